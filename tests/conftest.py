@@ -1,0 +1,28 @@
+"""Keeps every test but the live one on loopback and away from the user's own settings."""
+
+import os
+import sys
+
+import pytest
+
+from support import loopback
+
+sys.addaudithook(loopback.GUARD)
+
+
+@pytest.fixture(autouse=True)
+def isolated(request, monkeypatch, tmp_path_factory):
+    if request.node.get_closest_marker("live"):
+        monkeypatch.setattr(loopback.GUARD, "armed", False)
+        return
+    scratch = tmp_path_factory.mktemp("user")
+    for name in list(os.environ):
+        if name.startswith(("CLOUDSDK_", "GOOGLE_", "GCLOUD_", "TPUCTL_", "STORAGE_EMULATOR")):
+            monkeypatch.delenv(name)
+    monkeypatch.setenv("TPUCTL_HOME", str(scratch / "tpuctl"))
+    monkeypatch.setenv("CLOUDSDK_CONFIG", str(scratch / "gcloud"))
+    for name, value in loopback.NO_PROBES.items():
+        monkeypatch.setenv(name, value)
+    if not request.node.get_closest_marker("installs"):
+        for name, value in loopback.DEAD_PROXY.items():
+            monkeypatch.setenv(name, value)
