@@ -1,0 +1,51 @@
+"""manifest.json: what a folder of shards holds. It is written last, so it also marks a whole set.
+
+The jobs read it with a parser of their own (jobs/trainlib/manifest.py), as hosts have no tpuctl.
+"""
+
+import json
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Literal
+
+FILE_NAME = "manifest.json"
+FORMAT = 1
+
+
+@dataclass(frozen=True)
+class Feature:
+    """A `uint8` feature is the raw bytes of an array; an `int64` feature is a number."""
+
+    dtype: Literal["uint8", "int64"]
+    shape: tuple[int, ...] = ()
+
+
+@dataclass(frozen=True)
+class Shard:
+    file: str
+    count: int
+
+
+@dataclass(frozen=True)
+class Manifest:
+    name: str
+    features: Mapping[str, Feature]
+    classes: tuple[str, ...]
+    splits: Mapping[str, tuple[Shard, ...]]
+
+    def write(self, folder: Path) -> None:
+        document = {
+            "format": FORMAT,
+            "name": self.name,
+            "features": {name: asdict(feature) for name, feature in self.features.items()},
+            "classes": self.classes,
+            "splits": {
+                name: {
+                    "count": sum(shard.count for shard in shards),
+                    "shards": [asdict(shard) for shard in shards],
+                }
+                for name, shards in self.splits.items()
+            },
+        }
+        (folder / FILE_NAME).write_text(json.dumps(document, indent=2) + "\n")

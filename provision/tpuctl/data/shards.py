@@ -1,0 +1,48 @@
+"""Lays examples out as a folder of shards that appears whole or not at all."""
+
+import os
+import tempfile
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+
+from tpuctl.data import manifest, tfrecord
+
+
+def is_whole(folder: Path) -> bool:
+    return (folder / manifest.FILE_NAME).is_file()
+
+
+def write_split(
+    folder: Path, split: str, examples: Sequence[tfrecord.Example], *, shards: int
+) -> tuple[manifest.Shard, ...]:
+    """Deal the examples out in turn, so that shards differ in size by one at most."""
+    written = []
+    for index in range(shards):
+        name = f"{split}-{index:05d}-of-{shards:05d}.tfrecord"
+        written.append(manifest.Shard(name, tfrecord.write(folder / name, examples[index::shards])))
+    return tuple(written)
+
+
+@contextmanager
+def publishing(target: Path) -> Iterator[Path]:
+    """Yield an empty folder, which becomes `target` in one step if the block succeeds."""
+    target.parent.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(prefix=f".{target.name}.", dir=target.parent) as scratch:
+        draft = Path(scratch, "draft")
+        draft.mkdir()
+        yield draft
+        for path in draft.iterdir():
+            _flush(path)
+        try:
+            draft.rename(target)
+        except OSError:
+            # A rename never replaces a full folder: another process won, with the same content.
+            if not is_whole(target):
+                raise
+
+
+def _flush(path: Path) -> None:
+    # Otherwise a power cut could keep the rename and lose the content.
+    with path.open("rb") as file:
+        os.fsync(file.fileno())
