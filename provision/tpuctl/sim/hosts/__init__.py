@@ -1,0 +1,1 @@
+"""Machines played by real processes. docs/simulator-hosts.md is the reference."""

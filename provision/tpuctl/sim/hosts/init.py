@@ -1,0 +1,83 @@
+"""A host's first process: it boots the host, serves `systemctl`, and takes everything with it."""
+
+import contextlib
+import json
+import os
+import signal
+import socket
+import sys
+from pathlib import Path
+from typing import NoReturn
+
+import psutil
+
+from tpuctl.sim.hosts import children, disk, shimming
+from tpuctl.sim.hosts.systemd import Systemd
+from tpuctl.sim.hosts.tree import Mark, Tree
+
+BOOT_VARIABLE = "TPUCTL_SIM_BOOT"
+_LIFELINE = 0
+_SOCKET = "run/systemd.sock"
+"""Relative, because a socket's path is limited to about a hundred bytes."""
+
+
+def command(claim: int) -> list[str]:
+    """How to start it, in the host's folder. It holds the descriptor `claim` until it ends."""
+    # Skipping `site` saves time and memory, and two folders hold all that is needed.
+    imports = [str(Path(__file__).parents[3]), str(Path(psutil.__file__).parents[1])]
+    program = f"import sys; sys.path += {imports!r}; from {__name__} import main; main()"
+    return [sys.executable, "-I", "-S", "-c", program, str(claim), shimming.describe_python()]
+
+
+def main() -> NoReturn:
+    os.set_inheritable(int(sys.argv[1]), False)
+    root = Path(os.environ["TPUCTL_ROOT"])
+    tree = Tree(Mark(BOOT_VARIABLE, os.environ[BOOT_VARIABLE]))
+
+    def power_off(*, wipe: bool) -> NoReturn:
+        signal.signal(signal.SIGTERM, signal.SIG_IGN)
+        tree.kill()
+        children.reap()
+        if wipe:
+            disk.wipe(root)
+        os._exit(0)
+
+    signal.signal(signal.SIGTERM, lambda *_: power_off(wipe=False))
+    signal.pthread_sigmask(signal.SIG_SETMASK, ())
+    try:
+        shimming.install(root, python=sys.argv[2], control_socket=_SOCKET)
+        _run(root)
+    except Exception:
+        tree.kill()
+        raise
+    power_off(wipe=True)
+
+
+def _run(root: Path) -> None:
+    """Return when the simulator has died."""
+    wakeup = children.Wakeup()
+    listener = socket.socket(socket.AF_UNIX)
+    listener.bind(_SOCKET)
+    listener.listen()
+    systemd = Systemd(root)
+    systemd.boot()
+    script: int | None = children.spawn(["bash", str(root / disk.STARTUP_SCRIPT)], os.environ)
+    while _LIFELINE not in (ready := wakeup.wait(_LIFELINE, listener.fileno())):
+        for pid, code in children.reap().items():
+            if pid == script:
+                children.log(f"startup-script exit status {code}")
+                script = None
+            systemd.on_exit(pid, code)
+        if listener.fileno() in ready:
+            _answer(listener, systemd)
+
+
+def _answer(listener: socket.socket, systemd: Systemd) -> None:
+    # The caller may die at any point: a service that restarts itself always does.
+    with contextlib.suppress(ConnectionError, TimeoutError), listener.accept()[0] as caller:
+        caller.settimeout(10)
+        with caller.makefile("rb") as incoming:
+            request = incoming.readline()
+        if request.endswith(b"\n"):
+            caller.sendall(json.dumps(systemd.systemctl(json.loads(request))).encode() + b"\n")
+    systemd.run_queued()

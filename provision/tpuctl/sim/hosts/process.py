@@ -1,0 +1,105 @@
+"""Plays each machine as a tree of real processes in a folder, with its own metadata server."""
+
+import os
+import secrets
+import subprocess
+import threading
+from dataclasses import dataclass
+from pathlib import Path
+
+from tpuctl.sim.guest import Guest
+from tpuctl.sim.hosts import disk, init, memory, tree
+from tpuctl.sim.hosts.environment import host_environment
+from tpuctl.sim.server import HttpServer
+
+_HALT_SECONDS = 30
+
+
+@dataclass(frozen=True)
+class _Running:
+    guest: Guest
+    metadata: HttpServer
+    init: subprocess.Popen[bytes]
+    mark: tree.Mark
+    lifeline: int
+    """A pipe that nobody writes to. The kernel closes it however the simulator ends."""
+
+    def cut_power(self) -> None:
+        self.init.terminate()
+        try:
+            self.init.wait(_HALT_SECONDS)
+        except subprocess.TimeoutExpired:
+            self.init.kill()
+            self.init.wait()
+        if self.init.returncode != 0:
+            # Something killed the host's first process, so its orphans have no common parent.
+            tree.kill_marked(self.mark)
+        os.close(self.lifeline)
+        self.metadata.close()
+
+
+class ProcessHosts:
+    """Implements `Hosts`. It has `folder` to itself until `close`."""
+
+    def __init__(self, folder: Path, *, memory_bytes: int | None = None) -> None:
+        self.folder = folder.resolve()
+        self._memory = memory.limit() if memory_bytes is None else memory_bytes
+        self._claim: int | None = disk.claim(self.folder)
+        self._running: dict[str, _Running] = {}
+        self._lock = threading.Lock()
+
+    def refusal(self, count: int) -> str | None:
+        # A copy instead of the lock, so that a create request never waits for a halt.
+        playing = sum(1 for host in self._running.copy().values() if host.guest.chips)
+        return memory.refusal(count, playing=playing, available=self._memory)
+
+    def boot(self, guest: Guest) -> None:
+        with self._lock:
+            if self._claim is not None and guest.name not in self._running:
+                self._running[guest.name] = self._power_on(guest, self._claim)
+
+    def halt(self, guest: Guest, *, wipe: bool) -> None:
+        with self._lock:
+            if host := self._running.pop(guest.name, None):
+                host.cut_power()
+            if wipe and self._claim is not None:
+                disk.wipe(self.folder / guest.name)
+
+    def close(self) -> None:
+        with self._lock:
+            if self._claim is None:
+                return
+            for host in self._running.values():
+                host.init.terminate()
+            while self._running:
+                self._running.popitem()[1].cut_power()
+            disk.sweep(self.folder)
+            os.close(self._claim)
+            self._claim = None
+
+    def _power_on(self, guest: Guest, claim: int) -> _Running:
+        root = self.folder / guest.name
+        disk.prepare(root, chips=guest.chips, script=guest.attributes.get("startup-script", ""))
+        metadata = HttpServer(guest.metadata)
+        mark = tree.Mark(init.BOOT_VARIABLE, secrets.token_hex(16))
+        environment = host_environment(os.environ, guest.environment, root, metadata.port)
+        listening, lifeline = os.pipe()
+        try:
+            with (root / disk.CONSOLE).open("ab") as console:
+                process = subprocess.Popen(
+                    init.command(claim),
+                    stdin=listening,
+                    stdout=console,
+                    stderr=console,
+                    cwd=root,
+                    env=environment | {mark.variable: mark.value},
+                    pass_fds=[claim],
+                    start_new_session=True,
+                )
+        except OSError:
+            os.close(lifeline)
+            metadata.close()
+            raise
+        finally:
+            os.close(listening)
+        return _Running(guest, metadata, process, mark, lifeline)

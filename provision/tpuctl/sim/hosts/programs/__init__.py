@@ -1,0 +1,1 @@
+"""Scripts that a host runs by path. Each stands alone, on the standard library."""

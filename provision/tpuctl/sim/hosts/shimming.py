@@ -1,0 +1,50 @@
+"""Puts stand-ins for the privileged commands, and for `python3`, first on a host's PATH."""
+
+import json
+import os
+import shlex
+import site
+import sys
+from pathlib import Path
+
+from tpuctl.sim.hosts import disk
+
+_HERE = Path(__file__).parent
+_ALIASES = {
+    "apt-get": ("apt",),
+    "shutdown": ("halt", "poweroff", "reboot"),
+}
+
+
+def describe_python() -> str:
+    """Where the caller's interpreter and packages are, as JSON for `install`."""
+    folders = [
+        *filter(None, os.environ.get("PYTHONPATH", "").split(os.pathsep)),
+        *([site.getusersitepackages()] if site.ENABLE_USER_SITE else []),
+        *site.getsitepackages(),
+    ]
+    return json.dumps(
+        {
+            # The interpreter behind the virtual environment is new enough, and has no tpuctl.
+            "executable": getattr(sys, "_base_executable", sys.executable),
+            "packages": [str(path.resolve()) for path in map(Path, folders) if path.is_dir()],
+        }
+    )
+
+
+def install(root: Path, *, python: str, control_socket: str) -> None:
+    described = json.loads(python)
+    # Written into each shim, so that they also work for a caller that has cleared its environment.
+    variables = {
+        "shim_root": str(root),
+        "shim_socket": control_socket,
+        "shim_programs": str(_HERE / "programs"),
+        "shim_python": described["executable"],
+        "shim_packages": os.pathsep.join(described["packages"]),
+    }
+    header = "".join(f"{name}={shlex.quote(value)}\n" for name, value in variables.items())
+    for source in (_HERE / "shims").glob("*.sh"):
+        for name in (source.stem, *_ALIASES.get(source.stem, ())):
+            shim = root / disk.SHIMS / name
+            shim.write_text(f"#!/bin/sh\n{header}{source.read_text()}", encoding="utf-8")
+            shim.chmod(0o755)

@@ -1,0 +1,115 @@
+"""Finds and kills every process that a host or a service started, and no other."""
+
+import contextlib
+import ctypes
+import os
+import signal
+import sys
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import psutil
+
+_PR_SET_CHILD_SUBREAPER = 36
+_PATIENCE = 20.0
+"""A process stuck in the kernel outlives SIGKILL for a while, and must not hang its killer."""
+
+
+@dataclass(frozen=True)
+class Mark:
+    """A variable with a random value, which only the processes of one tree can have inherited."""
+
+    variable: str
+    value: str
+
+
+class Tree:
+    """Everything below the calling process, which must lead a session of its own."""
+
+    def __init__(self, mark: Mark) -> None:
+        self._mark = mark
+        self._adopts = _adopt_orphans()
+
+    def kill(self) -> None:
+        """Return once they are all dead."""
+        _kill(self._members)
+
+    def terminate(self) -> None:
+        _signal(self._members(), signal.SIGTERM)
+
+    def _members(self) -> set[psutil.Process]:
+        below = set(psutil.Process().children(recursive=True))
+        return below if self._adopts else _kin(below | {psutil.Process()} | _marked(self._mark))
+
+
+def kill_marked(mark: Mark) -> None:
+    """Kill what is left of a tree whose top process has died."""
+    _kill(lambda: _kin(_marked(mark)))
+
+
+def _adopt_orphans() -> bool:
+    """Have orphans below this process become its children. Only Linux can."""
+    if sys.platform != "linux":
+        return False
+    arguments = map(ctypes.c_ulong, (1, 0, 0, 0))
+    return bool(ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, *arguments) == 0)
+
+
+def _marked(mark: Mark) -> set[psutil.Process]:
+    found = set()
+    for pid in psutil.pids():
+        with contextlib.suppress(psutil.Error, OSError):
+            process = psutil.Process(pid)
+            if process.environ().get(mark.variable) == mark.value:
+                found.add(process)
+    return found
+
+
+def _kin(known: set[psutil.Process]) -> set[psutil.Process]:
+    """Add the children and session mates of `known`, which may have dropped the mark.
+
+    A session can only be entered by birth, so it never holds a stranger.
+    """
+    table = {}
+    for pid in psutil.pids():
+        with contextlib.suppress(psutil.Error, OSError):
+            process = psutil.Process(pid)
+            table[process] = (process.ppid(), os.getsid(process.pid))
+    found = known & table.keys()
+    while True:
+        parents = {process.pid for process in found}
+        sessions = {table[process][1] for process in found}
+        more = {p for p, (parent, sid) in table.items() if parent in parents or sid in sessions}
+        if more <= found:
+            return found - {psutil.Process()}
+        found |= more
+
+
+def _kill(members: Callable[[], set[psutil.Process]]) -> None:
+    # Freeze first: a frozen process can neither fork nor report the death of another.
+    deadline = time.monotonic() + _PATIENCE
+    frozen: set[psutil.Process] = set()
+    while (fresh := members() - frozen) and time.monotonic() < deadline:
+        _signal(fresh, signal.SIGSTOP)
+        frozen |= fresh
+    while frozen:
+        _signal(frozen, signal.SIGKILL)
+        time.sleep(0.002)
+        if time.monotonic() > deadline:
+            return
+        frozen = set(filter(is_alive, frozen)) or set(filter(is_alive, members()))
+
+
+def _signal(processes: set[psutil.Process], number: signal.Signals) -> None:
+    for process in processes:
+        # psutil compares start times, so a recycled pid is left alone.
+        with contextlib.suppress(psutil.Error):
+            process.send_signal(number)
+
+
+def is_alive(process: psutil.Process) -> bool:
+    try:
+        return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
+    except psutil.Error:
+        return False
