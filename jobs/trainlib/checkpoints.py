@@ -1,0 +1,59 @@
+"""Checkpoints: one file each, holding the weights, the optimizer, the step and the history."""
+
+import zipfile
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from trainlib.history import History
+
+_KEEP = 2
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    step: int
+    arrays: Sequence[NDArray[Any]]
+    history: History
+
+
+def save(folder: Path, checkpoint: Checkpoint) -> None:
+    folder.mkdir(parents=True, exist_ok=True)
+    path = folder / f"step-{checkpoint.step:09d}.npz"
+    # The agent mirrors no name that ends in .tmp.
+    draft = path.with_name(f"{path.name}.tmp")
+    history = np.frombuffer(checkpoint.history.to_json().encode(), np.uint8)
+    with draft.open("wb") as file:
+        np.savez(file, *checkpoint.arrays, step=checkpoint.step, history=history)
+    draft.replace(path)
+    for stale in (*_newest_first(folder)[_KEEP:], *folder.glob("step-*.npz.tmp")):
+        stale.unlink(missing_ok=True)
+
+
+def load_latest(folder: Path, warn: Callable[[str], None]) -> Checkpoint | None:
+    for path in _newest_first(folder):
+        try:
+            return _load(path)
+        except (zipfile.BadZipFile, EOFError, KeyError, ValueError) as error:
+            # Left in place, it would count as one of the newest and push out a good one.
+            path.replace(path.with_suffix(".damaged"))
+            warn(f"Skipping the damaged checkpoint {path.name}: {error}")
+    return None
+
+
+def _load(path: Path) -> Checkpoint:
+    with path.open("rb") as file, np.load(file) as stored:
+        count = sum(name.startswith("arr_") for name in stored.files)
+        return Checkpoint(
+            step=int(stored["step"]),
+            arrays=[stored[f"arr_{index}"] for index in range(count)],
+            history=History.from_json(stored["history"].tobytes().decode()),
+        )
+
+
+def _newest_first(folder: Path) -> list[Path]:
+    return sorted(folder.glob("step-*.npz"), reverse=True)

@@ -1,0 +1,21 @@
+"""What a bundled job hands to the library."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+from trainlib.flags import Options
+from trainlib.schedule import Recipe
+
+
+@dataclass(frozen=True)
+class Classifier:
+    """`build` takes the image shape and the number of classes, and returns a Keras model.
+
+    The model takes pixels from 0 to 255 and gives float32 logits. It must not end in softmax:
+    on JAX, Keras clips probabilities, and training can stall.
+    """
+
+    build: Callable[[tuple[int, ...], int], Any]
+    recipe: Recipe
+    options: Options

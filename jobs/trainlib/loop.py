@@ -1,0 +1,116 @@
+"""The training loop: resume, step, report, checkpoint, and stop together when asked to."""
+
+import math
+import signal
+import statistics
+import time
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from trainlib import checkpoints
+from trainlib.errors import JobError
+from trainlib.history import History
+from trainlib.host import Host
+from trainlib.schedule import Schedule
+
+if TYPE_CHECKING:
+    from trainlib.inputs import Batch
+    from trainlib.team import Team
+    from trainlib.trainer import Trainer
+
+# By the clock, because an epoch on a TPU can be shorter than the two seconds for which a
+# checkpoint must rest before the agent mirrors it.
+_CHECKPOINT_SECONDS = 30
+_REHEARSAL_CHECKPOINT_SECONDS = 5
+
+
+@dataclass
+class Loop:
+    """Only worker 0 reads and writes checkpoints, so only its history is complete."""
+
+    host: Host
+    team: "Team"
+    trainer: "Trainer"
+    schedule: Schedule
+    checkpoint_every: int | None
+    step: int = 0
+    history: History = field(default_factory=History)
+    _asked_to_stop: bool = False
+
+    def resume(self) -> None:
+        """Continue from worker 0's newest checkpoint, which may be newer than the mirrored one."""
+        arrays = self.trainer.snapshot()
+        folder = self.host.checkpoint_dir
+        saved = checkpoints.load_latest(folder, self.host.say) if self.host.leads else None
+        if saved:
+            if _layout(saved.arrays) != _layout(arrays):
+                raise JobError(
+                    f"The checkpoint of step {saved.step} in {folder} is of a different model. "
+                    "Use the flags that it was made with, or start a new run."
+                )
+            self.step, self.history, arrays = saved.step, saved.history, list(saved.arrays)
+        self.step = int.from_bytes(self.team.gather(self.step.to_bytes(8, "big"))[0], "big")
+        if self.step:
+            self.trainer.restore(self.team.from_leader(arrays))
+            self.history.resumed_at.append(self.step)
+            self.host.say(f"Resumed from the checkpoint of step {self.step}.")
+
+    def run(self, batches: Iterator["Batch"], held_out: Sequence["Batch"]) -> bool:
+        """Train to the end of the schedule and return True, or False if SIGTERM came first."""
+        signal.signal(signal.SIGTERM, self._on_sigterm)
+        saved_at, stop = time.monotonic(), False
+        while self.step < self.schedule.steps and not stop:
+            stop = self._advance(next(batches))
+            last = self.step == self.schedule.steps
+            if self.step % self.schedule.report_every == 0 and not (last or stop):
+                self._report(held_out)
+            if self.host.leads and (last or stop or self._checkpoint_is_due(saved_at)):
+                checkpoint = checkpoints.Checkpoint(
+                    self.step, self.trainer.snapshot(), self.history
+                )
+                checkpoints.save(self.host.checkpoint_dir, checkpoint)
+                saved_at = time.monotonic()
+        if self.step < self.schedule.steps:
+            return False
+        self._report(held_out)
+        return True
+
+    def _on_sigterm(self, *_: object) -> None:
+        self._asked_to_stop = True
+
+    def _advance(self, batch: "Batch") -> bool:
+        self.step += 1
+        score, stop = self.trainer.train(batch, self.step, vote_to_stop=self._asked_to_stop)
+        if not math.isfinite(score.loss):
+            raise JobError(
+                f"The loss became {score.loss} at step {self.step}. "
+                f"Try a --learning-rate below {self.schedule.learning_rate:.2g}."
+            )
+        self.history.training.append(score)
+        return stop
+
+    def _checkpoint_is_due(self, saved_at: float) -> bool:
+        if self.checkpoint_every:
+            return self.step % self.checkpoint_every == 0
+        seconds = _REHEARSAL_CHECKPOINT_SECONDS if self.host.rehearsal else _CHECKPOINT_SECONDS
+        return time.monotonic() - saved_at >= seconds
+
+    def _report(self, held_out: Sequence["Batch"]) -> None:
+        score = self.trainer.evaluate(held_out, self.step)
+        self.history.held_out.append(score)
+        if self.host.leads:
+            recent = self.history.training[-self.schedule.report_every :]
+            steps = str(self.schedule.steps)
+            self.host.say(
+                f"step {self.step:>{len(steps)}}/{steps}"
+                f"  loss {statistics.fmean(each.loss for each in recent):.4f}"
+                f"  held-out loss {score.loss:.4f}  accuracy {score.accuracy:.4f}"
+            )
+
+
+def _layout(arrays: Sequence[NDArray[Any]]) -> list[tuple[tuple[int, ...], np.dtype[Any]]]:
+    return [(array.shape, array.dtype) for array in arrays]

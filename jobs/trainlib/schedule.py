@@ -1,0 +1,59 @@
+"""Fits a job's recipe and the user's flags to the slice and the data at hand."""
+
+import math
+from dataclasses import dataclass
+
+from trainlib.errors import UsageError
+from trainlib.flags import Options
+
+_PER_DEVICE = 32
+_REPORTS = 20
+_REHEARSAL_REPORTS = 8
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """`learning_rate` suits `batch_size`. On a large slice the batch grows, up to a limit."""
+
+    epochs: int
+    batch_size: int
+    learning_rate: float
+    # Past this, a small data set gives too few updates to learn from.
+    largest_batch: int = 2048
+
+
+@dataclass(frozen=True)
+class Schedule:
+    steps: int
+    batch_size: int
+    learning_rate: float
+    report_every: int
+
+    @property
+    def warmup_steps(self) -> int:
+        return self.steps // 10
+
+
+def plan(
+    recipe: Recipe, options: Options, *, examples: int, devices: int, rehearsal: bool
+) -> Schedule:
+    batch_size = options.batch_size or _batch_size(recipe, devices)
+    if batch_size % devices:
+        raise UsageError(
+            f"--batch-size {batch_size} cannot be split evenly over {devices} devices. "
+            f"Try {math.ceil(batch_size / devices) * devices}."
+        )
+    steps = options.steps or math.ceil((options.epochs or recipe.epochs) * examples / batch_size)
+    # Adam's rate follows the square root of the batch, where plain SGD's would follow the batch.
+    growth = math.sqrt(min(batch_size, recipe.largest_batch) / recipe.batch_size)
+    return Schedule(
+        steps=steps,
+        batch_size=batch_size,
+        learning_rate=options.learning_rate or recipe.learning_rate * growth,
+        report_every=math.ceil(steps / (_REHEARSAL_REPORTS if rehearsal else _REPORTS)),
+    )
+
+
+def _batch_size(recipe: Recipe, devices: int) -> int:
+    wanted = max(recipe.batch_size, min(_PER_DEVICE * devices, recipe.largest_batch))
+    return max(wanted // devices, 1) * devices

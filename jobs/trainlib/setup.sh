@@ -1,0 +1,37 @@
+#!/bin/bash
+# Prepares a host's virtual environment. Usage: setup.sh PINS_FOR_3.10 PINS_FOR_3.11_AND_LATER
+# The job file names the pins, because the agent repeats a set-up when a file named there changes.
+set -euo pipefail
+
+if [[ ${TPUCTL_REHEARSAL:-} == 1 ]]; then
+    # A simulated host sees tpuctl's own packages, and downloads nothing.
+    exec python - <<'PYTHON'
+import importlib.util
+import sys
+
+needed = ("jax", "keras", "tensorflow", "matplotlib")
+missing = [name for name in needed if importlib.util.find_spec(name) is None]
+if missing:
+    sys.exit(
+        f"A rehearsal trains with the packages installed beside tpuctl, which lack "
+        f"{', '.join(missing)}.\n"
+        "Install tpuctl's `train` extra: run pip install '.[train]' in its checkout."
+    )
+PYTHON
+fi
+
+version=$(python -c 'import sys; print("%d.%d" % sys.version_info[:2])')
+case $version in
+    3.10) pins=$1 ;;
+    3.11 | 3.12 | 3.13) pins=$2 ;;
+    *)
+        echo "This job needs Python 3.10 to 3.13, but the host has $version." >&2
+        echo "Choose a runtime version or image that has one of those." >&2
+        exit 1
+        ;;
+esac
+
+echo "Installing $pins for Python $version."
+# The pins are complete, so pip has nothing to resolve and nothing to build.
+python -m pip install --quiet --disable-pip-version-check --no-input --retries 10 \
+    --no-deps --only-binary :all: --requirement "$pins"

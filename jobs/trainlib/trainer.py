@@ -1,0 +1,118 @@
+"""The compiled steps of a classifier, with its state replicated and each batch split by device.
+
+Keras gives the layers, the loss and the optimizer, through its stateless calls. The loop is not
+`fit`, so that the vote to stop can travel inside the step, evaluation can ignore padding, and
+worker 0 can save without the others.
+"""
+
+from collections.abc import Iterable, Sequence
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import keras
+import numpy as np
+from numpy.typing import NDArray
+
+from trainlib.history import Score
+from trainlib.inputs import PADDING, Batch
+from trainlib.schedule import Schedule
+from trainlib.team import Team
+
+
+class State(NamedTuple):
+    trainable: list[Any]
+    fixed: list[Any]
+    optimizer: list[Any]
+
+
+class Trainer:
+    def __init__(self, model: Any, schedule: Schedule, team: Team) -> None:
+        self._model = model
+        self._team = team
+        self._optimizer = _optimizer(schedule)
+        self._optimizer.build(model.trainable_variables)
+        variables = State(
+            model.trainable_variables, model.non_trainable_variables, self._optimizer.variables
+        )
+        self._state = State(
+            *([team.replicate(np.array(each.value)) for each in group] for group in variables)
+        )
+        self._update = jax.jit(self._updated, donate_argnums=0, out_shardings=team.replicated)
+        self._score = jax.jit(self._scored, out_shardings=team.replicated)
+
+    def train(self, batch: Batch, step: int, *, vote_to_stop: bool) -> tuple[Score, bool]:
+        """Take one step. Every host learns, at this same step, whether any voted to stop."""
+        votes = np.full(self._team.local_devices, vote_to_stop, np.float32)
+        self._state, results = self._update(
+            self._state, *map(self._team.combine, (batch.images, batch.labels, votes))
+        )
+        *totals, votes_to_stop = self._team.own_copy(results)
+        return _mean(step, totals), bool(votes_to_stop)
+
+    def evaluate(self, batches: Iterable[Batch], step: int) -> Score:
+        totals = np.zeros(3, np.float64)
+        for batch in batches:
+            images, labels = map(self._team.combine, (batch.images, batch.labels))
+            totals += self._team.own_copy(self._score(self._state, images, labels))
+        return _mean(step, totals.tolist())
+
+    def snapshot(self) -> list[NDArray[Any]]:
+        """Return this host's copy of everything that training changes."""
+        return [self._team.own_copy(array) for array in jax.tree.leaves(self._state)]
+
+    def restore(self, snapshot: Sequence[NDArray[Any]]) -> None:
+        arrays = [self._team.replicate(array) for array in snapshot]
+        self._state = jax.tree.unflatten(jax.tree.structure(self._state), arrays)
+
+    def weights(self) -> list[NDArray[Any]]:
+        """Return this host's copy of the weights, in the order of `Model.set_weights`."""
+        variables = (*self._model.trainable_variables, *self._model.non_trainable_variables)
+        arrays = (*self._state.trainable, *self._state.fixed)
+        current = dict(zip(map(id, variables), arrays, strict=True))
+        return [self._team.own_copy(current[id(weight)]) for weight in self._model.weights]
+
+    def _updated(self, state: State, images: Any, labels: Any, votes: Any) -> tuple[State, Any]:
+        def objective(trainable: list[Any]) -> tuple[Any, Any]:
+            logits, fixed = self._model.stateless_call(
+                trainable, state.fixed, images.astype(jnp.float32), training=True
+            )
+            totals = _totals(logits, labels)
+            return totals[0] / len(labels), (fixed, totals)
+
+        gradients, (fixed, totals) = jax.grad(objective, has_aux=True)(state.trainable)
+        trainable, optimizer = self._optimizer.stateless_apply(
+            state.optimizer, gradients, state.trainable
+        )
+        return State(trainable, fixed, optimizer), jnp.append(totals, votes.sum())
+
+    def _scored(self, state: State, images: Any, labels: Any) -> Any:
+        logits, _ = self._model.stateless_call(
+            state.trainable, state.fixed, images.astype(jnp.float32), training=False
+        )
+        return _totals(logits, labels)
+
+
+def _totals(logits: Any, labels: Any) -> Any:
+    """Sum the loss, the right answers and the examples over the rows that are not padding."""
+    real = labels != PADDING
+    losses = keras.losses.sparse_categorical_crossentropy(
+        jnp.where(real, labels, 0), logits, from_logits=True
+    )
+    rows = jnp.stack([losses, logits.argmax(axis=-1) == labels, jnp.ones_like(losses)])
+    return jnp.where(real, rows, 0).sum(axis=1)
+
+
+def _mean(step: int, totals: Sequence[float]) -> Score:
+    loss, right, examples = map(float, totals)
+    return Score(step, loss / examples, right / examples, round(examples))
+
+
+def _optimizer(schedule: Schedule) -> Any:
+    rate = keras.optimizers.schedules.CosineDecay(
+        initial_learning_rate=schedule.learning_rate / 10,
+        warmup_target=schedule.learning_rate,
+        warmup_steps=schedule.warmup_steps,
+        decay_steps=schedule.steps - schedule.warmup_steps,
+    )
+    return keras.optimizers.Adam(rate)
