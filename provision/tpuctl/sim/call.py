@@ -1,0 +1,58 @@
+"""A request once it has been routed, authenticated and checked against its schema."""
+
+import json
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from typing import Any
+
+from tpuctl.sim.wire import Request, Response
+
+Json = dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Caller:
+    email: str
+    scopes: frozenset[str]
+    machine: str | None = None
+    """The node or instance whose metadata server gave out the token."""
+
+
+@dataclass(frozen=True)
+class Call:
+    api: str
+    name: str
+    """The discovery document's resource and method, such as `nodes.create`."""
+    caller: Caller
+    resource: str
+    """What the call is about: `projects/.../NAME`, or `gs://BUCKET/OBJECT`."""
+    zone: str
+    """Empty where the call names none."""
+    path: Mapping[str, str]
+    query: Mapping[str, Any]
+    body: Json
+    media: bytes
+    request: Request
+
+
+Handler = Callable[[Call], Json | Response]
+
+
+def json_response(body: Json, status: int = 200) -> Response:
+    headers = {"Content-Type": "application/json; charset=UTF-8"}
+    return Response(status, headers, json.dumps(body).encode())
+
+
+def sparse(body: Json) -> Json:
+    """Leave out what is empty or false, as Google's JSON does."""
+    return {key: value for key, value in body.items() if value}
+
+
+def timestamp(seconds: float) -> str:
+    moment = datetime.fromtimestamp(seconds, UTC)
+    return moment.isoformat(timespec="milliseconds").replace("+00:00", "Z")
+
+
+def last_segment(path: str) -> str:
+    return path.rpartition("/")[2]

@@ -1,0 +1,96 @@
+"""The machines behind nodes and instances, and the power switch of each."""
+
+import threading
+from collections import deque
+from collections.abc import Callable, Sequence
+from functools import partial
+
+from tpuctl.sim.guest import Guest, Hosts
+from tpuctl.sim.iam import Iam
+from tpuctl.sim.metadata import Identity, MetadataServer
+from tpuctl.sim.world import World
+
+
+class Machine:
+    def __init__(self, fleet: "Fleet", identity: Identity, *, worker: int, chips: int) -> None:
+        self.identity = identity
+        self.metadata = MetadataServer(fleet.world, fleet.iam, identity, lambda: self.powered)
+        self.powered = False
+        self._fleet = fleet
+        self._worker = worker
+        self._chips = chips
+        self._guest: Guest | None = None
+        self._destroyed = False
+
+    def boot(self) -> None:
+        if self.powered or self._destroyed:
+            return
+        self.powered = True
+        guest = self._guest = self._guest or self._describe()
+        self._fleet.order(lambda hosts: hosts.boot(guest))
+
+    def halt(self, *, wipe: bool = False) -> None:
+        self.powered = False
+        if guest := self._guest:
+            self._fleet.order(lambda hosts: hosts.halt(guest, wipe=wipe))
+
+    def destroy(self) -> None:
+        if not self._destroyed:
+            self._destroyed = True
+            self.halt(wipe=True)
+
+    def _describe(self) -> Guest:
+        world = self._fleet.world
+        return Guest(
+            name=f"{self.identity.resource}-w{self._worker}-{self.identity.id[-8:]}",
+            resource=self.identity.resource,
+            worker=self._worker,
+            chips=self._chips,
+            attributes=self.identity.attributes,
+            metadata=self.metadata.handle,
+            environment={**world.endpoints(), "STORAGE_EMULATOR_HOST": world.base_url},
+        )
+
+
+class Fleet:
+    """Orders are queued under the simulator's lock, and carried out in turn without it."""
+
+    def __init__(self, world: World, iam: Iam, hosts: Hosts | None) -> None:
+        self.world = world
+        self.iam = iam
+        self._hosts = hosts
+        self._orders: deque[Callable[[], None]] = deque()
+        self._carrying_out = threading.RLock()
+        self._addresses = 1
+
+    def next_address(self) -> str:
+        """An internal address for show: every machine is really reached on loopback."""
+        self._addresses += 1
+        return f"10.128.{self._addresses // 256 % 256}.{self._addresses % 256}"
+
+    def refusal(self, count: int) -> str | None:
+        if self._hosts is None:
+            return None
+        hosts = self._hosts
+        with self.world.unlocked():
+            return hosts.refusal(count)
+
+    def start(self, machines: Sequence[Machine]) -> None:
+        for machine in machines:
+            self.world.after(self.world.latencies["boot"], machine.boot)
+
+    def order(self, action: Callable[[Hosts], None]) -> None:
+        if self._hosts is not None:
+            self._orders.append(partial(action, self._hosts))
+
+    def carry_out(self) -> None:
+        with self._carrying_out:
+            while self._orders:
+                self._orders.popleft()()
+
+    def close(self) -> None:
+        with self._carrying_out:
+            hosts, self._hosts = self._hosts, None
+            self._orders.clear()
+            if hosts is not None:
+                hosts.close()

@@ -1,0 +1,161 @@
+"""HTTP on loopback, in front of a handler that knows nothing of sockets."""
+
+import contextlib
+import hmac
+import logging
+import re
+import socket
+import socketserver
+import threading
+from collections.abc import Callable
+from http.client import responses
+from http.server import BaseHTTPRequestHandler
+from typing import Any, Self
+
+from tpuctl.sim.errors import ApiError, unauthenticated
+from tpuctl.sim.faults import NoReply
+from tpuctl.sim.simulator import Simulator
+from tpuctl.sim.wire import Request, Response
+
+_ADDRESS = "127.0.0.1"
+_LOOPBACK_HOST = re.compile(r"(127\.0\.0\.1|localhost|\[::1\])(:\d+)?", re.IGNORECASE)
+_log = logging.getLogger(__name__)
+
+
+class HttpServer:
+    """Serves from its own threads, from construction until `close`."""
+
+    def __init__(self, handler: Callable[[Request], Response], port: int = 0) -> None:
+        self._listener = _Listener(handler, port)
+        self.port: int = self._listener.server_address[1]
+        self.url = f"http://{_ADDRESS}:{self.port}"
+        self._closed = threading.Event()
+        self._thread = threading.Thread(target=self._accept, name=self.url, daemon=True)
+        self._thread.start()
+
+    def close(self) -> None:
+        if self._closed.is_set():
+            return
+        self._closed.set()
+        # A last connection wakes the accepting thread, which therefore never has to poll.
+        with contextlib.suppress(OSError):
+            socket.create_connection((_ADDRESS, self.port), timeout=1).close()
+        self._thread.join()
+        self._listener.server_close()
+        for connection in list(self._listener.connections):
+            with contextlib.suppress(OSError):
+                connection.shutdown(socket.SHUT_RDWR)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def _accept(self) -> None:
+        while not self._closed.is_set():
+            self._listener.handle_request()
+
+
+class Server(HttpServer):
+    """Serves a simulator's APIs, and under `/_sim/` its controls. Somebody else must tick it."""
+
+    def __init__(
+        self,
+        simulator: Simulator,
+        *,
+        port: int = 0,
+        admin: Callable[[Request], Response] | None = None,
+    ) -> None:
+        self._simulator = simulator
+        self._admin = admin
+        super().__init__(self._handle, port)
+        simulator.base_url = self.url
+
+    def _handle(self, request: Request) -> Response:
+        # A web page can reach loopback by pointing its own name there, but cannot hide that name.
+        if not _LOOPBACK_HOST.fullmatch(request.headers.get("host", "")):
+            return ApiError(403, "The simulator answers only to a loopback Host.").response("tpu")
+        if not (self._admin and request.target.startswith("/_sim/")):
+            return self._simulator.handle(request)
+        given = request.headers.get("authorization", "").encode()
+        if not hmac.compare_digest(given, f"Bearer {self._simulator.token}".encode()):
+            return unauthenticated().response("tpu")
+        return self._admin(request)
+
+
+class _Listener(socketserver.ThreadingTCPServer):
+    allow_reuse_address = True
+    daemon_threads = True
+    request_queue_size = 512
+
+    def __init__(self, handler: Callable[[Request], Response], port: int) -> None:
+        self.handler = handler
+        self.connections: set[socket.socket] = set()
+        super().__init__((_ADDRESS, port), _Connection)
+
+    def process_request(self, request: Any, client_address: Any) -> None:
+        self.connections.add(request)
+        super().process_request(request, client_address)
+
+    def close_request(self, request: Any) -> None:
+        self.connections.discard(request)
+        super().close_request(request)
+
+
+class _Connection(BaseHTTPRequestHandler):
+    protocol_version = "HTTP/1.1"
+    disable_nagle_algorithm = True
+    server: _Listener
+
+    def handle(self) -> None:
+        # Clients are killed in mid-request all the time; that is what the simulator is for.
+        with contextlib.suppress(ConnectionError, NoReply):
+            super().handle()
+
+    def log_message(self, format: str, *args: Any) -> None:
+        _log.debug(format, *args)
+
+    def _serve(self) -> None:
+        headers = {name.lower(): value for name, value in self.headers.items()}
+        try:
+            body = self._read_body(headers)
+        except ValueError:
+            self.send_error(400, "Malformed body length")
+            return
+        try:
+            response = self.server.handler(Request(self.command, self.path, headers, body))
+        except NoReply:
+            raise
+        except Exception as error:
+            _log.exception("%s %s failed", self.command, self.path)
+            response = ApiError(500, f"Bug in the simulator: {error!r}").response("tpu")
+        self._write(response)
+
+    do_GET = do_POST = do_PUT = do_PATCH = do_DELETE = _serve
+
+    def _read_body(self, headers: dict[str, str]) -> bytes:
+        if headers.get("transfer-encoding", "").lower() != "chunked":
+            return self._read(int(headers.get("content-length", 0)))
+        chunks = []
+        while size := int(self.rfile.readline().partition(b";")[0], 16):
+            chunks.append(self._read(size))
+            self.rfile.readline()
+        while self.rfile.readline().strip():
+            pass
+        return b"".join(chunks)
+
+    def _read(self, size: int) -> bytes:
+        if size < 0:
+            raise ValueError(size)
+        data = self.rfile.read(size)
+        if len(data) < size:
+            # Half an upload must never become an object.
+            raise ConnectionAbortedError
+        return data
+
+    def _write(self, response: Response) -> None:
+        lines = [f"HTTP/1.1 {response.status} {responses.get(response.status, 'Unknown')}"]
+        lines += [f"{name}: {value}" for name, value in response.headers.items()]
+        lines += [f"Content-Length: {len(response.body)}", "", ""]
+        self.wfile.write("\r\n".join(lines).encode() + response.body)

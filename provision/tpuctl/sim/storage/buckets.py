@@ -1,0 +1,167 @@
+"""The calls on buckets."""
+
+import re
+
+from tpuctl.sim import rules
+from tpuctl.sim.call import Call, Handler, Json, sparse, timestamp
+from tpuctl.sim.errors import ApiError, not_simulated
+from tpuctl.sim.geography import REGIONS
+from tpuctl.sim.paging import page
+from tpuctl.sim.storage.store import (
+    BUCKET_GRANTS,
+    OBJECT_GRANTS,
+    WRITE_INTERVAL,
+    Bucket,
+    Store,
+    check_preconditions,
+    denied,
+    etag,
+    merged,
+)
+from tpuctl.sim.wire import Response
+from tpuctl.sim.world import PROJECT_NUMBER
+
+_NAME = re.compile(r"(?!goog)(?!.*g[o0]{2}gle)[a-z0-9][a-z0-9_.-]{1,61}[a-z0-9]")
+_MULTI_REGIONS = ("US", "EU", "ASIA")
+_CLASSES = ("STANDARD", "NEARLINE", "COLDLINE", "ARCHIVE", "REGIONAL", "MULTI_REGIONAL")
+_DAY = 24 * 3600
+_FIXED = (
+    *("kind", "id", "name", "selfLink", "projectNumber", "location", "locationType"),
+    *("generation", "metageneration", "etag", "timeCreated", "updated"),
+)
+
+
+class Buckets:
+    def __init__(self, store: Store) -> None:
+        self._store = store
+        self._world = store.world
+
+    def handlers(self) -> dict[str, Handler]:
+        return {
+            "buckets.insert": self._insert,
+            "buckets.get": self._get,
+            "buckets.list": self._list,
+            "buckets.patch": self._patch,
+            "buckets.delete": self._delete,
+            "buckets.getStorageLayout": self._layout,
+        }
+
+    def _insert(self, call: Call) -> Json:
+        self._require(call, "storage.buckets.create")
+        name, location = call.body.get("name") or "", (call.body.get("location") or "US").upper()
+        if not _NAME.fullmatch(name):
+            raise ApiError(400, f"Invalid bucket name: '{name}'")
+        if "." in name:
+            raise ApiError(403, "You must verify site or domain ownership to use this name.")
+        if location not in _MULTI_REGIONS and location.lower() not in REGIONS:
+            raise ApiError(400, "The specified location constraint is not valid.")
+        self._check_free(name)
+        now = self._world.now
+        fresh = {
+            "kind": "storage#bucket",
+            "id": name,
+            "name": name,
+            "selfLink": f"{self._world.base_url}/storage/v1/b/{name}",
+            "projectNumber": PROJECT_NUMBER,
+            "location": location,
+            "locationType": "multi-region" if location in _MULTI_REGIONS else "region",
+            "generation": str(self._store.next_generation()),
+            "metageneration": "1",
+            "etag": etag(1),
+            "timeCreated": timestamp(now),
+            "updated": timestamp(now),
+        }
+        bucket = Bucket(_configured(fresh, call.body), dict.fromkeys(BUCKET_GRANTS, now))
+        if bucket.uniform:
+            bucket.grants |= dict.fromkeys(OBJECT_GRANTS, now)
+        self._store.buckets[name] = bucket
+        self._store.record(call, "created")
+        return bucket.body
+
+    def _get(self, call: Call) -> Json:
+        bucket = self._store.open(call, "storage.buckets.get")
+        check_preconditions(call, bucket.body)
+        return bucket.body
+
+    def _list(self, call: Call) -> Json:
+        self._require(call, "storage.buckets.list")
+        if call.query.get("softDeleted"):
+            raise not_simulated("soft-deleted buckets")
+        buckets, prefix = self._store.buckets, call.query.get("prefix", "")
+        names, token = page(self._world, call, (n for n in buckets if n.startswith(prefix)), 1000)
+        items = [buckets[name].body for name in names]
+        return sparse({"kind": "storage#buckets", "items": items, "nextPageToken": token})
+
+    def _patch(self, call: Call) -> Json:
+        bucket = self._store.open(call, "storage.buckets.update")
+        check_preconditions(call, bucket.body)
+        update(self._store, call, bucket, _configured(bucket.body, call.body))
+        return bucket.body
+
+    def _delete(self, call: Call) -> Response:
+        bucket = self._store.open(call, "storage.buckets.delete")
+        check_preconditions(call, bucket.body)
+        if bucket.objects:
+            raise ApiError(409, "The bucket you tried to delete is not empty.")
+        del self._store.buckets[bucket.name]
+        self._store.record(call, "deleted")
+        return Response(204)
+
+    def _layout(self, call: Call) -> Json:
+        body = self._store.open(call, "storage.objects.list").body
+        kept = ("location", "locationType", "hierarchicalNamespace")
+        layout = sparse({field: body.get(field) for field in kept})
+        return {"kind": "storage#storageLayout", "bucket": body["name"], **layout}
+
+    def _require(self, call: Call, permission: str) -> None:
+        if not self._store.iam.allows(call.caller.email, permission):
+            raise denied(call, permission)
+
+    def _check_free(self, name: str) -> None:
+        if name in self._store.buckets:
+            message = "Your previous request to create the named bucket succeeded"
+            raise ApiError(409, f"{message} and you already own it.")
+        if name in self._store.foreign:
+            raise ApiError(
+                409,
+                "The requested bucket name is not available. The bucket namespace is shared by "
+                "all users of the system. Please select a different name and try again.",
+            )
+
+
+def update(store: Store, call: Call, bucket: Bucket, body: Json) -> None:
+    """Commit a change of metadata or policy, which share one rate limit and one version."""
+    now = store.world.now
+    if now - bucket.updated < WRITE_INTERVAL:
+        message = f"The bucket {bucket.name} exceeded the rate limit for bucket metadata updates."
+        raise ApiError(429, message)
+    version = int(body["metageneration"]) + 1
+    stamps = {"metageneration": str(version), "etag": etag(version), "updated": timestamp(now)}
+    bucket.body, bucket.updated = body | stamps, now
+    store.record(call, "updated")
+
+
+def _configured(current: Json, patch: Json) -> Json:
+    defaults = {
+        "storageClass": "STANDARD",
+        "softDeletePolicy": {"retentionDurationSeconds": str(7 * _DAY)},
+        "iamConfiguration": {
+            "uniformBucketLevelAccess": {"enabled": False},
+            "publicAccessPrevention": "inherited",
+        },
+    }
+    settable = {field: value for field, value in patch.items() if field not in _FIXED}
+    body = merged(defaults, merged(current, settable))
+    if body.get("versioning", {}).get("enabled") or body.get("retentionPolicy"):
+        raise not_simulated("object versioning and retention")
+    if problem := rules.label_problem(body.get("labels", {})):
+        raise ApiError(400, problem)
+    if body["storageClass"] not in _CLASSES:
+        raise ApiError(400, f'Invalid storage class "{body["storageClass"]}"')
+    retention = int(body["softDeletePolicy"]["retentionDurationSeconds"])
+    if retention and not 7 * _DAY <= retention <= 90 * _DAY:
+        raise ApiError(400, "Soft delete retention must be 0, or between 7 and 90 days.")
+    prevention = body["iamConfiguration"]["publicAccessPrevention"]
+    if prevention not in ("inherited", "enforced", "unspecified"):
+        raise ApiError(400, f"Invalid value for publicAccessPrevention: '{prevention}'.")
+    return {field: value for field, value in body.items() if value not in ({}, [])}

@@ -1,0 +1,91 @@
+"""Reading, listing and deleting objects."""
+
+import re
+
+from tpuctl.sim.call import Call, Handler, Json, sparse
+from tpuctl.sim.errors import ApiError, not_simulated
+from tpuctl.sim.paging import page
+from tpuctl.sim.storage.store import Blob, Bucket, Store, check_preconditions
+from tpuctl.sim.wire import Response
+
+_RANGE = re.compile(r"bytes=(?:([0-9]+)-([0-9]*)|-([0-9]+))")
+
+
+class Objects:
+    def __init__(self, store: Store) -> None:
+        self._store = store
+
+    def handlers(self) -> dict[str, Handler]:
+        return {
+            "objects.get": self._get,
+            "objects.list": self._list,
+            "objects.delete": self._delete,
+        }
+
+    def _get(self, call: Call) -> Json | Response:
+        blob = _find(call, self._store.open(call, "storage.objects.get"))
+        if call.query.get("alt") == "media":
+            return _download(blob, call.request.headers.get("range", ""))
+        return blob.body
+
+    def _delete(self, call: Call) -> Response:
+        bucket = self._store.open(call, "storage.objects.delete")
+        del bucket.objects[_find(call, bucket).body["name"]]
+        self._store.record(call, "deleted")
+        return Response(204)
+
+    def _list(self, call: Call) -> Json:
+        bucket, query = self._store.open(call, "storage.objects.list"), call.query
+        for parameter in ("matchGlob", "filter", "softDeleted", "includeTrailingDelimiter"):
+            if query.get(parameter):
+                raise not_simulated(f"listing objects with {parameter}")
+        prefix, delimiter = query.get("prefix", ""), query.get("delimiter")
+        start, end = query.get("startOffset", ""), query.get("endOffset")
+        names, folders = set(), set()
+        for name in bucket.objects:
+            if name.startswith(prefix) and name >= start and (not end or name < end):
+                if delimiter and (cut := name.find(delimiter, len(prefix))) >= 0:
+                    folders.add(name[: cut + len(delimiter)])
+                else:
+                    names.add(name)
+        keys, token = page(self._store.world, call, names | folders, 1000)
+        return sparse(
+            {
+                "kind": "storage#objects",
+                "items": [bucket.objects[key].body for key in keys if key in names],
+                "prefixes": [key for key in keys if key in folders],
+                "nextPageToken": token,
+            }
+        )
+
+
+def _find(call: Call, bucket: Bucket) -> Blob:
+    name = call.path["object"]
+    blob, generation = bucket.objects.get(name), call.query.get("generation")
+    if blob is None or (generation and str(generation) != blob.body["generation"]):
+        raise ApiError(404, f"No such object: {bucket.name}/{name}")
+    check_preconditions(call, blob.body)
+    return blob
+
+
+def _download(blob: Blob, wanted: str) -> Response:
+    body, size = blob.body, len(blob.data)
+    headers = {
+        "Content-Type": body["contentType"],
+        "ETag": body["etag"],
+        "X-Goog-Generation": body["generation"],
+        "X-Goog-Metageneration": body["metageneration"],
+        "X-Goog-Hash": f"crc32c={body['crc32c']},md5={body['md5Hash']}",
+        "X-Goog-Storage-Class": body["storageClass"],
+        "X-Goog-Stored-Content-Length": body["size"],
+        "X-Goog-Stored-Content-Encoding": "identity",
+    }
+    asked = _RANGE.fullmatch(wanted)
+    if asked is None:
+        return Response(200, headers, blob.data)
+    first = max(size - int(asked[3]), 0) if asked[3] else int(asked[1])
+    last = min(int(asked[2] or size), size - 1)
+    if first > last:
+        raise ApiError(416, "The requested range cannot be satisfied.")
+    headers["Content-Range"] = f"bytes {first}-{last}/{size}"
+    return Response(206, headers, blob.data[first : last + 1])

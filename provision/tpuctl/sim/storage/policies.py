@@ -1,0 +1,84 @@
+"""The calls on a bucket's IAM policy."""
+
+from tpuctl.sim.call import Call, Handler, Json, sparse
+from tpuctl.sim.errors import ApiError, not_simulated
+from tpuctl.sim.roles import ROLES
+from tpuctl.sim.storage.buckets import update
+from tpuctl.sim.storage.store import Bucket, Grant, Store, precondition_failed
+
+_PUBLIC = ("allUsers", "allAuthenticatedUsers")
+_MEMBER_KINDS = (
+    *("user", "serviceAccount", "group", "domain"),
+    *("projectOwner", "projectEditor", "projectViewer"),
+)
+
+
+class Policies:
+    def __init__(self, store: Store) -> None:
+        self._store = store
+
+    def handlers(self) -> dict[str, Handler]:
+        return {
+            "buckets.getIamPolicy": self._get,
+            "buckets.setIamPolicy": self._set,
+            "buckets.testIamPermissions": self._test,
+        }
+
+    def _get(self, call: Call) -> Json:
+        return _policy(self._store.open(call, "storage.buckets.getIamPolicy"))
+
+    def _set(self, call: Call) -> Json:
+        bucket, world = self._store.open(call, "storage.buckets.setIamPolicy"), self._store.world
+        if call.body.get("etag") not in (None, bucket.body["etag"]):
+            raise precondition_failed()
+        wanted = [
+            grant
+            for binding in call.body.get("bindings") or ()
+            for grant in self._grants(bucket, binding)
+        ]
+        update(self._store, call, bucket, bucket.body)
+        works_from = world.now + world.latencies["iam.grant"]
+        bucket.grants = {grant: bucket.grants.get(grant, works_from) for grant in wanted}
+        return _policy(bucket)
+
+    def _test(self, call: Call) -> Json:
+        bucket, asked = self._store.open(call, None), call.query["permissions"]
+        for permission in asked:
+            if not permission.startswith("storage."):
+                raise ApiError(400, f"{permission} is not a valid Google Cloud Storage permission.")
+        held = [permission for permission in asked if self._store.allows(call, bucket, permission)]
+        return sparse({"kind": "storage#testIamPermissionsResponse", "permissions": held})
+
+    def _grants(self, bucket: Bucket, binding: Json) -> list[Grant]:
+        role, members = binding.get("role") or "", binding.get("members") or []
+        if binding.get("condition"):
+            raise not_simulated("conditional role bindings")
+        if role not in ROLES or not role.startswith("roles/storage."):
+            raise ApiError(400, f"Role {role} is not supported for this resource.")
+        for member in members:
+            kind, _, name = member.partition(":")
+            if member in _PUBLIC:
+                if bucket.body["iamConfiguration"]["publicAccessPrevention"] == "enforced":
+                    raise ApiError(412, f"Public access prevention does not allow {member}.")
+            elif kind not in _MEMBER_KINDS or not name:
+                raise ApiError(400, f"The member {member} is of an unknown type.")
+            elif kind == "serviceAccount" and not self._store.iam.has_service_account(name):
+                raise ApiError(400, f"Service account {name} does not exist.")
+            elif kind == "user" and self._store.iam.has_service_account(name):
+                raise ApiError(400, f'Principal {name} is of type "serviceAccount".')
+        return [(role, member) for member in members]
+
+
+def _policy(bucket: Bucket) -> Json:
+    members: dict[str, list[str]] = {}
+    for role, member in sorted(bucket.grants):
+        members.setdefault(role, []).append(member)
+    return sparse(
+        {
+            "kind": "storage#policy",
+            "resourceId": f"projects/_/buckets/{bucket.name}",
+            "version": 1,
+            "etag": bucket.body["etag"],
+            "bindings": [{"role": role, "members": names} for role, names in members.items()],
+        }
+    )

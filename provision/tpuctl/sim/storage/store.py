@@ -1,0 +1,141 @@
+"""Buckets and objects as they are kept, and who may touch them."""
+
+import base64
+import hashlib
+from dataclasses import dataclass, field
+
+import google_crc32c
+
+from tpuctl.sim.call import Call, Json
+from tpuctl.sim.errors import ApiError
+from tpuctl.sim.iam import Iam
+from tpuctl.sim.roles import grants
+from tpuctl.sim.world import PROJECT, World
+
+Grant = tuple[str, str]
+"""A role and a member."""
+
+# A little under a second, so that a client that waits exactly one is not refused by rounding.
+WRITE_INTERVAL = 0.999
+
+
+def _to_basic_roles(kind: str) -> tuple[Grant, ...]:
+    return (
+        (f"roles/storage.legacy{kind}Owner", f"projectEditor:{PROJECT}"),
+        (f"roles/storage.legacy{kind}Owner", f"projectOwner:{PROJECT}"),
+        (f"roles/storage.legacy{kind}Reader", f"projectViewer:{PROJECT}"),
+    )
+
+
+BUCKET_GRANTS = _to_basic_roles("Bucket")
+OBJECT_GRANTS = _to_basic_roles("Object")
+
+
+@dataclass(frozen=True)
+class Blob:
+    body: Json
+    data: bytes
+
+
+@dataclass
+class Bucket:
+    body: Json
+    grants: dict[Grant, float]
+    """When each grant of the bucket's policy starts to work."""
+    objects: dict[str, Blob] = field(default_factory=dict)
+    written: dict[str, float] = field(default_factory=dict)
+    updated: float = float("-inf")
+
+    @property
+    def name(self) -> str:
+        return str(self.body["name"])
+
+    @property
+    def uniform(self) -> bool:
+        return bool(self.body["iamConfiguration"]["uniformBucketLevelAccess"]["enabled"])
+
+
+class Store:
+    def __init__(self, world: World, iam: Iam) -> None:
+        self.world = world
+        self.iam = iam
+        self.buckets: dict[str, Bucket] = {}
+        self.foreign: set[str] = set()
+        """Names that other projects hold."""
+        self._generation = 0
+
+    def next_generation(self) -> int:
+        self._generation = max(self._generation + 1, int(self.world.now * 1_000_000))
+        return self._generation
+
+    def open(self, call: Call, permission: str | None) -> Bucket:
+        name = call.path["bucket"]
+        if name in self.foreign:
+            raise denied(call, permission or "storage.buckets.get")
+        if name not in self.buckets:
+            raise ApiError(404, "The specified bucket does not exist.")
+        if permission and not self.allows(call, self.buckets[name], permission):
+            raise denied(call, permission)
+        return self.buckets[name]
+
+    def allows(self, call: Call, bucket: Bucket, permission: str) -> bool:
+        if self.iam.allows(call.caller.email, permission):
+            return True
+        working = [grant for grant, since in bucket.grants.items() if since <= self.world.now]
+        if not bucket.uniform:
+            # Stands in for the access list that each new object gets by default.
+            working += OBJECT_GRANTS
+        members = self.iam.memberships(call.caller.email)
+        return any(member in members and grants(role, permission) for role, member in working)
+
+    def record(self, call: Call, effect: str) -> None:
+        self.world.record(call.name, call.resource, call.caller.email, effect)
+
+
+def denied(call: Call, permission: str) -> ApiError:
+    kind = "object" if ".objects." in permission and not permission.endswith("list") else "bucket"
+    return ApiError(
+        403,
+        f"{call.caller.email} does not have {permission} access to the Google Cloud Storage "
+        f"{kind}. Permission '{permission}' denied on resource (or it may not exist).",
+    )
+
+
+def check_preconditions(call: Call, current: Json | None) -> None:
+    """An object that does not exist has generation 0."""
+    for name in ("Generation", "Metageneration"):
+        actual = int(current[name.lower()]) if current else 0
+        if call.query.get(f"if{name}Match", actual) != actual:
+            raise precondition_failed()
+        unwanted = call.query.get(f"if{name}NotMatch")
+        if unwanted is not None and current is None:
+            raise precondition_failed()
+        if unwanted == actual:
+            raise ApiError(304, "Not modified")
+
+
+def precondition_failed() -> ApiError:
+    return ApiError(412, "At least one of the pre-conditions you specified did not hold.")
+
+
+def etag(number: int | str) -> str:
+    return base64.b64encode(str(number).encode()).decode()
+
+
+def checksums(data: bytes) -> dict[str, str]:
+    digests = {
+        "md5Hash": hashlib.md5(data, usedforsecurity=False).digest(),
+        "crc32c": google_crc32c.value(data).to_bytes(4, "big"),
+    }
+    return {name: base64.b64encode(digest).decode() for name, digest in digests.items()}
+
+
+def merged(current: Json, patch: Json) -> Json:
+    """Apply a patch: objects merge, null removes, and anything else replaces."""
+    result = dict(current)
+    for key, value in patch.items():
+        if value is None:
+            result.pop(key, None)
+        else:
+            result[key] = merged(result.get(key, {}), value) if isinstance(value, dict) else value
+    return result

@@ -1,0 +1,161 @@
+"""Writing objects: in one request, or in the chunks of a resumable upload."""
+
+import re
+from dataclasses import dataclass, field, replace
+from urllib.parse import quote, urlencode
+
+from tpuctl.sim.call import Call, Handler, Json, sparse, timestamp
+from tpuctl.sim.errors import ApiError, not_simulated
+from tpuctl.sim.storage.store import (
+    WRITE_INTERVAL,
+    Blob,
+    Bucket,
+    Store,
+    check_preconditions,
+    checksums,
+    denied,
+    etag,
+    merged,
+)
+from tpuctl.sim.wire import Response
+
+_CONTENT_RANGE = re.compile(r"bytes (?:\*|([0-9]+)-(-?[0-9]+))/(\*|[0-9]+)")
+_CHUNK_MULTIPLE = 256 * 1024
+_NAME_BYTES = 1024
+_METADATA_BYTES = 8 * 1024
+_KEPT_AS_SENT = ("metadata", "cacheControl", "contentDisposition", "contentLanguage", "customTime")
+
+
+@dataclass
+class _Session:
+    opening: Call
+    received: bytearray = field(default_factory=bytearray)
+    result: Json | None = None
+
+
+class Uploads:
+    def __init__(self, store: Store) -> None:
+        self._store = store
+        self._world = store.world
+        self._sessions: dict[str, _Session] = {}
+
+    def handlers(self) -> dict[str, Handler]:
+        return {"objects.insert": self._insert}
+
+    def _insert(self, call: Call) -> Json | Response:
+        if "uploadId" in call.query:
+            return self._continue(call)
+        if call.query.get("uploadType") != "resumable":
+            return self._commit(call, call.request.headers.get("x-goog-hash", ""))
+        self._admit(call)
+        session = self._store.iam.open_session(call.caller)
+        self._sessions[session] = _Session(call)
+        query = urlencode({"uploadType": "resumable", "name": _name(call), "upload_id": session})
+        url = f"{self._world.base_url}/upload/storage/v1/b/{call.path['bucket']}/o?{query}"
+        return Response(200, {"Location": url})
+
+    def _continue(self, call: Call) -> Json | Response:
+        session, headers = self._sessions.get(call.query["uploadId"]), call.request.headers
+        if session is None:
+            raise ApiError(404, "No such upload.")
+        if call.request.method == "DELETE":
+            del self._sessions[call.query["uploadId"]]
+            return Response(499)
+        if session.result is None:
+            size = len(call.media)
+            span = headers.get("content-range", f"bytes 0-{size - 1}/{size}")
+            if not _receive(session.received, span, call.media):
+                have = len(session.received)
+                return Response(308, {"Range": f"bytes=0-{have - 1}"} if have else {})
+            whole = replace(session.opening, media=bytes(session.received))
+            session.result = self._commit(whole, headers.get("x-goog-hash", ""))
+            session.received.clear()
+        return session.result
+
+    def _admit(self, call: Call) -> Bucket:
+        bucket, name = self._store.open(call, "storage.objects.create"), _name(call)
+        if not name:
+            raise ApiError(400, "Required parameter: name", "required")
+        if name in (".", "..") or re.search(r"[\r\n]", name) or len(name.encode()) > _NAME_BYTES:
+            raise ApiError(400, "The specified object name is not valid.")
+        custom = call.body.get("metadata") or {}
+        if (
+            sum(len(f"{key}{text or ''}".encode()) for key, text in custom.items())
+            > _METADATA_BYTES
+        ):
+            raise ApiError(400, f"Custom metadata is larger than {_METADATA_BYTES} bytes.")
+        if call.body.get("contentEncoding") or call.query.get("contentEncoding"):
+            raise not_simulated("objects with a content encoding")
+        if bucket.uniform and (call.body.get("acl") or "predefinedAcl" in call.query):
+            message = "Cannot insert legacy ACL for an object when uniform bucket-level access"
+            raise ApiError(400, f"{message} is enabled.")
+        existing = bucket.objects.get(name)
+        check_preconditions(call, existing.body if existing else None)
+        if existing and not self._store.allows(call, bucket, "storage.objects.delete"):
+            raise denied(call, "storage.objects.delete")
+        return bucket
+
+    def _commit(self, call: Call, hash_header: str) -> Json:
+        bucket, name, now = self._admit(call), _name(call), self._world.now
+        sums = checksums(call.media)
+        _verify(sums, call.body, hash_header)
+        if now - bucket.written.get(name, float("-inf")) < WRITE_INTERVAL:
+            raise ApiError(
+                429,
+                f"The object {bucket.name}/{name} exceeded the rate limit for object mutation "
+                "operations (create, update, and delete). Please reduce your request rate.",
+            )
+        base, generation = self._world.base_url, self._store.next_generation()
+        path = f"storage/v1/b/{bucket.name}/o/{quote(name, safe='')}"
+        content_type = call.body.get("contentType") or call.request.headers.get("content-type")
+        body = {
+            "kind": "storage#object",
+            "id": f"{bucket.name}/{name}/{generation}",
+            "selfLink": f"{base}/{path}",
+            "mediaLink": f"{base}/download/{path}?generation={generation}&alt=media",
+            "name": name,
+            "bucket": bucket.name,
+            "generation": str(generation),
+            "metageneration": "1",
+            "contentType": content_type or "application/octet-stream",
+            "storageClass": call.body.get("storageClass") or bucket.body["storageClass"],
+            "size": str(len(call.media)),
+            "etag": etag(generation),
+            **dict.fromkeys(("timeCreated", "updated"), timestamp(now)),
+            **sums,
+            **sparse(merged({}, {key: call.body.get(key) for key in _KEPT_AS_SENT})),
+        }
+        self._store.record(call, "updated" if name in bucket.objects else "created")
+        bucket.objects[name] = Blob(body, call.media)
+        bucket.written[name] = now
+        return body
+
+
+def _name(call: Call) -> str:
+    return str(call.query.get("name") or call.body.get("name") or "")
+
+
+def _receive(received: bytearray, content_range: str, chunk: bytes) -> bool:
+    """Take in a chunk, and say whether the upload is now whole."""
+    span = _CONTENT_RANGE.fullmatch(content_range)
+    if span is None or (int(span[2]) - int(span[1]) + 1 if span[1] else 0) != len(chunk):
+        raise ApiError(400, f"Failed to parse Content-Range header: {content_range}")
+    first, total = int(span[1] or 0), None if span[3] == "*" else int(span[3])
+    end = first + len(chunk)
+    if first > len(received) or (total is not None and max(end, len(received)) > total):
+        raise ApiError(400, f"Content-Range {content_range} does not follow what was received.")
+    if end != total and len(chunk) % _CHUNK_MULTIPLE:
+        raise ApiError(400, f"Every chunk but the last must be a multiple of {_CHUNK_MULTIPLE}.")
+    # Bytes that were sent before are ignored, so a chunk can safely be repeated.
+    received += chunk[len(received) - first :]
+    return len(received) == total
+
+
+def _verify(sums: dict[str, str], body: Json, hash_header: str) -> None:
+    in_header = dict(re.findall(r"(\w+)=([^,\s]+)", hash_header))
+    for key, short in (("md5Hash", "md5"), ("crc32c", "crc32c")):
+        for claimed in (body.get(key), in_header.get(short)):
+            if claimed and claimed != sums[key]:
+                title = short.upper()
+                message = f'Provided {title} "{claimed}" doesn\'t match calculated {title}'
+                raise ApiError(400, f'{message} "{sums[key]}".')

@@ -1,0 +1,57 @@
+"""What each zone offers."""
+
+from collections.abc import Callable, Mapping
+from functools import partial
+
+from tpuctl.sim.call import Call, Handler, Json, last_segment, sparse
+from tpuctl.sim.errors import missing, not_simulated
+from tpuctl.sim.paging import page
+from tpuctl.sim.tpu.catalogue import OFFERED
+from tpuctl.sim.world import PROJECT, World
+
+PAGE_SIZE = 100
+
+_Table = Callable[[str], Mapping[str, Json]]
+
+
+def handlers(world: World) -> dict[str, Handler]:
+    tables = {"locations": _locations, "acceleratorTypes": _sizes, "runtimeVersions": _runtimes}
+    found: dict[str, Handler] = {}
+    for collection, table in tables.items():
+        found[f"{collection}.get"] = partial(_get, table)
+        found[f"{collection}.list"] = partial(_list, world, collection, table)
+    return found
+
+
+def _get(table: _Table, call: Call) -> Json:
+    item = table(call.zone).get(last_segment(call.resource))
+    if item is None:
+        raise missing("tpu", call.resource)
+    return {"name": call.resource, **item}
+
+
+def _list(world: World, collection: str, table: _Table, call: Call) -> Json:
+    if call.query.get("filter") or call.query.get("orderBy"):
+        raise not_simulated(f"filtering and ordering in {call.name}")
+    items = table(call.zone)
+    keys, token = page(world, call, items, PAGE_SIZE)
+    listed = [{"name": f"{call.resource}/{key}", **items[key]} for key in keys]
+    return sparse({collection: listed, "nextPageToken": token})
+
+
+def _locations(_: str) -> dict[str, Json]:
+    return {
+        zone: {"name": f"projects/{PROJECT}/locations/{zone}", "locationId": zone}
+        for zone in OFFERED
+    }
+
+
+def _sizes(zone: str) -> dict[str, Json]:
+    return {
+        size.name: {"type": size.name, "acceleratorConfigs": [size.config]}
+        for size in OFFERED.get(zone, ())
+    }
+
+
+def _runtimes(zone: str) -> dict[str, Json]:
+    return {name: {"version": name} for size in OFFERED.get(zone, ()) for name in size.runtimes}

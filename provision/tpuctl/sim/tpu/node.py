@@ -1,0 +1,122 @@
+"""The life of one node, from CREATING until it is gone."""
+
+from collections.abc import Callable
+from functools import partial
+
+from tpuctl.sim.call import Json, timestamp
+from tpuctl.sim.machines import Fleet
+from tpuctl.sim.tpu import workers
+from tpuctl.sim.tpu.admission import NodeSpec
+from tpuctl.sim.tpu.operations import Failure, Operation
+from tpuctl.sim.world import GOOGLE
+
+_PREEMPTIBLE_LIFETIME = 24 * 3600
+_PREEMPTED_IN_CREATION = Failure(
+    3, "Cloud TPU received a bad request. update is not supported while in state PREEMPTED"
+)
+_DELETED_IN_CREATION = Failure(10, "The node was deleted before its creation had finished.")
+
+
+class Node:
+    def __init__(
+        self, fleet: Fleet, spec: NodeSpec, creation: Operation, forget: Callable[[], None]
+    ) -> None:
+        self.name = creation.call.resource
+        self.machines = workers.build(fleet, spec)
+        self._fleet = fleet
+        self._world = fleet.world
+        self._spec = spec
+        self._forget = forget
+        self._state = "CREATING"
+        self._creation: Operation | None = creation
+        self._deletions = 0
+        self._gone = False
+        self._fixed = {
+            "name": self.name,
+            "id": self._world.random_id(),
+            "createTime": timestamp(self._world.now),
+            "apiVersion": "V2",
+            **spec.body,
+        }
+
+    @property
+    def creating(self) -> bool:
+        return self._creation is not None
+
+    @property
+    def state(self) -> str:
+        return "DELETING" if self._deletions else self._state
+
+    def body(self) -> Json:
+        body = {**self._fixed, "state": self.state}
+        if self._state != "CREATING":
+            access = {"externalIp": workers.ADDRESS} if self._spec.external_ips else {}
+            endpoint = {"ipAddress": workers.ADDRESS, "port": 8470, "accessConfig": access}
+            body["networkEndpoints"] = [endpoint] * len(self.machines)
+        if self.state == "READY":
+            body["health"] = "HEALTHY"
+        return body
+
+    def finish_creation(self, failure: Failure | None) -> None:
+        if self._creation is None or self._deletions:
+            return
+        creation, self._creation = self._creation, None
+        if failure:
+            self._remove()
+            creation.fail(failure)
+            creation.record("rolled back")
+            return
+        self._state = "READY"
+        self._fleet.start(self.machines)
+        creation.succeed(self.body())
+        creation.record("created")
+        if self._spec.scheduled("preemptible"):
+            expire = partial(self.preempt, notice=0, stagger=0, state="TERMINATED")
+            self._world.after(_PREEMPTIBLE_LIFETIME, expire)
+
+    def begin_deletion(self) -> None:
+        self._deletions += 1
+
+    def finish_deletion(self, deletion: Operation, failure: Failure | None) -> None:
+        self._deletions -= 1
+        if failure:
+            deletion.fail(failure)
+            deletion.record("delete failed")
+            if self._creation and not self._deletions:
+                self._end_creation(_DELETED_IN_CREATION)
+                self._state = "TERMINATED"
+            return
+        if not self._gone:
+            self._remove()
+            deletion.record("deleted")
+        deletion.succeed(None)
+
+    def preempt(self, *, notice: float, stagger: float, state: str) -> None:
+        for position, machine in enumerate(self.machines):
+            machine.metadata.preempted = notice > 0
+            self._world.after(notice + position * stagger, machine.destroy)
+        self._end_creation(_PREEMPTED_IN_CREATION)
+        delay = 0 if self._state == "CREATING" else notice + len(self.machines) * stagger
+        self._world.after(delay, partial(self._show_preempted, state))
+
+    def vanish(self) -> None:
+        self._remove()
+        self._world.record("sim.vanish", self.name, GOOGLE, "deleted")
+
+    def _show_preempted(self, state: str) -> None:
+        if not self._gone and self._state in ("CREATING", "READY"):
+            self._state = state
+            self._world.record("sim.preempt", self.name, GOOGLE, "preempted")
+
+    def _end_creation(self, failure: Failure) -> None:
+        if self._creation:
+            self._creation.fail(failure)
+            self._creation = None
+
+    def _remove(self) -> None:
+        self._gone = True
+        self._end_creation(_DELETED_IN_CREATION)
+        for machine in self.machines:
+            machine.destroy()
+        self._world.quotas.release(self.name)
+        self._forget()
