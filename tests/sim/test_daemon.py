@@ -111,6 +111,7 @@ def test_a_mistake_is_bad_input_with_a_hint(running, mistake, hint):
         mistake(running)
 
 
+@pytest.mark.slow
 def test_a_node_is_played_rebooted_and_preempted(running):
     pids = create_node(running)
     first = process_of_boot(pids, 1)

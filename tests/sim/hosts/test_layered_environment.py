@@ -42,6 +42,7 @@ def test_the_layer_sees_tpuctls_packages_editable_ones_included(layer, root):
     assert result.stdout.splitlines() == [f"{root}/env", psutil.__file__, tpuctl.__file__]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("pip", ["pip", "pip3 -q", "python -m pip"])
 def test_pip_answers_from_tpuctls_environment_whatever_is_pinned(layer, root, pip):
     result = layer(f"{pip} install -U --timeout 5 'PSUtil[test]==0.0.1' libtpu==0.0.17 pip")
@@ -52,6 +53,7 @@ def test_pip_answers_from_tpuctls_environment_whatever_is_pinned(layer, root, pi
     assert installed(root) == []
 
 
+@pytest.mark.slow
 def test_the_commands_of_an_answered_package_are_there(layer):
     result = layer("pip install pygments; pygmentize -V")
 

@@ -12,6 +12,7 @@ from tpuctl.sim.hosts.process import ProcessHosts
 from tpuctl.sim.hosts.tree import is_alive
 
 
+@pytest.mark.slow
 def test_the_startup_script_runs_at_each_boot_on_the_same_disk(hosts, boot):
     machine = boot("echo once >> var/lib/boots; echo hello; echo oops >&2; exit 3")
     assert machine.booted() == ["hello", "oops", "startup-script exit status 3"]
@@ -23,6 +24,7 @@ def test_the_startup_script_runs_at_each_boot_on_the_same_disk(hosts, boot):
     assert machine.lines("var/lib/boots") == ["once", "once"]
 
 
+@pytest.mark.slow
 def test_a_host_has_its_own_devices_and_metadata_server(boot):
     machine = boot(
         'exec 3<>"/dev/tcp/${GCE_METADATA_HOST/://}"\n'
@@ -63,6 +65,7 @@ def test_halt_kills_the_whole_tree_and_nothing_else(hosts, boot, escapees):
     assert list(hosts.folder.iterdir()) == [neighbour.root]
 
 
+@pytest.mark.slow
 def test_no_process_sees_the_power_cut_coming(hosts, boot):
     machine = boot("trap 'touch warned' TERM EXIT; sleep 600 & echo $! > pids; wait; touch warned")
     machine.processes("pids", 1)
@@ -72,6 +75,7 @@ def test_no_process_sees_the_power_cut_coming(hosts, boot):
     assert not (machine.root / "warned").exists()
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(sys.platform != "linux", reason="only Linux can adopt orphans")
 def test_halt_finds_orphans_that_have_cleared_their_environment(hosts, boot, escapees):
     machine = boot(f'env -i PATH="$PATH" {escapees}')
@@ -82,6 +86,7 @@ def test_halt_finds_orphans_that_have_cleared_their_environment(hosts, boot, esc
     assert not any(map(is_alive, victims))
 
 
+@pytest.mark.slow
 def test_halt_works_after_the_first_process_was_killed(hosts, boot, escapees):
     machine = boot(f"echo $PPID > init\n{escapees}")
     with subprocess.Popen(["cat"], cwd=machine.root, stdin=subprocess.PIPE) as visitor:
@@ -94,6 +99,7 @@ def test_halt_works_after_the_first_process_was_killed(hosts, boot, escapees):
         assert visitor.poll() is None
 
 
+@pytest.mark.slow
 def test_close_leaves_no_process_and_no_folder(hosts, boot):
     running = boot("mkdir -p opt/a/b; chmod 500 opt/a; sleep 600 & echo $! > pids")
     halted = boot("")
@@ -107,6 +113,7 @@ def test_close_leaves_no_process_and_no_folder(hosts, boot):
     assert list(hosts.folder.iterdir()) == []
 
 
+@pytest.mark.slow
 def test_hosts_die_with_a_killed_simulator(tmp_path, escapees):
     program = """
 import pathlib, sys

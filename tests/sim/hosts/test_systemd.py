@@ -32,6 +32,7 @@ def installing(body, interval=0):
     )
 
 
+@pytest.mark.slow
 def test_a_service_gets_the_units_settings_and_not_the_callers(boot):
     body = 'echo "$GREETING, $(ulimit -n), ${CALLER-unset}"; sleep 600'
     machine = boot(installing(body) + "CALLER=1 systemctl start job; systemctl is-active job")
@@ -59,6 +60,7 @@ def test_a_dead_service_is_restarted_only_after_the_rest_of_it_is_killed(boot, e
     ]
 
 
+@pytest.mark.slow
 def test_stop_returns_when_the_service_is_gone_and_spares_the_rest_of_the_host(boot, escapees):
     machine = boot(
         installing(f"{escapees}exec sleep 600") + "sleep 600 & echo $! > other\n"
@@ -74,6 +76,7 @@ def test_stop_returns_when_the_service_is_gone_and_spares_the_rest_of_the_host(b
     assert is_alive(machine.processes("other", 1)[0])
 
 
+@pytest.mark.slow
 def test_a_service_can_restart_itself(boot):
     body = "[ -e once ] || { touch once; systemctl restart job; }; echo $$ >> main; exec sleep 600"
     machine = boot(installing(body) + "systemctl start job")
@@ -81,6 +84,7 @@ def test_a_service_can_restart_itself(boot):
     assert is_alive(machine.processes("main", 1)[0])
 
 
+@pytest.mark.slow
 def test_an_enabled_service_starts_at_the_next_boot(hosts, boot):
     install = installing("echo $$ > main; exec sleep 600")
     machine = boot(f"[ -e once ] && exit; touch once\n{install}systemctl enable job.service")
@@ -95,6 +99,7 @@ def test_an_enabled_service_starts_at_the_next_boot(hosts, boot):
     assert not is_alive(main)
 
 
+@pytest.mark.slow
 def test_a_crash_loop_ends_at_the_start_limit(boot):
     machine = boot(installing("echo >> starts; exit 1", interval=600) + "systemctl start job")
 
