@@ -32,4 +32,4 @@ def _block(x: Any, width: int) -> Any:
 def _convolve(x: Any, width: int, *, size: int, stride: int) -> Any:
     x = layers.Conv2D(width, size, strides=stride, padding="same", use_bias=False)(x)
     # With Keras's default of 0.99 the running statistics lag too far behind on a short schedule.
-    return layers.BatchNormalization(momentum=0.9)(x)
+    return layers.BatchNormalization(momentum=0.8)(x)

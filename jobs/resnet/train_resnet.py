@@ -10,7 +10,7 @@ from trainlib.job import Classifier
 from trainlib.schedule import Recipe
 
 FULL = Recipe(epochs=30, batch_size=128, learning_rate=3e-3)
-REHEARSAL = Recipe(epochs=3, batch_size=64, learning_rate=1e-2, largest_batch=64)
+REHEARSAL = Recipe(epochs=2, batch_size=64, learning_rate=1e-2, largest_batch=64)
 
 
 def main() -> None:

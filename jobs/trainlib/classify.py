@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import jax
 import keras
 
 from trainlib import manifest, outputs, schedule, storage
@@ -91,7 +92,13 @@ def _build(job: Classifier, data: Manifest, precision: str) -> Any:
     # One seed gives every host the same first weights.
     keras.utils.set_random_seed(job.options.seed)
     keras.config.set_dtype_policy("mixed_bfloat16" if precision == "bfloat16" else "float32")
-    return job.build(data.image_shape, len(data.classes))
+    # Each shape of weight is drawn by a program that runs once, and on CPU takes XLA a second to
+    # optimise.
+    jax.config.update("jax_disable_most_optimizations", jax.default_backend() == "cpu")
+    try:
+        return job.build(data.image_shape, len(data.classes))
+    finally:
+        jax.config.update("jax_disable_most_optimizations", False)
 
 
 def _finish(job: Classifier, data: Manifest, loop: Loop, first_step: int, scratch: Path) -> None:

@@ -61,4 +61,9 @@ class Reader:
             pixels = tf.io.decode_raw(parsed["image"], tf.uint8)
             return tf.reshape(pixels, (-1, *self.image_shape)), tf.cast(parsed["label"], tf.int32)
 
-        return (Batch(*pair) for pair in batches.map(decode).prefetch(4).as_numpy_iterator())
+        # Nothing here is tunable, and closing an iterator can wait many seconds for the tuner's
+        # thread to wake: more than a preempted host has.
+        options = tf.data.Options()
+        options.autotune.enabled = False
+        decoded = batches.map(decode).prefetch(4).with_options(options)
+        return (Batch(*pair) for pair in decoded.as_numpy_iterator())

@@ -45,7 +45,7 @@ class Trainer:
         """Take one step. Every host learns, at this same step, whether any voted to stop."""
         votes = np.full(self._team.local_devices, vote_to_stop, np.float32)
         self._state, results = self._update(
-            self._state, *map(self._team.combine, (batch.images, batch.labels, votes))
+            self._state, *self._spread(batch), self._team.combine(votes)
         )
         *totals, votes_to_stop = self._team.own_copy(results)
         return _mean(step, totals), bool(votes_to_stop)
@@ -53,8 +53,7 @@ class Trainer:
     def evaluate(self, batches: Iterable[Batch], step: int) -> Score:
         totals = np.zeros(3, np.float64)
         for batch in batches:
-            images, labels = map(self._team.combine, (batch.images, batch.labels))
-            totals += self._team.own_copy(self._score(self._state, images, labels))
+            totals += self._team.own_copy(self._score(self._state, *self._spread(batch)))
         return _mean(step, totals.tolist())
 
     def snapshot(self) -> list[NDArray[Any]]:
@@ -71,6 +70,9 @@ class Trainer:
         arrays = (*self._state.trainable, *self._state.fixed)
         current = dict(zip(map(id, variables), arrays, strict=True))
         return [self._team.own_copy(current[id(weight)]) for weight in self._model.weights]
+
+    def _spread(self, batch: Batch) -> tuple[Any, Any]:
+        return self._team.combine(batch.images), self._team.combine(batch.labels)
 
     def _updated(self, state: State, images: Any, labels: Any, votes: Any) -> tuple[State, Any]:
         def objective(trainable: list[Any]) -> tuple[Any, Any]:
