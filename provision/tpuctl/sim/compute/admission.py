@@ -13,11 +13,6 @@ from tpuctl.sim.world import PROJECT, World
 
 _DISK_TYPES = ("pd-standard", "pd-balanced", "pd-ssd")
 _NAME_RULE = f"Must be a match of regex '(?:{rules.NAME.pattern})'"
-_SCHEDULING = (
-    ("onHostMaintenance", "MIGRATE", "TERMINATE"),
-    ("automaticRestart", True, False),
-    ("preemptible", False, True),
-)
 
 
 @dataclass(frozen=True)
@@ -38,7 +33,7 @@ def admit(world: World, iam: Iam, call: Call) -> InstanceSpec:
     for tag in body.get("tags", {}).get("items", ()):
         _check_name("resource.tags.items", tag)
     _check_labels("resource.labels", body.get("labels", {}))
-    if body.get("guestAccelerators") or call.query.keys() & {"sourceInstanceTemplate"}:
+    if body.get("guestAccelerators") or "sourceInstanceTemplate" in call.query:
         raise not_simulated("instances with accelerators or from templates")
     machine_type = _machine_type(call)
     interface = _interface(world, call)
@@ -185,5 +180,10 @@ def _scheduling(asked: Json) -> Json:
     if spot and asked.get("automaticRestart"):
         why = "Preemptible instances cannot be restarted automatically."
         raise invalid_field("resource.scheduling.automaticRestart", "true", why)
-    usual = {field: on_spot if spot else on_demand for field, on_demand, on_spot in _SCHEDULING}
-    return {"provisioningModel": "STANDARD", **usual, **asked}
+    usual = {
+        "provisioningModel": "STANDARD",
+        "onHostMaintenance": "TERMINATE" if spot else "MIGRATE",
+        "automaticRestart": not spot,
+        "preemptible": spot,
+    }
+    return usual | asked

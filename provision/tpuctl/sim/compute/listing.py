@@ -30,6 +30,7 @@ def listed(world: World, call: Call, kind: str, items: Mapping[str, Json]) -> Js
 
 def aggregated(world: World, call: Call, kind: str, items: Mapping[str, Json]) -> Json:
     unreachable = world.faults.unreachable_zones(call)
+    # The documents no longer list this parameter, so a client may be unable to ask for it.
     if unreachable and call.query.get("returnPartialSuccess") is False:
         raise ApiError(503, f"The zone '{unreachable[0]}' is currently unavailable.")
     reached = {name: item for name, item in items.items() if zone_of(name) not in unreachable}

@@ -69,9 +69,8 @@ class Operation:
                 "httpErrorMessage": failure.code.replace("_", " "),
             }
 
-    def record(self, effect: str, resource: str | None = None) -> None:
-        call = self.call
-        self._world.record(call.name, resource or call.resource, call.caller.email, effect)
+    def record(self, effect: str) -> None:
+        self._world.record(self.call.name, self.call.resource, self.call.caller.email, effect)
 
 
 class Operations:

@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Mapping
 from dataclasses import replace
 from functools import partial
+from http.client import responses
 from types import MappingProxyType
 from typing import Any
 from urllib.parse import unquote
@@ -25,7 +26,13 @@ _BATCHES = MappingProxyType(
 )
 _MEDIA_PREFIX = re.compile(r"(/resumable/upload|/upload|/download)(?=/storage/v1/)")
 _SESSION = re.compile(r"[?&]upload_id=([^&]*)")
-_FAULT_MESSAGES = MappingProxyType({429: "Rate Limit Exceeded", 500: "Internal error encountered."})
+_FAULT_MESSAGES = MappingProxyType(
+    {
+        429: "Rate Limit Exceeded",
+        500: "Internal error encountered.",
+        503: "The service is currently unavailable.",
+    }
+)
 
 
 class Gateway:
@@ -181,7 +188,9 @@ def _injected_error(fault: Fault, call: Call) -> ApiError:
             return unauthenticated()
         if fault.status == 403:
             return access.denied(call)
-    usual = _FAULT_MESSAGES.get(fault.status, "The service is currently unavailable.")
+    usual = _FAULT_MESSAGES.get(fault.status, responses.get(fault.status, "Unknown error"))
+    if reason == "rateLimitExceeded":
+        usual = _FAULT_MESSAGES[429]
     return ApiError(fault.status, fault.message or usual, reason)
 
 

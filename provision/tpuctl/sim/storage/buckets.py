@@ -44,6 +44,7 @@ class Buckets:
             "buckets.patch": self._patch,
             "buckets.delete": self._delete,
             "buckets.getStorageLayout": self._layout,
+            "managedFolders.list": self._managed_folders,
         }
 
     def _insert(self, call: Call) -> Json:
@@ -112,6 +113,11 @@ class Buckets:
         kept = ("location", "locationType", "hierarchicalNamespace")
         layout = sparse({field: body.get(field) for field in kept})
         return {"kind": "storage#storageLayout", "bucket": body["name"], **layout}
+
+    def _managed_folders(self, call: Call) -> Json:
+        """There never are any, but gcloud asks before it removes a bucket."""
+        self._store.open(call, "storage.objects.list")
+        return {"kind": "storage#managedFolders"}
 
     def _require(self, call: Call, permission: str) -> None:
         if not self._store.iam.allows(call.caller.email, permission):
