@@ -41,6 +41,7 @@ class Team:
         mesh = Mesh(np.array(devices), ("batch",))
         self.replicated = NamedSharding(mesh, PartitionSpec())
         self._by_example = NamedSharding(mesh, PartitionSpec("batch"))
+        self._to_everyone = jax.jit(lambda array: array, out_shardings=self.replicated)
         # On CPU the first collective opens the connections, prints a line for each, and gives up
         # on a peer after 30 s. Now, straight after the devices were exchanged, nobody lags.
         with muted(sys.stdout):
@@ -60,14 +61,16 @@ class Team:
 
     def from_leader(self, arrays: list[NDArray[Any]]) -> list[NDArray[Any]]:
         """Return worker 0's arrays. The others pass arrays of the same shapes and types."""
-        received = multihost_utils.broadcast_one_to_all(arrays, is_source=self._host.leads)
+        with muted(sys.stdout):
+            received = multihost_utils.broadcast_one_to_all(arrays, is_source=self._host.leads)
         return [np.asarray(new, old.dtype) for new, old in zip(received, arrays, strict=True)]
 
     def gather(self, value: bytes) -> list[bytes]:
         """Return every host's value, in the order of the workers. All must be of one length."""
-        row = np.array([self._host.worker, *value], np.int32)
-        rows = np.reshape(multihost_utils.process_allgather(row), (self.processes, -1))
-        return [bytes(values) for _, *values in sorted(rows.tolist())]
+        own = np.array([[self._host.worker, *value]] * self.local_devices, np.int32)
+        rows = self.own_copy(self._to_everyone(self.combine(own))).tolist()
+        by_worker = {worker: bytes(values) for worker, *values in rows}
+        return [by_worker[worker] for worker in range(self._host.workers)]
 
     def wait(self) -> None:
         self.gather(b"")

@@ -1,0 +1,99 @@
+"""The job files, their pins, their set-up and their flags: all that happens before JAX loads."""
+
+import subprocess
+import tomllib
+import venv
+
+import pytest
+
+from support import bundled
+
+PINS = bundled.JOBS / "trainlib" / "requirements"
+each_job = pytest.mark.parametrize("job", ["mnist", "resnet"])
+
+
+def pins(name):
+    return dict(line.split("==") for line in (PINS / name).read_text().splitlines())
+
+
+def rehearse_setup(tmp_path, *installed):
+    venv.create(tmp_path / "venv", symlinks=True)
+    for package in installed:
+        (next(tmp_path.glob("venv/lib/*/site-packages")) / f"{package}.py").touch()
+    return subprocess.run(
+        ["bash", "-ec", bundled.job_file("mnist")["setup"]],
+        cwd=bundled.unpack("mnist", tmp_path / "job"),
+        env=bundled.environment(tmp_path, tmp_path / "venv/bin/python", TPUCTL_REHEARSAL="1"),
+        capture_output=True,
+        text=True,
+    )
+
+
+@each_job
+def test_setup_names_every_lock_so_that_a_new_pin_repeats_it(job):
+    locks = {str(path.relative_to(bundled.JOBS)) for path in PINS.glob("*.txt")}
+
+    assert locks and locks <= set(bundled.job_file(job)["setup"].split())
+
+
+@pytest.mark.parametrize("python", ["py310", "py311"])
+def test_each_lock_pins_what_its_input_asks_for_and_libtpu(python):
+    locked = pins(f"{python}.txt")
+    wanted = [line for line in (PINS / f"{python}.in").read_text().splitlines() if line[0] != "#"]
+
+    assert "libtpu" in locked
+    for requirement in wanted:
+        name, _, version = requirement.replace("[tpu]", "").partition("==")
+        assert locked[name].startswith(version)
+
+
+def test_rehearsals_use_the_versions_that_newer_hosts_install():
+    project = tomllib.loads((bundled.ROOT / "pyproject.toml").read_text())["project"]
+    extra = [line.partition(";")[0] for line in project["optional-dependencies"]["train"]]
+
+    for name in ("jax", "keras", "tensorflow-cpu"):
+        assert f"{name}=={pins('py311.txt')[name]}" in extra
+
+
+def test_rehearsal_setup_needs_no_pip_and_says_nothing(tmp_path):
+    done = rehearse_setup(tmp_path, "jax", "keras", "tensorflow", "matplotlib")
+
+    assert (done.returncode, done.stdout, done.stderr) == (0, "", "")
+
+
+def test_rehearsal_setup_says_what_is_missing_and_how_to_install_it(tmp_path):
+    done = rehearse_setup(tmp_path, "jax", "matplotlib")
+
+    assert done.returncode == 1
+    assert "lack keras, tensorflow." in done.stderr
+    assert "pip install '.[train]'" in done.stderr
+
+
+@each_job
+def test_help_lists_the_flags_without_loading_the_frameworks(job, tmp_path):
+    with bundled.running(job, tmp_path, "--help", data="", PYTHONPROFILEIMPORTTIME="1") as [host]:
+        assert host.exit_code() == 0
+
+    assert "--checkpoint-every STEPS" in host.log
+    imported = {line.rpartition("|")[2].strip() for line in host.log.splitlines()}
+    assert "argparse" in imported
+    assert not imported & {"jax", "keras", "tensorflow"}
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ("--depth 18", "try 14 or 20"),
+        ("--steps 0", "'0' is not a whole number of at least 1"),
+        ("--steps 5 --epochs 1", "not allowed with argument --steps"),
+        ("--learning-rate nan", "'nan' is not a positive number"),
+        ("--seed 4294967296", "from 0 to 2147483647"),
+        ("--steps 5", "set TPUCTL_DATA_URL"),
+    ],
+)
+def test_bad_usage_exits_2_with_the_reason(tmp_path, arguments, message):
+    with bundled.running("resnet", tmp_path, *arguments.split(), data="") as [host]:
+        assert host.exit_code() == 2
+
+    assert message in host.log
+    assert "Traceback" not in host.log

@@ -1,0 +1,43 @@
+import pytest
+
+from trainlib.errors import UsageError
+from trainlib.flags import Options
+from trainlib.schedule import Recipe, plan
+
+RECIPE = Recipe(epochs=15, batch_size=128, learning_rate=1e-3)
+
+
+def planned(devices, **options):
+    return plan(RECIPE, Options(**options), examples=60_000, devices=devices, rehearsal=False)
+
+
+@pytest.mark.parametrize(
+    ("devices", "batch_size"),
+    [(1, 128), (3, 126), (8, 256), (32, 1024), (192, 1920), (2048, 2048), (6144, 6144)],
+)
+def test_the_batch_grows_with_the_slice_only_so_far_and_always_divides(devices, batch_size):
+    assert planned(devices).batch_size == batch_size
+
+
+def test_the_learning_rate_follows_the_batch_unless_it_is_given():
+    assert planned(16).learning_rate == pytest.approx(2e-3)
+    assert planned(6144).learning_rate == planned(2048).learning_rate
+    assert planned(16, learning_rate=0.5).learning_rate == 0.5
+
+
+def test_epochs_become_enough_steps_to_see_every_example():
+    assert planned(1, epochs=1).steps == 469
+    assert planned(1).steps == 7032
+
+
+@pytest.mark.parametrize("steps", [1, 2, 19, 21, 10_000])
+def test_any_number_of_steps_leaves_time_to_decay_and_a_short_log(steps):
+    schedule = planned(8, steps=steps)
+
+    assert schedule.warmup_steps < schedule.steps == steps
+    assert 1 <= steps / schedule.report_every <= 20
+
+
+def test_a_batch_that_does_not_divide_is_refused_with_one_that_does():
+    with pytest.raises(UsageError, match=r"over 32 devices\. Try 128\."):
+        planned(32, batch_size=100)

@@ -1,0 +1,153 @@
+"""Real training on CPU, with a process for each host."""
+
+import importlib.util
+import json
+import re
+import shutil
+import signal
+import subprocess
+import sys
+
+import psutil
+import pytest
+
+from support import bundled
+from support.waiting import eventually
+from tpuctl.data import mnist
+
+pytestmark = pytest.mark.slow
+
+# Real hosts have several devices each. With three, the held-out images also need padding.
+TWO_HOSTS = {"hosts": 2, "JAX_NUM_CPU_DEVICES": "3"}
+
+SCORE_WITH_PLAIN_KERAS = """
+import gzip, json, sys
+import keras, numpy as np
+read = lambda name, at: np.frombuffer(gzip.open(f"{sys.argv[2]}/{name}").read(), "u1", offset=at)
+images = read("t10k-images-idx3-ubyte.gz", 16).reshape(-1, 28, 28, 1).astype("float32")
+labels = read("t10k-labels-idx1-ubyte.gz", 8).astype("int32")
+logits = keras.saving.load_model(sys.argv[1]).predict(images, batch_size=500, verbose=0)
+loss = keras.losses.SparseCategoricalCrossentropy(from_logits=True)(labels, logits)
+print(json.dumps({"accuracy": float((logits.argmax(1) == labels).mean()), "loss": float(loss)}))
+"""
+
+
+def finish(workers):
+    for worker in workers:
+        assert worker.exit_code() == 0, worker.log
+    return workers[0].metrics
+
+
+def scored_with_plain_keras(worker):
+    model = worker.outputs / "model.keras"
+    command = [sys.executable, "-c", SCORE_WITH_PLAIN_KERAS, model, mnist.SAMPLE]
+    environment = bundled.environment(worker.home, KERAS_BACKEND="jax")
+    return json.loads(subprocess.check_output(command, env=environment))
+
+
+def listening_addresses(workers):
+    return [
+        connection.laddr.ip.removeprefix("::ffff:")
+        for worker in workers
+        for connection in psutil.Process(worker.process.pid).net_connections()
+        if connection.status == psutil.CONN_LISTEN
+    ]
+
+
+@pytest.fixture(scope="module")
+def trained(digits, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("trained")
+    with bundled.running("mnist", folder, data=digits, **TWO_HOSTS) as workers:
+        eventually(lambda: workers[0].has_printed("Running on"), timeout=600)
+        addresses = listening_addresses(workers)
+        finish(workers)
+    return workers, addresses
+
+
+class TestMnistOnTwoHosts:
+    def test_it_learns_and_ends_with_equal_weights(self, trained):
+        (leader, _), _ = trained
+        metrics = leader.metrics
+
+        assert metrics["accuracy"] >= 0.90
+        assert (metrics["hosts"], metrics["devices"], metrics["rehearsal"]) == (2, 6, True)
+        assert metrics["resumed_from_step"] == 0
+        first, second = metrics["weights_sha256"]
+        assert first == second
+
+    def test_plain_keras_gets_the_reported_scores_from_the_saved_model(self, trained):
+        (leader, _), _ = trained
+
+        scores = scored_with_plain_keras(leader)
+
+        assert leader.metrics["examples"] == 1000
+        assert leader.metrics["accuracy"] == pytest.approx(scores["accuracy"], abs=0.0011)
+        assert leader.metrics["loss"] == pytest.approx(scores["loss"], rel=1e-4)
+
+    def test_worker_0_alone_writes_and_prints_and_only_our_own_lines(self, trained):
+        (leader, other), _ = trained
+
+        written = sorted(path.name for path in leader.outputs.iterdir())
+        assert written == ["curves.png", "metrics.json", "model.keras"]
+        assert (leader.outputs / "curves.png").read_bytes().startswith(b"\x89PNG")
+        openings = {line.split()[0] for line in leader.log.splitlines()}
+        assert openings == {"Rehearsal:", "Running", "Data:", "Model:", "step", "Done:", "Wrote"}
+        assert (other.log, other.checkpoints, other.outputs.exists()) == ("", [], False)
+
+    def test_the_coordinator_and_gloo_listen_on_loopback_only(self, trained):
+        _, addresses = trained
+
+        assert len(addresses) >= 3
+        assert set(addresses) == {"127.0.0.1"}
+
+    def test_sigterm_stops_all_at_one_step_and_resuming_loses_nothing(
+        self, trained, digits, tmp_path
+    ):
+        with bundled.running(
+            "mnist", tmp_path, "--checkpoint-every", "2", data=digits, **TWO_HOSTS
+        ) as workers:
+            leader, other = workers
+            eventually(lambda: leader.checkpoints or leader.has_printed("Done"), timeout=600)
+            # To one host only: a notice never reaches all of them within the same step.
+            other.signal(signal.SIGTERM)
+            assert [worker.exit_code() for worker in workers] == [143, 143]
+        (step,) = {int(re.search(r"Stopped at step (\d+)", each.log)[1]) for each in workers}
+        assert leader.checkpoints[-1] == f"step-{step:09d}.npz"
+        assert not leader.outputs.exists()
+
+        with bundled.running("mnist", tmp_path, data=digits, **TWO_HOSTS) as workers:
+            resumed = finish(workers)
+
+        assert f"Resumed from the checkpoint of step {step}." in workers[0].log
+        uninterrupted = trained[0][0].metrics
+        assert resumed == uninterrupted | {"resumed_from_step": step}
+
+
+def test_resnet_learns_and_its_saved_model_keeps_the_batch_statistics(digits, tmp_path):
+    with bundled.running("resnet", tmp_path, data=digits) as workers:
+        metrics = finish(workers)
+
+    assert metrics["model"] == "resnet-8"
+    assert metrics["accuracy"] >= 0.90
+    assert scored_with_plain_keras(workers[0])["loss"] == pytest.approx(metrics["loss"], rel=1e-3)
+
+
+def test_an_error_on_one_host_ends_it_without_waiting_for_the_others(digits, tmp_path):
+    damaged = shutil.copytree(digits, tmp_path / "damaged")
+    for shard in damaged.glob("test-*"):
+        shard.write_bytes(shard.read_bytes()[:-10])
+
+    with bundled.running("mnist", tmp_path, data=[digits, damaged], hosts=2) as (_, other):
+        assert other.exit_code() == 1
+
+    assert "Traceback" in other.log
+    assert "DataLossError" in other.log
+
+
+@pytest.mark.skipif(bool(importlib.util.find_spec("libtpu")), reason="libtpu must never be loaded")
+def test_a_real_tpu_host_refuses_to_train_on_its_cpu(digits, tmp_path):
+    with bundled.running("mnist", tmp_path, data=digits, TPUCTL_REHEARSAL="") as [host]:
+        assert host.exit_code() == 1
+
+    assert "Worker 0 of this v2-32 shows no TPU devices" in host.log
+    assert "Traceback" not in host.log
