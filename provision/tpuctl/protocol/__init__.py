@@ -1,0 +1,1 @@
+"""What the laptop, the controller and the hosts agree on. Standard library only; Python 3.10."""

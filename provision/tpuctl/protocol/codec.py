@@ -1,0 +1,61 @@
+"""Frozen dataclasses to and from versioned JSON."""
+
+import dataclasses
+import functools
+import json
+import types
+from typing import Any, Literal, TypeVar, Union, cast, get_args, get_origin, get_type_hints
+
+FORMAT = 1
+
+T = TypeVar("T")
+
+
+class BadRecord(ValueError):
+    pass
+
+
+class NewerFormat(BadRecord):
+    pass
+
+
+def encode(record: Any) -> bytes:
+    fields = {"format": FORMAT, **dataclasses.asdict(record)}
+    return json.dumps(fields, separators=(",", ":")).encode()
+
+
+def decode(kind: type[T], data: bytes | str, source: str) -> T:
+    """Parse a record. `source` names it in errors. Unknown fields are ignored."""
+    try:
+        fields = json.loads(data)
+        version = fields["format"]
+        if version <= FORMAT:
+            return cast(T, _build(kind, fields))
+    except (ValueError, TypeError, KeyError) as error:
+        raise BadRecord(f"{source} is damaged ({error}).") from error
+    raise NewerFormat(f"{source} has format {version}, and this tpuctl reads up to {FORMAT}.")
+
+
+@functools.cache
+def _hints(kind: type) -> dict[str, Any]:
+    return get_type_hints(kind)
+
+
+def _build(kind: Any, value: Any) -> Any:
+    origin, arguments = get_origin(kind), get_args(kind)
+    if origin in (Union, types.UnionType):
+        return None if value is None else _build(arguments[0], value)
+    if origin is Literal and value in arguments:
+        return value
+    if origin is tuple and isinstance(value, list):
+        return tuple(_build(arguments[0], item) for item in value)
+    if origin is dict and isinstance(value, dict):
+        return {key: _build(arguments[1], item) for key, item in value.items()}
+    if isinstance(kind, type) and dataclasses.is_dataclass(kind) and isinstance(value, dict):
+        hints = _hints(kind)
+        return kind(**{key: _build(hints[key], value[key]) for key in hints if key in value})
+    if kind is float and type(value) is int:
+        return float(value)
+    if type(value) is kind:
+        return value
+    raise TypeError(f"unexpected value {value!r}")

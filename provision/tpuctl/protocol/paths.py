@@ -1,0 +1,98 @@
+"""Where everything lives in the bucket. Numbers are padded so that names sort in order."""
+
+CLUSTER = "cluster.json"
+LEASE = "lease.json"
+
+HOSTS = "hosts/"
+QUEUE = "queue/"
+ORDERS = "orders/"
+REPORTS = "reports/"
+RUNS = "runs/"
+STAGED = "staged/"
+"""What can be made again from the laptop or the internet: code, named data sets, our own wheel."""
+
+
+def hosts(resource: str) -> str:
+    return f"{HOSTS}{resource}/"
+
+
+def host(resource: str, worker: int) -> str:
+    return f"{hosts(resource)}{worker:04d}.json"
+
+
+def release(cluster_id: str) -> str:
+    return f"{STAGED}controller/{cluster_id}/"
+
+
+def bundle(digest: str) -> str:
+    return f"{STAGED}code/{digest}.tar.gz"
+
+
+def data_set(folder: str) -> str:
+    return f"{STAGED}data/{folder}/"
+
+
+def request(run: int) -> str:
+    return f"{QUEUE}{run:06d}.json"
+
+
+def orders(run: int) -> str:
+    return f"{ORDERS}{run:06d}/"
+
+
+def cancel(run: int) -> str:
+    return f"{orders(run)}cancel.json"
+
+
+def fetched(run: int) -> str:
+    return f"{orders(run)}fetched.json"
+
+
+def order(run: int, attempt: int, name: str) -> str:
+    return f"{orders(run)}{attempt:04d}/{name}.json"
+
+
+def reports(run: int, attempt: int) -> str:
+    return f"{REPORTS}{run:06d}/{attempt:04d}/"
+
+
+def report(run: int, attempt: int, worker: int, name: str) -> str:
+    return f"{reports(run, attempt)}{worker:04d}-{name}.json"
+
+
+def logs(run: int) -> str:
+    return f"{RUNS}{run:06d}/logs/"
+
+
+def log(run: int, attempt: int, worker: int) -> str:
+    return f"{logs(run)}{attempt:04d}/{worker:04d}/"
+
+
+def log_chunk(run: int, attempt: int, worker: int, offset: int) -> str:
+    """Named for its first byte, so a repeated upload cannot double a line."""
+    return f"{log(run, attempt, worker)}{offset:015d}"
+
+
+def outputs(run: int) -> str:
+    return f"{RUNS}{run:06d}/outputs/"
+
+
+def worker_outputs(run: int, worker: int) -> str:
+    return f"{outputs(run)}{worker:04d}/"
+
+
+def checkpoints(run: int) -> str:
+    return f"{RUNS}{run:06d}/checkpoints/"
+
+
+def checkpoint_manifests(run: int) -> str:
+    return f"{checkpoints(run)}manifests/"
+
+
+def checkpoint_files(run: int) -> str:
+    return f"{checkpoints(run)}files/"
+
+
+def shared_checkpoints(run: int) -> str:
+    """The job's own to write, as TPUCTL_CHECKPOINT_URL."""
+    return f"{checkpoints(run)}shared/"

@@ -1,0 +1,72 @@
+"""Reads runs back from the bucket. Runs are numbered, and the hosts take them in order."""
+
+from collections import defaultdict
+from dataclasses import dataclass
+from pathlib import PurePosixPath
+from typing import Any
+
+from tpuctl.protocol import paths
+from tpuctl.protocol.runs import (
+    Attempt,
+    Exit,
+    Mark,
+    Opening,
+    Reports,
+    RunRequest,
+    RunState,
+    Start,
+    Stop,
+    Verdict,
+)
+from tpuctl.protocol.store import Store, load, noted
+
+_ORDERS: dict[str, Any] = {"opening": Opening, "start": Start, "stop": Stop, "verdict": Verdict}
+
+
+@dataclass(frozen=True)
+class RunBook:
+    store: Store
+
+    def numbers(self, first: int = 1) -> list[int]:
+        entries = self.store.entries(paths.QUEUE, start=paths.request(first))
+        stems = (PurePosixPath(entry.path).stem for entry in entries)
+        return [int(stem) for stem in stems if stem.isdigit()]
+
+    def request(self, run: int) -> RunRequest | None:
+        return load(self.store, RunRequest, paths.request(run))
+
+    def state(self, run: int) -> RunState:
+        marks: dict[str, Mark] = {}
+        orders: dict[int, dict[str, Any]] = defaultdict(dict)
+        for entry in self.store.entries(paths.orders(run)):
+            path = PurePosixPath(entry.path)
+            if path.stem in _ORDERS:
+                record = noted(self.store, _ORDERS[path.stem], entry)
+                orders[int(path.parent.name)][path.stem] = record
+            elif path.stem in ("cancel", "fetched"):
+                marks[path.stem] = noted(self.store, Mark, entry)
+        attempts = (Attempt(n, **fields) for n, fields in orders.items() if "opening" in fields)
+        return RunState(run, tuple(attempts), **marks)
+
+    def reports(self, run: int, attempt: int) -> Reports:
+        ready: set[int] = set()
+        ends: dict[str, list[Exit]] = {"exit": [], "done": []}
+        for entry in self.store.entries(paths.reports(run, attempt)):
+            worker, _, name = PurePosixPath(entry.path).stem.partition("-")
+            if name == "ready":
+                ready.add(int(worker))
+            elif name in ends:
+                ends[name].append(noted(self.store, Exit, entry))
+        return Reports(frozenset(ready), tuple(ends["exit"]), tuple(ends["done"]))
+
+    def tail(self, first: int) -> list[RunState]:
+        """The last run that has a final verdict, if any has, and every run after it."""
+        states: list[RunState] = []
+        for number in reversed(self.numbers(first)):
+            states.append(self.state(number))
+            if states[-1].verdict:
+                break
+        return states[::-1]
+
+    def unfinished(self, first: int) -> list[RunState]:
+        return [state for state in self.tail(first) if not state.finished]

@@ -1,0 +1,153 @@
+"""The records of a run. Each is written once, so none meets the limit of one write a second."""
+
+from dataclasses import dataclass, field
+from typing import Literal
+
+RunPhase = Literal["queued", "preparing", "running", "stopping", "succeeded", "failed", "cancelled"]
+StopReason = Literal["failure", "cancel", "interruption"]
+
+
+@dataclass(frozen=True)
+class RunRequest:
+    number: int
+    id: str
+    name: str
+    cluster_id: str
+    submitted_at: float
+    command: str
+    """Bash source. The arguments are its positional parameters."""
+    arguments: tuple[str, ...] = ()
+    bundle: str | None = None
+    setup: str = ""
+    setup_key: str = ""
+    """Changes when the setup text or a file that it names does."""
+    envs: dict[str, str] = field(default_factory=dict)
+    data_url: str = ""
+    keep_checkpoints: bool = True
+
+
+@dataclass(frozen=True)
+class Mark:
+    """A record whose existence says it all: a cancel request, a fetch, a host that is ready."""
+
+    at: float
+
+
+@dataclass(frozen=True)
+class Opening:
+    """Binds an attempt to one slice, so the hosts of an earlier or later one keep out of it."""
+
+    resource: str
+    hosts: int
+    at: float
+
+
+@dataclass(frozen=True)
+class Start:
+    coordinator: str
+    at: float
+
+
+@dataclass(frozen=True)
+class Stop:
+    reason: StopReason
+    at: float
+
+
+@dataclass(frozen=True)
+class Exit:
+    """How an attempt ended on one host."""
+
+    worker: int
+    outcome: Literal["exited", "stopped", "interrupted"]
+    """By itself; because worker 0 said so; or because the host or its agent was going away."""
+    code: int
+    at: float
+    problem: str = ""
+    """Set when the failure came before or after the job's own command."""
+
+    @property
+    def failed(self) -> bool:
+        return self.outcome == "exited" and self.code != 0
+
+
+@dataclass(frozen=True)
+class Verdict:
+    outcome: Literal["succeeded", "failed", "cancelled", "lost"]
+    at: float
+    final: bool = True
+    """False when another attempt follows."""
+    exit_code: int = 1
+    worker: int | None = None
+    reason: str = ""
+
+
+@dataclass(frozen=True)
+class Attempt:
+    number: int
+    opening: Opening
+    start: Start | None = None
+    stop: Stop | None = None
+    verdict: Verdict | None = None
+
+
+@dataclass(frozen=True)
+class Reports:
+    """What the hosts have said of one attempt."""
+
+    ready: frozenset[int] = frozenset()
+    exits: tuple[Exit, ...] = ()
+    """Sent at once, so that the other hosts can be stopped."""
+    done: tuple[Exit, ...] = ()
+    """Sent when the host's logs and files are in the bucket."""
+
+
+@dataclass(frozen=True)
+class RunState:
+    number: int
+    attempts: tuple[Attempt, ...] = ()
+    cancel: Mark | None = None
+    fetched: Mark | None = None
+
+    @property
+    def live_attempt(self) -> Attempt | None:
+        return self.attempts[-1] if self.attempts and not self.attempts[-1].verdict else None
+
+    @property
+    def verdict(self) -> Verdict | None:
+        """The last attempt's, if no other will follow."""
+        verdict = self.attempts[-1].verdict if self.attempts else None
+        return verdict if verdict and verdict.final else None
+
+    @property
+    def finished(self) -> bool:
+        return self.phase in ("succeeded", "failed", "cancelled")
+
+    @property
+    def phase(self) -> RunPhase:
+        if self.verdict:
+            return "failed" if self.verdict.outcome == "lost" else self.verdict.outcome
+        attempt = self.live_attempt
+        if attempt is None:
+            return "cancelled" if self.cancel else "queued"
+        if attempt.stop:
+            return "stopping"
+        return "running" if attempt.start else "preparing"
+
+
+@dataclass(frozen=True)
+class CheckpointFile:
+    path: str
+    """Relative to the checkpoint folder."""
+    size: int
+
+
+@dataclass(frozen=True)
+class CheckpointManifest:
+    """Goes up after its files: a copy without one is never restored."""
+
+    entry: str
+    version: str
+    files: tuple[CheckpointFile, ...]
+    folders: tuple[str, ...]
+    at: float
