@@ -1,0 +1,129 @@
+"""The bucket, through Cloud Storage's JSON API."""
+
+import base64
+import hashlib
+import json
+import secrets
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, BinaryIO
+from urllib.parse import quote, urlencode
+
+from tpuctl.agent.api import Api
+from tpuctl.agent.web import Unreachable
+from tpuctl.protocol.store import NOTE, Entry, Location, Stale, Stored
+
+# A multiple of 256 KiB, as resumable uploads require. It bounds the agent's memory.
+CHUNK_BYTES = 8 * 1024 * 1024
+
+
+@dataclass(frozen=True)
+class Bucket:
+    api: Api
+    endpoint: str
+    location: Location
+
+    def read(self, path: str) -> Stored | None:
+        reply = self.api.call("GET", self._object(path, "/download", alt="media"), accept=[404])
+        if reply.status == 404:
+            return None
+        return Stored(reply.body, int(reply.headers["x-goog-generation"]))
+
+    def write(self, path: str, data: bytes, *, expect: int | None = None, note: str = "") -> int:
+        resource: dict[str, Any] = {"name": self.location.prefix + path, "md5Hash": _md5(data)}
+        if note:
+            resource["metadata"] = {NOTE: note}
+        boundary = secrets.token_hex(16)
+        head = (
+            f"--{boundary}\r\nContent-Type: application/json\r\n\r\n{json.dumps(resource)}\r\n"
+            f"--{boundary}\r\nContent-Type: application/octet-stream\r\n\r\n"
+        )
+        reply = self.api.call(
+            "POST",
+            self._objects("/upload", uploadType="multipart", ifGenerationMatch=expect),
+            b"".join((head.encode(), data, f"\r\n--{boundary}--".encode())),
+            {"Content-Type": f"multipart/related; boundary={boundary}"},
+            accept=[412],
+        )
+        if reply.status == 412:
+            raise Stale(path)
+        return int(json.loads(reply.body)["generation"])
+
+    def entries(self, prefix: str, *, start: str = "") -> list[Entry]:
+        root, found, token = self.location.prefix, [], None
+        while True:
+            url = self._objects(
+                prefix=root + prefix,
+                startOffset=root + start if start else None,
+                fields="items(name,size,generation,metadata),nextPageToken",
+                pageToken=token,
+            )
+            page = json.loads(self.api.call("GET", url).body)
+            for item in page.get("items", []):
+                note = item.get("metadata", {}).get(NOTE, "")
+                path = item["name"][len(root) :]
+                found.append(Entry(path, int(item["size"]), int(item["generation"]), note))
+            if not (token := page.get("nextPageToken")):
+                return found
+
+    def delete(self, path: str, *, expect: int | None = None) -> None:
+        url = self._object(path, ifGenerationMatch=expect)
+        if self.api.call("DELETE", url, accept=[404, 412]).status == 412:
+            raise Stale(path)
+
+    def upload(self, path: str, file: Path) -> None:
+        with file.open("rb") as source:
+            size = source.seek(0, 2)
+            source.seek(0)
+            if size <= CHUNK_BYTES:
+                self.write(path, source.read(size))
+            else:
+                self._upload_in_chunks(path, source, size)
+
+    def download(self, path: str, file: Path) -> None:
+        about = json.loads(self.api.call("GET", self._object(path)).body)
+        url = self._object(path, "/download", alt="media", generation=about["generation"])
+        digest = hashlib.md5(usedforsecurity=False)
+        file.parent.mkdir(parents=True, exist_ok=True)
+        with file.open("wb") as target:
+            for first in range(0, int(about["size"]), CHUNK_BYTES):
+                span = {"Range": f"bytes={first}-{first + CHUNK_BYTES - 1}"}
+                chunk = self.api.call("GET", url, headers=span).body
+                digest.update(chunk)
+                target.write(chunk)
+        if about.get("md5Hash") not in (None, base64.b64encode(digest.digest()).decode()):
+            raise Unreachable(f"{self.location.url(path)} was damaged on its way here")
+
+    def _upload_in_chunks(self, path: str, source: BinaryIO, size: int) -> None:
+        resource = json.dumps({"name": self.location.prefix + path}).encode()
+        url = self._objects("/upload", uploadType="resumable")
+        opened = self.api.call("POST", url, resource, {"Content-Type": "application/json"})
+        digest, hashed, sent = hashlib.md5(usedforsecurity=False), 0, 0
+        while True:
+            source.seek(sent)
+            chunk = source.read(min(CHUNK_BYTES, size - sent))
+            if not chunk:
+                raise OSError(f"{source.name} shrank while it was being uploaded")
+            digest.update(chunk[hashed - sent :])
+            hashed = max(hashed, sent + len(chunk))
+            headers = {"Content-Range": f"bytes {sent}-{sent + len(chunk) - 1}/{size}"}
+            if hashed == size:
+                headers["X-Goog-Hash"] = f"md5={base64.b64encode(digest.digest()).decode()}"
+            reply = self.api.call("PUT", opened.headers["location"], chunk, headers, accept=[308])
+            if reply.status != 308:
+                return
+            # The server says how much it kept, which may be less than it was sent.
+            kept = reply.headers.get("range")
+            sent = int(kept.rpartition("-")[2]) + 1 if kept else 0
+
+    def _objects(self, route: str = "", *, suffix: str = "", **query: object) -> str:
+        given = {key: value for key, value in query.items() if value is not None}
+        url = f"{self.endpoint}{route}/storage/v1/b/{self.location.bucket}/o{suffix}"
+        return f"{url}?{urlencode(given, quote_via=quote)}" if given else url
+
+    def _object(self, path: str, route: str = "", **query: object) -> str:
+        return self._objects(route, suffix="/" + quote(self.location.prefix + path, ""), **query)
+
+
+def _md5(data: bytes) -> str:
+    return base64.b64encode(hashlib.md5(data, usedforsecurity=False).digest()).decode()

@@ -1,0 +1,91 @@
+"""On the controller VM: installs the staged tpuctl, starts its controller, and keeps it alive."""
+
+import logging
+import shutil
+import subprocess
+import threading
+import time
+from typing import Literal
+
+from tpuctl.agent.bucket import Bucket
+from tpuctl.agent.machine import Machine
+from tpuctl.agent.python_env import ENSURE_VENV
+from tpuctl.agent.web import Unreachable
+from tpuctl.protocol import paths
+from tpuctl.protocol.codec import encode
+from tpuctl.protocol.hosts import HostConfig
+
+_TRIES_BEFORE_FAILED = 3
+_PAUSE_SECONDS = 2.0
+
+log = logging.getLogger(__name__)
+
+
+class ControllerService:
+    def __init__(self, machine: Machine, config: HostConfig, bucket: Bucket) -> None:
+        self._machine, self._config, self._bucket = machine, config, bucket
+        self._folder = machine.state / "controller"
+        self._venv = self._folder / "venv"
+        self._alive = self._folder / "alive"
+        self._log = self._folder / "controller.log"
+        self._failures = 0
+        self._problem = ""
+        self._folder.mkdir(parents=True, exist_ok=True)
+        self._alive.unlink(missing_ok=True)
+        threading.Thread(target=self._keep_alive, daemon=True).start()
+
+    def state(self) -> tuple[Literal["installing", "ready", "failed"], str]:
+        if self._alive.exists():
+            return "ready", ""
+        return ("failed" if self._failures >= _TRIES_BEFORE_FAILED else "installing"), self._problem
+
+    def _keep_alive(self) -> None:
+        while True:
+            try:
+                self._install()
+                config = self._folder / "config.json"
+                config.write_bytes(encode(self._config))
+                program = (str(self._venv / "bin/python"), "-m", "tpuctl.cluster.controller")
+                self._execute("the controller", *program, str(config), str(self._alive))
+            except Unreachable as error:
+                # A new grant on the bucket takes minutes to work, so this is no failure.
+                log.warning("cannot fetch the controller yet: %s", error)
+            except OSError as error:
+                log.warning("%s", error)
+                self._problem = str(error)
+                self._failures = 1 if self._alive.exists() else self._failures + 1
+            self._alive.unlink(missing_ok=True)
+            time.sleep(_PAUSE_SECONDS * max(1, min(self._failures, 15)))
+
+    def _install(self) -> None:
+        installed = self._venv / "tpuctl-installed"
+        if installed.exists():
+            return
+        prefix = paths.release(self._config.cluster_id)
+        for entry in self._bucket.entries(prefix):
+            self._bucket.download(entry.path, self._folder / entry.path[len(prefix) :])
+        wheels = [wheel.name for wheel in self._folder.glob("*.whl")]
+        if not wheels:
+            raise Unreachable(f"{self._bucket.location.url(prefix)} holds no wheel")
+        shutil.rmtree(self._venv, ignore_errors=True)
+        pip = (str(self._venv / "bin/pip"), "install", "--quiet", "--no-deps")
+        self._execute("installing python3-venv", "bash", "-c", ENSURE_VENV)
+        self._execute("making a virtual environment", "python3", "-m", "venv", str(self._venv))
+        pins = ("--only-binary", ":all:", "--requirement", "requirements.txt")
+        self._execute("installing the controller's requirements", *pip, *pins)
+        self._execute("installing tpuctl", *pip, "--no-index", "--force-reinstall", *wheels)
+        installed.touch()
+
+    def _execute(self, what: str, *command: str) -> None:
+        with self._log.open("wb") as output:
+            code = subprocess.call(
+                command,
+                cwd=self._folder,
+                env=self._machine.environment,
+                stdin=subprocess.DEVNULL,
+                stdout=output,
+                stderr=output,
+            )
+        if code:
+            last = " ".join(self._log.read_text(errors="replace").strip().splitlines()[-2:])
+            raise OSError(f"{what} ended with code {code}: {last[-500:]}")

@@ -1,0 +1,25 @@
+"""One process owns a TPU, so a job starts only when the last one has let go."""
+
+from pathlib import Path
+
+from tpuctl.agent.open_files import open_under
+
+WAIT_SECONDS = 60.0
+
+
+def holder(root: Path) -> str | None:
+    """Name a process that holds the TPU. v2 to v4 are /dev/accel*; later ones are vfio groups."""
+    for file in open_under(root / "dev"):
+        group = file.path.parent.name == "vfio" and file.path.name.isdigit()
+        if group or file.path.name.startswith("accel"):
+            return f"{file.holder} holds {file.path}"
+    return None
+
+
+def clear_stale_lock(root: Path) -> bool:
+    """Call only when nothing holds the device. Returns whether there was a lock."""
+    try:
+        (root / "tmp/libtpu_lockfile").unlink()
+    except FileNotFoundError:
+        return False
+    return True

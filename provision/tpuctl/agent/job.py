@@ -1,0 +1,229 @@
+"""One attempt on a real host: prepare, wait for the start, run, and save what it made."""
+
+import contextlib
+import logging
+import shutil
+import signal
+import threading
+import time
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import TypeVar
+
+from tpuctl.agent import device
+from tpuctl.agent.bucket import Bucket
+from tpuctl.agent.checkpoints import CheckpointMirror
+from tpuctl.agent.logs import LogShipper
+from tpuctl.agent.outputs import OutputMirror
+from tpuctl.agent.processes import ProcessTree
+from tpuctl.agent.python_env import ENSURE_VENV
+from tpuctl.agent.web import Unreachable
+from tpuctl.agent.work import Progress
+from tpuctl.agent.workspace import Workspace
+from tpuctl.protocol import paths
+from tpuctl.protocol.runs import Exit, Start
+
+T = TypeVar("T")
+
+_LOG_SECONDS, _LOOK_SECONDS, _SYNC_SECONDS = 0.5, 0.5, 1.0
+_OUTAGE_SECONDS = 1800.0
+
+# Without the trap, SIGTERM would end the shell at once, and with it the job's time to save.
+_PRELUDE = "trap 'exit $?' TERM; "
+
+log = logging.getLogger(__name__)
+
+
+class _Ended(Exception):
+    def __init__(self, code: int, problem: str = "") -> None:
+        self.code, self.problem = code, problem
+
+
+@dataclass(frozen=True)
+class _StopOrder:
+    deadline: float
+    interruption: str
+
+
+class Job:
+    """Works in threads of its own, so that no transfer delays a stop or a heartbeat."""
+
+    def __init__(self, space: Workspace, bucket: Bucket) -> None:
+        self._space, self._bucket = space, bucket
+        run, worker = space.request.number, space.me.worker
+        self._logs = LogShipper(bucket, space.log, run, space.attempt, worker)
+        self._outputs = OutputMirror(bucket, space.outputs, paths.worker_outputs(run, worker), time)
+        self._checkpoints = CheckpointMirror(bucket, space.checkpoints, run, time)
+        self._progress = Progress()
+        self._start: Start | None = None
+        self._stop: _StopOrder | None = None
+        self._ordered = threading.Event()
+        self._ran = False
+        self._exited_at = time.time()
+        threading.Thread(target=self._live, daemon=True).start()
+
+    def progress(self) -> Progress:
+        return self._progress
+
+    def start(self, start: Start) -> None:
+        self._start = start
+        self._ordered.set()
+
+    def stop(self, *, grace: float, interruption: str = "") -> None:
+        self._stop = self._stop or _StopOrder(time.monotonic() + grace, interruption)
+        self._ordered.set()
+
+    def _live(self) -> None:
+        with _repeating(self._logs.ship, _LOG_SECONDS):
+            try:
+                self._prepare()
+                self._run()
+            except _Ended as ended:
+                self._finish(ended.code, ended.problem)
+            except Exception as error:
+                log.exception("the attempt failed in the agent")
+                self._finish(1, f"the host could not run the job: {error}")
+            self._save(self._save_files)
+        self._save(self._logs.ship)
+        self._progress = replace(self._progress, saved=True)
+
+    def _prepare(self) -> None:
+        space = self._space
+        self._patiently(lambda: space.lay_out(self._bucket))
+        if restored := self._patiently(self._checkpoints.restore):
+            self._say(f"restored from the bucket: {', '.join(restored)}")
+        space.machine.give_to_user(space.folder)
+        if not space.is_set_up:
+            self._set_up()
+        self._free_device()
+        self._progress = Progress(prepared=True)
+        self._ordered.wait()
+
+    def _set_up(self) -> None:
+        space, machine = self._space, self._space.machine
+        if not space.was_set_up:
+            shutil.rmtree(space.venv, ignore_errors=True)
+            self._require(
+                "installing python3-venv", ["bash", "-c", ENSURE_VENV], machine.environment
+            )
+            make_venv = machine.as_user(["python3", "-m", "venv", str(space.venv)])
+            self._require("making the virtual environment", make_venv, machine.user_environment)
+        with space.setting_up():
+            setup = machine.as_user(["bash", "-ec", space.request.setup, "setup"])
+            self._require("the job's setup", setup, space.environment())
+
+    def _require(self, what: str, command: Sequence[str], environment: Mapping[str, str]) -> None:
+        if code := self._execute(command, environment):
+            raise _Ended(code, f"{what} failed with code {code}")
+
+    def _free_device(self) -> None:
+        root = self._space.machine.root
+        deadline = time.monotonic() + device.WAIT_SECONDS
+        if holder := device.holder(root):
+            self._say(f"waiting for the TPU: {holder}")
+        while holder:
+            if self._stop or time.monotonic() > deadline:
+                raise _Ended(1, f"the TPU is busy: {holder}")
+            time.sleep(0.25)
+            holder = device.holder(root)
+        if device.clear_stale_lock(root):
+            self._say("cleared a stale libtpu lock")
+
+    def _run(self) -> None:
+        space, request = self._space, self._space.request
+        environment = space.environment(self._start.coordinator if self._start else "")
+        script = ["bash", "-ec", _PRELUDE + request.command, request.name, *request.arguments]
+        self._ran = True
+        with (
+            _repeating(self._checkpoints.sync, _SYNC_SECONDS),
+            _repeating(self._outputs.sync, _SYNC_SECONDS),
+        ):
+            self._finish(self._execute(space.machine.as_user(script), environment, watch=True))
+
+    def _execute(
+        self, command: Sequence[str], environment: Mapping[str, str], *, watch: bool = False
+    ) -> int:
+        if self._stop:
+            raise _Ended(1, "stopped before it began")
+        space = self._space
+        tree = ProcessTree(command, folder=space.code, environment=environment, log=space.log)
+        signalled = False
+        try:
+            while (code := tree.wait(_LOOK_SECONDS)) is None:
+                if stop := self._stop:
+                    if time.monotonic() > stop.deadline:
+                        return 128 + signal.SIGKILL
+                    if not signalled:
+                        tree.signal(signal.SIGTERM)
+                        signalled = True
+                if watch:
+                    self._checkpoints.look()
+            return code
+        finally:
+            # Taken before the clean-up, since it decides which host failed first.
+            self._exited_at = time.time()
+            tree.kill()
+
+    def _finish(self, code: int, problem: str = "") -> None:
+        at = time.time() if problem else self._exited_at
+        end = Exit(self._space.me.worker, "exited", code, at, problem[:500])
+        # Even with code 0: a job that leaves because it was told to has not finished.
+        if self._stop and self._stop.interruption:
+            end = replace(end, outcome="interrupted", problem=self._stop.interruption)
+        elif self._stop:
+            end = replace(end, outcome="stopped", problem="")
+        elif problem:
+            self._say(problem)
+        self._progress = replace(self._progress, exit=end)
+
+    def _save_files(self) -> None:
+        if self._ran and (end := self._progress.exit):
+            # A job that a signal ended may have left a closed file half-written.
+            self._checkpoints.sync(all_closed=end.code <= 128)
+            self._outputs.sync(final=True)
+
+    def _save(self, upload: Callable[[], None]) -> None:
+        try:
+            self._patiently(upload, stoppable=False)
+        except Exception as error:
+            log.exception("could not save the attempt's files")
+            end = self._progress.exit
+            if end and end.outcome == "exited" and end.code == 0:
+                problem = f"the job ended well, but its files could not be saved: {error}"
+                self._progress = replace(self._progress, exit=replace(end, code=1, problem=problem))
+
+    def _patiently(self, transfer: Callable[[], T], *, stoppable: bool = True) -> T:
+        """An outage of the bucket is not the job's failure, so wait it out."""
+        deadline = time.monotonic() + _OUTAGE_SECONDS
+        while True:
+            try:
+                return transfer()
+            except Unreachable as error:
+                hopeless = error.status in (400, 404) or time.monotonic() > deadline
+                if hopeless or (stoppable and self._stop):
+                    raise
+                time.sleep(1.0)
+
+    def _say(self, message: str) -> None:
+        with contextlib.suppress(OSError), self._space.log.open("a", encoding="utf-8") as output:
+            output.write(f"tpuctl: {message}\n")
+
+
+@contextlib.contextmanager
+def _repeating(task: Callable[[], None], seconds: float) -> Iterator[None]:
+    over = threading.Event()
+
+    def repeat() -> None:
+        while not over.wait(seconds):
+            try:
+                task()
+            except (Unreachable, OSError) as error:
+                log.warning("will try again: %s", error)
+
+    thread = threading.Thread(target=repeat, daemon=True)
+    thread.start()
+    try:
+        yield
+    finally:
+        over.set()
+        thread.join()

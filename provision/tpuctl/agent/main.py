@@ -1,0 +1,41 @@
+"""The agent's entry point: wires its logic to this machine and steps it for ever."""
+
+import logging
+import os
+import time
+from pathlib import Path
+
+from tpuctl.agent.agent import Agent
+from tpuctl.agent.api import Api
+from tpuctl.agent.bucket import Bucket
+from tpuctl.agent.controller_service import ControllerService
+from tpuctl.agent.machine import Machine
+from tpuctl.agent.metadata import DEFAULT_ADDRESS, Metadata
+from tpuctl.agent.processes import adopt_orphans
+from tpuctl.agent.web import Connections
+from tpuctl.agent.workshop import HostWorkshop
+from tpuctl.protocol.endpoints import Endpoints
+
+
+def main() -> None:
+    logging.basicConfig(level=logging.INFO, format="%(asctime)s %(levelname)s %(message)s")
+    adopt_orphans()
+    machine = Machine(Path(os.environ.get("TPUCTL_ROOT") or "/"), dict(os.environ))
+    send = Connections()
+    metadata = Metadata(send, os.environ.get("GCE_METADATA_HOST", DEFAULT_ADDRESS), time)
+    me = metadata.identity()
+    endpoints = Endpoints.from_environment(os.environ)
+    bucket = Bucket(Api(send, metadata, time), endpoints.storage, me.config.location)
+    on_tpu = me.config.part == "tpu"
+    agent = Agent(
+        me,
+        metadata,
+        bucket,
+        time,
+        rehearsal=os.environ.get("TPUCTL_REHEARSAL") == "1",
+        workshop=HostWorkshop(machine, me, bucket) if on_tpu else None,
+        service=None if on_tpu else ControllerService(machine, me.config, bucket),
+    )
+    logging.info("worker %d of %s is up", me.worker, me.config.resource)
+    while True:
+        time.sleep(agent.step())

@@ -1,0 +1,73 @@
+"""The metadata server: who this machine is, its token, and its last way to be heard."""
+
+import json
+from dataclasses import dataclass
+
+from tpuctl.agent.web import Send, Unreachable
+from tpuctl.protocol.clock import Clock
+from tpuctl.protocol.codec import decode
+from tpuctl.protocol.hosts import CONFIG_KEY, GUEST_NAMESPACE, GUEST_PROBLEM_KEY, HostConfig
+
+DEFAULT_ADDRESS = "metadata.google.internal"
+
+# Google allows ten guest attribute calls a minute, and its own guest agent needs some.
+_COMPLAINT_INTERVAL = 15.0
+_TOKEN_MARGIN = 120.0
+
+
+@dataclass(frozen=True)
+class Identity:
+    config: HostConfig
+    worker: int
+    addresses: tuple[str, ...]
+    """Of every host in the slice, in worker order. Empty on the controller."""
+
+    @property
+    def address(self) -> str:
+        return self.addresses[self.worker] if self.addresses else ""
+
+
+class Metadata:
+    def __init__(self, send: Send, address: str, clock: Clock) -> None:
+        self._send = send
+        self._base = f"http://{address}/computeMetadata/v1/instance/"
+        self._clock = clock
+        self._token = ("", 0.0)
+        self._complaint = ("", 0.0)
+
+    def identity(self) -> Identity:
+        config = decode(HostConfig, self._call(f"attributes/{CONFIG_KEY}"), CONFIG_KEY)
+        if config.part == "vm":
+            return Identity(config, 0, ())
+        # Entries are name:id:address, or on newer slices a bare host name.
+        endpoints = self._call("attributes/worker-network-endpoints").split(",")
+        addresses = tuple(endpoint.strip().rpartition(":")[2] for endpoint in endpoints)
+        return Identity(config, int(self._call("attributes/agent-worker-number")), addresses)
+
+    def token(self, *, fresh: bool = False) -> str:
+        token, expiry = self._token
+        if fresh or self._clock.time() > expiry - _TOKEN_MARGIN:
+            grant = json.loads(self._call("service-accounts/default/token"))
+            token = grant["access_token"]
+            self._token = (token, self._clock.time() + grant["expires_in"])
+        return token
+
+    def complain(self, problem: str) -> None:
+        """Say why the bucket is silent, where `up` and `status` can read it. "" withdraws it."""
+        said, at = self._complaint
+        if problem == said or self._clock.time() < at + _COMPLAINT_INTERVAL:
+            return
+        self._complaint = (said, self._clock.time())
+        try:
+            path = f"guest-attributes/{GUEST_NAMESPACE}/{GUEST_PROBLEM_KEY}"
+            self._call(path, "PUT", (problem or "none").encode())
+        except Unreachable:
+            # An organisation policy can turn guest attributes off, and there is no third channel.
+            return
+        self._complaint = (problem, self._clock.time())
+
+    def _call(self, path: str, method: str = "GET", body: bytes = b"") -> str:
+        reply = self._send(method, self._base + path, {"Metadata-Flavor": "Google"}, body)
+        if reply.status != 200:
+            raise Unreachable(f"the metadata server answered {reply.status} for {path}")
+        return reply.body.decode()

@@ -1,0 +1,92 @@
+"""Starts a command and can end everything that it started, daemons included."""
+
+import contextlib
+import ctypes
+import os
+import signal
+import subprocess
+import sys
+import time
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+_PR_SET_CHILD_SUBREAPER = 36
+_KILL_SECONDS = 30.0
+
+
+def adopt_orphans() -> None:
+    """Keep double-forked processes under this one, where `ProcessTree` can find them."""
+    if sys.platform == "linux":
+        ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
+
+
+class ProcessTree:
+    """The agent runs one command at a time, so all its descendants belong to that command."""
+
+    def __init__(
+        self, command: Sequence[str], *, folder: Path, environment: Mapping[str, str], log: Path
+    ) -> None:
+        with log.open("ab") as output:
+            self._main = subprocess.Popen(
+                command,
+                cwd=folder,
+                env=environment,
+                stdin=subprocess.DEVNULL,
+                stdout=output,
+                stderr=output,
+                start_new_session=True,
+            )
+
+    def wait(self, seconds: float) -> int | None:
+        """The exit code as a shell reports it, or None while it runs."""
+        try:
+            code = self._main.wait(seconds)
+        except subprocess.TimeoutExpired:
+            return None
+        return 128 - code if code < 0 else code
+
+    def signal(self, number: int) -> None:
+        for pid in self._members():
+            with contextlib.suppress(ProcessLookupError, PermissionError):
+                os.kill(pid, number)
+
+    def kill(self) -> None:
+        # A process stuck in the TPU driver cannot die. The next start will name it.
+        deadline = time.monotonic() + _KILL_SECONDS
+        while (members := self._members()) and time.monotonic() < deadline:
+            self.signal(signal.SIGKILL)
+            time.sleep(0.01)
+            self._main.poll()
+            for pid in members - {self._main.pid}:
+                with contextlib.suppress(ChildProcessError):
+                    os.waitpid(pid, os.WNOHANG)
+
+    def _members(self) -> set[int]:
+        children = defaultdict(list)
+        found = set()
+        for pid, parent, group in _process_table():
+            children[parent].append(pid)
+            if group == self._main.pid:
+                found.add(pid)
+        queue = [os.getpid(), *found]
+        for parent in queue:
+            fresh = [pid for pid in children[parent] if pid not in found]
+            found.update(fresh)
+            queue.extend(fresh)
+        return found
+
+
+def _process_table() -> list[tuple[int, int, int]]:
+    """Every process, with its parent and its group."""
+    if sys.platform != "linux":
+        with subprocess.Popen(["ps", "-axo", "pid=,ppid=,pgid="], stdout=subprocess.PIPE) as ps:
+            rows = [line.split() for line in ps.communicate()[0].splitlines()]
+        return [(int(p), int(parent), int(group)) for p, parent, group in rows if int(p) != ps.pid]
+    table = []
+    for stat in Path("/proc").glob("[0-9]*"):
+        with contextlib.suppress(OSError, IndexError):
+            # The name, in brackets, may itself hold spaces and brackets.
+            fields = (stat / "stat").read_bytes().rpartition(b")")[2].split()
+            table.append((int(stat.name), int(fields[1]), int(fields[2])))
+    return table

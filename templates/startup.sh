@@ -1,0 +1,67 @@
+#!/bin/bash
+# Runs as root at every boot of a TPU host or the controller VM, and starts the agent.
+set -euo pipefail
+
+root="${TPUCTL_ROOT:-}"
+agent="$root/opt/tpuctl/agent.pyz"
+mkdir -p "$root/opt/tpuctl" "$root/etc/sudoers.d" "$root/tmp/tpu_logs"
+
+# libtpu logs here, whichever user loads it.
+chmod 1777 "$root/tmp/tpu_logs"
+
+# JAX starts and stops much more slowly without huge pages.
+pages="$root/sys/kernel/mm/transparent_hugepage/enabled"
+if [ -w "$pages" ]; then
+    echo always >"$pages" || true
+fi
+
+# Jobs run as this user. It has sudo, as anyone who logs in to such a VM does.
+if ! id -u tpuctl >/dev/null 2>&1; then
+    useradd --create-home --home-dir "$root/home/tpuctl" --shell /bin/bash tpuctl
+fi
+echo 'tpuctl ALL=(ALL) NOPASSWD:ALL' >"$root/etc/sudoers.d/tpuctl"
+
+python3 -I -S - "$agent.new" <<'PYTHON'
+import base64, http.client, os, sys, time
+
+server = os.environ.get("GCE_METADATA_HOST", "metadata.google.internal")
+for _ in range(60):
+    try:
+        connection = http.client.HTTPConnection(server, timeout=10)
+        path = "/computeMetadata/v1/instance/attributes/tpuctl-agent"
+        connection.request("GET", path, headers={"Metadata-Flavor": "Google"})
+        reply = connection.getresponse()
+        if reply.status == 200:
+            with open(sys.argv[1], "wb") as agent:
+                agent.write(base64.b64decode(reply.read()))
+            break
+    except (OSError, http.client.HTTPException) as error:
+        print(error, file=sys.stderr)
+    time.sleep(2)
+else:
+    sys.exit("tpuctl: the metadata server did not hand over the agent")
+PYTHON
+mv "$agent.new" "$agent"
+
+# OOMPolicy: a job that runs out of memory must not take the agent, and so the report, with it.
+cat >"$root/etc/systemd/system/tpuctl-agent.service" <<UNIT
+[Unit]
+Description=tpuctl agent
+Wants=network-online.target
+After=network-online.target
+StartLimitIntervalSec=0
+
+[Service]
+Type=simple
+ExecStart=/usr/bin/env python3 -I -S "$agent"
+Restart=always
+RestartSec=2
+KillMode=control-group
+OOMPolicy=continue
+LimitMEMLOCK=infinity
+LimitNOFILE=1048576
+UNIT
+
+# Not enabled: this script runs at each boot, and a second start would interrupt a job.
+systemctl daemon-reload
+systemctl start --no-block tpuctl-agent.service
