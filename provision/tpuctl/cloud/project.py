@@ -1,0 +1,42 @@
+"""One project's APIs. Each client is imported on first use, to keep quick commands quick."""
+
+from functools import cached_property
+from typing import TYPE_CHECKING
+
+from tpuctl.cloud.auth import Login
+from tpuctl.cloud.calls import Caller
+from tpuctl.protocol.clock import Clock
+from tpuctl.protocol.endpoints import Endpoints
+
+if TYPE_CHECKING:
+    from tpuctl.cloud.compute import ComputeApi
+    from tpuctl.cloud.storage import StorageApi
+    from tpuctl.cloud.tpu import TpuApi
+
+
+class Cloud:
+    def __init__(self, project: str, login: Login, endpoints: Endpoints, clock: Clock) -> None:
+        self.project = project
+        self.account = login.account or "the access token's account"
+        self._credentials, self._endpoints, self._clock = login.credentials, endpoints, clock
+
+    @cached_property
+    def tpu(self) -> "TpuApi":
+        from tpuctl.cloud.tpu import TpuApi
+
+        return TpuApi(self._caller("tpu"), self._credentials, self._endpoints.tpu)
+
+    @cached_property
+    def compute(self) -> "ComputeApi":
+        from tpuctl.cloud.compute import ComputeApi
+
+        return ComputeApi(self._caller("compute"), self._credentials, self._endpoints.compute)
+
+    @cached_property
+    def storage(self) -> "StorageApi":
+        from tpuctl.cloud.storage import StorageApi
+
+        return StorageApi(self._caller("storage"), self._credentials, self._endpoints.storage)
+
+    def _caller(self, api: str) -> Caller:
+        return Caller(api, self.project, self.account, self._clock)

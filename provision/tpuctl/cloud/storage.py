@@ -1,0 +1,96 @@
+"""Cloud Storage buckets. Their objects are in `objects`."""
+
+import os
+from collections.abc import Mapping
+from typing import Any
+
+from google.cloud import storage
+
+from tpuctl.cloud.calls import TIMEOUT, TRIES, Caller
+from tpuctl.cloud.objects import ObjectStore
+from tpuctl.cloud.values import BucketInfo
+from tpuctl.errors import Conflict
+from tpuctl.protocol.store import Location, Stale
+
+_ONCE = {"timeout": TIMEOUT, "retry": None}
+_DUAL_REGIONS = {
+    "nam4": ("us-central1", "us-east1"),
+    "eur4": ("europe-north1", "europe-west4"),
+    "asia1": ("asia-northeast1", "asia-northeast2"),
+}
+
+
+class StorageApi:
+    def __init__(self, call: Caller, credentials: Any, endpoint: str) -> None:
+        # Otherwise the client reads each bucket in the background, for traces that we do not keep.
+        os.environ.setdefault("DISABLE_GCS_PYTHON_CLIENT_OTEL_BUCKET_METADATA", "true")
+        self._call = call
+        self._client = storage.Client(
+            project=call.project, credentials=credentials, client_options={"api_endpoint": endpoint}
+        )
+
+    def store(self, location: Location) -> ObjectStore:
+        return ObjectStore(self._call, self._client.bucket(location.bucket), location)
+
+    def list(self, prefix: str = "") -> tuple[BucketInfo, ...]:
+        """Only this project's, which a bucket's name alone does not prove."""
+        return self._call(
+            "list the buckets",
+            lambda: tuple(map(_info, self._client.list_buckets(prefix=prefix or None, **_ONCE))),
+        )
+
+    def get(self, name: str) -> BucketInfo | None:
+        return self._call.find(
+            f"read bucket {name}", lambda: _info(self._client.get_bucket(name, **_ONCE))
+        )
+
+    def create(self, name: str, region: str, labels: Mapping[str, str]) -> None:
+        bucket = self._client.bucket(name)
+        bucket.labels = dict(labels)
+        bucket.storage_class = "STANDARD"
+        bucket.iam_configuration.uniform_bucket_level_access_enabled = True
+        bucket.iam_configuration.public_access_prevention = "enforced"
+        # By default every deleted or overwritten object would bill for another week.
+        bucket.soft_delete_policy.retention_duration_seconds = 0
+        self._call(
+            f"create bucket {name}",
+            lambda: self._client.create_bucket(bucket, location=region, **_ONCE),
+        )
+
+    def delete(self, name: str) -> None:
+        """Raises Conflict if it is not empty."""
+        self._call.find(f"delete bucket {name}", lambda: self._client.bucket(name).delete(**_ONCE))
+
+    def grant(self, name: str, member: str, role: str) -> None:
+        bucket, action = self._client.bucket(name), f"give {member} access to bucket {name}"
+
+        def add() -> None:
+            # Version 3, or writing the policy back would drop its conditional bindings.
+            policy = bucket.get_iam_policy(requested_policy_version=3, **_ONCE)
+            for binding in policy.bindings:
+                plain = binding["role"] == role and not binding.get("condition")
+                if plain and member in binding["members"]:
+                    return
+            policy.bindings.append({"role": role, "members": {member}})
+            bucket.set_iam_policy(policy, **_ONCE)
+
+        for _ in range(TRIES):
+            try:
+                return self._call(action, add)
+            except (Stale, Conflict):
+                continue
+        raise Conflict(
+            f"Could not {action}.", cause="Its policy keeps changing.", remedy="Try again."
+        )
+
+
+def _info(bucket: Any) -> BucketInfo:
+    location = bucket.location.lower()
+    placed = tuple(region.lower() for region in bucket.data_locations or ())
+    return BucketInfo(
+        name=bucket.name,
+        location=location,
+        labels=bucket.labels,
+        created_at=bucket.time_created.timestamp(),
+        regions=placed or _DUAL_REGIONS.get(location, (location,) if "-" in location else ()),
+    )

@@ -1,0 +1,138 @@
+"""The Cloud TPU API, v2."""
+
+from collections.abc import Callable
+from typing import Any
+
+from google.cloud import tpu_v2
+from google.longrunning.operations_pb2 import GetOperationRequest
+
+from tpuctl.cloud.calls import TIMEOUT, Caller
+from tpuctl.cloud.errors import Failure
+from tpuctl.cloud.values import SCOPE, Listing, Machine, MachineSpec, Operation
+
+_ONCE = {"timeout": TIMEOUT, "retry": None}
+
+
+class TpuApi:
+    def __init__(self, call: Caller, credentials: Any, endpoint: str) -> None:
+        self._call = call
+        self._project = f"projects/{call.project}"
+        self._client = tpu_v2.TpuClient(
+            transport="rest", credentials=credentials, client_options={"api_endpoint": endpoint}
+        )
+
+    def zones(self) -> list[str]:
+        zones: list[str] = []
+        request = {"name": self._project, "page_token": ""}
+        while True:
+            page = self._call(
+                "list the TPU zones", lambda: self._client.list_locations(request, **_ONCE)
+            )
+            zones += (location.location_id for location in page.locations)
+            if not page.next_page_token:
+                return zones
+            request["page_token"] = page.next_page_token
+
+    def sizes(self, zone: str) -> set[str]:
+        pages = self._pages(
+            f"list the TPU sizes in {zone}", self._client.list_accelerator_types, zone
+        )
+        return {size.type_ for page in pages for size in page.accelerator_types}
+
+    def list(self) -> Listing:
+        pages = self._pages("list the TPUs", self._client.list_nodes, "-")
+        return Listing(
+            tuple(_machine(node) for page in pages for node in page.nodes),
+            tuple(sorted({zone.split("/")[-1] for page in pages for zone in page.unreachable})),
+        )
+
+    def get(self, zone: str, name: str) -> Machine | None:
+        path = self._node(zone, name)
+        node = self._call.find(
+            f"read TPU {name}", lambda: self._client.get_node(name=path, **_ONCE)
+        )
+        return None if node is None else _machine(node)
+
+    def creation(self, spec: MachineSpec) -> Callable[[], str]:
+        """Return a function that sends the create, and returns its operation's name."""
+        node = tpu_v2.Node(
+            accelerator_type=spec.type,
+            runtime_version=spec.image,
+            labels=dict(spec.labels),
+            metadata=dict(spec.metadata),
+            # Unlike gcloud, the API gives no external address unasked, and pip needs a way out.
+            network_config={"enable_external_ips": True},
+            service_account={"email": spec.service_account, "scope": [SCOPE]},
+            scheduling_config={} if spec.capacity == "on-demand" else {spec.capacity: True},
+        )
+        request = {"parent": self._zone(spec.zone), "node_id": spec.name, "node": node}
+        return lambda: self._call(
+            f"create TPU {spec.name} in {spec.zone}",
+            lambda: str(self._client.create_node(request, **_ONCE).operation.name),
+            repeatable=False,
+        )
+
+    def delete(self, zone: str, name: str) -> str | None:
+        """Return the operation's name, or None if the node is not there."""
+        path = self._node(zone, name)
+        return self._call.find(
+            f"delete TPU {name}",
+            lambda: str(self._client.delete_node(name=path, **_ONCE).operation.name),
+        )
+
+    def operation(self, zone: str, name: str, action: str) -> Operation:
+        request = GetOperationRequest(name=name)
+        found = self._call.find(action, lambda: self._client.get_operation(request, **_ONCE))
+        if found is None:
+            # Google forgets operations some time after they end.
+            return Operation(done=True)
+        if not found.HasField("error"):
+            return Operation(done=found.done)
+        failure = Failure.of_tpu_operation(found.error.code, found.error.message)
+        return Operation(done=True, error=self._call.error(failure, action))
+
+    def guest_attribute(self, zone: str, name: str, namespace: str, key: str) -> dict[int, str]:
+        """By worker, for those that have set it."""
+        request = {"name": self._node(zone, name), "query_path": f"{namespace}/"}
+        answer = self._call.find(
+            f"read the guest attributes of TPU {name}",
+            lambda: self._client.get_guest_attributes(request, **_ONCE),
+        )
+        return {
+            worker: item.value
+            for worker, block in enumerate(answer.guest_attributes if answer else ())
+            for item in block.query_value.items
+            if item.key == key
+        }
+
+    def _pages(self, action: str, method: Any, zone: str) -> tuple[Any, ...]:
+        # The client's pager would fetch the later pages with no timeout and no retry.
+        pages: tuple[Any, ...] = ()
+        request = {"parent": self._zone(zone), "page_token": ""}
+        while True:
+            pages += (self._call(action, lambda: next(iter(method(request, **_ONCE).pages))),)
+            if not pages[-1].next_page_token:
+                return pages
+            request["page_token"] = pages[-1].next_page_token
+
+    def _zone(self, zone: str) -> str:
+        return f"{self._project}/locations/{zone}"
+
+    def _node(self, zone: str, name: str) -> str:
+        return f"{self._zone(zone)}/nodes/{name}"
+
+
+def _machine(node: Any) -> Machine:
+    _, _, _, zone, _, name = node.name.split("/")
+    return Machine(
+        name=name,
+        zone=zone,
+        # A state newer than the client arrives as a bare number.
+        state=getattr(node.state, "name", "UNKNOWN"),
+        type=node.accelerator_type,
+        labels=dict(node.labels),
+        metadata=dict(node.metadata),
+        created_at=node.create_time.timestamp() if node.create_time else 0.0,
+        addresses=tuple(endpoint.ip_address for endpoint in node.network_endpoints),
+        spot=node.scheduling_config.spot or node.scheduling_config.preemptible,
+    )

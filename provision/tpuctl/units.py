@@ -1,0 +1,51 @@
+"""Durations, sizes and money, to and from words."""
+
+import re
+
+from tpuctl.errors import BadInput
+
+_SECONDS = {"d": 86400, "h": 3600, "m": 60, "s": 1}
+_TERM = r"(\d+(?:\.\d+)?)\s*([dhms])(?:ays?|ours?|rs?|in(?:ute)?s?|ec(?:ond)?s?)?\s*"
+
+
+def parse_duration(value: str | float, option: str) -> float:
+    """Text needs a unit, since "30" could be seconds or minutes. A number is in seconds."""
+    if isinstance(value, str):
+        text = value.strip().lower()
+        terms = re.findall(_TERM, text) if re.fullmatch(f"(?:{_TERM})+", text) else []
+        seconds = sum(float(number) * _SECONDS[unit] for number, unit in terms)
+    else:
+        seconds = float(value)
+    if not 0 < seconds < float("inf"):
+        raise BadInput(
+            f"{option} cannot be {value!r}.",
+            cause="It takes a length of time above zero, with a unit.",
+            remedy="Write it like 90s, 30m, 2h, 1h30m or 3d.",
+        )
+    return seconds
+
+
+def duration(seconds: float) -> str:
+    """In its two largest units, such as "1h 5m"."""
+    left, terms = max(0, round(seconds)), list[str]()
+    for unit, length in _SECONDS.items():
+        count, left = divmod(left, length)
+        if count or terms:
+            terms.append(f"{count}{unit}" if count else "")
+    return " ".join(terms[:2]).strip() or "0s"
+
+
+def size(count: float) -> str:
+    for unit in ("B", "kB", "MB", "GB"):
+        if count < 1000:
+            return f"{count:.0f} {unit}" if unit == "B" else f"{count:.1f} {unit}"
+        count /= 1000
+    return f"{count:.1f} TB"
+
+
+def dollars(amount: float) -> str:
+    return "under $0.01" if 0 < amount < 0.005 else f"${amount:,.2f}"
+
+
+def count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
