@@ -1,0 +1,47 @@
+"""From nothing to a trained model on a Cloud TPU, and back to a zero bill.
+
+Names are imported on first use, so that `tpuctl --help` never loads Google's clients.
+"""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from tpuctl.api.client import Client
+    from tpuctl.api.cluster import Cluster
+    from tpuctl.api.run import Run
+    from tpuctl.api.shortcuts import create_tpu, create_vm, delete_tpu, delete_vm, down, up
+    from tpuctl.errors import TpuctlError
+    from tpuctl.events import Event
+    from tpuctl.settings import Settings
+
+__version__ = "0.1.0"
+__all__ = [
+    "Client",
+    "Cluster",
+    "Event",
+    "Run",
+    "Settings",
+    "TpuctlError",
+    "create_tpu",
+    "create_vm",
+    "delete_tpu",
+    "delete_vm",
+    "down",
+    "up",
+]
+
+_HOMES = {
+    "Client": "api.client",
+    "Cluster": "api.cluster",
+    "Event": "events",
+    "Run": "api.run",
+    "Settings": "settings",
+    "TpuctlError": "errors",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in __all__:
+        raise AttributeError(f"module 'tpuctl' has no attribute {name!r}")
+    return getattr(importlib.import_module(f"tpuctl.{_HOMES.get(name, 'api.shortcuts')}"), name)

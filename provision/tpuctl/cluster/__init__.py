@@ -1,0 +1,1 @@
+"""Planning a cluster, bringing it up, watching it and taking it down."""

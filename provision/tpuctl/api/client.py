@@ -1,0 +1,78 @@
+"""The way in: one account in one project."""
+
+import time
+from functools import cached_property
+from typing import Unpack
+
+from tpuctl import errors
+from tpuctl.api.cluster import Cluster
+from tpuctl.api.down_plan import DownPlan
+from tpuctl.api.up_plan import UpPlan
+from tpuctl.cluster import directory, plan
+from tpuctl.cluster.options import UpArguments, UpOptions, cluster_name
+from tpuctl.cluster.session import Session
+from tpuctl.cluster.status import ClusterStatus, status
+from tpuctl.events import Event, OnEvent, ignore
+from tpuctl.parallel import side_by_side
+from tpuctl.protocol.clock import Clock
+from tpuctl.protocol.cluster import PARTS, Part
+from tpuctl.settings import Settings
+
+
+class Client:
+    def __init__(
+        self,
+        *,
+        project: str | None = None,
+        sim: bool | None = None,
+        settings: Settings | None = None,
+        on_event: OnEvent = ignore,
+        clock: Clock = time,
+    ) -> None:
+        """With `sim`, or TPUCTL_SIM=1, the simulator is started if need be and used instead."""
+        self._settings = settings or Settings()
+        self._project, self._on_event, self._clock = project, on_event, clock
+        self._sim = self._settings.wants_simulator if sim is None else sim
+
+    def plan_up(self, **arguments: Unpack[UpArguments]) -> UpPlan:
+        """Say what `up` would do and cost. Nothing changes until the plan is applied."""
+        options = UpOptions.resolve(self._settings, arguments)
+        plan.check_size(options.size)
+        return UpPlan.of(self._session, plan.draw(self._session, options), self._on_event)
+
+    def plan_down(
+        self, name: str | None = None, *, only: Part | None = None, purge: bool = False
+    ) -> DownPlan:
+        """Say what `down` would delete. With `only`, just that part, unless it is the last."""
+        name, parts = self._name(name), (only,) if only else PARTS
+        return DownPlan.of(self._session, name, parts, purge=purge, on_event=self._on_event)
+
+    def cluster(self, name: str | None = None) -> Cluster:
+        """The named cluster, or else the user's only one."""
+        name = self._name(name)
+        site = directory.find(self._session, name)
+        return Cluster(self._session, site, self._on_event)
+
+    def ls(self) -> list[ClusterStatus]:
+        """Every cluster in the project, whoever owns it, and ended ones whose bucket was kept."""
+        surveyed = directory.survey(self._session)
+        gaps = list(surveyed.gaps.values())
+        if gaps and (not surveyed.sites or isinstance(gaps[0], errors.NoCredentials)):
+            raise gaps[0]
+        doubts = [f"{gap.problem} {gap.cause}" for gap in gaps]
+        doubts += [f"Google could not list {zone}." for zone in surveyed.unreachable]
+        for doubt in doubts:
+            self._on_event(Event("ls", f"{doubt} There may be more.", "warning"))
+        return side_by_side(lambda site: status(self._session, site), surveyed.sites)
+
+    @cached_property
+    def _session(self) -> Session:
+        if not self._sim:
+            return Session.open(self._settings, self._clock, self._project)
+        from tpuctl.rehearsal.connect import simulated
+
+        return Session.open(simulated(self._settings), self._clock)
+
+    def _name(self, name: str | None) -> str | None:
+        configured = self._settings.option("name")
+        return cluster_name(str(configured) if name is None and configured else name)

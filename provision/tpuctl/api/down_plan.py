@@ -1,0 +1,136 @@
+"""What `down` would delete, to be read before it is applied."""
+
+import contextlib
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+
+from tpuctl import errors
+from tpuctl.cluster import directory, disposal
+from tpuctl.cluster.contents import appraise
+from tpuctl.cluster.directory import Site
+from tpuctl.cluster.disposal import Kept
+from tpuctl.cluster.session import Session
+from tpuctl.cluster.teardown import DownResult, Item, Teardown, ends_cluster
+from tpuctl.events import OnEvent
+from tpuctl.protocol import paths
+from tpuctl.protocol.cluster import PARTS, Part
+from tpuctl.protocol.codec import BadRecord
+from tpuctl.protocol.runbook import RunBook
+from tpuctl.protocol.runs import Mark
+from tpuctl.protocol.store import publish_once
+
+
+@dataclass(frozen=True)
+class DownPlan:
+    name: str | None
+    project: str
+    ends_cluster: bool
+    deletes: tuple[Item, ...]
+    keeps: tuple[Kept, ...]
+    warnings: tuple[str, ...]
+    needs_consent: tuple[str, ...]
+    """Why applying it needs `yes`: it would destroy data, a live run or another's cluster."""
+    simulated: bool
+    _remove: Callable[[], DownResult] = field(repr=False, compare=False)
+
+    def apply(self, *, yes: bool = False) -> DownResult:
+        """Return once each resource has been seen to be gone; otherwise raise StillBilling."""
+        errors.require_consent(self.needs_consent, yes=yes)
+        return self._remove()
+
+    @classmethod
+    def of(
+        cls,
+        session: Session,
+        name: str | None,
+        parts: Sequence[Part],
+        *,
+        purge: bool,
+        on_event: OnEvent,
+    ) -> "DownPlan":
+        sites, warnings = _sites(session, name, parts)
+        deletes, keeps, consent = list[Item](), list[Kept](), list[str]()
+        for site in sites:
+            if isinstance(site.problem, errors.NewerRecord):
+                raise site.problem
+            deletes += _hardware(
+                site, PARTS if site.record and ends_cluster(site, parts) else parts
+            )
+            consent += site.foreign_to(session)
+            if "tpu" in parts:
+                consent += (f"Run {n} has not finished." for n in _live_runs(session, site))
+            if ends_cluster(site, parts) and (site.bucket or site.record):
+                kept = _precious(session, site)
+                if kept and purge:
+                    consent.append(f"{kept.url} holds {', and '.join(kept.holds)}.")
+                if kept and not purge:
+                    keeps.append(kept)
+                else:
+                    deletes.append(Item.of_site(site))
+
+        def remove() -> DownResult:
+            for site in sites:
+                if "tpu" in parts and not ends_cluster(site, parts):
+                    _cancel_runs(session, site)
+            reason = f"{session.owner} took it down"
+            return Teardown(session, on_event).run(sites, parts, reason=reason, purge=purge)
+
+        return cls(
+            sites[0].name if sites else name,
+            session.cloud.project,
+            all(ends_cluster(site, parts) for site in sites),
+            tuple(deletes),
+            tuple(keeps),
+            warnings,
+            tuple(dict.fromkeys(consent)),
+            session.settings.simulated,
+            remove,
+        )
+
+
+def _sites(
+    session: Session, name: str | None, parts: Sequence[Part]
+) -> tuple[list[Site], tuple[str, ...]]:
+    surveyed = directory.survey(session, name)
+    sites = directory.choose(session, surveyed.sites, name)
+    if not any(site.live for site in sites):
+        # "Nothing to delete" is a claim, and needs every listing.
+        surveyed.require_complete()
+    if len(parts) == 1:
+        sites = [site for site in sites if site.live]
+    warnings = [f"Google could not list {zone}." for zone in surveyed.unreachable]
+    others = sorted({site.name for site in surveyed.sites if site.live})
+    if not sites and others:
+        warnings.append(f"Other people's clusters are up: {', '.join(others)}. They need --name.")
+    return sites, tuple(warnings)
+
+
+def _hardware(site: Site, parts: Sequence[Part]) -> list[Item]:
+    items = [Item.of(intent) for intent in site.record.intents] if site.record else []
+    items += (Item(part, machine.name, machine.zone) for part, machine in site.machines)
+    return [item for item in dict.fromkeys(items) if item.kind in parts]
+
+
+def _live_runs(session: Session, site: Site) -> list[int]:
+    # A bucket that cannot be read must not stand between the user and a zero bill.
+    with contextlib.suppress(errors.TpuctlError, BadRecord):
+        if site.record and not site.record.tombstone:
+            states = RunBook(session.store(site.location)).unfinished(site.record.first_run)
+            return [state.number for state in states]
+    return []
+
+
+def _precious(session: Session, site: Site) -> Kept | None:
+    try:
+        contents = appraise(session.store(site.location))
+    except errors.TpuctlError:
+        url = site.location.url()
+        return Kept(
+            "bucket", site.location.bucket, url, 0, 0.0, ("files that could not be listed",)
+        )
+    return disposal.kept(site, contents, contents.precious) if contents.precious else None
+
+
+def _cancel_runs(session: Session, site: Site) -> None:
+    for run in _live_runs(session, site):
+        publish_once(session.store(site.location), paths.cancel(run), Mark(session.clock.time()))

@@ -1,0 +1,96 @@
+"""A handle on one run."""
+
+from collections.abc import Callable, Collection
+from pathlib import Path
+
+from tpuctl import errors, units
+from tpuctl.api.records import readable
+from tpuctl.cluster.directory import Site
+from tpuctl.cluster.session import Session
+from tpuctl.cluster.watch import Watch
+from tpuctl.events import Event, OnEvent
+from tpuctl.protocol import paths
+from tpuctl.protocol.runs import Mark, RunRequest
+from tpuctl.protocol.store import publish_once
+from tpuctl.runs import outputs
+from tpuctl.runs.bundle import RUNS_FOLDER
+from tpuctl.runs.info import RunInfo
+from tpuctl.runs.logs import Output, save_logs
+
+OnOutput = Callable[[Output], None]
+
+
+class Run:
+    def __init__(
+        self, session: Session, site: Site, request: RunRequest, on_event: OnEvent
+    ) -> None:
+        self._session, self._site, self._request, self._on_event = session, site, request, on_event
+        self._store = session.store(site.location)
+        self.id, self.number, self.cluster = request.id, request.number, site.name
+
+    @readable
+    def info(self) -> RunInfo:
+        return self._watch().look()
+
+    @readable
+    def wait(self, *, timeout: float | None = None) -> RunInfo:
+        """Return when it has ended, however it ended. Raises TimeoutError; the run goes on."""
+        return self._watch().until_finished(timeout)
+
+    @readable
+    def logs(
+        self,
+        on_output: OnOutput,
+        *,
+        follow: bool = False,
+        workers: Collection[int] | str | None = None,
+    ) -> RunInfo:
+        """Pass on what the job printed: by default worker 0, and the end of one that fails.
+
+        `workers` is a list of numbers, or "all".
+        """
+        watch = self._watch()
+        watch.relay(on_output, workers)
+        return watch.until_finished(None) if follow else watch.look()
+
+    @readable
+    def cancel(self, *, wait: bool = True, yes: bool = False) -> RunInfo:
+        """The job gets SIGTERM, and 20 seconds to save its work. A finished run stays as it is."""
+        if not self.info().finished:
+            errors.require_consent(self._site.foreign_to(self._session), yes=yes)
+            publish_once(self._store, paths.cancel(self.number), Mark(self._session.clock.time()))
+        return self.wait() if wait else self.info()
+
+    def output_bytes(self) -> int:
+        return sum(entry.size for entry in outputs.layout(self._store, self.number).values())
+
+    @readable
+    def fetch(self, folder: str | Path | None = None) -> Path:
+        """Download the outputs and logs, by default to tpuctl-runs/ID. Returns the folder."""
+        target = (
+            self._session.settings.folder / Path(folder or Path(RUNS_FOLDER, self.id)).expanduser()
+        )
+        # Asked first: only a listing made after the end can hold everything.
+        finished = self.info().finished
+        files = outputs.layout(self._store, self.number)
+        size = units.size(sum(entry.size for entry in files.values()))
+        what = f"{units.count(len(files), 'file')}, {size}"
+        self._on_event(Event("fetch", f"downloading {what}" if files else "downloading the logs"))
+        try:
+            outputs.download(self._store, files, target)
+            save_logs(self._store, self.number, target / outputs.LOGS_FOLDER)
+        except OSError as error:
+            raise errors.TpuctlError(
+                f"Could not save the outputs of run {self.id} to {target}.",
+                cause=f"{error}.",
+                remedy=f"They are safe in the bucket: `tpuctl fetch {self.number} --to FOLDER`.",
+            ) from error
+        if finished:
+            publish_once(self._store, paths.fetched(self.number), Mark(self._session.clock.time()))
+        self._on_event(Event("fetch", what, "over"))
+        if not finished:
+            self._on_event(Event("fetch", "The run has not ended, so more may follow.", "note"))
+        return target
+
+    def _watch(self) -> Watch:
+        return Watch(self._session, self._site, self._request, self._on_event)

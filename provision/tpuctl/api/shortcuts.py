@@ -1,0 +1,46 @@
+"""One call for each of the usual jobs. `Client` has the plans, progress events and the rest."""
+
+from typing import Unpack
+
+from tpuctl.api.client import Client
+from tpuctl.api.cluster import Cluster
+from tpuctl.cluster.options import UpArguments
+from tpuctl.cluster.teardown import DownResult
+
+
+def up(*, client: Client | None = None, **options: Unpack[UpArguments]) -> Cluster:
+    """Bring up a bucket, a controller VM and a slice, or finish bringing them up."""
+    return (client or Client()).plan_up(**options).apply()
+
+
+def create_vm(*, client: Client | None = None, **options: Unpack[UpArguments]) -> Cluster:
+    """Add the controller VM, and the bucket if there is none."""
+    options["vm_only"] = True
+    return up(client=client, **options)
+
+
+def create_tpu(*, client: Client | None = None, **options: Unpack[UpArguments]) -> Cluster:
+    """Add the slice, and the bucket if there is none."""
+    options["tpu_only"] = True
+    return up(client=client, **options)
+
+
+def down(
+    name: str | None = None, *, purge: bool = False, yes: bool = False, client: Client | None = None
+) -> DownResult:
+    """Delete the slice, the VM and, unless it holds the only copy of something, the bucket."""
+    return (client or Client()).plan_down(name, purge=purge).apply(yes=yes)
+
+
+def delete_tpu(
+    name: str | None = None, *, yes: bool = False, client: Client | None = None
+) -> DownResult:
+    """Delete the slice. If the cluster has no VM, this is `down`."""
+    return (client or Client()).plan_down(name, only="tpu").apply(yes=yes)
+
+
+def delete_vm(
+    name: str | None = None, *, yes: bool = False, client: Client | None = None
+) -> DownResult:
+    """Delete the controller VM. If the cluster has no slice, this is `down`."""
+    return (client or Client()).plan_down(name, only="vm").apply(yes=yes)

@@ -1,0 +1,109 @@
+"""What `up` would do, to be read before it is applied."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Literal
+
+from tpuctl.api.cluster import Cluster
+from tpuctl.cluster import prices
+from tpuctl.cluster.directory import Site
+from tpuctl.cluster.launch import Launch
+from tpuctl.cluster.plan import Blueprint
+from tpuctl.cluster.session import Session
+from tpuctl.errors import require_consent
+from tpuctl.events import OnEvent
+from tpuctl.protocol.cluster import ClusterRecord, Wish
+from tpuctl.units import count
+
+
+@dataclass(frozen=True)
+class Step:
+    kind: str
+    action: Literal["create", "finish", "replace", "keep"]
+    description: str
+    location: str
+    hourly_price: float | None
+    """None for the bucket, which is priced by size."""
+    price_note: str = ""
+
+
+@dataclass(frozen=True)
+class UpPlan:
+    name: str
+    project: str
+    account: str
+    region: str
+    zone: str
+    size: str | None
+    bucket: str
+    service_account: str
+    steps: tuple[Step, ...]
+    hourly_price: float
+    prices_as_of: str
+    warnings: tuple[str, ...]
+    needs_consent: tuple[str, ...]
+    simulated: bool
+    _launch: Callable[[], Cluster] = field(repr=False, compare=False)
+
+    @property
+    def changes(self) -> bool:
+        return any(step.action != "keep" for step in self.steps)
+
+    def apply(self, *, yes: bool = False) -> Cluster:
+        """Return once every agent has reported in. A failure removes what this call began."""
+        require_consent(self.needs_consent, yes=yes)
+        return self._launch()
+
+    @classmethod
+    def of(cls, session: Session, blueprint: Blueprint, on_event: OnEvent) -> "UpPlan":
+        record, location = blueprint.record, blueprint.location
+        site = Site(record.name, record.owner, location, record)
+
+        def launch() -> Cluster:
+            Launch(session, blueprint, on_event).run()
+            return Cluster(session, site, on_event)
+
+        steps = tuple(_step(blueprint, record, wish) for wish in record.wishes)
+        action: Literal["create", "keep"] = "create" if blueprint.creates_bucket else "keep"
+        note = f"${prices.STORAGE_GB_MONTH:.2f} per GB a month"
+        tpu = record.wish("tpu")
+        return cls(
+            name=record.name,
+            project=record.project,
+            account=session.cloud.account,
+            region=record.region,
+            zone=_zones(record, record.wishes[0])[0],
+            size=tpu.machine if tpu else None,
+            bucket=location.bucket,
+            service_account=record.service_account,
+            steps=(*steps, Step("bucket", action, location.url(), record.region, None, note)),
+            hourly_price=round(sum(wish.hourly for wish in record.wishes), 4),
+            prices_as_of=prices.AS_OF,
+            warnings=blueprint.warnings,
+            needs_consent=site.foreign_to(session),
+            simulated=session.settings.simulated,
+            _launch=launch,
+        )
+
+
+def _step(blueprint: Blueprint, record: ClusterRecord, wish: Wish) -> Step:
+    intent = record.intent(wish.part)
+    action: Literal["create", "finish", "replace", "keep"] = "keep"
+    if wish.part in blueprint.parts:
+        if intent is None:
+            action = "create"
+        elif wish.part in blueprint.broken or intent.retired:
+            action = "replace"
+        elif not intent.reported:
+            action = "finish"
+    what = f"{wish.machine}, the controller"
+    if wish.part == "tpu":
+        what = f"{wish.machine}, {count(wish.hosts, 'host')}, {wish.capacity}"
+    zones = _zones(record, wish)
+    where = " or ".join(zones) if wish.part == "tpu" else zones[0]
+    return Step(wish.part, action, what, where, wish.hourly, wish.price_note)
+
+
+def _zones(record: ClusterRecord, wish: Wish) -> tuple[str, ...]:
+    intent = record.intent(wish.part)
+    return (intent.zone,) if intent else wish.zones

@@ -1,0 +1,63 @@
+"""Says whether a cluster's bucket holds the only copy of anything."""
+
+import re
+from dataclasses import dataclass
+
+from tpuctl.protocol import paths
+from tpuctl.protocol.codec import BadRecord
+from tpuctl.protocol.runbook import RunBook
+from tpuctl.protocol.store import Entry, Store
+from tpuctl.units import count
+
+_BOOKKEEPING = (paths.HOSTS, paths.QUEUE, paths.ORDERS, paths.REPORTS, paths.STAGED)
+_RUN_FILE = re.compile(rf"{paths.RUNS}(\d+)/(logs|outputs|checkpoints)/")
+
+
+@dataclass(frozen=True)
+class Contents:
+    entries: tuple[Entry, ...]
+    precious: tuple[str, ...]
+    """What would be lost with it, in words."""
+    runs_with_logs: tuple[int, ...]
+
+    @property
+    def size(self) -> int:
+        return sum(entry.size for entry in self.entries)
+
+
+def appraise(store: Store) -> Contents:
+    entries = store.entries("")
+    held: dict[str, set[int]] = {"logs": set(), "outputs": set(), "checkpoints": set()}
+    foreign = 0
+    for entry in entries:
+        if match := _RUN_FILE.match(entry.path):
+            held[match[2]].add(int(match[1]))
+        elif entry.path not in (paths.CLUSTER, paths.LEASE):
+            foreign += not entry.path.startswith(_BOOKKEEPING)
+    present = {entry.path for entry in entries}
+    fetched = {run for runs in held.values() for run in runs if paths.fetched(run) in present}
+    spent = {run for run in held["checkpoints"] & fetched if _checkpoints_spent(store, run)}
+    precious = (
+        _of_runs("unfetched outputs", held["outputs"] - fetched),
+        _of_runs("checkpoints", held["checkpoints"] - spent),
+        f"{count(foreign, 'file')} that tpuctl did not put there" if foreign else "",
+    )
+    return Contents(tuple(entries), tuple(filter(None, precious)), tuple(sorted(held["logs"])))
+
+
+def _checkpoints_spent(store: Store, run: int) -> bool:
+    book = RunBook(store)
+    try:
+        request = book.request(run)
+        return (
+            bool(request and not request.keep_checkpoints) and book.state(run).phase == "succeeded"
+        )
+    except BadRecord:
+        return False
+
+
+def _of_runs(what: str, runs: set[int]) -> str:
+    if len(runs) > 5:
+        return f"{what} of {len(runs)} runs"
+    numbers = ", ".join(map(str, sorted(runs)))
+    return f"{what} of run{'s' if len(runs) > 1 else ''} {numbers}" if runs else ""

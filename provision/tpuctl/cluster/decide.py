@@ -1,0 +1,206 @@
+"""The reconciler's decision: a pure function of the record, what was seen, and the time.
+
+First launch, rerun, recovery and teardown are all this one function.
+"""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+
+from tpuctl import errors
+from tpuctl.cloud.values import Operation
+from tpuctl.cluster import refusals
+from tpuctl.protocol.cluster import ClusterRecord, Intent, Part, Wish
+from tpuctl.protocol.hosts import HostRecord
+from tpuctl.resources.machines import Observed
+from tpuctl.units import duration
+
+SEND_SECONDS = 20.0
+"""A create is sent within this long of being recorded, or not at all."""
+LANDING_SECONDS = 120.0
+"""A create that got no answer is taken to have landed, or to be lost, after this long."""
+RESEND_SECONDS = 10.0
+DOUBT_SECONDS = 30.0
+UNANSWERED_SECONDS = 120.0
+CREATE_SECONDS = 45 * 60.0
+SAVE_SECONDS = 90.0
+"""How long a deletion waits for a running job to checkpoint and upload."""
+
+
+@dataclass(frozen=True)
+class Answer:
+    """What became of a create that this process recorded."""
+
+    sent_at: float
+    sent: bool = True
+    operation: str | None = None
+    error: errors.TpuctlError | None = None
+
+
+@dataclass(frozen=True)
+class Sighting:
+    """A look at one resource that succeeded. A look that failed makes no Sighting."""
+
+    seen: Observed | None
+    creation: Operation | None = None
+    hosts: tuple[HostRecord, ...] = ()
+    complaints: Mapping[int, str] = field(default_factory=dict)
+    job_running: bool = False
+    delete_accepted: bool = False
+
+
+@dataclass(frozen=True)
+class Decision:
+    record: ClusterRecord
+    creates: tuple[Intent, ...] = ()
+    """To be sent only once the record is stored."""
+    deletes: tuple[Intent, ...] = ()
+    failures: Mapping[Part, errors.TpuctlError] = field(default_factory=dict)
+    """Parts that every allowed zone has refused."""
+
+
+def decide(
+    record: ClusterRecord,
+    sightings: Mapping[str, Sighting],
+    answers: Mapping[str, Answer],
+    *,
+    now: float,
+    may_create: bool,
+) -> Decision:
+    for intent in record.intents:
+        record = _review(record, intent, sightings.get(intent.name), answers.get(intent.name), now)
+    creates, failures = [], {}
+    for wish in () if record.tombstone else record.wishes:
+        current, zone = record.intent(wish.part), refusals.next_zone(record, wish)
+        if zone is None:
+            failures[wish.part] = refusals.as_error(record, wish)
+        elif current is None:
+            creates.append(_new_intent(record, wish, zone, now))
+        elif _needs_resend(current, sightings.get(current.name), now):
+            straggler = current.sent_at + LANDING_SECONDS
+            creates.append(replace(current, sent_at=now, straggler_until=straggler))
+    if not may_create or failures:
+        creates = []
+    if any(record.intent(intent.part) is None for intent in creates):
+        record = replace(record, incarnation=record.incarnation + 1)
+    for intent in creates:
+        record = _put(record, intent)
+    deletes = (i for i in record.intents if _deletable(i, sightings.get(i.name), now))
+    return Decision(record, tuple(creates), tuple(deletes), failures)
+
+
+def settled_at(intent: Intent) -> float:
+    """From when "not found" proves that the resource is gone for good."""
+    landing = 0.0 if intent.answered else intent.sent_at + LANDING_SECONDS
+    return max(landing, intent.straggler_until, intent.doubt_until)
+
+
+def _review(
+    record: ClusterRecord,
+    intent: Intent,
+    sighting: Sighting | None,
+    answer: Answer | None,
+    now: float,
+) -> ClusterRecord:
+    wish, error = record.wish(intent.part), None
+    if answer and answer.sent_at == intent.sent_at and not intent.answered:
+        intent, error = _with_answer(intent, answer, now), answer.error
+    if sighting:
+        error = error or (sighting.creation.error if sighting.creation else None)
+        intent = _with_sighting(intent, sighting, now)
+    if intent.retired is None:
+        if record.tombstone or wish is None:
+            reason = record.tombstone.reason if record.tombstone else "it is no longer wanted"
+            intent = replace(intent, retired=reason, spare_until=now + SAVE_SECONDS)
+        elif error := error or (_fault(intent, wish, sighting, now) if sighting else None):
+            record = record if intent.reported else refusals.add(record, intent, error, now)
+            intent = replace(intent, retired=error.cause)
+        elif sighting and _all_reported(intent, wish, sighting):
+            intent = replace(intent, reported=True)
+            record = record.without(wish.part).with_wish(replace(wish, established=True))
+    if intent.retired and sighting and _gone(intent, sighting, now):
+        return replace(record, intents=tuple(i for i in record.intents if i.name != intent.name))
+    return _put(record, intent)
+
+
+def _with_answer(intent: Intent, answer: Answer, now: float) -> Intent:
+    intent = replace(intent, answered=True, operation=answer.operation)
+    if not answer.sent:
+        return replace(intent, retired=intent.retired or "its create was never sent")
+    return intent if answer.error else replace(intent, doubt_until=now + DOUBT_SECONDS)
+
+
+def _with_sighting(intent: Intent, sighting: Sighting, now: float) -> Intent:
+    seen, creation, doubt = sighting.seen, sighting.creation, now + DOUBT_SECONDS
+    if creation and creation.done:
+        intent = replace(intent, operation=None, doubt_until=0.0 if creation.error else doubt)
+    if seen and seen.ours:
+        if not intent.answered:
+            # With two creates out, there is no telling which of them this is.
+            straggler = intent.sent_at + LANDING_SECONDS if intent.straggler_until > now else 0.0
+            intent = replace(intent, answered=True, straggler_until=straggler, doubt_until=doubt)
+        if seen.phase == "ready" and intent.ready_at is None:
+            # A node can be up and working while its operation never ends.
+            intent = replace(intent, operation=None, ready_at=now, doubt_until=doubt)
+    if sighting.delete_accepted or (seen and seen.phase == "deleting" and intent.retired):
+        intent = replace(intent, operation=None, doubt_until=0.0)
+    return intent
+
+
+def _fault(intent: Intent, wish: Wish, sighting: Sighting, now: float) -> errors.TpuctlError | None:
+    """Why a resource that is still wanted must be given up, if it must."""
+    seen = sighting.seen
+    if seen is None:
+        if not intent.answered:
+            return refusals.unanswered() if now > intent.recorded_at + UNANSWERED_SECONDS else None
+        if intent.operation is None and now >= intent.doubt_until:
+            return refusals.lost("It vanished.")
+    elif not seen.ours:
+        return refusals.lost("Something that tpuctl did not make has its name.")
+    elif seen.phase == "lost" or (seen.phase == "deleting" and intent.operation is None):
+        return refusals.lost(
+            f"It was {'deleted' if seen.phase == 'deleting' else seen.state.lower()}."
+        )
+    if intent.ready_at is None:
+        slow = now > intent.sent_at + CREATE_SECONDS
+        return (
+            refusals.lost(f"It was not ready after {duration(CREATE_SECONDS)}.") if slow else None
+        )
+    if intent.reported or seen is None or _all_reported(intent, wish, sighting):
+        return None
+    failed = any(host.state == "failed" for host in sighting.hosts)
+    if failed or now > intent.ready_at + wish.boot_timeout:
+        return refusals.boot_failed(wish, sighting.hosts, sighting.complaints)
+    return None
+
+
+def _all_reported(intent: Intent, wish: Wish, sighting: Sighting) -> bool:
+    ready = sum(host.state == "ready" for host in sighting.hosts)
+    return intent.ready_at is not None and ready == wish.hosts
+
+
+def _gone(intent: Intent, sighting: Sighting, now: float) -> bool:
+    absent = sighting.seen is None or not sighting.seen.ours
+    return absent and intent.operation is None and now >= settled_at(intent)
+
+
+def _needs_resend(intent: Intent, sighting: Sighting | None, now: float) -> bool:
+    absent = sighting is not None and sighting.seen is None
+    waiting = not intent.answered and intent.retired is None
+    return absent and waiting and now > intent.sent_at + RESEND_SECONDS
+
+
+def _deletable(intent: Intent, sighting: Sighting | None, now: float) -> bool:
+    if intent.retired is None or sighting is None or sighting.seen is None:
+        return False
+    saving = sighting.job_running and sighting.seen.phase == "ready" and now < intent.spare_until
+    return sighting.seen.ours and sighting.seen.phase != "deleting" and not saving
+
+
+def _new_intent(record: ClusterRecord, wish: Wish, zone: str, now: float) -> Intent:
+    name = f"{record.name}-{record.id}-{wish.part}-{record.incarnation + 1}"
+    return Intent(wish.part, name, zone, wish.hourly, recorded_at=now, sent_at=now)
+
+
+def _put(record: ClusterRecord, intent: Intent) -> ClusterRecord:
+    intents = {old.name: old for old in record.intents} | {intent.name: intent}
+    return replace(record, intents=tuple(intents.values()))

@@ -1,0 +1,169 @@
+"""Finds clusters from the cloud alone: by their buckets' labels and their machines' metadata."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
+from typing import TypeVar
+
+from tpuctl import errors
+from tpuctl.cloud.values import BucketInfo, Listing, Machine
+from tpuctl.cluster.cache import Cache
+from tpuctl.cluster.catalogue import region_of
+from tpuctl.cluster.session import Session
+from tpuctl.parallel import side_by_side
+from tpuctl.protocol import paths
+from tpuctl.protocol.cluster import ClusterRecord, Part
+from tpuctl.protocol.codec import BadRecord, NewerFormat
+from tpuctl.protocol.store import Location, load
+from tpuctl.resources import bucket, labels
+from tpuctl.resources.machines import cluster_id, config_of
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class Site:
+    """A cluster, or what is left of one."""
+
+    name: str
+    owner: str
+    location: Location
+    record: ClusterRecord | None = None
+    bucket: BucketInfo | None = None
+    """Set when tpuctl made the bucket, and it is there."""
+    machines: tuple[tuple[Part, Machine], ...] = ()
+    """Filled only by a thorough survey."""
+    problem: errors.TpuctlError | None = None
+    """Why the record could not be read."""
+
+    @property
+    def live(self) -> bool:
+        """It has, or may have, hardware."""
+        record = self.record
+        wanted = record is not None and (record.tombstone is None or bool(record.intents))
+        return wanted or bool(self.machines) or self.problem is not None
+
+    def foreign_to(self, session: Session) -> tuple[str, ...]:
+        """A reason to ask before changing it, if it is another person's."""
+        theirs = self.owner != session.owner
+        return (f"Cluster {self.name} belongs to {self.owner}.",) if theirs else ()
+
+    def require_record(self) -> ClusterRecord:
+        if self.record is None:
+            raise self.problem or errors.NoCluster(
+                f"Cluster {self.name} has no record.",
+                cause=f"{self.location.url(paths.CLUSTER)} is missing.",
+                remedy=f"Run `tpuctl down -n {self.name}` to remove what is left of it.",
+            )
+        return self.record
+
+
+@dataclass(frozen=True)
+class Survey:
+    sites: tuple[Site, ...]
+    gaps: dict[str, errors.TpuctlError] = field(default_factory=dict)
+    """The listings that failed, by API. Where there is a gap, there may be more."""
+    unreachable: tuple[str, ...] = ()
+
+    def require_complete(self) -> None:
+        for gap in self.gaps.values():
+            raise gap
+
+
+def survey(session: Session, name: str | None = None, *, thorough: bool = True) -> Survey:
+    """Only a `thorough` one lists machines, and so finds clusters in users' own buckets."""
+    cloud, gaps = session.cloud, dict[str, errors.TpuctlError]()
+
+    def listed(api: str, listing: Callable[[], T]) -> T | None:
+        try:
+            return listing()
+        except errors.TpuctlError as error:
+            gaps[api] = error
+            return None
+
+    sites = {r.location: Site(r.name, r.owner, r.location) for r in Cache(session).all()}
+    for info in listed("storage", lambda: cloud.storage.list(bucket.NAME_PREFIX)) or ():
+        if labels.CLUSTER in info.labels:
+            named, owner = info.labels[labels.CLUSTER], info.labels.get(labels.OWNER, "")
+            sites[Location(info.name)] = Site(named, owner, Location(info.name), bucket=info)
+    unreachable: set[str] = set()
+    if thorough and not isinstance(gaps.get("storage"), errors.NoCredentials):
+        listings: dict[Part, Listing | None] = {
+            "tpu": listed("tpu", cloud.tpu.list),
+            "vm": listed("compute", lambda: cloud.compute.list(labels.CLUSTER)),
+        }
+        for part, listing in listings.items():
+            unreachable.update(listing.unreachable if listing else ())
+            for machine in listing.machines if listing else ():
+                _add_machine(session, sites, part, machine)
+    wanted = [site for site in sites.values() if name in (None, site.name)]
+    read = side_by_side(lambda site: with_record(session, site), wanted)
+    found = sorted((site for site in read if site.live or site.record or site.bucket), key=_order)
+    return Survey(tuple(found), gaps, tuple(sorted(unreachable)))
+
+
+def find(session: Session, name: str | None) -> Site:
+    """The named cluster, or else the user's only one."""
+    for thorough in (False, True):
+        surveyed = survey(session, name, thorough=thorough)
+        sites = choose(session, surveyed.sites, name)
+        if sites and (sites[0].live or thorough):
+            return sites[0]
+    surveyed.require_complete()
+    others = sorted({site.name for site in surveyed.sites if site.live})
+    raise errors.NoCluster(
+        f"There is no cluster named {name}." if name else "You have no cluster.",
+        cause=f"Project {session.cloud.project} has "
+        + (f"only other people's: {', '.join(others)}." if others else "no trace of one."),
+        remedy="Pick one with --name." if others else "Make one with `tpuctl up --size SIZE`.",
+    )
+
+
+def choose(session: Session, sites: Sequence[Site], name: str | None) -> list[Site]:
+    """The sites of one name, the live one first. A name has several if it has changed region."""
+    if name is None:
+        own = [site for site in sites if site.owner == session.owner]
+        names = sorted({site.name for site in [site for site in own if site.live] or own})
+        if len(names) > 1:
+            raise errors.BadInput(
+                "Which cluster?",
+                cause=f"You have several: {', '.join(names)}.",
+                remedy=f"Name one, as in --name {names[0]}.",
+            )
+        return [site for site in own if site.name in names]
+    return [site for site in sites if site.name == name]
+
+
+def with_record(session: Session, site: Site) -> Site:
+    try:
+        record = load(session.store(site.location), ClusterRecord, paths.CLUSTER)
+    except BadRecord as error:
+        return replace(site, record=None, problem=unreadable(error))
+    except errors.TpuctlError as error:
+        return replace(site, record=None, problem=error)
+    return replace(site, record=record, owner=record.owner if record else site.owner, problem=None)
+
+
+def unreadable(error: BadRecord) -> errors.UnreadableRecord:
+    newer = isinstance(error, NewerFormat)
+    return (errors.NewerRecord if newer else errors.UnreadableRecord)(
+        "A newer tpuctl wrote this cluster's records." if newer else "A record cannot be read.",
+        cause=str(error),
+        remedy="Upgrade tpuctl." if newer else "`tpuctl down` can still delete the hardware.",
+    )
+
+
+def _add_machine(
+    session: Session, sites: dict[Location, Site], part: Part, machine: Machine
+) -> None:
+    config = config_of(machine)
+    name = config.cluster if config else machine.labels.get(labels.CLUSTER)
+    if name is None or cluster_id(machine) is None:
+        return
+    derived = bucket.own_location(session.cloud.project, name, region_of(machine.zone))
+    location = config.location if config else derived
+    site = sites.get(location) or Site(name, machine.labels.get(labels.OWNER, ""), location)
+    sites[location] = replace(site, machines=(*site.machines, (part, machine)))
+
+
+def _order(site: Site) -> tuple[str, bool, float]:
+    return site.name, not site.live, -(site.record.created_at if site.record else 0.0)

@@ -1,0 +1,97 @@
+"""Runs the reconciler until everything that is no longer wanted has been seen to be gone."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+from tpuctl import errors
+from tpuctl.cluster.directory import unreadable
+from tpuctl.cluster.narrate import Narrator
+from tpuctl.cluster.reconcile import POLL_SECONDS, RECORD, Reconciler
+from tpuctl.events import OnEvent
+from tpuctl.protocol.clock import Clock
+from tpuctl.protocol.cluster import ClusterRecord, Intent
+from tpuctl.protocol.codec import BadRecord, NewerFormat
+
+_DEADLINE_SECONDS = 30 * 60.0
+_RECORD_PATIENCE_SECONDS = 10.0
+
+
+@dataclass
+class Tally:
+    """Kept up to date as the work goes, so that it is right after Ctrl-C too."""
+
+    deleted: dict[str, Intent] = field(default_factory=dict)
+    remaining: dict[str, Intent] = field(default_factory=dict)
+    error: errors.TpuctlError | None = None
+
+
+def dismantle(
+    reconciler: Reconciler,
+    record: ClusterRecord,
+    withdraw: Callable[[ClusterRecord], ClusterRecord],
+    tally: Tally,
+    *,
+    clock: Clock,
+    on_event: OnEvent,
+) -> None:
+    """`withdraw` takes wishes out of the record. `record` stands in if the stored one is lost."""
+    narrator, existed = Narrator(reconciler, on_event), set[str]()
+    deadline = clock.time() + _DEADLINE_SECONDS
+    going = _unwanted(withdraw(record))
+    tally.remaining.update(going)
+
+    def amend(stored: ClusterRecord | None) -> ClusterRecord | None:
+        return withdraw(stored) if stored and stored.id == record.id else None
+
+    while True:
+        try:
+            situation = reconciler.step(amend)
+            trouble = reconciler.troubles.get(RECORD)
+            lost = situation is not None and situation.record is None
+            if trouble and clock.time() > trouble.since + _RECORD_PATIENCE_SECONDS:
+                lost, tally.error = True, trouble.error
+        except BadRecord as error:
+            if isinstance(error, NewerFormat):
+                raise unreadable(error) from error
+            situation, lost = None, True
+        if lost:
+            # The hardware bills whether or not its record can be written.
+            reconciler = reconciler.detached(reconciler.last_known or record)
+            narrator = Narrator(reconciler, on_event)
+            continue
+        if situation and situation.record:
+            narrator.tell(situation)
+            existed.update(n for n, s in situation.sightings.items() if s.seen and s.seen.ours)
+            was, going = going, _unwanted(situation.record)
+            tally.remaining.update(going)
+            for name in was.keys() - going.keys():
+                intent = tally.remaining.pop(name)
+                if name in existed:
+                    tally.deleted[name] = intent
+            if not going:
+                return
+        if error_ := _reason_to_stop(reconciler, going, clock.time(), deadline):
+            tally.error = error_
+            return
+        clock.sleep(POLL_SECONDS)
+
+
+def _unwanted(record: ClusterRecord) -> dict[str, Intent]:
+    return {
+        intent.name: intent
+        for intent in record.intents
+        if record.tombstone or record.wish(intent.part) is None
+    }
+
+
+def _reason_to_stop(
+    reconciler: Reconciler, going: dict[str, Intent], now: float, deadline: float
+) -> errors.TpuctlError | None:
+    troubles = [reconciler.troubles.get(name) for name in going]
+    # One resource's failure does not stop the work on another.
+    if troubles and all(trouble and trouble.hopeless(now) for trouble in troubles):
+        return next(trouble.error for trouble in troubles if trouble)
+    if now > deadline:
+        cause = "Google had not finished after 30 minutes."
+        return errors.Unavailable("Could not see it gone.", cause=cause, remedy="")
+    return None

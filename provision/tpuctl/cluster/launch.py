@@ -1,0 +1,208 @@
+"""`up`: carry out a blueprint, and take back what it began if it fails."""
+
+import contextlib
+from dataclasses import replace
+
+from tpuctl import errors
+from tpuctl.cloud.values import BucketInfo
+from tpuctl.cluster import directory
+from tpuctl.cluster.cache import Cache
+from tpuctl.cluster.directory import Site, unreadable
+from tpuctl.cluster.narrate import Narrator
+from tpuctl.cluster.plan import Blueprint
+from tpuctl.cluster.reconcile import POLL_SECONDS, Reconciler, Situation
+from tpuctl.cluster.session import Session
+from tpuctl.cluster.teardown import Teardown
+from tpuctl.events import Event, OnEvent
+from tpuctl.protocol.cluster import PARTS, ClusterRecord
+from tpuctl.protocol.codec import BadRecord
+from tpuctl.protocol.runbook import RunBook
+from tpuctl.resources import bucket, release
+
+_BUSY_SECONDS = 15 * 60.0
+
+
+class Launch:
+    def __init__(self, session: Session, blueprint: Blueprint, on_event: OnEvent) -> None:
+        self._session, self._plan, self._on_event = session, blueprint, on_event
+        self._store = session.store(blueprint.location)
+        self._reconciler = Reconciler(session.cloud, self._store, session.clock)
+        self._recorded = False
+        self._looked_for_rivals = not blueprint.new
+        self._busy_since: dict[str, float] = {}
+
+    def run(self) -> None:
+        if self._plan.leftovers:
+            teardown = Teardown(self._session, self._on_event)
+            teardown.run(self._plan.leftovers, PARTS, reason="it had ended", keep_bucket=True)
+        try:
+            self._prepare_bucket()
+            self._converge()
+        except BadRecord as error:
+            raise unreadable(error) from error
+        except KeyboardInterrupt:
+            self._roll_back("`up` was interrupted", "Interrupted.")
+            raise errors.Interrupted(
+                "Interrupted.",
+                cause="Nothing that this `up` began is left." if self._plan.fresh else "",
+                remedy="",
+            ) from None
+        except Exception as error:
+            said = f"{error.problem} {error.cause}" if isinstance(error, errors.TpuctlError) else ""
+            self._roll_back(f"`up` failed: {said or repr(error)}", said or repr(error))
+            raise
+        finally:
+            self._reconciler.lease.release()
+
+    def _prepare_bucket(self) -> None:
+        cloud, record, location = self._session.cloud, self._plan.record, self._plan.location
+        Cache(self._session).remember(record.name, record.owner, location)
+        if self._plan.creates_bucket:
+            self._on_event(Event("bucket", f"creating {location.url()}"))
+            bucket.create(
+                cloud, location, name=record.name, owner=record.owner, region=record.region
+            )
+        if self._plan.fresh:
+            try:
+                bucket.grant(cloud, location, record.service_account)
+            except errors.PermissionDenied:
+                if bucket.is_own(location):
+                    raise
+                warning = (
+                    f"You may not change who can use {location.bucket}. The hosts will report in "
+                    f"only if {record.service_account} has {bucket.HOST_ROLE} on it."
+                )
+                self._on_event(Event("bucket", warning, "warning"))
+        self._on_event(Event("bucket", f"{location.url()} is ready ({record.region})", "done"))
+
+    def _converge(self) -> None:
+        reconciler, clock = self._reconciler, self._session.clock
+        narrator = Narrator(reconciler, self._on_event)
+        staged = "vm" not in self._plan.parts
+        while True:
+            situation = reconciler.step(
+                self._amend, may_create=True, before_create=self._yield_to_rival
+            )
+            if situation:
+                self._recorded = True
+                record = self._require_alive(situation)
+                narrator.tell(situation)
+                # After the creates have left: the VM takes longer to boot than this to upload.
+                if not staged:
+                    with contextlib.suppress(errors.Unavailable):
+                        release.stage(self._store, record.id)
+                        staged = True
+                if self._arrived(record, situation):
+                    return
+            for trouble in reconciler.troubles.values():
+                if trouble.hopeless(clock.time()):
+                    raise trouble.error
+            clock.sleep(POLL_SECONDS)
+
+    def _amend(self, stored: ClusterRecord | None) -> ClusterRecord | None:
+        plan = self._plan
+        if self._recorded or (stored and stored.id == plan.record.id and plan.new):
+            return stored
+        if plan.new and (stored is None or (stored.tombstone and not stored.intents)):
+            return replace(
+                plan.record, first_run=max(RunBook(self._store).numbers(), default=0) + 1
+            )
+        if stored is None or stored.id != plan.record.id:
+            raise self._rival()
+        if stored.tombstone:
+            return stored
+        for wish in plan.record.wishes:
+            present = stored.wish(wish.part)
+            if present and (present.machine, present.capacity) != (wish.machine, wish.capacity):
+                raise self._rival()
+            if wish.part in plan.parts:
+                stored = stored.without(wish.part).with_wish(
+                    present or replace(wish, established=False)
+                )
+        return stored
+
+    def _yield_to_rival(self, record: ClusterRecord) -> None:
+        """Each `up` writes its claim before it looks, so of two, at least one sees the other."""
+        if not self._looked_for_rivals:
+            surveyed = directory.survey(self._session, record.name, thorough=False)
+            if not isinstance(surveyed.gaps.get("storage"), errors.PermissionDenied):
+                surveyed.require_complete()
+            if any(site.live and site.location != self._plan.location for site in surveyed.sites):
+                raise self._rival()
+            self._looked_for_rivals = True
+
+    def _require_alive(self, situation: Situation) -> ClusterRecord:
+        record = situation.record
+        if record is None or record.id != self._plan.record.id or record.tombstone:
+            why = record.tombstone.reason if record and record.tombstone else "its record is gone"
+            raise self._overtaken(f"It ended: {why}.")
+        for part in self._plan.parts:
+            if record.wish(part) is None:
+                raise self._overtaken(f"Someone deleted its {part.upper()}.")
+        for failure in situation.failures.values():
+            raise failure
+        return record
+
+    def _arrived(self, record: ClusterRecord, situation: Situation) -> bool:
+        now, arrived = self._session.clock.time(), True
+        for part in self._plan.parts:
+            intent = record.intent(part)
+            sighting = situation.sightings.get(intent.name) if intent else None
+            if not (
+                intent and intent.reported and not intent.retired and sighting and sighting.seen
+            ):
+                arrived = False
+            elif (seen := sighting.seen).phase != "ready":
+                arrived = False
+                since = self._busy_since.setdefault(intent.name, now)
+                if seen.state in ("STOPPED", "SUSPENDED") or now > since + _BUSY_SECONDS:
+                    raise errors.Conflict(
+                        f"{intent.name} is {seen.state}.",
+                        cause="`up` never replaces what may still hold your files.",
+                        remedy=f"Start it with gcloud, or `tpuctl delete-{part}` and `up` again.",
+                    )
+        return arrived
+
+    def _roll_back(self, reason: str, said: str) -> None:
+        plan, record = self._plan, self._reconciler.last_known
+        if not plan.fresh or not (record or plan.creates_bucket):
+            return
+        self._on_event(Event("cluster", "Removing what this `up` began.", "note"))
+        if record and record.id != plan.record.id:
+            record = None
+        own = BucketInfo(plan.location.bucket, plan.record.region, {}, 0.0)
+        site = Site(
+            plan.record.name,
+            plan.record.owner,
+            plan.location,
+            record,
+            bucket=own if bucket.is_own(plan.location) and self._bucket_may_exist() else None,
+        )
+        try:
+            Teardown(self._session, self._on_event).run(
+                [site], plan.fresh, reason=reason, reconciler=self._reconciler
+            )
+        except errors.StillBilling as stuck:
+            stuck.cause = f"{said}\nThen the clean-up failed too. {stuck.cause}"
+            raise
+
+    def _bucket_may_exist(self) -> bool:
+        """As ours: its create may have failed because the name is another's."""
+        if self._reconciler.last_known:
+            return True
+        surveyed = directory.survey(self._session, self._plan.record.name, thorough=False)
+        return any(s.bucket and s.location == self._plan.location for s in surveyed.sites)
+
+    def _rival(self) -> errors.Conflict:
+        return errors.Conflict(
+            f"Another command changed cluster {self._plan.record.name} just now.",
+            cause="This `up` stepped back, so that there are never two slices under one name.",
+            remedy="See `tpuctl status`, and run `up` again if need be.",
+        )
+
+    def _overtaken(self, cause: str) -> errors.NoCluster:
+        return errors.NoCluster(
+            f"Cluster {self._plan.record.name} was taken down while it was coming up.",
+            cause=cause,
+            remedy="Run `tpuctl up` again if you still want it.",
+        )

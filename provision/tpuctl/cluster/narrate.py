@@ -1,0 +1,78 @@
+"""Turns the reconciler's steps into one line of progress per part."""
+
+from tpuctl.cluster.decide import Sighting, settled_at
+from tpuctl.cluster.reconcile import Reconciler, Situation
+from tpuctl.cluster.refusals import missing_hosts
+from tpuctl.events import Event, OnEvent
+from tpuctl.protocol.cluster import PARTS, ClusterRecord, Intent, Part
+from tpuctl.units import count
+
+
+class Narrator:
+    def __init__(self, reconciler: Reconciler, on_event: OnEvent) -> None:
+        self._reconciler, self._on_event = reconciler, on_event
+        self._said: dict[Part, Event] = {}
+        self._existed: set[str] = set()
+        self._last: dict[Part, Intent] = {}
+        self._refusals = 0
+
+    def tell(self, situation: Situation) -> None:
+        if (record := situation.record) is None:
+            return
+        for refusal in record.refusals[self._refusals :]:
+            if refusal.part not in situation.failures:
+                self._on_event(Event(refusal.part, f"{refusal.zone}: {refusal.cause}", "warning"))
+        self._refusals = len(record.refusals)
+        for part in PARTS:
+            event = self._event(record, part, situation)
+            if event and event != self._said.get(part):
+                self._said[part] = event
+                self._on_event(event)
+
+    def _event(self, record: ClusterRecord, part: Part, situation: Situation) -> Event | None:
+        intent = record.intent(part)
+        if intent is None:
+            last, rival = self._last.pop(part, None), self._reconciler.lease.rival
+            if last:
+                fate = "deleted" if last.name in self._existed else "is not there"
+                return Event(part, f"{last.name} {fate}", "done")
+            waiting = rival and record.wish(part)
+            return Event(part, f"waiting for {rival.who} to finish") if rival and waiting else None
+        self._last[part] = intent
+        sighting = situation.sightings.get(intent.name)
+        if sighting and sighting.seen and sighting.seen.ours:
+            self._existed.add(intent.name)
+        if trouble := self._reconciler.troubles.get(intent.name):
+            return Event(part, f"trying again: {trouble.error.cause}")
+        if intent.retired:
+            return Event(part, _going(intent, sighting))
+        return _coming(record, intent, sighting)
+
+
+def _going(intent: Intent, sighting: Sighting | None) -> str:
+    if sighting and sighting.seen is None and (intent.operation or settled_at(intent)):
+        return f"making sure that {intent.name} does not still appear"
+    if sighting and sighting.job_running and sighting.seen and sighting.seen.phase == "ready":
+        return "letting the job save its work"
+    return f"deleting {intent.name}"
+
+
+def _coming(record: ClusterRecord, intent: Intent, sighting: Sighting | None) -> Event | None:
+    part, wish = intent.part, record.wish(intent.part)
+    if wish is None:
+        return None
+    if intent.ready_at is None:
+        return Event(part, f"creating {wish.machine} in {intent.zone}")
+    if sighting is None or sighting.seen is None or sighting.seen.phase != "ready":
+        state = sighting.seen.state if sighting and sighting.seen else "not answering"
+        return Event(part, f"waiting: {intent.name} is {state}")
+    if intent.reported:
+        what = count(wish.hosts, "host") if part == "tpu" else "controller"
+        return Event(part, f"{intent.name} is ready ({what}, {intent.zone})", "done")
+    if sighting.complaints or any(host.problem for host in sighting.hosts):
+        return Event(
+            part, f"waiting for {missing_hosts(wish, sighting.hosts, sighting.complaints)}"
+        )
+    if part == "vm":
+        return Event(part, "installing the controller" if sighting.hosts else "booting")
+    return Event(part, f"booting: {len(sighting.hosts)} of {count(wish.hosts, 'host')} reported in")

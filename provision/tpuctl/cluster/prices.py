@@ -1,0 +1,55 @@
+"""List prices in US dollars. Where one is unknown, a labelled ceiling stands in; never zero."""
+
+from dataclasses import dataclass
+
+from tpuctl.cluster.catalogue import Size
+
+AS_OF = "2026-10-14"
+"""When https://cloud.google.com/tpu/pricing gave the on-demand figures."""
+
+STORAGE_GB_MONTH = 0.02
+
+# Per chip-hour. v2 and v3 price their single-host size apart.
+_ON_DEMAND = {
+    "v2-8": {"europe-west4": 1.2375, "asia-east1": 1.305},
+    "v2": {"us-central1": 1.50, "europe-west4": 1.50},
+    "v3-8": {"europe-west4": 2.20},
+    "v3": {"europe-west4": 2.00},
+    "v4": {"us-central2": 3.22},
+    "v5e": {
+        **dict.fromkeys(("us-central1", "us-east5", "us-west1", "us-west4"), 1.20),
+        **{"us-south1": 1.416, "europe-west1": 1.32132},
+        **dict.fromkeys(("europe-west4", "asia-southeast1"), 1.56),
+    },
+    "v5p": {"us-east5": 4.20, "us-east1": 4.20},
+    "v6e": {"us-east1": 2.70, "us-east5": 2.70, "europe-west4": 2.97, "asia-northeast1": 3.24},
+    "tpu7x": {"us-central1": 12.00, "europe-west2": 13.20},
+}
+
+# Google does not list spot prices, and may change them monthly. Users reported these in 2026.
+_SPOT = {("v5e", "us-west4"): 0.5779, ("v6e", "us-east5"): 1.4033}
+
+
+@dataclass(frozen=True)
+class Price:
+    hourly: float
+    note: str = ""
+
+
+CONTROLLER = Price(0.023, "about; with its disk and address")
+
+
+def tpu_price(size: Size, region: str, *, spot: bool = False) -> Price:
+    if spot and (reported := _SPOT.get((size.generation, region))):
+        return Price(round(reported * size.chips, 4), "the spot price that users reported in 2026")
+    listed = _ON_DEMAND.get(size.name) or _ON_DEMAND[size.generation]
+    notes = ["a ceiling: on-demand, as Google lists no spot price"] if spot else []
+    if region not in listed:
+        notes.append(f"an estimate: the highest listed, as {region} has none")
+    return Price(
+        round(listed.get(region, max(listed.values())) * size.chips, 4), "; and ".join(notes)
+    )
+
+
+def storage_monthly(size: int) -> float:
+    return size / 2**30 * STORAGE_GB_MONTH

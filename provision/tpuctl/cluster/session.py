@@ -1,0 +1,67 @@
+"""Who is acting, in which project, on which clock."""
+
+import getpass
+import random
+import re
+from dataclasses import dataclass
+
+from tpuctl.cloud.auth import Login, log_in
+from tpuctl.cloud.objects import ObjectStore
+from tpuctl.cloud.project import Cloud
+from tpuctl.errors import BadInput, NoProject
+from tpuctl.protocol.clock import Clock
+from tpuctl.protocol.store import Location
+from tpuctl.resources import labels
+from tpuctl.settings import Settings
+
+_ALPHABET = "abcdefhjkmnpqrstuvwxyz23456789"
+
+
+@dataclass(frozen=True)
+class Session:
+    settings: Settings
+    cloud: Cloud
+    clock: Clock
+    owner: str
+    """The account as a label's value; the login name when the account is unknown."""
+
+    @classmethod
+    def open(
+        cls,
+        settings: Settings,
+        clock: Clock,
+        project: str | None = None,
+        login: Login | None = None,
+    ) -> "Session":
+        endpoints = settings.endpoints
+        login = login or log_in(settings, clock)
+        project = project or settings.project or login.project
+        if not project:
+            raise NoProject(
+                "No Google Cloud project is set.",
+                cause="Neither --project, TPUCTL_PROJECT, tpuctl.toml nor gcloud names one.",
+                remedy="Add --project PROJECT_ID, or run `gcloud config set project PROJECT_ID`.",
+            )
+        if not re.fullmatch(r"[a-z0-9][-a-z0-9.:]*", project):
+            raise BadInput(
+                f"{project!r} is not a project ID.",
+                cause="An ID, unlike a display name, has lower-case letters, digits and dashes.",
+                remedy="`gcloud projects list` shows the IDs.",
+            )
+        owner = labels.as_value(login.account or login_name())
+        return cls(settings, Cloud(project, login, endpoints, clock), clock, owner)
+
+    def store(self, location: Location) -> ObjectStore:
+        return self.cloud.storage.store(location)
+
+
+def login_name() -> str:
+    try:
+        return getpass.getuser()
+    except (KeyError, OSError):
+        return "user"
+
+
+def token(length: int) -> str:
+    """Not from the global generator, which a training script may have seeded."""
+    return "".join(random.SystemRandom().choices(_ALPHABET, k=length))

@@ -1,0 +1,164 @@
+"""How a cluster is doing, from its record, Google's view of its machines, and its agents."""
+
+from dataclasses import dataclass, replace
+from typing import Literal
+
+from tpuctl.cluster.directory import Site
+from tpuctl.cluster.session import Session
+from tpuctl.errors import TpuctlError
+from tpuctl.parallel import side_by_side
+from tpuctl.protocol.cluster import ClusterRecord, Intent, Part
+from tpuctl.protocol.hosts import SILENT_SECONDS, HostRecord, read_hosts
+from tpuctl.protocol.runbook import RunBook
+from tpuctl.resources.machines import Resource
+from tpuctl.runs.info import RunInfo, describe
+
+State = Literal["starting", "ready", "degraded", "lost", "stopping", "ended", "unknown"]
+
+
+@dataclass(frozen=True)
+class HostStatus:
+    worker: int
+    state: str
+    """"booting", "installing", "ready", "failed", "silent" or "gone"."""
+    address: str = ""
+    heard_at: float | None = None
+    problem: str = ""
+
+
+@dataclass(frozen=True)
+class MachineStatus:
+    name: str
+    zone: str
+    type: str
+    state: str
+    """Google's word; "ABSENT" if it is not there, "UNKNOWN" if Google did not answer."""
+    health: State
+    hourly_price: float
+    price_note: str
+    hosts: tuple[HostStatus, ...]
+    problem: str = ""
+
+
+@dataclass(frozen=True)
+class ClusterStatus:
+    name: str
+    project: str
+    state: State
+    owner: str
+    bucket: str
+    url: str
+    simulated: bool
+    region: str | None = None
+    zone: str | None = None
+    size: str | None = None
+    capacity: str | None = None
+    created_at: float | None = None
+    hourly_price: float = 0.0
+    hosts: tuple[HostStatus, ...] = ()
+    """The slice's, in worker order."""
+    tpu: MachineStatus | None = None
+    vm: MachineStatus | None = None
+    run: RunInfo | None = None
+    """The one in progress, else the latest."""
+    reason: str = ""
+    """Why it ended, or why its state is unknown."""
+
+
+def status(session: Session, site: Site) -> ClusterStatus:
+    record, location = site.record, site.location
+    base = ClusterStatus(
+        site.name,
+        session.cloud.project,
+        "unknown" if site.live else "ended",
+        site.owner,
+        location.bucket,
+        location.url(),
+        session.settings.simulated,
+    )
+    if record is None:
+        lacking = site.problem.cause if site.problem else "Its record is missing."
+        return replace(base, reason=f"{lacking} `tpuctl down` removes what is left.")
+    looks = side_by_side(lambda intent: _machine(session, site, record, intent), record.intents)
+    machines: dict[Part, MachineStatus] = {
+        intent.part: look for intent, look in zip(record.intents, looks, strict=True)
+    }
+    tpu, wish = machines.get("tpu"), record.wish("tpu")
+    billing = [m for m in machines.values() if m.health != "lost" and m.state != "ABSENT"]
+    return replace(
+        base,
+        state=_state(site, record, machines),
+        region=record.region,
+        zone=next((machine.zone for machine in (tpu, machines.get("vm")) if machine), None),
+        size=wish.machine if wish else None,
+        capacity=wish.capacity if wish else None,
+        created_at=record.created_at,
+        hourly_price=round(sum(machine.hourly_price for machine in billing), 4),
+        hosts=tpu.hosts if tpu else (),
+        tpu=tpu,
+        vm=machines.get("vm"),
+        run=_current_run(session, site, record),
+        reason=record.tombstone.reason if record.tombstone else "",
+    )
+
+
+def _state(site: Site, record: ClusterRecord, machines: dict[Part, MachineStatus]) -> State:
+    if record.tombstone:
+        return "stopping" if site.live else "ended"
+    for wish in record.wishes:
+        machine = machines.get(wish.part)
+        health = machine.health if machine else "lost" if wish.established else "starting"
+        if health != "ready":
+            # Without its controller a slice still works.
+            broken_vm = wish.part == "vm" and health == "lost" and "tpu" in machines
+            return "degraded" if broken_vm else health
+    return "ready"
+
+
+def _machine(session: Session, site: Site, record: ClusterRecord, intent: Intent) -> MachineStatus:
+    wish, resource = record.wish(intent.part), Resource(session.cloud, record, intent)
+    kind, note = (wish.machine, wish.price_note) if wish else ("", "")
+    base = MachineStatus(
+        intent.name, intent.zone, kind, "UNKNOWN", "unknown", intent.hourly, note, ()
+    )
+    try:
+        seen = resource.observe()
+        heard = {
+            host.worker: host for host in read_hosts(session.store(site.location), intent.name)
+        }
+    except TpuctlError as error:
+        return replace(base, problem=error.cause)
+    gone = intent.ready_at is not None and (seen is None or seen.phase in ("lost", "deleting"))
+    now = session.clock.time()
+    hosts = tuple(_host(w, heard.get(w), now, gone=gone) for w in range(wish.hosts if wish else 0))
+    well = seen is not None and seen.phase == "ready" and all(h.state == "ready" for h in hosts)
+    if seen and seen.phase == "ready" and not well:
+        hosts = _with_complaints(resource, hosts)
+    health: State = "ready" if well else "degraded" if intent.reported else "starting"
+    if gone or intent.retired:
+        health = "stopping" if seen and seen.phase != "lost" else "lost"
+    state = seen.state if seen else "ABSENT"
+    return replace(base, state=state, health=health, hosts=hosts, problem=intent.retired or "")
+
+
+def _host(worker: int, heard: HostRecord | None, now: float, *, gone: bool) -> HostStatus:
+    if heard is None:
+        return HostStatus(worker, "gone" if gone else "booting")
+    state = "gone" if gone else "silent" if now > heard.at + SILENT_SECONDS else heard.state
+    return HostStatus(worker, state, heard.address, heard.at, heard.problem)
+
+
+def _with_complaints(resource: Resource, hosts: tuple[HostStatus, ...]) -> tuple[HostStatus, ...]:
+    try:
+        said = resource.complaints()
+    except TpuctlError:
+        return hosts
+    return tuple(replace(host, problem=said.get(host.worker, host.problem)) for host in hosts)
+
+
+def _current_run(session: Session, site: Site, record: ClusterRecord) -> RunInfo | None:
+    book = RunBook(session.store(site.location))
+    states = book.tail(record.first_run)
+    state = next((state for state in states if not state.finished), states[-1] if states else None)
+    request = book.request(state.number) if state else None
+    return describe(request, state, record) if state and request else None

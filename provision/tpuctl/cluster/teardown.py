@@ -1,0 +1,178 @@
+"""`down`: end the cluster, see each resource gone, and then deal with the bucket."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+from tpuctl import errors
+from tpuctl.cluster import directory
+from tpuctl.cluster.directory import Site
+from tpuctl.cluster.dismantle import Tally, dismantle
+from tpuctl.cluster.disposal import Kept, dispose
+from tpuctl.cluster.reconcile import Reconciler
+from tpuctl.cluster.session import Session
+from tpuctl.events import Event, OnEvent
+from tpuctl.protocol.cluster import PARTS, ClusterRecord, Intent, Part
+from tpuctl.resources.machines import NOUNS, cluster_id
+
+
+@dataclass(frozen=True)
+class Item:
+    kind: str
+    """"tpu", "vm", "bucket", or "folder" for the cluster's files in a bucket of the user's."""
+    name: str
+    location: str = ""
+
+    @classmethod
+    def of(cls, intent: Intent) -> "Item":
+        return cls(intent.part, intent.name, intent.zone)
+
+    @classmethod
+    def of_site(cls, site: Site) -> "Item":
+        if site.location.prefix:
+            return cls("folder", site.location.url())
+        return cls("bucket", site.location.bucket, site.bucket.location if site.bucket else "")
+
+    def __str__(self) -> str:
+        noun = next((NOUNS[part] for part in PARTS if part == self.kind), self.kind)
+        return f"{noun} {self.name}" + (f" in {self.location}" if self.location else "")
+
+
+@dataclass
+class DownResult:
+    deleted: list[Item] = field(default_factory=list)
+    kept: list[Kept] = field(default_factory=list)
+    remaining: list[Item] = field(default_factory=list)
+    """Not seen to be gone, so it may still bill."""
+    logs: Path | None = None
+    """Where the runs' logs were saved."""
+
+
+def ends_cluster(site: Site, parts: Sequence[Part]) -> bool:
+    record = site.record
+    return not record or bool(record.tombstone) or all(w.part in parts for w in record.wishes)
+
+
+class Teardown:
+    def __init__(self, session: Session, on_event: OnEvent) -> None:
+        self._session, self._on_event = session, on_event
+        self._tally = Tally()
+        self._result = DownResult()
+
+    def run(
+        self,
+        sites: Sequence[Site],
+        parts: Sequence[Part],
+        *,
+        reason: str,
+        purge: bool = False,
+        keep_bucket: bool = False,
+        reconciler: Reconciler | None = None,
+    ) -> DownResult:
+        """Raises StillBilling, whose `result` is a DownResult, unless all was seen to be gone."""
+        buckets = [s for s in sites if ends_cluster(s, parts) and (s.bucket or s.record)]
+        waiting = [] if keep_bucket else buckets
+        try:
+            for site in sites:
+                self._remove_hardware(site, parts, reason, reconciler)
+            while waiting and not self._tally.remaining and not self._tally.error:
+                self._dispose(waiting[0], purge=purge)
+                del waiting[0]
+        except KeyboardInterrupt:
+            self._tally.error = errors.Interrupted("", cause="Interrupted.", remedy="")
+        except errors.TpuctlError as error:
+            self._tally.error = error
+        result, failure = self._result, self._tally.error
+        result.deleted[:0] = map(Item.of, self._tally.deleted.values())
+        result.remaining = [
+            *map(Item.of, self._tally.remaining.values()),
+            *map(Item.of_site, waiting),
+        ]
+        if failure is None:
+            return result
+        stuck = errors.StillBilling(
+            [str(item) for item in result.remaining] or ["whatever could not be listed"],
+            cause=f"{failure.problem} {failure.cause}".strip(),
+            remedy=f"{failure.remedy} Run `tpuctl down -n {sites[0].name}` to finish.".strip(),
+        )
+        stuck.result = result
+        raise stuck from failure
+
+    def _remove_hardware(
+        self, site: Site, parts: Sequence[Part], reason: str, reconciler: Reconciler | None
+    ) -> None:
+        session = self._session
+        reconciler = reconciler or Reconciler(
+            session.cloud, session.store(site.location), session.clock
+        )
+
+        def withdraw(record: ClusterRecord) -> ClusterRecord:
+            if record.tombstone or all(wish.part in parts for wish in record.wishes):
+                return record.ended(reason, session.clock.time())
+            for part in parts:
+                record = record.without(part)
+            return record
+
+        if site.record:
+            self._dismantle(reconciler, site.record, withdraw)
+        if site.live and ends_cluster(site, parts) and not self._tally.remaining:
+            self._sweep(site, parts, reconciler)
+
+    def _sweep(self, site: Site, parts: Sequence[Part], reconciler: Reconciler) -> None:
+        """Remove what carries the cluster's labels but is not, or no longer, in its record."""
+        ids = {cluster_id(machine) for _, machine in site.machines}
+        ids |= {site.record.id} if site.record else set()
+        # Twice, since a controller that is still alive in the first round can replace its slice.
+        for _ in range(2):
+            surveyed = directory.survey(self._session, site.name)
+            strays = [
+                (part, machine)
+                for found in surveyed.sites
+                for part, machine in found.machines
+                if cluster_id(machine) in ids and (site.record or part in parts)
+            ]
+            if site.record is None:
+                _require_whole_view(surveyed)
+            if not strays:
+                return
+            for part, machine in strays:
+                self._tally.remaining[machine.name] = Intent(
+                    part, machine.name, machine.zone, 0.0, 0.0, 0.0, answered=True
+                )
+            for owner in ids:
+                names = [machine.name for _, machine in strays if cluster_id(machine) == owner]
+                blank = ClusterRecord(site.name, owner or "", "", site.owner, "", 0.0, "")
+                intents = tuple(self._tally.remaining[name] for name in names)
+                record = replace(blank, intents=intents).ended("it has no record", 0.0)
+                self._dismantle(reconciler.detached(record), record, lambda same: same)
+
+    def _dismantle(
+        self,
+        reconciler: Reconciler,
+        record: ClusterRecord,
+        withdraw: Callable[[ClusterRecord], ClusterRecord],
+    ) -> None:
+        clock = self._session.clock
+        dismantle(reconciler, record, withdraw, self._tally, clock=clock, on_event=self._on_event)
+
+    def _dispose(self, site: Site, *, purge: bool) -> None:
+        url = site.location.url()
+        self._on_event(Event("bucket", f"looking through {url}"))
+        kept, logs = dispose(self._session, site, purge=purge)
+        self._result.logs = logs or self._result.logs
+        if kept:
+            self._result.kept.append(kept)
+        else:
+            self._result.deleted.append(Item.of_site(site))
+        self._on_event(Event("bucket", f"{url} {'kept' if kept else 'deleted'}", "done"))
+
+
+def _require_whole_view(surveyed: directory.Survey) -> None:
+    """With no record, the listings are the only proof."""
+    surveyed.require_complete()
+    if surveyed.unreachable:
+        raise errors.Unavailable(
+            "Could not look everywhere.",
+            cause=f"Google could not list {', '.join(surveyed.unreachable)}.",
+            remedy="",
+        )

@@ -1,0 +1,41 @@
+"""The metadata that makes a new machine ours: the startup script, the agent, and its config."""
+
+import base64
+import functools
+import io
+import zipfile
+
+from tpuctl.assets import PACKAGE, TEMPLATES
+from tpuctl.protocol.codec import encode
+from tpuctl.protocol.hosts import AGENT_KEY, CONFIG_KEY, HostConfig
+
+_MAIN = "from tpuctl.agent.main import main\n\nmain()\n"
+
+
+def metadata(config: HostConfig) -> dict[str, str]:
+    return {
+        "startup-script": (TEMPLATES / "startup.sh").read_text(),
+        "enable-guest-attributes": "TRUE",
+        AGENT_KEY: base64.b64encode(agent_zipapp()).decode(),
+        CONFIG_KEY: encode(config).decode(),
+    }
+
+
+@functools.cache
+def agent_zipapp() -> bytes:
+    files = {"__main__.py": _MAIN.encode(), "tpuctl/__init__.py": b""}
+    for package in ("agent", "protocol"):
+        for source in (PACKAGE / package).glob("*.py"):
+            files[f"tpuctl/{package}/{source.name}"] = source.read_bytes()
+    return zipped(files)
+
+
+def zipped(files: dict[str, bytes]) -> bytes:
+    """The same files give the same bytes."""
+    buffer = io.BytesIO()
+    with zipfile.ZipFile(buffer, "w") as archive:
+        for name, content in sorted(files.items()):
+            entry = zipfile.ZipInfo(name)
+            entry.external_attr = 0o100644 << 16
+            archive.writestr(entry, content, zipfile.ZIP_DEFLATED)
+    return buffer.getvalue()

@@ -1,0 +1,53 @@
+"""A cluster's bucket: its name, its creation, and the hosts' access to it."""
+
+import hashlib
+import re
+
+from tpuctl.cloud.project import Cloud
+from tpuctl.errors import BadInput, Conflict
+from tpuctl.protocol.store import Location
+from tpuctl.resources import labels
+
+NAME_PREFIX = "tpuctl-"
+HOST_ROLE = "roles/storage.objectAdmin"
+
+
+def own_location(project: str, name: str, region: str) -> Location:
+    # Bucket names are global, so the project is hashed in. They may not resemble "google".
+    digest = hashlib.sha256(f"{project}/{name}/{region}".encode()).hexdigest()[:6]
+    return Location(f"{NAME_PREFIX}{re.sub('g[o0]{2}g', 'g', name)}-{region}-{digest}")
+
+
+def users_location(given: str, name: str) -> Location:
+    """Where a cluster keeps its things in the bucket that `--bucket` names."""
+    bucket, _, folder = given.strip().removeprefix("gs://").partition("/")
+    if not re.fullmatch(r"[a-z0-9][-a-z0-9_.]{1,220}[a-z0-9]", bucket):
+        raise BadInput(
+            f"{given!r} is not a bucket.",
+            cause="A bucket's name has lower-case letters, digits, dashes, underscores and dots.",
+            remedy="Write it as my-bucket, gs://my-bucket or gs://my-bucket/folder.",
+        )
+    folders = [part for part in folder.split("/") if part]
+    return Location(bucket, "/".join([*folders, "tpuctl", name, ""]))
+
+
+def is_own(location: Location) -> bool:
+    return not location.prefix
+
+
+def create(cloud: Cloud, location: Location, *, name: str, owner: str, region: str) -> None:
+    """Make the bucket, or accept one that an earlier try or a rival `up` made."""
+    try:
+        cloud.storage.create(location.bucket, region, labels.of_bucket(name, owner))
+    except Conflict as error:
+        listed = [b for b in cloud.storage.list(location.bucket) if b.name == location.bucket]
+        if not listed or listed[0].labels.get(labels.CLUSTER) != name:
+            raise Conflict(
+                f"Could not create bucket {location.bucket}.",
+                cause="A bucket of that name exists, and tpuctl did not make it in this project.",
+                remedy="Pick another --name, or use a bucket of your own with --bucket.",
+            ) from error
+
+
+def grant(cloud: Cloud, location: Location, service_account: str) -> None:
+    cloud.storage.grant(location.bucket, f"serviceAccount:{service_account}", HOST_ROLE)

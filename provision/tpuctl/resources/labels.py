@@ -1,0 +1,25 @@
+"""The labels that mark a resource as ours. They travel in its create request."""
+
+import hashlib
+import re
+
+CLUSTER = "tpuctl-cluster"
+ID = "tpuctl-id"
+OWNER = "tpuctl-owner"
+
+
+def of_bucket(name: str, owner: str) -> dict[str, str]:
+    """A bucket can outlive its cluster and serve the next, so it carries no id."""
+    return {CLUSTER: name, OWNER: owner}
+
+
+def of_machine(name: str, owner: str, cluster_id: str) -> dict[str, str]:
+    return {**of_bucket(name, owner), ID: cluster_id}
+
+
+def as_value(text: str) -> str:
+    """Fit text, such as an email address, to Google's rule for a label's value."""
+    value = re.sub(r"[^a-z0-9_-]", "-", text.lower().replace("@", "_"))
+    if len(value) > 63:
+        value = f"{value[:54]}-{hashlib.sha256(text.encode()).hexdigest()[:8]}"
+    return value

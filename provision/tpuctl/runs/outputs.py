@@ -1,0 +1,65 @@
+"""Brings every host's outputs into one local folder."""
+
+import base64
+import hashlib
+import unicodedata
+from collections.abc import Sequence
+from pathlib import Path, PurePosixPath
+
+import google_crc32c
+
+from tpuctl.cloud.objects import ObjectStore
+from tpuctl.parallel import side_by_side
+from tpuctl.protocol import paths
+from tpuctl.protocol.store import Entry, Store
+
+LOGS_FOLDER = "tpuctl-logs"
+
+
+def layout(store: Store, run: int) -> dict[PurePosixPath, Entry]:
+    prefix = paths.outputs(run)
+    return merge([(entry.path.removeprefix(prefix), entry) for entry in store.entries(prefix)])
+
+
+def merge(stored: Sequence[tuple[str, Entry]]) -> dict[PurePosixPath, Entry]:
+    """Takes "WORKER/path" names in order. Where hosts disagree, the later go to worker-N/."""
+    placed: dict[PurePosixPath, Entry] = {}
+    files: dict[PurePosixPath, Entry] = {}
+    folders = {PurePosixPath(LOGS_FOLDER)}
+    for name, entry in stored:
+        worker, _, rest = name.partition("/")
+        odd = PurePosixPath(f"renamed-{hashlib.sha256(name.encode()).hexdigest()[:12]}")
+        safe = not {"", ".", ".."} & set(rest.split("/")) and worker.isdigit()
+        choices = (
+            (PurePosixPath(rest), PurePosixPath(f"worker-{int(worker)}", rest)) if safe else ()
+        )
+        for path in (*choices, odd):
+            # As macOS compares names.
+            key = PurePosixPath(unicodedata.normalize("NFC", str(path)).casefold())
+            twin = placed.get(path)
+            if twin and (twin.size, twin.checksum) == (entry.size, entry.checksum):
+                break
+            if key not in files and key not in folders and not files.keys() & key.parents:
+                placed[path] = files[key] = entry
+                folders.update(key.parents)
+                break
+    return placed
+
+
+def download(store: ObjectStore, files: dict[PurePosixPath, Entry], folder: Path) -> None:
+    def fetch(path: PurePosixPath) -> None:
+        if not _same(folder / path, files[path]):
+            store.download(files[path].path, folder / path)
+
+    folder.mkdir(parents=True, exist_ok=True)
+    side_by_side(fetch, files)
+
+
+def _same(file: Path, entry: Entry) -> bool:
+    if not file.is_file() or file.stat().st_size != entry.size:
+        return False
+    checksum = google_crc32c.Checksum()
+    with file.open("rb") as content:
+        while block := content.read(1 << 20):
+            checksum.update(block)
+    return base64.b64encode(checksum.digest()).decode() == entry.checksum
