@@ -1,0 +1,1 @@
+"""Joins tpuctl to its simulator, which otherwise share only the wire."""

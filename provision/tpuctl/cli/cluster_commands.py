@@ -1,0 +1,211 @@
+"""up, down, status, ls, and the commands that change one piece."""
+
+from typing import TYPE_CHECKING, Annotated, Unpack
+
+import typer
+
+from tpuctl.cli.invocation import DryRun, Invocation, Json, Name, Project, Yes, of
+
+if TYPE_CHECKING:
+    from tpuctl.cluster.options import UpArguments
+    from tpuctl.protocol.cluster import Part
+
+app = typer.Typer()
+
+NewName = Annotated[
+    str | None,
+    typer.Option("--name", "-n", metavar="NAME", help="The cluster. Default: your login name."),
+]
+Size = Annotated[
+    str | None,
+    typer.Option("--size", metavar="SIZE", help="Such as v2-32 or v6e-8. See `tpuctl sizes`."),
+]
+Zones = Annotated[
+    list[str] | None,
+    typer.Option("--zone", metavar="ZONE", help="Repeat it to allow several of one region."),
+]
+Region = Annotated[
+    str | None, typer.Option("--region", metavar="REGION", help="Allow any zone of this region.")
+]
+ExactZone = Annotated[
+    bool, typer.Option("--exact-zone", help="Fail, rather than move, if the zone lacks the size.")
+]
+Spot = Annotated[bool, typer.Option("--spot", help="Cheaper, but Google may take it back.")]
+Preemptible = Annotated[
+    bool, typer.Option("--preemptible", help="The older form of --spot, which ends within 24 h.")
+]
+Bucket = Annotated[
+    str | None,
+    typer.Option("--bucket", metavar="BUCKET", help="Use this bucket, and never delete it."),
+]
+AllowEgress = Annotated[
+    bool, typer.Option("--allow-egress", help="Accept the charges for a bucket in another region.")
+]
+BootTimeout = Annotated[
+    str | None,
+    typer.Option("--boot-timeout", metavar="TIME", help="How long agents get to report in (10m)."),
+]
+
+
+@app.command(rich_help_panel="Cluster")
+def up(
+    context: typer.Context,
+    size: Size = None,
+    zone: Zones = None,
+    region: Region = None,
+    name: NewName = None,
+    spot: Spot = False,
+    preemptible: Preemptible = False,
+    exact_zone: ExactZone = False,
+    tpu_only: Annotated[bool, typer.Option("--tpu-only", help="No controller VM.")] = False,
+    vm_only: Annotated[bool, typer.Option("--vm-only", help="No TPU.")] = False,
+    bucket: Bucket = None,
+    allow_egress: AllowEgress = False,
+    boot_timeout: BootTimeout = None,
+    dry_run: DryRun = False,
+    yes: Yes = False,
+    project: Project = None,
+    as_json: Json = False,
+) -> None:
+    """Make a TPU slice, a controller VM and a bucket, or finish making them."""
+    _bring_up(context)
+
+
+@app.command(rich_help_panel="Cluster")
+def down(
+    context: typer.Context,
+    name: Name = None,
+    purge: Annotated[
+        bool, typer.Option("--purge", help="Delete checkpoints and unfetched outputs too.")
+    ] = False,
+    dry_run: DryRun = False,
+    yes: Yes = False,
+    project: Project = None,
+    as_json: Json = False,
+) -> None:
+    """Delete the TPU, the VM and, unless it holds your only copy of something, the bucket."""
+    _take_down(of(context), name, None, purge=purge, dry_run=dry_run, yes=yes)
+
+
+@app.command(rich_help_panel="Cluster")
+def status(
+    context: typer.Context, name: Name = None, project: Project = None, as_json: Json = False
+) -> None:
+    """Show a cluster's machines, hosts, price and latest run."""
+    from tpuctl.cli import cluster_views
+
+    it = of(context)
+    cluster_views.status(it.ui, it.client.cluster(name).status(), it.clock.time())
+
+
+@app.command(rich_help_panel="Cluster")
+def ls(context: typer.Context, project: Project = None, as_json: Json = False) -> None:
+    """List every cluster in the project."""
+    from tpuctl.cli import cluster_views
+
+    it = of(context)
+    cluster_views.listing(it.ui, it.client.ls(), it.clock.time())
+
+
+@app.command(rich_help_panel="One piece")
+def create_vm(
+    context: typer.Context,
+    zone: Zones = None,
+    region: Region = None,
+    name: NewName = None,
+    bucket: Bucket = None,
+    allow_egress: AllowEgress = False,
+    boot_timeout: BootTimeout = None,
+    dry_run: DryRun = False,
+    yes: Yes = False,
+    project: Project = None,
+    as_json: Json = False,
+) -> None:
+    """Add the controller VM, and the bucket if there is none."""
+    _bring_up(context, vm_only=True)
+
+
+@app.command(rich_help_panel="One piece")
+def create_tpu(
+    context: typer.Context,
+    size: Size = None,
+    zone: Zones = None,
+    region: Region = None,
+    name: NewName = None,
+    spot: Spot = False,
+    preemptible: Preemptible = False,
+    exact_zone: ExactZone = False,
+    bucket: Bucket = None,
+    allow_egress: AllowEgress = False,
+    boot_timeout: BootTimeout = None,
+    dry_run: DryRun = False,
+    yes: Yes = False,
+    project: Project = None,
+    as_json: Json = False,
+) -> None:
+    """Add the TPU slice, and the bucket if there is none."""
+    _bring_up(context, tpu_only=True)
+
+
+@app.command(rich_help_panel="One piece")
+def delete_tpu(
+    context: typer.Context,
+    name: Name = None,
+    dry_run: DryRun = False,
+    yes: Yes = False,
+    project: Project = None,
+    as_json: Json = False,
+) -> None:
+    """Delete the TPU slice. If there is no VM, this is `down`."""
+    _take_down(of(context), name, "tpu", dry_run=dry_run, yes=yes)
+
+
+@app.command(rich_help_panel="One piece")
+def delete_vm(
+    context: typer.Context,
+    name: Name = None,
+    dry_run: DryRun = False,
+    yes: Yes = False,
+    project: Project = None,
+    as_json: Json = False,
+) -> None:
+    """Delete the controller VM. If there is no TPU, this is `down`."""
+    _take_down(of(context), name, "vm", dry_run=dry_run, yes=yes)
+
+
+def _bring_up(context: typer.Context, **fixed: "Unpack[UpArguments]") -> None:
+    from tpuctl.cli import cluster_views
+    from tpuctl.cluster.options import UpArguments
+
+    it, flags = of(context), context.params
+    # A flag that was not given leaves the option to the settings.
+    given = {
+        key: flags[key]
+        for key in UpArguments.__annotations__
+        if flags.get(key) not in (None, False)
+    }
+    plan = it.client.plan_up(**{**given, **fixed})
+    cluster_views.up_plan(it.ui, plan, dry_run=flags["dry_run"])
+    if not flags["dry_run"]:
+        harmless = not plan.changes and not plan.needs_consent
+        consent = it.ui.confirm("Go ahead?", assume_yes=flags["yes"] or harmless)
+        arrived = plan.apply(yes=consent).status()
+        cluster_views.arrived(it.ui, arrived, changed=plan.changes, named="name" in given)
+
+
+def _take_down(
+    it: Invocation,
+    name: str | None,
+    only: "Part | None",
+    *,
+    purge: bool = False,
+    dry_run: bool,
+    yes: bool,
+) -> None:
+    from tpuctl.cli import cluster_views
+
+    plan = it.client.plan_down(name, only=only, purge=purge)
+    cluster_views.down_plan(it.ui, plan, dry_run=dry_run)
+    if not dry_run:
+        consent = it.ui.confirm("Delete?", assume_yes=yes or not plan.deletes)
+        cluster_views.gone(it.ui, plan, plan.apply(yes=consent))

@@ -1,0 +1,76 @@
+"""The entry point, and the one place where errors become messages and exit codes."""
+
+import signal
+import sys
+from collections.abc import Sequence
+from typing import Annotated
+
+import typer
+
+from tpuctl import __version__
+from tpuctl.cli import cluster_commands, demo, run_commands, sim_commands, sizes
+from tpuctl.cli.invocation import Invocation, Json, Project, Sim
+from tpuctl.errors import TpuctlError
+
+app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
+app.add_typer(cluster_commands.app)
+app.add_typer(run_commands.app)
+app.add_typer(sizes.app)
+app.add_typer(demo.app)
+app.add_typer(sim_commands.app, name="sim", rich_help_panel="Rehearsal")
+
+
+def _version(asked: bool) -> None:
+    if asked:
+        typer.echo(f"tpuctl {__version__}")
+        raise typer.Exit
+
+
+@app.callback(context_settings={"help_option_names": ["-h", "--help"]})
+def tpuctl(
+    sim: Sim = False,
+    project: Project = None,
+    as_json: Json = False,
+    version: Annotated[
+        bool, typer.Option("--version", callback=_version, is_eager=True, help="Show the version.")
+    ] = False,
+) -> None:
+    """From nothing to a trained model on a Cloud TPU, and back to a zero bill.
+
+    \b
+    tpuctl up --zone us-central1-a --size v2-32 --spot
+    tpuctl run resnet
+    tpuctl down
+
+    No Google account? `tpuctl demo` shows all three on a simulator.
+    """
+
+
+def execute(words: Sequence[str], invocation: Invocation | None = None) -> int:
+    """Run one command line, and return its exit code."""
+    invocation = invocation or Invocation()
+    invocation.rerun = execute
+    words = list(words)
+    # The parser would drop the "--", and with it the difference between a job and a command.
+    if "--" in words:
+        words, invocation.trailing = words[: words.index("--")], words[words.index("--") + 1 :]
+    try:
+        app(words, prog_name="tpuctl", obj=invocation)
+    except SystemExit as ending:
+        return int(ending.code or 0)
+    except TpuctlError as error:
+        invocation.ui.fail(error)
+        return error.exit_code
+    except KeyboardInterrupt:
+        return 130
+    finally:
+        invocation.close()
+    return 0
+
+
+def main() -> None:
+    # A closed terminal or a `kill` gets the same clean-up as Ctrl-C.
+    for number in (signal.SIGTERM, signal.SIGHUP):
+        if signal.getsignal(number) is not signal.SIG_IGN:
+            signal.signal(number, signal.default_int_handler)
+    sys.exit(execute(sys.argv[1:]))

@@ -1,0 +1,83 @@
+"""Progress: on a terminal a live line for each subject, in a pipe a line for each change."""
+
+import contextlib
+import re
+import time
+
+from rich.console import Console
+from rich.live import Live
+from rich.spinner import Spinner
+from rich.table import Table
+from rich.text import Text
+
+from tpuctl import units
+from tpuctl.events import Event
+
+
+def plain(text: str, style: str = "") -> Text:
+    """Names and messages come from outside, and must not steer the terminal."""
+    return Text(re.sub(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]", "?", text), style)
+
+
+class Progress:
+    def __init__(self, console: Console) -> None:
+        self._console = console
+        self._working: dict[str, tuple[str, float]] = {}
+        self._spinner = Spinner("dots", style="cyan")
+        self._live: Live | None = None
+        self.animated = console.is_terminal and not console.is_dumb_terminal
+
+    def show(self, event: Event) -> None:
+        # A terminal that has gone away must not stop a clean-up.
+        with contextlib.suppress(OSError, SystemExit):
+            self._show(event)
+
+    def pause(self) -> None:
+        """Clear the live lines, so that something else can be printed."""
+        live, self._live = self._live, None
+        if live:
+            with contextlib.suppress(OSError):
+                live.stop()
+
+    def _show(self, event: Event) -> None:
+        _, since = self._working.get(event.subject, ("", time.monotonic()))
+        if event.level == "warning":
+            self._console.print(Text("Warning: ", "yellow") + plain(event.message))
+        elif event.level == "note":
+            self._console.print(plain(event.message))
+        elif event.level in ("done", "over"):
+            self._working = {k: v for k, v in self._working.items() if k != event.subject}
+            if not self._working:
+                self.pause()
+            if event.level == "done":
+                self._line(Text("✓", "green"), event, time.monotonic() - since)
+        else:
+            # Replaced, not changed, because the live display reads it from another thread.
+            self._working = {**self._working, event.subject: (event.message, since)}
+            if not self.animated:
+                self._line(Text("·", "dim"), event, 0)
+            elif self._live is None:
+                self._live = Live(
+                    console=self._console,
+                    get_renderable=self._table,
+                    transient=True,
+                    redirect_stdout=False,
+                    refresh_per_second=8,
+                )
+                self._live.start(refresh=True)
+
+    def _line(self, mark: Text, event: Event, seconds: float) -> None:
+        took = f"  {units.duration(seconds)}" if seconds >= 1 else ""
+        subject = Text(f" {event.subject:<7}", "bold")
+        self._console.print(Text.assemble(mark, subject, plain(event.message), (took, "dim")))
+
+    def _table(self) -> Table:
+        table = Table.grid(padding=(0, 1))
+        table.add_column(width=1)
+        table.add_column(width=6)
+        for subject, (message, since) in self._working.items():
+            clock = (f"  {units.duration(time.monotonic() - since)}", "dim")
+            table.add_row(
+                self._spinner, Text(subject, "bold"), Text.assemble(plain(message), clock)
+            )
+        return table

@@ -1,0 +1,114 @@
+"""A job's output, and how its run ended."""
+
+import shlex
+import sys
+from collections import defaultdict
+from pathlib import Path
+
+from tpuctl import units
+from tpuctl.api.cluster import RunPlan
+from tpuctl.cli.ui import Ui, columns
+from tpuctl.runs.info import RunInfo
+from tpuctl.runs.logs import Output
+
+_MOST_FILES = 12
+_LONGEST_LINE = 64 * 1024
+
+
+class Printer:
+    """Passes one worker's bytes on untouched, and marks the lines of any other."""
+
+    def __init__(self, ui: Ui, bare: int | None) -> None:
+        self._ui, self._bare = ui, bare
+        self._stream = sys.stderr if ui.as_json else sys.stdout
+        self._partial: dict[int, bytes] = defaultdict(bytes)
+        self._mid_line = False
+
+    def __call__(self, output: Output) -> None:
+        if output.worker == self._bare:
+            self._write(output.data)
+            return
+        *lines, rest = (self._partial.pop(output.worker, b"") + output.data).split(b"\n")
+        if len(rest) > _LONGEST_LINE:
+            lines.append(rest)
+        elif rest:
+            self._partial[output.worker] = rest
+        self._write_lines(output.worker, lines)
+
+    def finish(self) -> None:
+        while self._partial:
+            worker, rest = self._partial.popitem()
+            self._write_lines(worker, [rest])
+        if self._mid_line and self._stream.isatty():
+            self._write(b"\n")
+
+    def _write_lines(self, worker: int, lines: list[bytes]) -> None:
+        if lines:
+            marked = b"".join(b"[worker %d] %s\n" % (worker, line) for line in lines)
+            self._write(b"\n" + marked if self._mid_line else marked)
+
+    def _write(self, data: bytes) -> None:
+        if not data:
+            return
+        if self._stream.isatty():
+            # A live line would overwrite the job's unfinished one.
+            self._ui.progress.pause()
+            self._ui.progress.animated = False
+        self._stream.buffer.write(data)
+        self._stream.buffer.flush()
+        self._mid_line = not data.endswith(b"\n")
+
+
+def run_plan(ui: Ui, plan: RunPlan) -> None:
+    ui.say(
+        f"Plan for {plan.job} on cluster {plan.cluster}, {units.count(plan.hosts, 'host')}:", "bold"
+    )
+    command = plan.command.replace('"$@"', shlex.join(plan.arguments))
+    code = f"{units.count(plan.files, 'file')}, {units.size(plan.bytes)}"
+    rows = [("code", code), ("data", plan.data), ("setup", plan.setup), ("run", command)]
+    for line in columns(
+        [(key, text.strip().replace("\n", "; ")) for key, text in rows if text], indent="  "
+    ):
+        ui.say(line)
+    ui.note("Dry run: nothing was changed.")
+    ui.result(plan, dry_run=True)
+
+
+def left_running(ui: Ui, run_id: str, which: str) -> None:
+    ui.note(f"Run {run_id} goes on without you, and the cluster still bills.")
+    rows = [
+        ("Follow it:", ui.command(f"logs -f {which}")),
+        ("Get its outputs:", ui.command(f"fetch {which}")),
+        ("Cancel it:", ui.command(f"cancel {which}")),
+    ]
+    for line in columns(rows, indent="  "):
+        ui.note(line)
+
+
+def ended(ui: Ui, info: RunInfo) -> None:
+    mark = " (simulated)" if ui.simulated else ""
+    took = units.duration((info.ended_at or 0) - (info.started_at or info.submitted_at))
+    if info.state == "succeeded":
+        ui.note(f"Run {info.id} succeeded in {took}{mark}.", "bold green")
+    elif info.state == "failed":
+        where = "" if info.worker is None else f" on worker {info.worker}"
+        ui.note(f"Run {info.id} failed{where}{mark}: {info.reason}", "bold red")
+    elif info.finished:
+        why = "" if info.reason == "it was cancelled" else f": {info.reason}"
+        ui.note(f"Run {info.id} was cancelled{mark}{why}.", "bold yellow")
+    else:
+        ui.note(f"Run {info.id} is {info.state}{mark}.")
+
+
+def fetched(ui: Ui, folder: Path, base: Path) -> None:
+    shown = folder.relative_to(base) if folder.is_relative_to(base) else folder
+    ui.note(f"Outputs are in {shown}", "bold")
+    entries = sorted(folder.iterdir(), key=lambda path: (path.is_dir(), path.name))
+    rows = [
+        (f"{path.name}/", "") if path.is_dir() else (path.name, units.size(path.lstat().st_size))
+        for path in entries[:_MOST_FILES]
+    ]
+    for line in columns(rows, indent="  ", right=[1]):
+        ui.note(line)
+    if len(entries) > _MOST_FILES:
+        ui.note(f"  and {len(entries) - _MOST_FILES} more")
