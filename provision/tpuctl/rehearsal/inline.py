@@ -1,0 +1,153 @@
+"""Inline hosts: the real agent and controller logic, stepped in this process on a virtual clock."""
+
+import threading
+from collections import defaultdict
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import Literal
+from urllib.parse import urlsplit
+
+from tpuctl.agent.agent import Agent
+from tpuctl.agent.api import Api
+from tpuctl.agent.bucket import Bucket
+from tpuctl.agent.metadata import Metadata
+from tpuctl.agent.web import Reply, Unreachable
+from tpuctl.protocol import paths
+from tpuctl.protocol.endpoints import Endpoints
+from tpuctl.rehearsal.script import ScriptedWorkshop
+from tpuctl.sim.faults import NoReply
+from tpuctl.sim.guest import Guest
+from tpuctl.sim.simulator import Simulator
+from tpuctl.sim.wire import Request
+
+_METADATA = "metadata.invalid"
+
+
+class VirtualClock:
+    """Time passes only in `sleep`, and whoever sleeps moves the whole world on."""
+
+    def __init__(self, start: float, tick: float) -> None:
+        self._now, self._tick = start, tick
+        self._lock = threading.RLock()
+        self._ticking = False
+        self.on_tick: list[Callable[[], None]] = []
+
+    def time(self) -> float:
+        return self._now
+
+    def sleep(self, seconds: float, /) -> None:
+        with self._lock:
+            # A host that pauses between retries is already inside a tick. It tries again at once.
+            if self._ticking:
+                return
+            end = self._now + seconds
+            while self._now < end:
+                self._now, self._ticking = min(end, self._now + self._tick), True
+                try:
+                    for listener in list(self.on_tick):
+                        listener()
+                finally:
+                    self._ticking = False
+
+
+@dataclass
+class _Program:
+    step: Callable[[], float]
+    due: float = 0.0
+
+
+class InlineHosts:
+    """Implements the simulator's `Hosts`."""
+
+    def __init__(self, clock: VirtualClock, pace: float) -> None:
+        self._clock, self._pace = clock, pace
+        self._programs: dict[Guest, list[_Program]] = {}
+        self._disks: dict[Guest, set[tuple[int, int]]] = defaultdict(set)
+        self.simulator: Simulator
+        self.broken: set[tuple[str, int]] = set()
+        """The part and worker of machines whose agent never starts."""
+
+    def refusal(self, count: int) -> str | None:
+        return None
+
+    def boot(self, guest: Guest) -> None:
+        send = _Wire(self.simulator, guest)
+        metadata = Metadata(send, _METADATA, self._clock)
+        me = metadata.identity()
+        if (me.config.part, me.worker) in self.broken:
+            return
+        endpoints = Endpoints.from_environment(guest.environment)
+        bucket = Bucket(Api(send, metadata, self._clock), endpoints.storage, me.config.location)
+        on_tpu = me.config.part == "tpu"
+        service = None if on_tpu else _Service(bucket, me.config.cluster_id)
+        workshop = ScriptedWorkshop(bucket, self._clock, me.worker, self._disks[guest])
+        agent = Agent(
+            me,
+            metadata,
+            bucket,
+            self._clock,
+            rehearsal=True,
+            workshop=workshop if on_tpu else None,
+            service=service,
+        )
+        self._programs[guest] = [_Program(agent.step)]
+
+    def halt(self, guest: Guest, *, wipe: bool) -> None:
+        self._programs.pop(guest, None)
+        if wipe:
+            self._disks.pop(guest, None)
+
+    def close(self) -> None:
+        self._programs.clear()
+
+    def step(self) -> None:
+        for guest, programs in list(self._programs.items()):
+            for program in programs:
+                if guest in self._programs and self._clock.time() >= program.due:
+                    program.due = self._clock.time() + max(self._pace, program.step())
+
+
+@dataclass
+class _Service:
+    """Counts the controller as installed once its wheel is in the bucket."""
+
+    bucket: Bucket
+    cluster_id: str
+    installed: bool = field(default=False, init=False)
+
+    def state(self) -> tuple[Literal["installing", "ready", "failed"], str]:
+        if not self.installed:
+            staged = self.bucket.entries(paths.release(self.cluster_id))
+            self.installed = any(entry.path.endswith(".whl") for entry in staged)
+        return ("ready" if self.installed else "installing"), ""
+
+
+@dataclass(frozen=True)
+class _Wire:
+    """The agent's HTTP, without a socket."""
+
+    simulator: Simulator
+    guest: Guest
+
+    def __call__(self, method: str, url: str, headers: Mapping[str, str], body: bytes) -> Reply:
+        parts = urlsplit(url)
+        named = {"host": parts.netloc, **{name.lower(): value for name, value in headers.items()}}
+        request = Request(method, f"{parts.path}?{parts.query}".rstrip("?"), named, body)
+        serve = self.guest.metadata if parts.netloc == _METADATA else self.simulator.handle
+        try:
+            response = serve(request)
+        except NoReply as error:
+            raise Unreachable(f"no answer from {parts.netloc}") from error
+        answered = {name.lower(): value for name, value in response.headers.items()}
+        return Reply(response.status, answered, response.body)
+
+
+def inline_simulator(
+    latencies: Mapping[str, float] | None = None, *, pace: float = 0.5, seed: int | None = None
+) -> tuple[Simulator, InlineHosts, VirtualClock]:
+    """A simulator whose hosts act at most once every `pace` seconds of the returned clock."""
+    clock = VirtualClock(1_800_000_000.0, pace)
+    hosts = InlineHosts(clock, pace)
+    hosts.simulator = Simulator(hosts=hosts, clock=clock.time, latencies=latencies, seed=seed)
+    clock.on_tick += (hosts.simulator.tick, hosts.step)
+    return hosts.simulator, hosts, clock

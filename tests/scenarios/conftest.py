@@ -1,0 +1,9 @@
+import pytest
+
+from support.stage import Stage
+
+
+@pytest.fixture
+def tpuctl(tmp_path):
+    with Stage(tmp_path) as stage:
+        yield stage

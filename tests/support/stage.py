@@ -1,0 +1,166 @@
+"""The real command line against a simulator with inline hosts, on a virtual clock."""
+
+import contextlib
+import io
+import json
+import shlex
+from dataclasses import dataclass
+
+from tpuctl.api.client import Client
+from tpuctl.cli.invocation import Invocation
+from tpuctl.cli.main import execute
+from tpuctl.protocol.cluster import ClusterRecord
+from tpuctl.protocol.codec import decode
+from tpuctl.rehearsal.inline import inline_simulator
+from tpuctl.settings import Settings
+from tpuctl.sim.faults import Fault
+from tpuctl.sim.server import Server
+
+ME = "you@example.com"
+UP = "up -n bert --zone us-central1-a --size v2-32 --spot"
+UP_SMALL = "up -n bert --zone us-central1-b --size v2-8 --spot"
+
+
+@dataclass(frozen=True)
+class Result:
+    code: int
+    out: str
+    err: str
+
+    @property
+    def json(self):
+        return json.loads(self.out)
+
+
+def short(resource):
+    return resource.rpartition("/")[2]
+
+
+class Stage:
+    def __init__(self, folder, latencies=None, pace=0.5):
+        self.sim, self.hosts, self.clock = inline_simulator(latencies, pace=pace, seed=0)
+        self._server = Server(self.sim)
+        self.root = folder
+        self.folder = folder / "work"
+        self.folder.mkdir(parents=True)
+        self.environment = {
+            **self.sim.environment(),
+            "CLOUDSDK_CORE_ACCOUNT": ME,
+            "CLOUDSDK_CONFIG": str(folder / "gcloud"),
+            "TPUCTL_HOME": str(folder / "home"),
+        }
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        self._server.close()
+        self.sim.close()
+
+    def __call__(self, line, **environment):
+        """Run a command line, and return what came of it."""
+        out, err = (io.TextIOWrapper(io.BytesIO(), "utf-8", write_through=True) for _ in range(2))
+        with contextlib.redirect_stdout(out), contextlib.redirect_stderr(err):
+            code = execute(shlex.split(line), Invocation(self.settings(**environment), self.clock))
+        return Result(code, out.buffer.getvalue().decode(), err.buffer.getvalue().decode())
+
+    def ok(self, line, **environment):
+        result = self(line, **environment)
+        assert result.code == 0, result.err
+        return result
+
+    def settings(self, **environment):
+        merged = {k: v for k, v in {**self.environment, **environment}.items() if v is not None}
+        return Settings(merged, self.folder)
+
+    def client(self, **environment):
+        return Client(settings=self.settings(**environment), clock=self.clock)
+
+    def colleague(self, email="ann@example.com", roles=("roles/owner",)):
+        """The variables of another person, on another laptop."""
+        return {
+            "CLOUDSDK_AUTH_ACCESS_TOKEN": self.sim.add_user(email, roles),
+            "CLOUDSDK_CORE_ACCOUNT": email,
+            "TPUCTL_HOME": str(self.root / email),
+        }
+
+    def fault(self, kind, call="*", **more):
+        return self.sim.inject(Fault(kind, call, **more))
+
+    def wait(self, seconds):
+        self.clock.sleep(seconds)
+
+    def until(self, condition, seconds=600):
+        deadline = self.clock.time() + seconds
+        while not (found := condition()):
+            assert self.clock.time() < deadline, "it did not happen in time"
+            self.clock.sleep(1)
+        return found
+
+    def when(self, condition, action):
+        """Do something once, in the middle of whatever is running when the condition comes true."""
+
+        def check():
+            if condition():
+                self.clock.on_tick.remove(check)
+                action()
+
+        self.clock.on_tick.append(check)
+
+    def after(self, seconds, action):
+        due = self.clock.time() + seconds
+        self.when(lambda: self.clock.time() >= due, action)
+
+    @property
+    def nodes(self):
+        return self.sim.state()["nodes"]
+
+    @property
+    def instances(self):
+        return self.sim.state()["instances"]
+
+    @property
+    def buckets(self):
+        return self.sim.state()["buckets"]
+
+    @property
+    def node(self):
+        (node,) = self.nodes
+        return short(node["name"])
+
+    @property
+    def vm(self):
+        (instance,) = self.instances
+        return instance["name"]
+
+    @property
+    def hardware(self):
+        state = self.sim.state()
+        return [short(r["name"]) for kind in ("nodes", "instances", "disks") for r in state[kind]]
+
+    @property
+    def everything(self):
+        return self.hardware + [bucket["name"] for bucket in self.buckets]
+
+    @property
+    def objects(self):
+        return [name for names in self.sim.state()["objects"].values() for name in names]
+
+    @property
+    def record(self):
+        (bucket,) = self.buckets
+        return decode(ClusterRecord, self.sim.read_object(bucket["name"], "cluster.json"), "it")
+
+    def changes(self, call, effect=None):
+        return [m for m in self.sim.history if m.call == call and effect in (None, m.effect)]
+
+    @contextlib.contextmanager
+    def unchanged(self):
+        """Asserts that the user changes nothing in the cloud."""
+        before = len(self.sim.history)
+        yield
+        assert [m for m in self.sim.history[before:] if m.principal == ME] == []
+
+    def storage(self):
+        """The user's own way into Cloud Storage."""
+        return self.client()._session.cloud.storage
