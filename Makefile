@@ -1,0 +1,44 @@
+# Needs only Python 3.11 to 3.13 and GNU make 3.81, which is what macOS has.
+# PYTHON=... picks the interpreter, and ARGS=... goes to the demo, to pytest or to the lock.
+
+BIN := .venv/bin
+# Two at a time: a test may play four hosts, each with a JAX of its own.
+PYTEST := $(BIN)/pytest --numprocesses 2 --dist loadfile
+SHELL_SCRIPTS = $(shell find jobs provision templates tests -name '*.sh') \
+	$(shell grep -lsE '^.!.*[/ ](ba)?sh$$' .ci/* scripts/*)
+
+.PHONY: help install demo test quick lint lock
+.NOTPARALLEL:
+
+help:
+	@echo 'make demo     install, then rehearse up, run and down on the simulator'
+	@echo 'make test     install, then run every test but the live one'
+	@echo 'make quick    the tests that are not marked slow'
+	@echo 'make lint     ruff, mypy, shellcheck and import-linter'
+	@echo 'make install  tpuctl and the pinned tools, in .venv'
+	@echo 'make lock     remake the pins from pyproject.toml'
+
+install:
+	@PYTHON='$(PYTHON)' scripts/install
+
+demo: install
+	@$(BIN)/tpuctl demo $(ARGS)
+
+test: install
+	scripts/loopback-only $(PYTEST) -m 'not live and not installs' $(ARGS)
+	$(PYTEST) -m 'installs and not live' $(ARGS)
+
+quick: install
+	scripts/loopback-only $(PYTEST) -m 'not slow and not installs and not live' $(ARGS)
+
+lint: install
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/shellcheck $(SHELL_SCRIPTS)
+	$(BIN)/lint-imports --no-logo
+
+# No install first: the pins that are about to be replaced may be the reason that it fails.
+lock:
+	@test -x $(BIN)/uv || $(MAKE) install
+	scripts/lock $(ARGS)
