@@ -8,12 +8,15 @@ T = TypeVar("T")
 R = TypeVar("R")
 
 # Google's clients keep ten connections.
-_THREADS = 8
+THREADS = 8
 
 
 def side_by_side(work: Callable[[T], R], items: Iterable[T]) -> list[R]:
     """Map in threads. At the first error, or Ctrl-C, what has not begun is dropped."""
-    pool = ThreadPoolExecutor(_THREADS)
+    items = list(items)
+    if min(len(items), THREADS) < 2:
+        return list(map(work, items))
+    pool = ThreadPoolExecutor(THREADS)
     try:
         return list(pool.map(work, items))
     finally:

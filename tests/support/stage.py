@@ -5,7 +5,9 @@ import io
 import json
 import shlex
 from dataclasses import dataclass
+from unittest import mock
 
+from support import shortcut
 from tpuctl.api.client import Client
 from tpuctl.cli.invocation import Invocation
 from tpuctl.cli.main import execute
@@ -14,7 +16,6 @@ from tpuctl.protocol.codec import decode
 from tpuctl.rehearsal.inline import inline_simulator
 from tpuctl.settings import Settings
 from tpuctl.sim.faults import Fault
-from tpuctl.sim.server import Server
 
 ME = "you@example.com"
 UP = "up -n bert --zone us-central1-a --size v2-32 --spot"
@@ -39,7 +40,8 @@ def short(resource):
 class Stage:
     def __init__(self, folder, latencies=None, pace=0.5):
         self.sim, self.hosts, self.clock = inline_simulator(latencies, pace=pace, seed=0)
-        self._server = Server(self.sim)
+        self.sim.base_url = f"http://{shortcut.ORIGIN}"
+        self._wire = mock.patch("requests.Session.request", shortcut.through(self.serve))
         self.root = folder
         self.folder = folder / "work"
         self.folder.mkdir(parents=True)
@@ -51,11 +53,15 @@ class Stage:
         }
 
     def __enter__(self):
+        self._wire.start()
         return self
 
     def __exit__(self, *_):
-        self._server.close()
+        self._wire.stop()
         self.sim.close()
+
+    def serve(self, request):
+        return self.sim.handle(request)
 
     def __call__(self, line, **environment):
         """Run a command line, and return what came of it."""

@@ -1,9 +1,10 @@
 """The entry point, and the one place where errors become messages and exit codes."""
 
+import functools
 import signal
 import sys
 from collections.abc import Sequence
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -46,6 +47,11 @@ def tpuctl(
     """
 
 
+@functools.cache
+def _command() -> Any:
+    return typer.main.get_command(app)
+
+
 def execute(words: Sequence[str], invocation: Invocation | None = None) -> int:
     """Run one command line, and return its exit code."""
     invocation = invocation or Invocation()
@@ -55,7 +61,7 @@ def execute(words: Sequence[str], invocation: Invocation | None = None) -> int:
     if "--" in words:
         words, invocation.trailing = words[: words.index("--")], words[words.index("--") + 1 :]
     try:
-        app(words, prog_name="tpuctl", obj=invocation)
+        _command().main(words, prog_name="tpuctl", obj=invocation)
     except SystemExit as ending:
         return int(ending.code or 0)
     except TpuctlError as error:
