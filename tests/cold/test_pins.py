@@ -1,0 +1,74 @@
+"""The pins hold on other people's machines."""
+
+import re
+import subprocess
+import sys
+import tomllib
+from pathlib import Path
+
+import pytest
+from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name
+
+ROOT = Path(__file__).parents[2]
+DEV = ROOT / "requirements/dev.txt"
+CONTROLLER = ROOT / "templates/controller-requirements.txt"
+LOCKS = [DEV, CONTROLLER, *sorted(ROOT.glob("jobs/*/requirements/*.txt"))]
+
+
+def pins(text):
+    lines = [line for line in text.splitlines() if line and not line.startswith("#")]
+    return [Requirement(line) for line in lines]
+
+
+def versions(requirements):
+    return {
+        (canonicalize_name(pin.name), exact.version)
+        for pin in requirements
+        for exact in pin.specifier
+    }
+
+
+@pytest.mark.parametrize("lock", LOCKS, ids=lambda path: path.name)
+def test_a_lock_holds_exact_versions_and_no_download_address(lock):
+    text = lock.read_text()
+
+    assert not re.search(r"://|^-", text, re.MULTILINE)
+    assert {tuple(each.operator for each in pin.specifier) for pin in pins(text)} == {("==",)}
+
+
+def test_the_pins_meet_all_that_pyproject_asks_for():
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text())
+    runtime = project["project"]["dependencies"]
+    more = (
+        project["project"]["optional-dependencies"]["train"] + project["dependency-groups"]["dev"]
+    )
+
+    for lock, wanted in ((CONTROLLER, runtime), (DEV, runtime + more)):
+        pinned = versions(pins(lock.read_text()))
+        for need in map(Requirement, wanted):
+            found = [version for name, version in pinned if name == canonicalize_name(need.name)]
+            assert found, f"{lock.name} lacks {need}: run `make lock`"
+            assert all(version in need.specifier for version in found), f"{need}: run `make lock`"
+
+
+def test_the_controller_gets_the_versions_that_are_tested():
+    assert versions(pins(CONTROLLER.read_text())) <= versions(pins(DEV.read_text()))
+
+
+@pytest.mark.slow
+@pytest.mark.installs
+@pytest.mark.parametrize("python", ["3.11", "3.12", "3.13"])
+def test_every_pin_has_a_wheel_for_apple_silicon(python, monkeypatch):
+    monkeypatch.setenv("MACOSX_DEPLOYMENT_TARGET", "14.0")
+    uv = (sys.executable, "-m", "uv", "pip", "compile", "--quiet", "--no-header", "--no-annotate")
+    target = ("--python-platform", "aarch64-apple-darwin", "--python-version", python)
+
+    done = subprocess.run(
+        [*uv, *target, "--only-binary", ":all:", DEV], capture_output=True, text=True, check=False
+    )
+
+    assert done.returncode == 0, done.stderr
+    resolved = versions(pins(done.stdout))
+    assert "tensorflow" in dict(resolved)
+    assert resolved <= versions(pins(DEV.read_text())), "macOS needs a package that is not pinned"

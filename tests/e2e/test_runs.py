@@ -1,0 +1,215 @@
+"""What a job can count on, shown with shell jobs on one slice of four process hosts."""
+
+import hashlib
+import re
+from pathlib import Path
+
+import psutil
+import pytest
+
+from support.real import Tpuctl
+from support.waiting import eventually
+
+pytestmark = pytest.mark.slow
+
+UP = ("up", "--zone", "us-central1-a", "--size", "v2-32", "--spot", "--tpu-only")
+WORKERS = range(4)
+
+
+@pytest.fixture(scope="module")
+def tpuctl(tmp_path_factory):
+    with Tpuctl(tmp_path_factory.mktemp("runs")) as user:
+        user.environment["TPUCTL_SIM"] = "1"
+        user(*UP)
+        yield user
+
+
+def each(name):
+    return [f"{name}-{worker}" for worker in WORKERS]
+
+
+def test_every_host_is_told_its_place_and_its_folders(tpuctl, job):
+    script = """
+        test -d "$TPUCTL_CHECKPOINT_DIR"
+        test -d "$TPUCTL_OUTPUT_DIR"
+        env | sed -n 's/^TPUCTL_//p' >"$NOTES/env-$me"
+    """
+
+    run = tpuctl("run", job.write(script, data="mnist"), "--json").json
+
+    told = [dict(line.split("=", 1) for line in job.read(n).splitlines()) for n in each("env")]
+    (bucket,) = tpuctl.simulator.state()["objects"]
+    for worker, variables in enumerate(told):
+        assert (variables["WORKER_ID"], variables["NUM_WORKERS"]) == (str(worker), "4")
+        assert (variables["RUN_ID"], variables["ATTEMPT"]) == (run["id"], "1")
+        assert (variables["SIZE"], variables["REHEARSAL"]) == ("v2-32", "1")
+        assert variables["WORKER_IPS"].split(",") == ["127.0.0.1"] * 4
+        assert re.fullmatch(r"127\.0\.0\.1:\d+", variables["COORDINATOR"])
+        assert variables["CHECKPOINT_URL"].startswith(f"gs://{bucket}/")
+        assert tpuctl.objects(variables["DATA_URL"].removeprefix(f"gs://{bucket}/") or "none")
+        for name in ("CHECKPOINT_DIR", "OUTPUT_DIR"):
+            assert Path(variables[name]).is_relative_to(tpuctl.host_folder(worker))
+    for name in ("COORDINATOR", "CHECKPOINT_URL", "DATA_URL"):
+        assert len({variables[name] for variables in told}) == 1
+
+
+def test_arguments_arrive_as_typed(tpuctl, job):
+    words = ["two words", "", "$HOME", "*", "it's", '"', "a;b", "--json", "--", "naïve"]
+    expected = "".join(f"<{word}>" for word in words)
+    (job.folder / "job.yaml").write_text("run: printf '<%s>'\n")
+
+    assert tpuctl("run", job.folder, "--", *words).stdout == expected
+    assert tpuctl("run", "--", "printf", "<%s>", *words).stdout == expected
+
+
+def test_no_host_starts_before_the_slowest_setup_ends(tpuctl, job):
+    setup = '[ "$me" != 2 ] || hold slowest; touch "$NOTES/set-up-$me"'
+    folder = job.write('cd "$NOTES"; echo set-up-* >"started-$me"', setup=setup)
+    number = tpuctl("run", folder, "-d", "--json").json["number"]
+
+    eventually(lambda: len(tpuctl.objects(f"reports/{number:06d}/")) >= 3)
+    assert job.noted("set-up-*") == ["set-up-0", "set-up-1", "set-up-3"]
+    job.release("slowest")
+    tpuctl("logs", "-f")
+
+    assert [job.read(name).split() for name in each("started")] == [each("set-up")] * 4
+
+
+def test_the_first_failure_kills_every_process_on_every_host(tpuctl, job):
+    folder = job.write("""
+        child='trap "" TERM; echo $$ >"$0.new"; mv "$0.new" "$0.pid"; exec sleep 600'
+        setsid='import os, sys; os.setsid(); os.execvp(sys.argv[1], sys.argv[1:])'
+        sh -c "$child" "$NOTES/deaf-$me" &
+        python -c "$setsid" sh -c "$child" "$NOTES/session-$me" &
+        (python -c "$setsid" sh -c "$child" "$NOTES/orphan-$me" &)
+        if [ "$me" = 2 ]; then hold failure; echo "the shard is corrupt" >&2; exit 7; fi
+        trap "" TERM
+        hold for-ever
+    """)
+    run = tpuctl.start("run", folder)
+    run.until(lambda: len(job.noted("*.pid")) == 12)
+    children = [psutil.Process(int(job.read(name))) for name in job.noted("*.pid")]
+
+    job.release("failure")
+
+    run.finish(7)
+    assert "[worker 2] the shard is corrupt" in run.stdout
+    assert "failed on worker 2" in run.stderr
+    assert [child for child in children if child.is_running()] == []
+
+
+def test_a_failed_setup_shows_its_error_and_starts_nothing(tpuctl, job):
+    setup = 'if [ "$me" = 1 ]; then echo "no such package"; exit 9; fi'
+
+    run = tpuctl("run", job.write('touch "$NOTES/started-$me"', setup=setup), exit_code=9)
+
+    assert "[worker 1] no such package" in run.stdout
+    assert re.search(r"failed on worker 1.*setup", run.stderr)
+    assert job.noted("started-*") == []
+
+
+def test_setup_runs_again_only_when_a_file_that_it_names_changes(tpuctl, job):
+    folder = job.write("cat code.txt", setup='cat pins.txt >>"$NOTES/installed-$me"')
+
+    for pins, code in (("old ", "first"), ("old ", "second"), ("new ", "third")):
+        (folder / "pins.txt").write_text(pins)
+        (folder / "code.txt").write_text(code)
+        assert tpuctl("run", folder).stdout == code
+
+    assert [job.read(name) for name in each("installed")] == ["old new "] * 4
+
+
+def test_a_detached_run_can_be_followed_cancelled_and_fetched(tpuctl, job, tmp_path):
+    folder = job.write("""
+        trap 'echo saved >"$TPUCTL_OUTPUT_DIR/last-$me"; exit 0' TERM
+        touch "$NOTES/started-$me"
+        echo early; hold later; echo late; hold for-ever
+    """)
+    run_id = tpuctl("run", folder, "-d").stdout.strip()
+    follower = tpuctl.start("logs", "-f", run_id)
+    follower.until_printed("early\n")
+    job.release("later")
+    follower.until(lambda: "late\n" in follower.stdout and len(job.noted("started-*")) == 4)
+
+    cancelled = tpuctl("cancel", "--json").json
+    tpuctl("fetch", "--to", tmp_path / "fetched")
+
+    assert (cancelled["id"], cancelled["state"]) == (run_id, "cancelled")
+    assert follower.finish().stdout.startswith("early\nlate\n")
+    assert [(tmp_path / "fetched" / name).read_text() for name in each("last")] == ["saved\n"] * 4
+
+
+def test_ctrl_c_detaches_and_the_run_goes_on(tpuctl, job):
+    run = tpuctl.start("run", job.write("echo early; hold later; echo late"))
+    run.until_printed("early\n")
+
+    run.interrupt()
+
+    run.finish(130)
+    assert "logs -f" in run.stderr
+    assert "cancel" in run.stderr
+    job.release("later")
+    rest = tpuctl("logs", "-f", "--json").json
+    assert (rest["state"], rest["logs"][0]["text"]) == ("succeeded", "early\nlate\n")
+
+
+def test_a_start_waits_for_the_tpu_and_clears_a_stale_lock(tpuctl, job):
+    host = tpuctl.host_folder(0)
+    (host / "tmp/libtpu_lockfile").touch()
+    folder = job.write('test -e "$NOTES/freed"; test ! -e "$TPUCTL_ROOT/tmp/libtpu_lockfile"')
+
+    with (host / "dev/accel0").open("r+"):
+        run = tpuctl.start("run", folder)
+        run.until_printed("waiting for the TPU")
+        assert (host / "tmp/libtpu_lockfile").exists(), "it is not stale while the TPU is held"
+        job.release("freed")
+
+    assert "cleared a stale libtpu lock" in run.finish().stdout
+
+
+def test_outputs_of_every_host_and_any_size_come_back_whole(tpuctl, job):
+    folder = job.write("""
+        cd "$TPUCTL_OUTPUT_DIR"
+        mkdir shards; echo "$me" >"shards/part-$me"; echo same >same; echo "$me" >differs
+        if [ "$me" = 3 ]; then head -c 20000001 /dev/urandom | tee "$NOTES/large" >large; fi
+    """)
+
+    outputs = Path(tpuctl("run", folder, "--json").json["outputs"])
+
+    def digest(file):
+        return hashlib.sha256(file.read_bytes()).hexdigest()
+
+    assert digest(outputs / "large") == digest(job.notes / "large")
+    assert sorted(path.name for path in outputs.glob("shards/*")) == each("part")
+    assert list(outputs.rglob("same")) == [outputs / "same"]
+    assert sorted(int(path.read_text()) for path in outputs.rglob("differs")) == list(WORKERS)
+
+
+def test_whole_checkpoints_survive_a_preemption_and_reach_every_host(tpuctl, job):
+    folder = job.write("""
+        cd "$TPUCTL_CHECKPOINT_DIR"
+        if [ "$TPUCTL_ATTEMPT" != 1 ]; then grep -r . . | sort >"$NOTES/restored-$me"; exit; fi
+        if [ "$me" = 1 ]; then
+            exec 3>still-open; echo half >&3
+            echo half >step-9.tmp
+            mkdir step-1; echo one >step-1/weights
+            hold second; echo two >step-2
+        fi
+        hold for-ever
+    """)
+    number = tpuctl("run", folder, "-d", "--json").json["number"]
+    checkpoints = f"runs/{number:06d}/checkpoints/"
+    # By the second upload, the mirror has had a whole round in which to take the wrong files.
+    eventually(lambda: tpuctl.objects(checkpoints + "manifests/"))
+    job.release("second")
+    eventually(lambda: len(tpuctl.objects(checkpoints + "manifests/")) >= 2)
+    mirrored = {Path(name).name for name in tpuctl.objects(checkpoints + "files/")}
+    assert mirrored == {"weights", "step-2"}
+
+    tpuctl("sim", "preempt")
+    eventually(lambda: tpuctl.simulator.state()["nodes"][0]["state"] == "PREEMPTED")
+    tpuctl(*UP)
+    run = tpuctl("logs", "-f", "--json").json
+
+    assert (run["number"], run["state"], run["attempts"]) == (number, "succeeded", 2)
+    assert {job.read(name) for name in each("restored")} == {"./step-1/weights:one\n./step-2:two\n"}
