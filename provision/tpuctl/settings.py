@@ -1,7 +1,9 @@
 """Where settings come from: a flag, TPUCTL_*, tpuctl.toml, then gcloud's variables and files."""
 
 import configparser
+import json
 import os
+import re
 import tomllib
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -15,6 +17,9 @@ from tpuctl.protocol.endpoints import Endpoints
 
 PROJECT_FILE = "tpuctl.toml"
 
+NO_BREAK = "\N{NO-BREAK SPACE}"
+RETYPE = "It has no-break spaces, as text copied from a web page does. Retype them."
+
 
 @dataclass(frozen=True)
 class Settings:
@@ -25,13 +30,13 @@ class Settings:
     @property
     def home(self) -> Path:
         """Holds all local state. Everything in it but saved logs can be made again."""
-        home = self.environment.get("TPUCTL_HOME")
-        return Path(home).expanduser().absolute() if home else platformdirs.user_data_path("tpuctl")
+        home = self._variable("TPUCTL_HOME")
+        return expand_home(home).absolute() if home else platformdirs.user_data_path("tpuctl")
 
     @property
     def wants_simulator(self) -> bool:
         # Anything but a clear no, since a misread yes would spend real money.
-        return self.environment.get("TPUCTL_SIM", "").lower() not in ("", "0", "false", "no", "off")
+        return self._variable("TPUCTL_SIM").lower() not in ("", "0", "false", "no", "off")
 
     @property
     def simulated(self) -> bool:
@@ -54,50 +59,47 @@ class Settings:
         own = self.option("project")
         return (
             (str(own) if own else None)
-            or self.environment.get("CLOUDSDK_CORE_PROJECT")
-            or self.environment.get("GOOGLE_CLOUD_PROJECT")
+            or self._variable("CLOUDSDK_CORE_PROJECT")
+            or self._variable("GOOGLE_CLOUD_PROJECT")
             or self.gcloud("core", "project")
         )
 
     def option(self, name: str) -> object:
         """An option from its TPUCTL_* variable, else from tpuctl.toml, else None."""
-        return self.environment.get(f"TPUCTL_{name.upper()}") or self.project_file.get(name)
+        return self._variable(f"TPUCTL_{name.upper()}") or self.project_file.get(name)
 
     def gcloud(self, section: str, key: str) -> str | None:
         """One of gcloud's properties, read without starting gcloud."""
         variable = f"CLOUDSDK_{section}_{key}".upper()
-        return self.environment.get(variable) or self._gcloud_file.get(section, key, fallback=None)
+        return self._variable(variable) or self._gcloud_file.get(section, key, fallback="") or None
 
     @property
     def gcloud_folder(self) -> Path:
-        return Path(self.environment.get("CLOUDSDK_CONFIG") or Path.home() / ".config/gcloud")
+        return expand_home(self._variable("CLOUDSDK_CONFIG") or "~/.config/gcloud")
 
     @cached_property
     def project_file(self) -> dict[str, object]:
         """The nearest tpuctl.toml at or above the folder. Dashes in keys become underscores."""
-        candidates = (parent / PROJECT_FILE for parent in (self.folder, *self.folder.parents))
+        folder = self.folder.absolute()
+        candidates = (parent / PROJECT_FILE for parent in (folder, *folder.parents))
         path = next((path for path in candidates if path.is_file()), None)
-        if path is None:
-            return {}
-        try:
-            table = tomllib.loads(decode_text(path.read_bytes()))
-        except (OSError, ValueError) as error:
-            raise BadInput(
-                f"Cannot read {path}.",
-                cause=f"{error}.",
-                remedy='Write one option a line, such as: size = "v2-8"',
-            ) from error
-        return {key.replace("-", "_"): value for key, value in table.items()}
+        return _read_options(path) if path else {}
+
+    def _variable(self, name: str) -> str:
+        # Sourcing a file that was saved on Windows leaves a carriage return on every value.
+        return self.environment.get(name, "").strip()
 
     @cached_property
     def _gcloud_file(self) -> configparser.ConfigParser:
         parser = configparser.ConfigParser(interpolation=None, strict=False)
         pointer = self.gcloud_folder / "active_config"
         try:
-            name = self.environment.get("CLOUDSDK_ACTIVE_CONFIG_NAME") or (
-                pointer.read_text().strip() if pointer.exists() else "default"
+            name = self._variable("CLOUDSDK_ACTIVE_CONFIG_NAME") or (
+                decode_text(pointer.read_bytes()).strip() if pointer.exists() else ""
             )
-            parser.read(self.gcloud_folder / "configurations" / f"config_{name}", encoding="utf-8")
+            file = self.gcloud_folder / "configurations" / f"config_{name or 'default'}"
+            if file.exists():
+                parser.read_string(decode_text(file.read_bytes()), str(file))
         except (OSError, ValueError, configparser.Error) as error:
             raise BadInput(
                 f"Cannot read gcloud's configuration in {self.gcloud_folder}.",
@@ -107,6 +109,40 @@ class Settings:
         return parser
 
 
+def _read_options(path: Path) -> dict[str, object]:
+    def wrong(cause: str, remedy: str) -> BadInput:
+        return BadInput(f"Cannot read {path}.", cause=cause, remedy=remedy)
+
+    try:
+        text = decode_text(path.read_bytes())
+        table = tomllib.loads(text)
+    except (OSError, UnicodeError) as error:
+        raise wrong(f"{error}.", "Make it a readable UTF-8 text file.") from error
+    except ValueError as error:
+        remedy = 'Write one option a line, with text in straight quotes: size = "v2-8"'
+        raise wrong(f"{error}.", RETYPE if NO_BREAK in text else remedy) from error
+    options: dict[str, object] = {}
+    for key, value in table.items():
+        name = key.lower().replace("-", "_")
+        if name in options:
+            raise wrong(f"It sets {name} twice.", "Keep one.")
+        # Otherwise a project named under a heading would be passed over for gcloud's.
+        if isinstance(value, dict):
+            raise wrong(f"It has a table, [{key}].", "Put every option at the top level.")
+        options[name] = value.strip() if isinstance(value, str) else value
+    return options
+
+
 def decode_text(data: bytes) -> str:
-    """A text file as editors save it: UTF-8, or UTF-16, with or without a byte order mark."""
-    return data.decode("utf-16" if data[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig")
+    """A text file as editors save it: UTF-8, -16 or -32, marked or not, with any line ends."""
+    # It goes by the byte order mark, or by where the zero bytes are; nothing in it is about JSON.
+    text = data.decode(json.detect_encoding(data))
+    return re.sub(r"\r*\n|\r", "\n", text)
+
+
+def expand_home(path: str | Path) -> Path:
+    """Leaves ~name as it is if there is no such user, as a shell does."""
+    try:
+        return Path(path).expanduser()
+    except RuntimeError:
+        return Path(path)

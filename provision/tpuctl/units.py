@@ -5,7 +5,7 @@ import re
 from tpuctl.errors import BadInput
 
 _SECONDS = {"d": 86400, "h": 3600, "m": 60, "s": 1}
-_TERM = r"(\d+(?:\.\d+)?)\s*([dhms])(?:ays?|ours?|rs?|in(?:ute)?s?|ec(?:ond)?s?)?\s*"
+_TERM = r"(\d+(?:\.\d+)?|\.\d+)\s*([dhms])(?:ays?|ours?|rs?|in(?:ute)?s?|ec(?:ond)?s?)?\s*"
 
 
 def parse_duration(value: str | float, option: str) -> float:
@@ -15,7 +15,8 @@ def parse_duration(value: str | float, option: str) -> float:
         terms = re.findall(_TERM, text) if re.fullmatch(f"(?:{_TERM})+", text) else []
         seconds = sum(float(number) * _SECONDS[unit] for number, unit in terms)
     else:
-        seconds = float(value)
+        # tpuctl.toml can hold anything here, and Python takes true for the number 1.
+        seconds = float(value) if type(value) in (int, float) else 0
     if not 0 < seconds < float("inf"):
         raise BadInput(
             f"{option} cannot be {value!r}.",
@@ -37,7 +38,7 @@ def duration(seconds: float) -> str:
 
 def size(count: float) -> str:
     for unit in ("B", "kB", "MB", "GB"):
-        if count < 1000:
+        if round(count, 1) < 1000:
             return f"{count:.0f} {unit}" if unit == "B" else f"{count:.1f} {unit}"
         count /= 1000
     return f"{count:.1f} TB"
