@@ -4,6 +4,7 @@ import base64
 import contextlib
 import datetime
 import json
+import re
 import shutil
 import subprocess
 import warnings
@@ -13,9 +14,9 @@ from pathlib import Path
 from typing import Any
 
 import google.auth
-from google.auth import compute_engine
-from google.auth.credentials import Credentials
-from google.auth.exceptions import GoogleAuthError, RefreshError
+import requests
+from google.auth.credentials import Credentials, with_scopes_if_required
+from google.auth.exceptions import GoogleAuthError, TransportError
 from google.auth.transport.requests import Request
 
 from tpuctl.cloud.calls import TIMEOUT, Caller
@@ -23,9 +24,10 @@ from tpuctl.cloud.errors import LOG_IN
 from tpuctl.cloud.values import SCOPE
 from tpuctl.errors import NoCredentials
 from tpuctl.protocol.clock import Clock
-from tpuctl.settings import Settings
+from tpuctl.settings import Settings, decode_text, expand_home
 
 _PRODUCT_NAME = Path("/sys/class/dmi/id/product_name")
+_TOKEN = r"[!-~]+"
 
 
 @dataclass(frozen=True)
@@ -51,14 +53,21 @@ class Token(Credentials):  # type: ignore[misc]
 
 def log_in(settings: Settings, clock: Clock) -> Login:
     account = settings.gcloud("core", "account")
+    call = Caller("storage", "", "", clock)
     if token := settings.environment.get("CLOUDSDK_AUTH_ACCESS_TOKEN", "").strip():
+        if not re.fullmatch(_TOKEN, token):
+            raise NoCredentials(
+                "CLOUDSDK_AUTH_ACCESS_TOKEN does not hold a token.",
+                cause="It has spaces, line breaks or letters that no token has.",
+                remedy="Unset it, or set it to what `gcloud auth print-access-token` prints.",
+            )
         return Login(Token(lambda: token), account)
-    named = settings.environment.get("GOOGLE_APPLICATION_CREDENTIALS")
+    named = settings.environment.get("GOOGLE_APPLICATION_CREDENTIALS", "").strip()
     default = settings.gcloud_folder / "application_default_credentials.json"
     if named or default.exists():
-        return _refreshed(*_load(Path(named or default)), account, clock)
-    if _on_google_cloud(settings):
-        return _refreshed(compute_engine.Credentials(), None, None, clock)
+        return _refreshed(*_load(expand_home(named) if named else default), account, call)
+    if _on_google_cloud(settings) and (login := _of_this_vm(settings, call)):
+        return login
     gcloud = shutil.which("gcloud", path=settings.environment.get("PATH"))
     if account and gcloud:
         return Login(Token(lambda: _ask_gcloud(gcloud, settings)), account)
@@ -73,19 +82,21 @@ def _load(path: Path) -> tuple[Any, str | None]:
     try:
         # Its warning is about files from strangers. This one is the user's own.
         with warnings.catch_warnings(action="ignore"):
-            credentials, project = google.auth.load_credentials_from_file(
-                str(path), default_scopes=[SCOPE]
+            credentials, project = google.auth.load_credentials_from_dict(
+                json.loads(decode_text(path.read_bytes()))
             )
-    except (GoogleAuthError, OSError, ValueError, AttributeError) as error:
+    except (GoogleAuthError, OSError, ValueError, AttributeError, TypeError) as error:
         raise NoCredentials(
             f"Cannot use the credentials in {path}.",
             cause=str(error.args[0] if isinstance(error, GoogleAuthError) else error),
             remedy=LOG_IN + " If GOOGLE_APPLICATION_CREDENTIALS is set, mend or unset it.",
         ) from error
-    return credentials, project
+    # A service account gets no token without a scope. A user keeps the scopes of the log-in,
+    # which include the email address.
+    return with_scopes_if_required(credentials, [SCOPE]), project
 
 
-def _refreshed(credentials: Any, project: str | None, account: str | None, clock: Clock) -> Login:
+def _refreshed(credentials: Any, project: str | None, account: str | None, call: Caller) -> Login:
     """The first call needs a token anyway, and getting one reveals whose it is."""
     transport = Request()
 
@@ -93,7 +104,7 @@ def _refreshed(credentials: Any, project: str | None, account: str | None, clock
         return transport(*arguments, **{**options, "timeout": TIMEOUT})
 
     request.session = transport.session  # type: ignore[attr-defined]
-    Caller("storage", "", "", clock)("log in to Google", lambda: credentials.refresh(request))
+    call("log in to Google", lambda: credentials.refresh(request))
     email = getattr(credentials, "service_account_email", None)
     if not email and (id_token := getattr(credentials, "id_token", None)):
         with contextlib.suppress(ValueError, IndexError):
@@ -113,6 +124,33 @@ def _on_google_cloud(settings: Settings) -> bool:
         return False
 
 
+def _of_this_vm(settings: Settings, call: Caller) -> Login | None:
+    """None on a VM with no service account. google.auth would ask through any proxy."""
+    host = settings.environment.get("GCE_METADATA_HOST") or "metadata.google.internal"
+
+    def ask(key: str) -> str | None:
+        with requests.Session() as session:
+            session.trust_env = False
+            reply = session.get(
+                f"http://{host}/computeMetadata/v1/instance/service-accounts/default/{key}",
+                headers={"Metadata-Flavor": "Google"},
+                timeout=TIMEOUT,
+            )
+        if reply.status_code == 404:
+            return None
+        reply.raise_for_status()
+        return reply.text
+
+    def token() -> str:
+        try:
+            return str(json.loads(ask("token") or "")["access_token"])
+        except (ValueError, KeyError) as error:
+            raise TransportError("the metadata server gave no token") from error
+
+    email = call("ask the metadata server for this VM's account", lambda: ask("email"))
+    return Login(Token(token), email.strip()) if email else None
+
+
 def _ask_gcloud(gcloud: str, settings: Settings) -> str:
     try:
         answer = subprocess.run(
@@ -121,10 +159,20 @@ def _ask_gcloud(gcloud: str, settings: Settings) -> str:
             stdin=subprocess.DEVNULL,
             capture_output=True,
             text=True,
+            errors="replace",
             timeout=TIMEOUT,
         )
     except (OSError, subprocess.TimeoutExpired) as error:
-        raise RefreshError(f"gcloud did not answer ({error})") from error
-    if answer.returncode:
-        raise RefreshError(answer.stderr.strip().partition("\n")[0])
-    return answer.stdout.strip()
+        raise _no_token(f"It did not answer: {error}") from error
+    # Wrappers and warnings may print lines of their own first.
+    token = answer.stdout.strip().rpartition("\n")[2]
+    if answer.returncode or not re.fullmatch(_TOKEN, token):
+        said = re.search("ERROR: (.*)", answer.stderr)
+        raise _no_token(said[1] if said else answer.stderr.strip() or "It printed no token.")
+    return token
+
+
+def _no_token(cause: str) -> NoCredentials:
+    return NoCredentials(
+        "Could not get an access token from gcloud.", cause=cause, remedy="Run `gcloud auth login`."
+    )

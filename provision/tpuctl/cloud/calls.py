@@ -1,5 +1,6 @@
 """Every call to Google goes through here, to be retried and to have its errors translated."""
 
+import http.client
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import TypeVar
@@ -8,10 +9,12 @@ import requests
 import tenacity
 import urllib3
 from google.api_core.exceptions import GoogleAPICallError
-from google.auth.exceptions import RefreshError, TransportError
+from google.auth.exceptions import GoogleAuthError, TransportError
+from google.protobuf.json_format import ParseError
 
 from tpuctl import errors
-from tpuctl.cloud.errors import LOG_IN, Failure, translate
+from tpuctl.cloud.errors import LOG_IN, translate
+from tpuctl.cloud.failures import Failure
 from tpuctl.protocol.clock import Clock
 from tpuctl.protocol.store import Stale
 
@@ -20,6 +23,17 @@ T = TypeVar("T")
 TIMEOUT = 30.0
 TRIES = 5
 _RETRY_SECONDS = 45.0
+
+_NO_ANSWER = (
+    requests.RequestException,
+    urllib3.exceptions.HTTPError,
+    http.client.HTTPException,
+    TransportError,
+    # The storage client raises the built-in one when a download is cut short.
+    ConnectionError,
+    # A hotel's log-in page, say, in place of JSON.
+    ParseError,
+)
 
 
 class HttpFailure(Exception):
@@ -68,28 +82,36 @@ class Caller:
         except GoogleAPICallError as error:
             body = getattr(error.response, "content", None) or str(error.message).encode()
             raise self._of_reply(action, int(error.code or 500), body) from error
-        except RefreshError as error:
+        except _NO_ANSWER as error:
+            raise _no_answer(action, error) from error
+        except GoogleAuthError as error:
             if error.retryable or isinstance(error.__cause__, TransportError):
                 raise _no_answer(action, error) from error
-            cause = f"The credentials no longer work: {error.args[0]}"
             raise errors.NoCredentials(
-                f"Could not {action}.", cause=cause, remedy=LOG_IN
+                f"Could not {action}.",
+                cause=f"The credentials do not work: {error.args[0] if error.args else error}",
+                remedy=LOG_IN,
             ) from error
-        except (requests.RequestException, urllib3.exceptions.HTTPError, TransportError) as error:
-            raise _no_answer(action, error) from error
 
     def _of_reply(self, action: str, status: int, body: bytes) -> Exception:
-        failure = Failure.of_reply(self.api, status, body)
-        # An organisation policy also answers 412, and names its constraint.
-        if self.api == "storage" and status == 412 and "constraint" not in failure.message:
+        error = self.error(Failure.of_reply(self.api, status, body), action)
+        # An organisation policy also answers 412, and no second try will satisfy it.
+        if self.api == "storage" and status == 412 and not isinstance(error, errors.SetupError):
             return Stale(action)
-        return self.error(failure, action)
+        return error
 
 
 def _no_answer(action: str, error: Exception) -> errors.Unavailable:
-    timed_out = isinstance(error, requests.Timeout)
-    return errors.Unavailable(
-        f"Could not {action}.",
-        cause=f"No answer within {TIMEOUT:.0f} s." if timed_out else "The connection failed.",
-        remedy="Check the network and any proxy settings, and try again.",
-    )
+    cause, remedy = "The connection failed.", "Check the network and any proxy settings."
+    # A failure to get a token wraps the same errors.
+    inner = error.__cause__ if isinstance(error, TransportError) else error
+    if isinstance(inner, requests.Timeout):
+        cause = f"No answer within {TIMEOUT:.0f} s."
+    elif isinstance(inner, requests.exceptions.ProxyError | requests.exceptions.InvalidSchema):
+        cause = "The proxy that https_proxy, http_proxy or all_proxy names did not work."
+    elif isinstance(inner, requests.exceptions.SSLError):
+        cause = "The TLS handshake failed."
+        remedy = "If a proxy here inspects TLS, set REQUESTS_CA_BUNDLE to its certificate."
+    elif isinstance(inner, ParseError | requests.JSONDecodeError):
+        cause = "The answer was not in the API's format, so it may not be Google's."
+    return errors.Unavailable(f"Could not {action}.", cause=cause, remedy=f"{remedy} Then retry.")

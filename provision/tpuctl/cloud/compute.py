@@ -7,11 +7,16 @@ from functools import cached_property
 from typing import Any
 
 from tpuctl.cloud.calls import TIMEOUT, Caller
-from tpuctl.cloud.discovery import Transport, collection
-from tpuctl.cloud.errors import Failure
+from tpuctl.cloud.discovery import collection, sender
+from tpuctl.cloud.failures import Failure
+from tpuctl.cloud.rest import Transport, route
 from tpuctl.cloud.values import SCOPE, Listing, Machine, MachineSpec, Operation
 
 BOOT_DISK_GB = 10
+
+# Without it, one zone's outage fails the whole list. The schema recommends it, and gcloud sends
+# it, but the schema does not list it as a parameter.
+_PARTIAL = {"returnPartialSuccess": "true"}
 
 
 class ComputeApi:
@@ -95,13 +100,15 @@ class ComputeApi:
         from google.cloud import compute_v1
 
         options = {"api_endpoint": self._endpoint}
-        return compute_v1.InstancesClient(credentials=self._credentials, client_options=options)
+        client = compute_v1.InstancesClient(credentials=self._credentials, client_options=options)
+        route(client.transport._session, self._endpoint)
+        return client
 
     def _request(self, method: str, **arguments: Any) -> Callable[[], dict[str, Any]]:
         name, verb = method.split(".")
         build = getattr(collection("compute", "v1", name), verb)
         request = build(project=self._call.project, **arguments)
-        return lambda: self._transport.execute(request)
+        return sender(self._transport, request, _PARTIAL if verb == "aggregatedList" else None)
 
     def _pages(self, action: str, method: str, **arguments: Any) -> Iterator[dict[str, Any]]:
         token = None

@@ -1,13 +1,16 @@
-"""Runs the discovery client's requests over the same kind of session as the other clients."""
+"""Builds requests with the discovery client, for `rest.Transport` to send.
+
+httplib2, the client's own transport, is not safe across threads and has its own errors.
+"""
 
 import functools
+from collections.abc import Callable, Mapping
 from typing import Any
 from urllib.parse import urlsplit
 
-from google.auth.transport.requests import AuthorizedSession
 from googleapiclient import discovery
 
-from tpuctl.cloud.calls import TIMEOUT, HttpFailure
+from tpuctl.cloud.rest import Transport
 
 
 @functools.cache
@@ -21,22 +24,9 @@ def _service(api: str, version: str) -> Any:
     return discovery.build(api, version, http=object(), static_discovery=True)
 
 
-class Transport:
-    """httplib2, the client's own, is not safe across threads and has its own errors."""
-
-    def __init__(self, credentials: Any, endpoint: str) -> None:
-        self._session = AuthorizedSession(credentials)
-        self._endpoint = endpoint
-
-    def execute(self, request: Any) -> dict[str, Any]:
-        url = urlsplit(request.uri)
-        reply = self._session.request(
-            request.method,
-            f"{self._endpoint}{url.path}?{url.query}",
-            data=request.body,
-            headers=request.headers,
-            timeout=TIMEOUT,
-        )
-        if reply.status_code >= 300:
-            raise HttpFailure(reply.status_code, reply.content)
-        return dict(reply.json())
+def sender(
+    transport: Transport, request: Any, unlisted: Mapping[str, str] | None = None
+) -> Callable[[], dict[str, Any]]:
+    """`unlisted` holds query parameters that the schema leaves out."""
+    url = urlsplit(request.uri)
+    return lambda: transport.send(request.method, f"{url.path}?{url.query}", request.body, unlisted)

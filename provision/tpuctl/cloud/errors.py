@@ -1,21 +1,15 @@
 """The one place where Google's errors become ours.
 
-Details and reasons are trusted first, then the message, then the code: code 8 alone can mean a
-quota, a rate limit or a stock-out, and a 403 need not be about permissions.
+The first rule that knows the reason or the message decides, and the code only after them: code 8
+alone can mean a quota, a rate limit or a stock-out, and a 403 need not be about permissions.
 """
 
-import json
 import re
-from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
 
 from tpuctl import errors
+from tpuctl.cloud.failures import Failure
 
-_HTTP_OF_GRPC = {
-    **{1: 499, 2: 500, 3: 400, 4: 504, 5: 404, 6: 409, 7: 403, 8: 429},
-    **{9: 400, 10: 409, 11: 400, 12: 501, 13: 500, 14: 503, 15: 500, 16: 401},
-}
 _ROLES = {
     "tpu": "roles/tpu.admin",
     "compute": "roles/compute.instanceAdmin.v1",
@@ -30,47 +24,42 @@ LOG_IN = "Run `gcloud auth application-default login`."
 
 
 @dataclass(frozen=True)
-class Failure:
-    """An error as Google sent it, from a call or from a finished operation."""
-
-    api: str
-    status: int | None
-    message: str
-    reasons: tuple[str, ...] = ()
-    in_operation: bool = False
-
-    @classmethod
-    def of_reply(cls, api: str, status: int, body: bytes) -> "Failure":
-        try:
-            error = json.loads(body)["error"]
-            items = (*error.get("details", ()), *error.get("errors", ()))
-            return cls(api, status, _with_violations(error["message"], items), _reasons(items))
-        except (ValueError, KeyError, TypeError, AttributeError):
-            text = re.sub(r"<[^>]*>|\s+", " ", body[:2000].decode(errors="replace")).strip()
-            return cls(api, status, f"HTTP {status} {text[:200]}".strip())
-
-    @classmethod
-    def of_tpu_operation(cls, code: int, message: str) -> "Failure":
-        return cls("tpu", _HTTP_OF_GRPC.get(code), message, in_operation=True)
-
-    @classmethod
-    def of_compute_operation(cls, operation: Mapping[str, Any]) -> "Failure":
-        items = operation["error"].get("errors", ())
-        message = " ".join(item.get("message", "") for item in items)
-        status = operation.get("httpErrorStatusCode")
-        return cls("compute", status, message, _reasons(items), in_operation=True)
-
-
-@dataclass(frozen=True)
 class _Rule:
     error: type[errors.TpuctlError]
     remedy: str
     reasons: tuple[str, ...] = ()
     text: str = "(?!)"
     cause: str = "{message}"
+    also_in: tuple[int, ...] = ()
+    """Which of the `_GUARDED` codes it may overrule."""
 
+    def fits(self, failure: Failure) -> bool:
+        guarded = failure.status in _GUARDED and not failure.in_operation
+        if guarded and failure.status not in self.also_in:
+            return False
+        known = set(self.reasons) & set(failure.reasons)
+        return bool(known or re.search(self.text, failure.message, re.IGNORECASE))
+
+
+_UNCLEAR = (408, 499, 500, 502, 503, 504)
+# A 404 quotes a name that the user chose, and a call that ends unclearly may have taken effect.
+# A stray word in the message must change neither meaning.
+_GUARDED = (404, *_UNCLEAR)
 
 _RULES = (
+    _Rule(
+        errors.PermissionDenied,
+        "Run `gcloud auth application-default set-quota-project {project}`. "
+        "The account needs roles/serviceusage.serviceUsageConsumer there.",
+        ("USER_PROJECT_DENIED",),
+        r"requires a quota project|serviceusage\.services\.use",
+    ),
+    _Rule(
+        errors.PermissionDenied,
+        LOG_IN + " On a Google Cloud VM, you can instead give it the cloud-platform scope.",
+        ("ACCESS_TOKEN_SCOPE_INSUFFICIENT",),
+        "insufficient authentication scopes|Provided scope.s. are not authorized",
+    ),
     _Rule(
         errors.ApiDisabled,
         "Run `gcloud services enable {api}.googleapis.com --project {project}`, "
@@ -83,26 +72,30 @@ _RULES = (
         errors.BillingDisabled,
         "Link one at https://console.cloud.google.com/billing/linkedaccount?project={project}",
         ("BILLING_DISABLED", "accountDisabled"),
-        "requires billing to be enabled",
+        "requires billing to be enabled|billing account for the owning project is",
         "Project {project} has no active billing account.",
     ),
     _Rule(
         errors.ZoneHidden,
         "Check the zone's spelling. `tpuctl sizes` lists the usual zones.",
         ("LOCATION_POLICY_VIOLATED",),
-        r"Location \S+ is not found or access is unauthorized|Unknown zone",
+        r"Location \S+ is not found or access is unauthorized|Unknown zone"
+        r"|denied on 'locations/|'projects/[^/']+/zones/[^/']+' was not found",
+        also_in=(404,),
     ),
     _Rule(
         errors.NoProject,
         "Check the project ID, which is not its display name: `gcloud projects list`.",
-        ("CONSUMER_INVALID", "USER_PROJECT_DENIED"),
-        r"Unknown project id|The resource 'projects/[^/']+' was not found",
+        ("CONSUMER_INVALID",),
+        r"Unknown project id|The resource 'projects/[^/']+' was not found"
+        r"|The requested project was not found|Permission denied on resource project",
+        also_in=(404,),
     ),
     _Rule(
         errors.RateLimited,
         "Wait a minute and try again.",
         ("rateLimitExceeded", "userRateLimitExceeded", "RATE_LIMIT_EXCEEDED"),
-        "per minute|rate limit",
+        "per ?minute|rate limit|operation rate exceeded",
     ),
     _Rule(
         errors.RegionQuotaExceeded,
@@ -121,6 +114,7 @@ _RULES = (
         _ELSEWHERE,
         ("ZONE_RESOURCE_POOL_EXHAUSTED", "ZONE_RESOURCE_POOL_EXHAUSTED_WITH_DETAILS"),
         r"no more capacity|insufficient (reserved )?capacity|not have enough resources",
+        also_in=(503,),
     ),
     _Rule(
         errors.CreationFailed,
@@ -143,11 +137,25 @@ _RULES = (
     ),
     _Rule(
         errors.SetupError,
+        "An organisation policy forbids this. Stay within it, ask for an exception, "
+        "or use a project without it.",
+        ("orgPolicyConstraintFailed",),
+        r"\b(custom)?constraints/\w+\.|not belong to a permitted customer",
+    ),
+    _Rule(
+        errors.SetupError,
         "tpuctl uses the network named default. Make it with "
         "`gcloud compute networks create default --project {project}`, "
         "with a firewall rule that lets its machines reach each other.",
         ("NETWORK_NOT_FOUND",),
         r'field "Network" cannot be|networks/\S+ was not found|network resource cannot be found',
+        also_in=(404,),
+    ),
+    _Rule(
+        errors.Rejected,
+        "Google may have retired the image. Upgrade tpuctl, or use --tpu-only.",
+        text=r"/(global/images|imageFamilyViews)/\S+ was not found",
+        also_in=(404,),
     ),
     _Rule(
         errors.PermissionDenied,
@@ -159,7 +167,7 @@ _RULES = (
         errors.PermissionDenied,
         "{account} needs roles/iam.serviceAccountUser on the hosts' service account.",
         ("SERVICE_ACCOUNT_ACCESS_DENIED",),
-        r"actAs|iam\.serviceAccountUser",
+        r"serviceAccounts\.actAs|iam\.serviceAccountUser",
     ),
     _Rule(
         errors.Conflict,
@@ -186,10 +194,10 @@ _BY_STATUS = {
     404: _Rule(errors.NotFound, "Check the name and the project ({project})."),
     409: _Rule(errors.Conflict, "Wait for its present change to end, and try again."),
     429: _Rule(errors.RateLimited, "Wait a minute and try again."),
-    **dict.fromkeys((408, 499, 500, 502, 503, 504), _UNAVAILABLE),
+    **dict.fromkeys(_UNCLEAR, _UNAVAILABLE),
 }
-# An operation that has ended is no longer in doubt, whatever its code.
-_BY_OPERATION_STATUS = {
+# A create operation that has ended is no longer in doubt, whatever its code.
+_BY_CREATION_STATUS = {
     **_BY_STATUS,
     429: _Rule(errors.NoCapacity, _ELSEWHERE),
     **dict.fromkeys(
@@ -201,32 +209,17 @@ _BY_OPERATION_STATUS = {
 
 def translate(failure: Failure, action: str, *, project: str, account: str) -> errors.TpuctlError:
     """`action` completes "Could not ...", as in "create TPU bert"."""
-    by_status = _BY_OPERATION_STATUS if failure.in_operation else _BY_STATUS
-    rule = (
-        next((rule for rule in _RULES if set(rule.reasons) & set(failure.reasons)), None)
-        or next((rule for rule in _RULES if re.search(rule.text, failure.message, re.I)), None)
-        or by_status.get(failure.status or 0, _REJECTED)
-    )
-    error = rule.error
-    if error is errors.QuotaExceeded and "PerRegion" in failure.message:
-        error = errors.RegionQuotaExceeded
+    created = failure.in_operation and action.startswith("create")
+    by_status = _BY_CREATION_STATUS if created else _BY_STATUS
+    fallback = by_status.get(failure.status or 0, _REJECTED)
+    rule = next((rule for rule in _RULES if rule.fits(failure)), fallback)
+    message = re.sub(r"\s*\[EID: \w+\]", "", failure.message)
     facts = {
-        "message": re.sub(r"\s*\[EID: \w+\]", "", failure.message),
+        "message": message or "Google gave no reason.",
         "api": failure.api,
         "project": project,
         "account": account,
         "role": _ROLES[failure.api],
     }
     cause, remedy = rule.cause.format(**facts), rule.remedy.format(**facts)
-    return error(f"Could not {action}.", cause=cause, remedy=remedy)
-
-
-def _reasons(items: Sequence[Mapping[str, Any]]) -> tuple[str, ...]:
-    names = (i.get("reason") or i.get("code") or i.get("@type", "").split(".")[-1] for i in items)
-    return tuple(str(name) for name in names if name)
-
-
-def _with_violations(message: str, items: Sequence[Mapping[str, Any]]) -> str:
-    """Some quota errors name the quota only in their details."""
-    violations = (v.get("description", "") for item in items for v in item.get("violations", ()))
-    return message if "Quota" in message else " ".join((message, *violations)).strip()
+    return rule.error(f"Could not {action}.", cause=cause, remedy=remedy)

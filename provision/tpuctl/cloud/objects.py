@@ -1,5 +1,6 @@
 """The objects under one bucket and prefix: `protocol.store.Store`, and files."""
 
+import secrets
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, TypeVar
@@ -86,7 +87,8 @@ class ObjectStore:
     def download(self, path: str, file: Path) -> None:
         """The file appears whole, or not at all."""
         file.parent.mkdir(parents=True, exist_ok=True)
-        partial = file.with_name(f".{file.name[:200]}.partial")
+        # Not made from the file's own name, which may be as long as a name can be.
+        partial = file.with_name(f".{secrets.token_hex(8)}.partial")
         try:
             self._call(
                 f"download {self.location.url(path)}",

@@ -19,6 +19,10 @@ class Cloud:
         self.project = project
         self.account = login.account or "the access token's account"
         self._credentials, self._endpoints, self._clock = login.credentials, endpoints, clock
+        # gcloud writes whichever project was current at log-in into the credentials file. Google
+        # would then want the APIs enabled, and the account allowed, in that project too.
+        if getattr(self._credentials, "quota_project_id", None) not in (None, project):
+            self._credentials = self._credentials.with_quota_project(None)
 
     @cached_property
     def tpu(self) -> "TpuApi":

@@ -8,6 +8,7 @@ from google.cloud import storage
 
 from tpuctl.cloud.calls import TIMEOUT, TRIES, Caller
 from tpuctl.cloud.objects import ObjectStore
+from tpuctl.cloud.rest import route
 from tpuctl.cloud.values import BucketInfo
 from tpuctl.errors import Conflict
 from tpuctl.protocol.store import Location, Stale
@@ -28,6 +29,7 @@ class StorageApi:
         self._client = storage.Client(
             project=call.project, credentials=credentials, client_options={"api_endpoint": endpoint}
         )
+        route(self._client._http, endpoint)
 
     def store(self, location: Location) -> ObjectStore:
         return ObjectStore(self._call, self._client.bucket(location.bucket), location)

@@ -1,13 +1,18 @@
-"""The Cloud TPU API, v2."""
+"""The Cloud TPU API, v2.
+
+Calls that answer with an operation are read as plain JSON. The client refuses a whole operation
+that holds one `@type` it does not know, and an accepted create would then look like a failure.
+"""
 
 from collections.abc import Callable
 from typing import Any
 
 from google.cloud import tpu_v2
-from google.longrunning.operations_pb2 import GetOperationRequest
+from google.protobuf import json_format
 
 from tpuctl.cloud.calls import TIMEOUT, Caller
-from tpuctl.cloud.errors import Failure
+from tpuctl.cloud.failures import Failure
+from tpuctl.cloud.rest import Transport, route
 from tpuctl.cloud.values import SCOPE, Listing, Machine, MachineSpec, Operation
 
 _ONCE = {"timeout": TIMEOUT, "retry": None}
@@ -20,6 +25,8 @@ class TpuApi:
         self._client = tpu_v2.TpuClient(
             transport="rest", credentials=credentials, client_options={"api_endpoint": endpoint}
         )
+        route(self._client.transport._session, endpoint)
+        self._transport = Transport(credentials, endpoint)
 
     def zones(self) -> list[str]:
         zones: list[str] = []
@@ -65,10 +72,11 @@ class TpuApi:
             service_account={"email": spec.service_account, "scope": [SCOPE]},
             scheduling_config={} if spec.capacity == "on-demand" else {spec.capacity: True},
         )
-        request = {"parent": self._zone(spec.zone), "node_id": spec.name, "node": node}
+        body = json_format.MessageToJson(tpu_v2.Node.pb(node), indent=None)
+        target, query = f"/v2/{self._zone(spec.zone)}/nodes", {"nodeId": spec.name}
         return lambda: self._call(
             f"create TPU {spec.name} in {spec.zone}",
-            lambda: str(self._client.create_node(request, **_ONCE).operation.name),
+            lambda: str(self._transport.send("POST", target, body, query)["name"]),
             repeatable=False,
         )
 
@@ -77,19 +85,17 @@ class TpuApi:
         path = self._node(zone, name)
         return self._call.find(
             f"delete TPU {name}",
-            lambda: str(self._client.delete_node(name=path, **_ONCE).operation.name),
+            lambda: str(self._transport.send("DELETE", f"/v2/{path}")["name"]),
         )
 
     def operation(self, zone: str, name: str, action: str) -> Operation:
-        request = GetOperationRequest(name=name)
-        found = self._call.find(action, lambda: self._client.get_operation(request, **_ONCE))
+        found = self._call.find(action, lambda: self._transport.send("GET", f"/v2/{name}"))
         if found is None:
             # Google forgets operations some time after they end.
             return Operation(done=True)
-        if not found.HasField("error"):
-            return Operation(done=found.done)
-        failure = Failure.of_tpu_operation(found.error.code, found.error.message)
-        return Operation(done=True, error=self._call.error(failure, action))
+        if not found.get("done") or "error" not in found:
+            return Operation(done=bool(found.get("done")))
+        return Operation(True, self._call.error(Failure.of_tpu_operation(found), action))
 
     def guest_attribute(self, zone: str, name: str, namespace: str, key: str) -> dict[int, str]:
         """By worker, for those that have set it."""

@@ -15,7 +15,7 @@ HOST_ROLE = "roles/storage.objectAdmin"
 def own_location(project: str, name: str, region: str) -> Location:
     # Bucket names are global, so the project is hashed in. They may not resemble "google".
     digest = hashlib.sha256(f"{project}/{name}/{region}".encode()).hexdigest()[:6]
-    return Location(f"{NAME_PREFIX}{re.sub('g[o0]{2}g', 'g', name)}-{region}-{digest}")
+    return Location(f"{NAME_PREFIX}{re.sub('g[o0]{2}(?=g)', '', name)}-{region}-{digest}")
 
 
 def users_location(given: str, name: str) -> Location:
@@ -27,7 +27,13 @@ def users_location(given: str, name: str) -> Location:
             cause="A bucket's name has lower-case letters, digits, dashes, underscores and dots.",
             remedy="Write it as my-bucket, gs://my-bucket or gs://my-bucket/folder.",
         )
-    folders = [part for part in folder.split("/") if part]
+    folders = [part for part in folder.split("/") if part not in ("", ".")]
+    if ".." in folders or not folder.isprintable():
+        raise BadInput(
+            f"{given!r} is not a folder in a bucket.",
+            cause="A bucket has no `..`, and its names have no control characters.",
+            remedy="Write it as gs://my-bucket/folder.",
+        )
     return Location(bucket, "/".join([*folders, "tpuctl", name, ""]))
 
 

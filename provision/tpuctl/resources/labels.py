@@ -20,6 +20,8 @@ def of_machine(name: str, owner: str, cluster_id: str) -> dict[str, str]:
 def as_value(text: str) -> str:
     """Fit text, such as an email address, to Google's rule for a label's value."""
     value = re.sub(r"[^a-z0-9_-]", "-", text.lower().replace("@", "_"))
-    if len(value) > 63:
-        value = f"{value[:54]}-{hashlib.sha256(text.encode()).hexdigest()[:8]}"
+    # Cut short, or with its letters turned to dashes, it could pass for someone else's.
+    if len(value) > 63 or not text.isascii():
+        digest = hashlib.sha256(text.encode(errors="replace")).hexdigest()
+        value = f"{value[:54]}-{digest[:8]}"
     return value

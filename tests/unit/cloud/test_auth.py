@@ -1,0 +1,218 @@
+"""Where credentials come from, and what is said when they do not work."""
+
+import base64
+import json
+from urllib.parse import parse_qsl
+
+import pytest
+from cryptography.hazmat.primitives import serialization
+from cryptography.hazmat.primitives.asymmetric import rsa
+
+from tpuctl import errors
+from tpuctl.cloud.auth import log_in
+from tpuctl.cloud.values import SCOPE
+from tpuctl.settings import Settings
+
+USER = {"type": "authorized_user", "client_id": "i", "client_secret": "s", "refresh_token": "r"}
+GRANT = {"access_token": "granted", "expires_in": 3600}
+ROBOT = "robot@my-project.iam.gserviceaccount.com"
+
+
+class Laptop:
+    def __init__(self, folder, clock):
+        self.folder, self.clock = folder, clock
+        self.variables = {
+            "CLOUDSDK_CONFIG": str(folder),
+            "PATH": str(folder),
+            "NO_GCE_CHECK": "true",
+        }
+
+    def save_default(self, fields, encoding="utf-8"):
+        file = self.folder / "application_default_credentials.json"
+        file.write_text(json.dumps(fields), encoding)
+
+    def install_gcloud(self, script):
+        (self.folder / "gcloud").write_text(f"#!/bin/sh\n{script}\n")
+        (self.folder / "gcloud").chmod(0o755)
+        self.variables["CLOUDSDK_CORE_ACCOUNT"] = "gcloud@example.com"
+
+    def become_vm(self, url):
+        self.variables |= {"NO_GCE_CHECK": "", "GCE_METADATA_HOST": url.removeprefix("http://")}
+
+    def log_in(self, **variables):
+        return log_in(Settings(self.variables | variables, self.folder), self.clock)
+
+
+@pytest.fixture
+def laptop(tmp_path, clock, script, monkeypatch):
+    # google.auth ignores the token_uri in a user's file.
+    monkeypatch.setattr("google.oauth2.credentials._GOOGLE_OAUTH2_TOKEN_ENDPOINT", script.url)
+    script.answer(GRANT)
+    return Laptop(tmp_path, clock)
+
+
+@pytest.fixture
+def headers_of(connect, script):
+    def headers_of(login):
+        connect(script.url, login).compute.default_service_account()
+        return script.seen[-1].headers
+
+    return headers_of
+
+
+def claims(token):
+    return json.loads(base64.urlsafe_b64decode(token.split(".")[1] + "=="))
+
+
+def test_no_credentials_are_reported_without_a_call_or_a_wait(laptop, script, clock):
+    with pytest.raises(errors.NoCredentials) as raised:
+        laptop.log_in()
+
+    assert raised.value.exit_code == 4
+    assert "`tpuctl demo`" in raised.value.remedy
+    assert (script.seen, clock.naps) == ([], [])
+
+
+def test_a_token_comes_before_a_file_before_the_vm_before_gcloud(laptop, script, headers_of):
+    def bearer(**variables):
+        return headers_of(laptop.log_in(**variables))["authorization"].removeprefix("Bearer ")
+
+    laptop.install_gcloud("echo 'An update is available.'; echo from-gcloud")
+    assert bearer() == "from-gcloud"
+    laptop.become_vm(script.url)
+    script.answer(ROBOT, {"access_token": "from-vm"})
+    assert bearer() == "from-vm"
+    laptop.save_default(USER)
+    script.answer(GRANT)
+    assert bearer() == "granted"
+    assert bearer(CLOUDSDK_AUTH_ACCESS_TOKEN="given\r\n") == "given"
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+def test_a_users_file_is_read_as_saved_and_names_its_own_account(laptop, script, encoding):
+    identity = base64.urlsafe_b64encode(b'{"email": "adc@example.com"}').decode().rstrip("=")
+    script.answer(GRANT | {"id_token": f"h.{identity}.s"})
+    laptop.save_default(USER, encoding)
+
+    assert laptop.log_in(CLOUDSDK_CORE_ACCOUNT="other@example.com").account == "adc@example.com"
+    assert b"scope" not in script.seen[0].body
+
+
+def test_a_named_service_account_key_asks_for_a_token_with_a_scope(laptop, script, tmp_path):
+    key = rsa.generate_private_key(65537, 1024).private_bytes(
+        serialization.Encoding.PEM, serialization.PrivateFormat.PKCS8, serialization.NoEncryption()
+    )
+    fields = {"type": "service_account", "client_email": ROBOT, "project_id": "keys-project"}
+    file = tmp_path / "key.json"
+    file.write_text(json.dumps(fields | {"private_key": key.decode(), "token_uri": script.url}))
+    laptop.save_default(USER)
+
+    login = laptop.log_in(GOOGLE_APPLICATION_CREDENTIALS=str(file))
+
+    assert (login.account, login.project) == (ROBOT, "keys-project")
+    assert claims(dict(parse_qsl(script.seen[0].body.decode()))["assertion"])["scope"] == SCOPE
+
+
+@pytest.mark.parametrize(("saved", "sent"), [("my-project", "my-project"), ("last-years", None)])
+def test_another_projects_quota_is_not_drawn_on(laptop, headers_of, saved, sent):
+    laptop.save_default(USER | {"quota_project_id": saved})
+
+    assert headers_of(laptop.log_in()).get("x-goog-user-project") == sent
+
+
+@pytest.mark.parametrize(
+    "content",
+    [None, "", "[]", "{}", '{"type": "authorized_user"}', '{"type": "service_account"}', "\0\1"],
+)
+def test_a_broken_file_is_named_and_not_passed_over(laptop, tmp_path, content):
+    laptop.install_gcloud("echo token")
+    if content is not None:
+        (tmp_path / "key.json").write_text(content)
+
+    with pytest.raises(errors.NoCredentials, match=r"key\.json"):
+        laptop.log_in(GOOGLE_APPLICATION_CREDENTIALS=str(tmp_path / "key.json"))
+
+
+@pytest.mark.parametrize(
+    "why",
+    [
+        {"error_description": "Token has been expired or revoked."},
+        {
+            "error_description": "reauth related error (invalid_rapt)",
+            "error_subtype": "invalid_rapt",
+        },
+    ],
+)
+def test_an_expired_log_in_says_how_to_renew_it(laptop, script, why):
+    laptop.save_default(USER)
+    script.answer((400, {"error": "invalid_grant", **why}))
+
+    with pytest.raises(errors.NoCredentials, match="application-default login"):
+        laptop.log_in()
+
+    assert len(script.seen) == 1
+
+
+def test_a_token_endpoint_that_hangs_up_is_not_blamed_on_the_credentials(laptop, script):
+    laptop.save_default(USER)
+    script.answer(None)
+
+    with pytest.raises(errors.Unavailable):
+        laptop.log_in()
+
+
+def test_an_expired_token_names_its_variable(laptop, script, headers_of):
+    script.answer((401, {"error": {"message": "Request had invalid authentication credentials."}}))
+
+    with pytest.raises(errors.NoCredentials, match="CLOUDSDK_AUTH_ACCESS_TOKEN"):
+        headers_of(laptop.log_in(CLOUDSDK_AUTH_ACCESS_TOKEN="old"))
+
+
+def test_a_variable_that_holds_no_token_is_refused_and_not_echoed(laptop):
+    with pytest.raises(errors.NoCredentials) as raised:
+        laptop.log_in(CLOUDSDK_AUTH_ACCESS_TOKEN="WARNING: é\nya29.secret")
+
+    assert "secret" not in str(raised.value)
+
+
+def test_a_vm_asks_its_metadata_server_past_any_proxy(laptop, script, monkeypatch):
+    monkeypatch.delenv("no_proxy")
+    monkeypatch.delenv("NO_PROXY", raising=False)
+    laptop.become_vm(script.url)
+    script.answer((503, "busy"), ROBOT)
+
+    assert laptop.log_in().account == ROBOT
+    assert script.seen[-1].headers["metadata-flavor"] == "Google"
+
+
+def test_a_vm_with_no_service_account_uses_gcloud(laptop, script):
+    laptop.become_vm(script.url)
+    laptop.install_gcloud("echo token")
+    script.answer((404, "Not Found"))
+
+    assert laptop.log_in().account == "gcloud@example.com"
+
+
+def test_gcloud_is_asked_again_when_its_token_is_refused(laptop, script, headers_of, tmp_path):
+    mark = tmp_path / "asked"
+    laptop.install_gcloud(f"[ -e '{mark}' ] && echo second || echo first; : > '{mark}'")
+    script.answer((401, {"error": {"message": "Expired."}}), {})
+
+    assert headers_of(laptop.log_in())["authorization"] == "Bearer second"
+
+
+@pytest.mark.parametrize(
+    ("commands", "cause"),
+    [
+        ("echo 'WARNING: old' >&2; echo 'ERROR: Reauth failed.' >&2; exit 1", "Reauth failed."),
+        ("exit 0", "It printed no token."),
+    ],
+)
+def test_gclouds_own_complaint_is_passed_on(laptop, headers_of, commands, cause):
+    laptop.install_gcloud(commands)
+
+    with pytest.raises(errors.NoCredentials) as raised:
+        headers_of(laptop.log_in())
+
+    assert raised.value.cause == cause
+    assert "`gcloud auth login`" in raised.value.remedy
