@@ -83,9 +83,13 @@ _GENERATIONS = (
 
 SIZES = tuple(size for generation in _GENERATIONS for size in generation.sizes())
 
+# Real zones that older guides and grants name, and that Google's TPU pages have dropped.
+FORMER_ZONES = ("us-central1-f",)
+
 _SPELLINGS = {
     **{generation.name: generation.name for generation in _GENERATIONS},
     **{"v5litepod": "v5e", "v5lite": "v5e", "7x": "tpu7x", "v7x": "tpu7x"},
+    **{"trillium": "v6e", "ironwood": "tpu7x"},
 }
 
 

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Protocol
 
-from tpuctl.cluster.catalogue import Size, region_of
+from tpuctl.cluster.catalogue import FORMER_ZONES, Size, region_of
 from tpuctl.cluster.prices import tpu_price
 from tpuctl.errors import BadInput, NotOffered, ZoneHidden
 from tpuctl.parallel import side_by_side
@@ -79,7 +79,8 @@ def _offering(
         try:
             return size.name in api.sizes(zone)
         except NotOffered as error:
-            if named and isinstance(error, ZoneHidden):
+            # The API answers alike for a typo and for a zone that no longer has TPUs.
+            if named and isinstance(error, ZoneHidden) and zone not in FORMER_ZONES:
                 raise
             return False
 
