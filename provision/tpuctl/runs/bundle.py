@@ -1,5 +1,6 @@
 """Packs a job's folders into one archive. The same files always give the same name."""
 
+import contextlib
 import gzip
 import hashlib
 import os
@@ -8,18 +9,16 @@ import tarfile
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
-
-from pathspec import GitIgnoreSpec
+from typing import BinaryIO
 
 from tpuctl import units
 from tpuctl.errors import BadInput
-from tpuctl.settings import decode_text
+from tpuctl.runs.ignore import Rules
 
 MAX_BYTES = 250_000_000
 RUNS_FOLDER = "tpuctl-runs"
 
 _NEVER = {".git", ".env", ".DS_Store", "__pycache__", RUNS_FOLDER}
-_IGNORE_FILES = (".gitignore", ".tpuctlignore")
 
 
 @dataclass(frozen=True)
@@ -38,11 +37,7 @@ class Bundle:
     @classmethod
     def of(cls, folders: Mapping[str, Path]) -> "Bundle":
         try:
-            found = {
-                PurePosixPath(place, path.relative_to(folder)).as_posix(): (path, folder)
-                for place, folder in folders.items()
-                for path in _walk(folder, ())
-            }
+            found = _gather(folders)
             sizes = {name: path.stat().st_size for name, (path, _) in found.items()}
             _check_size(sizes)
             members = {name: _member(*found[name]) for name in sorted(found)}
@@ -76,7 +71,7 @@ class Bundle:
                     entry.type, entry.linkname = tarfile.SYMTYPE, member.link
                     archive.addfile(entry)
                     continue
-                with member.source.open("rb") as content:
+                with _unchanged(member) as content:
                     status = os.fstat(content.fileno())
                     entry.size, entry.mtime = status.st_size, int(status.st_mtime)
                     archive.addfile(entry, content)
@@ -86,13 +81,30 @@ class Bundle:
         return hashlib.sha256(ascii((text, facts)).encode()).hexdigest()[:24]
 
 
-def _walk(folder: Path, rules: tuple[tuple[Path, GitIgnoreSpec], ...]) -> Iterator[Path]:
-    for file in (folder / name for name in _IGNORE_FILES):
-        if file.is_file():
-            rules += ((folder, GitIgnoreSpec.from_lines(_lines(file))),)
+def _gather(folders: Mapping[str, Path]) -> dict[str, tuple[Path, Path]]:
+    """Each file and the folder that it came from, by its name in the archive."""
+    found: dict[str, tuple[Path, Path]] = {}
+    for place, folder in folders.items():
+        for path in _walk(folder, Rules.above(folder)):
+            name = PurePosixPath(place, path.relative_to(folder))
+            rival = folders.get(name.parts[0])
+            if not place and rival and rival.resolve() != (folder / name.parts[0]).resolve():
+                raise BadInput(
+                    "Cannot pack the job's files.",
+                    cause=f"{rival} and {folder / name.parts[0]} would both be {name.parts[0]}.",
+                    remedy="Rename one, or list the second in .tpuctlignore.",
+                )
+            # A link to an included folder gives way to the folder itself.
+            if place or not rival:
+                found[name.as_posix()] = (path, folder)
+    return found
+
+
+def _walk(folder: Path, above: Rules) -> Iterator[Path]:
+    rules = above.entering(folder)
     for path in folder.iterdir():
         is_folder = path.is_dir() and not path.is_symlink()
-        if path.name in _NEVER or _ignored(path, rules, is_folder=is_folder):
+        if path.name in _NEVER or rules.ignore(path, is_folder=is_folder):
             continue
         if not is_folder:
             yield from [path] if path.is_file() or path.is_dir() else []
@@ -100,21 +112,21 @@ def _walk(folder: Path, rules: tuple[tuple[Path, GitIgnoreSpec], ...]) -> Iterat
             yield from _walk(path, rules)
 
 
-def _lines(file: Path) -> list[str]:
-    data = file.read_bytes()
-    try:
-        return decode_text(data).splitlines()
-    except UnicodeError:
-        return data.decode("latin-1").splitlines()
-
-
-def _ignored(path: Path, rules: Sequence[tuple[Path, GitIgnoreSpec]], *, is_folder: bool) -> bool:
-    # As in git, the nearest file that has an opinion decides.
-    for base, spec in reversed(rules):
-        name = path.relative_to(base).as_posix() + ("/" if is_folder else "")
-        if (verdict := spec.check_file(name).include) is not None:
-            return verdict
-    return False
+@contextlib.contextmanager
+def _unchanged(member: Member) -> Iterator[BinaryIO]:
+    """Other content under the old digest would be run again whenever that digest came back."""
+    changed = BadInput(
+        "Cannot pack the job's files.",
+        cause=f"{member.source} changed while they were being packed.",
+        remedy="Try again. If a program keeps writing it, list it in .tpuctlignore.",
+    )
+    if not member.source.is_file():
+        raise changed
+    with member.source.open("rb") as content:
+        yield content
+        content.seek(0)
+        if hashlib.file_digest(content, "sha256").hexdigest() != member.digest:
+            raise changed
 
 
 def _member(path: Path, root: Path) -> Member:

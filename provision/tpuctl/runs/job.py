@@ -8,6 +8,8 @@ from pathlib import Path
 
 from tpuctl.assets import JOBS
 from tpuctl.errors import BadInput
+from tpuctl.runs.arguments import taking_arguments
+from tpuctl.settings import expand_home
 
 _FILE_NAMES = ("job.yaml", "job.yml")
 
@@ -40,7 +42,7 @@ def resolve(given: str | Path | None, arguments: Sequence[str], folder: Path) ->
     """With nothing `given`, the arguments are the command, and `folder` is shipped."""
     if given is None:
         return _of_command(arguments, folder)
-    path = folder / Path(given).expanduser()
+    path = folder / expand_home(given)
     own = next((path / name for name in _FILE_NAMES if (path / name).is_file()), None)
     if own or (path.is_file() and path.suffix.lower() in (".yaml", ".yml")):
         return _of_file(own or path, arguments)
@@ -76,9 +78,9 @@ def _of_file(path: Path, arguments: Sequence[str]) -> Job:
     from tpuctl.runs.jobfile import read_job_file
 
     file, here = read_job_file(path), path.resolve().parent
-    folders = {"": (here / Path(file.workdir).expanduser()).resolve()}
+    folders = {"": (here / expand_home(file.workdir)).resolve()}
     for included in file.include:
-        folder = (here / Path(included).expanduser()).resolve()
+        folder = (here / expand_home(included)).resolve()
         if folder.name in folders:
             raise BadInput(
                 f"Cannot use {path}.",
@@ -93,9 +95,13 @@ def _of_file(path: Path, arguments: Sequence[str]) -> Job:
                 cause=f"{folder} is not a folder.",
                 remedy="Paths in `workdir` and `include` start from the job file's own folder.",
             )
-    command = file.run.rstrip()
-    if arguments and not re.search(r"\$\{?[@*1-9]", re.sub(r"'[^']*'", "", command)):
-        command += ' "$@"'
+        if folder == Path.home().resolve():
+            raise BadInput(
+                f"Cannot use {path}.",
+                cause="It would ship your whole home folder, with the keys in it.",
+                remedy="Move the job to a folder of its own, or name one as `workdir`.",
+            )
+    command = taking_arguments(file.run, path) if arguments else file.run.rstrip()
     return Job(
         name=_as_name(file.name or (here.name if path.name in _FILE_NAMES else path.stem)),
         command=command,

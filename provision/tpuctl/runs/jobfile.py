@@ -1,28 +1,46 @@
 """Reads job.yaml."""
 
 import difflib
+import itertools
+import re
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
 import pydantic
-from ruamel.yaml import YAML, MappingNode
+from ruamel.yaml import YAML, MappingNode, ScalarNode
 from ruamel.yaml.error import MarkedYAMLError, YAMLError
 
 from tpuctl.errors import BadInput
-from tpuctl.settings import decode_text
+from tpuctl.settings import NO_BREAK, RETYPE, decode_text
 
+
+def _passable(text: str) -> str:
+    # An escape such as "\0" gets these past YAML, and no process can be started with them.
+    if re.search("[\0\ud800-\udfff]", text):
+        raise ValueError("it holds a NUL or half a character; use single quotes to keep a \\")
+    return text
+
+
+_Text = Annotated[str, pydantic.AfterValidator(_passable)]
 _VariableName = Annotated[str, pydantic.StringConstraints(pattern=r"^[A-Za-z_][A-Za-z0-9_]*$")]
+
+_PROBLEMS = {
+    "string_type": "it takes text, not a list or a mapping",
+    "tuple_type": "it takes a list of folders",
+    "dict_type": "it takes lines of NAME: value",
+    "string_pattern_mismatch": "a variable's name has only letters, digits and underscores",
+}
 
 
 class JobFile(pydantic.BaseModel, extra="forbid", frozen=True):
-    run: str
-    name: str = ""
-    description: str = ""
-    workdir: str = "."
-    include: tuple[str, ...] = ()
-    setup: str = ""
-    envs: dict[_VariableName, str] = {}
-    data: str = ""
+    run: _Text
+    name: _Text = ""
+    description: _Text = ""
+    workdir: _Text = "."
+    include: tuple[_Text, ...] = ()
+    setup: _Text = ""
+    envs: dict[_VariableName, _Text] = {}
+    data: _Text = ""
     framework: Literal["jax"] = "jax"
     keep_checkpoints: bool = True
 
@@ -34,13 +52,15 @@ def read_job_file(path: Path) -> JobFile:
         fields = YAML(typ="base").load(text)
     except MarkedYAMLError as error:
         line = error.problem_mark.line + 1 if error.problem_mark else None
-        remedy = "Check the indentation, and quote a value that holds ': ' or ' #'."
+        remedy = "Indent with spaces, not tabs, and quote a value that holds ': ' or ' #'."
+        remedy = RETYPE if NO_BREAK in text else remedy
         raise _wrong(path, line, f"It is not valid YAML: {error.problem}.", remedy) from error
-    except (OSError, ValueError, YAMLError) as error:
+    except (OSError, ValueError, YAMLError, RecursionError) as error:
         raise _wrong(path, None, f"{error}.", "Save it as UTF-8 text.") from error
     if not isinstance(fields, dict):
         raise _wrong(path, None, "It has no keys.", "The least it needs is: run: python train.py")
-    given = {key: value for key, value in fields.items() if value not in ("", "~", "null")}
+    _check_commands(path, text)
+    given = {key: value for key, value in fields.items() if not _blank(value)}
     if isinstance(given.get("include"), str):
         given["include"] = [given["include"]]
     try:
@@ -49,6 +69,37 @@ def read_job_file(path: Path) -> JobFile:
         # A misspelt key also shows as a missing one, and the misspelling says more.
         first = min(error.errors(), key=lambda problem: problem["type"] != "extra_forbidden")
         raise _explain(path, text, dict(first)) from error
+
+
+def _blank(value: object) -> bool:
+    return isinstance(value, str) and value.strip() in ("", "~", "null", "Null", "NULL")
+
+
+def _check_commands(path: Path, text: str) -> None:
+    """Catch valid YAML that is not the command it looks like, such as a script with no `|`."""
+    for key, value in YAML(typ="base").compose(text).value:
+        if key.value not in ("run", "setup") or not isinstance(value, ScalarNode):
+            continue
+        if NO_BREAK in re.sub(r"""'[^']*'|"[^"]*"|#.*""", "", value.value):
+            cause = f"The shell would take words of `{key.value}` for one."
+            raise _wrong(path, key.start_mark.line + 1, cause, RETYPE)
+        lines = text[value.start_mark.index : value.end_mark.index].strip().split("\n")
+        pairs = list(itertools.pairwise(line.strip() for line in lines))
+        continued = any(line.endswith(" \\") for line, _ in pairs) and value.style in (
+            None,
+            "",
+            ">",
+        )
+        # Lines that start with a dash, or that an operator joins, are one command on purpose.
+        listed = (
+            not value.style
+            and value.start_mark.line > key.start_mark.line
+            and any(a[-1:] not in "&|;" and b[:1] not in "-&|;" for a, b in pairs)
+        )
+        if listed or (continued and "\\ " in value.value):
+            cause = f"YAML would join the lines of `{key.value}` into one."
+            remedy = f"Write `{key.value}: |`, with the lines indented below it."
+            raise _wrong(path, key.start_mark.line + 1, cause, remedy)
 
 
 def _explain(path: Path, text: str, problem: dict[str, Any]) -> BadInput:
@@ -68,7 +119,8 @@ def _explain(path: Path, text: str, problem: dict[str, Any]) -> BadInput:
             f"Did you mean `{close[0]}`?" if close else known,
         )
     where = ".".join(str(step) for step in problem["loc"] if step != "[key]")
-    return _wrong(path, line, f"`{where}`: {problem['msg']}.", "docs/jobs.md describes each key.")
+    what = _PROBLEMS.get(problem["type"], problem["msg"].removeprefix("Value error, "))
+    return _wrong(path, line, f"`{where}`: {what}.", "docs/jobs.md describes each key.")
 
 
 def _wrong(path: Path, line: int | None, cause: str, remedy: str) -> BadInput:

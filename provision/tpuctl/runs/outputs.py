@@ -2,6 +2,7 @@
 
 import base64
 import hashlib
+import re
 import unicodedata
 from collections.abc import Sequence
 from pathlib import Path, PurePosixPath
@@ -22,14 +23,17 @@ def layout(store: Store, run: int) -> dict[PurePosixPath, Entry]:
 
 
 def merge(stored: Sequence[tuple[str, Entry]]) -> dict[PurePosixPath, Entry]:
-    """Takes "WORKER/path" names in order. Where hosts disagree, the later go to worker-N/."""
+    """Takes "WORKER/path" names. Where hosts disagree, the higher-numbered go to worker-N/."""
     placed: dict[PurePosixPath, Entry] = {}
-    files: dict[PurePosixPath, Entry] = {}
-    folders = {PurePosixPath(LOGS_FOLDER)}
-    for name, entry in stored:
+    # Nothing may land in the folder of logs either, so it counts as a file.
+    files, folders = {PurePosixPath(LOGS_FOLDER)}, set[PurePosixPath]()
+    for name, entry in sorted(stored, key=lambda item: (item[0].find("/"), item[0])):
+        # The console makes such an object for each new folder.
+        if name.endswith("/") and not entry.size:
+            continue
         worker, _, rest = name.partition("/")
         odd = PurePosixPath(f"renamed-{hashlib.sha256(name.encode()).hexdigest()[:12]}")
-        safe = not {"", ".", ".."} & set(rest.split("/")) and worker.isdigit()
+        safe = re.fullmatch("[0-9]{1,9}", worker) and all(map(_is_file_name, rest.split("/")))
         choices = (
             (PurePosixPath(rest), PurePosixPath(f"worker-{int(worker)}", rest)) if safe else ()
         )
@@ -37,17 +41,29 @@ def merge(stored: Sequence[tuple[str, Entry]]) -> dict[PurePosixPath, Entry]:
             # As macOS compares names.
             key = PurePosixPath(unicodedata.normalize("NFC", str(path)).casefold())
             twin = placed.get(path)
-            if twin and (twin.size, twin.checksum) == (entry.size, entry.checksum):
+            if (
+                twin
+                and twin.checksum
+                and (twin.size, twin.checksum) == (entry.size, entry.checksum)
+            ):
                 break
-            if key not in files and key not in folders and not files.keys() & key.parents:
-                placed[path] = files[key] = entry
+            if key not in files and key not in folders and files.isdisjoint(key.parents):
+                placed[path] = entry
+                files.add(key)
                 folders.update(key.parents)
                 break
     return placed
 
 
+def _is_file_name(part: str) -> bool:
+    return part not in ("", ".", "..") and "\0" not in part and len(part.encode()) <= 255
+
+
 def download(store: ObjectStore, files: dict[PurePosixPath, Entry], folder: Path) -> None:
     def fetch(path: PurePosixPath) -> None:
+        # The folder may be one of the user's own, with links in it.
+        if not (folder / path).parent.resolve().is_relative_to(folder.resolve()):
+            raise OSError(f"{folder / path.parent} is a link that leads out of the folder")
         if not _same(folder / path, files[path]):
             store.download(files[path].path, folder / path)
 

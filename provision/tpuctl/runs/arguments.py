@@ -1,0 +1,34 @@
+"""Passes the arguments of `tpuctl run JOB -- ARGS` to a job's shell command."""
+
+import re
+from pathlib import Path
+
+from tpuctl.errors import BadInput
+
+_PIECE = re.compile(r"""\\.|'[^']*'|"(?:\\.|[^"\\])*"|(?<![^\s;&|(])\#[^\n]*""", re.DOTALL)
+_ARGUMENT = re.compile(r"\$\{?[@*1-9]")
+# After these, more words are a syntax error or go to the wrong program.
+_CLOSED = re.compile(r"(?:(?:^|;)\s*(?:fi|done|esac|\})|&)\s*$|\||^\s*[()]")
+_HERE_DOCUMENT = re.compile(r"""(?<!<)<<-?\s*['"\\]?(\w+)""")
+
+
+def taking_arguments(command: str, source: Path) -> str:
+    """The command itself if it says where they go; otherwise they follow its last word."""
+    if _ARGUMENT.search(_PIECE.sub(lambda m: m[0] if m[0][0] == '"' else " ", command)):
+        return command.rstrip()
+    # Of the same length as the command, with only the shell's own syntax left to see.
+    bare = _PIECE.sub(_masked, command).rstrip(" \t\n;\\")
+    last = re.sub(r"(\||&&)\s*\n", r"\1 ", bare).rpartition("\n")[2]
+    last = re.sub(r"\$\([^()]*\)", "_", last)
+    if _CLOSED.search(last) or last.strip() in ("", *_HERE_DOCUMENT.findall(command)):
+        raise BadInput(
+            f"Cannot tell where the arguments go in {source}.",
+            cause="Its `run` does not end in one plain command.",
+            remedy='Write "$@" where they belong, as in: python train.py "$@" | tee log',
+        )
+    return f'{command[: len(bare)]} "$@"'
+
+
+def _masked(piece: re.Match[str]) -> str:
+    blank = piece[0].startswith("#") or piece[0] == "\\\n"
+    return (" " if blank else "_") * len(piece[0])

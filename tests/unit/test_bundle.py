@@ -1,0 +1,158 @@
+import os
+import tarfile
+
+import pytest
+
+from tpuctl.errors import BadInput
+from tpuctl.runs.bundle import MAX_BYTES, Bundle
+
+
+@pytest.fixture
+def job(tmp_path):
+    (tmp_path / "job").mkdir()
+    return tmp_path / "job"
+
+
+def put(folder, *names, text="x"):
+    for name in names:
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / name).write_text(text)
+
+
+def shipped(folder):
+    return [name for name in Bundle.of({"": folder}).members if not name.endswith("ignore")]
+
+
+def test_the_archive_keeps_modes_and_inner_links_and_copies_outer_ones(job, tmp_path):
+    put(tmp_path, "job/bin/go", "job/my café.py", "common/lib.py", "outer.txt")
+    (job / "bin/go").chmod(0o700)
+    (job / "inner").symlink_to(job / "bin")
+    (job / "outer").symlink_to(tmp_path / "outer.txt")
+    (job / "broken").symlink_to("nowhere")
+    os.mkfifo(job / "pipe")
+
+    Bundle.of({"": job, "common": tmp_path / "common"}).write(tmp_path / "code.tar.gz")
+
+    with tarfile.open(tmp_path / "code.tar.gz") as archive:
+        assert {m.name: m.linkname or (m.mode, m.size) for m in archive} == {
+            "bin/go": (0o755, 1),
+            "common/lib.py": (0o644, 1),
+            "inner": "bin",
+            "my café.py": (0o644, 1),
+            "outer": (0o644, 1),
+        }
+
+
+def test_the_digest_follows_content_names_and_modes_but_not_times(job):
+    put(job, "a")
+    digests = [Bundle.of({"": job}).digest]
+    os.utime(job / "a", (0, 0))
+    assert Bundle.of({"": job}).digest == digests[0]
+    for change in (
+        lambda: put(job, "a", text="y"),
+        lambda: (job / "a").chmod(0o755),
+        lambda: (job / "a").rename(job / "b"),
+    ):
+        change()
+        digests.append(Bundle.of({"": job}).digest)
+    assert len(set(digests)) == 4
+
+
+@pytest.mark.parametrize(
+    ("changed", "again"), [("train.py", False), ("requirements.txt", True), ("lib/a.py", True)]
+)
+def test_setup_runs_again_only_for_the_files_that_it_names(job, changed, again):
+    setup = "pip install -r ./requirements.txt lib/"
+    put(job, "train.py", "requirements.txt", "lib/a.py")
+    before = Bundle.of({"": job}).setup_key(setup)
+
+    put(job, changed, text="changed")
+
+    assert (Bundle.of({"": job}).setup_key(setup) != before) is again
+
+
+def test_secrets_history_environments_and_old_outputs_stay_at_home(job):
+    put(job, "a.py", ".env", ".git/config", "env/pyvenv.cfg", "c/conda-meta/a", "tpuctl-runs/1/a")
+
+    assert shipped(job) == ["a.py"]
+
+
+def test_the_nearest_ignore_file_decides(job):
+    put(job, "a.log", "keep.log", "sub/b.log", "data/x")
+    put(job, ".gitignore", text="*.log\ndata/\n!\nodd\\")
+    put(job, ".tpuctlignore", text="!keep.log")
+    put(job, "sub/.gitignore", text="!b.log")
+
+    assert shipped(job) == ["keep.log", "sub/b.log"]
+
+
+def test_what_the_repository_ignores_is_left_out_of_a_job_inside_it(job, tmp_path):
+    put(job, "a.py", "key.json")
+    put(tmp_path, ".gitignore", text="key.json")
+    assert shipped(job) == ["a.py", "key.json"]
+
+    (tmp_path / ".git").mkdir()
+
+    assert shipped(job) == ["a.py"]
+
+
+def test_a_job_in_an_ignored_folder_is_still_shipped(job, tmp_path):
+    put(tmp_path, ".git/config", ".gitignore", text="job/")
+    put(job, "a.py")
+
+    assert shipped(job) == ["a.py"]
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        *("big/été\r\n".encode(name) for name in ("utf-8-sig", "utf-16", "utf-16-le", "cp1252")),
+        *(line.encode() for line in ("\tbig/été\t", "./big/été", "big\\été\\", "été/  # 9 GB")),
+    ],
+)
+def test_an_ignore_file_means_what_it_seems_to(job, content):
+    put(job, "a.py", "big/été/x")
+    (job / ".tpuctlignore").write_bytes(content)
+
+    assert shipped(job) == ["a.py"]
+
+
+def test_a_line_that_is_no_pattern_is_named(job):
+    put(job, ".tpuctlignore", text="a\n!")
+
+    with pytest.raises(BadInput, match="line 2"):
+        shipped(job)
+
+
+def test_a_link_to_an_outside_folder_must_be_included(job, tmp_path):
+    put(tmp_path, "common/lib.py")
+    (job / "common").symlink_to(tmp_path / "common")
+
+    with pytest.raises(BadInput, match="outside the job"):
+        shipped(job)
+    assert list(Bundle.of({"": job, "common": tmp_path / "common"}).members) == ["common/lib.py"]
+
+
+def test_an_included_folder_does_not_overwrite_the_jobs_own(job, tmp_path):
+    put(tmp_path, "common/lib.py", "job/common/lib.py")
+
+    with pytest.raises(BadInput, match="would both be common"):
+        Bundle.of({"": job, "common": tmp_path / "common"})
+
+
+def test_too_much_is_refused_with_the_biggest_file_named(job):
+    put(job, "a.py", "weights.bin")
+    os.truncate(job / "weights.bin", MAX_BYTES)
+
+    with pytest.raises(BadInput, match=r"biggest: weights\.bin"):
+        shipped(job)
+
+
+@pytest.mark.parametrize("change", [lambda file: file.write_text("y"), lambda file: file.unlink()])
+def test_a_file_changed_after_it_was_hashed_is_not_packed(job, tmp_path, change):
+    put(job, "a.py")
+    bundle = Bundle.of({"": job})
+    change(job / "a.py")
+
+    with pytest.raises(BadInput, match=r"a\.py changed"):
+        bundle.write(tmp_path / "code.tar.gz")
