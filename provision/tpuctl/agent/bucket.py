@@ -15,6 +15,7 @@ from tpuctl.protocol.store import NOTE, Entry, Location, Stale, Stored
 
 # A multiple of 256 KiB, as resumable uploads require. It bounds the agent's memory.
 CHUNK_BYTES = 8 * 1024 * 1024
+_STALLS = 3
 
 
 @dataclass(frozen=True)
@@ -46,6 +47,10 @@ class Bucket:
             accept=[412],
         )
         if reply.status == 412:
+            # A retry after a lost reply trips over its own first try.
+            stored = self.read(path)
+            if stored and stored.data == data:
+                return stored.generation
             raise Stale(path)
         return int(json.loads(reply.body)["generation"])
 
@@ -98,15 +103,16 @@ class Bucket:
         resource = json.dumps({"name": self.location.prefix + path}).encode()
         url = self._objects("/upload", uploadType="resumable")
         opened = self.api.call("POST", url, resource, {"Content-Type": "application/json"})
-        digest, hashed, sent = hashlib.md5(usedforsecurity=False), 0, 0
-        while True:
+        digest, hashed, sent, stalls = hashlib.md5(usedforsecurity=False), 0, 0, 0
+        while stalls < _STALLS:
             source.seek(sent)
             chunk = source.read(min(CHUNK_BYTES, size - sent))
-            if not chunk:
+            if len(chunk) < min(CHUNK_BYTES, size - sent):
                 raise OSError(f"{source.name} shrank while it was being uploaded")
             digest.update(chunk[hashed - sent :])
             hashed = max(hashed, sent + len(chunk))
-            headers = {"Content-Range": f"bytes {sent}-{sent + len(chunk) - 1}/{size}"}
+            span = f"{sent}-{sent + len(chunk) - 1}" if chunk else "*"
+            headers = {"Content-Range": f"bytes {span}/{size}"}
             if hashed == size:
                 headers["X-Goog-Hash"] = f"md5={base64.b64encode(digest.digest()).decode()}"
             reply = self.api.call("PUT", opened.headers["location"], chunk, headers, accept=[308])
@@ -114,7 +120,9 @@ class Bucket:
                 return
             # The server says how much it kept, which may be less than it was sent.
             kept = reply.headers.get("range")
-            sent = int(kept.rpartition("-")[2]) + 1 if kept else 0
+            before, sent = sent, int(kept.rpartition("-")[2]) + 1 if kept else 0
+            stalls = 0 if sent > before else stalls + 1
+        raise Unreachable(f"the upload of {self.location.url(path)} makes no progress")
 
     def _objects(self, route: str = "", *, suffix: str = "", **query: object) -> str:
         given = {key: value for key, value in query.items() if value is not None}

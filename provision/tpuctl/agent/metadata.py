@@ -60,7 +60,7 @@ class Metadata:
         self._complaint = (said, self._clock.time())
         try:
             path = f"guest-attributes/{GUEST_NAMESPACE}/{GUEST_PROBLEM_KEY}"
-            self._call(path, "PUT", (problem or "none").encode())
+            self._call(path, "PUT", (problem or "none").encode(errors="replace"))
         except Unreachable:
             # An organisation policy can turn guest attributes off, and there is no third channel.
             return
