@@ -43,6 +43,7 @@ else:
 PYTHON
 mv "$agent.new" "$agent"
 
+# KillMode: only the agent gets SIGTERM, so it knows that the job did not end by itself.
 # OOMPolicy: a job that runs out of memory must not take the agent, and so the report, with it.
 cat >"$root/etc/systemd/system/tpuctl-agent.service" <<UNIT
 [Unit]
@@ -56,7 +57,7 @@ Type=simple
 ExecStart=/usr/bin/env python3 -I -S "$agent"
 Restart=always
 RestartSec=2
-KillMode=control-group
+KillMode=mixed
 OOMPolicy=continue
 LimitMEMLOCK=infinity
 LimitNOFILE=1048576

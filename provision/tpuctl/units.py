@@ -3,8 +3,10 @@
 import re
 
 from tpuctl.errors import BadInput
+from tpuctl.protocol.words import SECONDS, dollars, duration
 
-_SECONDS = {"d": 86400, "h": 3600, "m": 60, "s": 1}
+__all__ = ["count", "dollars", "duration", "parse_duration", "size"]
+
 _TERM = r"(\d+(?:\.\d+)?|\.\d+)\s*([dhms])(?:ays?|ours?|rs?|in(?:ute)?s?|ec(?:ond)?s?)?\s*"
 
 
@@ -13,7 +15,7 @@ def parse_duration(value: str | float, option: str) -> float:
     if isinstance(value, str):
         text = value.strip().lower()
         terms = re.findall(_TERM, text) if re.fullmatch(f"(?:{_TERM})+", text) else []
-        seconds = sum(float(number) * _SECONDS[unit] for number, unit in terms)
+        seconds = sum(float(number) * SECONDS[unit] for number, unit in terms)
     else:
         # tpuctl.toml can hold anything here, and Python takes true for the number 1.
         seconds = float(value) if type(value) in (int, float) else 0
@@ -26,26 +28,12 @@ def parse_duration(value: str | float, option: str) -> float:
     return seconds
 
 
-def duration(seconds: float) -> str:
-    """In its two largest units, such as "1h 5m"."""
-    left, terms = max(0, round(seconds)), list[str]()
-    for unit, length in _SECONDS.items():
-        count, left = divmod(left, length)
-        if count or terms:
-            terms.append(f"{count}{unit}" if count else "")
-    return " ".join(terms[:2]).strip() or "0s"
-
-
 def size(count: float) -> str:
     for unit in ("B", "kB", "MB", "GB"):
         if round(count, 1) < 1000:
             return f"{count:.0f} {unit}" if unit == "B" else f"{count:.1f} {unit}"
         count /= 1000
     return f"{count:.1f} TB"
-
-
-def dollars(amount: float) -> str:
-    return "under $0.01" if 0 < amount < 0.005 else f"${amount:,.2f}"
 
 
 def count(number: int, noun: str) -> str:

@@ -3,9 +3,11 @@
 import logging
 from dataclasses import replace
 
+from tpuctl.agent.deleter import Deleter
 from tpuctl.agent.follower import Follower
 from tpuctl.agent.leader import Leader
 from tpuctl.agent.metadata import Identity, Metadata
+from tpuctl.agent.warden import Knowledge, Warden
 from tpuctl.agent.web import Unreachable
 from tpuctl.agent.work import Service, Workshop
 from tpuctl.protocol import paths
@@ -13,6 +15,7 @@ from tpuctl.protocol.clock import Clock
 from tpuctl.protocol.cluster import ClusterRecord
 from tpuctl.protocol.codec import BadRecord
 from tpuctl.protocol.hosts import HEARTBEAT_SECONDS, HostRecord
+from tpuctl.protocol.notify import Notifier
 from tpuctl.protocol.store import Store, load, publish
 
 # Quick while someone waits for a start or a verdict; slower while the job only runs.
@@ -31,6 +34,7 @@ class Agent:
         me: Identity,
         metadata: Metadata,
         store: Store,
+        deleter: Deleter,
         clock: Clock,
         *,
         rehearsal: bool,
@@ -40,41 +44,75 @@ class Agent:
         self._me, self._metadata, self._store, self._clock = me, metadata, store, clock
         self._workshop, self._service, self._rehearsal = workshop, service, rehearsal
         self._leader = Leader(me, store, workshop, clock) if workshop and me.worker == 0 else None
+        self._notifier = Notifier(store, clock)
+        self._warden = Warden(me, store, deleter, self._notifier, clock)
         self._follower: Follower | None = None
-        self._record: ClusterRecord | None = None
+        self._known = Knowledge()
         self._record_due = 0.0
         self._said: HostRecord | None = None
+        self._controller_alive = False
+        self._notice = ""
+        self._unannounced: list[int] = []
+
+    @property
+    def working(self) -> bool:
+        """Whether this host has a job, or files of one that are not yet in the bucket."""
+        return self._follower is not None and self._follower.working
+
+    def give_notice(self, why: str) -> None:
+        """This machine is going away: have the job save its work, and begin no other."""
+        self._notice = self._notice or why
 
     def step(self) -> float:
         """Do what is due, and return the seconds until the next step."""
-        try:
-            self._read_record()
-            self._beat()
-            self._serve_runs()
-        except (Unreachable, BadRecord) as error:
-            problem = f"cannot use {self._store.location.url()}: {error}"
-            log.warning(problem)
-            self._metadata.complain(problem)
-            return _SLOW
-        self._metadata.complain("")
-        return _SLOW if self._follower is None or self._follower.running else _QUICK
+        follower, problem = self._follower, ""
+        if self._workshop and self._metadata.preempted():
+            self.give_notice("its slice was preempted")
+        # Each duty is tried even if the one before it failed: limits must hold in an outage.
+        for duty in (self._read_record, self._keep_limits, self._beat, self._serve_runs):
+            try:
+                duty()
+            except (Unreachable, BadRecord) as error:
+                problem = f"cannot use {self._store.location.url()}: {error}"
+                log.warning(problem)
+        self._metadata.complain(problem)
+        return _SLOW if problem or follower is None or follower.running else _QUICK
 
     @property
-    def _wanted(self) -> bool:
-        return self._record is not None and self._record.wants(self._me.config.resource)
+    def _record(self) -> ClusterRecord | None:
+        """The cluster's, while it wants this machine."""
+        record = self._known.record
+        wanted = record and record.wants(self._me.config.resource) and not self._warden.reason
+        return record if wanted else None
 
     def _read_record(self) -> None:
         if self._clock.time() >= self._record_due:
-            self._record = load(self._store, ClusterRecord, paths.CLUSTER)
+            record = load(self._store, ClusterRecord, paths.CLUSTER)
+            self._known = Knowledge(record, self._clock.time())
             self._record_due = self._clock.time() + _RECORD_SECONDS
 
+    def _keep_limits(self) -> None:
+        busy = self._follower is not None and self._follower.in_attempt
+        self._warden.step(self._known, busy=busy, controller_alive=self._controller_alive)
+
     def _beat(self) -> None:
+        state, problem = self._service.state() if self._service else ("ready", "")
+        self._controller_alive = state == "ready"
         # A write after the end could land in a bucket that `down` is emptying.
-        if not self._wanted:
+        if (record := self._record) is None:
             return
         now = self._clock.time()
-        state, problem = self._service.state() if self._service else ("ready", "")
-        news = HostRecord(self._me.worker, state, now, self._me.address, problem, self._rehearsal)
+        news = HostRecord(
+            worker=self._me.worker,
+            state=state,
+            at=now,
+            booted_at=self._warden.booted_at,
+            address=self._me.address,
+            problem=problem,
+            rehearsal=self._rehearsal,
+            may_delete=self._warden.may_delete,
+            limits_heard=record.limits.revision,
+        )
         if self._said:
             changed = replace(self._said, at=now) != news
             if now < self._said.at + (_WRITE_SECONDS if changed else HEARTBEAT_SECONDS):
@@ -83,15 +121,20 @@ class Agent:
         self._said = news
 
     def _serve_runs(self) -> None:
-        if self._follower is None and self._workshop and self._record and self._wanted:
-            first = self._record.first_run
+        if self._follower is None and self._workshop and (record := self._record):
+            first = record.first_run
             self._follower = Follower(self._me, self._store, self._workshop, self._clock, first)
         if (follower := self._follower) is None:
             return
-        if not self._wanted:
-            follower.interrupt("its slice is being deleted")
-        elif self._leader and follower.opening is None:
+        leaving, run = self._notice or self._warden.reason, follower.run
+        if self._leader and follower.opening is None and not leaving:
             self._leader.open(follower.run, follower.attempt)
-        follower.step()
+        follower.step(leaving)
+        if self._leader and follower.run != run:
+            self._unannounced.append(run)
         if self._leader and follower.opening:
             self._leader.direct(follower.run, follower.attempt)
+        while self._unannounced and self._known.record:
+            if failure := self._notifier.run_ended(self._known.record, self._unannounced[0]):
+                log.warning(failure)
+            del self._unannounced[0]

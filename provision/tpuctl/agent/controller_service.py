@@ -1,5 +1,6 @@
 """On the controller VM: installs the staged tpuctl, starts its controller, and keeps it alive."""
 
+import contextlib
 import logging
 import shutil
 import subprocess
@@ -17,6 +18,7 @@ from tpuctl.protocol.hosts import HostConfig
 
 _TRIES_BEFORE_FAILED = 3
 _PAUSE_SECONDS = 2.0
+_HUNG_SECONDS = 600.0
 
 log = logging.getLogger(__name__)
 
@@ -35,8 +37,9 @@ class ControllerService:
         threading.Thread(target=self._keep_alive, daemon=True).start()
 
     def state(self) -> tuple[Literal["installing", "ready", "failed"], str]:
-        if self._alive.exists():
-            return "ready", ""
+        with contextlib.suppress(FileNotFoundError):
+            hung = time.time() > self._alive.stat().st_mtime + _HUNG_SECONDS
+            return ("failed", "it has stopped making its rounds") if hung else ("ready", "")
         return ("failed" if self._failures >= _TRIES_BEFORE_FAILED else "installing"), self._problem
 
     def _keep_alive(self) -> None:

@@ -1,5 +1,6 @@
 """Every host's part in a run: follow worker 0's orders, and report."""
 
+from dataclasses import replace
 from typing import TypeVar
 
 from tpuctl.agent.metadata import Identity
@@ -13,7 +14,7 @@ from tpuctl.protocol.store import Store, load, publish_once
 T = TypeVar("T")
 
 # After a failure the survivors are usually stuck in a collective, and waiting costs money.
-GRACE_SECONDS = {"failure": 2.0, "cancel": 20.0, "interruption": 20.0}
+GRACE_SECONDS = {"failure": 2.0, "cancel": 20.0, "interruption": 20.0, "stall": 5.0}
 
 
 class Follower:
@@ -39,18 +40,22 @@ class Follower:
         return self._started and not self._sent & {"exit", "done"}
 
     @property
-    def busy(self) -> bool:
+    def working(self) -> bool:
         return self._work is not None
 
-    def interrupt(self, why: str) -> None:
-        if self._work:
-            self._work.stop(grace=GRACE_SECONDS["interruption"], interruption=why)
+    @property
+    def in_attempt(self) -> bool:
+        return self.opening is not None and self.opening.resource == self._me.config.resource
 
-    def step(self) -> None:
-        if self.opening is None:
+    def step(self, leaving: str = "") -> None:
+        """`leaving` says why this machine is going away, if it is."""
+        if self._work and leaving:
+            self._work.stop(grace=GRACE_SECONDS["interruption"], interruption=leaving)
+        # A host that is leaving keeps out of new attempts, or each would be lost at once.
+        if self.opening is None and not leaving:
             self._join()
         if self._work:
-            self._tend(self._work)
+            self._tend(self._work, leaving)
         elif self.opening and (verdict := self._order(Verdict, "verdict")):
             self._advance(verdict)
 
@@ -72,13 +77,17 @@ class Follower:
         else:
             self._work = self._workshop.begin(request, self.attempt)
 
-    def _tend(self, work: Work) -> None:
+    def _tend(self, work: Work, leaving: str) -> None:
         progress = work.progress()
-        if progress.exit and progress.saved:
-            self._report("done", progress.exit)
+        end = progress.exit
+        # The TPU can be taken from under a job before this host has read its notice.
+        if end and end.failed and leaving:
+            end = replace(end, outcome="interrupted", problem=leaving)
+        if end and progress.saved:
+            self._report("done", end)
             self._work = None
-        elif progress.exit:
-            self._report("exit", progress.exit)
+        elif end:
+            self._report("exit", end)
         elif stop := self._order(Stop, "stop"):
             work.stop(grace=GRACE_SECONDS[stop.reason])
         elif progress.prepared and not self._started:

@@ -1,7 +1,8 @@
-"""The agent's entry point: wires its logic to this machine and steps it for ever."""
+"""The agent's entry point: wires its logic to this machine and steps it until shutdown."""
 
 import logging
 import os
+import signal
 import time
 from pathlib import Path
 
@@ -9,12 +10,16 @@ from tpuctl.agent.agent import Agent
 from tpuctl.agent.api import Api
 from tpuctl.agent.bucket import Bucket
 from tpuctl.agent.controller_service import ControllerService
+from tpuctl.agent.deleter import Deleter
 from tpuctl.agent.machine import Machine
 from tpuctl.agent.metadata import DEFAULT_ADDRESS, Metadata
 from tpuctl.agent.processes import adopt_orphans
 from tpuctl.agent.web import Connections
 from tpuctl.agent.workshop import HostWorkshop
 from tpuctl.protocol.endpoints import Endpoints
+
+# Within the 90 seconds after which systemd kills what is left.
+_SHUTDOWN_SECONDS = 80.0
 
 
 def main() -> None:
@@ -25,17 +30,26 @@ def main() -> None:
     metadata = Metadata(send, os.environ.get("GCE_METADATA_HOST", DEFAULT_ADDRESS), time)
     me = metadata.identity()
     endpoints = Endpoints.from_environment(os.environ)
-    bucket = Bucket(Api(send, metadata, time), endpoints.storage, me.config.location)
+    api = Api(send, metadata, time)
+    bucket = Bucket(api, endpoints.storage, me.config.location)
     on_tpu = me.config.part == "tpu"
     agent = Agent(
         me,
         metadata,
         bucket,
+        Deleter(api, endpoints, me.config),
         time,
         rehearsal=os.environ.get("TPUCTL_REHEARSAL") == "1",
         workshop=HostWorkshop(machine, me, bucket) if on_tpu else None,
         service=None if on_tpu else ControllerService(machine, me.config, bucket),
     )
     logging.info("worker %d of %s is up", me.worker, me.config.resource)
-    while True:
+    stopping: list[float] = []
+
+    def on_sigterm(*_: object) -> None:
+        agent.give_notice("its host was shut down")
+        stopping.append(time.monotonic() + _SHUTDOWN_SECONDS)
+
+    signal.signal(signal.SIGTERM, on_sigterm)
+    while not stopping or (agent.working and time.monotonic() < stopping[0]):
         time.sleep(agent.step())

@@ -12,6 +12,7 @@ DEFAULT_ADDRESS = "metadata.google.internal"
 
 # Google allows ten guest attribute calls a minute, and its own guest agent needs some.
 _COMPLAINT_INTERVAL = 15.0
+_REPEAT_INTERVAL = 60.0
 _TOKEN_MARGIN = 120.0
 
 
@@ -52,19 +53,29 @@ class Metadata:
             self._token = (token, self._clock.time() + grant["expires_in"])
         return token
 
+    def preempted(self) -> bool:
+        try:
+            return self._call("preempted").strip() == "TRUE"
+        except Unreachable:
+            return False
+
     def complain(self, problem: str) -> None:
-        """Say why the bucket is silent, where `up` and `status` can read it. "" withdraws it."""
-        said, at = self._complaint
-        if problem == said or self._clock.time() < at + _COMPLAINT_INTERVAL:
+        """Say why the bucket is silent, where `up` and `status` can read it. "" withdraws it.
+
+        It is repeated with the time, which shows the controller that this host is alive.
+        """
+        (said, at), now = self._complaint, self._clock.time()
+        wait = _COMPLAINT_INTERVAL if problem != said else _REPEAT_INTERVAL
+        if now < at + wait or not (problem or said):
             return
-        self._complaint = (said, self._clock.time())
+        self._complaint = (said, now)
         try:
             path = f"guest-attributes/{GUEST_NAMESPACE}/{GUEST_PROBLEM_KEY}"
-            self._call(path, "PUT", (problem or "none").encode(errors="replace"))
+            self._call(path, "PUT", f"{now:.0f} {problem}".encode(errors="replace"))
         except Unreachable:
             # An organisation policy can turn guest attributes off, and there is no third channel.
             return
-        self._complaint = (problem, self._clock.time())
+        self._complaint = (problem, now)
 
     def _call(self, path: str, method: str = "GET", body: bytes = b"") -> str:
         reply = self._send(method, self._base + path, {"Metadata-Flavor": "Google"}, body)

@@ -27,6 +27,7 @@ class DownPlan:
     ends_cluster: bool
     deletes: tuple[Item, ...]
     keeps: tuple[Kept, ...]
+    unfinished_runs: tuple[int, ...]
     warnings: tuple[str, ...]
     needs_consent: tuple[str, ...]
     """Why applying it needs `yes`: it would destroy data, a live run or another's cluster."""
@@ -50,6 +51,8 @@ class DownPlan:
     ) -> "DownPlan":
         sites, warnings = _sites(session, name, parts)
         deletes, keeps, consent = list[Item](), list[Kept](), list[str]()
+        unfinished = [run for site in sites if "tpu" in parts for run in _live_runs(session, site)]
+        consent += (f"Run {number} has not finished." for number in unfinished)
         for site in sites:
             if isinstance(site.problem, errors.NewerRecord):
                 raise site.problem
@@ -57,8 +60,6 @@ class DownPlan:
                 site, PARTS if site.record and ends_cluster(site, parts) else parts
             )
             consent += site.foreign_to(session)
-            if "tpu" in parts:
-                consent += (f"Run {n} has not finished." for n in _live_runs(session, site))
             if ends_cluster(site, parts) and (site.bucket or site.record):
                 kept = _precious(session, site)
                 if kept and purge:
@@ -81,6 +82,7 @@ class DownPlan:
             all(ends_cluster(site, parts) for site in sites),
             tuple(deletes),
             tuple(keeps),
+            tuple(unfinished),
             warnings,
             tuple(dict.fromkeys(consent)),
             session.settings.simulated,

@@ -40,14 +40,14 @@ class UpPlan:
     steps: tuple[Step, ...]
     hourly_price: float
     prices_as_of: str
+    idle: float | None
+    ttl: float | None
+    budget: float | None
+    changes: bool
     warnings: tuple[str, ...]
     needs_consent: tuple[str, ...]
     simulated: bool
     _launch: Callable[[], Cluster] = field(repr=False, compare=False)
-
-    @property
-    def changes(self) -> bool:
-        return any(step.action != "keep" for step in self.steps)
 
     def apply(self, *, yes: bool = False) -> Cluster:
         """Return once every agent has reported in. A failure removes what this call began."""
@@ -66,7 +66,7 @@ class UpPlan:
         steps = tuple(_step(blueprint, record, wish) for wish in record.wishes)
         action: Literal["create", "keep"] = "create" if blueprint.creates_bucket else "keep"
         note = f"${prices.STORAGE_GB_MONTH:.2f} per GB a month"
-        tpu = record.wish("tpu")
+        tpu, limits = record.wish("tpu"), blueprint.limits.applied(record.limits, 0.0)
         return cls(
             name=record.name,
             project=record.project,
@@ -79,6 +79,12 @@ class UpPlan:
             steps=(*steps, Step("bucket", action, location.url(), record.region, None, note)),
             hourly_price=round(sum(wish.hourly for wish in record.wishes), 4),
             prices_as_of=prices.AS_OF,
+            idle=limits.idle,
+            ttl=limits.ttl,
+            budget=limits.budget,
+            changes=limits != record.limits
+            or blueprint.notify is not None
+            or any(step.action != "keep" for step in steps),
             warnings=blueprint.warnings,
             needs_consent=site.foreign_to(session),
             simulated=session.settings.simulated,

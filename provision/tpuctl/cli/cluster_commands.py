@@ -45,6 +45,39 @@ BootTimeout = Annotated[
     str | None,
     typer.Option("--boot-timeout", metavar="TIME", help="How long agents get to report in (10m)."),
 ]
+Idle = Annotated[
+    str | None,
+    typer.Option(
+        "--idle",
+        metavar="TIME",
+        help="Delete the hardware after this long with no run (1h), or off.",
+        rich_help_panel="Limits",
+    ),
+]
+Ttl = Annotated[
+    str | None,
+    typer.Option(
+        "--ttl",
+        metavar="TIME",
+        help="Delete it this long from now, busy or not.",
+        rich_help_panel="Limits",
+    ),
+]
+Budget = Annotated[
+    str | None,
+    typer.Option(
+        "--budget",
+        metavar="DOLLARS",
+        help="Delete it when it has cost this much in all.",
+        rich_help_panel="Limits",
+    ),
+]
+Notify = Annotated[
+    str | None,
+    typer.Option(
+        "--notify", metavar="URL", help="Post here when it is ready or ends, and when a run does."
+    ),
+]
 
 
 @app.command(rich_help_panel="Cluster")
@@ -62,6 +95,10 @@ def up(
     bucket: Bucket = None,
     allow_egress: AllowEgress = False,
     boot_timeout: BootTimeout = None,
+    idle: Idle = None,
+    ttl: Ttl = None,
+    budget: Budget = None,
+    notify: Notify = None,
     dry_run: DryRun = False,
     yes: Yes = False,
     project: Project = None,
@@ -107,6 +144,28 @@ def ls(context: typer.Context, project: Project = None, as_json: Json = False) -
     cluster_views.listing(it.ui, it.client.ls(), it.clock.time())
 
 
+@app.command(rich_help_panel="Cluster")
+def extend(
+    context: typer.Context,
+    name: Name = None,
+    idle: Idle = None,
+    ttl: Ttl = None,
+    budget: Budget = None,
+    dry_run: DryRun = False,
+    yes: Yes = False,
+    project: Project = None,
+    as_json: Json = False,
+) -> None:
+    """Change a cluster's limits, or turn them off, and wait until its hosts have heard."""
+    from tpuctl.cli import cluster_views
+
+    it = of(context)
+    found = it.client.cluster(name).extend(
+        idle=idle, ttl=ttl, budget=budget, dry_run=dry_run, yes=yes
+    )
+    cluster_views.extended(it.ui, found, it.clock.time(), dry_run=dry_run)
+
+
 @app.command(rich_help_panel="One piece")
 def create_vm(
     context: typer.Context,
@@ -116,6 +175,10 @@ def create_vm(
     bucket: Bucket = None,
     allow_egress: AllowEgress = False,
     boot_timeout: BootTimeout = None,
+    idle: Idle = None,
+    ttl: Ttl = None,
+    budget: Budget = None,
+    notify: Notify = None,
     dry_run: DryRun = False,
     yes: Yes = False,
     project: Project = None,
@@ -138,6 +201,10 @@ def create_tpu(
     bucket: Bucket = None,
     allow_egress: AllowEgress = False,
     boot_timeout: BootTimeout = None,
+    idle: Idle = None,
+    ttl: Ttl = None,
+    budget: Budget = None,
+    notify: Notify = None,
     dry_run: DryRun = False,
     yes: Yes = False,
     project: Project = None,
@@ -208,4 +275,6 @@ def _take_down(
     cluster_views.down_plan(it.ui, plan, dry_run=dry_run)
     if not dry_run:
         consent = it.ui.confirm("Delete?", assume_yes=yes or not plan.deletes)
-        cluster_views.gone(it.ui, plan, plan.apply(yes=consent))
+        result = plan.apply(yes=consent)
+        cluster_views.gone(it.ui, plan, result, show=it.ui.say)
+        it.ui.result(result, name=plan.name)

@@ -1,18 +1,28 @@
 """Plans, statuses and teardowns as text."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from datetime import datetime
 
 from tpuctl import units
 from tpuctl.api.down_plan import DownPlan
 from tpuctl.api.up_plan import UpPlan
 from tpuctl.cli.ui import Ui, columns, table
+from tpuctl.cluster.accounts import Spend
 from tpuctl.cluster.disposal import Kept
 from tpuctl.cluster.status import ClusterStatus, HostStatus, MachineStatus
 from tpuctl.cluster.teardown import DownResult
 
 _NOUNS = {"tpu": "TPU", "vm": "VM"}
-_COLOURS = {"ready": "green", "lost": "red", "degraded": "yellow", "unknown": "yellow"}
+_COLOURS = {
+    "ready": "green",
+    "lost": "red",
+    "degraded": "yellow",
+    "recovering": "yellow",
+    "unknown": "yellow",
+}
 _MOST_HOSTS = 8
+
+Show = Callable[..., None]
 
 
 def up_plan(ui: Ui, plan: UpPlan, *, dry_run: bool) -> None:
@@ -33,7 +43,8 @@ def up_plan(ui: Ui, plan: UpPlan, *, dry_run: bool) -> None:
         for line in columns(rows, indent="  "):
             show(line)
         each_minute = units.dollars(plan.hourly_price / 60)
-        show(f"  Total: {_hourly(plan.hourly_price)}, {each_minute} a minute, until `down`.")
+        show(f"  Total: {_hourly(plan.hourly_price)}, {each_minute} a minute.")
+        show(f"  {_promise(plan)}")
         show(f"  List prices of {plan.prices_as_of}.", "dim")
         for step in plan.steps:
             if step.kind == "tpu" and step.price_note:
@@ -41,6 +52,17 @@ def up_plan(ui: Ui, plan: UpPlan, *, dry_run: bool) -> None:
     if dry_run:
         ui.note("Dry run: nothing was changed.")
         ui.result(plan, dry_run=True)
+
+
+def _promise(plan: UpPlan) -> str:
+    limits = (
+        plan.idle and f"after {units.duration(plan.idle)} with no run",
+        plan.ttl and f"after {units.duration(plan.ttl)} in all",
+        plan.budget and f"at a cost of {units.dollars(plan.budget)}",
+    )
+    if not any(limits):
+        return "No limit is set: it bills until you take it down."
+    return f"The hardware deletes itself {', or '.join(str(text) for text in limits if text)}."
 
 
 def arrived(ui: Ui, status: ClusterStatus, *, changed: bool, named: bool) -> None:
@@ -65,27 +87,81 @@ def status(ui: Ui, cluster: ClusterStatus, now: float) -> None:
     )
     rows = [("Project", cluster.project), ("Owner", cluster.owner), ("Bucket", cluster.url)]
     if cluster.reason:
-        rows.insert(0, ("Why", cluster.reason))
-    if cluster.tpu:
-        rows.append(("TPU", _machine(cluster.tpu, f"{cluster.size} {cluster.capacity}")))
-        rows += (
-            ("" if index else "Hosts", line)
-            for index, line in enumerate(_hosts(cluster.hosts, now))
+        when = f" ({_clock_time(cluster.ended_at)})" if cluster.ended_at else ""
+        rows.insert(0, ("Why", cluster.reason + when))
+    if cluster.tpu and cluster.state != "ended":
+        rows.append(
+            ("TPU", _machine(cluster.tpu, f"{cluster.tpu.type} {cluster.capacity or ''}".strip()))
         )
-    if cluster.vm:
+        rows += _labelled("Hosts", _hosts(cluster.hosts, now))
+    if cluster.vm and cluster.state != "ended":
         controller = "".join(f", controller {_health(host, now)}" for host in cluster.vm.hosts)
         rows.append(("VM", _machine(cluster.vm, cluster.vm.type) + controller))
     if cluster.created_at and cluster.state != "ended":
         age = units.duration(now - cluster.created_at)
         rows.append(("Price", f"{_hourly(cluster.hourly_price)}; up for {age}"))
+    if cluster.created_at:
+        rows += _labelled("Spent", _spend(cluster.spend))
+    if cluster.created_at and not cluster.ended_at:
+        rows += _labelled("Limits", _limits(cluster, now))
     if run := cluster.run:
         rows.append(("Run", f"{run.id} {run.state}" + (f": {run.reason}" if run.reason else "")))
     for line in columns(rows, indent="  "):
         ui.say(line)
+    ui.warn(cluster.warnings)
+    up, down = (ui.command(f"{verb} -n {cluster.name}") for verb in ("up", "down"))
     if cluster.state == "lost":
-        up, down = (ui.command(f"{verb} -n {cluster.name}") for verb in ("up", "down"))
+        up += "" if cluster.size else " --size SIZE"
         ui.note(f"`{up}` replaces what is lost; `{down}` removes the rest.", "dim")
+    elif cluster.state == "ended":
+        ui.note(f"Only the bucket is left. `{down}` deletes it, unless it holds your work.", "dim")
     ui.result(cluster)
+
+
+def extended(ui: Ui, cluster: ClusterStatus, now: float, *, dry_run: bool) -> None:
+    ui.say(
+        f"The limits of cluster {cluster.name} {'would be' if dry_run else 'are'}{_mark(ui)}:",
+        "bold",
+    )
+    for line in _limits(cluster, now):
+        ui.say(f"  {line}")
+    ui.result(cluster, **({"dry_run": True} if dry_run else {}))
+
+
+def _labelled(label: str, lines: Sequence[str]) -> list[tuple[str, str]]:
+    return [("" if index else label, line) for index, line in enumerate(lines)]
+
+
+def _spend(spend: Spend) -> list[str]:
+    rows = [
+        (
+            f"{_NOUNS[item.part]} {item.machine}",
+            f"{units.duration(item.seconds)} at {_hourly(item.hourly)}",
+            units.dollars(item.cost),
+            f"({item.price_note})" if item.part == "tpu" and item.price_note else "",
+        )
+        for item in spend.items
+    ]
+    return [f"{units.dollars(spend.total)}, by list prices", *columns(rows)]
+
+
+def _limits(cluster: ClusterStatus, now: float) -> list[str]:
+    rows = []
+    for limit in cluster.limits:
+        value = units.dollars if limit.limit == "budget" else units.duration
+        when = "when the last run ends" if limit.limit == "down" else "not counting now"
+        if limit.falls_at:
+            when = (
+                f"falls in {units.duration(limit.falls_at - now)}, at {_clock_time(limit.falls_at)}"
+            )
+        if not limit.enforced:
+            when = "WILL NOT WORK: the hosts may not delete themselves"
+        rows.append((limit.limit, value(limit.value) if limit.value else "", when))
+    return columns(rows) or ["none: it bills until you take it down"]
+
+
+def _clock_time(moment: float) -> str:
+    return f"{datetime.fromtimestamp(moment).astimezone():%a %H:%M %Z}"
 
 
 def listing(ui: Ui, clusters: Sequence[ClusterStatus], now: float) -> None:
@@ -124,29 +200,26 @@ def down_plan(ui: Ui, plan: DownPlan, *, dry_run: bool) -> None:
         ui.result(plan, dry_run=True)
 
 
-def gone(ui: Ui, plan: DownPlan, result: DownResult) -> None:
+def gone(ui: Ui, plan: DownPlan, result: DownResult, *, show: Show) -> None:
     if not result.deleted:
-        ui.say(f"There is nothing to delete{_mark(ui)}.")
+        show(f"There is nothing to delete{_mark(ui)}.")
     elif plan.ends_cluster:
         rest = "Only its bucket is left." if result.kept else "Nothing of it is left to bill."
-        ui.say(f"Cluster {plan.name} is down{_mark(ui)}. {rest}", "bold")
+        show(f"Cluster {plan.name} is down{_mark(ui)}. {rest}", "bold")
     else:
         deleted = " and ".join(map(str, result.deleted))
-        ui.say(
-            f"Deleted {deleted}{_mark(ui)}. The rest of cluster {plan.name} still bills.", "bold"
-        )
+        show(f"Deleted {deleted}{_mark(ui)}. The rest of cluster {plan.name} still bills.", "bold")
     for kept in result.kept:
-        _kept(ui, kept, plan.name)
+        _kept(ui, kept, plan.name, show)
     if result.logs:
         ui.note(f"Logs are saved in {result.logs}", "dim")
-    ui.result(result, name=plan.name)
 
 
-def _kept(ui: Ui, kept: Kept, name: str | None) -> None:
+def _kept(ui: Ui, kept: Kept, name: str | None, show: Show) -> None:
     cost = f"{units.size(kept.bytes)}, {units.dollars(kept.monthly_cost)} a month"
-    ui.say(f"Kept {kept.url} ({cost}): it holds {', and '.join(kept.holds)}.")
+    show(f"Kept {kept.url} ({cost}): it holds {', and '.join(kept.holds)}.")
     fetch, purge = ui.command(f"fetch -n {name}"), ui.command(f"down -n {name} --purge")
-    ui.say(f"`{fetch}` downloads outputs, and `{purge}` deletes it all.")
+    show(f"`{fetch}` downloads outputs, and `{purge}` deletes it all.")
 
 
 def _machine(machine: MachineStatus, what: str) -> str:

@@ -13,6 +13,7 @@ from tpuctl.cli.invocation import DryRun, Invocation, Json, Name, Project, Yes, 
 
 if TYPE_CHECKING:
     from tpuctl.api.run import Run
+    from tpuctl.cluster.teardown import DownResult
     from tpuctl.runs.logs import Output
 
 app = typer.Typer()
@@ -39,6 +40,25 @@ def run(
     ] = None,
     name: Name = None,
     detach: Annotated[bool, typer.Option("--detach", "-d", help="Do not wait for it.")] = False,
+    data: Annotated[
+        str | None,
+        typer.Option(
+            "--data", metavar="NAME|URL", help="Use this data set, or gs:// URL, instead."
+        ),
+    ] = None,
+    down: Annotated[
+        bool, typer.Option("--down", help="Take the cluster down afterwards, however it ends.")
+    ] = False,
+    max_restarts: Annotated[
+        int,
+        typer.Option(
+            metavar="N", min=0, help="Restarts after the job's own failures. Preemptions are free."
+        ),
+    ] = 0,
+    stall_timeout: Annotated[
+        str | None,
+        typer.Option(metavar="TIME", help="Fail when no host has printed for this long."),
+    ] = None,
     to: To = None,
     allow_egress: AllowEgress = False,
     dry_run: DryRun = False,
@@ -57,7 +77,16 @@ def run(
 
     it = of(context)
     words, it.trailing = it.trailing or [], None
-    plan = it.client.cluster(name).plan_run(job, words, allow_egress=allow_egress)
+    plan = it.client.cluster(name).plan_run(
+        job,
+        words,
+        data=data,
+        down=down,
+        max_restarts=max_restarts,
+        stall_timeout=stall_timeout,
+        allow_egress=allow_egress,
+    )
+    it.ui.warn(plan.warnings)
     if dry_run:
         run_views.run_plan(it.ui, plan)
         return
@@ -72,7 +101,8 @@ def run(
         info = started.logs(printer, follow=True)
     printer.finish()
     run_views.ended(it.ui, info)
-    it.ui.result(replace(info, outputs=_collect(it, started, name, to, yes=yes)))
+    info = replace(info, outputs=_collect(it, started, name, to, yes=yes))
+    it.ui.result(info, **({"down": _take_down(it, plan.cluster)} if plan.down else {}))
     raise typer.Exit(info.exit_code or 0)
 
 
@@ -148,6 +178,19 @@ def fetch(
     run_views.fetched(it.ui, folder, it.settings.folder)
     it.ui.say(str(folder))
     it.ui.result(replace(found.info(), outputs=folder))
+
+
+def _take_down(it: Invocation, name: str) -> "DownResult | None":
+    """The hosts would see to the hardware; someone who is here can also confirm it, and tidy up."""
+    from tpuctl.cli import cluster_views
+
+    plan = it.client.plan_down(name)
+    if plan.unfinished_runs:
+        it.ui.note("The cluster goes down after the runs that are still queued.")
+        return None
+    result = plan.apply(yes=True)
+    cluster_views.gone(it.ui, plan, result, show=it.ui.note)
+    return result
 
 
 def _collect(

@@ -4,12 +4,15 @@ import shlex
 import sys
 from collections import defaultdict
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from tpuctl import units
-from tpuctl.api.cluster import RunPlan
 from tpuctl.cli.ui import Ui, columns
 from tpuctl.runs.info import RunInfo
 from tpuctl.runs.logs import Output
+
+if TYPE_CHECKING:
+    from tpuctl.api.run_plan import RunPlan
 
 _MOST_FILES = 12
 _LONGEST_LINE = 64 * 1024
@@ -59,7 +62,7 @@ class Printer:
         self._mid_line = not data.endswith(b"\n")
 
 
-def run_plan(ui: Ui, plan: RunPlan) -> None:
+def run_plan(ui: Ui, plan: "RunPlan") -> None:
     ui.say(
         f"Plan for {plan.job} on cluster {plan.cluster}, {units.count(plan.hosts, 'host')}:", "bold"
     )
@@ -70,6 +73,8 @@ def run_plan(ui: Ui, plan: RunPlan) -> None:
         [(key, text.strip().replace("\n", "; ")) for key, text in rows if text], indent="  "
     ):
         ui.say(line)
+    if plan.down:
+        ui.say("  Afterwards the cluster goes down.")
     ui.note("Dry run: nothing was changed.")
     ui.result(plan, dry_run=True)
 

@@ -9,7 +9,7 @@ from tpuctl.protocol.runbook import RunBook
 from tpuctl.protocol.store import Entry, Store
 from tpuctl.units import count
 
-_BOOKKEEPING = (paths.HOSTS, paths.QUEUE, paths.ORDERS, paths.REPORTS, paths.STAGED)
+_BOOKKEEPING = (paths.HOSTS, paths.NOTICES, paths.QUEUE, paths.ORDERS, paths.REPORTS, paths.STAGED)
 _RUN_FILE = re.compile(rf"{paths.RUNS}(\d+)/(logs|outputs|checkpoints)/")
 
 

@@ -1,4 +1,4 @@
-"""The program on the controller VM. It follows the cluster's record through Google's clients."""
+"""The program on the controller VM: the steward, for as long as the VM lives."""
 
 import logging
 import sys
@@ -6,27 +6,27 @@ import time
 from pathlib import Path
 
 from tpuctl.cluster.session import Session
-from tpuctl.errors import TpuctlError
-from tpuctl.protocol import paths
-from tpuctl.protocol.cluster import ClusterRecord
+from tpuctl.cluster.steward import Steward
+from tpuctl.events import Event
 from tpuctl.protocol.codec import decode
 from tpuctl.protocol.hosts import HostConfig
-from tpuctl.protocol.store import load
 from tpuctl.settings import Settings
-
-POLL_SECONDS = 5.0
 
 
 def main(config_file: Path, alive_file: Path) -> None:
+    logging.basicConfig(level=logging.INFO, format="%(asctime)s %(message)s")
     config = decode(HostConfig, config_file.read_bytes(), str(config_file))
-    store = Session.open(Settings(), time, config.project).store(config.location)
+    session = Session.open(Settings(), time, config.project)
+    steward = Steward(session, config.location, config.cluster_id, _log, home=config.resource)
     while True:
-        try:
-            load(store, ClusterRecord, paths.CLUSTER)
+        pause = steward.step()
+        if steward.in_touch:
             alive_file.touch()
-        except TpuctlError as error:
-            logging.warning("%s", error)
-        time.sleep(POLL_SECONDS)
+        time.sleep(pause)
+
+
+def _log(event: Event) -> None:
+    logging.info("%s", event.message)
 
 
 if __name__ == "__main__":

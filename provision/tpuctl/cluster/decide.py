@@ -3,16 +3,18 @@
 First launch, rerun, recovery and teardown are all this one function.
 """
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from tpuctl import errors
 from tpuctl.cloud.values import Operation
 from tpuctl.cluster import refusals
+from tpuctl.cluster.limit_options import powerless
 from tpuctl.protocol.cluster import ClusterRecord, Intent, Part, Wish
 from tpuctl.protocol.hosts import HostRecord
+from tpuctl.protocol.limits import CREATE_SECONDS, SAVE_SECONDS, add_charge, charge
+from tpuctl.protocol.words import duration
 from tpuctl.resources.machines import Observed
-from tpuctl.units import duration
 
 SEND_SECONDS = 20.0
 """A create is sent within this long of being recorded, or not at all."""
@@ -21,9 +23,7 @@ LANDING_SECONDS = 120.0
 RESEND_SECONDS = 10.0
 DOUBT_SECONDS = 30.0
 UNANSWERED_SECONDS = 120.0
-CREATE_SECONDS = 45 * 60.0
-SAVE_SECONDS = 90.0
-"""How long a deletion waits for a running job to checkpoint and upload."""
+_UNHEARD_SECONDS = 120.0
 
 
 @dataclass(frozen=True)
@@ -42,7 +42,8 @@ class Sighting:
 
     seen: Observed | None
     creation: Operation | None = None
-    hosts: tuple[HostRecord, ...] = ()
+    hosts: tuple[HostRecord, ...] | None = None
+    """None if they were not asked for, or the bucket did not answer."""
     complaints: Mapping[int, str] = field(default_factory=dict)
     job_running: bool = False
     delete_accepted: bool = False
@@ -78,12 +79,13 @@ def decide(
         elif _needs_resend(current, sightings.get(current.name), now):
             straggler = current.sent_at + LANDING_SECONDS
             creates.append(replace(current, sent_at=now, straggler_until=straggler))
-    if not may_create or failures:
+    # What would have to be taken back at once is not made.
+    if not may_create or any(w.part in failures and not w.established for w in record.wishes):
         creates = []
     if any(record.intent(intent.part) is None for intent in creates):
         record = replace(record, incarnation=record.incarnation + 1)
     for intent in creates:
-        record = _put(record, intent)
+        record = record.with_intent(intent)
     deletes = (i for i in record.intents if _deletable(i, sightings.get(i.name), now))
     return Decision(record, tuple(creates), tuple(deletes), failures)
 
@@ -92,6 +94,11 @@ def settled_at(intent: Intent) -> float:
     """From when "not found" proves that the resource is gone for good."""
     landing = 0.0 if intent.answered else intent.sent_at + LANDING_SECONDS
     return max(landing, intent.straggler_until, intent.doubt_until)
+
+
+def stopped_at(heartbeats: Sequence[float], now: float) -> float:
+    """When a machine that is gone stopped billing, should nobody have been watching."""
+    return min(now, max(heartbeats, default=now) + _UNHEARD_SECONDS)
 
 
 def _review(
@@ -111,15 +118,35 @@ def _review(
         if record.tombstone or wish is None:
             reason = record.tombstone.reason if record.tombstone else "it is no longer wanted"
             intent = replace(intent, retired=reason, spare_until=now + SAVE_SECONDS)
-        elif error := error or (_fault(intent, wish, sighting, now) if sighting else None):
-            record = record if intent.reported else refusals.add(record, intent, error, now)
+        elif error := error or (_fault(record, intent, wish, sighting, now) if sighting else None):
+            record = _after_fault(record, intent, wish, error, now)
             intent = replace(intent, retired=error.cause)
-        elif sighting and _all_reported(intent, wish, sighting):
-            intent = replace(intent, reported=True)
-            record = record.without(wish.part).with_wish(replace(wish, established=True))
+        elif (
+            sighting
+            and not (intent.reported and wish.established)
+            and _all_reported(intent, wish, sighting)
+        ):
+            intent = replace(intent, reported_at=intent.reported_at or now)
+            record = record.without(wish.part).with_wish(replace(wish, established=True, strikes=0))
+            record = replace(record, lost="") if wish.part == "tpu" else record
     if intent.retired and sighting and _gone(intent, sighting, now):
-        return replace(record, intents=tuple(i for i in record.intents if i.name != intent.name))
-    return _put(record, intent)
+        others = tuple(other for other in record.intents if other.name != intent.name)
+        return replace(
+            record, intents=others, charges=add_charge(record.charges, charge(intent, now))
+        )
+    return record.with_intent(intent)
+
+
+def _after_fault(
+    record: ClusterRecord, intent: Intent, wish: Wish, error: errors.TpuctlError, now: float
+) -> ClusterRecord:
+    if intent.reported:
+        lost = error.cause.replace("It ", f"TPU {intent.name} ", 1)
+        return replace(record, lost=lost) if intent.part == "tpu" else record
+    # Waiting for capacity, or for Google, is free and may go on. Anything else must have an end.
+    waiting = isinstance(error, errors.Placement | errors.Unavailable) and intent.ready_at is None
+    record = record.with_wish(replace(wish, strikes=wish.strikes + (not waiting)))
+    return refusals.add(record, intent, error, now)
 
 
 def _with_answer(intent: Intent, answer: Answer, now: float) -> Intent:
@@ -140,13 +167,24 @@ def _with_sighting(intent: Intent, sighting: Sighting, now: float) -> Intent:
             intent = replace(intent, answered=True, straggler_until=straggler, doubt_until=doubt)
         if seen.phase == "ready" and intent.ready_at is None:
             # A node can be up and working while its operation never ends.
-            intent = replace(intent, operation=None, ready_at=now, doubt_until=doubt)
+            since = min([now, *(host.booted_at for host in sighting.hosts or ())])
+            intent = replace(intent, operation=None, ready_at=since, doubt_until=doubt)
+    for host in (sighting.hosts or ())[:1]:
+        if host.may_delete is not None:
+            intent = replace(intent, may_delete=host.may_delete)
+    over = seen.phase == "lost" if seen else now >= intent.doubt_until
+    if intent.ready_at and not intent.ended_at and over:
+        intent = replace(
+            intent, ended_at=stopped_at([host.at for host in sighting.hosts or ()], now)
+        )
     if sighting.delete_accepted or (seen and seen.phase == "deleting" and intent.retired):
         intent = replace(intent, operation=None, doubt_until=0.0)
     return intent
 
 
-def _fault(intent: Intent, wish: Wish, sighting: Sighting, now: float) -> errors.TpuctlError | None:
+def _fault(
+    record: ClusterRecord, intent: Intent, wish: Wish, sighting: Sighting, now: float
+) -> errors.TpuctlError | None:
     """Why a resource that is still wanted must be given up, if it must."""
     seen = sighting.seen
     if seen is None:
@@ -165,7 +203,11 @@ def _fault(intent: Intent, wish: Wish, sighting: Sighting, now: float) -> errors
         return (
             refusals.lost(f"It was not ready after {duration(CREATE_SECONDS)}.") if slow else None
         )
-    if intent.reported or seen is None or _all_reported(intent, wish, sighting):
+    if intent.reported or seen is None or sighting.hosts is None:
+        return None
+    if intent.may_delete is False and record.limits.asked and not wish.established:
+        return powerless(record)
+    if _all_reported(intent, wish, sighting):
         return None
     failed = any(host.state == "failed" for host in sighting.hosts)
     if failed or now > intent.ready_at + wish.boot_timeout:
@@ -174,8 +216,8 @@ def _fault(intent: Intent, wish: Wish, sighting: Sighting, now: float) -> errors
 
 
 def _all_reported(intent: Intent, wish: Wish, sighting: Sighting) -> bool:
-    ready = sum(host.state == "ready" for host in sighting.hosts)
-    return intent.ready_at is not None and ready == wish.hosts
+    ready = sum(host.state == "ready" for host in sighting.hosts or ())
+    return sighting.seen is not None and intent.ready_at is not None and ready == wish.hosts
 
 
 def _gone(intent: Intent, sighting: Sighting, now: float) -> bool:
@@ -198,9 +240,6 @@ def _deletable(intent: Intent, sighting: Sighting | None, now: float) -> bool:
 
 def _new_intent(record: ClusterRecord, wish: Wish, zone: str, now: float) -> Intent:
     name = f"{record.name}-{record.id}-{wish.part}-{record.incarnation + 1}"
-    return Intent(wish.part, name, zone, wish.hourly, recorded_at=now, sent_at=now)
-
-
-def _put(record: ClusterRecord, intent: Intent) -> ClusterRecord:
-    intents = {old.name: old for old in record.intents} | {intent.name: intent}
-    return replace(record, intents=tuple(intents.values()))
+    return Intent(
+        wish.part, name, zone, wish.machine, wish.hourly, now, now, price_note=wish.price_note
+    )

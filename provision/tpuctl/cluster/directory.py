@@ -122,7 +122,10 @@ def choose(session: Session, sites: Sequence[Site], name: str | None) -> list[Si
     """The sites of one name, the live one first. A name has several if it has changed region."""
     if name is None:
         own = [site for site in sites if site.owner == session.owner]
-        names = sorted({site.name for site in [site for site in own if site.live] or own})
+        live = [site for site in own if site.live]
+        # One that a limit ended keeps its last intents, as nobody was left to see them go.
+        running = [s for s in live if s.machines or not (s.record and s.record.tombstone)]
+        names = sorted({site.name for site in running or live or own})
         if len(names) > 1:
             raise errors.BadInput(
                 "Which cluster?",

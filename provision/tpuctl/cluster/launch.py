@@ -8,6 +8,8 @@ from tpuctl.cloud.values import BucketInfo
 from tpuctl.cluster import directory
 from tpuctl.cluster.cache import Cache
 from tpuctl.cluster.directory import Site, unreadable
+from tpuctl.cluster.extend import await_hearing
+from tpuctl.cluster.limit_options import LimitChange, powerless
 from tpuctl.cluster.narrate import Narrator
 from tpuctl.cluster.plan import Blueprint
 from tpuctl.cluster.reconcile import POLL_SECONDS, Reconciler, Situation
@@ -16,6 +18,7 @@ from tpuctl.cluster.teardown import Teardown
 from tpuctl.events import Event, OnEvent
 from tpuctl.protocol.cluster import PARTS, ClusterRecord
 from tpuctl.protocol.codec import BadRecord
+from tpuctl.protocol.notify import Notifier
 from tpuctl.protocol.runbook import RunBook
 from tpuctl.resources import bucket, release
 
@@ -37,7 +40,7 @@ class Launch:
             teardown.run(self._plan.leftovers, PARTS, reason="it had ended", keep_bucket=True)
         try:
             self._prepare_bucket()
-            self._converge()
+            record = self._converge()
         except BadRecord as error:
             raise unreadable(error) from error
         except KeyboardInterrupt:
@@ -53,6 +56,7 @@ class Launch:
             raise
         finally:
             self._reconciler.lease.release()
+        self._welcome(record)
 
     def _prepare_bucket(self) -> None:
         cloud, record, location = self._session.cloud, self._plan.record, self._plan.location
@@ -75,13 +79,13 @@ class Launch:
                 self._on_event(Event("bucket", warning, "warning"))
         self._on_event(Event("bucket", f"{location.url()} is ready ({record.region})", "done"))
 
-    def _converge(self) -> None:
+    def _converge(self) -> ClusterRecord:
         reconciler, clock = self._reconciler, self._session.clock
         narrator = Narrator(reconciler, self._on_event)
         staged = "vm" not in self._plan.parts
         while True:
             situation = reconciler.step(
-                self._amend, may_create=True, before_create=self._yield_to_rival
+                self._amend, may_create=lambda _: True, before_create=self._yield_to_rival
             )
             if situation:
                 self._recorded = True
@@ -93,7 +97,7 @@ class Launch:
                         release.stage(self._store, record.id)
                         staged = True
                 if self._arrived(record, situation):
-                    return
+                    return record
             for trouble in reconciler.troubles.values():
                 if trouble.hopeless(clock.time()):
                     raise trouble.error
@@ -104,9 +108,9 @@ class Launch:
         if self._recorded or (stored and stored.id == plan.record.id and plan.new):
             return stored
         if plan.new and (stored is None or (stored.tombstone and not stored.intents)):
-            return replace(
-                plan.record, first_run=max(RunBook(self._store).numbers(), default=0) + 1
-            )
+            first_run = max(RunBook(self._store).numbers(), default=0) + 1
+            now = self._session.clock.time()
+            return self._with_settings(replace(plan.record, first_run=first_run, created_at=now))
         if stored is None or stored.id != plan.record.id:
             raise self._rival()
         if stored.tombstone:
@@ -115,11 +119,31 @@ class Launch:
             present = stored.wish(wish.part)
             if present and (present.machine, present.capacity) != (wish.machine, wish.capacity):
                 raise self._rival()
-            if wish.part in plan.parts:
-                stored = stored.without(wish.part).with_wish(
-                    present or replace(wish, established=False)
-                )
-        return stored
+            intent = stored.intent(wish.part)
+            arrived = intent and intent.reported and wish.part not in plan.broken
+            if wish.part in plan.parts and not (present and arrived):
+                established = wish.established and present is not None
+                again = replace(present or wish, established=established, strikes=0)
+                stored = stored.without(wish.part).with_wish(again)
+        return self._with_settings(stored)
+
+    def _with_settings(self, record: ClusterRecord) -> ClusterRecord:
+        limits = self._plan.limits.applied(record.limits, self._session.clock.time())
+        return replace(record, limits=limits, notify=self._plan.notify or record.notify)
+
+    def _welcome(self, record: ClusterRecord) -> None:
+        if not record.can_delete_itself and record.limits.idle:
+            refusal = powerless(record)
+            warning = (
+                "THE IDLE LIMIT WILL NOT WORK: this cluster bills until you take it down. "
+                f"{refusal.cause} {refusal.remedy}"
+            )
+            self._on_event(Event("limits", warning, "warning"))
+        if not self._plan.new and self._plan.limits != LimitChange():
+            await_hearing(self._session, self._store, record, self._on_event)
+        with contextlib.suppress(errors.TpuctlError):
+            if failure := Notifier(self._store, self._session.clock).ready(record):
+                self._on_event(Event("cluster", failure, "warning"))
 
     def _yield_to_rival(self, record: ClusterRecord) -> None:
         """Each `up` writes its claim before it looks, so of two, at least one sees the other."""
@@ -138,9 +162,11 @@ class Launch:
             raise self._overtaken(f"It ended: {why}.")
         for part in self._plan.parts:
             if record.wish(part) is None:
-                raise self._overtaken(f"Someone deleted its {part.upper()}.")
-        for failure in situation.failures.values():
-            raise failure
+                raise self._overtaken(record.lost or f"Someone deleted its {part.upper()}.")
+        for part, failure in situation.failures.items():
+            # No roll-back follows for a part that a run still waits for, so see its last try gone.
+            if part in self._plan.fresh or (part in self._plan.parts and not record.intent(part)):
+                raise failure
         return record
 
     def _arrived(self, record: ClusterRecord, situation: Situation) -> bool:

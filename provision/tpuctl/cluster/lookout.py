@@ -1,16 +1,17 @@
 """The reconciler's eyes: one look at one resource, and at the hosts and the job on it."""
 
 import contextlib
+import re
 from dataclasses import replace
 
 from tpuctl.cluster.decide import Sighting
 from tpuctl.errors import TpuctlError
-from tpuctl.protocol import paths
 from tpuctl.protocol.clock import Clock
 from tpuctl.protocol.hosts import read_hosts
+from tpuctl.protocol.retry import deliver
 from tpuctl.protocol.runbook import RunBook
 from tpuctl.protocol.runs import Verdict
-from tpuctl.protocol.store import Store, publish_once
+from tpuctl.protocol.store import Store
 from tpuctl.resources.machines import Resource
 
 # Google allows ten guest attribute calls a minute.
@@ -27,9 +28,13 @@ class Lookout:
         creation = resource.operation(operation, "create") if operation else None
         sighting = Sighting(resource.observe(), creation)
         seen, intent = sighting.seen, resource.intent
-        if seen and seen.phase == "ready" and not intent.reported and not intent.retired:
-            hosts = read_hosts(self._store, intent.name)
-            sighting = replace(sighting, hosts=hosts, complaints=self._hear_complaints(resource))
+        ready = seen is not None and seen.phase == "ready"
+        if ready or (intent.ready_at and not intent.ended_at):
+            # A bucket that does not answer must not hold up a deletion.
+            with contextlib.suppress(TpuctlError):
+                sighting = replace(sighting, hosts=read_hosts(self._store, intent.name))
+        if ready and not intent.reported and not intent.retired:
+            sighting = replace(sighting, complaints=self._hear_complaints(resource))
         if seen and intent.part == "tpu" and not resource.record.wants(intent.name):
             sighting = replace(sighting, job_running=self._job_running(resource))
         return sighting
@@ -39,10 +44,13 @@ class Lookout:
         for state in RunBook(self._store).unfinished(resource.record.first_run):
             attempt = state.live_attempt
             if attempt and attempt.opening.resource == resource.intent.name:
-                reason = f"its slice is gone: {resource.intent.retired or 'it vanished'}"
-                verdict = Verdict("lost", self._clock.time(), final=False, reason=reason)
-                publish_once(
-                    self._store, paths.order(state.number, attempt.number, "verdict"), verdict
+                reason = (resource.intent.retired or "It vanished.").rstrip(".")
+                reason = re.sub("^It ", "its slice ", reason)
+                deliver(
+                    self._store,
+                    state.number,
+                    attempt.number,
+                    Verdict("lost", self._clock.time(), reason=reason),
                 )
 
     def _job_running(self, resource: Resource) -> bool:

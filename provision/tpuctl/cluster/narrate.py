@@ -69,10 +69,9 @@ def _coming(record: ClusterRecord, intent: Intent, sighting: Sighting | None) ->
     if intent.reported:
         what = count(wish.hosts, "host") if part == "tpu" else "controller"
         return Event(part, f"{intent.name} is ready ({what}, {intent.zone})", "done")
-    if sighting.complaints or any(host.problem for host in sighting.hosts):
-        return Event(
-            part, f"waiting for {missing_hosts(wish, sighting.hosts, sighting.complaints)}"
-        )
+    hosts = sighting.hosts or ()
+    if sighting.complaints or any(host.problem for host in hosts):
+        return Event(part, f"waiting for {missing_hosts(wish, hosts, sighting.complaints)}")
     if part == "vm":
-        return Event(part, "installing the controller" if sighting.hosts else "booting")
-    return Event(part, f"booting: {len(sighting.hosts)} of {count(wish.hosts, 'host')} reported in")
+        return Event(part, "installing the controller" if hosts else "booting")
+    return Event(part, f"booting: {len(hosts)} of {count(wish.hosts, 'host')} reported in")

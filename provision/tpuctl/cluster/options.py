@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from typing import Any, TypedDict
 
 from tpuctl.cluster.catalogue import Size, region_of, size_named
+from tpuctl.cluster.limit_options import LimitChange
 from tpuctl.cluster.session import login_name
 from tpuctl.errors import BadInput
 from tpuctl.protocol.cluster import PARTS, Capacity, Part
@@ -37,6 +38,10 @@ class UpArguments(TypedDict, total=False):
     bucket: str | None
     allow_egress: bool | None
     boot_timeout: str | float | None
+    idle: str | float | None
+    ttl: str | float | None
+    budget: str | float | None
+    notify: str | None
 
 
 @dataclass(frozen=True)
@@ -51,6 +56,8 @@ class UpOptions:
     bucket: str | None
     allow_egress: bool
     boot_timeout: float
+    limits: LimitChange
+    notify: str | None
 
     @classmethod
     def resolve(cls, settings: Settings, arguments: UpArguments) -> "UpOptions":
@@ -76,7 +83,11 @@ class UpOptions:
             capacity="spot" if spot else "preemptible" if preemptible else "on-demand",
             bucket=given.text("bucket"),
             allow_egress=given.flag("allow_egress"),
-            boot_timeout=parse_duration(given.get("boot_timeout") or "10m", "--boot-timeout"),
+            boot_timeout=parse_duration(given.length("boot_timeout") or "10m", "--boot-timeout"),
+            limits=LimitChange.parse(
+                given.length("idle"), given.length("ttl"), given.get("budget")
+            ),
+            notify=_notify(given.text("notify")),
         )
 
     def placed_in(self, region: str) -> "UpOptions":
@@ -110,6 +121,11 @@ class _Given:
         value = self.get(name)
         return None if value is None else str(value)
 
+    def length(self, name: str) -> Any:
+        """A bare number is seconds in Python, but in a file it might be meant as minutes."""
+        value = self.get(name)
+        return value if name in self.arguments or value is None or value is False else str(value)
+
     def flag(self, name: str) -> bool:
         value = self.get(name)
         if value is not None and str(value).lower() not in _WORDS:
@@ -141,6 +157,16 @@ def default_name() -> str:
 def _as_name(text: str) -> str:
     name = re.sub(r"[^a-z0-9]+", "-", text.lower()).lstrip("-0123456789")
     return name[:MAX_NAME].rstrip("-") or "tpu"
+
+
+def _notify(url: str | None) -> str | None:
+    if url is not None and not re.fullmatch(r"https?://[!-~]+", url):
+        raise BadInput(
+            f"--notify cannot be {url!r}.",
+            cause="It takes the http or https URL to post JSON to.",
+            remedy="Give a webhook's whole address, such as https://hooks.slack.com/services/...",
+        )
+    return url
 
 
 def _zones(given: object) -> tuple[str, ...]:

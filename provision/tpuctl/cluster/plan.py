@@ -1,16 +1,18 @@
 """Works out what `up` would do, and what it would cost. It only reads."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 from tpuctl import errors
 from tpuctl.cloud.values import BucketInfo
-from tpuctl.cluster import directory, egress, prices
+from tpuctl.cluster import directory, egress, extend, prices
 from tpuctl.cluster.catalogue import Size, region_of, size_named
 from tpuctl.cluster.directory import Site
+from tpuctl.cluster.limit_options import DEFAULT_IDLE, LimitChange
 from tpuctl.cluster.options import UpOptions
 from tpuctl.cluster.placement import Placement, controller_zones, place_slice
 from tpuctl.cluster.session import Session, token
-from tpuctl.protocol.cluster import ClusterRecord, Intent, Part, Wish
+from tpuctl.protocol.cluster import ClusterRecord, Limits, Part, Wish
+from tpuctl.protocol.limits import read_activity
 from tpuctl.protocol.store import Location
 from tpuctl.resources import bucket
 from tpuctl.resources.machines import Resource
@@ -33,6 +35,9 @@ class Blueprint:
     warnings: tuple[str, ...] = ()
     broken: tuple[Part, ...] = ()
     """Parts that were up, and are lost."""
+    limits: LimitChange = field(default_factory=LimitChange)
+    """What it changes of the limits. They count from when it is carried out."""
+    notify: str | None = None
 
     @property
     def fresh(self) -> tuple[Part, ...]:
@@ -100,6 +105,7 @@ def _start(
         region=region,
         created_at=session.clock.time(),
         service_account=_service_account(session),
+        limits=Limits(idle=DEFAULT_IDLE),
     )
     stranded = (
         f"{site.location.url()} keeps this name's earlier runs, and will not be used."
@@ -114,6 +120,8 @@ def _start(
         creates_bucket=not given and not (reused and reused.bucket),
         leftovers=tuple(site for site in sites if site.live),
         warnings=(*placement.warnings, *stranded),
+        limits=options.limits,
+        notify=options.notify,
     )
 
 
@@ -129,6 +137,22 @@ def _extend(session: Session, options: UpOptions, site: Site, given: Location | 
     elif "tpu" in options.parts:
         placement = _place(session, _with_default_zone(session, options))
     record = _with_wishes(session, options, record, placement)
+    limits = options.limits.unless_same(record.limits)
+    extend.changed(record, limits, session.clock.time())
+    broken = tuple(
+        w.part for w in record.wishes if w.established and _lost(session, record, w.part)
+    )
+    # A slice that a run is waiting for is being recovered. Any other is asked for anew.
+    recovering = (
+        "tpu" in broken and read_activity(session.store(site.location), record.first_run).busy
+    )
+    for lost in record.wishes:
+        if (
+            lost.part in broken
+            and lost.part in options.parts
+            and not (recovering and lost.part == "tpu")
+        ):
+            record = record.with_wish(replace(lost, established=False))
     return Blueprint(
         record,
         site.location,
@@ -136,11 +160,16 @@ def _extend(session: Session, options: UpOptions, site: Site, given: Location | 
         new=False,
         creates_bucket=False,
         warnings=placement.warnings,
-        broken=tuple(i.part for i in record.intents if i.ready_at and _lost(session, record, i)),
+        broken=broken,
+        limits=limits,
+        notify=options.notify if options.notify != record.notify else None,
     )
 
 
-def _lost(session: Session, record: ClusterRecord, intent: Intent) -> bool:
+def _lost(session: Session, record: ClusterRecord, part: Part) -> bool:
+    intent = record.intent(part)
+    if intent is None or intent.retired or not intent.reported:
+        return True
     seen = Resource(session.cloud, record, intent).observe()
     return seen is None or seen.phase in ("lost", "deleting")
 

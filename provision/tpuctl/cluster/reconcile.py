@@ -32,7 +32,7 @@ class Trouble:
     error: errors.TpuctlError
 
     def hopeless(self, now: float) -> bool:
-        if isinstance(self.error, errors.SetupError):
+        if isinstance(self.error, errors.SetupError | errors.NotFound):
             return now > self.since + 10
         # Anything else is Google saying "not now", as it does of a node that is being created.
         return now > self.since + (120 if isinstance(self.error, errors.Unavailable) else 900)
@@ -61,9 +61,9 @@ class Reconciler:
         self,
         amend: Amendment = lambda record: record,
         *,
-        may_create: bool = False,
+        may_create: Callable[[ClusterRecord], bool] = lambda record: False,
         before_create: Callable[[ClusterRecord], None] = lambda record: None,
-        spare: Callable[[Intent], bool] = lambda intent: False,
+        spare: Callable[[ClusterRecord, Intent], bool] = lambda record, intent: False,
     ) -> Situation | None:
         """One round, on the record as `amend` changes it. None if the record was out of reach."""
         try:
@@ -80,7 +80,7 @@ class Reconciler:
         self.last_known = record
         sightings = self._observe(record)
         try:
-            decision = self._decide(record, sightings, may_create=may_create)
+            decision = self._decide(record, sightings, may_create=may_create(record))
             self._record(decision, before, stored.generation if stored else 0)
         except Stale:
             return None
@@ -89,7 +89,7 @@ class Reconciler:
             return None
         self.troubles.pop(RECORD, None)
         for intent in decision.deletes:
-            if not spare(intent):
+            if not spare(decision.record, intent):
                 self._delete(Resource(self._cloud, decision.record, intent))
         if decision.creates:
             before_create(decision.record)
@@ -137,7 +137,8 @@ class Reconciler:
         for intent in before.intents if before else ():
             if intent.name not in remaining:
                 self.troubles.pop(intent.name, None)
-                if intent.part == "tpu" and intent.ready_at is not None:
+                self._answers.pop(intent.name, None)
+                if intent.part == "tpu":
                     self._lookout.declare_lost(Resource(self._cloud, after, intent))
         # Noted first: if the write's reply is lost, or Ctrl-C comes, we still know what we sent.
         for intent in decision.creates:
@@ -166,7 +167,7 @@ class Reconciler:
                 # An earlier create of ours landed, or the name is another's. The labels will tell.
                 answer = Answer(intent.sent_at)
             except errors.TpuctlError as error:
-                if type(error) is errors.Unavailable:
+                if isinstance(error, errors.Unavailable):
                     continue
                 self._answers[intent.name] = Answer(intent.sent_at, error=error)
                 return

@@ -7,7 +7,7 @@ from dataclasses import replace
 from tpuctl import errors
 from tpuctl.protocol.cluster import ClusterRecord, Intent, Refusal, Wish
 from tpuctl.protocol.hosts import HostRecord
-from tpuctl.units import duration
+from tpuctl.protocol.words import duration, workers
 
 
 def add(
@@ -52,7 +52,9 @@ def lost(cause: str) -> errors.TpuctlError:
 
 def unanswered() -> errors.TpuctlError:
     remedy = "Check the network and https://status.cloud.google.com, and try again."
-    return errors.Unavailable("", cause="Google did not answer the create requests.", remedy=remedy)
+    return errors.Unavailable(
+        "", cause="For two minutes Google did not accept or refuse the request.", remedy=remedy
+    )
 
 
 def boot_failed(
@@ -76,22 +78,17 @@ def boot_failed(
 def missing_hosts(wish: Wish, hosts: Sequence[HostRecord], complaints: Mapping[int, str]) -> str:
     """Which agents are not ready, and why."""
     heard = {host.worker: host for host in hosts}
-    by_reason: dict[str, list[str]] = defaultdict(list)
+    by_reason: dict[str, list[int]] = defaultdict(list)
     for worker in range(wish.hosts):
         host = heard.get(worker)
         if host is None:
             silence = "no word, so it has not booted or its startup script failed"
-            by_reason[complaints.get(worker, silence)].append(str(worker))
+            by_reason[complaints.get(worker, silence)].append(worker)
         elif host.state != "ready":
-            by_reason[host.problem or "still installing"].append(str(worker))
+            by_reason[host.problem or "still installing"].append(worker)
     if wish.part == "vm":
         return "; ".join(f"the controller ({reason})" for reason in by_reason)
-    return "; ".join(f"{_workers(workers)} ({reason})" for reason, workers in by_reason.items())
-
-
-def _workers(numbers: Sequence[str]) -> str:
-    more = f" and {len(numbers) - 8} more" if len(numbers) > 8 else ""
-    return f"worker{'s' if len(numbers) > 1 else ''} {', '.join(numbers[:8])}{more}"
+    return "; ".join(f"{workers(which)} ({reason})" for reason, which in by_reason.items())
 
 
 def _of(record: ClusterRecord, wish: Wish) -> list[Refusal]:

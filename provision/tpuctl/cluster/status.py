@@ -1,19 +1,25 @@
 """How a cluster is doing, from its record, Google's view of its machines, and its agents."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Literal
 
+from tpuctl.cluster import accounts
+from tpuctl.cluster.accounts import LimitStatus, Spend
+from tpuctl.cluster.decide import stopped_at
 from tpuctl.cluster.directory import Site
 from tpuctl.cluster.session import Session
 from tpuctl.errors import TpuctlError
 from tpuctl.parallel import side_by_side
 from tpuctl.protocol.cluster import ClusterRecord, Intent, Part
 from tpuctl.protocol.hosts import SILENT_SECONDS, HostRecord, read_hosts
+from tpuctl.protocol.limits import SAVE_SECONDS, read_activity
 from tpuctl.protocol.runbook import RunBook
 from tpuctl.resources.machines import Resource
-from tpuctl.runs.info import RunInfo, describe
+from tpuctl.runs.info import RunInfo, checkpoint_warning, describe
 
-State = Literal["starting", "ready", "degraded", "lost", "stopping", "ended", "unknown"]
+State = Literal[
+    "starting", "ready", "degraded", "recovering", "lost", "stopping", "ended", "unknown"
+]
 
 
 @dataclass(frozen=True)
@@ -61,8 +67,12 @@ class ClusterStatus:
     vm: MachineStatus | None = None
     run: RunInfo | None = None
     """The one in progress, else the latest."""
+    spend: Spend = field(default_factory=Spend)
+    limits: tuple[LimitStatus, ...] = ()
+    ended_at: float | None = None
     reason: str = ""
-    """Why it ended, or why its state is unknown."""
+    """Why it ended, lost its slice, or is in an unknown state."""
+    warnings: tuple[str, ...] = ()
 
 
 def status(session: Session, site: Site) -> ClusterStatus:
@@ -84,10 +94,20 @@ def status(session: Session, site: Site) -> ClusterStatus:
         intent.part: look for intent, look in zip(record.intents, looks, strict=True)
     }
     tpu, wish = machines.get("tpu"), record.wish("tpu")
+    store, now = session.store(location), session.clock.time()
+    stopped = {m.name: _stopped_at(record, m, now) for m in machines.values() if m.health == "lost"}
+    billed = accounts.closed(record, stopped)
+    activity, book = read_activity(store, record.first_run), RunBook(store)
+    states = book.tail(record.first_run)
+    state = next((state for state in states if not state.finished), states[-1] if states else None)
+    request = book.request(state.number) if state else None
+    unsaved = (
+        checkpoint_warning(store, state, record, now) if state and not record.tombstone else ""
+    )
     billing = [m for m in machines.values() if m.health != "lost" and m.state != "ABSENT"]
     return replace(
         base,
-        state=_state(site, record, machines),
+        state=_state(record, machines, busy=activity.busy),
         region=record.region,
         zone=next((machine.zone for machine in (tpu, machines.get("vm")) if machine), None),
         size=wish.machine if wish else None,
@@ -97,22 +117,46 @@ def status(session: Session, site: Site) -> ClusterStatus:
         hosts=tpu.hosts if tpu else (),
         tpu=tpu,
         vm=machines.get("vm"),
-        run=_current_run(session, site, record),
-        reason=record.tombstone.reason if record.tombstone else "",
+        run=describe(request, state, record, now) if state and request else None,
+        spend=accounts.spent(billed, now),
+        limits=accounts.limits(
+            billed, activity, now, more=["down"] if request and request.down else []
+        ),
+        ended_at=record.tombstone.at if record.tombstone else None,
+        reason=_reason(record),
+        warnings=(unsaved,) if unsaved else (),
     )
 
 
-def _state(site: Site, record: ClusterRecord, machines: dict[Part, MachineStatus]) -> State:
+def _state(record: ClusterRecord, machines: dict[Part, MachineStatus], *, busy: bool) -> State:
     if record.tombstone:
-        return "stopping" if site.live else "ended"
+        return "ended" if all(m.state == "ABSENT" for m in machines.values()) else "stopping"
+    if record.lost and not record.wish("tpu"):
+        return "lost"
     for wish in record.wishes:
         machine = machines.get(wish.part)
         health = machine.health if machine else "lost" if wish.established else "starting"
-        if health != "ready":
+        if wish.established and health in ("lost", "stopping", "starting"):
+            if wish.part == "tpu":
+                return "recovering" if busy and "vm" in machines else "lost"
             # Without its controller a slice still works.
-            broken_vm = wish.part == "vm" and health == "lost" and "tpu" in machines
-            return "degraded" if broken_vm else health
+            return "degraded" if "tpu" in machines else "lost"
+        if health != "ready":
+            return health
     return "ready"
+
+
+def _reason(record: ClusterRecord) -> str:
+    if record.tombstone:
+        return record.tombstone.reason
+    tries = (f"{refusal.zone}: {refusal.cause}" for refusal in record.refusals[-1:])
+    return " ".join((record.lost, *tries)).strip()
+
+
+def _stopped_at(record: ClusterRecord, machine: MachineStatus, now: float) -> float:
+    heard = [host.heard_at for host in machine.hosts if host.heard_at]
+    ended = record.tombstone.at + SAVE_SECONDS if record.tombstone else now
+    return min(ended, stopped_at(heard, now))
 
 
 def _machine(session: Session, site: Site, record: ClusterRecord, intent: Intent) -> MachineStatus:
@@ -154,11 +198,3 @@ def _with_complaints(resource: Resource, hosts: tuple[HostStatus, ...]) -> tuple
     except TpuctlError:
         return hosts
     return tuple(replace(host, problem=said.get(host.worker, host.problem)) for host in hosts)
-
-
-def _current_run(session: Session, site: Site, record: ClusterRecord) -> RunInfo | None:
-    book = RunBook(session.store(site.location))
-    states = book.tail(record.first_run)
-    state = next((state for state in states if not state.finished), states[-1] if states else None)
-    request = book.request(state.number) if state else None
-    return describe(request, state, record) if state and request else None

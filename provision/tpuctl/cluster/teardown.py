@@ -1,5 +1,6 @@
 """`down`: end the cluster, see each resource gone, and then deal with the bucket."""
 
+import contextlib
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -13,6 +14,7 @@ from tpuctl.cluster.reconcile import Reconciler
 from tpuctl.cluster.session import Session
 from tpuctl.events import Event, OnEvent
 from tpuctl.protocol.cluster import PARTS, ClusterRecord, Intent, Part
+from tpuctl.protocol.notify import Notifier
 from tpuctl.resources.machines import NOUNS, cluster_id
 
 
@@ -115,8 +117,16 @@ class Teardown:
 
         if site.record:
             self._dismantle(reconciler, site.record, withdraw)
+            self._announce(site, reconciler.last_known)
         if site.live and ends_cluster(site, parts) and not self._tally.remaining:
             self._sweep(site, parts, reconciler)
+
+    def _announce(self, site: Site, record: ClusterRecord | None) -> None:
+        if site.live and record and record.tombstone and not self._tally.remaining:
+            notifier = Notifier(self._session.store(site.location), self._session.clock)
+            with contextlib.suppress(errors.TpuctlError):
+                if failure := notifier.ended(record):
+                    self._on_event(Event("cluster", failure, "warning"))
 
     def _sweep(self, site: Site, parts: Sequence[Part], reconciler: Reconciler) -> None:
         """Remove what carries the cluster's labels but is not, or no longer, in its record."""
@@ -137,7 +147,7 @@ class Teardown:
                 return
             for part, machine in strays:
                 self._tally.remaining[machine.name] = Intent(
-                    part, machine.name, machine.zone, 0.0, 0.0, 0.0, answered=True
+                    part, machine.name, machine.zone, machine.type, 0.0, 0.0, 0.0, answered=True
                 )
             for owner in ids:
                 names = [machine.name for _, machine in strays if cluster_id(machine) == owner]

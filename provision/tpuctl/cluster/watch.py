@@ -1,23 +1,23 @@
-"""Follows a run from the laptop: its state, its output, and the slice under it."""
+"""Follows a run from the laptop, across recoveries. Without a controller, it stands in for one."""
 
 from collections.abc import Callable, Collection
 
 from tpuctl import errors
 from tpuctl.cluster.directory import Site
 from tpuctl.cluster.session import Session
+from tpuctl.cluster.steward import STEADY_SECONDS, Steward
 from tpuctl.events import Event, OnEvent
 from tpuctl.protocol import paths
 from tpuctl.protocol.cluster import ClusterRecord
+from tpuctl.protocol.hosts import SILENT_SECONDS, read_hosts
 from tpuctl.protocol.runbook import RunBook
-from tpuctl.protocol.runs import RunRequest, RunState
+from tpuctl.protocol.runs import Attempt, RunRequest, RunState
 from tpuctl.protocol.store import load
-from tpuctl.resources.machines import Resource
-from tpuctl.runs.info import RunInfo, describe
+from tpuctl.runs.info import RunInfo, checkpoint_warning, describe
 from tpuctl.runs.logs import LogReader, Output, last_lines
 from tpuctl.units import count
 
 _POLL_SECONDS = 0.4
-_SLICE_SECONDS = 5.0
 _FAILURE_LINES = 60
 
 
@@ -25,14 +25,16 @@ class Watch:
     def __init__(
         self, session: Session, site: Site, request: RunRequest, on_event: OnEvent
     ) -> None:
-        self._session, self._request, self._on_event = session, request, on_event
-        self._store, self._name = session.store(site.location), site.name
+        self._session, self._site, self._request, self._on_event = session, site, request, on_event
+        self._store = session.store(site.location)
+        self._steward = Steward(session, site.location, request.cluster_id, self._warn_once)
         self._record: ClusterRecord | None = None
         self._record_due = 0.0
         self._relay: tuple[LogReader, Callable[[Output], None]] | None = None
         self._add_failure = False
         self._attempts_read = 0
         self._state = RunState(request.number)
+        self._warned: set[str] = set()
 
     def relay(
         self, on_output: Callable[[Output], None], workers: Collection[int] | str | None
@@ -47,59 +49,93 @@ class Watch:
             self._record = load(self._store, ClusterRecord, paths.CLUSTER)
         # The state before the logs: once it shows a verdict, the logs are whole.
         self._state = RunBook(self._store).state(self._request.number)
-        if self._relay:
-            self._pass_on(*self._relay)
-        return describe(self._request, self._state, self._record)
+        for attempt in self._state.attempts[self._attempts_read :]:
+            self._pass_on(attempt)
+        return describe(self._request, self._state, self._record, self._session.clock.time())
 
     def until_finished(self, timeout: float | None) -> RunInfo:
         clock, said = self._session.clock, None
         deadline = clock.time() + (float("inf") if timeout is None else timeout)
-        while True:
-            try:
-                if (info := self.look()).finished:
-                    self._on_event(Event("run", f"{info.id} {info.state}", "over"))
-                    return info
-                if clock.time() >= self._record_due:
-                    self._record_due = clock.time() + _SLICE_SECONDS
-                    self._check_slice()
-                news = self._news(info)
-            except errors.Unavailable as error:
-                news = f"out of touch, and trying again; the run goes on. {error.cause}"
-            if news != said:
-                self._on_event(Event("run", said := news))
-            if clock.time() >= deadline:
-                raise TimeoutError(f"Run {self._request.id} has not finished.")
-            clock.sleep(_POLL_SECONDS)
+        try:
+            while True:
+                try:
+                    if (info := self.look()).finished:
+                        self._on_event(Event("run", f"{info.id} {info.state}", "over"))
+                        return info
+                    if self._record and clock.time() >= self._record_due:
+                        self._record_due = clock.time() + self._mind_cluster(self._record)
+                    news = self._news(info)
+                except errors.Unavailable as error:
+                    news = f"out of touch, and trying again; the run goes on. {error.cause}"
+                if news != said:
+                    self._on_event(Event("run", said := news))
+                if clock.time() >= deadline:
+                    raise TimeoutError(f"Run {self._request.id} has not finished.")
+                clock.sleep(_POLL_SECONDS)
+        finally:
+            self._steward.close()
 
-    def _pass_on(self, reader: LogReader, on_output: Callable[[Output], None]) -> None:
-        for attempt in self._state.attempts[self._attempts_read :]:
+    def _pass_on(self, attempt: Attempt) -> None:
+        verdict = attempt.verdict
+        if self._relay:
+            reader, on_output = self._relay
             for output in reader.news(attempt.number):
                 on_output(output)
-            if verdict := attempt.verdict:
-                if self._add_failure and verdict.outcome == "failed" and verdict.worker:
-                    where = (self._request.number, attempt.number, verdict.worker)
-                    on_output(last_lines(self._store, *where, _FAILURE_LINES))
-                self._attempts_read += 1
+            if self._add_failure and verdict and verdict.outcome == "failed" and verdict.worker:
+                where = (self._request.number, attempt.number, verdict.worker)
+                on_output(last_lines(self._store, *where, _FAILURE_LINES))
+        if verdict:
+            self._attempts_read += 1
+        if verdict and not verdict.final:
+            fate = "failed" if verdict.outcome == "failed" else "was interrupted"
+            where_ = "" if verdict.worker is None else f" on worker {verdict.worker}"
+            self._on_event(
+                Event(
+                    "run", f"Attempt {attempt.number} {fate}{where_}: {verdict.reason}.", "warning"
+                )
+            )
 
     def _news(self, info: RunInfo) -> str:
-        attempt = self._state.live_attempt
+        attempt, record = self._state.live_attempt, self._record
+        intent = record.intent("tpu") if record else None
+        if (
+            record
+            and not record.tombstone
+            and (not intent or intent.retired or not intent.reported)
+        ):
+            refused = [refusal for refusal in record.refusals if refusal.part == "tpu"]
+            why = f" ({refused[-1].zone}: {refused[-1].cause})" if refused else ""
+            return f"{info.id} is waiting for a new slice{why}"
         if attempt is None:
             return f"{info.id} is queued"
         again = f" (attempt {attempt.number})" if attempt.number > 1 else ""
         verb = {"preparing": "setting up"}.get(info.state, info.state)
         return f"{info.id} is {verb} on {count(attempt.opening.hosts, 'host')}{again}"
 
-    def _check_slice(self) -> None:
-        record = self._record
-        if record is None or record.tombstone or not (intent := record.intent("tpu")):
-            return
-        seen = Resource(self._session.cloud, record, intent).observe()
-        if intent.reported and not intent.retired and (seen is None or seen.phase == "lost"):
+    def _mind_cluster(self, record: ClusterRecord) -> float:
+        """Return the seconds until it is due again."""
+        now = self._session.clock.time()
+        if not (record.tombstone or record.wish("tpu") or record.intent("tpu")):
             raise errors.NoCluster(
-                f"Run {self._request.id} has lost its TPU.",
-                cause=f"{intent.name} is {seen.state if seen else 'gone'}.",
-                remedy=f"`tpuctl up -n {self._name}` replaces it, and the run then resumes.",
+                f"Run {self._request.id} has no TPU to run on.",
+                cause=record.lost or "It was deleted.",
+                remedy=f"It starts after `tpuctl up -n {record.name} --size SIZE`.",
             )
+        self._warn_once(
+            Event("run", checkpoint_warning(self._store, self._state, record, now), "warning")
+        )
+        controller = record.intent("vm")
+        for host in read_hosts(self._store, controller.name) if controller else ():
+            if host.state == "ready" and (record.tombstone or now < host.at + SILENT_SECONDS):
+                self._steward.close()
+                return STEADY_SECONDS if self._state.phase == "running" else 1.0
+        # Following another person's run must not spend their money.
+        return STEADY_SECONDS if self._site.foreign_to(self._session) else self._steward.step()
+
+    def _warn_once(self, event: Event) -> None:
+        if event.message and event.message not in self._warned:
+            self._warned.add(event.message)
+            self._on_event(event)
 
     def _checked(self, workers: Collection[int] | str) -> list[int]:
         if isinstance(workers, str):

@@ -28,6 +28,8 @@ class Wish:
     boot_timeout: float = 600.0
     established: bool = False
     """Every agent has reported in at least once. Until then a failure takes the wish back."""
+    strikes: int = 0
+    """Tries in a row that cost money for nothing, or failed for a reason other than capacity."""
 
 
 @dataclass(frozen=True)
@@ -37,6 +39,7 @@ class Intent:
     part: Part
     name: str
     zone: str
+    machine: str
     hourly: float
     recorded_at: float
     sent_at: float
@@ -50,12 +53,22 @@ class Intent:
     operation: str | None = None
     """The create operation, until it is seen to have ended."""
     ready_at: float | None = None
-    reported: bool = False
-    """All its agents have reported in."""
+    """When it began to bill."""
+    ended_at: float | None = None
+    """When it stopped."""
+    price_note: str = ""
+    reported_at: float | None = None
+    """When all its agents had reported in."""
+    may_delete: bool | None = None
+    """Whether its agent may delete it, if that is known."""
     retired: str | None = None
     """Why it is to be deleted."""
     spare_until: float = 0.0
     """Until when a job on it may still save its work."""
+
+    @property
+    def reported(self) -> bool:
+        return self.reported_at is not None
 
 
 @dataclass(frozen=True)
@@ -75,6 +88,31 @@ class Refusal:
 class Tombstone:
     reason: str
     at: float
+    failure: bool = False
+    """tpuctl gave up on it, so its unfinished runs have failed."""
+
+
+@dataclass(frozen=True)
+class Limits:
+    idle: float | None = None
+    ttl: float | None = None
+    ends_at: float | None = None
+    budget: float | None = None
+    asked: bool = False
+    """The user set one of them, and would rather have no cluster than one without it."""
+    renewed_at: float = 0.0
+    """Idleness counts from here at the earliest."""
+    revision: int = 0
+
+
+@dataclass(frozen=True)
+class Charge:
+    part: Part
+    machine: str
+    hourly: float
+    seconds: float
+    cost: float
+    price_note: str = ""
 
 
 @dataclass(frozen=True)
@@ -94,7 +132,17 @@ class ClusterRecord:
     wishes: tuple[Wish, ...] = ()
     intents: tuple[Intent, ...] = ()
     refusals: tuple[Refusal, ...] = ()
+    limits: Limits = Limits()
+    charges: tuple[Charge, ...] = ()
+    """For the machines that are gone."""
+    notify: str | None = None
+    lost: str = ""
+    """What became of the last slice, until there is another."""
     tombstone: Tombstone | None = None
+
+    @property
+    def can_delete_itself(self) -> bool:
+        return all(intent.may_delete is not False for intent in self.intents)
 
     def wish(self, part: Part) -> Wish | None:
         return next((wish for wish in self.wishes if wish.part == part), None)
@@ -110,6 +158,10 @@ class ClusterRecord:
     def with_wish(self, wish: Wish) -> "ClusterRecord":
         wishes = {old.part: old for old in self.wishes} | {wish.part: wish}
         return replace(self, wishes=tuple(wishes[part] for part in PARTS if part in wishes))
+
+    def with_intent(self, intent: Intent) -> "ClusterRecord":
+        intents = {old.name: old for old in self.intents} | {intent.name: intent}
+        return replace(self, intents=tuple(intents.values()))
 
     def without(self, part: Part) -> "ClusterRecord":
         return replace(

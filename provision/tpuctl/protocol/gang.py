@@ -3,10 +3,14 @@
 from typing import Literal
 
 from tpuctl.protocol.runs import Attempt, Reports, Stop, StopReason, Verdict
+from tpuctl.protocol.words import duration, workers
+
+STALL_CODE = 124
+"""As timeout(1) has it."""
 
 
 def next_order(
-    attempt: Attempt, reports: Reports, *, cancelled: bool, now: float
+    attempt: Attempt, reports: Reports, *, cancelled: bool, stalled_for: float | None, now: float
 ) -> Literal["start"] | Stop | Verdict | None:
     # Peers crash within a second of a lost host, so no failure counts until all have reported.
     if len(reports.done) == attempt.opening.hosts:
@@ -16,6 +20,8 @@ def next_order(
     reason = _stop_reason(reports, cancelled=cancelled)
     if reason:
         return Stop(reason, now)
+    if stalled_for:
+        return Stop("stall", now, _stall(attempt, reports, stalled_for))
     if attempt.start is None and len(reports.ready) == attempt.opening.hosts:
         return "start"
     return None
@@ -30,12 +36,20 @@ def _stop_reason(reports: Reports, *, cancelled: bool) -> StopReason | None:
     return "cancel" if cancelled else None
 
 
+def _stall(attempt: Attempt, reports: Reports, seconds: float) -> str:
+    ended = {end.worker for end in (*reports.exits, *reports.done)}
+    stuck = [worker for worker in range(attempt.opening.hosts) if worker not in ended]
+    return f"it stalled: {workers(stuck)} printed nothing for {duration(seconds)}"
+
+
 def _verdict(attempt: Attempt, reports: Reports, *, cancelled: bool, now: float) -> Verdict:
     ends = sorted(reports.done, key=lambda end: (end.at, end.worker))
     if all(end.outcome == "exited" and end.code == 0 for end in ends):
         return Verdict("succeeded", now, exit_code=0)
     interrupted = next((end for end in ends if end.outcome == "interrupted"), None)
     failed = next((end for end in ends if end.failed), None)
+    if attempt.stop and attempt.stop.reason == "stall" and not interrupted:
+        return Verdict("failed", now, exit_code=STALL_CODE, reason=attempt.stop.detail)
     # Once a cancel has stopped one host, the others' crashes are only its echo.
     echo = attempt.stop is not None and attempt.stop.reason == "cancel"
     if failed and not interrupted and not echo:

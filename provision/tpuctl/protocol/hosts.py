@@ -7,13 +7,14 @@ from tpuctl.protocol import paths
 from tpuctl.protocol.cluster import Part
 from tpuctl.protocol.store import Location, Store, noted
 
+ID_LABEL = "tpuctl-id"
 CONFIG_KEY = "tpuctl-config"
 AGENT_KEY = "tpuctl-agent"
 GUEST_NAMESPACE = "tpuctl"
 GUEST_PROBLEM_KEY = "problem"
 
 HEARTBEAT_SECONDS = 20.0
-SILENT_SECONDS = 120.0
+SILENT_SECONDS = 90.0
 
 
 @dataclass(frozen=True)
@@ -29,6 +30,9 @@ class HostConfig:
     machine: str
     hosts: int
     location: Location
+    deadline: float | None = None
+    """When the time limit or the budget would fall, as things stood at the create."""
+    idle: float | None = None
 
 
 @dataclass(frozen=True)
@@ -36,9 +40,15 @@ class HostRecord:
     worker: int
     state: Literal["installing", "ready", "failed"]
     at: float
+    booted_at: float
+    """When this agent started."""
     address: str = ""
     problem: str = ""
     rehearsal: bool = False
+    may_delete: bool | None = None
+    """Worker 0 finds this out."""
+    limits_heard: int = 0
+    """The revision of the limits that it is enforcing."""
 
 
 def read_hosts(store: Store, resource: str) -> tuple[HostRecord, ...]:

@@ -4,6 +4,7 @@ CLUSTER = "cluster.json"
 LEASE = "lease.json"
 
 HOSTS = "hosts/"
+NOTICES = "notices/"
 QUEUE = "queue/"
 ORDERS = "orders/"
 REPORTS = "reports/"
@@ -18,6 +19,10 @@ def hosts(resource: str) -> str:
 
 def host(resource: str, worker: int) -> str:
     return f"{hosts(resource)}{worker:04d}.json"
+
+
+def notice(cluster_id: str, key: str) -> str:
+    return f"{NOTICES}{cluster_id}/{key}.json"
 
 
 def release(cluster_id: str) -> str:

@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 RunPhase = Literal["queued", "preparing", "running", "stopping", "succeeded", "failed", "cancelled"]
-StopReason = Literal["failure", "cancel", "interruption"]
+StopReason = Literal["failure", "cancel", "interruption", "stall"]
 
 
 @dataclass(frozen=True)
@@ -24,6 +24,10 @@ class RunRequest:
     envs: dict[str, str] = field(default_factory=dict)
     data_url: str = ""
     keep_checkpoints: bool = True
+    max_restarts: int = 0
+    stall_timeout: float | None = None
+    down: bool = False
+    """End the cluster when this run has ended and no other is queued."""
 
 
 @dataclass(frozen=True)
@@ -52,6 +56,7 @@ class Start:
 class Stop:
     reason: StopReason
     at: float
+    detail: str = ""
 
 
 @dataclass(frozen=True)
@@ -80,6 +85,8 @@ class Verdict:
     exit_code: int = 1
     worker: int | None = None
     reason: str = ""
+    progress: str = ""
+    """A mark of the run's checkpoints at that time."""
 
 
 @dataclass(frozen=True)

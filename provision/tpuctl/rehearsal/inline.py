@@ -10,11 +10,18 @@ from urllib.parse import urlsplit
 from tpuctl.agent.agent import Agent
 from tpuctl.agent.api import Api
 from tpuctl.agent.bucket import Bucket
+from tpuctl.agent.deleter import Deleter
 from tpuctl.agent.metadata import Metadata
 from tpuctl.agent.web import Reply, Unreachable
+from tpuctl.cloud.auth import Login, Token
+from tpuctl.cloud.project import Cloud
+from tpuctl.cluster.session import Session
+from tpuctl.cluster.steward import Steward
+from tpuctl.events import ignore
 from tpuctl.protocol import paths
 from tpuctl.protocol.endpoints import Endpoints
 from tpuctl.rehearsal.script import ScriptedWorkshop
+from tpuctl.settings import Settings
 from tpuctl.sim.faults import NoReply
 from tpuctl.sim.guest import Guest
 from tpuctl.sim.simulator import Simulator
@@ -66,6 +73,8 @@ class InlineHosts:
         self.simulator: Simulator
         self.broken: set[tuple[str, int]] = set()
         """The part and worker of machines whose agent never starts."""
+        self.controller_hung = False
+        """While this is set, the controller program does nothing, though its agent lives."""
 
     def refusal(self, count: int) -> str | None:
         return None
@@ -77,20 +86,29 @@ class InlineHosts:
         if (me.config.part, me.worker) in self.broken:
             return
         endpoints = Endpoints.from_environment(guest.environment)
-        bucket = Bucket(Api(send, metadata, self._clock), endpoints.storage, me.config.location)
+        api = Api(send, metadata, self._clock)
+        bucket = Bucket(api, endpoints.storage, me.config.location)
         on_tpu = me.config.part == "tpu"
-        service = None if on_tpu else _Service(bucket, me.config.cluster_id)
+        service = None if on_tpu else _Service(self, bucket, me.config.cluster_id)
         workshop = ScriptedWorkshop(bucket, self._clock, me.worker, self._disks[guest])
         agent = Agent(
             me,
             metadata,
             bucket,
+            Deleter(api, endpoints, me.config),
             self._clock,
             rehearsal=True,
             workshop=workshop if on_tpu else None,
             service=service,
         )
         self._programs[guest] = [_Program(agent.step)]
+        if service:
+            login = Login(Token(lambda: metadata.token(fresh=True)), None)
+            cloud = Cloud(me.config.project, login, endpoints, self._clock)
+            session = Session(Settings(guest.environment), cloud, self._clock, "")
+            config = me.config
+            steward = Steward(session, config.location, config.cluster_id, ignore, config.resource)
+            self._programs[guest].append(_Program(lambda: service.run(steward)))
 
     def halt(self, guest: Guest, *, wipe: bool) -> None:
         self._programs.pop(guest, None)
@@ -111,6 +129,7 @@ class InlineHosts:
 class _Service:
     """Counts the controller as installed once its wheel is in the bucket."""
 
+    hosts: InlineHosts
     bucket: Bucket
     cluster_id: str
     installed: bool = field(default=False, init=False)
@@ -119,7 +138,12 @@ class _Service:
         if not self.installed:
             staged = self.bucket.entries(paths.release(self.cluster_id))
             self.installed = any(entry.path.endswith(".whl") for entry in staged)
+        if self.hosts.controller_hung:
+            return "failed", "it has stopped making its rounds"
         return ("ready" if self.installed else "installing"), ""
+
+    def run(self, steward: Steward) -> float:
+        return steward.step() if self.installed and not self.hosts.controller_hung else 1.0
 
 
 @dataclass(frozen=True)

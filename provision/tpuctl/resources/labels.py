@@ -3,8 +3,10 @@
 import hashlib
 import re
 
+from tpuctl.protocol.hosts import ID_LABEL
+
 CLUSTER = "tpuctl-cluster"
-ID = "tpuctl-id"
+ID = ID_LABEL
 OWNER = "tpuctl-owner"
 
 

@@ -1,7 +1,7 @@
 """The TPU node and the controller VM. The two APIs differ only in their words for a state."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal, Protocol
 
 from tpuctl.cloud.project import Cloud
@@ -9,6 +9,7 @@ from tpuctl.cloud.values import Machine, MachineSpec, Operation
 from tpuctl.protocol.cluster import ClusterRecord, Intent, Part, Wish
 from tpuctl.protocol.codec import BadRecord, decode
 from tpuctl.protocol.hosts import CONFIG_KEY, GUEST_NAMESPACE, GUEST_PROBLEM_KEY, HostConfig
+from tpuctl.protocol.limits import deadlines
 from tpuctl.protocol.store import Location
 from tpuctl.resources import bootstrap, labels
 
@@ -77,6 +78,8 @@ class Resource:
             machine=wish.machine,
             hosts=wish.hosts,
             location=location,
+            deadline=_deadline(record, intent.sent_at),
+            idle=record.limits.idle,
         )
         spec = MachineSpec(
             name=intent.name,
@@ -96,14 +99,26 @@ class Resource:
     def operation(self, name: str, verb: str) -> Operation:
         return self._api.operation(self.intent.zone, name, f"{verb} {title(self.intent)}")
 
-    def complaints(self) -> dict[int, str]:
-        """Why agents cannot use the bucket, by worker."""
+    def complaints(self, since: float = 0.0) -> dict[int, str]:
+        """Why agents cannot use the bucket, by worker. A living one repeats it every minute."""
         where = (self.intent.zone, self.intent.name, GUEST_NAMESPACE, GUEST_PROBLEM_KEY)
-        return {w: text for w, text in self._api.guest_attribute(*where).items() if text != "none"}
+        said = {w: text.partition(" ") for w, text in self._api.guest_attribute(*where).items()}
+        return {
+            w: text
+            for w, (at, _, text) in said.items()
+            if text and at.isdigit() and int(at) >= since
+        }
 
     @property
     def _api(self) -> MachineApi:
         return self.cloud.tpu if self.intent.part == "tpu" else self.cloud.compute
+
+
+def _deadline(record: ClusterRecord, now: float) -> float | None:
+    """As if every machine billed from now on, which errs on the safe side."""
+    for intent in record.intents:
+        record = record.with_intent(replace(intent, ready_at=intent.ready_at or now))
+    return next((deadline.at for deadline in deadlines(record, None, now)), None)
 
 
 def title(intent: Intent) -> str:

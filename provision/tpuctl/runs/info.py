@@ -4,7 +4,13 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from tpuctl.protocol.cluster import ClusterRecord
+from tpuctl.protocol.limits import SAVE_SECONDS
+from tpuctl.protocol.retry import checkpoint_mark
 from tpuctl.protocol.runs import RunPhase, RunRequest, RunState
+from tpuctl.protocol.store import Store
+from tpuctl.protocol.words import duration
+
+UNSAVED_SECONDS = 30 * 60.0
 
 
 @dataclass(frozen=True)
@@ -30,7 +36,9 @@ class RunInfo:
         return self.exit_code is not None
 
 
-def describe(request: RunRequest, state: RunState, record: ClusterRecord | None) -> RunInfo:
+def describe(
+    request: RunRequest, state: RunState, record: ClusterRecord | None, now: float
+) -> RunInfo:
     starts = [attempt.start.at for attempt in state.attempts if attempt.start]
     info = RunInfo(
         request.id,
@@ -49,7 +57,22 @@ def describe(request: RunRequest, state: RunState, record: ClusterRecord | None)
         return replace(cancelled, ended_at=state.cancel.at, reason="it was cancelled")
     if record is None or record.id != request.cluster_id:
         return replace(cancelled, reason="its cluster was taken down")
-    if record.tombstone and not (state.live_attempt and record.intent("tpu")):
-        reason = f"its cluster ended: {record.tombstone.reason}"
-        return replace(cancelled, ended_at=record.tombstone.at, reason=reason)
-    return info
+    if (end := record.tombstone) is None:
+        return info
+    if state.live_attempt and record.intent("tpu") and now < end.at + 2 * SAVE_SECONDS:
+        return replace(info, state="stopping")
+    ended = replace(cancelled, ended_at=end.at, reason=f"its cluster ended: {end.reason}")
+    return replace(ended, state="failed") if end.failure else ended
+
+
+def checkpoint_warning(store: Store, state: RunState, record: ClusterRecord, now: float) -> str:
+    """For a run that a preemption would send back to its start."""
+    wish = record.wish("tpu")
+    started = next((attempt.start.at for attempt in state.attempts if attempt.start), now)
+    exposed = wish is not None and wish.capacity != "on-demand" and not state.finished
+    if not exposed or now < started + UNSAVED_SECONDS or checkpoint_mark(store, state.number):
+        return ""
+    return (
+        f"Run {state.number} has stored no checkpoint in {duration(UNSAVED_SECONDS)}, so a "
+        "preemption would lose all its work. Have it write to TPUCTL_CHECKPOINT_DIR."
+    )

@@ -110,7 +110,10 @@ class _Supervisor:
         while (code := children.reap().get(main)) is None and not self._stopping:
             self._wakeup.wait()
         if code is None:
-            self._tree.terminate()
+            if self._unit.kill_mode == "mixed":
+                os.kill(main, signal.SIGTERM)
+            else:
+                self._tree.terminate()
             deadline = time.monotonic() + _STOP_SECONDS
             while main not in children.reap() and (left := deadline - time.monotonic()) > 0:
                 self._wakeup.wait(timeout=left)

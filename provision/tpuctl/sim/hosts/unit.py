@@ -17,7 +17,7 @@ _SETTINGS = {
 _CHOICES = {
     "Type": ("simple",),
     "Restart": ("no", "always", "on-failure"),
-    "KillMode": ("control-group",),
+    "KillMode": ("control-group", "mixed"),
     "OOMPolicy": ("continue", "stop", "kill"),
 }
 _LIMITS = {"LimitMEMLOCK": resource.RLIMIT_MEMLOCK, "LimitNOFILE": resource.RLIMIT_NOFILE}
@@ -35,6 +35,7 @@ class Unit:
     command: tuple[str, ...]
     environment: Mapping[str, str]
     restart: str
+    kill_mode: str
     restart_seconds: float
     start_interval: float
     start_burst: int
@@ -59,6 +60,7 @@ def parse(text: str) -> Unit:
     return Unit(
         command=command,
         environment={name: value for name, _, value in assignments},
+        kill_mode=last("KillMode", "control-group"),
         restart=last("Restart", "no"),
         restart_seconds=_seconds(last("RestartSec", "100ms")),
         start_interval=_seconds(last("StartLimitIntervalSec", "10")),

@@ -1,0 +1,184 @@
+"""What `run` would ship and start, to be read before it is applied."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import TypedDict
+
+from tpuctl import errors
+from tpuctl.api.records import readable
+from tpuctl.api.run import Run
+from tpuctl.cluster import directory, egress
+from tpuctl.cluster.directory import Site
+from tpuctl.cluster.limit_options import powerless
+from tpuctl.cluster.session import Session, token
+from tpuctl.events import OnEvent
+from tpuctl.protocol import paths
+from tpuctl.protocol.cluster import ClusterRecord, Wish
+from tpuctl.protocol.hosts import read_hosts
+from tpuctl.protocol.limits import deadlines, read_activity
+from tpuctl.protocol.runbook import RunBook
+from tpuctl.protocol.runs import RunRequest
+from tpuctl.protocol.store import Store, amend
+from tpuctl.resources.machines import Resource
+from tpuctl.runs import submit
+from tpuctl.runs.bundle import Bundle
+from tpuctl.runs.job import resolve
+from tpuctl.units import parse_duration
+
+_STAGING_SECONDS = 600.0
+
+
+class RunOptions(TypedDict, total=False):
+    """As the flags of `tpuctl run`."""
+
+    data: str | None
+    max_restarts: int
+    stall_timeout: str | float | None
+    down: bool
+    allow_egress: bool
+
+
+@dataclass(frozen=True)
+class RunPlan:
+    job: str
+    cluster: str
+    hosts: int
+    setup: str
+    command: str
+    arguments: tuple[str, ...]
+    files: int
+    bytes: int
+    data: str
+    down: bool
+    warnings: tuple[str, ...]
+    needs_consent: tuple[str, ...]
+    _submit: Callable[[], Run] = field(repr=False, compare=False)
+
+    def apply(self, *, yes: bool = False) -> Run:
+        """Queue the run. It goes on whether or not anyone waits for it."""
+        errors.require_consent(self.needs_consent, yes=yes)
+        return self._submit()
+
+
+def plan_run(
+    session: Session,
+    site: Site,
+    given: str | Path | None,
+    arguments: Sequence[str],
+    options: RunOptions,
+    on_event: OnEvent,
+) -> RunPlan:
+    if isinstance(arguments, str) or options.keys() - RunOptions.__annotations__.keys():
+        raise TypeError("args is a list of words, and the options are those of `tpuctl run`")
+    store, job = session.store(site.location), resolve(given, arguments, session.settings.folder)
+    job = replace(job, data=options.get("data") or job.data)
+    stall = options.get("stall_timeout")
+    stall_timeout = (
+        None if stall in (None, "off") else parse_duration(stall or 0, "--stall-timeout")
+    )
+    submit.check_data(job.data)
+    record = directory.with_record(session, site).require_record()
+    wish = _slice(session, record)
+    warnings = [] if job.folders else ["This is your home folder or above, so no file is shipped."]
+    if not options.get("allow_egress"):
+        warnings += egress.check_names(session, job.buckets - {site.location.bucket}, record.region)
+    down = options.get("down", False)
+    if down and not record.can_delete_itself:
+        raise powerless(record)
+    if not down and (down := _goes_down(store, record)):
+        warnings.append("An earlier run has --down, so the cluster goes down after this one.")
+    bundle = Bundle.of(job.folders)
+
+    @readable
+    def send() -> Run:
+        _hold_off_idle(session, store, record)
+        sample, cache = _rehearsing(session, store, record), session.settings.home / "data"
+        draft = RunRequest(
+            number=0,
+            id=token(4),
+            name=job.name,
+            cluster_id=record.id,
+            submitted_at=session.clock.time(),
+            command=job.command,
+            arguments=job.arguments,
+            data_url=submit.stage_data(
+                store, job.data, sample=sample, cache=cache, on_event=on_event
+            ),
+            bundle=submit.stage_code(store, bundle, on_event),
+            setup=job.setup,
+            setup_key=bundle.setup_key(job.setup),
+            envs=dict(job.envs),
+            keep_checkpoints=job.keep_checkpoints,
+            max_restarts=int(options.get("max_restarts", 0)),
+            stall_timeout=stall_timeout,
+            down=bool(down),
+        )
+        return Run(session, site, submit.enqueue(store, draft, record.first_run), on_event)
+
+    return RunPlan(
+        job=job.name,
+        cluster=site.name,
+        hosts=wish.hosts,
+        setup=job.setup,
+        command=job.command,
+        arguments=job.arguments,
+        files=len(bundle.members),
+        bytes=bundle.size,
+        data=job.data,
+        down=down,
+        warnings=tuple(warnings),
+        needs_consent=site.foreign_to(session),
+        _submit=send,
+    )
+
+
+def _slice(session: Session, record: ClusterRecord) -> Wish:
+    """The slice's wish, if a run queued now would start."""
+    wish, intent = record.wish("tpu"), record.intent("tpu")
+    if record.tombstone:
+        cause = f"It ended: {record.tombstone.reason}."
+    elif wish is None:
+        cause = record.lost or "It has only its controller VM."
+    elif wish.established and record.intent("vm"):
+        # If the slice is lost, a waiting run is what makes the controller replace it.
+        return wish
+    elif intent is None or not intent.reported or intent.retired:
+        cause = "Its TPU is not up."
+    elif (seen := Resource(session.cloud, record, intent).observe()) is None:
+        cause = "Its TPU is gone."
+    elif seen.phase in ("lost", "deleting"):
+        cause = f"Its TPU is {seen.state}."
+    else:
+        return wish
+    size = "" if wish and not record.tombstone else " --size SIZE"
+    remedy = f"Run `tpuctl up -n {record.name}{size}`."
+    raise errors.NoCluster(f"Cluster {record.name} cannot run a job.", cause=cause, remedy=remedy)
+
+
+def _rehearsing(session: Session, store: Store, record: ClusterRecord) -> bool:
+    """The hosts know best: only the endpoint overrides may have been set here."""
+    heard = (host for intent in record.intents for host in read_hosts(store, intent.name))
+    return next((host.rehearsal for host in heard), session.settings.simulated)
+
+
+def _goes_down(store: Store, record: ClusterRecord) -> bool:
+    book = RunBook(store)
+    requests = (book.request(state.number) for state in book.unfinished(record.first_run)[-1:])
+    return any(request and request.down for request in requests)
+
+
+def _hold_off_idle(session: Session, store: Store, record: ClusterRecord) -> None:
+    """Keep the idle limit from falling while the code and data are on their way."""
+    now = session.clock.time()
+    for deadline in deadlines(record, read_activity(store, record.first_run), now):
+        if deadline.limit == "idle" and deadline.at < now + _STAGING_SECONDS:
+            renewed = amend(
+                store,
+                ClusterRecord,
+                paths.CLUSTER,
+                lambda r: (
+                    r if r.tombstone else replace(r, limits=replace(r.limits, renewed_at=now))
+                ),
+            )
+            _slice(session, renewed or record.ended("its record is gone", now))

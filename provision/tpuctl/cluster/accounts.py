@@ -1,0 +1,52 @@
+"""What a cluster has cost so far, and when its limits fall."""
+
+from collections.abc import Collection
+from dataclasses import dataclass, replace
+
+from tpuctl.protocol.cluster import Charge, ClusterRecord
+from tpuctl.protocol.limits import Activity, deadlines, spend
+
+
+@dataclass(frozen=True)
+class Spend:
+    total: float = 0.0
+    items: tuple[Charge, ...] = ()
+
+
+@dataclass(frozen=True)
+class LimitStatus:
+    limit: str
+    """"idle", "ttl", "budget", or "down" for a run that was started with --down."""
+    value: float | None
+    """Seconds, or for the budget dollars."""
+    falls_at: float | None
+    """None while it is not counting: a run is in progress, or nothing bills."""
+    enforced: bool = True
+
+
+def closed(record: ClusterRecord, stopped: dict[str, float]) -> ClusterRecord:
+    """With the end noted of each machine that went while no reconciler was watching."""
+    for intent in record.intents:
+        if intent.name in stopped and not intent.ended_at:
+            record = record.with_intent(replace(intent, ended_at=stopped[intent.name]))
+    return record
+
+
+def spent(record: ClusterRecord, now: float) -> Spend:
+    lines = sorted(spend(record, now), key=lambda line: line.part)
+    items = (replace(c, seconds=round(c.seconds, 1), cost=round(c.cost, 4)) for c in lines)
+    return Spend(round(sum(line.cost for line in lines), 4), tuple(items))
+
+
+def limits(
+    record: ClusterRecord, activity: Activity | None, now: float, *, more: Collection[str] = ()
+) -> tuple[LimitStatus, ...]:
+    if record.tombstone:
+        return ()
+    falls: dict[str, float] = {d.limit: d.at for d in deadlines(record, activity, now)}
+    values = {"idle": record.limits.idle, "ttl": record.limits.ttl, "budget": record.limits.budget}
+    names = [*(name for name, value in values.items() if value), *more]
+    return tuple(
+        LimitStatus(name, values.get(name), falls.get(name), record.can_delete_itself)
+        for name in names
+    )

@@ -1,0 +1,120 @@
+"""Spend, and the limits that end a cluster. The controller and every agent judge by these."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from tpuctl.protocol.cluster import Charge, ClusterRecord, Intent
+from tpuctl.protocol.runbook import RunBook
+from tpuctl.protocol.store import Store
+from tpuctl.protocol.words import dollars, duration
+
+SAVE_SECONDS = 90.0
+"""How long a deletion waits for a running job to checkpoint and upload."""
+CREATE_SECONDS = 45 * 60.0
+"""How long Google gets to make a machine."""
+
+
+@dataclass(frozen=True)
+class Activity:
+    """What the runs say about whether the cluster is in use."""
+
+    busy: bool = False
+    at: float = 0.0
+    """When the latest run ended."""
+    down_after: str = ""
+    """The latest run's id, if it has ended and asked for the cluster to follow."""
+
+
+@dataclass(frozen=True)
+class Deadline:
+    limit: Literal["ttl", "budget", "idle", "down"]
+    at: float
+    reason: str
+
+
+def read_activity(store: Store, first_run: int) -> Activity:
+    book = RunBook(store)
+    states = book.tail(first_run)
+    if not states or not all(state.finished for state in states):
+        return Activity(busy=bool(states))
+    ends = [end.at for state in states if (end := state.verdict or state.cancel)]
+    latest = book.request(states[-1].number)
+    return Activity(at=max(ends), down_after=latest.id if latest and latest.down else "")
+
+
+def charge(intent: Intent, now: float) -> Charge:
+    seconds = max(0.0, (intent.ended_at or now) - intent.ready_at) if intent.ready_at else 0.0
+    cost = seconds / 3600 * intent.hourly
+    return Charge(intent.part, intent.machine, intent.hourly, seconds, cost, intent.price_note)
+
+
+def add_charge(charges: tuple[Charge, ...], new: Charge) -> tuple[Charge, ...]:
+    """One line for each kind of machine, however many times it was replaced."""
+    key = (new.part, new.machine, new.hourly)
+    for index, old in enumerate(charges):
+        if (old.part, old.machine, old.hourly) == key:
+            total = Charge(*key, old.seconds + new.seconds, old.cost + new.cost, new.price_note)
+            return (*charges[:index], total, *charges[index + 1 :])
+    return (*charges, new) if new.seconds else charges
+
+
+def spend(record: ClusterRecord, now: float) -> tuple[Charge, ...]:
+    charges = record.charges
+    for intent in record.intents:
+        charges = add_charge(charges, charge(intent, now))
+    return charges
+
+
+def deadlines(record: ClusterRecord, activity: Activity | None, now: float) -> list[Deadline]:
+    """When each limit falls if nothing changes, soonest first. No activity means unknown."""
+    limits, found = record.limits, []
+    if limits.ends_at is not None:
+        found.append(Deadline("ttl", limits.ends_at, "its time limit ran out"))
+    if (at := _budget_falls(record, now)) is not None:
+        found.append(
+            Deadline("budget", at, f"it reached its budget of {dollars(limits.budget or 0)}")
+        )
+    if activity and activity.down_after:
+        reason = f"run {activity.down_after} ended, and was started with --down"
+        found.append(Deadline("down", activity.at, reason))
+    if activity and (at := _idle_falls(record, activity)) is not None:
+        found.append(Deadline("idle", at, f"it was idle for {duration(limits.idle or 0)}"))
+    return sorted(found, key=lambda deadline: deadline.at)
+
+
+def fallen(record: ClusterRecord, activity: Activity | None, now: float) -> Deadline | None:
+    return next((d for d in deadlines(record, activity, now) if d.at <= now), None)
+
+
+def _budget_falls(record: ClusterRecord, now: float) -> float | None:
+    budget = record.limits.budget
+    if budget is None:
+        return None
+    left = budget - sum(line.cost for line in spend(record, now))
+    rate = sum(i.hourly for i in record.intents if i.ready_at and not i.ended_at) / 3600
+    if not rate:
+        return now if left <= 0 else None
+    # Early, so that the time in which the job saves its work is paid for too.
+    return now + left / rate - min(SAVE_SECONDS, 0.1 * budget / rate)
+
+
+def _idle_falls(record: ClusterRecord, activity: Activity) -> float | None:
+    # A run that waits for capacity keeps the cluster; one with no slice to wait for does not.
+    in_use = activity.busy and record.wish("tpu") is not None
+    # Ending a cluster that nobody can delete would leave it billing, and useless as well.
+    if record.limits.idle is None or in_use or not record.can_delete_itself:
+        return None
+    arrivals = (
+        intent.reported_at or intent.ready_at or intent.sent_at for intent in record.intents
+    )
+    since = max(activity.at, record.created_at, record.limits.renewed_at, *arrivals)
+    coming = [
+        (intent.ready_at or intent.sent_at + _patience(intent)) + wish.boot_timeout
+        for wish in record.wishes
+        if (intent := record.intent(wish.part)) and not intent.reported_at
+    ]
+    return max(since + record.limits.idle, *coming, 0.0)
+
+
+def _patience(intent: Intent) -> float:
+    return CREATE_SECONDS if intent.part == "tpu" else 0.0

@@ -1,0 +1,85 @@
+"""Posts news to the `--notify` URL. Whoever sees an event first claims it, so it is sent once."""
+
+import http.client
+import json
+import urllib.request
+from urllib.parse import urlsplit
+
+from tpuctl.protocol import paths
+from tpuctl.protocol.clock import Clock
+from tpuctl.protocol.cluster import ClusterRecord
+from tpuctl.protocol.runbook import RunBook
+from tpuctl.protocol.runs import Mark
+from tpuctl.protocol.store import Stale, Store, publish
+
+_TIMEOUT_SECONDS = 5.0
+_TRIES = 3
+
+
+class Notifier:
+    """Its methods return why a post failed, or ""; they raise only the store's errors."""
+
+    def __init__(self, store: Store, clock: Clock) -> None:
+        self._store, self._clock = store, clock
+        self._handled: set[str] = set()
+
+    def ready(self, record: ClusterRecord) -> str:
+        """Once for each slice, so a replacement is news too."""
+        intent = record.intent("tpu") or record.intent("vm")
+        if intent is None:
+            return ""
+        text = f"is ready: {intent.machine} in {intent.zone}"
+        return self._send(record, intent.name, "cluster.ready", text, {"zone": intent.zone})
+
+    def ended(self, record: ClusterRecord) -> str:
+        reason = record.tombstone.reason if record.tombstone else ""
+        return self._send(record, "ended", "cluster.ended", f"ended: {reason}", {"reason": reason})
+
+    def warning(self, record: ClusterRecord, run: int, text: str) -> str:
+        return self._send(record, f"warning-{run}", "run.warning", f"warns: {text}", {})
+
+    def run_ended(self, record: ClusterRecord, run: int) -> str:
+        key = f"run-{run}"
+        if not record.notify or key in self._handled:
+            return ""
+        book = RunBook(self._store)
+        request, state = book.request(run), book.state(run)
+        if request is None or state.verdict is None:
+            return ""
+        reason = state.verdict.reason
+        text = f"says that run {request.id} {state.phase}" + (f": {reason}" if reason else "")
+        facts = {"run": request.id, "exit_code": state.verdict.exit_code, "reason": reason}
+        return self._send(record, key, f"run.{state.phase}", text, facts)
+
+    def _send(
+        self, record: ClusterRecord, key: str, event: str, text: str, facts: dict[str, object]
+    ) -> str:
+        if not record.notify or key in self._handled or not self._claim(record, key):
+            return ""
+        text = f"tpuctl cluster {record.name} {text}"
+        # Slack and Google Chat show `text`.
+        body = {"event": event, "text": text, "cluster": record.name, "project": record.project}
+        request = urllib.request.Request(
+            record.notify,
+            json.dumps({**body, **facts}).encode(),
+            {"Content-Type": "application/json"},
+        )
+        for tried in range(_TRIES):
+            self._clock.sleep(tried)
+            try:
+                urllib.request.urlopen(request, timeout=_TIMEOUT_SECONDS).close()
+            except (OSError, ValueError, http.client.HTTPException) as error:
+                # Only the host, because the rest of such a URL is usually its secret.
+                failure = f"Could not notify {urlsplit(record.notify).hostname}: {error}"
+            else:
+                return ""
+        return failure
+
+    def _claim(self, record: ClusterRecord, key: str) -> bool:
+        try:
+            publish(self._store, paths.notice(record.id, key), Mark(self._clock.time()), expect=0)
+            won = True
+        except Stale:
+            won = False
+        self._handled.add(key)
+        return won
