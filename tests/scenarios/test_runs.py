@@ -1,10 +1,6 @@
 import pytest
 
-from support.stage import UP, UP_SMALL
-
-
-def steps(first, last):
-    return "".join(f"step {step}\n" for step in range(first, last + 1))
+from support.stage import UP, UP_SMALL, steps
 
 
 def test_run_streams_worker_0_and_fetches_the_outputs(tpuctl):

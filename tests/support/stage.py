@@ -1,6 +1,7 @@
 """The real command line against a simulator with inline hosts, on a virtual clock."""
 
 import contextlib
+import fnmatch
 import io
 import json
 import shlex
@@ -8,6 +9,7 @@ from dataclasses import dataclass
 from unittest import mock
 
 from support import shortcut
+from support.interference import Kill, Killed, Pause, is_a
 from tpuctl.api.client import Client
 from tpuctl.cli.invocation import Invocation
 from tpuctl.cli.main import execute
@@ -16,6 +18,7 @@ from tpuctl.protocol.codec import decode
 from tpuctl.rehearsal.inline import inline_simulator
 from tpuctl.settings import Settings
 from tpuctl.sim.faults import Fault
+from tpuctl.sim.wire import Request
 
 ME = "you@example.com"
 UP = "up -n bert --zone us-central1-a --size v2-32 --spot"
@@ -33,6 +36,11 @@ class Result:
         return json.loads(self.out)
 
 
+def steps(first, last):
+    """What the scripted job prints."""
+    return "".join(f"step {step}\n" for step in range(first, last + 1))
+
+
 def short(resource):
     return resource.rpartition("/")[2]
 
@@ -43,6 +51,7 @@ class Stage:
         self.sim.base_url = f"http://{shortcut.ORIGIN}"
         self._wire = mock.patch("requests.Session.request", shortcut.through(self.serve))
         self.root = folder
+        self.traps = {}
         self.folder = folder / "work"
         self.folder.mkdir(parents=True)
         self.environment = {
@@ -61,7 +70,32 @@ class Stage:
         self.sim.close()
 
     def serve(self, request):
-        return self.sim.handle(request)
+        """Every request of the command line, and of the controller program, comes through here."""
+        mine = request.headers.get("authorization") == f"Bearer {self.sim.token}"
+        trap = self.traps.get("user" if mine else "controller")
+        return trap(request, self.sim.handle) if trap else self.sim.handle(request)
+
+    def kill(self, line, trap):
+        """Run a command until the trap kills it. Returns whether it did."""
+        self.traps["user"] = trap
+        with contextlib.suppress(Killed):
+            self(line)
+        del self.traps["user"]
+        return trap.sprung
+
+    def kill_after(self, moment, line):
+        assert self.kill(line, Kill(is_a(moment), after=True))
+
+    def pause_before(self, moment, meanwhile):
+        self.traps["user"] = Pause(is_a(moment), meanwhile=meanwhile)
+
+    def add_strangers_node(self, name, zone="us-central1-b"):
+        target = f"/v2/projects/{self.sim.project}/locations/{zone}/nodes?nodeId={name}"
+        node = {"acceleratorType": "v2-8", "runtimeVersion": "tpu-ubuntu2204-base"}
+        token = self.sim.add_user("stranger@example.com", ["roles/owner"])
+        headers = {"authorization": f"Bearer {token}", "content-type": "application/json"}
+        reply = self.sim.handle(Request("POST", target, headers, json.dumps(node).encode()))
+        assert reply.status == 200, reply.body
 
     def __call__(self, line, **environment):
         """Run a command line, and return what came of it."""
@@ -156,6 +190,21 @@ class Stage:
     def record(self):
         (bucket,) = self.buckets
         return decode(ClusterRecord, self.sim.read_object(bucket["name"], "cluster.json"), "it")
+
+    def run(self, number=None):
+        return self.client().cluster("bert").find_run(number).info()
+
+    def finish(self, number=None, seconds=900):
+        """Let time pass with no command running, until the run has its last verdict."""
+        run = self.client().cluster("bert").find_run(number)
+        for _ in range(seconds // 5):
+            if (info := run.info()).finished:
+                return info
+            self.wait(5)
+        raise AssertionError(f"the run did not finish: {info}")
+
+    def has(self, pattern):
+        return bool(fnmatch.filter(self.objects, pattern))
 
     def changes(self, call, effect=None):
         return [m for m in self.sim.history if m.call == call and effect in (None, m.effect)]

@@ -32,7 +32,10 @@ class Cluster:
 
     @readable
     def status(self) -> ClusterStatus:
-        return status(self._session, directory.with_record(self._session, self._site))
+        site = directory.with_record(self._session, self._site)
+        if isinstance(site.problem, errors.NewerRecord):
+            raise site.problem
+        return status(self._session, site)
 
     def run(
         self,

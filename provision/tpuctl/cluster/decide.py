@@ -67,15 +67,17 @@ def decide(
     now: float,
     may_create: bool,
 ) -> Decision:
+    used = {intent.part for intent in record.intents if intent.ready_at}
     for intent in record.intents:
         record = _review(record, intent, sightings.get(intent.name), answers.get(intent.name), now)
-    creates, failures = [], {}
+    creates, failures = list[Intent](), {}
     for wish in () if record.tombstone else record.wishes:
         current, zone = record.intent(wish.part), refusals.next_zone(record, wish)
         if zone is None:
             failures[wish.part] = refusals.as_error(record, wish)
         elif current is None:
-            creates.append(_new_intent(record, wish, zone, now))
+            # Not in the step that saw the last one go: its run's verdict may make another needless.
+            creates += [] if wish.part in used else [_new_intent(record, wish, zone, now)]
         elif _needs_resend(current, sightings.get(current.name), now):
             straggler = current.sent_at + LANDING_SECONDS
             creates.append(replace(current, sent_at=now, straggler_until=straggler))

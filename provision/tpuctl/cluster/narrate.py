@@ -14,7 +14,7 @@ class Narrator:
         self._said: dict[Part, Event] = {}
         self._existed: set[str] = set()
         self._last: dict[Part, Intent] = {}
-        self._refusals = 0
+        self._refusals = len(reconciler.last_known.refusals) if reconciler.last_known else 0
 
     def tell(self, situation: Situation) -> None:
         if (record := situation.record) is None:
@@ -30,14 +30,19 @@ class Narrator:
                 self._on_event(event)
 
     def _event(self, record: ClusterRecord, part: Part, situation: Situation) -> Event | None:
-        intent = record.intent(part)
+        intent, rival = record.intent(part), self._reconciler.lease.rival
+        if intent is None and (last := self._last.pop(part, None)):
+            existed = last.name in self._existed
+            return Event(part, f"{last.name} deleted", "done" if existed else "over")
+        if (
+            rival
+            and record.wish(part)
+            and not record.tombstone
+            and not (intent and intent.answered)
+        ):
+            return Event(part, f"waiting for {rival.who} to finish")
         if intent is None:
-            last, rival = self._last.pop(part, None), self._reconciler.lease.rival
-            if last:
-                fate = "deleted" if last.name in self._existed else "is not there"
-                return Event(part, f"{last.name} {fate}", "done")
-            waiting = rival and record.wish(part)
-            return Event(part, f"waiting for {rival.who} to finish") if rival and waiting else None
+            return None
         self._last[part] = intent
         sighting = situation.sightings.get(intent.name)
         if sighting and sighting.seen and sighting.seen.ours:
@@ -45,12 +50,12 @@ class Narrator:
         if trouble := self._reconciler.troubles.get(intent.name):
             return Event(part, f"trying again: {trouble.error.cause}")
         if intent.retired:
-            return Event(part, _going(intent, sighting))
+            return Event(part, _going(intent, sighting, situation.at))
         return _coming(record, intent, sighting)
 
 
-def _going(intent: Intent, sighting: Sighting | None) -> str:
-    if sighting and sighting.seen is None and (intent.operation or settled_at(intent)):
+def _going(intent: Intent, sighting: Sighting | None, now: float) -> str:
+    if sighting and sighting.seen is None and (intent.operation or now < settled_at(intent)):
         return f"making sure that {intent.name} does not still appear"
     if sighting and sighting.job_running and sighting.seen and sighting.seen.phase == "ready":
         return "letting the job save its work"

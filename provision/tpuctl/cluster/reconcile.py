@@ -44,6 +44,7 @@ class Situation:
     """As stored at the end of the step. None if there is none."""
     sightings: Mapping[str, Sighting]
     failures: Mapping[Part, errors.TpuctlError]
+    at: float
 
 
 class Reconciler:
@@ -76,7 +77,7 @@ class Reconciler:
         record = amend(before)
         if record is None:
             self.troubles.pop(RECORD, None)
-            return Situation(None, {}, {})
+            return Situation(None, {}, {}, self._clock.time())
         self.last_known = record
         sightings = self._observe(record)
         try:
@@ -94,7 +95,7 @@ class Reconciler:
         if decision.creates:
             before_create(decision.record)
             self._create(decision)
-        return Situation(decision.record, sightings, decision.failures)
+        return Situation(decision.record, sightings, decision.failures, self._clock.time())
 
     def detached(self, record: ClusterRecord) -> "Reconciler":
         """One that keeps the record in memory, for deleting when the bucket is of no use."""

@@ -13,6 +13,7 @@ from tpuctl.cluster.session import Session
 from tpuctl.cluster.silence import SilenceWatch
 from tpuctl.events import Event, OnEvent
 from tpuctl.protocol.cluster import ClusterRecord, Intent, Tombstone, Wish
+from tpuctl.protocol.codec import BadRecord
 from tpuctl.protocol.limits import Activity, fallen, read_activity
 from tpuctl.protocol.notify import Notifier
 from tpuctl.protocol.runbook import RunBook
@@ -58,9 +59,9 @@ class Steward:
             if _settled(situation.record) or situation.failures:
                 self.close()
             self._announce(situation)
-        except errors.TpuctlError as error:
+        except (errors.TpuctlError, BadRecord) as error:
             self._silence.note(None, self._activity)
-            self._warn(f"{error.problem} {error.cause}")
+            self._warn(str(error))
             return STEADY_SECONDS
         return STEADY_SECONDS if _settled(situation.record) or situation.failures else POLL_SECONDS
 

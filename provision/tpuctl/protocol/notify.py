@@ -2,18 +2,26 @@
 
 import http.client
 import json
+import secrets
 import urllib.request
+from dataclasses import dataclass
 from urllib.parse import urlsplit
 
 from tpuctl.protocol import paths
 from tpuctl.protocol.clock import Clock
 from tpuctl.protocol.cluster import ClusterRecord
 from tpuctl.protocol.runbook import RunBook
-from tpuctl.protocol.runs import Mark
 from tpuctl.protocol.store import Stale, Store, publish
 
 _TIMEOUT_SECONDS = 5.0
 _TRIES = 3
+
+
+@dataclass(frozen=True)
+class _Claim:
+    at: float
+    token: str
+    """Lets a writer whose reply was lost tell its own claim from a rival's."""
 
 
 class Notifier:
@@ -77,7 +85,12 @@ class Notifier:
 
     def _claim(self, record: ClusterRecord, key: str) -> bool:
         try:
-            publish(self._store, paths.notice(record.id, key), Mark(self._clock.time()), expect=0)
+            publish(
+                self._store,
+                paths.notice(record.id, key),
+                _Claim(self._clock.time(), secrets.token_hex(8)),
+                expect=0,
+            )
             won = True
         except Stale:
             won = False

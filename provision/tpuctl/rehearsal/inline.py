@@ -20,6 +20,7 @@ from tpuctl.cluster.steward import Steward
 from tpuctl.events import ignore
 from tpuctl.protocol import paths
 from tpuctl.protocol.endpoints import Endpoints
+from tpuctl.protocol.hosts import CONFIG_KEY
 from tpuctl.rehearsal.script import ScriptedWorkshop
 from tpuctl.settings import Settings
 from tpuctl.sim.faults import NoReply
@@ -80,6 +81,8 @@ class InlineHosts:
         return None
 
     def boot(self, guest: Guest) -> None:
+        if CONFIG_KEY not in guest.attributes:
+            return
         send = _Wire(self.simulator, guest)
         metadata = Metadata(send, _METADATA, self._clock)
         me = metadata.identity()
