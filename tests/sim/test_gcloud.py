@@ -81,3 +81,19 @@ def test_gcloud_creates_fills_reads_and_deletes_a_bucket(sim, gcloud, tmp_path):
 
     gcloud("storage", "rm", "--recursive", "gs://shelf")
     assert sim.state()["buckets"] == []
+
+
+def test_gcloud_lists_queued_resources_groups_and_disks(sim, gcloud):
+    node = {"acceleratorType": "v2-8", "runtimeVersion": "tpu-ubuntu2204-base"}
+    sim.add_queued_resource("us-central1-a", "wait", tpu={"nodeSpec": [{"node": node}]})
+    sim.add_instance_group("us-central1-a", "herd", targetSize=4)
+    sim.add_disk("us-central1-a", "spare", sizeGb=200)
+    sim.add_disk("us-central1", "mirrored")
+
+    (queued,) = gcloud.json("compute", "tpus", "queued-resources", "list", ZONE)
+    (group,) = gcloud.json("compute", "instance-groups", "managed", "list")
+    disks = gcloud.json("compute", "disks", "list")
+
+    assert queued["state"]["state"] == "WAITING_FOR_RESOURCES"
+    assert (group["name"], group["targetSize"]) == ("herd", 4)
+    assert {disk["name"]: disk["sizeGb"] for disk in disks} == {"spare": "200", "mirrored": "10"}

@@ -59,7 +59,9 @@ def test_what_google_has_and_the_simulator_lacks_is_told_from_a_typo(cloud):
         "/v2/projects/sim-project/locations/us-central1-a/acceleratorTypes",
         "/v2/projects/sim-project/locations/us-central1-a/runtimeVersions",
         "/v2/projects/sim-project/locations/-/nodes",
+        "/v2/projects/sim-project/locations/us-central1-a/queuedResources",
         "/compute/v1/projects/sim-project",
+        "/compute/v1/projects/sim-project/aggregated/instanceGroupManagers",
         "/compute/v1/projects/sim-project/zones",
         "/compute/v1/projects/sim-project/zones/us-central1-a/machineTypes",
         "/compute/v1/projects/sim-project/aggregated/instances",
@@ -76,6 +78,9 @@ def test_answers_fit_the_schemas_too(cloud, path):
     node, instance = cloud.create_node(), cloud.create_instance()
     cloud.create_bucket()
     cloud.upload("a")
+    cloud.sim.add_queued_resource("us-central1-a", "wait")
+    cloud.sim.add_instance_group("us-central1", "herd")
+    cloud.sim.add_disk("us-central1-a", "spare")
     cloud.advance(1)
     path = {
         "the TPU operation": f"/v2/{node.json['name']}",

@@ -20,6 +20,7 @@ from tpuctl.sim.guest import Hosts
 from tpuctl.sim.iam import CLOUD_PLATFORM, DEFAULT_SERVICE_ACCOUNT, Iam
 from tpuctl.sim.machines import Fleet, Machine
 from tpuctl.sim.quotas import COMPUTE_METRICS
+from tpuctl.sim.standing import Standing
 from tpuctl.sim.storage.buckets import Buckets
 from tpuctl.sim.storage.objects import Objects
 from tpuctl.sim.storage.policies import Policies
@@ -63,9 +64,12 @@ class Simulator:
         self._nodes = Nodes(self._fleet)
         self._instances = Instances(self._fleet)
         self._store = store = Store(world, self._iam)
+        self._standing = standing = Standing(world, self._instances.disks.by_name)
         apis = {
-            "tpu": locations.handlers(world) | self._nodes.handlers(),
-            "compute": Catalogue(world).handlers() | self._instances.handlers(),
+            "tpu": locations.handlers(world) | self._nodes.handlers() | standing.tpu_handlers(),
+            "compute": Catalogue(world).handlers()
+            | self._instances.handlers()
+            | standing.compute_handlers(),
             "storage": Buckets(store).handlers()
             | Policies(store).handlers()
             | Objects(store).handlers()
@@ -216,6 +220,19 @@ class Simulator:
     def add_foreign_bucket(self, name: str) -> None:
         """Let another project hold this bucket name."""
         self._store.foreign.add(name)
+
+    def add_queued_resource(self, zone: str, name: str, **fields: object) -> None:
+        """`fields` are the API's own, here and in the next two, and are held to its schema."""
+        with self._world.present():
+            self._standing.add_queued(zone, name, fields)
+
+    def add_instance_group(self, zone_or_region: str, name: str, **fields: object) -> None:
+        with self._world.present():
+            self._standing.add_group(zone_or_region, name, fields)
+
+    def add_disk(self, zone_or_region: str, name: str, **fields: object) -> None:
+        with self._world.present():
+            self._standing.add_disk(zone_or_region, name, fields)
 
     @property
     def page_size(self) -> int | None:

@@ -19,7 +19,7 @@ class Disks:
             "disks.get": self._get,
             "disks.list": self._list,
             "disks.aggregatedList": lambda call: aggregated(
-                self._world, call, "disk", self.by_name
+                self._world, call, "disk", self.by_name, regional=True
             ),
             "disks.delete": self._operations.once(self._delete),
         }

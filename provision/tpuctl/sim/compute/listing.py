@@ -7,7 +7,7 @@ from typing import Any
 
 from tpuctl.sim.call import Call, Json, sparse
 from tpuctl.sim.errors import ApiError, invalid_field, not_simulated
-from tpuctl.sim.geography import ZONES, zone_of
+from tpuctl.sim.geography import REGIONS, ZONES, zone_of
 from tpuctl.sim.paging import page
 from tpuctl.sim.world import World
 
@@ -28,7 +28,10 @@ def listed(world: World, call: Call, kind: str, items: Mapping[str, Json]) -> Js
     return _envelope(world, call, f"{kind}List", [items[name] for name in names], token)
 
 
-def aggregated(world: World, call: Call, kind: str, items: Mapping[str, Json]) -> Json:
+def aggregated(
+    world: World, call: Call, kind: str, items: Mapping[str, Json], *, regional: bool = False
+) -> Json:
+    """With `regional`, the kind also comes in a regional form, which the same list holds."""
     unreachable = world.faults.unreachable_zones(call)
     # The documents no longer list this parameter, so a client may be unable to ask for it.
     if unreachable and call.query.get("returnPartialSuccess") is False:
@@ -38,11 +41,13 @@ def aggregated(world: World, call: Call, kind: str, items: Mapping[str, Json]) -
     found: dict[str, list[Json]] = {}
     for name in names:
         found.setdefault(zone_of(name), []).append(items[name])
+    places = {f"regions/{region}": region for region in sorted(REGIONS) if regional}
+    places |= {f"zones/{zone}": zone for zone in ZONES}
     scopes = {
-        f"zones/{zone}": {f"{kind}s": found[zone]}
-        if zone in found
-        else _warning(zone, unreachable=zone in unreachable)
-        for zone in ZONES
+        scope: {f"{kind}s": found[place]}
+        if place in found
+        else _warning(scope, unreachable=place in unreachable)
+        for scope, place in places.items()
     }
     body = _envelope(world, call, f"{kind}AggregatedList", scopes, token)
     return body | sparse({"unreachables": [f"zones/{zone}" for zone in unreachable]})
@@ -53,8 +58,7 @@ def _envelope(world: World, call: Call, kind: str, items: Any, token: str | None
     return sparse(body) | {"selfLink": link(world, call.resource)}
 
 
-def _warning(zone: str, *, unreachable: bool) -> Json:
-    scope = f"zones/{zone}"
+def _warning(scope: str, *, unreachable: bool) -> Json:
     code, message = "NO_RESULTS_ON_PAGE", f"There are no results for scope '{scope}' on this page."
     if unreachable:
         code, message = "UNREACHABLE", f"The scope '{scope}' could not be reached."
