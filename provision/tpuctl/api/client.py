@@ -7,6 +7,7 @@ from typing import Unpack
 from tpuctl import errors
 from tpuctl.api.cluster import Cluster
 from tpuctl.api.down_plan import DownPlan
+from tpuctl.api.gc_plan import GcPlan
 from tpuctl.api.up_plan import UpPlan
 from tpuctl.cluster import directory, plan
 from tpuctl.cluster.options import UpArguments, UpOptions, cluster_name
@@ -46,6 +47,10 @@ class Client:
         """Say what `down` would delete. With `only`, just that part, unless it is the last."""
         name, parts = self._name(name), (only,) if only else PARTS
         return DownPlan.of(self._session, name, parts, purge=purge, on_event=self._on_event)
+
+    def plan_gc(self) -> GcPlan:
+        """List all that bills or holds quota. Applying the plan deletes the user's orphans."""
+        return GcPlan.of(self._session, self._on_event)
 
     def cluster(self, name: str | None = None) -> Cluster:
         """The named cluster, or else the user's only one."""

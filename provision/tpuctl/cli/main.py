@@ -9,7 +9,7 @@ from typing import Annotated, Any
 import typer
 
 from tpuctl import __version__
-from tpuctl.cli import cluster_commands, demo, run_commands, sim_commands, sizes
+from tpuctl.cli import cluster_commands, demo, gc, run_commands, sim_commands, sizes
 from tpuctl.cli.invocation import Invocation, Json, Project, Sim
 from tpuctl.errors import TpuctlError
 
@@ -17,6 +17,7 @@ app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_
 app.add_typer(cluster_commands.app)
 app.add_typer(run_commands.app)
 app.add_typer(sizes.app)
+app.add_typer(gc.app)
 app.add_typer(demo.app)
 app.add_typer(sim_commands.app, name="sim", rich_help_panel="Rehearsal")
 

@@ -10,7 +10,7 @@ from tpuctl.cloud.calls import TIMEOUT, Caller
 from tpuctl.cloud.discovery import collection, sender
 from tpuctl.cloud.failures import Failure
 from tpuctl.cloud.rest import Transport, route
-from tpuctl.cloud.values import SCOPE, Listing, Machine, MachineSpec, Operation
+from tpuctl.cloud.values import SCOPE, Disk, Group, Listing, Machine, MachineSpec, Operation
 
 BOOT_DISK_GB = 10
 
@@ -37,6 +37,28 @@ class ComputeApi:
         query = {"filter": f"labels.{label}:*"} if label else {}
         found, unreachable = self._aggregated("list the VMs", "instances", **query)
         return Listing(tuple(map(_machine, found)), unreachable)
+
+    def groups(self) -> tuple[tuple[Group, ...], tuple[str, ...]]:
+        """Those of every zone and region, and the places that did not answer."""
+        found, unreachable = self._aggregated("list the instance groups", "instanceGroupManagers")
+        return tuple(map(_group, found)), unreachable
+
+    def disks(self) -> tuple[tuple[Disk, ...], tuple[str, ...]]:
+        """Those of every zone and region, and the places that did not answer."""
+        found, unreachable = self._aggregated("list the disks", "disks")
+        return tuple(map(_disk, found)), unreachable
+
+    def disk(self, zone: str, name: str) -> Disk | None:
+        request = self._request("disks.get", zone=zone, disk=name)
+        found = self._call.find(f"read disk {name}", request)
+        return None if found is None else _disk(found)
+
+    def delete_disk(self, zone: str, name: str) -> str | None:
+        """Return the operation's name, or None if the disk is not there."""
+        # With the same id, a retry after a lost reply is not refused as a second delete.
+        request = self._request("disks.delete", zone=zone, disk=name, requestId=str(uuid.uuid4()))
+        found = self._call.find(f"delete disk {name}", request)
+        return None if found is None else str(found["name"])
 
     def get(self, zone: str, name: str) -> Machine | None:
         request = self._request("instances.get", zone=zone, instance=name)
@@ -139,6 +161,7 @@ def _last(path: str) -> str:
 def _machine(instance: dict[str, Any]) -> Machine:
     items = instance.get("metadata", {}).get("items", ())
     interfaces = instance.get("networkInterfaces", ())
+    scheduling = instance.get("scheduling", {})
     return Machine(
         name=instance["name"],
         zone=_last(instance["zone"]),
@@ -146,6 +169,35 @@ def _machine(instance: dict[str, Any]) -> Machine:
         type=_last(instance["machineType"]),
         labels=instance.get("labels", {}),
         metadata={item["key"]: item.get("value", "") for item in items},
-        created_at=datetime.fromisoformat(instance["creationTimestamp"]).timestamp(),
+        created_at=_created_at(instance),
         addresses=tuple(nic["networkIP"] for nic in interfaces[:1] if "networkIP" in nic),
+        spot=scheduling.get("provisioningModel") == "SPOT" or scheduling.get("preemptible", False),
     )
+
+
+def _group(group: dict[str, Any]) -> Group:
+    return Group(
+        name=group["name"],
+        zone=_last(group.get("zone") or group["region"]),
+        size=group.get("targetSize", 0),
+        stable=group.get("status", {}).get("isStable", False),
+        created_at=_created_at(group),
+    )
+
+
+def _disk(disk: dict[str, Any]) -> Disk:
+    return Disk(
+        name=disk["name"],
+        zone=_last(disk.get("zone") or disk["region"]),
+        regional="zone" not in disk,
+        state=disk["status"],
+        type=_last(disk.get("type", "")),
+        gigabytes=int(disk.get("sizeGb", 0)),
+        labels=disk.get("labels", {}),
+        users=tuple(map(_last, disk.get("users", ()))),
+        created_at=_created_at(disk),
+    )
+
+
+def _created_at(resource: dict[str, Any]) -> float:
+    return datetime.fromisoformat(resource["creationTimestamp"]).timestamp()

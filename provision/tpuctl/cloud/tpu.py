@@ -13,7 +13,7 @@ from google.protobuf import json_format
 from tpuctl.cloud.calls import TIMEOUT, Caller
 from tpuctl.cloud.failures import Failure
 from tpuctl.cloud.rest import Transport, route
-from tpuctl.cloud.values import SCOPE, Listing, Machine, MachineSpec, Operation
+from tpuctl.cloud.values import SCOPE, Listing, Machine, MachineSpec, Operation, QueuedResource
 
 _ONCE = {"timeout": TIMEOUT, "retry": None}
 
@@ -50,7 +50,15 @@ class TpuApi:
         pages = self._pages("list the TPUs", self._client.list_nodes, "-")
         return Listing(
             tuple(_machine(node) for page in pages for node in page.nodes),
-            tuple(sorted({zone.split("/")[-1] for page in pages for zone in page.unreachable})),
+            _unreachable(pages),
+        )
+
+    def queued(self, zone: str) -> tuple[tuple[QueuedResource, ...], tuple[str, ...]]:
+        """One zone's, since `locations/-` is not known to work here, and what did not answer."""
+        pages = self._pages("list the queued resources", self._client.list_queued_resources, zone)
+        return (
+            tuple(_queued(request) for page in pages for request in page.queued_resources),
+            _unreachable(pages),
         )
 
     def get(self, zone: str, name: str) -> Machine | None:
@@ -126,6 +134,26 @@ class TpuApi:
 
     def _node(self, zone: str, name: str) -> str:
         return f"{self._zone(zone)}/nodes/{name}"
+
+
+def _unreachable(pages: tuple[Any, ...]) -> tuple[str, ...]:
+    return tuple(sorted({zone.split("/")[-1] for page in pages for zone in page.unreachable}))
+
+
+def _queued(request: Any) -> QueuedResource:
+    _, _, _, zone, _, name = request.name.split("/")
+    return QueuedResource(
+        name=name,
+        zone=zone,
+        state=getattr(request.state.state, "name", "UNKNOWN"),
+        types=tuple(
+            spec.node.accelerator_type
+            for spec in request.tpu.node_spec
+            for _ in range(spec.multislice_params.node_count or 1)
+        ),
+        created_at=request.create_time.timestamp() if request.create_time else 0.0,
+        spot="spot" in request,
+    )
 
 
 def _machine(node: Any) -> Machine:

@@ -31,6 +31,44 @@ class Listing:
 
 
 @dataclass(frozen=True)
+class QueuedResource:
+    name: str
+    zone: str
+    state: str
+    types: tuple[str, ...]
+    """The size of each node that it asks for."""
+    created_at: float
+    spot: bool = False
+
+
+@dataclass(frozen=True)
+class Group:
+    """A managed instance group."""
+
+    name: str
+    zone: str
+    """Or its region, if it is regional."""
+    size: int
+    stable: bool
+    created_at: float
+
+
+@dataclass(frozen=True)
+class Disk:
+    name: str
+    zone: str
+    """Or its region, if it is regional."""
+    regional: bool
+    state: str
+    type: str
+    gigabytes: int
+    labels: Mapping[str, str]
+    users: tuple[str, ...]
+    """The names of the machines that it is attached to."""
+    created_at: float
+
+
+@dataclass(frozen=True)
 class Operation:
     done: bool
     error: TpuctlError | None = None

@@ -1,8 +1,9 @@
 """List prices in US dollars. Where one is unknown, a labelled ceiling stands in; never zero."""
 
-from dataclasses import dataclass
+import re
+from dataclasses import dataclass, replace
 
-from tpuctl.cluster.catalogue import Size
+from tpuctl.cluster.catalogue import Size, size_named
 
 AS_OF = "2026-10-14"
 """When https://cloud.google.com/tpu/pricing gave the on-demand figures."""
@@ -29,6 +30,12 @@ _ON_DEMAND = {
 # Google does not list spot prices, and may change them monthly. Users reported these in 2026.
 _SPOT = {("v5e", "us-west4"): 0.5779, ("v6e", "us-east5"): 1.4033}
 
+# Compute Engine's TPU machine types, which end in their number of chips.
+_TPU_MACHINES = {"ct5p": "v5p", "ct6e": "v6e", "tpu7x": "tpu7x"}
+
+# Per GB-month in us-central1, and not checked on the date above. Other types also bill for speed.
+_DISKS = {"pd-standard": 0.04, "pd-balanced": 0.10, "pd-ssd": 0.17}
+
 
 @dataclass(frozen=True)
 class Price:
@@ -49,6 +56,21 @@ def tpu_price(size: Size, region: str, *, spot: bool = False) -> Price:
     return Price(
         round(listed.get(region, max(listed.values())) * size.chips, 4), "; and ".join(notes)
     )
+
+
+def vm_price(machine_type: str, region: str, *, spot: bool = False) -> Price | None:
+    """Known only for the controller's type, and for those that are TPUs."""
+    match = re.fullmatch(r"(\w+)-\w+-(\d+)t(-\w+)?", machine_type)
+    if match and match[1] in _TPU_MACHINES:
+        size = replace(size_named(f"{_TPU_MACHINES[match[1]]}-8"), chips=int(match[2]))
+        return tpu_price(size, region, spot=spot)
+    return CONTROLLER if machine_type == "e2-small" else None
+
+
+def disk_monthly(disk_type: str, gigabytes: int, *, regional: bool = False) -> float | None:
+    """An estimate. A regional disk is two copies."""
+    rate = _DISKS.get(disk_type)
+    return None if rate is None else round(rate * gigabytes * (2 if regional else 1), 4)
 
 
 def storage_monthly(size: int) -> float:

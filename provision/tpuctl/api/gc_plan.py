@@ -1,0 +1,123 @@
+"""Everything in the project that bills or holds quota, and which of it `gc` would delete."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from tpuctl import errors
+from tpuctl.cluster import prices
+from tpuctl.cluster.collect import Collector, GcResult
+from tpuctl.cluster.findings import Finding, findings
+from tpuctl.cluster.inventory import PLURALS, Gap, Kind, take_inventory
+from tpuctl.cluster.session import Session
+from tpuctl.cluster.teardown import Item
+from tpuctl.events import OnEvent
+
+# tpuctl makes no other kind, so a gap in another's listing hides nothing of ours.
+_OUR_KINDS = ("tpu", "vm", "disk", "bucket")
+_MOST_ZONES = 4
+
+
+@dataclass(frozen=True)
+class GcPlan:
+    project: str
+    owner: str
+    resources: tuple[Finding, ...]
+    deletes: tuple[Item, ...]
+    """Those that are ours and orphaned."""
+    unread: tuple[Gap, ...]
+    """Listings that failed. There may be more behind each."""
+    complete: bool
+    """Every listing and every record could be read."""
+    needs_consent: tuple[str, ...]
+    """Why applying it needs `yes`: it would end a live run."""
+    prices_as_of: str
+    simulated: bool
+    _session: Session = field(repr=False, compare=False)
+    _on_event: OnEvent = field(repr=False, compare=False)
+
+    @classmethod
+    def of(cls, session: Session, on_event: OnEvent) -> "GcPlan":
+        inventory = take_inventory(session.cloud)
+        found = findings(session, inventory)
+        return cls(
+            session.cloud.project,
+            session.owner,
+            tuple(found),
+            tuple(f.item for f in found if f.verdict == "orphaned"),
+            tuple(inventory.gaps),
+            not inventory.gaps and all(f.verdict != "unknown" for f in found),
+            tuple(
+                f"Run {f.ruling.live_run} has not finished on {f.name}."
+                for f in found
+                if f.ruling.live_run
+            ),
+            prices.AS_OF,
+            session.settings.simulated,
+            session,
+            on_event,
+        )
+
+    def require_complete(self) -> None:
+        """Raise, with this plan as the error's `result`, unless everything could be read."""
+        if error := self._incompleteness():
+            error.result = self
+            raise error
+
+    def apply(self, *, yes: bool = False) -> GcResult:
+        """Delete the orphans, and return once each has been seen to be gone.
+
+        Raises StillBilling if one was not, or if another could be behind what was not read.
+        """
+        errors.require_consent(self.needs_consent, yes=yes)
+        orphans = [f for f in self.resources if f.verdict == "orphaned"]
+        collector = Collector(self._session, orphans, self._on_event)
+        collector.run()
+        result, error = collector.result, self._incompleteness()
+        doubts = [str(item) for item in result.remaining]
+        doubts += (str(f.item) for f in self.resources if f.verdict == "unknown")
+        if any(gap.kind in _OUR_KINDS for gap in self.unread):
+            doubts.append("whatever could not be listed")
+        if doubts:
+            causes = [f"{e.problem} {e.cause}".strip() for e in collector.failures]
+            remedies = [e.remedy for e in collector.failures]
+            error = errors.StillBilling(
+                doubts,
+                cause=_lines([*causes, error.cause if error else ""]),
+                remedy=_lines(
+                    [*remedies, error.remedy if error else "", "Run `tpuctl gc --delete` again."]
+                ),
+            )
+        if error:
+            error.result = result
+            raise error
+        return result
+
+    def _incompleteness(self) -> errors.TpuctlError | None:
+        unjudged = [(f, f.ruling.error) for f in self.resources if f.ruling.error]
+        failures = [gap.error for gap in self.unread] + [error for _, error in unjudged]
+        if not failures:
+            return None
+        setup = any(isinstance(error, errors.SetupError) for error in failures)
+        return (errors.SetupError if setup else errors.Unavailable)(
+            "The list is not complete.",
+            cause=_lines([*_gaps_in_words(self.unread), *(f.reason for f, _ in unjudged)]),
+            remedy=_lines([error.remedy for error in failures]),
+        )
+
+
+def _gaps_in_words(gaps: Sequence[Gap]) -> list[str]:
+    zones: dict[tuple[Kind, str], list[str]] = {}
+    for gap in gaps:
+        # Google's message often names the zone, and one refusal must not become forty lines.
+        cause = gap.cause.replace(gap.zone, "ZONE") if gap.zone else gap.cause
+        zones.setdefault((gap.kind, cause), []).append(gap.zone or "any zone")
+    lines = []
+    for (kind, cause), some in zones.items():
+        more = f" and {len(some) - _MOST_ZONES} more" if len(some) > _MOST_ZONES else ""
+        where = "" if some == ["any zone"] else f" in {', '.join(some[:_MOST_ZONES])}{more}"
+        lines.append(f"Could not list {PLURALS[kind]}{where}. {cause.replace('ZONE', some[0])}")
+    return lines
+
+
+def _lines(texts: Sequence[str]) -> str:
+    return "\n".join(dict.fromkeys(filter(None, texts)))

@@ -1,0 +1,224 @@
+"""`gc --delete`: judges each orphan afresh, deletes it, and sees it gone.
+
+It never ends a cluster or changes a live one's record, so it cannot take anything from an `up`.
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
+from functools import partial
+from typing import Any
+
+from tpuctl import errors
+from tpuctl.cloud.values import Machine
+from tpuctl.cluster.directory import Site
+from tpuctl.cluster.dismantle import Tally, dismantle
+from tpuctl.cluster.findings import Finding, users_of
+from tpuctl.cluster.memory_store import MemoryStore
+from tpuctl.cluster.orphans import Ruling, is_ours, judge_bucket, judge_disk, judge_machine
+from tpuctl.cluster.reconcile import POLL_SECONDS, Reconciler, Situation
+from tpuctl.cluster.session import Session
+from tpuctl.cluster.teardown import DownResult, Item, Teardown
+from tpuctl.events import Event, OnEvent
+from tpuctl.protocol import paths
+from tpuctl.protocol.cluster import PARTS, ClusterRecord, Intent, Part
+from tpuctl.protocol.codec import encode
+from tpuctl.protocol.store import Store
+from tpuctl.resources.machines import cluster_id
+
+_DISK_SECONDS = 600.0
+_REASON = "it was orphaned"
+
+
+@dataclass
+class GcResult(DownResult):
+    spared: list[Item] = field(default_factory=list)
+    """In the plan, but no longer ours and orphaned when its turn came."""
+
+
+class Collector:
+    def __init__(self, session: Session, orphans: Sequence[Finding], on_event: OnEvent) -> None:
+        self._session, self._orphans, self._on_event = session, orphans, on_event
+        self.result = GcResult(remaining=[orphan.item for orphan in orphans])
+        self.failures: list[errors.TpuctlError] = []
+
+    def run(self) -> None:
+        """Carries on past a failure, and leaves in `result.remaining` what was not seen gone."""
+        clusters: dict[object, list[tuple[Part, Finding]]] = {}
+        for part in PARTS:
+            for orphan in self._of_kind(part):
+                place = orphan.ruling.site and orphan.ruling.site.location
+                clusters.setdefault(place, []).append((part, orphan))
+        # The dearest first, and the buckets only once their machines are gone.
+        tasks = [partial(self._machines, machines) for machines in clusters.values()]
+        tasks += (partial(self._disk, orphan) for orphan in self._of_kind("disk"))
+        tasks += (partial(self._bucket, orphan) for orphan in self._of_kind("bucket"))
+        try:
+            for task in tasks:
+                self._attempt(task)
+        except KeyboardInterrupt:
+            self.failures.append(errors.Interrupted("", cause="Interrupted.", remedy=""))
+
+    def _of_kind(self, *kinds: str) -> list[Finding]:
+        return [orphan for orphan in self._orphans if orphan.kind in kinds]
+
+    def _attempt(self, task: Callable[[], None]) -> None:
+        try:
+            task()
+        except errors.TpuctlError as error:
+            self.failures.append(error)
+
+    def _machines(self, orphans: Sequence[tuple[Part, Finding]]) -> None:
+        ended: Site | None = None
+        strays: dict[str, tuple[Site, list[Intent]]] = {}
+        listed: list[Item] = []
+        for part, orphan in orphans:
+            try:
+                machine = _get(self._session, part, orphan.zone, orphan.name)
+            except errors.TpuctlError as error:
+                self.failures.append(error)
+                continue
+            if machine is None:
+                self._settle(orphan.item, self.result.deleted)
+                continue
+            ruling = judge_machine(self._session, part, machine)
+            if not self._still_orphaned(orphan, ruling) or (site := ruling.site) is None:
+                continue
+            record, owner = site.record, cluster_id(machine) or ""
+            names = [i.name for i in record.intents] if record and record.id == owner else []
+            if record and record.tombstone and machine.name in names:
+                # By its own record, the reconciler knows to let a job finish saving.
+                ended = site
+                listed.append(orphan.item)
+            else:
+                intent = Intent(
+                    part, machine.name, machine.zone, machine.type, 0.0, 0.0, 0.0, answered=True
+                )
+                strays.setdefault(owner, (site, []))[1].append(intent)
+        for owner, (site, intents) in strays.items():
+            self._attempt(partial(self._strays, site, owner, intents))
+        if ended:
+            self._tear_down(ended, keep_bucket=True)
+            for item in listed:
+                self._settle(item, self.result.deleted)
+
+    def _strays(self, site: Site, owner: str, intents: Sequence[Intent]) -> None:
+        """Runs the reconciler on a record in memory that lists only these."""
+        blank = ClusterRecord(site.name, owner, "", site.owner, "", 0.0, "")
+        record, tally = replace(blank, intents=tuple(intents)).ended(_REASON, 0.0), Tally()
+        reconciler = _Wary(self._session, self._session.store(site.location)).detached(record)
+        clock = self._session.clock
+        try:
+            dismantle(reconciler, record, lambda r: r, tally, clock=clock, on_event=self._on_event)
+        finally:
+            for intent in intents:
+                if intent.name not in tally.remaining:
+                    self._settle(Item.of(intent), self.result.deleted)
+        if tally.error:
+            raise tally.error
+
+    def _disk(self, orphan: Finding) -> None:
+        compute, clock = self._session.cloud.compute, self._session.clock
+        zone, name = orphan.zone, orphan.name
+        if disk := compute.disk(zone, name):
+            if not self._still_orphaned(orphan, judge_disk(self._session, disk)):
+                return
+            self._on_event(Event("disk", f"deleting {name}"))
+            operation, deadline = compute.delete_disk(zone, name), clock.time() + _DISK_SECONDS
+            while compute.disk(zone, name):
+                state = operation and compute.operation(zone, operation, f"delete disk {name}")
+                if state and state.error:
+                    raise state.error
+                if clock.time() > deadline:
+                    cause = "Google had not finished after 10 minutes."
+                    raise errors.Unavailable(f"Could not see {name} gone.", cause=cause, remedy="")
+                clock.sleep(POLL_SECONDS)
+            self._on_event(Event("disk", f"{name} deleted", "done"))
+        self._settle(orphan.item, self.result.deleted)
+
+    def _bucket(self, orphan: Finding) -> None:
+        session, result = self._session, self.result
+        stuck = [m for m in self._of_kind(*PARTS) if m.item in result.remaining]
+        if users_of(orphan.name, stuck):
+            return
+        if info := session.cloud.storage.get(orphan.name):
+            spared = [m for m in self._of_kind(*PARTS) if m.item in result.spared]
+            # A machine that came after the plan's listings has a record, which is read again here.
+            users = users_of(orphan.name, spared)
+            ruling = judge_bucket(session, info, users, every_machine_seen=True)
+            if not self._still_orphaned(orphan, ruling) or ruling.site is None:
+                return
+            if kept := self._tear_down(ruling.site, keep_bucket=False).kept:
+                result.kept += kept
+                result.remaining.remove(orphan.item)
+                return
+            if session.cloud.storage.get(orphan.name):
+                cause = "It was there again after its deletion."
+                raise errors.Conflict(f"Could not see {orphan.name} gone.", cause=cause, remedy="")
+        self._settle(orphan.item, result.deleted)
+
+    def _tear_down(self, site: Site, *, keep_bucket: bool) -> DownResult:
+        session = self._session
+        wary = _Wary(session, session.store(site.location))
+        try:
+            done = Teardown(session, self._on_event).run(
+                [site], PARTS, reason=_REASON, keep_bucket=keep_bucket, reconciler=wary
+            )
+        except errors.StillBilling as stuck:
+            if isinstance(stuck.result, DownResult):
+                self._absorb(stuck.result)
+            if isinstance(stuck.__cause__, errors.Interrupted):
+                raise KeyboardInterrupt from stuck
+            raise (stuck.__cause__ or stuck) from None
+        self._absorb(done)
+        return done
+
+    def _absorb(self, done: DownResult) -> None:
+        self.result.logs = done.logs or self.result.logs
+        self.result.remaining += [i for i in done.remaining if i not in self.result.remaining]
+        for item in done.deleted:
+            if item.kind in PARTS:
+                self._settle(item, self.result.deleted)
+
+    def _still_orphaned(self, orphan: Finding, ruling: Ruling) -> bool:
+        if ruling.error:
+            self.failures.append(ruling.error)
+        elif ruling.verdict != "orphaned":
+            self._on_event(Event("gc", f"Left {orphan.item} alone. {ruling.reason}", "note"))
+            self._settle(orphan.item, self.result.spared)
+        return ruling.verdict == "orphaned"
+
+    def _settle(self, item: Item, outcome: list[Item]) -> None:
+        if item in self.result.remaining:
+            self.result.remaining.remove(item)
+        if item not in outcome:
+            outcome.append(item)
+
+
+class _Wary(Reconciler):
+    """Checks the owner before each delete, where `down` checks only the cluster's id."""
+
+    def __init__(self, session: Session, store: Store) -> None:
+        super().__init__(session.cloud, store, session.clock)
+        self._session, self._location = session, store.location
+
+    def step(self, *arguments: Any, **hooks: Any) -> Situation | None:
+        return super().step(*arguments, **hooks, spare=self._is_gone)
+
+    def detached(self, record: ClusterRecord) -> Reconciler:
+        store = MemoryStore(self._location)
+        store.write(paths.CLUSTER, encode(record))
+        return _Wary(self._session, store)
+
+    def _is_gone(self, record: ClusterRecord, intent: Intent) -> bool:
+        machine = _get(self._session, intent.part, intent.zone, intent.name)
+        if machine and not is_ours(self._session, machine.labels):
+            raise errors.Conflict(
+                f"Left {intent.name} alone.",
+                cause="Its labels do not name you as its owner.",
+                remedy=f"`tpuctl down -n {record.name}` deletes it regardless.",
+            )
+        return machine is None
+
+
+def _get(session: Session, part: Part, zone: str, name: str) -> Machine | None:
+    return (session.cloud.tpu if part == "tpu" else session.cloud.compute).get(zone, name)
