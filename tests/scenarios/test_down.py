@@ -161,7 +161,8 @@ def test_down_deletes_the_hardware_when_the_bucket_refuses(tpuctl):
     tpuctl.ok(UP_SMALL)
     tpuctl.fault("error", "objects.*", status=503, times=None)
 
-    result = tpuctl("down")
+    assert "does not say whether a run" in tpuctl("down").err
+    result = tpuctl("down -y")
 
     assert result.code == 5
     assert tpuctl.hardware == []

@@ -93,6 +93,7 @@ def test_one_command_may_be_folded_over_lines(job, start):
         ("printf '[%s]' x", "[x][a b][$c]"),
         ("printf '[%s]' x  # it's quick", "[x][a b][$c]"),
         ("printf '[%s]' x\n\n# printf $1", "[x][a b][$c]"),
+        ("say() { printf '[%s]' \"$1\"; }\nsay x\nprintf '[%s]'", "[x][a b][$c]"),
         ("# don't\nprintf '[%s]' \\\n  x;", "[x][a b][$c]"),
         ("printf '[%s]' \\\n  x \\", "[x][a b][$c]"),
         ("cd / && printf '[%s]' '$1 |' x#y \"#\" 2>&1", "[$1 |][x#y][#][a b][$c]"),

@@ -31,9 +31,10 @@ class Cluster:
         self.name = site.name
 
     @readable
-    def status(self) -> ClusterStatus:
-        site = directory.with_record(self._session, self._site)
-        if isinstance(site.problem, errors.NewerRecord):
+    def status(self, *, refresh: bool = True) -> ClusterStatus:
+        """Without `refresh`, the record is taken as it was when this handle was made."""
+        site = directory.with_record(self._session, self._site) if refresh else self._site
+        if site.problem and type(site.problem) is not errors.UnreadableRecord:
             raise site.problem
         return status(self._session, site)
 

@@ -1,6 +1,5 @@
 """What `down` would delete, to be read before it is applied."""
 
-import contextlib
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
@@ -51,7 +50,9 @@ class DownPlan:
     ) -> "DownPlan":
         sites, warnings = _sites(session, name, parts)
         deletes, keeps, consent = list[Item](), list[Kept](), list[str]()
-        unfinished = [run for site in sites if "tpu" in parts for run in _live_runs(session, site)]
+        runs = [_live_runs(session, site) for site in sites if "tpu" in parts]
+        unfinished = [number for numbers in runs for number in numbers or ()]
+        consent += ["The bucket does not say whether a run is in progress."] if None in runs else []
         consent += (f"Run {number} has not finished." for number in unfinished)
         for site in sites:
             if isinstance(site.problem, errors.NewerRecord):
@@ -60,7 +61,7 @@ class DownPlan:
                 site, PARTS if site.record and ends_cluster(site, parts) else parts
             )
             consent += site.foreign_to(session)
-            if ends_cluster(site, parts) and (site.bucket or site.record):
+            if ends_cluster(site, parts) and (site.bucket or site.record or site.problem):
                 kept = _precious(session, site)
                 if kept and purge:
                     consent.append(f"{kept.url} holds {', and '.join(kept.holds)}.")
@@ -113,13 +114,15 @@ def _hardware(site: Site, parts: Sequence[Part]) -> list[Item]:
     return [item for item in dict.fromkeys(items) if item.kind in parts]
 
 
-def _live_runs(session: Session, site: Site) -> list[int]:
-    # A bucket that cannot be read must not stand between the user and a zero bill.
-    with contextlib.suppress(errors.TpuctlError, BadRecord):
-        if site.record and not site.record.tombstone:
-            states = RunBook(session.store(site.location)).unfinished(site.record.first_run)
-            return [state.number for state in states]
-    return []
+def _live_runs(session: Session, site: Site) -> list[int] | None:
+    """None if the bucket does not say."""
+    if not site.live or (site.record and site.record.tombstone):
+        return []
+    try:
+        first = site.record.first_run if site.record else 1
+        return [state.number for state in RunBook(session.store(site.location)).unfinished(first)]
+    except (errors.TpuctlError, BadRecord):
+        return None
 
 
 def _precious(session: Session, site: Site) -> Kept | None:
@@ -134,5 +137,5 @@ def _precious(session: Session, site: Site) -> Kept | None:
 
 
 def _cancel_runs(session: Session, site: Site) -> None:
-    for run in _live_runs(session, site):
+    for run in _live_runs(session, site) or ():
         publish_once(session.store(site.location), paths.cancel(run), Mark(session.clock.time()))

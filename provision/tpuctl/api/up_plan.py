@@ -1,7 +1,7 @@
 """What `up` would do, to be read before it is applied."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Literal
 
 from tpuctl.api.cluster import Cluster
@@ -60,8 +60,8 @@ class UpPlan:
         site = Site(record.name, record.owner, location, record)
 
         def launch() -> Cluster:
-            Launch(session, blueprint, on_event).run()
-            return Cluster(session, site, on_event)
+            arrived = Launch(session, blueprint, on_event).run()
+            return Cluster(session, replace(site, record=arrived), on_event)
 
         steps = tuple(_step(blueprint, record, wish) for wish in record.wishes)
         action: Literal["create", "keep"] = "create" if blueprint.creates_bucket else "keep"

@@ -132,7 +132,7 @@ def status(
     from tpuctl.cli import cluster_views
 
     it = of(context)
-    cluster_views.status(it.ui, it.client.cluster(name).status(), it.clock.time())
+    cluster_views.status(it.ui, it.client.cluster(name).status(refresh=False), it.clock.time())
 
 
 @app.command(rich_help_panel="Cluster")
@@ -256,7 +256,7 @@ def _bring_up(context: typer.Context, **fixed: "Unpack[UpArguments]") -> None:
     if not flags["dry_run"]:
         harmless = not plan.changes and not plan.needs_consent
         consent = it.ui.confirm("Go ahead?", assume_yes=flags["yes"] or harmless)
-        arrived = plan.apply(yes=consent).status()
+        arrived = plan.apply(yes=consent).status(refresh=False)
         cluster_views.arrived(it.ui, arrived, changed=plan.changes, named="name" in given)
 
 

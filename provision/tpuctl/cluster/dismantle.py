@@ -73,7 +73,10 @@ def dismantle(
         if error_ := _reason_to_stop(reconciler, going, clock.time(), deadline):
             tally.error = error_
             return
-        clock.sleep(POLL_SECONDS)
+        # While only a late create is being waited out, nothing bills and there is no hurry.
+        sightings = situation.sightings.values() if situation else ()
+        idle = sightings and not any(sighting.seen for sighting in sightings)
+        clock.sleep(POLL_SECONDS * (5 if idle else 1))
 
 
 def _unwanted(record: ClusterRecord) -> dict[str, Intent]:

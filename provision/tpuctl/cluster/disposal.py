@@ -12,7 +12,7 @@ from tpuctl.cluster.session import Session
 from tpuctl.parallel import side_by_side
 from tpuctl.protocol import paths
 from tpuctl.protocol.cluster import ClusterRecord
-from tpuctl.protocol.codec import BadRecord
+from tpuctl.protocol.codec import BadRecord, NewerFormat
 from tpuctl.protocol.runbook import RunBook
 from tpuctl.protocol.store import Stale, Store, load
 from tpuctl.runs.logs import save_logs
@@ -63,6 +63,8 @@ def dispose(session: Session, site: Site, *, purge: bool) -> tuple[Kept | None, 
                 session.cloud.storage.delete(site.location.bucket)
         except (Stale, errors.Conflict):
             continue
+        if site.bucket and session.cloud.storage.get(site.location.bucket):
+            continue
         Cache(session).forget(site.location)
         return None, saved
     raise errors.Conflict(
@@ -75,8 +77,8 @@ def dispose(session: Session, site: Site, *, purge: bool) -> tuple[Kept | None, 
 def _in_use(store: Store) -> bool:
     try:
         record = load(store, ClusterRecord, paths.CLUSTER)
-    except BadRecord:
-        return False
+    except BadRecord as error:
+        return isinstance(error, NewerFormat)
     return record is not None and (record.tombstone is None or bool(record.intents))
 
 

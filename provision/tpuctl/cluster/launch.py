@@ -4,7 +4,6 @@ import contextlib
 from dataclasses import replace
 
 from tpuctl import errors
-from tpuctl.cloud.values import BucketInfo
 from tpuctl.cluster import directory
 from tpuctl.cluster.cache import Cache
 from tpuctl.cluster.directory import Site, unreadable
@@ -34,7 +33,7 @@ class Launch:
         self._looked_for_rivals = not blueprint.new
         self._busy_since: dict[str, float] = {}
 
-    def run(self) -> None:
+    def run(self) -> ClusterRecord:
         if self._plan.leftovers:
             teardown = Teardown(self._session, self._on_event)
             teardown.run(self._plan.leftovers, PARTS, reason="it had ended", keep_bucket=True)
@@ -57,6 +56,7 @@ class Launch:
         finally:
             self._reconciler.lease.release()
         self._welcome(record)
+        return record
 
     def _prepare_bucket(self) -> None:
         cloud, record, location = self._session.cloud, self._plan.record, self._plan.location
@@ -196,14 +196,7 @@ class Launch:
         self._on_event(Event("cluster", "Removing what this `up` began.", "note"))
         if record and record.id != plan.record.id:
             record = None
-        own = BucketInfo(plan.location.bucket, plan.record.region, {}, 0.0)
-        site = Site(
-            plan.record.name,
-            plan.record.owner,
-            plan.location,
-            record,
-            bucket=own if bucket.is_own(plan.location) and self._bucket_may_exist() else None,
-        )
+        site = Site(plan.record.name, plan.record.owner, plan.location, record)
         try:
             Teardown(self._session, self._on_event).run(
                 [site], plan.fresh, reason=reason, reconciler=self._reconciler
@@ -211,13 +204,6 @@ class Launch:
         except errors.StillBilling as stuck:
             stuck.cause = f"{said}\nThen the clean-up failed too. {stuck.cause}"
             raise
-
-    def _bucket_may_exist(self) -> bool:
-        """As ours: its create may have failed because the name is another's."""
-        if self._reconciler.last_known:
-            return True
-        surveyed = directory.survey(self._session, self._plan.record.name, thorough=False)
-        return any(s.bucket and s.location == self._plan.location for s in surveyed.sites)
 
     def _rival(self) -> errors.Conflict:
         return errors.Conflict(

@@ -12,7 +12,7 @@ from tpuctl.errors import TpuctlError
 from tpuctl.parallel import side_by_side
 from tpuctl.protocol.cluster import ClusterRecord, Intent, Part
 from tpuctl.protocol.hosts import SILENT_SECONDS, HostRecord, read_hosts
-from tpuctl.protocol.limits import SAVE_SECONDS, read_activity
+from tpuctl.protocol.limits import SAVE_SECONDS, Activity, read_activity
 from tpuctl.protocol.runbook import RunBook
 from tpuctl.resources.machines import Resource
 from tpuctl.runs.info import RunInfo, checkpoint_warning, describe
@@ -97,13 +97,18 @@ def status(session: Session, site: Site) -> ClusterStatus:
     store, now = session.store(location), session.clock.time()
     stopped = {m.name: _stopped_at(record, m, now) for m in machines.values() if m.health == "lost"}
     billed = accounts.closed(record, stopped)
-    activity, book = read_activity(store, record.first_run), RunBook(store)
-    states = book.tail(record.first_run)
-    state = next((state for state in states if not state.finished), states[-1] if states else None)
-    request = book.request(state.number) if state else None
-    unsaved = (
-        checkpoint_warning(store, state, record, now) if state and not record.tombstone else ""
-    )
+    activity, run, more, warning = Activity(), None, list[str](), ""
+    try:
+        activity, book = read_activity(store, record.first_run), RunBook(store)
+        states = book.tail(record.first_run)
+        for state in [state for state in states if not state.finished][:1] or states[-1:]:
+            request = book.request(state.number)
+            run = describe(request, state, record, now) if request else None
+            more = ["down"] if request and request.down else []
+            warning = "" if record.tombstone else checkpoint_warning(store, state, record, now)
+    except TpuctlError as error:
+        # What bills matters more than what runs, so the rest is still shown.
+        activity, warning = Activity(busy=True), f"{error.problem} {error.cause}"
     billing = [m for m in machines.values() if m.health != "lost" and m.state != "ABSENT"]
     return replace(
         base,
@@ -117,14 +122,12 @@ def status(session: Session, site: Site) -> ClusterStatus:
         hosts=tpu.hosts if tpu else (),
         tpu=tpu,
         vm=machines.get("vm"),
-        run=describe(request, state, record, now) if state and request else None,
+        run=run,
         spend=accounts.spent(billed, now),
-        limits=accounts.limits(
-            billed, activity, now, more=["down"] if request and request.down else []
-        ),
+        limits=accounts.limits(billed, activity, now, more=more),
         ended_at=record.tombstone.at if record.tombstone else None,
         reason=_reason(record),
-        warnings=(unsaved,) if unsaved else (),
+        warnings=(warning,) if warning else (),
     )
 
 

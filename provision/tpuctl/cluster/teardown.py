@@ -15,6 +15,7 @@ from tpuctl.cluster.session import Session
 from tpuctl.events import Event, OnEvent
 from tpuctl.protocol.cluster import PARTS, ClusterRecord, Intent, Part
 from tpuctl.protocol.notify import Notifier
+from tpuctl.resources import bucket
 from tpuctl.resources.machines import NOUNS, cluster_id
 
 
@@ -52,7 +53,9 @@ class DownResult:
 
 def ends_cluster(site: Site, parts: Sequence[Part]) -> bool:
     record = site.record
-    return not record or bool(record.tombstone) or all(w.part in parts for w in record.wishes)
+    if record is None:
+        return all(part in parts for part, _ in site.machines)
+    return bool(record.tombstone) or all(wish.part in parts for wish in record.wishes)
 
 
 class Teardown:
@@ -72,8 +75,7 @@ class Teardown:
         reconciler: Reconciler | None = None,
     ) -> DownResult:
         """Raises StillBilling, whose `result` is a DownResult, unless all was seen to be gone."""
-        buckets = [s for s in sites if ends_cluster(s, parts) and (s.bucket or s.record)]
-        waiting = [] if keep_bucket else buckets
+        waiting = [site for site in sites if ends_cluster(site, parts) and not keep_bucket]
         try:
             for site in sites:
                 self._remove_hardware(site, parts, reason, reconciler)
@@ -104,6 +106,8 @@ class Teardown:
         self, site: Site, parts: Sequence[Part], reason: str, reconciler: Reconciler | None
     ) -> None:
         session = self._session
+        if site.problem:
+            site = directory.with_record(session, site)
         reconciler = reconciler or Reconciler(
             session.cloud, session.store(site.location), session.clock
         )
@@ -118,8 +122,12 @@ class Teardown:
         if site.record:
             self._dismantle(reconciler, site.record, withdraw)
             self._announce(site, reconciler.last_known)
-        if site.live and ends_cluster(site, parts) and not self._tally.remaining:
+        whole = site.record is None or ends_cluster(site, parts)
+        if site.live and whole and not self._tally.remaining:
             self._sweep(site, parts, reconciler)
+        # A record that is there but out of reach may hold a create that has yet to land.
+        if site.problem and not isinstance(site.problem, errors.UnreadableRecord):
+            raise site.problem
 
     def _announce(self, site: Site, record: ClusterRecord | None) -> None:
         if site.live and record and record.tombstone and not self._tally.remaining:
@@ -167,6 +175,11 @@ class Teardown:
 
     def _dispose(self, site: Site, *, purge: bool) -> None:
         url = site.location.url()
+        if site.bucket is None and bucket.is_own(site.location):
+            # Its name proves nothing: it may be gone, or another project's.
+            site = replace(site, bucket=bucket.find(self._session.cloud, site.location, site.name))
+            if site.bucket is None:
+                return
         self._on_event(Event("bucket", f"looking through {url}"))
         kept, logs = dispose(self._session, site, purge=purge)
         self._result.logs = logs or self._result.logs

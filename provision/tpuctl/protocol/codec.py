@@ -26,11 +26,17 @@ def encode(record: Any) -> bytes:
 
 def decode(kind: type[T], data: bytes | str, source: str) -> T:
     """Parse a record. `source` names it in errors. Unknown fields are ignored."""
+    return cast(T, _decode(cast(Any, kind), data, source))
+
+
+# Polls mostly read the same bytes again, and records are frozen.
+@functools.lru_cache(maxsize=512)
+def _decode(kind: type, data: bytes | str, source: str) -> Any:
     try:
         fields = json.loads(data)
         version = fields["format"]
         if version <= FORMAT:
-            return cast(T, _build(kind, fields))
+            return _build(kind, fields)
     except (ValueError, TypeError, KeyError) as error:
         raise BadRecord(f"{source} is damaged ({error}).") from error
     raise NewerFormat(f"{source} has format {version}, and this tpuctl reads up to {FORMAT}.")

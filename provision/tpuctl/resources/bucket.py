@@ -4,6 +4,7 @@ import hashlib
 import re
 
 from tpuctl.cloud.project import Cloud
+from tpuctl.cloud.values import BucketInfo
 from tpuctl.errors import BadInput, Conflict
 from tpuctl.protocol.store import Location
 from tpuctl.resources import labels
@@ -41,13 +42,18 @@ def is_own(location: Location) -> bool:
     return not location.prefix
 
 
+def find(cloud: Cloud, location: Location, name: str) -> BucketInfo | None:
+    """The bucket, if it is in this project and tpuctl made it for this cluster."""
+    listed = (info for info in cloud.storage.list(location.bucket) if info.name == location.bucket)
+    return next((info for info in listed if info.labels.get(labels.CLUSTER) == name), None)
+
+
 def create(cloud: Cloud, location: Location, *, name: str, owner: str, region: str) -> None:
     """Make the bucket, or accept one that an earlier try or a rival `up` made."""
     try:
         cloud.storage.create(location.bucket, region, labels.of_bucket(name, owner))
     except Conflict as error:
-        listed = [b for b in cloud.storage.list(location.bucket) if b.name == location.bucket]
-        if not listed or listed[0].labels.get(labels.CLUSTER) != name:
+        if find(cloud, location, name) is None:
             raise Conflict(
                 f"Could not create bucket {location.bucket}.",
                 cause="A bucket of that name exists, and tpuctl did not make it in this project.",

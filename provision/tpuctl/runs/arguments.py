@@ -7,6 +7,8 @@ from tpuctl.errors import BadInput
 
 _PIECE = re.compile(r"""\\.|'[^']*'|"(?:\\.|[^"\\])*"|(?<![^\s;&|(])\#[^\n]*""", re.DOTALL)
 _ARGUMENT = re.compile(r"\$\{?[@*1-9]")
+# Inside a function, $1 is the function's own.
+_FUNCTION = re.compile(r"(?:\(\)|\bfunction\s+[\w-]+)\s*\{.*?[;\n]\s*\}", re.DOTALL)
 # After these, more words are a syntax error or go to the wrong program.
 _CLOSED = re.compile(r"(?:(?:^|;)\s*(?:fi|done|esac|\})|&)\s*$|\||^\s*[()]")
 _HERE_DOCUMENT = re.compile(r"""(?<!<)<<-?\s*['"\\]?(\w+)""")
@@ -14,7 +16,8 @@ _HERE_DOCUMENT = re.compile(r"""(?<!<)<<-?\s*['"\\]?(\w+)""")
 
 def taking_arguments(command: str, source: Path) -> str:
     """The command itself if it says where they go; otherwise they follow its last word."""
-    if _ARGUMENT.search(_PIECE.sub(lambda m: m[0] if m[0][0] == '"' else " ", command)):
+    expanded = _PIECE.sub(lambda m: m[0] if m[0][0] == '"' else " ", command)
+    if _ARGUMENT.search(_FUNCTION.sub(" ", expanded)):
         return command.rstrip()
     # Of the same length as the command, with only the shell's own syntax left to see.
     bare = _PIECE.sub(_masked, command).rstrip(" \t\n;\\")
