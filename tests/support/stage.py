@@ -52,6 +52,7 @@ class Stage:
         self._wire = mock.patch("requests.Session.request", shortcut.through(self.serve))
         self.root = folder
         self.traps = {}
+        self._state = (None, None)
         self.folder = folder / "work"
         self.folder.mkdir(parents=True)
         self.environment = {
@@ -152,16 +153,23 @@ class Stage:
         self.when(lambda: self.clock.time() >= due, action)
 
     @property
+    def state(self):
+        moment = (len(self.sim.history), self.clock.time())
+        if self._state[0] != moment:
+            self._state = (moment, self.sim.state())
+        return self._state[1]
+
+    @property
     def nodes(self):
-        return self.sim.state()["nodes"]
+        return self.state["nodes"]
 
     @property
     def instances(self):
-        return self.sim.state()["instances"]
+        return self.state["instances"]
 
     @property
     def buckets(self):
-        return self.sim.state()["buckets"]
+        return self.state["buckets"]
 
     @property
     def node(self):
@@ -175,7 +183,7 @@ class Stage:
 
     @property
     def hardware(self):
-        state = self.sim.state()
+        state = self.state
         return [short(r["name"]) for kind in ("nodes", "instances", "disks") for r in state[kind]]
 
     @property
@@ -184,7 +192,7 @@ class Stage:
 
     @property
     def objects(self):
-        return [name for names in self.sim.state()["objects"].values() for name in names]
+        return [name for names in self.state["objects"].values() for name in names]
 
     @property
     def record(self):

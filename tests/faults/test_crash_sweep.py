@@ -1,0 +1,24 @@
+"""Kills each story before and after each of its mutations, and goes on both ways from there."""
+
+import pytest
+
+from support.stories import STORIES, crash_sweep, down, rerun, squat
+
+pytestmark = pytest.mark.slow
+
+
+@pytest.mark.parametrize("then", [rerun, down])
+@pytest.mark.parametrize("when", ["before", "after"])
+@pytest.mark.parametrize("name", STORIES)
+def test_a_kill_at_any_mutation_leaks_doubles_and_loses_nothing(new_stage, name, when, then):
+    cases = crash_sweep(new_stage, STORIES[name], after=when == "after", then=then)
+
+    print(f"{cases} cases")
+    assert cases >= 2
+
+
+def test_after_a_kill_a_stranger_who_takes_the_name_is_left_alone(new_stage):
+    cases = crash_sweep(new_stage, STORIES["up"], after=True, then=squat)
+
+    print(f"{cases} cases")
+    assert cases >= 2

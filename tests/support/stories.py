@@ -1,0 +1,139 @@
+"""The four stories that the sweeps disturb, and how each must end whatever happens to it."""
+
+import contextlib
+from dataclasses import dataclass
+
+from support import invariants
+from support.interference import Kill, Killed, mutates
+from support.stage import UP_SMALL, steps
+
+TRAIN = "train steps=6 checkpoint=2"
+
+
+@dataclass(frozen=True)
+class Story:
+    name: str
+    actor: str
+    line: str = ""
+    before: tuple[str, ...] = ()
+
+    def prepare(self, stage):
+        for line in self.before:
+            stage.ok(line)
+        if self.before:
+            stage.wait(3)
+
+    def play(self, stage):
+        """Return the exit code, or None if the actor was killed."""
+        with contextlib.suppress(Killed):
+            if self.line:
+                return stage(self.line).code
+            stage.sim.preempt(stage.node)
+            stage.until(lambda: stage.has("orders/*/0002/start.json"), seconds=900)
+            return 0
+        return None
+
+    def resume(self, stage):
+        """What a user, or systemd, would do next."""
+        if self.name == "recovery":
+            stage.sim.reboot(stage.vm)
+        elif self.name == "run" and stage.has("queue/*"):
+            stage.ok("logs -f")
+            stage.ok("fetch")
+        else:
+            stage.ok(self.line)
+
+    def assert_done(self, stage, *, exact=True):
+        """The end is that of a fault-free run. If `exact`, so is the count of machines made."""
+        invariants.assert_no_duplicates(stage)
+        invariants.assert_labelled(stage)
+        if self.line.startswith("down"):
+            invariants.assert_no_leak(stage)
+            assert bool(stage.buckets) == (self.name == "down, keeping")
+            (log,) = (stage.root / "home/logs").rglob("worker-0.log")
+            assert log.read_text() == steps(1, 6)
+        else:
+            if self.name != "up":
+                assert stage.finish().state == "succeeded"
+                assert stage.ok("logs").out.endswith("step 6\n")
+                assert len([name for name in stage.objects if name.startswith("queue/")]) == 1
+            assert stage.ok("status --json").json["state"] == "ready"
+            assert [node["state"] for node in stage.nodes] == ["READY"]
+        if exact:
+            nodes = 2 if self.name == "recovery" else 1
+            assert invariants.machines_made(stage) == {"nodes": nodes, "instances": 1}
+        invariants.assert_results_survive(stage)
+        invariants.assert_one_attempt_at_a_time(stage)
+
+
+def tear_down(stage, linger=0):
+    """From another laptop, which knows nothing of what went before."""
+    checkpoints = [name for name in stage.objects if "/checkpoints/" in name]
+    stage.ok("down -y", TPUCTL_HOME=str(stage.root / "elsewhere"))
+    invariants.assert_no_leak(stage, linger=linger)
+    invariants.assert_no_duplicates(stage)
+    invariants.assert_results_survive(stage)
+    assert set(checkpoints) <= set(stage.objects), "lost data"
+    assert stage.buckets == [] or stage.has("runs/*/checkpoints/*") or stage.has("runs/*/outputs/*")
+
+
+STORIES = {
+    story.name: story
+    for story in (
+        Story("up", "user", UP_SMALL),
+        Story("run", "user", f"run -- {TRAIN}", (UP_SMALL,)),
+        Story("recovery", "controller", "", (UP_SMALL, f"run -d -- {TRAIN}")),
+        Story("down", "user", "down", (UP_SMALL, "run -- train steps=6")),
+        Story("down, keeping", "user", "down", (UP_SMALL, f"run -- {TRAIN}")),
+    )
+}
+
+
+def rerun(stage, story):
+    story.resume(stage)
+    story.assert_done(stage)
+
+
+def down(stage, story):
+    if story.actor == "controller":
+        stage.sim.reboot(stage.vm)
+    tear_down(stage)
+
+
+def squat(stage, story):
+    """A stranger takes the name that the dead command had recorded, and then `down` is run."""
+    intent = stage.record.intent("tpu") if stage.has("cluster.json") else None
+    strangers = [intent.name] if intent and not stage.nodes else []
+    for name in strangers:
+        stage.add_strangers_node(name, intent.zone)
+    stage.ok("down -y")
+    assert stage.everything == strangers, "a stranger's node was deleted"
+
+
+def crash_sweep(new_stage, story, *, after, then):
+    """Kill the story at each of its mutations in turn. Returns how many there are."""
+    nth = 0
+    while True:
+        with (
+            new_stage() as stage,
+            noting(f"killed {'after' if after else 'before'} mutation {nth}"),
+        ):
+            story.prepare(stage)
+            stage.traps[story.actor] = trap = Kill(mutates, nth, after=after)
+            story.play(stage)
+            del stage.traps[story.actor]
+            if not trap.sprung:
+                # Past the last mutation: this is the fault-free run that the others must match.
+                story.assert_done(stage)
+                return nth
+            then(stage, story)
+        nth += 1
+
+
+@contextlib.contextmanager
+def noting(note):
+    try:
+        yield
+    except Exception as error:
+        error.add_note(note)
+        raise

@@ -1,0 +1,237 @@
+"""A random walk of commands, faults and kills, as a Hypothesis state machine.
+
+Safety is checked after every step. At the end the faults stop: `up` must then converge, every run
+must end, and `down` must leave nothing, now or later.
+
+    scripts/loopback-only .venv/bin/python tests/support/walk.py 10000 [FIRST_SEED]
+"""
+
+import contextlib
+import gc
+import logging
+import random
+import shutil
+import sys
+import tempfile
+from pathlib import Path
+from unittest import mock
+
+import hypothesis
+from hypothesis import strategies as st
+from hypothesis.stateful import (
+    RuleBasedStateMachine,
+    initialize,
+    invariant,
+    precondition,
+    rule,
+    run_state_machine_as_test,
+)
+
+if __name__ == "__main__":
+    sys.path[0] = str(Path(__file__).parents[1])
+
+from support import invariants
+from support.interference import Kill, Killed, Pause, mutates
+from support.stage import Stage, short
+
+PACE = 3
+STRANGER = "bert-of-someone-else"
+SIZE = "--size v2-8 --spot --region us-central1"
+UP = f"up -n bert {SIZE}"
+
+COMMANDS = st.sampled_from(
+    [
+        UP,
+        f"{UP} --tpu-only",
+        f"{UP} --ttl 40s",
+        f"{UP} --idle 20s",
+        "up -n bert --size v2-8 --spot --zone europe-west4-a",
+        "run -d -n bert -- train steps=25 checkpoint=3",
+        "run -d -n bert -- train steps=4 setup=3",
+        "run -d -n bert --max-restarts 1 -- train fail=0:3:1",
+        "run -d -n bert --down -- train",
+        "cancel -n bert",
+        "fetch -n bert",
+        "status -n bert",
+        "extend -n bert --budget 0.06",
+        "delete-tpu -n bert -y",
+        "delete-vm -n bert -y",
+        "down -n bert -y",
+    ]
+)
+TRANSPORT = st.fixed_dictionaries(
+    {
+        "kind": st.sampled_from(["error", "timeout", "lost-reply", "late-commit"]),
+        "call": st.sampled_from(
+            ["*", "nodes.*", "nodes.create", "nodes.delete", "instances.*", "objects.insert"]
+        ),
+        "status": st.sampled_from([401, 403, 429, 500, 503]),
+        "times": st.sampled_from([1, 5, 20]),
+        "skip": st.integers(0, 6),
+    }
+)
+OTHER = st.sampled_from(
+    [
+        {"kind": "stockout", "call": "nodes.create", "times": 3},
+        {"kind": "stockout", "call": "instances.insert"},
+        {"kind": "operation-error", "call": "nodes.create", "code": 13},
+        {"kind": "operation-error", "call": "nodes.delete", "code": 13},
+        {"kind": "stuck-operation", "call": "nodes.create"},
+        {"kind": "stale-read", "call": "nodes.get", "times": 3},
+    ]
+)
+
+
+class Walk(RuleBasedStateMachine):
+    finished = 0
+
+    def __init__(self):
+        super().__init__()
+        random.seed(0)
+        self.folder = Path(tempfile.mkdtemp(prefix="tpuctl-walk-"))
+        self.stage = Stage(
+            self.folder, {"nodes.create": 4, "nodes.delete": 2}, pace=PACE
+        ).__enter__()
+        self.stage.add_strangers_node(STRANGER, zone="asia-east1-c")
+        self.sound = True
+        # Polling no faster than the hosts act halves the cost of a walk.
+        sleep = self.stage.clock.sleep
+        self.stage.clock.sleep = lambda seconds: sleep(max(seconds, PACE))
+
+    @property
+    def slices(self):
+        alive = (n for n in self.stage.nodes if n["state"] in ("CREATING", "READY"))
+        return [short(node["name"]) for node in alive if short(node["name"]) != STRANGER]
+
+    @contextlib.contextmanager
+    def checked(self):
+        sound, self.sound = self.sound, False
+        yield
+        self.sound = sound
+
+    def execute(self, line, **environment):
+        code = self.stage(line, **environment).code
+        assert code in (0, 1, 2, 3, 4, 5)
+        if line.startswith("down") and code == 0 and "user" not in self.stage.traps:
+            invariants.assert_no_leak(self.stage, [STRANGER])
+
+    @initialize(line=st.sampled_from([UP, UP, f"{UP} --tpu-only", "ls"]), busy=st.booleans())
+    def begin(self, line, busy):
+        self.stage.ok(line)
+        if busy:
+            self.stage("run -d -n bert -- train steps=25 checkpoint=3")
+
+    @rule(line=COMMANDS)
+    def command(self, line):
+        with self.checked():
+            self.execute(line)
+
+    @rule(line=COMMANDS, nth=st.integers(0, 7), after=st.booleans())
+    def killed_command(self, line, nth, after):
+        with self.checked():
+            self.stage.kill(line, Kill(mutates, nth, after=after))
+
+    @rule(line=COMMANDS, nth=st.integers(0, 5), other=COMMANDS)
+    def overtaken_command(self, line, nth, other):
+        def overtake():
+            self.execute(other, TPUCTL_HOME=str(self.folder / "second"))
+
+        with self.checked():
+            self.stage.traps["user"] = Pause(mutates, nth, meanwhile=overtake)
+            self.execute(line)
+            del self.stage.traps["user"]
+
+    @rule(fault=st.one_of(TRANSPORT, OTHER))
+    def fault(self, fault):
+        self.stage.fault(**fault)
+
+    @precondition(lambda self: self.slices)
+    @rule(notice=st.sampled_from([0, 0, 6]))
+    def preempt(self, notice):
+        with contextlib.suppress(ValueError):
+            self.stage.sim.preempt(self.slices[0], notice=notice)
+
+    @rule(mishap=st.sampled_from(["vanish", "reboot", "reboot"]), controller=st.booleans())
+    def strike(self, mishap, controller):
+        names = [vm["name"] for vm in self.stage.instances] if controller else self.slices
+        # The simulator refuses to reboot what is still being created.
+        with contextlib.suppress(ValueError, LookupError):
+            getattr(self.stage.sim, mishap)(names[0])
+
+    @rule(seconds=st.sampled_from([2, 6, 14, 30]))
+    def wait(self, seconds):
+        with self.checked():
+            self.stage.wait(seconds)
+
+    @rule(nth=st.integers(0, 4), after=st.booleans())
+    def kill_the_controller(self, nth, after):
+        with self.checked():
+            self.stage.traps["controller"] = trap = Kill(mutates, nth, after=after)
+            with contextlib.suppress(Killed):
+                self.stage.wait(12)
+            del self.stage.traps["controller"]
+            for vm in self.stage.instances if trap.sprung else ():
+                self.stage.sim.reboot(vm["name"])
+
+    @invariant()
+    def promises_hold(self):
+        with self.checked():
+            invariants.assert_no_duplicates(self.stage, [STRANGER])
+            invariants.assert_labelled(self.stage, [STRANGER])
+            invariants.assert_results_survive(self.stage)
+            invariants.assert_one_attempt_at_a_time(self.stage)
+            assert STRANGER in self.stage.hardware, "a stranger's node was deleted"
+
+    def teardown(self):
+        try:
+            if self.sound:
+                self.converge()
+                Walk.finished += 1
+        finally:
+            self.stage.__exit__()
+            shutil.rmtree(self.folder)
+
+    def converge(self):
+        stage = self.stage
+        stage.sim.clear_faults()
+        stage.wait(12)
+        # A limit may fall, or a notice run out, in the middle of the first try.
+        lifted = "--spot --size v2-8 --idle off --ttl off --budget off"
+        results = (stage(f"up -n bert {lifted}") for _ in range(3))
+        assert any(result.code == 0 for result in results), stage(f"up -n bert {lifted}").err
+        if stage.has("queue/*") and stage("logs -n bert").code == 0:
+            assert stage.client().cluster("bert").find_run().wait(timeout=900).finished
+        stage.ok("down -n bert -y", TPUCTL_HOME=str(self.folder / "elsewhere"))
+        invariants.assert_no_leak(stage, [STRANGER], linger=150)
+        self.promises_hold()
+
+
+def walk(count, seed):
+    """Take `count` walks. A failure is printed as the steps that repeat it."""
+    settings = hypothesis.settings(
+        max_examples=count,
+        stateful_step_count=8,
+        deadline=None,
+        database=None,
+        suppress_health_check=list(hypothesis.HealthCheck),
+        report_multiple_bugs=False,
+        phases=[hypothesis.Phase.generate],
+    )
+    before = Walk.finished
+    # Inline hosts do not boot from the zipapp, and parsing it in every reply is slow.
+    with (
+        mock.patch("tpuctl.parallel.THREADS", 1),
+        mock.patch("tpuctl.resources.bootstrap.agent_zipapp", bytes),
+    ):
+        run_state_machine_as_test(hypothesis.seed(seed)(lambda: Walk()), settings=settings)
+    return Walk.finished - before
+
+
+if __name__ == "__main__":
+    logging.disable(logging.WARNING)
+    gc.set_threshold(100_000)
+    total, seed, done = int(sys.argv[1]), int(sys.argv[2]) if sys.argv[2:] else 1000, 0
+    while done < total:
+        done += walk(min(100, total - done), seed)
+        print(f"seed {seed} passed; {done} walks so far", flush=True)
+        seed += 1
