@@ -111,7 +111,8 @@ class Warden:
             activity = None if hard else read_activity(self._store, record.first_run)
             if activity:
                 self._ask_runs = False
-                self._active_at = now if activity.busy and record.wish("tpu") else self._active_at
+                in_use = activity.busy and record.wish("tpu")
+                self._active_at = now if in_use else max(self._active_at, activity.at)
             stored = amend(
                 self._store, ClusterRecord, paths.CLUSTER, lambda r: self._ended(r, activity)
             )

@@ -1,0 +1,143 @@
+from dataclasses import replace
+
+import pytest
+
+from tpuctl import errors
+from tpuctl.cloud.values import Operation
+from tpuctl.cluster.decide import LANDING_SECONDS, Answer, Sighting, decide
+from tpuctl.protocol.cluster import ClusterRecord, Intent, Wish
+from tpuctl.protocol.hosts import HostRecord
+from tpuctl.resources.machines import Observed
+
+NOW = 10_000.0
+WISH = Wish("tpu", "v2-32", "base", 2, ("a", "b"), 24.0)
+SENT = Intent("tpu", "node", "a", "v2-32", 24.0, NOW - 1, NOW - 1)
+UP = replace(SENT, answered=True, ready_at=NOW - 600, reported_at=NOW - 590)
+ABSENT = Sighting(None)
+
+
+def record(*intents, wish=WISH):
+    wishes = (replace(wish, established=any(i.reported for i in intents)),)
+    return ClusterRecord("bert", "id", "p", "me", "r", 0.0, "sa", wishes=wishes, intents=intents)
+
+
+def seen(phase, *, ours=True, **more):
+    return Sighting(Observed(phase, phase.upper(), ours), **more)
+
+
+def hosts(*states):
+    return tuple(HostRecord(worker, state, NOW, NOW) for worker, state in enumerate(states))
+
+
+def step(before, sighting=None, answer=None, *, now=NOW, may_create=True):
+    sightings, answers = ({"node": x} if x else {} for x in (sighting, answer))
+    return decide(before, sightings, answers, now=now, may_create=may_create)
+
+
+def test_a_create_is_in_the_record_before_it_is_sent():
+    decision = step(record())
+
+    assert decision.creates == decision.record.intents
+    assert [(i.name, i.zone) for i in decision.creates] == [("bert-id-tpu-1", "a")]
+
+
+def test_without_the_lease_or_after_the_tombstone_nothing_is_created():
+    assert step(record(), may_create=False).record == record()
+    assert step(record().ended("done", NOW)).creates == ()
+
+
+@pytest.mark.parametrize("intent", [SENT, UP])
+def test_a_failed_look_changes_nothing_however_long_it_lasts(intent):
+    decision = step(record(intent), None, now=NOW + 86400)
+
+    assert (decision.record, decision.creates, decision.deletes) == (record(intent), (), ())
+
+
+def test_an_unknown_state_is_waited_for():
+    decision = step(record(UP), seen("busy"))
+
+    assert decision.record == record(UP) and not decision.deletes
+
+
+def test_a_preempted_node_is_deleted_before_another_is_made():
+    first = step(record(UP), seen("lost"))
+    second = step(first.record, Sighting(None, delete_accepted=True))
+    third = step(second.record)
+
+    assert ([i.name for i in first.deletes], first.creates) == (["node"], ())
+    assert (second.record.intents, second.creates) == ((), ())
+    assert [intent.zone for intent in third.creates] == ["a"]
+    assert third.record.charges[0].cost == pytest.approx(4.0)
+
+
+def test_a_namesake_is_never_deleted():
+    decision = step(record(UP).ended("done", NOW), seen("ready", ours=False))
+
+    assert (decision.deletes, decision.record.intents) == ((), ())
+
+
+def test_an_unanswered_create_is_waited_out_before_it_counts_as_absent():
+    ended = record(SENT).ended("done", NOW)
+
+    assert step(ended, ABSENT, now=NOW + LANDING_SECONDS - 5).record.intents
+    assert not step(ended, ABSENT, now=NOW + LANDING_SECONDS).record.intents
+
+
+def test_a_create_that_was_never_sent_needs_no_wait():
+    decision = step(record(SENT).ended("done", NOW), ABSENT, Answer(SENT.sent_at, sent=False))
+
+    assert decision.record.intents == ()
+
+
+def test_a_resend_keeps_the_name_and_remembers_the_first_may_still_land():
+    (again,) = step(record(SENT), ABSENT, now=NOW + 30).creates
+
+    assert (again.name, again.zone) == ("node", "a")
+    assert again.straggler_until == SENT.sent_at + LANDING_SECONDS
+
+
+def test_not_found_just_after_a_create_is_not_believed():
+    created = step(
+        record(SENT), Sighting(None, Operation(done=True)), Answer(SENT.sent_at, operation="op")
+    )
+
+    assert step(created.record, ABSENT, now=NOW + 20).record.intent("tpu").retired is None
+    assert step(created.record, ABSENT, now=NOW + 40).record.refusals[0].cause == "It vanished."
+
+
+@pytest.mark.parametrize(
+    ("error", "tries"),
+    [
+        (errors.NoCapacity, ["b"]),
+        (errors.QuotaExceeded, ["b"]),
+        (errors.CreationFailed, ["a"]),
+        (errors.RegionQuotaExceeded, []),
+        (errors.PermissionDenied, []),
+    ],
+)
+def test_each_refusal_has_its_own_next_zone(error, tries):
+    decision = step(
+        record(SENT), ABSENT, Answer(SENT.sent_at, error=error("", cause="no", remedy=""))
+    )
+
+    assert [intent.zone for intent in decision.creates] == tries
+    assert [type(failure) for failure in decision.failures.values()] == ([] if tries else [error])
+
+
+def test_a_slice_is_up_only_when_every_agent_has_reported():
+    partly = step(record(SENT), seen("ready", hosts=hosts("ready")))
+    wholly = step(partly.record, seen("ready", hosts=hosts("ready", "ready")))
+    late = step(partly.record, seen("ready", hosts=hosts("ready")), now=NOW + 601)
+
+    assert not partly.record.wish("tpu").established
+    assert wholly.record.wish("tpu").established
+    assert "worker 1" in late.failures["tpu"].cause and late.deletes
+
+
+def test_a_running_job_delays_the_deletion_but_not_for_ever():
+    running = seen("ready", job_running=True)
+    waiting = step(record(UP).ended("done", NOW), running)
+
+    assert waiting.deletes == ()
+    assert step(waiting.record, running, now=NOW + 91).deletes
+    assert step(waiting.record, seen("ready"), now=NOW + 5).deletes
