@@ -21,6 +21,12 @@ if ! id -u tpuctl >/dev/null 2>&1; then
 fi
 echo 'tpuctl ALL=(ALL) NOPASSWD:ALL' >"$root/etc/sudoers.d/tpuctl"
 
+# Ubuntu restarts the services whose libraries apt has upgraded, which here would end the job.
+mkdir -p "$root/etc/needrestart/conf.d"
+cat >"$root/etc/needrestart/conf.d/tpuctl.conf" <<'PERL'
+$nrconf{override_rc}{qr(^tpuctl-agent)} = 0;
+PERL
+
 python3 -I -S - "$agent.new" <<'PYTHON'
 import base64, http.client, os, sys, time
 

@@ -4,14 +4,18 @@ An entry is a file or folder directly inside. Each upload is a new version under
 own, and counts once its manifest is there. The version before stays until then.
 """
 
+import os
 import re
 import secrets
 from collections import defaultdict
+from collections.abc import Callable, Iterable
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 
 from tpuctl.agent.bucket import Bucket
 from tpuctl.agent.open_files import open_under
+from tpuctl.agent.pinning import pinned
 from tpuctl.agent.snapshot import FOLDER, Stamp, snapshot, storable
 from tpuctl.protocol import paths
 from tpuctl.protocol.clock import Clock
@@ -20,6 +24,7 @@ from tpuctl.protocol.runs import CheckpointFile, CheckpointManifest
 from tpuctl.protocol.store import load
 
 QUIET_SECONDS = 2.0
+_STREAMS = 8
 
 # Covers x.tmp, tmp_x, .x, x~, x.partial, and Orbax's x.orbax-checkpoint-tmp-3.
 _TEMPORARY = re.compile(r"^\.|~$|(^|[._-])(tmp|temp|partial|incomplete)([._-]|\d|$)|\.part$", re.I)
@@ -31,6 +36,7 @@ Contents = dict[str, Stamp]
 class _Copy:
     contents: Contents
     version: str
+    at: float
 
 
 class CheckpointMirror:
@@ -39,23 +45,27 @@ class CheckpointMirror:
         self._stored: dict[str, _Copy] = {}
         self._watched: dict[str, tuple[Contents, float]] = {}
         self._whole: dict[str, Contents] = {}
+        self._born: dict[str, float] = {}
+        """How old each entry was when it was first seen, whatever has been written to it since."""
         self._obsolete: list[str] = []
 
-    def restore(self) -> list[str]:
-        """Fill the empty folder with the newest copy of each entry, and return their names."""
-        newest: dict[str, CheckpointManifest] = {}
-        for listed in self._bucket.entries(paths.checkpoint_manifests(self._run)):
-            manifest = load(self._bucket, CheckpointManifest, listed.path)
-            if manifest and manifest.at >= newest.get(manifest.entry, manifest).at:
-                newest[manifest.entry] = manifest
+    def restore(self, *, tidy: bool = False) -> list[str]:
+        """Fill the empty folder with the newest copy of each entry, and return their names.
+
+        With `tidy`, the next sync deletes what interrupted uploads left in the bucket.
+        """
+        listed = self._bucket.entries(paths.checkpoint_manifests(self._run))
+        loaded = (load(self._bucket, CheckpointManifest, each.path) for each in listed)
+        newest = {m.entry: m for m in sorted(filter(None, loaded), key=lambda m: m.at)}
         for manifest in newest.values():
-            for name in manifest.folders:
-                self._inside(name).mkdir(parents=True, exist_ok=True)
-            for file in manifest.files:
-                stored = self._files(manifest.version) + file.path
-                self._bucket.download(stored, self._inside(file.path))
+            self._download(manifest)
         entries = self._entries()
-        self._stored = {n: _Copy(entries[n], manifest.version) for n, manifest in newest.items()}
+        self._stored = {n: _Copy(entries[n], m.version, m.at) for n, m in newest.items()}
+        self._born = {name: manifest.at for name, manifest in newest.items()}
+        if tidy:
+            prefix = paths.checkpoint_files(self._run)
+            versions = {e.path[len(prefix) :].split("/")[0] for e in self._bucket.entries(prefix)}
+            self._obsolete = sorted(versions - {m.version for m in newest.values()})
         return sorted(newest)
 
     def look(self) -> None:
@@ -74,45 +84,80 @@ class CheckpointMirror:
             if name not in watched or now - watched[name][1] >= QUIET_SECONDS
         }
 
-    def sync(self, *, all_closed: bool = False) -> None:
-        """Upload what is whole. With `all_closed` the job ended by itself, so everything is."""
+    def sync(self, *, closed_since: float = float("inf")) -> None:
+        """Upload what is whole. So is all that an ended job wrote after `closed_since`."""
         entries = self._entries()
-        for name, contents in entries.items():
-            stored = self._stored.get(name)
-            whole = all_closed or self._whole.get(name) == contents
-            if whole and (stored is None or stored.contents != contents):
-                self._upload(name, contents)
-        # What the job pruned goes only when its successors are safe in the bucket.
-        if entries and all(
-            n in self._stored and self._stored[n].contents == c for n, c in entries.items()
-        ):
-            for name in self._stored.keys() - entries.keys():
+        self._born = {name: _written(contents) for name, contents in entries.items()} | {
+            name: at for name, at in self._born.items() if name in entries or name in self._stored
+        }
+        due = {
+            name: contents
+            for name, contents in entries.items()
+            if not self._has(name, contents)
+            and (self._whole.get(name) == contents or _written(contents) > closed_since)
+        }
+        if due:
+            files = [path for contents in due.values() for path in _files_of(contents)]
+            with pinned(self._folder, files) as pins:
+                # The newest first, since a preemption may leave time for only one.
+                for name in sorted(due, key=lambda name: _written(due[name]), reverse=True):
+                    self._upload(name, due[name], pins)
+        for name in self._stored.keys() - entries.keys():
+            if self._superseded(name, entries):
                 self._obsolete.append(self._stored.pop(name).version)
         while self._obsolete:
             self._discard(self._obsolete[0])
             del self._obsolete[0]
 
-    def _upload(self, name: str, contents: Contents) -> None:
-        version = secrets.token_hex(8)
-        files = tuple(
-            CheckpointFile(p, stamp[0]) for p, stamp in contents.items() if stamp != FOLDER
+    def _has(self, name: str, contents: Contents) -> bool:
+        return name in self._stored and self._stored[name].contents == contents
+
+    def _superseded(self, pruned: str, entries: dict[str, Contents]) -> bool:
+        """Whether what came after an entry that the job deleted is safe in the bucket.
+
+        An older one, such as a config or a log that is never closed, has no say either way.
+        """
+        since = _written(self._stored[pruned].contents)
+        safe = {name for name, contents in entries.items() if self._has(name, contents)}
+        return any(_written(entries[name]) >= since for name in safe) and all(
+            self._born[name] < self._born[pruned] for name in entries.keys() - safe
         )
-        folders = tuple(path for path, stamp in contents.items() if stamp == FOLDER)
+
+    def _download(self, manifest: CheckpointManifest) -> None:
+        files, prefix = [file.path for file in manifest.files], self._files(manifest.version)
+        for name in manifest.folders:
+            self._inside(name).mkdir(parents=True, exist_ok=True)
+        _each(lambda path: self._bucket.download(prefix + path, self._inside(path)), files)
+        # Many jobs take the file with the latest time for their latest checkpoint.
+        for name in (*files, *manifest.folders):
+            os.utime(self._inside(name), (manifest.at, manifest.at))
+
+    def _upload(self, name: str, contents: Contents, pins: Path) -> None:
+        version, files = secrets.token_hex(8), _files_of(contents)
         self._obsolete.append(version)
         try:
-            for file in files:
-                self._bucket.upload(self._files(version) + file.path, self._folder / file.path)
+            _each(lambda path: self._bucket.upload(self._files(version) + path, pins / path), files)
         except OSError:
-            if self._entries().get(name) == contents:
+            if self._intact(name, contents, pins):
                 raise
-        if self._entries().get(name) != contents:
+        if not self._intact(name, contents, pins):
             return
-        manifest = CheckpointManifest(name, version, files, folders, self._clock.time())
+        before = self._stored.get(name)
+        # The later copy must win a restore, even if it was given an earlier file's time.
+        at = max(_written(contents), before.at + 0.001 if before else 0.0)
+        sizes = tuple(CheckpointFile(path, size) for path, (size, _) in files.items())
+        folders = tuple(path for path in contents if path not in files)
+        manifest = CheckpointManifest(name, version, sizes, folders, at)
         self._bucket.write(self._manifest(version), encode(manifest))
         self._obsolete.remove(version)
-        if name in self._stored:
-            self._obsolete.append(self._stored[name].version)
-        self._stored[name] = _Copy(contents, version)
+        if before:
+            self._obsolete.append(before.version)
+        self._stored[name] = _Copy(contents, version, at)
+
+    def _intact(self, name: str, contents: Contents, pins: Path) -> bool:
+        """The job may delete or replace all of an entry, but to add to it shows it unfinished."""
+        files, now = _files_of(contents).items(), self._entries().get(name, {})
+        return files <= snapshot(pins).items() and (now == contents or not files & now.items())
 
     def _discard(self, version: str) -> None:
         self._bucket.delete(self._manifest(version))
@@ -145,3 +190,16 @@ class CheckpointMirror:
 
     def _files(self, version: str) -> str:
         return f"{paths.checkpoint_files(self._run)}{version}/"
+
+
+def _files_of(contents: Contents) -> Contents:
+    return {path: stamp for path, stamp in contents.items() if stamp != FOLDER}
+
+
+def _written(contents: Contents) -> float:
+    return max(nanoseconds for _, nanoseconds in contents.values()) / 1e9
+
+
+def _each(transfer: Callable[[str], None], files: Iterable[str]) -> None:
+    with ThreadPoolExecutor(_STREAMS) as pool:
+        list(pool.map(transfer, files))

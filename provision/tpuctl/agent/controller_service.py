@@ -37,10 +37,15 @@ class ControllerService:
         threading.Thread(target=self._keep_alive, daemon=True).start()
 
     def state(self) -> tuple[Literal["installing", "ready", "failed"], str]:
-        with contextlib.suppress(FileNotFoundError):
-            hung = time.time() > self._alive.stat().st_mtime + _HUNG_SECONDS
-            return ("failed", "it has stopped making its rounds") if hung else ("ready", "")
+        if self._alive.exists():
+            return ("failed", "it has stopped making its rounds") if self._hung() else ("ready", "")
         return ("failed" if self._failures >= _TRIES_BEFORE_FAILED else "installing"), self._problem
+
+    def _hung(self) -> bool:
+        try:
+            return time.time() > self._alive.stat().st_mtime + _HUNG_SECONDS
+        except FileNotFoundError:
+            return False
 
     def _keep_alive(self) -> None:
         while True:
@@ -53,7 +58,7 @@ class ControllerService:
             except Unreachable as error:
                 # A new grant on the bucket takes minutes to work, so this is no failure.
                 log.warning("cannot fetch the controller yet: %s", error)
-            except OSError as error:
+            except Exception as error:
                 log.warning("%s", error)
                 self._problem = str(error)
                 self._failures = 1 if self._alive.exists() else self._failures + 1
@@ -81,7 +86,7 @@ class ControllerService:
 
     def _execute(self, what: str, *command: str) -> None:
         with self._log.open("wb") as output:
-            code = subprocess.call(
+            process = subprocess.Popen(
                 command,
                 cwd=self._folder,
                 env=self._machine.environment,
@@ -89,6 +94,11 @@ class ControllerService:
                 stdout=output,
                 stderr=output,
             )
+        while (code := process.poll()) is None:
+            if self._hung():
+                process.kill()
+            with contextlib.suppress(subprocess.TimeoutExpired):
+                process.wait(_PAUSE_SECONDS)
         if code:
             last = " ".join(self._log.read_text(errors="replace").strip().splitlines()[-2:])
             raise OSError(f"{what} ended with code {code}: {last[-500:]}")

@@ -58,7 +58,7 @@ class Job:
         self._start: Start | None = None
         self._stop: _StopOrder | None = None
         self._ordered = threading.Event()
-        self._ran = False
+        self._signalled_at = float("inf")
         self._exited_at = time.time()
         threading.Thread(target=self._live, daemon=True).start()
 
@@ -83,14 +83,13 @@ class Job:
             except Exception as error:
                 log.exception("the attempt failed in the agent")
                 self._finish(1, f"the host could not run the job: {error}")
-            self._save(self._save_files)
         self._save(self._logs.ship)
         self._progress = replace(self._progress, saved=True)
 
     def _prepare(self) -> None:
-        space = self._space
+        space, leads = self._space, self._space.me.worker == 0
         self._patiently(lambda: space.lay_out(self._bucket))
-        if restored := self._patiently(self._checkpoints.restore):
+        if restored := self._patiently(lambda: self._checkpoints.restore(tidy=leads)):
             self._say(f"restored from the bucket: {', '.join(restored)}")
         space.machine.give_to_user(space.folder)
         if not space.is_set_up:
@@ -133,12 +132,13 @@ class Job:
         space, request = self._space, self._space.request
         environment = space.environment(self._start.coordinator if self._start else "")
         script = ["bash", "-ec", _PRELUDE + request.command, request.name, *request.arguments]
-        self._ran = True
-        with (
-            _repeating(self._checkpoints.sync, _SYNC_SECONDS),
-            _repeating(self._outputs.sync, _SYNC_SECONDS),
-        ):
-            self._finish(self._execute(space.machine.as_user(script), environment, watch=True))
+        # In this order, so that the last checkpoint does not wait behind a large output.
+        with _repeating(self._outputs.sync, _SYNC_SECONDS):
+            with _repeating(self._checkpoints.sync, _SYNC_SECONDS):
+                code = self._execute(space.machine.as_user(script), environment, watch=True)
+                self._finish(code)
+            self._save(lambda: self._checkpoints.sync(closed_since=self._closed_since(code)))
+        self._save(lambda: self._outputs.sync(final=True))
 
     def _execute(
         self, command: Sequence[str], environment: Mapping[str, str], *, watch: bool = False
@@ -155,7 +155,7 @@ class Job:
                         return 128 + signal.SIGKILL
                     if not signalled:
                         tree.signal(signal.SIGTERM)
-                        signalled = True
+                        signalled, self._signalled_at = True, time.time()
                 if watch:
                     self._checkpoints.look()
             return code
@@ -176,11 +176,12 @@ class Job:
             self._say(problem)
         self._progress = replace(self._progress, exit=end)
 
-    def _save_files(self) -> None:
-        if self._ran and (end := self._progress.exit):
-            # A job that a signal ended may have left a closed file half-written.
-            self._checkpoints.sync(all_closed=end.code <= 128)
-            self._outputs.sync(final=True)
+    def _closed_since(self, code: int) -> float:
+        """A job that a signal ended may have left a closed file half-written."""
+        if code == 128 + signal.SIGTERM:
+            # Also the customary code of one that caught it. Only that kind writes afterwards.
+            return self._signalled_at
+        return float("-inf" if code <= 128 else "inf")
 
     def _save(self, upload: Callable[[], None]) -> None:
         try:
@@ -219,6 +220,9 @@ def _repeating(task: Callable[[], None], seconds: float) -> Iterator[None]:
                 task()
             except (Unreachable, OSError) as error:
                 log.warning("will try again: %s", error)
+            except Exception:
+                # If this thread ended, the job would train on with nothing being saved.
+                log.exception("will try again")
 
     thread = threading.Thread(target=repeat, daemon=True)
     thread.start()

@@ -1,6 +1,5 @@
 """Sends a growing log file to the bucket, each byte once."""
 
-import contextlib
 from pathlib import Path
 
 from tpuctl.protocol import paths
@@ -28,8 +27,14 @@ class LogShipper:
                 with self._file.open("rb") as log:
                     log.seek(self._offset)
                     self._pending = log.read(_CHUNK_BYTES)
-            with contextlib.suppress(Stale):
-                chunk = paths.log_chunk(*self._place, self._offset)
-                self._store.write(chunk, self._pending, expect=0)
-            self._offset += len(self._pending)
+            self._offset += self._store_chunk(paths.log_chunk(*self._place, self._offset))
             self._pending = b""
+
+    def _store_chunk(self, path: str) -> int:
+        try:
+            self._store.write(path, self._pending, expect=0)
+        except Stale:
+            # An earlier agent's last write can land late, and be shorter than this one.
+            if stored := self._store.read(path):
+                return len(stored.data)
+        return len(self._pending)

@@ -1,5 +1,7 @@
 """This machine's folders, and how the root agent acts as the ordinary job user."""
 
+import os
+import re
 import subprocess
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -39,3 +41,18 @@ class Machine:
 
     def give_to_user(self, folder: Path) -> None:
         subprocess.run(["chown", "-R", f"{USER}:", str(folder)], check=True, env=self.environment)
+
+    def mounts_under(self, folder: Path) -> list[Path]:
+        """Innermost first."""
+        try:
+            rows = Path("/proc/self/mounts").read_bytes().splitlines()
+        except FileNotFoundError:
+            return []
+        # Spaces and the like are written in octal.
+        names = (re.sub(rb"\\(\d{3})", lambda m: bytes([int(m[1], 8)]), r.split()[1]) for r in rows)
+        points = (Path(os.fsdecode(name)) for name in names)
+        return sorted((p for p in points if p.is_relative_to(folder.resolve())), reverse=True)
+
+    def unmount_under(self, folder: Path) -> None:
+        for point in self.mounts_under(folder):
+            subprocess.run(["umount", "--lazy", str(point)], check=True, env=self.environment)

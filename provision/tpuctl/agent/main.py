@@ -52,4 +52,9 @@ def main() -> None:
 
     signal.signal(signal.SIGTERM, on_sigterm)
     while not stopping or (agent.working and time.monotonic() < stopping[0]):
-        time.sleep(agent.step())
+        try:
+            time.sleep(agent.step())
+        except Exception:
+            # A restart would kill the job, which is too much to pay for one garbled reply.
+            logging.exception("a step failed")
+            time.sleep(1.0)

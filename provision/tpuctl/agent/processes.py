@@ -6,6 +6,7 @@ import os
 import signal
 import subprocess
 import sys
+import threading
 import time
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
@@ -13,6 +14,7 @@ from pathlib import Path
 
 _PR_SET_CHILD_SUBREAPER = 36
 _KILL_SECONDS = 30.0
+_DRAIN_SECONDS = 5.0
 
 
 def adopt_orphans() -> None:
@@ -27,7 +29,14 @@ class ProcessTree:
     def __init__(
         self, command: Sequence[str], *, folder: Path, environment: Mapping[str, str], log: Path
     ) -> None:
-        with log.open("ab") as output:
+        # A pipe, because `echo >/dev/stderr` opens it anew: root's file would refuse that, and
+        # the user's own would be emptied.
+        source, sink = os.pipe()
+        self._copier = threading.Thread(target=_copy, args=(source, log), daemon=True)
+        self._copier.start()
+        with os.fdopen(sink, "wb") as output:
+            with contextlib.suppress(OSError):
+                os.fchmod(sink, 0o666)
             self._main = subprocess.Popen(
                 command,
                 cwd=folder,
@@ -43,6 +52,7 @@ class ProcessTree:
         try:
             code = self._main.wait(seconds)
         except subprocess.TimeoutExpired:
+            self._reap_orphans()
             return None
         return 128 - code if code < 0 else code
 
@@ -61,6 +71,14 @@ class ProcessTree:
             for pid in members - {self._main.pid}:
                 with contextlib.suppress(ChildProcessError):
                     os.waitpid(pid, os.WNOHANG)
+        self._copier.join(_DRAIN_SECONDS)
+
+    def _reap_orphans(self) -> None:
+        """Or they would pile up for days, and seem alive to a job that waits for one to end."""
+        if sys.platform == "linux":
+            peek = os.WEXITED | os.WNOHANG | os.WNOWAIT
+            while (ended := os.waitid(os.P_ALL, 0, peek)) and ended.si_pid != self._main.pid:
+                os.waitpid(ended.si_pid, 0)
 
     def _members(self) -> set[int]:
         children = defaultdict(list)
@@ -75,6 +93,14 @@ class ProcessTree:
             found.update(fresh)
             queue.extend(fresh)
         return found
+
+
+def _copy(source: int, log: Path) -> None:
+    while data := os.read(source, 1 << 16):
+        # On a full disk the output is lost, but the job must not block on it.
+        with contextlib.suppress(OSError), log.open("ab") as output:
+            output.write(data)
+    os.close(source)
 
 
 def _process_table() -> list[tuple[int, int, int]]:

@@ -64,6 +64,10 @@ class Workspace:
         self._setup_mark.unlink(missing_ok=True)
         shipped = set(self.code.rglob("*"))
         yield
+        if self.machine.mounts_under(self.code):
+            # A mount cannot be kept as a copy, so such a setup runs every time.
+            self._setup_mark.write_text("mounted")
+            return
 
         def skip(folder: str, names: list[str]) -> list[str]:
             here = (Path(folder, name) for name in names)
@@ -84,6 +88,8 @@ class Workspace:
     def lay_out(self, bucket: Bucket) -> None:
         """Replace the last attempt's folders with fresh ones that hold the job's code."""
         if self.folder.exists():
+            # Or the data on a disk or bucket that the last job mounted here would be deleted too.
+            self.machine.unmount_under(self.folder)
             shutil.rmtree(self.folder)
         for folder in (self.code, self.outputs, self.checkpoints):
             folder.mkdir(parents=True)
