@@ -70,7 +70,8 @@ def train(job: Classifier, host: Host, team: Team, scratch: Path) -> int:
         f"Model: {model.name}, {model.count_params():,} weights, in {_precision(job, team)}. "
         f"Training for {plan.steps:,} steps of {plan.batch_size:,} images."
     )
-    loop = Loop(host, team, Trainer(model, plan, team), plan, job.options.checkpoint_every)
+    trainer = Trainer(model, plan, team)
+    loop = Loop(host, team, trainer, plan, job.options.checkpoint_every, job.options.pace)
     loop.resume()
     first_step = loop.step
     batches = data.training().shuffled(

@@ -15,6 +15,7 @@ class Options:
     batch_size: int | None = None
     learning_rate: float | None = None
     checkpoint_every: int | None = None
+    pace: float | None = None
     precision: str | None = None
     seed: int = 0
 
@@ -46,6 +47,12 @@ def parser(job: str, description: str | None) -> argparse.ArgumentParser:
         type=count,
         metavar="STEPS",
         help="steps between checkpoints (default: by the clock, every 30 s; 5 s in rehearsal)",
+    )
+    flags.add_argument(
+        "--pace",
+        type=_rate,
+        metavar="SECONDS",
+        help="let no step take less, which leaves time to rehearse a preemption",
     )
     flags.add_argument(
         "--precision",

@@ -37,6 +37,7 @@ class Loop:
     trainer: "Trainer"
     schedule: Schedule
     checkpoint_every: int | None
+    pace: float | None = None
     step: int = 0
     history: History = field(default_factory=History)
     _asked_to_stop: bool = False
@@ -84,6 +85,7 @@ class Loop:
 
     def _advance(self, batch: "Batch") -> bool:
         self.step += 1
+        earliest_end = time.monotonic() + (self.pace or 0.0)
         score, stop = self.trainer.train(batch, self.step, vote_to_stop=self._asked_to_stop)
         if not math.isfinite(score.loss):
             raise JobError(
@@ -91,6 +93,7 @@ class Loop:
                 f"Try a --learning-rate below {self.schedule.learning_rate:.2g}."
             )
         self.history.training.append(score)
+        time.sleep(max(0.0, earliest_end - time.monotonic()))
         return stop
 
     def _checkpoint_is_due(self, saved_at: float) -> bool:

@@ -1,7 +1,9 @@
-"""demo: the three commands, for real, on a simulator of their own."""
+"""demo: the three commands and a preemption, for real, on a simulator of their own."""
 
+import contextlib
 import json
 import shlex
+import sys
 from pathlib import Path
 from typing import Annotated
 
@@ -10,6 +12,10 @@ import typer
 from tpuctl.cli.invocation import Invocation, of
 
 app = typer.Typer()
+
+# However fast the machine, the 95 steps after the first checkpoint then take over 14 seconds,
+# and that checkpoint needs about four to reach the bucket.
+_SCHEDULE = ("--checkpoint-every", "30", "--pace", "0.15")
 
 
 @app.command(rich_help_panel="Rehearsal")
@@ -20,8 +26,8 @@ def demo(
         Path | None, typer.Option(metavar="FOLDER", help="Keep the model and its plot here.")
     ] = None,
 ) -> None:
-    """See up, run and down on the simulator, with real training. It needs no account."""
-    from tpuctl.rehearsal.sandbox import require_training, sandbox
+    """See up, run, a preemption and down on the simulator, with real training and no account."""
+    from tpuctl.rehearsal.sandbox import CheckpointAlarm, require_training, sandbox
 
     it = of(context)
     require_training()
@@ -29,32 +35,46 @@ def demo(
         "A rehearsal: Google Cloud is simulated, and the training is real, on this CPU.", "magenta"
     )
     with sandbox(it.settings) as settings:
+        running = Invocation(settings, announce_simulation=False)
 
-        def play(story: str, *words: str) -> None:
+        def play(story: str, *words: str, within: Invocation | None = None) -> None:
             it.ui.note(f"\n# {story}", "dim")
-            it.ui.note(f"$ tpuctl --sim {shlex.join(words)}", "bold cyan")
-            if code := it.rerun(
-                ["--sim", *words, "-y"], Invocation(settings, announce_simulation=False)
-            ):
-                it.ui.note("The demo has stopped, and is removing its simulator.")
+            it.ui.note(f"$ tpuctl {shlex.join(words)}", "bold cyan")
+            # With --json, stdout is kept for the demo's own result.
+            with contextlib.redirect_stdout(sys.stderr if it.as_json else sys.stdout):
+                code = it.rerun(words, within or Invocation(settings, announce_simulation=False))
+            if code:
                 raise typer.Exit(code)
 
+        def preempt() -> None:
+            running.ui.progress.pause()
+            play(
+                "A checkpoint is in the bucket. Now Google takes the slice away.", "sim", "preempt"
+            )
+            it.ui.note("\n# The controller gets a new one, and the run carries on.", "dim")
+
+        running.clock = CheckpointAlarm(settings, preempt)
+        where = ("--zone", "us-central1-f", "--size", size, "--spot")
         outputs = ("--to", str(keep.absolute())) if keep else ()
-        play(
-            "A slice, a controller and a bucket.",
-            "up",
-            "--zone",
-            "us-central1-f",
-            "--size",
-            size,
-            "--spot",
-        )
-        play("One ResNet, trained on all hosts at once.", "run", "resnet", *outputs)
-        metrics = keep / "metrics.json" if keep else next(settings.folder.rglob("metrics.json"))
-        accuracy = json.loads(metrics.read_text())["accuracy"]
-        play("Back to a zero bill.", "down")
-    left = (
+        train = ("run", "resnet", *outputs, "--", *_SCHEDULE)
+        try:
+            play("A slice, a controller and a bucket.", "--sim", "up", *where, "-y")
+            play("One ResNet, trained on all hosts at once.", "--sim", *train, within=running)
+            file = keep / "metrics.json" if keep else next(settings.folder.rglob("metrics.json"))
+            metrics = json.loads(file.read_text())
+            play("Back to a zero bill.", "--sim", "down", "-y")
+        except typer.Exit:
+            it.ui.note("The demo has stopped, and is removing its simulator.")
+            raise
+    accuracy, step = metrics["accuracy"], metrics["resumed_from_step"]
+    it.ui.say(
+        f"\nThe run resumed from step {step} of {metrics['steps']}, "
+        f"and the model read {accuracy:.1%} of the held-out digits.",
+        "bold",
+    )
+    it.ui.say(
         f"Its outputs are in {keep}." if keep else "Nothing is left; --keep FOLDER keeps the model."
     )
-    it.ui.say(f"\nThe model read {accuracy:.1%} of the held-out digits. {left}", "bold")
-    it.ui.result({"simulated": True, "accuracy": accuracy, "outputs": keep})
+    it.ui.result(
+        {"simulated": True, "accuracy": accuracy, "resumed_from_step": step, "outputs": keep}
+    )

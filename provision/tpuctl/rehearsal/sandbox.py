@@ -5,10 +5,13 @@ import importlib.util
 import os
 import signal
 import tempfile
-from collections.abc import Iterator
+import threading
+import time
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from tpuctl.errors import TpuctlError
+from tpuctl.protocol import paths
 from tpuctl.rehearsal import connect
 from tpuctl.settings import Settings
 from tpuctl.sim import control
@@ -38,3 +41,27 @@ def sandbox(settings: Settings) -> Iterator[Settings]:
             impatient = signal.signal(signal.SIGINT, signal.SIG_IGN)
             connect.stop(own)
             signal.signal(signal.SIGINT, impatient)
+
+
+class CheckpointAlarm:
+    """A real clock that acts once, when a sandbox's first run has a checkpoint in the bucket.
+
+    It acts in a pause of the command that it is given to, so the two never print at once.
+    """
+
+    def __init__(self, settings: Settings, action: Callable[[], None]) -> None:
+        self._simulator = connect.running(settings)
+        self._action: Callable[[], None] | None = action
+
+    def time(self) -> float:
+        return time.time()
+
+    def sleep(self, seconds: float, /) -> None:
+        if self._action and threading.current_thread() is threading.main_thread() and self._due():
+            action, self._action = self._action, None
+            action()
+        time.sleep(seconds)
+
+    def _due(self) -> bool:
+        buckets, prefix = self._simulator.state()["objects"], paths.checkpoint_manifests(1)
+        return any(name.startswith(prefix) for names in buckets.values() for name in names)
