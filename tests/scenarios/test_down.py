@@ -75,12 +75,14 @@ def test_disposable_checkpoints_count_until_their_run_has_succeeded(tpuctl, argu
     assert bool(tpuctl.buckets) == kept
 
 
-def test_a_file_that_the_user_put_there_keeps_the_bucket(tpuctl):
+@pytest.mark.parametrize("path", ["notes.txt", "reports/final.pdf", "runs/000001/logs/notes.txt"])
+def test_a_file_that_the_user_put_there_keeps_the_bucket(tpuctl, path):
     bucket = tpuctl.ok(f"{UP_SMALL} --json").json["bucket"]
-    tpuctl.storage().store(Location(bucket)).write("mine/notes.txt", b"keep me")
+    tpuctl.storage().store(Location(bucket)).write(path, b"keep me")
+    tpuctl.ok("run mnist")
 
     assert "1 file that tpuctl did not put there" in tpuctl.ok("down").out
-    assert tpuctl.sim.read_object(bucket, "mine/notes.txt") == b"keep me"
+    assert tpuctl.sim.read_object(bucket, path) == b"keep me"
 
 
 def test_a_later_up_reuses_the_kept_bucket_but_not_its_unfinished_runs(tpuctl):

@@ -17,8 +17,9 @@ def replaced(tpuctl):
         {"kind": "error", "status": 403, "call": "nodes.*"},
         {"kind": "timeout"},
         {"kind": "error", "status": 401, "principal": "*-tpu-*"},
+        {"kind": "error", "status": 503, "principal": "*-vm-*"},
     ],
-    ids=["503", "expired token", "403", "timeouts", "only the hosts cut off"],
+    ids=["503", "expired token", "403", "timeouts", "hosts cut off", "controller cut off"],
 )
 def test_an_outage_never_deletes_a_healthy_slice(tmp_path, outage):
     with Stage(tmp_path, pace=4) as tpuctl:
@@ -27,13 +28,13 @@ def test_an_outage_never_deletes_a_healthy_slice(tmp_path, outage):
         tpuctl.wait(20)
 
         fault = tpuctl.fault(**outage, times=None)
-        tpuctl.wait(450)
+        tpuctl.wait(480)
         tpuctl.sim.clear_faults()
         run = tpuctl.finish()
 
         assert fault.fired
         assert (run.state, run.attempts) == ("succeeded", 1)
-        assert tpuctl.changes("nodes.delete") == []
+        assert tpuctl.changes("nodes.delete") == tpuctl.changes("instances.delete") == []
 
 
 def test_an_attached_run_sits_out_an_outage(tpuctl):

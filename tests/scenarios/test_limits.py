@@ -73,12 +73,63 @@ def test_a_hard_stop_does_not_need_the_bucket(tpuctl):
     tpuctl.fault("error", "objects.*", times=None)
 
     assert seconds_until_gone(tpuctl) <= 60
+    tpuctl.sim.clear_faults()
+    assert_ended(tpuctl, "time limit")
+    assert "has run out" in tpuctl(UP_SMALL).err
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("dead", [0, 2])
+def test_with_no_controller_a_dead_host_does_not_keep_the_slice_for_ever(tmp_path, dead):
+    with Stage(tmp_path, pace=30) as tpuctl:
+        tpuctl.ok(f"{UP} --tpu-only")
+        tpuctl.sim.power_off(tpuctl.node, dead)
+        tpuctl.ok("run -d -- train")
+        tpuctl.wait(2000)
+        assert tpuctl.nodes
+        tpuctl.wait(500)
+
+        assert_ended(tpuctl, f"worker {dead} had been silent")
+        assert tpuctl.run().state == "failed"
+
+
+def test_hosts_that_lose_the_bucket_go_idle_only_well_after_their_job_ends(tmp_path):
+    with Stage(tmp_path, pace=30) as tpuctl:
+        tpuctl.ok(f"{UP_SMALL} --tpu-only --idle 5m")
+        tpuctl.ok("run -d -- train steps=900 quiet=1")
+        tpuctl.wait(120)
+        tpuctl.fault("error", "objects.*", status=403, times=None)
+        tpuctl.wait(2400)
+        assert tpuctl.nodes
+        tpuctl.wait(600)
+
+        assert tpuctl.nodes == []
+
+
+def test_a_slow_grant_is_not_idleness(tmp_path):
+    with Stage(tmp_path, {"iam.grant": 420}, pace=10) as tpuctl:
+        roles = ["roles/tpu.admin", "roles/compute.instanceAdmin.v1"]
+        tpuctl.sim.set_roles(tpuctl.sim.default_service_account, roles)
+        sleep = tpuctl.clock.sleep
+        tpuctl.clock.sleep = lambda seconds: sleep(max(seconds, 10))
+
+        tpuctl.ok(f"{UP_SMALL} --idle 2m")
+
+        assert tpuctl.changes("instances.delete") == tpuctl.changes("nodes.delete") == []
+
+
+def test_one_refused_probe_is_not_a_missing_right(tpuctl):
+    fault = tpuctl.fault("error", "instances.delete", status=403)
+
+    tpuctl.ok(f"{UP_SMALL} --ttl 1h")
+
+    assert fault.fired
 
 
 def test_limits_are_armed_by_the_create_request(tmp_path):
     with Stage(tmp_path, pace=4) as tpuctl:
         tpuctl.fault("error", "objects.*", status=403, times=None, principal="bert-*")
-        tpuctl.kill_after("instances.insert", f"{UP_SMALL} --ttl 6m")
+        tpuctl.kill_after("instances.insert", f"{UP_SMALL} --ttl 6m --boot-timeout 1m")
         tpuctl.wait(4)
 
         assert 350 <= seconds_until_gone(tpuctl) <= 500
@@ -136,6 +187,18 @@ def test_an_attached_run_with_down_fetches_and_leaves_nothing(tpuctl):
     assert result.code == 3 and result.json["down"]["remaining"] == []
     assert list((tpuctl.folder / "out").rglob("worker-0.log"))
     assert tpuctl.everything == []
+
+
+def test_run_with_down_spares_a_newer_cluster_of_the_same_name(tpuctl):
+    def meanwhile():
+        tpuctl.until(lambda: not tpuctl.hardware)
+        tpuctl.ok(UP_SMALL)
+
+    tpuctl.ok(UP_SMALL)
+    tpuctl.pause_before("fetched.json", meanwhile)
+
+    assert "already down" in tpuctl.ok("run --down -- train").err
+    assert len(tpuctl.hardware) == 3
 
 
 def test_down_waits_for_the_runs_queued_behind_it(tpuctl):

@@ -138,3 +138,42 @@ def test_a_record_of_a_newer_format_is_refused_by_name(tpuctl, line):
 
     assert result.code == 1 and f"gs://{bucket}/cluster.json has format 2" in result.err
     assert len(tpuctl.hardware) == 3
+
+
+def test_an_interrupted_up_spares_a_slice_on_which_a_run_has_begun(tpuctl):
+    def second_terminal():
+        tpuctl.ok("run -d -- train steps=100")
+        raise KeyboardInterrupt
+
+    tpuctl.sim.latencies["instances.insert"] = 30
+    tpuctl.after(10, second_terminal)
+
+    result = tpuctl(UP_SMALL)
+
+    assert result.code == 130 and "A run has begun" in result.err
+    assert tpuctl.instances == [] and tpuctl.finish().state == "succeeded"
+
+
+def test_a_run_whose_slice_is_lost_during_the_upload_says_so(tpuctl):
+    def meanwhile():
+        tpuctl.sim.preempt(tpuctl.node)
+        tpuctl.wait(20)
+
+    tpuctl.ok(UP_SMALL)
+    tpuctl.pause_before("queue/", meanwhile)
+
+    result = tpuctl("run -d -- train")
+
+    assert result.code == 1 and "was preempted" in result.err
+    assert tpuctl.run().state == "cancelled"
+
+
+def test_an_attached_run_ends_cleanly_when_another_terminal_takes_the_cluster_down(tpuctl):
+    tpuctl.ok(UP_SMALL)
+    client = tpuctl.client()
+    run = client.cluster().run(args=["train", "steps=100"])
+    tpuctl.wait(5)
+    tpuctl.ok("down -y")
+
+    assert run.wait().state == "cancelled"
+    assert run.fetch().is_dir() and tpuctl.everything == []

@@ -229,3 +229,10 @@ def test_a_slice_of_64_hosts_comes_up_runs_and_goes(tpuctl):
     tpuctl.ok("down")
 
     assert tpuctl.everything == []
+
+
+def test_up_gives_up_when_it_cannot_hear_the_agents(tpuctl):
+    tpuctl.when(lambda: tpuctl.nodes, lambda: tpuctl.fault("error", "objects.list", times=None))
+
+    assert tpuctl(f"{UP_SMALL} --tpu-only").code == 5
+    assert tpuctl.hardware == []

@@ -5,9 +5,10 @@ from dataclasses import replace
 
 from tpuctl.agent.deleter import Deleter
 from tpuctl.agent.follower import Follower
+from tpuctl.agent.judge import Knowledge, Load
 from tpuctl.agent.leader import Leader
 from tpuctl.agent.metadata import Identity, Metadata
-from tpuctl.agent.warden import Knowledge, Warden
+from tpuctl.agent.warden import Warden
 from tpuctl.agent.web import Unreachable
 from tpuctl.agent.work import Service, Workshop
 from tpuctl.protocol import paths
@@ -92,8 +93,9 @@ class Agent:
             self._record_due = self._clock.time() + _RECORD_SECONDS
 
     def _keep_limits(self) -> None:
-        busy = self._follower is not None and self._follower.in_attempt
-        self._warden.step(self._known, busy=busy, controller_alive=self._controller_alive)
+        follower = self._follower
+        load = Load(follower.in_attempt, follower.job_alive) if follower else Load()
+        self._warden.step(self._known, load, controller_alive=self._controller_alive)
 
     def _beat(self) -> None:
         state, problem = self._service.state() if self._service else ("ready", "")

@@ -1,6 +1,7 @@
 """Deletes a machine from inside it. Powering off would not do: a node bills until it is deleted."""
 
 import json
+import re
 from dataclasses import dataclass
 
 from tpuctl.agent.api import Api
@@ -23,11 +24,18 @@ class Deleter:
         the resource, so deleting a name that cannot exist is answered with 403 or with 404.
         """
         config = self.config
-        try:
-            self.api.call("DELETE", self._url(config.part, config.zone, f"{config.resource}-probe"))
-        except Unreachable as error:
-            return {403: False, 404: True}.get(error.status)
-        return True
+        url = self._url(config.part, config.zone, f"{config.resource}-probe")
+        # Twice, since a no can fail `up`.
+        for _ in range(2):
+            try:
+                self.api.call("DELETE", url, accept=[404])
+            except Unreachable as error:
+                # Compute answers 403 to a rate limit too.
+                if error.status != 403 or re.search("rate ?limit|per minute", str(error), re.I):
+                    return None
+            else:
+                return True
+        return False
 
     def delete_self(self) -> None:
         url = self._url(self.config.part, self.config.zone, self.config.resource)

@@ -26,7 +26,7 @@ class Follower:
         self._me, self._store, self._workshop, self._clock = me, store, workshop, clock
         self._work: Work | None = None
         self._sent: set[str] = set()
-        self._started = False
+        self._started = self._exited = False
         self.opening: Opening | None = None
         self.run, self.attempt = first_run, 1
         for state in RunBook(store).tail(first_run)[:1]:
@@ -42,6 +42,10 @@ class Follower:
     @property
     def working(self) -> bool:
         return self._work is not None
+
+    @property
+    def job_alive(self) -> bool:
+        return self._work is not None and not self._exited
 
     @property
     def in_attempt(self) -> bool:
@@ -79,7 +83,7 @@ class Follower:
 
     def _tend(self, work: Work, leaving: str) -> None:
         progress = work.progress()
-        end = progress.exit
+        end, self._exited = progress.exit, progress.exit is not None
         # The TPU can be taken from under a job before this host has read its notice.
         if end and end.failed and leaving:
             end = replace(end, outcome="interrupted", problem=leaving)

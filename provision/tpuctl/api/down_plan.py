@@ -22,6 +22,7 @@ from tpuctl.protocol.store import publish_once
 @dataclass(frozen=True)
 class DownPlan:
     name: str | None
+    id: str | None
     project: str
     ends_cluster: bool
     deletes: tuple[Item, ...]
@@ -79,6 +80,7 @@ class DownPlan:
 
         return cls(
             sites[0].name if sites else name,
+            sites[0].record.id if sites and sites[0].record else None,
             session.cloud.project,
             all(ends_cluster(site, parts) for site in sites),
             tuple(deletes),

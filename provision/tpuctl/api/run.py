@@ -86,11 +86,16 @@ class Run:
                 remedy=f"They are safe in the bucket: `tpuctl fetch {self.number} --to FOLDER`.",
             ) from error
         if finished:
-            publish_once(self._store, paths.fetched(self.number), Mark(self._session.clock.time()))
+            self._mark_fetched()
         self._on_event(Event("fetch", what, "over"))
         if not finished:
             self._on_event(Event("fetch", "The run has not ended, so more may follow.", "note"))
         return target
+
+    def _mark_fetched(self) -> None:
+        # After `down` there is nothing to mark, and a mark would be left behind in a user's bucket.
+        if self._store.read(paths.request(self.number)):
+            publish_once(self._store, paths.fetched(self.number), Mark(self._session.clock.time()))
 
     def _watch(self) -> Watch:
         return Watch(self._session, self._site, self._request, self._on_event)

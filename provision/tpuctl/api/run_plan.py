@@ -18,8 +18,8 @@ from tpuctl.protocol.cluster import ClusterRecord, Wish
 from tpuctl.protocol.hosts import read_hosts
 from tpuctl.protocol.limits import deadlines, read_activity
 from tpuctl.protocol.runbook import RunBook
-from tpuctl.protocol.runs import RunRequest
-from tpuctl.protocol.store import Store, amend
+from tpuctl.protocol.runs import Mark, RunRequest
+from tpuctl.protocol.store import Store, amend, publish_once
 from tpuctl.resources.machines import Resource
 from tpuctl.runs import submit
 from tpuctl.runs.bundle import Bundle
@@ -43,6 +43,7 @@ class RunOptions(TypedDict, total=False):
 class RunPlan:
     job: str
     cluster: str
+    cluster_id: str
     hosts: int
     setup: str
     command: str
@@ -114,11 +115,14 @@ def plan_run(
             stall_timeout=stall_timeout,
             down=bool(down),
         )
-        return Run(session, site, submit.enqueue(store, draft, record.first_run), on_event)
+        request = submit.enqueue(store, draft, record.first_run)
+        _confirm_slice(session, site, request)
+        return Run(session, site, request, on_event)
 
     return RunPlan(
         job=job.name,
         cluster=site.name,
+        cluster_id=record.id,
         hosts=wish.hosts,
         setup=job.setup,
         command=job.command,
@@ -154,6 +158,15 @@ def _slice(session: Session, record: ClusterRecord) -> Wish:
     size = "" if wish and not record.tombstone else " --size SIZE"
     remedy = f"Run `tpuctl up -n {record.name}{size}`."
     raise errors.NoCluster(f"Cluster {record.name} cannot run a job.", cause=cause, remedy=remedy)
+
+
+def _confirm_slice(session: Session, site: Site, request: RunRequest) -> None:
+    """A slice that was lost during the upload had no run waiting, and so is not being replaced."""
+    record = directory.with_record(session, site).record
+    if record and (record.tombstone or record.wish("tpu") is None):
+        mark = Mark(session.clock.time())
+        publish_once(session.store(site.location), paths.cancel(request.number), mark)
+        _slice(session, record)
 
 
 def _rehearsing(session: Session, store: Store, record: ClusterRecord) -> bool:

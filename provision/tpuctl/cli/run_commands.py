@@ -102,7 +102,9 @@ def run(
     printer.finish()
     run_views.ended(it.ui, info)
     info = replace(info, outputs=_collect(it, started, name, to, yes=yes))
-    it.ui.result(info, **({"down": _take_down(it, plan.cluster)} if plan.down else {}))
+    it.ui.result(
+        info, **({"down": _take_down(it, plan.cluster, plan.cluster_id)} if plan.down else {})
+    )
     raise typer.Exit(info.exit_code or 0)
 
 
@@ -180,11 +182,14 @@ def fetch(
     it.ui.result(replace(found.info(), outputs=folder))
 
 
-def _take_down(it: Invocation, name: str) -> "DownResult | None":
+def _take_down(it: Invocation, name: str, cluster_id: str) -> "DownResult | None":
     """The hosts would see to the hardware; someone who is here can also confirm it, and tidy up."""
     from tpuctl.cli import cluster_views
 
     plan = it.client.plan_down(name)
+    if plan.id != cluster_id:
+        it.ui.note("The run's cluster is already down.")
+        return None
     if plan.unfinished_runs:
         it.ui.note("The cluster goes down after the runs that are still queued.")
         return None

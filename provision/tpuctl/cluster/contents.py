@@ -9,8 +9,7 @@ from tpuctl.protocol.runbook import RunBook
 from tpuctl.protocol.store import Entry, Store
 from tpuctl.units import count
 
-_BOOKKEEPING = (paths.HOSTS, paths.NOTICES, paths.QUEUE, paths.ORDERS, paths.REPORTS, paths.STAGED)
-_RUN_FILE = re.compile(rf"{paths.RUNS}(\d+)/(logs|outputs|checkpoints)/")
+_RUN_FILE = re.compile(rf"{paths.RUNS}(\d+)/(logs(?=/\d+/\d+/\d+$)|outputs|checkpoints)/")
 
 
 @dataclass(frozen=True)
@@ -32,8 +31,8 @@ def appraise(store: Store) -> Contents:
     for entry in entries:
         if match := _RUN_FILE.match(entry.path):
             held[match[2]].add(int(match[1]))
-        elif entry.path not in (paths.CLUSTER, paths.LEASE):
-            foreign += not entry.path.startswith(_BOOKKEEPING)
+        elif not paths.BOOKKEEPING.fullmatch(entry.path):
+            foreign += 1
     present = {entry.path for entry in entries}
     fetched = {run for runs in held.values() for run in runs if paths.fetched(run) in present}
     spent = {run for run in held["checkpoints"] & fetched if _checkpoints_spent(store, run)}

@@ -29,6 +29,12 @@ def changed(record: ClusterRecord, change: LimitChange, now: float) -> ClusterRe
         raise powerless(record)
     record = replace(record, limits=change.applied(record.limits, now))
     deadline = fallen(record, None, now)
+    if deadline and deadline.limit == "ttl":
+        raise errors.BadInput(
+            f"The time limit of cluster {record.name} has run out.",
+            cause="Whatever was made for it would be deleted at once.",
+            remedy="Give it a new --ttl, or run `tpuctl down` first.",
+        )
     if deadline and deadline.limit == "budget" and change.budget not in (None, OFF):
         spent = units.dollars(sum(line.cost for line in spend(record, now)))
         raise errors.BadInput(

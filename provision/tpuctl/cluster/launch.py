@@ -17,6 +17,7 @@ from tpuctl.cluster.teardown import Teardown
 from tpuctl.events import Event, OnEvent
 from tpuctl.protocol.cluster import PARTS, ClusterRecord
 from tpuctl.protocol.codec import BadRecord
+from tpuctl.protocol.limits import read_activity
 from tpuctl.protocol.notify import Notifier
 from tpuctl.protocol.runbook import RunBook
 from tpuctl.resources import bucket, release
@@ -29,7 +30,7 @@ class Launch:
         self._session, self._plan, self._on_event = session, blueprint, on_event
         self._store = session.store(blueprint.location)
         self._reconciler = Reconciler(session.cloud, self._store, session.clock)
-        self._recorded = False
+        self._recorded = self._all_undone = False
         self._looked_for_rivals = not blueprint.new
         self._busy_since: dict[str, float] = {}
 
@@ -46,8 +47,10 @@ class Launch:
             self._roll_back("`up` was interrupted", "Interrupted.")
             raise errors.Interrupted(
                 "Interrupted.",
-                cause="Nothing that this `up` began is left." if self._plan.fresh else "",
-                remedy="",
+                cause="",
+                remedy=""
+                if self._plan.new and self._all_undone
+                else "`tpuctl status` shows what is still up.",
             ) from None
         except Exception as error:
             said = f"{error.problem} {error.cause}" if isinstance(error, errors.TpuctlError) else ""
@@ -193,17 +196,31 @@ class Launch:
         plan, record = self._plan, self._reconciler.last_known
         if not plan.fresh or not (record or plan.creates_bucket):
             return
-        self._on_event(Event("cluster", "Removing what this `up` began.", "note"))
         if record and record.id != plan.record.id:
             record = None
+        parts, self._all_undone = plan.fresh, True
+        if record and "tpu" in parts and self._in_use(record):
+            parts, self._all_undone = tuple(part for part in parts if part != "tpu"), False
+            warning = "A run has begun on the TPU, so it stays, and bills until `down`."
+            self._on_event(Event("tpu", warning, "warning"))
+        self._on_event(Event("cluster", "Removing what this `up` began.", "note"))
         site = Site(plan.record.name, plan.record.owner, plan.location, record)
         try:
             Teardown(self._session, self._on_event).run(
-                [site], plan.fresh, reason=reason, reconciler=self._reconciler
+                [site], parts, reason=reason, reconciler=self._reconciler
             )
         except errors.StillBilling as stuck:
             stuck.cause = f"{said}\nThen the clean-up failed too. {stuck.cause}"
             raise
+
+    def _in_use(self, record: ClusterRecord) -> bool:
+        wish = record.wish("tpu")
+        try:
+            return bool(
+                wish and wish.established and read_activity(self._store, record.first_run).busy
+            )
+        except (errors.TpuctlError, BadRecord):
+            return False
 
     def _rival(self) -> errors.Conflict:
         return errors.Conflict(

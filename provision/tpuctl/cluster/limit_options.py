@@ -55,7 +55,8 @@ def powerless(record: ClusterRecord) -> PermissionDenied:
     return PermissionDenied(
         "The limit could not be kept.",
         cause=f"The hosts' account, {record.service_account}, may not delete them.",
-        remedy=f"Give it roles/tpu.admin and roles/compute.instanceAdmin.v1 in {record.project}, "
+        remedy="Give it roles/tpu.admin, roles/compute.instanceAdmin.v1 and, for recovery, "
+        f"roles/iam.serviceAccountUser in {record.project}; "
         "or go without limits (--idle off) and run `tpuctl down` yourself.",
     )
 

@@ -29,12 +29,13 @@ class Lookout:
         sighting = Sighting(resource.observe(), creation)
         seen, intent = sighting.seen, resource.intent
         ready = seen is not None and seen.phase == "ready"
-        if ready or (intent.ready_at and not intent.ended_at):
+        if ready and not intent.reported and resource.record.wants(intent.name):
+            hosts = read_hosts(self._store, intent.name)
+            sighting = replace(sighting, hosts=hosts, complaints=self._hear_complaints(resource))
+        elif ready or (intent.ready_at and not intent.ended_at):
             # A bucket that does not answer must not hold up a deletion.
             with contextlib.suppress(TpuctlError):
                 sighting = replace(sighting, hosts=read_hosts(self._store, intent.name))
-        if ready and not intent.reported and not intent.retired:
-            sighting = replace(sighting, complaints=self._hear_complaints(resource))
         if seen and intent.part == "tpu" and not resource.record.wants(intent.name):
             sighting = replace(sighting, job_running=self._job_running(resource))
         return sighting

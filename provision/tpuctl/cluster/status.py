@@ -1,5 +1,6 @@
 """How a cluster is doing, from its record, Google's view of its machines, and its agents."""
 
+import functools
 from dataclasses import dataclass, field, replace
 from typing import Literal
 
@@ -12,7 +13,7 @@ from tpuctl.errors import TpuctlError
 from tpuctl.parallel import side_by_side
 from tpuctl.protocol.cluster import ClusterRecord, Intent, Part
 from tpuctl.protocol.hosts import SILENT_SECONDS, HostRecord, read_hosts
-from tpuctl.protocol.limits import SAVE_SECONDS, Activity, read_activity
+from tpuctl.protocol.limits import SAVE_SECONDS, Activity, fallen, read_activity
 from tpuctl.protocol.runbook import RunBook
 from tpuctl.resources.machines import Resource
 from tpuctl.runs.info import RunInfo, checkpoint_warning, describe
@@ -89,7 +90,7 @@ def status(session: Session, site: Site) -> ClusterStatus:
     if record is None:
         lacking = site.problem.cause if site.problem else "Its record is missing."
         return replace(base, reason=f"{lacking} `tpuctl down` removes what is left.")
-    looks = side_by_side(lambda intent: _machine(session, site, record, intent), record.intents)
+    looks = side_by_side(functools.partial(_machine, session, site, record), record.intents)
     machines: dict[Part, MachineStatus] = {
         intent.part: look for intent, look in zip(record.intents, looks, strict=True)
     }
@@ -97,6 +98,13 @@ def status(session: Session, site: Site) -> ClusterStatus:
     store, now = session.store(location), session.clock.time()
     stopped = {m.name: _stopped_at(record, m, now) for m in machines.values() if m.health == "lost"}
     billed = accounts.closed(record, stopped)
+    # Hosts that could not reach the bucket kept a hard stop without being able to say so.
+    if (
+        machines
+        and all(m.state == "ABSENT" for m in machines.values())
+        and (due := fallen(record, None, now))
+    ):
+        record, billed = record.ended(due.reason, due.at), billed.ended(due.reason, due.at)
     activity, run, more, warning = Activity(), None, list[str](), ""
     try:
         activity, book = read_activity(store, record.first_run), RunBook(store)

@@ -12,7 +12,7 @@ from tpuctl.cluster.reconcile import POLL_SECONDS, Reconciler, Situation
 from tpuctl.cluster.session import Session
 from tpuctl.cluster.silence import SilenceWatch
 from tpuctl.events import Event, OnEvent
-from tpuctl.protocol.cluster import ClusterRecord, Intent, Tombstone, Wish
+from tpuctl.protocol.cluster import ClusterRecord, Intent, Wish
 from tpuctl.protocol.codec import BadRecord
 from tpuctl.protocol.limits import Activity, fallen, read_activity
 from tpuctl.protocol.notify import Notifier
@@ -42,6 +42,7 @@ class Steward:
         self._notifier = Notifier(self._store, session.clock)
         self._silence = SilenceWatch(session)
         self._activity = Activity()
+        self._has_looked = False
         self.in_touch = False
         """Whether it has ever read the record."""
 
@@ -52,6 +53,7 @@ class Steward:
                 self._amend, may_create=self._may_create, spare=self._spare
             )
             self._silence.note(situation, self._activity)
+            self._has_looked |= situation is not None
             for trouble in self._reconciler.troubles.values():
                 self._warn(f"{trouble.error.problem} {trouble.error.cause}")
             if situation is None or situation.record is None:
@@ -75,10 +77,11 @@ class Steward:
         if record.tombstone:
             return record
         # The hard stops first, since they need nothing more from the bucket.
-        if (deadline := fallen(record, None, now)) is None:
+        if (deadline := fallen(record, None, now)) is None or not self._has_looked:
             self._activity = read_activity(self._store, record.first_run)
             deadline = fallen(record, self._activity, now) if not _arriving(record) else None
-        if deadline:
+        # A slice that was lost while nobody watched seems to bill until it has been looked at.
+        if deadline and (self._has_looked or deadline.limit != "budget"):
             return record.ended(deadline.reason, now)
         record = self._silence.judge(record)
         for wish in record.wishes:
@@ -100,7 +103,7 @@ class Steward:
         elif wish.strikes >= STRIKES and wish.part == "tpu":
             last = record.refusals[-1].cause if record.refusals else record.lost
             reason = f"{STRIKES} tries in a row to replace its {NOUNS[wish.part]} failed. {last}"
-            return replace(record, tombstone=Tombstone(reason, now, failure=True))
+            return record.ended(reason, now, failure=True)
         elif exhausted and now >= record.refusals[-1].at + RETRY_SECONDS * 2 ** min(
             wish.strikes, 6
         ):

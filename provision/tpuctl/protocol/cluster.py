@@ -170,9 +170,9 @@ class ClusterRecord:
             refusals=tuple(refusal for refusal in self.refusals if refusal.part != part),
         )
 
-    def ended(self, reason: str, now: float) -> "ClusterRecord":
+    def ended(self, reason: str, now: float, *, failure: bool = False) -> "ClusterRecord":
         """The first reason stands, and nothing takes a tombstone back."""
-        return self if self.tombstone else replace(self, tombstone=Tombstone(reason, now))
+        return self if self.tombstone else replace(self, tombstone=Tombstone(reason, now, failure))
 
 
 @dataclass(frozen=True)

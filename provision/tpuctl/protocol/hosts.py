@@ -33,6 +33,7 @@ class HostConfig:
     deadline: float | None = None
     """When the time limit or the budget would fall, as things stood at the create."""
     idle: float | None = None
+    boot_timeout: float = 0.0
 
 
 @dataclass(frozen=True)

@@ -27,7 +27,7 @@ class Activity:
 
 @dataclass(frozen=True)
 class Deadline:
-    limit: Literal["ttl", "budget", "idle", "down"]
+    limit: Literal["ttl", "budget", "idle", "down", "stuck"]
     at: float
     reason: str
 
@@ -102,7 +102,8 @@ def _idle_falls(record: ClusterRecord, activity: Activity) -> float | None:
     # A run that waits for capacity keeps the cluster; one with no slice to wait for does not.
     in_use = activity.busy and record.wish("tpu") is not None
     # Ending a cluster that nobody can delete would leave it billing, and useless as well.
-    if record.limits.idle is None or in_use or not record.can_delete_itself:
+    dearest = record.intent("tpu") or record.intent("vm")
+    if record.limits.idle is None or in_use or (dearest and dearest.may_delete is False):
         return None
     arrivals = (
         intent.reported_at or intent.ready_at or intent.sent_at for intent in record.intents

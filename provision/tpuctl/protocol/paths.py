@@ -1,5 +1,7 @@
 """Where everything lives in the bucket. Numbers are padded so that names sort in order."""
 
+import re
+
 CLUSTER = "cluster.json"
 LEASE = "lease.json"
 
@@ -11,6 +13,20 @@ REPORTS = "reports/"
 RUNS = "runs/"
 STAGED = "staged/"
 """What can be made again from the laptop or the internet: code, named data sets, our own wheel."""
+
+BOOKKEEPING = re.compile(
+    r"""cluster\.json | lease\.json
+    | hosts/[^/]+/\d{4}\.json
+    | notices/\w+/[\w-]+\.json
+    | queue/\d{6,}\.json
+    | orders/\d{6,}/(cancel|fetched|\d{4,}/(opening|start|stop|verdict))\.json
+    | reports/\d{6,}/\d{4,}/\d{4}-(ready|exit|done)\.json
+    | staged/code/[0-9a-f]+\.tar\.gz
+    | staged/controller/\w+/(requirements\.txt|tpuctl-[^/]+\.whl)
+    | staged/data/[\w-]+-v\d+/(manifest\.json|[^/]+\.tfrecord)""",
+    re.VERBOSE,
+)
+"""Exactly what tpuctl writes outside `runs/`. Anything else is someone's own, and is kept."""
 
 
 def hosts(resource: str) -> str:

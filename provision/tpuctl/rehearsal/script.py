@@ -6,6 +6,7 @@ Its arguments say how it behaves, as in `tpuctl run -- train steps=60 checkpoint
 import contextlib
 from dataclasses import dataclass, replace
 
+from tpuctl.agent.web import Unreachable
 from tpuctl.agent.work import Progress
 from tpuctl.protocol import paths
 from tpuctl.protocol.clock import Clock
@@ -68,9 +69,13 @@ class ScriptedWork:
                 self._progress, prepared=self._clock.time() >= self._prepared_at
             )
             self._advance()
-        self._ship()
-        if self._worker == 0:
-            self._save()
+        # As on a real host, an outage of the bucket delays the uploads and not the job.
+        try:
+            self._ship()
+            if self._worker == 0:
+                self._save()
+        except Unreachable:
+            return self._progress
         self._progress = replace(self._progress, saved=self._progress.exit is not None)
         return self._progress
 

@@ -80,6 +80,7 @@ class Resource:
             location=location,
             deadline=_deadline(record, intent.sent_at),
             idle=record.limits.idle,
+            boot_timeout=wish.boot_timeout,
         )
         spec = MachineSpec(
             name=intent.name,

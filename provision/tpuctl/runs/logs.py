@@ -1,5 +1,6 @@
 """Reads logs back from their chunks."""
 
+import re
 from collections import defaultdict
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass
@@ -39,12 +40,13 @@ class LogReader:
 
     def _unread(self, attempt: int) -> list[Entry]:
         if self._workers is None:
-            listed = self._store.entries(f"{paths.logs(self._run)}{attempt:04d}/")
+            listed = _chunks(self._store, f"{paths.logs(self._run)}{attempt:04d}/")
             return [e for e in listed if _place(e)[2] >= self._offsets[attempt, _place(e)[1]]]
         return [
             entry
             for worker in self._workers
-            for entry in self._store.entries(
+            for entry in _chunks(
+                self._store,
                 paths.log(self._run, attempt, worker),
                 start=paths.log_chunk(self._run, attempt, worker, self._offsets[attempt, worker]),
             )
@@ -53,7 +55,7 @@ class LogReader:
 
 def last_lines(store: Store, run: int, attempt: int, worker: int, count: int) -> Output:
     data = b""
-    for entry in reversed(store.entries(paths.log(run, attempt, worker))[-50:]):
+    for entry in reversed(_chunks(store, paths.log(run, attempt, worker))[-50:]):
         stored = store.read(entry.path)
         data = (stored.data if stored else b"") + data
         if data.count(b"\n") > count:
@@ -64,7 +66,7 @@ def last_lines(store: Store, run: int, attempt: int, worker: int, count: int) ->
 def save_logs(store: Store, run: int, folder: Path) -> None:
     """One file for each worker, with its attempts in order."""
     by_worker = defaultdict(list)
-    for entry in store.entries(paths.logs(run)):
+    for entry in _chunks(store, paths.logs(run)):
         by_worker[_place(entry)[1]].append(entry)
     for worker, entries in by_worker.items():
         file = folder / f"worker-{worker}.log"
@@ -85,6 +87,11 @@ def _read(store: Store, entries: list[Entry]) -> Iterator[tuple[Entry, bytes]]:
             batch, side_by_side(lambda e: store.read(e.path), batch), strict=True
         ):
             yield entry, stored.data if stored else b""
+
+
+def _chunks(store: Store, prefix: str, start: str = "") -> list[Entry]:
+    listed = store.entries(prefix, start=start)
+    return [entry for entry in listed if re.search(r"/logs/\d+/\d+/\d+$", entry.path)]
 
 
 def _place(entry: Entry) -> tuple[int, int, int]:
