@@ -19,10 +19,10 @@ def parse_duration(value: str | float, option: str) -> float:
     else:
         # tpuctl.toml can hold anything here, and Python takes true for the number 1.
         seconds = float(value) if type(value) in (int, float) else 0
-    if not 0 < seconds < float("inf"):
+    if not 0 < seconds <= 3650 * SECONDS["d"]:
         raise BadInput(
             f"{option} cannot be {value!r}.",
-            cause="It takes a length of time above zero, with a unit.",
+            cause="It takes a length of time above zero and up to ten years, with a unit.",
             remedy="Write it like 90s, 30m, 2h, 1h30m or 3d.",
         )
     return seconds

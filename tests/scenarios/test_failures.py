@@ -4,6 +4,8 @@ import pytest
 
 from support.stage import UP, UP_SMALL, Stage
 
+pytestmark = pytest.mark.slow
+
 
 def replaced(tpuctl):
     return len(tpuctl.changes("nodes.create", "creating")) - 1

@@ -2,6 +2,8 @@ import pytest
 
 from support.stage import UP, UP_SMALL, Stage
 
+pytestmark = pytest.mark.slow
+
 WAYS = {
     "controller": ("", lambda t: None),
     "tpu-only": ("--tpu-only", lambda t: None),
@@ -78,7 +80,6 @@ def test_a_hard_stop_does_not_need_the_bucket(tpuctl):
     assert "has run out" in tpuctl(UP_SMALL).err
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("dead", [0, 2])
 def test_with_no_controller_a_dead_host_does_not_keep_the_slice_for_ever(tmp_path, dead):
     with Stage(tmp_path, pace=30) as tpuctl:
@@ -299,3 +300,12 @@ def test_the_default_limit_warns_loudly_instead(tpuctl):
     assert "WILL NOT WORK" in tpuctl.ok("status").out
     assert tpuctl("extend --ttl 1h").code == tpuctl("run --down -- train").code == 4
     tpuctl.ok("run -- train")
+
+
+def test_a_slice_that_was_lost_unwatched_stops_spending(tpuctl):
+    tpuctl.ok(f"{UP} --tpu-only --budget 1")
+    tpuctl.sim.preempt(tpuctl.node)
+    tpuctl.wait(3000)
+
+    assert tpuctl.ok("status --json").json["spend"]["total"] < 0.2
+    assert tpuctl.ok("up -n bert --json").json["state"] == "ready"

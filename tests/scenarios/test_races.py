@@ -8,6 +8,8 @@ import pytest
 from support.stage import UP_SMALL
 from tpuctl.protocol.store import Location
 
+pytestmark = pytest.mark.slow
+
 EUROPE = "up -n bert --zone europe-west4-a --size v2-8 --spot"
 
 
@@ -177,3 +179,16 @@ def test_an_attached_run_ends_cleanly_when_another_terminal_takes_the_cluster_do
 
     assert run.wait().state == "cancelled"
     assert run.fetch().is_dir() and tpuctl.everything == []
+
+
+@pytest.mark.parametrize("other", ["down -y", "delete-tpu -y"])
+def test_a_paused_recovery_by_up_removes_what_it_sent_too_late(tpuctl, other):
+    tpuctl.ok(UP_SMALL)
+    tpuctl.hosts.controller_hung = True
+    tpuctl.ok("run -d -- train steps=100")
+    tpuctl.sim.vanish(tpuctl.node)
+    tpuctl.pause_before("nodes.create", lambda: tpuctl.ok(other))
+
+    assert tpuctl(UP_SMALL).code == 1
+
+    assert len(tpuctl.changes("nodes.create", "creating")) == 2 and tpuctl.nodes == []

@@ -4,6 +4,8 @@ import pytest
 
 from support.stage import ME, UP, UP_SMALL, steps
 
+pytestmark = pytest.mark.slow
+
 TRAIN = "train steps=40 checkpoint=5"
 
 

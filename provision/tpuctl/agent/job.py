@@ -177,11 +177,11 @@ class Job:
         self._progress = replace(self._progress, exit=end)
 
     def _closed_since(self, code: int) -> float:
-        """A job that a signal ended may have left a closed file half-written."""
+        """A job that failed, or that a signal ended, may have left a closed file half-written."""
         if code == 128 + signal.SIGTERM:
             # Also the customary code of one that caught it. Only that kind writes afterwards.
             return self._signalled_at
-        return float("-inf" if code <= 128 else "inf")
+        return float("-inf" if code == 0 else "inf")
 
     def _save(self, upload: Callable[[], None]) -> None:
         try:

@@ -111,7 +111,9 @@ def _sites(
 
 
 def _hardware(site: Site, parts: Sequence[Part]) -> list[Item]:
-    items = [Item.of(intent) for intent in site.record.intents] if site.record else []
+    # After a limit, the last machine to go is still in the record, as nobody saw it leave.
+    intents = site.record.intents if site.record and not site.record.tombstone else ()
+    items = [Item.of(intent) for intent in intents]
     items += (Item(part, machine.name, machine.zone) for part, machine in site.machines)
     return [item for item in dict.fromkeys(items) if item.kind in parts]
 

@@ -26,6 +26,7 @@ class Run:
     ) -> None:
         self._session, self._site, self._request, self._on_event = session, site, request, on_event
         self._store = session.store(site.location)
+        self.down = request.down
         self.id, self.number, self.cluster = request.id, request.number, site.name
 
     @readable

@@ -81,8 +81,9 @@ def arrived(ui: Ui, status: ClusterStatus, *, changed: bool, named: bool) -> Non
 
 
 def status(ui: Ui, cluster: ClusterStatus, now: float) -> None:
+    verb = "has" if cluster.state == "ended" else "is"
     ui.say(
-        f"Cluster {cluster.name} is {cluster.state}{_mark(ui)}",
+        f"Cluster {cluster.name} {verb} {cluster.state}{_mark(ui)}",
         f"bold {_COLOURS.get(cluster.state, '')}",
     )
     rows = [("Project", cluster.project), ("Owner", cluster.owner), ("Bucket", cluster.url)]
@@ -109,9 +110,12 @@ def status(ui: Ui, cluster: ClusterStatus, now: float) -> None:
     for line in columns(rows, indent="  "):
         ui.say(line)
     ui.warn(cluster.warnings)
-    up, down = (ui.command(f"{verb} -n {cluster.name}") for verb in ("up", "down"))
+    up, down = (ui.command(f"{word} -n {cluster.name}") for word in ("up", "down"))
     if cluster.state == "lost":
-        up += "" if cluster.size else " --size SIZE"
+        up += "" if cluster.size else " --size SIZE [--spot]"
+        up += "" if cluster.vm else " --tpu-only"
+        if cluster.run and not cluster.run.finished:
+            ui.note(f"Run {cluster.run.id} has lost its slice, and resumes on the next.", "dim")
         ui.note(f"`{up}` replaces what is lost; `{down}` removes the rest.", "dim")
     elif cluster.state == "ended":
         ui.note(f"Only the bucket is left. `{down}` deletes it, unless it holds your work.", "dim")
@@ -211,7 +215,7 @@ def gone(ui: Ui, plan: DownPlan, result: DownResult, *, show: Show) -> None:
         show(f"Deleted {deleted}{_mark(ui)}. The rest of cluster {plan.name} still bills.", "bold")
     for kept in result.kept:
         _kept(ui, kept, plan.name, show)
-    if result.logs:
+    if result.logs and ui.hints:
         ui.note(f"Logs are saved in {result.logs}", "dim")
 
 

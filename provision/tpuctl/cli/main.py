@@ -50,7 +50,15 @@ def tpuctl(
 
 @functools.cache
 def _command() -> Any:
-    return typer.main.get_command(app)
+    root = typer.main.get_command(app)
+    commands: list[Any] = [root]
+    for command in commands:
+        commands += getattr(command, "commands", {}).values()
+        for parameter in command.params:
+            # The help would show <bool>, as if a switch took a value.
+            if getattr(parameter, "is_flag", False):
+                parameter.metavar = " "
+    return root
 
 
 def execute(words: Sequence[str], invocation: Invocation | None = None) -> int:
@@ -61,6 +69,8 @@ def execute(words: Sequence[str], invocation: Invocation | None = None) -> int:
     # The parser would drop the "--", and with it the difference between a job and a command.
     if "--" in words:
         words, invocation.trailing = words[: words.index("--")], words[words.index("--") + 1 :]
+    # Wherever it stands, since a rehearsal must never turn out to be real.
+    words.sort(key=lambda word: word != "--sim")
     try:
         _command().main(words, prog_name="tpuctl", obj=invocation)
     except SystemExit as ending:

@@ -49,6 +49,8 @@ class Progress:
             self._working = {k: v for k, v in self._working.items() if k != event.subject}
             if not self._working:
                 self.pause()
+            elif self._live:
+                self._live.refresh()
             if event.level == "done":
                 self._line(Text("✓", "green"), event, time.monotonic() - since)
         else:

@@ -21,7 +21,7 @@ app = typer.Typer()
 ASK_ABOVE_BYTES = 10**9
 
 Which = Annotated[
-    str | None, typer.Argument(metavar="[RUN]", help="A run's number or id. Default: the latest.")
+    str | None, typer.Argument(metavar="RUN", help="A run's number or id. Default: the latest.")
 ]
 To = Annotated[
     Path | None,
@@ -34,9 +34,7 @@ def run(
     context: typer.Context,
     job: Annotated[
         str | None,
-        typer.Argument(
-            metavar="[JOB] [-- ARGS]", help="mnist, resnet, or a folder with a job.yaml."
-        ),
+        typer.Argument(metavar="JOB", help="mnist, resnet, or a folder with a job.yaml."),
     ] = None,
     name: Name = None,
     detach: Annotated[bool, typer.Option("--detach", "-d", help="Do not wait for it.")] = False,
@@ -93,7 +91,7 @@ def run(
     started = plan.apply(yes=yes)
     if detach:
         it.ui.say(started.id)
-        run_views.left_running(it.ui, started.id, _which(started, name))
+        run_views.left_running(it.ui, started.id, _which(started, name), down=started.down)
         it.ui.result(started.info())
         return
     printer = run_views.Printer(it.ui, bare=0)
@@ -150,7 +148,8 @@ def cancel(
     from tpuctl.cli import run_views
 
     it = of(context)
-    found = it.client.cluster(name).find_run(which)
+    cluster = it.client.cluster(name)
+    found = cluster.find_run(which)
     info = found.info()
     if info.finished:
         it.ui.note("It has already ended, so there is nothing to cancel.")
@@ -159,6 +158,9 @@ def cancel(
     else:
         info = found.cancel(yes=yes)
     run_views.ended(it.ui, info)
+    if (other := cluster.status().run) and not other.finished and other.id != info.id:
+        command = it.ui.command(f"cancel {other.number}" + (f" -n {name}" if name else ""))
+        it.ui.note(f"Run {other.id} is still {other.state}: `{command}` stops it.")
     it.ui.result(info)
 
 
@@ -223,7 +225,7 @@ def _detachable(it: Invocation, followed: "Run", name: str | None) -> Iterator[N
         yield
     except KeyboardInterrupt:
         it.ui.note()
-        run_views.left_running(it.ui, followed.id, _which(followed, name))
+        run_views.left_running(it.ui, followed.id, _which(followed, name), down=followed.down)
         it.ui.result({"id": followed.id, "state": "detached", "exit_code": None})
         raise
 

@@ -79,8 +79,11 @@ def run_plan(ui: Ui, plan: "RunPlan") -> None:
     ui.result(plan, dry_run=True)
 
 
-def left_running(ui: Ui, run_id: str, which: str) -> None:
-    ui.note(f"Run {run_id} goes on without you, and the cluster still bills.")
+def left_running(ui: Ui, run_id: str, which: str, *, down: bool) -> None:
+    if not ui.hints:
+        return
+    bill = "the cluster goes down after it" if down else "the cluster still bills"
+    ui.note(f"Run {run_id} goes on without you, and {bill}.")
     rows = [
         ("Follow it:", ui.command(f"logs -f {which}")),
         ("Get its outputs:", ui.command(f"fetch {which}")),

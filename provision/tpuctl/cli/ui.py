@@ -19,13 +19,16 @@ class Ui:
     def __init__(self, *, as_json: bool) -> None:
         self.as_json = as_json
         self.simulated = False
+        self.hints = True
+        """Whether to say what to do next, which the demo does for the user."""
         self._flag = ""
-        self._out = Console(highlight=False, soft_wrap=True)
-        self._err = Console(stderr=True, highlight=False, soft_wrap=True)
+        self._out = Console(highlight=False, soft_wrap=not sys.stdout.isatty())
+        self._err = Console(stderr=True, highlight=False, soft_wrap=not sys.stderr.isatty())
         self.progress = Progress(self._err)
 
     def mark_simulated(self, *, flag: bool, announce: bool) -> None:
         self.simulated, self._flag = True, " --sim" if flag else ""
+        self.hints = announce
         if announce:
             self.note("Simulated: nothing reaches Google, and nothing bills.", "magenta")
 
@@ -62,7 +65,9 @@ class Ui:
     def ask(self, question: str) -> bool:
         self.progress.pause()
         self._err.print(plain(f"{question} [y/N] ", "bold"), end="")
-        return sys.stdin.readline().strip().lower() in ("y", "yes")
+        if not (answer := sys.stdin.readline()):
+            self._err.print()
+        return answer.strip().lower() in ("y", "yes")
 
     def confirm(self, question: str, *, assume_yes: bool) -> bool:
         """Return whether consent was given. Without a terminal there is nobody to ask."""

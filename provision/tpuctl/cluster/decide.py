@@ -11,7 +11,7 @@ from tpuctl.cloud.values import Operation
 from tpuctl.cluster import refusals
 from tpuctl.cluster.limit_options import powerless
 from tpuctl.protocol.cluster import ClusterRecord, Intent, Part, Wish
-from tpuctl.protocol.hosts import HostRecord
+from tpuctl.protocol.hosts import HEARTBEAT_SECONDS, HostRecord
 from tpuctl.protocol.limits import CREATE_SECONDS, SAVE_SECONDS, add_charge, charge
 from tpuctl.protocol.words import duration
 from tpuctl.resources.machines import Observed
@@ -23,7 +23,6 @@ LANDING_SECONDS = 120.0
 RESEND_SECONDS = 10.0
 DOUBT_SECONDS = 30.0
 UNANSWERED_SECONDS = 120.0
-_UNHEARD_SECONDS = 120.0
 
 
 @dataclass(frozen=True)
@@ -98,9 +97,11 @@ def settled_at(intent: Intent) -> float:
     return max(landing, intent.straggler_until, intent.doubt_until)
 
 
-def stopped_at(heartbeats: Sequence[float], now: float) -> float:
+def stopped_at(heartbeats: Sequence[float], now: float, *, retired: bool) -> float:
     """When a machine that is gone stopped billing, should nobody have been watching."""
-    return min(now, max(heartbeats, default=now) + _UNHEARD_SECONDS)
+    # Agents stop their heartbeats when they learn of their end, and then save their work.
+    unheard = HEARTBEAT_SECONDS + (SAVE_SECONDS if retired else 0)
+    return min(now, max(heartbeats, default=now) + unheard)
 
 
 def _review(
@@ -177,7 +178,10 @@ def _with_sighting(intent: Intent, sighting: Sighting, now: float) -> Intent:
     over = seen.phase == "lost" if seen else now >= intent.doubt_until
     if intent.ready_at and not intent.ended_at and over:
         intent = replace(
-            intent, ended_at=stopped_at([host.at for host in sighting.hosts or ()], now)
+            intent,
+            ended_at=stopped_at(
+                [host.at for host in sighting.hosts or ()], now, retired=bool(intent.retired)
+            ),
         )
     if sighting.delete_accepted or (seen and seen.phase == "deleting" and intent.retired):
         intent = replace(intent, operation=None, doubt_until=0.0)

@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from tpuctl import errors, units
-from tpuctl.cluster.limit_options import OFF, LimitChange, powerless
+from tpuctl.cluster.limit_options import LimitChange, powerless
 from tpuctl.cluster.session import Session
 from tpuctl.events import Event, OnEvent
 from tpuctl.protocol import paths
@@ -23,7 +23,7 @@ def changed(record: ClusterRecord, change: LimitChange, now: float) -> ClusterRe
         raise errors.NoCluster(
             f"It is too late for cluster {record.name}.",
             cause=f"It ended: {record.tombstone.reason}.",
-            remedy="`tpuctl up` makes a new one, with the same bucket.",
+            remedy=f"`tpuctl up -n {record.name} --size SIZE` makes a new one.",
         )
     if change.sets_any and not record.can_delete_itself:
         raise powerless(record)
@@ -35,12 +35,12 @@ def changed(record: ClusterRecord, change: LimitChange, now: float) -> ClusterRe
             cause="Whatever was made for it would be deleted at once.",
             remedy="Give it a new --ttl, or run `tpuctl down` first.",
         )
-    if deadline and deadline.limit == "budget" and change.budget not in (None, OFF):
+    if deadline and deadline.limit == "budget":
         spent = units.dollars(sum(line.cost for line in spend(record, now)))
         raise errors.BadInput(
-            "That budget would end the cluster at once.",
+            "The budget would end the cluster at once.",
             cause=f"A budget is the total since `up`, and {spent} is spent.",
-            remedy="Give a higher one, or use `tpuctl down`.",
+            remedy="Give a higher --budget, or use `tpuctl down`.",
         )
     return record
 

@@ -15,7 +15,7 @@ from tpuctl.cluster.reconcile import POLL_SECONDS, Reconciler, Situation
 from tpuctl.cluster.session import Session
 from tpuctl.cluster.teardown import Teardown
 from tpuctl.events import Event, OnEvent
-from tpuctl.protocol.cluster import PARTS, ClusterRecord
+from tpuctl.protocol.cluster import PARTS, ClusterRecord, Part
 from tpuctl.protocol.codec import BadRecord
 from tpuctl.protocol.limits import read_activity
 from tpuctl.protocol.notify import Notifier
@@ -31,6 +31,7 @@ class Launch:
         self._store = session.store(blueprint.location)
         self._reconciler = Reconciler(session.cloud, self._store, session.clock)
         self._recorded = self._all_undone = False
+        self._overtaken_parts: tuple[Part, ...] | None = None
         self._looked_for_rivals = not blueprint.new
         self._busy_since: dict[str, float] = {}
 
@@ -108,8 +109,10 @@ class Launch:
 
     def _amend(self, stored: ClusterRecord | None) -> ClusterRecord | None:
         plan = self._plan
-        if self._recorded or (stored and stored.id == plan.record.id and plan.new):
+        if stored and stored.id == plan.record.id and (self._recorded or plan.new):
             return stored
+        if self._recorded:
+            return None
         if plan.new and (stored is None or (stored.tombstone and not stored.intents)):
             first_run = max(RunBook(self._store).numbers(), default=0) + 1
             now = self._session.clock.time()
@@ -162,9 +165,11 @@ class Launch:
         record = situation.record
         if record is None or record.id != self._plan.record.id or record.tombstone:
             why = record.tombstone.reason if record and record.tombstone else "its record is gone"
+            self._overtaken_parts = PARTS
             raise self._overtaken(f"It ended: {why}.")
         for part in self._plan.parts:
             if record.wish(part) is None:
+                self._overtaken_parts = ()
                 raise self._overtaken(record.lost or f"Someone deleted its {part.upper()}.")
         for part, failure in situation.failures.items():
             # No roll-back follows for a part that a run still waits for, so see its last try gone.
@@ -194,20 +199,23 @@ class Launch:
 
     def _roll_back(self, reason: str, said: str) -> None:
         plan, record = self._plan, self._reconciler.last_known
-        if not plan.fresh or not (record or plan.creates_bucket):
+        if not (plan.fresh or self._overtaken_parts is not None):
+            return
+        if not (record or plan.creates_bucket):
             return
         if record and record.id != plan.record.id:
             record = None
-        parts, self._all_undone = plan.fresh, True
-        if record and "tpu" in parts and self._in_use(record):
+        parts, self._all_undone = (*plan.fresh, *(self._overtaken_parts or ())), True
+        if record and "tpu" in parts and not self._overtaken_parts and self._in_use(record):
             parts, self._all_undone = tuple(part for part in parts if part != "tpu"), False
             warning = "A run has begun on the TPU, so it stays, and bills until `down`."
             self._on_event(Event("tpu", warning, "warning"))
         self._on_event(Event("cluster", "Removing what this `up` began.", "note"))
         site = Site(plan.record.name, plan.record.owner, plan.location, record)
+        found_there = not (plan.creates_bucket or (plan.new and plan.location.prefix))
         try:
             Teardown(self._session, self._on_event).run(
-                [site], parts, reason=reason, reconciler=self._reconciler
+                [site], parts, reason=reason, keep_bucket=found_there, reconciler=self._reconciler
             )
         except errors.StillBilling as stuck:
             stuck.cause = f"{said}\nThen the clean-up failed too. {stuck.cause}"

@@ -4,14 +4,16 @@ from dataclasses import dataclass, field, replace
 
 from tpuctl import errors
 from tpuctl.cloud.values import BucketInfo
-from tpuctl.cluster import directory, egress, extend, prices
+from tpuctl.cluster import accounts, directory, egress, extend, prices
 from tpuctl.cluster.catalogue import Size, region_of, size_named
+from tpuctl.cluster.decide import stopped_at
 from tpuctl.cluster.directory import Site
 from tpuctl.cluster.limit_options import DEFAULT_IDLE, LimitChange
 from tpuctl.cluster.options import UpOptions
 from tpuctl.cluster.placement import Placement, controller_zones, place_slice
 from tpuctl.cluster.session import Session, token
 from tpuctl.protocol.cluster import ClusterRecord, Limits, Part, Wish
+from tpuctl.protocol.hosts import read_hosts
 from tpuctl.protocol.limits import read_activity
 from tpuctl.protocol.store import Location
 from tpuctl.resources import bucket
@@ -138,10 +140,10 @@ def _extend(session: Session, options: UpOptions, site: Site, given: Location | 
         placement = _place(session, _with_default_zone(session, options))
     record = _with_wishes(session, options, record, placement)
     limits = options.limits.unless_same(record.limits)
-    extend.changed(record, limits, session.clock.time())
     broken = tuple(
         w.part for w in record.wishes if w.established and _lost(session, record, w.part)
     )
+    extend.changed(_as_billed(session, site, record, broken), limits, session.clock.time())
     # A slice that a run is waiting for is being recovered. Any other is asked for anew.
     recovering = (
         "tpu" in broken and read_activity(session.store(site.location), record.first_run).busy
@@ -164,6 +166,18 @@ def _extend(session: Session, options: UpOptions, site: Site, given: Location | 
         limits=limits,
         notify=options.notify if options.notify != record.notify else None,
     )
+
+
+def _as_billed(
+    session: Session, site: Site, record: ClusterRecord, broken: tuple[Part, ...]
+) -> ClusterRecord:
+    store, now = session.store(site.location), session.clock.time()
+    stopped = {
+        intent.name: stopped_at([h.at for h in read_hosts(store, intent.name)], now, retired=False)
+        for intent in record.intents
+        if intent.part in broken and intent.reported
+    }
+    return accounts.closed(record, stopped)
 
 
 def _lost(session: Session, record: ClusterRecord, part: Part) -> bool:
@@ -264,7 +278,7 @@ def _service_account(session: Session) -> str:
 
 def _differs(record: ClusterRecord, how: str) -> errors.BadInput:
     return errors.BadInput(
-        f"Cluster {record.name} is already up, and {how}.",
+        f"Cluster {record.name} exists already, and {how}.",
         cause="`up` never replaces what is there.",
         remedy=f"Run `tpuctl down -n {record.name}` first, or pick another --name.",
     )

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 from tpuctl import errors
 from tpuctl.cloud.project import Cloud
-from tpuctl.cluster.decide import SEND_SECONDS, Answer, Decision, Sighting, decide
+from tpuctl.cluster.decide import LANDING_SECONDS, SEND_SECONDS, Answer, Decision, Sighting, decide
 from tpuctl.cluster.lease import Lease
 from tpuctl.cluster.lookout import Lookout
 from tpuctl.cluster.memory_store import MemoryStore
@@ -54,6 +54,7 @@ class Reconciler:
         self._answers: dict[str, Answer] = {}
         self._deletions: dict[str, str] = {}
         self._accepted: set[str] = set()
+        self._late: dict[tuple[str, str], Intent] = {}
         self.lease = Lease(store, clock)
         self.troubles: dict[str, Trouble] = {}
         self.last_known: ClusterRecord | None = None
@@ -78,7 +79,7 @@ class Reconciler:
         if record is None:
             self.troubles.pop(RECORD, None)
             return Situation(None, {}, {}, self._clock.time())
-        self.last_known = record
+        record = self.last_known = self._with_late(record)
         sightings = self._observe(record)
         try:
             decision = self._decide(record, sightings, may_create=may_create(record))
@@ -104,6 +105,14 @@ class Reconciler:
         other = Reconciler(self._cloud, store, self._clock)
         other._answers, other._accepted = self._answers, self._accepted
         return other
+
+    def _with_late(self, record: ClusterRecord) -> ClusterRecord:
+        """Put back what this process sent so late that others had stopped waiting for it."""
+        known = {intent.name for intent in record.intents}
+        for (cluster, name), intent in self._late.items():
+            if cluster == record.id and name not in known:
+                record = record.with_intent(replace(intent, retired="its create came too late"))
+        return record
 
     def _observe(self, record: ClusterRecord) -> dict[str, Sighting]:
         sightings = {}
@@ -139,6 +148,7 @@ class Reconciler:
             if intent.name not in remaining:
                 self.troubles.pop(intent.name, None)
                 self._answers.pop(intent.name, None)
+                self._late.pop((after.id, intent.name), None)
                 if intent.part == "tpu":
                     self._lookout.declare_lost(Resource(self._cloud, after, intent))
         # Noted first: if the write's reply is lost, or Ctrl-C comes, we still know what we sent.
@@ -172,6 +182,9 @@ class Reconciler:
                     continue
                 self._answers[intent.name] = Answer(intent.sent_at, error=error)
                 return
+            finally:
+                if self._clock.time() >= intent.sent_at + LANDING_SECONDS:
+                    self._late[decision.record.id, intent.name] = intent
             self._answers[intent.name] = answer
 
     def _delete(self, resource: Resource) -> None:

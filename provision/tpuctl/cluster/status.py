@@ -134,7 +134,8 @@ def status(session: Session, site: Site) -> ClusterStatus:
         spend=accounts.spent(billed, now),
         limits=accounts.limits(billed, activity, now, more=more),
         ended_at=record.tombstone.at if record.tombstone else None,
-        reason=_reason(record),
+        reason=_reason(record)
+        or (f"Its TPU is {tpu.state}." if tpu and tpu.health == "lost" else ""),
         warnings=(warning,) if warning else (),
     )
 
@@ -167,7 +168,7 @@ def _reason(record: ClusterRecord) -> str:
 def _stopped_at(record: ClusterRecord, machine: MachineStatus, now: float) -> float:
     heard = [host.heard_at for host in machine.hosts if host.heard_at]
     ended = record.tombstone.at + SAVE_SECONDS if record.tombstone else now
-    return min(ended, stopped_at(heard, now))
+    return min(ended, stopped_at(heard, now, retired=bool(record.tombstone)))
 
 
 def _machine(session: Session, site: Site, record: ClusterRecord, intent: Intent) -> MachineStatus:

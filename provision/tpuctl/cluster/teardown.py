@@ -94,8 +94,10 @@ class Teardown:
         ]
         if failure is None:
             return result
+        blind = not result.remaining or any(site.problem for site in sites)
+        unseen = ["any TPU or VM that could not be listed"] if blind else []
         stuck = errors.StillBilling(
-            [str(item) for item in result.remaining] or ["whatever could not be listed"],
+            [*map(str, result.remaining), *unseen],
             cause=f"{failure.problem} {failure.cause}".strip(),
             remedy=f"{failure.remedy} Run `tpuctl down -n {sites[0].name}` to finish.".strip(),
         )

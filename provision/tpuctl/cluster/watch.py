@@ -86,7 +86,7 @@ class Watch:
                 on_output(last_lines(self._store, *where, _FAILURE_LINES))
         if verdict:
             self._attempts_read += 1
-        if verdict and not verdict.final:
+        if self._relay and verdict and not verdict.final:
             fate = "failed" if verdict.outcome == "failed" else "was interrupted"
             where_ = "" if verdict.worker is None else f" on worker {verdict.worker}"
             self._on_event(

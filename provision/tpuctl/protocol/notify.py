@@ -34,7 +34,7 @@ class Notifier:
     def ready(self, record: ClusterRecord) -> str:
         """Once for each slice, so a replacement is news too."""
         intent = record.intent("tpu") or record.intent("vm")
-        if intent is None:
+        if intent is None or (record.lost and intent.part == "vm"):
             return ""
         text = f"is ready: {intent.machine} in {intent.zone}"
         return self._send(record, intent.name, "cluster.ready", text, {"zone": intent.zone})

@@ -68,7 +68,7 @@ def preempt(settings: Settings, cluster: str | None, *, notice: float) -> str:
     if len(chosen) != 1:
         raise BadInput(
             "Which slice should be preempted?" if chosen else "There is no such slice to preempt.",
-            cause=f"The simulator has slices for: {', '.join(nodes) or 'no cluster'}.",
+            cause=f"These clusters have one: {', '.join(nodes)}." if nodes else "None is up.",
             remedy="Name its cluster with --name.",
         )
     connection.preempt(chosen[0], notice=notice)

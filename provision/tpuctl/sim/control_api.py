@@ -113,7 +113,8 @@ class ControlApi:
 
 
 def _describe(fault: Fault) -> dict[str, object]:
-    return {name: value for name, value in vars(fault).items() if not name.startswith("_")}
+    fields = {name: value for name, value in vars(fault).items() if not name.startswith("_")}
+    return {**fields, "fired": fault.fired}
 
 
 def _error(status: int, problem: str, *, cause: str, remedy: str) -> Response:
