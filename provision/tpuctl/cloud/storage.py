@@ -1,6 +1,5 @@
 """Cloud Storage buckets. Their objects are in `objects`."""
 
-import os
 from collections.abc import Mapping
 from typing import Any
 
@@ -23,12 +22,13 @@ _DUAL_REGIONS = {
 
 class StorageApi:
     def __init__(self, call: Caller, credentials: Any, endpoint: str) -> None:
-        # Otherwise the client reads each bucket in the background, for traces that we do not keep.
-        os.environ.setdefault("DISABLE_GCS_PYTHON_CLIENT_OTEL_BUCKET_METADATA", "true")
         self._call = call
         self._client = storage.Client(
             project=call.project, credentials=credentials, client_options={"api_endpoint": endpoint}
         )
+        # With its cache the client reads buckets on threads of its own, for traces that we do not
+        # keep. Its variable for turning that off misses the read that follows every 404.
+        self._client._bucket_metadata_cache = None
         route(self._client._http, endpoint)
 
     def store(self, location: Location) -> ObjectStore:

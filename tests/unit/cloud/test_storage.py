@@ -2,6 +2,7 @@
 
 import json
 import re
+import threading
 
 import pytest
 
@@ -143,3 +144,18 @@ def test_a_strangers_bucket_is_not_adopted(simulated, sim):
 
     with pytest.raises(errors.Conflict, match=re.escape("Pick another --name")):
         bucket.create(simulated, Location("tpuctl-a"), name="a", owner="me", region="us-central1")
+
+
+def test_a_missing_object_sets_off_no_request_in_the_background(store, monkeypatch):
+    mine, started = threading.current_thread(), []
+    start = threading.Thread.start
+
+    def noting(thread):
+        if threading.current_thread() is mine:
+            started.append(thread.name)
+        start(thread)
+
+    monkeypatch.setattr(threading.Thread, "start", noting)
+
+    assert store.read("absent.json") is None
+    assert started == []
