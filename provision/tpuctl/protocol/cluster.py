@@ -1,13 +1,46 @@
 """The cluster record: what is wanted, every create that may have been sent, and how it ended."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Literal
 
 Part = Literal["tpu", "vm"]
-Capacity = Literal["on-demand", "spot", "preemptible"]
+Capacity = Literal["on-demand", "spot", "preemptible", "reserved", "flex-start"]
+Way = Literal["node", "queued", "instance", "group"]
+"""How a machine is asked for: the first two from the Cloud TPU API, the others from Compute."""
 
 PARTS: tuple[Part, ...] = ("tpu", "vm")
 """In the order of creation: the TPU takes longest."""
+
+
+@dataclass(frozen=True)
+class DataDisk:
+    """One of the user's. It is attached, and never made or deleted."""
+
+    name: str
+    read_only: bool
+
+
+@dataclass(frozen=True)
+class Fittings:
+    """What every machine of the cluster is given."""
+
+    network: str = ""
+    """projects/P/global/networks/N, or "" for this project's default network."""
+    subnetwork: str = ""
+    """projects/P/regions/R/subnetworks/S, or "" where the network has one by itself."""
+    internal_ips: bool = False
+    pip_index_url: str = ""
+    secure_boot: bool = False
+    labels: dict[str, str] = field(default_factory=dict)
+    tags: tuple[str, ...] = ()
+    metadata: dict[str, str] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Rate:
+    zone: str
+    hourly: float
+    note: str = ""
 
 
 @dataclass(frozen=True)
@@ -30,6 +63,34 @@ class Wish:
     """Every agent has reported in at least once. Until then a failure takes the wish back."""
     strikes: int = 0
     """Tries in a row that cost money for nothing, or failed for a reason other than capacity."""
+    api: Literal["tpu", "compute"] = "tpu"
+    queue: bool = False
+    """It waits in Google's queue, where it would otherwise be refused."""
+    reservation: str = ""
+    topology: str = ""
+    """With the Cloud TPU API, "" leaves the shape to Google."""
+    host_type: str = ""
+    """The machine type of a slice from Compute Engine."""
+    run_seconds: float = 0.0
+    """How long a flex-start slice is asked for."""
+    disks: tuple[DataDisk, ...] = ()
+    rates: tuple[Rate, ...] = ()
+    """For the zones where the price is not `hourly`."""
+    wait: float = 0.0
+    wait_until: float = 0.0
+    """Until when the first slice is tried for."""
+    vital: bool = False
+    """Nobody waits for it, and the cluster was made for it: if it cannot be had, that ends."""
+
+    @property
+    def way(self) -> Way:
+        if self.part == "vm" or self.api == "compute":
+            return "group" if self.hosts > 1 else "instance"
+        return "queued" if self.queue else "node"
+
+    def rate(self, zone: str) -> Rate:
+        usual = Rate(zone, self.hourly, self.price_note)
+        return next((rate for rate in self.rates if rate.zone == zone), usual)
 
 
 @dataclass(frozen=True)
@@ -65,6 +126,16 @@ class Intent:
     """Why it is to be deleted."""
     spare_until: float = 0.0
     """Until when a job on it may still save its work."""
+    via: Way = "node"
+    """Read it as `way`."""
+    stage: int = 0
+    """Which of its pieces the latest create was for. Only a group has more than one."""
+    expires_at: float = 0.0
+    """Until when it may wait in Google's queue."""
+
+    @property
+    def way(self) -> Way:
+        return "instance" if self.part == "vm" else self.via
 
     @property
     def reported(self) -> bool:
@@ -139,6 +210,7 @@ class ClusterRecord:
     lost: str = ""
     """What became of the last slice, until there is another."""
     tombstone: Tombstone | None = None
+    fittings: Fittings = field(default_factory=Fittings)
 
     @property
     def can_delete_itself(self) -> bool:

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from tpuctl.protocol import paths
-from tpuctl.protocol.cluster import Part
+from tpuctl.protocol.cluster import Part, Way
 from tpuctl.protocol.store import Location, Store, noted
 
 ID_LABEL = "tpuctl-id"
@@ -34,6 +34,13 @@ class HostConfig:
     """When the time limit or the budget would fall, as things stood at the create."""
     idle: float | None = None
     boot_timeout: float = 0.0
+    via: Way = "node"
+    """Read it as `way`."""
+    pip_index_url: str = ""
+
+    @property
+    def way(self) -> Way:
+        return "instance" if self.part == "vm" else self.via
 
 
 @dataclass(frozen=True)
