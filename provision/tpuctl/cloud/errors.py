@@ -219,7 +219,7 @@ def translate(failure: Failure, action: str, *, project: str, account: str) -> e
         "api": failure.api,
         "project": project,
         "account": account,
-        "role": _ROLES[failure.api],
+        "role": _ROLES.get(failure.api, "the permission that the message names"),
     }
     cause, remedy = rule.cause.format(**facts), rule.remedy.format(**facts)
     return rule.error(f"Could not {action}.", cause=cause, remedy=remedy)

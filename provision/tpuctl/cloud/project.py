@@ -10,6 +10,8 @@ from tpuctl.protocol.endpoints import Endpoints
 
 if TYPE_CHECKING:
     from tpuctl.cloud.compute import ComputeApi
+    from tpuctl.cloud.groups import GroupApi
+    from tpuctl.cloud.queued import QueueApi
     from tpuctl.cloud.storage import StorageApi
     from tpuctl.cloud.tpu import TpuApi
 
@@ -35,6 +37,18 @@ class Cloud:
         from tpuctl.cloud.compute import ComputeApi
 
         return ComputeApi(self._caller("compute"), self._credentials, self._endpoints.compute)
+
+    @cached_property
+    def queue(self) -> "QueueApi":
+        from tpuctl.cloud.queued import QueueApi
+
+        return QueueApi(self._caller("tpu"), self._credentials, self._endpoints.tpu)
+
+    @cached_property
+    def groups(self) -> "GroupApi":
+        from tpuctl.cloud.groups import GroupApi
+
+        return GroupApi(self.compute.calls)
 
     @cached_property
     def storage(self) -> "StorageApi":
