@@ -10,6 +10,13 @@ DEFAULTS = MappingProxyType(
         "nodes.delete": 1.0,
         "instances.insert": 1.0,
         "instances.delete": 1.0,
+        "instanceTemplates.insert": 1.0,
+        "instanceTemplates.delete": 1.0,
+        "resourcePolicies.insert": 1.0,
+        "resourcePolicies.delete": 1.0,
+        "instanceGroupManagers.insert": 1.0,
+        "instanceGroupManagers.delete": 1.0,
+        "capacity.retry": 5.0,
         "boot": 0.0,
         "iam.grant": 1.0,
     }

@@ -5,10 +5,14 @@ from collections import deque
 from collections.abc import Callable, Sequence
 from functools import partial
 
+from tpuctl.sim.compute.disks import Disks
 from tpuctl.sim.guest import Guest, Hosts
 from tpuctl.sim.iam import Iam
 from tpuctl.sim.metadata import Identity, MetadataServer
+from tpuctl.sim.reservations import Reservations
 from tpuctl.sim.world import World
+
+_SHORTEST_RETRY = 0.05
 
 
 class Machine:
@@ -58,6 +62,8 @@ class Fleet:
     def __init__(self, world: World, iam: Iam, hosts: Hosts | None) -> None:
         self.world = world
         self.iam = iam
+        self.disks = Disks(world)
+        self.reservations = Reservations()
         self._hosts = hosts
         self._orders: deque[Callable[[], None]] = deque()
         self._carrying_out = threading.RLock()
@@ -67,6 +73,10 @@ class Fleet:
         """An internal address for show: every machine is really reached on loopback."""
         self._addresses += 1
         return f"10.128.{self._addresses // 256 % 256}.{self._addresses % 256}"
+
+    def retry(self, attempt: Callable[[], None]) -> None:
+        """Ask for capacity again later. Never at once, or time would stand still in a stock-out."""
+        self.world.after(max(self.world.latencies["capacity.retry"], _SHORTEST_RETRY), attempt)
 
     def refusal(self, count: int) -> str | None:
         if self._hosts is None:

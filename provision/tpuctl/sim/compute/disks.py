@@ -1,4 +1,6 @@
-"""Boot disks, which go on billing if they outlive their instance."""
+"""Disks and who uses them. A disk goes on billing if it outlives its machine."""
+
+from collections.abc import Mapping
 
 from tpuctl.sim.call import Call, Handler, Json, timestamp
 from tpuctl.sim.compute.listing import aggregated, link, listed
@@ -9,53 +11,91 @@ from tpuctl.sim.world import World
 
 
 class Disks:
-    def __init__(self, world: World, operations: Operations) -> None:
+    """Disks and their users are named in full: `projects/P/zones/Z/disks/NAME`."""
+
+    def __init__(self, world: World) -> None:
         self.by_name: dict[str, Json] = {}
         self._world = world
-        self._operations = operations
+        self._modes: dict[str, dict[str, str]] = {}
 
-    def handlers(self) -> dict[str, Handler]:
-        return {
-            "disks.get": self._get,
-            "disks.list": self._list,
-            "disks.aggregatedList": lambda call: aggregated(
-                self._world, call, "disk", self.by_name, regional=True
-            ),
-            "disks.delete": self._operations.once(self._delete),
-        }
-
-    def attach_new(self, name: str, disk: Json, instance: str) -> None:
+    def create(self, name: str, fields: Json) -> None:
         self.by_name[name] = {
             "kind": "compute#disk",
             "id": self._world.random_id(),
             "creationTimestamp": timestamp(self._world.now),
             "status": "READY",
-            "users": [link(self._world, instance)],
-            **disk,
+            **fields,
         }
 
-    def detach(self, name: str, *, delete: bool) -> None:
-        if delete:
-            del self.by_name[name]
-        else:
-            del self.by_name[name]["users"]
+    def conflict(self, name: str, mode: str, *, machines: int = 1) -> str | None:
+        """Say why an existing disk cannot be attached to so many more machines in this mode."""
+        disk = self.by_name[name]
+        # A disk that was stood in the project with `users` has no modes, and counts as written to.
+        modes = self._modes.get(name, {}).values()
+        shared = mode == "READ_ONLY" and set(modes) == {"READ_ONLY"}
+        if disk.get("users") and not shared:
+            return in_use("disk", name, disk["users"][0]).message
+        if mode != "READ_ONLY" and machines > 1:
+            return f"The disk resource '{name}' can be attached to several VMs only as READ_ONLY."
+        return None
+
+    def attach(self, name: str, user: str, mode: str = "READ_WRITE") -> None:
+        """`user` is a node or an instance. Ask `conflict` first."""
+        self._modes.setdefault(name, {})[user] = mode
+        self._show_users(name)
+
+    def detach(self, user: str) -> None:
+        """Let go of every disk that this user has."""
+        for name, modes in list(self._modes.items()):
+            if modes.pop(user, None):
+                self._show_users(name)
+
+    def delete(self, name: str) -> None:
+        if users := self.by_name[name].get("users"):
+            raise in_use("disk", name, users[0])
+        del self.by_name[name]
+
+    def _show_users(self, name: str) -> None:
+        self.by_name[name]["users"] = [link(self._world, user) for user in self._modes[name]]
+        if not self._modes[name]:
+            del self.by_name[name]["users"], self._modes[name]
+
+
+class DiskCalls:
+    def __init__(self, world: World, disks: Disks, operations: Operations) -> None:
+        self._world = world
+        self._disks = disks
+        self._operations = operations
+
+    def handlers(self) -> Mapping[str, Handler]:
+        return {
+            "disks.get": self._get,
+            "disks.list": self._list,
+            "disks.aggregatedList": lambda call: aggregated(
+                self._world, call, "disk", self._disks.by_name, regional=True
+            ),
+            "disks.delete": self._operations.once(self._delete),
+        }
 
     def _get(self, call: Call) -> Json:
-        if call.resource not in self.by_name:
+        if call.resource not in self._disks.by_name:
             raise missing("compute", call.resource)
-        return self.by_name[call.resource]
+        return self._disks.by_name[call.resource]
 
     def _list(self, call: Call) -> Json:
-        here = {name: disk for name, disk in self.by_name.items() if zone_of(name) == call.zone}
+        disks = self._disks.by_name
+        here = {name: disk for name, disk in disks.items() if zone_of(name) == call.zone}
         return listed(self._world, call, "disk", here)
 
     def _delete(self, call: Call) -> Operation:
         disk = self._get(call)
-        if users := disk.get("users"):
-            message = f"The disk resource '{call.resource}' is already being used by '{users[0]}'"
-            raise ApiError(400, message, "resourceInUseByAnotherResource")
+        self._disks.delete(call.resource)
         operation = self._operations.begin(call, disk["id"])
-        del self.by_name[call.resource]
         operation.record("deleted")
         self._world.after(0, operation.finish)
         return operation
+
+
+def in_use(kind: str, name: str, user: str) -> ApiError:
+    message = f"The {kind} resource '{name}' is already being used by '{user}'"
+    return ApiError(400, message, "resourceInUseByAnotherResource")

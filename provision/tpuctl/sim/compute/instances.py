@@ -4,7 +4,7 @@ from functools import partial
 
 from tpuctl.sim.call import Call, Handler, Json
 from tpuctl.sim.compute.admission import InstanceSpec, admit
-from tpuctl.sim.compute.disks import Disks
+from tpuctl.sim.compute.disks import DiskCalls
 from tpuctl.sim.compute.instance import Instance
 from tpuctl.sim.compute.listing import aggregated, link, listed
 from tpuctl.sim.compute.operations import Failure, Operation, Operations, injected_failure
@@ -24,7 +24,7 @@ class Instances:
         self._world = fleet.world
         self._operations = Operations(fleet.world)
         self._replica = Replica(fleet.world)
-        self.disks = Disks(fleet.world, self._operations)
+        self.disks = fleet.disks
 
     def handlers(self) -> dict[str, Handler]:
         world = self._world
@@ -37,7 +37,7 @@ class Instances:
             ),
             "instances.delete": self._operations.once(self._delete),
             "instances.getGuestAttributes": self._guest_attributes,
-            **self.disks.handlers(),
+            **DiskCalls(world, self.disks, self._operations).handlers(),
             **self._operations.handlers(),
         }
 
@@ -58,7 +58,8 @@ class Instances:
             self._fleet, spec, operation, partial(self._forget, call.resource, disk)
         )
         self.by_name[instance.name] = instance
-        self.disks.attach_new(disk, spec.disk, instance.name)
+        self.disks.create(disk, spec.disk)
+        self.disks.attach(disk, instance.name)
         world.quotas.hold(instance.name, [] if failure else demands)
         takes = world.latencies[call.name]
         self._replica.note(instance.name, before=None, takes=takes)
@@ -116,7 +117,9 @@ class Instances:
 
     def _forget(self, name: str, disk: str, with_disk: bool) -> None:
         del self.by_name[name]
-        self.disks.detach(disk, delete=with_disk)
+        self.disks.detach(name)
+        if with_disk:
+            self.disks.delete(disk)
 
     def _foreseen_failure(
         self, call: Call, spec: InstanceSpec, demands: list[Demand]

@@ -1,0 +1,43 @@
+"""Capacity that the project has set aside, which either API can draw on."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Reservation:
+    zone: str
+    name: str
+    size: str
+    """A TPU size, such as `v6e-16`."""
+    count: int
+    """How many slices of that size it has room for."""
+
+
+class Reservations:
+    def __init__(self) -> None:
+        self._all: dict[tuple[str, str], Reservation] = {}
+        self._held: dict[str, Reservation] = {}
+
+    def add(self, zone: str, name: str, size: str, count: int) -> None:
+        if (zone, name) in self._all:
+            raise ValueError(f"{zone} already has a reservation named {name}.")
+        if count < 1:
+            raise ValueError("A reservation holds at least one slice.")
+        self._all[zone, name] = Reservation(zone, name, size, count)
+
+    def find(self, zone: str, name: str) -> Reservation | None:
+        return self._all.get((zone, name))
+
+    def hold(self, holder: str, zone: str, size: str, name: str | None = None) -> bool:
+        """Take room for one slice, from any reservation unless one is named. False if none has."""
+        taken = [held for other, held in self._held.items() if other != holder]
+        for reservation in self._all.values():
+            fits = (reservation.zone, reservation.size) == (zone, size)
+            named = name in (None, reservation.name)
+            if fits and named and taken.count(reservation) < reservation.count:
+                self._held[holder] = reservation
+                return True
+        return False
+
+    def release(self, holder: str) -> None:
+        self._held.pop(holder, None)
