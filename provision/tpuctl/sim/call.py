@@ -10,6 +10,10 @@ from tpuctl.sim.wire import Request, Response
 
 Json = dict[str, Any]
 
+PROJECT_APIS = ("cloudbilling", "cloudresourcemanager", "iam", "iamcredentials", "serviceusage")
+# These two are older than gRPC, and spell fields, paths and errors in a way of their own.
+OLDER_APIS = ("compute", "storage")
+
 
 @dataclass(frozen=True)
 class Caller:
@@ -23,7 +27,10 @@ class Caller:
 class Call:
     api: str
     name: str
-    """The discovery document's resource and method, such as `nodes.create`."""
+    """The discovery document's resource and method, such as `nodes.create`.
+
+    The project's APIs put their own name first, as in `serviceusage.operations.get`.
+    """
     caller: Caller
     resource: str
     """What the call is about: `projects/.../NAME`, or `gs://BUCKET/OBJECT`."""
@@ -34,6 +41,8 @@ class Call:
     body: Json
     media: bytes
     request: Request
+    version: str
+    """The API's, such as `v2` or `v2alpha1`."""
 
 
 Handler = Callable[[Call], Json | Response]

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from http import HTTPStatus
 from types import MappingProxyType
 
-from tpuctl.sim.call import Json, json_response, sparse
+from tpuctl.sim.call import OLDER_APIS, Json, json_response, sparse
 from tpuctl.sim.wire import Response
 
 # For each HTTP status: the gRPC name that newer APIs give, and the reason that older ones do.
@@ -35,7 +35,7 @@ class ApiError(Exception):
     reason: str | None = None
     """What Compute and Storage put in `errors[].reason`, if not the usual one for the status."""
     grpc: str | None = None
-    """What the TPU API puts in `status`, if not the usual one."""
+    """What the newer APIs put in `status`, if not the usual one."""
     details: Sequence[Json] = ()
 
     def response(self, api: str) -> Response:
@@ -43,10 +43,10 @@ class ApiError(Exception):
             return Response(self.status)
         grpc, reason = _NAMES.get(self.status, ("UNKNOWN", "unknown"))
         error: Json = {"code": self.status, "message": self.message}
-        if api != "tpu":
+        if api in OLDER_APIS:
             cause = {"message": self.message, "domain": "global", "reason": self.reason or reason}
             error["errors"] = [cause]
-        if api == "tpu" or self.details:
+        if api not in OLDER_APIS or self.details:
             error |= sparse({"status": self.grpc or grpc, "details": list(self.details)})
         return json_response({"error": error}, self.status)
 

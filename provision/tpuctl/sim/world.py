@@ -8,12 +8,15 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 
+from tpuctl.sim.call import PROJECT_APIS
 from tpuctl.sim.faults import Faults
 from tpuctl.sim.latencies import Latencies
+from tpuctl.sim.project.identity import PROJECT, PROJECT_NUMBER
+from tpuctl.sim.project.networks import Networks
 from tpuctl.sim.quotas import Quotas
 
-PROJECT = "sim-project"
-PROJECT_NUMBER = "123456789012"
+__all__ = ["GOOGLE", "PROJECT", "PROJECT_NUMBER", "Mutation", "World"]
+
 GOOGLE = "google"
 """The principal of what nobody asked for, such as a preemption."""
 
@@ -35,11 +38,13 @@ class World:
         self.latencies = Latencies(latencies)
         self.faults = Faults()
         self.quotas = Quotas()
+        self.networks = Networks()
         self.history: list[Mutation] = []
         self.base_url = "http://127.0.0.1"
         self.page_size: int | None = None
         self.disabled_services: set[str] = set()
         self.billing = True
+        self.shielded_vms_required = False
         self._clock = clock
         self._random = random.SystemRandom() if seed is None else random.Random(seed)
         self._lock = threading.Lock()
@@ -79,6 +84,11 @@ class World:
             "CLOUDSDK_API_ENDPOINT_OVERRIDES_TPU": f"{self.base_url}/",
             "CLOUDSDK_API_ENDPOINT_OVERRIDES_COMPUTE": f"{self.base_url}/compute/v1/",
             "CLOUDSDK_API_ENDPOINT_OVERRIDES_STORAGE": f"{self.base_url}/storage/v1/",
+            # All of these begin their paths with /v1/, so only a prefix tells them apart.
+            **{
+                f"CLOUDSDK_API_ENDPOINT_OVERRIDES_{api.upper()}": f"{self.base_url}/{api}/"
+                for api in PROJECT_APIS
+            },
         }
 
     def _catch_up(self) -> None:

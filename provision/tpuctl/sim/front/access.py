@@ -5,14 +5,35 @@ from types import MappingProxyType
 from tpuctl.sim.call import Call
 from tpuctl.sim.errors import ApiError, error_info, invalid_field, missing
 from tpuctl.sim.front.discovery import Method
-from tpuctl.sim.geography import ZONES
+from tpuctl.sim.geography import REGIONS, ZONES
 from tpuctl.sim.iam import Iam
 from tpuctl.sim.world import PROJECT, PROJECT_NUMBER, World
 
 TITLES = MappingProxyType(
     {"tpu": "Cloud TPU API", "compute": "Compute Engine API", "storage": "Cloud Storage API"}
 )
-_VERBS = MappingProxyType({"insert": "create", "aggregatedList": "list", "wait": "get"})
+_VERBS = MappingProxyType(
+    {
+        "aggregatedList": "list",
+        "getXpnHost": "get",
+        "insert": "create",
+        "listErrors": "list",
+        "listInstances": "list",
+        "listManagedInstances": "list",
+        "patch": "update",
+        "resize": "update",
+        "wait": "get",
+    }
+)
+_COLLECTIONS = MappingProxyType(
+    {
+        "queuedResources": "nodes",
+        "regionDisks": "disks",
+        "regionInstanceGroupManagers": "instanceGroupManagers",
+        "regionInstanceGroups": "instanceGroups",
+        "regionInstanceTemplates": "instanceTemplates",
+    }
+)
 _PUBLIC_CALLS = ("images.get", "images.getFromFamily", "imageFamilyViews.get")
 
 
@@ -29,6 +50,7 @@ def check(world: World, iam: Iam, method: Method, call: Call) -> None:
         # A bucket has a policy of its own, so Storage checks permissions for itself.
         return
     _check_zone(call)
+    _check_region(call)
     if not iam.allows(call.caller.email, _permission(call)):
         raise denied(call)
 
@@ -45,9 +67,10 @@ def denied(call: Call) -> ApiError:
 
 def _permission(call: Call) -> str:
     collection, _, verb = call.name.partition(".")
+    collection, verb = _COLLECTIONS.get(collection, collection), _VERBS.get(verb, verb)
     if call.api == "tpu":
         return f"tpu.{collection.lower()}.{verb.removesuffix('GuestAttributes')}"
-    return f"{call.api}.{collection}.{_VERBS.get(verb, verb)}"
+    return f"{call.api}.{collection}.{verb}"
 
 
 def _service(call: Call) -> str:
@@ -90,6 +113,15 @@ def _check_service(world: World, call: Call) -> None:
     if call.name in ("buckets.insert", "objects.insert", "objects.get"):
         message = "The billing account for the owning project is disabled in state absent"
         raise ApiError(403, message, "accountDisabled")
+
+
+def _check_region(call: Call) -> None:
+    region = call.path.get("region")
+    if region is None or region in REGIONS:
+        return
+    if call.name == "regions.get":
+        raise missing("compute", call.resource)
+    raise invalid_field("region", region, "Unknown region.")
 
 
 def _check_zone(call: Call) -> None:

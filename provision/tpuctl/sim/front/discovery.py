@@ -9,9 +9,9 @@ from pathlib import Path
 from types import MappingProxyType
 from urllib.parse import unquote
 
-from tpuctl.sim.call import Json
+from tpuctl.sim.call import OLDER_APIS, PROJECT_APIS, Json
 
-VERSIONS = MappingProxyType({"tpu": "v2", "compute": "v1", "storage": "v1"})
+VERSIONS = MappingProxyType({"tpu": "v2"} | dict.fromkeys(OLDER_APIS + PROJECT_APIS, "v1"))
 
 
 @dataclass(frozen=True)
@@ -35,6 +35,7 @@ class _Branch:
 class Document:
     def __init__(self, api: str, source: Json) -> None:
         self.api = api
+        self.version: str = source["version"]
         self.schemas: Mapping[str, Json] = source["schemas"]
         self._root = _Branch()
         for method in _methods(source):
@@ -50,7 +51,7 @@ class Document:
 
     def _segments(self, path: str) -> list[str]:
         segments = path.lstrip("/").split("/")
-        if self.api == "tpu" and ":" in segments[-1]:
+        if self.api not in OLDER_APIS and ":" in segments[-1]:
             name, _, action = segments.pop().rpartition(":")
             segments += [name, f":{action}"]
         return segments
@@ -66,8 +67,9 @@ class Document:
             else:
                 branch = branch.literals.setdefault(segment, _Branch())
         parameters = source["parameters"] | method.get("parameters", {})
+        name = ".".join(method["id"].split(".")[-2:])
         branch.methods[method["httpMethod"]] = Method(
-            name=".".join(method["id"].split(".")[-2:]),
+            name=f"{self.api}.{name}" if self.api in PROJECT_APIS else name,
             variables=tuple(variables),
             query={name: p for name, p in parameters.items() if p["location"] == "query"},
             path={name: p for name, p in parameters.items() if p["location"] == "path"},
@@ -77,14 +79,18 @@ class Document:
         )
 
 
+def document(api: str, version: str | None = None) -> Document:
+    return _load(api, version or VERSIONS[api])
+
+
 @cache
-def document(api: str) -> Document:
+def _load(api: str, version: str) -> Document:
     # Found without importing the package, whose import is slower than everything here.
     spec = importlib.util.find_spec("googleapiclient")
     if spec is None or spec.origin is None:
         raise ModuleNotFoundError("The simulator needs google-api-python-client for its schemas.")
     folder = Path(spec.origin).with_name("discovery_cache") / "documents"
-    return Document(api, json.loads((folder / f"{api}.{VERSIONS[api]}.json").read_bytes()))
+    return Document(api, json.loads((folder / f"{api}.{version}.json").read_bytes()))
 
 
 def _methods(resource: Json) -> Iterator[Json]:

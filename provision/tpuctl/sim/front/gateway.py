@@ -11,7 +11,7 @@ from types import MappingProxyType
 from typing import Any
 from urllib.parse import unquote
 
-from tpuctl.sim.call import Call, Caller, Handler, Json, json_response
+from tpuctl.sim.call import OLDER_APIS, PROJECT_APIS, Call, Caller, Handler, Json, json_response
 from tpuctl.sim.errors import ApiError, not_simulated, unauthenticated
 from tpuctl.sim.faults import TRANSPORT_KINDS, Fault, NoReply
 from tpuctl.sim.front import access, batch, fields, multipart, schema
@@ -20,7 +20,10 @@ from tpuctl.sim.iam import Iam
 from tpuctl.sim.wire import Request, Response
 from tpuctl.sim.world import PROJECT, PROJECT_NUMBER, World
 
-_PREFIXES = MappingProxyType({"/v2/": "tpu", "/compute/v1/": "compute", "/storage/v1/": "storage"})
+_PREFIXES = MappingProxyType(
+    {f"/{version}/": ("tpu", version) for version in ("v2", "v2alpha1")}
+    | {f"/{api}/v1/": (api, "v1") for api in OLDER_APIS + PROJECT_APIS}
+)
 _BATCHES = MappingProxyType(
     {"/batch/storage/v1": ("storage", 100), "/batch/compute/v1": ("compute", 1000)}
 )
@@ -59,15 +62,16 @@ class Gateway:
         path = request.target.partition("?")[0]
         if media := _MEDIA_PREFIX.match(path):
             path = path[media.end() :]
-        api = next((api for prefix, api in _PREFIXES.items() if path.startswith(prefix)), None)
+        found = (api for prefix, api in _PREFIXES.items() if path.startswith(prefix))
+        api, version = next(found, (None, None))
+        if api is None:
+            return _unknown_url(request).response("tpu")
+        if api in PROJECT_APIS:
+            path = path.removeprefix(f"/{api}")
         try:
-            if path.startswith("/v2alpha1/"):
-                raise not_simulated("the TPU API's v2alpha1")
-            if api is None:
-                raise _unknown_url(request)
-            return self._serve(document(api), path, request)
+            return self._serve(document(api, version), path, request)
         except ApiError as error:
-            return error.response(api or "tpu")
+            return error.response(api)
 
     def _serve(self, api: Document, path: str, request: Request) -> Response:
         session = _SESSION.search(request.target) if api.api == "storage" else None
@@ -77,9 +81,9 @@ class Gateway:
         method, variables = route
         self.calls[method.name] += 1
         caller = self._authenticate(request, session[1] if session else None)
-        handler = self._apis[api.api].get(method.name)
+        handler = self._apis.get(api.api, {}).get(method.name)
         if handler is None:
-            raise not_simulated(f"the method {api.api}.{method.name}")
+            raise not_simulated(f"the method {api.api}.{method.name.removeprefix(f'{api.api}.')}")
         call = _read_call(api, method, path, variables, caller, request)
         run = partial(self._run, api, method, handler, call)
         fault = self._world.faults.take(call, TRANSPORT_KINDS)
@@ -133,13 +137,14 @@ def _read_call(
         api=api.api,
         name=method.name,
         caller=caller,
-        resource=_resource(api.api, path, variables, query, body),
+        resource=_resource(api.api, method, path, variables, query, body),
         zone="" if zone == "-" else zone,
         path=variables,
         query=query,
         body=body,
         media=media,
         request=request,
+        version=api.version,
     )
 
 
@@ -168,17 +173,30 @@ def _split_upload(request: Request, query: Mapping[str, Any]) -> tuple[bytes, by
 
 
 def _resource(
-    api: str, path: str, variables: Mapping[str, str], query: Mapping[str, Any], body: Json
+    api: str,
+    method: Method,
+    path: str,
+    variables: Mapping[str, str],
+    query: Mapping[str, Any],
+    body: Json,
 ) -> str:
     if api == "storage":
         named = query.get("name") or body.get("name")
-        names = (variables.get("bucket"), variables.get("object", named))
-        return "gs://" + "/".join(filter(None, names))
-    _, project, *rest = unquote(path[path.index("projects/") :]).split("/")
-    if new := query.get("nodeId") if api == "tpu" else body.get("name"):
-        rest.append(new)
-    resource = "/".join(["projects", PROJECT if project == PROJECT_NUMBER else project, *rest])
-    return re.sub(r"(:getGuestAttributes|/getGuestAttributes|/wait)$", "", resource)
+        parts = (variables.get("bucket"), variables.get("object", named))
+        return "gs://" + "/".join(filter(None, parts))
+    verb = method.name.rpartition(".")[2]
+    if api == "compute":
+        names = unquote(path).split("/")[3:]
+        new = body.get("name") if verb == "insert" else None
+        # An action such as `wait` follows the name, unless it is the name.
+        if names[-1] == verb and verb not in ("get", "delete"):
+            names.pop()
+    else:
+        names = unquote(path).removesuffix(f":{verb}").split("/")[2:]
+        new = query.get("nodeId") or query.get("queuedResourceId")
+    if names[:2] == ["projects", PROJECT_NUMBER]:
+        names[1] = PROJECT
+    return "/".join([*names, new] if new else names)
 
 
 def _injected_error(fault: Fault, call: Call) -> ApiError:

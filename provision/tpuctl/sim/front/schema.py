@@ -7,7 +7,7 @@ from types import MappingProxyType
 from typing import Any
 from urllib.parse import parse_qsl
 
-from tpuctl.sim.call import Json
+from tpuctl.sim.call import OLDER_APIS, Json
 from tpuctl.sim.errors import ApiError, invalid_field
 from tpuctl.sim.front.discovery import Document, Method
 
@@ -15,9 +15,9 @@ _INTEGER = re.compile(r"-?[0-9]{1,20}")
 _INTEGER_FORMATS = ("int64", "uint64")
 
 # The TPU client sends enums by number. Discovery lists only their names, in order, and the
-# numbers have gaps.
-_SKIPPED_NUMBERS = MappingProxyType(
-    {"TYPE_UNSPECIFIED": (1, 3, 5, 6, 8), "HEALTH_UNSPECIFIED": (2,), "STATE_UNSPECIFIED": (7,)}
+# numbers have gaps. Each enum is known here by the two names after the unspecified one.
+_SKIPPED_NUMBERS: Mapping[tuple[str, ...], tuple[int, ...]] = MappingProxyType(
+    {("V2", "V3"): (1, 3, 5, 6, 8), ("HEALTHY", "TIMEOUT"): (2,), ("CREATING", "READY"): (7,)}
 )
 
 
@@ -110,7 +110,7 @@ def _check_object(document: Document, schema: Json, value: Json, where: str) -> 
         if "additionalProperties" in schema:
             name, child = spelling, schema["additionalProperties"]
         else:
-            name = _camel(spelling) if document.api == "tpu" else spelling
+            name = spelling if document.api in OLDER_APIS else _camel(spelling)
             child = properties.get(name)
         if child is None:
             raise ApiError(
@@ -129,7 +129,7 @@ def _check_object(document: Document, schema: Json, value: Json, where: str) -> 
 def _enum_name(names: list[str], value: Any) -> Any:
     if type(value) is not int:
         return value
-    skipped = _SKIPPED_NUMBERS.get(names[0], ())
+    skipped = _SKIPPED_NUMBERS.get(tuple(names[1:3]), ())
     numbers = [number for number in range(len(names) + len(skipped)) if number not in skipped]
     return names[numbers.index(value)] if value in numbers else value
 

@@ -1,0 +1,1 @@
+"""What surrounds the hardware: services, billing, accounts, policies and networks."""

@@ -1,0 +1,192 @@
+"""The networks that machines can join, and where each one leads."""
+
+import re
+from dataclasses import dataclass, field
+from typing import Literal
+
+from tpuctl.sim.call import Caller, Json, last_segment
+from tpuctl.sim.geography import REGIONS, region_of
+from tpuctl.sim.project.identity import HOST_PROJECT, PROJECT, PROJECT_NUMBER
+from tpuctl.sim.roles import grants
+
+DefaultRoute = Literal["internet", "appliance", "none"]
+
+_LINK = re.compile(
+    r"(?:https?://.+/compute/(?:v1|beta|alpha)/|/)?(?:projects/(?P<project>[^/]+)/)?"
+    r"(?P<rest>(?:global|regions/[^/]+|zones/[^/]+)/(?P<collection>\w+)/[^/]+)"
+)
+
+
+@dataclass(frozen=True)
+class Attachment:
+    """Both are paths that begin with `projects/`."""
+
+    network: str
+    subnetwork: str
+
+
+@dataclass(eq=False)
+class BadNetwork(Exception):
+    field: Literal["network", "subnetwork"]
+    value: str
+    """As it was asked for."""
+    kind: Literal["malformed", "missing", "unfit", "denied"]
+    why: str
+    """A sentence, in Compute's words."""
+
+
+@dataclass
+class Subnetwork:
+    path: str
+    network: str
+    cidr: str
+    private_access: bool = False
+    purpose: str = "PRIVATE"
+
+    @property
+    def region(self) -> str:
+        return self.path.split("/")[3]
+
+
+@dataclass(frozen=True)
+class Nat:
+    region: str
+    subnetworks: tuple[str, ...]
+    """Empty where it serves all of the region's."""
+
+
+@dataclass
+class Network:
+    path: str
+    auto: bool
+    default_route: DefaultRoute = "internet"
+    subnetworks: dict[str, Subnetwork] = field(default_factory=dict)
+    nats: list[Nat] = field(default_factory=list)
+    firewalls: dict[str, Json] = field(default_factory=dict)
+
+    @property
+    def project(self) -> str:
+        return self.path.split("/")[1]
+
+    def add_subnetwork(self, name: str, region: str) -> Subnetwork:
+        path = f"projects/{self.project}/regions/{region}/subnetworks/{name}"
+        cidr = f"10.{128 * self.auto + 2 * len(self.subnetworks)}.0.0/20"
+        self.subnetworks[path] = Subnetwork(path, self.path, cidr)
+        return self.subnetworks[path]
+
+
+class Networks:
+    def __init__(self) -> None:
+        self.by_path: dict[str, Network] = {}
+        self.external_ips_allowed = True
+        self.host_users: set[str] = set()
+        """Who has roles/compute.networkUser in the host project."""
+        self.add_default(private_access=True)
+
+    def add(self, name: str, *, auto: bool, project: str = PROJECT) -> Network:
+        network = Network(f"projects/{project}/global/networks/{name}", auto)
+        for region in sorted(REGIONS) if auto else ():
+            network.add_subnetwork(name, region)
+        self.by_path[network.path] = network
+        return network
+
+    def add_default(self, *, private_access: bool) -> None:
+        network = self.add("default", auto=True)
+        for subnetwork in network.subnetworks.values():
+            subnetwork.private_access = private_access
+        everything = [{"IPProtocol": name, "ports": ["0-65535"]} for name in ("tcp", "udp")]
+        for name, source, allowed in (
+            ("icmp", "0.0.0.0/0", [{"IPProtocol": "icmp"}]),
+            ("internal", "10.128.0.0/9", [*everything, {"IPProtocol": "icmp"}]),
+            ("rdp", "0.0.0.0/0", [{"IPProtocol": "tcp", "ports": ["3389"]}]),
+            ("ssh", "0.0.0.0/0", [{"IPProtocol": "tcp", "ports": ["22"]}]),
+        ):
+            rule = {"priority": 65534, "sourceRanges": [source], "allowed": allowed}
+            network.firewalls[f"default-allow-{name}"] = rule
+
+    @property
+    def shared(self) -> bool:
+        return any(network.project == HOST_PROJECT for network in self.by_path.values())
+
+    def host_allows(self, email: str, permission: str) -> bool:
+        return email in self.host_users and grants("roles/compute.networkUser", permission)
+
+    def subnetwork(self, path: str) -> Subnetwork | None:
+        owners = (network for network in self.by_path.values() if path in network.subnetworks)
+        return next((network.subnetworks[path] for network in owners), None)
+
+    def attach(
+        self, caller: Caller, zone: str, network: str, subnetwork: str, *, bare_names: bool = False
+    ) -> Attachment:
+        """Find where a machine in this zone would be plugged in, or raise BadNetwork.
+
+        Each of the two is empty, a URL or a partial one. The TPU API also takes `bare_names`.
+        """
+        region = region_of(zone)
+        parent = self._network(network, bare_names) if network or not subnetwork else None
+        if parent and not subnetwork:
+            if not parent.auto:
+                why = "Subnetwork should be specified for custom subnetmode network"
+                raise BadNetwork("subnetwork", "", "unfit", why)
+            name = last_segment(parent.path)
+            subnetwork = f"projects/{parent.project}/regions/{region}/subnetworks/{name}"
+        found = self._subnetwork(caller, subnetwork, region, bare_names)
+        if found.region != region:
+            why = "Subnetwork must be in the same region as the instance."
+        elif parent and found.network != parent.path:
+            why = "Subnetwork does not belong to the specified network."
+        elif found.purpose != "PRIVATE":
+            why = "Subnetwork must have purpose=PRIVATE."
+        else:
+            return Attachment(found.network, found.path)
+        raise BadNetwork("subnetwork", subnetwork, "unfit", why)
+
+    def reaches_google(self, attachment: Attachment, *, external_ip: bool = False) -> bool:
+        network = self.by_path.get(attachment.network)
+        subnetwork = self.subnetwork(attachment.subnetwork)
+        if network is None or subnetwork is None:
+            return False
+        # An external address, NAT and Private Google Access all leave by the internet gateway.
+        if network.default_route != "internet":
+            return network.default_route == "appliance"
+        served = (nat.subnetworks for nat in network.nats if nat.region == subnetwork.region)
+        translated = any(not paths or subnetwork.path in paths for paths in served)
+        return external_ip or subnetwork.private_access or translated
+
+    def _network(self, asked: str, bare_names: bool) -> Network:
+        link = asked or "global/networks/default"
+        link = f"global/networks/{link}" if bare_names and "/" not in link else link
+        path = full_path(link, "networks")
+        if path is None:
+            raise BadNetwork("network", asked, "malformed", "The URL is malformed.")
+        if path not in self.by_path:
+            why = "The referenced network resource cannot be found."
+            raise BadNetwork("network", asked or "default", "missing", why)
+        return self.by_path[path]
+
+    def _subnetwork(self, caller: Caller, asked: str, region: str, bare_names: bool) -> Subnetwork:
+        bare = bare_names and "/" not in asked
+        path = full_path(f"regions/{region}/subnetworks/{asked}" if bare else asked, "subnetworks")
+        if path is None:
+            raise BadNetwork("subnetwork", asked, "malformed", "The URL is malformed.")
+        permission = "compute.subnetworks.use"
+        if in_host_project(path) and not self.host_allows(caller.email, permission):
+            why = f"Required '{permission}' permission for '{path}'"
+            raise BadNetwork("subnetwork", asked, "denied", why)
+        if found := self.subnetwork(path):
+            return found
+        why = "The referenced subnetwork resource cannot be found."
+        raise BadNetwork("subnetwork", asked, "missing", why)
+
+
+def full_path(link: str, collection: str) -> str | None:
+    """Turn a Compute URL, or a partial one, into a path that begins with `projects/`."""
+    match = _LINK.fullmatch(link)
+    if match is None or match["collection"] != collection:
+        return None
+    project = PROJECT if match["project"] in (None, PROJECT_NUMBER) else match["project"]
+    return f"projects/{project}/{match['rest']}"
+
+
+def in_host_project(path: str) -> bool:
+    return f"{path}/".startswith(f"projects/{HOST_PROJECT}/")
