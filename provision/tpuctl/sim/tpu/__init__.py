@@ -1,1 +1,1 @@
-"""The Cloud TPU API, v2."""
+"""The Cloud TPU API, v2 and v2alpha1."""

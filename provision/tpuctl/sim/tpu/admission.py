@@ -5,10 +5,13 @@ from dataclasses import dataclass
 from tpuctl.sim import rules
 from tpuctl.sim.call import Call, Json, sparse
 from tpuctl.sim.errors import ApiError, not_simulated
-from tpuctl.sim.geography import region_of
 from tpuctl.sim.iam import CLOUD_PLATFORM, DEFAULT_SERVICE_ACCOUNT, Iam
+from tpuctl.sim.machines import Fleet
+from tpuctl.sim.project.networks import BadNetwork, Networks
 from tpuctl.sim.roles import ACT_AS
-from tpuctl.sim.tpu.catalogue import OFFERED, SIZES, Size
+from tpuctl.sim.tpu import data_disks
+from tpuctl.sim.tpu.catalogue import OFFERED, SIZES, Size, configured
+from tpuctl.sim.tpu.refusals import bad_request
 from tpuctl.sim.world import PROJECT
 
 _DESCRIPTION_LENGTH = 512
@@ -22,6 +25,12 @@ class NodeSpec:
     size: Size
     body: Json
     """The request's fields, with Google's defaults filled in."""
+    reservation: str | None = None
+    """The one reservation that a reserved node may draw on, if any other will not do."""
+
+    @property
+    def name(self) -> str:
+        return f"projects/{PROJECT}/locations/{self.zone}/nodes/{self.id}"
 
     def scheduled(self, *modes: str) -> bool:
         return any(mode in self.body["schedulingConfig"] for mode in modes)
@@ -31,87 +40,87 @@ class NodeSpec:
         return "enableExternalIps" in self.body["networkConfig"]
 
 
-def admit(iam: Iam, call: Call) -> NodeSpec:
-    body, name = call.body, call.query.get("nodeId", "")
+def admit(fleet: Fleet, call: Call, name: str, body: Json) -> NodeSpec:
+    """`body` is a node, sent alone or inside a queued resource."""
     if call.zone not in OFFERED:
-        raise _bad(f'The requested zone "{call.zone}" is not supported.')
+        raise bad_request(f'The requested zone "{call.zone}" is not supported.')
     if not rules.NAME.fullmatch(name):
-        raise _bad(f'The node ID "{name}" must match "{rules.NAME.pattern}".')
-    for field in ("dataDisks", "networkConfigs"):
+        raise bad_request(f'The node ID "{name}" must match "{rules.NAME.pattern}".')
+    for field in ("networkConfigs", "bootDiskConfig"):
         if body.get(field):
             raise not_simulated(f"nodes with {field}")
     size = _size(body, call.zone)
     _check_fields(body, size)
-    scheduling = sparse(body.get("schedulingConfig", {}))
-    if len(scheduling) > 1:
-        raise _bad(f"At most one of {', '.join(sorted(scheduling))} can be set.")
-    filled = sparse({field: body.get(field) for field in _KEPT_AS_SENT}) | {
+    disks = data_disks.admit(body.get("dataDisks", []), call.zone)
+    filled = sparse({field: body.get(field) for field in _KEPT_AS_SENT} | {"dataDisks": disks}) | {
         "acceleratorType": size.name,
         "acceleratorConfig": size.config,
-        "schedulingConfig": scheduling,
-        "networkConfig": _network(body.get("networkConfig", {}), call.zone),
-        "serviceAccount": _account(iam, call),
+        "schedulingConfig": _scheduling(body.get("schedulingConfig", {})),
+        "networkConfig": _network(fleet.world.networks, call, body.get("networkConfig", {})),
+        "serviceAccount": _account(fleet.iam, call, body.get("serviceAccount", {})),
         "shieldedInstanceConfig": sparse(body.get("shieldedInstanceConfig", {})),
     }
     return NodeSpec(name, call.zone, size, filled)
 
 
-def _bad(message: str) -> ApiError:
-    return ApiError(400, f"Cloud TPU received a bad request. {message}")
-
-
 def _size(body: Json, zone: str) -> Size:
-    name, config = body.get("acceleratorType"), body.get("acceleratorConfig")
+    name, config = body.get("acceleratorType", ""), body.get("acceleratorConfig")
     if bool(name) == bool(config):
-        raise _bad("Exactly one of accelerator_type and accelerator_config must be set.")
+        raise bad_request("Exactly one of accelerator_type and accelerator_config must be set.")
+    size = configured(config) if config else SIZES.get(name)
+    if size and zone in size.family.zones.split():
+        return size
     if config:
-        unknown = f"{config.get('type')} {config.get('topology')}"
-        name = next((size.name for size in SIZES.values() if size.config == config), unknown)
-    for size in OFFERED[zone]:
-        if size.name == name:
-            return size
-    raise _bad(
+        name = size.name if size else f"{config.get('type')} {config.get('topology')}"
+    raise bad_request(
         f'The requested accelerator configuration for accelerator type, "{name}", could not be '
         f'found in the zonal accelerator configurations for "{zone}".; the accelerator {name} '
         f"was not found in zone {zone}"
     )
 
 
+def _scheduling(config: Json) -> Json:
+    scheduling = sparse(config)
+    if unknown := scheduling.keys() - {"preemptible", "reserved", "spot"}:
+        raise not_simulated(f"nodes with schedulingConfig.{min(unknown)}")
+    if len(scheduling) > 1:
+        raise bad_request(f"At most one of {', '.join(sorted(scheduling))} can be set.")
+    return scheduling
+
+
 def _check_fields(body: Json, size: Size) -> None:
     runtime = body.get("runtimeVersion", "")
     if runtime not in size.runtimes:
-        raise _bad(f'The runtime version "{runtime}" cannot be used with "{size.name}".')
+        raise bad_request(f'The runtime version "{runtime}" cannot be used with "{size.name}".')
     if len(body.get("description", "")) > _DESCRIPTION_LENGTH:
-        raise _bad(f"The description is longer than {_DESCRIPTION_LENGTH} characters.")
+        raise bad_request(f"The description is longer than {_DESCRIPTION_LENGTH} characters.")
     for tag in body.get("tags", ()):
         if not rules.NAME.fullmatch(tag):
-            raise _bad(f'The tag "{tag}" must match "{rules.NAME.pattern}".')
+            raise bad_request(f'The tag "{tag}" must match "{rules.NAME.pattern}".')
     if problem := rules.label_problem(body.get("labels", {})):
-        raise _bad(problem)
+        raise bad_request(problem)
     if problem := rules.metadata_problem(body.get("metadata", {})):
-        raise _bad(problem)
+        raise bad_request(problem)
 
 
-def _network(config: Json, zone: str) -> Json:
-    filled = sparse(config)
-    existing = {
-        "network": "global/networks/default",
-        "subnetwork": f"regions/{region_of(zone)}/subnetworks/default",
-    }
-    for field, path in existing.items():
-        asked = config.get(field) or "default"
-        if rules.relative(asked) not in ("default", path):
-            title = field.title()
-            raise _bad(f'The field "{title}" cannot be "{asked}": requested resource not found')
-        filled[field] = f"projects/{PROJECT}/{path}"
-    return filled
+def _network(networks: Networks, call: Call, config: Json) -> Json:
+    # Unlike Compute, this API infers neither from the other.
+    network, subnetwork = (config.get(field) or "default" for field in ("network", "subnetwork"))
+    try:
+        found = networks.attach(call.caller, call.zone, network, subnetwork, bare_names=True)
+    except BadNetwork as error:
+        if error.kind == "denied":
+            raise ApiError(403, error.why) from error
+        why = "requested resource not found" if error.kind == "missing" else error.why
+        field = error.field.title()
+        raise bad_request(f'The field "{field}" cannot be "{error.value}": {why}') from error
+    return sparse(config) | {"network": found.network, "subnetwork": found.subnetwork}
 
 
-def _account(iam: Iam, call: Call) -> Json:
-    asked = call.body.get("serviceAccount", {})
+def _account(iam: Iam, call: Call, asked: Json) -> Json:
     email = asked.get("email") or DEFAULT_SERVICE_ACCOUNT
     if not iam.has_service_account(email):
-        raise _bad(f'The service account "{email}" was not found.')
-    if not iam.allows(call.caller.email, ACT_AS):
+        raise bad_request(f'The service account "{email}" was not found.')
+    if not iam.may_act_as(call.caller.email, email):
         raise ApiError(403, f"Permission '{ACT_AS}' denied on service account {email}")
     return {"email": email, "scope": asked.get("scope") or [CLOUD_PLATFORM]}

@@ -1,5 +1,7 @@
 """The sizes, runtimes and default quotas of the TPU API, zone by zone."""
 
+import math
+import re
 from dataclasses import dataclass
 from types import MappingProxyType
 
@@ -14,6 +16,8 @@ _CUBIC = MappingProxyType(
     {4: "2x2x1", 8: "2x2x2", 16: "2x2x4", 32: "2x4x4", 64: "4x4x4", 128: "4x4x8", 256: "4x8x8"}
     | {512: "8x8x8", 1024: "8x8x16", 2048: "8x16x16", 4096: "16x16x16", 6144: "16x16x24"}
 )
+_CUBIC_TYPES = ("V4", "V5P")
+_CUBOID = re.compile(r"[1-9][0-9]?x[1-9][0-9]?x[1-9][0-9]?")
 _BASE_RUNTIMES = ("tpu-ubuntu2204-base", "tpu-vm-base")
 _TENSORFLOW_VERSIONS = ("2.15.0", "2.16.1", "2.17.0", "2.18.0")
 
@@ -37,6 +41,8 @@ class Family:
 class Size:
     family: Family
     number: int
+    shape: str | None = None
+    """A topology that was asked for in place of the usual one."""
 
     @property
     def name(self) -> str:
@@ -52,7 +58,7 @@ class Size:
 
     @property
     def topology(self) -> str:
-        return (_CUBIC if self.family.type in ("V4", "V5P") else _FLAT)[self.chips]
+        return self.shape or (_CUBIC if self.family.type in _CUBIC_TYPES else _FLAT)[self.chips]
 
     @property
     def config(self) -> Json:
@@ -138,3 +144,28 @@ OFFERED = MappingProxyType(
         for zone in family.zones.split()
     }
 )
+FLEX_START_ZONES = MappingProxyType(
+    {
+        "V5LITE_POD": ("us-west4-a",),
+        "V5P": ("us-east5-a",),
+        "V6E": ("asia-northeast1-b", "us-east5-a", "us-south1-ai1b"),
+    }
+)
+
+
+def configured(config: Json) -> Size | None:
+    """The size that an `acceleratorConfig` describes.
+
+    From one cube of 4x4x4 up, v4 and v5p take any ascending multiples of four that fit a pod.
+    """
+    if usual := next((size for size in _ALL if size.config == config), None):
+        return usual
+    kind, topology = config.get("type"), config.get("topology", "")
+    if kind not in _CUBIC_TYPES or not _CUBOID.fullmatch(topology):
+        return None
+    family = next(family for family in _FAMILIES if family.type == kind)
+    sides = [int(side) for side in topology.split("x")]
+    cores = 2 * math.prod(sides)
+    if sides != sorted(sides) or any(side % 4 for side in sides) or cores > max(family.numbers):
+        return None
+    return Size(family, cores, topology)

@@ -7,7 +7,8 @@ from tpuctl.sim.call import Json, timestamp
 from tpuctl.sim.machines import Fleet
 from tpuctl.sim.tpu import workers
 from tpuctl.sim.tpu.admission import NodeSpec
-from tpuctl.sim.tpu.operations import Failure, Operation
+from tpuctl.sim.tpu.operations import Operation
+from tpuctl.sim.tpu.refusals import Failure
 from tpuctl.sim.world import GOOGLE
 
 _PREEMPTIBLE_LIFETIME = 24 * 3600
@@ -23,6 +24,8 @@ class Node:
     ) -> None:
         self.name = creation.call.resource
         self.machines = workers.build(fleet, spec)
+        self.reclaimed = False
+        """Whether Google, and not a user, is taking it away."""
         self._fleet = fleet
         self._world = fleet.world
         self._spec = spec
@@ -42,6 +45,10 @@ class Node:
     @property
     def creating(self) -> bool:
         return self._creation is not None
+
+    @property
+    def queued(self) -> bool:
+        return "queuedResource" in self._fixed
 
     @property
     def state(self) -> str:
@@ -87,8 +94,8 @@ class Node:
                 self._state = "TERMINATED"
             return
         if not self._gone:
-            self._remove()
             deletion.record("deleted")
+            self._remove()
         deletion.succeed(None)
 
     def preempt(self, *, notice: float, stagger: float, state: str) -> None:
@@ -99,14 +106,29 @@ class Node:
         delay = 0 if self._state == "CREATING" else notice + len(self.machines) * stagger
         self._world.after(delay, partial(self._show_preempted, state))
 
+    def reclaim(self, cause: str) -> None:
+        """Delete it in Google's name, as happens to a queued resource's node."""
+        if self._gone or self.reclaimed:
+            return
+        self.reclaimed = True
+        self.begin_deletion()
+        self._world.record(cause, self.name, GOOGLE, "deleting")
+        self._world.after(self._world.latencies["nodes.delete"], partial(self._drop, cause))
+
     def vanish(self) -> None:
-        self._remove()
-        self._world.record("sim.vanish", self.name, GOOGLE, "deleted")
+        self._drop("sim.vanish")
+
+    def _drop(self, cause: str) -> None:
+        if not self._gone:
+            self._world.record(cause, self.name, GOOGLE, "deleted")
+            self._remove()
 
     def _show_preempted(self, state: str) -> None:
         if not self._gone and self._state in ("CREATING", "READY"):
             self._state = state
             self._world.record("sim.preempt", self.name, GOOGLE, "preempted")
+            if self.queued:
+                self.reclaim("sim.preempt")
 
     def _end_creation(self, failure: Failure) -> None:
         if self._creation:
@@ -118,5 +140,4 @@ class Node:
         self._end_creation(_DELETED_IN_CREATION)
         for machine in self.machines:
             machine.destroy()
-        self._world.quotas.release(self.name)
         self._forget()

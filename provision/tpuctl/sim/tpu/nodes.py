@@ -1,73 +1,75 @@
 """The calls on nodes."""
 
-from functools import partial
-
 from tpuctl.sim.call import Call, Handler, Json, sparse
-from tpuctl.sim.errors import ApiError, missing
+from tpuctl.sim.errors import missing
 from tpuctl.sim.faults import OPERATION_KINDS
 from tpuctl.sim.geography import zone_of
 from tpuctl.sim.machines import Fleet
 from tpuctl.sim.paging import page
-from tpuctl.sim.quotas import Demand, regional
-from tpuctl.sim.stale import Replica
-from tpuctl.sim.tpu.admission import NodeSpec, admit
+from tpuctl.sim.tpu.admission import admit
 from tpuctl.sim.tpu.locations import PAGE_SIZE
 from tpuctl.sim.tpu.node import Node
-from tpuctl.sim.tpu.operations import Failure, Operations, injected_failure
-from tpuctl.sim.world import PROJECT, PROJECT_NUMBER
+from tpuctl.sim.tpu.operations import Operation, Operations
+from tpuctl.sim.tpu.pool import Pool
+from tpuctl.sim.tpu.queue import Queue
+from tpuctl.sim.tpu.refusals import Failure, bad_request, injected_failure
+from tpuctl.sim.tpu.versions import shown
+from tpuctl.sim.world import PROJECT
 
-_NO_RESERVATION = Failure(
-    9, "Insufficient reserved capacity. Contact customer support to increase your reservation."
+_STILL_PROVISIONING = Failure(
+    9, "DeleteNode is not supported while the node's queued resource is PROVISIONING"
 )
-_NO_ADDRESSES = Failure(8, "You have reached IN_USE_ADDRESSES limit.")
 
 
 class Nodes:
     def __init__(self, fleet: Fleet) -> None:
-        self.by_name: dict[str, Node] = {}
         self._fleet = fleet
         self._world = fleet.world
         self._operations = Operations(fleet.world)
-        self._replica = Replica(fleet.world)
+        self._pool = Pool(fleet)
+        self._replica = self._pool.replica
+        self.by_name = self._pool.nodes
+        self.queue = Queue(fleet, self._pool, self._operations)
 
     def handlers(self) -> dict[str, Handler]:
         return {
-            "nodes.create": self._create,
+            "nodes.create": self._operations.once(self._create),
             "nodes.get": self._get,
             "nodes.list": self._list,
-            "nodes.delete": self._delete,
+            "nodes.delete": self._operations.once(self._delete),
             "nodes.getGuestAttributes": self._guest_attributes,
             "operations.get": self._operations.get,
+            **self.queue.handlers(),
         }
 
-    def _create(self, call: Call) -> Json:
-        world, spec = self._world, admit(self._fleet.iam, call)
-        cores = spec.size.demand(spec.zone, spot=spec.scheduled("spot", "preemptible"))
-        self._check_room(call, cores)
-        if refusal := self._fleet.refusal(spec.size.hosts):
-            raise ApiError(400, refusal, grpc="FAILED_PRECONDITION")
-        # The lock was let go while the hosts were asked.
-        self._check_room(call, cores)
+    def close_zone(self, zone: str) -> None:
+        """Fail every create there, while the zone goes on listing its sizes."""
+        self._pool.closed_zones.add(zone)
 
-        addresses = regional("IN_USE_ADDRESSES", spec.zone, spec.size.hosts * spec.external_ips)
-        fault = world.faults.take(call, OPERATION_KINDS)
-        failure = injected_failure(fault, spec.zone) or self._foreseen_failure(spec, addresses)
+    def limit_creates(self, per_minute: int) -> None:
+        if per_minute < 0:
+            raise ValueError("A rate limit cannot be negative.")
+        self._pool.creates_per_minute = per_minute
+
+    def _create(self, call: Call) -> Operation:
+        pool = self._pool
+        pool.count_create()
+        spec = admit(self._fleet, call, call.query.get("nodeId", ""), call.body)
+        cores = spec.size.demand(spec.zone, spot=spec.scheduled("spot", "preemptible"))
+        pool.check_room(spec, cores, lambda: self.queue.check_unclaimed(spec.name))
+
+        fault = self._world.faults.take(call, OPERATION_KINDS)
+        failure = injected_failure(fault, spec.zone) or pool.closed(spec) or pool.obstacle(spec)
         operation = self._operations.begin(call, fault)
-        node = Node(self._fleet, spec, operation, partial(self._forget, call.resource))
-        self.by_name[node.name] = node
-        world.quotas.hold(node.name, [cores] if failure else [cores, addresses])
-        takes = world.latencies[call.name]
-        self._replica.note(node.name, before=None, takes=takes)
-        world.after(takes, partial(node.finish_creation, failure))
-        operation.record("creating")
-        return operation.body
+        pool.create(spec, operation, failure, demands=[cores])
+        return operation
 
     def _get(self, call: Call) -> Json:
         node = self.by_name.get(call.resource)
         body = self._replica.get(call, node.body() if node else None)
         if body is None:
             raise missing("tpu", call.resource)
-        return body
+        return shown(call, "Node", body)
 
     def _list(self, call: Call) -> Json:
         unreachable = [] if call.zone else self._world.faults.unreachable_zones(call)
@@ -76,23 +78,20 @@ class Nodes:
         names, token = page(self._world, call, reached, PAGE_SIZE)
         return sparse(
             {
-                "nodes": [seen[name] for name in names],
+                "nodes": [shown(call, "Node", seen[name]) for name in names],
                 "nextPageToken": token,
                 "unreachable": [f"projects/{PROJECT}/locations/{zone}" for zone in unreachable],
             }
         )
 
-    def _delete(self, call: Call) -> Json:
+    def _delete(self, call: Call) -> Operation:
         node = self._find(call)
+        if node.queued and node.creating:
+            return self._operations.refuse(call, _STILL_PROVISIONING)
         fault = self._world.faults.take(call, ("operation-error", "stuck-operation"))
         operation = self._operations.begin(call, fault)
-        takes = self._world.latencies[call.name]
-        self._replica.note(node.name, before=node.body(), takes=takes)
-        node.begin_deletion()
-        failure = injected_failure(fault, call.zone)
-        self._world.after(takes, partial(node.finish_deletion, operation, failure))
-        operation.record("deleting")
-        return operation.body
+        self._pool.delete(node, operation, injected_failure(fault, call.zone))
+        return operation
 
     def _guest_attributes(self, call: Call) -> Json:
         node, path = self._find(call), call.body.get("queryPath", "")
@@ -100,7 +99,7 @@ class Nodes:
         blocks = []
         for worker in call.body.get("workerIds") or machines:
             if worker not in machines:
-                raise ApiError(400, f'Cloud TPU received a bad request. No worker "{worker}".')
+                raise bad_request(f'No worker "{worker}".')
             items = machines[worker].metadata.published(path)
             blocks.append({**sparse({"queryPath": path}), "queryValue": sparse({"items": items})})
         return {"guestAttributes": blocks}
@@ -109,25 +108,3 @@ class Nodes:
         if call.resource not in self.by_name:
             raise missing("tpu", call.resource)
         return self.by_name[call.resource]
-
-    def _forget(self, name: str) -> None:
-        del self.by_name[name]
-
-    def _check_room(self, call: Call, cores: Demand) -> None:
-        if call.resource in self.by_name:
-            raise ApiError(409, f"Resource '{call.resource}' already exists")
-        if self._world.quotas.allows(cores):
-            return
-        limit = f"{self._world.quotas.limit(cores)} in zone {cores.place}"
-        violation = {
-            "subject": f"project:{PROJECT_NUMBER}",
-            "description": f"Quota '{cores.metric}' exhausted. Limit {limit}",
-        }
-        detail = {"@type": "type.googleapis.com/google.rpc.QuotaFailure", "violations": [violation]}
-        message = f"Quota limit '{cores.metric}' has been exceeded. Limit: {limit}."
-        raise ApiError(429, message, details=[detail])
-
-    def _foreseen_failure(self, spec: NodeSpec, addresses: Demand) -> Failure | None:
-        if spec.scheduled("reserved"):
-            return _NO_RESERVATION
-        return None if self._world.quotas.allows(addresses) else _NO_ADDRESSES

@@ -1,35 +1,18 @@
 """The TPU API's long-running operations."""
 
-from dataclasses import dataclass
+import re
+from collections.abc import Callable
+from functools import partial
 
-from tpuctl.sim.call import Call, Json, timestamp
+from tpuctl.sim.call import Call, Handler, Json, timestamp
 from tpuctl.sim.errors import missing
 from tpuctl.sim.faults import Fault
+from tpuctl.sim.tpu.refusals import Failure, bad_request
+from tpuctl.sim.tpu.versions import shown
 from tpuctl.sim.world import PROJECT, World
 
 _TYPES = "type.googleapis.com/google"
-_INTERNAL = 13
-_RESOURCE_EXHAUSTED = 8
-
-
-@dataclass(frozen=True)
-class Failure:
-    code: int
-    message: str
-
-
-def injected_failure(fault: Fault | None, zone: str) -> Failure | None:
-    if fault is None or fault.kind == "stuck-operation":
-        return None
-    usual = Failure(_INTERNAL, "an internal error has occurred")
-    if fault.kind == "stockout":
-        usual = Failure(
-            _RESOURCE_EXHAUSTED,
-            f'There is no more capacity in the zone "{zone}"; you can try in another zone where '
-            "Cloud TPU Nodes are offered (see https://cloud.google.com/tpu/docs/regions)",
-        )
-    code = int(str(fault.code)) if str(fault.code).isdigit() else usual.code
-    return Failure(code, fault.message or usual.message)
+_UUID = re.compile(r"[0-9a-fA-F]{8}(-[0-9a-fA-F]{4}){3}-[0-9a-fA-F]{12}")
 
 
 class Operation:
@@ -41,23 +24,26 @@ class Operation:
         self.body: Json = {
             "name": f"projects/{PROJECT}/locations/{call.zone}/operations/{label}",
             "metadata": {
-                "@type": f"{_TYPES}.cloud.tpu.v2.OperationMetadata",
+                "@type": f"{_TYPES}.cloud.tpu.{call.version}.OperationMetadata",
                 "createTime": timestamp(world.now),
                 "target": call.resource,
                 "verb": call.name.partition(".")[2],
                 "cancelRequested": False,
-                "apiVersion": "v2",
+                "apiVersion": call.version,
             },
             "done": False,
         }
 
-    def succeed(self, node: Json | None) -> None:
-        kind = "cloud.tpu.v2.Node" if node else "protobuf.Empty"
-        self._finish({"response": {"@type": f"{_TYPES}.{kind}", **(node or {})}})
+    def succeed(self, resource: Json | None) -> None:
+        response = {"@type": f"{_TYPES}.protobuf.Empty"}
+        if resource:
+            kind = "Node" if self.call.name.startswith("nodes.") else "QueuedResource"
+            response = {"@type": f"{_TYPES}.cloud.tpu.{self.call.version}.{kind}"}
+            response |= shown(self.call, kind, resource)
+        self._finish({"response": response})
 
     def fail(self, failure: Failure) -> None:
-        message = f"{failure.message} [EID: 0x{self._world.random_hex(16)}]"
-        self._finish({"error": {"code": failure.code, "message": message}})
+        self._finish({"error": failure.status(self._world)})
 
     def record(self, effect: str) -> None:
         self._world.record(self.call.name, self.call.resource, self.call.caller.email, effect)
@@ -72,10 +58,33 @@ class Operations:
     def __init__(self, world: World) -> None:
         self._world = world
         self._operations: dict[str, Operation] = {}
+        self._requests: dict[tuple[str, str, str], Operation] = {}
+
+    def once(self, start: Callable[[Call], Operation]) -> Handler:
+        """Answer a repeated `requestId` with the operation that it started the first time."""
+
+        def handle(call: Call) -> Json:
+            request_id = call.query.get("requestId")
+            if not request_id:
+                return start(call).body
+            if not _UUID.fullmatch(request_id):
+                raise bad_request(f'The request ID "{request_id}" is not a UUID.')
+            key = (call.name, call.resource, request_id)
+            if key not in self._requests:
+                self._requests[key] = start(call)
+            return self._requests[key].body
+
+        return handle
 
     def begin(self, call: Call, fault: Fault | None) -> Operation:
         operation = Operation(self._world, call, fault)
         self._operations[operation.body["name"]] = operation
+        return operation
+
+    def refuse(self, call: Call, failure: Failure) -> Operation:
+        """Accept the call, change nothing, and say why to whoever polls."""
+        operation = self.begin(call, None)
+        self._world.after(0, partial(operation.fail, failure))
         return operation
 
     def get(self, call: Call) -> Json:
