@@ -49,6 +49,9 @@ class Caller:
     project: str
     account: str
     clock: Clock
+    tries: int = TRIES
+    timeout: float = TIMEOUT
+    """How long its requests wait for an answer."""
 
     def __call__(self, action: str, request: Callable[[], T], *, repeatable: bool = True) -> T:
         """A request that is not `repeatable` is retried only when it is known to have been shed."""
@@ -57,7 +60,7 @@ class Caller:
         retrying = tenacity.Retrying(
             retry=tenacity.retry_if_exception_type(transient),
             wait=tenacity.wait_exponential(multiplier=0.25) + tenacity.wait_random(0, 0.25),
-            stop=lambda state: state.attempt_number >= TRIES or self.clock.time() > deadline,
+            stop=lambda state: state.attempt_number >= self.tries or self.clock.time() > deadline,
             sleep=self.clock.sleep,
             reraise=True,
         )
@@ -83,10 +86,10 @@ class Caller:
             body = getattr(error.response, "content", None) or str(error.message).encode()
             raise self._of_reply(action, int(error.code or 500), body) from error
         except _NO_ANSWER as error:
-            raise _no_answer(action, error) from error
+            raise _no_answer(action, error, self.timeout) from error
         except GoogleAuthError as error:
             if error.retryable or isinstance(error.__cause__, TransportError):
-                raise _no_answer(action, error) from error
+                raise _no_answer(action, error, self.timeout) from error
             raise errors.NoCredentials(
                 f"Could not {action}.",
                 cause=f"The credentials do not work: {error.args[0] if error.args else error}",
@@ -101,12 +104,12 @@ class Caller:
         return error
 
 
-def _no_answer(action: str, error: Exception) -> errors.Unavailable:
+def _no_answer(action: str, error: Exception, timeout: float) -> errors.Unavailable:
     cause, remedy = "The connection failed.", "Check the network and any proxy settings."
     # A failure to get a token wraps the same errors.
     inner = error.__cause__ if isinstance(error, TransportError) else error
     if isinstance(inner, requests.Timeout):
-        cause = f"No answer within {TIMEOUT:.0f} s."
+        cause = f"No answer within {timeout:.0f} s."
     elif isinstance(inner, requests.exceptions.ProxyError | requests.exceptions.InvalidSchema):
         cause = "The proxy that https_proxy, http_proxy or all_proxy names did not work."
     elif isinstance(inner, requests.exceptions.SSLError):

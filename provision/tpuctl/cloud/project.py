@@ -1,5 +1,6 @@
 """One project's APIs. Each client is imported on first use, to keep quick commands quick."""
 
+from dataclasses import replace
 from functools import cached_property
 from typing import TYPE_CHECKING
 
@@ -12,13 +13,18 @@ if TYPE_CHECKING:
     from tpuctl.cloud.compute import ComputeApi
     from tpuctl.cloud.groups import GroupApi
     from tpuctl.cloud.queued import QueueApi
+    from tpuctl.cloud.setup import Setup
     from tpuctl.cloud.storage import StorageApi
     from tpuctl.cloud.tpu import TpuApi
+
+_GLANCE_SECONDS = 5.0
 
 
 class Cloud:
     def __init__(self, project: str, login: Login, endpoints: Endpoints, clock: Clock) -> None:
         self.project = project
+        self.principal = login.account.lower() if login.account else None
+        """The address that Google takes the calls to come from, if it is known."""
         self.account = login.account or "the access token's account"
         self._credentials, self._endpoints, self._clock = login.credentials, endpoints, clock
         # gcloud writes whichever project was current at log-in into the credentials file. Google
@@ -55,6 +61,20 @@ class Cloud:
         from tpuctl.cloud.storage import StorageApi
 
         return StorageApi(self._caller("storage"), self._credentials, self._endpoints.storage)
+
+    @cached_property
+    def setup(self) -> "Setup":
+        return self._setup(self._caller(""))
+
+    @cached_property
+    def glance(self) -> "Setup":
+        """The same as `setup` with one short try, for answers that can be done without."""
+        return self._setup(replace(self._caller(""), tries=1, timeout=_GLANCE_SECONDS))
+
+    def _setup(self, call: Caller) -> "Setup":
+        from tpuctl.cloud.setup import Setup
+
+        return Setup.of(call, self._credentials, self._endpoints)
 
     def _caller(self, api: str) -> Caller:
         return Caller(api, self.project, self.account, self._clock)

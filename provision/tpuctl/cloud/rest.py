@@ -20,24 +20,25 @@ def route(session: Any, endpoint: str) -> Any:
 
 
 class Transport:
-    def __init__(self, credentials: Any, endpoint: str) -> None:
+    def __init__(self, credentials: Any, endpoint: str, timeout: float = TIMEOUT) -> None:
         self._session = route(AuthorizedSession(credentials), endpoint)
-        self._endpoint = endpoint
+        self._endpoint, self._timeout = endpoint, timeout
 
     def send(
         self,
         method: str,
         target: str,
         body: str | None = None,
-        query: Mapping[str, str] | None = None,
+        query: Mapping[str, str | list[str]] | None = None,
+        headers: Mapping[str, str] | None = None,
     ) -> dict[str, Any]:
         reply = self._session.request(
             method,
             self._endpoint + target,
             params=query,
             data=body.encode() if body else None,
-            headers={"Content-Type": "application/json"} if body else {},
-            timeout=TIMEOUT,
+            headers={**({"Content-Type": "application/json"} if body else {}), **(headers or {})},
+            timeout=self._timeout,
         )
         if reply.status_code >= 300:
             raise HttpFailure(reply.status_code, reply.content)

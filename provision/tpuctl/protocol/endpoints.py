@@ -4,22 +4,37 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from urllib.parse import urlsplit
 
+_MAIN = ("tpu", "compute", "storage")
+_OTHERS = ("cloudbilling", "cloudresourcemanager", "iam", "iamcredentials", "serviceusage")
+
 
 @dataclass(frozen=True)
 class Endpoints:
-    """Scheme and host of each API, without a path."""
+    """Scheme and host of each API, without a path. None means that it must not be called."""
 
     tpu: str
     compute: str
     storage: str
+    cloudbilling: str | None = None
+    cloudresourcemanager: str | None = None
+    iam: str | None = None
+    iamcredentials: str | None = None
+    serviceusage: str | None = None
 
     @classmethod
     def from_environment(cls, environment: Mapping[str, str]) -> "Endpoints":
         def origin(api: str) -> str:
-            override = environment.get(f"CLOUDSDK_API_ENDPOINT_OVERRIDES_{api.upper()}")
+            override = environment.get(override_variable(api))
             url = urlsplit(override or f"https://{api}.googleapis.com")
             if url.scheme not in ("http", "https") or not url.netloc:
                 raise ValueError(f"The {api} endpoint override {override!r} is not a URL.")
             return f"{url.scheme}://{url.netloc}"
 
-        return cls(origin("tpu"), origin("compute"), origin("storage"))
+        # Whoever moved the main APIs is not talking to Google, and their token must not go there.
+        moved = any(origin(api) != f"https://{api}.googleapis.com" for api in _MAIN)
+        others = (api for api in _OTHERS if not moved or environment.get(override_variable(api)))
+        return cls(**{api: origin(api) for api in (*_MAIN, *others)})
+
+
+def override_variable(api: str) -> str:
+    return f"CLOUDSDK_API_ENDPOINT_OVERRIDES_{api.upper()}"

@@ -1,0 +1,145 @@
+"""What the caller may do, which Google will say, and what the hosts may, which it will not."""
+
+from dataclasses import dataclass
+
+from tpuctl import errors
+from tpuctl.cloud.iam import ACT_AS, project_of
+from tpuctl.cloud.policies import Grant, member
+from tpuctl.cluster.doctor import needs
+from tpuctl.cluster.doctor.account import own_account
+from tpuctl.cluster.doctor.check import Finding, Status, attempt
+from tpuctl.cluster.doctor.survey import Survey
+from tpuctl.parallel import side_by_side
+
+ACCOUNT_USER = "roles/iam.serviceAccountUser"
+_HOLD_ALL = {"roles/owner", "roles/editor"}
+_SINGLE = ("user:", "serviceAccount:", "deleted:")
+
+
+@dataclass(frozen=True)
+class Lack:
+    permissions: frozenset[str]
+    doubt: str = ""
+    """How it might hold them all the same. Without one, the lack is proven."""
+
+
+def caller(survey: Survey, more: frozenset[str] = frozenset()) -> Finding:
+    """Lacking any of `more` is only a warning."""
+    ways, account = survey.target.ways, survey.target.account
+    vital = needs.to("create", ways) | needs.to("delete", ways) | {ACT_AS}
+    missing = (vital | more) - survey.apis.project.permitted(vital | more | {ACT_AS})
+    # It can be granted on the account alone, and one of another project is not covered by ours.
+    if account and (ACT_AS in missing or project_of(account) not in (None, survey.project)):
+        refused = attempt(lambda: survey.apis.iam.may_act_as(account)) is False
+        missing = missing | {ACT_AS} if refused else missing - {ACT_AS}
+    elif not account:
+        missing -= {ACT_AS}
+    if not missing:
+        return Finding("ok", "You may create and delete the machines.")
+    who = member(survey.session.cloud.principal or "YOUR_ADDRESS")
+    commands = grant_commands(survey, who, missing)
+    detail, fix = f"You lack {_in_words(missing, account)}.", "Ask an owner of the project to run:"
+    if not missing & vital:
+        return Finding("warning", detail, fix, commands)
+    # A condition on the resource's name fails a test on the project, and passes the real call.
+    grants = attempt(survey.grants)
+    if isinstance(grants, tuple) and any(g.conditional and _may_cover(g, who) for g in grants):
+        return Finding("warning", f"{detail} A conditional role may make up for it.", fix, commands)
+    return Finding("problem", detail, fix, commands)
+
+
+def hosts_lack(survey: Survey) -> Lack:
+    """Worked out from the policies, of what it takes to delete the machines and replace a slice."""
+    way, account = survey.target.slice_way, survey.account
+    wanted = needs.to("delete", survey.target.ways)
+    if way and survey.target.controller:
+        wanted |= needs.to("create", [way]) | {ACT_AS}
+    who, grants = member(account), survey.grants()
+    missing = _not_granted(survey, who, grants, wanted)
+    if ACT_AS in missing:
+        on_itself = attempt(lambda: survey.apis.iam.grants(account))
+        if isinstance(on_itself, errors.TpuctlError):
+            if missing == {ACT_AS}:
+                raise on_itself
+            missing -= {ACT_AS}
+        else:
+            missing -= {ACT_AS} - _not_granted(survey, who, on_itself, frozenset({ACT_AS}))
+            grants += on_itself
+    return Lack(missing, _doubt(survey, who, grants) if missing else "")
+
+
+def hosts_finding(survey: Survey, lack: Lack) -> Finding:
+    account, missing = survey.account, lack.permissions
+    if not missing:
+        return Finding("ok", f"{account} may delete the machines and replace a lost slice.")
+    deletes = needs.to("delete", survey.target.ways)
+    losses = [
+        *(["replace a lost slice"] if missing - deletes else []),
+        *(["delete the machines when a limit is reached"] if missing & deletes else []),
+    ]
+    detail = f"The hosts' account, {account}, lacks {_in_words(missing, 'itself')}"
+    detail += f", unless {lack.doubt}. If not," if lack.doubt else ". So"
+    detail += f" it cannot {' or '.join(losses)}."
+    status: Status = "warning" if lack.doubt else "problem"
+    if project_of(account) and account != own_account(survey.project):
+        commands = grant_commands(survey, member(account), missing)
+        return Finding(status, detail, "Give it the roles:", commands)
+    return Finding(status, detail, "Set up an account with just that:", ("tpuctl doctor --fix",))
+
+
+def grant_commands(survey: Survey, who: str, missing: frozenset[str]) -> tuple[str, ...]:
+    commands = [
+        f"gcloud projects add-iam-policy-binding {survey.project} --member {who} --role {role}"
+        for role in needs.roles_with(missing)
+    ]
+    if ACT_AS in missing:
+        commands.append(
+            f"gcloud iam service-accounts add-iam-policy-binding {survey.account} "
+            f"--member {who} --role {ACCOUNT_USER} "
+            f"--project {project_of(survey.account) or survey.project}"
+        )
+    return tuple(commands)
+
+
+def _not_granted(
+    survey: Survey, who: str, grants: tuple[Grant, ...], wanted: frozenset[str]
+) -> frozenset[str]:
+    names = {grant.role for grant in grants if grant.member == who and not grant.conditional}
+    if names & _HOLD_ALL:
+        return frozenset()
+    if ACCOUNT_USER in names:
+        names, wanted = names - {ACCOUNT_USER}, wanted - {ACT_AS}
+    roles = side_by_side(lambda name: attempt(lambda: survey.apis.iam.role(name)), sorted(names))
+    for role in roles:
+        if (
+            role
+            and not isinstance(role, errors.TpuctlError)
+            and not (role.deleted or role.disabled)
+        ):
+            wanted -= role.permissions
+    if wanted and (unread := [role for role in roles if isinstance(role, errors.TpuctlError)]):
+        raise unread[0]
+    return wanted
+
+
+def _doubt(survey: Survey, who: str, grants: tuple[Grant, ...]) -> str:
+    if any(grant.member == who and grant.conditional for grant in grants):
+        return "its conditional role applies"
+    info = attempt(survey.info)
+    if isinstance(info, errors.TpuctlError) or info.parent:
+        return "it inherits them from a folder, the organisation or a group"
+    if project_of(survey.account) not in (None, survey.project):
+        return "its own project grants them"
+    if any(not grant.member.startswith(_SINGLE) for grant in grants):
+        return "it has them through a group"
+    return ""
+
+
+def _may_cover(grant: Grant, who: str) -> bool:
+    return grant.member == who or not grant.member.startswith(_SINGLE)
+
+
+def _in_words(missing: frozenset[str], account: str | None) -> str:
+    acting = [f"{ACT_AS} on {account}"] if ACT_AS in missing else []
+    others = [needs.in_words(missing - {ACT_AS})] if missing - {ACT_AS} else []
+    return ", and ".join((*others, *acting))

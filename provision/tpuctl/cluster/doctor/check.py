@@ -1,0 +1,50 @@
+"""What a check finds, and how several are run."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Literal, TypeVar
+
+from tpuctl.errors import TpuctlError
+from tpuctl.parallel import side_by_side
+
+T = TypeVar("T")
+S = TypeVar("S")
+
+Status = Literal["ok", "warning", "problem", "unknown"]
+"""A problem is proven. A warning is a lesser matter, or one that something unseen may settle."""
+
+
+@dataclass(frozen=True)
+class Finding:
+    status: Status
+    detail: str
+    fix: str = ""
+    commands: tuple[str, ...] = ()
+
+    @property
+    def remedy(self) -> str:
+        return "\n".join(filter(None, (self.fix, *(f"  {line}" for line in self.commands))))
+
+
+def unknown(error: TpuctlError) -> Finding:
+    return Finding("unknown", f"{error.problem} {error.cause}", error.remedy)
+
+
+def run(checks: Mapping[str, Callable[[S], Finding | None]], subject: S) -> dict[str, Finding]:
+    """A check returns None where it does not apply, and raises where it cannot tell."""
+
+    def one(check: Callable[[S], Finding | None]) -> Finding | None:
+        try:
+            return check(subject)
+        except TpuctlError as error:
+            return unknown(error)
+
+    found = zip(checks, side_by_side(one, checks.values()), strict=True)
+    return {name: finding for name, finding in found if finding}
+
+
+def attempt(read: Callable[[], T]) -> T | TpuctlError:
+    try:
+        return read()
+    except TpuctlError as error:
+        return error

@@ -1,0 +1,75 @@
+"""The permissions that each way of getting a machine takes."""
+
+from collections.abc import Iterable, Mapping
+
+from tpuctl.protocol.cluster import Way
+
+
+def _named(*groups: str) -> frozenset[str]:
+    """Each group is a kind of resource, then its verbs."""
+    return frozenset(f"{g.split()[0]}.{verb}" for g in groups for verb in g.split()[1:])
+
+
+_NODE = _named("tpu.nodes create delete get", "tpu.operations get")
+_INSTANCE = _named(
+    "compute.instances create delete get getGuestAttributes",
+    "compute.instances setLabels setMetadata setServiceAccount setTags",
+    "compute.disks create setLabels use useReadOnly",
+    "compute.subnetworks use useExternalIp",
+    "compute.zoneOperations get",
+)
+_GROUP = _INSTANCE | _named(
+    "compute.instanceTemplates create delete get useReadOnly",
+    "compute.resourcePolicies create delete get use",
+    "compute.instanceGroupManagers create delete get",
+    "compute.instanceGroups create delete",
+    "compute.networks get",
+    "compute.subnetworks get",
+    "compute.regionOperations get",
+    "compute.globalOperations get",
+)
+# Queued resources have no permissions of their own.
+_ALL: Mapping[Way, frozenset[str]] = {
+    "node": _NODE,
+    "queued": _NODE,
+    "instance": _INSTANCE,
+    "group": _GROUP,
+}
+_KINDS: Mapping[Way, tuple[str, ...]] = {
+    "node": ("tpu.nodes",),
+    "queued": ("tpu.nodes",),
+    "instance": ("compute.instances",),
+    "group": (
+        "compute.instanceTemplates",
+        "compute.resourcePolicies",
+        "compute.instanceGroupManagers",
+    ),
+}
+
+HOSTS_ROLE = _NODE | _GROUP
+"""All that the agent and the controller call, by any way. Their bucket is granted by itself."""
+
+TO_FIND = _named("tpu.nodes list", "compute.instances list", "compute.zones list")
+FOR_BUCKETS = _named("storage.buckets create list")
+
+_ROLES = {
+    "tpu": "roles/tpu.admin",
+    "compute": "roles/compute.instanceAdmin.v1",
+    "storage": "roles/storage.admin",
+}
+
+
+def to(verb: str, ways: Iterable[Way]) -> frozenset[str]:
+    """Only those without which it is certain to fail."""
+    return frozenset(f"{kind}.{verb}" for way in ways for kind in _KINDS[way])
+
+
+def roles_with(permissions: Iterable[str]) -> list[str]:
+    return sorted({_ROLES[api] for p in permissions if (api := p.partition(".")[0]) in _ROLES})
+
+
+def in_words(permissions: Iterable[str]) -> str:
+    *first, last = names = sorted(permissions)
+    if len(names) > 4:
+        return f"{', '.join(names[:3])} and {len(names) - 3} more"
+    return f"{', '.join(first)} and {last}" if first else last

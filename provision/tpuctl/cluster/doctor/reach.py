@@ -1,0 +1,158 @@
+"""Whether the machines have a network, and can reach each other, Google and a package index."""
+
+import ipaddress
+from typing import Literal
+
+from tpuctl import errors
+from tpuctl.cloud.networks import FirewallRule, name_in, project_in
+from tpuctl.cluster.doctor.check import Finding, attempt
+from tpuctl.cluster.doctor.network_names import no_such_network
+from tpuctl.cluster.doctor.survey import Survey
+
+# libtpu's, and the one that JAX's coordinator is given.
+_SLICE_PORTS = (8471, 8476)
+_EVERYWHERE = "0.0.0.0/0"
+_THROUGH = {"nat": "Cloud NAT", "appliance": "the network's own default route"}
+_CANNOT = {"none": "cannot", "perhaps": "may not"}
+
+Exit = Literal["nat", "appliance", "perhaps", "none"]
+
+
+def network(survey: Survey) -> Finding:
+    fittings = survey.target.fittings
+    if not fittings.subnetwork and survey.network() is None:
+        if fittings.network:
+            return refusal(no_such_network(fittings.network))
+        return Finding(
+            "problem",
+            f"Project {survey.project} has no network named default.",
+            "Name another with --network or --subnetwork, or make it:",
+            (
+                f"gcloud compute networks create default --project {survey.project}",
+                _allow_internal(survey, "10.128.0.0/9"),
+            ),
+        )
+    seen = None if fittings.subnetwork else survey.network()
+    if survey.target.region is None or (seen and seen.legacy):
+        return Finding("ok", f"Network {name_in(survey.network_path())} exists.")
+    try:
+        subnetwork = survey.subnetwork()
+    except errors.TpuctlError as error:
+        # Ours, as against Google's refusal to answer.
+        if error.__cause__ is None:
+            return refusal(error)
+        raise
+    owner = project_in(subnetwork.path)
+    return Finding(
+        "ok",
+        f"Network {name_in(subnetwork.network)}, subnetwork {name_in(subnetwork.path)} "
+        f"({subnetwork.cidr}){'' if owner == survey.project else f', shared by {owner}'}.",
+    )
+
+
+def firewall(survey: Survey) -> Finding | None:
+    """Only a warning, since a regional firewall policy is not among what is read."""
+    if survey.target.hosts < 2:
+        return None
+    found = survey.apis.networks.firewall(survey.network_path())
+    cidr, names = survey.subnetwork().cidr, {*survey.target.fittings.tags, survey.target.account}
+    rules = [rule for rule in found.rules if _applies(rule, cidr, names)]
+    # At equal priority, a denial wins.
+    rules.sort(key=lambda rule: (rule.priority, rule.allows))
+    deciding = [
+        next((rule for rule in rules if any(port in span for span in rule.ports)), None)
+        for port in _SLICE_PORTS
+    ]
+    if deciding[0] and all(rule and rule.allows for rule in deciding):
+        return Finding("ok", f"Rule {deciding[0].name} lets the hosts of a slice reach each other.")
+    if found.has_policies:
+        return Finding("unknown", "A firewall policy decides whether hosts can reach each other.")
+    detail = f"No firewall rule of network {name_in(survey.network_path())} lets the hosts of a"
+    detail += " slice reach each other, so a job on several would hang."
+    if denial := next((rule for rule in deciding if rule and not rule.allows), None):
+        command = f"{_allow_internal(survey, cidr)} --priority {max(0, denial.priority - 1)}"
+        return Finding("warning", detail, f"Overrule {denial.name}:", (command,))
+    return Finding("warning", detail, "Add one:", (_allow_internal(survey, cidr),))
+
+
+def google_access(survey: Survey) -> Finding | None:
+    if not survey.target.fittings.internal_ips:
+        return None
+    subnetwork = survey.subnetwork()
+    name = name_in(subnetwork.path)
+    if subnetwork.google_access:
+        return Finding("ok", f"Subnetwork {name} has Private Google Access.")
+    way_out = _way_out(survey)
+    if way_out in ("nat", "appliance"):
+        return Finding("ok", f"Google's APIs are reached through {_THROUGH[way_out]}.")
+    return Finding(
+        "problem" if way_out == "none" else "warning",
+        f"Without external addresses the hosts {_CANNOT[way_out]} reach "
+        f"their bucket: subnetwork {name} has neither Private Google Access nor Cloud NAT.",
+        "Turn on Private Google Access:",
+        (
+            f"gcloud compute networks subnets update {name} --enable-private-ip-google-access "
+            f"--region {survey.region} --project {project_in(subnetwork.path)}",
+        ),
+    )
+
+
+def package_index(survey: Survey) -> Finding | None:
+    if not survey.target.fittings.internal_ips:
+        return None
+    if survey.target.fittings.pip_index_url:
+        return Finding("ok", "Packages come from --pip-index-url, which was not tried from there.")
+    way_out = _way_out(survey)
+    if way_out in ("nat", "appliance"):
+        return Finding("ok", f"PyPI is reached through {_THROUGH[way_out]}.")
+    path, region = survey.network_path(), survey.region
+    name, place = name_in(path), f"--region {region} --project {project_in(path)}"
+    return Finding(
+        "problem" if way_out == "none" else "warning",
+        f"Without external addresses the hosts {_CANNOT[way_out]} reach "
+        f"a package index: network {name} has no Cloud NAT for them in {region}.",
+        "Name an index inside the network with --pip-index-url, or add Cloud NAT, which bills:",
+        (
+            f"gcloud compute routers create {name}-nat --network {name} {place}",
+            f"gcloud compute routers nats create {name}-nat --router {name}-nat "
+            f"--auto-allocate-nat-external-ips --nat-all-subnet-ip-ranges {place}",
+        ),
+    )
+
+
+def refusal(error: errors.TpuctlError) -> Finding:
+    return Finding("problem", f"{error.problem} {error.cause}", error.remedy)
+
+
+def _way_out(survey: Survey) -> Exit:
+    routers, path = survey.routers(), survey.subnetwork().path
+    if any(router.nat_for_all or path in router.nat_for for router in routers):
+        return "nat"
+    tags = set(survey.target.fittings.tags)
+    defaults = [
+        route
+        for route in survey.routes()
+        if route.destination == _EVERYWHERE and (not route.tags or tags & set(route.tags))
+    ]
+    best = min(defaults, key=lambda route: (route.priority, route.direct), default=None)
+    if best and not best.direct:
+        return "appliance"
+    # A default route may be learnt over BGP, or from a peer. Those are in no list that is read.
+    seen = attempt(survey.network)
+    peered = isinstance(seen, errors.TpuctlError) or bool(seen and seen.imports_routes)
+    return "perhaps" if not best or peered or any(r.has_peers for r in routers) else "none"
+
+
+def _applies(rule: FirewallRule, cidr: str, names: set[str | None]) -> bool:
+    hosts = ipaddress.IPv4Network(cidr)
+    ranges = (ipaddress.IPv4Network(r, strict=False) for r in rule.source_ranges if ":" not in r)
+    from_hosts = any(map(hosts.subnet_of, ranges)) or bool(names & set(rule.sources))
+    return from_hosts and (not rule.targets or bool(names & set(rule.targets)))
+
+
+def _allow_internal(survey: Survey, cidr: str) -> str:
+    path = survey.network_path()
+    return (
+        f"gcloud compute firewall-rules create {name_in(path)}-allow-tpu-hosts "
+        f"--network {name_in(path)} --allow tcp --source-ranges {cidr} --project {project_in(path)}"
+    )
