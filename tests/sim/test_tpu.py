@@ -7,6 +7,11 @@ from tpuctl.sim.tpu.catalogue import SIZES
 LOCATIONS = "projects/sim-project/locations"
 PARENT = f"{LOCATIONS}/us-central1-a"
 POD = f"{PARENT}/nodes/pod"
+DISK = "projects/sim-project/zones/us-central1-a/disks/data"
+WRITER = {
+    "acceleratorType": "v3-8",
+    "dataDisks": [{"sourceDisk": DISK}],
+}
 State = tpu_v2.Node.State
 
 
@@ -178,3 +183,142 @@ def test_guest_attributes_are_read_worker_by_worker(cloud, tpu):
 
     values = [[item.value for item in block.query_value.items] for block in blocks]
     assert values == [[], [], ["403"], []]
+
+
+@pytest.mark.parametrize(
+    ("topology", "size"),
+    [
+        ("4x4x16", "v5p-512"),
+        ("4x4x12", "v5p-384"),
+        ("4x16x4", None),
+        ("2x4x8", None),
+        ("1x1x4", None),
+        ("16x16x28", None),
+    ],
+)
+def test_large_3d_slices_can_take_other_shapes(cloud, topology, size):
+    cloud.sim.set_quota("v5p-8", 20_000)
+    config = {"type": "V5P", "topology": topology}
+
+    answer = cloud.create_node(
+        acceleratorType=None, acceleratorConfig=config, runtimeVersion="v2-alpha-tpuv5"
+    )
+
+    nodes = cloud.sim.state()["nodes"]
+    made = [(node["acceleratorType"], node["acceleratorConfig"]) for node in nodes]
+    assert (answer.status, made) == ((200, [(size, config)]) if size else (400, []))
+
+
+def test_a_reservation_has_room_again_once_its_node_is_gone(cloud, tpu):
+    reserved = {"scheduling_config": {"reserved": True}}
+    cloud.sim.set_quota("v2-32", 64)
+    cloud.sim.add_reservation("us-central1-a", "ours", "v2-32")
+    first, second = create(tpu, **reserved), create(tpu, "second", **reserved)
+    cloud.advance(1)
+    assert first.exception() is None
+    assert "Insufficient reserved capacity" in second.exception().message
+
+    tpu.delete_node(name=POD)
+    cloud.advance(1)
+    create(tpu, "second", **reserved)
+    cloud.advance(1)
+
+    assert cloud.states() == ["READY"]
+
+
+def test_a_disk_is_shared_by_readers_and_kept_while_it_is_attached(cloud, tpu):
+    cloud.sim.set_quota("v2-32", 64)
+    cloud.sim.add_disk("us-central1-a", "data")
+    for name in ("pod", "second"):
+        create(tpu, name, data_disks=[{"source_disk": DISK, "mode": "READ_ONLY"}])
+    assert len(cloud.send("GET", f"/compute/v1/{DISK}").json["users"]) == 2
+    assert "already being used" in cloud.send("DELETE", f"/compute/v1/{DISK}").message
+    assert "already being used" in cloud.create_node("writer", **WRITER).message
+
+    for name in ("pod", "second"):
+        tpu.delete_node(name=f"{PARENT}/nodes/{name}")
+    cloud.advance(1)
+
+    assert cloud.create_node("writer", **WRITER).status == 200
+
+
+@pytest.mark.parametrize(
+    ("disk", "complaint"),
+    [
+        ({"source_disk": DISK}, "only as READ_ONLY"),
+        ({"source_disk": "data"}, "full path"),
+        ({"source_disk": f"{DISK}-2"}, "not found"),
+        ({"source_disk": DISK.replace("1-a", "1-b")}, "not in the node's zone"),
+    ],
+)
+def test_a_disk_that_cannot_be_attached_is_refused(cloud, tpu, disk, complaint):
+    cloud.sim.add_disk("us-central1-a", "data")
+    cloud.sim.add_disk("us-central1-b", "data")
+
+    with pytest.raises(exceptions.BadRequest, match=complaint):
+        create(tpu, data_disks=[disk])
+
+
+@pytest.mark.parametrize(("kind", "status"), [("pd-balanced", 400), ("hyperdisk-balanced", 200)])
+def test_v6e_takes_no_persistent_disk(cloud, kind, status):
+    cloud.sim.add_disk("us-central1-b", "data", type=f"zones/us-central1-b/diskTypes/{kind}")
+    shape = {"acceleratorType": "v6e-4", "runtimeVersion": "v2-alpha-tpuv6e"}
+    disks = [{"sourceDisk": DISK.replace("1-a", "1-b")}]
+
+    assert cloud.create_node(zone="us-central1-b", dataDisks=disks, **shape).status == status
+
+
+def test_a_closed_zone_lists_its_sizes_and_fails_every_create(cloud, tpu):
+    cloud.sim.close_zone("us-central1-a")
+    creation = create(tpu)
+
+    cloud.advance(1)
+
+    assert isinstance(creation.exception(), exceptions.PermissionDenied)
+    assert "does not have permission to submit requests" in creation.exception().message
+    assert cloud.states() == []
+    assert list(tpu.list_accelerator_types(parent=PARENT))
+
+
+def test_the_rate_of_creates_can_be_limited(cloud, tpu):
+    cloud.sim.limit_creates(1)
+    cloud.create_node(zone="europe-west4-a")
+    cloud.advance(59)
+    with pytest.raises(exceptions.TooManyRequests, match="CreateNode requests per minute"):
+        create(tpu)
+
+    cloud.advance(1)
+    create(tpu)
+
+    assert cloud.states() == ["READY", "CREATING"]
+
+
+def test_another_network_is_named_together_with_its_subnetwork(cloud, tpu):
+    cloud.sim.setup.add_network("lab")
+    path = cloud.sim.setup.add_subnetwork("bench", "lab", "us-central1")
+    for half in ({"network": "lab"}, {"subnetwork": "bench"}):
+        with pytest.raises(exceptions.BadRequest, match='The field "Subnetwork"'):
+            create(tpu, network_config=half)
+
+    create(tpu, network_config={"network": "lab", "subnetwork": "bench"})
+
+    assert tpu.get_node(name=POD).network_config.subnetwork == path
+
+
+def test_a_forbidden_external_ip_fails_the_operation(cloud, tpu):
+    cloud.sim.setup.forbid_external_ips()
+    creation = create(tpu, network_config={"enable_external_ips": True})
+
+    cloud.advance(1)
+
+    assert "compute.vmExternalIpAccess" in creation.exception().message
+    assert cloud.states() == []
+
+
+def test_the_right_to_act_as_one_account_is_enough_for_that_one(cloud):
+    token = cloud.sim.add_user("ada@example.com", ["roles/tpu.admin"])
+    email = cloud.sim.setup.add_service_account("worker")
+    cloud.sim.setup.grant_on_account(email, "ada@example.com", "roles/iam.serviceAccountUser")
+
+    assert cloud.create_node(token=token).status == 403
+    assert cloud.create_node(token=token, serviceAccount={"email": email}).status == 200
