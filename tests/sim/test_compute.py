@@ -77,7 +77,7 @@ def test_the_project_its_zones_and_their_machines_can_be_looked_up(cloud, comput
     assert project["defaultServiceAccount"] == cloud.sim.default_service_account
     assert len(zones["items"]) == 5
     assert small["memoryMb"] == 2048
-    assert "items" not in ai_zone
+    assert [machine["name"] for machine in ai_zone["items"]] == ["tpu7x-standard-4t"]
 
 
 def test_a_boot_disk_outlives_its_instance_unless_told_not_to(cloud):

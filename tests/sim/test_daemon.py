@@ -102,8 +102,8 @@ def test_faults_are_injected_counted_and_cleared(running):
     [
         (lambda sim: sim.inject(kind="meteor"), "stockout"),
         (lambda sim: sim.inject(kind="error", tims=2), "times"),
-        (lambda sim: sim.preempt("nobody"), "no node named nobody"),
-        (lambda sim: sim.reboot("nobody", 0), "no node or instance named nobody"),
+        (lambda sim: sim.preempt("nobody"), "no node, instance or group named nobody"),
+        (lambda sim: sim.reboot("nobody", 0), "no node, instance or group named nobody"),
     ],
 )
 def test_a_mistake_is_bad_input_with_a_hint(running, mistake, hint):

@@ -109,7 +109,7 @@ def test_a_vanished_node_is_gone_at_once(cloud, guests):
     cloud.sim.vanish("pod")
 
     assert cloud.hosts.events == [("wipe", worker) for worker in range(4)]
-    with pytest.raises(LookupError, match="no node named pod"):
+    with pytest.raises(LookupError, match="no node, instance or group named pod"):
         cloud.sim.preempt("pod")
 
 

@@ -13,6 +13,7 @@ from tpuctl.sim.simulator import Simulator
 from tpuctl.sim.wire import Request, Response
 
 IDLE_SECONDS = 600.0
+_MACHINES = ("nodes", "instanceGroupManagers", "instances")
 
 
 class Lifetime:
@@ -44,7 +45,7 @@ class Lifetime:
                 self._calls_seen, self._last_used = calls, now
             if self._transient and now - self._last_used >= IDLE_SECONDS:
                 state = simulator.state()
-                if not any(state[kind] for kind in ("nodes", "instances", "buckets")):
+                if not any(state[kind] for kind in (*_MACHINES, "queuedResources", "buckets")):
                     self.end()
                 self._last_used = now
             return not self._ended
@@ -106,7 +107,7 @@ class ControlApi:
 
     def _inventory(self) -> str:
         state = self._simulator.state()
-        names = [item["name"].rpartition("/")[2] for item in state["nodes"] + state["instances"]]
+        names = [item["name"].rpartition("/")[2] for kind in _MACHINES for item in state[kind]]
         if not names:
             return "Bring a cluster up first, with `tpuctl --sim up`."
         return f"It holds {', '.join(names)}."

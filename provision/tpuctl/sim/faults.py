@@ -7,7 +7,8 @@ from fnmatch import fnmatchcase
 from tpuctl.sim.call import Call, last_segment
 
 TRANSPORT_KINDS = ("error", "timeout", "lost-reply", "late-commit")
-OPERATION_KINDS = ("stockout", "operation-error", "stuck-operation")
+OUTCOME_KINDS = ("operation-error", "stuck-operation")
+OPERATION_KINDS = ("stockout", *OUTCOME_KINDS)
 KINDS = (*TRANSPORT_KINDS, *OPERATION_KINDS, "stale-read", "unreachable")
 
 
@@ -27,7 +28,7 @@ class Fault:
     status: int = 503
     zone: str | None = None
     principal: str | None = None
-    """A glob over the caller's email, or the name of the node or instance that it runs on."""
+    """A glob over the caller's email, or the name of the node, instance or group it runs on."""
     resource: str | None = None
     """A glob over the resource's full or short name."""
     delay: float = 10.0
@@ -59,10 +60,12 @@ class Fault:
         return True
 
     def _matches(self, call: Call, resource: str, zone: str) -> bool:
+        # A group's VM is known as GROUP/INSTANCE, and answers to either.
+        machines = (call.caller.machine or "").split("/")
         return (
             fnmatchcase(call.name, self.call)
             and self.zone in (None, zone)
-            and _any_fits(self.principal, call.caller.email, call.caller.machine or "")
+            and _any_fits(self.principal, call.caller.email, *machines)
             and _any_fits(self.resource, resource, _short_name(resource))
         )
 

@@ -14,7 +14,7 @@ class Guest:
     name: str
     """Unique for the simulator's lifetime, and safe as a folder name."""
     resource: str
-    """The name of the node or instance that it belongs to."""
+    """The name of the node or group that it belongs to, or else of the instance."""
     worker: int
     chips: int
     """Zero on a machine without a TPU."""

@@ -44,10 +44,10 @@ class Machine:
             self.halt(wipe=True)
 
     def _describe(self) -> Guest:
-        world = self._fleet.world
+        world, resource = self._fleet.world, self.identity.group or self.identity.resource
         return Guest(
-            name=f"{self.identity.resource}-w{self._worker}-{self.identity.id[-8:]}",
-            resource=self.identity.resource,
+            name=f"{resource}-w{self._worker}-{self.identity.id[-8:]}",
+            resource=resource,
             worker=self._worker,
             chips=self._chips,
             attributes=self.identity.attributes,

@@ -34,6 +34,8 @@ class Identity:
     account: str | None
     scopes: tuple[str, ...]
     guest_attributes: bool
+    group: str | None = None
+    """The managed instance group that an instance belongs to."""
 
 
 class MetadataServer:
@@ -115,7 +117,9 @@ class MetadataServer:
         now = self._world.now
         # Google hands out the same token until it is nearly spent, so `expires_in` can be short.
         if self._token_expires - now <= _TOKEN_RENEWAL:
-            caller = Caller(account, frozenset(self._identity.scopes), self._identity.resource)
+            me = self._identity
+            machine = f"{me.group}/{me.resource}" if me.group else me.resource
+            caller = Caller(account, frozenset(me.scopes), machine)
             self._token = self._iam.issue(caller, lifetime=_TOKEN_LIFETIME, powered=self._powered)
             self._token_expires = now + _TOKEN_LIFETIME
         left = int(self._token_expires - now)

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from tpuctl.sim.geography import region_of
 
 COMPUTE_METRICS = ("CPUS", "IN_USE_ADDRESSES")
+TPU_FAMILY_METRIC = "TPUS_PER_TPU_FAMILY"
 
 
 @dataclass(frozen=True)

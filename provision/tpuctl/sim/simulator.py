@@ -6,20 +6,20 @@ import time
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, MutableMapping
 from contextlib import contextmanager
-from typing import TypeVar
 
-from tpuctl.sim.call import Caller, Json, last_segment
-from tpuctl.sim.compute.catalogue import Catalogue
-from tpuctl.sim.compute.instance import Instance
-from tpuctl.sim.compute.instances import Instances
+from tpuctl.sim.call import Caller, Json
+from tpuctl.sim.compute.machine_types import GENERATIONS
+from tpuctl.sim.compute.service import Compute
+from tpuctl.sim.disturbances import Disturbances
 from tpuctl.sim.faults import Fault
 from tpuctl.sim.front.discovery import VERSIONS
 from tpuctl.sim.front.gateway import Gateway
 from tpuctl.sim.geography import ZONES, region_of
 from tpuctl.sim.guest import Hosts
 from tpuctl.sim.iam import CLOUD_PLATFORM, DEFAULT_SERVICE_ACCOUNT, Iam
-from tpuctl.sim.machines import Fleet, Machine
-from tpuctl.sim.quotas import COMPUTE_METRICS
+from tpuctl.sim.machines import Fleet
+from tpuctl.sim.project.setup import Setup
+from tpuctl.sim.quotas import COMPUTE_METRICS, TPU_FAMILY_METRIC
 from tpuctl.sim.standing import Standing
 from tpuctl.sim.storage.buckets import Buckets
 from tpuctl.sim.storage.objects import Objects
@@ -28,21 +28,18 @@ from tpuctl.sim.storage.store import Store
 from tpuctl.sim.storage.uploads import Uploads
 from tpuctl.sim.tpu import locations
 from tpuctl.sim.tpu.catalogue import SIZES
-from tpuctl.sim.tpu.node import Node
 from tpuctl.sim.tpu.nodes import Nodes
 from tpuctl.sim.wire import Request, Response
-from tpuctl.sim.world import GOOGLE, PROJECT, PROJECT_NUMBER, Mutation, World
+from tpuctl.sim.world import PROJECT, PROJECT_NUMBER, Mutation, World
 
 __all__ = ["Mutation", "Simulator"]
-
-_Resource = TypeVar("_Resource")
 
 
 class Simulator:
     """Has no thread and never sleeps: time passes only as `clock` says.
 
-    Nodes and instances are named in short or in full. An unknown name raises LookupError, and
-    any other bad argument ValueError.
+    Nodes, instances and groups are named in short or in full. An unknown name raises
+    LookupError, and any other bad argument ValueError.
     """
 
     project = PROJECT
@@ -62,19 +59,21 @@ class Simulator:
         self._iam = Iam(world)
         self._fleet = Fleet(world, self._iam, hosts)
         self._nodes = Nodes(self._fleet)
-        self._instances = Instances(self._fleet)
+        self._compute = compute = Compute(self._fleet)
+        self._disturb = Disturbances(self._fleet, self._nodes.by_name, compute)
         self._store = store = Store(world, self._iam)
-        self._standing = standing = Standing(world, self._instances.disks.by_name)
+        self._standing = Standing(world, self._fleet.disks.by_name, compute.groups.standing)
+        self.setup = Setup(world, self._iam)
         apis = {
-            "tpu": locations.handlers(world) | self._nodes.handlers() | standing.tpu_handlers(),
-            "compute": Catalogue(world).handlers()
-            | self._instances.handlers()
-            | standing.compute_handlers(),
+            "tpu": locations.handlers(world) | self._nodes.handlers(),
+            "compute": compute.handlers(),
             "storage": Buckets(store).handlers()
             | Policies(store).handlers()
             | Objects(store).handlers()
             | Uploads(store).handlers(),
         }
+        for api, handlers in self.setup.apis().items():
+            apis[api] = apis.get(api, {}) | handlers
         self._gateway = Gateway(world, self._iam, apis)
         self.latencies: MutableMapping[str, float] = world.latencies
         self.calls: Counter[str] = self._gateway.calls
@@ -128,8 +127,8 @@ class Simulator:
             buckets = sorted(self._store.buckets.items())
             state = {
                 "nodes": [node.body() for node in self._nodes.by_name.values()],
-                "instances": [instance.body() for instance in self._instances.by_name.values()],
-                "disks": list(self._instances.disks.by_name.values()),
+                "queuedResources": self._nodes.queue.bodies(),
+                **self._compute.state(),
                 "buckets": [bucket.body for _, bucket in buckets],
                 "objects": {name: sorted(bucket.objects) for name, bucket in buckets},
             }
@@ -156,26 +155,23 @@ class Simulator:
     def preempt(
         self, node_name: str, *, notice: float = 0, stagger: float = 0.2, state: str = "PREEMPTED"
     ) -> None:
-        """Take a node's hosts away one by one. Only after the last does the API show `state`."""
-        if min(notice, stagger) < 0:
-            raise ValueError("A preemption's notice and stagger cannot be negative.")
+        """Take the hosts away one by one. The API shows it, as `state` on a node, only then."""
         with self._disturbance():
-            node = _named(self._nodes.by_name, node_name, "node")
-            node.preempt(notice=notice, stagger=stagger, state=state)
+            self._disturb.preempt(node_name, notice=notice, stagger=stagger, state=state)
 
     def vanish(self, name: str) -> None:
-        """Remove a node or an instance at once, as if somebody had deleted it by hand."""
+        """Remove a node, an instance or a group at once, as if somebody had deleted it by hand."""
         with self._disturbance():
-            self._resource(name).vanish()
+            self._disturb.vanish(name)
 
     def reboot(self, resource_name: str, worker: int = 0) -> None:
         with self._disturbance():
-            self._fleet.start([self._halt(resource_name, worker, "sim.reboot", "rebooted")])
+            self._disturb.reboot(resource_name, worker)
 
     def power_off(self, resource_name: str, worker: int = 0) -> None:
         """Halt one machine, while the API goes on showing it healthy."""
         with self._disturbance():
-            self._halt(resource_name, worker, "sim.power_off", "powered off")
+            self._disturb.power_off(resource_name, worker)
 
     # Setting up the project
 
@@ -193,21 +189,35 @@ class Simulator:
     def set_quota(
         self, what: str, limit: int, *, zone: str | None = None, spot: bool | None = None
     ) -> None:
-        """Limit `CPUS`, `IN_USE_ADDRESSES`, or the TPU quota that a size such as `v2-8` draws on.
+        """Limit one of Compute's metrics, or the TPU API's quota for a size such as `v2-8`.
 
         Without `zone` it holds in every zone, and without `spot` for both kinds of capacity.
         """
         _check_zone(zone)
+        kinds, place = (False, True) if spot is None else (spot,), zone and region_of(zone)
         if what in COMPUTE_METRICS:
-            metrics, place = [what], zone and region_of(zone)
+            metrics = [what]
+        elif what == TPU_FAMILY_METRIC:
+            metrics = [generation.metric(spot=kind) for generation in GENERATIONS for kind in kinds]
         elif what in SIZES:
-            kinds = (False, True) if spot is None else (spot,)
             metrics, place = [SIZES[what].metric(spot=kind) for kind in kinds], zone
         else:
-            raise ValueError(f"{what!r} is not a TPU size, {' or '.join(COMPUTE_METRICS)}.")
+            known = ", ".join(COMPUTE_METRICS)
+            raise ValueError(f"{what!r} is not a TPU size, {known} or {TPU_FAMILY_METRIC}.")
         with self._world.present():
             for metric in metrics:
                 self._world.quotas.set(metric, place, limit)
+
+    def close_zone(self, zone: str) -> None:
+        """Have the TPU API fail every create there, while the zone goes on listing its sizes."""
+        _check_zone(zone)
+        with self._world.present():
+            self._nodes.close_zone(zone)
+
+    def limit_creates(self, per_minute: int) -> None:
+        """Set the TPU API's rate limit on creating nodes."""
+        with self._world.present():
+            self._nodes.limit_creates(per_minute)
 
     def disable_service(self, service: str) -> None:
         if service not in [f"{api}.googleapis.com" for api in VERSIONS]:
@@ -224,13 +234,15 @@ class Simulator:
     def add_reservation(self, zone: str, name: str, size: str, count: int = 1) -> None:
         """Set aside `count` slices of a size such as `v6e-16`, for either API."""
         _check_zone(zone)
+        if size not in SIZES and not any(generation.has_size(size) for generation in GENERATIONS):
+            raise ValueError(f"{size!r} is not a TPU size.")
         with self._world.present():
             self._fleet.reservations.add(zone, name, size, count)
 
     def add_queued_resource(self, zone: str, name: str, **fields: object) -> None:
         """`fields` are the API's own, here and in the next two, and are held to its schema."""
         with self._world.present():
-            self._standing.add_queued(zone, name, fields)
+            self._nodes.queue.stand(zone, name, fields)
 
     def add_instance_group(self, zone_or_region: str, name: str, **fields: object) -> None:
         with self._world.present():
@@ -254,29 +266,6 @@ class Simulator:
         with self._world.present():
             yield
         self.tick()
-
-    def _resource(self, name: str) -> Node | Instance:
-        both: dict[str, Node | Instance] = {**self._nodes.by_name, **self._instances.by_name}
-        return _named(both, name, "node or instance")
-
-    def _halt(self, name: str, worker: int, call: str, effect: str) -> Machine:
-        resource = self._resource(name)
-        if not 0 <= worker < len(resource.machines):
-            raise LookupError(f"{name} has no worker {worker}.")
-        if resource.creating:
-            raise ValueError(f"{name} is still being created.")
-        resource.machines[worker].halt()
-        self._world.record(call, resource.name, GOOGLE, effect)
-        return resource.machines[worker]
-
-
-def _named(resources: Mapping[str, _Resource], name: str, kind: str) -> _Resource:
-    found = [full for full in resources if name in (full, last_segment(full))]
-    if not found:
-        raise LookupError(f"There is no {kind} named {name}.")
-    if len(found) > 1:
-        raise LookupError(f"{name} could be {' or '.join(found)}; give the full name.")
-    return resources[found[0]]
 
 
 def _check_zone(zone: str | None) -> None:

@@ -1,38 +1,25 @@
 """What Compute offers: the project, its zones, machine types and public images."""
 
 import re
-from collections.abc import Mapping
 from types import MappingProxyType
 
-from tpuctl.sim.call import Call, Handler, Json, last_segment
-from tpuctl.sim.compute.listing import link, listed
+from tpuctl.sim.call import Call, Handler, Json
+from tpuctl.sim.compute.listing import aggregated, link, listed
+from tpuctl.sim.compute.machine_types import MACHINE_TYPES, UBUNTU_22, UBUNTU_24, MachineType
 from tpuctl.sim.errors import missing
-from tpuctl.sim.geography import ZONES, is_ai_zone, region_of
+from tpuctl.sim.geography import ZONES, region_of
 from tpuctl.sim.iam import DEFAULT_SERVICE_ACCOUNT
 from tpuctl.sim.world import PROJECT, PROJECT_NUMBER, World
 
 IMAGE_GB = 10
 
-# Virtual CPUs and megabytes.
-_MACHINE_TYPES = MappingProxyType(
-    {
-        "e2-micro": (2, 1024),
-        "e2-small": (2, 2048),
-        "e2-medium": (2, 4096),
-        "e2-standard-2": (2, 8192),
-        "e2-standard-4": (4, 16384),
-        "e2-standard-8": (8, 32768),
-        "n1-standard-1": (1, 3840),
-        "n1-standard-2": (2, 7680),
-        "n2-standard-2": (2, 8192),
-        "n2d-standard-2": (2, 8192),
-        "t2d-standard-1": (1, 4096),
-    }
-)
 _IMAGES = MappingProxyType(
     {
         ("debian-cloud", "debian-12"): "debian-12-bookworm-v20261013",
         ("debian-cloud", "debian-13"): "debian-13-trixie-v20261013",
+        ("debian-cloud", "debian-13-arm64"): "debian-13-trixie-arm64-v20261013",
+        ("ubuntu-os-accelerator-images", UBUNTU_22): f"{UBUNTU_22}-v20261013",
+        ("ubuntu-os-accelerator-images", UBUNTU_24): f"{UBUNTU_24}-v20261013",
         ("ubuntu-os-cloud", "ubuntu-2204-lts"): "ubuntu-2204-jammy-v20261013",
         ("ubuntu-os-cloud", "ubuntu-2404-lts-amd64"): "ubuntu-2404-noble-amd64-v20261013",
     }
@@ -41,10 +28,6 @@ _IMAGE_PATH = re.compile(
     r"projects/([^/]+)/(?:(?:global/images/family|zones/[^/]+/imageFamilyViews)/([^/]+)"
     r"|global/images/([^/]+))$"
 )
-
-
-def machine_types(zone: str) -> Mapping[str, tuple[int, int]]:
-    return {} if is_ai_zone(zone) else _MACHINE_TYPES
 
 
 def find_image(world: World, reference: str) -> Json | None:
@@ -57,7 +40,7 @@ def find_image(world: World, reference: str) -> Json | None:
                 "name": name,
                 "family": family,
                 "status": "READY",
-                "architecture": "X86_64",
+                "architecture": "ARM64" if "arm64" in family else "X86_64",
                 "diskSizeGb": str(IMAGE_GB),
                 "selfLink": link(world, f"projects/{project}/global/images/{name}"),
             }
@@ -79,6 +62,9 @@ class Catalogue:
             "machineTypes.get": self._machine_type,
             "machineTypes.list": lambda call: listed(
                 world, call, "machineType", self._machine_types(call.zone)
+            ),
+            "machineTypes.aggregatedList": lambda call: aggregated(
+                world, call, "machineType", self._machine_types(*ZONES)
             ),
             "images.get": self._image,
             "images.getFromFamily": self._image,
@@ -105,23 +91,17 @@ class Catalogue:
             "selfLink": link(self._world, f"projects/{PROJECT}/zones/{zone}"),
         }
 
-    def _machine_types(self, zone: str) -> dict[str, Json]:
-        folder = f"projects/{PROJECT}/zones/{zone}/machineTypes"
-        return {
-            name: {
-                "kind": "compute#machineType",
-                "name": name,
-                "guestCpus": cpus,
-                "memoryMb": megabytes,
-                "isSharedCpu": "standard" not in name,
-                "zone": zone,
-                "selfLink": link(self._world, f"{folder}/{name}"),
-            }
-            for name, (cpus, megabytes) in machine_types(zone).items()
+    def _machine_types(self, *zones: str) -> dict[str, Json]:
+        offered = {
+            f"projects/{PROJECT}/zones/{zone}/machineTypes/{machine.name}": _describe(machine, zone)
+            for zone in zones
+            for machine in MACHINE_TYPES.values()
+            if machine.is_offered(zone)
         }
+        return {name: it | {"selfLink": link(self._world, name)} for name, it in offered.items()}
 
     def _machine_type(self, call: Call) -> Json:
-        if found := self._machine_types(call.zone).get(last_segment(call.resource)):
+        if found := self._machine_types(call.zone).get(call.resource):
             return found
         raise missing("compute", call.resource)
 
@@ -129,3 +109,21 @@ class Catalogue:
         if image := find_image(self._world, call.resource):
             return image
         raise missing("compute", call.resource)
+
+
+def _describe(machine: MachineType, zone: str) -> Json:
+    body: Json = {
+        "kind": "compute#machineType",
+        "name": machine.name,
+        "guestCpus": machine.cpus,
+        "memoryMb": int(machine.gigabytes * 1024),
+        "isSharedCpu": machine.name in ("e2-micro", "e2-small", "e2-medium"),
+        "zone": zone,
+    }
+    if machine.chips:
+        series = machine.name.partition("-")[0]
+        body["accelerators"] = [
+            {"guestAcceleratorType": series, "guestAcceleratorCount": machine.chips}
+        ]
+    # The field is optional, so a client cannot count on seeing X86_64.
+    return body | ({"architecture": "ARM64"} if machine.architecture == "ARM64" else {})

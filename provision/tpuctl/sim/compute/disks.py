@@ -5,7 +5,8 @@ from collections.abc import Mapping
 from tpuctl.sim.call import Call, Handler, Json, timestamp
 from tpuctl.sim.compute.listing import aggregated, link, listed
 from tpuctl.sim.compute.operations import Operation, Operations
-from tpuctl.sim.errors import ApiError, missing
+from tpuctl.sim.compute.refusals import in_use
+from tpuctl.sim.errors import missing
 from tpuctl.sim.geography import zone_of
 from tpuctl.sim.world import World
 
@@ -94,8 +95,3 @@ class DiskCalls:
         operation.record("deleted")
         self._world.after(0, operation.finish)
         return operation
-
-
-def in_use(kind: str, name: str, user: str) -> ApiError:
-    message = f"The {kind} resource '{name}' is already being used by '{user}'"
-    return ApiError(400, message, "resourceInUseByAnotherResource")

@@ -1,39 +1,49 @@
-"""The life of one instance, from PROVISIONING until it is gone."""
+"""The life of one instance, from PENDING until it is gone."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from functools import partial
 
 from tpuctl.sim.call import Json, timestamp
+from tpuctl.sim.compute import capacity
 from tpuctl.sim.compute.admission import InstanceSpec
 from tpuctl.sim.compute.listing import link
 from tpuctl.sim.compute.operations import Failure, Operation
-from tpuctl.sim.machines import Fleet, Machine
-from tpuctl.sim.metadata import Identity
-from tpuctl.sim.world import GOOGLE, PROJECT, PROJECT_NUMBER
+from tpuctl.sim.compute.seats import Seat, build_machine
+from tpuctl.sim.machines import Fleet
+from tpuctl.sim.world import GOOGLE, World
+
+_LOOPBACK = "127.0.0.1"
+_PREEMPTED = Failure("VM_PREEMPTED", "The instance was preempted while it was being created.", 503)
 
 
 class Instance:
     def __init__(
-        self, fleet: Fleet, spec: InstanceSpec, creation: Operation, forget: Callable[[bool], None]
+        self, fleet: Fleet, spec: InstanceSpec, creation: Operation, seat: Seat | None
     ) -> None:
-        """`forget` is told whether the boot disk goes with the instance."""
-        self.name = creation.call.resource
+        self.name = spec.name
+        self.spec = spec
+        self.seat = seat
         self.id: str = creation.body["targetId"]
-        self.machines = [Machine(fleet, _identity(spec, creation), worker=0, chips=0)]
+        self.machines = [build_machine(fleet, spec, self.id, seat)]
+        self.watchers: list[Callable[[], None]] = []
+        """Called when it has stopped, and when it has gone."""
+        self.gone = False
         self._fleet = fleet
         self._world = fleet.world
-        self._forget = forget
         self._creation: Operation | None = creation
+        self._state = "PENDING"
         self._deletions = 0
-        self._gone = False
-        self._auto_delete: bool = spec.body["disks"][0]["autoDelete"]
-        interface = spec.body["networkInterfaces"][0] | {"networkIP": fleet.next_address()}
-        self._fixed = spec.body | {
+        # Peers really connect to a TPU host's address.
+        self._address = _LOOPBACK if spec.properties.machine.tpu else fleet.next_address()
+        self._fields: Json = spec.body | {
             "kind": "compute#instance",
             "id": self.id,
             "creationTimestamp": timestamp(self._world.now),
-            "networkInterfaces": [interface],
             "selfLink": link(self._world, self.name),
         }
+        fleet.disks.create(next(iter(spec.attachments)), spec.boot_disk)
+        for disk, attachment in spec.attachments.items():
+            fleet.disks.attach(disk, self.name, attachment["mode"])
 
     @property
     def creating(self) -> bool:
@@ -41,63 +51,117 @@ class Instance:
 
     @property
     def status(self) -> str:
-        if self._deletions:
-            return "STOPPING"
-        return "PROVISIONING" if self._creation else "RUNNING"
+        return "STOPPING" if self._deletions and self._state != "TERMINATED" else self._state
+
+    @property
+    def pending(self) -> bool:
+        return self._state == "PENDING" and not self.gone
 
     def body(self) -> Json:
-        return {**self._fixed, "status": self.status}
+        interface = dict(self._fields["networkInterfaces"][0])
+        if self._state != "PENDING":
+            interface["networkIP"] = self._address
+        if self.spec.external_ip and self._state in ("PROVISIONING", "RUNNING"):
+            interface["accessConfigs"] = [interface["accessConfigs"][0] | {"natIP": _LOOPBACK}]
+        return self._fields | {"networkInterfaces": [interface], "status": self.status}
+
+    def provision(self, failure: Failure | None = None) -> None:
+        self._state = "PROVISIONING"
+        takes = self._world.latencies["instances.insert"]
+        self._world.after(takes, partial(self.finish_creation, failure))
 
     def finish_creation(self, failure: Failure | None) -> None:
         if self._creation is None:
             return
         creation, self._creation = self._creation, None
-        if failure:
-            self._remove(with_disk=True)
-        else:
-            self._fleet.start(self.machines)
         creation.finish(failure)
         creation.record("rolled back" if failure else "created")
+        if failure:
+            self._remove(rolled_back=True)
+        else:
+            self._run()
 
     def begin_deletion(self) -> None:
         self._deletions += 1
 
     def finish_deletion(self, deletion: Operation, failure: Failure | None) -> None:
         self._deletions -= 1
-        if failure:
-            deletion.record("delete failed")
-        elif not self._gone:
-            self._remove(with_disk=self._auto_delete)
-            deletion.record("deleted")
         deletion.finish(failure)
+        if self.gone:
+            return
+        deletion.record("delete failed" if failure else "deleted")
+        if not failure:
+            self._remove()
+
+    def preempt(self, *, notice: float, stagger: float) -> None:
+        preempt_together(self._world, [self], notice=notice, stagger=stagger)
+
+    def terminate(self, cause: str, *, may_delete: bool = True) -> None:
+        """End it as its termination action says. `cause` is the call that history shows."""
+        if self.creating:
+            self.finish_creation(_PREEMPTED)
+        elif self.gone or self._state == "TERMINATED":
+            return
+        elif may_delete and self.spec.properties.scheduling.deletes:
+            self._world.record(cause, self.name, GOOGLE, "deleted")
+            self._remove()
+        else:
+            self._state = "TERMINATED"
+            self._fields["lastStopTimestamp"] = timestamp(self._world.now)
+            self._world.record(cause, self.name, GOOGLE, "stopped")
+            self._let_go()
 
     def vanish(self) -> None:
-        self._remove(with_disk=self._auto_delete)
         self._world.record("sim.vanish", self.name, GOOGLE, "deleted")
+        self._remove()
 
-    def _remove(self, *, with_disk: bool) -> None:
-        self._gone = True
+    def _run(self) -> None:
+        world = self._world
+        self._state = "RUNNING"
+        self._fields["lastStartTimestamp"] = timestamp(world.now)
+        self._fleet.start(self.machines)
+        deadline = self.spec.properties.scheduling.deadline(world.now)
+        if deadline is not None:
+            ending = {"terminationTimestamp": timestamp(deadline)}
+            self._fields["resourceStatus"] = {"scheduling": ending}
+            world.after(max(0, deadline - world.now), partial(self.terminate, "sim.time_limit"))
+
+    def _remove(self, *, rolled_back: bool = False) -> None:
+        self.gone = True
         if self._creation:
             message = f"The resource '{self.name}' was not found"
             self._creation.finish(Failure("RESOURCE_NOT_FOUND", message, 404))
             self._creation = None
+        disks = self._fleet.disks
+        disks.detach(self.name)
+        for disk, attachment in self.spec.attachments.items():
+            goes = attachment["boot"] if rolled_back else attachment["autoDelete"]
+            if goes and "users" not in disks.by_name[disk]:
+                disks.delete(disk)
+        self._let_go()
+
+    def _let_go(self) -> None:
         self.machines[0].destroy()
-        self._world.quotas.release(self.name)
-        self._forget(with_disk)
+        capacity.release(self._fleet, self.name)
+        for watcher in self.watchers:
+            watcher()
 
 
-def _identity(spec: InstanceSpec, creation: Operation) -> Identity:
-    account = spec.account or {}
-    return Identity(
-        resource=spec.body["name"],
-        name=spec.body["name"],
-        id=creation.body["targetId"],
-        zone=creation.call.zone,
-        project=PROJECT,
-        project_number=PROJECT_NUMBER,
-        attributes=spec.attributes,
-        # Without a scope there is nothing for a token to be good for, and none is given out.
-        account=account["email"] if account.get("scopes") else None,
-        scopes=tuple(account.get("scopes", ())),
-        guest_attributes=spec.attributes.get("enable-guest-attributes", "").upper() == "TRUE",
-    )
+def preempt_together(
+    world: World, instances: Sequence[Instance], *, notice: float, stagger: float
+) -> None:
+    """Halt the machines one by one. The API shows nothing until the last has gone."""
+
+    def show() -> None:
+        for instance in sorted(instances, key=lambda instance: instance.name):
+            if not instance.gone and instance.status != "TERMINATED":
+                world.record("sim.preempt", instance.name, GOOGLE, "preempted")
+                instance.terminate("sim.preempt")
+
+    if any(instance.creating for instance in instances):
+        show()
+        return
+    for position, instance in enumerate(instances):
+        instance.machines[0].metadata.preempted = notice > 0
+        world.after(notice + position * stagger, instance.machines[0].destroy)
+    world.after(notice + len(instances) * stagger, show)

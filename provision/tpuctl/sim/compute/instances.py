@@ -3,28 +3,27 @@
 from functools import partial
 
 from tpuctl.sim.call import Call, Handler, Json
-from tpuctl.sim.compute.admission import InstanceSpec, admit
-from tpuctl.sim.compute.disks import DiskCalls
+from tpuctl.sim.compute import capacity
+from tpuctl.sim.compute.admission import InstanceSpec, admit, check_policy
 from tpuctl.sim.compute.instance import Instance
 from tpuctl.sim.compute.listing import aggregated, link, listed
-from tpuctl.sim.compute.operations import Failure, Operation, Operations, injected_failure
+from tpuctl.sim.compute.operations import Operation, Operations, injected_failure
+from tpuctl.sim.compute.refusals import taken
+from tpuctl.sim.compute.scheduling import patience
+from tpuctl.sim.compute.seats import Seat
 from tpuctl.sim.errors import ApiError, invalid_field, missing
-from tpuctl.sim.faults import OPERATION_KINDS
+from tpuctl.sim.faults import OPERATION_KINDS, OUTCOME_KINDS
 from tpuctl.sim.machines import Fleet
-from tpuctl.sim.quotas import Demand, regional
-from tpuctl.sim.roles import ACT_AS
 from tpuctl.sim.stale import Replica
-from tpuctl.sim.world import PROJECT
 
 
 class Instances:
-    def __init__(self, fleet: Fleet) -> None:
+    def __init__(self, fleet: Fleet, operations: Operations) -> None:
         self.by_name: dict[str, Instance] = {}
         self._fleet = fleet
         self._world = fleet.world
-        self._operations = Operations(fleet.world)
+        self._operations = operations
         self._replica = Replica(fleet.world)
-        self.disks = fleet.disks
 
     def handlers(self) -> dict[str, Handler]:
         world = self._world
@@ -37,35 +36,63 @@ class Instances:
             ),
             "instances.delete": self._operations.once(self._delete),
             "instances.getGuestAttributes": self._guest_attributes,
-            **DiskCalls(world, self.disks, self._operations).handlers(),
-            **self._operations.handlers(),
         }
 
+    def admit(self, call: Call) -> InstanceSpec:
+        spec = admit(self._fleet, call)
+        check_policy(self._world, spec)
+        if spec.name in self.by_name:
+            raise taken(spec.name)
+        if (disk := next(iter(spec.attachments))) in self._fleet.disks.by_name:
+            raise taken(disk)
+        return spec
+
+    def add(self, spec: InstanceSpec, creation: Operation, seat: Seat | None = None) -> Instance:
+        """Make an admitted instance, which is PENDING until it is told to provision."""
+        instance = self.by_name[spec.name] = Instance(self._fleet, spec, creation, seat)
+        instance.watchers.append(partial(self._forget_if_gone, instance))
+        self._replica.note(spec.name, before=None, takes=self._world.latencies["instances.insert"])
+        creation.record("creating")
+        return instance
+
+    def begin_deletion(self, instance: Instance, deletion: Operation) -> None:
+        takes = self._world.latencies[deletion.call.name]
+        self._replica.note(instance.name, before=instance.body(), takes=takes)
+        instance.begin_deletion()
+        deletion.record("deleting")
+
     def _insert(self, call: Call) -> Operation:
-        world, spec = self._world, admit(self._world, self._fleet.iam, call)
-        disk = f"projects/{PROJECT}/zones/{call.zone}/disks/{spec.disk['name']}"
-        for name, taken in ((call.resource, self.by_name), (disk, self.disks.by_name)):
-            if name in taken:
-                raise ApiError(409, f"The resource '{name}' already exists", "alreadyExists")
-        demands = [
-            regional("CPUS", call.zone, spec.cpus),
-            regional("IN_USE_ADDRESSES", call.zone, int(spec.external_ip)),
-        ]
-        fault = world.faults.take(call, OPERATION_KINDS)
-        failure = injected_failure(fault, call.zone) or self._foreseen_failure(call, spec, demands)
+        world, spec = self._world, self.admit(call)
+        scheduling = spec.properties.scheduling
+        wait = patience(call.body.get("params", {}), scheduling)
+        if spec.properties.machine.tpu:
+            if refusal := self._fleet.refusal(1):
+                raise ApiError(400, refusal)
+            # The lock was let go while the hosts were asked.
+            spec = self.admit(call)
+        fault = world.faults.take(call, OUTCOME_KINDS if scheduling.flex else OPERATION_KINDS)
+        failure = injected_failure(fault, call.zone)
+        failure = failure or capacity.account_failure(self._fleet, call, spec.properties)
         operation = self._operations.begin(call, world.random_id(), fault)
-        instance = Instance(
-            self._fleet, spec, operation, partial(self._forget, call.resource, disk)
-        )
-        self.by_name[instance.name] = instance
-        self.disks.create(disk, spec.disk)
-        self.disks.attach(disk, instance.name)
-        world.quotas.hold(instance.name, [] if failure else demands)
-        takes = world.latencies[call.name]
-        self._replica.note(instance.name, before=None, takes=takes)
-        world.after(takes, partial(instance.finish_creation, failure))
-        operation.record("creating")
+        instance = self.add(spec, operation)
+        if scheduling.flex and not failure:
+            self._await_capacity(instance, call, world.now + wait)
+        else:
+            instance.provision(failure or capacity.claim(self._fleet, spec.name, spec))
         return operation
+
+    def _await_capacity(self, instance: Instance, call: Call, deadline: float) -> None:
+        if not instance.pending:
+            return
+        failure = injected_failure(self._world.faults.take(call, ("stockout",)), call.zone)
+        failure = failure or capacity.claim(self._fleet, instance.name, instance.spec)
+        left = deadline - self._world.now
+        if failure is None:
+            instance.provision()
+        elif left > self._world.latencies["capacity.retry"]:
+            self._fleet.retry(partial(self._await_capacity, instance, call, deadline))
+        else:
+            self._world.after(max(0, left), partial(instance.finish_creation, failure))
 
     def _get(self, call: Call) -> Json:
         instance = self.by_name.get(call.resource)
@@ -79,18 +106,14 @@ class Instances:
 
     def _delete(self, call: Call) -> Operation:
         instance = self._find(call)
-        before = instance.body()
-        if before["deletionProtection"]:
+        if instance.spec.body["deletionProtection"]:
             why = "Resource cannot be deleted if it's protected against deletion."
             raise invalid_field("resource.deletionProtection", "true", why)
-        fault = self._world.faults.take(call, ("operation-error", "stuck-operation"))
+        fault = self._world.faults.take(call, OUTCOME_KINDS)
         operation = self._operations.begin(call, instance.id, fault)
-        takes = self._world.latencies[call.name]
-        self._replica.note(instance.name, before=before, takes=takes)
-        instance.begin_deletion()
-        failure = injected_failure(fault, call.zone)
-        self._world.after(takes, partial(instance.finish_deletion, operation, failure))
-        operation.record("deleting")
+        self.begin_deletion(instance, operation)
+        finish = partial(instance.finish_deletion, operation, injected_failure(fault, call.zone))
+        self._world.after(self._world.latencies[call.name], finish)
         return operation
 
     def _guest_attributes(self, call: Call) -> Json:
@@ -115,26 +138,6 @@ class Instances:
             raise missing("compute", call.resource)
         return self.by_name[call.resource]
 
-    def _forget(self, name: str, disk: str, with_disk: bool) -> None:
-        del self.by_name[name]
-        self.disks.detach(name)
-        if with_disk:
-            self.disks.delete(disk)
-
-    def _foreseen_failure(
-        self, call: Call, spec: InstanceSpec, demands: list[Demand]
-    ) -> Failure | None:
-        """Compute accepts these requests, and only the operation says no."""
-        if spec.account and not self._fleet.iam.allows(call.caller.email, ACT_AS):
-            message = (
-                f"The user does not have access to service account '{spec.account['email']}'.  "
-                f"User: '{call.caller.email}'.  Ask a project owner to grant you the "
-                "iam.serviceAccountUser role on the service account"
-            )
-            return Failure("SERVICE_ACCOUNT_ACCESS_DENIED", message, 400)
-        for demand in demands:
-            if not self._world.quotas.allows(demand):
-                limit = f"{self._world.quotas.limit(demand):.1f} in region {demand.place}"
-                message = f"Quota '{demand.metric}' exceeded. Limit: {limit}."
-                return Failure("QUOTA_EXCEEDED", message, 403)
-        return None
+    def _forget_if_gone(self, instance: Instance) -> None:
+        if instance.gone:
+            del self.by_name[instance.name]

@@ -1,22 +1,16 @@
-"""Compute's lists: filters, pages, and the aggregated form."""
+"""Compute's lists: pages, and the aggregated form."""
 
-import re
-from collections.abc import Callable, Mapping
-from fnmatch import fnmatchcase
+from collections.abc import Mapping
 from typing import Any
 
 from tpuctl.sim.call import Call, Json, sparse
-from tpuctl.sim.errors import ApiError, invalid_field, not_simulated
+from tpuctl.sim.compute.filters import parse_filter
+from tpuctl.sim.errors import ApiError, not_simulated
 from tpuctl.sim.geography import REGIONS, ZONES, zone_of
 from tpuctl.sim.paging import page
 from tpuctl.sim.world import World
 
-_PAGE_SIZE = 500
-_COMPARISON = re.compile(
-    r"""([\w.-]+)\s*(!=|=|:|\beq\b|\bne\b)\s*("[^"]*"|'[^']*'|[^\s()"']+)|(AND|OR)\b|([()])|(\S)"""
-)
-
-_Test = Callable[[Json], bool]
+PAGE_SIZE = 500
 
 
 def link(world: World, resource: str) -> str:
@@ -29,10 +23,16 @@ def listed(world: World, call: Call, kind: str, items: Mapping[str, Json]) -> Js
 
 
 def aggregated(
-    world: World, call: Call, kind: str, items: Mapping[str, Json], *, regional: bool = False
+    world: World,
+    call: Call,
+    kind: str,
+    items: Mapping[str, Json],
+    *,
+    regional: bool = False,
+    zonal: bool = True,
 ) -> Json:
-    """With `regional`, the kind also comes in a regional form, which the same list holds."""
-    unreachable = world.faults.unreachable_zones(call)
+    """`regional` and `zonal` say where this kind can live. One list holds both forms."""
+    unreachable = world.faults.unreachable_zones(call) if zonal else []
     # The documents no longer list this parameter, so a client may be unable to ask for it.
     if unreachable and call.query.get("returnPartialSuccess") is False:
         raise ApiError(503, f"The zone '{unreachable[0]}' is currently unavailable.")
@@ -42,9 +42,10 @@ def aggregated(
     for name in names:
         found.setdefault(zone_of(name), []).append(items[name])
     places = {f"regions/{region}": region for region in sorted(REGIONS) if regional}
-    places |= {f"zones/{zone}": zone for zone in ZONES}
+    places |= {f"zones/{zone}": zone for zone in ZONES if zonal}
+    plural = f"{kind[:-1]}ies" if kind.endswith("y") else f"{kind}s"
     scopes = {
-        scope: {f"{kind}s": found[place]}
+        scope: {plural: found[place]}
         if place in found
         else _warning(scope, unreachable=place in unreachable)
         for scope, place in places.items()
@@ -69,63 +70,5 @@ def _warning(scope: str, *, unreachable: bool) -> Json:
 def _page(world: World, call: Call, items: Mapping[str, Json]) -> tuple[list[str], str | None]:
     if call.query.get("orderBy", "name") != "name":
         raise not_simulated("ordering by anything but name")
-    wanted = _parse_filter(call.query.get("filter", ""))
-    return page(world, call, (name for name, item in items.items() if wanted(item)), _PAGE_SIZE)
-
-
-def _parse_filter(text: str) -> _Test:
-    """Comparisons side by side, or joined by AND and OR, of which OR binds tighter."""
-    tokens = _COMPARISON.findall(text)[::-1]
-    malformed = invalid_field("filter", text, "Invalid list filter expression.")
-    if len({operator in ("eq", "ne") for _, operator, *_ in tokens if operator}) > 1:
-        raise malformed
-
-    def accept(word: str) -> bool:
-        return bool(tokens and word in tokens[-1][3:5] and tokens.pop())
-
-    def conjunction() -> _Test:
-        tests = [disjunction()]
-        while tokens and tokens[-1][4] != ")":
-            accept("AND")
-            tests.append(disjunction())
-        return lambda item: all(test(item) for test in tests)
-
-    def disjunction() -> _Test:
-        tests = [term()]
-        while accept("OR"):
-            tests.append(term())
-        return lambda item: any(test(item) for test in tests)
-
-    def term() -> _Test:
-        if accept("("):
-            test = conjunction()
-            if accept(")"):
-                return test
-        elif tokens and tokens[-1][0]:
-            field, operator, value = tokens.pop()[:3]
-            return _comparison(field, operator, value.strip("\"'"))
-        raise malformed
-
-    if not tokens:
-        return lambda _: True
-    try:
-        test = conjunction()
-    except re.error as error:
-        raise malformed from error
-    if tokens:
-        raise malformed
-    return test
-
-
-def _comparison(field: str, operator: str, wanted: str) -> _Test:
-    pattern = re.compile(wanted) if operator in ("eq", "ne") else None
-
-    def test(item: Json) -> bool:
-        value: Any = item
-        for name in field.split("."):
-            value = value.get(name) if isinstance(value, dict) else None
-        text = str(value).lower() if isinstance(value, bool) else str(value)
-        fits = pattern.fullmatch(text) if pattern else fnmatchcase(text, wanted)
-        return (value is not None and bool(fits)) != (operator in ("!=", "ne"))
-
-    return test
+    wanted = parse_filter(call.query.get("filter", ""))
+    return page(world, call, (name for name, item in items.items() if wanted(item)), PAGE_SIZE)

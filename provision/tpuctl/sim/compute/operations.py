@@ -1,4 +1,4 @@
-"""Compute's zonal operations, and the request ids that make a retry harmless."""
+"""Compute's operations, and the request ids that make a retry harmless."""
 
 import uuid
 from collections.abc import Callable
@@ -34,17 +34,17 @@ def injected_failure(fault: Fault | None, zone: str) -> Failure | None:
 
 class Operation:
     def __init__(self, world: World, call: Call, target_id: str, fault: Fault | None) -> None:
-        zone = f"projects/{PROJECT}/zones/{call.zone}"
+        # An operation lives where its target does: in a zone, in a region or globally.
+        scope = call.resource.rsplit("/", 2)[0]
         label = f"operation-{int(world.now * 1000)}-{world.random_hex(13)}-{world.random_hex(8)}"
         self.call = call
-        self.name = f"{zone}/operations/{label}"
+        self.name = f"{scope}/operations/{label}"
         self._world = world
         self._stuck = fault is not None and fault.kind == "stuck-operation"
         self.body: Json = {
             "kind": "compute#operation",
             "id": world.random_id(),
             "name": label,
-            "zone": link(world, zone),
             "operationType": call.name.partition(".")[2],
             "targetLink": link(world, call.resource),
             "targetId": target_id,
@@ -55,6 +55,8 @@ class Operation:
             "startTime": timestamp(world.now),
             "selfLink": link(world, self.name),
         }
+        for place in call.path.keys() & {"zone", "region"}:
+            self.body[place] = link(world, scope)
         if request_id := call.query.get("requestId"):
             self.body["clientOperationId"] = request_id
 
@@ -81,7 +83,11 @@ class Operations:
 
     def handlers(self) -> dict[str, Handler]:
         # `wait` promises only a best effort, and the simulator never sleeps.
-        return {"zoneOperations.get": self._get, "zoneOperations.wait": self._get}
+        return {
+            f"{scope}Operations.{verb}": self._get
+            for scope in ("zone", "region", "global")
+            for verb in ("get", "wait")
+        }
 
     def begin(self, call: Call, target_id: str, fault: Fault | None = None) -> Operation:
         operation = Operation(self._world, call, target_id, fault)
