@@ -20,7 +20,7 @@ class Caller:
     email: str
     scopes: frozenset[str]
     machine: str | None = None
-    """The node or instance whose metadata server gave out the token."""
+    """The node, instance or `GROUP/INSTANCE` whose metadata server gave out the token."""
 
 
 @dataclass(frozen=True)

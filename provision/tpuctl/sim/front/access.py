@@ -1,86 +1,99 @@
-"""Whether a call may be made at all: scope, project, service, billing, zone and permission."""
+"""Whether a call may be made at all: scope, project, service, billing, place and permission."""
 
-from types import MappingProxyType
-
-from tpuctl.sim.call import Call
-from tpuctl.sim.errors import ApiError, error_info, invalid_field, missing
+from tpuctl.sim.call import PROJECT_APIS, Call
+from tpuctl.sim.errors import ApiError, error_info, invalid_field, missing, not_simulated
+from tpuctl.sim.front.blueprints import Blueprints
 from tpuctl.sim.front.discovery import Method
+from tpuctl.sim.front.needs import Need, main_need, needs
 from tpuctl.sim.geography import REGIONS, ZONES
-from tpuctl.sim.iam import Iam
+from tpuctl.sim.iam import Iam, is_service_account
+from tpuctl.sim.project import network_calls
+from tpuctl.sim.project.identity import HOST_PROJECT
+from tpuctl.sim.project.networks import in_host_project
+from tpuctl.sim.project.refusals import nameless_denial
+from tpuctl.sim.project.services import TITLES
 from tpuctl.sim.world import PROJECT, PROJECT_NUMBER, World
 
-TITLES = MappingProxyType(
-    {"tpu": "Cloud TPU API", "compute": "Compute Engine API", "storage": "Cloud Storage API"}
-)
-_VERBS = MappingProxyType(
-    {
-        "aggregatedList": "list",
-        "getXpnHost": "get",
-        "insert": "create",
-        "listErrors": "list",
-        "listInstances": "list",
-        "listManagedInstances": "list",
-        "patch": "update",
-        "resize": "update",
-        "wait": "get",
-    }
-)
-_COLLECTIONS = MappingProxyType(
-    {
-        "queuedResources": "nodes",
-        "regionDisks": "disks",
-        "regionInstanceGroupManagers": "instanceGroupManagers",
-        "regionInstanceGroups": "instanceGroups",
-        "regionInstanceTemplates": "instanceTemplates",
-    }
-)
 _PUBLIC_CALLS = ("images.get", "images.getFromFamily", "imageFamilyViews.get")
+_HOST_CALLS = (*network_calls.READS, "cloudresourcemanager.projects.testIamPermissions")
+_QUOTA_PROJECT = "x-goog-user-project"
+
+# These need to be enabled in the project that the call is charged to, not in the one it is about.
+# A person's call is charged to the project of gcloud's OAuth client, unless it names another.
+_CLIENT_BASED = ("cloudresourcemanager", "iam", "serviceusage")
 
 
-def check(world: World, iam: Iam, method: Method, call: Call) -> None:
+def check(world: World, iam: Iam, blueprints: Blueprints, method: Method, call: Call) -> None:
     if not method.scopes & call.caller.scopes:
         details = [error_info("ACCESS_TOKEN_SCOPE_INSUFFICIENT", service=_service(call))]
         message = "Request had insufficient authentication scopes."
         raise ApiError(403, message, "insufficientPermissions", details=details)
+    _check_quota_project(iam, call)
     if call.name in _PUBLIC_CALLS:
         return
-    _check_project(call)
+    _check_project(world, call)
     _check_service(world, call)
-    if call.api == "storage":
-        # A bucket has a policy of its own, so Storage checks permissions for itself.
+    _check_billing(world, call)
+    if call.api == "storage" or call.api in PROJECT_APIS:
+        # Buckets and accounts have policies of their own, so these APIs check for themselves.
         return
     _check_zone(call)
     _check_region(call)
-    if not iam.allows(call.caller.email, _permission(call)):
-        raise denied(call)
+    for need in needs(call, blueprints.template(call)):
+        allows = world.networks.host_allows if in_host_project(need.resource) else iam.allows
+        if not allows(call.caller.email, need.permission):
+            raise denied(call, need)
+    if world.shielded_vms_required and not all(vm.secure_boot for vm in blueprints.asked_in(call)):
+        raise _unshielded(call)
 
 
-def denied(call: Call) -> ApiError:
-    permission = _permission(call)
+def denied(call: Call, need: Need | None = None) -> ApiError:
+    if call.api in PROJECT_APIS:
+        return nameless_denial()
+    permission, resource = need or main_need(call)
     if call.api == "compute":
-        return ApiError(403, f"Required '{permission}' permission for '{call.resource}'")
+        return ApiError(403, f"Required '{permission}' permission for '{resource}'")
     if call.api == "storage":
         return ApiError(403, f"{call.caller.email} does not have {permission} access.")
     details = [error_info("IAM_PERMISSION_DENIED", permission=permission)]
-    return ApiError(403, f"Permission '{permission}' denied on '{call.resource}'", details=details)
-
-
-def _permission(call: Call) -> str:
-    collection, _, verb = call.name.partition(".")
-    collection, verb = _COLLECTIONS.get(collection, collection), _VERBS.get(verb, verb)
-    if call.api == "tpu":
-        return f"tpu.{collection.lower()}.{verb.removesuffix('GuestAttributes')}"
-    return f"{call.api}.{collection}.{verb}"
+    return ApiError(403, f"Permission '{permission}' denied on '{resource}'", details=details)
 
 
 def _service(call: Call) -> str:
     return f"{call.api}.googleapis.com"
 
 
-def _check_project(call: Call) -> None:
-    project = call.path.get("projectsId") or call.path.get("project") or call.query.get("project")
+def _check_quota_project(iam: Iam, call: Call) -> None:
+    project, permission = call.request.headers.get(_QUOTA_PROJECT), "serviceusage.services.use"
+    if project is None:
+        return
+    if project not in (PROJECT, PROJECT_NUMBER) or not iam.allows(call.caller.email, permission):
+        raise ApiError(
+            403,
+            f"Caller does not have required permission to use project {project}. Grant the caller "
+            "the roles/serviceusage.serviceUsageConsumer role, or a custom role with the "
+            f"{permission} permission.",
+            details=[error_info("USER_PROJECT_DENIED", consumer=f"projects/{project}")],
+        )
+
+
+def _check_project(world: World, call: Call) -> None:
+    kind, _, rest = call.resource.partition("/")
+    if kind in ("folders", "organizations"):
+        raise not_simulated(kind)
+    if call.path.get("v1Id", "projects") != "projects":
+        raise ApiError(400, f"Invalid resource name '{call.resource}'.")
+    project = rest.partition("/")[0] if kind == "projects" else None
+    if call.api == "storage":
+        project = call.query.get("project")
     if project in (None, PROJECT, PROJECT_NUMBER):
         return
+    if project == "-" and "serviceAccountsId" in call.path:
+        return
+    if project == HOST_PROJECT and world.networks.shared:
+        if call.name in _HOST_CALLS:
+            return
+        raise denied(call)
     if call.api == "compute":
         raise missing("compute", f"projects/{project}")
     if call.api == "storage":
@@ -91,28 +104,47 @@ def _check_project(call: Call) -> None:
 
 def _check_service(world: World, call: Call) -> None:
     service = _service(call)
-    about = {"service": service, "consumer": f"projects/{PROJECT_NUMBER}"}
-    if service in world.disabled_services:
-        page = (
-            f"https://console.developers.google.com/apis/api/{service}/overview"
-            f"?project={PROJECT_NUMBER}"
-        )
-        raise ApiError(
-            403,
-            f"{TITLES[call.api]} has not been used in project {PROJECT_NUMBER} before or it is "
-            f"disabled. Enable it by visiting {page} then retry. If you enabled this API "
-            "recently, wait a few minutes for the action to propagate to our systems and retry.",
-            "accessNotConfigured",
-            details=[error_info("SERVICE_DISABLED", activationUrl=page, **about)],
-        )
-    if world.billing:
+    if service not in world.disabled_services:
+        return
+    charged = _QUOTA_PROJECT in call.request.headers or is_service_account(call.caller.email)
+    if call.api in _CLIENT_BASED and not charged:
+        return
+    page = (
+        f"https://console.developers.google.com/apis/api/{service}/overview"
+        f"?project={PROJECT_NUMBER}"
+    )
+    raise ApiError(
+        403,
+        f"{TITLES[service]} has not been used in project {PROJECT_NUMBER} before or it is "
+        f"disabled. Enable it by visiting {page} then retry. If you enabled this API "
+        "recently, wait a few minutes for the action to propagate to our systems and retry.",
+        "accessNotConfigured",
+        details=[error_info("SERVICE_DISABLED", activationUrl=page, **_about(call))],
+    )
+
+
+def _check_billing(world: World, call: Call) -> None:
+    if world.billing or call.api in PROJECT_APIS:
         return
     if call.api != "storage":
-        details = [error_info("BILLING_DISABLED", **about)]
+        details = [error_info("BILLING_DISABLED", **_about(call))]
         raise ApiError(403, "This API method requires billing to be enabled.", details=details)
     if call.name in ("buckets.insert", "objects.insert", "objects.get"):
         message = "The billing account for the owning project is disabled in state absent"
         raise ApiError(403, message, "accountDisabled")
+
+
+def _about(call: Call) -> dict[str, str]:
+    return {"service": _service(call), "consumer": f"projects/{PROJECT_NUMBER}"}
+
+
+def _unshielded(call: Call) -> ApiError:
+    return ApiError(
+        412 if call.api == "compute" else 400,
+        f"Constraint constraints/compute.requireShieldedVm violated for project projects/{PROJECT}"
+        ". Secure Boot is not enabled in the 'shielded_instance_config' field.",
+        grpc="FAILED_PRECONDITION",
+    )
 
 
 def _check_region(call: Call) -> None:

@@ -1,18 +1,191 @@
 """The project's side of the simulator: its APIs, and the switches that arrange it."""
 
-from tpuctl.sim.call import Handler
-from tpuctl.sim.iam import Iam
+import json
+from collections.abc import Iterable
+
+from tpuctl.sim.call import PROJECT_APIS, Handler, last_segment
+from tpuctl.sim.errors import ApiError
+from tpuctl.sim.front.discovery import document
+from tpuctl.sim.front.schema import parse_body
+from tpuctl.sim.geography import REGIONS
+from tpuctl.sim.iam import DEFAULT_SERVICE_ACCOUNT, Account, Iam, member_of
+from tpuctl.sim.project.accounts import Accounts, email_of
+from tpuctl.sim.project.custom_roles import CustomRoles
+from tpuctl.sim.project.identity import HOST_PROJECT, PROJECT
+from tpuctl.sim.project.manager import Manager
+from tpuctl.sim.project.network_calls import NetworkCalls
+from tpuctl.sim.project.networks import DefaultRoute, Nat, Network, Subnetwork
+from tpuctl.sim.project.policy import Grant
+from tpuctl.sim.project.services import ON_AT_FIRST, TITLES, Services
 from tpuctl.sim.world import World
 
 
 class Setup:
+    """Each switch acts at once. An unknown name raises LookupError, other mistakes ValueError."""
+
+    host_project = HOST_PROJECT
+
     def __init__(self, world: World, iam: Iam) -> None:
         self._world = world
         self._iam = iam
+        self._networks = world.networks
+        self._compute_is_new = False
+        self._wants_default_network = True
+        self._handlers = (
+            Manager(world, iam).handlers()
+            | Services(world, iam, self._enabled).handlers()
+            | Accounts(world, iam).handlers()
+            | CustomRoles(world, iam).handlers()
+        )
 
     def apis(self) -> dict[str, dict[str, Handler]]:
         """Handlers by API and call name. Those under `compute` join Compute's others."""
-        return {"compute": {}}
+        apis: dict[str, dict[str, Handler]] = {api: {} for api in PROJECT_APIS}
+        for name, handler in self._handlers.items():
+            apis[name.partition(".")[0]][name] = handler
+        return apis | {"compute": NetworkCalls(self._world).handlers()}
+
+    # Services and constraints
+
+    def new_project(self) -> None:
+        """Become a project that was just made in a new organisation, with billing and an owner."""
+        with self._world.present():
+            self._world.disabled_services |= TITLES.keys() - ON_AT_FIRST
+            self._iam.set_roles(DEFAULT_SERVICE_ACCOUNT, [])
+            del self._iam.accounts[DEFAULT_SERVICE_ACCOUNT]
+            self._drop_default_network()
+            self._compute_is_new = True
+
+    def enable_service(self, service: str) -> None:
+        if service not in TITLES:
+            raise LookupError(f"{service} is not simulated.")
+        with self._world.present():
+            self._world.disabled_services.discard(service)
+            self._enabled(service)
 
     def forbid_external_ips(self) -> None:
-        self._world.networks.external_ips_allowed = False
+        self._networks.external_ips_allowed = False
+
+    def require_shielded_vms(self) -> None:
+        self._world.shielded_vms_required = True
+
+    # Accounts
+
+    def add_service_account(
+        self, name: str, roles: Iterable[str] = (), *, disabled: bool = False
+    ) -> str:
+        """Make an account, or change one, from its id or its email. Return the email."""
+        email = name if "@" in name else email_of(name)
+        with self._world.present():
+            self._iam.set_roles(email, roles)
+            self._iam.accounts[email].disabled = disabled
+        return email
+
+    def grant_on_account(self, account: str, member: str, role: str) -> None:
+        """`member` is an email, with or without its `user:` or `serviceAccount:`."""
+        with self._world.present():
+            if not self._iam.has_role(role):
+                raise ValueError(f"The simulator does not know {role}.")
+            grant = Grant(role, member if ":" in member else member_of(member))
+            self._iam.accounts[account if "@" in account else email_of(account)].policy.add(grant)
+
+    # Networks, which are named in short or in full
+
+    def add_network(
+        self, name: str, *, auto: bool = False, default_route: DefaultRoute = "internet"
+    ) -> str:
+        """It has no firewall rule and, unless `auto`, no subnetwork. Return its path."""
+        with self._world.present():
+            network = self._networks.add(name, auto=auto)
+            network.default_route = default_route
+            return network.path
+
+    def add_subnetwork(
+        self,
+        name: str,
+        network: str,
+        region: str,
+        *,
+        private_access: bool = False,
+        purpose: str = "PRIVATE",
+    ) -> str:
+        _check_region(region)
+        _check_fields("regions/any/subnetworks", {"purpose": purpose})
+        with self._world.present():
+            subnetwork = self._network(network).add_subnetwork(name, region)
+            subnetwork.private_access, subnetwork.purpose = private_access, purpose
+            return subnetwork.path
+
+    def share_network(
+        self, name: str, region: str, *, users: Iterable[str] = (), private_access: bool = False
+    ) -> str:
+        """Share a host project's network, with one subnetwork of that name, whose path is returned.
+
+        `users` are the emails that get roles/compute.networkUser in the host project.
+        """
+        _check_region(region)
+        with self._world.present():
+            self._networks.host_users.update(users)
+            network = self._networks.add(name, auto=False, project=HOST_PROJECT)
+        return self.add_subnetwork(name, network.path, region, private_access=private_access)
+
+    def set_private_access(self, subnetwork: str, region: str, on: bool = True) -> None:
+        with self._world.present():
+            self._subnetwork(subnetwork, region).private_access = on
+
+    def add_nat(self, network: str, region: str, *, subnetworks: Iterable[str] = ()) -> None:
+        """Add a router with Cloud NAT, for these subnetworks or else for all of the region's."""
+        _check_region(region)
+        with self._world.present():
+            paths = tuple(self._subnetwork(name, region).path for name in subnetworks)
+            self._network(network).nats.append(Nat(region, paths))
+
+    def add_firewall(self, name: str, network: str, **fields: object) -> None:
+        """`fields` are the API's own. The rule is listed, but it stops no traffic."""
+        _check_fields("global/firewalls", fields)
+        with self._world.present():
+            self._network(network).firewalls[name] = fields
+
+    def remove_default_network(self) -> None:
+        """In a new project, keep it from being made."""
+        with self._world.present():
+            self._wants_default_network = False
+            self._drop_default_network()
+
+    def _enabled(self, service: str) -> None:
+        if service == "compute.googleapis.com" and self._compute_is_new:
+            self._compute_is_new = False
+            self._iam.accounts.setdefault(DEFAULT_SERVICE_ACCOUNT, Account(DEFAULT_SERVICE_ACCOUNT))
+            if self._wants_default_network:
+                self._networks.add_default(private_access=False)
+
+    def _drop_default_network(self) -> None:
+        self._networks.by_path.pop(f"projects/{PROJECT}/global/networks/default", None)
+
+    def _network(self, name: str) -> Network:
+        for path, network in self._networks.by_path.items():
+            if name in (path, last_segment(path)):
+                return network
+        raise LookupError(f"There is no network named {name}.")
+
+    def _subnetwork(self, name: str, region: str) -> Subnetwork:
+        for network in self._networks.by_path.values():
+            for path, subnetwork in network.subnetworks.items():
+                if name in (path, last_segment(path)) and subnetwork.region == region:
+                    return subnetwork
+        raise LookupError(f"There is no subnetwork named {name} in {region}.")
+
+
+def _check_region(region: str) -> None:
+    if region not in REGIONS:
+        raise ValueError(f"The simulator has no region {region}.")
+
+
+def _check_fields(collection: str, fields: dict[str, object]) -> None:
+    compute = document("compute")
+    route = compute.route("POST", f"/compute/v1/projects/{PROJECT}/{collection}")
+    assert route is not None
+    try:
+        parse_body(compute, route[0], json.dumps(fields).encode())
+    except ApiError as error:
+        raise ValueError(error.message) from error

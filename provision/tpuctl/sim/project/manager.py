@@ -1,0 +1,76 @@
+"""The project itself: Resource Manager's calls, and Cloud Billing's one."""
+
+from functools import partial
+
+from tpuctl.sim.call import Call, Handler, Json, sparse
+from tpuctl.sim.errors import ApiError, not_simulated
+from tpuctl.sim.iam import Iam
+from tpuctl.sim.project import bindings
+from tpuctl.sim.project.networks import in_host_project
+from tpuctl.sim.project.permissions import ON_PROJECTS
+from tpuctl.sim.project.refusals import require
+from tpuctl.sim.world import PROJECT, PROJECT_NUMBER, World
+
+
+class Manager:
+    def __init__(self, world: World, iam: Iam) -> None:
+        self._world = world
+        self._iam = iam
+
+    def handlers(self) -> dict[str, Handler]:
+        return {
+            "cloudresourcemanager.projects.get": self._get,
+            "cloudresourcemanager.projects.getIamPolicy": self._get_policy,
+            "cloudresourcemanager.projects.setIamPolicy": self._set_policy,
+            "cloudresourcemanager.projects.testIamPermissions": self._test,
+            "cloudresourcemanager.projects.getEffectiveOrgPolicy": self._org_policy,
+            "cloudbilling.projects.getBillingInfo": self._billing,
+        }
+
+    def _get(self, call: Call) -> Json:
+        require(self._iam, call, "resourcemanager.projects.get")
+        return {
+            "projectId": PROJECT,
+            "projectNumber": PROJECT_NUMBER,
+            "name": PROJECT,
+            "lifecycleState": "ACTIVE",
+            "parent": {"type": "organization", "id": "987654321098"},
+        }
+
+    def _get_policy(self, call: Call) -> Json:
+        require(self._iam, call, "resourcemanager.projects.getIamPolicy")
+        version = call.body.get("options", {}).get("requestedPolicyVersion", 0)
+        return bindings.read(self._iam.policy, version)
+
+    def _set_policy(self, call: Call) -> Json:
+        require(self._iam, call, "resourcemanager.projects.setIamPolicy")
+        return bindings.write(self._world, self._iam, call, self._iam.policy, _fits_a_project)
+
+    def _test(self, call: Call) -> Json:
+        host = in_host_project(call.resource)
+        allows = self._world.networks.host_allows if host else self._iam.allows
+        return bindings.held(call, ON_PROJECTS, partial(allows, call.caller.email))
+
+    def _org_policy(self, call: Call) -> Json:
+        require(self._iam, call, "orgpolicy.policy.get")
+        name = call.body.get("constraint", "")
+        if name == "constraints/compute.vmExternalIpAccess":
+            allowed = self._world.networks.external_ips_allowed
+            return {"constraint": name, "listPolicy": {"allValues": "ALLOW" if allowed else "DENY"}}
+        if name == "constraints/compute.requireShieldedVm":
+            enforced = sparse({"enforced": self._world.shielded_vms_required})
+            return {"constraint": name, "booleanPolicy": enforced}
+        if name.startswith("constraints/"):
+            raise not_simulated(f"other constraints, perhaps {name}")
+        raise ApiError(400, f"Invalid constraint name: '{name}'.")
+
+    def _billing(self, call: Call) -> Json:
+        require(self._iam, call, "resourcemanager.projects.get")
+        info: Json = {"name": call.resource, "projectId": PROJECT}
+        if self._world.billing:
+            info["billingAccountName"] = "billingAccounts/000000-000000-000000"
+        return info | sparse({"billingEnabled": self._world.billing})
+
+
+def _fits_a_project(role: str) -> bool:
+    return not role.startswith("roles/storage.legacy")
