@@ -3,9 +3,12 @@
 import json
 from types import SimpleNamespace
 
+import httplib2
 import pytest
 from google.cloud import storage, tpu_v2
 from google.oauth2.credentials import Credentials
+from google_auth_httplib2 import AuthorizedHttp
+from googleapiclient.discovery import build
 
 from tpuctl.sim.server import Server
 from tpuctl.sim.simulator import Simulator
@@ -78,6 +81,20 @@ class Cloud:
         body = self.instance(name, zone=zone, **fields)
         return self.send("POST", self.instances.replace(ZONE, zone), body, token=token)
 
+    def tpu_properties(self, machine="ct6e-standard-4t", *, scheduling=None, **fields):
+        """A TPU VM as a template describes it."""
+        family = "2404-amd64-tpu-tpu7x" if "7x" in machine else "2204-amd64-tpu-v5e-v5p-v6e"
+        image = f"projects/ubuntu-os-accelerator-images/global/images/family/ubuntu-accel-{family}"
+        plain = {key: value for key, value in self.instance().items() if key != "name"}
+        return plain | {
+            "machineType": machine,
+            "disks": [
+                {"boot": True, "autoDelete": True, "initializeParams": {"sourceImage": image}}
+            ],
+            "scheduling": {"onHostMaintenance": "TERMINATE", **(scheduling or {})},
+            **fields,
+        }
+
     def create_bucket(self, name="shelf", **fields):
         body = {"name": name, "iamConfiguration": {"uniformBucketLevelAccess": {"enabled": True}}}
         return self.send("POST", "/storage/v1/b?project=sim-project", body | fields)
@@ -124,6 +141,15 @@ def connection(cloud):
 @pytest.fixture
 def tpu(connection):
     with tpu_v2.TpuClient(transport="rest", **connection) as client:
+        yield client
+
+
+@pytest.fixture
+def compute(connection):
+    endpoint = f"{connection['client_options']['api_endpoint']}/compute/v1/"
+    # Without PySocks, httplib2 fails whenever a proxy is set, even for a host that no_proxy names.
+    http = AuthorizedHttp(connection["credentials"], httplib2.Http(proxy_info=None))
+    with build("compute", "v1", http=http, client_options={"api_endpoint": endpoint}) as client:
         yield client
 
 

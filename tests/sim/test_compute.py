@@ -1,23 +1,11 @@
 import uuid
 
-import httplib2
 import pytest
 from google.api_core import exceptions
-from google_auth_httplib2 import AuthorizedHttp
-from googleapiclient.discovery import build
 from googleapiclient.errors import HttpError
 
 HERE = {"project": "sim-project", "zone": "us-central1-a"}
 IMAGE = "projects/debian-cloud/global/images/family/debian-13"
-
-
-@pytest.fixture
-def compute(connection):
-    endpoint = f"{connection['client_options']['api_endpoint']}/compute/v1/"
-    # Without PySocks, httplib2 fails whenever a proxy is set, even for a host that no_proxy names.
-    http = AuthorizedHttp(connection["credentials"], httplib2.Http(proxy_info=None))
-    with build("compute", "v1", http=http, client_options={"api_endpoint": endpoint}) as client:
-        yield client
 
 
 def boot_disk(**parameters):
@@ -117,6 +105,8 @@ def test_a_repeated_request_id_gets_the_first_operation(cloud):
         ({"labels": {"owner": "a.b"}}, "Label value"),
         ({"networkInterfaces": []}, "network interface"),
         ({"networkInterfaces": [{"network": "global/networks/private"}]}, "cannot be found"),
+        ({"machineType": "zones/us-central1-a/machineTypes/t2a-standard-1"}, "architecture"),
+        ({"shieldedInstanceConfig": {"enableVtpm": False}}, "vTPM"),
         ({"disks": []}, "boot disk"),
         ({"disks": boot_disk(diskSizeGb=5)}, "smaller than the image"),
         ({"disks": boot_disk(sourceImage=f"{IMAGE}0")}, "was not found"),
@@ -155,6 +145,7 @@ def test_a_protected_instance_is_not_deleted(cloud):
         ('labels.owner != "ada"', ["b", "c"]),
         ("(labels.owner = ada) (name = b)", []),
         ("labels.owner:* AND name=b OR name=c", ["b"]),
+        ("name > a AND name <= b", ["b"]),
         ("name eq '(a|c)'", ["a", "c"]),
     ],
 )

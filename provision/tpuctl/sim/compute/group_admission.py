@@ -43,7 +43,7 @@ def admit_group(fleet: Fleet, call: Call, templates: Shelf, policies: Shelf) -> 
     check_name("resource.name", body.get("name", ""))
     if used := [field for field in _UNSIMULATED if body.get(field)]:
         raise not_simulated(f"groups with {used[0]}")
-    base_name: str = body.get("baseInstanceName", body["name"])
+    base_name = body.get("baseInstanceName") or body["name"]
     if not _BASE_NAME.fullmatch(base_name):
         why = f"Must be a match of regex '{_BASE_NAME.pattern}'"
         raise invalid_field("resource.baseInstanceName", base_name, why)
