@@ -64,17 +64,13 @@ def admit(fleet: Fleet, call: Call) -> InstanceSpec:
 
 
 def check_policy(world: World, spec: InstanceSpec) -> None:
-    """The organisation's constraints."""
     if spec.external_ip and not world.networks.external_ips_allowed:
-        constraint = "vmExternalIpAccess"
-        why = f"Add instance {spec.name} to the constraint to use external IP with it."
-    elif world.shielded_vms_required and not spec.properties.shields["enableSecureBoot"]:
-        constraint = "requireShieldedVm"
-        why = "Secure Boot is not enabled in the 'shielded_instance_config' field."
-    else:
-        return
-    violated = f"Constraint constraints/compute.{constraint} violated for project {PROJECT_NUMBER}"
-    raise ApiError(412, f"{violated}. {why}")
+        raise ApiError(
+            412,
+            "Constraint constraints/compute.vmExternalIpAccess violated for project "
+            f"{PROJECT_NUMBER}. Add instance {spec.name} to the constraint to use external IP "
+            "with it.",
+        )
 
 
 def _machine_type(call: Call) -> MachineType:
