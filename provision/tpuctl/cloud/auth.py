@@ -36,6 +36,8 @@ class Login:
     account: str | None
     """Its email address, which a bare token does not reveal."""
     project: str | None = None
+    acting_as: str | None = None
+    """The service account that it impersonates."""
 
 
 class Token(Credentials):  # type: ignore[misc]
@@ -155,7 +157,8 @@ def _ask_gcloud(gcloud: str, settings: Settings) -> str:
     try:
         answer = subprocess.run(
             [gcloud, "auth", "print-access-token", "--quiet"],
-            env=settings.environment,
+            # Told to impersonate, it would print the service account's token and not the person's.
+            env={**settings.environment, "CLOUDSDK_AUTH_IMPERSONATE_SERVICE_ACCOUNT": ""},
             stdin=subprocess.DEVNULL,
             capture_output=True,
             text=True,

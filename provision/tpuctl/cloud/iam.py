@@ -1,8 +1,10 @@
 """Service accounts and roles."""
 
+import re
 from collections.abc import Iterable
 from dataclasses import dataclass
 
+from tpuctl import errors
 from tpuctl.cloud import policies
 from tpuctl.cloud.plain import Json, PlainApi
 from tpuctl.cloud.policies import Grant
@@ -31,6 +33,19 @@ class Role:
 def account_email(name: str, project: str) -> str:
     """The accounts of project example.com:lab end in @lab.example.com.iam.gserviceaccount.com."""
     return f"{name}@{'.'.join(reversed(project.split(':')))}{_DOMAIN}"
+
+
+def full_name(given: str, project: str) -> str:
+    name = given.strip().lower().removeprefix("serviceaccount:")
+    if re.fullmatch(r"[a-z][-a-z0-9]*", name):
+        return account_email(name, project)
+    if not re.fullmatch(r"[-a-z0-9_.]+@[-a-z0-9.]+\.gserviceaccount\.com", name):
+        raise errors.BadInput(
+            f"{given!r} is not a service account.",
+            cause="One is named like trainer, or trainer@PROJECT.iam.gserviceaccount.com.",
+            remedy=f"`gcloud iam service-accounts list --project {project}` shows them.",
+        )
+    return name
 
 
 def project_of(email: str) -> str | None:

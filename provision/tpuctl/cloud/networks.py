@@ -62,13 +62,6 @@ class FirewallRule:
 
 
 @dataclass(frozen=True)
-class Firewall:
-    rules: tuple[FirewallRule, ...]
-    has_policies: bool
-    """A firewall policy, which may rank above the rules, lets something in."""
-
-
-@dataclass(frozen=True)
 class Quota:
     limit: int
     used: int
@@ -137,19 +130,24 @@ class NetworkApi:
             if path_of(route["network"]) == network
         )
 
-    def firewall(self, network: str) -> Firewall:
-        found = self.api.get("read the firewall rules", f"{network}/getEffectiveFirewalls")
-        incoming = [
-            rule
-            for rule in found.get("firewalls", ())
-            if rule.get("direction", "INGRESS") == "INGRESS" and not rule.get("disabled")
-        ]
-        above = any(
+    def firewall_rules(self, network: str) -> tuple[FirewallRule, ...]:
+        path = f"projects/{project_in(network)}/global/firewalls"
+        return tuple(
+            _rule(rule)
+            for rule in self.api.items("list the firewall rules", path)
+            if path_of(rule["network"]) == network
+            and rule.get("direction", "INGRESS") == "INGRESS"
+            and not rule.get("disabled")
+        )
+
+    def policy_lets_in(self, network: str) -> bool:
+        """Whether a firewall policy, which is apart from the rules, allows anything in."""
+        found = self.api.get("read the firewall policies", f"{network}/getEffectiveFirewalls")
+        return any(
             rule.get("action") == "allow" and rule.get("direction") == "INGRESS"
             for policy in found.get("firewallPolicys", ())
             for rule in policy.get("rules", ())
         )
-        return Firewall(tuple(map(_rule, incoming)), above)
 
     def address_quota(self, region: str) -> Quota | None:
         path = f"projects/{self.api.call.project}/regions/{region}"

@@ -23,9 +23,11 @@ _GLANCE_SECONDS = 5.0
 class Cloud:
     def __init__(self, project: str, login: Login, endpoints: Endpoints, clock: Clock) -> None:
         self.project = project
-        self.principal = login.account.lower() if login.account else None
+        self.principal = (login.acting_as or login.account or "").lower() or None
         """The address that Google takes the calls to come from, if it is known."""
         self.account = login.account or "the access token's account"
+        if login.acting_as:
+            self.account = f"{login.acting_as} (impersonated by {self.account})"
         self._credentials, self._endpoints, self._clock = login.credentials, endpoints, clock
         # gcloud writes whichever project was current at log-in into the credentials file. Google
         # would then want the APIs enabled, and the account allowed, in that project too.

@@ -6,6 +6,8 @@ import re
 from dataclasses import dataclass
 
 from tpuctl.cloud.auth import Login, log_in
+from tpuctl.cloud.iam import full_name
+from tpuctl.cloud.impersonation import impersonated
 from tpuctl.cloud.objects import ObjectStore
 from tpuctl.cloud.project import Cloud
 from tpuctl.errors import BadInput, NoProject
@@ -23,7 +25,7 @@ class Session:
     cloud: Cloud
     clock: Clock
     owner: str
-    """The account as a label's value; the login name when the account is unknown."""
+    """The person's account as a label's value; the login name when the account is unknown."""
 
     @classmethod
     def open(
@@ -32,6 +34,7 @@ class Session:
         clock: Clock,
         project: str | None = None,
         login: Login | None = None,
+        impersonate: str | None = None,
     ) -> "Session":
         endpoints = settings.endpoints
         login = login or log_in(settings, clock)
@@ -48,11 +51,21 @@ class Session:
                 cause="An ID, unlike a display name, has lower-case letters, digits and dashes.",
                 remedy="`gcloud projects list` shows the IDs.",
             )
+        if chain := _chain(settings, impersonate, project):
+            login = impersonated(login, chain, project, endpoints.iamcredentials, clock)
         owner = labels.as_value(login.account or login_name())
         return cls(settings, Cloud(project, login, endpoints, clock), clock, owner)
 
     def store(self, location: Location) -> ObjectStore:
         return self.cloud.storage.store(location)
+
+
+def _chain(settings: Settings, given: str | None, project: str) -> list[str]:
+    # Like gcloud's project, its service account is one that a rehearsal knows nothing of.
+    usual = None if settings.simulated else settings.gcloud("auth", "impersonate_service_account")
+    named = given or settings.option("impersonate_service_account") or usual or ""
+    names = named if isinstance(named, list) else str(named).split(",")
+    return [full_name(str(name), project) for name in names if str(name).strip()]
 
 
 def login_name() -> str:

@@ -48,10 +48,10 @@ def caller(survey: Survey, more: frozenset[str] = frozenset()) -> Finding:
     return Finding("problem", detail, fix, commands)
 
 
-def hosts_lack(survey: Survey) -> Lack:
+def hosts_lack(survey: Survey, more: frozenset[str] = frozenset()) -> Lack:
     """Worked out from the policies, of what it takes to delete the machines and replace a slice."""
     way, account = survey.target.slice_way, survey.account
-    wanted = needs.to("delete", survey.target.ways)
+    wanted = needs.to("delete", survey.target.ways) | more
     if way and survey.target.controller:
         wanted |= needs.to("create", [way]) | {ACT_AS}
     who, grants = member(account), survey.grants()
@@ -71,7 +71,8 @@ def hosts_lack(survey: Survey) -> Lack:
 def hosts_finding(survey: Survey, lack: Lack) -> Finding:
     account, missing = survey.account, lack.permissions
     if not missing:
-        return Finding("ok", f"{account} may delete the machines and replace a lost slice.")
+        replacing = " and replace a lost slice" if survey.target.controller else ""
+        return Finding("ok", f"{account} may delete the machines{replacing}.")
     deletes = needs.to("delete", survey.target.ways)
     losses = [
         *(["replace a lost slice"] if missing - deletes else []),

@@ -1,9 +1,7 @@
 """Which service account the machines run as."""
 
-import re
-
 from tpuctl import errors
-from tpuctl.cloud.iam import Account, account_email
+from tpuctl.cloud.iam import Account, account_email, full_name
 from tpuctl.cluster.doctor.check import attempt
 from tpuctl.cluster.session import Session
 from tpuctl.parallel import side_by_side
@@ -15,19 +13,6 @@ MARK = "Made by tpuctl doctor."
 
 def own_account(project: str) -> str:
     return account_email(OWN_NAME, project)
-
-
-def full_name(given: str, project: str) -> str:
-    name = given.strip().lower().removeprefix("serviceaccount:")
-    if re.fullmatch(r"[a-z][-a-z0-9]*", name):
-        return account_email(name, project)
-    if not re.fullmatch(r"[-a-z0-9_.]+@[-a-z0-9.]+\.gserviceaccount\.com", name):
-        raise errors.BadInput(
-            f"{given!r} is not a service account.",
-            cause="One is named like trainer, or trainer@PROJECT.iam.gserviceaccount.com.",
-            remedy=f"`gcloud iam service-accounts list --project {project}` shows them.",
-        )
-    return name
 
 
 def hosts_account(session: Session, given: str | None) -> str:

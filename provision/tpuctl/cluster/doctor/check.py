@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Literal, TypeVar
 
-from tpuctl.errors import TpuctlError
+from tpuctl.errors import ApiDisabled, BadInput, SetupError, TpuctlError
 from tpuctl.parallel import side_by_side
 
 T = TypeVar("T")
@@ -27,7 +27,18 @@ class Finding:
 
 
 def unknown(error: TpuctlError) -> Finding:
-    return Finding("unknown", f"{error.problem} {error.cause}", error.remedy)
+    # What was being read adds nothing when a whole API is off.
+    detail = error.cause if isinstance(error, ApiDisabled) else f"{error.problem} {error.cause}"
+    return Finding("unknown", detail.strip(), error.remedy)
+
+
+def refusal(error: TpuctlError) -> Finding:
+    return Finding("problem", f"{error.problem} {error.cause}", error.remedy)
+
+
+def is_verdict(error: TpuctlError) -> bool:
+    """Whether it was concluded from Google's answers, and is not a failure to get one."""
+    return error.__cause__ is None and type(error) in (BadInput, SetupError)
 
 
 def run(checks: Mapping[str, Callable[[S], Finding | None]], subject: S) -> dict[str, Finding]:

@@ -49,8 +49,14 @@ _KINDS: Mapping[Way, tuple[str, ...]] = {
 HOSTS_ROLE = _NODE | _GROUP
 """All that the agent and the controller call, by any way. Their bucket is granted by itself."""
 
-TO_FIND = _named("tpu.nodes list", "compute.instances list", "compute.zones list")
-FOR_BUCKETS = _named("storage.buckets create list")
+_TO_PLAN = _named(
+    "tpu.nodes list",
+    "tpu.locations list",
+    "tpu.acceleratortypes list",
+    "compute.instances list",
+    "compute.zones list",
+    "storage.buckets create list",
+)
 
 _ROLES = {
     "tpu": "roles/tpu.admin",
@@ -62,6 +68,10 @@ _ROLES = {
 def to(verb: str, ways: Iterable[Way]) -> frozenset[str]:
     """Only those without which it is certain to fail."""
     return frozenset(f"{kind}.{verb}" for way in ways for kind in _KINDS[way])
+
+
+def of_caller(ways: Iterable[Way]) -> frozenset[str]:
+    return _TO_PLAN.union(*(_ALL[way] for way in ways))
 
 
 def roles_with(permissions: Iterable[str]) -> list[str]:

@@ -5,12 +5,12 @@ from typing import Literal
 
 from tpuctl import errors
 from tpuctl.cloud.networks import FirewallRule, name_in, project_in
-from tpuctl.cluster.doctor.check import Finding, attempt
+from tpuctl.cluster.doctor.check import Finding, attempt, is_verdict, refusal
 from tpuctl.cluster.doctor.network_names import no_such_network
 from tpuctl.cluster.doctor.survey import Survey
 
-# libtpu's, and the one that JAX's coordinator is given.
-_SLICE_PORTS = (8471, 8476)
+# libtpu's, and the ends of the range from which the coordinator is given a free one.
+_SLICE_PORTS = (8471, 32768, 60999)
 _EVERYWHERE = "0.0.0.0/0"
 _THROUGH = {"nat": "Cloud NAT", "appliance": "the network's own default route"}
 _CANNOT = {"none": "cannot", "perhaps": "may not"}
@@ -38,8 +38,7 @@ def network(survey: Survey) -> Finding:
     try:
         subnetwork = survey.subnetwork()
     except errors.TpuctlError as error:
-        # Ours, as against Google's refusal to answer.
-        if error.__cause__ is None:
+        if is_verdict(error):
             return refusal(error)
         raise
     owner = project_in(subnetwork.path)
@@ -54,9 +53,10 @@ def firewall(survey: Survey) -> Finding | None:
     """Only a warning, since a regional firewall policy is not among what is read."""
     if survey.target.hosts < 2:
         return None
-    found = survey.apis.networks.firewall(survey.network_path())
+    api, path = survey.apis.networks, survey.network_path()
+    found = api.firewall_rules(path)
     cidr, names = survey.subnetwork().cidr, {*survey.target.fittings.tags, survey.target.account}
-    rules = [rule for rule in found.rules if _applies(rule, cidr, names)]
+    rules = [rule for rule in found if _applies(rule, cidr, names)]
     # At equal priority, a denial wins.
     rules.sort(key=lambda rule: (rule.priority, rule.allows))
     deciding = [
@@ -65,9 +65,9 @@ def firewall(survey: Survey) -> Finding | None:
     ]
     if deciding[0] and all(rule and rule.allows for rule in deciding):
         return Finding("ok", f"Rule {deciding[0].name} lets the hosts of a slice reach each other.")
-    if found.has_policies:
+    if attempt(lambda: api.policy_lets_in(path)) is True:
         return Finding("unknown", "A firewall policy decides whether hosts can reach each other.")
-    detail = f"No firewall rule of network {name_in(survey.network_path())} lets the hosts of a"
+    detail = f"No firewall rule of network {name_in(path)} lets the hosts of a"
     detail += " slice reach each other, so a job on several would hang."
     if denial := next((rule for rule in deciding if rule and not rule.allows), None):
         command = f"{_allow_internal(survey, cidr)} --priority {max(0, denial.priority - 1)}"
@@ -120,8 +120,29 @@ def package_index(survey: Survey) -> Finding | None:
     )
 
 
-def refusal(error: errors.TpuctlError) -> Finding:
-    return Finding("problem", f"{error.problem} {error.cause}", error.remedy)
+def shared_network(survey: Survey) -> Finding | None:
+    """The grants are in the host project, whose policy its users are seldom allowed to read."""
+    path = survey.target.fittings.subnetwork
+    if not path or (host := project_in(path)) == survey.project:
+        return None
+    commands = [
+        f"gcloud compute networks subnets add-iam-policy-binding {name_in(path)} "
+        f"--member serviceAccount:{survey.account} --role roles/compute.networkUser "
+        f"--region {survey.region} --project {host}"
+    ]
+    if survey.target.slice_way in ("node", "queued"):
+        info = attempt(survey.info)
+        number = "PROJECT_NUMBER" if isinstance(info, errors.TpuctlError) else info.number
+        commands.append(
+            f"gcloud projects add-iam-policy-binding {host} --role roles/tpu.xpnAgent "
+            f"--member serviceAccount:service-{number}@gcp-sa-tpu.iam.gserviceaccount.com"
+        )
+    return Finding(
+        "unknown",
+        f"Whether {host} lets the hosts' account and Google's agents use its network was not read.",
+        "If a create is refused, ask its administrator to run:",
+        tuple(commands),
+    )
 
 
 def _way_out(survey: Survey) -> Exit:

@@ -10,12 +10,14 @@ from tpuctl.cloud.networks import Network, Route, Router, Subnetwork, name_in, p
 from tpuctl.cloud.policies import Grant
 from tpuctl.cloud.resource_manager import ProjectInfo
 from tpuctl.cloud.setup import Setup
-from tpuctl.cluster.doctor.check import attempt
+from tpuctl.cluster.doctor.check import Finding, attempt
 from tpuctl.cluster.doctor.network_names import no_such_subnetwork, only_subnetwork
 from tpuctl.cluster.session import Session
 from tpuctl.protocol.cluster import Fittings, Way
 
 T = TypeVar("T")
+
+NO_REGION = Finding("unknown", "This depends on the region.", "Add --zone or --region.")
 
 
 @dataclass(frozen=True)
@@ -57,15 +59,13 @@ class Survey:
     @property
     def region(self) -> str:
         if self.target.region is None:
-            raise errors.BadInput(
-                "This depends on the region.", cause="", remedy="Add --zone or --region."
-            )
+            raise errors.TpuctlError(NO_REGION.detail, cause="", remedy=NO_REGION.fix)
         return self.target.region
 
     @property
     def account(self) -> str:
         if self.target.account is None:
-            raise errors.SetupError("The hosts' account is not known.", cause="", remedy="")
+            raise errors.TpuctlError("The hosts' account is not known.", cause="", remedy="")
         return self.target.account
 
     def info(self) -> ProjectInfo:

@@ -1,0 +1,216 @@
+"""What `doctor --fix` does. Every step looks first, so a rerun takes up where a kill left off."""
+
+import re
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+
+from tpuctl import errors
+from tpuctl.cloud.iam import ACT_AS, Account, Role
+from tpuctl.cloud.policies import Grant, member
+from tpuctl.cluster.doctor import basics, needs
+from tpuctl.cluster.doctor.access import ACCOUNT_USER
+from tpuctl.cluster.doctor.account import MARK, OWN_NAME, own_account
+from tpuctl.cluster.doctor.check import attempt
+from tpuctl.cluster.session import Session
+from tpuctl.events import Event, OnEvent
+from tpuctl.parallel import side_by_side
+
+ROLE_ID = "tpuctlHosts"
+
+_FOR_REPAIRS = ("iam.googleapis.com", "cloudresourcemanager.googleapis.com")
+_TITLE = "tpuctl hosts"
+_PATIENCE = 420.0
+_PAUSE = 3.0
+_NOT_YET = r"does not exist|not supported for this resource"
+
+
+@dataclass(frozen=True)
+class Step:
+    verb: str
+    what: str
+    do: Callable[[], object]
+    permission: str
+
+
+@dataclass(frozen=True)
+class Repair:
+    session: Session
+    with_account: bool
+    """False when the user has named an account, whose roles are the user's own affair."""
+
+    def steps(self) -> list[Step]:
+        """What is not seen to be done. Raises if something of another's stands in the way."""
+        return [*self._enabling(), *self._granting()]
+
+    def apply(self, on_event: OnEvent) -> list[Step]:
+        done = [self._take(step, on_event) for step in self._enabling()]
+        # Only now can the rest be read.
+        steps = self._granting()
+        self._require_permissions(steps)
+        return done + [self._take(step, on_event) for step in steps]
+
+    @property
+    def _email(self) -> str:
+        return own_account(self.session.cloud.project)
+
+    @property
+    def _role_name(self) -> str:
+        return f"projects/{self.session.cloud.project}/roles/{ROLE_ID}"
+
+    def _enabling(self) -> list[Step]:
+        more = _FOR_REPAIRS if self.with_account else ()
+        found = attempt(lambda: basics.disabled(self.session, more))
+        off = found if isinstance(found, list) else [*basics.SERVICES, *more]
+        enable = Step("enable", ", ".join(off), lambda: self._enable(off), "")
+        return [enable] if off else []
+
+    def _granting(self) -> list[Step]:
+        if not self.with_account:
+            return []
+        cloud, email = self.session.cloud, self._email
+        iam, project = cloud.setup.iam, cloud.setup.project
+        reads: list[Callable[[], object]] = [
+            lambda: iam.role(self._role_name),
+            lambda: iam.account(email),
+            project.grants,
+            lambda: iam.grants(email),
+            lambda: project.permitted([ACT_AS]),
+        ]
+        role, account, *lists, permitted = side_by_side(attempt, reads)
+        on_project, on_account = (found if isinstance(found, tuple) else () for found in lists)
+        steps = []
+        # The role comes first: `up` uses the account once it exists, with or without its role.
+        if not isinstance(role, Role):
+            what = f"role {ROLE_ID}, with {len(needs.HOSTS_ROLE)} permissions"
+            steps.append(Step("create", what, self._make_role, "iam.roles.create"))
+        elif self._own_role(role).deleted:
+            steps.append(Step("restore", f"role {ROLE_ID}", self._make_role, "iam.roles.undelete"))
+        elif lacking := needs.HOSTS_ROLE - role.permissions:
+            what = f"{needs.in_words(lacking)} to role {ROLE_ID}"
+            steps.append(Step("add", what, self._make_role, "iam.roles.update"))
+        if isinstance(account, Account):
+            self._own_account(account)
+        else:
+            what = f"service account {email}"
+            steps.append(Step("create", what, self._make_account, "iam.serviceAccounts.create"))
+        if (grant := Grant(member(email), self._role_name)) not in on_project:
+            what, needed = f"role {ROLE_ID} to {OWN_NAME}", "resourcemanager.projects.setIamPolicy"
+            steps.append(Step("give", what, lambda: project.grant(grant), needed))
+        users = [email]
+        if cloud.principal not in (None, email) and permitted != {ACT_AS}:
+            users.append(str(cloud.principal))
+        missing = [user for user in users if Grant(member(user), ACCOUNT_USER) not in on_account]
+        return steps + [self._letting(user) for user in missing]
+
+    def _letting(self, user: str) -> Step:
+        iam, grant = self.session.cloud.setup.iam, Grant(member(user), ACCOUNT_USER)
+        what = f"{OWN_NAME} act as itself" if user == self._email else f"{user} act as {OWN_NAME}"
+        needed = "iam.serviceAccounts.setIamPolicy"
+        return Step("let", what, lambda: iam.grant(self._email, grant), needed)
+
+    def _require_permissions(self, steps: list[Step]) -> None:
+        """Beforehand, so as not to leave an account that `up` would pick and could not use."""
+        wanted = {step.permission for step in steps}
+        project = self.session.cloud.setup.project
+        held = attempt(lambda: project.permitted(wanted)) if wanted else None
+        if isinstance(held, frozenset) and wanted - held:
+            raise errors.PermissionDenied(
+                f"Could not set up service account {OWN_NAME}.",
+                cause=f"{self.session.cloud.account} lacks {needs.in_words(wanted - held)}.",
+                remedy="Ask an owner of the project to run `tpuctl doctor --fix`.",
+            )
+
+    def _take(self, step: Step, on_event: OnEvent) -> Step:
+        on_event(Event("doctor", f"{step.verb.capitalize()} {step.what}"))
+        self._patiently(step.do)
+        on_event(Event("doctor", f"Done: {step.verb} {step.what}", "done"))
+        return step
+
+    def _patiently(self, do: Callable[[], object]) -> None:
+        """What was just enabled or made is not yet known to all of Google's servers."""
+        clock = self.session.clock
+        deadline = clock.time() + _PATIENCE
+        while isinstance(error := attempt(do), errors.TpuctlError):
+            passing = isinstance(error, errors.ApiDisabled | errors.Conflict | errors.NotFound)
+            passing |= isinstance(error, errors.Rejected) and bool(re.search(_NOT_YET, error.cause))
+            if not passing or clock.time() > deadline:
+                raise error
+            clock.sleep(_PAUSE)
+
+    def _enable(self, services: list[str]) -> None:
+        session = self.session
+        try:
+            ended = session.cloud.setup.services.enable(
+                services, until=session.clock.time() + _PATIENCE
+            )
+        except errors.ApiDisabled as error:
+            # Service Usage cannot turn itself on, so waiting would not help.
+            raise errors.SetupError(
+                error.problem, cause=error.cause, remedy=error.remedy
+            ) from error
+        if not ended:
+            raise errors.Unavailable(
+                f"Could not enable {', '.join(services)}.",
+                cause="Google is still at it.",
+                remedy="Run `tpuctl doctor --fix` again in a few minutes.",
+            )
+        for probe in basics.probes(session):
+            attempt(partial(self._patiently, probe))
+
+    def _make_role(self) -> None:
+        iam = self.session.cloud.setup.iam
+        if (role := iam.role(self._role_name)) is None:
+            description = f"Lets a cluster replace and delete its own machines. {MARK}"
+            iam.create_role(self._role_name, _TITLE, description, needs.HOSTS_ROLE)
+        elif self._own_role(role).deleted:
+            iam.undelete_role(role)
+            if restored := iam.role(self._role_name):
+                iam.widen_role(restored, needs.HOSTS_ROLE)
+        elif needs.HOSTS_ROLE - role.permissions:
+            iam.widen_role(role, needs.HOSTS_ROLE)
+
+    def _make_account(self) -> None:
+        iam = self.session.cloud.setup.iam
+        if (account := iam.account(self._email)) is None:
+            iam.create_account(OWN_NAME, _TITLE, f"TPU hosts and controllers run as it. {MARK}")
+        # Until it can be read, `up` would not find it. The second create is answered by a conflict.
+        if (account := account or iam.account(self._email)) is None:
+            raise errors.NotFound(
+                f"Could not read service account {self._email}.",
+                cause="Google accepted it, but does not show it yet.",
+                remedy="Run `tpuctl doctor --fix` again in a few minutes.",
+            )
+        self._own_account(account)
+
+    def _own_role(self, role: Role) -> Role:
+        if MARK not in role.description:
+            raise _not_ours(f"Role {role.name}")
+        if role.disabled:
+            where = f"--project {self.session.cloud.project}"
+            raise _switched_off(f"Role {ROLE_ID}", f"roles update {ROLE_ID} --stage GA {where}")
+        return role
+
+    def _own_account(self, account: Account) -> None:
+        if MARK not in account.description:
+            raise _not_ours(f"Service account {account.email}")
+        if account.disabled:
+            what = f"Service account {account.email}"
+            raise _switched_off(what, f"service-accounts enable {account.email}")
+
+
+def _not_ours(what: str) -> errors.SetupError:
+    return errors.SetupError(
+        f"{what} exists, and tpuctl did not make it.",
+        cause="Changing it could hand out rights to whoever uses it.",
+        remedy="Name an account of your own with --service-account, and `tpuctl doctor` will say "
+        "which roles it lacks.",
+    )
+
+
+def _switched_off(what: str, command: str) -> errors.SetupError:
+    return errors.SetupError(
+        f"{what} has been disabled.",
+        cause="Somebody may have meant that, so it was left as it is.",
+        remedy=f"Run `gcloud iam {command}`, and then `tpuctl doctor --fix` again.",
+    )
