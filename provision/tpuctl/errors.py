@@ -58,6 +58,10 @@ class ZoneHidden(NotOffered):
     """The zone does not exist, or a policy hides it from the project."""
 
 
+class ZoneClosed(Placement):
+    """The zone has the hardware, but not for this project. No role would change that."""
+
+
 class CreationFailed(Placement):
     """Google took the resource back before it was ready, or failed without saying why."""
 
@@ -67,7 +71,15 @@ class QuotaExceeded(Placement):
 
 
 class RegionQuotaExceeded(QuotaExceeded):
-    """The quota is regional or global, so the next zone would refuse too."""
+    """The quota is regional, so the region's other zones would refuse too."""
+
+
+class GlobalQuotaExceeded(RegionQuotaExceeded):
+    """No zone anywhere would help."""
+
+
+class Throttled(Placement):
+    """Google kept refusing creates for their rate, through every pause."""
 
 
 class BootFailed(TpuctlError):

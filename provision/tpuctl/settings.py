@@ -16,6 +16,7 @@ from tpuctl.errors import BadInput
 from tpuctl.protocol.endpoints import Endpoints
 
 PROJECT_FILE = "tpuctl.toml"
+_TABLES = ("grant", "labels", "metadata")
 
 NO_BREAK = "\N{NO-BREAK SPACE}"
 RETYPE = "It has no-break spaces, as text copied from a web page does. Retype them."
@@ -127,8 +128,8 @@ def _read_options(path: Path) -> dict[str, object]:
         if name in options:
             raise wrong(f"It sets {name} twice.", "Keep one.")
         # Otherwise a project named under a heading would be passed over for gcloud's.
-        if isinstance(value, dict):
-            raise wrong(f"It has a table, [{key}].", "Put every option at the top level.")
+        if isinstance(value, dict) and name not in _TABLES:
+            raise wrong(f"It has a table, [{key}].", "Put its options at the top level.")
         options[name] = value.strip() if isinstance(value, str) else value
     return options
 

@@ -1,11 +1,12 @@
 """Durations, sizes and money, to and from words."""
 
 import re
+from datetime import datetime
 
 from tpuctl.errors import BadInput
 from tpuctl.protocol.words import SECONDS, dollars, duration
 
-__all__ = ["count", "dollars", "duration", "parse_duration", "size"]
+__all__ = ["clock_time", "count", "dollars", "duration", "parse_duration", "size"]
 
 _TERM = r"(\d+(?:\.\d+)?|\.\d+)\s*([dhms])(?:ays?|ours?|rs?|in(?:ute)?s?|ec(?:ond)?s?)?\s*"
 
@@ -26,6 +27,10 @@ def parse_duration(value: str | float, option: str) -> float:
             remedy="Write it like 90s, 30m, 2h, 1h30m or 3d.",
         )
     return seconds
+
+
+def clock_time(moment: float) -> str:
+    return f"{datetime.fromtimestamp(moment).astimezone():%a %H:%M %Z}"
 
 
 def size(count: float) -> str:

@@ -2,16 +2,18 @@
 
 import pytest
 
-from support.stories import STORIES, crash_sweep, down, rerun, squat
+from support.stories import OTHER_WAYS, STORIES, crash_sweep, down, rerun, squat
 
 pytestmark = pytest.mark.slow
 
 
 @pytest.mark.parametrize("then", [rerun, down])
 @pytest.mark.parametrize("when", ["before", "after"])
-@pytest.mark.parametrize("name", STORIES)
+@pytest.mark.parametrize("name", STORIES | OTHER_WAYS)
 def test_a_kill_at_any_mutation_leaks_doubles_and_loses_nothing(new_stage, name, when, then):
-    cases = crash_sweep(new_stage, STORIES[name], after=when == "after", then=then)
+    story = (STORIES | OTHER_WAYS)[name]
+
+    cases = crash_sweep(new_stage, story, after=when == "after", then=then)
 
     print(f"{cases} cases")
     assert cases >= 2

@@ -53,11 +53,11 @@ def test_a_set_up_problem_is_short_prompt_and_has_a_remedy(tpuctl, arrange, line
     [
         ("up --zone us-central1-a", "Which size"),
         ("up --size v2-31", "v2-32"),
-        ("up --size tpu7x-8", "Compute Engine"),
+        ("up --size tpu7x-8 --api tpu", "Compute Engine"),
         ("up --size v2-8 --zone us-central1", "--region us-central1"),
         ("up --size v2-8 --zone us-central1-z", "us-central1-z"),
         ("up --size v2-32 --zone us-central1-f --exact-zone", "us-central1-a"),
-        ("up --size v2-8 --zone us-central1-b --zone europe-west4-a", "one region"),
+        ("up --size v2-8 --region us-central1 --zone europe-west4-a", "one region"),
         ("up --size v2-8 -n My_Cluster", "--name my-cluster"),
         ("up --size v2-8 -n ''", "cannot be a cluster's name"),
         ("up --size v2-8 --tpu-only --vm-only", "do not go together"),

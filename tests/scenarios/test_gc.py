@@ -218,8 +218,8 @@ def test_labels_alone_do_not_say_where_to_look_for_the_record(tpuctl):
         ("unreachable", "nodes.list", 503, "TPUs", (1, 5)),
         ("unreachable", "instances.aggregatedList", 503, "VMs", (1, 5)),
         ("unreachable", "disks.aggregatedList", 503, "disks", (1, 5)),
-        ("unreachable", "instanceGroupManagers.*", 503, "instance groups", (1, 1)),
-        ("error", "queuedResources.list", 403, "queued resources", (4, 4)),
+        ("unreachable", "instanceGroupManagers.*", 503, "instance groups", (1, 5)),
+        ("error", "queuedResources.list", 403, "queued resources", (4, 5)),
     ],
 )
 def test_a_zone_that_was_not_read_is_not_empty(tpuctl, kind, call, status, what, codes):

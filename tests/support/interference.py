@@ -8,6 +8,9 @@ _CALLS = {
     "nodes.create": r"POST /v2/.*/nodes\?",
     "instances.insert": r"POST /compute/.*/instances\b",
 }
+_READS = re.compile(
+    "getGuestAttributes|listManagedInstances|testIamPermissions|getIamPolicy|getEffectiveOrgPolicy"
+)
 
 
 class Killed(BaseException):
@@ -15,7 +18,7 @@ class Killed(BaseException):
 
 
 def mutates(request):
-    return request.method != "GET" and "getGuestAttributes" not in request.target
+    return request.method != "GET" and not _READS.search(request.target)
 
 
 def is_a(moment):

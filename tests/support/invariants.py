@@ -5,30 +5,39 @@ from collections import Counter
 
 from support.stage import short
 
-_MACHINE = re.compile(r"/(nodes|instances)/")
+_MACHINE = re.compile(r"/(nodes|queuedResources|instances|instanceGroupManagers)/")
+_WHOLE = re.compile(r".*-(tpu|vm)-\d+")
+
+
+def _pieces(stage):
+    """Each change to what bills or holds quota, with the slice or VM that it belongs to."""
+    for change in stage.sim.history:
+        whole = _WHOLE.match(short(change.resource))
+        if whole and _MACHINE.search(change.resource):
+            yield change, whole[1], whole[0]
 
 
 def machines_made(stage):
-    made = (m for m in stage.sim.history if m.effect == "creating")
-    return Counter(match[1] for m in made if (match := _MACHINE.search(m.resource)))
+    made = {(part, name) for change, part, name in _pieces(stage) if change.effect == "creating"}
+    return Counter(part for part, _ in made)
 
 
-def most_at_once(stage, kind="nodes", strangers=()):
-    """The most machines of a kind that existed together, after any mutation."""
-    alive, most = set(), 0
-    for change in stage.sim.history:
-        if f"/{kind}/" in change.resource and short(change.resource) not in strangers:
+def most_at_once(stage, part="tpu", strangers=()):
+    """The most slices, or controllers, that existed together, after any mutation."""
+    alive, most = {}, 0
+    for change, its_part, name in _pieces(stage):
+        if its_part == part and name not in strangers:
             if change.effect == "creating":
-                alive.add(change.resource)
+                alive[change.resource] = name
             elif change.effect in ("deleted", "rolled back"):
-                alive.discard(change.resource)
-            most = max(most, len(alive))
+                alive.pop(change.resource, None)
+            most = max(most, len(set(alive.values())))
     return most
 
 
 def assert_no_duplicates(stage, strangers=()):
-    assert most_at_once(stage, "nodes", strangers) <= 1, "two slices at once"
-    assert most_at_once(stage, "instances") <= 1, "two controllers at once"
+    assert most_at_once(stage, "tpu", strangers) <= 1, "two slices at once"
+    assert most_at_once(stage, "vm") <= 1, "two controllers at once"
 
 
 def assert_labelled(stage, strangers=()):

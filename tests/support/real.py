@@ -13,11 +13,12 @@ from pathlib import Path
 import psutil
 
 from support import loopback
+from support.stage import HARDWARE
 from support.waiting import eventually
 from tpuctl.sim import control
 
 EXECUTABLE = Path(sys.executable).with_name("tpuctl")
-EMPTY_CLOUD = {"nodes": [], "instances": [], "disks": [], "buckets": [], "objects": {}}
+EMPTY_CLOUD = {**{kind: [] for kind in HARDWARE}, "buckets": [], "objects": {}}
 PATIENCE = 600
 
 

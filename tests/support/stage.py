@@ -4,6 +4,7 @@ import contextlib
 import fnmatch
 import io
 import json
+import re
 import shlex
 from dataclasses import dataclass
 from unittest import mock
@@ -15,6 +16,7 @@ from tpuctl.cli.invocation import Invocation
 from tpuctl.cli.main import execute
 from tpuctl.protocol.cluster import ClusterRecord
 from tpuctl.protocol.codec import decode
+from tpuctl.protocol.store import Location
 from tpuctl.rehearsal.inline import inline_simulator
 from tpuctl.settings import Settings
 from tpuctl.sim.faults import Fault
@@ -23,6 +25,18 @@ from tpuctl.sim.wire import Request
 ME = "you@example.com"
 UP = "up -n bert --zone us-central1-a --size v2-32 --spot"
 UP_SMALL = "up -n bert --zone us-central1-b --size v2-8 --spot"
+WAYS = {
+    "node": UP_SMALL,
+    "queued": f"{UP_SMALL} --queue",
+    "flex-start": "up -n bert --zone us-east5-a --size v6e-8 --flex-start",
+    "instance": "up -n bert --zone us-central1-b --size v6e-8 --spot --api compute",
+    "group": "up -n bert --zone us-central1-a --size v5p-16 --spot --api compute",
+}
+"""An `up` for every way to get a slice."""
+HARDWARE = (
+    *("nodes", "queuedResources", "instances", "disks"),
+    *("instanceGroupManagers", "resourcePolicies", "instanceTemplates"),
+)
 
 
 @dataclass(frozen=True)
@@ -178,13 +192,26 @@ class Stage:
 
     @property
     def vm(self):
-        (instance,) = self.instances
-        return instance["name"]
+        (name,) = (vm["name"] for vm in self.instances if "-tpu-" not in vm["name"])
+        return name
+
+    @property
+    def slices(self):
+        """The names of the slices that have hosts, however they were got."""
+        up = (n["name"] for n in self.nodes if n["state"] in ("CREATING", "READY"))
+        vms = (vm["name"] for vm in self.instances if vm["status"] != "TERMINATED")
+        found = (re.match(r".*-tpu-\d+", short(name)) for name in (*up, *vms))
+        return sorted({match[0] for match in found if match})
+
+    @property
+    def slice(self):
+        (name,) = self.slices
+        return name
 
     @property
     def hardware(self):
         state = self.state
-        return [short(r["name"]) for kind in ("nodes", "instances", "disks") for r in state[kind]]
+        return [short(resource["name"]) for kind in HARDWARE for resource in state[kind]]
 
     @property
     def everything(self):
@@ -198,6 +225,10 @@ class Stage:
     def record(self):
         (bucket,) = self.buckets
         return decode(ClusterRecord, self.sim.read_object(bucket["name"], "cluster.json"), "it")
+
+    def lose_record(self):
+        (bucket,) = self.buckets
+        self.storage().store(Location(bucket["name"])).delete("cluster.json")
 
     def run(self, number=None):
         return self.client().cluster("bert").find_run(number).info()

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from support import invariants
 from support.interference import Kill, Killed, mutates
-from support.stage import UP_SMALL, steps
+from support.stage import UP_SMALL, WAYS, steps
 
 TRAIN = "train steps=6 checkpoint=2"
 
@@ -28,7 +28,7 @@ class Story:
         with contextlib.suppress(Killed):
             if self.line:
                 return stage(self.line).code
-            stage.sim.preempt(stage.node)
+            stage.sim.preempt(stage.slice)
             stage.until(lambda: stage.has("orders/*/0002/start.json"), seconds=900)
             return 0
         return None
@@ -58,10 +58,11 @@ class Story:
                 assert stage.ok("logs").out.endswith("step 6\n")
                 assert len([name for name in stage.objects if name.startswith("queue/")]) == 1
             assert stage.ok("status --json").json["state"] == "ready"
-            assert [node["state"] for node in stage.nodes] == ["READY"]
+            assert [found["state"] for found in stage.nodes] in (["READY"], [])
+            assert len(stage.slices) == 1
         if exact:
-            nodes = 2 if self.name == "recovery" else 1
-            assert invariants.machines_made(stage) == {"nodes": nodes, "instances": 1}
+            slices = 2 if self.name == "recovery" else 1
+            assert invariants.machines_made(stage) == {"tpu": slices, "vm": 1}
         invariants.assert_results_survive(stage)
         invariants.assert_one_attempt_at_a_time(stage)
 
@@ -77,16 +78,27 @@ def tear_down(stage, linger=0):
     assert stage.buckets == [] or stage.has("runs/*/checkpoints/*") or stage.has("runs/*/outputs/*")
 
 
-STORIES = {
-    story.name: story
-    for story in (
-        Story("up", "user", UP_SMALL),
-        Story("run", "user", f"run -- {TRAIN}", (UP_SMALL,)),
-        Story("recovery", "controller", "", (UP_SMALL, f"run -d -- {TRAIN}")),
-        Story("down", "user", "down", (UP_SMALL, "run -- train steps=6")),
-        Story("down, keeping", "user", "down", (UP_SMALL, f"run -- {TRAIN}")),
-    )
+def stories(up):
+    return {
+        story.name: story
+        for story in (
+            Story("up", "user", up),
+            Story("run", "user", f"run -- {TRAIN}", (up,)),
+            Story("recovery", "controller", "", (up, f"run -d -- {TRAIN}")),
+            Story("down", "user", "down", (up, "run -- train steps=6")),
+            Story("down, keeping", "user", "down", (up, f"run -- {TRAIN}")),
+        )
+    }
+
+
+STORIES = stories(UP_SMALL)
+OTHER_WAYS = {
+    f"{name} {way}": story
+    for way, up in WAYS.items()
+    for name, story in stories(up).items()
+    if up != UP_SMALL and name in ("up", "recovery", "down")
 }
+"""The stories that make or delete a slice, for each other way to get one."""
 
 
 def rerun(stage, story):

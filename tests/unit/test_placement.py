@@ -1,8 +1,9 @@
 import pytest
 
 from tpuctl import errors
-from tpuctl.cluster.catalogue import size_named
+from tpuctl.cluster.catalogue import region_of, size_named
 from tpuctl.cluster.placement import Placement, controller_zones, place_slice
+from tpuctl.cluster.prices import tpu_price
 
 OFFERED = {
     "us-central1-a": {"v2-32", "v5litepod-8"},
@@ -30,8 +31,12 @@ class Api:
 
 
 def place(size, *zones, region=None, exact=False, spot=False, changes=None):
-    api = Api(changes or {})
-    return place_slice(api, size_named(size), zones=zones, region=region, exact=exact, spot=spot)
+    api, size = Api(changes or {}), size_named(size)
+
+    def price(zone):
+        return tpu_price(size, region_of(zone), spot=spot).hourly
+
+    return place_slice(api, size, zones=zones, region=region, exact=exact, price=price)
 
 
 def test_a_named_zone_that_offers_the_size_is_binding():

@@ -76,7 +76,7 @@ class Agent:
             except (Unreachable, BadRecord) as error:
                 problem = f"cannot use {self._store.location.url()}: {error}"
                 log.warning(problem)
-        self._metadata.complain(problem)
+        self._metadata.complain(self._me.worker, problem)
         return _SLOW if problem or follower is None or follower.running else _QUICK
 
     @property

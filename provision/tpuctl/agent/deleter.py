@@ -3,12 +3,20 @@
 import json
 import re
 from dataclasses import dataclass
+from typing import Any
 
 from tpuctl.agent.api import Api
 from tpuctl.agent.web import Unreachable
-from tpuctl.protocol.cluster import Part
+from tpuctl.protocol.cluster import Way
 from tpuctl.protocol.endpoints import Endpoints
 from tpuctl.protocol.hosts import ID_LABEL, HostConfig
+
+_COLLECTIONS = {
+    "node": "nodes",
+    "queued": "queuedResources",
+    "instance": "instances",
+    "group": "instanceGroupManagers",
+}
 
 
 @dataclass(frozen=True)
@@ -24,7 +32,7 @@ class Deleter:
         the resource, so deleting a name that cannot exist is answered with 403 or with 404.
         """
         config = self.config
-        url = self._url(config.part, config.zone, f"{config.resource}-probe")
+        url = self._url(config.way, config.zone, f"{config.resource}-probe")
         # Twice, since a no can fail `up`.
         for _ in range(2):
             try:
@@ -38,23 +46,44 @@ class Deleter:
         return False
 
     def delete_self(self) -> None:
-        url = self._url(self.config.part, self.config.zone, self.config.resource)
+        """The whole slice. A group's template and policy, which are free, outlive it."""
+        config = self.config
+        url = self._url(config.way, config.zone, config.resource)
         try:
-            going = json.loads(self.api.call("GET", url).body).get("state") == "DELETING"
+            going = _state(json.loads(self.api.call("GET", url).body)) == "DELETING"
         except Unreachable:
             going = False
         if not going:
-            self.api.call("DELETE", url, accept=[404])
+            self._delete(config.way, url)
 
-    def delete_other(self, part: Part, zone: str, name: str) -> None:
-        url = self._url(part, zone, name)
+    def delete_other(self, way: Way, zone: str, name: str) -> None:
+        url = self._url(way, zone, name)
         found = json.loads(self.api.call("GET", url, accept=[404]).body)
-        ours = found.get("labels", {}).get(ID_LABEL) == self.config.cluster_id
-        if ours and found.get("state") != "DELETING" and found.get("status") != "STOPPING":
-            self.api.call("DELETE", url, accept=[404])
+        ours = _labels(way, found).get(ID_LABEL) == self.config.cluster_id
+        if ours and _state(found) not in ("DELETING", "STOPPING"):
+            self._delete(way, url)
 
-    def _url(self, part: Part, zone: str, name: str) -> str:
-        project = f"projects/{self.config.project}"
-        if part == "tpu":
-            return f"{self.endpoints.tpu}/v2/{project}/locations/{zone}/nodes/{name}"
-        return f"{self.endpoints.compute}/compute/v1/{project}/zones/{zone}/instances/{name}"
+    def _delete(self, way: Way, url: str) -> None:
+        self.api.call("DELETE", f"{url}?force=true" if way == "queued" else url, accept=[404])
+
+    def _url(self, way: Way, zone: str, name: str) -> str:
+        project, tail = f"projects/{self.config.project}", f"{zone}/{_COLLECTIONS[way]}/{name}"
+        if way in ("node", "queued"):
+            return f"{self.endpoints.tpu}/v2/{project}/locations/{tail}"
+        return f"{self.endpoints.compute}/compute/v1/{project}/zones/{tail}"
+
+
+def _state(found: dict[str, Any]) -> object:
+    state = found.get("state") or found.get("status")
+    return state.get("state") if isinstance(state, dict) else state
+
+
+def _labels(way: Way, found: dict[str, Any]) -> dict[str, str]:
+    try:
+        if way == "queued":
+            found = found["tpu"]["nodeSpec"][0]["node"]
+        elif way == "group":
+            found = json.loads(found["description"])
+        return dict(found["labels"])
+    except (LookupError, ValueError, TypeError):
+        return {}

@@ -1,12 +1,19 @@
 """The metadata server: who this machine is, its token, and its last way to be heard."""
 
 import json
+import re
 from dataclasses import dataclass
 
 from tpuctl.agent.web import Send, Unreachable
 from tpuctl.protocol.clock import Clock
 from tpuctl.protocol.codec import decode
-from tpuctl.protocol.hosts import CONFIG_KEY, GUEST_NAMESPACE, GUEST_PROBLEM_KEY, HostConfig
+from tpuctl.protocol.hosts import (
+    CONFIG_KEY,
+    GUEST_NAMESPACE,
+    GUEST_PROBLEM_KEY,
+    Complaint,
+    HostConfig,
+)
 
 DEFAULT_ADDRESS = "metadata.google.internal"
 
@@ -40,10 +47,26 @@ class Metadata:
         config = decode(HostConfig, self._call(f"attributes/{CONFIG_KEY}"), CONFIG_KEY)
         if config.part == "vm":
             return Identity(config, 0, ())
-        # Entries are name:id:address, or on newer slices a bare host name.
-        endpoints = self._call("attributes/worker-network-endpoints").split(",")
+        try:
+            # Entries are name:id:address, or on newer slices a bare host name.
+            endpoints = self._call("attributes/worker-network-endpoints").split(",")
+        except Unreachable:
+            # Whether a lone Compute TPU has that key is not known, and it needs none.
+            if config.way != "instance":
+                raise
+            endpoints = [self._call("network-interfaces/0/ip")]
         addresses = tuple(endpoint.strip().rpartition(":")[2] for endpoint in endpoints)
-        return Identity(config, int(self._call("attributes/agent-worker-number")), addresses)
+        return Identity(config, self._worker() if config.hosts > 1 else 0, addresses)
+
+    def _worker(self) -> int:
+        try:
+            return int(self._call("attributes/agent-worker-number"))
+        except Unreachable:
+            # Google documents that key for nodes only.
+            environment = self._call("attributes/tpu-env")
+            if match := re.search(r"^(?:TPU_)?WORKER_ID: *'?(\d+)", environment, re.MULTILINE):
+                return int(match[1])
+            raise
 
     def token(self, *, fresh: bool = False) -> str:
         token, expiry = self._token
@@ -59,7 +82,7 @@ class Metadata:
         except Unreachable:
             return False
 
-    def complain(self, problem: str) -> None:
+    def complain(self, worker: int, problem: str) -> None:
         """Say why the bucket is silent, where `up` and `status` can read it. "" withdraws it.
 
         It is repeated with the time, which shows the controller that this host is alive.
@@ -71,7 +94,7 @@ class Metadata:
         self._complaint = (said, now)
         try:
             path = f"guest-attributes/{GUEST_NAMESPACE}/{GUEST_PROBLEM_KEY}"
-            self._call(path, "PUT", f"{now:.0f} {problem}".encode(errors="replace"))
+            self._call(path, "PUT", str(Complaint(now, worker, problem)).encode(errors="replace"))
         except Unreachable:
             # An organisation policy can turn guest attributes off, and there is no third channel.
             return

@@ -63,7 +63,7 @@ class Warden:
         for other in cluster.intents if cluster else ():
             try:
                 if other.name != self._me.config.resource:
-                    self._deleter.delete_other(other.part, other.zone, other.name)
+                    self._deleter.delete_other(other.way, other.zone, other.name)
             except Unreachable as error:
                 log.warning("could not delete %s: %s", other.name, error)
                 # The controller is cheap, and stays for as long as the slice needs it.

@@ -6,10 +6,12 @@ from typing import Unpack
 
 from tpuctl import errors
 from tpuctl.api.cluster import Cluster
+from tpuctl.api.doctor_plan import DoctorPlan
 from tpuctl.api.down_plan import DownPlan
 from tpuctl.api.gc_plan import GcPlan
 from tpuctl.api.up_plan import UpPlan
 from tpuctl.cluster import directory, plan
+from tpuctl.cluster.doctor.options import DoctorArguments
 from tpuctl.cluster.options import UpArguments, UpOptions, cluster_name
 from tpuctl.cluster.session import Session
 from tpuctl.cluster.status import ClusterStatus, status
@@ -25,6 +27,7 @@ class Client:
         self,
         *,
         project: str | None = None,
+        impersonate_service_account: str | None = None,
         sim: bool | None = None,
         settings: Settings | None = None,
         on_event: OnEvent = ignore,
@@ -33,13 +36,14 @@ class Client:
         """With `sim`, or TPUCTL_SIM=1, the simulator is started if need be and used instead."""
         self._settings = settings or Settings()
         self._project, self._on_event, self._clock = project, on_event, clock
+        self._impersonate = impersonate_service_account
         self._sim = self._settings.wants_simulator if sim is None else sim
 
     def plan_up(self, **arguments: Unpack[UpArguments]) -> UpPlan:
         """Say what `up` would do and cost. Nothing changes until the plan is applied."""
         options = UpOptions.resolve(self._settings, arguments)
-        plan.check_size(options.size)
-        return UpPlan.of(self._session, plan.draw(self._session, options), self._on_event)
+        blueprint = plan.draw(self._session, options)
+        return UpPlan.of(self._session, options, blueprint, self._on_event)
 
     def plan_down(
         self, name: str | None = None, *, only: Part | None = None, purge: bool = False
@@ -51,6 +55,10 @@ class Client:
     def plan_gc(self) -> GcPlan:
         """List all that bills or holds quota. Applying the plan deletes the user's orphans."""
         return GcPlan.of(self._session, self._on_event)
+
+    def plan_doctor(self, **arguments: Unpack[DoctorArguments]) -> DoctorPlan:
+        """Check the project. Applying the plan enables the APIs and makes the hosts' account."""
+        return DoctorPlan.of(lambda: self._session, self._settings, self._on_event, **arguments)
 
     def cluster(self, name: str | None = None) -> Cluster:
         """The named cluster, or else the user's only one."""
@@ -73,10 +81,12 @@ class Client:
     @cached_property
     def _session(self) -> Session:
         if not self._sim:
-            return Session.open(self._settings, self._clock, self._project)
+            return Session.open(
+                self._settings, self._clock, self._project, impersonate=self._impersonate
+            )
         from tpuctl.rehearsal.connect import simulated
 
-        return Session.open(simulated(self._settings), self._clock)
+        return Session.open(simulated(self._settings), self._clock, impersonate=self._impersonate)
 
     def _name(self, name: str | None) -> str | None:
         configured = self._settings.option("name")

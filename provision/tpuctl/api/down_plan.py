@@ -17,6 +17,7 @@ from tpuctl.protocol.codec import BadRecord
 from tpuctl.protocol.runbook import RunBook
 from tpuctl.protocol.runs import Mark
 from tpuctl.protocol.store import publish_once
+from tpuctl.resources.machines import stray
 
 
 @dataclass(frozen=True)
@@ -98,6 +99,10 @@ def _sites(
 ) -> tuple[list[Site], tuple[str, ...]]:
     surveyed = directory.survey(session, name)
     sites = directory.choose(session, surveyed.sites, name)
+    if not any(site.record for site in sites if site.live):
+        # Without a record, a request that is still waiting for hardware shows only in a deep look.
+        surveyed = directory.survey(session, name, deep=True)
+        sites = directory.choose(session, surveyed.sites, name)
     if not any(site.live for site in sites):
         # "Nothing to delete" is a claim, and needs every listing.
         surveyed.require_complete()
@@ -114,7 +119,7 @@ def _hardware(site: Site, parts: Sequence[Part]) -> list[Item]:
     # After a limit, the last machine to go is still in the record, as nobody saw it leave.
     intents = site.record.intents if site.record and not site.record.tombstone else ()
     items = [Item.of(intent) for intent in intents]
-    items += (Item(part, machine.name, machine.zone) for part, machine in site.machines)
+    items += (Item.of(stray(machine)) for machine in site.machines)
     return [item for item in dict.fromkeys(items) if item.kind in parts]
 
 

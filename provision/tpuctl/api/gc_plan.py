@@ -12,8 +12,6 @@ from tpuctl.cluster.session import Session
 from tpuctl.cluster.teardown import Item
 from tpuctl.events import OnEvent
 
-# tpuctl makes no other kind, so a gap in another's listing hides nothing of ours.
-_OUR_KINDS = ("tpu", "vm", "disk", "bucket")
 _MOST_ZONES = 4
 
 
@@ -75,7 +73,7 @@ class GcPlan:
         result, error = collector.result, self._incompleteness()
         doubts = [str(item) for item in result.remaining]
         doubts += (str(f.item) for f in self.resources if f.verdict == "unknown")
-        if any(gap.kind in _OUR_KINDS for gap in self.unread):
+        if self.unread:
             doubts.append("whatever could not be listed")
         if doubts:
             causes = [f"{e.problem} {e.cause}".strip() for e in collector.failures]

@@ -144,6 +144,8 @@ def _slice(session: Session, record: ClusterRecord) -> Wish:
         cause = f"It ended: {record.tombstone.reason}."
     elif wish is None:
         cause = record.lost or "It has only its controller VM."
+    elif wish.awaited(session.clock.time()):
+        return wish
     elif wish.established and record.intent("vm"):
         # If the slice is lost, a waiting run is what makes the controller replace it.
         return wish

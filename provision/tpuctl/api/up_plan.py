@@ -5,9 +5,10 @@ from dataclasses import dataclass, field, replace
 from typing import Literal
 
 from tpuctl.api.cluster import Cluster
-from tpuctl.cluster import prices
+from tpuctl.cluster import prices, siting
 from tpuctl.cluster.directory import Site
-from tpuctl.cluster.launch import Launch
+from tpuctl.cluster.failover import bring_up
+from tpuctl.cluster.options import UpOptions
 from tpuctl.cluster.plan import Blueprint
 from tpuctl.cluster.session import Session
 from tpuctl.errors import require_consent
@@ -25,6 +26,13 @@ class Step:
     hourly_price: float | None
     """None for the bucket, which is priced by size."""
     price_note: str = ""
+
+
+@dataclass(frozen=True)
+class Fallback:
+    location: str
+    """A zone; or a region, which is yet to be asked whether it has the size."""
+    hourly_price: float
 
 
 @dataclass(frozen=True)
@@ -47,6 +55,11 @@ class UpPlan:
     warnings: tuple[str, ...]
     needs_consent: tuple[str, ...]
     simulated: bool
+    api: str | None
+    wait: float | None
+    detach: bool
+    fallbacks: tuple[Fallback, ...]
+    """Where else the slice may end up, at another price or in another region."""
     _launch: Callable[[], Cluster] = field(repr=False, compare=False)
 
     def apply(self, *, yes: bool = False) -> Cluster:
@@ -55,13 +68,15 @@ class UpPlan:
         return self._launch()
 
     @classmethod
-    def of(cls, session: Session, blueprint: Blueprint, on_event: OnEvent) -> "UpPlan":
+    def of(
+        cls, session: Session, options: UpOptions, blueprint: Blueprint, on_event: OnEvent
+    ) -> "UpPlan":
         record, location = blueprint.record, blueprint.location
         site = Site(record.name, record.owner, location, record)
 
         def launch() -> Cluster:
-            arrived = Launch(session, blueprint, on_event).run()
-            return Cluster(session, replace(site, record=arrived), on_event)
+            arrived, where = bring_up(session, options, blueprint, on_event)
+            return Cluster(session, replace(site, record=arrived, location=where), on_event)
 
         steps = tuple(_step(blueprint, record, wish) for wish in record.wishes)
         action: Literal["create", "keep"] = "create" if blueprint.creates_bucket else "keep"
@@ -77,17 +92,22 @@ class UpPlan:
             bucket=location.bucket,
             service_account=record.service_account,
             steps=(*steps, Step("bucket", action, location.url(), record.region, None, note)),
-            hourly_price=round(sum(wish.hourly for wish in record.wishes), 4),
+            hourly_price=round(sum(step.hourly_price or 0.0 for step in steps), 4),
             prices_as_of=prices.AS_OF,
             idle=limits.idle,
             ttl=limits.ttl,
             budget=limits.budget,
             changes=limits != record.limits
             or blueprint.notify is not None
+            or bool(blueprint.joined and blueprint.wait)
             or any(step.action != "keep" for step in steps),
-            warnings=blueprint.warnings,
+            warnings=(*blueprint.warnings, *_where_it_waits(blueprint)),
             needs_consent=site.foreign_to(session),
             simulated=session.settings.simulated,
+            api=tpu.api if tpu else None,
+            wait=blueprint.wait or None,
+            detach=blueprint.detach,
+            fallbacks=_fallbacks(blueprint),
             _launch=launch,
         )
 
@@ -105,9 +125,30 @@ def _step(blueprint: Blueprint, record: ClusterRecord, wish: Wish) -> Step:
     what = f"{wish.machine}, the controller"
     if wish.part == "tpu":
         what = f"{wish.machine}, {count(wish.hosts, 'host')}, {wish.capacity}"
+        what += ", queued" * (wish.way == "queued") + ", Compute Engine" * (wish.api == "compute")
     zones = _zones(record, wish)
     where = " or ".join(zones) if wish.part == "tpu" else zones[0]
-    return Step(wish.part, action, what, where, wish.hourly, wish.price_note)
+    rate = wish.rate(zones[0])
+    return Step(wish.part, action, what, where, rate.hourly, rate.note)
+
+
+def _fallbacks(blueprint: Blueprint) -> tuple[Fallback, ...]:
+    wish = blueprint.record.wish("tpu")
+    found = [Fallback(r.zone, r.hourly) for r in wish.rates] if wish and blueprint.fresh else []
+    for stop in blueprint.elsewhere:
+        found += (Fallback(zone, siting.rate(stop, zone).hourly) for zone in stop.zones)
+        if stop.region and not stop.zones:
+            found.append(Fallback(stop.region, siting.rate(stop, f"{stop.region}-any").hourly))
+    return tuple(found)
+
+
+def _where_it_waits(blueprint: Blueprint) -> tuple[str, ...]:
+    if not (blueprint.detach and blueprint.wait and any(s.zones for s in blueprint.elsewhere)):
+        return ()
+    return (
+        "The controller waits in one region only, beside its bucket. With --allow-egress it "
+        "tries them all, and a slice in another region pays to read the bucket.",
+    )
 
 
 def _zones(record: ClusterRecord, wish: Wish) -> tuple[str, ...]:

@@ -5,6 +5,20 @@ from typing import TYPE_CHECKING, Annotated, Unpack
 import typer
 
 from tpuctl.cli.invocation import DryRun, Invocation, Json, Name, Project, Yes, of
+from tpuctl.cli.up_flags import (
+    CAPACITY,
+    COMMON,
+    CONTROLLER,
+    LIMITS,
+    PARTS,
+    PLACE,
+    PROJECT,
+    SLICE,
+    Budget,
+    Idle,
+    Ttl,
+    takes,
+)
 
 if TYPE_CHECKING:
     from tpuctl.cluster.options import UpArguments
@@ -12,98 +26,10 @@ if TYPE_CHECKING:
 
 app = typer.Typer()
 
-NewName = Annotated[
-    str | None,
-    typer.Option("--name", "-n", metavar="NAME", help="The cluster. Default: your login name."),
-]
-Size = Annotated[
-    str | None,
-    typer.Option("--size", metavar="SIZE", help="Such as v2-32 or v6e-8. See `tpuctl sizes`."),
-]
-Zones = Annotated[
-    list[str] | None,
-    typer.Option("--zone", metavar="ZONE", help="Repeat it to allow several of one region."),
-]
-Region = Annotated[
-    str | None, typer.Option("--region", metavar="REGION", help="Allow any zone of this region.")
-]
-ExactZone = Annotated[
-    bool, typer.Option("--exact-zone", help="Fail, rather than move, if the zone lacks the size.")
-]
-Spot = Annotated[bool, typer.Option("--spot", help="Cheaper, but Google may take it back.")]
-Preemptible = Annotated[
-    bool, typer.Option("--preemptible", help="The older form of --spot, which ends within 24 h.")
-]
-Bucket = Annotated[
-    str | None,
-    typer.Option("--bucket", metavar="BUCKET", help="Use this bucket, and never delete it."),
-]
-AllowEgress = Annotated[
-    bool, typer.Option("--allow-egress", help="Accept the charges for a bucket in another region.")
-]
-BootTimeout = Annotated[
-    str | None,
-    typer.Option("--boot-timeout", metavar="TIME", help="How long agents get to report in (10m)."),
-]
-Idle = Annotated[
-    str | None,
-    typer.Option(
-        "--idle",
-        metavar="TIME",
-        help="Delete the hardware after this long with no run (1h), or off.",
-        rich_help_panel="Limits",
-    ),
-]
-Ttl = Annotated[
-    str | None,
-    typer.Option(
-        "--ttl",
-        metavar="TIME",
-        help="Delete it this long from now, busy or not.",
-        rich_help_panel="Limits",
-    ),
-]
-Budget = Annotated[
-    str | None,
-    typer.Option(
-        "--budget",
-        metavar="DOLLARS",
-        help="Delete it when it has cost this much in all.",
-        rich_help_panel="Limits",
-    ),
-]
-Notify = Annotated[
-    str | None,
-    typer.Option(
-        "--notify", metavar="URL", help="Post here when it is ready or ends, and when a run does."
-    ),
-]
-
 
 @app.command(rich_help_panel="Cluster")
-def up(
-    context: typer.Context,
-    size: Size = None,
-    zone: Zones = None,
-    region: Region = None,
-    name: NewName = None,
-    spot: Spot = False,
-    preemptible: Preemptible = False,
-    exact_zone: ExactZone = False,
-    tpu_only: Annotated[bool, typer.Option("--tpu-only", help="No controller VM.")] = False,
-    vm_only: Annotated[bool, typer.Option("--vm-only", help="No TPU.")] = False,
-    bucket: Bucket = None,
-    allow_egress: AllowEgress = False,
-    boot_timeout: BootTimeout = None,
-    idle: Idle = None,
-    ttl: Ttl = None,
-    budget: Budget = None,
-    notify: Notify = None,
-    dry_run: DryRun = False,
-    yes: Yes = False,
-    project: Project = None,
-    as_json: Json = False,
-) -> None:
+@takes(SLICE, PLACE, CAPACITY, PARTS, CONTROLLER, LIMITS, PROJECT, COMMON)
+def up(context: typer.Context, **_: object) -> None:
     """Make a TPU slice, a controller VM and a bucket, or finish making them."""
     _bring_up(context)
 
@@ -167,49 +93,15 @@ def extend(
 
 
 @app.command(rich_help_panel="One piece")
-def create_vm(
-    context: typer.Context,
-    zone: Zones = None,
-    region: Region = None,
-    name: NewName = None,
-    bucket: Bucket = None,
-    allow_egress: AllowEgress = False,
-    boot_timeout: BootTimeout = None,
-    idle: Idle = None,
-    ttl: Ttl = None,
-    budget: Budget = None,
-    notify: Notify = None,
-    dry_run: DryRun = False,
-    yes: Yes = False,
-    project: Project = None,
-    as_json: Json = False,
-) -> None:
+@takes(PLACE, CONTROLLER, LIMITS, PROJECT, COMMON)
+def create_vm(context: typer.Context, **_: object) -> None:
     """Add the controller VM, and the bucket if there is none."""
     _bring_up(context, vm_only=True)
 
 
 @app.command(rich_help_panel="One piece")
-def create_tpu(
-    context: typer.Context,
-    size: Size = None,
-    zone: Zones = None,
-    region: Region = None,
-    name: NewName = None,
-    spot: Spot = False,
-    preemptible: Preemptible = False,
-    exact_zone: ExactZone = False,
-    bucket: Bucket = None,
-    allow_egress: AllowEgress = False,
-    boot_timeout: BootTimeout = None,
-    idle: Idle = None,
-    ttl: Ttl = None,
-    budget: Budget = None,
-    notify: Notify = None,
-    dry_run: DryRun = False,
-    yes: Yes = False,
-    project: Project = None,
-    as_json: Json = False,
-) -> None:
+@takes(SLICE, PLACE, CAPACITY, LIMITS, PROJECT, COMMON)
+def create_tpu(context: typer.Context, **_: object) -> None:
     """Add the TPU slice, and the bucket if there is none."""
     _bring_up(context, tpu_only=True)
 

@@ -1,7 +1,6 @@
 """Plans, statuses and teardowns as text."""
 
 from collections.abc import Callable, Sequence
-from datetime import datetime
 
 from tpuctl import units
 from tpuctl.api.down_plan import DownPlan
@@ -44,7 +43,8 @@ def up_plan(ui: Ui, plan: UpPlan, *, dry_run: bool) -> None:
             show(line)
         each_minute = units.dollars(plan.hourly_price / 60)
         show(f"  Total: {_hourly(plan.hourly_price)}, {each_minute} a minute.")
-        show(f"  {_promise(plan)}")
+        for line in (*_search(plan), _promise(plan)):
+            show(f"  {line}")
         show(f"  List prices of {plan.prices_as_of}.", "dim")
         for step in plan.steps:
             if step.kind == "tpu" and step.price_note:
@@ -52,6 +52,20 @@ def up_plan(ui: Ui, plan: UpPlan, *, dry_run: bool) -> None:
     if dry_run:
         ui.note("Dry run: nothing was changed.")
         ui.result(plan, dry_run=True)
+
+
+def _search(plan: UpPlan) -> list[str]:
+    zones = [f for f in plan.fallbacks if f.location.count("-") > 1]
+    places = [f"{f.location} ({_hourly(f.hourly_price)})" for f in zones]
+    if regions := [f.hourly_price for f in plan.fallbacks if f not in zones]:
+        places.append(f"other regions, cheapest first (up to {_hourly(max(regions))})")
+    lines = [f"Failing that, the TPU goes to {', then '.join(places)}."] if places else []
+    if plan.wait:
+        who = "The controller" if plan.detach else "It"
+        lines.append(
+            f"{who} waits up to {units.duration(plan.wait)} for a TPU, which bills once it is up."
+        )
+    return lines
 
 
 def _promise(plan: UpPlan) -> str:
@@ -66,16 +80,15 @@ def _promise(plan: UpPlan) -> str:
 
 
 def arrived(ui: Ui, status: ClusterStatus, *, changed: bool, named: bool) -> None:
-    slice_ = (
-        f"{status.size} with {units.count(len(status.hosts), 'host')}" if status.tpu else "a VM"
-    )
-    ui.say(
-        f"Cluster {status.name} {'is' if changed else 'was already'} {status.state}{_mark(ui)}: "
-        f"{slice_} in {status.zone}, {_hourly(status.hourly_price)}.",
-        "bold",
-    )
+    what = f"{status.size} with {units.count(len(status.hosts), 'host')}" if status.tpu else "a VM"
+    what = f"{what} in {status.zone}, {_hourly(status.hourly_price)}"
+    if status.size and status.state == "starting":
+        until = f" until {units.clock_time(status.wait_ends_at)}" if status.wait_ends_at else ""
+        what = f"its controller tries for a {status.size}{until}, and a run can be queued now"
+    verb = "is" if changed else "was already"
+    ui.say(f"Cluster {status.name} {verb} {status.state}{_mark(ui)}: {what}.", "bold")
     name = f" -n {status.name}" if named else ""
-    step = f"run mnist{name}" if status.tpu else f"create-tpu{name} --size SIZE"
+    step = f"run mnist{name}" if status.size else f"create-tpu{name} --size SIZE"
     ui.note(f"Next: `{ui.command(step)}`. To stop paying: `{ui.command('down' + name)}`.", "dim")
     ui.result(status)
 
@@ -88,8 +101,13 @@ def status(ui: Ui, cluster: ClusterStatus, now: float) -> None:
     )
     rows = [("Project", cluster.project), ("Owner", cluster.owner), ("Bucket", cluster.url)]
     if cluster.reason:
-        when = f" ({_clock_time(cluster.ended_at)})" if cluster.ended_at else ""
-        rows.insert(0, ("Why", cluster.reason + when))
+        when = f" ({units.clock_time(cluster.ended_at)})" if cluster.ended_at else ""
+        first, *more = cluster.reason.splitlines()
+        rows[:0] = _labelled("Why", [first + when, *more])
+    if cluster.wait_ends_at:
+        rows.append(
+            ("Waiting", f"for a {cluster.size}, until {units.clock_time(cluster.wait_ends_at)}")
+        )
     if cluster.tpu and cluster.state != "ended":
         rows.append(
             ("TPU", _machine(cluster.tpu, f"{cluster.tpu.type} {cluster.capacity or ''}".strip()))
@@ -155,17 +173,12 @@ def _limits(cluster: ClusterStatus, now: float) -> list[str]:
         value = units.dollars if limit.limit == "budget" else units.duration
         when = "when the last run ends" if limit.limit == "down" else "not counting now"
         if limit.falls_at:
-            when = (
-                f"falls in {units.duration(limit.falls_at - now)}, at {_clock_time(limit.falls_at)}"
-            )
+            left, at = units.duration(limit.falls_at - now), units.clock_time(limit.falls_at)
+            when = f"falls in {left}, at {at}"
         if not limit.enforced:
             when = "WILL NOT WORK: the hosts may not delete themselves"
         rows.append((limit.limit, value(limit.value) if limit.value else "", when))
     return columns(rows) or ["none: it bills until you take it down"]
-
-
-def _clock_time(moment: float) -> str:
-    return f"{datetime.fromtimestamp(moment).astimezone():%a %H:%M %Z}"
 
 
 def listing(ui: Ui, clusters: Sequence[ClusterStatus], now: float) -> None:

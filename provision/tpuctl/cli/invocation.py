@@ -25,6 +25,7 @@ class Invocation:
     clock: Clock = time
     sim: bool = False
     project: str | None = None
+    impersonate: str | None = None
     as_json: bool = False
     announce_simulation: bool = True
     trailing: list[str] | None = None
@@ -58,6 +59,7 @@ class Invocation:
             self.ui.mark_simulated(flag=self.sim, announce=self.announce_simulation)
         return Client(
             project=self.project,
+            impersonate_service_account=self.impersonate,
             sim=sim,
             settings=self.settings,
             on_event=self.ui.progress.show,
@@ -87,6 +89,15 @@ Sim = Annotated[
 Project = Annotated[
     str | None,
     typer.Option("--project", metavar="ID", callback=_note, help="The Google Cloud project."),
+]
+Impersonate = Annotated[
+    str | None,
+    typer.Option(
+        "--impersonate-service-account",
+        metavar="EMAIL",
+        callback=_note,
+        help="Act as this account.",
+    ),
 ]
 Json = Annotated[
     bool, typer.Option("--json", callback=_note, help="Print the result as one JSON value.")

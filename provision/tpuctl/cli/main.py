@@ -9,14 +9,24 @@ from typing import Annotated, Any
 import typer
 
 from tpuctl import __version__
-from tpuctl.cli import cluster_commands, demo, gc, run_commands, sim_commands, sizes
-from tpuctl.cli.invocation import Invocation, Json, Project, Sim
+from tpuctl.cli import (
+    cluster_commands,
+    demo,
+    doctor,
+    gc,
+    run_commands,
+    sim_commands,
+    sizes,
+    spellings,
+)
+from tpuctl.cli.invocation import Impersonate, Invocation, Json, Project, Sim
 from tpuctl.errors import TpuctlError
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 app.add_typer(cluster_commands.app)
 app.add_typer(run_commands.app)
 app.add_typer(sizes.app)
+app.add_typer(doctor.app)
 app.add_typer(gc.app)
 app.add_typer(demo.app)
 app.add_typer(sim_commands.app, name="sim", rich_help_panel="Rehearsal")
@@ -32,6 +42,7 @@ def _version(asked: bool) -> None:
 def tpuctl(
     sim: Sim = False,
     project: Project = None,
+    impersonate: Impersonate = None,
     as_json: Json = False,
     version: Annotated[
         bool, typer.Option("--version", callback=_version, is_eager=True, help="Show the version.")
@@ -72,6 +83,7 @@ def execute(words: Sequence[str], invocation: Invocation | None = None) -> int:
     # Wherever it stands, since a rehearsal must never turn out to be real.
     words.sort(key=lambda word: word != "--sim")
     try:
+        words = spellings.translate(words, _command().commands)
         _command().main(words, prog_name="tpuctl", obj=invocation)
     except SystemExit as ending:
         return int(ending.code or 0)

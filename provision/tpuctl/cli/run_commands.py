@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from tpuctl.cli.cluster_commands import AllowEgress
 from tpuctl.cli.invocation import DryRun, Invocation, Json, Name, Project, Yes, of
+from tpuctl.cli.up_flags import AllowEgress
 
 if TYPE_CHECKING:
     from tpuctl.api.run import Run

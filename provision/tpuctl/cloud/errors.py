@@ -15,11 +15,12 @@ _ROLES = {
     "compute": "roles/compute.instanceAdmin.v1",
     "storage": "roles/storage.admin",
 }
-_ELSEWHERE = "Try again later, or allow other zones with more --zone flags or --region."
+_ELSEWHERE = "Add --wait 1h to keep trying, or allow other zones with --zone or --region."
 _QUOTA = (
     "Delete TPUs and VMs that you no longer need, pick a smaller size or another region, or ask "
     "for more at https://console.cloud.google.com/iam-admin/quotas?project={project}"
 )
+_PERMISSION = r"\b[a-z]+\.[a-zA-Z]+\.[a-zA-Z]+\b(?!/)"
 LOG_IN = "Run `gcloud auth application-default login`."
 
 
@@ -97,24 +98,44 @@ _RULES = (
         ("rateLimitExceeded", "userRateLimitExceeded", "RATE_LIMIT_EXCEEDED"),
         "per ?minute|rate limit|operation rate exceeded",
     ),
+    _Rule(errors.GlobalQuotaExceeded, _QUOTA, text=r"quota.*(globally|ALL_REGIONS)"),
     _Rule(
         errors.RegionQuotaExceeded,
-        "Each host takes an external IP address. " + _QUOTA,
+        "Each host takes an external IP address, unless you add --internal-ips. " + _QUOTA,
         text="IN_USE_ADDRESSES",
     ),
     _Rule(
         errors.RegionQuotaExceeded,
         _QUOTA,
         ("QUOTA_EXCEEDED", "quotaExceeded"),
-        "quota.*(PerRegion|in region|globally)",
+        "quota.*(Per ?Region|in (the )?region)",
     ),
-    _Rule(errors.QuotaExceeded, _QUOTA, ("QuotaFailure",), "quota.*(exceeded|exhausted)"),
+    _Rule(
+        errors.QuotaExceeded,
+        _QUOTA,
+        ("QuotaFailure",),
+        # Not "Resource has been exhausted (e.g. check quota)", which Google says of any code 8.
+        r"quota.*(exceed|exhaust|reached|used up)|(insufficient|not enough|exceed\w*).{0,40}quota",
+    ),
+    _Rule(
+        errors.ZoneClosed,
+        "Pick another zone or kind of capacity, or ask Google to open this one to the project.",
+        text=r"permission to submit requests|allow.?list|white.?list",
+    ),
     _Rule(
         errors.NoCapacity,
         _ELSEWHERE,
         ("ZONE_RESOURCE_POOL_EXHAUSTED", "ZONE_RESOURCE_POOL_EXHAUSTED_WITH_DETAILS"),
         r"no more capacity|insufficient (reserved )?capacity|not have enough resources",
         also_in=(503,),
+    ),
+    _Rule(
+        errors.NoCapacity,
+        _ELSEWHERE,
+        text=r"stock.?out|out of (stock|capacity)|pool.exhausted"
+        r"|\b(no|enough|lack of) .{0,20}capacity"
+        r"|capacity .{0,30}(unavailable|not available|exhausted)|in (a different|another) zone"
+        r"|currently unavailable in",
     ),
     _Rule(
         errors.CreationFailed,
@@ -126,13 +147,11 @@ _RULES = (
         errors.NotOffered,
         "Pick another zone or another kind of capacity. `tpuctl sizes` lists the usual zones.",
         text=r"not found in zone|not available in zone|does not exist in zone"
-        r"|zone \S+ is not supported|not supported for accelerator type"
-        r"|not have permission to submit requests",
+        r"|zone \S+ is not supported|not supported for accelerator type",
     ),
     _Rule(
         errors.SetupError,
-        "tpuctl gives each machine an external address, to reach the package index. "
-        "Ask for an exception to the policy, or use a project without it.",
+        "Add --internal-ips. `tpuctl doctor --internal-ips` says what that needs.",
         text="vmExternalIpAccess",
     ),
     _Rule(
@@ -144,11 +163,11 @@ _RULES = (
     ),
     _Rule(
         errors.SetupError,
-        "tpuctl uses the network named default. Make it with "
-        "`gcloud compute networks create default --project {project}`, "
-        "with a firewall rule that lets its machines reach each other.",
+        "Name a network that exists with --network, and if need be --subnetwork: "
+        "`gcloud compute networks subnets list --project {project}`.",
         ("NETWORK_NOT_FOUND",),
-        r'field "Network" cannot be|networks/\S+ was not found|network resource cannot be found',
+        r'field "(Sub)?network" cannot be|networks/\S+ was not found'
+        "|network resource cannot be found",
         also_in=(404,),
     ),
     _Rule(
@@ -172,7 +191,11 @@ _RULES = (
     _Rule(
         errors.Conflict,
         "Wait for its present change to end, and try again.",
-        ("resourceNotReady",),
+        (
+            "resourceNotReady",
+            "resourceInUseByAnotherResource",
+            "RESOURCE_IN_USE_BY_ANOTHER_RESOURCE",
+        ),
         "is not supported when state is",
     ),
 )
@@ -200,6 +223,8 @@ _BY_STATUS = {
 _BY_CREATION_STATUS = {
     **_BY_STATUS,
     429: _Rule(errors.NoCapacity, _ELSEWHERE),
+    # A waiting group reports its errors with no status.
+    0: _Rule(errors.CreationFailed, _ELSEWHERE),
     **dict.fromkeys(
         (409, 499, 500, 503, 504),
         _Rule(errors.CreationFailed, "Google often reports a stock-out this way. " + _ELSEWHERE),
@@ -212,8 +237,13 @@ def translate(failure: Failure, action: str, *, project: str, account: str) -> e
     created = failure.in_operation and action.startswith("create")
     by_status = _BY_CREATION_STATUS if created else _BY_STATUS
     fallback = by_status.get(failure.status or 0, _REJECTED)
+    if created and failure.status == 403 and not re.search(_PERMISSION, failure.message):
+        # IAM refuses in the call, and names a permission. This is the zone's own no.
+        fallback = next(rule for rule in _RULES if rule.error is errors.ZoneClosed)
     rule = next((rule for rule in _RULES if rule.fits(failure)), fallback)
     message = re.sub(r"\s*\[EID: \w+\]", "", failure.message)
+    # The remedy says that better.
+    message = re.sub(r"; you can try in another zone.*", ".", message)
     facts = {
         "message": message or "Google gave no reason.",
         "api": failure.api,

@@ -4,16 +4,17 @@ Calls that answer with an operation are read as plain JSON. The client refuses a
 that holds one `@type` it does not know, and an accepted create would then look like a failure.
 """
 
+import json
 from collections.abc import Callable
 from typing import Any
 
 from google.cloud import tpu_v2
-from google.protobuf import json_format
 
+from tpuctl.cloud.bodies import node_body
 from tpuctl.cloud.calls import TIMEOUT, Caller
 from tpuctl.cloud.failures import Failure
 from tpuctl.cloud.rest import Transport, route
-from tpuctl.cloud.values import SCOPE, Listing, Machine, MachineSpec, Operation, QueuedResource
+from tpuctl.cloud.values import Listing, Machine, MachineSpec, Operation
 
 _ONCE = {"timeout": TIMEOUT, "retry": None}
 
@@ -46,18 +47,16 @@ class TpuApi:
         )
         return {size.type_ for page in pages for size in page.accelerator_types}
 
+    def runtimes(self, zone: str) -> set[str]:
+        pages = self._pages(
+            f"list the TPU runtimes in {zone}", self._client.list_runtime_versions, zone
+        )
+        return {runtime.version for page in pages for runtime in page.runtime_versions}
+
     def list(self) -> Listing:
         pages = self._pages("list the TPUs", self._client.list_nodes, "-")
         return Listing(
             tuple(_machine(node) for page in pages for node in page.nodes),
-            _unreachable(pages),
-        )
-
-    def queued(self, zone: str) -> tuple[tuple[QueuedResource, ...], tuple[str, ...]]:
-        """One zone's, since `locations/-` is not known to work here, and what did not answer."""
-        pages = self._pages("list the queued resources", self._client.list_queued_resources, zone)
-        return (
-            tuple(_queued(request) for page in pages for request in page.queued_resources),
             _unreachable(pages),
         )
 
@@ -70,17 +69,8 @@ class TpuApi:
 
     def creation(self, spec: MachineSpec) -> Callable[[], str]:
         """Return a function that sends the create, and returns its operation's name."""
-        node = tpu_v2.Node(
-            accelerator_type=spec.type,
-            runtime_version=spec.image,
-            labels=dict(spec.labels),
-            metadata=dict(spec.metadata),
-            # Unlike gcloud, the API gives no external address unasked, and pip needs a way out.
-            network_config={"enable_external_ips": True},
-            service_account={"email": spec.service_account, "scope": [SCOPE]},
-            scheduling_config={} if spec.capacity == "on-demand" else {spec.capacity: True},
-        )
-        body = json_format.MessageToJson(tpu_v2.Node.pb(node), indent=None)
+        scheduling = {} if spec.capacity == "on-demand" else {spec.capacity: True}
+        body = json.dumps(node_body(spec, self._call.project) | {"schedulingConfig": scheduling})
         target, query = f"/v2/{self._zone(spec.zone)}/nodes", {"nodeId": spec.name}
         return lambda: self._call(
             f"create TPU {spec.name} in {spec.zone}",
@@ -140,22 +130,6 @@ def _unreachable(pages: tuple[Any, ...]) -> tuple[str, ...]:
     return tuple(sorted({zone.split("/")[-1] for page in pages for zone in page.unreachable}))
 
 
-def _queued(request: Any) -> QueuedResource:
-    _, _, _, zone, _, name = request.name.split("/")
-    return QueuedResource(
-        name=name,
-        zone=zone,
-        state=getattr(request.state.state, "name", "UNKNOWN"),
-        types=tuple(
-            spec.node.accelerator_type
-            for spec in request.tpu.node_spec
-            for _ in range(spec.multislice_params.node_count or 1)
-        ),
-        created_at=request.create_time.timestamp() if request.create_time else 0.0,
-        spot="spot" in request,
-    )
-
-
 def _machine(node: Any) -> Machine:
     _, _, _, zone, _, name = node.name.split("/")
     return Machine(
@@ -169,4 +143,6 @@ def _machine(node: Any) -> Machine:
         created_at=node.create_time.timestamp() if node.create_time else 0.0,
         addresses=tuple(endpoint.ip_address for endpoint in node.network_endpoints),
         spot=node.scheduling_config.spot or node.scheduling_config.preemptible,
+        way="queued" if node.queued_resource else "node",
+        parent=node.queued_resource.rpartition("/")[2],
     )

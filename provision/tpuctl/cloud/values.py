@@ -1,16 +1,17 @@
 """What the APIs answer, without their client libraries' types."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from tpuctl.errors import TpuctlError
+from tpuctl.protocol.cluster import DataDisk, Fittings, Way
 
 SCOPE = "https://www.googleapis.com/auth/cloud-platform"
 
 
 @dataclass(frozen=True)
 class Machine:
-    """A TPU node or a Compute instance."""
+    """A node or an instance; or a queued resource, template, policy or group that leads to them."""
 
     name: str
     zone: str
@@ -21,6 +22,19 @@ class Machine:
     created_at: float
     addresses: tuple[str, ...] = ()
     spot: bool = False
+    way: Way = "node"
+    """How the slice or VM that it is a piece of was asked for."""
+    parent: str = ""
+    """The queued resource or the group that made it."""
+    count: int = 1
+    """How many nodes or VMs it stands for."""
+    error: TpuctlError | None = field(default=None, compare=False)
+    """Why it failed, or is still waiting."""
+
+    @property
+    def root(self) -> str:
+        """The name that the whole slice or VM goes by."""
+        return self.parent or self.name
 
 
 @dataclass(frozen=True)
@@ -28,29 +42,6 @@ class Listing:
     machines: tuple[Machine, ...]
     unreachable: tuple[str, ...] = ()
     """Zones that did not answer. They may hold more."""
-
-
-@dataclass(frozen=True)
-class QueuedResource:
-    name: str
-    zone: str
-    state: str
-    types: tuple[str, ...]
-    """The size of each node that it asks for."""
-    created_at: float
-    spot: bool = False
-
-
-@dataclass(frozen=True)
-class Group:
-    """A managed instance group."""
-
-    name: str
-    zone: str
-    """Or its region, if it is regional."""
-    size: int
-    stable: bool
-    created_at: float
 
 
 @dataclass(frozen=True)
@@ -84,6 +75,24 @@ class MachineSpec:
     service_account: str
     labels: Mapping[str, str]
     metadata: Mapping[str, str]
+    fittings: Fittings = field(default_factory=Fittings)
+    """Its labels and metadata are in the two fields above."""
+    is_tpu: bool = False
+    hosts: int = 1
+    topology: str = ""
+    reservation: str = ""
+    disks: tuple[DataDisk, ...] = ()
+    wait_seconds: float = 0.0
+    run_seconds: float = 0.0
+    mark: str = ""
+    """Says whose it is, in the description of a piece that can have no labels."""
+
+
+@dataclass(frozen=True)
+class MachineType:
+    cpus: int
+    gigabytes: float
+    arm: bool
 
 
 @dataclass(frozen=True)

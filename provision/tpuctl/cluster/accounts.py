@@ -1,10 +1,11 @@
 """What a cluster has cost so far, and when its limits fall."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 
+from tpuctl.cluster.decide import stopped_at
 from tpuctl.protocol.cluster import Charge, ClusterRecord
-from tpuctl.protocol.limits import Activity, deadlines, spend
+from tpuctl.protocol.limits import SAVE_SECONDS, Activity, deadlines, spend
 
 
 @dataclass(frozen=True)
@@ -24,11 +25,15 @@ class LimitStatus:
     enforced: bool = True
 
 
-def closed(record: ClusterRecord, stopped: dict[str, float]) -> ClusterRecord:
-    """With the end noted of each machine that went while no reconciler was watching."""
+def closed(
+    record: ClusterRecord, heartbeats: Mapping[str, Sequence[float]], now: float
+) -> ClusterRecord:
+    """With the end noted of machines that went while no reconciler was watching, by their names."""
+    latest = min(now, record.tombstone.at + SAVE_SECONDS) if record.tombstone else now
     for intent in record.intents:
-        if intent.name in stopped and not intent.ended_at:
-            record = record.with_intent(replace(intent, ended_at=stopped[intent.name]))
+        if intent.name in heartbeats and not intent.ended_at:
+            at = stopped_at(heartbeats[intent.name], latest, retired=bool(record.tombstone))
+            record = record.with_intent(replace(intent, ended_at=at))
     return record
 
 

@@ -83,6 +83,18 @@ _GENERATIONS = (
 
 SIZES = tuple(size for generation in _GENERATIONS for size in generation.sizes())
 
+REGION = r"[a-z]+-[a-z]+\d+"
+
+FLEX_START_ZONES = {
+    "v5e": ("us-west4-a",),
+    "v5p": ("us-east5-a",),
+    "v6e": ("us-east5-a", "us-south1-ai1b", "asia-northeast1-b"),
+    "tpu7x": ("us-central1-c",),
+}
+
+TPU_HOSTS = {"ct5p": "v5p", "ct6e": "v6e", "tpu7x": "tpu7x"}
+"""The generation of each of Compute Engine's TPU machine families."""
+
 # Real zones that older guides and grants name, and that Google's TPU pages have dropped.
 FORMER_ZONES = ("us-central1-f",)
 
@@ -125,6 +137,18 @@ def _similar_generations(word: str) -> list[str]:
 
 def _number(size: Size) -> int:
     return int(size.name.rpartition("-")[2])
+
+
+def zone_named(text: str) -> str:
+    zone = text.lower()
+    if not re.fullmatch(REGION + r"-[a-z][a-z0-9]*", zone):
+        is_region = re.fullmatch(REGION, zone)
+        raise BadInput(
+            f"{zone!r} is not a zone.",
+            cause="It is a region." if is_region else "A zone looks like us-central1-a.",
+            remedy=f"Use --region {zone}." if is_region else "`tpuctl sizes` lists zones.",
+        )
+    return zone
 
 
 def region_of(zone: str) -> str:

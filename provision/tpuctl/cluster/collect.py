@@ -3,16 +3,16 @@
 It never ends a cluster or changes a live one's record, so it cannot take anything from an `up`.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
 
 from tpuctl import errors
-from tpuctl.cloud.values import Machine
 from tpuctl.cluster.directory import Site
 from tpuctl.cluster.dismantle import Tally, dismantle
 from tpuctl.cluster.findings import Finding, users_of
+from tpuctl.cluster.inventory import PIECES
 from tpuctl.cluster.memory_store import MemoryStore
 from tpuctl.cluster.orphans import Ruling, is_ours, judge_bucket, judge_disk, judge_machine
 from tpuctl.cluster.reconcile import POLL_SECONDS, Reconciler, Situation
@@ -20,10 +20,11 @@ from tpuctl.cluster.session import Session
 from tpuctl.cluster.teardown import DownResult, Item, Teardown
 from tpuctl.events import Event, OnEvent
 from tpuctl.protocol import paths
-from tpuctl.protocol.cluster import PARTS, ClusterRecord, Intent, Part
+from tpuctl.protocol.cluster import PARTS, ClusterRecord, Intent
 from tpuctl.protocol.codec import encode
 from tpuctl.protocol.store import Store
-from tpuctl.resources.machines import cluster_id
+from tpuctl.resources.machines import cluster_id, stray
+from tpuctl.resources.pieces import api_of, pieces_of
 
 _DISK_SECONDS = 600.0
 _REASON = "it was orphaned"
@@ -43,11 +44,10 @@ class Collector:
 
     def run(self) -> None:
         """Carries on past a failure, and leaves in `result.remaining` what was not seen gone."""
-        clusters: dict[object, list[tuple[Part, Finding]]] = {}
-        for part in PARTS:
-            for orphan in self._of_kind(part):
-                place = orphan.ruling.site and orphan.ruling.site.location
-                clusters.setdefault(place, []).append((part, orphan))
+        clusters: dict[object, list[Finding]] = {}
+        for orphan in self._of_kind(*PIECES):
+            place = orphan.ruling.site and orphan.ruling.site.location
+            clusters.setdefault(place, []).append(orphan)
         # The dearest first, and the buckets only once their machines are gone.
         tasks = [partial(self._machines, machines) for machines in clusters.values()]
         tasks += (partial(self._disk, orphan) for orphan in self._of_kind("disk"))
@@ -67,41 +67,43 @@ class Collector:
         except errors.TpuctlError as error:
             self.failures.append(error)
 
-    def _machines(self, orphans: Sequence[tuple[Part, Finding]]) -> None:
+    def _machines(self, orphans: Sequence[Finding]) -> None:
         ended: Site | None = None
-        strays: dict[str, tuple[Site, list[Intent]]] = {}
-        listed: list[Item] = []
-        for part, orphan in orphans:
+        strays: dict[str, tuple[Site, dict[str, Intent]]] = {}
+        pieces: dict[str, list[Item]] = {}
+        recorded: set[str] = set()
+        for orphan in orphans:
             try:
-                machine = _get(self._session, part, orphan.zone, orphan.name)
+                api = api_of(self._session.cloud, PIECES[orphan.kind])
+                machine = api.get(orphan.zone, orphan.name)
             except errors.TpuctlError as error:
                 self.failures.append(error)
                 continue
             if machine is None:
                 self._settle(orphan.item, self.result.deleted)
                 continue
-            ruling = judge_machine(self._session, part, machine)
+            ruling = judge_machine(self._session, machine)
             if not self._still_orphaned(orphan, ruling) or (site := ruling.site) is None:
                 continue
             record, owner = site.record, cluster_id(machine) or ""
             names = [i.name for i in record.intents] if record and record.id == owner else []
-            if record and record.tombstone and machine.name in names:
+            pieces.setdefault(machine.root, []).append(orphan.item)
+            if record and record.tombstone and machine.root in names:
                 # By its own record, the reconciler knows to let a job finish saving.
                 ended = site
-                listed.append(orphan.item)
+                recorded.add(machine.root)
             else:
-                intent = Intent(
-                    part, machine.name, machine.zone, machine.type, 0.0, 0.0, 0.0, answered=True
-                )
-                strays.setdefault(owner, (site, []))[1].append(intent)
+                strays.setdefault(owner, (site, {}))[1].setdefault(machine.root, stray(machine))
         for owner, (site, intents) in strays.items():
-            self._attempt(partial(self._strays, site, owner, intents))
+            self._attempt(partial(self._strays, site, owner, list(intents.values()), pieces))
         if ended:
             self._tear_down(ended, keep_bucket=True)
-            for item in listed:
+            for item in (item for root in recorded for item in pieces[root]):
                 self._settle(item, self.result.deleted)
 
-    def _strays(self, site: Site, owner: str, intents: Sequence[Intent]) -> None:
+    def _strays(
+        self, site: Site, owner: str, intents: Sequence[Intent], pieces: Mapping[str, list[Item]]
+    ) -> None:
         """Runs the reconciler on a record in memory that lists only these."""
         blank = ClusterRecord(site.name, owner, "", site.owner, "", 0.0, "")
         record, tally = replace(blank, intents=tuple(intents)).ended(_REASON, 0.0), Tally()
@@ -111,8 +113,8 @@ class Collector:
             dismantle(reconciler, record, lambda r: r, tally, clock=clock, on_event=self._on_event)
         finally:
             for intent in intents:
-                if intent.name not in tally.remaining:
-                    self._settle(Item.of(intent), self.result.deleted)
+                for item in () if intent.name in tally.remaining else pieces[intent.name]:
+                    self._settle(item, self.result.deleted)
         if tally.error:
             raise tally.error
 
@@ -137,11 +139,11 @@ class Collector:
 
     def _bucket(self, orphan: Finding) -> None:
         session, result = self._session, self.result
-        stuck = [m for m in self._of_kind(*PARTS) if m.item in result.remaining]
+        stuck = [m for m in self._of_kind(*PIECES) if m.item in result.remaining]
         if users_of(orphan.name, stuck):
             return
         if info := session.cloud.storage.get(orphan.name):
-            spared = [m for m in self._of_kind(*PARTS) if m.item in result.spared]
+            spared = [m for m in self._of_kind(*PIECES) if m.item in result.spared]
             # A machine that came after the plan's listings has a record, which is read again here.
             users = users_of(orphan.name, spared)
             ruling = judge_bucket(session, info, users, every_machine_seen=True)
@@ -176,7 +178,9 @@ class Collector:
         self.result.logs = done.logs or self.result.logs
         self.result.remaining += [i for i in done.remaining if i not in self.result.remaining]
         for item in done.deleted:
-            if item.kind in PARTS:
+            # A slice that the plan lists piece by piece is not named once more as a whole.
+            listed = any(orphan.name == item.name for orphan in self._orphans)
+            if item.kind in PARTS and (item in self.result.remaining or not listed):
                 self._settle(item, self.result.deleted)
 
     def _still_orphaned(self, orphan: Finding, ruling: Ruling) -> bool:
@@ -210,7 +214,10 @@ class _Wary(Reconciler):
         return _Wary(self._session, store)
 
     def _is_gone(self, record: ClusterRecord, intent: Intent) -> bool:
-        machine = _get(self._session, intent.part, intent.zone, intent.name)
+        cloud = self._session.cloud
+        pieces = pieces_of(intent)
+        looks = (api_of(cloud, piece).get(intent.zone, intent.name) for piece in pieces)
+        machine = next(filter(None, looks), None)
         if machine and not is_ours(self._session, machine.labels):
             raise errors.Conflict(
                 f"Left {intent.name} alone.",
@@ -218,7 +225,3 @@ class _Wary(Reconciler):
                 remedy=f"`tpuctl down -n {record.name}` deletes it regardless.",
             )
         return machine is None
-
-
-def _get(session: Session, part: Part, zone: str, name: str) -> Machine | None:
-    return (session.cloud.tpu if part == "tpu" else session.cloud.compute).get(zone, name)

@@ -8,11 +8,11 @@ from dataclasses import dataclass, field, replace
 
 from tpuctl import errors
 from tpuctl.cloud.values import Operation
-from tpuctl.cluster import refusals
+from tpuctl.cluster import refusals, tries
 from tpuctl.cluster.limit_options import powerless
 from tpuctl.protocol.cluster import ClusterRecord, Intent, Part, Wish
 from tpuctl.protocol.hosts import HEARTBEAT_SECONDS, HostRecord
-from tpuctl.protocol.limits import CREATE_SECONDS, SAVE_SECONDS, add_charge, charge
+from tpuctl.protocol.limits import SAVE_SECONDS, add_charge, charge, ready_by
 from tpuctl.protocol.words import duration
 from tpuctl.resources.machines import Observed
 
@@ -23,6 +23,7 @@ LANDING_SECONDS = 120.0
 RESEND_SECONDS = 10.0
 DOUBT_SECONDS = 30.0
 UNANSWERED_SECONDS = 120.0
+_PREPARED_SECONDS = 30.0
 
 
 @dataclass(frozen=True)
@@ -46,6 +47,13 @@ class Sighting:
     complaints: Mapping[int, str] = field(default_factory=dict)
     job_running: bool = False
     delete_accepted: bool = False
+    leftover: Observed | None = None
+    """Another piece of ours, where the one that was looked at is absent or another's."""
+
+    @property
+    def ours(self) -> Observed | None:
+        """The piece that a deletion would take next."""
+        return self.seen if self.seen and self.seen.ours else self.leftover
 
 
 @dataclass(frozen=True)
@@ -71,12 +79,16 @@ def decide(
         record = _review(record, intent, sightings.get(intent.name), answers.get(intent.name), now)
     creates, failures = list[Intent](), {}
     for wish in () if record.tombstone else record.wishes:
-        current, zone = record.intent(wish.part), refusals.next_zone(record, wish)
-        if zone is None:
+        current, record = record.intent(wish.part), tries.renewed(record, wish, now)
+        if tries.exhausted(record, wish):
             failures[wish.part] = refusals.as_error(record, wish)
         elif current is None:
             # Not in the step that saw the last one go: its run's verdict may make another needless.
-            creates += [] if wish.part in used else [_new_intent(record, wish, zone, now)]
+            if wish.part not in used and (new := tries.next_intent(record, wish, now)):
+                creates.append(new)
+        elif _prepared(current, sightings.get(current.name), now):
+            next_piece = replace(current, stage=current.stage + 1, operation=None, answered=False)
+            creates.append(replace(next_piece, recorded_at=now, sent_at=now))
         elif _needs_resend(current, sightings.get(current.name), now):
             straggler = current.sent_at + LANDING_SECONDS
             creates.append(replace(current, sent_at=now, straggler_until=straggler))
@@ -200,15 +212,13 @@ def _fault(
             return refusals.lost("It vanished.")
     elif not seen.ours:
         return refusals.lost("Something that tpuctl did not make has its name.")
+    elif intent.ready_at is None and (refusal := _refused(intent, seen, now)):
+        return refusal
     elif seen.phase == "lost" or (seen.phase == "deleting" and intent.operation is None):
-        return refusals.lost(
-            f"It was {'deleted' if seen.phase == 'deleting' else seen.state.lower()}."
-        )
+        return refusals.lost(f"It was {_fate(seen, wish)}.")
     if intent.ready_at is None:
-        slow = now > intent.sent_at + CREATE_SECONDS
-        return (
-            refusals.lost(f"It was not ready after {duration(CREATE_SECONDS)}.") if slow else None
-        )
+        late = refusals.lost(f"It was not ready after {duration(now - intent.sent_at)}.")
+        return late if now > ready_by(intent) else None
     if intent.reported or seen is None or sighting.hosts is None:
         return None
     if intent.may_delete is False and record.limits.asked and not wish.established:
@@ -221,14 +231,40 @@ def _fault(
     return None
 
 
+def _refused(intent: Intent, seen: Observed, now: float) -> errors.TpuctlError | None:
+    """Queued resources and groups tell of a refusal in their state, not in their operation."""
+    if seen.phase not in ("waiting", "lost"):
+        return None
+    if seen.phase == "waiting" and intent.expires_at and isinstance(seen.error, tries.PASSING):
+        seen = replace(seen, error=None)
+    if intent.expires_at and now >= intent.expires_at:
+        return refusals.unfilled(intent.expires_at - intent.recorded_at)
+    return seen.error
+
+
+def _fate(seen: Observed, wish: Wish) -> str:
+    if seen.phase == "deleting":
+        return "deleted"
+    if seen.piece in ("queued", "group"):
+        # Neither says why.
+        return "preempted" if wish.capacity == "spot" else "taken back by Google"
+    return seen.state.lower()
+
+
+def _prepared(intent: Intent, sighting: Sighting | None, now: float) -> bool:
+    seen = sighting.seen if sighting else None
+    # A template can be read before it can be used, but an operation may also never end.
+    usable = intent.operation is None or now > intent.sent_at + _PREPARED_SECONDS
+    return seen is not None and seen.phase == "prepared" and usable and intent.retired is None
+
+
 def _all_reported(intent: Intent, wish: Wish, sighting: Sighting) -> bool:
     ready = sum(host.state == "ready" for host in sighting.hosts or ())
     return sighting.seen is not None and intent.ready_at is not None and ready == wish.hosts
 
 
 def _gone(intent: Intent, sighting: Sighting, now: float) -> bool:
-    absent = sighting.seen is None or not sighting.seen.ours
-    return absent and intent.operation is None and now >= settled_at(intent)
+    return sighting.ours is None and intent.operation is None and now >= settled_at(intent)
 
 
 def _needs_resend(intent: Intent, sighting: Sighting | None, now: float) -> bool:
@@ -238,14 +274,7 @@ def _needs_resend(intent: Intent, sighting: Sighting | None, now: float) -> bool
 
 
 def _deletable(intent: Intent, sighting: Sighting | None, now: float) -> bool:
-    if intent.retired is None or sighting is None or sighting.seen is None:
+    if intent.retired is None or sighting is None or (seen := sighting.ours) is None:
         return False
-    saving = sighting.job_running and sighting.seen.phase == "ready" and now < intent.spare_until
-    return sighting.seen.ours and sighting.seen.phase != "deleting" and not saving
-
-
-def _new_intent(record: ClusterRecord, wish: Wish, zone: str, now: float) -> Intent:
-    name = f"{record.name}-{record.id}-{wish.part}-{record.incarnation + 1}"
-    return Intent(
-        wish.part, name, zone, wish.machine, wish.hourly, now, now, price_note=wish.price_note
-    )
+    saving = sighting.job_running and seen.phase == "ready" and now < intent.spare_until
+    return seen.phase != "deleting" and not saving

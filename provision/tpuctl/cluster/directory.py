@@ -5,13 +5,14 @@ from dataclasses import dataclass, field, replace
 from typing import TypeVar
 
 from tpuctl import errors
+from tpuctl.cloud.project import Cloud
 from tpuctl.cloud.values import BucketInfo, Listing, Machine
 from tpuctl.cluster.cache import Cache
 from tpuctl.cluster.catalogue import region_of
 from tpuctl.cluster.session import Session
 from tpuctl.parallel import side_by_side
 from tpuctl.protocol import paths
-from tpuctl.protocol.cluster import ClusterRecord, Part
+from tpuctl.protocol.cluster import ClusterRecord
 from tpuctl.protocol.codec import BadRecord, NewerFormat
 from tpuctl.protocol.store import Location, load
 from tpuctl.resources import bucket, labels
@@ -30,8 +31,8 @@ class Site:
     record: ClusterRecord | None = None
     bucket: BucketInfo | None = None
     """Set when tpuctl made the bucket, and it is there."""
-    machines: tuple[tuple[Part, Machine], ...] = ()
-    """Filled only by a thorough survey."""
+    machines: tuple[Machine, ...] = ()
+    """Filled only by a thorough survey. A slice may be there as several pieces."""
     problem: errors.TpuctlError | None = None
     """Why the record could not be read."""
 
@@ -69,8 +70,13 @@ class Survey:
             raise gap
 
 
-def survey(session: Session, name: str | None = None, *, thorough: bool = True) -> Survey:
-    """Only a `thorough` one lists machines, and so finds clusters in users' own buckets."""
+def survey(
+    session: Session, name: str | None = None, *, thorough: bool = True, deep: bool = False
+) -> Survey:
+    """Only a `thorough` one lists machines, and so finds clusters in users' own buckets.
+
+    A `deep` one, which takes a call for every zone, also lists what has no machine yet.
+    """
     cloud, gaps = session.cloud, dict[str, errors.TpuctlError]()
 
     def listed(api: str, listing: Callable[[], T]) -> T | None:
@@ -87,18 +93,34 @@ def survey(session: Session, name: str | None = None, *, thorough: bool = True) 
             sites[Location(info.name)] = Site(named, owner, Location(info.name), bucket=info)
     unreachable: set[str] = set()
     if thorough and not isinstance(gaps.get("storage"), errors.NoCredentials):
-        listings: dict[Part, Listing | None] = {
-            "tpu": listed("tpu", cloud.tpu.list),
-            "vm": listed("compute", lambda: cloud.compute.list(labels.CLUSTER)),
-        }
-        for part, listing in listings.items():
+        listings = [
+            listed("tpu", cloud.tpu.list),
+            listed("compute", lambda: cloud.compute.list(labels.CLUSTER)),
+        ]
+        if deep and not gaps:
+            # A group's template is its first piece to come, and its last to go.
+            listings.append(listed("compute", cloud.groups.templates.list))
+            listings += listed("tpu", lambda: queued_everywhere(cloud)) or ()
+        for listing in listings:
             unreachable.update(listing.unreachable if listing else ())
             for machine in listing.machines if listing else ():
-                _add_machine(session, sites, part, machine)
+                _add_machine(session, sites, machine)
     wanted = [site for site in sites.values() if name in (None, site.name)]
     read = side_by_side(lambda site: with_record(session, site), wanted)
     found = sorted((site for site in read if site.live or site.record or site.bucket), key=_order)
     return Survey(tuple(found), gaps, tuple(sorted(unreachable)))
+
+
+def queued_everywhere(cloud: Cloud) -> list[Listing]:
+    queue = cloud.queue
+
+    def in_zone(zone: str) -> Listing:
+        try:
+            return queue.list(zone)
+        except errors.NotOffered:
+            return Listing(())
+
+    return side_by_side(in_zone, cloud.tpu.zones())
 
 
 def find(session: Session, name: str | None) -> Site:
@@ -155,9 +177,7 @@ def unreadable(error: BadRecord) -> errors.UnreadableRecord:
     )
 
 
-def _add_machine(
-    session: Session, sites: dict[Location, Site], part: Part, machine: Machine
-) -> None:
+def _add_machine(session: Session, sites: dict[Location, Site], machine: Machine) -> None:
     config = config_of(machine)
     name = config.cluster if config else machine.labels.get(labels.CLUSTER)
     if name is None or cluster_id(machine) is None:
@@ -165,7 +185,7 @@ def _add_machine(
     derived = bucket.own_location(session.cloud.project, name, region_of(machine.zone))
     location = config.location if config else derived
     site = sites.get(location) or Site(name, machine.labels.get(labels.OWNER, ""), location)
-    sites[location] = replace(site, machines=(*site.machines, (part, machine)))
+    sites[location] = replace(site, machines=(*site.machines, machine))
 
 
 def _order(site: Site) -> tuple[str, bool, float]:

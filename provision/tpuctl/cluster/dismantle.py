@@ -6,11 +6,12 @@ from dataclasses import dataclass, field
 from tpuctl import errors
 from tpuctl.cluster.directory import unreadable
 from tpuctl.cluster.narrate import Narrator
-from tpuctl.cluster.reconcile import POLL_SECONDS, RECORD, Reconciler
+from tpuctl.cluster.reconcile import POLL_SECONDS, RECORD, WAITING_POLL_SECONDS, Reconciler
 from tpuctl.events import OnEvent
 from tpuctl.protocol.clock import Clock
 from tpuctl.protocol.cluster import ClusterRecord, Intent
 from tpuctl.protocol.codec import BadRecord, NewerFormat
+from tpuctl.protocol.limits import PROVISION_SECONDS
 
 _DEADLINE_SECONDS = 30 * 60.0
 _RECORD_PATIENCE_SECONDS = 10.0
@@ -36,7 +37,8 @@ def dismantle(
 ) -> None:
     """`withdraw` takes wishes out of the record. `record` stands in if the stored one is lost."""
     narrator, existed = Narrator(reconciler, on_event), set[str]()
-    deadline = clock.time() + _DEADLINE_SECONDS
+    began = clock.time()
+    deadline = began + _DEADLINE_SECONDS
     going = _unwanted(withdraw(record))
     tally.remaining.update(going)
 
@@ -61,7 +63,7 @@ def dismantle(
             continue
         if situation and situation.record:
             narrator.tell(situation)
-            existed.update(n for n, s in situation.sightings.items() if s.seen and s.seen.ours)
+            existed.update(n for n, s in situation.sightings.items() if s.ours)
             was, going = going, _unwanted(situation.record)
             tally.remaining.update(going)
             for name in was.keys() - going.keys():
@@ -70,13 +72,15 @@ def dismantle(
                     tally.deleted[name] = intent
             if not going:
                 return
+        sightings = situation.sightings.values() if situation else ()
+        if any(sighting.seen and sighting.seen.held for sighting in sightings):
+            deadline = min(clock.time(), began + PROVISION_SECONDS) + _DEADLINE_SECONDS
         if error_ := _reason_to_stop(reconciler, going, clock.time(), deadline):
             tally.error = error_
             return
         # While only a late create is being waited out, nothing bills and there is no hurry.
-        sightings = situation.sightings.values() if situation else ()
-        idle = sightings and not any(sighting.seen for sighting in sightings)
-        clock.sleep(POLL_SECONDS * (5 if idle else 1))
+        idle = sightings and all(not s.ours or s.ours.held for s in sightings)
+        clock.sleep(WAITING_POLL_SECONDS if idle else POLL_SECONDS)
 
 
 def _unwanted(record: ClusterRecord) -> dict[str, Intent]:
@@ -95,6 +99,6 @@ def _reason_to_stop(
     if troubles and all(trouble and trouble.hopeless(now) for trouble in troubles):
         return next(trouble.error for trouble in troubles if trouble)
     if now > deadline:
-        cause = "Google had not finished after 30 minutes."
+        cause = "Google had not finished deleting it in the time allowed."
         return errors.Unavailable("Could not see it gone.", cause=cause, remedy="")
     return None

@@ -5,12 +5,11 @@ from dataclasses import dataclass, field
 from typing import get_args
 
 from tpuctl import errors, units
-from tpuctl.cloud.values import BucketInfo, Disk, Group, Machine, QueuedResource
+from tpuctl.cloud.values import BucketInfo, Disk, Machine
 from tpuctl.cluster import prices
 from tpuctl.cluster.catalogue import region_of, size_named
 from tpuctl.cluster.inventory import Inventory, Kind
 from tpuctl.cluster.orphans import (
-    FOREIGN,
     Ruling,
     Verdict,
     judge_bucket,
@@ -20,11 +19,15 @@ from tpuctl.cluster.orphans import (
 from tpuctl.cluster.session import Session
 from tpuctl.cluster.teardown import Item
 from tpuctl.parallel import side_by_side
-from tpuctl.protocol.cluster import Part
 from tpuctl.resources import labels
 
 _IDLE_NODE = ("PREEMPTED", "TERMINATED", "STOPPED")
 _IDLE_VM = ("TERMINATED", "STOPPED", "SUSPENDED")
+_FREE = {
+    "group": "its VMs bill, and are listed apart",
+    "policy": "it is free",
+    "template": "it is free",
+}
 _UNFILLED = ("CREATING", "ACCEPTED", "WAITING_FOR_RESOURCES", "PROVISIONING")
 
 
@@ -69,8 +72,6 @@ def findings(session: Session, inventory: Inventory) -> list[Finding]:
         seen = inventory.has_every_machine
         return _bucket(session, info, judge_bucket(session, info, users, every_machine_seen=seen))
 
-    found += (_queued(session, request) for request in inventory.queued)
-    found += (_group(session, group) for group in inventory.groups)
     found += side_by_side(lambda disk: _disk(session, disk), inventory.disks)
     found += side_by_side(of_bucket, inventory.buckets)
     verdicts, kinds = get_args(Verdict), get_args(Kind)
@@ -81,40 +82,29 @@ def users_of(bucket: str, machines: list[Finding]) -> list[str]:
     return [m.name for m in machines if m.ruling.site and m.ruling.site.location.bucket == bucket]
 
 
-def _machine(session: Session, part: Part, machine: Machine) -> Finding:
-    price: tuple[float | None, str]
-    if part == "tpu" and machine.state in _IDLE_NODE:
-        price = 0.0, "not running, but it may hold quota"
-    elif part == "vm" and machine.state in _IDLE_VM:
-        price = 0.0, "not running, but its disks bill"
-    elif known := (_tpu_price if part == "tpu" else prices.vm_price)(
-        machine.type, region_of(machine.zone), spot=machine.spot
-    ):
-        price = known.hourly, known.note
-    else:
-        price = None, f"tpuctl has none for {machine.type or 'this shape'}"
-    ruling = judge_machine(session, part, machine)
-    return _finding(
-        session, part, machine, machine.type, machine.state, price, ruling, machine.labels
-    )
+def _machine(session: Session, kind: Kind, machine: Machine) -> Finding:
+    what = units.count(machine.count, "VM") if kind == "group" else machine.type
+    ruling, price = judge_machine(session, machine), _price(kind, machine)
+    return _finding(session, kind, machine, what, machine.state, price, ruling, machine.labels)
 
 
-def _queued(session: Session, request: QueuedResource) -> Finding:
-    note = "holds quota; any node of it is listed apart"
-    if request.state in _UNFILLED:
-        each = [_tpu_price(t, region_of(request.zone), spot=request.spot) for t in request.types]
-        total = sum(price.hourly for price in each if price)
-        note = "holds quota, and will bill once it is filled"
-        if each and all(each):
-            note += f": about {units.dollars(total)}/h"
-    what = " ".join(dict.fromkeys(request.types))
-    return _finding(session, "queued", request, what, request.state, (0.0, note), FOREIGN, {})
-
-
-def _group(session: Session, group: Group) -> Finding:
-    what, state = units.count(group.size, "VM"), "STABLE" if group.stable else "CHANGING"
-    price = 0.0, "its VMs bill, and are listed apart"
-    return _finding(session, "group", group, what, state, price, FOREIGN, {})
+def _price(kind: Kind, machine: Machine) -> tuple[float | None, str]:
+    if kind in _FREE:
+        return 0.0, _FREE[kind]
+    if kind == "tpu" and machine.state in _IDLE_NODE:
+        return 0.0, "not running, but it may hold quota"
+    if kind == "vm" and machine.state in _IDLE_VM:
+        return 0.0, "not running, but its disks bill"
+    price_of = prices.vm_price if kind == "vm" else _tpu_price
+    known = price_of(machine.type, region_of(machine.zone), spot=machine.spot)
+    if kind == "queued" and machine.state not in _UNFILLED:
+        return 0.0, "holds quota; any node of it is listed apart"
+    if kind == "queued":
+        about = f": about {units.dollars(known.hourly * machine.count)}/h" if known else ""
+        return 0.0, f"holds quota, and will bill once it is filled{about}"
+    if known:
+        return known.hourly, known.note
+    return None, f"tpuctl has none for {machine.type or 'this shape'}"
 
 
 def _disk(session: Session, disk: Disk) -> Finding:
@@ -143,7 +133,7 @@ def _tpu_price(size: str, region: str, *, spot: bool) -> prices.Price | None:
 def _finding(
     session: Session,
     kind: Kind,
-    resource: Machine | QueuedResource | Group | Disk | BucketInfo,
+    resource: Machine | Disk | BucketInfo,
     what: str,
     state: str,
     price: tuple[float | None, str],

@@ -7,22 +7,34 @@ from typing import Literal, TypeVar
 
 from tpuctl import errors
 from tpuctl.cloud.project import Cloud
-from tpuctl.cloud.values import BucketInfo, Disk, Group, Listing, Machine, QueuedResource
+from tpuctl.cloud.values import BucketInfo, Disk, Listing, Machine
 from tpuctl.parallel import side_by_side
-from tpuctl.protocol.cluster import PARTS, Part
+from tpuctl.resources.machines import cluster_id
+from tpuctl.resources.pieces import Piece
 
 T = TypeVar("T")
 
-Kind = Literal["tpu", "queued", "vm", "group", "disk", "bucket"]
+Kind = Literal["tpu", "queued", "vm", "group", "policy", "template", "disk", "bucket"]
 
 PLURALS: dict[Kind, str] = {
     "tpu": "TPUs",
     "queued": "queued resources",
     "vm": "VMs",
     "group": "instance groups",
+    "policy": "workload policies",
+    "template": "instance templates",
     "disk": "disks",
     "bucket": "buckets",
 }
+PIECES: dict[Kind, Piece] = {
+    "tpu": "node",
+    "queued": "queued",
+    "vm": "instance",
+    "group": "group",
+    "policy": "policy",
+    "template": "template",
+}
+"""The kinds that a slice or a VM is made of."""
 
 
 @dataclass(frozen=True)
@@ -42,16 +54,14 @@ class Gap:
 
 @dataclass
 class Inventory:
-    machines: list[tuple[Part, Machine]] = field(default_factory=list)
-    queued: list[QueuedResource] = field(default_factory=list)
-    groups: list[Group] = field(default_factory=list)
+    machines: list[tuple[Kind, Machine]] = field(default_factory=list)
     disks: list[Disk] = field(default_factory=list)
     buckets: list[BucketInfo] = field(default_factory=list)
     gaps: list[Gap] = field(default_factory=list)
 
     @property
     def has_every_machine(self) -> bool:
-        return not any(gap.kind in PARTS for gap in self.gaps)
+        return not any(gap.kind in PIECES for gap in self.gaps)
 
 
 def take_inventory(cloud: Cloud) -> Inventory:
@@ -72,28 +82,29 @@ def take_inventory(cloud: Cloud) -> Inventory:
         found.gaps.extend(Gap(kind, place, silence.cause, silence) for place in unreachable)
         return list(items)
 
-    def machines(part: Part, call: Callable[[], Listing]) -> None:
-        listing = listed(part, lambda: ((answer := call()).machines, answer.unreachable))
-        found.machines.extend([(part, machine) for machine in listing])
-
-    def queued_in(zone: str) -> list[QueuedResource]:
-        return listed("queued", partial(cloud.tpu.queued, zone), zone)
+    def machines(kind: Kind, call: Callable[[], Listing], zone: str | None = None) -> None:
+        listing = listed(kind, lambda: ((answer := call()).machines, answer.unreachable), zone)
+        # Templates and policies are free, so only those that tpuctl made are of interest.
+        free = kind in ("policy", "template")
+        found.machines.extend([(kind, m) for m in listing if not free or cluster_id(m)])
 
     def of_tpu() -> None:
         machines("tpu", cloud.tpu.list)
         zones = listed("queued", lambda: (cloud.tpu.zones(), ()))
-        found.queued = [request for some in side_by_side(queued_in, zones) for request in some]
+        side_by_side(lambda zone: machines("queued", partial(cloud.queue.list, zone), zone), zones)
 
     def of_compute() -> None:
         machines("vm", cloud.compute.list)
-        found.groups = listed("group", cloud.compute.groups)
+        machines("group", cloud.groups.list)
+        machines("policy", cloud.groups.policies.list)
+        machines("template", cloud.groups.templates.list)
         found.disks = listed("disk", cloud.compute.disks)
 
     def of_storage() -> None:
         found.buckets = listed("bucket", lambda: (cloud.storage.list(), ()))
 
     # Each client is imported here, since imports that race in threads can deadlock.
-    _ = cloud.tpu, cloud.compute, cloud.storage
+    _ = cloud.tpu, cloud.queue, cloud.groups, cloud.storage
     side_by_side(lambda lister: lister(), (of_tpu, of_compute, of_storage))
     found.gaps.sort(key=lambda gap: (list(PLURALS).index(gap.kind), gap.zone or ""))
     return found

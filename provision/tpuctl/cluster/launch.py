@@ -4,7 +4,7 @@ import contextlib
 from dataclasses import replace
 
 from tpuctl import errors
-from tpuctl.cluster import directory
+from tpuctl.cluster import directory, quota
 from tpuctl.cluster.cache import Cache
 from tpuctl.cluster.directory import Site, unreadable
 from tpuctl.cluster.extend import await_hearing
@@ -15,7 +15,7 @@ from tpuctl.cluster.reconcile import POLL_SECONDS, Reconciler, Situation
 from tpuctl.cluster.session import Session
 from tpuctl.cluster.teardown import Teardown
 from tpuctl.events import Event, OnEvent
-from tpuctl.protocol.cluster import PARTS, ClusterRecord, Part
+from tpuctl.protocol.cluster import PARTS, ClusterRecord, Part, Wish
 from tpuctl.protocol.codec import BadRecord
 from tpuctl.protocol.limits import read_activity
 from tpuctl.protocol.notify import Notifier
@@ -67,9 +67,7 @@ class Launch:
         Cache(self._session).remember(record.name, record.owner, location)
         if self._plan.creates_bucket:
             self._on_event(Event("bucket", f"creating {location.url()}"))
-            bucket.create(
-                cloud, location, name=record.name, owner=record.owner, region=record.region
-            )
+            bucket.create(cloud, location, record)
         if self._plan.fresh:
             try:
                 bucket.grant(cloud, location, record.service_account)
@@ -100,12 +98,12 @@ class Launch:
                     with contextlib.suppress(errors.Unavailable):
                         release.stage(self._store, record.id)
                         staged = True
-                if self._arrived(record, situation):
+                if staged and self._arrived(record, situation):
                     return record
             for trouble in reconciler.troubles.values():
                 if trouble.hopeless(clock.time()):
                     raise trouble.error
-            clock.sleep(POLL_SECONDS)
+            clock.sleep(situation.pause if situation else POLL_SECONDS)
 
     def _amend(self, stored: ClusterRecord | None) -> ClusterRecord | None:
         plan = self._plan
@@ -116,7 +114,9 @@ class Launch:
         if plan.new and (stored is None or (stored.tombstone and not stored.intents)):
             first_run = max(RunBook(self._store).numbers(), default=0) + 1
             now = self._session.clock.time()
-            return self._with_settings(replace(plan.record, first_run=first_run, created_at=now))
+            wishes = tuple(map(self._from_now, plan.record.wishes))
+            record = replace(plan.record, first_run=first_run, created_at=now, wishes=wishes)
+            return self._with_settings(record)
         if stored is None or stored.id != plan.record.id:
             raise self._rival()
         if stored.tombstone:
@@ -127,11 +127,23 @@ class Launch:
                 raise self._rival()
             intent = stored.intent(wish.part)
             arrived = intent and intent.reported and wish.part not in plan.broken
-            if wish.part in plan.parts and not (present and arrived):
+            if wish.part in plan.joined:
+                stored = (
+                    stored.with_wish(self._from_now(present)) if present and plan.wait else stored
+                )
+            elif wish.part in plan.parts and not (present and arrived):
                 established = wish.established and present is not None
                 again = replace(present or wish, established=established, strikes=0)
-                stored = stored.without(wish.part).with_wish(again)
+                stored = stored.without(wish.part).with_wish(self._from_now(again))
         return self._with_settings(stored)
+
+    def _from_now(self, wish: Wish) -> Wish:
+        plan = self._plan
+        if wish.part != "tpu":
+            return wish
+        until = self._session.clock.time() + plan.wait if plan.wait else 0.0
+        detached = plan.detach or wish.part in plan.joined
+        return replace(wish, wait=max(wish.wait, plan.wait), wait_until=until, detached=detached)
 
     def _with_settings(self, record: ClusterRecord) -> ClusterRecord:
         limits = self._plan.limits.applied(record.limits, self._session.clock.time())
@@ -147,6 +159,8 @@ class Launch:
             self._on_event(Event("limits", warning, "warning"))
         if not self._plan.new and self._plan.limits != LimitChange():
             await_hearing(self._session, self._store, record, self._on_event)
+        if not all(wish.established for wish in record.wishes):
+            return
         with contextlib.suppress(errors.TpuctlError):
             if failure := Notifier(self._store, self._session.clock).ready(record):
                 self._on_event(Event("cluster", failure, "warning"))
@@ -174,7 +188,8 @@ class Launch:
         for part, failure in situation.failures.items():
             # No roll-back follows for a part that a run still waits for, so see its last try gone.
             if part in self._plan.fresh or (part in self._plan.parts and not record.intent(part)):
-                raise failure
+                wish = record.wish(part)
+                raise quota.explained(self._session, failure, wish) if wish else failure
         return record
 
     def _arrived(self, record: ClusterRecord, situation: Situation) -> bool:
@@ -182,7 +197,11 @@ class Launch:
         for part in self._plan.parts:
             intent = record.intent(part)
             sighting = situation.sightings.get(intent.name) if intent else None
-            if not (
+            if part == "tpu" and self._plan.detach and not (intent and intent.reported):
+                # The first answer is waited for, since it may be one that no wait would mend.
+                asked = sighting and sighting.seen and sighting.seen.phase != "prepared"
+                arrived &= bool(asked or record.refusals)
+            elif not (
                 intent and intent.reported and not intent.retired and sighting and sighting.seen
             ):
                 arrived = False

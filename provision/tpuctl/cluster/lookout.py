@@ -28,6 +28,8 @@ class Lookout:
         creation = resource.operation(operation, "create") if operation else None
         sighting = Sighting(resource.observe(), creation)
         seen, intent = sighting.seen, resource.intent
+        if not (seen and seen.ours):
+            sighting = replace(sighting, leftover=resource.leftover())
         ready = seen is not None and seen.phase == "ready"
         if ready and not intent.reported and resource.record.wants(intent.name):
             hosts = read_hosts(self._store, intent.name)

@@ -1,11 +1,12 @@
 """Turns the reconciler's steps into one line of progress per part."""
 
+from tpuctl.cluster import tries
 from tpuctl.cluster.decide import Sighting, settled_at
 from tpuctl.cluster.reconcile import Reconciler, Situation
 from tpuctl.cluster.refusals import missing_hosts
 from tpuctl.events import Event, OnEvent
 from tpuctl.protocol.cluster import PARTS, ClusterRecord, Intent, Part
-from tpuctl.units import count
+from tpuctl.units import clock_time, count
 
 
 class Narrator:
@@ -14,15 +15,18 @@ class Narrator:
         self._said: dict[Part, Event] = {}
         self._existed: set[str] = set()
         self._last: dict[Part, Intent] = {}
-        self._refusals = len(reconciler.last_known.refusals) if reconciler.last_known else 0
+        known = reconciler.last_known.refusals if reconciler.last_known else ()
+        self._refusals = {(refusal.part, refusal.zone, refusal.error) for refusal in known}
 
     def tell(self, situation: Situation) -> None:
         if (record := situation.record) is None:
             return
-        for refusal in record.refusals[self._refusals :]:
-            if refusal.part not in situation.failures:
+        for refusal in record.refusals:
+            # Once, or a long wait would repeat it every round.
+            key = (refusal.part, refusal.zone, refusal.error)
+            if key not in self._refusals and refusal.part not in situation.failures:
                 self._on_event(Event(refusal.part, f"{refusal.zone}: {refusal.cause}", "warning"))
-        self._refusals = len(record.refusals)
+            self._refusals.add(key)
         for part in PARTS:
             event = self._event(record, part, situation)
             if event and event != self._said.get(part):
@@ -32,7 +36,9 @@ class Narrator:
     def _event(self, record: ClusterRecord, part: Part, situation: Situation) -> Event | None:
         intent, rival = record.intent(part), self._reconciler.lease.rival
         if intent is None and (last := self._last.pop(part, None)):
-            existed = last.name in self._existed
+            existed = last.name in self._existed and not (
+                record.wish(part) and not record.tombstone and not last.ready_at
+            )
             return Event(part, f"{last.name} deleted", "done" if existed else "over")
         if (
             rival
@@ -42,10 +48,10 @@ class Narrator:
         ):
             return Event(part, f"waiting for {rival.who} to finish")
         if intent is None:
-            return None
+            return _between(record, part, situation.at)
         self._last[part] = intent
         sighting = situation.sightings.get(intent.name)
-        if sighting and sighting.seen and sighting.seen.ours:
+        if sighting and sighting.ours:
             self._existed.add(intent.name)
         if trouble := self._reconciler.troubles.get(intent.name):
             return Event(part, f"trying again: {trouble.error.cause}")
@@ -54,8 +60,21 @@ class Narrator:
         return _coming(record, intent, sighting)
 
 
+def _between(record: ClusterRecord, part: Part, now: float) -> Event | None:
+    wish = None if record.tombstone else record.wish(part)
+    if wish is None or tries.due_at(record, wish) <= now:
+        return None
+    until = f" until {clock_time(wish.wait_until)}" if now < wish.wait_until else ""
+    return Event(part, f"pausing, then trying again{until}")
+
+
 def _going(intent: Intent, sighting: Sighting | None, now: float) -> str:
-    if sighting and sighting.seen is None and (intent.operation or now < settled_at(intent)):
+    if sighting and sighting.seen and sighting.seen.held and sighting.seen.phase != "lost":
+        return (
+            f"Google is provisioning {intent.name}, and will not delete it before that is done; "
+            "this can take two hours"
+        )
+    if sighting and sighting.ours is None and (intent.operation or now < settled_at(intent)):
         return f"making sure that {intent.name} does not still appear"
     if sighting and sighting.job_running and sighting.seen and sighting.seen.phase == "ready":
         return "letting the job save its work"
@@ -66,6 +85,9 @@ def _coming(record: ClusterRecord, intent: Intent, sighting: Sighting | None) ->
     part, wish = intent.part, record.wish(intent.part)
     if wish is None:
         return None
+    if sighting and sighting.seen and sighting.seen.phase == "waiting" and intent.expires_at:
+        until = clock_time(intent.expires_at)
+        return Event(part, f"{wish.machine} is in Google's queue in {intent.zone}, until {until}")
     if intent.ready_at is None:
         return Event(part, f"creating {wish.machine} in {intent.zone}")
     if sighting is None or sighting.seen is None or sighting.seen.phase != "ready":

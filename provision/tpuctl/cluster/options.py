@@ -1,26 +1,28 @@
 """The options of `up`, completed from the settings and checked before any call to Google."""
 
-import dataclasses
-import difflib
 import re
-from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Any, TypedDict
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import TypedDict
 
-from tpuctl.cluster.catalogue import Size, region_of, size_named
+from tpuctl.cluster import grants
+from tpuctl.cluster.catalogue import REGION, region_of, zone_named
+from tpuctl.cluster.given import Given, flag_of
 from tpuctl.cluster.limit_options import LimitChange
+from tpuctl.cluster.machine_options import MachineOptions
 from tpuctl.cluster.session import login_name
+from tpuctl.cluster.slice_options import SliceOptions
 from tpuctl.errors import BadInput
-from tpuctl.protocol.cluster import PARTS, Capacity, Part
-from tpuctl.settings import PROJECT_FILE, Settings
-from tpuctl.units import parse_duration
+from tpuctl.protocol.cluster import PARTS, Part
+from tpuctl.settings import Settings
 
 MAX_NAME = 24
-_REGION = r"[a-z]+-[a-z]+\d+"
-_WORDS = {"1": True, "true": True, "yes": True, "0": False, "false": False, "no": False}
 
-# A flag for one of these overrides the settings for all of them.
-_RIVALS = (("zone", "region"), ("spot", "preemptible"), ("tpu_only", "vm_only"))
+_FILE_ONLY = ("project", "impersonate_service_account", "grant")
+_OF_THE_SLICE = (
+    *("size", "topology", "spot", "preemptible", "reserved", "reservation", "flex_start", "queue"),
+    *("api", "wait", "detach", "max_run_duration", "runtime_version", "data_disk"),
+)
 
 
 class UpArguments(TypedDict, total=False):
@@ -42,17 +44,42 @@ class UpArguments(TypedDict, total=False):
     ttl: str | float | None
     budget: str | float | None
     notify: str | None
+    reserved: bool | None
+    reservation: str | None
+    flex_start: bool | None
+    max_run_duration: str | float | None
+    queue: bool | None
+    wait: str | float | None
+    detach: bool | None
+    paid: bool | None
+    api: str | None
+    topology: str | None
+    runtime_version: str | None
+    data_disk: str | Sequence[str] | None
+    machine_type: str | None
+    network: str | None
+    subnetwork: str | None
+    internal_ips: bool | None
+    pip_index_url: str | None
+    service_account: str | None
+    shielded_secure_boot: bool | None
+    labels: Mapping[str, str] | str | Sequence[str] | None
+    tags: str | Sequence[str] | None
+    metadata: Mapping[str, str] | str | Sequence[str] | None
 
 
 @dataclass(frozen=True)
 class UpOptions:
     name: str
     parts: tuple[Part, ...]
-    size: Size | None
+    slice: SliceOptions
+    machines: MachineOptions
+    grants: tuple[grants.Grant, ...]
     zones: tuple[str, ...]
     region: str | None
+    """The one that it must be in, if the options leave only one."""
     exact_zone: bool
-    capacity: Capacity
+    detach: bool
     bucket: str | None
     allow_egress: bool
     boot_timeout: float
@@ -61,29 +88,23 @@ class UpOptions:
 
     @classmethod
     def resolve(cls, settings: Settings, arguments: UpArguments) -> "UpOptions":
-        given = _Given(settings, {k: v for k, v in arguments.items() if v not in (None, [], ())})
-        zones = _zones(given.get("zone") or ())
-        size = given.text("size")
-        tpu_only, vm_only = given.flag("tpu_only"), given.flag("vm_only")
-        if tpu_only and vm_only:
-            raise BadInput(
-                "--tpu-only and --vm-only do not go together.",
-                cause="Each leaves out what the other asks for.",
-                remedy="Leave out both to get both.",
-            )
-        # They cost the same, and spot has no 24-hour limit.
-        spot, preemptible = given.flag("spot"), given.flag("preemptible")
+        given = Given(settings, {k: v for k, v in arguments.items() if v not in (None, [], ())})
+        given.require_known(UpArguments.__annotations__, _FILE_ONLY)
+        zones = tuple(dict.fromkeys(map(zone_named, given.words("zone"))))
+        parts, machines = _parts(given), MachineOptions.parse(given)
         return cls(
             name=cluster_name(given.text("name")) or default_name(),
-            parts=("tpu",) if tpu_only else ("vm",) if vm_only else PARTS,
-            size=size_named(size) if size else None,
+            parts=parts,
+            slice=SliceOptions.parse(given) if "tpu" in parts else SliceOptions(),
+            machines=machines,
+            grants=grants.parse(settings.option("grant")),
             zones=zones,
-            region=_region(given.text("region"), zones),
+            region=_region(given.text("region"), zones, machines.region),
             exact_zone=given.flag("exact_zone"),
-            capacity="spot" if spot else "preemptible" if preemptible else "on-demand",
+            detach=given.flag("detach") and "tpu" in parts,
             bucket=given.text("bucket"),
             allow_egress=given.flag("allow_egress"),
-            boot_timeout=parse_duration(given.length("boot_timeout") or "10m", "--boot-timeout"),
+            boot_timeout=given.seconds("boot_timeout") or 600.0,
             limits=LimitChange.parse(
                 given.length("idle"), given.length("ttl"), given.get("budget")
             ),
@@ -91,50 +112,22 @@ class UpOptions:
         )
 
     def placed_in(self, region: str) -> "UpOptions":
-        return dataclasses.replace(self, region=region)
+        zones = tuple(zone for zone in self.zones if region_of(zone) == region)
+        return replace(self, region=region, zones=zones)
 
 
-@dataclass(frozen=True)
-class _Given:
-    settings: Settings
-    arguments: dict[str, Any]
-
-    def __post_init__(self) -> None:
-        known = [*UpArguments.__annotations__, "project"]
-        if unknown := self.arguments.keys() - UpArguments.__annotations__.keys():
-            raise TypeError(f"unexpected option {unknown.pop()!r}")
-        for key in self.settings.project_file.keys() - known:
-            close = difflib.get_close_matches(key, known, n=1)
-            raise BadInput(
-                f"{PROJECT_FILE} has an unknown option, {key!r}.",
-                cause=f"Its keys are the options of `tpuctl up`: {', '.join(known)}.",
-                remedy=f"Did you mean {close[0]!r}?" if close else "Remove it.",
-            )
-
-    def get(self, name: str) -> Any:
-        rivals = next((group for group in _RIVALS if name in group), (name,))
-        if any(rival in self.arguments for rival in rivals):
-            return self.arguments.get(name)
-        return self.settings.option(name)
-
-    def text(self, name: str) -> str | None:
-        value = self.get(name)
-        return None if value is None else str(value)
-
-    def length(self, name: str) -> Any:
-        """A bare number is seconds in Python, but in a file it might be meant as minutes."""
-        value = self.get(name)
-        return value if name in self.arguments or value is None or value is False else str(value)
-
-    def flag(self, name: str) -> bool:
-        value = self.get(name)
-        if value is not None and str(value).lower() not in _WORDS:
-            raise BadInput(
-                f"The option {name} cannot be {value!r}.",
-                cause="It is a switch.",
-                remedy=f"Set it to true or false, in TPUCTL_{name.upper()} or {PROJECT_FILE}.",
-            )
-        return _WORDS.get(str(value).lower(), False)
+def _parts(given: Given) -> tuple[Part, ...]:
+    tpu_only, vm_only = given.flag("tpu_only"), given.flag("vm_only")
+    # Only flags: one tpuctl.toml serves both `create-vm` and `create-tpu`.
+    others = (*_OF_THE_SLICE, "tpu_only") if vm_only else ("machine_type",) if tpu_only else ()
+    clashes = (o for o in others if given.arguments.get(o) or (o == "tpu_only" and tpu_only))
+    if clash := next(clashes, None):
+        raise BadInput(
+            f"{flag_of(clash)} and {'--vm-only' if vm_only else '--tpu-only'} do not go together.",
+            cause="One leaves out what the other asks for.",
+            remedy="Leave out one of them.",
+        )
+    return ("tpu",) if tpu_only else ("vm",) if vm_only else PARTS
 
 
 def cluster_name(text: str | None) -> str | None:
@@ -169,32 +162,19 @@ def _notify(url: str | None) -> str | None:
     return url
 
 
-def _zones(given: object) -> tuple[str, ...]:
-    items = given if isinstance(given, list | tuple) else [given]
-    zones = [zone for item in items for zone in re.split(r"[,\s]+", str(item).lower()) if zone]
-    for zone in zones:
-        if not re.fullmatch(_REGION + r"-[a-z][a-z0-9]*", zone):
-            is_region = re.fullmatch(_REGION, zone)
-            raise BadInput(
-                f"{zone!r} is not a zone.",
-                cause="It is a region." if is_region else "A zone looks like us-central1-a.",
-                remedy=f"Use --region {zone}." if is_region else "`tpuctl sizes` lists zones.",
-            )
-    return tuple(dict.fromkeys(zones))
-
-
-def _region(given: str | None, zones: Sequence[str]) -> str | None:
-    if given and not re.fullmatch(_REGION, given.lower()):
+def _region(given: str | None, zones: Sequence[str], of_subnetwork: str | None) -> str | None:
+    if given and not re.fullmatch(REGION, given.lower()):
         raise BadInput(
             f"{given!r} is not a region.",
             cause="A region looks like us-central1.",
             remedy="For one zone, use --zone.",
         )
-    regions = sorted({*map(region_of, zones), *([given.lower()] if given else [])})
-    if len(regions) > 1:
+    binding = {region.lower() for region in (given, of_subnetwork) if region}
+    regions = sorted({*map(region_of, zones), *binding})
+    if binding and len(regions) > 1:
         raise BadInput(
-            f"A cluster cannot span {' and '.join(regions)}.",
-            cause="Its bucket, slice and controller share one region.",
-            remedy="Name zones of one region.",
+            f"A cluster cannot be in both {' and '.join(regions)}.",
+            cause=f"{'--subnetwork' if of_subnetwork else '--region'} ties it to one region.",
+            remedy="Name zones of that region, or give only --zone flags.",
         )
-    return regions[0] if regions else None
+    return regions[0] if len(regions) == 1 else None

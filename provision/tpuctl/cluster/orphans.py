@@ -10,12 +10,12 @@ from tpuctl.cluster.catalogue import region_of
 from tpuctl.cluster.contents import Contents, appraise
 from tpuctl.cluster.directory import Site, unreadable, with_record
 from tpuctl.cluster.session import Session
-from tpuctl.protocol.cluster import ClusterRecord, Part
+from tpuctl.protocol.cluster import ClusterRecord
 from tpuctl.protocol.codec import BadRecord
 from tpuctl.protocol.runbook import RunBook
 from tpuctl.protocol.store import Location
 from tpuctl.resources import bucket, labels
-from tpuctl.resources.machines import Resource, cluster_id, config_of
+from tpuctl.resources.machines import Resource, cluster_id, config_of, part_of
 from tpuctl.units import duration
 
 Verdict = Literal["orphaned", "unknown", "kept", "in-use", "theirs", "foreign"]
@@ -23,7 +23,7 @@ Verdict = Literal["orphaned", "unknown", "kept", "in-use", "theirs", "foreign"]
 RECORDLESS_SECONDS = 600.0
 """`up` makes the bucket first, and writes the record within this long."""
 
-_LOST = ("PREEMPTED", "TERMINATED")
+_LOST = ("PREEMPTED", "TERMINATED", "SUSPENDED", "FAILED")
 
 
 @dataclass(frozen=True)
@@ -47,7 +47,7 @@ def is_ours(session: Session, marks: Mapping[str, str]) -> bool:
     return labels.CLUSTER in marks and marks.get(labels.OWNER) == session.owner
 
 
-def judge_machine(session: Session, part: Part, machine: Machine) -> Ruling:
+def judge_machine(session: Session, machine: Machine) -> Ruling:
     """`machine` must have been read before this reads its record.
 
     An intent is stored before its create is sent, so a record that is read later than the machine
@@ -65,7 +65,7 @@ def judge_machine(session: Session, part: Part, machine: Machine) -> Ruling:
     if site.problem:
         return _unknown(site, site.problem)
     try:
-        return _judge_own_machine(session, part, machine, site)
+        return _judge_own_machine(session, machine, site)
     except BadRecord as error:
         return _unknown(site, unreadable(error))
     except errors.TpuctlError as error:
@@ -108,7 +108,7 @@ def judge_bucket(
     return replace(ruling, size=contents.size)
 
 
-def _judge_own_machine(session: Session, part: Part, machine: Machine, site: Site) -> Ruling:
+def _judge_own_machine(session: Session, machine: Machine, site: Site) -> Ruling:
     record, name = site.record, site.name
     if record is None or record.id != cluster_id(machine):
         if config_of(machine) is None:
@@ -121,14 +121,19 @@ def _judge_own_machine(session: Session, part: Part, machine: Machine, site: Sit
         return Ruling("orphaned", f"Cluster {name} {why}.", site, live_run=run)
     if record.owner != session.owner:
         return _theirs(site)
-    if all(intent.name != machine.name for intent in record.intents):
+    if all(intent.name != machine.root for intent in record.intents):
         return Ruling("orphaned", f"The record of cluster {name} does not list it.", site)
     if record.tombstone:
         return Ruling("orphaned", _ended(record), site)
-    if part == "tpu" and machine.state in _LOST and not _has_controller(session, record):
+    if (
+        part_of(machine) == "tpu"
+        and _is_lost(session, record, machine)
+        and not _has_controller(session, record)
+    ):
         if not RunBook(session.store(site.location)).unfinished(record.first_run):
+            fate = machine.state.lower() if machine.way == "node" else "lost"
             why = f"cluster {name} has no controller and no unfinished run"
-            return Ruling("orphaned", f"It was {machine.state.lower()}, and {why}.", site)
+            return Ruling("orphaned", f"It was {fate}, and {why}.", site)
         return Ruling("in-use", f"A run of cluster {name} waits for it to be replaced.", site)
     return Ruling("in-use", f"It is in use by cluster {name}.", site)
 
@@ -157,6 +162,15 @@ def _judge_listed_bucket(
     return Ruling("orphaned", f"Cluster {site.name} has no record. It holds no work.", site)
 
 
+def _is_lost(session: Session, record: ClusterRecord, machine: Machine) -> bool:
+    intent = record.intent("tpu")
+    if machine.way != "group" or intent is None:
+        return machine.state in _LOST
+    # No one piece's state tells.
+    seen = Resource(session.cloud, record, intent).observe()
+    return intent.reported and (seen is None or seen.phase == "lost")
+
+
 def _has_controller(session: Session, record: ClusterRecord) -> bool:
     """One that is still on its way counts."""
     intent = record.intent("vm")
@@ -167,10 +181,10 @@ def _has_controller(session: Session, record: ClusterRecord) -> bool:
 
 
 def _live_run(session: Session, site: Site, machine: Machine) -> int | None:
-    if machine.state != "READY":
+    if machine.state not in ("READY", "RUNNING"):
         return None
     for state in RunBook(session.store(site.location)).unfinished(1):
-        if state.live_attempt and state.live_attempt.opening.resource == machine.name:
+        if state.live_attempt and state.live_attempt.opening.resource == machine.root:
             return state.number
     return None
 

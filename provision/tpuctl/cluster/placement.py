@@ -1,11 +1,13 @@
-"""Chooses the region and the zones. A named zone is binding if it offers the size."""
+"""Chooses the regions and the zones. A named zone is binding if it offers the size."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Protocol
 
+from tpuctl.cloud.project import Cloud
 from tpuctl.cluster.catalogue import FORMER_ZONES, Size, region_of
-from tpuctl.cluster.prices import tpu_price
+from tpuctl.cluster.shapes import host_type
 from tpuctl.errors import BadInput, NotOffered, ZoneHidden
 from tpuctl.parallel import side_by_side
 
@@ -16,9 +18,32 @@ class Offers(Protocol):
 
 
 @dataclass(frozen=True)
+class ComputeOffers:
+    """Compute Engine lists machine types, so this answers for one size only."""
+
+    cloud: Cloud
+    size: Size
+
+    def zones(self) -> list[str]:
+        return self._known[0]
+
+    def sizes(self, zone: str) -> set[str]:
+        if zone not in self.zones():
+            raise no_such_zone(zone)
+        return {self.size.name} if zone in self._known[1] else set()
+
+    @cached_property
+    def _known(self) -> tuple[list[str], set[str]]:
+        return self.cloud.compute.zones(), self.cloud.compute.zones_with(host_type(self.size))
+
+
+@dataclass(frozen=True)
 class Placement:
     zones: tuple[str, ...]
+    """Best first. They may be of several regions."""
     warnings: tuple[str, ...] = ()
+    unexplored: tuple[str, ...] = ()
+    """More regions, cheapest first, to be asked what they offer only if these zones all fail."""
 
     @property
     def region(self) -> str:
@@ -26,14 +51,25 @@ class Placement:
 
 
 def place_slice(
-    api: Offers, size: Size, *, zones: Sequence[str], region: str | None, exact: bool, spot: bool
+    api: Offers,
+    size: Size,
+    *,
+    zones: Sequence[str],
+    region: str | None,
+    exact: bool,
+    price: Callable[[str], float],
 ) -> Placement:
+    """`price` gives the size's in a zone."""
     if zones:
         return _in_named_zones(api, size, zones, exact=exact)
-    everywhere = api.zones()
-    for candidate in [region] if region else _regions_by_price(size, everywhere, spot=spot):
+    # Being listed says nothing of stock, so the zones that Google documents come first.
+    everywhere = sorted(api.zones(), key=lambda z: (price(z) > 0, _rank(size, z), price(z), z))
+    documented = sorted(size.zones, key=price)
+    best = [z for z in everywhere if not price(z)] + [z for z in documented if z in everywhere]
+    regions = [region] if region else list(dict.fromkeys(map(region_of, best + everywhere)))
+    for index, candidate in enumerate(regions):
         if found := _offering(api, size, [z for z in everywhere if region_of(z) == candidate]):
-            return Placement(found)
+            return Placement(found, unexplored=tuple(regions[index + 1 :]))
     raise _not_offered(size, f"region {region}" if region else "any zone open to this project")
 
 
@@ -52,19 +88,29 @@ def controller_zones(
     return tuple(sorted(usable, key=lambda z: (near.index(z) if z in near else len(near), z)))
 
 
+def no_such_zone(zone: str) -> ZoneHidden:
+    return ZoneHidden(
+        f"There is no zone {zone}.",
+        cause="Compute Engine does not list it for this project.",
+        remedy="Check the spelling: `gcloud compute zones list`.",
+    )
+
+
 def _in_named_zones(api: Offers, size: Size, zones: Sequence[str], *, exact: bool) -> Placement:
     found = _offering(api, size, zones, named=True)
     lacking = " or ".join(zone for zone in zones if zone not in found)
     if found:
         skipped = f"There is no {size.name} in {lacking}, so it will not be tried."
         return Placement(found, (skipped,) if lacking else ())
-    region = region_of(zones[0])
-    nearby = _offering(api, size, [z for z in api.zones() if region_of(z) == region])
+    regions = list(dict.fromkeys(map(region_of, zones)))
+    near = (zone for zone in api.zones() if region_of(zone) in regions)
+    order = sorted(near, key=lambda z: (regions.index(region_of(z)), _rank(size, z), z))
+    nearby = _offering(api, size, order)
     if exact:
         hint = f"Leave out --exact-zone to use {nearby[0]}." if nearby else ""
         raise _not_offered(size, lacking, hint)
     if not nearby:
-        raise _not_offered(size, f"{lacking}, or elsewhere in {region}")
+        raise _not_offered(size, f"{lacking}, or elsewhere in {' or '.join(regions)}")
     moved = (
         f"There is no {size.name} in {lacking}, so it goes to {nearby[0]}, in the same region. "
         f"A research grant for {lacking} does not follow it; --exact-zone refuses to move."
@@ -84,25 +130,16 @@ def _offering(
                 raise
             return False
 
-    # Being listed says nothing of stock, so the zones that Google documents come first.
-    ordered = zones if named else sorted(zones, key=lambda zone: (zone not in size.zones, zone))
-    return tuple(z for z, yes in zip(ordered, side_by_side(offers, ordered), strict=True) if yes)
+    return tuple(z for z, yes in zip(zones, side_by_side(offers, zones), strict=True) if yes)
 
 
-def _regions_by_price(size: Size, zones: Sequence[str], *, spot: bool) -> list[str]:
-    documented = [region_of(zone) for zone in size.zones]
-    visible = {region_of(zone) for zone in zones}
-    regions = [
-        region for region in dict.fromkeys(documented + sorted(visible)) if region in visible
-    ]
-    return sorted(
-        regions, key=lambda r: (r not in documented, tpu_price(size, r, spot=spot).hourly)
-    )
+def _rank(size: Size, zone: str) -> bool:
+    return zone not in size.zones
 
 
 def _not_offered(size: Size, where: str, hint: str = "") -> NotOffered:
     return NotOffered(
         f"There is no {size.name} in {where}.",
-        cause="The Cloud TPU API does not list that size there.",
+        cause="Google's API does not list that size there.",
         remedy=hint or f"Google documents it in {', '.join(size.zones)}. Name one with --zone.",
     )

@@ -1,26 +1,23 @@
 """Works out what `up` would do, and what it would cost. It only reads."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
 from tpuctl import errors
 from tpuctl.cloud.values import BucketInfo
-from tpuctl.cluster import accounts, directory, egress, extend, prices
-from tpuctl.cluster.catalogue import Size, region_of, size_named
-from tpuctl.cluster.decide import stopped_at
+from tpuctl.cluster import accounts, differences, directory, doctor, egress, extend, siting, wishes
+from tpuctl.cluster.catalogue import region_of
 from tpuctl.cluster.directory import Site
 from tpuctl.cluster.limit_options import DEFAULT_IDLE, LimitChange
 from tpuctl.cluster.options import UpOptions
-from tpuctl.cluster.placement import Placement, controller_zones, place_slice
+from tpuctl.cluster.placement import Placement
 from tpuctl.cluster.session import Session, token
-from tpuctl.protocol.cluster import ClusterRecord, Limits, Part, Wish
+from tpuctl.protocol.cluster import ClusterRecord, Limits, Part
 from tpuctl.protocol.hosts import read_hosts
 from tpuctl.protocol.limits import read_activity
 from tpuctl.protocol.store import Location
 from tpuctl.resources import bucket
 from tpuctl.resources.machines import Resource
-
-CONTROLLER_MACHINE = "e2-small"
-CONTROLLER_IMAGE = "projects/debian-cloud/global/images/family/debian-13"
 
 
 @dataclass(frozen=True)
@@ -40,12 +37,24 @@ class Blueprint:
     limits: LimitChange = field(default_factory=LimitChange)
     """What it changes of the limits. They count from when it is carried out."""
     notify: str | None = None
+    wait: float = 0.0
+    """How long the slice is tried for, from when it is carried out."""
+    detach: bool = False
+    """It returns once the controller is there to go on trying."""
+    joined: tuple[Part, ...] = ()
+    """Parts that the controller is already trying for, and that this `up` only waits for."""
+    elsewhere: tuple[UpOptions, ...] = ()
+    """The same cluster in each other region that is allowed, should this one fail."""
+    blocked: errors.Placement | None = None
+    """Why it is known to fail in this region, which only matters if there are others."""
 
     @property
     def fresh(self) -> tuple[Part, ...]:
         """The parts that have never been up. A failure takes these back, and only these."""
         return tuple(
-            w.part for w in self.record.wishes if w.part in self.parts and not w.established
+            wish.part
+            for wish in self.record.wishes
+            if wish.part in self.parts and not wish.established and wish.part not in self.joined
         )
 
 
@@ -66,15 +75,6 @@ def draw(session: Session, options: UpOptions) -> Blueprint:
     return _start(session, options, sites, given, info)
 
 
-def check_size(size: Size | None) -> None:
-    if size and size.api != "tpu":
-        raise errors.BadInput(
-            f"tpuctl cannot make a {size.name} yet.",
-            cause="TPU7x comes only from Compute Engine, and tpuctl uses the Cloud TPU API.",
-            remedy="Pick a size from v2 to v6e: see `tpuctl sizes`.",
-        )
-
-
 def _start(
     session: Session,
     options: UpOptions,
@@ -84,21 +84,17 @@ def _start(
 ) -> Blueprint:
     kept = [site for site in sites if site.bucket and site.record]
     hints = (*(info.regions if info else ()), *(s.require_record().region for s in kept))
-    options = _with_default_place(session, options, hints)
-    placement = _place(session, options) if "tpu" in options.parts else Placement(options.zones)
-    region = placement.region if placement.zones else options.region
-    if region is None:
-        raise errors.BadInput(
-            "Where should the VM be?",
-            cause="No zone or region was given, and gcloud has no default zone.",
-            remedy="Add --zone, naming the zone that the TPU will be in.",
-        )
-    if info and not options.allow_egress:
-        egress.check(info, region)
+    placement, region = _place(session, options, hints)
+    regions = dict.fromkeys((region, *map(region_of, placement.zones), *placement.unexplored))
+    for each in regions if info and not options.allow_egress else ():
+        if info and (each == region or each not in placement.unexplored):
+            egress.check(info, each)
     location = given or bucket.own_location(session.cloud.project, options.name, region)
     reused = next((site for site in sites if site.location == location), None)
     if reused and reused.owner != session.owner:
         raise _taken(reused)
+    asked = options.machines
+    network, subnetwork = doctor.resolve_network(session, asked.network, asked.subnetwork, region)
     record = ClusterRecord(
         name=options.name,
         id=token(6),
@@ -106,16 +102,28 @@ def _start(
         owner=session.owner,
         region=region,
         created_at=session.clock.time(),
-        service_account=_service_account(session),
+        service_account=doctor.hosts_account(session, asked.service_account),
         limits=Limits(idle=DEFAULT_IDLE),
+        fittings=replace(asked.fittings, network=network, subnetwork=subnetwork),
     )
+    # The controller cannot move its bucket, so to try every region it has to leave that behind.
+    spans = (
+        options.detach and options.allow_egress and not (subnetwork or asked.fittings.internal_ips)
+    )
+    zones = [zone for zone in placement.zones if spans or region_of(zone) == region]
+    placed = replace(
+        options, zones=placement.zones if not placement.unexplored else (), exact_zone=True
+    )
+    moves = [r for r in regions if r != region and r not in map(region_of, zones)]
+    if info and not options.allow_egress:
+        moves = [other for other in moves if other in info.regions]
     stranded = (
         f"{site.location.url()} keeps this name's earlier runs, and will not be used."
         for site in kept
         if site.location != location
     )
-    return Blueprint(
-        _with_wishes(session, options, record, placement),
+    blueprint = Blueprint(
+        _with_wishes(session, options, record, zones),
         location,
         options.parts,
         new=True,
@@ -123,31 +131,56 @@ def _start(
         leftovers=tuple(site for site in sites if site.live),
         warnings=(*placement.warnings, *stranded),
         limits=options.limits,
+        elsewhere=tuple(placed.placed_in(other) for other in moves),
         notify=options.notify,
+    )
+    return _checked(session, options, blueprint)
+
+
+def _place(session: Session, options: UpOptions, hints: Sequence[str]) -> tuple[Placement, str]:
+    if "tpu" in options.parts:
+        placement = siting.site_slice(session, options, hints)
+        return placement, placement.region
+    options = siting.with_default_place(session, options, hints)
+    if region := options.region or next(map(region_of, options.zones), None):
+        return Placement(options.placed_in(region).zones), region
+    raise errors.BadInput(
+        "Where should the VM be?",
+        cause="No zone or region was given, and gcloud has no default zone.",
+        remedy="Add --zone, naming the zone that the TPU will be in.",
     )
 
 
 def _extend(session: Session, options: UpOptions, site: Site, given: Location | None) -> Blueprint:
-    record = site.require_record()
-    if given and given != site.location:
-        raise _differs(record, f"its bucket is {site.location.url()}")
-    if options.region not in (None, record.region):
-        raise _differs(record, f"it is in {record.region}, not {options.region}")
-    options, placement = options.placed_in(record.region), Placement(options.zones)
-    if wish := record.wish("tpu") if "tpu" in options.parts else None:
-        _compare(session, options, record, wish)
-    elif "tpu" in options.parts:
-        placement = _place(session, _with_default_zone(session, options))
-    record = _with_wishes(session, options, record, placement)
+    record, now = site.require_record(), session.clock.time()
+    differences.require_none(session, options, record, site.location, given)
+    here, placement = options.placed_in(record.region), Placement(())
+    if "tpu" in options.parts and not record.wish("tpu"):
+        default = session.settings.gcloud("compute", "zone") or ""
+        if (
+            not (options.zones or options.region or options.grants)
+            and region_of(default) == record.region
+        ):
+            here = replace(here, zones=(default,))
+        placement = siting.site_slice(session, here)
+        if skipped := [zone for zone in options.zones if region_of(zone) != record.region]:
+            note = f"The cluster is in {record.region}, so {', '.join(skipped)} will not be tried."
+            placement = replace(placement, warnings=(note, *placement.warnings))
+    joined = tuple(wish.part for wish in record.wishes if wish.detached and not wish.established)
+    record = _with_wishes(session, here, record, placement.zones or here.zones)
     limits = options.limits.unless_same(record.limits)
     broken = tuple(
         w.part for w in record.wishes if w.established and _lost(session, record, w.part)
     )
-    extend.changed(_as_billed(session, site, record, broken), limits, session.clock.time())
+    store = session.store(site.location)
+    beats = {
+        intent.name: [host.at for host in read_hosts(store, intent.name)]
+        for intent in record.intents
+        if intent.part in broken and intent.reported
+    }
+    extend.changed(accounts.closed(record, beats, now), limits, now)
     # A slice that a run is waiting for is being recovered. Any other is asked for anew.
-    recovering = (
-        "tpu" in broken and read_activity(session.store(site.location), record.first_run).busy
-    )
+    recovering = "tpu" in broken and read_activity(store, record.first_run).busy
     for lost in record.wishes:
         if (
             lost.part in broken
@@ -155,7 +188,7 @@ def _extend(session: Session, options: UpOptions, site: Site, given: Location | 
             and not (recovering and lost.part == "tpu")
         ):
             record = record.with_wish(replace(lost, established=False))
-    return Blueprint(
+    blueprint = Blueprint(
         record,
         site.location,
         options.parts,
@@ -165,19 +198,48 @@ def _extend(session: Session, options: UpOptions, site: Site, given: Location | 
         broken=broken,
         limits=limits,
         notify=options.notify if options.notify != record.notify else None,
+        joined=joined,
     )
+    return _checked(session, options, blueprint)
 
 
-def _as_billed(
-    session: Session, site: Site, record: ClusterRecord, broken: tuple[Part, ...]
+def _checked(session: Session, options: UpOptions, blueprint: Blueprint) -> Blueprint:
+    record, wish = blueprint.record, blueprint.record.wish("tpu")
+    if options.detach and not record.wish("vm"):
+        raise errors.BadInput(
+            "-d needs a controller VM.",
+            cause="It is the controller that goes on trying when this command has returned.",
+            remedy="Leave out --tpu-only, or run `tpuctl create-vm` first.",
+        )
+    wait = options.slice.wait or (wish.wait if wish and "tpu" in blueprint.fresh else 0.0)
+    blueprint = replace(blueprint, wait=wait, detach=options.detach)
+    # What was begun has been checked, and now counts against the quotas itself.
+    unbegun = [part for part in blueprint.fresh if not record.intent(part)]
+    if not unbegun:
+        return blueprint
+    limited = replace(record, limits=blueprint.limits.applied(record.limits, 0.0))
+    try:
+        warnings = doctor.preflight(session, limited, unbegun, detached=options.detach)
+    except errors.Placement as error:
+        if not blueprint.elsewhere:
+            raise
+        return replace(blueprint, blocked=error)
+    if wait > (limited.limits.ttl or wait):
+        warnings += ("--ttl counts from now, so it will end the wait for a slice early.",)
+    return replace(blueprint, warnings=(*blueprint.warnings, *warnings))
+
+
+def _with_wishes(
+    session: Session, options: UpOptions, record: ClusterRecord, zones: Sequence[str]
 ) -> ClusterRecord:
-    store, now = session.store(site.location), session.clock.time()
-    stopped = {
-        intent.name: stopped_at([h.at for h in read_hosts(store, intent.name)], now, retired=False)
-        for intent in record.intents
-        if intent.part in broken and intent.reported
-    }
-    return accounts.closed(record, stopped)
+    if "tpu" in options.parts and not record.wish("tpu"):
+        record = record.with_wish(wishes.of_slice(session, options, zones))
+    if "vm" in options.parts and not record.wish("vm"):
+        near = replace(options, zones=tuple(zones))
+        record = record.with_wish(
+            wishes.of_controller(session, near, record.region, record.wish("tpu"))
+        )
+    return record
 
 
 def _lost(session: Session, record: ClusterRecord, part: Part) -> bool:
@@ -186,72 +248,6 @@ def _lost(session: Session, record: ClusterRecord, part: Part) -> bool:
         return True
     seen = Resource(session.cloud, record, intent).observe()
     return seen is None or seen.phase in ("lost", "deleting")
-
-
-def _compare(session: Session, options: UpOptions, record: ClusterRecord, wish: Wish) -> None:
-    if options.size and options.size.name != wish.machine:
-        raise _differs(record, f"its TPU is a {wish.machine}, not a {options.size.name}")
-    if (options.size or options.capacity != "on-demand") and options.capacity != wish.capacity:
-        raise _differs(record, f"its TPU is {wish.capacity}, not {options.capacity}")
-    if options.zones:
-        asked = _place(session, replace(options, size=size_named(wish.machine))).zones
-        intent = record.intent("tpu")
-        if (zone := intent.zone if intent else wish.zones[0]) not in asked:
-            raise _differs(record, f"its TPU is in {zone}")
-
-
-def _with_default_place(session: Session, options: UpOptions, hints: tuple[str, ...]) -> UpOptions:
-    options = options if options.region else _with_default_zone(session, options)
-    return options.placed_in(hints[0]) if hints and not options.region else options
-
-
-def _with_default_zone(session: Session, options: UpOptions) -> UpOptions:
-    zone = session.settings.gcloud("compute", "zone")
-    if options.zones or not zone or options.region not in (None, region_of(zone)):
-        return options
-    return replace(options, zones=(zone,), region=region_of(zone))
-
-
-def _place(session: Session, options: UpOptions) -> Placement:
-    if options.size is None:
-        raise errors.BadInput(
-            "Which size of TPU?",
-            cause="There is no default, since the sizes differ a thousandfold in price.",
-            remedy="Add --size, as in --size v2-8. `tpuctl sizes` lists them.",
-        )
-    return place_slice(
-        session.cloud.tpu,
-        options.size,
-        zones=options.zones,
-        region=options.region,
-        exact=options.exact_zone,
-        spot=options.capacity != "on-demand",
-    )
-
-
-def _with_wishes(
-    session: Session, options: UpOptions, record: ClusterRecord, placement: Placement
-) -> ClusterRecord:
-    timeout = options.boot_timeout
-    if "tpu" in options.parts and not record.wish("tpu") and (size := options.size):
-        price = prices.tpu_price(size, record.region, spot=options.capacity != "on-demand")
-        wish = Wish("tpu", size.name, size.runtime, size.hosts, placement.zones, price.hourly)
-        record = record.with_wish(
-            replace(wish, capacity=options.capacity, price_note=price.note, boot_timeout=timeout)
-        )
-    if "vm" in options.parts and not record.wish("vm"):
-        everywhere, tpu = session.cloud.compute.zones(), record.wish("tpu")
-        for zone in set() if tpu else set(options.zones) - set(everywhere):
-            raise errors.ZoneHidden(
-                f"There is no zone {zone}.",
-                cause="Compute Engine does not list it for this project.",
-                remedy="Check the spelling: `gcloud compute zones list`.",
-            )
-        zones = controller_zones(everywhere, record.region, tpu.zones if tpu else options.zones)
-        price = prices.CONTROLLER
-        wish = Wish("vm", CONTROLLER_MACHINE, CONTROLLER_IMAGE, 1, zones, price.hourly)
-        record = record.with_wish(replace(wish, price_note=price.note, boot_timeout=timeout))
-    return record
 
 
 def _users_bucket(session: Session, location: Location) -> BucketInfo:
@@ -263,25 +259,6 @@ def _users_bucket(session: Session, location: Location) -> BucketInfo:
             remedy="Check the name, or leave out --bucket and tpuctl will make one.",
         )
     return info
-
-
-def _service_account(session: Session) -> str:
-    account = session.cloud.compute.default_service_account()
-    if not account:
-        raise errors.SetupError(
-            f"Project {session.cloud.project} has no default Compute service account.",
-            cause="The hosts run as that account.",
-            remedy="Restore it with `gcloud beta iam service-accounts undelete`.",
-        )
-    return account
-
-
-def _differs(record: ClusterRecord, how: str) -> errors.BadInput:
-    return errors.BadInput(
-        f"Cluster {record.name} exists already, and {how}.",
-        cause="`up` never replaces what is there.",
-        remedy=f"Run `tpuctl down -n {record.name}` first, or pick another --name.",
-    )
 
 
 def _taken(site: Site) -> errors.BadInput:

@@ -3,7 +3,8 @@
 import re
 from dataclasses import dataclass, replace
 
-from tpuctl.cluster.catalogue import Size, size_named
+from tpuctl.cluster.catalogue import TPU_HOSTS, Size, size_named
+from tpuctl.protocol.cluster import Capacity
 
 AS_OF = "2026-10-14"
 """When https://cloud.google.com/tpu/pricing gave the on-demand figures."""
@@ -30,8 +31,16 @@ _ON_DEMAND = {
 # Google does not list spot prices, and may change them monthly. Users reported these in 2026.
 _SPOT = {("v5e", "us-west4"): 0.5779, ("v6e", "us-east5"): 1.4033}
 
-# Compute Engine's TPU machine types, which end in their number of chips.
-_TPU_MACHINES = {"ct5p": "v5p", "ct6e": "v6e", "tpu7x": "tpu7x"}
+_FLEX_START = {"v5e": 0.60, "v5p": 2.10, "v6e": 1.35, "tpu7x": 6.00}
+
+# Per vCPU-hour and GB-hour in us-central1, and not checked on the date above.
+_VM_RATES = {
+    "e2": (0.0218, 0.0029),
+    "n1": (0.0316, 0.0042),
+    "n2": (0.0316, 0.0042),
+    "n2d": (0.0275, 0.0037),
+}
+_VM_CEILING = (0.06, 0.008)
 
 # Per GB-month in us-central1, and not checked on the date above. Other types also bill for speed.
 _DISKS = {"pd-standard": 0.04, "pd-balanced": 0.10, "pd-ssd": 0.17}
@@ -58,11 +67,31 @@ def tpu_price(size: Size, region: str, *, spot: bool = False) -> Price:
     )
 
 
+def slice_price(size: Size, region: str, capacity: Capacity) -> Price:
+    if capacity == "flex-start":
+        return Price(round(_FLEX_START[size.generation] * size.chips, 4))
+    price = tpu_price(size, region, spot=capacity in ("spot", "preemptible"))
+    if capacity == "reserved":
+        return replace(price, note="a ceiling: on-demand, as a reservation has its own contract")
+    return price
+
+
+def controller_price(machine_type: str, cpus: int, gigabytes: float) -> Price:
+    family = machine_type.partition("-")[0]
+    per_cpu, per_gigabyte = _VM_RATES.get(family, _VM_CEILING)
+    hourly = round(cpus * per_cpu + gigabytes * per_gigabyte + 0.006, 4)
+    return Price(hourly, CONTROLLER.note if family in _VM_RATES else "a guess, on the high side")
+
+
+def is_tpu_host(machine_type: str) -> bool:
+    return machine_type.partition("-")[0] in TPU_HOSTS
+
+
 def vm_price(machine_type: str, region: str, *, spot: bool = False) -> Price | None:
     """Known only for the controller's type, and for those that are TPUs."""
     match = re.fullmatch(r"(\w+)-\w+-(\d+)t(-\w+)?", machine_type)
-    if match and match[1] in _TPU_MACHINES:
-        size = replace(size_named(f"{_TPU_MACHINES[match[1]]}-8"), chips=int(match[2]))
+    if match and match[1] in TPU_HOSTS:
+        size = replace(size_named(f"{TPU_HOSTS[match[1]]}-8"), chips=int(match[2]))
         return tpu_price(size, region, spot=spot)
     return CONTROLLER if machine_type == "e2-small" else None
 

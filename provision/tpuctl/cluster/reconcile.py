@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 
 from tpuctl import errors
 from tpuctl.cloud.project import Cloud
+from tpuctl.cluster import tries
 from tpuctl.cluster.decide import LANDING_SECONDS, SEND_SECONDS, Answer, Decision, Sighting, decide
 from tpuctl.cluster.lease import Lease
 from tpuctl.cluster.lookout import Lookout
@@ -14,9 +15,11 @@ from tpuctl.protocol.clock import Clock
 from tpuctl.protocol.cluster import ClusterRecord, Intent, Part
 from tpuctl.protocol.codec import decode, encode
 from tpuctl.protocol.store import Stale, Store
-from tpuctl.resources.machines import Resource
+from tpuctl.resources.machines import Observed, Resource
 
 POLL_SECONDS = 1.0
+WAITING_POLL_SECONDS = 5.0
+_HELD_SECONDS = 60.0
 
 RECORD = ""
 """The key, among resource names, of trouble with the record itself."""
@@ -46,13 +49,29 @@ class Situation:
     failures: Mapping[Part, errors.TpuctlError]
     at: float
 
+    @property
+    def pause(self) -> float:
+        """Until the next step: longer while all that is left is a wait, which can last hours."""
+        record = self.record
+        if record is None:
+            return POLL_SECONDS
+        for intent in record.intents:
+            seen = sighting.seen if (sighting := self.sightings.get(intent.name)) else None
+            queued = seen and (seen.held or (seen.phase == "waiting" and not intent.retired))
+            begun = self.at > intent.sent_at + WAITING_POLL_SECONDS
+            if not ((intent.reported and not intent.retired) or (queued and begun)):
+                return POLL_SECONDS
+        due = (tries.due_at(record, w) for w in record.wishes if not record.intent(w.part))
+        return POLL_SECONDS if any(at <= self.at for at in due) else WAITING_POLL_SECONDS
+
 
 class Reconciler:
     def __init__(self, cloud: Cloud, store: Store, clock: Clock) -> None:
         self._cloud, self._store, self._clock = cloud, store, clock
         self._lookout = Lookout(store, clock)
         self._answers: dict[str, Answer] = {}
-        self._deletions: dict[str, str] = {}
+        self._deletions: dict[tuple[str, str], str] = {}
+        self._held_until: dict[str, float] = {}
         self._accepted: set[str] = set()
         self._late: dict[tuple[str, str], Intent] = {}
         self.lease = Lease(store, clock)
@@ -91,8 +110,8 @@ class Reconciler:
             return None
         self.troubles.pop(RECORD, None)
         for intent in decision.deletes:
-            if not spare(decision.record, intent):
-                self._delete(Resource(self._cloud, decision.record, intent))
+            if (seen := sightings[intent.name].ours) and not spare(decision.record, intent):
+                self._delete(Resource(self._cloud, decision.record, intent), seen)
         if decision.creates:
             before_create(decision.record)
             self._create(decision)
@@ -125,7 +144,7 @@ class Reconciler:
             except errors.TpuctlError as error:
                 self._suffer(intent.name, error)
                 continue
-            if sighting.seen is None or not intent.retired or intent.name in self._accepted:
+            if sighting.ours is None or not intent.retired or intent.name in self._accepted:
                 self.troubles.pop(intent.name, None)
             accepted = intent.name in self._accepted
             sightings[intent.name] = replace(sighting, delete_accepted=accepted)
@@ -178,7 +197,7 @@ class Reconciler:
                 # An earlier create of ours landed, or the name is another's. The labels will tell.
                 answer = Answer(intent.sent_at)
             except errors.TpuctlError as error:
-                if isinstance(error, errors.Unavailable):
+                if type(error) is errors.Unavailable:
                     continue
                 self._answers[intent.name] = Answer(intent.sent_at, error=error)
                 return
@@ -187,21 +206,26 @@ class Reconciler:
                     self._late[decision.record.id, intent.name] = intent
             self._answers[intent.name] = answer
 
-    def _delete(self, resource: Resource) -> None:
-        name = resource.intent.name
+    def _delete(self, resource: Resource, seen: Observed) -> None:
+        name, now = resource.intent.name, self._clock.time()
+        key = (name, seen.piece)
         try:
-            if name in self._deletions:
-                operation = resource.operation(self._deletions[name], "delete")
+            if key in self._deletions:
+                operation = resource.operation(self._deletions[key], "delete")
                 if operation.done:
-                    del self._deletions[name]
+                    del self._deletions[key]
                 if operation.error:
                     self._accepted.discard(name)
                     raise operation.error
-            elif started := resource.delete():
-                self._deletions[name] = started
-                self._accepted.add(name)
+            elif not seen.held or now >= self._held_until.get(name, 0.0):
+                # It is still asked now and then, since nobody knows that `force` cannot work.
+                self._held_until[name] = now + _HELD_SECONDS
+                if started := resource.delete(seen.piece):
+                    self._deletions[key] = started
+                    self._accepted.add(name)
         except errors.TpuctlError as error:
-            self._suffer(name, error)
+            if not (seen.held and isinstance(error, errors.Conflict | errors.Rejected)):
+                self._suffer(name, error)
 
     def _suffer(self, name: str, error: errors.TpuctlError) -> None:
         known = self.troubles.get(name)

@@ -1,53 +1,100 @@
-"""Failed tries to get a part: how they are recorded, and where to try next."""
+"""Failed tries to get a part: how they are recorded, and how they are told."""
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 
 from tpuctl import errors
-from tpuctl.protocol.cluster import ClusterRecord, Intent, Refusal, Wish
+from tpuctl.protocol.cluster import ClusterRecord, Intent, Part, Refusal, Wish
 from tpuctl.protocol.hosts import HostRecord
 from tpuctl.protocol.words import duration, workers
+
+_REASONS = (
+    (errors.NoCapacity, "no capacity"),
+    (errors.QuotaExceeded, "quota"),
+    (errors.Throttled, "rate limit"),
+    (errors.ZoneClosed, "closed"),
+    (errors.NotOffered, "not offered"),
+    (errors.CreationFailed, "failed"),
+    (errors.Unavailable, "no answer"),
+)
+
+
+@dataclass(frozen=True)
+class ZoneReport:
+    zone: str
+    part: Part
+    reason: str
+    cause: str
+
+
+@dataclass(frozen=True)
+class Refused:
+    """The `result` of an error that says that a part could not be had."""
+
+    zones: tuple[ZoneReport, ...]
+    _refusals: tuple[Refusal, ...] = field(repr=False)
+
+    @property
+    def refusals(self) -> tuple[Refusal, ...]:
+        return self._refusals
 
 
 def add(
     record: ClusterRecord, intent: Intent, error: errors.TpuctlError, now: float
 ) -> ClusterRecord:
-    kind = type(error).__name__
-    refusal = Refusal(intent.part, intent.zone, kind, error.cause, error.remedy, now)
+    name = (errors.Throttled if isinstance(error, errors.RateLimited) else type(error)).__name__
+    refusal = Refusal(intent.part, intent.zone, name, error.cause, error.remedy, now)
     return replace(record, refusals=(*record.refusals, refusal))
 
 
-def next_zone(record: ClusterRecord, wish: Wish) -> str | None:
-    """The best zone that is still worth a try."""
-    kinds: dict[str, list[type[errors.TpuctlError]]] = defaultdict(list)
-    for refusal in _of(record, wish):
-        kind = _kind(refusal)
-        if not issubclass(kind, errors.Placement) or kind is errors.RegionQuotaExceeded:
-            return None
-        kinds[refusal.zone].append(kind)
-    # A failure with no stated cause earns its zone one more try.
-    return next((z for z in wish.zones if kinds[z] in ([], [errors.CreationFailed])), None)
+def of(record: ClusterRecord, wish: Wish) -> list[Refusal]:
+    return [refusal for refusal in record.refusals if refusal.part == wish.part]
+
+
+def kind(refusal: Refusal) -> type[errors.TpuctlError]:
+    found: type[errors.TpuctlError] = getattr(errors, refusal.error, errors.TpuctlError)
+    return found
 
 
 def as_error(record: ClusterRecord, wish: Wish) -> errors.TpuctlError:
-    refusals = _of(record, wish)
-    causes = {refusal.zone: refusal.cause for refusal in refusals}
-    # A stock-out says more of what to do next than a zone that lacks the size.
-    telling = [refusal for refusal in refusals if not issubclass(_kind(refusal), errors.NotOffered)]
-    last = (telling or refusals)[-1]
-    what = f"a {wish.machine}" if wish.part == "tpu" else "the controller VM"
-    listed = "\n".join(f"{zone}: {cause}" for zone, cause in causes.items())
-    return _kind(last)(
-        f"Could not get {what} in {' or '.join(causes)}.",
-        cause=listed if len(causes) > 1 else last.cause,
-        remedy=last.remedy,
+    return summary(
+        f"a {wish.machine}" if wish.part == "tpu" else "the controller VM", of(record, wish)
     )
+
+
+def summary(what: str, refused: Sequence[Refusal]) -> errors.TpuctlError:
+    """One error for all the tries. With several zones, its cause is a table of them."""
+    rows = {(r.part, r.zone): ZoneReport(r.zone, r.part, _reason(r), r.cause) for r in refused}
+    # What stopped the search comes first; then a stock-out, which says most of what to do next.
+    last = max(
+        reversed(refused), key=lambda r: (_reason(r) == "error", _reason(r) != "not offered")
+    )
+    error, zones = kind(last), list(dict.fromkeys(zone for _, zone in rows))
+    placed = any(issubclass(kind(r), errors.Placement) for r in refused)
+    if len(rows) > 1 and placed and issubclass(error, errors.NotOffered | errors.Unavailable):
+        # Whatever the last zone said, the search as a whole found no hardware.
+        error = errors.NoCapacity
+    remedies = dict.fromkeys(r.remedy for r in refused if _reason(r) in ("quota", _reason(last)))
+    where = " or ".join(zones) if len(zones) <= 3 else f"any of {len(zones)} zones"
+    found = error(
+        f"Could not get {what} in {where}.",
+        cause=_table(list(rows.values())) if len(rows) > 1 else last.cause,
+        remedy="\n".join(remedies),
+    )
+    found.result = Refused(tuple(rows.values()), tuple(refused))
+    return found
 
 
 def lost(cause: str) -> errors.TpuctlError:
     remedy = "Try again later, or allow other zones with more --zone flags or --region."
     return errors.CreationFailed("", cause=cause, remedy=remedy)
+
+
+def unfilled(seconds: float) -> errors.TpuctlError:
+    remedy = "Give a longer --wait, or allow other zones with --zone or --region."
+    cause = f"The request was still in Google's queue after {duration(seconds)}."
+    return errors.NoCapacity("", cause=cause, remedy=remedy)
 
 
 def unanswered() -> errors.TpuctlError:
@@ -91,10 +138,12 @@ def missing_hosts(wish: Wish, hosts: Sequence[HostRecord], complaints: Mapping[i
     return "; ".join(f"{workers(which)} ({reason})" for reason, which in by_reason.items())
 
 
-def _of(record: ClusterRecord, wish: Wish) -> list[Refusal]:
-    return [refusal for refusal in record.refusals if refusal.part == wish.part]
+def _reason(refusal: Refusal) -> str:
+    return next((word for error, word in _REASONS if issubclass(kind(refusal), error)), "error")
 
 
-def _kind(refusal: Refusal) -> type[errors.TpuctlError]:
-    kind: type[errors.TpuctlError] = getattr(errors, refusal.error, errors.TpuctlError)
-    return kind
+def _table(rows: Sequence[ZoneReport]) -> str:
+    cells = [("ZONE", "REASON", "DETAIL")]
+    cells += ((r.zone, r.reason, r.cause if r.part == "tpu" else f"VM: {r.cause}") for r in rows)
+    first, second = (max(len(row[column]) for row in cells) for column in (0, 1))
+    return "\n".join(f"{zone:{first}}  {reason:{second}}  {cause}" for zone, reason, cause in cells)

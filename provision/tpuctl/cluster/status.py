@@ -6,14 +6,13 @@ from typing import Literal
 
 from tpuctl.cluster import accounts
 from tpuctl.cluster.accounts import LimitStatus, Spend
-from tpuctl.cluster.decide import stopped_at
 from tpuctl.cluster.directory import Site
 from tpuctl.cluster.session import Session
 from tpuctl.errors import TpuctlError
 from tpuctl.parallel import side_by_side
 from tpuctl.protocol.cluster import ClusterRecord, Intent, Part
 from tpuctl.protocol.hosts import SILENT_SECONDS, HostRecord, read_hosts
-from tpuctl.protocol.limits import SAVE_SECONDS, Activity, fallen, read_activity
+from tpuctl.protocol.limits import Activity, fallen, read_activity
 from tpuctl.protocol.runbook import RunBook
 from tpuctl.resources.machines import Resource
 from tpuctl.runs.info import RunInfo, checkpoint_warning, describe
@@ -21,6 +20,8 @@ from tpuctl.runs.info import RunInfo, checkpoint_warning, describe
 State = Literal[
     "starting", "ready", "degraded", "recovering", "lost", "stopping", "ended", "unknown"
 ]
+
+_UNBILLED = ("ABSENT", "ACCEPTED", "WAITING_FOR_RESOURCES", "PENDING")
 
 
 @dataclass(frozen=True)
@@ -74,6 +75,9 @@ class ClusterStatus:
     reason: str = ""
     """Why it ended, lost its slice, or is in an unknown state."""
     warnings: tuple[str, ...] = ()
+    api: str | None = None
+    wait_ends_at: float | None = None
+    """Until when its first slice is tried for."""
 
 
 def status(session: Session, site: Site) -> ClusterStatus:
@@ -96,8 +100,9 @@ def status(session: Session, site: Site) -> ClusterStatus:
     }
     tpu, wish = machines.get("tpu"), record.wish("tpu")
     store, now = session.store(location), session.clock.time()
-    stopped = {m.name: _stopped_at(record, m, now) for m in machines.values() if m.health == "lost"}
-    billed = accounts.closed(record, stopped)
+    lost = (machine for machine in machines.values() if machine.health == "lost")
+    beats = {m.name: [host.heard_at for host in m.hosts if host.heard_at] for m in lost}
+    billed = accounts.closed(record, beats, now)
     # Hosts that could not reach the bucket kept a hard stop without being able to say so.
     if (
         machines
@@ -117,7 +122,8 @@ def status(session: Session, site: Site) -> ClusterStatus:
     except TpuctlError as error:
         # What bills matters more than what runs, so the rest is still shown.
         activity, warning = Activity(busy=True), f"{error.problem} {error.cause}"
-    billing = [m for m in machines.values() if m.health != "lost" and m.state != "ABSENT"]
+    billing = [m for m in machines.values() if m.health != "lost" and m.state not in _UNBILLED]
+    waiting = wish and wish.awaited(now) and not record.tombstone
     return replace(
         base,
         state=_state(record, machines, busy=activity.busy),
@@ -137,6 +143,8 @@ def status(session: Session, site: Site) -> ClusterStatus:
         reason=_reason(record)
         or (f"Its TPU is {tpu.state}." if tpu and tpu.health == "lost" else ""),
         warnings=(warning,) if warning else (),
+        api=wish.api if wish else None,
+        wait_ends_at=wish.wait_until if wish and waiting and wish.wait else None,
     )
 
 
@@ -154,7 +162,8 @@ def _state(record: ClusterRecord, machines: dict[Part, MachineStatus], *, busy: 
             # Without its controller a slice still works.
             return "degraded" if "tpu" in machines else "lost"
         if health != "ready":
-            return health
+            # A try that was refused is on its way out, and the next is to come.
+            return "starting" if not wish.established and health in ("lost", "stopping") else health
     return "ready"
 
 
@@ -165,15 +174,9 @@ def _reason(record: ClusterRecord) -> str:
     return " ".join((record.lost, *tries)).strip()
 
 
-def _stopped_at(record: ClusterRecord, machine: MachineStatus, now: float) -> float:
-    heard = [host.heard_at for host in machine.hosts if host.heard_at]
-    ended = record.tombstone.at + SAVE_SECONDS if record.tombstone else now
-    return min(ended, stopped_at(heard, now, retired=bool(record.tombstone)))
-
-
 def _machine(session: Session, site: Site, record: ClusterRecord, intent: Intent) -> MachineStatus:
     wish, resource = record.wish(intent.part), Resource(session.cloud, record, intent)
-    kind, note = (wish.machine, wish.price_note) if wish else ("", "")
+    kind, note = (wish.machine, intent.price_note) if wish else ("", "")
     base = MachineStatus(
         intent.name, intent.zone, kind, "UNKNOWN", "unknown", intent.hourly, note, ()
     )

@@ -7,8 +7,8 @@ from collections.abc import Callable
 from dataclasses import replace
 
 from tpuctl import errors
-from tpuctl.cluster import refusals
-from tpuctl.cluster.reconcile import POLL_SECONDS, Reconciler, Situation
+from tpuctl.cluster import quota, refusals, tries
+from tpuctl.cluster.reconcile import Reconciler, Situation
 from tpuctl.cluster.session import Session
 from tpuctl.cluster.silence import SilenceWatch
 from tpuctl.events import Event, OnEvent
@@ -65,7 +65,9 @@ class Steward:
             self._silence.note(None, self._activity)
             self._warn(str(error))
             return STEADY_SECONDS
-        return STEADY_SECONDS if _settled(situation.record) or situation.failures else POLL_SECONDS
+        return (
+            STEADY_SECONDS if _settled(situation.record) or situation.failures else situation.pause
+        )
 
     def close(self) -> None:
         self._reconciler.lease.release()
@@ -90,14 +92,18 @@ class Steward:
 
     def _tend(self, record: ClusterRecord, wish: Wish, now: float) -> ClusterRecord:
         intent, lease = record.intent(wish.part), self._reconciler.lease
-        exhausted = refusals.next_zone(record, wish) is None
+        exhausted = tries.exhausted(record, wish)
         if not wish.established:
             # While `up` lives it holds the lease, and its failure is its own to report.
             if exhausted and lease.hold():
-                failure = refusals.as_error(record, wish)
-                return replace(record.without(wish.part), lost=f"{failure.problem} {failure.cause}")
+                failure = quota.explained(self._session, refusals.as_error(record, wish), wish)
+                why = f"{failure.problem}\n{failure.cause}"
+                if wish.detached:
+                    return record.ended(why, now, failure=True)
+                return replace(record.without(wish.part), lost=why)
         elif wish.part == "tpu" and not self._activity.busy:
-            if (intent is None or intent.retired) and lease.hold():
+            queued = intent and intent.expires_at and not intent.ready_at
+            if (intent is None or intent.retired or queued) and lease.hold():
                 why = f"{record.lost or 'Its TPU was lost.'} No run was waiting for another."
                 return replace(record.without("tpu"), lost=why)
         elif wish.strikes >= STRIKES and wish.part == "tpu":

@@ -16,7 +16,7 @@ from tpuctl.events import Event, OnEvent
 from tpuctl.protocol.cluster import PARTS, ClusterRecord, Intent, Part
 from tpuctl.protocol.notify import Notifier
 from tpuctl.resources import bucket
-from tpuctl.resources.machines import NOUNS, cluster_id
+from tpuctl.resources.machines import NOUNS, cluster_id, part_of, stray
 
 
 @dataclass(frozen=True)
@@ -54,7 +54,7 @@ class DownResult:
 def ends_cluster(site: Site, parts: Sequence[Part]) -> bool:
     record = site.record
     if record is None:
-        return all(part in parts for part, _ in site.machines)
+        return all(part_of(machine) in parts for machine in site.machines)
     return bool(record.tombstone) or all(wish.part in parts for wish in record.wishes)
 
 
@@ -140,29 +140,25 @@ class Teardown:
 
     def _sweep(self, site: Site, parts: Sequence[Part], reconciler: Reconciler) -> None:
         """Remove what carries the cluster's labels but is not, or no longer, in its record."""
-        ids = {cluster_id(machine) for _, machine in site.machines}
+        ids = {cluster_id(machine) for machine in site.machines}
         ids |= {site.record.id} if site.record else set()
         # Twice, since a controller that is still alive in the first round can replace its slice.
         for _ in range(2):
-            surveyed = directory.survey(self._session, site.name)
-            strays = [
-                (part, machine)
+            surveyed = directory.survey(self._session, site.name, deep=site.record is None)
+            strays = {
+                (cluster_id(machine), machine.root): stray(machine)
                 for found in surveyed.sites
-                for part, machine in found.machines
-                if cluster_id(machine) in ids and (site.record or part in parts)
-            ]
+                for machine in reversed(found.machines)
+                if cluster_id(machine) in ids and (site.record or part_of(machine) in parts)
+            }
             if site.record is None:
                 _require_whole_view(surveyed)
             if not strays:
                 return
-            for part, machine in strays:
-                self._tally.remaining[machine.name] = Intent(
-                    part, machine.name, machine.zone, machine.type, 0.0, 0.0, 0.0, answered=True
-                )
+            self._tally.remaining.update({intent.name: intent for intent in strays.values()})
             for owner in ids:
-                names = [machine.name for _, machine in strays if cluster_id(machine) == owner]
+                intents = tuple(intent for (of, _), intent in strays.items() if of == owner)
                 blank = ClusterRecord(site.name, owner or "", "", site.owner, "", 0.0, "")
-                intents = tuple(self._tally.remaining[name] for name in names)
                 record = replace(blank, intents=intents).ended("it has no record", 0.0)
                 self._dismantle(reconciler.detached(record), record, lambda same: same)
 

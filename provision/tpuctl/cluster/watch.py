@@ -105,7 +105,9 @@ class Watch:
         ):
             refused = [refusal for refusal in record.refusals if refusal.part == "tpu"]
             why = f" ({refused[-1].zone}: {refused[-1].cause})" if refused else ""
-            return f"{info.id} is waiting for a new slice{why}"
+            wish = record.wish("tpu")
+            which = "its" if wish and not wish.established else "a new"
+            return f"{info.id} is waiting for {which} slice{why}"
         if attempt is None:
             return f"{info.id} is queued"
         again = f" (attempt {attempt.number})" if attempt.number > 1 else ""

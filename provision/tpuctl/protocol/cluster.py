@@ -79,14 +79,20 @@ class Wish:
     wait: float = 0.0
     wait_until: float = 0.0
     """Until when the first slice is tried for."""
-    vital: bool = False
-    """Nobody waits for it, and the cluster was made for it: if it cannot be had, that ends."""
+    detached: bool = False
+    """No command waits for the first slice. If that cannot be had, the cluster ends."""
+    follows: bool = False
+    """A controller that is made only once the slice is there, as the cluster may yet move."""
 
     @property
     def way(self) -> Way:
         if self.part == "vm" or self.api == "compute":
             return "group" if self.hosts > 1 else "instance"
         return "queued" if self.queue else "node"
+
+    def awaited(self, now: float) -> bool:
+        """Whether the first slice is still being tried for, with nobody's help."""
+        return not self.established and (self.detached or now < self.wait_until)
 
     def rate(self, zone: str) -> Rate:
         usual = Rate(zone, self.hourly, self.price_note)

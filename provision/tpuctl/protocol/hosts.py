@@ -1,5 +1,6 @@
 """What a machine is told when it is created, and what it says of itself."""
 
+import re
 from dataclasses import dataclass
 from typing import Literal
 
@@ -57,6 +58,23 @@ class HostRecord:
     """Worker 0 finds this out."""
     limits_heard: int = 0
     """The revision of the limits that it is enforcing."""
+
+
+@dataclass(frozen=True)
+class Complaint:
+    """A guest attribute. It names its worker, since a group's VMs are listed in no order."""
+
+    at: float
+    worker: int
+    problem: str
+
+    def __str__(self) -> str:
+        return f"{self.at:.0f} {self.worker} {self.problem}"
+
+    @classmethod
+    def parse(cls, text: str) -> "Complaint | None":
+        match = re.fullmatch(r"(\d+) (\d+) ?(.*)", text, re.DOTALL)
+        return cls(float(match[1]), int(match[2]), match[3]) if match else None
 
 
 def read_hosts(store: Store, resource: str) -> tuple[HostRecord, ...]:

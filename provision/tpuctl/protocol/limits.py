@@ -12,6 +12,8 @@ SAVE_SECONDS = 90.0
 """How long a deletion waits for a running job to checkpoint and upload."""
 CREATE_SECONDS = 45 * 60.0
 """How long Google gets to make a machine."""
+PROVISION_SECONDS = 150 * 60.0
+"""The same for a queued resource, which users have seen take two hours."""
 
 
 @dataclass(frozen=True)
@@ -110,12 +112,16 @@ def _idle_falls(record: ClusterRecord, activity: Activity) -> float | None:
     )
     since = max(activity.at, record.created_at, record.limits.renewed_at, *arrivals)
     coming = [
-        (intent.ready_at or intent.sent_at + _patience(intent)) + wish.boot_timeout
+        (intent.ready_at or (ready_by(intent) if intent.part == "tpu" else intent.sent_at))
+        + wish.boot_timeout
         for wish in record.wishes
         if (intent := record.intent(wish.part)) and not intent.reported_at
     ]
+    # Between two tries there is no intent to show that it is waiting.
+    coming += (w.wait_until + w.boot_timeout for w in record.wishes if not w.established)
     return max(since + record.limits.idle, *coming, 0.0)
 
 
-def _patience(intent: Intent) -> float:
-    return CREATE_SECONDS if intent.part == "tpu" else 0.0
+def ready_by(intent: Intent) -> float:
+    making = PROVISION_SECONDS if intent.way == "queued" else CREATE_SECONDS
+    return max(intent.sent_at, intent.expires_at) + making

@@ -6,6 +6,7 @@ import re
 from tpuctl.cloud.project import Cloud
 from tpuctl.cloud.values import BucketInfo
 from tpuctl.errors import BadInput, Conflict
+from tpuctl.protocol.cluster import ClusterRecord
 from tpuctl.protocol.store import Location
 from tpuctl.resources import labels
 
@@ -48,12 +49,13 @@ def find(cloud: Cloud, location: Location, name: str) -> BucketInfo | None:
     return next((info for info in listed if info.labels.get(labels.CLUSTER) == name), None)
 
 
-def create(cloud: Cloud, location: Location, *, name: str, owner: str, region: str) -> None:
+def create(cloud: Cloud, location: Location, record: ClusterRecord) -> None:
     """Make the bucket, or accept one that an earlier try or a rival `up` made."""
+    marks = record.fittings.labels | labels.of_bucket(record.name, record.owner)
     try:
-        cloud.storage.create(location.bucket, region, labels.of_bucket(name, owner))
+        cloud.storage.create(location.bucket, record.region, marks)
     except Conflict as error:
-        if find(cloud, location, name) is None:
+        if find(cloud, location, record.name) is None:
             raise Conflict(
                 f"Could not create bucket {location.bucket}.",
                 cause="A bucket of that name exists, and tpuctl did not make it in this project.",

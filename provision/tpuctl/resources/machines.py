@@ -1,46 +1,27 @@
-"""The TPU node and the controller VM. The two APIs differ only in their words for a state."""
+"""A slice or the controller VM as one resource, however many pieces Google makes it of."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, replace
-from typing import Literal, Protocol
+from dataclasses import dataclass, field, replace
 
 from tpuctl.cloud.project import Cloud
-from tpuctl.cloud.values import Machine, MachineSpec, Operation
+from tpuctl.cloud.values import Machine, Operation
+from tpuctl.errors import TpuctlError
+from tpuctl.parallel import side_by_side
 from tpuctl.protocol.cluster import ClusterRecord, Intent, Part, Wish
 from tpuctl.protocol.codec import BadRecord, decode
-from tpuctl.protocol.hosts import CONFIG_KEY, GUEST_NAMESPACE, GUEST_PROBLEM_KEY, HostConfig
-from tpuctl.protocol.limits import deadlines
+from tpuctl.protocol.hosts import (
+    CONFIG_KEY,
+    GUEST_NAMESPACE,
+    GUEST_PROBLEM_KEY,
+    Complaint,
+    HostConfig,
+)
 from tpuctl.protocol.store import Location
-from tpuctl.resources import bootstrap, labels
-
-Phase = Literal["creating", "ready", "busy", "lost", "deleting"]
+from tpuctl.resources import labels
+from tpuctl.resources.pieces import Phase, Piece, api_of, phase_of, pieces_of
+from tpuctl.resources.spec import spec_of
 
 NOUNS: Mapping[Part, str] = {"tpu": "TPU", "vm": "VM"}
-
-# Any other state, known or not, is "busy": a reason to wait, never to delete.
-_PHASES: Mapping[Part, Mapping[str, Phase]] = {
-    "tpu": {
-        "CREATING": "creating",
-        "READY": "ready",
-        "PREEMPTED": "lost",
-        "TERMINATED": "lost",
-        "DELETING": "deleting",
-    },
-    "vm": {
-        "PROVISIONING": "creating",
-        "STAGING": "creating",
-        "RUNNING": "ready",
-        "TERMINATED": "lost",
-    },
-}
-
-
-class MachineApi(Protocol):
-    def get(self, zone: str, name: str) -> Machine | None: ...
-    def creation(self, spec: MachineSpec) -> Callable[[], str]: ...
-    def delete(self, zone: str, name: str) -> str | None: ...
-    def operation(self, zone: str, name: str, action: str) -> Operation: ...
-    def guest_attribute(self, zone: str, name: str, namespace: str, key: str) -> dict[int, str]: ...
 
 
 @dataclass(frozen=True)
@@ -49,6 +30,10 @@ class Observed:
     state: str
     """Google's own word."""
     ours: bool
+    piece: Piece = "node"
+    held: bool = False
+    """Google is known to refuse a delete in this state."""
+    error: TpuctlError | None = field(default=None, compare=False)
 
 
 @dataclass(frozen=True)
@@ -58,68 +43,52 @@ class Resource:
     intent: Intent
 
     def observe(self) -> Observed | None:
-        """Return None only when the API says that it does not exist."""
-        machine = self._api.get(self.intent.zone, self.intent.name)
-        if machine is None:
-            return None
-        phase = _PHASES[self.intent.part].get(machine.state, "busy")
-        return Observed(phase, machine.state, ours=cluster_id(machine) == self.record.id)
+        """The piece last asked for. Return None only when the API says that it does not exist."""
+        seen = self._look(self._piece)
+        if seen and seen.piece == "queued":
+            seen = replace(seen, held=seen.state in ("PROVISIONING", "SUSPENDING"))
+            if seen.state in ("ACTIVE", "PROVISIONING") and (node := self._look("node")):
+                return replace(seen, phase=node.phase, state=node.state)
+        return seen
+
+    def leftover(self) -> Observed | None:
+        """What remains of ours when that piece is not there: the next thing to delete."""
+        looks = map(self._look, pieces_of(self.intent)[1:])
+        return next((seen for seen in looks if seen and seen.ours), None)
 
     def creation(self, wish: Wish, location: Location) -> Callable[[], str]:
         """Do the slow preparation, and return the function that sends the create."""
-        record, intent = self.record, self.intent
-        config = HostConfig(
-            cluster=record.name,
-            cluster_id=record.id,
-            project=record.project,
-            zone=intent.zone,
-            resource=intent.name,
-            part=intent.part,
-            machine=wish.machine,
-            hosts=wish.hosts,
-            location=location,
-            deadline=_deadline(record, intent.sent_at),
-            idle=record.limits.idle,
-            boot_timeout=wish.boot_timeout,
-        )
-        spec = MachineSpec(
-            name=intent.name,
-            zone=intent.zone,
-            type=wish.machine,
-            image=wish.image,
-            capacity=wish.capacity,
-            service_account=record.service_account,
-            labels=labels.of_machine(record.name, record.owner, record.id),
-            metadata=bootstrap.metadata(config),
-        )
-        return self._api.creation(spec)
+        spec = spec_of(self.record, wish, self.intent, location)
+        return api_of(self.cloud, self._piece).creation(spec)
 
-    def delete(self) -> str | None:
-        return self._api.delete(self.intent.zone, self.intent.name)
+    def delete(self, piece: Piece) -> str | None:
+        return api_of(self.cloud, piece).delete(self.intent.zone, self.intent.name)
 
     def operation(self, name: str, verb: str) -> Operation:
-        return self._api.operation(self.intent.zone, name, f"{verb} {title(self.intent)}")
+        api = self.cloud.tpu if self.intent.way in ("node", "queued") else self.cloud.compute
+        return api.operation(self.intent.zone, name, f"{verb} {title(self.intent)}")
 
     def complaints(self, since: float = 0.0) -> dict[int, str]:
         """Why agents cannot use the bucket, by worker. A living one repeats it every minute."""
-        where = (self.intent.zone, self.intent.name, GUEST_NAMESPACE, GUEST_PROBLEM_KEY)
-        said = {w: text.partition(" ") for w, text in self._api.guest_attribute(*where).items()}
-        return {
-            w: text
-            for w, (at, _, text) in said.items()
-            if text and at.isdigit() and int(at) >= since
-        }
+        way, zone, name = self.intent.way, self.intent.zone, self.intent.name
+        api = self.cloud.tpu if way in ("node", "queued") else self.cloud.compute
+        answers = side_by_side(
+            lambda host: api.guest_attribute(zone, host, GUEST_NAMESPACE, GUEST_PROBLEM_KEY),
+            self.cloud.groups.members(zone, name) if way == "group" else [name],
+        )
+        said = (Complaint.parse(text) for answer in answers for text in answer.values())
+        return {c.worker: c.problem for c in said if c and c.problem and c.at >= since}
 
     @property
-    def _api(self) -> MachineApi:
-        return self.cloud.tpu if self.intent.part == "tpu" else self.cloud.compute
+    def _piece(self) -> Piece:
+        return pieces_of(self.intent)[0]
 
-
-def _deadline(record: ClusterRecord, now: float) -> float | None:
-    """As if every machine billed from now on, which errs on the safe side."""
-    for intent in record.intents:
-        record = record.with_intent(replace(intent, ready_at=intent.ready_at or now))
-    return next((deadline.at for deadline in deadlines(record, None, now)), None)
+    def _look(self, piece: Piece) -> Observed | None:
+        machine = api_of(self.cloud, piece).get(self.intent.zone, self.intent.name)
+        if machine is None:
+            return None
+        phase, ours = phase_of(piece, machine.state), cluster_id(machine) == self.record.id
+        return Observed(phase, machine.state, ours, piece, error=machine.error)
 
 
 def title(intent: Intent) -> str:
@@ -136,7 +105,25 @@ def config_of(machine: Machine) -> HostConfig | None:
 def cluster_id(machine: Machine) -> str | None:
     """The cluster that made it, by its label or, if someone has replaced the labels, its config."""
     config = config_of(machine)
-    if config and config.resource != machine.name:
+    if config and config.resource != machine.root:
         # Someone's copy of our machine, as the console's "create similar" makes, labels and all.
         return None
     return machine.labels.get(labels.ID) or (config.cluster_id if config else None)
+
+
+def part_of(machine: Machine) -> Part:
+    """For one of ours. A lone instance can be either."""
+    config = config_of(machine)
+    if machine.way != "instance":
+        return "tpu"
+    return config.part if config else "tpu" if machine.name.split("-")[-2:-1] == ["tpu"] else "vm"
+
+
+def stray(machine: Machine) -> Intent:
+    """An intent by which to delete all that a piece of ours belongs to, with no record of it."""
+    config, way = config_of(machine), machine.way
+    zone = config.zone if config else machine.zone
+    blank = Intent(part_of(machine), machine.root, zone, machine.type, 0.0, 0.0, 0.0)
+    # A policy is regional and a template global, so of those alone no group can be looked for.
+    stage = 0 if zone == "global" else 1 if zone.count("-") < 2 else 2
+    return replace(blank, answered=True, via=way, stage=stage if way == "group" else 0)

@@ -7,10 +7,12 @@ import threading
 import pytest
 
 from tpuctl import errors
+from tpuctl.protocol.cluster import ClusterRecord
 from tpuctl.protocol.store import Location, Stale
 from tpuctl.resources import bucket
 from tpuctl.sim.faults import Fault
 
+RECORD = ClusterRecord("a", "id", "p", "me", "us-central1", 0.0, "")
 SHELF = Location("shelf", "team/")
 ROLE, MEMBER = "roles/storage.objectAdmin", "serviceAccount:hosts@example.com"
 
@@ -134,7 +136,7 @@ def test_a_bucket_with_objects_is_not_deleted(simulated, store):
 def test_our_own_bucket_is_adopted_when_the_reply_is_lost(simulated, sim):
     sim.inject(Fault("lost-reply", "buckets.insert"))
 
-    bucket.create(simulated, Location("tpuctl-a"), name="a", owner="me", region="us-central1")
+    bucket.create(simulated, Location("tpuctl-a"), RECORD)
 
     assert simulated.storage.get("tpuctl-a").labels == {"tpuctl-cluster": "a", "tpuctl-owner": "me"}
 
@@ -143,7 +145,7 @@ def test_a_strangers_bucket_is_not_adopted(simulated, sim):
     sim.add_foreign_bucket("tpuctl-a")
 
     with pytest.raises(errors.Conflict, match=re.escape("Pick another --name")):
-        bucket.create(simulated, Location("tpuctl-a"), name="a", owner="me", region="us-central1")
+        bucket.create(simulated, Location("tpuctl-a"), RECORD)
 
 
 def test_a_missing_object_sets_off_no_request_in_the_background(store, monkeypatch):

@@ -1,0 +1,189 @@
+"""The flags of `up`, in groups, since `create-vm` and `create-tpu` each take some of them."""
+
+import inspect
+from collections.abc import Callable, Mapping
+from typing import Annotated, Any
+
+import typer
+
+from tpuctl.cli.invocation import DryRun, Json, Project, Yes
+
+Flags = Mapping[str, Any]
+Command = Callable[..., None]
+
+_CAPACITY, _PROJECT, _LIMITS = "Getting the hardware", "Fitting your project", "Limits"
+
+
+def _text(*names: str, shows: str, about: str, panel: str | None = None) -> Any:
+    option = typer.Option(*names, metavar=shows, help=about, rich_help_panel=panel)
+    return Annotated[str | None, option]
+
+
+def _texts(*names: str, shows: str, about: str, panel: str | None = None) -> Any:
+    option = typer.Option(*names, metavar=shows, help=about, rich_help_panel=panel)
+    return Annotated[list[str] | None, option]
+
+
+def _switch(*names: str, about: str, panel: str | None = None) -> Any:
+    return Annotated[bool, typer.Option(*names, help=about, rich_help_panel=panel)]
+
+
+def takes(*groups: Flags) -> Callable[[Command], Command]:
+    """Give a command these flags. It finds their values in its context."""
+
+    def decorate(command: Command) -> Command:
+        flags = {name: kind for group in groups for name, kind in group.items()}
+        parameters = [
+            inspect.Parameter(
+                name,
+                inspect.Parameter.KEYWORD_ONLY,
+                default=False if kind.__origin__ is bool else None,
+                annotation=kind,
+            )
+            for name, kind in flags.items()
+        ]
+        context = inspect.signature(command).parameters["context"]
+        command.__signature__ = inspect.Signature([context, *parameters])  # type: ignore[attr-defined]
+        command.__annotations__ = {"context": typer.Context, **flags}
+        return command
+
+    return decorate
+
+
+AllowEgress = Annotated[
+    bool, typer.Option("--allow-egress", help="Accept the charges for a bucket in another region.")
+]
+Idle = Annotated[
+    str | None,
+    typer.Option(
+        "--idle",
+        metavar="TIME",
+        help="Delete the hardware after this long with no run (1h), or off.",
+        rich_help_panel=_LIMITS,
+    ),
+]
+Ttl = Annotated[
+    str | None,
+    typer.Option(
+        "--ttl",
+        metavar="TIME",
+        help="Delete it this long from now, busy or not.",
+        rich_help_panel=_LIMITS,
+    ),
+]
+Budget = Annotated[
+    str | None,
+    typer.Option(
+        "--budget",
+        metavar="DOLLARS",
+        help="Delete it when it has cost this much in all.",
+        rich_help_panel=_LIMITS,
+    ),
+]
+
+SLICE: Flags = {
+    "size": _text("--size", shows="SIZE", about="Such as v2-32 or v6e-8. See `tpuctl sizes`."),
+    "exact_zone": _switch(
+        "--exact-zone", about="Fail, rather than move, if the zone lacks the size."
+    ),
+    "topology": _text(
+        "--topology", shows="SHAPE", about="Such as 4x4x8. --size may then be just v5p."
+    ),
+    "runtime_version": _text(
+        "--runtime-version",
+        shows="NAME",
+        panel=_PROJECT,
+        about="The hosts' software; with Compute Engine, an image or a family.",
+    ),
+    "data_disk": _texts(
+        "--data-disk",
+        shows="DISK",
+        panel=_PROJECT,
+        about="Attach a disk of yours: NAME, or source=NAME,mode=read-only.",
+    ),
+}
+PLACE: Flags = {
+    "zone": _texts("--zone", shows="ZONE", about="Repeat it to try several, in order."),
+    "region": _text("--region", shows="REGION", about="Try every zone of this region."),
+    "name": _text("--name", "-n", shows="NAME", about="The cluster. Default: your login name."),
+    "bucket": _text("--bucket", shows="BUCKET", about="Use this bucket, and never delete it."),
+    "allow_egress": AllowEgress,
+    "notify": _text(
+        "--notify", shows="URL", about="Post here when it is ready or ends, and when a run does."
+    ),
+    "boot_timeout": _text(
+        "--boot-timeout", shows="TIME", about="How long agents get to report in (10m)."
+    ),
+}
+CAPACITY: Flags = {
+    "spot": _switch("--spot", about="Cheaper, but Google may take it back.", panel=_CAPACITY),
+    "preemptible": _switch(
+        "--preemptible", about="The older form of --spot, which ends within 24 h.", panel=_CAPACITY
+    ),
+    "flex_start": _switch(
+        "--flex-start",
+        about="Half price: wait in a queue, then keep it up to 7 days.",
+        panel=_CAPACITY,
+    ),
+    "max_run_duration": _text(
+        "--max-run-duration",
+        shows="TIME",
+        panel=_CAPACITY,
+        about="How long a flex-start slice is asked for (--ttl, else 7d).",
+    ),
+    "reserved": _switch("--reserved", about="From your reservation in the zone.", panel=_CAPACITY),
+    "reservation": _text(
+        "--reservation", shows="NAME", about="From this reservation.", panel=_CAPACITY
+    ),
+    "queue": _switch("--queue", about="Wait in Google's queue, for --wait or 6h.", panel=_CAPACITY),
+    "wait": _text("--wait", shows="TIME", about="Keep trying for this long.", panel=_CAPACITY),
+    "detach": _switch(
+        "--detach", "-d", about="Return early, and let the controller try.", panel=_CAPACITY
+    ),
+    "paid": _switch("--paid", about="Allow what your grant does not cover.", panel=_CAPACITY),
+    "api": _text(
+        "--api",
+        shows="API",
+        panel=_CAPACITY,
+        about="tpu, or compute for v5p and v6e. TPU7x is always compute.",
+    ),
+}
+PARTS: Flags = {
+    "tpu_only": _switch("--tpu-only", about="No controller VM."),
+    "vm_only": _switch("--vm-only", about="No TPU."),
+}
+CONTROLLER: Flags = {
+    "machine_type": _text(
+        "--machine-type", shows="TYPE", about="The controller's (e2-small).", panel=_PROJECT
+    ),
+}
+LIMITS: Flags = {"idle": Idle, "ttl": Ttl, "budget": Budget}
+PROJECT: Flags = {
+    "network": _text("--network", shows="NAME", about="The VPC network (default).", panel=_PROJECT),
+    "subnetwork": _text(
+        "--subnetwork", shows="NAME", about="A name, or a shared VPC's whole path.", panel=_PROJECT
+    ),
+    "internal_ips": _switch("--internal-ips", about="No external addresses.", panel=_PROJECT),
+    "pip_index_url": _text(
+        "--pip-index-url",
+        shows="URL",
+        about="Install packages from here, not PyPI.",
+        panel=_PROJECT,
+    ),
+    "service_account": _text(
+        "--service-account", shows="EMAIL", about="What the machines run as.", panel=_PROJECT
+    ),
+    "shielded_secure_boot": _switch(
+        "--shielded-secure-boot", about="Turn on Secure Boot.", panel=_PROJECT
+    ),
+    "labels": _texts(
+        "--labels", shows="K=V,...", about="For the machines and the bucket.", panel=_PROJECT
+    ),
+    "tags": _texts(
+        "--tags", shows="TAG,...", about="Network tags, for firewall rules.", panel=_PROJECT
+    ),
+    "metadata": _texts(
+        "--metadata", shows="K=V,...", about="More metadata for the machines.", panel=_PROJECT
+    ),
+}
+COMMON: Flags = {"dry_run": DryRun, "yes": Yes, "project": Project, "as_json": Json}

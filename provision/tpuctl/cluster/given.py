@@ -1,0 +1,105 @@
+"""One option at a time: from the arguments, else from the settings."""
+
+import difflib
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from tpuctl.errors import BadInput
+from tpuctl.settings import PROJECT_FILE, Settings
+from tpuctl.units import parse_duration
+
+_WORDS = {"1": True, "true": True, "yes": True, "0": False, "false": False, "no": False}
+
+# A flag for one of these overrides the settings for all of them.
+_RIVALS = (
+    ("zone", "region"),
+    ("spot", "preemptible", "reserved", "reservation", "flex_start"),
+    ("tpu_only", "vm_only"),
+    ("network", "subnetwork"),
+)
+
+
+@dataclass(frozen=True)
+class Given:
+    settings: Settings
+    arguments: dict[str, Any]
+
+    def require_known(self, options: Collection[str], file_only: Collection[str]) -> None:
+        if unknown := self.arguments.keys() - options:
+            raise TypeError(f"unexpected option {unknown.pop()!r}")
+        known = [*options, *file_only]
+        for key in self.settings.project_file.keys() - known:
+            close = difflib.get_close_matches(key, known, n=1)
+            raise BadInput(
+                f"{PROJECT_FILE} has an unknown option, {key!r}.",
+                cause="Its keys are the options of `tpuctl up`, without their dashes in front.",
+                remedy=f"Did you mean {close[0]!r}?" if close else "Remove it.",
+            )
+
+    def get(self, name: str) -> Any:
+        rivals = next((group for group in _RIVALS if name in group), (name,))
+        if any(rival in self.arguments for rival in rivals):
+            return self.arguments.get(name)
+        return self.settings.option(name)
+
+    def text(self, name: str) -> str | None:
+        value = self.get(name)
+        return None if value is None else str(value).strip()
+
+    def length(self, name: str) -> Any:
+        """A bare number is seconds in Python, but in a file it might be meant as minutes."""
+        value = self.get(name)
+        return value if name in self.arguments or value is None or value is False else str(value)
+
+    def seconds(self, name: str) -> float | None:
+        value = self.length(name)
+        return None if value is None else parse_duration(value, flag_of(name))
+
+    def flag(self, name: str) -> bool:
+        value = self.get(name)
+        if value is not None and str(value).lower() not in _WORDS:
+            raise BadInput(
+                f"The option {name} cannot be {value!r}.",
+                cause="It is a switch.",
+                remedy=f"Set it to true or false, in TPUCTL_{name.upper()} or {PROJECT_FILE}.",
+            )
+        return _WORDS.get(str(value).lower(), False)
+
+    def each(self, name: str) -> list[str]:
+        """The values of an option that may be repeated."""
+        value = self.get(name)
+        items = value if isinstance(value, list | tuple) else [] if value is None else [value]
+        return [str(item).strip() for item in items]
+
+    def words(self, name: str) -> tuple[str, ...]:
+        """The same, where commas also part the values."""
+        words = (word for item in self.each(name) for word in item.replace(",", " ").split())
+        return tuple(dict.fromkeys(words))
+
+    def pairs(self, name: str) -> dict[str, str]:
+        """A table, or KEY=VALUE,KEY=VALUE as gcloud takes it, with its ^;^ for another comma."""
+        if isinstance(value := self.get(name), Mapping):
+            return {str(key): _as_text(item) for key, item in value.items()}
+        found: dict[str, str] = {}
+        for item in self.each(name):
+            parts = item.split("^", 2)
+            mark, item = parts[1:] if len(parts) == 3 and parts[1] and not parts[0] else (",", item)
+            for pair in filter(None, item.split(mark)):
+                key, equals, text = pair.partition("=")
+                if not equals or found.setdefault(key.strip(), text) != text:
+                    raise BadInput(
+                        f"{flag_of(name)} cannot be {item!r}.",
+                        cause=f"It sets {key} twice." if equals else f"{pair!r} has no = sign.",
+                        remedy="Write KEY=VALUE,KEY=VALUE. If a value has commas, start with "
+                        "^;^ and part the pairs with semicolons.",
+                    )
+        return found
+
+
+def flag_of(name: str) -> str:
+    return f"--{name.replace('_', '-')}"
+
+
+def _as_text(value: object) -> str:
+    return str(value).lower() if isinstance(value, bool) else str(value)

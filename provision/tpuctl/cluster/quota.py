@@ -1,0 +1,70 @@
+"""Names what holds a quota, since Google's error does not."""
+
+import re
+from collections.abc import Iterator
+
+from tpuctl import errors
+from tpuctl.cloud.project import Cloud
+from tpuctl.cloud.values import Machine
+from tpuctl.cluster import refusals
+from tpuctl.cluster.catalogue import TPU_HOSTS, region_of
+from tpuctl.cluster.session import Session
+from tpuctl.protocol.cluster import Refusal, Wish
+from tpuctl.resources import labels
+
+_MOST = 10
+
+
+def explained(session: Session, error: errors.TpuctlError, wish: Wish) -> errors.TpuctlError:
+    """`error`, with the holders of each quota that it tells of added to its cause."""
+    refused = error.result.refusals if isinstance(error.result, refusals.Refused) else ()
+    full = {r.zone: r for r in refused if issubclass(refusals.kind(r), errors.QuotaExceeded)}
+    if not full:
+        return error
+    try:
+        found = [line for r in full.values() for line in _holders(session.cloud, r, wish)]
+    except errors.TpuctlError as failure:
+        error.cause += f"\nCould not list what holds the quota. {failure.cause}"
+        return error
+    lines = [f"  {line}" for line in dict.fromkeys(found)]
+    if len(lines) > _MOST:
+        lines[_MOST:] = [f"  and {len(lines) - _MOST} more: `tpuctl gc` lists them all"]
+    heading = (
+        "The quota is held by:" if lines else "Nothing else holds it, so the limit is too low."
+    )
+    error.cause = "\n".join([error.cause, heading, *lines])
+    return error
+
+
+def _holders(cloud: Cloud, refusal: Refusal, wish: Wish) -> Iterator[str]:
+    kind, region = refusals.kind(refusal), region_of(refusal.zone)
+
+    def counts(zone: str) -> bool:
+        regional = kind is errors.RegionQuotaExceeded and region_of(zone) == region
+        return zone == refusal.zone or regional or kind is errors.GlobalQuotaExceeded
+
+    of_tpus = refusal.part == "tpu" and not re.search("ADDRESS|CPUS|DISK|SSD", refusal.cause)
+    family = wish.machine.rpartition("-")[0]
+    if wish.api == "tpu" and refusal.part == "tpu":
+        nodes = [node for node in cloud.tpu.list().machines if counts(node.zone)]
+        zones = filter(counts, cloud.tpu.zones())
+        # A request holds quota in every state, and its node is the same claim.
+        requests = [request for zone in zones for request in cloud.queue.list(zone).machines]
+        for noun, machines in (
+            ("TPU", [n for n in nodes if not n.parent]),
+            ("queued resource", requests),
+        ):
+            for machine in machines:
+                if not of_tpus or machine.type.rpartition("-")[0] in (family, ""):
+                    yield _line(noun, machine)
+    if wish.api == "compute" or not of_tpus:
+        for vm in cloud.compute.list().machines:
+            alike = TPU_HOSTS.get(vm.type.partition("-")[0]) == family
+            if counts(vm.zone) and (alike or not of_tpus) and vm.state != "TERMINATED":
+                yield _line("VM", vm)
+
+
+def _line(noun: str, machine: Machine) -> str:
+    owner = machine.labels.get(labels.OWNER)
+    facts = (machine.type, machine.spot and "spot", machine.state, machine.zone, owner)
+    return f"{noun} {machine.name} ({', '.join(str(fact) for fact in facts if fact)})"

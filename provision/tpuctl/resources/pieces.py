@@ -1,0 +1,86 @@
+"""The things that Google lists, of which a slice or a VM is made, and what their states mean."""
+
+from collections.abc import Callable, Mapping
+from typing import Literal, Protocol
+
+from tpuctl.cloud.project import Cloud
+from tpuctl.cloud.values import Machine, MachineSpec
+from tpuctl.protocol.cluster import Intent, Way
+
+Piece = Literal["node", "queued", "instance", "template", "policy", "group"]
+Phase = Literal["prepared", "waiting", "creating", "ready", "busy", "lost", "deleting"]
+"""A piece that only leads to another is "prepared"; one in Google's queue is "waiting"."""
+
+STAGES: Mapping[Way, tuple[Piece, ...]] = {
+    "node": ("node",),
+    "queued": ("queued",),
+    "instance": ("instance",),
+    "group": ("template", "policy", "group"),
+}
+"""Created forwards, and deleted backwards. Google makes a queued resource's node."""
+
+# Any other state, known or not, is "busy": a reason to wait, never to delete.
+_PHASES: Mapping[Piece, Mapping[str, Phase]] = {
+    "node": {
+        "CREATING": "creating",
+        "READY": "ready",
+        "PREEMPTED": "lost",
+        "TERMINATED": "lost",
+        "DELETING": "deleting",
+    },
+    "queued": {
+        **dict.fromkeys(("CREATING", "ACCEPTED", "WAITING_FOR_RESOURCES"), "waiting"),
+        **dict.fromkeys(("FAILED", "SUSPENDING", "SUSPENDED"), "lost"),
+        "PROVISIONING": "creating",
+        "DELETING": "deleting",
+    },
+    "instance": {
+        "PENDING": "waiting",
+        "PROVISIONING": "creating",
+        "STAGING": "creating",
+        "RUNNING": "ready",
+        "TERMINATED": "lost",
+    },
+    "template": {"READY": "prepared"},
+    "policy": {"CREATING": "creating", "READY": "prepared", "DELETING": "deleting"},
+    "group": {
+        "PENDING": "waiting",
+        "ACTIVATING": "creating",
+        "ACTIVE": "ready",
+        "FAILED": "lost",
+        "TERMINATED": "lost",
+        "DELETING": "deleting",
+    },
+}
+
+
+class PieceApi(Protocol):
+    def get(self, zone: str, name: str) -> Machine | None: ...
+    def creation(self, spec: MachineSpec) -> Callable[[], str]: ...
+    def delete(self, zone: str, name: str) -> str | None: ...
+
+
+def pieces_of(intent: Intent) -> tuple[Piece, ...]:
+    """All that may exist of it, in the order of deletion."""
+    made = tuple(reversed(STAGES[intent.way][: intent.stage + 1]))
+    return (*made, "node") if intent.way == "queued" else made
+
+
+def phase_of(piece: Piece, state: str) -> Phase:
+    return _PHASES[piece].get(state, "busy")
+
+
+def api_of(cloud: Cloud, piece: Piece) -> PieceApi:
+    match piece:
+        case "node":
+            return cloud.tpu
+        case "queued":
+            return cloud.queue
+        case "instance":
+            return cloud.compute
+        case "template":
+            return cloud.groups.templates
+        case "policy":
+            return cloud.groups.policies
+        case "group":
+            return cloud.groups
