@@ -18,7 +18,7 @@ from tpuctl.settings import Settings
 class Check:
     name: str
     status: Status
-    """Only a "problem" is proven. "unknown" means that it could not be read."""
+    """"unknown" means that it could not be read, and says nothing either way."""
     detail: str
     fix: str
     commands: tuple[str, ...]

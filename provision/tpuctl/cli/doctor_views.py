@@ -18,11 +18,11 @@ _WIDEST = 110
 
 def report(ui: Ui, plan: DoctorPlan) -> None:
     width = max(len(check.name) for check in plan.checks)
-    told: set[tuple[str, str]] = set()
+    told: set[str] = set()
     for check in plan.checks:
-        # One disabled API can stand in the way of several checks.
-        again = (check.detail, check.fix) in told
-        told.add((check.detail, check.fix))
+        # One disabled API or missing role can stand in the way of several checks.
+        again = check.status == "unknown" and not check.commands and check.fix in told
+        told.add(check.fix)
         _check(ui, check, width, with_fix=not again)
     if ui.as_json:
         return

@@ -10,7 +10,7 @@ _OTHERS = ("cloudbilling", "cloudresourcemanager", "iam", "iamcredentials", "ser
 
 @dataclass(frozen=True)
 class Endpoints:
-    """Scheme and host of each API, without a path. None means that it must not be called."""
+    """Where the paths of each API's schema start. None means that it must not be called."""
 
     tpu: str
     compute: str
@@ -28,7 +28,9 @@ class Endpoints:
             url = urlsplit(override or f"https://{api}.googleapis.com")
             if url.scheme not in ("http", "https") or not url.netloc:
                 raise ValueError(f"The {api} endpoint override {override!r} is not a URL.")
-            return f"{url.scheme}://{url.netloc}"
+            # Behind a gateway, an API may be known by a prefix.
+            prefix = url.path.rstrip("/").removesuffix("/v1") if api in _OTHERS else ""
+            return f"{url.scheme}://{url.netloc}{prefix}"
 
         # Whoever moved the main APIs is not talking to Google, and their token must not go there.
         moved = any(origin(api) != f"https://{api}.googleapis.com" for api in _MAIN)

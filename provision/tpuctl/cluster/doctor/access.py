@@ -79,13 +79,18 @@ def hosts_finding(survey: Survey, lack: Lack) -> Finding:
         *(["delete the machines when a limit is reached"] if missing & deletes else []),
     ]
     detail = f"The hosts' account, {account}, lacks {_in_words(missing, 'itself')}"
-    detail += f", unless {lack.doubt}. If not," if lack.doubt else ". So"
-    detail += f" it cannot {' or '.join(losses)}."
+    detail += f", unless {lack.doubt}." if lack.doubt else "."
+    detail += f" Without that it cannot {' or '.join(losses)}."
     status: Status = "warning" if lack.doubt else "problem"
-    if project_of(account) and account != own_account(survey.project):
+    if is_users(survey):
         commands = grant_commands(survey, member(account), missing)
         return Finding(status, detail, "Give it the roles:", commands)
-    return Finding(status, detail, "Set up an account with just that:", ("tpuctl doctor --fix",))
+    return Finding(status, detail, "Set up an account that can:", ("tpuctl doctor --fix",))
+
+
+def is_users(survey: Survey) -> bool:
+    """Whether the hosts' account is neither Google's default one nor ours."""
+    return bool(project_of(survey.account)) and survey.account != own_account(survey.project)
 
 
 def grant_commands(survey: Survey, who: str, missing: frozenset[str]) -> tuple[str, ...]:
@@ -129,8 +134,6 @@ def _doubt(survey: Survey, who: str, grants: tuple[Grant, ...]) -> str:
     info = attempt(survey.info)
     if isinstance(info, errors.TpuctlError) or info.parent:
         return "it inherits them from a folder, the organisation or a group"
-    if project_of(survey.account) not in (None, survey.project):
-        return "its own project grants them"
     if any(not grant.member.startswith(_SINGLE) for grant in grants):
         return "it has them through a group"
     return ""

@@ -61,11 +61,11 @@ def _target(record: ClusterRecord, parts: Sequence[Part]) -> Target:
 def _hosts(survey: Survey, *, detached: bool, limited: bool) -> Finding:
     lack = access.hosts_lack(survey)
     finding = access.hosts_finding(survey, lack)
-    if finding.status != "problem":
-        return finding
     deletes = needs.to("delete", survey.target.ways)
     if detached and lack.permissions - deletes:
         return replace(finding, detail=f"{finding.detail} Nor can it make the slice for -d.")
+    if finding.status != "problem":
+        return finding
     if limited and lack.permissions & deletes:
         return replace(
             finding,

@@ -4,14 +4,16 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Literal, TypeVar
 
-from tpuctl.errors import ApiDisabled, BadInput, SetupError, TpuctlError
+from tpuctl.errors import ApiDisabled, BadInput, PermissionDenied, SetupError, TpuctlError
 from tpuctl.parallel import side_by_side
 
 T = TypeVar("T")
 S = TypeVar("S")
 
+_TO_READ = "With roles/viewer on that project, you could make this check."
+
 Status = Literal["ok", "warning", "problem", "unknown"]
-"""A problem is proven. A warning is a lesser matter, or one that something unseen may settle."""
+"""A warning is a lesser matter than a problem, or one that something unseen may settle."""
 
 
 @dataclass(frozen=True)
@@ -29,7 +31,9 @@ class Finding:
 def unknown(error: TpuctlError) -> Finding:
     # What was being read adds nothing when a whole API is off.
     detail = error.cause if isinstance(error, ApiDisabled) else f"{error.problem} {error.cause}"
-    return Finding("unknown", detail.strip(), error.remedy)
+    # The usual advice is a role that may change things, and a check only reads.
+    usual = isinstance(error, PermissionDenied) and error.remedy.startswith("Check the account")
+    return Finding("unknown", detail.strip(), _TO_READ if usual else error.remedy)
 
 
 def refusal(error: TpuctlError) -> Finding:

@@ -106,4 +106,8 @@ def _hosts(survey: Survey) -> Finding:
     # Its role is ours, so it is held to the whole list, which a newer tpuctl may have added to.
     whole = made_here and survey.account == own_account(survey.project)
     lack = access.hosts_lack(survey, needs.HOSTS_ROLE if whole else frozenset())
-    return access.hosts_finding(survey, lack)
+    finding = access.hosts_finding(survey, lack)
+    # Roles from further up are seldom given to these accounts, and --fix settles it either way.
+    if lack.permissions and not access.is_users(survey):
+        return replace(finding, status="problem")
+    return finding

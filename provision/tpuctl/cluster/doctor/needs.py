@@ -46,14 +46,13 @@ _KINDS: Mapping[Way, tuple[str, ...]] = {
     ),
 }
 
-HOSTS_ROLE = _NODE | _GROUP
+_TO_NAME_QUOTA_HOLDERS = _named("tpu.nodes list", "tpu.locations list", "compute.instances list")
+
+HOSTS_ROLE = _NODE | _GROUP | _TO_NAME_QUOTA_HOLDERS
 """All that the agent and the controller call, by any way. Their bucket is granted by itself."""
 
-_TO_PLAN = _named(
-    "tpu.nodes list",
-    "tpu.locations list",
+_TO_PLAN = _TO_NAME_QUOTA_HOLDERS | _named(
     "tpu.acceleratortypes list",
-    "compute.instances list",
     "compute.zones list",
     "storage.buckets create list",
 )
@@ -79,7 +78,9 @@ def roles_with(permissions: Iterable[str]) -> list[str]:
 
 
 def in_words(permissions: Iterable[str]) -> str:
-    *first, last = names = sorted(permissions)
+    """Of many, it names those that make or delete a machine."""
+    telling = to("create", _KINDS) | to("delete", _KINDS)
+    *first, last = names = sorted(permissions, key=lambda name: (name not in telling, name))
     if len(names) > 4:
-        return f"{', '.join(names[:3])} and {len(names) - 3} more"
+        return f"{', '.join(names[:4])} and {len(names) - 4} more"
     return f"{', '.join(first)} and {last}" if first else last

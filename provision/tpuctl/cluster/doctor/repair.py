@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 from tpuctl import errors
@@ -122,9 +122,10 @@ class Repair:
             )
 
     def _take(self, step: Step, on_event: OnEvent) -> Step:
-        on_event(Event("doctor", f"{step.verb.capitalize()} {step.what}"))
+        event = Event("fix", f"{step.verb} {step.what}")
+        on_event(event)
         self._patiently(step.do)
-        on_event(Event("doctor", f"Done: {step.verb} {step.what}", "done"))
+        on_event(replace(event, level="done"))
         return step
 
     def _patiently(self, do: Callable[[], object]) -> None:
