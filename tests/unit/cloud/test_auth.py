@@ -11,6 +11,7 @@ from cryptography.hazmat.primitives.asymmetric import rsa
 from tpuctl import errors
 from tpuctl.cloud.auth import log_in
 from tpuctl.cloud.values import SCOPE
+from tpuctl.cluster.session import Session
 from tpuctl.settings import Settings
 
 USER = {"type": "authorized_user", "client_id": "i", "client_secret": "s", "refresh_token": "r"}
@@ -38,6 +39,12 @@ class Laptop:
 
     def become_vm(self, url):
         self.variables |= {"NO_GCE_CHECK": "", "GCE_METADATA_HOST": url.removeprefix("http://")}
+
+    def open(self, url, impersonate=None, **variables):
+        apis = ("COMPUTE", "IAMCREDENTIALS", "CLOUDRESOURCEMANAGER")
+        moved = {f"CLOUDSDK_API_ENDPOINT_OVERRIDES_{api}": url for api in apis}
+        settings = Settings(self.variables | moved | variables, self.folder)
+        return Session.open(settings, self.clock, "my-project", impersonate=impersonate)
 
     def log_in(self, **variables):
         return log_in(Settings(self.variables | variables, self.folder), self.clock)
@@ -216,3 +223,54 @@ def test_gclouds_own_complaint_is_passed_on(laptop, headers_of, commands, cause)
 
     assert raised.value.cause == cause
     assert "`gcloud auth login`" in raised.value.remedy
+
+
+def test_gclouds_chain_is_followed_from_the_persons_own_token(laptop, script):
+    laptop.install_gcloud('echo "mine${CLOUDSDK_AUTH_IMPERSONATE_SERVICE_ACCOUNT-unset}"')
+    script.answer({"accessToken": "robots"}, {})
+    middle = "middle@other.iam.gserviceaccount.com"
+
+    session = laptop.open(
+        script.url, CLOUDSDK_AUTH_IMPERSONATE_SERVICE_ACCOUNT=f"{middle}, {ROBOT}"
+    )
+    session.cloud.compute.default_service_account()
+
+    asked, used = script.seen
+    assert asked.path == f"/v1/projects/-/serviceAccounts/{ROBOT}:generateAccessToken"
+    assert json.loads(asked.body) == {
+        "scope": [SCOPE],
+        "delegates": [f"projects/-/serviceAccounts/{middle}"],
+    }
+    assert [r.headers["authorization"] for r in (asked, used)] == ["Bearer mine", "Bearer robots"]
+    assert session.owner.startswith("gcloud")
+
+
+def test_the_flag_beats_the_setting_which_beats_gclouds_property(laptop, script):
+    script.answer({"accessToken": "robots"})
+    named = {
+        "CLOUDSDK_AUTH_ACCESS_TOKEN": "t",
+        "CLOUDSDK_AUTH_IMPERSONATE_SERVICE_ACCOUNT": "third",
+    }
+    named["TPUCTL_IMPERSONATE_SERVICE_ACCOUNT"] = "second"
+
+    sessions = [laptop.open(script.url, flag, **named) for flag in ("first", None)]
+
+    assert [s.cloud.principal.partition("@")[0] for s in sessions] == ["first", "second"]
+
+
+def test_a_token_meant_for_another_server_is_never_offered_to_google(laptop, script):
+    only_some = {"CLOUDSDK_API_ENDPOINT_OVERRIDES_IAMCREDENTIALS": ""}
+
+    with pytest.raises(errors.SetupError, match="OVERRIDES_IAMCREDENTIALS"):
+        laptop.open(script.url, ROBOT, CLOUDSDK_AUTH_ACCESS_TOKEN="t", **only_some)
+
+
+def test_the_setup_apis_get_a_quota_project_only_when_they_ask(laptop, script):
+    laptop.save_default(USER | {"quota_project_id": "my-project"})
+    project = laptop.open(script.url).cloud.setup.project
+    message = "The API requires a quota project, which is not set by default."
+    script.answer((403, {"error": {"code": 403, "message": message}}), {"projectNumber": "1"})
+
+    assert project.get().number == "1"
+    named = [request.headers.get("x-goog-user-project") for request in script.seen[-2:]]
+    assert named == [None, "my-project"]

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from tpuctl import errors
-from tpuctl.cluster.doctor import access, allowances, check, needs, reach
+from tpuctl.cluster.doctor import access, allowances, check, firewall, needs, reach
 from tpuctl.cluster.doctor.check import Finding
 from tpuctl.cluster.doctor.survey import Survey, Target
 from tpuctl.cluster.session import Session
@@ -24,7 +24,7 @@ def preflight(
             "permissions": access.caller,
             "hosts": lambda _: _hosts(of_all, detached=detached, limited=record.limits.asked),
             "network": reach.network,
-            "firewall": reach.firewall,
+            "firewall": firewall.between_hosts,
             "external-ips": allowances.external_ips,
             "shielded-vms": allowances.shielded_vms,
             "addresses": lambda _: allowances.addresses(of_all),

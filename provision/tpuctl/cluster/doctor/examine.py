@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from tpuctl import errors
 from tpuctl.cloud.iam import full_name
-from tpuctl.cluster.doctor import access, allowances, basics, check, needs, reach
+from tpuctl.cluster.doctor import access, allowances, basics, check, firewall, needs, reach
 from tpuctl.cluster.doctor.account import MARK, hosts_account, own_account
 from tpuctl.cluster.doctor.check import Finding, attempt, refusal, unknown
 from tpuctl.cluster.doctor.network_names import resolve_network
@@ -76,15 +76,15 @@ def _network_checks(options: DoctorOptions, paths: object) -> Checks:
     if stopped := _instead(paths):
         return {"network": stopped}
 
-    def firewall(survey: Survey) -> Finding | None:
+    def between_hosts(survey: Survey) -> Finding | None:
         # With no size named, any may be meant.
         several = replace(survey, target=replace(survey.target, hosts=2))
-        return reach.firewall(survey if options.size else several)
+        return firewall.between_hosts(survey if options.size else several)
 
     return {
         "network": reach.network,
         "shared-vpc": reach.shared_network,
-        "firewall": firewall,
+        "firewall": between_hosts,
         "google-access": reach.google_access,
         "package-index": reach.package_index,
     }

@@ -21,7 +21,7 @@ _INSTANCE = _named(
 _GROUP = _INSTANCE | _named(
     "compute.instanceTemplates create delete get useReadOnly",
     "compute.resourcePolicies create delete get use",
-    "compute.instanceGroupManagers create delete get",
+    "compute.instanceGroupManagers create delete get list",
     "compute.instanceGroups create delete",
     "compute.networks get",
     "compute.subnetworks get",

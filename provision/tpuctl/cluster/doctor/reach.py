@@ -1,16 +1,14 @@
-"""Whether the machines have a network, and can reach each other, Google and a package index."""
+"""Whether the machines have a network, and can reach Google and a package index."""
 
-import ipaddress
 from typing import Literal
 
 from tpuctl import errors
-from tpuctl.cloud.networks import FirewallRule, name_in, project_in
+from tpuctl.cloud.networks import Route, name_in, project_in
+from tpuctl.cluster.doctor import firewall
 from tpuctl.cluster.doctor.check import Finding, attempt, is_verdict, refusal
 from tpuctl.cluster.doctor.network_names import no_such_network
 from tpuctl.cluster.doctor.survey import Survey
 
-# libtpu's, and the ends of the range from which the coordinator is given a free one.
-_SLICE_PORTS = (8471, 32768, 60999)
 _EVERYWHERE = "0.0.0.0/0"
 _THROUGH = {"nat": "Cloud NAT", "appliance": "the network's own default route"}
 _CANNOT = {"none": "cannot", "perhaps": "may not"}
@@ -29,7 +27,7 @@ def network(survey: Survey) -> Finding:
             "Name another with --network or --subnetwork, or make it:",
             (
                 f"gcloud compute networks create default --project {survey.project}",
-                _allow_internal(survey, "10.128.0.0/9"),
+                firewall.allowing(survey, "10.128.0.0/9"),
             ),
         )
     seen = None if fittings.subnetwork else survey.network()
@@ -49,37 +47,15 @@ def network(survey: Survey) -> Finding:
     )
 
 
-def firewall(survey: Survey) -> Finding | None:
-    """Only a warning, since a regional firewall policy is not among what is read."""
-    if survey.target.hosts < 2:
-        return None
-    api, path = survey.apis.networks, survey.network_path()
-    found = api.firewall_rules(path)
-    cidr, names = survey.subnetwork().cidr, {*survey.target.fittings.tags, survey.target.account}
-    rules = [rule for rule in found if _applies(rule, cidr, names)]
-    # At equal priority, a denial wins.
-    rules.sort(key=lambda rule: (rule.priority, rule.allows))
-    deciding = [
-        next((rule for rule in rules if any(port in span for span in rule.ports)), None)
-        for port in _SLICE_PORTS
-    ]
-    if deciding[0] and all(rule and rule.allows for rule in deciding):
-        return Finding("ok", f"Rule {deciding[0].name} lets the hosts of a slice reach each other.")
-    if attempt(lambda: api.policy_lets_in(path)) is True:
-        return Finding("unknown", "A firewall policy decides whether hosts can reach each other.")
-    detail = f"No firewall rule of network {name_in(path)} lets the hosts of a"
-    detail += " slice reach each other, so a job on several would hang."
-    if denial := next((rule for rule in deciding if rule and not rule.allows), None):
-        command = f"{_allow_internal(survey, cidr)} --priority {max(0, denial.priority - 1)}"
-        return Finding("warning", detail, f"Overrule {denial.name}:", (command,))
-    return Finding("warning", detail, "Add one:", (_allow_internal(survey, cidr),))
-
-
 def google_access(survey: Survey) -> Finding | None:
     if not survey.target.fittings.internal_ips:
         return None
     subnetwork = survey.subnetwork()
     name = name_in(subnetwork.path)
+    if subnetwork.google_access or _way_out(survey) == "nat":
+        routes = attempt(survey.routes)
+        if isinstance(routes, tuple) and not any(map(_leads_out, routes)):
+            return _no_route(survey)
     if subnetwork.google_access:
         return Finding("ok", f"Subnetwork {name} has Private Google Access.")
     way_out = _way_out(survey)
@@ -164,16 +140,20 @@ def _way_out(survey: Survey) -> Exit:
     return "perhaps" if not best or peered or any(r.has_peers for r in routers) else "none"
 
 
-def _applies(rule: FirewallRule, cidr: str, names: set[str | None]) -> bool:
-    hosts = ipaddress.IPv4Network(cidr)
-    ranges = (ipaddress.IPv4Network(r, strict=False) for r in rule.source_ranges if ":" not in r)
-    from_hosts = any(map(hosts.subnet_of, ranges)) or bool(names & set(rule.sources))
-    return from_hosts and (not rule.targets or bool(names & set(rule.targets)))
+def _leads_out(route: Route) -> bool:
+    return route.direct or route.destination == _EVERYWHERE
 
 
-def _allow_internal(survey: Survey, cidr: str) -> str:
+def _no_route(survey: Survey) -> Finding:
+    """Only a warning, since Private Service Connect needs no such route."""
     path = survey.network_path()
-    return (
-        f"gcloud compute firewall-rules create {name_in(path)}-allow-tpu-hosts "
-        f"--network {name_in(path)} --allow tcp --source-ranges {cidr} --project {project_in(path)}"
+    return Finding(
+        "warning",
+        f"Network {name_in(path)} has no route out, which even Private Google Access and NAT need.",
+        "Unless the hosts have another way, add one:",
+        (
+            f"gcloud compute routes create {name_in(path)}-internet --network {name_in(path)} "
+            f"--destination-range {_EVERYWHERE} --next-hop-gateway default-internet-gateway "
+            f"--project {project_in(path)}",
+        ),
     )

@@ -1,0 +1,51 @@
+"""Whether the hosts of a slice may reach each other."""
+
+import ipaddress
+
+from tpuctl.cloud.networks import FirewallRule, name_in, project_in
+from tpuctl.cluster.doctor.check import Finding, attempt
+from tpuctl.cluster.doctor.survey import Survey
+
+# libtpu's, and the ends of the range from which the coordinator is given a free one.
+_SLICE_PORTS = (8471, 32768, 60999)
+
+
+def between_hosts(survey: Survey) -> Finding | None:
+    """Only a warning, since a regional firewall policy is not among what is read."""
+    if survey.target.hosts < 2:
+        return None
+    api, path = survey.apis.networks, survey.network_path()
+    found = api.firewall_rules(path)
+    cidr, names = survey.subnetwork().cidr, {*survey.target.fittings.tags, survey.target.account}
+    rules = [rule for rule in found if _applies(rule, cidr, names)]
+    # At equal priority, a denial wins.
+    rules.sort(key=lambda rule: (rule.priority, rule.allows))
+    deciding = [
+        next((rule for rule in rules if any(port in span for span in rule.ports)), None)
+        for port in _SLICE_PORTS
+    ]
+    if deciding[0] and all(rule and rule.allows for rule in deciding):
+        return Finding("ok", f"Rule {deciding[0].name} lets the hosts of a slice reach each other.")
+    if attempt(lambda: api.policy_lets_in(path)) is True:
+        return Finding("unknown", "A firewall policy decides whether hosts can reach each other.")
+    detail = f"No firewall rule of network {name_in(path)} lets the hosts of a"
+    detail += " slice reach each other, so a job on several would hang."
+    if denial := next((rule for rule in deciding if rule and not rule.allows), None):
+        command = f"{allowing(survey, cidr)} --priority {max(0, denial.priority - 1)}"
+        return Finding("warning", detail, f"Overrule {denial.name}:", (command,))
+    return Finding("warning", detail, "Add one:", (allowing(survey, cidr),))
+
+
+def _applies(rule: FirewallRule, cidr: str, names: set[str | None]) -> bool:
+    hosts = ipaddress.IPv4Network(cidr)
+    ranges = (ipaddress.IPv4Network(r, strict=False) for r in rule.source_ranges if ":" not in r)
+    from_hosts = any(map(hosts.subnet_of, ranges)) or bool(names & set(rule.sources))
+    return from_hosts and (not rule.targets or bool(names & set(rule.targets)))
+
+
+def allowing(survey: Survey, cidr: str) -> str:
+    path = survey.network_path()
+    return (
+        f"gcloud compute firewall-rules create {name_in(path)}-allow-tpu-hosts "
+        f"--network {name_in(path)} --allow tcp --source-ranges {cidr} --project {project_in(path)}"
+    )
