@@ -2,7 +2,8 @@
 
 A fault lasts for five requests, which is as many as one call may try, so that it gets past the
 retries and reaches the logic above them. By default each mutation gets every fault, and the reads
-take them in turn. With TPUCTL_FULL_SWEEP=1 every request gets every fault.
+take them in turn; of the other ways to get a slice, only `up` is swept, and only with the faults
+that leave a create in doubt. With TPUCTL_FULL_SWEEP=1 every request of all gets every fault.
 """
 
 import os
@@ -11,7 +12,7 @@ import pytest
 
 from support import invariants
 from support.interference import Trap, mutates
-from support.stories import STORIES, noting, tear_down
+from support.stories import OTHER_WAYS, STORIES, noting, tear_down
 from tpuctl.cloud.calls import TRIES
 
 # Read now, because the tests run without the user's TPUCTL_* variables.
@@ -22,6 +23,12 @@ FAULTS = [
     {"kind": "timeout", "times": TRIES},
     {"kind": "lost-reply"},
     {"kind": "late-commit", "delay": 15},
+]
+CASES = [
+    (name, fault)
+    for name in ("up", "run", "recovery", "down", *OTHER_WAYS)
+    for fault in FAULTS
+    if FULL or name in STORIES or (name.startswith("up") and fault in FAULTS[-2:])
 ]
 
 
@@ -86,12 +93,11 @@ def disturb(stage, story, nth, fault):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("fault", FAULTS, ids=label)
-@pytest.mark.parametrize("name", ["up", "run", "recovery", "down"])
+@pytest.mark.parametrize(("name", "fault"), CASES, ids=[f"{n}-{label(f)}" for n, f in CASES])
 def test_no_fault_at_any_request_breaks_a_promise(new_stage, name, fault):
-    story, cases = STORIES[name], 0
+    story, cases = (STORIES | OTHER_WAYS)[name], 0
     for nth, mutation in enumerate(requests_of(new_stage, story)):
-        if FULL or mutation or FAULTS[nth % len(FAULTS)] is fault:
+        if FULL or mutation or (name in STORIES and FAULTS[nth % len(FAULTS)] is fault):
             with new_stage() as stage, noting(f"at request {nth}"):
                 disturb(stage, story, nth, fault)
             cases += 1

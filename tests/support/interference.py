@@ -6,6 +6,8 @@ from dataclasses import dataclass, field
 _CALLS = {
     "buckets.insert": r"POST /storage/v1/b\?",
     "nodes.create": r"POST /v2/.*/nodes\?",
+    "queuedResources.create": r"POST /v2.*/queuedResources\?",
+    "instanceGroupManagers.insert": r"POST /compute/.*/instanceGroupManagers\?",
     "instances.insert": r"POST /compute/.*/instances\b",
 }
 _READS = re.compile(

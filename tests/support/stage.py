@@ -142,6 +142,9 @@ class Stage:
     def fault(self, kind, call="*", **more):
         return self.sim.inject(Fault(kind, call, **more))
 
+    def interrupt(self):
+        raise KeyboardInterrupt
+
     def wait(self, seconds):
         self.clock.sleep(seconds)
 

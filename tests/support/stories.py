@@ -1,7 +1,7 @@
 """The four stories that the sweeps disturb, and how each must end whatever happens to it."""
 
 import contextlib
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from support import invariants
 from support.interference import Kill, Killed, mutates
@@ -16,6 +16,8 @@ class Story:
     actor: str
     line: str = ""
     before: tuple[str, ...] = ()
+    hardware_only: bool = False
+    """Its sweep ends with the hardware: what follows is the same for every kind of slice."""
 
     def prepare(self, stage):
         for line in self.before:
@@ -93,7 +95,7 @@ def stories(up):
 
 STORIES = stories(UP_SMALL)
 OTHER_WAYS = {
-    f"{name} {way}": story
+    f"{name} {way}": replace(story, hardware_only=name == "down")
     for way, up in WAYS.items()
     for name, story in stories(up).items()
     if up != UP_SMALL and name in ("up", "recovery", "down")
@@ -138,8 +140,11 @@ def crash_sweep(new_stage, story, *, after, then):
                 # Past the last mutation: this is the fault-free run that the others must match.
                 story.assert_done(stage)
                 return nth
+            last = story.hardware_only and not stage.hardware
             then(stage, story)
         nth += 1
+        if last:
+            return nth
 
 
 @contextlib.contextmanager

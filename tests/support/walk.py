@@ -32,12 +32,21 @@ if __name__ == "__main__":
 
 from support import invariants
 from support.interference import Kill, Killed, Pause, mutates
-from support.stage import Stage, short
+from support.stage import Stage
 
 PACE = 3
 STRANGER = "bert-of-someone-else"
-SIZE = "--size v2-8 --spot --region us-central1"
-UP = f"up -n bert {SIZE}"
+UP = "up -n bert SIZE --region us-central1"
+WAYS = st.sampled_from(
+    [
+        ("--size v2-8 --spot", "us-central1-b", "europe-west4-a"),
+        ("--size v2-8 --spot", "us-central1-b", "europe-west4-a"),
+        ("--size v2-8 --spot --queue --wait 3m", "us-central1-b", "europe-west4-a"),
+        ("--size v6e-8 --spot --api compute", "us-central1-b", "europe-west4-a"),
+        ("--size v5p-16 --spot --api compute", "us-central1-a", "europe-west4-b"),
+    ]
+)
+"""What stands for SIZE, NEAR and FAR in one walk's commands."""
 
 COMMANDS = st.sampled_from(
     [
@@ -45,7 +54,9 @@ COMMANDS = st.sampled_from(
         f"{UP} --tpu-only",
         f"{UP} --ttl 40s",
         f"{UP} --idle 20s",
-        "up -n bert --size v2-8 --spot --zone europe-west4-a",
+        f"{UP} --wait 2m -d",
+        "up -n bert SIZE --zone FAR",
+        "up -n bert SIZE --zone FAR --zone NEAR",
         "run -d -n bert -- train steps=25 checkpoint=3",
         "run -d -n bert -- train steps=4 setup=3",
         "run -d -n bert --max-restarts 1 -- train fail=0:3:1",
@@ -63,7 +74,7 @@ TRANSPORT = st.fixed_dictionaries(
     {
         "kind": st.sampled_from(["error", "timeout", "lost-reply", "late-commit"]),
         "call": st.sampled_from(
-            ["*", "nodes.*", "nodes.create", "nodes.delete", "instances.*", "objects.insert"]
+            ["*", "nodes.*", "*.create", "*.delete", "instance*", "queued*", "objects.insert"]
         ),
         "status": st.sampled_from([401, 403, 429, 500, 503]),
         "times": st.sampled_from([1, 5, 20]),
@@ -72,12 +83,13 @@ TRANSPORT = st.fixed_dictionaries(
 )
 OTHER = st.sampled_from(
     [
-        {"kind": "stockout", "call": "nodes.create", "times": 3},
-        {"kind": "stockout", "call": "instances.insert"},
-        {"kind": "operation-error", "call": "nodes.create", "code": 13},
-        {"kind": "operation-error", "call": "nodes.delete", "code": 13},
-        {"kind": "stuck-operation", "call": "nodes.create"},
-        {"kind": "stale-read", "call": "nodes.get", "times": 3},
+        {"kind": "stockout", "call": "*.create", "times": 3},
+        {"kind": "stockout", "call": "instance[sG]*.insert", "times": 2},
+        {"kind": "operation-error", "call": "*.create", "code": 13},
+        {"kind": "operation-error", "call": "*.insert", "skip": 1},
+        {"kind": "operation-error", "call": "*.delete"},
+        {"kind": "stuck-operation"},
+        {"kind": "stale-read", "call": "*.get", "times": 3},
     ]
 )
 
@@ -100,8 +112,16 @@ class Walk(RuleBasedStateMachine):
 
     @property
     def slices(self):
-        alive = (n for n in self.stage.nodes if n["state"] in ("CREATING", "READY"))
-        return [short(node["name"]) for node in alive if short(node["name"]) != STRANGER]
+        return self.stage.slices
+
+    @property
+    def controllers(self):
+        return [vm["name"] for vm in self.stage.instances if "-vm-" in vm["name"]]
+
+    def spelled(self, line):
+        for word, text in zip(("SIZE", "NEAR", "FAR"), self.way, strict=True):
+            line = line.replace(word, text)
+        return line
 
     @contextlib.contextmanager
     def checked(self):
@@ -110,14 +130,17 @@ class Walk(RuleBasedStateMachine):
         self.sound = sound
 
     def execute(self, line, **environment):
-        code = self.stage(line, **environment).code
+        code = self.stage(self.spelled(line), **environment).code
         assert code in (0, 1, 2, 3, 4, 5)
         if line.startswith("down") and code == 0 and "user" not in self.stage.traps:
             invariants.assert_no_leak(self.stage, [STRANGER])
 
-    @initialize(line=st.sampled_from([UP, UP, f"{UP} --tpu-only", "ls"]), busy=st.booleans())
-    def begin(self, line, busy):
-        self.stage.ok(line)
+    @initialize(
+        way=WAYS, line=st.sampled_from([UP, UP, f"{UP} --tpu-only", "ls"]), busy=st.booleans()
+    )
+    def begin(self, way, line, busy):
+        self.way = way
+        self.stage.ok(self.spelled(line))
         if busy:
             self.stage("run -d -n bert -- train steps=25 checkpoint=3")
 
@@ -129,7 +152,7 @@ class Walk(RuleBasedStateMachine):
     @rule(line=COMMANDS, nth=st.integers(0, 7), after=st.booleans())
     def killed_command(self, line, nth, after):
         with self.checked():
-            self.stage.kill(line, Kill(mutates, nth, after=after))
+            self.stage.kill(self.spelled(line), Kill(mutates, nth, after=after))
 
     @rule(line=COMMANDS, nth=st.integers(0, 5), other=COMMANDS)
     def overtaken_command(self, line, nth, other):
@@ -153,7 +176,7 @@ class Walk(RuleBasedStateMachine):
 
     @rule(mishap=st.sampled_from(["vanish", "reboot", "reboot"]), controller=st.booleans())
     def strike(self, mishap, controller):
-        names = [vm["name"] for vm in self.stage.instances] if controller else self.slices
+        names = self.controllers if controller else self.slices
         # The simulator refuses to reboot what is still being created.
         with contextlib.suppress(ValueError, LookupError):
             getattr(self.stage.sim, mishap)(names[0])
@@ -170,8 +193,8 @@ class Walk(RuleBasedStateMachine):
             with contextlib.suppress(Killed):
                 self.stage.wait(12)
             del self.stage.traps["controller"]
-            for vm in self.stage.instances if trap.sprung else ():
-                self.stage.sim.reboot(vm["name"])
+            for name in self.controllers if trap.sprung else ():
+                self.stage.sim.reboot(name)
 
     @invariant()
     def promises_hold(self):
@@ -196,7 +219,7 @@ class Walk(RuleBasedStateMachine):
         stage.sim.clear_faults()
         stage.wait(12)
         # A limit may fall, or a notice run out, in the middle of the first try.
-        lifted = "--spot --size v2-8 --idle off --ttl off --budget off"
+        lifted = self.spelled("SIZE --idle off --ttl off --budget off")
         results = (stage(f"up -n bert {lifted}") for _ in range(3))
         assert any(result.code == 0 for result in results), stage(f"up -n bert {lifted}").err
         if stage.has("queue/*") and stage("logs -n bert").code == 0:

@@ -10,7 +10,7 @@ from typing import Literal
 
 from tpuctl.agent.bucket import Bucket
 from tpuctl.agent.machine import Machine
-from tpuctl.agent.python_env import ENSURE_VENV
+from tpuctl.agent.python_env import venv_steps
 from tpuctl.agent.web import Unreachable
 from tpuctl.protocol import paths
 from tpuctl.protocol.codec import encode
@@ -77,8 +77,8 @@ class ControllerService:
             raise Unreachable(f"{self._bucket.location.url(prefix)} holds no wheel")
         shutil.rmtree(self._venv, ignore_errors=True)
         pip = (str(self._venv / "bin/pip"), "install", "--quiet", "--no-deps")
-        self._execute("installing python3-venv", "bash", "-c", ENSURE_VENV)
-        self._execute("making a virtual environment", "python3", "-m", "venv", str(self._venv))
+        for step in venv_steps(self._machine, self._venv):
+            self._execute(step.what, *step.command)
         pins = ("--only-binary", ":all:", "--requirement", "requirements.txt")
         self._execute("installing the controller's requirements", *pip, *pins)
         self._execute("installing tpuctl", *pip, "--no-index", "--force-reinstall", *wheels)
@@ -89,7 +89,7 @@ class ControllerService:
             process = subprocess.Popen(
                 command,
                 cwd=self._folder,
-                env=self._machine.environment,
+                env={**self._machine.environment, **self._machine.index_login()},
                 stdin=subprocess.DEVNULL,
                 stdout=output,
                 stderr=output,

@@ -16,7 +16,7 @@ from tpuctl.agent.checkpoints import CheckpointMirror
 from tpuctl.agent.logs import LogShipper
 from tpuctl.agent.outputs import OutputMirror
 from tpuctl.agent.processes import ProcessTree
-from tpuctl.agent.python_env import ENSURE_VENV
+from tpuctl.agent.python_env import venv_steps
 from tpuctl.agent.web import Unreachable
 from tpuctl.agent.work import Progress
 from tpuctl.agent.workspace import Workspace
@@ -102,14 +102,16 @@ class Job:
         space, machine = self._space, self._space.machine
         if not space.was_set_up:
             shutil.rmtree(space.venv, ignore_errors=True)
-            self._require(
-                "installing python3-venv", ["bash", "-c", ENSURE_VENV], machine.environment
-            )
-            make_venv = machine.as_user(["python3", "-m", "venv", str(space.venv)])
-            self._require("making the virtual environment", make_venv, machine.user_environment)
+            for what, command, needs_root in venv_steps(machine, space.venv):
+                if needs_root:
+                    self._require(what, command, machine.environment)
+                else:
+                    self._require(what, machine.as_user(command), machine.user_environment)
         with space.setting_up():
             setup = machine.as_user(["bash", "-ec", space.request.setup, "setup"])
-            self._require("the job's setup", setup, space.environment())
+            # A job's own PIP_INDEX_URL stands.
+            login = {k: v for k, v in machine.index_login().items() if k not in space.request.envs}
+            self._require("the job's setup", setup, space.environment() | login)
 
     def _require(self, what: str, command: Sequence[str], environment: Mapping[str, str]) -> None:
         if code := self._execute(command, environment):

@@ -7,6 +7,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from tpuctl.agent.package_index import PackageIndex
+
 USER = "tpuctl"
 
 
@@ -15,6 +17,7 @@ class Machine:
     root: Path
     """"/" on a real host."""
     environment: Mapping[str, str]
+    index: PackageIndex | None = None
 
     @property
     def state(self) -> Path:
@@ -30,10 +33,15 @@ class Machine:
         return {
             "LANG": "C.UTF-8",
             **self.environment,
+            **(self.index.variables(logged_in=False) if self.index else {}),
             "HOME": str(self.home),
             "USER": USER,
             "LOGNAME": USER,
         }
+
+    def index_login(self) -> dict[str, str]:
+        """For installing only, since a job that prints its variables would log the token."""
+        return self.index.variables(logged_in=True) if self.index else {}
 
     def as_user(self, command: Sequence[str]) -> list[str]:
         # Unlike su and runuser, setpriv opens no PAM session, which would reset the unit's limits.

@@ -13,6 +13,7 @@ from tpuctl.agent.controller_service import ControllerService
 from tpuctl.agent.deleter import Deleter
 from tpuctl.agent.machine import Machine
 from tpuctl.agent.metadata import DEFAULT_ADDRESS, Metadata
+from tpuctl.agent.package_index import PackageIndex
 from tpuctl.agent.processes import adopt_orphans
 from tpuctl.agent.web import Connections
 from tpuctl.agent.workshop import HostWorkshop
@@ -25,10 +26,12 @@ _SHUTDOWN_SECONDS = 80.0
 def main() -> None:
     logging.basicConfig(level=logging.INFO, format="%(asctime)s %(levelname)s %(message)s")
     adopt_orphans()
-    machine = Machine(Path(os.environ.get("TPUCTL_ROOT") or "/"), dict(os.environ))
     send = Connections()
     metadata = Metadata(send, os.environ.get("GCE_METADATA_HOST", DEFAULT_ADDRESS), time)
     me = metadata.identity()
+    url = me.config.pip_index_url
+    index = PackageIndex(url, lambda: metadata.token(fresh=True)) if url else None
+    machine = Machine(Path(os.environ.get("TPUCTL_ROOT") or "/"), dict(os.environ), index)
     endpoints = Endpoints.from_environment(os.environ)
     api = Api(send, metadata, time)
     bucket = Bucket(api, endpoints.storage, me.config.location)

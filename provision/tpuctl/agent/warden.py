@@ -33,7 +33,9 @@ class Warden:
 
     def step(self, known: Knowledge, load: Load, *, controller_alive: bool) -> None:
         now = self._clock.time()
-        if self._me.worker == 0 and not self.may_delete and now >= self._probe_due:
+        # Not before the bucket's grant works: a role given just before it may be as slow.
+        asks = self._me.worker == 0 and known.record and not self.may_delete
+        if asks and now >= self._probe_due:
             self.may_delete, self._probe_due = self._deleter.may_delete(), now + _RETRY_SECONDS
         sentence = self._judge.review(known, load)
         self._since = self._since if self.reason else now

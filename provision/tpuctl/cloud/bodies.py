@@ -25,12 +25,9 @@ def node_body(spec: MachineSpec, project: str) -> Json:
     """Without its kind of capacity, which a queued resource states for itself."""
     fittings, prefix = spec.fittings, spec.type.rpartition("-")[0]
     shape = {"type": _CHIP_TYPES.get(prefix, prefix.upper()), "topology": spec.topology}
-    # Left out, the subnetwork is "default" whatever the network. An automatic one has its name.
-    region = spec.zone.rpartition("-")[0]
-    namesake = fittings.network.replace("/global/networks/", f"/regions/{region}/subnetworks/")
     network = {
         "network": fittings.network,
-        "subnetwork": fittings.subnetwork or namesake,
+        "subnetwork": fittings.subnetwork,
         "enableExternalIps": not fittings.internal_ips,
     }
     disks = [

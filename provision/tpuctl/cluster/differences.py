@@ -64,7 +64,7 @@ def _of_machines(session: Session, options: UpOptions, record: ClusterRecord) ->
         whole = account if "@" in account else f"{account}@{record.project}.iam.gserviceaccount.com"
         yield "its machines run as", record.service_account, whole
     if controller:
-        yield "its controller is a", controller.machine, asked.controller_type
+        yield "its controller is", controller.machine, asked.controller_type
     wanted = asked.fittings
     yield (
         "its addresses are",

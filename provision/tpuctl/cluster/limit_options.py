@@ -55,9 +55,8 @@ def powerless(record: ClusterRecord) -> PermissionDenied:
     return PermissionDenied(
         "The limit could not be kept.",
         cause=f"The hosts' account, {record.service_account}, may not delete them.",
-        remedy="Give it roles/tpu.admin, roles/compute.instanceAdmin.v1 and, for recovery, "
-        f"roles/iam.serviceAccountUser in {record.project}; "
-        "or go without limits (--idle off) and run `tpuctl down` yourself.",
+        remedy="Run `tpuctl doctor --fix`, which makes an account that may; or go without limits "
+        "(--idle off) and run `tpuctl down` yourself.",
     )
 
 

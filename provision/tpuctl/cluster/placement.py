@@ -63,7 +63,9 @@ def place_slice(
     if zones:
         return _in_named_zones(api, size, zones, exact=exact)
     # Being listed says nothing of stock, so the zones that Google documents come first.
-    everywhere = sorted(api.zones(), key=lambda z: (price(z) > 0, _rank(size, z), price(z), z))
+    everywhere = sorted(
+        api.zones(), key=lambda z: (price(z) > 0, z not in size.zones, price(z), _rank(size, z), z)
+    )
     documented = sorted(size.zones, key=price)
     best = [z for z in everywhere if not price(z)] + [z for z in documented if z in everywhere]
     regions = [region] if region else list(dict.fromkeys(map(region_of, best + everywhere)))
@@ -133,8 +135,8 @@ def _offering(
     return tuple(z for z, yes in zip(zones, side_by_side(offers, zones), strict=True) if yes)
 
 
-def _rank(size: Size, zone: str) -> bool:
-    return zone not in size.zones
+def _rank(size: Size, zone: str) -> int:
+    return size.zones.index(zone) if zone in size.zones else len(size.zones)
 
 
 def _not_offered(size: Size, where: str, hint: str = "") -> NotOffered:

@@ -115,7 +115,7 @@ def boot_failed(
             "A new grant can take minutes to work: allow for it with a longer --boot-timeout."
         )
     elif hosts and wish.part == "vm":
-        remedy = "Check that the VM can reach PyPI and Debian's mirrors, or use --tpu-only."
+        remedy = "Check that the VM can reach its package index, or use --tpu-only."
     else:
         remedy = "Try again. If machines here are slow to boot, give a longer --boot-timeout."
     cause = f"Not every agent reported in{when}: {missing_hosts(wish, hosts, complaints)}."

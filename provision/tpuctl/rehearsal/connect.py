@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 
+from tpuctl.cluster.prices import is_tpu_host
 from tpuctl.errors import BadInput, TpuctlError
 from tpuctl.resources import labels
 from tpuctl.settings import Settings
@@ -57,13 +58,16 @@ def running(settings: Settings) -> control.Connection:
 
 
 def preempt(settings: Settings, cluster: str | None, *, notice: float) -> str:
-    """Return the name of the node that is being taken away."""
+    """Return the name of the slice that is being taken away."""
     connection = running(settings)
-    nodes = {
-        node.get("labels", {}).get(labels.CLUSTER, node["name"].split("/")[-1]): node["name"]
-        for node in connection.state()["nodes"]
-        if node["state"] in ("CREATING", "READY")
-    }
+    state, nodes = connection.state(), dict[str, str]()
+    hosts = (vm for vm in state["instances"] if is_tpu_host(vm["machineType"].split("/")[-1]))
+    for machine in (*state["nodes"], *hosts):
+        if machine.get("state", machine.get("status")) in ("CREATING", "READY", "RUNNING"):
+            items = machine["metadata"].get("items", ()) if "status" in machine else ()
+            group = next((item["value"] for item in items if item["key"] == "created-by"), "")
+            name = (group or machine["name"]).split("/")[-1]
+            nodes[machine.get("labels", {}).get(labels.CLUSTER, name)] = name
     chosen = [node for name, node in nodes.items() if cluster in (None, name)]
     if len(chosen) != 1:
         raise BadInput(
@@ -72,4 +76,4 @@ def preempt(settings: Settings, cluster: str | None, *, notice: float) -> str:
             remedy="Name its cluster with --name.",
         )
     connection.preempt(chosen[0], notice=notice)
-    return str(chosen[0].split("/")[-1])
+    return chosen[0]
