@@ -9,6 +9,7 @@ from tpuctl.cli.up_flags import (
     CAPACITY,
     COMMON,
     CONTROLLER,
+    HOSTS,
     LIMITS,
     PARTS,
     PLACE,
@@ -28,7 +29,7 @@ app = typer.Typer()
 
 
 @app.command(rich_help_panel="Cluster")
-@takes(SLICE, PLACE, CAPACITY, PARTS, CONTROLLER, LIMITS, PROJECT, COMMON)
+@takes(SLICE, PLACE, CAPACITY, PARTS, LIMITS, PROJECT, CONTROLLER, HOSTS, COMMON)
 def up(context: typer.Context, **_: object) -> None:
     """Make a TPU slice, a controller VM and a bucket, or finish making them."""
     _bring_up(context)
@@ -93,14 +94,14 @@ def extend(
 
 
 @app.command(rich_help_panel="One piece")
-@takes(PLACE, CONTROLLER, LIMITS, PROJECT, COMMON)
+@takes(PLACE, LIMITS, PROJECT, CONTROLLER, COMMON)
 def create_vm(context: typer.Context, **_: object) -> None:
     """Add the controller VM, and the bucket if there is none."""
     _bring_up(context, vm_only=True)
 
 
 @app.command(rich_help_panel="One piece")
-@takes(SLICE, PLACE, CAPACITY, LIMITS, PROJECT, COMMON)
+@takes(SLICE, PLACE, CAPACITY, LIMITS, PROJECT, HOSTS, COMMON)
 def create_tpu(context: typer.Context, **_: object) -> None:
     """Add the TPU slice, and the bucket if there is none."""
     _bring_up(context, tpu_only=True)

@@ -22,6 +22,8 @@ from tpuctl.cli import (
 from tpuctl.cli.invocation import Impersonate, Invocation, Json, Project, Sim
 from tpuctl.errors import TpuctlError
 
+_HELP = ["-h", "--help"]
+
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 app.add_typer(cluster_commands.app)
 app.add_typer(run_commands.app)
@@ -38,7 +40,7 @@ def _version(asked: bool) -> None:
         raise typer.Exit
 
 
-@app.callback(context_settings={"help_option_names": ["-h", "--help"]})
+@app.callback(context_settings={"help_option_names": _HELP})
 def tpuctl(
     sim: Sim = False,
     project: Project = None,
@@ -65,7 +67,8 @@ def _command() -> Any:
     commands: list[Any] = [root]
     for command in commands:
         commands += getattr(command, "commands", {}).values()
-        for parameter in command.params:
+        context = command.context_class(command, help_option_names=_HELP)
+        for parameter in (*command.params, command.get_help_option(context)):
             # The help would show <bool>, as if a switch took a value.
             if getattr(parameter, "is_flag", False):
                 parameter.metavar = " "

@@ -89,6 +89,8 @@ SLICE: Flags = {
     "topology": _text(
         "--topology", shows="SHAPE", about="Such as 4x4x8. --size may then be just v5p."
     ),
+}
+HOSTS: Flags = {
     "runtime_version": _text(
         "--runtime-version",
         shows="NAME",

@@ -49,6 +49,8 @@ def limits(
     if record.tombstone:
         return ()
     falls: dict[str, float] = {d.limit: d.at for d in deadlines(record, activity, now)}
+    if any(wish.awaited(now) for wish in record.wishes):
+        falls.pop("idle", None)
     values = {"idle": record.limits.idle, "ttl": record.limits.ttl, "budget": record.limits.budget}
     names = [*(name for name, value in values.items() if value), *more]
     return tuple(

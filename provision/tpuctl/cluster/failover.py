@@ -116,8 +116,6 @@ class _Tour:
             if not isinstance(error.result, refusals.Refused):
                 raise
             self._refused[region] = error.result.refusals
-            last = error.result.zones[-1]
-            self._on_event(Event(last.part, f"{last.zone}: {last.cause}", "warning"))
             if isinstance(error, errors.GlobalQuotaExceeded):
                 raise self._failure() from error
             return None

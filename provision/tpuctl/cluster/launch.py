@@ -91,6 +91,7 @@ class Launch:
             )
             if situation:
                 self._recorded = True
+                narrator.warn(situation)
                 record = self._require_alive(situation)
                 narrator.tell(situation)
                 # After the creates have left: the VM takes longer to boot than this to upload.

@@ -1,9 +1,10 @@
 """Turns the reconciler's steps into one line of progress per part."""
 
+from tpuctl import errors
 from tpuctl.cluster import tries
 from tpuctl.cluster.decide import Sighting, settled_at
 from tpuctl.cluster.reconcile import Reconciler, Situation
-from tpuctl.cluster.refusals import missing_hosts
+from tpuctl.cluster.refusals import kind, missing_hosts
 from tpuctl.events import Event, OnEvent
 from tpuctl.protocol.cluster import PARTS, ClusterRecord, Intent, Part
 from tpuctl.units import clock_time, count
@@ -18,15 +19,19 @@ class Narrator:
         known = reconciler.last_known.refusals if reconciler.last_known else ()
         self._refusals = {(refusal.part, refusal.zone, refusal.error) for refusal in known}
 
+    def warn(self, situation: Situation) -> None:
+        for refusal in situation.record.refusals if situation.record else ():
+            if not issubclass(kind(refusal), errors.Placement | errors.Unavailable):
+                continue
+            # Once, or a long wait would repeat it every round.
+            key = (refusal.part, refusal.zone, refusal.error)
+            if key not in self._refusals:
+                self._on_event(Event(refusal.part, f"{refusal.zone}: {refusal.cause}", "warning"))
+            self._refusals.add(key)
+
     def tell(self, situation: Situation) -> None:
         if (record := situation.record) is None:
             return
-        for refusal in record.refusals:
-            # Once, or a long wait would repeat it every round.
-            key = (refusal.part, refusal.zone, refusal.error)
-            if key not in self._refusals and refusal.part not in situation.failures:
-                self._on_event(Event(refusal.part, f"{refusal.zone}: {refusal.cause}", "warning"))
-            self._refusals.add(key)
         for part in PARTS:
             event = self._event(record, part, situation)
             if event and event != self._said.get(part):

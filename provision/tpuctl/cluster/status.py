@@ -28,7 +28,7 @@ _UNBILLED = ("ABSENT", "ACCEPTED", "WAITING_FOR_RESOURCES", "PENDING")
 class HostStatus:
     worker: int
     state: str
-    """"booting", "installing", "ready", "failed", "silent" or "gone"."""
+    """"waiting", "booting", "installing", "ready", "failed", "silent" or "gone"."""
     address: str = ""
     heard_at: float | None = None
     problem: str = ""
@@ -190,6 +190,8 @@ def _machine(session: Session, site: Site, record: ClusterRecord, intent: Intent
     gone = intent.ready_at is not None and (seen is None or seen.phase in ("lost", "deleting"))
     now = session.clock.time()
     hosts = tuple(_host(w, heard.get(w), now, gone=gone) for w in range(wish.hosts if wish else 0))
+    if intent.ready_at is None and (seen is None or seen.phase in ("waiting", "prepared")):
+        hosts = tuple(replace(host, state="waiting") for host in hosts)
     well = seen is not None and seen.phase == "ready" and all(h.state == "ready" for h in hosts)
     if seen and seen.phase == "ready" and not well:
         hosts = _with_complaints(resource, hosts)
