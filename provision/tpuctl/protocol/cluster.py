@@ -217,6 +217,8 @@ class ClusterRecord:
     """What became of the last slice, until there is another."""
     tombstone: Tombstone | None = None
     fittings: Fittings = field(default_factory=Fittings)
+    has_secrets: bool = False
+    """Secret Manager may hold secrets with this cluster's labels. Recorded before the first."""
 
     @property
     def can_delete_itself(self) -> bool:

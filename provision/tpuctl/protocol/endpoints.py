@@ -5,7 +5,15 @@ from dataclasses import dataclass
 from urllib.parse import urlsplit
 
 _MAIN = ("tpu", "compute", "storage")
-_OTHERS = ("cloudbilling", "cloudresourcemanager", "iam", "iamcredentials", "serviceusage")
+_OTHERS = (
+    "cloudbilling",
+    "cloudresourcemanager",
+    "iam",
+    "iamcredentials",
+    "serviceusage",
+    "oslogin",
+    "secretmanager",
+)
 
 
 @dataclass(frozen=True)
@@ -20,6 +28,8 @@ class Endpoints:
     iam: str | None = None
     iamcredentials: str | None = None
     serviceusage: str | None = None
+    oslogin: str | None = None
+    secretmanager: str | None = None
 
     @classmethod
     def from_environment(cls, environment: Mapping[str, str]) -> "Endpoints":

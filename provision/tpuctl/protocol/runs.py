@@ -3,8 +3,26 @@
 from dataclasses import dataclass, field
 from typing import Literal
 
+from tpuctl.protocol.store import Location
+
 RunPhase = Literal["queued", "preparing", "running", "stopping", "succeeded", "failed", "cancelled"]
+Framework = Literal["jax", "torch", "tensorflow"]
 StopReason = Literal["failure", "cancel", "interruption", "stall"]
+
+
+@dataclass(frozen=True)
+class Resumption:
+    """The earlier run whose checkpoints a run starts from."""
+
+    location: Location
+    run: int
+
+
+@dataclass(frozen=True)
+class Mount:
+    path: str
+    """Absolute, or from the working folder."""
+    url: str
 
 
 @dataclass(frozen=True)
@@ -28,6 +46,13 @@ class RunRequest:
     stall_timeout: float | None = None
     down: bool = False
     """End the cluster when this run has ended and no other is queued."""
+    framework: Framework = "jax"
+    secrets: dict[str, str] = field(default_factory=dict)
+    """For each variable, the name of a version in Secret Manager. Never a value."""
+    outputs: tuple[str, ...] = ()
+    """More paths to upload: absolute, from ~, or from the working folder."""
+    mounts: tuple[Mount, ...] = ()
+    resumes: Resumption | None = None
 
 
 @dataclass(frozen=True)

@@ -5,9 +5,11 @@ import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 from tpuctl.assets import JOBS
 from tpuctl.errors import BadInput
+from tpuctl.protocol.runs import Framework, Mount
 from tpuctl.runs.arguments import taking_arguments
 from tpuctl.settings import expand_home
 
@@ -26,6 +28,16 @@ class Job:
     data: str = ""
     keep_checkpoints: bool = True
     description: str = ""
+    framework: Framework = "jax"
+    secrets: Mapping[str, str] = field(default_factory=dict)
+    """For each variable, its secret in Secret Manager, or "" to take it from this environment."""
+    outputs: tuple[str, ...] = ()
+    mounts: tuple[Mount, ...] = ()
+    resources: Mapping[str, Any] = field(default_factory=dict)
+    """Options of `up`, for `launch`."""
+    extra_files: Mapping[str, bytes] = field(default_factory=dict)
+    """Shipped with the folders, though they are in none."""
+    warnings: tuple[str, ...] = ()
 
     @property
     def buckets(self) -> set[str]:

@@ -1,0 +1,1 @@
+"""The hosts at hand: SSH connections, commands, copies and tunnels."""
