@@ -15,7 +15,7 @@ from tpuctl.protocol import paths
 from tpuctl.protocol.clock import Clock
 from tpuctl.protocol.cluster import ClusterRecord
 from tpuctl.protocol.codec import BadRecord
-from tpuctl.protocol.hosts import HEARTBEAT_SECONDS, HostRecord
+from tpuctl.protocol.hosts import HEARTBEAT_SECONDS, SSH_PORT, HostRecord
 from tpuctl.protocol.notify import Notifier
 from tpuctl.protocol.store import Store, load, publish
 
@@ -41,7 +41,9 @@ class Agent:
         rehearsal: bool,
         workshop: Workshop | None = None,
         service: Service | None = None,
+        ssh_port: int = SSH_PORT,
     ) -> None:
+        self._ssh_port = ssh_port
         self._me, self._metadata, self._store, self._clock = me, metadata, store, clock
         self._workshop, self._service, self._rehearsal = workshop, service, rehearsal
         self._leader = Leader(me, store, workshop, clock) if workshop and me.worker == 0 else None
@@ -114,6 +116,8 @@ class Agent:
             rehearsal=self._rehearsal,
             may_delete=self._warden.may_delete,
             limits_heard=record.limits.revision,
+            instance=self._me.instance,
+            ssh_port=self._ssh_port,
         )
         if self._said:
             changed = replace(self._said, at=now) != news

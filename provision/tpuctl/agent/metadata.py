@@ -29,6 +29,7 @@ class Identity:
     worker: int
     addresses: tuple[str, ...]
     """Of every host in the slice, in worker order. Empty on the controller."""
+    instance: str = ""
 
     @property
     def address(self) -> str:
@@ -45,8 +46,9 @@ class Metadata:
 
     def identity(self) -> Identity:
         config = decode(HostConfig, self._call(f"attributes/{CONFIG_KEY}"), CONFIG_KEY)
+        instance = self._call("name").strip()
         if config.part == "vm":
-            return Identity(config, 0, ())
+            return Identity(config, 0, (), instance)
         try:
             # Entries are name:id:address, or on newer slices a bare host name.
             endpoints = self._call("attributes/worker-network-endpoints").split(",")
@@ -56,7 +58,7 @@ class Metadata:
                 raise
             endpoints = [self._call("network-interfaces/0/ip")]
         addresses = tuple(endpoint.strip().rpartition(":")[2] for endpoint in endpoints)
-        return Identity(config, self._worker() if config.hosts > 1 else 0, addresses)
+        return Identity(config, self._worker() if config.hosts > 1 else 0, addresses, instance)
 
     def _worker(self) -> int:
         try:

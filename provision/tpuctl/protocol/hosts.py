@@ -16,6 +16,7 @@ GUEST_PROBLEM_KEY = "problem"
 
 HEARTBEAT_SECONDS = 20.0
 SILENT_SECONDS = 90.0
+SSH_PORT = 22
 
 
 @dataclass(frozen=True)
@@ -58,6 +59,9 @@ class HostRecord:
     """Worker 0 finds this out."""
     limits_heard: int = 0
     """The revision of the limits that it is enforcing."""
+    instance: str = ""
+    """The VM's own name, which in a slice is not the resource's."""
+    ssh_port: int = SSH_PORT
 
 
 @dataclass(frozen=True)
