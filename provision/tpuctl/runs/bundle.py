@@ -3,6 +3,7 @@
 import contextlib
 import gzip
 import hashlib
+import io
 import os
 import re
 import tarfile
@@ -23,7 +24,7 @@ _NEVER = {".git", ".env", ".DS_Store", "__pycache__", RUNS_FOLDER}
 
 @dataclass(frozen=True)
 class Member:
-    source: Path
+    source: Path | bytes
     digest: str
     executable: bool = False
     link: str | None = None
@@ -35,12 +36,20 @@ class Bundle:
     size: int
 
     @classmethod
-    def of(cls, folders: Mapping[str, Path]) -> "Bundle":
+    def of(
+        cls, folders: Mapping[str, Path], extra_files: Mapping[str, bytes] | None = None
+    ) -> "Bundle":
+        """An extra file takes the place of a folder's file of the same name."""
+        extra = extra_files or {}
         try:
-            found = _gather(folders)
+            found = {name: at for name, at in _gather(folders).items() if name not in extra}
             sizes = {name: path.stat().st_size for name, (path, _) in found.items()}
+            sizes |= {name: len(content) for name, content in extra.items()}
             _check_size(sizes)
-            members = {name: _member(*found[name]) for name in sorted(found)}
+            members = {
+                name: _member(*found[name]) if name in found else _extra_member(extra[name])
+                for name in sorted(sizes)
+            }
         except (OSError, UnicodeError) as error:
             raise BadInput(
                 "Cannot pack the job's files.",
@@ -71,7 +80,11 @@ class Bundle:
                     entry.type, entry.linkname = tarfile.SYMTYPE, member.link
                     archive.addfile(entry)
                     continue
-                with _unchanged(member) as content:
+                if isinstance(member.source, bytes):
+                    entry.size = len(member.source)
+                    archive.addfile(entry, io.BytesIO(member.source))
+                    continue
+                with _unchanged(member.source, member.digest) as content:
                     status = os.fstat(content.fileno())
                     entry.size, entry.mtime = status.st_size, int(status.st_mtime)
                     archive.addfile(entry, content)
@@ -113,19 +126,19 @@ def _walk(folder: Path, above: Rules) -> Iterator[Path]:
 
 
 @contextlib.contextmanager
-def _unchanged(member: Member) -> Iterator[BinaryIO]:
+def _unchanged(source: Path, digest: str) -> Iterator[BinaryIO]:
     """Other content under the old digest would be run again whenever that digest came back."""
     changed = BadInput(
         "Cannot pack the job's files.",
-        cause=f"{member.source} changed while they were being packed.",
+        cause=f"{source} changed while they were being packed.",
         remedy="Try again. If a program keeps writing it, list it in .tpuctlignore.",
     )
-    if not member.source.is_file():
+    if not source.is_file():
         raise changed
-    with member.source.open("rb") as content:
+    with source.open("rb") as content:
         yield content
         content.seek(0)
-        if hashlib.file_digest(content, "sha256").hexdigest() != member.digest:
+        if hashlib.file_digest(content, "sha256").hexdigest() != digest:
             raise changed
 
 
@@ -142,6 +155,11 @@ def _member(path: Path, root: Path) -> Member:
     with path.open("rb") as content:
         digest = hashlib.file_digest(content, "sha256").hexdigest()
     return Member(path, digest, executable=bool(path.stat().st_mode & 0o100))
+
+
+def _extra_member(content: bytes) -> Member:
+    is_program = content.startswith((b"#!", b"\x7fELF"))
+    return Member(content, hashlib.sha256(content).hexdigest(), executable=is_program)
 
 
 def _check_size(sizes: Mapping[str, int]) -> None:
