@@ -8,6 +8,7 @@ from tpuctl.cloud.iam import IamApi
 from tpuctl.cloud.networks import NetworkApi
 from tpuctl.cloud.plain import PlainApi
 from tpuctl.cloud.resource_manager import ProjectApi
+from tpuctl.cloud.secrets import SecretApi
 from tpuctl.cloud.services import BillingApi, ServiceApi
 from tpuctl.protocol.endpoints import Endpoints
 
@@ -19,6 +20,7 @@ class Setup:
     services: ServiceApi
     billing: BillingApi
     networks: NetworkApi
+    secrets: SecretApi
 
     @classmethod
     def of(cls, call: Caller, credentials: Any, endpoints: Endpoints) -> "Setup":
@@ -36,4 +38,5 @@ class Setup:
             ServiceApi(api("serviceusage")),
             BillingApi(api("cloudbilling")),
             NetworkApi(api("compute", "/compute/v1")),
+            SecretApi(api("secretmanager")),
         )

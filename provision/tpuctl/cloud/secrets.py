@@ -1,0 +1,146 @@
+"""Secret Manager. A value travels only in a body: never in a URL, an action or an error."""
+
+import base64
+import contextlib
+from collections.abc import Mapping
+from dataclasses import dataclass
+from datetime import datetime
+
+import google_crc32c
+
+from tpuctl import errors
+from tpuctl.cloud import policies
+from tpuctl.cloud.plain import Json, PlainApi
+from tpuctl.cloud.policies import Grant
+
+SERVICE = "secretmanager.googleapis.com"
+ACCESSOR = "roles/secretmanager.secretAccessor"
+MAX_BYTES = 64 * 1024
+
+_GRANT_TRIES = 5
+
+
+@dataclass(frozen=True)
+class Secret:
+    path: str
+    """projects/P/secrets/NAME. Google answers with the project's number, not its ID."""
+    labels: Mapping[str, str]
+    annotations: Mapping[str, str]
+    created_at: float
+    expires_at: float | None
+
+    @property
+    def name(self) -> str:
+        return self.path.rpartition("/")[2]
+
+
+@dataclass(frozen=True)
+class Version:
+    path: str
+    """With its number, also when it was asked for by an alias."""
+    state: str
+
+
+@dataclass(frozen=True)
+class SecretApi:
+    api: PlainApi
+
+    def path(self, name: str) -> str:
+        return f"{self._collection}/{name}"
+
+    def get(self, path: str) -> Secret | None:
+        found = self.api.find(f"read secret {_name(path)}", path)
+        return None if found is None else _secret(found)
+
+    def labelled(self, label: str) -> list[Secret]:
+        # Sifted here: a filter that Google read otherwise than we meant would look like "none".
+        found, query = list[Json](), {"pageSize": "1000"}
+        while True:
+            page = self.api.get("list the secrets", self._collection, query)
+            found += page.get("secrets", ())
+            if not page.get("nextPageToken"):
+                return [_secret(item) for item in found if label in item.get("labels", ())]
+            query["pageToken"] = page["nextPageToken"]
+
+    def create(
+        self,
+        name: str,
+        region: str,
+        labels: Mapping[str, str],
+        annotations: Mapping[str, str],
+        seconds: int,
+    ) -> Secret:
+        """It holds nothing yet, and Google deletes it after that many seconds."""
+        body = {
+            "replication": {"userManaged": {"replicas": [{"location": region}]}},
+            "labels": dict(labels),
+            "annotations": dict(annotations),
+            "ttl": f"{seconds}s",
+        }
+        action, query = f"create secret {name}", {"secretId": name}
+        return _secret(self.api.send(action, "POST", self._collection, body, query))
+
+    def prolong(self, path: str, seconds: int) -> None:
+        action, body = f"put off the expiry of secret {_name(path)}", {"ttl": f"{seconds}s"}
+        self.api.send(action, "PATCH", path, body, {"updateMask": "ttl"})
+
+    def delete(self, path: str) -> None:
+        with contextlib.suppress(errors.NotFound):
+            self.api.send(f"delete secret {_name(path)}", "DELETE", path, None)
+
+    def add_version(self, path: str, value: bytes) -> str:
+        payload = {
+            "data": base64.b64encode(value).decode(),
+            "dataCrc32c": str(google_crc32c.value(value)),
+        }
+        action = f"store secret {_name(path)}"
+        return str(self.api.post(action, f"{path}:addVersion", {"payload": payload})["name"])
+
+    def version(self, path: str) -> Version:
+        action = f"read secret {_name(path)}"
+        try:
+            found = self.api.get(action, path)
+        except errors.PermissionDenied:
+            # The accessor's role shows a version's value, but not its description.
+            return Version(self.access(path)[0], "ENABLED")
+        return Version(found["name"], found.get("state", ""))
+
+    def access(self, path: str) -> tuple[str, bytes]:
+        """The version's numbered path, and its value."""
+        found = self.api.get(f"read secret {_name(path)}", f"{path}:access")
+        return found["name"], base64.urlsafe_b64decode(found["payload"].get("data", ""))
+
+    def grants(self, path: str) -> tuple[Grant, ...]:
+        return policies.grants(self._policy(path))
+
+    def grant(self, path: str, grant: Grant) -> None:
+        def write(body: Json) -> None:
+            action = f"let {grant.member} read secret {_name(path)}"
+            self.api.post(action, f"{path}:setIamPolicy", body)
+
+        # A conflict is a rival's change, or our own if its answer was lost.
+        for _ in range(_GRANT_TRIES - 1):
+            with contextlib.suppress(errors.Conflict):
+                return policies.add(grant, self._policy(path), write)
+        return policies.add(grant, self._policy(path), write)
+
+    def _policy(self, path: str) -> Json:
+        query = {"options.requestedPolicyVersion": str(policies.VERSION)}
+        return self.api.get(f"read who may use secret {_name(path)}", f"{path}:getIamPolicy", query)
+
+    @property
+    def _collection(self) -> str:
+        return f"projects/{self.api.call.project}/secrets"
+
+
+def _name(path: str) -> str:
+    return path.split("/")[3]
+
+
+def _secret(found: Json) -> Secret:
+    def moment(key: str) -> float | None:
+        return datetime.fromisoformat(found[key]).timestamp() if key in found else None
+
+    labels, annotations = found.get("labels", {}), found.get("annotations", {})
+    created_at = moment("createTime") or 0.0
+    return Secret(found["name"], labels, annotations, created_at, moment("expireTime"))
