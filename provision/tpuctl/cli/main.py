@@ -14,6 +14,7 @@ from tpuctl.cli import (
     demo,
     doctor,
     gc,
+    init,
     run_commands,
     sim_commands,
     sizes,
@@ -26,6 +27,7 @@ _HELP = ["-h", "--help"]
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 app.add_typer(cluster_commands.app)
+app.add_typer(init.app)
 app.add_typer(run_commands.app)
 app.add_typer(sizes.app)
 app.add_typer(doctor.app)

@@ -1,0 +1,48 @@
+"""init: a small job to start from. It needs no account."""
+
+import shlex
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from tpuctl.cli.invocation import Json, of
+
+app = typer.Typer()
+
+
+def _starters() -> list[str]:
+    from tpuctl.runs.starters import STARTERS
+
+    return list(STARTERS)
+
+
+@app.command(rich_help_panel="Runs")
+def init(
+    context: typer.Context,
+    framework: Annotated[
+        str,
+        typer.Argument(
+            metavar="FRAMEWORK", help="jax, torch, tensorflow or keras.", autocompletion=_starters
+        ),
+    ],
+    folder: Annotated[
+        Path, typer.Argument(metavar="[FOLDER]", help="Made if need be. No file is overwritten.")
+    ] = Path(),
+    as_json: Json = False,
+) -> None:
+    """Write a small job that trains on every host, checkpoints and resumes."""
+    from tpuctl.runs.starters import write_starter
+
+    invocation = of(context)
+    ui, starter = invocation.ui, write_starter(framework, folder)
+    if invocation.sim:
+        ui.mark_simulated(flag=True, announce=False)
+    ui.say(f"Wrote {', '.join(starter.files)} to {starter.folder}.")
+    if not ui.as_json:
+        # A bare word could be taken for a bundled job's name.
+        job = str(folder) if folder.is_absolute() or folder == Path() else f"./{folder}"
+        if starter.name == "tensorflow":
+            ui.note(f"Its cluster needs `{ui.command('up --framework tensorflow')}`.", "dim")
+        ui.note(f"Run it with `{ui.command(f'run {shlex.quote(job)}')}`.", "dim")
+    ui.result(starter)
