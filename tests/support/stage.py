@@ -35,7 +35,7 @@ WAYS = {
 """An `up` for every way to get a slice."""
 HARDWARE = (
     *("nodes", "queuedResources", "instances", "disks"),
-    *("instanceGroupManagers", "resourcePolicies", "instanceTemplates"),
+    *("instanceGroupManagers", "resourcePolicies", "instanceTemplates", "secrets"),
 )
 
 

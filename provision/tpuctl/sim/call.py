@@ -10,7 +10,14 @@ from tpuctl.sim.wire import Request, Response
 
 Json = dict[str, Any]
 
-PROJECT_APIS = ("cloudbilling", "cloudresourcemanager", "iam", "iamcredentials", "serviceusage")
+PROJECT_APIS = (
+    "cloudbilling",
+    "cloudresourcemanager",
+    "iam",
+    "iamcredentials",
+    "secretmanager",
+    "serviceusage",
+)
 # These two are older than gRPC, and spell fields, paths and errors in a way of their own.
 OLDER_APIS = ("compute", "storage")
 

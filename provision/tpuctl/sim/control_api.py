@@ -45,7 +45,9 @@ class Lifetime:
                 self._calls_seen, self._last_used = calls, now
             if self._transient and now - self._last_used >= IDLE_SECONDS:
                 state = simulator.state()
-                if not any(state[kind] for kind in (*_MACHINES, "queuedResources", "buckets")):
+                if not any(
+                    state[kind] for kind in (*_MACHINES, "queuedResources", "buckets", "secrets")
+                ):
                     self.end()
                 self._last_used = now
             return not self._ended

@@ -62,12 +62,12 @@ class Iam:
         return email in self.accounts and self.accounts[email].known_from <= self._world.now
 
     def allows(self, email: str, permission: str) -> bool:
-        return self._allows(self.policy, email, permission)
+        return self.allows_by(self.policy, email, permission)
 
     def allows_on_account(self, email: str, permission: str, account_email: str) -> bool:
         account = self.accounts.get(account_email)
         return self.allows(email, permission) or (
-            account is not None and self._allows(account.policy, email, permission)
+            account is not None and self.allows_by(account.policy, email, permission)
         )
 
     def may_act_as(self, caller_email: str, account_email: str) -> bool:
@@ -115,7 +115,7 @@ class Iam:
     def session_owner(self, session: str) -> Caller | None:
         return self._sessions.get(session)
 
-    def _allows(self, policy: Policy, email: str, permission: str) -> bool:
+    def allows_by(self, policy: Policy, email: str, permission: str) -> bool:
         now = self._world.now
         return any(
             grants(role, permission)

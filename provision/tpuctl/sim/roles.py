@@ -106,6 +106,10 @@ _PERMISSIONS = MappingProxyType(
         "roles/resourcemanager.projectIamAdmin": (
             "resourcemanager.projects.get resourcemanager.projects.?etIamPolicy"
         ),
+        "roles/secretmanager.admin": _PROJECT + "secretmanager.*",
+        "roles/secretmanager.secretVersionAdder": _PROJECT + "secretmanager.versions.add",
+        "roles/secretmanager.viewer": _PROJECT
+        + _each("secrets versions", "get* list", "secretmanager"),
         "roles/secretmanager.secretAccessor": _PROJECT + "secretmanager.versions.access",
         "roles/serviceusage.serviceUsageAdmin": _USAGE + "serviceusage.*",
         "roles/serviceusage.serviceUsageConsumer": _USAGE + "serviceusage.services.use",

@@ -20,8 +20,10 @@ from tpuctl.sim.iam import CLOUD_PLATFORM, DEFAULT_SERVICE_ACCOUNT, Iam
 from tpuctl.sim.machines import Fleet
 from tpuctl.sim.project.setup import Setup
 from tpuctl.sim.quotas import COMPUTE_METRICS, TPU_FAMILY_METRIC
+from tpuctl.sim.secrets.vault import Vault
 from tpuctl.sim.standing import Standing
 from tpuctl.sim.storage.buckets import Buckets
+from tpuctl.sim.storage.copies import Copies
 from tpuctl.sim.storage.objects import Objects
 from tpuctl.sim.storage.policies import Policies
 from tpuctl.sim.storage.store import Store
@@ -63,14 +65,17 @@ class Simulator:
         self._disturb = Disturbances(self._fleet, self._nodes.by_name, compute)
         self._store = store = Store(world, self._iam)
         self._standing = Standing(world, self._fleet.disks.by_name, compute.groups.standing)
-        self.setup = Setup(world, self._iam)
+        self._vault = Vault(world, self._iam)
+        self.setup = Setup(world, self._iam, self._vault)
+        uploads = Uploads(store)
         apis = {
             "tpu": locations.handlers(world) | self._nodes.handlers(),
             "compute": compute.handlers(),
             "storage": Buckets(store).handlers()
             | Policies(store).handlers()
             | Objects(store).handlers()
-            | Uploads(store).handlers(),
+            | uploads.handlers()
+            | Copies(store, uploads).handlers(),
         }
         for api, handlers in self.setup.apis().items():
             apis[api] = apis.get(api, {}) | handlers
@@ -129,6 +134,7 @@ class Simulator:
                 "nodes": [node.body() for node in self._nodes.by_name.values()],
                 "queuedResources": self._nodes.queue.bodies(),
                 **self._compute.state(),
+                "secrets": [secret.body for secret in self._vault.by_id.values()],
                 "buckets": [bucket.body for _, bucket in buckets],
                 "objects": {name: sorted(bucket.objects) for name, bucket in buckets},
             }

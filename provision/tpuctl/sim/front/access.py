@@ -16,6 +16,13 @@ from tpuctl.sim.world import PROJECT, PROJECT_NUMBER, World
 
 _PUBLIC_CALLS = ("images.get", "images.getFromFamily", "imageFamilyViews.get")
 _HOST_CALLS = (*network_calls.READS, "cloudresourcemanager.projects.testIamPermissions")
+_BILLED_STORAGE = (
+    "buckets.insert",
+    "objects.insert",
+    "objects.get",
+    "objects.copy",
+    "objects.rewrite",
+)
 _QUOTA_PROJECT = "x-goog-user-project"
 
 # These need to be enabled in the project that the call is charged to, not in the one it is about.
@@ -124,12 +131,12 @@ def _check_service(world: World, call: Call) -> None:
 
 
 def _check_billing(world: World, call: Call) -> None:
-    if world.billing or call.api in PROJECT_APIS:
+    if world.billing or (call.api in PROJECT_APIS and call.api != "secretmanager"):
         return
     if call.api != "storage":
         details = [error_info("BILLING_DISABLED", **_about(call))]
         raise ApiError(403, "This API method requires billing to be enabled.", details=details)
-    if call.name in ("buckets.insert", "objects.insert", "objects.get"):
+    if call.name in _BILLED_STORAGE:
         message = "The billing account for the owning project is disabled in state absent"
         raise ApiError(403, message, "accountDisabled")
 

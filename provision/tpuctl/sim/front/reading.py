@@ -75,6 +75,8 @@ def _resource(
     query: Mapping[str, Any],
     body: Json,
 ) -> str:
+    if "destinationObject" in variables:
+        return f"gs://{variables['destinationBucket']}/{variables['destinationObject']}"
     if api == "storage":
         named = query.get("name") or body.get("name")
         parts = (variables.get("bucket"), variables.get("object", named))
@@ -88,7 +90,7 @@ def _resource(
             names.pop()
     else:
         names = unquote(path).removesuffix(f":{verb}").split("/")[2:]
-        new = query.get("nodeId") or query.get("queuedResourceId")
+        new = query.get("nodeId") or query.get("queuedResourceId") or query.get("secretId")
     if names[:2] == ["projects", PROJECT_NUMBER]:
         names[1] = PROJECT
     return "/".join([*names, new] if new else names)

@@ -17,6 +17,8 @@ from tpuctl.sim.project.network_calls import NetworkCalls
 from tpuctl.sim.project.networks import DefaultRoute, Nat, Network, Subnetwork
 from tpuctl.sim.project.policy import Grant
 from tpuctl.sim.project.services import ON_AT_FIRST, TITLES, Services
+from tpuctl.sim.secrets.calls import SecretCalls
+from tpuctl.sim.secrets.vault import Vault
 from tpuctl.sim.world import World
 
 
@@ -25,9 +27,10 @@ class Setup:
 
     host_project = HOST_PROJECT
 
-    def __init__(self, world: World, iam: Iam) -> None:
+    def __init__(self, world: World, iam: Iam, vault: Vault) -> None:
         self._world = world
         self._iam = iam
+        self._vault = vault
         self._networks = world.networks
         self._compute_is_new = False
         self._wants_default_network = True
@@ -36,6 +39,7 @@ class Setup:
             | Services(world, iam, self._enabled).handlers()
             | Accounts(world, iam).handlers()
             | CustomRoles(world, iam).handlers()
+            | SecretCalls(vault).handlers()
         )
 
     def apis(self) -> dict[str, dict[str, Handler]]:
@@ -88,6 +92,18 @@ class Setup:
                 raise ValueError(f"The simulator does not know {role}.")
             grant = Grant(role, member if ":" in member else member_of(member))
             self._iam.accounts[account if "@" in account else email_of(account)].policy.add(grant)
+
+    # Secrets
+
+    def add_secret(self, name: str, value: str | bytes) -> None:
+        """Add a version, and first the secret if it is new. Nobody is granted access to it."""
+        vault, automatic = self._vault, {"replication": {"automatic": dict[str, str]()}}
+        with self._world.present():
+            try:
+                secret = vault.by_id.get(name) or vault.create(name, automatic)
+                vault.add_version(secret, value.encode() if isinstance(value, str) else value)
+            except ApiError as error:
+                raise ValueError(error.message) from error
 
     # Networks, which are named in short or in full
 

@@ -23,14 +23,14 @@ class Objects:
         }
 
     def _get(self, call: Call) -> Json | Response:
-        blob = _find(call, self._store.open(call, "storage.objects.get"))
+        blob = find(call, self._store.open(call, "storage.objects.get"))
         if call.query.get("alt") == "media":
             return _download(blob, call.request.headers.get("range", ""))
         return blob.body
 
     def _delete(self, call: Call) -> Response:
         bucket = self._store.open(call, "storage.objects.delete")
-        del bucket.objects[_find(call, bucket).body["name"]]
+        del bucket.objects[find(call, bucket).body["name"]]
         self._store.record(call, "deleted")
         return Response(204)
 
@@ -59,7 +59,7 @@ class Objects:
         )
 
 
-def _find(call: Call, bucket: Bucket) -> Blob:
+def find(call: Call, bucket: Bucket) -> Blob:
     name = call.path["object"]
     blob, generation = bucket.objects.get(name), call.query.get("generation")
     if blob is None or (generation and str(generation) != blob.body["generation"]):

@@ -23,7 +23,7 @@ _CONTENT_RANGE = re.compile(r"bytes (?:\*|([0-9]+)-(-?[0-9]+))/(\*|[0-9]+)")
 _CHUNK_MULTIPLE = 256 * 1024
 _NAME_BYTES = 1024
 _METADATA_BYTES = 8 * 1024
-_KEPT_AS_SENT = ("metadata", "cacheControl", "contentDisposition", "contentLanguage", "customTime")
+KEPT_AS_SENT = ("metadata", "cacheControl", "contentDisposition", "contentLanguage", "customTime")
 
 
 @dataclass
@@ -46,8 +46,8 @@ class Uploads:
         if "uploadId" in call.query:
             return self._continue(call)
         if call.query.get("uploadType") != "resumable":
-            return self._commit(call, call.request.headers.get("x-goog-hash", ""))
-        self._admit(call)
+            return self.commit(call, call.request.headers.get("x-goog-hash", ""))
+        self.admit(call)
         session = self._store.iam.open_session(call.caller)
         self._sessions[session] = _Session(call)
         query = urlencode({"uploadType": "resumable", "name": _name(call), "upload_id": session})
@@ -68,11 +68,11 @@ class Uploads:
                 have = len(session.received)
                 return Response(308, {"Range": f"bytes=0-{have - 1}"} if have else {})
             whole = replace(session.opening, media=bytes(session.received))
-            session.result = self._commit(whole, headers.get("x-goog-hash", ""))
+            session.result = self.commit(whole, headers.get("x-goog-hash", ""))
             session.received.clear()
         return session.result
 
-    def _admit(self, call: Call) -> Bucket:
+    def admit(self, call: Call) -> Bucket:
         bucket, name = self._store.open(call, "storage.objects.create"), _name(call)
         if not name:
             raise ApiError(400, "Required parameter: name", "required")
@@ -95,8 +95,8 @@ class Uploads:
             raise denied(call, "storage.objects.delete")
         return bucket
 
-    def _commit(self, call: Call, hash_header: str) -> Json:
-        bucket, name, now = self._admit(call), _name(call), self._world.now
+    def commit(self, call: Call, hash_header: str) -> Json:
+        bucket, name, now = self.admit(call), _name(call), self._world.now
         sums = checksums(call.media)
         _verify(sums, call.body, hash_header)
         if now - bucket.written.get(name, float("-inf")) < WRITE_INTERVAL:
@@ -123,7 +123,7 @@ class Uploads:
             "etag": etag(generation),
             **dict.fromkeys(("timeCreated", "updated"), timestamp(now)),
             **sums,
-            **sparse(merged({}, {key: call.body.get(key) for key in _KEPT_AS_SENT})),
+            **sparse(merged({}, {key: call.body.get(key) for key in KEPT_AS_SENT})),
         }
         self._store.record(call, "updated" if name in bucket.objects else "created")
         bucket.objects[name] = Blob(body, call.media)

@@ -1,0 +1,1 @@
+"""Secret Manager, v1: global secrets and their versions."""

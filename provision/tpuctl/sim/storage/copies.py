@@ -1,0 +1,118 @@
+"""Copying objects: at once, or in the steps of a rewrite."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+from tpuctl.sim.call import Call, Handler, Json
+from tpuctl.sim.errors import ApiError, not_simulated
+from tpuctl.sim.storage.objects import find
+from tpuctl.sim.storage.store import Blob, Store
+from tpuctl.sim.storage.uploads import KEPT_AS_SENT, Uploads
+
+_MIB = 1024 * 1024
+_STEP = 8 * _MIB
+"""Google moves what it can in half a minute. This is little, so that tests reach a second step."""
+_PRESENTATION = ("alt", "fields", "prettyPrint", "projection", "rewriteToken")
+
+
+@dataclass(frozen=True)
+class _Rewrite:
+    first: Call
+    generation: str
+    done: int
+
+
+class Copies:
+    def __init__(self, store: Store, uploads: Uploads) -> None:
+        self._store = store
+        self._uploads = uploads
+        self._rewrites: dict[str, _Rewrite] = {}
+
+    def handlers(self) -> dict[str, Handler]:
+        return {"objects.copy": self._copy, "objects.rewrite": self._rewrite}
+
+    def _copy(self, call: Call) -> Json:
+        source, upload, moves = self._admit(call)
+        if moves and len(source.data) > _STEP:
+            raise ApiError(
+                413,
+                "Copy spanning locations and/or storage classes could not complete within 30 "
+                "seconds. Please use the Rewrite method instead.",
+                "uploadTooLarge",
+            )
+        return self._uploads.commit(upload, "")
+
+    def _rewrite(self, call: Call) -> Json:
+        earlier = self._earlier(call)
+        if earlier:
+            call = replace(earlier.first, caller=call.caller)
+        step = call.query.get("maxBytesRewrittenPerCall", _STEP)
+        if step <= 0 or step % _MIB:
+            raise ApiError(400, f"maxBytesRewrittenPerCall must be a multiple of {_MIB}.")
+        source, upload, moves = self._admit(call)
+        size, generation = len(source.data), source.body["generation"]
+        if earlier and earlier.generation != generation:
+            raise ApiError(404, "The source object of this rewrite no longer exists.")
+        done = min((earlier.done if earlier else 0) + min(step, _STEP), size) if moves else size
+        progress = {
+            "kind": "storage#rewriteResponse",
+            "objectSize": str(size),
+            "totalBytesRewritten": str(done),
+            "done": done == size,
+        }
+        if done == size:
+            return progress | {"resource": self._uploads.commit(upload, "")}
+        token = self._store.world.random_hex(40)
+        self._rewrites[token] = _Rewrite(call, generation, done)
+        return progress | {"rewriteToken": token}
+
+    def _earlier(self, call: Call) -> _Rewrite | None:
+        if not (token := call.query.get("rewriteToken")):
+            return None
+        earlier = self._rewrites.get(token)
+        if (
+            earlier is None
+            or call.path != earlier.first.path
+            or call.body not in ({}, earlier.first.body)
+            or any(
+                name not in _PRESENTATION and earlier.first.query.get(name) != value
+                for name, value in call.query.items()
+            )
+        ):
+            raise ApiError(400, "The rewrite token is invalid, or belongs to another request.")
+        return earlier
+
+    def _admit(self, call: Call) -> tuple[Blob, Call, bool]:
+        """Return the source, the upload that would copy it, and whether its bytes must move."""
+        if "destinationKmsKeyName" in call.query:
+            raise not_simulated("customer-managed keys")
+        read = replace(
+            call,
+            path={"bucket": call.path["sourceBucket"], "object": call.path["sourceObject"]},
+            query=_about_source(call.query),
+        )
+        origin = self._store.open(read, "storage.objects.get")
+        source = find(read, origin)
+        inherited = {key: source.body.get(key) for key in ("contentType", *KEPT_AS_SENT)}
+        query = {**call.query, "name": call.path["destinationObject"]}
+        if "destinationPredefinedAcl" in query:
+            query["predefinedAcl"] = query["destinationPredefinedAcl"]
+        upload = replace(
+            call,
+            path={"bucket": call.path["destinationBucket"]},
+            query=query,
+            body=call.body or inherited,
+            media=source.data,
+            # The request's own content type is that of its JSON.
+            request=replace(call.request, headers={}),
+        )
+        target = self._uploads.admit(upload).body
+        place = (target["location"], call.body.get("storageClass") or target["storageClass"])
+        return source, upload, place != (origin.body["location"], source.body["storageClass"])
+
+
+def _about_source(query: Mapping[str, Any]) -> Json:
+    """The source's preconditions, under the names that a plain read gives them."""
+    plain = {name.replace("Source", ""): query[name] for name in query if "ifSource" in name}
+    return plain | {"generation": query.get("sourceGeneration")}
