@@ -2,7 +2,7 @@
 
 import pytest
 
-from support.stories import OTHER_WAYS, STORIES, crash_sweep, down, rerun, squat
+from support.stories import MOVE, OTHER_WAYS, STORIES, crash_sweep, down, rerun, squat
 
 pytestmark = pytest.mark.slow
 
@@ -24,3 +24,14 @@ def test_after_a_kill_a_stranger_who_takes_the_name_is_left_alone(new_stage):
 
     print(f"{cases} cases")
     assert cases >= 2
+
+
+@pytest.mark.parametrize("when", ["before", "after"])
+def test_a_kill_on_the_way_to_another_region_leaks_nothing(new_stage, when):
+    def rerun_then_down(stage, story):
+        # A rerun finishes the launch that was under way, in that region, which may have no room.
+        assert stage(story.line).code in (0, 3)
+        down(stage, story)
+
+    for then in (down, rerun_then_down):
+        assert crash_sweep(new_stage, MOVE, after=when == "after", then=then) >= 10

@@ -190,7 +190,7 @@ def test_a_group_short_of_quota_does_not_wait_and_names_the_holders(tpuctl):
     tpuctl.sim.set_quota("TPUS_PER_TPU_FAMILY", 8)
     tpuctl.ok(GROUP.replace("bert", "first"))
 
-    result = tpuctl(f"{GROUP} --wait 6h")
+    result = tpuctl(f"{GROUP} --queue")
 
     assert result.code == 3
     assert result.err.count("VM first-") == 2
@@ -256,13 +256,25 @@ def test_a_grants_stock_out_never_leads_to_a_paid_zone(granted):
 
 
 @pytest.mark.parametrize(
+    "text",
+    [f'project = "other"\n{GRANT}', f'{GRANT}project = "other"', f"{GRANT}until = 2026-01-31"],
+)
+def test_a_grant_that_is_over_or_another_projects_makes_nothing_free(tpuctl, text):
+    (tpuctl.folder / "tpuctl.toml").write_text(text)
+    line = "up --size v2-8 --project sim-project --zone us-central1-f"
+
+    assert "--paid" in tpuctl(line).err
+    assert tpuctl.ok(f"{line} --paid --dry-run --json").json["hourly_price"] > 1
+
+
+@pytest.mark.parametrize(
     ("text", "says"),
     [
         ("grant = true", "not a table"),
         ('[grant]\nzones = ["us-east1-d"]\nkinds = ["spot"]', "no generations"),
         ('[grant]\nzone = "us-east1-d"\ngeneration = "v9"\nkind = "spot"', "'v9'"),
         ('[grant]\nzones = "us-east1-d"\ngenerations = "v6e"\nkinds = "cheap"', "'cheap'"),
-        (GRANT + 'project = "mine"', "above its heading"),
+        (GRANT + 'size = "v6e-8"', "above its heading"),
     ],
 )
 def test_a_wrong_grant_is_refused(tpuctl, text, says):

@@ -3,6 +3,7 @@
 import pytest
 
 from support import invariants
+from support.interference import Kill, is_a
 from support.stage import ME, steps
 
 B, C, F, EUROPE = "us-central1-b", "us-central1-c", "us-central1-f", "europe-west4-a"
@@ -215,3 +216,94 @@ def test_ctrl_c_in_an_up_that_only_joined_a_detached_wait_leaves_it_waiting(tpuc
 
     tpuctl.sim.clear_faults()
     assert tpuctl.until(lambda: tpuctl.record.wish("tpu").established, seconds=120)
+
+
+@pytest.mark.parametrize("moment", [3, 8, 30])
+def test_down_ends_a_search_across_regions_at_any_moment(tpuctl, moment):
+    sold_out(tpuctl)
+    # Not from a tick of the clock, in which time would stand still for `down`.
+    sleep, due = tpuctl.clock.sleep, tpuctl.clock.time() + moment
+
+    def sleep_or_go_down(seconds):
+        if tpuctl.clock.time() >= due:
+            tpuctl.clock.sleep = sleep
+            assert tpuctl.ok("status --json").json["state"] == "starting"
+            tpuctl.ok("down")
+            tpuctl.sim.clear_faults()
+        sleep(seconds)
+
+    tpuctl.clock.sleep = sleep_or_go_down
+
+    result = tpuctl(f"{FAR} --wait 1h")
+
+    assert (result.code, "was taken down" in result.err) == (1, True)
+    assert tpuctl.everything == []
+
+
+def test_a_colleague_cannot_take_the_name_during_a_search(tpuctl):
+    sold_out(tpuctl, times=2)
+    theirs = []
+    tpuctl.after(30, lambda: theirs.append(tpuctl(FAR, **tpuctl.colleague())))
+
+    tpuctl.ok(f"{FAR} --wait 1h")
+
+    assert "is taken" in theirs[0].err
+
+
+def test_a_search_that_was_killed_is_begun_anew(tpuctl):
+    sold_out(tpuctl, zone=B)
+    assert tpuctl.kill(FAR, Kill(is_a("buckets.insert"), 1))
+
+    assert tpuctl.ok(f"{FAR} --json").json["zone"] == EUROPE
+
+    tpuctl.ok("down")
+    assert tpuctl.everything == []
+
+
+def test_ttl_counts_from_the_start_of_the_search(tpuctl):
+    sold_out(tpuctl, times=3)
+    began = tpuctl.clock.time()
+
+    tpuctl.ok(f"{FAR} --wait 1h --ttl 5m")
+
+    assert tpuctl.record.limits.ends_at == began + 300
+
+
+def test_a_bucket_that_holds_work_keeps_the_search_in_its_region(tpuctl):
+    tpuctl.ok(FAR)
+    tpuctl.ok("run -- train checkpoint=1")
+    tpuctl.ok("down")
+    sold_out(tpuctl, zone=B)
+
+    result = tpuctl(FAR)
+
+    assert (result.code, "only us-central1 will be tried" in result.err) == (3, True)
+    assert tpuctl.has("runs/*/checkpoints/*")
+
+
+@pytest.mark.parametrize(
+    ("up", "fault"),
+    [
+        (TWO, {"kind": "stockout", "call": "instances.insert", "times": 5}),
+        (FAR, {"kind": "error", "call": "nodes.list", "skip": 1, "times": 5}),
+    ],
+)
+def test_a_wait_outlasts_other_troubles_too(tpuctl, up, fault):
+    sold_out(tpuctl, times=1)
+    injected = tpuctl.fault(**fault)
+
+    tpuctl.ok(f"{up} --wait 1h")
+
+    assert injected.fired == 5
+
+
+@pytest.mark.parametrize("zones", [f"--zone {B}", f"--zone {B} --zone {C} --zone {F}"])
+def test_other_zones_for_a_wait_that_is_under_way_are_refused_not_ignored(tpuctl, zones):
+    sold_out(tpuctl)
+    tpuctl.ok(f"{TWO} --wait 1h -d")
+    ends = tpuctl.record.wish("tpu").wait_until
+
+    assert "is being tried for in" in tpuctl(f"{UP} {zones} --wait 1h -d").err
+    tpuctl.ok(f"{TWO} --wait 1m -d")
+
+    assert tpuctl.record.wish("tpu").wait_until == ends

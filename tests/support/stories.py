@@ -16,10 +16,13 @@ class Story:
     actor: str
     line: str = ""
     before: tuple[str, ...] = ()
+    sold_out: str = ""
     hardware_only: bool = False
     """Its sweep ends with the hardware: what follows is the same for every kind of slice."""
 
     def prepare(self, stage):
+        if self.sold_out:
+            stage.fault("stockout", "nodes.create", zone=self.sold_out, times=None)
         for line in self.before:
             stage.ok(line)
         if self.before:
@@ -101,6 +104,7 @@ OTHER_WAYS = {
     if up != UP_SMALL and name in ("up", "recovery", "down")
 }
 """The stories that make or delete a slice, for each other way to get one."""
+MOVE = Story("up", "user", f"{UP_SMALL} --zone europe-west4-a", sold_out="us-central1-b")
 
 
 def rerun(stage, story):
@@ -138,7 +142,7 @@ def crash_sweep(new_stage, story, *, after, then):
             del stage.traps[story.actor]
             if not trap.sprung:
                 # Past the last mutation: this is the fault-free run that the others must match.
-                story.assert_done(stage)
+                story.assert_done(stage, exact=not story.sold_out)
                 return nth
             last = story.hardware_only and not stage.hardware
             then(stage, story)

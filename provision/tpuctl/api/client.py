@@ -42,6 +42,7 @@ class Client:
     def plan_up(self, **arguments: Unpack[UpArguments]) -> UpPlan:
         """Say what `up` would do and cost. Nothing changes until the plan is applied."""
         options = UpOptions.resolve(self._settings, arguments)
+        options = options.in_project(self._session.cloud.project, self._clock.time())
         blueprint = plan.draw(self._session, options)
         return UpPlan.of(self._session, options, blueprint, self._on_event)
 

@@ -139,14 +139,16 @@ def plan_run(
 
 def _slice(session: Session, record: ClusterRecord) -> Wish:
     """The slice's wish, if a run queued now would start."""
-    wish, intent = record.wish("tpu"), record.intent("tpu")
+    wish, intent, controller = record.wish("tpu"), record.intent("tpu"), record.intent("vm")
     if record.tombstone:
         cause = f"It ended: {record.tombstone.reason}."
     elif wish is None:
         cause = record.lost or "It has only its controller VM."
-    elif wish.awaited(session.clock.time()):
+    elif wish.detached and not wish.established and controller and controller.reported:
         return wish
-    elif wish.established and record.intent("vm"):
+    elif wish.awaited(session.clock.time()):
+        cause = "An `up` is still waiting for its TPU. Only with -d can a run be queued meanwhile."
+    elif wish.established and controller:
         # If the slice is lost, a waiting run is what makes the controller replace it.
         return wish
     elif intent is None or not intent.reported or intent.retired:

@@ -138,7 +138,7 @@ def _fallbacks(blueprint: Blueprint) -> tuple[Fallback, ...]:
     for stop in blueprint.elsewhere:
         found += (Fallback(zone, siting.rate(stop, zone).hourly) for zone in stop.zones)
         if stop.region and not stop.zones:
-            found.append(Fallback(stop.region, siting.rate(stop, f"{stop.region}-any").hourly))
+            found.append(Fallback(stop.region, siting.rate(stop, stop.region).hourly))
     return tuple(found)
 
 
@@ -146,8 +146,8 @@ def _where_it_waits(blueprint: Blueprint) -> tuple[str, ...]:
     if not (blueprint.detach and blueprint.wait and any(s.zones for s in blueprint.elsewhere)):
         return ()
     return (
-        "The controller waits in one region only, beside its bucket. With --allow-egress it "
-        "tries them all, and a slice in another region pays to read the bucket.",
+        "Each region is tried once before this returns. The controller then waits in one only, "
+        "beside its bucket; with --allow-egress it tries them all, at the cost of egress.",
     )
 
 

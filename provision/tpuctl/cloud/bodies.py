@@ -9,6 +9,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from tpuctl.cloud.values import SCOPE, MachineSpec
+from tpuctl.protocol.words import region_of
 
 Json = dict[str, Any]
 
@@ -74,8 +75,7 @@ def policy_body(spec: MachineSpec) -> Json:
 
 
 def group_body(spec: MachineSpec, project: str) -> Json:
-    region = spec.zone.rpartition("-")[0]
-    policy = f"projects/{project}/regions/{region}/resourcePolicies/{spec.name}"
+    policy = f"projects/{project}/regions/{region_of(spec.zone)}/resourcePolicies/{spec.name}"
     return {
         "name": spec.name,
         "description": spec.mark,
@@ -122,7 +122,9 @@ def _properties(spec: MachineSpec, data_disks: list[Json]) -> Json:
             "scheduling": spec.is_tpu and {"onHostMaintenance": "TERMINATE", **_scheduling(spec)},
             # Google's one demand of the type with eight chips.
             "advancedMachineFeatures": spec.type == "ct6e-standard-8t" and {"threadsPerCore": 1},
-            "reservationAffinity": spec.reservation and affinity,
+            "reservationAffinity": affinity
+            if spec.reservation
+            else spec.capacity == "flex-start" and {"consumeReservationType": "NO_RESERVATION"},
         }
     )
 

@@ -11,6 +11,7 @@ from tpuctl.cloud.discovery import collection, sender
 from tpuctl.cloud.failures import Failure
 from tpuctl.cloud.rest import Transport
 from tpuctl.cloud.values import Operation
+from tpuctl.protocol.words import region_of
 
 # Without it, one zone's outage fails the whole list. The schema recommends it, and gcloud sends
 # it, but the schema does not list it as a parameter.
@@ -80,11 +81,6 @@ class ComputeCalls:
 
 def request_id(*parts: str) -> str:
     return str(uuid.uuid5(uuid.NAMESPACE_URL, "/".join(parts)))
-
-
-def region_of(place: str) -> str:
-    """Of a zone. A region is its own."""
-    return "-".join(place.split("-")[:2])
 
 
 def last(path: str) -> str:

@@ -8,10 +8,11 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
 from tpuctl.cloud.bodies import Json, group_body, policy_body, template_body
-from tpuctl.cloud.compute_calls import ComputeCalls, created_at, last, region_of
+from tpuctl.cloud.compute_calls import ComputeCalls, created_at, last
 from tpuctl.cloud.failures import Failure
 from tpuctl.cloud.values import Listing, Machine, MachineSpec
 from tpuctl.errors import NotFound
+from tpuctl.protocol.words import region_of
 
 
 @dataclass(frozen=True)
@@ -139,12 +140,14 @@ def _state(group: Json, members: Sequence[Json]) -> str:
     states = {member.get("instanceStatus", "PENDING") for member in members}
     if members and all(member.get("currentAction") == "DELETING" for member in members):
         return "DELETING"
-    if shape in ("FAILED", "REACTIVATING", "INCOMPLETE", "DEACTIVATING"):
+    if shape == "FAILED":
         return shape
     if states == {"TERMINATED"} or not (members or group.get("targetSize")):
         return "TERMINATED"
     if states <= {"PENDING"}:
         return "PENDING"
+    if shape in ("REACTIVATING", "INCOMPLETE", "DEACTIVATING"):
+        return shape
     if states == {"RUNNING"} and shape in ("ACTIVE", "ACTIVE_DEGRADED"):
         return "ACTIVE"
     return "ACTIVATING"

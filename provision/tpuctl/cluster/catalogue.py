@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from tpuctl.errors import BadInput
+from tpuctl.protocol.words import region_of as region_of
 
 
 @dataclass(frozen=True)
@@ -149,7 +150,3 @@ def zone_named(text: str) -> str:
             remedy=f"Use --region {zone}." if is_region else "`tpuctl sizes` lists zones.",
         )
     return zone
-
-
-def region_of(zone: str) -> str:
-    return zone.rpartition("-")[0]

@@ -142,7 +142,9 @@ def _review(
             and _all_reported(intent, wish, sighting)
         ):
             intent = replace(intent, reported_at=intent.reported_at or now)
-            record = record.without(wish.part).with_wish(replace(wish, established=True, strikes=0))
+            record = record.without(wish.part).with_wish(
+                replace(wish, established=True, strikes=0, wait_until=0.0)
+            )
             record = replace(record, lost="") if wish.part == "tpu" else record
     if intent.retired and sighting and _gone(intent, sighting, now):
         others = tuple(other for other in record.intents if other.name != intent.name)

@@ -110,13 +110,16 @@ def _of_zone(
     session: Session, options: UpOptions, record: ClusterRecord, wish: Wish
 ) -> Iterator[_Row]:
     intent = record.intent("tpu")
-    zones = {intent.zone} if intent and wish.established else set(wish.zones)
-    if options.zones and not zones & set(options.zones):
-        # The zone that was asked for may lack the size, and have led to this one.
-        same = replace(options.slice, size=size_named(wish.machine), api=wish.api, paid=True)
-        placed = siting.site_slice(session, replace(options, slice=same)).zones
-        if not zones & set(placed):
-            yield "its TPU is in", " or ".join(sorted(zones)), " or ".join(options.zones)
+    if not options.zones or (wish.established and intent and intent.zone in options.zones):
+        return
+    # The zone that was asked for may lack the size, and have led to another.
+    same = replace(options.slice, size=size_named(wish.machine), api=wish.api, paid=True)
+    placed = siting.site_slice(session, replace(options, slice=same)).zones
+    near = {zone for zone in placed if region_of(zone) in map(region_of, wish.zones)}
+    if wish.established and intent and intent.zone not in near:
+        yield "its TPU is in", intent.zone, " or ".join(options.zones)
+    elif not (wish.established and intent) and near != set(wish.zones):
+        yield "its TPU is being tried for in", " or ".join(wish.zones), " or ".join(placed)
 
 
 def _either(condition: bool, yes: str, no: str) -> str:

@@ -1,12 +1,12 @@
 """`up` across regions. A cluster is in one, so each gets a launch of its own, and a clean-up."""
 
-from collections.abc import Iterator
 from dataclasses import replace
 
 from tpuctl import errors, units
 from tpuctl.cluster import plan, quota, refusals, tries
-from tpuctl.cluster.catalogue import region_of
+from tpuctl.cluster.claim import Claim
 from tpuctl.cluster.launch import Launch
+from tpuctl.cluster.limit_options import LimitChange
 from tpuctl.cluster.options import UpOptions
 from tpuctl.cluster.plan import Blueprint
 from tpuctl.cluster.session import Session
@@ -16,118 +16,135 @@ from tpuctl.protocol.store import Location
 
 Arrival = tuple[ClusterRecord, Location]
 
+_LOOK_SECONDS = 5.0
+
 
 def bring_up(
     session: Session, options: UpOptions, blueprint: Blueprint, on_event: OnEvent
 ) -> Arrival:
     wish = blueprint.record.wish("tpu")
-    if wish and blueprint.elsewhere:
-        return _Tour(session, options, blueprint, wish, on_event).run()
-    return Launch(session, blueprint, on_event).run(), blueprint.location
+    if not (wish and blueprint.elsewhere):
+        return Launch(session, blueprint, on_event).run(), blueprint.location
+    claim = Claim(session, blueprint, on_event)
+    try:
+        return _Tour(session, options, blueprint, wish, claim, on_event).run()
+    finally:
+        claim.release()
 
 
 class _Tour:
     def __init__(
-        self, session: Session, options: UpOptions, first: Blueprint, wish: Wish, on_event: OnEvent
+        self,
+        session: Session,
+        options: UpOptions,
+        first: Blueprint,
+        wish: Wish,
+        claim: Claim,
+        on_event: OnEvent,
     ) -> None:
         self._session, self._first, self._wish, self._on_event = session, first, wish, on_event
+        self._claim, now = claim, session.clock.time()
         home = replace(options, zones=wish.zones, region=first.record.region, exact_zone=True)
         self._stops = [home, *first.elsewhere]
-        self._deadline = session.clock.time() + first.wait
+        # Once for all the launches, or each would give --ttl a new start.
+        self._limits = first.limits.applied(first.record.limits, now)
+        self._deadline = now + min(first.wait, self._limits.ttl or first.wait)
         self._refused: dict[str | None, tuple[Refusal, ...]] = {}
         """By region, from its latest round."""
 
     def run(self) -> Arrival:
-        clock, first = self._session.clock, self._first
         while True:
-            for blueprint in self._round():
-                if arrival := self._attempt(blueprint):
+            for index, stop in enumerate(self._stops):
+                if arrival := self._visit(stop, *self._terms(self._stops[index:])):
                     return arrival
             # Only what time can mend is tried again.
             self._stops = [
                 s for s in self._stops if any(map(tries.passes, self._refused[s.region]))
             ]
-            if not self._stops or clock.time() >= self._deadline:
+            if not self._stops or self._left <= 0:
                 raise self._failure()
-            if first.detach:
-                return self._settle(self._stops[0])
-            until = units.clock_time(self._deadline)
-            self._on_event(Event("tpu", f"pausing, then trying every region again until {until}"))
-            clock.sleep(min(tries.ROUND_SECONDS, self._deadline - clock.time()))
-
-    def _round(self) -> Iterator[Blueprint]:
-        first = self._first
-        for index, stop in enumerate(self._stops):
-            blueprint = self._draw(stop) if self._refused else first
-            if blueprint is None:
-                continue
-            if not self._wish.queue:
-                yield replace(blueprint, wait=0.0, detach=False)
-            elif first.detach:
-                yield replace(blueprint, wait=self._left)
-            else:
-                # Regions that may not even have the size get no share until their turn comes.
-                rivals = 1 + sum(bool(later.zones) for later in self._stops[index + 1 :])
-                yield replace(blueprint, wait=self._left / rivals)
-                if self._left <= 1 and not any(later.zones for later in self._stops[index + 1 :]):
-                    self._stops = self._stops[: index + 1]
-                    return
+            if self._first.detach:
+                if arrival := self._visit(self._stops[0], self._left, detach=True):
+                    return arrival
+                raise self._failure()
+            self._pause()
 
     @property
     def _left(self) -> float:
-        return max(1.0, self._deadline - self._session.clock.time())
+        return self._deadline - self._session.clock.time()
 
-    def _draw(self, stop: UpOptions) -> Blueprint | None:
-        try:
-            blueprint = plan.draw(self._session, stop)
-        except errors.Placement as error:
-            unasked = isinstance(error, errors.NotOffered) and not stop.zones
-            self._refused[stop.region] = () if unasked else self._as_refusals(stop, error)
-            return None
-        except (errors.BadInput, errors.SetupError) as error:
-            # Such as a subnetwork, or a NAT, that only some regions have.
-            if type(error) not in (errors.BadInput, errors.SetupError):
-                raise
-            lacking = errors.NotOffered(
-                "", cause=f"{error.problem} {error.cause}", remedy=error.remedy
-            )
-            self._refused[stop.region] = self._as_refusals(stop, lacking)
-            return None
-        # The slice has been refused before, so the controller is made only once there is one.
-        record, controller = blueprint.record, blueprint.record.wish("vm")
-        if controller and blueprint.new and not (self._first.detach and self._wish.queue):
-            record = record.with_wish(replace(controller, follows=True))
-        return replace(blueprint, record=record)
+    def _terms(self, to_come: list[UpOptions]) -> tuple[float, bool]:
+        """How long the first of these may wait, and whether the controller is left to do it."""
+        if not self._wish.queue:
+            return 0.0, False
+        share = len(to_come[0].zones) / sum(len(stop.zones) for stop in to_come)
+        return max(1.0, self._left * (1 if self._first.detach else share)), self._first.detach
 
-    def _attempt(self, blueprint: Blueprint) -> Arrival | None:
-        region, wish = blueprint.record.region, blueprint.record.wish("tpu") or self._wish
-        if blueprint.blocked:
-            stop = replace(self._stops[0], zones=wish.zones)
-            self._refused[region] = self._as_refusals(stop, blueprint.blocked)
+    def _pause(self) -> None:
+        clock, until = self._session.clock, units.clock_time(self._deadline)
+        self._on_event(Event("tpu", f"pausing, then trying every region again until {until}"))
+        end = clock.time() + min(tries.ROUND_SECONDS, self._left)
+        while clock.time() < end:
+            clock.sleep(min(_LOOK_SECONDS, end - clock.time()))
+            self._claim.require_standing()
+
+    def _visit(self, stop: UpOptions, wait: float, detach: bool) -> Arrival | None:
+        self._claim.require_standing()
+        blueprint = self._draw(stop, detach) if self._refused else self._first
+        if blueprint is None or blueprint.blocked:
+            if blueprint and blueprint.blocked:
+                self._refused[stop.region] = self._as_refusals(stop, blueprint.blocked)
             return None
-        if self._refused:
-            price = units.dollars(wish.hourly)
-            self._on_event(Event("cluster", f"Trying {region}, where it is {price}/h.", "note"))
-            for warning in set(blueprint.warnings) - set(self._first.warnings):
-                self._on_event(Event("cluster", warning, "warning"))
+        record = replace(blueprint.record, limits=self._limits)
+        blueprint = replace(
+            blueprint, record=record, limits=LimitChange(), wait=wait, detach=detach
+        )
         try:
-            return Launch(self._session, blueprint, self._on_event).run(), blueprint.location
+            launch = Launch(self._session, blueprint, self._on_event, self._claim)
+            return launch.run(), blueprint.location
         except (errors.Placement, errors.Unavailable) as error:
             if not isinstance(error.result, refusals.Refused):
                 raise
-            self._refused[region] = error.result.refusals
+            self._refused[stop.region] = error.result.refusals
             if isinstance(error, errors.GlobalQuotaExceeded):
                 raise self._failure() from error
             return None
 
-    def _settle(self, stop: UpOptions) -> Arrival:
-        blueprint = replace(plan.draw(self._session, stop), wait=self._left)
-        self._on_event(Event("cluster", f"The controller will wait in {stop.region}.", "note"))
-        return Launch(self._session, blueprint, self._on_event).run(), blueprint.location
+    def _draw(self, stop: UpOptions, detach: bool) -> Blueprint | None:
+        try:
+            blueprint = plan.draw(self._session, stop)
+        except (errors.Placement, errors.Unavailable) as error:
+            unasked = isinstance(error, errors.NotOffered) and not stop.zones
+            self._refused[stop.region] = () if unasked else self._as_refusals(stop, error)
+            return None
+        except (errors.BadInput, errors.SetupError) as error:
+            if type(error) not in (errors.BadInput, errors.SetupError):
+                raise
+            # Such as a subnetwork, or a NAT, that only some regions have.
+            why = f"{error.problem} {error.cause}"
+            lacking = errors.NotOffered("", cause=why, remedy=error.remedy)
+            self._refused[stop.region] = self._as_refusals(stop, lacking)
+            return None
+        if not blueprint.new:
+            raise errors.Conflict(
+                f"Another command made cluster {stop.name} just now.",
+                cause="This `up` stepped back, so that there are never two slices under one name.",
+                remedy="See `tpuctl status`.",
+            )
+        record, wish = blueprint.record, blueprint.record.wish("tpu") or self._wish
+        note = f"Trying {stop.region}, where it is {units.dollars(wish.hourly)}/h."
+        self._on_event(Event("cluster", f"Waiting in {stop.region}." if detach else note, "note"))
+        for warning in set(blueprint.warnings) - set(self._first.warnings):
+            self._on_event(Event("cluster", warning, "warning"))
+        # The slice has been refused before, so the controller is made only once there is one.
+        if (controller := record.wish("vm")) and not detach:
+            record = record.with_wish(replace(controller, follows=True))
+        others = (site for site in blueprint.leftovers if site.location != self._claim.location)
+        return replace(blueprint, record=record, leftovers=tuple(others))
 
     def _as_refusals(self, stop: UpOptions, error: errors.TpuctlError) -> tuple[Refusal, ...]:
         cause, now = " ".join(error.cause.split()), self._session.clock.time()
-        places = stop.zones or (stop.region or region_of(self._wish.zones[0]),)
+        places = stop.zones or (stop.region or "",)
         return tuple(
             Refusal("tpu", z, type(error).__name__, cause, error.remedy, now) for z in places
         )

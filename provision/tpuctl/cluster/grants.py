@@ -1,7 +1,8 @@
 """Research grants: where a TPU is free. Google would bill for one anywhere else without a word."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from datetime import UTC, date, datetime
 from typing import get_args
 
 from tpuctl.cluster.catalogue import Size, generation_named, zone_named
@@ -20,16 +21,30 @@ class Grant:
     kinds: tuple[str, ...]
     api: str = "tpu"
     """The two APIs have quotas apart, and a grant is one of the Cloud TPU API's."""
+    project: str | None = None
+    until: date | None = None
+
+    def holds(self, project: str, now: float) -> bool:
+        lapsed = self.until and datetime.fromtimestamp(now, UTC).date() > self.until
+        return self.project in (None, project) and not lapsed
 
     def __str__(self) -> str:
         what = f"{' or '.join(self.kinds)} {' or '.join(self.generations)}"
-        return f"{what} in {' or '.join(self.zones)}" + (" (Compute)" * (self.api == "compute"))
+        terms = (
+            f"{what} in {' or '.join(self.zones)}",
+            self.api == "compute" and "from Compute Engine",
+            self.project and f"for project {self.project}",
+            self.until and f"until {self.until}",
+        )
+        return " ".join(term for term in terms if isinstance(term, str))
 
 
-def parse(value: object) -> tuple[Grant, ...]:
+def parse(value: object, project: object) -> tuple[Grant, ...]:
     """A table, or a list of them, since a grant letter often gives each zone its own hardware."""
     tables = value if isinstance(value, list) else [] if value is None else [value]
-    return tuple(map(_grant, tables))
+    # A grant is for one project. One that names none is for the project that its file names.
+    usual = str(project) if project else None
+    return tuple(replace(g, project=g.project or usual) for g in map(_grant, tables))
 
 
 def free_zones(grants: Sequence[Grant], size: Size, kind: Capacity, api: str) -> tuple[str, ...]:
@@ -61,7 +76,11 @@ def _grant(table: object) -> Grant:
         raise _wrong("It is not a table.")
     # A letter names one zone more often than several.
     fields = {str(key).lower().removesuffix("s"): value for key, value in table.items()}
-    api = str(fields.pop("api", "tpu"))
+    api, project = str(fields.pop("api", "tpu")), fields.pop("project", None)
+    try:
+        until = date.fromisoformat(str(fields.pop("until"))[:10]) if "until" in fields else None
+    except ValueError as error:
+        raise _wrong("Its `until` is not a date such as 2027-03-31.") from error
     if unknown := fields.keys() - {key[:-1] for key in _KEYS}:
         raise _wrong(
             f"It has the key {min(unknown)!r}. Other options go above its heading, not below."
@@ -77,7 +96,8 @@ def _grant(table: object) -> Grant:
     if api not in ("tpu", "compute"):
         raise _wrong(f"Its api is {api!r}, not tpu or compute.")
     named = tuple(generation_named(word) or word for word in generations)
-    return Grant(tuple(map(zone_named, zones)), named, tuple(dict.fromkeys(kinds)), api)
+    places, owner = tuple(map(zone_named, zones)), str(project) if project else None
+    return Grant(places, named, tuple(dict.fromkeys(kinds)), api, owner, until)
 
 
 def _words(value: object, key: str) -> list[str]:

@@ -6,6 +6,7 @@ from dataclasses import replace
 from tpuctl import errors
 from tpuctl.cluster import directory, quota
 from tpuctl.cluster.cache import Cache
+from tpuctl.cluster.claim import Claim
 from tpuctl.cluster.directory import Site, unreadable
 from tpuctl.cluster.extend import await_hearing
 from tpuctl.cluster.limit_options import LimitChange, powerless
@@ -26,8 +27,12 @@ _BUSY_SECONDS = 15 * 60.0
 
 
 class Launch:
-    def __init__(self, session: Session, blueprint: Blueprint, on_event: OnEvent) -> None:
+    def __init__(
+        self, session: Session, blueprint: Blueprint, on_event: OnEvent, claim: Claim | None = None
+    ) -> None:
+        """With a `claim`, this is one of several launches, each in a region of its own."""
         self._session, self._plan, self._on_event = session, blueprint, on_event
+        self._claim = claim
         self._store = session.store(blueprint.location)
         self._reconciler = Reconciler(session.cloud, self._store, session.clock)
         self._recorded = self._all_undone = False
@@ -54,6 +59,8 @@ class Launch:
                 else "`tpuctl status` shows what is still up.",
             ) from None
         except Exception as error:
+            if self._claim and self._claim.park(error, self._plan, self._reconciler):
+                raise
             said = f"{error.problem} {error.cause}" if isinstance(error, errors.TpuctlError) else ""
             self._roll_back(f"`up` failed: {said or repr(error)}", said or repr(error))
             raise
@@ -86,6 +93,8 @@ class Launch:
         narrator = Narrator(reconciler, self._on_event)
         staged = "vm" not in self._plan.parts
         while True:
+            if self._claim and self._claim.location != self._plan.location:
+                self._claim.require_standing()
             situation = reconciler.step(
                 self._amend, may_create=lambda _: True, before_create=self._yield_to_rival
             )
@@ -112,7 +121,10 @@ class Launch:
             return stored
         if self._recorded:
             return None
-        if plan.new and (stored is None or (stored.tombstone and not stored.intents)):
+        free = stored is None or (stored.tombstone and not stored.intents)
+        if self._claim and self._claim.location == plan.location:
+            free = self._claim.yields_to_us(stored)
+        if plan.new and free:
             first_run = max(RunBook(self._store).numbers(), default=0) + 1
             now = self._session.clock.time()
             wishes = tuple(map(self._from_now, plan.record.wishes))
@@ -140,10 +152,10 @@ class Launch:
 
     def _from_now(self, wish: Wish) -> Wish:
         plan = self._plan
-        if wish.part != "tpu":
-            return wish
         until = self._session.clock.time() + plan.wait if plan.wait else 0.0
-        detached = plan.detach or wish.part in plan.joined
+        if wish.part in plan.joined:
+            return replace(wish, wait_until=max(until, wish.wait_until))
+        detached = plan.detach and wish.part == "tpu"
         return replace(wish, wait=max(wish.wait, plan.wait), wait_until=until, detached=detached)
 
     def _with_settings(self, record: ClusterRecord) -> ClusterRecord:
@@ -172,7 +184,8 @@ class Launch:
             surveyed = directory.survey(self._session, record.name, thorough=False)
             if not isinstance(surveyed.gaps.get("storage"), errors.PermissionDenied):
                 surveyed.require_complete()
-            if any(site.live and site.location != self._plan.location for site in surveyed.sites):
+            others = (site for site in surveyed.sites if site.location != self._plan.location)
+            if any(site.live and not (site.record and site.record.parked) for site in others):
                 raise self._rival()
             self._looked_for_rivals = True
 

@@ -8,6 +8,7 @@ from typing import TypedDict
 from tpuctl.cluster import grants
 from tpuctl.cluster.catalogue import REGION, region_of, zone_named
 from tpuctl.cluster.given import Given, flag_of
+from tpuctl.cluster.grants import Grant
 from tpuctl.cluster.limit_options import LimitChange
 from tpuctl.cluster.machine_options import MachineOptions
 from tpuctl.cluster.session import login_name
@@ -74,7 +75,9 @@ class UpOptions:
     parts: tuple[Part, ...]
     slice: SliceOptions
     machines: MachineOptions
-    grants: tuple[grants.Grant, ...]
+    grants: tuple[Grant, ...]
+    lapsed_grants: tuple[Grant, ...]
+    """Those of them that are over, or another project's. They make nothing free."""
     zones: tuple[str, ...]
     region: str | None
     """The one that it must be in, if the options leave only one."""
@@ -97,7 +100,8 @@ class UpOptions:
             parts=parts,
             slice=SliceOptions.parse(given) if "tpu" in parts else SliceOptions(),
             machines=machines,
-            grants=grants.parse(settings.option("grant")),
+            grants=grants.parse(settings.option("grant"), settings.project_file.get("project")),
+            lapsed_grants=(),
             zones=zones,
             region=_region(given.text("region"), zones, machines.region),
             exact_zone=given.flag("exact_zone"),
@@ -110,6 +114,10 @@ class UpOptions:
             ),
             notify=_notify(given.text("notify")),
         )
+
+    def in_project(self, project: str, now: float) -> "UpOptions":
+        lapsed = tuple(grant for grant in self.grants if not grant.holds(project, now))
+        return replace(self, lapsed_grants=lapsed)
 
     def placed_in(self, region: str) -> "UpOptions":
         zones = tuple(zone for zone in self.zones if region_of(zone) == region)

@@ -58,6 +58,7 @@ def place_slice(
     region: str | None,
     exact: bool,
     price: Callable[[str], float],
+    at_once: bool = False,
 ) -> Placement:
     """`price` gives the size's in a zone."""
     if zones:
@@ -69,9 +70,11 @@ def place_slice(
     documented = sorted(size.zones, key=price)
     best = [z for z in everywhere if not price(z)] + [z for z in documented if z in everywhere]
     regions = [region] if region else list(dict.fromkeys(map(region_of, best + everywhere)))
-    for index, candidate in enumerate(regions):
-        if found := _offering(api, size, [z for z in everywhere if region_of(z) == candidate]):
-            return Placement(found, unexplored=tuple(regions[index + 1 :]))
+    for index, some in enumerate([regions] if at_once else [[each] for each in regions]):
+        if found := _offering(
+            api, size, [z for r in some for z in everywhere if region_of(z) == r]
+        ):
+            return Placement(found, unexplored=tuple(regions[index + len(some) :]))
     raise _not_offered(size, f"region {region}" if region else "any zone open to this project")
 
 

@@ -7,11 +7,13 @@ from tpuctl import errors
 from tpuctl.cloud.values import BucketInfo
 from tpuctl.cluster import accounts, differences, directory, doctor, egress, extend, siting, wishes
 from tpuctl.cluster.catalogue import region_of
+from tpuctl.cluster.contents import appraise
 from tpuctl.cluster.directory import Site
 from tpuctl.cluster.limit_options import DEFAULT_IDLE, LimitChange
 from tpuctl.cluster.options import UpOptions
 from tpuctl.cluster.placement import Placement
 from tpuctl.cluster.session import Session, token
+from tpuctl.hosts.identity import keys_for_new_machines
 from tpuctl.protocol.cluster import ClusterRecord, Limits, Part
 from tpuctl.protocol.hosts import read_hosts
 from tpuctl.protocol.limits import read_activity
@@ -30,7 +32,7 @@ class Blueprint:
     new: bool
     creates_bucket: bool
     leftovers: tuple[Site, ...] = ()
-    """Ended clusters of this name whose hardware has yet to go."""
+    """Ended clusters of this name whose hardware has yet to go, and parked ones."""
     warnings: tuple[str, ...] = ()
     broken: tuple[Part, ...] = ()
     """Parts that were up, and are lost."""
@@ -70,8 +72,11 @@ def draw(session: Session, options: UpOptions) -> Blueprint:
     if given and all(site.location != given for site in sites):
         sites.append(directory.with_record(session, Site(options.name, session.owner, given)))
     for site in sites:
-        if site.live and site.require_record().tombstone is None:
-            return _extend(session, options, site, given)
+        if site.live and (record := site.require_record()).tombstone is None:
+            if not record.parked:
+                return _extend(session, options, site, given)
+            if site.foreign_to(session):
+                raise _taken(site)
     return _start(session, options, sites, given, info)
 
 
@@ -82,7 +87,7 @@ def _start(
     given: Location | None,
     info: BucketInfo | None,
 ) -> Blueprint:
-    kept = [site for site in sites if site.bucket and site.record]
+    kept = [site for site in sites if site.bucket and site.record and not site.record.parked]
     hints = (*(info.regions if info else ()), *(s.require_record().region for s in kept))
     placement, region = _place(session, options, hints)
     regions = dict.fromkeys((region, *map(region_of, placement.zones), *placement.unexplored))
@@ -105,6 +110,7 @@ def _start(
         service_account=doctor.hosts_account(session, asked.service_account),
         limits=Limits(idle=DEFAULT_IDLE),
         fittings=replace(asked.fittings, network=network, subnetwork=subnetwork),
+        ssh_keys=keys_for_new_machines(session.settings.home, session.owner),
     )
     # The controller cannot move its bucket, so to try every region it has to leave that behind.
     spans = (
@@ -117,6 +123,10 @@ def _start(
     moves = [r for r in regions if r != region and r not in map(region_of, zones)]
     if info and not options.allow_egress:
         moves = [other for other in moves if other in info.regions]
+    notes = placement.warnings
+    if moves and reused and appraise(session.store(location)).precious:
+        moves = []
+        notes += (f"{location.url()} holds this name's work, so only {region} will be tried.",)
     stranded = (
         f"{site.location.url()} keeps this name's earlier runs, and will not be used."
         for site in kept
@@ -129,7 +139,7 @@ def _start(
         new=True,
         creates_bucket=not given and not (reused and reused.bucket),
         leftovers=tuple(site for site in sites if site.live),
-        warnings=(*placement.warnings, *stranded),
+        warnings=(*notes, *stranded),
         limits=options.limits,
         elsewhere=tuple(placed.placed_in(other) for other in moves),
         notify=options.notify,

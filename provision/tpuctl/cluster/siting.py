@@ -56,6 +56,8 @@ def site_slice(session: Session, options: UpOptions, hints: Sequence[str] = ()) 
         zones=sorted(options.zones, key=lambda zone: region_of(zone) not in hints),
         region=options.region,
         exact=options.exact_zone,
+        # Zones share a wait in the queue, so they must all be known beforehand.
+        at_once=asked.queues(size),
         price=lambda zone: rate(options, zone).hourly,
     )
     _require_covered(options, placement.zones)
@@ -73,9 +75,8 @@ def with_default_place(session: Session, options: UpOptions, hints: Sequence[str
 
 def _free_zones(options: UpOptions) -> tuple[str, ...]:
     size, asked = required_size(options), options.slice
-    return grants.free_zones(
-        options.grants, size, asked.capacity or "on-demand", asked.api_for(size)
-    )
+    valid = [grant for grant in options.grants if grant not in options.lapsed_grants]
+    return grants.free_zones(valid, size, asked.capacity or "on-demand", asked.api_for(size))
 
 
 def _within_grant(options: UpOptions, hints: Sequence[str]) -> UpOptions:

@@ -72,11 +72,8 @@ class SliceOptions:
 
     def queues(self, size: Size) -> bool:
         """Whether the request waits with Google. The TPU API takes some kinds in no other way."""
-        if self.queue or self.capacity == "flex-start":
-            return True
-        if self.api_for(size) == "tpu":
-            return bool(self.reservation)
-        return size.hosts > 1 and bool(self.wait)
+        named = bool(self.reservation) and self.api_for(size) == "tpu"
+        return self.queue or self.capacity == "flex-start" or named
 
     def _check(self, size: Size) -> None:
         api, flex = self.api_for(size), self.capacity == "flex-start"

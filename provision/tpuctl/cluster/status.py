@@ -151,6 +151,8 @@ def status(session: Session, site: Site) -> ClusterStatus:
 def _state(record: ClusterRecord, machines: dict[Part, MachineStatus], *, busy: bool) -> State:
     if record.tombstone:
         return "ended" if all(m.state == "ABSENT" for m in machines.values()) else "stopping"
+    if record.parked:
+        return "starting"
     if record.lost and not record.wish("tpu"):
         return "lost"
     for wish in record.wishes:

@@ -76,7 +76,7 @@ class Steward:
         if record is None or record.id != self._id:
             return None
         self.in_touch, now = True, self._session.clock.time()
-        if record.tombstone:
+        if record.tombstone or record.parked:
             return record
         # The hard stops first, since they need nothing more from the bucket.
         if (deadline := fallen(record, None, now)) is None or not self._has_looked:

@@ -90,9 +90,9 @@ def _open_zones(record: ClusterRecord, wish: Wish) -> list[str]:
 
 
 def _next_round(record: ClusterRecord, wish: Wish) -> float | None:
-    """For the first slice. The steward decides how long a replacement is tried for."""
+    """Within --wait. The steward decides how long a replacement is tried for."""
     refused = refusals.of(record, wish)
-    if wish.established or _open_zones(record, wish) or _stopped(refused):
+    if _open_zones(record, wish) or _stopped(refused):
         return None
     lasting = replace(record, refusals=tuple(r for r in refused if not passes(r)))
     if refused[-1].at >= wish.wait_until or not _open_zones(lasting, wish):

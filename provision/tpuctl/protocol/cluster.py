@@ -78,7 +78,7 @@ class Wish:
     """For the zones where the price is not `hourly`."""
     wait: float = 0.0
     wait_until: float = 0.0
-    """Until when the first slice is tried for."""
+    """Until when it is tried for, round after round."""
     detached: bool = False
     """No command waits for the first slice. If that cannot be had, the cluster ends."""
     follows: bool = False
@@ -91,8 +91,8 @@ class Wish:
         return "queued" if self.queue else "node"
 
     def awaited(self, now: float) -> bool:
-        """Whether the first slice is still being tried for, with nobody's help."""
-        return not self.established and (self.detached or now < self.wait_until)
+        """Whether it has yet to come, and is still being waited for."""
+        return not self.established and now < self.wait_until
 
     def rate(self, zone: str) -> Rate:
         usual = Rate(zone, self.hourly, self.price_note)
@@ -217,8 +217,12 @@ class ClusterRecord:
     """What became of the last slice, until there is another."""
     tombstone: Tombstone | None = None
     fittings: Fittings = field(default_factory=Fittings)
+    parked: bool = False
+    """It has no machines, and only holds the name while `up` tries other regions."""
     has_secrets: bool = False
     """Secret Manager may hold secrets with this cluster's labels. Recorded before the first."""
+    ssh_keys: tuple[str, ...] = ()
+    """Public keys that every new machine is given."""
 
     @property
     def can_delete_itself(self) -> bool:

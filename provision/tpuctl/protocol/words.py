@@ -22,3 +22,8 @@ def dollars(amount: float) -> str:
 def workers(numbers: Sequence[int]) -> str:
     more = f" and {len(numbers) - 8} more" if len(numbers) > 8 else ""
     return f"worker{'s' if len(numbers) > 1 else ''} {', '.join(map(str, numbers[:8]))}{more}"
+
+
+def region_of(place: str) -> str:
+    """Of a zone. A region is its own."""
+    return "-".join(place.split("-")[:2])
