@@ -4,6 +4,7 @@ from tpuctl.agent.metadata import Identity
 from tpuctl.agent.web import Unreachable
 from tpuctl.protocol.cluster import ClusterRecord
 from tpuctl.protocol.codec import BadRecord
+from tpuctl.protocol.heartbeats import Heartbeats
 from tpuctl.protocol.hosts import read_hosts
 from tpuctl.protocol.limits import Deadline
 from tpuctl.protocol.runbook import RunBook
@@ -18,8 +19,7 @@ class PeerWatch:
     def __init__(self, me: Identity, store: Store) -> None:
         self._me, self._store = me, store
         self._due = 0.0
-        self._beats: dict[int, tuple[float | None, float]] = {}
-        """Each host's latest heartbeat, and since when this one has seen it unchanged."""
+        self._beats = Heartbeats()
         self._found: Deadline | None = None
 
     def hopeless(self, record: ClusterRecord, now: float) -> Deadline | None:
@@ -29,16 +29,15 @@ class PeerWatch:
             try:
                 self._found = self._look(record, now)
             except (Unreachable, BadRecord):
-                # Silence counts only while this host can listen.
-                self._beats, self._found = {}, None
+                self._beats.forget()
+                self._found = None
         return self._found
 
     def _look(self, record: ClusterRecord, now: float) -> Deadline | None:
-        heard = {host.worker: host.at for host in read_hosts(self._store, self._me.config.resource)}
-        for worker in range(self._me.config.hosts):
-            if worker not in self._beats or self._beats[worker][0] != heard.get(worker):
-                self._beats[worker] = (heard.get(worker), now)
-        dead = [w for w, (_, since) in self._beats.items() if now >= since + PATIENCE_SECONDS]
+        config = self._me.config
+        hosts = read_hosts(self._store, config.resource)
+        silences = self._beats.silences(config.resource, config.hosts, hosts, now)
+        dead = [worker for worker, seconds in silences.items() if seconds >= PATIENCE_SECONDS]
         book = RunBook(self._store)
         waiting = book.unfinished(record.first_run) if dead else []
         last = book.request(waiting[-1].number) if waiting else None

@@ -6,6 +6,7 @@ from tpuctl import errors
 from tpuctl.cluster.reconcile import Situation
 from tpuctl.cluster.session import Session
 from tpuctl.protocol.cluster import ClusterRecord
+from tpuctl.protocol.heartbeats import Heartbeats
 from tpuctl.protocol.limits import Activity
 from tpuctl.protocol.words import duration, workers
 from tpuctl.resources.machines import Resource
@@ -20,8 +21,7 @@ _ASK_SECONDS = 60.0
 class SilenceWatch:
     def __init__(self, session: Session) -> None:
         self._session = session
-        self._heard: dict[tuple[str, int], tuple[float | None, float]] = {}
-        """Each host's latest heartbeat, and since when we have seen it unchanged."""
+        self._beats = Heartbeats()
         self._ask_due = 0.0
         self._dead: tuple[str, str] | None = None
 
@@ -34,21 +34,11 @@ class SilenceWatch:
             not (record and intent and wish and sighting and sighting.seen)
             or sighting.hosts is None
         ):
-            # Silence counts only while we can listen, so an outage starts it afresh.
-            self._heard = {}
+            self._beats.forget()
             return
-        beats = {host.worker: host.at for host in sighting.hosts}
-        before, self._heard = self._heard, {}
-        for worker in range(wish.hosts):
-            beat, since = before.get((intent.name, worker), (None, now))
-            self._heard[intent.name, worker] = (
-                beats.get(worker),
-                since if beat == beats.get(worker) else now,
-            )
+        silences = self._beats.silences(intent.name, wish.hosts, sighting.hosts, now)
         patience = DEAD_SECONDS if sighting.seen.phase == "ready" else REPAIR_SECONDS
-        silent = {
-            w: now - since for (_, w), (_, since) in self._heard.items() if now - since > patience
-        }
+        silent = {worker: seconds for worker, seconds in silences.items() if seconds > patience}
         if (
             silent
             and activity.busy
