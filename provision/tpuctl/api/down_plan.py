@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
 from tpuctl import errors
-from tpuctl.cluster import directory, disposal
+from tpuctl.cluster import directory, disposal, secret_store
 from tpuctl.cluster.contents import appraise
 from tpuctl.cluster.directory import Site
 from tpuctl.cluster.disposal import Kept
@@ -63,6 +63,7 @@ class DownPlan:
                 site, PARTS if site.record and ends_cluster(site, parts) else parts
             )
             consent += site.foreign_to(session)
+            deletes += _secrets(session, site) if ends_cluster(site, parts) else ()
             if ends_cluster(site, parts) and (site.bucket or site.record or site.problem):
                 kept = _precious(session, site)
                 if kept and purge:
@@ -121,6 +122,14 @@ def _hardware(site: Site, parts: Sequence[Part]) -> list[Item]:
     items = [Item.of(intent) for intent in intents]
     items += (Item.of(stray(machine)) for machine in site.machines)
     return [item for item in dict.fromkeys(items) if item.kind in parts]
+
+
+def _secrets(session: Session, site: Site) -> list[Item]:
+    try:
+        return [Item.of_secret(secret) for secret in secret_store.left_by(session, site)]
+    except errors.TpuctlError:
+        # It must not stand in the way of deleting the hardware, after which it is tried again.
+        return [Item("secret", secret_store.unlisted(site))] if site.record else []
 
 
 def _live_runs(session: Session, site: Site) -> list[int] | None:

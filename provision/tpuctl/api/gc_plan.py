@@ -37,13 +37,14 @@ class GcPlan:
     def of(cls, session: Session, on_event: OnEvent) -> "GcPlan":
         inventory = take_inventory(session.cloud)
         found = findings(session, inventory)
+        gaps = [gap for gap in inventory.gaps if _matters(session, gap, found)]
         return cls(
             session.cloud.project,
             session.owner,
             tuple(found),
             tuple(f.item for f in found if f.verdict == "orphaned"),
-            tuple(inventory.gaps),
-            not inventory.gaps and all(f.verdict != "unknown" for f in found),
+            tuple(gaps),
+            not gaps and all(f.verdict != "unknown" for f in found),
             tuple(
                 f"Run {f.ruling.live_run} has not finished on {f.name}."
                 for f in found
@@ -101,6 +102,15 @@ class GcPlan:
             cause=_lines([*_gaps_in_words(self.unread), *(f.reason for f, _ in unjudged)]),
             remedy=_lines([error.remedy for error in failures]),
         )
+
+
+def _matters(session: Session, gap: Gap, found: Sequence[Finding]) -> bool:
+    """Secret Manager is optional, so being shut out of it counts only for those who used it."""
+    if gap.kind != "secret" or not isinstance(gap.error, errors.SetupError):
+        return True
+    records = (f.ruling.site.record for f in found if f.ruling.site)
+    used = any(r and r.has_secrets and r.owner == session.owner for r in records)
+    return used and not isinstance(gap.error, errors.ApiDisabled)
 
 
 def _gaps_in_words(gaps: Sequence[Gap]) -> list[str]:

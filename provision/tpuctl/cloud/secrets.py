@@ -24,6 +24,8 @@ _GRANT_TRIES = 5
 class Secret:
     path: str
     """projects/P/secrets/NAME. Google answers with the project's number, not its ID."""
+    location: str
+    """Its region, or "global" if it is kept in several."""
     labels: Mapping[str, str]
     annotations: Mapping[str, str]
     created_at: float
@@ -142,5 +144,7 @@ def _secret(found: Json) -> Secret:
         return datetime.fromisoformat(found[key]).timestamp() if key in found else None
 
     labels, annotations = found.get("labels", {}), found.get("annotations", {})
+    replicas = found.get("replication", {}).get("userManaged", {}).get("replicas", ())
+    region = replicas[0]["location"] if len(replicas) == 1 else "global"
     created_at = moment("createTime") or 0.0
-    return Secret(found["name"], labels, annotations, created_at, moment("expireTime"))
+    return Secret(found["name"], region, labels, annotations, created_at, moment("expireTime"))

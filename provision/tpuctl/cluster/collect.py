@@ -9,12 +9,20 @@ from functools import partial
 from typing import Any
 
 from tpuctl import errors
+from tpuctl.cluster import secret_store
 from tpuctl.cluster.directory import Site
 from tpuctl.cluster.dismantle import Tally, dismantle
 from tpuctl.cluster.findings import Finding, users_of
 from tpuctl.cluster.inventory import PIECES
 from tpuctl.cluster.memory_store import MemoryStore
-from tpuctl.cluster.orphans import Ruling, is_ours, judge_bucket, judge_disk, judge_machine
+from tpuctl.cluster.orphans import (
+    Ruling,
+    is_ours,
+    judge_bucket,
+    judge_disk,
+    judge_machine,
+    judge_secret,
+)
 from tpuctl.cluster.reconcile import POLL_SECONDS, Reconciler, Situation
 from tpuctl.cluster.session import Session
 from tpuctl.cluster.teardown import DownResult, Item, Teardown
@@ -51,6 +59,7 @@ class Collector:
         # The dearest first, and the buckets only once their machines are gone.
         tasks = [partial(self._machines, machines) for machines in clusters.values()]
         tasks += (partial(self._disk, orphan) for orphan in self._of_kind("disk"))
+        tasks += (partial(self._secret, orphan) for orphan in self._of_kind("secret"))
         tasks += (partial(self._bucket, orphan) for orphan in self._of_kind("bucket"))
         try:
             for task in tasks:
@@ -137,9 +146,18 @@ class Collector:
             self._on_event(Event("disk", f"{name} deleted", "done"))
         self._settle(orphan.item, self.result.deleted)
 
+    def _secret(self, orphan: Finding) -> None:
+        api = self._session.cloud.setup.secrets
+        if secret := api.get(api.path(orphan.name)):
+            if not self._still_orphaned(orphan, judge_secret(self._session, secret)):
+                return
+            secret_store.remove(self._session, secret)
+            self._on_event(Event("secret", f"{secret.name} deleted", "done"))
+        self._settle(orphan.item, self.result.deleted)
+
     def _bucket(self, orphan: Finding) -> None:
         session, result = self._session, self.result
-        stuck = [m for m in self._of_kind(*PIECES) if m.item in result.remaining]
+        stuck = [m for m in self._of_kind(*PIECES, "secret") if m.item in result.remaining]
         if users_of(orphan.name, stuck):
             return
         if info := session.cloud.storage.get(orphan.name):
@@ -163,7 +181,12 @@ class Collector:
         wary = _Wary(session, session.store(site.location))
         try:
             done = Teardown(session, self._on_event).run(
-                [site], PARTS, reason=_REASON, keep_bucket=keep_bucket, reconciler=wary
+                [site],
+                PARTS,
+                reason=_REASON,
+                keep_bucket=keep_bucket,
+                keep_secrets=True,
+                reconciler=wary,
             )
         except errors.StillBilling as stuck:
             if isinstance(stuck.result, DownResult):

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import get_args
 
 from tpuctl import errors, units
+from tpuctl.cloud.secrets import Secret
 from tpuctl.cloud.values import BucketInfo, Disk, Machine
 from tpuctl.cluster import prices
 from tpuctl.cluster.catalogue import region_of, size_named
@@ -15,6 +16,7 @@ from tpuctl.cluster.orphans import (
     judge_bucket,
     judge_disk,
     judge_machine,
+    judge_secret,
 )
 from tpuctl.cluster.session import Session
 from tpuctl.cluster.teardown import Item
@@ -29,6 +31,7 @@ _FREE = {
     "template": "it is free",
 }
 _UNFILLED = ("CREATING", "ACCEPTED", "WAITING_FOR_RESOURCES", "PROVISIONING")
+_SECRET_PRICE = 0.06, "for each version that it holds"
 
 
 @dataclass(frozen=True)
@@ -73,6 +76,7 @@ def findings(session: Session, inventory: Inventory) -> list[Finding]:
         return _bucket(session, info, judge_bucket(session, info, users, every_machine_seen=seen))
 
     found += side_by_side(lambda disk: _disk(session, disk), inventory.disks)
+    found += side_by_side(lambda secret: _secret(session, secret), inventory.secrets)
     found += side_by_side(of_bucket, inventory.buckets)
     verdicts, kinds = get_args(Verdict), get_args(Kind)
     return sorted(found, key=lambda f: (verdicts.index(f.verdict), kinds.index(f.kind), f.name))
@@ -115,6 +119,11 @@ def _disk(session: Session, disk: Disk) -> Finding:
     return _finding(session, "disk", disk, what, state, (monthly, note), ruling, disk.labels)
 
 
+def _secret(session: Session, secret: Secret) -> Finding:
+    ruling = judge_secret(session, secret)
+    return _finding(session, "secret", secret, "", "", _SECRET_PRICE, ruling, secret.labels)
+
+
 def _bucket(session: Session, info: BucketInfo, ruling: Ruling) -> Finding:
     if ruling.size is None:
         price = None, "its objects were not listed"
@@ -133,7 +142,7 @@ def _tpu_price(size: str, region: str, *, spot: bool) -> prices.Price | None:
 def _finding(
     session: Session,
     kind: Kind,
-    resource: Machine | Disk | BucketInfo,
+    resource: Machine | Disk | Secret | BucketInfo,
     what: str,
     state: str,
     price: tuple[float | None, str],
@@ -145,7 +154,7 @@ def _finding(
     return Finding(
         kind=kind,
         name=resource.name,
-        zone=resource.location if isinstance(resource, BucketInfo) else resource.zone,
+        zone=resource.zone if isinstance(resource, Machine | Disk) else resource.location,
         type=what,
         state=state,
         created_at=resource.created_at or None,
@@ -153,7 +162,7 @@ def _finding(
         owner=(site.owner if site and kind == "bucket" else marks.get(labels.OWNER)) or None,
         cluster=site.name if site else marks.get(labels.CLUSTER),
         price=price[0],
-        price_per="month" if kind in ("disk", "bucket") else "hour",
+        price_per="month" if kind in ("disk", "secret", "bucket") else "hour",
         price_note=price[1],
         verdict=ruling.verdict,
         reason=ruling.reason,

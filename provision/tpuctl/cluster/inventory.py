@@ -7,14 +7,16 @@ from typing import Literal, TypeVar
 
 from tpuctl import errors
 from tpuctl.cloud.project import Cloud
+from tpuctl.cloud.secrets import Secret
 from tpuctl.cloud.values import BucketInfo, Disk, Listing, Machine
+from tpuctl.cluster import secret_store
 from tpuctl.parallel import side_by_side
 from tpuctl.resources.machines import cluster_id
 from tpuctl.resources.pieces import Piece
 
 T = TypeVar("T")
 
-Kind = Literal["tpu", "queued", "vm", "group", "policy", "template", "disk", "bucket"]
+Kind = Literal["tpu", "queued", "vm", "group", "policy", "template", "disk", "secret", "bucket"]
 
 PLURALS: dict[Kind, str] = {
     "tpu": "TPUs",
@@ -24,6 +26,7 @@ PLURALS: dict[Kind, str] = {
     "policy": "workload policies",
     "template": "instance templates",
     "disk": "disks",
+    "secret": "secrets",
     "bucket": "buckets",
 }
 PIECES: dict[Kind, Piece] = {
@@ -56,6 +59,8 @@ class Gap:
 class Inventory:
     machines: list[tuple[Kind, Machine]] = field(default_factory=list)
     disks: list[Disk] = field(default_factory=list)
+    secrets: list[Secret] = field(default_factory=list)
+    """Only those that tpuctl stored."""
     buckets: list[BucketInfo] = field(default_factory=list)
     gaps: list[Gap] = field(default_factory=list)
 
@@ -103,8 +108,11 @@ def take_inventory(cloud: Cloud) -> Inventory:
     def of_storage() -> None:
         found.buckets = listed("bucket", lambda: (cloud.storage.list(), ()))
 
+    def of_secrets() -> None:
+        found.secrets = listed("secret", lambda: (secret_store.ours(cloud), ()))
+
     # Each client is imported here, since imports that race in threads can deadlock.
-    _ = cloud.tpu, cloud.queue, cloud.groups, cloud.storage
-    side_by_side(lambda lister: lister(), (of_tpu, of_compute, of_storage))
+    _ = cloud.tpu, cloud.queue, cloud.groups, cloud.storage, cloud.setup
+    side_by_side(lambda lister: lister(), (of_tpu, of_compute, of_storage, of_secrets))
     found.gaps.sort(key=lambda gap: (list(PLURALS).index(gap.kind), gap.zone or ""))
     return found

@@ -1,11 +1,13 @@
-"""Says of a machine, disk or bucket whether it is ours and orphaned. Only proof makes an orphan."""
+"""Says of each resource whether it is ours and orphaned. Only proof makes an orphan."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Literal
 
 from tpuctl import errors
+from tpuctl.cloud.secrets import Secret
 from tpuctl.cloud.values import BucketInfo, Disk, Machine
+from tpuctl.cluster import secret_store
 from tpuctl.cluster.catalogue import region_of
 from tpuctl.cluster.contents import Contents, appraise
 from tpuctl.cluster.directory import Site, unreadable, with_record
@@ -87,6 +89,29 @@ def judge_disk(session: Session, disk: Disk) -> Ruling:
     except errors.TpuctlError as error:
         return _unknown(None, error)
     return Ruling("orphaned", f"Cluster {name} left it, and it is attached to nothing.")
+
+
+def judge_secret(session: Session, secret: Secret) -> Ruling:
+    """Like a machine, it must have been read before this reads its record."""
+    if (cluster := secret_store.cluster_id(secret)) is None:
+        return FOREIGN
+    name, location = secret.labels[labels.CLUSTER], secret_store.location_of(secret)
+    site = Site(name, secret.labels.get(labels.OWNER, ""), location or Location(""))
+    if not is_ours(session, secret.labels):
+        return _theirs(site)
+    if location is None:
+        cause = "Its annotations do not say where its record is."
+        remedy = f"`gcloud secrets delete {secret.name}` deletes it regardless."
+        return _unknown(site, errors.UnreadableRecord("", cause=cause, remedy=remedy))
+    site = with_record(session, site)
+    if site.problem:
+        return _unknown(site, site.problem)
+    if site.record is None or site.record.id != cluster:
+        why = "has been made anew without it" if site.record else "has no record"
+        return Ruling("orphaned", f"Cluster {name} {why}.", site)
+    if site.record.tombstone:
+        return Ruling("orphaned", _ended(site.record), site)
+    return Ruling("in-use", f"It is in use by cluster {name}.", site)
 
 
 def judge_bucket(

@@ -1,14 +1,18 @@
 """The secrets that tpuctl stores for a cluster: how they are made, told from others and removed."""
 
 import contextlib
-from collections.abc import Collection
+from dataclasses import replace
 
 from tpuctl import errors
+from tpuctl.cloud.project import Cloud
 from tpuctl.cloud.secrets import Secret
+from tpuctl.cluster.directory import Site, with_record
 from tpuctl.cluster.session import Session
+from tpuctl.protocol import paths
 from tpuctl.protocol.cluster import ClusterRecord
-from tpuctl.protocol.store import Location
-from tpuctl.resources import labels
+from tpuctl.protocol.codec import BadRecord
+from tpuctl.protocol.store import Location, amend
+from tpuctl.resources import labels, machines
 
 _PLACE = "tpuctl-location"
 """The annotation that leads from a secret to its cluster's record."""
@@ -34,13 +38,49 @@ def location_of(secret: Secret) -> Location | None:
     return Location(bucket, prefix) if bucket else None
 
 
-def ours(session: Session) -> list[Secret]:
+def ours(cloud: Cloud) -> list[Secret]:
     """Those of every cluster in the project."""
-    return [s for s in session.cloud.setup.secrets.labelled(labels.ID) if cluster_id(s)]
+    return [s for s in cloud.setup.secrets.labelled(labels.ID) if cluster_id(s)]
 
 
-def of_clusters(session: Session, ids: Collection[str]) -> list[Secret]:
-    return [secret for secret in ours(session) if cluster_id(secret) in ids]
+def left_by(session: Session, site: Site) -> list[Secret]:
+    """What is to go with the cluster. Makes no call if it is known never to have had a secret."""
+    record = site.record
+    if not (record.has_secrets if record else site.machines or site.bucket or site.problem):
+        return []
+    try:
+        named = [s for s in ours(session.cloud) if s.labels[labels.CLUSTER] == site.name]
+    except errors.SetupError as error:
+        # Most projects never use Secret Manager, and a lost record must not make them need it.
+        if record or isinstance(error, errors.NoCredentials | errors.PermissionDenied):
+            raise
+        return []
+    ids = {record.id} if record else {machines.cluster_id(machine) for machine in site.machines}
+    others = {cluster_id(s) for s in named if location_of(s) == site.location} - ids
+    if others:
+        # Read after the listing, so it cannot miss a new cluster whose secrets are in that.
+        now = with_record(session, site)
+        if now.problem and type(now.problem) is not errors.UnreadableRecord:
+            raise now.problem
+        ids |= others - {now.record.id if now.record and not now.record.tombstone else None}
+    return sorted((s for s in named if cluster_id(s) in ids), key=lambda secret: secret.name)
+
+
+def unlisted(site: Site) -> str:
+    """Stands for the names that could not be listed."""
+    return name_for(site.record, "*") if site.record else f"tpuctl-{site.name}-*"
+
+
+def note_gone(session: Session, site: Site) -> None:
+    """So that whoever uses a kept bucket next needs no rights in Secret Manager."""
+
+    def cleared(now: ClusterRecord) -> ClusterRecord:
+        same = site.record and now.id == site.record.id and now.tombstone
+        return replace(now, has_secrets=False) if same else now
+
+    if site.record and site.record.has_secrets:
+        with contextlib.suppress(errors.TpuctlError, BadRecord):
+            amend(session.store(site.location), ClusterRecord, paths.CLUSTER, cleared)
 
 
 def ensure(session: Session, location: Location, record: ClusterRecord, variable: str) -> Secret:

@@ -76,10 +76,10 @@ def plan(
     def apply(on_event: OnEvent) -> dict[str, str]:
         stored = dict[str, str]()
         if values:
-            on_event(Event("secrets", f"storing {', '.join(values)} in Secret Manager"))
+            on_event(Event("secret", f"storing {', '.join(values)} in Secret Manager"))
             with _advising(session):
                 stored = _store(session, site, record, values, grant, on_event)
-            on_event(Event("secrets", f"{', '.join(values)} stored until `down`", "done"))
+            on_event(Event("secret", f"{', '.join(values)} stored until `down`", "done"))
         for path in closed:
             try:
                 session.cloud.setup.secrets.grant(path, grant)
@@ -141,7 +141,11 @@ def _store(
         _open(session, made[variable], grant, on_event)
         return _version(session, made[variable], values[variable])
 
-    if lives(amend(store, ClusterRecord, paths.CLUSTER, mark)):
+    marked = None
+    # The bucket itself may go between the read and the write.
+    with contextlib.suppress(errors.NotFound):
+        marked = amend(store, ClusterRecord, paths.CLUSTER, mark)
+    if lives(marked):
         made = dict(zip(values, side_by_side(make, values), strict=True))
         # `down` lists secrets after it writes the tombstone. With none there now it will see
         # these, and with one they are ours to delete. Only then may they hold a value.
@@ -217,7 +221,7 @@ def _ungranted(path: str, grant: Grant) -> Event:
         f"fail. Its owner can run `gcloud secrets add-iam-policy-binding {name} "
         f"--project {project} --member {grant.member} --role {grant.role}`."
     )
-    return Event("secrets", message, "warning")
+    return Event("secret", message, "warning")
 
 
 @contextlib.contextmanager

@@ -6,7 +6,8 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from tpuctl import errors
-from tpuctl.cluster import directory
+from tpuctl.cloud.secrets import Secret
+from tpuctl.cluster import directory, secret_store
 from tpuctl.cluster.directory import Site
 from tpuctl.cluster.dismantle import Tally, dismantle
 from tpuctl.cluster.disposal import Kept, dispose
@@ -22,13 +23,17 @@ from tpuctl.resources.machines import NOUNS, cluster_id, part_of, stray
 @dataclass(frozen=True)
 class Item:
     kind: str
-    """"tpu", "vm", "bucket", or "folder" for the cluster's files in a bucket of the user's."""
+    """"tpu", "vm", "secret", "bucket", or "folder" for its files in a bucket of the user's."""
     name: str
     location: str = ""
 
     @classmethod
     def of(cls, intent: Intent) -> "Item":
         return cls(intent.part, intent.name, intent.zone)
+
+    @classmethod
+    def of_secret(cls, secret: Secret) -> "Item":
+        return cls("secret", secret.name, secret.location)
 
     @classmethod
     def of_site(cls, site: Site) -> "Item":
@@ -72,24 +77,30 @@ class Teardown:
         reason: str,
         purge: bool = False,
         keep_bucket: bool = False,
+        keep_secrets: bool = False,
         reconciler: Reconciler | None = None,
     ) -> DownResult:
         """Raises StillBilling, whose `result` is a DownResult, unless all was seen to be gone."""
         waiting = [site for site in sites if ends_cluster(site, parts) and not keep_bucket]
         try:
-            for site in sites:
-                self._remove_hardware(site, parts, reason, reconciler)
+            latest = [self._remove_hardware(site, parts, reason, reconciler) for site in sites]
+            for site in () if keep_secrets else latest:
+                if site.record.tombstone if site.record else ends_cluster(site, parts):
+                    self._remove_secrets(site)
             while waiting and not self._tally.remaining and not self._tally.error:
                 self._dispose(waiting[0], purge=purge)
                 del waiting[0]
         except KeyboardInterrupt:
             self._tally.error = errors.Interrupted("", cause="Interrupted.", remedy="")
         except errors.TpuctlError as error:
-            self._tally.error = error
+            # Hardware that is stuck matters more than secrets that could not be listed.
+            earlier = self._tally.error if self._result.remaining else None
+            self._tally.error = earlier or error
         result, failure = self._result, self._tally.error
         result.deleted[:0] = map(Item.of, self._tally.deleted.values())
         result.remaining = [
             *map(Item.of, self._tally.remaining.values()),
+            *result.remaining,
             *map(Item.of_site, waiting),
         ]
         if failure is None:
@@ -106,7 +117,8 @@ class Teardown:
 
     def _remove_hardware(
         self, site: Site, parts: Sequence[Part], reason: str, reconciler: Reconciler | None
-    ) -> None:
+    ) -> Site:
+        """Returns the site with its record as last seen, which a `run` may have added to."""
         session = self._session
         if site.problem:
             site = directory.with_record(session, site)
@@ -130,6 +142,37 @@ class Teardown:
         # A record that is there but out of reach may hold a create that has yet to land.
         if site.problem and not isinstance(site.problem, errors.UnreadableRecord):
             raise site.problem
+        if site.record is None:
+            return site
+        last = reconciler.last_known
+        return replace(
+            site, record=withdraw(last if last and last.id == site.record.id else site.record)
+        )
+
+    def _remove_secrets(self, site: Site) -> None:
+        """Before the bucket goes, since only the record there says that there are any."""
+        session, result = self._session, self._result
+        result.remaining.append(Item("secret", secret_store.unlisted(site)))
+        try:
+            secrets = secret_store.left_by(session, site)
+        except errors.PermissionDenied as error:
+            if site.record:
+                raise
+            doubt = "With its record lost, the cluster may have left secrets."
+            self._on_event(Event("secret", f"{doubt} {error.problem} {error.cause}", "warning"))
+            secrets = []
+        result.remaining[-1:] = map(Item.of_secret, secrets)
+        for secret in secrets:
+            try:
+                secret_store.remove(session, secret)
+            except errors.TpuctlError as error:
+                self._tally.error = self._tally.error or error
+                continue
+            result.remaining.remove(Item.of_secret(secret))
+            result.deleted.append(Item.of_secret(secret))
+            self._on_event(Event("secret", f"{secret.name} deleted", "done"))
+        if not result.remaining:
+            secret_store.note_gone(session, site)
 
     def _announce(self, site: Site, record: ClusterRecord | None) -> None:
         if site.live and record and record.tombstone and not self._tally.remaining:

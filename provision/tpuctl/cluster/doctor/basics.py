@@ -3,6 +3,7 @@
 from collections.abc import Callable
 
 from tpuctl import errors
+from tpuctl.cloud import secrets
 from tpuctl.cluster.doctor.check import Finding, attempt
 from tpuctl.cluster.doctor.survey import Survey
 from tpuctl.cluster.session import Session
@@ -41,8 +42,11 @@ def billing(survey: Survey) -> Finding:
 
 
 def apis(survey: Survey) -> Finding:
-    if not (off := disabled(survey.session)):
-        return Finding("ok", "Cloud TPU, Compute Engine and Cloud Storage are enabled.")
+    found = disabled(survey.session, (secrets.SERVICE,))
+    if not (off := [service for service in found if service in SERVICES]):
+        # Not even a warning, which most people would see for ever and never need to act on.
+        aside = " Secret Manager is not; only jobs with secrets need it." if found else ""
+        return Finding("ok", f"Cloud TPU, Compute Engine and Cloud Storage are enabled.{aside}")
     return Finding(
         "problem",
         f"Not enabled: {', '.join(off)}.",

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 
 from tpuctl import errors
+from tpuctl.cloud import secrets
 from tpuctl.cloud.iam import ACT_AS, Account, Role
 from tpuctl.cloud.policies import Grant, member
 from tpuctl.cluster.doctor import basics, needs
@@ -41,10 +42,10 @@ class Repair:
 
     def steps(self) -> list[Step]:
         """What is not seen to be done. Raises if something of another's stands in the way."""
-        return [*self._enabling(), *self._granting()]
+        return [*self._enabling(self._off()), *self._granting()]
 
     def apply(self, on_event: OnEvent) -> list[Step]:
-        done = [self._take(step, on_event) for step in self._enabling()]
+        done = self._switch_on(self._off(), on_event)
         # Only now can the rest be read.
         steps = self._granting()
         self._require_permissions(steps)
@@ -58,12 +59,27 @@ class Repair:
     def _role_name(self) -> str:
         return f"projects/{self.session.cloud.project}/roles/{ROLE_ID}"
 
-    def _enabling(self) -> list[Step]:
-        more = _FOR_REPAIRS if self.with_account else ()
+    def _off(self) -> list[str]:
+        more = (*(_FOR_REPAIRS if self.with_account else ()), secrets.SERVICE)
         found = attempt(lambda: basics.disabled(self.session, more))
-        off = found if isinstance(found, list) else [*basics.SERVICES, *more]
+        return found if isinstance(found, list) else [*basics.SERVICES, *more]
+
+    def _enabling(self, off: list[str]) -> list[Step]:
         enable = Step("enable", ", ".join(off), lambda: self._enable(off), "")
         return [enable] if off else []
+
+    def _switch_on(self, off: list[str], on_event: OnEvent) -> list[Step]:
+        try:
+            return [self._take(step, on_event) for step in self._enabling(off)]
+        except (errors.SetupError, errors.Rejected) as error:
+            if secrets.SERVICE not in off:
+                raise
+            # A batch fails whole, and a project that may not have this API can do without it.
+            on_event(Event("fix", "", "over"))
+            done = self._switch_on([name for name in off if name != secrets.SERVICE], on_event)
+            warning = f"Secret Manager stays off; only jobs with secrets need it. {error.cause}"
+            on_event(Event("fix", warning, "warning"))
+            return done
 
     def _granting(self) -> list[Step]:
         if not self.with_account:
