@@ -21,6 +21,31 @@ if ! id -u tpuctl >/dev/null 2>&1; then
 fi
 echo 'tpuctl ALL=(ALL) NOPASSWD:ALL' >"$root/etc/sudoers.d/tpuctl"
 
+# The agent saves this folder. It is made here too for `cp`, which starts no login shell.
+if [ ! -e "$root/home/tpuctl/work" ] && mkdir -p "$root/home/tpuctl/work"; then
+    chown -h tpuctl: "$root/home/tpuctl/work"
+fi
+
+mkdir -p "$root/etc/profile.d"
+cat >"$root/etc/profile.d/tpuctl.sh" <<'PROFILE'
+# Logins land in ~/work. Commands and scripts stay where they are, and see no banner.
+case $HOME in
+    "${TPUCTL_ROOT:-}"/home/*)
+        mkdir -p "$HOME/work" 2>/dev/null
+        case $- in
+            *i*)
+                # A new tmux window is a login shell too, and has a folder of its own choosing.
+                if [ "$PWD" = "$HOME" ] && cd "$HOME/work" && [ -z "${TMUX:-}" ]; then
+                    echo "tpuctl saves ~/work, without dotfiles, links and virtual environments."
+                    echo "The rest of this machine is scratch, and is deleted with it."
+                    cat "${TPUCTL_ROOT:-}/run/tpuctl/banner" 2>/dev/null || true
+                fi
+                ;;
+        esac
+        ;;
+esac
+PROFILE
+
 # Ubuntu restarts the services whose libraries apt has upgraded, which here would end the job.
 mkdir -p "$root/etc/needrestart/conf.d"
 cat >"$root/etc/needrestart/conf.d/tpuctl.conf" <<'PERL'

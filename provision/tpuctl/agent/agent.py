@@ -1,9 +1,12 @@
 """The agent's logic, one step at a time. It never sleeps between steps; its caller does."""
 
+import contextlib
 import logging
 from dataclasses import replace
 
+from tpuctl.agent import banner
 from tpuctl.agent.deleter import Deleter
+from tpuctl.agent.desk import Desk
 from tpuctl.agent.follower import Follower
 from tpuctl.agent.judge import Knowledge, Load
 from tpuctl.agent.leader import Leader
@@ -15,7 +18,7 @@ from tpuctl.protocol import paths
 from tpuctl.protocol.clock import Clock
 from tpuctl.protocol.cluster import ClusterRecord
 from tpuctl.protocol.codec import BadRecord
-from tpuctl.protocol.hosts import HEARTBEAT_SECONDS, SSH_PORT, HostRecord
+from tpuctl.protocol.hosts import HEARTBEAT_SECONDS, HostRecord
 from tpuctl.protocol.notify import Notifier
 from tpuctl.protocol.store import Store, load, publish
 
@@ -39,11 +42,11 @@ class Agent:
         clock: Clock,
         *,
         rehearsal: bool,
+        desk: Desk,
         workshop: Workshop | None = None,
         service: Service | None = None,
-        ssh_port: int = SSH_PORT,
     ) -> None:
-        self._ssh_port = ssh_port
+        self._desk = desk
         self._me, self._metadata, self._store, self._clock = me, metadata, store, clock
         self._workshop, self._service, self._rehearsal = workshop, service, rehearsal
         self._leader = Leader(me, store, workshop, clock) if workshop and me.worker == 0 else None
@@ -59,12 +62,13 @@ class Agent:
 
     @property
     def working(self) -> bool:
-        """Whether this host has a job, or files of one that are not yet in the bucket."""
-        return self._follower is not None and self._follower.working
+        """Whether this host has a job, or files that are not yet in the bucket."""
+        return self._desk.owes_save or (self._follower is not None and self._follower.working)
 
     def give_notice(self, why: str) -> None:
         """This machine is going away: have the job save its work, and begin no other."""
         self._notice = self._notice or why
+        self._direct_keeper()
 
     def step(self) -> float:
         """Do what is due, and return the seconds until the next step."""
@@ -72,7 +76,8 @@ class Agent:
         if self._workshop and self._metadata.preempted():
             self.give_notice("its slice was preempted")
         # Each duty is tried even if the one before it failed: limits must hold in an outage.
-        for duty in (self._read_record, self._keep_limits, self._beat, self._serve_runs):
+        duties = (self._read_record, self._keep_limits, self._tend_desk, self._beat)
+        for duty in (*duties, self._serve_runs):
             try:
                 duty()
             except (Unreachable, BadRecord) as error:
@@ -88,6 +93,12 @@ class Agent:
         wanted = record and record.wants(self._me.config.resource) and not self._warden.reason
         return record if wanted else None
 
+    @property
+    def _own_record(self) -> ClusterRecord | None:
+        """The cluster's, ended or not, unless the bucket has passed to another."""
+        record = self._known.record
+        return record if record and record.id == self._me.config.cluster_id else None
+
     def _read_record(self) -> None:
         if self._clock.time() >= self._record_due:
             record = load(self._store, ClusterRecord, paths.CLUSTER)
@@ -95,17 +106,39 @@ class Agent:
             self._record_due = self._clock.time() + _RECORD_SECONDS
 
     def _keep_limits(self) -> None:
-        follower = self._follower
+        follower, presence = self._follower, self._desk.presence
         load = Load(follower.in_attempt, follower.job_alive) if follower else Load()
+        presence.job_alive = load.job_alive
+        load = replace(
+            load, use=presence.use, used_at=presence.used_at, owes_save=self._desk.owes_save
+        )
         self._warden.step(self._known, load, controller_alive=self._controller_alive)
+
+    def _tend_desk(self) -> None:
+        desk, leaving = self._desk, self._notice or self._warden.reason
+        self._direct_keeper()
+        self._metadata.tell_use(desk.presence.used_at, ongoing=bool(desk.presence.use))
+        if record := self._own_record:
+            url, now = self._store.location.url(desk.keeper.prefix), self._clock.time()
+            desk.banner.show(banner.words(record, url, desk.keeper.summary, leaving, now))
+
+    def _direct_keeper(self) -> None:
+        # Both reasons, so that each new one brings a save of its own.
+        leaving = self._warden.reason + self._notice
+        self._desk.keeper.direct(allowed=self._own_record is not None, leaving=leaving)
 
     def _beat(self) -> None:
         state, problem = self._service.state() if self._service else ("ready", "")
         self._controller_alive = state == "ready"
-        # A write after the end could land in a bucket that `down` is emptying.
-        if (record := self._record) is None:
+        desk, said, now = self._desk, self._said, self._clock.time()
+        # A write after the end could land in a bucket that `down` is emptying. The exception is
+        # the word that the deletion waits for.
+        awaited = said is not None and said.owes_save != desk.owes_save
+        if (record := self._own_record if awaited else self._record) is None:
             return
-        now = self._clock.time()
+        path = paths.host(self._me.config.resource, self._me.worker)
+        if said is None:
+            self._recall_use(path)
         news = HostRecord(
             worker=self._me.worker,
             state=state,
@@ -117,14 +150,25 @@ class Agent:
             may_delete=self._warden.may_delete,
             limits_heard=record.limits.revision,
             instance=self._me.instance,
-            ssh_port=self._ssh_port,
+            ssh_port=desk.ssh_port,
+            use=desk.presence.use,
+            used_at=desk.presence.used_at,
+            work=desk.keeper.summary,
+            owes_save=desk.owes_save,
         )
-        if self._said:
-            changed = replace(self._said, at=now) != news
-            if now < self._said.at + (_WRITE_SECONDS if changed else HEARTBEAT_SECONDS):
+        if said:
+            # That a login goes on is no news.
+            same = replace(said, at=now, used_at=news.used_at if news.use else said.used_at)
+            if now < said.at + (HEARTBEAT_SECONDS if same == news else _WRITE_SECONDS):
                 return
-        publish(self._store, paths.host(self._me.config.resource, self._me.worker), news)
+        publish(self._store, path, news)
         self._said = news
+
+    def _recall_use(self, path: str) -> None:
+        """Or a reboot would turn the hours of use before it into idle ones."""
+        with contextlib.suppress(BadRecord):
+            if before := load(self._store, HostRecord, path):
+                self._desk.presence.used_at = max(self._desk.presence.used_at, before.used_at)
 
     def _serve_runs(self) -> None:
         if self._follower is None and self._workshop and (record := self._record):

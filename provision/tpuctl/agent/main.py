@@ -11,7 +11,7 @@ from tpuctl.agent.api import Api
 from tpuctl.agent.bucket import Bucket
 from tpuctl.agent.controller_service import ControllerService
 from tpuctl.agent.deleter import Deleter
-from tpuctl.agent.logins import ssh_port
+from tpuctl.agent.desk import open_desk
 from tpuctl.agent.machine import Machine
 from tpuctl.agent.metadata import DEFAULT_ADDRESS, Metadata
 from tpuctl.agent.package_index import PackageIndex
@@ -46,7 +46,7 @@ def main() -> None:
         rehearsal=os.environ.get("TPUCTL_REHEARSAL") == "1",
         workshop=HostWorkshop(machine, me, bucket) if on_tpu else None,
         service=None if on_tpu else ControllerService(machine, me.config, bucket),
-        ssh_port=ssh_port(machine.root),
+        desk=open_desk(machine, me, bucket),
     )
     logging.info("worker %d of %s is up", me.worker, me.config.resource)
     stopping: list[float] = []

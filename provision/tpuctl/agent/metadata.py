@@ -1,5 +1,6 @@
 """The metadata server: who this machine is, its token, and its last way to be heard."""
 
+import contextlib
 import json
 import re
 from dataclasses import dataclass
@@ -11,6 +12,7 @@ from tpuctl.protocol.hosts import (
     CONFIG_KEY,
     GUEST_NAMESPACE,
     GUEST_PROBLEM_KEY,
+    GUEST_USE_KEY,
     Complaint,
     HostConfig,
 )
@@ -43,6 +45,7 @@ class Metadata:
         self._clock = clock
         self._token = ("", 0.0)
         self._complaint = ("", 0.0)
+        self._told_use, self._use_due = 0, 0.0
 
     def identity(self) -> Identity:
         config = decode(HostConfig, self._call(f"attributes/{CONFIG_KEY}"), CONFIG_KEY)
@@ -101,6 +104,17 @@ class Metadata:
             # An organisation policy can turn guest attributes off, and there is no third channel.
             return
         self._complaint = (problem, now)
+
+    def tell_use(self, used_at: float, *, ongoing: bool) -> None:
+        """For judges that cannot see the heartbeat, be it they or this host who lost the bucket."""
+        # Use that goes on is vouched for until well after the next telling is due.
+        until, now = round(used_at + (2 * _REPEAT_INTERVAL if ongoing else 0)), self._clock.time()
+        if until == self._told_use or now < self._use_due:
+            return
+        self._use_due = now + _REPEAT_INTERVAL
+        with contextlib.suppress(Unreachable):
+            self._call(f"guest-attributes/{GUEST_NAMESPACE}/{GUEST_USE_KEY}", "PUT", b"%d" % until)
+            self._told_use = until
 
     def _call(self, path: str, method: str = "GET", body: bytes = b"") -> str:
         reply = self._send(method, self._base + path, {"Metadata-Flavor": "Google"}, body)

@@ -4,15 +4,19 @@ import contextlib
 import logging
 
 from tpuctl.agent.deleter import Deleter
+from tpuctl.agent.hearsay import GuestAttributes
 from tpuctl.agent.judge import Judge, Knowledge, Load, Sentence
 from tpuctl.agent.metadata import Identity
 from tpuctl.agent.web import Unreachable
 from tpuctl.protocol.clock import Clock
+from tpuctl.protocol.codec import BadRecord
+from tpuctl.protocol.hosts import read_hosts
 from tpuctl.protocol.limits import SAVE_SECONDS
 from tpuctl.protocol.notify import Notifier
 from tpuctl.protocol.store import Store
 
 _RETRY_SECONDS = 30.0
+_SAVING_POLL_SECONDS = 3.0
 _DISOWNED_SECONDS = 60.0
 _STUCK_CONTROLLER_SECONDS = 1800.0
 
@@ -24,7 +28,9 @@ class Warden:
         self, me: Identity, store: Store, deleter: Deleter, notifier: Notifier, clock: Clock
     ) -> None:
         self._me, self._deleter, self._notifier, self._clock = me, deleter, notifier, clock
-        self._judge = Judge(me, store, clock)
+        attributes = GuestAttributes(deleter.api, deleter.endpoints, me.config.project)
+        self._store, self._judge = store, Judge(me, store, attributes, clock)
+        self._others_saving = False
         self._since = self._delete_due = self._probe_due = 0.0
         self.booted_at = self._judge.booted_at
         self.may_delete: bool | None = None
@@ -42,9 +48,23 @@ class Warden:
         self.reason = (sentence.reason or "its cluster ended") if sentence else ""
         if sentence and now >= self._delete_due:
             saving = SAVE_SECONDS if load.in_attempt else 0.0
-            if now >= self._since + max(saving, self._deference(sentence, controller_alive)):
-                self._delete_due = now + _RETRY_SECONDS
-                self._carry_out(sentence)
+            if now < self._since + max(saving, self._deference(sentence, controller_alive)):
+                return
+            if now < self._since + SAVE_SECONDS and (load.owes_save or self._awaited(sentence)):
+                self._delete_due = now + _SAVING_POLL_SECONDS
+                return
+            self._delete_due = now + _RETRY_SECONDS
+            self._carry_out(sentence)
+
+    def _awaited(self, sentence: Sentence) -> bool:
+        """Whether another machine that would be deleted has yet to save its `~/work`."""
+        intents = sentence.cluster.intents if sentence.cluster else ()
+        names = {self._me.config.resource, *(intent.name for intent in intents)}
+        # A hard stop does not wait for a bucket that has never said that there is a reason to.
+        with contextlib.suppress(Unreachable, BadRecord):
+            hosts = (host for name in names for host in read_hosts(self._store, name))
+            self._others_saving = any(host.owes_save for host in hosts)
+        return self._others_saving
 
     def _deference(self, sentence: Sentence, controller_alive: bool) -> float:
         """How long others, who can confirm a deletion and record it, get to act first."""

@@ -172,6 +172,8 @@ def _limits(cluster: ClusterStatus, now: float) -> list[str]:
     for limit in cluster.limits:
         value = units.dollars if limit.limit == "budget" else units.duration
         when = "when the last run ends" if limit.limit == "down" else "not counting now"
+        if limit.held_by:
+            when = f"not counting now: {limit.held_by}"
         if limit.falls_at:
             left, at = units.duration(limit.falls_at - now), units.clock_time(limit.falls_at)
             when = f"falls in {left}, at {at}"

@@ -23,6 +23,8 @@ class LimitStatus:
     falls_at: float | None
     """None while it is not counting: a run is in progress, or nothing bills."""
     enforced: bool = True
+    held_by: str = ""
+    """The login, or the process on the TPU, that keeps the idle limit from counting."""
 
 
 def closed(
@@ -53,7 +55,8 @@ def limits(
         falls.pop("idle", None)
     values = {"idle": record.limits.idle, "ttl": record.limits.ttl, "budget": record.limits.budget}
     names = [*(name for name, value in values.items() if value), *more]
+    held, enforced = {"idle": activity.use} if activity else {}, record.can_delete_itself
     return tuple(
-        LimitStatus(name, values.get(name), falls.get(name), record.can_delete_itself)
+        LimitStatus(name, values.get(name), falls.get(name), enforced, held.get(name, ""))
         for name in names
     )

@@ -1,15 +1,18 @@
 """Says whether a cluster's bucket holds the only copy of anything."""
 
+import contextlib
 import re
 from dataclasses import dataclass
 
 from tpuctl.protocol import paths
-from tpuctl.protocol.codec import BadRecord
+from tpuctl.protocol.codec import BadRecord, decode
 from tpuctl.protocol.runbook import RunBook
 from tpuctl.protocol.store import Entry, Store
+from tpuctl.protocol.work import WorkSummary, total
 from tpuctl.units import count
 
 _RUN_FILE = re.compile(rf"{paths.RUNS}(\d+)/(logs(?=/\d+/\d+/\d+$)|outputs|checkpoints)/")
+_WORK_FILE = re.compile(rf"{paths.WORK}(\d{{4}}|controller)/[^/]+/")
 
 
 @dataclass(frozen=True)
@@ -27,10 +30,12 @@ class Contents:
 def appraise(store: Store) -> Contents:
     entries = store.entries("")
     held: dict[str, set[int]] = {"logs": set(), "outputs": set(), "checkpoints": set()}
-    foreign = 0
+    foreign, work = 0, list[Entry]()
     for entry in entries:
         if match := _RUN_FILE.match(entry.path):
             held[match[2]].add(int(match[1]))
+        elif _WORK_FILE.match(entry.path):
+            work.append(entry)
         elif not paths.BOOKKEEPING.fullmatch(entry.path):
             foreign += 1
     present = {entry.path for entry in entries}
@@ -39,6 +44,7 @@ def appraise(store: Store) -> Contents:
     precious = (
         _of_runs("unfetched outputs", held["outputs"] - fetched),
         _of_runs("checkpoints", held["checkpoints"] - spent),
+        _of_work(store, work),
         f"{count(foreign, 'file')} that tpuctl did not put there" if foreign else "",
     )
     return Contents(tuple(entries), tuple(filter(None, precious)), tuple(sorted(held["logs"])))
@@ -53,6 +59,21 @@ def _checkpoints_spent(store: Store, run: int) -> bool:
         )
     except BadRecord:
         return False
+
+
+def _of_work(store: Store, entries: list[Entry]) -> str:
+    indexes = [entry for entry in entries if paths.BOOKKEEPING.fullmatch(entry.path)]
+    if len(indexes) == len(entries):
+        return ""
+    summaries = []
+    for index in indexes:
+        with contextlib.suppress(BadRecord):
+            summaries.append(decode(WorkSummary, index.note, index.path))
+    omission = total(summaries).omission
+    where = f"in {store.location.url(paths.WORK)}" + (
+        f"; not saved: {omission}" if omission else ""
+    )
+    return f"{count(len(entries) - len(indexes), 'file')} from ~/work ({where})"
 
 
 def _of_runs(what: str, runs: set[int]) -> str:

@@ -46,6 +46,8 @@ class Sighting:
     """None if they were not asked for, or the bucket did not answer."""
     complaints: Mapping[int, str] = field(default_factory=dict)
     job_running: bool = False
+    saving_work: bool = False
+    """A host has yet to say that its `~/work` is in the bucket."""
     delete_accepted: bool = False
     leftover: Observed | None = None
     """Another piece of ours, where the one that was looked at is absent or another's."""
@@ -278,5 +280,6 @@ def _needs_resend(intent: Intent, sighting: Sighting | None, now: float) -> bool
 def _deletable(intent: Intent, sighting: Sighting | None, now: float) -> bool:
     if intent.retired is None or sighting is None or (seen := sighting.ours) is None:
         return False
-    saving = sighting.job_running and seen.phase == "ready" and now < intent.spare_until
+    unsaved = sighting.job_running or sighting.saving_work
+    saving = unsaved and seen.phase == "ready" and now < intent.spare_until
     return seen.phase != "deleting" and not saving

@@ -40,6 +40,10 @@ class Lookout:
                 sighting = replace(sighting, hosts=read_hosts(self._store, intent.name))
         if seen and intent.part == "tpu" and not resource.record.wants(intent.name):
             sighting = replace(sighting, job_running=self._job_running(resource))
+        if ready and intent.ready_at and not resource.record.wants(intent.name):
+            # Unknown is not absent. The wait that this causes has its own end.
+            owed = sighting.hosts is None or any(host.owes_save for host in sighting.hosts)
+            sighting = replace(sighting, saving_work=owed)
         return sighting
 
     def declare_lost(self, resource: Resource) -> None:

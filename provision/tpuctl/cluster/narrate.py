@@ -83,6 +83,8 @@ def _going(intent: Intent, sighting: Sighting | None, now: float) -> str:
         return f"making sure that {intent.name} does not still appear"
     if sighting and sighting.job_running and sighting.seen and sighting.seen.phase == "ready":
         return "letting the job save its work"
+    if sighting and sighting.saving_work and now < intent.spare_until:
+        return "saving ~/work"
     return f"deleting {intent.name}"
 
 

@@ -8,12 +8,14 @@ from tpuctl.cluster import accounts
 from tpuctl.cluster.accounts import LimitStatus, Spend
 from tpuctl.cluster.directory import Site
 from tpuctl.cluster.session import Session
+from tpuctl.cluster.use import UseWatch
 from tpuctl.errors import TpuctlError
 from tpuctl.parallel import side_by_side
 from tpuctl.protocol.cluster import ClusterRecord, Intent, Part
 from tpuctl.protocol.hosts import SILENT_SECONDS, HostRecord, read_hosts
 from tpuctl.protocol.limits import Activity, fallen, read_activity
 from tpuctl.protocol.runbook import RunBook
+from tpuctl.protocol.work import LIMIT, WorkSummary
 from tpuctl.resources.machines import Resource
 from tpuctl.runs.info import RunInfo, checkpoint_warning, describe
 
@@ -22,6 +24,7 @@ State = Literal[
 ]
 
 _UNBILLED = ("ABSENT", "ACCEPTED", "WAITING_FOR_RESOURCES", "PENDING")
+_MOST_WARNINGS = 4
 
 
 @dataclass(frozen=True)
@@ -32,6 +35,10 @@ class HostStatus:
     address: str = ""
     heard_at: float | None = None
     problem: str = ""
+    use: str = ""
+    """What uses it outside a run: an SSH login, or a process that holds the TPU."""
+    work: WorkSummary = field(default_factory=WorkSummary)
+    """What is saved of its `~/work`, and what is not."""
 
 
 @dataclass(frozen=True)
@@ -113,6 +120,8 @@ def status(session: Session, site: Site) -> ClusterStatus:
     activity, run, more, warning = Activity(), None, list[str](), ""
     try:
         activity, book = read_activity(store, record.first_run), RunBook(store)
+        if record.limits.idle and not record.tombstone:
+            activity = UseWatch(session.cloud, store).ask(record, activity, now)
         states = book.tail(record.first_run)
         for state in [state for state in states if not state.finished][:1] or states[-1:]:
             request = book.request(state.number)
@@ -142,10 +151,21 @@ def status(session: Session, site: Site) -> ClusterStatus:
         ended_at=record.tombstone.at if record.tombstone else None,
         reason=_reason(record)
         or (f"Its TPU is {tpu.state}." if tpu and tpu.health == "lost" else ""),
-        warnings=(warning,) if warning else (),
+        warnings=tuple(filter(None, (warning, *_unsaved(machines)))),
         api=wish.api if wish else None,
         wait_ends_at=wish.wait_until if wish and waiting and wish.wait else None,
     )
+
+
+def _unsaved(machines: dict[Part, MachineStatus]) -> list[str]:
+    warnings = [
+        f"~/work on {f'worker {host.worker}' if part == 'tpu' else 'the controller'} is saved up "
+        f"to {LIMIT}. Not saved: {host.work.omission}."
+        for part, machine in machines.items()
+        for host in machine.hosts
+        if host.work.left_out
+    ]
+    return warnings[:_MOST_WARNINGS]
 
 
 def _state(record: ClusterRecord, machines: dict[Part, MachineStatus], *, busy: bool) -> State:
@@ -208,7 +228,8 @@ def _host(worker: int, heard: HostRecord | None, now: float, *, gone: bool) -> H
     if heard is None:
         return HostStatus(worker, "gone" if gone else "booting")
     state = "gone" if gone else "silent" if now > heard.at + SILENT_SECONDS else heard.state
-    return HostStatus(worker, state, heard.address, heard.at, heard.problem)
+    use = "" if state in ("gone", "silent") else heard.use
+    return HostStatus(worker, state, heard.address, heard.at, heard.problem, use, heard.work)
 
 
 def _with_complaints(resource: Resource, hosts: tuple[HostStatus, ...]) -> tuple[HostStatus, ...]:

@@ -11,6 +11,7 @@ from tpuctl.cluster import quota, refusals, tries
 from tpuctl.cluster.reconcile import Reconciler, Situation
 from tpuctl.cluster.session import Session
 from tpuctl.cluster.silence import SilenceWatch
+from tpuctl.cluster.use import UseWatch
 from tpuctl.events import Event, OnEvent
 from tpuctl.protocol.cluster import ClusterRecord, Intent, Wish
 from tpuctl.protocol.codec import BadRecord
@@ -41,6 +42,7 @@ class Steward:
         self._reconciler = Reconciler(session.cloud, self._store, session.clock)
         self._notifier = Notifier(self._store, session.clock)
         self._silence = SilenceWatch(session)
+        self._use = UseWatch(session.cloud, self._store)
         self._activity = Activity()
         self._has_looked = False
         self.in_touch = False
@@ -81,7 +83,7 @@ class Steward:
         # The hard stops first, since they need nothing more from the bucket.
         if (deadline := fallen(record, None, now)) is None or not self._has_looked:
             self._activity = read_activity(self._store, record.first_run)
-            deadline = fallen(record, self._activity, now) if not _arriving(record) else None
+            deadline = None if _arriving(record) else self._use.fallen(record, self._activity, now)
         # A slice that was lost while nobody watched seems to bill until it has been looked at.
         if deadline and (self._has_looked or deadline.limit != "budget"):
             return record.ended(deadline.reason, now)

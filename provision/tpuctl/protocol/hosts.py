@@ -1,18 +1,20 @@
 """What a machine is told when it is created, and what it says of itself."""
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal
 
 from tpuctl.protocol import paths
 from tpuctl.protocol.cluster import Part, Way
 from tpuctl.protocol.store import Location, Store, noted
+from tpuctl.protocol.work import WorkSummary
 
 ID_LABEL = "tpuctl-id"
 CONFIG_KEY = "tpuctl-config"
 AGENT_KEY = "tpuctl-agent"
 GUEST_NAMESPACE = "tpuctl"
 GUEST_PROBLEM_KEY = "problem"
+GUEST_USE_KEY = "used-until"
 
 HEARTBEAT_SECONDS = 20.0
 SILENT_SECONDS = 90.0
@@ -62,6 +64,13 @@ class HostRecord:
     instance: str = ""
     """The VM's own name, which in a slice is not the resource's."""
     ssh_port: int = SSH_PORT
+    use: str = ""
+    """What uses it now outside a run, such as "an SSH login"."""
+    used_at: float = 0.0
+    """When anything last did."""
+    work: WorkSummary = field(default_factory=WorkSummary)
+    owes_save: bool = False
+    """Wait before deleting it. Its last heartbeat takes this back, once `~/work` is saved."""
 
 
 @dataclass(frozen=True)

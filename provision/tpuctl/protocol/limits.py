@@ -9,7 +9,7 @@ from tpuctl.protocol.store import Store
 from tpuctl.protocol.words import dollars, duration
 
 SAVE_SECONDS = 90.0
-"""How long a deletion waits for a running job to checkpoint and upload."""
+"""How long a deletion waits for a running job to checkpoint and upload, and for `~/work`."""
 CREATE_SECONDS = 45 * 60.0
 """How long Google gets to make a machine."""
 PROVISION_SECONDS = 150 * 60.0
@@ -18,13 +18,16 @@ PROVISION_SECONDS = 150 * 60.0
 
 @dataclass(frozen=True)
 class Activity:
-    """What the runs say about whether the cluster is in use."""
+    """What the runs, and the hosts, say about whether the cluster is in use."""
 
     busy: bool = False
     at: float = 0.0
     """When the latest run ended."""
     down_after: str = ""
     """The latest run's id, if it has ended and asked for the cluster to follow."""
+    use: str = ""
+    """A login or a process on the TPU, in words. It holds off the idle limit, and no more."""
+    used_at: float = 0.0
 
 
 @dataclass(frozen=True)
@@ -102,7 +105,7 @@ def _budget_falls(record: ClusterRecord, now: float) -> float | None:
 
 def _idle_falls(record: ClusterRecord, activity: Activity) -> float | None:
     # A run that waits for capacity keeps the cluster; one with no slice to wait for does not.
-    in_use = activity.busy and record.wish("tpu") is not None
+    in_use = activity.use or (activity.busy and record.wish("tpu") is not None)
     # Ending a cluster that nobody can delete would leave it billing, and useless as well.
     dearest = record.intent("tpu") or record.intent("vm")
     if record.limits.idle is None or in_use or (dearest and dearest.may_delete is False):
@@ -110,7 +113,9 @@ def _idle_falls(record: ClusterRecord, activity: Activity) -> float | None:
     arrivals = (
         intent.reported_at or intent.ready_at or intent.sent_at for intent in record.intents
     )
-    since = max(activity.at, record.created_at, record.limits.renewed_at, *arrivals)
+    since = max(
+        activity.at, activity.used_at, record.created_at, record.limits.renewed_at, *arrivals
+    )
     coming = [
         (intent.ready_at or (ready_by(intent) if intent.part == "tpu" else intent.sent_at))
         + wish.boot_timeout

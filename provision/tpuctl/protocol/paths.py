@@ -11,6 +11,9 @@ QUEUE = "queue/"
 ORDERS = "orders/"
 REPORTS = "reports/"
 RUNS = "runs/"
+WORK = "work/"
+WORK_INDEX = ".tpuctl.json"
+"""Beside a saved folder's files. No dotfile is saved, so it can be nobody's."""
 STAGED = "staged/"
 """What can be made again from the laptop or the internet: code, named data sets, our own wheel."""
 
@@ -21,12 +24,13 @@ BOOKKEEPING = re.compile(
     | queue/\d{6,}\.json
     | orders/\d{6,}/(cancel|fetched|\d{4,}/(opening|start|stop|verdict))\.json
     | reports/\d{6,}/\d{4,}/\d{4}-(ready|exit|done)\.json
+    | work/(\d{4}|controller)/[^/]+/\.tpuctl\.json
     | staged/code/[0-9a-f]+\.tar\.gz
     | staged/controller/\w+/(requirements\.txt|tpuctl-[^/]+\.whl)
     | staged/data/[\w-]+-v\d+/(manifest\.json|[^/]+\.tfrecord)""",
     re.VERBOSE,
 )
-"""Exactly what tpuctl writes outside `runs/`. Anything else is someone's own, and is kept."""
+"""Exactly what tpuctl writes for itself outside `runs/`. Anything else is kept."""
 
 
 def hosts(resource: str) -> str:
@@ -35,6 +39,11 @@ def hosts(resource: str) -> str:
 
 def host(resource: str, worker: int) -> str:
     return f"{hosts(resource)}{worker:04d}.json"
+
+
+def work(worker: int | None) -> str:
+    """Holds a folder for each user. None is the controller."""
+    return f"{WORK}controller/" if worker is None else f"{WORK}{worker:04d}/"
 
 
 def notice(cluster_id: str, key: str) -> str:

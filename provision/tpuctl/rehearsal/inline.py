@@ -1,9 +1,12 @@
 """Inline hosts: the real agent and controller logic, stepped in this process on a virtual clock."""
 
+import shutil
+import tempfile
 import threading
 from collections import defaultdict
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Literal
 from urllib.parse import urlsplit
 
@@ -11,6 +14,7 @@ from tpuctl.agent.agent import Agent
 from tpuctl.agent.api import Api
 from tpuctl.agent.bucket import Bucket
 from tpuctl.agent.deleter import Deleter
+from tpuctl.agent.desk import Desk
 from tpuctl.agent.metadata import Metadata
 from tpuctl.agent.web import Reply, Unreachable
 from tpuctl.cloud.auth import Login, Token
@@ -22,6 +26,7 @@ from tpuctl.protocol import paths
 from tpuctl.protocol.endpoints import Endpoints
 from tpuctl.protocol.hosts import CONFIG_KEY
 from tpuctl.rehearsal.script import ScriptedWorkshop
+from tpuctl.rehearsal.visitor import Visitor
 from tpuctl.settings import Settings
 from tpuctl.sim.faults import NoReply
 from tpuctl.sim.guest import Guest
@@ -71,11 +76,18 @@ class InlineHosts:
         self._clock, self._pace = clock, pace
         self._programs: dict[Guest, list[_Program]] = {}
         self._disks: dict[Guest, set[tuple[int, int]]] = defaultdict(set)
+        self._visitors: dict[Guest, Visitor] = {}
+        self._folder = tempfile.TemporaryDirectory(prefix="tpuctl-inline-")
         self.simulator: Simulator
         self.broken: set[tuple[str, int]] = set()
         """The part and worker of machines whose agent never starts."""
         self.controller_hung = False
         """While this is set, the controller program does nothing, though its agent lives."""
+
+    def visitor(self, resource: str, worker: int = 0) -> Visitor:
+        """Somebody at that host of a slice, or at the controller VM."""
+        guests = (g for g in self._visitors if (g.resource, g.worker) == (resource, worker))
+        return self._visitors[next(guests)]
 
     def refusal(self, count: int) -> str | None:
         return None
@@ -94,6 +106,9 @@ class InlineHosts:
         on_tpu = me.config.part == "tpu"
         service = None if on_tpu else _Service(self, bucket, me.config.cluster_id)
         workshop = ScriptedWorkshop(bucket, self._clock, me.worker, self._disks[guest])
+        if guest not in self._visitors:
+            self._visitors[guest] = Visitor(Path(self._folder.name, guest.name), self._clock)
+        desk = self._visitors[guest].desk(me, bucket)
         agent = Agent(
             me,
             metadata,
@@ -101,10 +116,11 @@ class InlineHosts:
             Deleter(api, endpoints, me.config),
             self._clock,
             rehearsal=True,
+            desk=desk,
             workshop=workshop if on_tpu else None,
             service=service,
         )
-        self._programs[guest] = [_Program(agent.step)]
+        self._programs[guest] = [_Program(lambda: _step(agent, desk))]
         if service:
             login = Login(Token(lambda: metadata.token(fresh=True)), None)
             cloud = Cloud(me.config.project, login, endpoints, self._clock)
@@ -117,15 +133,27 @@ class InlineHosts:
         self._programs.pop(guest, None)
         if wipe:
             self._disks.pop(guest, None)
+            if self._visitors.pop(guest, None):
+                shutil.rmtree(Path(self._folder.name, guest.name))
 
     def close(self) -> None:
         self._programs.clear()
+        self._visitors.clear()
+        self._folder.cleanup()
 
     def step(self) -> None:
         for guest, programs in list(self._programs.items()):
             for program in programs:
                 if guest in self._programs and self._clock.time() >= program.due:
                     program.due = self._clock.time() + max(self._pace, program.step())
+
+
+def _step(agent: Agent, desk: Desk) -> float:
+    """In turn, what a real host does in three threads."""
+    desk.presence.look()
+    pause = agent.step()
+    desk.keeper.step()
+    return pause
 
 
 @dataclass

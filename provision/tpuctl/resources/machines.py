@@ -70,14 +70,18 @@ class Resource:
 
     def complaints(self, since: float = 0.0) -> dict[int, str]:
         """Why agents cannot use the bucket, by worker. A living one repeats it every minute."""
+        said = map(Complaint.parse, self.said(GUEST_PROBLEM_KEY))
+        return {c.worker: c.problem for c in said if c and c.problem and c.at >= since}
+
+    def said(self, key: str) -> list[str]:
+        """One of our guest attributes, from every host that has set it."""
         way, zone, name = self.intent.way, self.intent.zone, self.intent.name
         api = self.cloud.tpu if way in ("node", "queued") else self.cloud.compute
         answers = side_by_side(
-            lambda host: api.guest_attribute(zone, host, GUEST_NAMESPACE, GUEST_PROBLEM_KEY),
+            lambda host: api.guest_attribute(zone, host, GUEST_NAMESPACE, key),
             self.cloud.groups.members(zone, name) if way == "group" else [name],
         )
-        said = (Complaint.parse(text) for answer in answers for text in answer.values())
-        return {c.worker: c.problem for c in said if c and c.problem and c.at >= since}
+        return [text for answer in answers for text in answer.values()]
 
     @property
     def _piece(self) -> Piece:

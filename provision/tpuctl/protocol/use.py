@@ -1,0 +1,56 @@
+"""Use of a cluster outside its runs: logins, and processes that hold the TPU.
+
+It travels in the heartbeats, so it costs no write of its own, and is read only when the idle limit
+is about to fall.
+"""
+
+import contextlib
+from collections.abc import Callable, Iterable
+from dataclasses import replace
+
+from tpuctl.protocol import paths
+from tpuctl.protocol.cluster import ClusterRecord, Intent
+from tpuctl.protocol.codec import BadRecord
+from tpuctl.protocol.hosts import HEARTBEAT_SECONDS, SILENT_SECONDS, HostRecord
+from tpuctl.protocol.limits import Activity
+from tpuctl.protocol.store import Store, noted
+
+Hearsay = Callable[[Intent], float]
+"""Until when a resource's guest attributes say that it is in use, or 0."""
+
+
+def with_use(
+    activity: Activity, store: Store, record: ClusterRecord, now: float, hearsay: Hearsay
+) -> Activity:
+    heard = _every_host(store)
+    # Lost slices too: a preemption must not turn the hours of a login into idle ones.
+    used_at = max([activity.used_at, *(h.used_at for hosts in heard.values() for h in hosts)])
+    uses = []
+    for intent in (intent for intent in record.intents if record.wants(intent.name)):
+        hosts = heard.get(intent.name, [])
+        for host in hosts:
+            if host.use and now <= host.at + SILENT_SECONDS:
+                where = f"worker {host.worker}" if intent.part == "tpu" else "the controller"
+                uses.append(f"{host.use} on {where}")
+        if not uses and any(now > host.at + 2 * HEARTBEAT_SECONDS for host in hosts):
+            used_at = max(used_at, hearsay(intent))
+    if uses:
+        more = f", and {len(uses) - 1} more" if len(uses) > 1 else ""
+        return replace(activity, use=uses[0] + more, used_at=now)
+    return replace(activity, used_at=min(used_at, now))
+
+
+def latest(said: Iterable[str]) -> float:
+    """Of the times in guest attributes, to which any process on a host can write anything."""
+    return max((float(text) for text in said if text.isdecimal()), default=0.0)
+
+
+def _every_host(store: Store) -> dict[str, list[HostRecord]]:
+    heard: dict[str, list[HostRecord]] = {}
+    for entry in store.entries(paths.HOSTS):
+        if paths.BOOKKEEPING.fullmatch(entry.path):
+            # A damaged heartbeat of long ago must not switch the idle limit off.
+            with contextlib.suppress(BadRecord):
+                host = noted(store, HostRecord, entry)
+                heard.setdefault(entry.path.split("/")[1], []).append(host)
+    return heard
