@@ -1,22 +1,59 @@
 """Where settings come from: a flag, TPUCTL_*, tpuctl.toml, then gcloud's variables and files."""
 
 import configparser
+import difflib
 import json
 import os
 import re
 import tomllib
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
+from typing import Literal
 
 import platformdirs
 
 from tpuctl.errors import BadInput
 from tpuctl.protocol.endpoints import Endpoints
+from tpuctl.units import parse_duration
 
 PROJECT_FILE = "tpuctl.toml"
-_TABLES = ("grant", "labels", "metadata")
+
+Kind = Literal["text", "switch", "list", "table", "length", "limit", "money"]
+
+# Every command checks the files that hold these, and most never load the code of `up`.
+UP_OPTIONS: Mapping[str, Kind] = {
+    **dict.fromkeys(("name", "size", "region", "bucket", "notify", "reservation", "api"), "text"),
+    **dict.fromkeys(("topology", "runtime_version", "machine_type", "pip_index_url"), "text"),
+    **dict.fromkeys(("network", "subnetwork", "service_account"), "text"),
+    **dict.fromkeys(("spot", "preemptible", "reserved", "flex_start", "queue", "paid"), "switch"),
+    **dict.fromkeys(("exact_zone", "tpu_only", "vm_only", "allow_egress", "detach"), "switch"),
+    **dict.fromkeys(("internal_ips", "shielded_secure_boot"), "switch"),
+    **dict.fromkeys(("zone", "data_disk", "tags"), "list"),
+    **dict.fromkeys(("labels", "metadata"), "table"),
+    **dict.fromkeys(("boot_timeout", "max_run_duration", "wait"), "length"),
+    **dict.fromkeys(("idle", "ttl"), "limit"),
+    "budget": "money",
+}
+SWITCH_WORDS = {"1": True, "true": True, "yes": True, "0": False, "false": False, "no": False}
+
+_FILE_OPTIONS: Mapping[str, Kind | None] = {
+    **UP_OPTIONS,
+    "project": "text",
+    "impersonate_service_account": "list",
+    "grant": None,
+}
+_SYNONYMS = {"accelerators": "size", "accelerator_type": "size", "use_spot": "spot"}
+_TAKES: Mapping[Kind, str] = {
+    "text": "one piece of text",
+    "switch": "true or false",
+    "list": "text, or a list of it",
+    "table": "keys, each with one value",
+    "length": "a length of time with its unit, such as 30m or 2h",
+    "limit": "a length of time with its unit, such as 30m or 2h, or off",
+    "money": "US dollars above zero, such as 50, or off",
+}
 
 NO_BREAK = "\N{NO-BREAK SPACE}"
 RETYPE = "It has no-break spaces, as text copied from a web page does. Retype them."
@@ -111,8 +148,11 @@ class Settings:
 
 
 def _read_options(path: Path) -> dict[str, object]:
-    def wrong(cause: str, remedy: str) -> BadInput:
-        return BadInput(f"Cannot read {path}.", cause=cause, remedy=remedy)
+    def wrong(cause: str, remedy: str, key: str | None = None) -> BadInput:
+        start = rf"""(?m)^[ \t\[]*["']?{re.escape(key or "")}["']?[ \t]*[=.\]]"""
+        found = None if key is None else re.search(start, text)
+        line = f", line {len(text[: found.end()].splitlines())}" if found else ""
+        return BadInput(f"Cannot read {path}{line}.", cause=cause, remedy=remedy)
 
     try:
         text = decode_text(path.read_bytes())
@@ -125,13 +165,50 @@ def _read_options(path: Path) -> dict[str, object]:
     options: dict[str, object] = {}
     for key, value in table.items():
         name = key.lower().replace("-", "_")
+        name = _SYNONYMS.get(name, name)
+        value = value.strip() if isinstance(value, str) else value
         if name in options:
-            raise wrong(f"It sets {name} twice.", "Keep one.")
-        # Otherwise a project named under a heading would be passed over for gcloud's.
-        if isinstance(value, dict) and name not in _TABLES:
-            raise wrong(f"It has a table, [{key}].", "Put its options at the top level.")
-        options[name] = value.strip() if isinstance(value, str) else value
+            raise wrong(f"It sets {name} twice.", "Keep one.", key)
+        if value == {} and name != "grant":
+            continue
+        if name not in _FILE_OPTIONS:
+            close = nearest(name, _FILE_OPTIONS)
+            remedy = "Its keys are the options of `tpuctl up`, without their dashes in front."
+            cause = f"There is no option {key!r}."
+            if isinstance(value, dict):
+                cause, remedy = f"It has a table, [{key}].", "Put its options at the top level."
+                close = nearest(name, ("grant", "labels", "metadata"))
+            raise wrong(cause, f"Did you mean {close!r}?" if close else remedy, key)
+        if (kind := _FILE_OPTIONS[name]) and (takes := misfit(kind, value)):
+            raise wrong(f"{key} cannot be {value!r}.", f"It takes {takes}.", key)
+        options[name] = value
     return options
+
+
+def misfit(kind: Kind, value: object) -> str | None:
+    """What an option of this kind takes, if the value is not that."""
+    word = str(value).strip().lower()
+    if kind in ("limit", "money") and (value is False or word in ("off", "none", "never")):
+        return None
+    if kind == "switch":
+        fits = word in SWITCH_WORDS
+    elif kind == "money":
+        fits = bool(re.fullmatch(r"\$?(?=.*[1-9])(\d+\.?\d*|\.\d+)", word))
+    elif kind in ("length", "limit"):
+        try:
+            fits = parse_duration(word, "") > 0
+        except BadInput:
+            fits = False
+    elif kind == "table" and isinstance(value, dict):
+        fits = not any(isinstance(item, dict | list) for item in value.values())
+    else:
+        items = value if isinstance(value, list) and kind != "text" else [value]
+        fits = all(type(item) in (str, int) for item in items)
+    return None if fits else _TAKES[kind]
+
+
+def nearest(key: str, known: Collection[str]) -> str | None:
+    return next(iter(difflib.get_close_matches(key.lower(), known, n=1)), None)
 
 
 def decode_text(data: bytes) -> str:

@@ -23,11 +23,12 @@ def shipped(folder):
     return [name for name in Bundle.of({"": folder}).members if not name.endswith("ignore")]
 
 
-def test_the_archive_keeps_modes_and_inner_links_and_copies_outer_ones(job, tmp_path):
-    put(tmp_path, "job/bin/go", "job/my café.py", "common/lib.py", "outer.txt")
-    (job / "bin/go").chmod(0o700)
+def test_the_archive_keeps_modes_and_inner_links(job, tmp_path):
+    put(tmp_path, "job/bin/go", "job/my café.py", "common/lib.py")
+    (job / "bin/go").chmod(0o750)
+    (job / "my café.py").chmod(0o600)
+    (tmp_path / "common/lib.py").chmod(0o666)
     (job / "inner").symlink_to(job / "bin")
-    (job / "outer").symlink_to(tmp_path / "outer.txt")
     (job / "broken").symlink_to("nowhere")
     os.mkfifo(job / "pipe")
 
@@ -35,11 +36,10 @@ def test_the_archive_keeps_modes_and_inner_links_and_copies_outer_ones(job, tmp_
 
     with tarfile.open(tmp_path / "code.tar.gz") as archive:
         assert {m.name: m.linkname or (m.mode, m.size) for m in archive} == {
-            "bin/go": (0o755, 1),
+            "bin/go": (0o750, 1),
             "common/lib.py": (0o644, 1),
             "inner": "bin",
-            "my café.py": (0o644, 1),
-            "outer": (0o644, 1),
+            "my café.py": (0o600, 1),
         }
 
 
@@ -75,6 +75,63 @@ def test_secrets_history_environments_and_old_outputs_stay_at_home(job):
     put(job, "a.py", ".env", ".git/config", "env/pyvenv.cfg", "c/conda-meta/a", "tpuctl-runs/1/a")
 
     assert shipped(job) == ["a.py"]
+
+
+def test_env_files_stay_at_home_unless_our_own_ignore_file_says_otherwise(job):
+    put(job, ".env.local", "sub/.env.production", ".envrc", "prod.env", ".env.example", "env.py")
+    put(job, ".gitignore", text="!*")
+    assert shipped(job) == [".env.example", "env.py"]
+
+    put(job, ".tpuctlignore", text="!prod.env")
+
+    assert shipped(job) == [".env.example", "env.py", "prod.env"]
+
+
+def test_a_repositorys_private_excludes_count(job):
+    put(job, "a.py", "key.json")
+    put(job, ".git/info/exclude", text="/key.json")
+
+    assert shipped(job) == ["a.py"]
+
+
+def test_a_link_to_an_outside_file_is_not_followed(job, tmp_path):
+    put(tmp_path, "key", "venv/pyvenv.cfg")
+    (job / ".venv").symlink_to(tmp_path / "venv")
+    assert shipped(job) == []
+
+    (job / "key").symlink_to(tmp_path / "key")
+
+    with pytest.raises(BadInput, match="outside the job"):
+        shipped(job)
+
+
+def test_extra_files_are_shipped_and_count_in_the_digest(job, tmp_path):
+    put(job, "a", "b")
+    bundle = Bundle.of({"": job}, {"a": b"new", "sub/go": b"#!/bin/sh"})
+
+    bundle.write(tmp_path / "code.tar.gz")
+
+    with tarfile.open(tmp_path / "code.tar.gz") as archive:
+        files = {member.name: archive.extractfile(member).read() for member in archive}
+        assert files == {"a": b"new", "b": b"x", "sub/go": b"#!/bin/sh"}
+        assert archive.getmember("sub/go").mode == 0o755
+    assert Bundle.of({"": job}, {"a": b"old", "sub/go": b"#!/bin/sh"}).digest != bundle.digest
+
+
+@pytest.mark.parametrize(
+    ("changed", "again"),
+    [("my env/base.txt", True), ("pins.txt", True), ("pyproject.toml", True), ("a.py", False)],
+)
+def test_setup_runs_again_for_what_its_requirements_name(job, changed, again):
+    setup = "pip install -r 'my env/tpu.txt'"
+    put(job, "a.py", "pins.txt", "pyproject.toml")
+    put(job, "my env/tpu.txt", text="-r base.txt  # shared\n-e .[tpu]")
+    put(job, "my env/base.txt", text="--constraint=../pins.txt\n-r tpu.txt")
+    before = Bundle.of({"": job}).setup_key(setup)
+
+    put(job, changed, text="changed")
+
+    assert (Bundle.of({"": job}).setup_key(setup) != before) is again
 
 
 def test_the_nearest_ignore_file_decides(job):

@@ -148,13 +148,25 @@ def test_a_folder_with_a_job_file_hides_the_bundled_job_of_its_name(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("given", "says"), [("resent", "Did you mean resnet"), ("a.py", "after --"), (None, "What")]
+    ("given", "arguments", "says"),
+    [
+        ("resent", [], "Did you mean resnet"),
+        ("src/trian.py", [], "Did you mean src/train.py"),
+        ("notes.txt", [], "after --"),
+        ("src", [], "no job.yaml.*tpuctl run src/train.py"),
+        ("python", ["train.py", "a b"], "tpuctl run -- python train.py 'a b'`"),
+        ("python train.py", [], "tpuctl run -- python train.py`"),
+        ("x" * 300, [], "too long"),
+        (None, [], "What"),
+    ],
 )
-def test_what_is_not_a_job_gets_a_hint(tmp_path, given, says):
-    (tmp_path / "a.py").touch()
+def test_what_is_not_a_job_gets_a_hint(tmp_path, given, arguments, says):
+    (tmp_path / "src").mkdir()
+    for name in ("notes.txt", "src/data.py", "src/train.py"):
+        (tmp_path / name).touch()
 
     with pytest.raises(BadInput, match=says):
-        resolve(given, [], tmp_path)
+        resolve(given, arguments, tmp_path)
 
 
 def test_the_buckets_that_a_job_names_are_found(job):

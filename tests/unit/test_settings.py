@@ -2,8 +2,9 @@ from pathlib import Path
 
 import pytest
 
+from tpuctl.cluster.options import UpArguments
 from tpuctl.errors import BadInput
-from tpuctl.settings import Settings, decode_text
+from tpuctl.settings import UP_OPTIONS, Settings, decode_text
 
 ENCODINGS = ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32"]
 
@@ -68,6 +69,16 @@ def test_the_nearest_project_file_is_the_only_one_read(settings, tmp_path, monke
     assert settings(Path()).option("exact_zone") is False
 
 
+def test_files_take_exactly_the_options_of_up():
+    assert UP_OPTIONS.keys() == UpArguments.__annotations__.keys()
+
+
+def test_the_project_file_takes_skypilots_spellings_and_an_empty_section(settings, tmp_path):
+    (tmp_path / "tpuctl.toml").write_text('accelerators = "tpu-v2-32"\nuse_spot = true\n[up]\n')
+
+    assert settings().project_file == {"size": "tpu-v2-32", "spot": True}
+
+
 @pytest.mark.parametrize("encoding", ENCODINGS)
 @pytest.mark.parametrize("end", ["\n", "\r\n", "\r", "\r\r\n"])
 def test_text_is_read_however_it_was_saved(encoding, end):
@@ -82,6 +93,13 @@ def test_text_is_read_however_it_was_saved(encoding, end):
         (b'size =\xc2\xa0"v2-8"', "no-break"),
         (b'[up]\nproject = "mine"', r"\[up\]"),
         (b"tpu-only = true\ntpu_only = false", "twice"),
+        (b'# mine\n\nprojet = "a"', "line 3.*'projet'.*Did you mean 'project'"),
+        (b'size = "v2-8"\n[lables]\na = "b"', "line 2.*Did you mean 'labels'"),
+        (b'size = "v2-8"\nSpot = "maybe"', "line 2.*Spot.*true or false"),
+        (b"idle = 30", "line 1.*idle.*unit"),
+        (b'budget = "lots"', "line 1.*dollars"),
+        (b'size = ["v2-8", "v3-8"]', "line 1.*one piece"),
+        (b"spot = true\nuse_spot = false", "line 2.*twice"),
     ],
 )
 def test_a_project_file_that_could_be_misread_is_refused(settings, tmp_path, content, says):

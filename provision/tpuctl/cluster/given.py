@@ -1,15 +1,12 @@
 """One option at a time: from the arguments, else from the settings."""
 
-import difflib
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from typing import Any
 
 from tpuctl.errors import BadInput
-from tpuctl.settings import PROJECT_FILE, Settings
+from tpuctl.settings import SWITCH_WORDS, Settings
 from tpuctl.units import parse_duration
-
-_WORDS = {"1": True, "true": True, "yes": True, "0": False, "false": False, "no": False}
 
 # A flag for one of these overrides the settings for all of them.
 _RIVALS = (
@@ -25,17 +22,10 @@ class Given:
     settings: Settings
     arguments: dict[str, Any]
 
-    def require_known(self, options: Collection[str], file_only: Collection[str]) -> None:
+    def require_known(self, options: Collection[str], file_only: Collection[str] = ()) -> None:
+        """Only the arguments: the settings check their own file."""
         if unknown := self.arguments.keys() - options:
             raise TypeError(f"unexpected option {unknown.pop()!r}")
-        known = [*options, *file_only]
-        for key in self.settings.project_file.keys() - known:
-            close = difflib.get_close_matches(key, known, n=1)
-            raise BadInput(
-                f"{PROJECT_FILE} has an unknown option, {key!r}.",
-                cause="Its keys are the options of `tpuctl up`, without their dashes in front.",
-                remedy=f"Did you mean {close[0]!r}?" if close else "Remove it.",
-            )
 
     def get(self, name: str) -> Any:
         rivals = next((group for group in _RIVALS if name in group), (name,))
@@ -58,13 +48,13 @@ class Given:
 
     def flag(self, name: str) -> bool:
         value = self.get(name)
-        if value is not None and str(value).lower() not in _WORDS:
+        if value is not None and str(value).lower() not in SWITCH_WORDS:
             raise BadInput(
                 f"The option {name} cannot be {value!r}.",
                 cause="It is a switch.",
-                remedy=f"Set it to true or false, in TPUCTL_{name.upper()} or {PROJECT_FILE}.",
+                remedy=f"Set TPUCTL_{name.upper()} to true or false.",
             )
-        return _WORDS.get(str(value).lower(), False)
+        return SWITCH_WORDS.get(str(value).lower(), False)
 
     def each(self, name: str) -> list[str]:
         """The values of an option that may be repeated."""

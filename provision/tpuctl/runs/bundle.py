@@ -5,28 +5,31 @@ import gzip
 import hashlib
 import io
 import os
+import posixpath
 import re
 import tarfile
+from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 from typing import BinaryIO
 
 from tpuctl import units
+from tpuctl.assets import JOBS
 from tpuctl.errors import BadInput
-from tpuctl.runs.ignore import Rules
+from tpuctl.runs.ignore import RUNS_FOLDER, Rules
+from tpuctl.runs.requirements import mentions
+
+__all__ = ["MAX_BYTES", "RUNS_FOLDER", "Bundle"]
 
 MAX_BYTES = 250_000_000
-RUNS_FOLDER = "tpuctl-runs"
-
-_NEVER = {".git", ".env", ".DS_Store", "__pycache__", RUNS_FOLDER}
 
 
 @dataclass(frozen=True)
 class Member:
     source: Path | bytes
     digest: str
-    executable: bool = False
+    mode: int = 0o644
     link: str | None = None
 
 
@@ -43,7 +46,7 @@ class Bundle:
         extra = extra_files or {}
         try:
             found = {name: at for name, at in _gather(folders).items() if name not in extra}
-            sizes = {name: path.stat().st_size for name, (path, _) in found.items()}
+            sizes = {name: _size(*at) for name, at in found.items()}
             sizes |= {name: len(content) for name, content in extra.items()}
             _check_size(sizes)
             members = {
@@ -63,10 +66,23 @@ class Bundle:
         return self._digest("", list(self.members))
 
     def setup_key(self, setup: str) -> str:
-        """Changes with the setup text, and with any file or folder that it names."""
-        named = {PurePosixPath(word) for word in re.findall(r"[\w./-]+", setup)}
+        """Changes with the setup text, what it names, and what named requirements name."""
+        words = re.findall(r"[\w./-]+", setup)
+        words += (a or b for a, b in re.findall(r"""'([^']+)'|"([^"]+)\"""", setup))
+        named = list(dict.fromkeys(map(posixpath.normpath, words)))
+        for name in named:
+            member = self.members.get(name)
+            if member and member.link:
+                more = [posixpath.normpath(posixpath.join(posixpath.dirname(name), member.link))]
+            elif member and name.endswith((".txt", ".in")):
+                source = member.source
+                more = mentions(name, source if isinstance(source, bytes) else source.read_bytes())
+            else:
+                continue
+            named += [other for other in more if other not in named]
+        places = set(map(PurePosixPath, named))
         paths = {name: PurePosixPath(name) for name in self.members}
-        return self._digest(setup, [n for n, p in paths.items() if named & {p, *p.parents}])
+        return self._digest(setup, [n for n, p in paths.items() if places & {p, *p.parents}])
 
     def write(self, file: Path) -> None:
         with (
@@ -75,7 +91,7 @@ class Bundle:
         ):
             for name, member in self.members.items():
                 entry = tarfile.TarInfo(name)
-                entry.mode = 0o755 if member.executable else 0o644
+                entry.mode = member.mode
                 if member.link is not None:
                     entry.type, entry.linkname = tarfile.SYMTYPE, member.link
                     archive.addfile(entry)
@@ -90,7 +106,7 @@ class Bundle:
                     archive.addfile(entry, content)
 
     def _digest(self, text: str, names: Sequence[str]) -> str:
-        facts = [(n, self.members[n].digest, self.members[n].executable) for n in names]
+        facts = [(n, self.members[n].digest, self.members[n].mode) for n in names]
         return hashlib.sha256(ascii((text, facts)).encode()).hexdigest()[:24]
 
 
@@ -116,13 +132,12 @@ def _gather(folders: Mapping[str, Path]) -> dict[str, tuple[Path, Path]]:
 def _walk(folder: Path, above: Rules) -> Iterator[Path]:
     rules = above.entering(folder)
     for path in folder.iterdir():
-        is_folder = path.is_dir() and not path.is_symlink()
-        if path.name in _NEVER or rules.ignore(path, is_folder=is_folder):
+        if rules.leave_out(path):
             continue
-        if not is_folder:
-            yield from [path] if path.is_file() or path.is_dir() else []
-        elif not (path / "pyvenv.cfg").exists() and not (path / "conda-meta").exists():
+        if path.is_dir() and not path.is_symlink():
             yield from _walk(path, rules)
+        elif path.is_file() or path.is_dir():
+            yield path
 
 
 @contextlib.contextmanager
@@ -142,33 +157,46 @@ def _unchanged(source: Path, digest: str) -> Iterator[BinaryIO]:
             raise changed
 
 
+def _size(path: Path, root: Path) -> int:
+    if not path.is_symlink():
+        return path.stat().st_size
+    if path.resolve().is_relative_to(root.resolve()):
+        return 0
+    # Some installers make each of tpuctl's own files a link into their cache.
+    if path.is_relative_to(JOBS) and path.is_file():
+        return path.stat().st_size
+    # To follow it would ship whatever a cloned repository cares to point at, such as a key.
+    raise BadInput(
+        "Cannot pack the job's files.",
+        cause=f"{path} is a link to {path.resolve()}, outside the job.",
+        remedy="List the link in .tpuctlignore. If the job needs what it points at, copy that "
+        "in, or name its folder under `include`.",
+    )
+
+
 def _member(path: Path, root: Path) -> Member:
     if path.is_symlink() and path.resolve().is_relative_to(root.resolve()):
         link = os.path.relpath(path.resolve(), path.parent.resolve())
         return Member(path, link, link=link)
-    if path.is_dir():
-        raise BadInput(
-            "Cannot pack the job's files.",
-            cause=f"{path} is a link to a folder outside the job.",
-            remedy="List the link in .tpuctlignore, and if need be the folder under `include`.",
-        )
     with path.open("rb") as content:
         digest = hashlib.file_digest(content, "sha256").hexdigest()
-    return Member(path, digest, executable=bool(path.stat().st_mode & 0o100))
+    return Member(path, digest, mode=path.stat().st_mode & 0o755 | 0o400)
 
 
 def _extra_member(content: bytes) -> Member:
     is_program = content.startswith((b"#!", b"\x7fELF"))
-    return Member(content, hashlib.sha256(content).hexdigest(), executable=is_program)
+    return Member(content, hashlib.sha256(content).hexdigest(), 0o755 if is_program else 0o644)
 
 
 def _check_size(sizes: Mapping[str, int]) -> None:
     if (total := sum(sizes.values())) > MAX_BYTES:
-        biggest = sorted(sizes, key=lambda name: -sizes[name])[:5]
+        # A data set is many small files, none of which would stand out.
+        folders: Counter[str] = Counter()
+        for name, size in sizes.items():
+            folders[name.partition("/")[0] + "/"] += size if "/" in name else 0
+        biggest = Counter(sizes).most_common(5) + (+folders).most_common(2)
         raise BadInput(
             f"The job's files come to {units.size(total)}; the limit is {units.size(MAX_BYTES)}.",
-            cause="The biggest: "
-            + ", ".join(f"{n} ({units.size(sizes[n])})" for n in biggest)
-            + ".",
+            cause=f"The biggest: {', '.join(f'{n} ({units.size(s)})' for n, s in biggest)}.",
             remedy="List what the job does not need in .tpuctlignore, and keep data in a bucket.",
         )

@@ -10,13 +10,17 @@ from pathspec import GitIgnoreSpec
 from tpuctl.errors import BadInput
 from tpuctl.settings import decode_text
 
+RUNS_FOLDER = "tpuctl-runs"
+
 _OURS = ".tpuctlignore"
+_NEVER = {".git", ".env", ".DS_Store", "__pycache__", ".ipynb_checkpoints", RUNS_FOLDER}
+_LIKELY_SECRETS = re.compile(r"\.envrc|\.env[._-](?!(example|sample|template)$).*|.+\.env")
 
 
 @dataclass(frozen=True)
 class Rules:
     specs: tuple[tuple[Path, GitIgnoreSpec], ...] = ()
-    """Each with the folder that it is in, outermost first."""
+    """Each with the file that it is from, outermost first."""
 
     @classmethod
     def above(cls, folder: Path) -> "Rules":
@@ -32,16 +36,37 @@ class Rules:
         return rules
 
     def entering(self, folder: Path) -> "Rules":
-        files = (folder / name for name in (".gitignore", _OURS))
-        return Rules((*self.specs, *((folder, _read(file)) for file in files if file.is_file())))
+        files = (folder / name for name in (".git/info/exclude", ".gitignore", _OURS))
+        return Rules((*self.specs, *((file, _read(file)) for file in files if file.is_file())))
 
     def ignore(self, path: Path, *, is_folder: bool) -> bool:
+        secret = not is_folder and bool(_LIKELY_SECRETS.fullmatch(path.name))
         # As in git, the nearest file that has an opinion decides.
-        for base, spec in reversed(self.specs):
+        for file, spec in reversed(self.specs):
+            base = file.parents[2] if file.name == "exclude" else file.parent
             name = path.relative_to(base).as_posix() + ("/" if is_folder else "")
-            if (verdict := spec.check_file(name).include) is not None:
+            verdict = spec.check_file(name).include
+            # A `!*` in .gitignore is no decision to ship secrets.
+            if verdict is not None and (file.name == _OURS or not secret):
                 return bool(verdict)
-        return False
+        return secret
+
+    def leave_out(self, path: Path) -> bool:
+        return (
+            path.name in _NEVER
+            or self.ignore(path, is_folder=path.is_dir() and not path.is_symlink())
+            or (path / "pyvenv.cfg").exists()
+            or (path / "conda-meta").exists()
+        )
+
+
+def is_shipped(path: Path, folder: Path) -> bool:
+    rules = Rules.above(folder)
+    for name in path.relative_to(folder).parts:
+        rules, folder = rules.entering(folder), folder / name
+        if rules.leave_out(folder):
+            return False
+    return True
 
 
 def _read(file: Path) -> GitIgnoreSpec:

@@ -1,129 +1,131 @@
-"""Reads job.yaml."""
+"""Reads job.yaml, and says where and why it is wrong."""
 
-import difflib
-import itertools
 import re
-from pathlib import Path
-from typing import Annotated, Any, Literal
+from collections.abc import Iterator
+from typing import Any
 
 import pydantic
-from ruamel.yaml import YAML, MappingNode, ScalarNode
-from ruamel.yaml.error import MarkedYAMLError, YAMLError
 
 from tpuctl.errors import BadInput
-from tpuctl.settings import NO_BREAK, RETYPE, decode_text
+from tpuctl.runs.document import NULLS, Document, Place, dotted
+from tpuctl.runs.envs import NAME_RULE
+from tpuctl.runs.job_keys import FRAMEWORKS, AcceleratorArgs, FileMount, JobFile, Resources
+from tpuctl.settings import nearest
 
-
-def _passable(text: str) -> str:
-    # An escape such as "\0" gets these past YAML, and no process can be started with them.
-    if re.search("[\0\ud800-\udfff]", text):
-        raise ValueError("it holds a NUL or half a character; use single quotes to keep a \\")
-    return text
-
-
-_Text = Annotated[str, pydantic.AfterValidator(_passable)]
-_VariableName = Annotated[str, pydantic.StringConstraints(pattern=r"^[A-Za-z_][A-Za-z0-9_]*$")]
-
+_DOCS = "docs/job-files.md describes each key."
 _PROBLEMS = {
     "string_type": "it takes text, not a list or a mapping",
-    "tuple_type": "it takes a list of folders",
+    "tuple_type": "it takes a list of paths",
     "dict_type": "it takes lines of NAME: value",
-    "string_pattern_mismatch": "a variable's name has only letters, digits and underscores",
+    "model_type": "it takes lines of key: value",
+    "bool_parsing": "it takes true or false",
+    "bool_type": "it takes true or false",
+    "string_pattern_mismatch": NAME_RULE,
+}
+_FIXED = "A TPU's size fixes its hosts' hardware. Remove it."
+# What people bring from other tools, where the nearest key by spelling would mislead.
+_INSTEAD = {
+    **dict.fromkeys(("command", "commands", "entrypoint", "script"), "Did you mean `run`?"),
+    "environment": "Did you mean `envs`?",
+    "volumes": "Put a bucket under `mounts`, or a disk under `resources.data_disk`.",
+    **dict.fromkeys(("resources.cpus", "resources.memory", "resources.disk_tier"), _FIXED),
+    "resources.disk_size": "A TPU's boot disk has a fixed size. For more, use `data_disk`.",
+    "resources.image_id": "Name a TPU runtime as `runtime_version`. Containers are not run.",
+    "resources.ports": "Remove it, and reach a port with `tpuctl forward`.",
+    "resources.autostop": "Use `idle`, as in idle: 30m. An idle cluster is deleted, not stopped.",
+    "resources.job_recovery": "Remove it: preemptions are recovered from. For a job's own "
+    "failures there is --max-restarts.",
+    **dict.fromkeys(
+        ("resources.any_of", "resources.ordered"), "Give one size. `zone` may be a list."
+    ),
+    "resources.accelerator_args.tpu_name": "Name the cluster with `resources.name`.",
+    "resources.project": "Put it in tpuctl.toml, or pass --project.",
+}
+_SKYPILOT = {
+    "SKYPILOT_NODE_RANK": "TPUCTL_WORKER_ID",
+    "SKYPILOT_NUM_NODES": "TPUCTL_NUM_WORKERS",
+    "SKYPILOT_NODE_IPS": "TPUCTL_WORKER_IPS, which has commas",
+    "SKYPILOT_TASK_ID": "TPUCTL_RUN_ID",
 }
 
 
-class JobFile(pydantic.BaseModel, extra="forbid", frozen=True):
-    run: _Text
-    name: _Text = ""
-    description: _Text = ""
-    workdir: _Text = "."
-    include: tuple[_Text, ...] = ()
-    setup: _Text = ""
-    envs: dict[_VariableName, _Text] = {}
-    data: _Text = ""
-    framework: Literal["jax"] = "jax"
-    keep_checkpoints: bool = True
-
-
-def read_job_file(path: Path) -> JobFile:
+def checked(document: Document) -> JobFile:
     try:
-        text = decode_text(path.read_bytes())
-        # The base loader leaves every value as text, so 1.10, no and 007 reach the job as typed.
-        fields = YAML(typ="base").load(text)
-    except MarkedYAMLError as error:
-        line = error.problem_mark.line + 1 if error.problem_mark else None
-        remedy = "Indent with spaces, not tabs, and quote a value that holds ': ' or ' #'."
-        remedy = RETYPE if NO_BREAK in text else remedy
-        raise _wrong(path, line, f"It is not valid YAML: {error.problem}.", remedy) from error
-    except (OSError, ValueError, YAMLError, RecursionError) as error:
-        raise _wrong(path, None, f"{error}.", "Save it as UTF-8 text.") from error
-    if not isinstance(fields, dict):
-        raise _wrong(path, None, "It has no keys.", "The least it needs is: run: python train.py")
-    _check_commands(path, text)
-    given = {key: value for key, value in fields.items() if not _blank(value)}
-    if isinstance(given.get("include"), str):
-        given["include"] = [given["include"]]
-    try:
-        return JobFile.model_validate(given)
+        file = JobFile.model_validate(document.fields)
     except pydantic.ValidationError as error:
         # A misspelt key also shows as a missing one, and the misspelling says more.
         first = min(error.errors(), key=lambda problem: problem["type"] != "extra_forbidden")
-        raise _explain(path, text, dict(first)) from error
+        # Not chained, since pydantic's message quotes the values, and a secret may be among them.
+        raise _explain(document, dict(first)) from None
+    if file.framework not in FRAMEWORKS:
+        close = nearest(file.framework, FRAMEWORKS)
+        remedy = f"Did you mean {close}?" if close else f"It takes {', '.join(FRAMEWORKS)}."
+        raise document.wrong(("framework",), f"`framework` cannot be {file.framework!r}.", remedy)
+    if file.num_nodes != "1":
+        remedy = "Remove it, and ask for a larger slice: a v2-32 has four hosts."
+        raise document.wrong(("num_nodes",), "`num_nodes` can only be 1, for one slice.", remedy)
+    for name in file.secrets:
+        if name in file.envs:
+            raise document.wrong(("envs", name), f"{name} is also under `secrets`.", "Keep one.")
+    for index, path in enumerate(file.outputs):
+        if "://" in path or path.strip() in ("/", "~/"):
+            cause = f"`outputs` cannot list {path!r}."
+            raise document.wrong(("outputs", index), cause, "Name files or folders on the hosts.")
+    return file
 
 
-def _blank(value: object) -> bool:
-    return isinstance(value, str) and value.strip() in ("", "~", "null", "Null", "NULL")
+def doubts(document: Document, file: JobFile) -> Iterator[str]:
+    """Where a file written for SkyPilot would mean something else here."""
+
+    def at(*place: str) -> str:
+        return f"{document.path.name}, line {document.line(place)}"
+
+    for name, value in file.envs.items():
+        if value in NULLS and ("envs", name) in document.unquoted:
+            what = f"the text {value}" if value else "empty"
+            yield (
+                f"{at('envs', name)}: {name} is {what} unless --env sets it. "
+                f'If that is meant, write "{value}".'
+            )
+    for path, mount in file.file_mounts.items():
+        if mount.mode == "copy":
+            yield (
+                f"{at('file_mounts', path)}: {path} is mounted, not copied, so {mount.source} "
+                "must be a folder, and what the job changes there changes in the bucket."
+            )
+    for key, text in (("setup", file.setup), ("run", file.run)):
+        for name in dict.fromkeys(re.findall(r"\bSKYPILOT_\w+", text)):
+            instead = f" Use {_SKYPILOT[name]}." if name in _SKYPILOT else ""
+            yield from [] if name in file.envs else [f"{at(key)}: {name} is not set.{instead}"]
 
 
-def _check_commands(path: Path, text: str) -> None:
-    """Catch valid YAML that is not the command it looks like, such as a script with no `|`."""
-    for key, value in YAML(typ="base").compose(text).value:
-        if key.value not in ("run", "setup") or not isinstance(value, ScalarNode):
-            continue
-        if NO_BREAK in re.sub(r"""'[^']*'|"[^"]*"|#.*""", "", value.value):
-            cause = f"The shell would take words of `{key.value}` for one."
-            raise _wrong(path, key.start_mark.line + 1, cause, RETYPE)
-        lines = text[value.start_mark.index : value.end_mark.index].strip().split("\n")
-        pairs = list(itertools.pairwise(line.strip() for line in lines))
-        continued = any(line.endswith(" \\") for line, _ in pairs) and value.style in (
-            None,
-            "",
-            ">",
-        )
-        # Lines that start with a dash, or that an operator joins, are one command on purpose.
-        listed = (
-            not value.style
-            and value.start_mark.line > key.start_mark.line
-            and any(a[-1:] not in "&|;" and b[:1] not in "-&|;" for a, b in pairs)
-        )
-        if listed or (continued and "\\ " in value.value):
-            cause = f"YAML would join the lines of `{key.value}` into one."
-            remedy = f"Write `{key.value}: |`, with the lines indented below it."
-            raise _wrong(path, key.start_mark.line + 1, cause, remedy)
-
-
-def _explain(path: Path, text: str, problem: dict[str, Any]) -> BadInput:
-    key = str(problem["loc"][0])
+def _explain(document: Document, problem: dict[str, Any]) -> BadInput:
+    place: Place = tuple(step for step in problem["loc"] if step != "[key]")
     if problem["type"] == "missing":
-        return _wrong(path, None, f"It has no `{key}`.", "Add the command: run: python train.py")
-    root = YAML(typ="base").compose(text)
-    keys = root.value if isinstance(root, MappingNode) else ()
-    line = next((node.start_mark.line + 1 for node, _ in keys if node.value == key), None)
+        example = "run: python train.py" if place == ("run",) else "source: gs://BUCKET/FOLDER"
+        return document.wrong(place, f"It has no `{dotted(place)}`.", f"Add it, as in {example}")
     if problem["type"] == "extra_forbidden":
-        close = difflib.get_close_matches(key, JobFile.model_fields, n=1)
-        known = f"The keys are {', '.join(JobFile.model_fields)}."
-        return _wrong(
-            path,
-            line,
-            f"There is no key `{key}`.",
-            f"Did you mean `{close[0]}`?" if close else known,
-        )
-    where = ".".join(str(step) for step in problem["loc"] if step != "[key]")
+        return document.wrong(place, f"There is no key `{dotted(place)}`.", _instead(place))
+    if place[0] == "secrets" and problem["type"] == "string_pattern_mismatch":
+        # It may be NAME=value.
+        return document.wrong(place, f"`secrets`: {NAME_RULE}.", _DOCS)
     what = _PROBLEMS.get(problem["type"], problem["msg"].removeprefix("Value error, "))
-    return _wrong(path, line, f"`{where}`: {what}.", "docs/jobs.md describes each key.")
+    what = what.replace("Input should be", "it can only be")
+    return document.wrong(place, f"`{dotted(place)}`: {what}.", _DOCS)
 
 
-def _wrong(path: Path, line: int | None, cause: str, remedy: str) -> BadInput:
-    return BadInput(
-        f"Cannot use {path}{f', line {line}' if line else ''}.", cause=cause, remedy=remedy
-    )
+def _instead(place: Place) -> str:
+    sections: dict[Place, type[pydantic.BaseModel]] = {
+        (): JobFile,
+        ("resources",): Resources,
+        ("resources", "accelerator_args"): AcceleratorArgs,
+    }
+    key, known = str(place[-1]), sections.get(place[:-1], FileMount).model_fields
+    if dotted(place) in _INSTEAD:
+        return _INSTEAD[dotted(place)]
+    if len(place) == 1 and key in Resources.model_fields:
+        return "Indent it under `resources`."
+    if len(place) > 1 and key in JobFile.model_fields.keys() - {"name"}:
+        return "It belongs at the top level, with no indent."
+    close = nearest(key, known)
+    return f"Did you mean `{close}`?" if close else f"The keys there are {', '.join(known)}."

@@ -1,0 +1,153 @@
+"""Executes a notebook on a host, which may have Python 3.10. Takes NOTEBOOK [ARGUMENT...]."""
+
+import asyncio
+import os
+import re
+import shutil
+import signal
+import sys
+import tempfile
+import time
+from pathlib import Path
+from typing import Any
+
+import nbformat
+from jupyter_client.kernelspec import KernelSpecManager
+from jupyter_client.manager import AsyncKernelManager
+from nbclient import NotebookClient
+from nbclient.exceptions import CellExecutionError, DeadKernelError
+
+SAVE_SECONDS = 2.0
+MOST_CHARACTERS = 1_000_000
+"""Of one stream in the saved copy. The log gets all of it."""
+CUT = "[Earlier output is only in the log.]\n"
+
+
+class Runner(NotebookClient):
+    """Passes each output on to the log, and keeps a copy of the notebook up to date."""
+
+    def __init__(self, notebook: Any, manager: Any, copy: Path | None) -> None:
+        # A cell's last outputs can be far behind its reply, and the default gives up on them.
+        super().__init__(notebook, manager, timeout=None, iopub_timeout=600, startup_timeout=600)
+        self.copy, self.unsaved, self.stopped = copy, True, False
+
+    def output(self, outs: Any, msg: Any, display_id: Any, cell_index: int) -> Any:
+        show(msg["msg_type"], msg["content"])
+        self.unsaved = True
+        added = super().output(outs, msg, display_id, cell_index)
+        if added and added.output_type == "stream":
+            if len(outs) > 1 and outs[-2].get("name") == added.name:
+                added.text = outs.pop(-2).text + added.text
+            if len(added.text) > MOST_CHARACTERS:
+                added.text = CUT + added.text[-MOST_CHARACTERS // 2 :]
+        return added
+
+    def save(self) -> None:
+        self.unsaved = False
+        if self.copy:
+            partial = self.copy.with_name(f".{self.copy.name}.tmp")
+            partial.write_text(nbformat.v4.writes(self.nb), "utf-8", errors="replace")
+            partial.replace(self.copy)
+
+    async def keep_saving(self) -> None:
+        while True:
+            began = time.monotonic()
+            if self.unsaved:
+                self.save()
+            await asyncio.sleep(max(SAVE_SECONDS, 20 * (time.monotonic() - began)))
+
+    def stop(self) -> None:
+        # The kernel gets the signal too, and may be using its last seconds for a checkpoint.
+        self.stopped = True
+        self.save()
+
+    async def run_cells(self, name: str) -> int:
+        for index, cell in enumerate(self.nb.cells):
+            if self.stopped:
+                break
+            count = self.code_cells_executed + 1
+            try:
+                await self.async_execute_cell(cell, index, execution_count=count)
+            except CellExecutionError as error:
+                if (code := exit_code(error)) and not self.stopped:
+                    say(f"{name} failed in cell {index + 1}: {error.ename}")
+                return code
+            except DeadKernelError:
+                if not self.stopped:
+                    say(f"the kernel died in cell {index + 1} of {name}: a crash, or no memory")
+                return 1
+            self.unsaved = True
+        return 0
+
+
+def exit_code(error: Any) -> int:
+    """sys.exit() ends a notebook as it would a script."""
+    if error.ename != "SystemExit":
+        return 1
+    if error.evalue in ("", "None"):
+        return 0
+    return int(error.evalue) if error.evalue.isdecimal() else 1
+
+
+def show(kind: str, content: dict[str, Any]) -> None:
+    if kind == "stream":
+        text = content["text"]
+    elif kind == "error":
+        text = re.sub(r"\x1b\[[0-9;]*m", "", "\n".join(content["traceback"])) + "\n"
+    else:
+        text = content.get("data", {}).get("text/plain", "")
+        text += "\n" if text else ""
+    sys.stdout.buffer.write(text.encode(errors="replace"))
+    sys.stdout.buffer.flush()
+
+
+def say(message: str) -> None:
+    show("stream", {"text": f"tpuctl: {message}\n"})
+
+
+async def execute(path: Path, arguments: list[str], sockets: str) -> int:
+    notebook = nbformat.v4.reads(path.read_text("utf-8"))
+    leads = os.environ.get("TPUCTL_WORKER_ID", "0") == "0"
+    # With no folder to look in, "python3" is this very interpreter, whatever the notebook names.
+    manager = AsyncKernelManager(
+        kernel_name="python3",
+        kernel_spec_manager=KernelSpecManager(kernel_dirs=[]),
+        transport="ipc",
+        ip=f"{sockets}/k",
+        connection_file=f"{sockets}/kernel.json",
+    )
+    copy = Path(os.environ["TPUCTL_OUTPUT_DIR"], path.name) if leads else None
+    runner = Runner(notebook, manager, copy)
+    # Uncaptured, the last words of a library that aborts the kernel still reach the log.
+    runner.extra_arguments = ["--IPKernelApp.capture_fd_output=False"]
+    asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, runner.stop)
+    saving = asyncio.create_task(runner.keep_saving())
+    try:
+        await runner.async_start_new_kernel(cwd=str(path.parent))
+        client = await runner.async_start_new_kernel_client()
+        argv = f"__import__('sys').argv = {[path.name, *arguments]!a}"
+        await runner.async_wait_for_reply(client.execute(argv, silent=True))
+        code = await runner.run_cells(path.name)
+        runner.set_widgets_metadata()
+    except RuntimeError:
+        if not runner.stopped:
+            raise
+    finally:
+        saving.cancel()
+        runner.save()
+        if manager.has_kernel:
+            await manager.shutdown_kernel(now=runner.stopped)
+    return 128 + signal.SIGTERM if runner.stopped else code
+
+
+def main() -> int:
+    # A socket's path has room for about a hundred bytes.
+    sockets = tempfile.mkdtemp(dir="/tmp" if len(tempfile.gettempdir()) > 70 else None)
+    try:
+        return asyncio.run(execute(Path(sys.argv[1]).absolute(), sys.argv[2:], sockets))
+    finally:
+        shutil.rmtree(sockets, ignore_errors=True)
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,231 @@
+"""Jobs with no job file: a script, a notebook or a bare command."""
+
+import json
+import subprocess
+import tarfile
+
+import pytest
+
+from tpuctl.errors import BadInput
+from tpuctl.runs.bundle import Bundle
+from tpuctl.runs.job import resolve
+
+BUILD = '[build-system]\nrequires = ["hatchling"]\n'
+PROJECT = '[project]\nname = "my-lib"\ndependencies = ["einops>=0.8"]\n'
+POETRY = """\
+[tool.poetry.dependencies]
+python = "^3.10"
+jax = { version = "^0.6.2", extras = ["tpu"] }
+a = "~1.2.3"
+b = "*"
+c = "2.0"
+"""
+
+
+@pytest.fixture
+def put(tmp_path):
+    def put(files):
+        for name, text in files.items():
+            (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+            (tmp_path / name).write_text(text)
+
+    return put
+
+
+def bundle(job):
+    return Bundle.of(job.folders, job.extra_files)
+
+
+def notebook(*cells):
+    made = [{"cell_type": kind, "source": text.splitlines(True)} for kind, text in cells]
+    return json.dumps({"cells": made})
+
+
+@pytest.mark.parametrize("name", ["a b.sh", "-it's $(x).sh", "no-suffix"])
+def test_a_scripts_name_and_arguments_stay_text(put, tmp_path, name):
+    put({f"job/{name}": "#!/bin/sh\nprintf '[%s]' \"$@\""})
+    (tmp_path / "job" / name).chmod(0o644 if "." in name else 0o755)
+    job = resolve(f"job/{name}", ["a b", "", "$c", "'"], tmp_path)
+    bundle(job).write(tmp_path / "code.tar.gz")
+    with tarfile.open(tmp_path / "code.tar.gz") as archive:
+        archive.extractall(tmp_path / "host", filter="tar")
+
+    shell = ["bash", "-ec", job.command, job.name, *job.arguments]
+
+    assert subprocess.check_output(shell, cwd=tmp_path / "host", text=True) == "[a b][][$c][']"
+
+
+@pytest.mark.parametrize(
+    ("mark", "root", "script"),
+    [
+        (".git/HEAD", "", "src/a.py"),
+        ("requirements.txt", "", "src/a.py"),
+        ("notes.txt", "src", "a.py"),
+        ("src/.git/HEAD", "src", "a.py"),
+    ],
+)
+def test_the_current_folder_is_shipped_if_it_is_the_scripts_project(
+    put, tmp_path, mark, root, script
+):
+    put({"src/a.py": "", mark: ""})
+
+    job = resolve("src/a.py", [], tmp_path)
+
+    assert (job.folders, job.command) == ({"": tmp_path / root}, f'python {script} "$@"')
+
+
+def test_the_nearest_requirements_are_installed(put, tmp_path):
+    put({"src/a.py": "", "requirements.txt": "a", "pyproject.toml": PROJECT})
+    put({"src/pyproject.toml": "[tool.ruff]\nline-length = 100"})
+    assert resolve("src/a.py", [], tmp_path).setup == "pip install -r requirements.txt"
+
+    put({"src/requirements.txt": "b"})
+
+    assert resolve("src/a.py", [], tmp_path).setup == "pip install -r src/requirements.txt"
+
+
+@pytest.mark.parametrize(
+    ("files", "lines"),
+    [
+        ({"pyproject.toml": PROJECT}, ["einops>=0.8"]),
+        ({"pyproject.toml": BUILD + PROJECT}, ["einops>=0.8"]),
+        ({"pyproject.toml": BUILD + PROJECT, "my_lib/__init__.py": ""}, ["einops>=0.8", "-e ."]),
+        ({"pyproject.toml": POETRY}, ["jax[tpu]>=0.6.2,<0.7", "a>=1.2.3,<1.3", "b", "c==2.0"]),
+    ],
+)
+def test_a_pyproject_is_installed_as_a_package_only_if_it_is_one(put, tmp_path, files, lines):
+    put({"a.py": "", **files})
+
+    job = resolve("a.py", [], tmp_path)
+
+    assert job.extra_files[job.setup.split()[-1]].decode().splitlines() == lines
+
+
+def test_setup_runs_again_when_the_dependencies_change_and_not_the_code(put, tmp_path):
+    def key(files):
+        put(files)
+        job = resolve("a.py", [], tmp_path)
+        return bundle(job).setup_key(job.setup)
+
+    first = key({"a.py": "", "pyproject.toml": BUILD + PROJECT, "my_lib/__init__.py": ""})
+
+    assert key({"a.py": "1", "my_lib/__init__.py": "2"}) == first
+    assert key({"pyproject.toml": BUILD + PROJECT.replace("0.8", "0.9")}) != first
+
+
+def test_a_broken_pyproject_is_named(put, tmp_path):
+    put({"a.py": "", "pyproject.toml": "[project]\nname = a"})
+
+    with pytest.raises(BadInput, match=r"pyproject\.toml.*line 2"):
+        resolve("a.py", [], tmp_path)
+
+
+@pytest.mark.parametrize("folder", [".", "Downloads"])
+def test_of_a_home_folder_only_the_script_and_its_requirements_go(
+    put, tmp_path, monkeypatch, folder
+):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    files = {"a.py": "", "requirements.txt": "-r base.txt", "base.txt": "", "taxes.pdf": ""}
+    put({f"{folder}/{name}": text for name, text in files.items()})
+
+    job = resolve(f"~/{folder}/a.py", [], tmp_path)
+
+    assert list(bundle(job).members) == ["a.py", "base.txt", "requirements.txt"]
+    assert "only a.py" in job.warnings[0]
+
+
+def test_the_script_and_its_requirements_go_even_if_ignored(put, tmp_path):
+    put({"a.py": "", "b.py": "", "requirements.txt": "", ".gitignore": "*"})
+
+    assert list(bundle(resolve("a.py", [], tmp_path)).members) == ["a.py", "requirements.txt"]
+
+
+def test_a_command_gets_the_requirements_if_it_is_python_and_else_a_warning(put, tmp_path):
+    put({"requirements.txt": "a", "a.py": "import torch_xla"})
+
+    python = resolve(None, ["python", "-u", "a.py"], tmp_path)
+    other = resolve(None, ["make"], tmp_path)
+
+    assert (python.setup, python.framework) == ("pip install -r requirements.txt", "torch")
+    assert (python.warnings, other.setup) == ((), "")
+    assert "requirements.txt is not installed" in other.warnings[0]
+
+
+@pytest.mark.parametrize(
+    ("code", "framework"),
+    [
+        ("import os, torch_xla.core as xm", "torch"),
+        ("from lib import model", "torch"),
+        ("s = tf.distribute.TPUStrategy(r)", "tensorflow"),
+        ('"""No TPUStrategy."""\nimport tensorflow  # import torch_xla', "jax"),
+    ],
+)
+def test_the_framework_is_told_from_the_code(put, tmp_path, code, framework):
+    put({"a.py": code, "lib/model.py": "from . import base", "lib/base.py": "import torch_xla"})
+
+    assert resolve("a.py", [], tmp_path).framework == framework
+
+
+def test_with_no_requirements_only_well_known_packages_are_installed(put, tmp_path):
+    code = "import jax.numpy as jnp, mystery, einops\nfrom PIL import Image\ntry:\n import flax\n"
+    put({"a.py": code, "einops.py": ""})
+
+    job = resolve("a.py", [], tmp_path)
+
+    assert job.setup == "pip install --quiet 'jax[tpu]' pillow"
+    assert "newest jax[tpu], pillow" in job.warnings[0]
+
+
+@pytest.mark.parametrize(
+    ("files", "says"),
+    [
+        ({"a.py": "import torch"}, "tpuctl init torch"),
+        ({"a.py": "import tensorflow"}, "tpuctl init tensorflow"),
+        ({"a.py": "", "requirements.txt": "jax==0.6.2"}, "jax[tpu]"),
+        ({"a.sh": "echo\r\n"}, "Windows line ends"),
+    ],
+)
+def test_what_would_fail_on_the_hosts_is_warned_of(put, tmp_path, files, says):
+    put(files)
+
+    (warning,) = resolve(next(iter(files)), [], tmp_path).warnings
+
+    assert says in warning
+
+
+def test_lines_for_colab_and_kaggle_are_flagged_but_not_in_prose(put, tmp_path):
+    cells = [
+        ("markdown", "Reads /kaggle/input with kaggle_datasets"),
+        ("code", "# COLAB_TPU_ADDR\nfrom google.colab import drive\nurl = 'https://a/content/b'"),
+        ("code", "x = '#', '/kaggle/working/a'  # /content/drive\n!ls /kaggle/working"),
+    ]
+    put({"a.ipynb": notebook(*cells), "a.py": "\nos.environ['COLAB_TPU_ADDR']"})
+
+    drive, working = resolve("a.ipynb", [], tmp_path).warnings
+    (address,) = resolve("a.py", [], tmp_path).warnings
+
+    assert drive.startswith("a.ipynb, cell 2, line 2: google.colab.drive") and "`mounts`" in drive
+    assert working.startswith("a.ipynb, cell 3, line 1; a.ipynb, cell 3, line 2: /kaggle/working")
+    assert "TPUCTL_OUTPUT_DIR" in working
+    assert address.startswith("a.py, line 2: COLAB_TPU_ADDR")
+
+
+@pytest.mark.parametrize(
+    ("text", "says"),
+    [
+        ("", "empty"),
+        ('{\n"cells": [', "line 2"),
+        ("<!DOCTYPE html>", "web page"),
+        ("{\n<<<<<<< HEAD\n", "merge conflict"),
+        ("version https://git-lfs.github.com/spec/v1", "LFS"),
+        ('{"worksheets": []}', "format 3"),
+        ("[]", "no list of cells"),
+        ('{"cells": [{"cell_type": "code"}]}', "Cell 1"),
+        ('{"cells": [], "metadata": {"kernelspec": {"language": "R"}}}', "in R"),
+    ],
+)
+def test_a_broken_notebook_is_explained(put, tmp_path, text, says):
+    put({"a.ipynb": text})
+
+    with pytest.raises(BadInput, match=rf"a\.ipynb.*{says}"):
+        resolve("a.ipynb", [], tmp_path)
