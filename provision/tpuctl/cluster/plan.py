@@ -98,7 +98,7 @@ def _start(
     reused = next((site for site in sites if site.location == location), None)
     if reused and reused.owner != session.owner:
         raise _taken(reused)
-    asked = options.machines
+    asked, home = options.machines, session.settings.home
     network, subnetwork = doctor.resolve_network(session, asked.network, asked.subnetwork, region)
     record = ClusterRecord(
         name=options.name,
@@ -110,6 +110,8 @@ def _start(
         service_account=doctor.hosts_account(session, asked.service_account),
         limits=Limits(idle=DEFAULT_IDLE),
         fittings=replace(asked.fittings, network=network, subnetwork=subnetwork),
+        # A dry run must not be what makes the home folder. The first login then adds the key.
+        ssh_keys=keys_for_new_machines(home, session.owner) if home.is_dir() else (),
         ssh_keys=keys_for_new_machines(session.settings.home, session.owner),
     )
     # The controller cannot move its bucket, so to try every region it has to leave that behind.

@@ -1,1 +1,6 @@
 """The hosts at hand: SSH connections, commands, copies and tunnels."""
+
+import warnings
+
+# Importing asyncssh prints five of these, about a kind of key that is never used here.
+warnings.filterwarnings("ignore", message="DSA is deprecated", module=r"asyncssh\.")

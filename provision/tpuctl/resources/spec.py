@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 from tpuctl.cloud.bodies import mark
+from tpuctl.cloud.ssh_keys import with_keys
 from tpuctl.cloud.values import MachineSpec
 from tpuctl.protocol.cluster import ClusterRecord, Intent, Wish
 from tpuctl.protocol.hosts import CONFIG_KEY, HostConfig
@@ -44,7 +45,7 @@ def spec_of(record: ClusterRecord, wish: Wish, intent: Intent, location: Locatio
         capacity=wish.capacity,
         service_account=record.service_account,
         labels=fittings.labels | ours,
-        metadata=fittings.metadata | metadata,
+        metadata=with_keys(fittings.metadata | metadata, record.ssh_keys),
         fittings=fittings,
         is_tpu=intent.part == "tpu",
         hosts=wish.hosts,

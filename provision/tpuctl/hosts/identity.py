@@ -1,0 +1,85 @@
+"""tpuctl's own SSH key. `up` needs it too, so nothing here imports asyncssh."""
+
+import contextlib
+import os
+import tempfile
+from dataclasses import dataclass
+from pathlib import Path
+
+from cryptography.exceptions import UnsupportedAlgorithm
+from cryptography.hazmat.primitives import serialization as formats
+from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
+
+from tpuctl.errors import SetupError
+
+
+@dataclass(frozen=True)
+class Identity:
+    path: Path
+    public: str
+    """As in authorized_keys, without a comment."""
+
+
+def identity(home: Path) -> Identity:
+    """Make the key if it is missing or damaged. Hosts are given a new one at the next login."""
+    path = home / "ssh" / "id_ed25519"
+    try:
+        while not (public := _public_half(path)):
+            _generate(path)
+        # A copied home folder loses its modes, and ssh ignores a key that others can read.
+        if path.stat().st_mode & 0o077:
+            path.chmod(0o600)
+    except OSError as error:
+        raise SetupError(
+            f"Cannot keep an SSH key in {path.parent}.",
+            cause=f"{error.strerror}.",
+            remedy="Make that folder yours and writable, or point TPUCTL_HOME at another.",
+        ) from error
+    return Identity(path, public)
+
+
+def keys_for_new_machines(home: Path, owner: str) -> tuple[str, ...]:
+    """Jobs need no SSH, so a home that cannot hold a key must not stop `up`."""
+    try:
+        return (f"{identity(home).public} {owner}",)
+    except SetupError:
+        return ()
+
+
+def write_privately(path: Path, data: bytes, *, replace: bool = True) -> None:
+    """The file appears whole, with mode 0600."""
+    path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+    handle, name = tempfile.mkstemp(dir=path.parent, prefix=".draft-")
+    draft = Path(name)
+    try:
+        with os.fdopen(handle, "wb") as file:
+            file.write(data)
+        if not replace:
+            # A link fails where a rename would overwrite. Some file systems have no links.
+            with contextlib.suppress(OSError):
+                path.hardlink_to(draft)
+        if replace or not path.exists():
+            draft.replace(path)
+    finally:
+        draft.unlink(missing_ok=True)
+
+
+def _public_half(path: Path) -> str | None:
+    try:
+        key = formats.load_ssh_private_key(path.read_bytes(), None).public_key()
+    except FileNotFoundError:
+        return None
+    except (ValueError, TypeError, UnsupportedAlgorithm):
+        # Set aside, since it may be a key of the user's that only has a passphrase.
+        with contextlib.suppress(FileNotFoundError):
+            path.replace(path.with_suffix(".unreadable"))
+        return None
+    return key.public_bytes(formats.Encoding.OpenSSH, formats.PublicFormat.OpenSSH).decode()
+
+
+def _generate(path: Path) -> None:
+    private = Ed25519PrivateKey.generate().private_bytes(
+        formats.Encoding.PEM, formats.PrivateFormat.OpenSSH, formats.NoEncryption()
+    )
+    # Two commands may start at once, and both must end up with the same key.
+    write_privately(path, private, replace=False)
