@@ -38,9 +38,11 @@ class Lookout:
             # A bucket that does not answer must not hold up a deletion.
             with contextlib.suppress(TpuctlError):
                 sighting = replace(sighting, hosts=read_hosts(self._store, intent.name))
-        if seen and intent.part == "tpu" and not resource.record.wants(intent.name):
+        # One whose wish was just taken back is retired, and could be deleted, in this same step.
+        going = not (resource.record.wants(intent.name) and resource.record.wish(intent.part))
+        if seen and intent.part == "tpu" and going:
             sighting = replace(sighting, job_running=self._job_running(resource))
-        if ready and intent.ready_at and not resource.record.wants(intent.name):
+        if ready and intent.ready_at and going:
             # Unknown is not absent. The wait that this causes has its own end.
             owed = sighting.hosts is None or any(host.owes_save for host in sighting.hosts)
             sighting = replace(sighting, saving_work=owed)

@@ -1,0 +1,129 @@
+"""`~/work` outlives the machine that it was written on."""
+
+import os
+
+import pytest
+
+from support.stage import UP, UP_SMALL, Stage
+from tpuctl.protocol.limits import SAVE_SECONDS
+from tpuctl.protocol.work import MOST_BYTES, PERIOD_SECONDS
+
+
+@pytest.fixture
+def tpuctl(tmp_path):
+    with Stage(tmp_path, pace=2) as stage:
+        yield stage
+
+
+def saved(tpuctl):
+    (bucket,) = tpuctl.buckets
+    names = (name for name in tpuctl.objects if name.startswith("work/") and "/." not in name)
+    return {name: tpuctl.sim.read_object(bucket["name"], name).decode() for name in names}
+
+
+def visit(tpuctl, resource, worker=0, user="tpuctl", **files):
+    visitor = tpuctl.hosts.visitor(resource, worker)
+    visitor.log_in(user)
+    tpuctl.wait(4)
+    for name, text in files.items():
+        visitor.write(name, text, user)
+    visitor.log_out()
+    return visitor
+
+
+def test_down_saves_it_and_keeps_the_bucket_and_the_next_cluster_has_it_back(tpuctl):
+    tpuctl.ok(UP)
+    visit(tpuctl, tpuctl.vm, plan="on the controller")
+    visit(tpuctl, tpuctl.slice, 3, "ann_example_com", notes="hers")
+    visit(tpuctl, tpuctl.slice, 1, model="mine")
+
+    down = tpuctl.ok("down")
+
+    assert tpuctl.hardware == []
+    assert "saving ~/work" in down.err
+    assert "3 files from ~/work (in gs://" in down.out
+    assert saved(tpuctl) == {
+        "work/0001/tpuctl/model": "mine",
+        "work/0003/ann_example_com/notes": "hers",
+        "work/controller/tpuctl/plan": "on the controller",
+    }
+    tpuctl.ok(UP)
+    ann = visit(tpuctl, tpuctl.slice, 3, "ann_example_com")
+    assert ann.texts("ann_example_com") == {"notes": "hers"}
+    texts = [tpuctl.hosts.visitor(tpuctl.slice, worker).texts() for worker in range(4)]
+    assert texts == [{}, {"model": "mine"}, {}, {}]
+
+
+def test_delete_tpu_saves_it_and_a_smaller_slice_leaves_the_other_copies_alone(tpuctl):
+    tpuctl.ok(UP)
+    visit(tpuctl, tpuctl.slice, 2, notes="kept")
+    tpuctl.ok("delete-tpu")
+    tpuctl.ok("create-tpu -n bert --size v2-8 --zone us-central1-b")
+    tpuctl.ok("down")
+
+    assert saved(tpuctl) == {"work/0002/tpuctl/notes": "kept"}
+
+
+@pytest.mark.parametrize("parts", ["", "--tpu-only"])
+def test_a_limit_waits_for_another_workers_files_through_a_slow_save(tpuctl, parts):
+    tpuctl.ok(f"{UP} --ttl 30s {parts}")
+    visitor = visit(tpuctl, tpuctl.slice, 3)
+    visitor.write("late", "just in time")
+    outage = tpuctl.fault("error", "objects.insert", resource="*/work/*", times=None)
+    tpuctl.until(lambda: tpuctl.record.tombstone)
+    tpuctl.wait(40)
+    assert outage.fired and tpuctl.slices
+    tpuctl.sim.clear_faults()
+    tpuctl.until(lambda: not tpuctl.hardware, 40)
+
+    assert saved(tpuctl) == {"work/0003/tpuctl/late": "just in time"}
+
+
+def test_the_wait_has_an_end_and_there_is_none_when_nobody_was_there(tpuctl):
+    def seconds_to_delete():
+        began = tpuctl.clock.time()
+        tpuctl.ok("down")
+        return tpuctl.changes("nodes.delete", "deleting")[-1].at - began
+
+    tpuctl.ok(UP_SMALL)
+    assert seconds_to_delete() < 3
+    tpuctl.ok(UP_SMALL)
+    visit(tpuctl, tpuctl.slice, notes="lost")
+    tpuctl.sim.power_off(tpuctl.slice, 0)
+
+    assert seconds_to_delete() == pytest.approx(SAVE_SECONDS, abs=5)
+
+
+def test_it_is_saved_every_minute_and_at_a_preemption_notice(tpuctl):
+    tpuctl.ok(UP_SMALL)
+    visitor = visit(tpuctl, tpuctl.slice, first="1")
+    tpuctl.wait(PERIOD_SECONDS)
+    assert saved(tpuctl) == {"work/0000/tpuctl/first": "1"}
+
+    visitor.write("second", "2")
+    (visitor.work() / "first").unlink()
+    tpuctl.sim.preempt(tpuctl.slice, notice=10)
+    tpuctl.wait(10)
+    assert saved(tpuctl) == {"work/0000/tpuctl/second": "2"}
+
+
+def test_a_folder_that_the_user_has_emptied_no_longer_keeps_the_bucket(tpuctl):
+    tpuctl.ok(UP_SMALL)
+    visitor = visit(tpuctl, tpuctl.slice, notes="spent")
+    tpuctl.until(lambda: tpuctl.has("work/*"))
+    (visitor.work() / "notes").unlink()
+    tpuctl.ok("down")
+
+    assert tpuctl.everything == []
+
+
+def test_what_does_not_fit_is_named_in_status_the_banner_and_the_plan_of_down(tpuctl):
+    tpuctl.ok(UP_SMALL)
+    visitor = visit(tpuctl, tpuctl.slice, small="fits", weights="")
+    os.truncate(visitor.work() / "weights", MOST_BYTES + 1)
+    tpuctl.wait(PERIOD_SECONDS + 5)
+
+    assert "Not saved: weights." in tpuctl.ok("status").err
+    assert "NOT SAVED: weights." in visitor.log_in()
+    assert "not saved: weights" in tpuctl.ok("down --dry-run").out
+    assert saved(tpuctl) == {"work/0000/tpuctl/small": "fits"}

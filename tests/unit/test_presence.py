@@ -1,0 +1,52 @@
+import os
+import subprocess
+import sys
+
+import pytest
+
+from tpuctl.agent import device, logins
+
+HOLD = "import sys; held = open(sys.argv[1]); print(flush=True); sys.stdin.read()"
+
+
+@pytest.mark.parametrize(
+    ("service", "state", "counts"),
+    [
+        ("sshd", "active", True),
+        ("sshd", "opening", True),
+        ("sshd", "closing", False),
+        ("cron", "active", False),
+    ],
+)
+def test_only_an_open_ssh_session_is_a_login(tmp_path, service, state, counts):
+    sessions = tmp_path / "run/systemd/sessions"
+    sessions.mkdir(parents=True)
+    (sessions / "7").write_text(f"USER=ann\nSTATE={state}\nREMOTE=1\nSERVICE={service}\n")
+    os.mkfifo(sessions / "7.ref")
+
+    assert logins.logged_in(tmp_path) is counts
+
+
+@pytest.mark.parametrize(("text", "port"), [("#Port 2200\n", 22), ("X y\n port 2222\n", 2222)])
+def test_the_ssh_port_is_the_one_that_sshd_is_given(tmp_path, text, port):
+    (tmp_path / "etc/ssh").mkdir(parents=True)
+    (tmp_path / "etc/ssh/sshd_config").write_text(text)
+
+    assert logins.ssh_port(tmp_path) == port
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="needs /proc")
+@pytest.mark.parametrize(
+    ("argument", "counts"), [("--steps=9", True), ("--tpu_hostname_override=10.0.0.2", False)]
+)
+def test_a_process_on_the_tpu_is_use_unless_it_is_the_images_runtime(tmp_path, argument, counts):
+    chip = tmp_path / "dev/accel0"
+    chip.parent.mkdir()
+    chip.touch()
+    command = [sys.executable, "-S", "-c", HOLD, chip, argument]
+
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as process:
+        process.stdout.readline()
+        assert device.holder(tmp_path)
+        assert device.in_use(tmp_path) is counts
+    assert not device.in_use(tmp_path)
