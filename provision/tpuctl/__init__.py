@@ -10,17 +10,25 @@ if TYPE_CHECKING:
     from tpuctl.api.client import Client
     from tpuctl.api.cluster import Cluster
     from tpuctl.api.run import Run
-    from tpuctl.api.shortcuts import create_tpu, create_vm, delete_tpu, delete_vm, down, up
+    from tpuctl.api.shortcuts import create_tpu, create_vm, delete_tpu, delete_vm, down, launch, up
+    from tpuctl.cluster.status import ClusterStatus
+    from tpuctl.cluster.teardown import DownResult
     from tpuctl.errors import TpuctlError
     from tpuctl.events import Event
+    from tpuctl.runs.info import RunInfo
+    from tpuctl.runs.logs import Output
     from tpuctl.settings import Settings
 
 __version__ = "0.1.0"
 __all__ = [
     "Client",
     "Cluster",
+    "ClusterStatus",
+    "DownResult",
     "Event",
+    "Output",
     "Run",
+    "RunInfo",
     "Settings",
     "TpuctlError",
     "create_tpu",
@@ -28,14 +36,19 @@ __all__ = [
     "delete_tpu",
     "delete_vm",
     "down",
+    "launch",
     "up",
 ]
 
 _HOMES = {
     "Client": "api.client",
     "Cluster": "api.cluster",
+    "ClusterStatus": "cluster.status",
+    "DownResult": "cluster.teardown",
     "Event": "events",
+    "Output": "runs.logs",
     "Run": "api.run",
+    "RunInfo": "runs.info",
     "Settings": "settings",
     "TpuctlError": "errors",
 }

@@ -49,7 +49,7 @@ def test_runs_take_turns_and_a_cancelled_one_never_starts(tpuctl):
     first, second = (tpuctl.ok(f"logs {number} --json").json for number in (1, 2))
     assert first["ended_at"] <= third["started_at"]
     assert (second["state"], second["started_at"], second["logs"]) == ("cancelled", None, [])
-    assert third["logs"] == [{"attempt": 1, "worker": 0, "text": steps(1, 20)}]
+    assert third["logs"] == [{"attempt": 1, "worker": 0, "text": steps(1, 20), "truncated": False}]
 
 
 def test_cancel_stops_the_run_and_keeps_the_cluster(tpuctl):

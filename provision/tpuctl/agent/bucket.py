@@ -99,6 +99,21 @@ class Bucket:
         if about.get("md5Hash") not in (None, base64.b64encode(digest.digest()).decode()):
             raise Unreachable(f"{self.location.url(path)} was damaged on its way here")
 
+    def copy(self, path: str, target: "Bucket", new_path: str) -> None:
+        """Within Google, which does a large object in several calls."""
+        source, to = (
+            quote(bucket.location.prefix + name, "")
+            for bucket, name in ((self, path), (target, new_path))
+        )
+        suffix, token = f"/{source}/rewriteTo/b/{target.location.bucket}/o/{to}", None
+        while True:
+            answer = json.loads(
+                self.api.call("POST", self._objects(suffix=suffix, rewriteToken=token)).body
+            )
+            if answer.get("done"):
+                return
+            token = answer["rewriteToken"]
+
     def _upload_in_chunks(self, path: str, source: BinaryIO, size: int) -> None:
         resource = json.dumps({"name": self.location.prefix + path}).encode()
         url = self._objects("/upload", uploadType="resumable")

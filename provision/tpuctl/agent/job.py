@@ -4,23 +4,27 @@ import contextlib
 import logging
 import shutil
 import signal
+import subprocess
 import threading
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import TypeVar
 
-from tpuctl.agent import device
+from tpuctl.agent import device, frameworks, mounts, secrets
 from tpuctl.agent.bucket import Bucket
 from tpuctl.agent.checkpoints import CheckpointMirror
-from tpuctl.agent.logs import LogShipper
+from tpuctl.agent.gleaning import MOST_BYTES, MOST_FILES, Gleaner
+from tpuctl.agent.logs import Log
 from tpuctl.agent.outputs import OutputMirror
 from tpuctl.agent.processes import ProcessTree
 from tpuctl.agent.python_env import venv_steps
+from tpuctl.agent.resume import inherited
 from tpuctl.agent.web import Unreachable
 from tpuctl.agent.work import Progress
 from tpuctl.agent.workspace import Workspace
 from tpuctl.protocol import paths
+from tpuctl.protocol.endpoints import Endpoints
 from tpuctl.protocol.runs import Exit, Start
 
 T = TypeVar("T")
@@ -51,8 +55,8 @@ class Job:
     def __init__(self, space: Workspace, bucket: Bucket) -> None:
         self._space, self._bucket = space, bucket
         run, worker = space.request.number, space.me.worker
-        self._logs = LogShipper(bucket, space.log, run, space.attempt, worker)
-        self._outputs = OutputMirror(bucket, space.outputs, paths.worker_outputs(run, worker), time)
+        self._logs = Log(bucket, space.spool, (run, space.attempt, worker), time)
+        self._secrets: dict[str, str] = {}
         self._checkpoints = CheckpointMirror(bucket, space.checkpoints, run, time)
         self._progress = Progress()
         self._start: Start | None = None
@@ -76,27 +80,65 @@ class Job:
     def _live(self) -> None:
         with _repeating(self._logs.ship, _LOG_SECONDS):
             try:
-                self._prepare()
-                self._run()
+                if frameworks.runs_on(self._space.request.framework, self._space.me.worker):
+                    self._prepare()
+                    self._run()
+                else:
+                    self._stand_by()
             except _Ended as ended:
                 self._finish(ended.code, ended.problem)
+            except secrets.SecretError as error:
+                self._finish(1, str(error))
             except Exception as error:
                 log.exception("the attempt failed in the agent")
                 self._finish(1, f"the host could not run the job: {error}")
-        self._save(self._logs.ship)
+        self._save(lambda: self._logs.ship(final=True))
         self._progress = replace(self._progress, saved=True)
 
     def _prepare(self) -> None:
         space, leads = self._space, self._space.me.worker == 0
         self._patiently(lambda: space.lay_out(self._bucket))
+        self._inherit()
+        self._read_secrets()
         if restored := self._patiently(lambda: self._checkpoints.restore(tidy=leads)):
             self._say(f"restored from the bucket: {', '.join(restored)}")
         space.machine.give_to_user(space.folder)
         if not space.is_set_up:
             self._set_up()
-        self._free_device()
+        if space.request.mounts:
+            self._require(
+                "installing gcsfuse", ["bash", "-c", mounts.INSTALL], space.machine.environment
+            )
+            mounts.prepare(space)
+        if frameworks.frees_device(space.request.framework, space.me.config.hosts):
+            self._free_device()
         self._progress = Progress(prepared=True)
         self._ordered.wait()
+
+    def _stand_by(self) -> None:
+        """On a host that runs nothing of the job, but is part of the slice that it drives."""
+        self._progress = Progress(prepared=True)
+        self._ordered.wait()
+        self._finish(0)
+
+    def _inherit(self) -> None:
+        request, leads = self._space.request, self._space.me.worker == 0
+        while not self._patiently(
+            lambda: inherited(self._bucket, request, leads=leads, now=time.time())
+        ):
+            if self._stop:
+                raise _Ended(1, "stopped before it began")
+            time.sleep(1.0)
+
+    def _read_secrets(self) -> None:
+        self._secrets = secrets.fetch(
+            self._bucket.api,
+            Endpoints.from_environment(self._space.machine.environment),
+            self._space.request.secrets,
+            time,
+            cancelled=lambda: self._stop is not None,
+            say=self._say,
+        )
 
     def _set_up(self) -> None:
         space, machine = self._space, self._space.machine
@@ -108,10 +150,10 @@ class Job:
                 else:
                     self._require(what, machine.as_user(command), machine.user_environment)
         with space.setting_up():
-            setup = machine.as_user(["bash", "-ec", space.request.setup, "setup"])
+            setup = machine.as_user(["bash", "-ec", space.setup, "setup"])
             # A job's own PIP_INDEX_URL stands.
             login = {k: v for k, v in machine.index_login().items() if k not in space.request.envs}
-            self._require("the job's setup", setup, space.environment() | login)
+            self._require("the job's setup", setup, space.environment() | login | self._secrets)
 
     def _require(self, what: str, command: Sequence[str], environment: Mapping[str, str]) -> None:
         if code := self._execute(command, environment):
@@ -133,14 +175,32 @@ class Job:
     def _run(self) -> None:
         space, request = self._space, self._space.request
         environment = space.environment(self._start.coordinator if self._start else "")
-        script = ["bash", "-ec", _PRELUDE + request.command, request.name, *request.arguments]
+        source = _PRELUDE + mounts.commands(space) + request.command
+        script = space.machine.as_user(["bash", "-ec", source, request.name, *request.arguments])
+        gleaner = Gleaner(space.code, map(space.path, request.outputs), mounts.points(space))
+        prefix = paths.worker_outputs(request.number, space.me.worker)
+        outputs = OutputMirror(self._bucket, space.outputs, prefix, time, gleaner.find)
         # In this order, so that the last checkpoint does not wait behind a large output.
-        with _repeating(self._outputs.sync, _SYNC_SECONDS):
+        with _repeating(outputs.sync, _SYNC_SECONDS):
             with _repeating(self._checkpoints.sync, _SYNC_SECONDS):
-                code = self._execute(space.machine.as_user(script), environment, watch=True)
+                code = self._execute(script, environment | self._secrets, watch=True)
                 self._finish(code)
             self._save(lambda: self._checkpoints.sync(closed_since=self._closed_since(code)))
-        self._save(lambda: self._outputs.sync(final=True))
+        self._save(lambda: outputs.sync(final=True))
+        self._tell_of_gleaning(gleaner)
+        with contextlib.suppress(OSError, subprocess.SubprocessError):
+            mounts.release(space)
+
+    def _tell_of_gleaning(self, gleaner: Gleaner) -> None:
+        if left_out := gleaner.left_out:
+            names = ", ".join(f"{name} ({size:,} bytes)" for size, name in left_out[:3])
+            self._say(
+                f"{len(left_out):,} new files of the working folder were NOT saved, as it may add "
+                f"only {MOST_BYTES // 10**9} GB and {MOST_FILES:,} files to the outputs. The "
+                f"biggest: {names}. Write to TPUCTL_OUTPUT_DIR, or name them in `outputs`"
+            )
+        if gleaner.unmatched and self._space.me.worker == 0:
+            self._say(f"`outputs` matched nothing here: {', '.join(map(str, gleaner.unmatched))}")
 
     def _execute(
         self, command: Sequence[str], environment: Mapping[str, str], *, watch: bool = False
@@ -148,7 +208,13 @@ class Job:
         if self._stop:
             raise _Ended(1, "stopped before it began")
         space = self._space
-        tree = ProcessTree(command, folder=space.code, environment=environment, log=space.log)
+        redactor = secrets.Redactor(self._secrets.values())
+        tree = ProcessTree(
+            command,
+            folder=space.code,
+            environment=environment,
+            log=lambda data: self._logs.write(redactor.feed(data)),
+        )
         signalled = False
         try:
             while (code := tree.wait(_LOOK_SECONDS)) is None:
@@ -165,6 +231,7 @@ class Job:
             # Taken before the clean-up, since it decides which host failed first.
             self._exited_at = time.time()
             tree.kill()
+            self._logs.write(redactor.flush())
 
     def _finish(self, code: int, problem: str = "") -> None:
         at = time.time() if problem else self._exited_at
@@ -208,8 +275,7 @@ class Job:
                 time.sleep(1.0)
 
     def _say(self, message: str) -> None:
-        with contextlib.suppress(OSError), self._space.log.open("a", encoding="utf-8") as output:
-            output.write(f"tpuctl: {message}\n")
+        self._logs.write(f"tpuctl: {message}\n".encode(errors="replace"))
 
 
 @contextlib.contextmanager

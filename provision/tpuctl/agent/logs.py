@@ -1,40 +1,121 @@
-"""Sends a growing log file to the bucket, each byte once."""
+"""Takes a job's output to the bucket, each byte once, by way of a spool that cannot fill the disk.
 
+Output is appended to one file, which is then closed as a numbered piece. A piece is renamed for its
+place in the stored log before it is sent, so that a retry, or the next agent, sends the same bytes.
+"""
+
+import contextlib
+import threading
+from dataclasses import dataclass
 from pathlib import Path
 
 from tpuctl.protocol import paths
+from tpuctl.protocol.clock import Clock
 from tpuctl.protocol.store import Stale, Store
 
-_CHUNK_BYTES = 1024 * 1024
+_OPEN, _CLOSED, _PLACED = "open", "closed-", "placed-"
 
 
-class LogShipper:
-    def __init__(self, store: Store, file: Path, run: int, attempt: int, worker: int) -> None:
-        self._store, self._file, self._place = store, file, (run, attempt, worker)
-        self._offset = 0
-        self._pending = b""
+@dataclass(frozen=True)
+class LogLimits:
+    whole: int = 1024**3
+    """So much of an attempt's output on one host is kept in full."""
+    piece: int = 1024**2
+    sample: int = 64 * 1024
+    """After that, one piece of this size is sent now and then, and the last few at the end."""
+    sample_seconds: float = 5.0
+    samples_kept: int = 16
+
+
+LIMITS = LogLimits()
+
+
+class Log:
+    def __init__(
+        self,
+        store: Store,
+        folder: Path,
+        place: tuple[int, int, int],
+        clock: Clock,
+        limits: LogLimits = LIMITS,
+    ) -> None:
+        """`place` is the run, the attempt and the worker."""
+        self._store, self._folder, self._place = store, folder, place
+        self._clock, self._limits = clock, limits
+        self._lock = threading.Lock()
+        self._written = self._size = self._offset = self._dropped = 0
+        self._pieces = sorted(folder.glob(f"{_CLOSED}*"))
+        self._samples: list[Path] = []
+        self._count = int(self._pieces[-1].name[len(_CLOSED) :]) if self._pieces else 0
+        self._sample_due = 0.0
+
+    def write(self, data: bytes) -> None:
+        # On a full disk the output is lost, but the job must not block on it.
+        with self._lock, contextlib.suppress(OSError):
+            with (self._folder / _OPEN).open("ab") as output:
+                output.write(data)
+            self._size += len(data)
+            if self._size >= (self._limits.sample if self._flooded else self._limits.piece):
+                self._close()
 
     def resume(self) -> None:
         """Carry on from where an earlier agent stopped."""
         self._offset = sum(entry.size for entry in self._store.entries(paths.log(*self._place)))
 
-    def ship(self) -> None:
-        # Only what is there now, or a job that prints without pause would keep us here.
-        end = self._file.stat().st_size
-        while self._offset < end:
-            # A retry must send the same bytes: the first try may have landed.
-            if not self._pending:
-                with self._file.open("rb") as log:
-                    log.seek(self._offset)
-                    self._pending = log.read(_CHUNK_BYTES)
-            self._offset += self._store_chunk(paths.log_chunk(*self._place, self._offset))
-            self._pending = b""
+    def ship(self, *, final: bool = False) -> None:
+        with self._lock:
+            due = final or self._clock.time() >= self._sample_due
+            if due or not self._flooded:
+                self._close()
+            if self._samples and due and not self._pieces:
+                self._sample_due = self._clock.time() + self._limits.sample_seconds
+                self._promote(len(self._samples) if final else 1)
+            # Only what is there now, or a job that prints without pause would keep us here.
+            waiting = len(self._pieces)
+        self._send_placed()
+        for _ in range(waiting):
+            self._pieces[0].rename(self._folder / f"{_PLACED}{self._offset}")
+            del self._pieces[0]
+            self._send_placed()
+        if final and self._samples:
+            self.ship(final=True)
 
-    def _store_chunk(self, path: str) -> int:
-        try:
-            self._store.write(path, self._pending, expect=0)
-        except Stale:
-            # An earlier agent's last write can land late, and be shorter than this one.
-            if stored := self._store.read(path):
-                return len(stored.data)
-        return len(self._pending)
+    @property
+    def _flooded(self) -> bool:
+        return self._written >= self._limits.whole
+
+    def _close(self) -> None:
+        source = self._folder / _OPEN
+        if not source.exists() or not source.stat().st_size:
+            return
+        piece = source.rename(self._next_name())
+        (self._samples if self._flooded else self._pieces).append(piece)
+        self._written, self._size = self._written + self._size, 0
+        self._keep(self._limits.samples_kept)
+
+    def _keep(self, count: int) -> None:
+        while len(self._samples) > count:
+            self._dropped += self._samples[0].stat().st_size
+            self._samples.pop(0).unlink()
+
+    def _promote(self, count: int) -> None:
+        self._keep(count)
+        if self._dropped:
+            why = f"past {self._limits.whole:,} bytes, only samples and the end of a log are kept"
+            note = f"\ntpuctl: {self._dropped:,} bytes are left out here: {why}\n"
+            self._samples[0].write_bytes(note.encode() + self._samples[0].read_bytes())
+        self._pieces += self._samples
+        self._samples, self._dropped = [], 0
+
+    def _send_placed(self) -> None:
+        for piece in self._folder.glob(f"{_PLACED}*"):
+            offset, data = int(piece.name[len(_PLACED) :]), piece.read_bytes()
+            # It can only have been stored with these very bytes.
+            with contextlib.suppress(Stale):
+                self._store.write(paths.log_chunk(*self._place, offset), data, expect=0)
+            self._offset = offset + len(data)
+            piece.unlink()
+
+    def _next_name(self) -> Path:
+        self._count += 1
+        return self._folder / f"{_CLOSED}{self._count:012d}"

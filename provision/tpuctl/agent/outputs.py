@@ -3,9 +3,11 @@
 import contextlib
 import hashlib
 import os
+from collections.abc import Callable
 from pathlib import Path
 
 from tpuctl.agent.bucket import Bucket
+from tpuctl.agent.gleaning import Found
 from tpuctl.agent.snapshot import FOLDER, Stamp, snapshot, storable
 from tpuctl.protocol.clock import Clock
 
@@ -14,18 +16,30 @@ _AGAIN_SECONDS = 30.0
 
 
 class OutputMirror:
-    def __init__(self, bucket: Bucket, folder: Path, prefix: str, clock: Clock) -> None:
+    def __init__(
+        self,
+        bucket: Bucket,
+        folder: Path,
+        prefix: str,
+        clock: Clock,
+        glean: Callable[[], Found] = dict,
+    ) -> None:
+        """`glean` finds more files. The folder's own come first where names clash."""
         self._bucket, self._folder, self._prefix, self._clock = bucket, folder, prefix, clock
         self._sent: dict[str, tuple[Stamp, float]] = {}
+        self._glean, self._gleaned, self._gleaned_at = glean, Found(), clock.time()
 
     def sync(self, *, final: bool = False) -> None:
-        present = snapshot(self._folder)
-        for name, stamp in present.items():
+        if final or self._clock.time() > self._gleaned_at + _AGAIN_SECONDS:
+            self._gleaned, self._gleaned_at = self._glean(), self._clock.time()
+        own = {name: (self._folder / name, stamp) for name, stamp in snapshot(self._folder).items()}
+        present = self._gleaned | own
+        for name, (path, stamp) in present.items():
             sent, at = self._sent.get(name, (FOLDER, 0.0))
             due = final or self._clock.time() > at + _AGAIN_SECONDS
             if stamp not in (sent, FOLDER) and due:
                 with contextlib.suppress(FileNotFoundError):
-                    self._bucket.upload(self._path(name), self._folder / name)
+                    self._bucket.upload(self._path(name), path)
                     self._sent[name] = (stamp, self._clock.time())
         for name in self._sent.keys() - present.keys():
             self._bucket.delete(self._path(name))

@@ -9,7 +9,7 @@ import sys
 import threading
 import time
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 
 _PR_SET_CHILD_SUBREAPER = 36
@@ -27,7 +27,12 @@ class ProcessTree:
     """The agent runs one command at a time, so all its descendants belong to that command."""
 
     def __init__(
-        self, command: Sequence[str], *, folder: Path, environment: Mapping[str, str], log: Path
+        self,
+        command: Sequence[str],
+        *,
+        folder: Path,
+        environment: Mapping[str, str],
+        log: Callable[[bytes], None],
     ) -> None:
         # A pipe, because `echo >/dev/stderr` opens it anew: root's file would refuse that, and
         # the user's own would be emptied.
@@ -58,6 +63,9 @@ class ProcessTree:
 
     def signal(self, number: int) -> None:
         for pid in self._members():
+            # A job may need its mounts to save its work.
+            if number == signal.SIGTERM and _name(pid) == "gcsfuse":
+                continue
             with contextlib.suppress(ProcessLookupError, PermissionError):
                 os.kill(pid, number)
 
@@ -95,12 +103,17 @@ class ProcessTree:
         return found
 
 
-def _copy(source: int, log: Path) -> None:
+def _copy(source: int, log: Callable[[bytes], None]) -> None:
     while data := os.read(source, 1 << 16):
-        # On a full disk the output is lost, but the job must not block on it.
-        with contextlib.suppress(OSError), log.open("ab") as output:
-            output.write(data)
+        log(data)
     os.close(source)
+
+
+def _name(pid: int) -> str:
+    try:
+        return Path(f"/proc/{pid}/comm").read_text(errors="replace").strip()
+    except OSError:
+        return ""
 
 
 def _process_table() -> list[tuple[int, int, int]]:

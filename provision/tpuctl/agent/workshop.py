@@ -1,12 +1,14 @@
 """Makes real jobs on a real TPU host."""
 
 import random
+import shutil
 import socket
+import time
 from dataclasses import dataclass
 
 from tpuctl.agent.bucket import Bucket
 from tpuctl.agent.job import Job
-from tpuctl.agent.logs import LogShipper
+from tpuctl.agent.logs import Log
 from tpuctl.agent.machine import Machine
 from tpuctl.agent.metadata import Identity
 from tpuctl.agent.workspace import Workspace
@@ -24,19 +26,17 @@ class HostWorkshop:
 
     def begin(self, request: RunRequest, attempt: int) -> Job:
         space = Workspace(self.machine, self.me, request, attempt)
-        space.log.parent.mkdir(parents=True, exist_ok=True)
-        for earlier in space.log.parent.iterdir():
-            earlier.unlink()
-        space.log.touch()
+        shutil.rmtree(space.spool.parent, ignore_errors=True)
+        space.spool.mkdir(parents=True)
         return Job(space, self.bucket)
 
     def salvage(self, request: RunRequest, attempt: int) -> bool:
-        log = Workspace(self.machine, self.me, request, attempt).log
-        if not log.exists():
+        spool = Workspace(self.machine, self.me, request, attempt).spool
+        if not spool.exists():
             return False
-        shipper = LogShipper(self.bucket, log, request.number, attempt, self.me.worker)
-        shipper.resume()
-        shipper.ship()
+        log = Log(self.bucket, spool, (request.number, attempt, self.me.worker), time)
+        log.resume()
+        log.ship(final=True)
         return True
 
     def free_port(self) -> int:

@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
+from tpuctl.agent import frameworks
 from tpuctl.agent.bucket import Bucket
 from tpuctl.agent.machine import Machine
 from tpuctl.agent.metadata import Identity
@@ -24,8 +25,12 @@ class Workspace:
     attempt: int
 
     @property
-    def log(self) -> Path:
-        return self.machine.state / "logs" / f"{self.request.id}-{self.attempt}.log"
+    def spool(self) -> Path:
+        return self.machine.state / "logs" / f"{self.request.id}-{self.attempt}"
+
+    @property
+    def setup(self) -> str:
+        return frameworks.prelude(self.request.framework) + self.request.setup
 
     @property
     def folder(self) -> Path:
@@ -47,7 +52,7 @@ class Workspace:
     @property
     def venv(self) -> Path:
         """One for each setup text, so a changed requirements file installs only the difference."""
-        digest = hashlib.sha256(self.request.setup.encode()).hexdigest()
+        digest = hashlib.sha256(self.setup.encode()).hexdigest()
         return self.machine.home / f".venv-{digest[:12]}"
 
     @property
@@ -85,6 +90,12 @@ class Workspace:
     def _setup_files(self) -> Path:
         return self.venv / "tpuctl-setup-files"
 
+    def path(self, given: str) -> Path:
+        """What a job means by a path: absolute, from its home, or from its working folder."""
+        if given == "~" or given.startswith("~/"):
+            return self.machine.home / given[2:]
+        return self.machine.root / given.lstrip("/") if given.startswith("/") else self.code / given
+
     def lay_out(self, bucket: Bucket) -> None:
         """Replace the last attempt's folders with fresh ones that hold the job's code."""
         if self.folder.exists():
@@ -110,6 +121,7 @@ class Workspace:
         return {
             **activated(self.machine.user_environment, self.venv),
             "PYTHONUNBUFFERED": "1",
+            **frameworks.variables(request.framework, me, coordinator, self.venv),
             **request.envs,
             "TPUCTL_WORKER_ID": str(me.worker),
             "TPUCTL_NUM_WORKERS": str(me.config.hosts),

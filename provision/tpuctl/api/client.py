@@ -1,8 +1,10 @@
 """The way in: one account in one project."""
 
 import time
+from collections.abc import Sequence
 from functools import cached_property
-from typing import Unpack
+from pathlib import Path
+from typing import TYPE_CHECKING, Unpack, cast
 
 from tpuctl import errors
 from tpuctl.api.cluster import Cluster
@@ -21,8 +23,13 @@ from tpuctl.protocol.clock import Clock
 from tpuctl.protocol.cluster import PARTS, Part
 from tpuctl.settings import Settings
 
+if TYPE_CHECKING:
+    from tpuctl.api.launch_plan import LaunchOptions, LaunchPlan
+
 
 class Client:
+    """One account in one project. It makes no call to Google until it is asked for something."""
+
     def __init__(
         self,
         *,
@@ -41,10 +48,24 @@ class Client:
 
     def plan_up(self, **arguments: Unpack[UpArguments]) -> UpPlan:
         """Say what `up` would do and cost. Nothing changes until the plan is applied."""
-        options = UpOptions.resolve(self._settings, arguments)
-        options = options.in_project(self._session.cloud.project, self._clock.time())
-        blueprint = plan.draw(self._session, options)
-        return UpPlan.of(self._session, options, blueprint, self._on_event)
+        return self._plan_up(UpOptions.resolve(self._settings, arguments))
+
+    def plan_launch(
+        self,
+        job: str | Path | None = None,
+        args: Sequence[str] = (),
+        **options: "Unpack[LaunchOptions]",
+    ) -> "LaunchPlan":
+        """Say what `launch` would make and cost. The job is checked here, before anything bills."""
+        from tpuctl.api.job_order import JobOrder, RunOptions
+        from tpuctl.api.launch_plan import LaunchOptions, LaunchPlan, up_options
+
+        if unknown := options.keys() - LaunchOptions.__annotations__.keys():
+            raise TypeError(f"unexpected option {unknown.pop()!r}")
+        of_run = {key: value for key, value in options.items() if key in RunOptions.__annotations__}
+        order = JobOrder.of(self._settings, job, args, cast(RunOptions, of_run))
+        wanted = up_options(self._settings, order, options)
+        return LaunchPlan.of(self._session, self._plan_up(wanted), order, wanted, self._on_event)
 
     def plan_down(
         self, name: str | None = None, *, only: Part | None = None, purge: bool = False
@@ -88,6 +109,11 @@ class Client:
         from tpuctl.rehearsal.connect import simulated
 
         return Session.open(simulated(self._settings), self._clock, impersonate=self._impersonate)
+
+    def _plan_up(self, options: UpOptions) -> UpPlan:
+        options = options.in_project(self._session.cloud.project, self._clock.time())
+        blueprint = plan.draw(self._session, options)
+        return UpPlan.of(self._session, options, blueprint, self._on_event)
 
     def _name(self, name: str | None) -> str | None:
         configured = self._settings.option("name")

@@ -3,32 +3,47 @@
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Unpack
+from typing import TYPE_CHECKING, Self, Unpack
 
 from tpuctl import errors
 from tpuctl.api.down_plan import DownPlan
+from tpuctl.api.hosts import Hosts
 from tpuctl.api.records import readable
 from tpuctl.api.run import Run
 from tpuctl.cluster import directory
 from tpuctl.cluster import extend as limits
 from tpuctl.cluster.directory import Site
 from tpuctl.cluster.limit_options import Given, LimitChange
+from tpuctl.cluster.resumption import find_request
 from tpuctl.cluster.session import Session
 from tpuctl.cluster.status import ClusterStatus, status
 from tpuctl.cluster.teardown import DownResult
 from tpuctl.events import Event, OnEvent
+from tpuctl.parallel import side_by_side
 from tpuctl.protocol.cluster import PARTS
 from tpuctl.protocol.runbook import RunBook
+from tpuctl.runs.info import RunInfo, describe
 
 if TYPE_CHECKING:
-    from tpuctl.api.run_plan import RunOptions, RunPlan
+    from tpuctl.api.job_order import RunOptions
+    from tpuctl.api.run_plan import RunPlan
 
 
-class Cluster:
+class Cluster(Hosts):
     def __init__(self, session: Session, site: Site, on_event: OnEvent) -> None:
         self._session, self._site, self._on_event = session, site, on_event
         self._store = session.store(site.location)
         self.name = site.name
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        """Take it down, ending any run. The bucket stays if it holds the only copy of anything."""
+        plan = DownPlan.of(self._session, self.name, PARTS, purge=False, on_event=self._on_event)
+        # Not a later cluster that has taken its name, and never unasked another person's.
+        if self._site.record is None or plan.id == self._site.record.id:
+            plan.apply(yes=not self._site.foreign_to(self._session))
 
     @readable
     def status(self, *, refresh: bool = True) -> ClusterStatus:
@@ -44,7 +59,10 @@ class Cluster:
         args: Sequence[str] = (),
         **options: "Unpack[RunOptions]",
     ) -> Run:
-        """Queue a bundled job, a folder or a job file; or, with no job, the command in `args`."""
+        """Queue a bundled job, a folder, a job file, a script or a notebook.
+
+        With no job, `args` is the command. The options are the flags of `tpuctl run`.
+        """
         plan = self.plan_run(job, args, **options)
         for warning in plan.warnings:
             self._on_event(Event("run", warning, "warning"))
@@ -57,9 +75,25 @@ class Cluster:
         args: Sequence[str] = (),
         **options: "Unpack[RunOptions]",
     ) -> "RunPlan":
+        """Say what `run` would ship and start. Nothing changes until the plan is applied."""
+        from tpuctl.api.job_order import JobOrder
         from tpuctl.api.run_plan import plan_run
 
-        return plan_run(self._session, self._site, job, args, options, self._on_event)
+        order = JobOrder.of(self._session.settings, job, args, options)
+        down, egress = bool(options.get("down")), bool(options.get("allow_egress"))
+        return plan_run(
+            self._session, self._site, order, self._on_event, down=down, allow_egress=egress
+        )
+
+    @readable
+    def runs(self, *, last: int | None = None) -> list[RunInfo]:
+        """The runs in its bucket, oldest first, with those of earlier clusters of this name."""
+        book, now = RunBook(self._store), self._session.clock.time()
+        numbers = book.numbers()[-last if last else 0 :]
+        states, requests = book.states(numbers), side_by_side(book.request, numbers)
+        record = directory.with_record(self._session, self._site).record
+        pairs = zip(requests, states, strict=True)
+        return [describe(request, state, record, now) for request, state in pairs if request]
 
     @readable
     def extend(
@@ -95,9 +129,7 @@ class Cluster:
         """By id or number; the latest by default."""
         book = RunBook(self._store)
         number = str(which if which is not None else max(book.numbers(), default=0))
-        head = number.partition("-")[0]
-        request = book.request(int(head)) if head.isdecimal() else None
-        if request and number in (head, request.id):
+        if request := find_request(self._session, self._site, number):
             return Run(self._session, self._site, request, self._on_event)
         latest = max(book.numbers(), default=0)
         raise errors.BadInput(
@@ -107,5 +139,6 @@ class Cluster:
         )
 
     def down(self, *, purge: bool = False, yes: bool = False) -> DownResult:
+        """Delete the hardware, and the bucket unless it holds the only copy of something."""
         plan = DownPlan.of(self._session, self.name, PARTS, purge=purge, on_event=self._on_event)
         return plan.apply(yes=yes)

@@ -21,6 +21,8 @@ OnOutput = Callable[[Output], None]
 
 
 class Run:
+    """A run that has been queued. It goes on whether or not anyone holds this."""
+
     def __init__(
         self, session: Session, site: Site, request: RunRequest, on_event: OnEvent
     ) -> None:
@@ -28,9 +30,11 @@ class Run:
         self._store = session.store(site.location)
         self.down = request.down
         self.id, self.number, self.cluster = request.id, request.number, site.name
+        self.cluster_id = request.cluster_id
 
     @readable
     def info(self) -> RunInfo:
+        """How it stands now."""
         return self._watch().look()
 
     @readable
@@ -45,13 +49,14 @@ class Run:
         *,
         follow: bool = False,
         workers: Collection[int] | str | None = None,
+        tail: int | None = None,
     ) -> RunInfo:
         """Pass on what the job printed: by default worker 0, and the end of one that fails.
 
-        `workers` is a list of numbers, or "all".
+        `workers` is a list of numbers, or "all". With `tail`, it starts at the last so many lines.
         """
         watch = self._watch()
-        watch.relay(on_output, workers)
+        watch.relay(on_output, workers, tail)
         return watch.until_finished(None) if follow else watch.look()
 
     @readable
@@ -63,6 +68,7 @@ class Run:
         return self.wait() if wait else self.info()
 
     def output_bytes(self) -> int:
+        """How much `fetch` would download, besides the logs."""
         return sum(entry.size for entry in outputs.layout(self._store, self.number).values())
 
     @readable

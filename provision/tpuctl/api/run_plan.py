@@ -1,14 +1,13 @@
 """What `run` would ship and start, to be read before it is applied."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
-from pathlib import Path
-from typing import TypedDict
 
 from tpuctl import errors
+from tpuctl.api.job_order import JobOrder
 from tpuctl.api.records import readable
 from tpuctl.api.run import Run
-from tpuctl.cluster import directory, egress
+from tpuctl.cluster import directory, egress, frameworks, resumption, secrets
 from tpuctl.cluster.directory import Site
 from tpuctl.cluster.limit_options import powerless
 from tpuctl.cluster.session import Session, token
@@ -18,25 +17,13 @@ from tpuctl.protocol.cluster import ClusterRecord, Wish
 from tpuctl.protocol.hosts import read_hosts
 from tpuctl.protocol.limits import deadlines, read_activity
 from tpuctl.protocol.runbook import RunBook
-from tpuctl.protocol.runs import Mark, RunRequest
+from tpuctl.protocol.runs import Mark, Resumption, RunRequest
 from tpuctl.protocol.store import Store, amend, publish_once
+from tpuctl.resources import bucket
 from tpuctl.resources.machines import Resource
 from tpuctl.runs import submit
-from tpuctl.runs.bundle import Bundle
-from tpuctl.runs.job import resolve
-from tpuctl.units import parse_duration
 
 _STAGING_SECONDS = 600.0
-
-
-class RunOptions(TypedDict, total=False):
-    """As the flags of `tpuctl run`."""
-
-    data: str | None
-    max_restarts: int
-    stall_timeout: str | float | None
-    down: bool
-    allow_egress: bool
 
 
 @dataclass(frozen=True)
@@ -52,6 +39,11 @@ class RunPlan:
     bytes: int
     data: str
     down: bool
+    framework: str
+    envs: tuple[str, ...]
+    secrets: tuple[str, ...]
+    """Only their names, as with `envs`."""
+    resumes: str | None
     warnings: tuple[str, ...]
     needs_consent: tuple[str, ...]
     _submit: Callable[[], Run] = field(repr=False, compare=False)
@@ -65,35 +57,33 @@ class RunPlan:
 def plan_run(
     session: Session,
     site: Site,
-    given: str | Path | None,
-    arguments: Sequence[str],
-    options: RunOptions,
+    order: JobOrder,
     on_event: OnEvent,
+    *,
+    down: bool,
+    allow_egress: bool,
 ) -> RunPlan:
-    if isinstance(arguments, str) or options.keys() - RunOptions.__annotations__.keys():
-        raise TypeError("args is a list of words, and the options are those of `tpuctl run`")
-    store, job = session.store(site.location), resolve(given, arguments, session.settings.folder)
-    job = replace(job, data=options.get("data") or job.data)
-    stall = options.get("stall_timeout")
-    stall_timeout = (
-        None if stall in (None, "off") else parse_duration(stall or 0, "--stall-timeout")
-    )
-    submit.check_data(job.data)
+    store, job, bundle = session.store(site.location), order.job, order.bundle
     record = directory.with_record(session, site).require_record()
-    wish = _slice(session, record)
-    warnings = [] if job.folders else ["This is your home folder or above, so no file is shipped."]
-    if not options.get("allow_egress"):
-        warnings += egress.check_names(session, job.buckets - {site.location.bucket}, record.region)
-    down = options.get("down", False)
+    wish, intent = _slice(session, record), record.intent("tpu")
+    framework = order.framework or frameworks.framework_of(wish)
+    frameworks.require_fit(framework, wish)
+    earlier = resumption.find(session, site, site.name, order.resume) if order.resume else None
+    hidden = secrets.plan(session, site, record, job.secrets)
+    warnings = [*job.warnings, *hidden.warnings]
+    if not allow_egress:
+        buckets = job.buckets | ({earlier[0].location.bucket} if earlier else set())
+        warnings += egress.check_names(session, buckets - {site.location.bucket}, record.region)
     if down and not record.can_delete_itself:
         raise powerless(record)
     if not down and (down := _goes_down(store, record)):
         warnings.append("An earlier run has --down, so the cluster goes down after this one.")
-    bundle = Bundle.of(job.folders)
 
     @readable
     def send() -> Run:
         _hold_off_idle(session, store, record)
+        if earlier and earlier[0].location.bucket != site.location.bucket:
+            bucket.grant(session.cloud, earlier[0].location, record.service_account)
         sample, cache = _rehearsing(session, store, record), session.settings.home / "data"
         draft = RunRequest(
             number=0,
@@ -111,9 +101,15 @@ def plan_run(
             setup_key=bundle.setup_key(job.setup),
             envs=dict(job.envs),
             keep_checkpoints=job.keep_checkpoints,
-            max_restarts=int(options.get("max_restarts", 0)),
-            stall_timeout=stall_timeout,
-            down=bool(down),
+            max_restarts=order.max_restarts,
+            stall_timeout=order.stall_timeout,
+            down=down,
+            framework=framework,
+            secrets=hidden.apply(on_event),
+            outputs=job.outputs,
+            mounts=job.mounts,
+            resumes=Resumption(earlier[0].location, earlier[1].number) if earlier else None,
+            hourly=intent.hourly if intent else wish.hourly,
         )
         request = submit.enqueue(store, draft, record.first_run)
         _confirm_slice(session, site, request)
@@ -131,6 +127,10 @@ def plan_run(
         bytes=bundle.size,
         data=job.data,
         down=down,
+        framework=framework,
+        envs=tuple(job.envs),
+        secrets=tuple(job.secrets),
+        resumes=earlier[1].id if earlier else None,
         warnings=tuple(warnings),
         needs_consent=site.foreign_to(session),
         _submit=send,

@@ -1,16 +1,37 @@
 """One call for each of the usual jobs. `Client` has the plans, progress events and the rest."""
 
+from collections.abc import Sequence
+from pathlib import Path
 from typing import Unpack
 
 from tpuctl.api.client import Client
 from tpuctl.api.cluster import Cluster
+from tpuctl.api.launch_plan import LaunchOptions
+from tpuctl.api.run import Run
 from tpuctl.cluster.options import UpArguments
 from tpuctl.cluster.teardown import DownResult
+from tpuctl.events import Event
 
 
 def up(*, client: Client | None = None, **options: Unpack[UpArguments]) -> Cluster:
     """Bring up a bucket, a controller VM and a slice, or finish bringing them up."""
     return (client or Client()).plan_up(**options).apply()
+
+
+def launch(
+    job: str | Path | None = None,
+    args: Sequence[str] = (),
+    *,
+    yes: bool = False,
+    client: Client | None = None,
+    **options: Unpack[LaunchOptions],
+) -> Run:
+    """Bring up a cluster and queue one run, after which the hosts delete the hardware."""
+    client = client or Client()
+    plan = client.plan_launch(job, args, **options)
+    for warning in plan.warnings:
+        client._on_event(Event("run", warning, "warning"))
+    return plan.apply(yes=yes)
 
 
 def create_vm(*, client: Client | None = None, **options: Unpack[UpArguments]) -> Cluster:

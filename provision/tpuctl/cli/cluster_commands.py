@@ -18,6 +18,7 @@ from tpuctl.cli.up_flags import (
     Budget,
     Idle,
     Ttl,
+    given,
     takes,
 )
 
@@ -138,19 +139,14 @@ def _bring_up(context: typer.Context, **fixed: "Unpack[UpArguments]") -> None:
     from tpuctl.cluster.options import UpArguments
 
     it, flags = of(context), context.params
-    # A flag that was not given leaves the option to the settings.
-    given = {
-        key: flags[key]
-        for key in UpArguments.__annotations__
-        if flags.get(key) not in (None, False)
-    }
-    plan = it.client.plan_up(**{**given, **fixed})
+    options = given(context, UpArguments.__annotations__)
+    plan = it.client.plan_up(**{**options, **fixed})
     cluster_views.up_plan(it.ui, plan, dry_run=flags["dry_run"])
     if not flags["dry_run"]:
         harmless = not plan.changes and not plan.needs_consent
         consent = it.ui.confirm("Go ahead?", assume_yes=flags["yes"] or harmless)
         arrived = plan.apply(yes=consent).status(refresh=False)
-        cluster_views.arrived(it.ui, arrived, changed=plan.changes, named="name" in given)
+        cluster_views.arrived(it.ui, arrived, changed=plan.changes, named="name" in options)
 
 
 def _take_down(

@@ -24,7 +24,7 @@ _MOST_HOSTS = 8
 Show = Callable[..., None]
 
 
-def up_plan(ui: Ui, plan: UpPlan, *, dry_run: bool) -> None:
+def up_plan(ui: Ui, plan: UpPlan, *, dry_run: bool, then: str = "") -> None:
     show = ui.say if dry_run else ui.note
     ui.warn((*plan.warnings, *plan.needs_consent))
     if plan.changes or dry_run:
@@ -43,7 +43,7 @@ def up_plan(ui: Ui, plan: UpPlan, *, dry_run: bool) -> None:
             show(line)
         each_minute = units.dollars(plan.hourly_price / 60)
         show(f"  Total: {_hourly(plan.hourly_price)}, {each_minute} a minute.")
-        for line in (*_search(plan), _promise(plan)):
+        for line in filter(None, (*_search(plan), then, _promise(plan))):
             show(f"  {line}")
         show(f"  List prices of {plan.prices_as_of}.", "dim")
         for step in plan.steps:

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from tpuctl.cli import completion
 from tpuctl.errors import BadInput
 from tpuctl.protocol.clock import Clock
 
@@ -104,7 +105,13 @@ Json = Annotated[
 ]
 Name = Annotated[
     str | None,
-    typer.Option("--name", "-n", metavar="NAME", help="The cluster. Default: your only one."),
+    typer.Option(
+        "--name",
+        "-n",
+        metavar="NAME",
+        help="The cluster. Default: your only one.",
+        autocompletion=completion.clusters,
+    ),
 ]
 Yes = Annotated[bool, typer.Option("--yes", "-y", help="Do not ask.")]
 DryRun = Annotated[bool, typer.Option("--dry-run", help="Show the plan, and change nothing.")]

@@ -11,9 +11,11 @@ import typer
 from tpuctl import __version__
 from tpuctl.cli import (
     cluster_commands,
+    completion,
     demo,
     doctor,
     gc,
+    host_commands,
     init,
     run_commands,
     sim_commands,
@@ -29,9 +31,11 @@ app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_
 app.add_typer(cluster_commands.app)
 app.add_typer(init.app)
 app.add_typer(run_commands.app)
+app.add_typer(host_commands.app)
 app.add_typer(sizes.app)
 app.add_typer(doctor.app)
 app.add_typer(gc.app)
+app.add_typer(completion.app)
 app.add_typer(demo.app)
 app.add_typer(sim_commands.app, name="sim", rich_help_panel="Rehearsal")
 
@@ -81,6 +85,7 @@ def execute(words: Sequence[str], invocation: Invocation | None = None) -> int:
     """Run one command line, and return its exit code."""
     invocation = invocation or Invocation()
     invocation.rerun = execute
+    completion.prepare()
     words = list(words)
     # The parser would drop the "--", and with it the difference between a job and a command.
     if "--" in words:

@@ -1,6 +1,9 @@
-"""run, logs, cancel and fetch."""
+"""run, launch, runs, logs, cancel and fetch."""
 
 import contextlib
+import os
+import shlex
+import sys
 from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
@@ -9,12 +12,27 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from tpuctl.cli.invocation import DryRun, Invocation, Json, Name, Project, Yes, of
-from tpuctl.cli.up_flags import AllowEgress
+from tpuctl.cli.up_flags import (
+    CAPACITY,
+    COMMON,
+    CONTROLLER,
+    HOSTS,
+    JOB,
+    LAUNCH,
+    LIMITS,
+    PLACE,
+    PROJECT,
+    RUN,
+    SLICE,
+    To,
+    given,
+    takes,
+)
+from tpuctl.errors import BadInput
 
 if TYPE_CHECKING:
     from tpuctl.api.run import Run
     from tpuctl.cluster.teardown import DownResult
-    from tpuctl.runs.logs import Output
 
 app = typer.Typer()
 
@@ -23,87 +41,70 @@ ASK_ABOVE_BYTES = 10**9
 Which = Annotated[
     str | None, typer.Argument(metavar="RUN", help="A run's number or id. Default: the latest.")
 ]
-To = Annotated[
-    Path | None,
-    typer.Option("--to", metavar="FOLDER", help="Where the outputs go. Default: tpuctl-runs/RUN."),
-]
 
 
 @app.command(rich_help_panel="Runs")
-def run(
-    context: typer.Context,
-    job: Annotated[
-        str | None,
-        typer.Argument(metavar="JOB", help="mnist, resnet, or a folder with a job.yaml."),
-    ] = None,
-    name: Name = None,
-    detach: Annotated[bool, typer.Option("--detach", "-d", help="Do not wait for it.")] = False,
-    data: Annotated[
-        str | None,
-        typer.Option(
-            "--data", metavar="NAME|URL", help="Use this data set, or gs:// URL, instead."
-        ),
-    ] = None,
-    down: Annotated[
-        bool, typer.Option("--down", help="Take the cluster down afterwards, however it ends.")
-    ] = False,
-    max_restarts: Annotated[
-        int,
-        typer.Option(
-            metavar="N", min=0, help="Restarts after the job's own failures. Preemptions are free."
-        ),
-    ] = 0,
-    stall_timeout: Annotated[
-        str | None,
-        typer.Option(metavar="TIME", help="Fail when no host has printed for this long."),
-    ] = None,
-    to: To = None,
-    allow_egress: AllowEgress = False,
-    dry_run: DryRun = False,
-    yes: Yes = False,
-    project: Project = None,
-    as_json: Json = False,
-) -> None:
+@takes(JOB, RUN, COMMON)
+def run(context: typer.Context, **_: object) -> None:
     """Run a job on every host, show its output, and fetch what it made.
 
     \b
     tpuctl run resnet -- --epochs 5
+    tpuctl run train.py --env LR=3e-4
     tpuctl run ./my-job
     tpuctl run -- python train.py
     """
+    from tpuctl.api.job_order import RunOptions
+    from tpuctl.cli import run_views
+
+    it, flags = of(context), context.params
+    job, words = _job(context)
+    options = given(context, RunOptions.__annotations__)
+    plan = it.client.cluster(flags["name"]).plan_run(job, words, **options)
+    it.ui.warn(plan.warnings)
+    if flags["dry_run"]:
+        run_views.run_plan(it.ui, plan)
+    else:
+        _see_through(context, plan.apply(yes=flags["yes"]))
+
+
+@app.command(rich_help_panel="Cluster")
+@takes(JOB, SLICE, PLACE, CAPACITY, LIMITS, LAUNCH, PROJECT, CONTROLLER, HOSTS, COMMON)
+def launch(context: typer.Context, **_: object) -> None:
+    """Bring up a cluster, run one job, and take the cluster down, however the job ends.
+
+    \b
+    tpuctl launch resnet --size v2-32 --spot
+    tpuctl launch job.yaml -d --wait 6h
+    """
+    from tpuctl.api.launch_plan import LaunchOptions
+    from tpuctl.cli import cluster_views
+
+    it, flags = of(context), context.params
+    job, words = _job(context)
+    plan = it.client.plan_launch(job, words, **given(context, LaunchOptions.__annotations__))
+    it.ui.warn([w for w in (*plan.warnings, *plan.needs_consent) if w not in plan.up.needs_consent])
+    then = f"Then it runs {plan.job}, and goes down."
+    cluster_views.up_plan(it.ui, plan.up, dry_run=flags["dry_run"], then=then)
+    if not flags["dry_run"]:
+        _see_through(context, plan.apply(yes=it.ui.confirm("Go ahead?", assume_yes=flags["yes"])))
+
+
+@app.command(rich_help_panel="Runs")
+def runs(
+    context: typer.Context,
+    name: Name = None,
+    last: Annotated[
+        int, typer.Option(metavar="N", min=0, help="Show the last N runs; 0 is all.")
+    ] = 100,
+    project: Project = None,
+    as_json: Json = False,
+) -> None:
+    """List a cluster's runs, with their state, attempts, duration and cost."""
     from tpuctl.cli import run_views
 
     it = of(context)
-    words, it.trailing = it.trailing or [], None
-    plan = it.client.cluster(name).plan_run(
-        job,
-        words,
-        data=data,
-        down=down,
-        max_restarts=max_restarts,
-        stall_timeout=stall_timeout,
-        allow_egress=allow_egress,
-    )
-    it.ui.warn(plan.warnings)
-    if dry_run:
-        run_views.run_plan(it.ui, plan)
-        return
-    started = plan.apply(yes=yes)
-    if detach:
-        it.ui.say(started.id)
-        run_views.left_running(it.ui, started.id, _which(started, name), down=started.down)
-        it.ui.result(started.info())
-        return
-    printer = run_views.Printer(it.ui, bare=0)
-    with _detachable(it, started, name):
-        info = started.logs(printer, follow=True)
-    printer.finish()
-    run_views.ended(it.ui, info)
-    info = replace(info, outputs=_collect(it, started, name, to, yes=yes))
-    it.ui.result(
-        info, **({"down": _take_down(it, plan.cluster, plan.cluster_id)} if plan.down else {})
-    )
-    raise typer.Exit(info.exit_code or 0)
+    run_views.listing(it.ui, it.client.cluster(name).runs(last=last), it.clock.time())
 
 
 @app.command(rich_help_panel="Runs")
@@ -115,6 +116,9 @@ def logs(
     worker: Annotated[
         str | None, typer.Option("--worker", metavar="N|all", help="Show this worker instead.")
     ] = None,
+    tail: Annotated[
+        int | None, typer.Option("--tail", metavar="N", min=0, help="Start at the last N lines.")
+    ] = None,
     project: Project = None,
     as_json: Json = False,
 ) -> None:
@@ -123,15 +127,17 @@ def logs(
 
     if worker not in (None, "all") and not str(worker).isdecimal():
         raise typer.BadParameter("give a worker's number, or all", param_hint="--worker")
-    it, kept = of(context), list["Output"]()
+    it, kept = of(context), run_views.Transcript()
     workers = [int(worker)] if worker and worker != "all" else worker
     found = it.client.cluster(name).find_run(which)
     printer = run_views.Printer(it.ui, bare=None if worker == "all" else int(worker or 0))
     with _detachable(it, found, name):
-        info = found.logs(kept.append if it.as_json else printer, follow=follow, workers=workers)
+        info = found.logs(
+            kept if it.as_json else printer, follow=follow, workers=workers, tail=tail
+        )
     printer.finish()
     run_views.ended(it.ui, info)
-    it.ui.result(info, logs=_as_text(kept))
+    it.ui.result(info, logs=kept.as_json())
 
 
 @app.command(rich_help_panel="Runs")
@@ -184,6 +190,41 @@ def fetch(
     it.ui.result(replace(found.info(), outputs=folder))
 
 
+def _job(context: typer.Context) -> tuple[str | None, list[str]]:
+    it, named = of(context), list(context.params["job"] or ())
+    words, it.trailing = it.trailing or [], None
+    if len(named) > 1:
+        is_job = (it.settings.folder / named[0]).exists()
+        line = [named[0], "--", *named[1:]] if is_job else ["--", *named]
+        raise BadInput(
+            f"Did not expect {named[1]!r} after {named[0]!r}.",
+            cause="A job's arguments, or a whole command, go after --.",
+            remedy=f"Try `tpuctl {context.info_name} {shlex.join([*line, *words])}`.",
+        )
+    return named[0] if named else None, words
+
+
+def _see_through(context: typer.Context, started: "Run") -> None:
+    from tpuctl.cli import run_views
+
+    it, flags = of(context), context.params
+    name, to = flags["name"], flags["to"] and Path(flags["to"])
+    if flags["detach"]:
+        it.ui.say(started.id)
+        run_views.left_running(it.ui, started.id, _which(started, name), down=started.down)
+        it.ui.result(started.info())
+        return
+    printer = run_views.Printer(it.ui, bare=0)
+    with _detachable(it, started, name):
+        info = started.logs(printer, follow=True)
+    printer.finish()
+    run_views.ended(it.ui, info)
+    info = replace(info, outputs=_collect(it, started, name, to, yes=flags["yes"]))
+    down = {"down": _take_down(it, started.cluster, started.cluster_id)} if started.down else {}
+    it.ui.result(info, **down)
+    raise typer.Exit(info.exit_code or 0)
+
+
 def _take_down(it: Invocation, name: str, cluster_id: str) -> "DownResult | None":
     """The hosts would see to the hardware; someone who is here can also confirm it, and tidy up."""
     from tpuctl.cli import cluster_views
@@ -228,17 +269,13 @@ def _detachable(it: Invocation, followed: "Run", name: str | None) -> Iterator[N
         run_views.left_running(it.ui, followed.id, _which(followed, name), down=followed.down)
         it.ui.result({"id": followed.id, "state": "detached", "exit_code": None})
         raise
+    except BrokenPipeError:
+        # As with `| head`. Python would try the pipe once more on its way out.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        if not followed.info().finished:
+            run_views.left_running(it.ui, followed.id, _which(followed, name), down=followed.down)
+        raise typer.Exit(141) from None
 
 
 def _which(found: "Run", name: str | None) -> str:
     return f"{found.number} -n {name}" if name else str(found.number)
-
-
-def _as_text(outputs: "list[Output]") -> list[dict[str, object]]:
-    joined: dict[tuple[int, int], list[bytes]] = {}
-    for output in outputs:
-        joined.setdefault((output.attempt, output.worker), []).append(output.data)
-    return [
-        {"attempt": attempt, "worker": worker, "text": b"".join(data).decode(errors="replace")}
-        for (attempt, worker), data in joined.items()
-    ]

@@ -2,12 +2,14 @@
 
 import shlex
 import sys
-from collections import defaultdict
+from collections import defaultdict, deque
+from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from tpuctl import units
-from tpuctl.cli.ui import Ui, columns
+from tpuctl.cli.terminal import RESET, TerminalFilter
+from tpuctl.cli.ui import Ui, columns, table
 from tpuctl.runs.info import RunInfo
 from tpuctl.runs.logs import Output
 
@@ -15,17 +17,19 @@ if TYPE_CHECKING:
     from tpuctl.api.run_plan import RunPlan
 
 _MOST_FILES = 12
+_JSON_BYTES = 20 * 10**6
 _LONGEST_LINE = 64 * 1024
 
 
 class Printer:
-    """Passes one worker's bytes on untouched, and marks the lines of any other."""
+    """Passes one worker's bytes on, untouched but on a terminal, and marks the lines of others."""
 
     def __init__(self, ui: Ui, bare: int | None) -> None:
         self._ui, self._bare = ui, bare
         self._stream = sys.stderr if ui.as_json else sys.stdout
         self._partial: dict[int, bytes] = defaultdict(bytes)
         self._mid_line = False
+        self._filter = TerminalFilter() if self._stream.isatty() else None
 
     def __call__(self, output: Output) -> None:
         if output.worker == self._bare:
@@ -42,7 +46,10 @@ class Printer:
         while self._partial:
             worker, rest = self._partial.popitem()
             self._write_lines(worker, [rest])
-        if self._mid_line and self._stream.isatty():
+        if self._filter and self._filter.styled:
+            self._stream.buffer.write(RESET)
+            self._stream.buffer.flush()
+        if self._filter and self._mid_line:
             self._write(b"\n")
 
     def _write_lines(self, worker: int, lines: list[bytes]) -> None:
@@ -53,13 +60,44 @@ class Printer:
     def _write(self, data: bytes) -> None:
         if not data:
             return
-        if self._stream.isatty():
+        if self._filter:
             # A live line would overwrite the job's unfinished one.
             self._ui.progress.pause()
             self._ui.progress.animated = False
-        self._stream.buffer.write(data)
+        self._stream.buffer.write(self._filter(data) if self._filter else data)
         self._stream.buffer.flush()
         self._mid_line = not data.endswith(b"\n")
+
+
+class Transcript:
+    """Output for `--json`, which must hold it all at once, and so keeps only a flood's end."""
+
+    def __init__(self) -> None:
+        self._outputs: deque[Output] = deque()
+        self._size = 0
+        self._cut: set[tuple[int, int]] = set()
+
+    def __call__(self, output: Output) -> None:
+        self._outputs.append(output)
+        self._size += len(output.data)
+        while self._size > _JSON_BYTES:
+            oldest = self._outputs.popleft()
+            self._size -= len(oldest.data)
+            self._cut.add((oldest.attempt, oldest.worker))
+
+    def as_json(self) -> list[dict[str, object]]:
+        joined: dict[tuple[int, int], list[bytes]] = {key: [] for key in sorted(self._cut)}
+        for output in self._outputs:
+            joined.setdefault((output.attempt, output.worker), []).append(output.data)
+        return [
+            {
+                "attempt": attempt,
+                "worker": worker,
+                "text": b"".join(data).decode(errors="replace"),
+                "truncated": (attempt, worker) in self._cut,
+            }
+            for (attempt, worker), data in joined.items()
+        ]
 
 
 def run_plan(ui: Ui, plan: "RunPlan") -> None:
@@ -69,6 +107,8 @@ def run_plan(ui: Ui, plan: "RunPlan") -> None:
     command = plan.command.replace('"$@"', shlex.join(plan.arguments))
     code = f"{units.count(plan.files, 'file')}, {units.size(plan.bytes)}"
     rows = [("code", code), ("data", plan.data), ("setup", plan.setup), ("run", command)]
+    rows += [("framework", plan.framework), ("resumes", plan.resumes or "")]
+    rows += [("envs", " ".join(plan.envs)), ("secrets", " ".join(plan.secrets))]
     for line in columns(
         [(key, text.strip().replace("\n", "; ")) for key, text in rows if text], indent="  "
     ):
@@ -77,6 +117,29 @@ def run_plan(ui: Ui, plan: "RunPlan") -> None:
         ui.say("  Afterwards the cluster goes down.")
     ui.note("Dry run: nothing was changed.")
     ui.result(plan, dry_run=True)
+
+
+def listing(ui: Ui, runs: Sequence[RunInfo], now: float) -> None:
+    rows = [
+        (
+            run.id,
+            run.state,
+            str(run.attempts),
+            units.duration(run.duration).replace(" ", ""),
+            units.dollars(run.cost).replace("under ", "<"),
+            units.duration(now - run.submitted_at).replace(" ", ""),
+            run.reason if run.state == "failed" else "",
+        )
+        for run in runs
+    ]
+    if rows:
+        head = ("RUN", "STATE", "ATTEMPTS", "DURATION", "COST", "AGE", "")
+        table(
+            ui, head, [(*row[:-1], " ".join(row[-1].split())) for row in rows], right=(2, 3, 4, 5)
+        )
+    else:
+        ui.note("Nothing has been run on this cluster.")
+    ui.result(runs)
 
 
 def left_running(ui: Ui, run_id: str, which: str, *, down: bool) -> None:

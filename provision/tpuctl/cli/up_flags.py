@@ -1,31 +1,53 @@
-"""The flags of `up`, in groups, since `create-vm` and `create-tpu` each take some of them."""
+"""The flags of `up` and `run`, in groups, since several commands take some of each."""
 
 import inspect
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
+from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
-from tpuctl.cli.invocation import DryRun, Json, Project, Yes
+from tpuctl.cli import completion
+from tpuctl.cli.invocation import DryRun, Json, Name, Project, Yes
 
 Flags = Mapping[str, Any]
 Command = Callable[..., None]
 
+_JOB = "The job"
 _CAPACITY, _PROJECT, _LIMITS = "Getting the hardware", "Fitting your project", "Limits"
 
 
+_COMPLETERS: Mapping[str, Any] = {
+    "--size": completion.sizes,
+    "--zone": completion.zones,
+    "--region": completion.regions,
+    "--name": completion.clusters,
+}
+
+
+def _option(names: tuple[str, ...], shows: str, about: str, panel: str | None) -> Any:
+    completer = _COMPLETERS.get(names[0])
+    return typer.Option(
+        *names, metavar=shows, help=about, rich_help_panel=panel, autocompletion=completer
+    )
+
+
 def _text(*names: str, shows: str, about: str, panel: str | None = None) -> Any:
-    option = typer.Option(*names, metavar=shows, help=about, rich_help_panel=panel)
-    return Annotated[str | None, option]
+    return Annotated[str | None, _option(names, shows, about, panel)]
 
 
 def _texts(*names: str, shows: str, about: str, panel: str | None = None) -> Any:
-    option = typer.Option(*names, metavar=shows, help=about, rich_help_panel=panel)
-    return Annotated[list[str] | None, option]
+    return Annotated[list[str] | None, _option(names, shows, about, panel)]
 
 
 def _switch(*names: str, about: str, panel: str | None = None) -> Any:
     return Annotated[bool, typer.Option(*names, help=about, rich_help_panel=panel)]
+
+
+def given(context: typer.Context, names: Iterable[str]) -> dict[str, Any]:
+    """Those of these flags that were given. Any other leaves its option to the settings."""
+    values = {name: context.params.get(name) for name in names}
+    return {name: value for name, value in values.items() if value not in (None, False, (), [])}
 
 
 def takes(*groups: Flags) -> Callable[[Command], Command]:
@@ -50,6 +72,10 @@ def takes(*groups: Flags) -> Callable[[Command], Command]:
     return decorate
 
 
+To = Annotated[
+    Path | None,
+    typer.Option("--to", metavar="FOLDER", help="Where the outputs go. Default: tpuctl-runs/RUN."),
+]
 AllowEgress = Annotated[
     bool, typer.Option("--allow-egress", help="Accept the charges for a bucket in another region.")
 ]
@@ -81,6 +107,10 @@ Budget = Annotated[
     ),
 ]
 
+Framework = _text(
+    "--framework", shows="NAME", about="jax, torch or tensorflow, which has runtimes of its own."
+)
+
 SLICE: Flags = {
     "size": _text("--size", shows="SIZE", about="Such as v2-32 or v6e-8. See `tpuctl sizes`."),
     "exact_zone": _switch(
@@ -89,6 +119,7 @@ SLICE: Flags = {
     "topology": _text(
         "--topology", shows="SHAPE", about="Such as 4x4x8. --size may then be just v5p."
     ),
+    "framework": Framework,
 }
 HOSTS: Flags = {
     "runtime_version": _text(
@@ -186,6 +217,67 @@ PROJECT: Flags = {
     ),
     "metadata": _texts(
         "--metadata", shows="K=V,...", about="More metadata for the machines.", panel=_PROJECT
+    ),
+}
+JOB: Flags = {
+    "job": Annotated[
+        list[str] | None,
+        typer.Argument(
+            metavar="[JOB]",
+            help="A bundled job, a script, a notebook, a job file, or a folder with a job.yaml.",
+            autocompletion=completion.jobs,
+        ),
+    ],
+    "env": _texts(
+        "--env", "-e", shows="NAME[=VALUE]", about="Set a variable, or pass on yours.", panel=_JOB
+    ),
+    "env_file": _texts(
+        "--env-file", shows="FILE", about="Set the variables of this file.", panel=_JOB
+    ),
+    "secret": _texts(
+        "--secret",
+        shows="NAME",
+        about="Pass on a variable of yours through Secret Manager.",
+        panel=_JOB,
+    ),
+    "data": _text(
+        "--data", shows="NAME|URL", about="Use this data set, or gs:// URL, instead.", panel=_JOB
+    ),
+    "resume": _text(
+        "--resume", shows="RUN", about="Start from that run's checkpoints.", panel=_JOB
+    ),
+    "max_restarts": Annotated[
+        int | None,
+        typer.Option(
+            metavar="N",
+            min=0,
+            help="Restarts after the job's own failures. Preemptions are free.",
+            rich_help_panel=_JOB,
+        ),
+    ],
+    "stall_timeout": _text(
+        "--stall-timeout",
+        shows="TIME",
+        about="Fail when no host has printed for this long.",
+        panel=_JOB,
+    ),
+    "to": To,
+}
+RUN: Flags = {
+    "name": Name,
+    "detach": _switch("--detach", "-d", about="Do not wait for it."),
+    "down": _switch("--down", about="Take the cluster down afterwards, however it ends."),
+    "framework": Framework,
+    "allow_egress": AllowEgress,
+}
+LAUNCH: Flags = {
+    "tpu_only": PARTS["tpu_only"],
+    "detach": _switch("--detach", "-d", about="Return once the run is queued."),
+    "idle": _text(
+        "--idle",
+        shows="TIME",
+        about="Delete the hardware if no run comes in this time (15m).",
+        panel=_LIMITS,
     ),
 }
 COMMON: Flags = {"dry_run": DryRun, "yes": Yes, "project": Project, "as_json": Json}

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
 from tpuctl import errors, units
-from tpuctl.cluster import doctor, shapes, siting, wishes
+from tpuctl.cluster import doctor, frameworks, shapes, siting, wishes
 from tpuctl.cluster.catalogue import region_of, size_named
 from tpuctl.cluster.options import UpOptions
 from tpuctl.cluster.session import Session
@@ -25,6 +25,7 @@ def require_none(
     rows: list[_Row] = [("its bucket is", location.url(), given and given.url())]
     rows += (*_of_place(options, record), *_of_machines(session, options, record))
     if wish := record.wish("tpu") if "tpu" in options.parts else None:
+        frameworks.require_fit(options.slice.framework, wish)
         rows += _of_slice(options, wish)
         if not any(_differs(row) for row in rows):
             rows += _of_zone(session, options, record, wish)

@@ -11,7 +11,7 @@ from tpuctl.units import parse_duration
 # A flag for one of these overrides the settings for all of them.
 _RIVALS = (
     ("zone", "region"),
-    ("spot", "preemptible", "reserved", "reservation", "flex_start"),
+    ("spot", "preemptible", "reserved", "reservation", "flex_start", "on_demand"),
     ("tpu_only", "vm_only"),
     ("network", "subnetwork"),
 )
@@ -31,6 +31,8 @@ class Given:
         rivals = next((group for group in _RIVALS if name in group), (name,))
         if any(rival in self.arguments for rival in rivals):
             return self.arguments.get(name)
+        if any(_in_variable(self.settings, rival) for rival in rivals):
+            return self.settings.option(name) if _in_variable(self.settings, name) else None
         return self.settings.option(name)
 
     def text(self, name: str) -> str | None:
@@ -93,3 +95,19 @@ def flag_of(name: str) -> str:
 
 def _as_text(value: object) -> str:
     return str(value).lower() if isinstance(value, bool) else str(value)
+
+
+def _in_variable(settings: Settings, name: str) -> bool:
+    return bool(settings.environment.get(f"TPUCTL_{name.upper()}", "").strip())
+
+
+def under_flags(
+    flags: Mapping[str, Any], of_job: Mapping[str, Any], settings: Settings
+) -> dict[str, Any]:
+    """A job file's options come after flags and TPUCTL_* variables, and before tpuctl.toml."""
+
+    def overruled(name: str) -> bool:
+        rivals = next((group for group in _RIVALS if name in group), (name,))
+        return any(r in flags or _in_variable(settings, r) for r in rivals)
+
+    return {**{name: value for name, value in of_job.items() if not overruled(name)}, **flags}

@@ -22,7 +22,7 @@ MAX_NAME = 24
 _FILE_ONLY = ("project", "impersonate_service_account", "grant")
 _OF_THE_SLICE = (
     *("size", "topology", "spot", "preemptible", "reserved", "reservation", "flex_start", "queue"),
-    *("api", "wait", "detach", "max_run_duration", "runtime_version", "data_disk"),
+    *("api", "wait", "detach", "max_run_duration", "runtime_version", "data_disk", "framework"),
 )
 
 
@@ -55,6 +55,7 @@ class UpArguments(TypedDict, total=False):
     paid: bool | None
     api: str | None
     topology: str | None
+    framework: str | None
     runtime_version: str | None
     data_disk: str | Sequence[str] | None
     machine_type: str | None

@@ -6,9 +6,11 @@ from typing import Literal
 
 from tpuctl.cluster import shapes
 from tpuctl.cluster.catalogue import FLEX_START_ZONES, Size, size_named
+from tpuctl.cluster.frameworks import framework_named
 from tpuctl.cluster.given import Given
 from tpuctl.errors import BadInput
 from tpuctl.protocol.cluster import Capacity
+from tpuctl.protocol.runs import Framework
 
 QUEUE_SECONDS = 6 * 3600.0
 """How long a request stays in Google's queue when --wait does not say."""
@@ -46,6 +48,7 @@ class SliceOptions:
     runtime: str | None = None
     disks: tuple[DiskOption, ...] = ()
     paid: bool = False
+    framework: Framework | None = None
 
     @classmethod
     def parse(cls, given: Given) -> "SliceOptions":
@@ -62,6 +65,7 @@ class SliceOptions:
             runtime=given.text("runtime_version"),
             disks=tuple(map(_disk, given.each("data_disk"))),
             paid=given.flag("paid"),
+            framework=framework_named(given.text("framework")),
         )
         if options.size:
             options._check(options.size)

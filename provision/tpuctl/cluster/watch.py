@@ -31,18 +31,24 @@ class Watch:
         self._record: ClusterRecord | None = None
         self._record_due = 0.0
         self._relay: tuple[LogReader, Callable[[Output], None]] | None = None
-        self._add_failure = False
+        self._failure_lines = 0
         self._attempts_read = 0
         self._state = RunState(request.number)
         self._warned: set[str] = set()
 
     def relay(
-        self, on_output: Callable[[Output], None], workers: Collection[int] | str | None
+        self,
+        on_output: Callable[[Output], None],
+        workers: Collection[int] | str | None,
+        tail: int | None = None,
     ) -> None:
         """Have each look pass on the output that is new."""
         chosen = None if workers == "all" else self._checked(workers or [0])
-        self._relay = (LogReader(self._store, self._request.number, chosen), on_output)
-        self._add_failure = workers is None
+        reader = LogReader(self._store, self._request.number, chosen)
+        for output in () if tail is None else reader.tail(tail):
+            on_output(output)
+        self._relay = (reader, on_output)
+        self._failure_lines = 0 if workers else _FAILURE_LINES if tail is None else tail
 
     def look(self) -> RunInfo:
         if self._session.clock.time() >= self._record_due:
@@ -81,9 +87,9 @@ class Watch:
             reader, on_output = self._relay
             for output in reader.news(attempt.number):
                 on_output(output)
-            if self._add_failure and verdict and verdict.outcome == "failed" and verdict.worker:
+            if self._failure_lines and verdict and verdict.outcome == "failed" and verdict.worker:
                 where = (self._request.number, attempt.number, verdict.worker)
-                on_output(last_lines(self._store, *where, _FAILURE_LINES))
+                on_output(last_lines(self._store, *where, self._failure_lines))
         if verdict:
             self._attempts_read += 1
         if self._relay and verdict and not verdict.final:

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from tpuctl import errors
-from tpuctl.cluster import prices, shapes, siting
+from tpuctl.cluster import frameworks, prices, shapes, siting
 from tpuctl.cluster.limit_options import OFF
 from tpuctl.cluster.options import UpOptions
 from tpuctl.cluster.placement import controller_zones, no_such_zone
@@ -23,10 +23,11 @@ def of_slice(session: Session, options: UpOptions, zones: Sequence[str]) -> Wish
     first, *rest = (siting.rate(options, zone) for zone in zones)
     ttl = options.limits.ttl or OFF
     lent = asked.run_seconds or max(LEAST_RUN_SECONDS, min(ttl, MOST_RUN_SECONDS))
+    runtime = asked.runtime or frameworks.runtime_for(asked.framework, size, asked.api_for(size))
     wish = Wish(
         "tpu",
         size.name,
-        asked.runtime or size.runtime,
+        runtime or size.runtime,
         size.hosts,
         tuple(zones),
         first.hourly,
@@ -43,9 +44,10 @@ def of_slice(session: Session, options: UpOptions, zones: Sequence[str]) -> Wish
         wait=asked.wait or (QUEUE_SECONDS if asked.queues(size) else 0.0),
         detached=options.detach,
     )
+    frameworks.require_fit(asked.framework, wish)
     if wish.api == "tpu":
-        if asked.runtime:
-            _require_runtime(session, asked.runtime, zones[0])
+        if runtime:
+            _require_runtime(session, runtime, zones[0])
         return wish
     return replace(
         wish,

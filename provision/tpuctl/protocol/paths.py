@@ -22,7 +22,7 @@ BOOKKEEPING = re.compile(
     | hosts/[^/]+/\d{4}\.json
     | notices/\w+/[\w-]+\.json
     | queue/\d{6,}\.json
-    | orders/\d{6,}/(cancel|fetched|\d{4,}/(opening|start|stop|verdict))\.json
+    | orders/\d{6,}/(cancel|fetched|inherited|\d{4,}/(opening|start|stop|verdict))\.json
     | reports/\d{6,}/\d{4,}/\d{4}-(ready|exit|done)\.json
     | work/(\d{4}|controller)/[^/]+/\.tpuctl\.json
     | staged/code/[0-9a-f]+\.tar\.gz
@@ -76,6 +76,10 @@ def cancel(run: int) -> str:
 
 def fetched(run: int) -> str:
     return f"{orders(run)}fetched.json"
+
+
+def inherited(run: int) -> str:
+    return f"{orders(run)}inherited.json"
 
 
 def order(run: int, attempt: int, name: str) -> str:

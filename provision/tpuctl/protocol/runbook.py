@@ -1,6 +1,7 @@
 """Reads runs back from the bucket. Runs are numbered, and the hosts take them in order."""
 
 from collections import defaultdict
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import PurePosixPath
 from typing import Any
@@ -18,7 +19,7 @@ from tpuctl.protocol.runs import (
     Stop,
     Verdict,
 )
-from tpuctl.protocol.store import Store, load, noted
+from tpuctl.protocol.store import Entry, Store, load, noted
 
 _ORDERS: dict[str, Any] = {"opening": Opening, "start": Start, "stop": Stop, "verdict": Verdict}
 
@@ -36,9 +37,21 @@ class RunBook:
         return load(self.store, RunRequest, paths.request(run))
 
     def state(self, run: int) -> RunState:
+        return self._state(run, self.store.entries(paths.orders(run)))
+
+    def states(self, runs: Sequence[int]) -> list[RunState]:
+        """From one listing, however many they are."""
+        listed: dict[str, list[Entry]] = defaultdict(list)
+        for entry in (
+            self.store.entries(paths.ORDERS, start=paths.orders(min(runs))) if runs else ()
+        ):
+            listed["/".join(entry.path.split("/")[:2]) + "/"].append(entry)
+        return [self._state(run, listed[paths.orders(run)]) for run in runs]
+
+    def _state(self, run: int, entries: Sequence[Entry]) -> RunState:
         marks: dict[str, Mark] = {}
         orders: dict[int, dict[str, Any]] = defaultdict(dict)
-        for entry in self.store.entries(paths.orders(run)):
+        for entry in entries:
             path = PurePosixPath(entry.path)
             if path.stem in _ORDERS:
                 record = noted(self.store, _ORDERS[path.stem], entry)

@@ -53,6 +53,8 @@ class RunRequest:
     """More paths to upload: absolute, from ~, or from the working folder."""
     mounts: tuple[Mount, ...] = ()
     resumes: Resumption | None = None
+    hourly: float = 0.0
+    """The slice's price when the run was queued."""
 
 
 @dataclass(frozen=True)

@@ -38,8 +38,11 @@ def simulated(settings: Settings) -> Settings:
     return replace(settings, environment={**settings.environment, **variables})
 
 
-def start(settings: Settings, latencies: Mapping[str, float]) -> control.Connection:
-    return control.start(folder(settings), latencies=latencies)
+def start(
+    settings: Settings, latencies: Mapping[str, float], *, parent: int | None = None
+) -> control.Connection:
+    """With a `parent`, it ends when that process does."""
+    return control.start(folder(settings), latencies=latencies, parent=parent)
 
 
 def stop(settings: Settings) -> bool:

@@ -6,13 +6,15 @@ Its arguments say how it behaves, as in `tpuctl run -- train steps=60 checkpoint
 import contextlib
 from dataclasses import dataclass, replace
 
+from tpuctl.agent.bucket import Bucket
+from tpuctl.agent.resume import inherited
 from tpuctl.agent.web import Unreachable
 from tpuctl.agent.work import Progress
 from tpuctl.protocol import paths
 from tpuctl.protocol.clock import Clock
 from tpuctl.protocol.codec import encode
 from tpuctl.protocol.runs import CheckpointManifest, Exit, RunRequest, Start
-from tpuctl.protocol.store import Stale, Store, load
+from tpuctl.protocol.store import Stale, load
 
 
 @dataclass(frozen=True)
@@ -42,10 +44,11 @@ class ScriptedWork:
     """Does its work when it is asked for its progress, so it needs no thread."""
 
     def __init__(
-        self, store: Store, clock: Clock, request: RunRequest, attempt: int, worker: int
+        self, store: Bucket, clock: Clock, request: RunRequest, attempt: int, worker: int
     ) -> None:
         self._store, self._clock, self._script = store, clock, Script.of(request)
         self._run, self._attempt, self._worker = request.number, attempt, worker
+        self._request = request
         self._prepared_at = clock.time() + self._script.setup
         self._started_at: float | None = None
         self._first = self._step = self._saved = -1
@@ -63,6 +66,10 @@ class ScriptedWork:
 
     def progress(self) -> Progress:
         if self._first < 0:
+            if not inherited(
+                self._store, self._request, leads=not self._worker, now=self._clock.time()
+            ):
+                return self._progress
             self._first = self._step = self._saved = self._restore()
         if self._progress.exit is None:
             self._progress = replace(
@@ -132,7 +139,7 @@ class ScriptedWork:
 
 @dataclass(frozen=True)
 class ScriptedWorkshop:
-    store: Store
+    store: Bucket
     clock: Clock
     worker: int
     disk: set[tuple[int, int]]

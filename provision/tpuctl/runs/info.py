@@ -30,6 +30,10 @@ class RunInfo:
     reason: str = ""
     outputs: Path | None = None
     """The local folder, once they have been fetched to one."""
+    duration: float = 0.0
+    """The seconds for which it has had a slice, setup included, over all its attempts."""
+    cost: float = 0.0
+    """What the slice cost in that time, by the plan's price."""
 
     @property
     def finished(self) -> bool:
@@ -37,6 +41,17 @@ class RunInfo:
 
 
 def describe(
+    request: RunRequest, state: RunState, record: ClusterRecord | None, now: float
+) -> RunInfo:
+    info = _standing(request, state, record, now)
+    # With its cluster's record gone, nothing says when an attempt with no verdict ended.
+    end = info.ended_at or 0.0 if info.finished else now
+    spans = ((a.verdict.at if a.verdict else end) - a.opening.at for a in state.attempts)
+    seconds = sum(max(0.0, span) for span in spans)
+    return replace(info, duration=round(seconds, 1), cost=round(seconds / 3600 * request.hourly, 4))
+
+
+def _standing(
     request: RunRequest, state: RunState, record: ClusterRecord | None, now: float
 ) -> RunInfo:
     starts = [attempt.start.at for attempt in state.attempts if attempt.start]
@@ -69,7 +84,9 @@ def checkpoint_warning(store: Store, state: RunState, record: ClusterRecord, now
     """For a run that a preemption would send back to its start."""
     wish = record.wish("tpu")
     started = next((attempt.start.at for attempt in state.attempts if attempt.start), now)
-    exposed = wish is not None and wish.capacity != "on-demand" and not state.finished
+    exposed = (
+        wish is not None and wish.capacity not in ("on-demand", "reserved") and not state.finished
+    )
     if not exposed or now < started + UNSAVED_SECONDS or checkpoint_mark(store, state.number):
         return ""
     return (

@@ -1,5 +1,6 @@
 """Reads logs back from their chunks."""
 
+import itertools
 import re
 from collections import defaultdict
 from collections.abc import Collection, Iterator
@@ -10,7 +11,11 @@ from tpuctl.parallel import side_by_side
 from tpuctl.protocol import paths
 from tpuctl.protocol.store import Entry, Store
 
+SAVED_BYTES, SAVED_RUN_BYTES = 100 * 10**6, 10**9
+"""The most that a local copy takes, for a worker and for all of them."""
+
 _BATCH = 16
+_TAIL_BYTES = 4 * 10**6
 
 
 @dataclass(frozen=True)
@@ -38,6 +43,15 @@ class LogReader:
                 self._offsets[attempt, worker] += len(data)
                 yield Output(worker, attempt, data)
 
+    def tail(self, count: int) -> Iterator[Output]:
+        """Each worker's last lines. What is older is then never yielded."""
+        for worker, entries in _by_worker(_chunks(self._store, paths.logs(self._run))).items():
+            if self._workers is None or worker in self._workers:
+                for entry in entries:
+                    attempt, _, offset = _place(entry)
+                    self._offsets[attempt, worker] = offset + entry.size
+                yield from _tail(self._store, entries, count)
+
     def _unread(self, attempt: int) -> list[Entry]:
         if self._workers is None:
             listed = _chunks(self._store, f"{paths.logs(self._run)}{attempt:04d}/")
@@ -54,30 +68,63 @@ class LogReader:
 
 
 def last_lines(store: Store, run: int, attempt: int, worker: int, count: int) -> Output:
-    data = b""
-    for entry in reversed(_chunks(store, paths.log(run, attempt, worker))[-50:]):
-        stored = store.read(entry.path)
-        data = (stored.data if stored else b"") + data
-        if data.count(b"\n") > count:
-            break
-    return Output(worker, attempt, b"\n".join(data.split(b"\n")[-count - 1 :]))
+    pieces = _tail(store, _chunks(store, paths.log(run, attempt, worker)), count)
+    return Output(worker, attempt, b"".join(piece.data for piece in pieces))
 
 
 def save_logs(store: Store, run: int, folder: Path) -> None:
-    """One file for each worker, with its attempts in order."""
-    by_worker = defaultdict(list)
-    for entry in _chunks(store, paths.logs(run)):
-        by_worker[_place(entry)[1]].append(entry)
+    """One file for each worker, with its attempts in order. A huge one loses its middle."""
+    by_worker = _by_worker(_chunks(store, paths.logs(run)))
+    room = min(SAVED_BYTES, SAVED_RUN_BYTES // max(len(by_worker), 1))
     for worker, entries in by_worker.items():
-        file = folder / f"worker-{worker}.log"
+        file, start, end = folder / f"worker-{worker}.log", entries, list[Entry]()
+        if (whole := _size(entries)) > room:
+            start, end = _within(entries, room // 2), _within(entries[::-1], room // 2)[::-1]
         # Also true when a killed `down` has saved it and then deleted some of its chunks.
-        if file.exists() and file.stat().st_size >= sum(entry.size for entry in entries):
+        elif file.exists() and file.stat().st_size >= whole:
             continue
         folder.mkdir(parents=True, exist_ok=True)
         draft = file.with_suffix(".partial")
         with draft.open("wb") as output:
-            output.writelines(data for _, data in _read(store, entries))
+            output.writelines(data for _, data in _read(store, start))
+            if gap := whole - _size(start) - _size(end):
+                output.write(f"\ntpuctl: {gap:,} bytes are left out of this copy\n".encode())
+            output.writelines(data for _, data in _read(store, end))
         draft.replace(file)
+
+
+def _tail(store: Store, entries: list[Entry], count: int) -> list[Output]:
+    """The last lines of one worker's chunks. A progress bar can make one line of gigabytes."""
+    pieces: list[Output] = []
+    wanted, room = count, max(_TAIL_BYTES, count * 1000)
+    for entry in reversed(entries if count else ()):
+        stored, (attempt, worker, _) = store.read(entry.path), _place(entry)
+        data = (stored.data if stored else b"")[-room:]
+        # The final line's own end does not begin another.
+        wanted += not pieces and data.endswith(b"\n")
+        before, *lines = data.rsplit(b"\n", wanted)
+        enough = len(lines) == wanted
+        pieces.append(Output(worker, attempt, data[len(before) + 1 :] if enough else data))
+        wanted, room = wanted - len(lines), room - len(data)
+        if enough or not room:
+            break
+    return pieces[::-1]
+
+
+def _by_worker(entries: list[Entry]) -> dict[int, list[Entry]]:
+    found = defaultdict(list)
+    for entry in entries:
+        found[_place(entry)[1]].append(entry)
+    return dict(sorted(found.items()))
+
+
+def _size(entries: list[Entry]) -> int:
+    return sum(entry.size for entry in entries)
+
+
+def _within(entries: list[Entry], room: int) -> list[Entry]:
+    totals = itertools.accumulate(entry.size for entry in entries)
+    return [entry for entry, total in zip(entries, totals, strict=True) if total <= room]
 
 
 def _read(store: Store, entries: list[Entry]) -> Iterator[tuple[Entry, bytes]]:

@@ -1,0 +1,97 @@
+"""A job with the options of `run` worked in, checked as far as it can be without a cluster."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import TypedDict
+
+from tpuctl.cluster import secrets
+from tpuctl.cluster.frameworks import framework_named
+from tpuctl.errors import BadInput
+from tpuctl.protocol.runs import Framework
+from tpuctl.runs import envs, submit
+from tpuctl.runs.bundle import Bundle
+from tpuctl.runs.job import Job, resolve
+from tpuctl.settings import Settings
+from tpuctl.units import parse_duration
+
+Several = str | Sequence[str] | None
+
+
+class JobOptions(TypedDict, total=False):
+    """The flags that `tpuctl run` and `tpuctl launch` share, and `up` lacks."""
+
+    data: str | None
+    env: Mapping[str, str] | Several
+    env_file: Path | Sequence[Path] | Several
+    secret: Several
+    resume: str | int | None
+    max_restarts: int
+    stall_timeout: str | float | None
+
+
+class RunOptions(JobOptions, total=False):
+    """As the flags of `tpuctl run`."""
+
+    framework: str | None
+    down: bool
+    allow_egress: bool
+
+
+@dataclass(frozen=True)
+class JobOrder:
+    job: Job
+    bundle: Bundle
+    framework: Framework | None
+    """None for a bare command, which takes the cluster's."""
+    resume: str | None
+    max_restarts: int
+    stall_timeout: float | None
+
+    @classmethod
+    def of(
+        cls,
+        settings: Settings,
+        given: str | Path | None,
+        arguments: Sequence[str],
+        options: RunOptions,
+    ) -> "JobOrder":
+        if isinstance(arguments, str) or options.keys() - RunOptions.__annotations__.keys():
+            raise TypeError("args is a list of words, and the options are those of `tpuctl run`")
+        job, assigned = resolve(given, arguments, settings.folder), options.get("env")
+        if isinstance(assigned, Mapping):
+            assigned = [f"{name}={value}" for name, value in assigned.items()]
+        files = _several(options.get("env_file"))
+        variables = envs.collect(_several(assigned), files, settings.folder, settings.environment)
+        asked = dict(_secret(text) for text in _several(options.get("secret")))
+        # A flag beats the job file, whichever way round.
+        hidden = {k: v for k, v in job.secrets.items() if k not in variables} | asked
+        plain = {k: v for k, v in {**job.envs, **variables}.items() if k not in hidden}
+        job = replace(job, data=options.get("data") or job.data, envs=plain, secrets=hidden)
+        submit.check_data(job.data)
+        secrets.check_local(settings, hidden)
+        stall, resume = options.get("stall_timeout"), options.get("resume")
+        return cls(
+            job,
+            Bundle.of(job.folders, job.extra_files),
+            framework_named(options.get("framework")) or (job.framework if given else None),
+            None if resume is None else str(resume),
+            int(options.get("max_restarts") or 0),
+            None if stall in (None, "off") else parse_duration(stall or 0, "--stall-timeout"),
+        )
+
+
+def _several(value: object) -> list[str]:
+    items = [] if value is None else value if isinstance(value, list | tuple) else [value]
+    return [str(item) for item in items]
+
+
+def _secret(text: str) -> tuple[str, str]:
+    if "=" in text:
+        raise BadInput(
+            "--secret takes only a variable's name.",
+            cause="A value on the command line would be in your shell's history, and in `ps`.",
+            remedy="Export the variable and give its name. For one that is in Secret Manager "
+            "already, use `secrets:` in the job file.",
+        )
+    return text, ""

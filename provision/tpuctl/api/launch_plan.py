@@ -1,0 +1,86 @@
+"""`launch`: `up`, one run, and `down`, with all that can be checked checked before it spends."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any, cast
+
+from tpuctl import errors
+from tpuctl.api.job_order import JobOptions, JobOrder
+from tpuctl.api.run import Run
+from tpuctl.api.run_plan import plan_run
+from tpuctl.api.up_plan import UpPlan
+from tpuctl.cluster import egress, resumption, secrets
+from tpuctl.cluster.given import under_flags
+from tpuctl.cluster.options import UpArguments, UpOptions
+from tpuctl.cluster.session import Session
+from tpuctl.events import Event, OnEvent
+from tpuctl.settings import Settings
+
+UNUSED = "15m"
+"""The idle limit, which is what ends a cluster whose laptop went before it had queued the run."""
+
+
+class LaunchOptions(UpArguments, JobOptions, total=False):
+    """As the flags of `tpuctl launch`."""
+
+
+def up_options(settings: Settings, order: JobOrder, options: LaunchOptions) -> UpOptions:
+    flags = {k: v for k, v in options.items() if k in UpArguments.__annotations__ and v is not None}
+    of_job: dict[str, Any] = {**order.job.resources, "framework": order.framework}
+    merged = {"idle": UNUSED, **under_flags(flags, of_job, settings)}
+    wanted = UpOptions.resolve(settings, cast(UpArguments, merged))
+    if "tpu" not in wanted.parts:
+        raise errors.BadInput(
+            "`launch` needs a TPU.", cause="vm_only is set.", remedy="Unset it, or use `up`."
+        )
+    # With no controller to hand over to, -d detaches only once the slice is there.
+    if wanted.detach and "vm" not in wanted.parts:
+        return UpOptions.resolve(settings, cast(UpArguments, merged | {"detach": False}))
+    return wanted
+
+
+@dataclass(frozen=True)
+class LaunchPlan:
+    up: UpPlan
+    job: str
+    warnings: tuple[str, ...]
+    needs_consent: tuple[str, ...]
+    _launch: Callable[[], Run] = field(repr=False, compare=False)
+
+    def apply(self, *, yes: bool = False) -> Run:
+        """Return once the run is queued. The hosts delete the cluster when it has ended."""
+        errors.require_consent(self.needs_consent, yes=yes)
+        return self._launch()
+
+    @classmethod
+    def of(
+        cls, session: Session, up: UpPlan, order: JobOrder, options: UpOptions, on_event: OnEvent
+    ) -> "LaunchPlan":
+        secrets.check(session, order.job.secrets)
+        buckets, warnings = order.job.buckets, list(order.job.warnings)
+        if order.resume:
+            buckets |= {resumption.find(session, None, up.name, order.resume)[0].location.bucket}
+        if not options.allow_egress:
+            warnings += egress.check_names(session, buckets - {up.bucket}, up.region)
+        was_up = any(step.kind != "bucket" and step.action == "keep" for step in up.steps)
+        consent = (f"Cluster {up.name} is already up, and would go down after this run.",) * was_up
+
+        def launch() -> Run:
+            cluster = up.apply(yes=True)
+            try:
+                site, egress_allowed = cluster._site, options.allow_egress
+                plan = plan_run(
+                    session, site, order, on_event, down=True, allow_egress=egress_allowed
+                )
+                for warning in (warning for warning in plan.warnings if warning not in warnings):
+                    on_event(Event("run", warning, "warning"))
+                return plan.apply(yes=True)
+            except BaseException:
+                if not was_up:
+                    on_event(
+                        Event("cluster", "The run was not queued, so the cluster goes.", "note")
+                    )
+                    cluster.__exit__()
+                raise
+
+        return cls(up, order.job.name, tuple(warnings), (*up.needs_consent, *consent), launch)

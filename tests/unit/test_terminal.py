@@ -1,0 +1,20 @@
+import pytest
+
+from tpuctl.cli.terminal import TerminalFilter
+
+BAR = "\x1b[32m 50%|█████     |\x1b[0m\r\x1b[A\x1b[2K\x1b[?25l\tdone\b\n".encode()
+
+
+@pytest.mark.parametrize("size", [1, 2, 3, 100])
+def test_a_progress_bar_passes_unchanged_however_it_is_cut(size):
+    show = TerminalFilter()
+
+    assert b"".join(show(BAR[at : at + size]) for at in range(0, len(BAR), size)) == BAR
+
+
+@pytest.mark.parametrize(
+    "code",
+    [b"\x1bc", b"\x1b(0", b"\x0e", b"\x1b]52;c;eA==\x07", b"\x1b[6n", b"\x9b", b"\x1b[?1049h"],
+)
+def test_nothing_else_can_steer_the_terminal(code):
+    assert TerminalFilter()(code + b".").decode().isprintable()
