@@ -15,6 +15,7 @@ PROJECT_APIS = (
     "cloudresourcemanager",
     "iam",
     "iamcredentials",
+    "oslogin",
     "secretmanager",
     "serviceusage",
 )

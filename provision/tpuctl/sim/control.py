@@ -66,6 +66,9 @@ class Connection:
     def reboot(self, resource: str, worker: int = 0) -> None:
         self._ask("reboot", resource_name=resource, worker=worker)
 
+    def change_host_key(self, resource: str, worker: int = 0, *, publish: bool = True) -> None:
+        self._ask("change_host_key", resource_name=resource, worker=worker, publish=publish)
+
     def vanish(self, name: str) -> None:
         self._ask("vanish", name=name)
 

@@ -67,6 +67,7 @@ class ControlApi:
             "calls": simulator.calls.copy,
             "preempt": simulator.preempt,
             "reboot": simulator.reboot,
+            "change_host_key": simulator.change_host_key,
             "vanish": simulator.vanish,
             "inject": self._inject,
             "faults": lambda: [_describe(fault) for fault in self._faults],

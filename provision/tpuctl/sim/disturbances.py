@@ -40,14 +40,21 @@ class Disturbances:
     def power_off(self, name: str, worker: int) -> None:
         self._halt(name, worker, "sim.power_off", "powered off")
 
+    def change_host_key(self, name: str, worker: int, *, publish: bool) -> None:
+        self._machine(name, worker).agent.change_host_key(publish=publish)
+
     def _halt(self, name: str, worker: int, call: str, effect: str) -> Machine:
+        machine = self._machine(name, worker)
+        machine.halt()
+        self._fleet.world.record(call, self._find(name).name, GOOGLE, effect)
+        return machine
+
+    def _machine(self, name: str, worker: int) -> Machine:
         target = self._find(name)
         if target.creating:
             raise ValueError(f"{name} is still being created.")
         if not 0 <= worker < len(target.machines):
             raise LookupError(f"{name} has no worker {worker}.")
-        target.machines[worker].halt()
-        self._fleet.world.record(call, target.name, GOOGLE, effect)
         return target.machines[worker]
 
     def _find(self, name: str) -> _Target:

@@ -2,9 +2,26 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import Protocol
+from typing import Literal, Protocol
 
 from tpuctl.sim.wire import Request, Response
+
+LOOPBACK = "127.0.0.1"
+
+Rights = Literal["user", "admin"]
+
+
+class Gate(Protocol):
+    """What a machine's SSH server needs of Google's guest agent. Safe to call from any thread."""
+
+    def listening(self, port: int) -> None:
+        """Hear which port the server has for this boot."""
+
+    def host_key(self) -> bytes:
+        """The seed of the machine's Ed25519 key."""
+
+    def admit(self, user: str, key: bytes) -> Rights | None:
+        """`key` is a public key in SSH's wire form."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -19,11 +36,15 @@ class Guest:
     chips: int
     """Zero on a machine without a TPU."""
     attributes: Mapping[str, str]
-    """The instance metadata at boot, `startup-script` included."""
+    """The instance metadata, `startup-script` included. It changes when the API changes it."""
     metadata: Callable[[Request], Response]
     """Answers as this machine's metadata server. Safe to call from any thread."""
     environment: Mapping[str, str]
     """Variables that point Google's clients at the simulator. They hold no credentials."""
+    address: str = LOOPBACK
+    """Where its SSH server listens."""
+    gate: Gate | None = None
+    """Without one it has no SSH server."""
 
 
 class Hosts(Protocol):

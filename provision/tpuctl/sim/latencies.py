@@ -8,8 +8,10 @@ DEFAULTS = MappingProxyType(
     {
         "nodes.create": 1.0,
         "nodes.delete": 1.0,
+        "nodes.patch": 1.0,
         "instances.insert": 1.0,
         "instances.delete": 1.0,
+        "instances.setMetadata": 1.0,
         "instanceTemplates.insert": 1.0,
         "instanceTemplates.delete": 1.0,
         "resourcePolicies.insert": 1.0,
@@ -19,6 +21,7 @@ DEFAULTS = MappingProxyType(
         "capacity.retry": 5.0,
         "boot": 0.0,
         "iam.grant": 1.0,
+        "ssh.keys": 1.0,
     }
 )
 

@@ -1,13 +1,15 @@
 """The machines behind nodes and instances, and the power switch of each."""
 
+import sys
 import threading
 from collections import deque
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 
 from tpuctl.sim.compute.disks import Disks
-from tpuctl.sim.guest import Guest, Hosts
+from tpuctl.sim.guest import LOOPBACK, Guest, Hosts
 from tpuctl.sim.iam import Iam
+from tpuctl.sim.login.guest_agent import GuestAgent
 from tpuctl.sim.metadata import Identity, MetadataServer
 from tpuctl.sim.reservations import Reservations
 from tpuctl.sim.world import World
@@ -19,17 +21,22 @@ class Machine:
     def __init__(self, fleet: "Fleet", identity: Identity, *, worker: int, chips: int) -> None:
         self.identity = identity
         self.metadata = MetadataServer(fleet.world, fleet.iam, identity, lambda: self.powered)
+        self.agent = GuestAgent(fleet.world, fleet.iam, identity, self.metadata, tpu=chips > 0)
+        # Only Linux answers on all of 127/8 without being set up for it.
+        self.address = fleet.next_address(1) if sys.platform == "linux" else LOOPBACK
         self.powered = False
         self._fleet = fleet
         self._worker = worker
         self._chips = chips
         self._guest: Guest | None = None
         self._destroyed = False
+        fleet.machines[identity.zone, identity.name] = self
 
     def boot(self) -> None:
         if self.powered or self._destroyed:
             return
         self.powered = True
+        self.agent.start()
         guest = self._guest = self._guest or self._describe()
         self._fleet.order(lambda hosts: hosts.boot(guest))
 
@@ -42,6 +49,11 @@ class Machine:
         if not self._destroyed:
             self._destroyed = True
             self.halt(wipe=True)
+            del self._fleet.machines[self.identity.zone, self.identity.name]
+
+    def set_metadata(self, given: Mapping[str, str]) -> None:
+        self.metadata.replace_attributes(given)
+        self.agent.notice_change()
 
     def _describe(self) -> Guest:
         world, resource = self._fleet.world, self.identity.group or self.identity.resource
@@ -50,9 +62,11 @@ class Machine:
             resource=resource,
             worker=self._worker,
             chips=self._chips,
-            attributes=self.identity.attributes,
+            attributes=self.metadata.attributes,
             metadata=self.metadata.handle,
             environment={**world.endpoints(), "STORAGE_EMULATOR_HOST": world.base_url},
+            address=self.address,
+            gate=self.agent,
         )
 
 
@@ -64,15 +78,18 @@ class Fleet:
         self.iam = iam
         self.disks = Disks(world)
         self.reservations = Reservations()
+        self.machines: dict[tuple[str, str], Machine] = {}
+        """By zone and name."""
         self._hosts = hosts
         self._orders: deque[Callable[[], None]] = deque()
         self._carrying_out = threading.RLock()
-        self._addresses = 1
+        self._addresses = 0
 
-    def next_address(self) -> str:
-        """An internal address for show: every machine is really reached on loopback."""
+    def next_address(self, block: int) -> str:
+        """Every address is on loopback, so a client that tries one never leaves this machine."""
+        high, low = divmod(self._addresses, 254)
         self._addresses += 1
-        return f"10.128.{self._addresses // 256 % 256}.{self._addresses % 256}"
+        return f"127.{block}.{high % 256}.{low + 1}"
 
     def retry(self, attempt: Callable[[], None]) -> None:
         """Ask for capacity again later. Never at once, or time would stand still in a stock-out."""

@@ -31,9 +31,12 @@ class Identity:
     project: str
     project_number: str
     attributes: Mapping[str, str]
+    """The metadata that the user gave."""
+    added: Mapping[str, str]
+    """The metadata that Google gives, and that no API shows."""
     account: str | None
     scopes: tuple[str, ...]
-    guest_attributes: bool
+    in_node: bool
     group: str | None = None
     """The managed instance group that an instance belongs to."""
 
@@ -43,11 +46,12 @@ class MetadataServer:
         self, world: World, iam: Iam, identity: Identity, powered: Callable[[], bool]
     ) -> None:
         self.preempted = False
+        self.attributes = {**identity.attributes, **identity.added}
         self._world = world
         self._iam = iam
         self._identity = identity
         self._powered = powered
-        self._guest_attributes: dict[str, str] = {}
+        self._guest_attributes: dict[str, str | Callable[[], str]] = {}
         self._guest_queries: deque[float] = deque(maxlen=_GUEST_QUERIES_A_MINUTE)
         self._token = ""
         self._token_expires = float("-inf")
@@ -72,14 +76,34 @@ class MetadataServer:
                 return _text("Method not allowed", 405)
             return self._read(path, recursive)
 
+    @property
+    def has_guest_attributes(self) -> bool:
+        world = self._world
+        asked = is_on("enable-guest-attributes", self.attributes, world.common_metadata)
+        return world.guest_attributes_allowed and (self._identity.in_node or asked)
+
+    def replace_attributes(self, given: Mapping[str, str]) -> None:
+        # In place, because the guest holds this mapping too.
+        wanted = {**given, **self._identity.added}
+        self.attributes.update(wanted)
+        for key in self.attributes.keys() - wanted.keys():
+            del self.attributes[key]
+
+    def publish(self, key: str, value: str | Callable[[], str]) -> None:
+        """Write a guest attribute as Google's own agent, whose queries are not counted."""
+        if self.has_guest_attributes:
+            self._guest_attributes[key] = value
+
     def published(self, query_path: str) -> list[Json]:
         """The guest attributes at or under a path, in the form that the APIs return."""
         prefix = query_path.strip("/")
-        return [
-            {"namespace": key.partition("/")[0], "key": key.partition("/")[2], "value": value}
-            for key, value in sorted(self._guest_attributes.items())
-            if not prefix or f"{key}/".startswith(f"{prefix}/")
-        ]
+        items = []
+        for path, value in sorted(self._guest_attributes.items()):
+            if not prefix or f"{path}/".startswith(f"{prefix}/"):
+                text = self._guest_attributes[path] = value() if callable(value) else value
+                namespace, _, key = path.partition("/")
+                items.append({"namespace": namespace, "key": key, "value": text})
+        return items
 
     def _read(self, path: str, recursive: bool) -> Response:
         account = self._identity.account
@@ -96,7 +120,7 @@ class MetadataServer:
         account = {"aliases": ["default"], "email": me.account, "scopes": list(me.scopes)}
         return {
             "instance": {
-                "attributes": dict(me.attributes),
+                "attributes": dict(self.attributes),
                 "hostname": f"{me.name}.{me.zone}.c.{me.project}.internal",
                 "id": int(me.id),
                 "maintenance-event": "NONE",
@@ -106,7 +130,7 @@ class MetadataServer:
                 "zone": f"projects/{me.project_number}/zones/{me.zone}",
             },
             "project": {
-                "attributes": {},
+                "attributes": {} if me.in_node else dict(self._world.common_metadata),
                 "numeric-project-id": int(me.project_number),
                 "project-id": me.project,
             },
@@ -126,7 +150,7 @@ class MetadataServer:
         return _json({"access_token": self._token, "expires_in": left, "token_type": "Bearer"})
 
     def _guest_query(self, request: Request, key: str, recursive: bool) -> Response:
-        if not self._identity.guest_attributes:
+        if not self.has_guest_attributes:
             return _text("Guest attributes endpoint access is disabled.", 403)
         recent = self._guest_queries
         if len(recent) == recent.maxlen and self._world.now - recent[0] < 60:
@@ -146,6 +170,11 @@ class MetadataServer:
         else:
             return _text("Method not allowed", 405)
         return _text("")
+
+
+def is_on(key: str, *sources: Mapping[str, str]) -> bool:
+    """The first source that has the key decides."""
+    return next((source[key] for source in sources if key in source), "").upper() == "TRUE"
 
 
 def _look_up(tree: Json, path: str, recursive: bool) -> Response:

@@ -32,6 +32,7 @@ _VIEW_NETWORKS = (
 _USE_NETWORKS = (
     _each("networks subnetworks", "use useExternalIp") + "compute.addresses.useInternal "
 )
+_OS_LOGIN = _PROJECT + _SERVICES + _each("instances", "get list osLogin") + "compute.projects.get "
 _WRITE_BUCKET = "storage.buckets.get " + _each("objects", "list create delete", "storage")
 
 # The basic roles hold no permission on objects, nor even storage.buckets.get. They reach both
@@ -84,6 +85,8 @@ _PERMISSIONS = MappingProxyType(
             + _each("instances machineTypes", "get list getGuestAttributes getSerialPortOutput")
             + "compute.networks.getEffectiveFirewalls"
         ),
+        "roles/compute.osAdminLogin": _OS_LOGIN + "compute.instances.osAdminLogin",
+        "roles/compute.osLogin": _OS_LOGIN,
         "roles/compute.viewer": _VIEW_COMPUTE,
         "roles/iam.roleAdmin": (
             "iam.roles.* resourcemanager.projects.get resourcemanager.projects.getIamPolicy"

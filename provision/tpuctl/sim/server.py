@@ -131,6 +131,9 @@ class _Connection(BaseHTTPRequestHandler):
             _log.exception("%s %s failed", self.command, self.path)
             response = ApiError(500, f"Bug in the simulator: {error!r}").response("tpu")
         self._write(response)
+        if response.takeover:
+            self.close_connection = True
+            response.takeover(self.connection, self.rfile)
 
     do_GET = do_POST = do_PUT = do_PATCH = do_DELETE = _serve
 

@@ -2,6 +2,8 @@
 
 import copy
 import fnmatch
+import shlex
+import sys
 import time
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, MutableMapping
@@ -17,6 +19,7 @@ from tpuctl.sim.front.gateway import Gateway
 from tpuctl.sim.geography import ZONES, region_of
 from tpuctl.sim.guest import Hosts
 from tpuctl.sim.iam import CLOUD_PLATFORM, DEFAULT_SERVICE_ACCOUNT, Iam
+from tpuctl.sim.iap import relay
 from tpuctl.sim.machines import Fleet
 from tpuctl.sim.project.setup import Setup
 from tpuctl.sim.quotas import COMPUTE_METRICS, TPU_FAMILY_METRIC
@@ -89,6 +92,9 @@ class Simulator:
     def handle(self, request: Request) -> Response:
         """Answer as Google would, or raise NoReply."""
         with self._world.present():
+            if request.target.startswith(relay.PREFIX):
+                self.calls["iap.connect"] += 1
+                return relay.handle(self._fleet, request)
             return self._gateway.handle(request)
 
     def tick(self) -> None:
@@ -110,6 +116,7 @@ class Simulator:
 
     def environment(self) -> dict[str, str]:
         """The variables under which tpuctl and gcloud talk to this simulator and nothing else."""
+        iap = [sys.executable, "-P", "-m", "tpuctl.sim.iap.stand_in", self.base_url]
         return self._world.endpoints() | {
             "CLOUDSDK_AUTH_ACCESS_TOKEN": self.token,
             "CLOUDSDK_CORE_PROJECT": self.project,
@@ -117,6 +124,7 @@ class Simulator:
             "CLOUDSDK_CORE_DISABLE_USAGE_REPORTING": "true",
             "CLOUDSDK_COMPONENT_MANAGER_DISABLE_UPDATE_CHECK": "true",
             "NO_GCE_CHECK": "true",
+            "TPUCTL_IAP_COMMAND": shlex.join(iap),
             "TPUCTL_REHEARSAL": "1",
         }
 
@@ -178,6 +186,11 @@ class Simulator:
         """Halt one machine, while the API goes on showing it healthy."""
         with self._disturbance():
             self._disturb.power_off(resource_name, worker)
+
+    def change_host_key(self, resource_name: str, worker: int = 0, *, publish: bool = True) -> None:
+        """As after a repair. Without `publish` the old key stays in the guest attributes."""
+        with self._disturbance():
+            self._disturb.change_host_key(resource_name, worker, publish=publish)
 
     # Setting up the project
 

@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from tpuctl.sim.call import PROJECT_APIS
 from tpuctl.sim.faults import Faults
 from tpuctl.sim.latencies import Latencies
+from tpuctl.sim.login.profiles import Profile
 from tpuctl.sim.project.identity import PROJECT, PROJECT_NUMBER
 from tpuctl.sim.project.networks import Networks
 from tpuctl.sim.quotas import Quotas
@@ -45,6 +46,10 @@ class World:
         self.disabled_services: set[str] = set()
         self.billing = True
         self.shielded_vms_required = False
+        self.os_login_required = False
+        self.guest_attributes_allowed = True
+        self.common_metadata: dict[str, str] = {}
+        self.login_profiles: dict[str, Profile] = {}
         self._clock = clock
         self._random = random.SystemRandom() if seed is None else random.Random(seed)
         self._lock = threading.Lock()

@@ -72,11 +72,13 @@ class Catalogue:
         }
 
     def _project(self, call: Call) -> Json:
+        items = [{"key": key, "value": text} for key, text in self._world.common_metadata.items()]
+        metadata = {"kind": "compute#metadata", "fingerprint": PROJECT_NUMBER}
         return {
             "kind": "compute#project",
             "id": "4000000000000000001",
             "name": PROJECT,
-            "commonInstanceMetadata": {"kind": "compute#metadata", "fingerprint": PROJECT_NUMBER},
+            "commonInstanceMetadata": metadata | ({"items": items} if items else {}),
             "defaultServiceAccount": DEFAULT_SERVICE_ACCOUNT,
             "defaultNetworkTier": "PREMIUM",
             "selfLink": link(self._world, call.resource),

@@ -1,18 +1,20 @@
 """The life of one instance, from PENDING until it is gone."""
 
+import base64
+import itertools
 from collections.abc import Callable, Sequence
 from functools import partial
 
-from tpuctl.sim.call import Json, timestamp
+from tpuctl.sim.call import Json, sparse, timestamp
 from tpuctl.sim.compute import capacity
 from tpuctl.sim.compute.admission import InstanceSpec
 from tpuctl.sim.compute.listing import link
 from tpuctl.sim.compute.operations import Failure, Operation
 from tpuctl.sim.compute.seats import Seat, build_machine
+from tpuctl.sim.guest import LOOPBACK
 from tpuctl.sim.machines import Fleet
 from tpuctl.sim.world import GOOGLE, World
 
-_LOOPBACK = "127.0.0.1"
 _PREEMPTED = Failure("VM_PREEMPTED", "The instance was preempted while it was being created.", 503)
 
 
@@ -33,14 +35,16 @@ class Instance:
         self._creation: Operation | None = creation
         self._state = "PENDING"
         self._deletions = 0
+        self._revisions = itertools.count()
         # Peers really connect to a TPU host's address.
-        self._address = _LOOPBACK if spec.properties.machine.tpu else fleet.next_address()
+        self._address = LOOPBACK if spec.properties.machine.tpu else fleet.next_address(128)
         self._fields: Json = spec.body | {
             "kind": "compute#instance",
             "id": self.id,
             "creationTimestamp": timestamp(self._world.now),
             "selfLink": link(self._world, self.name),
         }
+        self.show_metadata(self._fields["metadata"].get("items", []))
         fleet.disks.create(next(iter(spec.attachments)), spec.boot_disk)
         for disk, attachment in spec.attachments.items():
             fleet.disks.attach(disk, self.name, attachment["mode"])
@@ -62,8 +66,14 @@ class Instance:
         if self._state != "PENDING":
             interface["networkIP"] = self._address
         if self.spec.external_ip and self._state in ("PROVISIONING", "RUNNING"):
-            interface["accessConfigs"] = [interface["accessConfigs"][0] | {"natIP": _LOOPBACK}]
+            external = {"natIP": self.machines[0].address}
+            interface["accessConfigs"] = [interface["accessConfigs"][0] | external]
         return self._fields | {"networkInterfaces": [interface], "status": self.status}
+
+    def show_metadata(self, items: list[Json]) -> None:
+        fingerprint = base64.b64encode(f"{self.id}/{next(self._revisions)}".encode()[-8:]).decode()
+        shown = {"kind": "compute#metadata", "fingerprint": fingerprint, "items": items}
+        self._fields["metadata"] = sparse(shown)
 
     def provision(self, failure: Failure | None = None) -> None:
         self._state = "PROVISIONING"

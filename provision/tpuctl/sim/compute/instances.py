@@ -8,12 +8,14 @@ from tpuctl.sim.compute.admission import InstanceSpec, admit, check_policy
 from tpuctl.sim.compute.instance import Instance
 from tpuctl.sim.compute.listing import aggregated, link, listed
 from tpuctl.sim.compute.operations import Operation, Operations, injected_failure
+from tpuctl.sim.compute.properties import admit_metadata
 from tpuctl.sim.compute.refusals import taken
 from tpuctl.sim.compute.scheduling import patience
 from tpuctl.sim.compute.seats import Seat
 from tpuctl.sim.errors import ApiError, invalid_field, missing
 from tpuctl.sim.faults import OPERATION_KINDS, OUTCOME_KINDS
 from tpuctl.sim.machines import Fleet
+from tpuctl.sim.project.refusals import guest_attributes_forbidden
 from tpuctl.sim.stale import Replica
 
 
@@ -35,6 +37,7 @@ class Instances:
                 world, call, "instance", self._seen(call)
             ),
             "instances.delete": self._operations.once(self._delete),
+            "instances.setMetadata": self._operations.once(self._set_metadata),
             "instances.getGuestAttributes": self._guest_attributes,
         }
 
@@ -116,10 +119,37 @@ class Instances:
         self._world.after(self._world.latencies[call.name], finish)
         return operation
 
+    def _set_metadata(self, call: Call) -> Operation:
+        instance, items = self._find(call), call.body.get("items", [])
+        attributes = admit_metadata(items, "resource")
+        if instance.creating or instance.status == "STOPPING":
+            raise ApiError(400, f"The resource '{instance.name}' is not ready", "resourceNotReady")
+        if call.body.get("fingerprint") != instance.body()["metadata"]["fingerprint"]:
+            message = "Supplied fingerprint does not match current metadata fingerprint."
+            raise ApiError(412, message)
+        fault = self._world.faults.take(call, OUTCOME_KINDS)
+        failure = injected_failure(fault, call.zone)
+        failure = failure or capacity.account_failure(self._fleet, call, instance.spec.properties)
+        operation = self._operations.begin(call, instance.id, fault)
+        if failure is None:
+            # At once, so that the second of two racing writers finds its fingerprint stale.
+            instance.show_metadata(items)
+            operation.record("updated")
+
+        def finish() -> None:
+            if failure is None:
+                instance.machines[0].set_metadata(attributes)
+            operation.finish(failure)
+
+        self._world.after(self._world.latencies[call.name], finish)
+        return operation
+
     def _guest_attributes(self, call: Call) -> Json:
         machine = self._find(call).machines[0]
         key, path = call.query.get("variableKey"), call.query.get("queryPath", "")
-        if not machine.identity.guest_attributes:
+        if not self._world.guest_attributes_allowed:
+            raise guest_attributes_forbidden(412)
+        if not machine.metadata.has_guest_attributes:
             raise ApiError(400, "Guest attributes endpoint access is disabled.")
         items = machine.metadata.published(key or path)
         if not items:

@@ -42,7 +42,7 @@ def admit_properties(fleet: Fleet, fields: Json, machine: MachineType, root: str
         machine=machine,
         scheduling=admit_scheduling(fields, machine, root, fleet.world.now),
         image=_boot_image(fleet.world, fields.get("disks", []), machine, root),
-        attributes=_attributes(fields.get("metadata", {}).get("items", []), root),
+        attributes=admit_metadata(fields.get("metadata", {}).get("items", []), root),
         account=_account(fleet.iam, fields.get("serviceAccounts", []), root),
         shields=_shields(fields.get("shieldedInstanceConfig", {}), root),
     )
@@ -93,7 +93,7 @@ def _boot_image(world: World, disks: list[Json], machine: MachineType, root: str
     return image
 
 
-def _attributes(items: list[Json], root: str) -> dict[str, str]:
+def admit_metadata(items: list[Json], root: str) -> dict[str, str]:
     attributes = {item.get("key", ""): item.get("value", "") for item in items}
     problem = rules.metadata_problem(attributes)
     if len(attributes) < len(items):

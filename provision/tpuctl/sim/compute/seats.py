@@ -31,11 +31,12 @@ def build_machine(fleet: Fleet, spec: InstanceSpec, id: str, seat: Seat | None) 
         zone=spec.zone,
         project=PROJECT,
         project_number=PROJECT_NUMBER,
-        attributes=properties.attributes | _tpu_attributes(properties.machine, seat),
+        attributes=properties.attributes,
+        added=_tpu_attributes(properties.machine, seat),
         # Without a scope there is nothing for a token to be good for, and none is given out.
         account=account["email"] if account.get("scopes") else None,
         scopes=tuple(account.get("scopes", ())),
-        guest_attributes=properties.attributes.get("enable-guest-attributes", "").upper() == "TRUE",
+        in_node=False,
         group=seat.group if seat else None,
     )
     return Machine(fleet, identity, worker=seat.rank if seat else 0, chips=properties.machine.chips)

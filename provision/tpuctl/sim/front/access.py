@@ -27,7 +27,7 @@ _QUOTA_PROJECT = "x-goog-user-project"
 
 # These need to be enabled in the project that the call is charged to, not in the one it is about.
 # A person's call is charged to the project of gcloud's OAuth client, unless it names another.
-_CLIENT_BASED = ("cloudresourcemanager", "iam", "serviceusage")
+_CLIENT_BASED = ("cloudresourcemanager", "iam", "oslogin", "serviceusage")
 
 
 def check(world: World, iam: Iam, blueprints: Blueprints, method: Method, call: Call) -> None:

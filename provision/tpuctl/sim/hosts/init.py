@@ -12,6 +12,7 @@ from typing import NoReturn
 import psutil
 
 from tpuctl.sim.hosts import children, disk, shimming
+from tpuctl.sim.hosts.logins import Logins
 from tpuctl.sim.hosts.systemd import Systemd
 from tpuctl.sim.hosts.tree import Mark, Tree
 
@@ -21,12 +22,16 @@ _SOCKET = "run/systemd.sock"
 """Relative, because a socket's path is limited to about a hundred bytes."""
 
 
-def command(claim: int) -> list[str]:
-    """How to start it, in the host's folder. It holds the descriptor `claim` until it ends."""
+def command(claim: int, orders: int) -> list[str]:
+    """How to start it, in the host's folder. It holds the descriptor `claim` until it ends.
+
+    `orders` is its end of the socket on which SSH sessions are asked for.
+    """
     # Skipping `site` saves time and memory, and two folders hold all that is needed.
     imports = [str(Path(__file__).parents[3]), str(Path(psutil.__file__).parents[1])]
     program = f"import sys; sys.path += {imports!r}; from {__name__} import main; main()"
-    return [sys.executable, "-I", "-S", "-c", program, str(claim), shimming.describe_python()]
+    arguments = [str(claim), shimming.describe_python(), str(orders)]
+    return [sys.executable, "-I", "-S", "-c", program, *arguments]
 
 
 def main() -> NoReturn:
@@ -46,14 +51,14 @@ def main() -> NoReturn:
     signal.pthread_sigmask(signal.SIG_SETMASK, ())
     try:
         shimming.install(root, python=sys.argv[2], control_socket=_SOCKET)
-        _run(root)
+        _run(root, Logins(int(sys.argv[3])))
     except Exception:
         tree.kill()
         raise
     power_off(wipe=True)
 
 
-def _run(root: Path) -> None:
+def _run(root: Path, logins: Logins) -> None:
     """Return when the simulator has died."""
     wakeup = children.Wakeup()
     listener = socket.socket(socket.AF_UNIX)
@@ -62,12 +67,16 @@ def _run(root: Path) -> None:
     systemd = Systemd(root)
     systemd.boot()
     script: int | None = children.spawn(["bash", str(root / disk.STARTUP_SCRIPT)], os.environ)
-    while _LIFELINE not in (ready := wakeup.wait(_LIFELINE, listener.fileno())):
+    orders = logins.orders.fileno()
+    while _LIFELINE not in (ready := wakeup.wait(_LIFELINE, listener.fileno(), orders)):
         for pid, code in children.reap().items():
             if pid == script:
                 children.log(f"startup-script exit status {code}")
                 script = None
             systemd.on_exit(pid, code)
+            logins.on_exit(pid, code)
+        if orders in ready and not logins.obey():
+            return
         if listener.fileno() in ready:
             _answer(listener, systemd)
 

@@ -1,7 +1,9 @@
 """Plays each machine as a tree of real processes in a folder, with its own metadata server."""
 
+import contextlib
 import os
 import secrets
+import socket
 import subprocess
 import threading
 from dataclasses import dataclass
@@ -10,6 +12,8 @@ from pathlib import Path
 from tpuctl.sim.guest import Guest
 from tpuctl.sim.hosts import disk, init, memory, tree
 from tpuctl.sim.hosts.environment import host_environment
+from tpuctl.sim.hosts.ssh import accounts
+from tpuctl.sim.hosts.ssh.doors import Door, Doors
 from tpuctl.sim.server import HttpServer
 
 _HALT_SECONDS = 30
@@ -18,11 +22,10 @@ _HALT_SECONDS = 30
 @dataclass(frozen=True)
 class _Running:
     guest: Guest
-    metadata: HttpServer
     init: subprocess.Popen[bytes]
     mark: tree.Mark
-    lifeline: int
-    """A pipe that nobody writes to. The kernel closes it however the simulator ends."""
+    fittings: contextlib.ExitStack
+    """Its servers, and the simulator's ends of what leads to its first process."""
 
     def cut_power(self) -> None:
         self.init.terminate()
@@ -34,8 +37,8 @@ class _Running:
         if self.init.returncode != 0:
             # Something killed the host's first process, so its orphans have no common parent.
             tree.kill_marked(self.mark)
-        os.close(self.lifeline)
-        self.metadata.close()
+        # Only now, or a session's terminal would hang up and let its shell react.
+        self.fittings.close()
 
 
 class ProcessHosts:
@@ -46,6 +49,7 @@ class ProcessHosts:
         self._memory = memory.limit() if memory_bytes is None else memory_bytes
         self._claim: int | None = disk.claim(self.folder)
         self._running: dict[str, _Running] = {}
+        self._doors = Doors()
         self._lock = threading.Lock()
 
     def refusal(self, count: int) -> str | None:
@@ -73,6 +77,7 @@ class ProcessHosts:
                 host.init.terminate()
             while self._running:
                 self._running.popitem()[1].cut_power()
+            self._doors.close()
             disk.sweep(self.folder)
             os.close(self._claim)
             self._claim = None
@@ -80,26 +85,34 @@ class ProcessHosts:
     def _power_on(self, guest: Guest, claim: int) -> _Running:
         root = self.folder / guest.name
         disk.prepare(root, chips=guest.chips, script=guest.attributes.get("startup-script", ""))
-        metadata = HttpServer(guest.metadata)
         mark = tree.Mark(init.BOOT_VARIABLE, secrets.token_hex(16))
-        environment = host_environment(os.environ, guest.environment, root, metadata.port)
-        listening, lifeline = os.pipe()
-        try:
+        with contextlib.ExitStack() as fittings, contextlib.ExitStack() as inherited:
+            metadata = fittings.enter_context(HttpServer(guest.metadata))
+            environment = host_environment(os.environ, guest.environment, root, metadata.port)
+            # Nobody writes to this pipe. The kernel closes it however the simulator ends.
+            listening, lifeline = os.pipe()
+            inherited.callback(os.close, listening)
+            fittings.callback(os.close, lifeline)
+            orders, obeying = socket.socketpair()
+            inherited.enter_context(obeying)
+            fittings.enter_context(orders)
+            if guest.gate:
+                listener = fittings.enter_context(self._doors.listen(guest.address))
+                port = listener.getsockname()[1]
+                accounts.prepare(root, port, environment["PATH"])
+                guest.gate.listening(port)
+                door = Door(root, guest.gate, listener, orders)
+                self._doors.open(door)
+                fittings.callback(self._doors.shut, door)
             with (root / disk.CONSOLE).open("ab") as console:
                 process = subprocess.Popen(
-                    init.command(claim),
+                    init.command(claim, obeying.fileno()),
                     stdin=listening,
                     stdout=console,
                     stderr=console,
                     cwd=root,
                     env=environment | {mark.variable: mark.value},
-                    pass_fds=[claim],
+                    pass_fds=[claim, obeying.fileno()],
                     start_new_session=True,
                 )
-        except OSError:
-            os.close(lifeline)
-            metadata.close()
-            raise
-        finally:
-            os.close(listening)
-        return _Running(guest, metadata, process, mark, lifeline)
+            return _Running(guest, process, mark, fittings.pop_all())

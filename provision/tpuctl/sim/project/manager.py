@@ -53,13 +53,17 @@ class Manager:
 
     def _org_policy(self, call: Call) -> Json:
         require(self._iam, call, "orgpolicy.policy.get")
-        name = call.body.get("constraint", "")
+        world, name = self._world, call.body.get("constraint", "")
         if name == "constraints/compute.vmExternalIpAccess":
-            allowed = self._world.networks.external_ips_allowed
+            allowed = world.networks.external_ips_allowed
             return {"constraint": name, "listPolicy": {"allValues": "ALLOW" if allowed else "DENY"}}
-        if name == "constraints/compute.requireShieldedVm":
-            enforced = sparse({"enforced": self._world.shielded_vms_required})
-            return {"constraint": name, "booleanPolicy": enforced}
+        enforced = {
+            "constraints/compute.requireShieldedVm": world.shielded_vms_required,
+            "constraints/compute.requireOsLogin": world.os_login_required,
+            "constraints/compute.disableGuestAttributesAccess": not world.guest_attributes_allowed,
+        }
+        if name in enforced:
+            return {"constraint": name, "booleanPolicy": sparse({"enforced": enforced[name]})}
         if name.startswith("constraints/"):
             raise not_simulated(f"other constraints, perhaps {name}")
         raise ApiError(400, f"Invalid constraint name: '{name}'.")

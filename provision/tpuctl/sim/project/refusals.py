@@ -31,5 +31,10 @@ def concurrent_change() -> ApiError:
     )
 
 
+def guest_attributes_forbidden(status: int) -> ApiError:
+    constraint = "constraints/compute.disableGuestAttributesAccess"
+    return ApiError(status, f"Constraint {constraint} violated.", grpc="FAILED_PRECONDITION")
+
+
 def wrong_state(message: str) -> ApiError:
     return ApiError(400, message, grpc="FAILED_PRECONDITION")

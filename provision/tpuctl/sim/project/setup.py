@@ -1,14 +1,16 @@
 """The project's side of the simulator: its APIs, and the switches that arrange it."""
 
 import json
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 
+from tpuctl.sim import rules
 from tpuctl.sim.call import PROJECT_APIS, Handler, last_segment
 from tpuctl.sim.errors import ApiError
 from tpuctl.sim.front.discovery import document
 from tpuctl.sim.front.schema import parse_body
 from tpuctl.sim.geography import REGIONS
 from tpuctl.sim.iam import DEFAULT_SERVICE_ACCOUNT, Account, Iam, member_of
+from tpuctl.sim.login.oslogin import OsLogin
 from tpuctl.sim.project.accounts import Accounts, email_of
 from tpuctl.sim.project.custom_roles import CustomRoles
 from tpuctl.sim.project.identity import HOST_PROJECT, PROJECT
@@ -39,6 +41,7 @@ class Setup:
             | Services(world, iam, self._enabled).handlers()
             | Accounts(world, iam).handlers()
             | CustomRoles(world, iam).handlers()
+            | OsLogin(world).handlers()
             | SecretCalls(vault).handlers()
         )
 
@@ -72,6 +75,18 @@ class Setup:
 
     def require_shielded_vms(self) -> None:
         self._world.shielded_vms_required = True
+
+    def require_os_login(self) -> None:
+        self._world.os_login_required = True
+
+    def disable_guest_attributes(self) -> None:
+        self._world.guest_attributes_allowed = False
+
+    def set_project_metadata(self, metadata: Mapping[str, str]) -> None:
+        """Replace the project's `commonInstanceMetadata`."""
+        if problem := rules.metadata_problem(metadata):
+            raise ValueError(problem)
+        self._world.common_metadata = dict(metadata)
 
     # Accounts
 
@@ -171,6 +186,7 @@ class Setup:
     def _enabled(self, service: str) -> None:
         if service == "compute.googleapis.com" and self._compute_is_new:
             self._compute_is_new = False
+            self._world.disabled_services.discard("oslogin.googleapis.com")
             self._iam.accounts.setdefault(DEFAULT_SERVICE_ACCOUNT, Account(DEFAULT_SERVICE_ACCOUNT))
             if self._wants_default_network:
                 self._networks.add_default(private_access=False)

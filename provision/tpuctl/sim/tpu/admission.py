@@ -92,6 +92,10 @@ def _check_fields(body: Json, size: Size) -> None:
     runtime = body.get("runtimeVersion", "")
     if runtime not in size.runtimes:
         raise bad_request(f'The runtime version "{runtime}" cannot be used with "{size.name}".')
+    check_changeable(body)
+
+
+def check_changeable(body: Json) -> None:
     if len(body.get("description", "")) > _DESCRIPTION_LENGTH:
         raise bad_request(f"The description is longer than {_DESCRIPTION_LENGTH} characters.")
     for tag in body.get("tags", ()):

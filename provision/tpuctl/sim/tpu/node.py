@@ -3,8 +3,8 @@
 from collections.abc import Callable
 from functools import partial
 
-from tpuctl.sim.call import Json, timestamp
-from tpuctl.sim.machines import Fleet
+from tpuctl.sim.call import Json, sparse, timestamp
+from tpuctl.sim.machines import Fleet, Machine
 from tpuctl.sim.tpu import workers
 from tpuctl.sim.tpu.admission import NodeSpec
 from tpuctl.sim.tpu.operations import Operation
@@ -26,6 +26,7 @@ class Node:
         self.machines = workers.build(fleet, spec)
         self.reclaimed = False
         """Whether Google, and not a user, is taking it away."""
+        self.updating = False
         self._fleet = fleet
         self._world = fleet.world
         self._spec = spec
@@ -57,9 +58,7 @@ class Node:
     def body(self) -> Json:
         body = {**self._fixed, "state": self.state}
         if self._state != "CREATING":
-            access = {"externalIp": workers.ADDRESS} if self._spec.external_ips else {}
-            endpoint = {"ipAddress": workers.ADDRESS, "port": 8470, "accessConfig": access}
-            body["networkEndpoints"] = [endpoint] * len(self.machines)
+            body["networkEndpoints"] = [self._endpoint(machine) for machine in self.machines]
         if self.state == "READY":
             body["health"] = "HEALTHY"
         return body
@@ -80,6 +79,20 @@ class Node:
         if self._spec.scheduled("preemptible"):
             expire = partial(self.preempt, notice=0, stagger=0, state="TERMINATED")
             self._world.after(_PREEMPTIBLE_LIFETIME, expire)
+
+    def finish_update(self, update: Operation, changes: Json, failure: Failure | None) -> None:
+        self.updating = False
+        if self._gone or self.state != "READY":
+            failure = Failure(10, "The node ended before its update had finished.")
+        if failure:
+            update.fail(failure)
+            return
+        kept = {field: value for field, value in self._fixed.items() if field not in changes}
+        self._fixed = kept | sparse(changes)
+        for machine in self.machines:
+            machine.set_metadata(self._fixed.get("metadata", {}))
+        update.succeed(self.body())
+        update.record("updated")
 
     def begin_deletion(self) -> None:
         self._deletions += 1
@@ -117,6 +130,10 @@ class Node:
 
     def vanish(self) -> None:
         self._drop("sim.vanish")
+
+    def _endpoint(self, machine: Machine) -> Json:
+        access = {"externalIp": machine.address} if self._spec.external_ips else {}
+        return {"ipAddress": workers.ADDRESS, "port": 8470, "accessConfig": access}
 
     def _drop(self, cause: str) -> None:
         if not self._gone:

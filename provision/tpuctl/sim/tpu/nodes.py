@@ -1,11 +1,15 @@
 """The calls on nodes."""
 
+from functools import partial
+
 from tpuctl.sim.call import Call, Handler, Json, sparse
-from tpuctl.sim.errors import missing
-from tpuctl.sim.faults import OPERATION_KINDS
+from tpuctl.sim.errors import ApiError, missing
+from tpuctl.sim.faults import OPERATION_KINDS, OUTCOME_KINDS
 from tpuctl.sim.geography import zone_of
 from tpuctl.sim.machines import Fleet
 from tpuctl.sim.paging import page
+from tpuctl.sim.project.refusals import guest_attributes_forbidden
+from tpuctl.sim.tpu import updates
 from tpuctl.sim.tpu.admission import admit
 from tpuctl.sim.tpu.locations import PAGE_SIZE
 from tpuctl.sim.tpu.node import Node
@@ -37,6 +41,7 @@ class Nodes:
             "nodes.get": self._get,
             "nodes.list": self._list,
             "nodes.delete": self._operations.once(self._delete),
+            "nodes.patch": self._patch,
             "nodes.getGuestAttributes": self._guest_attributes,
             "operations.get": self._operations.get,
             **self.queue.handlers(),
@@ -93,11 +98,27 @@ class Nodes:
         self._pool.delete(node, operation, injected_failure(fault, call.zone))
         return operation
 
+    def _patch(self, call: Call) -> Json:
+        node, changes = self._find(call), updates.changes(call)
+        if node.state != "READY":
+            raise bad_request(f"update is not supported while in state {node.state}")
+        if node.updating:
+            raise ApiError(409, "unable to queue the operation", grpc="ABORTED")
+        fault = self._world.faults.take(call, OUTCOME_KINDS)
+        operation = self._operations.begin(call, fault)
+        node.updating = True
+        finish = partial(node.finish_update, operation, changes, injected_failure(fault, call.zone))
+        self._world.after(self._world.latencies[call.name], finish)
+        return operation.body
+
     def _guest_attributes(self, call: Call) -> Json:
         node, path = self._find(call), call.body.get("queryPath", "")
         machines = {str(worker): machine for worker, machine in enumerate(node.machines)}
-        blocks = []
-        for worker in call.body.get("workerIds") or machines:
+        if not self._world.guest_attributes_allowed:
+            raise guest_attributes_forbidden(400)
+        blocks, asked = [], call.body.get("workerIds", [])
+        # gcloud asks for every worker with one empty id.
+        for worker in machines if asked in ([], [""]) else asked:
             if worker not in machines:
                 raise bad_request(f'No worker "{worker}".')
             items = machines[worker].metadata.published(path)

@@ -27,7 +27,7 @@ class Operation:
                 "@type": f"{_TYPES}.cloud.tpu.{call.version}.OperationMetadata",
                 "createTime": timestamp(world.now),
                 "target": call.resource,
-                "verb": call.name.partition(".")[2],
+                "verb": call.name.partition(".")[2].replace("patch", "update"),
                 "cancelRequested": False,
                 "apiVersion": call.version,
             },

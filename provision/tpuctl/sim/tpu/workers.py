@@ -6,6 +6,7 @@ from tpuctl.sim.tpu.admission import NodeSpec
 from tpuctl.sim.world import PROJECT, PROJECT_NUMBER
 
 ADDRESS = "127.0.0.1"
+"""Every worker's internal address: jobs really connect to it, and it works on any system."""
 
 # Hosts run in a project of Google's, so their metadata server does not name the user's.
 _TENANT = "b5f1c0de7a3e9d2c4-tp"
@@ -19,7 +20,7 @@ def build(fleet: Fleet, spec: NodeSpec) -> list[Machine]:
     endpoints = ",".join(f"{stem}-{worker}:{id}:{ADDRESS}" for worker, id in enumerate(ids))
     machines = []
     for worker, id in enumerate(ids):
-        attributes = spec.body.get("metadata", {}) | {
+        added = {
             "accelerator-type": size.name,
             "agent-worker-number": str(worker),
             "instance-id": spec.id,
@@ -33,10 +34,11 @@ def build(fleet: Fleet, spec: NodeSpec) -> list[Machine]:
             zone=spec.zone,
             project=_TENANT,
             project_number=_TENANT_NUMBER,
-            attributes=attributes,
+            attributes=spec.body.get("metadata", {}),
+            added=added,
             account=account["email"],
             scopes=tuple(account["scope"]),
-            guest_attributes=True,
+            in_node=True,
         )
         machines.append(Machine(fleet, identity, worker=worker, chips=size.chips // size.hosts))
     return machines

@@ -4,6 +4,7 @@ user=''
 for word; do
     case $word in -*) ;; *) user=$word ;; esac
 done
+case ${SSH_CONNECTION:+ssh}$* in ssh-un | ssh-nu | ssh-gn) echo "${USER:?}"; exit ;; esac
 [ -n "$user" ] || PATH=/usr/bin:/bin exec id "$@"
 
 uid=''

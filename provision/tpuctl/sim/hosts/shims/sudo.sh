@@ -1,6 +1,7 @@
 # shellcheck shell=sh
 # Runs the command with the rights that the caller already has, and with the shims on its PATH.
 fail() { echo "sudo: $1" >&2; exit 1; }
+[ -z "${TPUCTL_SIM_NO_SUDO-}" ] || fail "a password is required"
 while [ $# -gt 0 ]; do
     case $1 in
         -E | -H | -n | --preserve-env | --preserve-env=* | --set-home | --non-interactive) ;;

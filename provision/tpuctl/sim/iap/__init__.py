@@ -1,0 +1,1 @@
+"""Identity-Aware Proxy's TCP forwarding, as gcloud speaks it."""
