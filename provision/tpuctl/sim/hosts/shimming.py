@@ -12,6 +12,7 @@ from tpuctl.sim.hosts import disk
 _HERE = Path(__file__).parent
 _ALIASES = {
     "apt-get": ("apt",),
+    "gcsfuse": ("fusermount", "fusermount3", "mountpoint", "umount"),
     "shutdown": ("halt", "poweroff", "reboot"),
 }
 
@@ -38,6 +39,8 @@ def install(root: Path, *, python: str, control_socket: str) -> None:
     variables = {
         "shim_root": str(root),
         "shim_socket": control_socket,
+        "shim_metadata": os.environ.get("GCE_METADATA_HOST", ""),
+        "shim_storage": os.environ.get("STORAGE_EMULATOR_HOST", ""),
         "shim_programs": str(_HERE / "programs"),
         "shim_python": described["executable"],
         "shim_packages": os.pathsep.join(described["packages"]),
