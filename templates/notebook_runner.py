@@ -46,7 +46,8 @@ class Runner(NotebookClient):
         self.unsaved = False
         if self.copy:
             partial = self.copy.with_name(f".{self.copy.name}.tmp")
-            partial.write_text(nbformat.v4.writes(self.nb), "utf-8", errors="replace")
+            text = nbformat.v4.writes(self.nb)  # type: ignore[no-untyped-call]
+            partial.write_text(text, "utf-8", errors="replace")
             partial.replace(self.copy)
 
     async def keep_saving(self) -> None:
@@ -106,7 +107,7 @@ def say(message: str) -> None:
 
 
 async def execute(path: Path, arguments: list[str], sockets: str) -> int:
-    notebook = nbformat.v4.reads(path.read_text("utf-8"))
+    notebook = nbformat.v4.reads(path.read_text("utf-8"))  # type: ignore[no-untyped-call]
     leads = os.environ.get("TPUCTL_WORKER_ID", "0") == "0"
     # With no folder to look in, "python3" is this very interpreter, whatever the notebook names.
     manager = AsyncKernelManager(

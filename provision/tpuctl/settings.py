@@ -26,7 +26,7 @@ Kind = Literal["text", "switch", "list", "table", "length", "limit", "money"]
 UP_OPTIONS: Mapping[str, Kind] = {
     **dict.fromkeys(("name", "size", "region", "bucket", "notify", "reservation", "api"), "text"),
     **dict.fromkeys(("topology", "runtime_version", "machine_type", "pip_index_url"), "text"),
-    **dict.fromkeys(("network", "subnetwork", "service_account"), "text"),
+    **dict.fromkeys(("network", "subnetwork", "service_account", "framework"), "text"),
     **dict.fromkeys(("spot", "preemptible", "reserved", "flex_start", "queue", "paid"), "switch"),
     **dict.fromkeys(("exact_zone", "tpu_only", "vm_only", "allow_egress", "detach"), "switch"),
     **dict.fromkeys(("internal_ips", "shielded_secure_boot"), "switch"),

@@ -6,7 +6,7 @@ from tpuctl.errors import BadInput
 from tpuctl.runs.job import resolve
 
 JOB = """\
-name: My Model  # café
+name: My Modèl  # café
 include: common
 setup: |
   pip install a
@@ -52,6 +52,7 @@ def test_values_reach_the_job_as_typed_however_the_file_was_saved(job, encoding,
     [
         ("", "no keys"),
         ("- run", "no keys"),
+        ("```yaml\nrun: a\n```", "Remove the ```"),
         ("name: a", "no `run`"),
         ("run: ' '", "no `run`"),
         ("name: a\nrnu: b", "line 2.*Did you mean `run`"),

@@ -60,6 +60,8 @@ class Document:
         return BadInput(f"Cannot use {where}.", cause=cause, remedy=remedy)
 
     def _or_retype(self, remedy: str) -> str:
+        if self._text.lstrip().startswith("```"):
+            return "Remove the ``` lines that were copied with it."
         return RETYPE if NO_BREAK in self._text else remedy
 
     def _value(self, node: Node, place: Place) -> Any:

@@ -3,6 +3,7 @@
 import re
 import shlex
 import shutil
+import unicodedata
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -187,4 +188,5 @@ def _folders(document: "Document", file: "JobFile", here: Path) -> dict[str, Pat
 
 def _as_name(text: str) -> str:
     """It becomes part of the run's id, and so of folder names."""
-    return re.sub(r"[^a-z0-9]+", "-", text.lower())[:30].strip("-") or "job"
+    bare = "".join(c for c in unicodedata.normalize("NFKD", text) if not unicodedata.combining(c))
+    return re.sub(r"[^a-z0-9]+", "-", bare.lower())[:30].strip("-") or "job"
