@@ -139,6 +139,7 @@ def test_a_command_ships_its_folder_unless_that_is_home(tmp_path, monkeypatch):
     assert resolve(None, ["python", "a.py"], tmp_path).folders == {"": tmp_path}
     monkeypatch.setenv("HOME", str(tmp_path))
     assert resolve(None, ["python", "a.py"], tmp_path).folders == {}
+    assert "no file is shipped" in resolve(None, ["ls"], tmp_path).warnings[0]
 
 
 def test_a_folder_with_a_job_file_hides_the_bundled_job_of_its_name(tmp_path):

@@ -78,7 +78,8 @@ def of_script(script: Path, here: Path) -> Launch:
 
 def of_command(words: Sequence[str], here: Path) -> Launch:
     if holds_home(here):
-        return Launch('"$@"')
+        warning = "This is your home folder or above, so no file is shipped."
+        return Launch('"$@"', warnings=[warning])
     launch, root = Launch('"$@"', {"": here}), here.resolve()
     if re.fullmatch(r"python3?", words[0]):
         first = next((word for word in words[1:] if not word.startswith("-")), "")
