@@ -36,6 +36,10 @@ print(*(d.version for n in ("tensorflow-tpu", "tensorflow") for d in m.distribut
     export PIP_CONSTRAINT="$VIRTUAL_ENV/tpuctl-tensorflow.txt${PIP_CONSTRAINT:+ $PIP_CONSTRAINT}"
     pip install --quiet --retries 10 tensorflow tf-keras
     pip install --quiet --retries 10 --no-deps "tensorflow-tpu==$tpuctl_tf"
+    echo "tpuctl: the image has libtpu, so pip's complaints that it is not installed are harmless"
+    # The TPU build of 2.18 crashes on import unless Python's OpenSSL has been loaded before it.
+    tpuctl_site=$(python -c 'import sysconfig; print(sysconfig.get_path("purelib"))')
+    echo 'import hashlib, ssl' >"$tpuctl_site/tpuctl-tensorflow.pth"
 fi
 """
 

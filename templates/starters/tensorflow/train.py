@@ -59,7 +59,7 @@ start = int(model.optimizer.iterations.numpy())
 stopping = threading.Event()
 signal.signal(signal.SIGTERM, lambda *_: stopping.set())
 stopper = keras.callbacks.LambdaCallback(
-    on_batch_end=lambda *_: setattr(model, "stop_training", stopping.is_set())
+    on_batch_end=lambda batch, logs: setattr(model, "stop_training", stopping.is_set())
 )
 for done in range(start, args.steps, args.save_every):
     steps = tf.data.Dataset.range(done + 1, min(done + args.save_every, args.steps) + 1)

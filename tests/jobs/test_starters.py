@@ -1,0 +1,54 @@
+"""The starters by hand, as on a laptop."""
+
+import importlib.util
+import json
+import os
+import subprocess
+import sys
+
+import pytest
+
+from tpuctl.runs.starters import write_starter
+
+pytestmark = pytest.mark.slow
+
+
+def case(name, package):
+    absent = importlib.util.find_spec(package) is None
+    return pytest.param(
+        name, marks=pytest.mark.skipif(absent, reason=f"{package} is not installed")
+    )
+
+
+JAX, KERAS = case("jax", "jax"), case("keras", "keras")
+TORCH, TENSORFLOW = case("torch", "torch"), case("tensorflow", "tf_keras")
+
+
+def train(folder, *words, **variables):
+    command, environment = [sys.executable, "train.py", *words], os.environ | variables
+    return subprocess.run(command, cwd=folder, env=environment, capture_output=True, text=True)
+
+
+# The JAX starter does this among the survival tests. For Keras it would take half a minute.
+@pytest.mark.parametrize("name", [TORCH, TENSORFLOW])
+def test_a_starter_resumes_and_learns(name, tmp_path):
+    write_starter(name, tmp_path)
+
+    runs = [train(tmp_path, "--steps", steps) for steps in ("100", "110")]
+
+    assert [run.returncode for run in runs] == [0, 0], runs
+    metrics = json.loads((tmp_path / "tpuctl-runs" / name / "metrics.json").read_text())
+    assert (metrics["resumed_from_step"], metrics["steps"]) == (100, 110)
+    # Ten steps from fresh weights would not get there.
+    assert metrics["accuracy"] > 0.8
+
+
+@pytest.mark.parametrize("name", [JAX, KERAS, TORCH, TENSORFLOW])
+def test_a_starter_refuses_to_train_on_the_cpu_of_a_tpu_host(name, tmp_path):
+    write_starter(name, tmp_path)
+
+    run = train(tmp_path, TPUCTL_ON_TPU="1")
+
+    assert run.returncode == 1
+    assert run.stderr.splitlines()[-1].startswith("This TPU host shows no TPU.")
+    assert not (tmp_path / "tpuctl-runs").exists()

@@ -1,0 +1,182 @@
+"""What each framework is told on a host, and which runtimes it may have."""
+
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from tpuctl.agent.frameworks import frees_device, prelude, runs_on, variables
+from tpuctl.agent.metadata import Identity
+from tpuctl.cluster.catalogue import size_named
+from tpuctl.cluster.frameworks import require_fit, runtime_for
+from tpuctl.errors import BadInput
+from tpuctl.protocol.cluster import Wish
+from tpuctl.protocol.hosts import HostConfig
+
+FRAMEWORKS = ("jax", "torch", "tensorflow")
+COORDINATOR = "10.0.0.1:20123"
+
+
+def told(framework, *, hosts=2, via="node", coordinator=COORDINATOR, venv=Path("/no-venv")):
+    """The variables of a slice's last host."""
+    config = HostConfig("c", "id", "p", "z", "r", "tpu", "v5p-16", hosts, None, via=via)
+    addresses = tuple(f"10.0.0.{worker + 1}" for worker in range(hosts))
+    return variables(framework, Identity(config, hosts - 1, addresses), coordinator, venv)
+
+
+def wish(size, image, api="tpu"):
+    return Wish("tpu", size, image, size_named(size).hosts, ("us-central1-a",), 1.0, api=api)
+
+
+@pytest.mark.parametrize("framework", FRAMEWORKS)
+def test_only_a_real_host_says_that_it_has_a_tpu(framework, monkeypatch):
+    real = told(framework)
+    monkeypatch.setenv("TPUCTL_REHEARSAL", "1")
+
+    assert real["TPUCTL_ON_TPU"] == "1"
+    assert not [name for name in told(framework) if "TPU" in name]
+
+
+@pytest.mark.parametrize("framework", FRAMEWORKS)
+def test_setup_is_told_of_no_coordinator(framework):
+    names = told(framework, via="group", coordinator="")
+
+    assert not [name for name in names if name.startswith(("JAX_", "OMPI_", "MASTER_", "PET_"))]
+
+
+def test_jax_on_a_node_is_left_to_its_own_detection():
+    assert told("jax") == {"TPUCTL_ON_TPU": "1", "JAX_COORDINATOR_ADDRESS": COORDINATOR}
+
+
+@pytest.mark.parametrize(("via", "hosts"), [("group", 4), ("instance", 1)])
+def test_jax_on_compute_engine_is_given_its_rank_and_libtpu_keeps_its_metadata(via, hosts):
+    found = told("jax", via=via, hosts=hosts)
+
+    assert found["OMPI_COMM_WORLD_SIZE"] == str(hosts)
+    assert found["OMPI_COMM_WORLD_RANK"] == str(hosts - 1)
+    assert not [name for name in found if name.startswith("TPU_")]
+
+
+def test_torch_on_a_pod_leaves_the_ranks_and_the_master_to_torch_xla():
+    found = told("torch")
+
+    assert (found["PJRT_DEVICE"], found["MASTER_PORT"]) == ("TPU", "20123")
+    assert (found["PET_NNODES"], found["PET_NODE_RANK"]) == ("2", "1")
+    assert not {"MASTER_ADDR", "RANK", "WORLD_SIZE", "LOCAL_RANK"} & set(found)
+    assert told("torch", hosts=1)["MASTER_ADDR"] == "10.0.0.1"
+
+
+def test_torch_in_rehearsal_has_one_cpu_process_on_each_host(monkeypatch):
+    monkeypatch.setenv("TPUCTL_REHEARSAL", "1")
+
+    found = told("torch")
+
+    names = ("PJRT_DEVICE", "MASTER_ADDR", "RANK", "WORLD_SIZE")
+    assert [found[name] for name in names] == ["CPU", "10.0.0.1", "1", "2"]
+
+
+def test_tensorflow_on_a_pod_names_every_server_and_loads_no_libtpu():
+    assert told("tensorflow") == {
+        "TPUCTL_ON_TPU": "1",
+        "TF_USE_LEGACY_KERAS": "1",
+        "TPU_NAME": "grpc://10.0.0.1:8470,grpc://10.0.0.2:8470",
+        "TPU_LOAD_LIBRARY": "0",
+    }
+
+
+def test_tensorflow_on_one_host_plugs_in_the_images_libtpu_or_else_the_jobs(tmp_path):
+    found = told("tensorflow", hosts=1, venv=tmp_path)
+    own = tmp_path / "lib/python3.10/site-packages/libtpu/libtpu.so"
+    own.parent.mkdir(parents=True)
+    own.touch()
+
+    assert (found["TPU_NAME"], found["NEXT_PLUGGABLE_DEVICE_USE_C_API"]) == ("local", "true")
+    assert found["TF_PLUGGABLE_DEVICE_LIBRARY_PATH"] == "/lib/libtpu.so"
+    assert str(own) in told("tensorflow", hosts=1, venv=tmp_path).values()
+
+
+def test_only_tensorflow_runs_on_one_worker_and_leaves_a_pods_chips_held():
+    assert [name for name in FRAMEWORKS if not runs_on(name, 1)] == ["tensorflow"]
+    assert [name for name in FRAMEWORKS if not frees_device(name, 4)] == ["tensorflow"]
+    assert [name for name in FRAMEWORKS if prelude(name)] == ["tensorflow"]
+    assert all(runs_on(name, 0) and frees_device(name, 1) for name in FRAMEWORKS)
+
+
+@pytest.fixture
+def set_up(tmp_path):
+    """Runs TensorFlow's prelude in an empty environment, with a pip that prints its words."""
+    subprocess.run([sys.executable, "-m", "venv", "--without-pip", tmp_path], check=True)
+    (tmp_path / "bin/pip").write_text('#!/bin/sh\necho "pip $*"\n')
+    (tmp_path / "bin/pip").chmod(0o755)
+
+    def run(installed, then="", **more):
+        name, version = installed.split()
+        record = tmp_path / f"image/{name.replace('-', '_')}-{version}.dist-info/METADATA"
+        record.parent.mkdir(parents=True)
+        record.write_text(f"Name: {name}\nVersion: {version}\n")
+        environment = {
+            "PATH": f"{tmp_path / 'bin'}:{os.environ['PATH']}",
+            "VIRTUAL_ENV": str(tmp_path),
+            "PYTHONPATH": str(tmp_path / "image"),
+        }
+        source = prelude("tensorflow").replace("/usr/bin/python3", "python") + then
+        return subprocess.check_output(["bash", "-ec", source], env=environment | more, text=True)
+
+    return run
+
+
+@pytest.mark.parametrize(
+    ("image", "version"), [("tensorflow-tpu 2.17.1", "2.17.1"), ("other 1.0", "2.18.0")]
+)
+def test_a_real_host_gets_the_images_tensorflow_and_its_setup_is_held_to_it(set_up, image, version):
+    then = """cat $PIP_CONSTRAINT; python -c 'import sys; print("ssl" in sys.modules)'"""
+
+    lines = set_up(image, then).splitlines()
+
+    assert lines[2].endswith(f"--no-deps tensorflow-tpu=={version}")
+    assert {f"tensorflow=={version}", f"tf-keras~={version[:4]}.0"} < set(lines)
+    assert lines[-1] == "True"
+
+
+def test_a_simulated_host_gets_only_the_tf_keras_of_its_tensorflow(set_up):
+    said = set_up("tensorflow-cpu 2.21.3", TPUCTL_REHEARSAL="1")
+
+    assert said == "pip install --quiet --no-deps tf-keras~=2.21.0\n"
+
+
+@pytest.mark.parametrize(
+    ("framework", "size", "runtime"),
+    [
+        ("tensorflow", "v2-8", "tpu-vm-tf-2.18.0-pjrt"),
+        ("tensorflow", "v6e-16", "tpu-vm-tf-2.18.0-pod-pjrt"),
+        ("jax", "v2-8", None),
+        ("torch", "v6e-16", None),
+    ],
+)
+def test_the_runtime_that_a_framework_is_given_fits_it(framework, size, runtime):
+    require_fit(framework, wish(size, runtime or size_named(size).runtime))
+
+    assert runtime_for(framework, size_named(size), "tpu") == runtime
+
+
+@pytest.mark.parametrize(
+    ("framework", "cluster", "cause"),
+    [
+        ("tensorflow", wish("tpu7x-8", "ubuntu", "compute"), "TPU7x"),
+        ("tensorflow", wish("v6e-8", "ubuntu", "compute"), "only from the Cloud TPU API"),
+        ("tensorflow", wish("v2-8", "tpu-ubuntu2204-base"), "made for JAX and PyTorch"),
+        ("tensorflow", wish("v2-8", "tpu-vm-tf-2.15.0-pjrt"), "2.16 and later"),
+        ("tensorflow", wish("v2-8", "tpu-vm-tf-2.18.0-se"), "-pjrt"),
+        ("tensorflow", wish("v2-32", "tpu-vm-tf-2.18.0-pjrt"), "has 4 hosts"),
+        ("tensorflow", wish("v2-8", "tpu-vm-tf-2.18.0-pod-pjrt"), "has one host"),
+        ("jax", wish("v2-32", "tpu-vm-tf-2.18.0-pod-pjrt"), "hold the chips"),
+        ("torch", wish("v2-8", "tpu-vm-tf-2.18.0-pjrt"), "made for TensorFlow"),
+    ],
+)
+def test_a_runtime_that_does_not_fit_is_refused_with_the_reason(framework, cluster, cause):
+    with pytest.raises(BadInput) as refusal:
+        require_fit(framework, cluster)
+
+    assert cause in refusal.value.cause
