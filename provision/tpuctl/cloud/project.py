@@ -10,8 +10,10 @@ from tpuctl.protocol.clock import Clock
 from tpuctl.protocol.endpoints import Endpoints
 
 if TYPE_CHECKING:
+    from tpuctl.cloud.access import AccessApi
     from tpuctl.cloud.compute import ComputeApi
     from tpuctl.cloud.groups import GroupApi
+    from tpuctl.cloud.oslogin import OsLoginApi
     from tpuctl.cloud.queued import QueueApi
     from tpuctl.cloud.setup import Setup
     from tpuctl.cloud.storage import StorageApi
@@ -25,6 +27,7 @@ class Cloud:
         self.project = project
         self.principal = (login.acting_as or login.account or "").lower() or None
         """The address that Google takes the calls to come from, if it is known."""
+        self.acting_as = login.acting_as
         self.account = login.account or "the access token's account"
         if login.acting_as:
             self.account = f"{login.acting_as} (impersonated by {self.account})"
@@ -63,6 +66,18 @@ class Cloud:
         from tpuctl.cloud.storage import StorageApi
 
         return StorageApi(self._caller("storage"), self._credentials, self._endpoints.storage)
+
+    @cached_property
+    def access(self) -> "AccessApi":
+        from tpuctl.cloud.access import AccessApi
+
+        return AccessApi(self._caller(""), self._credentials, self._endpoints)
+
+    @cached_property
+    def oslogin(self) -> "OsLoginApi":
+        from tpuctl.cloud.oslogin import OsLoginApi
+
+        return OsLoginApi(self._caller(""), self._credentials, self._endpoints)
 
     @cached_property
     def setup(self) -> "Setup":

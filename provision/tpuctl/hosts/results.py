@@ -1,0 +1,58 @@
+"""What commands and copies hand back."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from tpuctl.errors import TpuctlError
+
+Stream = Literal["stdout", "stderr"]
+
+
+@dataclass(frozen=True)
+class HostOutput:
+    """Some bytes, as they came. They may end in the middle of a line."""
+
+    worker: int
+    stream: Stream
+    data: bytes
+    alone: bool
+    """No other host was chosen."""
+
+
+@dataclass(frozen=True)
+class HostResult:
+    worker: int
+    exit_code: int | None
+    """As a shell reports it. None if there is an `error` instead."""
+    stdout: bytes = b""
+    stderr: bytes = b""
+    started: bool = True
+    """False only when the command is known not to have run."""
+    error: TpuctlError | None = None
+
+
+@dataclass(frozen=True)
+class ExecResult:
+    hosts: tuple[HostResult, ...]
+    """In worker order."""
+
+    @property
+    def exit_code(self) -> int:
+        """That of the first worker that failed, or 0."""
+        codes = (host.error.exit_code if host.error else host.exit_code for host in self.hosts)
+        return next((code for code in codes if code), 0)
+
+
+@dataclass(frozen=True)
+class HostCopy:
+    worker: int
+    files: int = 0
+    bytes: int = 0
+    skipped: tuple[str, ...] = ()
+    """Devices, sockets and pipes, and downloaded links that lead out of the copy."""
+    error: TpuctlError | None = None
+
+
+@dataclass(frozen=True)
+class CopyResult:
+    hosts: tuple[HostCopy, ...]

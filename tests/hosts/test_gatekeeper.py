@@ -1,0 +1,187 @@
+"""What is asked of Google before a login. Inline hosts have no SSH server, so none is made."""
+
+import base64
+import shutil
+
+import pytest
+
+from support.stage import UP, UP_SMALL, WAYS, Stage
+from tpuctl import errors
+from tpuctl.cluster import directory
+from tpuctl.cluster.gatekeeper import Gatekeeper
+from tpuctl.cluster.whereabouts import locate
+from tpuctl.hosts.identity import identity
+from tpuctl.hosts.target import chosen
+from tpuctl.protocol.store import Location
+from tpuctl.sim.wire import Request
+
+
+@pytest.fixture
+def tpuctl(tmp_path):
+    with Stage(tmp_path) as stage:
+        (tmp_path / "home").mkdir()
+        stage.guests, stage.events, boot = [], [], stage.hosts.boot
+        stage.hosts.boot = lambda guest: (stage.guests.append(guest), boot(guest))[1]
+        yield stage
+
+
+def approach(tpuctl, part="tpu", *, internal=False, **environment):
+    session = tpuctl.client(**environment)._session
+    where = locate(session, directory.find(session, "bert"), part)
+    gate = Gatekeeper(session, where, tpuctl.events.append)
+    return gate, gate.targets(range(where.count), internal=internal, through_iap=False)
+
+
+def admit(tpuctl, gate, user="tpuctl"):
+    """Whether each host of the slice would let this key in."""
+    tpuctl.wait(5)
+    key = base64.b64decode(gate.identity.public.split()[1])
+    return [bool(g.gate.admit(user, key)) for g in tpuctl.guests if g.resource == tpuctl.slice]
+
+
+def warnings(tpuctl):
+    return [event.message for event in tpuctl.events if event.level == "warning"]
+
+
+@pytest.mark.parametrize("way", WAYS)
+def test_the_key_comes_with_the_machine_and_a_second_laptop_adds_its_own(tpuctl, way):
+    tpuctl.ok(f"{WAYS[way]} --tpu-only --metadata 'ssh-keys=bob:ssh-rsa AAAA bob'")
+
+    with tpuctl.unchanged():
+        first, targets = approach(tpuctl)
+        assert {first.login(target, fresh=True).users for target in targets} == {("tpuctl",)}
+    second, _ = approach(tpuctl, **tpuctl.colleague())
+    assert not any(admit(tpuctl, second))
+    for target in targets:
+        second.login(target, fresh=False)
+
+    assert admit(tpuctl, first) == admit(tpuctl, second) == [True] * len(targets)
+    assert len({second.host_keys(target, fresh=False) for target in targets}) == len(targets)
+    for machine in tpuctl.nodes + tpuctl.instances:
+        assert "bob:ssh-rsa AAAA bob" in str(machine) and "startup-script" in str(machine)
+
+
+@pytest.mark.parametrize("way", ["node", "instance"])
+def test_two_people_who_add_keys_at_once_both_get_in(tpuctl, way):
+    tpuctl.ok(f"{WAYS[way]} --tpu-only")
+    people = [approach(tpuctl, **tpuctl.colleague(f"{name}@example.com")) for name in "ab"]
+
+    # The second has read the metadata before the first changes it.
+    for gate, (target,) in people:
+        gate.login(target, fresh=True)
+
+    assert [admit(tpuctl, gate) for gate, _ in people] == [[True], [True]]
+
+
+def test_a_replacement_made_by_the_controller_has_the_key(tpuctl):
+    tpuctl.ok(UP_SMALL)
+    cluster, old = tpuctl.client().cluster(), tpuctl.slice
+    tpuctl.ok("run -d -- train")
+
+    tpuctl.sim.preempt(old)
+    tpuctl.until(lambda: tpuctl.slices not in ([], [old]) and tpuctl.nodes[0]["state"] == "READY")
+
+    assert locate(cluster._session, cluster._site, "tpu").intent.name == tpuctl.slice
+    assert admit(tpuctl, approach(tpuctl)[0]) == [True]
+
+
+@pytest.mark.parametrize("by", ["machine", "project", "policy"])
+def test_with_os_login_the_key_goes_to_the_profile(tpuctl, by):
+    if by == "project":
+        tpuctl.sim.setup.set_project_metadata({"enable-oslogin": "TRUE"})
+    if by == "policy":
+        tpuctl.sim.setup.require_os_login()
+    tpuctl.ok(f"{UP_SMALL} --tpu-only" + " --metadata enable-oslogin=true" * (by == "machine"))
+    gate, (target,) = approach(tpuctl, **tpuctl.colleague())
+
+    user = gate.login(target, fresh=False).users[0]
+
+    assert (user, admit(tpuctl, gate, user)) == ("ann_example_com", [True])
+    assert tpuctl.changes("nodes.patch") == []
+
+
+def test_host_keys_are_read_once_for_a_slice_and_then_remembered(tpuctl):
+    tpuctl.ok(f"{UP} --tpu-only")
+    before = tpuctl.sim.calls["nodes.getGuestAttributes"]
+
+    for _ in range(3):
+        gate, targets = approach(tpuctl)
+        keys = [gate.host_keys(target, fresh=False) for target in targets]
+
+    assert all(keys) and tpuctl.sim.calls["nodes.getGuestAttributes"] == before + 1
+
+
+@pytest.mark.parametrize("way", ["node", "instance"])
+def test_where_policy_hides_host_keys_the_first_is_trusted_and_that_is_said(tpuctl, way):
+    tpuctl.ok(f"{WAYS[way]} --tpu-only")
+    tpuctl.sim.setup.disable_guest_attributes()
+    gate, (target,) = approach(tpuctl)
+
+    assert gate.host_keys(target, fresh=False) == ()
+    gate.admitted(target, "tpuctl", "ssh-ed25519 AAAA")
+
+    assert approach(tpuctl)[0].host_keys(target, fresh=True) == ("ssh-ed25519 AAAA",)
+    (warning,) = warnings(tpuctl)
+    assert "trusted on first use" in warning
+
+
+def test_a_group_is_numbered_by_its_agents_and_can_be_found_without_them(tpuctl):
+    tpuctl.ok(f"{WAYS['group']} --tpu-only --internal-ips --pip-index-url http://127.0.0.1:9")
+    gate, targets = approach(tpuctl, TPUCTL_IAP_COMMAND="/bin/sh tunnel")
+    vms = [gate.tunnel(target).argv[4] for target in targets]
+    ask = Request("GET", "/computeMetadata/v1/instance/name", {"metadata-flavor": "Google"}, b"")
+    assert dict(enumerate(vms)) == {g.worker: g.metadata(ask).body.decode() for g in tpuctl.guests}
+
+    store = tpuctl.storage().store(Location(tpuctl.buckets[0]["name"]))
+    for entry in store.entries("hosts/"):
+        store.delete(entry.path)
+    _, silent = approach(tpuctl, internal=True)
+
+    assert {(t.address, t.port, t.through_iap) for t in silent} == {
+        (t.address, 22, False) for t in targets
+    }
+    assert "numbered by name" in warnings(tpuctl)[0]
+
+
+def test_without_gcloud_a_tunnel_says_what_it_needs(tpuctl):
+    tpuctl.ok(f"{UP_SMALL} --tpu-only")
+    gate, (target,) = approach(tpuctl, TPUCTL_IAP_COMMAND=None, PATH=str(tpuctl.folder))
+
+    with pytest.raises(errors.SetupError, match=r"gcloud, which is not on PATH.*--internal-ip"):
+        gate.tunnel(target)
+
+
+def test_mistakes_are_refused_before_any_host_is_touched(tpuctl):
+    tpuctl.ok(f"{UP} --tpu-only")
+    refusals = {
+        "exec": "No command was given",
+        "exec ls": "goes after --",
+        "exec --worker 2-4 -- ls": "workers 0 to 3",
+        "exec --worker 3-1 -- ls": "rising ranges",
+        "exec --worker 0 --controller -- ls": "cannot go with",
+        "exec --controller -- ls": "has no controller",
+        "cp a b": "must start with a colon",
+        "cp missing :": "No such file",
+        "forward 0.0.0.0:80:80": "is not a port",
+    }
+
+    for line, words in refusals.items():
+        result = tpuctl(line)
+        assert result.code and words in result.err, line
+    theirs = tpuctl("exec -n bert -- ls", **tpuctl.colleague())
+    assert theirs.code == 2 and "belongs to" in theirs.err
+
+
+def test_workers_are_chosen_by_lists_and_ranges():
+    assert chosen("5, 0,2-5", 8) == [0, 2, 3, 4, 5]
+    assert chosen("all", 2) == chosen([1, 0, 1], 2) == [0, 1]
+
+
+def test_the_key_is_kept_private_and_made_again_when_damaged(tmp_path):
+    first = identity(tmp_path / "home")
+    shutil.copytree(tmp_path / "home", tmp_path / "copy", copy_function=shutil.copyfile)
+    copied = identity(tmp_path / "copy")
+    first.path.write_text("torn")
+
+    assert copied.public == first.public != identity(tmp_path / "home").public
+    assert [key.path.stat().st_mode & 0o777 for key in (first, copied)] == [0o600, 0o600]

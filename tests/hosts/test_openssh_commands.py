@@ -1,0 +1,214 @@
+"""Logins, commands and forwarded ports, against a real OpenSSH server."""
+
+import os
+import socket
+import subprocess
+import sys
+
+import psutil
+import pytest
+
+from support.sshd import USER, needs_sshd
+from support.waiting import eventually
+from tpuctl import errors
+from tpuctl.hosts import openssh, remote
+from tpuctl.hosts.connect import knock
+from tpuctl.hosts.execute import execute
+from tpuctl.hosts.forward import Forwarding
+from tpuctl.hosts.identity import identity
+from tpuctl.hosts.ports import Port, listen
+from tpuctl.hosts.target import ConnectionLost, Program, Unreachable, WrongHostKey
+
+pytestmark = needs_sshd
+
+WORDS = ["", "a b", "it's", '"$HOME"', "*", "`id`", "-n", "é\n", "\\", os.fsdecode(b"\xff!")]
+PRINT_WORDS = ["printf", r"%s\0", *WORDS]
+PRINTED = b"".join(os.fsencode(word) + b"\0" for word in WORDS)
+# One child leaves the process group, and another clears its variables.
+LEAVE = r'import os, time; os.setsid(); os.write(1, b"%d\n" % os.getpid()); time.sleep(600)'
+FAMILY = f"""
+    {sys.executable} -c '{LEAVE}' &
+    env -i sh -c 'echo $$; exec sleep 600' &
+    echo $$; wait
+"""
+RELAY = """
+import os, socket, sys, threading
+far = socket.create_connection(("127.0.0.1", int(sys.argv[1])))
+def send():
+    while data := os.read(0, 65536):
+        far.sendall(data)
+    far.shutdown(socket.SHUT_WR)
+threading.Thread(target=send, daemon=True).start()
+while data := far.recv(65536):
+    os.write(1, data)
+"""
+
+
+def run(gate, targets, script, **options):
+    words = script if isinstance(script, list) else remote.words_of(script, shell=True)
+    return execute(gate, targets, words, count=len(targets), **options)
+
+
+def alive(pids):
+    table = psutil.process_iter(["status"])
+    return [p.pid for p in table if p.pid in pids and p.info["status"] != psutil.STATUS_ZOMBIE]
+
+
+def once_started(pids, count, action):
+    def on_output(output):
+        pids.extend(map(int, output.data.split()))
+        if len(pids) == count:
+            action()
+
+    return on_output
+
+
+def interrupt():
+    raise KeyboardInterrupt
+
+
+def test_words_arrive_as_typed(sshd, gate):
+    (host,) = run(gate, [sshd.target()], PRINT_WORDS).hosts
+
+    assert (host.exit_code, host.stdout, host.stderr) == (0, PRINTED, b"")
+
+
+def test_a_command_starts_in_work_and_its_streams_stay_apart_and_exact(sshd, gate):
+    script = "head -c 5000000 /dev/urandom | tee noise; cat; pwd >/dev/stderr; exit 7"
+
+    (host,) = run(gate, [sshd.target()], script).hosts
+
+    assert host.stdout == (sshd.work / "noise").read_bytes() and len(host.stdout) == 5_000_000
+    assert (host.exit_code, host.stderr) == (7, f"{sshd.work}\n".encode())
+
+
+def test_a_dead_host_hides_no_other_and_the_first_failure_gives_the_code(sshd, gate):
+    with socket.socket() as closed:
+        closed.bind(("127.0.0.1", 0))
+        targets = [*map(sshd.target, range(3)), sshd.target(3, port=closed.getsockname()[1])]
+        result = run(gate, targets, "case $TPUCTL_WORKER_ID in 1) kill -9 $$;; 2) nope;; esac")
+
+    assert [host.exit_code for host in result.hosts] == [0, 137, 127, None]
+    assert result.exit_code == 137 and result.hosts[1].stderr == b""
+    assert not result.hosts[3].started and "Nothing is listening" in result.hosts[3].error.cause
+
+
+def test_ctrl_c_returns_only_when_every_process_has_ended(sshd, gate):
+    pids, script = [], f"sh -c 'trap \"\" TERM; echo $$; exec sleep 600' & {FAMILY}"
+
+    with pytest.raises(KeyboardInterrupt):
+        run(gate, [sshd.target()], script, on_output=once_started(pids, 4, interrupt))
+
+    assert len(pids) == 4 and alive(pids) == []
+
+
+def test_a_cut_connection_ends_the_command_and_does_not_run_it_again(sshd, gate):
+    pids, script = [], f"echo ran >>runs; {FAMILY}"
+
+    (host,) = run(gate, [sshd.target()], script, on_output=once_started(pids, 3, sshd.cut)).hosts
+
+    assert isinstance(host.error, ConnectionLost) and host.started
+    assert (sshd.work / "runs").read_text() == "ran\n"
+    eventually(lambda: not alive(pids))
+
+
+def test_a_laptop_that_falls_silent_ends_the_command(sshd, gate, monkeypatch):
+    monkeypatch.setattr(remote, "SILENCE_SECONDS", 1)
+    monkeypatch.setattr(remote, "PULSE_SECONDS", 600)
+
+    assert run(gate, [sshd.target()], ["sleep", "600"]).exit_code == 143
+
+
+def test_a_daemon_outlives_a_command_that_ends_by_itself(sshd, gate):
+    script = "(until [ -e go ]; do sleep 0.05; done; touch lived) >/dev/null 2>&1 &"
+
+    assert run(gate, [sshd.target()], script).exit_code == 0
+    (sshd.work / "go").touch()
+
+    eventually((sshd.work / "lived").exists)
+
+
+def test_a_connection_dropped_before_the_login_is_made_again(sshd, gate):
+    sshd.to_drop = 1
+
+    assert run(gate, [sshd.target()], "echo ran >>runs").exit_code == 0
+    assert (len(sshd.connections), (sshd.work / "runs").read_text()) == (2, "ran\n")
+
+
+def test_a_changed_host_key_is_believed_only_if_google_confirms_it(sshd, gate, tmp_path):
+    gate.pinned = (identity(tmp_path / "old").public,)
+    assert knock(gate, sshd.target()) == (USER, sshd.host_key)
+
+    gate.published, gate.fresh_reads = (identity(tmp_path / "other").public,), 0
+    (host,) = run(gate, [sshd.target()], "touch ran").hosts
+
+    assert isinstance(host.error, WrongHostKey) and gate.fresh_reads == 1
+    assert not sshd.work.exists()
+
+
+def test_a_refused_key_is_explained(sshd, gate, tmp_path):
+    gate.identity = identity(tmp_path / "stranger")
+
+    with pytest.raises(errors.PermissionDenied, match=r"refused tpuctl's SSH key.*Add the key"):
+        knock(gate, sshd.target())
+
+
+def test_the_system_ssh_gets_in_through_a_tunnel_with_what_a_knock_learned(sshd, gate):
+    gate.program = Program((sys.executable, "-c", RELAY, str(sshd.port), "100%"), os.environ)
+    target, alias = sshd.target(through_iap=True), openssh.Alias("a.b", sshd.identity.path.parent)
+    user, host_key = knock(gate, target)
+    alias.trust(host_key)
+    line, options = remote.plain(PRINT_WORDS, {}), alias.options(user, gate.identity.path)
+
+    command = openssh.command(os.environ, options, target, gate.program, line, terminal=False)
+    result = subprocess.run(command.argv, stdin=subprocess.DEVNULL, capture_output=True)
+
+    assert (result.returncode, result.stdout, result.stderr) == (0, PRINTED, b"")
+
+
+@pytest.mark.parametrize(
+    ("said", "kind", "remedy"),
+    [
+        ("[4033: 'not authorized']", errors.PermissionDenied, "iap.tunnelResourceAccessor"),
+        ("[4003: 'failed to connect to backend']", Unreachable, "35.235.240.0/20"),
+    ],
+)
+def test_a_tunnel_that_fails_is_explained(sshd, gate, said, kind, remedy):
+    script = f'echo "ERROR: (gcloud.compute.start-iap-tunnel) Error {said}." >&2; exit 1'
+    gate.program = Program(("/bin/sh", "-c", script), {})
+
+    with pytest.raises(kind) as refusal:
+        knock(gate, sshd.target(through_iap=True))
+
+    assert refusal.value.cause == f"Error {said}." and remedy in refusal.value.remedy
+
+
+def test_a_forwarded_port_outlasts_a_cut_and_is_freed_at_the_end(sshd, gate):
+    events = []
+
+    def exchange(port):
+        with socket.create_connection(("127.0.0.1", port)) as near:
+            near.sendall(b"ping")
+            near.shutdown(socket.SHUT_WR)
+            with server.accept()[0] as far:
+                far.sendall(far.makefile("rb").read().upper())
+            return near.makefile("rb").read()
+
+    with socket.create_server(("127.0.0.1", 0)) as server, socket.socket() as closed:
+        closed.bind(("127.0.0.1", 0))
+        remotes = [each.getsockname()[1] for each in (server, closed)]
+        listeners = [(listen(Port(0, port)), port) for port in remotes]
+        forwarding = Forwarding(lambda: (gate, sshd.target()), listeners, events.append)
+        try:
+            served, unserved = (port.local for port in forwarding.ports)
+            assert exchange(served) == b"PING"
+            sshd.cut()
+            eventually(lambda: any(event.level == "done" for event in events))
+            assert exchange(served) == b"PING"
+            with socket.create_connection(("127.0.0.1", unserved)) as near:
+                assert near.recv(1) == b""
+        finally:
+            forwarding.close()
+
+    assert f"Nothing answers on the host's port {remotes[1]}" in events[-1].message
+    assert [plug.fileno() for plug, _ in listeners] == [-1, -1]

@@ -1,0 +1,129 @@
+"""Copies, against a real OpenSSH server."""
+
+import os
+
+import asyncssh
+import pytest
+
+from support.sshd import needs_sshd
+from tpuctl.hosts import copying
+from tpuctl.hosts.download import Download
+from tpuctl.hosts.target import ConnectionLost
+from tpuctl.hosts.upload import Upload
+
+pytestmark = needs_sshd
+
+
+@pytest.fixture
+def here(tmp_path):
+    (tmp_path / "laptop").mkdir()
+    return tmp_path / "laptop"
+
+
+@pytest.fixture
+def cp(sshd, gate, here):
+    def copy(*paths):
+        *sources, destination = paths
+        upward = destination.startswith(":")
+        copier = (
+            Upload(here, sources, destination)
+            if upward
+            else Download(here, sources, destination, by_worker=False)
+        )
+        return copying.copy(gate, [sshd.target()], copier, "to" if upward else "from").hosts[0]
+
+    return copy
+
+
+def tree(folder):
+    def content(path):
+        if path.is_symlink():
+            return path.readlink()
+        return path.is_dir() or (path.read_bytes(), path.stat().st_mode & 0o700)
+
+    return {str(path.relative_to(folder)): content(path) for path in folder.rglob("*")}
+
+
+def test_a_folder_goes_up_and_comes_back_the_same(sshd, here, cp):
+    source = here / "src"
+    (source / "deep/empty").mkdir(parents=True)
+    (source / "deep/big").write_bytes(os.urandom(2 * copying.CHUNK_BYTES + 1))
+    (source / "deep/link").symlink_to("../run me*")
+    (source / "run me*").touch(0o755)
+    (source / ("é" * 127)).write_text("a name as long as any")
+
+    up, down = cp("src", ":"), cp(":src", "back")
+
+    assert (up.error, down.error, up.files, down.files) == (None, None, 4, 4)
+    assert tree(source) == tree(sshd.work / "src") == tree(here / "back")
+
+
+def test_paths_mean_what_they_do_to_cp(sshd, here, cp):
+    (here / "dir").mkdir()
+    (here / "dir/a").write_text("a")
+
+    cp("dir/a", ":new/name")
+    cp("dir/a", ":~/folder/")
+    cp("dir/.", f":{sshd.work}/new")
+    cp(":new/name", ":~/folder/a", "both")
+
+    assert sorted(tree(sshd.work)) == ["new", "new/a", "new/name"]
+    assert sorted(tree(here / "both")) == ["a", "name"]
+    assert "~/work/nope: No such file" in cp(":nope", ".").error.cause
+
+
+def test_a_download_leaves_out_links_that_lead_elsewhere(sshd, here, cp):
+    (sshd.work / "out/sub").mkdir(parents=True)
+    links = {"absolute": here, "up": "..", "sub/top": "..", "sub/twice": "top/.."}
+    for name, leads_to in links.items():
+        (sshd.work / "out" / name).symlink_to(leads_to)
+    os.mkfifo(sshd.work / "out/pipe")
+
+    result = cp(":out", "got")
+
+    assert sorted(tree(here / "got")) == ["sub", "sub/top"]
+    assert len(result.skipped) == 4 and result.error is None
+
+
+def test_a_download_writes_through_no_link_that_is_already_there(sshd, here, cp):
+    for folder in (sshd.work / "out/sub", here / "out", here / "private"):
+        folder.mkdir(parents=True)
+    for file in (sshd.work / "out/sub/file", sshd.work / "file"):
+        file.write_text("theirs")
+    (here / "out/sub").symlink_to("../private")
+    (here / "file").symlink_to("private/file")
+
+    assert "It is a link" in cp(":out", ".").error.cause
+    assert cp(":file", ".").error is None
+    assert tree(here / "private") == {}
+
+
+def test_a_host_cannot_name_a_file_outside_the_target(sshd, here, cp, monkeypatch):
+    async def lie(*_):
+        return [asyncssh.SFTPName(b"../stolen", attrs=asyncssh.SFTPAttrs(permissions=0o100644))]
+
+    (sshd.work / "out").mkdir(parents=True)
+    (sshd.work / "stolen").touch()
+    monkeypatch.setattr(asyncssh.SFTPClient, "readdir", lie)
+
+    assert "not the name of a file" in cp(":out", "got").error.cause
+    assert sorted(tree(here)) == ["got"]
+
+
+@pytest.mark.parametrize(("paths", "call"), [(("f", ":"), "write"), ((":f", "."), "read")])
+def test_a_copy_that_is_cut_short_leaves_the_old_file(sshd, here, cp, monkeypatch, paths, call):
+    sshd.work.mkdir()
+    source, sink = (here, sshd.work) if call == "write" else (sshd.work, here)
+    (source / "f").write_bytes(bytes(3 * copying.CHUNK_BYTES))
+    (sink / "f").write_text("old")
+    transfer = getattr(asyncssh.SFTPClientFile, call)
+
+    async def then_cut(*arguments):
+        result = await transfer(*arguments)
+        sshd.cut()
+        return result
+
+    monkeypatch.setattr(asyncssh.SFTPClientFile, call, then_cut)
+
+    assert isinstance(cp(*paths).error, ConnectionLost)
+    assert (sink / "f").read_text() == "old" and sorted(tree(here)) == ["f"]
