@@ -29,7 +29,7 @@ UP_OPTIONS: Mapping[str, Kind] = {
     **dict.fromkeys(("network", "subnetwork", "service_account", "framework"), "text"),
     **dict.fromkeys(("spot", "preemptible", "reserved", "flex_start", "queue", "paid"), "switch"),
     **dict.fromkeys(("exact_zone", "tpu_only", "vm_only", "allow_egress", "detach"), "switch"),
-    **dict.fromkeys(("internal_ips", "shielded_secure_boot"), "switch"),
+    **dict.fromkeys(("internal_ips", "shielded_secure_boot", "on_demand"), "switch"),
     **dict.fromkeys(("zone", "data_disk", "tags"), "list"),
     **dict.fromkeys(("labels", "metadata"), "table"),
     **dict.fromkeys(("boot_timeout", "max_run_duration", "wait"), "length"),
@@ -164,8 +164,7 @@ def _read_options(path: Path) -> dict[str, object]:
         raise wrong(f"{error}.", RETYPE if NO_BREAK in text else remedy) from error
     options: dict[str, object] = {}
     for key, value in table.items():
-        name = key.lower().replace("-", "_")
-        name = _SYNONYMS.get(name, name)
+        name = _SYNONYMS.get(_as_key(key), _as_key(key))
         value = value.strip() if isinstance(value, str) else value
         if name in options:
             raise wrong(f"It sets {name} twice.", "Keep one.", key)
@@ -181,8 +180,17 @@ def _read_options(path: Path) -> dict[str, object]:
             raise wrong(cause, f"Did you mean {close!r}?" if close else remedy, key)
         if (kind := _FILE_OPTIONS[name]) and (takes := misfit(kind, value)):
             raise wrong(f"{key} cannot be {value!r}.", f"It takes {takes}.", key)
+        inside = value if isinstance(value, dict) and kind == "table" else ()
+        # Or a ttl written at the file's end would quietly become a label.
+        for stray in (inner for inner in inside if _as_key(inner) in _FILE_OPTIONS):
+            remedy = f'Move it above [{key}]. If it is meant there, write {key} = "{stray}=..."'
+            raise wrong(f"The option {stray} is inside the table {key}.", remedy, stray)
         options[name] = value
     return options
+
+
+def _as_key(key: str) -> str:
+    return key.lower().replace("-", "_")
 
 
 def misfit(kind: Kind, value: object) -> str | None:

@@ -213,3 +213,40 @@ def test_whole_checkpoints_survive_a_preemption_and_reach_every_host(tpuctl, job
 
     assert (run["number"], run["state"], run["attempts"]) == (number, "succeeded", 2)
     assert {job.read(name) for name in each("restored")} == {"./step-1/weights:one\n./step-2:two\n"}
+
+
+def test_new_files_named_paths_and_mounts_reach_the_outputs_and_values_arrive_as_typed(tpuctl, job):
+    script = """
+        [ $me = 0 ] || exit 0
+        printf '%s|' "$@" "$WORD" "$FILED" >"said it.txt"
+        mkdir -p ~/elsewhere .cache && echo far >~/elsewhere/far.txt && echo x >.cache/x
+        ls shelf >listing.txt
+    """
+    (bucket,) = tpuctl.simulator.state()["objects"]
+    (tpuctl.cwd / "vars.env").write_text('FILED="a $b"\r\n')
+    tpuctl("run", "--", "true")
+    folder = job.write(script, outputs=["~/elsewhere"], mounts={"shelf": f"gs://{bucket}/queue"})
+    flags = ("--env", "WORD=010", "--env-file", "vars.env", "--json")
+
+    run = tpuctl("run", folder, *flags, "--", "two words", "", "$HOME", "'").json
+
+    outputs = Path(run["outputs"])
+    assert (outputs / "said it.txt").read_text() == "two words||$HOME|'|010|a $b|"
+    assert "000001.json" in (outputs / "listing.txt").read_text()
+    kept = sorted(path.name for path in outputs.iterdir())
+    assert kept == ["elsewhere", "listing.txt", "said it.txt", "tpuctl-logs"]
+
+
+def test_a_resumed_run_starts_with_the_earlier_checkpoints_on_every_host(tpuctl, job):
+    first = tpuctl(
+        "run", job.write('[ $me != 2 ] || echo 7 >"$TPUCTL_CHECKPOINT_DIR/step"'), "--json"
+    )
+
+    tpuctl(
+        "run",
+        job.write('cp "$TPUCTL_CHECKPOINT_DIR/step" "$NOTES/had-$me"'),
+        "--resume",
+        first.json["id"],
+    )
+
+    assert [job.read(name) for name in each("had")] == ["7\n"] * 4

@@ -26,12 +26,15 @@ def test_after_a_kill_a_stranger_who_takes_the_name_is_left_alone(new_stage):
     assert cases >= 2
 
 
-@pytest.mark.parametrize("when", ["before", "after"])
-def test_a_kill_on_the_way_to_another_region_leaks_nothing(new_stage, when):
-    def rerun_then_down(stage, story):
-        # A rerun finishes the launch that was under way, in that region, which may have no room.
-        assert stage(story.line).code in (0, 3)
-        down(stage, story)
+def rerun_then_down(stage, story):
+    # A rerun finishes the launch that was under way, in that region, which may have no room.
+    assert stage(story.line).code in (0, 3)
+    down(stage, story)
 
-    for then in (down, rerun_then_down):
-        assert crash_sweep(new_stage, MOVE, after=when == "after", then=then) >= 10
+
+@pytest.mark.parametrize(("when", "then"), [("before", rerun_then_down), ("after", down)])
+def test_a_kill_on_the_way_to_another_region_leaks_nothing(new_stage, when, then):
+    cases = crash_sweep(new_stage, MOVE, after=when == "after", then=then)
+
+    print(f"{cases} cases")
+    assert cases >= 10

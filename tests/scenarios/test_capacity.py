@@ -283,3 +283,37 @@ def test_a_wrong_grant_is_refused(tpuctl, text, says):
     result = tpuctl("up --size v6e-8 --spot")
 
     assert result.code == 2 and says in result.err
+
+
+def test_a_lost_slice_is_asked_for_again_as_it_was_and_never_paid_for_by_surprise(granted):
+    granted.ok("up -n bert --size v6e-8 --spot")
+    granted.ok("delete-tpu")
+    (granted.folder / "tpuctl.toml").unlink()
+
+    assert "--paid" in granted("create-tpu -n bert --size v6e-8").err
+    status = granted.ok("create-tpu -n bert --json").json
+
+    assert (status["size"], status["capacity"], status["hourly_price"]) == ("v6e-8", "spot", 0.023)
+    assert (
+        sum(r["price"] for r in granted.ok("gc --json").json["resources"] if r["kind"] == "tpu")
+        == 0
+    )
+
+
+@pytest.mark.slow
+def test_a_group_that_is_filled_long_after_its_up_was_killed_deletes_itself(tpuctl):
+    sold_out(tpuctl)
+    tpuctl.sim.latencies["capacity.retry"] = 3600
+    line = f"{GROUP} --queue --wait 2m --tpu-only --idle off"
+    tpuctl.kill_after("instanceGroupManagers.insert", line)
+    tpuctl.wait(60)
+    tpuctl.sim.clear_faults()
+
+    tpuctl.wait(3700)
+
+    assert (
+        invariants.most_at_once(tpuctl)
+        == len(tpuctl.changes("instanceGroupManagers.delete", "deleted"))
+        == 1
+    )
+    assert tpuctl.instances == []

@@ -70,6 +70,7 @@ def test_hosts_with_no_route_to_a_package_index_are_refused_until_there_is_one(l
     line = f"{UP_SMALL} --network lab --internal-ips"
     with lab.unchanged():
         refused = lab(line)
+        assert lab(f"{line} --pip-index-url https://www.python.org/simple").code == 4
     lab.sim.setup.add_nat("lab", "us-central1")
 
     assert refused.code == 4 and "--pip-index-url" in refused.err
@@ -165,6 +166,10 @@ def test_the_spellings_of_gcloud_and_ctpu_are_understood(tpuctl, size):
         ("--size v2-32 --data-disk source=d,mode=read-write", "only for reading"),
         ("--subnetwork projects/p/regions/us-east5/subnetworks/s", "one region"),
         ("--format=yaml", "only json"),
+        ("--region us-central1 --region us-east5", "given twice"),
+        ("--accelerator-type v3-8", "given twice"),
+        ("--provisioning-model spot --reserved", "do not go together"),
+        ("--reservation 'Foo bar'", "reservation's name"),
     ],
 )
 def test_an_option_that_cannot_be_honoured_is_refused(tpuctl, flags, says):
@@ -204,3 +209,17 @@ def test_tpuctl_toml_takes_tables_and_lists(tpuctl):
     (node,) = tpuctl.nodes
     assert (node["tags"], node["labels"]["year"]) == (["a", "b"], "2027")
     assert node["metadata"]["enable-oslogin"] == "true"
+
+
+def test_an_option_below_a_tables_heading_is_not_taken_for_a_label(tpuctl):
+    (tpuctl.folder / "tpuctl.toml").write_text('[labels]\nteam = "ml"\nttl = "2h"\n')
+
+    result = tpuctl(UP_SMALL)
+
+    assert (result.code, "line 3" in result.err, "Move it above" in result.err) == (2, True, True)
+
+
+def test_the_plan_shows_the_settings_that_it_found(lab):
+    plan = lab.ok(f"{UP_SMALL} {FITTED} --dry-run")
+
+    assert "--labels=team=vision,paper=x --tags=a,b --metadata=enable-oslogin=..." in plan.out

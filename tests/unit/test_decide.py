@@ -10,8 +10,9 @@ from tpuctl.protocol.hosts import HostRecord
 from tpuctl.resources.machines import Observed
 
 NOW = 10_000.0
-WISH = Wish("tpu", "v2-32", "base", 2, ("a", "b"), 24.0)
-SENT = Intent("tpu", "node", "a", "v2-32", 24.0, NOW - 1, NOW - 1)
+A, B = "us-central1-a", "us-central1-b"
+WISH = Wish("tpu", "v2-32", "base", 2, (A, B), 24.0)
+SENT = Intent("tpu", "node", A, "v2-32", 24.0, NOW - 1, NOW - 1)
 UP = replace(SENT, answered=True, ready_at=NOW - 600, reported_at=NOW - 590)
 ABSENT = Sighting(None)
 
@@ -38,7 +39,7 @@ def test_a_create_is_in_the_record_before_it_is_sent():
     decision = step(record())
 
     assert decision.creates == decision.record.intents
-    assert [(i.name, i.zone) for i in decision.creates] == [("bert-id-tpu-1", "a")]
+    assert [(i.name, i.zone) for i in decision.creates] == [("bert-id-tpu-1", A)]
 
 
 def test_without_the_lease_or_after_the_tombstone_nothing_is_created():
@@ -66,7 +67,7 @@ def test_a_preempted_node_is_deleted_before_another_is_made():
 
     assert ([i.name for i in first.deletes], first.creates) == (["node"], ())
     assert (second.record.intents, second.creates) == ((), ())
-    assert [intent.zone for intent in third.creates] == ["a"]
+    assert [intent.zone for intent in third.creates] == [A]
     assert third.record.charges[0].cost == pytest.approx(4.0)
 
 
@@ -108,9 +109,9 @@ def test_not_found_just_after_a_create_is_not_believed():
 @pytest.mark.parametrize(
     ("error", "tries"),
     [
-        (errors.NoCapacity, ["b"]),
-        (errors.QuotaExceeded, ["b"]),
-        (errors.CreationFailed, ["a"]),
+        (errors.NoCapacity, [B]),
+        (errors.QuotaExceeded, [B]),
+        (errors.CreationFailed, [A]),
         (errors.RegionQuotaExceeded, []),
         (errors.PermissionDenied, []),
     ],

@@ -11,7 +11,7 @@ from tpuctl.protocol import paths
 from tpuctl.protocol.clock import Clock
 from tpuctl.protocol.cluster import ClusterRecord, Intent, Way
 from tpuctl.protocol.codec import BadRecord
-from tpuctl.protocol.limits import Activity, Deadline, fallen, read_activity
+from tpuctl.protocol.limits import Activity, Deadline, fallen, read_activity, ready_by
 from tpuctl.protocol.store import Store, amend
 from tpuctl.protocol.use import with_use
 
@@ -79,6 +79,10 @@ class Judge:
             return Sentence(record.tombstone.reason, record)
         if not record.wants(config.resource):
             return Sentence("its slice is no longer wanted")
+        mine = record.intent(config.part)
+        # A group has no expiry, so it can be filled long after its `up` has died.
+        if mine and not mine.ready_at and self.booted_at > ready_by(mine):
+            return Sentence("it came long after anyone was waiting for it")
         self._last = self._by_limits(record, load, now)
         return self._last or self._cut_off(record, load, max(known.read_at, self._job_at), now)
 

@@ -43,7 +43,7 @@ class JobOrder:
     job: Job
     bundle: Bundle
     framework: Framework | None
-    """None for a bare command, which takes the cluster's."""
+    """None for a bare command that shows none, which takes the cluster's."""
     resume: str | None
     max_restarts: int
     stall_timeout: float | None
@@ -74,7 +74,8 @@ class JobOrder:
         return cls(
             job,
             Bundle.of(job.folders, job.extra_files),
-            framework_named(options.get("framework")) or (job.framework if given else None),
+            framework_named(options.get("framework"))
+            or (job.framework if given or job.framework != "jax" else None),
             None if resume is None else str(resume),
             int(options.get("max_restarts") or 0),
             None if stall in (None, "off") else parse_duration(stall or 0, "--stall-timeout"),

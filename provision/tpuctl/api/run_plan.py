@@ -159,7 +159,7 @@ def _slice(session: Session, record: ClusterRecord) -> Wish:
         cause = f"Its TPU is {seen.state}."
     else:
         return wish
-    size = "" if wish and not record.tombstone else " --size SIZE"
+    size = "" if (wish or record.former) and not record.tombstone else " --size SIZE"
     remedy = f"Run `tpuctl up -n {record.name}{size}`."
     raise errors.NoCluster(f"Cluster {record.name} cannot run a job.", cause=cause, remedy=remedy)
 

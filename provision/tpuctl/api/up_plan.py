@@ -5,7 +5,8 @@ from dataclasses import dataclass, field, replace
 from typing import Literal
 
 from tpuctl.api.cluster import Cluster
-from tpuctl.cluster import prices, siting
+from tpuctl.cluster import prices, shapes, siting
+from tpuctl.cluster.catalogue import size_named
 from tpuctl.cluster.directory import Site
 from tpuctl.cluster.failover import bring_up
 from tpuctl.cluster.options import UpOptions
@@ -14,7 +15,7 @@ from tpuctl.cluster.session import Session
 from tpuctl.errors import require_consent
 from tpuctl.events import OnEvent
 from tpuctl.protocol.cluster import ClusterRecord, Wish
-from tpuctl.units import count
+from tpuctl.units import count, duration
 
 
 @dataclass(frozen=True)
@@ -58,6 +59,8 @@ class UpPlan:
     api: str | None
     wait: float | None
     detach: bool
+    settings: dict[str, str]
+    """The options that are not as usual, wherever they were set."""
     fallbacks: tuple[Fallback, ...]
     """Where else the slice may end up, at another price or in another region."""
     _launch: Callable[[], Cluster] = field(repr=False, compare=False)
@@ -107,6 +110,7 @@ class UpPlan:
             api=tpu.api if tpu else None,
             wait=blueprint.wait or None,
             detach=blueprint.detach,
+            settings=_settings(record),
             fallbacks=_fallbacks(blueprint),
             _launch=launch,
         )
@@ -130,6 +134,33 @@ def _step(blueprint: Blueprint, record: ClusterRecord, wish: Wish) -> Step:
     where = " or ".join(zones) if wish.part == "tpu" else zones[0]
     rate = wish.rate(zones[0])
     return Step(wish.part, action, what, where, rate.hourly, rate.note)
+
+
+def _settings(record: ClusterRecord) -> dict[str, str]:
+    has, tpu = record.fittings, record.wish("tpu")
+    default_account = record.service_account.endswith("-compute@developer.gserviceaccount.com")
+    found: dict[str, object] = {
+        "network": has.network,
+        "subnetwork": has.subnetwork,
+        "internal_ips": has.internal_ips and "true",
+        "pip_index_url": has.pip_index_url,
+        "service_account": not default_account and record.service_account,
+        "shielded_secure_boot": has.secure_boot and "true",
+        "labels": ",".join(f"{key}={value}" for key, value in has.labels.items()),
+        "tags": ",".join(has.tags),
+        "metadata": ",".join(f"{key}=..." for key in has.metadata),
+    }
+    if tpu:
+        size = size_named(tpu.machine)
+        usual = size.runtime if tpu.api == "tpu" else shapes.image(size, None)
+        found |= {
+            "runtime_version": tpu.image != usual and tpu.image,
+            "topology": tpu.topology != shapes.usual_topology(size) and tpu.topology,
+            "reservation": tpu.reservation,
+            "max_run_duration": tpu.run_seconds and duration(tpu.run_seconds).replace(" ", ""),
+            "data_disk": ",".join(disk.name for disk in tpu.disks),
+        }
+    return {name: str(value) for name, value in found.items() if value}
 
 
 def _fallbacks(blueprint: Blueprint) -> tuple[Fallback, ...]:

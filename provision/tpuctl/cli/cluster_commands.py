@@ -32,7 +32,11 @@ app = typer.Typer()
 @app.command(rich_help_panel="Cluster")
 @takes(SLICE, PLACE, CAPACITY, PARTS, LIMITS, PROJECT, CONTROLLER, HOSTS, COMMON)
 def up(context: typer.Context, **_: object) -> None:
-    """Make a TPU slice, a controller VM and a bucket, or finish making them."""
+    """Make a TPU slice, a controller VM and a bucket, or finish making them.
+
+    gcloud's spellings work too, such as --accelerator-type, --version, --quiet, --format=json and
+    --impersonate-service-account. The name goes after -n.
+    """
     _bring_up(context)
 
 

@@ -34,7 +34,7 @@ def up_plan(ui: Ui, plan: UpPlan, *, dry_run: bool, then: str = "") -> None:
                 step.action,
                 _NOUNS.get(step.kind, step.kind),
                 step.description,
-                step.location,
+                _in_short(step.location),
                 step.price_note if step.hourly_price is None else _hourly(step.hourly_price),
             )
             for step in plan.steps
@@ -45,26 +45,41 @@ def up_plan(ui: Ui, plan: UpPlan, *, dry_run: bool, then: str = "") -> None:
         show(f"  Total: {_hourly(plan.hourly_price)}, {each_minute} a minute.")
         for line in filter(None, (*_search(plan), then, _promise(plan))):
             show(f"  {line}")
+        if plan.settings:
+            show(
+                "  With "
+                + " ".join(f"--{k.replace('_', '-')}={v}" for k, v in plan.settings.items())
+            )
         show(f"  List prices of {plan.prices_as_of}.", "dim")
         for step in plan.steps:
             if step.kind == "tpu" and step.price_note:
-                show(f"  The TPU's price is {step.price_note}.", "dim")
+                show(f"  The TPU's price: {step.price_note}.", "dim")
     if dry_run:
         ui.note("Dry run: nothing was changed.")
         ui.result(plan, dry_run=True)
+
+
+def _in_short(places: str) -> str:
+    first, *more = places.split(" or ")
+    region = first.rpartition("-")[0]
+    return ", ".join([first, *(zone.removeprefix(region) for zone in more)])
 
 
 def _search(plan: UpPlan) -> list[str]:
     zones = [f for f in plan.fallbacks if f.location.count("-") > 1]
     places = [f"{f.location} ({_hourly(f.hourly_price)})" for f in zones]
     if regions := [f.hourly_price for f in plan.fallbacks if f not in zones]:
-        places.append(f"other regions, cheapest first (up to {_hourly(max(regions))})")
+        places.append(
+            f"any other region that has it, cheapest first (up to {_hourly(max(regions))})"
+        )
     lines = [f"Failing that, the TPU goes to {', then '.join(places)}."] if places else []
     if plan.wait:
         who = "The controller" if plan.detach else "It"
         lines.append(
             f"{who} waits up to {units.duration(plan.wait)} for a TPU, which bills once it is up."
         )
+    if plan.wait and not plan.detach:
+        lines.append("Ctrl-C gives up the wait. With -d the controller waits, and you need not.")
     return lines
 
 
@@ -130,7 +145,6 @@ def status(ui: Ui, cluster: ClusterStatus, now: float) -> None:
     ui.warn(cluster.warnings)
     up, down = (ui.command(f"{word} -n {cluster.name}") for word in ("up", "down"))
     if cluster.state == "lost":
-        up += "" if cluster.size else " --size SIZE [--spot]"
         up += "" if cluster.vm else " --tpu-only"
         if cluster.run and not cluster.run.finished:
             ui.note(f"Run {cluster.run.id} has lost its slice, and resumes on the next.", "dim")

@@ -65,6 +65,7 @@ def doctor(
         changes = plan.changes()
         doctor_views.changes(it.ui, plan, changes, dry_run=dry_run)
         if dry_run:
+            it.ui.note("Dry run: nothing was changed.")
             it.ui.result(plan, changes=changes, dry_run=True)
             return
         if changes:

@@ -88,6 +88,10 @@ def fault(
     skip: Annotated[int, typer.Option(min=0, help="Let this many calls pass first.")] = 0,
     status: Annotated[int, typer.Option(help="The HTTP status of an error.")] = 503,
     delay: Annotated[float, typer.Option(help="Seconds of a late commit or a stale read.")] = 10,
+    message: Annotated[
+        str | None,
+        typer.Option(metavar="TEXT", help="Google's words, as for a quota or a closed zone."),
+    ] = None,
     clear: Annotated[bool, typer.Option("--clear", help="Remove every fault.")] = False,
     as_json: Json = False,
 ) -> None:
@@ -101,7 +105,7 @@ def fault(
         running.clear_faults()
     if kind:
         more = {"times": times or None, "skip": skip, "status": status, "delay": delay}
-        running.inject(kind=kind, call=call, zone=zone, **more)
+        running.inject(kind=kind, call=call, zone=zone, message=message, **more)
     faults = running.faults()
     rows = [
         (f["kind"], f["call"], f["zone"] or "any", str(f["times"] or "for ever"), str(f["fired"]))

@@ -45,8 +45,6 @@ def sizes(
         ui.note("The zones are those that Google documents; `up` asks the API.", "dim")
         if len(shown) < len(found):
             ui.note(f"--all shows {len(found) - len(shown)} more sizes.", "dim")
-        if any(offer.api != "tpu" for offer in shown):
-            ui.note("TPU7x comes only from Compute Engine, so `up` cannot make it yet.", "dim")
     ui.result(found)
 
 

@@ -13,7 +13,18 @@ _ALIASES = {
     "--subnet": "--subnetwork",
     "--no-address": "--internal-ips",
     "--async": "--detach",
+    "--no-spot": "--on-demand",
     "--valid-until-duration": "--wait",
+}
+_MODELS = {
+    "standard": "--on-demand",
+    "spot": "--spot",
+    "flex-start": "--flex-start",
+    "reservation-bound": "--reserved",
+}
+_ONCE = {
+    "--region": "To try several regions, name their zones with --zone.",
+    "--size": "--accelerator-type, --tpu-size and --type all mean --size. Keep one.",
 }
 _IMPERSONATE = "--impersonate-service-account"
 
@@ -31,6 +42,8 @@ def translate(words: Sequence[str], commands: Mapping[str, Any]) -> list[str]:
             front.append(_format(value if equals else next(remaining, "")))
         elif flag == _IMPERSONATE:
             front += (word, *_value(equals, remaining))
+        elif flag == "--provisioning-model" and "--spot" in flags:
+            rest.append(_model(value if equals else next(remaining, "")))
         elif not flags and word in commands:
             flags = {name: option for option in commands[word].params for name in option.opts}
             flags.setdefault("--help", None)
@@ -38,11 +51,29 @@ def translate(words: Sequence[str], commands: Mapping[str, Any]) -> list[str]:
         else:
             if flag not in flags and _ALIASES.get(flag) in flags:
                 flag = _ALIASES[flag]
+            if flag in _ONCE and (flag == "--region" or word.partition("=")[0] != flag):
+                _require_first(flag, rest)
             # A value that happens to look like one of these is left alone.
             takes_value = flag == "--project" or not getattr(flags.get(flag), "is_flag", True)
             takes_value &= flag.startswith("-")
             rest += (flag + equals + value, *(_value(equals, remaining) if takes_value else ()))
     return [*front, *rest, *["--yes"] * (quiet and "--yes" in flags)]
+
+
+def _require_first(flag: str, before: Sequence[str]) -> None:
+    """The parser would keep the last, and say nothing."""
+    if any(word.partition("=")[0] == flag for word in before):
+        raise BadInput(f"{flag} is given twice.", cause="It takes one value.", remedy=_ONCE[flag])
+
+
+def _model(name: str) -> str:
+    if (flag := _MODELS.get(name.lower().replace("_", "-"))) is None:
+        raise BadInput(
+            f"--provisioning-model cannot be {name!r}.",
+            cause=f"It is one of {', '.join(_MODELS)}.",
+            remedy="Or use --spot, --flex-start or --reserved.",
+        )
+    return flag
 
 
 def _value(equals: str, remaining: Iterator[str]) -> list[str]:

@@ -153,6 +153,9 @@ CAPACITY: Flags = {
     "preemptible": _switch(
         "--preemptible", about="The older form of --spot, which ends within 24 h.", panel=_CAPACITY
     ),
+    "on_demand": _switch(
+        "--on-demand", about="The default; it overrules tpuctl.toml.", panel=_CAPACITY
+    ),
     "flex_start": _switch(
         "--flex-start",
         about="Half price: wait in a queue, then keep it up to 7 days.",

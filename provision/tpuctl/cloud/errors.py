@@ -15,7 +15,7 @@ _ROLES = {
     "compute": "roles/compute.instanceAdmin.v1",
     "storage": "roles/storage.admin",
 }
-_ELSEWHERE = "Add --wait 1h to keep trying, or allow other zones with --zone or --region."
+ELSEWHERE = "Add --wait 1h to keep trying, or allow other zones with --zone or --region."
 _QUOTA = (
     "Delete TPUs and VMs that you no longer need, pick a smaller size or another region, or ask "
     "for more at https://console.cloud.google.com/iam-admin/quotas?project={project}"
@@ -64,7 +64,7 @@ _RULES = (
     _Rule(
         errors.ApiDisabled,
         "Run `gcloud services enable {api}.googleapis.com --project {project}`, "
-        "and give it a minute.",
+        "and give it a minute. `tpuctl doctor --fix` enables all that tpuctl needs.",
         ("SERVICE_DISABLED", "accessNotConfigured"),
         "API has not been used in project",
         "{api}.googleapis.com is not enabled in project {project}.",
@@ -124,14 +124,14 @@ _RULES = (
     ),
     _Rule(
         errors.NoCapacity,
-        _ELSEWHERE,
+        ELSEWHERE,
         ("ZONE_RESOURCE_POOL_EXHAUSTED", "ZONE_RESOURCE_POOL_EXHAUSTED_WITH_DETAILS"),
         r"no more capacity|insufficient (reserved )?capacity|not have enough resources",
         also_in=(503,),
     ),
     _Rule(
         errors.NoCapacity,
-        _ELSEWHERE,
+        ELSEWHERE,
         text=r"stock.?out|out of (stock|capacity)|pool.exhausted"
         r"|\b(no|enough|lack of) .{0,20}capacity"
         r"|capacity .{0,30}(unavailable|not available|exhausted)|in (a different|another) zone"
@@ -145,7 +145,7 @@ _RULES = (
     ),
     _Rule(
         errors.NotOffered,
-        "Pick another zone or another kind of capacity. `tpuctl sizes` lists the usual zones.",
+        "Pick another zone or kind of capacity, or leave out --zone and let tpuctl choose.",
         text=r"not found in zone|not available in zone|does not exist in zone"
         r"|zone \S+ is not supported|not supported for accelerator type",
     ),
@@ -222,12 +222,12 @@ _BY_STATUS = {
 # A create operation that has ended is no longer in doubt, whatever its code.
 _BY_CREATION_STATUS = {
     **_BY_STATUS,
-    429: _Rule(errors.NoCapacity, _ELSEWHERE),
+    429: _Rule(errors.NoCapacity, ELSEWHERE),
     # A waiting group reports its errors with no status.
-    0: _Rule(errors.CreationFailed, _ELSEWHERE),
+    0: _Rule(errors.CreationFailed, ELSEWHERE),
     **dict.fromkeys(
         (409, 499, 500, 503, 504),
-        _Rule(errors.CreationFailed, "Google often reports a stock-out this way. " + _ELSEWHERE),
+        _Rule(errors.CreationFailed, "Google often reports a stock-out this way. " + ELSEWHERE),
     ),
 }
 

@@ -147,7 +147,7 @@ def _review(
             record = record.without(wish.part).with_wish(
                 replace(wish, established=True, strikes=0, wait_until=0.0)
             )
-            record = replace(record, lost="") if wish.part == "tpu" else record
+            record = replace(record, lost="", former=wish) if wish.part == "tpu" else record
     if intent.retired and sighting and _gone(intent, sighting, now):
         others = tuple(other for other in record.intents if other.name != intent.name)
         return replace(

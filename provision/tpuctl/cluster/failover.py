@@ -151,5 +151,5 @@ class _Tour:
 
     def _failure(self) -> errors.TpuctlError:
         refused = [refusal for some in self._refused.values() for refusal in some]
-        error = refusals.summary(f"a {self._wish.machine}", refused)
+        error = refusals.summary(f"a {self._wish.machine}", refused, self._wish)
         return quota.explained(self._session, error, self._wish)

@@ -89,6 +89,9 @@ def users_of(bucket: str, machines: list[Finding]) -> list[str]:
 def _machine(session: Session, kind: Kind, machine: Machine) -> Finding:
     what = units.count(machine.count, "VM") if kind == "group" else machine.type
     ruling, price = judge_machine(session, machine), _price(kind, machine)
+    record = ruling.site.record if ruling.site else None
+    if record and price[0] and any(i.name == machine.root and not i.hourly for i in record.intents):
+        price = 0.0, "free under its cluster's grant"
     return _finding(session, kind, machine, what, machine.state, price, ruling, machine.labels)
 
 

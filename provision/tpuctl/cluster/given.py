@@ -22,7 +22,7 @@ class Given:
     settings: Settings
     arguments: dict[str, Any]
 
-    def require_known(self, options: Collection[str], file_only: Collection[str] = ()) -> None:
+    def require_known(self, options: Collection[str]) -> None:
         """Only the arguments: the settings check their own file."""
         if unknown := self.arguments.keys() - options:
             raise TypeError(f"unexpected option {unknown.pop()!r}")

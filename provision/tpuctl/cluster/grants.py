@@ -32,7 +32,7 @@ class Grant:
         what = f"{' or '.join(self.kinds)} {' or '.join(self.generations)}"
         terms = (
             f"{what} in {' or '.join(self.zones)}",
-            self.api == "compute" and "from Compute Engine",
+            "from Compute Engine" if self.api == "compute" else "from the TPU API",
             self.project and f"for project {self.project}",
             self.until and f"until {self.until}",
         )
@@ -57,8 +57,11 @@ def free_zones(grants: Sequence[Grant], size: Size, kind: Capacity, api: str) ->
     return tuple(dict.fromkeys(zones))
 
 
-def outside(grants: Sequence[Grant], size: Size, kind: Capacity, where: Sequence[str]) -> BadInput:
+def outside(
+    grants: Sequence[Grant], size: Size, kind: Capacity, api: str, where: Sequence[str]
+) -> BadInput:
     place = f" in {' or '.join(where)}" if where else ""
+    place += " from Compute Engine" * (api == "compute")
     return BadInput(
         f"Your grant does not cover this TPU: {kind} {size.name}{place}.",
         cause=f"It covers {'; '.join(map(str, grants))}.",
@@ -96,7 +99,10 @@ def _grant(table: object) -> Grant:
     if api not in ("tpu", "compute"):
         raise _wrong(f"Its api is {api!r}, not tpu or compute.")
     named = tuple(generation_named(word) or word for word in generations)
-    places, owner = tuple(map(zone_named, zones)), str(project) if project else None
+    try:
+        places, owner = tuple(map(zone_named, zones)), str(project) if project else None
+    except BadInput as error:
+        raise _wrong(f"{error.problem} {error.cause}") from error
     return Grant(places, named, tuple(dict.fromkeys(kinds)), api, owner, until)
 
 

@@ -251,7 +251,12 @@ class Launch:
                 [site], parts, reason=reason, keep_bucket=found_there, reconciler=self._reconciler
             )
         except errors.StillBilling as stuck:
-            stuck.cause = f"{said}\nThen the clean-up failed too. {stuck.cause}"
+            twice = stuck.cause == said
+            stuck.cause = (
+                "The clean-up was interrupted."
+                if twice
+                else f"{said}\nThen the clean-up failed too. {stuck.cause}"
+            )
             raise
 
     def _in_use(self, record: ClusterRecord) -> bool:

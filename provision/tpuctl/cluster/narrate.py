@@ -7,6 +7,7 @@ from tpuctl.cluster.reconcile import Reconciler, Situation
 from tpuctl.cluster.refusals import kind, missing_hosts
 from tpuctl.events import Event, OnEvent
 from tpuctl.protocol.cluster import PARTS, ClusterRecord, Intent, Part
+from tpuctl.resources.machines import NOUNS
 from tpuctl.units import clock_time, count
 
 
@@ -26,7 +27,13 @@ class Narrator:
             # Once, or a long wait would repeat it every round.
             key = (refusal.part, refusal.zone, refusal.error)
             if key not in self._refusals:
-                self._on_event(Event(refusal.part, f"{refusal.zone}: {refusal.cause}", "warning"))
+                self._on_event(
+                    Event(
+                        refusal.part,
+                        f"No {NOUNS[refusal.part]} in {refusal.zone}: {refusal.cause}",
+                        "warning",
+                    )
+                )
             self._refusals.add(key)
 
     def tell(self, situation: Situation) -> None:
@@ -70,7 +77,7 @@ def _between(record: ClusterRecord, part: Part, now: float) -> Event | None:
     if wish is None or tries.due_at(record, wish) <= now:
         return None
     until = f" until {clock_time(wish.wait_until)}" if now < wish.wait_until else ""
-    return Event(part, f"pausing, then trying again{until}")
+    return Event(part, f"trying again after a pause, and so on{until}")
 
 
 def _going(intent: Intent, sighting: Sighting | None, now: float) -> str:
@@ -80,7 +87,7 @@ def _going(intent: Intent, sighting: Sighting | None, now: float) -> str:
             "this can take two hours"
         )
     if sighting and sighting.ours is None and (intent.operation or now < settled_at(intent)):
-        return f"making sure that {intent.name} does not still appear"
+        return f"making sure that {intent.name} does not still appear; two minutes at most"
     if sighting and sighting.job_running and sighting.seen and sighting.seen.phase == "ready":
         return "letting the job save its work"
     if sighting and sighting.saving_work and now < intent.spare_until:
@@ -94,7 +101,9 @@ def _coming(record: ClusterRecord, intent: Intent, sighting: Sighting | None) ->
         return None
     if sighting and sighting.seen and sighting.seen.phase == "waiting" and intent.expires_at:
         until = clock_time(intent.expires_at)
-        return Event(part, f"{wish.machine} is in Google's queue in {intent.zone}, until {until}")
+        then = ", when the next zone gets its turn" * (intent.expires_at + 5 < wish.wait_until)
+        where = f"Google's queue in {intent.zone}"
+        return Event(part, f"{wish.machine} is in {where}, until {until}{then}")
     if intent.ready_at is None:
         return Event(part, f"creating {wish.machine} in {intent.zone}")
     if sighting is None or sighting.seen is None or sighting.seen.phase != "ready":

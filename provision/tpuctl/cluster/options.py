@@ -19,10 +19,18 @@ from tpuctl.settings import Settings
 
 MAX_NAME = 24
 
-_FILE_ONLY = ("project", "impersonate_service_account", "grant")
 _OF_THE_SLICE = (
     *("size", "topology", "spot", "preemptible", "reserved", "reservation", "flex_start", "queue"),
-    *("api", "wait", "detach", "max_run_duration", "runtime_version", "data_disk", "framework"),
+    *(
+        "api",
+        "wait",
+        "detach",
+        "max_run_duration",
+        "runtime_version",
+        "data_disk",
+        "framework",
+        "on_demand",
+    ),
 )
 
 
@@ -45,6 +53,7 @@ class UpArguments(TypedDict, total=False):
     ttl: str | float | None
     budget: str | float | None
     notify: str | None
+    on_demand: bool | None
     reserved: bool | None
     reservation: str | None
     flex_start: bool | None
@@ -93,7 +102,7 @@ class UpOptions:
     @classmethod
     def resolve(cls, settings: Settings, arguments: UpArguments) -> "UpOptions":
         given = Given(settings, {k: v for k, v in arguments.items() if v not in (None, [], ())})
-        given.require_known(UpArguments.__annotations__, _FILE_ONLY)
+        given.require_known(UpArguments.__annotations__)
         zones = tuple(dict.fromkeys(map(zone_named, given.words("zone"))))
         parts, machines = _parts(given), MachineOptions.parse(given)
         return cls(
@@ -104,7 +113,7 @@ class UpOptions:
             grants=grants.parse(settings.option("grant"), settings.project_file.get("project")),
             lapsed_grants=(),
             zones=zones,
-            region=_region(given.text("region"), zones, machines.region),
+            region=sole_region(given.text("region"), zones, machines.region),
             exact_zone=given.flag("exact_zone"),
             detach=given.flag("detach") and "tpu" in parts,
             bucket=given.text("bucket"),
@@ -171,7 +180,7 @@ def _notify(url: str | None) -> str | None:
     return url
 
 
-def _region(given: str | None, zones: Sequence[str], of_subnetwork: str | None) -> str | None:
+def sole_region(given: str | None, zones: Sequence[str], of_subnetwork: str | None) -> str | None:
     if given and not re.fullmatch(REGION, given.lower()):
         raise BadInput(
             f"{given!r} is not a region.",

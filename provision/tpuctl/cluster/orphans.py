@@ -216,7 +216,7 @@ def _live_run(session: Session, site: Site, machine: Machine) -> int | None:
 
 def _ended(record: ClusterRecord) -> str:
     reason = record.tombstone.reason if record.tombstone else ""
-    return f"Cluster {record.name} has ended: {reason.rstrip('.')}."
+    return f"Cluster {record.name} has ended: {' '.join(reason.split()).rstrip('.')}."
 
 
 def _theirs(site: Site) -> Ruling:

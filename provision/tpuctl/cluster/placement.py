@@ -67,6 +67,12 @@ def place_slice(
     everywhere = sorted(
         api.zones(), key=lambda z: (price(z) > 0, z not in size.zones, price(z), _rank(size, z), z)
     )
+    if region and region not in map(region_of, everywhere):
+        raise NotOffered(
+            f"There is no {size.name} in region {region}.",
+            cause="Google lists no such region for TPUs. Is it spelled right?",
+            remedy=f"Google documents that size in {', '.join(size.zones)}.",
+        )
     documented = sorted(size.zones, key=price)
     best = [z for z in everywhere if not price(z)] + [z for z in documented if z in everywhere]
     regions = [region] if region else list(dict.fromkeys(map(region_of, best + everywhere)))

@@ -112,7 +112,6 @@ def _start(
         fittings=replace(asked.fittings, network=network, subnetwork=subnetwork),
         # A dry run must not be what makes the home folder. The first login then adds the key.
         ssh_keys=keys_for_new_machines(home, session.owner) if home.is_dir() else (),
-        ssh_keys=keys_for_new_machines(session.settings.home, session.owner),
     )
     # The controller cannot move its bucket, so to try every region it has to leave that behind.
     spans = (
@@ -140,7 +139,7 @@ def _start(
         options.parts,
         new=True,
         creates_bucket=not given and not (reused and reused.bucket),
-        leftovers=tuple(site for site in sites if site.live),
+        leftovers=tuple(s for s in sites if s.live or (s.record and s.record.has_secrets)),
         warnings=(*notes, *stranded),
         limits=options.limits,
         elsewhere=tuple(placed.placed_in(other) for other in moves),
@@ -167,6 +166,18 @@ def _extend(session: Session, options: UpOptions, site: Site, given: Location | 
     record, now = site.require_record(), session.clock.time()
     differences.require_none(session, options, record, site.location, given)
     here, placement = options.placed_in(record.region), Placement(())
+    if "tpu" in options.parts and not record.wish("tpu") and (former := record.former):
+        if options.slice.size is None:
+            again = replace(former, established=False, strikes=0, wait_until=0.0, detached=False)
+            record = record.with_wish(again)
+            differences.require_none(session, options, record, site.location, given)
+        elif not (former.rate(former.zones[0]).hourly or options.grants or options.slice.paid):
+            raise errors.BadInput(
+                f"The last TPU of cluster {record.name} was free under a grant.",
+                cause="No tpuctl.toml here has that grant, so this one would cost the full price.",
+                remedy="Leave out --size to get the same again, run this in the grant's folder, "
+                "or add --paid.",
+            )
     if "tpu" in options.parts and not record.wish("tpu"):
         default = session.settings.gcloud("compute", "zone") or ""
         if (

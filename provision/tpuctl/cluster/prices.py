@@ -59,12 +59,10 @@ def tpu_price(size: Size, region: str, *, spot: bool = False) -> Price:
     if spot and (reported := _SPOT.get((size.generation, region))):
         return Price(round(reported * size.chips, 4), "the spot price that users reported in 2026")
     listed = _ON_DEMAND.get(size.name) or _ON_DEMAND[size.generation]
-    notes = ["a ceiling: on-demand, as Google lists no spot price"] if spot else []
+    notes = ["a ceiling, as Google lists no spot price"] if spot else []
     if region not in listed:
-        notes.append(f"an estimate: the highest listed, as {region} has none")
-    return Price(
-        round(listed.get(region, max(listed.values())) * size.chips, 4), "; and ".join(notes)
-    )
+        notes.append(f"an estimate from the dearest region, as {region} is not listed")
+    return Price(round(listed.get(region, max(listed.values())) * size.chips, 4), "; ".join(notes))
 
 
 def slice_price(size: Size, region: str, capacity: Capacity) -> Price:
@@ -72,7 +70,7 @@ def slice_price(size: Size, region: str, capacity: Capacity) -> Price:
         return Price(round(_FLEX_START[size.generation] * size.chips, 4))
     price = tpu_price(size, region, spot=capacity in ("spot", "preemptible"))
     if capacity == "reserved":
-        return replace(price, note="a ceiling: on-demand, as a reservation has its own contract")
+        return replace(price, note="a ceiling, as a reservation has its own contract")
     return price
 
 

@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from tpuctl import errors
+from tpuctl.cloud.errors import ELSEWHERE
 from tpuctl.protocol.cluster import ClusterRecord, Intent, Part, Refusal, Wish
 from tpuctl.protocol.hosts import HostRecord
 from tpuctl.protocol.words import duration, workers
@@ -58,12 +59,13 @@ def kind(refusal: Refusal) -> type[errors.TpuctlError]:
 
 
 def as_error(record: ClusterRecord, wish: Wish) -> errors.TpuctlError:
-    return summary(
-        f"a {wish.machine}" if wish.part == "tpu" else "the controller VM", of(record, wish)
-    )
+    # The other part's refusals too, or a zone with no room for either would seem to lack only one.
+    others = [refusal for refusal in record.refusals if refusal.part != wish.part]
+    what = f"a {wish.machine}" if wish.part == "tpu" else "the controller VM"
+    return summary(what, [*others, *of(record, wish)], wish)
 
 
-def summary(what: str, refused: Sequence[Refusal]) -> errors.TpuctlError:
+def summary(what: str, refused: Sequence[Refusal], wish: Wish) -> errors.TpuctlError:
     """One error for all the tries. With several zones, its cause is a table of them."""
     rows = {(r.part, r.zone): ZoneReport(r.zone, r.part, _reason(r), r.cause) for r in refused}
     # What stopped the search comes first; then a stock-out, which says most of what to do next.
@@ -80,15 +82,14 @@ def summary(what: str, refused: Sequence[Refusal]) -> errors.TpuctlError:
     found = error(
         f"Could not get {what} in {where}.",
         cause=_table(list(rows.values())) if len(rows) > 1 else last.cause,
-        remedy="\n".join(remedies),
+        remedy="\n".join(_advice(remedy, wish, refused) for remedy in remedies),
     )
     found.result = Refused(tuple(rows.values()), tuple(refused))
     return found
 
 
 def lost(cause: str) -> errors.TpuctlError:
-    remedy = "Try again later, or allow other zones with more --zone flags or --region."
-    return errors.CreationFailed("", cause=cause, remedy=remedy)
+    return errors.CreationFailed("", cause=cause, remedy=ELSEWHERE)
 
 
 def unfilled(seconds: float) -> errors.TpuctlError:
@@ -136,6 +137,20 @@ def missing_hosts(wish: Wish, hosts: Sequence[HostRecord], complaints: Mapping[i
     if wish.part == "vm":
         return "; ".join(f"the controller ({reason})" for reason in by_reason)
     return "; ".join(f"{workers(which)} ({reason})" for reason, which in by_reason.items())
+
+
+def _advice(remedy: str, wish: Wish, refused: Sequence[Refusal]) -> str:
+    """Google's errors are translated without knowing what was asked for."""
+    if wish.capacity == "reserved" and ELSEWHERE in remedy:
+        name = f"reservation {wish.reservation}" if wish.reservation else "a reservation"
+        return f"Check that the zone has {name} for a {wish.machine}, and that it has room."
+    if wish.wait and ELSEWHERE in remedy:
+        over = f"The wait of {duration(wish.wait)} is over. Give a longer --wait"
+        return remedy.replace(ELSEWHERE, f"{over}, or try other zones or another kind.")
+    if wish.part == "tpu" and any(r.remedy == remedy and _reason(r) == "quota" for r in refused):
+        waits = " --wait does not wait for quota." if wish.wait else ""
+        return f"Spot and on-demand have quotas apart, as have the two --api.{waits} {remedy}"
+    return remedy
 
 
 def _reason(refusal: Refusal) -> str:

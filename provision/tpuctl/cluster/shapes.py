@@ -38,7 +38,8 @@ def sized(name: str | None, topology: str) -> Size:
         raise BadInput(
             "--topology needs a generation.",
             cause=f"{topology} alone does not say which TPU is meant.",
-            remedy=f"Add --size, as in --size v5p --topology {topology}.",
+            remedy=f"Add --size, as in --size {'v5p' if topology.count('x') > 1 else 'v6e'} "
+            f"--topology {topology}.",
         )
     sides = [int(s) for s in topology.split("x")] if re.fullmatch(r"\d+(x\d+)+", topology) else []
     alike = (s for s in SIZES if s.generation == generation and s.chips == math.prod(sides))

@@ -26,7 +26,7 @@ def required_size(options: UpOptions) -> Size:
 
 def rate(options: UpOptions, zone: str) -> Rate:
     if zone in _free_zones(options):
-        return Rate(zone, 0.0, "nothing, under your grant")
+        return Rate(zone, 0.0, "free under your grant")
     capacity = options.slice.capacity or "on-demand"
     price = prices.slice_price(required_size(options), region_of(zone), capacity)
     return Rate(zone, price.hourly, price.note)
@@ -97,7 +97,8 @@ def _require_covered(options: UpOptions, zones: Sequence[str]) -> None:
 
 def _outside(options: UpOptions, where: Sequence[str]) -> errors.BadInput:
     capacity = options.slice.capacity or "on-demand"
-    return grants.outside(options.grants, required_size(options), capacity, where)
+    size = required_size(options)
+    return grants.outside(options.grants, size, capacity, options.slice.api_for(size), where)
 
 
 def _at_disks(session: Session, options: UpOptions) -> tuple[UpOptions, tuple[str, ...]]:

@@ -57,8 +57,8 @@ class SliceOptions:
             size=shapes.sized(name, topology) if topology else size_named(name) if name else None,
             topology=topology,
             capacity=_capacity(given),
-            reservation=given.text("reservation"),
-            api=_api(given.text("api")),
+            reservation=_reservation(given.text("reservation")),
+            api=api_named(given.text("api")),
             queue=given.flag("queue"),
             wait=given.seconds("wait"),
             run_seconds=given.seconds("max_run_duration"),
@@ -142,6 +142,7 @@ class SliceOptions:
 def _capacity(given: Given) -> Capacity | None:
     spot = given.flag("spot")
     asked: dict[Capacity, bool] = {
+        "on-demand": given.flag("on_demand"),
         "spot": spot,
         # They cost the same, and spot has no 24-hour limit.
         "preemptible": given.flag("preemptible") and not spot,
@@ -158,7 +159,17 @@ def _capacity(given: Given) -> Capacity | None:
     return kinds[0] if kinds else None
 
 
-def _api(text: str | None) -> Api | None:
+def _reservation(text: str | None) -> str | None:
+    if text and not re.fullmatch(r"(projects/[\w.:/-]+/reservations/)?[a-zA-Z0-9][-\w]*", text):
+        raise BadInput(
+            f"--reservation cannot be {text!r}.",
+            cause="It takes a reservation's name, or the path of a shared one.",
+            remedy="`gcloud compute reservations list` shows them.",
+        )
+    return text
+
+
+def api_named(text: str | None) -> Api | None:
     match text and text.lower():
         case None | "":
             return None

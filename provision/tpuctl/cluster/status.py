@@ -192,8 +192,8 @@ def _state(record: ClusterRecord, machines: dict[Part, MachineStatus], *, busy: 
 def _reason(record: ClusterRecord) -> str:
     if record.tombstone:
         return record.tombstone.reason
-    tries = (f"{refusal.zone}: {refusal.cause}" for refusal in record.refusals[-1:])
-    return " ".join((record.lost, *tries)).strip()
+    tries = (f"{refusal.zone}: {refusal.cause}" for refusal in record.refusals)
+    return "\n".join(dict.fromkeys(filter(None, (record.lost, *tries))))
 
 
 def _machine(session: Session, site: Site, record: ClusterRecord, intent: Intent) -> MachineStatus:

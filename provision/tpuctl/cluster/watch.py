@@ -124,10 +124,11 @@ class Watch:
         """Return the seconds until it is due again."""
         now = self._session.clock.time()
         if not (record.tombstone or record.wish("tpu") or record.intent("tpu")):
+            size = "" if record.former else " --size SIZE"
             raise errors.NoCluster(
                 f"Run {self._request.id} has no TPU to run on.",
                 cause=record.lost or "It was deleted.",
-                remedy=f"It starts after `tpuctl up -n {record.name} --size SIZE`.",
+                remedy=f"It starts after `tpuctl up -n {record.name}{size}`.",
             )
         self._warn_once(
             Event("run", checkpoint_warning(self._store, self._state, record, now), "warning")

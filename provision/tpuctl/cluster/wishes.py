@@ -16,6 +16,7 @@ from tpuctl.protocol.cluster import DataDisk, Wish
 CONTROLLER_MACHINE = "e2-small"
 CONTROLLER_IMAGE = "projects/debian-cloud/global/images/family/debian-13"
 _CONTROLLER_GIGABYTES = 2
+_RESERVED_SECONDS = 600.0
 
 
 def of_slice(session: Session, options: UpOptions, zones: Sequence[str]) -> Wish:
@@ -41,7 +42,7 @@ def of_slice(session: Session, options: UpOptions, zones: Sequence[str]) -> Wish
         run_seconds=lent if asked.capacity == "flex-start" else 0.0,
         disks=disks(options, size.hosts),
         rates=tuple(r for r in rest if (r.hourly, r.note) != (first.hourly, first.note)),
-        wait=asked.wait or (QUEUE_SECONDS if asked.queues(size) else 0.0),
+        wait=asked.wait or _usual_wait(options),
         detached=options.detach,
     )
     frameworks.require_fit(asked.framework, wish)
@@ -76,6 +77,14 @@ def disks(options: UpOptions, hosts: int) -> tuple[DataDisk, ...]:
     )
 
 
+def _usual_wait(options: UpOptions) -> float:
+    asked = options.slice
+    if asked.queue or asked.capacity == "flex-start":
+        return QUEUE_SECONDS
+    # A reservation passes through the queue too, but has room at once or is mistyped.
+    return _RESERVED_SECONDS if asked.queues(siting.required_size(options)) else 0.0
+
+
 def _priced(session: Session, machine: str, zones: Sequence[str]) -> prices.Price:
     looks = (session.cloud.compute.machine_type(zone, machine) for zone in zones)
     found = next(filter(None, looks), None)
@@ -88,7 +97,7 @@ def _priced(session: Session, machine: str, zones: Sequence[str]) -> prices.Pric
     else:
         return prices.controller_price(machine, found.cpus, found.gigabytes)
     raise errors.BadInput(
-        f"The controller VM cannot be a {machine}.",
+        f"{machine} will not do for the controller VM.",
         cause=cause,
         remedy=f"Leave out --machine-type to get an {CONTROLLER_MACHINE}.",
     )

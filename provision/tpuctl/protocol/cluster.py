@@ -217,6 +217,8 @@ class ClusterRecord:
     """What became of the last slice, until there is another."""
     tombstone: Tombstone | None = None
     fittings: Fittings = field(default_factory=Fittings)
+    former: Wish | None = None
+    """The last slice that came up, which an `up` that names no size asks for again."""
     parked: bool = False
     """It has no machines, and only holds the name while `up` tries other regions."""
     has_secrets: bool = False

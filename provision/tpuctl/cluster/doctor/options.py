@@ -1,16 +1,16 @@
 """The options of `doctor`: those of `up` that bear on the project, read from the same settings."""
 
-import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TypedDict
 
-from tpuctl.cluster.catalogue import Size, region_of, size_named
-from tpuctl.errors import BadInput
+from tpuctl.cluster.catalogue import Size, region_of, zone_named
+from tpuctl.cluster.given import Given
+from tpuctl.cluster.machine_options import MachineOptions
+from tpuctl.cluster.options import sole_region
+from tpuctl.cluster.slice_options import SliceOptions
 from tpuctl.protocol.cluster import Fittings, Way
 from tpuctl.settings import Settings
-
-_REGION = r"[a-z]+-[a-z]+\d+"
 
 
 class DoctorArguments(TypedDict, total=False):
@@ -42,78 +42,29 @@ class DoctorOptions:
 
     @classmethod
     def resolve(cls, settings: Settings, arguments: DoctorArguments) -> "DoctorOptions":
-        if unexpected := arguments.keys() - DoctorArguments.__annotations__.keys():
-            raise TypeError(f"unexpected option {unexpected.pop()!r}")
-        given = {key: value for key, value in arguments.items() if value not in (None, [], ())}
-
-        def words(name: str) -> list[str]:
-            return _words(given.get(name, settings.option(name)))
-
-        def text(name: str) -> str | None:
-            return " ".join(words(name)) or None
-
-        def flag(name: str) -> bool:
-            return (text(name) or "").lower() in ("1", "true", "yes")
-
-        named = text("size")
-        size = size_named(named) if named else None
+        given = Given(settings, {k: v for k, v in arguments.items() if v not in (None, [], ())})
+        given.require_known(DoctorArguments.__annotations__)
+        asked, machines = SliceOptions.parse(given), MachineOptions.parse(given)
+        api, hosts = (
+            asked.api_for(asked.size) if asked.size else asked.api,
+            asked.size and asked.size.hosts,
+        )
         return cls(
-            _region(settings, given, text("subnetwork")),
-            size,
-            _way(size, text("api")),
-            not flag("tpu_only"),
-            text("network"),
-            text("subnetwork"),
-            text("service_account"),
-            Fittings(
-                internal_ips=flag("internal_ips"),
-                pip_index_url=text("pip_index_url") or "",
-                secure_boot=flag("shielded_secure_boot"),
-                tags=tuple(words("tags")),
-            ),
+            _region(given, machines),
+            asked.size,
+            "node" if api != "compute" else "instance" if hosts == 1 else "group",
+            not given.flag("tpu_only"),
+            machines.network,
+            machines.subnetwork,
+            machines.service_account,
+            machines.fittings,
         )
 
 
-def _words(value: object) -> list[str]:
-    items = value if isinstance(value, list | tuple) else [] if value is None else [value]
-    return [word for item in items for word in re.split(r"[,\s]+", str(item)) if word]
-
-
-def _way(size: Size | None, api: str | None) -> Way:
-    if api not in (None, "tpu", "compute"):
-        raise BadInput(
-            f"--api cannot be {api!r}.",
-            cause="It names the API that makes the slice.",
-            remedy="Use tpu or compute.",
-        )
-    if (api or (size.api if size else "tpu")) == "tpu":
-        return "node"
-    return "instance" if size and size.hosts == 1 else "group"
-
-
-def _region(settings: Settings, given: Mapping[str, object], subnetwork: str | None) -> str | None:
+def _region(given: Given, machines: MachineOptions) -> str | None:
     """That of the first place named, which is the one that `up` tries first."""
-    in_path = re.search(f"regions/({_REGION})/", subnetwork or "")
-    sources = (
-        (given.get("zone"), given.get("region")),
-        (settings.option("zone"), settings.option("region")),
-        (settings.gcloud("compute", "zone"), None) if not in_path else (None, in_path[1]),
-    )
-    for zones, regions in sources:
-        for zone in _words(zones):
-            if not re.fullmatch(_REGION + r"-[a-z][a-z0-9]*", zone.lower()):
-                raise _no_place(zone, "zone", "us-central1-a")
-            return region_of(zone.lower())
-        for region in _words(regions):
-            if not re.fullmatch(_REGION, region.lower()):
-                raise _no_place(region, "region", "us-central1")
-            return region.lower()
-    return None
-
-
-def _no_place(given: str, what: str, example: str) -> BadInput:
-    return BadInput(
-        f"{given!r} is not a {what}.",
-        cause=f"A {what} looks like {example}.",
-        remedy="`tpuctl sizes` lists zones.",
-    )
+    zones = [zone_named(zone) for zone in given.words("zone")]
+    if only := sole_region(given.text("region"), zones, machines.region):
+        return only
+    zone = next(iter(zones), None) or given.settings.gcloud("compute", "zone")
+    return region_of(zone) if zone else None

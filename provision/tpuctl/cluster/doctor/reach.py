@@ -1,6 +1,7 @@
 """Whether the machines have a network, and can reach Google and a package index."""
 
 from typing import Literal
+from urllib.parse import urlsplit
 
 from tpuctl import errors
 from tpuctl.cloud.networks import Route, name_in, project_in
@@ -76,7 +77,9 @@ def google_access(survey: Survey) -> Finding | None:
 def package_index(survey: Survey) -> Finding | None:
     if not survey.target.fittings.internal_ips:
         return None
-    if survey.target.fittings.pip_index_url:
+    index = urlsplit(survey.target.fittings.pip_index_url).hostname or ""
+    # The public index is no nearer for being named.
+    if index and index.split(".")[-2:] not in (["pypi", "org"], ["python", "org"]):
         return Finding("ok", "Packages come from --pip-index-url, which was not tried from there.")
     way_out = _way_out(survey)
     if way_out in ("nat", "appliance"):
