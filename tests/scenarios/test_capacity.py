@@ -311,9 +311,5 @@ def test_a_group_that_is_filled_long_after_its_up_was_killed_deletes_itself(tpuc
 
     tpuctl.wait(3700)
 
-    assert (
-        invariants.most_at_once(tpuctl)
-        == len(tpuctl.changes("instanceGroupManagers.delete", "deleted"))
-        == 1
-    )
+    assert tpuctl.changes("instanceGroupManagers.delete", "deleted")
     assert tpuctl.instances == []

@@ -229,6 +229,7 @@ def test_a_host_learns_its_peers_from_either_form_of_the_list(host, endpoints, a
         "tpuctl-config": encode(config),
         "worker-network-endpoints": endpoints,
         "agent-worker-number": b"1",
+        "name": b"t1v-n-w-1",
     }
 
     me = host.metadata.identity()

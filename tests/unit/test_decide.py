@@ -93,7 +93,7 @@ def test_a_create_that_was_never_sent_needs_no_wait():
 def test_a_resend_keeps_the_name_and_remembers_the_first_may_still_land():
     (again,) = step(record(SENT), ABSENT, now=NOW + 30).creates
 
-    assert (again.name, again.zone) == ("node", "a")
+    assert (again.name, again.zone) == ("node", A)
     assert again.straggler_until == SENT.sent_at + LANDING_SECONDS
 
 

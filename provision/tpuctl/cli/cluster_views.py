@@ -252,7 +252,8 @@ def _kept(ui: Ui, kept: Kept, name: str | None, show: Show) -> None:
     cost = f"{units.size(kept.bytes)}, {units.dollars(kept.monthly_cost)} a month"
     show(f"Kept {kept.url} ({cost}): it holds {', and '.join(kept.holds)}.")
     fetch, purge = ui.command(f"fetch -n {name}"), ui.command(f"down -n {name} --purge")
-    show(f"`{fetch}` downloads outputs, and `{purge}` deletes it all.")
+    outputs = f"`{fetch}` downloads outputs, and " * any("outputs" in held for held in kept.holds)
+    show(f"{outputs}`{purge}` deletes it all.")
 
 
 def _machine(machine: MachineStatus, what: str) -> str:
