@@ -12,6 +12,7 @@ import pytest
 from support.real import EXECUTABLE, Tpuctl
 from support.waiting import eventually
 from tpuctl import Client, Settings, errors
+from tpuctl.sim import latencies
 
 pytestmark = pytest.mark.slow
 
@@ -24,6 +25,8 @@ WORKERS = range(2)
 def tpuctl(tmp_path_factory):
     with Tpuctl(tmp_path_factory.mktemp("hosts")) as user:
         user.environment["TPUCTL_SIM"] = "1"
+        instant = dict.fromkeys(latencies.DEFAULTS, 0.0) | {"ssh.keys": 0.3, "capacity.retry": 1}
+        user("sim", "start", *(f"--latency={name}={time}" for name, time in instant.items()))
         user(*UP, *SLICE)
         yield user
 

@@ -1,6 +1,7 @@
 """What is asked of Google before a login. Inline hosts have no SSH server, so none is made."""
 
 import base64
+import errno
 import shutil
 
 import pytest
@@ -10,8 +11,9 @@ from tpuctl import errors
 from tpuctl.cluster import directory
 from tpuctl.cluster.gatekeeper import Gatekeeper
 from tpuctl.cluster.whereabouts import locate
+from tpuctl.hosts import wire
 from tpuctl.hosts.identity import identity
-from tpuctl.hosts.target import chosen
+from tpuctl.hosts.target import Target, chosen
 from tpuctl.protocol.store import Location
 from tpuctl.sim.wire import Request
 
@@ -71,6 +73,30 @@ def test_two_people_who_add_keys_at_once_both_get_in(tpuctl, way):
         gate.login(target, fresh=True)
 
     assert [admit(tpuctl, gate) for gate, _ in people] == [[True], [True]]
+
+
+def test_a_key_is_added_once_a_busy_node_is_free(tpuctl):
+    tpuctl.ok(f"{UP_SMALL} --tpu-only")
+    gate, (target,) = approach(tpuctl, **tpuctl.colleague())
+    headers = {"authorization": f"Bearer {tpuctl.sim.token}", "content-type": "application/json"}
+    path = f"/v2/{tpuctl.nodes[0]['name']}?updateMask=description"
+    assert tpuctl.sim.handle(Request("PATCH", path, headers, b'{"description": "x"}')).status == 200
+
+    gate.login(target, fresh=True)
+
+    assert (tpuctl.sim.calls["nodes.patch"], admit(tpuctl, gate)) == (3, [True])
+
+
+@pytest.mark.parametrize(
+    ("error", "internal", "words"),
+    [
+        (TimeoutError(), False, "firewall-rules create"),
+        (TimeoutError(), True, "only inside the hosts' network"),
+        (OSError(errno.ENETUNREACH, ""), False, "no route"),
+    ],
+)
+def test_a_host_that_cannot_be_reached_gets_a_cause_and_a_remedy(error, internal, words):
+    assert words in str(wire.explain(Target(0, "worker 0", "", 22, internal=internal), error))
 
 
 def test_a_replacement_made_by_the_controller_has_the_key(tpuctl):
