@@ -16,9 +16,11 @@ if [ -w "$pages" ]; then
 fi
 
 # Jobs run as this user. It has sudo, as anyone who logs in to such a VM does.
-if ! id -u tpuctl >/dev/null 2>&1; then
-    useradd --create-home --home-dir "$root/home/tpuctl" --shell /bin/bash tpuctl
-fi
+# Google's guest agent makes it too, for its SSH key, and may hold the lock on the password file.
+for _ in 1 2 3 4 5 6 7 8 9 10; do
+    id -u tpuctl >/dev/null 2>&1 && break
+    useradd --create-home --home-dir "$root/home/tpuctl" --shell /bin/bash tpuctl || sleep 1
+done
 echo 'tpuctl ALL=(ALL) NOPASSWD:ALL' >"$root/etc/sudoers.d/tpuctl"
 
 # The agent saves this folder. It is made here too for `cp`, which starts no login shell.

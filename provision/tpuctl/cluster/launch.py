@@ -16,6 +16,7 @@ from tpuctl.cluster.reconcile import POLL_SECONDS, Reconciler, Situation
 from tpuctl.cluster.session import Session
 from tpuctl.cluster.teardown import Teardown
 from tpuctl.events import Event, OnEvent
+from tpuctl.hosts.identity import keys_for_new_machines
 from tpuctl.protocol.cluster import PARTS, ClusterRecord, Part, Wish
 from tpuctl.protocol.codec import BadRecord
 from tpuctl.protocol.limits import read_activity
@@ -129,7 +130,8 @@ class Launch:
             now = self._session.clock.time()
             wishes = tuple(map(self._from_now, plan.record.wishes))
             record = replace(plan.record, first_run=first_run, created_at=now, wishes=wishes)
-            return self._with_settings(record)
+            keys = keys_for_new_machines(self._session.settings.home, record.owner)
+            return self._with_settings(replace(record, ssh_keys=keys))
         if stored is None or stored.id != plan.record.id:
             raise self._rival()
         if stored.tombstone:

@@ -13,7 +13,6 @@ from tpuctl.cluster.limit_options import DEFAULT_IDLE, LimitChange
 from tpuctl.cluster.options import UpOptions
 from tpuctl.cluster.placement import Placement
 from tpuctl.cluster.session import Session, token
-from tpuctl.hosts.identity import keys_for_new_machines
 from tpuctl.protocol.cluster import ClusterRecord, Limits, Part
 from tpuctl.protocol.hosts import read_hosts
 from tpuctl.protocol.limits import read_activity
@@ -98,7 +97,7 @@ def _start(
     reused = next((site for site in sites if site.location == location), None)
     if reused and reused.owner != session.owner:
         raise _taken(reused)
-    asked, home = options.machines, session.settings.home
+    asked = options.machines
     network, subnetwork = doctor.resolve_network(session, asked.network, asked.subnetwork, region)
     record = ClusterRecord(
         name=options.name,
@@ -110,8 +109,6 @@ def _start(
         service_account=doctor.hosts_account(session, asked.service_account),
         limits=Limits(idle=DEFAULT_IDLE),
         fittings=replace(asked.fittings, network=network, subnetwork=subnetwork),
-        # A dry run must not be what makes the home folder. The first login then adds the key.
-        ssh_keys=keys_for_new_machines(home, session.owner) if home.is_dir() else (),
     )
     # The controller cannot move its bucket, so to try every region it has to leave that behind.
     spans = (
