@@ -1,6 +1,7 @@
 """Executes a notebook on a host, which may have Python 3.10. Takes NOTEBOOK [ARGUMENT...]."""
 
 import asyncio
+import json
 import os
 import re
 import shutil
@@ -18,6 +19,8 @@ from nbclient import NotebookClient
 from nbclient.exceptions import CellExecutionError, DeadKernelError
 
 SAVE_SECONDS = 2.0
+SHORTEST_MASKED = 4
+STRUCTURAL = ("cell_type", "output_type", "name", "id")
 MOST_CHARACTERS = 1_000_000
 """Of one stream in the saved copy. The log gets all of it."""
 CUT = "[Earlier output is only in the log.]\n"
@@ -46,7 +49,7 @@ class Runner(NotebookClient):
         self.unsaved = False
         if self.copy:
             partial = self.copy.with_name(f".{self.copy.name}.tmp")
-            text = nbformat.v4.writes(self.nb)  # type: ignore[no-untyped-call]
+            text = nbformat.v4.writes(masked(self.nb))  # type: ignore[no-untyped-call]
             partial.write_text(text, "utf-8", errors="replace")
             partial.replace(self.copy)
 
@@ -79,6 +82,25 @@ class Runner(NotebookClient):
                 return 1
             self.unsaved = True
         return 0
+
+
+def masked(notebook: Any) -> Any:
+    """The agent masks secrets in the log, but this copy does not pass through it."""
+    values = (os.environ.get(name, "") for name in os.environ.get("TPUCTL_SECRETS", "").split(","))
+    lines = {line.strip() for value in values for line in value.splitlines()}
+    secrets = [line for line in lines if len(line) >= SHORTEST_MASKED]
+    spellings = {each for s in secrets for each in (s, repr(s)[1:-1], json.dumps(s)[1:-1])}
+
+    def hide(value: Any) -> Any:
+        if isinstance(value, dict):
+            return {k: v if k in STRUCTURAL else hide(v) for k, v in value.items()}
+        if isinstance(value, list):
+            return [hide(item) for item in value]
+        for spelling in sorted(spellings, key=len, reverse=True) if isinstance(value, str) else ():
+            value = value.replace(spelling, "***")
+        return value
+
+    return nbformat.from_dict(hide(notebook)) if spellings else notebook  # type: ignore[no-untyped-call]
 
 
 def exit_code(error: Any) -> int:

@@ -188,3 +188,49 @@ def test_leaving_a_with_block_spares_a_later_cluster_of_the_same_name(tpuctl):
         tpuctl.ok(UP_SMALL)
 
     assert tpuctl.slice
+
+
+def test_a_with_block_leaves_a_cluster_that_was_up_before_it_and_its_run(tpuctl):
+    tpuctl.ok(UP_SMALL)
+    tpuctl.ok("run -d -- train steps=99")
+
+    with tpuctl.unchanged(), api.up(name="bert", client=tpuctl.client()):
+        pass
+
+
+def test_a_with_block_deletes_the_hardware_even_when_the_record_cannot_be_read(tpuctl):
+    with api.up(size="v2-8", client=tpuctl.client()):
+        tpuctl.lose_record()
+
+    assert tpuctl.hardware == []
+
+
+@pytest.mark.parametrize("flag", ["--env TOKEN=hunter-two", "--env-file vars.env"])
+def test_a_declared_secret_stays_secret_wherever_its_value_comes_from(tpuctl, flag):
+    (tpuctl.folder / "job.yaml").write_text("run: train\nsecrets: [TOKEN]")
+    (tpuctl.folder / "vars.env").write_text("TOKEN=hunter-two")
+
+    tpuctl.ok(f"{LAUNCH} . -d {flag}")
+
+    request = tpuctl.sim.read_object(tpuctl.buckets[0]["name"], "queue/000001.json")
+    assert b"hunter-two" not in request and b"/versions/1" in request
+
+
+def test_a_slice_in_another_region_is_used_even_if_the_first_bucket_will_not_go(tpuctl):
+    tpuctl.fault("stockout", "nodes.create")
+    tpuctl.fault("error", "buckets.delete", times=5)
+
+    result = tpuctl.ok(f"{LAUNCH} --zone europe-west4-a -- train")
+
+    assert "`down` will remove it" in result.err
+    assert tpuctl.everything == []
+
+
+def test_resuming_a_colleagues_run_needs_consent(tpuctl):
+    ann = tpuctl.colleague()
+    tpuctl.ok(UP_SMALL.replace("bert", "ann"), **ann)
+    tpuctl.ok("run -- train checkpoint=1", **ann)
+    tpuctl.ok(UP_SMALL)
+
+    assert "belongs to ann" in tpuctl("run --resume ann/1 -- train steps=5").err
+    assert tpuctl.ok("run --resume ann/1 -y -- train steps=5").out == steps(4, 5)

@@ -6,6 +6,7 @@ import pytest
 from support.shelf import Shelf
 from tpuctl.agent.web import Unreachable
 from tpuctl.agent.work_copy import Allowance, WorkCopy
+from tpuctl.agent.work_folder import WorkFolder
 
 PREFIX = "work/0000/ann/"
 
@@ -169,3 +170,27 @@ def test_a_folder_that_was_moved_away_is_restored_and_not_erased(heir, replaced)
         heir.work.mkdir()
 
     assert heir.saved() == heir.texts() == {"a": "1", "src/b": "2"}
+
+
+def test_a_folder_that_is_removed_and_made_again_is_restored_not_emptied(heir):
+    before = heir.saved()
+    # Held open, so that a file system with no generations cannot reuse the inode.
+    held = os.open(heir.work, os.O_RDONLY) if not has_generations(heir.work) else None
+    shutil.rmtree(heir.work)
+    heir.work.mkdir()
+
+    assert heir.saved() == before == heir.texts()
+    if held is not None:
+        os.close(held)
+
+
+def has_generations(folder):
+    return WorkFolder(folder.parent).scan().identity >> 64 != 0
+
+
+def test_a_project_that_becomes_an_environment_keeps_its_saved_files(heir):
+    before = heir.saved()
+
+    heir.write({"src/pyvenv.cfg": ""})
+
+    assert heir.saved() == before

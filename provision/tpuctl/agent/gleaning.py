@@ -2,8 +2,10 @@
 
 import contextlib
 import glob
+import itertools
 import os
 import stat
+from collections import Counter
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
@@ -12,6 +14,7 @@ from tpuctl.agent.snapshot import Stamp
 MOST_BYTES = 10**9
 MOST_FILES = 10_000
 
+_CROWD, _MOST_FOLDERS = 1000, 100_000
 _CACHES = ("__pycache__", "node_modules")
 
 Found = dict[str, tuple[Path, Stamp]]
@@ -31,44 +34,70 @@ class Gleaner:
         found: Found = {}
         self.unmatched = []
         for pattern in self._named:
-            matches = [pattern] if pattern.exists() else self._matches(pattern)
+            matches = _matches(pattern)
             self.unmatched += [] if matches else [pattern]
-            for match in matches:
-                base = self._code if match.is_relative_to(self._code) else match.parent
-                for path, stamp in self._files(match, tidy=False):
-                    found[path.relative_to(base).as_posix()] = (path, stamp)
-        files = self._files(self._code, tidy=True)
-        new = sorted((stamp, path) for path, stamp in files if self._before.get(path) != stamp)
-        room, places, self.left_out = MOST_BYTES, MOST_FILES, []
-        for stamp, path in new:
-            if (name := path.relative_to(self._code).as_posix()) in found:
-                continue
-            room, places = room - stamp[0], places - 1
-            if min(room, places) >= 0:
-                found[name] = (path, stamp)
+            for path, stamp in (file for m in matches for file in self._files(m, tidy=False)):
+                name = self._name(path, pattern)
+                if found.setdefault(name, (path, stamp))[0] != path:
+                    found[path.as_posix().lstrip("/")] = (path, stamp)
+        return self._within_limits(found)
+
+    def _within_limits(self, found: Found) -> Found:
+        start = len(str(self._code)) + 1
+        new = {
+            str(path)[start:]: (path, stamp)
+            for path, stamp in self._files(self._code, tidy=True)
+            if self._before.get(path) != stamp
+        }
+        crowds = Counter(name.partition("/")[0] for name in new)
+
+        def rank(name: str) -> tuple[bool, int]:
+            """A folder of many files is most likely data, and a job's result what it wrote last."""
+            return crowds[name.partition("/")[0]] > _CROWD, -new[name][1][1]
+
+        room, places, left_out = MOST_BYTES, MOST_FILES, []
+        for name in sorted(new.keys() - found.keys(), key=rank):
+            if (size := new[name][1][0]) <= room and places:
+                found[name], room, places = new[name], room - size, places - 1
             else:
-                self.left_out.insert(0, (stamp[0], name))
+                left_out.append((size, name))
+        self.left_out = sorted(left_out, reverse=True)
         return found
 
-    def _matches(self, pattern: Path) -> list[Path]:
-        return sorted(map(Path, glob.iglob(str(pattern), recursive=True)))  # noqa: PTH207
+    def _name(self, path: Path, pattern: Path) -> str:
+        """From the working folder; else from the last part of the pattern that has no wildcard."""
+        if path.is_relative_to(self._code) and ".." not in path.parts:
+            return path.relative_to(self._code).as_posix()
+        parents = (pattern, *pattern.parents)
+        fixed = next(folder for folder in parents if path.is_relative_to(folder))
+        return path.relative_to(fixed if fixed.name == ".." else fixed.parent).as_posix()
 
     def _files(self, top: Path, *, tidy: bool) -> Iterator[tuple[Path, Stamp]]:
-        """`tidy` leaves out links, what is hidden, caches and virtual environments."""
-        walk = [(str(top.parent), list[str](), [top.name])] if top.is_file() else os.walk(top)
-        for parent, folders, names in walk:
+        """`tidy` leaves out links, what is hidden, caches, environments and other disks."""
+        # os.path, since pathlib raises at a mount that root may not enter, or that is dead.
+        lone = os.path.isfile(top)  # noqa: PTH113
+        walk = [(str(top.parent), list[str](), [top.name])] if lone else os.walk(top)
+        for parent, folders, names in itertools.islice(walk, _MOST_FOLDERS):
             here = Path(parent)
+            if tidy and here != top and ("pyvenv.cfg" in names or os.path.ismount(here)):
+                folders.clear()
+                continue
             folders[:] = [
                 name
                 for name in folders
-                if here / name not in self._mounts
-                and not (tidy and (_is_litter(name) or (here / name / "pyvenv.cfg").exists()))
+                if here / name not in self._mounts and not (tidy and _is_litter(name))
             ]
             for path in (here / name for name in names if not (tidy and _is_litter(name))):
                 with contextlib.suppress(OSError):
                     status = path.lstat() if tidy else path.stat()
                     if stat.S_ISREG(status.st_mode):
                         yield path, (status.st_size, status.st_mtime_ns)
+
+
+def _matches(pattern: Path) -> list[Path]:
+    if os.path.lexists(pattern):
+        return [pattern]
+    return sorted(map(Path, glob.iglob(str(pattern), recursive=True)))  # noqa: PTH207
 
 
 def _is_litter(name: str) -> bool:

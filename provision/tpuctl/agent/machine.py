@@ -59,7 +59,9 @@ class Machine:
         # Spaces and the like are written in octal.
         names = (re.sub(rb"\\(\d{3})", lambda m: bytes([int(m[1], 8)]), r.split()[1]) for r in rows)
         points = (Path(os.fsdecode(name)) for name in names)
-        return sorted((p for p in points if p.is_relative_to(folder.resolve())), reverse=True)
+        # Not Path.resolve, which raises at a dead mount.
+        top = os.path.realpath(folder)
+        return sorted((p for p in points if p.is_relative_to(top)), reverse=True)
 
     def unmount_under(self, folder: Path) -> None:
         for point in self.mounts_under(folder):

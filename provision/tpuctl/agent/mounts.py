@@ -29,9 +29,9 @@ def prepare(space: Workspace) -> None:
     for mount, point in zip(space.request.mounts, points(space), strict=True):
         made = next((p for p in reversed([point, *point.parents]) if not p.exists()), None)
         point.mkdir(parents=True, exist_ok=True)
-        if made:
-            space.machine.give_to_user(made)
-        elif point.is_relative_to(space.code) and any(point.iterdir()):
+        if not any(point.iterdir()):
+            space.machine.give_to_user(made or point)
+        elif point.is_relative_to(space.code):
             raise OSError(f"cannot mount {mount.url} on {mount.path}, which has files in it")
 
 
@@ -50,4 +50,5 @@ def commands(space: Workspace) -> str:
 def release(space: Workspace) -> None:
     """A mount whose gcsfuse was killed stays, and fails every call."""
     for point in points(space):
-        space.machine.unmount_under(point)
+        if point in space.machine.mounts_under(point.parent):
+            space.machine.unmount_under(point)

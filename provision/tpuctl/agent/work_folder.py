@@ -5,6 +5,7 @@ moment. So every part is opened from its parent's descriptor, and no link is fol
 """
 
 import contextlib
+import fcntl
 import filecmp
 import os
 import secrets
@@ -22,6 +23,7 @@ _FOLDER = os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW
 # Not blocking, in case a file has just become a pipe.
 _FILE = os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK
 _MARKS_OF_ENVIRONMENTS = {"pyvenv.cfg", "conda-meta"}
+_FS_IOC_GETVERSION = 0x80087601
 _DEEPEST = 100
 
 
@@ -48,7 +50,7 @@ class WorkFolder:
         try:
             with self._folder(()) as top:
                 status = os.fstat(top)
-                scan = Scan(status.st_ino)
+                scan = Scan(_identity(top))
                 _walk(top, "", status.st_dev, scan)
         except (FileNotFoundError, NotADirectoryError):
             return None
@@ -57,7 +59,7 @@ class WorkFolder:
     def make(self) -> int:
         """Return its identity."""
         with self._folder((), make=True) as top:
-            return os.fstat(top).st_ino
+            return _identity(top)
 
     @contextlib.contextmanager
     def opened(self, name: str) -> Iterator[tuple[Path, Stamp]]:
@@ -114,9 +116,19 @@ class WorkFolder:
             os.fchown(descriptor, owner.st_uid, owner.st_gid)
 
 
+def _identity(folder: int) -> int:
+    """With its generation, since ext4 gives a folder that is made again the same inode."""
+    generation = bytearray(8)
+    with contextlib.suppress(OSError):
+        fcntl.ioctl(folder, _FS_IOC_GETVERSION, generation)
+    return int.from_bytes(generation, "little") << 64 | os.fstat(folder).st_ino
+
+
 def _walk(folder: int, prefix: str, device: int, scan: Scan) -> None:
     names = os.listdir(folder)
     if prefix and _MARKS_OF_ENVIRONMENTS.intersection(names):
+        # It may be a project, in which someone has just run `python -m venv .`.
+        scan.unseen.append(prefix)
         return
     for name in (name for name in names if not hidden(name)):
         path = prefix + name

@@ -127,6 +127,7 @@ class Workspace:
             "TPUCTL_NUM_WORKERS": str(me.config.hosts),
             "TPUCTL_WORKER_IPS": ",".join(me.addresses),
             "TPUCTL_COORDINATOR": coordinator,
+            "TPUCTL_SECRETS": ",".join(request.secrets),
             "TPUCTL_SIZE": me.config.machine,
             "TPUCTL_RUN_ID": request.id,
             "TPUCTL_ATTEMPT": str(self.attempt),

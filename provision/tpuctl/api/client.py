@@ -65,7 +65,13 @@ class Client:
         of_run = {key: value for key, value in options.items() if key in RunOptions.__annotations__}
         order = JobOrder.of(self._settings, job, args, cast(RunOptions, of_run))
         wanted = up_options(self._settings, order, options)
-        return LaunchPlan.of(self._session, self._plan_up(wanted), order, wanted, self._on_event)
+        up = self._plan_up(wanted)
+        if up.was_up:
+            up = self._plan_up(up_options(self._settings, order, options, idle=None))
+        elif up.fallbacks and (order.job.buckets or order.resume) and not wanted.allow_egress:
+            # In another region the run would be refused, after its slice had begun to bill.
+            up = self._plan_up(wanted.placed_in(up.region))
+        return LaunchPlan.of(self._session, up, order, wanted, self._on_event)
 
     def plan_down(
         self, name: str | None = None, *, only: Part | None = None, purge: bool = False

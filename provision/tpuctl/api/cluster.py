@@ -30,19 +30,25 @@ if TYPE_CHECKING:
 
 
 class Cluster(Hosts):
-    def __init__(self, session: Session, site: Site, on_event: OnEvent) -> None:
+    def __init__(
+        self, session: Session, site: Site, on_event: OnEvent, *, adopted: bool = False
+    ) -> None:
+        """It is `adopted` if `up` found it there."""
         self._session, self._site, self._on_event = session, site, on_event
-        self._store = session.store(site.location)
+        self._store, self._adopted = session.store(site.location), adopted
         self.name = site.name
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *_: object) -> None:
-        """Take it down, ending any run. The bucket stays if it holds the only copy of anything."""
+        """Take it down, ending any run, unless `up` found it already there."""
+        if self._adopted:
+            note = f"Cluster {self.name} was up before, so it stays up, and bills."
+            self._on_event(Event("cluster", note, "warning"))
+            return
         plan = DownPlan.of(self._session, self.name, PARTS, purge=False, on_event=self._on_event)
-        # Not a later cluster that has taken its name, and never unasked another person's.
-        if self._site.record is None or plan.id == self._site.record.id:
+        if not (self._site.record and plan.is_for_another_than(self._site.record.id)):
             plan.apply(yes=not self._site.foreign_to(self._session))
 
     @readable

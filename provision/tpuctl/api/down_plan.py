@@ -17,7 +17,7 @@ from tpuctl.protocol.codec import BadRecord
 from tpuctl.protocol.runbook import RunBook
 from tpuctl.protocol.runs import Mark
 from tpuctl.protocol.store import publish_once
-from tpuctl.resources.machines import stray
+from tpuctl.resources.machines import cluster_id, stray
 
 
 @dataclass(frozen=True)
@@ -39,6 +39,10 @@ class DownPlan:
         """Return once each resource has been seen to be gone; otherwise raise StillBilling."""
         errors.require_consent(self.needs_consent, yes=yes)
         return self._remove()
+
+    def is_for_another_than(self, cluster_id: str) -> bool:
+        """Whether a later cluster has taken the name. Not knowing is not knowing that it has."""
+        return self.id not in (None, cluster_id)
 
     @classmethod
     def of(
@@ -82,7 +86,7 @@ class DownPlan:
 
         return cls(
             sites[0].name if sites else name,
-            sites[0].record.id if sites and sites[0].record else None,
+            _id_of(sites[0]) if sites else None,
             session.cloud.project,
             all(ends_cluster(site, parts) for site in sites),
             tuple(deletes),
@@ -93,6 +97,10 @@ class DownPlan:
             session.settings.simulated,
             remove,
         )
+
+
+def _id_of(site: Site) -> str | None:
+    return site.record.id if site.record else next(map(cluster_id, site.machines), None)
 
 
 def _sites(

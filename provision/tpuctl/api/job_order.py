@@ -1,12 +1,13 @@
 """A job with the options of `run` worked in, checked as far as it can be without a cluster."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TypedDict
 
 from tpuctl.cluster import secrets
 from tpuctl.cluster.frameworks import framework_named
+from tpuctl.cluster.session import Session
 from tpuctl.errors import BadInput
 from tpuctl.protocol.runs import Framework
 from tpuctl.runs import envs, submit
@@ -47,6 +48,7 @@ class JobOrder:
     resume: str | None
     max_restarts: int
     stall_timeout: float | None
+    _values: Mapping[str, str] = field(repr=False)
 
     @classmethod
     def of(
@@ -64,12 +66,13 @@ class JobOrder:
         files = _several(options.get("env_file"))
         variables = envs.collect(_several(assigned), files, settings.folder, settings.environment)
         asked = dict(_secret(text) for text in _several(options.get("secret")))
-        # A flag beats the job file, whichever way round.
-        hidden = {k: v for k, v in job.secrets.items() if k not in variables} | asked
+        # A secret stays one, even when its value comes from --env or an env file.
+        values = {k: v for k, v in variables.items() if k in job.secrets or k in asked}
+        hidden = {**job.secrets, **asked, **dict.fromkeys(values, "")}
         plain = {k: v for k, v in {**job.envs, **variables}.items() if k not in hidden}
         job = replace(job, data=options.get("data") or job.data, envs=plain, secrets=hidden)
         submit.check_data(job.data)
-        secrets.check_local(settings, hidden)
+        secrets.check_local(_with(settings, values), hidden)
         stall, resume = options.get("stall_timeout"), options.get("resume")
         return cls(
             job,
@@ -79,7 +82,15 @@ class JobOrder:
             None if resume is None else str(resume),
             int(options.get("max_restarts") or 0),
             None if stall in (None, "off") else parse_duration(stall or 0, "--stall-timeout"),
+            values,
         )
+
+    def knowing_secrets(self, session: Session) -> Session:
+        return replace(session, settings=_with(session.settings, self._values))
+
+
+def _with(settings: Settings, values: Mapping[str, str]) -> Settings:
+    return replace(settings, environment={**settings.environment, **values})
 
 
 def _several(value: object) -> list[str]:

@@ -24,10 +24,12 @@ class LaunchOptions(UpArguments, JobOptions, total=False):
     """As the flags of `tpuctl launch`."""
 
 
-def up_options(settings: Settings, order: JobOrder, options: LaunchOptions) -> UpOptions:
+def up_options(
+    settings: Settings, order: JobOrder, options: LaunchOptions, *, idle: str | None = UNUSED
+) -> UpOptions:
     flags = {k: v for k, v in options.items() if k in UpArguments.__annotations__ and v is not None}
     of_job: dict[str, Any] = {**order.job.resources, "framework": order.framework}
-    merged = {"idle": UNUSED, **under_flags(flags, of_job, settings)}
+    merged = {"idle": idle, **under_flags(flags, of_job, settings)}
     wanted = UpOptions.resolve(settings, cast(UpArguments, merged))
     if "tpu" not in wanted.parts:
         raise errors.BadInput(
@@ -56,14 +58,16 @@ class LaunchPlan:
     def of(
         cls, session: Session, up: UpPlan, order: JobOrder, options: UpOptions, on_event: OnEvent
     ) -> "LaunchPlan":
-        secrets.check(session, order.job.secrets)
+        secrets.check(order.knowing_secrets(session), order.job.secrets)
         buckets, warnings = order.job.buckets, list(order.job.warnings)
-        if order.resume:
-            buckets |= {resumption.find(session, None, up.name, order.resume)[0].location.bucket}
+        earlier = resumption.find(session, None, up.name, order.resume)[0] if order.resume else None
+        buckets |= {earlier.location.bucket} if earlier else set()
         if not options.allow_egress:
             warnings += egress.check_names(session, buckets - {up.bucket}, up.region)
-        was_up = any(step.kind != "bucket" and step.action == "keep" for step in up.steps)
-        consent = (f"Cluster {up.name} is already up, and would go down after this run.",) * was_up
+        consent = [
+            f"Cluster {up.name} is already up, and would go down after this run."
+        ] * up.was_up
+        consent += earlier.foreign_to(session) if earlier else ()
 
         def launch() -> Run:
             cluster = up.apply(yes=True)
@@ -76,7 +80,7 @@ class LaunchPlan:
                     on_event(Event("run", warning, "warning"))
                 return plan.apply(yes=True)
             except BaseException:
-                if not was_up:
+                if not up.was_up:
                     on_event(
                         Event("cluster", "The run was not queued, so the cluster goes.", "note")
                     )

@@ -69,10 +69,13 @@ def plan_run(
     framework = order.framework or frameworks.framework_of(wish)
     frameworks.require_fit(framework, wish)
     earlier = resumption.find(session, site, site.name, order.resume) if order.resume else None
-    hidden = secrets.plan(session, site, record, job.secrets)
+    hidden = secrets.plan(order.knowing_secrets(session), site, record, job.secrets)
     warnings = [*job.warnings, *hidden.warnings]
+    lender = earlier[0] if earlier and earlier[0].location.bucket != site.location.bucket else None
+    if lender:
+        warnings.append(f"{record.service_account} gets to read gs://{lender.location.bucket}.")
     if not allow_egress:
-        buckets = job.buckets | ({earlier[0].location.bucket} if earlier else set())
+        buckets = job.buckets | ({lender.location.bucket} if lender else set())
         warnings += egress.check_names(session, buckets - {site.location.bucket}, record.region)
     if down and not record.can_delete_itself:
         raise powerless(record)
@@ -82,8 +85,8 @@ def plan_run(
     @readable
     def send() -> Run:
         _hold_off_idle(session, store, record)
-        if earlier and earlier[0].location.bucket != site.location.bucket:
-            bucket.grant(session.cloud, earlier[0].location, record.service_account)
+        if lender:
+            bucket.grant(session.cloud, lender.location, record.service_account, bucket.READER_ROLE)
         sample, cache = _rehearsing(session, store, record), session.settings.home / "data"
         draft = RunRequest(
             number=0,
@@ -132,7 +135,7 @@ def plan_run(
         secrets=tuple(job.secrets),
         resumes=earlier[1].id if earlier else None,
         warnings=tuple(warnings),
-        needs_consent=site.foreign_to(session),
+        needs_consent=(*site.foreign_to(session), *(lender.foreign_to(session) if lender else ())),
         _submit=send,
     )
 

@@ -56,6 +56,8 @@ class UpPlan:
     warnings: tuple[str, ...]
     needs_consent: tuple[str, ...]
     simulated: bool
+    was_up: bool
+    """Some of its machines were up before."""
     api: str | None
     wait: float | None
     detach: bool
@@ -79,7 +81,8 @@ class UpPlan:
 
         def launch() -> Cluster:
             arrived, where = bring_up(session, options, blueprint, on_event)
-            return Cluster(session, replace(site, record=arrived, location=where), on_event)
+            there = replace(site, record=arrived, location=where)
+            return Cluster(session, there, on_event, adopted=blueprint.was_up)
 
         steps = tuple(_step(blueprint, record, wish) for wish in record.wishes)
         action: Literal["create", "keep"] = "create" if blueprint.creates_bucket else "keep"
@@ -112,6 +115,7 @@ class UpPlan:
             detach=blueprint.detach,
             settings=_settings(record),
             fallbacks=_fallbacks(blueprint),
+            was_up=blueprint.was_up,
             _launch=launch,
         )
 

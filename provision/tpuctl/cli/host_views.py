@@ -8,6 +8,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 
 from tpuctl import units
+from tpuctl.cli.terminal import TerminalFilter
 from tpuctl.cli.ui import Ui
 from tpuctl.errors import TpuctlError
 from tpuctl.events import Event
@@ -40,7 +41,9 @@ class Printer:
             self._write_lines(*source, [self._partial.pop(source)])
 
     def _write_lines(self, worker: int, stream: Stream, lines: list[bytes]) -> None:
-        self._write(stream, b"".join(b"[worker %d] %s\n" % (worker, line) for line in lines))
+        marked = b"".join(b"[worker %d] %s\n" % (worker, line) for line in lines)
+        on_terminal = (sys.stdout if stream == "stdout" else sys.stderr).isatty()
+        self._write(stream, TerminalFilter()(marked) if on_terminal else marked)
 
     def _write(self, stream: Stream, data: bytes) -> None:
         # A live line would overwrite the command's unfinished one.

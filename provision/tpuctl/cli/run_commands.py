@@ -230,7 +230,7 @@ def _take_down(it: Invocation, name: str, cluster_id: str) -> "DownResult | None
     from tpuctl.cli import cluster_views
 
     plan = it.client.plan_down(name)
-    if plan.id != cluster_id:
+    if plan.is_for_another_than(cluster_id) or not (plan.deletes or plan.keeps):
         it.ui.note("The run's cluster is already down.")
         return None
     if plan.unfinished_runs:

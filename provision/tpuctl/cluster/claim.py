@@ -68,7 +68,8 @@ class Claim:
         if record is None:
             return
         site = directory.with_record(self._session, Site(record.name, record.owner, self.location))
-        if site.problem or (site.record and site.record.id == record.id):
+        # A later launch at home that was rolled back leaves the bucket to whoever made it.
+        if site.problem or not site.live or (site.record and site.record.id == record.id):
             Teardown(self._session, self._on_event).run(
                 [replace(site, record=site.record or record, problem=None)],
                 PARTS,

@@ -27,9 +27,17 @@ def bring_up(
         return Launch(session, blueprint, on_event).run(), blueprint.location
     claim = Claim(session, blueprint, on_event)
     try:
-        return _Tour(session, options, blueprint, wish, claim, on_event).run()
-    finally:
+        arrival = _Tour(session, options, blueprint, wish, claim, on_event).run()
+    except BaseException:
         claim.release()
+        raise
+    try:
+        claim.release()
+    except errors.StillBilling as stuck:
+        # Only an empty bucket is at stake, and the caller must still be handed the slice.
+        warning = f"{stuck.problem} {stuck.cause} `down` will remove it."
+        on_event(Event("bucket", warning, "warning"))
+    return arrival
 
 
 class _Tour:

@@ -5,15 +5,8 @@ import re
 from tpuctl.cluster.catalogue import Size, size_named
 from tpuctl.errors import BadInput
 from tpuctl.protocol.cluster import Wish
-from tpuctl.protocol.runs import Framework
+from tpuctl.protocol.runs import FRAMEWORKS, Framework
 
-_NAMES: dict[str, Framework] = {
-    "jax": "jax",
-    "keras": "jax",
-    "torch": "torch",
-    "pytorch": "torch",
-    "tensorflow": "tensorflow",
-}
 _TENSORFLOW_VERSION = "2.18.0"
 # Hosts install tensorflow-tpu, whose releases begin here.
 _OLDEST_TENSORFLOW = (2, 16)
@@ -21,13 +14,13 @@ _TENSORFLOW_RUNTIME = re.compile(r"tpu-vm-tf-(\d+)\.(\d+)\.\d+(-pod)?-pjrt")
 
 
 def framework_named(text: str | None) -> Framework | None:
-    if text and text.lower() not in _NAMES:
+    if text and text.lower() not in FRAMEWORKS:
         raise BadInput(
             f"There is no framework {text!r}.",
             cause="It is jax, torch or tensorflow.",
             remedy="For Keras, give the one that it runs on.",
         )
-    return _NAMES[text.lower()] if text else None
+    return FRAMEWORKS[text.lower()] if text else None
 
 
 def framework_of(wish: Wish) -> Framework:

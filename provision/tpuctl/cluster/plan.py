@@ -50,6 +50,10 @@ class Blueprint:
     """Why it is known to fail in this region, which only matters if there are others."""
 
     @property
+    def was_up(self) -> bool:
+        return any(intent.reported for intent in self.record.intents)
+
+    @property
     def fresh(self) -> tuple[Part, ...]:
         """The parts that have never been up. A failure takes these back, and only these."""
         return tuple(

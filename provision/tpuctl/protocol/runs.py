@@ -7,6 +7,13 @@ from tpuctl.protocol.store import Location
 
 RunPhase = Literal["queued", "preparing", "running", "stopping", "succeeded", "failed", "cancelled"]
 Framework = Literal["jax", "torch", "tensorflow"]
+FRAMEWORKS: dict[str, Framework] = {
+    "jax": "jax",
+    "keras": "jax",
+    "torch": "torch",
+    "pytorch": "torch",
+    "tensorflow": "tensorflow",
+}
 StopReason = Literal["failure", "cancel", "interruption", "stall"]
 
 

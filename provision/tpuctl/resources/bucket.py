@@ -12,6 +12,7 @@ from tpuctl.resources import labels
 
 NAME_PREFIX = "tpuctl-"
 HOST_ROLE = "roles/storage.objectAdmin"
+READER_ROLE = "roles/storage.objectViewer"
 
 
 def own_location(project: str, name: str, region: str) -> Location:
@@ -63,5 +64,5 @@ def create(cloud: Cloud, location: Location, record: ClusterRecord) -> None:
             ) from error
 
 
-def grant(cloud: Cloud, location: Location, service_account: str) -> None:
-    cloud.storage.grant(location.bucket, f"serviceAccount:{service_account}", HOST_ROLE)
+def grant(cloud: Cloud, location: Location, service_account: str, role: str = HOST_ROLE) -> None:
+    cloud.storage.grant(location.bucket, f"serviceAccount:{service_account}", role)

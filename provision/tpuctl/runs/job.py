@@ -170,8 +170,10 @@ def _folders(document: "Document", file: "JobFile", here: Path) -> dict[str, Pat
     for key, given in (("workdir", file.workdir), *(("include", each) for each in file.include)):
         folder = (here / expand_home(given)).resolve()
         name = folder.name if key == "include" else ""
-        if script.holds_home(folder):
-            cause = "It would ship your whole home folder, with the keys in it."
+        if script.is_catch_all(folder):
+            cause = f"It would ship all of {folder}, with whatever private files are there."
+            if script.holds_home(folder):
+                cause = "It would ship your whole home folder, with the keys in it."
             remedy = "Move the job to a folder of its own, or name one as `workdir`."
         elif name in folders:
             cause = f"It includes two folders named {name}."

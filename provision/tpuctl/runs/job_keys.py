@@ -9,18 +9,10 @@ from typing import Annotated, Any, Literal
 import pydantic
 from pydantic import AfterValidator, BeforeValidator, Field, WithJsonSchema
 
-from tpuctl.protocol.runs import Framework
+from tpuctl.protocol.runs import FRAMEWORKS as FRAMEWORKS
 from tpuctl.runs.document import NULLS
 from tpuctl.runs.envs import NAME
 from tpuctl.settings import UP_OPTIONS, Kind
-
-FRAMEWORKS: dict[str, Framework] = {
-    "jax": "jax",
-    "keras": "jax",
-    "torch": "torch",
-    "pytorch": "torch",
-    "tensorflow": "tensorflow",
-}
 
 # An editor gives 1e3, no and a blank their YAML types, where tpuctl reads them all as text.
 _SCALAR: dict[str, Any] = {"type": ["string", "number", "boolean", "null"]}

@@ -58,7 +58,7 @@ def of_script(script: Path, here: Path) -> Launch:
     name, kind = script.relative_to(root).as_posix(), script.suffix.lower()
     word = shlex.quote(name if kind in _INTERPRETERS and name[0] != "-" else f"./{name}")
     launch = Launch(f'{_INTERPRETERS.get(kind, "")} {word} "$@"'.lstrip(), {"": root})
-    if _is_catch_all(root):
+    if is_catch_all(root):
         launch.folders = {}
         launch.warnings.append(f"Of {root}, only {name} and its requirements are shipped.")
     _prepare(launch, script, root)
@@ -77,8 +77,9 @@ def of_script(script: Path, here: Path) -> Launch:
 
 
 def of_command(words: Sequence[str], here: Path) -> Launch:
-    if holds_home(here):
-        warning = "This is your home folder or above, so no file is shipped."
+    if is_catch_all(here.resolve()):
+        what = "your home folder or above" if holds_home(here) else "a folder for all sorts"
+        warning = f"This is {what}, so no file is shipped."
         return Launch('"$@"', warnings=[warning])
     launch, root = Launch('"$@"', {"": here}), here.resolve()
     if re.fullmatch(r"python3?", words[0]):
@@ -95,7 +96,7 @@ def of_command(words: Sequence[str], here: Path) -> Launch:
 
 def _root(script: Path, here: Path) -> Path:
     """The current folder if the script is part of its project; else the script's own."""
-    if here not in script.parents or _is_catch_all(here):
+    if here not in script.parents or is_catch_all(here):
         return script.parent
     repository = _repository(script.parent)
     if repository:
@@ -109,7 +110,7 @@ def _repository(folder: Path) -> Path | None:
     return next((each for each in above if (each / ".git").exists()), None)
 
 
-def _is_catch_all(folder: Path) -> bool:
+def is_catch_all(folder: Path) -> bool:
     others = (Path.home() / name for name in ("Desktop", "Documents", "Downloads"))
     return holds_home(folder) or any(folder == each.resolve() for each in (*others, Path("/tmp")))
 
