@@ -3,6 +3,7 @@
 import json
 import math
 from dataclasses import dataclass
+from enum import Enum
 from pathlib import PurePosixPath
 from typing import Any
 
@@ -12,10 +13,17 @@ FILE_NAME = "manifest.json"
 FORMAT = 1
 
 
+class Kind(Enum):
+    RAW = "raw images"
+    ENCODED = "JPEG or PNG images"
+    TEXT = "text"
+
+
 @dataclass(frozen=True)
 class Shard:
     file: str
     count: int
+    estimated: bool = False
 
 
 @dataclass(frozen=True)
@@ -55,11 +63,18 @@ class Split:
 
 @dataclass(frozen=True)
 class Manifest:
+    """Only raw images have an `image_shape`. Text has a `vocabulary` and no `classes`."""
+
     name: str
     image_shape: tuple[int, ...]
     classes: tuple[str, ...]
     train: Split
     test: Split
+    kind: Kind = Kind.RAW
+    unlabelled: Split | None = None
+    vocabulary: tuple[str, ...] = ()
+    label_feature: str = "label"
+    first_label: int = 0
 
     @classmethod
     def parse(cls, content: bytes) -> "Manifest":
@@ -70,18 +85,52 @@ class Manifest:
                     f"The data's {FILE_NAME} has format {document['format']}, but this job reads "
                     f"format {FORMAT}. Use one version of tpuctl for both."
                 )
+            features, splits = document["features"], document["splits"]
+            kind = _kind(features)
             return cls(
                 name=document["name"],
-                image_shape=tuple(document["features"]["image"]["shape"]),
-                classes=tuple(document["classes"]),
-                train=_split(document["splits"]["train"]),
-                test=_split(document["splits"]["test"]),
+                image_shape=_image_shape(features["image"]) if kind is Kind.RAW else (),
+                classes=tuple(document.get("classes") or ()),
+                train=_split(splits["train"]),
+                test=_split(splits["test"]),
+                kind=kind,
+                unlabelled=_split(splits["unlabelled"]) if "unlabelled" in splits else None,
+                vocabulary=tuple(document["vocabulary"]) if kind is Kind.TEXT else (),
             )
         except (ValueError, KeyError, TypeError) as error:
             raise JobError(
-                f"The data's {FILE_NAME} does not describe labelled images with a train and a "
+                f"The data's {FILE_NAME} does not describe images or text with a train and a "
                 f"test split ({type(error).__name__}: {error})."
             ) from error
+
+    def require(self, *kinds: Kind) -> None:
+        if self.kind not in kinds:
+            suited = "shakespeare" if self.kind is Kind.TEXT else "resnet"
+            raise JobError(
+                f"The data set {self.name} holds {self.kind.value}, but this job trains on "
+                f"{' or '.join(kind.value for kind in kinds)}. "
+                f"Choose other --data, or a job that suits it, such as {suited}."
+            )
+
+
+def _kind(features: Any) -> Kind:
+    for feature, kind in (
+        ("image", Kind.RAW),
+        ("image/encoded", Kind.ENCODED),
+        ("text", Kind.TEXT),
+    ):
+        if feature in features:
+            return kind
+    raise ValueError(
+        f"its features are {', '.join(features)}, and not image, image/encoded or text"
+    )
+
+
+def _image_shape(feature: Any) -> tuple[int, ...]:
+    shape = tuple(feature["shape"])
+    if feature["dtype"] != "uint8" or len(shape) != 3:
+        raise ValueError(f"its images are {feature['dtype']} {shape}, and not uint8 (H, W, C)")
+    return shape
 
 
 def _split(document: Any) -> Split:

@@ -1,5 +1,7 @@
 """Makes a data set's files local. TensorFlow's own gs:// reader cannot be given an endpoint."""
 
+import shutil
+import threading
 import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -18,11 +20,58 @@ _PAUSES = (1, 2, 4, 8, 15, 30, 30, 30, 30)
 
 class Source(Protocol):
     def fetch(self, names: Sequence[str]) -> list[Path]:
-        """Return a local path for each of the data set's files named."""
+        """Return a local path for each of the data set's files named, to keep."""
+
+    def read(self, name: str) -> bytes:
+        """Return a file's content, using no more of the disk than the cache may."""
+
+    def sizes(self) -> dict[str, int]:
+        """Return the size in bytes of each file, by name."""
 
 
-def open_source(url: str, scratch: Path, sleep: Callable[[float], None] = time.sleep) -> Source:
-    return Bucket(url, scratch, sleep) if url.startswith("gs://") else Folder(Path(url))
+class Missing(JobError):
+    def __init__(self, where: object) -> None:
+        super().__init__(f"The data is incomplete: there is no {where}.")
+
+
+def open_source(
+    url: str,
+    scratch: Path,
+    sleep: Callable[[float], None] = time.sleep,
+    *,
+    cache_bytes: int | None = None,
+) -> Source:
+    """Unless told otherwise, the cache may take half of the disk's free space."""
+    if not url.startswith("gs://"):
+        return Folder(Path(url))
+    room = shutil.disk_usage(scratch).free // 2 if cache_bytes is None else cache_bytes
+    return Bucket(url, scratch, sleep, Cache(scratch / "cache", room))
+
+
+class Cache:
+    """Keeps the first files that fit, and never evicts.
+
+    Training reads every file once in each pass, so dropping the least recently used would drop
+    the very files that are due next.
+    """
+
+    def __init__(self, folder: Path, room: int) -> None:
+        folder.mkdir(exist_ok=True)
+        self._folder = folder
+        self._room = room
+        self._kept: set[str] = set()
+        self._lock = threading.Lock()
+
+    def read(self, name: str, download: Callable[[str], bytes]) -> bytes:
+        if name in self._kept:
+            return (self._folder / name).read_bytes()
+        content = download(name)
+        with self._lock:
+            if name not in self._kept and len(content) <= self._room:
+                (self._folder / name).write_bytes(content)
+                self._room -= len(content)
+                self._kept.add(name)
+        return content
 
 
 @dataclass(frozen=True)
@@ -33,13 +82,23 @@ class Folder:
         paths = [self.path / name for name in names]
         for path in paths:
             if not path.is_file():
-                raise JobError(f"The data is incomplete: there is no {path}.")
+                raise Missing(path)
         return paths
+
+    def read(self, name: str) -> bytes:
+        return self.fetch([name])[0].read_bytes()
+
+    def sizes(self) -> dict[str, int]:
+        return {path.name: path.stat().st_size for path in self.path.glob("*") if path.is_file()}
 
 
 class Bucket:
-    def __init__(self, url: str, scratch: Path, sleep: Callable[[float], None]) -> None:
+    def __init__(
+        self, url: str, scratch: Path, sleep: Callable[[float], None], cache: Cache
+    ) -> None:
         self._url = url.rstrip("/")
+        self._bucket, _, self._prefix = f"{self._url}/".removeprefix("gs://").partition("/")
+        self._cache = cache
         self._scratch = scratch
         self._sleep = sleep
         self._client = self._patiently(_connect, self._url)
@@ -48,13 +107,30 @@ class Bucket:
         with ThreadPoolExecutor(max_workers=8) as pool:
             return list(pool.map(self._download, names))
 
+    def read(self, name: str) -> bytes:
+        return self._cache.read(name, self._content)
+
+    def sizes(self) -> dict[str, int]:
+        def listed() -> dict[str, int]:
+            blobs = self._client.list_blobs(
+                self._bucket, prefix=self._prefix, delimiter="/", timeout=_TIMEOUT
+            )
+            return {blob.name.removeprefix(self._prefix): blob.size for blob in blobs}
+
+        return self._patiently(listed, self._url)
+
     def _download(self, name: str) -> Path:
-        url, path = f"{self._url}/{name}", self._scratch / name
-        bucket, _, key = url.removeprefix("gs://").partition("/")
-        # Hosts may use objects but not read the bucket itself, which get_bucket() would do.
-        blob = self._client.bucket(bucket).blob(key)
-        self._patiently(lambda: blob.download_to_filename(str(path), timeout=_TIMEOUT), url)
+        path = self._scratch / name
+        path.write_bytes(self._content(name))
         return path
+
+    def _content(self, name: str) -> bytes:
+        # Hosts may use objects but not read the bucket itself, which get_bucket() would do.
+        blob = self._client.bucket(self._bucket).blob(self._prefix + name)
+        content: bytes = self._patiently(
+            lambda: blob.download_as_bytes(timeout=_TIMEOUT), f"{self._url}/{name}"
+        )
+        return content
 
     def _patiently(self, call: Callable[[], T], url: str) -> T:
         """The client retries server and network errors itself; this adds those of a new host."""
@@ -66,7 +142,7 @@ class Bucket:
             try:
                 return call()
             except exceptions.NotFound as error:
-                raise JobError(f"The data is incomplete: there is no {url}.") from error
+                raise Missing(url) from error
             except (exceptions.Forbidden, exceptions.Unauthorized, GoogleAuthError) as error:
                 pause = next(pauses, None)
                 if pause is None:
