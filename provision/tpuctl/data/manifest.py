@@ -15,9 +15,12 @@ FORMAT = 1
 
 @dataclass(frozen=True)
 class Feature:
-    """A `uint8` feature is the raw bytes of an array; an `int64` feature is a number."""
+    """A `uint8` feature is the raw bytes of an array; an `int64` feature is a number.
 
-    dtype: Literal["uint8", "int64"]
+    A `bytes` feature has any length: an encoded image, or text in UTF-8.
+    """
+
+    dtype: Literal["uint8", "int64", "bytes"]
     shape: tuple[int, ...] = ()
 
 
@@ -33,6 +36,7 @@ class Manifest:
     features: Mapping[str, Feature]
     classes: tuple[str, ...]
     splits: Mapping[str, tuple[Shard, ...]]
+    vocabulary: tuple[str, ...] = ()
 
     def write(self, folder: Path) -> None:
         document = {
@@ -48,4 +52,6 @@ class Manifest:
                 for name, shards in self.splits.items()
             },
         }
+        if self.vocabulary:
+            document["vocabulary"] = self.vocabulary
         (folder / FILE_NAME).write_text(json.dumps(document, indent=2) + "\n")

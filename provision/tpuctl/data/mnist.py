@@ -56,7 +56,9 @@ FULL = Source(
 )
 
 
-def convert(source: Path, folder: Path, *, name: str) -> None:
+def convert(
+    source: Path, folder: Path, *, name: str, classes: tuple[str, ...] = tuple("0123456789")
+) -> None:
     """Write the four IDX files in `source` to `folder` as shards and a manifest."""
     splits = {}
     for split, prefix, count in _SPLITS:
@@ -71,6 +73,6 @@ def convert(source: Path, folder: Path, *, name: str) -> None:
     Manifest(
         name=name,
         features={"image": Feature("uint8", (*images.shape[1:], 1)), "label": Feature("int64")},
-        classes=tuple("0123456789"),
+        classes=classes,
         splits=splits,
     ).write(folder)

@@ -4,9 +4,11 @@ from collections.abc import Callable
 from pathlib import Path
 
 from tpuctl.data import mnist, shards
+from tpuctl.data.catalogue import ENTRIES
+from tpuctl.data.convert import convert
 from tpuctl.errors import BadInput, TpuctlError
 
-NAMES = ("mnist",)
+NAMES = tuple(ENTRIES)
 
 # Caches and buckets trust a folder by its name, so raise this when the bytes built would change.
 _VERSION = 1
@@ -20,6 +22,12 @@ def locate(name: str, *, sample: bool) -> str:
             cause=f"The named data sets are: {', '.join(NAMES)}.",
             remedy="Use one of those names.",
         )
+    if sample and ENTRIES[name].sample is None:
+        raise BadInput(
+            f"A rehearsal cannot use {name}.",
+            cause="Rehearsals download nothing, and tpuctl ships no sample of that set.",
+            remedy="Rehearse with --data fashion-mnist, or give the path of your own copy.",
+        )
     return f"{name}-sample-v{_VERSION}" if sample else f"{name}-v{_VERSION}"
 
 
@@ -29,22 +37,26 @@ def build(
     sample: bool,
     cache: Path,
     on_progress: Callable[[str], None],
-    source: mnist.Source = mnist.FULL,
+    source: mnist.Source | None = None,
 ) -> Path:
     """Return a folder under `cache` with the set's shards and manifest, making it if need be.
 
-    The sample ships with tpuctl; the full set is downloaded from `source`.
+    The sample ships with tpuctl; the full set is downloaded, from `source` if that is given.
     """
     folder = cache / locate(name, sample=sample)
     if shards.is_whole(folder):
         return folder
-    originals = mnist.SAMPLE if sample else cache / "downloads" / name
+    entry = ENTRIES[name]
     try:
-        if not sample:
-            source.fetch(originals, on_progress)
+        shipped = entry.sample if sample else None
+        originals = shipped or _full(name, source, cache / "downloads" / name, on_progress)
         on_progress(f"Writing {folder.name} as TFRecords")
         with shards.publishing(folder) as draft:
-            mnist.convert(originals, draft, name=folder.name)
+            if name.endswith("mnist"):
+                classes = entry.classes or tuple("0123456789")
+                mnist.convert(originals, draft, name=folder.name, classes=classes)
+            else:
+                convert(originals, draft, name=folder.name, classes=entry.classes)
     except OSError as error:
         raise TpuctlError(
             f"Could not write the data set to {folder}.",
@@ -53,3 +65,15 @@ def build(
             "not full.",
         ) from error
     return folder
+
+
+def _full(
+    name: str, source: mnist.Source | None, downloads: Path, on_progress: Callable[[str], None]
+) -> Path:
+    entry = ENTRIES[name]
+    if source is None:
+        source, installed = entry.full, entry.installed
+        if installed and all((installed / file.name).is_file() for file in source.files):
+            return installed
+    source.fetch(downloads, on_progress)
+    return downloads if len(source.files) > 1 else downloads / source.files[0].name

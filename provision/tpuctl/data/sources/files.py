@@ -1,0 +1,86 @@
+"""The files of a source, in an order that no file system changes, and reading them safely."""
+
+import gzip
+import io
+import os
+import unicodedata
+import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+from tpuctl.errors import BadInput
+
+_GZIP = b"\x1f\x8b"
+_LITTER = ("__macosx", "thumbs.db", "desktop.ini")
+
+
+@dataclass(frozen=True, slots=True)
+class File:
+    root: Path
+    name: str
+    """Its path under `root`."""
+
+    @property
+    def path(self) -> Path:
+        return self.root / self.name
+
+    @property
+    def parts(self) -> list[str]:
+        # macOS spells accents in names as two characters, and other systems as one.
+        return unicodedata.normalize("NFC", self.name).split("/")
+
+    @property
+    def is_litter(self) -> bool:
+        return any(part.startswith(".") or part.lower() in _LITTER for part in self.parts)
+
+    @contextmanager
+    def open(self) -> Iterator[io.BufferedIOBase]:
+        """Yield the content, decompressed if it is gzipped. A failed read names the file."""
+        try:
+            with self.path.open("rb") as stored:
+                if not stored.peek(2).startswith(_GZIP):
+                    yield stored
+                    return
+                try:
+                    with gzip.GzipFile(fileobj=stored) as content:
+                        yield content
+                except (gzip.BadGzipFile, EOFError, zlib.error) as error:
+                    cause = f"Its compressed data is damaged by byte {stored.tell():,}: {error}."
+                    raise unreadable(self.path, cause) from error
+        except OSError as error:
+            raise unreadable(self.path, f"{error.strerror or error}.") from error
+
+    def head(self, size: int = 512) -> bytes:
+        with self.open() as content:
+            return content.read(size)
+
+
+def unreadable(path: Path, cause: str, remedy: str = "Mend it, or get a fresh copy.") -> BadInput:
+    return BadInput(f"Could not read {path}.", cause=cause, remedy=remedy)
+
+
+def walk(source: Path) -> list[File]:
+    try:
+        if source.is_file():
+            return [File(source.parent, source.name)]
+        return [File(source, name) for name in _names(source, "", ())]
+    except OSError as error:
+        path = Path(error.filename or source)
+        raise unreadable(path, f"{error.strerror}.", "Check the path.") from error
+
+
+def _names(folder: Path, prefix: str, above: tuple[Path, ...]) -> Iterator[str]:
+    if (real := folder.resolve()) in above:
+        raise unreadable(folder, "It links to a folder that holds it.", "Remove the link.")
+    with os.scandir(folder) as listing:
+        entries = sorted(listing, key=lambda entry: unicodedata.normalize("NFC", entry.name))
+    for entry in entries:
+        if entry.is_dir():
+            yield from _names(folder / entry.name, f"{prefix}{entry.name}/", (*above, real))
+        elif entry.is_file():
+            yield prefix + entry.name
+        elif not entry.name.startswith("."):
+            cause = "It is a broken link, a pipe or a device."
+            raise unreadable(folder / entry.name, cause, "Mend or remove it.")
