@@ -6,12 +6,17 @@ from dataclasses import asdict, dataclass, field
 
 @dataclass(frozen=True)
 class Score:
-    """Means over `examples` examples, after `step` steps."""
+    """Means over `examples` examples, after `step` steps. `extra` has a job's own measures."""
 
     step: int
     loss: float
     accuracy: float
     examples: int
+    extra: dict[str, float] = field(default_factory=dict)
+
+    @property
+    def measures(self) -> dict[str, float]:
+        return {"loss": self.loss, "accuracy": self.accuracy, **self.extra}
 
 
 @dataclass

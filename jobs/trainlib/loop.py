@@ -4,23 +4,22 @@ import math
 import signal
 import statistics
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
 
 from trainlib import checkpoints
 from trainlib.errors import JobError
-from trainlib.history import History
+from trainlib.events import Events
+from trainlib.history import History, Score
 from trainlib.host import Host
 from trainlib.schedule import Schedule
 
 if TYPE_CHECKING:
-    from trainlib.inputs import Batch
     from trainlib.team import Team
-    from trainlib.trainer import Trainer
 
 # By the clock, because an epoch on a TPU can be shorter than the two seconds for which a
 # checkpoint must rest before the agent mirrors it.
@@ -28,19 +27,41 @@ _CHECKPOINT_SECONDS = 30
 _REHEARSAL_CHECKPOINT_SECONDS = 5
 
 
+class Learner(Protocol):
+    """What the loop drives. A batch is whatever the job's own input yields."""
+
+    def train(self, batch: Any, step: int, *, vote_to_stop: bool) -> tuple[Score, bool]: ...
+
+    def evaluate(self, batches: Iterable[Any], step: int) -> Score: ...
+
+    def snapshot(self) -> list[NDArray[Any]]: ...
+
+    def restore(self, snapshot: Sequence[NDArray[Any]]) -> None: ...
+
+    def weights(self) -> list[NDArray[Any]]: ...
+
+
 @dataclass
 class Loop:
-    """Only worker 0 reads and writes checkpoints, so only its history is complete."""
+    """Only worker 0 reads and writes checkpoints, so only its history is complete.
+
+    Every host calls `after_report` with the step, each time the held-out data has been scored.
+    """
 
     host: Host
     team: "Team"
-    trainer: "Trainer"
+    trainer: Learner
     schedule: Schedule
     checkpoint_every: int | None
     pace: float | None = None
     step: int = 0
     history: History = field(default_factory=History)
+    after_report: Callable[[int], None] | None = None
+    events: Events = field(init=False)
     _asked_to_stop: bool = False
+
+    def __post_init__(self) -> None:
+        self.events = Events(self.host.output_dir if self.host.leads else None)
 
     def resume(self) -> None:
         """Continue from worker 0's newest checkpoint, which may be newer than the mirrored one."""
@@ -59,8 +80,10 @@ class Loop:
             self.trainer.restore(self.team.from_leader(arrays))
             self.history.resumed_at.append(self.step)
             self.host.say(f"Resumed from the checkpoint of step {self.step}.")
+            self._chart("training", self.history.training)
+            self._chart("held_out", self.history.held_out)
 
-    def run(self, batches: Iterator["Batch"], held_out: Sequence["Batch"]) -> bool:
+    def run(self, batches: Iterator[Any], held_out: Iterable[Any]) -> bool:
         """Train to the end of the schedule and return True, or False if SIGTERM came first."""
         signal.signal(signal.SIGTERM, self._on_sigterm)
         saved_at, stop = time.monotonic(), False
@@ -83,7 +106,7 @@ class Loop:
     def _on_sigterm(self, *_: object) -> None:
         self._asked_to_stop = True
 
-    def _advance(self, batch: "Batch") -> bool:
+    def _advance(self, batch: Any) -> bool:
         self.step += 1
         earliest_end = time.monotonic() + (self.pace or 0.0)
         score, stop = self.trainer.train(batch, self.step, vote_to_stop=self._asked_to_stop)
@@ -93,6 +116,7 @@ class Loop:
                 f"Try a --learning-rate below {self.schedule.learning_rate:.2g}."
             )
         self.history.training.append(score)
+        self._chart("training", [score])
         time.sleep(max(0.0, earliest_end - time.monotonic()))
         return stop
 
@@ -102,9 +126,10 @@ class Loop:
         seconds = _REHEARSAL_CHECKPOINT_SECONDS if self.host.rehearsal else _CHECKPOINT_SECONDS
         return time.monotonic() - saved_at >= seconds
 
-    def _report(self, held_out: Sequence["Batch"]) -> None:
+    def _report(self, held_out: Iterable[Any]) -> None:
         score = self.trainer.evaluate(held_out, self.step)
         self.history.held_out.append(score)
+        self._chart("held_out", [score])
         if self.host.leads:
             recent = self.history.training[-self.schedule.report_every :]
             steps = str(self.schedule.steps)
@@ -112,7 +137,18 @@ class Loop:
                 f"step {self.step:>{len(steps)}}/{steps}"
                 f"  loss {statistics.fmean(each.loss for each in recent):.4f}"
                 f"  held-out loss {score.loss:.4f}  accuracy {score.accuracy:.4f}"
+                + "".join(
+                    f"  {name.replace('_', ' ')} {value:.4f}" for name, value in score.extra.items()
+                )
             )
+        if self.after_report:
+            self.after_report(self.step)
+
+    def _chart(self, split: str, scores: Iterable[Score]) -> None:
+        self.events.scalars(
+            (score.step, {f"{name}/{split}": value for name, value in score.measures.items()})
+            for score in scores
+        )
 
 
 def _layout(arrays: Sequence[NDArray[Any]]) -> list[tuple[tuple[int, ...], np.dtype[Any]]]:
