@@ -32,6 +32,9 @@ class Run:
         self.id, self.number, self.cluster = request.id, request.number, site.name
         self.cluster_id = request.cluster_id
 
+    def __repr__(self) -> str:
+        return f"<Run {self.id} on cluster {self.cluster}>"
+
     @readable
     def info(self) -> RunInfo:
         """How it stands now."""

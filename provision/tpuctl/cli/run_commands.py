@@ -114,7 +114,8 @@ def logs(
     name: Name = None,
     follow: Annotated[bool, typer.Option("--follow", "-f", help="Go on until it ends.")] = False,
     worker: Annotated[
-        str | None, typer.Option("--worker", metavar="N|all", help="Show this worker instead.")
+        str | None,
+        typer.Option("--worker", "-w", metavar="N|all", help="Show this worker instead."),
     ] = None,
     tail: Annotated[
         int | None, typer.Option("--tail", metavar="N", min=0, help="Start at the last N lines.")

@@ -1,5 +1,6 @@
 """A job's output, and how its run ended."""
 
+import re
 import shlex
 import sys
 from collections import defaultdict, deque
@@ -19,6 +20,7 @@ if TYPE_CHECKING:
 _MOST_FILES = 12
 _JSON_BYTES = 20 * 10**6
 _LONGEST_LINE = 64 * 1024
+_MOVES = re.compile(rb"\x1b\[\d*[ABCDGK]")
 
 
 class Printer:
@@ -54,6 +56,8 @@ class Printer:
 
     def _write_lines(self, worker: int, lines: list[bytes]) -> None:
         if lines:
+            if self._filter:
+                lines = [_as_it_ends(line) for line in lines]
             marked = b"".join(b"[worker %d] %s\n" % (worker, line) for line in lines)
             self._write(b"\n" + marked if self._mid_line else marked)
 
@@ -67,6 +71,11 @@ class Printer:
         self._stream.buffer.write(self._filter(data) if self._filter else data)
         self._stream.buffer.flush()
         self._mid_line = not data.endswith(b"\n")
+
+
+def _as_it_ends(line: bytes) -> bytes:
+    """A progress bar's last state alone, or it would draw over the worker's mark."""
+    return _MOVES.sub(b"", line).rstrip(b"\r").rpartition(b"\r")[2]
 
 
 class Transcript:

@@ -1,5 +1,6 @@
 """The spellings that people know from gcloud and ctpu, turned into ours before the parser looks."""
 
+import difflib
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
@@ -26,6 +27,7 @@ _ONCE = {
     "--region": "To try several regions, name their zones with --zone.",
     "--size": "--accelerator-type, --tpu-size and --type all mean --size. Keep one.",
 }
+_PASSING = {"run": "JOB --", "launch": "JOB --", "exec": "-- COMMAND"}
 _IMPERSONATE = "--impersonate-service-account"
 
 
@@ -51,6 +53,8 @@ def translate(words: Sequence[str], commands: Mapping[str, Any]) -> list[str]:
         else:
             if flag not in flags and _ALIASES.get(flag) in flags:
                 flag = _ALIASES[flag]
+            if rest[:1] and rest[0] in _PASSING:
+                _require_ours(flag, flags, rest[0])
             if flag in _ONCE and (flag == "--region" or word.partition("=")[0] != flag):
                 _require_first(flag, rest)
             # A value that happens to look like one of these is left alone.
@@ -58,6 +62,18 @@ def translate(words: Sequence[str], commands: Mapping[str, Any]) -> list[str]:
             takes_value &= flag.startswith("-")
             rest += (flag + equals + value, *(_value(equals, remaining) if takes_value else ()))
     return [*front, *rest, *["--yes"] * (quiet and "--yes" in flags)]
+
+
+def _require_ours(flag: str, flags: Mapping[str, Any], command: str) -> None:
+    """The parser would not say that a job's own flags have another place."""
+    known = {*flags, "--sim", "--json", "--project"}
+    if not flag.startswith("--") or flag in known or difflib.get_close_matches(flag, known, 1, 0.8):
+        return
+    raise BadInput(
+        f"`tpuctl {command}` has no option {flag}.",
+        cause="Everything before `--` is tpuctl's own.",
+        remedy=f"Put the rest after it, as in: tpuctl {command} {_PASSING[command]} {flag}",
+    )
 
 
 def _require_first(flag: str, before: Sequence[str]) -> None:

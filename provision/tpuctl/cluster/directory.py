@@ -132,11 +132,14 @@ def find(session: Session, name: str | None) -> Site:
             return sites[0]
     surveyed.require_complete()
     others = sorted({site.name for site in surveyed.sites if site.live})
+    remedy = "Pick one with --name." if others else "Make one with `tpuctl up --size SIZE`."
+    if (saved := session.settings.home / "logs" / (name or "")).is_dir():
+        remedy += f" Logs that `down` saved are in {saved}."
     raise errors.NoCluster(
         f"There is no cluster named {name}." if name else "You have no cluster.",
         cause=f"Project {session.cloud.project} has "
         + (f"only other people's: {', '.join(others)}." if others else "no trace of one."),
-        remedy="Pick one with --name." if others else "Make one with `tpuctl up --size SIZE`.",
+        remedy=remedy,
     )
 
 

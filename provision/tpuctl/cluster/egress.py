@@ -1,10 +1,12 @@
 """Refuses buckets in another region, where every byte that the hosts read would be charged."""
 
+import contextlib
 from collections.abc import Iterable
 
 from tpuctl.cloud.values import BucketInfo
 from tpuctl.cluster.session import Session
 from tpuctl.errors import BadInput, PermissionDenied
+from tpuctl.protocol.runs import Mount
 
 
 def check(bucket: BucketInfo, region: str) -> None:
@@ -14,6 +16,19 @@ def check(bucket: BucketInfo, region: str) -> None:
             cause="Google charges for every byte that crosses regions, each time a host reads it.",
             remedy=f"Use a bucket in {region}, or accept the charges with --allow-egress.",
         )
+
+
+def require_mounted(session: Session, mounts: Iterable[Mount], ours: str) -> None:
+    """Otherwise the user would pay for a slice to learn of a typo. `ours` may not exist yet."""
+    for mount in mounts:
+        name = mount.url.removeprefix("gs://").partition("/")[0]
+        with contextlib.suppress(PermissionDenied):
+            if name != ours and session.cloud.storage.get(name) is None:
+                raise BadInput(
+                    f"Cannot mount {mount.url}.",
+                    cause=f"There is no bucket named {name}.",
+                    remedy="Correct the job file's `mounts`, or make the bucket.",
+                )
 
 
 def check_names(session: Session, names: Iterable[str], region: str) -> list[str]:

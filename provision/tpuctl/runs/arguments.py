@@ -11,6 +11,11 @@ _ARGUMENT = re.compile(r"\$\{?[@*1-9]")
 _FUNCTION = re.compile(r"(?:\(\)|\bfunction\s+[\w-]+)\s*\{.*?[;\n]\s*\}", re.DOTALL)
 # After these, more words are a syntax error or go to the wrong program.
 _CLOSED = re.compile(r"(?:(?:^|;)\s*(?:fi|done|esac|\})|&)\s*$|\||^\s*[()]")
+# Meant for the training script, they would be printed, or worse, deleted.
+_CHORE = re.compile(
+    r"(?:^|;|&&)\s*(?:sudo\s+)?(?:echo|printf|cat|ls|cp|mv|rm|mkdir|touch|tar|gsutil|gcloud)\b[^;&]*$"
+)
+_PYTHON = re.compile(r"(?:^|[;&])\s*(?:\w+=\S*\s+)*python[\d.]*\s", re.MULTILINE)
 _HERE_DOCUMENT = re.compile(r"""(?<!<)<<-?\s*['"\\]?(\w+)""")
 
 
@@ -23,13 +28,18 @@ def taking_arguments(command: str, source: Path) -> str:
     bare = _PIECE.sub(_masked, command).rstrip(" \t\n;\\")
     last = re.sub(r"(\||&&)\s*\n", r"\1 ", bare).rpartition("\n")[2]
     last = re.sub(r"\$\([^()]*\)", "_", last)
+    programs = len(_PYTHON.findall(bare))
     if _CLOSED.search(last) or last.strip() in ("", *_HERE_DOCUMENT.findall(command)):
-        raise BadInput(
-            f"Cannot tell where the arguments go in {source}.",
-            cause="Its `run` does not end in one plain command.",
-            remedy='Write "$@" where they belong, as in: python train.py "$@" | tee log',
-        )
-    return f'{command[: len(bare)]} "$@"'
+        cause = "Its `run` does not end in one plain command."
+    elif programs > 1 or (programs and _CHORE.search(last)):
+        cause = "Its `run` has several commands, and the last may not be the one that you mean."
+    else:
+        return f'{command[: len(bare)]} "$@"'
+    raise BadInput(
+        f"Cannot tell where the arguments go in {source}.",
+        cause=cause,
+        remedy='Write "$@" where they belong, as in: python train.py "$@" | tee log',
+    )
 
 
 def _masked(piece: re.Match[str]) -> str:

@@ -85,7 +85,7 @@ def doubts(document: Document, file: JobFile) -> Iterator[str]:
             what = f"the text {value}" if value else "empty"
             yield (
                 f"{at('envs', name)}: {name} is {what} unless --env sets it. "
-                f'If that is meant, write "{value}".'
+                f'If that is meant, write "{value}". A token belongs under `secrets`.'
             )
     for path, mount in file.file_mounts.items():
         if mount.mode == "copy":
@@ -105,7 +105,9 @@ def _explain(document: Document, problem: dict[str, Any]) -> BadInput:
         example = "run: python train.py" if place == ("run",) else "source: gs://BUCKET/FOLDER"
         return document.wrong(place, f"It has no `{dotted(place)}`.", f"Add it, as in {example}")
     if problem["type"] == "extra_forbidden":
-        return document.wrong(place, f"There is no key `{dotted(place)}`.", _instead(place))
+        key = dotted(place)
+        cause = f"tpuctl does not take `{key}`." if key in _INSTEAD else f"There is no key `{key}`."
+        return document.wrong(place, cause, _instead(place))
     if place[0] == "secrets" and problem["type"] == "string_pattern_mismatch":
         # It may be NAME=value.
         return document.wrong(place, f"`secrets`: {NAME_RULE}.", _DOCS)

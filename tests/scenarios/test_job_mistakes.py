@@ -1,0 +1,50 @@
+"""Slips that would cost a slice's time to find, caught before anything is queued."""
+
+import pytest
+
+from support.stage import UP_SMALL
+
+
+def job(tpuctl, text):
+    (tpuctl.folder / "job.yaml").write_text(text)
+
+
+@pytest.mark.parametrize(
+    "run",
+    [
+        "python train.py && rm -rf scratch",
+        "|\n  python train.py\n  gsutil cp a b",
+        "|\n  python train.py\n  python evaluate.py",
+    ],
+)
+def test_arguments_never_go_to_a_command_that_was_not_meant(tpuctl, run):
+    job(tpuctl, f"run: {run}")
+
+    with tpuctl.unchanged():
+        result = tpuctl("launch . --size v2-8 -- --out models")
+
+    assert result.code == 2 and 'Write "$@"' in result.err
+
+
+def test_a_mount_of_no_bucket_is_refused_before_a_slice_is_made(tpuctl):
+    job(tpuctl, "run: train\nmounts: {corpus: gs://mistyped/corpus}")
+
+    with tpuctl.unchanged():
+        result = tpuctl("launch . --size v2-8")
+
+    assert result.code == 2 and "no bucket named mistyped" in result.err
+
+
+def test_a_jobs_own_flag_is_pointed_past_the_dashes(tpuctl):
+    assert "tpuctl run JOB -- --lr" in tpuctl("run mnist --lr 3").err
+    assert "--detach" in tpuctl("run mnist --detatch").err
+
+
+def test_another_size_and_a_token_in_the_open_are_warned_of(tpuctl):
+    job(tpuctl, "run: train\nresources: {size: v5e-16}\nenvs: {EOS_TOKEN: end}")
+    tpuctl.ok(f"{UP_SMALL} --tpu-only")
+
+    said = " ".join(tpuctl.ok(f"run . --dry-run --env HF_TOKEN={'x' * 30}").err.split())
+
+    assert "asks for a v5e-16" in said and "Use --secret HF_TOKEN" in said
+    assert "EOS_TOKEN" not in said
