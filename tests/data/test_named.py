@@ -4,7 +4,9 @@ from collections import Counter
 
 import pytest
 
-from tpuctl.data import idx, mnist, named, shards
+from data import made
+from tpuctl.data import catalogue, mnist, named, shards
+from tpuctl.data.download import Published
 from tpuctl.errors import BadInput, TpuctlError
 
 
@@ -13,25 +15,20 @@ def build_sample(cache, on_progress=lambda _: None):
 
 
 def sample_split(prefix):
-    return idx.read_labelled_images(
-        mnist.SAMPLE / f"{prefix}-images-idx3-ubyte.gz",
-        mnist.SAMPLE / f"{prefix}-labels-idx1-ubyte.gz",
-    )
+    return made.idx_examples(mnist.SAMPLE, prefix)
 
 
 def test_the_shipped_sample_is_small_balanced_shuffled_and_credited():
     assert sum(path.stat().st_size for path in mnist.SAMPLE.iterdir()) < 2_000_000
     assert "Attribution-ShareAlike" in (mnist.SAMPLE / "NOTICE").read_text()
     for prefix, each in (("train", 400), ("t10k", 100)):
-        _, labels = sample_split(prefix)
-        assert Counter(labels.values) == dict.fromkeys(range(10), each)
-        assert len(set(labels.values[:100])) == 10
+        labels = [label for _, label in sample_split(prefix)]
+        assert Counter(labels) == dict.fromkeys(range(10), each)
+        assert len(set(labels[:100])) == 10
 
 
 def test_no_held_out_image_is_also_trained_on():
-    splits = [sample_split(prefix)[0] for prefix in ("train", "t10k")]
-
-    assert len({images.item(at) for images in splits for at in range(len(images))}) == 5000
+    assert len({image for image, _ in sample_split("train") + sample_split("t10k")}) == 5000
 
 
 def test_the_manifest_lists_exactly_the_shards_beside_it(tmp_path):
@@ -49,8 +46,8 @@ def test_the_content_cannot_change_unless_the_folder_name_does(tmp_path):
     content = b"".join(path.name.encode() + path.read_bytes() for path in sorted(folder.iterdir()))
     assert folder == tmp_path / named.locate("mnist", sample=True)
     assert (folder.name, hashlib.sha256(content).hexdigest()) == (
-        "mnist-sample-v1",
-        "4a06c768651abe82a2227149083900077b00576d44250b858e80a967acd4cfac",
+        "mnist-sample-v2",
+        "565eb40fb141a8695eac59baf246cd5a4fc361877b7b7e61ce02aa30693a02e6",
     )
 
 
@@ -71,7 +68,7 @@ def test_the_loser_of_a_race_uses_the_winners_set(tmp_path):
 
 def test_an_interrupted_build_leaves_nothing(tmp_path):
     with pytest.raises(KeyboardInterrupt), shards.publishing(tmp_path / "set") as draft:
-        mnist.convert(mnist.SAMPLE, draft, name="set")
+        (draft / "manifest.json").touch()
         assert not (tmp_path / "set").exists()
         raise KeyboardInterrupt
 
@@ -88,3 +85,37 @@ def test_a_cache_that_cannot_be_written_is_explained(tmp_path):
 def test_an_unknown_name_is_refused_with_the_known_ones(tmp_path):
     with pytest.raises(BadInput, match="are: mnist"):
         named.build("minst", sample=True, cache=tmp_path, on_progress=pytest.fail)
+
+
+def test_the_fashion_sample_has_named_classes_and_its_licence(tmp_path):
+    folder = named.build("fashion-mnist", sample=True, cache=tmp_path, on_progress=print)
+
+    manifest = made.manifest(folder)
+    assert manifest["classes"][9] == "Ankle boot"
+    assert [split["count"] for split in manifest["splits"].values()] == [1600, 400]
+    assert "Zalando SE" in (catalogue.ENTRIES["fashion-mnist"].sample / "NOTICE").read_text()
+
+
+def test_the_shakespeare_sample_is_the_whole_play(tmp_path):
+    folder = named.build("shakespeare", sample=True, cache=tmp_path, on_progress=print)
+
+    play = made.text(folder, "train") + made.text(folder, "test")
+    assert play == catalogue.ENTRIES["shakespeare"].sample.read_text()
+
+
+def test_a_rehearsal_says_that_cifar10_has_no_sample(tmp_path):
+    with pytest.raises(BadInput, match="no sample"):
+        named.build("cifar10", sample=True, cache=tmp_path, on_progress=pytest.fail)
+
+
+def test_cifar10_is_built_from_its_downloaded_archive(tmp_path):
+    images, labels = made.examples(20, (32, 32, 3))
+    (downloads := tmp_path / "downloads" / "cifar10").mkdir(parents=True)
+    content = made.tar({"cifar/data_batch_1.bin": made.cifar_binary(images, labels)})
+    (downloads / "cifar.tar.gz").write_bytes(content)
+    file = Published("cifar.tar.gz", len(content), hashlib.sha256(content).hexdigest())
+
+    source = mnist.Source((), (file,))
+    folder = named.build("cifar10", sample=False, cache=tmp_path, on_progress=print, source=source)
+
+    assert made.labelled(folder, "train", "test") == made.pairs(images, labels)

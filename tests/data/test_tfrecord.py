@@ -4,8 +4,9 @@ import sys
 
 import pytest
 
+from data import made
 from support import bundled
-from tpuctl.data import idx, mnist, tfrecord
+from tpuctl.data import mnist, tfrecord
 
 WRITE_AND_READ_WITH_TENSORFLOW = """
 import glob, json, sys
@@ -28,6 +29,16 @@ def test_the_order_of_the_features_does_not_change_the_bytes():
     assert tfrecord.encode({"a": 1, "b": b"x"}) == tfrecord.encode({"b": b"x", "a": 1})
 
 
+@pytest.mark.parametrize("keys", [("image", "label"), ("text", "index")])
+def test_the_fast_recorder_writes_the_same_bytes(keys):
+    record = tfrecord.Recorder(*keys)
+
+    for size in (0, 1, *range(80, 135), *range(16330, 16390)):
+        for number in (0, 127, 128, 2**40):
+            example = {keys[0]: b"x" * size, keys[1]: number}
+            assert record(b"x" * size, number) == tfrecord.frame(tfrecord.encode(example))
+
+
 @pytest.mark.slow
 def test_tensorflow_writes_the_same_bytes_and_reads_our_shards(tmp_path):
     numbers = [0, 1, 127, 128, 16384, 2**63 - 1, -1, -(2**63)]
@@ -43,7 +54,5 @@ def test_tensorflow_writes_the_same_bytes_and_reads_our_shards(tmp_path):
     )
 
     assert (tmp_path / "ours").read_bytes() == (tmp_path / "theirs").read_bytes()
-    images = idx.read(mnist.SAMPLE / "t10k-images-idx3-ubyte.gz")
-    labels = idx.read(mnist.SAMPLE / "t10k-labels-idx1-ubyte.gz")
-    expected = [f"{label} {images.item(at).hex()}" for at, label in enumerate(labels.values)]
+    expected = [f"{label} {it.hex()}" for it, label in made.idx_examples(mnist.SAMPLE, "t10k")]
     assert sorted(read.splitlines()) == sorted(expected)

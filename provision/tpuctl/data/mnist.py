@@ -1,18 +1,13 @@
-"""MNIST: where the full set is published, the sample that we ship, and how both become shards."""
+"""MNIST: where the full set is published, and the sample that we ship."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
-from tpuctl.data import download, idx, shards
+from tpuctl.data import download
 from tpuctl.data.download import Published
-from tpuctl.data.manifest import Feature, Manifest
-from tpuctl.data.tfrecord import Example
 
 SAMPLE = Path(__file__).parent / "samples" / "mnist"
-
-# Our name for each split, the prefix of its IDX files, and its number of shards.
-_SPLITS = (("train", "train", 8), ("test", "t10k", 4))
 
 
 @dataclass(frozen=True)
@@ -54,25 +49,3 @@ FULL = Source(
         ),
     ),
 )
-
-
-def convert(
-    source: Path, folder: Path, *, name: str, classes: tuple[str, ...] = tuple("0123456789")
-) -> None:
-    """Write the four IDX files in `source` to `folder` as shards and a manifest."""
-    splits = {}
-    for split, prefix, count in _SPLITS:
-        images, labels = idx.read_labelled_images(
-            source / f"{prefix}-images-idx3-ubyte.gz", source / f"{prefix}-labels-idx1-ubyte.gz"
-        )
-        examples: list[Example] = [
-            {"image": images.item(index), "label": label}
-            for index, label in enumerate(labels.values)
-        ]
-        splits[split] = shards.write_split(folder, split, examples, shards=count)
-    Manifest(
-        name=name,
-        features={"image": Feature("uint8", (*images.shape[1:], 1)), "label": Feature("int64")},
-        classes=classes,
-        splits=splits,
-    ).write(folder)

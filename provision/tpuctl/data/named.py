@@ -11,7 +11,7 @@ from tpuctl.errors import BadInput, TpuctlError
 NAMES = tuple(ENTRIES)
 
 # Caches and buckets trust a folder by its name, so raise this when the bytes built would change.
-_VERSION = 1
+_VERSION = 2
 
 
 def locate(name: str, *, sample: bool) -> str:
@@ -52,11 +52,7 @@ def build(
         originals = shipped or _full(name, source, cache / "downloads" / name, on_progress)
         on_progress(f"Writing {folder.name} as TFRecords")
         with shards.publishing(folder) as draft:
-            if name.endswith("mnist"):
-                classes = entry.classes or tuple("0123456789")
-                mnist.convert(originals, draft, name=folder.name, classes=classes)
-            else:
-                convert(originals, draft, name=folder.name, classes=entry.classes)
+            convert(originals, draft, name=folder.name, classes=entry.classes)
     except OSError as error:
         raise TpuctlError(
             f"Could not write the data set to {folder}.",

@@ -5,6 +5,7 @@ The format is small enough to encode by hand, which spares the CLI TensorFlow's 
 
 import struct
 from collections.abc import Iterable, Mapping
+from functools import lru_cache
 from pathlib import Path
 
 import google_crc32c
@@ -26,6 +27,30 @@ def write(path: Path, examples: Iterable[Example]) -> int:
     return count
 
 
+class Recorder:
+    """Does `frame(encode(...))` for one bytes feature and one number, several times as fast.
+
+    All that surrounds the bytes depends only on their length and the number, so it is remembered.
+    """
+
+    def __init__(self, bytes_key: str, number_key: str) -> None:
+        self._keys = bytes_key, number_key
+        self._around = lru_cache(maxsize=4096)(self._surroundings)
+
+    def __call__(self, content: bytes, number: int) -> bytes:
+        header, before, after = self._around(len(content), number)
+        payload = before + content + after
+        return header + payload + _checksum(payload)
+
+    def _surroundings(self, size: int, number: int) -> tuple[bytes, bytes, bytes]:
+        bytes_key, number_key = self._keys
+        payload = encode({bytes_key: bytes(size), number_key: number})
+        following = _entry(number_key, number) if number_key > bytes_key else b""
+        length = struct.pack("<Q", len(payload))
+        before = payload[: len(payload) - len(following) - size]
+        return length + _checksum(length), before, following
+
+
 def frame(payload: bytes) -> bytes:
     length = struct.pack("<Q", len(payload))
     return b"".join((length, _checksum(length), payload, _checksum(payload)))
@@ -33,11 +58,11 @@ def frame(payload: bytes) -> bytes:
 
 def encode(example: Example) -> bytes:
     """Serialise as TensorFlow does when it is asked to be deterministic: sorted by name."""
-    entries = (
-        _field(1, _field(1, name.encode()) + _field(2, _feature(example[name])))
-        for name in sorted(example)
-    )
-    return _field(1, b"".join(entries))
+    return _field(1, b"".join(_entry(name, example[name]) for name in sorted(example)))
+
+
+def _entry(name: str, value: bytes | int) -> bytes:
+    return _field(1, _field(1, name.encode()) + _field(2, _feature(value)))
 
 
 def _feature(value: bytes | int) -> bytes:

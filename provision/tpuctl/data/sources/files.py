@@ -61,24 +61,30 @@ def unreadable(path: Path, cause: str, remedy: str = "Mend it, or get a fresh co
     return BadInput(f"Could not read {path}.", cause=cause, remedy=remedy)
 
 
-def walk(source: Path) -> list[File]:
+def walk(source: Path, *, without: Path | None = None) -> list[File]:
     try:
         if source.is_file():
             return [File(source.parent, source.name)]
-        return [File(source, name) for name in _names(source, "", ())]
+        return [File(source, name) for name in _names(source, "", (), without)]
     except OSError as error:
         path = Path(error.filename or source)
         raise unreadable(path, f"{error.strerror}.", "Check the path.") from error
 
 
-def _names(folder: Path, prefix: str, above: tuple[Path, ...]) -> Iterator[str]:
+def _names(
+    folder: Path, prefix: str, above: tuple[Path, ...], without: Path | None
+) -> Iterator[str]:
     if (real := folder.resolve()) in above:
         raise unreadable(folder, "It links to a folder that holds it.", "Remove the link.")
+    if real == without:
+        return
     with os.scandir(folder) as listing:
         entries = sorted(listing, key=lambda entry: unicodedata.normalize("NFC", entry.name))
     for entry in entries:
         if entry.is_dir():
-            yield from _names(folder / entry.name, f"{prefix}{entry.name}/", (*above, real))
+            yield from _names(
+                folder / entry.name, f"{prefix}{entry.name}/", (*above, real), without
+            )
         elif entry.is_file():
             yield prefix + entry.name
         elif not entry.name.startswith("."):

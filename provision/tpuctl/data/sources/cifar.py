@@ -1,0 +1,94 @@
+"""CIFAR-10's batches, in the binary form and the Python form."""
+
+import re
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tpuctl.data import limits
+from tpuctl.data.sources import inert_pickle
+from tpuctl.data.sources.files import File, unreadable
+from tpuctl.data.sources.model import Found, Reading
+from tpuctl.data.sources.splits import split_of
+from tpuctl.data.sources.spool import RawImages
+
+_CLASSES = (
+    "airplane",
+    "automobile",
+    "bird",
+    "cat",
+    "deer",
+    "dog",
+    "frog",
+    "horse",
+    "ship",
+    "truck",
+)
+_PIXELS = 3 * 32 * 32
+_RECORD = 1 + _PIXELS
+_STEP = 256
+_PICKLE = re.compile(rb"\x80[\x02-\x05]")
+
+Batch = tuple[NDArray[np.uint8], NDArray[np.uint8]]
+
+
+def is_batch(file: File, head: bytes) -> bool:
+    # The binary form has no signature, and a damaged batch should be reported, not skipped.
+    if re.fullmatch(r"(data_batch_\d+|test_batch)(\.bin)?(\.gz)?", file.parts[-1].lower()):
+        return True
+    if _PICKLE.match(head):
+        return b"label_names" not in head and (b"data" in head or b"label" in head)
+    return bool(head) and head[0] < 9 and file.path.stat().st_size % _RECORD == 0
+
+
+def read(files: Sequence[File], reading: Reading) -> Found:
+    raw = RawImages(reading)
+    for file in files:
+        done = 0
+        for labels, planes in _pickled(file) if _PICKLE.match(file.head()) else _binary(file):
+            if labels.max() >= len(_CLASSES):
+                at = int(np.argmax(labels >= len(_CLASSES)))
+                cause = f"Image {done + at + 1:,} has the label {labels[at]}, not one from 0 to 9."
+                raise unreadable(file.path, cause)
+            images = planes.reshape(-1, 3, 32, 32).transpose(0, 2, 3, 1)
+            raw.add(file.path, split_of(file), images, labels)
+            done += len(labels)
+        if not done:
+            raise unreadable(file.path, "It is empty.")
+    if (batches := sum(split_of(file) == "train" for file in files)) != 5:
+        reading.notes.append(f"CIFAR-10 has 5 training batches, and this source has {batches}.")
+    return raw.found("CIFAR-10 batches", files, _CLASSES)
+
+
+def _binary(file: File) -> Iterator[Batch]:
+    with file.open() as content:
+        while values := content.read(_STEP * _RECORD):
+            if len(values) % _RECORD:
+                end = content.tell()
+                cause = f"It ends at byte {end:,}, inside image {end // _RECORD + 1:,}."
+                raise unreadable(file.path, cause)
+            records = np.frombuffer(values, np.uint8).reshape(-1, _RECORD)
+            yield records[:, 0], records[:, 1:]
+
+
+def _pickled(file: File) -> Iterator[Batch]:
+    content = file.head(limits.FILE_BYTES + 1)
+    limits.require(file.path, len(content), limits.FILE_BYTES, "bytes of memory")
+    match inert_pickle.load(file, content):
+        case {b"data": inert_pickle.Array() as data, b"labels": list(labels)} | {
+            "data": inert_pickle.Array() as data,
+            "labels": list(labels),
+        }:
+            shape, pixels = data.rows_of_bytes() or (None, b"")
+        case _:
+            raise unreadable(file.path, "It is a pickle, but without CIFAR-10's data and labels.")
+    if shape != (len(labels), _PIXELS) or len(pixels) != len(labels) * _PIXELS:
+        cause = f"Its data is not {_PIXELS:,} bytes for each of its {len(labels):,} labels."
+        raise unreadable(file.path, cause)
+    for number, label in enumerate(labels, 1):
+        if not isinstance(label, int) or not 0 <= label < len(_CLASSES):
+            raise unreadable(file.path, f"The label of image {number:,} is not one from 0 to 9.")
+    planes = np.frombuffer(pixels, np.uint8).reshape(-1, _PIXELS)
+    for at in range(0, len(labels), _STEP):
+        yield np.array(labels[at : at + _STEP], np.uint8), planes[at : at + _STEP]

@@ -1,0 +1,86 @@
+"""IDX, the format of MNIST and its look-alikes: a file of images and one of labels per split."""
+
+import filecmp
+import io
+import math
+import struct
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tpuctl.data import limits
+from tpuctl.data.sources.files import File, unreadable
+from tpuctl.data.sources.model import Found, Reading
+from tpuctl.data.sources.splits import split_of
+from tpuctl.data.sources.spool import BATCH_BYTES, RawImages, image_shape
+
+MAGIC = b"\x00\x00\x08"
+
+
+def read(files: Sequence[File], reading: Reading) -> Found:
+    raw, used = RawImages(reading), []
+    for split in sorted({split_of(file) for file in files}):
+        ours = [file for file in files if split_of(file) == split]
+        label_files = [file for file in ours if file.head(4) == MAGIC + b"\x01"]
+        image_files = [file for file in ours if file not in label_files]
+        images = _only(image_files, f"{split} images", reading)
+        labels = _only(label_files, f"{split} labels", reading)
+        _add(raw, split, images, labels)
+        used += [images, labels]
+    return raw.found("IDX files", used)
+
+
+def _only(files: Sequence[File], what: str, reading: Reading) -> File:
+    # A popular copy of MNIST holds each file twice.
+    if files and all(filecmp.cmp(files[0].path, it.path, shallow=False) for it in files[1:]):
+        return files[0]
+    names = ", ".join(file.name for file in files)
+    cause = f"It has several IDX files of {what}: {names}." if files else f"It lacks the {what}."
+    remedy = "Give a folder with one IDX file of images and one of labels for each split."
+    raise unreadable(reading.source, cause, remedy)
+
+
+def _add(raw: RawImages, split: str, images: File, labels: File) -> None:
+    with labels.open() as content:
+        (count,) = _header(labels, content)
+        limits.require(labels.path, count, limits.EXAMPLES, "examples")
+        numbers = np.concatenate([np.empty(0, np.uint8), *_batches(labels, content, (count,))])
+    with images.open() as content:
+        shape = _header(images, content)
+        each = image_shape(images.path, shape)
+        if shape[0] != count:
+            cause = f"It has {count:,} labels, but {images.name} promises {shape[0]:,} images."
+            raise unreadable(labels.path, cause)
+        done = 0
+        for batch in _batches(images, content, shape):
+            raw.add(images.path, split, batch.reshape(-1, *each), numbers[done : done + len(batch)])
+            done += len(batch)
+
+
+def _header(file: File, content: io.BufferedIOBase) -> tuple[int, ...]:
+    start = content.read(4)
+    if len(start) < 4 or not start.startswith(MAGIC):
+        raise unreadable(file.path, "At byte 0 it does not start like IDX of unsigned bytes.")
+    sizes = content.read(4 * start[3])
+    if len(sizes) < 4 * start[3]:
+        raise unreadable(file.path, f"It ends inside its header, at byte {4 + len(sizes)}.")
+    return struct.unpack(f">{start[3]}I", sizes)
+
+
+def _batches(
+    file: File, content: io.BufferedIOBase, shape: tuple[int, ...]
+) -> Iterator[NDArray[np.uint8]]:
+    count, size = shape[0], math.prod(shape[1:])
+    step = max(1, BATCH_BYTES // size)
+    for done in range(0, count, step):
+        wanted = min(step, count - done) * size
+        values = content.read(wanted)
+        if len(values) < wanted:
+            item = done + len(values) // size + 1
+            cause = f"It ends at byte {content.tell():,}, in item {item:,} of {count:,}."
+            raise unreadable(file.path, cause)
+        yield np.frombuffer(values, np.uint8).reshape(-1, *shape[1:])
+    if content.read(1):
+        cause = f"It goes on after its {count:,} items, at byte {content.tell() - 1:,}."
+        raise unreadable(file.path, cause)
