@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from tpuctl.api.client import Client
     from tpuctl.api.cluster import Cluster
+    from tpuctl.api.data import convert_data, inspect_data
     from tpuctl.api.run import Run
     from tpuctl.api.shortcuts import create_tpu, create_vm, delete_tpu, delete_vm, down, launch, up
     from tpuctl.cluster.status import ClusterStatus
@@ -31,11 +32,13 @@ __all__ = [
     "RunInfo",
     "Settings",
     "TpuctlError",
+    "convert_data",
     "create_tpu",
     "create_vm",
     "delete_tpu",
     "delete_vm",
     "down",
+    "inspect_data",
     "launch",
     "up",
 ]
@@ -51,6 +54,8 @@ _HOMES = {
     "RunInfo": "runs.info",
     "Settings": "settings",
     "TpuctlError": "errors",
+    "convert_data": "api.data",
+    "inspect_data": "api.data",
 }
 
 

@@ -26,6 +26,8 @@ def test_sizes_zones_jobs_and_cluster_names_are_completed(tpuctl, complete):
     assert complete("--sim up --size v2-32 --zone ") == ["europe-west4-a", "us-central1-a"]
     assert complete("launch --region asia-e") == ["asia-east1"]
     assert complete("run re") == ["resnet", "report.ipynb"]
+    assert complete("run mnist --data fa") == ["fashion-mnist"]
+    assert complete("jobs mn") == ["mnist"]
     assert complete("down -n b") == ["bert"]
     assert complete("sta") == ["status"]
 

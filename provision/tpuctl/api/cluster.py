@@ -25,6 +25,7 @@ from tpuctl.protocol.runbook import RunBook
 from tpuctl.runs.info import RunInfo, describe
 
 if TYPE_CHECKING:
+    from tpuctl.api.data import DataSet, PushPlan
     from tpuctl.api.job_order import RunOptions
     from tpuctl.api.run_plan import RunPlan
 
@@ -37,6 +38,9 @@ class Cluster(Hosts):
         self._session, self._site, self._on_event = session, site, on_event
         self._store, self._adopted = session.store(site.location), adopted
         self.name = site.name
+
+    def __repr__(self) -> str:
+        return f"<Cluster {self.name}>"
 
     def __enter__(self) -> Self:
         return self
@@ -90,6 +94,39 @@ class Cluster(Hosts):
         return plan_run(
             self._session, self._site, order, self._on_event, down=down, allow_egress=egress
         )
+
+    def push(
+        self,
+        folder: str | Path,
+        to: str | None = None,
+        *,
+        allow_egress: bool = False,
+        yes: bool = False,
+    ) -> str:
+        """Upload a folder as it is, under a name or to a gs:// URL, and return its URL.
+
+        It skips what is there, deletes nothing, and replaces a file only with `yes`.
+        """
+        plan = self.plan_push(folder, to, allow_egress=allow_egress)
+        for warning in plan.warnings:
+            self._on_event(Event("data", warning, "warning"))
+        return plan.apply(yes=yes)
+
+    @readable
+    def plan_push(
+        self, folder: str | Path, to: str | None = None, *, allow_egress: bool = False
+    ) -> "PushPlan":
+        """Say what `push` would upload. Nothing changes until the plan is applied."""
+        from tpuctl.api.data import plan_push
+
+        site = directory.with_record(self._session, self._site)
+        return plan_push(self._session, site, folder, to, self._on_event, allow_egress=allow_egress)
+
+    def data_sets(self) -> "list[DataSet]":
+        """The data in its bucket: what was pushed, and what runs have staged."""
+        from tpuctl.api.data import data_sets
+
+        return data_sets(self._store)
 
     @readable
     def runs(self, *, last: int | None = None) -> list[RunInfo]:

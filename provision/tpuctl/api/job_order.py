@@ -1,5 +1,6 @@
 """A job with the options of `run` worked in, checked as far as it can be without a cluster."""
 
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -10,11 +11,16 @@ from tpuctl.cluster.frameworks import framework_named
 from tpuctl.cluster.session import Session
 from tpuctl.errors import BadInput
 from tpuctl.protocol.runs import Framework
-from tpuctl.runs import envs, submit
+from tpuctl.runs import envs
 from tpuctl.runs.bundle import Bundle
+from tpuctl.runs.data_source import DataSource
 from tpuctl.runs.job import Job, resolve
-from tpuctl.settings import Settings
+from tpuctl.settings import Settings, expand_home
 from tpuctl.units import parse_duration
+
+_SECRET_NAME = re.compile(r"(?:^|_)(?:TOKEN|SECRET|PASSWORD|API_KEY|ACCESS_KEY)$", re.IGNORECASE)
+# EOS_TOKEN=</s> is none.
+_SHORTEST_SECRET = 16
 
 Several = str | Sequence[str] | None
 
@@ -22,7 +28,7 @@ Several = str | Sequence[str] | None
 class JobOptions(TypedDict, total=False):
     """The flags that `tpuctl run` and `tpuctl launch` share, and `up` lacks."""
 
-    data: str | None
+    data: str | Path | None
     env: Mapping[str, str] | Several
     env_file: Path | Sequence[Path] | Several
     secret: Several
@@ -42,6 +48,7 @@ class RunOptions(JobOptions, total=False):
 @dataclass(frozen=True)
 class JobOrder:
     job: Job
+    data: DataSource
     bundle: Bundle
     framework: Framework | None
     """None for a bare command that shows none, which takes the cluster's."""
@@ -60,7 +67,10 @@ class JobOrder:
     ) -> "JobOrder":
         if isinstance(arguments, str) or options.keys() - RunOptions.__annotations__.keys():
             raise TypeError("args is a list of words, and the options are those of `tpuctl run`")
-        job, assigned = resolve(given, arguments, settings.folder), options.get("env")
+        if isinstance(given, list | tuple):
+            raise TypeError("job is a name or a path. For a bare command, give None and then args")
+        job = resolve(given, [str(word) for word in arguments], settings.folder)
+        assigned = options.get("env")
         if isinstance(assigned, Mapping):
             assigned = [f"{name}={value}" for name, value in assigned.items()]
         files = _several(options.get("env_file"))
@@ -70,13 +80,25 @@ class JobOrder:
         values = {k: v for k, v in variables.items() if k in job.secrets or k in asked}
         hidden = {**job.secrets, **asked, **dict.fromkeys(values, "")}
         plain = {k: v for k, v in {**job.envs, **variables}.items() if k not in hidden}
-        job = replace(job, data=options.get("data") or job.data, envs=plain, secrets=hidden)
-        submit.check_data(job.data)
+        if chosen := options.get("data"):
+            # A Path is never a name.
+            text = (
+                str(settings.folder / expand_home(chosen)) if isinstance(chosen, Path) else chosen
+            )
+            job = replace(job, data=text, data_from=None)
+        exposed = (
+            f"{name} looks like a secret, and would be stored in the bucket. Use --secret {name}."
+            for name, value in plain.items()
+            if len(value) >= _SHORTEST_SECRET and _SECRET_NAME.search(name)
+        )
+        job = replace(job, envs=plain, secrets=hidden, warnings=(*job.warnings, *exposed))
+        data = DataSource.of(job.data, job.data_from or settings.folder)
         secrets.check_local(_with(settings, values), hidden)
         stall, resume = options.get("stall_timeout"), options.get("resume")
         return cls(
             job,
-            Bundle.of(job.folders, job.extra_files),
+            data,
+            data.bundle(job.folders, job.extra_files),
             framework_named(options.get("framework"))
             or (job.framework if given or job.framework != "jax" else None),
             None if resume is None else str(resume),

@@ -1,19 +1,22 @@
 """`launch`: `up`, one run, and `down`, with all that can be checked checked before it spends."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, cast
+from urllib.parse import urlsplit
 
 from tpuctl import errors
 from tpuctl.api.job_order import JobOptions, JobOrder
 from tpuctl.api.run import Run
-from tpuctl.api.run_plan import plan_run
+from tpuctl.api.run_plan import holding_off_idle, plan_run
 from tpuctl.api.up_plan import UpPlan
-from tpuctl.cluster import egress, resumption, secrets
+from tpuctl.cluster import directory, egress, resumption, secrets
 from tpuctl.cluster.given import under_flags
 from tpuctl.cluster.options import UpArguments, UpOptions
 from tpuctl.cluster.session import Session
 from tpuctl.events import Event, OnEvent
+from tpuctl.runs import data_staging
+from tpuctl.runs.data_source import location_of
 from tpuctl.settings import Settings
 
 UNUSED = "15m"
@@ -41,6 +44,12 @@ def up_options(
     return wanted
 
 
+def _is_rehearsal(settings: Settings) -> bool:
+    """A guess, for there are no hosts yet to ask, and only the endpoints may have been set."""
+    host = urlsplit(settings.endpoints.storage).hostname
+    return settings.simulated or host in ("127.0.0.1", "localhost", "::1")
+
+
 @dataclass(frozen=True)
 class LaunchPlan:
     up: UpPlan
@@ -59,9 +68,14 @@ class LaunchPlan:
         cls, session: Session, up: UpPlan, order: JobOrder, options: UpOptions, on_event: OnEvent
     ) -> "LaunchPlan":
         secrets.check(order.knowing_secrets(session), order.job.secrets)
-        buckets, warnings = order.job.buckets, list(order.job.warnings)
+        # A bucket that an earlier cluster of this name left may hold the data already.
+        url = next(step.description for step in up.steps if step.kind == "bucket")
+        store = session.store(location_of(url))
+        data = order.data.settled(store)
+        buckets, warnings = order.job.buckets, [*order.job.warnings, *data.warnings]
         earlier = resumption.find(session, None, up.name, order.resume)[0] if order.resume else None
         buckets |= {earlier.location.bucket} if earlier else set()
+        egress.require_mounted(session, order.job.mounts, up.bucket)
         if not options.allow_egress:
             warnings += egress.check_names(session, buckets - {up.bucket}, up.region)
         consent = [
@@ -70,11 +84,18 @@ class LaunchPlan:
         consent += earlier.foreign_to(session) if earlier else ()
 
         def launch() -> Run:
+            billing = directory.find(session, up.name) if up.was_up else None
+            with holding_off_idle(session, billing, on_event, needed=False) as tell:
+                sample = _is_rehearsal(session.settings)
+                ready = data_staging.prepare(data, store, session.settings, tell, sample=sample)
+            on_event(Event("data", "", "over"))
+            # The hosts decide between a named set and its sample; either way, the cache is warm.
+            prepared = order if data.kind == "named" else replace(order, data=ready)
             cluster = up.apply(yes=True)
             try:
                 site, egress_allowed = cluster._site, options.allow_egress
                 plan = plan_run(
-                    session, site, order, on_event, down=True, allow_egress=egress_allowed
+                    session, site, prepared, on_event, down=True, allow_egress=egress_allowed
                 )
                 for warning in (warning for warning in plan.warnings if warning not in warnings):
                     on_event(Event("run", warning, "warning"))

@@ -1,5 +1,6 @@
 """What `run` would ship and start, to be read before it is applied."""
 
+import contextlib
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 
@@ -8,6 +9,7 @@ from tpuctl.api.job_order import JobOrder
 from tpuctl.api.records import readable
 from tpuctl.api.run import Run
 from tpuctl.cluster import directory, egress, frameworks, resumption, secrets
+from tpuctl.cluster.catalogue import size_named
 from tpuctl.cluster.directory import Site
 from tpuctl.cluster.limit_options import powerless
 from tpuctl.cluster.session import Session, token
@@ -21,7 +23,7 @@ from tpuctl.protocol.runs import Mark, Resumption, RunRequest
 from tpuctl.protocol.store import Store, amend, publish_once
 from tpuctl.resources import bucket
 from tpuctl.resources.machines import Resource
-from tpuctl.runs import submit
+from tpuctl.runs import data_staging, submit, vigil
 
 _STAGING_SECONDS = 600.0
 
@@ -70,10 +72,14 @@ def plan_run(
     frameworks.require_fit(framework, wish)
     earlier = resumption.find(session, site, site.name, order.resume) if order.resume else None
     hidden = secrets.plan(order.knowing_secrets(session), site, record, job.secrets)
-    warnings = [*job.warnings, *hidden.warnings]
+    data = order.data.settled(store)
+    warnings = [*job.warnings, *data.warnings, *hidden.warnings]
     lender = earlier[0] if earlier and earlier[0].location.bucket != site.location.bucket else None
     if lender:
         warnings.append(f"{record.service_account} gets to read gs://{lender.location.bucket}.")
+    egress.require_mounted(session, job.mounts, site.location.bucket)
+    if (wanted := job.resources.get("size")) and size_named(wanted).name != wish.machine:
+        warnings.append(f"The job asks for a {wanted}, and runs on this cluster's {wish.machine}.")
     if not allow_egress:
         buckets = job.buckets | ({lender.location.bucket} if lender else set())
         warnings += egress.check_names(session, buckets - {site.location.bucket}, record.region)
@@ -84,10 +90,12 @@ def plan_run(
 
     @readable
     def send() -> Run:
-        _hold_off_idle(session, store, record)
+        with holding_off_idle(session, replace(site, record=record), on_event) as tell:
+            sample = _rehearsing(session, store, record)
+            data_url = data_staging.stage(data, store, session.settings, tell, sample=sample)
+            code = submit.stage_code(store, bundle, tell)
         if lender:
             bucket.grant(session.cloud, lender.location, record.service_account, bucket.READER_ROLE)
-        sample, cache = _rehearsing(session, store, record), session.settings.home / "data"
         draft = RunRequest(
             number=0,
             id=token(4),
@@ -96,10 +104,8 @@ def plan_run(
             submitted_at=session.clock.time(),
             command=job.command,
             arguments=job.arguments,
-            data_url=submit.stage_data(
-                store, job.data, sample=sample, cache=cache, on_event=on_event
-            ),
-            bundle=submit.stage_code(store, bundle, on_event),
+            data_url=data_url,
+            bundle=code,
             setup=job.setup,
             setup_key=bundle.setup_key(job.setup),
             envs=dict(job.envs),
@@ -188,8 +194,25 @@ def _goes_down(store: Store, record: ClusterRecord) -> bool:
     return any(request and request.down for request in requests)
 
 
+def holding_off_idle(
+    session: Session, site: Site | None, on_event: OnEvent, *, needed: bool = True
+) -> contextlib.AbstractContextManager[OnEvent]:
+    """Keep the idle limit from falling while code and data are on their way.
+
+    If the slice is `needed`, the work is stopped should the cluster end all the same.
+    """
+    if not (site and (record := site.record) and record.limits.idle) or record.tombstone:
+        return contextlib.nullcontext(on_event)
+    store = session.store(site.location)
+
+    def renew() -> None:
+        with contextlib.suppress(*() if needed else (errors.NoCluster,)):
+            _hold_off_idle(session, store, record)
+
+    return vigil.keeping(renew, min(60.0, record.limits.idle / 4), session.clock, on_event)
+
+
 def _hold_off_idle(session: Session, store: Store, record: ClusterRecord) -> None:
-    """Keep the idle limit from falling while the code and data are on their way."""
     now = session.clock.time()
     for deadline in deadlines(record, read_activity(store, record.first_run), now):
         if deadline.limit == "idle" and deadline.at < now + _STAGING_SECONDS:

@@ -22,7 +22,9 @@ def completion(shell: Annotated[str, typer.Argument(help="bash, zsh or fish.")])
     if shell not in _SHELLS:
         raise typer.BadParameter(f"give one of {', '.join(_SHELLS)}", param_hint="SHELL")
     script = typer.completion.get_completion_script  # type: ignore[attr-defined]
-    typer.echo(script(prog_name="tpuctl", complete_var=_VARIABLE, shell=shell))
+    text = script(prog_name="tpuctl", complete_var=_VARIABLE, shell=shell)
+    # So that bash quotes spaces, and ends a folder with a slash.
+    typer.echo(text.replace("complete -o default", "complete -o default -o filenames"))
 
 
 def prepare() -> None:
@@ -62,9 +64,28 @@ def jobs(incomplete: str) -> list[str]:
     found = [] if slash else bundled_names()
     with contextlib.suppress(OSError):
         for path in sorted(Path(folder + slash).iterdir()):
-            if not path.name.startswith(".") and (path.is_dir() or path.suffix in _JOB_FILES):
+            hidden = path.name.startswith(".") or path.name in ("tpuctl-runs", "__pycache__")
+            if not hidden and (path.is_dir() or path.suffix in _JOB_FILES):
                 found.append(folder + slash + path.name)
     return found
+
+
+def bundled_jobs() -> list[str]:
+    from tpuctl.runs.job import bundled_names
+
+    return bundled_names()
+
+
+def data_sets(incomplete: str) -> list[str]:
+    """Named sets, and whatever is here: data comes in files of any kind."""
+    from tpuctl.data.catalogue import ENTRIES
+
+    folder, slash, _ = incomplete.rpartition("/")
+    found = [] if slash else list(ENTRIES)
+    with contextlib.suppress(OSError):
+        here = sorted(path.name for path in Path(folder + slash).iterdir())
+        found += (folder + slash + name for name in here if not name.startswith("."))
+    return list(dict.fromkeys(found))
 
 
 def clusters() -> list[str]:

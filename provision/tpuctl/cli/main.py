@@ -12,11 +12,13 @@ from tpuctl import __version__
 from tpuctl.cli import (
     cluster_commands,
     completion,
+    data_commands,
     demo,
     doctor,
     gc,
     host_commands,
     init,
+    jobs,
     run_commands,
     sim_commands,
     sizes,
@@ -31,6 +33,8 @@ app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_
 app.add_typer(cluster_commands.app)
 app.add_typer(init.app)
 app.add_typer(run_commands.app)
+app.add_typer(jobs.app)
+app.add_typer(data_commands.app, name="data", rich_help_panel="Data")
 app.add_typer(host_commands.app)
 app.add_typer(sizes.app)
 app.add_typer(doctor.app)

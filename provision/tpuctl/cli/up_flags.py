@@ -22,6 +22,7 @@ _COMPLETERS: Mapping[str, Any] = {
     "--zone": completion.zones,
     "--region": completion.regions,
     "--name": completion.clusters,
+    "--data": completion.data_sets,
 }
 
 
@@ -244,7 +245,10 @@ JOB: Flags = {
         panel=_JOB,
     ),
     "data": _text(
-        "--data", shows="NAME|URL", about="Use this data set, or gs:// URL, instead.", panel=_JOB
+        "--data",
+        shows="DATA",
+        about="Instead of its own: a name, a path, gs://... or kaggle:NAME.",
+        panel=_JOB,
     ),
     "resume": _text(
         "--resume", shows="RUN", about="Start from that run's checkpoints.", panel=_JOB

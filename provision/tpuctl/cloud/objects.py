@@ -1,9 +1,12 @@
 """The objects under one bucket and prefix: `protocol.store.Store`, and files."""
 
+import io
+import mimetypes
+import os
 import secrets
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, BinaryIO, TypeVar
 
 from google.cloud.storage.exceptions import DataCorruption
 
@@ -15,6 +18,8 @@ T = TypeVar("T")
 _ONCE = {"timeout": TIMEOUT, "retry": None}
 # Small enough to go up a slow home line within the timeout.
 _CHUNK_BYTES = 4 * 1024 * 1024
+# Only a whole object has a checksum, and a part of a gzip stream cannot be decoded by itself.
+_AS_STORED = {"raw_download": True, "single_shot_download": True, "checksum": None}
 
 
 class ObjectStore:
@@ -76,11 +81,17 @@ class ObjectStore:
             lambda: self._blob(path).delete(if_generation_match=expect, **_ONCE),
         )
 
-    def upload(self, path: str, file: Path) -> None:
+    def upload(
+        self, path: str, file: Path, on_read: Callable[[int], None] = lambda _: None
+    ) -> None:
+        """`on_read` hears how far into the file the upload has come."""
+
         def upload() -> None:
             blob = self._blob(path)
             blob.chunk_size = _CHUNK_BYTES
-            blob.upload_from_filename(str(file), **_ONCE)
+            with _Watched(file, on_read) as content:
+                size, kind = os.fstat(content.fileno()).st_size, mimetypes.guess_type(file)[0]
+                blob.upload_from_file(content, size=size, content_type=kind, **_ONCE)
 
         self._call(f"upload {file.name} to {self.location.url(path)}", _checked(upload))
 
@@ -98,8 +109,50 @@ class ObjectStore:
         finally:
             partial.unlink(missing_ok=True)
 
+    def open(self, entry: Entry) -> BinaryIO:
+        """Streams that version of the object, as it is stored."""
+
+        def piece(start: int, size: int) -> bytes:
+            end = min(start + size, entry.size) - 1
+            options = {"start": start, "end": end, **_AS_STORED, **_ONCE}
+            blob = self._bucket.blob(self.location.prefix + entry.path, generation=entry.generation)
+            action = f"read {self.location.url(entry.path)}"
+            return (
+                self._call(action, lambda: blob.download_as_bytes(**options))
+                if start <= end
+                else b""
+            )
+
+        return io.BufferedReader(_Ranges(piece), _CHUNK_BYTES)
+
     def _blob(self, path: str) -> Any:
         return self._bucket.blob(self.location.prefix + path)
+
+
+class _Watched(io.BufferedReader):
+    def __init__(self, file: Path, on_read: Callable[[int], None]) -> None:
+        super().__init__(io.FileIO(file))
+        self._on_read = on_read
+
+    def read(self, size: int | None = -1, /) -> bytes:
+        content = super().read(size)
+        self._on_read(self.tell())
+        return content
+
+
+class _Ranges(io.RawIOBase):
+    def __init__(self, piece: Callable[[int, int], bytes]) -> None:
+        self._piece, self._position = piece, 0
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: Any, /) -> int:
+        # Little at first, for those who only want to see what kind of file it is.
+        content = self._piece(self._position, min(len(buffer), (1 << 16) + 8 * self._position))
+        buffer[: len(content)] = content
+        self._position += len(content)
+        return len(content)
 
 
 def _checked(transfer: Callable[[], T]) -> Callable[[], T]:

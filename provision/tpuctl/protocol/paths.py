@@ -16,6 +16,12 @@ WORK_INDEX = ".tpuctl.json"
 """Beside a saved folder's files. No dotfile is saved, so it can be nobody's."""
 STAGED = "staged/"
 """What can be made again from the laptop or the internet: code, named data sets, our own wheel."""
+STAGED_DATA = f"{STAGED}data/"
+STAGED_LOCAL = f"{STAGED}local/"
+PUSHED = "data/"
+"""The user's own, from `data push`."""
+UNFINISHED = ".tpuctl-unfinished"
+"""Beside a data set's files, for as long as some are still to be uploaded."""
 
 BOOKKEEPING = re.compile(
     r"""cluster\.json | lease\.json
@@ -27,7 +33,8 @@ BOOKKEEPING = re.compile(
     | work/(\d{4}|controller)/[^/]+/\.tpuctl\.json
     | staged/code/[0-9a-f]+\.tar\.gz
     | staged/controller/\w+/(requirements\.txt|tpuctl-[^/]+\.whl)
-    | staged/data/[\w-]+-v\d+/(manifest\.json|[^/]+\.tfrecord)""",
+    | staged/data/[\w-]+-v\d+/(manifest\.json|[^/]+\.tfrecord|\.tpuctl-unfinished)
+    | staged/local/[0-9a-f]{24}/.+""",
     re.VERBOSE,
 )
 """Exactly what tpuctl writes for itself outside `runs/`. Anything else is kept."""
@@ -59,7 +66,15 @@ def bundle(digest: str) -> str:
 
 
 def data_set(folder: str) -> str:
-    return f"{STAGED}data/{folder}/"
+    return f"{STAGED_DATA}{folder}/"
+
+
+def local_data(digest: str) -> str:
+    return f"{STAGED_LOCAL}{digest}/"
+
+
+def pushed(name: str) -> str:
+    return f"{PUSHED}{name}/"
 
 
 def request(run: int) -> str:

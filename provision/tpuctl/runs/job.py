@@ -33,6 +33,8 @@ class Job:
     setup: str = ""
     envs: Mapping[str, str] = field(default_factory=dict)
     data: str = ""
+    data_from: Path | None = None
+    """Where a relative path in `data` starts from: the job file's folder."""
     keep_checkpoints: bool = True
     description: str = ""
     framework: Framework = "jax"
@@ -154,6 +156,7 @@ def _of_file(path: Path, arguments: Sequence[str]) -> Job:
         setup=file.setup,
         envs=file.envs,
         data=file.data,
+        data_from=here,
         keep_checkpoints=file.keep_checkpoints,
         description=file.description,
         framework=job_keys.FRAMEWORKS[file.framework],

@@ -1,0 +1,193 @@
+"""Data sets: converting and inspecting them here, and pushing them to a bucket."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from tpuctl import errors, units
+from tpuctl.data import inspection, named
+from tpuctl.data.inspect_files import Shelf
+from tpuctl.events import Event, OnEvent, ignore
+from tpuctl.protocol import paths
+from tpuctl.protocol.store import Entry, Store
+from tpuctl.runs import data_files
+from tpuctl.runs.data_source import PUSHED_NAME, location_of
+from tpuctl.settings import expand_home
+
+if TYPE_CHECKING:
+    from tpuctl.api.client import Client
+    from tpuctl.cluster.directory import Site
+    from tpuctl.cluster.session import Session
+    from tpuctl.data.convert import Converted
+
+
+def convert_data(source: str | Path, out: str | Path, *, on_event: OnEvent = ignore) -> "Converted":
+    """Write images, a table or text to the folder `out`, as TFRecord shards with a manifest."""
+    from tpuctl.data.convert import convert
+    from tpuctl.runs.data_staging import narrator
+
+    path = expand_home(source)
+    converted = convert(path, expand_home(out), on_progress=narrator(path.name, on_event))
+    on_event(Event("data", "", "over"))
+    return converted
+
+
+def inspect_data(
+    source: str | Path,
+    *,
+    sheet: str | Path | None = None,
+    client: "Client | None" = None,
+    on_event: OnEvent = ignore,
+) -> inspection.Inspection:
+    """Read every record of a file, a folder or a gs:// URL. Damage raises BadInput."""
+    with data_files.on_disk():
+        is_url = str(source).startswith("gs://")
+        found = inspection.inspect(
+            _shelf(str(source), client) if is_url else Shelf.local(expand_home(source)),
+            sheet=expand_home(sheet) if sheet else None,
+            on_progress=lambda text: on_event(Event("data", text)),
+        )
+    on_event(Event("data", "", "over"))
+    return found
+
+
+def _shelf(url: str, client: "Client | None") -> Shelf:
+    from tpuctl.api.client import Client
+    from tpuctl.protocol.store import Location
+
+    location = location_of(url)
+    store, path = (client or Client())._session.store(Location(location.bucket)), location.prefix
+    listed = {entry.path: entry for entry in store.entries(path.rstrip("/"))}
+    only = None
+    if path.rstrip("/") in listed and not url.endswith("/"):
+        only = path.rstrip("/").rpartition("/")[2]
+        path = path.removesuffix(f"{only}/")
+        listed |= {entry.path: entry for entry in store.entries(f"{path}manifest.json")}
+    elif path + paths.UNFINISHED in listed:
+        raise errors.BadInput(
+            f"Only part of the data is in {url}.",
+            cause="An upload to it has not finished.",
+            remedy="Run the same `tpuctl data push` again.",
+        )
+    sizes = {k.removeprefix(path): e.size for k, e in listed.items() if k.startswith(path)}
+    if not sizes:
+        cause = "There is no such bucket, or nothing by that name in it."
+        raise errors.BadInput(f"Cannot read {url}.", cause=cause, remedy="Check the URL.")
+    return Shelf(store.location.url(path), sizes, lambda n: store.open(listed[path + n]), only)
+
+
+@dataclass(frozen=True)
+class PushPlan:
+    url: str
+    data: str
+    """What to give as `--data`."""
+    files: int
+    bytes: int
+    """Like `files`, of what is to be uploaded."""
+    skipped: int
+    """How many files are there already."""
+    replaces: tuple[str, ...]
+    warnings: tuple[str, ...]
+    needs_consent: tuple[str, ...]
+    _send: Callable[[], None] = field(repr=False, compare=False)
+
+    def apply(self, *, yes: bool = False) -> str:
+        """Upload, and return the data's URL. After an interruption, plan and apply it again."""
+        errors.require_consent(self.needs_consent, yes=yes)
+        self._send()
+        return self.url
+
+
+def plan_push(
+    session: "Session",
+    site: "Site | None",
+    folder: str | Path,
+    to: str | None,
+    on_event: OnEvent,
+    *,
+    allow_egress: bool,
+) -> PushPlan:
+    """Only a gs:// destination can do without a cluster."""
+    from tpuctl.api.run_plan import holding_off_idle
+    from tpuctl.cluster import egress
+    from tpuctl.runs.data_transfer import Transfer
+
+    path = session.settings.folder / expand_home(folder)
+    to, record, consent = to or path.resolve().name, site.record if site else None, list[str]()
+    with data_files.on_disk():
+        files, warnings = data_files.everything(path)
+        if to.startswith("gs://") or site is None:
+            store, prefix = session.store(location_of(to)), ""
+            others = {store.location.bucket} - {site.location.bucket if site else ""}
+            if record and not allow_egress:
+                warnings += egress.check_names(session, others, record.region)
+        else:
+            store, prefix = session.store(site.location), paths.pushed(_checked_name(to))
+            consent += site.foreign_to(session)
+        on_event(Event("data", f"comparing {units.count(len(files), 'file')} with the bucket"))
+        transfer, url = Transfer.of(store, prefix, files), store.location.url(prefix)
+    on_event(Event("data", "", "over"))
+    if replaced := transfer.replaced:
+        count = units.count(len(replaced), "file")
+        consent.append(f"It would replace {count} in {url}, such as {replaced[0]}.")
+    if strays := transfer.strays:
+        count = units.count(len(strays), "other file")
+        warnings.append(f"{url} keeps {count} that {path.name} lacks, such as {strays[0]}.")
+
+    def send() -> None:
+        # Someone else's cluster is not kept alive by an upload that has nothing to do with it.
+        mine = site if site and (prefix or not site.foreign_to(session)) else None
+        with data_files.on_disk(), holding_off_idle(session, mine, on_event, needed=False) as tell:
+            transfer.apply(lambda text: tell(Event("data", text)))
+        on_event(Event("data", "", "over"))
+
+    return PushPlan(
+        url=url,
+        data=to if prefix else url,
+        files=len(transfer.send),
+        bytes=transfer.size,
+        skipped=len(files) - len(transfer.send),
+        replaces=replaced,
+        warnings=tuple(warnings),
+        needs_consent=tuple(consent),
+        _send=send,
+    )
+
+
+def _checked_name(name: str) -> str:
+    if name in named.NAMES:
+        cause = "That is the name of a data set that comes with tpuctl."
+    elif not PUSHED_NAME.fullmatch(name):
+        cause = "A name has letters, digits, dots, dashes and underscores."
+    else:
+        return name
+    remedy = "Give a name after the folder, as in `tpuctl data push FOLDER my-data`."
+    raise errors.BadInput(f"Cannot push as {name!r}.", cause=cause, remedy=remedy)
+
+
+@dataclass(frozen=True)
+class DataSet:
+    name: str
+    kind: str
+    """`pushed`, which `down` keeps; or `staged` by a run, which can be made again."""
+    url: str
+    files: int
+    bytes: int
+    whole: bool
+
+
+def data_sets(store: Store) -> list[DataSet]:
+    found = []
+    roots = {paths.PUSHED: "pushed", paths.STAGED_DATA: "staged", paths.STAGED_LOCAL: "staged"}
+    for root, kind in roots.items():
+        sets: dict[str, list[Entry]] = {}
+        for entry in store.entries(root):
+            name, slash, _ = entry.path.removeprefix(root).partition("/")
+            if slash:
+                sets.setdefault(name, []).append(entry)
+        for name, entries in sets.items():
+            files = [e for e in entries if e.path != f"{root}{name}/{paths.UNFINISHED}"]
+            url, size = store.location.url(root + name), sum(entry.size for entry in files)
+            found.append(DataSet(name, kind, url, len(files), size, len(files) == len(entries)))
+    return found

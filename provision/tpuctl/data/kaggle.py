@@ -1,0 +1,191 @@
+"""Downloads a competition's or a data set's files from Kaggle, with the user's own key."""
+
+import base64
+import json
+import re
+import shutil
+import tempfile
+import zipfile
+import zlib
+from collections.abc import Callable, Mapping
+from pathlib import Path, PurePosixPath
+from urllib.parse import urljoin, urlsplit
+
+import requests
+
+from tpuctl import errors, units
+
+SCHEME = "kaggle:"
+ADDRESS = "https://www.kaggle.com"
+KEY_FILE = "kaggle.json"
+
+_NAME = re.compile(r"\w[\w.-]*(/\w[\w.-]*)?", re.ASCII)
+_TIMEOUT = 60
+_GET_A_KEY = (
+    f"Make one at {ADDRESS}/settings, under API. Export it as KAGGLE_API_TOKEN, or as "
+    f"KAGGLE_USERNAME and KAGGLE_KEY, or save it as ~/.kaggle/{KEY_FILE}."
+)
+
+
+def check(name: str) -> None:
+    if not _NAME.fullmatch(name):
+        raise errors.BadInput(
+            f"{SCHEME}{name} names nothing on Kaggle.",
+            cause="It takes the end of the page's address: a competition, or OWNER/DATASET.",
+            remedy=f"Write it like {SCHEME}digit-recognizer.",
+        )
+
+
+def fetch(
+    name: str,
+    *,
+    cache: Path,
+    environment: Mapping[str, str],
+    on_progress: Callable[[str], None],
+    address: str = ADDRESS,
+) -> Path:
+    """Return a folder under `cache` with its files. Kaggle is asked only the first time."""
+    check(name)
+    folder = cache / "kaggle" / ("datasets" if "/" in name else "competitions") / name
+    if folder.is_dir():
+        return folder
+    key = authorization(environment)
+    # Public data sets need no key.
+    if not key and "/" not in name:
+        raise _refusal(name, 401, has_key=False)
+    folder.parent.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(prefix=".", dir=folder.parent) as scratch:
+        archive, draft = Path(scratch, "archive.zip"), Path(scratch, "files")
+        _download(name, key, address, archive, on_progress)
+        on_progress(f"unpacking {name}")
+        _unpack(name, archive, draft)
+        try:
+            draft.rename(folder)
+        except OSError:
+            # Another process got there first.
+            if not folder.is_dir():
+                raise
+    return folder
+
+
+def authorization(environment: Mapping[str, str]) -> str | None:
+    """The header's value."""
+    if token := environment.get("KAGGLE_API_TOKEN", "").strip():
+        if not re.fullmatch(r"[!-~]+", token):
+            cause = "It has spaces, or characters that no token has."
+            raise errors.NoCredentials(
+                "Cannot use KAGGLE_API_TOKEN.", cause=cause, remedy=_GET_A_KEY
+            )
+        return f"Bearer {token}"
+    pair = [environment.get(f"KAGGLE_{part}", "").strip() for part in ("USERNAME", "KEY")]
+    pair = pair if all(pair) else _saved_key(environment)
+    return "Basic " + base64.b64encode(":".join(pair).encode()).decode() if pair else None
+
+
+def _saved_key(environment: Mapping[str, str]) -> list[str]:
+    home, chosen = (
+        Path(environment.get("HOME") or Path.home()),
+        environment.get("KAGGLE_CONFIG_DIR"),
+    )
+    for folder in [Path(chosen)] if chosen else [home / ".kaggle", home / ".config/kaggle"]:
+        if (file := folder / KEY_FILE).is_file():
+            try:
+                saved = json.loads(file.read_bytes())
+                return [saved["username"].strip(), saved["key"].strip()]
+            except (OSError, ValueError, KeyError, TypeError, AttributeError):
+                cause = "It should be readable JSON, with a username and a key."
+                # The original error carries the file's text.
+                raise errors.NoCredentials(
+                    f"Cannot use {file}.", cause=cause, remedy=_GET_A_KEY
+                ) from None
+    return []
+
+
+def _download(
+    name: str, key: str | None, address: str, archive: Path, on_progress: Callable[[str], None]
+) -> None:
+    def sign(request: requests.PreparedRequest) -> requests.PreparedRequest:
+        # Kaggle redirects to a storage service, which has no business with the key.
+        if key and urlsplit(str(request.url))[:2] == urlsplit(address)[:2]:
+            request.headers["Authorization"] = key
+        return request
+
+    route = "datasets/download" if "/" in name else "competitions/data/download-all"
+    url = f"{address}/api/v1/{route}/{name}"
+    on_progress(f"downloading {name} from Kaggle")
+    try:
+        for _ in range(6):
+            with requests.get(
+                url, auth=sign, stream=True, allow_redirects=False, timeout=_TIMEOUT
+            ) as reply:
+                if reply.status_code == 200:
+                    return _save(name, reply, archive, on_progress)
+                if not reply.is_redirect:
+                    raise _refusal(name, reply.status_code, has_key=bool(key))
+                url = urljoin(url, reply.headers["location"])
+            if urlsplit(url).path.endswith("/rules"):
+                raise _refusal(name, 403, has_key=bool(key))
+            if urlsplit(url).scheme not in ("https", urlsplit(address).scheme):
+                raise _failed(name, "Kaggle pointed at an address without TLS.")
+    except requests.RequestException as error:
+        # Not chained: it would show the signed address.
+        cause = f"The connection failed, or broke off ({type(error).__name__})."
+        raise _failed(name, cause) from None
+    raise _failed(name, "Kaggle kept redirecting.")
+
+
+def _save(
+    name: str, reply: requests.Response, archive: Path, on_progress: Callable[[str], None]
+) -> None:
+    done, told = 0, 0
+    with archive.open("wb") as file:
+        for piece in reply.iter_content(1 << 20):
+            done += file.write(piece)
+            if done > told * 1.2 + 10**7:
+                on_progress(f"downloading {name} from Kaggle: {units.size(told := done)}")
+
+
+def _unpack(name: str, archive: Path, into: Path) -> None:
+    """Only plain files are made, so that no link can lead a later file out of the folder."""
+    try:
+        with zipfile.ZipFile(archive) as packed:
+            members = [member for member in packed.infolist() if not member.is_dir()]
+            needed, free = sum(m.file_size for m in members), shutil.disk_usage(archive).free
+            if needed > free:
+                cause = f"It unpacks to {units.size(needed)}, and {units.size(free)} are free."
+                raise _failed(name, cause, "Make room, or set TPUCTL_HOME to a larger disk.")
+            into.mkdir()
+            for member in members:
+                path = PurePosixPath(member.filename.replace("\\", "/"))
+                if path.is_absolute() or ".." in path.parts or not path.parts:
+                    cause = f"Its archive has a file outside itself: {member.filename!r}."
+                    raise _failed(name, cause, "Do not use this data set.")
+                (into / path).parent.mkdir(parents=True, exist_ok=True)
+                with packed.open(member) as source, (into / path).open("wb") as target:
+                    shutil.copyfileobj(source, target)
+    except (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError) as error:
+        raise _failed(name, f"What came is not a whole zip archive: {error}.") from error
+
+
+def _refusal(name: str, status: int, *, has_key: bool) -> errors.TpuctlError:
+    problem = f"Kaggle does not let you download {name}."
+    if status == 401 or (status == 403 and not has_key):
+        cause = "It did not accept your key." if has_key else "No Kaggle key was found."
+        return errors.NoCredentials(problem, cause=cause, remedy=_GET_A_KEY)
+    if status == 403 and "/" not in name:
+        return errors.PermissionDenied(
+            problem,
+            cause="Most likely you have not accepted the competition's rules.",
+            remedy=f"Accept them at {ADDRESS}/competitions/{name}/rules, and try again.",
+        )
+    if status in (403, 404):
+        return errors.BadInput(
+            problem,
+            cause="There is none of that name, or it is private.",
+            remedy=f"Write a competition as {SCHEME}NAME, and a data set as {SCHEME}OWNER/NAME.",
+        )
+    return _failed(name, f"Kaggle answered HTTP {status}.")
+
+
+def _failed(name: str, cause: str, remedy: str = "Try again later.") -> errors.TpuctlError:
+    return errors.TpuctlError(f"Could not get {name} from Kaggle.", cause=cause, remedy=remedy)

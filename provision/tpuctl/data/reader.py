@@ -1,0 +1,148 @@
+"""Streams the records of a TFRecord file, plain or compressed, and checks every CRC."""
+
+import re
+import struct
+import zlib
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+
+import google_crc32c
+
+from tpuctl.errors import BadInput
+
+Read = Callable[[int], bytes]
+"""Returns as many bytes as were asked for, and fewer only at the end."""
+
+MAX_RECORD_BYTES = 2**31 - 1
+"""No protocol buffer is larger."""
+
+_PIECE = 1 << 20
+_HEADER = 12
+_USUAL_NAME = re.compile(r".*(\.tfrec(ords?)?(-\d+-of-\d+)?|^[^.]+-\d+-of-\d+)(\.(gz|zlib|z))?")
+
+
+@dataclass(frozen=True)
+class Record:
+    number: int
+    """From 1."""
+    offset: int
+    payload: bytes
+
+
+class _Damage(Exception):
+    """Its message is the cause."""
+
+
+class Records:
+    def __init__(self, read: Read, name: str) -> None:
+        self._name, self._raw, self._head = name, read, read(_HEADER)
+        self.compression = _compression(self._head)
+        self._read = _Inflater(self._stored).read if self.compression else self._stored
+
+    def __iter__(self) -> Iterator[Record]:
+        number, offset = 1, 0
+        try:
+            while header := self._read(_HEADER):
+                payload = self._payload(header, first=number == 1)
+                yield Record(number, offset, payload)
+                number, offset = number + 1, offset + _HEADER + len(payload) + 4
+        except _Damage as damage:
+            raise BadInput(
+                f"{self._name} is damaged at {self.place(number, offset)}.",
+                cause=str(damage),
+                remedy="Copy the file again, or make it again from its source.",
+            ) from None
+
+    def place(self, number: int, offset: int) -> str:
+        return f"record {number:,}, byte {offset:,}" + " once decompressed" * bool(self.compression)
+
+    def start_well(self) -> bool:
+        """Whether the first bytes are a record's header. It uses them up."""
+        try:
+            return _is_header(self._read(_HEADER))
+        except _Damage:
+            return False
+
+    def _payload(self, header: bytes, *, first: bool) -> bytes:
+        if len(header) < _HEADER:
+            raise _Damage("The file ends inside the record's header.")
+        if not _is_header(header):
+            doubt = " It may not be a TFRecord file at all." * first
+            raise _Damage(f"The record's length does not match its CRC.{doubt}")
+        (length,) = struct.unpack_from("<Q", header)
+        if length > MAX_RECORD_BYTES:
+            raise _Damage(f"The record claims {length:,} bytes, and no Example is over 2 GiB.")
+        pieces, left = [], length
+        # In pieces, so that memory goes only to bytes that are really there.
+        while left and (piece := self._read(min(left, _PIECE))):
+            pieces.append(piece)
+            left -= len(piece)
+        if left:
+            raise _Damage(
+                f"The file ends after {length - left:,} of the record's {length:,} bytes."
+            )
+        payload, checksum = b"".join(pieces), self._read(4)
+        if len(checksum) < 4:
+            raise _Damage("The file ends inside the record's CRC.")
+        if checksum != _masked_crc(payload):
+            raise _Damage("The record's content does not match its CRC.")
+        return payload
+
+    def _stored(self, size: int) -> bytes:
+        if not self._head:
+            return self._raw(size)
+        head, self._head = self._head[:size], self._head[size:]
+        return head + self._raw(size - len(head))
+
+
+def has_usual_name(name: str) -> bool:
+    return bool(_USUAL_NAME.fullmatch(name.rpartition("/")[2].lower()))
+
+
+class _Inflater:
+    """Never holds more than was asked for, however well the data compresses."""
+
+    _GZIP_OR_ZLIB = 32 + zlib.MAX_WBITS
+
+    def __init__(self, read: Read) -> None:
+        self._source, self._waiting = read, b""
+        self._stream = zlib.decompressobj(self._GZIP_OR_ZLIB)
+
+    def read(self, size: int) -> bytes:
+        found = b""
+        while len(found) < size:
+            stored = self._waiting or self._source(1 << 14)
+            if self._stream.eof:
+                if not stored:
+                    break
+                # Gzip files joined with `cat` are one gzip file.
+                self._stream = zlib.decompressobj(self._GZIP_OR_ZLIB)
+            try:
+                more = self._stream.decompress(stored, size - len(found))
+            except zlib.error as error:
+                raise _Damage(f"The compressed data is corrupt: {error}.") from None
+            if not (stored or more or self._stream.eof):
+                raise _Damage("The compressed data ends early.")
+            found += more
+            ended = self._stream.eof
+            self._waiting = self._stream.unused_data if ended else self._stream.unconsumed_tail
+        return found
+
+
+def _compression(head: bytes) -> str:
+    # First, since a plain file's first length can spell either signature.
+    if _is_header(head) or len(head) < 3:
+        return ""
+    if head.startswith(b"\x1f\x8b\x08"):
+        return "gzip"
+    is_zlib = head[0] & 0x8F == 8 and int.from_bytes(head[:2]) % 31 == 0
+    return "zlib" if is_zlib and any(head[4:8]) else ""
+
+
+def _is_header(header: bytes) -> bool:
+    return header[8:] == _masked_crc(header[:8])
+
+
+def _masked_crc(data: bytes) -> bytes:
+    crc: int = google_crc32c.value(data)
+    return struct.pack("<I", ((crc >> 15 | crc << 17) + 0xA282EAD8) & 0xFFFFFFFF)

@@ -1,0 +1,106 @@
+"""The local files of a data set, on their way to a bucket."""
+
+import base64
+import contextlib
+import hashlib
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+import google_crc32c
+
+from tpuctl import units
+from tpuctl.data import kaggle, manifest
+from tpuctl.data.inspect_files import Shelf, is_hidden, walk
+from tpuctl.errors import BadInput
+from tpuctl.protocol.store import Entry
+
+
+@dataclass(frozen=True)
+class LocalFile:
+    name: str
+    path: Path
+    size: int
+
+    @classmethod
+    def at(cls, root: Path, name: str) -> "LocalFile":
+        return cls(name, root / name, (root / name).stat().st_size)
+
+    @cached_property
+    def checksum(self) -> str:
+        """CRC32C, as Cloud Storage spells it."""
+        crc = 0
+        with self.path.open("rb") as file:
+            while piece := file.read(1 << 20):
+                crc = google_crc32c.extend(crc, piece)
+        return base64.b64encode(crc.to_bytes(4)).decode()
+
+    def equals(self, entry: Entry | None) -> bool:
+        return entry is not None and entry.size == self.size and entry.checksum == self.checksum
+
+
+@contextlib.contextmanager
+def on_disk() -> Iterator[None]:
+    """Explains the errors of the local disk."""
+    try:
+        yield
+    except (OSError, UnicodeEncodeError) as error:
+        raise BadInput(
+            "Cannot read or write the data's files.",
+            cause=f"{error}.",
+            remedy="Check the file's name and permissions, and that the disk is not full.",
+        ) from error
+
+
+def everything(path: Path) -> tuple[list[LocalFile], list[str]]:
+    """What `data push` sends, and a warning for what it does not."""
+    if path.is_file():
+        root, found = path.parent, [path]
+    else:
+        root, found = path, list(walk(path)) if path.is_dir() else []
+    files, left = list[LocalFile](), list[str]()
+    for each in found:
+        name = each.relative_to(root).as_posix()
+        if each.is_file() and not is_hidden(each) and each.name != kaggle.KEY_FILE:
+            name.encode()  # An object's name must be UTF-8: better to learn that now.
+            files.append(LocalFile.at(root, name))
+        elif each.name != ".DS_Store":
+            left.append(name)
+    if not files:
+        cause = "It has no file to send." if path.exists() else "There is no such file or folder."
+        raise BadInput(f"Cannot push {path}.", cause=cause, remedy="Check the path.")
+    if path.is_dir():
+        _promised(Shelf.local(path))
+    warning = (
+        f"Left out {units.count(len(left), 'name')} (hidden, a Kaggle key, or no plain file): "
+        + ", ".join(left[:5] + ["..."] * (len(left) > 5))
+    )
+    return files, [warning] * bool(left)
+
+
+def tfrecords(path: Path) -> list[LocalFile]:
+    """Its shards and their manifest. Empty if it is something else, and so needs converting."""
+    shelf = Shelf.local(path)
+    if shelf.only:
+        shelf = Shelf(shelf.root, {path.name: shelf.sizes[path.name]}, shelf.open)
+    names = _promised(shelf) or shelf.shards(None)
+    return [LocalFile.at(Path(shelf.root), name) for name in names]
+
+
+def digest(files: Sequence[LocalFile]) -> str:
+    facts = [(file.name, file.size, file.checksum) for file in files]
+    return hashlib.sha256(ascii(facts).encode()).hexdigest()[:24]
+
+
+def _promised(shelf: Shelf) -> list[str]:
+    if (promise := shelf.promise()) is None:
+        return []
+    if missing := [name for name in promise.shards if name not in shelf.sizes]:
+        raise BadInput(
+            f"{shelf.root} is not a whole data set.",
+            cause=f"It lacks {units.count(len(missing), 'shard')} that its manifest names, "
+            f"such as {missing[0]}.",
+            remedy="Copy it again, or make it again with `tpuctl data convert`.",
+        )
+    return [*promise.shards, manifest.FILE_NAME]

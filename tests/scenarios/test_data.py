@@ -1,0 +1,228 @@
+import gzip
+import json
+import threading
+import time
+
+import pytest
+
+from support.stage import UP_SMALL
+from tpuctl.api.client import Client
+from tpuctl.data import tfrecord
+from tpuctl.data.manifest import Feature, Manifest, Shard
+from tpuctl.protocol.runbook import RunBook
+from tpuctl.protocol.store import Location
+from tpuctl.runs import bundle, vigil
+from tpuctl.runs.job import bundled_names
+
+UP = f"{UP_SMALL} --tpu-only"
+LAUNCH = UP_SMALL.replace("up", "launch -d", 1)
+PLAY = "To be, or not to be, that is the question.\n" * 2000
+
+
+def write_set(folder, label=1):
+    folder.mkdir(parents=True, exist_ok=True)
+    names = [f"train-{n}.tfrecord" for n in range(3)]
+    for name in names:
+        tfrecord.write(folder / name, [{"label": label if name == names[0] else 0}] * 2)
+    shards = tuple(Shard(name, 2) for name in names)
+    Manifest("pets", {"label": Feature("int64")}, ("cat", "dog"), {"train": shards}).write(folder)
+
+
+def uploads(tpuctl, place):
+    names = (change.resource for change in tpuctl.changes("objects.insert"))
+    return [n.rpartition("/")[2] for n in names if place in n and "unfinished" not in n]
+
+
+def data_url(tpuctl):
+    book = RunBook(tpuctl.storage().store(Location(tpuctl.buckets[0]["name"])))
+    return book.request(max(book.numbers())).data_url
+
+
+def refusing(tpuctl, word):
+    """Runs a command line that is cut off when it comes to upload this file."""
+
+    def trap(request, handle):
+        if request.method == "POST" and word.encode() in request.body[:400]:
+            raise KeyboardInterrupt
+        return handle(request)
+
+    def run(line):
+        tpuctl.traps["user"] = trap
+        assert tpuctl(line).code == 130
+        del tpuctl.traps["user"]
+
+    return run
+
+
+@pytest.fixture
+def pets(tpuctl):
+    write_set(folder := tpuctl.folder / "pets")
+    return folder
+
+
+def test_pushed_data_goes_up_once_is_used_by_name_and_outlives_the_cluster(tpuctl, pets):
+    tpuctl.ok(UP)
+    with tpuctl.unchanged():
+        assert tpuctl.ok("data push pets --dry-run --json").json["files"] == 4
+
+    url = tpuctl.ok("data push pets --json").json["url"]
+    with tpuctl.unchanged():
+        assert tpuctl.ok("data push pets --json").json["skipped"] == 4
+    run = tpuctl.ok("run --data pets -- train")
+
+    assert uploads(tpuctl, "/data/pets/")[3:] == ["manifest.json"]
+    assert data_url(tpuctl) == url and "For the local one: ./pets" in run.err
+    assert tpuctl.ok("down --json").json["kept"]
+    (listed,) = tpuctl.ok("data ls --json").json["bucket"]
+    assert (listed["name"], listed["kind"], listed["whole"]) == ("pets", "pushed", True)
+    pets.rename(pets.with_name("moved"))
+    tpuctl.ok(f"{LAUNCH} --data pets -- train")
+    assert data_url(tpuctl) == url
+
+
+def test_an_interrupted_change_leaves_no_manifest_and_is_finished_by_a_rerun(tpuctl, pets):
+    tpuctl.ok(UP)
+    url = tpuctl.client().cluster().push(pets)
+    write_set(pets, label=0)
+    with tpuctl.unchanged():
+        assert "would replace 1 file" in tpuctl("data push pets").err
+
+    refusing(tpuctl, "manifest.json")("data push pets -y")
+
+    assert not tpuctl.has("data/pets/manifest.json")
+    assert "has not finished" in tpuctl("run --data pets -- train").err
+    assert "has not finished" in tpuctl(f"data inspect {url}").err
+    assert "unfinished" in tpuctl.ok("data ls").out
+    assert tpuctl.ok("data push pets --json").json["files"] == 1
+    found = tpuctl.ok(f"data inspect {url} --json").json
+    assert found["splits"]["train"]["classes"] == {"cat": 6, "dog": 0}
+
+
+def test_push_deletes_nothing_and_will_not_falsify_a_manifest(tpuctl, pets):
+    tpuctl.ok(UP)
+    tpuctl.ok("data push pets")
+    (pets / "train-2.tfrecord").unlink()
+    with tpuctl.unchanged():
+        assert "lacks 1 shard" in tpuctl("data push pets").err
+        (pets / "manifest.json").unlink()
+        assert "keeps 2 other files" in tpuctl.ok("data push pets").err
+        (pets / "train-0.tfrecord").write_bytes(b"")
+        assert "would no longer be true" in tpuctl("data push pets -y").err
+
+
+def test_push_leaves_out_hidden_files_and_keys_and_says_so(tpuctl, pets):
+    for name in (".env", "kaggle.json"):
+        (pets / name).write_text("secret")
+    tpuctl.ok(UP)
+
+    assert ".env, kaggle.json" in tpuctl.ok("data push pets").err
+    assert len(uploads(tpuctl, "/data/pets/")) == 4
+    assert tpuctl("data push pets mnist").code == tpuctl("data push pets a/b").code == 2
+
+
+def test_a_url_needs_no_cluster_but_is_checked_against_one(tpuctl, pets):
+    tpuctl.storage().create("far-data", "europe-west4", {})
+    (pets / "manifest.json").unlink()
+    (pets / "big").write_bytes(gzip.compress(tfrecord.frame(b"") * 9000, compresslevel=0))
+
+    tpuctl.ok("data push pets gs://far-data/a")
+    tpuctl.ok(UP)
+
+    assert tpuctl.ok("data inspect gs://far-data/a --json").json["records"] == 9006
+    assert tpuctl.ok("data inspect gs://far-data/a/train-1.tfrecord --json").json["records"] == 2
+    with tpuctl.unchanged():
+        assert "--allow-egress" in tpuctl("data push pets gs://far-data/b").err
+    tpuctl.ok("data push pets gs://far-data/b --allow-egress")
+
+
+def test_a_raw_source_is_converted_and_staged_once_and_does_not_keep_the_bucket(tpuctl):
+    (tpuctl.folder / "play.txt").write_text(PLAY)
+    tpuctl.ok(UP)
+
+    first = tpuctl.ok("run --data play.txt -- train")
+    staged, url = uploads(tpuctl, "/staged/local/"), data_url(tpuctl)
+    second = tpuctl.ok("run --data ./play.txt -- train")
+
+    assert "uploading" in first.err and "converting" not in second.err
+    assert staged[-1] == "manifest.json" and uploads(tpuctl, "/staged/local/") == staged
+    assert "text" in tpuctl.ok(f"data inspect {url}").out
+    (tpuctl.folder / "play.txt").write_text(PLAY + "The end.")
+    tpuctl.ok("run --data play.txt -- train")
+    assert data_url(tpuctl) != url
+    tpuctl.ok("down")
+    assert tpuctl.everything == []
+
+
+def test_a_job_files_data_starts_from_its_folder_and_is_not_shipped_as_code(tpuctl, monkeypatch):
+    write_set((job := tpuctl.folder / "job") / "shards")
+    (job / "job.yaml").write_text("run: train\ndata: shards")
+    monkeypatch.setattr(bundle, "MAX_BYTES", 100)
+    tpuctl.ok(UP)
+
+    assert tpuctl.ok("run job --dry-run --json").json["files"] == 1
+    tpuctl.ok("run job")
+
+    assert tpuctl.ok(f"data inspect {data_url(tpuctl)} --json").json["manifest"] == "pets"
+
+
+def test_kaggles_files_are_staged_and_its_key_stays_here(tpuctl):
+    (tpuctl.folder / "kaggle.json").write_text(json.dumps({"username": "a", "key": "b"}))
+    write_set(tpuctl.root / "home/data/kaggle/competitions/pets")
+    tpuctl.ok(UP)
+
+    tpuctl.ok("run --data kaggle:pets -- train")
+
+    assert "/staged/local/" in data_url(tpuctl) and not tpuctl.has("staged/code/*")
+    assert tpuctl("run --data kaggle:other -- train", HOME=str(tpuctl.root)).code == 4
+
+
+def test_launch_converts_before_anything_bills(tpuctl):
+    (tpuctl.folder / "odd.bin").write_bytes(bytes(range(256)) * 3)
+    (tpuctl.folder / "play.txt").write_text(PLAY)
+
+    with tpuctl.unchanged():
+        assert "tpuctl data push" in tpuctl(f"{LAUNCH} --data odd.bin -- train").err
+        assert "Did you mean mnist?" in tpuctl(f"{LAUNCH} --data mnsit -- train").err
+    tpuctl.ok(f"{LAUNCH} --data play.txt -- train")
+
+    assert "/staged/local/" in data_url(tpuctl)
+
+
+def test_slow_staging_outlasts_the_idle_limit(tpuctl, pets):
+    def slowly(event):
+        if event.subject == "data" and threading.current_thread() is threading.main_thread():
+            tpuctl.wait(200)
+
+    for name in ("manifest.json", "train-1.tfrecord", "train-2.tfrecord"):
+        (pets / name).unlink()
+    tpuctl.ok(f"{UP} --idle 5m")
+    client = Client(settings=tpuctl.settings(), clock=tpuctl.clock, on_event=slowly)
+    began = tpuctl.clock.time()
+
+    run = client.cluster().run(args=["train"], data=pets)
+
+    assert tpuctl.clock.time() - began >= 600 and run.wait().state == "succeeded"
+
+
+def test_the_idle_limit_is_renewed_while_the_work_is_silent():
+    calls = threading.Semaphore(0)
+
+    with vigil.keeping(calls.release, 0.001, time, print):
+        assert all(calls.acquire(timeout=60) for _ in range(3))
+
+
+def test_data_ls_names_the_sets_without_a_cluster(tpuctl):
+    named = tpuctl.ok("data ls --json").json["named"]
+
+    assert "mnist" in [each["name"] for each in named]
+    assert all(each["description"] for each in named)
+
+
+@pytest.mark.parametrize("job", bundled_names())
+def test_each_bundled_job_shows_its_flags_without_a_framework(tpuctl, job, monkeypatch):
+    blocker = "import sys\nsys.modules.update(dict.fromkeys(['tensorflow', 'keras', 'jax']))"
+    (tpuctl.folder / "sitecustomize.py").write_text(blocker)
+    monkeypatch.setenv("PYTHONPATH", str(tpuctl.folder))
+
+    assert "--batch-size" in tpuctl.ok(f"jobs {job}").out
+    assert job in [each["name"] for each in tpuctl.ok("jobs --json").json if each["description"]]
