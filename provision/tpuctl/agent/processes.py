@@ -76,7 +76,7 @@ class ProcessTree:
             self.signal(signal.SIGKILL)
             time.sleep(0.01)
             self._main.poll()
-            for pid in members - {self._main.pid}:
+            for pid in set(members) - {self._main.pid}:
                 with contextlib.suppress(ChildProcessError):
                     os.waitpid(pid, os.WNOHANG)
         self._copier.join(_DRAIN_SECONDS)
@@ -88,19 +88,21 @@ class ProcessTree:
             while (ended := os.waitid(os.P_ALL, 0, peek)) and ended.si_pid != self._main.pid:
                 os.waitpid(ended.si_pid, 0)
 
-    def _members(self) -> set[int]:
+    def _members(self) -> list[int]:
+        """Parents first: `bash -e` skips its trap if its child dies before its own signal comes."""
         children = defaultdict(list)
-        found = set()
+        grouped = {}
         for pid, parent, group in _process_table():
             children[parent].append(pid)
             if group == self._main.pid:
-                found.add(pid)
-        queue = [os.getpid(), *found]
+                grouped[pid] = parent
+        found = dict.fromkeys(pid for pid, parent in grouped.items() if parent not in grouped)
+        queue = [*found, os.getpid()]
         for parent in queue:
             fresh = [pid for pid in children[parent] if pid not in found]
-            found.update(fresh)
+            found.update(dict.fromkeys(fresh))
             queue.extend(fresh)
-        return found
+        return list(found)
 
 
 def _copy(source: int, log: Callable[[bytes], None]) -> None:
