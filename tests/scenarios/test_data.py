@@ -11,11 +11,11 @@ from tpuctl.data import tfrecord
 from tpuctl.data.manifest import Feature, Manifest, Shard
 from tpuctl.protocol.runbook import RunBook
 from tpuctl.protocol.store import Location
-from tpuctl.runs import bundle, vigil
+from tpuctl.runs import bundle, data_files, vigil
 from tpuctl.runs.job import bundled_names
 
 UP = f"{UP_SMALL} --tpu-only"
-LAUNCH = UP_SMALL.replace("up", "launch -d", 1)
+LAUNCH = UP.replace("up", "launch -d", 1)
 PLAY = "To be, or not to be, that is the question.\n" * 2000
 
 
@@ -163,6 +163,25 @@ def test_a_job_files_data_starts_from_its_folder_and_is_not_shipped_as_code(tpuc
     tpuctl.ok("run job")
 
     assert tpuctl.ok(f"data inspect {data_url(tpuctl)} --json").json["manifest"] == "pets"
+
+
+def test_only_real_records_are_staged_as_they_are_and_the_rest_is_named(tpuctl, pets):
+    (pets / "notes.md").write_text("Collected in May.")
+    (books := tpuctl.folder / "books").mkdir()
+    (books / "events.out.tfevents.1").write_bytes(tfrecord.frame(b"\x09" + bytes(8)))
+    (books / "part-00000-of-00001").write_text(PLAY)
+    tpuctl.ok(UP)
+
+    assert "Files not used (1): notes.md" in tpuctl.ok("run --data pets -- train").err
+    assert data_files.tfrecords(books) == []
+
+
+def test_a_file_that_goes_up_in_pieces_arrives_whole_and_reports_on_the_way(tpuctl):
+    (tpuctl.folder / "big").write_bytes(tfrecord.frame(tfrecord.encode({"x": bytes(10**6)})) * 13)
+    tpuctl.storage().create("my-data", "us-central1", {})
+
+    assert "of 13.0 MB" in tpuctl.ok("data push big gs://my-data").err
+    assert tpuctl.ok("data inspect gs://my-data/big --json").json["records"] == 13
 
 
 def test_kaggles_files_are_staged_and_its_key_stays_here(tpuctl):

@@ -54,12 +54,15 @@ class Shelf:
         return [
             name
             for name in sorted(self.sizes)
-            if name in promised or reader.has_usual_name(name) or self._starts_well(name)
+            if name in promised or reader.has_usual_name(name) or self.starts_well(name)
         ]
 
-    def _starts_well(self, name: str) -> bool:
+    def starts_well(self, name: str) -> bool:
         # To open each of a million photos would take long, above all in a bucket.
         if name.lower().endswith((".jpg", ".jpeg", ".png", ".json", ".txt", ".csv")):
+            return False
+        # TensorBoard's logs are TFRecords too, and are often left beside the data.
+        if ".tfevents." in name:
             return False
         with self.open(name) as file:
             return reader.Records(file.read, name).start_well()

@@ -65,9 +65,12 @@ def inspect(
         )
     tally, pictures = Tally(), Sheet(sheet, promise) if sheet else None
     files, damage = list[FileInfo](), list[BadInput]()
+    untold = stretch = max(sum(shelf.sizes.values()) // 20, 10**7)
     for index, name in enumerate(names):
-        if index * 10 // len(names) != (index - 1) * 10 // len(names):
+        if untold >= stretch:
             on_progress(f"reading file {index + 1:,} of {len(names):,}")
+            untold = 0
+        untold += shelf.sizes[name]
         split, count = _split_of(name, promise), 0
         try:
             with shelf.open(name) as file:

@@ -3,7 +3,7 @@
 import base64
 import contextlib
 import hashlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -79,12 +79,18 @@ def everything(path: Path) -> tuple[list[LocalFile], list[str]]:
     return files, [warning] * bool(left)
 
 
-def tfrecords(path: Path) -> list[LocalFile]:
+def tfrecords(path: Path, on_others: Callable[[list[str]], None] | None = None) -> list[LocalFile]:
     """Its shards and their manifest. Empty if it is something else, and so needs converting."""
     shelf = Shelf.local(path)
     if shelf.only:
         shelf = Shelf(shelf.root, {path.name: shelf.sizes[path.name]}, shelf.open)
-    names = _promised(shelf) or shelf.shards(None)
+    if not (names := _promised(shelf)):
+        names = shelf.shards(None)
+        # Text is sharded under such names too.
+        if not any(map(shelf.starts_well, names)):
+            return []
+    if on_others and (others := sorted(shelf.sizes.keys() - names)):
+        on_others(others)
     return [LocalFile.at(Path(shelf.root), name) for name in names]
 
 

@@ -1,7 +1,7 @@
 """Gets a job's data into the cluster's bucket: downloads, converts and uploads, each only once."""
 
 import shlex
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -43,7 +43,8 @@ def prepare(
         path = source.path or kaggle.fetch(
             name, cache=cache, environment=settings.environment, on_progress=say
         )
-        files = data_files.tfrecords(path) or data_files.tfrecords(_convert(path, cache, on_event))
+        files = data_files.tfrecords(path, lambda others: _not_used(others, on_event))
+        files = files or data_files.tfrecords(_convert(path, cache, on_event))
         say(f"checking {source.given}")
         prefix = paths.local_data(data_files.digest(files))
         return replace(source, prepared=Prepared(prefix, tuple(files)))
@@ -85,10 +86,14 @@ def _convert(path: Path, cache: Path, on_event: OnEvent) -> Path:
         raise BadInput(error.problem, cause=error.cause, remedy=remedy) from error
     for note in converted.notes:
         on_event(Event("data", note, "note"))
-    if skipped := converted.skipped:
-        some = ", ".join([*skipped[:5], *["..."] * (len(skipped) > 5)])
-        on_event(Event("data", f"Files not used ({len(skipped):,}): {some}", "warning"))
+    _not_used(converted.skipped, on_event)
     return folder
+
+
+def _not_used(names: Sequence[str], on_event: OnEvent) -> None:
+    if names:
+        some = ", ".join([*names[:5], *["..."] * (len(names) > 5)])
+        on_event(Event("data", f"Files not used ({len(names):,}): {some}", "warning"))
 
 
 def narrator(name: str, on_event: OnEvent) -> "Callable[[Progress], None]":
