@@ -45,6 +45,8 @@ SAME_IMAGES = {
     + re.sub(r"\d+", r"\g<0>,0", "".join(ROWS).replace(",", ";")),
     "row-names": "," + HEADER + "".join(f"{at + 900},{row}" for at, row in enumerate(ROWS)),
     "numbered-header": ",".join(map(str, range(37))) + "\n" + "".join(ROWS),
+    "columns-reversed": "\n".join(",".join(row.split(",")[::-1]) for row in CSV.splitlines()),
+    "extra-column": CSV.replace("\n", ",comment\n"),
     "label-last": made.table(IMAGES, LABELS, last=True),
     "no-header": made.table(IMAGES, LABELS, header=False),
     "no-header-label-last": made.table(IMAGES, LABELS, header=False, last=True, separator=" "),

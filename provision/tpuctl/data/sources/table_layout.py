@@ -3,6 +3,7 @@
 import csv
 import itertools
 import math
+import re
 from collections import Counter
 from collections.abc import Generator
 from contextlib import closing
@@ -80,8 +81,10 @@ def find(file: File, reading: Reading) -> Layout:
     numbered = names in (counting, ["", *counting[:-1]])
     header = bool(labels) or numbered or not _mostly_numbers(first)
     columns = [at for at, name in enumerate(names) if not (header and name in _ID_NAMES)]
-    if len(columns) < len(names):
-        reading.notes.append(f"The column of row names in {file.name} was left out.")
+    if header and (named := _named_pixels(names)) and (labels or len(named) == len(columns)):
+        columns = labels[:1] + named
+    if others := [repr(first[at]) for at in sorted(set(range(len(names))) - set(columns))]:
+        reading.notes.append(f"Columns of {file.name} that were left out: {', '.join(others)}.")
     label = labels[0] if labels else None
     if label is None and _is_square(len(columns) - 1):
         ends = (columns[0], columns[-1])
@@ -93,6 +96,16 @@ def find(file: File, reading: Reading) -> Layout:
         cause = f"Row {row} has {len(names):,} columns, which do not make a square image."
         raise unreadable(file.path, cause, _REMEDY)
     return Layout(encoding, separator, row + header, len(names), label, pixels)
+
+
+def _named_pixels(names: list[str]) -> list[int]:
+    """Return the columns named like pixel12 or 3x4, in the order of their numbers."""
+    places = {
+        at: [int(number) for number in match.groups("0")]
+        for at, name in enumerate(names)
+        if (match := re.fullmatch(r"(?:pixel|px|p)?[ _]?(\d{1,7})(?:x(\d{1,4}))?", name))
+    }
+    return sorted(places, key=places.__getitem__) if _is_square(len(places)) else []
 
 
 def _first_wide_row(file: File, encoding: str, reading: Reading) -> tuple[int, str, list[str]]:
