@@ -57,6 +57,7 @@ class Loop:
     step: int = 0
     history: History = field(default_factory=History)
     after_report: Callable[[int], None] | None = None
+    first_step: int = field(init=False, default=0)
     events: Events = field(init=False)
     _asked_to_stop: bool = False
 
@@ -76,6 +77,7 @@ class Loop:
                 )
             self.step, self.history, arrays = saved.step, saved.history, list(saved.arrays)
         self.step = int.from_bytes(self.team.gather(self.step.to_bytes(8, "big"))[0], "big")
+        self.first_step = self.step
         if self.step:
             self.trainer.restore(self.team.from_leader(arrays))
             self.history.resumed_at.append(self.step)
@@ -102,6 +104,12 @@ class Loop:
             return False
         self._report(held_out)
         return True
+
+    def stopped(self) -> int:
+        """Say where SIGTERM ended the run, and return the process's exit code."""
+        saved = ", with a checkpoint to resume from" if self.host.leads else ""
+        print(f"Stopped at step {self.step} on SIGTERM{saved}.", flush=True)
+        return 128 + signal.SIGTERM
 
     def _on_sigterm(self, *_: object) -> None:
         self._asked_to_stop = True
