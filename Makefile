@@ -2,8 +2,9 @@
 # PYTHON=... picks the interpreter, and ARGS=... goes to the demo, to pytest or to the lock.
 
 BIN := .venv/bin
-# Two at a time: a test may play four hosts, each with a JAX of its own.
-PYTEST := $(BIN)/pytest --numprocesses 2 --dist loadfile
+# Few at a time: a test may play four hosts, each with a JAX of its own.
+WORKERS ?= 2
+PYTEST := $(BIN)/pytest --numprocesses $(WORKERS) --dist loadfile --no-loadscope-reorder
 SHELL_SCRIPTS = $(shell find jobs provision templates tests -name '*.sh') \
 	$(shell grep -lsE '^.!.*[/ ](ba)?sh$$' .ci/* scripts/*)
 

@@ -9,6 +9,18 @@ from support import loopback
 
 sys.addaudithook(loopback.GUARD)
 
+# Started last, one of these would keep a worker busy long after the others have run out of work.
+LONGEST_FIRST = ("faults/", "e2e/", "survival/", "jobs/")
+
+
+def pytest_collection_modifyitems(items):
+    def place(item):
+        name = item.nodeid.removeprefix("tests/")
+        starts = [name.startswith(folder) for folder in LONGEST_FIRST]
+        return [*starts, True].index(True)
+
+    items.sort(key=place)
+
 
 @pytest.fixture(autouse=True)
 def isolated(request, monkeypatch, tmp_path_factory):

@@ -1,4 +1,10 @@
-"""Kills each story before and after each of its mutations, and goes on both ways from there."""
+"""Kills each story before and after each of its mutations, and goes on both ways from there.
+
+The other ways to get a slice are killed only after each, unless TPUCTL_FULL_SWEEP=1: a kill before
+one leaves the cloud as a kill after the previous one does, and differs only in local state.
+"""
+
+import os
 
 import pytest
 
@@ -6,10 +12,16 @@ from support.stories import MOVE, OTHER_WAYS, STORIES, crash_sweep, down, rerun,
 
 pytestmark = pytest.mark.slow
 
+KILLS = [
+    (name, when)
+    for name in STORIES | OTHER_WAYS
+    for when in ("before", "after")
+    if when == "after" or name in STORIES or os.environ.get("TPUCTL_FULL_SWEEP") == "1"
+]
+
 
 @pytest.mark.parametrize("then", [rerun, down])
-@pytest.mark.parametrize("when", ["before", "after"])
-@pytest.mark.parametrize("name", STORIES | OTHER_WAYS)
+@pytest.mark.parametrize(("name", "when"), KILLS)
 def test_a_kill_at_any_mutation_leaks_doubles_and_loses_nothing(new_stage, name, when, then):
     story = (STORIES | OTHER_WAYS)[name]
 
