@@ -30,12 +30,14 @@ class Contents:
 def appraise(store: Store) -> Contents:
     entries = store.entries("")
     held: dict[str, set[int]] = {"logs": set(), "outputs": set(), "checkpoints": set()}
-    foreign, work = 0, list[Entry]()
+    foreign, pushed, work = 0, 0, list[Entry]()
     for entry in entries:
         if match := _RUN_FILE.match(entry.path):
             held[match[2]].add(int(match[1]))
         elif _WORK_FILE.match(entry.path):
             work.append(entry)
+        elif entry.path.startswith(paths.PUSHED):
+            pushed += 1
         elif not paths.BOOKKEEPING.fullmatch(entry.path):
             foreign += 1
     present = {entry.path for entry in entries}
@@ -45,6 +47,7 @@ def appraise(store: Store) -> Contents:
         _of_runs("unfetched outputs", held["outputs"] - fetched),
         _of_runs("checkpoints", held["checkpoints"] - spent),
         _of_work(store, work),
+        f"{count(pushed, 'file')} in {store.location.url(paths.PUSHED)}" if pushed else "",
         f"{count(foreign, 'file')} that tpuctl did not put there" if foreign else "",
     )
     return Contents(tuple(entries), tuple(filter(None, precious)), tuple(sorted(held["logs"])))
