@@ -18,10 +18,22 @@ class Options:
     pace: float | None = None
     precision: str | None = None
     seed: int = 0
+    report_every: int | None = None
 
     @classmethod
     def from_flags(cls, flags: argparse.Namespace) -> "Options":
         return cls(**{name: getattr(flags, name) for name in cls.__dataclass_fields__})
+
+
+@dataclass(frozen=True)
+class ImageOptions:
+    image_size: int | None = None
+    augment: str | None = None
+    cache_mb: int | None = None
+
+    @classmethod
+    def from_flags(cls, flags: argparse.Namespace) -> "ImageOptions":
+        return cls(flags.image_size, flags.augment, flags.cache_mb)
 
 
 def parser(job: str, description: str | None) -> argparse.ArgumentParser:
@@ -49,6 +61,12 @@ def parser(job: str, description: str | None) -> argparse.ArgumentParser:
         help="steps between checkpoints (default: by the clock, every 30 s; 5 s in rehearsal)",
     )
     flags.add_argument(
+        "--report-every",
+        type=count,
+        metavar="STEPS",
+        help="steps between scores on the held-out data (default: 20 in all; 8 in rehearsal)",
+    )
+    flags.add_argument(
         "--pace",
         type=_rate,
         metavar="SECONDS",
@@ -65,6 +83,29 @@ def parser(job: str, description: str | None) -> argparse.ArgumentParser:
         default=0,
         metavar="N",
         help="for the first weights and the order of the data (default: 0)",
+    )
+    return flags
+
+
+def image_parser(job: str, description: str | None) -> argparse.ArgumentParser:
+    flags = parser(job, description)
+    flags.add_argument(
+        "--image-size",
+        type=whole_number(8, 1024),
+        metavar="PIXELS",
+        help="resize to this square (default: raw images as they are, others to suit the job)",
+    )
+    flags.add_argument(
+        "--augment",
+        choices=("none", "shift", "flip", "crop"),
+        help="shift by a few pixels; also flip left to right; or crop at random and flip "
+        "(default: to suit the job and the data)",
+    )
+    flags.add_argument(
+        "--cache-mb",
+        type=whole_number(0),
+        metavar="N",
+        help="disk for copies of the bucket's files on each host (default: half of what is free)",
     )
     return flags
 

@@ -1,18 +1,25 @@
-"""This host's share of the examples, read from local TFRecord files by tf.data."""
+"""This host's batches of images: shuffled and augmented to train on, or each once to score."""
 
-from collections.abc import Iterator, Sequence
+import itertools
+import math
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
-from pathlib import Path
-from typing import Any
 
 import numpy as np
-import tensorflow as tf
 from numpy.typing import NDArray
 
-from trainlib.manifest import Portion
+from trainlib import augment
+from trainlib.decoding import Decoder
+from trainlib.errors import JobError
+from trainlib.manifest import Manifest, Split
+from trainlib.records import Share, ahead, batched
+from trainlib.storage import Source
 
-_SHUFFLE_BUFFER = 20_000
 PADDING = -1
+
+_HELD_IN_MEMORY = 2**28
+_MOST_PER_DEVICE = 128
+_PIXELS_PER_DEVICE = 32 * 224 * 224
 
 
 @dataclass(frozen=True)
@@ -24,46 +31,87 @@ class Batch:
 
 
 @dataclass(frozen=True)
-class Reader:
-    paths: Sequence[Path]
-    portion: Portion
-    image_shape: tuple[int, ...]
+class Images:
+    source: Source
+    data: Manifest
+    shape: tuple[int, ...]
+    augmentation: str
+    process: int = 0
+    processes: int = 1
 
-    def shuffled(self, batch_size: int, *, seed: int, skip_batches: int) -> Iterator[Batch]:
+    def training(self, batch_size: int, *, seed: int, first_step: int) -> Iterator[Batch]:
         """Yield batches for ever. A resumed run gets just those it would have had next."""
-        # Skipping reads what it skips, which is quick for data of MNIST's size.
-        passes = self._records().shuffle(_SHUFFLE_BUFFER, seed=seed).repeat()
-        return self._decoded(passes.batch(batch_size).skip(skip_batches))
+        framing = "random" if self.augmentation == "crop" else "whole"
+        decode = Decoder(self.data, self.shape, framing, self.data.label_feature)
 
-    def once(self, batch_size: int, *, batches: int) -> list[Batch]:
-        """Return each example once, padded to `batches` full batches: hosts must keep in step."""
-        images = np.zeros((batches, batch_size, *self.image_shape), np.uint8)
-        labels = np.full((batches, batch_size), PADDING, np.int32)
-        for index, batch in enumerate(self._decoded(self._records().batch(batch_size))):
-            images[index, : len(batch.labels)] = batch.images
-            labels[index, : len(batch.labels)] = batch.labels
-        return [Batch(*pair) for pair in zip(images, labels, strict=True)]
+        def prepared(numbered: tuple[int, list[bytes]]) -> Batch:
+            step, records = numbered
+            random = np.random.default_rng([seed, self.process, step, 1])
+            images, labels = decode(records, random)
+            return Batch(augment.apply(images, self.augmentation, random), self._classes(labels))
 
-    def _records(self) -> Any:
-        records = tf.data.TFRecordDataset([str(path) for path in self.paths])
-        share = records.shard(self.portion.stride, self.portion.offset)
-        # A file cut at the end of a record would otherwise pass for a whole one.
-        return share.apply(tf.data.experimental.assert_cardinality(self.portion.count))
+        records = self._share(self.data.train).shuffled(seed=seed, skip=first_step * batch_size)
+        return ahead(prepared, enumerate(batched(records, batch_size), first_step), by=2)
 
-    def _decoded(self, batches: Any) -> Iterator[Batch]:
-        features = {
-            "image": tf.io.FixedLenFeature((), tf.string),
-            "label": tf.io.FixedLenFeature((), tf.int64),
-        }
+    def held_out(self, devices: int) -> Iterable[Batch]:
+        """The result can be read any number of times. It streams if it is too big to keep."""
+        split, feature = self.data.test, self.data.label_feature
+        batches = _Again(lambda: self._once(split, feature, self._classes, devices))
+        size = max(split.portion_sizes(self.processes)) * math.prod(self.shape)
+        return list(batches) if size <= _HELD_IN_MEMORY else batches
 
-        def decode(records: Any) -> tuple[Any, Any]:
-            parsed = tf.io.parse_example(records, features)
-            pixels = tf.io.decode_raw(parsed["image"], tf.uint8)
-            return tf.reshape(pixels, (-1, *self.image_shape)), tf.cast(parsed["label"], tf.int32)
+    def unlabelled(self, split: Split, devices: int) -> Iterator[Batch]:
+        """Each image's row number stands in for its label."""
+        return self._once(split, "index", lambda rows: rows.astype(np.int32), devices)
 
-        # Nothing here is tunable, and closing an iterator can wait many seconds for the tuner's
-        # thread to wake: more than a preempted host has.
-        options = tf.data.Options()
-        options.autotune.enabled = False
-        decoded = batches.map(decode).prefetch(4).with_options(options)
-        return (Batch(*pair) for pair in decoded.as_numpy_iterator())
+    def _once(
+        self,
+        split: Split,
+        feature: str,
+        to_labels: Callable[[NDArray[np.int64]], NDArray[np.int32]],
+        devices: int,
+    ) -> Iterator[Batch]:
+        """Hosts must keep in step, so all pad their shares to the same number of full batches."""
+        size = self._scoring_batch_size(devices)
+        framing = "centre" if self.augmentation == "crop" else "whole"
+        decode = Decoder(self.data, self.shape, framing, feature)
+
+        def padded(records: list[bytes]) -> Batch:
+            batch = Batch(np.zeros((size, *self.shape), np.uint8), np.full(size, PADDING, np.int32))
+            if records:
+                images, numbers = decode(records, np.random.default_rng(0))
+                batch.images[: len(records)] = images
+                batch.labels[: len(records)] = to_labels(numbers)
+            return batch
+
+        sizes = split.portion_sizes(self.processes)
+        empty = math.ceil(max(sizes) / size) - math.ceil(sizes[self.process] / size)
+        groups = batched(self._share(split).once(), size)
+        return ahead(padded, itertools.chain(groups, itertools.repeat([], empty)), by=2)
+
+    def _scoring_batch_size(self, devices: int) -> int:
+        """One size for every split, so that one compiled program scores them all."""
+        limit = min(_MOST_PER_DEVICE, math.ceil(_PIXELS_PER_DEVICE / math.prod(self.shape[:2])))
+        per_device = math.ceil(max(self.data.test.portion_sizes(self.processes)) / devices)
+        return math.ceil(per_device / math.ceil(per_device / limit)) * devices
+
+    def _share(self, split: Split) -> Share:
+        return Share(self.source, split, self.process, self.processes)
+
+    def _classes(self, labels: NDArray[np.int64]) -> NDArray[np.int32]:
+        first, count = self.data.first_label, len(self.data.classes)
+        strays = labels[(labels < first) | (labels >= first + count)]
+        if strays.size:
+            raise JobError(
+                f"An image of {self.data.name} has the label {strays[0]}, "
+                f"but its classes are numbered from {first} to {first + count - 1}."
+            )
+        return (labels - first).astype(np.int32)
+
+
+@dataclass(frozen=True)
+class _Again:
+    start: Callable[[], Iterator[Batch]]
+
+    def __iter__(self) -> Iterator[Batch]:
+        return self.start()

@@ -5,20 +5,36 @@ import sys
 import tempfile
 import traceback
 import warnings
+from collections.abc import Callable
 from pathlib import Path
-from typing import NoReturn
+from typing import TYPE_CHECKING, NoReturn
 
 from trainlib.errors import JobError
 from trainlib.host import Host
 from trainlib.job import Classifier
 from trainlib.quiet import muted
 
+if TYPE_CHECKING:
+    from trainlib.team import Team
+
+Train = Callable[[Host, "Team", Path], int]
+
 
 def main(job: Classifier) -> NoReturn:
+    def train(host: Host, team: "Team", scratch: Path) -> int:
+        from trainlib import classify
+
+        return classify.train(job, host, team, scratch)
+
+    run(train)
+
+
+def run(train: Train) -> NoReturn:
+    """`train` gets a scratch folder, may import Keras and TensorFlow, and returns the exit code."""
     code = 1
     try:
         with tempfile.TemporaryDirectory(prefix="trainlib-") as scratch:
-            code = _run(job, Host.from_environment(os.environ), Path(scratch))
+            code = _run(train, Host.from_environment(os.environ), Path(scratch))
     except JobError as error:
         code = error.exit_code
         print(f"Error: {error}", file=sys.stderr)
@@ -31,7 +47,7 @@ def main(job: Classifier) -> NoReturn:
         os._exit(code)
 
 
-def _run(job: Classifier, host: Host, scratch: Path) -> int:
+def _run(train: Train, host: Host, scratch: Path) -> int:
     if host.rehearsal:
         host.say("Rehearsal: a short schedule on CPU, with a sample of the data and no downloads.")
     _configure(host)
@@ -43,9 +59,7 @@ def _run(job: Classifier, host: Host, scratch: Path) -> int:
         f"with {_counted(team.devices, f'{team.platform.upper()} device')}."
     )
     _import_tensorflow()
-    from trainlib import classify
-
-    code = classify.train(job, host, team, scratch)
+    code = train(host, team, scratch)
     team.leave()
     return code
 

@@ -20,6 +20,9 @@ class Recipe:
     learning_rate: float
     # Past this, a small data set gives too few updates to learn from.
     largest_batch: int = 2048
+    weight_decay: float = 0.0
+    # The share of the steps for which the rate stays at its peak.
+    hold: float = 0.0
 
 
 @dataclass(frozen=True)
@@ -28,10 +31,19 @@ class Schedule:
     batch_size: int
     learning_rate: float
     report_every: int
+    hold_steps: int = 0
 
     @property
     def warmup_steps(self) -> int:
         return self.steps // 10
+
+    def rate(self, done: int) -> float:
+        """After `done` steps: up from a tenth of the peak, level, then down a cosine to zero."""
+        if done < self.warmup_steps:
+            return self.learning_rate * (0.1 + 0.9 * done / self.warmup_steps)
+        decay_from = self.warmup_steps + self.hold_steps
+        decayed = max(done - decay_from, 0) / (self.steps - decay_from)
+        return self.learning_rate * (1 + math.cos(math.pi * decayed)) / 2
 
 
 def plan(
@@ -46,11 +58,13 @@ def plan(
     steps = options.steps or math.ceil((options.epochs or recipe.epochs) * examples / batch_size)
     # Adam's rate follows the square root of the batch, where plain SGD's would follow the batch.
     growth = math.sqrt(min(batch_size, recipe.largest_batch) / recipe.batch_size)
+    reports = _REHEARSAL_REPORTS if rehearsal else _REPORTS
     return Schedule(
         steps=steps,
         batch_size=batch_size,
         learning_rate=options.learning_rate or recipe.learning_rate * growth,
-        report_every=math.ceil(steps / (_REHEARSAL_REPORTS if rehearsal else _REPORTS)),
+        report_every=options.report_every or math.ceil(steps / reports),
+        hold_steps=int(steps * recipe.hold),
     )
 
 

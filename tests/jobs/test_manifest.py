@@ -5,7 +5,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from trainlib.errors import JobError
-from trainlib.manifest import Manifest, Shard, Split
+from trainlib.manifest import Kind, Manifest, Shard, Split
 
 
 def test_jobs_understand_the_manifest_that_tpuctl_writes(digits):
@@ -14,6 +14,17 @@ def test_jobs_understand_the_manifest_that_tpuctl_writes(digits):
     assert (manifest.train.count, manifest.test.count) == (4000, 1000)
     assert manifest.image_shape == (28, 28, 1)
     assert manifest.classes == tuple("0123456789")
+
+
+def test_text_is_understood_and_an_image_job_explains_that_it_cannot_use_it(digits):
+    document = json.loads((digits / "manifest.json").read_text())
+    document.update(name="hamlet", features={"text": {}, "index": {}}, vocabulary=["a", "b"])
+
+    manifest = Manifest.parse(json.dumps(document).encode())
+
+    assert manifest.vocabulary == ("a", "b")
+    with pytest.raises(JobError, match=r"hamlet holds text, but .* raw images.* shakespeare"):
+        manifest.require(Kind.RAW)
 
 
 @settings(deadline=None)
@@ -51,6 +62,8 @@ def test_a_host_fetches_only_the_shards_that_it_reads():
     ("spoil", "message"),
     [
         (lambda d: d.update(format=2), "has format 2, but this job reads format 1"),
+        (lambda d: d.update(features={"audio": {}}), "its features are audio"),
+        (lambda d: d["features"]["image"].update(dtype="int64"), "its images are int64"),
         (lambda d: d["splits"].pop("test"), "KeyError: 'test'"),
         (lambda d: d["splits"]["test"].update(shards=[]), "a split is empty"),
         (lambda d: d["splits"]["test"]["shards"][0].update(file="../x"), "not a plain file name"),

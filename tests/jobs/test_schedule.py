@@ -38,6 +38,18 @@ def test_any_number_of_steps_leaves_time_to_decay_and_a_short_log(steps):
     assert 1 <= steps / schedule.report_every <= 20
 
 
+def test_the_rate_ramps_up_holds_and_decays():
+    recipe = Recipe(epochs=1, batch_size=128, learning_rate=1.0, hold=0.2)
+    schedule = plan(recipe, Options(steps=100), examples=1, devices=1, rehearsal=False)
+
+    rates = [schedule.rate(done) for done in range(100)]
+
+    assert rates[:11] == pytest.approx([0.1 + 0.09 * done for done in range(11)])
+    assert set(rates[10:31]) == {1.0}
+    assert rates[30:] == sorted(set(rates[30:]), reverse=True)
+    assert 0 < rates[-1] < 0.001
+
+
 def test_a_batch_that_does_not_divide_is_refused_with_one_that_does():
     with pytest.raises(UsageError, match=r"over 32 devices\. Try 128\."):
         planned(32, batch_size=100)

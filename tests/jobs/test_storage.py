@@ -18,7 +18,7 @@ import pathlib, sys
 from trainlib import errors, storage
 try:
     source = storage.open_source("gs://bucket/data/set/", pathlib.Path.cwd(), lambda _: None)
-    print(source.fetch([sys.argv[1]])[0].read_text())
+    print(source.sizes() if sys.argv[1] == "*" else source.read(sys.argv[1]).decode())
 except errors.JobError as error:
     print(error)
 """
@@ -33,6 +33,8 @@ class Google(BaseHTTPRequestHandler):
             self.answer(200, {"email": "default", "scopes": []} if "accounts" in path else "")
         elif self.headers["Authorization"] != "Bearer host-token":
             self.answer(401, {})
+        elif path.endswith("/b/bucket/o") and "prefix=data/set/" in unquote(self.path):
+            self.answer(200, {"items": [{"name": "data/set/shard", "size": "6"}]})
         elif "/o/" not in path or next(self.server.refusals, False):
             self.answer(403, {"error": {"message": "no storage.objects.get access"}})
         else:
@@ -85,6 +87,10 @@ def test_a_lasting_refusal_names_the_object_and_the_remedy(fetch):
 
     assert "may not read gs://bucket/data/set/shard" in said
     assert "service account" in said
+
+
+def test_files_are_listed_by_their_names_within_the_set(fetch):
+    assert fetch("*") == "{'shard': 6}\n"
 
 
 def test_a_missing_object_is_named(fetch):

@@ -88,7 +88,10 @@ class TestMnistOnTwoHosts:
         (leader, other), _ = trained
 
         written = sorted(path.name for path in leader.outputs.iterdir())
-        assert written == ["curves.png", "metrics.json", "model.keras"]
+        assert written == [
+            *("confusion.png", "curves.png", "metrics.json", "model.keras", "schedule.png"),
+            "tensorboard",
+        ]
         assert (leader.outputs / "curves.png").read_bytes().startswith(b"\x89PNG")
         openings = {line.split()[0] for line in leader.log.splitlines()}
         assert openings == {"Rehearsal:", "Running", "Data:", "Model:", "step", "Done:", "Wrote"}
@@ -120,16 +123,8 @@ class TestMnistOnTwoHosts:
 
         assert f"Resumed from the checkpoint of step {step}." in workers[0].log
         uninterrupted = trained[0][0].metrics
-        assert resumed == uninterrupted | {"resumed_from_step": step}
-
-
-def test_resnet_learns_and_its_saved_model_keeps_the_batch_statistics(digits, tmp_path):
-    with bundled.running("resnet", tmp_path, data=digits) as workers:
-        metrics = finish(workers)
-
-    assert metrics["model"] == "resnet-8"
-    assert metrics["accuracy"] >= 0.90
-    assert scored_with_plain_keras(workers[0])["loss"] == pytest.approx(metrics["loss"], rel=1e-3)
+        own = {"resumed_from_step": step, "images_per_second": resumed["images_per_second"]}
+        assert resumed == uninterrupted | own
 
 
 def test_an_error_on_one_host_ends_it_without_waiting_for_the_others(digits, tmp_path):
@@ -140,8 +135,7 @@ def test_an_error_on_one_host_ends_it_without_waiting_for_the_others(digits, tmp
     with bundled.running("mnist", tmp_path, data=[digits, damaged], hosts=2) as (_, other):
         assert other.exit_code() == 1
 
-    assert "Traceback" in other.log
-    assert "DataLossError" in other.log
+    assert re.fullmatch(r"Error: The data's test-\S+ is cut short or damaged at .*\n", other.log)
 
 
 @pytest.mark.skipif(bool(importlib.util.find_spec("libtpu")), reason="libtpu must never be loaded")

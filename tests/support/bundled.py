@@ -1,5 +1,6 @@
 """Starts a bundled job's processes the way the agent does, without a simulator."""
 
+import io
 import json
 import os
 import shlex
@@ -12,10 +13,13 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
+import numpy as np
+from PIL import Image
 from ruamel.yaml import YAML
 
 from support import loopback
-from tpuctl.data import named
+from tpuctl.data import named, shards
+from tpuctl.data.manifest import Feature, Manifest
 
 ROOT = Path(__file__).parents[2]
 JOBS = ROOT / "jobs"
@@ -27,6 +31,33 @@ def job_file(job):
 
 def sample(cache):
     return named.build("mnist", sample=True, cache=cache, on_progress=lambda _: None)
+
+
+def picture(shade, size=(40, 30), mode="RGB", form="PNG"):
+    encoded = io.BytesIO()
+    Image.new("L", size, shade).convert(mode).save(encoded, form)
+    return encoded.getvalue()
+
+
+def shades(folder, *, encoded=False, files=3, classes=("dark", "dim", "light"), **counts):
+    """Write a set whose splits are `counts`. Image n of each is all of the shade n."""
+    feature = "image/encoded" if encoded else "image"
+
+    def example(split, n):
+        image = picture(n, (20 + n, 50 - n % 30)) if encoded else np.full((28, 28), n, "u1").data
+        number = {"index": n + 1} if split == "unlabelled" else {"label": n % len(classes)}
+        return {feature: bytes(image), **number}
+
+    folder.mkdir(exist_ok=True)
+    splits = {
+        split: shards.write_split(
+            folder, split, [example(split, n) for n in range(count)], shards=files
+        )
+        for split, count in counts.items()
+    }
+    image = Feature("bytes") if encoded else Feature("uint8", (28, 28, 1))
+    Manifest("shades", {feature: image, "label": Feature("int64")}, classes, splits).write(folder)
+    return folder
 
 
 def unpack(job, workdir):

@@ -1,0 +1,44 @@
+"""Chooses the random changes that leave a data set's labels true, and makes the simple ones."""
+
+import re
+
+import numpy as np
+from numpy.typing import NDArray
+
+from trainlib.manifest import Kind, Manifest
+
+_KNOWN_PICTURES = re.compile(r"fashion|cifar|imagenet", re.IGNORECASE)
+# Classes that are unnamed, or look like symbols or directions, may not survive a mirror.
+_HANDED = re.compile(
+    r"(^|[\W_])(left|right|digit|letter)([\W_]|$)|^(.|\d+|zero|one|two|three)$", re.IGNORECASE
+)
+
+
+def suited_to(data: Manifest) -> str:
+    if not _KNOWN_PICTURES.search(data.name) and any(map(_HANDED.search, data.classes)):
+        return "shift"
+    return "crop" if data.kind is Kind.ENCODED else "flip"
+
+
+def apply(images: NDArray[np.uint8], how: str, random: np.random.Generator) -> NDArray[np.uint8]:
+    """Shift and flip. A random crop needs the image at its full size, so it is made in decoding."""
+    if how in ("shift", "flip"):
+        images = _shifted(images, random)
+    if how in ("flip", "crop"):
+        flipped = random.random(len(images)) < 0.5
+        images = np.where(flipped[:, None, None, None], images[:, :, ::-1], images)
+    return images
+
+
+def _shifted(images: NDArray[np.uint8], random: np.random.Generator) -> NDArray[np.uint8]:
+    count, height, width, _ = images.shape
+    # Two pixels for digits, four for CIFAR's size.
+    reach = min(height, width) // (8 if min(height, width) >= 32 else 14)
+    padded = np.pad(images, ((0, 0), (reach, reach), (reach, reach), (0, 0)), mode="edge")
+    corners = random.integers(2 * reach + 1, size=(count, 2))
+    return np.stack(
+        [
+            image[top : top + height, left : left + width]
+            for image, (top, left) in zip(padded, corners, strict=True)
+        ]
+    )
