@@ -18,7 +18,7 @@ from numpy.typing import NDArray
 
 from trainlib.flags import Options
 from trainlib.history import Score
-from trainlib.inputs import PADDING, Batch
+from trainlib.inputs import PADDING
 from trainlib.schedule import Schedule
 from trainlib.team import Team
 
@@ -102,36 +102,6 @@ class Stepper(ABC):
         """Return the sums over the rows that are not padding."""
 
 
-class Trainer(Stepper):
-    """Trains a classifier."""
-
-    def __init__(self, model: Any, schedule: Schedule, team: Team) -> None:
-        super().__init__(model, _optimizer(schedule), team)
-
-    def _spread(self, batch: Batch) -> tuple[Any, Any]:
-        return self._team.combine(batch.images), self._team.combine(batch.labels)
-
-    def _updated(self, state: State, images: Any, labels: Any, votes: Any) -> tuple[State, Any]:
-        def objective(trainable: list[Any]) -> tuple[Any, Any]:
-            logits, fixed = self._model.stateless_call(
-                trainable, state.fixed, images.astype(jnp.float32), training=True
-            )
-            totals = classified(logits, labels)
-            return totals[0] / len(labels), (fixed, totals)
-
-        gradients, (fixed, totals) = jax.grad(objective, has_aux=True)(state.trainable)
-        trainable, optimizer = self._optimizer.stateless_apply(
-            state.optimizer, gradients, state.trainable
-        )
-        return State(trainable, fixed, optimizer), jnp.append(totals, votes.sum())
-
-    def _scored(self, state: State, images: Any, labels: Any) -> Any:
-        logits, _ = self._model.stateless_call(
-            state.trainable, state.fixed, images.astype(jnp.float32), training=False
-        )
-        return classified(logits, labels)
-
-
 def classified(logits: Any, labels: Any) -> Any:
     """Sum the loss, the right answers and the examples over the rows that are not padding."""
     real = labels != PADDING
@@ -140,10 +110,6 @@ def classified(logits: Any, labels: Any) -> Any:
     )
     rows = jnp.stack([losses, logits.argmax(axis=-1) == labels, jnp.ones_like(losses)])
     return jnp.where(real, rows, 0).sum(axis=1)
-
-
-def _optimizer(schedule: Schedule) -> Any:
-    return keras.optimizers.Adam(warm_then_cosine(schedule))
 
 
 def warm_then_cosine(schedule: Schedule) -> Any:
