@@ -98,6 +98,19 @@ def test_an_interruption_keeps_the_earlier_conversion_and_leaves_nothing_else(so
     assert sorted(path.name for path in tmp_path.iterdir()) == ["out", "source"]
 
 
+def test_the_earlier_conversion_stays_until_the_new_one_is_on_disk(source, tmp_path, monkeypatch):
+    before = made.content(convert(source, tmp_path / "out").folder)
+
+    def interrupt(_):
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr("os.fsync", interrupt)
+    with pytest.raises(KeyboardInterrupt):
+        convert(source, tmp_path / "out", name="other")
+
+    assert made.content(tmp_path / "out") == before
+
+
 def test_too_few_class_names_are_refused(source, tmp_path):
     with pytest.raises(BadInput, match="4 classes, and 2 were named"):
         convert(source, tmp_path / "out", classes=["cat", "dog"])

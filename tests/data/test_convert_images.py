@@ -117,6 +117,40 @@ def test_the_sources_own_held_out_split_is_the_test_split(tmp_path, held_out):
     assert made.labelled(folder, "test") == made.pairs(IMAGES[8:10], LABELS[2:4])
 
 
+@pytest.mark.parametrize(
+    ("train", "test"),
+    [
+        ("train/images/", "test/images/"),
+        ("seg_train/seg_train/", "seg_test/seg_test/"),
+        ("train/train/", "test/"),
+    ],
+)
+def test_a_folder_between_a_split_and_its_classes_is_not_the_class(tmp_path, train, test):
+    files = made.folders(IMAGES[:8], LABELS, train) | made.folders(IMAGES[8:9], LABELS[2:], test)
+
+    folder = run(tmp_path, {**files, f"{train}stray.jpg": JPEG}).folder
+
+    assert made.labelled(folder, "train") == made.pairs(IMAGES[:8], LABELS[:8])
+    assert made.labelled(folder, "test") == made.pairs(IMAGES[8:9], LABELS[2:3])
+
+
+def test_class_names_may_not_swap_the_names_of_the_folders(tmp_path):
+    files = {f"{name}/{at}.jpg": JPEG for name in ("cat", "dog") for at in range(2)}
+
+    with pytest.raises(BadInput, match="Its label 0 is 'cat', which would be called 'dog'"):
+        run(tmp_path, files, classes=["dog", "cat"])
+    assert run(tmp_path, files, classes=["cat", "hound"]).classes == ("cat", "hound")
+
+
+@pytest.mark.skipif(sys.platform == "darwin", reason="Its disks take only UTF-8 names.")
+def test_names_that_are_not_utf8_can_be_printed(tmp_path):
+    files = {f"{name}/{at}.jpg": JPEG for name in ("caf\udce9", "tea") for at in range(2)}
+
+    converted = run(tmp_path, {**files, "r\udce9sum.txt": b"mine"})
+
+    assert (converted.classes, converted.skipped) == ((r"caf\xe9", "tea"), (r"r\xe9sum.txt",))
+
+
 def test_a_class_may_be_called_train(tmp_path):
     files = {f"{name}/{at}.jpg": JPEG for name in ("car", "train") for at in range(2)}
 

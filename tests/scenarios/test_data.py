@@ -110,6 +110,20 @@ def test_push_deletes_nothing_and_will_not_falsify_a_manifest(tpuctl, pets):
         assert "would no longer be true" in tpuctl("data push pets -y").err
 
 
+@pytest.mark.parametrize(
+    "foreign", ['{"audio": "a.wav"}\n{"audio": "b.wav"}\n', '{"format": "coco", "splits": []}']
+)
+def test_push_takes_another_tools_manifest_but_not_a_damaged_one_of_ours(tpuctl, pets, foreign):
+    tpuctl.storage().create("my-data", "us-central1", {})
+    manifest = pets / "manifest.json"
+    manifest.write_text(manifest.read_text()[:-20])
+    assert "Cannot read" in tpuctl("data push pets gs://my-data").err
+
+    manifest.write_text(foreign)
+
+    assert tpuctl.ok("data push pets gs://my-data --json").json["files"] == 4
+
+
 def test_push_leaves_out_hidden_files_and_keys_and_says_so(tpuctl, pets):
     for name in (".env", "kaggle.json"):
         (pets / name).write_text("secret")

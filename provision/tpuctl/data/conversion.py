@@ -69,9 +69,9 @@ class Conversion:
         features = {found.key: found.feature}
         features.update((part.key, Feature("int64")) for part in parts.values())
         Manifest(self.name, features, classes, written, found.vocabulary).write(draft)
-        notes = tuple(reading.notes)
+        notes, unused = (tuple(map(files.legible, texts)) for texts in (reading.notes, skipped))
         return Converted(
-            draft, self.name, found.kind, features, classes, counts, size, notes, tuple(skipped)
+            draft, self.name, found.kind, features, classes, counts, size, notes, unused
         )
 
     def _classes(self, found: Found, parts: Mapping[str, Part]) -> tuple[str, ...]:
@@ -84,6 +84,14 @@ class Conversion:
                 cause=f"It has {needed:,} classes, and {len(self.classes):,} were named.",
                 remedy="Give one name for each label, starting with label 0.",
             )
+        for label, (own, given) in enumerate(zip(found.classes, self.classes, strict=False)):
+            # Names do not reorder the labels, so this would put one class under another's name.
+            if given != own and given in found.classes:
+                raise BadInput(
+                    f"The names of the classes do not fit {self.source}.",
+                    cause=f"Its label {label} is {own!r}, which would be called {given!r}.",
+                    remedy="Leave out --classes, or give the names in the source's order.",
+                )
         return self.classes or found.classes or tuple(map(str, range(needed)))
 
     def _stage(self, stage: str, total: int | None) -> Callable[[int], None]:

@@ -4,6 +4,7 @@ import hashlib
 import os
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Literal
 
@@ -15,7 +16,7 @@ from tpuctl.errors import TpuctlError
 __all__ = ["Converted", "Progress", "convert", "fingerprint"]
 
 # Part of every fingerprint: raise it when the same source would give other bytes.
-_VERSION = 1
+_VERSION = 2
 
 
 def convert(
@@ -40,13 +41,12 @@ def convert(
     try:
         destination.require_replaceable(out)
         members = files.walk(source, without=out)
-        name = name or _name_of(source)
+        name = name or files.legible(_name_of(source))
         job = Conversion(
             source, name, tuple(classes), label_column, workers or _cores(), on_progress
         )
-        with shards.publishing(out) as draft:
+        with shards.publishing(out, partial(destination.vacate, out)) as draft:
             converted = job.run(members, draft, scratch=draft.parent)
-            destination.vacate(out, draft.parent / "earlier")
     except OSError as error:
         raise TpuctlError(
             f"Could not write the data set to {out}.",

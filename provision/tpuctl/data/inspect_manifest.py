@@ -1,5 +1,6 @@
 """What a manifest promises, read warily, since another tool's file may have the same name."""
 
+import contextlib
 import json
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -23,8 +24,10 @@ class Promise:
     def parse(cls, content: bytes, where: str) -> "Promise | None":
         """None if it is JSON, but not ours."""
         try:
-            document = json.loads(content)
+            document = _document(content)
             if not isinstance(document, dict) or not {"format", "splits"} <= document.keys():
+                return None
+            if not isinstance(document["format"], int):
                 return None
             if document["format"] != FORMAT:
                 raise ValueError(f"it has format {document['format']}, not {FORMAT}")
@@ -54,3 +57,13 @@ class Promise:
     def class_name(self, label: int | str) -> str:
         known = isinstance(label, int) and 0 <= label < len(self.classes)
         return self.classes[int(label)] if known else str(label)
+
+
+def _document(content: bytes) -> object:
+    try:
+        return json.loads(content)
+    except json.JSONDecodeError:
+        # Speech data often has a value on each line. The first line of ours is never whole.
+        with contextlib.suppress(ValueError):
+            return json.loads(content.partition(b"\n")[0])
+        raise

@@ -2,7 +2,7 @@
 
 import os
 import tempfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -25,8 +25,12 @@ def write_split(
 
 
 @contextmanager
-def publishing(target: Path) -> Iterator[Path]:
-    """Yield an empty folder, which becomes `target` in one step if the block succeeds."""
+def publishing(target: Path, make_way: Callable[[Path], None] = lambda _: None) -> Iterator[Path]:
+    """Yield an empty folder, which becomes `target` in one step if the block succeeds.
+
+    `make_way` is given a place to move an old target to. It comes after the flush, which can
+    take long enough to be interrupted.
+    """
     target.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(prefix=f".{target.name}.", dir=target.parent) as scratch:
         draft = Path(scratch, "draft")
@@ -34,6 +38,7 @@ def publishing(target: Path) -> Iterator[Path]:
         yield draft
         for path in draft.iterdir():
             _flush(path)
+        make_way(Path(scratch, "earlier"))
         try:
             draft.rename(target)
         except OSError:

@@ -29,7 +29,7 @@ class File:
     @property
     def parts(self) -> list[str]:
         # macOS spells accents in names as two characters, and other systems as one.
-        return unicodedata.normalize("NFC", self.name).split("/")
+        return unicodedata.normalize("NFC", legible(self.name)).split("/")
 
     @property
     def is_litter(self) -> bool:
@@ -55,6 +55,11 @@ class File:
     def head(self, size: int = 512) -> bytes:
         with self.open() as content:
             return content.read(size)
+
+
+def legible(text: str) -> str:
+    """Spell out the bytes of a file's name that are not UTF-8, which a terminal would refuse."""
+    return text.encode(errors="surrogateescape").decode(errors="backslashreplace")
 
 
 def unreadable(path: Path, cause: str, remedy: str = "Mend it, or get a fresh copy.") -> BadInput:

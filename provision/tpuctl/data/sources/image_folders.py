@@ -78,14 +78,29 @@ def _by_split(images: Sequence[File], answers: Sequence[File], reading: Reading)
             raise unreadable(reading.source, cause, "Put each image in train/CLASS/.")
         return {}
     known = _imagenet_classes(answers[0], reading) if answers else {}
+    level, classes = _class_level(images, at)
     splits: Labelled = {}
     for file in images:
-        parts = file.parts[at:]
-        name = parts[1] if len(parts) > 2 else known.get(parts[-1].rpartition(".")[0])
-        if name and len(parts) > 1 and (split := split_named(parts[0])):
+        parts = file.parts
+        if len(parts) > level + 1:
+            name: str | None = parts[level]
+        elif len(parts) > at + 2 and parts[-2] in classes:
+            name = parts[-2]
+        else:
+            name = known.get(parts[-1].rpartition(".")[0])
+        if name and len(parts) > at + 1 and (split := split_named(parts[at])):
             splits.setdefault(split, []).append((file, name))
     _note_loose(len(images) - sum(map(len, splits.values())), reading)
     return splits
+
+
+def _class_level(images: Sequence[File], at: int) -> tuple[int, set[str]]:
+    """Return where the classes are, and their names: train/images/cat is as good as train/cat."""
+    train = [it for it in images if len(it.parts) > at + 2 and split_named(it.parts[at]) == "train"]
+    level = max(at + 1, _shared_depth(train))
+    names = [it.parts[level] for it in train if len(it.parts) > level + 1]
+    # Most, not all: a stray picture beside the classes must not make one class of them.
+    return (level, set(names)) if len(names) * 2 > len(train) else (at + 1, set())
 
 
 def _by_class(images: Sequence[File], reading: Reading) -> Labelled:
