@@ -204,6 +204,7 @@ def test_kaggles_files_are_staged_and_its_key_stays_here(tpuctl):
     tpuctl.ok(UP)
 
     tpuctl.ok("run --data kaggle:pets -- train")
+    assert tpuctl.ok("run --dry-run --json -- train").json["files"] == 0
 
     assert "/staged/local/" in data_url(tpuctl) and not tpuctl.has("staged/code/*")
     assert tpuctl("run --data kaggle:other -- train", HOME=str(tpuctl.root)).code == 4

@@ -82,13 +82,11 @@ class DataSource:
         return [f"Using the {self.kind} data set {self.given}. For the local one: ./{self.given}"]
 
     def bundle(self, folders: Mapping[str, Path], extra_files: Mapping[str, bytes]) -> Bundle:
-        """The job's code, without the data that goes up by itself, and without Kaggle's key."""
+        """The job's code, without the data that goes up by itself."""
         inside = self._inside(folders) if self.path and self.kind != "named" else set()
         # Empty stand-ins keep the data from being read, or counted against the code's limit.
         bundle = Bundle.of(folders, {**dict.fromkeys(inside, b""), **extra_files})
         left = inside - extra_files.keys()
-        if self.kind == "kaggle":
-            left |= {name for name in bundle.members if PurePosixPath(name).name == kaggle.KEY_FILE}
         return replace(bundle, members={n: m for n, m in bundle.members.items() if n not in left})
 
     def _inside(self, folders: Mapping[str, Path]) -> set[str]:

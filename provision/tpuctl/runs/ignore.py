@@ -13,7 +13,9 @@ from tpuctl.settings import decode_text
 RUNS_FOLDER = "tpuctl-runs"
 
 _OURS = ".tpuctlignore"
-_NEVER = {".git", ".env", ".DS_Store", "__pycache__", ".ipynb_checkpoints", RUNS_FOLDER}
+_NEVER = {".git", ".DS_Store", "__pycache__", ".ipynb_checkpoints", RUNS_FOLDER}
+# These hold keys.
+_NEVER |= {".env", "kaggle.json"}
 _LIKELY_SECRETS = re.compile(r"\.envrc|\.env[._-](?!(example|sample|template)$).*|.+\.env")
 
 

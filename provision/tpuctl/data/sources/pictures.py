@@ -91,8 +91,8 @@ def _orientation(image: Image.Image) -> int:
 def _plain(image: Image.Image) -> Image.Image:
     """Return it upright, in 8-bit grey or RGB, and on white where it was transparent."""
     mode = "L" if image.mode in _GREY else "RGB"
-    if image.mode == "F":
-        raise ValueError("its pixels are floating-point numbers of no known range")
+    if image.mode == "F" or (image.mode == "I" and image.format == "TIFF"):
+        raise ValueError("its pixels are signed or floating-point numbers of no known range")
     if _orientation(image) != 1:
         ImageOps.exif_transpose(image, in_place=True)
     if image.mode.startswith("I"):
