@@ -81,9 +81,10 @@ class _Run:
     def finish(self, scratch: Path) -> None:
         host, team, data = self.loop.host, self.loop.team, self.images.data
         conditions = outputs.conditions(self.loop)
-        unlabelled = data.unlabelled and self.steps.answer(
-            self.images.unlabelled(data.unlabelled, team.local_devices)
-        )
+        unlabelled = None
+        if data.unlabelled:
+            batches = self.images.unlabelled(data.unlabelled, team.local_devices)
+            unlabelled = self.steps.answer(batches)
         if not host.leads:
             return
         # Saved in float32 whatever it trained in, as it will be loaded on machines with no TPU.

@@ -1,6 +1,7 @@
 """The job files, their pins, their set-up and their flags: all that happens before JAX loads."""
 
 import subprocess
+import sys
 import tomllib
 import venv
 
@@ -9,7 +10,7 @@ import pytest
 from support import bundled
 
 PINS = bundled.JOBS / "trainlib" / "requirements"
-each_job = pytest.mark.parametrize("job", ["mnist", "resnet"])
+each_job = pytest.mark.parametrize("job", ["mnist", "resnet", "efficientnet"])
 
 
 def pins(name):
@@ -70,20 +71,24 @@ def test_rehearsal_setup_says_what_is_missing_and_how_to_install_it(tmp_path):
 
 
 @each_job
-def test_help_lists_the_flags_without_loading_the_frameworks(job, tmp_path):
-    with bundled.running(job, tmp_path, "--help", data="", PYTHONPROFILEIMPORTTIME="1") as [host]:
-        assert host.exit_code() == 0
+def test_help_needs_nothing_but_the_standard_library(job):
+    command = [sys.executable, "-I", "-S", bundled.JOBS / job / f"train_{job}.py", "--help"]
 
-    assert "--checkpoint-every STEPS" in host.log
-    imported = {line.rpartition("|")[2].strip() for line in host.log.splitlines()}
-    assert "argparse" in imported
-    assert not imported & {"jax", "keras", "tensorflow"}
+    assert "--checkpoint-every STEPS" in subprocess.check_output(command, text=True)
+
+
+def test_a_rehearsal_refuses_to_download_weights(tmp_path):
+    with bundled.running("efficientnet", tmp_path, "--weights", "imagenet", data="") as [host]:
+        assert host.exit_code() == 2
+
+    assert "a rehearsal downloads nothing" in host.log
 
 
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
         ("--depth 18", "try 14 or 20"),
+        ("--depth 56", "from 8 to 50"),
         ("--steps 0", "'0' is not a whole number of at least 1"),
         ("--steps 5 --epochs 1", "not allowed with argument --steps"),
         ("--learning-rate nan", "'nan' is not a positive number"),

@@ -116,7 +116,7 @@ class TestMnistOnTwoHosts:
             assert [worker.exit_code() for worker in workers] == [143, 143]
         (step,) = {int(re.search(r"Stopped at step (\d+)", each.log)[1]) for each in workers}
         assert leader.checkpoints[-1] == f"step-{step:09d}.npz"
-        assert not leader.outputs.exists()
+        assert [path.name for path in leader.outputs.iterdir()] == ["tensorboard"]
 
         with bundled.running("mnist", tmp_path, data=digits, **TWO_HOSTS) as workers:
             resumed = finish(workers)

@@ -1,0 +1,106 @@
+"""Trains the bundled jobs on this machine's CPU for long enough to judge them.
+
+python benchmarks/training.py mnist resnet resnet-50 efficientnet shakespeare dcgan --out results
+"""
+
+import argparse
+import io
+import json
+import os
+import shutil
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+
+import training_generative as generative
+from PIL import Image
+
+from tpuctl.data import idx, mnist, named, tfrecord
+
+
+def fashion(scratch: Path) -> Path:
+    return named.build("fashion-mnist", sample=False, cache=scratch, on_progress=print)
+
+
+def enlarged_clothes(scratch: Path) -> Path:
+    """Stand in for ImageNet: its file names, features and labels from 1, and JPEGs of its sizes."""
+    sample = mnist.SAMPLE.with_name("fashion-mnist")
+    images, labels = idx.read_labelled_images(
+        sample / "train-images-idx3-ubyte.gz", sample / "train-labels-idx1-ubyte.gz"
+    )
+
+    def example(number: int) -> tfrecord.Example:
+        picture = Image.frombytes("L", (28, 28), images.item(number)).convert("RGB")
+        encoded = io.BytesIO()
+        picture.resize((500 - number, 300 + number)).save(encoded, "JPEG")
+        return {"image/encoded": encoded.getvalue(), "image/class/label": labels.values[number] + 1}
+
+    scratch.mkdir()
+    tfrecord.write(scratch / "train-00000-of-00002", map(example, range(32)))
+    tfrecord.write(scratch / "train-00001-of-00002", map(example, range(32, 64)))
+    tfrecord.write(scratch / "validation-00000-of-00001", map(example, range(64, 80)))
+    return scratch
+
+
+@dataclass(frozen=True)
+class Case:
+    job: str
+    data: Callable[[Path], Path]
+    flags: str
+
+
+# A few epochs leave no time to overfit, so augmentation would only slow the learning.
+CASES = {
+    "mnist": Case("mnist", fashion, "--epochs 5 --report-every 469"),
+    "resnet": Case(
+        "resnet", fashion, "--epochs 1 --batch-size 64 --augment none --report-every 938"
+    ),
+    "resnet-50": Case(
+        "resnet", enlarged_clothes, "--depth 50 --steps 4 --batch-size 4 --report-every 4"
+    ),
+    "efficientnet": Case("efficientnet", fashion, "--steps 300 --augment none --report-every 300"),
+}
+
+
+def measure(name: str, out: Path, scratch: Path) -> dict[str, object]:
+    case = CASES[name]
+    # A copy, so that editing the checkout cannot disturb a long run.
+    code = shutil.copytree(generative.JOBS, scratch / "jobs")
+    inherited = {key: value for key, value in os.environ.items() if "TPUCTL_" not in key}
+    contract = {
+        "JAX_PLATFORMS": "cpu",
+        "TPUCTL_DATA_URL": str(case.data(scratch / "data")),
+        "TPUCTL_CHECKPOINT_DIR": str(scratch / "checkpoints"),
+        "TPUCTL_OUTPUT_DIR": str(out),
+    }
+    command = [sys.executable, str(code / case.job / f"train_{case.job}.py"), *case.flags.split()]
+    began, cpu_before = time.monotonic(), generative.children_cpu_seconds()
+    subprocess.run(command, env=inherited | generative.CPU_TUNING | contract, check=True)
+    return {
+        "flags": case.flags,
+        "wall_seconds": round(time.monotonic() - began),
+        "cpu_seconds": round(generative.children_cpu_seconds() - cpu_before),
+        **json.loads((out / "metrics.json").read_text()),
+    }
+
+
+def main() -> None:
+    measurers = dict.fromkeys(CASES, measure) | dict.fromkeys(generative.CASES, generative.measure)
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("jobs", nargs="+", choices=measurers)
+    parser.add_argument("--out", type=Path, required=True, help="gets a folder for each job")
+    given = parser.parse_args()
+    for name in given.jobs:
+        out = given.out.resolve() / name
+        with tempfile.TemporaryDirectory() as scratch:
+            figures = json.dumps(measurers[name](name, out, Path(scratch)), indent=2)
+        (out / "benchmark.json").write_text(figures + "\n")
+        print(figures)
+
+
+if __name__ == "__main__":
+    main()
