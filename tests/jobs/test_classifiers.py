@@ -9,7 +9,7 @@ import pytest
 from support import bundled
 from support.real import Tpuctl
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, pytest.mark.long]
 
 # A step or two on tiny batches would never repay optimising the machine code.
 QUICK = ("--env", "XLA_FLAGS=--xla_backend_optimization_level=0")

@@ -16,7 +16,7 @@ from PIL import Image
 from support.real import Tpuctl
 from tpuctl.data import catalogue
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, pytest.mark.long]
 
 UP = ("up", "--zone", "us-east5-a", "--size", "v5p-16", "--spot", "--tpu-only")
 # Runs this short spend most of their time in the compiler.

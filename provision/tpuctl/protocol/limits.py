@@ -80,7 +80,7 @@ def deadlines(record: ClusterRecord, activity: Activity | None, now: float) -> l
             Deadline("budget", at, f"it reached its budget of {dollars(limits.budget or 0)}")
         )
     if activity and activity.down_after:
-        reason = f"run {activity.down_after} ended, and it was to go down after that"
+        reason = f"run {activity.down_after} ended, and came from `launch` or had --down"
         found.append(Deadline("down", activity.at, reason))
     if activity and (at := _idle_falls(record, activity)) is not None:
         found.append(Deadline("idle", at, f"it was idle for {duration(limits.idle or 0)}"))
