@@ -37,7 +37,8 @@ far = socket.create_connection(("127.0.0.1", int(sys.argv[1])))
 def send():
     while data := os.read(0, 65536):
         far.sendall(data)
-    far.shutdown(socket.SHUT_WR)
+    # ssh ends its proxy with SIGHUP, which is ignored under nohup.
+    os._exit(0)
 threading.Thread(target=send, daemon=True).start()
 while data := far.recv(65536):
     os.write(1, data)
