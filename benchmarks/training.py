@@ -7,6 +7,7 @@ import argparse
 import io
 import json
 import os
+import resource
 import shutil
 import subprocess
 import sys
@@ -16,10 +17,23 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
-import training_generative as generative
 from PIL import Image
 
 from tpuctl.data import idx, mnist, named, tfrecord
+
+JOBS = Path(__file__).resolve().parents[1] / "jobs"
+
+# Both speed up training on a CPU, and neither is meant for a TPU host.
+CPU_TUNING = {
+    "XLA_FLAGS": "--xla_cpu_experimental_ynn_fusion_type=",
+    "MALLOC_MMAP_MAX_": "0",
+    "MALLOC_TRIM_THRESHOLD_": "4000000000",
+    "MALLOC_ARENA_MAX": "1",
+}
+
+
+def play(scratch: Path) -> Path:
+    return named.build("shakespeare", sample=True, cache=scratch, on_progress=print)
 
 
 def fashion(scratch: Path) -> Path:
@@ -63,13 +77,19 @@ CASES = {
         "resnet", enlarged_clothes, "--depth 50 --steps 4 --batch-size 4 --report-every 4"
     ),
     "efficientnet": Case("efficientnet", fashion, "--steps 300 --augment none --report-every 300"),
+    "shakespeare": Case(
+        "shakespeare", play, "--width 128 --epochs 12 --batch-size 32 --learning-rate 0.008"
+    ),
+    "dcgan": Case(
+        "dcgan", fashion, "--width 16 --steps 4400 --batch-size 32 --learning-rate 0.0015"
+    ),
 }
 
 
 def measure(name: str, out: Path, scratch: Path) -> dict[str, object]:
     case = CASES[name]
     # A copy, so that editing the checkout cannot disturb a long run.
-    code = shutil.copytree(generative.JOBS, scratch / "jobs")
+    code = shutil.copytree(JOBS, scratch / "jobs")
     inherited = {key: value for key, value in os.environ.items() if "TPUCTL_" not in key}
     contract = {
         "JAX_PLATFORMS": "cpu",
@@ -78,26 +98,30 @@ def measure(name: str, out: Path, scratch: Path) -> dict[str, object]:
         "TPUCTL_OUTPUT_DIR": str(out),
     }
     command = [sys.executable, str(code / case.job / f"train_{case.job}.py"), *case.flags.split()]
-    began, cpu_before = time.monotonic(), generative.children_cpu_seconds()
-    subprocess.run(command, env=inherited | generative.CPU_TUNING | contract, check=True)
+    began, cpu_before = time.monotonic(), children_cpu_seconds()
+    subprocess.run(command, env=inherited | CPU_TUNING | contract, check=True)
     return {
         "flags": case.flags,
         "wall_seconds": round(time.monotonic() - began),
-        "cpu_seconds": round(generative.children_cpu_seconds() - cpu_before),
+        "cpu_seconds": round(children_cpu_seconds() - cpu_before),
         **json.loads((out / "metrics.json").read_text()),
     }
 
 
+def children_cpu_seconds() -> float:
+    usage = resource.getrusage(resource.RUSAGE_CHILDREN)
+    return usage.ru_utime + usage.ru_stime
+
+
 def main() -> None:
-    measurers = dict.fromkeys(CASES, measure) | dict.fromkeys(generative.CASES, generative.measure)
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("jobs", nargs="+", choices=measurers)
+    parser.add_argument("jobs", nargs="+", choices=CASES)
     parser.add_argument("--out", type=Path, required=True, help="gets a folder for each job")
     given = parser.parse_args()
     for name in given.jobs:
         out = given.out.resolve() / name
         with tempfile.TemporaryDirectory() as scratch:
-            figures = json.dumps(measurers[name](name, out, Path(scratch)), indent=2)
+            figures = json.dumps(measure(name, out, Path(scratch)), indent=2)
         (out / "benchmark.json").write_text(figures + "\n")
         print(figures)
 
