@@ -133,7 +133,7 @@ def find(session: Session, name: str | None) -> Site:
     surveyed.require_complete()
     others = sorted({site.name for site in surveyed.sites if site.live})
     remedy = "Pick one with --name." if others else "Make one with `tpuctl up --size SIZE`."
-    if (saved := session.settings.home / "logs" / (name or "")).is_dir():
+    if (saved := session.logs_folder / (name or "")).is_dir():
         remedy += f" Logs that `down` saved are in {saved}."
     raise errors.NoCluster(
         f"There is no cluster named {name}." if name else "You have no cluster.",

@@ -35,10 +35,6 @@ def kept(site: Site, contents: Contents, holds: tuple[str, ...]) -> Kept:
     return Kept("bucket", site.location.bucket, site.location.url(), contents.size, cost, holds)
 
 
-def logs_folder(session: Session, name: str) -> Path:
-    return session.settings.home / "logs" / name
-
-
 def dispose(session: Session, site: Site, *, purge: bool) -> tuple[Kept | None, Path | None]:
     """Empty the cluster's place, and delete the bucket if tpuctl made it.
 
@@ -94,7 +90,7 @@ def _empty(store: Store, contents: Contents) -> None:
 
 
 def _save_logs(session: Session, site: Site, store: Store, contents: Contents) -> Path | None:
-    folder = logs_folder(session, site.name)
+    folder = session.logs_folder / site.name
     for run in contents.runs_with_logs:
         try:
             request = RunBook(store).request(run)

@@ -4,6 +4,7 @@ import getpass
 import random
 import re
 from dataclasses import dataclass
+from pathlib import Path
 
 from tpuctl.cloud.auth import Login, log_in
 from tpuctl.cloud.iam import full_name
@@ -55,6 +56,11 @@ class Session:
             login = impersonated(login, chain, project, endpoints.iamcredentials, clock)
         owner = labels.as_value(login.account or login_name())
         return cls(settings, Cloud(project, login, endpoints, clock), clock, owner)
+
+    @property
+    def logs_folder(self) -> Path:
+        """Where `down` saves logs, in a folder for each cluster."""
+        return self.settings.home / "logs"
 
     def store(self, location: Location) -> ObjectStore:
         return self.cloud.storage.store(location)
