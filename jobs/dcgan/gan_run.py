@@ -9,7 +9,7 @@ import adversaries
 import pictures
 from real_images import RealImages
 
-from trainlib import manifest, outputs, schedule, storage
+from trainlib import manifest, outputs, schedule, storage, survey
 from trainlib.flags import Options
 from trainlib.host import Host
 from trainlib.loop import Loop
@@ -17,7 +17,7 @@ from trainlib.schedule import Recipe
 from trainlib.team import Team
 from trainlib.trainer import building, precision_for
 
-FULL = Recipe(epochs=50, batch_size=128, learning_rate=4e-4, largest_batch=512)
+FULL = Recipe(epochs=50, batch_size=128, learning_rate=4e-4, largest_batch=512, fewest_steps=5000)
 REHEARSAL = Recipe(epochs=4, batch_size=32, learning_rate=2e-3, largest_batch=32)
 _GRID = 64
 
@@ -31,8 +31,10 @@ class Job:
 
 def train(job: Job, host: Host, team: Team, scratch: Path) -> int:
     """Return the process's exit code."""
-    source = storage.open_source(host.data_url, scratch)
-    described = manifest.Manifest.parse(source.read(manifest.FILE_NAME))
+    source = storage.open_source(host.data_url, scratch, cache_bytes=job.options.cache_bytes)
+    described = survey.describe(
+        source, host.data_url, process=team.process, processes=team.processes, gather=team.gather
+    )
     described.require(manifest.Kind.RAW, manifest.Kind.ENCODED)
     shape = pictures.shape_for(described, job.image_size)
     plan = schedule.plan(

@@ -33,7 +33,10 @@ def shape_for(data: Manifest, size: int | None) -> tuple[int, ...]:
 
 def decode(content: bytes, data: Manifest, shape: tuple[int, ...]) -> Pixels:
     if data.kind is Kind.ENCODED:
-        image = Image.open(io.BytesIO(content)).convert("RGB")
+        photo = Image.open(io.BytesIO(content))
+        # A JPEG can be decoded at as little as an eighth of its size, several times as fast.
+        photo.draft("RGB", (2 * shape[1], 2 * shape[0]))
+        image = photo.convert("RGB")
     else:
         pixels = np.frombuffer(content, np.uint8).reshape(data.image_shape)
         if pixels.shape == shape:

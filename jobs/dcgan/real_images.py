@@ -1,6 +1,7 @@
 """This host's share of the real images, in batches. Their labels are not read."""
 
 import math
+import os
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import islice
@@ -18,6 +19,7 @@ from trainlib.team import Team
 # The held-out scores only show how the contest stands, which a sample does as well as the whole.
 _MOST_HELD_OUT = 1024
 _EVALUATED_PER_DEVICE = 128
+_MOST_THREADS = 32
 
 
 @dataclass(frozen=True)
@@ -38,7 +40,8 @@ class RealImages:
     def training(self, batch_size: int, *, seed: int, step: int) -> Iterator[Reals]:
         rows = batch_size // self.team.processes
         records = self._share(self.manifest.train).shuffled(seed=seed, skip=step * rows)
-        return ahead(lambda batch: self._decoded(batch, rows), batched(records, rows), by=2)
+        threads = min(os.cpu_count() or 1, _MOST_THREADS) if self._encoded else 2
+        return ahead(lambda batch: self._decoded(batch, rows), batched(records, rows), by=threads)
 
     def held_out(self) -> list[Reals]:
         """Return as many full batches as every other host has: they must keep in step."""
@@ -50,11 +53,15 @@ class RealImages:
         records = islice(self._share(self.manifest.test).once(), wanted)
         return [self._decoded(list(islice(records, rows)), rows) for _ in range(batches)]
 
+    @property
+    def _encoded(self) -> bool:
+        return self.manifest.kind is Kind.ENCODED
+
     def _share(self, split: Split) -> Share:
         return Share(self.source, split, self.team.process, self.team.processes)
 
     def _decoded(self, records: Sequence[bytes], rows: int) -> Reals:
-        name = "image" if self.manifest.kind is Kind.RAW else "image/encoded"
+        name = "image/encoded" if self._encoded else "image"
         images = np.zeros((rows, *self.shape), np.uint8)
         for row, record in enumerate(records):
             content = tf.train.Example.FromString(record).features.feature[name].bytes_list.value[0]

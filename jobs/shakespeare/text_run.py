@@ -19,7 +19,7 @@ from trainlib.schedule import Recipe
 from trainlib.team import Team
 from trainlib.trainer import building, precision_for
 
-FULL = Recipe(epochs=15, batch_size=64, learning_rate=2e-3, largest_batch=256)
+FULL = Recipe(epochs=15, batch_size=64, learning_rate=2e-3, largest_batch=256, fewest_steps=300)
 REHEARSAL = Recipe(epochs=3, batch_size=32, learning_rate=1.5e-2, largest_batch=32)
 _SAMPLES = 5
 _SAMPLE_LENGTH = 250
@@ -39,7 +39,7 @@ class Job:
 
 def train(job: Job, host: Host, team: Team, scratch: Path) -> int:
     """Return the process's exit code."""
-    source = storage.open_source(host.data_url, scratch)
+    source = storage.open_source(host.data_url, scratch, cache_bytes=job.options.cache_bytes)
     described = manifest.Manifest.parse(source.read(manifest.FILE_NAME))
     described.require(manifest.Kind.TEXT)
     text = Text(source, described, Alphabet(described.vocabulary))

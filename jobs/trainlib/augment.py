@@ -10,7 +10,7 @@ from trainlib.manifest import Kind, Manifest
 _KNOWN_PICTURES = re.compile(r"fashion|cifar|imagenet", re.IGNORECASE)
 # Classes that are unnamed, or look like symbols or directions, may not survive a mirror.
 _HANDED = re.compile(
-    r"(^|[\W_])(left|right|digit|letter)([\W_]|$)|^(.|\d+|zero|one|two|three)$", re.IGNORECASE
+    r"(^|[\W_])(left|right|digit|letter)([\W_]|$)|^([ -~]|\d+|zero|one|two|three)$", re.IGNORECASE
 )
 
 

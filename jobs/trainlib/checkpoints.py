@@ -19,6 +19,8 @@ class Checkpoint:
     step: int
     arrays: Sequence[NDArray[Any]]
     history: History
+    # 0 where the checkpoint does not say.
+    batch_size: int = 0
 
 
 def save(folder: Path, checkpoint: Checkpoint) -> None:
@@ -28,7 +30,13 @@ def save(folder: Path, checkpoint: Checkpoint) -> None:
     draft = path.with_name(f"{path.name}.tmp")
     history = np.frombuffer(checkpoint.history.to_json().encode(), np.uint8)
     with draft.open("wb") as file:
-        np.savez(file, *checkpoint.arrays, step=checkpoint.step, history=history)
+        np.savez(
+            file,
+            *checkpoint.arrays,
+            step=checkpoint.step,
+            history=history,
+            batch_size=checkpoint.batch_size,
+        )
     draft.replace(path)
     for stale in (*_newest_first(folder)[_KEEP:], *folder.glob("step-*.npz.tmp")):
         stale.unlink(missing_ok=True)
@@ -52,6 +60,7 @@ def _load(path: Path) -> Checkpoint:
             step=int(stored["step"]),
             arrays=[stored[f"arr_{index}"] for index in range(count)],
             history=History.from_json(stored["history"].tobytes().decode()),
+            batch_size=int(stored.get("batch_size", 0)),
         )
 
 

@@ -6,6 +6,7 @@ from typing import Any
 
 from trainlib import augment, outputs, reports, schedule, storage, survey
 from trainlib.classifier_steps import Answers, ClassifierSteps
+from trainlib.errors import JobError
 from trainlib.host import Host
 from trainlib.inputs import Images
 from trainlib.job import Classifier
@@ -54,12 +55,16 @@ def train(job: Classifier, host: Host, team: Team, scratch: Path) -> int:
 
 def _open(job: Classifier, host: Host, team: Team, scratch: Path) -> Images:
     chosen = job.images
-    cache_bytes = None if chosen.cache_mb is None else chosen.cache_mb * 10**6
-    source = storage.open_source(host.data_url, scratch, cache_bytes=cache_bytes)
+    source = storage.open_source(host.data_url, scratch, cache_bytes=job.options.cache_bytes)
     data = survey.describe(
         source, host.data_url, process=team.process, processes=team.processes, gather=team.gather
     )
     data.require(Kind.RAW, Kind.ENCODED)
+    if len(data.classes) < 2:
+        raise JobError(
+            f"The images of {data.name} are all of one class, so there is nothing to tell apart. "
+            "Put them in a folder for each class, as in photos/cat/ and photos/dog/."
+        )
     height, width, channels = data.image_shape or (job.encoded_size, job.encoded_size, 3)
     shape = (chosen.image_size or height, chosen.image_size or width, channels)
     augmentation = chosen.augment or (augment.suited_to(data) if job.augments else "none")

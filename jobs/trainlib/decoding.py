@@ -21,14 +21,14 @@ class Decoder:
     def __init__(self, data: Manifest, shape: tuple[int, ...], framing: str, number: str) -> None:
         self._data, self._shape, self._framing, self._number = data, shape, framing, number
         signature = (tf.TensorSpec([None], tf.string), tf.TensorSpec([None, 2], tf.int32))
-        self._decode = tf.function(self._batch, input_signature=signature, autograph=False)
+        self._decode = tf.function(self._batch, autograph=False).get_concrete_function(*signature)
 
     def __call__(
         self, records: Sequence[bytes], random: np.random.Generator
     ) -> tuple[NDArray[np.uint8], NDArray[np.int64]]:
         seeds = random.integers(2**31, size=(len(records), 2), dtype=np.int32)
         try:
-            images, numbers = self._decode(tf.constant(records), seeds)
+            images, numbers = self._decode(tf.constant(records), tf.constant(seeds))
         except tf.errors.InvalidArgumentError as error:
             reason = [line for line in error.message.splitlines() if "[[" not in line][-1]
             raise JobError(
@@ -55,13 +55,13 @@ class Decoder:
             if self._data.image_shape == self._shape and self._framing == "whole":
                 return images, parsed[self._number]
         each = tf.data.Dataset.from_tensor_slices((images, seeds))
-        fitted = each.map(self._fitted, num_parallel_calls=os.cpu_count()).batch(count)
+        fitted = each.map(self.fitted, num_parallel_calls=os.cpu_count()).batch(count)
         # Closing an iterator can wait many seconds for the tuner's thread to wake.
         options = tf.data.Options()
         options.autotune.enabled = False
         return fitted.with_options(options).get_single_element(), parsed[self._number]
 
-    def _fitted(self, image: Any, seed: Any) -> Any:
+    def fitted(self, image: Any, seed: Any) -> Any:
         if self._data.kind is Kind.ENCODED:
             # This goes by content: one of ImageNet's JPEG files is really a PNG.
             image = tf.io.decode_image(image, channels=3, expand_animations=False)

@@ -19,6 +19,11 @@ class Options:
     precision: str | None = None
     seed: int = 0
     report_every: int | None = None
+    cache_mb: int | None = None
+
+    @property
+    def cache_bytes(self) -> int | None:
+        return None if self.cache_mb is None else self.cache_mb * 10**6
 
     @classmethod
     def from_flags(cls, flags: argparse.Namespace) -> "Options":
@@ -29,11 +34,10 @@ class Options:
 class ImageOptions:
     image_size: int | None = None
     augment: str | None = None
-    cache_mb: int | None = None
 
     @classmethod
     def from_flags(cls, flags: argparse.Namespace) -> "ImageOptions":
-        return cls(flags.image_size, flags.augment, flags.cache_mb)
+        return cls(flags.image_size, flags.augment)
 
 
 def parser(job: str, description: str | None) -> argparse.ArgumentParser:
@@ -84,6 +88,12 @@ def parser(job: str, description: str | None) -> argparse.ArgumentParser:
         metavar="N",
         help="for the first weights and the order of the data (default: 0)",
     )
+    flags.add_argument(
+        "--cache-mb",
+        type=whole_number(0),
+        metavar="N",
+        help="disk for copies of the bucket's files on each host (default: half of what is free)",
+    )
     return flags
 
 
@@ -100,12 +110,6 @@ def image_parser(job: str, description: str | None) -> argparse.ArgumentParser:
         choices=("none", "shift", "flip", "crop"),
         help="shift by a few pixels; also flip left to right; or crop at random and flip "
         "(default: to suit the job and the data)",
-    )
-    flags.add_argument(
-        "--cache-mb",
-        type=whole_number(0),
-        metavar="N",
-        help="disk for copies of the bucket's files on each host (default: half of what is free)",
     )
     return flags
 

@@ -1,6 +1,7 @@
 """What a run has measured so far. It travels in checkpoints, so curves span every attempt."""
 
 import json
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field
 
 
@@ -17,6 +18,15 @@ class Score:
     @property
     def measures(self) -> dict[str, float]:
         return {"loss": self.loss, "accuracy": self.accuracy, **self.extra}
+
+    @classmethod
+    def mean(cls, scores: Sequence["Score"]) -> "Score":
+        examples = sum(score.examples for score in scores)
+        means = {
+            name: sum(score.measures[name] * score.examples for score in scores) / examples
+            for name in scores[0].measures
+        }
+        return cls(scores[-1].step, means.pop("loss"), means.pop("accuracy"), examples, means)
 
 
 @dataclass

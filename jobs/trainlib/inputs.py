@@ -104,7 +104,8 @@ class Images:
         if strays.size:
             raise JobError(
                 f"An image of {self.data.name} has the label {strays[0]}, "
-                f"but its classes are numbered from {first} to {first + count - 1}."
+                f"but its classes are numbered from {first} to {first + count - 1}. "
+                "Without a manifest, the validation files must have the first and the last class."
             )
         return (labels - first).astype(np.int32)
 

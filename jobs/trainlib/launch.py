@@ -2,7 +2,6 @@
 
 import os
 import sys
-import tempfile
 import traceback
 import warnings
 from collections.abc import Callable
@@ -13,6 +12,7 @@ from trainlib.errors import JobError
 from trainlib.host import Host
 from trainlib.job import Classifier
 from trainlib.quiet import muted
+from trainlib.scratch import scratch_folder
 
 if TYPE_CHECKING:
     from trainlib.team import Team
@@ -33,7 +33,7 @@ def run(train: Train) -> NoReturn:
     """`train` gets a scratch folder, may import Keras and TensorFlow, and returns the exit code."""
     code = 1
     try:
-        with tempfile.TemporaryDirectory(prefix="trainlib-") as scratch:
+        with scratch_folder() as scratch:
             code = _run(train, Host.from_environment(os.environ), Path(scratch))
     except JobError as error:
         code = error.exit_code

@@ -2,7 +2,6 @@
 
 import math
 import signal
-import statistics
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
@@ -12,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from trainlib import checkpoints
-from trainlib.errors import JobError
+from trainlib.errors import JobError, UsageError
 from trainlib.events import Events
 from trainlib.history import History, Score
 from trainlib.host import Host
@@ -25,6 +24,8 @@ if TYPE_CHECKING:
 # checkpoint must rest before the agent mirrors it.
 _CHECKPOINT_SECONDS = 30
 _REHEARSAL_CHECKPOINT_SECONDS = 5
+# All hosts wait while the history is saved, so a long run keeps means and not every step.
+_MOST_POINTS = 2000
 
 
 class Learner(Protocol):
@@ -60,6 +61,7 @@ class Loop:
     first_step: int = field(init=False, default=0)
     events: Events = field(init=False)
     _asked_to_stop: bool = False
+    _since_point: list[Score] = field(default_factory=list)
 
     def __post_init__(self) -> None:
         self.events = Events(self.host.output_dir if self.host.leads else None)
@@ -70,11 +72,7 @@ class Loop:
         folder = self.host.checkpoint_dir
         saved = checkpoints.load_latest(folder, self.host.say) if self.host.leads else None
         if saved:
-            if _layout(saved.arrays) != _layout(arrays):
-                raise JobError(
-                    f"The checkpoint of step {saved.step} in {folder} is of a different model. "
-                    "Use the flags that it was made with, or start a new run."
-                )
+            self._require_fit(saved, arrays)
             self.step, self.history, arrays = saved.step, saved.history, list(saved.arrays)
         self.step = int.from_bytes(self.team.gather(self.step.to_bytes(8, "big"))[0], "big")
         self.first_step = self.step
@@ -84,6 +82,25 @@ class Loop:
             self.host.say(f"Resumed from the checkpoint of step {self.step}.")
             self._chart("training", self.history.training)
             self._chart("held_out", self.history.held_out)
+
+    def _require_fit(self, saved: checkpoints.Checkpoint, arrays: Sequence[NDArray[Any]]) -> None:
+        which = f"The checkpoint of step {saved.step} in {self.host.checkpoint_dir}"
+        if _layout(saved.arrays) != _layout(arrays):
+            raise JobError(
+                f"{which} is of a different model. "
+                "Use the flags that it was made with, or start a new run."
+            )
+        # The default follows the size of the slice, and a step means nothing without it.
+        if saved.batch_size not in (0, self.schedule.batch_size):
+            raise UsageError(
+                f"{which} was made with batches of {saved.batch_size}, and this run's are of "
+                f"{self.schedule.batch_size}. Add --batch-size {saved.batch_size}."
+            )
+        if saved.step > self.schedule.steps:
+            raise UsageError(
+                f"{which} is past this run's end, at step {self.schedule.steps}. "
+                f"Give --steps of at least {saved.step}."
+            )
 
     def run(self, batches: Iterator[Any], held_out: Iterable[Any]) -> bool:
         """Train to the end of the schedule and return True, or False if SIGTERM came first."""
@@ -95,8 +112,9 @@ class Loop:
             if self.step % self.schedule.report_every == 0 and not (last or stop):
                 self._report(held_out)
             if self.host.leads and (last or stop or self._checkpoint_is_due(saved_at)):
+                self._add_point()
                 checkpoint = checkpoints.Checkpoint(
-                    self.step, self.trainer.snapshot(), self.history
+                    self.step, self.trainer.snapshot(), self.history, self.schedule.batch_size
                 )
                 checkpoints.save(self.host.checkpoint_dir, checkpoint)
                 saved_at = time.monotonic()
@@ -123,10 +141,17 @@ class Loop:
                 f"The loss became {score.loss} at step {self.step}. "
                 f"Try a --learning-rate below {self.schedule.learning_rate:.2g}."
             )
-        self.history.training.append(score)
-        self._chart("training", [score])
+        self._since_point.append(score)
+        if self.step % math.ceil(self.schedule.steps / _MOST_POINTS) == 0:
+            self._add_point()
         time.sleep(max(0.0, earliest_end - time.monotonic()))
         return stop
+
+    def _add_point(self) -> None:
+        if self._since_point:
+            self.history.training.append(Score.mean(self._since_point))
+            self._chart("training", self.history.training[-1:])
+            self._since_point.clear()
 
     def _checkpoint_is_due(self, saved_at: float) -> bool:
         if self.checkpoint_every:
@@ -135,15 +160,17 @@ class Loop:
         return time.monotonic() - saved_at >= seconds
 
     def _report(self, held_out: Iterable[Any]) -> None:
+        self._add_point()
         score = self.trainer.evaluate(held_out, self.step)
         self.history.held_out.append(score)
         self._chart("held_out", [score])
         if self.host.leads:
-            recent = self.history.training[-self.schedule.report_every :]
+            since = (self.step - 1) // self.schedule.report_every * self.schedule.report_every
+            recent = Score.mean([each for each in self.history.training if each.step > since])
             steps = str(self.schedule.steps)
             self.host.say(
                 f"step {self.step:>{len(steps)}}/{steps}"
-                f"  loss {statistics.fmean(each.loss for each in recent):.4f}"
+                f"  loss {recent.loss:.4f}"
                 f"  held-out loss {score.loss:.4f}  accuracy {score.accuracy:.4f}"
                 + "".join(
                     f"  {name.replace('_', ' ')} {value:.4f}" for name, value in score.extra.items()

@@ -12,6 +12,8 @@ from trainlib.errors import JobError
 FILE_NAME = "manifest.json"
 FORMAT = 1
 
+_MANY_FILES_EACH = 3
+
 
 class Kind(Enum):
     RAW = "raw images"
@@ -49,8 +51,10 @@ class Split:
 
         Files are dealt to as many groups of processes as divide both numbers, and a group's
         members take turns by record. So the shares stay even with more processes than files.
+        With many files, one more or less matters little, and each is downloaded only once.
         """
-        groups = math.gcd(len(self.shards), processes)
+        many = len(self.shards) >= _MANY_FILES_EACH * processes
+        groups = processes if many else math.gcd(len(self.shards), processes)
         offset, group = divmod(process, groups)
         shards, stride = self.shards[group::groups], processes // groups
         records = sum(shard.count for shard in shards)

@@ -1,7 +1,9 @@
 """This host's share of a split, as serialized records. Only a few files are held at a time."""
 
+import gzip
 import itertools
 import struct
+import zlib
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -21,6 +23,10 @@ U = TypeVar("U")
 _HEADER = struct.Struct("<QI")
 _FOOTER = struct.Struct("<I")
 _DOWNLOADS = 8
+_UNPACKERS: dict[bytes, Callable[[bytes], bytes]] = {
+    b"\x1f": gzip.decompress,
+    b"\x78": zlib.decompress,
+}
 
 
 @dataclass(frozen=True)
@@ -116,7 +122,7 @@ def _windows(pieces: Sequence[_Piece], width: int, seed: int, skip: int) -> Iter
 
 def unframe(content: bytes, name: str) -> list[bytes]:
     """Split a TFRecord file into its records, checking the CRC of each."""
-    records, at = [], 0
+    content, records, at = _unpacked(content, name), [], 0
     while at < len(content):
         start = at + _HEADER.size
         end = start + int.from_bytes(content[at : at + 8], "little")
@@ -124,11 +130,21 @@ def unframe(content: bytes, name: str) -> list[bytes]:
         if content[end : end + _FOOTER.size] != _masked_crc(record):
             raise JobError(
                 f"The data's {name} is cut short or damaged at byte {at:,}, "
-                "or is not an uncompressed TFRecord file."
+                "or is not a TFRecord file."
             )
         records.append(record)
         at = end + _FOOTER.size
     return records
+
+
+def _unpacked(content: bytes, name: str) -> bytes:
+    # A plain file can start with the same bytes, but then its length has a CRC that fits.
+    if not content.startswith(tuple(_UNPACKERS)) or content[8:12] == _masked_crc(content[:8]):
+        return content
+    try:
+        return _UNPACKERS[content[:1]](content)
+    except (OSError, EOFError, zlib.error) as error:
+        raise JobError(f"The data's {name} is cut short or damaged: {error}.") from error
 
 
 def _masked_crc(content: bytes) -> bytes:

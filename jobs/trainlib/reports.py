@@ -23,8 +23,7 @@ def confusion(labels: NDArray[Any], guesses: NDArray[Any], classes: Sequence[str
     shades = np.sqrt(counts / counts.max())
     axes.imshow(shades, cmap="Blues", vmin=0)
     if len(classes) <= _MOST_NAMED:
-        # Between dollar signs, a name would be parsed as mathematics.
-        names = [name.replace("$", r"\$") for name in classes]
+        names = _drawable(classes)
         slant = {"rotation": 45, "ha": "right"} if max(map(len, names)) > 2 else {}
         axes.set_xticks(range(len(names)), names, **slant)
         axes.set_yticks(range(len(names)), names)
@@ -34,6 +33,18 @@ def confusion(labels: NDArray[Any], guesses: NDArray[Any], classes: Sequence[str
                 column, row, counts[row, column], ha="center", va="center", color=colour, size=8
             )
     return _png(axes)
+
+
+def _drawable(classes: Sequence[str]) -> list[str]:
+    """A name that the font cannot spell gives way to its label."""
+    from matplotlib import font_manager
+
+    known = font_manager.get_font(font_manager.findfont("DejaVu Sans")).get_charmap()
+    # Between dollar signs, a name would be parsed as mathematics.
+    return [
+        name.replace("$", r"\$") if all(ord(each) in known for each in name) else f"class {label}"
+        for label, name in enumerate(classes)
+    ]
 
 
 def schedule(plan: Schedule) -> bytes:

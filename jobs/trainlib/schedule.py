@@ -7,6 +7,7 @@ from trainlib.errors import UsageError
 from trainlib.flags import Options
 
 _PER_DEVICE = 32
+_FEWEST_STEPS_IN_AN_EPOCH = 50
 _REPORTS = 20
 _REHEARSAL_REPORTS = 8
 
@@ -23,6 +24,8 @@ class Recipe:
     weight_decay: float = 0.0
     # The share of the steps for which the rate stays at its peak.
     hold: float = 0.0
+    # On real hosts, so that a small data set is not left after a handful of updates.
+    fewest_steps: int = 1000
 
 
 @dataclass(frozen=True)
@@ -49,13 +52,15 @@ class Schedule:
 def plan(
     recipe: Recipe, options: Options, *, examples: int, devices: int, rehearsal: bool
 ) -> Schedule:
-    batch_size = options.batch_size or _batch_size(recipe, devices)
+    batch_size = options.batch_size or _batch_size(recipe, devices, examples)
     if batch_size % devices:
         raise UsageError(
             f"--batch-size {batch_size} cannot be split evenly over {devices} devices. "
             f"Try {math.ceil(batch_size / devices) * devices}."
         )
     steps = options.steps or math.ceil((options.epochs or recipe.epochs) * examples / batch_size)
+    if not (options.steps or options.epochs or rehearsal):
+        steps = max(steps, recipe.fewest_steps)
     # Adam's rate follows the square root of the batch, where plain SGD's would follow the batch.
     growth = math.sqrt(min(batch_size, recipe.largest_batch) / recipe.batch_size)
     reports = _REHEARSAL_REPORTS if rehearsal else _REPORTS
@@ -68,6 +73,7 @@ def plan(
     )
 
 
-def _batch_size(recipe: Recipe, devices: int) -> int:
-    wanted = max(recipe.batch_size, min(_PER_DEVICE * devices, recipe.largest_batch))
+def _batch_size(recipe: Recipe, devices: int, examples: int) -> int:
+    most = min(recipe.largest_batch, examples // _FEWEST_STEPS_IN_AN_EPOCH)
+    wanted = max(recipe.batch_size, min(_PER_DEVICE * devices, most))
     return max(wanted // devices, 1) * devices

@@ -37,28 +37,30 @@ def describe(
         )
     # Counting ImageNet's training files would mean reading 140 GB before every attempt.
     counted = [train[0], *validation]
-    own = np.zeros((len(counted), 2), np.int64)
+    own = np.zeros((len(counted), 3), np.int64)
     mine = counted[process::processes]
     for row, tally in enumerate(ahead(lambda name: _tally(source, name), mine, by=8)):
         own[process + row * processes] = tally
     tallies = np.sum([np.frombuffer(each, np.int64) for each in gather(own.tobytes())], axis=0)
-    (first, *counts), highest = tallies[::2].tolist(), int(tallies[1::2].max())
+    first, *counts = tallies[::3].tolist()
+    # ImageNet's own labels start from 1, and many sets made in its layout start from 0.
+    lowest, highest = 0 if 0 in tallies[1::3] else 1, int(tallies[2::3].max())
     per_byte = first / sizes[train[0]]
     estimates = (Shard(name, max(round(sizes[name] * per_byte), 1), True) for name in train)
     return Manifest(
         name="imagenet-layout",
         image_shape=(),
-        classes=tuple(str(label) for label in range(1, highest + 1)),
+        classes=tuple(str(label) for label in range(lowest, highest + 1)),
         train=Split(tuple(estimates)),
         test=Split(tuple(map(Shard, validation, counts))),
         kind=Kind.ENCODED,
         label_feature=_LABEL,
-        first_label=1,
+        first_label=lowest,
     )
 
 
-def _tally(source: storage.Source, name: str) -> tuple[int, int]:
-    """Return the number of a file's records, and their highest label."""
+def _tally(source: storage.Source, name: str) -> tuple[int, int, int]:
+    """Return the number of a file's records, and their lowest and highest label."""
     records = unframe(source.read(name), name)
     if not records:
         raise JobError(f"The data's {name} is empty.")
@@ -69,4 +71,5 @@ def _tally(source: storage.Source, name: str) -> tuple[int, int]:
             f"The data has no {manifest.FILE_NAME}, so it was taken for ImageNet's layout, but the "
             f"records of {name} have no {_LABEL!r}. `tpuctl data inspect` shows what they hold."
         ) from error
-    return len(records), int(labels[_LABEL].numpy().max())
+    numbers = labels[_LABEL].numpy()
+    return len(records), int(numbers.min()), int(numbers.max())

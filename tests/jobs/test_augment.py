@@ -13,6 +13,7 @@ from trainlib.manifest import Kind, Manifest, Split
         ("numbers", "zero one two", Kind.ENCODED, "shift"),
         ("signs", "stop turn_left", Kind.ENCODED, "shift"),
         ("fashion-mnist-v1", "0 1 2", Kind.RAW, "flip"),
+        ("pets", "猫 犬", Kind.ENCODED, "crop"),
         ("pets", "cat dog", Kind.RAW, "flip"),
         ("pets", "cat dog", Kind.ENCODED, "crop"),
         ("imagenet-layout", "1 2 3", Kind.ENCODED, "crop"),

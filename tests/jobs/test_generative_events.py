@@ -16,6 +16,7 @@ from trainlib.events import Events
 from trainlib.history import History, Score
 from trainlib.host import Host
 from trainlib.loop import Loop
+from trainlib.schedule import Schedule
 
 # In a process of its own, to keep TensorFlow and its threads out of the test runner.
 READ = """
@@ -32,7 +33,7 @@ def resume_from(history, folder):
     checkpoints.save(host.checkpoint_dir, checkpoints.Checkpoint(2, [np.ones(1)], history))
     alone = SimpleNamespace(gather=lambda value: [value], from_leader=lambda arrays: arrays)
     trainer = SimpleNamespace(snapshot=lambda: [np.zeros(1)], restore=lambda _: None)
-    Loop(host, alone, trainer, schedule=None, checkpoint_every=None).resume()
+    Loop(host, alone, trainer, schedule=Schedule(4, 8, 0.1, 2), checkpoint_every=None).resume()
 
 
 def values(events):

@@ -1,5 +1,6 @@
 """From files to batches of pixels. This loads TensorFlow, but trains nothing."""
 
+import gzip
 import importlib
 from dataclasses import replace
 from itertools import islice
@@ -101,7 +102,7 @@ def test_imagenets_files_need_no_manifest_and_may_hold_any_picture(tmp_path):
     ("image", "label", "message"),
     [
         (b"not a picture", 1, "is not one of JPEG or PNG images.*Unknown image file format"),
-        (bundled.picture(0), 0, "has the label 0, but its classes are numbered from 1 to 2"),
+        (bundled.picture(0), -3, "has the label -3, but its classes are numbered from 1 to 2"),
     ],
     ids=["picture", "label"],
 )
@@ -111,6 +112,17 @@ def test_a_bad_record_is_explained(tmp_path, image, label, message):
 
     with pytest.raises(JobError, match=message):
         opened(tmp_path, COLOUR).held_out(1)
+
+
+def test_imagenets_layout_may_be_gzipped_and_count_its_labels_from_0(tmp_path):
+    for name in ("train-0", "validation-0"):
+        as_imagenet(tmp_path, name, (bundled.picture(40), 0), (bundled.picture(80), 1))
+        (tmp_path / name).write_bytes(gzip.compress((tmp_path / name).read_bytes()))
+
+    images = opened(tmp_path, COLOUR)
+
+    assert images.data.classes == ("0", "1")
+    assert seen(images.held_out(1)) == [(40, 0), (80, 1)]
 
 
 def test_a_folder_of_something_else_is_explained(tmp_path):

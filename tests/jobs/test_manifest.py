@@ -56,6 +56,8 @@ def test_a_host_fetches_only_the_shards_that_it_reads():
 
     assert split.portion(1, 4).files == ("f1", "f5")
     assert split.portion(9, 256).files == ("f1",)
+    odd = Split(tuple(Shard(f"f{n}", 7500) for n in range(1001)))
+    assert [len(odd.portion(host, 4).files) for host in range(4)] == [251, 250, 250, 250]
 
 
 @pytest.mark.parametrize(

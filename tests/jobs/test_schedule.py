@@ -7,8 +7,8 @@ from trainlib.schedule import Recipe, plan
 RECIPE = Recipe(epochs=15, batch_size=128, learning_rate=1e-3)
 
 
-def planned(devices, **options):
-    return plan(RECIPE, Options(**options), examples=60_000, devices=devices, rehearsal=False)
+def planned(devices, examples=60_000, **options):
+    return plan(RECIPE, Options(**options), examples=examples, devices=devices, rehearsal=False)
 
 
 @pytest.mark.parametrize(
@@ -16,7 +16,15 @@ def planned(devices, **options):
     [(1, 128), (3, 126), (8, 256), (32, 1024), (192, 1920), (2048, 2048), (6144, 6144)],
 )
 def test_the_batch_grows_with_the_slice_only_so_far_and_always_divides(devices, batch_size):
-    assert planned(devices).batch_size == batch_size
+    assert planned(devices, examples=10**6).batch_size == batch_size
+
+
+def test_a_small_data_set_gets_a_small_batch_and_enough_steps_unless_the_length_is_given():
+    def photos(**options):
+        return plan(RECIPE, Options(**options), examples=500, devices=32, rehearsal=False)
+
+    assert (photos().batch_size, photos().steps) == (128, 1000)
+    assert photos(epochs=2).steps == 8
 
 
 def test_the_learning_rate_follows_the_batch_unless_it_is_given():
