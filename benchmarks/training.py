@@ -4,6 +4,7 @@ python benchmarks/training.py mnist resnet resnet-50 efficientnet shakespeare dc
 """
 
 import argparse
+import gzip
 import io
 import json
 import os
@@ -19,7 +20,7 @@ from pathlib import Path
 
 from PIL import Image
 
-from tpuctl.data import idx, mnist, named, tfrecord
+from tpuctl.data import mnist, named, tfrecord
 
 JOBS = Path(__file__).resolve().parents[1] / "jobs"
 
@@ -43,15 +44,14 @@ def fashion(scratch: Path) -> Path:
 def enlarged_clothes(scratch: Path) -> Path:
     """Stand in for ImageNet: its file names, features and labels from 1, and JPEGs of its sizes."""
     sample = mnist.SAMPLE.with_name("fashion-mnist")
-    images, labels = idx.read_labelled_images(
-        sample / "train-images-idx3-ubyte.gz", sample / "train-labels-idx1-ubyte.gz"
-    )
+    pixels = gzip.decompress((sample / "train-images-idx3-ubyte.gz").read_bytes())[16:]
+    labels = gzip.decompress((sample / "train-labels-idx1-ubyte.gz").read_bytes())[8:]
 
     def example(number: int) -> tfrecord.Example:
-        picture = Image.frombytes("L", (28, 28), images.item(number)).convert("RGB")
+        picture = Image.frombytes("L", (28, 28), pixels[number * 784 :]).convert("RGB")
         encoded = io.BytesIO()
         picture.resize((500 - number, 300 + number)).save(encoded, "JPEG")
-        return {"image/encoded": encoded.getvalue(), "image/class/label": labels.values[number] + 1}
+        return {"image/encoded": encoded.getvalue(), "image/class/label": labels[number] + 1}
 
     scratch.mkdir()
     tfrecord.write(scratch / "train-00000-of-00002", map(example, range(32)))
@@ -81,7 +81,7 @@ CASES = {
         "shakespeare", play, "--width 128 --epochs 12 --batch-size 32 --learning-rate 0.008"
     ),
     "dcgan": Case(
-        "dcgan", fashion, "--width 16 --steps 4400 --batch-size 32 --learning-rate 0.0015"
+        "dcgan", fashion, "--width 32 --steps 14000 --batch-size 32 --learning-rate 0.001"
     ),
 }
 

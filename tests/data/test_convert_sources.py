@@ -128,6 +128,22 @@ def test_text_is_the_same_in_any_encoding(tmp_path, encoding, ending):
     assert made.text(converted.folder, "train") + made.text(converted.folder, "test") == PROSE
 
 
+@pytest.mark.parametrize("held", ["wiki.test.txt", "valid/a.txt"])
+def test_text_that_comes_in_splits_keeps_them(tmp_path, held):
+    files = {"train.txt": PROSE.encode(), held: b"Held out, all of it.", "z.txt": b"More."}
+
+    converted = run(tmp_path, files)
+
+    assert made.text(converted.folder, "train") == PROSE + "More."
+    assert made.text(converted.folder, "test") == "Held out, all of it."
+
+
+def test_a_title_with_the_word_test_is_no_split(tmp_path):
+    converted = run(tmp_path, {"The test of love.txt": b"a" * 59, "Other.txt": b"b" * 40})
+
+    assert made.text(converted.folder, "test") == "a" * 10
+
+
 def test_a_folder_of_text_is_joined_in_order_without_its_paperwork(tmp_path):
     files = {"b.txt": b"second part\n", "a": b"first part", "README": b"no", ".DS_Store": b"\0"}
 

@@ -36,7 +36,8 @@ def test_the_fast_recorder_writes_the_same_bytes(keys):
     for size in (0, 1, *range(80, 135), *range(16330, 16390)):
         for number in (0, 127, 128, 2**40):
             example = {keys[0]: b"x" * size, keys[1]: number}
-            assert record(b"x" * size, number) == tfrecord.frame(tfrecord.encode(example))
+            framed = tfrecord.frame(tfrecord.encode(example))
+            assert record([b"x" * size] * 2, [number] * 2) == framed * 2
 
 
 @pytest.mark.slow

@@ -190,6 +190,17 @@ def test_only_real_records_are_staged_as_they_are_and_the_rest_is_named(tpuctl, 
     assert data_files.tfrecords(books) == []
 
 
+def test_a_source_with_a_conversion_inside_it_is_not_mistaken_for_either(tpuctl):
+    write_set(tpuctl.folder / "plays/records")
+    (tpuctl.folder / "plays/play.txt").write_text(PLAY)
+    tpuctl(UP)
+
+    result = tpuctl("run -d --data ./plays -- true")
+
+    assert result.code == 2
+    assert "plays/records, or move that folder out" in " ".join(result.err.split())
+
+
 def test_a_file_that_goes_up_in_pieces_arrives_whole_and_reports_on_the_way(tpuctl):
     (tpuctl.folder / "big").write_bytes(tfrecord.frame(tfrecord.encode({"x": bytes(10**6)})) * 13)
     tpuctl.storage().create("my-data", "us-central1", {})

@@ -18,8 +18,8 @@ from PIL import Image
 from ruamel.yaml import YAML
 
 from support import loopback
-from tpuctl.data import named, shards
-from tpuctl.data.manifest import Feature, Manifest
+from tpuctl.data import named, tfrecord
+from tpuctl.data.manifest import Feature, Manifest, Shard
 
 ROOT = Path(__file__).parents[2]
 JOBS = ROOT / "jobs"
@@ -48,13 +48,13 @@ def shades(folder, *, encoded=False, files=3, classes=("dark", "dim", "light"), 
         number = {"index": n + 1} if split == "unlabelled" else {"label": n % len(classes)}
         return {feature: bytes(image), **number}
 
+    def shard(split, index):
+        name = f"{split}-{index:05d}-of-{files:05d}.tfrecord"
+        examples = (example(split, n) for n in range(index, counts[split], files))
+        return Shard(name, tfrecord.write(folder / name, examples))
+
     folder.mkdir(exist_ok=True)
-    splits = {
-        split: shards.write_split(
-            folder, split, [example(split, n) for n in range(count)], shards=files
-        )
-        for split, count in counts.items()
-    }
+    splits = {split: tuple(shard(split, index) for index in range(files)) for split in counts}
     image = Feature("bytes") if encoded else Feature("uint8", (28, 28, 1))
     Manifest("shades", {feature: image, "label": Feature("int64")}, classes, splits).write(folder)
     return folder

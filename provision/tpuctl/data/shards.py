@@ -1,27 +1,16 @@
-"""Lays examples out as a folder of shards that appears whole or not at all."""
+"""Makes a folder of shards appear whole or not at all."""
 
 import os
 import tempfile
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from tpuctl.data import manifest, tfrecord
+from tpuctl.data import manifest
 
 
 def is_whole(folder: Path) -> bool:
     return (folder / manifest.FILE_NAME).is_file()
-
-
-def write_split(
-    folder: Path, split: str, examples: Sequence[tfrecord.Example], *, shards: int
-) -> tuple[manifest.Shard, ...]:
-    """Deal the examples out in turn, so that shards differ in size by one at most."""
-    written = []
-    for index in range(shards):
-        name = f"{split}-{index:05d}-of-{shards:05d}.tfrecord"
-        written.append(manifest.Shard(name, tfrecord.write(folder / name, examples[index::shards])))
-    return tuple(written)
 
 
 @contextmanager

@@ -10,6 +10,7 @@ import numpy as np
 from tpuctl.data import tfrecord
 from tpuctl.data.manifest import Shard
 from tpuctl.data.sources.model import Numbers, Part
+from tpuctl.data.sources.splits import permutation
 
 _SHARD_BYTES = 128 << 20
 _BATCH_BYTES = 1 << 20
@@ -31,9 +32,9 @@ def write(
 
     def records(chosen: Numbers) -> bytes:
         contents = store.fetch(part.positions[chosen].tolist())
-        return b"".join(map(record, contents, part.numbers[chosen].tolist()))
+        return record(contents, part.numbers[chosen].tolist())
 
-    order, written = np.random.RandomState(0).permutation(count), []
+    order, written = permutation(count, seed=0), []
     for index, members in enumerate(np.array_split(order, shards)):
         name = f"{split}-{index:05d}-of-{shards:05d}.tfrecord"
         batches = [members[at : at + step] for at in range(0, len(members), step)]

@@ -4,8 +4,9 @@ The format is small enough to encode by hand, which spares the CLI TensorFlow's 
 """
 
 import struct
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from functools import lru_cache
+from itertools import chain
 from pathlib import Path
 
 import google_crc32c
@@ -15,6 +16,8 @@ Example = Mapping[str, bytes | int]
 # Field numbers in TensorFlow's feature.proto.
 _BYTES_LIST = 1
 _INT64_LIST = 3
+
+_CRC = struct.Struct("<I")
 
 
 def write(path: Path, examples: Iterable[Example]) -> int:
@@ -28,7 +31,7 @@ def write(path: Path, examples: Iterable[Example]) -> int:
 
 
 class Recorder:
-    """Does `frame(encode(...))` for one bytes feature and one number, several times as fast.
+    """Does `frame(encode(...))` for many examples of bytes and a number, several times as fast.
 
     All that surrounds the bytes depends only on their length and the number, so it is remembered.
     """
@@ -37,10 +40,12 @@ class Recorder:
         self._keys = bytes_key, number_key
         self._around = lru_cache(maxsize=4096)(self._surroundings)
 
-    def __call__(self, content: bytes, number: int) -> bytes:
-        header, before, after = self._around(len(content), number)
-        payload = before + content + after
-        return header + payload + _checksum(payload)
+    def __call__(self, contents: Sequence[bytes], numbers: Sequence[int]) -> bytes:
+        # Each step is one loop in C: a call in Python for each record would cost more than all.
+        headers, befores, afters = zip(*map(self._around, map(len, contents), numbers), strict=True)
+        payloads = list(map(b"".join, zip(befores, contents, afters, strict=True)))
+        checksums = map(_CRC.pack, _masked(map(google_crc32c.value, payloads)))
+        return b"".join(chain.from_iterable(zip(headers, payloads, checksums, strict=True)))
 
     def _surroundings(self, size: int, number: int) -> tuple[bytes, bytes, bytes]:
         bytes_key, number_key = self._keys
@@ -87,6 +92,8 @@ def _varint(number: int) -> bytes:
 
 
 def _checksum(data: bytes) -> bytes:
-    crc: int = google_crc32c.value(data)
-    rotated = crc >> 15 | crc << 17
-    return struct.pack("<I", (rotated + 0xA282EAD8) & 0xFFFFFFFF)
+    return _CRC.pack(*_masked([google_crc32c.value(data)]))
+
+
+def _masked(crcs: Iterable[int]) -> list[int]:
+    return [((crc >> 15 | crc << 17) + 0xA282EAD8) & 0xFFFFFFFF for crc in crcs]

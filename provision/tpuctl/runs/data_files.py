@@ -89,6 +89,7 @@ def tfrecords(path: Path, on_others: Callable[[list[str]], None] | None = None) 
         # Text is sharded under such names too.
         if not any(map(shelf.starts_well, names)):
             return []
+        _refuse_nested(shelf, names)
     if on_others and (others := sorted(shelf.sizes.keys() - names)):
         on_others(others)
     return [LocalFile.at(Path(shelf.root), name) for name in names]
@@ -97,6 +98,17 @@ def tfrecords(path: Path, on_others: Callable[[list[str]], None] | None = None) 
 def digest(files: Sequence[LocalFile]) -> str:
     facts = [(file.name, file.size, file.checksum) for file in files]
     return hashlib.sha256(ascii(facts).encode()).hexdigest()[:24]
+
+
+def _refuse_nested(shelf: Shelf, shards: Sequence[str]) -> None:
+    """A job looks for the manifest at the top, and would not find one that is further down."""
+    folders = {name.rpartition("/")[0] for name in shards}
+    if len(folders) == 1 and f"{(folder := folders.pop())}/{manifest.FILE_NAME}" in shelf.sizes:
+        raise BadInput(
+            f"Cannot tell which data in {shelf.root} is meant.",
+            cause=f"It holds a converted data set in {folder}/.",
+            remedy=f"Give {shelf.where(folder)}, or move that folder out to use the rest.",
+        )
 
 
 def _promised(shelf: Shelf) -> list[str]:

@@ -123,10 +123,10 @@ def _numbers(file: File, labels: NDArray[Any], classes: tuple[str, ...]) -> Numb
         raise unreadable(file.path, "It does not hold one number or name for each image.", _REMEDY)
     if classes:
         numbers = {name: number for number, name in enumerate(classes)}
-        return np.array([numbers[name] for name in _names(labels)], np.int64)
+        return np.array([numbers[name] for name in _names(labels)], np.int32)
     values = labels.astype(np.float64)
     fits = (values >= 0) & (values < limits.CLASSES) & (values == np.floor(values))
     if not fits.all():
         row, most = int(fits.argmin()) + 1, limits.CLASSES - 1
         raise unreadable(file.path, f"Label {row:,} is not one whole number from 0 to {most:,}.")
-    return values.astype(np.int64)
+    return values.astype(np.int32)

@@ -56,8 +56,8 @@ def read(images: Sequence[File], others: Sequence[File], reading: Reading) -> Fo
             if name not in numbers:
                 cause = f"Its class, {name!r}, has no training images."
                 raise unreadable(file.path, cause, "Give every split the same class folders.")
-        labels = np.array([numbers[name] for _, name in members], np.int64)
-        parts[split] = Part(store, np.arange(start, start + len(members), dtype=np.int64), labels)
+        labels = np.array([numbers[name] for _, name in members], np.int32)
+        parts[split] = Part(store, np.arange(start, start + len(members), dtype=np.int32), labels)
         start += len(members)
     key, feature = (
         ("image", Feature("uint8", shape)) if shape else ("image/encoded", Feature("bytes"))

@@ -11,7 +11,8 @@ from numpy.typing import NDArray
 from tpuctl.data.manifest import Feature
 from tpuctl.data.sources.files import File
 
-Numbers = NDArray[np.int64]
+Numbers = NDArray[np.int32]
+"""All that memory holds of each example, so as narrow as the limit on their number allows."""
 
 
 class Store(Protocol):

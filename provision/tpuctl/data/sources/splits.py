@@ -7,7 +7,7 @@ from functools import lru_cache
 import numpy as np
 
 from tpuctl.data.sources.files import File, unreadable
-from tpuctl.data.sources.model import Found, Part, Reading
+from tpuctl.data.sources.model import Found, Numbers, Part, Reading
 
 _SPELLINGS = {
     "train": "train|training",
@@ -26,8 +26,12 @@ def split_named(name: str) -> str | None:
     return None
 
 
+def named_split(file: File) -> str | None:
+    return next(filter(None, map(split_named, reversed(file.parts))), None)
+
+
 def split_of(file: File) -> str:
-    return next(filter(None, map(split_named, reversed(file.parts))), "train")
+    return named_split(file) or "train"
 
 
 def settle(found: Found, reading: Reading) -> dict[str, Part]:
@@ -54,9 +58,15 @@ def settle(found: Found, reading: Reading) -> dict[str, Part]:
     return {"train": train, "test": test, **unlabelled}
 
 
-def _hold_out(part: Part, reading: Reading) -> tuple[Part, Part]:
+def permutation(count: int, *, seed: int) -> Numbers:
+    order = np.arange(count, dtype=np.int32)
     # NumPy promises that RandomState, unlike its newer generators, never changes its numbers.
-    order = np.random.RandomState(1).permutation(len(part.numbers))
+    np.random.RandomState(seed).shuffle(order)
+    return order
+
+
+def _hold_out(part: Part, reading: Reading) -> tuple[Part, Part]:
+    order = permutation(len(part.numbers), seed=1)
     order = order[np.argsort(part.numbers[order], kind="stable")]
     held = np.zeros(len(order), bool)
     _, starts, counts = np.unique(part.numbers[order], return_index=True, return_counts=True)

@@ -3,6 +3,7 @@
 import os
 from array import array
 from collections.abc import Iterable, Sequence
+from itertools import accumulate, repeat
 from pathlib import Path
 from typing import Any
 
@@ -17,36 +18,56 @@ from tpuctl.data.sources.model import Found, Part, Reading
 BATCH_BYTES = 1 << 20
 
 
-class Spool:
+class _Spool:
     decodes = False
 
     def __init__(self, reading: Reading) -> None:
         self._reading = reading
         self._path = reading.scratch / "spool"
-        self._ends = array("q", [0])
+        self._count = self.size = 0
 
     def __len__(self) -> int:
-        return len(self._ends) - 1
+        return self._count
 
-    @property
-    def size(self) -> int:
-        return self._ends[-1]
-
-    def add(self, content: bytes, lengths: Iterable[int]) -> None:
-        before = len(self)
-        for length in lengths:
-            self._ends.append(self._ends[-1] + length)
+    def _append(self, content: bytes, count: int) -> None:
+        self._count, self.size = self._count + count, self.size + len(content)
         limits.require(self._reading.source, self.size, self._reading.budget, "bytes unpacked")
         limits.require(self._reading.source, len(self), limits.EXAMPLES, "examples")
         with self._path.open("ab") as file:
             file.write(content)
-        self._reading.advance(len(self) - before)
+        self._reading.advance(count)
+
+    def _read(self, lengths: Iterable[int], offsets: Iterable[int]) -> list[bytes]:
+        with self._path.open("rb", buffering=0) as file:
+            return list(map(os.pread, repeat(file.fileno()), lengths, offsets))
+
+
+class Spool(_Spool):
+    """For examples of any lengths."""
+
+    def __init__(self, reading: Reading) -> None:
+        super().__init__(reading)
+        self._ends = array("q", [0])
+
+    def add(self, examples: Sequence[bytes]) -> None:
+        self._ends.extend(self.size + end for end in accumulate(map(len, examples)))
+        self._append(b"".join(examples), len(examples))
 
     def fetch(self, positions: Sequence[int]) -> list[bytes]:
         ends = self._ends
-        with self._path.open("rb", buffering=0) as file:
-            number = file.fileno()
-            return [os.pread(number, ends[at + 1] - ends[at], ends[at]) for at in positions]
+        lengths = (ends[at + 1] - ends[at] for at in positions)
+        return self._read(lengths, (ends[at] for at in positions))
+
+
+class _EvenSpool(_Spool):
+    """For examples of one length, which need no index."""
+
+    def add(self, images: NDArray[np.uint8]) -> None:
+        self._append(images.tobytes(), len(images))
+
+    def fetch(self, positions: Sequence[int]) -> list[bytes]:
+        each = self.size // len(self)
+        return self._read(repeat(each), [at * each for at in positions])
 
 
 class RawImages:
@@ -54,7 +75,7 @@ class RawImages:
 
     def __init__(self, reading: Reading) -> None:
         self._reading = reading
-        self._spool = Spool(reading)
+        self._spool = _EvenSpool(reading)
         self._shape: tuple[int, ...] = ()
         self._splits: dict[str, tuple[array[int], array[int]]] = {}
 
@@ -66,11 +87,11 @@ class RawImages:
             cause = f"Its images have the shape {images.shape[1:]}, and others have {self._shape}."
             raise unreadable(path, cause, "Convert the two sets apart.")
         count, start = len(images), len(self._spool)
-        positions, numbers = self._splits.setdefault(split, (array("q"), array("q")))
+        positions, numbers = self._splits.setdefault(split, (array("i"), array("i")))
         positions.extend(range(start, start + count))
         rows = range(len(numbers) + 1, len(numbers) + 1 + count)
         numbers.extend(rows if labels is None else labels.tolist())
-        self._spool.add(images.tobytes(), [images[0].size] * count)
+        self._spool.add(images)
 
     def found(self, kind: str, used: Sequence[File], classes: tuple[str, ...] = ()) -> Found:
         if not self._splits:
@@ -78,8 +99,8 @@ class RawImages:
         parts = {
             split: Part(
                 self._spool,
-                np.frombuffer(positions, np.int64),
-                np.frombuffer(numbers, np.int64),
+                np.frombuffer(positions, np.int32),
+                np.frombuffer(numbers, np.int32),
                 "index" if split == "unlabelled" else "label",
             )
             for split, (positions, numbers) in self._splits.items()

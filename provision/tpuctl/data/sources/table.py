@@ -46,11 +46,11 @@ def _parse(file: File, layout: Layout, batch: Sequence[tuple[int, str]]) -> Numb
         most[layout.label] = limits.CLASSES - 1
     lines = [line for _, line in batch]
     with suppress(ValueError):
-        values = np.loadtxt(lines, np.int64, comments=None, delimiter=layout.separator, ndmin=2)
+        values = np.loadtxt(lines, np.int32, comments=None, delimiter=layout.separator, ndmin=2)
         if values.shape == (len(batch), layout.width) and ((values >= 0) & (values <= most)).all():
             return values
     bounds = most.tolist()
-    return np.array([_row(file, layout, row, line, bounds) for row, line in batch], np.int64)
+    return np.array([_row(file, layout, row, line, bounds) for row, line in batch], np.int32)
 
 
 def _row(file: File, layout: Layout, row: int, line: str, bounds: Sequence[float]) -> list[int]:

@@ -32,11 +32,12 @@ class Layout:
 
 def rows(file: File, encoding: str) -> Generator[tuple[int, str]]:
     """Yield the rows that have a value, numbered as an editor does, less empty cells at the end."""
+    path = file.path
     with decoding.opened(file, encoding) as text:
         for number in itertools.count(1):
             if not (line := text.readline(limits.ROW_CHARACTERS + 1)):
                 return
-            limits.require(file.path, len(line), limits.ROW_CHARACTERS, "characters in a row")
+            limits.require(path, len(line), limits.ROW_CHARACTERS, "characters in a row")
             if line.strip(',;| \t\n"\x1a'):
                 yield number, line.rstrip(",;| \t\n").lstrip(" \ufeff")
 
