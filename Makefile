@@ -8,13 +8,12 @@ PYTEST := $(BIN)/pytest --numprocesses $(WORKERS) --dist loadfile --no-loadscope
 SHELL_SCRIPTS = $(shell find jobs provision templates tests -name '*.sh') \
 	$(shell grep -lsE '^.!.*[/ ](ba)?sh$$' .ci/* scripts/*)
 
-.PHONY: help install demo test long quick lint lock
+.PHONY: help install demo test quick lint lock
 .NOTPARALLEL:
 
 help:
 	@echo 'make demo     install, then rehearse up, run and down on the simulator'
-	@echo 'make test     install, then run every test but the long and live ones'
-	@echo 'make long     each bundled job on two hosts, with a resume'
+	@echo 'make test     install, then run every test but the live one'
 	@echo 'make quick    the tests that are not marked slow'
 	@echo 'make lint     ruff, mypy, shellcheck and import-linter'
 	@echo 'make install  tpuctl and the pinned tools, in .venv'
@@ -27,11 +26,8 @@ demo: install
 	@$(BIN)/tpuctl demo $(ARGS)
 
 test: install
-	scripts/loopback-only $(PYTEST) -m 'not live and not installs and not long' $(ARGS)
+	scripts/loopback-only $(PYTEST) -m 'not live and not installs' $(ARGS)
 	$(PYTEST) -m 'installs and not live' $(ARGS)
-
-long: install
-	scripts/loopback-only $(PYTEST) -m 'long and not live' $(ARGS)
 
 quick: install
 	scripts/loopback-only $(PYTEST) -m 'not slow and not installs and not live' $(ARGS)

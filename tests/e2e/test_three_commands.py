@@ -2,11 +2,11 @@
 
 import json
 import re
-import zipfile
 
 import pytest
 from PIL import Image
 
+from support import plain_keras
 from support.real import EMPTY_CLOUD, Tpuctl
 from support.waiting import eventually
 
@@ -50,8 +50,9 @@ def run_trains_one_model_on_all_hosts(tpuctl):
     metrics = json.loads((outputs / "metrics.json").read_text())
     assert metrics["accuracy"] >= 0.90
     assert metrics["weights_sha256"] == [metrics["weights_sha256"][0]] * 4
-    with zipfile.ZipFile(outputs / "model.keras") as model:
-        assert {"config.json", "model.weights.h5"} <= set(model.namelist())
+    # The saved model has the batch statistics too, or it would score far less.
+    scores = plain_keras.scores(outputs / "model.keras", tpuctl.tmp)
+    assert scores["loss"] == pytest.approx(metrics["loss"], rel=1e-3)
     with Image.open(outputs / "curves.png") as curves:
         darkest, lightest = curves.convert("L").getextrema()
     assert darkest < lightest

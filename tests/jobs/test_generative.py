@@ -1,59 +1,41 @@
-"""Each generative job on two simulated hosts: a brief run, and a longer one that resumes it."""
+"""Each generative job on two simulated hosts: a brief run, and one that resumes it."""
 
 import io
 import json
 import math
 import re
 import zipfile
-from dataclasses import dataclass
-from pathlib import Path
 
 import h5py
 import numpy as np
 import pytest
 from PIL import Image
 
-from support.real import Tpuctl
+from support.resumed import run_then_resume, two_hosts
 from tpuctl.data import catalogue
 
-pytestmark = [pytest.mark.slow, pytest.mark.long]
+pytestmark = pytest.mark.slow
 
-UP = ("up", "--zone", "us-east5-a", "--size", "v5p-16", "--spot", "--tpu-only")
-# Runs this short spend most of their time in the compiler.
-HASTE = ("--env", "JAX_DISABLE_MOST_OPTIMIZATIONS=1")
 SEED_LINE = "To be, or not"
-
-
-@dataclass(frozen=True)
-class Resumed:
-    outputs: Path
-    metrics: dict
-
-
-def run_then_resume(tpuctl, job, flags, *, steps):
-    start = ("--sim", "run", job, "--json", *HASTE)
-    first = tpuctl(*start, "--", *flags, "--steps", steps[0]).json
-    second = tpuctl(*start, "--resume", first["id"], "--", *flags, "--steps", steps[1]).json
-    outputs = Path(second["outputs"])
-    return Resumed(outputs, json.loads((outputs / "metrics.json").read_text()))
 
 
 @pytest.fixture(scope="module")
 def tpuctl(tmp_path_factory):
-    with Tpuctl(tmp_path_factory.mktemp("generative")) as tpuctl:
-        tpuctl("--sim", *UP)
+    with two_hosts(tmp_path_factory.mktemp("generative")) as tpuctl:
         yield tpuctl
 
 
 @pytest.fixture(scope="module")
 def shakespeare(tpuctl):
-    flags = ("--width", 32, "--learning-rate", 0.03, "--temperature", 0.01)
-    return run_then_resume(tpuctl, "shakespeare", (*flags, "--seed-line", SEED_LINE), steps=(2, 80))
+    flags = ("--width", 32, "--learning-rate", 0.03, "--report-every", 80)
+    writing = ("--temperature", 0.01, "--seed-line", SEED_LINE)
+    return run_then_resume(tpuctl, "shakespeare", (*flags, *writing), steps=80, resume_from=78)
 
 
 @pytest.fixture(scope="module")
 def dcgan(tpuctl):
-    return run_then_resume(tpuctl, "dcgan", ("--width", 4, "--image-size", 11), steps=(2, 4))
+    flags = ("--width", 4, "--image-size", 11)
+    return run_then_resume(tpuctl, "dcgan", flags, steps=4, resume_from=2)
 
 
 def logits_by_hand(outputs, rows):
@@ -83,15 +65,9 @@ def numbered(outputs, text):
 
 
 @pytest.mark.parametrize("job", ["shakespeare", "dcgan"])
-def test_it_resumes_on_two_hosts_and_ends_with_equal_weights(job, request):
-    run = request.getfixturevalue(job)
+def test_tensorboard_gets_the_samples(job, request):
+    (events,) = request.getfixturevalue(job).outputs.glob("tensorboard/events.out.tfevents.*")
 
-    assert (run.metrics["hosts"], run.metrics["resumed_from_step"]) == (2, 2)
-    first, second = run.metrics["weights_sha256"]
-    assert first == second
-    assert (run.outputs / "curves.png").read_bytes().startswith(b"\x89PNG")
-    (events,) = run.outputs.glob("tensorboard/events.out.tfevents.*")
-    assert events.read_bytes().count(b"loss/training") >= run.metrics["steps"]
     assert b"samples" in events.read_bytes()
 
 

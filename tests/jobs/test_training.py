@@ -1,48 +1,26 @@
 """Real training on CPU, with a process for each host."""
 
 import importlib.util
-import json
 import re
 import shutil
 import signal
-import subprocess
-import sys
 
 import psutil
 import pytest
 
-from support import bundled
+from support import bundled, plain_keras
 from support.waiting import eventually
-from tpuctl.data import mnist
 
 pytestmark = pytest.mark.slow
 
 # Real hosts have several devices each. With three, the held-out images also need padding.
 TWO_HOSTS = {"hosts": 2, "JAX_NUM_CPU_DEVICES": "3"}
 
-SCORE_WITH_PLAIN_KERAS = """
-import gzip, json, sys
-import keras, numpy as np
-read = lambda name, at: np.frombuffer(gzip.open(f"{sys.argv[2]}/{name}").read(), "u1", offset=at)
-images = read("t10k-images-idx3-ubyte.gz", 16).reshape(-1, 28, 28, 1).astype("float32")
-labels = read("t10k-labels-idx1-ubyte.gz", 8).astype("int32")
-logits = keras.saving.load_model(sys.argv[1]).predict(images, batch_size=500, verbose=0)
-loss = keras.losses.SparseCategoricalCrossentropy(from_logits=True)(labels, logits)
-print(json.dumps({"accuracy": float((logits.argmax(1) == labels).mean()), "loss": float(loss)}))
-"""
-
 
 def finish(workers):
     for worker in workers:
         assert worker.exit_code() == 0, worker.log
     return workers[0].metrics
-
-
-def scored_with_plain_keras(worker):
-    model = worker.outputs / "model.keras"
-    command = [sys.executable, "-c", SCORE_WITH_PLAIN_KERAS, model, mnist.SAMPLE]
-    environment = bundled.environment(worker.home, KERAS_BACKEND="jax")
-    return json.loads(subprocess.check_output(command, env=environment))
 
 
 def listening_addresses(workers):
@@ -78,7 +56,7 @@ class TestMnistOnTwoHosts:
     def test_plain_keras_gets_the_reported_scores_from_the_saved_model(self, trained):
         (leader, _), _ = trained
 
-        scores = scored_with_plain_keras(leader)
+        scores = plain_keras.scores(leader.outputs / "model.keras", leader.home)
 
         assert leader.metrics["examples"] == 1000
         assert leader.metrics["accuracy"] == pytest.approx(scores["accuracy"], abs=0.0011)
@@ -136,6 +114,15 @@ def test_an_error_on_one_host_ends_it_without_waiting_for_the_others(digits, tmp
         assert other.exit_code() == 1
 
     assert re.fullmatch(r"Error: The data's test-\S+ is cut short or damaged at .*\n", other.log)
+
+
+def test_a_classifier_refuses_images_that_are_all_of_one_class(tmp_path):
+    data = bundled.shades(tmp_path / "data", classes=("image",), train=6, test=3)
+
+    with bundled.running("mnist", tmp_path, data=data) as [host]:
+        assert host.exit_code() == 1
+
+    assert "a folder for each class" in host.log
 
 
 @pytest.mark.skipif(bool(importlib.util.find_spec("libtpu")), reason="libtpu must never be loaded")

@@ -1,0 +1,67 @@
+"""Runs a bundled job on two simulated hosts, and again from its last checkpoint but one."""
+
+import http.client
+import json
+from contextlib import closing, contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from urllib.parse import quote
+
+from support.real import Tpuctl
+
+
+@dataclass(frozen=True)
+class Resumed:
+    outputs: Path
+    metrics: dict
+
+
+@contextmanager
+def two_hosts(folder):
+    with Tpuctl(folder) as tpuctl:
+        tpuctl("--sim", "up", "--zone", "us-east5-a", "--size", "v5p-16", "--tpu-only")
+        yield tpuctl
+
+
+def run_then_resume(tpuctl, job, flags, *, steps, resume_from, data=None):
+    """Return the second run, which must end with the very weights of the unbroken first."""
+    start = ("--sim", "run", job, "--json", *_haste(tpuctl), *(("--data", data) if data else ()))
+    schedule = ("--", *flags, "--steps", steps, "--checkpoint-every", resume_from)
+
+    first = tpuctl(*start, *schedule).json
+    _lose_checkpoint(tpuctl, steps)
+    second = tpuctl(*start, "--resume", first["id"], *schedule).json
+
+    unbroken, resumed = (
+        Resumed(folder, json.loads((folder / "metrics.json").read_text()))
+        for folder in (Path(first["outputs"]), Path(second["outputs"]))
+    )
+    assert (resumed.metrics["resumed_from_step"], resumed.metrics["steps"]) == (resume_from, steps)
+    assert resumed.metrics["weights_sha256"] == [unbroken.metrics["weights_sha256"][0]] * 2
+    assert (resumed.outputs / "curves.png").read_bytes().startswith(b"\x89PNG")
+    (events,) = resumed.outputs.glob("tensorboard/events.out.tfevents.*")
+    assert events.read_bytes().count(b"loss/training") >= steps
+    return resumed
+
+
+def _haste(tpuctl):
+    """Runs this short spend most of their time in the compiler."""
+    variables = (
+        "JAX_DISABLE_MOST_OPTIMIZATIONS=1",
+        "XLA_FLAGS=--xla_cpu_use_fusion_emitters=false",
+        f"JAX_COMPILATION_CACHE_DIR={tpuctl.tmp / 'compiled'}",
+        "JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS=0",
+    )
+    return [word for variable in variables for word in ("--env", variable)]
+
+
+def _lose_checkpoint(tpuctl, step):
+    simulator = tpuctl.simulator
+    ((bucket, names),) = simulator.state()["objects"].items()
+    stored = max(name for name in names if name.endswith(f"/step-{step:09d}.npz"))
+    manifest = stored.rpartition("/")[0].replace("/files/", "/manifests/") + ".json"
+    token = simulator.environment["CLOUDSDK_AUTH_ACCESS_TOKEN"]
+    with closing(http.client.HTTPConnection(simulator.url.split("/")[2])) as link:
+        path = f"/storage/v1/b/{bucket}/o/{quote(manifest, safe='')}"
+        link.request("DELETE", path, headers={"Authorization": f"Bearer {token}"})
+        assert link.getresponse().status == 204
