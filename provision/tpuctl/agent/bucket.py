@@ -3,15 +3,15 @@
 import base64
 import hashlib
 import json
-import secrets
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import BinaryIO
 from urllib.parse import quote, urlencode
 
 from tpuctl.agent.api import Api
 from tpuctl.agent.web import Unreachable
-from tpuctl.protocol.store import NOTE, Entry, Location, Stale, Stored
+from tpuctl.protocol.storage_wire import LISTED, entries_of, multipart
+from tpuctl.protocol.store import Entry, Location, Stale, Stored
 
 # A multiple of 256 KiB, as resumable uploads require. It bounds the agent's memory.
 CHUNK_BYTES = 8 * 1024 * 1024
@@ -31,19 +31,10 @@ class Bucket:
         return Stored(reply.body, int(reply.headers["x-goog-generation"]))
 
     def write(self, path: str, data: bytes, *, expect: int | None = None, note: str = "") -> int:
-        resource: dict[str, Any] = {"name": self.location.prefix + path, "md5Hash": _md5(data)}
-        if note:
-            resource["metadata"] = {NOTE: note}
-        boundary = secrets.token_hex(16)
-        head = (
-            f"--{boundary}\r\nContent-Type: application/json\r\n\r\n{json.dumps(resource)}\r\n"
-            f"--{boundary}\r\nContent-Type: application/octet-stream\r\n\r\n"
-        )
         reply = self.api.call(
             "POST",
             self._objects("/upload", uploadType="multipart", ifGenerationMatch=expect),
-            b"".join((head.encode(), data, f"\r\n--{boundary}--".encode())),
-            {"Content-Type": f"multipart/related; boundary={boundary}"},
+            *multipart(self.location.prefix + path, data, note),
             accept=[412],
         )
         if reply.status == 412:
@@ -60,14 +51,11 @@ class Bucket:
             url = self._objects(
                 prefix=root + prefix,
                 startOffset=root + start if start else None,
-                fields="items(name,size,generation,metadata),nextPageToken",
+                fields=LISTED,
                 pageToken=token,
             )
             page = json.loads(self.api.call("GET", url).body)
-            for item in page.get("items", []):
-                note = item.get("metadata", {}).get(NOTE, "")
-                path = item["name"][len(root) :]
-                found.append(Entry(path, int(item["size"]), int(item["generation"]), note))
+            found += entries_of(page, root)
             if not (token := page.get("nextPageToken")):
                 return found
 
@@ -146,7 +134,3 @@ class Bucket:
 
     def _object(self, path: str, route: str = "", **query: object) -> str:
         return self._objects(route, suffix="/" + quote(self.location.prefix + path, ""), **query)
-
-
-def _md5(data: bytes) -> str:
-    return base64.b64encode(hashlib.md5(data, usedforsecurity=False).digest()).decode()

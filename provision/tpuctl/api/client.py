@@ -1,4 +1,4 @@
-"""The way in: one account in one project."""
+"""The way in: one account in one project. Each plan is imported by the call that makes it."""
 
 import time
 from collections.abc import Sequence
@@ -8,13 +8,8 @@ from typing import TYPE_CHECKING, Unpack, cast
 
 from tpuctl import errors
 from tpuctl.api.cluster import Cluster
-from tpuctl.api.doctor_plan import DoctorPlan
-from tpuctl.api.down_plan import DownPlan
-from tpuctl.api.gc_plan import GcPlan
-from tpuctl.api.up_plan import UpPlan
-from tpuctl.cluster import directory, plan
-from tpuctl.cluster.doctor.options import DoctorArguments
-from tpuctl.cluster.options import UpArguments, UpOptions, cluster_name
+from tpuctl.cluster import directory
+from tpuctl.cluster.names import cluster_name
 from tpuctl.cluster.session import Session
 from tpuctl.cluster.status import ClusterStatus, status
 from tpuctl.events import Event, OnEvent, ignore
@@ -24,7 +19,13 @@ from tpuctl.protocol.cluster import PARTS, Part
 from tpuctl.settings import Settings
 
 if TYPE_CHECKING:
+    from tpuctl.api.doctor_plan import DoctorPlan
+    from tpuctl.api.down_plan import DownPlan
+    from tpuctl.api.gc_plan import GcPlan
     from tpuctl.api.launch_plan import LaunchOptions, LaunchPlan
+    from tpuctl.api.up_plan import UpPlan
+    from tpuctl.cluster.doctor.options import DoctorArguments
+    from tpuctl.cluster.options import UpArguments, UpOptions
 
 
 class Client:
@@ -46,8 +47,10 @@ class Client:
         self._impersonate = impersonate_service_account
         self._sim = self._settings.wants_simulator if sim is None else sim
 
-    def plan_up(self, **arguments: Unpack[UpArguments]) -> UpPlan:
+    def plan_up(self, **arguments: "Unpack[UpArguments]") -> "UpPlan":
         """Say what `up` would do and cost. Nothing changes until the plan is applied."""
+        from tpuctl.cluster.options import UpOptions
+
         return self._plan_up(UpOptions.resolve(self._settings, arguments))
 
     def plan_launch(
@@ -75,17 +78,23 @@ class Client:
 
     def plan_down(
         self, name: str | None = None, *, only: Part | None = None, purge: bool = False
-    ) -> DownPlan:
+    ) -> "DownPlan":
         """Say what `down` would delete. With `only`, just that part, unless it is the last."""
+        from tpuctl.api.down_plan import DownPlan
+
         name, parts = self._name(name), (only,) if only else PARTS
         return DownPlan.of(self._session, name, parts, purge=purge, on_event=self._on_event)
 
-    def plan_gc(self) -> GcPlan:
+    def plan_gc(self) -> "GcPlan":
         """List all that bills or holds quota. Applying the plan deletes the user's orphans."""
+        from tpuctl.api.gc_plan import GcPlan
+
         return GcPlan.of(self._session, self._on_event)
 
-    def plan_doctor(self, **arguments: Unpack[DoctorArguments]) -> DoctorPlan:
+    def plan_doctor(self, **arguments: "Unpack[DoctorArguments]") -> "DoctorPlan":
         """Check the project. Applying the plan enables the APIs and makes the hosts' account."""
+        from tpuctl.api.doctor_plan import DoctorPlan
+
         return DoctorPlan.of(lambda: self._session, self._settings, self._on_event, **arguments)
 
     def cluster(self, name: str | None = None) -> Cluster:
@@ -116,7 +125,10 @@ class Client:
 
         return Session.open(simulated(self._settings), self._clock, impersonate=self._impersonate)
 
-    def _plan_up(self, options: UpOptions) -> UpPlan:
+    def _plan_up(self, options: "UpOptions") -> "UpPlan":
+        from tpuctl.api.up_plan import UpPlan
+        from tpuctl.cluster import plan
+
         options = options.in_project(self._session.cloud.project, self._clock.time())
         blueprint = plan.draw(self._session, options)
         return UpPlan.of(self._session, options, blueprint, self._on_event)

@@ -6,18 +6,13 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Self, Unpack
 
 from tpuctl import errors
-from tpuctl.api.down_plan import DownPlan
 from tpuctl.api.hosts import Hosts
 from tpuctl.api.records import readable
-from tpuctl.api.run import Run
 from tpuctl.cluster import directory
-from tpuctl.cluster import extend as limits
 from tpuctl.cluster.directory import Site
 from tpuctl.cluster.limit_options import Given, LimitChange
-from tpuctl.cluster.resumption import find_request
 from tpuctl.cluster.session import Session
 from tpuctl.cluster.status import ClusterStatus, status
-from tpuctl.cluster.teardown import DownResult
 from tpuctl.events import Event, OnEvent
 from tpuctl.parallel import side_by_side
 from tpuctl.protocol.cluster import PARTS
@@ -26,8 +21,11 @@ from tpuctl.runs.info import RunInfo, describe
 
 if TYPE_CHECKING:
     from tpuctl.api.data import DataSet, PushPlan
+    from tpuctl.api.down_plan import DownPlan
     from tpuctl.api.job_order import RunOptions
+    from tpuctl.api.run import Run
     from tpuctl.api.run_plan import RunPlan
+    from tpuctl.cluster.teardown import DownResult
 
 
 class Cluster(Hosts):
@@ -51,7 +49,7 @@ class Cluster(Hosts):
             note = f"Cluster {self.name} was up before, so it stays up, and bills."
             self._on_event(Event("cluster", note, "warning"))
             return
-        plan = DownPlan.of(self._session, self.name, PARTS, purge=False, on_event=self._on_event)
+        plan = self._plan_down(purge=False)
         if not (self._site.record and plan.is_for_another_than(self._site.record.id)):
             plan.apply(yes=not self._site.foreign_to(self._session))
 
@@ -68,7 +66,7 @@ class Cluster(Hosts):
         job: str | Path | None = None,
         args: Sequence[str] = (),
         **options: "Unpack[RunOptions]",
-    ) -> Run:
+    ) -> "Run":
         """Queue a bundled job, a folder, a job file, a script or a notebook.
 
         With no job, `args` is the command. The options are the flags of `tpuctl run`.
@@ -152,6 +150,8 @@ class Cluster(Hosts):
 
         Returns once every machine has heard.
         """
+        from tpuctl.cluster import extend as limits
+
         session, change = self._session, LimitChange.parse(idle, ttl, budget)
         if change == LimitChange():
             raise errors.BadInput(
@@ -168,8 +168,11 @@ class Cluster(Hosts):
         return self.status()
 
     @readable
-    def find_run(self, which: str | int | None = None) -> Run:
+    def find_run(self, which: str | int | None = None) -> "Run":
         """By id or number; the latest by default."""
+        from tpuctl.api.run import Run
+        from tpuctl.cluster.resumption import find_request
+
         book = RunBook(self._store)
         number = str(which if which is not None else max(book.numbers(), default=0))
         if request := find_request(self._session, self._site, number):
@@ -181,7 +184,11 @@ class Cluster(Hosts):
             remedy="Give a run's number or its id." if latest else "Try `tpuctl run mnist`.",
         )
 
-    def down(self, *, purge: bool = False, yes: bool = False) -> DownResult:
+    def down(self, *, purge: bool = False, yes: bool = False) -> "DownResult":
         """Delete the hardware, and the bucket unless it holds the only copy of something."""
-        plan = DownPlan.of(self._session, self.name, PARTS, purge=purge, on_event=self._on_event)
-        return plan.apply(yes=yes)
+        return self._plan_down(purge=purge).apply(yes=yes)
+
+    def _plan_down(self, *, purge: bool) -> "DownPlan":
+        from tpuctl.api.down_plan import DownPlan
+
+        return DownPlan.of(self._session, self.name, PARTS, purge=purge, on_event=self._on_event)

@@ -2,12 +2,12 @@
 
 from collections.abc import Callable, Collection
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from tpuctl import errors, units
 from tpuctl.api.records import readable
 from tpuctl.cluster.directory import Site
 from tpuctl.cluster.session import Session
-from tpuctl.cluster.watch import Watch
 from tpuctl.events import Event, OnEvent
 from tpuctl.protocol import paths
 from tpuctl.protocol.runs import Mark, RunRequest
@@ -16,6 +16,9 @@ from tpuctl.runs import outputs
 from tpuctl.runs.bundle import RUNS_FOLDER
 from tpuctl.runs.info import RunInfo
 from tpuctl.runs.logs import Output, save_logs
+
+if TYPE_CHECKING:
+    from tpuctl.cluster.watch import Watch
 
 OnOutput = Callable[[Output], None]
 
@@ -107,5 +110,8 @@ class Run:
         if self._store.read(paths.request(self.number)):
             publish_once(self._store, paths.fetched(self.number), Mark(self._session.clock.time()))
 
-    def _watch(self) -> Watch:
+    def _watch(self) -> "Watch":
+        # Only now, so that the hosts already have the run while the reconciler is imported.
+        from tpuctl.cluster.watch import Watch
+
         return Watch(self._session, self._site, self._request, self._on_event)

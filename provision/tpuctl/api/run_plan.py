@@ -91,7 +91,7 @@ def plan_run(
     @readable
     def send() -> Run:
         with holding_off_idle(session, replace(site, record=record), on_event) as tell:
-            sample = _rehearsing(session, store, record)
+            sample = data.kind == "named" and _rehearsing(session, store, record)
             data_url = data_staging.stage(data, store, session.settings, tell, sample=sample)
             code = submit.stage_code(store, bundle, tell)
         if lender:

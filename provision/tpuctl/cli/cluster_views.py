@@ -1,15 +1,18 @@
 """Plans, statuses and teardowns as text."""
 
 from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING
 
 from tpuctl import units
-from tpuctl.api.down_plan import DownPlan
-from tpuctl.api.up_plan import UpPlan
 from tpuctl.cli.ui import Ui, columns, table
 from tpuctl.cluster.accounts import Spend
-from tpuctl.cluster.disposal import Kept
 from tpuctl.cluster.status import ClusterStatus, HostStatus, MachineStatus
-from tpuctl.cluster.teardown import DownResult
+
+if TYPE_CHECKING:
+    from tpuctl.api.down_plan import DownPlan
+    from tpuctl.api.up_plan import UpPlan
+    from tpuctl.cluster.disposal import Kept
+    from tpuctl.cluster.teardown import DownResult
 
 _NOUNS = {"tpu": "TPU", "vm": "VM"}
 _COLOURS = {
@@ -24,7 +27,7 @@ _MOST_HOSTS = 8
 Show = Callable[..., None]
 
 
-def up_plan(ui: Ui, plan: UpPlan, *, dry_run: bool, then: str = "") -> None:
+def up_plan(ui: Ui, plan: "UpPlan", *, dry_run: bool, then: str = "") -> None:
     show = ui.say if dry_run else ui.note
     ui.warn((*plan.warnings, *plan.needs_consent))
     if plan.changes or dry_run:
@@ -65,7 +68,7 @@ def _in_short(places: str) -> str:
     return ", ".join([first, *(zone.removeprefix(region) for zone in more)])
 
 
-def _search(plan: UpPlan) -> list[str]:
+def _search(plan: "UpPlan") -> list[str]:
     zones = [f for f in plan.fallbacks if f.location.count("-") > 1]
     places = [f"{f.location} ({_hourly(f.hourly_price)})" for f in zones]
     if regions := [f.hourly_price for f in plan.fallbacks if f not in zones]:
@@ -83,7 +86,7 @@ def _search(plan: UpPlan) -> list[str]:
     return lines
 
 
-def _promise(plan: UpPlan) -> str:
+def _promise(plan: "UpPlan") -> str:
     limits = (
         plan.idle and f"after {units.duration(plan.idle)} with no run",
         plan.ttl and f"after {units.duration(plan.ttl)} in all",
@@ -219,7 +222,7 @@ def listing(ui: Ui, clusters: Sequence[ClusterStatus], now: float) -> None:
     ui.result(clusters)
 
 
-def down_plan(ui: Ui, plan: DownPlan, *, dry_run: bool) -> None:
+def down_plan(ui: Ui, plan: "DownPlan", *, dry_run: bool) -> None:
     show = ui.say if dry_run else ui.note
     ui.warn((*plan.warnings, *plan.needs_consent))
     if plan.deletes:
@@ -233,7 +236,7 @@ def down_plan(ui: Ui, plan: DownPlan, *, dry_run: bool) -> None:
         ui.result(plan, dry_run=True)
 
 
-def gone(ui: Ui, plan: DownPlan, result: DownResult, *, show: Show) -> None:
+def gone(ui: Ui, plan: "DownPlan", result: "DownResult", *, show: Show) -> None:
     if not result.deleted:
         show(f"There is nothing to delete{_mark(ui)}.")
     elif plan.ends_cluster:
@@ -248,7 +251,7 @@ def gone(ui: Ui, plan: DownPlan, result: DownResult, *, show: Show) -> None:
         ui.note(f"Logs are saved in {result.logs}", "dim")
 
 
-def _kept(ui: Ui, kept: Kept, name: str | None, show: Show) -> None:
+def _kept(ui: Ui, kept: "Kept", name: str | None, show: Show) -> None:
     cost = f"{units.size(kept.bytes)}, {units.dollars(kept.monthly_cost)} a month"
     show(f"Kept {kept.url} ({cost}): it holds {', and '.join(kept.holds)}.")
     fetch, purge = ui.command(f"fetch -n {name}"), ui.command(f"down -n {name} --purge")

@@ -1,6 +1,7 @@
 """The entry point, and the one place where errors become messages and exit codes."""
 
 import functools
+import gc as collector
 import signal
 import sys
 from collections.abc import Sequence
@@ -116,4 +117,9 @@ def main() -> None:
     for number in (signal.SIGTERM, signal.SIGHUP):
         if signal.getsignal(number) is not signal.SIG_IGN:
             signal.signal(number, signal.default_int_handler)
-    sys.exit(execute(sys.argv[1:]))
+    # Imports make many objects and no garbage, and looking through them is a fifth of a short
+    # command. So collections are rare, and the one at exit has nothing to look at.
+    collector.set_threshold(200_000)
+    code = execute(sys.argv[1:])
+    collector.freeze()
+    sys.exit(code)

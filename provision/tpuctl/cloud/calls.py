@@ -8,9 +8,7 @@ from typing import TypeVar
 import requests
 import tenacity
 import urllib3
-from google.api_core.exceptions import GoogleAPICallError
 from google.auth.exceptions import GoogleAuthError, TransportError
-from google.protobuf.json_format import ParseError
 
 from tpuctl import errors
 from tpuctl.cloud.errors import LOG_IN, translate
@@ -31,8 +29,6 @@ _NO_ANSWER = (
     TransportError,
     # The storage client raises the built-in one when a download is cut short.
     ConnectionError,
-    # A hotel's log-in page, say, in place of JSON.
-    ParseError,
 )
 
 
@@ -41,6 +37,10 @@ class HttpFailure(Exception):
 
     def __init__(self, status: int, body: bytes) -> None:
         self.status, self.body = status, body
+
+
+class ForeignReply(requests.RequestException):
+    """A hotel's log-in page, say, in place of Google's answer."""
 
 
 @dataclass(frozen=True)
@@ -82,9 +82,6 @@ class Caller:
             return request()
         except HttpFailure as error:
             raise self._of_reply(action, error.status, error.body) from error
-        except GoogleAPICallError as error:
-            body = getattr(error.response, "content", None) or str(error.message).encode()
-            raise self._of_reply(action, int(error.code or 500), body) from error
         except _NO_ANSWER as error:
             raise _no_answer(action, error, self.timeout) from error
         except GoogleAuthError as error:
@@ -95,6 +92,17 @@ class Caller:
                 cause=f"The credentials do not work: {error.args[0] if error.args else error}",
                 remedy=LOG_IN,
             ) from error
+        except Exception as error:
+            # Only now: they load gRPC and protobuf, which the quick commands do without.
+            from google.api_core.exceptions import GoogleAPICallError
+            from google.protobuf.json_format import ParseError
+
+            if isinstance(error, GoogleAPICallError):
+                body = getattr(error.response, "content", None) or str(error.message).encode()
+                raise self._of_reply(action, int(error.code or 500), body) from error
+            if isinstance(error, ParseError):
+                raise _no_answer(action, ForeignReply(), self.timeout) from error
+            raise
 
     def _of_reply(self, action: str, status: int, body: bytes) -> Exception:
         error = self.error(Failure.of_reply(self.api, status, body), action)
@@ -115,6 +123,6 @@ def _no_answer(action: str, error: Exception, timeout: float) -> errors.Unavaila
     elif isinstance(inner, requests.exceptions.SSLError):
         cause = "The TLS handshake failed."
         remedy = "If a proxy here inspects TLS, set REQUESTS_CA_BUNDLE to its certificate."
-    elif isinstance(inner, ParseError | requests.JSONDecodeError):
+    elif isinstance(inner, ForeignReply | requests.JSONDecodeError):
         cause = "The answer was not in the API's format, so it may not be Google's."
     return errors.Unavailable(f"Could not {action}.", cause=cause, remedy=f"{remedy} Then retry.")

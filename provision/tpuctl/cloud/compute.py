@@ -62,7 +62,7 @@ class ComputeApi:
         return self.calls.delete(f"delete disk {name}", "disks", zone=zone, disk=name)
 
     def get(self, zone: str, name: str) -> Machine | None:
-        found = self.calls.find(f"read VM {name}", "instances.get", zone=zone, instance=name)
+        found = self.calls.glance(f"read VM {name}", f"zones/{zone}/instances/{name}")
         return None if found is None else _machine(found)
 
     def creation(self, spec: MachineSpec) -> Callable[[], str]:

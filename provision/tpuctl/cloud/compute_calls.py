@@ -33,6 +33,11 @@ class ComputeCalls:
     def find(self, action: str, method: str, **arguments: Any) -> Json | None:
         return self.call.find(action, self.request(method, **arguments))
 
+    def glance(self, action: str, path: str) -> Json | None:
+        """Like `find`, for commands too quick to wait for the schema to be parsed."""
+        target = f"/compute/v1/projects/{self.call.project}/{path}"
+        return self.call.find(action, lambda: self._transport.send("GET", target))
+
     def insertion(self, action: str, kind: str, body: Json, **place: str) -> Callable[[], str]:
         """Return a function that sends the insert, and returns its operation's name."""
         again = request_id(kind, *place.values(), body["name"])

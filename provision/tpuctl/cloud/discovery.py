@@ -8,8 +8,6 @@ from collections.abc import Callable, Mapping
 from typing import Any
 from urllib.parse import urlsplit
 
-from googleapiclient import discovery
-
 from tpuctl.cloud.rest import Transport
 
 
@@ -21,6 +19,8 @@ def collection(api: str, version: str, name: str) -> Any:
 
 @functools.cache
 def _service(api: str, version: str) -> Any:
+    from googleapiclient import discovery
+
     return discovery.build(api, version, http=object(), static_discovery=True)
 
 

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from typing import Any
 from urllib.parse import urlsplit
 
+import requests
 from google.auth.transport.requests import AuthorizedSession
 
 from tpuctl.cloud.calls import TIMEOUT, HttpFailure
@@ -32,17 +33,29 @@ class Transport:
         query: Mapping[str, str | list[str]] | None = None,
         headers: Mapping[str, str] | None = None,
     ) -> dict[str, Any]:
-        reply = self._session.request(
+        kind = {"Content-Type": "application/json"} if body else {}
+        content = body.encode() if body else None
+        return dict(self.raw(method, target, content, query, {**kind, **(headers or {})}).json())
+
+    def raw(
+        self,
+        method: str,
+        target: str,
+        body: bytes | None = None,
+        query: Mapping[str, str | list[str]] | None = None,
+        headers: Mapping[str, str] | None = None,
+    ) -> requests.Response:
+        reply: requests.Response = self._session.request(
             method,
             self._endpoint + target,
             params=query,
-            data=body.encode() if body else None,
-            headers={**({"Content-Type": "application/json"} if body else {}), **(headers or {})},
+            data=body,
+            headers=dict(headers or {}),
             timeout=self._timeout,
         )
         if reply.status_code >= 300:
             raise HttpFailure(reply.status_code, reply.content)
-        return dict(reply.json())
+        return reply
 
 
 def _is_loopback(host: str) -> bool:

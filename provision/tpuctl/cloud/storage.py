@@ -1,13 +1,14 @@
 """Cloud Storage buckets. Their objects are in `objects`."""
 
 from collections.abc import Mapping
+from datetime import datetime
+from functools import cached_property
 from typing import Any
-
-from google.cloud import storage
+from urllib.parse import quote
 
 from tpuctl.cloud.calls import TIMEOUT, TRIES, Caller
 from tpuctl.cloud.objects import ObjectStore
-from tpuctl.cloud.rest import route
+from tpuctl.cloud.rest import Transport, route
 from tpuctl.cloud.values import BucketInfo
 from tpuctl.errors import Conflict
 from tpuctl.protocol.store import Location, Stale
@@ -22,29 +23,44 @@ _DUAL_REGIONS = {
 
 class StorageApi:
     def __init__(self, call: Caller, credentials: Any, endpoint: str) -> None:
-        self._call = call
-        self._client = storage.Client(
-            project=call.project, credentials=credentials, client_options={"api_endpoint": endpoint}
+        self._call, self._credentials, self._endpoint = call, credentials, endpoint
+        self._transport = Transport(credentials, endpoint)
+
+    @cached_property
+    def _client(self) -> Any:
+        from google.cloud import storage
+
+        client = storage.Client(
+            project=self._call.project,
+            credentials=self._credentials,
+            client_options={"api_endpoint": self._endpoint},
         )
         # With its cache the client reads buckets on threads of its own, for traces that we do not
         # keep. Its variable for turning that off misses the read that follows every 404.
-        self._client._bucket_metadata_cache = None
-        route(self._client._http, endpoint)
+        client._bucket_metadata_cache = None
+        route(client._http, self._endpoint)
+        return client
 
     def store(self, location: Location) -> ObjectStore:
-        return ObjectStore(self._call, self._client.bucket(location.bucket), location)
+        return ObjectStore(self._call, self._transport, lambda: self._client, location)
 
     def list(self, prefix: str = "") -> tuple[BucketInfo, ...]:
         """Only this project's, which a bucket's name alone does not prove."""
-        return self._call(
-            "list the buckets",
-            lambda: tuple(map(_info, self._client.list_buckets(prefix=prefix or None, **_ONCE))),
-        )
+        query = {"project": self._call.project, **({"prefix": prefix} if prefix else {})}
+        found: tuple[BucketInfo, ...] = ()
+        while True:
+            page = self._call("list the buckets", lambda: self._get("", query))
+            found += tuple(map(_info, page.get("items", ())))
+            if not page.get("nextPageToken"):
+                return found
+            query["pageToken"] = page["nextPageToken"]
 
     def get(self, name: str) -> BucketInfo | None:
-        return self._call.find(
-            f"read bucket {name}", lambda: _info(self._client.get_bucket(name, **_ONCE))
-        )
+        path = f"/{quote(name, '')}"
+        return self._call.find(f"read bucket {name}", lambda: _info(self._get(path, {})))
+
+    def _get(self, path: str, query: Mapping[str, str]) -> dict[str, Any]:
+        return self._transport.send("GET", f"/storage/v1/b{path}", None, query)
 
     def create(self, name: str, region: str, labels: Mapping[str, str]) -> None:
         bucket = self._client.bucket(name)
@@ -86,13 +102,13 @@ class StorageApi:
         )
 
 
-def _info(bucket: Any) -> BucketInfo:
-    location = bucket.location.lower()
-    placed = tuple(region.lower() for region in bucket.data_locations or ())
+def _info(bucket: Mapping[str, Any]) -> BucketInfo:
+    location = bucket["location"].lower()
+    placed = tuple(map(str.lower, bucket.get("customPlacementConfig", {}).get("dataLocations", ())))
     return BucketInfo(
-        name=bucket.name,
+        name=bucket["name"],
         location=location,
-        labels=bucket.labels,
-        created_at=bucket.time_created.timestamp(),
+        labels=bucket.get("labels", {}),
+        created_at=datetime.fromisoformat(bucket["timeCreated"]).timestamp(),
         regions=placed or _DUAL_REGIONS.get(location, (location,) if "-" in location else ()),
     )

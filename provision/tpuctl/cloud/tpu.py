@@ -2,13 +2,14 @@
 
 Calls that answer with an operation are read as plain JSON. The client refuses a whole operation
 that holds one `@type` it does not know, and an accepted create would then look like a failure.
+So is one node, which spares `status` the client's import.
 """
 
 import json
 from collections.abc import Callable
+from datetime import datetime
+from functools import cached_property
 from typing import Any
-
-from google.cloud import tpu_v2
 
 from tpuctl.cloud.bodies import node_body
 from tpuctl.cloud.calls import TIMEOUT, Caller
@@ -21,13 +22,21 @@ _ONCE = {"timeout": TIMEOUT, "retry": None}
 
 class TpuApi:
     def __init__(self, call: Caller, credentials: Any, endpoint: str) -> None:
-        self._call = call
+        self._call, self._credentials, self._endpoint = call, credentials, endpoint
         self._project = f"projects/{call.project}"
-        self._client = tpu_v2.TpuClient(
-            transport="rest", credentials=credentials, client_options={"api_endpoint": endpoint}
-        )
-        route(self._client.transport._session, endpoint)
         self._transport = Transport(credentials, endpoint)
+
+    @cached_property
+    def _client(self) -> Any:
+        from google.cloud import tpu_v2
+
+        client = tpu_v2.TpuClient(
+            transport="rest",
+            credentials=self._credentials,
+            client_options={"api_endpoint": self._endpoint},
+        )
+        route(client.transport._session, self._endpoint)
+        return client
 
     def zones(self) -> list[str]:
         zones: list[str] = []
@@ -56,14 +65,14 @@ class TpuApi:
     def list(self) -> Listing:
         pages = self._pages("list the TPUs", self._client.list_nodes, "-")
         return Listing(
-            tuple(_machine(node) for page in pages for node in page.nodes),
+            tuple(_machine(_as_json(node)) for page in pages for node in page.nodes),
             _unreachable(pages),
         )
 
     def get(self, zone: str, name: str) -> Machine | None:
         path = self._node(zone, name)
         node = self._call.find(
-            f"read TPU {name}", lambda: self._client.get_node(name=path, **_ONCE)
+            f"read TPU {name}", lambda: self._transport.send("GET", f"/v2/{path}")
         )
         return None if node is None else _machine(node)
 
@@ -130,19 +139,25 @@ def _unreachable(pages: tuple[Any, ...]) -> tuple[str, ...]:
     return tuple(sorted({zone.split("/")[-1] for page in pages for zone in page.unreachable}))
 
 
-def _machine(node: Any) -> Machine:
-    _, _, _, zone, _, name = node.name.split("/")
+def _as_json(node: Any) -> Any:
+    return type(node).to_dict(node, use_integers_for_enums=False, preserving_proto_field_name=False)
+
+
+def _machine(node: dict[str, Any]) -> Machine:
+    _, _, _, zone, _, name = node["name"].split("/")
+    state, created = node.get("state"), node.get("createTime")
+    scheduling, parent = node.get("schedulingConfig", {}), node.get("queuedResource", "")
     return Machine(
         name=name,
         zone=zone,
         # A state newer than the client arrives as a bare number.
-        state=getattr(node.state, "name", "UNKNOWN"),
-        type=node.accelerator_type,
-        labels=dict(node.labels),
-        metadata=dict(node.metadata),
-        created_at=node.create_time.timestamp() if node.create_time else 0.0,
-        addresses=tuple(endpoint.ip_address for endpoint in node.network_endpoints),
-        spot=node.scheduling_config.spot or node.scheduling_config.preemptible,
-        way="queued" if node.queued_resource else "node",
-        parent=node.queued_resource.rpartition("/")[2],
+        state=state if isinstance(state, str) else "UNKNOWN",
+        type=node.get("acceleratorType", ""),
+        labels=node.get("labels", {}),
+        metadata=node.get("metadata", {}),
+        created_at=datetime.fromisoformat(created).timestamp() if created else 0.0,
+        addresses=tuple(each.get("ipAddress", "") for each in node.get("networkEndpoints", ())),
+        spot=bool(scheduling.get("spot") or scheduling.get("preemptible")),
+        way="queued" if parent else "node",
+        parent=parent.rpartition("/")[2],
     )

@@ -11,13 +11,11 @@ from tpuctl.cluster.given import Given, flag_of
 from tpuctl.cluster.grants import Grant
 from tpuctl.cluster.limit_options import LimitChange
 from tpuctl.cluster.machine_options import MachineOptions
-from tpuctl.cluster.session import login_name
+from tpuctl.cluster.names import cluster_name, default_name
 from tpuctl.cluster.slice_options import SliceOptions
 from tpuctl.errors import BadInput
 from tpuctl.protocol.cluster import PARTS, Part
 from tpuctl.settings import Settings
-
-MAX_NAME = 24
 
 _OF_THE_SLICE = (
     *("size", "topology", "spot", "preemptible", "reserved", "reservation", "flex_start", "queue"),
@@ -146,28 +144,6 @@ def _parts(given: Given) -> tuple[Part, ...]:
             remedy="Leave out one of them.",
         )
     return ("tpu",) if tpu_only else ("vm",) if vm_only else PARTS
-
-
-def cluster_name(text: str | None) -> str | None:
-    if text is not None and not (
-        re.fullmatch(r"[a-z]([-a-z0-9]*[a-z0-9])?", text) and len(text) <= MAX_NAME
-    ):
-        raise BadInput(
-            f"{text!r} cannot be a cluster's name.",
-            cause=f"A name has up to {MAX_NAME} lower-case letters, digits and dashes, "
-            "and starts with a letter.",
-            remedy=f"Try --name {_as_name(text)}.",
-        )
-    return text
-
-
-def default_name() -> str:
-    return _as_name(login_name())
-
-
-def _as_name(text: str) -> str:
-    name = re.sub(r"[^a-z0-9]+", "-", text.lower()).lstrip("-0123456789")
-    return name[:MAX_NAME].rstrip("-") or "tpu"
 
 
 def _notify(url: str | None) -> str | None:

@@ -171,7 +171,8 @@ def test_every_request_has_a_timeout_and_every_page_is_read(
     store.delete("a")
     storage.delete("shelf-b")
     assert storage.get("shelf-a") and store.read("b")
-    assert timeouts == {TIMEOUT}
+    # The TPU client takes off the time that it has spent itself.
+    assert all(0 < timeout <= TIMEOUT for timeout in timeouts) and TIMEOUT in timeouts
 
 
 def test_a_later_page_that_fails_fails_the_list(cloud, script):

@@ -6,6 +6,7 @@ import uuid
 import pytest
 
 from tpuctl.cloud.values import SCOPE, Operation
+from tpuctl.resources.pieces import phase_of
 
 ZONE = "us-central1-b"
 NODE = f"projects/my-project/locations/{ZONE}/nodes/bert"
@@ -100,10 +101,13 @@ def test_a_forgotten_operation_has_ended(cloud, script, api):
 
 @pytest.mark.filterwarnings("ignore:Unrecognized State")
 @pytest.mark.parametrize("state", ["HIBERNATING", 99])
-def test_a_state_newer_than_the_client_is_unknown(cloud, script, state):
-    script.answer({"name": NODE, "state": state, "novelField": 1})
+def test_a_state_newer_than_the_client_is_a_reason_to_wait(cloud, script, state):
+    node = {"name": NODE, "state": state, "novelField": 1}
+    script.answer(node, {"nodes": [node]})
 
-    assert cloud.tpu.get(ZONE, "bert").state in ("UNKNOWN", "STATE_UNSPECIFIED")
+    for seen in (cloud.tpu.get(ZONE, "bert"), *cloud.tpu.list().machines):
+        assert seen.state in ("HIBERNATING", "UNKNOWN", "STATE_UNSPECIFIED")
+        assert phase_of("node", seen.state) == "busy"
 
 
 def test_guest_attributes_keep_their_workers_numbers(cloud, script):
