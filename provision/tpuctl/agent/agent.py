@@ -2,6 +2,7 @@
 
 import contextlib
 import logging
+from collections.abc import Callable
 from dataclasses import replace
 
 from tpuctl.agent import banner
@@ -14,7 +15,7 @@ from tpuctl.agent.metadata import Identity, Metadata
 from tpuctl.agent.warden import Warden
 from tpuctl.agent.web import Unreachable
 from tpuctl.agent.work import Service, Workshop
-from tpuctl.protocol import paths
+from tpuctl.protocol import pace, paths
 from tpuctl.protocol.clock import Clock
 from tpuctl.protocol.cluster import ClusterRecord
 from tpuctl.protocol.codec import BadRecord
@@ -22,8 +23,8 @@ from tpuctl.protocol.hosts import HEARTBEAT_SECONDS, HostRecord
 from tpuctl.protocol.notify import Notifier
 from tpuctl.protocol.store import Store, load, publish
 
-# Quick while someone waits for a start or a verdict; slower while the job only runs.
-_QUICK, _SLOW = 0.25, 1.0
+_SLOW = 1.0
+_DUTY_SECONDS = 0.25
 _RECORD_SECONDS = 3.0
 _WRITE_SECONDS = 1.1
 
@@ -54,7 +55,9 @@ class Agent:
         self._warden = Warden(me, store, deleter, self._notifier, clock)
         self._follower: Follower | None = None
         self._known = Knowledge()
-        self._record_due = 0.0
+        self._record_due = self._duties_due = 0.0
+        self._stage: tuple[object, ...] = ()
+        self._stage_since = 0.0
         self._said: HostRecord | None = None
         self._controller_alive = False
         self._notice = ""
@@ -72,19 +75,35 @@ class Agent:
 
     def step(self) -> float:
         """Do what is due, and return the seconds until the next step."""
-        follower, problem = self._follower, ""
-        if self._workshop and self._metadata.preempted():
+        problem, now = "", self._clock.time()
+        duties: list[Callable[[], None]] = [self._serve_runs]
+        # The notice is read at every step of a job, whose failure it would explain.
+        alive = self._follower is not None and self._follower.working
+        if self._workshop and (alive or now >= self._duties_due) and self._metadata.preempted():
             self.give_notice("its slice was preempted")
+        if now >= self._duties_due:
+            self._duties_due = now + _DUTY_SECONDS
+            duties[:0] = (self._read_record, self._keep_limits, self._tend_desk, self._beat)
         # Each duty is tried even if the one before it failed: limits must hold in an outage.
-        duties = (self._read_record, self._keep_limits, self._tend_desk, self._beat)
-        for duty in (*duties, self._serve_runs):
+        for duty in duties:
             try:
                 duty()
             except (Unreachable, BadRecord) as error:
                 problem = f"cannot use {self._store.location.url()}: {error}"
                 log.warning(problem)
         self._metadata.complain(self._me.worker, problem)
-        return _SLOW if problem or follower is None or follower.running else _QUICK
+        return _SLOW if problem else self._pause()
+
+    def _pause(self) -> float:
+        follower, hosts, now = self._follower, self._me.config.hosts, self._clock.time()
+        if follower is None:
+            return _SLOW
+        if follower.stage != self._stage:
+            # The limits must hear of every attempt, however short.
+            self._stage, self._stage_since, self._duties_due = follower.stage, now, now
+        if follower.opening is None:
+            return pace.idle_host(hosts)
+        return pace.busy_host(hosts, now - self._stage_since)
 
     @property
     def _record(self) -> ClusterRecord | None:

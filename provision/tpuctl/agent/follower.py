@@ -36,8 +36,9 @@ class Follower:
                 self.run, self.attempt = state.number, max(1, len(state.attempts))
 
     @property
-    def running(self) -> bool:
-        return self._started and not self._sent & {"exit", "done"}
+    def stage(self) -> tuple[object, ...]:
+        """Changes with each thing that it hears or reports."""
+        return self.run, self.attempt, self.opening, self._started, len(self._sent)
 
     @property
     def working(self) -> bool:

@@ -14,6 +14,7 @@ from typing import TypeVar
 from tpuctl.agent import device, frameworks, mounts, secrets
 from tpuctl.agent.bucket import Bucket
 from tpuctl.agent.checkpoints import CheckpointMirror
+from tpuctl.agent.courier import Courier
 from tpuctl.agent.gleaning import MOST_BYTES, MOST_FILES, Gleaner
 from tpuctl.agent.logs import Log
 from tpuctl.agent.outputs import OutputMirror
@@ -29,7 +30,7 @@ from tpuctl.protocol.runs import Exit, Start
 
 T = TypeVar("T")
 
-_LOG_SECONDS, _LOOK_SECONDS, _SYNC_SECONDS = 0.5, 0.5, 1.0
+_LOG_SECONDS, _LOOK_SECONDS, _SYNC_SECONDS = 0.05, 0.5, 1.0
 _OUTAGE_SECONDS = 1800.0
 
 # Without the trap, SIGTERM would end the shell at once, and with it the job's time to save.
@@ -78,9 +79,11 @@ class Job:
         self._ordered.set()
 
     def _live(self) -> None:
-        with _repeating(self._logs.ship, _LOG_SECONDS):
+        me, request = self._space.me, self._space.request
+        courier = Courier(self._logs, self._bucket, request, me.worker, me.config.hosts, time)
+        with _repeating(lambda: courier.step(hurry=self._stop is not None), _LOG_SECONDS):
             try:
-                if frameworks.runs_on(self._space.request.framework, self._space.me.worker):
+                if frameworks.runs_on(request.framework, me.worker):
                     self._prepare()
                     self._run()
                 else:

@@ -48,6 +48,7 @@ class Log:
         self._samples: list[Path] = []
         self._count = int(self._pieces[-1].name[len(_CLOSED) :]) if self._pieces else 0
         self._sample_due = 0.0
+        self._sending = False
 
     def write(self, data: bytes) -> None:
         # On a full disk the output is lost, but the job must not block on it.
@@ -57,6 +58,14 @@ class Log:
             self._size += len(data)
             if self._size >= (self._limits.sample if self._flooded else self._limits.piece):
                 self._close()
+
+    @property
+    def unsent(self) -> bool:
+        return bool(self._size or self._pieces or self._samples or self._sending)
+
+    @property
+    def has_full_piece(self) -> bool:
+        return bool(self._pieces)
 
     def resume(self) -> None:
         """Carry on from where an earlier agent stopped."""
@@ -71,12 +80,13 @@ class Log:
                 self._sample_due = self._clock.time() + self._limits.sample_seconds
                 self._promote(len(self._samples) if final else 1)
             # Only what is there now, or a job that prints without pause would keep us here.
-            waiting = len(self._pieces)
+            waiting, self._sending = len(self._pieces), True
         self._send_placed()
         for _ in range(waiting):
             self._pieces[0].rename(self._folder / f"{_PLACED}{self._offset}")
             del self._pieces[0]
             self._send_placed()
+        self._sending = False
         if final and self._samples:
             self.ship(final=True)
 

@@ -25,17 +25,20 @@ class OpenFile:
 def open_under(folder: Path) -> Iterator[OpenFile]:
     """The files under a folder that processes other than this one hold open."""
     prefix = os.path.join(folder.resolve(), "")  # noqa: PTH118 (keeps the final slash)
-    for process in Path("/proc").glob("[0-9]*"):
-        if int(process.name) == os.getpid():
-            continue
-        try:
-            descriptors = list((process / "fd").iterdir())
-        except OSError:
-            continue
-        for descriptor in descriptors:
-            with contextlib.suppress(OSError):
-                target = descriptor.readlink()
-                if str(target).startswith(prefix):
-                    # The link's own mode shows how the file was opened.
-                    writable = bool(descriptor.lstat().st_mode & 0o200)
-                    yield OpenFile(int(process.name), target, writable)
+    for pid in set(process_ids()) - {os.getpid()}:
+        with contextlib.suppress(OSError), os.scandir(f"/proc/{pid}/fd") as descriptors:
+            for descriptor in descriptors:
+                with contextlib.suppress(OSError):
+                    # A host has thousands, and every start waits for this: a Path costs too much.
+                    if (target := os.readlink(descriptor)).startswith(prefix):  # noqa: PTH115
+                        # The link's own mode shows how the file was opened.
+                        mode = descriptor.stat(follow_symlinks=False).st_mode
+                        yield OpenFile(pid, Path(target), bool(mode & 0o200))
+
+
+def process_ids() -> list[int]:
+    try:
+        with os.scandir("/proc") as entries:
+            return [int(entry.name) for entry in entries if entry.name.isdigit()]
+    except FileNotFoundError:
+        return []

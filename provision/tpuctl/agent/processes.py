@@ -12,6 +12,8 @@ from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 
+from tpuctl.agent.open_files import process_ids
+
 _PR_SET_CHILD_SUBREAPER = 36
 _KILL_SECONDS = 30.0
 _DRAIN_SECONDS = 5.0
@@ -125,9 +127,9 @@ def _process_table() -> list[tuple[int, int, int]]:
             rows = [line.split() for line in ps.communicate()[0].splitlines()]
         return [(int(p), int(parent), int(group)) for p, parent, group in rows if int(p) != ps.pid]
     table = []
-    for stat in Path("/proc").glob("[0-9]*"):
+    for pid in process_ids():
         with contextlib.suppress(OSError, IndexError):
             # The name, in brackets, may itself hold spaces and brackets.
-            fields = (stat / "stat").read_bytes().rpartition(b")")[2].split()
-            table.append((int(stat.name), int(fields[1]), int(fields[2])))
+            fields = Path(f"/proc/{pid}/stat").read_bytes().rpartition(b")")[2].split()
+            table.append((pid, int(fields[1]), int(fields[2])))
     return table

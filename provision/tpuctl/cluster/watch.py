@@ -1,5 +1,6 @@
 """Follows a run from the laptop, across recoveries. Without a controller, it stands in for one."""
 
+import contextlib
 from collections.abc import Callable, Collection
 
 from tpuctl import errors
@@ -7,17 +8,16 @@ from tpuctl.cluster.directory import Site
 from tpuctl.cluster.session import Session
 from tpuctl.cluster.steward import STEADY_SECONDS, Steward
 from tpuctl.events import Event, OnEvent
-from tpuctl.protocol import paths
+from tpuctl.protocol import pace, paths
 from tpuctl.protocol.cluster import ClusterRecord
 from tpuctl.protocol.hosts import SILENT_SECONDS, read_hosts
 from tpuctl.protocol.runbook import RunBook
-from tpuctl.protocol.runs import Attempt, RunRequest, RunState
-from tpuctl.protocol.store import load
+from tpuctl.protocol.runs import Attempt, Mark, RunRequest, RunState
+from tpuctl.protocol.store import load, publish
 from tpuctl.runs.info import RunInfo, checkpoint_warning, describe
 from tpuctl.runs.logs import LogReader, Output, last_lines
 from tpuctl.units import count
 
-_POLL_SECONDS = 0.4
 _FAILURE_LINES = 60
 
 
@@ -31,6 +31,9 @@ class Watch:
         self._record: ClusterRecord | None = None
         self._record_due = 0.0
         self._relay: tuple[LogReader, Callable[[Output], None]] | None = None
+        self._marks: set[str] = set()
+        # Hosts take a new attempt for watched, so a short run needs no mark.
+        self._mark_due = request.submitted_at + pace.MARK_SECONDS
         self._failure_lines = 0
         self._attempts_read = 0
         self._state = RunState(request.number)
@@ -48,6 +51,7 @@ class Watch:
         for output in () if tail is None else reader.tail(tail):
             on_output(output)
         self._relay = (reader, on_output)
+        self._marks = {paths.watched(self._request.number, first=not w) for w in chosen or (0, 1)}
         self._failure_lines = 0 if workers else _FAILURE_LINES if tail is None else tail
 
     def look(self) -> RunInfo:
@@ -61,7 +65,8 @@ class Watch:
 
     def until_finished(self, timeout: float | None) -> RunInfo:
         clock, said = self._session.clock, None
-        deadline = clock.time() + (float("inf") if timeout is None else timeout)
+        began = clock.time()
+        deadline = began + (float("inf") if timeout is None else timeout)
         try:
             while True:
                 try:
@@ -70,6 +75,7 @@ class Watch:
                         return info
                     if self._record and clock.time() >= self._record_due:
                         self._record_due = clock.time() + self._mind_cluster(self._record)
+                    self._renew_marks()
                     news = self._news(info)
                 except errors.Unavailable as error:
                     news = f"out of touch, and trying again; the run goes on. {error.cause}"
@@ -77,15 +83,25 @@ class Watch:
                     self._on_event(Event("run", said := news))
                 if clock.time() >= deadline:
                     raise TimeoutError(f"Run {self._request.id} has not finished.")
-                clock.sleep(_POLL_SECONDS)
+                listings = self._relay[0].listings if self._relay else 0
+                clock.sleep(pace.reader(clock.time() - began, listings))
         finally:
             self._steward.close()
+
+    def _renew_marks(self) -> None:
+        now, record = self._session.clock.time(), self._record
+        if now >= self._mark_due and self._state.live_attempt and record and not record.tombstone:
+            self._mark_due = now + pace.MARK_SECONDS
+            for path in sorted(self._marks):
+                # Someone who may only read gets the output in batches.
+                with contextlib.suppress(errors.TpuctlError):
+                    publish(self._store, path, Mark(now))
 
     def _pass_on(self, attempt: Attempt) -> None:
         verdict = attempt.verdict
         if self._relay:
             reader, on_output = self._relay
-            for output in reader.news(attempt.number):
+            for output in reader.news(attempt.number, attempt.opening.hosts):
                 on_output(output)
             if self._failure_lines and verdict and verdict.outcome == "failed" and verdict.worker:
                 where = (self._request.number, attempt.number, verdict.worker)

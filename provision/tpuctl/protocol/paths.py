@@ -29,6 +29,7 @@ BOOKKEEPING = re.compile(
     | notices/\w+/[\w-]+\.json
     | queue/\d{6,}\.json
     | orders/\d{6,}/(cancel|fetched|inherited|\d{4,}/(opening|start|stop|verdict))\.json
+    | orders/\d{6,}/watched-(first|others)\.json
     | reports/\d{6,}/\d{4,}/\d{4}-(ready|exit|done)\.json
     | work/(\d{4}|controller)/[^/]+/\.tpuctl\.json
     | staged/code/[0-9a-f]+\.tar\.gz
@@ -95,6 +96,11 @@ def fetched(run: int) -> str:
 
 def inherited(run: int) -> str:
     return f"{orders(run)}inherited.json"
+
+
+def watched(run: int, *, first: bool) -> str:
+    """Renewed while somebody follows the output of worker 0, or of any other."""
+    return f"{orders(run)}watched-{'first' if first else 'others'}.json"
 
 
 def order(run: int, attempt: int, name: str) -> str:

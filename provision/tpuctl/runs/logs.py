@@ -15,6 +15,7 @@ SAVED_BYTES, SAVED_RUN_BYTES = 100 * 10**6, 10**9
 """The most that a local copy takes, for a worker and for all of them."""
 
 _BATCH = 16
+_PAGE = 1000
 _TAIL_BYTES = 4 * 10**6
 
 
@@ -34,9 +35,12 @@ class LogReader:
         """`workers` None means all."""
         self._store, self._run, self._workers = store, run, workers
         self._offsets: dict[tuple[int, int], int] = defaultdict(int)
+        self._stored: dict[int, int] = defaultdict(int)
+        self.listings = 0
+        """How many pages its last look took."""
 
-    def news(self, attempt: int) -> Iterator[Output]:
-        for entry, data in _read(self._store, self._unread(attempt)):
+    def news(self, attempt: int, hosts: int) -> Iterator[Output]:
+        for entry, data in _read(self._store, self._unread(attempt, hosts)):
             _, worker, offset = _place(entry)
             # A listing of several pages can show a chunk without the one before it.
             if offset == self._offsets[attempt, worker]:
@@ -52,13 +56,17 @@ class LogReader:
                     self._offsets[attempt, worker] = offset + entry.size
                 yield from _tail(self._store, entries, count)
 
-    def _unread(self, attempt: int) -> list[Entry]:
-        if self._workers is None:
+    def _unread(self, attempt: int, hosts: int) -> list[Entry]:
+        # One listing for all shows every old chunk again, which pays until it has as many pages.
+        if self._workers is None and self._stored[attempt] < hosts * _PAGE:
             listed = _chunks(self._store, f"{paths.logs(self._run)}{attempt:04d}/")
+            self._stored[attempt], self.listings = len(listed), len(listed) // _PAGE + 1
             return [e for e in listed if _place(e)[2] >= self._offsets[attempt, _place(e)[1]]]
+        workers = range(hosts) if self._workers is None else self._workers
+        self.listings = len(workers)
         return [
             entry
-            for worker in self._workers
+            for worker in workers
             for entry in _chunks(
                 self._store,
                 paths.log(self._run, attempt, worker),

@@ -1,0 +1,28 @@
+"""How often the bucket is asked, in seconds.
+
+A bucket starts out with about 1,000 writes and 5,000 reads a second, so larger slices go slower.
+"""
+
+BATCH_SECONDS = 10.0
+"""Between a host's uploads of output that nobody follows."""
+WATCHED_SECONDS = 45.0
+MARK_SECONDS = 20.0
+"""A reader renews its mark this often, and each renewal holds for WATCHED_SECONDS."""
+
+
+def idle_host(hosts: int) -> float:
+    return max(0.1, hosts / 200)
+
+
+def busy_host(hosts: int, waited: float) -> float:
+    """Within an attempt. The longer nothing has happened, the less a late look adds to it."""
+    return max(min(waited / 10, 1.0), 0.02, hosts / 400)
+
+
+def prompt_logs(worker: int, hosts: int) -> float:
+    return max(1.0, hosts / 100) if worker else 0.5
+
+
+def reader(waited: float, listings: int) -> float:
+    """`listings` is how many its last look at the logs took."""
+    return min(max(waited / 5, 0.05), 0.6) * max(listings / 2, 1)
