@@ -1,0 +1,43 @@
+"""Runs tpuctl and its rivals in turn, against the simulator, and prints medians and ratios.
+
+scripts/loopback-only .venv/bin/python -m benchmarks.speed [PART ...]
+"""
+
+import argparse
+import shutil
+import tempfile
+from pathlib import Path
+
+from benchmarks.speed import commands, conversion, lifecycle, operations, pipeline, tenfold
+
+PARTS = {
+    "lifecycle": lifecycle.up_and_down,
+    "preemption": lifecycle.preemption,
+    "quick": commands.quick,
+    "4-hosts": commands.on_4_hosts,
+    "64-hosts": commands.on_64_hosts,
+    "convert": conversion.convert,
+    "pipeline": pipeline.pipeline,
+    "operations": operations.operations,
+    "tenfold": tenfold.tenfold,
+}
+NEED_GCLOUD = {"lifecycle", "quick", "4-hosts", "64-hosts"}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="python -m benchmarks.speed", description=__doc__)
+    parser.add_argument("parts", nargs="*", metavar="PART", help=f"of {', '.join(PARTS)}; or all")
+    chosen = parser.parse_args().parts or list(PARTS)
+    if unknown := [name for name in chosen if name not in PARTS]:
+        parser.error(f"there is no part {unknown[0]}: choose from {', '.join(PARTS)}")
+    if NEED_GCLOUD & set(chosen) and not shutil.which("gcloud"):
+        parser.error(f"install gcloud, or leave out {', '.join(sorted(NEED_GCLOUD))}")
+    for name in chosen:
+        print(f"{name}:", flush=True)
+        with tempfile.TemporaryDirectory(prefix="speed-") as scratch:
+            for figure in PARTS[name](Path(scratch)):
+                print(f"  {figure}", flush=True)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,46 @@
+"""What a v2-32 cluster's use of its bucket costs, and how near it comes to Google's limits."""
+
+import subprocess
+import time
+from collections import Counter
+from pathlib import Path
+
+from benchmarks.speed.figures import Amount, Figures
+from benchmarks.speed.rig import Rig, rig
+from benchmarks.speed.timing import TPUCTL
+
+_SECONDS, _SETTLING = 60, 20
+# Dollars for each operation on a regional bucket. Writes and listings are class A.
+_CLASS_A, _CLASS_B = 0.005 / 1000, 0.0004 / 1000
+_V2_32_HOURLY = 24.0
+_CHATTER = "while true; do date; sleep 0.1; done"
+
+
+def operations(scratch: Path) -> Figures:
+    with rig(scratch) as it:
+        it.up()
+        yield from _count(it, "idle")
+        it.user.tpuctl("run", "-d", "--", "bash", "-c", _CHATTER)
+        yield from _count(it, "chatty")
+        with subprocess.Popen(
+            [TPUCTL, "logs", "--follow", "--worker", "all"],
+            env=it.user.environment,
+            stdout=subprocess.DEVNULL,
+            stderr=subprocess.DEVNULL,
+        ) as watcher:
+            try:
+                yield from _count(it, "chatty, all hosts followed")
+            finally:
+                watcher.terminate()
+
+
+def _count(it: Rig, name: str) -> Figures:
+    time.sleep(_SETTLING)
+    before = Counter(it.sim.calls)
+    time.sleep(_SECONDS)
+    calls = Counter(it.sim.calls) - before
+    writes, listings, reads = (calls[f"objects.{v}"] / _SECONDS for v in ("insert", "list", "get"))
+    hourly = 3600 * ((writes + listings) * _CLASS_A + reads * _CLASS_B)
+    for kind, rate in (("writes", writes), ("listings", listings), ("reads", reads)):
+        yield Amount(f"{name}: {kind}", rate, "a second")
+    yield Amount(f"{name}: cost", 100 * hourly / _V2_32_HOURLY, "% of the price", under=1)

@@ -1,0 +1,64 @@
+"""A simulator with process hosts, and a user who has both tpuctl and gcloud pointed at it."""
+
+import contextlib
+import threading
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+from benchmarks.speed.timing import Timed, User
+from tpuctl.sim.hosts.process import ProcessHosts
+from tpuctl.sim.server import Server
+from tpuctl.sim.simulator import Simulator
+
+ZONE = "us-central1-a"
+TPU_VM = ("compute", "tpus", "tpu-vm")
+
+# These hosts train nothing, so the simulator's gigabyte for each is not needed.
+_ANY_MEMORY = 2**50
+
+
+@dataclass(frozen=True)
+class Rig:
+    sim: Simulator
+    user: User
+    hosts: Path
+
+    def up(self, size: str = "v2-32", *more: str) -> Timed:
+        return self.user.tpuctl("up", "--zone", ZONE, "--size", size, "--spot", *more)
+
+    def create_plain_slice(self, size: str = "v2-32") -> Timed:
+        shape = (f"--accelerator-type={size}", "--version=tpu-ubuntu2204-base", "--spot")
+        return self.user.gcloud(*TPU_VM, "create", "plain", f"--zone={ZONE}", *shape)
+
+    def delete_plain_slice(self) -> Timed:
+        return self.user.gcloud(*TPU_VM, "delete", "plain", f"--zone={ZONE}")
+
+    @property
+    def node(self) -> str:
+        (node,) = self.sim.state()["nodes"]
+        return str(node["name"].rpartition("/")[2])
+
+    @property
+    def bucket(self) -> str:
+        (bucket,) = self.sim.state()["buckets"]
+        return str(bucket["name"])
+
+
+@contextlib.contextmanager
+def rig(folder: Path, latencies: Mapping[str, float] | None = None) -> Iterator[Rig]:
+    hosts = ProcessHosts(folder / "hosts", memory_bytes=_ANY_MEMORY)
+    sim, over = Simulator(hosts=hosts, latencies=latencies), threading.Event()
+    sim.set_quota("v2-512", 512)
+
+    def tick() -> None:
+        while not over.wait(0.05):
+            sim.tick()
+
+    with contextlib.closing(sim), Server(sim):
+        threading.Thread(target=tick, daemon=True).start()
+        user = User(folder, sim.environment() | {"CLOUDSDK_CORE_ACCOUNT": sim.user})
+        try:
+            yield Rig(sim, user, hosts.folder)
+        finally:
+            over.set()

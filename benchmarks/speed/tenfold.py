@@ -1,0 +1,99 @@
+"""The same work at its usual size and at ten times that."""
+
+import shutil
+import struct
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import psutil
+
+from benchmarks.speed.figures import Amount, Figures, Ratio
+from benchmarks.speed.rig import Rig, rig
+from benchmarks.speed.timing import Timed, User
+from tpuctl.api.client import Client
+from tpuctl.protocol import paths
+from tpuctl.protocol.codec import encode
+from tpuctl.protocol.runbook import RunBook
+from tpuctl.protocol.store import Location, publish
+from tpuctl.settings import Settings
+
+
+def tenfold(scratch: Path) -> Figures:
+    with rig(scratch) as it:
+        it.up("v2-8")
+        it.user.tpuctl("run", "--", "true")
+        yield from _growth("20,000 files: run", *(_bundle(it, count) for count in (2000, 20_000)))
+        yield from _growth("1 GB of logs: run", *(_logs(it, size) for size in (10**8, 10**9)))
+        yield Amount("the agent's peak", _agent_megabytes(it), "MB", under=50)
+    with rig(scratch / "runs") as it:
+        it.up("v2-8")
+        it.user.tpuctl("run", "--", "true")
+        usual, large = (_after_runs(it, count) for count in (100, 1000))
+        for name in usual:
+            yield from _growth(f"1,000 past runs: {name}", usual[name], large[name])
+    user = User(scratch / "records")
+    yield from _growth("600,000 records: convert", *(_records(user, n) for n in (60_000, 600_000)))
+
+
+def _growth(name: str, usual: Timed, large: Timed) -> Figures:
+    yield Ratio(name, large.seconds, "a tenth of it", usual.seconds, at_most=10)
+    yield Ratio(name, large.megabytes, "a tenth of it", usual.megabytes, "MB")
+    if large.megabytes >= 250:
+        yield Amount(name, large.megabytes, "MB", under=250)
+
+
+def _bundle(it: Rig, count: int) -> Timed:
+    code = it.user.work / "code"
+    for number in range(count):
+        path = code / f"package-{number // 100}" / f"module_{number}.py"
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(f"NUMBER = {number} + {count}\n" * 50)
+    timed = it.user.tpuctl("run", "--", "true")
+    shutil.rmtree(code)
+    return timed
+
+
+def _logs(it: Rig, size: int) -> Timed:
+    return it.user.tpuctl("run", "--", "bash", "-c", f"yes {'x' * 99} | head -c {size}")
+
+
+def _agent_megabytes(it: Rig) -> float:
+    """Linux keeps each process's peak."""
+    (agent,) = (
+        process
+        for process in psutil.Process().children(recursive=True)
+        if any(word.endswith("agent.pyz") and it.node in word for word in process.cmdline())
+    )
+    status = Path(f"/proc/{agent.pid}/status").read_text()
+    return int(status.partition("VmHWM:")[2].split()[0]) * 1024 / 1e6
+
+
+def _after_runs(it: Rig, count: int) -> dict[str, Timed]:
+    """Copies of the first run's records stand in for the others."""
+    client = Client(settings=Settings(it.user.environment))
+    store = client._session.store(Location(it.bucket))
+    book = RunBook(store)
+    request, (attempt,) = book.request(1), book.state(1).attempts
+    assert request
+    orders = {"verdict": attempt.verdict, "start": attempt.start, "opening": attempt.opening}
+    it.sim.power_off(it.node)
+    for number in range(max(book.numbers()) + 1, count + 1):
+        for name, record in orders.items():
+            publish(store, paths.order(number, 1, name), record)
+        store.write(paths.request(number), encode(replace(request, number=number)))
+    it.sim.reboot(it.node)
+    it.user.tpuctl("run", "--", "true")
+    lines = {"status": ("status",), "runs": ("runs", "--last", 0), "run": ("run", "--", "true")}
+    return {name: it.user.tpuctl(*words) for name, words in lines.items()}
+
+
+def _records(user: User, count: int) -> Timed:
+    random, source = np.random.default_rng(0), user.work / str(count)
+    source.mkdir()
+    with (source / "train-images-idx3-ubyte").open("wb") as images:
+        images.write(struct.pack(">4I", 0x803, count, 28, 28))
+        images.writelines(random.bytes(784 * 1000) for _ in range(count // 1000))
+    labels = random.integers(10, size=count, dtype=np.uint8).tobytes()
+    (source / "train-labels-idx1-ubyte").write_bytes(struct.pack(">2I", 0x801, count) + labels)
+    return user.tpuctl("data", "convert", source, f"out-{count}")
