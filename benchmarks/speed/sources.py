@@ -29,5 +29,8 @@ def photos(folder: Path, count: int = 4000) -> Path:
     for number in range(count):
         path = folder / f"class-{number % 10}" / f"{number}.jpg"
         path.parent.mkdir(parents=True, exist_ok=True)
-        path.write_bytes(files[number % len(files)])
+        # A comment gives each file a size of its own, as real ones have.
+        comment = b"\xff\xfe" + (2 + number).to_bytes(2) + bytes(number)
+        content = files[number % len(files)]
+        path.write_bytes(content[:2] + comment + content[2:])
     return folder

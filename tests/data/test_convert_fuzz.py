@@ -11,6 +11,8 @@ import pytest
 
 from data import made
 from tpuctl.data.convert import convert
+from tpuctl.data.sources import pictures
+from tpuctl.data.sources.files import File
 from tpuctl.errors import BadInput
 
 ROUNDS = int(os.environ.get("FUZZ_ROUNDS", "25"))
@@ -70,3 +72,30 @@ def test_a_damaged_source_is_converted_whole_or_refused_by_name(tmp_path, kind):
             shutil.rmtree(out)
         assert list(tmp_path.iterdir()) == [source]
     assert refused
+
+
+@pytest.mark.parametrize(
+    "options", [{}, {"restart_marker_rows": 1}, {"optimize": True, "subsampling": 0}], ids=str
+)
+def test_skipping_a_jpegs_scan_passes_only_what_decoding_it_would(tmp_path, monkeypatch, options):
+    def passes():
+        try:
+            return pictures.encoded(File(tmp_path, "a.jpg"))
+        except BadInput:
+            return None
+
+    chance, verdicts = random.Random(SEED), set()
+    whole = made.picture(made.examples(1, (40, 56, 3))[0][0], "JPEG", **options)
+    for _ in range(10 * ROUNDS):
+        at, noise = chance.randrange(len(whole)), chance.randbytes(chance.randint(0, 4))
+        damage = chance.choice([b"", b"\xff"]) + noise
+        end = at + chance.choice([0, len(damage), chance.randrange(len(whole))])
+        (tmp_path / "a.jpg").write_bytes(whole[:at] + damage + whole[end:])
+
+        quickly = passes()
+
+        with monkeypatch.context() as patch:
+            patch.setattr(pictures, "_skip_sound_scan", lambda *_: None)
+            assert quickly == passes()
+        verdicts.add(bool(quickly))
+    assert verdicts == {True, False}

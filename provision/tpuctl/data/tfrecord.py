@@ -49,11 +49,14 @@ class Recorder:
 
     def _surroundings(self, size: int, number: int) -> tuple[bytes, bytes, bytes]:
         bytes_key, number_key = self._keys
-        payload = encode({bytes_key: bytes(size), number_key: number})
-        following = _entry(number_key, number) if number_key > bytes_key else b""
-        length = struct.pack("<Q", len(payload))
-        before = payload[: len(payload) - len(following) - size]
-        return length + _checksum(length), before, following
+        entry = _entry(number_key, number)
+        first, last = (b"", entry) if number_key > bytes_key else (entry, b"")
+        # From the inside out: the value, its list, the feature and the entry; then the whole.
+        before = _opening(_BYTES_LIST, _opening(1, b"", size), size)
+        before = _opening(1, _field(1, bytes_key.encode()) + _opening(2, before, size), size)
+        before = _opening(1, first + before, size + len(last))
+        length = struct.pack("<Q", len(before) + size + len(last))
+        return length + _checksum(length), before, last
 
 
 def frame(payload: bytes) -> bytes:
@@ -78,8 +81,13 @@ def _feature(value: bytes | int) -> bytes:
 
 
 def _field(number: int, body: bytes) -> bytes:
+    return _opening(number, body, 0)
+
+
+def _opening(number: int, start: bytes, more: int) -> bytes:
+    """A field whose body is `start` and then `more` bytes, without those."""
     length_delimited = 2
-    return _varint(number << 3 | length_delimited) + _varint(len(body)) + body
+    return _varint(number << 3 | length_delimited) + _varint(len(start) + more) + start
 
 
 def _varint(number: int) -> bytes:

@@ -19,6 +19,7 @@ MAGIC = re.compile(
 
 # Pillow knows many more, and hands some of them to other programs.
 _FORMATS = ("JPEG", "PNG", "GIF", "BMP", "WEBP", "TIFF", "PPM")
+_SCAN, _END = b"\xff\xda", b"\xff\xd9"
 _GREY = ("1", "L", "LA", "I", "I;16", "I;16B", "I;16L")
 
 
@@ -43,8 +44,10 @@ def encoded(file: File) -> bytes:
         is_jpeg = image.format in ("JPEG", "MPO")
         plain = image.mode in ("L", "RGB") and "transparency" not in image.info
         # TensorFlow insists on a JPEG's end mark, which Pillow can do without.
-        closed = is_jpeg and content.rfind(b"\xff\xd9") > content.rfind(b"\xff\xda")
+        closed = is_jpeg and (content.endswith(_END) or content.rfind(_END) > content.rfind(_SCAN))
         if plain and (closed or image.format == "PNG") and _orientation(image) == 1:
+            if is_jpeg:
+                _skip_sound_scan(image, content)
             # At an eighth of the size, a JPEG is still read to its end, in far less time.
             image.draft("L", (1, 1))
             image.load()
@@ -56,6 +59,24 @@ def encoded(file: File) -> bytes:
         else:
             upright.save(result, "PNG", compress_level=3)
         return result.getvalue()
+
+
+def _skip_sound_scan(image: Image.Image, content: bytes) -> None:
+    """Leave the decoder only the headers, if the rest could not make it fail.
+
+    libjpeg takes any bits for coefficients, with a warning at most. Past the headers it fails only
+    at a stray marker or at the file's end, and looking for those is ten times as fast as decoding.
+    """
+    stream = getattr(image, "fp", None)
+    if image.info.get("progressive") or not isinstance(stream, io.BytesIO):
+        return
+    # Pillow has read up to the first scan's data.
+    scan = np.frombuffer(content, np.uint8, offset=stream.tell())
+    codes = scan[np.flatnonzero(scan[:-1] == 0xFF) + 1]
+    is_stuffing_or_restart = (codes == 0) | (codes & 0xF8 == 0xD0)
+    if codes[~is_stuffing_or_restart][:1].tobytes() == _END[1:]:
+        stream.truncate()
+        stream.write(_END)
 
 
 @contextmanager
