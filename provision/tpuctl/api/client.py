@@ -11,7 +11,6 @@ from tpuctl.api.cluster import Cluster
 from tpuctl.cluster import directory
 from tpuctl.cluster.names import cluster_name
 from tpuctl.cluster.session import Session
-from tpuctl.cluster.status import ClusterStatus, status
 from tpuctl.events import Event, OnEvent, ignore
 from tpuctl.parallel import side_by_side
 from tpuctl.protocol.clock import Clock
@@ -26,6 +25,7 @@ if TYPE_CHECKING:
     from tpuctl.api.up_plan import UpPlan
     from tpuctl.cluster.doctor.options import DoctorArguments
     from tpuctl.cluster.options import UpArguments, UpOptions
+    from tpuctl.cluster.status import ClusterStatus
 
 
 class Client:
@@ -103,8 +103,10 @@ class Client:
         site = directory.find(self._session, name)
         return Cluster(self._session, site, self._on_event)
 
-    def ls(self) -> list[ClusterStatus]:
+    def ls(self) -> "list[ClusterStatus]":
         """Every cluster in the project, whoever owns it, and ended ones whose bucket was kept."""
+        from tpuctl.cluster.status import status
+
         surveyed = directory.survey(self._session)
         gaps = list(surveyed.gaps.values())
         if gaps and (not surveyed.sites or isinstance(gaps[0], errors.NoCredentials)):

@@ -12,7 +12,6 @@ from tpuctl.cluster import directory
 from tpuctl.cluster.directory import Site
 from tpuctl.cluster.limit_options import Given, LimitChange
 from tpuctl.cluster.session import Session
-from tpuctl.cluster.status import ClusterStatus, status
 from tpuctl.events import Event, OnEvent
 from tpuctl.parallel import side_by_side
 from tpuctl.protocol.cluster import PARTS
@@ -25,6 +24,7 @@ if TYPE_CHECKING:
     from tpuctl.api.job_order import RunOptions
     from tpuctl.api.run import Run
     from tpuctl.api.run_plan import RunPlan
+    from tpuctl.cluster.status import ClusterStatus
     from tpuctl.cluster.teardown import DownResult
 
 
@@ -54,8 +54,10 @@ class Cluster(Hosts):
             plan.apply(yes=not self._site.foreign_to(self._session))
 
     @readable
-    def status(self, *, refresh: bool = True) -> ClusterStatus:
+    def status(self, *, refresh: bool = True) -> "ClusterStatus":
         """Without `refresh`, the record is taken as it was when this handle was made."""
+        from tpuctl.cluster.status import status
+
         site = directory.with_record(self._session, self._site) if refresh else self._site
         if site.problem and type(site.problem) is not errors.UnreadableRecord:
             raise site.problem
@@ -145,12 +147,13 @@ class Cluster(Hosts):
         budget: Given = None,
         dry_run: bool = False,
         yes: bool = False,
-    ) -> ClusterStatus:
+    ) -> "ClusterStatus":
         """Change limits, or turn them "off". `ttl` counts from now; `budget` is the total.
 
         Returns once every machine has heard.
         """
         from tpuctl.cluster import extend as limits
+        from tpuctl.cluster.status import status
 
         session, change = self._session, LimitChange.parse(idle, ttl, budget)
         if change == LimitChange():

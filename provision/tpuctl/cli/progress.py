@@ -3,15 +3,20 @@
 import contextlib
 import re
 import time
+from functools import cached_property
+from typing import TYPE_CHECKING
 
 from rich.console import Console
-from rich.live import Live
-from rich.spinner import Spinner
-from rich.table import Table
 from rich.text import Text
 
 from tpuctl import units
 from tpuctl.events import Event
+
+# Only a terminal needs these, and only once something takes time.
+if TYPE_CHECKING:
+    from rich.live import Live
+    from rich.spinner import Spinner
+    from rich.table import Table
 
 
 def plain(text: str, style: str = "") -> Text:
@@ -23,7 +28,6 @@ class Progress:
     def __init__(self, console: Console) -> None:
         self._console = console
         self._working: dict[str, tuple[str, float]] = {}
-        self._spinner = Spinner("dots", style="cyan")
         self._live: Live | None = None
         self.animated = console.is_terminal and not console.is_dumb_terminal
 
@@ -59,6 +63,8 @@ class Progress:
             if not self.animated:
                 self._line(Text("·", "dim"), event, 0)
             elif self._live is None:
+                from rich.live import Live
+
                 self._live = Live(
                     console=self._console,
                     get_renderable=self._table,
@@ -73,7 +79,15 @@ class Progress:
         subject = Text(f" {event.subject:<7}", "bold")
         self._console.print(Text.assemble(mark, subject, plain(event.message), (took, "dim")))
 
-    def _table(self) -> Table:
+    @cached_property
+    def _spinner(self) -> "Spinner":
+        from rich.spinner import Spinner
+
+        return Spinner("dots", style="cyan")
+
+    def _table(self) -> "Table":
+        from rich.table import Table
+
         table = Table.grid(padding=(0, 1))
         table.add_column(width=1)
         table.add_column(width=6)

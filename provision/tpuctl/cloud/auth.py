@@ -2,6 +2,7 @@
 
 import base64
 import contextlib
+import copy
 import datetime
 import json
 import re
@@ -21,6 +22,7 @@ from google.auth.transport.requests import Request
 
 from tpuctl.cloud.calls import TIMEOUT, Caller
 from tpuctl.cloud.errors import LOG_IN
+from tpuctl.cloud.tokens import Saved, TokenCache
 from tpuctl.cloud.values import SCOPE
 from tpuctl.errors import NoCredentials
 from tpuctl.protocol.clock import Clock
@@ -47,8 +49,24 @@ class Token(Credentials):  # type: ignore[misc]
         super().__init__()
         self._fetch = fetch
 
+    @classmethod
+    def starting_from(cls, saved: Saved | None, fetch: Callable[[], str]) -> "Token":
+        credentials = cls(fetch)
+        if saved:
+            credentials._quota_project_id = saved.quota_project
+            credentials._hold(saved.token)
+        return credentials
+
+    def with_quota_project(self, project: str | None) -> "Token":
+        other = copy.copy(self)
+        other._quota_project_id = project
+        return other
+
     def refresh(self, request: object) -> None:
-        self.token = self._fetch()
+        self._hold(self._fetch())
+
+    def _hold(self, token: str) -> None:
+        self.token = token
         now = datetime.datetime.now(datetime.UTC).replace(tzinfo=None)
         self.expiry = now + datetime.timedelta(minutes=10)
 
@@ -67,17 +85,46 @@ def log_in(settings: Settings, clock: Clock) -> Login:
     named = settings.environment.get("GOOGLE_APPLICATION_CREDENTIALS", "").strip()
     default = settings.gcloud_folder / "application_default_credentials.json"
     if named or default.exists():
-        return _refreshed(*_load(expand_home(named) if named else default), account, call)
+        return _of_file(expand_home(named) if named else default, settings.home, account, call)
     if _on_google_cloud(settings) and (login := _of_this_vm(settings, call)):
         return login
     gcloud = shutil.which("gcloud", path=settings.environment.get("PATH"))
     if account and gcloud:
-        return Login(Token(lambda: _ask_gcloud(gcloud, settings)), account)
+        cache = TokenCache(settings.home, clock, (account, _gcloud_settings(settings)))
+
+        def ask() -> str:
+            return cache.keep(Saved(_ask_gcloud(gcloud, settings), account))
+
+        return Login(Token.starting_from(cache.load(), ask), account)
     raise NoCredentials(
         "You are not logged in to Google Cloud.",
         cause="There is no access token, no Application Default Credentials and no gcloud login.",
         remedy=LOG_IN + " To try tpuctl without an account, run `tpuctl demo`.",
     )
+
+
+def _of_file(path: Path, home: Path, account: str | None, call: Caller) -> Login:
+    def afresh() -> Login:
+        login = _refreshed(*_load(path), account, call)
+        quota_project = getattr(login.credentials, "quota_project_id", None)
+        cache.keep(Saved(login.credentials.token, login.account, login.project, quota_project))
+        return login
+
+    content = b""
+    # If it cannot be read, `_load` says why.
+    with contextlib.suppress(OSError):
+        content = path.read_bytes()
+    cache = TokenCache(home, call.clock, (content, account))
+    if (saved := cache.load()) is None:
+        return afresh()
+    credentials = Token.starting_from(saved, lambda: str(afresh().credentials.token))
+    return Login(credentials, saved.account, saved.project)
+
+
+def _gcloud_settings(settings: Settings) -> list[object]:
+    """What else can make gcloud print another token."""
+    overrides = ("credential_file_override", "access_token_file")
+    return [settings.gcloud_folder, *(settings.gcloud("auth", name) for name in overrides)]
 
 
 def _load(path: Path) -> tuple[Any, str | None]:

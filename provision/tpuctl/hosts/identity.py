@@ -1,8 +1,6 @@
 """tpuctl's own SSH key. `up` needs it too, so nothing here imports asyncssh."""
 
 import contextlib
-import os
-import tempfile
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -11,6 +9,7 @@ from cryptography.hazmat.primitives import serialization as formats
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
 from tpuctl.errors import SetupError
+from tpuctl.private import write_privately
 
 
 @dataclass(frozen=True)
@@ -44,24 +43,6 @@ def keys_for_new_machines(home: Path, owner: str) -> tuple[str, ...]:
         return (f"{identity(home).public} {owner}",)
     except SetupError:
         return ()
-
-
-def write_privately(path: Path, data: bytes, *, replace: bool = True) -> None:
-    """The file appears whole, with mode 0600."""
-    path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-    handle, name = tempfile.mkstemp(dir=path.parent, prefix=".draft-")
-    draft = Path(name)
-    try:
-        with os.fdopen(handle, "wb") as file:
-            file.write(data)
-        if not replace:
-            # A link fails where a rename would overwrite. Some file systems have no links.
-            with contextlib.suppress(OSError):
-                path.hardlink_to(draft)
-        if replace or not path.exists():
-            draft.replace(path)
-    finally:
-        draft.unlink(missing_ok=True)
 
 
 def _public_half(path: Path) -> str | None:

@@ -11,9 +11,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from tpuctl.errors import SetupError
-from tpuctl.hosts.identity import write_privately
 from tpuctl.hosts.once import aside
 from tpuctl.hosts.target import Gate, Program, Target
+from tpuctl.private import write_privately
 
 _CHUNK_BYTES = 256 * 1024
 

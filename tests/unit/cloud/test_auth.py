@@ -26,6 +26,7 @@ class Laptop:
             "CLOUDSDK_CONFIG": str(folder),
             "PATH": str(folder),
             "NO_GCE_CHECK": "true",
+            "TPUCTL_HOME": str(folder / "tpuctl"),
         }
 
     def save_default(self, fields, encoding="utf-8"):
@@ -124,7 +125,49 @@ def test_a_named_service_account_key_asks_for_a_token_with_a_scope(laptop, scrip
 def test_another_projects_quota_is_not_drawn_on(laptop, headers_of, saved, sent):
     laptop.save_default(USER | {"quota_project_id": saved})
 
-    assert headers_of(laptop.log_in()).get("x-goog-user-project") == sent
+    for _afresh_then_with_the_kept_token in range(2):
+        assert headers_of(laptop.log_in()).get("x-goog-user-project") == sent
+
+
+def test_a_token_is_kept_privately_for_half_an_hour_and_for_the_same_file(laptop, script, clock):
+    laptop.save_default(USER)
+    laptop.log_in()
+    kept = laptop.folder / "tpuctl/token.json"
+
+    assert (laptop.log_in().credentials.token, len(script.seen)) == ("granted", 1)
+    assert kept.stat().st_mode & 0o777 == 0o600
+    for asked, change in enumerate(
+        (
+            lambda: clock.sleep(1800),
+            lambda: laptop.save_default(USER | {"refresh_token": "someone else's"}),
+            lambda: kept.write_text("{"),
+        ),
+        start=2,
+    ):
+        change()
+        laptop.log_in()
+        assert len(script.seen) == asked
+    assert "someone" not in kept.read_text()
+
+
+def test_a_kept_token_that_is_refused_is_replaced(laptop, script, headers_of):
+    laptop.save_default(USER)
+    laptop.log_in()
+    script.answer((401, {"error": {"message": "Revoked."}}), GRANT | {"access_token": "new"}, {})
+
+    assert headers_of(laptop.log_in())["authorization"] == "Bearer new"
+    assert laptop.log_in().credentials.token == "new"
+
+
+def test_gcloud_is_started_once_for_each_account(laptop, headers_of, tmp_path):
+    laptop.install_gcloud(f'echo >> {tmp_path}/asked; echo "for-$CLOUDSDK_CORE_ACCOUNT"')
+
+    logins = (laptop.log_in(CLOUDSDK_CORE_ACCOUNT=name) for name in "aab")
+
+    assert [headers_of(login)["authorization"][-5:] for login in logins] == ["for-a"] * 2 + [
+        "for-b"
+    ]
+    assert (tmp_path / "asked").read_text() == "\n\n"
 
 
 @pytest.mark.parametrize(
