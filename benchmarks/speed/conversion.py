@@ -7,7 +7,7 @@ from pathlib import Path
 
 from benchmarks.speed import sources
 from benchmarks.speed.figures import Figures, Ratio
-from benchmarks.speed.timing import Timed, User
+from benchmarks.speed.timing import TPUCTL, Timed, User
 
 _ROUNDS = 5
 _PLAIN = Path(__file__).with_name("plain_writer.py")
@@ -34,9 +34,9 @@ def _compare(user: User, name: str, source: Path) -> Figures:
 
     rounds = [
         (
-            afresh(user.tpuctl("data", "convert", source, "out")),
+            afresh(user.weigh(TPUCTL, "data", "convert", source, "out")),
             afresh(user.run(sys.executable, "-c", _WITHOUT_IMPORTS, source, "out")),
-            afresh(user.run(sys.executable, "-P", _PLAIN, source, "out")),
+            afresh(user.weigh(sys.executable, "-P", _PLAIN, source, "out")),
         )
         for _ in range(_ROUNDS + 1)
     ][1:]

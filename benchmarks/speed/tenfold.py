@@ -10,7 +10,7 @@ import psutil
 
 from benchmarks.speed.figures import Amount, Figures, Ratio
 from benchmarks.speed.rig import Rig, rig
-from benchmarks.speed.timing import Timed, User
+from benchmarks.speed.timing import TPUCTL, Timed, User
 from tpuctl.api.client import Client
 from tpuctl.protocol import paths
 from tpuctl.protocol.codec import encode
@@ -39,8 +39,7 @@ def tenfold(scratch: Path) -> Figures:
 def _growth(name: str, usual: Timed, large: Timed) -> Figures:
     yield Ratio(name, large.seconds, "a tenth of it", usual.seconds, at_most=10)
     yield Ratio(name, large.megabytes, "a tenth of it", usual.megabytes, "MB")
-    if large.megabytes >= 250:
-        yield Amount(name, large.megabytes, "MB", under=250)
+    yield Amount(name, large.megabytes, "MB", under=250)
 
 
 def _bundle(it: Rig, count: int) -> Timed:
@@ -49,13 +48,13 @@ def _bundle(it: Rig, count: int) -> Timed:
         path = code / f"package-{number // 100}" / f"module_{number}.py"
         path.parent.mkdir(parents=True, exist_ok=True)
         path.write_text(f"NUMBER = {number} + {count}\n" * 50)
-    timed = it.user.tpuctl("run", "--", "true")
+    timed = it.user.weigh(TPUCTL, "run", "--", "true")
     shutil.rmtree(code)
     return timed
 
 
 def _logs(it: Rig, size: int) -> Timed:
-    return it.user.tpuctl("run", "--", "bash", "-c", f"yes {'x' * 99} | head -c {size}")
+    return it.user.weigh(TPUCTL, "run", "--", "bash", "-c", f"yes {'x' * 99} | head -c {size}")
 
 
 def _agent_megabytes(it: Rig) -> float:
@@ -85,7 +84,7 @@ def _after_runs(it: Rig, count: int) -> dict[str, Timed]:
     it.sim.reboot(it.node)
     it.user.tpuctl("run", "--", "true")
     lines = {"status": ("status",), "runs": ("runs", "--last", 0), "run": ("run", "--", "true")}
-    return {name: it.user.tpuctl(*words) for name, words in lines.items()}
+    return {name: it.user.weigh(TPUCTL, *words) for name, words in lines.items()}
 
 
 def _records(user: User, count: int) -> Timed:
@@ -96,4 +95,4 @@ def _records(user: User, count: int) -> Timed:
         images.writelines(random.bytes(784 * 1000) for _ in range(count // 1000))
     labels = random.integers(10, size=count, dtype=np.uint8).tobytes()
     (source / "train-labels-idx1-ubyte").write_bytes(struct.pack(">2I", 0x801, count) + labels)
-    return user.tpuctl("data", "convert", source, f"out-{count}")
+    return user.weigh(TPUCTL, "data", "convert", source, f"out-{count}")

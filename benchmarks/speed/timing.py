@@ -1,5 +1,6 @@
 """Runs a program as a user would, and measures it."""
 
+import math
 import os
 import statistics
 import subprocess
@@ -7,7 +8,7 @@ import sys
 import tempfile
 import time
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 TPUCTL = Path(sys.executable).with_name("tpuctl")
@@ -26,15 +27,23 @@ _OFFLINE = {
     "TF_CPP_MIN_LOG_LEVEL": "2",
 }
 
+_SCALES = """
+import os, sys
+_, status, usage = os.wait4(os.posix_spawn(sys.argv[2], sys.argv[2:], os.environ), 0)
+with open(sys.argv[1], "w") as peak:
+    peak.write(str(usage.ru_maxrss))
+sys.exit(bool(status))
+"""
+
 
 @dataclass(frozen=True)
 class Timed:
     seconds: float
     first_line_seconds: float
-    megabytes: float
-    """The peak of its largest process."""
     output: str
     """The start of what it printed."""
+    megabytes: float = math.nan
+    """The peak of its largest process, if it was weighed."""
 
 
 class User:
@@ -74,13 +83,17 @@ class User:
                 output += process.stdout.read(1 << 16)
                 while process.stdout.read(1 << 20):
                     pass
-                _, status, usage = os.wait4(process.pid, 0)
             ended = time.perf_counter()
-            if status:
+            if process.returncode:
                 errors.seek(0)
                 raise RuntimeError(f"{words} failed:\n{errors.read().decode()[-3000:]}")
-        peak = usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024) / 1e6
-        return Timed(ended - began, first - began, peak, output.decode(errors="replace"))
+        return Timed(ended - began, first - began, output.decode(errors="replace"))
+
+    def weigh(self, *words: object) -> Timed:
+        """Through a small parent, since a child's peak starts at the size of whatever forked it."""
+        timed = self.run(sys.executable, "-S", "-c", _SCALES, self.home / "peak", *words)
+        unit = 1 if sys.platform == "darwin" else 1024
+        return replace(timed, megabytes=int((self.home / "peak").read_text()) * unit / 1e6)
 
 
 def medians(rounds: int, *rivals: Callable[[], float]) -> Sequence[float]:
