@@ -1,12 +1,14 @@
 """The commands that are typed again and again."""
 
-import itertools
+import statistics
+import time
 from collections.abc import Callable
 from pathlib import Path
+from typing import NamedTuple
 
 from benchmarks.speed.figures import Figures, Ratio
 from benchmarks.speed.rig import TPU_VM, ZONE, Rig, rig
-from benchmarks.speed.timing import Timed, medians
+from benchmarks.speed.timing import in_turn, medians
 
 
 def quick(scratch: Path) -> Figures:
@@ -33,56 +35,63 @@ def on_64_hosts(scratch: Path) -> Figures:
     return _on_hosts(scratch, "v2-512", 64, rounds=5)
 
 
+class _Cost(NamedTuple):
+    seconds: float
+    laptop_cpu: float
+
+
 def _on_hosts(scratch: Path, size: str, hosts: int, rounds: int) -> Figures:
     """gcloud goes first, on a slice of its own, so that no agent of ours takes its cores."""
     with rig(scratch) as it:
         it.create_plain_slice(size)
-        ssh, ship_and_start = _with_gcloud(it)
-        their_exec, their_run = medians(rounds, lambda: ssh("true").seconds, ship_and_start)
+        theirs = in_turn(rounds, *_with_gcloud(it, hosts))
         it.delete_plain_slice()
-
-        def run() -> float:
-            line = _edit(it)
-            return _first_line(it.user.tpuctl("run", "train.py"), line)
-
         it.up(size)
-        our_exec, our_run = medians(
-            rounds, lambda: it.user.tpuctl("exec", "--", "true").seconds, run
-        )
-    yield Ratio(f"edit, run, first line; {hosts} hosts", our_run, "scp, ssh", their_run, "s", 0.5)
-    yield Ratio(f"exec -- true; {hosts} hosts", our_exec, "tpu-vm ssh", their_exec, "s", 0.4)
+        ours = in_turn(rounds, *_with_tpuctl(it))
+    rows = (("edit, run, first line", "scp, then ssh", 0.5), ("exec -- true", "tpu-vm ssh", 0.4))
+    for (work, rival, target), *both in zip(rows, ours, theirs, strict=True):
+        our, their = (_Cost(*map(statistics.median, zip(*runs, strict=True))) for runs in both)
+        yield Ratio(f"{work}; {hosts} hosts", our.seconds, rival, their.seconds, at_most=target)
+        yield Ratio("  the laptop's CPU", our.laptop_cpu, rival, their.laptop_cpu)
 
 
-def _with_gcloud(it: Rig) -> tuple[Callable[[str], Timed], Callable[[], float]]:
+def _with_tpuctl(it: Rig) -> tuple[Callable[[], _Cost], ...]:
+    def run() -> _Cost:
+        line, started = _edit(it), it.user.tpuctl("run", "train.py")
+        assert started.output == line, started.output
+        return _Cost(started.first_line_seconds, started.cpu_seconds)
+
+    def true() -> _Cost:
+        timed = it.user.tpuctl("exec", "--", "true")
+        return _Cost(timed.seconds, timed.cpu_seconds)
+
+    return run, true
+
+
+def _with_gcloud(it: Rig, hosts: int) -> tuple[Callable[[], _Cost], ...]:
     user, key = it.user, it.user.home / ".ssh/key"
     # Quicker to sign with than the RSA key that gcloud would make.
     user.run("ssh-keygen", "-q", "-t", "ed25519", "-N", "", "-f", key)
     config = next(it.hosts.glob("*/etc/ssh/sshd_config")).read_text().splitlines()
     (port,) = (line.split()[1] for line in config if line.startswith("Port "))
     everywhere = (f"--zone={ZONE}", "--worker=all", f"--ssh-key-file={key}")
+    scp = (*TPU_VM, "scp", "train.py", "you@plain:", *everywhere, f"--scp-flag=-P{port}")
+    ssh = (*TPU_VM, "ssh", "you@plain", *everywhere, f"--ssh-flag=-p {port}", "--command")
 
-    def ssh(command: str) -> Timed:
-        flags = (f"--ssh-flag=-p {port}", f"--command={command}")
-        return user.gcloud(*TPU_VM, "ssh", "you@plain", *everywhere, *flags)
+    def run() -> _Cost:
+        line, copied, started = _edit(it), user.gcloud(*scp), user.gcloud(*ssh, "python3 train.py")
+        assert started.output == line * hosts, started.output
+        cpu = copied.cpu_seconds + started.cpu_seconds
+        return _Cost(copied.seconds + started.first_line_seconds, cpu)
 
-    def ship_and_start() -> float:
-        line = _edit(it)
-        flag = f"--scp-flag=-P{port}"
-        copied = user.gcloud(*TPU_VM, "scp", "train.py", "you@plain:", *everywhere, flag)
-        return copied.seconds + _first_line(ssh("python3 train.py"), line)
+    def true() -> _Cost:
+        timed = user.gcloud(*ssh, "true")
+        return _Cost(timed.seconds, timed.cpu_seconds)
 
-    return ssh, ship_and_start
-
-
-_EDITS = itertools.count()
+    return run, true
 
 
 def _edit(it: Rig) -> str:
-    line = f"version {next(_EDITS)}"
+    line = f"edited at {time.time()}"
     (it.user.work / "train.py").write_text(f"print({line!r})\n")
-    return line
-
-
-def _first_line(timed: Timed, expected: str) -> float:
-    assert timed.output.startswith(expected), timed.output
-    return timed.first_line_seconds
+    return line + "\n"

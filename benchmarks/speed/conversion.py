@@ -7,7 +7,7 @@ from pathlib import Path
 
 from benchmarks.speed import sources
 from benchmarks.speed.figures import Figures, Ratio
-from benchmarks.speed.timing import TPUCTL, Timed, User
+from benchmarks.speed.timing import TPUCTL, Timed, User, in_turn
 
 _ROUNDS = 5
 _PLAIN = Path(__file__).with_name("plain_writer.py")
@@ -32,15 +32,12 @@ def _compare(user: User, name: str, source: Path) -> Figures:
         shutil.rmtree(user.work / "out")
         return timed
 
-    rounds = [
-        (
-            afresh(user.weigh(TPUCTL, "data", "convert", source, "out")),
-            afresh(user.run(sys.executable, "-c", _WITHOUT_IMPORTS, source, "out")),
-            afresh(user.weigh(sys.executable, "-P", _PLAIN, source, "out")),
-        )
-        for _ in range(_ROUNDS + 1)
-    ][1:]
-    whole, bare, plain = zip(*rounds, strict=True)
+    whole, bare, plain = in_turn(
+        _ROUNDS,
+        lambda: afresh(user.weigh(TPUCTL, "data", "convert", source, "out")),
+        lambda: afresh(user.run(sys.executable, "-c", _WITHOUT_IMPORTS, source, "out")),
+        lambda: afresh(user.weigh(sys.executable, "-P", _PLAIN, source, "out")),
+    )
     times = [statistics.median(each.seconds for each in runs) for runs in (whole, plain)]
     peaks = [statistics.median(each.megabytes for each in runs) for runs in (whole, plain)]
     rates = [statistics.median(map(_rate, runs)) for runs in (bare, plain)]

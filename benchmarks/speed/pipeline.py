@@ -15,7 +15,7 @@ _V2_8_IMAGES_PER_SECOND = 4000
 def pipeline(scratch: Path) -> Figures:
     with rig(scratch) as it:
         user = it.user
-        user.tpuctl("data", "convert", sources.photos(scratch / "photos", 2000), "records")
+        user.tpuctl("data", "convert", sources.photos(scratch / "photos"), "records")
         user.gcloud("storage", "buckets", "create", "gs://photos", "--location=us-central1")
         user.tpuctl("data", "push", "records", "gs://photos")
         user.environment["STORAGE_EMULATOR_HOST"] = it.sim.base_url

@@ -10,6 +10,9 @@ import time
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import TypeVar
+
+T = TypeVar("T")
 
 TPUCTL = Path(sys.executable).with_name("tpuctl")
 
@@ -40,6 +43,8 @@ sys.exit(bool(status))
 class Timed:
     seconds: float
     first_line_seconds: float
+    cpu_seconds: float
+    """Of its whole process tree."""
     output: str
     """The start of what it printed."""
     megabytes: float = math.nan
@@ -83,11 +88,13 @@ class User:
                 output += process.stdout.read(1 << 16)
                 while process.stdout.read(1 << 20):
                     pass
+                _, status, usage = os.wait4(process.pid, 0)
             ended = time.perf_counter()
-            if process.returncode:
+            if status:
                 errors.seek(0)
                 raise RuntimeError(f"{words} failed:\n{errors.read().decode()[-3000:]}")
-        return Timed(ended - began, first - began, output.decode(errors="replace"))
+        cpu = usage.ru_utime + usage.ru_stime
+        return Timed(ended - began, first - began, cpu, output.decode(errors="replace"))
 
     def weigh(self, *words: object) -> Timed:
         """Through a small parent, since a child's peak starts at the size of whatever forked it."""
@@ -96,10 +103,14 @@ class User:
         return replace(timed, megabytes=int((self.home / "peak").read_text()) * unit / 1e6)
 
 
-def medians(rounds: int, *rivals: Callable[[], float]) -> Sequence[float]:
+def in_turn(rounds: int, *rivals: Callable[[], T]) -> list[Sequence[T]]:
     """Each has one try that is not counted, to fill its caches. Then they take turns."""
     tries = [[rival() for rival in rivals] for _ in range(rounds + 1)][1:]
-    return [statistics.median(each) for each in zip(*tries, strict=True)]
+    return list(zip(*tries, strict=True))
+
+
+def medians(rounds: int, *rivals: Callable[[], float]) -> list[float]:
+    return [statistics.median(each) for each in in_turn(rounds, *rivals)]
 
 
 def until(condition: Callable[[], object], seconds: float = 900) -> None:

@@ -127,8 +127,10 @@ class Bucket:
     def _content(self, name: str) -> bytes:
         # Hosts may use objects but not read the bucket itself, which get_bucket() would do.
         blob = self._client.bucket(self._bucket).blob(self._prefix + name)
+        # Otherwise it streams 8 KB at a time, which takes twice the CPU.
         content: bytes = self._patiently(
-            lambda: blob.download_as_bytes(timeout=_TIMEOUT), f"{self._url}/{name}"
+            lambda: blob.download_as_bytes(timeout=_TIMEOUT, single_shot_download=True),
+            f"{self._url}/{name}",
         )
         return content
 

@@ -24,7 +24,7 @@ from tpuctl.protocol.notify import Notifier
 from tpuctl.protocol.store import Store, load, publish
 
 _SLOW = 1.0
-_DUTY_SECONDS = 0.25
+_DUTY_SECONDS = 0.5
 _RECORD_SECONDS = 3.0
 _WRITE_SECONDS = 1.1
 

@@ -33,7 +33,7 @@ class Presence:
     def look(self) -> None:
         now = self._clock.time()
         if self.job_alive:
-            self._held, self._device_due = False, 0.0
+            self._held, self._device_due = False, now + _DEVICE_SECONDS
         elif now >= self._device_due:
             self._held, self._device_due = self._holder(), now + _DEVICE_SECONDS
         use = LOGIN if self._login() else HOLDER if self._held else ""

@@ -92,6 +92,8 @@ class ProcessTree:
 
     def _members(self) -> list[int]:
         """Parents first: `bash -e` skips its trap if its child dies before its own signal comes."""
+        if self._left_nothing():
+            return []
         children = defaultdict(list)
         grouped = {}
         for pid, parent, group in _process_table():
@@ -105,6 +107,19 @@ class ProcessTree:
             found.update(dict.fromkeys(fresh))
             queue.extend(fresh)
         return list(found)
+
+    def _left_nothing(self) -> bool:
+        """The usual case, told without reading every process of the machine."""
+        if sys.platform != "linux":
+            return False
+        with contextlib.suppress(ChildProcessError):
+            os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOHANG | os.WNOWAIT)
+            return False
+        try:
+            os.killpg(self._main.pid, 0)
+        except OSError as error:
+            return isinstance(error, ProcessLookupError)
+        return False
 
 
 def _copy(source: int, log: Callable[[bytes], None]) -> None:
