@@ -16,12 +16,13 @@ PARTS = {
     "quick": commands.quick,
     "4-hosts": commands.on_4_hosts,
     "64-hosts": commands.on_64_hosts,
+    "distant": commands.from_afar,
     "convert": conversion.convert,
     "pipeline": pipeline.pipeline,
     "operations": operations.operations,
     "tenfold": tenfold.tenfold,
 }
-NEED_GCLOUD = {"lifecycle", "quick", "4-hosts", "64-hosts"}
+NEED_GCLOUD = {"lifecycle", "quick", "4-hosts", "64-hosts", "distant", "pipeline"}
 
 
 def main() -> None:

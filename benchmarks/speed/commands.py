@@ -19,20 +19,32 @@ def quick(scratch: Path) -> Figures:
         )
         yield Ratio("--help", ours, "gcloud --version", theirs, at_most=0.4)
         it.up()
-        user.tpuctl("run", "--", "true")
-        describe = (*TPU_VM, "describe", it.node, f"--zone={ZONE}")
-        ours, theirs = medians(
-            15, lambda: user.tpuctl("status").seconds, lambda: user.gcloud(*describe).seconds
-        )
-        yield Ratio("status", ours, "tpu-vm describe", theirs, at_most=0.7)
+        yield _status(it)
 
 
 def on_4_hosts(scratch: Path) -> Figures:
-    return _on_hosts(scratch, "v2-32", 4, rounds=11)
+    with rig(scratch) as it:
+        yield from _on_hosts(it, "v2-32", 4, rounds=11)
 
 
 def on_64_hosts(scratch: Path) -> Figures:
-    return _on_hosts(scratch, "v2-512", 64, rounds=5)
+    with rig(scratch) as it:
+        yield from _on_hosts(it, "v2-512", 64, rounds=5)
+
+
+def from_afar(scratch: Path) -> Figures:
+    with rig(scratch, distant=True) as it:
+        yield from _on_hosts(it, "v2-32", 4, rounds=5)
+        yield _status(it)
+
+
+def _status(it: Rig) -> Ratio:
+    user, describe = it.user, (*TPU_VM, "describe", it.node, f"--zone={ZONE}")
+    user.tpuctl("run", "--", "true")
+    ours, theirs = medians(
+        11, lambda: user.tpuctl("status").seconds, lambda: user.gcloud(*describe).seconds
+    )
+    return Ratio("status", ours, "tpu-vm describe", theirs, at_most=0.7)
 
 
 class _Cost(NamedTuple):
@@ -40,14 +52,13 @@ class _Cost(NamedTuple):
     laptop_cpu: float
 
 
-def _on_hosts(scratch: Path, size: str, hosts: int, rounds: int) -> Figures:
+def _on_hosts(it: Rig, size: str, hosts: int, rounds: int) -> Figures:
     """gcloud goes first, on a slice of its own, so that no agent of ours takes its cores."""
-    with rig(scratch) as it:
-        it.create_plain_slice(size)
-        theirs = in_turn(rounds, *_with_gcloud(it, hosts))
-        it.delete_plain_slice()
-        it.up(size)
-        ours = in_turn(rounds, *_with_tpuctl(it))
+    it.create_plain_slice(size)
+    theirs = in_turn(rounds, *_with_gcloud(it, hosts))
+    it.delete_plain_slice()
+    it.up(size)
+    ours = in_turn(rounds, *_with_tpuctl(it))
     rows = (("edit, run, first line", "scp, then ssh", 0.5), ("exec -- true", "tpu-vm ssh", 0.4))
     for (work, rival, target), *both in zip(rows, ours, theirs, strict=True):
         our, their = (_Cost(*map(statistics.median, zip(*runs, strict=True))) for runs in both)

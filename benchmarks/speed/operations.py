@@ -32,6 +32,7 @@ def operations(scratch: Path) -> Figures:
         ) as watcher:
             try:
                 yield from _count(it, "chatty, all hosts followed")
+                assert watcher.poll() is None, "the command that follows the logs has ended"
             finally:
                 watcher.terminate()
 

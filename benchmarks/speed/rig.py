@@ -2,6 +2,7 @@
 
 import contextlib
 import threading
+import time
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -10,6 +11,7 @@ from benchmarks.speed.timing import Timed, User
 from tpuctl.sim.hosts.process import ProcessHosts
 from tpuctl.sim.server import Server
 from tpuctl.sim.simulator import Simulator
+from tpuctl.sim.wire import Request, Response
 
 ZONE = "us-central1-a"
 TPU_VM = ("compute", "tpus", "tpu-vm")
@@ -45,10 +47,22 @@ class Rig:
         return str(bucket["name"])
 
 
+class _Distant(Simulator):
+    """Every request to an API takes a while, as on a real network. SSH does not."""
+
+    def handle(self, request: Request) -> Response:
+        from_laptop = request.headers.get("authorization") == f"Bearer {self.token}"
+        time.sleep(0.05 if from_laptop else 0.02)
+        return super().handle(request)
+
+
 @contextlib.contextmanager
-def rig(folder: Path, latencies: Mapping[str, float] | None = None) -> Iterator[Rig]:
+def rig(
+    folder: Path, latencies: Mapping[str, float] | None = None, *, distant: bool = False
+) -> Iterator[Rig]:
     hosts = ProcessHosts(folder / "hosts", memory_bytes=_ANY_MEMORY)
-    sim, over = Simulator(hosts=hosts, latencies=latencies), threading.Event()
+    sim = (_Distant if distant else Simulator)(hosts=hosts, latencies=latencies)
+    over = threading.Event()
     sim.set_quota("v2-512", 512)
 
     def tick() -> None:

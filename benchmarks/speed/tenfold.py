@@ -23,22 +23,27 @@ def tenfold(scratch: Path) -> Figures:
     with rig(scratch) as it:
         it.up("v2-8")
         it.user.tpuctl("run", "--", "true")
-        yield from _growth("20,000 files: run", *(_bundle(it, count) for count in (2000, 20_000)))
-        yield from _growth("1 GB of logs: run", *(_logs(it, size) for size in (10**8, 10**9)))
+        yield from _growth("20,000 files: run", *(_bundle(it, n) for n in (1, 2000, 20_000)))
+        yield from _growth("1 GB of logs: run", *(_logs(it, size) for size in (1, 10**8, 10**9)))
         yield Amount("the agent's peak", _agent_megabytes(it), "MB", under=50)
     with rig(scratch / "runs") as it:
         it.up("v2-8")
         it.user.tpuctl("run", "--", "true")
-        usual, large = (_after_runs(it, count) for count in (100, 1000))
-        for name in usual:
-            yield from _growth(f"1,000 past runs: {name}", usual[name], large[name])
-    user = User(scratch / "records")
-    yield from _growth("600,000 records: convert", *(_records(user, n) for n in (60_000, 600_000)))
+        sizes = [_after_runs(it, count) for count in (1, 100, 1000)]
+        for name in sizes[0]:
+            yield from _growth(f"1,000 past runs: {name}", *(each[name] for each in sizes))
+    user, counts = User(scratch / "records"), (1000, 60_000, 600_000)
+    yield from _growth("600,000 records: convert", *(_records(user, count) for count in counts))
 
 
-def _growth(name: str, usual: Timed, large: Timed) -> Figures:
-    yield Ratio(name, large.seconds, "a tenth of it", usual.seconds, at_most=10)
-    yield Ratio(name, large.megabytes, "a tenth of it", usual.megabytes, "MB")
+def _growth(name: str, *runs: Timed) -> Figures:
+    """A command's start would hide how the rest grows, so the limit is on what comes on top."""
+    least, usual, large = runs
+    # Below a tenth of a second, a difference is noise.
+    linear = least.seconds + 10 * max(usual.seconds - least.seconds, 0.1)
+    yield Ratio(name, large.seconds, "a tenth of it", usual.seconds)
+    yield Ratio(name, large.seconds, "if it grew evenly", linear, at_most=1)
+    yield Ratio(name, large.megabytes, "a tenth of it", usual.megabytes, "MB", at_most=1.5)
     yield Amount(name, large.megabytes, "MB", under=250)
 
 

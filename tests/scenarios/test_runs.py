@@ -44,8 +44,10 @@ def test_runs_take_turns_and_a_cancelled_one_never_starts(tpuctl):
         tpuctl.ok("run -d -- train steps=20")
     tpuctl.ok("cancel 2")
 
-    third = tpuctl.ok("logs -f --json").json
+    followed = tpuctl.ok("logs -f --json")
 
+    third = followed.json
+    assert "is queued behind run 1" in followed.err
     first, second = (tpuctl.ok(f"logs {number} --json").json for number in (1, 2))
     assert first["ended_at"] <= third["started_at"]
     assert (second["state"], second["started_at"], second["logs"]) == ("cancelled", None, [])

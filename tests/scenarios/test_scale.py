@@ -11,7 +11,7 @@ from support.stage import UP, Stage, steps
 LARGE = "up -n bert --zone us-central2-b --size v4-2048 --spot"
 
 
-def requests_of(stage, line):
+def requests_of(stage, line, code=0):
     seen = []
 
     def count(request, handle):
@@ -19,7 +19,7 @@ def requests_of(stage, line):
         return handle(request)
 
     stage.traps["user"] = count
-    stage.ok(line)
+    assert stage(line).code == code
     del stage.traps["user"]
     return seen
 
@@ -51,16 +51,16 @@ def test_a_run_on_256_hosts_starts_fails_as_a_gang_and_goes_down(large):
 
 
 @pytest.mark.slow
-def test_following_a_run_takes_no_more_requests_on_256_hosts_than_on_4(large, tmp_path):
+@pytest.mark.parametrize("worker", ["0", "all"])
+def test_following_a_run_takes_no_more_requests_on_256_hosts_than_on_4(large, tmp_path, worker):
     def asked(stage):
-        stage.ok("run -d -- train steps=1000")
+        stage.ok("run -d -- train steps=1000 quiet=2")
         stage.until(lambda: stage.run().state == "running")
-        status = len(requests_of(stage, "status"))
-        stage.after(8, stage.interrupt)
-        stage.traps["user"] = lambda request, handle: (seen.append(request), handle(request))[1]
-        seen = []
-        assert stage("logs -f --tail 0").code == 130
-        return status, len([each for each in seen if "%2Flogs%2F" not in each.target.split("?")[0]])
+        stage.wait(3)
+        status = requests_of(stage, "status")
+        stage.after(6, stage.interrupt)
+        polls = requests_of(stage, f"logs -f --tail 0 --worker {worker}", code=130)
+        return len(status), len(polls)
 
     many = asked(large)
     with Stage(tmp_path / "small") as small:

@@ -48,7 +48,7 @@ def push(
     to: Annotated[
         str | None,
         typer.Argument(
-            metavar="[NAME|URL]",
+            metavar="NAME|URL",
             help="A name in the cluster's bucket, or a gs:// URL. Default: the folder's name.",
         ),
     ] = None,

@@ -35,7 +35,9 @@ def convert(
     ] = "",
     label_column: Annotated[
         Literal["first", "last"] | None,
-        typer.Option(help="Where the labels are, in a CSV whose header does not say."),
+        typer.Option(
+            metavar="first|last", help="Where the labels are, in a CSV whose header does not say."
+        ),
     ] = None,
     workers: Annotated[
         int | None,

@@ -126,7 +126,8 @@ def exec_(
 def cp(
     context: typer.Context,
     paths: Annotated[
-        list[str] | None, typer.Argument(metavar="SOURCE... DESTINATION", show_default=False)
+        list[str] | None,
+        typer.Argument(metavar="SOURCE... DESTINATION", help="What to copy, and last where to."),
     ] = None,
     name: Name = None,
     workers: Workers = None,

@@ -27,7 +27,7 @@ def init(
         ),
     ],
     folder: Annotated[
-        Path, typer.Argument(metavar="[FOLDER]", help="Made if need be. No file is overwritten.")
+        Path, typer.Argument(metavar="FOLDER", help="Made if need be. No file is overwritten.")
     ] = Path(),
     as_json: Json = False,
 ) -> None:

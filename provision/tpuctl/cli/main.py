@@ -17,6 +17,7 @@ from tpuctl.cli import (
     demo,
     doctor,
     gc,
+    help_style,
     host_commands,
     init,
     jobs,
@@ -27,8 +28,6 @@ from tpuctl.cli import (
 )
 from tpuctl.cli.invocation import Impersonate, Invocation, Json, Project, Sim
 from tpuctl.errors import TpuctlError
-
-_HELP = ["-h", "--help"]
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 app.add_typer(cluster_commands.app)
@@ -51,7 +50,7 @@ def _version(asked: bool) -> None:
         raise typer.Exit
 
 
-@app.callback(context_settings={"help_option_names": _HELP})
+@app.callback(context_settings={"help_option_names": help_style.HELP_FLAGS})
 def tpuctl(
     sim: Sim = False,
     project: Project = None,
@@ -75,14 +74,7 @@ def tpuctl(
 @functools.cache
 def _command() -> Any:
     root = typer.main.get_command(app)
-    commands: list[Any] = [root]
-    for command in commands:
-        commands += getattr(command, "commands", {}).values()
-        context = command.context_class(command, help_option_names=_HELP)
-        for parameter in (*command.params, command.get_help_option(context)):
-            # The help would show <bool>, as if a switch took a value.
-            if getattr(parameter, "is_flag", False):
-                parameter.metavar = " "
+    help_style.tidy(root)
     return root
 
 

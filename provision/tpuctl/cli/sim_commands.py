@@ -84,10 +84,16 @@ def fault(
     ] = None,
     call: Annotated[str, typer.Option(metavar="GLOB", help="Such as nodes.create.")] = "*",
     zone: Annotated[str | None, typer.Option("--zone", metavar="ZONE", help="Only here.")] = None,
-    times: Annotated[int, typer.Option(min=0, help="How often it fires; 0 is for ever.")] = 1,
-    skip: Annotated[int, typer.Option(min=0, help="Let this many calls pass first.")] = 0,
-    status: Annotated[int, typer.Option(help="The HTTP status of an error.")] = 503,
-    delay: Annotated[float, typer.Option(help="Seconds of a late commit or a stale read.")] = 10,
+    times: Annotated[
+        int, typer.Option(metavar="N", min=0, help="How often it fires; 0 is for ever.")
+    ] = 1,
+    skip: Annotated[
+        int, typer.Option(metavar="N", min=0, help="Let this many calls pass first.")
+    ] = 0,
+    status: Annotated[int, typer.Option(metavar="CODE", help="The HTTP status of an error.")] = 503,
+    delay: Annotated[
+        float, typer.Option(metavar="SECONDS", help="Of a late commit or a stale read.")
+    ] = 10,
     message: Annotated[
         str | None,
         typer.Option(metavar="TEXT", help="Google's words, as for a quota or a closed zone."),

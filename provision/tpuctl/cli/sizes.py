@@ -16,7 +16,7 @@ app = typer.Typer()
 def sizes(
     context: typer.Context,
     which: Annotated[
-        str | None, typer.Argument(metavar="[SIZE]", help="One size, or a generation such as v5e.")
+        str | None, typer.Argument(metavar="SIZE", help="One size, or a generation such as v5e.")
     ] = None,
     every: Annotated[
         bool, typer.Option("--all", help="Also the large sizes that are not powers of two.")

@@ -27,6 +27,13 @@ _ONCE = {
     "--region": "To try several regions, name their zones with --zone.",
     "--size": "--accelerator-type, --tpu-size and --type all mean --size. Keep one.",
 }
+_NEEDLESS = {
+    "--zone": ("A cluster is found by its name, wherever it is.", "Leave it out."),
+    "--scopes": (
+        "The hosts always have the cloud-platform scope, so their account's roles decide.",
+        "Leave it out, and choose the account with --service-account.",
+    ),
+}
 _PASSING = {"run": "JOB --", "launch": "JOB --", "exec": "-- COMMAND"}
 _IMPERSONATE = "--impersonate-service-account"
 
@@ -35,7 +42,7 @@ def translate(words: Sequence[str], commands: Mapping[str, Any]) -> list[str]:
     """gcloud's --quiet, --format and impersonation are accepted anywhere, by every command."""
     front, rest = list[str](), list[str]()
     flags: dict[str, Any] = {}
-    quiet, remaining = False, iter(words)
+    quiet, remaining, takes_words = False, iter(words), True
     for word in remaining:
         flag, equals, value = word.partition("=")
         if word in ("--quiet", "-q"):
@@ -49,10 +56,15 @@ def translate(words: Sequence[str], commands: Mapping[str, Any]) -> list[str]:
         elif not flags and word in commands:
             flags = {name: option for option in commands[word].params for name in option.opts}
             flags.setdefault("--help", None)
+            takes_words = "--name" not in flags or any(name[0] != "-" for name in flags)
             rest.append(word)
         else:
             if flag not in flags and _ALIASES.get(flag) in flags:
                 flag = _ALIASES[flag]
+            if flag not in flags and "--name" in flags and rest[0] not in _PASSING:
+                _refuse_gclouds(flag, is_name=not takes_words)
+                # What follows an option that is not known here may be its value.
+                takes_words |= flag.startswith("-")
             if rest[:1] and rest[0] in _PASSING:
                 _require_ours(flag, flags, rest[0])
             if flag in _ONCE and (flag == "--region" or word.partition("=")[0] != flag):
@@ -62,6 +74,18 @@ def translate(words: Sequence[str], commands: Mapping[str, Any]) -> list[str]:
             takes_value &= flag.startswith("-")
             rest += (flag + equals + value, *(_value(equals, remaining) if takes_value else ()))
     return [*front, *rest, *["--yes"] * (quiet and "--yes" in flags)]
+
+
+def _refuse_gclouds(word: str, *, is_name: bool) -> None:
+    if word in _NEEDLESS:
+        cause, remedy = _NEEDLESS[word]
+        raise BadInput(f"This command has no option {word}.", cause=cause, remedy=remedy)
+    if is_name and not word.startswith("-"):
+        raise BadInput(
+            f"Did not expect {word!r}.",
+            cause="A cluster's name is an option, since most people have only one.",
+            remedy=f"If it is the name, write -n {word}.",
+        )
 
 
 def _require_ours(flag: str, flags: Mapping[str, Any], command: str) -> None:

@@ -227,7 +227,7 @@ JOB: Flags = {
     "job": Annotated[
         list[str] | None,
         typer.Argument(
-            metavar="[JOB]",
+            metavar="JOB",
             help="A bundled job, a script, a notebook, a job file, or a folder with a job.yaml.",
             autocompletion=completion.jobs,
         ),

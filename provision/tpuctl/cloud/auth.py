@@ -9,7 +9,7 @@ import re
 import shutil
 import subprocess
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -93,7 +93,7 @@ def log_in(settings: Settings, clock: Clock) -> Login:
         cache = TokenCache(settings.home, clock, (account, _gcloud_settings(settings)))
 
         def ask() -> str:
-            return cache.keep(Saved(_ask_gcloud(gcloud, settings), account))
+            return cache.keep(Saved(_ask_gcloud(gcloud, account, settings), account))
 
         return Login(Token.starting_from(cache.load(), ask), account)
     raise NoCredentials(
@@ -104,21 +104,23 @@ def log_in(settings: Settings, clock: Clock) -> Login:
 
 
 def _of_file(path: Path, home: Path, account: str | None, call: Caller) -> Login:
-    def afresh() -> Login:
-        login = _refreshed(*_load(path), account, call)
-        quota_project = getattr(login.credentials, "quota_project_id", None)
-        cache.keep(Saved(login.credentials.token, login.account, login.project, quota_project))
-        return login
-
-    content = b""
-    # If it cannot be read, `_load` says why.
-    with contextlib.suppress(OSError):
+    # Read once: a new log-in meanwhile must not change whom a running command acts as.
+    with _usable(path):
         content = path.read_bytes()
     cache = TokenCache(home, call.clock, (content, account))
+
+    def afresh() -> Login:
+        with _usable(path):
+            credentials, project = _parse(content)
+        login = _refreshed(credentials, project, account, call)
+        quota_project = getattr(credentials, "quota_project_id", None)
+        cache.keep(Saved(credentials.token, login.account, login.project, quota_project))
+        return login
+
     if (saved := cache.load()) is None:
         return afresh()
-    credentials = Token.starting_from(saved, lambda: str(afresh().credentials.token))
-    return Login(credentials, saved.account, saved.project)
+    token = Token.starting_from(saved, lambda: str(afresh().credentials.token))
+    return Login(token, saved.account, saved.project)
 
 
 def _gcloud_settings(settings: Settings) -> list[object]:
@@ -127,19 +129,23 @@ def _gcloud_settings(settings: Settings) -> list[object]:
     return [settings.gcloud_folder, *(settings.gcloud("auth", name) for name in overrides)]
 
 
-def _load(path: Path) -> tuple[Any, str | None]:
+@contextlib.contextmanager
+def _usable(path: Path) -> Iterator[None]:
     try:
-        # Its warning is about files from strangers. This one is the user's own.
-        with warnings.catch_warnings(action="ignore"):
-            credentials, project = google.auth.load_credentials_from_dict(
-                json.loads(decode_text(path.read_bytes()))
-            )
+        yield
     except (GoogleAuthError, OSError, ValueError, AttributeError, TypeError) as error:
         raise NoCredentials(
             f"Cannot use the credentials in {path}.",
             cause=str(error.args[0] if isinstance(error, GoogleAuthError) else error),
             remedy=LOG_IN + " If GOOGLE_APPLICATION_CREDENTIALS is set, mend or unset it.",
         ) from error
+
+
+def _parse(content: bytes) -> tuple[Any, str | None]:
+    # Its warning is about files from strangers. This one is the user's own.
+    with warnings.catch_warnings(action="ignore"):
+        fields = json.loads(decode_text(content))
+        credentials, project = google.auth.load_credentials_from_dict(fields)
     # A service account gets no token without a scope. A user keeps the scopes of the log-in,
     # which include the email address.
     return with_scopes_if_required(credentials, [SCOPE]), project
@@ -200,12 +206,17 @@ def _of_this_vm(settings: Settings, call: Caller) -> Login | None:
     return Login(Token(token), email.strip()) if email else None
 
 
-def _ask_gcloud(gcloud: str, settings: Settings) -> str:
+def _ask_gcloud(gcloud: str, account: str, settings: Settings) -> str:
+    chosen = {
+        # The active account may be changed while a command runs.
+        "CLOUDSDK_CORE_ACCOUNT": account,
+        # Told to impersonate, it would print the service account's token and not the person's.
+        "CLOUDSDK_AUTH_IMPERSONATE_SERVICE_ACCOUNT": "",
+    }
     try:
         answer = subprocess.run(
             [gcloud, "auth", "print-access-token", "--quiet"],
-            # Told to impersonate, it would print the service account's token and not the person's.
-            env={**settings.environment, "CLOUDSDK_AUTH_IMPERSONATE_SERVICE_ACCOUNT": ""},
+            env={**settings.environment, **chosen},
             stdin=subprocess.DEVNULL,
             capture_output=True,
             text=True,

@@ -82,15 +82,15 @@ class ObjectStore:
         root, found = self.location.prefix, list[Entry]()
         given = {"prefix": root + prefix, "startOffset": start and root + start}
         query = {"fields": storage_wire.LISTED, **{k: v for k, v in given.items() if v}}
-        while page := self._call.find(
-            f"list {self.location.url(prefix)}",
-            lambda: self._transport.send("GET", self._objects, None, query),
-        ):
+        action, send = f"list {self.location.url(prefix)}", self._transport.send
+        while True:
+            page = self._call.find(action, lambda: send("GET", self._objects, None, query))
+            if page is None:
+                return []
             found += storage_wire.entries_of(page, root)
             if not page.get("nextPageToken"):
-                break
+                return found
             query["pageToken"] = page["nextPageToken"]
-        return found
 
     def delete(self, path: str, *, expect: int | None = None) -> None:
         self._call.find(

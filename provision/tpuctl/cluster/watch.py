@@ -29,11 +29,12 @@ class Watch:
         self._store = session.store(site.location)
         self._steward = Steward(session, site.location, request.cluster_id, self._warn_once)
         self._record: ClusterRecord | None = None
-        self._record_due = 0.0
+        self._record_due = self._logs_due = 0.0
         self._relay: tuple[LogReader, Callable[[Output], None]] | None = None
         self._marks: set[str] = set()
         # Hosts take a new attempt for watched, so a short run needs no mark.
         self._mark_due = request.submitted_at + pace.MARK_SECONDS
+        self._behind, self._ahead_due = 0, request.submitted_at + 2
         self._failure_lines = 0
         self._attempts_read = 0
         self._state = RunState(request.number)
@@ -83,8 +84,7 @@ class Watch:
                     self._on_event(Event("run", said := news))
                 if clock.time() >= deadline:
                     raise TimeoutError(f"Run {self._request.id} has not finished.")
-                listings = self._relay[0].listings if self._relay else 0
-                clock.sleep(pace.reader(clock.time() - began, listings))
+                clock.sleep(pace.reader(clock.time() - began))
         finally:
             self._steward.close()
 
@@ -99,10 +99,12 @@ class Watch:
 
     def _pass_on(self, attempt: Attempt) -> None:
         verdict = attempt.verdict
-        if self._relay:
+        if self._relay and (verdict or self._session.clock.time() >= self._logs_due):
             reader, on_output = self._relay
             for output in reader.news(attempt.number, attempt.opening.hosts):
                 on_output(output)
+            pause = 0.0 if verdict else pace.relisting(reader.listings)
+            self._logs_due = self._session.clock.time() + pause if pause else 0.0
             if self._failure_lines and verdict and verdict.outcome == "failed" and verdict.worker:
                 where = (self._request.number, attempt.number, verdict.worker)
                 on_output(last_lines(self._store, *where, self._failure_lines))
@@ -131,10 +133,19 @@ class Watch:
             which = "its" if wish and not wish.established else "a new"
             return f"{info.id} is waiting for {which} slice{why}"
         if attempt is None:
-            return f"{info.id} is queued"
+            return f"{info.id} is queued{self._ahead()}"
         again = f" (attempt {attempt.number})" if attempt.number > 1 else ""
         verb = {"preparing": "setting up"}.get(info.state, info.state)
         return f"{info.id} is {verb} on {count(attempt.opening.hosts, 'host')}{again}"
+
+    def _ahead(self) -> str:
+        """Which run has the slice. Asked seldom, and not of a run that is just being taken up."""
+        now = self._session.clock.time()
+        if self._record and now >= self._ahead_due:
+            self._ahead_due = now + STEADY_SECONDS
+            others = RunBook(self._store).unfinished(self._record.first_run)[:1]
+            self._behind = next((s.number for s in others if s.number < self._request.number), 0)
+        return f" behind run {self._behind}" if self._behind else ""
 
     def _mind_cluster(self, record: ClusterRecord) -> float:
         """Return the seconds until it is due again."""

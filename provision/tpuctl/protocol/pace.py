@@ -23,6 +23,10 @@ def prompt_logs(worker: int, hosts: int) -> float:
     return max(1.0, hosts / 100) if worker else 0.5
 
 
-def reader(waited: float, listings: int) -> float:
-    """`listings` is how many its last look at the logs took."""
-    return min(max(waited / 5, 0.05), 0.6) * max(listings / 2, 1)
+def reader(waited: float) -> float:
+    return min(max(waited / 5, 0.05), 0.6)
+
+
+def relisting(pages: int) -> float:
+    """Until the logs are listed again, after a look that took so many pages."""
+    return min(0.3 * pages, 5.0) if pages > 2 else 0.0

@@ -64,15 +64,13 @@ class LogReader:
             return [e for e in listed if _place(e)[2] >= self._offsets[attempt, _place(e)[1]]]
         workers = range(hosts) if self._workers is None else self._workers
         self.listings = len(workers)
-        return [
-            entry
-            for worker in workers
-            for entry in _chunks(
-                self._store,
-                paths.log(self._run, attempt, worker),
-                start=paths.log_chunk(self._run, attempt, worker, self._offsets[attempt, worker]),
-            )
-        ]
+
+        def of(worker: int) -> list[Entry]:
+            place = (self._run, attempt, worker)
+            start = paths.log_chunk(*place, self._offsets.get((attempt, worker), 0))
+            return _chunks(self._store, paths.log(*place), start=start)
+
+        return [entry for entries in side_by_side(of, workers) for entry in entries]
 
 
 def last_lines(store: Store, run: int, attempt: int, worker: int, count: int) -> Output:

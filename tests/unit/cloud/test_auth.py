@@ -159,6 +159,26 @@ def test_a_kept_token_that_is_refused_is_replaced(laptop, script, headers_of):
     assert laptop.log_in().credentials.token == "new"
 
 
+def test_a_running_command_stays_who_it_was_after_another_log_in(laptop, script):
+    laptop.save_default(USER)
+    laptop.log_in()
+    running = laptop.log_in()
+    laptop.save_default(USER | {"refresh_token": "other"})
+
+    running.credentials.refresh(None)
+
+    assert dict(parse_qsl(script.seen[1].body.decode()))["refresh_token"] == "r"
+
+
+def test_gcloud_is_told_whose_token_is_wanted(laptop, headers_of, tmp_path):
+    laptop.install_gcloud('echo "for-$CLOUDSDK_CORE_ACCOUNT"')
+    del laptop.variables["CLOUDSDK_CORE_ACCOUNT"]
+    (tmp_path / "configurations").mkdir()
+    (tmp_path / "configurations/config_default").write_text("[core]\naccount = a\n")
+
+    assert headers_of(laptop.log_in())["authorization"] == "Bearer for-a"
+
+
 def test_gcloud_is_started_once_for_each_account(laptop, headers_of, tmp_path):
     laptop.install_gcloud(f'echo >> {tmp_path}/asked; echo "for-$CLOUDSDK_CORE_ACCOUNT"')
 

@@ -1,0 +1,31 @@
+import re
+
+import pytest
+
+from tpuctl.cli.main import _command
+
+
+def lines(command, words=""):
+    yield f"{words} --help"
+    for name, inner in getattr(command, "commands", {}).items():
+        yield from lines(inner, f"{words} {name}")
+
+
+def test_no_help_shows_a_python_type_or_doubled_brackets(tpuctl):
+    for line in lines(_command()):
+        assert re.findall(r"<\w.*?>|\[x[<>]|\[\[|[{}]", tpuctl.ok(line).out) == [], line
+
+
+@pytest.mark.parametrize(
+    ("line", "remedy"),
+    [
+        ("up bert --size v2-8", "-n bert"),
+        ("down -y bert", "-n bert"),
+        ("down -n bert --zone us-central1-a", "Leave it out"),
+        ("up --size v2-8 --scopes=cloud-platform", "--service-account"),
+    ],
+)
+def test_a_habit_from_gcloud_gets_our_way_of_saying_it(tpuctl, line, remedy):
+    result = tpuctl(line)
+
+    assert (result.code, remedy in result.err) == (2, True), result.err
