@@ -2,7 +2,10 @@
 
 import shutil
 import struct
+import time
+from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -10,7 +13,7 @@ import psutil
 
 from benchmarks.speed.figures import Amount, Figures, Ratio
 from benchmarks.speed.rig import Rig, rig
-from benchmarks.speed.timing import TPUCTL, Timed, User
+from benchmarks.speed.timing import TPUCTL, Timed, User, in_turn
 from tpuctl.api.client import Client
 from tpuctl.protocol import paths
 from tpuctl.protocol.codec import encode
@@ -47,19 +50,30 @@ def _growth(name: str, *runs: Timed) -> Figures:
     yield Amount(name, large.megabytes, "MB", under=250)
 
 
+def _middling(run: Callable[[], Timed]) -> Timed:
+    (tries,) = in_turn(3, run)
+    return sorted(tries, key=lambda each: each.seconds)[1]
+
+
 def _bundle(it: Rig, count: int) -> Timed:
     code = it.user.work / "code"
     for number in range(count):
         path = code / f"package-{number // 100}" / f"module_{number}.py"
         path.parent.mkdir(parents=True, exist_ok=True)
-        path.write_text(f"NUMBER = {number} + {count}\n" * 50)
-    timed = it.user.weigh(TPUCTL, "run", "--", "true")
+        path.write_text(f"NUMBER = {number}\n" * 50)
+
+    def edit_and_run() -> Timed:
+        path.write_text(f"EDITED = {time.time()}\n")
+        return it.user.weigh(TPUCTL, "run", "--", "true")
+
+    timed = _middling(edit_and_run)
     shutil.rmtree(code)
     return timed
 
 
 def _logs(it: Rig, size: int) -> Timed:
-    return it.user.weigh(TPUCTL, "run", "--", "bash", "-c", f"yes {'x' * 99} | head -c {size}")
+    flood = f"yes {'x' * 99} | head -c {size}"
+    return _middling(lambda: it.user.weigh(TPUCTL, "run", "--", "bash", "-c", flood))
 
 
 def _agent_megabytes(it: Rig) -> float:
@@ -89,7 +103,9 @@ def _after_runs(it: Rig, count: int) -> dict[str, Timed]:
     it.sim.reboot(it.node)
     it.user.tpuctl("run", "--", "true")
     lines = {"status": ("status",), "runs": ("runs", "--last", 0), "run": ("run", "--", "true")}
-    return {name: it.user.weigh(TPUCTL, *words) for name, words in lines.items()}
+    return {
+        name: _middling(partial(it.user.weigh, TPUCTL, *words)) for name, words in lines.items()
+    }
 
 
 def _records(user: User, count: int) -> Timed:
@@ -100,4 +116,4 @@ def _records(user: User, count: int) -> Timed:
         images.writelines(random.bytes(784 * 1000) for _ in range(count // 1000))
     labels = random.integers(10, size=count, dtype=np.uint8).tobytes()
     (source / "train-labels-idx1-ubyte").write_bytes(struct.pack(">2I", 0x801, count) + labels)
-    return user.weigh(TPUCTL, "data", "convert", source, f"out-{count}")
+    return _middling(lambda: user.weigh(TPUCTL, "data", "convert", source, f"out-{count}"))

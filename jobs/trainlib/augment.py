@@ -21,12 +21,14 @@ def suited_to(data: Manifest) -> str:
 
 
 def apply(images: NDArray[np.uint8], how: str, random: np.random.Generator) -> NDArray[np.uint8]:
-    """Shift and flip. A random crop needs the image at its full size, so it is made in decoding."""
+    """Shift and flip, maybe in place. A random crop needs the whole image, so decoding makes it."""
     if how in ("shift", "flip"):
         images = _shifted(images, random)
     if how in ("flip", "crop"):
-        flipped = random.random(len(images)) < 0.5
-        images = np.where(flipped[:, None, None, None], images[:, :, ::-1], images)
+        for at in np.flatnonzero(random.random(len(images)) < 0.5):
+            # By channel: copying three bytes at a time would cost a fifth of decoding a JPEG.
+            for plane in images[at].transpose(2, 0, 1):
+                plane[:] = plane[:, ::-1]
     return images
 
 

@@ -25,7 +25,8 @@ class Gleaner:
     def __init__(self, code: Path, named: Iterable[Path], mounts: Iterable[Path]) -> None:
         """Make it just before the job starts: what is in `code` now is not the job's work."""
         self._code, self._named, self._mounts = code, list(named), set(mounts)
-        self._before = dict(self._files(code, tidy=True))
+        # As text, since a Path takes several times the memory.
+        self._before = {str(path): stamp for path, stamp in self._files(code, tidy=True)}
         self.left_out: list[tuple[int, str]] = []
         """Size and name of the new files for which there was no room, biggest first."""
         self.unmatched: list[Path] = []
@@ -47,7 +48,7 @@ class Gleaner:
         new = {
             str(path)[start:]: (path, stamp)
             for path, stamp in self._files(self._code, tidy=True)
-            if self._before.get(path) != stamp
+            if self._before.get(str(path)) != stamp
         }
         crowds = Counter(name.partition("/")[0] for name in new)
 

@@ -112,7 +112,10 @@ class Workspace:
             with tarfile.open(archive) as tar:
                 # The filter came with 3.10.12. Whoever can write a bundle can run code here anyway.
                 tar.extraction_filter = getattr(tarfile, "tar_filter", None)
-                tar.extractall(self.code)
+                while member := tar.next():
+                    tar.extract(member, self.code)
+                    # It would keep every header, and a bundle may have tens of thousands.
+                    tar.members.clear()  # type: ignore[attr-defined]
             archive.unlink()
 
     def environment(self, coordinator: str = "") -> dict[str, str]:

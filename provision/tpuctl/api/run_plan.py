@@ -17,7 +17,7 @@ from tpuctl.events import OnEvent
 from tpuctl.protocol import paths
 from tpuctl.protocol.cluster import ClusterRecord, Wish
 from tpuctl.protocol.hosts import read_hosts
-from tpuctl.protocol.limits import deadlines, read_activity
+from tpuctl.protocol.limits import Activity, deadlines, read_activity
 from tpuctl.protocol.runbook import RunBook
 from tpuctl.protocol.runs import Mark, Resumption, RunRequest
 from tpuctl.protocol.store import Store, amend, publish_once
@@ -214,14 +214,17 @@ def holding_off_idle(
 
 def _hold_off_idle(session: Session, store: Store, record: ClusterRecord) -> None:
     now = session.clock.time()
-    for deadline in deadlines(record, read_activity(store, record.first_run), now):
-        if deadline.limit == "idle" and deadline.at < now + _STAGING_SECONDS:
-            renewed = amend(
-                store,
-                ClusterRecord,
-                paths.CLUSTER,
-                lambda r: (
-                    r if r.tombstone else replace(r, limits=replace(r.limits, renewed_at=now))
-                ),
-            )
-            _slice(session, renewed or record.ended("its record is gone", now))
+
+    def falls_soon(activity: Activity) -> bool:
+        due = deadlines(record, activity, now)
+        return any(each.limit == "idle" and each.at < now + _STAGING_SECONDS for each in due)
+
+    # Runs only put the limit off, so if it is far off without them they need not be read.
+    if falls_soon(Activity()) and falls_soon(read_activity(store, record.first_run)):
+        renewed = amend(
+            store,
+            ClusterRecord,
+            paths.CLUSTER,
+            lambda r: r if r.tombstone else replace(r, limits=replace(r.limits, renewed_at=now)),
+        )
+        _slice(session, renewed or record.ended("its record is gone", now))

@@ -1,20 +1,22 @@
 """How a cluster is doing, from its record, Google's view of its machines, and its agents."""
 
-import functools
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Literal
 
 from tpuctl.cluster import accounts
 from tpuctl.cluster.accounts import LimitStatus, Spend
 from tpuctl.cluster.directory import Site
+from tpuctl.cluster.glimpse import Glimpse, ask_early
 from tpuctl.cluster.session import Session
 from tpuctl.cluster.use import UseWatch
 from tpuctl.errors import TpuctlError
-from tpuctl.parallel import side_by_side
+from tpuctl.protocol import paths
 from tpuctl.protocol.cluster import ClusterRecord, Intent, Part
 from tpuctl.protocol.hosts import SILENT_SECONDS, HostRecord, read_hosts
 from tpuctl.protocol.limits import Activity, fallen, read_activity
 from tpuctl.protocol.runbook import RunBook
+from tpuctl.protocol.store import Store
 from tpuctl.protocol.work import LIMIT, WorkSummary
 from tpuctl.resources.machines import Resource
 from tpuctl.runs.info import RunInfo, checkpoint_warning, describe
@@ -101,12 +103,23 @@ def status(session: Session, site: Site) -> ClusterStatus:
     if record is None:
         lacking = site.problem.cause if site.problem else "Its record is missing."
         return replace(base, reason=f"{lacking} `tpuctl down` removes what is left.")
-    looks = side_by_side(functools.partial(_machine, session, site, record), record.intents)
+    store, looks = Glimpse(session.store(location)), dict[str, MachineStatus]()
+
+    def look(record: ClusterRecord, intent: Intent) -> None:
+        looks[intent.name] = _machine(session, store, record, intent)
+
+    ask_early(
+        *(partial(look, record, intent) for intent in record.intents),
+        *(partial(read_hosts, store, intent.name) for intent in record.intents),
+        partial(read_activity, store, record.first_run),
+        partial(store.entries, paths.HOSTS),
+    )
     machines: dict[Part, MachineStatus] = {
-        intent.part: look for intent, look in zip(record.intents, looks, strict=True)
+        intent.part: looks.get(intent.name) or _machine(session, store, record, intent)
+        for intent in record.intents
     }
     tpu, wish = machines.get("tpu"), record.wish("tpu")
-    store, now = session.store(location), session.clock.time()
+    now = session.clock.time()
     lost = (machine for machine in machines.values() if machine.health == "lost")
     beats = {m.name: [host.heard_at for host in m.hosts if host.heard_at] for m in lost}
     billed = accounts.closed(record, beats, now)
@@ -196,7 +209,9 @@ def _reason(record: ClusterRecord) -> str:
     return "\n".join(dict.fromkeys(filter(None, (record.lost, *tries))))
 
 
-def _machine(session: Session, site: Site, record: ClusterRecord, intent: Intent) -> MachineStatus:
+def _machine(
+    session: Session, store: Store, record: ClusterRecord, intent: Intent
+) -> MachineStatus:
     wish, resource = record.wish(intent.part), Resource(session.cloud, record, intent)
     kind, note = (wish.machine, intent.price_note) if wish else ("", "")
     base = MachineStatus(
@@ -204,9 +219,7 @@ def _machine(session: Session, site: Site, record: ClusterRecord, intent: Intent
     )
     try:
         seen = resource.observe()
-        heard = {
-            host.worker: host for host in read_hosts(session.store(site.location), intent.name)
-        }
+        heard = {host.worker: host for host in read_hosts(store, intent.name)}
     except TpuctlError as error:
         return replace(base, problem=error.cause)
     gone = intent.ready_at is not None and (seen is None or seen.phase in ("lost", "deleting"))
