@@ -1,6 +1,7 @@
 import pytest
 
 from tpuctl.cli.terminal import TerminalFilter
+from tpuctl.cli.ui import Ui
 
 BAR = "\x1b[32m 50%|█████     |\x1b[0m\r\x1b[A\x1b[2K\x1b[?25l\tdone\b\n".encode()
 
@@ -18,3 +19,12 @@ def test_a_progress_bar_passes_unchanged_however_it_is_cut(size):
 )
 def test_nothing_else_can_steer_the_terminal(code):
     assert TerminalFilter()(code + b".").decode().isprintable()
+
+
+def test_an_indented_line_keeps_its_indent_where_a_terminal_wraps_it(monkeypatch, capsys):
+    monkeypatch.setenv("COLUMNS", "20")
+    monkeypatch.setattr("sys.stdout.isatty", lambda: True)
+
+    Ui(as_json=False).say("  one two three four five six")
+
+    assert capsys.readouterr().out == "  one two three four\n  five six\n"

@@ -107,7 +107,9 @@ def arrived(ui: Ui, status: ClusterStatus, *, changed: bool, named: bool) -> Non
     ui.say(f"Cluster {status.name} {verb} {status.state}{_mark(ui)}: {what}.", "bold")
     name = f" -n {status.name}" if named else ""
     step = f"run mnist{name}" if status.size else f"create-tpu{name} --size SIZE"
-    ui.note(f"Next: `{ui.command(step)}`. To stop paying: `{ui.command('down' + name)}`.", "dim")
+    if ui.hints:
+        down = ui.command(f"down{name}")
+        ui.note(f"Next: `{ui.command(step)}`. To stop paying: `{down}`.", "dim")
     ui.result(status)
 
 

@@ -27,10 +27,13 @@ def demo(
     ] = None,
 ) -> None:
     """See up, run, a preemption and down on the simulator, with real training and no account."""
+    from tpuctl.cluster.catalogue import size_named
     from tpuctl.rehearsal.sandbox import CheckpointAlarm, require_training, sandbox
 
     it = of(context)
     require_training()
+    # One whose price is listed, and from which `up` need not move, where the size allows.
+    zone = "us-east5-a" if "us-east5-a" in size_named(size).zones else "us-central1-a"
     it.ui.note(
         "A rehearsal: Google Cloud is simulated, and the training is real, on this CPU.", "magenta"
     )
@@ -54,7 +57,7 @@ def demo(
             it.ui.note("\n# The controller gets a new one, and the run carries on.", "dim")
 
         running.clock = CheckpointAlarm(settings, preempt)
-        where = ("--zone", "us-central1-f", "--size", size, "--spot")
+        where = ("--zone", zone, "--size", size, "--spot")
         outputs = ("--to", str(keep.absolute())) if keep else ()
         train = ("run", "resnet", *outputs, "--", *_SCHEDULE)
         try:

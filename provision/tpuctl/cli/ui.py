@@ -40,11 +40,11 @@ class Ui:
         """Part of the result, which `--json` replaces."""
         if not self.as_json:
             self.progress.pause()
-            self._out.print(plain(text, style) if isinstance(text, str) else text)
+            _print(self._out, text, style)
 
     def note(self, text: str | Text = "", style: str = "") -> None:
         self.progress.pause()
-        self._err.print(plain(text, style) if isinstance(text, str) else text)
+        _print(self._err, text, style)
 
     def warn(self, warnings: Sequence[str]) -> None:
         for warning in warnings:
@@ -92,6 +92,18 @@ class Ui:
             "exit_code": error.exit_code,
         }
         self.result(error.result or {}, error=facts)
+
+
+def _print(console: Console, text: str | Text, style: str) -> None:
+    """On a terminal, an indented line keeps its indent where it wraps."""
+    line = plain(text, style) if isinstance(text, str) else text
+    indent = len(line) - len(line.plain.lstrip(" "))
+    if console.soft_wrap or not 0 < indent < console.width / 2 or len(line) <= console.width:
+        console.print(line)
+        return
+    for part in line[indent:].wrap(console, console.width - indent):
+        part.rstrip()
+        console.print(Text(" " * indent) + part)
 
 
 def columns(

@@ -132,6 +132,8 @@ class Watch:
             wish = record.wish("tpu")
             which = "its" if wish and not wish.established else "a new"
             return f"{info.id} is waiting for {which} slice{why}"
+        if attempt is None and info.attempts:
+            return f"{info.id} is waiting to start again"
         if attempt is None:
             return f"{info.id} is queued{self._ahead()}"
         again = f" (attempt {attempt.number})" if attempt.number > 1 else ""
