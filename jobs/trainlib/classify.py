@@ -35,10 +35,8 @@ def train(job: Classifier, host: Host, team: Team, scratch: Path) -> int:
     )
     precision = precision_for(options, team)
     model = _build(job, images, precision)
-    host.say(
-        f"Model: {model.name}, {model.count_params():,} weights, in {precision}. "
-        f"Training for {plan.steps:,} steps of {plan.batch_size:,} images."
-    )
+    host.say(f"Model: {model.name}, {model.count_params():,} weights, in {precision}.")
+    host.say(f"Training for {plan.steps:,} steps of {plan.batch_size:,} images.")
     if job.adapt:
         job.adapt(model)
     steps = ClassifierSteps(model, plan, job.recipe.weight_decay, team)
@@ -108,9 +106,9 @@ class _Run:
         )
         hosts = team.processes
         agreement = f", with equal weights on all {hosts} hosts" if hosts > 1 else ""
-        speed = self.steps.images_per_second
-        pace = f" It trained on {speed:,.{0 if speed >= 10 else 1}f} images/s." if speed else ""
-        host.say(f"Done: {result}{agreement}.{pace}")
+        host.say(f"Done: {result}{agreement}.")
+        if speed := self.steps.images_per_second:
+            host.say(f"It trained on {speed:,.{0 if speed >= 10 else 1}f} images/s.")
         host.say(f"Wrote model.keras, metrics.json, curves.png, {', '.join(written)}.")
 
     def _write_reports(self, unlabelled: Answers | None) -> list[str]:

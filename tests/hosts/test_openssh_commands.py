@@ -83,6 +83,12 @@ def test_a_command_starts_in_work_and_its_streams_stay_apart_and_exact(sshd, gat
     assert (host.exit_code, host.stderr) == (7, f"{sshd.work}\n".encode())
 
 
+def test_a_missing_program_is_reported_as_a_shell_would(sshd, gate):
+    (host,) = execute(gate, [sshd.target(0)], ["nosuch", "-l"], count=1).hosts
+
+    assert (host.exit_code, host.stderr) == (127, b"nosuch: command not found\n")
+
+
 def test_a_dead_host_hides_no_other_and_the_first_failure_gives_the_code(sshd, gate):
     with socket.socket() as closed:
         closed.bind(("127.0.0.1", 0))

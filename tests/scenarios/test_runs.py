@@ -51,6 +51,7 @@ def test_runs_take_turns_and_a_cancelled_one_never_starts(tpuctl):
     first, second = (tpuctl.ok(f"logs {number} --json").json for number in (1, 2))
     assert first["ended_at"] <= third["started_at"]
     assert (second["state"], second["started_at"], second["logs"]) == ("cancelled", None, [])
+    assert (second["attempts"], second["cost"]) == (0, 0)
     assert third["logs"] == [{"attempt": 1, "worker": 0, "text": steps(1, 20), "truncated": False}]
 
 

@@ -6,10 +6,11 @@ from typing import TYPE_CHECKING
 
 from tpuctl import errors, units
 from tpuctl.api.records import readable
-from tpuctl.cluster.directory import Site
+from tpuctl.cluster.directory import Site, with_record
 from tpuctl.cluster.session import Session
 from tpuctl.events import Event, OnEvent
 from tpuctl.protocol import paths
+from tpuctl.protocol.runbook import RunBook
 from tpuctl.protocol.runs import Mark, RunRequest
 from tpuctl.protocol.store import publish_once
 from tpuctl.runs import outputs
@@ -42,6 +43,14 @@ class Run:
     def info(self) -> RunInfo:
         """How it stands now."""
         return self._watch().look()
+
+    @readable
+    def waits_for(self) -> int | None:
+        """The number of the earlier run that has the slice, if one has."""
+        record = with_record(self._session, self._site).record
+        if not record or record.id != self.cluster_id:
+            return None
+        return RunBook(self._store).ahead_of(self.number, record.first_run)
 
     @readable
     def wait(self, *, timeout: float | None = None) -> RunInfo:

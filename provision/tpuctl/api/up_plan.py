@@ -86,7 +86,7 @@ class UpPlan:
 
         steps = tuple(_step(blueprint, record, wish) for wish in record.wishes)
         action: Literal["create", "keep"] = "create" if blueprint.creates_bucket else "keep"
-        note = f"${prices.STORAGE_GB_MONTH:.2f} per GB a month"
+        note = f"${prices.STORAGE_GB_MONTH:.2f}/GB-month"
         tpu, limits = record.wish("tpu"), blueprint.limits.applied(record.limits, 0.0)
         return cls(
             name=record.name,

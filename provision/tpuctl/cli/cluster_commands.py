@@ -36,6 +36,8 @@ def up(context: typer.Context, **_: object) -> None:
 
     gcloud's spellings work too, such as --accelerator-type, --version, --quiet, --format=json and
     --impersonate-service-account. The name goes after -n.
+
+    It asks first on a terminal; in a script or a pipe it goes ahead.
     """
     _bring_up(context)
 

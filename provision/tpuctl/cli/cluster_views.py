@@ -46,6 +46,9 @@ def up_plan(ui: Ui, plan: "UpPlan", *, dry_run: bool, then: str = "") -> None:
             show(line)
         each_minute = units.dollars(plan.hourly_price / 60)
         show(f"  Total: {_hourly(plan.hourly_price)}, {each_minute} a minute.")
+        for step in plan.steps:
+            if step.kind == "tpu" and step.price_note:
+                show(f"  The TPU's price is {step.price_note}.")
         for line in filter(None, (*_search(plan), then, _promise(plan))):
             show(f"  {line}")
         if plan.settings:
@@ -54,9 +57,6 @@ def up_plan(ui: Ui, plan: "UpPlan", *, dry_run: bool, then: str = "") -> None:
                 + " ".join(f"--{k.replace('_', '-')}={v}" for k, v in plan.settings.items())
             )
         show(f"  List prices of {plan.prices_as_of}.", "dim")
-        for step in plan.steps:
-            if step.kind == "tpu" and step.price_note:
-                show(f"  The TPU's price: {step.price_note}.", "dim")
     if dry_run:
         ui.note("Dry run: nothing was changed.")
         ui.result(plan, dry_run=True)
@@ -256,9 +256,11 @@ def gone(ui: Ui, plan: "DownPlan", result: "DownResult", *, show: Show) -> None:
 def _kept(ui: Ui, kept: "Kept", name: str | None, show: Show) -> None:
     cost = f"{units.size(kept.bytes)}, {units.dollars(kept.monthly_cost)} a month"
     show(f"Kept {kept.url} ({cost}): it holds {', and '.join(kept.holds)}.")
-    fetch, purge = ui.command(f"fetch -n {name}"), ui.command(f"down -n {name} --purge")
-    outputs = f"`{fetch}` downloads outputs, and " * any("outputs" in held for held in kept.holds)
-    show(f"{outputs}`{purge}` deletes it all.")
+    if runs := kept.unfetched_runs:
+        fetch = ui.command(f"fetch {runs[-1]} -n {name}")
+        others = ", and likewise the others'" if len(runs) > 1 else ""
+        show(f"`{fetch}` downloads that run's outputs{others}.")
+    show(f"`{ui.command(f'down -n {name} --purge')}` deletes it all.")
 
 
 def _machine(machine: MachineStatus, what: str) -> str:

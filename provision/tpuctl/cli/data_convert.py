@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
+from tpuctl import units
 from tpuctl.cli.invocation import Json, of
 
 if TYPE_CHECKING:
@@ -86,7 +87,7 @@ def _bar() -> Iterator[Callable[["Progress"], None]]:
 
 
 def _describe(ui: "Ui", converted: "Converted", out: Path) -> None:
-    ui.say(f"Converted {converted.kind} to {out} ({converted.size / 1e6:,.1f} MB).", "bold")
+    ui.say(f"Converted {converted.kind} to {out} ({units.size(converted.size)}).", "bold")
     ui.say("  " + ", ".join(f"{count:,} {split}" for split, count in converted.counts.items()))
     if image := converted.features.get("image"):
         ui.say(f"  raw images of {'x'.join(map(str, image.shape))}")

@@ -75,9 +75,8 @@ def demo(
         f"and the model read {accuracy:.1%} of the held-out digits.",
         "bold",
     )
-    it.ui.say(
-        f"Its outputs are in {keep}." if keep else "Nothing is left; --keep FOLDER keeps the model."
-    )
+    gone = "Its outputs are gone too. `tpuctl demo --keep FOLDER` keeps them."
+    it.ui.say(f"Its outputs are in {keep}." if keep else gone)
     it.ui.result(
         {"simulated": True, "accuracy": accuracy, "resumed_from_step": step, "outputs": keep}
     )

@@ -37,7 +37,7 @@ def init(
     invocation = of(context)
     ui, starter = invocation.ui, write_starter(framework, folder)
     if invocation.sim:
-        ui.mark_simulated(flag=True, announce=False)
+        ui.mark_simulated(announce=False)
     ui.say(f"Wrote {', '.join(starter.files)} to {starter.folder}.")
     if not ui.as_json:
         # A bare word could be taken for a bundled job's name.

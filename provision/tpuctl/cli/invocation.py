@@ -43,7 +43,7 @@ class Invocation:
     def ui(self) -> "Ui":
         from tpuctl.cli.ui import Ui
 
-        return Ui(as_json=self.as_json)
+        return Ui(as_json=self.as_json, sim_flag=self.sim)
 
     @cached_property
     def client(self) -> "Client":
@@ -57,7 +57,7 @@ class Invocation:
             )
         sim = self.sim or self.settings.wants_simulator
         if sim or self.settings.simulated:
-            self.ui.mark_simulated(flag=self.sim, announce=self.announce_simulation)
+            self.ui.mark_simulated(announce=self.announce_simulation)
         return Client(
             project=self.project,
             impersonate_service_account=self.impersonate,

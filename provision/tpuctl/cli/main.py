@@ -89,6 +89,7 @@ def execute(words: Sequence[str], invocation: Invocation | None = None) -> int:
         words, invocation.trailing = words[: words.index("--")], words[words.index("--") + 1 :]
     # Wherever it stands, since a rehearsal must never turn out to be real.
     words.sort(key=lambda word: word != "--sim")
+    invocation.sim |= "--sim" in words
     try:
         words = spellings.translate(words, _command().commands)
         _command().main(words, prog_name="tpuctl", obj=invocation)

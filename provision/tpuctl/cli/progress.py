@@ -3,6 +3,7 @@
 import contextlib
 import re
 import time
+from collections.abc import Callable
 from functools import cached_property
 from typing import TYPE_CHECKING
 
@@ -25,8 +26,8 @@ def plain(text: str, style: str = "") -> Text:
 
 
 class Progress:
-    def __init__(self, console: Console) -> None:
-        self._console = console
+    def __init__(self, console: Console, reword: Callable[[str], str] = str) -> None:
+        self._console, self._reword = console, reword
         self._working: dict[str, tuple[str, float]] = {}
         self._live: Live | None = None
         self.animated = console.is_terminal and not console.is_dumb_terminal
@@ -46,9 +47,9 @@ class Progress:
     def _show(self, event: Event) -> None:
         _, since = self._working.get(event.subject, ("", time.monotonic()))
         if event.level == "warning":
-            self._console.print(Text("Warning: ", "yellow") + plain(event.message))
+            self._console.print(Text("Warning: ", "yellow") + plain(self._reword(event.message)))
         elif event.level == "note":
-            self._console.print(plain(event.message))
+            self._console.print(plain(self._reword(event.message)))
         elif event.level in ("done", "over"):
             self._working = {k: v for k, v in self._working.items() if k != event.subject}
             if not self._working:

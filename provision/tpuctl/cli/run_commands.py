@@ -138,6 +138,8 @@ def logs(
         )
     printer.finish()
     run_views.ended(it.ui, info)
+    if info.state == "queued":
+        _note_queue(it, found, name)
     it.ui.result(info, logs=kept.as_json())
 
 
@@ -213,6 +215,7 @@ def _see_through(context: typer.Context, started: "Run") -> None:
     if flags["detach"]:
         it.ui.say(started.id)
         run_views.left_running(it.ui, started.id, _which(started, name), down=started.down)
+        _note_queue(it, started, name)
         it.ui.result(started.info())
         return
     printer = run_views.Printer(it.ui, bare=0)
@@ -224,6 +227,12 @@ def _see_through(context: typer.Context, started: "Run") -> None:
     down = {"down": _take_down(it, started.cluster, started.cluster_id)} if started.down else {}
     it.ui.result(info, **down)
     raise typer.Exit(info.exit_code or 0)
+
+
+def _note_queue(it: Invocation, waiting: "Run", name: str | None) -> None:
+    if waiting.number > 1 and (ahead := waiting.waits_for()):
+        command = it.ui.command(f"logs -f {ahead}" + (f" -n {name}" if name else ""))
+        it.ui.note(f"It waits for run {ahead} to end: `{command}` follows that one.")
 
 
 def _take_down(it: Invocation, name: str, cluster_id: str) -> "DownResult | None":

@@ -43,6 +43,8 @@ def sizes(
             f"\nOn-demand list prices of {found[0].prices_as_of}, in the cheapest region.", "dim"
         )
         ui.note("The zones are those that Google documents; `up` asks the API.", "dim")
+        if any(offer.generation == "v5e" for offer in shown):
+            ui.note("v5litepod is the API's name for v5e; v5e-8 and the like work too.", "dim")
         if len(shown) < len(found):
             ui.note(f"--all shows {len(found) - len(shown)} more sizes.", "dim")
     ui.result(found)

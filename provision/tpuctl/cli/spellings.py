@@ -4,6 +4,7 @@ import difflib
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
+from tpuctl.cli.help_style import HELP_FLAGS
 from tpuctl.errors import BadInput
 
 _ALIASES = {
@@ -42,7 +43,7 @@ def translate(words: Sequence[str], commands: Mapping[str, Any]) -> list[str]:
     """gcloud's --quiet, --format and impersonation are accepted anywhere, by every command."""
     front, rest = list[str](), list[str]()
     flags: dict[str, Any] = {}
-    quiet, remaining, takes_words = False, iter(words), True
+    command, quiet, remaining, takes_words = "", False, iter(words), True
     for word in remaining:
         flag, equals, value = word.partition("=")
         if word in ("--quiet", "-q"):
@@ -55,18 +56,19 @@ def translate(words: Sequence[str], commands: Mapping[str, Any]) -> list[str]:
             rest.append(_model(value if equals else next(remaining, "")))
         elif not flags and word in commands:
             flags = {name: option for option in commands[word].params for name in option.opts}
-            flags.setdefault("--help", None)
+            command = word
+            flags |= dict.fromkeys(HELP_FLAGS)
             takes_words = "--name" not in flags or any(name[0] != "-" for name in flags)
             rest.append(word)
         else:
             if flag not in flags and _ALIASES.get(flag) in flags:
                 flag = _ALIASES[flag]
-            if flag not in flags and "--name" in flags and rest[0] not in _PASSING:
+            if flag not in flags and "--name" in flags and command not in _PASSING:
                 _refuse_gclouds(flag, is_name=not takes_words)
                 # What follows an option that is not known here may be its value.
                 takes_words |= flag.startswith("-")
-            if rest[:1] and rest[0] in _PASSING:
-                _require_ours(flag, flags, rest[0])
+            if command in _PASSING:
+                _require_ours(flag, flags, command)
             if flag in _ONCE and (flag == "--region" or word.partition("=")[0] != flag):
                 _require_first(flag, rest)
             # A value that happens to look like one of these is left alone.
@@ -91,12 +93,15 @@ def _refuse_gclouds(word: str, *, is_name: bool) -> None:
 def _require_ours(flag: str, flags: Mapping[str, Any], command: str) -> None:
     """The parser would not say that a job's own flags have another place."""
     known = {*flags, "--sim", "--json", "--project"}
-    if not flag.startswith("--") or flag in known or difflib.get_close_matches(flag, known, 1, 0.8):
+    if flag.startswith("--"):
+        if difflib.get_close_matches(flag, known, 1, 0.8):
+            return
+    elif flag == "-" or not flag.startswith("-") or flag[:2] in known:
         return
     raise BadInput(
         f"`tpuctl {command}` has no option {flag}.",
         cause="Everything before `--` is tpuctl's own.",
-        remedy=f"Put the rest after it, as in: tpuctl {command} {_PASSING[command]} {flag}",
+        remedy=f"Put the rest after it, as in `tpuctl {command} {_PASSING[command]} {flag}`.",
     )
 
 

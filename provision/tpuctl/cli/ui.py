@@ -2,6 +2,7 @@
 
 import dataclasses
 import json
+import re
 import sys
 from collections.abc import Mapping, Sequence
 from datetime import UTC, datetime
@@ -16,25 +17,28 @@ from tpuctl.errors import TpuctlError
 
 
 class Ui:
-    def __init__(self, *, as_json: bool) -> None:
+    def __init__(self, *, as_json: bool, sim_flag: bool = False) -> None:
         self.as_json = as_json
         self.simulated = False
         self.hints = True
         """Whether to say what to do next, which the demo does for the user."""
-        self._flag = ""
+        self._flag = " --sim" if sim_flag else ""
         self._out = Console(highlight=False, soft_wrap=not sys.stdout.isatty())
         self._err = Console(stderr=True, highlight=False, soft_wrap=not sys.stderr.isatty())
-        self.progress = Progress(self._err)
+        self.progress = Progress(self._err, self._suggested)
 
-    def mark_simulated(self, *, flag: bool, announce: bool) -> None:
-        self.simulated, self._flag = True, " --sim" if flag else ""
-        self.hints = announce
+    def mark_simulated(self, *, announce: bool) -> None:
+        self.simulated, self.hints = True, announce
         if announce:
             self.note("Simulated: nothing reaches Google, and nothing bills.", "magenta")
 
     def command(self, words: str) -> str:
         """A command to suggest. Copied from a rehearsal, it must not reach the real cloud."""
         return f"tpuctl{self._flag} {words}"
+
+    def _suggested(self, text: str) -> str:
+        """The same for the commands in a message from below, which knows of no flags."""
+        return re.sub(r"`tpuctl (?!--sim)", f"`tpuctl{self._flag} ", text)
 
     def say(self, text: str | Text = "", style: str = "") -> None:
         """Part of the result, which `--json` replaces."""
@@ -48,7 +52,7 @@ class Ui:
 
     def warn(self, warnings: Sequence[str]) -> None:
         for warning in warnings:
-            self.note(Text("Warning: ", "yellow") + plain(warning))
+            self.note(Text("Warning: ", "yellow") + plain(self._suggested(warning)))
 
     def result(self, value: object, **more: object) -> None:
         if self.as_json:
@@ -78,7 +82,7 @@ class Ui:
         return True
 
     def fail(self, error: TpuctlError) -> None:
-        remedy = error.remedy.replace("`tpuctl ", f"`tpuctl{self._flag} ")
+        remedy = self._suggested(error.remedy)
         self.note(
             Text("Error: " if error.exit_code != 130 else "", "bold red") + plain(error.problem)
         )

@@ -109,7 +109,7 @@ Budget = Annotated[
 ]
 
 Framework = _text(
-    "--framework", shows="NAME", about="jax, torch or tensorflow, which has runtimes of its own."
+    "--framework", shows="NAME", about="jax, torch or tensorflow. It decides the runtime."
 )
 
 SLICE: Flags = {

@@ -21,6 +21,7 @@ class Contents:
     precious: tuple[str, ...]
     """What would be lost with it, in words."""
     runs_with_logs: tuple[int, ...]
+    unfetched_runs: tuple[int, ...]
 
     @property
     def size(self) -> int:
@@ -43,14 +44,20 @@ def appraise(store: Store) -> Contents:
     present = {entry.path for entry in entries}
     fetched = {run for runs in held.values() for run in runs if paths.fetched(run) in present}
     spent = {run for run in held["checkpoints"] & fetched if _checkpoints_spent(store, run)}
+    unfetched = held["outputs"] - fetched
     precious = (
-        _of_runs("unfetched outputs", held["outputs"] - fetched),
+        _of_runs("unfetched outputs", unfetched),
         _of_runs("checkpoints", held["checkpoints"] - spent),
         _of_work(store, work),
         f"{count(pushed, 'file')} in {store.location.url(paths.PUSHED)}" if pushed else "",
         f"{count(foreign, 'file')} that tpuctl did not put there" if foreign else "",
     )
-    return Contents(tuple(entries), tuple(filter(None, precious)), tuple(sorted(held["logs"])))
+    return Contents(
+        tuple(entries),
+        tuple(filter(None, precious)),
+        tuple(sorted(held["logs"])),
+        tuple(sorted(unfetched)),
+    )
 
 
 def _checkpoints_spent(store: Store, run: int) -> bool:

@@ -133,6 +133,8 @@ def find(session: Session, name: str | None) -> Site:
     surveyed.require_complete()
     others = sorted({site.name for site in surveyed.sites if site.live})
     remedy = "Pick one with --name." if others else "Make one with `tpuctl up --size SIZE`."
+    if name:
+        remedy = f"`tpuctl ls` shows the names, and `tpuctl up -n {name} --size SIZE` makes it."
     if (saved := session.logs_folder / (name or "")).is_dir():
         remedy += f" Logs that `down` saved are in {saved}."
     raise errors.NoCluster(

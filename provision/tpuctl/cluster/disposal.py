@@ -28,11 +28,13 @@ class Kept:
     bytes: int
     monthly_cost: float
     holds: tuple[str, ...]
+    unfetched_runs: tuple[int, ...] = ()
 
 
 def kept(site: Site, contents: Contents, holds: tuple[str, ...]) -> Kept:
     cost = prices.storage_monthly(contents.size)
-    return Kept("bucket", site.location.bucket, site.location.url(), contents.size, cost, holds)
+    bucket, url = site.location.bucket, site.location.url()
+    return Kept("bucket", bucket, url, contents.size, cost, holds, contents.unfetched_runs)
 
 
 def dispose(session: Session, site: Site, *, purge: bool) -> tuple[Kept | None, Path | None]:

@@ -145,8 +145,8 @@ class Watch:
         now = self._session.clock.time()
         if self._record and now >= self._ahead_due:
             self._ahead_due = now + STEADY_SECONDS
-            others = RunBook(self._store).unfinished(self._record.first_run)[:1]
-            self._behind = next((s.number for s in others if s.number < self._request.number), 0)
+            book = RunBook(self._store)
+            self._behind = book.ahead_of(self._request.number, self._record.first_run) or 0
         return f" behind run {self._behind}" if self._behind else ""
 
     def _mind_cluster(self, record: ClusterRecord) -> float:

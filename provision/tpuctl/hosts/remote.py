@@ -17,13 +17,18 @@ _PREPARE = f"""[ -d ~/{WORK} ] || mkdir -p ~/{WORK}; cd ~/{WORK} || exit 126
 export PATH="$HOME/.local/bin:$PATH"
 """
 
+# Left to `exec`, the complaint would name a line of a script that the user has never seen.
+_REQUIRE = """[[ $1 == */* ]] || type -P -- "$1" >/dev/null ||
+  { echo "$1: command not found" >&2; exit 127; }"""
+
 # Without a terminal, sshd lets a command outlive its connection. So a guard reads a pulse from
 # standard input, and ends the command when that closes or falls silent. It finds processes by
 # their group, and those that have left the group by a variable. The `cat`s keep the guard at its
 # post for as long as anything holds the output open; a daemon that does not is left running.
 _GUARDED = rf"""{_PREPARE}
-exec 3<&0 4>&1 5>&2 </dev/null >/dev/null 2>&1
 mark=$1 silence=$2; shift 2
+{_REQUIRE}
+exec 3<&0 4>&1 5>&2 </dev/null >/dev/null 2>&1
 relay() {{ trap '' TERM; exec cat; }}
 set -m -o pipefail
 (
@@ -72,7 +77,7 @@ def guarded(words: Sequence[str], variables: Mapping[str, int], mark: str) -> st
 
 
 def plain(words: Sequence[str], variables: Mapping[str, int]) -> str:
-    return _bash(_PREPARE + 'exec -- "$@"', words, variables)
+    return _bash(f'{_PREPARE}{_REQUIRE}\nexec -- "$@"', words, variables)
 
 
 def _bash(script: str, words: Sequence[str], variables: Mapping[str, int]) -> str:

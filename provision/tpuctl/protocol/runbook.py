@@ -83,3 +83,7 @@ class RunBook:
 
     def unfinished(self, first: int) -> list[RunState]:
         return [state for state in self.tail(first) if not state.finished]
+
+    def ahead_of(self, run: int, first: int) -> int | None:
+        """The earlier run that has the slice, or is next to get it."""
+        return next((s.number for s in self.unfinished(first)[:1] if s.number < run), None)

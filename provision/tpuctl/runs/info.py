@@ -43,12 +43,21 @@ class RunInfo:
 def describe(
     request: RunRequest, state: RunState, record: ClusterRecord | None, now: float
 ) -> RunInfo:
+    state = _without_formality(state)
     info = _standing(request, state, record, now)
     # With its cluster's record gone, nothing says when an attempt with no verdict ended.
     end = info.ended_at or 0.0 if info.finished else now
     spans = ((a.verdict.at if a.verdict else end) - a.opening.at for a in state.attempts)
     seconds = sum(max(0.0, span) for span in spans)
     return replace(info, duration=round(seconds, 1), cost=round(seconds / 3600 * request.hourly, 4))
+
+
+def _without_formality(state: RunState) -> RunState:
+    """Hosts open an attempt for a run that was cancelled as it waited, but only to close it."""
+    last = state.attempts[-1] if state.attempts else None
+    if last and state.cancel and not last.start and last.opening.at > state.cancel.at:
+        return replace(state, attempts=state.attempts[:-1])
+    return state
 
 
 def _standing(
