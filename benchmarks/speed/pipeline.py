@@ -25,7 +25,7 @@ def pipeline(scratch: Path) -> Figures:
             return float(user.run(sys.executable, "-P", _FEED, how, data).output)
 
         ours, plain = medians(
-            3, lambda: feed("job", "gs://photos"), lambda: feed("plain", "records")
+            7, lambda: feed("job", "gs://photos"), lambda: feed("plain", "records")
         )
     yield Ratio("resnet's input, per core", ours, "tf.data", plain, "images/s", at_least=0.9)
     yield Amount("to feed a v2-8", _V2_8_IMAGES_PER_SECOND / ours, "cores")

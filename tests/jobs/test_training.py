@@ -72,7 +72,10 @@ class TestMnistOnTwoHosts:
         ]
         assert (leader.outputs / "curves.png").read_bytes().startswith(b"\x89PNG")
         openings = {line.split()[0] for line in leader.log.splitlines()}
-        assert openings == {"Rehearsal:", "Running", "Data:", "Model:", "step", "Done:", "Wrote"}
+        assert openings == {
+            *("Rehearsal:", "Running", "Data:", "Model:", "Training", "step"),
+            *("Done:", "It", "Wrote"),
+        }
         assert (other.log, other.checkpoints, other.outputs.exists()) == ("", [], False)
 
     def test_the_coordinator_and_gloo_listen_on_loopback_only(self, trained):

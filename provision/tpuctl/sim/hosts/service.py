@@ -113,7 +113,7 @@ class _Supervisor:
             if self._unit.kill_mode == "mixed":
                 os.kill(main, signal.SIGTERM)
             else:
-                self._tree.terminate()
+                self._tree.terminate(main)
             deadline = time.monotonic() + _STOP_SECONDS
             while main not in children.reap() and (left := deadline - time.monotonic()) > 0:
                 self._wakeup.wait(timeout=left)

@@ -6,7 +6,7 @@ import os
 import signal
 import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
 import psutil
@@ -35,8 +35,9 @@ class Tree:
         """Return once they are all dead."""
         _kill(self._members)
 
-    def terminate(self) -> None:
-        _signal(self._members(), signal.SIGTERM)
+    def terminate(self, main: int) -> None:
+        """`main` first, as systemd does, or a script would go on past its killed child."""
+        _signal(sorted(self._members(), key=lambda process: process.pid != main), signal.SIGTERM)
 
     def _members(self) -> set[psutil.Process]:
         below = set(psutil.Process().children(recursive=True))
@@ -101,7 +102,7 @@ def _kill(members: Callable[[], set[psutil.Process]]) -> None:
         frozen = set(filter(is_alive, frozen)) or set(filter(is_alive, members()))
 
 
-def _signal(processes: set[psutil.Process], number: signal.Signals) -> None:
+def _signal(processes: Iterable[psutil.Process], number: signal.Signals) -> None:
     for process in processes:
         # psutil compares start times, so a recycled pid is left alone.
         with contextlib.suppress(psutil.Error):
