@@ -1,5 +1,6 @@
 """The same work at its usual size and at ten times that."""
 
+import json
 import shutil
 import struct
 import time
@@ -28,6 +29,7 @@ def tenfold(scratch: Path) -> Figures:
         it.user.tpuctl("run", "--", "true")
         yield from _growth("20,000 files: run", *(_bundle(it, n) for n in (1, 2000, 20_000)))
         yield from _growth("1 GB of logs: run", *(_logs(it, size) for size in (1, 10**8, 10**9)))
+        _checkpoint_and_restore(it)
         yield Amount("the agent's peak", _agent_megabytes(it), "MB", under=50)
     with rig(scratch / "runs") as it:
         it.up("v2-8")
@@ -74,6 +76,17 @@ def _bundle(it: Rig, count: int) -> Timed:
 def _logs(it: Rig, size: int) -> Timed:
     flood = f"yes {'x' * 99} | head -c {size}"
     return _middling(lambda: it.user.weigh(TPUCTL, "run", "--", "bash", "-c", flood))
+
+
+def _checkpoint_and_restore(it: Rig) -> None:
+    """800 MB in large and middling files go up, and come down again for a second run."""
+    save = """cd "$TPUCTL_CHECKPOINT_DIR"; mkdir step-1.tmp; for n in {1..8}; do
+        head -c 93M /dev/urandom >step-1.tmp/large-$n; head -c 7M /dev/urandom >step-1.tmp/small-$n
+    done; mv step-1.tmp step-1"""
+    saved = it.user.tpuctl("run", "--json", "--", "bash", "-c", save)
+    count = ("bash", "-c", 'ls "$TPUCTL_CHECKPOINT_DIR/step-1" | wc -l')
+    restored = it.user.tpuctl("run", "--resume", json.loads(saved.output)["id"], "--", *count)
+    assert restored.output.split()[-1] == "16", restored.output
 
 
 def _agent_megabytes(it: Rig) -> float:

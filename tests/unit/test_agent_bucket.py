@@ -1,14 +1,16 @@
 """The agent's own clients for Cloud Storage and the metadata server."""
 
+import errno
+import io
 import json
 import random
-from dataclasses import replace
 
 import pytest
 
 from tpuctl.agent.api import Api
 from tpuctl.agent.bucket import Bucket
 from tpuctl.agent.metadata import Metadata
+from tpuctl.agent.span import Span
 from tpuctl.agent.web import Connections, Reply, Unreachable
 from tpuctl.protocol.codec import encode
 from tpuctl.protocol.hosts import HostConfig
@@ -188,8 +190,12 @@ def test_a_download_comes_in_ranges(bucket, host, tmp_path, size):
 
 def test_damage_in_either_direction_is_caught(bucket, host, big, tmp_path):
     def damage(method, url, headers, body):
-        reply = host.connections(method, url, headers, body.replace(BIG[:8], bytes(8)))
-        return replace(reply, body=reply.body.replace(BIG[:8], bytes(8)))
+        if method == "GET" and body:
+            reply = host.connections(method, url, headers, body)
+            body.fill(io.BytesIO(bytes(8)).read)
+            return reply
+        content = b"".join(body) if isinstance(body, Span) else body
+        return host.connections(method, url, headers, content.replace(BIG[:8], bytes(8)))
 
     bucket.upload("whole", big)
     host.wire = damage
@@ -200,6 +206,25 @@ def test_damage_in_either_direction_is_caught(bucket, host, big, tmp_path):
         bucket.upload("chunked", big)
     with pytest.raises(Unreachable, match="MD5"):
         bucket.write("small", BIG[:9])
+
+
+def test_a_range_that_breaks_off_is_fetched_again(host):
+    replies, copy = [BIG[:5], BIG], io.BytesIO()
+    with HttpServer(lambda _: Response(206, body=replies.pop(0))) as server:
+        Api(host.send, host.metadata, host).call("GET", server.url, Span(copy, 0, len(BIG)))
+
+    assert copy.getvalue() == BIG
+
+
+def test_a_full_disk_is_not_taken_for_the_network(bucket, host):
+    class Full(io.BytesIO):
+        def write(self, _):
+            raise OSError(errno.ENOSPC, "No space left on device")
+
+    with HttpServer(lambda _: Response(206, body=BIG)) as server, pytest.raises(OSError) as raised:
+        bucket.api.call("GET", server.url, Span(Full(), 0, len(BIG)))
+
+    assert (raised.value.errno, len(host.sent)) == (errno.ENOSPC, 1)
 
 
 def test_a_refused_token_is_replaced(bucket, host):

@@ -6,7 +6,7 @@ from collections.abc import Container, Mapping
 from dataclasses import dataclass
 
 from tpuctl.agent.metadata import Metadata
-from tpuctl.agent.web import Reply, Send, Unreachable
+from tpuctl.agent.web import Body, Reply, Send, Unreachable
 from tpuctl.protocol.clock import Clock
 
 _TRIES = 3
@@ -23,7 +23,7 @@ class Api:
         self,
         method: str,
         url: str,
-        body: bytes = b"",
+        body: Body = b"",
         headers: Mapping[str, str] | None = None,
         *,
         accept: Container[int] = (),

@@ -9,11 +9,12 @@ from typing import BinaryIO
 from urllib.parse import quote, urlencode
 
 from tpuctl.agent.api import Api
+from tpuctl.agent.span import BLOCK_BYTES, Span
 from tpuctl.agent.web import Unreachable
 from tpuctl.protocol.storage_wire import LISTED, entries_of, multipart
 from tpuctl.protocol.store import Entry, Location, Stale, Stored
 
-# A multiple of 256 KiB, as resumable uploads require. It bounds the agent's memory.
+# A multiple of 256 KiB, as resumable uploads require. A broken transfer loses no more than this.
 CHUNK_BYTES = 8 * 1024 * 1024
 _STALLS = 3
 
@@ -68,7 +69,7 @@ class Bucket:
         with file.open("rb") as source:
             size = source.seek(0, 2)
             source.seek(0)
-            if size <= CHUNK_BYTES:
+            if size <= BLOCK_BYTES:
                 self.write(path, source.read(size))
             else:
                 self._upload_in_chunks(path, source, size)
@@ -76,14 +77,15 @@ class Bucket:
     def download(self, path: str, file: Path) -> None:
         about = json.loads(self.api.call("GET", self._object(path)).body)
         url = self._object(path, "/download", alt="media", generation=about["generation"])
-        digest = hashlib.md5(usedforsecurity=False)
+        digest, size = hashlib.md5(usedforsecurity=False), int(about["size"])
         file.parent.mkdir(parents=True, exist_ok=True)
-        with file.open("wb") as target:
-            for first in range(0, int(about["size"]), CHUNK_BYTES):
-                span = {"Range": f"bytes={first}-{first + CHUNK_BYTES - 1}"}
-                chunk = self.api.call("GET", url, headers=span).body
-                digest.update(chunk)
-                target.write(chunk)
+        with file.open("w+b") as target:
+            for first in range(0, size, CHUNK_BYTES):
+                chunk = Span(target, first, min(CHUNK_BYTES, size - first))
+                wanted = {"Range": f"bytes={first}-{first + CHUNK_BYTES - 1}"}
+                self.api.call("GET", url, chunk, wanted)
+                for block in chunk:
+                    digest.update(block)
         if about.get("md5Hash") not in (None, base64.b64encode(digest.digest()).decode()):
             raise Unreachable(f"{self.location.url(path)} was damaged on its way here")
 
@@ -108,13 +110,11 @@ class Bucket:
         opened = self.api.call("POST", url, resource, {"Content-Type": "application/json"})
         digest, hashed, sent, stalls = hashlib.md5(usedforsecurity=False), 0, 0, 0
         while stalls < _STALLS:
-            source.seek(sent)
-            chunk = source.read(min(CHUNK_BYTES, size - sent))
-            if len(chunk) < min(CHUNK_BYTES, size - sent):
-                raise OSError(f"{source.name} shrank while it was being uploaded")
-            digest.update(chunk[hashed - sent :])
-            hashed = max(hashed, sent + len(chunk))
-            span = f"{sent}-{sent + len(chunk) - 1}" if chunk else "*"
+            end = min(sent + CHUNK_BYTES, size)
+            for block in Span(source, hashed, max(end - hashed, 0)):
+                digest.update(block)
+            chunk, hashed = Span(source, sent, end - sent), max(hashed, end)
+            span = f"{sent}-{end - 1}" if chunk.size else "*"
             headers = {"Content-Range": f"bytes {span}/{size}"}
             if hashed == size:
                 headers["X-Goog-Hash"] = f"md5={base64.b64encode(digest.digest()).decode()}"

@@ -6,6 +6,8 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from urllib.parse import urlsplit
 
+from tpuctl.agent.span import FileTrouble, Span
+
 TIMEOUT_SECONDS = 30.0
 
 
@@ -25,7 +27,10 @@ class Reply:
     body: bytes
 
 
-Send = Callable[[str, str, Mapping[str, str], bytes], Reply]
+Body = bytes | Span
+"""A GET sends none, so its Span is where the body of a successful reply goes."""
+
+Send = Callable[[str, str, Mapping[str, str], Body], Reply]
 """Takes method, URL, headers and body. Raises Unreachable when no answer comes."""
 
 
@@ -35,7 +40,7 @@ class Connections(threading.local):
     def __init__(self) -> None:
         self._open: dict[str, http.client.HTTPConnection] = {}
 
-    def __call__(self, method: str, url: str, headers: Mapping[str, str], body: bytes) -> Reply:
+    def __call__(self, method: str, url: str, headers: Mapping[str, str], body: Body) -> Reply:
         parts = urlsplit(url)
         target = f"{parts.path}?{parts.query}" if parts.query else parts.path
         secure = parts.scheme == "https"
@@ -44,10 +49,10 @@ class Connections(threading.local):
             kept = self._open.pop(parts.netloc, None)
             connection = kept or connect(parts.netloc, timeout=TIMEOUT_SECONDS)
             try:
-                connection.request(method, target, body or None, dict(headers))
-                response = connection.getresponse()
-                names = {name.lower(): value for name, value in response.getheaders()}
-                reply = Reply(response.status, names, response.read())
+                reply = _exchange(connection, method, target, dict(headers), body)
+            except FileTrouble:
+                connection.close()
+                raise
             except (OSError, http.client.HTTPException) as error:
                 connection.close()
                 # The server may have closed a kept connection. All our calls are safe to repeat.
@@ -56,3 +61,22 @@ class Connections(threading.local):
                 raise Unreachable(f"no answer from {parts.netloc} ({error})") from error
             self._open[parts.netloc] = connection
             return reply
+
+
+def _exchange(
+    connection: http.client.HTTPConnection,
+    method: str,
+    target: str,
+    headers: dict[str, str],
+    body: Body,
+) -> Reply:
+    sink = body if isinstance(body, Span) and method == "GET" else None
+    if isinstance(body, Span) and not sink:
+        headers["Content-Length"] = str(body.size)
+    connection.request(method, target, None if sink else body or None, headers)
+    response = connection.getresponse()
+    names = {name.lower(): value for name, value in response.getheaders()}
+    # Read in blocks, a reply that breaks off raises nothing by itself.
+    if sink and response.status < 300 and not sink.fill(response.read):
+        raise http.client.HTTPException("the reply was cut short")
+    return Reply(response.status, names, response.read())

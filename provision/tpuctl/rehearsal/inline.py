@@ -1,5 +1,6 @@
 """Inline hosts: the real agent and controller logic, stepped in this process on a virtual clock."""
 
+import io
 import shutil
 import tempfile
 import threading
@@ -16,7 +17,8 @@ from tpuctl.agent.bucket import Bucket
 from tpuctl.agent.deleter import Deleter
 from tpuctl.agent.desk import Desk
 from tpuctl.agent.metadata import Metadata
-from tpuctl.agent.web import Reply, Unreachable
+from tpuctl.agent.span import Span
+from tpuctl.agent.web import Body, Reply, Unreachable
 from tpuctl.cloud.auth import Login, Token
 from tpuctl.cloud.project import Cloud
 from tpuctl.cluster.session import Session
@@ -184,8 +186,10 @@ class _Wire:
     simulator: Simulator
     guest: Guest
 
-    def __call__(self, method: str, url: str, headers: Mapping[str, str], body: bytes) -> Reply:
-        parts = urlsplit(url)
+    def __call__(self, method: str, url: str, headers: Mapping[str, str], body: Body) -> Reply:
+        parts, sink = urlsplit(url), None
+        if isinstance(body, Span):
+            sink, body = (body, b"") if method == "GET" else (None, b"".join(body))
         named = {"host": parts.netloc, **{name.lower(): value for name, value in headers.items()}}
         request = Request(method, f"{parts.path}?{parts.query}".rstrip("?"), named, body)
         serve = self.guest.metadata if parts.netloc == _METADATA else self.simulator.handle
@@ -194,6 +198,9 @@ class _Wire:
         except NoReply as error:
             raise Unreachable(f"no answer from {parts.netloc}") from error
         answered = {name.lower(): value for name, value in response.headers.items()}
+        if sink and response.status < 300:
+            sink.fill(io.BytesIO(response.body).read)
+            return Reply(response.status, answered, b"")
         return Reply(response.status, answered, response.body)
 
 
