@@ -178,6 +178,17 @@ def test_a_file_that_shrinks_is_not_stored(bucket, host, big):
     assert bucket.read("big") is None
 
 
+def test_a_file_that_is_rewritten_meanwhile_is_stored_as_it_was_read(bucket, host, big):
+    def rewrite(*request):
+        big.write_bytes(bytes([len(host.sent)]) * len(BIG))
+        return host.connections(*request)
+
+    host.wire = rewrite
+    bucket.upload("big", big)
+
+    assert host.stored("big") == b"\2" * CHUNK + b"\3" * CHUNK + b"\3" * 5
+
+
 @pytest.mark.parametrize("size", [0, CHUNK, len(BIG)])
 def test_a_download_comes_in_ranges(bucket, host, tmp_path, size):
     bucket.write("big", BIG[:size])

@@ -10,7 +10,7 @@ from urllib.parse import quote, urlencode
 
 from tpuctl.agent.api import Api
 from tpuctl.agent.span import BLOCK_BYTES, Span
-from tpuctl.agent.web import Unreachable
+from tpuctl.agent.web import Body, Unreachable
 from tpuctl.protocol.storage_wire import LISTED, entries_of, multipart
 from tpuctl.protocol.store import Entry, Location, Stale, Stored
 
@@ -109,14 +109,23 @@ class Bucket:
         url = self._objects("/upload", uploadType="resumable")
         opened = self.api.call("POST", url, resource, {"Content-Type": "application/json"})
         digest, hashed, sent, stalls = hashlib.md5(usedforsecurity=False), 0, 0, 0
+
+        def note(offset: int, block: bytes) -> None:
+            nonlocal hashed
+            digest.update(block[hashed - offset :])
+            hashed = max(hashed, offset + len(block))
+
         while stalls < _STALLS:
-            end = min(sent + CHUNK_BYTES, size)
-            for block in Span(source, hashed, max(end - hashed, 0)):
-                digest.update(block)
-            chunk, hashed = Span(source, sent, end - sent), max(hashed, end)
-            span = f"{sent}-{end - 1}" if chunk.size else "*"
+            # A job may be rewriting the file, so the hash is of the very bytes that are sent.
+            # It must precede the last of them, so the last block goes alone, from memory.
+            left = size - sent
+            last = left <= BLOCK_BYTES
+            length = left if last else min(CHUNK_BYTES, (left - 1) // BLOCK_BYTES * BLOCK_BYTES)
+            chunk: Body = Span(source, sent, length, note)
+            span = f"{sent}-{sent + length - 1}" if length else "*"
             headers = {"Content-Range": f"bytes {span}/{size}"}
-            if hashed == size:
+            if last:
+                chunk = b"".join(Span(source, sent, length, note))
                 headers["X-Goog-Hash"] = f"md5={base64.b64encode(digest.digest()).decode()}"
             reply = self.api.call("PUT", opened.headers["location"], chunk, headers, accept=[308])
             if reply.status != 308:

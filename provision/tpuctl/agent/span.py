@@ -19,6 +19,7 @@ class Span:
     file: BinaryIO
     start: int
     size: int
+    on_read: Callable[[int, bytes], None] = lambda offset, block: None
 
     def __iter__(self) -> Iterator[bytes]:
         for done in range(0, self.size, BLOCK_BYTES):
@@ -28,6 +29,7 @@ class Span:
                 block = self.file.read(wanted)
             if len(block) < wanted:
                 raise FileTrouble(f"{self.file.name} shrank while it was being uploaded")
+            self.on_read(self.start + done, block)
             yield block
 
     def fill(self, read: Callable[[int], bytes]) -> bool:
