@@ -121,13 +121,13 @@ class Bucket:
             left = size - sent
             last = left <= BLOCK_BYTES
             length = left if last else min(CHUNK_BYTES, (left - 1) // BLOCK_BYTES * BLOCK_BYTES)
-            chunk: Body = Span(source, sent, length, note)
+            chunk = Span(source, sent, length, note)
+            body: Body = b"".join(chunk) if last else chunk
             span = f"{sent}-{sent + length - 1}" if length else "*"
             headers = {"Content-Range": f"bytes {span}/{size}"}
             if last:
-                chunk = b"".join(Span(source, sent, length, note))
                 headers["X-Goog-Hash"] = f"md5={base64.b64encode(digest.digest()).decode()}"
-            reply = self.api.call("PUT", opened.headers["location"], chunk, headers, accept=[308])
+            reply = self.api.call("PUT", opened.headers["location"], body, headers, accept=[308])
             if reply.status != 308:
                 return
             # The server says how much it kept, which may be less than it was sent.

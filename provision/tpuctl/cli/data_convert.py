@@ -9,7 +9,6 @@ from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
-from tpuctl import units
 from tpuctl.cli.invocation import Json, of
 
 if TYPE_CHECKING:
@@ -87,6 +86,8 @@ def _bar() -> Iterator[Callable[["Progress"], None]]:
 
 
 def _describe(ui: "Ui", converted: "Converted", out: Path) -> None:
+    from tpuctl import units
+
     ui.say(f"Converted {converted.kind} to {out} ({units.size(converted.size)}).", "bold")
     ui.say("  " + ", ".join(f"{count:,} {split}" for split, count in converted.counts.items()))
     if image := converted.features.get("image"):

@@ -84,9 +84,8 @@ def of(context: typer.Context) -> Invocation:
     return invocation
 
 
-Sim = Annotated[
-    bool, typer.Option("--sim", callback=_note, help="Use the simulator instead of Google Cloud.")
-]
+# `execute` has noted it before the parser looks, so that the earliest hints keep it too.
+Sim = Annotated[bool, typer.Option("--sim", help="Use the simulator instead of Google Cloud.")]
 Project = Annotated[
     str | None,
     typer.Option("--project", metavar="ID", callback=_note, help="The Google Cloud project."),

@@ -26,7 +26,7 @@ def plain(text: str, style: str = "") -> Text:
 
 
 class Progress:
-    def __init__(self, console: Console, reword: Callable[[str], str] = str) -> None:
+    def __init__(self, console: Console, reword: Callable[[str], str]) -> None:
         self._console, self._reword = console, reword
         self._working: dict[str, tuple[str, float]] = {}
         self._live: Live | None = None

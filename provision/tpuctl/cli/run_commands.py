@@ -168,7 +168,7 @@ def cancel(
         info = found.cancel(yes=yes)
     run_views.ended(it.ui, info)
     if (other := cluster.status().run) and not other.finished and other.id != info.id:
-        command = it.ui.command(f"cancel {other.number}" + (f" -n {name}" if name else ""))
+        command = it.ui.command(f"cancel {_which(other.number, name)}")
         it.ui.note(f"Run {other.id} is still {other.state}: `{command}` stops it.")
     it.ui.result(info)
 
@@ -214,7 +214,7 @@ def _see_through(context: typer.Context, started: "Run") -> None:
     name, to = flags["name"], flags["to"] and Path(flags["to"])
     if flags["detach"]:
         it.ui.say(started.id)
-        run_views.left_running(it.ui, started.id, _which(started, name), down=started.down)
+        run_views.left_running(it.ui, started.id, _which(started.number, name), down=started.down)
         _note_queue(it, started, name)
         it.ui.result(started.info())
         return
@@ -231,7 +231,7 @@ def _see_through(context: typer.Context, started: "Run") -> None:
 
 def _note_queue(it: Invocation, waiting: "Run", name: str | None) -> None:
     if waiting.number > 1 and (ahead := waiting.waits_for()):
-        command = it.ui.command(f"logs -f {ahead}" + (f" -n {name}" if name else ""))
+        command = it.ui.command(f"logs -f {_which(ahead, name)}")
         it.ui.note(f"It waits for run {ahead} to end: `{command}` follows that one.")
 
 
@@ -260,7 +260,7 @@ def _collect(
     size = ended.output_bytes()
     question = f"Download {units.size(size)} of outputs?"
     if size > ASK_ABOVE_BYTES and not (yes or (it.ui.interactive and it.ui.ask(question))):
-        command = it.ui.command(f"fetch {_which(ended, name)}")
+        command = it.ui.command(f"fetch {_which(ended.number, name)}")
         it.ui.note(f"{units.size(size)} of outputs stay in the bucket: `{command}` gets them.")
         return None
     folder = ended.fetch(to)
@@ -276,16 +276,20 @@ def _detachable(it: Invocation, followed: "Run", name: str | None) -> Iterator[N
         yield
     except KeyboardInterrupt:
         it.ui.note()
-        run_views.left_running(it.ui, followed.id, _which(followed, name), down=followed.down)
+        run_views.left_running(
+            it.ui, followed.id, _which(followed.number, name), down=followed.down
+        )
         it.ui.result({"id": followed.id, "state": "detached", "exit_code": None})
         raise
     except BrokenPipeError:
         # As with `| head`. Python would try the pipe once more on its way out.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         if not followed.info().finished:
-            run_views.left_running(it.ui, followed.id, _which(followed, name), down=followed.down)
+            run_views.left_running(
+                it.ui, followed.id, _which(followed.number, name), down=followed.down
+            )
         raise typer.Exit(141) from None
 
 
-def _which(found: "Run", name: str | None) -> str:
-    return f"{found.number} -n {name}" if name else str(found.number)
+def _which(number: int, name: str | None) -> str:
+    return f"{number} -n {name}" if name else str(number)

@@ -94,9 +94,10 @@ def _require_ours(flag: str, flags: Mapping[str, Any], command: str) -> None:
     """The parser would not say that a job's own flags have another place."""
     known = {*flags, "--sim", "--json", "--project"}
     if flag.startswith("--"):
-        if difflib.get_close_matches(flag, known, 1, 0.8):
-            return
-    elif flag == "-" or not flag.startswith("-") or flag[:2] in known:
+        ours = flag in known or bool(difflib.get_close_matches(flag, known, 1, 0.8))
+    else:
+        ours = flag == "-" or not flag.startswith("-") or flag[:2] in known
+    if ours:
         return
     raise BadInput(
         f"`tpuctl {command}` has no option {flag}.",

@@ -132,9 +132,10 @@ def find(session: Session, name: str | None) -> Site:
             return sites[0]
     surveyed.require_complete()
     others = sorted({site.name for site in surveyed.sites if site.live})
-    remedy = "Pick one with --name." if others else "Make one with `tpuctl up --size SIZE`."
     if name:
         remedy = f"`tpuctl ls` shows the names, and `tpuctl up -n {name} --size SIZE` makes it."
+    else:
+        remedy = "Pick one with --name." if others else "Make one with `tpuctl up --size SIZE`."
     if (saved := session.logs_folder / (name or "")).is_dir():
         remedy += f" Logs that `down` saved are in {saved}."
     raise errors.NoCluster(

@@ -1,13 +1,17 @@
 """The bucket as one quick command sees it: each question is put once, and can be put early."""
 
 import contextlib
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any, TypeVar
 
 from tpuctl.errors import TpuctlError
 from tpuctl.hosts.once import Once
 from tpuctl.parallel import side_by_side
 from tpuctl.protocol.codec import BadRecord
 from tpuctl.protocol.store import Entry, Store, Stored
+
+T = TypeVar("T")
 
 
 class Glimpse:
@@ -30,11 +34,16 @@ class Glimpse:
         raise TypeError("a glimpse would not see its own delete")
 
 
-def ask_early(*questions: Callable[[], object]) -> None:
-    """All at once, as each waits on the network. A failure comes again when the answer is used."""
+def asking_early(works: Sequence[Callable[[], T]], *questions: Callable[[], object]) -> list[T]:
+    """Return the results of `works`. All goes at once, as each waits on the network."""
+    calls: list[Callable[[], Any]] = [
+        *works,
+        *(partial(_quietly, question) for question in questions),
+    ]
+    return side_by_side(lambda call: call(), calls)[: len(works)]
 
-    def ask(question: Callable[[], object]) -> None:
-        with contextlib.suppress(TpuctlError, BadRecord):
-            question()
 
-    side_by_side(ask, questions)
+def _quietly(question: Callable[[], object]) -> None:
+    """A failure comes again when the answer is used."""
+    with contextlib.suppress(TpuctlError, BadRecord):
+        question()

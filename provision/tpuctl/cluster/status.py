@@ -7,7 +7,7 @@ from typing import Literal
 from tpuctl.cluster import accounts
 from tpuctl.cluster.accounts import LimitStatus, Spend
 from tpuctl.cluster.directory import Site
-from tpuctl.cluster.glimpse import Glimpse, ask_early
+from tpuctl.cluster.glimpse import Glimpse, asking_early
 from tpuctl.cluster.session import Session
 from tpuctl.cluster.use import UseWatch
 from tpuctl.errors import TpuctlError
@@ -103,20 +103,15 @@ def status(session: Session, site: Site) -> ClusterStatus:
     if record is None:
         lacking = site.problem.cause if site.problem else "Its record is missing."
         return replace(base, reason=f"{lacking} `tpuctl down` removes what is left.")
-    store, looks = Glimpse(session.store(location)), dict[str, MachineStatus]()
-
-    def look(record: ClusterRecord, intent: Intent) -> None:
-        looks[intent.name] = _machine(session, store, record, intent)
-
-    ask_early(
-        *(partial(look, record, intent) for intent in record.intents),
+    store = Glimpse(session.store(location))
+    looks = asking_early(
+        [partial(_machine, session, store, record, intent) for intent in record.intents],
         *(partial(read_hosts, store, intent.name) for intent in record.intents),
         partial(read_activity, store, record.first_run),
         partial(store.entries, paths.HOSTS),
     )
     machines: dict[Part, MachineStatus] = {
-        intent.part: looks.get(intent.name) or _machine(session, store, record, intent)
-        for intent in record.intents
+        intent.part: look for intent, look in zip(record.intents, looks, strict=True)
     }
     tpu, wish = machines.get("tpu"), record.wish("tpu")
     now = session.clock.time()
