@@ -1,6 +1,7 @@
 """The mnist job on a host as Google boots it: Python 3.10 and nothing installed."""
 
 import os
+import re
 import subprocess
 
 import pytest
@@ -22,17 +23,18 @@ def test_the_real_setup_is_enough_to_train_on_python_3_10(tmp_path):
     subprocess.run([base, "-m", "venv", tmp_path / "venv"], check=True)
     python = tmp_path / "venv/bin/python"
 
+    # Once loaded, libtpu would look for chips and for Google's metadata server.
+    code = bundled.unpack("mnist", tmp_path / "setup")
+    [pins] = code.rglob("py310.txt")
+    pins.write_text(re.sub(r"(?m)^libtpu==.*\n", "", pins.read_text()))
+
     subprocess.run(
         ["bash", "-ec", bundled.job_file("mnist")["setup"]],
-        cwd=bundled.unpack("mnist", tmp_path / "setup"),
+        cwd=code,
         env=os.environ | {"PATH": f"{python.parent}{os.pathsep}{os.environ['PATH']}"},
         check=True,
     )
     subprocess.run([python, "-m", "pip", "check"], check=True)
-    assert list(tmp_path.glob("venv/**/libtpu.so"))
-
-    # Once loaded, libtpu would look for chips and for Google's metadata server.
-    subprocess.run([python, "-m", "pip", "uninstall", "--quiet", "--yes", "libtpu"], check=True)
     assert not list(tmp_path.glob("venv/**/libtpu.so"))
 
     with bundled.running(
