@@ -16,11 +16,11 @@ from benchmarks.speed.figures import Amount, Figures, Ratio
 from benchmarks.speed.rig import Rig, rig
 from benchmarks.speed.timing import TPUCTL, Timed, User, in_turn
 from tpuctl.api.client import Client
+from tpuctl.config.settings import Settings
 from tpuctl.protocol import paths
 from tpuctl.protocol.codec import encode
-from tpuctl.protocol.runbook import RunBook
+from tpuctl.protocol.run_store import RunBook
 from tpuctl.protocol.store import Location, publish
-from tpuctl.settings import Settings
 
 
 def tenfold(scratch: Path) -> Figures:

@@ -12,13 +12,13 @@ if TYPE_CHECKING:
     from tpuctl.api.data import convert_data, inspect_data
     from tpuctl.api.run import Run
     from tpuctl.api.shortcuts import create_tpu, create_vm, delete_tpu, delete_vm, down, launch, up
+    from tpuctl.cluster.down.teardown import DownResult
     from tpuctl.cluster.status import ClusterStatus
-    from tpuctl.cluster.teardown import DownResult
+    from tpuctl.config.settings import Settings
     from tpuctl.errors import TpuctlError
     from tpuctl.events import Event
     from tpuctl.runs.info import RunInfo
     from tpuctl.runs.logs import Output
-    from tpuctl.settings import Settings
 
 __version__ = "0.1.0"
 __all__ = [
@@ -47,12 +47,12 @@ _HOMES = {
     "Client": "api.client",
     "Cluster": "api.cluster",
     "ClusterStatus": "cluster.status",
-    "DownResult": "cluster.teardown",
+    "DownResult": "cluster.down.teardown",
     "Event": "events",
     "Output": "runs.logs",
     "Run": "api.run",
     "RunInfo": "runs.info",
-    "Settings": "settings",
+    "Settings": "config.settings",
     "TpuctlError": "errors",
     "convert_data": "api.data",
     "inspect_data": "api.data",

@@ -12,7 +12,7 @@ import pytest
 
 if TYPE_CHECKING:
     from tpuctl.api.client import Client
-    from tpuctl.settings import Settings
+    from tpuctl.config.settings import Settings
 
 _THE_USERS = ("TPUCTL_", "CLOUDSDK_", "GOOGLE_", "GCLOUD_", "STORAGE_EMULATOR")
 
@@ -26,7 +26,7 @@ class Simulation:
 
     def preempt(self, cluster: str | None = None, *, notice: float = 0.0) -> str:
         """Take a cluster's slice away, and return the slice's name."""
-        from tpuctl.rehearsal import connect
+        from tpuctl.simulation import connect
 
         return connect.preempt(self._settings, cluster, notice=notice)
 
@@ -49,7 +49,7 @@ class Simulation:
 
     @property
     def _simulator(self) -> Any:
-        from tpuctl.rehearsal import connect
+        from tpuctl.simulation import connect
 
         return connect.running(self._settings)
 
@@ -60,8 +60,8 @@ def tpuctl_sim(
 ) -> Iterator[Simulation]:
     """Points `tpuctl`, in this process and its children, and gcloud at a new simulator."""
     from tpuctl.api.client import Client
-    from tpuctl.rehearsal import connect
-    from tpuctl.settings import Settings
+    from tpuctl.config.settings import Settings
+    from tpuctl.simulation import connect
 
     scratch = tmp_path_factory.mktemp("tpuctl")
     for name in [name for name in os.environ if name.startswith(_THE_USERS)]:

@@ -4,7 +4,7 @@ import re
 from datetime import datetime
 
 from tpuctl.errors import BadInput
-from tpuctl.protocol.words import SECONDS, dollars, duration
+from tpuctl.protocol.formatting import SECONDS, dollars, duration
 
 __all__ = ["clock_time", "count", "dollars", "duration", "parse_duration", "size"]
 

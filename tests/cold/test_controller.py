@@ -33,5 +33,5 @@ def test_the_staged_wheel_and_pins_are_enough_to_start_it(cold_cloud, tmp_path, 
     assert any("tpuctl.cluster.controller" in command for command in commands)
     # Without this, the controller could have started on packages borrowed from the tests.
     assert list(venv.glob("lib/*/site-packages/google/cloud/storage/__init__.py"))
-    assert list(venv.glob("lib/*/site-packages/tpuctl/cluster/controller.py"))
+    assert list(venv.glob("lib/*/site-packages/tpuctl/cluster/controller/__main__.py"))
     subprocess.run([venv / "bin/python", "-m", "pip", "check"], check=True)

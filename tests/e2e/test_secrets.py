@@ -12,8 +12,8 @@ import pytest
 
 from support.real import EMPTY_CLOUD, Tpuctl
 from tpuctl.api.client import Client
+from tpuctl.config.settings import Settings
 from tpuctl.protocol.store import Location
-from tpuctl.settings import Settings
 
 pytestmark = pytest.mark.slow
 

@@ -5,7 +5,7 @@ import dataclasses
 import pytest
 
 from support.stories import STORIES, crash_sweep, down, rerun, squat, tear_down
-from tpuctl.cluster import decide
+from tpuctl.cluster.reconcile import decide
 from tpuctl.resources.machines import Resource
 
 pytestmark = pytest.mark.slow

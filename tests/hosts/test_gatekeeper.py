@@ -8,14 +8,14 @@ import pytest
 
 from support.stage import UP, UP_SMALL, WAYS, Stage
 from tpuctl import errors
-from tpuctl.cluster import directory
-from tpuctl.cluster.gatekeeper import Gatekeeper
-from tpuctl.cluster.whereabouts import locate
-from tpuctl.hosts import wire
-from tpuctl.hosts.identity import identity
-from tpuctl.hosts.target import Target, chosen
+from tpuctl.cluster import discovery
+from tpuctl.cluster.ssh.access import Gatekeeper
+from tpuctl.cluster.ssh.endpoints import locate
 from tpuctl.protocol.store import Location
 from tpuctl.sim.wire import Request
+from tpuctl.ssh import wire
+from tpuctl.ssh.identity import identity
+from tpuctl.ssh.target import Target, chosen
 
 
 @pytest.fixture
@@ -29,7 +29,7 @@ def tpuctl(tmp_path):
 
 def approach(tpuctl, part="tpu", *, internal=False, **environment):
     session = tpuctl.client(**environment)._session
-    where = locate(session, directory.find(session, "bert"), part)
+    where = locate(session, discovery.find(session, "bert"), part)
     gate = Gatekeeper(session, where, tpuctl.events.append)
     return gate, gate.targets(range(where.count), internal=internal, through_iap=False)
 

@@ -11,13 +11,13 @@ import pytest
 from support.sshd import USER, needs_sshd
 from support.waiting import eventually
 from tpuctl import errors
-from tpuctl.hosts import openssh, remote
-from tpuctl.hosts.connect import knock
-from tpuctl.hosts.execute import execute
-from tpuctl.hosts.forward import Forwarding
-from tpuctl.hosts.identity import identity
-from tpuctl.hosts.ports import Port, listen
-from tpuctl.hosts.target import ConnectionLost, Program, Unreachable, WrongHostKey
+from tpuctl.ssh import openssh, remote
+from tpuctl.ssh.connect import knock
+from tpuctl.ssh.execute import execute
+from tpuctl.ssh.forward import Forwarding
+from tpuctl.ssh.identity import identity
+from tpuctl.ssh.ports import Port, listen
+from tpuctl.ssh.target import ConnectionLost, Program, Unreachable, WrongHostKey
 
 pytestmark = needs_sshd
 

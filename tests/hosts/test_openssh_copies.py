@@ -6,10 +6,10 @@ import asyncssh
 import pytest
 
 from support.sshd import needs_sshd
-from tpuctl.hosts import copying
-from tpuctl.hosts.download import Download
-from tpuctl.hosts.target import ConnectionLost
-from tpuctl.hosts.upload import Upload
+from tpuctl.ssh import copying
+from tpuctl.ssh.download import Download
+from tpuctl.ssh.target import ConnectionLost
+from tpuctl.ssh.upload import Upload
 
 pytestmark = needs_sshd
 

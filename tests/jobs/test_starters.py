@@ -8,7 +8,7 @@ import sys
 
 import pytest
 
-from tpuctl.runs.starters import write_starter
+from tpuctl.jobspec.starters import write_starter
 
 pytestmark = pytest.mark.slow
 

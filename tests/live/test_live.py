@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 from support.real import EXECUTABLE
-from tpuctl.cluster.session import login_name
+from tpuctl.config.names import login_name
 from tpuctl.resources import labels
 
 # The limit leaves out the fixtures, so that it never cuts the sweep short.

@@ -7,12 +7,14 @@ import pytest
 
 from support.stage import UP_SMALL
 from tpuctl.api.client import Client
+from tpuctl.cluster.runs import keepalive
 from tpuctl.data import tfrecord
 from tpuctl.data.manifest import Feature, Manifest, Shard
-from tpuctl.protocol.runbook import RunBook
+from tpuctl.jobspec import bundle
+from tpuctl.jobspec.job import bundled_names
+from tpuctl.protocol.run_store import RunBook
 from tpuctl.protocol.store import Location
-from tpuctl.runs import bundle, data_files, vigil
-from tpuctl.runs.job import bundled_names
+from tpuctl.runs.staging import files
 
 UP = f"{UP_SMALL} --tpu-only"
 LAUNCH = UP.replace("up", "launch -d", 1)
@@ -187,7 +189,7 @@ def test_only_real_records_are_staged_as_they_are_and_the_rest_is_named(tpuctl, 
     tpuctl.ok(UP)
 
     assert "Files not used (1): notes.md" in tpuctl.ok("run --data pets -- train").err
-    assert data_files.tfrecords(books) == []
+    assert files.tfrecords(books) == []
 
 
 def test_a_source_with_a_conversion_inside_it_is_not_mistaken_for_either(tpuctl):
@@ -252,7 +254,7 @@ def test_slow_staging_outlasts_the_idle_limit(tpuctl, pets):
 def test_the_idle_limit_is_renewed_while_the_work_is_silent():
     calls = threading.Semaphore(0)
 
-    with vigil.keeping(calls.release, 0.001, time, print):
+    with keepalive.keeping(calls.release, 0.001, time, print):
         assert all(calls.acquire(timeout=60) for _ in range(3))
 
 

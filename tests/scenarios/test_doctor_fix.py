@@ -6,7 +6,7 @@ import pytest
 
 from support.interference import Kill, Pause
 from support.stage import UP, Stage
-from tpuctl.cluster.doctor.needs import HOSTS_ROLE
+from tpuctl.cluster.doctor.permissions import HOSTS_ROLE
 from tpuctl.sim.wire import Request
 
 FIX = "doctor --fix -y --zone us-central1-a"

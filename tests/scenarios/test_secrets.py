@@ -11,7 +11,9 @@ from support.secrets import SERVICE, VALUE, add_lookalike, call, names, plan, re
 from support.stage import UP_SMALL
 from tpuctl import errors
 from tpuctl.cloud.secrets import ACCESSOR
-from tpuctl.cluster import directory, secret_store, secrets
+from tpuctl.cluster import discovery
+from tpuctl.cluster.secrets import stage as secrets
+from tpuctl.cluster.secrets import store
 from tpuctl.sim.wire import Response
 
 UP = f"{UP_SMALL} --tpu-only"
@@ -148,7 +150,7 @@ def test_a_project_that_may_not_have_the_api_is_mended_all_the_same(tpuctl):
 
 
 def test_a_strangers_secret_under_our_name_gets_no_value(up):
-    name = secret_store.name_for(up.record, "HF_TOKEN")
+    name = store.name_for(up.record, "HF_TOKEN")
     add_lookalike(up, name, {})
 
     with pytest.raises(errors.Conflict, match="is taken"):
@@ -177,7 +179,7 @@ def test_lost_answers_do_no_harm(up):
 def test_the_expiry_is_put_off_once_it_is_within_half_a_year(up):
     plan(up).apply()
     session = up.client()._session
-    site, patches = directory.find(session, "bert"), []
+    site, patches = discovery.find(session, "bert"), []
 
     def answer(request, serve):
         if request.method != "PATCH":
@@ -188,5 +190,5 @@ def test_the_expiry_is_put_off_once_it_is_within_half_a_year(up):
     up.traps["user"] = answer
     for days, expected in ((180, []), (185, [("updateMask=ttl", b'{"ttl": "31536000s"}')])):
         later = SimpleNamespace(time=lambda days=days: up.clock.time() + days * 86400)
-        secret_store.ensure(replace(session, clock=later), site.location, site.record, "HF_TOKEN")
+        store.ensure(replace(session, clock=later), site.location, site.record, "HF_TOKEN")
         assert patches == expected

@@ -3,7 +3,8 @@
 import json
 
 from support.stage import short
-from tpuctl.cluster import directory, secrets
+from tpuctl.cluster import discovery
+from tpuctl.cluster.secrets import stage as secrets
 from tpuctl.sim.wire import Request
 
 VALUE = "v4lue-that-n0body-may-see"
@@ -12,7 +13,7 @@ SERVICE = "secretmanager.googleapis.com"
 
 def plan(stage, wanted=None, **environment):
     session = stage.client(**{"HF_TOKEN": VALUE, **environment})._session
-    site = directory.find(session, "bert")
+    site = discovery.find(session, "bert")
     return secrets.plan(session, site, site.record, wanted or {"HF_TOKEN": ""})
 
 

@@ -3,7 +3,7 @@
 import os
 import threading
 
-from tpuctl.cluster.memory_store import MemoryStore
+from tpuctl.cluster.reconcile.memory_store import MemoryStore
 from tpuctl.protocol.store import Location
 
 

@@ -10,8 +10,8 @@ from pathlib import Path
 
 import pytest
 
-from tpuctl.hosts.identity import identity
-from tpuctl.hosts.target import Login, Target, WrongHostKey
+from tpuctl.ssh.identity import identity
+from tpuctl.ssh.target import Login, Target, WrongHostKey
 
 SSHD = Path("/usr/sbin/sshd")
 USER = pwd.getpwuid(os.getuid()).pw_name

@@ -14,13 +14,13 @@ from support.interference import Kill, Killed, Pause, is_a
 from tpuctl.api.client import Client
 from tpuctl.cli.invocation import Invocation
 from tpuctl.cli.main import execute
+from tpuctl.config.settings import Settings
 from tpuctl.protocol.cluster import ClusterRecord
 from tpuctl.protocol.codec import decode
 from tpuctl.protocol.store import Location
-from tpuctl.rehearsal.inline import inline_simulator
-from tpuctl.settings import Settings
 from tpuctl.sim.faults import Fault
 from tpuctl.sim.wire import Request
+from tpuctl.simulation.inline import inline_simulator
 
 ME = "you@example.com"
 UP = "up -n bert --zone us-central1-a --size v2-32 --spot"

@@ -7,11 +7,9 @@ import random
 
 import pytest
 
-from tpuctl.agent.api import Api
-from tpuctl.agent.bucket import Bucket
-from tpuctl.agent.metadata import Metadata
-from tpuctl.agent.span import Span
-from tpuctl.agent.web import Connections, Reply, Unreachable
+from tpuctl.agent.gcp.http import Api, Connections, Reply, Span, Unreachable
+from tpuctl.agent.gcp.metadata import Metadata
+from tpuctl.agent.gcp.storage import Bucket
 from tpuctl.protocol.codec import encode
 from tpuctl.protocol.hosts import HostConfig
 from tpuctl.protocol.store import Location, Stale
@@ -66,7 +64,7 @@ def host():
 
 @pytest.fixture
 def bucket(host, monkeypatch):
-    monkeypatch.setattr("tpuctl.agent.bucket.CHUNK_BYTES", CHUNK)
+    monkeypatch.setattr("tpuctl.agent.gcp.storage.CHUNK_BYTES", CHUNK)
     owner = {"authorization": f"Bearer {host.sim.token}"}
     create = f"/storage/v1/b?project={host.sim.project}"
     host.sim.handle(Request("POST", create, owner, b'{"name": "shelf"}'))

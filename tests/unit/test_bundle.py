@@ -4,7 +4,7 @@ import tarfile
 import pytest
 
 from tpuctl.errors import BadInput
-from tpuctl.runs.bundle import MAX_BYTES, Bundle
+from tpuctl.jobspec.bundle import MAX_BYTES, Bundle
 
 
 @pytest.fixture

@@ -2,9 +2,8 @@ import random
 
 import pytest
 
-from tpuctl.cluster.catalogue import SIZES, region_of, size_named
-from tpuctl.cluster.offers import offers
-from tpuctl.cluster.prices import tpu_price
+from tpuctl.catalog.prices import offers, tpu_price
+from tpuctl.catalog.sizes import SIZES, region_of, size_named
 from tpuctl.errors import BadInput
 
 BASE = "tpu-ubuntu2204-base"

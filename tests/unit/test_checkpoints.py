@@ -10,8 +10,8 @@ import sys
 import pytest
 
 from support.shelf import Disk, Shelf
-from tpuctl.agent.checkpoints import QUIET_SECONDS, CheckpointMirror
-from tpuctl.agent.web import Unreachable
+from tpuctl.agent.gcp.http import Unreachable
+from tpuctl.agent.sync.checkpoints import QUIET_SECONDS, CheckpointMirror
 from tpuctl.protocol import paths
 
 needs_proc = pytest.mark.skipif(sys.platform != "linux", reason="open files are read from /proc")

@@ -2,15 +2,14 @@
 
 import pytest
 
-from tpuctl.agent.courier import Courier
-from tpuctl.agent.logs import LIMITS, Log
-from tpuctl.agent.web import Unreachable
-from tpuctl.cluster.memory_store import MemoryStore
-from tpuctl.protocol import pace, paths
+from tpuctl.agent.gcp.http import Unreachable
+from tpuctl.agent.run.logs import LIMITS, Courier, Log
+from tpuctl.cluster.reconcile.memory_store import MemoryStore
+from tpuctl.protocol import paths, polling
 from tpuctl.protocol.runs import RunRequest
 from tpuctl.protocol.store import Location
-from tpuctl.rehearsal.inline import VirtualClock
 from tpuctl.runs.logs import LogReader
+from tpuctl.simulation.inline import VirtualClock
 
 TICK = 0.125
 
@@ -38,7 +37,7 @@ class Host:
 
 def unwatched(folder, **options):
     host = Host(folder, **options)
-    host.chatter(pace.WATCHED_SECONDS)
+    host.chatter(polling.WATCHED_SECONDS)
     return host
 
 
@@ -62,7 +61,7 @@ def test_a_mark_hurries_the_hosts_that_it_is_for_until_it_lapses(tmp_path, worke
     host.chatter(4)
 
     assert host.chatter(20) == uploads
-    host.chatter(pace.WATCHED_SECONDS)
+    host.chatter(polling.WATCHED_SECONDS)
     assert host.chatter(60) == 6
 
 

@@ -4,7 +4,7 @@ import pytest
 
 from tpuctl import errors
 from tpuctl.cloud.values import Operation
-from tpuctl.cluster.decide import LANDING_SECONDS, Answer, Sighting, decide
+from tpuctl.cluster.reconcile.decide import LANDING_SECONDS, Answer, Sighting, decide
 from tpuctl.protocol.cluster import ClusterRecord, Intent, Wish
 from tpuctl.protocol.hosts import HostRecord
 from tpuctl.resources.machines import Observed

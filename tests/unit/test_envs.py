@@ -1,7 +1,7 @@
 import pytest
 
 from tpuctl.errors import BadInput
-from tpuctl.runs.envs import collect
+from tpuctl.jobspec.envs import collect
 
 FILE = r"""# café
 export PLAIN=a b  # a comment

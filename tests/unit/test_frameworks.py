@@ -7,10 +7,10 @@ from pathlib import Path
 
 import pytest
 
-from tpuctl.agent.frameworks import frees_device, prelude, runs_on, variables
-from tpuctl.agent.metadata import Identity
-from tpuctl.cluster.catalogue import size_named
-from tpuctl.cluster.frameworks import require_fit, runtime_for
+from tpuctl.agent.gcp.metadata import Identity
+from tpuctl.agent.run.frameworks import frees_device, prelude, runs_on, variables
+from tpuctl.catalog.runtimes import require_fit, runtime_for
+from tpuctl.catalog.sizes import size_named
 from tpuctl.errors import BadInput
 from tpuctl.protocol.cluster import Wish
 from tpuctl.protocol.hosts import HostConfig

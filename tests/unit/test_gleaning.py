@@ -2,8 +2,8 @@ import os
 
 import pytest
 
-from tpuctl.agent import gleaning
-from tpuctl.agent.gleaning import Gleaner
+from tpuctl.agent.sync import gleaning
+from tpuctl.agent.sync.gleaning import Gleaner
 
 
 @pytest.fixture

@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from tpuctl.cli.main import execute
-from tpuctl.runs.starters import STARTERS
+from tpuctl.jobspec.starters import STARTERS
 
 
 @pytest.fixture(autouse=True)

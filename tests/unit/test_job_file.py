@@ -3,7 +3,7 @@ import subprocess
 import pytest
 
 from tpuctl.errors import BadInput
-from tpuctl.runs.job import resolve
+from tpuctl.jobspec.job import resolve
 
 JOB = """\
 name: My Modèl  # café

@@ -7,9 +7,9 @@ import pytest
 from ruamel.yaml import YAML
 
 from tpuctl.errors import BadInput
+from tpuctl.jobspec.job import resolve
+from tpuctl.jobspec.job_keys import schema
 from tpuctl.protocol.runs import Mount
-from tpuctl.runs.job import resolve
-from tpuctl.runs.job_keys import schema
 
 ROOT = Path(__file__).parents[2]
 MANUAL = (ROOT / "docs/job-files.md").read_text()

@@ -6,14 +6,14 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from tpuctl.agent.logs import LIMITS, Log, LogLimits
-from tpuctl.agent.web import Unreachable
-from tpuctl.cluster.memory_store import MemoryStore
+from tpuctl.agent.gcp.http import Unreachable
+from tpuctl.agent.run.logs import LIMITS, Log, LogLimits
+from tpuctl.cluster.reconcile.memory_store import MemoryStore
 from tpuctl.protocol import paths
 from tpuctl.protocol.store import Location
-from tpuctl.rehearsal.inline import VirtualClock
 from tpuctl.runs import logs
 from tpuctl.runs.logs import LogReader
+from tpuctl.simulation.inline import VirtualClock
 
 SMALL = LogLimits(whole=1000, piece=100, sample=20, samples_kept=3)
 

@@ -3,8 +3,8 @@
 import pytest
 
 from support.shelf import Disk, Shelf
-from tpuctl.agent.outputs import OutputMirror
-from tpuctl.agent.web import Unreachable
+from tpuctl.agent.gcp.http import Unreachable
+from tpuctl.agent.sync.outputs import OutputMirror
 
 
 @pytest.fixture

@@ -10,8 +10,7 @@ from pathlib import Path
 import pytest
 
 from tpuctl.agent.machine import Machine
-from tpuctl.agent.package_index import PackageIndex
-from tpuctl.agent.python_env import venv_steps
+from tpuctl.agent.run.venv import PackageIndex
 from tpuctl.sim.server import HttpServer
 from tpuctl.sim.wire import Response
 
@@ -43,7 +42,7 @@ def test_pip_is_installed_from_the_index_alone(tmp_path):
 
     with serving(wheel.name, wheel.read_bytes()) as server:
         machine = Machine(tmp_path, environment, PackageIndex(f"{server.url}/simple", str))
-        for step in venv_steps(machine, tmp_path / "venv"):
+        for step in machine.venv_steps(tmp_path / "venv"):
             assert not step.needs_root
             subprocess.run(step.command, env=environment, check=True)
 

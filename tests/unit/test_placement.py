@@ -1,9 +1,9 @@
 import pytest
 
 from tpuctl import errors
-from tpuctl.cluster.catalogue import region_of, size_named
-from tpuctl.cluster.placement import Placement, controller_zones, place_slice
-from tpuctl.cluster.prices import tpu_price
+from tpuctl.catalog.prices import tpu_price
+from tpuctl.catalog.sizes import region_of, size_named
+from tpuctl.cluster.up.zones import Placement, controller_zones, place_slice
 
 OFFERED = {
     "us-central1-a": {"v2-32", "v5litepod-8"},

@@ -4,7 +4,8 @@ import sys
 
 import pytest
 
-from tpuctl.agent import device, logins
+from tpuctl.agent.login import sessions as logins
+from tpuctl.agent.run import device
 
 HOLD = "import sys; held = open(sys.argv[1]); print(flush=True); sys.stdin.read()"
 

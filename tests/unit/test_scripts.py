@@ -7,8 +7,8 @@ import tarfile
 import pytest
 
 from tpuctl.errors import BadInput
-from tpuctl.runs.bundle import Bundle
-from tpuctl.runs.job import resolve
+from tpuctl.jobspec.bundle import Bundle
+from tpuctl.jobspec.job import resolve
 
 BUILD = '[build-system]\nrequires = ["hatchling"]\n'
 PROJECT = '[project]\nname = "my-lib"\ndependencies = ["einops>=0.8"]\n'

@@ -4,8 +4,8 @@ import json
 import google_crc32c
 import pytest
 
-from tpuctl.agent.secrets import SecretError, fetch
-from tpuctl.agent.web import Reply, Unreachable
+from tpuctl.agent.gcp.http import Reply, Unreachable
+from tpuctl.agent.run.secrets import SecretError, fetch
 from tpuctl.protocol.endpoints import Endpoints
 
 VERSIONS = {"HF_TOKEN": "projects/12/secrets/hf-token/versions/3"}

@@ -2,9 +2,9 @@ from pathlib import Path
 
 import pytest
 
-from tpuctl.cluster.options import UpArguments
+from tpuctl.config.options import UpArguments
+from tpuctl.config.settings import UP_OPTIONS, Settings, decode_text
 from tpuctl.errors import BadInput
-from tpuctl.settings import UP_OPTIONS, Settings, decode_text
 
 ENCODINGS = ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32"]
 

@@ -2,8 +2,8 @@ import math
 
 import pytest
 
-from tpuctl.cluster import shapes
-from tpuctl.cluster.catalogue import SIZES, size_named
+from tpuctl.catalog import topology as shapes
+from tpuctl.catalog.sizes import SIZES, size_named
 
 
 @pytest.mark.parametrize(

@@ -4,9 +4,9 @@ import shutil
 import pytest
 
 from support.shelf import Shelf
-from tpuctl.agent.web import Unreachable
-from tpuctl.agent.work_copy import Allowance, WorkCopy
-from tpuctl.agent.work_folder import WorkFolder
+from tpuctl.agent.gcp.http import Unreachable
+from tpuctl.agent.sync.work_copy import Allowance, WorkCopy
+from tpuctl.agent.sync.work_folder import WorkFolder
 
 PREFIX = "work/0000/ann/"
 

@@ -8,10 +8,9 @@ import threading
 import time
 from typing import Literal
 
-from tpuctl.agent.bucket import Bucket
+from tpuctl.agent.gcp.http import Unreachable
+from tpuctl.agent.gcp.storage import Bucket
 from tpuctl.agent.machine import Machine
-from tpuctl.agent.python_env import venv_steps
-from tpuctl.agent.web import Unreachable
 from tpuctl.protocol import paths
 from tpuctl.protocol.codec import encode
 from tpuctl.protocol.hosts import HostConfig
@@ -77,7 +76,7 @@ class ControllerService:
             raise Unreachable(f"{self._bucket.location.url(prefix)} holds no wheel")
         shutil.rmtree(self._venv, ignore_errors=True)
         pip = (str(self._venv / "bin/pip"), "install", "--quiet", "--no-deps")
-        for step in venv_steps(self._machine, self._venv):
+        for step in self._machine.venv_steps(self._venv):
             self._execute(step.what, *step.command)
         pins = ("--only-binary", ":all:", "--requirement", "requirements.txt")
         self._execute("installing the controller's requirements", *pip, *pins)

@@ -3,11 +3,11 @@
 import os
 import re
 import subprocess
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from tpuctl.agent.package_index import PackageIndex
+from tpuctl.agent.run.venv import PackageIndex, Step, venv_steps
 
 USER = "tpuctl"
 
@@ -42,6 +42,9 @@ class Machine:
     def index_login(self) -> dict[str, str]:
         """For installing only, since a job that prints its variables would log the token."""
         return self.index.variables(logged_in=True) if self.index else {}
+
+    def venv_steps(self, venv: Path) -> Iterator[Step]:
+        return venv_steps(venv, self.root, self.environment, self.index)
 
     def as_user(self, command: Sequence[str]) -> list[str]:
         # Unlike su and runuser, setpriv opens no PAM session, which would reset the unit's limits.

@@ -6,18 +6,17 @@ import signal
 import time
 from pathlib import Path
 
-from tpuctl.agent.agent import Agent
-from tpuctl.agent.api import Api
-from tpuctl.agent.bucket import Bucket
 from tpuctl.agent.controller_service import ControllerService
-from tpuctl.agent.deleter import Deleter
-from tpuctl.agent.desk import open_desk
+from tpuctl.agent.gcp.http import Api, Connections
+from tpuctl.agent.gcp.machines import Deleter
+from tpuctl.agent.gcp.metadata import DEFAULT_ADDRESS, Metadata
+from tpuctl.agent.gcp.storage import Bucket
+from tpuctl.agent.login.service import open_desk
+from tpuctl.agent.loop import Agent
 from tpuctl.agent.machine import Machine
-from tpuctl.agent.metadata import DEFAULT_ADDRESS, Metadata
-from tpuctl.agent.package_index import PackageIndex
-from tpuctl.agent.processes import adopt_orphans
-from tpuctl.agent.web import Connections
-from tpuctl.agent.workshop import HostWorkshop
+from tpuctl.agent.run.processes import adopt_orphans
+from tpuctl.agent.run.runner import HostWorkshop
+from tpuctl.agent.run.venv import PackageIndex
 from tpuctl.protocol.endpoints import Endpoints
 
 # Within the 90 seconds after which systemd kills what is left.

@@ -8,14 +8,14 @@ from typing import TYPE_CHECKING, Unpack, cast
 
 from tpuctl import errors
 from tpuctl.api.cluster import Cluster
-from tpuctl.cluster import directory
-from tpuctl.cluster.names import cluster_name
-from tpuctl.cluster.session import Session
+from tpuctl.cluster import discovery
+from tpuctl.config.names import cluster_name
+from tpuctl.config.settings import Settings
 from tpuctl.events import Event, OnEvent, ignore
 from tpuctl.parallel import side_by_side
 from tpuctl.protocol.clock import Clock
 from tpuctl.protocol.cluster import PARTS, Part
-from tpuctl.settings import Settings
+from tpuctl.session import Session
 
 if TYPE_CHECKING:
     from tpuctl.api.doctor_plan import DoctorPlan
@@ -24,8 +24,8 @@ if TYPE_CHECKING:
     from tpuctl.api.launch_plan import LaunchOptions, LaunchPlan
     from tpuctl.api.up_plan import UpPlan
     from tpuctl.cluster.doctor.options import DoctorArguments
-    from tpuctl.cluster.options import UpArguments, UpOptions
     from tpuctl.cluster.status import ClusterStatus
+    from tpuctl.config.options import UpArguments, UpOptions
 
 
 class Client:
@@ -49,7 +49,7 @@ class Client:
 
     def plan_up(self, **arguments: "Unpack[UpArguments]") -> "UpPlan":
         """Say what `up` would do and cost. Nothing changes until the plan is applied."""
-        from tpuctl.cluster.options import UpOptions
+        from tpuctl.config.options import UpOptions
 
         return self._plan_up(UpOptions.resolve(self._settings, arguments))
 
@@ -100,14 +100,14 @@ class Client:
     def cluster(self, name: str | None = None) -> Cluster:
         """The named cluster, or else the user's only one."""
         name = self._name(name)
-        site = directory.find(self._session, name)
+        site = discovery.find(self._session, name)
         return Cluster(self._session, site, self._on_event)
 
     def ls(self) -> "list[ClusterStatus]":
         """Every cluster in the project, whoever owns it, and ended ones whose bucket was kept."""
         from tpuctl.cluster.status import status
 
-        surveyed = directory.survey(self._session)
+        surveyed = discovery.survey(self._session)
         gaps = list(surveyed.gaps.values())
         if gaps and (not surveyed.sites or isinstance(gaps[0], errors.NoCredentials)):
             raise gaps[0]
@@ -123,13 +123,13 @@ class Client:
             return Session.open(
                 self._settings, self._clock, self._project, impersonate=self._impersonate
             )
-        from tpuctl.rehearsal.connect import simulated
+        from tpuctl.simulation.connect import simulated
 
         return Session.open(simulated(self._settings), self._clock, impersonate=self._impersonate)
 
     def _plan_up(self, options: "UpOptions") -> "UpPlan":
         from tpuctl.api.up_plan import UpPlan
-        from tpuctl.cluster import plan
+        from tpuctl.cluster.up import plan
 
         options = options.in_project(self._session.cloud.project, self._clock.time())
         blueprint = plan.draw(self._session, options)

@@ -8,15 +8,15 @@ from typing import TYPE_CHECKING, Self, Unpack
 from tpuctl import errors
 from tpuctl.api.hosts import Hosts
 from tpuctl.api.records import readable
-from tpuctl.cluster import directory
-from tpuctl.cluster.directory import Site
-from tpuctl.cluster.limit_options import Given, LimitChange
-from tpuctl.cluster.session import Session
+from tpuctl.cluster import discovery
+from tpuctl.cluster.discovery import Site
+from tpuctl.config.parse import LimitChange, LimitValue
 from tpuctl.events import Event, OnEvent
 from tpuctl.parallel import side_by_side
 from tpuctl.protocol.cluster import PARTS
-from tpuctl.protocol.runbook import RunBook
+from tpuctl.protocol.run_store import RunBook
 from tpuctl.runs.info import RunInfo, describe
+from tpuctl.session import Session
 
 if TYPE_CHECKING:
     from tpuctl.api.data import DataSet, PushPlan
@@ -24,8 +24,8 @@ if TYPE_CHECKING:
     from tpuctl.api.job_order import RunOptions
     from tpuctl.api.run import Run
     from tpuctl.api.run_plan import RunPlan
+    from tpuctl.cluster.down.teardown import DownResult
     from tpuctl.cluster.status import ClusterStatus
-    from tpuctl.cluster.teardown import DownResult
 
 
 class Cluster(Hosts):
@@ -58,7 +58,7 @@ class Cluster(Hosts):
         """Without `refresh`, the record is taken as it was when this handle was made."""
         from tpuctl.cluster.status import status
 
-        site = directory.with_record(self._session, self._site) if refresh else self._site
+        site = discovery.with_record(self._session, self._site) if refresh else self._site
         if site.problem and type(site.problem) is not errors.UnreadableRecord:
             raise site.problem
         return status(self._session, site)
@@ -119,7 +119,7 @@ class Cluster(Hosts):
         """Say what `push` would upload. Nothing changes until the plan is applied."""
         from tpuctl.api.data import plan_push
 
-        site = directory.with_record(self._session, self._site)
+        site = discovery.with_record(self._session, self._site)
         return plan_push(self._session, site, folder, to, self._on_event, allow_egress=allow_egress)
 
     def data_sets(self) -> "list[DataSet]":
@@ -134,7 +134,7 @@ class Cluster(Hosts):
         book, now = RunBook(self._store), self._session.clock.time()
         numbers = book.numbers()[-last if last else 0 :]
         states, requests = book.states(numbers), side_by_side(book.request, numbers)
-        record = directory.with_record(self._session, self._site).record
+        record = discovery.with_record(self._session, self._site).record
         pairs = zip(requests, states, strict=True)
         return [describe(request, state, record, now) for request, state in pairs if request]
 
@@ -142,9 +142,9 @@ class Cluster(Hosts):
     def extend(
         self,
         *,
-        idle: Given = None,
-        ttl: Given = None,
-        budget: Given = None,
+        idle: LimitValue = None,
+        ttl: LimitValue = None,
+        budget: LimitValue = None,
         dry_run: bool = False,
         yes: bool = False,
     ) -> "ClusterStatus":
@@ -152,7 +152,7 @@ class Cluster(Hosts):
 
         Returns once every machine has heard.
         """
-        from tpuctl.cluster import extend as limits
+        from tpuctl.cluster import limits
         from tpuctl.cluster.status import status
 
         session, change = self._session, LimitChange.parse(idle, ttl, budget)
@@ -162,7 +162,7 @@ class Cluster(Hosts):
                 cause="None was given.",
                 remedy="Add --idle, --ttl or --budget, as in --ttl 2h.",
             )
-        site = directory.with_record(session, self._site)
+        site = discovery.with_record(session, self._site)
         if dry_run:
             foreseen = limits.changed(site.require_record(), change, session.clock.time())
             return status(session, replace(site, record=foreseen))
@@ -174,7 +174,7 @@ class Cluster(Hosts):
     def find_run(self, which: str | int | None = None) -> "Run":
         """By id or number; the latest by default."""
         from tpuctl.api.run import Run
-        from tpuctl.cluster.resumption import find_request
+        from tpuctl.cluster.runs.resume import find_request
 
         book = RunBook(self._store)
         number = str(which if which is not None else max(book.numbers(), default=0))

@@ -6,26 +6,26 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from tpuctl import errors, units
+from tpuctl.config.settings import expand_home
 from tpuctl.data import inspection, named
 from tpuctl.data.inspect_files import Shelf
 from tpuctl.events import Event, OnEvent, ignore
 from tpuctl.protocol import paths
 from tpuctl.protocol.store import Entry, Store
-from tpuctl.runs import data_files
-from tpuctl.runs.data_source import PUSHED_NAME, location_of
-from tpuctl.settings import expand_home
+from tpuctl.runs.staging import files as data_files
+from tpuctl.runs.staging.source import PUSHED_NAME, location_of
 
 if TYPE_CHECKING:
     from tpuctl.api.client import Client
-    from tpuctl.cluster.directory import Site
-    from tpuctl.cluster.session import Session
+    from tpuctl.cluster.discovery import Site
     from tpuctl.data.convert import Converted
+    from tpuctl.session import Session
 
 
 def convert_data(source: str | Path, out: str | Path, *, on_event: OnEvent = ignore) -> "Converted":
     """Write images, a table or text to the folder `out`, as TFRecord shards with a manifest."""
     from tpuctl.data.convert import convert
-    from tpuctl.runs.data_staging import narrator
+    from tpuctl.runs.staging.stage import narrator
 
     path = expand_home(source)
     converted = convert(path, expand_home(out), on_progress=narrator(path.name, on_event))
@@ -111,7 +111,7 @@ def plan_push(
     """Only a gs:// destination can do without a cluster."""
     from tpuctl.api.run_plan import holding_off_idle
     from tpuctl.cluster import egress
-    from tpuctl.runs.data_transfer import Transfer
+    from tpuctl.runs.staging.transfer import Transfer
 
     path = session.settings.folder / expand_home(folder)
     to, record, consent = to or path.resolve().name, site.record if site else None, list[str]()

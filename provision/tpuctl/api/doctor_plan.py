@@ -6,12 +6,12 @@ from typing import Unpack
 
 from tpuctl import errors, units
 from tpuctl.cluster.doctor.check import Status
-from tpuctl.cluster.doctor.examine import examine, without_session
 from tpuctl.cluster.doctor.options import DoctorArguments, DoctorOptions
 from tpuctl.cluster.doctor.repair import Repair
-from tpuctl.cluster.session import Session
+from tpuctl.cluster.doctor.run import examine, without_session
+from tpuctl.config.settings import Settings
 from tpuctl.events import OnEvent
-from tpuctl.settings import Settings
+from tpuctl.session import Session
 
 
 @dataclass(frozen=True)

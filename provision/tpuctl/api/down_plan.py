@@ -4,20 +4,21 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
 from tpuctl import errors
-from tpuctl.cluster import directory, disposal, secret_store
-from tpuctl.cluster.contents import appraise
-from tpuctl.cluster.directory import Site
-from tpuctl.cluster.disposal import Kept
-from tpuctl.cluster.session import Session
-from tpuctl.cluster.teardown import DownResult, Item, Teardown, ends_cluster
+from tpuctl.cluster import discovery
+from tpuctl.cluster.discovery import Site
+from tpuctl.cluster.down import bucket
+from tpuctl.cluster.down.bucket import Kept, appraise
+from tpuctl.cluster.down.teardown import DownResult, Item, Teardown, ends_cluster
+from tpuctl.cluster.secrets import store
 from tpuctl.events import OnEvent
 from tpuctl.protocol import paths
 from tpuctl.protocol.cluster import PARTS, Part
 from tpuctl.protocol.codec import BadRecord
-from tpuctl.protocol.runbook import RunBook
+from tpuctl.protocol.run_store import RunBook
 from tpuctl.protocol.runs import Mark
 from tpuctl.protocol.store import publish_once
 from tpuctl.resources.machines import cluster_id, stray
+from tpuctl.session import Session
 
 
 @dataclass(frozen=True)
@@ -106,12 +107,12 @@ def _id_of(site: Site) -> str | None:
 def _sites(
     session: Session, name: str | None, parts: Sequence[Part]
 ) -> tuple[list[Site], tuple[str, ...]]:
-    surveyed = directory.survey(session, name)
-    sites = directory.choose(session, surveyed.sites, name)
+    surveyed = discovery.survey(session, name)
+    sites = discovery.choose(session, surveyed.sites, name)
     if not any(site.record for site in sites if site.live):
         # Without a record, a request that is still waiting for hardware shows only in a deep look.
-        surveyed = directory.survey(session, name, deep=True)
-        sites = directory.choose(session, surveyed.sites, name)
+        surveyed = discovery.survey(session, name, deep=True)
+        sites = discovery.choose(session, surveyed.sites, name)
     if not any(site.live for site in sites):
         # "Nothing to delete" is a claim, and needs every listing.
         surveyed.require_complete()
@@ -134,10 +135,10 @@ def _hardware(site: Site, parts: Sequence[Part]) -> list[Item]:
 
 def _secrets(session: Session, site: Site) -> list[Item]:
     try:
-        return [Item.of_secret(secret) for secret in secret_store.left_by(session, site)]
+        return [Item.of_secret(secret) for secret in store.left_by(session, site)]
     except errors.TpuctlError:
         # It must not stand in the way of deleting the hardware, after which it is tried again.
-        return [Item("secret", secret_store.unlisted(site))] if site.record else []
+        return [Item("secret", store.unlisted(site))] if site.record else []
 
 
 def _live_runs(session: Session, site: Site) -> list[int] | None:
@@ -159,7 +160,7 @@ def _precious(session: Session, site: Site) -> Kept | None:
         return Kept(
             "bucket", site.location.bucket, url, 0, 0.0, ("files that could not be listed",)
         )
-    return disposal.kept(site, contents, contents.precious) if contents.precious else None
+    return bucket.kept(site, contents, contents.precious) if contents.precious else None
 
 
 def _cancel_runs(session: Session, site: Site) -> None:

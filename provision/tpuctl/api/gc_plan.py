@@ -4,13 +4,13 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from tpuctl import errors
-from tpuctl.cluster import prices
-from tpuctl.cluster.collect import Collector, GcResult
-from tpuctl.cluster.findings import Finding, findings
-from tpuctl.cluster.inventory import PLURALS, Gap, Kind, take_inventory
-from tpuctl.cluster.session import Session
-from tpuctl.cluster.teardown import Item
+from tpuctl.catalog import prices
+from tpuctl.cluster.down.teardown import Item
+from tpuctl.cluster.gc.delete import Collector, GcResult
+from tpuctl.cluster.gc.inventory import PLURALS, Gap, Kind, take_inventory
+from tpuctl.cluster.gc.report import Finding, findings
 from tpuctl.events import OnEvent
+from tpuctl.session import Session
 
 _MOST_ZONES = 4
 

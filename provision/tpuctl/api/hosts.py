@@ -8,20 +8,20 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, TypedDict, Unpack
 
 from tpuctl import errors
-from tpuctl.cluster import directory
-from tpuctl.cluster.directory import Site
-from tpuctl.cluster.session import Session
+from tpuctl.cluster import discovery
+from tpuctl.cluster.discovery import Site
 from tpuctl.events import Event, OnEvent
-from tpuctl.hosts import remote
-from tpuctl.hosts.once import aside
-from tpuctl.hosts.results import CopyResult, ExecResult, HostOutput
-from tpuctl.hosts.target import Target, Workers, chosen
+from tpuctl.parallel import aside
+from tpuctl.session import Session
+from tpuctl.ssh import remote
+from tpuctl.ssh.results import CopyResult, ExecResult, HostOutput
+from tpuctl.ssh.target import Target, Workers, chosen
 
 if TYPE_CHECKING:
-    from tpuctl.cluster.gatekeeper import Gatekeeper
-    from tpuctl.hosts.copying import Copier
-    from tpuctl.hosts.forward import Forwarding
-    from tpuctl.hosts.openssh import Alias, SshCommand
+    from tpuctl.cluster.ssh.access import Gatekeeper
+    from tpuctl.ssh.copying import Copier
+    from tpuctl.ssh.forward import Forwarding
+    from tpuctl.ssh.openssh import Alias, SshCommand
 
 AnyPath = str | os.PathLike[str]
 
@@ -73,7 +73,7 @@ class Hosts:
                 f"--parallel cannot be {parallel}.", cause="Nothing would run.", remedy="Raise it."
             )
         with self._reach(workers, "all", options) as hosts:
-            from tpuctl.hosts.execute import execute
+            from tpuctl.ssh.execute import execute
 
             gate, targets, count = hosts.gate, hosts.targets, hosts.count
             return execute(
@@ -92,7 +92,7 @@ class Hosts:
 
         If a host fails, the others finish; its error is then raised, with the `result`.
         """
-        from tpuctl.hosts.upload import Upload
+        from tpuctl.ssh.upload import Upload
 
         upload = Upload(self._session.settings.folder, _paths(sources), destination)
         with self._reach(workers, "all", options) as hosts:
@@ -111,7 +111,7 @@ class Hosts:
         From "all" or from several workers, each one's go in `destination`/worker-N.
         """
         with self._reach(workers, 0, options) as hosts:
-            from tpuctl.hosts.download import Download
+            from tpuctl.ssh.download import Download
 
             # "all" gives the same layout on a slice of any size.
             apart = len(hosts.targets) > 1 or str(workers).lower() == "all"
@@ -126,8 +126,8 @@ class Hosts:
 
         A port is a number or "LOCAL:REMOTE". "0:6006" picks a free one: see the value's `ports`.
         """
-        from tpuctl.hosts.forward import Forwarding
-        from tpuctl.hosts.ports import Port, listen
+        from tpuctl.ssh.forward import Forwarding
+        from tpuctl.ssh.ports import Port, listen
 
         def find() -> "tuple[Gatekeeper, Target]":
             with self._reach(worker, 0, options) as hosts:
@@ -154,7 +154,7 @@ class Hosts:
         `terminal` asks for one there, as a prompt needs.
         A login has been tried by the time this returns, so any failure has its explanation.
         """
-        from tpuctl.hosts import openssh
+        from tpuctl.ssh import openssh
 
         environment = self._session.settings.environment
         openssh.program(environment)
@@ -163,7 +163,7 @@ class Hosts:
         if command is not None:
             words = remote.words_of(command, shell=shell)
         with self._reach(worker, 0, options) as hosts:
-            from tpuctl.hosts.execute import variables
+            from tpuctl.ssh.execute import variables
 
             gate, target = hosts.gate, hosts.targets[0]
             alias, user = self._introduce(hosts, options)
@@ -174,9 +174,9 @@ class Hosts:
 
     def ssh_config(self, **options: Unpack[HostOptions]) -> str:
         """Host blocks for every worker and the controller. They outlast a replaced slice."""
-        from tpuctl.cluster.editor_config import config
+        from tpuctl.cluster.ssh.config import config
 
-        record = directory.with_record(self._session, self._site).require_record()
+        record = discovery.with_record(self._session, self._site).require_record()
         if not record.wish("tpu"):
             options["controller"] = True
         with self._reach(None, 0, options) as hosts:
@@ -186,15 +186,15 @@ class Hosts:
 
     def ssh_proxy(self, *, worker: int | None = None, **options: Unpack[HostOptions]) -> None:
         """Join standard input and output to a host's SSH port. `ssh_config` has ssh call it."""
-        from tpuctl.hosts.openssh import relay
+        from tpuctl.ssh.openssh import relay
 
         with self._reach(worker, 0, options) as hosts:
             self._introduce(hosts, options)
         relay(hosts.gate, hosts.targets[0])
 
     def _introduce(self, hosts: _Reached, options: HostOptions) -> "tuple[Alias, str]":
-        from tpuctl.cluster.editor_config import alias
-        from tpuctl.hosts.connect import knock
+        from tpuctl.cluster.ssh.config import alias
+        from tpuctl.ssh.connect import knock
 
         user, host_key = knock(hosts.gate, hosts.targets[0])
         worker = None if options.get("controller") else hosts.targets[0].worker
@@ -206,8 +206,8 @@ class Hosts:
     def _reach(
         self, workers: Workers | None, default: Workers, options: HostOptions
     ) -> Iterator[_Reached]:
-        from tpuctl.cluster.gatekeeper import Gatekeeper
-        from tpuctl.cluster.whereabouts import locate
+        from tpuctl.cluster.ssh.access import Gatekeeper
+        from tpuctl.cluster.ssh.endpoints import locate
 
         session, controller = self._session, options.get("controller", False)
         internal, iap = options.get("internal_ip", False), options.get("tunnel_through_iap", False)
@@ -229,7 +229,7 @@ class Hosts:
 
 
 def _copy(hosts: _Reached, copier: "Copier", direction: str) -> CopyResult:
-    from tpuctl.hosts.copying import copy
+    from tpuctl.ssh.copying import copy
 
     result = copy(hosts.gate, hosts.targets, copier, direction)
     for host in result.hosts:

@@ -6,16 +6,16 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TypedDict
 
-from tpuctl.cluster import secrets
-from tpuctl.cluster.frameworks import framework_named
-from tpuctl.cluster.session import Session
+from tpuctl.catalog.runtimes import framework_named
+from tpuctl.cluster.secrets import stage as secrets
+from tpuctl.config.settings import Settings, expand_home
 from tpuctl.errors import BadInput
+from tpuctl.jobspec import envs
+from tpuctl.jobspec.bundle import Bundle
+from tpuctl.jobspec.job import Job, resolve
 from tpuctl.protocol.runs import Framework
-from tpuctl.runs import envs
-from tpuctl.runs.bundle import Bundle
-from tpuctl.runs.data_source import DataSource
-from tpuctl.runs.job import Job, resolve
-from tpuctl.settings import Settings, expand_home
+from tpuctl.runs.staging.source import DataSource
+from tpuctl.session import Session
 from tpuctl.units import parse_duration
 
 _SECRET_NAME = re.compile(r"(?:^|_)(?:TOKEN|SECRET|PASSWORD|API_KEY|ACCESS_KEY)$", re.IGNORECASE)

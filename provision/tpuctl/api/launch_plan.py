@@ -10,14 +10,16 @@ from tpuctl.api.job_order import JobOptions, JobOrder
 from tpuctl.api.run import Run
 from tpuctl.api.run_plan import holding_off_idle, plan_run
 from tpuctl.api.up_plan import UpPlan
-from tpuctl.cluster import directory, egress, resumption, secrets
-from tpuctl.cluster.given import under_flags
-from tpuctl.cluster.options import UpArguments, UpOptions
-from tpuctl.cluster.session import Session
+from tpuctl.cluster import discovery, egress
+from tpuctl.cluster.runs import resume
+from tpuctl.cluster.secrets import stage as secrets
+from tpuctl.config.options import UpArguments, UpOptions
+from tpuctl.config.settings import Settings
+from tpuctl.config.sources import under_flags
 from tpuctl.events import Event, OnEvent
-from tpuctl.runs import data_staging
-from tpuctl.runs.data_source import location_of
-from tpuctl.settings import Settings
+from tpuctl.runs.staging import stage as data_staging
+from tpuctl.runs.staging.source import location_of
+from tpuctl.session import Session
 
 UNUSED = "15m"
 """The idle limit, which is what ends a cluster whose laptop went before it had queued the run."""
@@ -73,7 +75,7 @@ class LaunchPlan:
         store = session.store(location_of(url))
         data = order.data.settled(store)
         buckets, warnings = order.job.buckets, [*order.job.warnings, *data.warnings]
-        earlier = resumption.find(session, None, up.name, order.resume)[0] if order.resume else None
+        earlier = resume.find(session, None, up.name, order.resume)[0] if order.resume else None
         buckets |= {earlier.location.bucket} if earlier else set()
         egress.require_mounted(session, order.job.mounts, up.bucket)
         if not options.allow_egress:
@@ -84,7 +86,7 @@ class LaunchPlan:
         consent += earlier.foreign_to(session) if earlier else ()
 
         def launch() -> Run:
-            billing = directory.find(session, up.name) if up.was_up else None
+            billing = discovery.find(session, up.name) if up.was_up else None
             with holding_off_idle(session, billing, on_event, needed=False) as tell:
                 sample = _is_rehearsal(session.settings)
                 ready = data_staging.prepare(data, store, session.settings, tell, sample=sample)

@@ -4,7 +4,7 @@ import functools
 from collections.abc import Callable
 from typing import ParamSpec, TypeVar
 
-from tpuctl.cluster.directory import unreadable
+from tpuctl.cluster.discovery import unreadable
 from tpuctl.protocol.codec import BadRecord
 
 P = ParamSpec("P")

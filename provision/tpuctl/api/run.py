@@ -6,20 +6,20 @@ from typing import TYPE_CHECKING
 
 from tpuctl import errors, units
 from tpuctl.api.records import readable
-from tpuctl.cluster.directory import Site, with_record
-from tpuctl.cluster.session import Session
+from tpuctl.cluster.discovery import Site, with_record
 from tpuctl.events import Event, OnEvent
+from tpuctl.jobspec.bundle import RUNS_FOLDER
 from tpuctl.protocol import paths
-from tpuctl.protocol.runbook import RunBook
+from tpuctl.protocol.run_store import RunBook
 from tpuctl.protocol.runs import Mark, RunRequest
 from tpuctl.protocol.store import publish_once
 from tpuctl.runs import outputs
-from tpuctl.runs.bundle import RUNS_FOLDER
 from tpuctl.runs.info import RunInfo
 from tpuctl.runs.logs import Output, save_logs
+from tpuctl.session import Session
 
 if TYPE_CHECKING:
-    from tpuctl.cluster.watch import Watch
+    from tpuctl.cluster.runs.follow import Watch
 
 OnOutput = Callable[[Output], None]
 
@@ -121,6 +121,6 @@ class Run:
 
     def _watch(self) -> "Watch":
         # Only now, so that the hosts already have the run while the reconciler is imported.
-        from tpuctl.cluster.watch import Watch
+        from tpuctl.cluster.runs.follow import Watch
 
         return Watch(self._session, self._site, self._request, self._on_event)

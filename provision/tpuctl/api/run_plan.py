@@ -8,22 +8,26 @@ from tpuctl import errors
 from tpuctl.api.job_order import JobOrder
 from tpuctl.api.records import readable
 from tpuctl.api.run import Run
-from tpuctl.cluster import directory, egress, frameworks, resumption, secrets
-from tpuctl.cluster.catalogue import size_named
-from tpuctl.cluster.directory import Site
-from tpuctl.cluster.limit_options import powerless
-from tpuctl.cluster.session import Session, token
+from tpuctl.catalog import runtimes
+from tpuctl.catalog.sizes import size_named
+from tpuctl.cluster import discovery, egress
+from tpuctl.cluster.discovery import Site
+from tpuctl.cluster.runs import keepalive, resume
+from tpuctl.cluster.secrets import stage as secrets
+from tpuctl.config.parse import powerless
 from tpuctl.events import OnEvent
 from tpuctl.protocol import paths
 from tpuctl.protocol.cluster import ClusterRecord, Wish
 from tpuctl.protocol.hosts import read_hosts
 from tpuctl.protocol.limits import Activity, deadlines, read_activity
-from tpuctl.protocol.runbook import RunBook
+from tpuctl.protocol.run_store import RunBook
 from tpuctl.protocol.runs import Mark, Resumption, RunRequest
 from tpuctl.protocol.store import Store, amend, publish_once
 from tpuctl.resources import bucket
 from tpuctl.resources.machines import Resource
-from tpuctl.runs import data_staging, submit, vigil
+from tpuctl.runs import submit
+from tpuctl.runs.staging import stage as data_staging
+from tpuctl.session import Session, token
 
 _STAGING_SECONDS = 600.0
 
@@ -66,11 +70,11 @@ def plan_run(
     allow_egress: bool,
 ) -> RunPlan:
     store, job, bundle = session.store(site.location), order.job, order.bundle
-    record = directory.with_record(session, site).require_record()
+    record = discovery.with_record(session, site).require_record()
     wish, intent = _slice(session, record), record.intent("tpu")
-    framework = order.framework or frameworks.framework_of(wish)
-    frameworks.require_fit(framework, wish)
-    earlier = resumption.find(session, site, site.name, order.resume) if order.resume else None
+    framework = order.framework or runtimes.framework_of(wish)
+    runtimes.require_fit(framework, wish)
+    earlier = resume.find(session, site, site.name, order.resume) if order.resume else None
     hidden = secrets.plan(order.knowing_secrets(session), site, record, job.secrets)
     data = order.data.settled(store)
     warnings = [*job.warnings, *data.warnings, *hidden.warnings]
@@ -175,7 +179,7 @@ def _slice(session: Session, record: ClusterRecord) -> Wish:
 
 def _confirm_slice(session: Session, site: Site, request: RunRequest) -> None:
     """A slice that was lost during the upload had no run waiting, and so is not being replaced."""
-    record = directory.with_record(session, site).record
+    record = discovery.with_record(session, site).record
     if record and (record.tombstone or record.wish("tpu") is None):
         mark = Mark(session.clock.time())
         publish_once(session.store(site.location), paths.cancel(request.number), mark)
@@ -209,7 +213,7 @@ def holding_off_idle(
         with contextlib.suppress(*() if needed else (errors.NoCluster,)):
             _hold_off_idle(session, store, record)
 
-    return vigil.keeping(renew, min(60.0, record.limits.idle / 4), session.clock, on_event)
+    return keepalive.keeping(renew, min(60.0, record.limits.idle / 4), session.clock, on_event)
 
 
 def _hold_off_idle(session: Session, store: Store, record: ClusterRecord) -> None:

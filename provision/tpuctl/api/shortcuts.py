@@ -8,8 +8,8 @@ from tpuctl.api.client import Client
 from tpuctl.api.cluster import Cluster
 from tpuctl.api.launch_plan import LaunchOptions
 from tpuctl.api.run import Run
-from tpuctl.cluster.options import UpArguments
-from tpuctl.cluster.teardown import DownResult
+from tpuctl.cluster.down.teardown import DownResult
+from tpuctl.config.options import UpArguments
 from tpuctl.events import Event
 
 

@@ -5,16 +5,17 @@ from dataclasses import dataclass, field, replace
 from typing import Literal
 
 from tpuctl.api.cluster import Cluster
-from tpuctl.cluster import prices, shapes, siting
-from tpuctl.cluster.catalogue import size_named
-from tpuctl.cluster.directory import Site
-from tpuctl.cluster.failover import bring_up
-from tpuctl.cluster.options import UpOptions
-from tpuctl.cluster.plan import Blueprint
-from tpuctl.cluster.session import Session
+from tpuctl.catalog import prices, topology
+from tpuctl.catalog.sizes import size_named
+from tpuctl.cluster.discovery import Site
+from tpuctl.cluster.up import constraints
+from tpuctl.cluster.up.failover import bring_up
+from tpuctl.cluster.up.plan import Blueprint
+from tpuctl.config.options import UpOptions
 from tpuctl.errors import require_consent
 from tpuctl.events import OnEvent
 from tpuctl.protocol.cluster import ClusterRecord, Wish
+from tpuctl.session import Session
 from tpuctl.units import count, duration
 
 
@@ -156,10 +157,10 @@ def _settings(record: ClusterRecord) -> dict[str, str]:
     }
     if tpu:
         size = size_named(tpu.machine)
-        usual = size.runtime if tpu.api == "tpu" else shapes.image(size, None)
+        usual = size.runtime if tpu.api == "tpu" else topology.image(size, None)
         found |= {
             "runtime_version": tpu.image != usual and tpu.image,
-            "topology": tpu.topology != shapes.usual_topology(size) and tpu.topology,
+            "topology": tpu.topology != topology.usual_topology(size) and tpu.topology,
             "reservation": tpu.reservation,
             "max_run_duration": tpu.run_seconds and duration(tpu.run_seconds).replace(" ", ""),
             "data_disk": ",".join(disk.name for disk in tpu.disks),
@@ -171,9 +172,9 @@ def _fallbacks(blueprint: Blueprint) -> tuple[Fallback, ...]:
     wish = blueprint.record.wish("tpu")
     found = [Fallback(r.zone, r.hourly) for r in wish.rates] if wish and blueprint.fresh else []
     for stop in blueprint.elsewhere:
-        found += (Fallback(zone, siting.rate(stop, zone).hourly) for zone in stop.zones)
+        found += (Fallback(zone, constraints.rate(stop, zone).hourly) for zone in stop.zones)
         if stop.region and not stop.zones:
-            found.append(Fallback(stop.region, siting.rate(stop, stop.region).hourly))
+            found.append(Fallback(stop.region, constraints.rate(stop, stop.region).hourly))
     return tuple(found)
 
 

@@ -23,7 +23,7 @@ from tpuctl.cli.up_flags import (
 )
 
 if TYPE_CHECKING:
-    from tpuctl.cluster.options import UpArguments
+    from tpuctl.config.options import UpArguments
     from tpuctl.protocol.cluster import Part
 
 app = typer.Typer()
@@ -142,7 +142,7 @@ def delete_vm(
 
 def _bring_up(context: typer.Context, **fixed: "Unpack[UpArguments]") -> None:
     from tpuctl.cli import cluster_views
-    from tpuctl.cluster.options import UpArguments
+    from tpuctl.config.options import UpArguments
 
     it, flags = of(context), context.params
     options = given(context, UpArguments.__annotations__)

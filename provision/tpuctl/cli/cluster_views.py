@@ -5,14 +5,14 @@ from typing import TYPE_CHECKING
 
 from tpuctl import units
 from tpuctl.cli.ui import Ui, columns, table
-from tpuctl.cluster.accounts import Spend
+from tpuctl.cluster.cost import Spend
 from tpuctl.cluster.status import ClusterStatus, HostStatus, MachineStatus
 
 if TYPE_CHECKING:
     from tpuctl.api.down_plan import DownPlan
     from tpuctl.api.up_plan import UpPlan
-    from tpuctl.cluster.disposal import Kept
-    from tpuctl.cluster.teardown import DownResult
+    from tpuctl.cluster.down.bucket import Kept
+    from tpuctl.cluster.down.teardown import DownResult
 
 _NOUNS = {"tpu": "TPU", "vm": "VM"}
 _COLOURS = {

@@ -34,7 +34,7 @@ def prepare() -> None:
 
 
 def sizes() -> list[str]:
-    from tpuctl.cluster.catalogue import SIZES
+    from tpuctl.catalog.sizes import SIZES
 
     names = [size.name for size in SIZES]
     return names + [name.replace("v5litepod", "v5e") for name in names if "v5litepod" in name]
@@ -42,7 +42,7 @@ def sizes() -> list[str]:
 
 def zones(context: typer.Context) -> list[str]:
     """Those of the size, if one has been typed."""
-    from tpuctl.cluster.catalogue import SIZES, size_named
+    from tpuctl.catalog.sizes import SIZES, size_named
     from tpuctl.errors import BadInput
 
     some = SIZES
@@ -52,13 +52,13 @@ def zones(context: typer.Context) -> list[str]:
 
 
 def regions(context: typer.Context) -> list[str]:
-    from tpuctl.protocol.words import region_of
+    from tpuctl.protocol.formatting import region_of
 
     return sorted(set(map(region_of, zones(context))))
 
 
 def jobs(incomplete: str) -> list[str]:
-    from tpuctl.runs.job import bundled_names
+    from tpuctl.jobspec.job import bundled_names
 
     folder, slash, _ = incomplete.rpartition("/")
     found = [] if slash else bundled_names()
@@ -71,7 +71,7 @@ def jobs(incomplete: str) -> list[str]:
 
 
 def bundled_jobs() -> list[str]:
-    from tpuctl.runs.job import bundled_names
+    from tpuctl.jobspec.job import bundled_names
 
     return bundled_names()
 
@@ -90,7 +90,7 @@ def data_sets(incomplete: str) -> list[str]:
 
 def clusters() -> list[str]:
     """Those that were made or used from here."""
-    from tpuctl.settings import Settings
+    from tpuctl.config.settings import Settings
 
     names = set()
     for file in Settings().home.glob("clusters/*/*.json"):

@@ -29,7 +29,7 @@ def inspect(
     """Check every record, and show the features, counts and class balance."""
     from tpuctl.api.data import inspect_data
     from tpuctl.cli import data_views
-    from tpuctl.settings import expand_home
+    from tpuctl.config.settings import expand_home
 
     it, is_url = of(context), path.startswith("gs://")
     found = inspect_data(

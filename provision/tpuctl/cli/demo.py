@@ -27,8 +27,8 @@ def demo(
     ] = None,
 ) -> None:
     """See up, run, a preemption and down on the simulator, with real training and no account."""
-    from tpuctl.cluster.catalogue import size_named
-    from tpuctl.rehearsal.sandbox import CheckpointAlarm, require_training, sandbox
+    from tpuctl.catalog.sizes import size_named
+    from tpuctl.simulation.sandbox import CheckpointAlarm, require_training, sandbox
 
     it = of(context)
     require_training()

@@ -9,8 +9,8 @@ from itertools import groupby
 from tpuctl import units
 from tpuctl.api.gc_plan import GcPlan
 from tpuctl.cli.ui import Ui, table
-from tpuctl.cluster.collect import GcResult
-from tpuctl.cluster.findings import Finding
+from tpuctl.cluster.gc.delete import GcResult
+from tpuctl.cluster.gc.report import Finding
 
 _HEADINGS = {
     "orphaned": ("Orphaned", "bold red"),

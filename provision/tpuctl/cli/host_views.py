@@ -12,7 +12,7 @@ from tpuctl.cli.terminal import TerminalFilter
 from tpuctl.cli.ui import Ui
 from tpuctl.errors import TpuctlError
 from tpuctl.events import Event
-from tpuctl.hosts.results import CopyResult, ExecResult, HostCopy, HostOutput, HostResult, Stream
+from tpuctl.ssh.results import CopyResult, ExecResult, HostCopy, HostOutput, HostResult, Stream
 
 _LONGEST_LINE = 1024 * 1024
 _NOT_FOUND = 127

@@ -12,7 +12,7 @@ app = typer.Typer()
 
 
 def _starters() -> list[str]:
-    from tpuctl.runs.starters import STARTERS
+    from tpuctl.jobspec.starters import STARTERS
 
     return list(STARTERS)
 
@@ -32,7 +32,7 @@ def init(
     as_json: Json = False,
 ) -> None:
     """Write a small job that trains on every host, checkpoints and resumes."""
-    from tpuctl.runs.starters import write_starter
+    from tpuctl.jobspec.starters import write_starter
 
     invocation = of(context)
     ui, starter = invocation.ui, write_starter(framework, folder)

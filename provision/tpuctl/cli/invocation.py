@@ -15,7 +15,7 @@ from tpuctl.protocol.clock import Clock
 if TYPE_CHECKING:
     from tpuctl.api.client import Client
     from tpuctl.cli.ui import Ui
-    from tpuctl.settings import Settings
+    from tpuctl.config.settings import Settings
 
 
 @dataclass
@@ -35,7 +35,7 @@ class Invocation:
 
     @cached_property
     def settings(self) -> "Settings":
-        from tpuctl.settings import Settings
+        from tpuctl.config.settings import Settings
 
         return self.given_settings or Settings()
 

@@ -21,8 +21,8 @@ def jobs(
 ) -> None:
     """List the jobs that come with tpuctl, or show the flags of one."""
     from tpuctl.cli.ui import table
-    from tpuctl.runs import bundled
-    from tpuctl.runs.job import bundled_names
+    from tpuctl.jobspec import bundled
+    from tpuctl.jobspec.job import bundled_names
 
     ui = of(context).ui
     if job is None:

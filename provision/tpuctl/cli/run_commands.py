@@ -32,7 +32,7 @@ from tpuctl.errors import BadInput
 
 if TYPE_CHECKING:
     from tpuctl.api.run import Run
-    from tpuctl.cluster.teardown import DownResult
+    from tpuctl.cluster.down.teardown import DownResult
 
 app = typer.Typer()
 

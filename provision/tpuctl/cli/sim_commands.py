@@ -21,7 +21,7 @@ def start(
     as_json: Json = False,
 ) -> None:
     """Start it, to run until `sim stop`."""
-    from tpuctl.rehearsal import connect
+    from tpuctl.simulation import connect
 
     it = of(context)
     running = connect.start(it.settings, dict(map(_latency, latency or ())))
@@ -34,7 +34,7 @@ def start(
 @app.command()
 def stop(context: typer.Context, as_json: Json = False) -> None:
     """Stop it. Its hosts and buckets go with it."""
-    from tpuctl.rehearsal import connect
+    from tpuctl.simulation import connect
 
     it = of(context)
     stopped = connect.stop(it.settings)
@@ -45,7 +45,7 @@ def stop(context: typer.Context, as_json: Json = False) -> None:
 @app.command()
 def env(context: typer.Context, as_json: Json = False) -> None:
     """Print the variables that point tpuctl and gcloud at it: eval "$(tpuctl sim env)"."""
-    from tpuctl.rehearsal import connect
+    from tpuctl.simulation import connect
 
     it = of(context)
     variables = connect.exports(connect.start(it.settings, {}), it.settings)
@@ -64,7 +64,7 @@ def preempt(
     as_json: Json = False,
 ) -> None:
     """Take a cluster's slice away, host by host."""
-    from tpuctl.rehearsal import connect
+    from tpuctl.simulation import connect
 
     it = of(context)
     node = connect.preempt(it.settings, name, notice=notice)
@@ -103,7 +103,7 @@ def fault(
 ) -> None:
     """Make calls go wrong, as they do at Google."""
     from tpuctl.cli.ui import table
-    from tpuctl.rehearsal import connect
+    from tpuctl.simulation import connect
 
     it = of(context)
     running = connect.running(it.settings) if clear or not kind else connect.start(it.settings, {})
@@ -125,7 +125,7 @@ def fault(
 def history(context: typer.Context, as_json: Json = False) -> None:
     """List every change that it has made."""
     from tpuctl.cli.ui import table
-    from tpuctl.rehearsal import connect
+    from tpuctl.simulation import connect
 
     it = of(context)
     changes = connect.running(it.settings).history()

@@ -7,7 +7,7 @@ import typer
 from tpuctl.cli.invocation import Json, of
 
 if TYPE_CHECKING:
-    from tpuctl.cluster.offers import Offer
+    from tpuctl.catalog.prices import Offer
 
 app = typer.Typer()
 
@@ -25,8 +25,8 @@ def sizes(
 ) -> None:
     """List the TPU sizes with their hosts, chips, runtimes, prices and usual zones."""
     from tpuctl import units
+    from tpuctl.catalog.prices import offers
     from tpuctl.cli.ui import table
-    from tpuctl.cluster.offers import offers
 
     ui, found = of(context).ui, offers(which)
     shown = [o for o in found if every or len(found) == 1 or o.chips.bit_count() == 1]

@@ -24,9 +24,9 @@ from tpuctl.cloud.calls import TIMEOUT, Caller
 from tpuctl.cloud.errors import LOG_IN
 from tpuctl.cloud.tokens import Saved, TokenCache
 from tpuctl.cloud.values import SCOPE
+from tpuctl.config.settings import Settings, decode_text, expand_home
 from tpuctl.errors import NoCredentials
 from tpuctl.protocol.clock import Clock
-from tpuctl.settings import Settings, decode_text, expand_home
 
 _PRODUCT_NAME = Path("/sys/class/dmi/id/product_name")
 _TOKEN = r"[!-~]+"

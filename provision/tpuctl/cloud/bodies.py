@@ -9,7 +9,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from tpuctl.cloud.values import SCOPE, MachineSpec
-from tpuctl.protocol.words import region_of
+from tpuctl.protocol.formatting import region_of
 
 Json = dict[str, Any]
 

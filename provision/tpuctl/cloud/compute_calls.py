@@ -11,7 +11,7 @@ from tpuctl.cloud.discovery import collection, sender
 from tpuctl.cloud.failures import Failure
 from tpuctl.cloud.rest import Transport
 from tpuctl.cloud.values import Operation
-from tpuctl.protocol.words import region_of
+from tpuctl.protocol.formatting import region_of
 
 # Without it, one zone's outage fails the whole list. The schema recommends it, and gcloud sends
 # it, but the schema does not list it as a parameter.

@@ -12,7 +12,7 @@ from tpuctl.cloud.compute_calls import ComputeCalls, created_at, last
 from tpuctl.cloud.failures import Failure
 from tpuctl.cloud.values import Listing, Machine, MachineSpec
 from tpuctl.errors import NotFound
-from tpuctl.protocol.words import region_of
+from tpuctl.protocol.formatting import region_of
 
 
 @dataclass(frozen=True)

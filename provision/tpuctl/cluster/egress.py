@@ -4,9 +4,9 @@ import contextlib
 from collections.abc import Iterable
 
 from tpuctl.cloud.values import BucketInfo
-from tpuctl.cluster.session import Session
 from tpuctl.errors import BadInput, PermissionDenied
 from tpuctl.protocol.runs import Mount
+from tpuctl.session import Session
 
 
 def check(bucket: BucketInfo, region: str) -> None:

@@ -4,21 +4,21 @@ import re
 from collections.abc import Iterator
 
 from tpuctl import errors
+from tpuctl.catalog.sizes import TPU_HOSTS, region_of
 from tpuctl.cloud.project import Cloud
 from tpuctl.cloud.values import Machine
-from tpuctl.cluster import refusals
-from tpuctl.cluster.catalogue import TPU_HOSTS, region_of
-from tpuctl.cluster.session import Session
+from tpuctl.cluster.reconcile import failures
 from tpuctl.protocol.cluster import Refusal, Wish
 from tpuctl.resources import labels
+from tpuctl.session import Session
 
 _MOST = 10
 
 
 def explained(session: Session, error: errors.TpuctlError, wish: Wish) -> errors.TpuctlError:
     """`error`, with the holders of each quota that it tells of added to its cause."""
-    refused = error.result.refusals if isinstance(error.result, refusals.Refused) else ()
-    full = {r.zone: r for r in refused if issubclass(refusals.kind(r), errors.QuotaExceeded)}
+    refused = error.result.refusals if isinstance(error.result, failures.Refused) else ()
+    full = {r.zone: r for r in refused if issubclass(failures.kind(r), errors.QuotaExceeded)}
     if not full:
         return error
     try:
@@ -37,7 +37,7 @@ def explained(session: Session, error: errors.TpuctlError, wish: Wish) -> errors
 
 
 def _holders(cloud: Cloud, refusal: Refusal, wish: Wish) -> Iterator[str]:
-    kind, region = refusals.kind(refusal), region_of(refusal.zone)
+    kind, region = failures.kind(refusal), region_of(refusal.zone)
 
     def counts(zone: str) -> bool:
         regional = kind is errors.RegionQuotaExceeded and region_of(zone) == region

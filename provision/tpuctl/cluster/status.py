@@ -1,25 +1,66 @@
 """How a cluster is doing, from its record, Google's view of its machines, and its agents."""
 
+import contextlib
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
-from typing import Literal
+from typing import Any, Literal, TypeVar
 
-from tpuctl.cluster import accounts
-from tpuctl.cluster.accounts import LimitStatus, Spend
-from tpuctl.cluster.directory import Site
-from tpuctl.cluster.glimpse import Glimpse, asking_early
-from tpuctl.cluster.session import Session
-from tpuctl.cluster.use import UseWatch
+from tpuctl.cluster import cost
+from tpuctl.cluster.cost import LimitStatus, Spend
+from tpuctl.cluster.discovery import Site
+from tpuctl.cluster.limits import UseWatch
 from tpuctl.errors import TpuctlError
+from tpuctl.parallel import Once, side_by_side
 from tpuctl.protocol import paths
 from tpuctl.protocol.cluster import ClusterRecord, Intent, Part
+from tpuctl.protocol.codec import BadRecord
 from tpuctl.protocol.hosts import SILENT_SECONDS, HostRecord, read_hosts
 from tpuctl.protocol.limits import Activity, fallen, read_activity
-from tpuctl.protocol.runbook import RunBook
-from tpuctl.protocol.store import Store
+from tpuctl.protocol.run_store import RunBook
+from tpuctl.protocol.store import Entry, Store, Stored
 from tpuctl.protocol.work import LIMIT, WorkSummary
 from tpuctl.resources.machines import Resource
 from tpuctl.runs.info import RunInfo, checkpoint_warning, describe
+from tpuctl.session import Session
+
+T = TypeVar("T")
+
+
+class Glimpse:
+    """A `Store` that repeats its answers, and its errors. Only for what changes nothing."""
+
+    def __init__(self, store: Store) -> None:
+        self._store, self._once = store, Once()
+        self.location = store.location
+
+    def read(self, path: str) -> Stored | None:
+        return self._once(path, lambda: self._store.read(path))
+
+    def entries(self, prefix: str, *, start: str = "") -> list[Entry]:
+        return self._once((prefix, start), lambda: self._store.entries(prefix, start=start))
+
+    def write(self, path: str, data: bytes, *, expect: int | None = None, note: str = "") -> int:
+        raise TypeError("a glimpse would not see its own write")
+
+    def delete(self, path: str, *, expect: int | None = None) -> None:
+        raise TypeError("a glimpse would not see its own delete")
+
+
+def asking_early(works: Sequence[Callable[[], T]], *questions: Callable[[], object]) -> list[T]:
+    """Return the results of `works`. All goes at once, as each waits on the network."""
+    calls: list[Callable[[], Any]] = [
+        *works,
+        *(partial(_quietly, question) for question in questions),
+    ]
+    return side_by_side(lambda call: call(), calls)[: len(works)]
+
+
+def _quietly(question: Callable[[], object]) -> None:
+    """A failure comes again when the answer is used."""
+    with contextlib.suppress(TpuctlError, BadRecord):
+        question()
+
 
 State = Literal[
     "starting", "ready", "degraded", "recovering", "lost", "stopping", "ended", "unknown"
@@ -117,7 +158,7 @@ def status(session: Session, site: Site) -> ClusterStatus:
     now = session.clock.time()
     lost = (machine for machine in machines.values() if machine.health == "lost")
     beats = {m.name: [host.heard_at for host in m.hosts if host.heard_at] for m in lost}
-    billed = accounts.closed(record, beats, now)
+    billed = cost.closed(record, beats, now)
     # Hosts that could not reach the bucket kept a hard stop without being able to say so.
     if (
         machines
@@ -154,8 +195,8 @@ def status(session: Session, site: Site) -> ClusterStatus:
         tpu=tpu,
         vm=machines.get("vm"),
         run=run,
-        spend=accounts.spent(billed, now),
-        limits=accounts.limits(billed, activity, now, more=more),
+        spend=cost.spent(billed, now),
+        limits=cost.limits(billed, activity, now, more=more),
         ended_at=record.tombstone.at if record.tombstone else None,
         reason=_reason(record)
         or (f"Its TPU is {tpu.state}." if tpu and tpu.health == "lost" else ""),

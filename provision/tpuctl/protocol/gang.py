@@ -2,8 +2,8 @@
 
 from typing import Literal
 
+from tpuctl.protocol.formatting import duration, workers
 from tpuctl.protocol.runs import Attempt, Reports, Stop, StopReason, Verdict
-from tpuctl.protocol.words import duration, workers
 
 STALL_CODE = 124
 """As timeout(1) has it."""

@@ -4,9 +4,9 @@ from dataclasses import dataclass
 from typing import Literal
 
 from tpuctl.protocol.cluster import Charge, ClusterRecord, Intent
-from tpuctl.protocol.runbook import RunBook
+from tpuctl.protocol.formatting import dollars, duration
+from tpuctl.protocol.run_store import RunBook
 from tpuctl.protocol.store import Store
-from tpuctl.protocol.words import dollars, duration
 
 SAVE_SECONDS = 90.0
 """How long a deletion waits for a running job to checkpoint and upload, and for `~/work`."""

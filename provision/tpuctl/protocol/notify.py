@@ -10,7 +10,7 @@ from urllib.parse import urlsplit
 from tpuctl.protocol import paths
 from tpuctl.protocol.clock import Clock
 from tpuctl.protocol.cluster import ClusterRecord
-from tpuctl.protocol.runbook import RunBook
+from tpuctl.protocol.run_store import RunBook
 from tpuctl.protocol.store import Stale, Store, publish
 
 _TIMEOUT_SECONDS = 5.0

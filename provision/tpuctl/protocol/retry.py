@@ -4,7 +4,7 @@ import hashlib
 from dataclasses import replace
 
 from tpuctl.protocol import paths
-from tpuctl.protocol.runbook import RunBook
+from tpuctl.protocol.run_store import RunBook
 from tpuctl.protocol.runs import RunState, Verdict
 from tpuctl.protocol.store import Store, publish_once
 

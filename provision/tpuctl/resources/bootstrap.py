@@ -25,8 +25,8 @@ def metadata(config: HostConfig) -> dict[str, str]:
 def agent_zipapp() -> bytes:
     files = {"__main__.py": _MAIN.encode(), "tpuctl/__init__.py": b""}
     for package in ("agent", "protocol"):
-        for source in (PACKAGE / package).glob("*.py"):
-            files[f"tpuctl/{package}/{source.name}"] = source.read_bytes()
+        for source in (PACKAGE / package).rglob("*.py"):
+            files[f"tpuctl/{source.relative_to(PACKAGE).as_posix()}"] = source.read_bytes()
     return zipped(files)
 
 

@@ -13,7 +13,7 @@ from tpuctl.resources.bootstrap import zipped
 WHEEL_NAME = f"tpuctl-{__version__}-py3-none-any.whl"
 REQUIREMENTS = TEMPLATES / "controller-requirements.txt"
 
-_LAPTOP_ONLY = ("cli", "data", "jobs", "rehearsal", "sim", "testing.py")
+_LAPTOP_ONLY = ("cli", "data", "jobs", "sim", "simulation", "testing.py")
 
 
 def stage(store: Store, cluster_id: str) -> None:

@@ -4,11 +4,11 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from tpuctl.protocol.cluster import ClusterRecord
+from tpuctl.protocol.formatting import duration
 from tpuctl.protocol.limits import SAVE_SECONDS
 from tpuctl.protocol.retry import checkpoint_mark
 from tpuctl.protocol.runs import RunPhase, RunRequest, RunState
 from tpuctl.protocol.store import Store
-from tpuctl.protocol.words import duration
 
 UNSAVED_SECONDS = 30 * 60.0
 _FORMALITY_SECONDS = 5.0

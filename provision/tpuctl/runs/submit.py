@@ -7,12 +7,12 @@ from pathlib import Path
 from tpuctl import units
 from tpuctl.cloud.objects import ObjectStore
 from tpuctl.events import Event, OnEvent
+from tpuctl.jobspec.bundle import Bundle
 from tpuctl.protocol import paths
 from tpuctl.protocol.codec import encode
-from tpuctl.protocol.runbook import RunBook
+from tpuctl.protocol.run_store import RunBook
 from tpuctl.protocol.runs import RunRequest
 from tpuctl.protocol.store import Stale, Store
-from tpuctl.runs.bundle import Bundle
 
 
 def stage_code(store: ObjectStore, bundle: Bundle, on_event: OnEvent) -> str | None:

@@ -11,8 +11,8 @@ from cryptography.hazmat.primitives.asymmetric import rsa
 from tpuctl import errors
 from tpuctl.cloud.auth import log_in
 from tpuctl.cloud.values import SCOPE
-from tpuctl.cluster.session import Session
-from tpuctl.settings import Settings
+from tpuctl.config.settings import Settings
+from tpuctl.session import Session
 
 USER = {"type": "authorized_user", "client_id": "i", "client_secret": "s", "refresh_token": "r"}
 GRANT = {"access_token": "granted", "expires_in": 3600}

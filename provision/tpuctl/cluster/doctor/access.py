@@ -5,10 +5,10 @@ from dataclasses import dataclass
 from tpuctl import errors
 from tpuctl.cloud.iam import ACT_AS, project_of
 from tpuctl.cloud.policies import Grant, member
-from tpuctl.cluster.doctor import needs
+from tpuctl.cluster.doctor import permissions as needs
 from tpuctl.cluster.doctor.account import own_account
 from tpuctl.cluster.doctor.check import Finding, Status, attempt
-from tpuctl.cluster.doctor.survey import Survey
+from tpuctl.cluster.doctor.context import Survey
 from tpuctl.parallel import side_by_side
 
 ACCOUNT_USER = "roles/iam.serviceAccountUser"

@@ -3,8 +3,8 @@
 from tpuctl import errors
 from tpuctl.cloud.iam import Account, account_email, full_name
 from tpuctl.cluster.doctor.check import attempt
-from tpuctl.cluster.session import Session
 from tpuctl.parallel import side_by_side
+from tpuctl.session import Session
 
 OWN_NAME = "tpuctl-hosts"
 MARK = "Made by tpuctl doctor."

@@ -4,7 +4,7 @@ import ipaddress
 
 from tpuctl.cloud.networks import FirewallRule, name_in, project_in
 from tpuctl.cluster.doctor.check import Finding, attempt
-from tpuctl.cluster.doctor.survey import Survey
+from tpuctl.cluster.doctor.context import Survey
 
 # libtpu's, and the ends of the range from which the coordinator is given a free one.
 _SLICE_PORTS = (8471, 32768, 60999)

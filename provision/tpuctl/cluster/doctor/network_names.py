@@ -7,8 +7,8 @@ from typing import TypeVar
 from tpuctl import errors
 from tpuctl.cloud.networks import Network, NetworkApi, Subnetwork, name_in, project_in
 from tpuctl.cluster.doctor.check import attempt
-from tpuctl.cluster.session import Session
 from tpuctl.parallel import side_by_side
+from tpuctl.session import Session
 
 T = TypeVar("T")
 

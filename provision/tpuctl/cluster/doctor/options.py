@@ -4,13 +4,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TypedDict
 
-from tpuctl.cluster.catalogue import Size, region_of, zone_named
-from tpuctl.cluster.given import Given
-from tpuctl.cluster.machine_options import MachineOptions
-from tpuctl.cluster.options import sole_region
-from tpuctl.cluster.slice_options import SliceOptions
+from tpuctl.catalog.sizes import Size, region_of, zone_named
+from tpuctl.config.options import sole_region
+from tpuctl.config.parse import MachineOptions, SliceOptions
+from tpuctl.config.settings import Settings
+from tpuctl.config.sources import Given
 from tpuctl.protocol.cluster import Fittings, Way
-from tpuctl.settings import Settings
 
 
 class DoctorArguments(TypedDict, total=False):

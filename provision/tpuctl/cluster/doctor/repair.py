@@ -9,13 +9,14 @@ from tpuctl import errors
 from tpuctl.cloud import secrets
 from tpuctl.cloud.iam import ACT_AS, Account, Role
 from tpuctl.cloud.policies import Grant, member
-from tpuctl.cluster.doctor import basics, needs
+from tpuctl.cluster.doctor import permissions
+from tpuctl.cluster.doctor import project as basics
 from tpuctl.cluster.doctor.access import ACCOUNT_USER
 from tpuctl.cluster.doctor.account import MARK, OWN_NAME, own_account
 from tpuctl.cluster.doctor.check import attempt
-from tpuctl.cluster.session import Session
 from tpuctl.events import Event, OnEvent
 from tpuctl.parallel import side_by_side
+from tpuctl.session import Session
 
 ROLE_ID = "tpuctlHosts"
 
@@ -98,12 +99,12 @@ class Repair:
         steps = []
         # The role comes first: `up` uses the account once it exists, with or without its role.
         if not isinstance(role, Role):
-            what = f"role {ROLE_ID}, with {len(needs.HOSTS_ROLE)} permissions"
+            what = f"role {ROLE_ID}, with {len(permissions.HOSTS_ROLE)} permissions"
             steps.append(Step("create", what, self._make_role, "iam.roles.create"))
         elif self._own_role(role).deleted:
             steps.append(Step("restore", f"role {ROLE_ID}", self._make_role, "iam.roles.undelete"))
-        elif lacking := needs.HOSTS_ROLE - role.permissions:
-            what = f"{needs.in_words(lacking)} to role {ROLE_ID}"
+        elif lacking := permissions.HOSTS_ROLE - role.permissions:
+            what = f"{permissions.in_words(lacking)} to role {ROLE_ID}"
             steps.append(Step("add", what, self._make_role, "iam.roles.update"))
         if isinstance(account, Account):
             self._own_account(account)
@@ -133,7 +134,7 @@ class Repair:
         if isinstance(held, frozenset) and wanted - held:
             raise errors.PermissionDenied(
                 f"Could not set up service account {OWN_NAME}.",
-                cause=f"{self.session.cloud.account} lacks {needs.in_words(wanted - held)}.",
+                cause=f"{self.session.cloud.account} lacks {permissions.in_words(wanted - held)}.",
                 remedy="Ask an owner of the project to run `tpuctl doctor --fix`.",
             )
 
@@ -179,13 +180,13 @@ class Repair:
         iam = self.session.cloud.setup.iam
         if (role := iam.role(self._role_name)) is None:
             description = f"Lets a cluster replace and delete its own machines. {MARK}"
-            iam.create_role(self._role_name, _TITLE, description, needs.HOSTS_ROLE)
+            iam.create_role(self._role_name, _TITLE, description, permissions.HOSTS_ROLE)
         elif self._own_role(role).deleted:
             iam.undelete_role(role)
             if restored := iam.role(self._role_name):
-                iam.widen_role(restored, needs.HOSTS_ROLE)
-        elif needs.HOSTS_ROLE - role.permissions:
-            iam.widen_role(role, needs.HOSTS_ROLE)
+                iam.widen_role(restored, permissions.HOSTS_ROLE)
+        elif permissions.HOSTS_ROLE - role.permissions:
+            iam.widen_role(role, permissions.HOSTS_ROLE)
 
     def _make_account(self) -> None:
         iam = self.session.cloud.setup.iam

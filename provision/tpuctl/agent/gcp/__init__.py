@@ -1,0 +1,1 @@
+"""The agent's standard-library client for Google's APIs."""

@@ -1,0 +1,181 @@
+"""HTTP with kept connections, since a TLS handshake per poll would cost more than the poll."""
+
+import contextlib
+import http.client
+import json
+import random
+import threading
+from collections.abc import Callable, Container, Iterator, Mapping
+from dataclasses import dataclass
+from typing import BinaryIO, Protocol
+from urllib.parse import urlsplit
+
+from tpuctl.protocol.clock import Clock
+
+BLOCK_BYTES = 256 * 1024
+
+
+class FileTrouble(OSError):
+    """The disk's failure, which must not be taken for the network's and tried again."""
+
+
+@dataclass(frozen=True)
+class Span:
+    """Each use begins at `start` again, as a retry needs."""
+
+    file: BinaryIO
+    start: int
+    size: int
+    on_read: Callable[[int, bytes], None] = lambda offset, block: None
+
+    def __iter__(self) -> Iterator[bytes]:
+        for done in range(0, self.size, BLOCK_BYTES):
+            wanted = min(BLOCK_BYTES, self.size - done)
+            with _on_disk():
+                self.file.seek(self.start + done)
+                block = self.file.read(wanted)
+            if len(block) < wanted:
+                raise FileTrouble(f"{self.file.name} shrank while it was being uploaded")
+            self.on_read(self.start + done, block)
+            yield block
+
+    def fill(self, read: Callable[[int], bytes]) -> bool:
+        """Return whether there was enough to read."""
+        done = 0
+        while block := read(BLOCK_BYTES):
+            with _on_disk():
+                self.file.seek(self.start + done)
+                done += self.file.write(block)
+        return done >= self.size
+
+
+@contextlib.contextmanager
+def _on_disk() -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise FileTrouble(*error.args) from error
+
+
+TIMEOUT_SECONDS = 30.0
+
+
+class Unreachable(Exception):
+    """A call failed, for now. The status is 0 when no answer came."""
+
+    def __init__(self, message: str, status: int = 0) -> None:
+        super().__init__(message)
+        self.status = status
+
+
+@dataclass(frozen=True)
+class Reply:
+    status: int
+    headers: Mapping[str, str]
+    """Names are in lower case."""
+    body: bytes
+
+
+Body = bytes | Span
+"""A GET sends none, so its Span is where the body of a successful reply goes."""
+
+Send = Callable[[str, str, Mapping[str, str], Body], Reply]
+"""Takes method, URL, headers and body. Raises Unreachable when no answer comes."""
+
+
+class Connections(threading.local):
+    """A `Send` with one connection per thread and server."""
+
+    def __init__(self) -> None:
+        self._open: dict[str, http.client.HTTPConnection] = {}
+
+    def __call__(self, method: str, url: str, headers: Mapping[str, str], body: Body) -> Reply:
+        parts = urlsplit(url)
+        target = f"{parts.path}?{parts.query}" if parts.query else parts.path
+        secure = parts.scheme == "https"
+        connect = http.client.HTTPSConnection if secure else http.client.HTTPConnection
+        while True:
+            kept = self._open.pop(parts.netloc, None)
+            connection = kept or connect(parts.netloc, timeout=TIMEOUT_SECONDS)
+            try:
+                reply = _exchange(connection, method, target, dict(headers), body)
+            except FileTrouble:
+                connection.close()
+                raise
+            except (OSError, http.client.HTTPException) as error:
+                connection.close()
+                # The server may have closed a kept connection. All our calls are safe to repeat.
+                if kept:
+                    continue
+                raise Unreachable(f"no answer from {parts.netloc} ({error})") from error
+            self._open[parts.netloc] = connection
+            return reply
+
+
+def _exchange(
+    connection: http.client.HTTPConnection,
+    method: str,
+    target: str,
+    headers: dict[str, str],
+    body: Body,
+) -> Reply:
+    sink = body if isinstance(body, Span) and method == "GET" else None
+    if isinstance(body, Span) and not sink:
+        headers["Content-Length"] = str(body.size)
+    connection.request(method, target, None if sink else body or None, headers)
+    response = connection.getresponse()
+    names = {name.lower(): value for name, value in response.getheaders()}
+    # Read in blocks, a reply that breaks off raises nothing by itself.
+    if sink and response.status < 300 and not sink.fill(response.read):
+        raise http.client.HTTPException("the reply was cut short")
+    return Reply(response.status, names, response.read())
+
+
+_TRIES = 3
+_TRANSIENT = (0, 401, 408, 429, 500, 502, 503, 504)
+
+
+class Tokens(Protocol):
+    def token(self, *, fresh: bool = False) -> str: ...
+
+
+@dataclass(frozen=True)
+class Api:
+    send: Send
+    tokens: Tokens
+    clock: Clock
+
+    def call(
+        self,
+        method: str,
+        url: str,
+        body: Body = b"",
+        headers: Mapping[str, str] | None = None,
+        *,
+        accept: Container[int] = (),
+    ) -> Reply:
+        """Return a success or an accepted status. Longer outages are the caller's to wait out."""
+        failure = Unreachable("")
+        for tried in range(_TRIES):
+            if tried:
+                self.clock.sleep(random.uniform(0.5, 1.0) * tried)
+            try:
+                token = self.tokens.token(fresh=failure.status == 401)
+                signed = {**(headers or {}), "Authorization": f"Bearer {token}"}
+                reply = self.send(method, url, signed, body)
+            except Unreachable as error:
+                failure = error
+                continue
+            if reply.status < 300 or reply.status in accept:
+                return reply
+            failure = Unreachable(f"{reply.status}: {_message(reply)}", reply.status)
+            if reply.status not in _TRANSIENT:
+                break
+        raise failure
+
+
+def _message(reply: Reply) -> str:
+    try:
+        return str(json.loads(reply.body)["error"]["message"])
+    except (ValueError, KeyError, TypeError):
+        return reply.body[:300].decode(errors="replace")

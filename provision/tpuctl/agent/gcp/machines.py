@@ -1,0 +1,144 @@
+"""Deletes a machine from inside it. Powering off would not do: a node bills until it is deleted."""
+
+import json
+import logging
+import re
+from dataclasses import dataclass
+from typing import Any
+from urllib.parse import urlencode
+
+from tpuctl.agent.gcp.http import Api, Unreachable
+from tpuctl.protocol.activity import latest
+from tpuctl.protocol.cluster import Way
+from tpuctl.protocol.endpoints import Endpoints
+from tpuctl.protocol.hosts import GUEST_NAMESPACE, GUEST_USE_KEY, ID_LABEL, HostConfig
+
+_COLLECTIONS = {
+    "node": "nodes",
+    "queued": "queuedResources",
+    "instance": "instances",
+    "group": "instanceGroupManagers",
+}
+
+
+@dataclass(frozen=True)
+class Deleter:
+    api: Api
+    endpoints: Endpoints
+    config: HostConfig
+
+    def may_delete(self) -> bool | None:
+        """Whether this machine may delete itself; None if Google did not say.
+
+        The TPU API cannot be asked about permissions. But Google checks them before it looks for
+        the resource, so deleting a name that cannot exist is answered with 403 or with 404.
+        """
+        config = self.config
+        url = self._url(config.way, config.zone, f"{config.resource}-probe")
+        # Twice, since a no can fail `up`.
+        for _ in range(2):
+            try:
+                self.api.call("DELETE", url, accept=[404])
+            except Unreachable as error:
+                # Compute answers 403 to a rate limit too.
+                if error.status != 403 or re.search("rate ?limit|per minute", str(error), re.I):
+                    return None
+            else:
+                return True
+        return False
+
+    def delete_self(self) -> None:
+        """The whole slice. A group's template and policy, which are free, outlive it."""
+        config = self.config
+        url = self._url(config.way, config.zone, config.resource)
+        try:
+            going = _state(json.loads(self.api.call("GET", url).body)) == "DELETING"
+        except Unreachable:
+            going = False
+        if not going:
+            self._delete(config.way, url)
+
+    def delete_other(self, way: Way, zone: str, name: str) -> None:
+        url = self._url(way, zone, name)
+        found = json.loads(self.api.call("GET", url, accept=[404]).body)
+        ours = _labels(way, found).get(ID_LABEL) == self.config.cluster_id
+        if ours and _state(found) not in ("DELETING", "STOPPING"):
+            self._delete(way, url)
+
+    def _delete(self, way: Way, url: str) -> None:
+        self.api.call("DELETE", f"{url}?force=true" if way == "queued" else url, accept=[404])
+
+    def _url(self, way: Way, zone: str, name: str) -> str:
+        project, tail = f"projects/{self.config.project}", f"{zone}/{_COLLECTIONS[way]}/{name}"
+        if way in ("node", "queued"):
+            return f"{self.endpoints.tpu}/v2/{project}/locations/{tail}"
+        return f"{self.endpoints.compute}/compute/v1/{project}/zones/{tail}"
+
+
+def _state(found: dict[str, Any]) -> object:
+    state = found.get("state") or found.get("status")
+    return state.get("state") if isinstance(state, dict) else state
+
+
+def _labels(way: Way, found: dict[str, Any]) -> dict[str, str]:
+    try:
+        if way == "queued":
+            found = found["tpu"]["nodeSpec"][0]["node"]
+        elif way == "group":
+            found = json.loads(found["description"])
+        return dict(found["labels"])
+    except (LookupError, ValueError, TypeError):
+        return {}
+
+
+_QUERY = {"queryPath": f"{GUEST_NAMESPACE}/"}
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class GuestAttributes:
+    api: Api
+    endpoints: Endpoints
+    project: str
+
+    def used_until(self, way: Way, zone: str, name: str) -> float:
+        """0 if nobody has said so, or if it cannot be known: the limit must still hold then."""
+        try:
+            if way in ("node", "queued"):
+                hosts = self._of_node(zone, name)
+            else:
+                names = self._members(zone, name) if way == "group" else [name]
+                hosts = [self._of_instance(zone, each) for each in names]
+        except Unreachable as error:
+            log.warning("could not read the guest attributes of %s: %s", name, error)
+            return 0.0
+        items = (item for host in hosts for item in host.get("queryValue", {}).get("items", ()))
+        return latest(item.get("value", "") for item in items if item["key"] == GUEST_USE_KEY)
+
+    def _of_node(self, zone: str, name: str) -> list[Any]:
+        node = f"{self.endpoints.tpu}/v2/projects/{self.project}/locations/{zone}/nodes/{name}"
+        answer = self._ask("POST", f"{node}:getGuestAttributes", json.dumps(_QUERY))
+        return list(answer.get("guestAttributes", ()))
+
+    def _of_instance(self, zone: str, name: str) -> Any:
+        instance = f"{self._zone(zone)}/instances/{name}"
+        return self._ask("GET", f"{instance}/getGuestAttributes?{urlencode(_QUERY)}")
+
+    def _members(self, zone: str, name: str) -> list[str]:
+        url = f"{self._zone(zone)}/instanceGroupManagers/{name}/listManagedInstances"
+        names, query = list[str](), ""
+        while True:
+            page = self._ask("POST", url + query)
+            names += (vm["instance"].rpartition("/")[2] for vm in page.get("managedInstances", ()))
+            if not page.get("nextPageToken"):
+                return names
+            query = "?" + urlencode({"pageToken": page["nextPageToken"]})
+
+    def _zone(self, zone: str) -> str:
+        return f"{self.endpoints.compute}/compute/v1/projects/{self.project}/zones/{zone}"
+
+    def _ask(self, method: str, url: str, body: str = "") -> Any:
+        headers = {"Content-Type": "application/json"} if body else {}
+        reply = self.api.call(method, url, body.encode(), headers, accept=[404])
+        return {} if reply.status == 404 else json.loads(reply.body)

@@ -1,0 +1,123 @@
+"""The metadata server: who this machine is, its token, and its last way to be heard."""
+
+import contextlib
+import json
+import re
+from dataclasses import dataclass
+
+from tpuctl.agent.gcp.http import Send, Unreachable
+from tpuctl.protocol.clock import Clock
+from tpuctl.protocol.codec import decode
+from tpuctl.protocol.hosts import (
+    CONFIG_KEY,
+    GUEST_NAMESPACE,
+    GUEST_PROBLEM_KEY,
+    GUEST_USE_KEY,
+    Complaint,
+    HostConfig,
+)
+
+DEFAULT_ADDRESS = "metadata.google.internal"
+
+# Google allows ten guest attribute calls a minute, and its own guest agent needs some.
+_COMPLAINT_INTERVAL = 15.0
+_REPEAT_INTERVAL = 60.0
+_TOKEN_MARGIN = 120.0
+
+
+@dataclass(frozen=True)
+class Identity:
+    config: HostConfig
+    worker: int
+    addresses: tuple[str, ...]
+    """Of every host in the slice, in worker order. Empty on the controller."""
+    instance: str = ""
+
+    @property
+    def address(self) -> str:
+        return self.addresses[self.worker] if self.addresses else ""
+
+
+class Metadata:
+    def __init__(self, send: Send, address: str, clock: Clock) -> None:
+        self._send = send
+        self._base = f"http://{address}/computeMetadata/v1/instance/"
+        self._clock = clock
+        self._token = ("", 0.0)
+        self._complaint = ("", 0.0)
+        self._told_use, self._use_due = 0, 0.0
+
+    def identity(self) -> Identity:
+        config = decode(HostConfig, self._call(f"attributes/{CONFIG_KEY}"), CONFIG_KEY)
+        instance = self._call("name").strip()
+        if config.part == "vm":
+            return Identity(config, 0, (), instance)
+        try:
+            # Entries are name:id:address, or on newer slices a bare host name.
+            endpoints = self._call("attributes/worker-network-endpoints").split(",")
+        except Unreachable:
+            # Whether a lone Compute TPU has that key is not known, and it needs none.
+            if config.way != "instance":
+                raise
+            endpoints = [self._call("network-interfaces/0/ip")]
+        addresses = tuple(endpoint.strip().rpartition(":")[2] for endpoint in endpoints)
+        return Identity(config, self._worker() if config.hosts > 1 else 0, addresses, instance)
+
+    def _worker(self) -> int:
+        try:
+            return int(self._call("attributes/agent-worker-number"))
+        except Unreachable:
+            # Google documents that key for nodes only.
+            environment = self._call("attributes/tpu-env")
+            if match := re.search(r"^(?:TPU_)?WORKER_ID: *'?(\d+)", environment, re.MULTILINE):
+                return int(match[1])
+            raise
+
+    def token(self, *, fresh: bool = False) -> str:
+        token, expiry = self._token
+        if fresh or self._clock.time() > expiry - _TOKEN_MARGIN:
+            grant = json.loads(self._call("service-accounts/default/token"))
+            token = grant["access_token"]
+            self._token = (token, self._clock.time() + grant["expires_in"])
+        return token
+
+    def preempted(self) -> bool:
+        try:
+            return self._call("preempted").strip() == "TRUE"
+        except Unreachable:
+            return False
+
+    def complain(self, worker: int, problem: str) -> None:
+        """Say why the bucket is silent, where `up` and `status` can read it. "" withdraws it.
+
+        It is repeated with the time, which shows the controller that this host is alive.
+        """
+        (said, at), now = self._complaint, self._clock.time()
+        wait = _COMPLAINT_INTERVAL if problem != said else _REPEAT_INTERVAL
+        if now < at + wait or not (problem or said):
+            return
+        self._complaint = (said, now)
+        try:
+            path = f"guest-attributes/{GUEST_NAMESPACE}/{GUEST_PROBLEM_KEY}"
+            self._call(path, "PUT", str(Complaint(now, worker, problem)).encode(errors="replace"))
+        except Unreachable:
+            # An organisation policy can turn guest attributes off, and there is no third channel.
+            return
+        self._complaint = (problem, now)
+
+    def tell_use(self, used_at: float, *, ongoing: bool) -> None:
+        """For judges that cannot see the heartbeat, be it they or this host who lost the bucket."""
+        # Use that goes on is vouched for until well after the next telling is due.
+        until, now = round(used_at + (2 * _REPEAT_INTERVAL if ongoing else 0)), self._clock.time()
+        if until == self._told_use or now < self._use_due:
+            return
+        self._use_due = now + _REPEAT_INTERVAL
+        with contextlib.suppress(Unreachable):
+            self._call(f"guest-attributes/{GUEST_NAMESPACE}/{GUEST_USE_KEY}", "PUT", b"%d" % until)
+            self._told_use = until
+
+    def _call(self, path: str, method: str = "GET", body: bytes = b"") -> str:
+        reply = self._send(method, self._base + path, {"Metadata-Flavor": "Google"}, body)
+        if reply.status != 200:
+            raise Unreachable(f"the metadata server answered {reply.status} for {path}")
+        return reply.body.decode()

@@ -1,0 +1,143 @@
+"""The bucket, through Cloud Storage's JSON API."""
+
+import base64
+import hashlib
+import json
+from dataclasses import dataclass
+from pathlib import Path
+from typing import BinaryIO
+from urllib.parse import quote, urlencode
+
+from tpuctl.agent.gcp.http import BLOCK_BYTES, Api, Body, Span, Unreachable
+from tpuctl.protocol.storage_wire import LISTED, entries_of, multipart
+from tpuctl.protocol.store import Entry, Location, Stale, Stored
+
+# A multiple of 256 KiB, as resumable uploads require. A broken transfer loses no more than this.
+CHUNK_BYTES = 8 * 1024 * 1024
+_STALLS = 3
+
+
+@dataclass(frozen=True)
+class Bucket:
+    api: Api
+    endpoint: str
+    location: Location
+
+    def read(self, path: str) -> Stored | None:
+        reply = self.api.call("GET", self._object(path, "/download", alt="media"), accept=[404])
+        if reply.status == 404:
+            return None
+        return Stored(reply.body, int(reply.headers["x-goog-generation"]))
+
+    def write(self, path: str, data: bytes, *, expect: int | None = None, note: str = "") -> int:
+        reply = self.api.call(
+            "POST",
+            self._objects("/upload", uploadType="multipart", ifGenerationMatch=expect),
+            *multipart(self.location.prefix + path, data, note),
+            accept=[412],
+        )
+        if reply.status == 412:
+            # A retry after a lost reply trips over its own first try.
+            stored = self.read(path)
+            if stored and stored.data == data:
+                return stored.generation
+            raise Stale(path)
+        return int(json.loads(reply.body)["generation"])
+
+    def entries(self, prefix: str, *, start: str = "") -> list[Entry]:
+        root, found, token = self.location.prefix, [], None
+        while True:
+            url = self._objects(
+                prefix=root + prefix,
+                startOffset=root + start if start else None,
+                fields=LISTED,
+                pageToken=token,
+            )
+            page = json.loads(self.api.call("GET", url).body)
+            found += entries_of(page, root)
+            if not (token := page.get("nextPageToken")):
+                return found
+
+    def delete(self, path: str, *, expect: int | None = None) -> None:
+        url = self._object(path, ifGenerationMatch=expect)
+        if self.api.call("DELETE", url, accept=[404, 412]).status == 412:
+            raise Stale(path)
+
+    def upload(self, path: str, file: Path) -> None:
+        with file.open("rb") as source:
+            size = source.seek(0, 2)
+            source.seek(0)
+            if size <= BLOCK_BYTES:
+                self.write(path, source.read(size))
+            else:
+                self._upload_in_chunks(path, source, size)
+
+    def download(self, path: str, file: Path) -> None:
+        about = json.loads(self.api.call("GET", self._object(path)).body)
+        url = self._object(path, "/download", alt="media", generation=about["generation"])
+        digest, size = hashlib.md5(usedforsecurity=False), int(about["size"])
+        file.parent.mkdir(parents=True, exist_ok=True)
+        with file.open("w+b") as target:
+            for first in range(0, size, CHUNK_BYTES):
+                chunk = Span(target, first, min(CHUNK_BYTES, size - first))
+                wanted = {"Range": f"bytes={first}-{first + CHUNK_BYTES - 1}"}
+                self.api.call("GET", url, chunk, wanted)
+                for block in chunk:
+                    digest.update(block)
+        if about.get("md5Hash") not in (None, base64.b64encode(digest.digest()).decode()):
+            raise Unreachable(f"{self.location.url(path)} was damaged on its way here")
+
+    def copy(self, path: str, target: "Bucket", new_path: str) -> None:
+        """Within Google, which does a large object in several calls."""
+        source, to = (
+            quote(bucket.location.prefix + name, "")
+            for bucket, name in ((self, path), (target, new_path))
+        )
+        suffix, token = f"/{source}/rewriteTo/b/{target.location.bucket}/o/{to}", None
+        while True:
+            answer = json.loads(
+                self.api.call("POST", self._objects(suffix=suffix, rewriteToken=token)).body
+            )
+            if answer.get("done"):
+                return
+            token = answer["rewriteToken"]
+
+    def _upload_in_chunks(self, path: str, source: BinaryIO, size: int) -> None:
+        resource = json.dumps({"name": self.location.prefix + path}).encode()
+        url = self._objects("/upload", uploadType="resumable")
+        opened = self.api.call("POST", url, resource, {"Content-Type": "application/json"})
+        digest, hashed, sent, stalls = hashlib.md5(usedforsecurity=False), 0, 0, 0
+
+        def note(offset: int, block: bytes) -> None:
+            nonlocal hashed
+            digest.update(block[hashed - offset :])
+            hashed = max(hashed, offset + len(block))
+
+        while stalls < _STALLS:
+            # A job may be rewriting the file, so the hash is of the very bytes that are sent.
+            # It must precede the last of them, so the last block goes alone, from memory.
+            left = size - sent
+            last = left <= BLOCK_BYTES
+            length = left if last else min(CHUNK_BYTES, (left - 1) // BLOCK_BYTES * BLOCK_BYTES)
+            chunk = Span(source, sent, length, note)
+            body: Body = b"".join(chunk) if last else chunk
+            span = f"{sent}-{sent + length - 1}" if length else "*"
+            headers = {"Content-Range": f"bytes {span}/{size}"}
+            if last:
+                headers["X-Goog-Hash"] = f"md5={base64.b64encode(digest.digest()).decode()}"
+            reply = self.api.call("PUT", opened.headers["location"], body, headers, accept=[308])
+            if reply.status != 308:
+                return
+            # The server says how much it kept, which may be less than it was sent.
+            kept = reply.headers.get("range")
+            before, sent = sent, int(kept.rpartition("-")[2]) + 1 if kept else 0
+            stalls = 0 if sent > before else stalls + 1
+        raise Unreachable(f"the upload of {self.location.url(path)} makes no progress")
+
+    def _objects(self, route: str = "", *, suffix: str = "", **query: object) -> str:
+        given = {key: value for key, value in query.items() if value is not None}
+        url = f"{self.endpoint}{route}/storage/v1/b/{self.location.bucket}/o{suffix}"
+        return f"{url}?{urlencode(given, quote_via=quote)}" if given else url
+
+    def _object(self, path: str, route: str = "", **query: object) -> str:
+        return self._objects(route, suffix="/" + quote(self.location.prefix + path, ""), **query)

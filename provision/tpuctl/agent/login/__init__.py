@@ -1,0 +1,1 @@
+"""Serves the people who log in to a machine."""

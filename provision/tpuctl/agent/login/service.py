@@ -1,0 +1,52 @@
+"""All that a machine does for the people who log in to it."""
+
+import logging
+import threading
+import time
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+
+from tpuctl.agent.gcp.metadata import Identity
+from tpuctl.agent.gcp.storage import Bucket
+from tpuctl.agent.login.motd import Banner
+from tpuctl.agent.login.sessions import LOOK_SECONDS, Presence, ssh_port
+from tpuctl.agent.machine import Machine
+from tpuctl.agent.sync.keeper import STEP_SECONDS, Keeper
+from tpuctl.protocol.hosts import SSH_PORT
+
+_TRANSFERS = 8
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Desk:
+    presence: Presence
+    keeper: Keeper
+    banner: Banner
+    ssh_port: int = SSH_PORT
+
+    @property
+    def owes_save(self) -> bool:
+        """After any use, since a file written just before `down` has been in no scan yet."""
+        return bool(self.presence.used_at or self.keeper.holds_files) and not self.keeper.finished
+
+
+def open_desk(machine: Machine, me: Identity, bucket: Bucket) -> Desk:
+    """Start its threads, so that neither a transfer nor a look delays the agent."""
+    presence = Presence.of(machine.root, time, on_tpu=me.config.part == "tpu")
+    keeper = Keeper(machine, me, bucket, time, ThreadPoolExecutor(_TRANSFERS).map)
+    for duty in ((presence.look, LOOK_SECONDS), (keeper.step, STEP_SECONDS)):
+        threading.Thread(target=_repeat, args=duty, daemon=True).start()
+    return Desk(presence, keeper, Banner(machine.root), ssh_port(machine.root))
+
+
+def _repeat(step: Callable[[], None], seconds: float) -> None:
+    while True:
+        try:
+            step()
+        except Exception:
+            log.exception("a step failed")
+            time.sleep(5.0)
+        time.sleep(seconds)

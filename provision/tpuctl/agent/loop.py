@@ -1,0 +1,209 @@
+"""The agent's logic, one step at a time. It never sleeps between steps; its caller does."""
+
+import contextlib
+import logging
+from collections.abc import Callable
+from dataclasses import replace
+
+from tpuctl.agent.gcp.http import Unreachable
+from tpuctl.agent.gcp.machines import Deleter
+from tpuctl.agent.gcp.metadata import Identity, Metadata
+from tpuctl.agent.login import motd
+from tpuctl.agent.login.service import Desk
+from tpuctl.agent.run.follower import Follower
+from tpuctl.agent.run.leader import Leader
+from tpuctl.agent.run.runner import Service, Workshop
+from tpuctl.agent.watchdog.enforce import Warden
+from tpuctl.agent.watchdog.policy import Knowledge, Load
+from tpuctl.protocol import paths, polling
+from tpuctl.protocol.clock import Clock
+from tpuctl.protocol.cluster import ClusterRecord
+from tpuctl.protocol.codec import BadRecord
+from tpuctl.protocol.hosts import HEARTBEAT_SECONDS, HostRecord
+from tpuctl.protocol.notify import Notifier
+from tpuctl.protocol.store import Store, load, publish
+
+_SLOW = 1.0
+_DUTY_SECONDS = 0.5
+_RECORD_SECONDS = 3.0
+_WRITE_SECONDS = 1.1
+
+log = logging.getLogger(__name__)
+
+
+class Agent:
+    """Give it a workshop on a TPU host, and a service on the controller VM."""
+
+    def __init__(
+        self,
+        me: Identity,
+        metadata: Metadata,
+        store: Store,
+        deleter: Deleter,
+        clock: Clock,
+        *,
+        rehearsal: bool,
+        desk: Desk,
+        workshop: Workshop | None = None,
+        service: Service | None = None,
+    ) -> None:
+        self._desk = desk
+        self._me, self._metadata, self._store, self._clock = me, metadata, store, clock
+        self._workshop, self._service, self._rehearsal = workshop, service, rehearsal
+        self._leader = Leader(me, store, workshop, clock) if workshop and me.worker == 0 else None
+        self._notifier = Notifier(store, clock)
+        self._warden = Warden(me, store, deleter, self._notifier, clock)
+        self._follower: Follower | None = None
+        self._known = Knowledge()
+        self._record_due = self._duties_due = 0.0
+        self._stage: tuple[object, ...] = ()
+        self._stage_since = 0.0
+        self._said: HostRecord | None = None
+        self._controller_alive = False
+        self._notice = ""
+        self._unannounced: list[int] = []
+
+    @property
+    def working(self) -> bool:
+        """Whether this host has a job, or files that are not yet in the bucket."""
+        return self._desk.owes_save or (self._follower is not None and self._follower.working)
+
+    def give_notice(self, why: str) -> None:
+        """This machine is going away: have the job save its work, and begin no other."""
+        self._notice = self._notice or why
+        self._direct_keeper()
+
+    def step(self) -> float:
+        """Do what is due, and return the seconds until the next step."""
+        problem, now = "", self._clock.time()
+        duties: list[Callable[[], None]] = [self._serve_runs]
+        # The notice is read at every step of a job, whose failure it would explain.
+        alive = self._follower is not None and self._follower.working
+        if self._workshop and (alive or now >= self._duties_due) and self._metadata.preempted():
+            self.give_notice("its slice was preempted")
+        if now >= self._duties_due:
+            self._duties_due = now + _DUTY_SECONDS
+            duties[:0] = (self._read_record, self._keep_limits, self._tend_desk, self._beat)
+        # Each duty is tried even if the one before it failed: limits must hold in an outage.
+        for duty in duties:
+            try:
+                duty()
+            except (Unreachable, BadRecord) as error:
+                problem = f"cannot use {self._store.location.url()}: {error}"
+                log.warning(problem)
+        self._metadata.complain(self._me.worker, problem)
+        return _SLOW if problem else self._pause()
+
+    def _pause(self) -> float:
+        follower, hosts, now = self._follower, self._me.config.hosts, self._clock.time()
+        if follower is None:
+            return _SLOW
+        if follower.stage != self._stage:
+            # The limits must hear of every attempt, however short.
+            self._stage, self._stage_since, self._duties_due = follower.stage, now, now
+        if follower.opening is None:
+            return polling.idle_host(hosts)
+        return polling.busy_host(hosts, now - self._stage_since)
+
+    @property
+    def _record(self) -> ClusterRecord | None:
+        """The cluster's, while it wants this machine."""
+        record = self._known.record
+        wanted = record and record.wants(self._me.config.resource) and not self._warden.reason
+        return record if wanted else None
+
+    @property
+    def _own_record(self) -> ClusterRecord | None:
+        """The cluster's, ended or not, unless the bucket has passed to another."""
+        record = self._known.record
+        return record if record and record.id == self._me.config.cluster_id else None
+
+    def _read_record(self) -> None:
+        if self._clock.time() >= self._record_due:
+            record = load(self._store, ClusterRecord, paths.CLUSTER)
+            self._known = Knowledge(record, self._clock.time())
+            self._record_due = self._clock.time() + _RECORD_SECONDS
+
+    def _keep_limits(self) -> None:
+        follower, presence = self._follower, self._desk.presence
+        load = Load(follower.in_attempt, follower.job_alive) if follower else Load()
+        presence.job_alive = load.job_alive
+        load = replace(
+            load, use=presence.use, used_at=presence.used_at, owes_save=self._desk.owes_save
+        )
+        self._warden.step(self._known, load, controller_alive=self._controller_alive)
+
+    def _tend_desk(self) -> None:
+        desk, leaving = self._desk, self._notice or self._warden.reason
+        self._direct_keeper()
+        self._metadata.tell_use(desk.presence.used_at, ongoing=bool(desk.presence.use))
+        if record := self._own_record:
+            url, now = self._store.location.url(desk.keeper.prefix), self._clock.time()
+            desk.banner.show(motd.words(record, url, desk.keeper.summary, leaving, now))
+
+    def _direct_keeper(self) -> None:
+        # Both reasons, so that each new one brings a save of its own.
+        leaving = self._warden.reason + self._notice
+        self._desk.keeper.direct(allowed=self._own_record is not None, leaving=leaving)
+
+    def _beat(self) -> None:
+        state, problem = self._service.state() if self._service else ("ready", "")
+        self._controller_alive = state == "ready"
+        desk, said, now = self._desk, self._said, self._clock.time()
+        # A write after the end could land in a bucket that `down` is emptying. The exception is
+        # the word that the deletion waits for.
+        awaited = said is not None and said.owes_save != desk.owes_save
+        if (record := self._own_record if awaited else self._record) is None:
+            return
+        path = paths.host(self._me.config.resource, self._me.worker)
+        if said is None:
+            self._recall_use(path)
+        news = HostRecord(
+            worker=self._me.worker,
+            state=state,
+            at=now,
+            booted_at=self._warden.booted_at,
+            address=self._me.address,
+            problem=problem,
+            rehearsal=self._rehearsal,
+            may_delete=self._warden.may_delete,
+            limits_heard=record.limits.revision,
+            instance=self._me.instance,
+            ssh_port=desk.ssh_port,
+            use=desk.presence.use,
+            used_at=desk.presence.used_at,
+            work=desk.keeper.summary,
+            owes_save=desk.owes_save,
+        )
+        if said:
+            # That a login goes on is no news.
+            same = replace(said, at=now, used_at=news.used_at if news.use else said.used_at)
+            if now < said.at + (HEARTBEAT_SECONDS if same == news else _WRITE_SECONDS):
+                return
+        publish(self._store, path, news)
+        self._said = news
+
+    def _recall_use(self, path: str) -> None:
+        """Or a reboot would turn the hours of use before it into idle ones."""
+        with contextlib.suppress(BadRecord):
+            if before := load(self._store, HostRecord, path):
+                self._desk.presence.used_at = max(self._desk.presence.used_at, before.used_at)
+
+    def _serve_runs(self) -> None:
+        if self._follower is None and self._workshop and (record := self._record):
+            first = record.first_run
+            self._follower = Follower(self._me, self._store, self._workshop, self._clock, first)
+        if (follower := self._follower) is None:
+            return
+        leaving, run = self._notice or self._warden.reason, follower.run
+        if self._leader and follower.opening is None and not leaving:
+            self._leader.open(follower.run, follower.attempt)
+        follower.step(leaving)
+        if self._leader and follower.run != run:
+            self._unannounced.append(run)
+        if self._leader and follower.opening:
+            self._leader.direct(follower.run, follower.attempt)
+        while self._unannounced and self._known.record:
+            if failure := self._notifier.run_ended(self._known.record, self._unannounced[0]):
+                log.warning(failure)
+            del self._unannounced[0]

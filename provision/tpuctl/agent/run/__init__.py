@@ -1,0 +1,1 @@
+"""Runs attempts of jobs on this host."""

@@ -1,0 +1,309 @@
+"""One attempt on a real host: prepare, wait for the start, run, and save what it made."""
+
+import contextlib
+import logging
+import shutil
+import signal
+import subprocess
+import threading
+import time
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import TypeVar
+
+from tpuctl.agent.gcp.http import Unreachable
+from tpuctl.agent.gcp.storage import Bucket
+from tpuctl.agent.run import device, frameworks, mounts, secrets
+from tpuctl.agent.run.logs import Courier, Log
+from tpuctl.agent.run.processes import ProcessTree
+from tpuctl.agent.run.workspace import Workspace
+from tpuctl.agent.sync.checkpoints import CheckpointMirror
+from tpuctl.agent.sync.gleaning import MOST_BYTES, MOST_FILES, Gleaner
+from tpuctl.agent.sync.outputs import OutputMirror
+from tpuctl.agent.sync.resume import inherited
+from tpuctl.protocol import paths
+from tpuctl.protocol.endpoints import Endpoints
+from tpuctl.protocol.runs import Exit, Start
+
+T = TypeVar("T")
+
+_LOG_SECONDS, _LOOK_SECONDS, _SYNC_SECONDS = 0.05, 0.5, 1.0
+_OUTAGE_SECONDS = 1800.0
+
+# Without the trap, SIGTERM would end the shell at once, and with it the job's time to save.
+_PRELUDE = "trap 'exit $?' TERM; "
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Progress:
+    prepared: bool = False
+    exit: Exit | None = None
+    saved: bool = False
+    """Its logs and files are in the bucket, and none of its processes is left."""
+
+
+class _Ended(Exception):
+    def __init__(self, code: int, problem: str = "") -> None:
+        self.code, self.problem = code, problem
+
+
+@dataclass(frozen=True)
+class _StopOrder:
+    deadline: float
+    interruption: str
+
+
+class Job:
+    """Works in threads of its own, so that no transfer delays a stop or a heartbeat."""
+
+    def __init__(self, space: Workspace, bucket: Bucket) -> None:
+        self._space, self._bucket = space, bucket
+        run, worker = space.request.number, space.me.worker
+        self._logs = Log(bucket, space.spool, (run, space.attempt, worker), time)
+        self._secrets: dict[str, str] = {}
+        self._checkpoints = CheckpointMirror(bucket, space.checkpoints, run, time)
+        self._progress = Progress()
+        self._start: Start | None = None
+        self._stop: _StopOrder | None = None
+        self._ordered = threading.Event()
+        self._signalled_at = float("inf")
+        self._exited_at = time.time()
+        threading.Thread(target=self._live, daemon=True).start()
+
+    def progress(self) -> Progress:
+        return self._progress
+
+    def start(self, start: Start) -> None:
+        self._start = start
+        self._ordered.set()
+
+    def stop(self, *, grace: float, interruption: str = "") -> None:
+        self._stop = self._stop or _StopOrder(time.monotonic() + grace, interruption)
+        self._ordered.set()
+
+    def _live(self) -> None:
+        me, request = self._space.me, self._space.request
+        courier = Courier(self._logs, self._bucket, request, me.worker, me.config.hosts, time)
+        with _repeating(lambda: courier.step(hurry=self._stop is not None), _LOG_SECONDS):
+            try:
+                if frameworks.runs_on(request.framework, me.worker):
+                    self._prepare()
+                    self._run()
+                else:
+                    self._stand_by()
+            except _Ended as ended:
+                self._finish(ended.code, ended.problem)
+            except secrets.SecretError as error:
+                self._finish(1, str(error))
+            except Exception as error:
+                log.exception("the attempt failed in the agent")
+                self._finish(1, f"the host could not run the job: {error}")
+        self._save(lambda: self._logs.ship(final=True))
+        self._progress = replace(self._progress, saved=True)
+
+    def _prepare(self) -> None:
+        space, leads = self._space, self._space.me.worker == 0
+        self._patiently(lambda: space.lay_out(self._bucket))
+        self._inherit()
+        self._read_secrets()
+        if restored := self._patiently(lambda: self._checkpoints.restore(tidy=leads)):
+            self._say(f"restored from the bucket: {', '.join(restored)}")
+        space.machine.give_to_user(space.folder)
+        if not space.is_set_up:
+            self._set_up()
+        if space.request.mounts:
+            self._require(
+                "installing gcsfuse", ["bash", "-c", mounts.INSTALL], space.machine.environment
+            )
+            mounts.prepare(space)
+        if frameworks.frees_device(space.request.framework, space.me.config.hosts):
+            self._free_device()
+        self._progress = Progress(prepared=True)
+        self._ordered.wait()
+
+    def _stand_by(self) -> None:
+        """On a host that runs nothing of the job, but is part of the slice that it drives."""
+        self._progress = Progress(prepared=True)
+        self._ordered.wait()
+        self._finish(0)
+
+    def _inherit(self) -> None:
+        request, leads = self._space.request, self._space.me.worker == 0
+        while not self._patiently(
+            lambda: inherited(self._bucket, request, leads=leads, now=time.time())
+        ):
+            if self._stop:
+                raise _Ended(1, "stopped before it began")
+            time.sleep(1.0)
+
+    def _read_secrets(self) -> None:
+        self._secrets = secrets.fetch(
+            self._bucket.api,
+            Endpoints.from_environment(self._space.machine.environment),
+            self._space.request.secrets,
+            time,
+            cancelled=lambda: self._stop is not None,
+            say=self._say,
+        )
+
+    def _set_up(self) -> None:
+        space, machine = self._space, self._space.machine
+        if not space.was_set_up:
+            shutil.rmtree(space.venv, ignore_errors=True)
+            for what, command, needs_root in machine.venv_steps(space.venv):
+                if needs_root:
+                    self._require(what, command, machine.environment)
+                else:
+                    self._require(what, machine.as_user(command), machine.user_environment)
+        with space.setting_up():
+            setup = machine.as_user(["bash", "-ec", space.setup, "setup"])
+            # A job's own PIP_INDEX_URL stands.
+            login = {k: v for k, v in machine.index_login().items() if k not in space.request.envs}
+            self._require("the job's setup", setup, space.environment() | login | self._secrets)
+
+    def _require(self, what: str, command: Sequence[str], environment: Mapping[str, str]) -> None:
+        if code := self._execute(command, environment):
+            raise _Ended(code, f"{what} failed with code {code}")
+
+    def _free_device(self) -> None:
+        root = self._space.machine.root
+        deadline = time.monotonic() + device.WAIT_SECONDS
+        if holder := device.holder(root):
+            self._say(f"waiting for the TPU: {holder}")
+        while holder:
+            if self._stop or time.monotonic() > deadline:
+                raise _Ended(1, f"the TPU is busy: {holder}")
+            time.sleep(0.25)
+            holder = device.holder(root)
+        if device.clear_stale_lock(root):
+            self._say("cleared a stale libtpu lock")
+
+    def _run(self) -> None:
+        space, request = self._space, self._space.request
+        environment = space.environment(self._start.coordinator if self._start else "")
+        source = _PRELUDE + mounts.commands(space) + request.command
+        script = space.machine.as_user(["bash", "-ec", source, request.name, *request.arguments])
+        gleaner = Gleaner(space.code, map(space.path, request.outputs), mounts.points(space))
+        prefix = paths.worker_outputs(request.number, space.me.worker)
+        outputs = OutputMirror(self._bucket, space.outputs, prefix, time, gleaner.find)
+        # In this order, so that the last checkpoint does not wait behind a large output.
+        with _repeating(outputs.sync, _SYNC_SECONDS):
+            with _repeating(self._checkpoints.sync, _SYNC_SECONDS):
+                code = self._execute(script, environment | self._secrets, watch=True)
+                self._finish(code)
+            self._save(lambda: self._checkpoints.sync(closed_since=self._closed_since(code)))
+        self._save(lambda: outputs.sync(final=True))
+        self._tell_of_gleaning(gleaner)
+        with contextlib.suppress(OSError, subprocess.SubprocessError):
+            mounts.release(space)
+
+    def _tell_of_gleaning(self, gleaner: Gleaner) -> None:
+        if left_out := gleaner.left_out:
+            names = ", ".join(f"{name} ({size:,} bytes)" for size, name in left_out[:3])
+            self._say(
+                f"{len(left_out):,} new files of the working folder were NOT saved, as it may add "
+                f"only {MOST_BYTES // 10**9} GB and {MOST_FILES:,} files to the outputs. The "
+                f"biggest: {names}. Write to TPUCTL_OUTPUT_DIR, or name them in `outputs`"
+            )
+        if gleaner.unmatched and self._space.me.worker == 0:
+            self._say(f"`outputs` matched nothing here: {', '.join(map(str, gleaner.unmatched))}")
+
+    def _execute(
+        self, command: Sequence[str], environment: Mapping[str, str], *, watch: bool = False
+    ) -> int:
+        if self._stop:
+            raise _Ended(1, "stopped before it began")
+        space = self._space
+        redactor = secrets.Redactor(self._secrets.values())
+        tree = ProcessTree(
+            command,
+            folder=space.code,
+            environment=environment,
+            log=lambda data: self._logs.write(redactor.feed(data)),
+        )
+        signalled = False
+        try:
+            while (code := tree.wait(_LOOK_SECONDS)) is None:
+                if stop := self._stop:
+                    if time.monotonic() > stop.deadline:
+                        return 128 + signal.SIGKILL
+                    if not signalled:
+                        tree.signal(signal.SIGTERM)
+                        signalled, self._signalled_at = True, time.time()
+                if watch:
+                    self._checkpoints.look()
+            return code
+        finally:
+            # Taken before the clean-up, since it decides which host failed first.
+            self._exited_at = time.time()
+            tree.kill()
+            self._logs.write(redactor.flush())
+
+    def _finish(self, code: int, problem: str = "") -> None:
+        at = time.time() if problem else self._exited_at
+        end = Exit(self._space.me.worker, "exited", code, at, problem[:500])
+        # Even with code 0: a job that leaves because it was told to has not finished.
+        if self._stop and self._stop.interruption:
+            end = replace(end, outcome="interrupted", problem=self._stop.interruption)
+        elif self._stop:
+            end = replace(end, outcome="stopped", problem="")
+        elif problem:
+            self._say(problem)
+        self._progress = replace(self._progress, exit=end)
+
+    def _closed_since(self, code: int) -> float:
+        """A job that failed, or that a signal ended, may have left a closed file half-written."""
+        if code == 128 + signal.SIGTERM:
+            # Also the customary code of one that caught it. Only that kind writes afterwards.
+            return self._signalled_at
+        return float("-inf" if code == 0 else "inf")
+
+    def _save(self, upload: Callable[[], None]) -> None:
+        try:
+            self._patiently(upload, stoppable=False)
+        except Exception as error:
+            log.exception("could not save the attempt's files")
+            end = self._progress.exit
+            if end and end.outcome == "exited" and end.code == 0:
+                problem = f"the job ended well, but its files could not be saved: {error}"
+                self._progress = replace(self._progress, exit=replace(end, code=1, problem=problem))
+
+    def _patiently(self, transfer: Callable[[], T], *, stoppable: bool = True) -> T:
+        """An outage of the bucket is not the job's failure, so wait it out."""
+        deadline = time.monotonic() + _OUTAGE_SECONDS
+        while True:
+            try:
+                return transfer()
+            except Unreachable as error:
+                hopeless = error.status in (400, 404) or time.monotonic() > deadline
+                if hopeless or (stoppable and self._stop):
+                    raise
+                time.sleep(1.0)
+
+    def _say(self, message: str) -> None:
+        self._logs.write(f"tpuctl: {message}\n".encode(errors="replace"))
+
+
+@contextlib.contextmanager
+def _repeating(task: Callable[[], None], seconds: float) -> Iterator[None]:
+    over = threading.Event()
+
+    def repeat() -> None:
+        while not over.wait(seconds):
+            try:
+                task()
+            except (Unreachable, OSError) as error:
+                log.warning("will try again: %s", error)
+            except Exception:
+                # If this thread ended, the job would train on with nothing being saved.
+                log.exception("will try again")
+
+    thread = threading.Thread(target=repeat, daemon=True)
+    thread.start()
+    try:
+        yield
+    finally:
+        over.set()
+        thread.join()

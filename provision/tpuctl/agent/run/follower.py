@@ -1,0 +1,120 @@
+"""Every host's part in a run: follow worker 0's orders, and report."""
+
+from dataclasses import replace
+from typing import TypeVar
+
+from tpuctl.agent.gcp.metadata import Identity
+from tpuctl.agent.run.runner import Work, Workshop
+from tpuctl.protocol import paths
+from tpuctl.protocol.clock import Clock
+from tpuctl.protocol.run_store import RunBook
+from tpuctl.protocol.runs import Exit, Mark, Opening, Start, Stop, Verdict
+from tpuctl.protocol.store import Store, load, publish_once
+
+T = TypeVar("T")
+
+# After a failure the survivors are usually stuck in a collective, and waiting costs money.
+GRACE_SECONDS = {"failure": 2.0, "cancel": 20.0, "interruption": 20.0, "stall": 5.0}
+
+
+class Follower:
+    """Walks the attempts in order. Each poll reads single objects, which cost least."""
+
+    def __init__(
+        self, me: Identity, store: Store, workshop: Workshop, clock: Clock, first_run: int
+    ) -> None:
+        self._me, self._store, self._workshop, self._clock = me, store, workshop, clock
+        self._work: Work | None = None
+        self._sent: set[str] = set()
+        self._started = self._exited = False
+        self.opening: Opening | None = None
+        self.run, self.attempt = first_run, 1
+        for state in RunBook(store).tail(first_run)[:1]:
+            if state.verdict:
+                self.run = state.number + 1
+            else:
+                self.run, self.attempt = state.number, max(1, len(state.attempts))
+
+    @property
+    def stage(self) -> tuple[object, ...]:
+        """Changes with each thing that it hears or reports."""
+        return self.run, self.attempt, self.opening, self._started, len(self._sent)
+
+    @property
+    def working(self) -> bool:
+        return self._work is not None
+
+    @property
+    def job_alive(self) -> bool:
+        return self._work is not None and not self._exited
+
+    @property
+    def in_attempt(self) -> bool:
+        return self.opening is not None and self.opening.resource == self._me.config.resource
+
+    def step(self, leaving: str = "") -> None:
+        """`leaving` says why this machine is going away, if it is."""
+        if self._work and leaving:
+            self._work.stop(grace=GRACE_SECONDS["interruption"], interruption=leaving)
+        # A host that is leaving keeps out of new attempts, or each would be lost at once.
+        if self.opening is None and not leaving:
+            self._join()
+        if self._work:
+            self._tend(self._work, leaving)
+        elif self.opening and (verdict := self._order(Verdict, "verdict")):
+            self._advance(verdict)
+
+    def _join(self) -> None:
+        opening = self._order(Opening, "opening")
+        if opening and opening.resource == self._me.config.resource:
+            self._begin()
+        self.opening = opening
+
+    def _begin(self) -> None:
+        request = RunBook(self._store).request(self.run)
+        if request is None:
+            return
+        # The bucket is asked as well as the disk, because maintenance can wipe the disk.
+        salvaged = self._workshop.salvage(request, self.attempt)
+        if salvaged or self._store.read(self._path("ready")):
+            why = "its host or agent restarted"
+            self._report("done", Exit(self._me.worker, "interrupted", 1, self._clock.time(), why))
+        else:
+            self._work = self._workshop.begin(request, self.attempt)
+
+    def _tend(self, work: Work, leaving: str) -> None:
+        progress = work.progress()
+        end, self._exited = progress.exit, progress.exit is not None
+        # The TPU can be taken from under a job before this host has read its notice.
+        if end and end.failed and leaving:
+            end = replace(end, outcome="interrupted", problem=leaving)
+        if end and progress.saved:
+            self._report("done", end)
+            self._work = None
+        elif end:
+            self._report("exit", end)
+        elif stop := self._order(Stop, "stop"):
+            work.stop(grace=GRACE_SECONDS[stop.reason])
+        elif progress.prepared and not self._started:
+            self._report("ready", Mark(self._clock.time()))
+            if start := self._order(Start, "start"):
+                work.start(start)
+                self._started = True
+
+    def _advance(self, verdict: Verdict) -> None:
+        if verdict.final:
+            self.run, self.attempt = self.run + 1, 1
+        else:
+            self.attempt += 1
+        self.opening, self._sent, self._started = None, set(), False
+
+    def _order(self, kind: type[T], name: str) -> T | None:
+        return load(self._store, kind, paths.order(self.run, self.attempt, name))
+
+    def _path(self, name: str) -> str:
+        return paths.report(self.run, self.attempt, self._me.worker, name)
+
+    def _report(self, name: str, record: Mark | Exit) -> None:
+        if name not in self._sent:
+            publish_once(self._store, self._path(name), record)
+            self._sent.add(name)

@@ -1,0 +1,135 @@
+"""What each framework needs from a host in order to find the TPU and its peers."""
+
+import os
+import sys
+from pathlib import Path
+
+from tpuctl.agent.gcp.metadata import Identity
+from tpuctl.protocol.runs import Framework
+
+_IMAGE_LIBTPU = Path("/lib/libtpu.so")
+_TENSORFLOW_PORT = 8470
+
+# tensorflow-tpu up to 2.18 asks for a libtpu that the public index lacks, so it comes without its
+# dependencies and uses the image's. It goes over plain tensorflow, which brings those, and which
+# then satisfies any later requirement that would otherwise overwrite the TPU build.
+_TENSORFLOW_PRELUDE = """\
+if [ "${TPUCTL_REHEARSAL:-}" = 1 ]; then
+    # A simulated host has tpuctl's own TensorFlow, which tf-keras must match and not replace.
+    tpuctl_tf=$(python -c 'import importlib.metadata as m
+print(*(d.version for n in ("tensorflow", "tensorflow-cpu") for d in m.distributions(name=n)))')
+    tpuctl_tf=${tpuctl_tf%% *}
+    if [ -n "$tpuctl_tf" ]; then
+        pip install --quiet --no-deps "tf-keras~=${tpuctl_tf%.*}.0"
+    else
+        pip install --quiet tf-keras
+    fi
+else
+    # A pod's servers run the image's version, and a client must be of the same one.
+    tpuctl_tf=$(/usr/bin/python3 -c 'import importlib.metadata as m
+print(*(d.version for n in ("tensorflow-tpu", "tensorflow") for d in m.distributions(name=n)))')
+    tpuctl_tf=${tpuctl_tf%%[!0-9.]*}
+    tpuctl_tf=${tpuctl_tf:-2.18.0}
+    echo "tpuctl: installing TensorFlow $tpuctl_tf for the TPU, and holding pip to that version"
+    printf '%s\\n' "tensorflow==$tpuctl_tf" "tf-keras~=${tpuctl_tf%.*}.0" "tensorflow-cpu<0" \\
+        >"$VIRTUAL_ENV/tpuctl-tensorflow.txt"
+    export PIP_CONSTRAINT="$VIRTUAL_ENV/tpuctl-tensorflow.txt${PIP_CONSTRAINT:+ $PIP_CONSTRAINT}"
+    pip install --quiet --retries 10 tensorflow tf-keras
+    pip install --quiet --retries 10 --no-deps "tensorflow-tpu==$tpuctl_tf"
+    echo "tpuctl: the image has libtpu, so pip's complaints that it is not installed are harmless"
+    # The TPU build of 2.18 crashes on import unless Python's OpenSSL has been loaded before it.
+    tpuctl_site=$(python -c 'import sysconfig; print(sysconfig.get_path("purelib"))')
+    echo 'import hashlib, ssl' >"$tpuctl_site/tpuctl-tensorflow.pth"
+fi
+"""
+
+
+def variables(framework: Framework, me: Identity, coordinator: str, venv: Path) -> dict[str, str]:
+    """They go under the job's own. `coordinator` is "" during setup, when there are no peers."""
+    real = os.environ.get("TPUCTL_REHEARSAL") != "1"
+    marker = {"TPUCTL_ON_TPU": "1"} if real else {}
+    if framework == "tensorflow":
+        return marker | _tensorflow(me, venv, real=real)
+    if framework == "torch":
+        return marker | _torch(me, coordinator, real=real)
+    return marker | _jax(me, coordinator, real=real)
+
+
+def runs_on(framework: Framework, worker: int) -> bool:
+    """One TensorFlow program drives a whole pod, through a server that is on every host."""
+    return framework != "tensorflow" or worker == 0
+
+
+def frees_device(framework: Framework, hosts: int) -> bool:
+    """Whether to wait until nothing holds the TPU. A TensorFlow pod's servers never let go."""
+    return framework != "tensorflow" or hosts == 1
+
+
+def prelude(framework: Framework) -> str:
+    """Source for `bash -e`, to put before the job's own setup in the same shell."""
+    return _TENSORFLOW_PRELUDE if framework == "tensorflow" else ""
+
+
+def _jax(me: Identity, coordinator: str, *, real: bool) -> dict[str, str]:
+    if not coordinator:
+        return {}
+    found = {"JAX_COORDINATOR_ADDRESS": coordinator}
+    if not real:
+        found["JAX_COORDINATOR_BIND_ADDRESS"] = coordinator
+    if not real or me.config.way in ("group", "instance"):
+        # JAX has no variables of its own for the rank and the count, and before 0.10 it fails on
+        # Compute Engine's metadata. It looks for Open MPI's first, and libtpu ignores those,
+        # whereas TPU_SKIP_MDS_QUERY would also hide the slice's shape from libtpu.
+        found |= {
+            "OMPI_MCA_orte_hnp_uri": f"0.0;tcp://{coordinator}",
+            "OMPI_COMM_WORLD_SIZE": str(me.config.hosts),
+            "OMPI_COMM_WORLD_RANK": str(me.worker),
+            "OMPI_COMM_WORLD_LOCAL_RANK": "0",
+        }
+    return found
+
+
+def _torch(me: Identity, coordinator: str, *, real: bool) -> dict[str, str]:
+    found = {"PJRT_DEVICE": "TPU" if real else "CPU"}
+    if not coordinator:
+        return found
+    address, _, port = coordinator.rpartition(":")
+    found |= {
+        "MASTER_PORT": port,
+        # torchrun takes the defaults of its options from these.
+        "PET_NNODES": str(me.config.hosts),
+        "PET_NODE_RANK": str(me.worker),
+        "PET_MASTER_ADDR": address,
+        "PET_MASTER_PORT": port,
+    }
+    # On a pod, xla:// serves its store from the host with chip 0, which need not be worker 0.
+    # It finds that host by itself unless MASTER_ADDR is set.
+    if not real or me.config.hosts == 1:
+        found["MASTER_ADDR"] = address
+    # On a TPU a host has a process for each chip, so ranks are for torch_xla.launch to give.
+    if not real:
+        found |= {
+            "RANK": str(me.worker),
+            "WORLD_SIZE": str(me.config.hosts),
+            "LOCAL_RANK": "0",
+            "GLOO_SOCKET_IFNAME": "lo0" if sys.platform == "darwin" else "lo",
+        }
+    return found
+
+
+def _tensorflow(me: Identity, venv: Path, *, real: bool) -> dict[str, str]:
+    found = {"TF_USE_LEGACY_KERAS": "1"}
+    if not real:
+        # With no TPU_NAME the resolver raises ValueError, which scripts take for "no TPU here".
+        return found
+    if me.config.hosts > 1:
+        # A node's name would be looked up through the TPU API's deprecated v1. Addresses are not.
+        servers = ",".join(f"grpc://{address}:{_TENSORFLOW_PORT}" for address in me.addresses)
+        return found | {"TPU_NAME": servers, "TPU_LOAD_LIBRARY": "0"}
+    libraries = (_IMAGE_LIBTPU, *venv.glob("lib/python3*/site-packages/libtpu/libtpu.so"))
+    library = next((path for path in libraries if path.exists()), _IMAGE_LIBTPU)
+    return found | {
+        "TPU_NAME": "local",
+        "NEXT_PLUGGABLE_DEVICE_USE_C_API": "true",
+        "TF_PLUGGABLE_DEVICE_LIBRARY_PATH": str(library),
+    }

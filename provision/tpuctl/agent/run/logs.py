@@ -1,0 +1,170 @@
+"""Takes a job's output to the bucket, each byte once, by way of a spool that cannot fill the disk.
+
+Output is appended to one file, which is then closed as a numbered piece. A piece is renamed for its
+place in the stored log before it is sent, so that a retry, or the next agent, sends the same bytes.
+"""
+
+import contextlib
+import threading
+from dataclasses import dataclass
+from pathlib import Path
+
+from tpuctl.protocol import paths, polling
+from tpuctl.protocol.clock import Clock
+from tpuctl.protocol.runs import RunRequest
+from tpuctl.protocol.store import Stale, Store
+
+_OPEN, _CLOSED, _PLACED = "open", "closed-", "placed-"
+
+
+@dataclass(frozen=True)
+class LogLimits:
+    whole: int = 1024**3
+    """So much of an attempt's output on one host is kept in full."""
+    piece: int = 1024**2
+    sample: int = 64 * 1024
+    """After that, one piece of this size is sent now and then, and the last few at the end."""
+    sample_seconds: float = 5.0
+    samples_kept: int = 16
+
+
+LIMITS = LogLimits()
+
+
+class Log:
+    def __init__(
+        self,
+        store: Store,
+        folder: Path,
+        place: tuple[int, int, int],
+        clock: Clock,
+        limits: LogLimits = LIMITS,
+    ) -> None:
+        """`place` is the run, the attempt and the worker."""
+        self._store, self._folder, self._place = store, folder, place
+        self._clock, self._limits = clock, limits
+        self._lock = threading.Lock()
+        self._written = self._size = self._offset = self._dropped = 0
+        self._pieces = sorted(folder.glob(f"{_CLOSED}*"))
+        self._samples: list[Path] = []
+        self._count = int(self._pieces[-1].name[len(_CLOSED) :]) if self._pieces else 0
+        self._sample_due = 0.0
+        self._sending = False
+
+    def write(self, data: bytes) -> None:
+        # On a full disk the output is lost, but the job must not block on it.
+        with self._lock, contextlib.suppress(OSError):
+            with (self._folder / _OPEN).open("ab") as output:
+                output.write(data)
+            self._size += len(data)
+            if self._size >= (self._limits.sample if self._flooded else self._limits.piece):
+                self._close()
+
+    @property
+    def unsent(self) -> bool:
+        return bool(self._size or self._pieces or self._samples or self._sending)
+
+    @property
+    def has_full_piece(self) -> bool:
+        return bool(self._pieces)
+
+    def resume(self) -> None:
+        """Carry on from where an earlier agent stopped."""
+        self._offset = sum(entry.size for entry in self._store.entries(paths.log(*self._place)))
+
+    def ship(self, *, final: bool = False) -> None:
+        with self._lock:
+            due = final or self._clock.time() >= self._sample_due
+            if due or not self._flooded:
+                self._close()
+            if self._samples and due and not self._pieces:
+                self._sample_due = self._clock.time() + self._limits.sample_seconds
+                self._promote(len(self._samples) if final else 1)
+            # Only what is there now, or a job that prints without pause would keep us here.
+            waiting, self._sending = len(self._pieces), True
+        self._send_placed()
+        for _ in range(waiting):
+            self._pieces[0].rename(self._folder / f"{_PLACED}{self._offset}")
+            del self._pieces[0]
+            self._send_placed()
+        self._sending = False
+        if final and self._samples:
+            self.ship(final=True)
+
+    @property
+    def _flooded(self) -> bool:
+        return self._written >= self._limits.whole
+
+    def _close(self) -> None:
+        source = self._folder / _OPEN
+        if not source.exists() or not source.stat().st_size:
+            return
+        piece = source.rename(self._next_name())
+        (self._samples if self._flooded else self._pieces).append(piece)
+        self._written, self._size = self._written + self._size, 0
+        self._keep(self._limits.samples_kept)
+
+    def _keep(self, count: int) -> None:
+        while len(self._samples) > count:
+            self._dropped += self._samples[0].stat().st_size
+            self._samples.pop(0).unlink()
+
+    def _promote(self, count: int) -> None:
+        self._keep(count)
+        if self._dropped:
+            why = f"past {self._limits.whole:,} bytes, only samples and the end of a log are kept"
+            note = f"\ntpuctl: {self._dropped:,} bytes are left out here: {why}\n"
+            self._samples[0].write_bytes(note.encode() + self._samples[0].read_bytes())
+        self._pieces += self._samples
+        self._samples, self._dropped = [], 0
+
+    def _send_placed(self) -> None:
+        for piece in self._folder.glob(f"{_PLACED}*"):
+            offset, data = int(piece.name[len(_PLACED) :]), piece.read_bytes()
+            # It can only have been stored with these very bytes.
+            with contextlib.suppress(Stale):
+                self._store.write(paths.log_chunk(*self._place, offset), data, expect=0)
+            self._offset = offset + len(data)
+            piece.unlink()
+
+    def _next_name(self) -> Path:
+        self._count += 1
+        return self._folder / f"{_CLOSED}{self._count:012d}"
+
+
+_ASK_SECONDS = 3.0
+
+
+class Courier:
+    def __init__(
+        self, log: Log, store: Store, request: RunRequest, worker: int, hosts: int, clock: Clock
+    ) -> None:
+        self._log, self._store, self._clock = log, store, clock
+        self._mark = paths.watched(request.number, first=worker == 0)
+        self._prompt = polling.prompt_logs(worker, hosts)
+        # A stall is judged by what has reached the bucket.
+        self._batch = min(polling.BATCH_SECONDS, (request.stall_timeout or float("inf")) / 10)
+        self._generation, self._ask_due = 0, 0.0
+        self._sent_at = float("-inf")
+        # Whoever started the run is most likely still there.
+        self._watched_until = clock.time() + polling.WATCHED_SECONDS
+
+    def step(self, *, hurry: bool = False) -> None:
+        now = self._clock.time()
+        waited = now - self._sent_at
+        if not self._log.unsent or waited < min(self._prompt, self._batch):
+            return
+        if hurry or waited >= self._batch or self._log.has_full_piece or self._watched(now):
+            self._sent_at = now
+            self._log.ship()
+
+    def _watched(self, now: float) -> bool:
+        """By whether the mark has changed, and not by its time, which is a laptop's."""
+        if now >= max(self._watched_until, self._ask_due):
+            self._ask_due = now + _ASK_SECONDS
+            if (mark := self._store.read(self._mark)) and mark.generation != self._generation:
+                self._generation, self._watched_until = (
+                    mark.generation,
+                    now + polling.WATCHED_SECONDS,
+                )
+        return now < self._watched_until

@@ -1,0 +1,54 @@
+"""Mounts buckets with gcsfuse, as part of the job's own command, so that they end with it."""
+
+import shlex
+from pathlib import Path
+
+from tpuctl.agent.run.workspace import Workspace
+
+_VERSION = "2.2.0"
+
+INSTALL = f"""
+command -v gcsfuse >/dev/null && exit
+echo 'tpuctl: installing gcsfuse {_VERSION}'
+set -e
+export DEBIAN_FRONTEND=noninteractive
+folder=$(mktemp -d)
+curl --fail --silent --show-error --location --retry 5 --output "$folder/gcsfuse.deb" \\
+    https://github.com/GoogleCloudPlatform/gcsfuse/releases/download/v{_VERSION}/gcsfuse_{_VERSION}_amd64.deb
+apt-get -o DPkg::Lock::Timeout=300 update >/dev/null || true
+apt-get -o DPkg::Lock::Timeout=300 install -y "$folder/gcsfuse.deb" >/dev/null
+"""
+
+
+def points(space: Workspace) -> list[Path]:
+    return [space.path(mount.path) for mount in space.request.mounts]
+
+
+def prepare(space: Workspace) -> None:
+    release(space)
+    for mount, point in zip(space.request.mounts, points(space), strict=True):
+        made = next((p for p in reversed([point, *point.parents]) if not p.exists()), None)
+        point.mkdir(parents=True, exist_ok=True)
+        if not any(point.iterdir()):
+            space.machine.give_to_user(made or point)
+        elif point.is_relative_to(space.code):
+            raise OSError(f"cannot mount {mount.url} on {mount.path}, which has files in it")
+
+
+def commands(space: Workspace) -> str:
+    """Shell source, to go before the job's."""
+    lines = []
+    for mount, point in zip(space.request.mounts, points(space), strict=True):
+        bucket, _, folder = mount.url.removeprefix("gs://").partition("/")
+        only = ["--only-dir", folder.strip("/")] if folder.strip("/") else []
+        words = shlex.join(["gcsfuse", "--implicit-dirs", *only, bucket, str(point)])
+        failure = shlex.quote(f"tpuctl: could not mount {mount.url}; may the hosts read it?")
+        lines.append(f"{words} || {{ echo {failure}; exit 1; }}; ")
+    return "".join(lines)
+
+
+def release(space: Workspace) -> None:
+    """A mount whose gcsfuse was killed stays, and fails every call."""
+    for point in points(space):
+        if point in space.machine.mounts_under(point.parent):
+            space.machine.unmount_under(point)

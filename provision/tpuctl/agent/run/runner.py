@@ -1,0 +1,76 @@
+"""What the agent's logic needs from the machine. Simulated inline hosts bring their own."""
+
+import random
+import shutil
+import socket
+import time
+from dataclasses import dataclass
+from typing import Literal, Protocol
+
+from tpuctl.agent.gcp.metadata import Identity
+from tpuctl.agent.gcp.storage import Bucket
+from tpuctl.agent.machine import Machine
+from tpuctl.agent.run.attempt import Job, Progress
+from tpuctl.agent.run.logs import Log
+from tpuctl.agent.run.workspace import Workspace
+from tpuctl.protocol.runs import RunRequest, Start
+
+
+class Work(Protocol):
+    """One attempt on this host. It prepares as soon as it is made, and no method blocks."""
+
+    def progress(self) -> Progress: ...
+
+    def start(self, start: Start) -> None: ...
+
+    def stop(self, *, grace: float, interruption: str = "") -> None:
+        """End it within `grace` seconds. `interruption` says why, if worker 0 did not order it."""
+
+
+class Workshop(Protocol):
+    def begin(self, request: RunRequest, attempt: int) -> Work: ...
+
+    def salvage(self, request: RunRequest, attempt: int) -> bool:
+        """Save the log of an attempt that an earlier agent began here. False if none did."""
+
+    def free_port(self) -> int: ...
+
+
+class Service(Protocol):
+    """The controller program, which the agent on the controller VM installs and keeps alive."""
+
+    def state(self) -> tuple[Literal["installing", "ready", "failed"], str]:
+        """Its state, and the problem if there is one."""
+
+
+# Below the ephemeral range, so no outgoing connection takes it before the job binds it.
+_PORTS = range(20000, 30000)
+
+
+@dataclass(frozen=True)
+class HostWorkshop:
+    machine: Machine
+    me: Identity
+    bucket: Bucket
+
+    def begin(self, request: RunRequest, attempt: int) -> Job:
+        space = Workspace(self.machine, self.me, request, attempt)
+        shutil.rmtree(space.spool.parent, ignore_errors=True)
+        space.spool.mkdir(parents=True)
+        return Job(space, self.bucket)
+
+    def salvage(self, request: RunRequest, attempt: int) -> bool:
+        spool = Workspace(self.machine, self.me, request, attempt).spool
+        if not spool.exists():
+            return False
+        log = Log(self.bucket, spool, (request.number, attempt, self.me.worker), time)
+        log.resume()
+        log.ship(final=True)
+        return True
+
+    def free_port(self) -> int:
+        for port in random.sample(_PORTS, 100):
+            with socket.socket() as probe:
+                if probe.connect_ex(("127.0.0.1", port)) != 0:
+                    return port
+        raise OSError("no free port for the job's coordinator")

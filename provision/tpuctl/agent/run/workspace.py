@@ -1,0 +1,141 @@
+"""The folders and variables that one attempt gets on one host."""
+
+import contextlib
+import hashlib
+import shutil
+import tarfile
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+from tpuctl.agent.gcp.metadata import Identity
+from tpuctl.agent.gcp.storage import Bucket
+from tpuctl.agent.machine import Machine
+from tpuctl.agent.run import frameworks
+from tpuctl.agent.run.venv import activated
+from tpuctl.protocol import paths
+from tpuctl.protocol.runs import RunRequest
+
+
+@dataclass(frozen=True)
+class Workspace:
+    machine: Machine
+    me: Identity
+    request: RunRequest
+    attempt: int
+
+    @property
+    def spool(self) -> Path:
+        return self.machine.state / "logs" / f"{self.request.id}-{self.attempt}"
+
+    @property
+    def setup(self) -> str:
+        return frameworks.prelude(self.request.framework) + self.request.setup
+
+    @property
+    def folder(self) -> Path:
+        # The same for every run, so that an editable install made by a cached setup stays valid.
+        return self.machine.home / "run"
+
+    @property
+    def code(self) -> Path:
+        return self.folder / "code"
+
+    @property
+    def outputs(self) -> Path:
+        return self.folder / "outputs"
+
+    @property
+    def checkpoints(self) -> Path:
+        return self.folder / "checkpoints"
+
+    @property
+    def venv(self) -> Path:
+        """One for each setup text, so a changed requirements file installs only the difference."""
+        digest = hashlib.sha256(self.setup.encode()).hexdigest()
+        return self.machine.home / f".venv-{digest[:12]}"
+
+    @property
+    def is_set_up(self) -> bool:
+        return self._setup_mark.exists() and self._setup_mark.read_text() == self.request.setup_key
+
+    @property
+    def was_set_up(self) -> bool:
+        return self._setup_mark.exists()
+
+    @contextlib.contextmanager
+    def setting_up(self) -> Iterator[None]:
+        """Keeps what setup leaves among the code, such as a clone, for the runs that skip it."""
+        self._setup_mark.unlink(missing_ok=True)
+        shipped = set(self.code.rglob("*"))
+        yield
+        if self.machine.mounts_under(self.code):
+            # A mount cannot be kept as a copy, so such a setup runs every time.
+            self._setup_mark.write_text("mounted")
+            return
+
+        def skip(folder: str, names: list[str]) -> list[str]:
+            here = (Path(folder, name) for name in names)
+            return [p.name for p in here if p in shipped and (p.is_symlink() or not p.is_dir())]
+
+        shutil.rmtree(self._setup_files, ignore_errors=True)
+        shutil.copytree(self.code, self._setup_files, symlinks=True, ignore=skip)
+        self._setup_mark.write_text(self.request.setup_key)
+
+    @property
+    def _setup_mark(self) -> Path:
+        return self.venv / "tpuctl-setup-key"
+
+    @property
+    def _setup_files(self) -> Path:
+        return self.venv / "tpuctl-setup-files"
+
+    def path(self, given: str) -> Path:
+        """What a job means by a path: absolute, from its home, or from its working folder."""
+        if given == "~" or given.startswith("~/"):
+            return self.machine.home / given[2:]
+        return self.machine.root / given.lstrip("/") if given.startswith("/") else self.code / given
+
+    def lay_out(self, bucket: Bucket) -> None:
+        """Replace the last attempt's folders with fresh ones that hold the job's code."""
+        if self.folder.exists():
+            # Or the data on a disk or bucket that the last job mounted here would be deleted too.
+            self.machine.unmount_under(self.folder)
+            shutil.rmtree(self.folder)
+        for folder in (self.code, self.outputs, self.checkpoints):
+            folder.mkdir(parents=True)
+        if self.is_set_up:
+            shutil.copytree(self._setup_files, self.code, symlinks=True, dirs_exist_ok=True)
+        if self.request.bundle:
+            archive = self.folder / "code.tar.gz"
+            bucket.download(self.request.bundle, archive)
+            with tarfile.open(archive) as tar:
+                # The filter came with 3.10.12. Whoever can write a bundle can run code here anyway.
+                tar.extraction_filter = getattr(tarfile, "tar_filter", None)
+                while member := tar.next():
+                    tar.extract(member, self.code)
+                    # It would keep every header, and a bundle may have tens of thousands.
+                    tar.members.clear()  # type: ignore[attr-defined]
+            archive.unlink()
+
+    def environment(self, coordinator: str = "") -> dict[str, str]:
+        me, request = self.me, self.request
+        shared = me.config.location.url(paths.shared_checkpoints(request.number))
+        return {
+            **activated(self.machine.user_environment, self.venv),
+            "PYTHONUNBUFFERED": "1",
+            **frameworks.variables(request.framework, me, coordinator, self.venv),
+            **request.envs,
+            "TPUCTL_WORKER_ID": str(me.worker),
+            "TPUCTL_NUM_WORKERS": str(me.config.hosts),
+            "TPUCTL_WORKER_IPS": ",".join(me.addresses),
+            "TPUCTL_COORDINATOR": coordinator,
+            "TPUCTL_SECRETS": ",".join(request.secrets),
+            "TPUCTL_SIZE": me.config.machine,
+            "TPUCTL_RUN_ID": request.id,
+            "TPUCTL_ATTEMPT": str(self.attempt),
+            "TPUCTL_DATA_URL": request.data_url,
+            "TPUCTL_CHECKPOINT_DIR": str(self.checkpoints),
+            "TPUCTL_CHECKPOINT_URL": shared,
+            "TPUCTL_OUTPUT_DIR": str(self.outputs),
+        }

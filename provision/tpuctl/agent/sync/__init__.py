@@ -1,0 +1,1 @@
+"""Saves files to the bucket, and restores them."""

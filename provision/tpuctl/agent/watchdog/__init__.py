@@ -1,0 +1,1 @@
+"""Enforces the cluster's limits from the machine itself."""

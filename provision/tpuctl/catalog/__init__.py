@@ -1,0 +1,1 @@
+"""TPU sizes, topologies, runtimes and prices."""

@@ -1,0 +1,1 @@
+"""Looks after a cluster between commands: recovery, limits and notifications."""

@@ -1,0 +1,72 @@
+"""Tells a dead host from one that only cannot reach the bucket, and gives up on its slice."""
+
+from dataclasses import replace
+
+from tpuctl import errors
+from tpuctl.cluster.reconcile.loop import Situation
+from tpuctl.protocol.cluster import ClusterRecord
+from tpuctl.protocol.formatting import duration, workers
+from tpuctl.protocol.heartbeats import Heartbeats
+from tpuctl.protocol.limits import Activity
+from tpuctl.resources.machines import Resource
+from tpuctl.session import Session
+
+DEAD_SECONDS = 300.0
+"""Longer than a reboot."""
+REPAIR_SECONDS = 1800.0
+"""When Google says that it is working on the node, or the hosts' own word cannot be had."""
+_ASK_SECONDS = 60.0
+
+
+class SilenceWatch:
+    def __init__(self, session: Session) -> None:
+        self._session = session
+        self._beats = Heartbeats()
+        self._ask_due = 0.0
+        self._dead: tuple[str, str] | None = None
+
+    def note(self, situation: Situation | None, activity: Activity) -> None:
+        record, now = situation.record if situation else None, self._session.clock.time()
+        intent, wish = (record.intent("tpu"), record.wish("tpu")) if record else (None, None)
+        sighting = situation.sightings.get(intent.name) if situation and intent else None
+        self._dead = None
+        if (
+            not (record and intent and wish and sighting and sighting.seen)
+            or sighting.hosts is None
+        ):
+            self._beats.forget()
+            return
+        silences = self._beats.silences(intent.name, wish.hosts, sighting.hosts, now)
+        patience = DEAD_SECONDS if sighting.seen.phase == "ready" else REPAIR_SECONDS
+        silent = {worker: seconds for worker, seconds in silences.items() if seconds > patience}
+        if (
+            silent
+            and activity.busy
+            and intent.reported
+            and not intent.retired
+            and now >= self._ask_due
+        ):
+            self._ask_due = now + _ASK_SECONDS
+            if dead := self._confirmed(
+                Resource(self._session.cloud, record, intent), silent, wish.hosts
+            ):
+                quiet = duration(min(silent[worker] for worker in dead))
+                self._dead = (intent.name, f"had no word from {workers(dead)} for {quiet}")
+
+    def judge(self, record: ClusterRecord) -> ClusterRecord:
+        intent = record.intent("tpu")
+        if self._dead is None or intent is None or intent.name != self._dead[0] or intent.retired:
+            return record
+        record = record.with_intent(replace(intent, retired=f"It {self._dead[1]}."))
+        return replace(record, lost=f"TPU {intent.name} {self._dead[1]}.")
+
+    def _confirmed(self, resource: Resource, silent: dict[int, float], hosts: int) -> list[int]:
+        try:
+            alive = resource.complaints(since=self._session.clock.time() - DEAD_SECONDS)
+        except errors.Unavailable:
+            return []
+        except errors.TpuctlError:
+            # With guest attributes off, all hosts falling silent at once looks more like an outage.
+            patience = REPAIR_SECONDS if len(silent) == hosts else 0.0
+            return [worker for worker, seconds in silent.items() if seconds > patience]
+        return [worker for worker in silent if worker not in alive]

@@ -1,0 +1,167 @@
+"""Looks after a cluster between commands: recovery, limits and news.
+
+The controller runs it. Where there is no controller, an attached `run` or `logs -f` does.
+"""
+
+from collections.abc import Callable
+from dataclasses import replace
+
+from tpuctl import errors
+from tpuctl.cluster import quota
+from tpuctl.cluster.controller.liveness import SilenceWatch
+from tpuctl.cluster.limits import UseWatch
+from tpuctl.cluster.reconcile import backoff, failures
+from tpuctl.cluster.reconcile.loop import Reconciler, Situation
+from tpuctl.events import Event, OnEvent
+from tpuctl.protocol.cluster import ClusterRecord, Intent, Wish
+from tpuctl.protocol.codec import BadRecord
+from tpuctl.protocol.limits import Activity, fallen, read_activity
+from tpuctl.protocol.notify import Notifier
+from tpuctl.protocol.run_store import RunBook
+from tpuctl.protocol.store import Location
+from tpuctl.resources.machines import NOUNS
+from tpuctl.runs.info import checkpoint_warning
+from tpuctl.session import Session
+
+STEADY_SECONDS = 5.0
+RETRY_SECONDS = 30.0
+STRIKES = 5
+
+
+class Steward:
+    def __init__(
+        self,
+        session: Session,
+        location: Location,
+        cluster_id: str,
+        on_event: OnEvent,
+        home: str = "",
+    ) -> None:
+        """`home` names the VM that this runs on, if it runs on one of the cluster's."""
+        self._session, self._id, self._home, self._on_event = session, cluster_id, home, on_event
+        self._store = session.store(location)
+        self._reconciler = Reconciler(session.cloud, self._store, session.clock)
+        self._notifier = Notifier(self._store, session.clock)
+        self._silence = SilenceWatch(session)
+        self._use = UseWatch(session.cloud, self._store)
+        self._activity = Activity()
+        self._has_looked = False
+        self.in_touch = False
+        """Whether it has ever read the record."""
+
+    def step(self) -> float:
+        """Do what is due, and return the seconds until the next step."""
+        try:
+            situation = self._reconciler.step(
+                self._amend, may_create=self._may_create, spare=self._spare
+            )
+            self._silence.note(situation, self._activity)
+            self._has_looked |= situation is not None
+            for trouble in self._reconciler.troubles.values():
+                self._warn(f"{trouble.error.problem} {trouble.error.cause}")
+            if situation is None or situation.record is None:
+                return STEADY_SECONDS
+            if _settled(situation.record) or situation.failures:
+                self.close()
+            self._announce(situation)
+        except (errors.TpuctlError, BadRecord) as error:
+            self._silence.note(None, self._activity)
+            self._warn(str(error))
+            return STEADY_SECONDS
+        return (
+            STEADY_SECONDS if _settled(situation.record) or situation.failures else situation.pause
+        )
+
+    def close(self) -> None:
+        self._reconciler.lease.release()
+
+    def _amend(self, record: ClusterRecord | None) -> ClusterRecord | None:
+        if record is None or record.id != self._id:
+            return None
+        self.in_touch, now = True, self._session.clock.time()
+        if record.tombstone or record.parked:
+            return record
+        # The hard stops first, since they need nothing more from the bucket.
+        if (deadline := fallen(record, None, now)) is None or not self._has_looked:
+            self._activity = read_activity(self._store, record.first_run)
+            deadline = None if _arriving(record) else self._use.fallen(record, self._activity, now)
+        # A slice that was lost while nobody watched seems to bill until it has been looked at.
+        if deadline and (self._has_looked or deadline.limit != "budget"):
+            return record.ended(deadline.reason, now)
+        record = self._silence.judge(record)
+        for wish in record.wishes:
+            record = self._tend(record, wish, now)
+        return record if record.wishes else record.ended(record.lost, now)
+
+    def _tend(self, record: ClusterRecord, wish: Wish, now: float) -> ClusterRecord:
+        intent, lease = record.intent(wish.part), self._reconciler.lease
+        exhausted = backoff.exhausted(record, wish)
+        if not wish.established:
+            # While `up` lives it holds the lease, and its failure is its own to report.
+            if exhausted and lease.hold():
+                failure = quota.explained(self._session, failures.as_error(record, wish), wish)
+                why = f"{failure.problem}\n{failure.cause}"
+                if wish.detached:
+                    return record.ended(why, now, failure=True)
+                return replace(record.without(wish.part), lost=why)
+        elif wish.part == "tpu" and not self._activity.busy:
+            queued = intent and intent.expires_at and not intent.ready_at
+            if (intent is None or intent.retired or queued) and lease.hold():
+                why = f"{record.lost or 'Its TPU was lost.'} No run was waiting for another."
+                return replace(record.without("tpu"), lost=why)
+        elif wish.strikes >= STRIKES and wish.part == "tpu":
+            last = record.refusals[-1].cause if record.refusals else record.lost
+            reason = f"{STRIKES} tries in a row to replace its {NOUNS[wish.part]} failed. {last}"
+            return record.ended(reason, now, failure=True)
+        elif exhausted and now >= record.refusals[-1].at + RETRY_SECONDS * 2 ** min(
+            wish.strikes, 6
+        ):
+            return record.without(wish.part).with_wish(wish)
+        return record
+
+    def _may_create(self, record: ClusterRecord) -> bool:
+        wish = record.wish("tpu")
+        return wish is not None and (self._activity.busy or not wish.established)
+
+    def _spare(self, record: ClusterRecord, intent: Intent) -> bool:
+        """The controller goes last, so that it sees the slice gone."""
+        if intent.name != self._home or record.tombstone is None:
+            return False
+        if record.intent("tpu"):
+            return True
+        self._post(self._notifier.ended, record)
+        return False
+
+    def _announce(self, situation: Situation) -> None:
+        record = situation.record
+        if record is None or not record.notify:
+            return
+        if _settled(record):
+            self._post(self._notifier.ready, record)
+        book = RunBook(self._store)
+        for state in book.tail(record.first_run):
+            if state.verdict:
+                self._warn(self._notifier.run_ended(record, state.number))
+            elif text := checkpoint_warning(self._store, state, record, self._session.clock.time()):
+                self._warn(self._notifier.warning(record, state.number, text))
+
+    def _post(self, send: Callable[[ClusterRecord], str], record: ClusterRecord) -> None:
+        try:
+            self._warn(send(record))
+        except errors.TpuctlError as error:
+            self._warn(f"{error.problem} {error.cause}")
+
+    def _warn(self, text: str) -> None:
+        if text:
+            self._on_event(Event("cluster", text, "warning"))
+
+
+def _settled(record: ClusterRecord) -> bool:
+    up = [intent for intent in record.intents if intent.reported and not intent.retired]
+    return record.tombstone is None and len(up) == len(record.intents) == len(record.wishes)
+
+
+def _arriving(record: ClusterRecord) -> bool:
+    """Between two tries to get the first slice, which is waiting and not idleness."""
+    wish = record.wish("tpu")
+    return wish is not None and not wish.established and record.intent("tpu") is None

@@ -1,0 +1,62 @@
+"""What a cluster has cost so far, and when its limits fall."""
+
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, replace
+
+from tpuctl.cluster.reconcile.decide import stopped_at
+from tpuctl.protocol.cluster import Charge, ClusterRecord
+from tpuctl.protocol.limits import SAVE_SECONDS, Activity, deadlines, spend
+
+
+@dataclass(frozen=True)
+class Spend:
+    total: float = 0.0
+    items: tuple[Charge, ...] = ()
+
+
+@dataclass(frozen=True)
+class LimitStatus:
+    limit: str
+    """"idle", "ttl", "budget", or "down" for a run that was started with --down."""
+    value: float | None
+    """Seconds, or for the budget dollars."""
+    falls_at: float | None
+    """None while it is not counting: a run is in progress, or nothing bills."""
+    enforced: bool = True
+    held_by: str = ""
+    """The login, or the process on the TPU, that keeps the idle limit from counting."""
+
+
+def closed(
+    record: ClusterRecord, heartbeats: Mapping[str, Sequence[float]], now: float
+) -> ClusterRecord:
+    """With the end noted of machines that went while no reconciler was watching, by their names."""
+    latest = min(now, record.tombstone.at + SAVE_SECONDS) if record.tombstone else now
+    for intent in record.intents:
+        if intent.name in heartbeats and not intent.ended_at:
+            at = stopped_at(heartbeats[intent.name], latest, retired=bool(record.tombstone))
+            record = record.with_intent(replace(intent, ended_at=at))
+    return record
+
+
+def spent(record: ClusterRecord, now: float) -> Spend:
+    lines = sorted(spend(record, now), key=lambda line: line.part)
+    items = (replace(c, seconds=round(c.seconds, 1), cost=round(c.cost, 4)) for c in lines)
+    return Spend(round(sum(line.cost for line in lines), 4), tuple(items))
+
+
+def limits(
+    record: ClusterRecord, activity: Activity | None, now: float, *, more: Collection[str] = ()
+) -> tuple[LimitStatus, ...]:
+    if record.tombstone:
+        return ()
+    falls: dict[str, float] = {d.limit: d.at for d in deadlines(record, activity, now)}
+    if any(wish.awaited(now) for wish in record.wishes):
+        falls.pop("idle", None)
+    values = {"idle": record.limits.idle, "ttl": record.limits.ttl, "budget": record.limits.budget}
+    names = [*(name for name, value in values.items() if value), *more]
+    held, enforced = {"idle": activity.use} if activity else {}, record.can_delete_itself
+    return tuple(
+        LimitStatus(name, values.get(name), falls.get(name), enforced, held.get(name, ""))
+        for name in names
+    )

@@ -1,0 +1,240 @@
+"""Finds clusters from the cloud alone: by their buckets' labels and their machines' metadata."""
+
+import contextlib
+import hashlib
+import os
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import TypeVar
+
+from tpuctl import errors
+from tpuctl.catalog.sizes import region_of
+from tpuctl.cloud.project import Cloud
+from tpuctl.cloud.values import BucketInfo, Listing, Machine
+from tpuctl.parallel import side_by_side
+from tpuctl.protocol import paths
+from tpuctl.protocol.cluster import ClusterRecord
+from tpuctl.protocol.codec import BadRecord, NewerFormat, decode, encode
+from tpuctl.protocol.store import Location, load
+from tpuctl.resources import bucket, labels
+from tpuctl.resources.machines import cluster_id, config_of
+from tpuctl.session import Session
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class Site:
+    """A cluster, or what is left of one."""
+
+    name: str
+    owner: str
+    location: Location
+    record: ClusterRecord | None = None
+    bucket: BucketInfo | None = None
+    """Set when tpuctl made the bucket, and it is there."""
+    machines: tuple[Machine, ...] = ()
+    """Filled only by a thorough survey. A slice may be there as several pieces."""
+    problem: errors.TpuctlError | None = None
+    """Why the record could not be read."""
+
+    @property
+    def live(self) -> bool:
+        """It has, or may have, hardware."""
+        record = self.record
+        wanted = record is not None and (record.tombstone is None or bool(record.intents))
+        return wanted or bool(self.machines) or self.problem is not None
+
+    def foreign_to(self, session: Session) -> tuple[str, ...]:
+        """A reason to ask before changing it, if it is another person's."""
+        theirs = self.owner != session.owner
+        return (f"Cluster {self.name} belongs to {self.owner}.",) if theirs else ()
+
+    def require_record(self) -> ClusterRecord:
+        if self.record is None:
+            raise self.problem or errors.NoCluster(
+                f"Cluster {self.name} has no record.",
+                cause=f"{self.location.url(paths.CLUSTER)} is missing.",
+                remedy=f"Run `tpuctl down -n {self.name}` to remove what is left of it.",
+            )
+        return self.record
+
+
+@dataclass(frozen=True)
+class Survey:
+    sites: tuple[Site, ...]
+    gaps: dict[str, errors.TpuctlError] = field(default_factory=dict)
+    """The listings that failed, by API. Where there is a gap, there may be more."""
+    unreachable: tuple[str, ...] = ()
+
+    def require_complete(self) -> None:
+        for gap in self.gaps.values():
+            raise gap
+
+
+def survey(
+    session: Session, name: str | None = None, *, thorough: bool = True, deep: bool = False
+) -> Survey:
+    """Only a `thorough` one lists machines, and so finds clusters in users' own buckets.
+
+    A `deep` one, which takes a call for every zone, also lists what has no machine yet.
+    """
+    cloud, gaps = session.cloud, dict[str, errors.TpuctlError]()
+
+    def listed(api: str, listing: Callable[[], T]) -> T | None:
+        try:
+            return listing()
+        except errors.TpuctlError as error:
+            gaps[api] = error
+            return None
+
+    sites = {r.location: Site(r.name, r.owner, r.location) for r in Cache(session).all()}
+    for info in listed("storage", lambda: cloud.storage.list(bucket.NAME_PREFIX)) or ():
+        if labels.CLUSTER in info.labels:
+            named, owner = info.labels[labels.CLUSTER], info.labels.get(labels.OWNER, "")
+            sites[Location(info.name)] = Site(named, owner, Location(info.name), bucket=info)
+    unreachable: set[str] = set()
+    if thorough and not isinstance(gaps.get("storage"), errors.NoCredentials):
+        listings = [
+            listed("tpu", cloud.tpu.list),
+            listed("compute", lambda: cloud.compute.list(labels.CLUSTER)),
+        ]
+        if deep and not gaps:
+            # A group's template is its first piece to come, and its last to go.
+            listings.append(listed("compute", cloud.groups.templates.list))
+            listings += listed("tpu", lambda: queued_everywhere(cloud)) or ()
+        for listing in listings:
+            unreachable.update(listing.unreachable if listing else ())
+            for machine in listing.machines if listing else ():
+                _add_machine(session, sites, machine)
+    wanted = [site for site in sites.values() if name in (None, site.name)]
+    read = side_by_side(lambda site: with_record(session, site), wanted)
+    found = sorted((site for site in read if site.live or site.record or site.bucket), key=_order)
+    return Survey(tuple(found), gaps, tuple(sorted(unreachable)))
+
+
+def queued_everywhere(cloud: Cloud) -> list[Listing]:
+    queue = cloud.queue
+
+    def in_zone(zone: str) -> Listing:
+        try:
+            return queue.list(zone)
+        except errors.NotOffered:
+            return Listing(())
+
+    return side_by_side(in_zone, cloud.tpu.zones())
+
+
+def find(session: Session, name: str | None) -> Site:
+    """The named cluster, or else the user's only one."""
+    for thorough in (False, True):
+        surveyed = survey(session, name, thorough=thorough)
+        sites = choose(session, surveyed.sites, name)
+        if sites and (sites[0].live or thorough):
+            return sites[0]
+    surveyed.require_complete()
+    others = sorted({site.name for site in surveyed.sites if site.live})
+    if name:
+        remedy = f"`tpuctl ls` shows the names, and `tpuctl up -n {name} --size SIZE` makes it."
+    else:
+        remedy = "Pick one with --name." if others else "Make one with `tpuctl up --size SIZE`."
+    if (saved := session.logs_folder / (name or "")).is_dir():
+        remedy += f" Logs that `down` saved are in {saved}."
+    raise errors.NoCluster(
+        f"There is no cluster named {name}." if name else "You have no cluster.",
+        cause=f"Project {session.cloud.project} has "
+        + (f"only other people's: {', '.join(others)}." if others else "no trace of one."),
+        remedy=remedy,
+    )
+
+
+def choose(session: Session, sites: Sequence[Site], name: str | None) -> list[Site]:
+    """The sites of one name, the live one first. A name has several if it has changed region."""
+    if name is None:
+        own = [site for site in sites if site.owner == session.owner]
+        live = [site for site in own if site.live]
+        # One that a limit ended keeps its last intents, as nobody was left to see them go.
+        running = [s for s in live if s.machines or not (s.record and s.record.tombstone)]
+        names = sorted({site.name for site in running or live or own})
+        if len(names) > 1:
+            raise errors.BadInput(
+                "Which cluster?",
+                cause=f"You have several: {', '.join(names)}.",
+                remedy=f"Name one, as in --name {names[0]}.",
+            )
+        return [site for site in own if site.name in names]
+    return [site for site in sites if site.name == name]
+
+
+def with_record(session: Session, site: Site) -> Site:
+    try:
+        record = load(session.store(site.location), ClusterRecord, paths.CLUSTER)
+    except BadRecord as error:
+        return replace(site, record=None, problem=unreadable(error))
+    except errors.TpuctlError as error:
+        return replace(site, record=None, problem=error)
+    return replace(site, record=record, owner=record.owner if record else site.owner, problem=None)
+
+
+def unreadable(error: BadRecord) -> errors.UnreadableRecord:
+    newer = isinstance(error, NewerFormat)
+    return (errors.NewerRecord if newer else errors.UnreadableRecord)(
+        "A newer tpuctl wrote this cluster's records." if newer else "A record cannot be read.",
+        cause=str(error),
+        remedy="Upgrade tpuctl." if newer else "`tpuctl down` can still delete the hardware.",
+    )
+
+
+def _add_machine(session: Session, sites: dict[Location, Site], machine: Machine) -> None:
+    config = config_of(machine)
+    name = config.cluster if config else machine.labels.get(labels.CLUSTER)
+    if name is None or cluster_id(machine) is None:
+        return
+    derived = bucket.own_location(session.cloud.project, name, region_of(machine.zone))
+    location = config.location if config else derived
+    site = sites.get(location) or Site(name, machine.labels.get(labels.OWNER, ""), location)
+    sites[location] = replace(site, machines=(*site.machines, machine))
+
+
+def _order(site: Site) -> tuple[str, bool, float]:
+    return site.name, not site.live, -(site.record.created_at if site.record else 0.0)
+
+
+@dataclass(frozen=True)
+class Remembered:
+    name: str
+    owner: str
+    location: Location
+
+
+@dataclass(frozen=True)
+class Cache:
+    session: Session
+
+    def all(self) -> list[Remembered]:
+        found = []
+        with contextlib.suppress(OSError):
+            for file in sorted(self._folder.glob("*.json")):
+                with contextlib.suppress(OSError, BadRecord):
+                    found.append(decode(Remembered, file.read_bytes(), str(file)))
+        return found
+
+    def remember(self, name: str, owner: str, location: Location) -> None:
+        file = self._file(location)
+        draft = file.with_suffix(f".{os.getpid()}.tmp")
+        with contextlib.suppress(OSError):
+            self._folder.mkdir(parents=True, exist_ok=True)
+            draft.write_bytes(encode(Remembered(name, owner, location)))
+            draft.replace(file)
+
+    def forget(self, location: Location) -> None:
+        with contextlib.suppress(OSError):
+            self._file(location).unlink()
+
+    @property
+    def _folder(self) -> Path:
+        return self.session.settings.home / "clusters" / self.session.cloud.project
+
+    def _file(self, location: Location) -> Path:
+        return self._folder / f"{hashlib.sha256(location.url().encode()).hexdigest()[:16]}.json"

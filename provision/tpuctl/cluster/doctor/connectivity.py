@@ -1,0 +1,162 @@
+"""Whether the machines have a network, and can reach Google and a package index."""
+
+from typing import Literal
+from urllib.parse import urlsplit
+
+from tpuctl import errors
+from tpuctl.cloud.networks import Route, name_in, project_in
+from tpuctl.cluster.doctor import firewall
+from tpuctl.cluster.doctor.check import Finding, attempt, is_verdict, refusal
+from tpuctl.cluster.doctor.context import Survey
+from tpuctl.cluster.doctor.network_names import no_such_network
+
+_EVERYWHERE = "0.0.0.0/0"
+_THROUGH = {"nat": "Cloud NAT", "appliance": "the network's own default route"}
+_CANNOT = {"none": "cannot", "perhaps": "may not"}
+
+Exit = Literal["nat", "appliance", "perhaps", "none"]
+
+
+def network(survey: Survey) -> Finding:
+    fittings = survey.target.fittings
+    if not fittings.subnetwork and survey.network() is None:
+        if fittings.network:
+            return refusal(no_such_network(fittings.network))
+        return Finding(
+            "problem",
+            f"Project {survey.project} has no network named default.",
+            "Name another with --network or --subnetwork, or make it:",
+            (
+                f"gcloud compute networks create default --project {survey.project}",
+                firewall.allowing(survey, "10.128.0.0/9"),
+            ),
+        )
+    seen = None if fittings.subnetwork else survey.network()
+    if survey.target.region is None or (seen and seen.legacy):
+        return Finding("ok", f"Network {name_in(survey.network_path())} exists.")
+    try:
+        subnetwork = survey.subnetwork()
+    except errors.TpuctlError as error:
+        if is_verdict(error):
+            return refusal(error)
+        raise
+    owner = project_in(subnetwork.path)
+    return Finding(
+        "ok",
+        f"Network {name_in(subnetwork.network)}, subnetwork {name_in(subnetwork.path)} "
+        f"({subnetwork.cidr}){'' if owner == survey.project else f', shared by {owner}'}.",
+    )
+
+
+def google_access(survey: Survey) -> Finding | None:
+    if not survey.target.fittings.internal_ips:
+        return None
+    subnetwork = survey.subnetwork()
+    name = name_in(subnetwork.path)
+    if subnetwork.google_access or _way_out(survey) == "nat":
+        routes = attempt(survey.routes)
+        if isinstance(routes, tuple) and not any(map(_leads_out, routes)):
+            return _no_route(survey)
+    if subnetwork.google_access:
+        return Finding("ok", f"Subnetwork {name} has Private Google Access.")
+    way_out = _way_out(survey)
+    if way_out in ("nat", "appliance"):
+        return Finding("ok", f"Google's APIs are reached through {_THROUGH[way_out]}.")
+    return Finding(
+        "problem" if way_out == "none" else "warning",
+        f"Without external addresses the hosts {_CANNOT[way_out]} reach "
+        f"their bucket: subnetwork {name} has neither Private Google Access nor Cloud NAT.",
+        "Turn on Private Google Access:",
+        (
+            f"gcloud compute networks subnets update {name} --enable-private-ip-google-access "
+            f"--region {survey.region} --project {project_in(subnetwork.path)}",
+        ),
+    )
+
+
+def package_index(survey: Survey) -> Finding | None:
+    if not survey.target.fittings.internal_ips:
+        return None
+    index = urlsplit(survey.target.fittings.pip_index_url).hostname or ""
+    # The public index is no nearer for being named.
+    if index and index.split(".")[-2:] not in (["pypi", "org"], ["python", "org"]):
+        return Finding("ok", "Packages come from --pip-index-url, which was not tried from there.")
+    way_out = _way_out(survey)
+    if way_out in ("nat", "appliance"):
+        return Finding("ok", f"PyPI is reached through {_THROUGH[way_out]}.")
+    path, region = survey.network_path(), survey.region
+    name, place = name_in(path), f"--region {region} --project {project_in(path)}"
+    return Finding(
+        "problem" if way_out == "none" else "warning",
+        f"Without external addresses the hosts {_CANNOT[way_out]} reach "
+        f"a package index: network {name} has no Cloud NAT for them in {region}.",
+        "Name an index inside the network with --pip-index-url, or add Cloud NAT, which bills:",
+        (
+            f"gcloud compute routers create {name}-nat --network {name} {place}",
+            f"gcloud compute routers nats create {name}-nat --router {name}-nat "
+            f"--auto-allocate-nat-external-ips --nat-all-subnet-ip-ranges {place}",
+        ),
+    )
+
+
+def shared_network(survey: Survey) -> Finding | None:
+    """The grants are in the host project, whose policy its users are seldom allowed to read."""
+    path = survey.target.fittings.subnetwork
+    if not path or (host := project_in(path)) == survey.project:
+        return None
+    commands = [
+        f"gcloud compute networks subnets add-iam-policy-binding {name_in(path)} "
+        f"--member serviceAccount:{survey.account} --role roles/compute.networkUser "
+        f"--region {survey.region} --project {host}"
+    ]
+    if survey.target.slice_way in ("node", "queued"):
+        info = attempt(survey.info)
+        number = "PROJECT_NUMBER" if isinstance(info, errors.TpuctlError) else info.number
+        commands.append(
+            f"gcloud projects add-iam-policy-binding {host} --role roles/tpu.xpnAgent "
+            f"--member serviceAccount:service-{number}@gcp-sa-tpu.iam.gserviceaccount.com"
+        )
+    return Finding(
+        "unknown",
+        f"Whether {host} lets the hosts' account and Google's agents use its network was not read.",
+        "If a create is refused, ask its administrator to run:",
+        tuple(commands),
+    )
+
+
+def _way_out(survey: Survey) -> Exit:
+    routers, path = survey.routers(), survey.subnetwork().path
+    if any(router.nat_for_all or path in router.nat_for for router in routers):
+        return "nat"
+    tags = set(survey.target.fittings.tags)
+    defaults = [
+        route
+        for route in survey.routes()
+        if route.destination == _EVERYWHERE and (not route.tags or tags & set(route.tags))
+    ]
+    best = min(defaults, key=lambda route: (route.priority, route.direct), default=None)
+    if best and not best.direct:
+        return "appliance"
+    # A default route may be learnt over BGP, or from a peer. Those are in no list that is read.
+    seen = attempt(survey.network)
+    peered = isinstance(seen, errors.TpuctlError) or bool(seen and seen.imports_routes)
+    return "perhaps" if not best or peered or any(r.has_peers for r in routers) else "none"
+
+
+def _leads_out(route: Route) -> bool:
+    return route.direct or route.destination == _EVERYWHERE
+
+
+def _no_route(survey: Survey) -> Finding:
+    """Only a warning, since Private Service Connect needs no such route."""
+    path = survey.network_path()
+    return Finding(
+        "warning",
+        f"Network {name_in(path)} has no route out, which even Private Google Access and NAT need.",
+        "Unless the hosts have another way, add one:",
+        (
+            f"gcloud compute routes create {name_in(path)}-internet --network {name_in(path)} "
+            f"--destination-range {_EVERYWHERE} --next-hop-gateway default-internet-gateway "
+            f"--project {project_in(path)}",
+        ),
+    )

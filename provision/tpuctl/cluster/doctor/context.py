@@ -1,0 +1,120 @@
+"""What the checks are about, and the reads that several of them share."""
+
+import threading
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any, TypeVar
+
+from tpuctl import errors
+from tpuctl.cloud.networks import Network, Route, Router, Subnetwork, name_in, project_in
+from tpuctl.cloud.policies import Grant
+from tpuctl.cloud.resource_manager import ProjectInfo
+from tpuctl.cloud.setup import Setup
+from tpuctl.cluster.doctor.check import Finding, attempt
+from tpuctl.cluster.doctor.network_names import no_such_subnetwork, only_subnetwork
+from tpuctl.protocol.cluster import Fittings, Way
+from tpuctl.session import Session
+
+T = TypeVar("T")
+
+NO_REGION = Finding("unknown", "This depends on the region.", "Add --zone or --region.")
+
+
+@dataclass(frozen=True)
+class Target:
+    """A cluster, as far as it bears on the project."""
+
+    region: str | None
+    account: str | None
+    fittings: Fittings
+    slice_way: Way | None
+    hosts: int
+    controller: bool
+    name: str = ""
+
+    @property
+    def ways(self) -> tuple[Way, ...]:
+        own: tuple[Way, ...] = ("instance",) if self.controller else ()
+        return (self.slice_way, *own) if self.slice_way else own
+
+    @property
+    def machines(self) -> int:
+        return self.hosts + self.controller
+
+
+@dataclass(frozen=True)
+class Survey:
+    """Each read is made once, by the first thread that wants it. A failure is kept too."""
+
+    session: Session
+    apis: Setup
+    target: Target
+    _locks: dict[str, threading.Lock] = field(default_factory=dict)
+    _answers: dict[str, Any] = field(default_factory=dict)
+
+    @property
+    def project(self) -> str:
+        return self.session.cloud.project
+
+    @property
+    def region(self) -> str:
+        if self.target.region is None:
+            raise errors.TpuctlError(NO_REGION.detail, cause="", remedy=NO_REGION.fix)
+        return self.target.region
+
+    @property
+    def account(self) -> str:
+        if self.target.account is None:
+            raise errors.TpuctlError("The hosts' account is not known.", cause="", remedy="")
+        return self.target.account
+
+    def info(self) -> ProjectInfo:
+        return self.once("project", self.apis.project.get)
+
+    def grants(self) -> tuple[Grant, ...]:
+        return self.once("grants", self.apis.project.grants)
+
+    def network_path(self) -> str:
+        fittings = self.target.fittings
+        if fittings.subnetwork and not fittings.network:
+            return self.subnetwork().network
+        return fittings.network or f"projects/{self.project}/global/networks/default"
+
+    def network(self) -> Network | None:
+        path = self.network_path()
+        return self.once("network", lambda: self.apis.networks.network(path))
+
+    def subnetwork(self) -> Subnetwork:
+        return self.once("subnetwork", self._subnetwork)
+
+    def routers(self) -> tuple[Router, ...]:
+        path, region = self.network_path(), self.region
+        return self.once("routers", lambda: self.apis.networks.routers(path, region))
+
+    def routes(self) -> tuple[Route, ...]:
+        path = self.network_path()
+        return self.once("routes", lambda: self.apis.networks.routes(path))
+
+    def once(self, key: str, read: Callable[[], T]) -> T:
+        with self._locks.setdefault(key, threading.Lock()):
+            if key not in self._answers:
+                self._answers[key] = attempt(read)
+        answer: T | errors.TpuctlError = self._answers[key]
+        if isinstance(answer, errors.TpuctlError):
+            raise answer
+        return answer
+
+    def _subnetwork(self) -> Subnetwork:
+        api = self.apis.networks
+        if not (path := self.target.fittings.subnetwork):
+            # An automatic network names them after itself, so it seldom has to be read first.
+            owner, name = project_in(self.network_path()), name_in(self.network_path())
+            path = f"projects/{owner}/regions/{self.region}/subnetworks/{name}"
+            guess = api.subnetwork(path)
+            if guess and guess.network == self.network_path():
+                return guess
+            if network := self.network():
+                path = only_subnetwork(api, network, self.region) or path
+        if (found := api.subnetwork(path)) is None:
+            raise no_such_subnetwork(path)
+        return found

@@ -1,0 +1,86 @@
+"""What the organisation's policies and the address quota allow."""
+
+from tpuctl.catalog.sizes import region_of
+from tpuctl.cloud.values import Listing, Machine
+from tpuctl.cluster.doctor.check import Finding, attempt
+from tpuctl.cluster.doctor.context import Survey
+from tpuctl.parallel import side_by_side
+from tpuctl.resources import labels
+
+_MOST_NAMED = 6
+_STOPPED = ("TERMINATED", "STOPPED", "SUSPENDED")
+
+
+def external_ips(survey: Survey) -> Finding | None:
+    if survey.target.fittings.internal_ips:
+        return None
+    if not survey.apis.project.forbids_external_ips():
+        return Finding("ok", "No policy forbids external addresses.")
+    return Finding(
+        "problem",
+        "The policy compute.vmExternalIpAccess forbids external addresses.",
+        "Add --internal-ips. To see what the network needs for that:",
+        (" ".join(("tpuctl doctor --internal-ips", *_region_flag(survey))),),
+    )
+
+
+def shielded_vms(survey: Survey) -> Finding | None:
+    if survey.target.fittings.secure_boot or not survey.apis.project.requires_shielded_vms():
+        return None
+    # A node's hosts are in a project of Google's, which the policy is not known to reach.
+    certain = bool({"instance", "group"} & set(survey.target.ways))
+    return Finding(
+        "problem" if certain else "warning",
+        "The policy compute.requireShieldedVm allows only machines with Secure Boot.",
+        "Add --shielded-secure-boot.",
+    )
+
+
+def addresses(survey: Survey) -> Finding | None:
+    target = survey.target
+    if target.fittings.internal_ips:
+        return None
+    region = survey.region
+    if (quota := survey.apis.networks.address_quota(region)) is None:
+        return Finding("ok", f"{region} reports no limit on external addresses.")
+    free = max(0, quota.limit - quota.used)
+    detail = f"{region} has {free} of {quota.limit} external addresses free"
+    detail += f", and the cluster takes {target.machines}."
+    if free >= target.machines:
+        return Finding("ok", detail)
+    holders, complete = _holders(survey, region)
+    # The cluster's own machines are either counted already, or about to be deleted.
+    ours = [m for m in holders if target.name and m.labels.get(labels.CLUSTER) == target.name]
+    if min(quota.limit, free + sum(map(_hosts, ours))) >= target.machines:
+        return Finding("ok", detail)
+    if not complete and target.name and quota.limit >= target.machines:
+        return Finding("unknown", detail)
+    others = sorted((m for m in holders if m not in ours), key=_hosts, reverse=True)
+    if others:
+        more = f" and {len(others) - _MOST_NAMED} more" if len(others) > _MOST_NAMED else ""
+        named = ", ".join(f"{m.name} ({_hosts(m)})" for m in others[:_MOST_NAMED])
+        detail += f" Running there: {named}{more}."
+    return Finding(
+        "problem",
+        detail,
+        f"Add --internal-ips, {'delete what you no longer need, ' if quota.used else ''}"
+        "or ask for more IN_USE_ADDRESSES at "
+        f"https://console.cloud.google.com/iam-admin/quotas?project={survey.project}",
+    )
+
+
+def _holders(survey: Survey, region: str) -> tuple[list[Machine], bool]:
+    cloud = survey.session.cloud
+    answers = side_by_side(attempt, [lambda: cloud.tpu.list(), lambda: cloud.compute.list()])
+    listings = [answer for answer in answers if isinstance(answer, Listing)]
+    machines = (machine for listing in listings for machine in listing.machines)
+    here = [m for m in machines if region_of(m.zone) == region and m.state not in _STOPPED]
+    return here, len(listings) == len(answers)
+
+
+def _hosts(machine: Machine) -> int:
+    return max(1, len(machine.addresses))
+
+
+def _region_flag(survey: Survey) -> tuple[str, ...]:
+    return ("--region", survey.target.region) if survey.target.region else ()

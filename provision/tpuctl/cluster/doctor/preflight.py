@@ -1,0 +1,91 @@
+"""The checks that `up` makes before it spends. Only what is proven stops it."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from tpuctl import errors
+from tpuctl.cluster.doctor import access, check, connectivity, firewall, org_policy, permissions
+from tpuctl.cluster.doctor.check import Finding
+from tpuctl.cluster.doctor.context import Survey, Target
+from tpuctl.protocol.cluster import ClusterRecord, Part
+from tpuctl.session import Session
+
+
+def preflight(
+    session: Session, record: ClusterRecord, parts: Sequence[Part], *, detached: bool
+) -> tuple[str, ...]:
+    """Return warnings. Raises SetupError for every blocker at once, else RegionQuotaExceeded."""
+    whole = _target(record, [wish.part for wish in record.wishes])
+    survey = Survey(session, session.cloud.glance, _target(record, parts))
+    # The hosts' account and the quota answer for the parts that exist already, too.
+    of_all = replace(survey, target=whole)
+    found = check.run(
+        {
+            "permissions": access.caller,
+            "hosts": lambda _: _hosts(of_all, detached=detached, limited=record.limits.asked),
+            "network": connectivity.network,
+            "firewall": firewall.between_hosts,
+            "external-ips": org_policy.external_ips,
+            "shielded-vms": org_policy.shielded_vms,
+            "addresses": lambda _: org_policy.addresses(of_all),
+            "google-access": connectivity.google_access,
+            "package-index": connectivity.package_index,
+        },
+        survey,
+    )
+    short = found.pop("addresses", None)
+    if blockers := [finding for finding in found.values() if finding.status == "problem"]:
+        raise _blocked(session.cloud.project, blockers)
+    if short and short.status == "problem":
+        raise errors.RegionQuotaExceeded(
+            f"Too few external addresses are left in {record.region}.",
+            cause=short.detail,
+            remedy=short.remedy,
+        )
+    return tuple(f"{f.detail} {f.remedy}" for f in found.values() if f.status == "warning")
+
+
+def _target(record: ClusterRecord, parts: Sequence[Part]) -> Target:
+    tpu = record.wish("tpu") if "tpu" in parts else None
+    return Target(
+        record.region,
+        record.service_account,
+        record.fittings,
+        slice_way=tpu.way if tpu else None,
+        hosts=tpu.hosts if tpu else 0,
+        controller="vm" in parts and record.wish("vm") is not None,
+        name=record.name,
+    )
+
+
+def _hosts(survey: Survey, *, detached: bool, limited: bool) -> Finding:
+    lack = access.hosts_lack(survey)
+    finding = access.hosts_finding(survey, lack)
+    deletes = permissions.to("delete", survey.target.ways)
+    if detached and lack.permissions - deletes:
+        return replace(finding, detail=f"{finding.detail} Nor can it make the slice for -d.")
+    if finding.status != "problem":
+        return finding
+    if limited and lack.permissions & deletes:
+        return replace(
+            finding,
+            detail=f"The limit could not be kept. {finding.detail}",
+            fix="Go without limits (--idle off) and run `tpuctl down` yourself, or "
+            + finding.fix[0].lower()
+            + finding.fix[1:],
+        )
+    return replace(finding, status="warning")
+
+
+def _blocked(project: str, blockers: Sequence[Finding]) -> errors.SetupError:
+    def listed(texts: Sequence[str]) -> str:
+        if len(texts) == 1:
+            return texts[0]
+        return "\n".join(f"{number}. {text}" for number, text in enumerate(texts, 1))
+
+    return errors.SetupError(
+        f"Project {project} is not ready for this cluster. Nothing was created.",
+        cause=listed([blocker.detail for blocker in blockers]),
+        remedy=("To fix them:\n" if len(blockers) > 1 else "")
+        + listed([blocker.remedy for blocker in blockers]),
+    )

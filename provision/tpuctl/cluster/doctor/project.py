@@ -1,0 +1,74 @@
+"""The project itself: that it exists, is paid for, and has the APIs."""
+
+from collections.abc import Callable
+
+from tpuctl import errors
+from tpuctl.cloud import secrets
+from tpuctl.cluster.doctor.check import Finding, attempt
+from tpuctl.cluster.doctor.context import Survey
+from tpuctl.parallel import side_by_side
+from tpuctl.session import Session
+
+SERVICES = ("tpu.googleapis.com", "compute.googleapis.com", "storage.googleapis.com")
+
+
+def project(survey: Survey) -> Finding:
+    info = survey.info()
+    if info.state != "ACTIVE":
+        undelete = f"gcloud projects undelete {survey.project}"
+        return Finding("problem", f"{survey.project} is being deleted.", "Restore it:", (undelete,))
+    return Finding("ok", f"{survey.project}, number {info.number}.")
+
+
+def billing(survey: Survey) -> Finding:
+    enabled = attempt(survey.apis.billing.enabled)
+    if isinstance(enabled, errors.TpuctlError):
+        # The Billing API is off in most projects, but Compute Engine refuses one that nobody pays.
+        answer = attempt(survey.session.cloud.compute.zones)
+        if not isinstance(answer, list | errors.BillingDisabled):
+            raise enabled
+        enabled = isinstance(answer, list)
+    if enabled:
+        return Finding("ok", "A billing account is linked.")
+    return Finding(
+        "problem",
+        f"Project {survey.project} has no active billing account.",
+        "Link one. Even a research grant needs it, for the bucket and the controller:",
+        (
+            "gcloud billing accounts list",
+            f"gcloud billing projects link {survey.project} --billing-account ACCOUNT_ID",
+        ),
+    )
+
+
+def apis(survey: Survey) -> Finding:
+    found = disabled(survey.session, (secrets.SERVICE,))
+    if not (off := [service for service in found if service in SERVICES]):
+        # Not even a warning, which most people would see for ever and never need to act on.
+        aside = " Secret Manager is not; only jobs with secrets need it." if found else ""
+        return Finding("ok", f"Cloud TPU, Compute Engine and Cloud Storage are enabled.{aside}")
+    return Finding(
+        "problem",
+        f"Not enabled: {', '.join(off)}.",
+        "Run `tpuctl doctor --fix`, or:",
+        (f"gcloud services enable {' '.join(off)} --project {survey.project}",),
+    )
+
+
+def disabled(session: Session, more: tuple[str, ...] = ()) -> list[str]:
+    """Someone who may not list the APIs learns it by calling them, and learns nothing of `more`."""
+    wanted = (*SERVICES, *more)
+    enabled = attempt(lambda: session.cloud.setup.services.enabled(wanted))
+    if not isinstance(enabled, errors.TpuctlError):
+        return [service for service in wanted if service not in enabled]
+    answers = dict(zip(SERVICES, side_by_side(attempt, probes(session)), strict=True))
+    off = [name for name, answer in answers.items() if isinstance(answer, errors.ApiDisabled)]
+    if not off and any(isinstance(answer, errors.TpuctlError) for answer in answers.values()):
+        raise enabled
+    return off
+
+
+def probes(session: Session) -> list[Callable[[], object]]:
+    """A small read from each of `SERVICES`."""
+    cloud = session.cloud
+    return [cloud.tpu.zones, cloud.compute.zones, lambda: cloud.storage.list("tpuctl-")]

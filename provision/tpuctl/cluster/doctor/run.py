@@ -1,0 +1,121 @@
+"""All the checks of `doctor`."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+
+from tpuctl import errors
+from tpuctl.cloud.iam import full_name
+from tpuctl.cluster.doctor import (
+    access,
+    check,
+    connectivity,
+    firewall,
+    org_policy,
+    permissions,
+    project,
+)
+from tpuctl.cluster.doctor.account import MARK, hosts_account, own_account
+from tpuctl.cluster.doctor.check import Finding, attempt, refusal, unknown
+from tpuctl.cluster.doctor.context import NO_REGION, Survey, Target
+from tpuctl.cluster.doctor.network_names import resolve_network
+from tpuctl.cluster.doctor.options import DoctorOptions
+from tpuctl.parallel import side_by_side
+from tpuctl.session import Session
+
+Checks = Mapping[str, Callable[[Survey], Finding | None]]
+
+
+def without_session(error: errors.TpuctlError) -> dict[str, Finding]:
+    if isinstance(error, errors.NoProject):
+        return {"credentials": Finding("ok", "Found."), "project": refusal(error)}
+    return {"credentials": refusal(error)}
+
+
+def examine(session: Session, options: DoctorOptions) -> dict[str, Finding]:
+    """Only the credentials and the project, if one of these is at fault."""
+    if options.service_account:
+        full_name(options.service_account, session.cloud.project)
+    hosts = options.size.hosts if options.size else 1
+    target = Target(options.region, None, options.fittings, options.way, hosts, options.controller)
+    survey = Survey(session, session.cloud.setup, target)
+    reads: list[Callable[[], object]] = [
+        survey.info,
+        session.cloud.compute.default_service_account,
+        lambda: hosts_account(session, options.service_account),
+        lambda: _paths(session, options),
+    ]
+    *answers, account, paths = side_by_side(attempt, reads)
+    logged_in = {"credentials": Finding("ok", f"Acting as {session.cloud.account}.")}
+    for answer in answers:
+        if isinstance(answer, errors.NoCredentials):
+            return without_session(answer)
+        if isinstance(answer, errors.NoProject):
+            return logged_in | {"project": refusal(answer)}
+    if isinstance(answers[1], errors.Unavailable) and isinstance(answers[0], errors.Unavailable):
+        return without_session(answers[1])
+    if isinstance(account, str):
+        target = replace(target, account=account)
+    if isinstance(paths, tuple):
+        fittings = replace(target.fittings, network=paths[0], subnetwork=paths[1])
+        target = replace(target, fittings=fittings)
+    checks: Checks = {
+        "project": project.project,
+        "billing": project.billing,
+        "apis": project.apis,
+        "permissions": lambda s: access.caller(s, permissions.of_caller(s.target.ways)),
+        "hosts": _instead(account) or _hosts,
+        **_network_checks(options, paths),
+        "external-ips": org_policy.external_ips,
+        "addresses": org_policy.addresses,
+        "shielded-vms": org_policy.shielded_vms,
+    }
+    return logged_in | check.run(checks, replace(survey, target=target))
+
+
+def _paths(session: Session, options: DoctorOptions) -> tuple[str, str] | None:
+    if options.region is None:
+        return None if options.network or options.subnetwork else ("", "")
+    return resolve_network(session, options.network, options.subnetwork, options.region)
+
+
+def _network_checks(options: DoctorOptions, paths: object) -> Checks:
+    if paths is None:
+        return {"network": lambda _: NO_REGION}
+    if stopped := _instead(paths):
+        return {"network": stopped}
+
+    def between_hosts(survey: Survey) -> Finding | None:
+        # With no size named, any may be meant.
+        several = replace(survey, target=replace(survey.target, hosts=2))
+        return firewall.between_hosts(survey if options.size else several)
+
+    return {
+        "network": connectivity.network,
+        "shared-vpc": connectivity.shared_network,
+        "firewall": between_hosts,
+        "google-access": connectivity.google_access,
+        "package-index": connectivity.package_index,
+    }
+
+
+def _instead(answer: object) -> Callable[[Survey], Finding] | None:
+    """Stands in for the checks of something that could not be looked up."""
+    if not isinstance(answer, errors.TpuctlError):
+        return None
+    return lambda _: refusal(answer) if check.is_verdict(answer) else unknown(answer)
+
+
+def _hosts(survey: Survey) -> Finding:
+    found = attempt(lambda: survey.apis.iam.account(survey.account))
+    if found is None or (not isinstance(found, errors.TpuctlError) and found.disabled):
+        detail = f"The hosts' account, {survey.account}, is {'disabled' if found else 'gone'}."
+        return Finding("problem", detail, "Make another:", ("tpuctl doctor --fix",))
+    made_here = not isinstance(found, errors.TpuctlError) and MARK in found.description
+    # Its role is ours, so it is held to the whole list, which a newer tpuctl may have added to.
+    whole = made_here and survey.account == own_account(survey.project)
+    lack = access.hosts_lack(survey, permissions.HOSTS_ROLE if whole else frozenset())
+    finding = access.hosts_finding(survey, lack)
+    # Roles from further up are seldom given to these accounts, and --fix settles it either way.
+    if lack.permissions and not access.is_users(survey):
+        return replace(finding, status="problem")
+    return finding

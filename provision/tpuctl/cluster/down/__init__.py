@@ -1,0 +1,1 @@
+"""`down`: delete the machines, then decide about the bucket."""

@@ -1,0 +1,186 @@
+"""What becomes of the bucket once the hardware is gone."""
+
+import contextlib
+import re
+from dataclasses import dataclass
+from pathlib import Path
+
+from tpuctl import errors
+from tpuctl.catalog import prices
+from tpuctl.cluster.discovery import Cache, Site
+from tpuctl.parallel import side_by_side
+from tpuctl.protocol import paths
+from tpuctl.protocol.cluster import ClusterRecord
+from tpuctl.protocol.codec import BadRecord, NewerFormat, decode
+from tpuctl.protocol.run_store import RunBook
+from tpuctl.protocol.store import Entry, Stale, Store, load
+from tpuctl.protocol.work import WorkSummary, total
+from tpuctl.runs.logs import save_logs
+from tpuctl.session import Session
+from tpuctl.units import count
+
+_RUN_FILE = re.compile(rf"{paths.RUNS}(\d+)/(logs(?=/\d+/\d+/\d+$)|outputs|checkpoints)/")
+_WORK_FILE = re.compile(rf"{paths.WORK}(\d{{4}}|controller)/[^/]+/")
+
+
+@dataclass(frozen=True)
+class Contents:
+    entries: tuple[Entry, ...]
+    precious: tuple[str, ...]
+    """What would be lost with it, in words."""
+    runs_with_logs: tuple[int, ...]
+    unfetched_runs: tuple[int, ...]
+
+    @property
+    def size(self) -> int:
+        return sum(entry.size for entry in self.entries)
+
+
+def appraise(store: Store) -> Contents:
+    entries = store.entries("")
+    held: dict[str, set[int]] = {"logs": set(), "outputs": set(), "checkpoints": set()}
+    foreign, pushed, work = 0, 0, list[Entry]()
+    for entry in entries:
+        if match := _RUN_FILE.match(entry.path):
+            held[match[2]].add(int(match[1]))
+        elif _WORK_FILE.match(entry.path):
+            work.append(entry)
+        elif entry.path.startswith(paths.PUSHED):
+            pushed += 1
+        elif not paths.BOOKKEEPING.fullmatch(entry.path):
+            foreign += 1
+    present = {entry.path for entry in entries}
+    fetched = {run for runs in held.values() for run in runs if paths.fetched(run) in present}
+    spent = {run for run in held["checkpoints"] & fetched if _checkpoints_spent(store, run)}
+    unfetched = held["outputs"] - fetched
+    precious = (
+        _of_runs("unfetched outputs", unfetched),
+        _of_runs("checkpoints", held["checkpoints"] - spent),
+        _of_work(store, work),
+        f"{count(pushed, 'file')} in {store.location.url(paths.PUSHED)}" if pushed else "",
+        f"{count(foreign, 'file')} that tpuctl did not put there" if foreign else "",
+    )
+    return Contents(
+        tuple(entries),
+        tuple(filter(None, precious)),
+        tuple(sorted(held["logs"])),
+        tuple(sorted(unfetched)),
+    )
+
+
+def _checkpoints_spent(store: Store, run: int) -> bool:
+    book = RunBook(store)
+    try:
+        request = book.request(run)
+        return (
+            bool(request and not request.keep_checkpoints) and book.state(run).phase == "succeeded"
+        )
+    except BadRecord:
+        return False
+
+
+def _of_work(store: Store, entries: list[Entry]) -> str:
+    indexes = [entry for entry in entries if paths.BOOKKEEPING.fullmatch(entry.path)]
+    if len(indexes) == len(entries):
+        return ""
+    summaries = []
+    for index in indexes:
+        with contextlib.suppress(BadRecord):
+            summaries.append(decode(WorkSummary, index.note, index.path))
+    omission = total(summaries).omission
+    where = f"in {store.location.url(paths.WORK)}" + (
+        f"; not saved: {omission}" if omission else ""
+    )
+    return f"{count(len(entries) - len(indexes), 'file')} from ~/work ({where})"
+
+
+def _of_runs(what: str, runs: set[int]) -> str:
+    if len(runs) > 5:
+        return f"{what} of {len(runs)} runs"
+    numbers = ", ".join(map(str, sorted(runs)))
+    return f"{what} of run{'s' if len(runs) > 1 else ''} {numbers}" if runs else ""
+
+
+_TRIES = 5
+
+
+@dataclass(frozen=True)
+class Kept:
+    kind: str
+    name: str
+    url: str
+    bytes: int
+    monthly_cost: float
+    holds: tuple[str, ...]
+    unfetched_runs: tuple[int, ...] = ()
+
+
+def kept(site: Site, contents: Contents, holds: tuple[str, ...]) -> Kept:
+    cost = prices.storage_monthly(contents.size)
+    bucket, url = site.location.bucket, site.location.url()
+    return Kept("bucket", bucket, url, contents.size, cost, holds, contents.unfetched_runs)
+
+
+def dispose(session: Session, site: Site, *, purge: bool) -> tuple[Kept | None, Path | None]:
+    """Empty the cluster's place, and delete the bucket if tpuctl made it.
+
+    Returns what was kept instead, if anything, and where logs were saved, if any were.
+    """
+    store, saved = session.store(site.location), None
+    for _ in range(_TRIES):
+        contents = appraise(store)
+        # Read after the listing: what a new cluster wrote cannot be in it without its record.
+        if _in_use(store):
+            return kept(site, contents, ("a new cluster of the same name",)), saved
+        try:
+            saved = _save_logs(session, site, store, contents) or saved
+        except OSError as error:
+            if not purge:
+                return kept(site, contents, (f"logs that could not be saved here ({error})",)), None
+        if contents.precious and not purge:
+            return kept(site, contents, contents.precious), saved
+        try:
+            _empty(store, contents)
+            if site.bucket:
+                session.cloud.storage.delete(site.location.bucket)
+        except (Stale, errors.Conflict):
+            continue
+        if site.bucket and session.cloud.storage.get(site.location.bucket):
+            continue
+        Cache(session).forget(site.location)
+        return None, saved
+    raise errors.Conflict(
+        f"Could not empty {site.location.url()}.",
+        cause="Something keeps writing to it.",
+        remedy="Stop whatever does, and run `tpuctl down` again.",
+    )
+
+
+def _in_use(store: Store) -> bool:
+    try:
+        record = load(store, ClusterRecord, paths.CLUSTER)
+    except BadRecord as error:
+        return isinstance(error, NewerFormat)
+    return record is not None and (record.tombstone is None or bool(record.intents))
+
+
+def _empty(store: Store, contents: Contents) -> None:
+    # In this order, a `down` that is killed halfway leaves what the next one will judge the same
+    # way: the marks that call a run's files spent outlive the files, and the record goes last.
+    def rank(path: str) -> int:
+        return 0 if path.startswith(paths.RUNS) else 2 if path == paths.CLUSTER else 1
+
+    for turn in range(3):
+        entries = [entry for entry in contents.entries if rank(entry.path) == turn]
+        side_by_side(lambda entry: store.delete(entry.path, expect=entry.generation), entries)
+
+
+def _save_logs(session: Session, site: Site, store: Store, contents: Contents) -> Path | None:
+    folder = session.logs_folder / site.name
+    for run in contents.runs_with_logs:
+        try:
+            request = RunBook(store).request(run)
+        except BadRecord:
+            request = None
+        save_logs(store, run, folder / (request.id if request else str(run)))
+    return folder if contents.runs_with_logs else None

@@ -1,0 +1,104 @@
+"""Runs the reconciler until everything that is no longer wanted has been seen to be gone."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+from tpuctl import errors
+from tpuctl.cluster.discovery import unreadable
+from tpuctl.cluster.reconcile.loop import POLL_SECONDS, RECORD, WAITING_POLL_SECONDS, Reconciler
+from tpuctl.cluster.reconcile.progress import Narrator
+from tpuctl.events import OnEvent
+from tpuctl.protocol.clock import Clock
+from tpuctl.protocol.cluster import ClusterRecord, Intent
+from tpuctl.protocol.codec import BadRecord, NewerFormat
+from tpuctl.protocol.limits import PROVISION_SECONDS
+
+_DEADLINE_SECONDS = 30 * 60.0
+_RECORD_PATIENCE_SECONDS = 10.0
+
+
+@dataclass
+class Tally:
+    """Kept up to date as the work goes, so that it is right after Ctrl-C too."""
+
+    deleted: dict[str, Intent] = field(default_factory=dict)
+    remaining: dict[str, Intent] = field(default_factory=dict)
+    error: errors.TpuctlError | None = None
+
+
+def dismantle(
+    reconciler: Reconciler,
+    record: ClusterRecord,
+    withdraw: Callable[[ClusterRecord], ClusterRecord],
+    tally: Tally,
+    *,
+    clock: Clock,
+    on_event: OnEvent,
+) -> None:
+    """`withdraw` takes wishes out of the record. `record` stands in if the stored one is lost."""
+    narrator, existed = Narrator(reconciler, on_event), set[str]()
+    began = clock.time()
+    deadline = began + _DEADLINE_SECONDS
+    going = _unwanted(withdraw(record))
+    tally.remaining.update(going)
+
+    def amend(stored: ClusterRecord | None) -> ClusterRecord | None:
+        return withdraw(stored) if stored and stored.id == record.id else None
+
+    while True:
+        try:
+            situation = reconciler.step(amend)
+            trouble = reconciler.troubles.get(RECORD)
+            lost = situation is not None and situation.record is None
+            if trouble and clock.time() > trouble.since + _RECORD_PATIENCE_SECONDS:
+                lost, tally.error = True, trouble.error
+        except BadRecord as error:
+            if isinstance(error, NewerFormat):
+                raise unreadable(error) from error
+            situation, lost = None, True
+        if lost:
+            # The hardware bills whether or not its record can be written.
+            reconciler = reconciler.detached(reconciler.last_known or record)
+            narrator = Narrator(reconciler, on_event)
+            continue
+        if situation and situation.record:
+            narrator.tell(situation)
+            existed.update(n for n, s in situation.sightings.items() if s.ours)
+            was, going = going, _unwanted(situation.record)
+            tally.remaining.update(going)
+            for name in was.keys() - going.keys():
+                intent = tally.remaining.pop(name)
+                if name in existed:
+                    tally.deleted[name] = intent
+            if not going:
+                return
+        sightings = situation.sightings.values() if situation else ()
+        if any(sighting.seen and sighting.seen.held for sighting in sightings):
+            deadline = min(clock.time(), began + PROVISION_SECONDS) + _DEADLINE_SECONDS
+        if error_ := _reason_to_stop(reconciler, going, clock.time(), deadline):
+            tally.error = error_
+            return
+        # While only a late create is being waited out, nothing bills and there is no hurry.
+        idle = sightings and all(not s.ours or s.ours.held for s in sightings)
+        clock.sleep(WAITING_POLL_SECONDS if idle else POLL_SECONDS)
+
+
+def _unwanted(record: ClusterRecord) -> dict[str, Intent]:
+    return {
+        intent.name: intent
+        for intent in record.intents
+        if record.tombstone or record.wish(intent.part) is None
+    }
+
+
+def _reason_to_stop(
+    reconciler: Reconciler, going: dict[str, Intent], now: float, deadline: float
+) -> errors.TpuctlError | None:
+    troubles = [reconciler.troubles.get(name) for name in going]
+    # One resource's failure does not stop the work on another.
+    if troubles and all(trouble and trouble.hopeless(now) for trouble in troubles):
+        return next(trouble.error for trouble in troubles if trouble)
+    if now > deadline:
+        cause = "Google had not finished deleting it in the time allowed."
+        return errors.Unavailable("Could not see it gone.", cause=cause, remedy="")
+    return None

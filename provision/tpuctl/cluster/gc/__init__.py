@@ -1,0 +1,1 @@
+"""`gc`: find resources that no cluster accounts for, and delete ours."""

@@ -1,0 +1,250 @@
+"""`gc --delete`: judges each orphan afresh, deletes it, and sees it gone.
+
+It never ends a cluster or changes a live one's record, so it cannot take anything from an `up`.
+"""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import partial
+from typing import Any
+
+from tpuctl import errors
+from tpuctl.cluster.discovery import Site
+from tpuctl.cluster.down.delete import Tally, dismantle
+from tpuctl.cluster.down.teardown import DownResult, Item, Teardown
+from tpuctl.cluster.gc.inventory import PIECES
+from tpuctl.cluster.gc.orphans import (
+    Ruling,
+    is_ours,
+    judge_bucket,
+    judge_disk,
+    judge_machine,
+    judge_secret,
+)
+from tpuctl.cluster.gc.report import Finding, users_of
+from tpuctl.cluster.reconcile.loop import POLL_SECONDS, Reconciler, Situation
+from tpuctl.cluster.reconcile.memory_store import MemoryStore
+from tpuctl.cluster.secrets import store as secret_store
+from tpuctl.events import Event, OnEvent
+from tpuctl.protocol import paths
+from tpuctl.protocol.cluster import PARTS, ClusterRecord, Intent
+from tpuctl.protocol.codec import encode
+from tpuctl.protocol.store import Store
+from tpuctl.resources.machines import cluster_id, stray
+from tpuctl.resources.pieces import api_of, pieces_of
+from tpuctl.session import Session
+
+_DISK_SECONDS = 600.0
+_REASON = "it was orphaned"
+
+
+@dataclass
+class GcResult(DownResult):
+    spared: list[Item] = field(default_factory=list)
+    """In the plan, but no longer ours and orphaned when its turn came."""
+
+
+class Collector:
+    def __init__(self, session: Session, orphans: Sequence[Finding], on_event: OnEvent) -> None:
+        self._session, self._orphans, self._on_event = session, orphans, on_event
+        self.result = GcResult(remaining=[orphan.item for orphan in orphans])
+        self.failures: list[errors.TpuctlError] = []
+
+    def run(self) -> None:
+        """Carries on past a failure, and leaves in `result.remaining` what was not seen gone."""
+        clusters: dict[object, list[Finding]] = {}
+        for orphan in self._of_kind(*PIECES):
+            place = orphan.ruling.site and orphan.ruling.site.location
+            clusters.setdefault(place, []).append(orphan)
+        # The dearest first, and the buckets only once their machines are gone.
+        tasks = [partial(self._machines, machines) for machines in clusters.values()]
+        tasks += (partial(self._disk, orphan) for orphan in self._of_kind("disk"))
+        tasks += (partial(self._secret, orphan) for orphan in self._of_kind("secret"))
+        tasks += (partial(self._bucket, orphan) for orphan in self._of_kind("bucket"))
+        try:
+            for task in tasks:
+                self._attempt(task)
+        except KeyboardInterrupt:
+            self.failures.append(errors.Interrupted("", cause="Interrupted.", remedy=""))
+
+    def _of_kind(self, *kinds: str) -> list[Finding]:
+        return [orphan for orphan in self._orphans if orphan.kind in kinds]
+
+    def _attempt(self, task: Callable[[], None]) -> None:
+        try:
+            task()
+        except errors.TpuctlError as error:
+            self.failures.append(error)
+
+    def _machines(self, orphans: Sequence[Finding]) -> None:
+        ended: Site | None = None
+        strays: dict[str, tuple[Site, dict[str, Intent]]] = {}
+        pieces: dict[str, list[Item]] = {}
+        recorded: set[str] = set()
+        for orphan in orphans:
+            try:
+                api = api_of(self._session.cloud, PIECES[orphan.kind])
+                machine = api.get(orphan.zone, orphan.name)
+            except errors.TpuctlError as error:
+                self.failures.append(error)
+                continue
+            if machine is None:
+                self._settle(orphan.item, self.result.deleted)
+                continue
+            ruling = judge_machine(self._session, machine)
+            if not self._still_orphaned(orphan, ruling) or (site := ruling.site) is None:
+                continue
+            record, owner = site.record, cluster_id(machine) or ""
+            names = [i.name for i in record.intents] if record and record.id == owner else []
+            pieces.setdefault(machine.root, []).append(orphan.item)
+            if record and record.tombstone and machine.root in names:
+                # By its own record, the reconciler knows to let a job finish saving.
+                ended = site
+                recorded.add(machine.root)
+            else:
+                strays.setdefault(owner, (site, {}))[1].setdefault(machine.root, stray(machine))
+        for owner, (site, intents) in strays.items():
+            self._attempt(partial(self._strays, site, owner, list(intents.values()), pieces))
+        if ended:
+            self._tear_down(ended, keep_bucket=True)
+            for item in (item for root in recorded for item in pieces[root]):
+                self._settle(item, self.result.deleted)
+
+    def _strays(
+        self, site: Site, owner: str, intents: Sequence[Intent], pieces: Mapping[str, list[Item]]
+    ) -> None:
+        """Runs the reconciler on a record in memory that lists only these."""
+        blank = ClusterRecord(site.name, owner, "", site.owner, "", 0.0, "")
+        record, tally = replace(blank, intents=tuple(intents)).ended(_REASON, 0.0), Tally()
+        reconciler = _Wary(self._session, self._session.store(site.location)).detached(record)
+        clock = self._session.clock
+        try:
+            dismantle(reconciler, record, lambda r: r, tally, clock=clock, on_event=self._on_event)
+        finally:
+            for intent in intents:
+                for item in () if intent.name in tally.remaining else pieces[intent.name]:
+                    self._settle(item, self.result.deleted)
+        if tally.error:
+            raise tally.error
+
+    def _disk(self, orphan: Finding) -> None:
+        compute, clock = self._session.cloud.compute, self._session.clock
+        zone, name = orphan.zone, orphan.name
+        if disk := compute.disk(zone, name):
+            if not self._still_orphaned(orphan, judge_disk(self._session, disk)):
+                return
+            self._on_event(Event("disk", f"deleting {name}"))
+            operation, deadline = compute.delete_disk(zone, name), clock.time() + _DISK_SECONDS
+            while compute.disk(zone, name):
+                state = operation and compute.operation(zone, operation, f"delete disk {name}")
+                if state and state.error:
+                    raise state.error
+                if clock.time() > deadline:
+                    cause = "Google had not finished after 10 minutes."
+                    raise errors.Unavailable(f"Could not see {name} gone.", cause=cause, remedy="")
+                clock.sleep(POLL_SECONDS)
+            self._on_event(Event("disk", f"{name} deleted", "done"))
+        self._settle(orphan.item, self.result.deleted)
+
+    def _secret(self, orphan: Finding) -> None:
+        api = self._session.cloud.setup.secrets
+        if secret := api.get(api.path(orphan.name)):
+            if not self._still_orphaned(orphan, judge_secret(self._session, secret)):
+                return
+            secret_store.remove(self._session, secret)
+            self._on_event(Event("secret", f"{secret.name} deleted", "done"))
+        self._settle(orphan.item, self.result.deleted)
+
+    def _bucket(self, orphan: Finding) -> None:
+        session, result = self._session, self.result
+        stuck = [m for m in self._of_kind(*PIECES, "secret") if m.item in result.remaining]
+        if users_of(orphan.name, stuck):
+            return
+        if info := session.cloud.storage.get(orphan.name):
+            spared = [m for m in self._of_kind(*PIECES) if m.item in result.spared]
+            # A machine that came after the plan's listings has a record, which is read again here.
+            users = users_of(orphan.name, spared)
+            ruling = judge_bucket(session, info, users, every_machine_seen=True)
+            if not self._still_orphaned(orphan, ruling) or ruling.site is None:
+                return
+            if kept := self._tear_down(ruling.site, keep_bucket=False).kept:
+                result.kept += kept
+                result.remaining.remove(orphan.item)
+                return
+            if session.cloud.storage.get(orphan.name):
+                cause = "It was there again after its deletion."
+                raise errors.Conflict(f"Could not see {orphan.name} gone.", cause=cause, remedy="")
+        self._settle(orphan.item, result.deleted)
+
+    def _tear_down(self, site: Site, *, keep_bucket: bool) -> DownResult:
+        session = self._session
+        wary = _Wary(session, session.store(site.location))
+        try:
+            done = Teardown(session, self._on_event).run(
+                [site],
+                PARTS,
+                reason=_REASON,
+                keep_bucket=keep_bucket,
+                keep_secrets=True,
+                reconciler=wary,
+            )
+        except errors.StillBilling as stuck:
+            if isinstance(stuck.result, DownResult):
+                self._absorb(stuck.result)
+            if isinstance(stuck.__cause__, errors.Interrupted):
+                raise KeyboardInterrupt from stuck
+            raise (stuck.__cause__ or stuck) from None
+        self._absorb(done)
+        return done
+
+    def _absorb(self, done: DownResult) -> None:
+        self.result.logs = done.logs or self.result.logs
+        self.result.remaining += [i for i in done.remaining if i not in self.result.remaining]
+        for item in done.deleted:
+            # A slice that the plan lists piece by piece is not named once more as a whole.
+            listed = any(orphan.name == item.name for orphan in self._orphans)
+            if item.kind in PARTS and (item in self.result.remaining or not listed):
+                self._settle(item, self.result.deleted)
+
+    def _still_orphaned(self, orphan: Finding, ruling: Ruling) -> bool:
+        if ruling.error:
+            self.failures.append(ruling.error)
+        elif ruling.verdict != "orphaned":
+            self._on_event(Event("gc", f"Left {orphan.item} alone. {ruling.reason}", "note"))
+            self._settle(orphan.item, self.result.spared)
+        return ruling.verdict == "orphaned"
+
+    def _settle(self, item: Item, outcome: list[Item]) -> None:
+        if item in self.result.remaining:
+            self.result.remaining.remove(item)
+        if item not in outcome:
+            outcome.append(item)
+
+
+class _Wary(Reconciler):
+    """Checks the owner before each delete, where `down` checks only the cluster's id."""
+
+    def __init__(self, session: Session, store: Store) -> None:
+        super().__init__(session.cloud, store, session.clock)
+        self._session, self._location = session, store.location
+
+    def step(self, *arguments: Any, **hooks: Any) -> Situation | None:
+        return super().step(*arguments, **hooks, spare=self._is_gone)
+
+    def detached(self, record: ClusterRecord) -> Reconciler:
+        store = MemoryStore(self._location)
+        store.write(paths.CLUSTER, encode(record))
+        return _Wary(self._session, store)
+
+    def _is_gone(self, record: ClusterRecord, intent: Intent) -> bool:
+        cloud = self._session.cloud
+        pieces = pieces_of(intent)
+        looks = (api_of(cloud, piece).get(intent.zone, intent.name) for piece in pieces)
+        machine = next(filter(None, looks), None)
+        if machine and not is_ours(self._session, machine.labels):
+            raise errors.Conflict(
+                f"Left {intent.name} alone.",
+                cause="Its labels do not name you as its owner.",
+                remedy=f"`tpuctl down -n {record.name}` deletes it regardless.",
+            )
+        return machine is None

@@ -1,0 +1,229 @@
+"""Says of each resource whether it is ours and orphaned. Only proof makes an orphan."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Literal
+
+from tpuctl import errors
+from tpuctl.catalog.sizes import region_of
+from tpuctl.cloud.secrets import Secret
+from tpuctl.cloud.values import BucketInfo, Disk, Machine
+from tpuctl.cluster.discovery import Site, unreadable, with_record
+from tpuctl.cluster.down.bucket import Contents, appraise
+from tpuctl.cluster.secrets import store
+from tpuctl.protocol.cluster import ClusterRecord
+from tpuctl.protocol.codec import BadRecord
+from tpuctl.protocol.run_store import RunBook
+from tpuctl.protocol.store import Location
+from tpuctl.resources import bucket, labels
+from tpuctl.resources.machines import Resource, cluster_id, config_of, part_of
+from tpuctl.session import Session
+from tpuctl.units import duration
+
+Verdict = Literal["orphaned", "unknown", "kept", "in-use", "theirs", "foreign"]
+
+RECORDLESS_SECONDS = 600.0
+"""`up` makes the bucket first, and writes the record within this long."""
+
+_LOST = ("PREEMPTED", "TERMINATED", "SUSPENDED", "FAILED")
+
+
+@dataclass(frozen=True)
+class Ruling:
+    verdict: Verdict
+    reason: str
+    site: Site | None = None
+    """The cluster's place, with its record as just read."""
+    size: int | None = None
+    """A bucket's bytes, if it was listed."""
+    live_run: int | None = None
+    """A run that deleting the machine would end, with no time to save."""
+    error: errors.TpuctlError | None = None
+    """Why the verdict is unknown."""
+
+
+FOREIGN = Ruling("foreign", "tpuctl did not make it.")
+
+
+def is_ours(session: Session, marks: Mapping[str, str]) -> bool:
+    return labels.CLUSTER in marks and marks.get(labels.OWNER) == session.owner
+
+
+def judge_machine(session: Session, machine: Machine) -> Ruling:
+    """`machine` must have been read before this reads its record.
+
+    An intent is stored before its create is sent, so a record that is read later than the machine
+    cannot have missed it, whatever `up` or a recovery is doing meanwhile.
+    """
+    config = config_of(machine)
+    name = config.cluster if config else machine.labels.get(labels.CLUSTER)
+    if name is None or cluster_id(machine) is None:
+        return FOREIGN
+    usual = bucket.own_location(session.cloud.project, name, region_of(machine.zone))
+    site = Site(name, machine.labels.get(labels.OWNER, ""), config.location if config else usual)
+    if not is_ours(session, machine.labels):
+        return _theirs(site)
+    site = with_record(session, site)
+    if site.problem:
+        return _unknown(site, site.problem)
+    try:
+        return _judge_own_machine(session, machine, site)
+    except BadRecord as error:
+        return _unknown(site, unreadable(error))
+    except errors.TpuctlError as error:
+        return _unknown(site, error)
+
+
+def judge_disk(session: Session, disk: Disk) -> Ruling:
+    if disk.regional or labels.CLUSTER not in disk.labels or labels.ID not in disk.labels:
+        return FOREIGN
+    name = disk.labels[labels.CLUSTER]
+    if not is_ours(session, disk.labels):
+        return _theirs(Site(name, disk.labels.get(labels.OWNER, ""), Location("")))
+    if disk.users:
+        return Ruling("in-use", f"It is attached to {', '.join(disk.users)}.")
+    try:
+        # A boot disk has its VM's name, and may be listed before it is attached.
+        if disk.state == "CREATING" or session.cloud.compute.get(disk.zone, disk.name):
+            return Ruling("in-use", f"Cluster {name} has a VM of the same name.")
+    except errors.TpuctlError as error:
+        return _unknown(None, error)
+    return Ruling("orphaned", f"Cluster {name} left it, and it is attached to nothing.")
+
+
+def judge_secret(session: Session, secret: Secret) -> Ruling:
+    """Like a machine, it must have been read before this reads its record."""
+    if (cluster := store.cluster_id(secret)) is None:
+        return FOREIGN
+    name, location = secret.labels[labels.CLUSTER], store.location_of(secret)
+    site = Site(name, secret.labels.get(labels.OWNER, ""), location or Location(""))
+    if not is_ours(session, secret.labels):
+        return _theirs(site)
+    if location is None:
+        cause = "Its annotations do not say where its record is."
+        remedy = f"`gcloud secrets delete {secret.name}` deletes it regardless."
+        return _unknown(site, errors.UnreadableRecord("", cause=cause, remedy=remedy))
+    site = with_record(session, site)
+    if site.problem:
+        return _unknown(site, site.problem)
+    if site.record is None or site.record.id != cluster:
+        why = "has been made anew without it" if site.record else "has no record"
+        return Ruling("orphaned", f"Cluster {name} {why}.", site)
+    if site.record.tombstone:
+        return Ruling("orphaned", _ended(site.record), site)
+    return Ruling("in-use", f"It is in use by cluster {name}.", site)
+
+
+def judge_bucket(
+    session: Session, info: BucketInfo, users: Sequence[str], *, every_machine_seen: bool
+) -> Ruling:
+    """`users` names the machines that keep their records in it, and are not going."""
+    if not info.name.startswith(bucket.NAME_PREFIX) or labels.CLUSTER not in info.labels:
+        return FOREIGN
+    name, owner = info.labels[labels.CLUSTER], info.labels.get(labels.OWNER, "")
+    site = with_record(session, Site(name, owner, Location(info.name), bucket=info))
+    try:
+        contents = appraise(session.store(site.location))
+    except errors.TpuctlError as error:
+        return _unknown(site, error) if site.owner == session.owner else _theirs(site)
+    ruling = _judge_listed_bucket(session, site, info, contents, users)
+    if ruling.verdict == "orphaned" and not site.record and not every_machine_seen:
+        cause = "It has no record, and a machine that could not be listed may be using it."
+        ruling = _unknown(site, errors.Unavailable("", cause=cause, remedy=""))
+    return replace(ruling, size=contents.size)
+
+
+def _judge_own_machine(session: Session, machine: Machine, site: Site) -> Ruling:
+    record, name = site.record, site.name
+    if record is None or record.id != cluster_id(machine):
+        if config_of(machine) is None:
+            # Its record may be in any bucket of the user's.
+            cause = "Its metadata does not say, in a form known here, where its record is."
+            remedy = f"`tpuctl down -n {name}` deletes it regardless."
+            return _unknown(site, errors.UnreadableRecord("", cause=cause, remedy=remedy))
+        why = "has been made anew without it" if record else "has no record"
+        run = _live_run(session, site, machine)
+        return Ruling("orphaned", f"Cluster {name} {why}.", site, live_run=run)
+    if record.owner != session.owner:
+        return _theirs(site)
+    if all(intent.name != machine.root for intent in record.intents):
+        return Ruling("orphaned", f"The record of cluster {name} does not list it.", site)
+    if record.tombstone:
+        return Ruling("orphaned", _ended(record), site)
+    if (
+        part_of(machine) == "tpu"
+        and _is_lost(session, record, machine)
+        and not _has_controller(session, record)
+    ):
+        if not RunBook(session.store(site.location)).unfinished(record.first_run):
+            fate = machine.state.lower() if machine.way == "node" else "lost"
+            why = f"cluster {name} has no controller and no unfinished run"
+            return Ruling("orphaned", f"It was {fate}, and {why}.", site)
+        return Ruling("in-use", f"A run of cluster {name} waits for it to be replaced.", site)
+    return Ruling("in-use", f"It is in use by cluster {name}.", site)
+
+
+def _judge_listed_bucket(
+    session: Session, site: Site, info: BucketInfo, contents: Contents, users: Sequence[str]
+) -> Ruling:
+    # One person's `up` can reuse the bucket that another's cluster left, so both owners count.
+    if site.owner != session.owner:
+        return _theirs(site)
+    if site.record and not site.record.tombstone:
+        return Ruling("in-use", f"It is in use by cluster {site.name}.", site)
+    if not is_ours(session, info.labels):
+        return _theirs(replace(site, owner=info.labels.get(labels.OWNER, "")))
+    if site.problem:
+        return _unknown(site, site.problem)
+    if contents.precious:
+        return Ruling("kept", f"Cluster {site.name} left {' and '.join(contents.precious)}.", site)
+    if users:
+        return Ruling("in-use", f"It is in use by {', '.join(users)}.", site)
+    if site.record:
+        return Ruling("orphaned", f"{_ended(site.record)} It holds no work.", site)
+    if session.clock.time() <= info.created_at + RECORDLESS_SECONDS:
+        why = f"It is under {duration(RECORDLESS_SECONDS)} old, so `up` may be about to use it."
+        return Ruling("in-use", why, site)
+    return Ruling("orphaned", f"Cluster {site.name} has no record. It holds no work.", site)
+
+
+def _is_lost(session: Session, record: ClusterRecord, machine: Machine) -> bool:
+    intent = record.intent("tpu")
+    if machine.way != "group" or intent is None:
+        return machine.state in _LOST
+    # No one piece's state tells.
+    seen = Resource(session.cloud, record, intent).observe()
+    return intent.reported and (seen is None or seen.phase == "lost")
+
+
+def _has_controller(session: Session, record: ClusterRecord) -> bool:
+    """One that is still on its way counts."""
+    intent = record.intent("vm")
+    if intent is None or not intent.reported:
+        return record.wish("vm") is not None
+    seen = Resource(session.cloud, record, intent).observe()
+    return seen is not None and seen.ours and seen.phase != "lost"
+
+
+def _live_run(session: Session, site: Site, machine: Machine) -> int | None:
+    if machine.state not in ("READY", "RUNNING"):
+        return None
+    for state in RunBook(session.store(site.location)).unfinished(1):
+        if state.live_attempt and state.live_attempt.opening.resource == machine.root:
+            return state.number
+    return None
+
+
+def _ended(record: ClusterRecord) -> str:
+    reason = record.tombstone.reason if record.tombstone else ""
+    return f"Cluster {record.name} has ended: {' '.join(reason.split()).rstrip('.')}."
+
+
+def _theirs(site: Site) -> Ruling:
+    if not site.owner:
+        return Ruling("theirs", f"It is part of cluster {site.name}, but names no owner.", site)
+    return Ruling("theirs", f"It is part of cluster {site.name}, of {site.owner}.", site)
+
+
+def _unknown(site: Site | None, error: errors.TpuctlError) -> Ruling:
+    return Ruling("unknown", f"{error.problem} {error.cause}".strip(), site, error=error)

@@ -1,0 +1,173 @@
+"""Turns the inventory into what `gc` shows: each resource with its price and its verdict."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import get_args
+
+from tpuctl import errors, units
+from tpuctl.catalog import prices
+from tpuctl.catalog.sizes import region_of, size_named
+from tpuctl.cloud.secrets import Secret
+from tpuctl.cloud.values import BucketInfo, Disk, Machine
+from tpuctl.cluster.down.teardown import Item
+from tpuctl.cluster.gc.inventory import Inventory, Kind
+from tpuctl.cluster.gc.orphans import (
+    Ruling,
+    Verdict,
+    judge_bucket,
+    judge_disk,
+    judge_machine,
+    judge_secret,
+)
+from tpuctl.parallel import side_by_side
+from tpuctl.resources import labels
+from tpuctl.session import Session
+
+_IDLE_NODE = ("PREEMPTED", "TERMINATED", "STOPPED")
+_IDLE_VM = ("TERMINATED", "STOPPED", "SUSPENDED")
+_FREE = {
+    "group": "its VMs bill, and are listed apart",
+    "policy": "it is free",
+    "template": "it is free",
+}
+_UNFILLED = ("CREATING", "ACCEPTED", "WAITING_FOR_RESOURCES", "PROVISIONING")
+_SECRET_PRICE = 0.06, "for each version that it holds"
+
+
+@dataclass(frozen=True)
+class Finding:
+    kind: Kind
+    name: str
+    zone: str
+    """Or the region, for what is regional."""
+    type: str
+    state: str
+    created_at: float | None
+    age: float | None
+    """In seconds."""
+    owner: str | None
+    cluster: str | None
+    price: float | None
+    """None if it is not known. `price_note` then says why, as it does for a zero."""
+    price_per: str
+    """"hour" or "month"."""
+    price_note: str
+    verdict: Verdict
+    reason: str
+    _ruling: Ruling = field(repr=False, compare=False)
+
+    @property
+    def item(self) -> Item:
+        return Item(self.kind, self.name, self.zone)
+
+    @property
+    def ruling(self) -> Ruling:
+        return self._ruling
+
+
+def findings(session: Session, inventory: Inventory) -> list[Finding]:
+    """What needs attention comes first."""
+    found = side_by_side(lambda pair: _machine(session, *pair), inventory.machines)
+    staying = [f for f in found if f.verdict != "orphaned"]
+
+    def of_bucket(info: BucketInfo) -> Finding:
+        users = users_of(info.name, staying)
+        seen = inventory.has_every_machine
+        return _bucket(session, info, judge_bucket(session, info, users, every_machine_seen=seen))
+
+    found += side_by_side(lambda disk: _disk(session, disk), inventory.disks)
+    found += side_by_side(lambda secret: _secret(session, secret), inventory.secrets)
+    found += side_by_side(of_bucket, inventory.buckets)
+    verdicts, kinds = get_args(Verdict), get_args(Kind)
+    return sorted(found, key=lambda f: (verdicts.index(f.verdict), kinds.index(f.kind), f.name))
+
+
+def users_of(bucket: str, machines: list[Finding]) -> list[str]:
+    return [m.name for m in machines if m.ruling.site and m.ruling.site.location.bucket == bucket]
+
+
+def _machine(session: Session, kind: Kind, machine: Machine) -> Finding:
+    what = units.count(machine.count, "VM") if kind == "group" else machine.type
+    ruling, price = judge_machine(session, machine), _price(kind, machine)
+    record = ruling.site.record if ruling.site else None
+    if record and price[0] and any(i.name == machine.root and not i.hourly for i in record.intents):
+        price = 0.0, "free under its cluster's grant"
+    return _finding(session, kind, machine, what, machine.state, price, ruling, machine.labels)
+
+
+def _price(kind: Kind, machine: Machine) -> tuple[float | None, str]:
+    if kind in _FREE:
+        return 0.0, _FREE[kind]
+    if kind == "tpu" and machine.state in _IDLE_NODE:
+        return 0.0, "not running, but it may hold quota"
+    if kind == "vm" and machine.state in _IDLE_VM:
+        return 0.0, "not running, but its disks bill"
+    price_of = prices.vm_price if kind == "vm" else _tpu_price
+    known = price_of(machine.type, region_of(machine.zone), spot=machine.spot)
+    if kind == "queued" and machine.state not in _UNFILLED:
+        return 0.0, "holds quota; any node of it is listed apart"
+    if kind == "queued":
+        about = f": about {units.dollars(known.hourly * machine.count)}/h" if known else ""
+        return 0.0, f"holds quota, and will bill once it is filled{about}"
+    if known:
+        return known.hourly, known.note
+    return None, f"tpuctl has none for {machine.type or 'this shape'}"
+
+
+def _disk(session: Session, disk: Disk) -> Finding:
+    monthly = prices.disk_monthly(disk.type, disk.gigabytes, regional=disk.regional)
+    note = f"tpuctl has none for {disk.type}" if monthly is None else "an estimate"
+    state = ("ATTACHED" if disk.users else "UNATTACHED") if disk.state == "READY" else disk.state
+    what, ruling = f"{disk.gigabytes} GB {disk.type}", judge_disk(session, disk)
+    return _finding(session, "disk", disk, what, state, (monthly, note), ruling, disk.labels)
+
+
+def _secret(session: Session, secret: Secret) -> Finding:
+    ruling = judge_secret(session, secret)
+    return _finding(session, "secret", secret, "", "", _SECRET_PRICE, ruling, secret.labels)
+
+
+def _bucket(session: Session, info: BucketInfo, ruling: Ruling) -> Finding:
+    if ruling.size is None:
+        price = None, "its objects were not listed"
+        return _finding(session, "bucket", info, "", "", price, ruling, info.labels)
+    cost = prices.storage_monthly(ruling.size), "" if ruling.size else "it is empty"
+    return _finding(session, "bucket", info, units.size(ruling.size), "", cost, ruling, info.labels)
+
+
+def _tpu_price(size: str, region: str, *, spot: bool) -> prices.Price | None:
+    try:
+        return prices.tpu_price(size_named(size), region, spot=spot)
+    except errors.BadInput:
+        return None
+
+
+def _finding(
+    session: Session,
+    kind: Kind,
+    resource: Machine | Disk | Secret | BucketInfo,
+    what: str,
+    state: str,
+    price: tuple[float | None, str],
+    ruling: Ruling,
+    marks: Mapping[str, str],
+) -> Finding:
+    # A copy of one of our machines carries its labels, and they say nothing about the copy.
+    marks, site = {} if ruling.verdict == "foreign" else marks, ruling.site
+    return Finding(
+        kind=kind,
+        name=resource.name,
+        zone=resource.zone if isinstance(resource, Machine | Disk) else resource.location,
+        type=what,
+        state=state,
+        created_at=resource.created_at or None,
+        age=max(0.0, session.clock.time() - resource.created_at) if resource.created_at else None,
+        owner=(site.owner if site and kind == "bucket" else marks.get(labels.OWNER)) or None,
+        cluster=site.name if site else marks.get(labels.CLUSTER),
+        price=price[0],
+        price_per="month" if kind in ("disk", "secret", "bucket") else "hour",
+        price_note=price[1],
+        verdict=ruling.verdict,
+        reason=ruling.reason,
+        _ruling=ruling,
+    )

@@ -1,0 +1,112 @@
+"""Changes a live cluster's limits, and waits until every machine that enforces them has heard."""
+
+from dataclasses import replace
+
+from tpuctl import errors, units
+from tpuctl.cloud.project import Cloud
+from tpuctl.config.parse import LimitChange, powerless
+from tpuctl.errors import TpuctlError
+from tpuctl.events import Event, OnEvent
+from tpuctl.protocol import paths
+from tpuctl.protocol.activity import latest, with_use
+from tpuctl.protocol.cluster import ClusterRecord, Intent
+from tpuctl.protocol.formatting import workers
+from tpuctl.protocol.hosts import GUEST_USE_KEY, read_hosts
+from tpuctl.protocol.limits import Activity, Deadline, fallen, spend
+from tpuctl.protocol.store import Store, amend, load
+from tpuctl.resources.machines import Resource
+from tpuctl.session import Session
+
+HEARING_SECONDS = 60.0
+
+
+def changed(record: ClusterRecord, change: LimitChange, now: float) -> ClusterRecord:
+    """Raises if the new limits could not be kept, or would end the cluster at once."""
+    if record.tombstone:
+        raise errors.NoCluster(
+            f"It is too late for cluster {record.name}.",
+            cause=f"It ended: {record.tombstone.reason}.",
+            remedy=f"`tpuctl up -n {record.name} --size SIZE` makes a new one.",
+        )
+    if change.sets_any and not record.can_delete_itself:
+        raise powerless(record)
+    record = replace(record, limits=change.applied(record.limits, now))
+    deadline = fallen(record, None, now)
+    if deadline and deadline.limit == "ttl":
+        raise errors.BadInput(
+            f"The time limit of cluster {record.name} has run out.",
+            cause="Whatever was made for it would be deleted at once.",
+            remedy="Give it a new --ttl, or run `tpuctl down` first.",
+        )
+    if deadline and deadline.limit == "budget":
+        spent = units.dollars(sum(line.cost for line in spend(record, now)))
+        raise errors.BadInput(
+            "The budget would end the cluster at once.",
+            cause=f"A budget is the total since `up`, and {spent} is spent.",
+            remedy="Give a higher --budget, or use `tpuctl down`.",
+        )
+    return record
+
+
+def extend(
+    session: Session, store: Store, record: ClusterRecord, change: LimitChange, on_event: OnEvent
+) -> None:
+    def apply(stored: ClusterRecord) -> ClusterRecord:
+        current = stored if stored.id == record.id else record.ended("it was replaced", 0.0)
+        return changed(current, change, session.clock.time())
+
+    stored = amend(store, ClusterRecord, paths.CLUSTER, apply)
+    await_hearing(
+        session, store, stored or changed(record.ended("it is gone", 0.0), change, 0.0), on_event
+    )
+
+
+def await_hearing(session: Session, store: Store, record: ClusterRecord, on_event: OnEvent) -> None:
+    deadline = session.clock.time() + HEARING_SECONDS
+    on_event(Event("limits", "waiting for the hosts to hear"))
+    while deaf := _deaf(session, store, record.limits.revision):
+        if session.clock.time() > deadline:
+            raise errors.Unavailable(
+                "The new limits are stored, but not every machine has heard of them.",
+                cause=f"No word from {' or '.join(deaf)}. What is cut off keeps the old limits.",
+                remedy="`tpuctl status` says why it is silent.",
+            )
+        session.clock.sleep(0.5)
+    on_event(Event("limits", "every machine has heard", "done"))
+
+
+def _deaf(session: Session, store: Store, revision: int) -> list[str]:
+    record, deaf = load(store, ClusterRecord, paths.CLUSTER), []
+    for intent in record.intents if record and not record.tombstone else ():
+        behind = [h.worker for h in read_hosts(store, intent.name) if h.limits_heard < revision]
+        # A machine that is gone enforces nothing.
+        seen = Resource(session.cloud, record, intent).observe() if record and behind else None
+        if seen and seen.phase != "lost" and not intent.retired:
+            deaf.append(workers(behind) if intent.part == "tpu" else "the controller")
+    return deaf
+
+
+class UseWatch:
+    def __init__(self, cloud: Cloud, store: Store) -> None:
+        self._cloud, self._store = cloud, store
+        self._used_at = 0.0
+
+    def ask(self, record: ClusterRecord, activity: Activity, now: float) -> Activity:
+        def hearsay(intent: Intent) -> float:
+            try:
+                return latest(Resource(self._cloud, record, intent).said(GUEST_USE_KEY))
+            except TpuctlError:
+                # A policy may forbid guest attributes, and the limit must hold all the same.
+                return 0.0
+
+        return with_use(activity, self._store, record, now, hearsay)
+
+    def fallen(self, record: ClusterRecord, activity: Activity, now: float) -> Deadline | None:
+        """Asks only when the idle limit would fall by what it last heard."""
+        activity = replace(activity, used_at=self._used_at)
+        due = fallen(record, activity, now)
+        if due is None or due.limit != "idle":
+            return due
+        activity = self.ask(record, activity, now)
+        self._used_at = activity.used_at
+        return fallen(record, activity, now)

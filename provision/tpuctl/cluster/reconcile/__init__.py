@@ -1,0 +1,1 @@
+"""The loop that makes the cloud match the cluster record."""

@@ -1,0 +1,164 @@
+"""Failed tries to get a part: how they are recorded, and how they are told."""
+
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+
+from tpuctl import errors
+from tpuctl.cloud.errors import ELSEWHERE
+from tpuctl.protocol.cluster import ClusterRecord, Intent, Part, Refusal, Wish
+from tpuctl.protocol.formatting import duration, workers
+from tpuctl.protocol.hosts import HostRecord
+
+_REASONS = (
+    (errors.NoCapacity, "no capacity"),
+    (errors.QuotaExceeded, "quota"),
+    (errors.Throttled, "rate limit"),
+    (errors.ZoneClosed, "closed"),
+    (errors.NotOffered, "not offered"),
+    (errors.CreationFailed, "failed"),
+    (errors.Unavailable, "no answer"),
+)
+
+
+@dataclass(frozen=True)
+class ZoneReport:
+    zone: str
+    part: Part
+    reason: str
+    cause: str
+
+
+@dataclass(frozen=True)
+class Refused:
+    """The `result` of an error that says that a part could not be had."""
+
+    zones: tuple[ZoneReport, ...]
+    _refusals: tuple[Refusal, ...] = field(repr=False)
+
+    @property
+    def refusals(self) -> tuple[Refusal, ...]:
+        return self._refusals
+
+
+def add(
+    record: ClusterRecord, intent: Intent, error: errors.TpuctlError, now: float
+) -> ClusterRecord:
+    name = (errors.Throttled if isinstance(error, errors.RateLimited) else type(error)).__name__
+    refusal = Refusal(intent.part, intent.zone, name, error.cause, error.remedy, now)
+    return replace(record, refusals=(*record.refusals, refusal))
+
+
+def of(record: ClusterRecord, wish: Wish) -> list[Refusal]:
+    return [refusal for refusal in record.refusals if refusal.part == wish.part]
+
+
+def kind(refusal: Refusal) -> type[errors.TpuctlError]:
+    found: type[errors.TpuctlError] = getattr(errors, refusal.error, errors.TpuctlError)
+    return found
+
+
+def as_error(record: ClusterRecord, wish: Wish) -> errors.TpuctlError:
+    # The other part's refusals too, or a zone with no room for either would seem to lack only one.
+    others = [refusal for refusal in record.refusals if refusal.part != wish.part]
+    what = f"a {wish.machine}" if wish.part == "tpu" else "the controller VM"
+    return summary(what, [*others, *of(record, wish)], wish)
+
+
+def summary(what: str, refused: Sequence[Refusal], wish: Wish) -> errors.TpuctlError:
+    """One error for all the tries. With several zones, its cause is a table of them."""
+    rows = {(r.part, r.zone): ZoneReport(r.zone, r.part, _reason(r), r.cause) for r in refused}
+    # What stopped the search comes first; then a stock-out, which says most of what to do next.
+    last = max(
+        reversed(refused), key=lambda r: (_reason(r) == "error", _reason(r) != "not offered")
+    )
+    error, zones = kind(last), list(dict.fromkeys(zone for _, zone in rows))
+    placed = any(issubclass(kind(r), errors.Placement) for r in refused)
+    if len(rows) > 1 and placed and issubclass(error, errors.NotOffered | errors.Unavailable):
+        # Whatever the last zone said, the search as a whole found no hardware.
+        error = errors.NoCapacity
+    remedies = dict.fromkeys(r.remedy for r in refused if _reason(r) in ("quota", _reason(last)))
+    where = " or ".join(zones) if len(zones) <= 3 else f"any of {len(zones)} zones"
+    found = error(
+        f"Could not get {what} in {where}.",
+        cause=_table(list(rows.values())) if len(rows) > 1 else last.cause,
+        remedy="\n".join(_advice(remedy, wish, refused) for remedy in remedies),
+    )
+    found.result = Refused(tuple(rows.values()), tuple(refused))
+    return found
+
+
+def lost(cause: str) -> errors.TpuctlError:
+    return errors.CreationFailed("", cause=cause, remedy=ELSEWHERE)
+
+
+def unfilled(seconds: float) -> errors.TpuctlError:
+    remedy = "Give a longer --wait, or allow other zones with --zone or --region."
+    cause = f"The request was still in Google's queue after {duration(seconds)}."
+    return errors.NoCapacity("", cause=cause, remedy=remedy)
+
+
+def unanswered() -> errors.TpuctlError:
+    remedy = "Check the network and https://status.cloud.google.com, and try again."
+    return errors.Unavailable(
+        "", cause="For two minutes Google did not accept or refuse the request.", remedy=remedy
+    )
+
+
+def boot_failed(
+    wish: Wish, hosts: Sequence[HostRecord], complaints: Mapping[int, str]
+) -> errors.TpuctlError:
+    failed = any(host.state == "failed" for host in hosts)
+    when = "" if failed else f" within {duration(wish.boot_timeout)}"
+    if complaints:
+        remedy = (
+            "The hosts' service account needs roles/storage.objectAdmin on the bucket. "
+            "A new grant can take minutes to work: allow for it with a longer --boot-timeout."
+        )
+    elif hosts and wish.part == "vm":
+        remedy = "Check that the VM can reach its package index, or use --tpu-only."
+    else:
+        remedy = "Try again. If machines here are slow to boot, give a longer --boot-timeout."
+    cause = f"Not every agent reported in{when}: {missing_hosts(wish, hosts, complaints)}."
+    return errors.BootFailed("", cause=cause, remedy=remedy)
+
+
+def missing_hosts(wish: Wish, hosts: Sequence[HostRecord], complaints: Mapping[int, str]) -> str:
+    """Which agents are not ready, and why."""
+    heard = {host.worker: host for host in hosts}
+    by_reason: dict[str, list[int]] = defaultdict(list)
+    for worker in range(wish.hosts):
+        host = heard.get(worker)
+        if host is None:
+            silence = "no word, so it has not booted or its startup script failed"
+            by_reason[complaints.get(worker, silence)].append(worker)
+        elif host.state != "ready":
+            by_reason[host.problem or "still installing"].append(worker)
+    if wish.part == "vm":
+        return "; ".join(f"the controller ({reason})" for reason in by_reason)
+    return "; ".join(f"{workers(which)} ({reason})" for reason, which in by_reason.items())
+
+
+def _advice(remedy: str, wish: Wish, refused: Sequence[Refusal]) -> str:
+    """Google's errors are translated without knowing what was asked for."""
+    if wish.capacity == "reserved" and ELSEWHERE in remedy:
+        name = f"reservation {wish.reservation}" if wish.reservation else "a reservation"
+        return f"Check that the zone has {name} for a {wish.machine}, and that it has room."
+    if wish.wait and ELSEWHERE in remedy:
+        over = f"The wait of {duration(wish.wait)} is over. Give a longer --wait"
+        return remedy.replace(ELSEWHERE, f"{over}, or try other zones or another kind.")
+    if wish.part == "tpu" and any(r.remedy == remedy and _reason(r) == "quota" for r in refused):
+        waits = " --wait does not wait for quota." if wish.wait else ""
+        return f"Spot and on-demand have quotas apart, as have the two --api.{waits} {remedy}"
+    return remedy
+
+
+def _reason(refusal: Refusal) -> str:
+    return next((word for error, word in _REASONS if issubclass(kind(refusal), error)), "error")
+
+
+def _table(rows: Sequence[ZoneReport]) -> str:
+    cells = [("ZONE", "REASON", "DETAIL")]
+    cells += ((r.zone, r.reason, r.cause if r.part == "tpu" else f"VM: {r.cause}") for r in rows)
+    first, second = (max(len(row[column]) for row in cells) for column in (0, 1))
+    return "\n".join(f"{zone:{first}}  {reason:{second}}  {cause}" for zone, reason, cause in cells)

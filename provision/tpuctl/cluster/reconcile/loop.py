@@ -1,0 +1,239 @@
+"""The one loop: observe, decide, record, act. Its callers say when it has gone far enough."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
+
+from tpuctl import errors
+from tpuctl.cloud.project import Cloud
+from tpuctl.cluster.reconcile import backoff
+from tpuctl.cluster.reconcile.decide import (
+    LANDING_SECONDS,
+    SEND_SECONDS,
+    Answer,
+    Decision,
+    Sighting,
+    decide,
+)
+from tpuctl.cluster.reconcile.lease import Lease
+from tpuctl.cluster.reconcile.memory_store import MemoryStore
+from tpuctl.cluster.reconcile.observe import Lookout
+from tpuctl.protocol import paths
+from tpuctl.protocol.clock import Clock
+from tpuctl.protocol.cluster import ClusterRecord, Intent, Part
+from tpuctl.protocol.codec import decode, encode
+from tpuctl.protocol.store import Stale, Store
+from tpuctl.resources.machines import Observed, Resource
+
+POLL_SECONDS = 1.0
+WAITING_POLL_SECONDS = 5.0
+_HELD_SECONDS = 60.0
+
+RECORD = ""
+"""The key, among resource names, of trouble with the record itself."""
+
+Amendment = Callable[[ClusterRecord | None], ClusterRecord | None]
+
+
+@dataclass(frozen=True)
+class Trouble:
+    """Calls about one thing have been failing."""
+
+    since: float
+    error: errors.TpuctlError
+
+    def hopeless(self, now: float) -> bool:
+        if isinstance(self.error, errors.SetupError | errors.NotFound):
+            return now > self.since + 10
+        # Anything else is Google saying "not now", as it does of a node that is being created.
+        return now > self.since + (120 if isinstance(self.error, errors.Unavailable) else 900)
+
+
+@dataclass(frozen=True)
+class Situation:
+    record: ClusterRecord | None
+    """As stored at the end of the step. None if there is none."""
+    sightings: Mapping[str, Sighting]
+    failures: Mapping[Part, errors.TpuctlError]
+    at: float
+
+    @property
+    def pause(self) -> float:
+        """Until the next step: longer while all that is left is a wait, which can last hours."""
+        record = self.record
+        if record is None:
+            return POLL_SECONDS
+        for intent in record.intents:
+            seen = sighting.seen if (sighting := self.sightings.get(intent.name)) else None
+            queued = seen and (seen.held or (seen.phase == "waiting" and not intent.retired))
+            begun = self.at > intent.sent_at + WAITING_POLL_SECONDS
+            if not ((intent.reported and not intent.retired) or (queued and begun)):
+                return POLL_SECONDS
+        due = (backoff.due_at(record, w) for w in record.wishes if not record.intent(w.part))
+        return POLL_SECONDS if any(at <= self.at for at in due) else WAITING_POLL_SECONDS
+
+
+class Reconciler:
+    def __init__(self, cloud: Cloud, store: Store, clock: Clock) -> None:
+        self._cloud, self._store, self._clock = cloud, store, clock
+        self._lookout = Lookout(store, clock)
+        self._answers: dict[str, Answer] = {}
+        self._deletions: dict[tuple[str, str], str] = {}
+        self._held_until: dict[str, float] = {}
+        self._accepted: set[str] = set()
+        self._late: dict[tuple[str, str], Intent] = {}
+        self.lease = Lease(store, clock)
+        self.troubles: dict[str, Trouble] = {}
+        self.last_known: ClusterRecord | None = None
+
+    def step(
+        self,
+        amend: Amendment = lambda record: record,
+        *,
+        may_create: Callable[[ClusterRecord], bool] = lambda record: False,
+        before_create: Callable[[ClusterRecord], None] = lambda record: None,
+        spare: Callable[[ClusterRecord, Intent], bool] = lambda record, intent: False,
+    ) -> Situation | None:
+        """One round, on the record as `amend` changes it. None if the record was out of reach."""
+        try:
+            stored = self._store.read(paths.CLUSTER)
+            source = self._store.location.url(paths.CLUSTER)
+            before = decode(ClusterRecord, stored.data, source) if stored else None
+        except errors.TpuctlError as error:
+            self._suffer(RECORD, error)
+            return None
+        record = amend(before)
+        if record is None:
+            self.troubles.pop(RECORD, None)
+            return Situation(None, {}, {}, self._clock.time())
+        record = self.last_known = self._with_late(record)
+        sightings = self._observe(record)
+        try:
+            decision = self._decide(record, sightings, may_create=may_create(record))
+            self._record(decision, before, stored.generation if stored else 0)
+        except Stale:
+            return None
+        except errors.TpuctlError as error:
+            self._suffer(RECORD, error)
+            return None
+        self.troubles.pop(RECORD, None)
+        for intent in decision.deletes:
+            if (seen := sightings[intent.name].ours) and not spare(decision.record, intent):
+                self._delete(Resource(self._cloud, decision.record, intent), seen)
+        if decision.creates:
+            before_create(decision.record)
+            self._create(decision)
+        return Situation(decision.record, sightings, decision.failures, self._clock.time())
+
+    def detached(self, record: ClusterRecord) -> "Reconciler":
+        """One that keeps the record in memory, for deleting when the bucket is of no use."""
+        store = MemoryStore(self._store.location)
+        store.write(paths.CLUSTER, encode(record))
+        other = Reconciler(self._cloud, store, self._clock)
+        other._answers, other._accepted = self._answers, self._accepted
+        return other
+
+    def _with_late(self, record: ClusterRecord) -> ClusterRecord:
+        """Put back what this process sent so late that others had stopped waiting for it."""
+        known = {intent.name for intent in record.intents}
+        for (cluster, name), intent in self._late.items():
+            if cluster == record.id and name not in known:
+                record = record.with_intent(replace(intent, retired="its create came too late"))
+        return record
+
+    def _observe(self, record: ClusterRecord) -> dict[str, Sighting]:
+        sightings = {}
+        for intent in record.intents:
+            answer = self._answers.get(intent.name)
+            fresh = answer.operation if answer and not intent.answered else None
+            try:
+                resource = Resource(self._cloud, record, intent)
+                sighting = self._lookout.look(resource, intent.operation or fresh)
+            except errors.TpuctlError as error:
+                self._suffer(intent.name, error)
+                continue
+            if sighting.ours is None or not intent.retired or intent.name in self._accepted:
+                self.troubles.pop(intent.name, None)
+            accepted = intent.name in self._accepted
+            sightings[intent.name] = replace(sighting, delete_accepted=accepted)
+        return sightings
+
+    def _decide(
+        self, record: ClusterRecord, sightings: Mapping[str, Sighting], *, may_create: bool
+    ) -> Decision:
+        now = self._clock.time()
+        decision = decide(record, sightings, self._answers, now=now, may_create=may_create)
+        # The lease is taken only when there is something to create, so a rerun writes nothing.
+        if (decision.creates or self.lease.held) and not self.lease.hold():
+            return decide(record, sightings, self._answers, now=now, may_create=False)
+        return decision
+
+    def _record(self, decision: Decision, before: ClusterRecord | None, generation: int) -> None:
+        after = decision.record
+        remaining = {intent.name for intent in after.intents}
+        for intent in before.intents if before else ():
+            if intent.name not in remaining:
+                self.troubles.pop(intent.name, None)
+                self._answers.pop(intent.name, None)
+                self._late.pop((after.id, intent.name), None)
+                if intent.part == "tpu":
+                    self._lookout.declare_lost(Resource(self._cloud, after, intent))
+        # Noted first: if the write's reply is lost, or Ctrl-C comes, we still know what we sent.
+        for intent in decision.creates:
+            self._answers[intent.name] = Answer(intent.sent_at, sent=False)
+        if after != before:
+            try:
+                self._store.write(paths.CLUSTER, encode(after), expect=generation)
+            except Stale:
+                for intent in decision.creates:
+                    del self._answers[intent.name]
+                raise
+        self.last_known = after
+
+    def _create(self, decision: Decision) -> None:
+        wishes = {wish.part: wish for wish in decision.record.wishes}
+        for intent in decision.creates:
+            resource = Resource(self._cloud, decision.record, intent)
+            send = resource.creation(wishes[intent.part], self._store.location)
+            # A process that was paused must not send what `down` has stopped waiting for.
+            if self._clock.time() > intent.sent_at + SEND_SECONDS:
+                return
+            del self._answers[intent.name]
+            try:
+                answer = Answer(intent.sent_at, operation=send())
+            except errors.Conflict:
+                # An earlier create of ours landed, or the name is another's. The labels will tell.
+                answer = Answer(intent.sent_at)
+            except errors.TpuctlError as error:
+                if type(error) is errors.Unavailable:
+                    continue
+                self._answers[intent.name] = Answer(intent.sent_at, error=error)
+                return
+            finally:
+                if self._clock.time() >= intent.sent_at + LANDING_SECONDS:
+                    self._late[decision.record.id, intent.name] = intent
+            self._answers[intent.name] = answer
+
+    def _delete(self, resource: Resource, seen: Observed) -> None:
+        name, now = resource.intent.name, self._clock.time()
+        key = (name, seen.piece)
+        try:
+            if key in self._deletions:
+                operation = resource.operation(self._deletions[key], "delete")
+                if operation.done:
+                    del self._deletions[key]
+                if operation.error:
+                    self._accepted.discard(name)
+                    raise operation.error
+            elif not seen.held or now >= self._held_until.get(name, 0.0):
+                # It is still asked now and then, since nobody knows that `force` cannot work.
+                self._held_until[name] = now + _HELD_SECONDS
+                if started := resource.delete(seen.piece):
+                    self._deletions[key] = started
+                    self._accepted.add(name)
+        except errors.TpuctlError as error:
+            if not (seen.held and isinstance(error, errors.Conflict | errors.Rejected)):
+                self._suffer(name, error)
+
+    def _suffer(self, name: str, error: errors.TpuctlError) -> None:
+        known = self.troubles.get(name)
+        self.troubles[name] = Trouble(known.since if known else self._clock.time(), error)

@@ -1,0 +1,1 @@
+"""What a run needs from its cluster: to be followed, resumed and kept alive."""

@@ -1,0 +1,188 @@
+"""Follows a run from the laptop, across recoveries. Without a controller, it stands in for one."""
+
+import contextlib
+from collections.abc import Callable, Collection
+
+from tpuctl import errors
+from tpuctl.cluster.controller.supervisor import STEADY_SECONDS, Steward
+from tpuctl.cluster.discovery import Site
+from tpuctl.events import Event, OnEvent
+from tpuctl.protocol import paths, polling
+from tpuctl.protocol.cluster import ClusterRecord
+from tpuctl.protocol.hosts import SILENT_SECONDS, read_hosts
+from tpuctl.protocol.run_store import RunBook
+from tpuctl.protocol.runs import Attempt, Mark, RunRequest, RunState
+from tpuctl.protocol.store import load, publish
+from tpuctl.runs.info import RunInfo, checkpoint_warning, describe
+from tpuctl.runs.logs import LogReader, Output, last_lines
+from tpuctl.session import Session
+from tpuctl.units import count
+
+_FAILURE_LINES = 60
+
+
+class Watch:
+    def __init__(
+        self, session: Session, site: Site, request: RunRequest, on_event: OnEvent
+    ) -> None:
+        self._session, self._site, self._request, self._on_event = session, site, request, on_event
+        self._store = session.store(site.location)
+        self._steward = Steward(session, site.location, request.cluster_id, self._warn_once)
+        self._record: ClusterRecord | None = None
+        self._record_due = self._logs_due = 0.0
+        self._relay: tuple[LogReader, Callable[[Output], None]] | None = None
+        self._marks: set[str] = set()
+        # Hosts take a new attempt for watched, so a short run needs no mark.
+        self._mark_due = request.submitted_at + polling.MARK_SECONDS
+        self._behind, self._ahead_due = 0, request.submitted_at + 2
+        self._failure_lines = 0
+        self._attempts_read = 0
+        self._state = RunState(request.number)
+        self._warned: set[str] = set()
+
+    def relay(
+        self,
+        on_output: Callable[[Output], None],
+        workers: Collection[int] | str | None,
+        tail: int | None = None,
+    ) -> None:
+        """Have each look pass on the output that is new."""
+        chosen = None if workers == "all" else self._checked(workers or [0])
+        reader = LogReader(self._store, self._request.number, chosen)
+        for output in () if tail is None else reader.tail(tail):
+            on_output(output)
+        self._relay = (reader, on_output)
+        self._marks = {paths.watched(self._request.number, first=not w) for w in chosen or (0, 1)}
+        self._failure_lines = 0 if workers else _FAILURE_LINES if tail is None else tail
+
+    def look(self) -> RunInfo:
+        if self._session.clock.time() >= self._record_due:
+            self._record = load(self._store, ClusterRecord, paths.CLUSTER)
+        # The state before the logs: once it shows a verdict, the logs are whole.
+        self._state = RunBook(self._store).state(self._request.number)
+        for attempt in self._state.attempts[self._attempts_read :]:
+            self._pass_on(attempt)
+        return describe(self._request, self._state, self._record, self._session.clock.time())
+
+    def until_finished(self, timeout: float | None) -> RunInfo:
+        clock, said = self._session.clock, None
+        began = clock.time()
+        deadline = began + (float("inf") if timeout is None else timeout)
+        try:
+            while True:
+                try:
+                    if (info := self.look()).finished:
+                        self._on_event(Event("run", f"{info.id} {info.state}", "over"))
+                        return info
+                    if self._record and clock.time() >= self._record_due:
+                        self._record_due = clock.time() + self._mind_cluster(self._record)
+                    self._renew_marks()
+                    news = self._news(info)
+                except errors.Unavailable as error:
+                    news = f"out of touch, and trying again; the run goes on. {error.cause}"
+                if news != said:
+                    self._on_event(Event("run", said := news))
+                if clock.time() >= deadline:
+                    raise TimeoutError(f"Run {self._request.id} has not finished.")
+                clock.sleep(polling.reader(clock.time() - began))
+        finally:
+            self._steward.close()
+
+    def _renew_marks(self) -> None:
+        now, record = self._session.clock.time(), self._record
+        if now >= self._mark_due and self._state.live_attempt and record and not record.tombstone:
+            self._mark_due = now + polling.MARK_SECONDS
+            for path in sorted(self._marks):
+                # Someone who may only read gets the output in batches.
+                with contextlib.suppress(errors.TpuctlError):
+                    publish(self._store, path, Mark(now))
+
+    def _pass_on(self, attempt: Attempt) -> None:
+        verdict = attempt.verdict
+        if self._relay and (verdict or self._session.clock.time() >= self._logs_due):
+            reader, on_output = self._relay
+            for output in reader.news(attempt.number, attempt.opening.hosts):
+                on_output(output)
+            pause = 0.0 if verdict else polling.relisting(reader.listings)
+            self._logs_due = self._session.clock.time() + pause if pause else 0.0
+            if self._failure_lines and verdict and verdict.outcome == "failed" and verdict.worker:
+                where = (self._request.number, attempt.number, verdict.worker)
+                on_output(last_lines(self._store, *where, self._failure_lines))
+        if verdict:
+            self._attempts_read += 1
+        if self._relay and verdict and not verdict.final:
+            fate = "failed" if verdict.outcome == "failed" else "was interrupted"
+            where_ = "" if verdict.worker is None else f" on worker {verdict.worker}"
+            self._on_event(
+                Event(
+                    "run", f"Attempt {attempt.number} {fate}{where_}: {verdict.reason}.", "warning"
+                )
+            )
+
+    def _news(self, info: RunInfo) -> str:
+        attempt, record = self._state.live_attempt, self._record
+        intent = record.intent("tpu") if record else None
+        if (
+            record
+            and not record.tombstone
+            and (not intent or intent.retired or not intent.reported)
+        ):
+            refused = [refusal for refusal in record.refusals if refusal.part == "tpu"]
+            why = f" ({refused[-1].zone}: {refused[-1].cause})" if refused else ""
+            wish = record.wish("tpu")
+            which = "its" if wish and not wish.established else "a new"
+            return f"{info.id} is waiting for {which} slice{why}"
+        if attempt is None and info.attempts:
+            return f"{info.id} is waiting to start again"
+        if attempt is None:
+            return f"{info.id} is queued{self._ahead()}"
+        again = f" (attempt {attempt.number})" if attempt.number > 1 else ""
+        verb = {"preparing": "setting up"}.get(info.state, info.state)
+        return f"{info.id} is {verb} on {count(attempt.opening.hosts, 'host')}{again}"
+
+    def _ahead(self) -> str:
+        """Which run has the slice. Asked seldom, and not of a run that is just being taken up."""
+        now = self._session.clock.time()
+        if self._record and now >= self._ahead_due:
+            self._ahead_due = now + STEADY_SECONDS
+            book = RunBook(self._store)
+            self._behind = book.ahead_of(self._request.number, self._record.first_run) or 0
+        return f" behind run {self._behind}" if self._behind else ""
+
+    def _mind_cluster(self, record: ClusterRecord) -> float:
+        """Return the seconds until it is due again."""
+        now = self._session.clock.time()
+        if not (record.tombstone or record.wish("tpu") or record.intent("tpu")):
+            size = "" if record.former else " --size SIZE"
+            raise errors.NoCluster(
+                f"Run {self._request.id} has no TPU to run on.",
+                cause=record.lost or "It was deleted.",
+                remedy=f"It starts after `tpuctl up -n {record.name}{size}`.",
+            )
+        self._warn_once(
+            Event("run", checkpoint_warning(self._store, self._state, record, now), "warning")
+        )
+        controller = record.intent("vm")
+        for host in read_hosts(self._store, controller.name) if controller else ():
+            if host.state == "ready" and (record.tombstone or now < host.at + SILENT_SECONDS):
+                self._steward.close()
+                return STEADY_SECONDS if self._state.phase == "running" else 1.0
+        # Following another person's run must not spend their money.
+        return STEADY_SECONDS if self._site.foreign_to(self._session) else self._steward.step()
+
+    def _warn_once(self, event: Event) -> None:
+        if event.message and event.message not in self._warned:
+            self._warned.add(event.message)
+            self._on_event(event)
+
+    def _checked(self, workers: Collection[int] | str) -> list[int]:
+        if isinstance(workers, str):
+            raise TypeError('workers is a list of numbers, or "all"')
+        attempts = RunBook(self._store).state(self._request.number).attempts if any(workers) else ()
+        if attempts and max(workers) >= (hosts := attempts[-1].opening.hosts):
+            raise errors.BadInput(
+                f"There is no worker {max(workers)}.",
+                cause=f"Run {self._request.id} has {count(hosts, 'host')}, numbered from 0.",
+                remedy="Give a lower number, or --worker all.",
+            )
+        return sorted(set(workers))

@@ -1,0 +1,1 @@
+"""A run's secrets, in Secret Manager."""

@@ -1,0 +1,241 @@
+"""Gets a run's secrets ready in Secret Manager, so that its request need only name versions."""
+
+import contextlib
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, field, replace
+
+from tpuctl import errors
+from tpuctl.cloud import policies
+from tpuctl.cloud.policies import Grant
+from tpuctl.cloud.secrets import ACCESSOR, SERVICE, Secret
+from tpuctl.cluster.discovery import Site
+from tpuctl.cluster.secrets import names as secret_names
+from tpuctl.cluster.secrets import store as secret_store
+from tpuctl.cluster.secrets.names import Reference
+from tpuctl.config.settings import Settings
+from tpuctl.events import Event, OnEvent, ignore
+from tpuctl.parallel import side_by_side
+from tpuctl.protocol import paths
+from tpuctl.protocol.cluster import ClusterRecord
+from tpuctl.protocol.store import amend, load
+from tpuctl.session import Session
+
+_READERS = (ACCESSOR, "roles/secretmanager.admin", "roles/owner")
+_SHORTEST_MASKED = 4
+
+
+@dataclass(frozen=True)
+class SecretsPlan:
+    warnings: tuple[str, ...]
+    _apply: Callable[[OnEvent], dict[str, str]] = field(repr=False, compare=False)
+
+    def apply(self, on_event: OnEvent = ignore) -> dict[str, str]:
+        """For each variable, the numbered version that every attempt of the run is to read."""
+        return self._apply(on_event)
+
+
+def check_local(settings: Settings, wanted: Mapping[str, str]) -> None:
+    """Refuse whatever is wrong on its face, without a call."""
+    secret_names.local_values(settings, wanted)
+    secret_names.references(settings, wanted)
+
+
+def check(session: Session, wanted: Mapping[str, str]) -> dict[str, str]:
+    """All the checks that need no cluster. Returns the versions of the user's own secrets."""
+    values = secret_names.local_values(session.settings, wanted)
+    named = secret_names.references(session.settings, wanted)
+    if values:
+        api = session.cloud.setup.secrets
+        # Any name will do: "not found" shows that the API is on, and open to this account.
+        with _advising(session):
+            api.get(api.path("tpuctl"))
+    pinned = side_by_side(lambda variable: _pin(session, variable, named[variable]), named)
+    return dict(zip(named, pinned, strict=True))
+
+
+def plan(
+    session: Session, site: Site, record: ClusterRecord, wanted: Mapping[str, str]
+) -> SecretsPlan:
+    """`wanted` gives each variable its secret's name, or "" to take its value from here."""
+    pinned, values = check(session, wanted), secret_names.local_values(session.settings, wanted)
+    grant = Grant(policies.member(record.service_account), ACCESSOR)
+    own = dict.fromkeys(version.partition("/versions/")[0] for version in pinned.values())
+    closed = [path for path in own if not _granted(session, path, grant)]
+    if closed and _reads_all(session, grant):
+        closed = [path for path in closed if not _in_project(session, path)]
+    warnings = [
+        f"{record.service_account} gets to read secret {path.rpartition('/')[2]}, and so does "
+        "every job that runs as it. The grant stays after `down`."
+        for path in closed
+    ]
+    warnings += (
+        f"The value of {variable} is too short to be masked in logs."
+        for variable, value in values.items()
+        if len(value.decode(errors="replace").strip()) < _SHORTEST_MASKED
+    )
+
+    def apply(on_event: OnEvent) -> dict[str, str]:
+        stored = dict[str, str]()
+        if values:
+            on_event(Event("secret", f"storing {', '.join(values)} in Secret Manager"))
+            with _advising(session):
+                stored = _store(session, site, record, values, grant, on_event)
+            on_event(Event("secret", f"{', '.join(values)} stored until `down`", "done"))
+        for path in closed:
+            try:
+                session.cloud.setup.secrets.grant(path, grant)
+            except errors.SetupError:
+                on_event(_ungranted(path, grant))
+        return {variable: (pinned | stored)[variable] for variable in wanted}
+
+    return SecretsPlan(tuple(warnings), apply)
+
+
+def _pin(session: Session, variable: str, given: Reference) -> str:
+    project = given.project or session.cloud.project
+    problem = f"Could not find {secret_names.shown(session.settings, variable)}."
+    path = f"projects/{project}/secrets/{given.name}/versions/{given.version}"
+    try:
+        with _advising(session):
+            version = session.cloud.setup.secrets.version(path)
+    except errors.TpuctlError as error:
+        # Google's words quote the name, which may be a value.
+        cause = error.cause.replace(given.name, "NAME")
+        cause = cause.replace(f"versions/{given.version}", "versions/VERSION")
+        kind, remedy = type(error), error.remedy
+        if isinstance(error, errors.NotFound):
+            kind, cause = errors.BadInput, f"Project {project} has no such secret or version."
+            remedy = f"`gcloud secrets list --project {project}` shows the names. "
+            remedy += secret_names.instead(session.settings, variable)
+        elif isinstance(error, errors.PermissionDenied) and "secretmanager." in cause:
+            remedy = "Check its name. You need roles/secretmanager.viewer on it."
+        raise kind(problem, cause=cause, remedy=remedy) from None
+    if version.state != "ENABLED":
+        raise errors.BadInput(
+            f"Cannot use the secret {variable}.",
+            cause=f"{version.path} is {version.state.lower()}.",
+            remedy=f"Add a version, or name another as {given.name}:VERSION.",
+        )
+    return version.path
+
+
+def _store(
+    session: Session,
+    site: Site,
+    record: ClusterRecord,
+    values: Mapping[str, bytes],
+    grant: Grant,
+    on_event: OnEvent,
+) -> dict[str, str]:
+    store = session.store(site.location)
+
+    def lives(now: ClusterRecord | None) -> bool:
+        return now is not None and now.id == record.id and now.tombstone is None
+
+    def mark(now: ClusterRecord) -> ClusterRecord:
+        return replace(now, has_secrets=True) if lives(now) else now
+
+    def make(variable: str) -> Secret:
+        return secret_store.ensure(session, site.location, record, variable)
+
+    def fill(variable: str) -> str:
+        _open(session, made[variable], grant, on_event)
+        return _version(session, made[variable], values[variable])
+
+    marked = None
+    # The bucket itself may go between the read and the write.
+    with contextlib.suppress(errors.NotFound):
+        marked = amend(store, ClusterRecord, paths.CLUSTER, mark)
+    if lives(marked):
+        made = dict(zip(values, side_by_side(make, values), strict=True))
+        # `down` lists secrets after it writes the tombstone. With none there now it will see
+        # these, and with one they are ours to delete. Only then may they hold a value.
+        if lives(load(store, ClusterRecord, paths.CLUSTER)):
+            with contextlib.suppress(errors.NotFound):
+                return dict(zip(values, side_by_side(fill, values), strict=True))
+        if lives(load(store, ClusterRecord, paths.CLUSTER)):
+            raise errors.Unavailable(
+                "Could not store the secrets.",
+                cause="One was not found just after it was made.",
+                remedy="Try again.",
+            )
+        side_by_side(lambda secret: secret_store.remove(session, secret), made.values())
+    raise errors.NoCluster(
+        f"Cluster {record.name} cannot run a job.",
+        cause="It has ended, so no secret was stored.",
+        remedy=f"Run `tpuctl up -n {record.name} --size SIZE`.",
+    )
+
+
+def _version(session: Session, secret: Secret, value: bytes) -> str:
+    api = session.cloud.setup.secrets
+    # The value itself is compared, since a stored hash would let any viewer test guesses.
+    with contextlib.suppress(errors.NotFound, errors.PermissionDenied, errors.Rejected):
+        latest, held = api.access(f"{secret.path}/versions/latest")
+        if held == value:
+            return latest
+    return api.add_version(secret.path, value)
+
+
+def _open(session: Session, secret: Secret, grant: Grant, on_event: OnEvent) -> None:
+    try:
+        session.cloud.setup.secrets.grant(secret.path, grant)
+    except errors.PermissionDenied as error:
+        # An Editor may make a secret, but not say who reads it.
+        if (reads := _reads_all(session, grant)) is None:
+            on_event(_ungranted(secret.path, grant))
+        elif not reads:
+            error.remedy = (
+                f"You need roles/secretmanager.admin, or else the hosts need {ACCESSOR} "
+                f"on project {session.cloud.project}."
+            )
+            raise error
+
+
+def _granted(session: Session, path: str, grant: Grant) -> bool:
+    try:
+        return grant in session.cloud.setup.secrets.grants(path)
+    except errors.SetupError:
+        return False
+
+
+def _reads_all(session: Session, grant: Grant) -> bool | None:
+    """Whether the hosts may read every secret of the project; None if that cannot be told."""
+    try:
+        held = session.cloud.glance.project.grants()
+    except errors.TpuctlError:
+        return None
+    return any(replace(grant, role=role) in held for role in _READERS)
+
+
+def _in_project(session: Session, path: str) -> bool:
+    with contextlib.suppress(errors.TpuctlError):
+        names = (session.cloud.project, session.cloud.glance.project.get().number)
+        return path.split("/")[1] in names
+    return False
+
+
+def _ungranted(path: str, grant: Grant) -> Event:
+    _, project, _, name = path.split("/")
+    message = (
+        f"You may not let the hosts read secret {name}. Unless they already can, the run will "
+        f"fail. Its owner can run `gcloud secrets add-iam-policy-binding {name} "
+        f"--project {project} --member {grant.member} --role {grant.role}`."
+    )
+    return Event("secret", message, "warning")
+
+
+@contextlib.contextmanager
+def _advising(session: Session) -> Iterator[None]:
+    try:
+        yield
+    except errors.ApiDisabled as error:
+        error.remedy = (
+            f"Run `tpuctl doctor --fix`, or `gcloud services enable {SERVICE} "
+            f"--project {session.cloud.project}`, and give it a minute."
+        )
+        raise
+    except errors.PermissionDenied as error:
+        role = "roles/secretmanager.admin"
+        error.remedy = error.remedy.replace("the permission that the message names", role)
+        raise

@@ -1,0 +1,125 @@
+"""The secrets that tpuctl stores for a cluster: how they are made, told from others and removed."""
+
+import contextlib
+from dataclasses import replace
+
+from tpuctl import errors
+from tpuctl.cloud.project import Cloud
+from tpuctl.cloud.secrets import Secret
+from tpuctl.cluster.discovery import Site, with_record
+from tpuctl.protocol import paths
+from tpuctl.protocol.cluster import ClusterRecord
+from tpuctl.protocol.codec import BadRecord
+from tpuctl.protocol.store import Location, amend
+from tpuctl.resources import labels, machines
+from tpuctl.session import Session
+
+_PLACE = "tpuctl-location"
+"""The annotation that leads from a secret to its cluster's record."""
+
+# Nothing can renew a secret while a run goes on, and each new attempt reads it again. So the
+# expiry has to outlast any run, and only catches what everybody forgot.
+_LIFE_SECONDS = 365 * 86400
+_GONE_SECONDS = 60.0
+
+
+def name_for(record: ClusterRecord, variable: str) -> str:
+    return _prefix(record.name, record.id) + variable
+
+
+def cluster_id(secret: Secret) -> str | None:
+    """None unless tpuctl made it. A copy that somebody made with our labels has another name."""
+    name, found = secret.labels.get(labels.CLUSTER), secret.labels.get(labels.ID)
+    return found if name and found and secret.name.startswith(_prefix(name, found)) else None
+
+
+def location_of(secret: Secret) -> Location | None:
+    bucket, _, prefix = secret.annotations.get(_PLACE, "").partition("/")
+    return Location(bucket, prefix) if bucket else None
+
+
+def ours(cloud: Cloud) -> list[Secret]:
+    """Those of every cluster in the project."""
+    return [s for s in cloud.setup.secrets.labelled(labels.ID) if cluster_id(s)]
+
+
+def left_by(session: Session, site: Site) -> list[Secret]:
+    """What is to go with the cluster. Makes no call if it is known never to have had a secret."""
+    record = site.record
+    if not (record.has_secrets if record else site.machines or site.bucket or site.problem):
+        return []
+    try:
+        named = [s for s in ours(session.cloud) if s.labels[labels.CLUSTER] == site.name]
+    except errors.SetupError as error:
+        # Most projects never use Secret Manager, and a lost record must not make them need it.
+        if record or isinstance(error, errors.NoCredentials | errors.PermissionDenied):
+            raise
+        return []
+    ids = {record.id} if record else {machines.cluster_id(machine) for machine in site.machines}
+    others = {cluster_id(s) for s in named if location_of(s) == site.location} - ids
+    if others:
+        # Read after the listing, so it cannot miss a new cluster whose secrets are in that.
+        now = with_record(session, site)
+        if now.problem and type(now.problem) is not errors.UnreadableRecord:
+            raise now.problem
+        ids |= others - {now.record.id if now.record and not now.record.tombstone else None}
+    return sorted((s for s in named if cluster_id(s) in ids), key=lambda secret: secret.name)
+
+
+def unlisted(site: Site) -> str:
+    """Stands for the names that could not be listed."""
+    return name_for(site.record, "*") if site.record else f"tpuctl-{site.name}-*"
+
+
+def note_gone(session: Session, site: Site) -> None:
+    """So that whoever uses a kept bucket next needs no rights in Secret Manager."""
+
+    def cleared(now: ClusterRecord) -> ClusterRecord:
+        same = site.record and now.id == site.record.id and now.tombstone
+        return replace(now, has_secrets=False) if same else now
+
+    if site.record and site.record.has_secrets:
+        with contextlib.suppress(errors.TpuctlError, BadRecord):
+            amend(session.store(site.location), ClusterRecord, paths.CLUSTER, cleared)
+
+
+def ensure(session: Session, location: Location, record: ClusterRecord, variable: str) -> Secret:
+    """The variable's secret, which is made empty if there is none."""
+    api, name = session.cloud.setup.secrets, name_for(record, variable)
+    found = api.get(api.path(name))
+    if found is None:
+        marks = labels.of_machine(record.name, record.owner, record.id)
+        place = {_PLACE: f"{location.bucket}/{location.prefix}"}
+        # Another `run` made it meanwhile, or our own first try did.
+        with contextlib.suppress(errors.Conflict):
+            return api.create(name, record.region, marks, place, _LIFE_SECONDS)
+        found = api.get(api.path(name))
+    if found is None or cluster_id(found) != record.id:
+        raise errors.Conflict(
+            f"Could not store the secret {variable}.",
+            cause=f"The name {name} is taken by a secret without this cluster's labels.",
+            remedy="Delete that secret if it is yours, and try again.",
+        )
+    if found.expires_at and found.expires_at < session.clock.time() + _LIFE_SECONDS / 2:
+        api.prolong(found.path, _LIFE_SECONDS)
+    return found
+
+
+def remove(session: Session, secret: Secret) -> None:
+    """Return only once it has been seen to be gone."""
+    api, clock = session.cloud.setup.secrets, session.clock
+    deadline = clock.time() + _GONE_SECONDS
+    api.delete(secret.path)
+    while api.get(secret.path) is not None:
+        if clock.time() > deadline:
+            raise errors.Unavailable(
+                f"Could not delete secret {secret.name}.",
+                cause="Google accepted the request, but still shows it.",
+                remedy="",
+            )
+        clock.sleep(1.0)
+        api.delete(secret.path)
+
+
+def _prefix(name: str, cluster: str) -> str:
+    return f"tpuctl-{name}-{cluster}-"

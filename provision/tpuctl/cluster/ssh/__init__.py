@@ -1,0 +1,1 @@
+"""What SSH needs from the cloud: addresses, host keys and authorized keys."""

@@ -1,0 +1,148 @@
+"""Where each host of a slice, or the controller, can be reached, however it was made."""
+
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+from tpuctl import errors
+from tpuctl.cloud.access import Addresses, Server
+from tpuctl.cluster import discovery
+from tpuctl.cluster.discovery import Site
+from tpuctl.parallel import aside
+from tpuctl.protocol.cluster import ClusterRecord, Intent, Part
+from tpuctl.protocol.codec import BadRecord
+from tpuctl.protocol.hosts import CONFIG_KEY, ID_LABEL, SSH_PORT, HostRecord, read_hosts
+from tpuctl.resources.machines import NOUNS
+from tpuctl.session import Session
+
+_STOPPED = ("PREEMPTED", "TERMINATED", "STOPPING", "STOPPED", "SUSPENDED", "DELETING")
+
+
+@dataclass(frozen=True)
+class Seat:
+    server: Server
+    index: int
+    """Which of the server's hosts it is."""
+    port: int
+    instance: str
+    """Its VM's name, if that is known."""
+    guessed: bool = False
+    """No agent has said which worker this VM is."""
+
+    @property
+    def addresses(self) -> Addresses:
+        return self.server.hosts[self.index]
+
+    @property
+    def machine(self) -> str:
+        return f"{self.server.id}/{self.index}"
+
+
+@dataclass(frozen=True)
+class Whereabouts:
+    record: ClusterRecord
+    intent: Intent
+    count: int
+    seats: Mapping[int, Seat]
+    """By worker, for those that Google gives an address."""
+
+
+def locate(session: Session, site: Site, part: Part) -> Whereabouts:
+    """The site's record is tried first, and read again only if its machine is no longer there."""
+    try:
+        return _locate(session, site, part)
+    except errors.NoCluster:
+        return _locate(session, discovery.with_record(session, site), part)
+
+
+def stopped(record: ClusterRecord, part: Part, server: Server | None) -> errors.NoCluster | None:
+    if server and server.state not in _STOPPED:
+        return None
+    wish = record.wish(part)
+    spot = wish is not None and wish.capacity in ("spot", "preemptible")
+    cause = f"Google reports {server.name} as {server.state}." if server else "It is gone."
+    if spot and not (server and server.state == "PREEMPTED"):
+        cause += " It has most likely been preempted."
+    return errors.NoCluster(
+        f"The {NOUNS[part]} of cluster {record.name} is not running.",
+        cause=cause,
+        remedy=f"`tpuctl status -n {record.name}` shows whether another is on its way. "
+        "If not, run your `tpuctl up` again.",
+    )
+
+
+def _locate(session: Session, site: Site, part: Part) -> Whereabouts:
+    record = site.require_record()
+    wish, intent = record.wish(part), record.intent(part)
+    if record.tombstone or not wish or not intent:
+        raise _lacking(record, part)
+    reports = aside(lambda: _reports(session, site, intent))
+    servers = _servers(session, record, intent)
+    if all(stopped(record, part, server) for server in servers):
+        loss = stopped(record, part, next(iter(servers), None))
+        raise loss if loss and (servers or intent.ready_at) else _lacking(record, part)
+    heard = reports.result()
+    if intent.way == "group":
+        seats = _group_seats(servers, heard, wish.hosts)
+    else:
+        seats = {n: _seat(servers[0], n, heard.get(n)) for n in range(len(servers[0].hosts))}
+    seats = {worker: seat for worker, seat in seats.items() if seat.addresses.internal}
+    if not seats:
+        raise _lacking(record, part)
+    return Whereabouts(record, intent, wish.hosts, seats)
+
+
+def _servers(session: Session, record: ClusterRecord, intent: Intent) -> list[Server]:
+    api = session.cloud.access
+    if intent.way == "group":
+        labelled = api.instances(intent.zone, ID_LABEL, record.id)
+        return [vm for vm in labelled if re.fullmatch(rf"{intent.name}-[a-z0-9]+", vm.name)]
+    found = api.get("instance" if intent.way == "instance" else "node", intent.zone, intent.name)
+    # A key may be added to it, and nothing is changed on a name match alone.
+    ours = found and (
+        found.labels.get(ID_LABEL) == record.id
+        or record.id in (found.metadata or {}).get(CONFIG_KEY, "")
+    )
+    return [found] if found and ours else []
+
+
+def _reports(session: Session, site: Site, intent: Intent) -> dict[int, HostRecord]:
+    """SSH is how people find out why agents are silent, so it must do without them."""
+    try:
+        return {host.worker: host for host in read_hosts(session.store(site.location), intent.name)}
+    except (errors.TpuctlError, BadRecord):
+        return {}
+
+
+def _seat(server: Server, index: int, heard: HostRecord | None, *, guessed: bool = False) -> Seat:
+    instance = server.name if server.kind == "instance" else heard.instance if heard else ""
+    return Seat(server, index, heard.ssh_port if heard else SSH_PORT, instance, guessed)
+
+
+def _group_seats(
+    servers: Sequence[Server], heard: Mapping[int, HostRecord], count: int
+) -> dict[int, Seat]:
+    unclaimed = {vm.name: vm for vm in sorted(servers, key=lambda vm: vm.name) if vm.hosts}
+    seats = {
+        worker: _seat(unclaimed.pop(host.instance), 0, host)
+        for worker, host in heard.items()
+        if host.instance in unclaimed
+    }
+    # A worker whose VM is known, and gone, must not be given another's.
+    free = (n for n in range(count) if n not in heard or not heard[n].instance)
+    rest = zip(free, unclaimed.values(), strict=False)
+    return seats | {n: _seat(vm, 0, None, guessed=True) for n, vm in rest}
+
+
+def _lacking(record: ClusterRecord, part: Part) -> errors.NoCluster:
+    name, noun = record.name, "TPU" if part == "tpu" else "controller"
+    if record.tombstone:
+        cause = f"It has ended: {record.tombstone.reason.rstrip('.')}."
+        remedy = "Make another with `tpuctl up`."
+    elif record.wish(part):
+        cause = (part == "tpu" and record.lost) or "It is not up yet."
+        remedy = f"`tpuctl status -n {name}` shows how far it is."
+    else:
+        cause = (part == "tpu" and record.lost) or "It was not asked for, or has been deleted."
+        remedy = f"Add one with `tpuctl create-{part} -n {name}`."
+    return errors.NoCluster(f"Cluster {name} has no {noun}.", cause=cause, remedy=remedy)

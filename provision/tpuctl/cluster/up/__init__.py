@@ -1,0 +1,1 @@
+"""`up`: plan a cluster, choose its zone, and create it."""

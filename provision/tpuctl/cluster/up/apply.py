@@ -1,0 +1,284 @@
+"""`up`: carry out a blueprint, and take back what it began if it fails."""
+
+import contextlib
+from dataclasses import replace
+
+from tpuctl import errors
+from tpuctl.cluster import discovery, quota
+from tpuctl.cluster.discovery import Cache, Site, unreadable
+from tpuctl.cluster.down.teardown import Teardown
+from tpuctl.cluster.limits import await_hearing
+from tpuctl.cluster.reconcile.loop import POLL_SECONDS, Reconciler, Situation
+from tpuctl.cluster.reconcile.progress import Narrator
+from tpuctl.cluster.up.claim import Claim
+from tpuctl.cluster.up.plan import Blueprint
+from tpuctl.config.parse import LimitChange, powerless
+from tpuctl.events import Event, OnEvent
+from tpuctl.protocol.cluster import PARTS, ClusterRecord, Part, Wish
+from tpuctl.protocol.codec import BadRecord
+from tpuctl.protocol.limits import read_activity
+from tpuctl.protocol.notify import Notifier
+from tpuctl.protocol.run_store import RunBook
+from tpuctl.resources import bucket, release
+from tpuctl.session import Session
+from tpuctl.ssh.identity import keys_for_new_machines
+
+_BUSY_SECONDS = 15 * 60.0
+
+
+class Launch:
+    def __init__(
+        self, session: Session, blueprint: Blueprint, on_event: OnEvent, claim: Claim | None = None
+    ) -> None:
+        """With a `claim`, this is one of several launches, each in a region of its own."""
+        self._session, self._plan, self._on_event = session, blueprint, on_event
+        self._claim = claim
+        self._store = session.store(blueprint.location)
+        self._reconciler = Reconciler(session.cloud, self._store, session.clock)
+        self._recorded = self._all_undone = False
+        self._overtaken_parts: tuple[Part, ...] | None = None
+        self._looked_for_rivals = not blueprint.new
+        self._busy_since: dict[str, float] = {}
+
+    def run(self) -> ClusterRecord:
+        if self._plan.leftovers:
+            teardown = Teardown(self._session, self._on_event)
+            teardown.run(self._plan.leftovers, PARTS, reason="it had ended", keep_bucket=True)
+        try:
+            self._prepare_bucket()
+            record = self._converge()
+        except BadRecord as error:
+            raise unreadable(error) from error
+        except KeyboardInterrupt:
+            self._roll_back("`up` was interrupted", "Interrupted.")
+            raise errors.Interrupted(
+                "Interrupted.",
+                cause="",
+                remedy=""
+                if self._plan.new and self._all_undone
+                else "`tpuctl status` shows what is still up.",
+            ) from None
+        except Exception as error:
+            if self._claim and self._claim.park(error, self._plan, self._reconciler):
+                raise
+            said = f"{error.problem} {error.cause}" if isinstance(error, errors.TpuctlError) else ""
+            self._roll_back(f"`up` failed: {said or repr(error)}", said or repr(error))
+            raise
+        finally:
+            self._reconciler.lease.release()
+        self._welcome(record)
+        return record
+
+    def _prepare_bucket(self) -> None:
+        cloud, record, location = self._session.cloud, self._plan.record, self._plan.location
+        Cache(self._session).remember(record.name, record.owner, location)
+        if self._plan.creates_bucket:
+            self._on_event(Event("bucket", f"creating {location.url()}"))
+            bucket.create(cloud, location, record)
+        if self._plan.fresh:
+            try:
+                bucket.grant(cloud, location, record.service_account)
+            except errors.PermissionDenied:
+                if bucket.is_own(location):
+                    raise
+                warning = (
+                    f"You may not change who can use {location.bucket}. The hosts will report in "
+                    f"only if {record.service_account} has {bucket.HOST_ROLE} on it."
+                )
+                self._on_event(Event("bucket", warning, "warning"))
+        self._on_event(Event("bucket", f"{location.url()} is ready ({record.region})", "done"))
+
+    def _converge(self) -> ClusterRecord:
+        reconciler, clock = self._reconciler, self._session.clock
+        narrator = Narrator(reconciler, self._on_event)
+        staged = "vm" not in self._plan.parts
+        while True:
+            if self._claim and self._claim.location != self._plan.location:
+                self._claim.require_standing()
+            situation = reconciler.step(
+                self._amend, may_create=lambda _: True, before_create=self._yield_to_rival
+            )
+            if situation:
+                self._recorded = True
+                narrator.warn(situation)
+                record = self._require_alive(situation)
+                narrator.tell(situation)
+                # After the creates have left: the VM takes longer to boot than this to upload.
+                if not staged:
+                    with contextlib.suppress(errors.Unavailable):
+                        release.stage(self._store, record.id)
+                        staged = True
+                if staged and self._arrived(record, situation):
+                    return record
+            for trouble in reconciler.troubles.values():
+                if trouble.hopeless(clock.time()):
+                    raise trouble.error
+            clock.sleep(situation.pause if situation else POLL_SECONDS)
+
+    def _amend(self, stored: ClusterRecord | None) -> ClusterRecord | None:
+        plan = self._plan
+        if stored and stored.id == plan.record.id and (self._recorded or plan.new):
+            return stored
+        if self._recorded:
+            return None
+        free = stored is None or (stored.tombstone and not stored.intents)
+        if self._claim and self._claim.location == plan.location:
+            free = self._claim.yields_to_us(stored)
+        if plan.new and free:
+            first_run = max(RunBook(self._store).numbers(), default=0) + 1
+            now = self._session.clock.time()
+            wishes = tuple(map(self._from_now, plan.record.wishes))
+            record = replace(plan.record, first_run=first_run, created_at=now, wishes=wishes)
+            keys = keys_for_new_machines(self._session.settings.home, record.owner)
+            return self._with_settings(replace(record, ssh_keys=keys))
+        if stored is None or stored.id != plan.record.id:
+            raise self._rival()
+        if stored.tombstone:
+            return stored
+        for wish in plan.record.wishes:
+            present = stored.wish(wish.part)
+            if present and (present.machine, present.capacity) != (wish.machine, wish.capacity):
+                raise self._rival()
+            intent = stored.intent(wish.part)
+            arrived = intent and intent.reported and wish.part not in plan.broken
+            if wish.part in plan.joined:
+                stored = (
+                    stored.with_wish(self._from_now(present)) if present and plan.wait else stored
+                )
+            elif wish.part in plan.parts and not (present and arrived):
+                established = wish.established and present is not None
+                again = replace(present or wish, established=established, strikes=0)
+                stored = stored.without(wish.part).with_wish(self._from_now(again))
+        return self._with_settings(stored)
+
+    def _from_now(self, wish: Wish) -> Wish:
+        plan = self._plan
+        until = self._session.clock.time() + plan.wait if plan.wait else 0.0
+        if wish.part in plan.joined:
+            return replace(wish, wait_until=max(until, wish.wait_until))
+        detached = plan.detach and wish.part == "tpu"
+        return replace(wish, wait=max(wish.wait, plan.wait), wait_until=until, detached=detached)
+
+    def _with_settings(self, record: ClusterRecord) -> ClusterRecord:
+        limits = self._plan.limits.applied(record.limits, self._session.clock.time())
+        return replace(record, limits=limits, notify=self._plan.notify or record.notify)
+
+    def _welcome(self, record: ClusterRecord) -> None:
+        if not record.can_delete_itself and record.limits.idle:
+            refusal = powerless(record)
+            warning = (
+                "THE IDLE LIMIT WILL NOT WORK: this cluster bills until you take it down. "
+                f"{refusal.cause} {refusal.remedy}"
+            )
+            self._on_event(Event("limits", warning, "warning"))
+        if not self._plan.new and self._plan.limits != LimitChange():
+            await_hearing(self._session, self._store, record, self._on_event)
+        if not all(wish.established for wish in record.wishes):
+            return
+        with contextlib.suppress(errors.TpuctlError):
+            if failure := Notifier(self._store, self._session.clock).ready(record):
+                self._on_event(Event("cluster", failure, "warning"))
+
+    def _yield_to_rival(self, record: ClusterRecord) -> None:
+        """Each `up` writes its claim before it looks, so of two, at least one sees the other."""
+        if not self._looked_for_rivals:
+            surveyed = discovery.survey(self._session, record.name, thorough=False)
+            if not isinstance(surveyed.gaps.get("storage"), errors.PermissionDenied):
+                surveyed.require_complete()
+            others = (site for site in surveyed.sites if site.location != self._plan.location)
+            if any(site.live and not (site.record and site.record.parked) for site in others):
+                raise self._rival()
+            self._looked_for_rivals = True
+
+    def _require_alive(self, situation: Situation) -> ClusterRecord:
+        record = situation.record
+        if record is None or record.id != self._plan.record.id or record.tombstone:
+            why = record.tombstone.reason if record and record.tombstone else "its record is gone"
+            self._overtaken_parts = PARTS
+            raise self._overtaken(f"It ended: {why}.")
+        for part in self._plan.parts:
+            if record.wish(part) is None:
+                self._overtaken_parts = ()
+                raise self._overtaken(record.lost or f"Someone deleted its {part.upper()}.")
+        for part, failure in situation.failures.items():
+            # No roll-back follows for a part that a run still waits for, so see its last try gone.
+            if part in self._plan.fresh or (part in self._plan.parts and not record.intent(part)):
+                wish = record.wish(part)
+                raise quota.explained(self._session, failure, wish) if wish else failure
+        return record
+
+    def _arrived(self, record: ClusterRecord, situation: Situation) -> bool:
+        now, arrived = self._session.clock.time(), True
+        for part in self._plan.parts:
+            intent = record.intent(part)
+            sighting = situation.sightings.get(intent.name) if intent else None
+            if part == "tpu" and self._plan.detach and not (intent and intent.reported):
+                # The first answer is waited for, since it may be one that no wait would mend.
+                asked = sighting and sighting.seen and sighting.seen.phase != "prepared"
+                arrived &= bool(asked or record.refusals)
+            elif not (
+                intent and intent.reported and not intent.retired and sighting and sighting.seen
+            ):
+                arrived = False
+            elif (seen := sighting.seen).phase != "ready":
+                arrived = False
+                since = self._busy_since.setdefault(intent.name, now)
+                if seen.state in ("STOPPED", "SUSPENDED") or now > since + _BUSY_SECONDS:
+                    raise errors.Conflict(
+                        f"{intent.name} is {seen.state}.",
+                        cause="`up` never replaces what may still hold your files.",
+                        remedy=f"Start it with gcloud, or `tpuctl delete-{part}` and `up` again.",
+                    )
+        return arrived
+
+    def _roll_back(self, reason: str, said: str) -> None:
+        plan, record = self._plan, self._reconciler.last_known
+        if not (plan.fresh or self._overtaken_parts is not None):
+            return
+        if not (record or plan.creates_bucket):
+            return
+        if record and record.id != plan.record.id:
+            record = None
+        parts, self._all_undone = (*plan.fresh, *(self._overtaken_parts or ())), True
+        if record and "tpu" in parts and not self._overtaken_parts and self._in_use(record):
+            parts, self._all_undone = tuple(part for part in parts if part != "tpu"), False
+            warning = "A run has begun on the TPU, so it stays, and bills until `down`."
+            self._on_event(Event("tpu", warning, "warning"))
+        self._on_event(Event("cluster", "Removing what this `up` began.", "note"))
+        site = Site(plan.record.name, plan.record.owner, plan.location, record)
+        found_there = not (plan.creates_bucket or (plan.new and plan.location.prefix))
+        try:
+            Teardown(self._session, self._on_event).run(
+                [site], parts, reason=reason, keep_bucket=found_there, reconciler=self._reconciler
+            )
+        except errors.StillBilling as stuck:
+            twice = stuck.cause == said
+            stuck.cause = (
+                "The clean-up was interrupted."
+                if twice
+                else f"{said}\nThen the clean-up failed too. {stuck.cause}"
+            )
+            raise
+
+    def _in_use(self, record: ClusterRecord) -> bool:
+        wish = record.wish("tpu")
+        try:
+            return bool(
+                wish and wish.established and read_activity(self._store, record.first_run).busy
+            )
+        except (errors.TpuctlError, BadRecord):
+            return False
+
+    def _rival(self) -> errors.Conflict:
+        return errors.Conflict(
+            f"Another command changed cluster {self._plan.record.name} just now.",
+            cause="This `up` stepped back, so that there are never two slices under one name.",
+            remedy="See `tpuctl status`, and run `up` again if need be.",
+        )
+
+    def _overtaken(self, cause: str) -> errors.NoCluster:
+        return errors.NoCluster(
+            f"Cluster {self._plan.record.name} was taken down while it was coming up.",
+            cause=cause,
+            remedy="Run `tpuctl up` again if you still want it.",
+        )

@@ -1,0 +1,143 @@
+"""Where a slice may go, given the options, a grant, its disks and the buckets that there are."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from tpuctl import errors
+from tpuctl.catalog import prices
+from tpuctl.catalog.sizes import FLEX_START_ZONES, Size, region_of
+from tpuctl.cloud.values import Disk
+from tpuctl.cluster.up.zones import ComputeOffers, Offers, Placement, place_slice
+from tpuctl.config import grants
+from tpuctl.config.options import UpOptions
+from tpuctl.config.parse import DiskOption
+from tpuctl.protocol.cluster import Rate
+from tpuctl.session import Session
+
+
+def required_size(options: UpOptions) -> Size:
+    if options.slice.size is None:
+        raise errors.BadInput(
+            "Which size of TPU?",
+            cause="There is no default, since the sizes differ a thousandfold in price.",
+            remedy="Add --size, as in --size v2-8. `tpuctl sizes` lists them.",
+        )
+    return options.slice.size
+
+
+def rate(options: UpOptions, zone: str) -> Rate:
+    if zone in _free_zones(options):
+        return Rate(zone, 0.0, "free under your grant")
+    capacity = options.slice.capacity or "on-demand"
+    price = prices.slice_price(required_size(options), region_of(zone), capacity)
+    return Rate(zone, price.hourly, price.note)
+
+
+def site_slice(session: Session, options: UpOptions, hints: Sequence[str] = ()) -> Placement:
+    """`hints` are the regions where the cluster has data, best first."""
+    size, asked = required_size(options), options.slice
+    options, notes = _at_disks(session, options)
+    options = with_default_place(session, _within_grant(options, hints), hints)
+    if asked.capacity == "reserved" and not (
+        options.zones or (options.region and not asked.reservation)
+    ):
+        raise errors.BadInput(
+            "Where is the reservation?",
+            cause="A reservation belongs to one zone, and none was given.",
+            remedy="Add --zone.",
+        )
+    api: Offers = (
+        session.cloud.tpu if asked.api_for(size) == "tpu" else ComputeOffers(session.cloud, size)
+    )
+    if asked.capacity == "flex-start":
+        size = replace(size, zones=FLEX_START_ZONES[size.generation])
+    placement = place_slice(
+        api,
+        size,
+        zones=sorted(options.zones, key=lambda zone: region_of(zone) not in hints),
+        region=options.region,
+        exact=options.exact_zone,
+        # Zones share a wait in the queue, so they must all be known beforehand.
+        at_once=asked.queues(size),
+        price=lambda zone: rate(options, zone).hourly,
+    )
+    _require_covered(options, placement.zones)
+    return replace(placement, warnings=(*notes, *placement.warnings))
+
+
+def with_default_place(session: Session, options: UpOptions, hints: Sequence[str]) -> UpOptions:
+    zone = session.settings.gcloud("compute", "zone")
+    if options.zones or options.region:
+        return options
+    if zone:
+        return replace(options, zones=(zone,), region=region_of(zone))
+    return options.placed_in(hints[0]) if hints else options
+
+
+def _free_zones(options: UpOptions) -> tuple[str, ...]:
+    size, asked = required_size(options), options.slice
+    valid = [grant for grant in options.grants if grant not in options.lapsed_grants]
+    return grants.free_zones(valid, size, asked.capacity or "on-demand", asked.api_for(size))
+
+
+def _within_grant(options: UpOptions, hints: Sequence[str]) -> UpOptions:
+    if not options.grants or options.slice.paid or options.zones:
+        _require_covered(options, options.zones)
+        return options
+    free = [zone for zone in _free_zones(options) if options.region in (None, region_of(zone))]
+    if not free:
+        raise _outside(options, [options.region] if options.region else [])
+    return replace(options, zones=tuple([z for z in free if region_of(z) in hints] or free))
+
+
+def _require_covered(options: UpOptions, zones: Sequence[str]) -> None:
+    paying = [zone for zone in zones if zone not in _free_zones(options)]
+    if paying and options.grants and not options.slice.paid:
+        raise _outside(options, paying)
+
+
+def _outside(options: UpOptions, where: Sequence[str]) -> errors.BadInput:
+    capacity = options.slice.capacity or "on-demand"
+    size = required_size(options)
+    return grants.outside(options.grants, size, capacity, options.slice.api_for(size), where)
+
+
+def _at_disks(session: Session, options: UpOptions) -> tuple[UpOptions, tuple[str, ...]]:
+    """A disk is in one zone, and so then is the slice."""
+    if not options.slice.disks:
+        return options, ()
+    zonal = [disk for disk in session.cloud.compute.disks()[0] if not disk.regional]
+    allowed = [
+        d
+        for d in zonal
+        if d.zone in options.zones
+        or (not options.zones and options.region in (None, region_of(d.zone)))
+    ]
+    places = [_zones_of(session, wanted, zonal, allowed) for wanted in options.slice.disks]
+    shared = set.intersection(*places)
+    if len(shared) != 1:
+        raise errors.BadInput(
+            "The data disks do not point to one zone.",
+            cause=f"Disks of those names are in {', '.join(sorted(set.union(*places)))}.",
+            remedy="Use disks of one zone, and name it with --zone.",
+        )
+    zone = shared.pop()
+    notes = (f"The data disk is in {zone}, so no other zone will be tried.",)
+    pinned = replace(options, zones=(zone,), region=region_of(zone), exact_zone=True)
+    return pinned, notes if len(options.zones) != 1 else ()
+
+
+def _zones_of(
+    session: Session, wanted: DiskOption, disks: Sequence[Disk], allowed: Sequence[Disk]
+) -> set[str]:
+    ours = wanted.project in (None, session.cloud.project)
+    named = [d for d in disks if ours and d.name == wanted.name and wanted.zone in (None, d.zone)]
+    if usable := {disk.zone for disk in named if disk in allowed}:
+        return usable
+    raise errors.BadInput(
+        f"The disk {wanted.name} cannot be attached.",
+        cause=f"It is in {named[0].zone}, and a slice can use only the disks of its own zone."
+        if named
+        else f"Project {session.cloud.project} has no such zonal disk.",
+        remedy=f"Use --zone {named[0].zone}." if named else "See `gcloud compute disks list`.",
+    )

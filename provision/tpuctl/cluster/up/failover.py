@@ -1,0 +1,165 @@
+"""`up` across regions. A cluster is in one, so each gets a launch of its own, and a clean-up."""
+
+from dataclasses import replace
+
+from tpuctl import errors, units
+from tpuctl.cluster import quota
+from tpuctl.cluster.reconcile import backoff, failures
+from tpuctl.cluster.up import plan
+from tpuctl.cluster.up.apply import Launch
+from tpuctl.cluster.up.claim import Claim
+from tpuctl.cluster.up.plan import Blueprint
+from tpuctl.config.options import UpOptions
+from tpuctl.config.parse import LimitChange
+from tpuctl.events import Event, OnEvent
+from tpuctl.protocol.cluster import ClusterRecord, Refusal, Wish
+from tpuctl.protocol.store import Location
+from tpuctl.session import Session
+
+Arrival = tuple[ClusterRecord, Location]
+
+_LOOK_SECONDS = 5.0
+
+
+def bring_up(
+    session: Session, options: UpOptions, blueprint: Blueprint, on_event: OnEvent
+) -> Arrival:
+    wish = blueprint.record.wish("tpu")
+    if not (wish and blueprint.elsewhere):
+        return Launch(session, blueprint, on_event).run(), blueprint.location
+    claim = Claim(session, blueprint, on_event)
+    try:
+        arrival = _Tour(session, options, blueprint, wish, claim, on_event).run()
+    except BaseException:
+        claim.release()
+        raise
+    try:
+        claim.release()
+    except errors.StillBilling as stuck:
+        # Only an empty bucket is at stake, and the caller must still be handed the slice.
+        warning = f"{stuck.problem} {stuck.cause} `down` will remove it."
+        on_event(Event("bucket", warning, "warning"))
+    return arrival
+
+
+class _Tour:
+    def __init__(
+        self,
+        session: Session,
+        options: UpOptions,
+        first: Blueprint,
+        wish: Wish,
+        claim: Claim,
+        on_event: OnEvent,
+    ) -> None:
+        self._session, self._first, self._wish, self._on_event = session, first, wish, on_event
+        self._claim, now = claim, session.clock.time()
+        home = replace(options, zones=wish.zones, region=first.record.region, exact_zone=True)
+        self._stops = [home, *first.elsewhere]
+        # Once for all the launches, or each would give --ttl a new start.
+        self._limits = first.limits.applied(first.record.limits, now)
+        self._deadline = now + min(first.wait, self._limits.ttl or first.wait)
+        self._refused: dict[str | None, tuple[Refusal, ...]] = {}
+        """By region, from its latest round."""
+
+    def run(self) -> Arrival:
+        while True:
+            for index, stop in enumerate(self._stops):
+                if arrival := self._visit(stop, *self._terms(self._stops[index:])):
+                    return arrival
+            # Only what time can mend is tried again.
+            self._stops = [
+                s for s in self._stops if any(map(backoff.passes, self._refused[s.region]))
+            ]
+            if not self._stops or self._left <= 0:
+                raise self._failure()
+            if self._first.detach:
+                if arrival := self._visit(self._stops[0], self._left, detach=True):
+                    return arrival
+                raise self._failure()
+            self._pause()
+
+    @property
+    def _left(self) -> float:
+        return self._deadline - self._session.clock.time()
+
+    def _terms(self, to_come: list[UpOptions]) -> tuple[float, bool]:
+        """How long the first of these may wait, and whether the controller is left to do it."""
+        if not self._wish.queue:
+            return 0.0, False
+        share = len(to_come[0].zones) / sum(len(stop.zones) for stop in to_come)
+        return max(1.0, self._left * (1 if self._first.detach else share)), self._first.detach
+
+    def _pause(self) -> None:
+        clock, until = self._session.clock, units.clock_time(self._deadline)
+        self._on_event(Event("tpu", f"pausing, then trying every region again until {until}"))
+        end = clock.time() + min(backoff.ROUND_SECONDS, self._left)
+        while clock.time() < end:
+            clock.sleep(min(_LOOK_SECONDS, end - clock.time()))
+            self._claim.require_standing()
+
+    def _visit(self, stop: UpOptions, wait: float, detach: bool) -> Arrival | None:
+        self._claim.require_standing()
+        blueprint = self._draw(stop, detach) if self._refused else self._first
+        if blueprint is None or blueprint.blocked:
+            if blueprint and blueprint.blocked:
+                self._refused[stop.region] = self._as_refusals(stop, blueprint.blocked)
+            return None
+        record = replace(blueprint.record, limits=self._limits)
+        blueprint = replace(
+            blueprint, record=record, limits=LimitChange(), wait=wait, detach=detach
+        )
+        try:
+            launch = Launch(self._session, blueprint, self._on_event, self._claim)
+            return launch.run(), blueprint.location
+        except (errors.Placement, errors.Unavailable) as error:
+            if not isinstance(error.result, failures.Refused):
+                raise
+            self._refused[stop.region] = error.result.refusals
+            if isinstance(error, errors.GlobalQuotaExceeded):
+                raise self._failure() from error
+            return None
+
+    def _draw(self, stop: UpOptions, detach: bool) -> Blueprint | None:
+        try:
+            blueprint = plan.draw(self._session, stop)
+        except (errors.Placement, errors.Unavailable) as error:
+            unasked = isinstance(error, errors.NotOffered) and not stop.zones
+            self._refused[stop.region] = () if unasked else self._as_refusals(stop, error)
+            return None
+        except (errors.BadInput, errors.SetupError) as error:
+            if type(error) not in (errors.BadInput, errors.SetupError):
+                raise
+            # Such as a subnetwork, or a NAT, that only some regions have.
+            why = f"{error.problem} {error.cause}"
+            lacking = errors.NotOffered("", cause=why, remedy=error.remedy)
+            self._refused[stop.region] = self._as_refusals(stop, lacking)
+            return None
+        if not blueprint.new:
+            raise errors.Conflict(
+                f"Another command made cluster {stop.name} just now.",
+                cause="This `up` stepped back, so that there are never two slices under one name.",
+                remedy="See `tpuctl status`.",
+            )
+        record, wish = blueprint.record, blueprint.record.wish("tpu") or self._wish
+        note = f"Trying {stop.region}, where it is {units.dollars(wish.hourly)}/h."
+        self._on_event(Event("cluster", f"Waiting in {stop.region}." if detach else note, "note"))
+        for warning in set(blueprint.warnings) - set(self._first.warnings):
+            self._on_event(Event("cluster", warning, "warning"))
+        # The slice has been refused before, so the controller is made only once there is one.
+        if (controller := record.wish("vm")) and not detach:
+            record = record.with_wish(replace(controller, follows=True))
+        others = (site for site in blueprint.leftovers if site.location != self._claim.location)
+        return replace(blueprint, record=record, leftovers=tuple(others))
+
+    def _as_refusals(self, stop: UpOptions, error: errors.TpuctlError) -> tuple[Refusal, ...]:
+        cause, now = " ".join(error.cause.split()), self._session.clock.time()
+        places = stop.zones or (stop.region or "",)
+        return tuple(
+            Refusal("tpu", z, type(error).__name__, cause, error.remedy, now) for z in places
+        )
+
+    def _failure(self) -> errors.TpuctlError:
+        refused = [refusal for some in self._refused.values() for refusal in some]
+        error = failures.summary(f"a {self._wish.machine}", refused, self._wish)
+        return quota.explained(self._session, error, self._wish)

@@ -1,0 +1,118 @@
+"""Turns the options into the record's wishes."""
+
+import difflib
+from collections.abc import Sequence
+from dataclasses import replace
+
+from tpuctl import errors
+from tpuctl.catalog import prices, runtimes, topology
+from tpuctl.cluster.up import constraints
+from tpuctl.cluster.up.zones import controller_zones, no_such_zone
+from tpuctl.config.options import UpOptions
+from tpuctl.config.parse import LEAST_RUN_SECONDS, MOST_RUN_SECONDS, OFF, QUEUE_SECONDS
+from tpuctl.protocol.cluster import DataDisk, Wish
+from tpuctl.session import Session
+
+CONTROLLER_MACHINE = "e2-small"
+CONTROLLER_IMAGE = "projects/debian-cloud/global/images/family/debian-13"
+_CONTROLLER_GIGABYTES = 2
+_RESERVED_SECONDS = 600.0
+
+
+def of_slice(session: Session, options: UpOptions, zones: Sequence[str]) -> Wish:
+    size, asked = constraints.required_size(options), options.slice
+    first, *rest = (constraints.rate(options, zone) for zone in zones)
+    ttl = options.limits.ttl or OFF
+    lent = asked.run_seconds or max(LEAST_RUN_SECONDS, min(ttl, MOST_RUN_SECONDS))
+    runtime = asked.runtime or runtimes.runtime_for(asked.framework, size, asked.api_for(size))
+    wish = Wish(
+        "tpu",
+        size.name,
+        runtime or size.runtime,
+        size.hosts,
+        tuple(zones),
+        first.hourly,
+        capacity=asked.capacity or "on-demand",
+        price_note=first.note,
+        boot_timeout=options.boot_timeout,
+        api=asked.api_for(size),
+        queue=asked.queues(size),
+        reservation=asked.reservation or "",
+        topology=asked.topology or "",
+        run_seconds=lent if asked.capacity == "flex-start" else 0.0,
+        disks=disks(options, size.hosts),
+        rates=tuple(r for r in rest if (r.hourly, r.note) != (first.hourly, first.note)),
+        wait=asked.wait or _usual_wait(options),
+        detached=options.detach,
+    )
+    runtimes.require_fit(asked.framework, wish)
+    if wish.api == "tpu":
+        if runtime:
+            _require_runtime(session, runtime, zones[0])
+        return wish
+    return replace(
+        wish,
+        image=topology.image(size, asked.runtime),
+        host_type=topology.host_type(size),
+        topology=asked.topology or topology.usual_topology(size),
+    )
+
+
+def of_controller(session: Session, options: UpOptions, region: str, tpu: Wish | None) -> Wish:
+    everywhere = session.cloud.compute.zones()
+    for zone in set() if tpu else set(options.zones) - set(everywhere):
+        raise no_such_zone(zone)
+    zones = controller_zones(everywhere, region, tpu.zones if tpu else options.zones)
+    machine = options.machines.controller_type or CONTROLLER_MACHINE
+    price = prices.CONTROLLER if machine == CONTROLLER_MACHINE else _priced(session, machine, zones)
+    wish = Wish("vm", machine, CONTROLLER_IMAGE, 1, zones, price.hourly)
+    return replace(wish, price_note=price.note, boot_timeout=options.boot_timeout)
+
+
+def disks(options: UpOptions, hosts: int) -> tuple[DataDisk, ...]:
+    """Writable if one host has it to itself, unless the option says."""
+    return tuple(
+        DataDisk(disk.name, hosts > 1 if disk.read_only is None else disk.read_only)
+        for disk in options.slice.disks
+    )
+
+
+def _usual_wait(options: UpOptions) -> float:
+    asked = options.slice
+    if asked.queue or asked.capacity == "flex-start":
+        return QUEUE_SECONDS
+    # A reservation passes through the queue too, but has room at once or is mistyped.
+    return _RESERVED_SECONDS if asked.queues(constraints.required_size(options)) else 0.0
+
+
+def _priced(session: Session, machine: str, zones: Sequence[str]) -> prices.Price:
+    looks = (session.cloud.compute.machine_type(zone, machine) for zone in zones)
+    found = next(filter(None, looks), None)
+    if found is None:
+        cause = f"There is no such machine type in {' or '.join(zones)}."
+    elif found.arm or prices.is_tpu_host(machine):
+        cause = "It takes an ordinary x86 type. The TPU's hosts follow from --size."
+    elif found.gigabytes < _CONTROLLER_GIGABYTES:
+        cause = f"It has {found.gigabytes:g} GB of memory, and {_CONTROLLER_GIGABYTES} are needed."
+    else:
+        return prices.controller_price(machine, found.cpus, found.gigabytes)
+    raise errors.BadInput(
+        f"{machine} will not do for the controller VM.",
+        cause=cause,
+        remedy=f"Leave out --machine-type to get an {CONTROLLER_MACHINE}.",
+    )
+
+
+def _require_runtime(session: Session, runtime: str, zone: str) -> None:
+    try:
+        known = session.cloud.tpu.runtimes(zone)
+    except (errors.PermissionDenied, errors.Unavailable):
+        # The create will tell.
+        return
+    if known and runtime not in known:
+        close = difflib.get_close_matches(runtime, known, n=3)
+        raise errors.BadInput(
+            f"There is no runtime version {runtime!r} in {zone}.",
+            cause=f"The nearest are {', '.join(close)}." if close else "Google does not list it.",
+            remedy=f"`gcloud compute tpus tpu-vm versions list --zone {zone}` lists them.",
+        )

@@ -1,0 +1,156 @@
+"""Chooses the regions and the zones. A named zone is binding if it offers the size."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Protocol
+
+from tpuctl.catalog.sizes import FORMER_ZONES, Size, region_of
+from tpuctl.catalog.topology import host_type
+from tpuctl.cloud.project import Cloud
+from tpuctl.errors import BadInput, NotOffered, ZoneHidden
+from tpuctl.parallel import side_by_side
+
+
+class Offers(Protocol):
+    def zones(self) -> list[str]: ...
+    def sizes(self, zone: str) -> set[str]: ...
+
+
+@dataclass(frozen=True)
+class ComputeOffers:
+    """Compute Engine lists machine types, so this answers for one size only."""
+
+    cloud: Cloud
+    size: Size
+
+    def zones(self) -> list[str]:
+        return self._known[0]
+
+    def sizes(self, zone: str) -> set[str]:
+        if zone not in self.zones():
+            raise no_such_zone(zone)
+        return {self.size.name} if zone in self._known[1] else set()
+
+    @cached_property
+    def _known(self) -> tuple[list[str], set[str]]:
+        return self.cloud.compute.zones(), self.cloud.compute.zones_with(host_type(self.size))
+
+
+@dataclass(frozen=True)
+class Placement:
+    zones: tuple[str, ...]
+    """Best first. They may be of several regions."""
+    warnings: tuple[str, ...] = ()
+    unexplored: tuple[str, ...] = ()
+    """More regions, cheapest first, to be asked what they offer only if these zones all fail."""
+
+    @property
+    def region(self) -> str:
+        return region_of(self.zones[0])
+
+
+def place_slice(
+    api: Offers,
+    size: Size,
+    *,
+    zones: Sequence[str],
+    region: str | None,
+    exact: bool,
+    price: Callable[[str], float],
+    at_once: bool = False,
+) -> Placement:
+    """`price` gives the size's in a zone."""
+    if zones:
+        return _in_named_zones(api, size, zones, exact=exact)
+    # Being listed says nothing of stock, so the zones that Google documents come first.
+    everywhere = sorted(
+        api.zones(), key=lambda z: (price(z) > 0, z not in size.zones, price(z), _rank(size, z), z)
+    )
+    if region and region not in map(region_of, everywhere):
+        raise NotOffered(
+            f"There is no {size.name} in region {region}.",
+            cause="Google lists no such region for TPUs. Is it spelled right?",
+            remedy=f"Google documents that size in {', '.join(size.zones)}.",
+        )
+    documented = sorted(size.zones, key=price)
+    best = [z for z in everywhere if not price(z)] + [z for z in documented if z in everywhere]
+    regions = [region] if region else list(dict.fromkeys(map(region_of, best + everywhere)))
+    for index, some in enumerate([regions] if at_once else [[each] for each in regions]):
+        if found := _offering(
+            api, size, [z for r in some for z in everywhere if region_of(z) == r]
+        ):
+            return Placement(found, unexplored=tuple(regions[index + len(some) :]))
+    raise _not_offered(size, f"region {region}" if region else "any zone open to this project")
+
+
+def controller_zones(
+    everywhere: Sequence[str], region: str, near: Sequence[str]
+) -> tuple[str, ...]:
+    """Beside the slice if it can be. It only talks to APIs, so any zone of the region will do."""
+    # AI zones have accelerators but no small machines.
+    usable = [z for z in everywhere if region_of(z) == region and len(z.rpartition("-")[2]) == 1]
+    if not usable:
+        raise BadInput(
+            f"There is no region {region}.",
+            cause="Compute Engine lists no zone in it for this project.",
+            remedy="Check the spelling: `gcloud compute zones list`.",
+        )
+    return tuple(sorted(usable, key=lambda z: (near.index(z) if z in near else len(near), z)))
+
+
+def no_such_zone(zone: str) -> ZoneHidden:
+    return ZoneHidden(
+        f"There is no zone {zone}.",
+        cause="Compute Engine does not list it for this project.",
+        remedy="Check the spelling: `gcloud compute zones list`.",
+    )
+
+
+def _in_named_zones(api: Offers, size: Size, zones: Sequence[str], *, exact: bool) -> Placement:
+    found = _offering(api, size, zones, named=True)
+    lacking = " or ".join(zone for zone in zones if zone not in found)
+    if found:
+        skipped = f"There is no {size.name} in {lacking}, so it will not be tried."
+        return Placement(found, (skipped,) if lacking else ())
+    regions = list(dict.fromkeys(map(region_of, zones)))
+    near = (zone for zone in api.zones() if region_of(zone) in regions)
+    order = sorted(near, key=lambda z: (regions.index(region_of(z)), _rank(size, z), z))
+    nearby = _offering(api, size, order)
+    if exact:
+        hint = f"Leave out --exact-zone to use {nearby[0]}." if nearby else ""
+        raise _not_offered(size, lacking, hint)
+    if not nearby:
+        raise _not_offered(size, f"{lacking}, or elsewhere in {' or '.join(regions)}")
+    moved = (
+        f"There is no {size.name} in {lacking}, so it goes to {nearby[0]}, in the same region. "
+        f"A research grant for {lacking} does not follow it; --exact-zone refuses to move."
+    )
+    return Placement(nearby[:1], (moved,))
+
+
+def _offering(
+    api: Offers, size: Size, zones: Sequence[str], *, named: bool = False
+) -> tuple[str, ...]:
+    def offers(zone: str) -> bool:
+        try:
+            return size.name in api.sizes(zone)
+        except NotOffered as error:
+            # The API answers alike for a typo and for a zone that no longer has TPUs.
+            if named and isinstance(error, ZoneHidden) and zone not in FORMER_ZONES:
+                raise
+            return False
+
+    return tuple(z for z, yes in zip(zones, side_by_side(offers, zones), strict=True) if yes)
+
+
+def _rank(size: Size, zone: str) -> int:
+    return size.zones.index(zone) if zone in size.zones else len(size.zones)
+
+
+def _not_offered(size: Size, where: str, hint: str = "") -> NotOffered:
+    return NotOffered(
+        f"There is no {size.name} in {where}.",
+        cause="Google's API does not list that size there.",
+        remedy=hint or f"Google documents it in {', '.join(size.zones)}. Name one with --zone.",
+    )

@@ -1,0 +1,1 @@
+"""Settings, and the options of `up`, parsed and checked before any call to Google."""

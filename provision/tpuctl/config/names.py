@@ -1,0 +1,37 @@
+"""What a cluster may be called."""
+
+import getpass
+import re
+
+from tpuctl.errors import BadInput
+
+MAX_NAME = 24
+
+
+def cluster_name(text: str | None) -> str | None:
+    if text is not None and not (
+        re.fullmatch(r"[a-z]([-a-z0-9]*[a-z0-9])?", text) and len(text) <= MAX_NAME
+    ):
+        raise BadInput(
+            f"{text!r} cannot be a cluster's name.",
+            cause=f"A name has up to {MAX_NAME} lower-case letters, digits and dashes, "
+            "and starts with a letter.",
+            remedy=f"Try --name {_as_name(text)}.",
+        )
+    return text
+
+
+def login_name() -> str:
+    try:
+        return getpass.getuser()
+    except (KeyError, OSError):
+        return "user"
+
+
+def default_name() -> str:
+    return _as_name(login_name())
+
+
+def _as_name(text: str) -> str:
+    name = re.sub(r"[^a-z0-9]+", "-", text.lower()).lstrip("-0123456789")
+    return name[:MAX_NAME].rstrip("-") or "tpu"

@@ -1,0 +1,1 @@
+"""Turns a job file, a script, a notebook or a command into a job."""

@@ -1,0 +1,202 @@
+"""Packs a job's folders into one archive. The same files always give the same name."""
+
+import contextlib
+import gzip
+import hashlib
+import io
+import os
+import posixpath
+import re
+import tarfile
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path, PurePosixPath
+from typing import BinaryIO
+
+from tpuctl import units
+from tpuctl.assets import JOBS
+from tpuctl.errors import BadInput
+from tpuctl.jobspec.ignore import RUNS_FOLDER, Rules
+from tpuctl.jobspec.requirements import mentions
+
+__all__ = ["MAX_BYTES", "RUNS_FOLDER", "Bundle"]
+
+MAX_BYTES = 250_000_000
+
+
+@dataclass(frozen=True)
+class Member:
+    source: Path | bytes
+    digest: str
+    mode: int = 0o644
+    link: str | None = None
+
+
+@dataclass(frozen=True)
+class Bundle:
+    members: Mapping[str, Member]
+    size: int
+
+    @classmethod
+    def of(
+        cls, folders: Mapping[str, Path], extra_files: Mapping[str, bytes] | None = None
+    ) -> "Bundle":
+        """An extra file takes the place of a folder's file of the same name."""
+        extra = extra_files or {}
+        try:
+            found = {name: at for name, at in _gather(folders).items() if name not in extra}
+            sizes = {name: _size(*at) for name, at in found.items()}
+            sizes |= {name: len(content) for name, content in extra.items()}
+            _check_size(sizes)
+            members = {
+                name: _member(*found[name]) if name in found else _extra_member(extra[name])
+                for name in sorted(sizes)
+            }
+        except (OSError, UnicodeError) as error:
+            raise BadInput(
+                "Cannot pack the job's files.",
+                cause=f"{error}.",
+                remedy="Mend the file, or list it in .tpuctlignore.",
+            ) from error
+        return cls(members, sum(sizes.values()))
+
+    @property
+    def digest(self) -> str:
+        return self._digest("", list(self.members))
+
+    def setup_key(self, setup: str) -> str:
+        """Changes with the setup text, what it names, and what named requirements name."""
+        words = re.findall(r"[\w./-]+", setup)
+        words += (a or b for a, b in re.findall(r"""'([^']+)'|"([^"]+)\"""", setup))
+        named = list(dict.fromkeys(map(posixpath.normpath, words)))
+        for name in named:
+            member = self.members.get(name)
+            if member and member.link:
+                more = [posixpath.normpath(posixpath.join(posixpath.dirname(name), member.link))]
+            elif member and name.endswith((".txt", ".in")):
+                source = member.source
+                more = mentions(name, source if isinstance(source, bytes) else source.read_bytes())
+            else:
+                continue
+            named += [other for other in more if other not in named]
+        places = set(map(PurePosixPath, named))
+        paths = {name: PurePosixPath(name) for name in self.members}
+        return self._digest(setup, [n for n, p in paths.items() if places & {p, *p.parents}])
+
+    def write(self, file: Path) -> None:
+        with (
+            gzip.GzipFile(file, "wb", compresslevel=3, mtime=0) as packed,
+            tarfile.open(fileobj=packed, mode="w") as archive,
+        ):
+            for name, member in self.members.items():
+                entry = tarfile.TarInfo(name)
+                entry.mode = member.mode
+                if member.link is not None:
+                    entry.type, entry.linkname = tarfile.SYMTYPE, member.link
+                    archive.addfile(entry)
+                    continue
+                if isinstance(member.source, bytes):
+                    entry.size = len(member.source)
+                    archive.addfile(entry, io.BytesIO(member.source))
+                    continue
+                with _unchanged(member.source, member.digest) as content:
+                    status = os.fstat(content.fileno())
+                    entry.size, entry.mtime = status.st_size, int(status.st_mtime)
+                    archive.addfile(entry, content)
+
+    def _digest(self, text: str, names: Sequence[str]) -> str:
+        facts = [(n, self.members[n].digest, self.members[n].mode) for n in names]
+        return hashlib.sha256(ascii((text, facts)).encode()).hexdigest()[:24]
+
+
+def _gather(folders: Mapping[str, Path]) -> dict[str, tuple[Path, Path]]:
+    """Each file and the folder that it came from, by its name in the archive."""
+    found: dict[str, tuple[Path, Path]] = {}
+    for place, folder in folders.items():
+        for path in _walk(folder, Rules.above(folder)):
+            name = PurePosixPath(place, path.relative_to(folder))
+            rival = folders.get(name.parts[0])
+            if not place and rival and rival.resolve() != (folder / name.parts[0]).resolve():
+                raise BadInput(
+                    "Cannot pack the job's files.",
+                    cause=f"{rival} and {folder / name.parts[0]} would both be {name.parts[0]}.",
+                    remedy="Rename one, or list the second in .tpuctlignore.",
+                )
+            # A link to an included folder gives way to the folder itself.
+            if place or not rival:
+                found[name.as_posix()] = (path, folder)
+    return found
+
+
+def _walk(folder: Path, above: Rules) -> Iterator[Path]:
+    rules = above.entering(folder)
+    for path in folder.iterdir():
+        if rules.leave_out(path):
+            continue
+        if path.is_dir() and not path.is_symlink():
+            yield from _walk(path, rules)
+        elif path.is_file() or path.is_dir():
+            yield path
+
+
+@contextlib.contextmanager
+def _unchanged(source: Path, digest: str) -> Iterator[BinaryIO]:
+    """Other content under the old digest would be run again whenever that digest came back."""
+    changed = BadInput(
+        "Cannot pack the job's files.",
+        cause=f"{source} changed while they were being packed.",
+        remedy="Try again. If a program keeps writing it, list it in .tpuctlignore.",
+    )
+    if not source.is_file():
+        raise changed
+    with source.open("rb") as content:
+        yield content
+        content.seek(0)
+        if hashlib.file_digest(content, "sha256").hexdigest() != digest:
+            raise changed
+
+
+def _size(path: Path, root: Path) -> int:
+    if not path.is_symlink():
+        return path.stat().st_size
+    if path.resolve().is_relative_to(root.resolve()):
+        return 0
+    # Some installers make each of tpuctl's own files a link into their cache.
+    if path.is_relative_to(JOBS) and path.is_file():
+        return path.stat().st_size
+    # To follow it would ship whatever a cloned repository cares to point at, such as a key.
+    raise BadInput(
+        "Cannot pack the job's files.",
+        cause=f"{path} is a link to {path.resolve()}, outside the job.",
+        remedy="List the link in .tpuctlignore. If the job needs what it points at, copy that "
+        "in, or name its folder under `include`.",
+    )
+
+
+def _member(path: Path, root: Path) -> Member:
+    if path.is_symlink() and path.resolve().is_relative_to(root.resolve()):
+        link = os.path.relpath(path.resolve(), path.parent.resolve())
+        return Member(path, link, link=link)
+    with path.open("rb") as content:
+        digest = hashlib.file_digest(content, "sha256").hexdigest()
+    return Member(path, digest, mode=path.stat().st_mode & 0o755 | 0o400)
+
+
+def _extra_member(content: bytes) -> Member:
+    is_program = content.startswith((b"#!", b"\x7fELF"))
+    return Member(content, hashlib.sha256(content).hexdigest(), 0o755 if is_program else 0o644)
+
+
+def _check_size(sizes: Mapping[str, int]) -> None:
+    if (total := sum(sizes.values())) > MAX_BYTES:
+        # A data set is many small files, none of which would stand out.
+        folders: Counter[str] = Counter()
+        for name, size in sizes.items():
+            folders[name.partition("/")[0] + "/"] += size if "/" in name else 0
+        biggest = Counter(sizes).most_common(5) + (+folders).most_common(2)
+        raise BadInput(
+            f"The job's files come to {units.size(total)}; the limit is {units.size(MAX_BYTES)}.",
+            cause=f"The biggest: {', '.join(f'{n} ({units.size(s)})' for n, s in biggest)}.",
+            remedy="List what the job does not need in .tpuctlignore, and keep data in a bucket.",
+        )

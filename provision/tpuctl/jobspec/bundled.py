@@ -1,0 +1,57 @@
+"""The jobs that come with tpuctl, and their own help."""
+
+import os
+import shlex
+import subprocess
+import sys
+from dataclasses import dataclass
+
+from tpuctl.assets import JOBS
+from tpuctl.config.settings import nearest
+from tpuctl.errors import BadInput, TpuctlError
+from tpuctl.jobspec.job import Job, bundled_names, resolve
+
+
+@dataclass(frozen=True)
+class BundledJob:
+    name: str
+    data: str
+    description: str
+
+
+def describe(name: str) -> BundledJob:
+    job = _job(name)
+    return BundledJob(name, job.data, job.description)
+
+
+def help_of(name: str) -> str:
+    """From the script itself, which loads no training framework until it has read its flags."""
+    script = next(word for word in shlex.split(_job(name).command) if word.endswith(".py"))
+    path = os.pathsep.join(filter(None, (str(JOBS), os.environ.get("PYTHONPATH"))))
+    asked = subprocess.run(
+        [sys.executable, "-B", script, "--help"],
+        cwd=JOBS / name,
+        env={**os.environ, "PYTHONPATH": path, "PYTHONUTF8": "1"},
+        stdin=subprocess.DEVNULL,
+        capture_output=True,
+        encoding="utf-8",
+        check=False,
+    )
+    if asked.returncode:
+        raise TpuctlError(
+            f"Could not get the help of {name}.",
+            cause=asked.stderr.strip().rpartition("\n")[2],
+            remedy="Install tpuctl again.",
+        )
+    return asked.stdout
+
+
+def _job(name: str) -> Job:
+    if name not in (names := bundled_names()):
+        close = nearest(name, names)
+        raise BadInput(
+            f"There is no bundled job {name!r}.",
+            cause=f"They are: {', '.join(names)}.",
+            remedy=f"Did you mean {close}?" if close else "`tpuctl jobs` describes them.",
+        )
+    return resolve(JOBS / name, (), JOBS)

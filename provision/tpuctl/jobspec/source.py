@@ -1,0 +1,146 @@
+"""Reads a script or notebook as lines of code, to learn what it needs without running it."""
+
+import json
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from tpuctl.config.settings import decode_text
+from tpuctl.errors import BadInput
+from tpuctl.protocol.runs import Framework
+
+_MOST_MODULES = 200
+_MOST_BYTES = 2_000_000
+_TOKEN = re.compile(
+    r"""(?P<prose>^[ \t]*[rR]?(?P<fence>"{3}|'{3})[\s\S]*?(?P=fence)|(?<![$\{])\#.*)"""
+    r"""|"{3}[\s\S]*?"{3}|'{3}[\s\S]*?'{3}|"(?:\\.|[^"\\\n])*"|'(?:\\.|[^'\\\n])*'""",
+    re.MULTILINE,
+)
+_IMPORT = re.compile(r"(?:^|;)\s*(?:from\s+([\w.]+)\s+import\b([^;]*)|import\s+([^;]+))")
+_PROSE_CELLS = ("%%markdown", "%%html", "%%latex")
+
+
+@dataclass(frozen=True)
+class Line:
+    place: str
+    """Such as "a.ipynb, cell 3, line 2"."""
+    code: str
+    """Without comments and docstrings."""
+
+
+@dataclass(frozen=True)
+class Source:
+    lines: tuple[Line, ...] = ()
+    """Its own, and those of the modules beside it that it imports."""
+    imports: frozenset[str] = frozenset()
+    """The packages that it cannot do without: not its own, nor those that it only tries."""
+
+    @classmethod
+    def of(cls, file: Path, root: Path) -> "Source":
+        files, imports = [file], set[str]()
+        lines: list[Line] = []
+        for each in files:
+            own = list(_lines(each, each.relative_to(root).as_posix()))
+            lines += own
+            for module in _imported(own):
+                folder = each.parent if module.startswith(".") else file.parent
+                local = _modules(folder, module) or _modules(root, module)
+                files += [f for f in local if f not in files and len(files) < _MOST_MODULES]
+                imports.update([] if local else [module.partition(".")[0]])
+        return cls(tuple(lines), frozenset(imports - {""}))
+
+    def has(self, pattern: str) -> bool:
+        return any(re.search(pattern, line.code) for line in self.lines)
+
+    @property
+    def framework(self) -> Framework:
+        if self.has(r"\b(import|from)\s.*\btorch_xla\b"):
+            return "torch"
+        return "tensorflow" if self.has(r"\b(TPUStrategy|TPUClusterResolver)\b") else "jax"
+
+
+def read_notebook(file: Path) -> dict[str, Any]:
+    def broken(cause: str, remedy: str = "Open it in Jupyter and save it again.") -> BadInput:
+        return BadInput(f"Cannot run {file} as a notebook.", cause=cause, remedy=remedy)
+
+    try:
+        text = decode_text(file.read_bytes())
+        notebook = json.loads(text)
+    except UnicodeError as error:
+        raise broken("It is not UTF-8 text.") from error
+    except json.JSONDecodeError as error:
+        if re.search(r"(?m)^<{7} ", text):
+            raise broken("It has the marks of a merge conflict.", "Resolve it first.") from error
+        if text.lstrip().startswith("<"):
+            remedy = "Download the notebook itself: Raw on GitHub, File > Download in Colab."
+            raise broken("It is a web page.", remedy) from error
+        if text.startswith("version https://git-lfs"):
+            raise broken("It is a Git LFS pointer.", "Run `git lfs pull`.") from error
+        cause = f"It is not JSON at line {error.lineno}: {error.msg}."
+        raise broken(cause if text.strip() else "It is empty.") from error
+    if not isinstance(notebook, dict) or not isinstance(notebook.get("cells"), list):
+        old = isinstance(notebook, dict) and "worksheets" in notebook
+        raise broken("It is in format 3, and 4 is needed." if old else "It has no list of cells.")
+    for number, cell in enumerate(notebook["cells"], 1):
+        source = cell.get("source") if isinstance(cell, dict) else None
+        parts = source if isinstance(source, list) else [source]
+        if not all(isinstance(part, str) for part in parts):
+            raise broken(f"Cell {number} has no text as its source.")
+        if cell.get("cell_type") not in ("code", "markdown", "raw"):
+            raise broken(f"Cell {number} is not of the type code, markdown or raw.")
+    language = str(_within(notebook, "metadata", "kernelspec", "language") or "python")
+    if not language.lower().startswith("python"):
+        raise broken(f"It is in {language}.", "Only Python runs this way; write a job.yaml.")
+    return notebook
+
+
+def _within(value: Any, *keys: str) -> Any:
+    for key in keys:
+        value = value.get(key) if isinstance(value, dict) else None
+    return value
+
+
+def _lines(file: Path, name: str) -> Iterator[Line]:
+    if file.suffix.lower() != ".ipynb":
+        with file.open("rb") as content:
+            text = content.read(_MOST_BYTES).decode("utf-8-sig", errors="replace")
+        yield from () if "\0" in text else _code(text, name)
+        return
+    for number, cell in enumerate(read_notebook(file)["cells"], 1):
+        text = "".join(cell["source"])
+        if cell["cell_type"] == "code" and not text.lstrip().startswith(_PROSE_CELLS):
+            yield from _code(text, f"{name}, cell {number}")
+
+
+def _code(text: str, place: str) -> Iterator[Line]:
+    text = re.sub(r"\r\n?", "\n", text)
+    bare = _TOKEN.sub(
+        lambda token: "\n" * token[0].count("\n") if token["prose"] else token[0], text
+    )
+    for number, code in enumerate(bare.split("\n"), 1):
+        if code.strip():
+            yield Line(f"{place}, line {number}", code.rstrip())
+
+
+def _imported(lines: Sequence[Line]) -> Iterator[str]:
+    trying: int | None = None
+    for line in lines:
+        depth = len(line.code) - len(line.code.lstrip())
+        if trying is not None and depth > trying:
+            continue
+        trying = depth if line.code.strip() == "try:" else None
+        for base, names, plain in _IMPORT.findall(line.code):
+            yield from [base] if base else []
+            for name in re.findall(r"(?:^|[,(])\s*([\w.]+)", names or plain):
+                yield f"{base}.{name}" if base else name
+
+
+def _modules(folder: Path, module: str) -> list[Path]:
+    """The files that importing it from this folder would run."""
+    found: list[Path] = []
+    for part in filter(None, module.split(".")):
+        folder /= part
+        found += filter(Path.is_file, (folder / "__init__.py", folder.with_suffix(".py")))
+    return found

@@ -1,0 +1,1 @@
+"""Gets a job's data into the bucket."""

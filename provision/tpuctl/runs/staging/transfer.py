@@ -1,0 +1,115 @@
+"""Makes a prefix in a bucket hold some files, in such a way that half a set never looks whole."""
+
+import threading
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+from tpuctl import units
+from tpuctl.cloud.objects import ObjectStore
+from tpuctl.data import manifest
+from tpuctl.errors import BadInput
+from tpuctl.parallel import side_by_side
+from tpuctl.protocol import paths
+from tpuctl.protocol.store import Entry
+from tpuctl.runs.staging.files import LocalFile
+
+
+@dataclass(frozen=True)
+class Transfer:
+    store: ObjectStore
+    prefix: str
+    send: tuple[LocalFile, ...]
+    """What is missing or different."""
+    replaced: tuple[str, ...]
+    strays: tuple[str, ...]
+    """What is there and not here. It stays."""
+    _manifests: tuple[LocalFile, ...]
+    _present: dict[str, Entry]
+
+    @classmethod
+    def of(cls, store: ObjectStore, prefix: str, files: Sequence[LocalFile]) -> "Transfer":
+        present = {entry.path[len(prefix) :]: entry for entry in store.entries(prefix)}
+        same = side_by_side(lambda file: file.equals(present.get(file.name)), files)
+        send = [file for file, there in zip(files, same, strict=True) if not there]
+        replaced = [file.name for file in send if file.name in present]
+        strays = present.keys() - {file.name for file in files} - {paths.UNFINISHED}
+        for name in strays:
+            if changed := [other for other in replaced if _covers(name, other)]:
+                raise BadInput(
+                    f"{store.location.url(prefix + name)} would no longer be true.",
+                    cause=f"{changed[0]} would change, and the folder has no manifest to match.",
+                    remedy="Push under another name, or delete that manifest first.",
+                )
+        manifests = [
+            file
+            for file in files
+            if _is_manifest(file.name) and any(_covers(file.name, other.name) for other in send)
+        ]
+        return cls(
+            store,
+            prefix,
+            tuple(send),
+            tuple(replaced),
+            tuple(sorted(name for name in strays if name and not name.endswith("/"))),
+            tuple(manifests),
+            present,
+        )
+
+    @property
+    def size(self) -> int:
+        return sum(file.size for file in self.send)
+
+    def apply(self, on_progress: Callable[[str], None]) -> None:
+        """A manifest is withdrawn before its shards change, and goes up after them."""
+        store, marker = self.store, self.prefix + paths.UNFINISHED
+        marked = paths.UNFINISHED in self._present
+        if self.send and not marked:
+            store.write(marker, b"An upload by tpuctl has not finished. Run it again.\n")
+        for file in self._manifests:
+            if old := self._present.get(file.name):
+                store.delete(old.path)
+        meter = _Meter(self.send, on_progress)
+
+        def upload(file: LocalFile) -> None:
+            store.upload(self.prefix + file.name, file.path, lambda at: meter.reach(file.name, at))
+
+        try:
+            side_by_side(upload, [file for file in self.send if not _is_manifest(file.name)])
+            side_by_side(upload, self._manifests)
+        finally:
+            meter.closed = True
+        if self.send or marked:
+            store.delete(marker)
+
+
+class _Abandoned(Exception):
+    """Ends the other threads' uploads, which Python would otherwise wait for on its way out."""
+
+
+class _Meter:
+    def __init__(self, files: Sequence[LocalFile], on_progress: Callable[[str], None]) -> None:
+        self.closed, self._on_progress, self._lock = False, on_progress, threading.Lock()
+        self._reached = dict.fromkeys((file.name for file in files), 0)
+        self._total, self._done, self._told = sum(file.size for file in files), 0, -1
+        # A line for every twentieth, but not for every few kilobytes.
+        self._step = max(self._total // 20, 10**7)
+
+    def reach(self, name: str, position: int) -> None:
+        if self.closed:
+            raise _Abandoned
+        with self._lock:
+            self._done += position - self._reached.get(name, position)
+            self._reached[name] = position
+            if (step := self._done // self._step) > self._told:
+                self._told = step
+                files, total = units.count(len(self._reached), "file"), units.size(self._total)
+                so_far = f"{units.size(self._done)} of " if step else ""
+                self._on_progress(f"uploading {files}, {so_far}{total}")
+
+
+def _is_manifest(name: str) -> bool:
+    return name.rpartition("/")[2] == manifest.FILE_NAME
+
+
+def _covers(name: str, other: str) -> bool:
+    return _is_manifest(name) and other.startswith(name.removesuffix(manifest.FILE_NAME))

@@ -1,0 +1,79 @@
+"""Who is acting, in which project, on which clock."""
+
+import random
+import re
+from dataclasses import dataclass
+from pathlib import Path
+
+from tpuctl.cloud.auth import Login, log_in
+from tpuctl.cloud.iam import full_name
+from tpuctl.cloud.impersonation import impersonated
+from tpuctl.cloud.objects import ObjectStore
+from tpuctl.cloud.project import Cloud
+from tpuctl.config.names import login_name
+from tpuctl.config.settings import Settings
+from tpuctl.errors import BadInput, NoProject
+from tpuctl.protocol.clock import Clock
+from tpuctl.protocol.store import Location
+from tpuctl.resources import labels
+
+_ALPHABET = "abcdefhjkmnpqrstuvwxyz23456789"
+
+
+@dataclass(frozen=True)
+class Session:
+    settings: Settings
+    cloud: Cloud
+    clock: Clock
+    owner: str
+    """The person's account as a label's value; the login name when the account is unknown."""
+
+    @classmethod
+    def open(
+        cls,
+        settings: Settings,
+        clock: Clock,
+        project: str | None = None,
+        login: Login | None = None,
+        impersonate: str | None = None,
+    ) -> "Session":
+        endpoints = settings.endpoints
+        login = login or log_in(settings, clock)
+        project = project or settings.project or login.project
+        if not project:
+            raise NoProject(
+                "No Google Cloud project is set.",
+                cause="Neither --project, TPUCTL_PROJECT, tpuctl.toml nor gcloud names one.",
+                remedy="Add --project PROJECT_ID, or run `gcloud config set project PROJECT_ID`.",
+            )
+        if not re.fullmatch(r"[a-z0-9][-a-z0-9.:]*", project):
+            raise BadInput(
+                f"{project!r} is not a project ID.",
+                cause="An ID, unlike a display name, has lower-case letters, digits and dashes.",
+                remedy="`gcloud projects list` shows the IDs.",
+            )
+        if chain := _chain(settings, impersonate, project):
+            login = impersonated(login, chain, project, endpoints.iamcredentials, clock)
+        owner = labels.as_value(login.account or login_name())
+        return cls(settings, Cloud(project, login, endpoints, clock), clock, owner)
+
+    @property
+    def logs_folder(self) -> Path:
+        """Where `down` saves logs, in a folder for each cluster."""
+        return self.settings.home / "logs"
+
+    def store(self, location: Location) -> ObjectStore:
+        return self.cloud.storage.store(location)
+
+
+def _chain(settings: Settings, given: str | None, project: str) -> list[str]:
+    # Like gcloud's project, its service account is one that a rehearsal knows nothing of.
+    usual = None if settings.simulated else settings.gcloud("auth", "impersonate_service_account")
+    named = given or settings.option("impersonate_service_account") or usual or ""
+    names = named if isinstance(named, list) else str(named).split(",")
+    return [full_name(str(name), project) for name in names if str(name).strip()]
+
+
+def token(length: int) -> str:
+    """Not from the global generator, which a training script may have seeded."""
+    return "".join(random.SystemRandom().choices(_ALPHABET, k=length))

@@ -1,0 +1,82 @@
+"""Points tpuctl at the background simulator."""
+
+import os
+from collections.abc import Mapping
+from dataclasses import replace
+from pathlib import Path
+
+from tpuctl.catalog.prices import is_tpu_host
+from tpuctl.config.settings import Settings
+from tpuctl.errors import BadInput, TpuctlError
+from tpuctl.resources import labels
+from tpuctl.sim import control
+
+ACCOUNT = "you@example.com"
+
+
+def folder(settings: Settings) -> Path:
+    return settings.home / "sim"
+
+
+def exports(connection: control.Connection, settings: Settings) -> dict[str, str]:
+    """The variables under which tpuctl and gcloud talk to the simulator and nothing else."""
+    direct = settings.environment.get("no_proxy") or settings.environment.get("NO_PROXY") or ""
+    hosts = dict.fromkeys(filter(None, (*direct.split(","), "127.0.0.1")))
+    return {
+        **connection.environment,
+        "CLOUDSDK_CORE_ACCOUNT": ACCOUNT,
+        "TPUCTL_PROJECT": connection.project,
+        "no_proxy": ",".join(hosts),
+    }
+
+
+def simulated(settings: Settings) -> Settings:
+    """Start the simulator if need be. Its token comes first among credentials, so none is read."""
+    variables = exports(control.start(folder(settings), transient=True), settings)
+    # Google's clients take their proxy settings from the process and nowhere else.
+    os.environ["no_proxy"] = variables["no_proxy"]
+    return replace(settings, environment={**settings.environment, **variables})
+
+
+def start(
+    settings: Settings, latencies: Mapping[str, float], *, parent: int | None = None
+) -> control.Connection:
+    """With a `parent`, it ends when that process does."""
+    return control.start(folder(settings), latencies=latencies, parent=parent)
+
+
+def stop(settings: Settings) -> bool:
+    return control.stop(folder(settings))
+
+
+def running(settings: Settings) -> control.Connection:
+    connection = control.find(folder(settings))
+    if connection is None:
+        raise TpuctlError(
+            "The simulator is not running.",
+            cause="It keeps everything in memory, so there is nothing to show or change.",
+            remedy="Start it with `tpuctl sim start`, or by any command with --sim.",
+        )
+    return connection
+
+
+def preempt(settings: Settings, cluster: str | None, *, notice: float) -> str:
+    """Return the name of the slice that is being taken away."""
+    connection = running(settings)
+    state, nodes = connection.state(), dict[str, str]()
+    hosts = (vm for vm in state["instances"] if is_tpu_host(vm["machineType"].split("/")[-1]))
+    for machine in (*state["nodes"], *hosts):
+        if machine.get("state", machine.get("status")) in ("CREATING", "READY", "RUNNING"):
+            items = machine["metadata"].get("items", ()) if "status" in machine else ()
+            group = next((item["value"] for item in items if item["key"] == "created-by"), "")
+            name = (group or machine["name"]).split("/")[-1]
+            nodes[machine.get("labels", {}).get(labels.CLUSTER, name)] = name
+    chosen = [node for name, node in nodes.items() if cluster in (None, name)]
+    if len(chosen) != 1:
+        raise BadInput(
+            "Which slice should be preempted?" if chosen else "There is no such slice to preempt.",
+            cause=f"These clusters have one: {', '.join(nodes)}." if nodes else "None is up.",
+            remedy="Name its cluster with --name.",
+        )
+    connection.preempt(chosen[0], notice=notice)
+    return chosen[0]

@@ -1,0 +1,213 @@
+"""Inline hosts: the real agent and controller logic, stepped in this process on a virtual clock."""
+
+import io
+import shutil
+import tempfile
+import threading
+from collections import defaultdict
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Literal
+from urllib.parse import urlsplit
+
+from tpuctl.agent.gcp.http import Api, Body, Reply, Span, Unreachable
+from tpuctl.agent.gcp.machines import Deleter
+from tpuctl.agent.gcp.metadata import Metadata
+from tpuctl.agent.gcp.storage import Bucket
+from tpuctl.agent.login.service import Desk
+from tpuctl.agent.loop import Agent
+from tpuctl.cloud.auth import Login, Token
+from tpuctl.cloud.project import Cloud
+from tpuctl.cluster.controller.supervisor import Steward
+from tpuctl.config.settings import Settings
+from tpuctl.events import ignore
+from tpuctl.protocol import paths
+from tpuctl.protocol.endpoints import Endpoints
+from tpuctl.protocol.hosts import CONFIG_KEY
+from tpuctl.session import Session
+from tpuctl.sim.faults import NoReply
+from tpuctl.sim.guest import Guest
+from tpuctl.sim.simulator import Simulator
+from tpuctl.sim.wire import Request
+from tpuctl.simulation.script import ScriptedWorkshop
+from tpuctl.simulation.visitor import Visitor
+
+_METADATA = "metadata.invalid"
+
+
+class VirtualClock:
+    """Time passes only in `sleep`, and whoever sleeps moves the whole world on."""
+
+    def __init__(self, start: float, tick: float) -> None:
+        self._now, self._tick = start, tick
+        self._lock = threading.RLock()
+        self._ticking = False
+        self.on_tick: list[Callable[[], None]] = []
+
+    def time(self) -> float:
+        return self._now
+
+    def sleep(self, seconds: float, /) -> None:
+        with self._lock:
+            # A host that pauses between retries is already inside a tick. It tries again at once.
+            if self._ticking:
+                return
+            end = self._now + seconds
+            while self._now < end:
+                self._now, self._ticking = min(end, self._now + self._tick), True
+                try:
+                    for listener in list(self.on_tick):
+                        listener()
+                finally:
+                    self._ticking = False
+
+
+@dataclass
+class _Program:
+    step: Callable[[], float]
+    due: float = 0.0
+
+
+class InlineHosts:
+    """Implements the simulator's `Hosts`."""
+
+    def __init__(self, clock: VirtualClock, pace: float) -> None:
+        self._clock, self._pace = clock, pace
+        self._programs: dict[Guest, list[_Program]] = {}
+        self._disks: dict[Guest, set[tuple[int, int]]] = defaultdict(set)
+        self._visitors: dict[Guest, Visitor] = {}
+        self._folder = tempfile.TemporaryDirectory(prefix="tpuctl-inline-")
+        self.simulator: Simulator
+        self.broken: set[tuple[str, int]] = set()
+        """The part and worker of machines whose agent never starts."""
+        self.controller_hung = False
+        """While this is set, the controller program does nothing, though its agent lives."""
+
+    def visitor(self, resource: str, worker: int = 0) -> Visitor:
+        """Somebody at that host of a slice, or at the controller VM."""
+        guests = (g for g in self._visitors if (g.resource, g.worker) == (resource, worker))
+        return self._visitors[next(guests)]
+
+    def refusal(self, count: int) -> str | None:
+        return None
+
+    def boot(self, guest: Guest) -> None:
+        if CONFIG_KEY not in guest.attributes:
+            return
+        send = _Wire(self.simulator, guest)
+        metadata = Metadata(send, _METADATA, self._clock)
+        me = metadata.identity()
+        if (me.config.part, me.worker) in self.broken:
+            return
+        endpoints = Endpoints.from_environment(guest.environment)
+        api = Api(send, metadata, self._clock)
+        bucket = Bucket(api, endpoints.storage, me.config.location)
+        on_tpu = me.config.part == "tpu"
+        service = None if on_tpu else _Service(self, bucket, me.config.cluster_id)
+        workshop = ScriptedWorkshop(bucket, self._clock, me.worker, self._disks[guest])
+        if guest not in self._visitors:
+            self._visitors[guest] = Visitor(Path(self._folder.name, guest.name), self._clock)
+        desk = self._visitors[guest].desk(me, bucket)
+        agent = Agent(
+            me,
+            metadata,
+            bucket,
+            Deleter(api, endpoints, me.config),
+            self._clock,
+            rehearsal=True,
+            desk=desk,
+            workshop=workshop if on_tpu else None,
+            service=service,
+        )
+        self._programs[guest] = [_Program(lambda: _step(agent, desk))]
+        if service:
+            login = Login(Token(lambda: metadata.token(fresh=True)), None)
+            cloud = Cloud(me.config.project, login, endpoints, self._clock)
+            session = Session(Settings(guest.environment), cloud, self._clock, "")
+            config = me.config
+            steward = Steward(session, config.location, config.cluster_id, ignore, config.resource)
+            self._programs[guest].append(_Program(lambda: service.run(steward)))
+
+    def halt(self, guest: Guest, *, wipe: bool) -> None:
+        self._programs.pop(guest, None)
+        if wipe:
+            self._disks.pop(guest, None)
+            if self._visitors.pop(guest, None):
+                shutil.rmtree(Path(self._folder.name, guest.name))
+
+    def close(self) -> None:
+        self._programs.clear()
+        self._visitors.clear()
+        self._folder.cleanup()
+
+    def step(self) -> None:
+        for guest, programs in list(self._programs.items()):
+            for program in programs:
+                if guest in self._programs and self._clock.time() >= program.due:
+                    program.due = self._clock.time() + max(self._pace, program.step())
+
+
+def _step(agent: Agent, desk: Desk) -> float:
+    """In turn, what a real host does in three threads."""
+    desk.presence.look()
+    pause = agent.step()
+    desk.keeper.step()
+    return pause
+
+
+@dataclass
+class _Service:
+    """Counts the controller as installed once its wheel is in the bucket."""
+
+    hosts: InlineHosts
+    bucket: Bucket
+    cluster_id: str
+    installed: bool = field(default=False, init=False)
+
+    def state(self) -> tuple[Literal["installing", "ready", "failed"], str]:
+        if not self.installed:
+            staged = self.bucket.entries(paths.release(self.cluster_id))
+            self.installed = any(entry.path.endswith(".whl") for entry in staged)
+        if self.hosts.controller_hung:
+            return "failed", "it has stopped making its rounds"
+        return ("ready" if self.installed else "installing"), ""
+
+    def run(self, steward: Steward) -> float:
+        return steward.step() if self.installed and not self.hosts.controller_hung else 1.0
+
+
+@dataclass(frozen=True)
+class _Wire:
+    """The agent's HTTP, without a socket."""
+
+    simulator: Simulator
+    guest: Guest
+
+    def __call__(self, method: str, url: str, headers: Mapping[str, str], body: Body) -> Reply:
+        parts, sink = urlsplit(url), None
+        if isinstance(body, Span):
+            sink, body = (body, b"") if method == "GET" else (None, b"".join(body))
+        named = {"host": parts.netloc, **{name.lower(): value for name, value in headers.items()}}
+        request = Request(method, f"{parts.path}?{parts.query}".rstrip("?"), named, body)
+        serve = self.guest.metadata if parts.netloc == _METADATA else self.simulator.handle
+        try:
+            response = serve(request)
+        except NoReply as error:
+            raise Unreachable(f"no answer from {parts.netloc}") from error
+        answered = {name.lower(): value for name, value in response.headers.items()}
+        if sink and response.status < 300:
+            sink.fill(io.BytesIO(response.body).read)
+            return Reply(response.status, answered, b"")
+        return Reply(response.status, answered, response.body)
+
+
+def inline_simulator(
+    latencies: Mapping[str, float] | None = None, *, pace: float = 0.5, seed: int | None = None
+) -> tuple[Simulator, InlineHosts, VirtualClock]:
+    """A simulator whose hosts act at most once every `pace` seconds of the returned clock."""
+    clock = VirtualClock(1_800_000_000.0, pace)
+    hosts = InlineHosts(clock, pace)
+    hosts.simulator = Simulator(hosts=hosts, clock=clock.time, latencies=latencies, seed=seed)
+    clock.on_tick += (hosts.simulator.tick, hosts.step)
+    return hosts.simulator, hosts, clock

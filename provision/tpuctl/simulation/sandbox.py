@@ -1,0 +1,67 @@
+"""A simulator and a home of its own, which leave nothing behind."""
+
+import contextlib
+import importlib.util
+import os
+import signal
+import tempfile
+import threading
+import time
+from collections.abc import Callable, Iterator
+from pathlib import Path
+
+from tpuctl.config.settings import Settings
+from tpuctl.errors import TpuctlError
+from tpuctl.protocol import paths
+from tpuctl.sim import control
+from tpuctl.simulation import connect
+
+_TRAINING = ("jax", "keras", "tensorflow", "matplotlib")
+
+
+def require_training() -> None:
+    if missing := [name for name in _TRAINING if importlib.util.find_spec(name) is None]:
+        raise TpuctlError(
+            "The demo trains on this machine, and cannot.",
+            cause=f"It lacks {', '.join(missing)}.",
+            remedy="Install tpuctl's `train` extra: in the checkout, pip install '.[train]'",
+        )
+
+
+@contextlib.contextmanager
+def sandbox(settings: Settings) -> Iterator[Settings]:
+    with tempfile.TemporaryDirectory(prefix="tpuctl-demo-") as scratch:
+        others = {k: v for k, v in settings.environment.items() if not k.startswith("TPUCTL_")}
+        own = Settings({**others, "TPUCTL_HOME": scratch, "TPUCTL_NAME": "demo"}, Path(scratch))
+        try:
+            # Tied to this process, so that it ends even if this one is killed.
+            control.start(connect.folder(own), parent=os.getpid())
+            yield own
+        finally:
+            impatient = signal.signal(signal.SIGINT, signal.SIG_IGN)
+            connect.stop(own)
+            signal.signal(signal.SIGINT, impatient)
+
+
+class CheckpointAlarm:
+    """A real clock that acts once, when a sandbox's first run has a checkpoint in the bucket.
+
+    It acts in a pause of the command that it is given to, so the two never print at once.
+    """
+
+    def __init__(self, settings: Settings, action: Callable[[], None]) -> None:
+        self._simulator = connect.running(settings)
+        self._action: Callable[[], None] | None = action
+
+    def time(self) -> float:
+        return time.time()
+
+    def sleep(self, seconds: float, /) -> None:
+        if self._action and threading.current_thread() is threading.main_thread() and self._due():
+            action, self._action = self._action, None
+            action()
+        time.sleep(seconds)
+
+    def _due(self) -> bool:
+        buckets, prefix = self._simulator.state()["objects"], paths.checkpoint_manifests(1)
+        return any(name.startswith(prefix) for names in buckets.values() for name in names)

@@ -1,0 +1,52 @@
+"""Plays a person at an inline host. The files are real, and the agent's own code saves them."""
+
+import os
+from pathlib import Path
+
+from tpuctl.agent.gcp.metadata import Identity
+from tpuctl.agent.gcp.storage import Bucket
+from tpuctl.agent.login.motd import FILE as BANNER
+from tpuctl.agent.login.motd import Banner
+from tpuctl.agent.login.service import Desk
+from tpuctl.agent.login.sessions import Presence
+from tpuctl.agent.machine import USER, Machine
+from tpuctl.agent.sync.keeper import Keeper
+from tpuctl.protocol.clock import Clock
+
+
+class Visitor:
+    def __init__(self, root: Path, clock: Clock) -> None:
+        self._root, self._clock = root, clock
+        self.logged_in = False
+        self.holds_tpu = False
+        self.work().mkdir(parents=True)
+
+    def desk(self, me: Identity, bucket: Bucket) -> Desk:
+        """For a new boot, which no login or process survives."""
+        self.logged_in = self.holds_tpu = False
+        presence = Presence(self._clock, lambda: self.logged_in, lambda: self.holds_tpu)
+        keeper = Keeper(Machine(self._root, {}), me, bucket, self._clock)
+        return Desk(presence, keeper, Banner(self._root))
+
+    def log_in(self, user: str = USER) -> str:
+        """Return the part of the banner that the agent writes."""
+        self.work(user).mkdir(parents=True, exist_ok=True)
+        self.logged_in = True
+        return (self._root / BANNER).read_text(encoding="utf-8")
+
+    def log_out(self) -> None:
+        self.logged_in = False
+
+    def work(self, user: str = USER) -> Path:
+        return self._root / "home" / user / "work"
+
+    def write(self, name: str, text: str, user: str = USER) -> None:
+        file = self.work(user) / name
+        file.parent.mkdir(parents=True, exist_ok=True)
+        file.write_text(text, encoding="utf-8")
+        os.utime(file, (self._clock.time(),) * 2)
+
+    def texts(self, user: str = USER) -> dict[str, str]:
+        work = self.work(user)
+        files = (path for path in work.rglob("*") if path.is_file())
+        return {f.relative_to(work).as_posix(): f.read_text(encoding="utf-8") for f in files}

@@ -1,0 +1,61 @@
+"""Identity-Aware Proxy. Its protocol is not published, so gcloud carries the connection."""
+
+import re
+import shlex
+import shutil
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from tpuctl.errors import SetupError
+from tpuctl.ssh.target import Program, Unreachable
+
+COMMAND_VARIABLE = "TPUCTL_IAP_COMMAND"
+
+
+@dataclass(frozen=True)
+class Place:
+    project: str
+    zone: str
+    instance: str
+    port: int
+
+
+def program(environment: Mapping[str, str], place: Place, acting_as: str | None) -> Program:
+    # The name comes from the host, and must not pass for an option.
+    if not re.fullmatch(r"[a-z][-a-z0-9]*", instance := place.instance.partition(".")[0]):
+        raise Unreachable(
+            "Cannot open a tunnel through IAP.",
+            cause="It needs the name of the host's VM, which the host has not published.",
+            remedy="Try again once it has booted, or use --internal-ip from inside its network.",
+        )
+    argv = (
+        *_gcloud(environment),
+        *("compute", "start-iap-tunnel", instance, str(place.port), "--listen-on-stdin"),
+        *(f"--project={place.project}", f"--zone={place.zone}", "--verbosity=warning"),
+    )
+    # Its standard input is the connection, so it must never ask a question.
+    more = {"CLOUDSDK_CORE_DISABLE_PROMPTS": "true"}
+    if acting_as:
+        more["CLOUDSDK_AUTH_IMPERSONATE_SERVICE_ACCOUNT"] = acting_as
+    return Program(argv, {**environment, **more})
+
+
+def _gcloud(environment: Mapping[str, str]) -> list[str]:
+    given, path = environment.get(COMMAND_VARIABLE, "").strip(), environment.get("PATH")
+    if found := shutil.which(given or "gcloud", path=path):
+        return [found]
+    try:
+        name, *words = shlex.split(given)
+    except ValueError:
+        name, words = "", []
+    if name and (found := shutil.which(name, path=path)):
+        return [found, *words]
+    raise SetupError(
+        "Cannot open a tunnel through IAP.",
+        cause=f"{COMMAND_VARIABLE} is {given!r}, which is not a program."
+        if given
+        else "It is the way to a host with no external address, and takes gcloud, "
+        "which is not on PATH.",
+        remedy="Install gcloud (https://cloud.google.com/sdk/docs/install) and run "
+        "`gcloud auth login`. From inside the hosts' network, add --internal-ip instead.",
+    )

@@ -1,0 +1,138 @@
+"""Command lines and config for the system's ssh, which knows terminals and which editors use."""
+
+import contextlib
+import os
+import shlex
+import shutil
+import socket
+import subprocess
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from tpuctl.errors import SetupError
+from tpuctl.parallel import aside
+from tpuctl.private import write_privately
+from tpuctl.ssh.target import Gate, Program, Target
+
+_CHUNK_BYTES = 256 * 1024
+
+
+@dataclass(frozen=True)
+class SshCommand:
+    argv: tuple[str, ...]
+    environment: Mapping[str, str] = field(repr=False)
+    """A tunnel through IAP takes its credentials from here."""
+
+    def run(self) -> int:
+        """Run it on this process's terminal, and return its exit code."""
+        with subprocess.Popen(self.argv, env=self.environment) as process:
+            try:
+                code = process.wait()
+            except KeyboardInterrupt:
+                # Asked and not killed, so that it puts the terminal back as it was.
+                process.terminate()
+                process.wait()
+                raise
+        return 128 - code if code < 0 else code
+
+
+@dataclass(frozen=True)
+class Alias:
+    """One host as ssh knows it, whichever machine that is at the moment."""
+
+    name: str
+    folder: Path
+
+    @property
+    def known_hosts(self) -> Path:
+        return self.folder / f"{self.name}.known_hosts"
+
+    def trust(self, host_key: str) -> None:
+        try:
+            write_privately(self.known_hosts, f"{self.name} {host_key}\n".encode())
+        except OSError as error:
+            raise SetupError(
+                f"Cannot write {self.known_hosts}.",
+                cause=f"{error.strerror}.",
+                remedy="Make room, or point TPUCTL_HOME at a folder that you can write to.",
+            ) from error
+
+    def options(self, user: str, key: Path) -> dict[str, str]:
+        return {
+            "User": user,
+            "IdentityFile": _path(key),
+            "IdentitiesOnly": "yes",
+            "PreferredAuthentications": "publickey",
+            "HostKeyAlias": self.name,
+            "UserKnownHostsFile": _path(self.known_hosts),
+            "StrictHostKeyChecking": "yes",
+            "CheckHostIP": "no",
+            "UpdateHostKeys": "no",
+            # A preempted host says no goodbye.
+            "ServerAliveInterval": "15",
+        }
+
+
+def program(environment: Mapping[str, str]) -> str:
+    if found := shutil.which("ssh", path=environment.get("PATH")):
+        return found
+    raise SetupError(
+        "Cannot start a shell.",
+        cause="There is no ssh on PATH.",
+        remedy="Install OpenSSH's client. `tpuctl exec`, `cp` and `forward` work without it.",
+    )
+
+
+def command(
+    environment: Mapping[str, str],
+    options: Mapping[str, str],
+    target: Target,
+    tunnel: Program | None,
+    line: str | None,
+    *,
+    terminal: bool,
+) -> SshCommand:
+    options = {**options, "HostName": target.address, "Port": str(target.port)}
+    # The user's own config is read too, and may hold a command for every host.
+    options |= {"RemoteCommand": "none", "LogLevel": "ERROR"}
+    if tunnel:
+        options["ProxyCommand"] = proxy_command(shlex.join(tunnel.argv))
+    flags = (word for name, value in options.items() for word in ("-o", f"{name}={value}"))
+    host = (options["HostKeyAlias"], line) if line else (options["HostKeyAlias"],)
+    argv = (program(environment), *flags, "-t" if terminal else "-T", *host)
+    return SshCommand(argv, tunnel.environment if tunnel else environment)
+
+
+def block(names: Sequence[str], options: Mapping[str, str]) -> str:
+    lines = (f"    {name} {value}\n" for name, value in options.items())
+    return f"Host {' '.join(names)}\n{''.join(lines)}"
+
+
+def proxy_command(line: str) -> str:
+    return line.replace("%", "%%")
+
+
+def relay(gate: Gate, target: Target) -> None:
+    """Join this process's standard input and output to the host's SSH port, until it closes."""
+    if target.through_iap:
+        tunnel = gate.tunnel(target)
+        SshCommand(tunnel.argv, tunnel.environment).run()
+        return
+    with contextlib.suppress(OSError), socket.create_connection((target.address, target.port)) as s:
+        s.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+
+        def send() -> None:
+            while data := os.read(0, _CHUNK_BYTES):
+                s.sendall(data)
+            s.shutdown(socket.SHUT_WR)
+
+        aside(send)
+        while data := s.recv(_CHUNK_BYTES):
+            while data:
+                data = data[os.write(1, data) :]
+
+
+def _path(path: Path) -> str:
+    escaped = str(path).replace("\\", "\\\\").replace('"', '\\"').replace("%", "%%")
+    return f'"{escaped}"'

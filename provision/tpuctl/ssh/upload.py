@@ -1,0 +1,109 @@
+"""Copies files and folders to a host. Each file gets its name only once it is whole."""
+
+import asyncio
+import contextlib
+import itertools
+import os
+import posixpath
+import stat
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+
+import asyncssh
+
+from tpuctl.errors import BadInput
+from tpuctl.ssh import copying
+from tpuctl.ssh.connect import BROKEN
+from tpuctl.ssh.copying import Tally
+from tpuctl.ssh.target import Target
+
+_TIDY_SECONDS = 3.0
+
+
+@dataclass(frozen=True)
+class _Item:
+    path: Path
+    parts: tuple[bytes, ...]
+    """Where it is inside its source."""
+    mode: int
+
+
+class Upload:
+    def __init__(self, folder: Path, sources: Sequence[str], destination: str) -> None:
+        """The sources are listed here, once, and before any host is touched."""
+        self._destination = copying.on_host(destination)
+        self._into = len(sources) > 1 or destination.endswith("/")
+        try:
+            self._sources = [
+                (os.fsencode(copying.leaf(source)), list(_walk(folder / source, ())))
+                for source in sources
+            ]
+        except OSError as error:
+            raise BadInput(
+                f"Cannot read {error.filename}.",
+                cause=f"{error.strerror}.",
+                remedy="Check the path. One on the hosts starts with a colon, as in :results.",
+            ) from error
+
+    async def __call__(self, sftp: asyncssh.SFTPClient, target: Target, tally: Tally) -> None:
+        base = self._destination
+        try:
+            into = self._into or await sftp.isdir(base)
+            await sftp.makedirs(base if into else posixpath.dirname(base), exist_ok=True)
+        except asyncssh.SFTPError as error:
+            raise copying.refusal(base, error) from error
+        for name, items in self._sources:
+            send = partial(_send, sftp, posixpath.join(base, name) if into else base, tally)
+            # A level at a time, so that a folder is there before what is in it.
+            by_depth = sorted(items, key=lambda item: len(item.parts))
+            for _, level in itertools.groupby(by_depth, lambda item: len(item.parts)):
+                await copying.each(list(level), send)
+
+
+def _walk(path: Path, parts: tuple[bytes, ...]) -> Iterator[_Item]:
+    # A link that was named is followed. One inside a folder is copied as a link.
+    mode = path.stat(follow_symlinks=not parts).st_mode
+    yield _Item(path, parts, mode)
+    if stat.S_ISDIR(mode):
+        for child in sorted(path.iterdir()):
+            yield from _walk(child, (*parts, os.fsencode(child.name)))
+
+
+async def _send(sftp: asyncssh.SFTPClient, root: bytes, tally: Tally, item: _Item) -> None:
+    final = posixpath.join(root, *item.parts)
+    try:
+        if stat.S_ISDIR(item.mode):
+            if not await sftp.isdir(final):
+                await sftp.mkdir(final, asyncssh.SFTPAttrs(permissions=item.mode & 0o777 | 0o700))
+        elif stat.S_ISREG(item.mode) or stat.S_ISLNK(item.mode):
+            size = await _send_file(sftp, item, final)
+            tally.files, tally.bytes = tally.files + 1, tally.bytes + size
+        else:
+            tally.skipped.append(str(item.path))
+    except asyncssh.SFTPError as error:
+        raise copying.refusal(final, error) from error
+    except OSError as error:
+        raise copying.local_refusal(error) if error.filename else error from None
+
+
+async def _send_file(sftp: asyncssh.SFTPClient, item: _Item, final: bytes) -> int:
+    draft, size = posixpath.join(posixpath.dirname(final), copying.draft_name().encode()), 0
+    try:
+        if stat.S_ISLNK(item.mode):
+            await sftp.symlink(os.fsencode(item.path.readlink()), draft)
+        else:
+            with item.path.open("rb") as source:
+                sink = await sftp.open(
+                    draft, "xb", asyncssh.SFTPAttrs(permissions=item.mode & 0o777)
+                )
+                while data := source.read(copying.CHUNK_BYTES):
+                    size += await sink.write(data, size)
+                await sink.close()
+        await sftp.posix_rename(draft, final)
+    except BaseException:
+        with contextlib.suppress(*BROKEN):
+            await asyncio.wait_for(sftp.remove(draft), _TIDY_SECONDS)
+        raise
+    return size
