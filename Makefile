@@ -12,7 +12,7 @@ SHELL_SCRIPTS = $(shell find jobs provision templates tests -name '*.sh') \
 .NOTPARALLEL:
 
 help:
-	@echo 'make demo     install, then rehearse up, run and down on the simulator'
+	@echo 'make demo     install, then simulate up, run and down on the simulator'
 	@echo 'make test     install, then run every test but the live one'
 	@echo 'make quick    the tests that are not marked slow'
 	@echo 'make lint     ruff, mypy, shellcheck and import-linter'

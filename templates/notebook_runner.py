@@ -21,7 +21,7 @@ from nbclient.exceptions import CellExecutionError, DeadKernelError
 SAVE_SECONDS = 2.0
 SHORTEST_MASKED = 4
 STRUCTURAL = ("cell_type", "output_type", "name", "id")
-MOST_CHARACTERS = 1_000_000
+MAX_CHARACTERS = 1_000_000
 """Of one stream in the saved copy. The log gets all of it."""
 CUT = "[Earlier output is only in the log.]\n"
 
@@ -41,8 +41,8 @@ class Runner(NotebookClient):
         if added and added.output_type == "stream":
             if len(outs) > 1 and outs[-2].get("name") == added.name:
                 added.text = outs.pop(-2).text + added.text
-            if len(added.text) > MOST_CHARACTERS:
-                added.text = CUT + added.text[-MOST_CHARACTERS // 2 :]
+            if len(added.text) > MAX_CHARACTERS:
+                added.text = CUT + added.text[-MAX_CHARACTERS // 2 :]
         return added
 
     def save(self) -> None:

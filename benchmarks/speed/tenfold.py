@@ -19,7 +19,7 @@ from tpuctl.api.client import Client
 from tpuctl.config.settings import Settings
 from tpuctl.protocol import paths
 from tpuctl.protocol.codec import encode
-from tpuctl.protocol.run_store import RunBook
+from tpuctl.protocol.run_store import RunStore
 from tpuctl.protocol.store import Location, publish
 
 
@@ -104,7 +104,7 @@ def _after_runs(it: Rig, count: int) -> dict[str, Timed]:
     """Copies of the first run's records stand in for the others."""
     client = Client(settings=Settings(it.user.environment))
     store = client._session.store(Location(it.bucket))
-    book = RunBook(store)
+    book = RunStore(store)
     request, (attempt,) = book.request(1), book.state(1).attempts
     assert request
     orders = {"verdict": attempt.verdict, "start": attempt.start, "opening": attempt.opening}

@@ -17,9 +17,9 @@ from trainlib.storage import Source
 from trainlib.team import Team
 
 # The held-out scores only show how the contest stands, which a sample does as well as the whole.
-_MOST_HELD_OUT = 1024
+_MAX_HELD_OUT = 1024
 _EVALUATED_PER_DEVICE = 128
-_MOST_THREADS = 32
+_MAX_THREADS = 32
 
 
 @dataclass(frozen=True)
@@ -40,13 +40,13 @@ class RealImages:
     def training(self, batch_size: int, *, seed: int, step: int) -> Iterator[Reals]:
         rows = batch_size // self.team.processes
         records = self._share(self.manifest.train).shuffled(seed=seed, skip=step * rows)
-        threads = min(os.cpu_count() or 1, _MOST_THREADS) if self._encoded else 2
+        threads = min(os.cpu_count() or 1, _MAX_THREADS) if self._encoded else 2
         return ahead(lambda batch: self._decoded(batch, rows), batched(records, rows), by=threads)
 
     def held_out(self) -> list[Reals]:
         """Return as many full batches as every other host has: they must keep in step."""
         most = max(self.manifest.test.portion_sizes(self.team.processes))
-        wanted = min(most, math.ceil(_MOST_HELD_OUT / self.team.processes))
+        wanted = min(most, math.ceil(_MAX_HELD_OUT / self.team.processes))
         per_device = math.ceil(wanted / self.team.local_devices)
         batches = math.ceil(per_device / _EVALUATED_PER_DEVICE)
         rows = math.ceil(per_device / batches) * self.team.local_devices

@@ -39,7 +39,7 @@ def main() -> None:
     chosen = parser.parse_args()
     rehearsal, pretrained = is_rehearsal(os.environ), chosen.weights == "imagenet"
     if rehearsal and pretrained:
-        parser.error("a rehearsal downloads nothing, so leave out --weights imagenet")
+        parser.error("a simulation downloads nothing, so leave out --weights imagenet")
 
     # Imported late: Keras must load after trainlib has set it up, and --help need not wait.
     def network(image_shape: tuple[int, ...], classes: int) -> Any:

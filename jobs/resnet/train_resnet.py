@@ -31,7 +31,7 @@ def main() -> None:
         default=8 if rehearsal else 20,
         metavar="N",
         help="layers: 8, 14, 20 and so on to 44, or 50 for the wide network of bottleneck blocks "
-        "that suits ImageNet (default: 20; 8 in rehearsal)",
+        "that suits ImageNet (default: 20; 8 in a simulation)",
     )
     chosen = parser.parse_args()
 

@@ -37,7 +37,7 @@ def main() -> None:
         "--width",
         type=flags.whole_number(1),
         metavar="N",
-        help="of the embedding and of each LSTM (default: 512; 64 in rehearsal)",
+        help="of the embedding and of each LSTM (default: 512; 64 in a simulation)",
     )
     parser.add_argument(
         "--seed-line",

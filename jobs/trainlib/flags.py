@@ -62,19 +62,19 @@ def parser(job: str, description: str | None) -> argparse.ArgumentParser:
         "--checkpoint-every",
         type=count,
         metavar="STEPS",
-        help="steps between checkpoints (default: by the clock, every 30 s; 5 s in rehearsal)",
+        help="steps between checkpoints (default: by the clock, every 30 s; 5 s in a simulation)",
     )
     flags.add_argument(
         "--report-every",
         type=count,
         metavar="STEPS",
-        help="steps between scores on the held-out data (default: 20 in all; 8 in rehearsal)",
+        help="steps between scores on the held-out data (default: 20 in all; 8 in a simulation)",
     )
     flags.add_argument(
         "--pace",
         type=_rate,
         metavar="SECONDS",
-        help="let no step take less, which leaves time to rehearse a preemption",
+        help="let no step take less, which leaves time to simulate a preemption",
     )
     flags.add_argument(
         "--precision",

@@ -18,7 +18,7 @@ from trainlib.storage import Source
 PADDING = -1
 
 _HELD_IN_MEMORY = 2**28
-_MOST_PER_DEVICE = 128
+_MAX_PER_DEVICE = 128
 _PIXELS_PER_DEVICE = 32 * 224 * 224
 
 
@@ -91,7 +91,7 @@ class Images:
 
     def _scoring_batch_size(self, devices: int) -> int:
         """One size for every split, so that one compiled program scores them all."""
-        limit = min(_MOST_PER_DEVICE, math.ceil(_PIXELS_PER_DEVICE / math.prod(self.shape[:2])))
+        limit = min(_MAX_PER_DEVICE, math.ceil(_PIXELS_PER_DEVICE / math.prod(self.shape[:2])))
         per_device = math.ceil(max(self.data.test.portion_sizes(self.processes)) / devices)
         return math.ceil(per_device / math.ceil(per_device / limit)) * devices
 

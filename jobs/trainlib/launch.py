@@ -49,7 +49,7 @@ def run(train: Train) -> NoReturn:
 
 def _run(train: Train, host: Host, scratch: Path) -> int:
     if host.rehearsal:
-        host.say("Rehearsal: a short schedule on CPU, with a sample of the data and no downloads.")
+        host.say("Simulation: a short schedule on CPU, with a sample of the data and no downloads.")
     _configure(host)
     from trainlib.team import Team
 

@@ -25,7 +25,7 @@ if TYPE_CHECKING:
 _CHECKPOINT_SECONDS = 30
 _REHEARSAL_CHECKPOINT_SECONDS = 5
 # All hosts wait while the history is saved, so a long run keeps means and not every step.
-_MOST_POINTS = 2000
+_MAX_POINTS = 2000
 
 
 class Learner(Protocol):
@@ -142,7 +142,7 @@ class Loop:
                 f"Try a --learning-rate below {self.schedule.learning_rate:.2g}."
             )
         self._since_point.append(score)
-        if self.step % math.ceil(self.schedule.steps / _MOST_POINTS) == 0:
+        if self.step % math.ceil(self.schedule.steps / _MAX_POINTS) == 0:
             self._add_point()
         time.sleep(max(0.0, earliest_end - time.monotonic()))
         return stop

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from trainlib.schedule import Schedule
 
-_MOST_NAMED = 20
+_MAX_NAMED = 20
 
 
 def confusion(labels: NDArray[Any], guesses: NDArray[Any], classes: Sequence[str]) -> bytes:
@@ -22,7 +22,7 @@ def confusion(labels: NDArray[Any], guesses: NDArray[Any], classes: Sequence[str
     # The root keeps a few mistakes visible beside a full diagonal.
     shades = np.sqrt(counts / counts.max())
     axes.imshow(shades, cmap="Blues", vmin=0)
-    if len(classes) <= _MOST_NAMED:
+    if len(classes) <= _MAX_NAMED:
         names = _drawable(classes)
         slant = {"rotation": 45, "ha": "right"} if max(map(len, names)) > 2 else {}
         axes.set_xticks(range(len(names)), names, **slant)

@@ -13,7 +13,7 @@ needed = ("jax", "keras", "tensorflow", "matplotlib")
 missing = [name for name in needed if importlib.util.find_spec(name) is None]
 if missing:
     sys.exit(
-        f"A rehearsal trains with the packages installed beside tpuctl, which lack "
+        f"A simulation trains with the packages installed beside tpuctl, which lack "
         f"{', '.join(missing)}.\n"
         "Install tpuctl's `train` extra: run pip install '.[train]' in its checkout."
     )

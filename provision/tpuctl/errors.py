@@ -83,7 +83,7 @@ class Throttled(Placement):
 
 
 class BootFailed(TpuctlError):
-    """The machine came up, but an agent on it did not report in."""
+    """The machine came up, but an agent on it did not become ready."""
 
 
 class SetupError(TpuctlError):

@@ -12,7 +12,7 @@ R = TypeVar("R")
 THREADS = 8
 
 
-def side_by_side(work: Callable[[T], R], items: Iterable[T]) -> list[R]:
+def parallel_map(work: Callable[[T], R], items: Iterable[T]) -> list[R]:
     """Map in threads. At the first error, or Ctrl-C, what has not begun is dropped."""
     items = list(items)
     if min(len(items), THREADS) < 2:

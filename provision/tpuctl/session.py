@@ -67,7 +67,7 @@ class Session:
 
 
 def _chain(settings: Settings, given: str | None, project: str) -> list[str]:
-    # Like gcloud's project, its service account is one that a rehearsal knows nothing of.
+    # Like gcloud's project, its service account is one that a simulation knows nothing of.
     usual = None if settings.simulated else settings.gcloud("auth", "impersonate_service_account")
     named = given or settings.option("impersonate_service_account") or usual or ""
     names = named if isinstance(named, list) else str(named).split(",")

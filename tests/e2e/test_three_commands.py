@@ -32,7 +32,7 @@ def up_makes_a_slice_a_controller_and_a_bucket(tpuctl):
     assert node["schedulingConfig"] == {"preemptible": True}
     assert len(node["networkEndpoints"]) == 4
     assert (vm["status"], bucket["location"]) == ("RUNNING", "US-CENTRAL1")
-    assert len(tpuctl.objects("hosts/")) == 5, "four hosts and the controller have reported in"
+    assert len(tpuctl.objects("hosts/")) == 5, "four hosts and the controller have become ready"
     assert tpuctl.host_processes()
 
 

@@ -81,7 +81,7 @@ def test_a_rehearsal_refuses_to_download_weights(tmp_path):
     with bundled.running("efficientnet", tmp_path, "--weights", "imagenet", data="") as [host]:
         assert host.exit_code() == 2
 
-    assert "a rehearsal downloads nothing" in host.log
+    assert "a simulation downloads nothing" in host.log
 
 
 @pytest.mark.parametrize(

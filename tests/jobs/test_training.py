@@ -73,7 +73,7 @@ class TestMnistOnTwoHosts:
         assert (leader.outputs / "curves.png").read_bytes().startswith(b"\x89PNG")
         openings = {line.split()[0] for line in leader.log.splitlines()}
         assert openings == {
-            *("Rehearsal:", "Running", "Data:", "Model:", "Training", "step"),
+            *("Simulation:", "Running", "Data:", "Model:", "Training", "step"),
             *("Done:", "It", "Wrote"),
         }
         assert (other.log, other.checkpoints, other.outputs.exists()) == ("", [], False)

@@ -12,7 +12,7 @@ from tpuctl.data import tfrecord
 from tpuctl.data.manifest import Feature, Manifest, Shard
 from tpuctl.jobspec import bundle
 from tpuctl.jobspec.job import bundled_names
-from tpuctl.protocol.run_store import RunBook
+from tpuctl.protocol.run_store import RunStore
 from tpuctl.protocol.store import Location
 from tpuctl.runs.staging import files
 
@@ -36,7 +36,7 @@ def uploads(tpuctl, place):
 
 
 def data_url(tpuctl):
-    book = RunBook(tpuctl.storage().store(Location(tpuctl.buckets[0]["name"])))
+    book = RunStore(tpuctl.storage().store(Location(tpuctl.buckets[0]["name"])))
     return book.request(max(book.numbers())).data_url
 
 

@@ -90,7 +90,7 @@ def test_when_all_fails_a_table_says_why_and_nothing_is_left(tpuctl):
 
 def test_a_quota_error_names_what_holds_the_quota(tpuctl):
     tpuctl.sim.set_quota("v2-8", 16, zone=B)
-    tpuctl.add_strangers_node("forgotten", B)
+    tpuctl.add_unowned_node("forgotten", B)
     tpuctl.ok(f"up -n other --size v2-8 --zone {B} --queue --tpu-only")
 
     result = tpuctl(f"up -n bert --size v2-8 --zone {B} --wait 1h")

@@ -92,7 +92,7 @@ def test_a_silent_host_is_named_and_its_slice_replaced(tmp_path):
         assert status["state"] == "degraded"
         assert [host["state"] for host in status["hosts"]] == ["ready", "ready", "silent", "ready"]
         assert (tpuctl.finish().state, replaced(tpuctl)) == ("succeeded", 1)
-        assert "no word from worker 2" in tpuctl.ok("logs").err
+        assert "no heartbeat from worker 2" in tpuctl.ok("logs").err
 
 
 def test_a_job_that_prints_nothing_is_named_and_stopped(tpuctl):

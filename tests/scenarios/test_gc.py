@@ -5,7 +5,7 @@ import pytest
 
 from support.stage import ME, UP_SMALL
 from tpuctl import errors
-from tpuctl.cloud.values import MachineSpec
+from tpuctl.cloud.values import CreateRequest
 from tpuctl.protocol.codec import encode
 from tpuctl.protocol.hosts import CONFIG_KEY
 from tpuctl.protocol.store import Location
@@ -43,7 +43,7 @@ def end(tpuctl):
 
 def make_node(tpuctl, name, marks=None, metadata=None):
     account, runtime = tpuctl.sim.default_service_account, "tpu-ubuntu2204-base"
-    spec = MachineSpec(name, ZONE, "v2-8", runtime, "spot", account, marks or {}, metadata or {})
+    spec = CreateRequest(name, ZONE, "v2-8", runtime, "spot", account, marks or {}, metadata or {})
     tpuctl.client()._session.cloud.tpu.creation(spec)()
     tpuctl.wait(2)
 
@@ -188,14 +188,14 @@ def test_a_preempted_node_goes_only_if_nothing_will_replace_it(tpuctl, up, run, 
     assert bool(tpuctl.nodes) == (verdict == "in-use")
 
 
-@pytest.mark.parametrize(("trouble", "code"), [(403, 4), (503, 1), ("damaged", 1), ("newer", 1)])
-def test_a_record_that_cannot_be_read_proves_nothing(tpuctl, trouble, code):
+@pytest.mark.parametrize(("fault", "code"), [(403, 4), (503, 1), ("damaged", 1), ("newer", 1)])
+def test_a_record_that_cannot_be_read_proves_nothing(tpuctl, fault, code):
     tpuctl.ok(f"{UP_SMALL} --tpu-only")
     abandon(tpuctl)
-    if trouble in (403, 503):
-        tpuctl.fault("error", "objects.get", status=trouble, times=None)
+    if fault in (403, 503):
+        tpuctl.fault("error", "objects.get", status=fault, times=None)
     else:
-        store(tpuctl).write("cluster.json", b"{" if trouble == "damaged" else b'{"format": 99}')
+        store(tpuctl).write("cluster.json", b"{" if fault == "damaged" else b'{"format": 99}')
     tpuctl.wait(700)
 
     with tpuctl.unchanged():

@@ -96,7 +96,7 @@ def test_up_takes_over_from_a_dead_lease_holder(tpuctl):
 def test_a_namesake_that_is_not_ours_is_never_deleted(tpuctl):
     tpuctl.kill_after("cluster.json", UP_SMALL)
     name = tpuctl.record.intent("tpu").name
-    tpuctl.add_strangers_node(name)
+    tpuctl.add_unowned_node(name)
 
     tpuctl.ok(UP_SMALL)
     tpuctl.ok("down")

@@ -87,7 +87,7 @@ def test_up_names_the_agent_that_never_reports_and_leaves_nothing(tpuctl):
     result = tpuctl(f"{UP} --boot-timeout 40s")
 
     assert result.code == 1
-    assert "within 40s: worker 2 (no word" in result.err
+    assert "within 40s: worker 2 (no heartbeat" in result.err
     assert tpuctl.everything == []
 
 

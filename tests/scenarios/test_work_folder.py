@@ -6,7 +6,7 @@ import pytest
 
 from support.stage import UP, UP_SMALL, Stage
 from tpuctl.protocol.limits import SAVE_SECONDS
-from tpuctl.protocol.work import MOST_BYTES, PERIOD_SECONDS
+from tpuctl.protocol.work import MAX_BYTES, PERIOD_SECONDS
 
 
 @pytest.fixture
@@ -120,7 +120,7 @@ def test_a_folder_that_the_user_has_emptied_no_longer_keeps_the_bucket(tpuctl):
 def test_what_does_not_fit_is_named_in_status_the_banner_and_the_plan_of_down(tpuctl):
     tpuctl.ok(UP_SMALL)
     visitor = visit(tpuctl, tpuctl.slice, small="fits", weights="")
-    os.truncate(visitor.work() / "weights", MOST_BYTES + 1)
+    os.truncate(visitor.work() / "weights", MAX_BYTES + 1)
     tpuctl.wait(PERIOD_SECONDS + 5)
 
     assert "Not saved: weights." in tpuctl.ok("status").err

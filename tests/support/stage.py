@@ -104,7 +104,7 @@ class Stage:
     def pause_before(self, moment, meanwhile):
         self.traps["user"] = Pause(is_a(moment), meanwhile=meanwhile)
 
-    def add_strangers_node(self, name, zone="us-central1-b"):
+    def add_unowned_node(self, name, zone="us-central1-b"):
         target = f"/v2/projects/{self.sim.project}/locations/{zone}/nodes?nodeId={name}"
         node = {"acceleratorType": "v2-8", "runtimeVersion": "tpu-ubuntu2204-base"}
         token = self.sim.add_user("stranger@example.com", ["roles/owner"])

@@ -123,7 +123,7 @@ def squat(stage, story):
     intent = stage.record.intent("tpu") if stage.has("cluster.json") else None
     strangers = [intent.name] if intent and not stage.nodes else []
     for name in strangers:
-        stage.add_strangers_node(name, intent.zone)
+        stage.add_unowned_node(name, intent.zone)
     stage.ok("down -y")
     assert stage.everything == strangers, "a stranger's node was deleted"
 

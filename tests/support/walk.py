@@ -104,7 +104,7 @@ class Walk(RuleBasedStateMachine):
         self.stage = Stage(
             self.folder, {"nodes.create": 4, "nodes.delete": 2}, pace=PACE
         ).__enter__()
-        self.stage.add_strangers_node(STRANGER, zone="asia-east1-c")
+        self.stage.add_unowned_node(STRANGER, zone="asia-east1-c")
         self.sound = True
         # Polling no faster than the hosts act halves the cost of a walk.
         sleep = self.stage.clock.sleep

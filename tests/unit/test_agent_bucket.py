@@ -276,7 +276,7 @@ def test_complaints_keep_well_under_ten_a_minute(host, allowed):
     host.attributes = allowed
 
     for second in range(60):
-        host.metadata.complain(0, f"problem {second} \udc80")
+        host.metadata.report_boot_error(0, f"problem {second} \udc80")
         host.sleep(1)
 
     assert len(host.asked) == 4

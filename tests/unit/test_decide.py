@@ -4,17 +4,17 @@ import pytest
 
 from tpuctl import errors
 from tpuctl.cloud.values import Operation
-from tpuctl.cluster.reconcile.decide import LANDING_SECONDS, Answer, Sighting, decide
-from tpuctl.protocol.cluster import ClusterRecord, Intent, Wish
+from tpuctl.cluster.reconcile.decide import LANDING_SECONDS, Answer, Observation, decide
+from tpuctl.protocol.cluster import ClusterRecord, MachineSpec, ResourceRecord
 from tpuctl.protocol.hosts import HostRecord
 from tpuctl.resources.machines import Observed
 
 NOW = 10_000.0
 A, B = "us-central1-a", "us-central1-b"
-WISH = Wish("tpu", "v2-32", "base", 2, (A, B), 24.0)
-SENT = Intent("tpu", "node", A, "v2-32", 24.0, NOW - 1, NOW - 1)
+WISH = MachineSpec("tpu", "v2-32", "base", 2, (A, B), 24.0)
+SENT = ResourceRecord("tpu", "node", A, "v2-32", 24.0, NOW - 1, NOW - 1)
 UP = replace(SENT, answered=True, ready_at=NOW - 600, reported_at=NOW - 590)
-ABSENT = Sighting(None)
+ABSENT = Observation(None)
 
 
 def record(*intents, wish=WISH):
@@ -23,16 +23,16 @@ def record(*intents, wish=WISH):
 
 
 def seen(phase, *, ours=True, **more):
-    return Sighting(Observed(phase, phase.upper(), ours), **more)
+    return Observation(Observed(phase, phase.upper(), ours), **more)
 
 
 def hosts(*states):
     return tuple(HostRecord(worker, state, NOW, NOW) for worker, state in enumerate(states))
 
 
-def step(before, sighting=None, answer=None, *, now=NOW, may_create=True):
-    sightings, answers = ({"node": x} if x else {} for x in (sighting, answer))
-    return decide(before, sightings, answers, now=now, may_create=may_create)
+def step(before, observation=None, answer=None, *, now=NOW, may_create=True):
+    observations, answers = ({"node": x} if x else {} for x in (observation, answer))
+    return decide(before, observations, answers, now=now, may_create=may_create)
 
 
 def test_a_create_is_in_the_record_before_it_is_sent():
@@ -62,7 +62,7 @@ def test_an_unknown_state_is_waited_for():
 
 def test_a_preempted_node_is_deleted_before_another_is_made():
     first = step(record(UP), seen("lost"))
-    second = step(first.record, Sighting(None, delete_accepted=True))
+    second = step(first.record, Observation(None, delete_accepted=True))
     third = step(second.record)
 
     assert ([i.name for i in first.deletes], first.creates) == (["node"], ())
@@ -99,7 +99,7 @@ def test_a_resend_keeps_the_name_and_remembers_the_first_may_still_land():
 
 def test_not_found_just_after_a_create_is_not_believed():
     created = step(
-        record(SENT), Sighting(None, Operation(done=True)), Answer(SENT.sent_at, operation="op")
+        record(SENT), Observation(None, Operation(done=True)), Answer(SENT.sent_at, operation="op")
     )
 
     assert step(created.record, ABSENT, now=NOW + 20).record.intent("tpu").retired is None

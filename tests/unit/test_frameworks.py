@@ -12,7 +12,7 @@ from tpuctl.agent.run.frameworks import frees_device, prelude, runs_on, variable
 from tpuctl.catalog.runtimes import require_fit, runtime_for
 from tpuctl.catalog.sizes import size_named
 from tpuctl.errors import BadInput
-from tpuctl.protocol.cluster import Wish
+from tpuctl.protocol.cluster import MachineSpec
 from tpuctl.protocol.hosts import HostConfig
 
 FRAMEWORKS = ("jax", "torch", "tensorflow")
@@ -27,7 +27,7 @@ def told(framework, *, hosts=2, via="node", coordinator=COORDINATOR, venv=Path("
 
 
 def wish(size, image, api="tpu"):
-    return Wish("tpu", size, image, size_named(size).hosts, ("us-central1-a",), 1.0, api=api)
+    return MachineSpec("tpu", size, image, size_named(size).hosts, ("us-central1-a",), 1.0, api=api)
 
 
 @pytest.mark.parametrize("framework", FRAMEWORKS)

@@ -29,7 +29,7 @@ def test_what_the_job_made_or_changed_is_found_without_litter_links_or_mounts(co
 
 
 def test_past_the_limit_the_newest_are_kept_and_so_is_what_is_named(code, monkeypatch):
-    monkeypatch.setattr(gleaning, "MOST_BYTES", 10)
+    monkeypatch.setattr(gleaning, "MAX_BYTES", 10)
     gleaner = Gleaner(code, [code / "*.pt"], [])
     write(code, {"model.pt": 99, "note": 1, "step-1": 4, "step-2": 4, "step-3": 4, "huge": 90})
 
@@ -38,7 +38,7 @@ def test_past_the_limit_the_newest_are_kept_and_so_is_what_is_named(code, monkey
 
 
 def test_a_folder_of_many_files_does_not_crowd_out_the_rest(code, monkeypatch):
-    monkeypatch.setattr(gleaning, "MOST_FILES", 5)
+    monkeypatch.setattr(gleaning, "MAX_FILES", 5)
     gleaner = Gleaner(code, [], [])
     write(code, {"model.pt": 9, **{f"data/{number}": 1 for number in range(1001)}})
 

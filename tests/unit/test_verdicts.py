@@ -2,16 +2,16 @@ from dataclasses import replace
 
 import pytest
 
-from tpuctl.protocol.gang import next_order
+from tpuctl.protocol.gang import next_command
 from tpuctl.protocol.retry import conclude
-from tpuctl.protocol.runs import Attempt, Exit, Opening, Reports, RunState, Start, Stop, Verdict
+from tpuctl.protocol.runs import Assignment, Attempt, Exit, Reports, RunState, Start, Stop, Verdict
 
-OPEN = Attempt(1, Opening("node", 2, 0.0))
+OPEN = Attempt(1, Assignment("node", 2, 0.0))
 STARTED = replace(OPEN, start=Start("host:1", 1.0))
 
 
 def order(attempt, *, cancelled=False, **reports):
-    return next_order(attempt, Reports(**reports), cancelled=cancelled, stalled_for=None, now=9.0)
+    return next_command(attempt, Reports(**reports), cancelled=cancelled, stalled_for=None, now=9.0)
 
 
 def test_no_host_starts_until_all_are_ready():

@@ -9,11 +9,11 @@ from tpuctl.agent.gcp.http import Unreachable
 from tpuctl.agent.gcp.machines import Deleter
 from tpuctl.agent.gcp.metadata import Identity, Metadata
 from tpuctl.agent.login import motd
-from tpuctl.agent.login.service import Desk
+from tpuctl.agent.login.service import LoginService
 from tpuctl.agent.run.follower import Follower
 from tpuctl.agent.run.leader import Leader
-from tpuctl.agent.run.runner import Service, Workshop
-from tpuctl.agent.watchdog.enforce import Warden
+from tpuctl.agent.run.runner import Runner, Service
+from tpuctl.agent.watchdog.enforce import Watchdog
 from tpuctl.agent.watchdog.policy import Knowledge, Load
 from tpuctl.protocol import paths, polling
 from tpuctl.protocol.clock import Clock
@@ -42,17 +42,17 @@ class Agent:
         deleter: Deleter,
         clock: Clock,
         *,
-        rehearsal: bool,
-        desk: Desk,
-        workshop: Workshop | None = None,
+        simulated: bool,
+        logins: LoginService,
+        runner: Runner | None = None,
         service: Service | None = None,
     ) -> None:
-        self._desk = desk
+        self._logins = logins
         self._me, self._metadata, self._store, self._clock = me, metadata, store, clock
-        self._workshop, self._service, self._rehearsal = workshop, service, rehearsal
-        self._leader = Leader(me, store, workshop, clock) if workshop and me.worker == 0 else None
+        self._runner, self._service, self._simulated = runner, service, simulated
+        self._leader = Leader(me, store, runner, clock) if runner and me.worker == 0 else None
         self._notifier = Notifier(store, clock)
-        self._warden = Warden(me, store, deleter, self._notifier, clock)
+        self._watchdog = Watchdog(me, store, deleter, self._notifier, clock)
         self._follower: Follower | None = None
         self._known = Knowledge()
         self._record_due = self._duties_due = 0.0
@@ -66,7 +66,7 @@ class Agent:
     @property
     def working(self) -> bool:
         """Whether this host has a job, or files that are not yet in the bucket."""
-        return self._desk.owes_save or (self._follower is not None and self._follower.working)
+        return self._logins.owes_save or (self._follower is not None and self._follower.working)
 
     def give_notice(self, why: str) -> None:
         """This machine is going away: have the job save its work, and begin no other."""
@@ -79,11 +79,11 @@ class Agent:
         duties: list[Callable[[], None]] = [self._serve_runs]
         # The notice is read at every step of a job, whose failure it would explain.
         alive = self._follower is not None and self._follower.working
-        if self._workshop and (alive or now >= self._duties_due) and self._metadata.preempted():
+        if self._runner and (alive or now >= self._duties_due) and self._metadata.preempted():
             self.give_notice("its slice was preempted")
         if now >= self._duties_due:
             self._duties_due = now + _DUTY_SECONDS
-            duties[:0] = (self._read_record, self._keep_limits, self._tend_desk, self._beat)
+            duties[:0] = (self._read_record, self._keep_limits, self._tend_logins, self._beat)
         # Each duty is tried even if the one before it failed: limits must hold in an outage.
         for duty in duties:
             try:
@@ -91,7 +91,7 @@ class Agent:
             except (Unreachable, BadRecord) as error:
                 problem = f"cannot use {self._store.location.url()}: {error}"
                 log.warning(problem)
-        self._metadata.complain(self._me.worker, problem)
+        self._metadata.report_boot_error(self._me.worker, problem)
         return _SLOW if problem else self._pause()
 
     def _pause(self) -> float:
@@ -109,7 +109,7 @@ class Agent:
     def _record(self) -> ClusterRecord | None:
         """The cluster's, while it wants this machine."""
         record = self._known.record
-        wanted = record and record.wants(self._me.config.resource) and not self._warden.reason
+        wanted = record and record.wants(self._me.config.resource) and not self._watchdog.reason
         return record if wanted else None
 
     @property
@@ -125,34 +125,34 @@ class Agent:
             self._record_due = self._clock.time() + _RECORD_SECONDS
 
     def _keep_limits(self) -> None:
-        follower, presence = self._follower, self._desk.presence
+        follower, presence = self._follower, self._logins.presence
         load = Load(follower.in_attempt, follower.job_alive) if follower else Load()
         presence.job_alive = load.job_alive
         load = replace(
-            load, use=presence.use, used_at=presence.used_at, owes_save=self._desk.owes_save
+            load, use=presence.use, used_at=presence.used_at, owes_save=self._logins.owes_save
         )
-        self._warden.step(self._known, load, controller_alive=self._controller_alive)
+        self._watchdog.step(self._known, load, controller_alive=self._controller_alive)
 
-    def _tend_desk(self) -> None:
-        desk, leaving = self._desk, self._notice or self._warden.reason
+    def _tend_logins(self) -> None:
+        logins, leaving = self._logins, self._notice or self._watchdog.reason
         self._direct_keeper()
-        self._metadata.tell_use(desk.presence.used_at, ongoing=bool(desk.presence.use))
+        self._metadata.tell_use(logins.presence.used_at, ongoing=bool(logins.presence.use))
         if record := self._own_record:
-            url, now = self._store.location.url(desk.keeper.prefix), self._clock.time()
-            desk.banner.show(motd.words(record, url, desk.keeper.summary, leaving, now))
+            url, now = self._store.location.url(logins.keeper.prefix), self._clock.time()
+            logins.banner.show(motd.words(record, url, logins.keeper.summary, leaving, now))
 
     def _direct_keeper(self) -> None:
         # Both reasons, so that each new one brings a save of its own.
-        leaving = self._warden.reason + self._notice
-        self._desk.keeper.direct(allowed=self._own_record is not None, leaving=leaving)
+        leaving = self._watchdog.reason + self._notice
+        self._logins.keeper.direct(allowed=self._own_record is not None, leaving=leaving)
 
     def _beat(self) -> None:
         state, problem = self._service.state() if self._service else ("ready", "")
         self._controller_alive = state == "ready"
-        desk, said, now = self._desk, self._said, self._clock.time()
+        logins, said, now = self._logins, self._said, self._clock.time()
         # A write after the end could land in a bucket that `down` is emptying. The exception is
         # the word that the deletion waits for.
-        awaited = said is not None and said.owes_save != desk.owes_save
+        awaited = said is not None and said.owes_save != logins.owes_save
         if (record := self._own_record if awaited else self._record) is None:
             return
         path = paths.host(self._me.config.resource, self._me.worker)
@@ -162,18 +162,18 @@ class Agent:
             worker=self._me.worker,
             state=state,
             at=now,
-            booted_at=self._warden.booted_at,
+            booted_at=self._watchdog.booted_at,
             address=self._me.address,
             problem=problem,
-            rehearsal=self._rehearsal,
-            may_delete=self._warden.may_delete,
+            rehearsal=self._simulated,
+            may_delete=self._watchdog.may_delete,
             limits_heard=record.limits.revision,
             instance=self._me.instance,
-            ssh_port=desk.ssh_port,
-            use=desk.presence.use,
-            used_at=desk.presence.used_at,
-            work=desk.keeper.summary,
-            owes_save=desk.owes_save,
+            ssh_port=logins.ssh_port,
+            use=logins.presence.use,
+            used_at=logins.presence.used_at,
+            work=logins.keeper.summary,
+            owes_save=logins.owes_save,
         )
         if said:
             # That a login goes on is no news.
@@ -187,15 +187,15 @@ class Agent:
         """Or a reboot would turn the hours of use before it into idle ones."""
         with contextlib.suppress(BadRecord):
             if before := load(self._store, HostRecord, path):
-                self._desk.presence.used_at = max(self._desk.presence.used_at, before.used_at)
+                self._logins.presence.used_at = max(self._logins.presence.used_at, before.used_at)
 
     def _serve_runs(self) -> None:
-        if self._follower is None and self._workshop and (record := self._record):
+        if self._follower is None and self._runner and (record := self._record):
             first = record.first_run
-            self._follower = Follower(self._me, self._store, self._workshop, self._clock, first)
+            self._follower = Follower(self._me, self._store, self._runner, self._clock, first)
         if (follower := self._follower) is None:
             return
-        leaving, run = self._notice or self._warden.reason, follower.run
+        leaving, run = self._notice or self._watchdog.reason, follower.run
         if self._leader and follower.opening is None and not leaving:
             self._leader.open(follower.run, follower.attempt)
         follower.step(leaving)

@@ -11,11 +11,11 @@ from tpuctl.agent.gcp.http import Api, Connections
 from tpuctl.agent.gcp.machines import Deleter
 from tpuctl.agent.gcp.metadata import DEFAULT_ADDRESS, Metadata
 from tpuctl.agent.gcp.storage import Bucket
-from tpuctl.agent.login.service import open_desk
+from tpuctl.agent.login.service import start_login_service
 from tpuctl.agent.loop import Agent
 from tpuctl.agent.machine import Machine
 from tpuctl.agent.run.processes import adopt_orphans
-from tpuctl.agent.run.runner import HostWorkshop
+from tpuctl.agent.run.runner import HostRunner
 from tpuctl.agent.run.venv import PackageIndex
 from tpuctl.protocol.endpoints import Endpoints
 
@@ -42,10 +42,10 @@ def main() -> None:
         bucket,
         Deleter(api, endpoints, me.config),
         time,
-        rehearsal=os.environ.get("TPUCTL_REHEARSAL") == "1",
-        workshop=HostWorkshop(machine, me, bucket) if on_tpu else None,
+        simulated=os.environ.get("TPUCTL_REHEARSAL") == "1",
+        runner=HostRunner(machine, me, bucket) if on_tpu else None,
         service=None if on_tpu else ControllerService(machine, me.config, bucket),
-        desk=open_desk(machine, me, bucket),
+        logins=start_login_service(machine, me, bucket),
     )
     logging.info("worker %d of %s is up", me.worker, me.config.resource)
     stopping: list[float] = []

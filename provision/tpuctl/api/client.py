@@ -12,9 +12,9 @@ from tpuctl.cluster import discovery
 from tpuctl.config.names import cluster_name
 from tpuctl.config.settings import Settings
 from tpuctl.events import Event, OnEvent, ignore
-from tpuctl.parallel import side_by_side
+from tpuctl.parallel import parallel_map
 from tpuctl.protocol.clock import Clock
-from tpuctl.protocol.cluster import PARTS, Part
+from tpuctl.protocol.cluster import ROLES, Role
 from tpuctl.session import Session
 
 if TYPE_CHECKING:
@@ -77,12 +77,12 @@ class Client:
         return LaunchPlan.of(self._session, up, order, wanted, self._on_event)
 
     def plan_down(
-        self, name: str | None = None, *, only: Part | None = None, purge: bool = False
+        self, name: str | None = None, *, only: Role | None = None, purge: bool = False
     ) -> "DownPlan":
         """Say what `down` would delete. With `only`, just that part, unless it is the last."""
         from tpuctl.api.down_plan import DownPlan
 
-        name, parts = self._name(name), (only,) if only else PARTS
+        name, parts = self._name(name), (only,) if only else ROLES
         return DownPlan.of(self._session, name, parts, purge=purge, on_event=self._on_event)
 
     def plan_gc(self) -> "GcPlan":
@@ -115,7 +115,7 @@ class Client:
         doubts += [f"Google could not list {zone}." for zone in surveyed.unreachable]
         for doubt in doubts:
             self._on_event(Event("ls", f"{doubt} There may be more.", "warning"))
-        return side_by_side(lambda site: status(self._session, site), surveyed.sites)
+        return parallel_map(lambda site: status(self._session, site), surveyed.sites)
 
     @cached_property
     def _session(self) -> Session:
@@ -132,8 +132,8 @@ class Client:
         from tpuctl.cluster.up import plan
 
         options = options.in_project(self._session.cloud.project, self._clock.time())
-        blueprint = plan.draw(self._session, options)
-        return UpPlan.of(self._session, options, blueprint, self._on_event)
+        cluster_plan = plan.draw(self._session, options)
+        return UpPlan.of(self._session, options, cluster_plan, self._on_event)
 
     def _name(self, name: str | None) -> str | None:
         configured = self._settings.option("name")

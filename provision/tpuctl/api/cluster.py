@@ -9,12 +9,12 @@ from tpuctl import errors
 from tpuctl.api.hosts import Hosts
 from tpuctl.api.records import readable
 from tpuctl.cluster import discovery
-from tpuctl.cluster.discovery import Site
+from tpuctl.cluster.discovery import ClusterRef
 from tpuctl.config.parse import LimitChange, LimitValue
 from tpuctl.events import Event, OnEvent
-from tpuctl.parallel import side_by_side
-from tpuctl.protocol.cluster import PARTS
-from tpuctl.protocol.run_store import RunBook
+from tpuctl.parallel import parallel_map
+from tpuctl.protocol.cluster import ROLES
+from tpuctl.protocol.run_store import RunStore
 from tpuctl.runs.info import RunInfo, describe
 from tpuctl.session import Session
 
@@ -30,7 +30,7 @@ if TYPE_CHECKING:
 
 class Cluster(Hosts):
     def __init__(
-        self, session: Session, site: Site, on_event: OnEvent, *, adopted: bool = False
+        self, session: Session, site: ClusterRef, on_event: OnEvent, *, adopted: bool = False
     ) -> None:
         """It is `adopted` if `up` found it there."""
         self._session, self._site, self._on_event = session, site, on_event
@@ -131,9 +131,9 @@ class Cluster(Hosts):
     @readable
     def runs(self, *, last: int | None = None) -> list[RunInfo]:
         """The runs in its bucket, oldest first, with those of earlier clusters of this name."""
-        book, now = RunBook(self._store), self._session.clock.time()
+        book, now = RunStore(self._store), self._session.clock.time()
         numbers = book.numbers()[-last if last else 0 :]
-        states, requests = book.states(numbers), side_by_side(book.request, numbers)
+        states, requests = book.states(numbers), parallel_map(book.request, numbers)
         record = discovery.with_record(self._session, self._site).record
         pairs = zip(requests, states, strict=True)
         return [describe(request, state, record, now) for request, state in pairs if request]
@@ -150,7 +150,7 @@ class Cluster(Hosts):
     ) -> "ClusterStatus":
         """Change limits, or turn them "off". `ttl` counts from now; `budget` is the total.
 
-        Returns once every machine has heard.
+        Returns once every machine has acknowledged.
         """
         from tpuctl.cluster import limits
         from tpuctl.cluster.status import status
@@ -176,7 +176,7 @@ class Cluster(Hosts):
         from tpuctl.api.run import Run
         from tpuctl.cluster.runs.resume import find_request
 
-        book = RunBook(self._store)
+        book = RunStore(self._store)
         number = str(which if which is not None else max(book.numbers(), default=0))
         if request := find_request(self._session, self._site, number):
             return Run(self._session, self._site, request, self._on_event)
@@ -194,4 +194,4 @@ class Cluster(Hosts):
     def _plan_down(self, *, purge: bool) -> "DownPlan":
         from tpuctl.api.down_plan import DownPlan
 
-        return DownPlan.of(self._session, self.name, PARTS, purge=purge, on_event=self._on_event)
+        return DownPlan.of(self._session, self.name, ROLES, purge=purge, on_event=self._on_event)

@@ -17,7 +17,7 @@ from tpuctl.runs.staging.source import PUSHED_NAME, location_of
 
 if TYPE_CHECKING:
     from tpuctl.api.client import Client
-    from tpuctl.cluster.discovery import Site
+    from tpuctl.cluster.discovery import ClusterRef
     from tpuctl.data.convert import Converted
     from tpuctl.session import Session
 
@@ -101,7 +101,7 @@ class PushPlan:
 
 def plan_push(
     session: "Session",
-    site: "Site | None",
+    site: "ClusterRef | None",
     folder: str | Path,
     to: str | None,
     on_event: OnEvent,

@@ -5,19 +5,19 @@ from dataclasses import dataclass, field
 
 from tpuctl import errors
 from tpuctl.cluster import discovery
-from tpuctl.cluster.discovery import Site
+from tpuctl.cluster.discovery import ClusterRef
 from tpuctl.cluster.down import bucket
 from tpuctl.cluster.down.bucket import Kept, appraise
 from tpuctl.cluster.down.teardown import DownResult, Item, Teardown, ends_cluster
 from tpuctl.cluster.secrets import store
 from tpuctl.events import OnEvent
 from tpuctl.protocol import paths
-from tpuctl.protocol.cluster import PARTS, Part
+from tpuctl.protocol.cluster import ROLES, Role
 from tpuctl.protocol.codec import BadRecord
-from tpuctl.protocol.run_store import RunBook
-from tpuctl.protocol.runs import Mark
+from tpuctl.protocol.run_store import RunStore
+from tpuctl.protocol.runs import Marker
 from tpuctl.protocol.store import publish_once
-from tpuctl.resources.machines import cluster_id, stray
+from tpuctl.resources.machines import cluster_id, untracked
 from tpuctl.session import Session
 
 
@@ -50,7 +50,7 @@ class DownPlan:
         cls,
         session: Session,
         name: str | None,
-        parts: Sequence[Part],
+        parts: Sequence[Role],
         *,
         purge: bool,
         on_event: OnEvent,
@@ -65,12 +65,12 @@ class DownPlan:
             if isinstance(site.problem, errors.NewerRecord):
                 raise site.problem
             deletes += _hardware(
-                site, PARTS if site.record and ends_cluster(site, parts) else parts
+                site, ROLES if site.record and ends_cluster(site, parts) else parts
             )
             consent += site.foreign_to(session)
             deletes += _secrets(session, site) if ends_cluster(site, parts) else ()
             if ends_cluster(site, parts) and (site.bucket or site.record or site.problem):
-                kept = _precious(session, site)
+                kept = _only_copies(session, site)
                 if kept and purge:
                     consent.append(f"{kept.url} holds {', and '.join(kept.holds)}.")
                 if kept and not purge:
@@ -100,13 +100,13 @@ class DownPlan:
         )
 
 
-def _id_of(site: Site) -> str | None:
+def _id_of(site: ClusterRef) -> str | None:
     return site.record.id if site.record else next(map(cluster_id, site.machines), None)
 
 
 def _sites(
-    session: Session, name: str | None, parts: Sequence[Part]
-) -> tuple[list[Site], tuple[str, ...]]:
+    session: Session, name: str | None, parts: Sequence[Role]
+) -> tuple[list[ClusterRef], tuple[str, ...]]:
     surveyed = discovery.survey(session, name)
     sites = discovery.choose(session, surveyed.sites, name)
     if not any(site.record for site in sites if site.live):
@@ -125,15 +125,15 @@ def _sites(
     return sites, tuple(warnings)
 
 
-def _hardware(site: Site, parts: Sequence[Part]) -> list[Item]:
+def _hardware(site: ClusterRef, parts: Sequence[Role]) -> list[Item]:
     # After a limit, the last machine to go is still in the record, as nobody saw it leave.
     intents = site.record.intents if site.record and not site.record.tombstone else ()
     items = [Item.of(intent) for intent in intents]
-    items += (Item.of(stray(machine)) for machine in site.machines)
+    items += (Item.of(untracked(machine)) for machine in site.machines)
     return [item for item in dict.fromkeys(items) if item.kind in parts]
 
 
-def _secrets(session: Session, site: Site) -> list[Item]:
+def _secrets(session: Session, site: ClusterRef) -> list[Item]:
     try:
         return [Item.of_secret(secret) for secret in store.left_by(session, site)]
     except errors.TpuctlError:
@@ -141,18 +141,18 @@ def _secrets(session: Session, site: Site) -> list[Item]:
         return [Item("secret", store.unlisted(site))] if site.record else []
 
 
-def _live_runs(session: Session, site: Site) -> list[int] | None:
+def _live_runs(session: Session, site: ClusterRef) -> list[int] | None:
     """None if the bucket does not say."""
     if not site.live or (site.record and site.record.tombstone):
         return []
     try:
         first = site.record.first_run if site.record else 1
-        return [state.number for state in RunBook(session.store(site.location)).unfinished(first)]
+        return [state.number for state in RunStore(session.store(site.location)).unfinished(first)]
     except (errors.TpuctlError, BadRecord):
         return None
 
 
-def _precious(session: Session, site: Site) -> Kept | None:
+def _only_copies(session: Session, site: ClusterRef) -> Kept | None:
     try:
         contents = appraise(session.store(site.location))
     except errors.TpuctlError:
@@ -160,9 +160,9 @@ def _precious(session: Session, site: Site) -> Kept | None:
         return Kept(
             "bucket", site.location.bucket, url, 0, 0.0, ("files that could not be listed",)
         )
-    return bucket.kept(site, contents, contents.precious) if contents.precious else None
+    return bucket.kept(site, contents, contents.only_copies) if contents.only_copies else None
 
 
-def _cancel_runs(session: Session, site: Site) -> None:
+def _cancel_runs(session: Session, site: ClusterRef) -> None:
     for run in _live_runs(session, site) or ():
-        publish_once(session.store(site.location), paths.cancel(run), Mark(session.clock.time()))
+        publish_once(session.store(site.location), paths.cancel(run), Marker(session.clock.time()))

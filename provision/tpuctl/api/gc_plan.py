@@ -12,7 +12,7 @@ from tpuctl.cluster.gc.report import Finding, findings
 from tpuctl.events import OnEvent
 from tpuctl.session import Session
 
-_MOST_ZONES = 4
+_MAX_ZONES = 4
 
 
 @dataclass(frozen=True)
@@ -46,9 +46,9 @@ class GcPlan:
             tuple(gaps),
             not gaps and all(f.verdict != "unknown" for f in found),
             tuple(
-                f"Run {f.ruling.live_run} has not finished on {f.name}."
+                f"Run {f.classification.live_run} has not finished on {f.name}."
                 for f in found
-                if f.ruling.live_run
+                if f.classification.live_run
             ),
             prices.AS_OF,
             session.settings.simulated,
@@ -92,7 +92,7 @@ class GcPlan:
         return result
 
     def _incompleteness(self) -> errors.TpuctlError | None:
-        unjudged = [(f, f.ruling.error) for f in self.resources if f.ruling.error]
+        unjudged = [(f, f.classification.error) for f in self.resources if f.classification.error]
         failures = [gap.error for gap in self.unread] + [error for _, error in unjudged]
         if not failures:
             return None
@@ -108,7 +108,7 @@ def _matters(session: Session, gap: Gap, found: Sequence[Finding]) -> bool:
     """Secret Manager is optional, so being shut out of it counts only for those who used it."""
     if gap.kind != "secret" or not isinstance(gap.error, errors.SetupError):
         return True
-    records = (f.ruling.site.record for f in found if f.ruling.site)
+    records = (f.classification.site.record for f in found if f.classification.site)
     used = any(r and r.has_secrets and r.owner == session.owner for r in records)
     return used and not isinstance(gap.error, errors.ApiDisabled)
 
@@ -121,8 +121,8 @@ def _gaps_in_words(gaps: Sequence[Gap]) -> list[str]:
         zones.setdefault((gap.kind, cause), []).append(gap.zone or "any zone")
     lines = []
     for (kind, cause), some in zones.items():
-        more = f" and {len(some) - _MOST_ZONES} more" if len(some) > _MOST_ZONES else ""
-        where = "" if some == ["any zone"] else f" in {', '.join(some[:_MOST_ZONES])}{more}"
+        more = f" and {len(some) - _MAX_ZONES} more" if len(some) > _MAX_ZONES else ""
+        where = "" if some == ["any zone"] else f" in {', '.join(some[:_MAX_ZONES])}{more}"
         lines.append(f"Could not list {PLURALS[kind]}{where}. {cause.replace('ZONE', some[0])}")
     return lines
 

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, TypedDict, Unpack
 
 from tpuctl import errors
 from tpuctl.cluster import discovery
-from tpuctl.cluster.discovery import Site
+from tpuctl.cluster.discovery import ClusterRef
 from tpuctl.events import Event, OnEvent
 from tpuctl.parallel import aside
 from tpuctl.session import Session
@@ -18,7 +18,7 @@ from tpuctl.ssh.results import CopyResult, ExecResult, HostOutput
 from tpuctl.ssh.target import Target, Workers, chosen
 
 if TYPE_CHECKING:
-    from tpuctl.cluster.ssh.access import Gatekeeper
+    from tpuctl.cluster.ssh.access import SshAccess
     from tpuctl.ssh.copying import Copier
     from tpuctl.ssh.forward import Forwarding
     from tpuctl.ssh.openssh import Alias, SshCommand
@@ -39,7 +39,7 @@ class HostOptions(TypedDict, total=False):
 
 @dataclass(frozen=True)
 class _Reached:
-    gate: "Gatekeeper"
+    gate: "SshAccess"
     targets: list[Target]
     count: int
 
@@ -48,7 +48,7 @@ class Hosts:
     """The part of `Cluster` that logs in. Commands and relative paths start in ~/work."""
 
     _session: Session
-    _site: Site
+    _site: ClusterRef
     _on_event: OnEvent
 
     def exec(
@@ -129,7 +129,7 @@ class Hosts:
         from tpuctl.ssh.forward import Forwarding
         from tpuctl.ssh.ports import Port, listen
 
-        def find() -> "tuple[Gatekeeper, Target]":
+        def find() -> "tuple[SshAccess, Target]":
             with self._reach(worker, 0, options) as hosts:
                 stack.callback(hosts.gate.known.save)
                 return hosts.gate, hosts.targets[0]
@@ -206,7 +206,7 @@ class Hosts:
     def _reach(
         self, workers: Workers | None, default: Workers, options: HostOptions
     ) -> Iterator[_Reached]:
-        from tpuctl.cluster.ssh.access import Gatekeeper
+        from tpuctl.cluster.ssh.access import SshAccess
         from tpuctl.cluster.ssh.endpoints import locate
 
         session, controller = self._session, options.get("controller", False)
@@ -219,7 +219,7 @@ class Hosts:
         importlib.import_module("asyncssh")
         where = locating.result()
         numbers = chosen(default if workers is None else workers, where.count)
-        gate = Gatekeeper(session, where, self._on_event)
+        gate = SshAccess(session, where, self._on_event)
         try:
             targets = gate.targets(numbers, internal=internal, through_iap=iap)
             yield _Reached(gate, targets, where.count)

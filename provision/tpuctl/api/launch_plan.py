@@ -46,7 +46,7 @@ def up_options(
     return wanted
 
 
-def _is_rehearsal(settings: Settings) -> bool:
+def _is_simulated(settings: Settings) -> bool:
     """A guess, for there are no hosts yet to ask, and only the endpoints may have been set."""
     host = urlsplit(settings.endpoints.storage).hostname
     return settings.simulated or host in ("127.0.0.1", "localhost", "::1")
@@ -88,7 +88,7 @@ class LaunchPlan:
         def launch() -> Run:
             billing = discovery.find(session, up.name) if up.was_up else None
             with holding_off_idle(session, billing, on_event, needed=False) as tell:
-                sample = _is_rehearsal(session.settings)
+                sample = _is_simulated(session.settings)
                 ready = data_staging.prepare(data, store, session.settings, tell, sample=sample)
             on_event(Event("data", "", "over"))
             # The hosts decide between a named set and its sample; either way, the cache is warm.

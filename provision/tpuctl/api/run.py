@@ -6,12 +6,12 @@ from typing import TYPE_CHECKING
 
 from tpuctl import errors, units
 from tpuctl.api.records import readable
-from tpuctl.cluster.discovery import Site, with_record
+from tpuctl.cluster.discovery import ClusterRef, with_record
 from tpuctl.events import Event, OnEvent
 from tpuctl.jobspec.bundle import RUNS_FOLDER
 from tpuctl.protocol import paths
-from tpuctl.protocol.run_store import RunBook
-from tpuctl.protocol.runs import Mark, RunRequest
+from tpuctl.protocol.run_store import RunStore
+from tpuctl.protocol.runs import Marker, RunRequest
 from tpuctl.protocol.store import publish_once
 from tpuctl.runs import outputs
 from tpuctl.runs.info import RunInfo
@@ -28,7 +28,7 @@ class Run:
     """A run that has been queued. It goes on whether or not anyone holds this."""
 
     def __init__(
-        self, session: Session, site: Site, request: RunRequest, on_event: OnEvent
+        self, session: Session, site: ClusterRef, request: RunRequest, on_event: OnEvent
     ) -> None:
         self._session, self._site, self._request, self._on_event = session, site, request, on_event
         self._store = session.store(site.location)
@@ -50,7 +50,7 @@ class Run:
         record = with_record(self._session, self._site).record
         if not record or record.id != self.cluster_id:
             return None
-        return RunBook(self._store).ahead_of(self.number, record.first_run)
+        return RunStore(self._store).ahead_of(self.number, record.first_run)
 
     @readable
     def wait(self, *, timeout: float | None = None) -> RunInfo:
@@ -79,7 +79,7 @@ class Run:
         """The job gets SIGTERM, and 20 seconds to save its work. A finished run stays as it is."""
         if not self.info().finished:
             errors.require_consent(self._site.foreign_to(self._session), yes=yes)
-            publish_once(self._store, paths.cancel(self.number), Mark(self._session.clock.time()))
+            publish_once(self._store, paths.cancel(self.number), Marker(self._session.clock.time()))
         return self.wait() if wait else self.info()
 
     def output_bytes(self) -> int:
@@ -117,7 +117,9 @@ class Run:
     def _mark_fetched(self) -> None:
         # After `down` there is nothing to mark, and a mark would be left behind in a user's bucket.
         if self._store.read(paths.request(self.number)):
-            publish_once(self._store, paths.fetched(self.number), Mark(self._session.clock.time()))
+            publish_once(
+                self._store, paths.fetched(self.number), Marker(self._session.clock.time())
+            )
 
     def _watch(self) -> "Watch":
         # Only now, so that the hosts already have the run while the reconciler is imported.

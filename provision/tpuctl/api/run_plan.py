@@ -11,17 +11,17 @@ from tpuctl.api.run import Run
 from tpuctl.catalog import runtimes
 from tpuctl.catalog.sizes import size_named
 from tpuctl.cluster import discovery, egress
-from tpuctl.cluster.discovery import Site
+from tpuctl.cluster.discovery import ClusterRef
 from tpuctl.cluster.runs import keepalive, resume
 from tpuctl.cluster.secrets import stage as secrets
 from tpuctl.config.parse import powerless
 from tpuctl.events import OnEvent
 from tpuctl.protocol import paths
-from tpuctl.protocol.cluster import ClusterRecord, Wish
+from tpuctl.protocol.cluster import ClusterRecord, MachineSpec
 from tpuctl.protocol.hosts import read_hosts
 from tpuctl.protocol.limits import Activity, deadlines, read_activity
-from tpuctl.protocol.run_store import RunBook
-from tpuctl.protocol.runs import Mark, Resumption, RunRequest
+from tpuctl.protocol.run_store import RunStore
+from tpuctl.protocol.runs import Marker, Resumption, RunRequest
 from tpuctl.protocol.store import Store, amend, publish_once
 from tpuctl.resources import bucket
 from tpuctl.resources.machines import Resource
@@ -62,7 +62,7 @@ class RunPlan:
 
 def plan_run(
     session: Session,
-    site: Site,
+    site: ClusterRef,
     order: JobOrder,
     on_event: OnEvent,
     *,
@@ -95,7 +95,7 @@ def plan_run(
     @readable
     def send() -> Run:
         with holding_off_idle(session, replace(site, record=record), on_event) as tell:
-            sample = data.kind == "named" and _rehearsing(session, store, record)
+            sample = data.kind == "named" and _hosts_simulated(session, store, record)
             data_url = data_staging.stage(data, store, session.settings, tell, sample=sample)
             code = submit.stage_code(store, bundle, tell)
         if lender:
@@ -150,7 +150,7 @@ def plan_run(
     )
 
 
-def _slice(session: Session, record: ClusterRecord) -> Wish:
+def _slice(session: Session, record: ClusterRecord) -> MachineSpec:
     """The slice's wish, if a run queued now would start."""
     wish, intent, controller = record.wish("tpu"), record.intent("tpu"), record.intent("vm")
     if record.tombstone:
@@ -177,31 +177,31 @@ def _slice(session: Session, record: ClusterRecord) -> Wish:
     raise errors.NoCluster(f"Cluster {record.name} cannot run a job.", cause=cause, remedy=remedy)
 
 
-def _confirm_slice(session: Session, site: Site, request: RunRequest) -> None:
+def _confirm_slice(session: Session, site: ClusterRef, request: RunRequest) -> None:
     """A slice that was lost during the upload had no run waiting, and so is not being replaced."""
     record = discovery.with_record(session, site).record
     if record and (record.tombstone or record.wish("tpu") is None):
-        mark = Mark(session.clock.time())
+        mark = Marker(session.clock.time())
         publish_once(session.store(site.location), paths.cancel(request.number), mark)
         _slice(session, record)
 
 
-def _rehearsing(session: Session, store: Store, record: ClusterRecord) -> bool:
+def _hosts_simulated(session: Session, store: Store, record: ClusterRecord) -> bool:
     """The hosts know best: only the endpoint overrides may have been set here."""
     heard = (host for intent in record.intents for host in read_hosts(store, intent.name))
     return next((host.rehearsal for host in heard), session.settings.simulated)
 
 
 def _goes_down(store: Store, record: ClusterRecord) -> bool:
-    book = RunBook(store)
+    book = RunStore(store)
     requests = (book.request(state.number) for state in book.unfinished(record.first_run)[-1:])
     return any(request and request.down for request in requests)
 
 
 def holding_off_idle(
-    session: Session, site: Site | None, on_event: OnEvent, *, needed: bool = True
+    session: Session, site: ClusterRef | None, on_event: OnEvent, *, needed: bool = True
 ) -> contextlib.AbstractContextManager[OnEvent]:
-    """Keep the idle limit from falling while code and data are on their way.
+    """Keep the idle limit from expiring while code and data are on their way.
 
     If the slice is `needed`, the work is stopped should the cluster end all the same.
     """
@@ -219,12 +219,12 @@ def holding_off_idle(
 def _hold_off_idle(session: Session, store: Store, record: ClusterRecord) -> None:
     now = session.clock.time()
 
-    def falls_soon(activity: Activity) -> bool:
+    def expires_soon(activity: Activity) -> bool:
         due = deadlines(record, activity, now)
         return any(each.limit == "idle" and each.at < now + _STAGING_SECONDS for each in due)
 
     # Runs only put the limit off, so if it is far off without them they need not be read.
-    if falls_soon(Activity()) and falls_soon(read_activity(store, record.first_run)):
+    if expires_soon(Activity()) and expires_soon(read_activity(store, record.first_run)):
         renewed = amend(
             store,
             ClusterRecord,

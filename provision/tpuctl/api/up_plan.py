@@ -7,14 +7,14 @@ from typing import Literal
 from tpuctl.api.cluster import Cluster
 from tpuctl.catalog import prices, topology
 from tpuctl.catalog.sizes import size_named
-from tpuctl.cluster.discovery import Site
+from tpuctl.cluster.discovery import ClusterRef
 from tpuctl.cluster.up import constraints
 from tpuctl.cluster.up.failover import bring_up
-from tpuctl.cluster.up.plan import Blueprint
+from tpuctl.cluster.up.plan import Plan
 from tpuctl.config.options import UpOptions
 from tpuctl.errors import require_consent
 from tpuctl.events import OnEvent
-from tpuctl.protocol.cluster import ClusterRecord, Wish
+from tpuctl.protocol.cluster import ClusterRecord, MachineSpec
 from tpuctl.session import Session
 from tpuctl.units import count, duration
 
@@ -69,26 +69,26 @@ class UpPlan:
     _launch: Callable[[], Cluster] = field(repr=False, compare=False)
 
     def apply(self, *, yes: bool = False) -> Cluster:
-        """Return once every agent has reported in. A failure removes what this call began."""
+        """Return once every agent has become ready. A failure removes what this call began."""
         require_consent(self.needs_consent, yes=yes)
         return self._launch()
 
     @classmethod
     def of(
-        cls, session: Session, options: UpOptions, blueprint: Blueprint, on_event: OnEvent
+        cls, session: Session, options: UpOptions, cluster_plan: Plan, on_event: OnEvent
     ) -> "UpPlan":
-        record, location = blueprint.record, blueprint.location
-        site = Site(record.name, record.owner, location, record)
+        record, location = cluster_plan.record, cluster_plan.location
+        site = ClusterRef(record.name, record.owner, location, record)
 
         def launch() -> Cluster:
-            arrived, where = bring_up(session, options, blueprint, on_event)
+            arrived, where = bring_up(session, options, cluster_plan, on_event)
             there = replace(site, record=arrived, location=where)
-            return Cluster(session, there, on_event, adopted=blueprint.was_up)
+            return Cluster(session, there, on_event, adopted=cluster_plan.was_up)
 
-        steps = tuple(_step(blueprint, record, wish) for wish in record.wishes)
-        action: Literal["create", "keep"] = "create" if blueprint.creates_bucket else "keep"
+        steps = tuple(_step(cluster_plan, record, wish) for wish in record.wishes)
+        action: Literal["create", "keep"] = "create" if cluster_plan.creates_bucket else "keep"
         note = f"${prices.STORAGE_GB_MONTH:.2f}/GB-month"
-        tpu, limits = record.wish("tpu"), blueprint.limits.applied(record.limits, 0.0)
+        tpu, limits = record.wish("tpu"), cluster_plan.limits.applied(record.limits, 0.0)
         return cls(
             name=record.name,
             project=record.project,
@@ -105,29 +105,29 @@ class UpPlan:
             ttl=limits.ttl,
             budget=limits.budget,
             changes=limits != record.limits
-            or blueprint.notify is not None
-            or bool(blueprint.joined and blueprint.wait)
+            or cluster_plan.notify is not None
+            or bool(cluster_plan.joined and cluster_plan.wait)
             or any(step.action != "keep" for step in steps),
-            warnings=(*blueprint.warnings, *_where_it_waits(blueprint)),
+            warnings=(*cluster_plan.warnings, *_where_it_waits(cluster_plan)),
             needs_consent=site.foreign_to(session),
             simulated=session.settings.simulated,
             api=tpu.api if tpu else None,
-            wait=blueprint.wait or None,
-            detach=blueprint.detach,
+            wait=cluster_plan.wait or None,
+            detach=cluster_plan.detach,
             settings=_settings(record),
-            fallbacks=_fallbacks(blueprint),
-            was_up=blueprint.was_up,
+            fallbacks=_fallbacks(cluster_plan),
+            was_up=cluster_plan.was_up,
             _launch=launch,
         )
 
 
-def _step(blueprint: Blueprint, record: ClusterRecord, wish: Wish) -> Step:
+def _step(cluster_plan: Plan, record: ClusterRecord, wish: MachineSpec) -> Step:
     intent = record.intent(wish.part)
     action: Literal["create", "finish", "replace", "keep"] = "keep"
-    if wish.part in blueprint.parts:
+    if wish.part in cluster_plan.parts:
         if intent is None:
             action = "create"
-        elif wish.part in blueprint.broken or intent.retired:
+        elif wish.part in cluster_plan.broken or intent.retired:
             action = "replace"
         elif not intent.reported:
             action = "finish"
@@ -168,18 +168,20 @@ def _settings(record: ClusterRecord) -> dict[str, str]:
     return {name: str(value) for name, value in found.items() if value}
 
 
-def _fallbacks(blueprint: Blueprint) -> tuple[Fallback, ...]:
-    wish = blueprint.record.wish("tpu")
-    found = [Fallback(r.zone, r.hourly) for r in wish.rates] if wish and blueprint.fresh else []
-    for stop in blueprint.elsewhere:
+def _fallbacks(cluster_plan: Plan) -> tuple[Fallback, ...]:
+    wish = cluster_plan.record.wish("tpu")
+    found = [Fallback(r.zone, r.hourly) for r in wish.rates] if wish and cluster_plan.fresh else []
+    for stop in cluster_plan.elsewhere:
         found += (Fallback(zone, constraints.rate(stop, zone).hourly) for zone in stop.zones)
         if stop.region and not stop.zones:
             found.append(Fallback(stop.region, constraints.rate(stop, stop.region).hourly))
     return tuple(found)
 
 
-def _where_it_waits(blueprint: Blueprint) -> tuple[str, ...]:
-    if not (blueprint.detach and blueprint.wait and any(s.zones for s in blueprint.elsewhere)):
+def _where_it_waits(cluster_plan: Plan) -> tuple[str, ...]:
+    if not (
+        cluster_plan.detach and cluster_plan.wait and any(s.zones for s in cluster_plan.elsewhere)
+    ):
         return ()
     return (
         "Each region is tried once before this returns. The controller then waits in one only, "
@@ -187,6 +189,6 @@ def _where_it_waits(blueprint: Blueprint) -> tuple[str, ...]:
     )
 
 
-def _zones(record: ClusterRecord, wish: Wish) -> tuple[str, ...]:
+def _zones(record: ClusterRecord, wish: MachineSpec) -> tuple[str, ...]:
     intent = record.intent(wish.part)
     return (intent.zone,) if intent else wish.zones

@@ -4,7 +4,7 @@ import re
 
 from tpuctl.catalog.sizes import Size, size_named
 from tpuctl.errors import BadInput
-from tpuctl.protocol.cluster import Wish
+from tpuctl.protocol.cluster import MachineSpec
 from tpuctl.protocol.runs import FRAMEWORKS, Framework
 
 _TENSORFLOW_VERSION = "2.18.0"
@@ -23,7 +23,7 @@ def framework_named(text: str | None) -> Framework | None:
     return FRAMEWORKS[text.lower()] if text else None
 
 
-def framework_of(wish: Wish) -> Framework:
+def framework_of(wish: MachineSpec) -> Framework:
     """For a job that does not say."""
     return "tensorflow" if wish.image.startswith("tpu-vm-tf-") else "jax"
 
@@ -47,7 +47,7 @@ def runtime_for(framework: str | None, size: Size, api: str) -> str | None:
     return f"tpu-vm-tf-{_TENSORFLOW_VERSION}{'-pod' if size.hosts > 1 else ''}-pjrt"
 
 
-def require_fit(framework: str | None, wish: Wish) -> None:
+def require_fit(framework: str | None, wish: MachineSpec) -> None:
     """Refuse a slice whose runtime the framework cannot use. None fits any."""
     if framework == "tensorflow":
         wanted = runtime_for(framework, size_named(wish.machine), wish.api)
@@ -68,7 +68,7 @@ def require_fit(framework: str | None, wish: Wish) -> None:
         )
 
 
-def _unfit_for_tensorflow(wish: Wish) -> str | None:
+def _unfit_for_tensorflow(wish: MachineSpec) -> str | None:
     if not wish.image.startswith("tpu-vm-tf-"):
         return "That runtime is made for JAX and PyTorch, and lacks TensorFlow's TPU support."
     match = _TENSORFLOW_RUNTIME.fullmatch(wish.image)

@@ -11,9 +11,9 @@ from tpuctl.cli.up_flags import (
     CONTROLLER,
     HOSTS,
     LIMITS,
-    PARTS,
     PLACE,
     PROJECT,
+    ROLES,
     SLICE,
     Budget,
     Idle,
@@ -24,13 +24,13 @@ from tpuctl.cli.up_flags import (
 
 if TYPE_CHECKING:
     from tpuctl.config.options import UpArguments
-    from tpuctl.protocol.cluster import Part
+    from tpuctl.protocol.cluster import Role
 
 app = typer.Typer()
 
 
 @app.command(rich_help_panel="Cluster")
-@takes(SLICE, PLACE, CAPACITY, PARTS, LIMITS, PROJECT, CONTROLLER, HOSTS, COMMON)
+@takes(SLICE, PLACE, CAPACITY, ROLES, LIMITS, PROJECT, CONTROLLER, HOSTS, COMMON)
 def up(context: typer.Context, **_: object) -> None:
     """Make a TPU slice, a controller VM and a bucket, or finish making them.
 
@@ -90,7 +90,7 @@ def extend(
     project: Project = None,
     as_json: Json = False,
 ) -> None:
-    """Change a cluster's limits, or turn them off, and wait until its hosts have heard."""
+    """Change a cluster's limits, or turn them off, and wait until its hosts have acknowledged."""
     from tpuctl.cli import cluster_views
 
     it = of(context)
@@ -158,7 +158,7 @@ def _bring_up(context: typer.Context, **fixed: "Unpack[UpArguments]") -> None:
 def _take_down(
     it: Invocation,
     name: str | None,
-    only: "Part | None",
+    only: "Role | None",
     *,
     purge: bool = False,
     dry_run: bool,

@@ -22,7 +22,7 @@ _COLOURS = {
     "recovering": "yellow",
     "unknown": "yellow",
 }
-_MOST_HOSTS = 8
+_MAX_HOSTS = 8
 
 Show = Callable[..., None]
 
@@ -195,7 +195,7 @@ def _limits(cluster: ClusterStatus, now: float) -> list[str]:
             when = f"not counting now: {limit.held_by}"
         if limit.falls_at:
             left, at = units.duration(limit.falls_at - now), units.clock_time(limit.falls_at)
-            when = f"falls in {left}, at {at}"
+            when = f"expires in {left}, at {at}"
         if not limit.enforced:
             when = "WILL NOT WORK: the hosts may not delete themselves"
         rows.append((limit.limit, value(limit.value) if limit.value else "", when))
@@ -270,9 +270,9 @@ def _machine(machine: MachineStatus, what: str) -> str:
 
 
 def _hosts(hosts: Sequence[HostStatus], now: float) -> list[str]:
-    shown = hosts if len(hosts) <= _MOST_HOSTS else [h for h in hosts if h.state != "ready"]
-    lines = columns([(str(h.worker), h.address, _health(h, now)) for h in shown[:_MOST_HOSTS]])
-    if len(hosts) > _MOST_HOSTS:
+    shown = hosts if len(hosts) <= _MAX_HOSTS else [h for h in hosts if h.state != "ready"]
+    lines = columns([(str(h.worker), h.address, _health(h, now)) for h in shown[:_MAX_HOSTS]])
+    if len(hosts) > _MAX_HOSTS:
         lines.insert(0, f"{len(hosts) - len(shown)} of {len(hosts)} ready")
     return lines
 

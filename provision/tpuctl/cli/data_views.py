@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     from tpuctl.data.inspect_tally import FeatureInfo
     from tpuctl.data.inspection import Inspection
 
-_MOST_CLASSES = 30
+_MAX_CLASSES = 30
 _BAR = 20
 _ABOUT = {
     "mnist": "70,000 handwritten digits, 28x28, grey",
@@ -60,7 +60,7 @@ def _classes(ui: Ui, found: "Inspection") -> None:
     if not totals:
         return
     shown, most = list(totals), max(totals.values())
-    if len(shown) > _MOST_CLASSES:
+    if len(shown) > _MAX_CLASSES:
         ranked = sorted(shown, key=lambda name: -totals[name])
         shown = ranked[:5] + ranked[-5:]
     rows = [

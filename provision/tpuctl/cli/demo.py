@@ -18,10 +18,10 @@ app = typer.Typer()
 _SCHEDULE = ("--checkpoint-every", "30", "--pace", "0.15")
 
 
-@app.command(rich_help_panel="Rehearsal")
+@app.command(rich_help_panel="Simulator")
 def demo(
     context: typer.Context,
-    size: Annotated[str, typer.Option(metavar="SIZE", help="The slice to rehearse on.")] = "v5p-16",
+    size: Annotated[str, typer.Option(metavar="SIZE", help="The slice to simulate on.")] = "v5p-16",
     keep: Annotated[
         Path | None, typer.Option(metavar="FOLDER", help="Keep the model and its plot here.")
     ] = None,
@@ -35,7 +35,7 @@ def demo(
     # One whose price is listed, and from which `up` need not move, where the size allows.
     zone = "us-east5-a" if "us-east5-a" in size_named(size).zones else "us-central1-a"
     it.ui.note(
-        "A rehearsal: Google Cloud is simulated, and the training is real, on this CPU.", "magenta"
+        "A simulation: Google Cloud is simulated, and the training is real, on this CPU.", "magenta"
     )
     with sandbox(it.settings) as settings:
         running = Invocation(settings, announce_simulation=False)

@@ -41,7 +41,7 @@ app.add_typer(doctor.app)
 app.add_typer(gc.app)
 app.add_typer(completion.app)
 app.add_typer(demo.app)
-app.add_typer(sim_commands.app, name="sim", rich_help_panel="Rehearsal")
+app.add_typer(sim_commands.app, name="sim", rich_help_panel="Simulator")
 
 
 def _version(asked: bool) -> None:
@@ -87,7 +87,7 @@ def execute(words: Sequence[str], invocation: Invocation | None = None) -> int:
     # The parser would drop the "--", and with it the difference between a job and a command.
     if "--" in words:
         words, invocation.trailing = words[: words.index("--")], words[words.index("--") + 1 :]
-    # Wherever it stands, since a rehearsal must never turn out to be real.
+    # Wherever it stands, since a simulation must never turn out to be real.
     words.sort(key=lambda word: word != "--sim")
     invocation.sim |= "--sim" in words
     try:

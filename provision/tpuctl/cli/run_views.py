@@ -17,7 +17,7 @@ from tpuctl.runs.logs import Output
 if TYPE_CHECKING:
     from tpuctl.api.run_plan import RunPlan
 
-_MOST_FILES = 12
+_MAX_FILES = 12
 _JSON_BYTES = 20 * 10**6
 _LONGEST_LINE = 64 * 1024
 _MOVES = re.compile(rb"\x1b\[\d*[ABCDGK]")
@@ -186,9 +186,9 @@ def fetched(ui: Ui, folder: Path, base: Path) -> None:
     entries = sorted(folder.iterdir(), key=lambda path: (path.is_dir(), path.name))
     rows = [
         (f"{path.name}/", "") if path.is_dir() else (path.name, units.size(path.lstat().st_size))
-        for path in entries[:_MOST_FILES]
+        for path in entries[:_MAX_FILES]
     ]
     for line in columns(rows, indent="  ", right=[1]):
         ui.note(line)
-    if len(entries) > _MOST_FILES:
-        ui.note(f"  and {len(entries) - _MOST_FILES} more")
+    if len(entries) > _MAX_FILES:
+        ui.note(f"  and {len(entries) - _MAX_FILES} more")

@@ -33,7 +33,7 @@ class Ui:
             self.note("Simulated: nothing reaches Google, and nothing bills.", "magenta")
 
     def command(self, words: str) -> str:
-        """A command to suggest. Copied from a rehearsal, it must not reach the real cloud."""
+        """A command to suggest. Copied from a simulation, it must not reach the real cloud."""
         return f"tpuctl{self._flag} {words}"
 
     def _suggested(self, text: str) -> str:

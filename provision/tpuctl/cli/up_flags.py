@@ -146,7 +146,7 @@ PLACE: Flags = {
         "--notify", shows="URL", about="Post here when it is ready or ends, and when a run does."
     ),
     "boot_timeout": _text(
-        "--boot-timeout", shows="TIME", about="How long agents get to report in (10m)."
+        "--boot-timeout", shows="TIME", about="How long agents get to become ready (10m)."
     ),
 }
 CAPACITY: Flags = {
@@ -185,7 +185,7 @@ CAPACITY: Flags = {
         about="tpu, or compute for v5p and v6e. TPU7x is always compute.",
     ),
 }
-PARTS: Flags = {
+ROLES: Flags = {
     "tpu_only": _switch("--tpu-only", about="No controller VM."),
     "vm_only": _switch("--vm-only", about="No TPU."),
 }
@@ -278,7 +278,7 @@ RUN: Flags = {
     "allow_egress": AllowEgress,
 }
 LAUNCH: Flags = {
-    "tpu_only": PARTS["tpu_only"],
+    "tpu_only": ROLES["tpu_only"],
     "detach": _switch("--detach", "-d", about="Return once the run is queued."),
     "idle": _text(
         "--idle",

@@ -137,7 +137,7 @@ def _usable(path: Path) -> Iterator[None]:
         raise NoCredentials(
             f"Cannot use the credentials in {path}.",
             cause=str(error.args[0] if isinstance(error, GoogleAuthError) else error),
-            remedy=LOG_IN + " If GOOGLE_APPLICATION_CREDENTIALS is set, mend or unset it.",
+            remedy=LOG_IN + " If GOOGLE_APPLICATION_CREDENTIALS is set, fix or unset it.",
         ) from error
 
 

@@ -8,7 +8,7 @@ import math
 from collections.abc import Mapping
 from typing import Any
 
-from tpuctl.cloud.values import SCOPE, MachineSpec
+from tpuctl.cloud.values import SCOPE, CreateRequest
 from tpuctl.protocol.formatting import region_of
 
 Json = dict[str, Any]
@@ -22,7 +22,7 @@ _CHIP_TYPES = {"v5litepod": "V5LITE_POD"}
 _RESERVATION_KEY = "compute.googleapis.com/reservation-name"
 
 
-def node_body(spec: MachineSpec, project: str) -> Json:
+def node_body(spec: CreateRequest, project: str) -> Json:
     """Without its kind of capacity, which a queued resource states for itself."""
     fittings, prefix = spec.fittings, spec.type.rpartition("-")[0]
     shape = {"type": _CHIP_TYPES.get(prefix, prefix.upper()), "topology": spec.topology}
@@ -51,7 +51,7 @@ def node_body(spec: MachineSpec, project: str) -> Json:
     )
 
 
-def instance_body(spec: MachineSpec, project: str) -> Json:
+def instance_body(spec: CreateRequest, project: str) -> Json:
     disks = [_attached(spec, project, disk.name, disk.read_only, "source") for disk in spec.disks]
     body = _properties(spec, disks) | {
         "name": spec.name,
@@ -62,19 +62,19 @@ def instance_body(spec: MachineSpec, project: str) -> Json:
     return body
 
 
-def template_body(spec: MachineSpec) -> Json:
+def template_body(spec: CreateRequest) -> Json:
     # A template belongs to no zone, so it gives what is zonal by its bare name.
     disks = [{"source": disk.name, "mode": _mode(disk.read_only)} for disk in spec.disks]
     properties = _properties(spec, disks) | {"machineType": spec.type}
     return {"name": spec.name, "description": spec.mark, "properties": properties}
 
 
-def policy_body(spec: MachineSpec) -> Json:
+def policy_body(spec: CreateRequest) -> Json:
     workload = {"type": "HIGH_THROUGHPUT", "acceleratorTopology": spec.topology}
     return {"name": spec.name, "description": spec.mark, "workloadPolicy": workload}
 
 
-def group_body(spec: MachineSpec, project: str) -> Json:
+def group_body(spec: CreateRequest, project: str) -> Json:
     policy = f"projects/{project}/regions/{region_of(spec.zone)}/resourcePolicies/{spec.name}"
     return {
         "name": spec.name,
@@ -94,7 +94,7 @@ def mark(labels: Mapping[str, str], metadata: Mapping[str, str]) -> str:
     return whole if len(whole) <= _DESCRIPTION_LENGTH else json.dumps({"labels": labels})
 
 
-def _properties(spec: MachineSpec, data_disks: list[Json]) -> Json:
+def _properties(spec: CreateRequest, data_disks: list[Json]) -> Json:
     fittings = spec.fittings
     size = TPU_BOOT_DISK_GB if spec.is_tpu else BOOT_DISK_GB
     boot = {"sourceImage": spec.image, "diskSizeGb": str(size), "labels": dict(spec.labels)}
@@ -129,7 +129,7 @@ def _properties(spec: MachineSpec, data_disks: list[Json]) -> Json:
     )
 
 
-def _scheduling(spec: MachineSpec) -> Json:
+def _scheduling(spec: CreateRequest) -> Json:
     match spec.capacity:
         case "spot":
             # As in Google's own samples. A stopped group is deleted like a preempted node.
@@ -150,7 +150,7 @@ def _scheduling(spec: MachineSpec) -> Json:
     return {}
 
 
-def _attached(spec: MachineSpec, project: str, name: str, read_only: bool, key: str) -> Json:
+def _attached(spec: CreateRequest, project: str, name: str, read_only: bool, key: str) -> Json:
     return {key: f"projects/{project}/zones/{spec.zone}/disks/{name}", "mode": _mode(read_only)}
 
 

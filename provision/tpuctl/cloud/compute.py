@@ -9,7 +9,7 @@ from tpuctl.cloud.bodies import Json, instance_body
 from tpuctl.cloud.calls import TIMEOUT, Caller
 from tpuctl.cloud.compute_calls import ComputeCalls, created_at, last, request_id
 from tpuctl.cloud.rest import route
-from tpuctl.cloud.values import Disk, Listing, Machine, MachineSpec, MachineType, Operation
+from tpuctl.cloud.values import CreateRequest, Disk, Listing, Machine, MachineType, Operation
 
 
 class ComputeApi:
@@ -65,7 +65,7 @@ class ComputeApi:
         found = self.calls.glance(f"read VM {name}", f"zones/{zone}/instances/{name}")
         return None if found is None else _machine(found)
 
-    def creation(self, spec: MachineSpec) -> Callable[[], str]:
+    def creation(self, spec: CreateRequest) -> Callable[[], str]:
         """Return a function that sends the create, and returns its operation's name."""
         body = instance_body(spec, self._call.project)
         action = f"create {'TPU' if spec.is_tpu else 'VM'} {spec.name} in {spec.zone}"

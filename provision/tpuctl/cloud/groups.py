@@ -10,7 +10,7 @@ from dataclasses import dataclass, replace
 from tpuctl.cloud.bodies import Json, group_body, policy_body, template_body
 from tpuctl.cloud.compute_calls import ComputeCalls, created_at, last
 from tpuctl.cloud.failures import Failure
-from tpuctl.cloud.values import Listing, Machine, MachineSpec
+from tpuctl.cloud.values import CreateRequest, Listing, Machine
 from tpuctl.errors import NotFound
 from tpuctl.protocol.formatting import region_of
 
@@ -34,7 +34,7 @@ class Templates:
         )
         return None if found is None else _marked(found, "global")
 
-    def creation(self, spec: MachineSpec) -> Callable[[], str]:
+    def creation(self, spec: CreateRequest) -> Callable[[], str]:
         action = f"create template {spec.name}"
         return self.calls.insertion(action, "instanceTemplates", template_body(spec))
 
@@ -59,7 +59,7 @@ class Policies:
         )
         return None if found is None else _marked(found, region)
 
-    def creation(self, spec: MachineSpec) -> Callable[[], str]:
+    def creation(self, spec: CreateRequest) -> Callable[[], str]:
         action, region = f"create policy {spec.name}", region_of(spec.zone)
         return self.calls.insertion(action, "resourcePolicies", policy_body(spec), region=region)
 
@@ -111,7 +111,7 @@ class GroupApi:
         """The names of its VMs, which say nothing of their order."""
         return [last(vm["instance"]) for vm in self._members(zone, name) if "instanceStatus" in vm]
 
-    def creation(self, spec: MachineSpec) -> Callable[[], str]:
+    def creation(self, spec: CreateRequest) -> Callable[[], str]:
         action = f"create TPU {spec.name} in {spec.zone}"
         body = group_body(spec, self.calls.call.project)
         return self.calls.insertion(action, "instanceGroupManagers", body, zone=spec.zone)

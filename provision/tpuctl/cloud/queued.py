@@ -11,7 +11,7 @@ from tpuctl.cloud.bodies import Json, node_body
 from tpuctl.cloud.calls import Caller
 from tpuctl.cloud.failures import Failure
 from tpuctl.cloud.rest import Transport
-from tpuctl.cloud.values import Listing, Machine, MachineSpec
+from tpuctl.cloud.values import CreateRequest, Listing, Machine
 
 
 class QueueApi:
@@ -42,7 +42,7 @@ class QueueApi:
         )
         return None if found is None else self._machine(found)
 
-    def creation(self, spec: MachineSpec) -> Callable[[], str]:
+    def creation(self, spec: CreateRequest) -> Callable[[], str]:
         """Return a function that sends the create, and returns its operation's name."""
         parent, node = self._parent(spec.zone), node_body(spec, self._call.project)
         body: Json = {

@@ -15,7 +15,7 @@ from tpuctl.cloud.bodies import node_body
 from tpuctl.cloud.calls import TIMEOUT, Caller
 from tpuctl.cloud.failures import Failure
 from tpuctl.cloud.rest import Transport, route
-from tpuctl.cloud.values import Listing, Machine, MachineSpec, Operation
+from tpuctl.cloud.values import CreateRequest, Listing, Machine, Operation
 
 _ONCE = {"timeout": TIMEOUT, "retry": None}
 
@@ -76,7 +76,7 @@ class TpuApi:
         )
         return None if node is None else _machine(node)
 
-    def creation(self, spec: MachineSpec) -> Callable[[], str]:
+    def creation(self, spec: CreateRequest) -> Callable[[], str]:
         """Return a function that sends the create, and returns its operation's name."""
         scheduling = {} if spec.capacity == "on-demand" else {spec.capacity: True}
         body = json.dumps(node_body(spec, self._call.project) | {"schedulingConfig": scheduling})

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from tpuctl.errors import TpuctlError
-from tpuctl.protocol.cluster import DataDisk, Fittings, Way
+from tpuctl.protocol.cluster import DataDisk, MachineSettings, Provisioner
 
 SCOPE = "https://www.googleapis.com/auth/cloud-platform"
 
@@ -22,7 +22,7 @@ class Machine:
     created_at: float
     addresses: tuple[str, ...] = ()
     spot: bool = False
-    way: Way = "node"
+    way: Provisioner = "node"
     """How the slice or VM that it is a piece of was asked for."""
     parent: str = ""
     """The queued resource or the group that made it."""
@@ -66,7 +66,7 @@ class Operation:
 
 
 @dataclass(frozen=True)
-class MachineSpec:
+class CreateRequest:
     name: str
     zone: str
     type: str
@@ -75,7 +75,7 @@ class MachineSpec:
     service_account: str
     labels: Mapping[str, str]
     metadata: Mapping[str, str]
-    fittings: Fittings = field(default_factory=Fittings)
+    fittings: MachineSettings = field(default_factory=MachineSettings)
     """Its labels and metadata are in the two fields above."""
     is_tpu: bool = False
     hosts: int = 1

@@ -1,4 +1,4 @@
-"""What a cluster has cost so far, and when its limits fall."""
+"""What a cluster has cost so far, and when its limits expire."""
 
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace

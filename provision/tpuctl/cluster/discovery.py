@@ -12,7 +12,7 @@ from tpuctl import errors
 from tpuctl.catalog.sizes import region_of
 from tpuctl.cloud.project import Cloud
 from tpuctl.cloud.values import BucketInfo, Listing, Machine
-from tpuctl.parallel import side_by_side
+from tpuctl.parallel import parallel_map
 from tpuctl.protocol import paths
 from tpuctl.protocol.cluster import ClusterRecord
 from tpuctl.protocol.codec import BadRecord, NewerFormat, decode, encode
@@ -25,7 +25,7 @@ T = TypeVar("T")
 
 
 @dataclass(frozen=True)
-class Site:
+class ClusterRef:
     """A cluster, or what is left of one."""
 
     name: str
@@ -62,8 +62,8 @@ class Site:
 
 
 @dataclass(frozen=True)
-class Survey:
-    sites: tuple[Site, ...]
+class Discovery:
+    sites: tuple[ClusterRef, ...]
     gaps: dict[str, errors.TpuctlError] = field(default_factory=dict)
     """The listings that failed, by API. Where there is a gap, there may be more."""
     unreachable: tuple[str, ...] = ()
@@ -75,7 +75,7 @@ class Survey:
 
 def survey(
     session: Session, name: str | None = None, *, thorough: bool = True, deep: bool = False
-) -> Survey:
+) -> Discovery:
     """Only a `thorough` one lists machines, and so finds clusters in users' own buckets.
 
     A `deep` one, which takes a call for every zone, also lists what has no machine yet.
@@ -89,11 +89,11 @@ def survey(
             gaps[api] = error
             return None
 
-    sites = {r.location: Site(r.name, r.owner, r.location) for r in Cache(session).all()}
+    sites = {r.location: ClusterRef(r.name, r.owner, r.location) for r in Cache(session).all()}
     for info in listed("storage", lambda: cloud.storage.list(bucket.NAME_PREFIX)) or ():
         if labels.CLUSTER in info.labels:
             named, owner = info.labels[labels.CLUSTER], info.labels.get(labels.OWNER, "")
-            sites[Location(info.name)] = Site(named, owner, Location(info.name), bucket=info)
+            sites[Location(info.name)] = ClusterRef(named, owner, Location(info.name), bucket=info)
     unreachable: set[str] = set()
     if thorough and not isinstance(gaps.get("storage"), errors.NoCredentials):
         listings = [
@@ -109,9 +109,9 @@ def survey(
             for machine in listing.machines if listing else ():
                 _add_machine(session, sites, machine)
     wanted = [site for site in sites.values() if name in (None, site.name)]
-    read = side_by_side(lambda site: with_record(session, site), wanted)
+    read = parallel_map(lambda site: with_record(session, site), wanted)
     found = sorted((site for site in read if site.live or site.record or site.bucket), key=_order)
-    return Survey(tuple(found), gaps, tuple(sorted(unreachable)))
+    return Discovery(tuple(found), gaps, tuple(sorted(unreachable)))
 
 
 def queued_everywhere(cloud: Cloud) -> list[Listing]:
@@ -123,10 +123,10 @@ def queued_everywhere(cloud: Cloud) -> list[Listing]:
         except errors.NotOffered:
             return Listing(())
 
-    return side_by_side(in_zone, cloud.tpu.zones())
+    return parallel_map(in_zone, cloud.tpu.zones())
 
 
-def find(session: Session, name: str | None) -> Site:
+def find(session: Session, name: str | None) -> ClusterRef:
     """The named cluster, or else the user's only one."""
     for thorough in (False, True):
         surveyed = survey(session, name, thorough=thorough)
@@ -149,7 +149,7 @@ def find(session: Session, name: str | None) -> Site:
     )
 
 
-def choose(session: Session, sites: Sequence[Site], name: str | None) -> list[Site]:
+def choose(session: Session, sites: Sequence[ClusterRef], name: str | None) -> list[ClusterRef]:
     """The sites of one name, the live one first. A name has several if it has changed region."""
     if name is None:
         own = [site for site in sites if site.owner == session.owner]
@@ -167,7 +167,7 @@ def choose(session: Session, sites: Sequence[Site], name: str | None) -> list[Si
     return [site for site in sites if site.name == name]
 
 
-def with_record(session: Session, site: Site) -> Site:
+def with_record(session: Session, site: ClusterRef) -> ClusterRef:
     try:
         record = load(session.store(site.location), ClusterRecord, paths.CLUSTER)
     except BadRecord as error:
@@ -186,18 +186,18 @@ def unreadable(error: BadRecord) -> errors.UnreadableRecord:
     )
 
 
-def _add_machine(session: Session, sites: dict[Location, Site], machine: Machine) -> None:
+def _add_machine(session: Session, sites: dict[Location, ClusterRef], machine: Machine) -> None:
     config = config_of(machine)
     name = config.cluster if config else machine.labels.get(labels.CLUSTER)
     if name is None or cluster_id(machine) is None:
         return
     derived = bucket.own_location(session.cloud.project, name, region_of(machine.zone))
     location = config.location if config else derived
-    site = sites.get(location) or Site(name, machine.labels.get(labels.OWNER, ""), location)
+    site = sites.get(location) or ClusterRef(name, machine.labels.get(labels.OWNER, ""), location)
     sites[location] = replace(site, machines=(*site.machines, machine))
 
 
-def _order(site: Site) -> tuple[str, bool, float]:
+def _order(site: ClusterRef) -> tuple[str, bool, float]:
     return site.name, not site.live, -(site.record.created_at if site.record else 0.0)
 
 

@@ -1,4 +1,4 @@
-"""Changes a live cluster's limits, and waits until every machine that enforces them has heard."""
+"""Changes a live cluster's limits, and says whether use is holding off the idle one."""
 
 from dataclasses import replace
 
@@ -9,10 +9,10 @@ from tpuctl.errors import TpuctlError
 from tpuctl.events import Event, OnEvent
 from tpuctl.protocol import paths
 from tpuctl.protocol.activity import latest, with_use
-from tpuctl.protocol.cluster import ClusterRecord, Intent
+from tpuctl.protocol.cluster import ClusterRecord, ResourceRecord
 from tpuctl.protocol.formatting import workers
 from tpuctl.protocol.hosts import GUEST_USE_KEY, read_hosts
-from tpuctl.protocol.limits import Activity, Deadline, fallen, spend
+from tpuctl.protocol.limits import Activity, Deadline, expired, spend
 from tpuctl.protocol.store import Store, amend, load
 from tpuctl.resources.machines import Resource
 from tpuctl.session import Session
@@ -31,7 +31,7 @@ def changed(record: ClusterRecord, change: LimitChange, now: float) -> ClusterRe
     if change.sets_any and not record.can_delete_itself:
         raise powerless(record)
     record = replace(record, limits=change.applied(record.limits, now))
-    deadline = fallen(record, None, now)
+    deadline = expired(record, None, now)
     if deadline and deadline.limit == "ttl":
         raise errors.BadInput(
             f"The time limit of cluster {record.name} has run out.",
@@ -56,23 +56,25 @@ def extend(
         return changed(current, change, session.clock.time())
 
     stored = amend(store, ClusterRecord, paths.CLUSTER, apply)
-    await_hearing(
+    await_acknowledgement(
         session, store, stored or changed(record.ended("it is gone", 0.0), change, 0.0), on_event
     )
 
 
-def await_hearing(session: Session, store: Store, record: ClusterRecord, on_event: OnEvent) -> None:
+def await_acknowledgement(
+    session: Session, store: Store, record: ClusterRecord, on_event: OnEvent
+) -> None:
     deadline = session.clock.time() + HEARING_SECONDS
     on_event(Event("limits", "waiting for the hosts to hear"))
     while deaf := _deaf(session, store, record.limits.revision):
         if session.clock.time() > deadline:
             raise errors.Unavailable(
-                "The new limits are stored, but not every machine has heard of them.",
+                "The new limits are stored, but not every machine has acknowledged them.",
                 cause=f"No word from {' or '.join(deaf)}. What is cut off keeps the old limits.",
                 remedy="`tpuctl status` says why it is silent.",
             )
         session.clock.sleep(0.5)
-    on_event(Event("limits", "every machine has heard", "done"))
+    on_event(Event("limits", "every machine has acknowledged", "done"))
 
 
 def _deaf(session: Session, store: Store, revision: int) -> list[str]:
@@ -92,21 +94,21 @@ class UseWatch:
         self._used_at = 0.0
 
     def ask(self, record: ClusterRecord, activity: Activity, now: float) -> Activity:
-        def hearsay(intent: Intent) -> float:
+        def guest_activity(intent: ResourceRecord) -> float:
             try:
                 return latest(Resource(self._cloud, record, intent).said(GUEST_USE_KEY))
             except TpuctlError:
                 # A policy may forbid guest attributes, and the limit must hold all the same.
                 return 0.0
 
-        return with_use(activity, self._store, record, now, hearsay)
+        return with_use(activity, self._store, record, now, guest_activity)
 
-    def fallen(self, record: ClusterRecord, activity: Activity, now: float) -> Deadline | None:
-        """Asks only when the idle limit would fall by what it last heard."""
+    def expired(self, record: ClusterRecord, activity: Activity, now: float) -> Deadline | None:
+        """Asks only when the idle limit would expire by what it last heard."""
         activity = replace(activity, used_at=self._used_at)
-        due = fallen(record, activity, now)
+        due = expired(record, activity, now)
         if due is None or due.limit != "idle":
             return due
         activity = self.ask(record, activity, now)
         self._used_at = activity.used_at
-        return fallen(record, activity, now)
+        return expired(record, activity, now)

@@ -8,14 +8,14 @@ from tpuctl.catalog.sizes import TPU_HOSTS, region_of
 from tpuctl.cloud.project import Cloud
 from tpuctl.cloud.values import Machine
 from tpuctl.cluster.reconcile import failures
-from tpuctl.protocol.cluster import Refusal, Wish
+from tpuctl.protocol.cluster import CreateFailure, MachineSpec
 from tpuctl.resources import labels
 from tpuctl.session import Session
 
-_MOST = 10
+_MAX = 10
 
 
-def explained(session: Session, error: errors.TpuctlError, wish: Wish) -> errors.TpuctlError:
+def explained(session: Session, error: errors.TpuctlError, wish: MachineSpec) -> errors.TpuctlError:
     """`error`, with the holders of each quota that it tells of added to its cause."""
     refused = error.result.refusals if isinstance(error.result, failures.Refused) else ()
     full = {r.zone: r for r in refused if issubclass(failures.kind(r), errors.QuotaExceeded)}
@@ -27,8 +27,8 @@ def explained(session: Session, error: errors.TpuctlError, wish: Wish) -> errors
         error.cause += f"\nCould not list what holds the quota. {failure.cause}"
         return error
     lines = [f"  {line}" for line in dict.fromkeys(found)]
-    if len(lines) > _MOST:
-        lines[_MOST:] = [f"  and {len(lines) - _MOST} more: `tpuctl gc` lists them all"]
+    if len(lines) > _MAX:
+        lines[_MAX:] = [f"  and {len(lines) - _MAX} more: `tpuctl gc` lists them all"]
     heading = (
         "The quota is held by:" if lines else "Nothing else holds it, so the limit is too low."
     )
@@ -36,7 +36,7 @@ def explained(session: Session, error: errors.TpuctlError, wish: Wish) -> errors
     return error
 
 
-def _holders(cloud: Cloud, refusal: Refusal, wish: Wish) -> Iterator[str]:
+def _holders(cloud: Cloud, refusal: CreateFailure, wish: MachineSpec) -> Iterator[str]:
     kind, region = failures.kind(refusal), region_of(refusal.zone)
 
     def counts(zone: str) -> bool:

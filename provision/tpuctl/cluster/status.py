@@ -8,16 +8,16 @@ from typing import Any, Literal, TypeVar
 
 from tpuctl.cluster import cost
 from tpuctl.cluster.cost import LimitStatus, Spend
-from tpuctl.cluster.discovery import Site
+from tpuctl.cluster.discovery import ClusterRef
 from tpuctl.cluster.limits import UseWatch
 from tpuctl.errors import TpuctlError
-from tpuctl.parallel import Once, side_by_side
+from tpuctl.parallel import Once, parallel_map
 from tpuctl.protocol import paths
-from tpuctl.protocol.cluster import ClusterRecord, Intent, Part
+from tpuctl.protocol.cluster import ClusterRecord, ResourceRecord, Role
 from tpuctl.protocol.codec import BadRecord
 from tpuctl.protocol.hosts import SILENT_SECONDS, HostRecord, read_hosts
-from tpuctl.protocol.limits import Activity, fallen, read_activity
-from tpuctl.protocol.run_store import RunBook
+from tpuctl.protocol.limits import Activity, expired, read_activity
+from tpuctl.protocol.run_store import RunStore
 from tpuctl.protocol.store import Entry, Store, Stored
 from tpuctl.protocol.work import LIMIT, WorkSummary
 from tpuctl.resources.machines import Resource
@@ -27,7 +27,7 @@ from tpuctl.session import Session
 T = TypeVar("T")
 
 
-class Glimpse:
+class CachedStore:
     """A `Store` that repeats its answers, and its errors. Only for what changes nothing."""
 
     def __init__(self, store: Store) -> None:
@@ -53,7 +53,7 @@ def asking_early(works: Sequence[Callable[[], T]], *questions: Callable[[], obje
         *works,
         *(partial(_quietly, question) for question in questions),
     ]
-    return side_by_side(lambda call: call(), calls)[: len(works)]
+    return parallel_map(lambda call: call(), calls)[: len(works)]
 
 
 def _quietly(question: Callable[[], object]) -> None:
@@ -67,7 +67,7 @@ State = Literal[
 ]
 
 _UNBILLED = ("ABSENT", "ACCEPTED", "WAITING_FOR_RESOURCES", "PENDING")
-_MOST_WARNINGS = 4
+_MAX_WARNINGS = 4
 
 
 @dataclass(frozen=True)
@@ -130,7 +130,7 @@ class ClusterStatus:
     """Until when its first slice is tried for."""
 
 
-def status(session: Session, site: Site) -> ClusterStatus:
+def status(session: Session, site: ClusterRef) -> ClusterStatus:
     record, location = site.record, site.location
     base = ClusterStatus(
         site.name,
@@ -144,14 +144,14 @@ def status(session: Session, site: Site) -> ClusterStatus:
     if record is None:
         lacking = site.problem.cause if site.problem else "Its record is missing."
         return replace(base, reason=f"{lacking} `tpuctl down` removes what is left.")
-    store = Glimpse(session.store(location))
+    store = CachedStore(session.store(location))
     looks = asking_early(
         [partial(_machine, session, store, record, intent) for intent in record.intents],
         *(partial(read_hosts, store, intent.name) for intent in record.intents),
         partial(read_activity, store, record.first_run),
         partial(store.entries, paths.HOSTS),
     )
-    machines: dict[Part, MachineStatus] = {
+    machines: dict[Role, MachineStatus] = {
         intent.part: look for intent, look in zip(record.intents, looks, strict=True)
     }
     tpu, wish = machines.get("tpu"), record.wish("tpu")
@@ -163,12 +163,12 @@ def status(session: Session, site: Site) -> ClusterStatus:
     if (
         machines
         and all(m.state == "ABSENT" for m in machines.values())
-        and (due := fallen(record, None, now))
+        and (due := expired(record, None, now))
     ):
         record, billed = record.ended(due.reason, due.at), billed.ended(due.reason, due.at)
     activity, run, more, warning = Activity(), None, list[str](), ""
     try:
-        activity, book = read_activity(store, record.first_run), RunBook(store)
+        activity, book = read_activity(store, record.first_run), RunStore(store)
         if record.limits.idle and not record.tombstone:
             activity = UseWatch(session.cloud, store).ask(record, activity, now)
         states = book.tail(record.first_run)
@@ -206,7 +206,7 @@ def status(session: Session, site: Site) -> ClusterStatus:
     )
 
 
-def _unsaved(machines: dict[Part, MachineStatus]) -> list[str]:
+def _unsaved(machines: dict[Role, MachineStatus]) -> list[str]:
     warnings = [
         f"~/work on {f'worker {host.worker}' if part == 'tpu' else 'the controller'} is saved up "
         f"to {LIMIT}. Not saved: {host.work.omission}."
@@ -214,10 +214,10 @@ def _unsaved(machines: dict[Part, MachineStatus]) -> list[str]:
         for host in machine.hosts
         if host.work.left_out
     ]
-    return warnings[:_MOST_WARNINGS]
+    return warnings[:_MAX_WARNINGS]
 
 
-def _state(record: ClusterRecord, machines: dict[Part, MachineStatus], *, busy: bool) -> State:
+def _state(record: ClusterRecord, machines: dict[Role, MachineStatus], *, busy: bool) -> State:
     if record.tombstone:
         return "ended" if all(m.state == "ABSENT" for m in machines.values()) else "stopping"
     if record.parked:
@@ -246,7 +246,7 @@ def _reason(record: ClusterRecord) -> str:
 
 
 def _machine(
-    session: Session, store: Store, record: ClusterRecord, intent: Intent
+    session: Session, store: Store, record: ClusterRecord, intent: ResourceRecord
 ) -> MachineStatus:
     wish, resource = record.wish(intent.part), Resource(session.cloud, record, intent)
     kind, note = (wish.machine, intent.price_note) if wish else ("", "")
@@ -265,7 +265,7 @@ def _machine(
         hosts = tuple(replace(host, state="waiting") for host in hosts)
     well = seen is not None and seen.phase == "ready" and all(h.state == "ready" for h in hosts)
     if seen and seen.phase == "ready" and not well:
-        hosts = _with_complaints(resource, hosts)
+        hosts = _with_boot_errors(resource, hosts)
     health: State = "ready" if well else "degraded" if intent.reported else "starting"
     if gone or intent.retired:
         health = "stopping" if seen and seen.phase != "lost" else "lost"
@@ -281,9 +281,9 @@ def _host(worker: int, heard: HostRecord | None, now: float, *, gone: bool) -> H
     return HostStatus(worker, state, heard.address, heard.at, heard.problem, use, heard.work)
 
 
-def _with_complaints(resource: Resource, hosts: tuple[HostStatus, ...]) -> tuple[HostStatus, ...]:
+def _with_boot_errors(resource: Resource, hosts: tuple[HostStatus, ...]) -> tuple[HostStatus, ...]:
     try:
-        said = resource.complaints()
+        said = resource.boot_errors()
     except TpuctlError:
         return hosts
     return tuple(replace(host, problem=said.get(host.worker, host.problem)) for host in hosts)

@@ -13,7 +13,7 @@ from tpuctl.config.parse import LimitChange, MachineOptions, SliceOptions
 from tpuctl.config.settings import Settings
 from tpuctl.config.sources import Given, flag_of
 from tpuctl.errors import BadInput
-from tpuctl.protocol.cluster import PARTS, Part
+from tpuctl.protocol.cluster import ROLES, Role
 
 _OF_THE_SLICE = (
     *("size", "topology", "spot", "preemptible", "reserved", "reservation", "flex_start", "queue"),
@@ -78,7 +78,7 @@ class UpArguments(TypedDict, total=False):
 @dataclass(frozen=True)
 class UpOptions:
     name: str
-    parts: tuple[Part, ...]
+    parts: tuple[Role, ...]
     slice: SliceOptions
     machines: MachineOptions
     grants: tuple[Grant, ...]
@@ -130,7 +130,7 @@ class UpOptions:
         return replace(self, region=region, zones=zones)
 
 
-def _parts(given: Given) -> tuple[Part, ...]:
+def _parts(given: Given) -> tuple[Role, ...]:
     tpu_only, vm_only = given.flag("tpu_only"), given.flag("vm_only")
     # Only flags: one tpuctl.toml serves both `create-vm` and `create-tpu`.
     others = (*_OF_THE_SLICE, "tpu_only") if vm_only else ("machine_type",) if tpu_only else ()
@@ -141,7 +141,7 @@ def _parts(given: Given) -> tuple[Part, ...]:
             cause="One leaves out what the other asks for.",
             remedy="Leave out one of them.",
         )
-    return ("tpu",) if tpu_only else ("vm",) if vm_only else PARTS
+    return ("tpu",) if tpu_only else ("vm",) if vm_only else ROLES
 
 
 def _notify(url: str | None) -> str | None:

@@ -11,13 +11,13 @@ from tpuctl.catalog.runtimes import framework_named
 from tpuctl.catalog.sizes import FLEX_START_ZONES, Size, size_named
 from tpuctl.config.sources import Given
 from tpuctl.errors import BadInput, PermissionDenied
-from tpuctl.protocol.cluster import Capacity, ClusterRecord, Fittings, Limits
+from tpuctl.protocol.cluster import Capacity, ClusterRecord, Limits, MachineSettings
 from tpuctl.protocol.runs import Framework
 from tpuctl.units import parse_duration
 
 QUEUE_SECONDS = 6 * 3600.0
 """How long a request stays in Google's queue when --wait does not say."""
-MOST_RUN_SECONDS = 7 * 86400.0
+MAX_RUN_SECONDS = 7 * 86400.0
 LEAST_RUN_SECONDS = 600.0
 
 Api = Literal["tpu", "compute"]
@@ -122,7 +122,7 @@ class SliceOptions:
                 "Add --flex-start, or use --ttl, which works with every kind.",
             ),
             (
-                run and not LEAST_RUN_SECONDS <= run <= MOST_RUN_SECONDS,
+                run and not LEAST_RUN_SECONDS <= run <= MAX_RUN_SECONDS,
                 "Google lends a flex-start slice for ten minutes to seven days.",
                 "Give a --max-run-duration between 10m and 7d.",
             ),
@@ -138,7 +138,7 @@ class SliceOptions:
             ),
         ):
             if wrong:
-                problem = f"A {size.name} cannot be had with these options."
+                problem = f"A {size.name} is unavailable with these options."
                 raise BadInput(problem, cause=cause, remedy=remedy)
 
 
@@ -202,7 +202,7 @@ def _disk(text: str) -> DiskOption:
     return DiskOption(match["name"], match["zone"], match["project"], _MODES.get(mode))
 
 
-_MOST_LABELS = 61
+_MAX_LABELS = 61
 """Google's 64, less our own."""
 _METADATA_BYTES = 256 * 1024
 _TAKEN_METADATA = {
@@ -218,12 +218,12 @@ class MachineOptions:
     subnetwork: str | None = None
     service_account: str | None = None
     controller_type: str | None = None
-    fittings: Fittings = field(default_factory=Fittings)
+    fittings: MachineSettings = field(default_factory=MachineSettings)
     """But for the network, which has to be looked up."""
 
     @classmethod
     def parse(cls, given: Given) -> "MachineOptions":
-        fittings = Fittings(
+        fittings = MachineSettings(
             internal_ips=given.flag("internal_ips"),
             pip_index_url=_index(given.text("pip_index_url") or ""),
             secure_boot=given.flag("shielded_secure_boot"),
@@ -278,11 +278,11 @@ def _labels(labels: dict[str, str]) -> dict[str, str]:
                 cause="tpuctl knows its own machines by the labels that start with tpuctl-.",
                 remedy="Pick another key.",
             )
-        if not (key[:1].isalpha() and fits(key) and fits(value)) or len(labels) > _MOST_LABELS:
+        if not (key[:1].isalpha() and fits(key) and fits(value)) or len(labels) > _MAX_LABELS:
             raise BadInput(
                 f"{key}={value} cannot be a label.",
                 cause="A key or value has up to 63 lower-case letters, digits, - and _; a key "
-                f"starts with a letter; and there is room for {_MOST_LABELS} labels.",
+                f"starts with a letter; and there is room for {_MAX_LABELS} labels.",
                 remedy="Write them like --labels team=vision,paper=icml-27.",
             )
     return labels

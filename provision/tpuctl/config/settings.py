@@ -142,7 +142,7 @@ class Settings:
             raise BadInput(
                 f"Cannot read gcloud's configuration in {self.gcloud_folder}.",
                 cause=f"{error}",
-                remedy="Mend the file, or point CLOUDSDK_CONFIG at another folder.",
+                remedy="Fix the file, or point CLOUDSDK_CONFIG at another folder.",
             ) from error
         return parser
 

@@ -14,7 +14,7 @@ from tpuctl.data.sources.model import Found, Part, Reading
 from tpuctl.errors import BadInput
 
 # Enough for an .npz in a .zip, and an end to archives that hold themselves.
-_MOST_NESTED = 2
+_MAX_NESTED = 2
 
 
 @dataclass(frozen=True)
@@ -34,7 +34,7 @@ class Conversion:
         skipped: list[str] = []
         try:
             kinds = detect.sort(members)
-            while len(origins) < _MOST_NESTED and (archive := detect.packed(kinds)):
+            while len(origins) < _MAX_NESTED and (archive := detect.packed(kinds)):
                 skipped += [file.name for file in members if file != archive]
                 folder = scratch / f"unpacked-{len(origins)}"
                 origins[folder] = archive.path

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from tpuctl.data.example import Values
 
 _LABELS = ("label", "image/class/label", "class", "target", "labels")
-_MOST_CLASSES = 100_000
+_MAX_CLASSES = 100_000
 
 
 @dataclass(frozen=True)
@@ -57,7 +57,7 @@ class Tally:
             self._features[name, values.kind].add(values)
         if not self.too_many_labels:
             self.labels[split].update(labels_of(example))
-            if len(self.labels[split]) > _MOST_CLASSES:
+            if len(self.labels[split]) > _MAX_CLASSES:
                 self.too_many_labels = True
                 self.labels.clear()
 

@@ -24,9 +24,9 @@ def locate(name: str, *, sample: bool) -> str:
         )
     if sample and ENTRIES[name].sample is None:
         raise BadInput(
-            f"A rehearsal cannot use {name}.",
-            cause="Rehearsals download nothing, and tpuctl ships no sample of that set.",
-            remedy="Rehearse with --data fashion-mnist, or give the path of your own copy.",
+            f"A simulation cannot use {name}.",
+            cause="Simulations download nothing, and tpuctl ships no sample of that set.",
+            remedy="Use --data fashion-mnist, or give the path of your own copy.",
         )
     return f"{name}-sample-v{_VERSION}" if sample else f"{name}-v{_VERSION}"
 

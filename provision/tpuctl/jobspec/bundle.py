@@ -57,7 +57,7 @@ class Bundle:
             raise BadInput(
                 "Cannot pack the job's files.",
                 cause=f"{error}.",
-                remedy="Mend the file, or list it in .tpuctlignore.",
+                remedy="Fix the file, or list it in .tpuctlignore.",
             ) from error
         return cls(members, sum(sizes.values()))
 

@@ -17,7 +17,7 @@ Place = tuple[str | int, ...]
 NULLS = ("", "~", "null", "Null", "NULL")
 _QUOTE = "Indent with spaces, not tabs, and quote a value that holds ': ' or ' #', or starts with "
 _QUOTE += "one of * ! @ % `."
-_MOST_NODES = 100_000
+_MAX_NODES = 100_000
 
 
 @dataclass
@@ -66,7 +66,7 @@ class Document:
 
     def _value(self, node: Node, place: Place) -> Any:
         typed = self._text[node.start_mark.index : node.end_mark.index]
-        if len(self._lines) > _MOST_NODES or len(place) > 20:
+        if len(self._lines) > _MAX_NODES or len(place) > 20:
             raise self._at(None, "Its aliases never end.", "Write the values out.")
         if re.match(r"!(?!!)", typed) and not isinstance(node, MappingNode):
             cause = f"YAML would drop the first word of `{dotted(place)}`, which starts with !."

@@ -5,7 +5,7 @@ import re
 from tpuctl import units
 from tpuctl.jobspec.source import Source
 
-_MOST_PLACES = 4
+_MAX_PLACES = 4
 _SECRET = 'pass --secret NAME and read os.environ["NAME"]'
 _OUTPUT = 'write under os.environ["TPUCTL_OUTPUT_DIR"], which comes back to you'
 _DATA = 'put the data in a bucket, pass --data gs://... and read os.environ["TPUCTL_DATA_URL"]'
@@ -53,6 +53,6 @@ def warnings(source: Source) -> list[str]:
 
 
 def _listed(places: list[str]) -> str:
-    more = len(places) - _MOST_PLACES
+    more = len(places) - _MAX_PLACES
     rest = f" and {units.count(more, 'more line')}" if more > 0 else ""
-    return "; ".join(places[:_MOST_PLACES]) + rest
+    return "; ".join(places[:_MAX_PLACES]) + rest

@@ -87,7 +87,7 @@ def _of_project(file: Path, root: Path, alone: bool) -> Requirements | None:
         raise BadInput(
             f"Cannot read the dependencies in {file}.",
             cause=f"{error}.",
-            remedy="Mend it, or put a requirements.txt beside it, which is then used instead.",
+            remedy="Fix it, or put a requirements.txt beside it, which is then used instead.",
         ) from error
     if not lines:
         return None

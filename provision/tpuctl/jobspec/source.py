@@ -11,8 +11,8 @@ from tpuctl.config.settings import decode_text
 from tpuctl.errors import BadInput
 from tpuctl.protocol.runs import Framework
 
-_MOST_MODULES = 200
-_MOST_BYTES = 2_000_000
+_MAX_MODULES = 200
+_MAX_BYTES = 2_000_000
 _TOKEN = re.compile(
     r"""(?P<prose>^[ \t]*[rR]?(?P<fence>"{3}|'{3})[\s\S]*?(?P=fence)|(?<![$\{])\#.*)"""
     r"""|"{3}[\s\S]*?"{3}|'{3}[\s\S]*?'{3}|"(?:\\.|[^"\\\n])*"|'(?:\\.|[^'\\\n])*'""",
@@ -47,7 +47,7 @@ class Source:
             for module in _imported(own):
                 folder = each.parent if module.startswith(".") else file.parent
                 local = _modules(folder, module) or _modules(root, module)
-                files += [f for f in local if f not in files and len(files) < _MOST_MODULES]
+                files += [f for f in local if f not in files and len(files) < _MAX_MODULES]
                 imports.update([] if local else [module.partition(".")[0]])
         return cls(tuple(lines), frozenset(imports - {""}))
 
@@ -105,7 +105,7 @@ def _within(value: Any, *keys: str) -> Any:
 def _lines(file: Path, name: str) -> Iterator[Line]:
     if file.suffix.lower() != ".ipynb":
         with file.open("rb") as content:
-            text = content.read(_MOST_BYTES).decode("utf-8-sig", errors="replace")
+            text = content.read(_MAX_BYTES).decode("utf-8-sig", errors="replace")
         yield from () if "\0" in text else _code(text, name)
         return
     for number, cell in enumerate(read_notebook(file)["cells"], 1):

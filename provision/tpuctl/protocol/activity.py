@@ -1,7 +1,7 @@
 """Use of a cluster outside its runs: logins, and processes that hold the TPU.
 
 It travels in the heartbeats, so it costs no write of its own, and is read only when the idle limit
-is about to fall.
+is about to expire.
 """
 
 import contextlib
@@ -9,18 +9,22 @@ from collections.abc import Callable, Iterable
 from dataclasses import replace
 
 from tpuctl.protocol import paths
-from tpuctl.protocol.cluster import ClusterRecord, Intent
+from tpuctl.protocol.cluster import ClusterRecord, ResourceRecord
 from tpuctl.protocol.codec import BadRecord
 from tpuctl.protocol.hosts import HEARTBEAT_SECONDS, SILENT_SECONDS, HostRecord
 from tpuctl.protocol.limits import Activity
 from tpuctl.protocol.store import Store, noted
 
-Hearsay = Callable[[Intent], float]
+GuestActivity = Callable[[ResourceRecord], float]
 """Until when a resource's guest attributes say that it is in use, or 0."""
 
 
 def with_use(
-    activity: Activity, store: Store, record: ClusterRecord, now: float, hearsay: Hearsay
+    activity: Activity,
+    store: Store,
+    record: ClusterRecord,
+    now: float,
+    guest_activity: GuestActivity,
 ) -> Activity:
     heard = _every_host(store)
     # Lost slices too: a preemption must not turn the hours of a login into idle ones.
@@ -33,7 +37,7 @@ def with_use(
                 where = f"worker {host.worker}" if intent.part == "tpu" else "the controller"
                 uses.append(f"{host.use} on {where}")
         if not uses and any(now > host.at + 2 * HEARTBEAT_SECONDS for host in hosts):
-            used_at = max(used_at, hearsay(intent))
+            used_at = max(used_at, guest_activity(intent))
     if uses:
         more = f", and {len(uses) - 1} more" if len(uses) > 1 else ""
         return replace(activity, use=uses[0] + more, used_at=now)

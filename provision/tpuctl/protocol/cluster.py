@@ -3,12 +3,12 @@
 from dataclasses import dataclass, field, replace
 from typing import Literal
 
-Part = Literal["tpu", "vm"]
+Role = Literal["tpu", "vm"]
 Capacity = Literal["on-demand", "spot", "preemptible", "reserved", "flex-start"]
-Way = Literal["node", "queued", "instance", "group"]
+Provisioner = Literal["node", "queued", "instance", "group"]
 """How a machine is asked for: the first two from the Cloud TPU API, the others from Compute."""
 
-PARTS: tuple[Part, ...] = ("tpu", "vm")
+ROLES: tuple[Role, ...] = ("tpu", "vm")
 """In the order of creation: the TPU takes longest."""
 
 
@@ -21,7 +21,7 @@ class DataDisk:
 
 
 @dataclass(frozen=True)
-class Fittings:
+class MachineSettings:
     """What every machine of the cluster is given."""
 
     network: str = ""
@@ -44,10 +44,10 @@ class Rate:
 
 
 @dataclass(frozen=True)
-class Wish:
+class MachineSpec:
     """One part of the cluster, as the user asked for it."""
 
-    part: Part
+    part: Role
     machine: str
     """A TPU size or a machine type."""
     image: str
@@ -60,7 +60,7 @@ class Wish:
     price_note: str = ""
     boot_timeout: float = 600.0
     established: bool = False
-    """Every agent has reported in at least once. Until then a failure takes the wish back."""
+    """Every agent has become ready at least once. Until then a failure takes the wish back."""
     strikes: int = 0
     """Tries in a row that cost money for nothing, or failed for a reason other than capacity."""
     api: Literal["tpu", "compute"] = "tpu"
@@ -85,7 +85,7 @@ class Wish:
     """A controller that is made only once the slice is there, as the cluster may yet move."""
 
     @property
-    def way(self) -> Way:
+    def way(self) -> Provisioner:
         if self.part == "vm" or self.api == "compute":
             return "group" if self.hosts > 1 else "instance"
         return "queued" if self.queue else "node"
@@ -100,10 +100,10 @@ class Wish:
 
 
 @dataclass(frozen=True)
-class Intent:
+class ResourceRecord:
     """A resource that exists or may come to. Recorded before its create, dropped once seen gone."""
 
-    part: Part
+    part: Role
     name: str
     zone: str
     machine: str
@@ -125,14 +125,14 @@ class Intent:
     """When it stopped."""
     price_note: str = ""
     reported_at: float | None = None
-    """When all its agents had reported in."""
+    """When all its agents had become ready."""
     may_delete: bool | None = None
     """Whether its agent may delete it, if that is known."""
     retired: str | None = None
     """Why it is to be deleted."""
     spare_until: float = 0.0
     """Until when a job on it may still save its work."""
-    via: Way = "node"
+    via: Provisioner = "node"
     """Read it as `way`."""
     stage: int = 0
     """Which of its pieces the latest create was for. Only a group has more than one."""
@@ -140,7 +140,7 @@ class Intent:
     """Until when it may wait in Google's queue."""
 
     @property
-    def way(self) -> Way:
+    def way(self) -> Provisioner:
         return "instance" if self.part == "vm" else self.via
 
     @property
@@ -149,10 +149,10 @@ class Intent:
 
 
 @dataclass(frozen=True)
-class Refusal:
+class CreateFailure:
     """Why a try to get a part failed."""
 
-    part: Part
+    part: Role
     zone: str
     error: str
     """The name of a class in `tpuctl.errors`."""
@@ -184,7 +184,7 @@ class Limits:
 
 @dataclass(frozen=True)
 class Charge:
-    part: Part
+    part: Role
     machine: str
     hourly: float
     seconds: float
@@ -206,9 +206,9 @@ class ClusterRecord:
     """Runs before this one belong to earlier clusters that used the bucket."""
     incarnation: int = 0
     """Goes up for each new resource and is in its name, so no name is ever used twice."""
-    wishes: tuple[Wish, ...] = ()
-    intents: tuple[Intent, ...] = ()
-    refusals: tuple[Refusal, ...] = ()
+    wishes: tuple[MachineSpec, ...] = ()
+    intents: tuple[ResourceRecord, ...] = ()
+    refusals: tuple[CreateFailure, ...] = ()
     limits: Limits = Limits()
     charges: tuple[Charge, ...] = ()
     """For the machines that are gone."""
@@ -216,8 +216,8 @@ class ClusterRecord:
     lost: str = ""
     """What became of the last slice, until there is another."""
     tombstone: Tombstone | None = None
-    fittings: Fittings = field(default_factory=Fittings)
-    former: Wish | None = None
+    fittings: MachineSettings = field(default_factory=MachineSettings)
+    former: MachineSpec | None = None
     """The last slice that came up, which an `up` that names no size asks for again."""
     parked: bool = False
     """It has no machines, and only holds the name while `up` tries other regions."""
@@ -230,10 +230,10 @@ class ClusterRecord:
     def can_delete_itself(self) -> bool:
         return all(intent.may_delete is not False for intent in self.intents)
 
-    def wish(self, part: Part) -> Wish | None:
+    def wish(self, part: Role) -> MachineSpec | None:
         return next((wish for wish in self.wishes if wish.part == part), None)
 
-    def intent(self, part: Part) -> Intent | None:
+    def intent(self, part: Role) -> ResourceRecord | None:
         return next((intent for intent in self.intents if intent.part == part), None)
 
     def wants(self, resource: str) -> bool:
@@ -241,15 +241,15 @@ class ClusterRecord:
             intent.name == resource and intent.retired is None for intent in self.intents
         )
 
-    def with_wish(self, wish: Wish) -> "ClusterRecord":
+    def with_wish(self, wish: MachineSpec) -> "ClusterRecord":
         wishes = {old.part: old for old in self.wishes} | {wish.part: wish}
-        return replace(self, wishes=tuple(wishes[part] for part in PARTS if part in wishes))
+        return replace(self, wishes=tuple(wishes[part] for part in ROLES if part in wishes))
 
-    def with_intent(self, intent: Intent) -> "ClusterRecord":
+    def with_intent(self, intent: ResourceRecord) -> "ClusterRecord":
         intents = {old.name: old for old in self.intents} | {intent.name: intent}
         return replace(self, intents=tuple(intents.values()))
 
-    def without(self, part: Part) -> "ClusterRecord":
+    def without(self, part: Role) -> "ClusterRecord":
         return replace(
             self,
             wishes=tuple(wish for wish in self.wishes if wish.part != part),

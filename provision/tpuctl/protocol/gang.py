@@ -9,7 +9,7 @@ STALL_CODE = 124
 """As timeout(1) has it."""
 
 
-def next_order(
+def next_command(
     attempt: Attempt, reports: Reports, *, cancelled: bool, stalled_for: float | None, now: float
 ) -> Literal["start"] | Stop | Verdict | None:
     # Peers crash within a second of a lost host, so no failure counts until all have reported.

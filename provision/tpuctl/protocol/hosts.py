@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from tpuctl.protocol import paths
-from tpuctl.protocol.cluster import Part, Way
+from tpuctl.protocol.cluster import Provisioner, Role
 from tpuctl.protocol.store import Location, Store, noted
 from tpuctl.protocol.work import WorkSummary
 
@@ -30,20 +30,20 @@ class HostConfig:
     project: str
     zone: str
     resource: str
-    part: Part
+    part: Role
     machine: str
     hosts: int
     location: Location
     deadline: float | None = None
-    """When the time limit or the budget would fall, as things stood at the create."""
+    """When the time limit or the budget would expire, as things stood at the create."""
     idle: float | None = None
     boot_timeout: float = 0.0
-    via: Way = "node"
+    via: Provisioner = "node"
     """Read it as `way`."""
     pip_index_url: str = ""
 
     @property
-    def way(self) -> Way:
+    def way(self) -> Provisioner:
         return "instance" if self.part == "vm" else self.via
 
 
@@ -74,7 +74,7 @@ class HostRecord:
 
 
 @dataclass(frozen=True)
-class Complaint:
+class BootError:
     """A guest attribute. It names its worker, since a group's VMs are listed in no order."""
 
     at: float
@@ -85,7 +85,7 @@ class Complaint:
         return f"{self.at:.0f} {self.worker} {self.problem}"
 
     @classmethod
-    def parse(cls, text: str) -> "Complaint | None":
+    def parse(cls, text: str) -> "BootError | None":
         match = re.fullmatch(r"(\d+) (\d+) ?(.*)", text, re.DOTALL)
         return cls(float(match[1]), int(match[2]), match[3]) if match else None
 

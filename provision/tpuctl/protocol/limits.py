@@ -3,9 +3,9 @@
 from dataclasses import dataclass
 from typing import Literal
 
-from tpuctl.protocol.cluster import Charge, ClusterRecord, Intent
+from tpuctl.protocol.cluster import Charge, ClusterRecord, ResourceRecord
 from tpuctl.protocol.formatting import dollars, duration
-from tpuctl.protocol.run_store import RunBook
+from tpuctl.protocol.run_store import RunStore
 from tpuctl.protocol.store import Store
 
 SAVE_SECONDS = 90.0
@@ -38,7 +38,7 @@ class Deadline:
 
 
 def read_activity(store: Store, first_run: int) -> Activity:
-    book = RunBook(store)
+    book = RunStore(store)
     states = book.tail(first_run)
     if not states or not all(state.finished for state in states):
         return Activity(busy=bool(states))
@@ -47,7 +47,7 @@ def read_activity(store: Store, first_run: int) -> Activity:
     return Activity(at=max(ends), down_after=latest.id if latest and latest.down else "")
 
 
-def charge(intent: Intent, now: float) -> Charge:
+def charge(intent: ResourceRecord, now: float) -> Charge:
     seconds = max(0.0, (intent.ended_at or now) - intent.ready_at) if intent.ready_at else 0.0
     cost = seconds / 3600 * intent.hourly
     return Charge(intent.part, intent.machine, intent.hourly, seconds, cost, intent.price_note)
@@ -71,27 +71,27 @@ def spend(record: ClusterRecord, now: float) -> tuple[Charge, ...]:
 
 
 def deadlines(record: ClusterRecord, activity: Activity | None, now: float) -> list[Deadline]:
-    """When each limit falls if nothing changes, soonest first. No activity means unknown."""
+    """When each limit expires if nothing changes, soonest first. No activity means unknown."""
     limits, found = record.limits, []
     if limits.ends_at is not None:
         found.append(Deadline("ttl", limits.ends_at, "its time limit ran out"))
-    if (at := _budget_falls(record, now)) is not None:
+    if (at := _budget_expires(record, now)) is not None:
         found.append(
             Deadline("budget", at, f"it reached its budget of {dollars(limits.budget or 0)}")
         )
     if activity and activity.down_after:
         reason = f"run {activity.down_after} ended, and came from `launch` or had --down"
         found.append(Deadline("down", activity.at, reason))
-    if activity and (at := _idle_falls(record, activity)) is not None:
+    if activity and (at := _idle_expires(record, activity)) is not None:
         found.append(Deadline("idle", at, f"it was idle for {duration(limits.idle or 0)}"))
     return sorted(found, key=lambda deadline: deadline.at)
 
 
-def fallen(record: ClusterRecord, activity: Activity | None, now: float) -> Deadline | None:
+def expired(record: ClusterRecord, activity: Activity | None, now: float) -> Deadline | None:
     return next((d for d in deadlines(record, activity, now) if d.at <= now), None)
 
 
-def _budget_falls(record: ClusterRecord, now: float) -> float | None:
+def _budget_expires(record: ClusterRecord, now: float) -> float | None:
     budget = record.limits.budget
     if budget is None:
         return None
@@ -103,7 +103,7 @@ def _budget_falls(record: ClusterRecord, now: float) -> float | None:
     return now + left / rate - min(SAVE_SECONDS, 0.1 * budget / rate)
 
 
-def _idle_falls(record: ClusterRecord, activity: Activity) -> float | None:
+def _idle_expires(record: ClusterRecord, activity: Activity) -> float | None:
     # A run that waits for capacity keeps the cluster; one with no slice to wait for does not.
     in_use = activity.use or (activity.busy and record.wish("tpu") is not None)
     # Ending a cluster that nobody can delete would leave it billing, and useless as well.
@@ -127,6 +127,6 @@ def _idle_falls(record: ClusterRecord, activity: Activity) -> float | None:
     return max(since + record.limits.idle, *coming, 0.0)
 
 
-def ready_by(intent: Intent) -> float:
+def ready_by(intent: ResourceRecord) -> float:
     making = PROVISION_SECONDS if intent.way == "queued" else CREATE_SECONDS
     return max(intent.sent_at, intent.expires_at) + making

@@ -10,7 +10,7 @@ from urllib.parse import urlsplit
 from tpuctl.protocol import paths
 from tpuctl.protocol.clock import Clock
 from tpuctl.protocol.cluster import ClusterRecord
-from tpuctl.protocol.run_store import RunBook
+from tpuctl.protocol.run_store import RunStore
 from tpuctl.protocol.store import Stale, Store, publish
 
 _TIMEOUT_SECONDS = 5.0
@@ -50,7 +50,7 @@ class Notifier:
         key = f"run-{run}"
         if not record.notify or key in self._handled:
             return ""
-        book = RunBook(self._store)
+        book = RunStore(self._store)
         request, state = book.request(run), book.state(run)
         if request is None or state.verdict is None:
             return ""

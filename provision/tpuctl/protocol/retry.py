@@ -4,7 +4,7 @@ import hashlib
 from dataclasses import replace
 
 from tpuctl.protocol import paths
-from tpuctl.protocol.run_store import RunBook
+from tpuctl.protocol.run_store import RunStore
 from tpuctl.protocol.runs import RunState, Verdict
 from tpuctl.protocol.store import Store, publish_once
 
@@ -16,7 +16,7 @@ FRUITLESS_ATTEMPTS = 20
 
 def deliver(store: Store, run: int, attempt: int, verdict: Verdict) -> None:
     """Store an attempt's verdict, with the decision about the next one. The first stored stands."""
-    book = RunBook(store)
+    book = RunStore(store)
     if verdict.outcome in ("failed", "lost"):
         request = book.request(run)
         verdict = replace(verdict, progress=checkpoint_mark(store, run))

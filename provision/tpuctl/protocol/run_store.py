@@ -8,10 +8,10 @@ from typing import Any
 
 from tpuctl.protocol import paths
 from tpuctl.protocol.runs import (
+    Assignment,
     Attempt,
     Exit,
-    Mark,
-    Opening,
+    Marker,
     Reports,
     RunRequest,
     RunState,
@@ -21,11 +21,11 @@ from tpuctl.protocol.runs import (
 )
 from tpuctl.protocol.store import Entry, Store, load, noted
 
-_ORDERS: dict[str, Any] = {"opening": Opening, "start": Start, "stop": Stop, "verdict": Verdict}
+_ORDERS: dict[str, Any] = {"opening": Assignment, "start": Start, "stop": Stop, "verdict": Verdict}
 
 
 @dataclass(frozen=True)
-class RunBook:
+class RunStore:
     store: Store
 
     def numbers(self, first: int = 1) -> list[int]:
@@ -49,7 +49,7 @@ class RunBook:
         return [self._state(run, listed[paths.orders(run)]) for run in runs]
 
     def _state(self, run: int, entries: Sequence[Entry]) -> RunState:
-        marks: dict[str, Mark] = {}
+        marks: dict[str, Marker] = {}
         orders: dict[int, dict[str, Any]] = defaultdict(dict)
         for entry in entries:
             path = PurePosixPath(entry.path)
@@ -57,7 +57,7 @@ class RunBook:
                 record = noted(self.store, _ORDERS[path.stem], entry)
                 orders[int(path.parent.name)][path.stem] = record
             elif path.stem in ("cancel", "fetched"):
-                marks[path.stem] = noted(self.store, Mark, entry)
+                marks[path.stem] = noted(self.store, Marker, entry)
         attempts = (Attempt(n, **fields) for n, fields in orders.items() if "opening" in fields)
         return RunState(run, tuple(attempts), **marks)
 

@@ -65,14 +65,14 @@ class RunRequest:
 
 
 @dataclass(frozen=True)
-class Mark:
+class Marker:
     """A record whose existence says it all: a cancel request, a fetch, a host that is ready."""
 
     at: float
 
 
 @dataclass(frozen=True)
-class Opening:
+class Assignment:
     """Binds an attempt to one slice, so the hosts of an earlier or later one keep out of it."""
 
     resource: str
@@ -126,7 +126,7 @@ class Verdict:
 @dataclass(frozen=True)
 class Attempt:
     number: int
-    opening: Opening
+    opening: Assignment
     start: Start | None = None
     stop: Stop | None = None
     verdict: Verdict | None = None
@@ -147,8 +147,8 @@ class Reports:
 class RunState:
     number: int
     attempts: tuple[Attempt, ...] = ()
-    cancel: Mark | None = None
-    fetched: Mark | None = None
+    cancel: Marker | None = None
+    fetched: Marker | None = None
 
     @property
     def live_attempt(self) -> Attempt | None:

@@ -3,14 +3,14 @@
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-MOST_BYTES = 1_000_000_000
-MOST_FILES = 10_000
+MAX_BYTES = 1_000_000_000
+MAX_FILES = 10_000
 """Both hold for each folder: one user's, on one machine."""
 LIMIT = "1 GB and 10,000 files"
 PERIOD_SECONDS = 60.0
 
 # A summary travels in an object's metadata, which Google limits to 8 KiB.
-_MOST_NAMES, _NAME_LENGTH = 3, 80
+_MAX_NAMES, _NAME_LENGTH = 3, 80
 
 
 @dataclass(frozen=True)
@@ -41,7 +41,7 @@ class WorkIndex:
 
 def shown(names: Iterable[str]) -> tuple[str, ...]:
     """The first few names, short and with nothing that a terminal would act on."""
-    first = list(names)[:_MOST_NAMES]
+    first = list(names)[:_MAX_NAMES]
     return tuple("".join(c if c.isprintable() else "?" for c in n[-_NAME_LENGTH:]) for n in first)
 
 

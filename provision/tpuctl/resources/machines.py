@@ -6,22 +6,22 @@ from dataclasses import dataclass, field, replace
 from tpuctl.cloud.project import Cloud
 from tpuctl.cloud.values import Machine, Operation
 from tpuctl.errors import TpuctlError
-from tpuctl.parallel import side_by_side
-from tpuctl.protocol.cluster import ClusterRecord, Intent, Part, Wish
+from tpuctl.parallel import parallel_map
+from tpuctl.protocol.cluster import ClusterRecord, MachineSpec, ResourceRecord, Role
 from tpuctl.protocol.codec import BadRecord, decode
 from tpuctl.protocol.hosts import (
     CONFIG_KEY,
     GUEST_NAMESPACE,
     GUEST_PROBLEM_KEY,
-    Complaint,
+    BootError,
     HostConfig,
 )
 from tpuctl.protocol.store import Location
 from tpuctl.resources import labels
-from tpuctl.resources.pieces import Phase, Piece, api_of, phase_of, pieces_of
+from tpuctl.resources.kinds import Phase, ResourceKind, api_of, kinds_of, phase_of
 from tpuctl.resources.spec import spec_of
 
-NOUNS: Mapping[Part, str] = {"tpu": "TPU", "vm": "VM"}
+NOUNS: Mapping[Role, str] = {"tpu": "TPU", "vm": "VM"}
 
 
 @dataclass(frozen=True)
@@ -30,7 +30,7 @@ class Observed:
     state: str
     """Google's own word."""
     ours: bool
-    piece: Piece = "node"
+    kind: ResourceKind = "node"
     held: bool = False
     """Google is known to refuse a delete in this state."""
     error: TpuctlError | None = field(default=None, compare=False)
@@ -40,12 +40,12 @@ class Observed:
 class Resource:
     cloud: Cloud
     record: ClusterRecord
-    intent: Intent
+    intent: ResourceRecord
 
     def observe(self) -> Observed | None:
         """The piece last asked for. Return None only when the API says that it does not exist."""
         seen = self._look(self._piece)
-        if seen and seen.piece == "queued":
+        if seen and seen.kind == "queued":
             seen = replace(seen, held=seen.state in ("PROVISIONING", "SUSPENDING"))
             if seen.state in ("ACTIVE", "PROVISIONING") and (node := self._look("node")):
                 return replace(seen, phase=node.phase, state=node.state)
@@ -53,49 +53,49 @@ class Resource:
 
     def leftover(self) -> Observed | None:
         """What remains of ours when that piece is not there: the next thing to delete."""
-        looks = map(self._look, pieces_of(self.intent)[1:])
+        looks = map(self._look, kinds_of(self.intent)[1:])
         return next((seen for seen in looks if seen and seen.ours), None)
 
-    def creation(self, wish: Wish, location: Location) -> Callable[[], str]:
+    def creation(self, wish: MachineSpec, location: Location) -> Callable[[], str]:
         """Do the slow preparation, and return the function that sends the create."""
         spec = spec_of(self.record, wish, self.intent, location)
         return api_of(self.cloud, self._piece).creation(spec)
 
-    def delete(self, piece: Piece) -> str | None:
-        return api_of(self.cloud, piece).delete(self.intent.zone, self.intent.name)
+    def delete(self, kind: ResourceKind) -> str | None:
+        return api_of(self.cloud, kind).delete(self.intent.zone, self.intent.name)
 
     def operation(self, name: str, verb: str) -> Operation:
         api = self.cloud.tpu if self.intent.way in ("node", "queued") else self.cloud.compute
         return api.operation(self.intent.zone, name, f"{verb} {title(self.intent)}")
 
-    def complaints(self, since: float = 0.0) -> dict[int, str]:
+    def boot_errors(self, since: float = 0.0) -> dict[int, str]:
         """Why agents cannot use the bucket, by worker. A living one repeats it every minute."""
-        said = map(Complaint.parse, self.said(GUEST_PROBLEM_KEY))
+        said = map(BootError.parse, self.said(GUEST_PROBLEM_KEY))
         return {c.worker: c.problem for c in said if c and c.problem and c.at >= since}
 
     def said(self, key: str) -> list[str]:
         """One of our guest attributes, from every host that has set it."""
         way, zone, name = self.intent.way, self.intent.zone, self.intent.name
         api = self.cloud.tpu if way in ("node", "queued") else self.cloud.compute
-        answers = side_by_side(
+        answers = parallel_map(
             lambda host: api.guest_attribute(zone, host, GUEST_NAMESPACE, key),
             self.cloud.groups.members(zone, name) if way == "group" else [name],
         )
         return [text for answer in answers for text in answer.values()]
 
     @property
-    def _piece(self) -> Piece:
-        return pieces_of(self.intent)[0]
+    def _piece(self) -> ResourceKind:
+        return kinds_of(self.intent)[0]
 
-    def _look(self, piece: Piece) -> Observed | None:
-        machine = api_of(self.cloud, piece).get(self.intent.zone, self.intent.name)
+    def _look(self, kind: ResourceKind) -> Observed | None:
+        machine = api_of(self.cloud, kind).get(self.intent.zone, self.intent.name)
         if machine is None:
             return None
-        phase, ours = phase_of(piece, machine.state), cluster_id(machine) == self.record.id
-        return Observed(phase, machine.state, ours, piece, error=machine.error)
+        phase, ours = phase_of(kind, machine.state), cluster_id(machine) == self.record.id
+        return Observed(phase, machine.state, ours, kind, error=machine.error)
 
 
-def title(intent: Intent) -> str:
+def title(intent: ResourceRecord) -> str:
     return f"{NOUNS[intent.part]} {intent.name} in {intent.zone}"
 
 
@@ -115,7 +115,7 @@ def cluster_id(machine: Machine) -> str | None:
     return machine.labels.get(labels.ID) or (config.cluster_id if config else None)
 
 
-def part_of(machine: Machine) -> Part:
+def role_of(machine: Machine) -> Role:
     """For one of ours. A lone instance can be either."""
     config = config_of(machine)
     if machine.way != "instance":
@@ -123,11 +123,11 @@ def part_of(machine: Machine) -> Part:
     return config.part if config else "tpu" if machine.name.split("-")[-2:-1] == ["tpu"] else "vm"
 
 
-def stray(machine: Machine) -> Intent:
+def untracked(machine: Machine) -> ResourceRecord:
     """An intent by which to delete all that a piece of ours belongs to, with no record of it."""
     config, way = config_of(machine), machine.way
     zone = config.zone if config else machine.zone
-    blank = Intent(part_of(machine), machine.root, zone, machine.type, 0.0, 0.0, 0.0)
+    blank = ResourceRecord(role_of(machine), machine.root, zone, machine.type, 0.0, 0.0, 0.0)
     # A policy is regional and a template global, so of those alone no group can be looked for.
     stage = 0 if zone == "global" else 1 if zone.count("-") < 2 else 2
     return replace(blank, answered=True, via=way, stage=stage if way == "group" else 0)

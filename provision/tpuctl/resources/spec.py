@@ -4,8 +4,8 @@ from dataclasses import replace
 
 from tpuctl.cloud.bodies import mark
 from tpuctl.cloud.ssh_keys import with_keys
-from tpuctl.cloud.values import MachineSpec
-from tpuctl.protocol.cluster import ClusterRecord, Intent, Wish
+from tpuctl.cloud.values import CreateRequest
+from tpuctl.protocol.cluster import ClusterRecord, MachineSpec, ResourceRecord
 from tpuctl.protocol.hosts import CONFIG_KEY, HostConfig
 from tpuctl.protocol.limits import deadlines
 from tpuctl.protocol.store import Location
@@ -15,7 +15,9 @@ LEAST_WAIT_SECONDS = 90.0
 """Compute Engine takes no shorter wait."""
 
 
-def spec_of(record: ClusterRecord, wish: Wish, intent: Intent, location: Location) -> MachineSpec:
+def spec_of(
+    record: ClusterRecord, wish: MachineSpec, intent: ResourceRecord, location: Location
+) -> CreateRequest:
     fittings = record.fittings
     config = HostConfig(
         cluster=record.name,
@@ -37,7 +39,7 @@ def spec_of(record: ClusterRecord, wish: Wish, intent: Intent, location: Locatio
         labels.of_machine(record.name, record.owner, record.id),
         bootstrap.metadata(config),
     )
-    return MachineSpec(
+    return CreateRequest(
         name=intent.name,
         zone=intent.zone,
         type=wish.host_type or wish.machine,

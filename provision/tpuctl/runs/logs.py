@@ -7,7 +7,7 @@ from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from tpuctl.parallel import side_by_side
+from tpuctl.parallel import parallel_map
 from tpuctl.protocol import paths
 from tpuctl.protocol.store import Entry, Store
 
@@ -70,7 +70,7 @@ class LogReader:
             start = paths.log_chunk(*place, self._offsets.get((attempt, worker), 0))
             return _chunks(self._store, paths.log(*place), start=start)
 
-        return [entry for entries in side_by_side(of, workers) for entry in entries]
+        return [entry for entries in parallel_map(of, workers) for entry in entries]
 
 
 def last_lines(store: Store, run: int, attempt: int, worker: int, count: int) -> Output:
@@ -137,7 +137,7 @@ def _read(store: Store, entries: list[Entry]) -> Iterator[tuple[Entry, bytes]]:
     for first in range(0, len(entries), _BATCH):
         batch = entries[first : first + _BATCH]
         for entry, stored in zip(
-            batch, side_by_side(lambda e: store.read(e.path), batch), strict=True
+            batch, parallel_map(lambda e: store.read(e.path), batch), strict=True
         ):
             yield entry, stored.data if stored else b""
 

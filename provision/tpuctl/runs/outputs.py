@@ -10,7 +10,7 @@ from pathlib import Path, PurePosixPath
 import google_crc32c
 
 from tpuctl.cloud.objects import ObjectStore
-from tpuctl.parallel import side_by_side
+from tpuctl.parallel import parallel_map
 from tpuctl.protocol import paths
 from tpuctl.protocol.store import Entry, Store
 
@@ -68,7 +68,7 @@ def download(store: ObjectStore, files: dict[PurePosixPath, Entry], folder: Path
             store.download(files[path].path, folder / path)
 
     folder.mkdir(parents=True, exist_ok=True)
-    side_by_side(fetch, files)
+    parallel_map(fetch, files)
 
 
 def _same(file: Path, entry: Entry) -> bool:

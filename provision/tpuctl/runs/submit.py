@@ -10,7 +10,7 @@ from tpuctl.events import Event, OnEvent
 from tpuctl.jobspec.bundle import Bundle
 from tpuctl.protocol import paths
 from tpuctl.protocol.codec import encode
-from tpuctl.protocol.run_store import RunBook
+from tpuctl.protocol.run_store import RunStore
 from tpuctl.protocol.runs import RunRequest
 from tpuctl.protocol.store import Stale, Store
 
@@ -31,7 +31,7 @@ def stage_code(store: ObjectStore, bundle: Bundle, on_event: OnEvent) -> str | N
 
 def enqueue(store: Store, draft: RunRequest, first_run: int) -> RunRequest:
     """Take the next free number. The draft's id is the random end of the final one."""
-    number = max(RunBook(store).numbers(first_run), default=first_run - 1)
+    number = max(RunStore(store).numbers(first_run), default=first_run - 1)
     while True:
         number += 1
         request = replace(draft, number=number, id=f"{number}-{draft.name}-{draft.id}")

@@ -9,14 +9,14 @@ NAME = re.compile(r"[a-z](?:[-a-z0-9]{0,61}[a-z0-9])?")
 
 _LABEL_TEXT = re.compile(r"[\w-]{0,63}")
 _METADATA_KEY = re.compile(r"[a-zA-Z0-9_-]{1,128}")
-_MOST_LABELS = 64
+_MAX_LABELS = 64
 _METADATA_VALUE_BYTES = 256 * 1024
 _METADATA_TOTAL_BYTES = 512 * 1024
 
 
 def label_problem(labels: Mapping[str, str]) -> str | None:
-    if len(labels) > _MOST_LABELS:
-        return f"There can be at most {_MOST_LABELS} labels."
+    if len(labels) > _MAX_LABELS:
+        return f"There can be at most {_MAX_LABELS} labels."
     for key, value in labels.items():
         if not (key[:1].isalpha() and _is_label_text(key)):
             return f"Label key '{key}' violates format constraints."

@@ -15,11 +15,11 @@ from tpuctl.agent.gcp.http import Api, Body, Reply, Span, Unreachable
 from tpuctl.agent.gcp.machines import Deleter
 from tpuctl.agent.gcp.metadata import Metadata
 from tpuctl.agent.gcp.storage import Bucket
-from tpuctl.agent.login.service import Desk
+from tpuctl.agent.login.service import LoginService
 from tpuctl.agent.loop import Agent
 from tpuctl.cloud.auth import Login, Token
 from tpuctl.cloud.project import Cloud
-from tpuctl.cluster.controller.supervisor import Steward
+from tpuctl.cluster.controller.supervisor import Supervisor
 from tpuctl.config.settings import Settings
 from tpuctl.events import ignore
 from tpuctl.protocol import paths
@@ -30,7 +30,7 @@ from tpuctl.sim.faults import NoReply
 from tpuctl.sim.guest import Guest
 from tpuctl.sim.simulator import Simulator
 from tpuctl.sim.wire import Request
-from tpuctl.simulation.script import ScriptedWorkshop
+from tpuctl.simulation.script import ScriptedRunner
 from tpuctl.simulation.visitor import Visitor
 
 _METADATA = "metadata.invalid"
@@ -105,29 +105,31 @@ class InlineHosts:
         bucket = Bucket(api, endpoints.storage, me.config.location)
         on_tpu = me.config.part == "tpu"
         service = None if on_tpu else _Service(self, bucket, me.config.cluster_id)
-        workshop = ScriptedWorkshop(bucket, self._clock, me.worker, self._disks[guest])
+        runner = ScriptedRunner(bucket, self._clock, me.worker, self._disks[guest])
         if guest not in self._visitors:
             self._visitors[guest] = Visitor(Path(self._folder.name, guest.name), self._clock)
-        desk = self._visitors[guest].desk(me, bucket)
+        logins = self._visitors[guest].logins(me, bucket)
         agent = Agent(
             me,
             metadata,
             bucket,
             Deleter(api, endpoints, me.config),
             self._clock,
-            rehearsal=True,
-            desk=desk,
-            workshop=workshop if on_tpu else None,
+            simulated=True,
+            logins=logins,
+            runner=runner if on_tpu else None,
             service=service,
         )
-        self._programs[guest] = [_Program(lambda: _step(agent, desk))]
+        self._programs[guest] = [_Program(lambda: _step(agent, logins))]
         if service:
             login = Login(Token(lambda: metadata.token(fresh=True)), None)
             cloud = Cloud(me.config.project, login, endpoints, self._clock)
             session = Session(Settings(guest.environment), cloud, self._clock, "")
             config = me.config
-            steward = Steward(session, config.location, config.cluster_id, ignore, config.resource)
-            self._programs[guest].append(_Program(lambda: service.run(steward)))
+            supervisor = Supervisor(
+                session, config.location, config.cluster_id, ignore, config.resource
+            )
+            self._programs[guest].append(_Program(lambda: service.run(supervisor)))
 
     def halt(self, guest: Guest, *, wipe: bool) -> None:
         self._programs.pop(guest, None)
@@ -148,11 +150,11 @@ class InlineHosts:
                     program.due = self._clock.time() + max(self._pace, program.step())
 
 
-def _step(agent: Agent, desk: Desk) -> float:
+def _step(agent: Agent, logins: LoginService) -> float:
     """In turn, what a real host does in three threads."""
-    desk.presence.look()
+    logins.presence.look()
     pause = agent.step()
-    desk.keeper.step()
+    logins.keeper.step()
     return pause
 
 
@@ -173,8 +175,8 @@ class _Service:
             return "failed", "it has stopped making its rounds"
         return ("ready" if self.installed else "installing"), ""
 
-    def run(self, steward: Steward) -> float:
-        return steward.step() if self.installed and not self.hosts.controller_hung else 1.0
+    def run(self, supervisor: Supervisor) -> float:
+        return supervisor.step() if self.installed and not self.hosts.controller_hung else 1.0
 
 
 @dataclass(frozen=True)

@@ -138,7 +138,7 @@ class ScriptedWork:
 
 
 @dataclass(frozen=True)
-class ScriptedWorkshop:
+class ScriptedRunner:
     store: Bucket
     clock: Clock
     worker: int

@@ -7,7 +7,7 @@ from tpuctl.agent.gcp.metadata import Identity
 from tpuctl.agent.gcp.storage import Bucket
 from tpuctl.agent.login.motd import FILE as BANNER
 from tpuctl.agent.login.motd import Banner
-from tpuctl.agent.login.service import Desk
+from tpuctl.agent.login.service import LoginService
 from tpuctl.agent.login.sessions import Presence
 from tpuctl.agent.machine import USER, Machine
 from tpuctl.agent.sync.keeper import Keeper
@@ -21,12 +21,12 @@ class Visitor:
         self.holds_tpu = False
         self.work().mkdir(parents=True)
 
-    def desk(self, me: Identity, bucket: Bucket) -> Desk:
+    def logins(self, me: Identity, bucket: Bucket) -> LoginService:
         """For a new boot, which no login or process survives."""
         self.logged_in = self.holds_tpu = False
         presence = Presence(self._clock, lambda: self.logged_in, lambda: self.holds_tpu)
         keeper = Keeper(Machine(self._root, {}), me, bucket, self._clock)
-        return Desk(presence, keeper, Banner(self._root))
+        return LoginService(presence, keeper, Banner(self._root))
 
     def log_in(self, user: str = USER) -> str:
         """Return the part of the banner that the agent writes."""

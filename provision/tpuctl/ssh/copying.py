@@ -120,4 +120,4 @@ async def _over_sftp(
 
 def local_refusal(error: OSError) -> CopyFailed:
     cause = f"{error.filename}: {error.strerror}." if error.filename else f"{error.strerror}."
-    return CopyFailed("", cause=cause, remedy="That is on this computer. Mend it, and copy again.")
+    return CopyFailed("", cause=cause, remedy="That is on this computer. Fix it, and copy again.")

@@ -17,7 +17,7 @@ from tpuctl.ssh.target import Gate, Target, Unreachable
 
 _PAUSES = (1.0, 2.0, 4.0, 8.0, 15.0)
 # Far more than a browser opens. A port that leads back to itself would open them without end.
-_MOST_CONNECTIONS = 256
+_MAX_CONNECTIONS = 256
 
 Find = Callable[[], tuple[Gate, Target]]
 
@@ -85,7 +85,7 @@ class Forwarding:
                 await asyncio.sleep(pause)
 
     def _accept(self, port: int, reader: asyncio.StreamReader, near: asyncio.StreamWriter) -> None:
-        if len(self._carriers) >= _MOST_CONNECTIONS:
+        if len(self._carriers) >= _MAX_CONNECTIONS:
             near.close()
             return
         # The loop itself holds only a weak reference to a task.

@@ -15,7 +15,7 @@ ON_TPU = os.getenv("TPUCTL_ON_TPU") == "1" or os.getenv("PJRT_DEVICE") == "TPU"
 CHIPS = [*Path("/dev").glob("accel*"), *Path("/dev/vfio").glob("[0-9]*")]
 if ON_TPU and not (CHIPS and os.getenv("PJRT_DEVICE") == "TPU"):
     sys.exit("This TPU host shows no TPU. Check the runtime version, and that PJRT_DEVICE is TPU.")
-# WORLD_SIZE comes from torchrun, for several GPUs, or from a rehearsal, for several CPU hosts.
+# WORLD_SIZE comes from torchrun, for several GPUs, or from a simulation, for several CPU hosts.
 XLA = ON_TPU or ("PJRT_DEVICE" in os.environ and "WORLD_SIZE" not in os.environ)
 if XLA:
     import torch_xla

@@ -8,7 +8,7 @@ import pytest
 
 from tpuctl.cloud.auth import Login, Token
 from tpuctl.cloud.project import Cloud
-from tpuctl.cloud.values import MachineSpec
+from tpuctl.cloud.values import CreateRequest
 from tpuctl.protocol.endpoints import Endpoints
 from tpuctl.sim.faults import NoReply
 from tpuctl.sim.server import HttpServer, Server
@@ -103,6 +103,6 @@ def spec():
         }[api]
         labels, metadata = {"tpuctl-cluster": "bert"}, {"startup-script": "echo é"}
         account = Simulator.default_service_account
-        return MachineSpec(name, zone, kind, image, capacity, account, labels, metadata)
+        return CreateRequest(name, zone, kind, image, capacity, account, labels, metadata)
 
     return spec

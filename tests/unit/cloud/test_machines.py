@@ -6,7 +6,7 @@ import uuid
 import pytest
 
 from tpuctl.cloud.values import SCOPE, Operation
-from tpuctl.resources.pieces import phase_of
+from tpuctl.resources.kinds import phase_of
 
 ZONE = "us-central1-b"
 NODE = f"projects/my-project/locations/{ZONE}/nodes/bert"

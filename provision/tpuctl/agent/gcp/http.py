@@ -15,7 +15,7 @@ from tpuctl.protocol.clock import Clock
 BLOCK_BYTES = 256 * 1024
 
 
-class FileTrouble(OSError):
+class DiskError(OSError):
     """The disk's failure, which must not be taken for the network's and tried again."""
 
 
@@ -35,7 +35,7 @@ class Span:
                 self.file.seek(self.start + done)
                 block = self.file.read(wanted)
             if len(block) < wanted:
-                raise FileTrouble(f"{self.file.name} shrank while it was being uploaded")
+                raise DiskError(f"{self.file.name} shrank while it was being uploaded")
             self.on_read(self.start + done, block)
             yield block
 
@@ -54,7 +54,7 @@ def _on_disk() -> Iterator[None]:
     try:
         yield
     except OSError as error:
-        raise FileTrouble(*error.args) from error
+        raise DiskError(*error.args) from error
 
 
 TIMEOUT_SECONDS = 30.0
@@ -99,7 +99,7 @@ class Connections(threading.local):
             connection = kept or connect(parts.netloc, timeout=TIMEOUT_SECONDS)
             try:
                 reply = _exchange(connection, method, target, dict(headers), body)
-            except FileTrouble:
+            except DiskError:
                 connection.close()
                 raise
             except (OSError, http.client.HTTPException) as error:

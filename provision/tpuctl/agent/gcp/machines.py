@@ -9,7 +9,7 @@ from urllib.parse import urlencode
 
 from tpuctl.agent.gcp.http import Api, Unreachable
 from tpuctl.protocol.activity import latest
-from tpuctl.protocol.cluster import Way
+from tpuctl.protocol.cluster import Provisioner
 from tpuctl.protocol.endpoints import Endpoints
 from tpuctl.protocol.hosts import GUEST_NAMESPACE, GUEST_USE_KEY, ID_LABEL, HostConfig
 
@@ -58,17 +58,17 @@ class Deleter:
         if not going:
             self._delete(config.way, url)
 
-    def delete_other(self, way: Way, zone: str, name: str) -> None:
+    def delete_other(self, way: Provisioner, zone: str, name: str) -> None:
         url = self._url(way, zone, name)
         found = json.loads(self.api.call("GET", url, accept=[404]).body)
         ours = _labels(way, found).get(ID_LABEL) == self.config.cluster_id
         if ours and _state(found) not in ("DELETING", "STOPPING"):
             self._delete(way, url)
 
-    def _delete(self, way: Way, url: str) -> None:
+    def _delete(self, way: Provisioner, url: str) -> None:
         self.api.call("DELETE", f"{url}?force=true" if way == "queued" else url, accept=[404])
 
-    def _url(self, way: Way, zone: str, name: str) -> str:
+    def _url(self, way: Provisioner, zone: str, name: str) -> str:
         project, tail = f"projects/{self.config.project}", f"{zone}/{_COLLECTIONS[way]}/{name}"
         if way in ("node", "queued"):
             return f"{self.endpoints.tpu}/v2/{project}/locations/{tail}"
@@ -80,7 +80,7 @@ def _state(found: dict[str, Any]) -> object:
     return state.get("state") if isinstance(state, dict) else state
 
 
-def _labels(way: Way, found: dict[str, Any]) -> dict[str, str]:
+def _labels(way: Provisioner, found: dict[str, Any]) -> dict[str, str]:
     try:
         if way == "queued":
             found = found["tpu"]["nodeSpec"][0]["node"]
@@ -102,7 +102,7 @@ class GuestAttributes:
     endpoints: Endpoints
     project: str
 
-    def used_until(self, way: Way, zone: str, name: str) -> float:
+    def used_until(self, way: Provisioner, zone: str, name: str) -> float:
         """0 if nobody has said so, or if it cannot be known: the limit must still hold then."""
         try:
             if way in ("node", "queued"):

@@ -13,14 +13,14 @@ from tpuctl.protocol.hosts import (
     GUEST_NAMESPACE,
     GUEST_PROBLEM_KEY,
     GUEST_USE_KEY,
-    Complaint,
+    BootError,
     HostConfig,
 )
 
 DEFAULT_ADDRESS = "metadata.google.internal"
 
 # Google allows ten guest attribute calls a minute, and its own guest agent needs some.
-_COMPLAINT_INTERVAL = 15.0
+_BOOT_ERROR_INTERVAL = 15.0
 _REPEAT_INTERVAL = 60.0
 _TOKEN_MARGIN = 120.0
 
@@ -44,7 +44,7 @@ class Metadata:
         self._base = f"http://{address}/computeMetadata/v1/instance/"
         self._clock = clock
         self._token = ("", 0.0)
-        self._complaint = ("", 0.0)
+        self._boot_error = ("", 0.0)
         self._told_use, self._use_due = 0, 0.0
 
     def identity(self) -> Identity:
@@ -87,23 +87,23 @@ class Metadata:
         except Unreachable:
             return False
 
-    def complain(self, worker: int, problem: str) -> None:
+    def report_boot_error(self, worker: int, problem: str) -> None:
         """Say why the bucket is silent, where `up` and `status` can read it. "" withdraws it.
 
         It is repeated with the time, which shows the controller that this host is alive.
         """
-        (said, at), now = self._complaint, self._clock.time()
-        wait = _COMPLAINT_INTERVAL if problem != said else _REPEAT_INTERVAL
+        (said, at), now = self._boot_error, self._clock.time()
+        wait = _BOOT_ERROR_INTERVAL if problem != said else _REPEAT_INTERVAL
         if now < at + wait or not (problem or said):
             return
-        self._complaint = (said, now)
+        self._boot_error = (said, now)
         try:
             path = f"guest-attributes/{GUEST_NAMESPACE}/{GUEST_PROBLEM_KEY}"
-            self._call(path, "PUT", str(Complaint(now, worker, problem)).encode(errors="replace"))
+            self._call(path, "PUT", str(BootError(now, worker, problem)).encode(errors="replace"))
         except Unreachable:
             # An organisation policy can turn guest attributes off, and there is no third channel.
             return
-        self._complaint = (problem, now)
+        self._boot_error = (problem, now)
 
     def tell_use(self, used_at: float, *, ongoing: bool) -> None:
         """For judges that cannot see the heartbeat, be it they or this host who lost the bucket."""

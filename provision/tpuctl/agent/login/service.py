@@ -21,7 +21,7 @@ log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
-class Desk:
+class LoginService:
     presence: Presence
     keeper: Keeper
     banner: Banner
@@ -33,13 +33,13 @@ class Desk:
         return bool(self.presence.used_at or self.keeper.holds_files) and not self.keeper.finished
 
 
-def open_desk(machine: Machine, me: Identity, bucket: Bucket) -> Desk:
+def start_login_service(machine: Machine, me: Identity, bucket: Bucket) -> LoginService:
     """Start its threads, so that neither a transfer nor a look delays the agent."""
     presence = Presence.of(machine.root, time, on_tpu=me.config.part == "tpu")
     keeper = Keeper(machine, me, bucket, time, ThreadPoolExecutor(_TRANSFERS).map)
     for duty in ((presence.look, LOOK_SECONDS), (keeper.step, STEP_SECONDS)):
         threading.Thread(target=_repeat, args=duty, daemon=True).start()
-    return Desk(presence, keeper, Banner(machine.root), ssh_port(machine.root))
+    return LoginService(presence, keeper, Banner(machine.root), ssh_port(machine.root))
 
 
 def _repeat(step: Callable[[], None], seconds: float) -> None:

@@ -14,11 +14,11 @@ from typing import TypeVar
 from tpuctl.agent.gcp.http import Unreachable
 from tpuctl.agent.gcp.storage import Bucket
 from tpuctl.agent.run import device, frameworks, mounts, secrets
-from tpuctl.agent.run.logs import Courier, Log
+from tpuctl.agent.run.logs import Log, LogShipper
 from tpuctl.agent.run.processes import ProcessTree
 from tpuctl.agent.run.workspace import Workspace
 from tpuctl.agent.sync.checkpoints import CheckpointMirror
-from tpuctl.agent.sync.gleaning import MOST_BYTES, MOST_FILES, Gleaner
+from tpuctl.agent.sync.gleaning import MAX_BYTES, MAX_FILES, Gleaner
 from tpuctl.agent.sync.outputs import OutputMirror
 from tpuctl.agent.sync.resume import inherited
 from tpuctl.protocol import paths
@@ -50,7 +50,7 @@ class _Ended(Exception):
 
 
 @dataclass(frozen=True)
-class _StopOrder:
+class _StopCommand:
     deadline: float
     interruption: str
 
@@ -66,7 +66,7 @@ class Job:
         self._checkpoints = CheckpointMirror(bucket, space.checkpoints, run, time)
         self._progress = Progress()
         self._start: Start | None = None
-        self._stop: _StopOrder | None = None
+        self._stop: _StopCommand | None = None
         self._ordered = threading.Event()
         self._signalled_at = float("inf")
         self._exited_at = time.time()
@@ -80,13 +80,13 @@ class Job:
         self._ordered.set()
 
     def stop(self, *, grace: float, interruption: str = "") -> None:
-        self._stop = self._stop or _StopOrder(time.monotonic() + grace, interruption)
+        self._stop = self._stop or _StopCommand(time.monotonic() + grace, interruption)
         self._ordered.set()
 
     def _live(self) -> None:
         me, request = self._space.me, self._space.request
-        courier = Courier(self._logs, self._bucket, request, me.worker, me.config.hosts, time)
-        with _repeating(lambda: courier.step(hurry=self._stop is not None), _LOG_SECONDS):
+        shipper = LogShipper(self._logs, self._bucket, request, me.worker, me.config.hosts, time)
+        with _repeating(lambda: shipper.step(hurry=self._stop is not None), _LOG_SECONDS):
             try:
                 if frameworks.runs_on(request.framework, me.worker):
                     self._prepare()
@@ -204,7 +204,7 @@ class Job:
             names = ", ".join(f"{name} ({size:,} bytes)" for size, name in left_out[:3])
             self._say(
                 f"{len(left_out):,} new files of the working folder were NOT saved, as it may add "
-                f"only {MOST_BYTES // 10**9} GB and {MOST_FILES:,} files to the outputs. The "
+                f"only {MAX_BYTES // 10**9} GB and {MAX_FILES:,} files to the outputs. The "
                 f"biggest: {names}. Write to TPUCTL_OUTPUT_DIR, or name them in `outputs`"
             )
         if gleaner.unmatched and self._space.me.worker == 0:

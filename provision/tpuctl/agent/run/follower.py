@@ -4,11 +4,11 @@ from dataclasses import replace
 from typing import TypeVar
 
 from tpuctl.agent.gcp.metadata import Identity
-from tpuctl.agent.run.runner import Work, Workshop
+from tpuctl.agent.run.runner import Runner, Work
 from tpuctl.protocol import paths
 from tpuctl.protocol.clock import Clock
-from tpuctl.protocol.run_store import RunBook
-from tpuctl.protocol.runs import Exit, Mark, Opening, Start, Stop, Verdict
+from tpuctl.protocol.run_store import RunStore
+from tpuctl.protocol.runs import Assignment, Exit, Marker, Start, Stop, Verdict
 from tpuctl.protocol.store import Store, load, publish_once
 
 T = TypeVar("T")
@@ -21,15 +21,15 @@ class Follower:
     """Walks the attempts in order. Each poll reads single objects, which cost least."""
 
     def __init__(
-        self, me: Identity, store: Store, workshop: Workshop, clock: Clock, first_run: int
+        self, me: Identity, store: Store, runner: Runner, clock: Clock, first_run: int
     ) -> None:
-        self._me, self._store, self._workshop, self._clock = me, store, workshop, clock
+        self._me, self._store, self._runner, self._clock = me, store, runner, clock
         self._work: Work | None = None
         self._sent: set[str] = set()
         self._started = self._exited = False
-        self.opening: Opening | None = None
+        self.opening: Assignment | None = None
         self.run, self.attempt = first_run, 1
-        for state in RunBook(store).tail(first_run)[:1]:
+        for state in RunStore(store).tail(first_run)[:1]:
             if state.verdict:
                 self.run = state.number + 1
             else:
@@ -65,22 +65,22 @@ class Follower:
             self._advance(verdict)
 
     def _join(self) -> None:
-        opening = self._order(Opening, "opening")
+        opening = self._order(Assignment, "opening")
         if opening and opening.resource == self._me.config.resource:
             self._begin()
         self.opening = opening
 
     def _begin(self) -> None:
-        request = RunBook(self._store).request(self.run)
+        request = RunStore(self._store).request(self.run)
         if request is None:
             return
         # The bucket is asked as well as the disk, because maintenance can wipe the disk.
-        salvaged = self._workshop.salvage(request, self.attempt)
+        salvaged = self._runner.salvage(request, self.attempt)
         if salvaged or self._store.read(self._path("ready")):
             why = "its host or agent restarted"
             self._report("done", Exit(self._me.worker, "interrupted", 1, self._clock.time(), why))
         else:
-            self._work = self._workshop.begin(request, self.attempt)
+            self._work = self._runner.begin(request, self.attempt)
 
     def _tend(self, work: Work, leaving: str) -> None:
         progress = work.progress()
@@ -96,7 +96,7 @@ class Follower:
         elif stop := self._order(Stop, "stop"):
             work.stop(grace=GRACE_SECONDS[stop.reason])
         elif progress.prepared and not self._started:
-            self._report("ready", Mark(self._clock.time()))
+            self._report("ready", Marker(self._clock.time()))
             if start := self._order(Start, "start"):
                 work.start(start)
                 self._started = True
@@ -114,7 +114,7 @@ class Follower:
     def _path(self, name: str) -> str:
         return paths.report(self.run, self.attempt, self._me.worker, name)
 
-    def _report(self, name: str, record: Mark | Exit) -> None:
+    def _report(self, name: str, record: Marker | Exit) -> None:
         if name not in self._sent:
             publish_once(self._store, self._path(name), record)
             self._sent.add(name)

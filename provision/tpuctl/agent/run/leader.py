@@ -3,14 +3,14 @@
 from dataclasses import dataclass
 
 from tpuctl.agent.gcp.metadata import Identity
-from tpuctl.agent.run.runner import Workshop
+from tpuctl.agent.run.runner import Runner
 from tpuctl.agent.run.stall import StallWatch
 from tpuctl.protocol import paths
 from tpuctl.protocol.clock import Clock
-from tpuctl.protocol.gang import next_order
+from tpuctl.protocol.gang import next_command
 from tpuctl.protocol.retry import deliver
-from tpuctl.protocol.run_store import RunBook
-from tpuctl.protocol.runs import Attempt, Opening, Start, Stop, Verdict
+from tpuctl.protocol.run_store import RunStore
+from tpuctl.protocol.runs import Assignment, Attempt, Start, Stop, Verdict
 from tpuctl.protocol.store import Store, publish_once
 
 
@@ -23,16 +23,16 @@ class _Case:
 
 
 class Leader:
-    def __init__(self, me: Identity, store: Store, workshop: Workshop, clock: Clock) -> None:
-        self._me, self._store, self._workshop, self._clock = me, store, workshop, clock
-        self._book = RunBook(store)
+    def __init__(self, me: Identity, store: Store, runner: Runner, clock: Clock) -> None:
+        self._me, self._store, self._runner, self._clock = me, store, runner, clock
+        self._book = RunStore(store)
         self._case: _Case | None = None
 
     def open(self, run: int, attempt: int) -> None:
         """Open the attempt if its run has been requested."""
         if self._store.read(paths.request(run)):
             config = self._me.config
-            opening = Opening(config.resource, config.hosts, self._clock.time())
+            opening = Assignment(config.resource, config.hosts, self._clock.time())
             publish_once(self._store, paths.order(run, attempt, "opening"), opening)
 
     def direct(self, run: int, number: int) -> None:
@@ -41,7 +41,7 @@ class Leader:
         if attempt.verdict or attempt.opening.resource != self._me.config.resource:
             return
         stalled = case.watch is not None and not attempt.stop and case.watch.stalled(now)
-        order = next_order(
+        order = next_command(
             attempt,
             self._book.reports(run, number),
             cancelled=self._store.read(paths.cancel(run)) is not None,
@@ -57,7 +57,7 @@ class Leader:
         elif isinstance(order, Stop):
             publish_once(self._store, paths.order(run, number, "stop"), order)
         else:
-            start = Start(f"{self._me.address}:{self._workshop.free_port()}", now)
+            start = Start(f"{self._me.address}:{self._runner.free_port()}", now)
             publish_once(self._store, paths.order(run, number, "start"), start)
 
     def _recall(self, run: int, number: int) -> _Case:

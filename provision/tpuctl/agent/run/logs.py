@@ -135,7 +135,7 @@ class Log:
 _ASK_SECONDS = 3.0
 
 
-class Courier:
+class LogShipper:
     def __init__(
         self, log: Log, store: Store, request: RunRequest, worker: int, hosts: int, clock: Clock
     ) -> None:

@@ -27,7 +27,7 @@ class Work(Protocol):
         """End it within `grace` seconds. `interruption` says why, if worker 0 did not order it."""
 
 
-class Workshop(Protocol):
+class Runner(Protocol):
     def begin(self, request: RunRequest, attempt: int) -> Work: ...
 
     def salvage(self, request: RunRequest, attempt: int) -> bool:
@@ -48,7 +48,7 @@ _PORTS = range(20000, 30000)
 
 
 @dataclass(frozen=True)
-class HostWorkshop:
+class HostRunner:
     machine: Machine
     me: Identity
     bucket: Bucket

@@ -11,10 +11,10 @@ from pathlib import Path
 
 from tpuctl.agent.sync.snapshot import Stamp
 
-MOST_BYTES = 10**9
-MOST_FILES = 10_000
+MAX_BYTES = 10**9
+MAX_FILES = 10_000
 
-_CROWD, _MOST_FOLDERS = 1000, 100_000
+_CROWD, _MAX_FOLDERS = 1000, 100_000
 _CACHES = ("__pycache__", "node_modules")
 
 Found = dict[str, tuple[Path, Stamp]]
@@ -56,7 +56,7 @@ class Gleaner:
             """A folder of many files is most likely data, and a job's result what it wrote last."""
             return crowds[name.partition("/")[0]] > _CROWD, -new[name][1][1]
 
-        room, places, left_out = MOST_BYTES, MOST_FILES, []
+        room, places, left_out = MAX_BYTES, MAX_FILES, []
         for name in sorted(new.keys() - found.keys(), key=rank):
             if (size := new[name][1][0]) <= room and places:
                 found[name], room, places = new[name], room - size, places - 1
@@ -78,7 +78,7 @@ class Gleaner:
         # os.path, since pathlib raises at a mount that root may not enter, or that is dead.
         lone = os.path.isfile(top)  # noqa: PTH113
         walk = [(str(top.parent), list[str](), [top.name])] if lone else os.walk(top)
-        for parent, folders, names in itertools.islice(walk, _MOST_FOLDERS):
+        for parent, folders, names in itertools.islice(walk, _MAX_FOLDERS):
             here = Path(parent)
             if tidy and here != top and ("pyvenv.cfg" in names or os.path.ismount(here)):
                 folders.clear()

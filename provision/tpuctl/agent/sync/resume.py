@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from tpuctl.agent.gcp.storage import Bucket
 from tpuctl.protocol import paths
-from tpuctl.protocol.runs import Mark, RunRequest
+from tpuctl.protocol.runs import Marker, RunRequest
 from tpuctl.protocol.store import publish_once
 
 _STREAMS = 8
@@ -29,5 +29,5 @@ def inherited(bucket: Bucket, request: RunRequest, *, leads: bool, now: float) -
         for last in (False, True):
             some = [name for name in names if name.startswith(manifests) == last]
             list(pool.map(lambda name: source.copy(old + name, bucket, new + name), some))
-    publish_once(bucket, mark, Mark(now))
+    publish_once(bucket, mark, Marker(now))
     return True

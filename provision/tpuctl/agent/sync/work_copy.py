@@ -16,7 +16,7 @@ from tpuctl.agent.sync.work_ledger import Ledger
 from tpuctl.protocol import paths
 from tpuctl.protocol.codec import BadRecord, encode
 from tpuctl.protocol.store import load
-from tpuctl.protocol.work import MOST_BYTES, MOST_FILES, WorkIndex, WorkSummary, shown
+from tpuctl.protocol.work import MAX_BYTES, MAX_FILES, WorkIndex, WorkSummary, shown
 
 Each = Callable[[Callable[[str], None], Iterable[str]], Iterable[None]]
 """`map`, or a thread pool's."""
@@ -26,8 +26,8 @@ log = logging.getLogger(__name__)
 
 @dataclass(frozen=True)
 class Allowance:
-    bytes: int = MOST_BYTES
-    files: int = MOST_FILES
+    bytes: int = MAX_BYTES
+    files: int = MAX_FILES
 
     def fitting(self, files: dict[str, Stamp]) -> list[str]:
         """Smallest first: those are the code and the notes, and they go up before time runs out."""
@@ -140,7 +140,7 @@ class WorkCopy:
         size = sum(size for size, _ in known.values())
         self.summary = WorkSummary(len(known), size, len(left_out), shown(left_out))
         executable = (scan.executable & known.keys()) | waiting.intersection(self._index.executable)
-        self._record(WorkIndex(tuple(sorted(executable)), tuple(left_out[:MOST_FILES])))
+        self._record(WorkIndex(tuple(sorted(executable)), tuple(left_out[:MAX_FILES])))
 
     def _upload(self, name: str, sent: set[str]) -> None:
         with contextlib.suppress(FileNotFoundError), self._folder.opened(name) as (path, stamp):

@@ -6,7 +6,7 @@ import logging
 from tpuctl.agent.gcp.http import Unreachable
 from tpuctl.agent.gcp.machines import Deleter, GuestAttributes
 from tpuctl.agent.gcp.metadata import Identity
-from tpuctl.agent.watchdog.policy import Judge, Knowledge, Load, Sentence
+from tpuctl.agent.watchdog.policy import Knowledge, Load, ShutdownDecision, ShutdownPolicy
 from tpuctl.protocol.clock import Clock
 from tpuctl.protocol.codec import BadRecord
 from tpuctl.protocol.hosts import read_hosts
@@ -22,16 +22,16 @@ _STUCK_CONTROLLER_SECONDS = 1800.0
 log = logging.getLogger(__name__)
 
 
-class Warden:
+class Watchdog:
     def __init__(
         self, me: Identity, store: Store, deleter: Deleter, notifier: Notifier, clock: Clock
     ) -> None:
         self._me, self._deleter, self._notifier, self._clock = me, deleter, notifier, clock
         attributes = GuestAttributes(deleter.api, deleter.endpoints, me.config.project)
-        self._store, self._judge = store, Judge(me, store, attributes, clock)
+        self._store, self._policy = store, ShutdownPolicy(me, store, attributes, clock)
         self._others_saving = False
         self._since = self._delete_due = self._probe_due = 0.0
-        self.booted_at = self._judge.booted_at
+        self.booted_at = self._policy.booted_at
         self.may_delete: bool | None = None
         self.reason = ""
         """Why this machine is about to go, if it is."""
@@ -42,22 +42,22 @@ class Warden:
         asks = self._me.worker == 0 and known.record and not self.may_delete
         if asks and now >= self._probe_due:
             self.may_delete, self._probe_due = self._deleter.may_delete(), now + _RETRY_SECONDS
-        sentence = self._judge.review(known, load)
+        decision = self._policy.review(known, load)
         self._since = self._since if self.reason else now
-        self.reason = (sentence.reason or "its cluster ended") if sentence else ""
-        if sentence and now >= self._delete_due:
+        self.reason = (decision.reason or "its cluster ended") if decision else ""
+        if decision and now >= self._delete_due:
             saving = SAVE_SECONDS if load.in_attempt else 0.0
-            if now < self._since + max(saving, self._deference(sentence, controller_alive)):
+            if now < self._since + max(saving, self._deference(decision, controller_alive)):
                 return
-            if now < self._since + SAVE_SECONDS and (load.owes_save or self._awaited(sentence)):
+            if now < self._since + SAVE_SECONDS and (load.owes_save or self._awaited(decision)):
                 self._delete_due = now + _SAVING_POLL_SECONDS
                 return
             self._delete_due = now + _RETRY_SECONDS
-            self._carry_out(sentence)
+            self._carry_out(decision)
 
-    def _awaited(self, sentence: Sentence) -> bool:
+    def _awaited(self, decision: ShutdownDecision) -> bool:
         """Whether another machine that would be deleted has yet to save its `~/work`."""
-        intents = sentence.cluster.intents if sentence.cluster else ()
+        intents = decision.cluster.intents if decision.cluster else ()
         names = {self._me.config.resource, *(intent.name for intent in intents)}
         # A hard stop does not wait for a bucket that has never said that there is a reason to.
         with contextlib.suppress(Unreachable, BadRecord):
@@ -65,22 +65,22 @@ class Warden:
             self._others_saving = any(host.owes_save for host in hosts)
         return self._others_saving
 
-    def _deference(self, sentence: Sentence, controller_alive: bool) -> float:
+    def _deference(self, decision: ShutdownDecision, controller_alive: bool) -> float:
         """How long others, who can confirm a deletion and record it, get to act first."""
         turn = 30.0 + self._me.worker if self._me.worker else 0.0
-        if sentence.cluster is None:
+        if decision.cluster is None:
             return _DISOWNED_SECONDS + turn
         if self._me.config.part == "vm":
-            on_record = controller_alive and sentence.cluster.tombstone is not None
+            on_record = controller_alive and decision.cluster.tombstone is not None
             return _STUCK_CONTROLLER_SECONDS if on_record else SAVE_SECONDS + 30
-        return (20.0 if sentence.cluster.intent("vm") else 5.0) + turn
+        return (20.0 if decision.cluster.intent("vm") else 5.0) + turn
 
-    def _carry_out(self, sentence: Sentence) -> None:
-        log.warning("deleting %s: %s", self._me.config.resource, sentence.reason)
-        cluster, on_tpu = sentence.cluster, self._me.config.part == "tpu"
+    def _carry_out(self, decision: ShutdownDecision) -> None:
+        log.warning("deleting %s: %s", self._me.config.resource, decision.reason)
+        cluster, on_tpu = decision.cluster, self._me.config.part == "tpu"
         if cluster:
             with contextlib.suppress(Unreachable):
-                self._notifier.ended(cluster.ended(sentence.reason, self._since))
+                self._notifier.ended(cluster.ended(decision.reason, self._since))
         for other in cluster.intents if cluster else ():
             try:
                 if other.name != self._me.config.resource:

@@ -8,7 +8,7 @@ from tpuctl.protocol.formatting import duration, workers
 from tpuctl.protocol.heartbeats import Heartbeats
 from tpuctl.protocol.hosts import read_hosts
 from tpuctl.protocol.limits import Deadline
-from tpuctl.protocol.run_store import RunBook
+from tpuctl.protocol.run_store import RunStore
 from tpuctl.protocol.store import Store
 
 # Longer than a controller, or an attached command, would wait before replacing the slice.
@@ -38,7 +38,7 @@ class PeerWatch:
         hosts = read_hosts(self._store, config.resource)
         silences = self._beats.silences(config.resource, config.hosts, hosts, now)
         dead = [worker for worker, seconds in silences.items() if seconds >= PATIENCE_SECONDS]
-        book = RunBook(self._store)
+        book = RunStore(self._store)
         waiting = book.unfinished(record.first_run) if dead else []
         last = book.request(waiting[-1].number) if waiting else None
         # Someone who turned the limits off has asked for the hardware to stay.

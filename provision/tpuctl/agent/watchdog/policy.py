@@ -10,15 +10,15 @@ from tpuctl.agent.watchdog.peers import PeerWatch
 from tpuctl.protocol import paths
 from tpuctl.protocol.activity import with_use
 from tpuctl.protocol.clock import Clock
-from tpuctl.protocol.cluster import ClusterRecord, Intent, Way
+from tpuctl.protocol.cluster import ClusterRecord, Provisioner, ResourceRecord
 from tpuctl.protocol.codec import BadRecord
-from tpuctl.protocol.limits import Activity, Deadline, fallen, read_activity, ready_by
+from tpuctl.protocol.limits import Activity, Deadline, expired, read_activity, ready_by
 from tpuctl.protocol.store import Store, amend
 
 _ASK_SECONDS = 5.0
 _BLIND_SECONDS = 300.0
 # Google allows ten guest attribute calls a minute.
-_HEARSAY_SECONDS = 30.0
+_GUEST_ACTIVITY_SECONDS = 30.0
 # As long as a job's last files are tried for.
 _UNSAVED_SECONDS = 1800.0
 
@@ -45,13 +45,13 @@ class Load:
 
 
 @dataclass(frozen=True)
-class Sentence:
+class ShutdownDecision:
     reason: str
     cluster: ClusterRecord | None = None
     """Set when the whole cluster is to go, and not just this machine."""
 
 
-class Judge:
+class ShutdownPolicy:
     def __init__(
         self, me: Identity, store: Store, attributes: GuestAttributes, clock: Clock
     ) -> None:
@@ -59,12 +59,12 @@ class Judge:
         self._peers = PeerWatch(me, store)
         self.booted_at = self._active_at = self._job_at = clock.time()
         self._was_busy, self._ask_runs = False, True
-        self._ask_due = self._hearsay_due = 0.0
+        self._ask_due = self._guest_activity_due = 0.0
         self._used_at = 0.0
         """The latest use that it knows of, on any machine."""
-        self._last: Sentence | None = None
+        self._last: ShutdownDecision | None = None
 
-    def review(self, known: Knowledge, load: Load) -> Sentence | None:
+    def review(self, known: Knowledge, load: Load) -> ShutdownDecision | None:
         now, config, record = self._clock.time(), self._me.config, known.record
         if load.in_attempt or self._was_busy:
             self._active_at, self._ask_runs = now, True
@@ -74,19 +74,19 @@ class Judge:
         if known.read_at is None:
             return self._by_create_request(now)
         if record is None or record.id != config.cluster_id:
-            return Sentence("its cluster is gone")
+            return ShutdownDecision("its cluster is gone")
         if record.tombstone:
-            return Sentence(record.tombstone.reason, record)
+            return ShutdownDecision(record.tombstone.reason, record)
         if not record.wants(config.resource):
-            return Sentence("its slice is no longer wanted")
+            return ShutdownDecision("its slice is no longer wanted")
         mine = record.intent(config.part)
         # A group has no expiry, so it can be filled long after its `up` has died.
         if mine and not mine.ready_at and self.booted_at > ready_by(mine):
-            return Sentence("it came long after anyone was waiting for it")
+            return ShutdownDecision("it came long after anyone was waiting for it")
         self._last = self._by_limits(record, load, now)
         return self._last or self._cut_off(record, load, max(known.read_at, self._job_at), now)
 
-    def _by_create_request(self, now: float) -> Sentence | None:
+    def _by_create_request(self, now: float) -> ShutdownDecision | None:
         """The last resort, since those limits may have been extended, and grants are slow."""
         config = self._me.config
         if now < self.booted_at + max(config.boot_timeout, _BLIND_SECONDS):
@@ -95,13 +95,13 @@ class Judge:
             idle, mine = config.idle or math.inf, (config.way, config.zone, config.resource)
             if now < self.booted_at + idle or self._used_within(idle, [mine], now):
                 return None
-        return Sentence("a limit fell, and the bucket is out of reach")
+        return ShutdownDecision("a limit expired, and the bucket is out of reach")
 
-    def _by_limits(self, record: ClusterRecord, load: Load, now: float) -> Sentence | None:
+    def _by_limits(self, record: ClusterRecord, load: Load, now: float) -> ShutdownDecision | None:
         # The others wait their turn, so that 256 hosts do not all write at once.
         then = now - (30 + self._me.worker if self._me.worker else 0)
         seen = Activity(load.in_attempt, self._active_at, used_at=self._used_at)
-        due = fallen(self._as_i_know(record), seen, then)
+        due = expired(self._as_i_know(record), seen, then)
         due = due or self._peers.hopeless(record, now)
         run_ended = self._ask_runs and not load.in_attempt and self._me.worker == 0
         if not (due or run_ended):
@@ -117,12 +117,20 @@ class Judge:
         except (Unreachable, BadRecord):
             self._ask_due = now + _ASK_SECONDS
             # A hard stop does not wait for the bucket.
-            return Sentence(due.reason, record) if due and due.limit in ("ttl", "budget") else None
-        return Sentence(stored.tombstone.reason, stored) if stored and stored.tombstone else None
+            return (
+                ShutdownDecision(due.reason, record)
+                if due and due.limit in ("ttl", "budget")
+                else None
+            )
+        return (
+            ShutdownDecision(stored.tombstone.reason, stored)
+            if stored and stored.tombstone
+            else None
+        )
 
     def _ask(self, record: ClusterRecord, now: float) -> Activity:
         runs = replace(read_activity(self._store, record.first_run), used_at=self._used_at)
-        activity = with_use(runs, self._store, record, now, self._hearsay)
+        activity = with_use(runs, self._store, record, now, self._guest_activity)
         self._used_at = activity.used_at
         in_use = activity.busy and record.wish("tpu")
         self._ask_runs, self._active_at = (
@@ -131,14 +139,14 @@ class Judge:
         )
         return activity
 
-    def _hearsay(self, intent: Intent) -> float:
+    def _guest_activity(self, intent: ResourceRecord) -> float:
         return self._attributes.used_until(intent.way, intent.zone, intent.name)
 
     def _ended(
         self, record: ClusterRecord, activity: Activity | None, suspected: Deadline | None
     ) -> ClusterRecord:
         now, known = self._clock.time(), self._as_i_know(record)
-        due = fallen(known, activity, now)
+        due = expired(known, activity, now)
         if suspected and suspected.limit == "stuck" and record.wants(self._me.config.resource):
             due = due or suspected
         if due is None or record.id != self._me.config.cluster_id:
@@ -147,7 +155,7 @@ class Judge:
 
     def _cut_off(
         self, record: ClusterRecord, load: Load, since: float, now: float
-    ) -> Sentence | None:
+    ) -> ShutdownDecision | None:
         """Idleness without the bucket. Only the slice can know of it: the VM cannot see a job."""
         idle = record.limits.idle
         knows = self._me.worker == 0 and (self._me.config.part == "tpu" or not record.wish("tpu"))
@@ -156,14 +164,16 @@ class Judge:
             return None
         if self._used_within(idle, [(i.way, i.zone, i.name) for i in record.intents], now):
             return None
-        return Sentence("it was idle, and the bucket is out of reach")
+        return ShutdownDecision("it was idle, and the bucket is out of reach")
 
-    def _used_within(self, idle: float, machines: list[tuple[Way, str, str]], now: float) -> bool:
+    def _used_within(
+        self, idle: float, machines: list[tuple[Provisioner, str, str]], now: float
+    ) -> bool:
         """Without the bucket: by what this host has seen, or else by the others' own word."""
         # No shorter than the time between two askings, or a login would seem to come and go.
-        idle = max(idle, 2 * _HEARSAY_SECONDS)
-        if now >= max(self._used_at + idle, self._hearsay_due):
-            self._hearsay_due = now + _HEARSAY_SECONDS
+        idle = max(idle, 2 * _GUEST_ACTIVITY_SECONDS)
+        if now >= max(self._used_at + idle, self._guest_activity_due):
+            self._guest_activity_due = now + _GUEST_ACTIVITY_SECONDS
             said = (self._attributes.used_until(*machine) for machine in machines)
             self._used_at = min(now, max([self._used_at, *said]))
         return now < self._used_at + idle

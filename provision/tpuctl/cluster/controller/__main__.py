@@ -1,11 +1,11 @@
-"""The program on the controller VM: the steward, for as long as the VM lives."""
+"""The program on the controller VM: the supervisor, for as long as the VM lives."""
 
 import logging
 import sys
 import time
 from pathlib import Path
 
-from tpuctl.cluster.controller.supervisor import Steward
+from tpuctl.cluster.controller.supervisor import Supervisor
 from tpuctl.config.settings import Settings
 from tpuctl.events import Event
 from tpuctl.protocol.codec import decode
@@ -17,10 +17,10 @@ def main(config_file: Path, alive_file: Path) -> None:
     logging.basicConfig(level=logging.INFO, format="%(asctime)s %(message)s")
     config = decode(HostConfig, config_file.read_bytes(), str(config_file))
     session = Session.open(Settings(), time, config.project)
-    steward = Steward(session, config.location, config.cluster_id, _log, home=config.resource)
+    supervisor = Supervisor(session, config.location, config.cluster_id, _log, home=config.resource)
     while True:
-        pause = steward.step()
-        if steward.in_touch:
+        pause = supervisor.step()
+        if supervisor.in_touch:
             alive_file.touch()
         time.sleep(pause)
 

@@ -28,16 +28,16 @@ class SilenceWatch:
     def note(self, situation: Situation | None, activity: Activity) -> None:
         record, now = situation.record if situation else None, self._session.clock.time()
         intent, wish = (record.intent("tpu"), record.wish("tpu")) if record else (None, None)
-        sighting = situation.sightings.get(intent.name) if situation and intent else None
+        observation = situation.observations.get(intent.name) if situation and intent else None
         self._dead = None
         if (
-            not (record and intent and wish and sighting and sighting.seen)
-            or sighting.hosts is None
+            not (record and intent and wish and observation and observation.seen)
+            or observation.hosts is None
         ):
             self._beats.forget()
             return
-        silences = self._beats.silences(intent.name, wish.hosts, sighting.hosts, now)
-        patience = DEAD_SECONDS if sighting.seen.phase == "ready" else REPAIR_SECONDS
+        silences = self._beats.silences(intent.name, wish.hosts, observation.hosts, now)
+        patience = DEAD_SECONDS if observation.seen.phase == "ready" else REPAIR_SECONDS
         silent = {worker: seconds for worker, seconds in silences.items() if seconds > patience}
         if (
             silent
@@ -51,7 +51,7 @@ class SilenceWatch:
                 Resource(self._session.cloud, record, intent), silent, wish.hosts
             ):
                 quiet = duration(min(silent[worker] for worker in dead))
-                self._dead = (intent.name, f"had no word from {workers(dead)} for {quiet}")
+                self._dead = (intent.name, f"had no heartbeat from {workers(dead)} for {quiet}")
 
     def judge(self, record: ClusterRecord) -> ClusterRecord:
         intent = record.intent("tpu")
@@ -62,7 +62,7 @@ class SilenceWatch:
 
     def _confirmed(self, resource: Resource, silent: dict[int, float], hosts: int) -> list[int]:
         try:
-            alive = resource.complaints(since=self._session.clock.time() - DEAD_SECONDS)
+            alive = resource.boot_errors(since=self._session.clock.time() - DEAD_SECONDS)
         except errors.Unavailable:
             return []
         except errors.TpuctlError:

@@ -13,11 +13,11 @@ from tpuctl.cluster.limits import UseWatch
 from tpuctl.cluster.reconcile import backoff, failures
 from tpuctl.cluster.reconcile.loop import Reconciler, Situation
 from tpuctl.events import Event, OnEvent
-from tpuctl.protocol.cluster import ClusterRecord, Intent, Wish
+from tpuctl.protocol.cluster import ClusterRecord, MachineSpec, ResourceRecord
 from tpuctl.protocol.codec import BadRecord
-from tpuctl.protocol.limits import Activity, fallen, read_activity
+from tpuctl.protocol.limits import Activity, expired, read_activity
 from tpuctl.protocol.notify import Notifier
-from tpuctl.protocol.run_store import RunBook
+from tpuctl.protocol.run_store import RunStore
 from tpuctl.protocol.store import Location
 from tpuctl.resources.machines import NOUNS
 from tpuctl.runs.info import checkpoint_warning
@@ -25,10 +25,10 @@ from tpuctl.session import Session
 
 STEADY_SECONDS = 5.0
 RETRY_SECONDS = 30.0
-STRIKES = 5
+MAX_FAILURES = 5
 
 
-class Steward:
+class Supervisor:
     def __init__(
         self,
         session: Session,
@@ -57,8 +57,8 @@ class Steward:
             )
             self._silence.note(situation, self._activity)
             self._has_looked |= situation is not None
-            for trouble in self._reconciler.troubles.values():
-                self._warn(f"{trouble.error.problem} {trouble.error.cause}")
+            for api_error in self._reconciler.api_errors.values():
+                self._warn(f"{api_error.error.problem} {api_error.error.cause}")
             if situation is None or situation.record is None:
                 return STEADY_SECONDS
             if _settled(situation.record) or situation.failures:
@@ -82,9 +82,9 @@ class Steward:
         if record.tombstone or record.parked:
             return record
         # The hard stops first, since they need nothing more from the bucket.
-        if (deadline := fallen(record, None, now)) is None or not self._has_looked:
+        if (deadline := expired(record, None, now)) is None or not self._has_looked:
             self._activity = read_activity(self._store, record.first_run)
-            deadline = None if _arriving(record) else self._use.fallen(record, self._activity, now)
+            deadline = None if _arriving(record) else self._use.expired(record, self._activity, now)
         # A slice that was lost while nobody watched seems to bill until it has been looked at.
         if deadline and (self._has_looked or deadline.limit != "budget"):
             return record.ended(deadline.reason, now)
@@ -93,7 +93,7 @@ class Steward:
             record = self._tend(record, wish, now)
         return record if record.wishes else record.ended(record.lost, now)
 
-    def _tend(self, record: ClusterRecord, wish: Wish, now: float) -> ClusterRecord:
+    def _tend(self, record: ClusterRecord, wish: MachineSpec, now: float) -> ClusterRecord:
         intent, lease = record.intent(wish.part), self._reconciler.lease
         exhausted = backoff.exhausted(record, wish)
         if not wish.established:
@@ -109,9 +109,11 @@ class Steward:
             if (intent is None or intent.retired or queued) and lease.hold():
                 why = f"{record.lost or 'Its TPU was lost.'} No run was waiting for another."
                 return replace(record.without("tpu"), lost=why)
-        elif wish.strikes >= STRIKES and wish.part == "tpu":
+        elif wish.strikes >= MAX_FAILURES and wish.part == "tpu":
             last = record.refusals[-1].cause if record.refusals else record.lost
-            reason = f"{STRIKES} tries in a row to replace its {NOUNS[wish.part]} failed. {last}"
+            reason = (
+                f"{MAX_FAILURES} tries in a row to replace its {NOUNS[wish.part]} failed. {last}"
+            )
             return record.ended(reason, now, failure=True)
         elif exhausted and now >= record.refusals[-1].at + RETRY_SECONDS * 2 ** min(
             wish.strikes, 6
@@ -123,7 +125,7 @@ class Steward:
         wish = record.wish("tpu")
         return wish is not None and (self._activity.busy or not wish.established)
 
-    def _spare(self, record: ClusterRecord, intent: Intent) -> bool:
+    def _spare(self, record: ClusterRecord, intent: ResourceRecord) -> bool:
         """The controller goes last, so that it sees the slice gone."""
         if intent.name != self._home or record.tombstone is None:
             return False
@@ -138,7 +140,7 @@ class Steward:
             return
         if _settled(record):
             self._post(self._notifier.ready, record)
-        book = RunBook(self._store)
+        book = RunStore(self._store)
         for state in book.tail(record.first_run):
             if state.verdict:
                 self._warn(self._notifier.run_ended(record, state.number))

@@ -8,8 +8,8 @@ from tpuctl.cloud.policies import Grant, member
 from tpuctl.cluster.doctor import permissions as needs
 from tpuctl.cluster.doctor.account import own_account
 from tpuctl.cluster.doctor.check import Finding, Status, attempt
-from tpuctl.cluster.doctor.context import Survey
-from tpuctl.parallel import side_by_side
+from tpuctl.cluster.doctor.context import Context
+from tpuctl.parallel import parallel_map
 
 ACCOUNT_USER = "roles/iam.serviceAccountUser"
 _HOLD_ALL = {"roles/owner", "roles/editor"}
@@ -23,7 +23,7 @@ class Lack:
     """How it might hold them all the same. Without one, the lack is proven."""
 
 
-def caller(survey: Survey, more: frozenset[str] = frozenset()) -> Finding:
+def caller(survey: Context, more: frozenset[str] = frozenset()) -> Finding:
     """Lacking any of `more` is only a warning."""
     ways, account = survey.target.ways, survey.target.account
     vital = needs.to("create", ways) | needs.to("delete", ways) | {ACT_AS}
@@ -48,9 +48,9 @@ def caller(survey: Survey, more: frozenset[str] = frozenset()) -> Finding:
     return Finding("problem", detail, fix, commands)
 
 
-def hosts_lack(survey: Survey, more: frozenset[str] = frozenset()) -> Lack:
+def hosts_lack(survey: Context, more: frozenset[str] = frozenset()) -> Lack:
     """Worked out from the policies, of what it takes to delete the machines and replace a slice."""
-    way, account = survey.target.slice_way, survey.account
+    way, account = survey.target.slice_provisioner, survey.account
     wanted = needs.to("delete", survey.target.ways) | more
     if way and survey.target.controller:
         wanted |= needs.to("create", [way]) | {ACT_AS}
@@ -68,7 +68,7 @@ def hosts_lack(survey: Survey, more: frozenset[str] = frozenset()) -> Lack:
     return Lack(missing, _doubt(survey, who, grants) if missing else "")
 
 
-def hosts_finding(survey: Survey, lack: Lack) -> Finding:
+def hosts_finding(survey: Context, lack: Lack) -> Finding:
     account, missing = survey.account, lack.permissions
     if not missing:
         replacing = " and replace a lost slice" if survey.target.controller else ""
@@ -88,12 +88,12 @@ def hosts_finding(survey: Survey, lack: Lack) -> Finding:
     return Finding(status, detail, "Set up an account that can:", ("tpuctl doctor --fix",))
 
 
-def is_users(survey: Survey) -> bool:
+def is_users(survey: Context) -> bool:
     """Whether the hosts' account is neither Google's default one nor ours."""
     return bool(project_of(survey.account)) and survey.account != own_account(survey.project)
 
 
-def grant_commands(survey: Survey, who: str, missing: frozenset[str]) -> tuple[str, ...]:
+def grant_commands(survey: Context, who: str, missing: frozenset[str]) -> tuple[str, ...]:
     commands = [
         f"gcloud projects add-iam-policy-binding {survey.project} --member {who} --role {role}"
         for role in needs.roles_with(missing)
@@ -108,14 +108,14 @@ def grant_commands(survey: Survey, who: str, missing: frozenset[str]) -> tuple[s
 
 
 def _not_granted(
-    survey: Survey, who: str, grants: tuple[Grant, ...], wanted: frozenset[str]
+    survey: Context, who: str, grants: tuple[Grant, ...], wanted: frozenset[str]
 ) -> frozenset[str]:
     names = {grant.role for grant in grants if grant.member == who and not grant.conditional}
     if names & _HOLD_ALL:
         return frozenset()
     if ACCOUNT_USER in names:
         names, wanted = names - {ACCOUNT_USER}, wanted - {ACT_AS}
-    roles = side_by_side(lambda name: attempt(lambda: survey.apis.iam.role(name)), sorted(names))
+    roles = parallel_map(lambda name: attempt(lambda: survey.apis.iam.role(name)), sorted(names))
     for role in roles:
         if (
             role
@@ -128,7 +128,7 @@ def _not_granted(
     return wanted
 
 
-def _doubt(survey: Survey, who: str, grants: tuple[Grant, ...]) -> str:
+def _doubt(survey: Context, who: str, grants: tuple[Grant, ...]) -> str:
     if any(grant.member == who and grant.conditional for grant in grants):
         return "its conditional role applies"
     info = attempt(survey.info)

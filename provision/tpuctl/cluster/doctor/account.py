@@ -3,7 +3,7 @@
 from tpuctl import errors
 from tpuctl.cloud.iam import Account, account_email, full_name
 from tpuctl.cluster.doctor.check import attempt
-from tpuctl.parallel import side_by_side
+from tpuctl.parallel import parallel_map
 from tpuctl.session import Session
 
 OWN_NAME = "tpuctl-hosts"
@@ -23,7 +23,7 @@ def hosts_account(session: Session, given: str | None) -> str:
         if not isinstance(found := attempt(lambda: iam.account(email)), errors.TpuctlError):
             require_usable(email, found, project)
         return email
-    own, default = side_by_side(attempt, [lambda: _own(session), lambda: _default_account(session)])
+    own, default = parallel_map(attempt, [lambda: _own(session), lambda: _default_account(session)])
     if isinstance(own, str):
         return own
     if isinstance(default, errors.TpuctlError):

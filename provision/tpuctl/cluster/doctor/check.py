@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Literal, TypeVar
 
 from tpuctl.errors import ApiDisabled, BadInput, PermissionDenied, SetupError, TpuctlError
-from tpuctl.parallel import side_by_side
+from tpuctl.parallel import parallel_map
 
 T = TypeVar("T")
 S = TypeVar("S")
@@ -54,7 +54,7 @@ def run(checks: Mapping[str, Callable[[S], Finding | None]], subject: S) -> dict
         except TpuctlError as error:
             return unknown(error)
 
-    found = zip(checks, side_by_side(one, checks.values()), strict=True)
+    found = zip(checks, parallel_map(one, checks.values()), strict=True)
     return {name: finding for name, finding in found if finding}
 
 

@@ -7,7 +7,7 @@ from tpuctl import errors
 from tpuctl.cloud.networks import Route, name_in, project_in
 from tpuctl.cluster.doctor import firewall
 from tpuctl.cluster.doctor.check import Finding, attempt, is_verdict, refusal
-from tpuctl.cluster.doctor.context import Survey
+from tpuctl.cluster.doctor.context import Context
 from tpuctl.cluster.doctor.network_names import no_such_network
 
 _EVERYWHERE = "0.0.0.0/0"
@@ -17,7 +17,7 @@ _CANNOT = {"none": "cannot", "perhaps": "may not"}
 Exit = Literal["nat", "appliance", "perhaps", "none"]
 
 
-def network(survey: Survey) -> Finding:
+def network(survey: Context) -> Finding:
     fittings = survey.target.fittings
     if not fittings.subnetwork and survey.network() is None:
         if fittings.network:
@@ -48,7 +48,7 @@ def network(survey: Survey) -> Finding:
     )
 
 
-def google_access(survey: Survey) -> Finding | None:
+def google_access(survey: Context) -> Finding | None:
     if not survey.target.fittings.internal_ips:
         return None
     subnetwork = survey.subnetwork()
@@ -74,7 +74,7 @@ def google_access(survey: Survey) -> Finding | None:
     )
 
 
-def package_index(survey: Survey) -> Finding | None:
+def package_index(survey: Context) -> Finding | None:
     if not survey.target.fittings.internal_ips:
         return None
     index = urlsplit(survey.target.fittings.pip_index_url).hostname or ""
@@ -99,7 +99,7 @@ def package_index(survey: Survey) -> Finding | None:
     )
 
 
-def shared_network(survey: Survey) -> Finding | None:
+def shared_network(survey: Context) -> Finding | None:
     """The grants are in the host project, whose policy its users are seldom allowed to read."""
     path = survey.target.fittings.subnetwork
     if not path or (host := project_in(path)) == survey.project:
@@ -109,7 +109,7 @@ def shared_network(survey: Survey) -> Finding | None:
         f"--member serviceAccount:{survey.account} --role roles/compute.networkUser "
         f"--region {survey.region} --project {host}"
     ]
-    if survey.target.slice_way in ("node", "queued"):
+    if survey.target.slice_provisioner in ("node", "queued"):
         info = attempt(survey.info)
         number = "PROJECT_NUMBER" if isinstance(info, errors.TpuctlError) else info.number
         commands.append(
@@ -124,7 +124,7 @@ def shared_network(survey: Survey) -> Finding | None:
     )
 
 
-def _way_out(survey: Survey) -> Exit:
+def _way_out(survey: Context) -> Exit:
     routers, path = survey.routers(), survey.subnetwork().path
     if any(router.nat_for_all or path in router.nat_for for router in routers):
         return "nat"
@@ -147,7 +147,7 @@ def _leads_out(route: Route) -> bool:
     return route.direct or route.destination == _EVERYWHERE
 
 
-def _no_route(survey: Survey) -> Finding:
+def _no_route(survey: Context) -> Finding:
     """Only a warning, since Private Service Connect needs no such route."""
     path = survey.network_path()
     return Finding(

@@ -12,7 +12,7 @@ from tpuctl.cloud.resource_manager import ProjectInfo
 from tpuctl.cloud.setup import Setup
 from tpuctl.cluster.doctor.check import Finding, attempt
 from tpuctl.cluster.doctor.network_names import no_such_subnetwork, only_subnetwork
-from tpuctl.protocol.cluster import Fittings, Way
+from tpuctl.protocol.cluster import MachineSettings, Provisioner
 from tpuctl.session import Session
 
 T = TypeVar("T")
@@ -26,16 +26,16 @@ class Target:
 
     region: str | None
     account: str | None
-    fittings: Fittings
-    slice_way: Way | None
+    fittings: MachineSettings
+    slice_provisioner: Provisioner | None
     hosts: int
     controller: bool
     name: str = ""
 
     @property
-    def ways(self) -> tuple[Way, ...]:
-        own: tuple[Way, ...] = ("instance",) if self.controller else ()
-        return (self.slice_way, *own) if self.slice_way else own
+    def ways(self) -> tuple[Provisioner, ...]:
+        own: tuple[Provisioner, ...] = ("instance",) if self.controller else ()
+        return (self.slice_provisioner, *own) if self.slice_provisioner else own
 
     @property
     def machines(self) -> int:
@@ -43,7 +43,7 @@ class Target:
 
 
 @dataclass(frozen=True)
-class Survey:
+class Context:
     """Each read is made once, by the first thread that wants it. A failure is kept too."""
 
     session: Session

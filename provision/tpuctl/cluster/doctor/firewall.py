@@ -4,13 +4,13 @@ import ipaddress
 
 from tpuctl.cloud.networks import FirewallRule, name_in, project_in
 from tpuctl.cluster.doctor.check import Finding, attempt
-from tpuctl.cluster.doctor.context import Survey
+from tpuctl.cluster.doctor.context import Context
 
 # libtpu's, and the ends of the range from which the coordinator is given a free one.
 _SLICE_PORTS = (8471, 32768, 60999)
 
 
-def between_hosts(survey: Survey) -> Finding | None:
+def between_hosts(survey: Context) -> Finding | None:
     """Only a warning, since a regional firewall policy is not among what is read."""
     if survey.target.hosts < 2:
         return None
@@ -43,7 +43,7 @@ def _applies(rule: FirewallRule, cidr: str, names: set[str | None]) -> bool:
     return from_hosts and (not rule.targets or bool(names & set(rule.targets)))
 
 
-def allowing(survey: Survey, cidr: str) -> str:
+def allowing(survey: Context, cidr: str) -> str:
     path = survey.network_path()
     return (
         f"gcloud compute firewall-rules create {name_in(path)}-allow-tpu-hosts "

@@ -7,7 +7,7 @@ from typing import TypeVar
 from tpuctl import errors
 from tpuctl.cloud.networks import Network, NetworkApi, Subnetwork, name_in, project_in
 from tpuctl.cluster.doctor.check import attempt
-from tpuctl.parallel import side_by_side
+from tpuctl.parallel import parallel_map
 from tpuctl.session import Session
 
 T = TypeVar("T")
@@ -21,7 +21,7 @@ _SUBNETWORK = _PROJECT + r"(?:(?:regions/(?P<region>[-a-z0-9]+)/)?subnetworks/)?
 def resolve_network(
     session: Session, network: str | None, subnetwork: str | None, region: str
 ) -> tuple[str, str]:
-    """The values of `Fittings.network` and `.subnetwork`. What cannot be read is passed on."""
+    """The values of `network` and `subnetwork` for the record. What is unreadable is passed on."""
     if not network and not subnetwork:
         return "", ""
     api, project = session.cloud.glance.networks, session.cloud.project
@@ -68,7 +68,7 @@ def only_subnetwork(api: NetworkApi, network: Network, region: str) -> str:
         return ""
     automatic = [path for path in paths if name_in(path) == name and network.automatic]
     if len(paths := tuple(automatic) or paths) > 1:
-        seen = side_by_side(lambda path: attempt(lambda: api.subnetwork(path)), paths)
+        seen = parallel_map(lambda path: attempt(lambda: api.subnetwork(path)), paths)
         unfit = {s.path for s in seen if isinstance(s, Subnetwork) and not s.for_machines}
         paths = tuple(path for path in paths if path not in unfit)
     if len(paths) > 1:

@@ -9,7 +9,7 @@ from tpuctl.config.options import sole_region
 from tpuctl.config.parse import MachineOptions, SliceOptions
 from tpuctl.config.settings import Settings
 from tpuctl.config.sources import Given
-from tpuctl.protocol.cluster import Fittings, Way
+from tpuctl.protocol.cluster import MachineSettings, Provisioner
 
 
 class DoctorArguments(TypedDict, total=False):
@@ -31,12 +31,12 @@ class DoctorArguments(TypedDict, total=False):
 class DoctorOptions:
     region: str | None
     size: Size | None
-    way: Way
+    way: Provisioner
     controller: bool
     network: str | None
     subnetwork: str | None
     service_account: str | None
-    fittings: Fittings
+    fittings: MachineSettings
     """Without the network, which has yet to be looked up."""
 
     @classmethod

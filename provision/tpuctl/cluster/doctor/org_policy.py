@@ -3,15 +3,15 @@
 from tpuctl.catalog.sizes import region_of
 from tpuctl.cloud.values import Listing, Machine
 from tpuctl.cluster.doctor.check import Finding, attempt
-from tpuctl.cluster.doctor.context import Survey
-from tpuctl.parallel import side_by_side
+from tpuctl.cluster.doctor.context import Context
+from tpuctl.parallel import parallel_map
 from tpuctl.resources import labels
 
-_MOST_NAMED = 6
+_MAX_NAMED = 6
 _STOPPED = ("TERMINATED", "STOPPED", "SUSPENDED")
 
 
-def external_ips(survey: Survey) -> Finding | None:
+def external_ips(survey: Context) -> Finding | None:
     if survey.target.fittings.internal_ips:
         return None
     if not survey.apis.project.forbids_external_ips():
@@ -24,7 +24,7 @@ def external_ips(survey: Survey) -> Finding | None:
     )
 
 
-def shielded_vms(survey: Survey) -> Finding | None:
+def shielded_vms(survey: Context) -> Finding | None:
     if survey.target.fittings.secure_boot or not survey.apis.project.requires_shielded_vms():
         return None
     # A node's hosts are in a project of Google's, which the policy is not known to reach.
@@ -36,7 +36,7 @@ def shielded_vms(survey: Survey) -> Finding | None:
     )
 
 
-def addresses(survey: Survey) -> Finding | None:
+def addresses(survey: Context) -> Finding | None:
     target = survey.target
     if target.fittings.internal_ips:
         return None
@@ -57,8 +57,8 @@ def addresses(survey: Survey) -> Finding | None:
         return Finding("unknown", detail)
     others = sorted((m for m in holders if m not in ours), key=_hosts, reverse=True)
     if others:
-        more = f" and {len(others) - _MOST_NAMED} more" if len(others) > _MOST_NAMED else ""
-        named = ", ".join(f"{m.name} ({_hosts(m)})" for m in others[:_MOST_NAMED])
+        more = f" and {len(others) - _MAX_NAMED} more" if len(others) > _MAX_NAMED else ""
+        named = ", ".join(f"{m.name} ({_hosts(m)})" for m in others[:_MAX_NAMED])
         detail += f" Running there: {named}{more}."
     return Finding(
         "problem",
@@ -69,9 +69,9 @@ def addresses(survey: Survey) -> Finding | None:
     )
 
 
-def _holders(survey: Survey, region: str) -> tuple[list[Machine], bool]:
+def _holders(survey: Context, region: str) -> tuple[list[Machine], bool]:
     cloud = survey.session.cloud
-    answers = side_by_side(attempt, [lambda: cloud.tpu.list(), lambda: cloud.compute.list()])
+    answers = parallel_map(attempt, [lambda: cloud.tpu.list(), lambda: cloud.compute.list()])
     listings = [answer for answer in answers if isinstance(answer, Listing)]
     machines = (machine for listing in listings for machine in listing.machines)
     here = [m for m in machines if region_of(m.zone) == region and m.state not in _STOPPED]
@@ -82,5 +82,5 @@ def _hosts(machine: Machine) -> int:
     return max(1, len(machine.addresses))
 
 
-def _region_flag(survey: Survey) -> tuple[str, ...]:
+def _region_flag(survey: Context) -> tuple[str, ...]:
     return ("--region", survey.target.region) if survey.target.region else ()

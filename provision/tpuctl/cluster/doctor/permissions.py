@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Mapping
 
-from tpuctl.protocol.cluster import Way
+from tpuctl.protocol.cluster import Provisioner
 
 
 def _named(*groups: str) -> frozenset[str]:
@@ -29,13 +29,13 @@ _GROUP = _INSTANCE | _named(
     "compute.globalOperations get",
 )
 # Queued resources have no permissions of their own.
-_ALL: Mapping[Way, frozenset[str]] = {
+_ALL: Mapping[Provisioner, frozenset[str]] = {
     "node": _NODE,
     "queued": _NODE,
     "instance": _INSTANCE,
     "group": _GROUP,
 }
-_KINDS: Mapping[Way, tuple[str, ...]] = {
+_KINDS: Mapping[Provisioner, tuple[str, ...]] = {
     "node": ("tpu.nodes",),
     "queued": ("tpu.nodes",),
     "instance": ("compute.instances",),
@@ -64,12 +64,12 @@ _ROLES = {
 }
 
 
-def to(verb: str, ways: Iterable[Way]) -> frozenset[str]:
+def to(verb: str, ways: Iterable[Provisioner]) -> frozenset[str]:
     """Only those without which it is certain to fail."""
     return frozenset(f"{kind}.{verb}" for way in ways for kind in _KINDS[way])
 
 
-def of_caller(ways: Iterable[Way]) -> frozenset[str]:
+def of_caller(ways: Iterable[Provisioner]) -> frozenset[str]:
     return _TO_PLAN.union(*(_ALL[way] for way in ways))
 
 

@@ -6,17 +6,17 @@ from dataclasses import replace
 from tpuctl import errors
 from tpuctl.cluster.doctor import access, check, connectivity, firewall, org_policy, permissions
 from tpuctl.cluster.doctor.check import Finding
-from tpuctl.cluster.doctor.context import Survey, Target
-from tpuctl.protocol.cluster import ClusterRecord, Part
+from tpuctl.cluster.doctor.context import Context, Target
+from tpuctl.protocol.cluster import ClusterRecord, Role
 from tpuctl.session import Session
 
 
 def preflight(
-    session: Session, record: ClusterRecord, parts: Sequence[Part], *, detached: bool
+    session: Session, record: ClusterRecord, parts: Sequence[Role], *, detached: bool
 ) -> tuple[str, ...]:
     """Return warnings. Raises SetupError for every blocker at once, else RegionQuotaExceeded."""
     whole = _target(record, [wish.part for wish in record.wishes])
-    survey = Survey(session, session.cloud.glance, _target(record, parts))
+    survey = Context(session, session.cloud.glance, _target(record, parts))
     # The hosts' account and the quota answer for the parts that exist already, too.
     of_all = replace(survey, target=whole)
     found = check.run(
@@ -45,20 +45,20 @@ def preflight(
     return tuple(f"{f.detail} {f.remedy}" for f in found.values() if f.status == "warning")
 
 
-def _target(record: ClusterRecord, parts: Sequence[Part]) -> Target:
+def _target(record: ClusterRecord, parts: Sequence[Role]) -> Target:
     tpu = record.wish("tpu") if "tpu" in parts else None
     return Target(
         record.region,
         record.service_account,
         record.fittings,
-        slice_way=tpu.way if tpu else None,
+        slice_provisioner=tpu.way if tpu else None,
         hosts=tpu.hosts if tpu else 0,
         controller="vm" in parts and record.wish("vm") is not None,
         name=record.name,
     )
 
 
-def _hosts(survey: Survey, *, detached: bool, limited: bool) -> Finding:
+def _hosts(survey: Context, *, detached: bool, limited: bool) -> Finding:
     lack = access.hosts_lack(survey)
     finding = access.hosts_finding(survey, lack)
     deletes = permissions.to("delete", survey.target.ways)

@@ -5,14 +5,14 @@ from collections.abc import Callable
 from tpuctl import errors
 from tpuctl.cloud import secrets
 from tpuctl.cluster.doctor.check import Finding, attempt
-from tpuctl.cluster.doctor.context import Survey
-from tpuctl.parallel import side_by_side
+from tpuctl.cluster.doctor.context import Context
+from tpuctl.parallel import parallel_map
 from tpuctl.session import Session
 
 SERVICES = ("tpu.googleapis.com", "compute.googleapis.com", "storage.googleapis.com")
 
 
-def project(survey: Survey) -> Finding:
+def project(survey: Context) -> Finding:
     info = survey.info()
     if info.state != "ACTIVE":
         undelete = f"gcloud projects undelete {survey.project}"
@@ -20,7 +20,7 @@ def project(survey: Survey) -> Finding:
     return Finding("ok", f"{survey.project}, number {info.number}.")
 
 
-def billing(survey: Survey) -> Finding:
+def billing(survey: Context) -> Finding:
     enabled = attempt(survey.apis.billing.enabled)
     if isinstance(enabled, errors.TpuctlError):
         # The Billing API is off in most projects, but Compute Engine refuses one that nobody pays.
@@ -41,7 +41,7 @@ def billing(survey: Survey) -> Finding:
     )
 
 
-def apis(survey: Survey) -> Finding:
+def apis(survey: Context) -> Finding:
     found = disabled(survey.session, (secrets.SERVICE,))
     if not (off := [service for service in found if service in SERVICES]):
         # Not even a warning, which most people would see for ever and never need to act on.
@@ -61,7 +61,7 @@ def disabled(session: Session, more: tuple[str, ...] = ()) -> list[str]:
     enabled = attempt(lambda: session.cloud.setup.services.enabled(wanted))
     if not isinstance(enabled, errors.TpuctlError):
         return [service for service in wanted if service not in enabled]
-    answers = dict(zip(SERVICES, side_by_side(attempt, probes(session)), strict=True))
+    answers = dict(zip(SERVICES, parallel_map(attempt, probes(session)), strict=True))
     off = [name for name, answer in answers.items() if isinstance(answer, errors.ApiDisabled)]
     if not off and any(isinstance(answer, errors.TpuctlError) for answer in answers.values()):
         raise enabled

@@ -15,7 +15,7 @@ from tpuctl.cluster.doctor.access import ACCOUNT_USER
 from tpuctl.cluster.doctor.account import MARK, OWN_NAME, own_account
 from tpuctl.cluster.doctor.check import attempt
 from tpuctl.events import Event, OnEvent
-from tpuctl.parallel import side_by_side
+from tpuctl.parallel import parallel_map
 from tpuctl.session import Session
 
 ROLE_ID = "tpuctlHosts"
@@ -94,7 +94,7 @@ class Repair:
             lambda: iam.grants(email),
             lambda: project.permitted([ACT_AS]),
         ]
-        role, account, *lists, permitted = side_by_side(attempt, reads)
+        role, account, *lists, permitted = parallel_map(attempt, reads)
         on_project, on_account = (found if isinstance(found, tuple) else () for found in lists)
         steps = []
         # The role comes first: `up` uses the account once it exists, with or without its role.

@@ -16,13 +16,13 @@ from tpuctl.cluster.doctor import (
 )
 from tpuctl.cluster.doctor.account import MARK, hosts_account, own_account
 from tpuctl.cluster.doctor.check import Finding, attempt, refusal, unknown
-from tpuctl.cluster.doctor.context import NO_REGION, Survey, Target
+from tpuctl.cluster.doctor.context import NO_REGION, Context, Target
 from tpuctl.cluster.doctor.network_names import resolve_network
 from tpuctl.cluster.doctor.options import DoctorOptions
-from tpuctl.parallel import side_by_side
+from tpuctl.parallel import parallel_map
 from tpuctl.session import Session
 
-Checks = Mapping[str, Callable[[Survey], Finding | None]]
+Checks = Mapping[str, Callable[[Context], Finding | None]]
 
 
 def without_session(error: errors.TpuctlError) -> dict[str, Finding]:
@@ -37,14 +37,14 @@ def examine(session: Session, options: DoctorOptions) -> dict[str, Finding]:
         full_name(options.service_account, session.cloud.project)
     hosts = options.size.hosts if options.size else 1
     target = Target(options.region, None, options.fittings, options.way, hosts, options.controller)
-    survey = Survey(session, session.cloud.setup, target)
+    survey = Context(session, session.cloud.setup, target)
     reads: list[Callable[[], object]] = [
         survey.info,
         session.cloud.compute.default_service_account,
         lambda: hosts_account(session, options.service_account),
         lambda: _paths(session, options),
     ]
-    *answers, account, paths = side_by_side(attempt, reads)
+    *answers, account, paths = parallel_map(attempt, reads)
     logged_in = {"credentials": Finding("ok", f"Acting as {session.cloud.account}.")}
     for answer in answers:
         if isinstance(answer, errors.NoCredentials):
@@ -84,7 +84,7 @@ def _network_checks(options: DoctorOptions, paths: object) -> Checks:
     if stopped := _instead(paths):
         return {"network": stopped}
 
-    def between_hosts(survey: Survey) -> Finding | None:
+    def between_hosts(survey: Context) -> Finding | None:
         # With no size named, any may be meant.
         several = replace(survey, target=replace(survey.target, hosts=2))
         return firewall.between_hosts(survey if options.size else several)
@@ -98,14 +98,14 @@ def _network_checks(options: DoctorOptions, paths: object) -> Checks:
     }
 
 
-def _instead(answer: object) -> Callable[[Survey], Finding] | None:
+def _instead(answer: object) -> Callable[[Context], Finding] | None:
     """Stands in for the checks of something that could not be looked up."""
     if not isinstance(answer, errors.TpuctlError):
         return None
     return lambda _: refusal(answer) if check.is_verdict(answer) else unknown(answer)
 
 
-def _hosts(survey: Survey) -> Finding:
+def _hosts(survey: Context) -> Finding:
     found = attempt(lambda: survey.apis.iam.account(survey.account))
     if found is None or (not isinstance(found, errors.TpuctlError) and found.disabled):
         detail = f"The hosts' account, {survey.account}, is {'disabled' if found else 'gone'}."

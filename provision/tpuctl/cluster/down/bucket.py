@@ -7,12 +7,12 @@ from pathlib import Path
 
 from tpuctl import errors
 from tpuctl.catalog import prices
-from tpuctl.cluster.discovery import Cache, Site
-from tpuctl.parallel import side_by_side
+from tpuctl.cluster.discovery import Cache, ClusterRef
+from tpuctl.parallel import parallel_map
 from tpuctl.protocol import paths
 from tpuctl.protocol.cluster import ClusterRecord
 from tpuctl.protocol.codec import BadRecord, NewerFormat, decode
-from tpuctl.protocol.run_store import RunBook
+from tpuctl.protocol.run_store import RunStore
 from tpuctl.protocol.store import Entry, Stale, Store, load
 from tpuctl.protocol.work import WorkSummary, total
 from tpuctl.runs.logs import save_logs
@@ -26,7 +26,7 @@ _WORK_FILE = re.compile(rf"{paths.WORK}(\d{{4}}|controller)/[^/]+/")
 @dataclass(frozen=True)
 class Contents:
     entries: tuple[Entry, ...]
-    precious: tuple[str, ...]
+    only_copies: tuple[str, ...]
     """What would be lost with it, in words."""
     runs_with_logs: tuple[int, ...]
     unfetched_runs: tuple[int, ...]
@@ -53,7 +53,7 @@ def appraise(store: Store) -> Contents:
     fetched = {run for runs in held.values() for run in runs if paths.fetched(run) in present}
     spent = {run for run in held["checkpoints"] & fetched if _checkpoints_spent(store, run)}
     unfetched = held["outputs"] - fetched
-    precious = (
+    only_copies = (
         _of_runs("unfetched outputs", unfetched),
         _of_runs("checkpoints", held["checkpoints"] - spent),
         _of_work(store, work),
@@ -62,14 +62,14 @@ def appraise(store: Store) -> Contents:
     )
     return Contents(
         tuple(entries),
-        tuple(filter(None, precious)),
+        tuple(filter(None, only_copies)),
         tuple(sorted(held["logs"])),
         tuple(sorted(unfetched)),
     )
 
 
 def _checkpoints_spent(store: Store, run: int) -> bool:
-    book = RunBook(store)
+    book = RunStore(store)
     try:
         request = book.request(run)
         return (
@@ -115,13 +115,13 @@ class Kept:
     unfetched_runs: tuple[int, ...] = ()
 
 
-def kept(site: Site, contents: Contents, holds: tuple[str, ...]) -> Kept:
+def kept(site: ClusterRef, contents: Contents, holds: tuple[str, ...]) -> Kept:
     cost = prices.storage_monthly(contents.size)
     bucket, url = site.location.bucket, site.location.url()
     return Kept("bucket", bucket, url, contents.size, cost, holds, contents.unfetched_runs)
 
 
-def dispose(session: Session, site: Site, *, purge: bool) -> tuple[Kept | None, Path | None]:
+def dispose(session: Session, site: ClusterRef, *, purge: bool) -> tuple[Kept | None, Path | None]:
     """Empty the cluster's place, and delete the bucket if tpuctl made it.
 
     Returns what was kept instead, if anything, and where logs were saved, if any were.
@@ -137,8 +137,8 @@ def dispose(session: Session, site: Site, *, purge: bool) -> tuple[Kept | None, 
         except OSError as error:
             if not purge:
                 return kept(site, contents, (f"logs that could not be saved here ({error})",)), None
-        if contents.precious and not purge:
-            return kept(site, contents, contents.precious), saved
+        if contents.only_copies and not purge:
+            return kept(site, contents, contents.only_copies), saved
         try:
             _empty(store, contents)
             if site.bucket:
@@ -172,14 +172,14 @@ def _empty(store: Store, contents: Contents) -> None:
 
     for turn in range(3):
         entries = [entry for entry in contents.entries if rank(entry.path) == turn]
-        side_by_side(lambda entry: store.delete(entry.path, expect=entry.generation), entries)
+        parallel_map(lambda entry: store.delete(entry.path, expect=entry.generation), entries)
 
 
-def _save_logs(session: Session, site: Site, store: Store, contents: Contents) -> Path | None:
+def _save_logs(session: Session, site: ClusterRef, store: Store, contents: Contents) -> Path | None:
     folder = session.logs_folder / site.name
     for run in contents.runs_with_logs:
         try:
-            request = RunBook(store).request(run)
+            request = RunStore(store).request(run)
         except BadRecord:
             request = None
         save_logs(store, run, folder / (request.id if request else str(run)))

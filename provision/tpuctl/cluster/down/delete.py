@@ -9,7 +9,7 @@ from tpuctl.cluster.reconcile.loop import POLL_SECONDS, RECORD, WAITING_POLL_SEC
 from tpuctl.cluster.reconcile.progress import Narrator
 from tpuctl.events import OnEvent
 from tpuctl.protocol.clock import Clock
-from tpuctl.protocol.cluster import ClusterRecord, Intent
+from tpuctl.protocol.cluster import ClusterRecord, ResourceRecord
 from tpuctl.protocol.codec import BadRecord, NewerFormat
 from tpuctl.protocol.limits import PROVISION_SECONDS
 
@@ -21,8 +21,8 @@ _RECORD_PATIENCE_SECONDS = 10.0
 class Tally:
     """Kept up to date as the work goes, so that it is right after Ctrl-C too."""
 
-    deleted: dict[str, Intent] = field(default_factory=dict)
-    remaining: dict[str, Intent] = field(default_factory=dict)
+    deleted: dict[str, ResourceRecord] = field(default_factory=dict)
+    remaining: dict[str, ResourceRecord] = field(default_factory=dict)
     error: errors.TpuctlError | None = None
 
 
@@ -48,10 +48,10 @@ def dismantle(
     while True:
         try:
             situation = reconciler.step(amend)
-            trouble = reconciler.troubles.get(RECORD)
+            api_error = reconciler.api_errors.get(RECORD)
             lost = situation is not None and situation.record is None
-            if trouble and clock.time() > trouble.since + _RECORD_PATIENCE_SECONDS:
-                lost, tally.error = True, trouble.error
+            if api_error and clock.time() > api_error.since + _RECORD_PATIENCE_SECONDS:
+                lost, tally.error = True, api_error.error
         except BadRecord as error:
             if isinstance(error, NewerFormat):
                 raise unreadable(error) from error
@@ -63,7 +63,7 @@ def dismantle(
             continue
         if situation and situation.record:
             narrator.tell(situation)
-            existed.update(n for n, s in situation.sightings.items() if s.ours)
+            existed.update(n for n, s in situation.observations.items() if s.ours)
             was, going = going, _unwanted(situation.record)
             tally.remaining.update(going)
             for name in was.keys() - going.keys():
@@ -72,18 +72,18 @@ def dismantle(
                     tally.deleted[name] = intent
             if not going:
                 return
-        sightings = situation.sightings.values() if situation else ()
-        if any(sighting.seen and sighting.seen.held for sighting in sightings):
+        observations = situation.observations.values() if situation else ()
+        if any(observation.seen and observation.seen.held for observation in observations):
             deadline = min(clock.time(), began + PROVISION_SECONDS) + _DEADLINE_SECONDS
         if error_ := _reason_to_stop(reconciler, going, clock.time(), deadline):
             tally.error = error_
             return
         # While only a late create is being waited out, nothing bills and there is no hurry.
-        idle = sightings and all(not s.ours or s.ours.held for s in sightings)
+        idle = observations and all(not s.ours or s.ours.held for s in observations)
         clock.sleep(WAITING_POLL_SECONDS if idle else POLL_SECONDS)
 
 
-def _unwanted(record: ClusterRecord) -> dict[str, Intent]:
+def _unwanted(record: ClusterRecord) -> dict[str, ResourceRecord]:
     return {
         intent.name: intent
         for intent in record.intents
@@ -92,12 +92,12 @@ def _unwanted(record: ClusterRecord) -> dict[str, Intent]:
 
 
 def _reason_to_stop(
-    reconciler: Reconciler, going: dict[str, Intent], now: float, deadline: float
+    reconciler: Reconciler, going: dict[str, ResourceRecord], now: float, deadline: float
 ) -> errors.TpuctlError | None:
-    troubles = [reconciler.troubles.get(name) for name in going]
+    api_errors = [reconciler.api_errors.get(name) for name in going]
     # One resource's failure does not stop the work on another.
-    if troubles and all(trouble and trouble.hopeless(now) for trouble in troubles):
-        return next(trouble.error for trouble in troubles if trouble)
+    if api_errors and all(api_error and api_error.hopeless(now) for api_error in api_errors):
+        return next(api_error.error for api_error in api_errors if api_error)
     if now > deadline:
         cause = "Google had not finished deleting it in the time allowed."
         return errors.Unavailable("Could not see it gone.", cause=cause, remedy="")

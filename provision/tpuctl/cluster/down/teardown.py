@@ -8,16 +8,16 @@ from pathlib import Path
 from tpuctl import errors
 from tpuctl.cloud.secrets import Secret
 from tpuctl.cluster import discovery
-from tpuctl.cluster.discovery import Site
+from tpuctl.cluster.discovery import ClusterRef
 from tpuctl.cluster.down.bucket import Kept, dispose
 from tpuctl.cluster.down.delete import Tally, dismantle
 from tpuctl.cluster.reconcile.loop import Reconciler
 from tpuctl.cluster.secrets import store
 from tpuctl.events import Event, OnEvent
-from tpuctl.protocol.cluster import PARTS, ClusterRecord, Intent, Part
+from tpuctl.protocol.cluster import ROLES, ClusterRecord, ResourceRecord, Role
 from tpuctl.protocol.notify import Notifier
 from tpuctl.resources import bucket
-from tpuctl.resources.machines import NOUNS, cluster_id, part_of, stray
+from tpuctl.resources.machines import NOUNS, cluster_id, role_of, untracked
 from tpuctl.session import Session
 
 
@@ -29,7 +29,7 @@ class Item:
     location: str = ""
 
     @classmethod
-    def of(cls, intent: Intent) -> "Item":
+    def of(cls, intent: ResourceRecord) -> "Item":
         return cls(intent.part, intent.name, intent.zone)
 
     @classmethod
@@ -37,13 +37,13 @@ class Item:
         return cls("secret", secret.name, secret.location)
 
     @classmethod
-    def of_site(cls, site: Site) -> "Item":
+    def of_site(cls, site: ClusterRef) -> "Item":
         if site.location.prefix:
             return cls("folder", site.location.url())
         return cls("bucket", site.location.bucket, site.bucket.location if site.bucket else "")
 
     def __str__(self) -> str:
-        noun = next((NOUNS[part] for part in PARTS if part == self.kind), self.kind)
+        noun = next((NOUNS[part] for part in ROLES if part == self.kind), self.kind)
         return f"{noun} {self.name}" + (f" in {self.location}" if self.location else "")
 
 
@@ -57,10 +57,10 @@ class DownResult:
     """Where the runs' logs were saved."""
 
 
-def ends_cluster(site: Site, parts: Sequence[Part]) -> bool:
+def ends_cluster(site: ClusterRef, parts: Sequence[Role]) -> bool:
     record = site.record
     if record is None:
-        return all(part_of(machine) in parts for machine in site.machines)
+        return all(role_of(machine) in parts for machine in site.machines)
     return bool(record.tombstone) or all(wish.part in parts for wish in record.wishes)
 
 
@@ -72,8 +72,8 @@ class Teardown:
 
     def run(
         self,
-        sites: Sequence[Site],
-        parts: Sequence[Part],
+        sites: Sequence[ClusterRef],
+        parts: Sequence[Role],
         *,
         reason: str,
         purge: bool = False,
@@ -117,8 +117,8 @@ class Teardown:
         raise stuck from failure
 
     def _remove_hardware(
-        self, site: Site, parts: Sequence[Part], reason: str, reconciler: Reconciler | None
-    ) -> Site:
+        self, site: ClusterRef, parts: Sequence[Role], reason: str, reconciler: Reconciler | None
+    ) -> ClusterRef:
         """Returns the site with its record as last seen, which a `run` may have added to."""
         session = self._session
         if site.problem:
@@ -150,7 +150,7 @@ class Teardown:
             site, record=withdraw(last if last and last.id == site.record.id else site.record)
         )
 
-    def _remove_secrets(self, site: Site) -> None:
+    def _remove_secrets(self, site: ClusterRef) -> None:
         """Before the bucket goes, since only the record there says that there are any."""
         session, result = self._session, self._result
         result.remaining.append(Item("secret", store.unlisted(site)))
@@ -175,33 +175,37 @@ class Teardown:
         if not result.remaining:
             store.note_gone(session, site)
 
-    def _announce(self, site: Site, record: ClusterRecord | None) -> None:
+    def _announce(self, site: ClusterRef, record: ClusterRecord | None) -> None:
         if site.live and record and record.tombstone and not self._tally.remaining:
             notifier = Notifier(self._session.store(site.location), self._session.clock)
             with contextlib.suppress(errors.TpuctlError):
                 if failure := notifier.ended(record):
                     self._on_event(Event("cluster", failure, "warning"))
 
-    def _sweep(self, site: Site, parts: Sequence[Part], reconciler: Reconciler) -> None:
+    def _sweep(self, site: ClusterRef, parts: Sequence[Role], reconciler: Reconciler) -> None:
         """Remove what carries the cluster's labels but is not, or no longer, in its record."""
         ids = {cluster_id(machine) for machine in site.machines}
         ids |= {site.record.id} if site.record else set()
         # Twice, since a controller that is still alive in the first round can replace its slice.
         for _ in range(2):
             surveyed = discovery.survey(self._session, site.name, deep=site.record is None)
-            strays = {
-                (cluster_id(machine), machine.root): stray(machine)
+            untracked_resources = {
+                (cluster_id(machine), machine.root): untracked(machine)
                 for found in surveyed.sites
                 for machine in reversed(found.machines)
-                if cluster_id(machine) in ids and (site.record or part_of(machine) in parts)
+                if cluster_id(machine) in ids and (site.record or role_of(machine) in parts)
             }
             if site.record is None:
                 _require_whole_view(surveyed)
-            if not strays:
+            if not untracked_resources:
                 return
-            self._tally.remaining.update({intent.name: intent for intent in strays.values()})
+            self._tally.remaining.update(
+                {intent.name: intent for intent in untracked_resources.values()}
+            )
             for owner in ids:
-                intents = tuple(intent for (of, _), intent in strays.items() if of == owner)
+                intents = tuple(
+                    intent for (of, _), intent in untracked_resources.items() if of == owner
+                )
                 blank = ClusterRecord(site.name, owner or "", "", site.owner, "", 0.0, "")
                 record = replace(blank, intents=intents).ended("it has no record", 0.0)
                 self._dismantle(reconciler.detached(record), record, lambda same: same)
@@ -215,7 +219,7 @@ class Teardown:
         clock = self._session.clock
         dismantle(reconciler, record, withdraw, self._tally, clock=clock, on_event=self._on_event)
 
-    def _dispose(self, site: Site, *, purge: bool) -> None:
+    def _dispose(self, site: ClusterRef, *, purge: bool) -> None:
         url = site.location.url()
         if site.bucket is None and bucket.is_own(site.location):
             # Its name proves nothing: it may be gone, or another project's.
@@ -232,7 +236,7 @@ class Teardown:
         self._on_event(Event("bucket", f"{url} {'kept' if kept else 'deleted'}", "done"))
 
 
-def _require_whole_view(surveyed: discovery.Survey) -> None:
+def _require_whole_view(surveyed: discovery.Discovery) -> None:
     """With no record, the listings are the only proof."""
     surveyed.require_complete()
     if surveyed.unreachable:

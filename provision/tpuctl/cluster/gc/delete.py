@@ -9,12 +9,12 @@ from functools import partial
 from typing import Any
 
 from tpuctl import errors
-from tpuctl.cluster.discovery import Site
+from tpuctl.cluster.discovery import ClusterRef
 from tpuctl.cluster.down.delete import Tally, dismantle
 from tpuctl.cluster.down.teardown import DownResult, Item, Teardown
-from tpuctl.cluster.gc.inventory import PIECES
+from tpuctl.cluster.gc.inventory import KINDS
 from tpuctl.cluster.gc.orphans import (
-    Ruling,
+    Classification,
     is_ours,
     judge_bucket,
     judge_disk,
@@ -27,11 +27,11 @@ from tpuctl.cluster.reconcile.memory_store import MemoryStore
 from tpuctl.cluster.secrets import store as secret_store
 from tpuctl.events import Event, OnEvent
 from tpuctl.protocol import paths
-from tpuctl.protocol.cluster import PARTS, ClusterRecord, Intent
+from tpuctl.protocol.cluster import ROLES, ClusterRecord, ResourceRecord
 from tpuctl.protocol.codec import encode
 from tpuctl.protocol.store import Store
-from tpuctl.resources.machines import cluster_id, stray
-from tpuctl.resources.pieces import api_of, pieces_of
+from tpuctl.resources.kinds import api_of, kinds_of
+from tpuctl.resources.machines import cluster_id, untracked
 from tpuctl.session import Session
 
 _DISK_SECONDS = 600.0
@@ -53,8 +53,8 @@ class Collector:
     def run(self) -> None:
         """Carries on past a failure, and leaves in `result.remaining` what was not seen gone."""
         clusters: dict[object, list[Finding]] = {}
-        for orphan in self._of_kind(*PIECES):
-            place = orphan.ruling.site and orphan.ruling.site.location
+        for orphan in self._of_kind(*KINDS):
+            place = orphan.classification.site and orphan.classification.site.location
             clusters.setdefault(place, []).append(orphan)
         # The dearest first, and the buckets only once their machines are gone.
         tasks = [partial(self._machines, machines) for machines in clusters.values()]
@@ -77,13 +77,13 @@ class Collector:
             self.failures.append(error)
 
     def _machines(self, orphans: Sequence[Finding]) -> None:
-        ended: Site | None = None
-        strays: dict[str, tuple[Site, dict[str, Intent]]] = {}
+        ended: ClusterRef | None = None
+        untracked_resources: dict[str, tuple[ClusterRef, dict[str, ResourceRecord]]] = {}
         pieces: dict[str, list[Item]] = {}
         recorded: set[str] = set()
         for orphan in orphans:
             try:
-                api = api_of(self._session.cloud, PIECES[orphan.kind])
+                api = api_of(self._session.cloud, KINDS[orphan.kind])
                 machine = api.get(orphan.zone, orphan.name)
             except errors.TpuctlError as error:
                 self.failures.append(error)
@@ -91,8 +91,11 @@ class Collector:
             if machine is None:
                 self._settle(orphan.item, self.result.deleted)
                 continue
-            ruling = judge_machine(self._session, machine)
-            if not self._still_orphaned(orphan, ruling) or (site := ruling.site) is None:
+            classification = judge_machine(self._session, machine)
+            if (
+                not self._still_orphaned(orphan, classification)
+                or (site := classification.site) is None
+            ):
                 continue
             record, owner = site.record, cluster_id(machine) or ""
             names = [i.name for i in record.intents] if record and record.id == owner else []
@@ -102,8 +105,10 @@ class Collector:
                 ended = site
                 recorded.add(machine.root)
             else:
-                strays.setdefault(owner, (site, {}))[1].setdefault(machine.root, stray(machine))
-        for owner, (site, intents) in strays.items():
+                untracked_resources.setdefault(owner, (site, {}))[1].setdefault(
+                    machine.root, untracked(machine)
+                )
+        for owner, (site, intents) in untracked_resources.items():
             self._attempt(partial(self._strays, site, owner, list(intents.values()), pieces))
         if ended:
             self._tear_down(ended, keep_bucket=True)
@@ -111,7 +116,11 @@ class Collector:
                 self._settle(item, self.result.deleted)
 
     def _strays(
-        self, site: Site, owner: str, intents: Sequence[Intent], pieces: Mapping[str, list[Item]]
+        self,
+        site: ClusterRef,
+        owner: str,
+        intents: Sequence[ResourceRecord],
+        pieces: Mapping[str, list[Item]],
     ) -> None:
         """Runs the reconciler on a record in memory that lists only these."""
         blank = ClusterRecord(site.name, owner, "", site.owner, "", 0.0, "")
@@ -157,17 +166,17 @@ class Collector:
 
     def _bucket(self, orphan: Finding) -> None:
         session, result = self._session, self.result
-        stuck = [m for m in self._of_kind(*PIECES, "secret") if m.item in result.remaining]
+        stuck = [m for m in self._of_kind(*KINDS, "secret") if m.item in result.remaining]
         if users_of(orphan.name, stuck):
             return
         if info := session.cloud.storage.get(orphan.name):
-            spared = [m for m in self._of_kind(*PIECES) if m.item in result.spared]
+            spared = [m for m in self._of_kind(*KINDS) if m.item in result.spared]
             # A machine that came after the plan's listings has a record, which is read again here.
             users = users_of(orphan.name, spared)
-            ruling = judge_bucket(session, info, users, every_machine_seen=True)
-            if not self._still_orphaned(orphan, ruling) or ruling.site is None:
+            classification = judge_bucket(session, info, users, every_machine_seen=True)
+            if not self._still_orphaned(orphan, classification) or classification.site is None:
                 return
-            if kept := self._tear_down(ruling.site, keep_bucket=False).kept:
+            if kept := self._tear_down(classification.site, keep_bucket=False).kept:
                 result.kept += kept
                 result.remaining.remove(orphan.item)
                 return
@@ -176,13 +185,13 @@ class Collector:
                 raise errors.Conflict(f"Could not see {orphan.name} gone.", cause=cause, remedy="")
         self._settle(orphan.item, result.deleted)
 
-    def _tear_down(self, site: Site, *, keep_bucket: bool) -> DownResult:
+    def _tear_down(self, site: ClusterRef, *, keep_bucket: bool) -> DownResult:
         session = self._session
         wary = _Wary(session, session.store(site.location))
         try:
             done = Teardown(session, self._on_event).run(
                 [site],
-                PARTS,
+                ROLES,
                 reason=_REASON,
                 keep_bucket=keep_bucket,
                 keep_secrets=True,
@@ -203,16 +212,18 @@ class Collector:
         for item in done.deleted:
             # A slice that the plan lists piece by piece is not named once more as a whole.
             listed = any(orphan.name == item.name for orphan in self._orphans)
-            if item.kind in PARTS and (item in self.result.remaining or not listed):
+            if item.kind in ROLES and (item in self.result.remaining or not listed):
                 self._settle(item, self.result.deleted)
 
-    def _still_orphaned(self, orphan: Finding, ruling: Ruling) -> bool:
-        if ruling.error:
-            self.failures.append(ruling.error)
-        elif ruling.verdict != "orphaned":
-            self._on_event(Event("gc", f"Left {orphan.item} alone. {ruling.reason}", "note"))
+    def _still_orphaned(self, orphan: Finding, classification: Classification) -> bool:
+        if classification.error:
+            self.failures.append(classification.error)
+        elif classification.verdict != "orphaned":
+            self._on_event(
+                Event("gc", f"Left {orphan.item} alone. {classification.reason}", "note")
+            )
             self._settle(orphan.item, self.result.spared)
-        return ruling.verdict == "orphaned"
+        return classification.verdict == "orphaned"
 
     def _settle(self, item: Item, outcome: list[Item]) -> None:
         if item in self.result.remaining:
@@ -236,9 +247,9 @@ class _Wary(Reconciler):
         store.write(paths.CLUSTER, encode(record))
         return _Wary(self._session, store)
 
-    def _is_gone(self, record: ClusterRecord, intent: Intent) -> bool:
+    def _is_gone(self, record: ClusterRecord, intent: ResourceRecord) -> bool:
         cloud = self._session.cloud
-        pieces = pieces_of(intent)
+        pieces = kinds_of(intent)
         looks = (api_of(cloud, piece).get(intent.zone, intent.name) for piece in pieces)
         machine = next(filter(None, looks), None)
         if machine and not is_ours(self._session, machine.labels):

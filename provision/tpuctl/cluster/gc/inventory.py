@@ -10,9 +10,9 @@ from tpuctl.cloud.project import Cloud
 from tpuctl.cloud.secrets import Secret
 from tpuctl.cloud.values import BucketInfo, Disk, Listing, Machine
 from tpuctl.cluster.secrets import store
-from tpuctl.parallel import side_by_side
+from tpuctl.parallel import parallel_map
+from tpuctl.resources.kinds import ResourceKind
 from tpuctl.resources.machines import cluster_id
-from tpuctl.resources.pieces import Piece
 
 T = TypeVar("T")
 
@@ -29,7 +29,7 @@ PLURALS: dict[Kind, str] = {
     "secret": "secrets",
     "bucket": "buckets",
 }
-PIECES: dict[Kind, Piece] = {
+KINDS: dict[Kind, ResourceKind] = {
     "tpu": "node",
     "queued": "queued",
     "vm": "instance",
@@ -66,7 +66,7 @@ class Inventory:
 
     @property
     def has_every_machine(self) -> bool:
-        return not any(gap.kind in PIECES for gap in self.gaps)
+        return not any(gap.kind in KINDS for gap in self.gaps)
 
 
 def take_inventory(cloud: Cloud) -> Inventory:
@@ -96,7 +96,7 @@ def take_inventory(cloud: Cloud) -> Inventory:
     def of_tpu() -> None:
         machines("tpu", cloud.tpu.list)
         zones = listed("queued", lambda: (cloud.tpu.zones(), ()))
-        side_by_side(lambda zone: machines("queued", partial(cloud.queue.list, zone), zone), zones)
+        parallel_map(lambda zone: machines("queued", partial(cloud.queue.list, zone), zone), zones)
 
     def of_compute() -> None:
         machines("vm", cloud.compute.list)
@@ -113,6 +113,6 @@ def take_inventory(cloud: Cloud) -> Inventory:
 
     # Each client is imported here, since imports that race in threads can deadlock.
     _ = cloud.tpu, cloud.queue, cloud.groups, cloud.storage, cloud.setup
-    side_by_side(lambda lister: lister(), (of_tpu, of_compute, of_storage, of_secrets))
+    parallel_map(lambda lister: lister(), (of_tpu, of_compute, of_storage, of_secrets))
     found.gaps.sort(key=lambda gap: (list(PLURALS).index(gap.kind), gap.zone or ""))
     return found

@@ -8,15 +8,15 @@ from tpuctl import errors
 from tpuctl.catalog.sizes import region_of
 from tpuctl.cloud.secrets import Secret
 from tpuctl.cloud.values import BucketInfo, Disk, Machine
-from tpuctl.cluster.discovery import Site, unreadable, with_record
+from tpuctl.cluster.discovery import ClusterRef, unreadable, with_record
 from tpuctl.cluster.down.bucket import Contents, appraise
 from tpuctl.cluster.secrets import store
 from tpuctl.protocol.cluster import ClusterRecord
 from tpuctl.protocol.codec import BadRecord
-from tpuctl.protocol.run_store import RunBook
+from tpuctl.protocol.run_store import RunStore
 from tpuctl.protocol.store import Location
 from tpuctl.resources import bucket, labels
-from tpuctl.resources.machines import Resource, cluster_id, config_of, part_of
+from tpuctl.resources.machines import Resource, cluster_id, config_of, role_of
 from tpuctl.session import Session
 from tpuctl.units import duration
 
@@ -29,10 +29,10 @@ _LOST = ("PREEMPTED", "TERMINATED", "SUSPENDED", "FAILED")
 
 
 @dataclass(frozen=True)
-class Ruling:
+class Classification:
     verdict: Verdict
     reason: str
-    site: Site | None = None
+    site: ClusterRef | None = None
     """The cluster's place, with its record as just read."""
     size: int | None = None
     """A bucket's bytes, if it was listed."""
@@ -42,14 +42,14 @@ class Ruling:
     """Why the verdict is unknown."""
 
 
-FOREIGN = Ruling("foreign", "tpuctl did not make it.")
+FOREIGN = Classification("foreign", "tpuctl did not make it.")
 
 
 def is_ours(session: Session, marks: Mapping[str, str]) -> bool:
     return labels.CLUSTER in marks and marks.get(labels.OWNER) == session.owner
 
 
-def judge_machine(session: Session, machine: Machine) -> Ruling:
+def judge_machine(session: Session, machine: Machine) -> Classification:
     """`machine` must have been read before this reads its record.
 
     An intent is stored before its create is sent, so a record that is read later than the machine
@@ -60,7 +60,9 @@ def judge_machine(session: Session, machine: Machine) -> Ruling:
     if name is None or cluster_id(machine) is None:
         return FOREIGN
     usual = bucket.own_location(session.cloud.project, name, region_of(machine.zone))
-    site = Site(name, machine.labels.get(labels.OWNER, ""), config.location if config else usual)
+    site = ClusterRef(
+        name, machine.labels.get(labels.OWNER, ""), config.location if config else usual
+    )
     if not is_ours(session, machine.labels):
         return _theirs(site)
     site = with_record(session, site)
@@ -74,29 +76,29 @@ def judge_machine(session: Session, machine: Machine) -> Ruling:
         return _unknown(site, error)
 
 
-def judge_disk(session: Session, disk: Disk) -> Ruling:
+def judge_disk(session: Session, disk: Disk) -> Classification:
     if disk.regional or labels.CLUSTER not in disk.labels or labels.ID not in disk.labels:
         return FOREIGN
     name = disk.labels[labels.CLUSTER]
     if not is_ours(session, disk.labels):
-        return _theirs(Site(name, disk.labels.get(labels.OWNER, ""), Location("")))
+        return _theirs(ClusterRef(name, disk.labels.get(labels.OWNER, ""), Location("")))
     if disk.users:
-        return Ruling("in-use", f"It is attached to {', '.join(disk.users)}.")
+        return Classification("in-use", f"It is attached to {', '.join(disk.users)}.")
     try:
         # A boot disk has its VM's name, and may be listed before it is attached.
         if disk.state == "CREATING" or session.cloud.compute.get(disk.zone, disk.name):
-            return Ruling("in-use", f"Cluster {name} has a VM of the same name.")
+            return Classification("in-use", f"Cluster {name} has a VM of the same name.")
     except errors.TpuctlError as error:
         return _unknown(None, error)
-    return Ruling("orphaned", f"Cluster {name} left it, and it is attached to nothing.")
+    return Classification("orphaned", f"Cluster {name} left it, and it is attached to nothing.")
 
 
-def judge_secret(session: Session, secret: Secret) -> Ruling:
+def judge_secret(session: Session, secret: Secret) -> Classification:
     """Like a machine, it must have been read before this reads its record."""
     if (cluster := store.cluster_id(secret)) is None:
         return FOREIGN
     name, location = secret.labels[labels.CLUSTER], store.location_of(secret)
-    site = Site(name, secret.labels.get(labels.OWNER, ""), location or Location(""))
+    site = ClusterRef(name, secret.labels.get(labels.OWNER, ""), location or Location(""))
     if not is_ours(session, secret.labels):
         return _theirs(site)
     if location is None:
@@ -108,32 +110,32 @@ def judge_secret(session: Session, secret: Secret) -> Ruling:
         return _unknown(site, site.problem)
     if site.record is None or site.record.id != cluster:
         why = "has been made anew without it" if site.record else "has no record"
-        return Ruling("orphaned", f"Cluster {name} {why}.", site)
+        return Classification("orphaned", f"Cluster {name} {why}.", site)
     if site.record.tombstone:
-        return Ruling("orphaned", _ended(site.record), site)
-    return Ruling("in-use", f"It is in use by cluster {name}.", site)
+        return Classification("orphaned", _ended(site.record), site)
+    return Classification("in-use", f"It is in use by cluster {name}.", site)
 
 
 def judge_bucket(
     session: Session, info: BucketInfo, users: Sequence[str], *, every_machine_seen: bool
-) -> Ruling:
+) -> Classification:
     """`users` names the machines that keep their records in it, and are not going."""
     if not info.name.startswith(bucket.NAME_PREFIX) or labels.CLUSTER not in info.labels:
         return FOREIGN
     name, owner = info.labels[labels.CLUSTER], info.labels.get(labels.OWNER, "")
-    site = with_record(session, Site(name, owner, Location(info.name), bucket=info))
+    site = with_record(session, ClusterRef(name, owner, Location(info.name), bucket=info))
     try:
         contents = appraise(session.store(site.location))
     except errors.TpuctlError as error:
         return _unknown(site, error) if site.owner == session.owner else _theirs(site)
-    ruling = _judge_listed_bucket(session, site, info, contents, users)
-    if ruling.verdict == "orphaned" and not site.record and not every_machine_seen:
+    classification = _judge_listed_bucket(session, site, info, contents, users)
+    if classification.verdict == "orphaned" and not site.record and not every_machine_seen:
         cause = "It has no record, and a machine that could not be listed may be using it."
-        ruling = _unknown(site, errors.Unavailable("", cause=cause, remedy=""))
-    return replace(ruling, size=contents.size)
+        classification = _unknown(site, errors.Unavailable("", cause=cause, remedy=""))
+    return replace(classification, size=contents.size)
 
 
-def _judge_own_machine(session: Session, machine: Machine, site: Site) -> Ruling:
+def _judge_own_machine(session: Session, machine: Machine, site: ClusterRef) -> Classification:
     record, name = site.record, site.name
     if record is None or record.id != cluster_id(machine):
         if config_of(machine) is None:
@@ -143,48 +145,52 @@ def _judge_own_machine(session: Session, machine: Machine, site: Site) -> Ruling
             return _unknown(site, errors.UnreadableRecord("", cause=cause, remedy=remedy))
         why = "has been made anew without it" if record else "has no record"
         run = _live_run(session, site, machine)
-        return Ruling("orphaned", f"Cluster {name} {why}.", site, live_run=run)
+        return Classification("orphaned", f"Cluster {name} {why}.", site, live_run=run)
     if record.owner != session.owner:
         return _theirs(site)
     if all(intent.name != machine.root for intent in record.intents):
-        return Ruling("orphaned", f"The record of cluster {name} does not list it.", site)
+        return Classification("orphaned", f"The record of cluster {name} does not list it.", site)
     if record.tombstone:
-        return Ruling("orphaned", _ended(record), site)
+        return Classification("orphaned", _ended(record), site)
     if (
-        part_of(machine) == "tpu"
+        role_of(machine) == "tpu"
         and _is_lost(session, record, machine)
         and not _has_controller(session, record)
     ):
-        if not RunBook(session.store(site.location)).unfinished(record.first_run):
+        if not RunStore(session.store(site.location)).unfinished(record.first_run):
             fate = machine.state.lower() if machine.way == "node" else "lost"
             why = f"cluster {name} has no controller and no unfinished run"
-            return Ruling("orphaned", f"It was {fate}, and {why}.", site)
-        return Ruling("in-use", f"A run of cluster {name} waits for it to be replaced.", site)
-    return Ruling("in-use", f"It is in use by cluster {name}.", site)
+            return Classification("orphaned", f"It was {fate}, and {why}.", site)
+        return Classification(
+            "in-use", f"A run of cluster {name} waits for it to be replaced.", site
+        )
+    return Classification("in-use", f"It is in use by cluster {name}.", site)
 
 
 def _judge_listed_bucket(
-    session: Session, site: Site, info: BucketInfo, contents: Contents, users: Sequence[str]
-) -> Ruling:
+    session: Session, site: ClusterRef, info: BucketInfo, contents: Contents, users: Sequence[str]
+) -> Classification:
     # One person's `up` can reuse the bucket that another's cluster left, so both owners count.
     if site.owner != session.owner:
         return _theirs(site)
     if site.record and not site.record.tombstone:
-        return Ruling("in-use", f"It is in use by cluster {site.name}.", site)
+        return Classification("in-use", f"It is in use by cluster {site.name}.", site)
     if not is_ours(session, info.labels):
         return _theirs(replace(site, owner=info.labels.get(labels.OWNER, "")))
     if site.problem:
         return _unknown(site, site.problem)
-    if contents.precious:
-        return Ruling("kept", f"Cluster {site.name} left {' and '.join(contents.precious)}.", site)
+    if contents.only_copies:
+        return Classification(
+            "kept", f"Cluster {site.name} left {' and '.join(contents.only_copies)}.", site
+        )
     if users:
-        return Ruling("in-use", f"It is in use by {', '.join(users)}.", site)
+        return Classification("in-use", f"It is in use by {', '.join(users)}.", site)
     if site.record:
-        return Ruling("orphaned", f"{_ended(site.record)} It holds no work.", site)
+        return Classification("orphaned", f"{_ended(site.record)} It holds no work.", site)
     if session.clock.time() <= info.created_at + RECORDLESS_SECONDS:
         why = f"It is under {duration(RECORDLESS_SECONDS)} old, so `up` may be about to use it."
-        return Ruling("in-use", why, site)
-    return Ruling("orphaned", f"Cluster {site.name} has no record. It holds no work.", site)
+        return Classification("in-use", why, site)
+    return Classification("orphaned", f"Cluster {site.name} has no record. It holds no work.", site)
 
 
 def _is_lost(session: Session, record: ClusterRecord, machine: Machine) -> bool:
@@ -205,10 +211,10 @@ def _has_controller(session: Session, record: ClusterRecord) -> bool:
     return seen is not None and seen.ours and seen.phase != "lost"
 
 
-def _live_run(session: Session, site: Site, machine: Machine) -> int | None:
+def _live_run(session: Session, site: ClusterRef, machine: Machine) -> int | None:
     if machine.state not in ("READY", "RUNNING"):
         return None
-    for state in RunBook(session.store(site.location)).unfinished(1):
+    for state in RunStore(session.store(site.location)).unfinished(1):
         if state.live_attempt and state.live_attempt.opening.resource == machine.root:
             return state.number
     return None
@@ -219,11 +225,13 @@ def _ended(record: ClusterRecord) -> str:
     return f"Cluster {record.name} has ended: {' '.join(reason.split()).rstrip('.')}."
 
 
-def _theirs(site: Site) -> Ruling:
+def _theirs(site: ClusterRef) -> Classification:
     if not site.owner:
-        return Ruling("theirs", f"It is part of cluster {site.name}, but names no owner.", site)
-    return Ruling("theirs", f"It is part of cluster {site.name}, of {site.owner}.", site)
+        return Classification(
+            "theirs", f"It is part of cluster {site.name}, but names no owner.", site
+        )
+    return Classification("theirs", f"It is part of cluster {site.name}, of {site.owner}.", site)
 
 
-def _unknown(site: Site | None, error: errors.TpuctlError) -> Ruling:
-    return Ruling("unknown", f"{error.problem} {error.cause}".strip(), site, error=error)
+def _unknown(site: ClusterRef | None, error: errors.TpuctlError) -> Classification:
+    return Classification("unknown", f"{error.problem} {error.cause}".strip(), site, error=error)

@@ -12,14 +12,14 @@ from tpuctl.cloud.values import BucketInfo, Disk, Machine
 from tpuctl.cluster.down.teardown import Item
 from tpuctl.cluster.gc.inventory import Inventory, Kind
 from tpuctl.cluster.gc.orphans import (
-    Ruling,
+    Classification,
     Verdict,
     judge_bucket,
     judge_disk,
     judge_machine,
     judge_secret,
 )
-from tpuctl.parallel import side_by_side
+from tpuctl.parallel import parallel_map
 from tpuctl.resources import labels
 from tpuctl.session import Session
 
@@ -54,20 +54,20 @@ class Finding:
     price_note: str
     verdict: Verdict
     reason: str
-    _ruling: Ruling = field(repr=False, compare=False)
+    _classification: Classification = field(repr=False, compare=False)
 
     @property
     def item(self) -> Item:
         return Item(self.kind, self.name, self.zone)
 
     @property
-    def ruling(self) -> Ruling:
-        return self._ruling
+    def classification(self) -> Classification:
+        return self._classification
 
 
 def findings(session: Session, inventory: Inventory) -> list[Finding]:
     """What needs attention comes first."""
-    found = side_by_side(lambda pair: _machine(session, *pair), inventory.machines)
+    found = parallel_map(lambda pair: _machine(session, *pair), inventory.machines)
     staying = [f for f in found if f.verdict != "orphaned"]
 
     def of_bucket(info: BucketInfo) -> Finding:
@@ -75,24 +75,30 @@ def findings(session: Session, inventory: Inventory) -> list[Finding]:
         seen = inventory.has_every_machine
         return _bucket(session, info, judge_bucket(session, info, users, every_machine_seen=seen))
 
-    found += side_by_side(lambda disk: _disk(session, disk), inventory.disks)
-    found += side_by_side(lambda secret: _secret(session, secret), inventory.secrets)
-    found += side_by_side(of_bucket, inventory.buckets)
+    found += parallel_map(lambda disk: _disk(session, disk), inventory.disks)
+    found += parallel_map(lambda secret: _secret(session, secret), inventory.secrets)
+    found += parallel_map(of_bucket, inventory.buckets)
     verdicts, kinds = get_args(Verdict), get_args(Kind)
     return sorted(found, key=lambda f: (verdicts.index(f.verdict), kinds.index(f.kind), f.name))
 
 
 def users_of(bucket: str, machines: list[Finding]) -> list[str]:
-    return [m.name for m in machines if m.ruling.site and m.ruling.site.location.bucket == bucket]
+    return [
+        m.name
+        for m in machines
+        if m.classification.site and m.classification.site.location.bucket == bucket
+    ]
 
 
 def _machine(session: Session, kind: Kind, machine: Machine) -> Finding:
     what = units.count(machine.count, "VM") if kind == "group" else machine.type
-    ruling, price = judge_machine(session, machine), _price(kind, machine)
-    record = ruling.site.record if ruling.site else None
+    classification, price = judge_machine(session, machine), _price(kind, machine)
+    record = classification.site.record if classification.site else None
     if record and price[0] and any(i.name == machine.root and not i.hourly for i in record.intents):
         price = 0.0, "free under its cluster's grant"
-    return _finding(session, kind, machine, what, machine.state, price, ruling, machine.labels)
+    return _finding(
+        session, kind, machine, what, machine.state, price, classification, machine.labels
+    )
 
 
 def _price(kind: Kind, machine: Machine) -> tuple[float | None, str]:
@@ -118,21 +124,32 @@ def _disk(session: Session, disk: Disk) -> Finding:
     monthly = prices.disk_monthly(disk.type, disk.gigabytes, regional=disk.regional)
     note = f"tpuctl has none for {disk.type}" if monthly is None else "an estimate"
     state = ("ATTACHED" if disk.users else "UNATTACHED") if disk.state == "READY" else disk.state
-    what, ruling = f"{disk.gigabytes} GB {disk.type}", judge_disk(session, disk)
-    return _finding(session, "disk", disk, what, state, (monthly, note), ruling, disk.labels)
+    what, classification = f"{disk.gigabytes} GB {disk.type}", judge_disk(session, disk)
+    return _finding(
+        session, "disk", disk, what, state, (monthly, note), classification, disk.labels
+    )
 
 
 def _secret(session: Session, secret: Secret) -> Finding:
-    ruling = judge_secret(session, secret)
-    return _finding(session, "secret", secret, "", "", _SECRET_PRICE, ruling, secret.labels)
+    classification = judge_secret(session, secret)
+    return _finding(session, "secret", secret, "", "", _SECRET_PRICE, classification, secret.labels)
 
 
-def _bucket(session: Session, info: BucketInfo, ruling: Ruling) -> Finding:
-    if ruling.size is None:
+def _bucket(session: Session, info: BucketInfo, classification: Classification) -> Finding:
+    if classification.size is None:
         price = None, "its objects were not listed"
-        return _finding(session, "bucket", info, "", "", price, ruling, info.labels)
-    cost = prices.storage_monthly(ruling.size), "" if ruling.size else "it is empty"
-    return _finding(session, "bucket", info, units.size(ruling.size), "", cost, ruling, info.labels)
+        return _finding(session, "bucket", info, "", "", price, classification, info.labels)
+    cost = prices.storage_monthly(classification.size), "" if classification.size else "it is empty"
+    return _finding(
+        session,
+        "bucket",
+        info,
+        units.size(classification.size),
+        "",
+        cost,
+        classification,
+        info.labels,
+    )
 
 
 def _tpu_price(size: str, region: str, *, spot: bool) -> prices.Price | None:
@@ -149,11 +166,11 @@ def _finding(
     what: str,
     state: str,
     price: tuple[float | None, str],
-    ruling: Ruling,
+    classification: Classification,
     marks: Mapping[str, str],
 ) -> Finding:
     # A copy of one of our machines carries its labels, and they say nothing about the copy.
-    marks, site = {} if ruling.verdict == "foreign" else marks, ruling.site
+    marks, site = {} if classification.verdict == "foreign" else marks, classification.site
     return Finding(
         kind=kind,
         name=resource.name,
@@ -167,7 +184,7 @@ def _finding(
         price=price[0],
         price_per="month" if kind in ("disk", "secret", "bucket") else "hour",
         price_note=price[1],
-        verdict=ruling.verdict,
-        reason=ruling.reason,
-        _ruling=ruling,
+        verdict=classification.verdict,
+        reason=classification.reason,
+        _classification=classification,
     )

@@ -11,7 +11,7 @@ from tpuctl.cloud.values import Operation
 from tpuctl.cluster.reconcile import backoff
 from tpuctl.cluster.reconcile import failures as refusals
 from tpuctl.config.parse import powerless
-from tpuctl.protocol.cluster import ClusterRecord, Intent, Part, Wish
+from tpuctl.protocol.cluster import ClusterRecord, MachineSpec, ResourceRecord, Role
 from tpuctl.protocol.formatting import duration
 from tpuctl.protocol.hosts import HEARTBEAT_SECONDS, HostRecord
 from tpuctl.protocol.limits import SAVE_SECONDS, add_charge, charge, ready_by
@@ -38,14 +38,14 @@ class Answer:
 
 
 @dataclass(frozen=True)
-class Sighting:
-    """A look at one resource that succeeded. A look that failed makes no Sighting."""
+class Observation:
+    """A look at one resource that succeeded. A look that failed makes no Observation."""
 
     seen: Observed | None
     creation: Operation | None = None
     hosts: tuple[HostRecord, ...] | None = None
     """None if they were not asked for, or the bucket did not answer."""
-    complaints: Mapping[int, str] = field(default_factory=dict)
+    boot_errors: Mapping[int, str] = field(default_factory=dict)
     job_running: bool = False
     saving_work: bool = False
     """A host has yet to say that its `~/work` is in the bucket."""
@@ -62,16 +62,16 @@ class Sighting:
 @dataclass(frozen=True)
 class Decision:
     record: ClusterRecord
-    creates: tuple[Intent, ...] = ()
+    creates: tuple[ResourceRecord, ...] = ()
     """To be sent only once the record is stored."""
-    deletes: tuple[Intent, ...] = ()
-    failures: Mapping[Part, errors.TpuctlError] = field(default_factory=dict)
+    deletes: tuple[ResourceRecord, ...] = ()
+    failures: Mapping[Role, errors.TpuctlError] = field(default_factory=dict)
     """Parts that every allowed zone has refused."""
 
 
 def decide(
     record: ClusterRecord,
-    sightings: Mapping[str, Sighting],
+    observations: Mapping[str, Observation],
     answers: Mapping[str, Answer],
     *,
     now: float,
@@ -79,8 +79,10 @@ def decide(
 ) -> Decision:
     used = {intent.part for intent in record.intents if intent.ready_at}
     for intent in record.intents:
-        record = _review(record, intent, sightings.get(intent.name), answers.get(intent.name), now)
-    creates, failures = list[Intent](), {}
+        record = _review(
+            record, intent, observations.get(intent.name), answers.get(intent.name), now
+        )
+    creates, failures = list[ResourceRecord](), {}
     for wish in () if record.tombstone else record.wishes:
         current, record = record.intent(wish.part), backoff.renewed(record, wish, now)
         if backoff.exhausted(record, wish):
@@ -89,10 +91,10 @@ def decide(
             # Not in the step that saw the last one go: its run's verdict may make another needless.
             if wish.part not in used and (new := backoff.next_intent(record, wish, now)):
                 creates.append(new)
-        elif _prepared(current, sightings.get(current.name), now):
-            next_piece = replace(current, stage=current.stage + 1, operation=None, answered=False)
-            creates.append(replace(next_piece, recorded_at=now, sent_at=now))
-        elif _needs_resend(current, sightings.get(current.name), now):
+        elif _prepared(current, observations.get(current.name), now):
+            next_kind = replace(current, stage=current.stage + 1, operation=None, answered=False)
+            creates.append(replace(next_kind, recorded_at=now, sent_at=now))
+        elif _needs_resend(current, observations.get(current.name), now):
             straggler = current.sent_at + LANDING_SECONDS
             creates.append(replace(current, sent_at=now, straggler_until=straggler))
     # What would have to be taken back at once is not made.
@@ -102,11 +104,11 @@ def decide(
         record = replace(record, incarnation=record.incarnation + 1)
     for intent in creates:
         record = record.with_intent(intent)
-    deletes = (i for i in record.intents if _deletable(i, sightings.get(i.name), now))
+    deletes = (i for i in record.intents if _deletable(i, observations.get(i.name), now))
     return Decision(record, tuple(creates), tuple(deletes), failures)
 
 
-def settled_at(intent: Intent) -> float:
+def settled_at(intent: ResourceRecord) -> float:
     """From when "not found" proves that the resource is gone for good."""
     landing = 0.0 if intent.answered else intent.sent_at + LANDING_SECONDS
     return max(landing, intent.straggler_until, intent.doubt_until)
@@ -121,35 +123,37 @@ def stopped_at(heartbeats: Sequence[float], now: float, *, retired: bool) -> flo
 
 def _review(
     record: ClusterRecord,
-    intent: Intent,
-    sighting: Sighting | None,
+    intent: ResourceRecord,
+    observation: Observation | None,
     answer: Answer | None,
     now: float,
 ) -> ClusterRecord:
     wish, error = record.wish(intent.part), None
     if answer and answer.sent_at == intent.sent_at and not intent.answered:
         intent, error = _with_answer(intent, answer, now), answer.error
-    if sighting:
-        error = error or (sighting.creation.error if sighting.creation else None)
-        intent = _with_sighting(intent, sighting, now)
+    if observation:
+        error = error or (observation.creation.error if observation.creation else None)
+        intent = _with_observation(intent, observation, now)
     if intent.retired is None:
         if record.tombstone or wish is None:
             reason = record.tombstone.reason if record.tombstone else "it is no longer wanted"
             intent = replace(intent, retired=reason, spare_until=now + SAVE_SECONDS)
-        elif error := error or (_fault(record, intent, wish, sighting, now) if sighting else None):
+        elif error := error or (
+            _fault(record, intent, wish, observation, now) if observation else None
+        ):
             record = _after_fault(record, intent, wish, error, now)
             intent = replace(intent, retired=error.cause)
         elif (
-            sighting
+            observation
             and not (intent.reported and wish.established)
-            and _all_reported(intent, wish, sighting)
+            and _all_reported(intent, wish, observation)
         ):
             intent = replace(intent, reported_at=intent.reported_at or now)
             record = record.without(wish.part).with_wish(
                 replace(wish, established=True, strikes=0, wait_until=0.0)
             )
             record = replace(record, lost="", former=wish) if wish.part == "tpu" else record
-    if intent.retired and sighting and _gone(intent, sighting, now):
+    if intent.retired and observation and _gone(intent, observation, now):
         others = tuple(other for other in record.intents if other.name != intent.name)
         return replace(
             record, intents=others, charges=add_charge(record.charges, charge(intent, now))
@@ -158,7 +162,11 @@ def _review(
 
 
 def _after_fault(
-    record: ClusterRecord, intent: Intent, wish: Wish, error: errors.TpuctlError, now: float
+    record: ClusterRecord,
+    intent: ResourceRecord,
+    wish: MachineSpec,
+    error: errors.TpuctlError,
+    now: float,
 ) -> ClusterRecord:
     if intent.reported:
         lost = error.cause.replace("It ", f"TPU {intent.name} ", 1)
@@ -169,15 +177,17 @@ def _after_fault(
     return refusals.add(record, intent, error, now)
 
 
-def _with_answer(intent: Intent, answer: Answer, now: float) -> Intent:
+def _with_answer(intent: ResourceRecord, answer: Answer, now: float) -> ResourceRecord:
     intent = replace(intent, answered=True, operation=answer.operation)
     if not answer.sent:
         return replace(intent, retired=intent.retired or "its create was never sent")
     return intent if answer.error else replace(intent, doubt_until=now + DOUBT_SECONDS)
 
 
-def _with_sighting(intent: Intent, sighting: Sighting, now: float) -> Intent:
-    seen, creation, doubt = sighting.seen, sighting.creation, now + DOUBT_SECONDS
+def _with_observation(
+    intent: ResourceRecord, observation: Observation, now: float
+) -> ResourceRecord:
+    seen, creation, doubt = observation.seen, observation.creation, now + DOUBT_SECONDS
     if creation and creation.done:
         intent = replace(intent, operation=None, doubt_until=0.0 if creation.error else doubt)
     if seen and seen.ours:
@@ -187,9 +197,9 @@ def _with_sighting(intent: Intent, sighting: Sighting, now: float) -> Intent:
             intent = replace(intent, answered=True, straggler_until=straggler, doubt_until=doubt)
         if seen.phase == "ready" and intent.ready_at is None:
             # A node can be up and working while its operation never ends.
-            since = min([now, *(host.booted_at for host in sighting.hosts or ())])
+            since = min([now, *(host.booted_at for host in observation.hosts or ())])
             intent = replace(intent, operation=None, ready_at=since, doubt_until=doubt)
-    for host in (sighting.hosts or ())[:1]:
+    for host in (observation.hosts or ())[:1]:
         if host.may_delete is not None:
             intent = replace(intent, may_delete=host.may_delete)
     over = seen.phase == "lost" if seen else now >= intent.doubt_until
@@ -197,19 +207,23 @@ def _with_sighting(intent: Intent, sighting: Sighting, now: float) -> Intent:
         intent = replace(
             intent,
             ended_at=stopped_at(
-                [host.at for host in sighting.hosts or ()], now, retired=bool(intent.retired)
+                [host.at for host in observation.hosts or ()], now, retired=bool(intent.retired)
             ),
         )
-    if sighting.delete_accepted or (seen and seen.phase == "deleting" and intent.retired):
+    if observation.delete_accepted or (seen and seen.phase == "deleting" and intent.retired):
         intent = replace(intent, operation=None, doubt_until=0.0)
     return intent
 
 
 def _fault(
-    record: ClusterRecord, intent: Intent, wish: Wish, sighting: Sighting, now: float
+    record: ClusterRecord,
+    intent: ResourceRecord,
+    wish: MachineSpec,
+    observation: Observation,
+    now: float,
 ) -> errors.TpuctlError | None:
     """Why a resource that is still wanted must be given up, if it must."""
-    seen = sighting.seen
+    seen = observation.seen
     if seen is None:
         if not intent.answered:
             return refusals.unanswered() if now > intent.recorded_at + UNANSWERED_SECONDS else None
@@ -224,19 +238,19 @@ def _fault(
     if intent.ready_at is None:
         late = refusals.lost(f"It was not ready after {duration(now - intent.sent_at)}.")
         return late if now > ready_by(intent) else None
-    if intent.reported or seen is None or sighting.hosts is None:
+    if intent.reported or seen is None or observation.hosts is None:
         return None
     if intent.may_delete is False and record.limits.asked and not wish.established:
         return powerless(record)
-    if _all_reported(intent, wish, sighting):
+    if _all_reported(intent, wish, observation):
         return None
-    failed = any(host.state == "failed" for host in sighting.hosts)
+    failed = any(host.state == "failed" for host in observation.hosts)
     if failed or now > intent.ready_at + wish.boot_timeout:
-        return refusals.boot_failed(wish, sighting.hosts, sighting.complaints)
+        return refusals.boot_failed(wish, observation.hosts, observation.boot_errors)
     return None
 
 
-def _refused(intent: Intent, seen: Observed, now: float) -> errors.TpuctlError | None:
+def _refused(intent: ResourceRecord, seen: Observed, now: float) -> errors.TpuctlError | None:
     """Queued resources and groups tell of a refusal in their state, not in their operation."""
     if seen.phase not in ("waiting", "lost"):
         return None
@@ -247,40 +261,40 @@ def _refused(intent: Intent, seen: Observed, now: float) -> errors.TpuctlError |
     return seen.error
 
 
-def _fate(seen: Observed, wish: Wish) -> str:
+def _fate(seen: Observed, wish: MachineSpec) -> str:
     if seen.phase == "deleting":
         return "deleted"
-    if seen.piece in ("queued", "group"):
+    if seen.kind in ("queued", "group"):
         # Neither says why.
         return "preempted" if wish.capacity == "spot" else "taken back by Google"
     return seen.state.lower()
 
 
-def _prepared(intent: Intent, sighting: Sighting | None, now: float) -> bool:
-    seen = sighting.seen if sighting else None
+def _prepared(intent: ResourceRecord, observation: Observation | None, now: float) -> bool:
+    seen = observation.seen if observation else None
     # A template can be read before it can be used, but an operation may also never end.
     usable = intent.operation is None or now > intent.sent_at + _PREPARED_SECONDS
     return seen is not None and seen.phase == "prepared" and usable and intent.retired is None
 
 
-def _all_reported(intent: Intent, wish: Wish, sighting: Sighting) -> bool:
-    ready = sum(host.state == "ready" for host in sighting.hosts or ())
-    return sighting.seen is not None and intent.ready_at is not None and ready == wish.hosts
+def _all_reported(intent: ResourceRecord, wish: MachineSpec, observation: Observation) -> bool:
+    ready = sum(host.state == "ready" for host in observation.hosts or ())
+    return observation.seen is not None and intent.ready_at is not None and ready == wish.hosts
 
 
-def _gone(intent: Intent, sighting: Sighting, now: float) -> bool:
-    return sighting.ours is None and intent.operation is None and now >= settled_at(intent)
+def _gone(intent: ResourceRecord, observation: Observation, now: float) -> bool:
+    return observation.ours is None and intent.operation is None and now >= settled_at(intent)
 
 
-def _needs_resend(intent: Intent, sighting: Sighting | None, now: float) -> bool:
-    absent = sighting is not None and sighting.seen is None
+def _needs_resend(intent: ResourceRecord, observation: Observation | None, now: float) -> bool:
+    absent = observation is not None and observation.seen is None
     waiting = not intent.answered and intent.retired is None
     return absent and waiting and now > intent.sent_at + RESEND_SECONDS
 
 
-def _deletable(intent: Intent, sighting: Sighting | None, now: float) -> bool:
-    if intent.retired is None or sighting is None or (seen := sighting.ours) is None:
+def _deletable(intent: ResourceRecord, observation: Observation | None, now: float) -> bool:
+    if intent.retired is None or observation is None or (seen := observation.ours) is None:
         return False
-    unsaved = sighting.job_running or sighting.saving_work
+    unsaved = observation.job_running or observation.saving_work
     saving = unsaved and seen.phase == "ready" and now < intent.spare_until
     return seen.phase != "deleting" and not saving

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 
 from tpuctl import errors
 from tpuctl.cloud.errors import ELSEWHERE
-from tpuctl.protocol.cluster import ClusterRecord, Intent, Part, Refusal, Wish
+from tpuctl.protocol.cluster import ClusterRecord, CreateFailure, MachineSpec, ResourceRecord, Role
 from tpuctl.protocol.formatting import duration, workers
 from tpuctl.protocol.hosts import HostRecord
 
@@ -24,7 +24,7 @@ _REASONS = (
 @dataclass(frozen=True)
 class ZoneReport:
     zone: str
-    part: Part
+    part: Role
     reason: str
     cause: str
 
@@ -34,38 +34,38 @@ class Refused:
     """The `result` of an error that says that a part could not be had."""
 
     zones: tuple[ZoneReport, ...]
-    _refusals: tuple[Refusal, ...] = field(repr=False)
+    _refusals: tuple[CreateFailure, ...] = field(repr=False)
 
     @property
-    def refusals(self) -> tuple[Refusal, ...]:
+    def refusals(self) -> tuple[CreateFailure, ...]:
         return self._refusals
 
 
 def add(
-    record: ClusterRecord, intent: Intent, error: errors.TpuctlError, now: float
+    record: ClusterRecord, intent: ResourceRecord, error: errors.TpuctlError, now: float
 ) -> ClusterRecord:
     name = (errors.Throttled if isinstance(error, errors.RateLimited) else type(error)).__name__
-    refusal = Refusal(intent.part, intent.zone, name, error.cause, error.remedy, now)
+    refusal = CreateFailure(intent.part, intent.zone, name, error.cause, error.remedy, now)
     return replace(record, refusals=(*record.refusals, refusal))
 
 
-def of(record: ClusterRecord, wish: Wish) -> list[Refusal]:
+def of(record: ClusterRecord, wish: MachineSpec) -> list[CreateFailure]:
     return [refusal for refusal in record.refusals if refusal.part == wish.part]
 
 
-def kind(refusal: Refusal) -> type[errors.TpuctlError]:
+def kind(refusal: CreateFailure) -> type[errors.TpuctlError]:
     found: type[errors.TpuctlError] = getattr(errors, refusal.error, errors.TpuctlError)
     return found
 
 
-def as_error(record: ClusterRecord, wish: Wish) -> errors.TpuctlError:
+def as_error(record: ClusterRecord, wish: MachineSpec) -> errors.TpuctlError:
     # The other part's refusals too, or a zone with no room for either would seem to lack only one.
     others = [refusal for refusal in record.refusals if refusal.part != wish.part]
     what = f"a {wish.machine}" if wish.part == "tpu" else "the controller VM"
     return summary(what, [*others, *of(record, wish)], wish)
 
 
-def summary(what: str, refused: Sequence[Refusal], wish: Wish) -> errors.TpuctlError:
+def summary(what: str, refused: Sequence[CreateFailure], wish: MachineSpec) -> errors.TpuctlError:
     """One error for all the tries. With several zones, its cause is a table of them."""
     rows = {(r.part, r.zone): ZoneReport(r.zone, r.part, _reason(r), r.cause) for r in refused}
     # What stopped the search comes first; then a stock-out, which says most of what to do next.
@@ -106,11 +106,11 @@ def unanswered() -> errors.TpuctlError:
 
 
 def boot_failed(
-    wish: Wish, hosts: Sequence[HostRecord], complaints: Mapping[int, str]
+    wish: MachineSpec, hosts: Sequence[HostRecord], boot_errors: Mapping[int, str]
 ) -> errors.TpuctlError:
     failed = any(host.state == "failed" for host in hosts)
     when = "" if failed else f" within {duration(wish.boot_timeout)}"
-    if complaints:
+    if boot_errors:
         remedy = (
             "The hosts' service account needs roles/storage.objectAdmin on the bucket. "
             "A new grant can take minutes to work: allow for it with a longer --boot-timeout."
@@ -119,19 +119,21 @@ def boot_failed(
         remedy = "Check that the VM can reach its package index, or use --tpu-only."
     else:
         remedy = "Try again. If machines here are slow to boot, give a longer --boot-timeout."
-    cause = f"Not every agent reported in{when}: {missing_hosts(wish, hosts, complaints)}."
+    cause = f"Not every agent became ready{when}: {missing_hosts(wish, hosts, boot_errors)}."
     return errors.BootFailed("", cause=cause, remedy=remedy)
 
 
-def missing_hosts(wish: Wish, hosts: Sequence[HostRecord], complaints: Mapping[int, str]) -> str:
+def missing_hosts(
+    wish: MachineSpec, hosts: Sequence[HostRecord], boot_errors: Mapping[int, str]
+) -> str:
     """Which agents are not ready, and why."""
     heard = {host.worker: host for host in hosts}
     by_reason: dict[str, list[int]] = defaultdict(list)
     for worker in range(wish.hosts):
         host = heard.get(worker)
         if host is None:
-            silence = "no word, so it has not booted or its startup script failed"
-            by_reason[complaints.get(worker, silence)].append(worker)
+            silence = "no heartbeat, so it has not booted or its startup script failed"
+            by_reason[boot_errors.get(worker, silence)].append(worker)
         elif host.state != "ready":
             by_reason[host.problem or "still installing"].append(worker)
     if wish.part == "vm":
@@ -139,7 +141,7 @@ def missing_hosts(wish: Wish, hosts: Sequence[HostRecord], complaints: Mapping[i
     return "; ".join(f"{workers(which)} ({reason})" for reason, which in by_reason.items())
 
 
-def _advice(remedy: str, wish: Wish, refused: Sequence[Refusal]) -> str:
+def _advice(remedy: str, wish: MachineSpec, refused: Sequence[CreateFailure]) -> str:
     """Google's errors are translated without knowing what was asked for."""
     if wish.capacity == "reserved" and ELSEWHERE in remedy:
         name = f"reservation {wish.reservation}" if wish.reservation else "a reservation"
@@ -153,7 +155,7 @@ def _advice(remedy: str, wish: Wish, refused: Sequence[Refusal]) -> str:
     return remedy
 
 
-def _reason(refusal: Refusal) -> str:
+def _reason(refusal: CreateFailure) -> str:
     return next((word for error, word in _REASONS if issubclass(kind(refusal), error)), "error")
 
 

@@ -11,15 +11,15 @@ from tpuctl.cluster.reconcile.decide import (
     SEND_SECONDS,
     Answer,
     Decision,
-    Sighting,
+    Observation,
     decide,
 )
 from tpuctl.cluster.reconcile.lease import Lease
 from tpuctl.cluster.reconcile.memory_store import MemoryStore
-from tpuctl.cluster.reconcile.observe import Lookout
+from tpuctl.cluster.reconcile.observe import Observer
 from tpuctl.protocol import paths
 from tpuctl.protocol.clock import Clock
-from tpuctl.protocol.cluster import ClusterRecord, Intent, Part
+from tpuctl.protocol.cluster import ClusterRecord, ResourceRecord, Role
 from tpuctl.protocol.codec import decode, encode
 from tpuctl.protocol.store import Stale, Store
 from tpuctl.resources.machines import Observed, Resource
@@ -35,7 +35,7 @@ Amendment = Callable[[ClusterRecord | None], ClusterRecord | None]
 
 
 @dataclass(frozen=True)
-class Trouble:
+class ApiError:
     """Calls about one thing have been failing."""
 
     since: float
@@ -52,8 +52,8 @@ class Trouble:
 class Situation:
     record: ClusterRecord | None
     """As stored at the end of the step. None if there is none."""
-    sightings: Mapping[str, Sighting]
-    failures: Mapping[Part, errors.TpuctlError]
+    observations: Mapping[str, Observation]
+    failures: Mapping[Role, errors.TpuctlError]
     at: float
 
     @property
@@ -63,7 +63,7 @@ class Situation:
         if record is None:
             return POLL_SECONDS
         for intent in record.intents:
-            seen = sighting.seen if (sighting := self.sightings.get(intent.name)) else None
+            seen = observation.seen if (observation := self.observations.get(intent.name)) else None
             queued = seen and (seen.held or (seen.phase == "waiting" and not intent.retired))
             begun = self.at > intent.sent_at + WAITING_POLL_SECONDS
             if not ((intent.reported and not intent.retired) or (queued and begun)):
@@ -75,14 +75,14 @@ class Situation:
 class Reconciler:
     def __init__(self, cloud: Cloud, store: Store, clock: Clock) -> None:
         self._cloud, self._store, self._clock = cloud, store, clock
-        self._lookout = Lookout(store, clock)
+        self._observer = Observer(store, clock)
         self._answers: dict[str, Answer] = {}
         self._deletions: dict[tuple[str, str], str] = {}
         self._held_until: dict[str, float] = {}
         self._accepted: set[str] = set()
-        self._late: dict[tuple[str, str], Intent] = {}
+        self._late: dict[tuple[str, str], ResourceRecord] = {}
         self.lease = Lease(store, clock)
-        self.troubles: dict[str, Trouble] = {}
+        self.api_errors: dict[str, ApiError] = {}
         self.last_known: ClusterRecord | None = None
 
     def step(
@@ -91,7 +91,7 @@ class Reconciler:
         *,
         may_create: Callable[[ClusterRecord], bool] = lambda record: False,
         before_create: Callable[[ClusterRecord], None] = lambda record: None,
-        spare: Callable[[ClusterRecord, Intent], bool] = lambda record, intent: False,
+        spare: Callable[[ClusterRecord, ResourceRecord], bool] = lambda record, intent: False,
     ) -> Situation | None:
         """One round, on the record as `amend` changes it. None if the record was out of reach."""
         try:
@@ -103,26 +103,26 @@ class Reconciler:
             return None
         record = amend(before)
         if record is None:
-            self.troubles.pop(RECORD, None)
+            self.api_errors.pop(RECORD, None)
             return Situation(None, {}, {}, self._clock.time())
         record = self.last_known = self._with_late(record)
-        sightings = self._observe(record)
+        observations = self._observe(record)
         try:
-            decision = self._decide(record, sightings, may_create=may_create(record))
+            decision = self._decide(record, observations, may_create=may_create(record))
             self._record(decision, before, stored.generation if stored else 0)
         except Stale:
             return None
         except errors.TpuctlError as error:
             self._suffer(RECORD, error)
             return None
-        self.troubles.pop(RECORD, None)
+        self.api_errors.pop(RECORD, None)
         for intent in decision.deletes:
-            if (seen := sightings[intent.name].ours) and not spare(decision.record, intent):
+            if (seen := observations[intent.name].ours) and not spare(decision.record, intent):
                 self._delete(Resource(self._cloud, decision.record, intent), seen)
         if decision.creates:
             before_create(decision.record)
             self._create(decision)
-        return Situation(decision.record, sightings, decision.failures, self._clock.time())
+        return Situation(decision.record, observations, decision.failures, self._clock.time())
 
     def detached(self, record: ClusterRecord) -> "Reconciler":
         """One that keeps the record in memory, for deleting when the bucket is of no use."""
@@ -140,31 +140,31 @@ class Reconciler:
                 record = record.with_intent(replace(intent, retired="its create came too late"))
         return record
 
-    def _observe(self, record: ClusterRecord) -> dict[str, Sighting]:
-        sightings = {}
+    def _observe(self, record: ClusterRecord) -> dict[str, Observation]:
+        observations = {}
         for intent in record.intents:
             answer = self._answers.get(intent.name)
             fresh = answer.operation if answer and not intent.answered else None
             try:
                 resource = Resource(self._cloud, record, intent)
-                sighting = self._lookout.look(resource, intent.operation or fresh)
+                observation = self._observer.look(resource, intent.operation or fresh)
             except errors.TpuctlError as error:
                 self._suffer(intent.name, error)
                 continue
-            if sighting.ours is None or not intent.retired or intent.name in self._accepted:
-                self.troubles.pop(intent.name, None)
+            if observation.ours is None or not intent.retired or intent.name in self._accepted:
+                self.api_errors.pop(intent.name, None)
             accepted = intent.name in self._accepted
-            sightings[intent.name] = replace(sighting, delete_accepted=accepted)
-        return sightings
+            observations[intent.name] = replace(observation, delete_accepted=accepted)
+        return observations
 
     def _decide(
-        self, record: ClusterRecord, sightings: Mapping[str, Sighting], *, may_create: bool
+        self, record: ClusterRecord, observations: Mapping[str, Observation], *, may_create: bool
     ) -> Decision:
         now = self._clock.time()
-        decision = decide(record, sightings, self._answers, now=now, may_create=may_create)
+        decision = decide(record, observations, self._answers, now=now, may_create=may_create)
         # The lease is taken only when there is something to create, so a rerun writes nothing.
         if (decision.creates or self.lease.held) and not self.lease.hold():
-            return decide(record, sightings, self._answers, now=now, may_create=False)
+            return decide(record, observations, self._answers, now=now, may_create=False)
         return decision
 
     def _record(self, decision: Decision, before: ClusterRecord | None, generation: int) -> None:
@@ -172,11 +172,11 @@ class Reconciler:
         remaining = {intent.name for intent in after.intents}
         for intent in before.intents if before else ():
             if intent.name not in remaining:
-                self.troubles.pop(intent.name, None)
+                self.api_errors.pop(intent.name, None)
                 self._answers.pop(intent.name, None)
                 self._late.pop((after.id, intent.name), None)
                 if intent.part == "tpu":
-                    self._lookout.declare_lost(Resource(self._cloud, after, intent))
+                    self._observer.declare_lost(Resource(self._cloud, after, intent))
         # Noted first: if the write's reply is lost, or Ctrl-C comes, we still know what we sent.
         for intent in decision.creates:
             self._answers[intent.name] = Answer(intent.sent_at, sent=False)
@@ -215,7 +215,7 @@ class Reconciler:
 
     def _delete(self, resource: Resource, seen: Observed) -> None:
         name, now = resource.intent.name, self._clock.time()
-        key = (name, seen.piece)
+        key = (name, seen.kind)
         try:
             if key in self._deletions:
                 operation = resource.operation(self._deletions[key], "delete")
@@ -227,7 +227,7 @@ class Reconciler:
             elif not seen.held or now >= self._held_until.get(name, 0.0):
                 # It is still asked now and then, since nobody knows that `force` cannot work.
                 self._held_until[name] = now + _HELD_SECONDS
-                if started := resource.delete(seen.piece):
+                if started := resource.delete(seen.kind):
                     self._deletions[key] = started
                     self._accepted.add(name)
         except errors.TpuctlError as error:
@@ -235,5 +235,5 @@ class Reconciler:
                 self._suffer(name, error)
 
     def _suffer(self, name: str, error: errors.TpuctlError) -> None:
-        known = self.troubles.get(name)
-        self.troubles[name] = Trouble(known.since if known else self._clock.time(), error)
+        known = self.api_errors.get(name)
+        self.api_errors[name] = ApiError(known.since if known else self._clock.time(), error)

@@ -4,53 +4,55 @@ import contextlib
 import re
 from dataclasses import replace
 
-from tpuctl.cluster.reconcile.decide import Sighting
+from tpuctl.cluster.reconcile.decide import Observation
 from tpuctl.errors import TpuctlError
 from tpuctl.protocol.clock import Clock
 from tpuctl.protocol.hosts import read_hosts
 from tpuctl.protocol.retry import deliver
-from tpuctl.protocol.run_store import RunBook
+from tpuctl.protocol.run_store import RunStore
 from tpuctl.protocol.runs import Verdict
 from tpuctl.protocol.store import Store
 from tpuctl.resources.machines import Resource
 
 # Google allows ten guest attribute calls a minute.
-_COMPLAINT_SECONDS = 15.0
+_BOOT_ERROR_SECONDS = 15.0
 
 
-class Lookout:
+class Observer:
     def __init__(self, store: Store, clock: Clock) -> None:
         self._store, self._clock = store, clock
-        self._complaints: dict[str, tuple[float, dict[int, str]]] = {}
+        self._boot_errors: dict[str, tuple[float, dict[int, str]]] = {}
 
-    def look(self, resource: Resource, operation: str | None) -> Sighting:
+    def look(self, resource: Resource, operation: str | None) -> Observation:
         # The operation first: had it ended after the resource was read, the two would disagree.
         creation = resource.operation(operation, "create") if operation else None
-        sighting = Sighting(resource.observe(), creation)
-        seen, intent = sighting.seen, resource.intent
+        observation = Observation(resource.observe(), creation)
+        seen, intent = observation.seen, resource.intent
         if not (seen and seen.ours):
-            sighting = replace(sighting, leftover=resource.leftover())
+            observation = replace(observation, leftover=resource.leftover())
         ready = seen is not None and seen.phase == "ready"
         if ready and not intent.reported and resource.record.wants(intent.name):
             hosts = read_hosts(self._store, intent.name)
-            sighting = replace(sighting, hosts=hosts, complaints=self._hear_complaints(resource))
+            observation = replace(
+                observation, hosts=hosts, boot_errors=self._read_boot_errors(resource)
+            )
         elif ready or (intent.ready_at and not intent.ended_at):
             # A bucket that does not answer must not hold up a deletion.
             with contextlib.suppress(TpuctlError):
-                sighting = replace(sighting, hosts=read_hosts(self._store, intent.name))
+                observation = replace(observation, hosts=read_hosts(self._store, intent.name))
         # One whose wish was just taken back is retired, and could be deleted, in this same step.
         going = not (resource.record.wants(intent.name) and resource.record.wish(intent.part))
         if seen and intent.part == "tpu" and going:
-            sighting = replace(sighting, job_running=self._job_running(resource))
+            observation = replace(observation, job_running=self._job_running(resource))
         if ready and intent.ready_at and going:
             # Unknown is not absent. The wait that this causes has its own end.
-            owed = sighting.hosts is None or any(host.owes_save for host in sighting.hosts)
-            sighting = replace(sighting, saving_work=owed)
-        return sighting
+            owed = observation.hosts is None or any(host.owes_save for host in observation.hosts)
+            observation = replace(observation, saving_work=owed)
+        return observation
 
     def declare_lost(self, resource: Resource) -> None:
         """Give the verdict that worker 0 no longer can. Call it only once the slice is gone."""
-        for state in RunBook(self._store).unfinished(resource.record.first_run):
+        for state in RunStore(self._store).unfinished(resource.record.first_run):
             attempt = state.live_attempt
             if attempt and attempt.opening.resource == resource.intent.name:
                 reason = (resource.intent.retired or "It vanished.").rstrip(".")
@@ -64,20 +66,20 @@ class Lookout:
 
     def _job_running(self, resource: Resource) -> bool:
         try:
-            states = RunBook(self._store).unfinished(resource.record.first_run)
+            states = RunStore(self._store).unfinished(resource.record.first_run)
         except TpuctlError:
             # Unknown is not absent. The wait that this causes has its own end.
             return True
         return any(state.live_attempt and state.live_attempt.start for state in states)
 
-    def _hear_complaints(self, resource: Resource) -> dict[int, str]:
+    def _read_boot_errors(self, resource: Resource) -> dict[int, str]:
         now, name = self._clock.time(), resource.intent.name
-        asked, heard = self._complaints.setdefault(name, (now, {}))
+        asked, heard = self._boot_errors.setdefault(name, (now, {}))
         wish = resource.record.wish(resource.intent.part)
         last_chance = wish and now > (resource.intent.ready_at or now) + wish.boot_timeout
-        if now > asked + _COMPLAINT_SECONDS or last_chance:
+        if now > asked + _BOOT_ERROR_SECONDS or last_chance:
             # A policy may forbid guest attributes, and they only ever add detail.
             with contextlib.suppress(TpuctlError):
-                heard = resource.complaints()
-            self._complaints[name] = (now, heard)
+                heard = resource.boot_errors()
+            self._boot_errors[name] = (now, heard)
         return heard

@@ -4,14 +4,14 @@ import contextlib
 from collections.abc import Callable, Collection
 
 from tpuctl import errors
-from tpuctl.cluster.controller.supervisor import STEADY_SECONDS, Steward
-from tpuctl.cluster.discovery import Site
+from tpuctl.cluster.controller.supervisor import STEADY_SECONDS, Supervisor
+from tpuctl.cluster.discovery import ClusterRef
 from tpuctl.events import Event, OnEvent
 from tpuctl.protocol import paths, polling
 from tpuctl.protocol.cluster import ClusterRecord
 from tpuctl.protocol.hosts import SILENT_SECONDS, read_hosts
-from tpuctl.protocol.run_store import RunBook
-from tpuctl.protocol.runs import Attempt, Mark, RunRequest, RunState
+from tpuctl.protocol.run_store import RunStore
+from tpuctl.protocol.runs import Attempt, Marker, RunRequest, RunState
 from tpuctl.protocol.store import load, publish
 from tpuctl.runs.info import RunInfo, checkpoint_warning, describe
 from tpuctl.runs.logs import LogReader, Output, last_lines
@@ -23,11 +23,11 @@ _FAILURE_LINES = 60
 
 class Watch:
     def __init__(
-        self, session: Session, site: Site, request: RunRequest, on_event: OnEvent
+        self, session: Session, site: ClusterRef, request: RunRequest, on_event: OnEvent
     ) -> None:
         self._session, self._site, self._request, self._on_event = session, site, request, on_event
         self._store = session.store(site.location)
-        self._steward = Steward(session, site.location, request.cluster_id, self._warn_once)
+        self._supervisor = Supervisor(session, site.location, request.cluster_id, self._warn_once)
         self._record: ClusterRecord | None = None
         self._record_due = self._logs_due = 0.0
         self._relay: tuple[LogReader, Callable[[Output], None]] | None = None
@@ -59,7 +59,7 @@ class Watch:
         if self._session.clock.time() >= self._record_due:
             self._record = load(self._store, ClusterRecord, paths.CLUSTER)
         # The state before the logs: once it shows a verdict, the logs are whole.
-        self._state = RunBook(self._store).state(self._request.number)
+        self._state = RunStore(self._store).state(self._request.number)
         for attempt in self._state.attempts[self._attempts_read :]:
             self._pass_on(attempt)
         return describe(self._request, self._state, self._record, self._session.clock.time())
@@ -86,7 +86,7 @@ class Watch:
                     raise TimeoutError(f"Run {self._request.id} has not finished.")
                 clock.sleep(polling.reader(clock.time() - began))
         finally:
-            self._steward.close()
+            self._supervisor.close()
 
     def _renew_marks(self) -> None:
         now, record = self._session.clock.time(), self._record
@@ -95,7 +95,7 @@ class Watch:
             for path in sorted(self._marks):
                 # Someone who may only read gets the output in batches.
                 with contextlib.suppress(errors.TpuctlError):
-                    publish(self._store, path, Mark(now))
+                    publish(self._store, path, Marker(now))
 
     def _pass_on(self, attempt: Attempt) -> None:
         verdict = attempt.verdict
@@ -145,7 +145,7 @@ class Watch:
         now = self._session.clock.time()
         if self._record and now >= self._ahead_due:
             self._ahead_due = now + STEADY_SECONDS
-            book = RunBook(self._store)
+            book = RunStore(self._store)
             self._behind = book.ahead_of(self._request.number, self._record.first_run) or 0
         return f" behind run {self._behind}" if self._behind else ""
 
@@ -165,10 +165,10 @@ class Watch:
         controller = record.intent("vm")
         for host in read_hosts(self._store, controller.name) if controller else ():
             if host.state == "ready" and (record.tombstone or now < host.at + SILENT_SECONDS):
-                self._steward.close()
+                self._supervisor.close()
                 return STEADY_SECONDS if self._state.phase == "running" else 1.0
         # Following another person's run must not spend their money.
-        return STEADY_SECONDS if self._site.foreign_to(self._session) else self._steward.step()
+        return STEADY_SECONDS if self._site.foreign_to(self._session) else self._supervisor.step()
 
     def _warn_once(self, event: Event) -> None:
         if event.message and event.message not in self._warned:
@@ -178,7 +178,9 @@ class Watch:
     def _checked(self, workers: Collection[int] | str) -> list[int]:
         if isinstance(workers, str):
             raise TypeError('workers is a list of numbers, or "all"')
-        attempts = RunBook(self._store).state(self._request.number).attempts if any(workers) else ()
+        attempts = (
+            RunStore(self._store).state(self._request.number).attempts if any(workers) else ()
+        )
         if attempts and max(workers) >= (hosts := attempts[-1].opening.hosts):
             raise errors.BadInput(
                 f"There is no worker {max(workers)}.",

@@ -2,23 +2,25 @@
 
 from tpuctl import errors
 from tpuctl.cluster import discovery
-from tpuctl.cluster.discovery import Site
+from tpuctl.cluster.discovery import ClusterRef
 from tpuctl.protocol import paths
-from tpuctl.protocol.run_store import RunBook
+from tpuctl.protocol.run_store import RunStore
 from tpuctl.protocol.runs import RunRequest
 from tpuctl.runs.info import describe
 from tpuctl.session import Session
 
 
-def find_request(session: Session, site: Site, which: str) -> RunRequest | None:
+def find_request(session: Session, site: ClusterRef, which: str) -> RunRequest | None:
     """By number or id."""
     head = which.partition("-")[0]
-    book = RunBook(session.store(site.location))
+    book = RunStore(session.store(site.location))
     request = book.request(int(head)) if head.isdecimal() else None
     return request if request and which in (head, request.id) else None
 
 
-def find(session: Session, home: Site | None, name: str, given: str) -> tuple[Site, RunRequest]:
+def find(
+    session: Session, home: ClusterRef | None, name: str, given: str
+) -> tuple[ClusterRef, RunRequest]:
     """`given` is RUN or CLUSTER/RUN. A whole id is looked for in all the user's buckets."""
     cluster, _, which = given.rpartition("/")
     request = find_request(session, home, which) if home and not cluster else None
@@ -41,10 +43,10 @@ def find(session: Session, home: Site | None, name: str, given: str) -> tuple[Si
     return found[0]
 
 
-def _require_resumable(session: Session, site: Site, request: RunRequest) -> None:
+def _require_resumable(session: Session, site: ClusterRef, request: RunRequest) -> None:
     store, number = session.store(site.location), request.number
     record = discovery.with_record(session, site).record
-    if not describe(request, RunBook(store).state(number), record, session.clock.time()).finished:
+    if not describe(request, RunStore(store).state(number), record, session.clock.time()).finished:
         raise errors.BadInput(
             f"Cannot resume run {request.id}.",
             cause="It has not ended, so its checkpoints are still changing.",

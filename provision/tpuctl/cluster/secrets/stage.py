@@ -8,13 +8,13 @@ from tpuctl import errors
 from tpuctl.cloud import policies
 from tpuctl.cloud.policies import Grant
 from tpuctl.cloud.secrets import ACCESSOR, SERVICE, Secret
-from tpuctl.cluster.discovery import Site
+from tpuctl.cluster.discovery import ClusterRef
 from tpuctl.cluster.secrets import names as secret_names
 from tpuctl.cluster.secrets import store as secret_store
 from tpuctl.cluster.secrets.names import Reference
 from tpuctl.config.settings import Settings
 from tpuctl.events import Event, OnEvent, ignore
-from tpuctl.parallel import side_by_side
+from tpuctl.parallel import parallel_map
 from tpuctl.protocol import paths
 from tpuctl.protocol.cluster import ClusterRecord
 from tpuctl.protocol.store import amend, load
@@ -49,12 +49,12 @@ def check(session: Session, wanted: Mapping[str, str]) -> dict[str, str]:
         # Any name will do: "not found" shows that the API is on, and open to this account.
         with _advising(session):
             api.get(api.path("tpuctl"))
-    pinned = side_by_side(lambda variable: _pin(session, variable, named[variable]), named)
+    pinned = parallel_map(lambda variable: _pin(session, variable, named[variable]), named)
     return dict(zip(named, pinned, strict=True))
 
 
 def plan(
-    session: Session, site: Site, record: ClusterRecord, wanted: Mapping[str, str]
+    session: Session, site: ClusterRef, record: ClusterRecord, wanted: Mapping[str, str]
 ) -> SecretsPlan:
     """`wanted` gives each variable its secret's name, or "" to take its value from here."""
     pinned, values = check(session, wanted), secret_names.local_values(session.settings, wanted)
@@ -121,7 +121,7 @@ def _pin(session: Session, variable: str, given: Reference) -> str:
 
 def _store(
     session: Session,
-    site: Site,
+    site: ClusterRef,
     record: ClusterRecord,
     values: Mapping[str, bytes],
     grant: Grant,
@@ -147,19 +147,19 @@ def _store(
     with contextlib.suppress(errors.NotFound):
         marked = amend(store, ClusterRecord, paths.CLUSTER, mark)
     if lives(marked):
-        made = dict(zip(values, side_by_side(make, values), strict=True))
+        made = dict(zip(values, parallel_map(make, values), strict=True))
         # `down` lists secrets after it writes the tombstone. With none there now it will see
         # these, and with one they are ours to delete. Only then may they hold a value.
         if lives(load(store, ClusterRecord, paths.CLUSTER)):
             with contextlib.suppress(errors.NotFound):
-                return dict(zip(values, side_by_side(fill, values), strict=True))
+                return dict(zip(values, parallel_map(fill, values), strict=True))
         if lives(load(store, ClusterRecord, paths.CLUSTER)):
             raise errors.Unavailable(
                 "Could not store the secrets.",
                 cause="One was not found just after it was made.",
                 remedy="Try again.",
             )
-        side_by_side(lambda secret: secret_store.remove(session, secret), made.values())
+        parallel_map(lambda secret: secret_store.remove(session, secret), made.values())
     raise errors.NoCluster(
         f"Cluster {record.name} cannot run a job.",
         cause="It has ended, so no secret was stored.",

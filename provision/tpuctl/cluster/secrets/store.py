@@ -6,7 +6,7 @@ from dataclasses import replace
 from tpuctl import errors
 from tpuctl.cloud.project import Cloud
 from tpuctl.cloud.secrets import Secret
-from tpuctl.cluster.discovery import Site, with_record
+from tpuctl.cluster.discovery import ClusterRef, with_record
 from tpuctl.protocol import paths
 from tpuctl.protocol.cluster import ClusterRecord
 from tpuctl.protocol.codec import BadRecord
@@ -43,7 +43,7 @@ def ours(cloud: Cloud) -> list[Secret]:
     return [s for s in cloud.setup.secrets.labelled(labels.ID) if cluster_id(s)]
 
 
-def left_by(session: Session, site: Site) -> list[Secret]:
+def left_by(session: Session, site: ClusterRef) -> list[Secret]:
     """What is to go with the cluster. Makes no call if it is known never to have had a secret."""
     record = site.record
     if not (record.has_secrets if record else site.machines or site.bucket or site.problem):
@@ -66,12 +66,12 @@ def left_by(session: Session, site: Site) -> list[Secret]:
     return sorted((s for s in named if cluster_id(s) in ids), key=lambda secret: secret.name)
 
 
-def unlisted(site: Site) -> str:
+def unlisted(site: ClusterRef) -> str:
     """Stands for the names that could not be listed."""
     return name_for(site.record, "*") if site.record else f"tpuctl-{site.name}-*"
 
 
-def note_gone(session: Session, site: Site) -> None:
+def note_gone(session: Session, site: ClusterRef) -> None:
     """So that whoever uses a kept bucket next needs no rights in Secret Manager."""
 
     def cleared(now: ClusterRecord) -> ClusterRecord:

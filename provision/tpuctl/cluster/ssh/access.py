@@ -17,7 +17,7 @@ from tpuctl.ssh.known import Known
 from tpuctl.ssh.target import Login, Program, Target, WrongHostKey
 
 
-class Gatekeeper:
+class SshAccess:
     """A `hosts.target.Gate` for one command: it asks Google each question at most once."""
 
     def __init__(self, session: Session, where: Whereabouts, on_event: OnEvent) -> None:

@@ -52,7 +52,7 @@ def _tpuctl(session: Session, words: Sequence[str]) -> str:
     given = settings.environment
     variables = {name: given[name] for name in _CARRIED if given.get(name)}
     variables["TPUCTL_HOME"] = str(settings.home)
-    # What a rehearsal prints must never lead to the real cloud, nor the other way about.
+    # What a simulation prints must never lead to the real cloud, nor the other way about.
     variables["TPUCTL_SIM"] = str(int(settings.simulated))
     if cloud.acting_as:
         variables["TPUCTL_IMPERSONATE_SERVICE_ACCOUNT"] = cloud.acting_as

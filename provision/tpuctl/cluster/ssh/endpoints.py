@@ -7,9 +7,9 @@ from dataclasses import dataclass
 from tpuctl import errors
 from tpuctl.cloud.access import Addresses, Server
 from tpuctl.cluster import discovery
-from tpuctl.cluster.discovery import Site
+from tpuctl.cluster.discovery import ClusterRef
 from tpuctl.parallel import aside
-from tpuctl.protocol.cluster import ClusterRecord, Intent, Part
+from tpuctl.protocol.cluster import ClusterRecord, ResourceRecord, Role
 from tpuctl.protocol.codec import BadRecord
 from tpuctl.protocol.hosts import CONFIG_KEY, ID_LABEL, SSH_PORT, HostRecord, read_hosts
 from tpuctl.resources.machines import NOUNS
@@ -41,13 +41,13 @@ class Seat:
 @dataclass(frozen=True)
 class Whereabouts:
     record: ClusterRecord
-    intent: Intent
+    intent: ResourceRecord
     count: int
     seats: Mapping[int, Seat]
     """By worker, for those that Google gives an address."""
 
 
-def locate(session: Session, site: Site, part: Part) -> Whereabouts:
+def locate(session: Session, site: ClusterRef, part: Role) -> Whereabouts:
     """The site's record is tried first, and read again only if its machine is no longer there."""
     try:
         return _locate(session, site, part)
@@ -55,7 +55,7 @@ def locate(session: Session, site: Site, part: Part) -> Whereabouts:
         return _locate(session, discovery.with_record(session, site), part)
 
 
-def stopped(record: ClusterRecord, part: Part, server: Server | None) -> errors.NoCluster | None:
+def stopped(record: ClusterRecord, part: Role, server: Server | None) -> errors.NoCluster | None:
     if server and server.state not in _STOPPED:
         return None
     wish = record.wish(part)
@@ -71,7 +71,7 @@ def stopped(record: ClusterRecord, part: Part, server: Server | None) -> errors.
     )
 
 
-def _locate(session: Session, site: Site, part: Part) -> Whereabouts:
+def _locate(session: Session, site: ClusterRef, part: Role) -> Whereabouts:
     record = site.require_record()
     wish, intent = record.wish(part), record.intent(part)
     if record.tombstone or not wish or not intent:
@@ -92,7 +92,7 @@ def _locate(session: Session, site: Site, part: Part) -> Whereabouts:
     return Whereabouts(record, intent, wish.hosts, seats)
 
 
-def _servers(session: Session, record: ClusterRecord, intent: Intent) -> list[Server]:
+def _servers(session: Session, record: ClusterRecord, intent: ResourceRecord) -> list[Server]:
     api = session.cloud.access
     if intent.way == "group":
         labelled = api.instances(intent.zone, ID_LABEL, record.id)
@@ -106,7 +106,7 @@ def _servers(session: Session, record: ClusterRecord, intent: Intent) -> list[Se
     return [found] if found and ours else []
 
 
-def _reports(session: Session, site: Site, intent: Intent) -> dict[int, HostRecord]:
+def _reports(session: Session, site: ClusterRef, intent: ResourceRecord) -> dict[int, HostRecord]:
     """SSH is how people find out why agents are silent, so it must do without them."""
     try:
         return {host.worker: host for host in read_hosts(session.store(site.location), intent.name)}
@@ -134,7 +134,7 @@ def _group_seats(
     return seats | {n: _seat(vm, 0, None, guessed=True) for n, vm in rest}
 
 
-def _lacking(record: ClusterRecord, part: Part) -> errors.NoCluster:
+def _lacking(record: ClusterRecord, part: Role) -> errors.NoCluster:
     name, noun = record.name, "TPU" if part == "tpu" else "controller"
     if record.tombstone:
         cause = f"It has ended: {record.tombstone.reason.rstrip('.')}."

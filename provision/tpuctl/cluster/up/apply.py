@@ -5,20 +5,20 @@ from dataclasses import replace
 
 from tpuctl import errors
 from tpuctl.cluster import discovery, quota
-from tpuctl.cluster.discovery import Cache, Site, unreadable
+from tpuctl.cluster.discovery import Cache, ClusterRef, unreadable
 from tpuctl.cluster.down.teardown import Teardown
-from tpuctl.cluster.limits import await_hearing
+from tpuctl.cluster.limits import await_acknowledgement
 from tpuctl.cluster.reconcile.loop import POLL_SECONDS, Reconciler, Situation
 from tpuctl.cluster.reconcile.progress import Narrator
 from tpuctl.cluster.up.claim import Claim
-from tpuctl.cluster.up.plan import Blueprint
+from tpuctl.cluster.up.plan import Plan
 from tpuctl.config.parse import LimitChange, powerless
 from tpuctl.events import Event, OnEvent
-from tpuctl.protocol.cluster import PARTS, ClusterRecord, Part, Wish
+from tpuctl.protocol.cluster import ROLES, ClusterRecord, MachineSpec, Role
 from tpuctl.protocol.codec import BadRecord
 from tpuctl.protocol.limits import read_activity
 from tpuctl.protocol.notify import Notifier
-from tpuctl.protocol.run_store import RunBook
+from tpuctl.protocol.run_store import RunStore
 from tpuctl.resources import bucket, release
 from tpuctl.session import Session
 from tpuctl.ssh.identity import keys_for_new_machines
@@ -28,22 +28,22 @@ _BUSY_SECONDS = 15 * 60.0
 
 class Launch:
     def __init__(
-        self, session: Session, blueprint: Blueprint, on_event: OnEvent, claim: Claim | None = None
+        self, session: Session, cluster_plan: Plan, on_event: OnEvent, claim: Claim | None = None
     ) -> None:
         """With a `claim`, this is one of several launches, each in a region of its own."""
-        self._session, self._plan, self._on_event = session, blueprint, on_event
+        self._session, self._plan, self._on_event = session, cluster_plan, on_event
         self._claim = claim
-        self._store = session.store(blueprint.location)
+        self._store = session.store(cluster_plan.location)
         self._reconciler = Reconciler(session.cloud, self._store, session.clock)
         self._recorded = self._all_undone = False
-        self._overtaken_parts: tuple[Part, ...] | None = None
-        self._looked_for_rivals = not blueprint.new
+        self._overtaken_parts: tuple[Role, ...] | None = None
+        self._looked_for_rivals = not cluster_plan.new
         self._busy_since: dict[str, float] = {}
 
     def run(self) -> ClusterRecord:
         if self._plan.leftovers:
             teardown = Teardown(self._session, self._on_event)
-            teardown.run(self._plan.leftovers, PARTS, reason="it had ended", keep_bucket=True)
+            teardown.run(self._plan.leftovers, ROLES, reason="it had ended", keep_bucket=True)
         try:
             self._prepare_bucket()
             record = self._converge()
@@ -82,8 +82,8 @@ class Launch:
                 if bucket.is_own(location):
                     raise
                 warning = (
-                    f"You may not change who can use {location.bucket}. The hosts will report in "
-                    f"only if {record.service_account} has {bucket.HOST_ROLE} on it."
+                    f"You may not change who can use {location.bucket}. The hosts will become "
+                    f"ready only if {record.service_account} has {bucket.HOST_ROLE} on it."
                 )
                 self._on_event(Event("bucket", warning, "warning"))
         self._on_event(Event("bucket", f"{location.url()} is ready ({record.region})", "done"))
@@ -110,9 +110,9 @@ class Launch:
                         staged = True
                 if staged and self._arrived(record, situation):
                     return record
-            for trouble in reconciler.troubles.values():
-                if trouble.hopeless(clock.time()):
-                    raise trouble.error
+            for api_error in reconciler.api_errors.values():
+                if api_error.hopeless(clock.time()):
+                    raise api_error.error
             clock.sleep(situation.pause if situation else POLL_SECONDS)
 
     def _amend(self, stored: ClusterRecord | None) -> ClusterRecord | None:
@@ -125,7 +125,7 @@ class Launch:
         if self._claim and self._claim.location == plan.location:
             free = self._claim.yields_to_us(stored)
         if plan.new and free:
-            first_run = max(RunBook(self._store).numbers(), default=0) + 1
+            first_run = max(RunStore(self._store).numbers(), default=0) + 1
             now = self._session.clock.time()
             wishes = tuple(map(self._from_now, plan.record.wishes))
             record = replace(plan.record, first_run=first_run, created_at=now, wishes=wishes)
@@ -151,7 +151,7 @@ class Launch:
                 stored = stored.without(wish.part).with_wish(self._from_now(again))
         return self._with_settings(stored)
 
-    def _from_now(self, wish: Wish) -> Wish:
+    def _from_now(self, wish: MachineSpec) -> MachineSpec:
         plan = self._plan
         until = self._session.clock.time() + plan.wait if plan.wait else 0.0
         if wish.part in plan.joined:
@@ -172,7 +172,7 @@ class Launch:
             )
             self._on_event(Event("limits", warning, "warning"))
         if not self._plan.new and self._plan.limits != LimitChange():
-            await_hearing(self._session, self._store, record, self._on_event)
+            await_acknowledgement(self._session, self._store, record, self._on_event)
         if not all(wish.established for wish in record.wishes):
             return
         with contextlib.suppress(errors.TpuctlError):
@@ -194,7 +194,7 @@ class Launch:
         record = situation.record
         if record is None or record.id != self._plan.record.id or record.tombstone:
             why = record.tombstone.reason if record and record.tombstone else "its record is gone"
-            self._overtaken_parts = PARTS
+            self._overtaken_parts = ROLES
             raise self._overtaken(f"It ended: {why}.")
         for part in self._plan.parts:
             if record.wish(part) is None:
@@ -211,16 +211,20 @@ class Launch:
         now, arrived = self._session.clock.time(), True
         for part in self._plan.parts:
             intent = record.intent(part)
-            sighting = situation.sightings.get(intent.name) if intent else None
+            observation = situation.observations.get(intent.name) if intent else None
             if part == "tpu" and self._plan.detach and not (intent and intent.reported):
-                # The first answer is waited for, since it may be one that no wait would mend.
-                asked = sighting and sighting.seen and sighting.seen.phase != "prepared"
+                # The first answer is waited for, since it may be one that no wait would fix.
+                asked = observation and observation.seen and observation.seen.phase != "prepared"
                 arrived &= bool(asked or record.refusals)
             elif not (
-                intent and intent.reported and not intent.retired and sighting and sighting.seen
+                intent
+                and intent.reported
+                and not intent.retired
+                and observation
+                and observation.seen
             ):
                 arrived = False
-            elif (seen := sighting.seen).phase != "ready":
+            elif (seen := observation.seen).phase != "ready":
                 arrived = False
                 since = self._busy_since.setdefault(intent.name, now)
                 if seen.state in ("STOPPED", "SUSPENDED") or now > since + _BUSY_SECONDS:
@@ -245,7 +249,7 @@ class Launch:
             warning = "A run has begun on the TPU, so it stays, and bills until `down`."
             self._on_event(Event("tpu", warning, "warning"))
         self._on_event(Event("cluster", "Removing what this `up` began.", "note"))
-        site = Site(plan.record.name, plan.record.owner, plan.location, record)
+        site = ClusterRef(plan.record.name, plan.record.owner, plan.location, record)
         found_there = not (plan.creates_bucket or (plan.new and plan.location.prefix))
         try:
             Teardown(self._session, self._on_event).run(

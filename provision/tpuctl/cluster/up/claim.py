@@ -5,15 +5,15 @@ from dataclasses import replace
 
 from tpuctl import errors
 from tpuctl.cluster import discovery
-from tpuctl.cluster.discovery import Site
+from tpuctl.cluster.discovery import ClusterRef
 from tpuctl.cluster.down.delete import Tally, dismantle
 from tpuctl.cluster.down.teardown import Teardown
 from tpuctl.cluster.reconcile.failures import Refused
 from tpuctl.cluster.reconcile.loop import Reconciler
-from tpuctl.cluster.up.plan import Blueprint
+from tpuctl.cluster.up.plan import Plan
 from tpuctl.events import OnEvent
 from tpuctl.protocol import paths
-from tpuctl.protocol.cluster import PARTS, ClusterRecord
+from tpuctl.protocol.cluster import ROLES, ClusterRecord
 from tpuctl.protocol.store import load
 from tpuctl.session import Session
 
@@ -23,13 +23,13 @@ _WHY = "`up` found no TPU here, and is trying other regions."
 class Claim:
     """The first region's record, kept without machines."""
 
-    def __init__(self, session: Session, first: Blueprint, on_event: OnEvent) -> None:
+    def __init__(self, session: Session, first: Plan, on_event: OnEvent) -> None:
         self._session, self._first, self._on_event = session, first, on_event
         self.location = first.location
         self.record: ClusterRecord | None = None
         """Set while it is parked."""
 
-    def park(self, error: Exception, plan: Blueprint, reconciler: Reconciler) -> bool:
+    def park(self, error: Exception, plan: Plan, reconciler: Reconciler) -> bool:
         """In place of a roll-back, if the launch was at home and may do better elsewhere."""
         record, refused = reconciler.last_known, getattr(error, "result", None)
         movable = isinstance(error, errors.Placement | errors.Unavailable)
@@ -67,12 +67,14 @@ class Claim:
         first, record = self._first, self.record
         if record is None:
             return
-        site = discovery.with_record(self._session, Site(record.name, record.owner, self.location))
+        site = discovery.with_record(
+            self._session, ClusterRef(record.name, record.owner, self.location)
+        )
         # A later launch at home that was rolled back leaves the bucket to whoever made it.
         if site.problem or not site.live or (site.record and site.record.id == record.id):
             Teardown(self._session, self._on_event).run(
                 [replace(site, record=site.record or record, problem=None)],
-                PARTS,
+                ROLES,
                 reason="`up` found no TPU in its region",
                 keep_bucket=not (first.creates_bucket or self.location.prefix),
             )

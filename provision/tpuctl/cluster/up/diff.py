@@ -9,7 +9,7 @@ from tpuctl.catalog.sizes import region_of, size_named
 from tpuctl.cluster import doctor
 from tpuctl.cluster.up import constraints, spec
 from tpuctl.config.options import UpOptions
-from tpuctl.protocol.cluster import ClusterRecord, Wish
+from tpuctl.protocol.cluster import ClusterRecord, MachineSpec
 from tpuctl.protocol.store import Location
 from tpuctl.session import Session
 
@@ -84,7 +84,7 @@ def _of_machines(session: Session, options: UpOptions, record: ClusterRecord) ->
         yield f"its metadata ({', '.join(sorted(keys))}) is", "as it was made", "as given now"
 
 
-def _of_slice(options: UpOptions, wish: Wish) -> Iterator[_Row]:
+def _of_slice(options: UpOptions, wish: MachineSpec) -> Iterator[_Row]:
     asked, size = options.slice, size_named(wish.machine)
     yield "its TPU is", f"a {wish.machine}", asked.size and f"a {asked.size.name}"
     yield "its TPU is", wish.capacity, asked.capacity or (asked.size and "on-demand")
@@ -96,8 +96,8 @@ def _of_slice(options: UpOptions, wish: Wish) -> Iterator[_Row]:
     )
     yield "its reservation is", wish.reservation, asked.reservation
     yield "its topology is", wish.topology or topology.usual_topology(size), asked.topology
-    lent = asked.run_seconds and units.duration(asked.run_seconds)
-    yield "its TPU is lent for", units.duration(wish.run_seconds), lent
+    duration = asked.run_seconds and units.duration(asked.run_seconds)
+    yield "its run duration is", units.duration(wish.run_seconds), duration
     runtime = asked.runtime
     if runtime and wish.api == "compute":
         runtime = topology.image(size, runtime)
@@ -110,7 +110,7 @@ def _of_slice(options: UpOptions, wish: Wish) -> Iterator[_Row]:
 
 
 def _of_zone(
-    session: Session, options: UpOptions, record: ClusterRecord, wish: Wish
+    session: Session, options: UpOptions, record: ClusterRecord, wish: MachineSpec
 ) -> Iterator[_Row]:
     intent = record.intent("tpu")
     if not options.zones or (wish.established and intent and intent.zone in options.zones):

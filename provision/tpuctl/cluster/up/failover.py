@@ -8,11 +8,11 @@ from tpuctl.cluster.reconcile import backoff, failures
 from tpuctl.cluster.up import plan
 from tpuctl.cluster.up.apply import Launch
 from tpuctl.cluster.up.claim import Claim
-from tpuctl.cluster.up.plan import Blueprint
+from tpuctl.cluster.up.plan import Plan
 from tpuctl.config.options import UpOptions
 from tpuctl.config.parse import LimitChange
 from tpuctl.events import Event, OnEvent
-from tpuctl.protocol.cluster import ClusterRecord, Refusal, Wish
+from tpuctl.protocol.cluster import ClusterRecord, CreateFailure, MachineSpec
 from tpuctl.protocol.store import Location
 from tpuctl.session import Session
 
@@ -22,14 +22,14 @@ _LOOK_SECONDS = 5.0
 
 
 def bring_up(
-    session: Session, options: UpOptions, blueprint: Blueprint, on_event: OnEvent
+    session: Session, options: UpOptions, cluster_plan: Plan, on_event: OnEvent
 ) -> Arrival:
-    wish = blueprint.record.wish("tpu")
-    if not (wish and blueprint.elsewhere):
-        return Launch(session, blueprint, on_event).run(), blueprint.location
-    claim = Claim(session, blueprint, on_event)
+    wish = cluster_plan.record.wish("tpu")
+    if not (wish and cluster_plan.elsewhere):
+        return Launch(session, cluster_plan, on_event).run(), cluster_plan.location
+    claim = Claim(session, cluster_plan, on_event)
     try:
-        arrival = _Tour(session, options, blueprint, wish, claim, on_event).run()
+        arrival = _Tour(session, options, cluster_plan, wish, claim, on_event).run()
     except BaseException:
         claim.release()
         raise
@@ -47,8 +47,8 @@ class _Tour:
         self,
         session: Session,
         options: UpOptions,
-        first: Blueprint,
-        wish: Wish,
+        first: Plan,
+        wish: MachineSpec,
         claim: Claim,
         on_event: OnEvent,
     ) -> None:
@@ -59,7 +59,7 @@ class _Tour:
         # Once for all the launches, or each would give --ttl a new start.
         self._limits = first.limits.applied(first.record.limits, now)
         self._deadline = now + min(first.wait, self._limits.ttl or first.wait)
-        self._refused: dict[str | None, tuple[Refusal, ...]] = {}
+        self._refused: dict[str | None, tuple[CreateFailure, ...]] = {}
         """By region, from its latest round."""
 
     def run(self) -> Arrival:
@@ -67,7 +67,7 @@ class _Tour:
             for index, stop in enumerate(self._stops):
                 if arrival := self._visit(stop, *self._terms(self._stops[index:])):
                     return arrival
-            # Only what time can mend is tried again.
+            # Only what time can fix is tried again.
             self._stops = [
                 s for s in self._stops if any(map(backoff.passes, self._refused[s.region]))
             ]
@@ -100,18 +100,18 @@ class _Tour:
 
     def _visit(self, stop: UpOptions, wait: float, detach: bool) -> Arrival | None:
         self._claim.require_standing()
-        blueprint = self._draw(stop, detach) if self._refused else self._first
-        if blueprint is None or blueprint.blocked:
-            if blueprint and blueprint.blocked:
-                self._refused[stop.region] = self._as_refusals(stop, blueprint.blocked)
+        cluster_plan = self._draw(stop, detach) if self._refused else self._first
+        if cluster_plan is None or cluster_plan.blocked:
+            if cluster_plan and cluster_plan.blocked:
+                self._refused[stop.region] = self._as_refusals(stop, cluster_plan.blocked)
             return None
-        record = replace(blueprint.record, limits=self._limits)
-        blueprint = replace(
-            blueprint, record=record, limits=LimitChange(), wait=wait, detach=detach
+        record = replace(cluster_plan.record, limits=self._limits)
+        cluster_plan = replace(
+            cluster_plan, record=record, limits=LimitChange(), wait=wait, detach=detach
         )
         try:
-            launch = Launch(self._session, blueprint, self._on_event, self._claim)
-            return launch.run(), blueprint.location
+            launch = Launch(self._session, cluster_plan, self._on_event, self._claim)
+            return launch.run(), cluster_plan.location
         except (errors.Placement, errors.Unavailable) as error:
             if not isinstance(error.result, failures.Refused):
                 raise
@@ -120,9 +120,9 @@ class _Tour:
                 raise self._failure() from error
             return None
 
-    def _draw(self, stop: UpOptions, detach: bool) -> Blueprint | None:
+    def _draw(self, stop: UpOptions, detach: bool) -> Plan | None:
         try:
-            blueprint = plan.draw(self._session, stop)
+            cluster_plan = plan.draw(self._session, stop)
         except (errors.Placement, errors.Unavailable) as error:
             unasked = isinstance(error, errors.NotOffered) and not stop.zones
             self._refused[stop.region] = () if unasked else self._as_refusals(stop, error)
@@ -135,28 +135,28 @@ class _Tour:
             lacking = errors.NotOffered("", cause=why, remedy=error.remedy)
             self._refused[stop.region] = self._as_refusals(stop, lacking)
             return None
-        if not blueprint.new:
+        if not cluster_plan.new:
             raise errors.Conflict(
                 f"Another command made cluster {stop.name} just now.",
                 cause="This `up` stepped back, so that there are never two slices under one name.",
                 remedy="See `tpuctl status`.",
             )
-        record, wish = blueprint.record, blueprint.record.wish("tpu") or self._wish
+        record, wish = cluster_plan.record, cluster_plan.record.wish("tpu") or self._wish
         note = f"Trying {stop.region}, where it is {units.dollars(wish.hourly)}/h."
         self._on_event(Event("cluster", f"Waiting in {stop.region}." if detach else note, "note"))
-        for warning in set(blueprint.warnings) - set(self._first.warnings):
+        for warning in set(cluster_plan.warnings) - set(self._first.warnings):
             self._on_event(Event("cluster", warning, "warning"))
         # The slice has been refused before, so the controller is made only once there is one.
         if (controller := record.wish("vm")) and not detach:
             record = record.with_wish(replace(controller, follows=True))
-        others = (site for site in blueprint.leftovers if site.location != self._claim.location)
-        return replace(blueprint, record=record, leftovers=tuple(others))
+        others = (site for site in cluster_plan.leftovers if site.location != self._claim.location)
+        return replace(cluster_plan, record=record, leftovers=tuple(others))
 
-    def _as_refusals(self, stop: UpOptions, error: errors.TpuctlError) -> tuple[Refusal, ...]:
+    def _as_refusals(self, stop: UpOptions, error: errors.TpuctlError) -> tuple[CreateFailure, ...]:
         cause, now = " ".join(error.cause.split()), self._session.clock.time()
         places = stop.zones or (stop.region or "",)
         return tuple(
-            Refusal("tpu", z, type(error).__name__, cause, error.remedy, now) for z in places
+            CreateFailure("tpu", z, type(error).__name__, cause, error.remedy, now) for z in places
         )
 
     def _failure(self) -> errors.TpuctlError:

@@ -8,13 +8,13 @@ from tpuctl.catalog.sizes import region_of
 from tpuctl.cloud.values import BucketInfo
 from tpuctl.cluster import cost, discovery, doctor, egress
 from tpuctl.cluster import limits as extend
-from tpuctl.cluster.discovery import Site
+from tpuctl.cluster.discovery import ClusterRef
 from tpuctl.cluster.down.bucket import appraise
 from tpuctl.cluster.up import constraints, diff, spec
 from tpuctl.cluster.up.zones import Placement
 from tpuctl.config.options import UpOptions
 from tpuctl.config.parse import DEFAULT_IDLE, LimitChange
-from tpuctl.protocol.cluster import ClusterRecord, Limits, Part
+from tpuctl.protocol.cluster import ClusterRecord, Limits, Role
 from tpuctl.protocol.hosts import read_hosts
 from tpuctl.protocol.limits import read_activity
 from tpuctl.protocol.store import Location
@@ -24,18 +24,18 @@ from tpuctl.session import Session, token
 
 
 @dataclass(frozen=True)
-class Blueprint:
+class Plan:
     record: ClusterRecord
     """The live record with the new wishes in it, or a new one."""
     location: Location
-    parts: tuple[Part, ...]
+    parts: tuple[Role, ...]
     """The parts that this `up` is about."""
     new: bool
     creates_bucket: bool
-    leftovers: tuple[Site, ...] = ()
+    leftovers: tuple[ClusterRef, ...] = ()
     """Ended clusters of this name whose hardware has yet to go, and parked ones."""
     warnings: tuple[str, ...] = ()
-    broken: tuple[Part, ...] = ()
+    broken: tuple[Role, ...] = ()
     """Parts that were up, and are lost."""
     limits: LimitChange = field(default_factory=LimitChange)
     """What it changes of the limits. They count from when it is carried out."""
@@ -44,7 +44,7 @@ class Blueprint:
     """How long the slice is tried for, from when it is carried out."""
     detach: bool = False
     """It returns once the controller is there to go on trying."""
-    joined: tuple[Part, ...] = ()
+    joined: tuple[Role, ...] = ()
     """Parts that the controller is already trying for, and that this `up` only waits for."""
     elsewhere: tuple[UpOptions, ...] = ()
     """The same cluster in each other region that is allowed, should this one fail."""
@@ -56,7 +56,7 @@ class Blueprint:
         return any(intent.reported for intent in self.record.intents)
 
     @property
-    def fresh(self) -> tuple[Part, ...]:
+    def fresh(self) -> tuple[Role, ...]:
         """The parts that have never been up. A failure takes these back, and only these."""
         return tuple(
             wish.part
@@ -65,7 +65,7 @@ class Blueprint:
         )
 
 
-def draw(session: Session, options: UpOptions) -> Blueprint:
+def draw(session: Session, options: UpOptions) -> Plan:
     surveyed = discovery.survey(session, options.name)
     for api, gap in surveyed.gaps.items():
         # Someone who brings a bucket may not be allowed to list the project's.
@@ -75,7 +75,7 @@ def draw(session: Session, options: UpOptions) -> Blueprint:
     given = bucket.users_location(options.bucket, options.name) if options.bucket else None
     info = _users_bucket(session, given) if given else None
     if given and all(site.location != given for site in sites):
-        sites.append(discovery.with_record(session, Site(options.name, session.owner, given)))
+        sites.append(discovery.with_record(session, ClusterRef(options.name, session.owner, given)))
     for site in sites:
         if site.live and (record := site.require_record()).tombstone is None:
             if not record.parked:
@@ -88,10 +88,10 @@ def draw(session: Session, options: UpOptions) -> Blueprint:
 def _start(
     session: Session,
     options: UpOptions,
-    sites: list[Site],
+    sites: list[ClusterRef],
     given: Location | None,
     info: BucketInfo | None,
-) -> Blueprint:
+) -> Plan:
     kept = [site for site in sites if site.bucket and site.record and not site.record.parked]
     hints = (*(info.regions if info else ()), *(s.require_record().region for s in kept))
     placement, region = _place(session, options, hints)
@@ -128,7 +128,7 @@ def _start(
     if info and not options.allow_egress:
         moves = [other for other in moves if other in info.regions]
     notes = placement.warnings
-    if moves and reused and appraise(session.store(location)).precious:
+    if moves and reused and appraise(session.store(location)).only_copies:
         moves = []
         notes += (f"{location.url()} holds this name's work, so only {region} will be tried.",)
     stranded = (
@@ -136,7 +136,7 @@ def _start(
         for site in kept
         if site.location != location
     )
-    blueprint = Blueprint(
+    cluster_plan = Plan(
         _with_wishes(session, options, record, zones),
         location,
         options.parts,
@@ -148,7 +148,7 @@ def _start(
         elsewhere=tuple(placed.placed_in(other) for other in moves),
         notify=options.notify,
     )
-    return _checked(session, options, blueprint)
+    return _checked(session, options, cluster_plan)
 
 
 def _place(session: Session, options: UpOptions, hints: Sequence[str]) -> tuple[Placement, str]:
@@ -165,7 +165,7 @@ def _place(session: Session, options: UpOptions, hints: Sequence[str]) -> tuple[
     )
 
 
-def _extend(session: Session, options: UpOptions, site: Site, given: Location | None) -> Blueprint:
+def _extend(session: Session, options: UpOptions, site: ClusterRef, given: Location | None) -> Plan:
     record, now = site.require_record(), session.clock.time()
     diff.require_none(session, options, record, site.location, given)
     here, placement = options.placed_in(record.region), Placement(())
@@ -214,7 +214,7 @@ def _extend(session: Session, options: UpOptions, site: Site, given: Location | 
             and not (recovering and lost.part == "tpu")
         ):
             record = record.with_wish(replace(lost, established=False))
-    blueprint = Blueprint(
+    cluster_plan = Plan(
         record,
         site.location,
         options.parts,
@@ -226,33 +226,33 @@ def _extend(session: Session, options: UpOptions, site: Site, given: Location | 
         notify=options.notify if options.notify != record.notify else None,
         joined=joined,
     )
-    return _checked(session, options, blueprint)
+    return _checked(session, options, cluster_plan)
 
 
-def _checked(session: Session, options: UpOptions, blueprint: Blueprint) -> Blueprint:
-    record, wish = blueprint.record, blueprint.record.wish("tpu")
+def _checked(session: Session, options: UpOptions, cluster_plan: Plan) -> Plan:
+    record, wish = cluster_plan.record, cluster_plan.record.wish("tpu")
     if options.detach and not record.wish("vm"):
         raise errors.BadInput(
             "-d needs a controller VM.",
             cause="It is the controller that goes on trying when this command has returned.",
             remedy="Leave out --tpu-only, or run `tpuctl create-vm` first.",
         )
-    wait = options.slice.wait or (wish.wait if wish and "tpu" in blueprint.fresh else 0.0)
-    blueprint = replace(blueprint, wait=wait, detach=options.detach)
+    wait = options.slice.wait or (wish.wait if wish and "tpu" in cluster_plan.fresh else 0.0)
+    cluster_plan = replace(cluster_plan, wait=wait, detach=options.detach)
     # What was begun has been checked, and now counts against the quotas itself.
-    unbegun = [part for part in blueprint.fresh if not record.intent(part)]
+    unbegun = [part for part in cluster_plan.fresh if not record.intent(part)]
     if not unbegun:
-        return blueprint
-    limited = replace(record, limits=blueprint.limits.applied(record.limits, 0.0))
+        return cluster_plan
+    limited = replace(record, limits=cluster_plan.limits.applied(record.limits, 0.0))
     try:
         warnings = doctor.preflight(session, limited, unbegun, detached=options.detach)
     except errors.Placement as error:
-        if not blueprint.elsewhere:
+        if not cluster_plan.elsewhere:
             raise
-        return replace(blueprint, blocked=error)
+        return replace(cluster_plan, blocked=error)
     if wait > (limited.limits.ttl or wait):
         warnings += ("--ttl counts from now, so it will end the wait for a slice early.",)
-    return replace(blueprint, warnings=(*blueprint.warnings, *warnings))
+    return replace(cluster_plan, warnings=(*cluster_plan.warnings, *warnings))
 
 
 def _with_wishes(
@@ -268,7 +268,7 @@ def _with_wishes(
     return record
 
 
-def _lost(session: Session, record: ClusterRecord, part: Part) -> bool:
+def _lost(session: Session, record: ClusterRecord, part: Role) -> bool:
     intent = record.intent(part)
     if intent is None or intent.retired or not intent.reported:
         return True
@@ -287,7 +287,7 @@ def _users_bucket(session: Session, location: Location) -> BucketInfo:
     return info
 
 
-def _taken(site: Site) -> errors.BadInput:
+def _taken(site: ClusterRef) -> errors.BadInput:
     return errors.BadInput(
         f"The name {site.name} is taken.",
         cause=f"{site.location.url()} holds the work of {site.owner} under it.",

@@ -9,8 +9,8 @@ from tpuctl.catalog import prices, runtimes, topology
 from tpuctl.cluster.up import constraints
 from tpuctl.cluster.up.zones import controller_zones, no_such_zone
 from tpuctl.config.options import UpOptions
-from tpuctl.config.parse import LEAST_RUN_SECONDS, MOST_RUN_SECONDS, OFF, QUEUE_SECONDS
-from tpuctl.protocol.cluster import DataDisk, Wish
+from tpuctl.config.parse import LEAST_RUN_SECONDS, MAX_RUN_SECONDS, OFF, QUEUE_SECONDS
+from tpuctl.protocol.cluster import DataDisk, MachineSpec
 from tpuctl.session import Session
 
 CONTROLLER_MACHINE = "e2-small"
@@ -19,13 +19,13 @@ _CONTROLLER_GIGABYTES = 2
 _RESERVED_SECONDS = 600.0
 
 
-def of_slice(session: Session, options: UpOptions, zones: Sequence[str]) -> Wish:
+def of_slice(session: Session, options: UpOptions, zones: Sequence[str]) -> MachineSpec:
     size, asked = constraints.required_size(options), options.slice
     first, *rest = (constraints.rate(options, zone) for zone in zones)
     ttl = options.limits.ttl or OFF
-    lent = asked.run_seconds or max(LEAST_RUN_SECONDS, min(ttl, MOST_RUN_SECONDS))
+    duration = asked.run_seconds or max(LEAST_RUN_SECONDS, min(ttl, MAX_RUN_SECONDS))
     runtime = asked.runtime or runtimes.runtime_for(asked.framework, size, asked.api_for(size))
-    wish = Wish(
+    wish = MachineSpec(
         "tpu",
         size.name,
         runtime or size.runtime,
@@ -39,7 +39,7 @@ def of_slice(session: Session, options: UpOptions, zones: Sequence[str]) -> Wish
         queue=asked.queues(size),
         reservation=asked.reservation or "",
         topology=asked.topology or "",
-        run_seconds=lent if asked.capacity == "flex-start" else 0.0,
+        run_seconds=duration if asked.capacity == "flex-start" else 0.0,
         disks=disks(options, size.hosts),
         rates=tuple(r for r in rest if (r.hourly, r.note) != (first.hourly, first.note)),
         wait=asked.wait or _usual_wait(options),
@@ -58,14 +58,16 @@ def of_slice(session: Session, options: UpOptions, zones: Sequence[str]) -> Wish
     )
 
 
-def of_controller(session: Session, options: UpOptions, region: str, tpu: Wish | None) -> Wish:
+def of_controller(
+    session: Session, options: UpOptions, region: str, tpu: MachineSpec | None
+) -> MachineSpec:
     everywhere = session.cloud.compute.zones()
     for zone in set() if tpu else set(options.zones) - set(everywhere):
         raise no_such_zone(zone)
     zones = controller_zones(everywhere, region, tpu.zones if tpu else options.zones)
     machine = options.machines.controller_type or CONTROLLER_MACHINE
     price = prices.CONTROLLER if machine == CONTROLLER_MACHINE else _priced(session, machine, zones)
-    wish = Wish("vm", machine, CONTROLLER_IMAGE, 1, zones, price.hourly)
+    wish = MachineSpec("vm", machine, CONTROLLER_IMAGE, 1, zones, price.hourly)
     return replace(wish, price_note=price.note, boot_timeout=options.boot_timeout)
 
 

@@ -9,7 +9,7 @@ from tpuctl.catalog.sizes import FORMER_ZONES, Size, region_of
 from tpuctl.catalog.topology import host_type
 from tpuctl.cloud.project import Cloud
 from tpuctl.errors import BadInput, NotOffered, ZoneHidden
-from tpuctl.parallel import side_by_side
+from tpuctl.parallel import parallel_map
 
 
 class Offers(Protocol):
@@ -141,7 +141,7 @@ def _offering(
                 raise
             return False
 
-    return tuple(z for z, yes in zip(zones, side_by_side(offers, zones), strict=True) if yes)
+    return tuple(z for z, yes in zip(zones, parallel_map(offers, zones), strict=True) if yes)
 
 
 def _rank(size: Size, zone: str) -> int:

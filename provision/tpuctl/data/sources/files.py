@@ -62,7 +62,7 @@ def legible(text: str) -> str:
     return text.encode(errors="surrogateescape").decode(errors="backslashreplace")
 
 
-def unreadable(path: Path, cause: str, remedy: str = "Mend it, or get a fresh copy.") -> BadInput:
+def unreadable(path: Path, cause: str, remedy: str = "Fix it, or get a fresh copy.") -> BadInput:
     return BadInput(f"Could not read {path}.", cause=cause, remedy=remedy)
 
 
@@ -94,4 +94,4 @@ def _names(
             yield prefix + entry.name
         elif not entry.name.startswith("."):
             cause = "It is a broken link, a pipe or a device."
-            raise unreadable(folder / entry.name, cause, "Mend or remove it.")
+            raise unreadable(folder / entry.name, cause, "Fix or remove it.")

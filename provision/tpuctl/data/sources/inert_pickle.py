@@ -8,7 +8,7 @@ from typing import Any
 from tpuctl.data.sources.files import File, unreadable
 
 # Hashing deeply nested tuples overflows the C stack. An array needs five.
-_MOST_TUPLES = 24
+_MAX_TUPLES = 24
 
 
 class Array:
@@ -60,5 +60,5 @@ def _check(stream: io.BytesIO) -> None:
     tuples = 0
     for count, (opcode, argument, _) in enumerate(pickletools.genops(stream)):
         tuples += "TUPLE" in opcode.name
-        if tuples > _MOST_TUPLES or ("PUT" in opcode.name and (argument or 0) > count + 1):
+        if tuples > _MAX_TUPLES or ("PUT" in opcode.name and (argument or 0) > count + 1):
             raise ValueError("it is not laid out like a batch of images")

@@ -8,7 +8,7 @@ from tpuctl import units
 from tpuctl.cloud.objects import ObjectStore
 from tpuctl.data import manifest
 from tpuctl.errors import BadInput
-from tpuctl.parallel import side_by_side
+from tpuctl.parallel import parallel_map
 from tpuctl.protocol import paths
 from tpuctl.protocol.store import Entry
 from tpuctl.runs.staging.files import LocalFile
@@ -29,7 +29,7 @@ class Transfer:
     @classmethod
     def of(cls, store: ObjectStore, prefix: str, files: Sequence[LocalFile]) -> "Transfer":
         present = {entry.path[len(prefix) :]: entry for entry in store.entries(prefix)}
-        same = side_by_side(lambda file: file.equals(present.get(file.name)), files)
+        same = parallel_map(lambda file: file.equals(present.get(file.name)), files)
         send = [file for file, there in zip(files, same, strict=True) if not there]
         replaced = [file.name for file in send if file.name in present]
         strays = present.keys() - {file.name for file in files} - {paths.UNFINISHED}
@@ -74,8 +74,8 @@ class Transfer:
             store.upload(self.prefix + file.name, file.path, lambda at: meter.reach(file.name, at))
 
         try:
-            side_by_side(upload, [file for file in self.send if not _is_manifest(file.name)])
-            side_by_side(upload, self._manifests)
+            parallel_map(upload, [file for file in self.send if not _is_manifest(file.name)])
+            parallel_map(upload, self._manifests)
         finally:
             meter.closed = True
         if self.send or marked:

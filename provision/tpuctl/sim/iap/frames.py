@@ -7,7 +7,7 @@ import struct
 import threading
 
 SUBPROTOCOL = "relay.tunnel.cloudproxy.app"
-MOST_DATA = 16384
+MAX_DATA = 16384
 SESSION, DATA, ACK = 1, 4, 7
 NORMAL = 1000
 
@@ -45,11 +45,11 @@ class Link:
             if int.from_bytes(message[:2]) != DATA:
                 continue
             data = message[6:]
-            if not len(data) == int.from_bytes(message[2:6]) <= MOST_DATA:
+            if not len(data) == int.from_bytes(message[2:6]) <= MAX_DATA:
                 raise Closed(1002, "malformed data frame")
             self._received += len(data)
             # gcloud keeps what it sent until it is acknowledged. The relay keeps nothing.
-            if not self._client and self._received - self._acknowledged >= 2 * MOST_DATA:
+            if not self._client and self._received - self._acknowledged >= 2 * MAX_DATA:
                 self._acknowledged = self._received
                 self._write(_BINARY, struct.pack(">HQ", ACK, self._received))
             return data

@@ -97,7 +97,7 @@ def _connect(target: tuple[str, int] | Closed) -> socket.socket:
 def _answer(backend: socket.socket, link: Link) -> None:
     with contextlib.suppress(OSError):
         try:
-            while data := backend.recv(frames.MOST_DATA):
+            while data := backend.recv(frames.MAX_DATA):
                 link.send(frames.DATA, data)
         finally:
             link.close(frames.NORMAL)

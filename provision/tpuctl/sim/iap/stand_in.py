@@ -73,7 +73,7 @@ def _open(options: argparse.Namespace) -> Link:
 
 def _forward(link: Link) -> None:
     with contextlib.suppress(OSError):
-        while data := os.read(0, frames.MOST_DATA):
+        while data := os.read(0, frames.MAX_DATA):
             link.send(frames.DATA, data)
         link.close(frames.NORMAL)
 

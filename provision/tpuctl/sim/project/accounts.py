@@ -17,7 +17,7 @@ from tpuctl.sim.world import PROJECT, World
 _ID = re.compile(r"[a-z][-a-z0-9]{4,28}[a-z0-9]")
 _LIFETIME = re.compile(r"([0-9]+(?:\.[0-9]+)?)s")
 _LONGEST_LIFETIME = 3600
-_MOST_BYTES = (("displayName", 100), ("description", 256))
+_MAX_BYTES = (("displayName", 100), ("description", 256))
 _USUAL_PAGE, _LONGEST_PAGE = 20, 100
 _ON_ACCOUNTS = frozenset(
     name
@@ -59,7 +59,7 @@ class Accounts:
         name, asked = call.body.get("accountId", ""), call.body.get("serviceAccount", {})
         if not _ID.fullmatch(name):
             raise ApiError(400, f'The account ID "{name}" does not match "{_ID.pattern}".')
-        for field, most in _MOST_BYTES:
+        for field, most in _MAX_BYTES:
             if len(asked.get(field, "").encode()) > most:
                 raise ApiError(400, f"The {field} is longer than {most} bytes.")
         if email_of(name) in self._iam.accounts:

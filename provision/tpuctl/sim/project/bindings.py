@@ -13,7 +13,7 @@ from tpuctl.sim.roles import BASIC_ROLES
 from tpuctl.sim.world import PROJECT, World
 
 _MEMBER_KINDS = ("user", "serviceAccount", "group", "domain")
-_MOST_TESTED = 100
+_MAX_TESTED = 100
 
 
 def read(policy: Policy, version: int) -> Json:
@@ -70,8 +70,8 @@ def write(world: World, iam: Iam, call: Call, policy: Policy, fits: Callable[[st
 
 def held(call: Call, valid: Collection[str], allows: Callable[[str], bool]) -> Json:
     asked = call.body.get("permissions", [])
-    if len(asked) > _MOST_TESTED:
-        raise ApiError(400, f"At most {_MOST_TESTED} permissions can be tested at once.")
+    if len(asked) > _MAX_TESTED:
+        raise ApiError(400, f"At most {_MAX_TESTED} permissions can be tested at once.")
     for permission in asked:
         if permission not in valid:
             raise ApiError(400, f"Permission {permission} is not valid for this resource.")

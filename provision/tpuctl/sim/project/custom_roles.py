@@ -14,7 +14,7 @@ from tpuctl.sim.world import World
 
 _ID = re.compile(r"[a-zA-Z0-9_.]{3,64}")
 _EDITABLE = ("title", "description", "includedPermissions", "stage")
-_MOST_BYTES = (("title", 100), ("description", 300))
+_MAX_BYTES = (("title", 100), ("description", 300))
 
 
 @dataclass
@@ -131,7 +131,7 @@ class CustomRoles:
 
 
 def _checked(fields: Json) -> Json:
-    for field, most in _MOST_BYTES:
+    for field, most in _MAX_BYTES:
         if len((fields[field] or "").encode()) > most:
             raise ApiError(400, f"The role's {field} is longer than {most} bytes.")
     included = sorted(set(fields["includedPermissions"] or ()))

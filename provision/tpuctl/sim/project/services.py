@@ -35,7 +35,7 @@ ON_AT_FIRST = frozenset(
 _BILLED = frozenset(f"{name}.googleapis.com" for name in ("compute", "secretmanager", "tpu"))
 _PARENT = f"projects/{PROJECT_NUMBER}"
 _TYPES = "type.googleapis.com/google.api.serviceusage.v1"
-_MOST_READ, _MOST_ENABLED = 30, 20
+_MAX_READ, _MAX_ENABLED = 30, 20
 _USUAL_PAGE, _LONGEST_PAGE = 50, 200
 
 
@@ -65,8 +65,8 @@ class Services:
     def _batch_get(self, call: Call) -> Json:
         require(self._iam, call, "serviceusage.services.get")
         names = call.query.get("names", [])
-        if not 0 < len(names) <= _MOST_READ:
-            raise ApiError(400, f"Between 1 and {_MOST_READ} services can be read at once.")
+        if not 0 < len(names) <= _MAX_READ:
+            raise ApiError(400, f"Between 1 and {_MAX_READ} services can be read at once.")
         for name in names:
             if name.rpartition("/")[0] not in (call.resource, f"{_PARENT}/services"):
                 raise ApiError(400, f"The name '{name}' does not match the request's parent.")
@@ -93,8 +93,8 @@ class Services:
 
     def _batch_enable(self, call: Call) -> Json:
         names = call.body.get("serviceIds", [])
-        if not 0 < len(names) <= _MOST_ENABLED:
-            raise ApiError(400, f"Between 1 and {_MOST_ENABLED} services can be enabled at once.")
+        if not 0 < len(names) <= _MAX_ENABLED:
+            raise ApiError(400, f"Between 1 and {_MAX_ENABLED} services can be enabled at once.")
         kind = f"{_TYPES}.BatchEnableServicesResponse"
         return self._begin(
             call, names, lambda: {"@type": kind, "services": [self._body(name) for name in names]}

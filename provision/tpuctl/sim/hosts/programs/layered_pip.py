@@ -63,7 +63,7 @@ def main(base: list[str]) -> None:
         sieve.report()
         if sieve.left or not (words[1:] or flags & {"-r", "--requirement"}):
             # Loading libtpu probes the metadata address, so it may not come as a dependency either.
-            ban = Path(scratch, "no-libtpu-in-rehearsal.txt")
+            ban = Path(scratch, "no-libtpu-in-simulation.txt")
             ban.write_text("libtpu<0\nlibtpu-nightly<0\n")
             _run_real_pip([*arguments, "--constraint", str(ban)], has_pip)
 
@@ -133,7 +133,7 @@ class _Sieve:
 
     def report(self) -> None:
         for note, names in self._notes.items():
-            sys.stdout.write(f"Rehearsal: {note}: {', '.join(names)}\n")
+            sys.stdout.write(f"Simulation: {note}: {', '.join(names)}\n")
         sys.stdout.flush()
 
     def _applies(self, marker: str | None) -> bool:

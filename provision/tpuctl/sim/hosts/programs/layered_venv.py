@@ -34,7 +34,7 @@ def main(base_folders: str, *arguments: str) -> None:
 def _layer(folder: Path, base: list[str], *, with_pip: bool) -> None:
     packages = Path(sysconfig.get_path("purelib", "venv", {"base": str(folder)}))
     # A plain path here would not bring the base's own .pth files, which editable installs need.
-    (packages / "_rehearsal.pth").write_text(
+    (packages / "_simulation.pth").write_text(
         "".join(f"import site; site.addsitedir({path!a})\n" for path in base)
     )
     if not with_pip:

@@ -23,7 +23,7 @@ case $operation in
     install)
         [ -d "$lists" ] || fail "Unable to locate package$packages. Run apt-get update first."
         [ -n "$agreed" ] || fail "Nobody is there to confirm. Add -y."
-        echo "Rehearsal: a simulated host installs no system packages; skipped$packages."
+        echo "Simulation: a simulated host installs no system packages; skipped$packages."
         ;;
     *) fail "Invalid operation '$operation' on a simulated host" ;;
 esac

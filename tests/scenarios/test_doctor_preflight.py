@@ -8,15 +8,15 @@ import pytest
 from support.stage import ME, UP
 from tpuctl import errors
 from tpuctl.cluster.doctor import hosts_account, preflight, resolve_network
-from tpuctl.protocol.cluster import PARTS, ClusterRecord, Fittings, Limits, Wish
+from tpuctl.protocol.cluster import ROLES, ClusterRecord, Limits, MachineSettings, MachineSpec
 
 REGION = "us-central1"
 LAB = "projects/sim-project/global/networks/lab"
 BENCH = f"projects/sim-project/regions/{REGION}/subnetworks/bench"
-PRIVATE = Fittings(LAB, BENCH, internal_ips=True)
+PRIVATE = MachineSettings(LAB, BENCH, internal_ips=True)
 WISHES = (
-    Wish("tpu", "v2-32", "", 4, ("us-central1-a",), 24.0),
-    Wish("vm", "e2-small", "", 1, ("us-central1-a",), 0.02),
+    MachineSpec("tpu", "v2-32", "", 4, ("us-central1-a",), 24.0),
+    MachineSpec("vm", "e2-small", "", 1, ("us-central1-a",), 0.02),
 )
 
 
@@ -40,7 +40,7 @@ def check(tpuctl):
             "bert", "id", "sim-project", "you", REGION, 0, account, wishes=WISHES
         )
         session = tpuctl.client(**environment or {})._session
-        return preflight(session, replace(record, **fields), PARTS, detached=detached)
+        return preflight(session, replace(record, **fields), ROLES, detached=detached)
 
     return check
 

@@ -4,14 +4,14 @@ from collections.abc import Callable, Mapping
 from typing import Literal, Protocol
 
 from tpuctl.cloud.project import Cloud
-from tpuctl.cloud.values import Machine, MachineSpec
-from tpuctl.protocol.cluster import Intent, Way
+from tpuctl.cloud.values import CreateRequest, Machine
+from tpuctl.protocol.cluster import Provisioner, ResourceRecord
 
-Piece = Literal["node", "queued", "instance", "template", "policy", "group"]
+ResourceKind = Literal["node", "queued", "instance", "template", "policy", "group"]
 Phase = Literal["prepared", "waiting", "creating", "ready", "busy", "lost", "deleting"]
 """A piece that only leads to another is "prepared"; one in Google's queue is "waiting"."""
 
-STAGES: Mapping[Way, tuple[Piece, ...]] = {
+STAGES: Mapping[Provisioner, tuple[ResourceKind, ...]] = {
     "node": ("node",),
     "queued": ("queued",),
     "instance": ("instance",),
@@ -20,7 +20,7 @@ STAGES: Mapping[Way, tuple[Piece, ...]] = {
 """Created forwards, and deleted backwards. Google makes a queued resource's node."""
 
 # Any other state, known or not, is "busy": a reason to wait, never to delete.
-_PHASES: Mapping[Piece, Mapping[str, Phase]] = {
+_PHASES: Mapping[ResourceKind, Mapping[str, Phase]] = {
     "node": {
         "CREATING": "creating",
         "READY": "ready",
@@ -54,24 +54,24 @@ _PHASES: Mapping[Piece, Mapping[str, Phase]] = {
 }
 
 
-class PieceApi(Protocol):
+class ResourceApi(Protocol):
     def get(self, zone: str, name: str) -> Machine | None: ...
-    def creation(self, spec: MachineSpec) -> Callable[[], str]: ...
+    def creation(self, spec: CreateRequest) -> Callable[[], str]: ...
     def delete(self, zone: str, name: str) -> str | None: ...
 
 
-def pieces_of(intent: Intent) -> tuple[Piece, ...]:
+def kinds_of(intent: ResourceRecord) -> tuple[ResourceKind, ...]:
     """All that may exist of it, in the order of deletion."""
     made = tuple(reversed(STAGES[intent.way][: intent.stage + 1]))
     return (*made, "node") if intent.way == "queued" else made
 
 
-def phase_of(piece: Piece, state: str) -> Phase:
-    return _PHASES[piece].get(state, "busy")
+def phase_of(kind: ResourceKind, state: str) -> Phase:
+    return _PHASES[kind].get(state, "busy")
 
 
-def api_of(cloud: Cloud, piece: Piece) -> PieceApi:
-    match piece:
+def api_of(cloud: Cloud, kind: ResourceKind) -> ResourceApi:
+    match kind:
         case "node":
             return cloud.tpu
         case "queued":

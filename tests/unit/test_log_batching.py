@@ -3,7 +3,7 @@
 import pytest
 
 from tpuctl.agent.gcp.http import Unreachable
-from tpuctl.agent.run.logs import LIMITS, Courier, Log
+from tpuctl.agent.run.logs import LIMITS, Log, LogShipper
 from tpuctl.cluster.reconcile.memory_store import MemoryStore
 from tpuctl.protocol import paths, polling
 from tpuctl.protocol.runs import RunRequest
@@ -19,14 +19,14 @@ class Host:
         self.store, self.clock = MemoryStore(Location("shelf")), VirtualClock(0.0, TICK)
         self.log = Log(self.store, folder, (1, 1, worker), self.clock)
         request = RunRequest(1, "1-a", "a", "cluster", 0.0, "true", **request)
-        self.courier = Courier(self.log, self.store, request, worker, 4, self.clock)
+        self.shipper = LogShipper(self.log, self.store, request, worker, 4, self.clock)
 
     def chatter(self, seconds, **options):
         """Print all the time, and return the number of uploads."""
         before = len(self.chunks)
         for _ in range(round(seconds / TICK)):
             self.log.write(b"step\n")
-            self.courier.step(**options)
+            self.shipper.step(**options)
             self.clock.sleep(TICK)
         return len(self.chunks) - before
 
@@ -43,7 +43,7 @@ def unwatched(folder, **options):
 
 def test_the_first_line_goes_at_once(tmp_path):
     host = Host(tmp_path)
-    host.courier.step()
+    host.shipper.step()
 
     assert host.chatter(TICK) == 1
     assert host.chatter(10) == 20
@@ -90,7 +90,7 @@ def test_a_failed_upload_is_tried_again_though_nothing_more_is_printed(tmp_path,
         host.chatter(TICK)
 
     host.clock.sleep(1)
-    host.courier.step()
+    host.shipper.step()
 
     assert [chunk.size for chunk in host.chunks] == [5]
 

@@ -9,7 +9,7 @@ import pytest
 from support.stage import UP, UP_SMALL, WAYS, Stage
 from tpuctl import errors
 from tpuctl.cluster import discovery
-from tpuctl.cluster.ssh.access import Gatekeeper
+from tpuctl.cluster.ssh.access import SshAccess
 from tpuctl.cluster.ssh.endpoints import locate
 from tpuctl.protocol.store import Location
 from tpuctl.sim.wire import Request
@@ -30,7 +30,7 @@ def tpuctl(tmp_path):
 def approach(tpuctl, part="tpu", *, internal=False, **environment):
     session = tpuctl.client(**environment)._session
     where = locate(session, discovery.find(session, "bert"), part)
-    gate = Gatekeeper(session, where, tpuctl.events.append)
+    gate = SshAccess(session, where, tpuctl.events.append)
     return gate, gate.targets(range(where.count), internal=internal, through_iap=False)
 
 
