@@ -48,6 +48,18 @@ class HostConfig:
 
 
 @dataclass(frozen=True)
+class Uploads:
+    """How far a host is with saving its runs' files and `~/work`."""
+
+    pending_bytes: int = 0
+    """Found changed on the disk, and not yet in the bucket."""
+    sent_bytes: int = 0
+    """Since its agent started. It grows for as long as bytes are moving."""
+    bytes_per_second: float = 0.0
+    """Of its latest uploads. Zero until there have been enough to tell."""
+
+
+@dataclass(frozen=True)
 class HostRecord:
     worker: int
     state: Literal["installing", "ready", "failed"]
@@ -69,6 +81,7 @@ class HostRecord:
     used_at: float = 0.0
     """When anything last did."""
     work: WorkSummary = field(default_factory=WorkSummary)
+    uploads: Uploads = field(default_factory=Uploads)
     owes_save: bool = False
     """Wait before deleting it. Its last heartbeat takes this back, once `~/work` is saved."""
 

@@ -3,12 +3,13 @@
 import base64
 import hashlib
 import json
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import BinaryIO
 from urllib.parse import quote, urlencode
 
 from tpuctl.agent.gcp.http import BLOCK_BYTES, Api, Body, Span, Unreachable
+from tpuctl.agent.gcp.meter import Meter
 from tpuctl.protocol.storage_wire import LISTED, entries_of, multipart
 from tpuctl.protocol.store import Entry, Location, Stale, Stored
 
@@ -22,6 +23,7 @@ class Bucket:
     api: Api
     endpoint: str
     location: Location
+    meter: Meter = field(default_factory=Meter)
 
     def read(self, path: str) -> Stored | None:
         reply = self.api.call("GET", self._object(path, "/download", alt="media"), accept=[404])
@@ -69,6 +71,7 @@ class Bucket:
             source.seek(0)
             if size <= BLOCK_BYTES:
                 self.write(path, source.read(size))
+                self.meter.add_sent(size)
             else:
                 self._upload_in_chunks(path, source, size)
 
@@ -111,6 +114,7 @@ class Bucket:
         def note(offset: int, block: bytes) -> None:
             nonlocal hashed
             digest.update(block[hashed - offset :])
+            self.meter.add_sent(max(0, offset + len(block) - hashed))
             hashed = max(hashed, offset + len(block))
 
         while stalls < _STALLS:
