@@ -279,7 +279,7 @@ def test_status_itemises_the_spend_and_says_when_each_limit_falls(tpuctl):
         "ttl",
         "budget",
     ]
-    assert "expires in 1h 58m" in text and "falls in 27m" in text
+    assert "expires in 1h 58m" in text and "expires in 27m" in text
 
 
 @pytest.mark.parametrize("limit", ["--ttl 1h", "--budget 5", "--idle 1h"])
