@@ -1,12 +1,16 @@
-"""Frozen dataclasses to and from versioned JSON."""
+"""Frozen dataclasses to and from JSON. Each kind of record has its own format number.
+
+A new field with a default needs no new number: readers ignore what they do not know. For any other
+change, the class raises its `FORMAT` (a ClassVar, 1 if absent) and gets a static method
+`upgrade(fields, version)`, which turns the JSON of an earlier format into that of the current one.
+Agents that are already running refuse that kind of record from then on, and only that kind.
+"""
 
 import dataclasses
 import functools
 import json
 import types
 from typing import Any, Literal, TypeVar, Union, cast, get_args, get_origin, get_type_hints
-
-FORMAT = 1
 
 T = TypeVar("T")
 
@@ -20,7 +24,7 @@ class NewerFormat(BadRecord):
 
 
 def encode(record: Any) -> bytes:
-    fields = {"format": FORMAT, **dataclasses.asdict(record)}
+    fields = {"format": _format(type(record)), **dataclasses.asdict(record)}
     return json.dumps(fields, separators=(",", ":")).encode()
 
 
@@ -31,20 +35,26 @@ def decode(kind: type[T], data: bytes | str, source: str) -> T:
 
 # Polls mostly read the same bytes again, and records are frozen.
 @functools.lru_cache(maxsize=512)
-def _decode(kind: type, data: bytes | str, source: str) -> Any:
+def _decode(kind: Any, data: bytes | str, source: str) -> Any:
+    current = _format(kind)
     try:
         fields = json.loads(data)
         version = fields["format"]
-        if version <= FORMAT:
-            return _build(kind, fields)
-    except (ValueError, TypeError, KeyError) as error:
+        if version <= current:
+            return _build(kind, fields if version == current else kind.upgrade(fields, version))
+    except (ValueError, TypeError, LookupError, AttributeError) as error:
         raise BadRecord(f"{source} is damaged ({error}).") from error
-    raise NewerFormat(f"{source} has format {version}, and this tpuctl reads up to {FORMAT}.")
+    raise NewerFormat(f"{source} has format {version}, and this tpuctl reads up to {current}.")
+
+
+def _format(kind: type) -> int:
+    return getattr(kind, "FORMAT", 1)
 
 
 @functools.cache
 def _hints(kind: type) -> dict[str, Any]:
-    return get_type_hints(kind)
+    hints = get_type_hints(kind)
+    return {field.name: hints[field.name] for field in dataclasses.fields(kind)}
 
 
 def _build(kind: Any, value: Any) -> Any:
