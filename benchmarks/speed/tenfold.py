@@ -107,11 +107,11 @@ def _after_runs(it: Rig, count: int) -> dict[str, Timed]:
     book = RunStore(store)
     request, (attempt,) = book.request(1), book.state(1).attempts
     assert request
-    orders = {"verdict": attempt.verdict, "start": attempt.start, "opening": attempt.opening}
+    commands = {"verdict": attempt.verdict, "start": attempt.start, "opening": attempt.assignment}
     it.sim.power_off(it.node)
     for number in range(max(book.numbers()) + 1, count + 1):
-        for name, record in orders.items():
-            publish(store, paths.order(number, 1, name), record)
+        for name, record in commands.items():
+            publish(store, paths.command(number, 1, name), record)
         store.write(paths.request(number), encode(replace(request, number=number)))
     it.sim.reboot(it.node)
     it.user.tpuctl("run", "--", "true")

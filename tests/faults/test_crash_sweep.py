@@ -8,13 +8,13 @@ import os
 
 import pytest
 
-from support.stories import MOVE, OTHER_WAYS, STORIES, crash_sweep, down, rerun, squat
+from support.stories import MOVE, OTHER_PROVISIONERS, STORIES, crash_sweep, down, rerun, squat
 
 pytestmark = pytest.mark.slow
 
 KILLS = [
     (name, when)
-    for name in STORIES | OTHER_WAYS
+    for name in STORIES | OTHER_PROVISIONERS
     for when in ("before", "after")
     if when == "after" or name in STORIES or os.environ.get("TPUCTL_FULL_SWEEP") == "1"
 ]
@@ -23,7 +23,7 @@ KILLS = [
 @pytest.mark.parametrize("then", [rerun, down])
 @pytest.mark.parametrize(("name", "when"), KILLS)
 def test_a_kill_at_any_mutation_leaks_doubles_and_loses_nothing(new_stage, name, when, then):
-    story = (STORIES | OTHER_WAYS)[name]
+    story = (STORIES | OTHER_PROVISIONERS)[name]
 
     cases = crash_sweep(new_stage, story, after=when == "after", then=then)
 

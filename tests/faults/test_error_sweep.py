@@ -12,7 +12,7 @@ import pytest
 
 from support import invariants
 from support.interference import Trap, mutates
-from support.stories import OTHER_WAYS, STORIES, noting, tear_down
+from support.stories import OTHER_PROVISIONERS, STORIES, noting, tear_down
 from tpuctl.cloud.calls import TRIES
 
 # Read now, because the tests run without the user's TPUCTL_* variables.
@@ -26,7 +26,7 @@ FAULTS = [
 ]
 CASES = [
     (name, fault)
-    for name in ("up", "run", "recovery", "down", *OTHER_WAYS)
+    for name in ("up", "run", "recovery", "down", *OTHER_PROVISIONERS)
     for fault in FAULTS
     if FULL or name in STORIES or (name.startswith("up") and fault in FAULTS[-2:])
 ]
@@ -95,7 +95,7 @@ def disturb(stage, story, nth, fault):
 @pytest.mark.slow
 @pytest.mark.parametrize(("name", "fault"), CASES, ids=[f"{n}-{label(f)}" for n, f in CASES])
 def test_no_fault_at_any_request_breaks_a_promise(new_stage, name, fault):
-    story, cases = (STORIES | OTHER_WAYS)[name], 0
+    story, cases = (STORIES | OTHER_PROVISIONERS)[name], 0
     for nth, mutation in enumerate(requests_of(new_stage, story)):
         if FULL or mutation or (name in STORIES and FAULTS[nth % len(FAULTS)] is fault):
             with new_stage() as stage, noting(f"at request {nth}"):

@@ -6,18 +6,18 @@ import pytest
 
 from support.stories import STORIES, crash_sweep, down, rerun, squat, tear_down
 from tpuctl.cluster.reconcile import decide
-from tpuctl.resources.machines import Resource
+from tpuctl.resources.machines import ResourceClient
 
 pytestmark = pytest.mark.slow
 
 
 def test_without_the_owner_check(new_stage, monkeypatch):
-    observe = Resource.observe
+    observe = ResourceClient.observe
 
     def trusting(resource):
         return (seen := observe(resource)) and dataclasses.replace(seen, ours=True)
 
-    monkeypatch.setattr(Resource, "observe", trusting)
+    monkeypatch.setattr(ResourceClient, "observe", trusting)
 
     with pytest.raises(AssertionError, match="a stranger's node was deleted"):
         crash_sweep(new_stage, STORIES["up"], after=True, then=squat)

@@ -3,15 +3,15 @@
 import pytest
 
 from support import invariants
-from support.stage import WAYS, short
+from support.stage import PROVISIONERS, short
 
 B, C = "us-central1-b", "us-central1-c"
-QUEUE, GROUP = WAYS["queued"], WAYS["group"]
+QUEUE, GROUP = PROVISIONERS["queued"], PROVISIONERS["group"]
 WAITERS = {
     "queued": QUEUE,
     "group": f"{GROUP} --queue",
-    "flex node": WAYS["flex-start"],
-    "flex instance": f"{WAYS['flex-start']} --api compute",
+    "flex node": PROVISIONERS["flex-start"],
+    "flex instance": f"{PROVISIONERS['flex-start']} --api compute",
     "flex group": "up -n bert --zone us-east5-a --size v5p-16 --flex-start --api compute",
 }
 waiters = pytest.mark.parametrize("up", WAITERS.values(), ids=WAITERS)

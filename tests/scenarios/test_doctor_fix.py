@@ -81,13 +81,13 @@ def test_from_a_new_project_through_a_preemption_to_a_zero_bill(new, up, kind):
     assert HOSTS not in new.ok(f"{up} --budget 500").err.partition("Warning")[2]
     new.ok("run -d -- train steps=20 checkpoint=5")
     new.until(lambda: new.has("runs/*/checkpoints/*"))
-    first = new.record.intent("tpu").name
+    first = new.record.resource("tpu").name
     with new.unchanged():
         new.sim.preempt(first)
         run = new.finish()
 
     assert (run.state, run.attempts) == ("succeeded", 2)
-    second = new.record.intent("tpu").name
+    second = new.record.resource("tpu").name
     assert second != first and any(it["name"].endswith(second) for it in new.state[kind])
     made = next(change for change in new.sim.history if change.resource.endswith(second))
     assert made.principal == HOSTS

@@ -14,7 +14,7 @@ REGION = "us-central1"
 LAB = "projects/sim-project/global/networks/lab"
 BENCH = f"projects/sim-project/regions/{REGION}/subnetworks/bench"
 PRIVATE = MachineSettings(LAB, BENCH, internal_ips=True)
-WISHES = (
+SPECS = (
     MachineSpec("tpu", "v2-32", "", 4, ("us-central1-a",), 24.0),
     MachineSpec("vm", "e2-small", "", 1, ("us-central1-a",), 0.02),
 )
@@ -36,9 +36,7 @@ def lab(tpuctl):
 def check(tpuctl):
     def check(*, detached=False, environment=None, **fields):
         account = tpuctl.sim.default_service_account
-        record = ClusterRecord(
-            "bert", "id", "sim-project", "you", REGION, 0, account, wishes=WISHES
-        )
+        record = ClusterRecord("bert", "id", "sim-project", "you", REGION, 0, account, specs=SPECS)
         session = tpuctl.client(**environment or {})._session
         return preflight(session, replace(record, **fields), ROLES, detached=detached)
 
@@ -69,7 +67,7 @@ def test_what_cannot_be_read_neither_blocks_nor_is_waited_for(tpuctl, check, ses
     tpuctl.fault(**fault, times=None)
     began = tpuctl.clock.time()
 
-    assert check() == check(fittings=PRIVATE) == ()
+    assert check() == check(settings=PRIVATE) == ()
     assert resolve_network(session, "lab", "bench", REGION) == (LAB, BENCH)
     assert hosts_account(session, "trainer") == "trainer@sim-project.iam.gserviceaccount.com"
     assert tpuctl.clock.time() == began
@@ -151,7 +149,7 @@ def test_internal_addresses_need_a_way_to_google_and_to_packages(
     arrange(lab)
 
     try:
-        check(fittings=replace(PRIVATE, pip_index_url=index))
+        check(settings=replace(PRIVATE, pip_index_url=index))
         cause = ""
     except errors.SetupError as error:
         cause = error.cause
@@ -163,7 +161,7 @@ def test_a_default_route_to_an_appliance_is_a_way_out(tpuctl, check):
     tpuctl.sim.setup.add_network("lab", default_route="appliance")
     tpuctl.sim.setup.add_subnetwork("bench", "lab", REGION)
 
-    (warning,) = check(fittings=PRIVATE)
+    (warning,) = check(settings=PRIVATE)
 
     assert warning.startswith("No firewall rule")
 
@@ -173,7 +171,7 @@ def test_nat_without_a_route_to_it_earns_a_warning(tpuctl, check):
     tpuctl.sim.setup.add_subnetwork("bench", "lab", REGION)
     tpuctl.sim.setup.add_nat("lab", REGION)
 
-    assert "gcloud compute routes create" in check(fittings=PRIVATE)[-1]
+    assert "gcloud compute routes create" in check(settings=PRIVATE)[-1]
 
 
 @pytest.mark.parametrize(

@@ -200,7 +200,7 @@ def test_with_egress_allowed_the_controller_tries_every_region(tpuctl):
 
     tpuctl.ok(f"{FAR} --wait 1h -d --allow-egress")
 
-    tpuctl.until(lambda: tpuctl.record.wish("tpu").established)
+    tpuctl.until(lambda: tpuctl.record.status("tpu").established)
     status = tpuctl.ok("status --json").json
     assert (status["zone"], status["region"]) == (EUROPE, "us-central1")
     assert status["tpu"]["hourly_price"] == 4.95
@@ -215,7 +215,7 @@ def test_ctrl_c_in_an_up_that_only_joined_a_detached_wait_leaves_it_waiting(tpuc
     assert tpuctl(TWO).code == 130
 
     tpuctl.sim.clear_faults()
-    assert tpuctl.until(lambda: tpuctl.record.wish("tpu").established, seconds=120)
+    assert tpuctl.until(lambda: tpuctl.record.status("tpu").established, seconds=120)
 
 
 @pytest.mark.parametrize("moment", [3, 8, 30])
@@ -301,9 +301,9 @@ def test_a_wait_outlasts_other_troubles_too(tpuctl, up, fault):
 def test_other_zones_for_a_wait_that_is_under_way_are_refused_not_ignored(tpuctl, zones):
     sold_out(tpuctl)
     tpuctl.ok(f"{TWO} --wait 1h -d")
-    ends = tpuctl.record.wish("tpu").wait_until
+    ends = tpuctl.record.status("tpu").wait_until
 
     assert "is being tried for in" in tpuctl(f"{UP} {zones} --wait 1h -d").err
     tpuctl.ok(f"{TWO} --wait 1m -d")
 
-    assert tpuctl.record.wish("tpu").wait_until == ends
+    assert tpuctl.record.status("tpu").wait_until == ends

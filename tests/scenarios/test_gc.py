@@ -161,7 +161,7 @@ def test_a_machine_of_an_earlier_cluster_goes_but_a_run_on_it_needs_consent(tpuc
     tpuctl.ok("run -d -- train steps=900")
     tpuctl.wait(10)
     abandon(tpuctl)
-    store(tpuctl).write("cluster.json", encode(replace(tpuctl.record, id="newer", intents=())))
+    store(tpuctl).write("cluster.json", encode(replace(tpuctl.record, id="newer", resources=())))
 
     with tpuctl.unchanged():
         refused = tpuctl("gc --delete")

@@ -4,13 +4,15 @@ from support.stage import UP, UP_SMALL, Stage
 
 pytestmark = pytest.mark.slow
 
-WAYS = {
+PROVISIONERS = {
     "controller": ("", lambda t: None),
     "tpu-only": ("--tpu-only", lambda t: None),
     "controller dead": ("", lambda t: t.sim.power_off(t.vm)),
     "controller hung": ("", lambda t: setattr(t.hosts, "controller_hung", True)),
 }
-each_way = pytest.mark.parametrize(("parts", "damage"), WAYS.values(), ids=WAYS)
+each_provisioner = pytest.mark.parametrize(
+    ("parts", "damage"), PROVISIONERS.values(), ids=PROVISIONERS
+)
 
 
 def seconds_until_gone(tpuctl, seconds=900):
@@ -39,7 +41,7 @@ def test_an_idle_cluster_deletes_its_hardware_after_an_hour_by_default(tmp_path)
         assert_ended(tpuctl, "idle for 1h")
 
 
-@each_way
+@each_provisioner
 def test_idleness_counts_from_the_end_of_the_last_run(tpuctl, parts, damage):
     tpuctl.ok(f"{UP_SMALL} --idle 30s {parts}")
     damage(tpuctl)
@@ -50,7 +52,7 @@ def test_idleness_counts_from_the_end_of_the_last_run(tpuctl, parts, damage):
     assert_ended(tpuctl, "idle for 30s")
 
 
-@each_way
+@each_provisioner
 def test_ttl_stops_a_busy_cluster_after_letting_the_job_checkpoint(tpuctl, parts, damage):
     tpuctl.ok(f"{UP_SMALL} --ttl 1m {parts}")
     damage(tpuctl)
@@ -164,7 +166,7 @@ def test_ttl_holds_while_waiting_for_capacity(tpuctl):
     assert seconds_until_gone(tpuctl) <= 130
 
 
-@each_way
+@each_provisioner
 @pytest.mark.parametrize("job", ["train", "train fail=0:3"])
 def test_a_detached_run_with_down_takes_the_hardware_and_keeps_the_bucket(
     tpuctl, parts, damage, job

@@ -2,7 +2,7 @@
 
 import pytest
 
-from support.stage import UP, UP_SMALL, WAYS, Stage
+from support.stage import PROVISIONERS, UP, UP_SMALL, Stage
 
 
 @pytest.fixture
@@ -63,9 +63,9 @@ def test_a_reboot_does_not_turn_past_use_into_idleness(tpuctl):
     assert idle_limit(tpuctl).falls_at == pytest.approx(rebooted + 120, abs=25)
 
 
-@pytest.mark.parametrize("way", [UP, WAYS["group"]], ids=["node", "group"])
-def test_without_the_bucket_a_login_on_another_machine_still_counts(patient, way):
-    patient.ok(f"{way} --idle 5m")
+@pytest.mark.parametrize("provisioner", [UP, PROVISIONERS["group"]], ids=["node", "group"])
+def test_without_the_bucket_a_login_on_another_machine_still_counts(patient, provisioner):
+    patient.ok(f"{provisioner} --idle 5m")
     worker = patient.hosts.visitor(patient.slice, 1)
     controller = patient.hosts.visitor(patient.vm)
     patient.fault("error", "objects.*", status=403, times=None)

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from support.stage import UP_SMALL, WAYS, short
+from support.stage import PROVISIONERS, UP_SMALL, short
 
 B = "us-central1-b"
 HOSTS = "hosts@sim-project.iam.gserviceaccount.com"
@@ -27,7 +27,7 @@ def lab(tpuctl):
     return tpuctl
 
 
-def fittings(machine):
+def settings(machine):
     """Of a node or an instance, in the same words."""
     if "acceleratorType" in machine:
         network, account = machine["networkConfig"], machine["serviceAccount"]
@@ -48,7 +48,7 @@ def fittings(machine):
     )
 
 
-@pytest.mark.parametrize("up", WAYS.values(), ids=WAYS)
+@pytest.mark.parametrize("up", PROVISIONERS.values(), ids=PROVISIONERS)
 def test_every_machine_is_fitted_and_so_is_a_replacement(lab, up):
     lab.ok(f"{up} {FITTED}")
     lab.ok("run -d -- train steps=12")
@@ -57,7 +57,7 @@ def test_every_machine_is_fitted_and_so_is_a_replacement(lab, up):
 
     wanted = ("benches", False, HOSTS, True, "vision", ["a", "b"], "TRUE")
     for machine in (*lab.nodes, *lab.instances):
-        assert fittings(machine) == (*wanted, "https://pypi.example.com/simple/")
+        assert settings(machine) == (*wanted, "https://pypi.example.com/simple/")
     assert lab.buckets[0]["labels"]["team"] == "vision"
     controller = lab.ok("status --json").json["vm"]
     assert (controller["type"], controller["hourly_price"] > 0.15) == ("n2-standard-4", True)

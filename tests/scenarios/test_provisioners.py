@@ -3,11 +3,11 @@
 import pytest
 
 from support import invariants
-from support.stage import WAYS, steps
+from support.stage import PROVISIONERS, steps
 
 TRAIN = "train steps=30 checkpoint=2"
 
-pytestmark = pytest.mark.parametrize("up", WAYS.values(), ids=WAYS)
+pytestmark = pytest.mark.parametrize("up", PROVISIONERS.values(), ids=PROVISIONERS)
 
 
 def test_up_run_and_down_leave_nothing(tpuctl, up):

@@ -95,7 +95,7 @@ def test_up_takes_over_from_a_dead_lease_holder(tpuctl):
 
 def test_a_namesake_that_is_not_ours_is_never_deleted(tpuctl):
     tpuctl.kill_after("cluster.json", UP_SMALL)
-    name = tpuctl.record.intent("tpu").name
+    name = tpuctl.record.resource("tpu").name
     tpuctl.add_unowned_node(name)
 
     tpuctl.ok(UP_SMALL)
@@ -131,7 +131,7 @@ def test_the_laptops_state_is_not_needed(tpuctl, damage, own_bucket):
 def test_a_record_of_a_newer_format_is_refused_by_name(tpuctl, line):
     bucket = tpuctl.ok(f"{UP_SMALL} --json").json["bucket"]
     tpuctl.wait(2)
-    newer = json.loads(tpuctl.sim.read_object(bucket, "cluster.json")) | {"format": 2}
+    newer = json.loads(tpuctl.sim.read_object(bucket, "cluster.json")) | {"format": 99}
     tpuctl.storage().store(Location(bucket)).write("cluster.json", json.dumps(newer).encode())
 
     with tpuctl.unchanged():

@@ -179,7 +179,7 @@ def test_lost_answers_do_no_harm(up):
 def test_the_expiry_is_put_off_once_it_is_within_half_a_year(up):
     plan(up).apply()
     session = up.client()._session
-    site, patches = discovery.find(session, "bert"), []
+    ref, patches = discovery.find(session, "bert"), []
 
     def answer(request, serve):
         if request.method != "PATCH":
@@ -190,5 +190,5 @@ def test_the_expiry_is_put_off_once_it_is_within_half_a_year(up):
     up.traps["user"] = answer
     for days, expected in ((180, []), (185, [("updateMask=ttl", b'{"ttl": "31536000s"}')])):
         later = SimpleNamespace(time=lambda days=days: up.clock.time() + days * 86400)
-        store.ensure(replace(session, clock=later), site.location, site.record, "HF_TOKEN")
+        store.ensure(replace(session, clock=later), ref.location, ref.record, "HF_TOKEN")
         assert patches == expected

@@ -6,7 +6,7 @@ import shutil
 
 import pytest
 
-from support.stage import UP, UP_SMALL, WAYS, Stage
+from support.stage import PROVISIONERS, UP, UP_SMALL, Stage
 from tpuctl import errors
 from tpuctl.cluster import discovery
 from tpuctl.cluster.ssh.access import SshAccess
@@ -27,9 +27,9 @@ def tpuctl(tmp_path):
         yield stage
 
 
-def approach(tpuctl, part="tpu", *, internal=False, **environment):
+def approach(tpuctl, role="tpu", *, internal=False, **environment):
     session = tpuctl.client(**environment)._session
-    where = locate(session, discovery.find(session, "bert"), part)
+    where = locate(session, discovery.find(session, "bert"), role)
     gate = SshAccess(session, where, tpuctl.events.append)
     return gate, gate.targets(range(where.count), internal=internal, through_iap=False)
 
@@ -45,9 +45,9 @@ def warnings(tpuctl):
     return [event.message for event in tpuctl.events if event.level == "warning"]
 
 
-@pytest.mark.parametrize("way", WAYS)
-def test_the_key_comes_with_the_machine_and_a_second_laptop_adds_its_own(tpuctl, way):
-    tpuctl.ok(f"{WAYS[way]} --tpu-only --metadata 'ssh-keys=bob:ssh-rsa AAAA bob'")
+@pytest.mark.parametrize("provisioner", PROVISIONERS)
+def test_the_key_comes_with_the_machine_and_a_second_laptop_adds_its_own(tpuctl, provisioner):
+    tpuctl.ok(f"{PROVISIONERS[provisioner]} --tpu-only --metadata 'ssh-keys=bob:ssh-rsa AAAA bob'")
 
     with tpuctl.unchanged():
         first, targets = approach(tpuctl)
@@ -63,9 +63,9 @@ def test_the_key_comes_with_the_machine_and_a_second_laptop_adds_its_own(tpuctl,
         assert "bob:ssh-rsa AAAA bob" in str(machine) and "startup-script" in str(machine)
 
 
-@pytest.mark.parametrize("way", ["node", "instance"])
-def test_two_people_who_add_keys_at_once_both_get_in(tpuctl, way):
-    tpuctl.ok(f"{WAYS[way]} --tpu-only")
+@pytest.mark.parametrize("provisioner", ["node", "instance"])
+def test_two_people_who_add_keys_at_once_both_get_in(tpuctl, provisioner):
+    tpuctl.ok(f"{PROVISIONERS[provisioner]} --tpu-only")
     people = [approach(tpuctl, **tpuctl.colleague(f"{name}@example.com")) for name in "ab"]
 
     # The second has read the metadata before the first changes it.
@@ -107,7 +107,7 @@ def test_a_replacement_made_by_the_controller_has_the_key(tpuctl):
     tpuctl.sim.preempt(old)
     tpuctl.until(lambda: tpuctl.slices not in ([], [old]) and tpuctl.nodes[0]["state"] == "READY")
 
-    assert locate(cluster._session, cluster._site, "tpu").intent.name == tpuctl.slice
+    assert locate(cluster._session, cluster._ref, "tpu").resource.name == tpuctl.slice
     assert admit(tpuctl, approach(tpuctl)[0]) == [True]
 
 
@@ -137,9 +137,9 @@ def test_host_keys_are_read_once_for_a_slice_and_then_remembered(tpuctl):
     assert all(keys) and tpuctl.sim.calls["nodes.getGuestAttributes"] == before + 1
 
 
-@pytest.mark.parametrize("way", ["node", "instance"])
-def test_where_policy_hides_host_keys_the_first_is_trusted_and_that_is_said(tpuctl, way):
-    tpuctl.ok(f"{WAYS[way]} --tpu-only")
+@pytest.mark.parametrize("provisioner", ["node", "instance"])
+def test_where_policy_hides_host_keys_the_first_is_trusted_and_that_is_said(tpuctl, provisioner):
+    tpuctl.ok(f"{PROVISIONERS[provisioner]} --tpu-only")
     tpuctl.sim.setup.disable_guest_attributes()
     gate, (target,) = approach(tpuctl)
 
@@ -152,7 +152,9 @@ def test_where_policy_hides_host_keys_the_first_is_trusted_and_that_is_said(tpuc
 
 
 def test_a_group_is_numbered_by_its_agents_and_can_be_found_without_them(tpuctl):
-    tpuctl.ok(f"{WAYS['group']} --tpu-only --internal-ips --pip-index-url http://127.0.0.1:9")
+    tpuctl.ok(
+        f"{PROVISIONERS['group']} --tpu-only --internal-ips --pip-index-url http://127.0.0.1:9"
+    )
     gate, targets = approach(tpuctl, TPUCTL_IAP_COMMAND="/bin/sh tunnel")
     vms = [gate.tunnel(target).argv[4] for target in targets]
     ask = Request("GET", "/computeMetadata/v1/instance/name", {"metadata-flavor": "Google"}, b"")

@@ -9,7 +9,7 @@ _MACHINE = re.compile(r"/(nodes|queuedResources|instances|instanceGroupManagers)
 _WHOLE = re.compile(r".*-(tpu|vm)-\d+")
 
 
-def _pieces(stage):
+def _machine_changes(stage):
     """Each change to what bills or holds quota, with the slice or VM that it belongs to."""
     for change in stage.sim.history:
         whole = _WHOLE.match(short(change.resource))
@@ -18,15 +18,19 @@ def _pieces(stage):
 
 
 def machines_made(stage):
-    made = {(part, name) for change, part, name in _pieces(stage) if change.effect == "creating"}
-    return Counter(part for part, _ in made)
+    made = {
+        (role, name)
+        for change, role, name in _machine_changes(stage)
+        if change.effect == "creating"
+    }
+    return Counter(role for role, _ in made)
 
 
-def most_at_once(stage, part="tpu", strangers=()):
+def most_at_once(stage, role="tpu", strangers=()):
     """The most slices, or controllers, that existed together, after any mutation."""
     alive, most = {}, 0
-    for change, its_part, name in _pieces(stage):
-        if its_part == part and name not in strangers:
+    for change, its_role, name in _machine_changes(stage):
+        if its_role == role and name not in strangers:
             if change.effect == "creating":
                 alive[change.resource] = name
             elif change.effect in ("deleted", "rolled back"):

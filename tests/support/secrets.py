@@ -13,8 +13,8 @@ SERVICE = "secretmanager.googleapis.com"
 
 def plan(stage, wanted=None, **environment):
     session = stage.client(**{"HF_TOKEN": VALUE, **environment})._session
-    site = discovery.find(session, "bert")
-    return secrets.plan(session, site, site.record, wanted or {"HF_TOKEN": ""})
+    ref = discovery.find(session, "bert")
+    return secrets.plan(session, ref, ref.record, wanted or {"HF_TOKEN": ""})
 
 
 def names(stage):

@@ -25,7 +25,7 @@ from tpuctl.simulation.inline import inline_simulator
 ME = "you@example.com"
 UP = "up -n bert --zone us-central1-a --size v2-32 --spot"
 UP_SMALL = "up -n bert --zone us-central1-b --size v2-8 --spot"
-WAYS = {
+PROVISIONERS = {
     "node": UP_SMALL,
     "queued": f"{UP_SMALL} --queue",
     "flex-start": "up -n bert --zone us-east5-a --size v6e-8 --flex-start",

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 from support import invariants
 from support.interference import Kill, Killed, mutates
-from support.stage import UP_SMALL, WAYS, steps
+from support.stage import PROVISIONERS, UP_SMALL, steps
 
 TRAIN = "train steps=6 checkpoint=2"
 
@@ -97,9 +97,9 @@ def stories(up):
 
 
 STORIES = stories(UP_SMALL)
-OTHER_WAYS = {
-    f"{name} {way}": replace(story, hardware_only=name == "down")
-    for way, up in WAYS.items()
+OTHER_PROVISIONERS = {
+    f"{name} {provisioner}": replace(story, hardware_only=name == "down")
+    for provisioner, up in PROVISIONERS.items()
     for name, story in stories(up).items()
     if up != UP_SMALL and name in ("up", "recovery", "down")
 }
@@ -120,10 +120,10 @@ def down(stage, story):
 
 def squat(stage, story):
     """A stranger takes the name that the dead command had recorded, and then `down` is run."""
-    intent = stage.record.intent("tpu") if stage.has("cluster.json") else None
-    strangers = [intent.name] if intent and not stage.nodes else []
+    resource = stage.record.resource("tpu") if stage.has("cluster.json") else None
+    strangers = [resource.name] if resource and not stage.nodes else []
     for name in strangers:
-        stage.add_unowned_node(name, intent.zone)
+        stage.add_unowned_node(name, resource.zone)
     stage.ok("down -y")
     assert stage.everything == strangers, "a stranger's node was deleted"
 

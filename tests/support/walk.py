@@ -37,7 +37,7 @@ from support.stage import Stage
 PACE = 3
 STRANGER = "bert-of-someone-else"
 UP = "up -n bert SIZE --region us-central1"
-WAYS = st.sampled_from(
+PROVISIONERS = st.sampled_from(
     [
         ("--size v2-8 --spot", "us-central1-b", "europe-west4-a"),
         ("--size v2-8 --spot", "us-central1-b", "europe-west4-a"),
@@ -119,7 +119,7 @@ class Walk(RuleBasedStateMachine):
         return [vm["name"] for vm in self.stage.instances if "-vm-" in vm["name"]]
 
     def spelled(self, line):
-        for word, text in zip(("SIZE", "NEAR", "FAR"), self.way, strict=True):
+        for word, text in zip(("SIZE", "NEAR", "FAR"), self.provisioner, strict=True):
             line = line.replace(word, text)
         return line
 
@@ -136,10 +136,12 @@ class Walk(RuleBasedStateMachine):
             invariants.assert_no_leak(self.stage, [STRANGER])
 
     @initialize(
-        way=WAYS, line=st.sampled_from([UP, UP, f"{UP} --tpu-only", "ls"]), busy=st.booleans()
+        provisioner=PROVISIONERS,
+        line=st.sampled_from([UP, UP, f"{UP} --tpu-only", "ls"]),
+        busy=st.booleans(),
     )
-    def begin(self, way, line, busy):
-        self.way = way
+    def begin(self, provisioner, line, busy):
+        self.provisioner = provisioner
         self.stage.ok(self.spelled(line))
         if busy:
             self.stage("run -d -n bert -- train steps=25 checkpoint=3")

@@ -11,15 +11,15 @@ from tpuctl.resources.machines import Observed
 
 NOW = 10_000.0
 A, B = "us-central1-a", "us-central1-b"
-WISH = MachineSpec("tpu", "v2-32", "base", 2, (A, B), 24.0)
+SPEC = MachineSpec("tpu", "v2-32", "base", 2, (A, B), 24.0)
 SENT = ResourceRecord("tpu", "node", A, "v2-32", 24.0, NOW - 1, NOW - 1)
 UP = replace(SENT, answered=True, ready_at=NOW - 600, reported_at=NOW - 590)
 ABSENT = Observation(None)
 
 
-def record(*intents, wish=WISH):
-    wishes = (replace(wish, established=any(i.reported for i in intents)),)
-    return ClusterRecord("bert", "id", "p", "me", "r", 0.0, "sa", wishes=wishes, intents=intents)
+def record(*resources, spec=SPEC):
+    blank = ClusterRecord("bert", "id", "p", "me", "r", 0.0, "sa", resources=resources)
+    return blank.with_spec(spec).with_status("tpu", established=any(r.reported for r in resources))
 
 
 def seen(phase, *, ours=True, **more):
@@ -38,7 +38,7 @@ def step(before, observation=None, answer=None, *, now=NOW, may_create=True):
 def test_a_create_is_in_the_record_before_it_is_sent():
     decision = step(record())
 
-    assert decision.creates == decision.record.intents
+    assert decision.creates == decision.record.resources
     assert [(i.name, i.zone) for i in decision.creates] == [("bert-id-tpu-1", A)]
 
 
@@ -47,11 +47,11 @@ def test_without_the_lease_or_after_the_tombstone_nothing_is_created():
     assert step(record().ended("done", NOW)).creates == ()
 
 
-@pytest.mark.parametrize("intent", [SENT, UP])
-def test_a_failed_look_changes_nothing_however_long_it_lasts(intent):
-    decision = step(record(intent), None, now=NOW + 86400)
+@pytest.mark.parametrize("resource", [SENT, UP])
+def test_a_failed_look_changes_nothing_however_long_it_lasts(resource):
+    decision = step(record(resource), None, now=NOW + 86400)
 
-    assert (decision.record, decision.creates, decision.deletes) == (record(intent), (), ())
+    assert (decision.record, decision.creates, decision.deletes) == (record(resource), (), ())
 
 
 def test_an_unknown_state_is_waited_for():
@@ -66,28 +66,28 @@ def test_a_preempted_node_is_deleted_before_another_is_made():
     third = step(second.record)
 
     assert ([i.name for i in first.deletes], first.creates) == (["node"], ())
-    assert (second.record.intents, second.creates) == ((), ())
-    assert [intent.zone for intent in third.creates] == [A]
+    assert (second.record.resources, second.creates) == ((), ())
+    assert [resource.zone for resource in third.creates] == [A]
     assert third.record.charges[0].cost == pytest.approx(4.0)
 
 
 def test_a_namesake_is_never_deleted():
     decision = step(record(UP).ended("done", NOW), seen("ready", ours=False))
 
-    assert (decision.deletes, decision.record.intents) == ((), ())
+    assert (decision.deletes, decision.record.resources) == ((), ())
 
 
 def test_an_unanswered_create_is_waited_out_before_it_counts_as_absent():
     ended = record(SENT).ended("done", NOW)
 
-    assert step(ended, ABSENT, now=NOW + LANDING_SECONDS - 5).record.intents
-    assert not step(ended, ABSENT, now=NOW + LANDING_SECONDS).record.intents
+    assert step(ended, ABSENT, now=NOW + LANDING_SECONDS - 5).record.resources
+    assert not step(ended, ABSENT, now=NOW + LANDING_SECONDS).record.resources
 
 
 def test_a_create_that_was_never_sent_needs_no_wait():
     decision = step(record(SENT).ended("done", NOW), ABSENT, Answer(SENT.sent_at, sent=False))
 
-    assert decision.record.intents == ()
+    assert decision.record.resources == ()
 
 
 def test_a_resend_keeps_the_name_and_remembers_the_first_may_still_land():
@@ -102,8 +102,8 @@ def test_not_found_just_after_a_create_is_not_believed():
         record(SENT), Observation(None, Operation(done=True)), Answer(SENT.sent_at, operation="op")
     )
 
-    assert step(created.record, ABSENT, now=NOW + 20).record.intent("tpu").retired is None
-    assert step(created.record, ABSENT, now=NOW + 40).record.refusals[0].cause == "It vanished."
+    assert step(created.record, ABSENT, now=NOW + 20).record.resource("tpu").retired is None
+    assert step(created.record, ABSENT, now=NOW + 40).record.failures[0].cause == "It vanished."
 
 
 @pytest.mark.parametrize(
@@ -121,8 +121,10 @@ def test_each_refusal_has_its_own_next_zone(error, tries):
         record(SENT), ABSENT, Answer(SENT.sent_at, error=error("", cause="no", remedy=""))
     )
 
-    assert [intent.zone for intent in decision.creates] == tries
-    assert [type(failure) for failure in decision.failures.values()] == ([] if tries else [error])
+    assert [resource.zone for resource in decision.creates] == tries
+    assert [type(failure) for failure in decision.unavailable.values()] == (
+        [] if tries else [error]
+    )
 
 
 def test_a_slice_is_up_only_when_every_agent_has_reported():
@@ -130,9 +132,9 @@ def test_a_slice_is_up_only_when_every_agent_has_reported():
     wholly = step(partly.record, seen("ready", hosts=hosts("ready", "ready")))
     late = step(partly.record, seen("ready", hosts=hosts("ready")), now=NOW + 601)
 
-    assert not partly.record.wish("tpu").established
-    assert wholly.record.wish("tpu").established
-    assert "worker 1" in late.failures["tpu"].cause and late.deletes
+    assert not partly.record.status("tpu").established
+    assert wholly.record.status("tpu").established
+    assert "worker 1" in late.unavailable["tpu"].cause and late.deletes
 
 
 def test_a_running_job_delays_the_deletion_but_not_for_ever():

@@ -19,14 +19,16 @@ FRAMEWORKS = ("jax", "torch", "tensorflow")
 COORDINATOR = "10.0.0.1:20123"
 
 
-def told(framework, *, hosts=2, via="node", coordinator=COORDINATOR, venv=Path("/no-venv")):
+def told(framework, *, hosts=2, provisioner="node", coordinator=COORDINATOR, venv=Path("/no-venv")):
     """The variables of a slice's last host."""
-    config = HostConfig("c", "id", "p", "z", "r", "tpu", "v5p-16", hosts, None, via=via)
+    config = HostConfig(
+        "c", "id", "p", "z", "r", "tpu", "v5p-16", hosts, None, provisioner=provisioner
+    )
     addresses = tuple(f"10.0.0.{worker + 1}" for worker in range(hosts))
     return variables(framework, Identity(config, hosts - 1, addresses), coordinator, venv)
 
 
-def wish(size, image, api="tpu"):
+def spec(size, image, api="tpu"):
     return MachineSpec("tpu", size, image, size_named(size).hosts, ("us-central1-a",), 1.0, api=api)
 
 
@@ -41,7 +43,7 @@ def test_only_a_real_host_says_that_it_has_a_tpu(framework, monkeypatch):
 
 @pytest.mark.parametrize("framework", FRAMEWORKS)
 def test_setup_is_told_of_no_coordinator(framework):
-    names = told(framework, via="group", coordinator="")
+    names = told(framework, provisioner="group", coordinator="")
 
     assert not [name for name in names if name.startswith(("JAX_", "OMPI_", "MASTER_", "PET_"))]
 
@@ -50,9 +52,9 @@ def test_jax_on_a_node_is_left_to_its_own_detection():
     assert told("jax") == {"TPUCTL_ON_TPU": "1", "JAX_COORDINATOR_ADDRESS": COORDINATOR}
 
 
-@pytest.mark.parametrize(("via", "hosts"), [("group", 4), ("instance", 1)])
-def test_jax_on_compute_engine_is_given_its_rank_and_libtpu_keeps_its_metadata(via, hosts):
-    found = told("jax", via=via, hosts=hosts)
+@pytest.mark.parametrize(("provisioner", "hosts"), [("group", 4), ("instance", 1)])
+def test_jax_on_compute_engine_is_given_its_rank_and_libtpu_keeps_its_metadata(provisioner, hosts):
+    found = told("jax", provisioner=provisioner, hosts=hosts)
 
     assert found["OMPI_COMM_WORLD_SIZE"] == str(hosts)
     assert found["OMPI_COMM_WORLD_RANK"] == str(hosts - 1)
@@ -156,7 +158,7 @@ def test_a_simulated_host_gets_only_the_tf_keras_of_its_tensorflow(set_up):
     ],
 )
 def test_the_runtime_that_a_framework_is_given_fits_it(framework, size, runtime):
-    require_fit(framework, wish(size, runtime or size_named(size).runtime))
+    require_fit(framework, spec(size, runtime or size_named(size).runtime))
 
     assert runtime_for(framework, size_named(size), "tpu") == runtime
 
@@ -164,15 +166,15 @@ def test_the_runtime_that_a_framework_is_given_fits_it(framework, size, runtime)
 @pytest.mark.parametrize(
     ("framework", "cluster", "cause"),
     [
-        ("tensorflow", wish("tpu7x-8", "ubuntu", "compute"), "TPU7x"),
-        ("tensorflow", wish("v6e-8", "ubuntu", "compute"), "only from the Cloud TPU API"),
-        ("tensorflow", wish("v2-8", "tpu-ubuntu2204-base"), "made for JAX and PyTorch"),
-        ("tensorflow", wish("v2-8", "tpu-vm-tf-2.15.0-pjrt"), "2.16 and later"),
-        ("tensorflow", wish("v2-8", "tpu-vm-tf-2.18.0-se"), "-pjrt"),
-        ("tensorflow", wish("v2-32", "tpu-vm-tf-2.18.0-pjrt"), "has 4 hosts"),
-        ("tensorflow", wish("v2-8", "tpu-vm-tf-2.18.0-pod-pjrt"), "has one host"),
-        ("jax", wish("v2-32", "tpu-vm-tf-2.18.0-pod-pjrt"), "hold the chips"),
-        ("torch", wish("v2-8", "tpu-vm-tf-2.18.0-pjrt"), "made for TensorFlow"),
+        ("tensorflow", spec("tpu7x-8", "ubuntu", "compute"), "TPU7x"),
+        ("tensorflow", spec("v6e-8", "ubuntu", "compute"), "only from the Cloud TPU API"),
+        ("tensorflow", spec("v2-8", "tpu-ubuntu2204-base"), "made for JAX and PyTorch"),
+        ("tensorflow", spec("v2-8", "tpu-vm-tf-2.15.0-pjrt"), "2.16 and later"),
+        ("tensorflow", spec("v2-8", "tpu-vm-tf-2.18.0-se"), "-pjrt"),
+        ("tensorflow", spec("v2-32", "tpu-vm-tf-2.18.0-pjrt"), "has 4 hosts"),
+        ("tensorflow", spec("v2-8", "tpu-vm-tf-2.18.0-pod-pjrt"), "has one host"),
+        ("jax", spec("v2-32", "tpu-vm-tf-2.18.0-pod-pjrt"), "hold the chips"),
+        ("torch", spec("v2-8", "tpu-vm-tf-2.18.0-pjrt"), "made for TensorFlow"),
     ],
 )
 def test_a_runtime_that_does_not_fit_is_refused_with_the_reason(framework, cluster, cause):

@@ -4,31 +4,41 @@ import pytest
 
 from tpuctl.protocol.gang import next_command
 from tpuctl.protocol.retry import conclude
-from tpuctl.protocol.runs import Assignment, Attempt, Exit, Reports, RunState, Start, Stop, Verdict
+from tpuctl.protocol.runs import (
+    AssignedSlice,
+    Assignment,
+    Attempt,
+    Exit,
+    Reports,
+    RunState,
+    Start,
+    Stop,
+    Verdict,
+)
 
-OPEN = Attempt(1, Assignment("node", 2, 0.0))
+OPEN = Attempt(1, Assignment((AssignedSlice("tpu", "node", 2),), 0.0))
 STARTED = replace(OPEN, start=Start("host:1", 1.0))
 
 
-def order(attempt, *, cancelled=False, **reports):
+def command(attempt, *, cancelled=False, **reports):
     return next_command(attempt, Reports(**reports), cancelled=cancelled, stalled_for=None, now=9.0)
 
 
 def test_no_host_starts_until_all_are_ready():
-    assert order(OPEN, ready={0}) is None
-    assert order(OPEN, ready={0, 1}) == "start"
-    assert order(OPEN, ready={0, 1}, cancelled=True).reason == "cancel"
+    assert command(OPEN, ready={0}) is None
+    assert command(OPEN, ready={0, 1}) == "start"
+    assert command(OPEN, ready={0, 1}, cancelled=True).reason == "cancel"
 
 
 def test_a_failure_stops_the_others_but_is_no_verdict_until_all_have_reported():
     crash = Exit(0, "exited", 134, 2.0)
 
-    assert order(STARTED, exits=(crash,)).reason == "failure"
-    assert order(replace(STARTED, stop=Stop("failure", 3.0)), done=(crash,)) is None
+    assert command(STARTED, exits=(crash,)).reason == "failure"
+    assert command(replace(STARTED, stop=Stop("failure", 3.0)), done=(crash,)) is None
 
 
 def test_a_host_that_ends_well_first_stops_nobody():
-    assert order(STARTED, done=(Exit(0, "exited", 0, 2.0),)) is None
+    assert command(STARTED, done=(Exit(0, "exited", 0, 2.0),)) is None
 
 
 @pytest.mark.parametrize(
@@ -42,7 +52,7 @@ def test_a_host_that_ends_well_first_stops_nobody():
     ],
 )
 def test_the_verdict_names_the_first_cause(first, second, expected):
-    verdict = order(STARTED, done=(Exit(0, *first), Exit(1, *second)))
+    verdict = command(STARTED, done=(Exit(0, *first), Exit(1, *second)))
 
     assert (verdict.outcome, verdict.exit_code, verdict.worker) == expected
 

@@ -101,7 +101,7 @@ class Agent:
         if follower.stage != self._stage:
             # The limits must hear of every attempt, however short.
             self._stage, self._stage_since, self._duties_due = follower.stage, now, now
-        if follower.opening is None:
+        if follower.assignment is None:
             return polling.idle_host(hosts)
         return polling.busy_host(hosts, now - self._stage_since)
 
@@ -165,7 +165,7 @@ class Agent:
             booted_at=self._watchdog.booted_at,
             address=self._me.address,
             problem=problem,
-            rehearsal=self._simulated,
+            simulated=self._simulated,
             may_delete=self._watchdog.may_delete,
             limits_heard=record.limits.revision,
             instance=self._me.instance,
@@ -196,12 +196,12 @@ class Agent:
         if (follower := self._follower) is None:
             return
         leaving, run = self._notice or self._watchdog.reason, follower.run
-        if self._leader and follower.opening is None and not leaving:
+        if self._leader and follower.assignment is None and not leaving:
             self._leader.open(follower.run, follower.attempt)
         follower.step(leaving)
         if self._leader and follower.run != run:
             self._unannounced.append(run)
-        if self._leader and follower.opening:
+        if self._leader and follower.assignment:
             self._leader.direct(follower.run, follower.attempt)
         while self._unannounced and self._known.record:
             if failure := self._notifier.run_ended(self._known.record, self._unannounced[0]):

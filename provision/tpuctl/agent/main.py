@@ -35,7 +35,7 @@ def main() -> None:
     endpoints = Endpoints.from_environment(os.environ)
     api = Api(send, metadata, time)
     bucket = Bucket(api, endpoints.storage, me.config.location)
-    on_tpu = me.config.part == "tpu"
+    on_tpu = me.config.role == "tpu"
     agent = Agent(
         me,
         metadata,

@@ -79,11 +79,11 @@ class Client:
     def plan_down(
         self, name: str | None = None, *, only: Role | None = None, purge: bool = False
     ) -> "DownPlan":
-        """Say what `down` would delete. With `only`, just that part, unless it is the last."""
+        """Say what `down` would delete. With `only`, just that machine, unless it is the last."""
         from tpuctl.api.down_plan import DownPlan
 
-        name, parts = self._name(name), (only,) if only else ROLES
-        return DownPlan.of(self._session, name, parts, purge=purge, on_event=self._on_event)
+        name, roles = self._name(name), (only,) if only else ROLES
+        return DownPlan.of(self._session, name, roles, purge=purge, on_event=self._on_event)
 
     def plan_gc(self) -> "GcPlan":
         """List all that bills or holds quota. Applying the plan deletes the user's orphans."""
@@ -100,22 +100,22 @@ class Client:
     def cluster(self, name: str | None = None) -> Cluster:
         """The named cluster, or else the user's only one."""
         name = self._name(name)
-        site = discovery.find(self._session, name)
-        return Cluster(self._session, site, self._on_event)
+        ref = discovery.find(self._session, name)
+        return Cluster(self._session, ref, self._on_event)
 
     def ls(self) -> "list[ClusterStatus]":
         """Every cluster in the project, whoever owns it, and ended ones whose bucket was kept."""
         from tpuctl.cluster.status import status
 
-        surveyed = discovery.survey(self._session)
-        gaps = list(surveyed.gaps.values())
-        if gaps and (not surveyed.sites or isinstance(gaps[0], errors.NoCredentials)):
+        discovered = discovery.discover(self._session)
+        gaps = list(discovered.gaps.values())
+        if gaps and (not discovered.refs or isinstance(gaps[0], errors.NoCredentials)):
             raise gaps[0]
         doubts = [f"{gap.problem} {gap.cause}" for gap in gaps]
-        doubts += [f"Google could not list {zone}." for zone in surveyed.unreachable]
+        doubts += [f"Google could not list {zone}." for zone in discovered.unreachable]
         for doubt in doubts:
             self._on_event(Event("ls", f"{doubt} There may be more.", "warning"))
-        return parallel_map(lambda site: status(self._session, site), surveyed.sites)
+        return parallel_map(lambda ref: status(self._session, ref), discovered.refs)
 
     @cached_property
     def _session(self) -> Session:

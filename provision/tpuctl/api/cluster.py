@@ -30,12 +30,12 @@ if TYPE_CHECKING:
 
 class Cluster(Hosts):
     def __init__(
-        self, session: Session, site: ClusterRef, on_event: OnEvent, *, adopted: bool = False
+        self, session: Session, ref: ClusterRef, on_event: OnEvent, *, adopted: bool = False
     ) -> None:
         """It is `adopted` if `up` found it there."""
-        self._session, self._site, self._on_event = session, site, on_event
-        self._store, self._adopted = session.store(site.location), adopted
-        self.name = site.name
+        self._session, self._ref, self._on_event = session, ref, on_event
+        self._store, self._adopted = session.store(ref.location), adopted
+        self.name = ref.name
 
     def __repr__(self) -> str:
         return f"<Cluster {self.name}>"
@@ -50,18 +50,18 @@ class Cluster(Hosts):
             self._on_event(Event("cluster", note, "warning"))
             return
         plan = self._plan_down(purge=False)
-        if not (self._site.record and plan.is_for_another_than(self._site.record.id)):
-            plan.apply(yes=not self._site.foreign_to(self._session))
+        if not (self._ref.record and plan.is_for_another_than(self._ref.record.id)):
+            plan.apply(yes=not self._ref.foreign_to(self._session))
 
     @readable
     def status(self, *, refresh: bool = True) -> "ClusterStatus":
         """Without `refresh`, the record is taken as it was when this handle was made."""
         from tpuctl.cluster.status import status
 
-        site = discovery.with_record(self._session, self._site) if refresh else self._site
-        if site.problem and type(site.problem) is not errors.UnreadableRecord:
-            raise site.problem
-        return status(self._session, site)
+        ref = discovery.with_record(self._session, self._ref) if refresh else self._ref
+        if ref.problem and type(ref.problem) is not errors.UnreadableRecord:
+            raise ref.problem
+        return status(self._session, ref)
 
     def run(
         self,
@@ -92,7 +92,7 @@ class Cluster(Hosts):
         order = JobOrder.of(self._session.settings, job, args, options)
         down, egress = bool(options.get("down")), bool(options.get("allow_egress"))
         return plan_run(
-            self._session, self._site, order, self._on_event, down=down, allow_egress=egress
+            self._session, self._ref, order, self._on_event, down=down, allow_egress=egress
         )
 
     def push(
@@ -119,8 +119,8 @@ class Cluster(Hosts):
         """Say what `push` would upload. Nothing changes until the plan is applied."""
         from tpuctl.api.data import plan_push
 
-        site = discovery.with_record(self._session, self._site)
-        return plan_push(self._session, site, folder, to, self._on_event, allow_egress=allow_egress)
+        ref = discovery.with_record(self._session, self._ref)
+        return plan_push(self._session, ref, folder, to, self._on_event, allow_egress=allow_egress)
 
     def data_sets(self) -> "list[DataSet]":
         """The data in its bucket: what was pushed, and what runs have staged."""
@@ -134,7 +134,7 @@ class Cluster(Hosts):
         book, now = RunStore(self._store), self._session.clock.time()
         numbers = book.numbers()[-last if last else 0 :]
         states, requests = book.states(numbers), parallel_map(book.request, numbers)
-        record = discovery.with_record(self._session, self._site).record
+        record = discovery.with_record(self._session, self._ref).record
         pairs = zip(requests, states, strict=True)
         return [describe(request, state, record, now) for request, state in pairs if request]
 
@@ -162,12 +162,12 @@ class Cluster(Hosts):
                 cause="None was given.",
                 remedy="Add --idle, --ttl or --budget, as in --ttl 2h.",
             )
-        site = discovery.with_record(session, self._site)
+        ref = discovery.with_record(session, self._ref)
         if dry_run:
-            foreseen = limits.changed(site.require_record(), change, session.clock.time())
-            return status(session, replace(site, record=foreseen))
-        errors.require_consent(site.foreign_to(session), yes=yes)
-        limits.extend(session, self._store, site.require_record(), change, self._on_event)
+            foreseen = limits.changed(ref.require_record(), change, session.clock.time())
+            return status(session, replace(ref, record=foreseen))
+        errors.require_consent(ref.foreign_to(session), yes=yes)
+        limits.extend(session, self._store, ref.require_record(), change, self._on_event)
         return self.status()
 
     @readable
@@ -178,8 +178,8 @@ class Cluster(Hosts):
 
         book = RunStore(self._store)
         number = str(which if which is not None else max(book.numbers(), default=0))
-        if request := find_request(self._session, self._site, number):
-            return Run(self._session, self._site, request, self._on_event)
+        if request := find_request(self._session, self._ref, number):
+            return Run(self._session, self._ref, request, self._on_event)
         latest = max(book.numbers(), default=0)
         raise errors.BadInput(
             f"Cluster {self.name} has no run{'s' if which is None else f' {which}'}.",

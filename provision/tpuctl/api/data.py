@@ -101,7 +101,7 @@ class PushPlan:
 
 def plan_push(
     session: "Session",
-    site: "ClusterRef | None",
+    ref: "ClusterRef | None",
     folder: str | Path,
     to: str | None,
     on_event: OnEvent,
@@ -114,17 +114,17 @@ def plan_push(
     from tpuctl.runs.staging.transfer import Transfer
 
     path = session.settings.folder / expand_home(folder)
-    to, record, consent = to or path.resolve().name, site.record if site else None, list[str]()
+    to, record, consent = to or path.resolve().name, ref.record if ref else None, list[str]()
     with data_files.on_disk():
         files, warnings = data_files.everything(path)
-        if to.startswith("gs://") or site is None:
+        if to.startswith("gs://") or ref is None:
             store, prefix = session.store(location_of(to)), ""
-            others = {store.location.bucket} - {site.location.bucket if site else ""}
+            others = {store.location.bucket} - {ref.location.bucket if ref else ""}
             if record and not allow_egress:
                 warnings += egress.check_names(session, others, record.region)
         else:
-            store, prefix = session.store(site.location), paths.pushed(_checked_name(to))
-            consent += site.foreign_to(session)
+            store, prefix = session.store(ref.location), paths.pushed(_checked_name(to))
+            consent += ref.foreign_to(session)
         on_event(Event("data", f"comparing {units.count(len(files), 'file')} with the bucket"))
         transfer, url = Transfer.of(store, prefix, files), store.location.url(prefix)
     on_event(Event("data", "", "over"))
@@ -137,7 +137,7 @@ def plan_push(
 
     def send() -> None:
         # Someone else's cluster is not kept alive by an upload that has nothing to do with it.
-        mine = site if site and (prefix or not site.foreign_to(session)) else None
+        mine = ref if ref and (prefix or not ref.foreign_to(session)) else None
         with data_files.on_disk(), holding_off_idle(session, mine, on_event, needed=False) as tell:
             transfer.apply(lambda text: tell(Event("data", text)))
         on_event(Event("data", "", "over"))

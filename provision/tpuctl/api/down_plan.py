@@ -50,46 +50,44 @@ class DownPlan:
         cls,
         session: Session,
         name: str | None,
-        parts: Sequence[Role],
+        roles: Sequence[Role],
         *,
         purge: bool,
         on_event: OnEvent,
     ) -> "DownPlan":
-        sites, warnings = _sites(session, name, parts)
+        refs, warnings = _refs(session, name, roles)
         deletes, keeps, consent = list[Item](), list[Kept](), list[str]()
-        runs = [_live_runs(session, site) for site in sites if "tpu" in parts]
+        runs = [_live_runs(session, ref) for ref in refs if "tpu" in roles]
         unfinished = [number for numbers in runs for number in numbers or ()]
         consent += ["The bucket does not say whether a run is in progress."] if None in runs else []
         consent += (f"Run {number} has not finished." for number in unfinished)
-        for site in sites:
-            if isinstance(site.problem, errors.NewerRecord):
-                raise site.problem
-            deletes += _hardware(
-                site, ROLES if site.record and ends_cluster(site, parts) else parts
-            )
-            consent += site.foreign_to(session)
-            deletes += _secrets(session, site) if ends_cluster(site, parts) else ()
-            if ends_cluster(site, parts) and (site.bucket or site.record or site.problem):
-                kept = _only_copies(session, site)
+        for ref in refs:
+            if isinstance(ref.problem, errors.NewerRecord):
+                raise ref.problem
+            deletes += _hardware(ref, ROLES if ref.record and ends_cluster(ref, roles) else roles)
+            consent += ref.foreign_to(session)
+            deletes += _secrets(session, ref) if ends_cluster(ref, roles) else ()
+            if ends_cluster(ref, roles) and (ref.bucket or ref.record or ref.problem):
+                kept = _only_copies(session, ref)
                 if kept and purge:
                     consent.append(f"{kept.url} holds {', and '.join(kept.holds)}.")
                 if kept and not purge:
                     keeps.append(kept)
                 else:
-                    deletes.append(Item.of_site(site))
+                    deletes.append(Item.of_ref(ref))
 
         def remove() -> DownResult:
-            for site in sites:
-                if "tpu" in parts and not ends_cluster(site, parts):
-                    _cancel_runs(session, site)
+            for ref in refs:
+                if "tpu" in roles and not ends_cluster(ref, roles):
+                    _cancel_runs(session, ref)
             reason = f"{session.owner} took it down"
-            return Teardown(session, on_event).run(sites, parts, reason=reason, purge=purge)
+            return Teardown(session, on_event).run(refs, roles, reason=reason, purge=purge)
 
         return cls(
-            sites[0].name if sites else name,
-            _id_of(sites[0]) if sites else None,
+            refs[0].name if refs else name,
+            _id_of(refs[0]) if refs else None,
             session.cloud.project,
-            all(ends_cluster(site, parts) for site in sites),
+            all(ends_cluster(ref, roles) for ref in refs),
             tuple(deletes),
             tuple(keeps),
             tuple(unfinished),
@@ -100,69 +98,67 @@ class DownPlan:
         )
 
 
-def _id_of(site: ClusterRef) -> str | None:
-    return site.record.id if site.record else next(map(cluster_id, site.machines), None)
+def _id_of(ref: ClusterRef) -> str | None:
+    return ref.record.id if ref.record else next(map(cluster_id, ref.machines), None)
 
 
-def _sites(
-    session: Session, name: str | None, parts: Sequence[Role]
+def _refs(
+    session: Session, name: str | None, roles: Sequence[Role]
 ) -> tuple[list[ClusterRef], tuple[str, ...]]:
-    surveyed = discovery.survey(session, name)
-    sites = discovery.choose(session, surveyed.sites, name)
-    if not any(site.record for site in sites if site.live):
+    discovered = discovery.discover(session, name)
+    refs = discovery.choose(session, discovered.refs, name)
+    if not any(ref.record for ref in refs if ref.live):
         # Without a record, a request that is still waiting for hardware shows only in a deep look.
-        surveyed = discovery.survey(session, name, deep=True)
-        sites = discovery.choose(session, surveyed.sites, name)
-    if not any(site.live for site in sites):
+        discovered = discovery.discover(session, name, deep=True)
+        refs = discovery.choose(session, discovered.refs, name)
+    if not any(ref.live for ref in refs):
         # "Nothing to delete" is a claim, and needs every listing.
-        surveyed.require_complete()
-    if len(parts) == 1:
-        sites = [site for site in sites if site.live]
-    warnings = [f"Google could not list {zone}." for zone in surveyed.unreachable]
-    others = sorted({site.name for site in surveyed.sites if site.live})
-    if not sites and others:
+        discovered.require_complete()
+    if len(roles) == 1:
+        refs = [ref for ref in refs if ref.live]
+    warnings = [f"Google could not list {zone}." for zone in discovered.unreachable]
+    others = sorted({ref.name for ref in discovered.refs if ref.live})
+    if not refs and others:
         warnings.append(f"Other people's clusters are up: {', '.join(others)}. They need --name.")
-    return sites, tuple(warnings)
+    return refs, tuple(warnings)
 
 
-def _hardware(site: ClusterRef, parts: Sequence[Role]) -> list[Item]:
+def _hardware(ref: ClusterRef, roles: Sequence[Role]) -> list[Item]:
     # After a limit, the last machine to go is still in the record, as nobody saw it leave.
-    intents = site.record.intents if site.record and not site.record.tombstone else ()
-    items = [Item.of(intent) for intent in intents]
-    items += (Item.of(untracked(machine)) for machine in site.machines)
-    return [item for item in dict.fromkeys(items) if item.kind in parts]
+    resources = ref.record.resources if ref.record and not ref.record.tombstone else ()
+    items = [Item.of(resource) for resource in resources]
+    items += (Item.of(untracked(machine)) for machine in ref.machines)
+    return [item for item in dict.fromkeys(items) if item.kind in roles]
 
 
-def _secrets(session: Session, site: ClusterRef) -> list[Item]:
+def _secrets(session: Session, ref: ClusterRef) -> list[Item]:
     try:
-        return [Item.of_secret(secret) for secret in store.left_by(session, site)]
+        return [Item.of_secret(secret) for secret in store.left_by(session, ref)]
     except errors.TpuctlError:
         # It must not stand in the way of deleting the hardware, after which it is tried again.
-        return [Item("secret", store.unlisted(site))] if site.record else []
+        return [Item("secret", store.unlisted(ref))] if ref.record else []
 
 
-def _live_runs(session: Session, site: ClusterRef) -> list[int] | None:
+def _live_runs(session: Session, ref: ClusterRef) -> list[int] | None:
     """None if the bucket does not say."""
-    if not site.live or (site.record and site.record.tombstone):
+    if not ref.live or (ref.record and ref.record.tombstone):
         return []
     try:
-        first = site.record.first_run if site.record else 1
-        return [state.number for state in RunStore(session.store(site.location)).unfinished(first)]
+        first = ref.record.first_run if ref.record else 1
+        return [state.number for state in RunStore(session.store(ref.location)).unfinished(first)]
     except (errors.TpuctlError, BadRecord):
         return None
 
 
-def _only_copies(session: Session, site: ClusterRef) -> Kept | None:
+def _only_copies(session: Session, ref: ClusterRef) -> Kept | None:
     try:
-        contents = appraise(session.store(site.location))
+        contents = appraise(session.store(ref.location))
     except errors.TpuctlError:
-        url = site.location.url()
-        return Kept(
-            "bucket", site.location.bucket, url, 0, 0.0, ("files that could not be listed",)
-        )
-    return bucket.kept(site, contents, contents.only_copies) if contents.only_copies else None
+        url = ref.location.url()
+        return Kept("bucket", ref.location.bucket, url, 0, 0.0, ("files that could not be listed",))
+    return bucket.kept(ref, contents, contents.only_copies) if contents.only_copies else None
 
 
-def _cancel_runs(session: Session, site: ClusterRef) -> None:
-    for run in _live_runs(session, site) or ():
-        publish_once(session.store(site.location), paths.cancel(run), Marker(session.clock.time()))
+def _cancel_runs(session: Session, ref: ClusterRef) -> None:
+    for run in _live_runs(session, ref) or ():
+        publish_once(session.store(ref.location), paths.cancel(run), Marker(session.clock.time()))

@@ -108,7 +108,7 @@ def _matters(session: Session, gap: Gap, found: Sequence[Finding]) -> bool:
     """Secret Manager is optional, so being shut out of it counts only for those who used it."""
     if gap.kind != "secret" or not isinstance(gap.error, errors.SetupError):
         return True
-    records = (f.classification.site.record for f in found if f.classification.site)
+    records = (f.classification.ref.record for f in found if f.classification.ref)
     used = any(r and r.has_secrets and r.owner == session.owner for r in records)
     return used and not isinstance(gap.error, errors.ApiDisabled)
 

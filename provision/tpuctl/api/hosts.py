@@ -48,7 +48,7 @@ class Hosts:
     """The part of `Cluster` that logs in. Commands and relative paths start in ~/work."""
 
     _session: Session
-    _site: ClusterRef
+    _ref: ClusterRef
     _on_event: OnEvent
 
     def exec(
@@ -176,8 +176,8 @@ class Hosts:
         """Host blocks for every worker and the controller. They outlast a replaced slice."""
         from tpuctl.cluster.ssh.config import config
 
-        record = discovery.with_record(self._session, self._site).require_record()
-        if not record.wish("tpu"):
+        record = discovery.with_record(self._session, self._ref).require_record()
+        if not record.spec("tpu"):
             options["controller"] = True
         with self._reach(None, 0, options) as hosts:
             _, user = self._introduce(hosts, options)
@@ -198,7 +198,7 @@ class Hosts:
 
         user, host_key = knock(hosts.gate, hosts.targets[0])
         worker = None if options.get("controller") else hosts.targets[0].worker
-        host = alias(self._session, self._site.name, worker)
+        host = alias(self._session, self._ref.name, worker)
         host.trust(host_key)
         return host, user
 
@@ -213,8 +213,8 @@ class Hosts:
         internal, iap = options.get("internal_ip", False), options.get("tunnel_through_iap", False)
         _not_both("--worker", "--controller", controller and workers is not None)
         _not_both("--internal-ip", "--tunnel-through-iap", internal and iap)
-        errors.require_consent(self._site.foreign_to(session), yes=options.get("yes", False))
-        locating = aside(lambda: locate(session, self._site, "vm" if controller else "tpu"))
+        errors.require_consent(self._ref.foreign_to(session), yes=options.get("yes", False))
+        locating = aside(lambda: locate(session, self._ref, "vm" if controller else "tpu"))
         # It takes about as long as Google does to answer.
         importlib.import_module("asyncssh")
         where = locating.result()

@@ -95,9 +95,9 @@ class LaunchPlan:
             prepared = order if data.kind == "named" else replace(order, data=ready)
             cluster = up.apply(yes=True)
             try:
-                site, egress_allowed = cluster._site, options.allow_egress
+                ref, egress_allowed = cluster._ref, options.allow_egress
                 plan = plan_run(
-                    session, site, prepared, on_event, down=True, allow_egress=egress_allowed
+                    session, ref, prepared, on_event, down=True, allow_egress=egress_allowed
                 )
                 for warning in (warning for warning in plan.warnings if warning not in warnings):
                     on_event(Event("run", warning, "warning"))

@@ -24,7 +24,7 @@ from tpuctl.protocol.run_store import RunStore
 from tpuctl.protocol.runs import Marker, Resumption, RunRequest
 from tpuctl.protocol.store import Store, amend, publish_once
 from tpuctl.resources import bucket
-from tpuctl.resources.machines import Resource
+from tpuctl.resources.machines import ResourceClient
 from tpuctl.runs import submit
 from tpuctl.runs.staging import stage as data_staging
 from tpuctl.session import Session, token
@@ -62,31 +62,31 @@ class RunPlan:
 
 def plan_run(
     session: Session,
-    site: ClusterRef,
+    ref: ClusterRef,
     order: JobOrder,
     on_event: OnEvent,
     *,
     down: bool,
     allow_egress: bool,
 ) -> RunPlan:
-    store, job, bundle = session.store(site.location), order.job, order.bundle
-    record = discovery.with_record(session, site).require_record()
-    wish, intent = _slice(session, record), record.intent("tpu")
-    framework = order.framework or runtimes.framework_of(wish)
-    runtimes.require_fit(framework, wish)
-    earlier = resume.find(session, site, site.name, order.resume) if order.resume else None
-    hidden = secrets.plan(order.knowing_secrets(session), site, record, job.secrets)
+    store, job, bundle = session.store(ref.location), order.job, order.bundle
+    record = discovery.with_record(session, ref).require_record()
+    spec, resource = _slice(session, record), record.resource("tpu")
+    framework = order.framework or runtimes.framework_of(spec)
+    runtimes.require_fit(framework, spec)
+    earlier = resume.find(session, ref, ref.name, order.resume) if order.resume else None
+    hidden = secrets.plan(order.knowing_secrets(session), ref, record, job.secrets)
     data = order.data.settled(store)
     warnings = [*job.warnings, *data.warnings, *hidden.warnings]
-    lender = earlier[0] if earlier and earlier[0].location.bucket != site.location.bucket else None
+    lender = earlier[0] if earlier and earlier[0].location.bucket != ref.location.bucket else None
     if lender:
         warnings.append(f"{record.service_account} gets to read gs://{lender.location.bucket}.")
-    egress.require_mounted(session, job.mounts, site.location.bucket)
-    if (wanted := job.resources.get("size")) and size_named(wanted).name != wish.machine:
-        warnings.append(f"The job asks for a {wanted}, and runs on this cluster's {wish.machine}.")
+    egress.require_mounted(session, job.mounts, ref.location.bucket)
+    if (wanted := job.resources.get("size")) and size_named(wanted).name != spec.machine:
+        warnings.append(f"The job asks for a {wanted}, and runs on this cluster's {spec.machine}.")
     if not allow_egress:
         buckets = job.buckets | ({lender.location.bucket} if lender else set())
-        warnings += egress.check_names(session, buckets - {site.location.bucket}, record.region)
+        warnings += egress.check_names(session, buckets - {ref.location.bucket}, record.region)
     if down and not record.can_delete_itself:
         raise powerless(record)
     if not down and (down := _goes_down(store, record)):
@@ -94,7 +94,7 @@ def plan_run(
 
     @readable
     def send() -> Run:
-        with holding_off_idle(session, replace(site, record=record), on_event) as tell:
+        with holding_off_idle(session, replace(ref, record=record), on_event) as tell:
             sample = data.kind == "named" and _hosts_simulated(session, store, record)
             data_url = data_staging.stage(data, store, session.settings, tell, sample=sample)
             code = submit.stage_code(store, bundle, tell)
@@ -122,17 +122,17 @@ def plan_run(
             outputs=job.outputs,
             mounts=job.mounts,
             resumes=Resumption(earlier[0].location, earlier[1].number) if earlier else None,
-            hourly=intent.hourly if intent else wish.hourly,
+            hourly=resource.hourly if resource else spec.hourly,
         )
         request = submit.enqueue(store, draft, record.first_run)
-        _confirm_slice(session, site, request)
-        return Run(session, site, request, on_event)
+        _confirm_slice(session, ref, request)
+        return Run(session, ref, request, on_event)
 
     return RunPlan(
         job=job.name,
-        cluster=site.name,
+        cluster=ref.name,
         cluster_id=record.id,
-        hosts=wish.hosts,
+        hosts=spec.hosts,
         setup=job.setup,
         command=job.command,
         arguments=job.arguments,
@@ -145,51 +145,52 @@ def plan_run(
         secrets=tuple(job.secrets),
         resumes=earlier[1].id if earlier else None,
         warnings=tuple(warnings),
-        needs_consent=(*site.foreign_to(session), *(lender.foreign_to(session) if lender else ())),
+        needs_consent=(*ref.foreign_to(session), *(lender.foreign_to(session) if lender else ())),
         _submit=send,
     )
 
 
 def _slice(session: Session, record: ClusterRecord) -> MachineSpec:
-    """The slice's wish, if a run queued now would start."""
-    wish, intent, controller = record.wish("tpu"), record.intent("tpu"), record.intent("vm")
+    """The slice's spec, if a run queued now would start."""
+    spec, resource, controller = record.spec("tpu"), record.resource("tpu"), record.resource("vm")
+    status = record.status("tpu")
     if record.tombstone:
         cause = f"It ended: {record.tombstone.reason}."
-    elif wish is None:
+    elif spec is None:
         cause = record.lost or "It has only its controller VM."
-    elif wish.detached and not wish.established and controller and controller.reported:
-        return wish
-    elif wish.awaited(session.clock.time()):
+    elif spec.detached and not status.established and controller and controller.reported:
+        return spec
+    elif status.awaited(session.clock.time()):
         cause = "An `up` is still waiting for its TPU. Only with -d can a run be queued meanwhile."
-    elif wish.established and controller:
+    elif status.established and controller:
         # If the slice is lost, a waiting run is what makes the controller replace it.
-        return wish
-    elif intent is None or not intent.reported or intent.retired:
+        return spec
+    elif resource is None or resource.phase != "ready":
         cause = "Its TPU is not up."
-    elif (seen := Resource(session.cloud, record, intent).observe()) is None:
+    elif (seen := ResourceClient(session.cloud, record, resource).observe()) is None:
         cause = "Its TPU is gone."
     elif seen.phase in ("lost", "deleting"):
         cause = f"Its TPU is {seen.state}."
     else:
-        return wish
-    size = "" if (wish or record.former) and not record.tombstone else " --size SIZE"
+        return spec
+    size = "" if (spec or status.former) and not record.tombstone else " --size SIZE"
     remedy = f"Run `tpuctl up -n {record.name}{size}`."
     raise errors.NoCluster(f"Cluster {record.name} cannot run a job.", cause=cause, remedy=remedy)
 
 
-def _confirm_slice(session: Session, site: ClusterRef, request: RunRequest) -> None:
+def _confirm_slice(session: Session, ref: ClusterRef, request: RunRequest) -> None:
     """A slice that was lost during the upload had no run waiting, and so is not being replaced."""
-    record = discovery.with_record(session, site).record
-    if record and (record.tombstone or record.wish("tpu") is None):
+    record = discovery.with_record(session, ref).record
+    if record and (record.tombstone or record.spec("tpu") is None):
         mark = Marker(session.clock.time())
-        publish_once(session.store(site.location), paths.cancel(request.number), mark)
+        publish_once(session.store(ref.location), paths.cancel(request.number), mark)
         _slice(session, record)
 
 
 def _hosts_simulated(session: Session, store: Store, record: ClusterRecord) -> bool:
     """The hosts know best: only the endpoint overrides may have been set here."""
-    heard = (host for intent in record.intents for host in read_hosts(store, intent.name))
-    return next((host.rehearsal for host in heard), session.settings.simulated)
+    heard = (host for resource in record.resources for host in read_hosts(store, resource.name))
+    return next((host.simulated for host in heard), session.settings.simulated)
 
 
 def _goes_down(store: Store, record: ClusterRecord) -> bool:
@@ -199,15 +200,15 @@ def _goes_down(store: Store, record: ClusterRecord) -> bool:
 
 
 def holding_off_idle(
-    session: Session, site: ClusterRef | None, on_event: OnEvent, *, needed: bool = True
+    session: Session, ref: ClusterRef | None, on_event: OnEvent, *, needed: bool = True
 ) -> contextlib.AbstractContextManager[OnEvent]:
     """Keep the idle limit from expiring while code and data are on their way.
 
     If the slice is `needed`, the work is stopped should the cluster end all the same.
     """
-    if not (site and (record := site.record) and record.limits.idle) or record.tombstone:
+    if not (ref and (record := ref.record) and record.limits.idle) or record.tombstone:
         return contextlib.nullcontext(on_event)
-    store = session.store(site.location)
+    store = session.store(ref.location)
 
     def renew() -> None:
         with contextlib.suppress(*() if needed else (errors.NoCluster,)):

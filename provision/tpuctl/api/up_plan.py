@@ -78,23 +78,23 @@ class UpPlan:
         cls, session: Session, options: UpOptions, cluster_plan: Plan, on_event: OnEvent
     ) -> "UpPlan":
         record, location = cluster_plan.record, cluster_plan.location
-        site = ClusterRef(record.name, record.owner, location, record)
+        ref = ClusterRef(record.name, record.owner, location, record)
 
         def launch() -> Cluster:
             arrived, where = bring_up(session, options, cluster_plan, on_event)
-            there = replace(site, record=arrived, location=where)
+            there = replace(ref, record=arrived, location=where)
             return Cluster(session, there, on_event, adopted=cluster_plan.was_up)
 
-        steps = tuple(_step(cluster_plan, record, wish) for wish in record.wishes)
+        steps = tuple(_step(cluster_plan, record, spec) for spec in record.specs)
         action: Literal["create", "keep"] = "create" if cluster_plan.creates_bucket else "keep"
         note = f"${prices.STORAGE_GB_MONTH:.2f}/GB-month"
-        tpu, limits = record.wish("tpu"), cluster_plan.limits.applied(record.limits, 0.0)
+        tpu, limits = record.spec("tpu"), cluster_plan.limits.applied(record.limits, 0.0)
         return cls(
             name=record.name,
             project=record.project,
             account=session.cloud.account,
             region=record.region,
-            zone=_zones(record, record.wishes[0])[0],
+            zone=_zones(record, record.specs[0])[0],
             size=tpu.machine if tpu else None,
             bucket=location.bucket,
             service_account=record.service_account,
@@ -109,7 +109,7 @@ class UpPlan:
             or bool(cluster_plan.joined and cluster_plan.wait)
             or any(step.action != "keep" for step in steps),
             warnings=(*cluster_plan.warnings, *_where_it_waits(cluster_plan)),
-            needs_consent=site.foreign_to(session),
+            needs_consent=ref.foreign_to(session),
             simulated=session.settings.simulated,
             api=tpu.api if tpu else None,
             wait=cluster_plan.wait or None,
@@ -121,28 +121,30 @@ class UpPlan:
         )
 
 
-def _step(cluster_plan: Plan, record: ClusterRecord, wish: MachineSpec) -> Step:
-    intent = record.intent(wish.part)
+def _step(cluster_plan: Plan, record: ClusterRecord, spec: MachineSpec) -> Step:
+    resource = record.resource(spec.slice_id)
     action: Literal["create", "finish", "replace", "keep"] = "keep"
-    if wish.part in cluster_plan.parts:
-        if intent is None:
+    if spec.role in cluster_plan.roles:
+        if resource is None:
             action = "create"
-        elif wish.part in cluster_plan.broken or intent.retired:
+        elif spec.role in cluster_plan.broken or resource.retired:
             action = "replace"
-        elif not intent.reported:
+        elif not resource.reported:
             action = "finish"
-    what = f"{wish.machine}, the controller"
-    if wish.part == "tpu":
-        what = f"{wish.machine}, {count(wish.hosts, 'host')}, {wish.capacity}"
-        what += ", queued" * (wish.way == "queued") + ", Compute Engine" * (wish.api == "compute")
-    zones = _zones(record, wish)
-    where = " or ".join(zones) if wish.part == "tpu" else zones[0]
-    rate = wish.rate(zones[0])
-    return Step(wish.part, action, what, where, rate.hourly, rate.note)
+    what = f"{spec.machine}, the controller"
+    if spec.role == "tpu":
+        what = f"{spec.machine}, {count(spec.hosts, 'host')}, {spec.capacity}"
+        what += ", queued" * (spec.provisioner == "queued") + ", Compute Engine" * (
+            spec.api == "compute"
+        )
+    zones = _zones(record, spec)
+    where = " or ".join(zones) if spec.role == "tpu" else zones[0]
+    rate = spec.rate(zones[0])
+    return Step(spec.role, action, what, where, rate.hourly, rate.note)
 
 
 def _settings(record: ClusterRecord) -> dict[str, str]:
-    has, tpu = record.fittings, record.wish("tpu")
+    has, tpu = record.settings, record.spec("tpu")
     default_account = record.service_account.endswith("-compute@developer.gserviceaccount.com")
     found: dict[str, object] = {
         "network": has.network,
@@ -169,8 +171,8 @@ def _settings(record: ClusterRecord) -> dict[str, str]:
 
 
 def _fallbacks(cluster_plan: Plan) -> tuple[Fallback, ...]:
-    wish = cluster_plan.record.wish("tpu")
-    found = [Fallback(r.zone, r.hourly) for r in wish.rates] if wish and cluster_plan.fresh else []
+    spec = cluster_plan.record.spec("tpu")
+    found = [Fallback(r.zone, r.hourly) for r in spec.rates] if spec and cluster_plan.fresh else []
     for stop in cluster_plan.elsewhere:
         found += (Fallback(zone, constraints.rate(stop, zone).hourly) for zone in stop.zones)
         if stop.region and not stop.zones:
@@ -189,6 +191,6 @@ def _where_it_waits(cluster_plan: Plan) -> tuple[str, ...]:
     )
 
 
-def _zones(record: ClusterRecord, wish: MachineSpec) -> tuple[str, ...]:
-    intent = record.intent(wish.part)
-    return (intent.zone,) if intent else wish.zones
+def _zones(record: ClusterRecord, spec: MachineSpec) -> tuple[str, ...]:
+    resource = record.resource(spec.slice_id)
+    return (resource.zone,) if resource else spec.zones

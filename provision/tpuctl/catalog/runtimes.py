@@ -23,9 +23,9 @@ def framework_named(text: str | None) -> Framework | None:
     return FRAMEWORKS[text.lower()] if text else None
 
 
-def framework_of(wish: MachineSpec) -> Framework:
+def framework_of(spec: MachineSpec) -> Framework:
     """For a job that does not say."""
-    return "tensorflow" if wish.image.startswith("tpu-vm-tf-") else "jax"
+    return "tensorflow" if spec.image.startswith("tpu-vm-tf-") else "jax"
 
 
 def runtime_for(framework: str | None, size: Size, api: str) -> str | None:
@@ -47,35 +47,35 @@ def runtime_for(framework: str | None, size: Size, api: str) -> str | None:
     return f"tpu-vm-tf-{_TENSORFLOW_VERSION}{'-pod' if size.hosts > 1 else ''}-pjrt"
 
 
-def require_fit(framework: str | None, wish: MachineSpec) -> None:
+def require_fit(framework: str | None, spec: MachineSpec) -> None:
     """Refuse a slice whose runtime the framework cannot use. None fits any."""
     if framework == "tensorflow":
-        wanted = runtime_for(framework, size_named(wish.machine), wish.api)
-        if cause := _unfit_for_tensorflow(wish):
+        wanted = runtime_for(framework, size_named(spec.machine), spec.api)
+        if cause := _unfit_for_tensorflow(spec):
             raise BadInput(
-                f"A TensorFlow job cannot run on the runtime {wish.image}.",
+                f"A TensorFlow job cannot run on the runtime {spec.image}.",
                 cause=cause,
                 remedy="Make a cluster with `tpuctl up --framework tensorflow` and no runtime of "
                 f"your own, which gives {wanted}.",
             )
-    elif framework and wish.image.startswith("tpu-vm-tf-"):
-        holds = "its servers hold the chips" if "-pod" in wish.image else "brings its own libtpu"
+    elif framework and spec.image.startswith("tpu-vm-tf-"):
+        holds = "its servers hold the chips" if "-pod" in spec.image else "brings its own libtpu"
         raise BadInput(
-            f"A {framework} job cannot run on the runtime {wish.image}.",
+            f"A {framework} job cannot run on the runtime {spec.image}.",
             cause=f"That runtime is made for TensorFlow, and {holds}.",
             remedy="If this is TensorFlow code, add --framework tensorflow. If not, make a cluster "
             f"with `tpuctl up --framework {framework}` and no runtime of your own.",
         )
 
 
-def _unfit_for_tensorflow(wish: MachineSpec) -> str | None:
-    if not wish.image.startswith("tpu-vm-tf-"):
+def _unfit_for_tensorflow(spec: MachineSpec) -> str | None:
+    if not spec.image.startswith("tpu-vm-tf-"):
         return "That runtime is made for JAX and PyTorch, and lacks TensorFlow's TPU support."
-    match = _TENSORFLOW_RUNTIME.fullmatch(wish.image)
+    match = _TENSORFLOW_RUNTIME.fullmatch(spec.image)
     if not match or (int(match[1]), int(match[2])) < _OLDEST_TENSORFLOW:
         return "tpuctl sets TensorFlow up only on the -pjrt runtimes of 2.16 and later."
-    if wish.hosts > 1 and not match[3]:
-        return f"A {wish.machine} has {wish.hosts} hosts, which takes a -pod runtime."
-    if wish.hosts == 1 and match[3]:
-        return f"A {wish.machine} has one host, and a -pod runtime is for several."
+    if spec.hosts > 1 and not match[3]:
+        return f"A {spec.machine} has {spec.hosts} hosts, which takes a -pod runtime."
+    if spec.hosts == 1 and match[3]:
+        return f"A {spec.machine} has one host, and a -pod runtime is for several."
     return None

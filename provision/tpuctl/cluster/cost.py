@@ -32,10 +32,10 @@ def closed(
 ) -> ClusterRecord:
     """With the end noted of machines that went while no reconciler was watching, by their names."""
     latest = min(now, record.tombstone.at + SAVE_SECONDS) if record.tombstone else now
-    for intent in record.intents:
-        if intent.name in heartbeats and not intent.ended_at:
-            at = stopped_at(heartbeats[intent.name], latest, retired=bool(record.tombstone))
-            record = record.with_intent(replace(intent, ended_at=at))
+    for resource in record.resources:
+        if resource.name in heartbeats and not resource.ended_at:
+            at = stopped_at(heartbeats[resource.name], latest, retired=bool(record.tombstone))
+            record = record.with_resource(replace(resource, ended_at=at))
     return record
 
 
@@ -51,7 +51,7 @@ def limits(
     if record.tombstone:
         return ()
     falls: dict[str, float] = {d.limit: d.at for d in deadlines(record, activity, now)}
-    if any(wish.awaited(now) for wish in record.wishes):
+    if any(record.status(spec.slice_id).awaited(now) for spec in record.specs):
         falls.pop("idle", None)
     values = {"idle": record.limits.idle, "ttl": record.limits.ttl, "budget": record.limits.budget}
     names = [*(name for name, value in values.items() if value), *more]

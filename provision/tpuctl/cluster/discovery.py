@@ -35,7 +35,7 @@ class ClusterRef:
     bucket: BucketInfo | None = None
     """Set when tpuctl made the bucket, and it is there."""
     machines: tuple[Machine, ...] = ()
-    """Filled only by a thorough survey. A slice may be there as several pieces."""
+    """Filled only by a thorough discovery. A slice may be there as several objects."""
     problem: errors.TpuctlError | None = None
     """Why the record could not be read."""
 
@@ -43,7 +43,7 @@ class ClusterRef:
     def live(self) -> bool:
         """It has, or may have, hardware."""
         record = self.record
-        wanted = record is not None and (record.tombstone is None or bool(record.intents))
+        wanted = record is not None and (record.tombstone is None or bool(record.resources))
         return wanted or bool(self.machines) or self.problem is not None
 
     def foreign_to(self, session: Session) -> tuple[str, ...]:
@@ -63,17 +63,21 @@ class ClusterRef:
 
 @dataclass(frozen=True)
 class Discovery:
-    sites: tuple[ClusterRef, ...]
+    refs: tuple[ClusterRef, ...]
     gaps: dict[str, errors.TpuctlError] = field(default_factory=dict)
     """The listings that failed, by API. Where there is a gap, there may be more."""
     unreachable: tuple[str, ...] = ()
+
+    @property
+    def sites(self) -> tuple[ClusterRef, ...]:
+        return self.refs
 
     def require_complete(self) -> None:
         for gap in self.gaps.values():
             raise gap
 
 
-def survey(
+def discover(
     session: Session, name: str | None = None, *, thorough: bool = True, deep: bool = False
 ) -> Discovery:
     """Only a `thorough` one lists machines, and so finds clusters in users' own buckets.
@@ -89,11 +93,11 @@ def survey(
             gaps[api] = error
             return None
 
-    sites = {r.location: ClusterRef(r.name, r.owner, r.location) for r in Cache(session).all()}
+    refs = {r.location: ClusterRef(r.name, r.owner, r.location) for r in Cache(session).all()}
     for info in listed("storage", lambda: cloud.storage.list(bucket.NAME_PREFIX)) or ():
         if labels.CLUSTER in info.labels:
             named, owner = info.labels[labels.CLUSTER], info.labels.get(labels.OWNER, "")
-            sites[Location(info.name)] = ClusterRef(named, owner, Location(info.name), bucket=info)
+            refs[Location(info.name)] = ClusterRef(named, owner, Location(info.name), bucket=info)
     unreachable: set[str] = set()
     if thorough and not isinstance(gaps.get("storage"), errors.NoCredentials):
         listings = [
@@ -101,17 +105,20 @@ def survey(
             listed("compute", lambda: cloud.compute.list(labels.CLUSTER)),
         ]
         if deep and not gaps:
-            # A group's template is its first piece to come, and its last to go.
+            # A group's template is its first object to come, and its last to go.
             listings.append(listed("compute", cloud.groups.templates.list))
             listings += listed("tpu", lambda: queued_everywhere(cloud)) or ()
         for listing in listings:
             unreachable.update(listing.unreachable if listing else ())
             for machine in listing.machines if listing else ():
-                _add_machine(session, sites, machine)
-    wanted = [site for site in sites.values() if name in (None, site.name)]
-    read = parallel_map(lambda site: with_record(session, site), wanted)
-    found = sorted((site for site in read if site.live or site.record or site.bucket), key=_order)
+                _add_machine(session, refs, machine)
+    wanted = [ref for ref in refs.values() if name in (None, ref.name)]
+    read = parallel_map(lambda ref: with_record(session, ref), wanted)
+    found = sorted((ref for ref in read if ref.live or ref.record or ref.bucket), key=_order)
     return Discovery(tuple(found), gaps, tuple(sorted(unreachable)))
+
+
+survey = discover
 
 
 def queued_everywhere(cloud: Cloud) -> list[Listing]:
@@ -129,12 +136,12 @@ def queued_everywhere(cloud: Cloud) -> list[Listing]:
 def find(session: Session, name: str | None) -> ClusterRef:
     """The named cluster, or else the user's only one."""
     for thorough in (False, True):
-        surveyed = survey(session, name, thorough=thorough)
-        sites = choose(session, surveyed.sites, name)
-        if sites and (sites[0].live or thorough):
-            return sites[0]
-    surveyed.require_complete()
-    others = sorted({site.name for site in surveyed.sites if site.live})
+        discovered = discover(session, name, thorough=thorough)
+        refs = choose(session, discovered.refs, name)
+        if refs and (refs[0].live or thorough):
+            return refs[0]
+    discovered.require_complete()
+    others = sorted({ref.name for ref in discovered.refs if ref.live})
     if name:
         remedy = f"`tpuctl ls` shows the names, and `tpuctl up -n {name} --size SIZE` makes it."
     else:
@@ -149,32 +156,32 @@ def find(session: Session, name: str | None) -> ClusterRef:
     )
 
 
-def choose(session: Session, sites: Sequence[ClusterRef], name: str | None) -> list[ClusterRef]:
-    """The sites of one name, the live one first. A name has several if it has changed region."""
+def choose(session: Session, refs: Sequence[ClusterRef], name: str | None) -> list[ClusterRef]:
+    """The clusters of one name, the live one first. A name has several if it has changed region."""
     if name is None:
-        own = [site for site in sites if site.owner == session.owner]
-        live = [site for site in own if site.live]
-        # One that a limit ended keeps its last intents, as nobody was left to see them go.
+        own = [ref for ref in refs if ref.owner == session.owner]
+        live = [ref for ref in own if ref.live]
+        # One that a limit ended keeps its last resources, as nobody was left to see them go.
         running = [s for s in live if s.machines or not (s.record and s.record.tombstone)]
-        names = sorted({site.name for site in running or live or own})
+        names = sorted({ref.name for ref in running or live or own})
         if len(names) > 1:
             raise errors.BadInput(
                 "Which cluster?",
                 cause=f"You have several: {', '.join(names)}.",
                 remedy=f"Name one, as in --name {names[0]}.",
             )
-        return [site for site in own if site.name in names]
-    return [site for site in sites if site.name == name]
+        return [ref for ref in own if ref.name in names]
+    return [ref for ref in refs if ref.name == name]
 
 
-def with_record(session: Session, site: ClusterRef) -> ClusterRef:
+def with_record(session: Session, ref: ClusterRef) -> ClusterRef:
     try:
-        record = load(session.store(site.location), ClusterRecord, paths.CLUSTER)
+        record = load(session.store(ref.location), ClusterRecord, paths.CLUSTER)
     except BadRecord as error:
-        return replace(site, record=None, problem=unreadable(error))
+        return replace(ref, record=None, problem=unreadable(error))
     except errors.TpuctlError as error:
-        return replace(site, record=None, problem=error)
-    return replace(site, record=record, owner=record.owner if record else site.owner, problem=None)
+        return replace(ref, record=None, problem=error)
+    return replace(ref, record=record, owner=record.owner if record else ref.owner, problem=None)
 
 
 def unreadable(error: BadRecord) -> errors.UnreadableRecord:
@@ -186,19 +193,19 @@ def unreadable(error: BadRecord) -> errors.UnreadableRecord:
     )
 
 
-def _add_machine(session: Session, sites: dict[Location, ClusterRef], machine: Machine) -> None:
+def _add_machine(session: Session, refs: dict[Location, ClusterRef], machine: Machine) -> None:
     config = config_of(machine)
     name = config.cluster if config else machine.labels.get(labels.CLUSTER)
     if name is None or cluster_id(machine) is None:
         return
     derived = bucket.own_location(session.cloud.project, name, region_of(machine.zone))
     location = config.location if config else derived
-    site = sites.get(location) or ClusterRef(name, machine.labels.get(labels.OWNER, ""), location)
-    sites[location] = replace(site, machines=(*site.machines, machine))
+    ref = refs.get(location) or ClusterRef(name, machine.labels.get(labels.OWNER, ""), location)
+    refs[location] = replace(ref, machines=(*ref.machines, machine))
 
 
-def _order(site: ClusterRef) -> tuple[str, bool, float]:
-    return site.name, not site.live, -(site.record.created_at if site.record else 0.0)
+def _order(ref: ClusterRef) -> tuple[str, bool, float]:
+    return ref.name, not ref.live, -(ref.record.created_at if ref.record else 0.0)
 
 
 @dataclass(frozen=True)

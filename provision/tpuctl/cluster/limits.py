@@ -14,7 +14,7 @@ from tpuctl.protocol.formatting import workers
 from tpuctl.protocol.hosts import GUEST_USE_KEY, read_hosts
 from tpuctl.protocol.limits import Activity, Deadline, expired, spend
 from tpuctl.protocol.store import Store, amend, load
-from tpuctl.resources.machines import Resource
+from tpuctl.resources.machines import ResourceClient
 from tpuctl.session import Session
 
 HEARING_SECONDS = 60.0
@@ -79,12 +79,14 @@ def await_acknowledgement(
 
 def _deaf(session: Session, store: Store, revision: int) -> list[str]:
     record, deaf = load(store, ClusterRecord, paths.CLUSTER), []
-    for intent in record.intents if record and not record.tombstone else ():
-        behind = [h.worker for h in read_hosts(store, intent.name) if h.limits_heard < revision]
+    for resource in record.resources if record and not record.tombstone else ():
+        behind = [h.worker for h in read_hosts(store, resource.name) if h.limits_heard < revision]
         # A machine that is gone enforces nothing.
-        seen = Resource(session.cloud, record, intent).observe() if record and behind else None
-        if seen and seen.phase != "lost" and not intent.retired:
-            deaf.append(workers(behind) if intent.part == "tpu" else "the controller")
+        seen = (
+            ResourceClient(session.cloud, record, resource).observe() if record and behind else None
+        )
+        if seen and seen.phase != "lost" and not resource.retired:
+            deaf.append(workers(behind) if resource.role == "tpu" else "the controller")
     return deaf
 
 
@@ -94,9 +96,9 @@ class UseWatch:
         self._used_at = 0.0
 
     def ask(self, record: ClusterRecord, activity: Activity, now: float) -> Activity:
-        def guest_activity(intent: ResourceRecord) -> float:
+        def guest_activity(resource: ResourceRecord) -> float:
             try:
-                return latest(Resource(self._cloud, record, intent).said(GUEST_USE_KEY))
+                return latest(ResourceClient(self._cloud, record, resource).said(GUEST_USE_KEY))
             except TpuctlError:
                 # A policy may forbid guest attributes, and the limit must hold all the same.
                 return 0.0

@@ -15,14 +15,14 @@ from tpuctl.session import Session
 _MAX = 10
 
 
-def explained(session: Session, error: errors.TpuctlError, wish: MachineSpec) -> errors.TpuctlError:
+def explained(session: Session, error: errors.TpuctlError, spec: MachineSpec) -> errors.TpuctlError:
     """`error`, with the holders of each quota that it tells of added to its cause."""
-    refused = error.result.refusals if isinstance(error.result, failures.Refused) else ()
+    refused = error.result.failures if isinstance(error.result, failures.Refused) else ()
     full = {r.zone: r for r in refused if issubclass(failures.kind(r), errors.QuotaExceeded)}
     if not full:
         return error
     try:
-        found = [line for r in full.values() for line in _holders(session.cloud, r, wish)]
+        found = [line for r in full.values() for line in _holders(session.cloud, r, spec)]
     except errors.TpuctlError as failure:
         error.cause += f"\nCould not list what holds the quota. {failure.cause}"
         return error
@@ -36,16 +36,16 @@ def explained(session: Session, error: errors.TpuctlError, wish: MachineSpec) ->
     return error
 
 
-def _holders(cloud: Cloud, refusal: CreateFailure, wish: MachineSpec) -> Iterator[str]:
-    kind, region = failures.kind(refusal), region_of(refusal.zone)
+def _holders(cloud: Cloud, failure: CreateFailure, spec: MachineSpec) -> Iterator[str]:
+    kind, region = failures.kind(failure), region_of(failure.zone)
 
     def counts(zone: str) -> bool:
         regional = kind is errors.RegionQuotaExceeded and region_of(zone) == region
-        return zone == refusal.zone or regional or kind is errors.GlobalQuotaExceeded
+        return zone == failure.zone or regional or kind is errors.GlobalQuotaExceeded
 
-    of_tpus = refusal.part == "tpu" and not re.search("ADDRESS|CPUS|DISK|SSD", refusal.cause)
-    family = wish.machine.rpartition("-")[0]
-    if wish.api == "tpu" and refusal.part == "tpu":
+    of_tpus = failure.role == "tpu" and not re.search("ADDRESS|CPUS|DISK|SSD", failure.cause)
+    family = spec.machine.rpartition("-")[0]
+    if spec.api == "tpu" and failure.role == "tpu":
         nodes = [node for node in cloud.tpu.list().machines if counts(node.zone)]
         zones = filter(counts, cloud.tpu.zones())
         # A request holds quota in every state, and its node is the same claim.
@@ -57,7 +57,7 @@ def _holders(cloud: Cloud, refusal: CreateFailure, wish: MachineSpec) -> Iterato
             for machine in machines:
                 if not of_tpus or machine.type.rpartition("-")[0] in (family, ""):
                     yield _line(noun, machine)
-    if wish.api == "compute" or not of_tpus:
+    if spec.api == "compute" or not of_tpus:
         for vm in cloud.compute.list().machines:
             alike = TPU_HOSTS.get(vm.type.partition("-")[0]) == family
             if counts(vm.zone) and (alike or not of_tpus) and vm.state != "TERMINATED":

@@ -20,7 +20,7 @@ from tpuctl.protocol.limits import Activity, expired, read_activity
 from tpuctl.protocol.run_store import RunStore
 from tpuctl.protocol.store import Entry, Store, Stored
 from tpuctl.protocol.work import LIMIT, WorkSummary
-from tpuctl.resources.machines import Resource
+from tpuctl.resources.machines import ResourceClient
 from tpuctl.runs.info import RunInfo, checkpoint_warning, describe
 from tpuctl.session import Session
 
@@ -41,10 +41,10 @@ class CachedStore:
         return self._once((prefix, start), lambda: self._store.entries(prefix, start=start))
 
     def write(self, path: str, data: bytes, *, expect: int | None = None, note: str = "") -> int:
-        raise TypeError("a glimpse would not see its own write")
+        raise TypeError("a cached store would not see its own write")
 
     def delete(self, path: str, *, expect: int | None = None) -> None:
-        raise TypeError("a glimpse would not see its own delete")
+        raise TypeError("a cached store would not see its own delete")
 
 
 def asking_early(works: Sequence[Callable[[], T]], *questions: Callable[[], object]) -> list[T]:
@@ -130,31 +130,31 @@ class ClusterStatus:
     """Until when its first slice is tried for."""
 
 
-def status(session: Session, site: ClusterRef) -> ClusterStatus:
-    record, location = site.record, site.location
+def status(session: Session, ref: ClusterRef) -> ClusterStatus:
+    record, location = ref.record, ref.location
     base = ClusterStatus(
-        site.name,
+        ref.name,
         session.cloud.project,
-        "unknown" if site.live else "ended",
-        site.owner,
+        "unknown" if ref.live else "ended",
+        ref.owner,
         location.bucket,
         location.url(),
         session.settings.simulated,
     )
     if record is None:
-        lacking = site.problem.cause if site.problem else "Its record is missing."
+        lacking = ref.problem.cause if ref.problem else "Its record is missing."
         return replace(base, reason=f"{lacking} `tpuctl down` removes what is left.")
     store = CachedStore(session.store(location))
     looks = asking_early(
-        [partial(_machine, session, store, record, intent) for intent in record.intents],
-        *(partial(read_hosts, store, intent.name) for intent in record.intents),
+        [partial(_machine, session, store, record, resource) for resource in record.resources],
+        *(partial(read_hosts, store, resource.name) for resource in record.resources),
         partial(read_activity, store, record.first_run),
         partial(store.entries, paths.HOSTS),
     )
     machines: dict[Role, MachineStatus] = {
-        intent.part: look for intent, look in zip(record.intents, looks, strict=True)
+        resource.role: look for resource, look in zip(record.resources, looks, strict=True)
     }
-    tpu, wish = machines.get("tpu"), record.wish("tpu")
+    tpu, spec = machines.get("tpu"), record.spec("tpu")
     now = session.clock.time()
     lost = (machine for machine in machines.values() if machine.health == "lost")
     beats = {m.name: [host.heard_at for host in m.hosts if host.heard_at] for m in lost}
@@ -181,14 +181,14 @@ def status(session: Session, site: ClusterRef) -> ClusterStatus:
         # What bills matters more than what runs, so the rest is still shown.
         activity, warning = Activity(busy=True), f"{error.problem} {error.cause}"
     billing = [m for m in machines.values() if m.health != "lost" and m.state not in _UNBILLED]
-    waiting = wish and wish.awaited(now) and not record.tombstone
+    waiting = spec and record.status("tpu").awaited(now) and not record.tombstone
     return replace(
         base,
         state=_state(record, machines, busy=activity.busy),
         region=record.region,
         zone=next((machine.zone for machine in (tpu, machines.get("vm")) if machine), None),
-        size=wish.machine if wish else None,
-        capacity=wish.capacity if wish else None,
+        size=spec.machine if spec else None,
+        capacity=spec.capacity if spec else None,
         created_at=record.created_at,
         hourly_price=round(sum(machine.hourly_price for machine in billing), 4),
         hosts=tpu.hosts if tpu else (),
@@ -201,16 +201,16 @@ def status(session: Session, site: ClusterRef) -> ClusterStatus:
         reason=_reason(record)
         or (f"Its TPU is {tpu.state}." if tpu and tpu.health == "lost" else ""),
         warnings=tuple(filter(None, (warning, *_unsaved(machines)))),
-        api=wish.api if wish else None,
-        wait_ends_at=wish.wait_until if wish and waiting and wish.wait else None,
+        api=spec.api if spec else None,
+        wait_ends_at=record.status("tpu").wait_until if spec and waiting and spec.wait else None,
     )
 
 
 def _unsaved(machines: dict[Role, MachineStatus]) -> list[str]:
     warnings = [
-        f"~/work on {f'worker {host.worker}' if part == 'tpu' else 'the controller'} is saved up "
+        f"~/work on {f'worker {host.worker}' if role == 'tpu' else 'the controller'} is saved up "
         f"to {LIMIT}. Not saved: {host.work.omission}."
-        for part, machine in machines.items()
+        for role, machine in machines.items()
         for host in machine.hosts
         if host.work.left_out
     ]
@@ -222,55 +222,55 @@ def _state(record: ClusterRecord, machines: dict[Role, MachineStatus], *, busy: 
         return "ended" if all(m.state == "ABSENT" for m in machines.values()) else "stopping"
     if record.parked:
         return "starting"
-    if record.lost and not record.wish("tpu"):
+    if record.lost and not record.spec("tpu"):
         return "lost"
-    for wish in record.wishes:
-        machine = machines.get(wish.part)
-        health = machine.health if machine else "lost" if wish.established else "starting"
-        if wish.established and health in ("lost", "stopping", "starting"):
-            if wish.part == "tpu":
+    for spec in record.specs:
+        machine, established = machines.get(spec.role), record.status(spec.slice_id).established
+        health = machine.health if machine else "lost" if established else "starting"
+        if established and health in ("lost", "stopping", "starting"):
+            if spec.role == "tpu":
                 return "recovering" if busy and "vm" in machines else "lost"
             # Without its controller a slice still works.
             return "degraded" if "tpu" in machines else "lost"
         if health != "ready":
             # A try that was refused is on its way out, and the next is to come.
-            return "starting" if not wish.established and health in ("lost", "stopping") else health
+            return "starting" if not established and health in ("lost", "stopping") else health
     return "ready"
 
 
 def _reason(record: ClusterRecord) -> str:
     if record.tombstone:
         return record.tombstone.reason
-    tries = (f"{refusal.zone}: {refusal.cause}" for refusal in record.refusals)
+    tries = (f"{failure.zone}: {failure.cause}" for failure in record.failures)
     return "\n".join(dict.fromkeys(filter(None, (record.lost, *tries))))
 
 
 def _machine(
-    session: Session, store: Store, record: ClusterRecord, intent: ResourceRecord
+    session: Session, store: Store, record: ClusterRecord, resource: ResourceRecord
 ) -> MachineStatus:
-    wish, resource = record.wish(intent.part), Resource(session.cloud, record, intent)
-    kind, note = (wish.machine, intent.price_note) if wish else ("", "")
+    spec, client = record.spec(resource.slice_id), ResourceClient(session.cloud, record, resource)
+    kind, note = (spec.machine, resource.price_note) if spec else ("", "")
     base = MachineStatus(
-        intent.name, intent.zone, kind, "UNKNOWN", "unknown", intent.hourly, note, ()
+        resource.name, resource.zone, kind, "UNKNOWN", "unknown", resource.hourly, note, ()
     )
     try:
-        seen = resource.observe()
-        heard = {host.worker: host for host in read_hosts(store, intent.name)}
+        seen = client.observe()
+        heard = {host.worker: host for host in read_hosts(store, resource.name)}
     except TpuctlError as error:
         return replace(base, problem=error.cause)
-    gone = intent.ready_at is not None and (seen is None or seen.phase in ("lost", "deleting"))
+    gone = resource.ready_at is not None and (seen is None or seen.phase in ("lost", "deleting"))
     now = session.clock.time()
-    hosts = tuple(_host(w, heard.get(w), now, gone=gone) for w in range(wish.hosts if wish else 0))
-    if intent.ready_at is None and (seen is None or seen.phase in ("waiting", "prepared")):
+    hosts = tuple(_host(w, heard.get(w), now, gone=gone) for w in range(spec.hosts if spec else 0))
+    if resource.ready_at is None and (seen is None or seen.phase in ("waiting", "prepared")):
         hosts = tuple(replace(host, state="waiting") for host in hosts)
     well = seen is not None and seen.phase == "ready" and all(h.state == "ready" for h in hosts)
     if seen and seen.phase == "ready" and not well:
-        hosts = _with_boot_errors(resource, hosts)
-    health: State = "ready" if well else "degraded" if intent.reported else "starting"
-    if gone or intent.retired:
+        hosts = _with_boot_errors(client, hosts)
+    health: State = "ready" if well else "degraded" if resource.reported else "starting"
+    if gone or resource.retired:
         health = "stopping" if seen and seen.phase != "lost" else "lost"
     state = seen.state if seen else "ABSENT"
-    return replace(base, state=state, health=health, hosts=hosts, problem=intent.retired or "")
+    return replace(base, state=state, health=health, hosts=hosts, problem=resource.retired or "")
 
 
 def _host(worker: int, heard: HostRecord | None, now: float, *, gone: bool) -> HostStatus:
@@ -281,9 +281,11 @@ def _host(worker: int, heard: HostRecord | None, now: float, *, gone: bool) -> H
     return HostStatus(worker, state, heard.address, heard.at, heard.problem, use, heard.work)
 
 
-def _with_boot_errors(resource: Resource, hosts: tuple[HostStatus, ...]) -> tuple[HostStatus, ...]:
+def _with_boot_errors(
+    client: ResourceClient, hosts: tuple[HostStatus, ...]
+) -> tuple[HostStatus, ...]:
     try:
-        said = resource.boot_errors()
+        said = client.boot_errors()
     except TpuctlError:
         return hosts
     return tuple(replace(host, problem=said.get(host.worker, host.problem)) for host in hosts)

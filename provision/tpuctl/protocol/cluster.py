@@ -1,15 +1,30 @@
 """The cluster record: what is wanted, every create that may have been sent, and how it ended."""
 
 from dataclasses import dataclass, field, replace
-from typing import Literal
+from typing import Any, ClassVar, Literal
+
+from tpuctl.protocol import format1
 
 Role = Literal["tpu", "vm"]
 Capacity = Literal["on-demand", "spot", "preemptible", "reserved", "flex-start"]
 Provisioner = Literal["node", "queued", "instance", "group"]
 """How a machine is asked for: the first two from the Cloud TPU API, the others from Compute."""
 
+ResourcePhase = Literal["requested", "creating", "booting", "ready", "retired"]
+
 ROLES: tuple[Role, ...] = ("tpu", "vm")
 """In the order of creation: the TPU takes longest."""
+
+SliceId = str
+"""Names a place in the cluster, which one resource after another fills.
+
+The first slice is "tpu", and further ones are "tpu1", "tpu2". The controller VM, which is made and
+replaced as a slice is, is "vm". So a role is also the id of its first slice.
+"""
+
+
+def role_of_slice(slice_id: SliceId) -> Role:
+    return "vm" if slice_id == "vm" else "tpu"
 
 
 @dataclass(frozen=True)
@@ -45,9 +60,9 @@ class Rate:
 
 @dataclass(frozen=True)
 class MachineSpec:
-    """One part of the cluster, as the user asked for it."""
+    """A slice or the controller VM, as the user asked for it. The reconciler only reads it."""
 
-    part: Role
+    slice_id: SliceId
     machine: str
     """A TPU size or a machine type."""
     image: str
@@ -59,10 +74,6 @@ class MachineSpec:
     capacity: Capacity = "on-demand"
     price_note: str = ""
     boot_timeout: float = 600.0
-    established: bool = False
-    """Every agent has become ready at least once. Until then a failure takes the wish back."""
-    strikes: int = 0
-    """Tries in a row that cost money for nothing, or failed for a reason other than capacity."""
     api: Literal["tpu", "compute"] = "tpu"
     queue: bool = False
     """It waits in Google's queue, where it would otherwise be refused."""
@@ -77,22 +88,24 @@ class MachineSpec:
     rates: tuple[Rate, ...] = ()
     """For the zones where the price is not `hourly`."""
     wait: float = 0.0
-    wait_until: float = 0.0
-    """Until when it is tried for, round after round."""
     detached: bool = False
     """No command waits for the first slice. If that cannot be had, the cluster ends."""
     follows: bool = False
     """A controller that is made only once the slice is there, as the cluster may yet move."""
+    external_name: str = ""
+    """Reserved for a slice that something else made: its name in Google's API."""
+    deletion_policy: Literal["delete", "keep"] = "delete"
+    """Reserved likewise. Nothing sets "keep" yet."""
 
     @property
-    def way(self) -> Provisioner:
-        if self.part == "vm" or self.api == "compute":
+    def role(self) -> Role:
+        return role_of_slice(self.slice_id)
+
+    @property
+    def provisioner(self) -> Provisioner:
+        if self.role == "vm" or self.api == "compute":
             return "group" if self.hosts > 1 else "instance"
         return "queued" if self.queue else "node"
-
-    def awaited(self, now: float) -> bool:
-        """Whether it has yet to come, and is still being waited for."""
-        return not self.established and now < self.wait_until
 
     def rate(self, zone: str) -> Rate:
         usual = Rate(zone, self.hourly, self.price_note)
@@ -103,7 +116,7 @@ class MachineSpec:
 class ResourceRecord:
     """A resource that exists or may come to. Recorded before its create, dropped once seen gone."""
 
-    part: Role
+    slice_id: SliceId
     name: str
     zone: str
     machine: str
@@ -132,16 +145,28 @@ class ResourceRecord:
     """Why it is to be deleted."""
     spare_until: float = 0.0
     """Until when a job on it may still save its work."""
-    via: Provisioner = "node"
-    """Read it as `way`."""
+    provisioner: Provisioner = "node"
     stage: int = 0
-    """Which of its pieces the latest create was for. Only a group has more than one."""
+    """Which of its resource kinds the latest create was for. Only a group has more than one."""
     expires_at: float = 0.0
     """Until when it may wait in Google's queue."""
 
     @property
-    def way(self) -> Provisioner:
-        return "instance" if self.part == "vm" else self.via
+    def role(self) -> Role:
+        return role_of_slice(self.slice_id)
+
+    @property
+    def part(self) -> Role:
+        return self.role
+
+    @property
+    def phase(self) -> ResourcePhase:
+        """Derived, since billing needs the times anyway and the two must never disagree."""
+        if self.retired is not None:
+            return "retired"
+        if self.ready_at is None:
+            return "creating" if self.answered else "requested"
+        return "ready" if self.reported else "booting"
 
     @property
     def reported(self) -> bool:
@@ -150,15 +175,40 @@ class ResourceRecord:
 
 @dataclass(frozen=True)
 class CreateFailure:
-    """Why a try to get a part failed."""
+    """Why a try to get a slice or the controller VM failed."""
 
-    part: Role
+    slice_id: SliceId
     zone: str
     error: str
     """The name of a class in `tpuctl.errors`."""
     cause: str
     remedy: str
     at: float
+
+    @property
+    def role(self) -> Role:
+        return role_of_slice(self.slice_id)
+
+
+@dataclass(frozen=True)
+class ProvisioningStatus:
+    """How getting one slice has gone, over all the resources that have been tried for it."""
+
+    established: bool = False
+    """Every agent has become ready at least once. Until then a failure takes the spec back."""
+    wait_until: float = 0.0
+    """Until when it is tried for, round after round."""
+    failure_count: int = 0
+    """Tries in a row that cost money for nothing, or failed for a reason other than capacity."""
+    failures: tuple[CreateFailure, ...] = ()
+    lost: str = ""
+    """What became of its last resource, until there is another."""
+    former: MachineSpec | None = None
+    """The last spec that came up, which an `up` that names no size asks for again."""
+
+    def awaited(self, now: float) -> bool:
+        """Whether it has yet to come, and is still being waited for."""
+        return not self.established and now < self.wait_until
 
 
 @dataclass(frozen=True)
@@ -185,6 +235,7 @@ class Limits:
 @dataclass(frozen=True)
 class Charge:
     part: Role
+    """The role, under the name that --json gives it."""
     machine: str
     hourly: float
     seconds: float
@@ -194,6 +245,8 @@ class Charge:
 
 @dataclass(frozen=True)
 class ClusterRecord:
+    FORMAT: ClassVar[int] = 2
+
     name: str
     id: str
     """New at every `up` that starts from nothing. It is in each resource's name and labels."""
@@ -206,54 +259,87 @@ class ClusterRecord:
     """Runs before this one belong to earlier clusters that used the bucket."""
     incarnation: int = 0
     """Goes up for each new resource and is in its name, so no name is ever used twice."""
-    wishes: tuple[MachineSpec, ...] = ()
-    intents: tuple[ResourceRecord, ...] = ()
-    refusals: tuple[CreateFailure, ...] = ()
+    specs: tuple[MachineSpec, ...] = ()
+    statuses: dict[SliceId, ProvisioningStatus] = field(default_factory=dict)
+    resources: tuple[ResourceRecord, ...] = ()
     limits: Limits = Limits()
     charges: tuple[Charge, ...] = ()
     """For the machines that are gone."""
     notify: str | None = None
-    lost: str = ""
-    """What became of the last slice, until there is another."""
     tombstone: Tombstone | None = None
-    fittings: MachineSettings = field(default_factory=MachineSettings)
-    former: MachineSpec | None = None
-    """The last slice that came up, which an `up` that names no size asks for again."""
+    settings: MachineSettings = field(default_factory=MachineSettings)
     parked: bool = False
     """It has no machines, and only holds the name while `up` tries other regions."""
     has_secrets: bool = False
     """Secret Manager may hold secrets with this cluster's labels. Recorded before the first."""
     ssh_keys: tuple[str, ...] = ()
     """Public keys that every new machine is given."""
+    agent_format: int = FORMAT
+    """The newest format that its agents read, in which it is therefore written."""
+
+    @staticmethod
+    def upgrade(fields: dict[str, Any], version: int) -> dict[str, Any]:
+        return format1.upgrade_cluster(fields)
+
+    def downgrade(self, fields: dict[str, Any]) -> dict[str, Any]:
+        return format1.downgrade_cluster(fields) if self.outdated else fields
+
+    @property
+    def outdated(self) -> bool:
+        """An earlier tpuctl made it, and its agents cannot work with today's."""
+        return self.agent_format < self.FORMAT
+
+    @property
+    def intents(self) -> tuple[ResourceRecord, ...]:
+        return self.resources
 
     @property
     def can_delete_itself(self) -> bool:
-        return all(intent.may_delete is not False for intent in self.intents)
+        return all(resource.may_delete is not False for resource in self.resources)
 
-    def wish(self, part: Role) -> MachineSpec | None:
-        return next((wish for wish in self.wishes if wish.part == part), None)
+    @property
+    def failures(self) -> tuple[CreateFailure, ...]:
+        """Of all its slices, oldest first."""
+        found = (failure for status in self.statuses.values() for failure in status.failures)
+        return tuple(sorted(found, key=lambda failure: failure.at))
 
-    def intent(self, part: Role) -> ResourceRecord | None:
-        return next((intent for intent in self.intents if intent.part == part), None)
+    @property
+    def lost(self) -> str:
+        """What became of the machines that it has lost."""
+        return "\n".join(status.lost for status in self.statuses.values() if status.lost)
 
-    def wants(self, resource: str) -> bool:
+    def spec(self, slice_id: SliceId) -> MachineSpec | None:
+        return next((spec for spec in self.specs if spec.slice_id == slice_id), None)
+
+    def status(self, slice_id: SliceId) -> ProvisioningStatus:
+        return self.statuses.get(slice_id, ProvisioningStatus())
+
+    def resource(self, slice_id: SliceId) -> ResourceRecord | None:
+        return next((each for each in self.resources if each.slice_id == slice_id), None)
+
+    def wants(self, name: str) -> bool:
         return self.tombstone is None and any(
-            intent.name == resource and intent.retired is None for intent in self.intents
+            resource.name == name and resource.retired is None for resource in self.resources
         )
 
-    def with_wish(self, wish: MachineSpec) -> "ClusterRecord":
-        wishes = {old.part: old for old in self.wishes} | {wish.part: wish}
-        return replace(self, wishes=tuple(wishes[part] for part in ROLES if part in wishes))
+    def with_spec(self, spec: MachineSpec) -> "ClusterRecord":
+        specs = {old.slice_id: old for old in self.specs} | {spec.slice_id: spec}
+        return replace(self, specs=tuple(sorted(specs.values(), key=lambda s: ROLES.index(s.role))))
 
-    def with_intent(self, intent: ResourceRecord) -> "ClusterRecord":
-        intents = {old.name: old for old in self.intents} | {intent.name: intent}
-        return replace(self, intents=tuple(intents.values()))
+    def with_status(self, slice_id: SliceId, **changes: Any) -> "ClusterRecord":
+        statuses = self.statuses | {slice_id: replace(self.status(slice_id), **changes)}
+        blank = ProvisioningStatus()
+        return replace(self, statuses={key: s for key, s in statuses.items() if s != blank})
 
-    def without(self, part: Role) -> "ClusterRecord":
-        return replace(
-            self,
-            wishes=tuple(wish for wish in self.wishes if wish.part != part),
-            refusals=tuple(refusal for refusal in self.refusals if refusal.part != part),
+    def with_resource(self, resource: ResourceRecord) -> "ClusterRecord":
+        resources = {old.name: old for old in self.resources} | {resource.name: resource}
+        return replace(self, resources=tuple(resources.values()))
+
+    def without(self, slice_id: SliceId) -> "ClusterRecord":
+        """No longer asking for it. Only `lost` and `former` are remembered."""
+        specs = tuple(spec for spec in self.specs if spec.slice_id != slice_id)
+        return replace(self, specs=specs).with_status(
+            slice_id, established=False, wait_until=0.0, failure_count=0, failures=()
         )
 
     def ended(self, reason: str, now: float, *, failure: bool = False) -> "ClusterRecord":

@@ -3,7 +3,8 @@
 A new field with a default needs no new number: readers ignore what they do not know. For any other
 change, the class raises its `FORMAT` (a ClassVar, 1 if absent) and gets a static method
 `upgrade(fields, version)`, which turns the JSON of an earlier format into that of the current one.
-Agents that are already running refuse that kind of record from then on, and only that kind.
+Agents that are already running refuse that kind of record from then on, and only that kind. A
+record that must be written for them has a method `downgrade(fields)`, which does the reverse.
 """
 
 import dataclasses
@@ -25,6 +26,8 @@ class NewerFormat(BadRecord):
 
 def encode(record: Any) -> bytes:
     fields = {"format": _format(type(record)), **dataclasses.asdict(record)}
+    if hasattr(record, "downgrade"):
+        fields = record.downgrade(fields)
     return json.dumps(fields, separators=(",", ":")).encode()
 
 

@@ -2,10 +2,10 @@
 
 import re
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import Any, ClassVar, Literal
 
-from tpuctl.protocol import paths
-from tpuctl.protocol.cluster import Provisioner, Role
+from tpuctl.protocol import format1, paths
+from tpuctl.protocol.cluster import Provisioner, Role, SliceId, role_of_slice
 from tpuctl.protocol.store import Location, Store, noted
 from tpuctl.protocol.work import WorkSummary
 
@@ -25,12 +25,14 @@ SSH_PORT = 22
 class HostConfig:
     """Travels in the create request's metadata, so it outlives a wiped disk."""
 
+    FORMAT: ClassVar[int] = 2
+
     cluster: str
     cluster_id: str
     project: str
     zone: str
     resource: str
-    part: Role
+    slice_id: SliceId
     machine: str
     hosts: int
     location: Location
@@ -38,13 +40,20 @@ class HostConfig:
     """When the time limit or the budget would expire, as things stood at the create."""
     idle: float | None = None
     boot_timeout: float = 0.0
-    via: Provisioner = "node"
-    """Read it as `way`."""
+    provisioner: Provisioner = "node"
     pip_index_url: str = ""
 
+    @staticmethod
+    def upgrade(fields: dict[str, Any], version: int) -> dict[str, Any]:
+        return format1.upgrade_machine(fields)
+
     @property
-    def way(self) -> Provisioner:
-        return "instance" if self.part == "vm" else self.via
+    def role(self) -> Role:
+        return role_of_slice(self.slice_id)
+
+    @property
+    def part(self) -> Role:
+        return self.role
 
 
 @dataclass(frozen=True)
@@ -61,6 +70,8 @@ class Uploads:
 
 @dataclass(frozen=True)
 class HostRecord:
+    FORMAT: ClassVar[int] = 2
+
     worker: int
     state: Literal["installing", "ready", "failed"]
     at: float
@@ -68,7 +79,7 @@ class HostRecord:
     """When this agent started."""
     address: str = ""
     problem: str = ""
-    rehearsal: bool = False
+    simulated: bool = False
     may_delete: bool | None = None
     """Worker 0 finds this out."""
     limits_heard: int = 0
@@ -84,6 +95,10 @@ class HostRecord:
     uploads: Uploads = field(default_factory=Uploads)
     owes_save: bool = False
     """Wait before deleting it. Its last heartbeat takes this back, once `~/work` is saved."""
+
+    @staticmethod
+    def upgrade(fields: dict[str, Any], version: int) -> dict[str, Any]:
+        return format1.upgrade_heartbeat(fields)
 
 
 @dataclass(frozen=True)

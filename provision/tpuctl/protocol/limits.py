@@ -47,10 +47,12 @@ def read_activity(store: Store, first_run: int) -> Activity:
     return Activity(at=max(ends), down_after=latest.id if latest and latest.down else "")
 
 
-def charge(intent: ResourceRecord, now: float) -> Charge:
-    seconds = max(0.0, (intent.ended_at or now) - intent.ready_at) if intent.ready_at else 0.0
-    cost = seconds / 3600 * intent.hourly
-    return Charge(intent.part, intent.machine, intent.hourly, seconds, cost, intent.price_note)
+def charge(resource: ResourceRecord, now: float) -> Charge:
+    seconds = max(0.0, (resource.ended_at or now) - resource.ready_at) if resource.ready_at else 0.0
+    cost = seconds / 3600 * resource.hourly
+    return Charge(
+        resource.role, resource.machine, resource.hourly, seconds, cost, resource.price_note
+    )
 
 
 def add_charge(charges: tuple[Charge, ...], new: Charge) -> tuple[Charge, ...]:
@@ -65,8 +67,8 @@ def add_charge(charges: tuple[Charge, ...], new: Charge) -> tuple[Charge, ...]:
 
 def spend(record: ClusterRecord, now: float) -> tuple[Charge, ...]:
     charges = record.charges
-    for intent in record.intents:
-        charges = add_charge(charges, charge(intent, now))
+    for resource in record.resources:
+        charges = add_charge(charges, charge(resource, now))
     return charges
 
 
@@ -96,7 +98,7 @@ def _budget_expires(record: ClusterRecord, now: float) -> float | None:
     if budget is None:
         return None
     left = budget - sum(line.cost for line in spend(record, now))
-    rate = sum(i.hourly for i in record.intents if i.ready_at and not i.ended_at) / 3600
+    rate = sum(i.hourly for i in record.resources if i.ready_at and not i.ended_at) / 3600
     if not rate:
         return now if left <= 0 else None
     # Early, so that the time in which the job saves its work is paid for too.
@@ -105,28 +107,33 @@ def _budget_expires(record: ClusterRecord, now: float) -> float | None:
 
 def _idle_expires(record: ClusterRecord, activity: Activity) -> float | None:
     # A run that waits for capacity keeps the cluster; one with no slice to wait for does not.
-    in_use = activity.use or (activity.busy and record.wish("tpu") is not None)
+    in_use = activity.use or (activity.busy and record.spec("tpu") is not None)
     # Ending a cluster that nobody can delete would leave it billing, and useless as well.
-    dearest = record.intent("tpu") or record.intent("vm")
+    dearest = record.resource("tpu") or record.resource("vm")
     if record.limits.idle is None or in_use or (dearest and dearest.may_delete is False):
         return None
     arrivals = (
-        intent.reported_at or intent.ready_at or intent.sent_at for intent in record.intents
+        resource.reported_at or resource.ready_at or resource.sent_at
+        for resource in record.resources
     )
     since = max(
         activity.at, activity.used_at, record.created_at, record.limits.renewed_at, *arrivals
     )
     coming = [
-        (intent.ready_at or (ready_by(intent) if intent.part == "tpu" else intent.sent_at))
-        + wish.boot_timeout
-        for wish in record.wishes
-        if (intent := record.intent(wish.part)) and not intent.reported_at
+        (resource.ready_at or (ready_by(resource) if resource.role == "tpu" else resource.sent_at))
+        + spec.boot_timeout
+        for spec in record.specs
+        if (resource := record.resource(spec.slice_id)) and not resource.reported_at
     ]
-    # Between two tries there is no intent to show that it is waiting.
-    coming += (w.wait_until + w.boot_timeout for w in record.wishes if not w.established)
+    # Between two tries there is no resource to show that it is waiting.
+    coming += (
+        status.wait_until + spec.boot_timeout
+        for spec in record.specs
+        if not (status := record.status(spec.slice_id)).established
+    )
     return max(since + record.limits.idle, *coming, 0.0)
 
 
-def ready_by(intent: ResourceRecord) -> float:
-    making = PROVISION_SECONDS if intent.way == "queued" else CREATE_SECONDS
-    return max(intent.sent_at, intent.expires_at) + making
+def ready_by(resource: ResourceRecord) -> float:
+    making = PROVISION_SECONDS if resource.provisioner == "queued" else CREATE_SECONDS
+    return max(resource.sent_at, resource.expires_at) + making

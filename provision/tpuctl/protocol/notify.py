@@ -33,11 +33,11 @@ class Notifier:
 
     def ready(self, record: ClusterRecord) -> str:
         """Once for each slice, so a replacement is news too."""
-        intent = record.intent("tpu") or record.intent("vm")
-        if intent is None or (record.lost and intent.part == "vm"):
+        resource = record.resource("tpu") or record.resource("vm")
+        if resource is None or (record.lost and resource.role == "vm"):
             return ""
-        text = f"is ready: {intent.machine} in {intent.zone}"
-        return self._send(record, intent.name, "cluster.ready", text, {"zone": intent.zone})
+        text = f"is ready: {resource.machine} in {resource.zone}"
+        return self._send(record, resource.name, "cluster.ready", text, {"zone": resource.zone})
 
     def ended(self, record: ClusterRecord) -> str:
         reason = record.tombstone.reason if record.tombstone else ""

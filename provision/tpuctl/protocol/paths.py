@@ -8,7 +8,8 @@ LEASE = "lease.json"
 HOSTS = "hosts/"
 NOTICES = "notices/"
 QUEUE = "queue/"
-ORDERS = "orders/"
+COMMANDS = "orders/"
+ORDERS = COMMANDS
 REPORTS = "reports/"
 RUNS = "runs/"
 WORK = "work/"
@@ -82,50 +83,53 @@ def request(run: int) -> str:
     return f"{QUEUE}{run:06d}.json"
 
 
-def orders(run: int) -> str:
-    return f"{ORDERS}{run:06d}/"
+def commands(run: int) -> str:
+    return f"{COMMANDS}{run:06d}/"
 
 
 def cancel(run: int) -> str:
-    return f"{orders(run)}cancel.json"
+    return f"{commands(run)}cancel.json"
 
 
 def fetched(run: int) -> str:
-    return f"{orders(run)}fetched.json"
+    return f"{commands(run)}fetched.json"
 
 
 def inherited(run: int) -> str:
-    return f"{orders(run)}inherited.json"
+    return f"{commands(run)}inherited.json"
 
 
 def watched(run: int, *, first: bool) -> str:
     """Renewed while somebody follows the output of worker 0, or of any other."""
-    return f"{orders(run)}watched-{'first' if first else 'others'}.json"
+    return f"{commands(run)}watched-{'first' if first else 'others'}.json"
 
 
-def order(run: int, attempt: int, name: str) -> str:
-    return f"{orders(run)}{attempt:04d}/{name}.json"
+def command(run: int, attempt: int, name: str) -> str:
+    return f"{commands(run)}{attempt:04d}/{name}.json"
+
+
+order = command
 
 
 def reports(run: int, attempt: int) -> str:
     return f"{REPORTS}{run:06d}/{attempt:04d}/"
 
 
-def report(run: int, attempt: int, worker: int, name: str) -> str:
-    return f"{reports(run, attempt)}{worker:04d}-{name}.json"
+def report(run: int, attempt: int, rank: int, name: str) -> str:
+    return f"{reports(run, attempt)}{rank:04d}-{name}.json"
 
 
 def logs(run: int) -> str:
     return f"{RUNS}{run:06d}/logs/"
 
 
-def log(run: int, attempt: int, worker: int) -> str:
-    return f"{logs(run)}{attempt:04d}/{worker:04d}/"
+def log(run: int, attempt: int, rank: int) -> str:
+    return f"{logs(run)}{attempt:04d}/{rank:04d}/"
 
 
-def log_chunk(run: int, attempt: int, worker: int, offset: int) -> str:
+def log_chunk(run: int, attempt: int, rank: int, offset: int) -> str:
     """Named for its first byte, so a repeated upload cannot double a line."""
-    return f"{log(run, attempt, worker)}{offset:015d}"
+    return f"{log(run, attempt, rank)}{offset:015d}"
 
 
 def outputs(run: int) -> str:

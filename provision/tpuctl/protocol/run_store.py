@@ -21,7 +21,12 @@ from tpuctl.protocol.runs import (
 )
 from tpuctl.protocol.store import Entry, Store, load, noted
 
-_ORDERS: dict[str, Any] = {"opening": Assignment, "start": Start, "stop": Stop, "verdict": Verdict}
+_COMMANDS: dict[str, Any] = {
+    "opening": Assignment,
+    "start": Start,
+    "stop": Stop,
+    "verdict": Verdict,
+}
 
 
 @dataclass(frozen=True)
@@ -37,28 +42,32 @@ class RunStore:
         return load(self.store, RunRequest, paths.request(run))
 
     def state(self, run: int) -> RunState:
-        return self._state(run, self.store.entries(paths.orders(run)))
+        return self._state(run, self.store.entries(paths.commands(run)))
 
     def states(self, runs: Sequence[int]) -> list[RunState]:
         """From one listing, however many they are."""
         listed: dict[str, list[Entry]] = defaultdict(list)
         for entry in (
-            self.store.entries(paths.ORDERS, start=paths.orders(min(runs))) if runs else ()
+            self.store.entries(paths.COMMANDS, start=paths.commands(min(runs))) if runs else ()
         ):
             listed["/".join(entry.path.split("/")[:2]) + "/"].append(entry)
-        return [self._state(run, listed[paths.orders(run)]) for run in runs]
+        return [self._state(run, listed[paths.commands(run)]) for run in runs]
 
     def _state(self, run: int, entries: Sequence[Entry]) -> RunState:
         marks: dict[str, Marker] = {}
-        orders: dict[int, dict[str, Any]] = defaultdict(dict)
+        commands: dict[int, dict[str, Any]] = defaultdict(dict)
         for entry in entries:
             path = PurePosixPath(entry.path)
-            if path.stem in _ORDERS:
-                record = noted(self.store, _ORDERS[path.stem], entry)
-                orders[int(path.parent.name)][path.stem] = record
+            if path.stem in _COMMANDS:
+                record = noted(self.store, _COMMANDS[path.stem], entry)
+                commands[int(path.parent.name)][path.stem] = record
             elif path.stem in ("cancel", "fetched"):
                 marks[path.stem] = noted(self.store, Marker, entry)
-        attempts = (Attempt(n, **fields) for n, fields in orders.items() if "opening" in fields)
+        attempts = (
+            Attempt(number, fields.pop("opening"), **fields)
+            for number, fields in commands.items()
+            if "opening" in fields
+        )
         return RunState(run, tuple(attempts), **marks)
 
     def reports(self, run: int, attempt: int) -> Reports:

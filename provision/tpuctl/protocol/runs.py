@@ -1,8 +1,10 @@
 """The records of a run. Each is written once, so none meets the limit of one write a second."""
 
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import Any, ClassVar, Literal
 
+from tpuctl.protocol import format1
+from tpuctl.protocol.cluster import SliceId
 from tpuctl.protocol.store import Location
 
 RunPhase = Literal["queued", "preparing", "running", "stopping", "succeeded", "failed", "cancelled"]
@@ -72,12 +74,36 @@ class Marker:
 
 
 @dataclass(frozen=True)
-class Assignment:
-    """Binds an attempt to one slice, so the hosts of an earlier or later one keep out of it."""
-
+class AssignedSlice:
+    slice_id: SliceId
     resource: str
     hosts: int
+
+
+@dataclass(frozen=True)
+class Assignment:
+    """Binds an attempt to its slices, so the hosts of earlier or later ones keep out of it."""
+
+    FORMAT: ClassVar[int] = 2
+
+    slices: tuple[AssignedSlice, ...]
     at: float
+
+    @staticmethod
+    def upgrade(fields: dict[str, Any], version: int) -> dict[str, Any]:
+        return format1.upgrade_assignment(fields)
+
+    @property
+    def hosts(self) -> int:
+        return sum(each.hosts for each in self.slices)
+
+    def includes(self, resource: str) -> bool:
+        return any(each.resource == resource for each in self.slices)
+
+    def rank(self, resource: str, worker: int) -> int:
+        """A host's number across the slices, by which the attempt's reports and logs are stored."""
+        index = [each.resource for each in self.slices].index(resource)
+        return sum(each.hosts for each in self.slices[:index]) + worker
 
 
 @dataclass(frozen=True)
@@ -98,6 +124,7 @@ class Exit:
     """How an attempt ended on one host."""
 
     worker: int
+    """Its rank in the attempt."""
     outcome: Literal["exited", "stopped", "interrupted"]
     """By itself; because worker 0 said so; or because the host or its agent was going away."""
     code: int
@@ -126,10 +153,14 @@ class Verdict:
 @dataclass(frozen=True)
 class Attempt:
     number: int
-    opening: Assignment
+    assignment: Assignment
     start: Start | None = None
     stop: Stop | None = None
     verdict: Verdict | None = None
+
+    @property
+    def opening(self) -> Assignment:
+        return self.assignment
 
 
 @dataclass(frozen=True)

@@ -52,7 +52,7 @@ def find(cloud: Cloud, location: Location, name: str) -> BucketInfo | None:
 
 def create(cloud: Cloud, location: Location, record: ClusterRecord) -> None:
     """Make the bucket, or accept one that an earlier try or a rival `up` made."""
-    marks = record.fittings.labels | labels.of_bucket(record.name, record.owner)
+    marks = record.settings.labels | labels.of_bucket(record.name, record.owner)
     try:
         cloud.storage.create(location.bucket, record.region, marks)
     except Conflict as error:

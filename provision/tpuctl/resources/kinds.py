@@ -9,7 +9,7 @@ from tpuctl.protocol.cluster import Provisioner, ResourceRecord
 
 ResourceKind = Literal["node", "queued", "instance", "template", "policy", "group"]
 Phase = Literal["prepared", "waiting", "creating", "ready", "busy", "lost", "deleting"]
-"""A piece that only leads to another is "prepared"; one in Google's queue is "waiting"."""
+"""An object that only leads to another is "prepared"; one in Google's queue is "waiting"."""
 
 STAGES: Mapping[Provisioner, tuple[ResourceKind, ...]] = {
     "node": ("node",),
@@ -60,10 +60,10 @@ class ResourceApi(Protocol):
     def delete(self, zone: str, name: str) -> str | None: ...
 
 
-def kinds_of(intent: ResourceRecord) -> tuple[ResourceKind, ...]:
+def kinds_of(resource: ResourceRecord) -> tuple[ResourceKind, ...]:
     """All that may exist of it, in the order of deletion."""
-    made = tuple(reversed(STAGES[intent.way][: intent.stage + 1]))
-    return (*made, "node") if intent.way == "queued" else made
+    made = tuple(reversed(STAGES[resource.provisioner][: resource.stage + 1]))
+    return (*made, "node") if resource.provisioner == "queued" else made
 
 
 def phase_of(kind: ResourceKind, state: str) -> Phase:

@@ -1,4 +1,4 @@
-"""A slice or the controller VM as one resource, however many pieces Google makes it of."""
+"""A slice or the controller VM as one resource, however many objects Google makes it of."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
@@ -19,7 +19,7 @@ from tpuctl.protocol.hosts import (
 from tpuctl.protocol.store import Location
 from tpuctl.resources import labels
 from tpuctl.resources.kinds import Phase, ResourceKind, api_of, kinds_of, phase_of
-from tpuctl.resources.spec import spec_of
+from tpuctl.resources.spec import create_request
 
 NOUNS: Mapping[Role, str] = {"tpu": "TPU", "vm": "VM"}
 
@@ -37,36 +37,40 @@ class Observed:
 
 
 @dataclass(frozen=True)
-class Resource:
+class ResourceClient:
     cloud: Cloud
     record: ClusterRecord
-    intent: ResourceRecord
+    resource: ResourceRecord
 
     def observe(self) -> Observed | None:
-        """The piece last asked for. Return None only when the API says that it does not exist."""
-        seen = self._look(self._piece)
+        """The kind last asked for. Return None only when the API says that it does not exist."""
+        seen = self._look(self._kind)
         if seen and seen.kind == "queued":
             seen = replace(seen, held=seen.state in ("PROVISIONING", "SUSPENDING"))
             if seen.state in ("ACTIVE", "PROVISIONING") and (node := self._look("node")):
                 return replace(seen, phase=node.phase, state=node.state)
         return seen
 
-    def leftover(self) -> Observed | None:
-        """What remains of ours when that piece is not there: the next thing to delete."""
-        looks = map(self._look, kinds_of(self.intent)[1:])
+    def remainder(self) -> Observed | None:
+        """What remains of ours when that kind is not there: the next thing to delete."""
+        looks = map(self._look, kinds_of(self.resource)[1:])
         return next((seen for seen in looks if seen and seen.ours), None)
 
-    def creation(self, wish: MachineSpec, location: Location) -> Callable[[], str]:
+    def creation(self, spec: MachineSpec, location: Location) -> Callable[[], str]:
         """Do the slow preparation, and return the function that sends the create."""
-        spec = spec_of(self.record, wish, self.intent, location)
-        return api_of(self.cloud, self._piece).creation(spec)
+        request = create_request(self.record, spec, self.resource, location)
+        return api_of(self.cloud, self._kind).creation(request)
 
     def delete(self, kind: ResourceKind) -> str | None:
-        return api_of(self.cloud, kind).delete(self.intent.zone, self.intent.name)
+        return api_of(self.cloud, kind).delete(self.resource.zone, self.resource.name)
 
     def operation(self, name: str, verb: str) -> Operation:
-        api = self.cloud.tpu if self.intent.way in ("node", "queued") else self.cloud.compute
-        return api.operation(self.intent.zone, name, f"{verb} {title(self.intent)}")
+        api = (
+            self.cloud.tpu
+            if self.resource.provisioner in ("node", "queued")
+            else self.cloud.compute
+        )
+        return api.operation(self.resource.zone, name, f"{verb} {title(self.resource)}")
 
     def boot_errors(self, since: float = 0.0) -> dict[int, str]:
         """Why agents cannot use the bucket, by worker. A living one repeats it every minute."""
@@ -75,28 +79,28 @@ class Resource:
 
     def said(self, key: str) -> list[str]:
         """One of our guest attributes, from every host that has set it."""
-        way, zone, name = self.intent.way, self.intent.zone, self.intent.name
-        api = self.cloud.tpu if way in ("node", "queued") else self.cloud.compute
+        provisioner, zone, name = self.resource.provisioner, self.resource.zone, self.resource.name
+        api = self.cloud.tpu if provisioner in ("node", "queued") else self.cloud.compute
         answers = parallel_map(
             lambda host: api.guest_attribute(zone, host, GUEST_NAMESPACE, key),
-            self.cloud.groups.members(zone, name) if way == "group" else [name],
+            self.cloud.groups.members(zone, name) if provisioner == "group" else [name],
         )
         return [text for answer in answers for text in answer.values()]
 
     @property
-    def _piece(self) -> ResourceKind:
-        return kinds_of(self.intent)[0]
+    def _kind(self) -> ResourceKind:
+        return kinds_of(self.resource)[0]
 
     def _look(self, kind: ResourceKind) -> Observed | None:
-        machine = api_of(self.cloud, kind).get(self.intent.zone, self.intent.name)
+        machine = api_of(self.cloud, kind).get(self.resource.zone, self.resource.name)
         if machine is None:
             return None
         phase, ours = phase_of(kind, machine.state), cluster_id(machine) == self.record.id
         return Observed(phase, machine.state, ours, kind, error=machine.error)
 
 
-def title(intent: ResourceRecord) -> str:
-    return f"{NOUNS[intent.part]} {intent.name} in {intent.zone}"
+def title(resource: ResourceRecord) -> str:
+    return f"{NOUNS[resource.role]} {resource.name} in {resource.zone}"
 
 
 def config_of(machine: Machine) -> HostConfig | None:
@@ -120,14 +124,16 @@ def role_of(machine: Machine) -> Role:
     config = config_of(machine)
     if machine.way != "instance":
         return "tpu"
-    return config.part if config else "tpu" if machine.name.split("-")[-2:-1] == ["tpu"] else "vm"
+    return config.role if config else "tpu" if machine.name.split("-")[-2:-1] == ["tpu"] else "vm"
 
 
 def untracked(machine: Machine) -> ResourceRecord:
-    """An intent by which to delete all that a piece of ours belongs to, with no record of it."""
-    config, way = config_of(machine), machine.way
+    """A record by which to delete the whole of which this is a member, when none is stored."""
+    config, provisioner = config_of(machine), machine.way
     zone = config.zone if config else machine.zone
     blank = ResourceRecord(role_of(machine), machine.root, zone, machine.type, 0.0, 0.0, 0.0)
     # A policy is regional and a template global, so of those alone no group can be looked for.
     stage = 0 if zone == "global" else 1 if zone.count("-") < 2 else 2
-    return replace(blank, answered=True, via=way, stage=stage if way == "group" else 0)
+    return replace(
+        blank, answered=True, provisioner=provisioner, stage=stage if provisioner == "group" else 0
+    )

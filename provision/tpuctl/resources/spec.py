@@ -15,53 +15,53 @@ LEAST_WAIT_SECONDS = 90.0
 """Compute Engine takes no shorter wait."""
 
 
-def spec_of(
-    record: ClusterRecord, wish: MachineSpec, intent: ResourceRecord, location: Location
+def create_request(
+    record: ClusterRecord, spec: MachineSpec, resource: ResourceRecord, location: Location
 ) -> CreateRequest:
-    fittings = record.fittings
+    settings = record.settings
     config = HostConfig(
         cluster=record.name,
         cluster_id=record.id,
         project=record.project,
-        zone=intent.zone,
-        resource=intent.name,
-        part=intent.part,
-        machine=wish.machine,
-        hosts=wish.hosts,
+        zone=resource.zone,
+        resource=resource.name,
+        slice_id=resource.slice_id,
+        machine=spec.machine,
+        hosts=spec.hosts,
         location=location,
-        deadline=_deadline(record, intent.sent_at),
+        deadline=_deadline(record, resource.sent_at),
         idle=record.limits.idle,
-        boot_timeout=wish.boot_timeout,
-        via=intent.way,
-        pip_index_url=fittings.pip_index_url,
+        boot_timeout=spec.boot_timeout,
+        provisioner=resource.provisioner,
+        pip_index_url=settings.pip_index_url,
     )
     ours, metadata = (
         labels.of_machine(record.name, record.owner, record.id),
         bootstrap.metadata(config),
     )
     return CreateRequest(
-        name=intent.name,
-        zone=intent.zone,
-        type=wish.host_type or wish.machine,
-        image=wish.image,
-        capacity=wish.capacity,
+        name=resource.name,
+        zone=resource.zone,
+        type=spec.host_type or spec.machine,
+        image=spec.image,
+        capacity=spec.capacity,
         service_account=record.service_account,
-        labels=fittings.labels | ours,
-        metadata=with_keys(fittings.metadata | metadata, record.ssh_keys),
-        fittings=fittings,
-        is_tpu=intent.part == "tpu",
-        hosts=wish.hosts,
-        topology=wish.topology,
-        reservation=wish.reservation,
-        disks=wish.disks,
-        wait_seconds=max(LEAST_WAIT_SECONDS, intent.expires_at - intent.sent_at),
-        run_seconds=wish.run_seconds,
+        labels=settings.labels | ours,
+        metadata=with_keys(settings.metadata | metadata, record.ssh_keys),
+        fittings=settings,
+        is_tpu=resource.role == "tpu",
+        hosts=spec.hosts,
+        topology=spec.topology,
+        reservation=spec.reservation,
+        disks=spec.disks,
+        wait_seconds=max(LEAST_WAIT_SECONDS, resource.expires_at - resource.sent_at),
+        run_seconds=spec.run_seconds,
         mark=mark(ours, {CONFIG_KEY: metadata[CONFIG_KEY]}),
     )
 
 
 def _deadline(record: ClusterRecord, now: float) -> float | None:
     """As if every machine billed from now on, which errs on the safe side."""
-    for intent in record.intents:
-        record = record.with_intent(replace(intent, ready_at=intent.ready_at or now))
+    for resource in record.resources:
+        record = record.with_resource(replace(resource, ready_at=resource.ready_at or now))
     return next((deadline.at for deadline in deadlines(record, None, now)), None)

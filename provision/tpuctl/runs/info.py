@@ -48,7 +48,7 @@ def describe(
     info = _standing(request, state, record, now)
     # With its cluster's record gone, nothing says when an attempt with no verdict ended.
     end = info.ended_at or 0.0 if info.finished else now
-    spans = ((a.verdict.at if a.verdict else end) - a.opening.at for a in state.attempts)
+    spans = ((a.verdict.at if a.verdict else end) - a.assignment.at for a in state.attempts)
     seconds = sum(max(0.0, span) for span in spans)
     return replace(info, duration=round(seconds, 1), cost=round(seconds / 3600 * request.hourly, 4))
 
@@ -56,10 +56,10 @@ def describe(
 def _without_formality(state: RunState) -> RunState:
     """Hosts open an attempt for a run that was cancelled as it waited, but only to close it."""
     last = state.attempts[-1] if state.attempts else None
-    if not last or last.start or not state.cancel or last.opening.at <= state.cancel.at:
+    if not last or last.start or not state.cancel or last.assignment.at <= state.cancel.at:
         return state
     # The cancel's time is the laptop's, whose clock may be slow. These two are both worker 0's.
-    if last.stop and last.stop.at - last.opening.at > _FORMALITY_SECONDS:
+    if last.stop and last.stop.at - last.assignment.at > _FORMALITY_SECONDS:
         return state
     return replace(state, attempts=state.attempts[:-1])
 
@@ -87,7 +87,7 @@ def _standing(
         return replace(cancelled, reason="its cluster was taken down")
     if (end := record.tombstone) is None:
         return info
-    if state.live_attempt and record.intent("tpu") and now < end.at + 2 * SAVE_SECONDS:
+    if state.live_attempt and record.resource("tpu") and now < end.at + 2 * SAVE_SECONDS:
         return replace(info, state="stopping")
     ended = replace(cancelled, ended_at=end.at, reason=f"its cluster ended: {end.reason}")
     return replace(ended, state="failed") if end.failure else ended
@@ -95,10 +95,10 @@ def _standing(
 
 def checkpoint_warning(store: Store, state: RunState, record: ClusterRecord, now: float) -> str:
     """For a run that a preemption would send back to its start."""
-    wish = record.wish("tpu")
+    spec = record.spec("tpu")
     started = next((attempt.start.at for attempt in state.attempts if attempt.start), now)
     exposed = (
-        wish is not None and wish.capacity not in ("on-demand", "reserved") and not state.finished
+        spec is not None and spec.capacity not in ("on-demand", "reserved") and not state.finished
     )
     if not exposed or now < started + UNSAVED_SECONDS or checkpoint_mark(store, state.number):
         return ""

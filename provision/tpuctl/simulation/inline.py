@@ -80,7 +80,7 @@ class InlineHosts:
         self._folder = tempfile.TemporaryDirectory(prefix="tpuctl-inline-")
         self.simulator: Simulator
         self.broken: set[tuple[str, int]] = set()
-        """The part and worker of machines whose agent never starts."""
+        """The role and worker of machines whose agent never starts."""
         self.controller_hung = False
         """While this is set, the controller program does nothing, though its agent lives."""
 
@@ -98,12 +98,12 @@ class InlineHosts:
         send = _Wire(self.simulator, guest)
         metadata = Metadata(send, _METADATA, self._clock)
         me = metadata.identity()
-        if (me.config.part, me.worker) in self.broken:
+        if (me.config.role, me.worker) in self.broken:
             return
         endpoints = Endpoints.from_environment(guest.environment)
         api = Api(send, metadata, self._clock)
         bucket = Bucket(api, endpoints.storage, me.config.location)
-        on_tpu = me.config.part == "tpu"
+        on_tpu = me.config.role == "tpu"
         service = None if on_tpu else _Service(self, bucket, me.config.cluster_id)
         runner = ScriptedRunner(bucket, self._clock, me.worker, self._disks[guest])
         if guest not in self._visitors:

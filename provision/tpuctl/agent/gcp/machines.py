@@ -34,7 +34,7 @@ class Deleter:
         the resource, so deleting a name that cannot exist is answered with 403 or with 404.
         """
         config = self.config
-        url = self._url(config.way, config.zone, f"{config.resource}-probe")
+        url = self._url(config.provisioner, config.zone, f"{config.resource}-probe")
         # Twice, since a no can fail `up`.
         for _ in range(2):
             try:
@@ -50,27 +50,32 @@ class Deleter:
     def delete_self(self) -> None:
         """The whole slice. A group's template and policy, which are free, outlive it."""
         config = self.config
-        url = self._url(config.way, config.zone, config.resource)
+        url = self._url(config.provisioner, config.zone, config.resource)
         try:
             going = _state(json.loads(self.api.call("GET", url).body)) == "DELETING"
         except Unreachable:
             going = False
         if not going:
-            self._delete(config.way, url)
+            self._delete(config.provisioner, url)
 
-    def delete_other(self, way: Provisioner, zone: str, name: str) -> None:
-        url = self._url(way, zone, name)
+    def delete_other(self, provisioner: Provisioner, zone: str, name: str) -> None:
+        url = self._url(provisioner, zone, name)
         found = json.loads(self.api.call("GET", url, accept=[404]).body)
-        ours = _labels(way, found).get(ID_LABEL) == self.config.cluster_id
+        ours = _labels(provisioner, found).get(ID_LABEL) == self.config.cluster_id
         if ours and _state(found) not in ("DELETING", "STOPPING"):
-            self._delete(way, url)
+            self._delete(provisioner, url)
 
-    def _delete(self, way: Provisioner, url: str) -> None:
-        self.api.call("DELETE", f"{url}?force=true" if way == "queued" else url, accept=[404])
+    def _delete(self, provisioner: Provisioner, url: str) -> None:
+        self.api.call(
+            "DELETE", f"{url}?force=true" if provisioner == "queued" else url, accept=[404]
+        )
 
-    def _url(self, way: Provisioner, zone: str, name: str) -> str:
-        project, tail = f"projects/{self.config.project}", f"{zone}/{_COLLECTIONS[way]}/{name}"
-        if way in ("node", "queued"):
+    def _url(self, provisioner: Provisioner, zone: str, name: str) -> str:
+        project, tail = (
+            f"projects/{self.config.project}",
+            f"{zone}/{_COLLECTIONS[provisioner]}/{name}",
+        )
+        if provisioner in ("node", "queued"):
             return f"{self.endpoints.tpu}/v2/{project}/locations/{tail}"
         return f"{self.endpoints.compute}/compute/v1/{project}/zones/{tail}"
 
@@ -80,11 +85,11 @@ def _state(found: dict[str, Any]) -> object:
     return state.get("state") if isinstance(state, dict) else state
 
 
-def _labels(way: Provisioner, found: dict[str, Any]) -> dict[str, str]:
+def _labels(provisioner: Provisioner, found: dict[str, Any]) -> dict[str, str]:
     try:
-        if way == "queued":
+        if provisioner == "queued":
             found = found["tpu"]["nodeSpec"][0]["node"]
-        elif way == "group":
+        elif provisioner == "group":
             found = json.loads(found["description"])
         return dict(found["labels"])
     except (LookupError, ValueError, TypeError):
@@ -102,13 +107,13 @@ class GuestAttributes:
     endpoints: Endpoints
     project: str
 
-    def used_until(self, way: Provisioner, zone: str, name: str) -> float:
+    def used_until(self, provisioner: Provisioner, zone: str, name: str) -> float:
         """0 if nobody has said so, or if it cannot be known: the limit must still hold then."""
         try:
-            if way in ("node", "queued"):
+            if provisioner in ("node", "queued"):
                 hosts = self._of_node(zone, name)
             else:
-                names = self._members(zone, name) if way == "group" else [name]
+                names = self._members(zone, name) if provisioner == "group" else [name]
                 hosts = [self._of_instance(zone, each) for each in names]
         except Unreachable as error:
             log.warning("could not read the guest attributes of %s: %s", name, error)

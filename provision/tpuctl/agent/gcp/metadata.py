@@ -50,14 +50,14 @@ class Metadata:
     def identity(self) -> Identity:
         config = decode(HostConfig, self._call(f"attributes/{CONFIG_KEY}"), CONFIG_KEY)
         instance = self._call("name").strip()
-        if config.part == "vm":
+        if config.role == "vm":
             return Identity(config, 0, (), instance)
         try:
             # Entries are name:id:address, or on newer slices a bare host name.
             endpoints = self._call("attributes/worker-network-endpoints").split(",")
         except Unreachable:
             # Whether a lone Compute TPU has that key is not known, and it needs none.
-            if config.way != "instance":
+            if config.provisioner != "instance":
                 raise
             endpoints = [self._call("network-interfaces/0/ip")]
         addresses = tuple(endpoint.strip().rpartition(":")[2] for endpoint in endpoints)

@@ -35,7 +35,7 @@ class LoginService:
 
 def start_login_service(machine: Machine, me: Identity, bucket: Bucket) -> LoginService:
     """Start its threads, so that neither a transfer nor a look delays the agent."""
-    presence = Presence.of(machine.root, time, on_tpu=me.config.part == "tpu")
+    presence = Presence.of(machine.root, time, on_tpu=me.config.role == "tpu")
     keeper = Keeper(machine, me, bucket, time, ThreadPoolExecutor(_TRANSFERS).map)
     for duty in ((presence.look, LOOK_SECONDS), (keeper.step, STEP_SECONDS)):
         threading.Thread(target=_repeat, args=duty, daemon=True).start()

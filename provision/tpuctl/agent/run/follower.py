@@ -1,4 +1,4 @@
-"""Every host's part in a run: follow worker 0's orders, and report."""
+"""What every host does in a run: follow worker 0's commands, and report."""
 
 from dataclasses import replace
 from typing import TypeVar
@@ -25,9 +25,10 @@ class Follower:
     ) -> None:
         self._me, self._store, self._runner, self._clock = me, store, runner, clock
         self._work: Work | None = None
+        self._rank = me.worker
         self._sent: set[str] = set()
         self._started = self._exited = False
-        self.opening: Assignment | None = None
+        self.assignment: Assignment | None = None
         self.run, self.attempt = first_run, 1
         for state in RunStore(store).tail(first_run)[:1]:
             if state.verdict:
@@ -38,7 +39,7 @@ class Follower:
     @property
     def stage(self) -> tuple[object, ...]:
         """Changes with each thing that it hears or reports."""
-        return self.run, self.attempt, self.opening, self._started, len(self._sent)
+        return self.run, self.attempt, self.assignment, self._started, len(self._sent)
 
     @property
     def working(self) -> bool:
@@ -50,25 +51,26 @@ class Follower:
 
     @property
     def in_attempt(self) -> bool:
-        return self.opening is not None and self.opening.resource == self._me.config.resource
+        return self.assignment is not None and self.assignment.includes(self._me.config.resource)
 
     def step(self, leaving: str = "") -> None:
         """`leaving` says why this machine is going away, if it is."""
         if self._work and leaving:
             self._work.stop(grace=GRACE_SECONDS["interruption"], interruption=leaving)
         # A host that is leaving keeps out of new attempts, or each would be lost at once.
-        if self.opening is None and not leaving:
+        if self.assignment is None and not leaving:
             self._join()
         if self._work:
             self._tend(self._work, leaving)
-        elif self.opening and (verdict := self._order(Verdict, "verdict")):
+        elif self.assignment and (verdict := self._command(Verdict, "verdict")):
             self._advance(verdict)
 
     def _join(self) -> None:
-        opening = self._order(Assignment, "opening")
-        if opening and opening.resource == self._me.config.resource:
+        assignment = self._command(Assignment, "opening")
+        if assignment and assignment.includes(self._me.config.resource):
+            self._rank = assignment.rank(self._me.config.resource, self._me.worker)
             self._begin()
-        self.opening = opening
+        self.assignment = assignment
 
     def _begin(self) -> None:
         request = RunStore(self._store).request(self.run)
@@ -78,7 +80,7 @@ class Follower:
         salvaged = self._runner.salvage(request, self.attempt)
         if salvaged or self._store.read(self._path("ready")):
             why = "its host or agent restarted"
-            self._report("done", Exit(self._me.worker, "interrupted", 1, self._clock.time(), why))
+            self._report("done", Exit(self._rank, "interrupted", 1, self._clock.time(), why))
         else:
             self._work = self._runner.begin(request, self.attempt)
 
@@ -93,11 +95,11 @@ class Follower:
             self._work = None
         elif end:
             self._report("exit", end)
-        elif stop := self._order(Stop, "stop"):
+        elif stop := self._command(Stop, "stop"):
             work.stop(grace=GRACE_SECONDS[stop.reason])
         elif progress.prepared and not self._started:
             self._report("ready", Marker(self._clock.time()))
-            if start := self._order(Start, "start"):
+            if start := self._command(Start, "start"):
                 work.start(start)
                 self._started = True
 
@@ -106,15 +108,16 @@ class Follower:
             self.run, self.attempt = self.run + 1, 1
         else:
             self.attempt += 1
-        self.opening, self._sent, self._started = None, set(), False
+        self.assignment, self._sent, self._started = None, set(), False
 
-    def _order(self, kind: type[T], name: str) -> T | None:
-        return load(self._store, kind, paths.order(self.run, self.attempt, name))
+    def _command(self, kind: type[T], name: str) -> T | None:
+        return load(self._store, kind, paths.command(self.run, self.attempt, name))
 
     def _path(self, name: str) -> str:
-        return paths.report(self.run, self.attempt, self._me.worker, name)
+        return paths.report(self.run, self.attempt, self._rank, name)
 
     def _report(self, name: str, record: Marker | Exit) -> None:
         if name not in self._sent:
-            publish_once(self._store, self._path(name), record)
+            ranked = replace(record, worker=self._rank) if isinstance(record, Exit) else record
+            publish_once(self._store, self._path(name), ranked)
             self._sent.add(name)

@@ -76,7 +76,7 @@ def _jax(me: Identity, coordinator: str, *, real: bool) -> dict[str, str]:
     found = {"JAX_COORDINATOR_ADDRESS": coordinator}
     if not real:
         found["JAX_COORDINATOR_BIND_ADDRESS"] = coordinator
-    if not real or me.config.way in ("group", "instance"):
+    if not real or me.config.provisioner in ("group", "instance"):
         # JAX has no variables of its own for the rank and the count, and before 0.10 it fails on
         # Compute Engine's metadata. It looks for Open MPI's first, and libtpu ignores those,
         # whereas TPU_SKIP_MDS_QUERY would also hide the slice's shape from libtpu.

@@ -1,4 +1,4 @@
-"""Worker 0's extra part: open each attempt, and give the orders that keep the hosts together."""
+"""Worker 0's extra work: open each attempt, and give the commands that keep the hosts together."""
 
 from dataclasses import dataclass
 
@@ -10,7 +10,7 @@ from tpuctl.protocol.clock import Clock
 from tpuctl.protocol.gang import next_command
 from tpuctl.protocol.retry import deliver
 from tpuctl.protocol.run_store import RunStore
-from tpuctl.protocol.runs import Assignment, Attempt, Start, Stop, Verdict
+from tpuctl.protocol.runs import AssignedSlice, Assignment, Attempt, Start, Stop, Verdict
 from tpuctl.protocol.store import Store, publish_once
 
 
@@ -32,38 +32,39 @@ class Leader:
         """Open the attempt if its run has been requested."""
         if self._store.read(paths.request(run)):
             config = self._me.config
-            opening = Assignment(config.resource, config.hosts, self._clock.time())
-            publish_once(self._store, paths.order(run, attempt, "opening"), opening)
+            own = AssignedSlice(config.slice_id, config.resource, config.hosts)
+            assignment = Assignment((own,), self._clock.time())
+            publish_once(self._store, paths.command(run, attempt, "opening"), assignment)
 
     def direct(self, run: int, number: int) -> None:
         case, now = self._recall(run, number), self._clock.time()
         attempt = case.attempt
-        if attempt.verdict or attempt.opening.resource != self._me.config.resource:
+        if attempt.verdict or not attempt.assignment.includes(self._me.config.resource):
             return
         stalled = case.watch is not None and not attempt.stop and case.watch.stalled(now)
-        order = next_command(
+        command = next_command(
             attempt,
             self._book.reports(run, number),
             cancelled=self._store.read(paths.cancel(run)) is not None,
             stalled_for=case.stall_timeout if stalled else None,
             now=now,
         )
-        if order is None:
+        if command is None:
             return
         # Forgotten first, so that the bucket says what became of the write.
         self._case = None
-        if isinstance(order, Verdict):
-            deliver(self._store, run, number, order)
-        elif isinstance(order, Stop):
-            publish_once(self._store, paths.order(run, number, "stop"), order)
+        if isinstance(command, Verdict):
+            deliver(self._store, run, number, command)
+        elif isinstance(command, Stop):
+            publish_once(self._store, paths.command(run, number, "stop"), command)
         else:
             start = Start(f"{self._me.address}:{self._runner.free_port()}", now)
-            publish_once(self._store, paths.order(run, number, "start"), start)
+            publish_once(self._store, paths.command(run, number, "start"), start)
 
     def _recall(self, run: int, number: int) -> _Case:
         if self._case is None or (self._case.run, self._case.attempt.number) != (run, number):
             attempt, request = self._book.state(run).attempts[number - 1], self._book.request(run)
-            timeout, hosts = request.stall_timeout if request else None, attempt.opening.hosts
+            timeout, hosts = request.stall_timeout if request else None, attempt.assignment.hosts
             watch = StallWatch(self._store, run, number, hosts, timeout) if timeout else None
             self._case = _Case(run, attempt, timeout, watch if attempt.start else None)
         return self._case

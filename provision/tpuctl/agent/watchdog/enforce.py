@@ -57,8 +57,8 @@ class Watchdog:
 
     def _awaited(self, decision: ShutdownDecision) -> bool:
         """Whether another machine that would be deleted has yet to save its `~/work`."""
-        intents = decision.cluster.intents if decision.cluster else ()
-        names = {self._me.config.resource, *(intent.name for intent in intents)}
+        resources = decision.cluster.resources if decision.cluster else ()
+        names = {self._me.config.resource, *(resource.name for resource in resources)}
         # A hard stop does not wait for a bucket that has never said that there is a reason to.
         with contextlib.suppress(Unreachable, BadRecord):
             hosts = (host for name in names for host in read_hosts(self._store, name))
@@ -70,21 +70,21 @@ class Watchdog:
         turn = 30.0 + self._me.worker if self._me.worker else 0.0
         if decision.cluster is None:
             return _DISOWNED_SECONDS + turn
-        if self._me.config.part == "vm":
+        if self._me.config.role == "vm":
             on_record = controller_alive and decision.cluster.tombstone is not None
             return _STUCK_CONTROLLER_SECONDS if on_record else SAVE_SECONDS + 30
-        return (20.0 if decision.cluster.intent("vm") else 5.0) + turn
+        return (20.0 if decision.cluster.resource("vm") else 5.0) + turn
 
     def _carry_out(self, decision: ShutdownDecision) -> None:
         log.warning("deleting %s: %s", self._me.config.resource, decision.reason)
-        cluster, on_tpu = decision.cluster, self._me.config.part == "tpu"
+        cluster, on_tpu = decision.cluster, self._me.config.role == "tpu"
         if cluster:
             with contextlib.suppress(Unreachable):
                 self._notifier.ended(cluster.ended(decision.reason, self._since))
-        for other in cluster.intents if cluster else ():
+        for other in cluster.resources if cluster else ():
             try:
                 if other.name != self._me.config.resource:
-                    self._deleter.delete_other(other.way, other.zone, other.name)
+                    self._deleter.delete_other(other.provisioner, other.zone, other.name)
             except Unreachable as error:
                 log.warning("could not delete %s: %s", other.name, error)
                 # The controller is cheap, and stays for as long as the slice needs it.

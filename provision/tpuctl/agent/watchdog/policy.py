@@ -79,7 +79,7 @@ class ShutdownPolicy:
             return ShutdownDecision(record.tombstone.reason, record)
         if not record.wants(config.resource):
             return ShutdownDecision("its slice is no longer wanted")
-        mine = record.intent(config.part)
+        mine = record.resource(config.slice_id)
         # A group has no expiry, so it can be filled long after its `up` has died.
         if mine and not mine.ready_at and self.booted_at > ready_by(mine):
             return ShutdownDecision("it came long after anyone was waiting for it")
@@ -92,7 +92,7 @@ class ShutdownPolicy:
         if now < self.booted_at + max(config.boot_timeout, _BLIND_SECONDS):
             return None
         if now < (config.deadline or math.inf):
-            idle, mine = config.idle or math.inf, (config.way, config.zone, config.resource)
+            idle, mine = config.idle or math.inf, (config.provisioner, config.zone, config.resource)
             if now < self.booted_at + idle or self._used_within(idle, [mine], now):
                 return None
         return ShutdownDecision("a limit expired, and the bucket is out of reach")
@@ -132,15 +132,15 @@ class ShutdownPolicy:
         runs = replace(read_activity(self._store, record.first_run), used_at=self._used_at)
         activity = with_use(runs, self._store, record, now, self._guest_activity)
         self._used_at = activity.used_at
-        in_use = activity.busy and record.wish("tpu")
+        in_use = activity.busy and record.spec("tpu")
         self._ask_runs, self._active_at = (
             False,
             now if in_use else max(self._active_at, activity.at),
         )
         return activity
 
-    def _guest_activity(self, intent: ResourceRecord) -> float:
-        return self._attributes.used_until(intent.way, intent.zone, intent.name)
+    def _guest_activity(self, resource: ResourceRecord) -> float:
+        return self._attributes.used_until(resource.provisioner, resource.zone, resource.name)
 
     def _ended(
         self, record: ClusterRecord, activity: Activity | None, suspected: Deadline | None
@@ -158,11 +158,13 @@ class ShutdownPolicy:
     ) -> ShutdownDecision | None:
         """Idleness without the bucket. Only the slice can know of it: the VM cannot see a job."""
         idle = record.limits.idle
-        knows = self._me.worker == 0 and (self._me.config.part == "tpu" or not record.wish("tpu"))
+        knows = self._me.worker == 0 and (self._me.config.role == "tpu" or not record.spec("tpu"))
         floor = _UNSAVED_SECONDS if load.in_attempt else _BLIND_SECONDS
         if not (idle and knows and now >= since + max(idle, floor)):
             return None
-        if self._used_within(idle, [(i.way, i.zone, i.name) for i in record.intents], now):
+        if self._used_within(
+            idle, [(i.provisioner, i.zone, i.name) for i in record.resources], now
+        ):
             return None
         return ShutdownDecision("it was idle, and the bucket is out of reach")
 
@@ -180,7 +182,7 @@ class ShutdownPolicy:
 
     def _as_i_know(self, record: ClusterRecord) -> ClusterRecord:
         """If `up` was killed, nobody has recorded that this machine is up and billing."""
-        mine = record.intent(self._me.config.part)
+        mine = record.resource(self._me.config.slice_id)
         if mine is None or mine.name != self._me.config.resource or mine.ready_at:
             return record
-        return record.with_intent(replace(mine, ready_at=self.booted_at))
+        return record.with_resource(replace(mine, ready_at=self.booted_at))

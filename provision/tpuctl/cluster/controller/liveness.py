@@ -8,7 +8,7 @@ from tpuctl.protocol.cluster import ClusterRecord
 from tpuctl.protocol.formatting import duration, workers
 from tpuctl.protocol.heartbeats import Heartbeats
 from tpuctl.protocol.limits import Activity
-from tpuctl.resources.machines import Resource
+from tpuctl.resources.machines import ResourceClient
 from tpuctl.session import Session
 
 DEAD_SECONDS = 300.0
@@ -27,42 +27,41 @@ class SilenceWatch:
 
     def note(self, situation: Situation | None, activity: Activity) -> None:
         record, now = situation.record if situation else None, self._session.clock.time()
-        intent, wish = (record.intent("tpu"), record.wish("tpu")) if record else (None, None)
-        observation = situation.observations.get(intent.name) if situation and intent else None
+        resource, spec = (record.resource("tpu"), record.spec("tpu")) if record else (None, None)
+        observation = situation.observations.get(resource.name) if situation and resource else None
         self._dead = None
         if (
-            not (record and intent and wish and observation and observation.seen)
+            not (record and resource and spec and observation and observation.seen)
             or observation.hosts is None
         ):
             self._beats.forget()
             return
-        silences = self._beats.silences(intent.name, wish.hosts, observation.hosts, now)
+        silences = self._beats.silences(resource.name, spec.hosts, observation.hosts, now)
         patience = DEAD_SECONDS if observation.seen.phase == "ready" else REPAIR_SECONDS
         silent = {worker: seconds for worker, seconds in silences.items() if seconds > patience}
-        if (
-            silent
-            and activity.busy
-            and intent.reported
-            and not intent.retired
-            and now >= self._ask_due
-        ):
+        if silent and activity.busy and resource.phase == "ready" and now >= self._ask_due:
             self._ask_due = now + _ASK_SECONDS
             if dead := self._confirmed(
-                Resource(self._session.cloud, record, intent), silent, wish.hosts
+                ResourceClient(self._session.cloud, record, resource), silent, spec.hosts
             ):
                 quiet = duration(min(silent[worker] for worker in dead))
-                self._dead = (intent.name, f"had no heartbeat from {workers(dead)} for {quiet}")
+                self._dead = (resource.name, f"had no heartbeat from {workers(dead)} for {quiet}")
 
     def judge(self, record: ClusterRecord) -> ClusterRecord:
-        intent = record.intent("tpu")
-        if self._dead is None or intent is None or intent.name != self._dead[0] or intent.retired:
+        resource = record.resource("tpu")
+        if (
+            self._dead is None
+            or resource is None
+            or resource.name != self._dead[0]
+            or resource.retired
+        ):
             return record
-        record = record.with_intent(replace(intent, retired=f"It {self._dead[1]}."))
-        return replace(record, lost=f"TPU {intent.name} {self._dead[1]}.")
+        record = record.with_resource(replace(resource, retired=f"It {self._dead[1]}."))
+        return record.with_status(resource.slice_id, lost=f"TPU {resource.name} {self._dead[1]}.")
 
-    def _confirmed(self, resource: Resource, silent: dict[int, float], hosts: int) -> list[int]:
+    def _confirmed(self, client: ResourceClient, silent: dict[int, float], hosts: int) -> list[int]:
         try:
-            alive = resource.boot_errors(since=self._session.clock.time() - DEAD_SECONDS)
+            alive = client.boot_errors(since=self._session.clock.time() - DEAD_SECONDS)
         except errors.Unavailable:
             return []
         except errors.TpuctlError:

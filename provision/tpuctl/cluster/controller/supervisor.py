@@ -4,7 +4,6 @@ The controller runs it. Where there is no controller, an attached `run` or `logs
 """
 
 from collections.abc import Callable
-from dataclasses import replace
 
 from tpuctl import errors
 from tpuctl.cluster import quota
@@ -61,7 +60,7 @@ class Supervisor:
                 self._warn(f"{api_error.error.problem} {api_error.error.cause}")
             if situation is None or situation.record is None:
                 return STEADY_SECONDS
-            if _settled(situation.record) or situation.failures:
+            if _settled(situation.record) or situation.unavailable:
                 self.close()
             self._announce(situation)
         except (errors.TpuctlError, BadRecord) as error:
@@ -69,7 +68,9 @@ class Supervisor:
             self._warn(str(error))
             return STEADY_SECONDS
         return (
-            STEADY_SECONDS if _settled(situation.record) or situation.failures else situation.pause
+            STEADY_SECONDS
+            if _settled(situation.record) or situation.unavailable
+            else situation.pause
         )
 
     def close(self) -> None:
@@ -89,47 +90,47 @@ class Supervisor:
         if deadline and (self._has_looked or deadline.limit != "budget"):
             return record.ended(deadline.reason, now)
         record = self._silence.judge(record)
-        for wish in record.wishes:
-            record = self._tend(record, wish, now)
-        return record if record.wishes else record.ended(record.lost, now)
+        for spec in record.specs:
+            record = self._tend(record, spec, now)
+        return record if record.specs else record.ended(record.lost, now)
 
-    def _tend(self, record: ClusterRecord, wish: MachineSpec, now: float) -> ClusterRecord:
-        intent, lease = record.intent(wish.part), self._reconciler.lease
-        exhausted = backoff.exhausted(record, wish)
-        if not wish.established:
+    def _tend(self, record: ClusterRecord, spec: MachineSpec, now: float) -> ClusterRecord:
+        resource, lease = record.resource(spec.slice_id), self._reconciler.lease
+        exhausted, status = backoff.exhausted(record, spec), record.status(spec.slice_id)
+        if not status.established:
             # While `up` lives it holds the lease, and its failure is its own to report.
             if exhausted and lease.hold():
-                failure = quota.explained(self._session, failures.as_error(record, wish), wish)
+                failure = quota.explained(self._session, failures.as_error(record, spec), spec)
                 why = f"{failure.problem}\n{failure.cause}"
-                if wish.detached:
+                if spec.detached:
                     return record.ended(why, now, failure=True)
-                return replace(record.without(wish.part), lost=why)
-        elif wish.part == "tpu" and not self._activity.busy:
-            queued = intent and intent.expires_at and not intent.ready_at
-            if (intent is None or intent.retired or queued) and lease.hold():
-                why = f"{record.lost or 'Its TPU was lost.'} No run was waiting for another."
-                return replace(record.without("tpu"), lost=why)
-        elif wish.strikes >= MAX_FAILURES and wish.part == "tpu":
-            last = record.refusals[-1].cause if record.refusals else record.lost
+                return record.without(spec.slice_id).with_status(spec.slice_id, lost=why)
+        elif spec.role == "tpu" and not self._activity.busy:
+            queued = resource and resource.expires_at and not resource.ready_at
+            if (resource is None or resource.retired or queued) and lease.hold():
+                why = f"{status.lost or 'Its TPU was lost.'} No run was waiting for another."
+                return record.without(spec.slice_id).with_status(spec.slice_id, lost=why)
+        elif status.failure_count >= MAX_FAILURES and spec.role == "tpu":
+            last = status.failures[-1].cause if status.failures else status.lost
             reason = (
-                f"{MAX_FAILURES} tries in a row to replace its {NOUNS[wish.part]} failed. {last}"
+                f"{MAX_FAILURES} tries in a row to replace its {NOUNS[spec.role]} failed. {last}"
             )
             return record.ended(reason, now, failure=True)
-        elif exhausted and now >= record.refusals[-1].at + RETRY_SECONDS * 2 ** min(
-            wish.strikes, 6
+        elif exhausted and now >= status.failures[-1].at + RETRY_SECONDS * 2 ** min(
+            status.failure_count, 6
         ):
-            return record.without(wish.part).with_wish(wish)
+            return record.with_status(spec.slice_id, failures=())
         return record
 
     def _may_create(self, record: ClusterRecord) -> bool:
-        wish = record.wish("tpu")
-        return wish is not None and (self._activity.busy or not wish.established)
+        spec = record.spec("tpu")
+        return spec is not None and (self._activity.busy or not record.status("tpu").established)
 
-    def _spare(self, record: ClusterRecord, intent: ResourceRecord) -> bool:
+    def _spare(self, record: ClusterRecord, resource: ResourceRecord) -> bool:
         """The controller goes last, so that it sees the slice gone."""
-        if intent.name != self._home or record.tombstone is None:
+        if resource.name != self._home or record.tombstone is None:
             return False
-        if record.intent("tpu"):
+        if record.resource("tpu"):
             return True
         self._post(self._notifier.ended, record)
         return False
@@ -159,11 +160,13 @@ class Supervisor:
 
 
 def _settled(record: ClusterRecord) -> bool:
-    up = [intent for intent in record.intents if intent.reported and not intent.retired]
-    return record.tombstone is None and len(up) == len(record.intents) == len(record.wishes)
+    up = [resource for resource in record.resources if resource.phase == "ready"]
+    return record.tombstone is None and len(up) == len(record.resources) == len(record.specs)
 
 
 def _arriving(record: ClusterRecord) -> bool:
     """Between two tries to get the first slice, which is waiting and not idleness."""
-    wish = record.wish("tpu")
-    return wish is not None and not wish.established and record.intent("tpu") is None
+    spec = record.spec("tpu")
+    return (
+        spec is not None and not record.status("tpu").established and record.resource("tpu") is None
+    )

@@ -23,57 +23,57 @@ class Lack:
     """How it might hold them all the same. Without one, the lack is proven."""
 
 
-def caller(survey: Context, more: frozenset[str] = frozenset()) -> Finding:
+def caller(context: Context, more: frozenset[str] = frozenset()) -> Finding:
     """Lacking any of `more` is only a warning."""
-    ways, account = survey.target.ways, survey.target.account
-    vital = needs.to("create", ways) | needs.to("delete", ways) | {ACT_AS}
-    missing = (vital | more) - survey.apis.project.permitted(vital | more | {ACT_AS})
+    provisioners, account = context.target.provisioners, context.target.account
+    vital = needs.to("create", provisioners) | needs.to("delete", provisioners) | {ACT_AS}
+    missing = (vital | more) - context.apis.project.permitted(vital | more | {ACT_AS})
     # It can be granted on the account alone, and one of another project is not covered by ours.
-    if account and (ACT_AS in missing or project_of(account) not in (None, survey.project)):
-        refused = attempt(lambda: survey.apis.iam.may_act_as(account)) is False
+    if account and (ACT_AS in missing or project_of(account) not in (None, context.project)):
+        refused = attempt(lambda: context.apis.iam.may_act_as(account)) is False
         missing = missing | {ACT_AS} if refused else missing - {ACT_AS}
     elif not account:
         missing -= {ACT_AS}
     if not missing:
         return Finding("ok", "You may create and delete the machines.")
-    who = member(survey.session.cloud.principal or "YOUR_ADDRESS")
-    commands = grant_commands(survey, who, missing)
+    who = member(context.session.cloud.principal or "YOUR_ADDRESS")
+    commands = grant_commands(context, who, missing)
     detail, fix = f"You lack {_in_words(missing, account)}.", "Ask an owner of the project to run:"
     if not missing & vital:
         return Finding("warning", detail, fix, commands)
     # A condition on the resource's name fails a test on the project, and passes the real call.
-    grants = attempt(survey.grants)
+    grants = attempt(context.grants)
     if isinstance(grants, tuple) and any(g.conditional and _may_cover(g, who) for g in grants):
         return Finding("warning", f"{detail} A conditional role may make up for it.", fix, commands)
     return Finding("problem", detail, fix, commands)
 
 
-def hosts_lack(survey: Context, more: frozenset[str] = frozenset()) -> Lack:
+def hosts_lack(context: Context, more: frozenset[str] = frozenset()) -> Lack:
     """Worked out from the policies, of what it takes to delete the machines and replace a slice."""
-    way, account = survey.target.slice_provisioner, survey.account
-    wanted = needs.to("delete", survey.target.ways) | more
-    if way and survey.target.controller:
-        wanted |= needs.to("create", [way]) | {ACT_AS}
-    who, grants = member(account), survey.grants()
-    missing = _not_granted(survey, who, grants, wanted)
+    provisioner, account = context.target.slice_provisioner, context.account
+    wanted = needs.to("delete", context.target.provisioners) | more
+    if provisioner and context.target.controller:
+        wanted |= needs.to("create", [provisioner]) | {ACT_AS}
+    who, grants = member(account), context.grants()
+    missing = _not_granted(context, who, grants, wanted)
     if ACT_AS in missing:
-        on_itself = attempt(lambda: survey.apis.iam.grants(account))
+        on_itself = attempt(lambda: context.apis.iam.grants(account))
         if isinstance(on_itself, errors.TpuctlError):
             if missing == {ACT_AS}:
                 raise on_itself
             missing -= {ACT_AS}
         else:
-            missing -= {ACT_AS} - _not_granted(survey, who, on_itself, frozenset({ACT_AS}))
+            missing -= {ACT_AS} - _not_granted(context, who, on_itself, frozenset({ACT_AS}))
             grants += on_itself
-    return Lack(missing, _doubt(survey, who, grants) if missing else "")
+    return Lack(missing, _doubt(context, who, grants) if missing else "")
 
 
-def hosts_finding(survey: Context, lack: Lack) -> Finding:
-    account, missing = survey.account, lack.permissions
+def hosts_finding(context: Context, lack: Lack) -> Finding:
+    account, missing = context.account, lack.permissions
     if not missing:
-        replacing = " and replace a lost slice" if survey.target.controller else ""
+        replacing = " and replace a lost slice" if context.target.controller else ""
         return Finding("ok", f"{account} may delete the machines{replacing}.")
-    deletes = needs.to("delete", survey.target.ways)
+    deletes = needs.to("delete", context.target.provisioners)
     losses = [
         *(["replace a lost slice"] if missing - deletes else []),
         *(["delete the machines when a limit is reached"] if missing & deletes else []),
@@ -82,40 +82,40 @@ def hosts_finding(survey: Context, lack: Lack) -> Finding:
     detail += f", unless {lack.doubt}." if lack.doubt else "."
     detail += f" Without that it cannot {' or '.join(losses)}."
     status: Status = "warning" if lack.doubt else "problem"
-    if is_users(survey):
-        commands = grant_commands(survey, member(account), missing)
+    if is_users(context):
+        commands = grant_commands(context, member(account), missing)
         return Finding(status, detail, "Give it the roles:", commands)
     return Finding(status, detail, "Set up an account that can:", ("tpuctl doctor --fix",))
 
 
-def is_users(survey: Context) -> bool:
+def is_users(context: Context) -> bool:
     """Whether the hosts' account is neither Google's default one nor ours."""
-    return bool(project_of(survey.account)) and survey.account != own_account(survey.project)
+    return bool(project_of(context.account)) and context.account != own_account(context.project)
 
 
-def grant_commands(survey: Context, who: str, missing: frozenset[str]) -> tuple[str, ...]:
+def grant_commands(context: Context, who: str, missing: frozenset[str]) -> tuple[str, ...]:
     commands = [
-        f"gcloud projects add-iam-policy-binding {survey.project} --member {who} --role {role}"
+        f"gcloud projects add-iam-policy-binding {context.project} --member {who} --role {role}"
         for role in needs.roles_with(missing)
     ]
     if ACT_AS in missing:
         commands.append(
-            f"gcloud iam service-accounts add-iam-policy-binding {survey.account} "
+            f"gcloud iam service-accounts add-iam-policy-binding {context.account} "
             f"--member {who} --role {ACCOUNT_USER} "
-            f"--project {project_of(survey.account) or survey.project}"
+            f"--project {project_of(context.account) or context.project}"
         )
     return tuple(commands)
 
 
 def _not_granted(
-    survey: Context, who: str, grants: tuple[Grant, ...], wanted: frozenset[str]
+    context: Context, who: str, grants: tuple[Grant, ...], wanted: frozenset[str]
 ) -> frozenset[str]:
     names = {grant.role for grant in grants if grant.member == who and not grant.conditional}
     if names & _HOLD_ALL:
         return frozenset()
     if ACCOUNT_USER in names:
         names, wanted = names - {ACCOUNT_USER}, wanted - {ACT_AS}
-    roles = parallel_map(lambda name: attempt(lambda: survey.apis.iam.role(name)), sorted(names))
+    roles = parallel_map(lambda name: attempt(lambda: context.apis.iam.role(name)), sorted(names))
     for role in roles:
         if (
             role
@@ -128,10 +128,10 @@ def _not_granted(
     return wanted
 
 
-def _doubt(survey: Context, who: str, grants: tuple[Grant, ...]) -> str:
+def _doubt(context: Context, who: str, grants: tuple[Grant, ...]) -> str:
     if any(grant.member == who and grant.conditional for grant in grants):
         return "its conditional role applies"
-    info = attempt(survey.info)
+    info = attempt(context.info)
     if isinstance(info, errors.TpuctlError) or info.parent:
         return "it inherits them from a folder, the organisation or a group"
     if any(not grant.member.startswith(_SINGLE) for grant in grants):

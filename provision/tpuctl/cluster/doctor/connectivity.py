@@ -17,25 +17,25 @@ _CANNOT = {"none": "cannot", "perhaps": "may not"}
 Exit = Literal["nat", "appliance", "perhaps", "none"]
 
 
-def network(survey: Context) -> Finding:
-    fittings = survey.target.fittings
-    if not fittings.subnetwork and survey.network() is None:
-        if fittings.network:
-            return refusal(no_such_network(fittings.network))
+def network(context: Context) -> Finding:
+    settings = context.target.settings
+    if not settings.subnetwork and context.network() is None:
+        if settings.network:
+            return refusal(no_such_network(settings.network))
         return Finding(
             "problem",
-            f"Project {survey.project} has no network named default.",
+            f"Project {context.project} has no network named default.",
             "Name another with --network or --subnetwork, or make it:",
             (
-                f"gcloud compute networks create default --project {survey.project}",
-                firewall.allowing(survey, "10.128.0.0/9"),
+                f"gcloud compute networks create default --project {context.project}",
+                firewall.allowing(context, "10.128.0.0/9"),
             ),
         )
-    seen = None if fittings.subnetwork else survey.network()
-    if survey.target.region is None or (seen and seen.legacy):
-        return Finding("ok", f"Network {name_in(survey.network_path())} exists.")
+    seen = None if settings.subnetwork else context.network()
+    if context.target.region is None or (seen and seen.legacy):
+        return Finding("ok", f"Network {name_in(context.network_path())} exists.")
     try:
-        subnetwork = survey.subnetwork()
+        subnetwork = context.subnetwork()
     except errors.TpuctlError as error:
         if is_verdict(error):
             return refusal(error)
@@ -44,22 +44,22 @@ def network(survey: Context) -> Finding:
     return Finding(
         "ok",
         f"Network {name_in(subnetwork.network)}, subnetwork {name_in(subnetwork.path)} "
-        f"({subnetwork.cidr}){'' if owner == survey.project else f', shared by {owner}'}.",
+        f"({subnetwork.cidr}){'' if owner == context.project else f', shared by {owner}'}.",
     )
 
 
-def google_access(survey: Context) -> Finding | None:
-    if not survey.target.fittings.internal_ips:
+def google_access(context: Context) -> Finding | None:
+    if not context.target.settings.internal_ips:
         return None
-    subnetwork = survey.subnetwork()
+    subnetwork = context.subnetwork()
     name = name_in(subnetwork.path)
-    if subnetwork.google_access or _way_out(survey) == "nat":
-        routes = attempt(survey.routes)
+    if subnetwork.google_access or _way_out(context) == "nat":
+        routes = attempt(context.routes)
         if isinstance(routes, tuple) and not any(map(_leads_out, routes)):
-            return _no_route(survey)
+            return _no_route(context)
     if subnetwork.google_access:
         return Finding("ok", f"Subnetwork {name} has Private Google Access.")
-    way_out = _way_out(survey)
+    way_out = _way_out(context)
     if way_out in ("nat", "appliance"):
         return Finding("ok", f"Google's APIs are reached through {_THROUGH[way_out]}.")
     return Finding(
@@ -69,22 +69,22 @@ def google_access(survey: Context) -> Finding | None:
         "Turn on Private Google Access:",
         (
             f"gcloud compute networks subnets update {name} --enable-private-ip-google-access "
-            f"--region {survey.region} --project {project_in(subnetwork.path)}",
+            f"--region {context.region} --project {project_in(subnetwork.path)}",
         ),
     )
 
 
-def package_index(survey: Context) -> Finding | None:
-    if not survey.target.fittings.internal_ips:
+def package_index(context: Context) -> Finding | None:
+    if not context.target.settings.internal_ips:
         return None
-    index = urlsplit(survey.target.fittings.pip_index_url).hostname or ""
+    index = urlsplit(context.target.settings.pip_index_url).hostname or ""
     # The public index is no nearer for being named.
     if index and index.split(".")[-2:] not in (["pypi", "org"], ["python", "org"]):
         return Finding("ok", "Packages come from --pip-index-url, which was not tried from there.")
-    way_out = _way_out(survey)
+    way_out = _way_out(context)
     if way_out in ("nat", "appliance"):
         return Finding("ok", f"PyPI is reached through {_THROUGH[way_out]}.")
-    path, region = survey.network_path(), survey.region
+    path, region = context.network_path(), context.region
     name, place = name_in(path), f"--region {region} --project {project_in(path)}"
     return Finding(
         "problem" if way_out == "none" else "warning",
@@ -99,18 +99,18 @@ def package_index(survey: Context) -> Finding | None:
     )
 
 
-def shared_network(survey: Context) -> Finding | None:
+def shared_network(context: Context) -> Finding | None:
     """The grants are in the host project, whose policy its users are seldom allowed to read."""
-    path = survey.target.fittings.subnetwork
-    if not path or (host := project_in(path)) == survey.project:
+    path = context.target.settings.subnetwork
+    if not path or (host := project_in(path)) == context.project:
         return None
     commands = [
         f"gcloud compute networks subnets add-iam-policy-binding {name_in(path)} "
-        f"--member serviceAccount:{survey.account} --role roles/compute.networkUser "
-        f"--region {survey.region} --project {host}"
+        f"--member serviceAccount:{context.account} --role roles/compute.networkUser "
+        f"--region {context.region} --project {host}"
     ]
-    if survey.target.slice_provisioner in ("node", "queued"):
-        info = attempt(survey.info)
+    if context.target.slice_provisioner in ("node", "queued"):
+        info = attempt(context.info)
         number = "PROJECT_NUMBER" if isinstance(info, errors.TpuctlError) else info.number
         commands.append(
             f"gcloud projects add-iam-policy-binding {host} --role roles/tpu.xpnAgent "
@@ -124,21 +124,21 @@ def shared_network(survey: Context) -> Finding | None:
     )
 
 
-def _way_out(survey: Context) -> Exit:
-    routers, path = survey.routers(), survey.subnetwork().path
+def _way_out(context: Context) -> Exit:
+    routers, path = context.routers(), context.subnetwork().path
     if any(router.nat_for_all or path in router.nat_for for router in routers):
         return "nat"
-    tags = set(survey.target.fittings.tags)
+    tags = set(context.target.settings.tags)
     defaults = [
         route
-        for route in survey.routes()
+        for route in context.routes()
         if route.destination == _EVERYWHERE and (not route.tags or tags & set(route.tags))
     ]
     best = min(defaults, key=lambda route: (route.priority, route.direct), default=None)
     if best and not best.direct:
         return "appliance"
     # A default route may be learnt over BGP, or from a peer. Those are in no list that is read.
-    seen = attempt(survey.network)
+    seen = attempt(context.network)
     peered = isinstance(seen, errors.TpuctlError) or bool(seen and seen.imports_routes)
     return "perhaps" if not best or peered or any(r.has_peers for r in routers) else "none"
 
@@ -147,9 +147,9 @@ def _leads_out(route: Route) -> bool:
     return route.direct or route.destination == _EVERYWHERE
 
 
-def _no_route(survey: Context) -> Finding:
+def _no_route(context: Context) -> Finding:
     """Only a warning, since Private Service Connect needs no such route."""
-    path = survey.network_path()
+    path = context.network_path()
     return Finding(
         "warning",
         f"Network {name_in(path)} has no route out, which even Private Google Access and NAT need.",

@@ -26,14 +26,14 @@ class Target:
 
     region: str | None
     account: str | None
-    fittings: MachineSettings
+    settings: MachineSettings
     slice_provisioner: Provisioner | None
     hosts: int
     controller: bool
     name: str = ""
 
     @property
-    def ways(self) -> tuple[Provisioner, ...]:
+    def provisioners(self) -> tuple[Provisioner, ...]:
         own: tuple[Provisioner, ...] = ("instance",) if self.controller else ()
         return (self.slice_provisioner, *own) if self.slice_provisioner else own
 
@@ -75,10 +75,10 @@ class Context:
         return self.once("grants", self.apis.project.grants)
 
     def network_path(self) -> str:
-        fittings = self.target.fittings
-        if fittings.subnetwork and not fittings.network:
+        settings = self.target.settings
+        if settings.subnetwork and not settings.network:
             return self.subnetwork().network
-        return fittings.network or f"projects/{self.project}/global/networks/default"
+        return settings.network or f"projects/{self.project}/global/networks/default"
 
     def network(self) -> Network | None:
         path = self.network_path()
@@ -106,7 +106,7 @@ class Context:
 
     def _subnetwork(self) -> Subnetwork:
         api = self.apis.networks
-        if not (path := self.target.fittings.subnetwork):
+        if not (path := self.target.settings.subnetwork):
             # An automatic network names them after itself, so it seldom has to be read first.
             owner, name = project_in(self.network_path()), name_in(self.network_path())
             path = f"projects/{owner}/regions/{self.region}/subnetworks/{name}"

@@ -10,13 +10,13 @@ from tpuctl.cluster.doctor.context import Context
 _SLICE_PORTS = (8471, 32768, 60999)
 
 
-def between_hosts(survey: Context) -> Finding | None:
+def between_hosts(context: Context) -> Finding | None:
     """Only a warning, since a regional firewall policy is not among what is read."""
-    if survey.target.hosts < 2:
+    if context.target.hosts < 2:
         return None
-    api, path = survey.apis.networks, survey.network_path()
+    api, path = context.apis.networks, context.network_path()
     found = api.firewall_rules(path)
-    cidr, names = survey.subnetwork().cidr, {*survey.target.fittings.tags, survey.target.account}
+    cidr, names = context.subnetwork().cidr, {*context.target.settings.tags, context.target.account}
     rules = [rule for rule in found if _applies(rule, cidr, names)]
     # At equal priority, a denial wins.
     rules.sort(key=lambda rule: (rule.priority, rule.allows))
@@ -31,9 +31,9 @@ def between_hosts(survey: Context) -> Finding | None:
     detail = f"No firewall rule of network {name_in(path)} lets the hosts of a"
     detail += " slice reach each other, so a job on several would hang."
     if denial := next((rule for rule in deciding if rule and not rule.allows), None):
-        command = f"{allowing(survey, cidr)} --priority {max(0, denial.priority - 1)}"
+        command = f"{allowing(context, cidr)} --priority {max(0, denial.priority - 1)}"
         return Finding("warning", detail, f"Overrule {denial.name}:", (command,))
-    return Finding("warning", detail, "Add one:", (allowing(survey, cidr),))
+    return Finding("warning", detail, "Add one:", (allowing(context, cidr),))
 
 
 def _applies(rule: FirewallRule, cidr: str, names: set[str | None]) -> bool:
@@ -43,8 +43,8 @@ def _applies(rule: FirewallRule, cidr: str, names: set[str | None]) -> bool:
     return from_hosts and (not rule.targets or bool(names & set(rule.targets)))
 
 
-def allowing(survey: Context, cidr: str) -> str:
-    path = survey.network_path()
+def allowing(context: Context, cidr: str) -> str:
+    path = context.network_path()
     return (
         f"gcloud compute firewall-rules create {name_in(path)}-allow-tpu-hosts "
         f"--network {name_in(path)} --allow tcp --source-ranges {cidr} --project {project_in(path)}"

@@ -31,12 +31,12 @@ class DoctorArguments(TypedDict, total=False):
 class DoctorOptions:
     region: str | None
     size: Size | None
-    way: Provisioner
+    provisioner: Provisioner
     controller: bool
     network: str | None
     subnetwork: str | None
     service_account: str | None
-    fittings: MachineSettings
+    settings: MachineSettings
     """Without the network, which has yet to be looked up."""
 
     @classmethod

@@ -11,24 +11,24 @@ _MAX_NAMED = 6
 _STOPPED = ("TERMINATED", "STOPPED", "SUSPENDED")
 
 
-def external_ips(survey: Context) -> Finding | None:
-    if survey.target.fittings.internal_ips:
+def external_ips(context: Context) -> Finding | None:
+    if context.target.settings.internal_ips:
         return None
-    if not survey.apis.project.forbids_external_ips():
+    if not context.apis.project.forbids_external_ips():
         return Finding("ok", "No policy forbids external addresses.")
     return Finding(
         "problem",
         "The policy compute.vmExternalIpAccess forbids external addresses.",
         "Add --internal-ips. To see what the network needs for that:",
-        (" ".join(("tpuctl doctor --internal-ips", *_region_flag(survey))),),
+        (" ".join(("tpuctl doctor --internal-ips", *_region_flag(context))),),
     )
 
 
-def shielded_vms(survey: Context) -> Finding | None:
-    if survey.target.fittings.secure_boot or not survey.apis.project.requires_shielded_vms():
+def shielded_vms(context: Context) -> Finding | None:
+    if context.target.settings.secure_boot or not context.apis.project.requires_shielded_vms():
         return None
     # A node's hosts are in a project of Google's, which the policy is not known to reach.
-    certain = bool({"instance", "group"} & set(survey.target.ways))
+    certain = bool({"instance", "group"} & set(context.target.provisioners))
     return Finding(
         "problem" if certain else "warning",
         "The policy compute.requireShieldedVm allows only machines with Secure Boot.",
@@ -36,19 +36,19 @@ def shielded_vms(survey: Context) -> Finding | None:
     )
 
 
-def addresses(survey: Context) -> Finding | None:
-    target = survey.target
-    if target.fittings.internal_ips:
+def addresses(context: Context) -> Finding | None:
+    target = context.target
+    if target.settings.internal_ips:
         return None
-    region = survey.region
-    if (quota := survey.apis.networks.address_quota(region)) is None:
+    region = context.region
+    if (quota := context.apis.networks.address_quota(region)) is None:
         return Finding("ok", f"{region} reports no limit on external addresses.")
     free = max(0, quota.limit - quota.used)
     detail = f"{region} has {free} of {quota.limit} external addresses free"
     detail += f", and the cluster takes {target.machines}."
     if free >= target.machines:
         return Finding("ok", detail)
-    holders, complete = _holders(survey, region)
+    holders, complete = _holders(context, region)
     # The cluster's own machines are either counted already, or about to be deleted.
     ours = [m for m in holders if target.name and m.labels.get(labels.CLUSTER) == target.name]
     if min(quota.limit, free + sum(map(_hosts, ours))) >= target.machines:
@@ -65,12 +65,12 @@ def addresses(survey: Context) -> Finding | None:
         detail,
         f"Add --internal-ips, {'delete what you no longer need, ' if quota.used else ''}"
         "or ask for more IN_USE_ADDRESSES at "
-        f"https://console.cloud.google.com/iam-admin/quotas?project={survey.project}",
+        f"https://console.cloud.google.com/iam-admin/quotas?project={context.project}",
     )
 
 
-def _holders(survey: Context, region: str) -> tuple[list[Machine], bool]:
-    cloud = survey.session.cloud
+def _holders(context: Context, region: str) -> tuple[list[Machine], bool]:
+    cloud = context.session.cloud
     answers = parallel_map(attempt, [lambda: cloud.tpu.list(), lambda: cloud.compute.list()])
     listings = [answer for answer in answers if isinstance(answer, Listing)]
     machines = (machine for listing in listings for machine in listing.machines)
@@ -82,5 +82,5 @@ def _hosts(machine: Machine) -> int:
     return max(1, len(machine.addresses))
 
 
-def _region_flag(survey: Context) -> tuple[str, ...]:
-    return ("--region", survey.target.region) if survey.target.region else ()
+def _region_flag(context: Context) -> tuple[str, ...]:
+    return ("--region", context.target.region) if context.target.region else ()

@@ -64,13 +64,15 @@ _ROLES = {
 }
 
 
-def to(verb: str, ways: Iterable[Provisioner]) -> frozenset[str]:
+def to(verb: str, provisioners: Iterable[Provisioner]) -> frozenset[str]:
     """Only those without which it is certain to fail."""
-    return frozenset(f"{kind}.{verb}" for way in ways for kind in _KINDS[way])
+    return frozenset(
+        f"{kind}.{verb}" for provisioner in provisioners for kind in _KINDS[provisioner]
+    )
 
 
-def of_caller(ways: Iterable[Provisioner]) -> frozenset[str]:
-    return _TO_PLAN.union(*(_ALL[way] for way in ways))
+def of_caller(provisioners: Iterable[Provisioner]) -> frozenset[str]:
+    return _TO_PLAN.union(*(_ALL[provisioner] for provisioner in provisioners))
 
 
 def roles_with(permissions: Iterable[str]) -> list[str]:

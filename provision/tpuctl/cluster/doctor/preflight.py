@@ -12,13 +12,13 @@ from tpuctl.session import Session
 
 
 def preflight(
-    session: Session, record: ClusterRecord, parts: Sequence[Role], *, detached: bool
+    session: Session, record: ClusterRecord, roles: Sequence[Role], *, detached: bool
 ) -> tuple[str, ...]:
     """Return warnings. Raises SetupError for every blocker at once, else RegionQuotaExceeded."""
-    whole = _target(record, [wish.part for wish in record.wishes])
-    survey = Context(session, session.cloud.glance, _target(record, parts))
-    # The hosts' account and the quota answer for the parts that exist already, too.
-    of_all = replace(survey, target=whole)
+    whole = _target(record, [spec.role for spec in record.specs])
+    context = Context(session, session.cloud.glance, _target(record, roles))
+    # The hosts' account and the quota answer for the machines that exist already, too.
+    of_all = replace(context, target=whole)
     found = check.run(
         {
             "permissions": access.caller,
@@ -31,7 +31,7 @@ def preflight(
             "google-access": connectivity.google_access,
             "package-index": connectivity.package_index,
         },
-        survey,
+        context,
     )
     short = found.pop("addresses", None)
     if blockers := [finding for finding in found.values() if finding.status == "problem"]:
@@ -45,23 +45,23 @@ def preflight(
     return tuple(f"{f.detail} {f.remedy}" for f in found.values() if f.status == "warning")
 
 
-def _target(record: ClusterRecord, parts: Sequence[Role]) -> Target:
-    tpu = record.wish("tpu") if "tpu" in parts else None
+def _target(record: ClusterRecord, roles: Sequence[Role]) -> Target:
+    tpu = record.spec("tpu") if "tpu" in roles else None
     return Target(
         record.region,
         record.service_account,
-        record.fittings,
-        slice_provisioner=tpu.way if tpu else None,
+        record.settings,
+        slice_provisioner=tpu.provisioner if tpu else None,
         hosts=tpu.hosts if tpu else 0,
-        controller="vm" in parts and record.wish("vm") is not None,
+        controller="vm" in roles and record.spec("vm") is not None,
         name=record.name,
     )
 
 
-def _hosts(survey: Context, *, detached: bool, limited: bool) -> Finding:
-    lack = access.hosts_lack(survey)
-    finding = access.hosts_finding(survey, lack)
-    deletes = permissions.to("delete", survey.target.ways)
+def _hosts(context: Context, *, detached: bool, limited: bool) -> Finding:
+    lack = access.hosts_lack(context)
+    finding = access.hosts_finding(context, lack)
+    deletes = permissions.to("delete", context.target.provisioners)
     if detached and lack.permissions - deletes:
         return replace(finding, detail=f"{finding.detail} Nor can it make the slice for -d.")
     if finding.status != "problem":

@@ -12,19 +12,21 @@ from tpuctl.session import Session
 SERVICES = ("tpu.googleapis.com", "compute.googleapis.com", "storage.googleapis.com")
 
 
-def project(survey: Context) -> Finding:
-    info = survey.info()
+def project(context: Context) -> Finding:
+    info = context.info()
     if info.state != "ACTIVE":
-        undelete = f"gcloud projects undelete {survey.project}"
-        return Finding("problem", f"{survey.project} is being deleted.", "Restore it:", (undelete,))
-    return Finding("ok", f"{survey.project}, number {info.number}.")
+        undelete = f"gcloud projects undelete {context.project}"
+        return Finding(
+            "problem", f"{context.project} is being deleted.", "Restore it:", (undelete,)
+        )
+    return Finding("ok", f"{context.project}, number {info.number}.")
 
 
-def billing(survey: Context) -> Finding:
-    enabled = attempt(survey.apis.billing.enabled)
+def billing(context: Context) -> Finding:
+    enabled = attempt(context.apis.billing.enabled)
     if isinstance(enabled, errors.TpuctlError):
         # The Billing API is off in most projects, but Compute Engine refuses one that nobody pays.
-        answer = attempt(survey.session.cloud.compute.zones)
+        answer = attempt(context.session.cloud.compute.zones)
         if not isinstance(answer, list | errors.BillingDisabled):
             raise enabled
         enabled = isinstance(answer, list)
@@ -32,17 +34,17 @@ def billing(survey: Context) -> Finding:
         return Finding("ok", "A billing account is linked.")
     return Finding(
         "problem",
-        f"Project {survey.project} has no active billing account.",
+        f"Project {context.project} has no active billing account.",
         "Link one. Even a research grant needs it, for the bucket and the controller:",
         (
             "gcloud billing accounts list",
-            f"gcloud billing projects link {survey.project} --billing-account ACCOUNT_ID",
+            f"gcloud billing projects link {context.project} --billing-account ACCOUNT_ID",
         ),
     )
 
 
-def apis(survey: Context) -> Finding:
-    found = disabled(survey.session, (secrets.SERVICE,))
+def apis(context: Context) -> Finding:
+    found = disabled(context.session, (secrets.SERVICE,))
     if not (off := [service for service in found if service in SERVICES]):
         # Not even a warning, which most people would see for ever and never need to act on.
         aside = " Secret Manager is not; only jobs with secrets need it." if found else ""
@@ -51,7 +53,7 @@ def apis(survey: Context) -> Finding:
         "problem",
         f"Not enabled: {', '.join(off)}.",
         "Run `tpuctl doctor --fix`, or:",
-        (f"gcloud services enable {' '.join(off)} --project {survey.project}",),
+        (f"gcloud services enable {' '.join(off)} --project {context.project}",),
     )
 
 

@@ -36,10 +36,12 @@ def examine(session: Session, options: DoctorOptions) -> dict[str, Finding]:
     if options.service_account:
         full_name(options.service_account, session.cloud.project)
     hosts = options.size.hosts if options.size else 1
-    target = Target(options.region, None, options.fittings, options.way, hosts, options.controller)
-    survey = Context(session, session.cloud.setup, target)
+    target = Target(
+        options.region, None, options.settings, options.provisioner, hosts, options.controller
+    )
+    context = Context(session, session.cloud.setup, target)
     reads: list[Callable[[], object]] = [
-        survey.info,
+        context.info,
         session.cloud.compute.default_service_account,
         lambda: hosts_account(session, options.service_account),
         lambda: _paths(session, options),
@@ -56,20 +58,20 @@ def examine(session: Session, options: DoctorOptions) -> dict[str, Finding]:
     if isinstance(account, str):
         target = replace(target, account=account)
     if isinstance(paths, tuple):
-        fittings = replace(target.fittings, network=paths[0], subnetwork=paths[1])
-        target = replace(target, fittings=fittings)
+        settings = replace(target.settings, network=paths[0], subnetwork=paths[1])
+        target = replace(target, settings=settings)
     checks: Checks = {
         "project": project.project,
         "billing": project.billing,
         "apis": project.apis,
-        "permissions": lambda s: access.caller(s, permissions.of_caller(s.target.ways)),
+        "permissions": lambda s: access.caller(s, permissions.of_caller(s.target.provisioners)),
         "hosts": _instead(account) or _hosts,
         **_network_checks(options, paths),
         "external-ips": org_policy.external_ips,
         "addresses": org_policy.addresses,
         "shielded-vms": org_policy.shielded_vms,
     }
-    return logged_in | check.run(checks, replace(survey, target=target))
+    return logged_in | check.run(checks, replace(context, target=target))
 
 
 def _paths(session: Session, options: DoctorOptions) -> tuple[str, str] | None:
@@ -84,10 +86,10 @@ def _network_checks(options: DoctorOptions, paths: object) -> Checks:
     if stopped := _instead(paths):
         return {"network": stopped}
 
-    def between_hosts(survey: Context) -> Finding | None:
+    def between_hosts(context: Context) -> Finding | None:
         # With no size named, any may be meant.
-        several = replace(survey, target=replace(survey.target, hosts=2))
-        return firewall.between_hosts(survey if options.size else several)
+        several = replace(context, target=replace(context.target, hosts=2))
+        return firewall.between_hosts(context if options.size else several)
 
     return {
         "network": connectivity.network,
@@ -105,17 +107,17 @@ def _instead(answer: object) -> Callable[[Context], Finding] | None:
     return lambda _: refusal(answer) if check.is_verdict(answer) else unknown(answer)
 
 
-def _hosts(survey: Context) -> Finding:
-    found = attempt(lambda: survey.apis.iam.account(survey.account))
+def _hosts(context: Context) -> Finding:
+    found = attempt(lambda: context.apis.iam.account(context.account))
     if found is None or (not isinstance(found, errors.TpuctlError) and found.disabled):
-        detail = f"The hosts' account, {survey.account}, is {'disabled' if found else 'gone'}."
+        detail = f"The hosts' account, {context.account}, is {'disabled' if found else 'gone'}."
         return Finding("problem", detail, "Make another:", ("tpuctl doctor --fix",))
     made_here = not isinstance(found, errors.TpuctlError) and MARK in found.description
     # Its role is ours, so it is held to the whole list, which a newer tpuctl may have added to.
-    whole = made_here and survey.account == own_account(survey.project)
-    lack = access.hosts_lack(survey, permissions.HOSTS_ROLE if whole else frozenset())
-    finding = access.hosts_finding(survey, lack)
+    whole = made_here and context.account == own_account(context.project)
+    lack = access.hosts_lack(context, permissions.HOSTS_ROLE if whole else frozenset())
+    finding = access.hosts_finding(context, lack)
     # Roles from further up are seldom given to these accounts, and --fix settles it either way.
-    if lack.permissions and not access.is_users(survey):
+    if lack.permissions and not access.is_users(context):
         return replace(finding, status="problem")
     return finding

@@ -35,7 +35,7 @@ def dismantle(
     clock: Clock,
     on_event: OnEvent,
 ) -> None:
-    """`withdraw` takes wishes out of the record. `record` stands in if the stored one is lost."""
+    """`withdraw` takes specs out of the record. `record` stands in if the stored one is lost."""
     narrator, existed = Narrator(reconciler, on_event), set[str]()
     began = clock.time()
     deadline = began + _DEADLINE_SECONDS
@@ -67,9 +67,9 @@ def dismantle(
             was, going = going, _unwanted(situation.record)
             tally.remaining.update(going)
             for name in was.keys() - going.keys():
-                intent = tally.remaining.pop(name)
+                resource = tally.remaining.pop(name)
                 if name in existed:
-                    tally.deleted[name] = intent
+                    tally.deleted[name] = resource
             if not going:
                 return
         observations = situation.observations.values() if situation else ()
@@ -85,9 +85,9 @@ def dismantle(
 
 def _unwanted(record: ClusterRecord) -> dict[str, ResourceRecord]:
     return {
-        intent.name: intent
-        for intent in record.intents
-        if record.tombstone or record.wish(intent.part) is None
+        resource.name: resource
+        for resource in record.resources
+        if record.tombstone or record.spec(resource.slice_id) is None
     }
 
 

@@ -29,21 +29,21 @@ class Item:
     location: str = ""
 
     @classmethod
-    def of(cls, intent: ResourceRecord) -> "Item":
-        return cls(intent.part, intent.name, intent.zone)
+    def of(cls, resource: ResourceRecord) -> "Item":
+        return cls(resource.role, resource.name, resource.zone)
 
     @classmethod
     def of_secret(cls, secret: Secret) -> "Item":
         return cls("secret", secret.name, secret.location)
 
     @classmethod
-    def of_site(cls, site: ClusterRef) -> "Item":
-        if site.location.prefix:
-            return cls("folder", site.location.url())
-        return cls("bucket", site.location.bucket, site.bucket.location if site.bucket else "")
+    def of_ref(cls, ref: ClusterRef) -> "Item":
+        if ref.location.prefix:
+            return cls("folder", ref.location.url())
+        return cls("bucket", ref.location.bucket, ref.bucket.location if ref.bucket else "")
 
     def __str__(self) -> str:
-        noun = next((NOUNS[part] for part in ROLES if part == self.kind), self.kind)
+        noun = next((NOUNS[role] for role in ROLES if role == self.kind), self.kind)
         return f"{noun} {self.name}" + (f" in {self.location}" if self.location else "")
 
 
@@ -57,11 +57,11 @@ class DownResult:
     """Where the runs' logs were saved."""
 
 
-def ends_cluster(site: ClusterRef, parts: Sequence[Role]) -> bool:
-    record = site.record
+def ends_cluster(ref: ClusterRef, roles: Sequence[Role]) -> bool:
+    record = ref.record
     if record is None:
-        return all(role_of(machine) in parts for machine in site.machines)
-    return bool(record.tombstone) or all(wish.part in parts for wish in record.wishes)
+        return all(role_of(machine) in roles for machine in ref.machines)
+    return bool(record.tombstone) or all(spec.role in roles for spec in record.specs)
 
 
 class Teardown:
@@ -72,8 +72,8 @@ class Teardown:
 
     def run(
         self,
-        sites: Sequence[ClusterRef],
-        parts: Sequence[Role],
+        refs: Sequence[ClusterRef],
+        roles: Sequence[Role],
         *,
         reason: str,
         purge: bool = False,
@@ -82,12 +82,12 @@ class Teardown:
         reconciler: Reconciler | None = None,
     ) -> DownResult:
         """Raises StillBilling, whose `result` is a DownResult, unless all was seen to be gone."""
-        waiting = [site for site in sites if ends_cluster(site, parts) and not keep_bucket]
+        waiting = [ref for ref in refs if ends_cluster(ref, roles) and not keep_bucket]
         try:
-            latest = [self._remove_hardware(site, parts, reason, reconciler) for site in sites]
-            for site in () if keep_secrets else latest:
-                if site.record.tombstone if site.record else ends_cluster(site, parts):
-                    self._remove_secrets(site)
+            latest = [self._remove_hardware(ref, roles, reason, reconciler) for ref in refs]
+            for ref in () if keep_secrets else latest:
+                if ref.record.tombstone if ref.record else ends_cluster(ref, roles):
+                    self._remove_secrets(ref)
             while waiting and not self._tally.remaining and not self._tally.error:
                 self._dispose(waiting[0], purge=purge)
                 del waiting[0]
@@ -102,62 +102,62 @@ class Teardown:
         result.remaining = [
             *map(Item.of, self._tally.remaining.values()),
             *result.remaining,
-            *map(Item.of_site, waiting),
+            *map(Item.of_ref, waiting),
         ]
         if failure is None:
             return result
-        blind = not result.remaining or any(site.problem for site in sites)
+        blind = not result.remaining or any(ref.problem for ref in refs)
         unseen = ["any TPU or VM that could not be listed"] if blind else []
         stuck = errors.StillBilling(
             [*map(str, result.remaining), *unseen],
             cause=f"{failure.problem} {failure.cause}".strip(),
-            remedy=f"{failure.remedy} Run `tpuctl down -n {sites[0].name}` to finish.".strip(),
+            remedy=f"{failure.remedy} Run `tpuctl down -n {refs[0].name}` to finish.".strip(),
         )
         stuck.result = result
         raise stuck from failure
 
     def _remove_hardware(
-        self, site: ClusterRef, parts: Sequence[Role], reason: str, reconciler: Reconciler | None
+        self, ref: ClusterRef, roles: Sequence[Role], reason: str, reconciler: Reconciler | None
     ) -> ClusterRef:
-        """Returns the site with its record as last seen, which a `run` may have added to."""
+        """Returns the cluster with its record as last seen, which a `run` may have added to."""
         session = self._session
-        if site.problem:
-            site = discovery.with_record(session, site)
+        if ref.problem:
+            ref = discovery.with_record(session, ref)
         reconciler = reconciler or Reconciler(
-            session.cloud, session.store(site.location), session.clock
+            session.cloud, session.store(ref.location), session.clock
         )
 
         def withdraw(record: ClusterRecord) -> ClusterRecord:
-            if record.tombstone or all(wish.part in parts for wish in record.wishes):
+            if record.tombstone or all(spec.role in roles for spec in record.specs):
                 return record.ended(reason, session.clock.time())
-            for part in parts:
-                record = record.without(part)
+            for role in roles:
+                record = record.without(role)
             return record
 
-        if site.record:
-            self._dismantle(reconciler, site.record, withdraw)
-            self._announce(site, reconciler.last_known)
-        whole = site.record is None or ends_cluster(site, parts)
-        if site.live and whole and not self._tally.remaining:
-            self._sweep(site, parts, reconciler)
+        if ref.record:
+            self._dismantle(reconciler, ref.record, withdraw)
+            self._announce(ref, reconciler.last_known)
+        whole = ref.record is None or ends_cluster(ref, roles)
+        if ref.live and whole and not self._tally.remaining:
+            self._sweep(ref, roles, reconciler)
         # A record that is there but out of reach may hold a create that has yet to land.
-        if site.problem and not isinstance(site.problem, errors.UnreadableRecord):
-            raise site.problem
-        if site.record is None:
-            return site
+        if ref.problem and not isinstance(ref.problem, errors.UnreadableRecord):
+            raise ref.problem
+        if ref.record is None:
+            return ref
         last = reconciler.last_known
         return replace(
-            site, record=withdraw(last if last and last.id == site.record.id else site.record)
+            ref, record=withdraw(last if last and last.id == ref.record.id else ref.record)
         )
 
-    def _remove_secrets(self, site: ClusterRef) -> None:
+    def _remove_secrets(self, ref: ClusterRef) -> None:
         """Before the bucket goes, since only the record there says that there are any."""
         session, result = self._session, self._result
-        result.remaining.append(Item("secret", store.unlisted(site)))
+        result.remaining.append(Item("secret", store.unlisted(ref)))
         try:
-            secrets = store.left_by(session, site)
+            secrets = store.left_by(session, ref)
         except errors.PermissionDenied as error:
-            if site.record:
+            if ref.record:
                 raise
             doubt = "With its record lost, the cluster may have left secrets."
             self._on_event(Event("secret", f"{doubt} {error.problem} {error.cause}", "warning"))
@@ -173,41 +173,41 @@ class Teardown:
             result.deleted.append(Item.of_secret(secret))
             self._on_event(Event("secret", f"{secret.name} deleted", "done"))
         if not result.remaining:
-            store.note_gone(session, site)
+            store.note_gone(session, ref)
 
-    def _announce(self, site: ClusterRef, record: ClusterRecord | None) -> None:
-        if site.live and record and record.tombstone and not self._tally.remaining:
-            notifier = Notifier(self._session.store(site.location), self._session.clock)
+    def _announce(self, ref: ClusterRef, record: ClusterRecord | None) -> None:
+        if ref.live and record and record.tombstone and not self._tally.remaining:
+            notifier = Notifier(self._session.store(ref.location), self._session.clock)
             with contextlib.suppress(errors.TpuctlError):
                 if failure := notifier.ended(record):
                     self._on_event(Event("cluster", failure, "warning"))
 
-    def _sweep(self, site: ClusterRef, parts: Sequence[Role], reconciler: Reconciler) -> None:
+    def _sweep(self, ref: ClusterRef, roles: Sequence[Role], reconciler: Reconciler) -> None:
         """Remove what carries the cluster's labels but is not, or no longer, in its record."""
-        ids = {cluster_id(machine) for machine in site.machines}
-        ids |= {site.record.id} if site.record else set()
+        ids = {cluster_id(machine) for machine in ref.machines}
+        ids |= {ref.record.id} if ref.record else set()
         # Twice, since a controller that is still alive in the first round can replace its slice.
         for _ in range(2):
-            surveyed = discovery.survey(self._session, site.name, deep=site.record is None)
+            discovered = discovery.discover(self._session, ref.name, deep=ref.record is None)
             untracked_resources = {
                 (cluster_id(machine), machine.root): untracked(machine)
-                for found in surveyed.sites
+                for found in discovered.refs
                 for machine in reversed(found.machines)
-                if cluster_id(machine) in ids and (site.record or role_of(machine) in parts)
+                if cluster_id(machine) in ids and (ref.record or role_of(machine) in roles)
             }
-            if site.record is None:
-                _require_whole_view(surveyed)
+            if ref.record is None:
+                _require_whole_view(discovered)
             if not untracked_resources:
                 return
             self._tally.remaining.update(
-                {intent.name: intent for intent in untracked_resources.values()}
+                {resource.name: resource for resource in untracked_resources.values()}
             )
             for owner in ids:
-                intents = tuple(
-                    intent for (of, _), intent in untracked_resources.items() if of == owner
+                resources = tuple(
+                    resource for (of, _), resource in untracked_resources.items() if of == owner
                 )
-                blank = ClusterRecord(site.name, owner or "", "", site.owner, "", 0.0, "")
-                record = replace(blank, intents=intents).ended("it has no record", 0.0)
+                blank = ClusterRecord(ref.name, owner or "", "", ref.owner, "", 0.0, "")
+                record = replace(blank, resources=resources).ended("it has no record", 0.0)
                 self._dismantle(reconciler.detached(record), record, lambda same: same)
 
     def _dismantle(
@@ -219,29 +219,29 @@ class Teardown:
         clock = self._session.clock
         dismantle(reconciler, record, withdraw, self._tally, clock=clock, on_event=self._on_event)
 
-    def _dispose(self, site: ClusterRef, *, purge: bool) -> None:
-        url = site.location.url()
-        if site.bucket is None and bucket.is_own(site.location):
+    def _dispose(self, ref: ClusterRef, *, purge: bool) -> None:
+        url = ref.location.url()
+        if ref.bucket is None and bucket.is_own(ref.location):
             # Its name proves nothing: it may be gone, or another project's.
-            site = replace(site, bucket=bucket.find(self._session.cloud, site.location, site.name))
-            if site.bucket is None:
+            ref = replace(ref, bucket=bucket.find(self._session.cloud, ref.location, ref.name))
+            if ref.bucket is None:
                 return
         self._on_event(Event("bucket", f"looking through {url}"))
-        kept, logs = dispose(self._session, site, purge=purge)
+        kept, logs = dispose(self._session, ref, purge=purge)
         self._result.logs = logs or self._result.logs
         if kept:
             self._result.kept.append(kept)
         else:
-            self._result.deleted.append(Item.of_site(site))
+            self._result.deleted.append(Item.of_ref(ref))
         self._on_event(Event("bucket", f"{url} {'kept' if kept else 'deleted'}", "done"))
 
 
-def _require_whole_view(surveyed: discovery.Discovery) -> None:
+def _require_whole_view(discovered: discovery.Discovery) -> None:
     """With no record, the listings are the only proof."""
-    surveyed.require_complete()
-    if surveyed.unreachable:
+    discovered.require_complete()
+    if discovered.unreachable:
         raise errors.Unavailable(
             "Could not look everywhere.",
-            cause=f"Google could not list {', '.join(surveyed.unreachable)}.",
+            cause=f"Google could not list {', '.join(discovered.unreachable)}.",
             remedy="",
         )

@@ -54,7 +54,7 @@ class Collector:
         """Carries on past a failure, and leaves in `result.remaining` what was not seen gone."""
         clusters: dict[object, list[Finding]] = {}
         for orphan in self._of_kind(*KINDS):
-            place = orphan.classification.site and orphan.classification.site.location
+            place = orphan.classification.ref and orphan.classification.ref.location
             clusters.setdefault(place, []).append(orphan)
         # The dearest first, and the buckets only once their machines are gone.
         tasks = [partial(self._machines, machines) for machines in clusters.values()]
@@ -79,7 +79,7 @@ class Collector:
     def _machines(self, orphans: Sequence[Finding]) -> None:
         ended: ClusterRef | None = None
         untracked_resources: dict[str, tuple[ClusterRef, dict[str, ResourceRecord]]] = {}
-        pieces: dict[str, list[Item]] = {}
+        items: dict[str, list[Item]] = {}
         recorded: set[str] = set()
         for orphan in orphans:
             try:
@@ -94,44 +94,46 @@ class Collector:
             classification = judge_machine(self._session, machine)
             if (
                 not self._still_orphaned(orphan, classification)
-                or (site := classification.site) is None
+                or (ref := classification.ref) is None
             ):
                 continue
-            record, owner = site.record, cluster_id(machine) or ""
-            names = [i.name for i in record.intents] if record and record.id == owner else []
-            pieces.setdefault(machine.root, []).append(orphan.item)
+            record, owner = ref.record, cluster_id(machine) or ""
+            names = [i.name for i in record.resources] if record and record.id == owner else []
+            items.setdefault(machine.root, []).append(orphan.item)
             if record and record.tombstone and machine.root in names:
                 # By its own record, the reconciler knows to let a job finish saving.
-                ended = site
+                ended = ref
                 recorded.add(machine.root)
             else:
-                untracked_resources.setdefault(owner, (site, {}))[1].setdefault(
+                untracked_resources.setdefault(owner, (ref, {}))[1].setdefault(
                     machine.root, untracked(machine)
                 )
-        for owner, (site, intents) in untracked_resources.items():
-            self._attempt(partial(self._strays, site, owner, list(intents.values()), pieces))
+        for owner, (ref, resources) in untracked_resources.items():
+            self._attempt(
+                partial(self._delete_untracked, ref, owner, list(resources.values()), items)
+            )
         if ended:
             self._tear_down(ended, keep_bucket=True)
-            for item in (item for root in recorded for item in pieces[root]):
+            for item in (item for root in recorded for item in items[root]):
                 self._settle(item, self.result.deleted)
 
-    def _strays(
+    def _delete_untracked(
         self,
-        site: ClusterRef,
+        ref: ClusterRef,
         owner: str,
-        intents: Sequence[ResourceRecord],
-        pieces: Mapping[str, list[Item]],
+        resources: Sequence[ResourceRecord],
+        items: Mapping[str, list[Item]],
     ) -> None:
         """Runs the reconciler on a record in memory that lists only these."""
-        blank = ClusterRecord(site.name, owner, "", site.owner, "", 0.0, "")
-        record, tally = replace(blank, intents=tuple(intents)).ended(_REASON, 0.0), Tally()
-        reconciler = _Wary(self._session, self._session.store(site.location)).detached(record)
+        blank = ClusterRecord(ref.name, owner, "", ref.owner, "", 0.0, "")
+        record, tally = replace(blank, resources=tuple(resources)).ended(_REASON, 0.0), Tally()
+        reconciler = _Wary(self._session, self._session.store(ref.location)).detached(record)
         clock = self._session.clock
         try:
             dismantle(reconciler, record, lambda r: r, tally, clock=clock, on_event=self._on_event)
         finally:
-            for intent in intents:
-                for item in () if intent.name in tally.remaining else pieces[intent.name]:
+            for resource in resources:
+                for item in () if resource.name in tally.remaining else items[resource.name]:
                     self._settle(item, self.result.deleted)
         if tally.error:
             raise tally.error
@@ -174,9 +176,9 @@ class Collector:
             # A machine that came after the plan's listings has a record, which is read again here.
             users = users_of(orphan.name, spared)
             classification = judge_bucket(session, info, users, every_machine_seen=True)
-            if not self._still_orphaned(orphan, classification) or classification.site is None:
+            if not self._still_orphaned(orphan, classification) or classification.ref is None:
                 return
-            if kept := self._tear_down(classification.site, keep_bucket=False).kept:
+            if kept := self._tear_down(classification.ref, keep_bucket=False).kept:
                 result.kept += kept
                 result.remaining.remove(orphan.item)
                 return
@@ -185,12 +187,12 @@ class Collector:
                 raise errors.Conflict(f"Could not see {orphan.name} gone.", cause=cause, remedy="")
         self._settle(orphan.item, result.deleted)
 
-    def _tear_down(self, site: ClusterRef, *, keep_bucket: bool) -> DownResult:
+    def _tear_down(self, ref: ClusterRef, *, keep_bucket: bool) -> DownResult:
         session = self._session
-        wary = _Wary(session, session.store(site.location))
+        wary = _Wary(session, session.store(ref.location))
         try:
             done = Teardown(session, self._on_event).run(
-                [site],
+                [ref],
                 ROLES,
                 reason=_REASON,
                 keep_bucket=keep_bucket,
@@ -210,7 +212,7 @@ class Collector:
         self.result.logs = done.logs or self.result.logs
         self.result.remaining += [i for i in done.remaining if i not in self.result.remaining]
         for item in done.deleted:
-            # A slice that the plan lists piece by piece is not named once more as a whole.
+            # A slice that the plan lists object by object is not named once more as a whole.
             listed = any(orphan.name == item.name for orphan in self._orphans)
             if item.kind in ROLES and (item in self.result.remaining or not listed):
                 self._settle(item, self.result.deleted)
@@ -247,14 +249,14 @@ class _Wary(Reconciler):
         store.write(paths.CLUSTER, encode(record))
         return _Wary(self._session, store)
 
-    def _is_gone(self, record: ClusterRecord, intent: ResourceRecord) -> bool:
+    def _is_gone(self, record: ClusterRecord, resource: ResourceRecord) -> bool:
         cloud = self._session.cloud
-        pieces = kinds_of(intent)
-        looks = (api_of(cloud, piece).get(intent.zone, intent.name) for piece in pieces)
+        items = kinds_of(resource)
+        looks = (api_of(cloud, kind).get(resource.zone, resource.name) for kind in items)
         machine = next(filter(None, looks), None)
         if machine and not is_ours(self._session, machine.labels):
             raise errors.Conflict(
-                f"Left {intent.name} alone.",
+                f"Left {resource.name} alone.",
                 cause="Its labels do not name you as its owner.",
                 remedy=f"`tpuctl down -n {record.name}` deletes it regardless.",
             )

@@ -16,7 +16,7 @@ from tpuctl.protocol.codec import BadRecord
 from tpuctl.protocol.run_store import RunStore
 from tpuctl.protocol.store import Location
 from tpuctl.resources import bucket, labels
-from tpuctl.resources.machines import Resource, cluster_id, config_of, role_of
+from tpuctl.resources.machines import ResourceClient, cluster_id, config_of, role_of
 from tpuctl.session import Session
 from tpuctl.units import duration
 
@@ -32,7 +32,7 @@ _LOST = ("PREEMPTED", "TERMINATED", "SUSPENDED", "FAILED")
 class Classification:
     verdict: Verdict
     reason: str
-    site: ClusterRef | None = None
+    ref: ClusterRef | None = None
     """The cluster's place, with its record as just read."""
     size: int | None = None
     """A bucket's bytes, if it was listed."""
@@ -52,7 +52,7 @@ def is_ours(session: Session, marks: Mapping[str, str]) -> bool:
 def judge_machine(session: Session, machine: Machine) -> Classification:
     """`machine` must have been read before this reads its record.
 
-    An intent is stored before its create is sent, so a record that is read later than the machine
+    A resource is recorded before its create is sent, so a record read later than the machine
     cannot have missed it, whatever `up` or a recovery is doing meanwhile.
     """
     config = config_of(machine)
@@ -60,20 +60,20 @@ def judge_machine(session: Session, machine: Machine) -> Classification:
     if name is None or cluster_id(machine) is None:
         return FOREIGN
     usual = bucket.own_location(session.cloud.project, name, region_of(machine.zone))
-    site = ClusterRef(
+    ref = ClusterRef(
         name, machine.labels.get(labels.OWNER, ""), config.location if config else usual
     )
     if not is_ours(session, machine.labels):
-        return _theirs(site)
-    site = with_record(session, site)
-    if site.problem:
-        return _unknown(site, site.problem)
+        return _theirs(ref)
+    ref = with_record(session, ref)
+    if ref.problem:
+        return _unknown(ref, ref.problem)
     try:
-        return _judge_own_machine(session, machine, site)
+        return _judge_own_machine(session, machine, ref)
     except BadRecord as error:
-        return _unknown(site, unreadable(error))
+        return _unknown(ref, unreadable(error))
     except errors.TpuctlError as error:
-        return _unknown(site, error)
+        return _unknown(ref, error)
 
 
 def judge_disk(session: Session, disk: Disk) -> Classification:
@@ -98,22 +98,22 @@ def judge_secret(session: Session, secret: Secret) -> Classification:
     if (cluster := store.cluster_id(secret)) is None:
         return FOREIGN
     name, location = secret.labels[labels.CLUSTER], store.location_of(secret)
-    site = ClusterRef(name, secret.labels.get(labels.OWNER, ""), location or Location(""))
+    ref = ClusterRef(name, secret.labels.get(labels.OWNER, ""), location or Location(""))
     if not is_ours(session, secret.labels):
-        return _theirs(site)
+        return _theirs(ref)
     if location is None:
         cause = "Its annotations do not say where its record is."
         remedy = f"`gcloud secrets delete {secret.name}` deletes it regardless."
-        return _unknown(site, errors.UnreadableRecord("", cause=cause, remedy=remedy))
-    site = with_record(session, site)
-    if site.problem:
-        return _unknown(site, site.problem)
-    if site.record is None or site.record.id != cluster:
-        why = "has been made anew without it" if site.record else "has no record"
-        return Classification("orphaned", f"Cluster {name} {why}.", site)
-    if site.record.tombstone:
-        return Classification("orphaned", _ended(site.record), site)
-    return Classification("in-use", f"It is in use by cluster {name}.", site)
+        return _unknown(ref, errors.UnreadableRecord("", cause=cause, remedy=remedy))
+    ref = with_record(session, ref)
+    if ref.problem:
+        return _unknown(ref, ref.problem)
+    if ref.record is None or ref.record.id != cluster:
+        why = "has been made anew without it" if ref.record else "has no record"
+        return Classification("orphaned", f"Cluster {name} {why}.", ref)
+    if ref.record.tombstone:
+        return Classification("orphaned", _ended(ref.record), ref)
+    return Classification("in-use", f"It is in use by cluster {name}.", ref)
 
 
 def judge_bucket(
@@ -123,99 +123,99 @@ def judge_bucket(
     if not info.name.startswith(bucket.NAME_PREFIX) or labels.CLUSTER not in info.labels:
         return FOREIGN
     name, owner = info.labels[labels.CLUSTER], info.labels.get(labels.OWNER, "")
-    site = with_record(session, ClusterRef(name, owner, Location(info.name), bucket=info))
+    ref = with_record(session, ClusterRef(name, owner, Location(info.name), bucket=info))
     try:
-        contents = appraise(session.store(site.location))
+        contents = appraise(session.store(ref.location))
     except errors.TpuctlError as error:
-        return _unknown(site, error) if site.owner == session.owner else _theirs(site)
-    classification = _judge_listed_bucket(session, site, info, contents, users)
-    if classification.verdict == "orphaned" and not site.record and not every_machine_seen:
+        return _unknown(ref, error) if ref.owner == session.owner else _theirs(ref)
+    classification = _judge_listed_bucket(session, ref, info, contents, users)
+    if classification.verdict == "orphaned" and not ref.record and not every_machine_seen:
         cause = "It has no record, and a machine that could not be listed may be using it."
-        classification = _unknown(site, errors.Unavailable("", cause=cause, remedy=""))
+        classification = _unknown(ref, errors.Unavailable("", cause=cause, remedy=""))
     return replace(classification, size=contents.size)
 
 
-def _judge_own_machine(session: Session, machine: Machine, site: ClusterRef) -> Classification:
-    record, name = site.record, site.name
+def _judge_own_machine(session: Session, machine: Machine, ref: ClusterRef) -> Classification:
+    record, name = ref.record, ref.name
     if record is None or record.id != cluster_id(machine):
         if config_of(machine) is None:
             # Its record may be in any bucket of the user's.
             cause = "Its metadata does not say, in a form known here, where its record is."
             remedy = f"`tpuctl down -n {name}` deletes it regardless."
-            return _unknown(site, errors.UnreadableRecord("", cause=cause, remedy=remedy))
+            return _unknown(ref, errors.UnreadableRecord("", cause=cause, remedy=remedy))
         why = "has been made anew without it" if record else "has no record"
-        run = _live_run(session, site, machine)
-        return Classification("orphaned", f"Cluster {name} {why}.", site, live_run=run)
+        run = _live_run(session, ref, machine)
+        return Classification("orphaned", f"Cluster {name} {why}.", ref, live_run=run)
     if record.owner != session.owner:
-        return _theirs(site)
-    if all(intent.name != machine.root for intent in record.intents):
-        return Classification("orphaned", f"The record of cluster {name} does not list it.", site)
+        return _theirs(ref)
+    if all(resource.name != machine.root for resource in record.resources):
+        return Classification("orphaned", f"The record of cluster {name} does not list it.", ref)
     if record.tombstone:
-        return Classification("orphaned", _ended(record), site)
+        return Classification("orphaned", _ended(record), ref)
     if (
         role_of(machine) == "tpu"
         and _is_lost(session, record, machine)
         and not _has_controller(session, record)
     ):
-        if not RunStore(session.store(site.location)).unfinished(record.first_run):
+        if not RunStore(session.store(ref.location)).unfinished(record.first_run):
             fate = machine.state.lower() if machine.way == "node" else "lost"
             why = f"cluster {name} has no controller and no unfinished run"
-            return Classification("orphaned", f"It was {fate}, and {why}.", site)
+            return Classification("orphaned", f"It was {fate}, and {why}.", ref)
         return Classification(
-            "in-use", f"A run of cluster {name} waits for it to be replaced.", site
+            "in-use", f"A run of cluster {name} waits for it to be replaced.", ref
         )
-    return Classification("in-use", f"It is in use by cluster {name}.", site)
+    return Classification("in-use", f"It is in use by cluster {name}.", ref)
 
 
 def _judge_listed_bucket(
-    session: Session, site: ClusterRef, info: BucketInfo, contents: Contents, users: Sequence[str]
+    session: Session, ref: ClusterRef, info: BucketInfo, contents: Contents, users: Sequence[str]
 ) -> Classification:
     # One person's `up` can reuse the bucket that another's cluster left, so both owners count.
-    if site.owner != session.owner:
-        return _theirs(site)
-    if site.record and not site.record.tombstone:
-        return Classification("in-use", f"It is in use by cluster {site.name}.", site)
+    if ref.owner != session.owner:
+        return _theirs(ref)
+    if ref.record and not ref.record.tombstone:
+        return Classification("in-use", f"It is in use by cluster {ref.name}.", ref)
     if not is_ours(session, info.labels):
-        return _theirs(replace(site, owner=info.labels.get(labels.OWNER, "")))
-    if site.problem:
-        return _unknown(site, site.problem)
+        return _theirs(replace(ref, owner=info.labels.get(labels.OWNER, "")))
+    if ref.problem:
+        return _unknown(ref, ref.problem)
     if contents.only_copies:
         return Classification(
-            "kept", f"Cluster {site.name} left {' and '.join(contents.only_copies)}.", site
+            "kept", f"Cluster {ref.name} left {' and '.join(contents.only_copies)}.", ref
         )
     if users:
-        return Classification("in-use", f"It is in use by {', '.join(users)}.", site)
-    if site.record:
-        return Classification("orphaned", f"{_ended(site.record)} It holds no work.", site)
+        return Classification("in-use", f"It is in use by {', '.join(users)}.", ref)
+    if ref.record:
+        return Classification("orphaned", f"{_ended(ref.record)} It holds no work.", ref)
     if session.clock.time() <= info.created_at + RECORDLESS_SECONDS:
         why = f"It is under {duration(RECORDLESS_SECONDS)} old, so `up` may be about to use it."
-        return Classification("in-use", why, site)
-    return Classification("orphaned", f"Cluster {site.name} has no record. It holds no work.", site)
+        return Classification("in-use", why, ref)
+    return Classification("orphaned", f"Cluster {ref.name} has no record. It holds no work.", ref)
 
 
 def _is_lost(session: Session, record: ClusterRecord, machine: Machine) -> bool:
-    intent = record.intent("tpu")
-    if machine.way != "group" or intent is None:
+    resource = record.resource("tpu")
+    if machine.way != "group" or resource is None:
         return machine.state in _LOST
-    # No one piece's state tells.
-    seen = Resource(session.cloud, record, intent).observe()
-    return intent.reported and (seen is None or seen.phase == "lost")
+    # The state of its template, policy or VMs alone does not tell.
+    seen = ResourceClient(session.cloud, record, resource).observe()
+    return resource.reported and (seen is None or seen.phase == "lost")
 
 
 def _has_controller(session: Session, record: ClusterRecord) -> bool:
     """One that is still on its way counts."""
-    intent = record.intent("vm")
-    if intent is None or not intent.reported:
-        return record.wish("vm") is not None
-    seen = Resource(session.cloud, record, intent).observe()
+    resource = record.resource("vm")
+    if resource is None or not resource.reported:
+        return record.spec("vm") is not None
+    seen = ResourceClient(session.cloud, record, resource).observe()
     return seen is not None and seen.ours and seen.phase != "lost"
 
 
-def _live_run(session: Session, site: ClusterRef, machine: Machine) -> int | None:
+def _live_run(session: Session, ref: ClusterRef, machine: Machine) -> int | None:
     if machine.state not in ("READY", "RUNNING"):
         return None
-    for state in RunStore(session.store(site.location)).unfinished(1):
-        if state.live_attempt and state.live_attempt.opening.resource == machine.root:
+    for state in RunStore(session.store(ref.location)).unfinished(1):
+        if state.live_attempt and state.live_attempt.assignment.includes(machine.root):
             return state.number
     return None
 
@@ -225,13 +225,13 @@ def _ended(record: ClusterRecord) -> str:
     return f"Cluster {record.name} has ended: {' '.join(reason.split()).rstrip('.')}."
 
 
-def _theirs(site: ClusterRef) -> Classification:
-    if not site.owner:
+def _theirs(ref: ClusterRef) -> Classification:
+    if not ref.owner:
         return Classification(
-            "theirs", f"It is part of cluster {site.name}, but names no owner.", site
+            "theirs", f"It is part of cluster {ref.name}, but names no owner.", ref
         )
-    return Classification("theirs", f"It is part of cluster {site.name}, of {site.owner}.", site)
+    return Classification("theirs", f"It is part of cluster {ref.name}, of {ref.owner}.", ref)
 
 
-def _unknown(site: ClusterRef | None, error: errors.TpuctlError) -> Classification:
-    return Classification("unknown", f"{error.problem} {error.cause}".strip(), site, error=error)
+def _unknown(ref: ClusterRef | None, error: errors.TpuctlError) -> Classification:
+    return Classification("unknown", f"{error.problem} {error.cause}".strip(), ref, error=error)

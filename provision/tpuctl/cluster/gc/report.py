@@ -86,15 +86,19 @@ def users_of(bucket: str, machines: list[Finding]) -> list[str]:
     return [
         m.name
         for m in machines
-        if m.classification.site and m.classification.site.location.bucket == bucket
+        if m.classification.ref and m.classification.ref.location.bucket == bucket
     ]
 
 
 def _machine(session: Session, kind: Kind, machine: Machine) -> Finding:
     what = units.count(machine.count, "VM") if kind == "group" else machine.type
     classification, price = judge_machine(session, machine), _price(kind, machine)
-    record = classification.site.record if classification.site else None
-    if record and price[0] and any(i.name == machine.root and not i.hourly for i in record.intents):
+    record = classification.ref.record if classification.ref else None
+    if (
+        record
+        and price[0]
+        and any(i.name == machine.root and not i.hourly for i in record.resources)
+    ):
         price = 0.0, "free under its cluster's grant"
     return _finding(
         session, kind, machine, what, machine.state, price, classification, machine.labels
@@ -170,7 +174,7 @@ def _finding(
     marks: Mapping[str, str],
 ) -> Finding:
     # A copy of one of our machines carries its labels, and they say nothing about the copy.
-    marks, site = {} if classification.verdict == "foreign" else marks, classification.site
+    marks, ref = {} if classification.verdict == "foreign" else marks, classification.ref
     return Finding(
         kind=kind,
         name=resource.name,
@@ -179,8 +183,8 @@ def _finding(
         state=state,
         created_at=resource.created_at or None,
         age=max(0.0, session.clock.time() - resource.created_at) if resource.created_at else None,
-        owner=(site.owner if site and kind == "bucket" else marks.get(labels.OWNER)) or None,
-        cluster=site.name if site else marks.get(labels.CLUSTER),
+        owner=(ref.owner if ref and kind == "bucket" else marks.get(labels.OWNER)) or None,
+        cluster=ref.name if ref else marks.get(labels.CLUSTER),
         price=price[0],
         price_per="month" if kind in ("disk", "secret", "bucket") else "hour",
         price_note=price[1],

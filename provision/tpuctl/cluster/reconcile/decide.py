@@ -8,10 +8,9 @@ from dataclasses import dataclass, field, replace
 
 from tpuctl import errors
 from tpuctl.cloud.values import Operation
-from tpuctl.cluster.reconcile import backoff
-from tpuctl.cluster.reconcile import failures as refusals
+from tpuctl.cluster.reconcile import backoff, failures
 from tpuctl.config.parse import powerless
-from tpuctl.protocol.cluster import ClusterRecord, MachineSpec, ResourceRecord, Role
+from tpuctl.protocol.cluster import ClusterRecord, MachineSpec, ResourceRecord, SliceId
 from tpuctl.protocol.formatting import duration
 from tpuctl.protocol.hosts import HEARTBEAT_SECONDS, HostRecord
 from tpuctl.protocol.limits import SAVE_SECONDS, add_charge, charge, ready_by
@@ -50,13 +49,13 @@ class Observation:
     saving_work: bool = False
     """A host has yet to say that its `~/work` is in the bucket."""
     delete_accepted: bool = False
-    leftover: Observed | None = None
-    """Another piece of ours, where the one that was looked at is absent or another's."""
+    remainder: Observed | None = None
+    """Another object of this resource, where the one that was looked at is absent or another's."""
 
     @property
     def ours(self) -> Observed | None:
-        """The piece that a deletion would take next."""
-        return self.seen if self.seen and self.seen.ours else self.leftover
+        """The object that a deletion would take next."""
+        return self.seen if self.seen and self.seen.ours else self.remainder
 
 
 @dataclass(frozen=True)
@@ -65,8 +64,8 @@ class Decision:
     creates: tuple[ResourceRecord, ...] = ()
     """To be sent only once the record is stored."""
     deletes: tuple[ResourceRecord, ...] = ()
-    failures: Mapping[Role, errors.TpuctlError] = field(default_factory=dict)
-    """Parts that every allowed zone has refused."""
+    unavailable: Mapping[SliceId, errors.TpuctlError] = field(default_factory=dict)
+    """Slices that every allowed zone has refused."""
 
 
 def decide(
@@ -77,19 +76,19 @@ def decide(
     now: float,
     may_create: bool,
 ) -> Decision:
-    used = {intent.part for intent in record.intents if intent.ready_at}
-    for intent in record.intents:
+    used = {resource.slice_id for resource in record.resources if resource.ready_at}
+    for resource in record.resources:
         record = _review(
-            record, intent, observations.get(intent.name), answers.get(intent.name), now
+            record, resource, observations.get(resource.name), answers.get(resource.name), now
         )
-    creates, failures = list[ResourceRecord](), {}
-    for wish in () if record.tombstone else record.wishes:
-        current, record = record.intent(wish.part), backoff.renewed(record, wish, now)
-        if backoff.exhausted(record, wish):
-            failures[wish.part] = refusals.as_error(record, wish)
+    creates, unavailable = list[ResourceRecord](), {}
+    for spec in () if record.tombstone else record.specs:
+        current, record = record.resource(spec.slice_id), backoff.renewed(record, spec, now)
+        if backoff.exhausted(record, spec):
+            unavailable[spec.slice_id] = failures.as_error(record, spec)
         elif current is None:
             # Not in the step that saw the last one go: its run's verdict may make another needless.
-            if wish.part not in used and (new := backoff.next_intent(record, wish, now)):
+            if spec.slice_id not in used and (new := backoff.next_resource(record, spec, now)):
                 creates.append(new)
         elif _prepared(current, observations.get(current.name), now):
             next_kind = replace(current, stage=current.stage + 1, operation=None, answered=False)
@@ -98,20 +97,20 @@ def decide(
             straggler = current.sent_at + LANDING_SECONDS
             creates.append(replace(current, sent_at=now, straggler_until=straggler))
     # What would have to be taken back at once is not made.
-    if not may_create or any(w.part in failures and not w.established for w in record.wishes):
+    if not may_create or not all(record.status(slice_id).established for slice_id in unavailable):
         creates = []
-    if any(record.intent(intent.part) is None for intent in creates):
+    if any(record.resource(resource.slice_id) is None for resource in creates):
         record = replace(record, incarnation=record.incarnation + 1)
-    for intent in creates:
-        record = record.with_intent(intent)
-    deletes = (i for i in record.intents if _deletable(i, observations.get(i.name), now))
-    return Decision(record, tuple(creates), tuple(deletes), failures)
+    for resource in creates:
+        record = record.with_resource(resource)
+    deletes = (r for r in record.resources if _deletable(r, observations.get(r.name), now))
+    return Decision(record, tuple(creates), tuple(deletes), unavailable)
 
 
-def settled_at(intent: ResourceRecord) -> float:
+def settled_at(resource: ResourceRecord) -> float:
     """From when "not found" proves that the resource is gone for good."""
-    landing = 0.0 if intent.answered else intent.sent_at + LANDING_SECONDS
-    return max(landing, intent.straggler_until, intent.doubt_until)
+    landing = 0.0 if resource.answered else resource.sent_at + LANDING_SECONDS
+    return max(landing, resource.straggler_until, resource.doubt_until)
 
 
 def stopped_at(heartbeats: Sequence[float], now: float, *, retired: bool) -> float:
@@ -123,178 +122,185 @@ def stopped_at(heartbeats: Sequence[float], now: float, *, retired: bool) -> flo
 
 def _review(
     record: ClusterRecord,
-    intent: ResourceRecord,
+    resource: ResourceRecord,
     observation: Observation | None,
     answer: Answer | None,
     now: float,
 ) -> ClusterRecord:
-    wish, error = record.wish(intent.part), None
-    if answer and answer.sent_at == intent.sent_at and not intent.answered:
-        intent, error = _with_answer(intent, answer, now), answer.error
+    spec, error = record.spec(resource.slice_id), None
+    if answer and answer.sent_at == resource.sent_at and not resource.answered:
+        resource, error = _with_answer(resource, answer, now), answer.error
     if observation:
         error = error or (observation.creation.error if observation.creation else None)
-        intent = _with_observation(intent, observation, now)
-    if intent.retired is None:
-        if record.tombstone or wish is None:
+        resource = _with_observation(resource, observation, now)
+    if resource.retired is None:
+        if record.tombstone or spec is None:
             reason = record.tombstone.reason if record.tombstone else "it is no longer wanted"
-            intent = replace(intent, retired=reason, spare_until=now + SAVE_SECONDS)
+            resource = replace(resource, retired=reason, spare_until=now + SAVE_SECONDS)
         elif error := error or (
-            _fault(record, intent, wish, observation, now) if observation else None
+            _fault(record, resource, spec, observation, now) if observation else None
         ):
-            record = _after_fault(record, intent, wish, error, now)
-            intent = replace(intent, retired=error.cause)
+            record = _after_fault(record, resource, error, now)
+            resource = replace(resource, retired=error.cause)
         elif (
             observation
-            and not (intent.reported and wish.established)
-            and _all_reported(intent, wish, observation)
+            and not (resource.reported and record.status(spec.slice_id).established)
+            and _all_reported(resource, spec, observation)
         ):
-            intent = replace(intent, reported_at=intent.reported_at or now)
-            record = record.without(wish.part).with_wish(
-                replace(wish, established=True, strikes=0, wait_until=0.0)
-            )
-            record = replace(record, lost="", former=wish) if wish.part == "tpu" else record
-    if intent.retired and observation and _gone(intent, observation, now):
-        others = tuple(other for other in record.intents if other.name != intent.name)
+            resource = replace(resource, reported_at=resource.reported_at or now)
+            record = record.without(spec.slice_id).with_spec(spec)
+            record = record.with_status(spec.slice_id, established=True, lost="", former=spec)
+    if resource.retired and observation and _gone(resource, observation, now):
+        others = tuple(other for other in record.resources if other.name != resource.name)
         return replace(
-            record, intents=others, charges=add_charge(record.charges, charge(intent, now))
+            record, resources=others, charges=add_charge(record.charges, charge(resource, now))
         )
-    return record.with_intent(intent)
+    return record.with_resource(resource)
 
 
 def _after_fault(
     record: ClusterRecord,
-    intent: ResourceRecord,
-    wish: MachineSpec,
+    resource: ResourceRecord,
     error: errors.TpuctlError,
     now: float,
 ) -> ClusterRecord:
-    if intent.reported:
-        lost = error.cause.replace("It ", f"TPU {intent.name} ", 1)
-        return replace(record, lost=lost) if intent.part == "tpu" else record
+    if resource.reported:
+        lost = error.cause.replace("It ", f"TPU {resource.name} ", 1)
+        return (
+            record.with_status(resource.slice_id, lost=lost) if resource.role == "tpu" else record
+        )
     # Waiting for capacity, or for Google, is free and may go on. Anything else must have an end.
-    waiting = isinstance(error, errors.Placement | errors.Unavailable) and intent.ready_at is None
-    record = record.with_wish(replace(wish, strikes=wish.strikes + (not waiting)))
-    return refusals.add(record, intent, error, now)
+    waiting = isinstance(error, errors.Placement | errors.Unavailable) and resource.ready_at is None
+    count = record.status(resource.slice_id).failure_count + (not waiting)
+    record = record.with_status(resource.slice_id, failure_count=count)
+    return failures.add(record, resource, error, now)
 
 
-def _with_answer(intent: ResourceRecord, answer: Answer, now: float) -> ResourceRecord:
-    intent = replace(intent, answered=True, operation=answer.operation)
+def _with_answer(resource: ResourceRecord, answer: Answer, now: float) -> ResourceRecord:
+    resource = replace(resource, answered=True, operation=answer.operation)
     if not answer.sent:
-        return replace(intent, retired=intent.retired or "its create was never sent")
-    return intent if answer.error else replace(intent, doubt_until=now + DOUBT_SECONDS)
+        return replace(resource, retired=resource.retired or "its create was never sent")
+    return resource if answer.error else replace(resource, doubt_until=now + DOUBT_SECONDS)
 
 
 def _with_observation(
-    intent: ResourceRecord, observation: Observation, now: float
+    resource: ResourceRecord, observation: Observation, now: float
 ) -> ResourceRecord:
     seen, creation, doubt = observation.seen, observation.creation, now + DOUBT_SECONDS
     if creation and creation.done:
-        intent = replace(intent, operation=None, doubt_until=0.0 if creation.error else doubt)
+        resource = replace(resource, operation=None, doubt_until=0.0 if creation.error else doubt)
     if seen and seen.ours:
-        if not intent.answered:
+        if not resource.answered:
             # With two creates out, there is no telling which of them this is.
-            straggler = intent.sent_at + LANDING_SECONDS if intent.straggler_until > now else 0.0
-            intent = replace(intent, answered=True, straggler_until=straggler, doubt_until=doubt)
-        if seen.phase == "ready" and intent.ready_at is None:
+            straggler = (
+                resource.sent_at + LANDING_SECONDS if resource.straggler_until > now else 0.0
+            )
+            resource = replace(
+                resource, answered=True, straggler_until=straggler, doubt_until=doubt
+            )
+        if seen.phase == "ready" and resource.ready_at is None:
             # A node can be up and working while its operation never ends.
             since = min([now, *(host.booted_at for host in observation.hosts or ())])
-            intent = replace(intent, operation=None, ready_at=since, doubt_until=doubt)
+            resource = replace(resource, operation=None, ready_at=since, doubt_until=doubt)
     for host in (observation.hosts or ())[:1]:
         if host.may_delete is not None:
-            intent = replace(intent, may_delete=host.may_delete)
-    over = seen.phase == "lost" if seen else now >= intent.doubt_until
-    if intent.ready_at and not intent.ended_at and over:
-        intent = replace(
-            intent,
+            resource = replace(resource, may_delete=host.may_delete)
+    over = seen.phase == "lost" if seen else now >= resource.doubt_until
+    if resource.ready_at and not resource.ended_at and over:
+        resource = replace(
+            resource,
             ended_at=stopped_at(
-                [host.at for host in observation.hosts or ()], now, retired=bool(intent.retired)
+                [host.at for host in observation.hosts or ()], now, retired=bool(resource.retired)
             ),
         )
-    if observation.delete_accepted or (seen and seen.phase == "deleting" and intent.retired):
-        intent = replace(intent, operation=None, doubt_until=0.0)
-    return intent
+    if observation.delete_accepted or (seen and seen.phase == "deleting" and resource.retired):
+        resource = replace(resource, operation=None, doubt_until=0.0)
+    return resource
 
 
 def _fault(
     record: ClusterRecord,
-    intent: ResourceRecord,
-    wish: MachineSpec,
+    resource: ResourceRecord,
+    spec: MachineSpec,
     observation: Observation,
     now: float,
 ) -> errors.TpuctlError | None:
     """Why a resource that is still wanted must be given up, if it must."""
     seen = observation.seen
     if seen is None:
-        if not intent.answered:
-            return refusals.unanswered() if now > intent.recorded_at + UNANSWERED_SECONDS else None
-        if intent.operation is None and now >= intent.doubt_until:
-            return refusals.lost("It vanished.")
+        if not resource.answered:
+            return (
+                failures.unanswered() if now > resource.recorded_at + UNANSWERED_SECONDS else None
+            )
+        if resource.operation is None and now >= resource.doubt_until:
+            return failures.lost("It vanished.")
     elif not seen.ours:
-        return refusals.lost("Something that tpuctl did not make has its name.")
-    elif intent.ready_at is None and (refusal := _refused(intent, seen, now)):
-        return refusal
-    elif seen.phase == "lost" or (seen.phase == "deleting" and intent.operation is None):
-        return refusals.lost(f"It was {_fate(seen, wish)}.")
-    if intent.ready_at is None:
-        late = refusals.lost(f"It was not ready after {duration(now - intent.sent_at)}.")
-        return late if now > ready_by(intent) else None
-    if intent.reported or seen is None or observation.hosts is None:
+        return failures.lost("Something that tpuctl did not make has its name.")
+    elif resource.ready_at is None and (failure := _refused(resource, seen, now)):
+        return failure
+    elif seen.phase == "lost" or (seen.phase == "deleting" and resource.operation is None):
+        return failures.lost(f"It was {_fate(seen, spec)}.")
+    if resource.ready_at is None:
+        late = failures.lost(f"It was not ready after {duration(now - resource.sent_at)}.")
+        return late if now > ready_by(resource) else None
+    if resource.reported or seen is None or observation.hosts is None:
         return None
-    if intent.may_delete is False and record.limits.asked and not wish.established:
+    established = record.status(spec.slice_id).established
+    if resource.may_delete is False and record.limits.asked and not established:
         return powerless(record)
-    if _all_reported(intent, wish, observation):
+    if _all_reported(resource, spec, observation):
         return None
     failed = any(host.state == "failed" for host in observation.hosts)
-    if failed or now > intent.ready_at + wish.boot_timeout:
-        return refusals.boot_failed(wish, observation.hosts, observation.boot_errors)
+    if failed or now > resource.ready_at + spec.boot_timeout:
+        return failures.boot_failed(spec, observation.hosts, observation.boot_errors)
     return None
 
 
-def _refused(intent: ResourceRecord, seen: Observed, now: float) -> errors.TpuctlError | None:
-    """Queued resources and groups tell of a refusal in their state, not in their operation."""
+def _refused(resource: ResourceRecord, seen: Observed, now: float) -> errors.TpuctlError | None:
+    """Queued resources and groups tell of a failure in their state, not in their operation."""
     if seen.phase not in ("waiting", "lost"):
         return None
-    if seen.phase == "waiting" and intent.expires_at and isinstance(seen.error, backoff.PASSING):
+    if seen.phase == "waiting" and resource.expires_at and isinstance(seen.error, backoff.PASSING):
         seen = replace(seen, error=None)
-    if intent.expires_at and now >= intent.expires_at:
-        return refusals.unfilled(intent.expires_at - intent.recorded_at)
+    if resource.expires_at and now >= resource.expires_at:
+        return failures.unfilled(resource.expires_at - resource.recorded_at)
     return seen.error
 
 
-def _fate(seen: Observed, wish: MachineSpec) -> str:
+def _fate(seen: Observed, spec: MachineSpec) -> str:
     if seen.phase == "deleting":
         return "deleted"
     if seen.kind in ("queued", "group"):
         # Neither says why.
-        return "preempted" if wish.capacity == "spot" else "taken back by Google"
+        return "preempted" if spec.capacity == "spot" else "taken back by Google"
     return seen.state.lower()
 
 
-def _prepared(intent: ResourceRecord, observation: Observation | None, now: float) -> bool:
+def _prepared(resource: ResourceRecord, observation: Observation | None, now: float) -> bool:
     seen = observation.seen if observation else None
     # A template can be read before it can be used, but an operation may also never end.
-    usable = intent.operation is None or now > intent.sent_at + _PREPARED_SECONDS
-    return seen is not None and seen.phase == "prepared" and usable and intent.retired is None
+    usable = resource.operation is None or now > resource.sent_at + _PREPARED_SECONDS
+    return seen is not None and seen.phase == "prepared" and usable and resource.retired is None
 
 
-def _all_reported(intent: ResourceRecord, wish: MachineSpec, observation: Observation) -> bool:
+def _all_reported(resource: ResourceRecord, spec: MachineSpec, observation: Observation) -> bool:
     ready = sum(host.state == "ready" for host in observation.hosts or ())
-    return observation.seen is not None and intent.ready_at is not None and ready == wish.hosts
+    return observation.seen is not None and resource.ready_at is not None and ready == spec.hosts
 
 
-def _gone(intent: ResourceRecord, observation: Observation, now: float) -> bool:
-    return observation.ours is None and intent.operation is None and now >= settled_at(intent)
+def _gone(resource: ResourceRecord, observation: Observation, now: float) -> bool:
+    return observation.ours is None and resource.operation is None and now >= settled_at(resource)
 
 
-def _needs_resend(intent: ResourceRecord, observation: Observation | None, now: float) -> bool:
+def _needs_resend(resource: ResourceRecord, observation: Observation | None, now: float) -> bool:
     absent = observation is not None and observation.seen is None
-    waiting = not intent.answered and intent.retired is None
-    return absent and waiting and now > intent.sent_at + RESEND_SECONDS
+    waiting = not resource.answered and resource.retired is None
+    return absent and waiting and now > resource.sent_at + RESEND_SECONDS
 
 
-def _deletable(intent: ResourceRecord, observation: Observation | None, now: float) -> bool:
-    if intent.retired is None or observation is None or (seen := observation.ours) is None:
+def _deletable(resource: ResourceRecord, observation: Observation | None, now: float) -> bool:
+    if resource.retired is None or observation is None or (seen := observation.ours) is None:
         return False
     unsaved = observation.job_running or observation.saving_work
-    saving = unsaved and seen.phase == "ready" and now < intent.spare_until
+    saving = unsaved and seen.phase == "ready" and now < resource.spare_until
     return seen.phase != "deleting" and not saving

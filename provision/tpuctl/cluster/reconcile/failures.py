@@ -1,8 +1,8 @@
-"""Failed tries to get a part: how they are recorded, and how they are told."""
+"""Failed tries to get a machine: how they are recorded, and how they are told."""
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 
 from tpuctl import errors
 from tpuctl.cloud.errors import ELSEWHERE
@@ -25,49 +25,51 @@ _REASONS = (
 class ZoneReport:
     zone: str
     part: Role
+    """The role, under the name that --json gives it."""
     reason: str
     cause: str
 
 
 @dataclass(frozen=True)
 class Refused:
-    """The `result` of an error that says that a part could not be had."""
+    """The `result` of an error that says that a machine is unavailable."""
 
     zones: tuple[ZoneReport, ...]
-    _refusals: tuple[CreateFailure, ...] = field(repr=False)
+    _failures: tuple[CreateFailure, ...] = field(repr=False)
 
     @property
-    def refusals(self) -> tuple[CreateFailure, ...]:
-        return self._refusals
+    def failures(self) -> tuple[CreateFailure, ...]:
+        return self._failures
 
 
 def add(
-    record: ClusterRecord, intent: ResourceRecord, error: errors.TpuctlError, now: float
+    record: ClusterRecord, resource: ResourceRecord, error: errors.TpuctlError, now: float
 ) -> ClusterRecord:
     name = (errors.Throttled if isinstance(error, errors.RateLimited) else type(error)).__name__
-    refusal = CreateFailure(intent.part, intent.zone, name, error.cause, error.remedy, now)
-    return replace(record, refusals=(*record.refusals, refusal))
+    failure = CreateFailure(resource.slice_id, resource.zone, name, error.cause, error.remedy, now)
+    earlier = record.status(resource.slice_id).failures
+    return record.with_status(resource.slice_id, failures=(*earlier, failure))
 
 
-def of(record: ClusterRecord, wish: MachineSpec) -> list[CreateFailure]:
-    return [refusal for refusal in record.refusals if refusal.part == wish.part]
+def of(record: ClusterRecord, spec: MachineSpec) -> list[CreateFailure]:
+    return list(record.status(spec.slice_id).failures)
 
 
-def kind(refusal: CreateFailure) -> type[errors.TpuctlError]:
-    found: type[errors.TpuctlError] = getattr(errors, refusal.error, errors.TpuctlError)
+def kind(failure: CreateFailure) -> type[errors.TpuctlError]:
+    found: type[errors.TpuctlError] = getattr(errors, failure.error, errors.TpuctlError)
     return found
 
 
-def as_error(record: ClusterRecord, wish: MachineSpec) -> errors.TpuctlError:
-    # The other part's refusals too, or a zone with no room for either would seem to lack only one.
-    others = [refusal for refusal in record.refusals if refusal.part != wish.part]
-    what = f"a {wish.machine}" if wish.part == "tpu" else "the controller VM"
-    return summary(what, [*others, *of(record, wish)], wish)
+def as_error(record: ClusterRecord, spec: MachineSpec) -> errors.TpuctlError:
+    # The other role's failures too, or a zone with no room for either would seem to lack only one.
+    others = [failure for failure in record.failures if failure.slice_id != spec.slice_id]
+    what = f"a {spec.machine}" if spec.role == "tpu" else "the controller VM"
+    return summary(what, [*others, *of(record, spec)], spec)
 
 
-def summary(what: str, refused: Sequence[CreateFailure], wish: MachineSpec) -> errors.TpuctlError:
+def summary(what: str, refused: Sequence[CreateFailure], spec: MachineSpec) -> errors.TpuctlError:
     """One error for all the tries. With several zones, its cause is a table of them."""
-    rows = {(r.part, r.zone): ZoneReport(r.zone, r.part, _reason(r), r.cause) for r in refused}
+    rows = {(r.role, r.zone): ZoneReport(r.zone, r.role, _reason(r), r.cause) for r in refused}
     # What stopped the search comes first; then a stock-out, which says most of what to do next.
     last = max(
         reversed(refused), key=lambda r: (_reason(r) == "error", _reason(r) != "not offered")
@@ -82,7 +84,7 @@ def summary(what: str, refused: Sequence[CreateFailure], wish: MachineSpec) -> e
     found = error(
         f"Could not get {what} in {where}.",
         cause=_table(list(rows.values())) if len(rows) > 1 else last.cause,
-        remedy="\n".join(_advice(remedy, wish, refused) for remedy in remedies),
+        remedy="\n".join(_advice(remedy, spec, refused) for remedy in remedies),
     )
     found.result = Refused(tuple(rows.values()), tuple(refused))
     return found
@@ -106,57 +108,57 @@ def unanswered() -> errors.TpuctlError:
 
 
 def boot_failed(
-    wish: MachineSpec, hosts: Sequence[HostRecord], boot_errors: Mapping[int, str]
+    spec: MachineSpec, hosts: Sequence[HostRecord], boot_errors: Mapping[int, str]
 ) -> errors.TpuctlError:
     failed = any(host.state == "failed" for host in hosts)
-    when = "" if failed else f" within {duration(wish.boot_timeout)}"
+    when = "" if failed else f" within {duration(spec.boot_timeout)}"
     if boot_errors:
         remedy = (
             "The hosts' service account needs roles/storage.objectAdmin on the bucket. "
             "A new grant can take minutes to work: allow for it with a longer --boot-timeout."
         )
-    elif hosts and wish.part == "vm":
+    elif hosts and spec.role == "vm":
         remedy = "Check that the VM can reach its package index, or use --tpu-only."
     else:
         remedy = "Try again. If machines here are slow to boot, give a longer --boot-timeout."
-    cause = f"Not every agent became ready{when}: {missing_hosts(wish, hosts, boot_errors)}."
+    cause = f"Not every agent became ready{when}: {missing_hosts(spec, hosts, boot_errors)}."
     return errors.BootFailed("", cause=cause, remedy=remedy)
 
 
 def missing_hosts(
-    wish: MachineSpec, hosts: Sequence[HostRecord], boot_errors: Mapping[int, str]
+    spec: MachineSpec, hosts: Sequence[HostRecord], boot_errors: Mapping[int, str]
 ) -> str:
     """Which agents are not ready, and why."""
     heard = {host.worker: host for host in hosts}
     by_reason: dict[str, list[int]] = defaultdict(list)
-    for worker in range(wish.hosts):
+    for worker in range(spec.hosts):
         host = heard.get(worker)
         if host is None:
             silence = "no heartbeat, so it has not booted or its startup script failed"
             by_reason[boot_errors.get(worker, silence)].append(worker)
         elif host.state != "ready":
             by_reason[host.problem or "still installing"].append(worker)
-    if wish.part == "vm":
+    if spec.role == "vm":
         return "; ".join(f"the controller ({reason})" for reason in by_reason)
     return "; ".join(f"{workers(which)} ({reason})" for reason, which in by_reason.items())
 
 
-def _advice(remedy: str, wish: MachineSpec, refused: Sequence[CreateFailure]) -> str:
+def _advice(remedy: str, spec: MachineSpec, refused: Sequence[CreateFailure]) -> str:
     """Google's errors are translated without knowing what was asked for."""
-    if wish.capacity == "reserved" and ELSEWHERE in remedy:
-        name = f"reservation {wish.reservation}" if wish.reservation else "a reservation"
-        return f"Check that the zone has {name} for a {wish.machine}, and that it has room."
-    if wish.wait and ELSEWHERE in remedy:
-        over = f"The wait of {duration(wish.wait)} is over. Give a longer --wait"
+    if spec.capacity == "reserved" and ELSEWHERE in remedy:
+        name = f"reservation {spec.reservation}" if spec.reservation else "a reservation"
+        return f"Check that the zone has {name} for a {spec.machine}, and that it has room."
+    if spec.wait and ELSEWHERE in remedy:
+        over = f"The wait of {duration(spec.wait)} is over. Give a longer --wait"
         return remedy.replace(ELSEWHERE, f"{over}, or try other zones or another kind.")
-    if wish.part == "tpu" and any(r.remedy == remedy and _reason(r) == "quota" for r in refused):
-        waits = " --wait does not wait for quota." if wish.wait else ""
+    if spec.role == "tpu" and any(r.remedy == remedy and _reason(r) == "quota" for r in refused):
+        waits = " --wait does not wait for quota." if spec.wait else ""
         return f"Spot and on-demand have quotas apart, as have the two --api.{waits} {remedy}"
     return remedy
 
 
-def _reason(refusal: CreateFailure) -> str:
-    return next((word for error, word in _REASONS if issubclass(kind(refusal), error)), "error")
+def _reason(failure: CreateFailure) -> str:
+    return next((word for error, word in _REASONS if issubclass(kind(failure), error)), "error")
 
 
 def _table(rows: Sequence[ZoneReport]) -> str:

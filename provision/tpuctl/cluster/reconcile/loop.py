@@ -19,10 +19,10 @@ from tpuctl.cluster.reconcile.memory_store import MemoryStore
 from tpuctl.cluster.reconcile.observe import Observer
 from tpuctl.protocol import paths
 from tpuctl.protocol.clock import Clock
-from tpuctl.protocol.cluster import ClusterRecord, ResourceRecord, Role
+from tpuctl.protocol.cluster import ClusterRecord, ResourceRecord, SliceId
 from tpuctl.protocol.codec import decode, encode
 from tpuctl.protocol.store import Stale, Store
-from tpuctl.resources.machines import Observed, Resource
+from tpuctl.resources.machines import Observed, ResourceClient
 
 POLL_SECONDS = 1.0
 WAITING_POLL_SECONDS = 5.0
@@ -53,7 +53,7 @@ class Situation:
     record: ClusterRecord | None
     """As stored at the end of the step. None if there is none."""
     observations: Mapping[str, Observation]
-    failures: Mapping[Role, errors.TpuctlError]
+    unavailable: Mapping[SliceId, errors.TpuctlError]
     at: float
 
     @property
@@ -62,13 +62,15 @@ class Situation:
         record = self.record
         if record is None:
             return POLL_SECONDS
-        for intent in record.intents:
-            seen = observation.seen if (observation := self.observations.get(intent.name)) else None
-            queued = seen and (seen.held or (seen.phase == "waiting" and not intent.retired))
-            begun = self.at > intent.sent_at + WAITING_POLL_SECONDS
-            if not ((intent.reported and not intent.retired) or (queued and begun)):
+        for resource in record.resources:
+            seen = (
+                observation.seen if (observation := self.observations.get(resource.name)) else None
+            )
+            queued = seen and (seen.held or (seen.phase == "waiting" and not resource.retired))
+            begun = self.at > resource.sent_at + WAITING_POLL_SECONDS
+            if not (resource.phase == "ready" or (queued and begun)):
                 return POLL_SECONDS
-        due = (backoff.due_at(record, w) for w in record.wishes if not record.intent(w.part))
+        due = (backoff.due_at(record, s) for s in record.specs if not record.resource(s.slice_id))
         return POLL_SECONDS if any(at <= self.at for at in due) else WAITING_POLL_SECONDS
 
 
@@ -91,7 +93,7 @@ class Reconciler:
         *,
         may_create: Callable[[ClusterRecord], bool] = lambda record: False,
         before_create: Callable[[ClusterRecord], None] = lambda record: None,
-        spare: Callable[[ClusterRecord, ResourceRecord], bool] = lambda record, intent: False,
+        spare: Callable[[ClusterRecord, ResourceRecord], bool] = lambda record, resource: False,
     ) -> Situation | None:
         """One round, on the record as `amend` changes it. None if the record was out of reach."""
         try:
@@ -116,13 +118,13 @@ class Reconciler:
             self._suffer(RECORD, error)
             return None
         self.api_errors.pop(RECORD, None)
-        for intent in decision.deletes:
-            if (seen := observations[intent.name].ours) and not spare(decision.record, intent):
-                self._delete(Resource(self._cloud, decision.record, intent), seen)
+        for resource in decision.deletes:
+            if (seen := observations[resource.name].ours) and not spare(decision.record, resource):
+                self._delete(ResourceClient(self._cloud, decision.record, resource), seen)
         if decision.creates:
             before_create(decision.record)
             self._create(decision)
-        return Situation(decision.record, observations, decision.failures, self._clock.time())
+        return Situation(decision.record, observations, decision.unavailable, self._clock.time())
 
     def detached(self, record: ClusterRecord) -> "Reconciler":
         """One that keeps the record in memory, for deleting when the bucket is of no use."""
@@ -134,27 +136,27 @@ class Reconciler:
 
     def _with_late(self, record: ClusterRecord) -> ClusterRecord:
         """Put back what this process sent so late that others had stopped waiting for it."""
-        known = {intent.name for intent in record.intents}
-        for (cluster, name), intent in self._late.items():
+        known = {resource.name for resource in record.resources}
+        for (cluster, name), resource in self._late.items():
             if cluster == record.id and name not in known:
-                record = record.with_intent(replace(intent, retired="its create came too late"))
+                record = record.with_resource(replace(resource, retired="its create came too late"))
         return record
 
     def _observe(self, record: ClusterRecord) -> dict[str, Observation]:
         observations = {}
-        for intent in record.intents:
-            answer = self._answers.get(intent.name)
-            fresh = answer.operation if answer and not intent.answered else None
+        for resource in record.resources:
+            answer = self._answers.get(resource.name)
+            fresh = answer.operation if answer and not resource.answered else None
             try:
-                resource = Resource(self._cloud, record, intent)
-                observation = self._observer.look(resource, intent.operation or fresh)
+                client = ResourceClient(self._cloud, record, resource)
+                observation = self._observer.look(client, resource.operation or fresh)
             except errors.TpuctlError as error:
-                self._suffer(intent.name, error)
+                self._suffer(resource.name, error)
                 continue
-            if observation.ours is None or not intent.retired or intent.name in self._accepted:
-                self.api_errors.pop(intent.name, None)
-            accepted = intent.name in self._accepted
-            observations[intent.name] = replace(observation, delete_accepted=accepted)
+            if observation.ours is None or not resource.retired or resource.name in self._accepted:
+                self.api_errors.pop(resource.name, None)
+            accepted = resource.name in self._accepted
+            observations[resource.name] = replace(observation, delete_accepted=accepted)
         return observations
 
     def _decide(
@@ -169,56 +171,56 @@ class Reconciler:
 
     def _record(self, decision: Decision, before: ClusterRecord | None, generation: int) -> None:
         after = decision.record
-        remaining = {intent.name for intent in after.intents}
-        for intent in before.intents if before else ():
-            if intent.name not in remaining:
-                self.api_errors.pop(intent.name, None)
-                self._answers.pop(intent.name, None)
-                self._late.pop((after.id, intent.name), None)
-                if intent.part == "tpu":
-                    self._observer.declare_lost(Resource(self._cloud, after, intent))
+        remaining = {resource.name for resource in after.resources}
+        for resource in before.resources if before else ():
+            if resource.name not in remaining:
+                self.api_errors.pop(resource.name, None)
+                self._answers.pop(resource.name, None)
+                self._late.pop((after.id, resource.name), None)
+                if resource.role == "tpu":
+                    self._observer.declare_lost(ResourceClient(self._cloud, after, resource))
         # Noted first: if the write's reply is lost, or Ctrl-C comes, we still know what we sent.
-        for intent in decision.creates:
-            self._answers[intent.name] = Answer(intent.sent_at, sent=False)
+        for resource in decision.creates:
+            self._answers[resource.name] = Answer(resource.sent_at, sent=False)
         if after != before:
             try:
                 self._store.write(paths.CLUSTER, encode(after), expect=generation)
             except Stale:
-                for intent in decision.creates:
-                    del self._answers[intent.name]
+                for resource in decision.creates:
+                    del self._answers[resource.name]
                 raise
         self.last_known = after
 
     def _create(self, decision: Decision) -> None:
-        wishes = {wish.part: wish for wish in decision.record.wishes}
-        for intent in decision.creates:
-            resource = Resource(self._cloud, decision.record, intent)
-            send = resource.creation(wishes[intent.part], self._store.location)
+        specs = {spec.slice_id: spec for spec in decision.record.specs}
+        for resource in decision.creates:
+            client = ResourceClient(self._cloud, decision.record, resource)
+            send = client.creation(specs[resource.slice_id], self._store.location)
             # A process that was paused must not send what `down` has stopped waiting for.
-            if self._clock.time() > intent.sent_at + SEND_SECONDS:
+            if self._clock.time() > resource.sent_at + SEND_SECONDS:
                 return
-            del self._answers[intent.name]
+            del self._answers[resource.name]
             try:
-                answer = Answer(intent.sent_at, operation=send())
+                answer = Answer(resource.sent_at, operation=send())
             except errors.Conflict:
                 # An earlier create of ours landed, or the name is another's. The labels will tell.
-                answer = Answer(intent.sent_at)
+                answer = Answer(resource.sent_at)
             except errors.TpuctlError as error:
                 if type(error) is errors.Unavailable:
                     continue
-                self._answers[intent.name] = Answer(intent.sent_at, error=error)
+                self._answers[resource.name] = Answer(resource.sent_at, error=error)
                 return
             finally:
-                if self._clock.time() >= intent.sent_at + LANDING_SECONDS:
-                    self._late[decision.record.id, intent.name] = intent
-            self._answers[intent.name] = answer
+                if self._clock.time() >= resource.sent_at + LANDING_SECONDS:
+                    self._late[decision.record.id, resource.name] = resource
+            self._answers[resource.name] = answer
 
-    def _delete(self, resource: Resource, seen: Observed) -> None:
-        name, now = resource.intent.name, self._clock.time()
+    def _delete(self, client: ResourceClient, seen: Observed) -> None:
+        name, now = client.resource.name, self._clock.time()
         key = (name, seen.kind)
         try:
             if key in self._deletions:
-                operation = resource.operation(self._deletions[key], "delete")
+                operation = client.operation(self._deletions[key], "delete")
                 if operation.done:
                     del self._deletions[key]
                 if operation.error:
@@ -227,7 +229,7 @@ class Reconciler:
             elif not seen.held or now >= self._held_until.get(name, 0.0):
                 # It is still asked now and then, since nobody knows that `force` cannot work.
                 self._held_until[name] = now + _HELD_SECONDS
-                if started := resource.delete(seen.kind):
+                if started := client.delete(seen.kind):
                     self._deletions[key] = started
                     self._accepted.add(name)
         except errors.TpuctlError as error:

@@ -12,7 +12,7 @@ from tpuctl.protocol.retry import deliver
 from tpuctl.protocol.run_store import RunStore
 from tpuctl.protocol.runs import Verdict
 from tpuctl.protocol.store import Store
-from tpuctl.resources.machines import Resource
+from tpuctl.resources.machines import ResourceClient
 
 # Google allows ten guest attribute calls a minute.
 _BOOT_ERROR_SECONDS = 15.0
@@ -23,39 +23,39 @@ class Observer:
         self._store, self._clock = store, clock
         self._boot_errors: dict[str, tuple[float, dict[int, str]]] = {}
 
-    def look(self, resource: Resource, operation: str | None) -> Observation:
+    def look(self, client: ResourceClient, operation: str | None) -> Observation:
         # The operation first: had it ended after the resource was read, the two would disagree.
-        creation = resource.operation(operation, "create") if operation else None
-        observation = Observation(resource.observe(), creation)
-        seen, intent = observation.seen, resource.intent
+        creation = client.operation(operation, "create") if operation else None
+        observation = Observation(client.observe(), creation)
+        seen, resource = observation.seen, client.resource
         if not (seen and seen.ours):
-            observation = replace(observation, leftover=resource.leftover())
+            observation = replace(observation, remainder=client.remainder())
         ready = seen is not None and seen.phase == "ready"
-        if ready and not intent.reported and resource.record.wants(intent.name):
-            hosts = read_hosts(self._store, intent.name)
+        if ready and not resource.reported and client.record.wants(resource.name):
+            hosts = read_hosts(self._store, resource.name)
             observation = replace(
-                observation, hosts=hosts, boot_errors=self._read_boot_errors(resource)
+                observation, hosts=hosts, boot_errors=self._read_boot_errors(client)
             )
-        elif ready or (intent.ready_at and not intent.ended_at):
+        elif ready or (resource.ready_at and not resource.ended_at):
             # A bucket that does not answer must not hold up a deletion.
             with contextlib.suppress(TpuctlError):
-                observation = replace(observation, hosts=read_hosts(self._store, intent.name))
-        # One whose wish was just taken back is retired, and could be deleted, in this same step.
-        going = not (resource.record.wants(intent.name) and resource.record.wish(intent.part))
-        if seen and intent.part == "tpu" and going:
-            observation = replace(observation, job_running=self._job_running(resource))
-        if ready and intent.ready_at and going:
+                observation = replace(observation, hosts=read_hosts(self._store, resource.name))
+        # One whose spec was just taken back is retired, and could be deleted, in this same step.
+        going = not (client.record.wants(resource.name) and client.record.spec(resource.slice_id))
+        if seen and resource.role == "tpu" and going:
+            observation = replace(observation, job_running=self._job_running(client))
+        if ready and resource.ready_at and going:
             # Unknown is not absent. The wait that this causes has its own end.
             owed = observation.hosts is None or any(host.owes_save for host in observation.hosts)
             observation = replace(observation, saving_work=owed)
         return observation
 
-    def declare_lost(self, resource: Resource) -> None:
+    def declare_lost(self, client: ResourceClient) -> None:
         """Give the verdict that worker 0 no longer can. Call it only once the slice is gone."""
-        for state in RunStore(self._store).unfinished(resource.record.first_run):
+        for state in RunStore(self._store).unfinished(client.record.first_run):
             attempt = state.live_attempt
-            if attempt and attempt.opening.resource == resource.intent.name:
-                reason = (resource.intent.retired or "It vanished.").rstrip(".")
+            if attempt and attempt.assignment.includes(client.resource.name):
+                reason = (client.resource.retired or "It vanished.").rstrip(".")
                 reason = re.sub("^It ", "its slice ", reason)
                 deliver(
                     self._store,
@@ -64,22 +64,22 @@ class Observer:
                     Verdict("lost", self._clock.time(), reason=reason),
                 )
 
-    def _job_running(self, resource: Resource) -> bool:
+    def _job_running(self, client: ResourceClient) -> bool:
         try:
-            states = RunStore(self._store).unfinished(resource.record.first_run)
+            states = RunStore(self._store).unfinished(client.record.first_run)
         except TpuctlError:
             # Unknown is not absent. The wait that this causes has its own end.
             return True
         return any(state.live_attempt and state.live_attempt.start for state in states)
 
-    def _read_boot_errors(self, resource: Resource) -> dict[int, str]:
-        now, name = self._clock.time(), resource.intent.name
+    def _read_boot_errors(self, client: ResourceClient) -> dict[int, str]:
+        now, name = self._clock.time(), client.resource.name
         asked, heard = self._boot_errors.setdefault(name, (now, {}))
-        wish = resource.record.wish(resource.intent.part)
-        last_chance = wish and now > (resource.intent.ready_at or now) + wish.boot_timeout
+        spec = client.record.spec(client.resource.slice_id)
+        last_chance = spec and now > (client.resource.ready_at or now) + spec.boot_timeout
         if now > asked + _BOOT_ERROR_SECONDS or last_chance:
             # A policy may forbid guest attributes, and they only ever add detail.
             with contextlib.suppress(TpuctlError):
-                heard = resource.boot_errors()
+                heard = client.boot_errors()
             self._boot_errors[name] = (now, heard)
         return heard

@@ -1,4 +1,4 @@
-"""Turns the reconciler's steps into one line of progress per part."""
+"""Turns the reconciler's steps into one line of progress per role."""
 
 from tpuctl import errors
 from tpuctl.cluster.reconcile import backoff
@@ -17,70 +17,71 @@ class Narrator:
         self._said: dict[Role, Event] = {}
         self._existed: set[str] = set()
         self._last: dict[Role, ResourceRecord] = {}
-        known = reconciler.last_known.refusals if reconciler.last_known else ()
-        self._refusals = {(refusal.part, refusal.zone, refusal.error) for refusal in known}
+        known = reconciler.last_known.failures if reconciler.last_known else ()
+        self._failures = {(failure.role, failure.zone, failure.error) for failure in known}
 
     def warn(self, situation: Situation) -> None:
-        for refusal in situation.record.refusals if situation.record else ():
-            if not issubclass(kind(refusal), errors.Placement | errors.Unavailable):
+        for failure in situation.record.failures if situation.record else ():
+            if not issubclass(kind(failure), errors.Placement | errors.Unavailable):
                 continue
             # Once, or a long wait would repeat it every round.
-            key = (refusal.part, refusal.zone, refusal.error)
-            if key not in self._refusals:
+            key = (failure.role, failure.zone, failure.error)
+            if key not in self._failures:
                 self._on_event(
                     Event(
-                        refusal.part,
-                        f"No {NOUNS[refusal.part]} in {refusal.zone}: {refusal.cause}",
+                        failure.role,
+                        f"No {NOUNS[failure.role]} in {failure.zone}: {failure.cause}",
                         "warning",
                     )
                 )
-            self._refusals.add(key)
+            self._failures.add(key)
 
     def tell(self, situation: Situation) -> None:
         if (record := situation.record) is None:
             return
-        for part in ROLES:
-            event = self._event(record, part, situation)
-            if event and event != self._said.get(part):
-                self._said[part] = event
+        for role in ROLES:
+            event = self._event(record, role, situation)
+            if event and event != self._said.get(role):
+                self._said[role] = event
                 self._on_event(event)
 
-    def _event(self, record: ClusterRecord, part: Role, situation: Situation) -> Event | None:
-        intent, rival = record.intent(part), self._reconciler.lease.rival
-        if intent is None and (last := self._last.pop(part, None)):
+    def _event(self, record: ClusterRecord, role: Role, situation: Situation) -> Event | None:
+        resource, rival = record.resource(role), self._reconciler.lease.rival
+        if resource is None and (last := self._last.pop(role, None)):
             existed = last.name in self._existed and not (
-                record.wish(part) and not record.tombstone and not last.ready_at
+                record.spec(role) and not record.tombstone and not last.ready_at
             )
-            return Event(part, f"{last.name} deleted", "done" if existed else "over")
+            return Event(role, f"{last.name} deleted", "done" if existed else "over")
         if (
             rival
-            and record.wish(part)
+            and record.spec(role)
             and not record.tombstone
-            and not (intent and intent.answered)
+            and not (resource and resource.answered)
         ):
-            return Event(part, f"waiting for {rival.who} to finish")
-        if intent is None:
-            return _between(record, part, situation.at)
-        self._last[part] = intent
-        observation = situation.observations.get(intent.name)
+            return Event(role, f"waiting for {rival.who} to finish")
+        if resource is None:
+            return _between(record, role, situation.at)
+        self._last[role] = resource
+        observation = situation.observations.get(resource.name)
         if observation and observation.ours:
-            self._existed.add(intent.name)
-        if api_error := self._reconciler.api_errors.get(intent.name):
-            return Event(part, f"trying again: {api_error.error.cause}")
-        if intent.retired:
-            return Event(part, _going(intent, observation, situation.at))
-        return _coming(record, intent, observation)
+            self._existed.add(resource.name)
+        if api_error := self._reconciler.api_errors.get(resource.name):
+            return Event(role, f"trying again: {api_error.error.cause}")
+        if resource.retired:
+            return Event(role, _going(resource, observation, situation.at))
+        return _coming(record, resource, observation)
 
 
-def _between(record: ClusterRecord, part: Role, now: float) -> Event | None:
-    wish = None if record.tombstone else record.wish(part)
-    if wish is None or backoff.due_at(record, wish) <= now:
+def _between(record: ClusterRecord, role: Role, now: float) -> Event | None:
+    spec = None if record.tombstone else record.spec(role)
+    if spec is None or backoff.due_at(record, spec) <= now:
         return None
-    until = f" until {clock_time(wish.wait_until)}" if now < wish.wait_until else ""
-    return Event(part, f"trying again after a pause, and so on{until}")
+    end = record.status(role).wait_until
+    until = f" until {clock_time(end)}" if now < end else ""
+    return Event(role, f"trying again after a pause, and so on{until}")
 
 
-def _going(intent: ResourceRecord, observation: Observation | None, now: float) -> str:
+def _going(resource: ResourceRecord, observation: Observation | None, now: float) -> str:
     if (
         observation
         and observation.seen
@@ -88,11 +89,15 @@ def _going(intent: ResourceRecord, observation: Observation | None, now: float) 
         and observation.seen.phase != "lost"
     ):
         return (
-            f"Google is provisioning {intent.name}, and will not delete it before that is done; "
+            f"Google is provisioning {resource.name}, and will not delete it before that is done; "
             "this can take two hours"
         )
-    if observation and observation.ours is None and (intent.operation or now < settled_at(intent)):
-        return f"making sure that {intent.name} does not still appear; two minutes at most"
+    if (
+        observation
+        and observation.ours is None
+        and (resource.operation or now < settled_at(resource))
+    ):
+        return f"making sure that {resource.name} does not still appear; two minutes at most"
     if (
         observation
         and observation.job_running
@@ -100,38 +105,39 @@ def _going(intent: ResourceRecord, observation: Observation | None, now: float) 
         and observation.seen.phase == "ready"
     ):
         return "letting the job save its work"
-    if observation and observation.saving_work and now < intent.spare_until:
+    if observation and observation.saving_work and now < resource.spare_until:
         return "saving ~/work"
-    return f"deleting {intent.name}"
+    return f"deleting {resource.name}"
 
 
 def _coming(
-    record: ClusterRecord, intent: ResourceRecord, observation: Observation | None
+    record: ClusterRecord, resource: ResourceRecord, observation: Observation | None
 ) -> Event | None:
-    part, wish = intent.part, record.wish(intent.part)
-    if wish is None:
+    role, spec = resource.role, record.spec(resource.slice_id)
+    if spec is None:
         return None
     if (
         observation
         and observation.seen
         and observation.seen.phase == "waiting"
-        and intent.expires_at
+        and resource.expires_at
     ):
-        until = clock_time(intent.expires_at)
-        then = ", when the next zone gets its turn" * (intent.expires_at + 5 < wish.wait_until)
-        where = f"Google's queue in {intent.zone}"
-        return Event(part, f"{wish.machine} is in {where}, until {until}{then}")
-    if intent.ready_at is None:
-        return Event(part, f"creating {wish.machine} in {intent.zone}")
+        until = clock_time(resource.expires_at)
+        more = resource.expires_at + 5 < record.status(resource.slice_id).wait_until
+        then = ", when the next zone gets its turn" * more
+        where = f"Google's queue in {resource.zone}"
+        return Event(role, f"{spec.machine} is in {where}, until {until}{then}")
+    if resource.ready_at is None:
+        return Event(role, f"creating {spec.machine} in {resource.zone}")
     if observation is None or observation.seen is None or observation.seen.phase != "ready":
         state = observation.seen.state if observation and observation.seen else "not answering"
-        return Event(part, f"waiting: {intent.name} is {state}")
-    if intent.reported:
-        what = count(wish.hosts, "host") if part == "tpu" else "controller"
-        return Event(part, f"{intent.name} is ready ({what}, {intent.zone})", "done")
+        return Event(role, f"waiting: {resource.name} is {state}")
+    if resource.reported:
+        what = count(spec.hosts, "host") if role == "tpu" else "controller"
+        return Event(role, f"{resource.name} is ready ({what}, {resource.zone})", "done")
     hosts = observation.hosts or ()
     if observation.boot_errors or any(host.problem for host in hosts):
-        return Event(part, f"waiting for {missing_hosts(wish, hosts, observation.boot_errors)}")
-    if part == "vm":
-        return Event(part, "installing the controller" if hosts else "booting")
-    return Event(part, f"booting: {len(hosts)} of {count(wish.hosts, 'host')} ready")
+        return Event(role, f"waiting for {missing_hosts(spec, hosts, observation.boot_errors)}")
+    if role == "vm":
+        return Event(role, "installing the controller" if hosts else "booting")
+    return Event(role, f"booting: {len(hosts)} of {count(spec.hosts, 'host')} ready")

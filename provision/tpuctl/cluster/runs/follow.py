@@ -23,11 +23,11 @@ _FAILURE_LINES = 60
 
 class Watch:
     def __init__(
-        self, session: Session, site: ClusterRef, request: RunRequest, on_event: OnEvent
+        self, session: Session, ref: ClusterRef, request: RunRequest, on_event: OnEvent
     ) -> None:
-        self._session, self._site, self._request, self._on_event = session, site, request, on_event
-        self._store = session.store(site.location)
-        self._supervisor = Supervisor(session, site.location, request.cluster_id, self._warn_once)
+        self._session, self._ref, self._request, self._on_event = session, ref, request, on_event
+        self._store = session.store(ref.location)
+        self._supervisor = Supervisor(session, ref.location, request.cluster_id, self._warn_once)
         self._record: ClusterRecord | None = None
         self._record_due = self._logs_due = 0.0
         self._relay: tuple[LogReader, Callable[[Output], None]] | None = None
@@ -101,7 +101,7 @@ class Watch:
         verdict = attempt.verdict
         if self._relay and (verdict or self._session.clock.time() >= self._logs_due):
             reader, on_output = self._relay
-            for output in reader.news(attempt.number, attempt.opening.hosts):
+            for output in reader.news(attempt.number, attempt.assignment.hosts):
                 on_output(output)
             pause = 0.0 if verdict else polling.relisting(reader.listings)
             self._logs_due = self._session.clock.time() + pause if pause else 0.0
@@ -121,16 +121,12 @@ class Watch:
 
     def _news(self, info: RunInfo) -> str:
         attempt, record = self._state.live_attempt, self._record
-        intent = record.intent("tpu") if record else None
-        if (
-            record
-            and not record.tombstone
-            and (not intent or intent.retired or not intent.reported)
-        ):
-            refused = [refusal for refusal in record.refusals if refusal.part == "tpu"]
+        resource = record.resource("tpu") if record else None
+        if record and not record.tombstone and (not resource or resource.phase != "ready"):
+            refused = record.status("tpu").failures
             why = f" ({refused[-1].zone}: {refused[-1].cause})" if refused else ""
-            wish = record.wish("tpu")
-            which = "its" if wish and not wish.established else "a new"
+            spec = record.spec("tpu")
+            which = "its" if spec and not record.status("tpu").established else "a new"
             return f"{info.id} is waiting for {which} slice{why}"
         if attempt is None and info.attempts:
             return f"{info.id} is waiting to start again"
@@ -138,7 +134,7 @@ class Watch:
             return f"{info.id} is queued{self._ahead()}"
         again = f" (attempt {attempt.number})" if attempt.number > 1 else ""
         verb = {"preparing": "setting up"}.get(info.state, info.state)
-        return f"{info.id} is {verb} on {count(attempt.opening.hosts, 'host')}{again}"
+        return f"{info.id} is {verb} on {count(attempt.assignment.hosts, 'host')}{again}"
 
     def _ahead(self) -> str:
         """Which run has the slice. Asked seldom, and not of a run that is just being taken up."""
@@ -152,8 +148,8 @@ class Watch:
     def _mind_cluster(self, record: ClusterRecord) -> float:
         """Return the seconds until it is due again."""
         now = self._session.clock.time()
-        if not (record.tombstone or record.wish("tpu") or record.intent("tpu")):
-            size = "" if record.former else " --size SIZE"
+        if not (record.tombstone or record.spec("tpu") or record.resource("tpu")):
+            size = "" if record.status("tpu").former else " --size SIZE"
             raise errors.NoCluster(
                 f"Run {self._request.id} has no TPU to run on.",
                 cause=record.lost or "It was deleted.",
@@ -162,13 +158,13 @@ class Watch:
         self._warn_once(
             Event("run", checkpoint_warning(self._store, self._state, record, now), "warning")
         )
-        controller = record.intent("vm")
+        controller = record.resource("vm")
         for host in read_hosts(self._store, controller.name) if controller else ():
             if host.state == "ready" and (record.tombstone or now < host.at + SILENT_SECONDS):
                 self._supervisor.close()
                 return STEADY_SECONDS if self._state.phase == "running" else 1.0
         # Following another person's run must not spend their money.
-        return STEADY_SECONDS if self._site.foreign_to(self._session) else self._supervisor.step()
+        return STEADY_SECONDS if self._ref.foreign_to(self._session) else self._supervisor.step()
 
     def _warn_once(self, event: Event) -> None:
         if event.message and event.message not in self._warned:
@@ -181,7 +177,7 @@ class Watch:
         attempts = (
             RunStore(self._store).state(self._request.number).attempts if any(workers) else ()
         )
-        if attempts and max(workers) >= (hosts := attempts[-1].opening.hosts):
+        if attempts and max(workers) >= (hosts := attempts[-1].assignment.hosts):
             raise errors.BadInput(
                 f"There is no worker {max(workers)}.",
                 cause=f"Run {self._request.id} has {count(hosts, 'host')}, numbered from 0.",

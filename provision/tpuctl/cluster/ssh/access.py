@@ -24,8 +24,8 @@ class SshAccess:
         self._session, self._where, self._on_event = session, where, on_event
         self._once, home = Once(), session.settings.home
         self.identity = identity(home)
-        file = f"{where.record.name}.{where.intent.part}.json"
-        self.known = Known(home / "ssh" / session.cloud.project / file, where.intent.name)
+        file = f"{where.record.name}.{where.resource.role}.json"
+        self.known = Known(home / "ssh" / session.cloud.project / file, where.resource.name)
         self._keys = HostKeys(session, self.known, self._once, on_event)
         self._enrolment = Enrolment(session, self.identity.public, self._once, on_event)
 
@@ -81,15 +81,15 @@ class SshAccess:
                     now = self._session.cloud.access.get(server.kind, server.zone, server.name)
             except errors.TpuctlError:
                 return None
-            return stopped(where.record, where.intent.part, now)
+            return stopped(where.record, where.resource.role, now)
 
         # Hosts that fail together share an answer, but it must not outlive the moment.
         return self._once(("absence", server.id, self._session.clock.time() // 2), look)
 
     def _target(self, worker: int, internal: bool, through_iap: bool) -> Target:
-        part, seat = self._where.intent.part, self._where.seats.get(worker)
-        target = Target(worker, f"worker {worker}" if part == "tpu" else "the controller", "", 0)
-        problem = stopped(self._where.record, part, seat.server if seat else None)
+        role, seat = self._where.resource.role, self._where.seats.get(worker)
+        target = Target(worker, f"worker {worker}" if role == "tpu" else "the controller", "", 0)
+        problem = stopped(self._where.record, role, seat.server if seat else None)
         if problem or seat is None:
             return replace(target, problem=problem)
         external = seat.addresses.external

@@ -30,8 +30,8 @@ def alias(session: Session, cluster: str, worker: int | None) -> Alias:
 
 
 def config(session: Session, record: ClusterRecord, user: str, flags: Sequence[str]) -> str:
-    wish, key = record.wish("tpu"), identity(session.settings.home).path
-    workers = [*range(wish.hosts if wish else 0), *([None] if record.wish("vm") else [])]
+    spec, key = record.spec("tpu"), identity(session.settings.home).path
+    workers = [*range(spec.hosts if spec else 0), *([None] if record.spec("vm") else [])]
     blocks = []
     for worker in workers:
         host = alias(session, record.name, worker)

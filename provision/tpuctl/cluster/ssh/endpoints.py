@@ -41,63 +41,65 @@ class Seat:
 @dataclass(frozen=True)
 class Whereabouts:
     record: ClusterRecord
-    intent: ResourceRecord
+    resource: ResourceRecord
     count: int
     seats: Mapping[int, Seat]
     """By worker, for those that Google gives an address."""
 
 
-def locate(session: Session, site: ClusterRef, part: Role) -> Whereabouts:
-    """The site's record is tried first, and read again only if its machine is no longer there."""
+def locate(session: Session, ref: ClusterRef, role: Role) -> Whereabouts:
+    """The record in `ref` is tried first, and read again only if its machine is no longer there."""
     try:
-        return _locate(session, site, part)
+        return _locate(session, ref, role)
     except errors.NoCluster:
-        return _locate(session, discovery.with_record(session, site), part)
+        return _locate(session, discovery.with_record(session, ref), role)
 
 
-def stopped(record: ClusterRecord, part: Role, server: Server | None) -> errors.NoCluster | None:
+def stopped(record: ClusterRecord, role: Role, server: Server | None) -> errors.NoCluster | None:
     if server and server.state not in _STOPPED:
         return None
-    wish = record.wish(part)
-    spot = wish is not None and wish.capacity in ("spot", "preemptible")
+    spec = record.spec(role)
+    spot = spec is not None and spec.capacity in ("spot", "preemptible")
     cause = f"Google reports {server.name} as {server.state}." if server else "It is gone."
     if spot and not (server and server.state == "PREEMPTED"):
         cause += " It has most likely been preempted."
     return errors.NoCluster(
-        f"The {NOUNS[part]} of cluster {record.name} is not running.",
+        f"The {NOUNS[role]} of cluster {record.name} is not running.",
         cause=cause,
         remedy=f"`tpuctl status -n {record.name}` shows whether another is on its way. "
         "If not, run your `tpuctl up` again.",
     )
 
 
-def _locate(session: Session, site: ClusterRef, part: Role) -> Whereabouts:
-    record = site.require_record()
-    wish, intent = record.wish(part), record.intent(part)
-    if record.tombstone or not wish or not intent:
-        raise _lacking(record, part)
-    reports = aside(lambda: _reports(session, site, intent))
-    servers = _servers(session, record, intent)
-    if all(stopped(record, part, server) for server in servers):
-        loss = stopped(record, part, next(iter(servers), None))
-        raise loss if loss and (servers or intent.ready_at) else _lacking(record, part)
+def _locate(session: Session, ref: ClusterRef, role: Role) -> Whereabouts:
+    record = ref.require_record()
+    spec, resource = record.spec(role), record.resource(role)
+    if record.tombstone or not spec or not resource:
+        raise _lacking(record, role)
+    reports = aside(lambda: _reports(session, ref, resource))
+    servers = _servers(session, record, resource)
+    if all(stopped(record, role, server) for server in servers):
+        loss = stopped(record, role, next(iter(servers), None))
+        raise loss if loss and (servers or resource.ready_at) else _lacking(record, role)
     heard = reports.result()
-    if intent.way == "group":
-        seats = _group_seats(servers, heard, wish.hosts)
+    if resource.provisioner == "group":
+        seats = _group_seats(servers, heard, spec.hosts)
     else:
         seats = {n: _seat(servers[0], n, heard.get(n)) for n in range(len(servers[0].hosts))}
     seats = {worker: seat for worker, seat in seats.items() if seat.addresses.internal}
     if not seats:
-        raise _lacking(record, part)
-    return Whereabouts(record, intent, wish.hosts, seats)
+        raise _lacking(record, role)
+    return Whereabouts(record, resource, spec.hosts, seats)
 
 
-def _servers(session: Session, record: ClusterRecord, intent: ResourceRecord) -> list[Server]:
+def _servers(session: Session, record: ClusterRecord, resource: ResourceRecord) -> list[Server]:
     api = session.cloud.access
-    if intent.way == "group":
-        labelled = api.instances(intent.zone, ID_LABEL, record.id)
-        return [vm for vm in labelled if re.fullmatch(rf"{intent.name}-[a-z0-9]+", vm.name)]
-    found = api.get("instance" if intent.way == "instance" else "node", intent.zone, intent.name)
+    if resource.provisioner == "group":
+        labelled = api.instances(resource.zone, ID_LABEL, record.id)
+        return [vm for vm in labelled if re.fullmatch(rf"{resource.name}-[a-z0-9]+", vm.name)]
+    found = api.get(
+        "instance" if resource.provisioner == "instance" else "node", resource.zone, resource.name
+    )
     # A key may be added to it, and nothing is changed on a name match alone.
     ours = found and (
         found.labels.get(ID_LABEL) == record.id
@@ -106,10 +108,12 @@ def _servers(session: Session, record: ClusterRecord, intent: ResourceRecord) ->
     return [found] if found and ours else []
 
 
-def _reports(session: Session, site: ClusterRef, intent: ResourceRecord) -> dict[int, HostRecord]:
+def _reports(session: Session, ref: ClusterRef, resource: ResourceRecord) -> dict[int, HostRecord]:
     """SSH is how people find out why agents are silent, so it must do without them."""
     try:
-        return {host.worker: host for host in read_hosts(session.store(site.location), intent.name)}
+        return {
+            host.worker: host for host in read_hosts(session.store(ref.location), resource.name)
+        }
     except (errors.TpuctlError, BadRecord):
         return {}
 
@@ -134,15 +138,15 @@ def _group_seats(
     return seats | {n: _seat(vm, 0, None, guessed=True) for n, vm in rest}
 
 
-def _lacking(record: ClusterRecord, part: Role) -> errors.NoCluster:
-    name, noun = record.name, "TPU" if part == "tpu" else "controller"
+def _lacking(record: ClusterRecord, role: Role) -> errors.NoCluster:
+    name, noun = record.name, "TPU" if role == "tpu" else "controller"
     if record.tombstone:
         cause = f"It has ended: {record.tombstone.reason.rstrip('.')}."
         remedy = "Make another with `tpuctl up`."
-    elif record.wish(part):
-        cause = (part == "tpu" and record.lost) or "It is not up yet."
+    elif record.spec(role):
+        cause = (role == "tpu" and record.lost) or "It is not up yet."
         remedy = f"`tpuctl status -n {name}` shows how far it is."
     else:
-        cause = (part == "tpu" and record.lost) or "It was not asked for, or has been deleted."
-        remedy = f"Add one with `tpuctl create-{part} -n {name}`."
+        cause = (role == "tpu" and record.lost) or "It was not asked for, or has been deleted."
+        remedy = f"Add one with `tpuctl create-{role} -n {name}`."
     return errors.NoCluster(f"Cluster {name} has no {noun}.", cause=cause, remedy=remedy)

@@ -1,4 +1,4 @@
-"""`up`: carry out a blueprint, and take back what it began if it fails."""
+"""`up`: carry out a plan, and take back what it began if it fails."""
 
 import contextlib
 from dataclasses import replace
@@ -14,7 +14,7 @@ from tpuctl.cluster.up.claim import Claim
 from tpuctl.cluster.up.plan import Plan
 from tpuctl.config.parse import LimitChange, powerless
 from tpuctl.events import Event, OnEvent
-from tpuctl.protocol.cluster import ROLES, ClusterRecord, MachineSpec, Role
+from tpuctl.protocol.cluster import ROLES, ClusterRecord, MachineSpec, Role, role_of_slice
 from tpuctl.protocol.codec import BadRecord
 from tpuctl.protocol.limits import read_activity
 from tpuctl.protocol.notify import Notifier
@@ -36,7 +36,7 @@ class Launch:
         self._store = session.store(cluster_plan.location)
         self._reconciler = Reconciler(session.cloud, self._store, session.clock)
         self._recorded = self._all_undone = False
-        self._overtaken_parts: tuple[Role, ...] | None = None
+        self._overtaken_roles: tuple[Role, ...] | None = None
         self._looked_for_rivals = not cluster_plan.new
         self._busy_since: dict[str, float] = {}
 
@@ -91,7 +91,7 @@ class Launch:
     def _converge(self) -> ClusterRecord:
         reconciler, clock = self._reconciler, self._session.clock
         narrator = Narrator(reconciler, self._on_event)
-        staged = "vm" not in self._plan.parts
+        staged = "vm" not in self._plan.roles
         while True:
             if self._claim and self._claim.location != self._plan.location:
                 self._claim.require_standing()
@@ -121,43 +121,46 @@ class Launch:
             return stored
         if self._recorded:
             return None
-        free = stored is None or (stored.tombstone and not stored.intents)
+        free = stored is None or (stored.tombstone and not stored.resources)
         if self._claim and self._claim.location == plan.location:
             free = self._claim.yields_to_us(stored)
         if plan.new and free:
             first_run = max(RunStore(self._store).numbers(), default=0) + 1
             now = self._session.clock.time()
-            wishes = tuple(map(self._from_now, plan.record.wishes))
-            record = replace(plan.record, first_run=first_run, created_at=now, wishes=wishes)
+            record = replace(plan.record, first_run=first_run, created_at=now)
+            for spec in record.specs:
+                record = self._asking_for(record, spec)
             keys = keys_for_new_machines(self._session.settings.home, record.owner)
             return self._with_settings(replace(record, ssh_keys=keys))
         if stored is None or stored.id != plan.record.id:
             raise self._rival()
         if stored.tombstone:
             return stored
-        for wish in plan.record.wishes:
-            present = stored.wish(wish.part)
-            if present and (present.machine, present.capacity) != (wish.machine, wish.capacity):
+        for spec in plan.record.specs:
+            present = stored.spec(spec.slice_id)
+            if present and (present.machine, present.capacity) != (spec.machine, spec.capacity):
                 raise self._rival()
-            intent = stored.intent(wish.part)
-            arrived = intent and intent.reported and wish.part not in plan.broken
-            if wish.part in plan.joined:
-                stored = (
-                    stored.with_wish(self._from_now(present)) if present and plan.wait else stored
-                )
-            elif wish.part in plan.parts and not (present and arrived):
-                established = wish.established and present is not None
-                again = replace(present or wish, established=established, strikes=0)
-                stored = stored.without(wish.part).with_wish(self._from_now(again))
+            resource = stored.resource(spec.slice_id)
+            arrived = resource and resource.reported and spec.role not in plan.broken
+            if spec.role in plan.joined:
+                stored = self._asking_for(stored, present) if present and plan.wait else stored
+            elif spec.role in plan.roles and not (present and arrived):
+                established = plan.record.status(spec.slice_id).established and present is not None
+                stored = stored.without(spec.slice_id)
+                stored = stored.with_status(spec.slice_id, established=established)
+                stored = self._asking_for(stored, present or spec)
         return self._with_settings(stored)
 
-    def _from_now(self, wish: MachineSpec) -> MachineSpec:
+    def _asking_for(self, record: ClusterRecord, spec: MachineSpec) -> ClusterRecord:
+        """With the spec in it, and the wait counted from now."""
         plan = self._plan
         until = self._session.clock.time() + plan.wait if plan.wait else 0.0
-        if wish.part in plan.joined:
-            return replace(wish, wait_until=max(until, wish.wait_until))
-        detached = plan.detach and wish.part == "tpu"
-        return replace(wish, wait=max(wish.wait, plan.wait), wait_until=until, detached=detached)
+        if spec.role in plan.joined:
+            until = max(until, record.status(spec.slice_id).wait_until)
+        else:
+            detached = plan.detach and spec.role == "tpu"
+            spec = replace(spec, wait=max(spec.wait, plan.wait), detached=detached)
+        return record.with_spec(spec).with_status(spec.slice_id, wait_until=until)
 
     def _with_settings(self, record: ClusterRecord) -> ClusterRecord:
         limits = self._plan.limits.applied(record.limits, self._session.clock.time())
@@ -173,7 +176,7 @@ class Launch:
             self._on_event(Event("limits", warning, "warning"))
         if not self._plan.new and self._plan.limits != LimitChange():
             await_acknowledgement(self._session, self._store, record, self._on_event)
-        if not all(wish.established for wish in record.wishes):
+        if not all(record.status(spec.slice_id).established for spec in record.specs):
             return
         with contextlib.suppress(errors.TpuctlError):
             if failure := Notifier(self._store, self._session.clock).ready(record):
@@ -182,11 +185,11 @@ class Launch:
     def _yield_to_rival(self, record: ClusterRecord) -> None:
         """Each `up` writes its claim before it looks, so of two, at least one sees the other."""
         if not self._looked_for_rivals:
-            surveyed = discovery.survey(self._session, record.name, thorough=False)
-            if not isinstance(surveyed.gaps.get("storage"), errors.PermissionDenied):
-                surveyed.require_complete()
-            others = (site for site in surveyed.sites if site.location != self._plan.location)
-            if any(site.live and not (site.record and site.record.parked) for site in others):
+            discovered = discovery.discover(self._session, record.name, thorough=False)
+            if not isinstance(discovered.gaps.get("storage"), errors.PermissionDenied):
+                discovered.require_complete()
+            others = (ref for ref in discovered.refs if ref.location != self._plan.location)
+            if any(ref.live and not (ref.record and ref.record.parked) for ref in others):
                 raise self._rival()
             self._looked_for_rivals = True
 
@@ -194,66 +197,61 @@ class Launch:
         record = situation.record
         if record is None or record.id != self._plan.record.id or record.tombstone:
             why = record.tombstone.reason if record and record.tombstone else "its record is gone"
-            self._overtaken_parts = ROLES
+            self._overtaken_roles = ROLES
             raise self._overtaken(f"It ended: {why}.")
-        for part in self._plan.parts:
-            if record.wish(part) is None:
-                self._overtaken_parts = ()
-                raise self._overtaken(record.lost or f"Someone deleted its {part.upper()}.")
-        for part, failure in situation.failures.items():
-            # No roll-back follows for a part that a run still waits for, so see its last try gone.
-            if part in self._plan.fresh or (part in self._plan.parts and not record.intent(part)):
-                wish = record.wish(part)
-                raise quota.explained(self._session, failure, wish) if wish else failure
+        for role in self._plan.roles:
+            if record.spec(role) is None:
+                self._overtaken_roles = ()
+                raise self._overtaken(record.lost or f"Someone deleted its {role.upper()}.")
+        for slice_id, failure in situation.unavailable.items():
+            role, gone = role_of_slice(slice_id), not record.resource(slice_id)
+            # No roll-back follows for a slice that a run still waits for, so see its last try gone.
+            if role in self._plan.fresh or (role in self._plan.roles and gone):
+                spec = record.spec(slice_id)
+                raise quota.explained(self._session, failure, spec) if spec else failure
         return record
 
     def _arrived(self, record: ClusterRecord, situation: Situation) -> bool:
         now, arrived = self._session.clock.time(), True
-        for part in self._plan.parts:
-            intent = record.intent(part)
-            observation = situation.observations.get(intent.name) if intent else None
-            if part == "tpu" and self._plan.detach and not (intent and intent.reported):
+        for role in self._plan.roles:
+            resource = record.resource(role)
+            observation = situation.observations.get(resource.name) if resource else None
+            if role == "tpu" and self._plan.detach and not (resource and resource.reported):
                 # The first answer is waited for, since it may be one that no wait would fix.
                 asked = observation and observation.seen and observation.seen.phase != "prepared"
-                arrived &= bool(asked or record.refusals)
-            elif not (
-                intent
-                and intent.reported
-                and not intent.retired
-                and observation
-                and observation.seen
-            ):
+                arrived &= bool(asked or record.failures)
+            elif not (resource and resource.phase == "ready" and observation and observation.seen):
                 arrived = False
             elif (seen := observation.seen).phase != "ready":
                 arrived = False
-                since = self._busy_since.setdefault(intent.name, now)
+                since = self._busy_since.setdefault(resource.name, now)
                 if seen.state in ("STOPPED", "SUSPENDED") or now > since + _BUSY_SECONDS:
                     raise errors.Conflict(
-                        f"{intent.name} is {seen.state}.",
+                        f"{resource.name} is {seen.state}.",
                         cause="`up` never replaces what may still hold your files.",
-                        remedy=f"Start it with gcloud, or `tpuctl delete-{part}` and `up` again.",
+                        remedy=f"Start it with gcloud, or `tpuctl delete-{role}` and `up` again.",
                     )
         return arrived
 
     def _roll_back(self, reason: str, said: str) -> None:
         plan, record = self._plan, self._reconciler.last_known
-        if not (plan.fresh or self._overtaken_parts is not None):
+        if not (plan.fresh or self._overtaken_roles is not None):
             return
         if not (record or plan.creates_bucket):
             return
         if record and record.id != plan.record.id:
             record = None
-        parts, self._all_undone = (*plan.fresh, *(self._overtaken_parts or ())), True
-        if record and "tpu" in parts and not self._overtaken_parts and self._in_use(record):
-            parts, self._all_undone = tuple(part for part in parts if part != "tpu"), False
+        roles, self._all_undone = (*plan.fresh, *(self._overtaken_roles or ())), True
+        if record and "tpu" in roles and not self._overtaken_roles and self._in_use(record):
+            roles, self._all_undone = tuple(role for role in roles if role != "tpu"), False
             warning = "A run has begun on the TPU, so it stays, and bills until `down`."
             self._on_event(Event("tpu", warning, "warning"))
         self._on_event(Event("cluster", "Removing what this `up` began.", "note"))
-        site = ClusterRef(plan.record.name, plan.record.owner, plan.location, record)
+        ref = ClusterRef(plan.record.name, plan.record.owner, plan.location, record)
         found_there = not (plan.creates_bucket or (plan.new and plan.location.prefix))
         try:
             Teardown(self._session, self._on_event).run(
-                [site], parts, reason=reason, keep_bucket=found_there, reconciler=self._reconciler
+                [ref], roles, reason=reason, keep_bucket=found_there, reconciler=self._reconciler
             )
         except errors.StillBilling as stuck:
             twice = stuck.cause == said
@@ -265,11 +263,9 @@ class Launch:
             raise
 
     def _in_use(self, record: ClusterRecord) -> bool:
-        wish = record.wish("tpu")
         try:
-            return bool(
-                wish and wish.established and read_activity(self._store, record.first_run).busy
-            )
+            established = record.status("tpu").established
+            return established and read_activity(self._store, record.first_run).busy
         except (errors.TpuctlError, BadRecord):
             return False
 

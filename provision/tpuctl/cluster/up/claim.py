@@ -40,7 +40,7 @@ class Claim:
         tally, clock = Tally(), self._session.clock
 
         def empty(stored: ClusterRecord) -> ClusterRecord:
-            return replace(stored, wishes=(), parked=True, lost=_WHY)
+            return replace(stored, specs=(), parked=True).with_status("tpu", lost=_WHY)
 
         try:
             dismantle(reconciler, record, empty, tally, clock=clock, on_event=self._on_event)
@@ -54,7 +54,7 @@ class Claim:
     def yields_to_us(self, stored: ClusterRecord | None) -> bool:
         """Whether a new launch at home may write over this."""
         if self.record is None:
-            return stored is None or bool(stored.tombstone and not stored.intents)
+            return stored is None or bool(stored.tombstone and not stored.resources)
         self._check(stored)
         return True
 
@@ -67,13 +67,13 @@ class Claim:
         first, record = self._first, self.record
         if record is None:
             return
-        site = discovery.with_record(
+        ref = discovery.with_record(
             self._session, ClusterRef(record.name, record.owner, self.location)
         )
         # A later launch at home that was rolled back leaves the bucket to whoever made it.
-        if site.problem or not site.live or (site.record and site.record.id == record.id):
+        if ref.problem or not ref.live or (ref.record and ref.record.id == record.id):
             Teardown(self._session, self._on_event).run(
-                [replace(site, record=site.record or record, problem=None)],
+                [replace(ref, record=ref.record or record, problem=None)],
                 ROLES,
                 reason="`up` found no TPU in its region",
                 keep_bucket=not (first.creates_bucket or self.location.prefix),

@@ -33,7 +33,7 @@ def rate(options: UpOptions, zone: str) -> Rate:
     return Rate(zone, price.hourly, price.note)
 
 
-def site_slice(session: Session, options: UpOptions, hints: Sequence[str] = ()) -> Placement:
+def placement(session: Session, options: UpOptions, hints: Sequence[str] = ()) -> Placement:
     """`hints` are the regions where the cluster has data, best first."""
     size, asked = required_size(options), options.slice
     options, notes = _at_disks(session, options)

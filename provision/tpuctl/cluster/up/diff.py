@@ -7,7 +7,8 @@ from tpuctl import errors, units
 from tpuctl.catalog import runtimes, topology
 from tpuctl.catalog.sizes import region_of, size_named
 from tpuctl.cluster import doctor
-from tpuctl.cluster.up import constraints, spec
+from tpuctl.cluster.up import constraints
+from tpuctl.cluster.up.spec import disks as disks_asked_for
 from tpuctl.config.options import UpOptions
 from tpuctl.protocol.cluster import ClusterRecord, MachineSpec
 from tpuctl.protocol.store import Location
@@ -26,11 +27,11 @@ def require_none(
 ) -> None:
     rows: list[_Row] = [("its bucket is", location.url(), given and given.url())]
     rows += (*_of_place(options, record), *_of_machines(session, options, record))
-    if wish := record.wish("tpu") if "tpu" in options.parts else None:
-        runtimes.require_fit(options.slice.framework, wish)
-        rows += _of_slice(options, wish)
+    if spec := record.spec("tpu") if "tpu" in options.parts else None:
+        runtimes.require_fit(options.slice.framework, spec)
+        rows += _of_slice(options, spec)
         if not any(_differs(row) for row in rows):
-            rows += _of_zone(session, options, record, wish)
+            rows += _of_zone(session, options, record, spec)
     found = [f"{row[0]} {_said(row[1])}, not {_said(row[2])}" for row in rows if _differs(row)]
     if found:
         lines = [f"Also, {difference}." for difference in found[1:]]
@@ -47,13 +48,13 @@ def _differs(row: _Row) -> bool:
 
 def _of_place(options: UpOptions, record: ClusterRecord) -> Iterator[_Row]:
     regions = [options.region] if options.region else sorted(set(map(region_of, options.zones)))
-    wish = record.wish("tpu")
-    if not {record.region, *map(region_of, wish.zones if wish else ())} & set(regions):
+    spec = record.spec("tpu")
+    if not {record.region, *map(region_of, spec.zones if spec else ())} & set(regions):
         yield "it is in", record.region, " or ".join(regions)
 
 
 def _of_machines(session: Session, options: UpOptions, record: ClusterRecord) -> Iterator[_Row]:
-    asked, has, controller = options.machines, record.fittings, record.wish("vm")
+    asked, has, controller = options.machines, record.settings, record.spec("vm")
     if (asked.network or asked.subnetwork) and options.region in (None, record.region):
         network, subnetwork = doctor.resolve_network(
             session, asked.network, asked.subnetwork, record.region
@@ -84,45 +85,45 @@ def _of_machines(session: Session, options: UpOptions, record: ClusterRecord) ->
         yield f"its metadata ({', '.join(sorted(keys))}) is", "as it was made", "as given now"
 
 
-def _of_slice(options: UpOptions, wish: MachineSpec) -> Iterator[_Row]:
-    asked, size = options.slice, size_named(wish.machine)
-    yield "its TPU is", f"a {wish.machine}", asked.size and f"a {asked.size.name}"
-    yield "its TPU is", wish.capacity, asked.capacity or (asked.size and "on-demand")
-    yield "its TPU comes from --api", wish.api, asked.api
+def _of_slice(options: UpOptions, spec: MachineSpec) -> Iterator[_Row]:
+    asked, size = options.slice, size_named(spec.machine)
+    yield "its TPU is", f"a {spec.machine}", asked.size and f"a {asked.size.name}"
+    yield "its TPU is", spec.capacity, asked.capacity or (asked.size and "on-demand")
+    yield "its TPU comes from --api", spec.api, asked.api
     yield (
         "its TPU is",
-        _either(wish.queue, "queued", "asked for directly"),
+        _either(spec.queue, "queued", "asked for directly"),
         asked.queue and "queued",
     )
-    yield "its reservation is", wish.reservation, asked.reservation
-    yield "its topology is", wish.topology or topology.usual_topology(size), asked.topology
+    yield "its reservation is", spec.reservation, asked.reservation
+    yield "its topology is", spec.topology or topology.usual_topology(size), asked.topology
     duration = asked.run_seconds and units.duration(asked.run_seconds)
-    yield "its run duration is", units.duration(wish.run_seconds), duration
+    yield "its run duration is", units.duration(spec.run_seconds), duration
     runtime = asked.runtime
-    if runtime and wish.api == "compute":
+    if runtime and spec.api == "compute":
         runtime = topology.image(size, runtime)
-    yield "its runtime is", wish.image, runtime
+    yield "its runtime is", spec.image, runtime
     disks = [
         [f"{disk.name} ({_either(disk.read_only, 'read-only', 'read-write')})" for disk in some]
-        for some in (wish.disks, spec.disks(options, wish.hosts))
+        for some in (spec.disks, disks_asked_for(options, spec.hosts))
     ]
     yield "its data disks are", sorted(disks[0]), sorted(disks[1])
 
 
 def _of_zone(
-    session: Session, options: UpOptions, record: ClusterRecord, wish: MachineSpec
+    session: Session, options: UpOptions, record: ClusterRecord, spec: MachineSpec
 ) -> Iterator[_Row]:
-    intent = record.intent("tpu")
-    if not options.zones or (wish.established and intent and intent.zone in options.zones):
+    resource = record.resource("tpu") if record.status("tpu").established else None
+    if not options.zones or (resource and resource.zone in options.zones):
         return
     # The zone that was asked for may lack the size, and have led to another.
-    same = replace(options.slice, size=size_named(wish.machine), api=wish.api, paid=True)
-    placed = constraints.site_slice(session, replace(options, slice=same)).zones
-    near = {zone for zone in placed if region_of(zone) in map(region_of, wish.zones)}
-    if wish.established and intent and intent.zone not in near:
-        yield "its TPU is in", intent.zone, " or ".join(options.zones)
-    elif not (wish.established and intent) and near != set(wish.zones):
-        yield "its TPU is being tried for in", " or ".join(wish.zones), " or ".join(placed)
+    same = replace(options.slice, size=size_named(spec.machine), api=spec.api, paid=True)
+    placed = constraints.placement(session, replace(options, slice=same)).zones
+    near = {zone for zone in placed if region_of(zone) in map(region_of, spec.zones)}
+    if resource and resource.zone not in near:
+        yield "its TPU is in", resource.zone, " or ".join(options.zones)
+    elif not resource and near != set(spec.zones):
+        yield "its TPU is being tried for in", " or ".join(spec.zones), " or ".join(placed)
 
 
 def _either(condition: bool, yes: str, no: str) -> str:

@@ -24,12 +24,12 @@ _LOOK_SECONDS = 5.0
 def bring_up(
     session: Session, options: UpOptions, cluster_plan: Plan, on_event: OnEvent
 ) -> Arrival:
-    wish = cluster_plan.record.wish("tpu")
-    if not (wish and cluster_plan.elsewhere):
+    spec = cluster_plan.record.spec("tpu")
+    if not (spec and cluster_plan.elsewhere):
         return Launch(session, cluster_plan, on_event).run(), cluster_plan.location
     claim = Claim(session, cluster_plan, on_event)
     try:
-        arrival = _Tour(session, options, cluster_plan, wish, claim, on_event).run()
+        arrival = _Tour(session, options, cluster_plan, spec, claim, on_event).run()
     except BaseException:
         claim.release()
         raise
@@ -48,13 +48,13 @@ class _Tour:
         session: Session,
         options: UpOptions,
         first: Plan,
-        wish: MachineSpec,
+        spec: MachineSpec,
         claim: Claim,
         on_event: OnEvent,
     ) -> None:
-        self._session, self._first, self._wish, self._on_event = session, first, wish, on_event
+        self._session, self._first, self._spec, self._on_event = session, first, spec, on_event
         self._claim, now = claim, session.clock.time()
-        home = replace(options, zones=wish.zones, region=first.record.region, exact_zone=True)
+        home = replace(options, zones=spec.zones, region=first.record.region, exact_zone=True)
         self._stops = [home, *first.elsewhere]
         # Once for all the launches, or each would give --ttl a new start.
         self._limits = first.limits.applied(first.record.limits, now)
@@ -85,7 +85,7 @@ class _Tour:
 
     def _terms(self, to_come: list[UpOptions]) -> tuple[float, bool]:
         """How long the first of these may wait, and whether the controller is left to do it."""
-        if not self._wish.queue:
+        if not self._spec.queue:
             return 0.0, False
         share = len(to_come[0].zones) / sum(len(stop.zones) for stop in to_come)
         return max(1.0, self._left * (1 if self._first.detach else share)), self._first.detach
@@ -103,7 +103,7 @@ class _Tour:
         cluster_plan = self._draw(stop, detach) if self._refused else self._first
         if cluster_plan is None or cluster_plan.blocked:
             if cluster_plan and cluster_plan.blocked:
-                self._refused[stop.region] = self._as_refusals(stop, cluster_plan.blocked)
+                self._refused[stop.region] = self._as_failures(stop, cluster_plan.blocked)
             return None
         record = replace(cluster_plan.record, limits=self._limits)
         cluster_plan = replace(
@@ -115,7 +115,7 @@ class _Tour:
         except (errors.Placement, errors.Unavailable) as error:
             if not isinstance(error.result, failures.Refused):
                 raise
-            self._refused[stop.region] = error.result.refusals
+            self._refused[stop.region] = error.result.failures
             if isinstance(error, errors.GlobalQuotaExceeded):
                 raise self._failure() from error
             return None
@@ -125,7 +125,7 @@ class _Tour:
             cluster_plan = plan.draw(self._session, stop)
         except (errors.Placement, errors.Unavailable) as error:
             unasked = isinstance(error, errors.NotOffered) and not stop.zones
-            self._refused[stop.region] = () if unasked else self._as_refusals(stop, error)
+            self._refused[stop.region] = () if unasked else self._as_failures(stop, error)
             return None
         except (errors.BadInput, errors.SetupError) as error:
             if type(error) not in (errors.BadInput, errors.SetupError):
@@ -133,7 +133,7 @@ class _Tour:
             # Such as a subnetwork, or a NAT, that only some regions have.
             why = f"{error.problem} {error.cause}"
             lacking = errors.NotOffered("", cause=why, remedy=error.remedy)
-            self._refused[stop.region] = self._as_refusals(stop, lacking)
+            self._refused[stop.region] = self._as_failures(stop, lacking)
             return None
         if not cluster_plan.new:
             raise errors.Conflict(
@@ -141,18 +141,18 @@ class _Tour:
                 cause="This `up` stepped back, so that there are never two slices under one name.",
                 remedy="See `tpuctl status`.",
             )
-        record, wish = cluster_plan.record, cluster_plan.record.wish("tpu") or self._wish
-        note = f"Trying {stop.region}, where it is {units.dollars(wish.hourly)}/h."
+        record, spec = cluster_plan.record, cluster_plan.record.spec("tpu") or self._spec
+        note = f"Trying {stop.region}, where it is {units.dollars(spec.hourly)}/h."
         self._on_event(Event("cluster", f"Waiting in {stop.region}." if detach else note, "note"))
         for warning in set(cluster_plan.warnings) - set(self._first.warnings):
             self._on_event(Event("cluster", warning, "warning"))
         # The slice has been refused before, so the controller is made only once there is one.
-        if (controller := record.wish("vm")) and not detach:
-            record = record.with_wish(replace(controller, follows=True))
-        others = (site for site in cluster_plan.leftovers if site.location != self._claim.location)
+        if (controller := record.spec("vm")) and not detach:
+            record = record.with_spec(replace(controller, follows=True))
+        others = (ref for ref in cluster_plan.leftovers if ref.location != self._claim.location)
         return replace(cluster_plan, record=record, leftovers=tuple(others))
 
-    def _as_refusals(self, stop: UpOptions, error: errors.TpuctlError) -> tuple[CreateFailure, ...]:
+    def _as_failures(self, stop: UpOptions, error: errors.TpuctlError) -> tuple[CreateFailure, ...]:
         cause, now = " ".join(error.cause.split()), self._session.clock.time()
         places = stop.zones or (stop.region or "",)
         return tuple(
@@ -160,6 +160,6 @@ class _Tour:
         )
 
     def _failure(self) -> errors.TpuctlError:
-        refused = [refusal for some in self._refused.values() for refusal in some]
-        error = failures.summary(f"a {self._wish.machine}", refused, self._wish)
-        return quota.explained(self._session, error, self._wish)
+        refused = [failure for some in self._refused.values() for failure in some]
+        error = failures.summary(f"a {self._spec.machine}", refused, self._spec)
+        return quota.explained(self._session, error, self._spec)

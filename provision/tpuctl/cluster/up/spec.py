@@ -1,4 +1,4 @@
-"""Turns the options into the record's wishes."""
+"""Turns the options into the record's specs."""
 
 import difflib
 from collections.abc import Sequence
@@ -25,7 +25,7 @@ def of_slice(session: Session, options: UpOptions, zones: Sequence[str]) -> Mach
     ttl = options.limits.ttl or OFF
     duration = asked.run_seconds or max(LEAST_RUN_SECONDS, min(ttl, MAX_RUN_SECONDS))
     runtime = asked.runtime or runtimes.runtime_for(asked.framework, size, asked.api_for(size))
-    wish = MachineSpec(
+    spec = MachineSpec(
         "tpu",
         size.name,
         runtime or size.runtime,
@@ -45,13 +45,13 @@ def of_slice(session: Session, options: UpOptions, zones: Sequence[str]) -> Mach
         wait=asked.wait or _usual_wait(options),
         detached=options.detach,
     )
-    runtimes.require_fit(asked.framework, wish)
-    if wish.api == "tpu":
+    runtimes.require_fit(asked.framework, spec)
+    if spec.api == "tpu":
         if runtime:
             _require_runtime(session, runtime, zones[0])
-        return wish
+        return spec
     return replace(
-        wish,
+        spec,
         image=topology.image(size, asked.runtime),
         host_type=topology.host_type(size),
         topology=asked.topology or topology.usual_topology(size),
@@ -67,8 +67,8 @@ def of_controller(
     zones = controller_zones(everywhere, region, tpu.zones if tpu else options.zones)
     machine = options.machines.controller_type or CONTROLLER_MACHINE
     price = prices.CONTROLLER if machine == CONTROLLER_MACHINE else _priced(session, machine, zones)
-    wish = MachineSpec("vm", machine, CONTROLLER_IMAGE, 1, zones, price.hourly)
-    return replace(wish, price_note=price.note, boot_timeout=options.boot_timeout)
+    spec = MachineSpec("vm", machine, CONTROLLER_IMAGE, 1, zones, price.hourly)
+    return replace(spec, price_note=price.note, boot_timeout=options.boot_timeout)
 
 
 def disks(options: UpOptions, hosts: int) -> tuple[DataDisk, ...]:
