@@ -27,6 +27,8 @@ if TYPE_CHECKING:
     from tpuctl.cluster.down.teardown import DownResult
     from tpuctl.cluster.status import ClusterStatus
 
+_BATCH = 8
+
 
 class Cluster(Hosts):
     def __init__(
@@ -185,6 +187,25 @@ class Cluster(Hosts):
             f"Cluster {self.name} has no run{'s' if which is None else f' {which}'}.",
             cause=f"Its latest is number {latest}." if latest else "Nothing has been run on it.",
             remedy="Give a run's number or its id." if latest else "Try `tpuctl run mnist`.",
+        )
+
+    @readable
+    def find_own_run(self) -> "Run":
+        """The latest that you submitted."""
+        from tpuctl.api.run import Run
+
+        book = RunStore(self._store)
+        numbers = sorted(book.numbers(), reverse=True)
+        for first in range(0, len(numbers), _BATCH):
+            for request in parallel_map(book.request, numbers[first : first + _BATCH]):
+                run = request and Run(self._session, self._ref, request, self._on_event)
+                if run and not run.needs_consent:
+                    return run
+        latest = self.find_run()
+        raise errors.BadInput(
+            f"You have no run on cluster {self.name}.",
+            cause=" ".join(latest.needs_consent),
+            remedy=f"If you mean that one, give its number: {latest.number}.",
         )
 
     def down(self, *, purge: bool = False, yes: bool = False) -> "DownResult":

@@ -35,6 +35,10 @@ class Run:
         self.down = request.down
         self.id, self.number, self.cluster = request.id, request.number, site.name
         self.cluster_id = request.cluster_id
+        self.submitted_by = request.submitted_by or site.owner
+        theirs = f"Run {self.id} was submitted by {self.submitted_by}."
+        self.needs_consent = () if self.submitted_by == session.owner else (theirs,)
+        """A reason to ask before cancelling it, if it is another person's."""
 
     def __repr__(self) -> str:
         return f"<Run {self.id} on cluster {self.cluster}>"
@@ -78,7 +82,7 @@ class Run:
     def cancel(self, *, wait: bool = True, yes: bool = False) -> RunInfo:
         """The job gets SIGTERM, and 20 seconds to save its work. A finished run stays as it is."""
         if not self.info().finished:
-            errors.require_consent(self._site.foreign_to(self._session), yes=yes)
+            errors.require_consent(self.needs_consent, yes=yes)
             publish_once(self._store, paths.cancel(self.number), Marker(self._session.clock.time()))
         return self.wait() if wait else self.info()
 

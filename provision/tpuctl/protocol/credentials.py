@@ -6,18 +6,20 @@ if it is little else than a credential: a script, log or model config that quote
 
 import json
 import re
+from pathlib import Path
 
 MAX_BYTES = 64 * 1024
 """No larger file is looked into."""
 
-TOKEN = re.compile(
+# Tokens that their issuer has marked as such: Hugging Face, GitHub, Google and others.
+_TOKEN = re.compile(
     r"(?:hf_|api_org_|gh[pousr]_|npm_|KGAT_)[A-Za-z0-9]{30,}"
     r"|(?:github_pat_|glpat-|wandb_v1_|xox[abps]-|pypi-Ag|GOCSPX-)[\w.-]{20,}"
     r"|sk-(?=[\w-]{0,80}[A-Z])[\w-]{32,}|AIza[\w-]{35}|ya29\.[\w.-]{30,}"
     r"|eyJ[\w-]{10,}\.eyJ[\w-]{10,}\.[\w-]{20,}|AGE-SECRET-KEY-1\w{50,}",
     re.ASCII,
 )
-"""Tokens that their issuer has marked as such: Hugging Face, GitHub, Google and others."""
+_QUOTED_TOKEN = re.compile(rf"(?<![\w+/-])(?:{_TOKEN.pattern})", re.ASCII)
 
 _KNOWN_PATH = re.compile(
     r"(?:^|/)(?:\.env|[._]netrc|\.pypirc|\.git-credentials|\.pgpass|\.s3cfg|\.vault-token"
@@ -82,6 +84,18 @@ def is_credential(path: str, content: bytes) -> bool:
     return _is_private_key(name, text) or _is_token_file(name, text)
 
 
+def is_credential_file(file: Path) -> bool:
+    content = b""
+    if file.stat().st_size <= MAX_BYTES:
+        with file.open("rb") as opened:
+            content = opened.read(MAX_BYTES)
+    return is_credential("/".join(file.parts[-4:]), content)
+
+
+def quotes_token(text: str) -> bool:
+    return bool(_QUOTED_TOKEN.search(text))
+
+
 def is_secret_name(name: str) -> bool:
     """Whether a variable or setting is named as secrets are: HF_TOKEN, but not EOS_TOKEN."""
     return bool(_SECRET_NAME.search(name)) and not _TEXT_TOKEN_NAME.search(name)
@@ -114,7 +128,7 @@ def _is_token_file(name: str, text: str) -> bool:
 
 
 def _is_secret(key: str, value: str) -> bool:
-    return bool(TOKEN.fullmatch(value) or (is_secret_name(key) and _RANDOM.fullmatch(value)))
+    return bool(_TOKEN.fullmatch(value) or (is_secret_name(key) and _RANDOM.fullmatch(value)))
 
 
 def _is_json_credential(text: str) -> bool:

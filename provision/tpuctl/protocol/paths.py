@@ -19,6 +19,7 @@ STAGED = "staged/"
 """What can be made again from the laptop or the internet: code, named data sets, our own wheel."""
 STAGED_DATA = f"{STAGED}data/"
 STAGED_LOCAL = f"{STAGED}local/"
+SECRETS = f"{STAGED}secrets/"
 PUSHED = "data/"
 """The user's own, from `data push`."""
 UNFINISHED = ".tpuctl-unfinished"
@@ -36,6 +37,7 @@ BOOKKEEPING = re.compile(
     | staged/code/[0-9a-f]+\.tar\.gz
     | staged/controller/\w+/(requirements\.txt|tpuctl-[^/]+\.whl)
     | staged/data/[\w-]+-v\d+/(manifest\.json|[^/]+\.tfrecord|\.tpuctl-unfinished)
+    | staged/secrets/\w+/\w+
     | staged/local/[0-9a-f]{24}/.+""",
     re.VERBOSE,
 )
@@ -61,6 +63,10 @@ def notice(cluster_id: str, key: str) -> str:
 
 def release(cluster_id: str) -> str:
     return f"{STAGED}controller/{cluster_id}/"
+
+
+def secrets(cluster_id: str) -> str:
+    return f"{SECRETS}{cluster_id}/"
 
 
 def bundle(digest: str) -> str:

@@ -47,7 +47,7 @@ class RunRequest:
     bundle: str | None = None
     setup: str = ""
     setup_key: str = ""
-    """Changes when the setup text or a file that it names does."""
+    """Changes when the setup text does, or a file or variable that it may have read."""
     envs: dict[str, str] = field(default_factory=dict)
     data_url: str = ""
     keep_checkpoints: bool = True
@@ -57,13 +57,21 @@ class RunRequest:
     """End the cluster when this run has ended and no other is queued."""
     framework: Framework = "jax"
     secrets: dict[str, str] = field(default_factory=dict)
-    """For each variable, the name of a version in Secret Manager. Never a value."""
+    """For each variable, the name of a version in Secret Manager, or a path in the bucket."""
     outputs: tuple[str, ...] = ()
     """More paths to upload: absolute, from ~, or from the working folder."""
     mounts: tuple[Mount, ...] = ()
     resumes: Resumption | None = None
     hourly: float = 0.0
     """The slice's price when the run was queued."""
+    submitted_by: str = ""
+    """As a cluster's owner is written. If it is empty, the run counts as that owner's."""
+    restore_workdir: bool = True
+    ignore: tuple[str, ...] = ()
+    """The rules of .tpuctlignore: "+" (ignore) or "-" (include again), then a regular expression.
+
+    The last that `re.match`es decides. Paths start from the working folder; a folder's ends in "/".
+    """
 
 
 @dataclass(frozen=True)
