@@ -79,18 +79,17 @@ class StorageApi:
         """Raises Conflict if it is not empty."""
         self._call.find(f"delete bucket {name}", lambda: self._client.bucket(name).delete(**_ONCE))
 
-    def grant(self, name: str, member: str, role: str) -> None:
+    def grant(self, name: str, member: str, *roles: str) -> None:
         bucket, action = self._client.bucket(name), f"give {member} access to bucket {name}"
 
         def add() -> None:
             # Version 3, or writing the policy back would drop its conditional bindings.
             policy = bucket.get_iam_policy(requested_policy_version=3, **_ONCE)
-            for binding in policy.bindings:
-                plain = binding["role"] == role and not binding.get("condition")
-                if plain and member in binding["members"]:
-                    return
-            policy.bindings.append({"role": role, "members": {member}})
-            bucket.set_iam_policy(policy, **_ONCE)
+            plain = (binding for binding in policy.bindings if not binding.get("condition"))
+            held = {binding["role"] for binding in plain if member in binding["members"]}
+            if missing := [role for role in roles if role not in held]:
+                policy.bindings += [{"role": role, "members": {member}} for role in missing]
+                bucket.set_iam_policy(policy, **_ONCE)
 
         for _ in range(TRIES):
             try:

@@ -12,6 +12,8 @@ from tpuctl.resources import labels
 
 NAME_PREFIX = "tpuctl-"
 HOST_ROLE = "roles/storage.objectAdmin"
+METADATA_ROLE = "roles/storage.legacyBucketReader"
+"""Orbax reads the bucket's own metadata, which no role on objects allows."""
 READER_ROLE = "roles/storage.objectViewer"
 
 
@@ -64,5 +66,7 @@ def create(cloud: Cloud, location: Location, record: ClusterRecord) -> None:
             ) from error
 
 
-def grant(cloud: Cloud, location: Location, service_account: str, role: str = HOST_ROLE) -> None:
-    cloud.storage.grant(location.bucket, f"serviceAccount:{service_account}", role)
+def grant(cloud: Cloud, location: Location, service_account: str, *roles: str) -> None:
+    """With no `roles`, those that a cluster's hosts need."""
+    member = f"serviceAccount:{service_account}"
+    cloud.storage.grant(location.bucket, member, *roles or (HOST_ROLE, METADATA_ROLE))
