@@ -16,6 +16,7 @@ from tpuctl.cluster.runs import keepalive, resume
 from tpuctl.cluster.secrets import stage as secrets
 from tpuctl.config.parse import powerless
 from tpuctl.events import OnEvent
+from tpuctl.jobspec import orbax
 from tpuctl.protocol import paths
 from tpuctl.protocol.cluster import ClusterRecord, MachineSpec
 from tpuctl.protocol.hosts import read_hosts
@@ -78,6 +79,7 @@ def plan_run(
     hidden = secrets.plan(order.knowing_secrets(session), ref, record, job.secrets)
     data = order.data.settled(store)
     warnings = [*job.warnings, *data.warnings, *hidden.warnings]
+    warnings += orbax.warnings(job, bundle, spec.hosts)
     lender = earlier[0] if earlier and earlier[0].location.bucket != ref.location.bucket else None
     if lender:
         warnings.append(f"{record.service_account} gets to read gs://{lender.location.bucket}.")
