@@ -22,6 +22,11 @@ _LOOPBACK_HOST = re.compile(r"(127\.0\.0\.1|localhost|\[::1\])(:\d+)?", re.IGNOR
 _log = logging.getLogger(__name__)
 
 
+def is_for_loopback(request: Request) -> bool:
+    """A web page can reach loopback by pointing its own name there, but cannot hide that name."""
+    return bool(_LOOPBACK_HOST.fullmatch(request.headers.get("host", "")))
+
+
 class HttpServer:
     """Serves from its own threads, from construction until `close`."""
 
@@ -73,8 +78,7 @@ class Server(HttpServer):
         simulator.base_url = self.url
 
     def _handle(self, request: Request) -> Response:
-        # A web page can reach loopback by pointing its own name there, but cannot hide that name.
-        if not _LOOPBACK_HOST.fullmatch(request.headers.get("host", "")):
+        if not is_for_loopback(request):
             return ApiError(403, "The simulator answers only to a loopback Host.").response("tpu")
         if not (self._admin and request.target.startswith("/_sim/")):
             return self._simulator.handle(request)

@@ -48,7 +48,7 @@ def test_a_host_sees_only_allowed_variables(boot, monkeypatch):
 
     assert [name for name in seen if seen[name] == "mine"] == ["PIP_TRUSTED_HOST"]
     assert seen["no_proxy"] == "127.0.0.1,localhost,intranet"
-    assert seen["STORAGE_EMULATOR_HOST"] == "http://127.0.0.1:9"
+    assert seen["STORAGE_EMULATOR_HOST"].startswith("http://127.0.0.1:")
     assert (seen["HOME"], seen["TMPDIR"]) == (f"{machine.root}/home", f"{machine.root}/tmp")
     assert (seen["TPUCTL_REHEARSAL"], seen["JAX_PLATFORMS"]) == ("1", "cpu")
 

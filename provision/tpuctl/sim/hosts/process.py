@@ -14,6 +14,7 @@ from tpuctl.sim.hosts import disk, init, memory, tree
 from tpuctl.sim.hosts.environment import host_environment
 from tpuctl.sim.hosts.ssh import accounts
 from tpuctl.sim.hosts.ssh.doors import Door, Doors
+from tpuctl.sim.hosts.storage import StorageProxy, client_variables
 from tpuctl.sim.server import HttpServer
 
 _HALT_SECONDS = 30
@@ -89,6 +90,9 @@ class ProcessHosts:
         with contextlib.ExitStack() as fittings, contextlib.ExitStack() as inherited:
             metadata = fittings.enter_context(HttpServer(guest.metadata))
             environment = host_environment(os.environ, guest.environment, root, metadata.port)
+            if storage := guest.environment.get("STORAGE_EMULATOR_HOST"):
+                proxy = HttpServer(StorageProxy(storage, guest.metadata).handle)
+                environment |= client_variables(fittings.enter_context(proxy).url)
             # Nobody writes to this pipe. The kernel closes it however the simulator ends.
             listening, lifeline = os.pipe()
             inherited.callback(os.close, listening)

@@ -36,6 +36,9 @@ def _layer(folder: Path, base: list[str], *, with_pip: bool) -> None:
     # A plain path here would not bring the base's own .pth files, which editable installs need.
     (packages / "_simulation.pth").write_text(
         "".join(f"import site; site.addsitedir({path!a})\n" for path in base)
+        # It speaks only gRPC, which the simulator lacks, and would retry for a minute. Without it
+        # Orbax and etils ask the JSON API.
+        + "import sys; sys.modules['google.cloud.storage_control_v2'] = None\n"
     )
     if not with_pip:
         return
