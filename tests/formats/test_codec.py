@@ -7,7 +7,7 @@ from typing import ClassVar
 import pytest
 
 from tpuctl.protocol.codec import BadRecord, NewerFormat, decode, encode
-from tpuctl.protocol.runs import Marker
+from tpuctl.protocol.runs import AssignedSlice, Assignment, Marker
 
 
 @dataclass(frozen=True)
@@ -45,3 +45,12 @@ def test_a_newer_format_is_refused_by_name():
 def test_a_record_that_cannot_be_upgraded_is_damaged():
     with pytest.raises(BadRecord, match="here is damaged"):
         decode(Renamed, '{"format": 1}', "here")
+
+
+def test_ranks_run_across_the_slices_of_an_assignment():
+    both = Assignment((AssignedSlice("tpu", "a", 4), AssignedSlice("tpu1", "b", 4)), 0.0)
+
+    stored = decode(Assignment, encode(both), "here")
+
+    assert (stored.hosts, stored.rank("a", 3), stored.rank("b", 0)) == (8, 3, 4)
+    assert stored.includes("b") and not stored.includes("c")

@@ -1,16 +1,25 @@
 """What format 1 stored must open whole in every later release. Never regenerate the fixture."""
 
 import json
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
 
 from support.stage import UP_SMALL, Stage, steps
 from tpuctl.protocol.cluster import ClusterRecord
-from tpuctl.protocol.codec import BadRecord, decode
+from tpuctl.protocol.codec import BadRecord, decode, encode
 from tpuctl.protocol.store import Location
 
 KEPT = json.loads((Path(__file__).parent / "v1/bucket.json").read_text())
+FAILURE = {
+    "part": "tpu",
+    "zone": "z",
+    "error": "NoCapacity",
+    "cause": "none",
+    "remedy": "",
+    "at": 1,
+}
 
 
 def test_a_kept_bucket_can_be_read_fetched_and_reused(tmp_path):
@@ -43,3 +52,42 @@ def test_a_damaged_record_is_named(change):
 
     with pytest.raises(BadRecord, match="gs://here is damaged"):
         decode(ClusterRecord, json.dumps(fields), "gs://here")
+
+
+def test_a_format_1_record_is_written_back_with_every_value_that_it_had():
+    stored = json.loads(KEPT["objects"]["cluster.json"])
+    stored |= {"lost": "It was preempted.", "refusals": [FAILURE]}
+    stored["wishes"][0] |= {"strikes": 2, "wait_until": 5.0}
+
+    record = decode(ClusterRecord, json.dumps(stored), "it")
+
+    status = record.status("tpu")
+    assert (status.established, status.failure_count, status.wait_until) == (True, 2, 5.0)
+    assert (status.lost, status.failures[0].cause) == ("It was preempted.", "none")
+    assert_includes(json.loads(encode(record)), stored)
+
+
+def assert_includes(written, stored):
+    if isinstance(stored, dict):
+        for key, value in stored.items():
+            assert_includes(written[key], value)
+    elif isinstance(stored, list):
+        for pair in zip(written, stored, strict=True):
+            assert_includes(*pair)
+    else:
+        assert written == stored
+
+
+def test_an_attached_command_gives_a_format_1_cluster_no_new_slice(tmp_path):
+    with Stage(tmp_path) as tpuctl:
+        tpuctl.ok(f"{UP_SMALL} --tpu-only")
+        tpuctl.ok("run -d -- train steps=1000")
+        tpuctl.wait(5)
+        store = tpuctl.storage().store(Location(tpuctl.buckets[0]["name"]))
+        store.write("cluster.json", encode(replace(tpuctl.record, agent_format=1)))
+        tpuctl.sim.preempt(tpuctl.node)
+
+        followed = tpuctl("logs -f")
+
+        assert followed.code == 2 and "`tpuctl down -n bert`" in followed.err
+        assert tpuctl.hardware == []

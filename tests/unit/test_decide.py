@@ -144,3 +144,18 @@ def test_a_running_job_delays_the_deletion_but_not_for_ever():
     assert waiting.deletes == ()
     assert step(waiting.record, running, now=NOW + 91).deletes
     assert step(waiting.record, seen("ready"), now=NOW + 5).deletes
+
+
+def test_each_slice_has_its_own_resource_name_and_failures():
+    two = record().with_spec(replace(SPEC, slice_id="tpu1"))
+
+    created = step(two)
+    first, second = created.creates
+    refused = Answer(second.sent_at, error=errors.NoCapacity("", cause="no", remedy=""))
+    after = decide(
+        created.record, {second.name: ABSENT}, {second.name: refused}, now=NOW, may_create=True
+    )
+
+    assert (first.name, second.name) == ("bert-id-tpu-1", "bert-id-tpu1-1")
+    assert [(r.slice_id, r.zone) for r in after.record.resources] == [("tpu", A), ("tpu1", B)]
+    assert not after.record.status("tpu").failures and after.record.status("tpu1").failures

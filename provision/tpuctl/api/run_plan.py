@@ -72,6 +72,7 @@ def plan_run(
 ) -> RunPlan:
     store, job, bundle = session.store(ref.location), order.job, order.bundle
     record = discovery.with_record(session, ref).require_record()
+    discovery.require_current(record)
     spec, resource = _slice(session, record), record.resource("tpu")
     framework = order.framework or runtimes.framework_of(spec)
     runtimes.require_fit(framework, spec)

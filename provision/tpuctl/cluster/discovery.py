@@ -193,6 +193,17 @@ def unreadable(error: BadRecord) -> errors.UnreadableRecord:
     )
 
 
+def require_current(record: ClusterRecord) -> None:
+    """Before giving a cluster a new machine or run, neither of which its agents could work with."""
+    if record.outdated and not record.tombstone:
+        raise errors.BadInput(
+            f"An earlier version of tpuctl made cluster {record.name}.",
+            cause="Its machines still run that version, so it can take no new machine or run.",
+            remedy=f"Run `tpuctl down -n {record.name}`, which keeps the bucket if it holds your "
+            "work, and then `tpuctl up` again.",
+        )
+
+
 def _add_machine(session: Session, refs: dict[Location, ClusterRef], machine: Machine) -> None:
     config = config_of(machine)
     name = config.cluster if config else machine.labels.get(labels.CLUSTER)

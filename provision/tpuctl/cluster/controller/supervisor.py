@@ -123,8 +123,9 @@ class Supervisor:
         return record
 
     def _may_create(self, record: ClusterRecord) -> bool:
-        spec = record.spec("tpu")
-        return spec is not None and (self._activity.busy or not record.status("tpu").established)
+        if record.spec("tpu") is None or record.outdated:
+            return False
+        return self._activity.busy or not record.status("tpu").established
 
     def _spare(self, record: ClusterRecord, resource: ResourceRecord) -> bool:
         """The controller goes last, so that it sees the slice gone."""

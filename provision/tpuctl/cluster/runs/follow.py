@@ -5,7 +5,7 @@ from collections.abc import Callable, Collection
 
 from tpuctl import errors
 from tpuctl.cluster.controller.supervisor import STEADY_SECONDS, Supervisor
-from tpuctl.cluster.discovery import ClusterRef
+from tpuctl.cluster.discovery import ClusterRef, require_current
 from tpuctl.events import Event, OnEvent
 from tpuctl.protocol import paths, polling
 from tpuctl.protocol.cluster import ClusterRecord
@@ -163,6 +163,8 @@ class Watch:
             if host.state == "ready" and (record.tombstone or now < host.at + SILENT_SECONDS):
                 self._supervisor.close()
                 return STEADY_SECONDS if self._state.phase == "running" else 1.0
+        if not record.resource("tpu"):
+            require_current(record)
         # Following another person's run must not spend their money.
         return STEADY_SECONDS if self._ref.foreign_to(self._session) else self._supervisor.step()
 

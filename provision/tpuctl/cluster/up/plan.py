@@ -170,6 +170,7 @@ def _place(session: Session, options: UpOptions, hints: Sequence[str]) -> tuple[
 
 def _extend(session: Session, options: UpOptions, ref: ClusterRef, given: Location | None) -> Plan:
     record, now = ref.require_record(), session.clock.time()
+    discovery.require_current(record)
     diff.require_none(session, options, record, ref.location, given)
     here, placement = options.placed_in(record.region), Placement(())
     if (
