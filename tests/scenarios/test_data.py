@@ -131,7 +131,9 @@ def test_push_leaves_out_hidden_files_and_keys_and_says_so(tpuctl, pets):
         (pets / name).write_text("secret")
     tpuctl.ok(UP)
 
-    assert ".env, kaggle.json" in tpuctl.ok("data push pets").err
+    said = tpuctl.ok("data push pets").err
+
+    assert ": .env" in said and "credentials: kaggle.json" in said
     assert len(uploads(tpuctl, "/data/pets/")) == 4
     assert tpuctl("data push pets mnist").code == tpuctl("data push pets a/b").code == 2
 

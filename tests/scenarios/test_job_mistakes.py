@@ -40,11 +40,8 @@ def test_a_jobs_own_flag_is_pointed_past_the_dashes(tpuctl):
     assert "--detach" in tpuctl("run mnist --detatch").err
 
 
-def test_another_size_and_a_token_in_the_open_are_warned_of(tpuctl):
-    job(tpuctl, "run: train\nresources: {size: v5e-16}\nenvs: {EOS_TOKEN: end}")
+def test_another_size_is_warned_of(tpuctl):
+    job(tpuctl, "run: train\nresources: {size: v5e-16}")
     tpuctl.ok(f"{UP_SMALL} --tpu-only")
 
-    said = " ".join(tpuctl.ok(f"run . --dry-run --env HF_TOKEN={'x' * 30}").err.split())
-
-    assert "asks for a v5e-16" in said and "Use --secret HF_TOKEN" in said
-    assert "EOS_TOKEN" not in said
+    assert "asks for a v5e-16" in tpuctl.ok("run . --dry-run").err

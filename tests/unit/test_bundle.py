@@ -1,10 +1,13 @@
 import os
+import re
 import tarfile
 
 import pytest
 
+from tpuctl.config import input_limits
 from tpuctl.errors import BadInput
 from tpuctl.jobspec.bundle import MAX_BYTES, Bundle
+from tpuctl.jobspec.ignore import as_expressions
 
 
 @pytest.fixture
@@ -58,19 +61,6 @@ def test_the_digest_follows_content_names_and_modes_but_not_times(job):
     assert len(set(digests)) == 4
 
 
-@pytest.mark.parametrize(
-    ("changed", "again"), [("train.py", False), ("requirements.txt", True), ("lib/a.py", True)]
-)
-def test_setup_runs_again_only_for_the_files_that_it_names(job, changed, again):
-    setup = "pip install -r ./requirements.txt lib/"
-    put(job, "train.py", "requirements.txt", "lib/a.py")
-    before = Bundle.of({"": job}).setup_key(setup)
-
-    put(job, changed, text="changed")
-
-    assert (Bundle.of({"": job}).setup_key(setup) != before) is again
-
-
 def test_secrets_history_environments_and_old_outputs_stay_at_home(job):
     put(job, "a.py", ".env", ".git/config", "env/pyvenv.cfg", "c/conda-meta/a", "tpuctl-runs/1/a")
 
@@ -118,20 +108,40 @@ def test_extra_files_are_shipped_and_count_in_the_digest(job, tmp_path):
     assert Bundle.of({"": job}, {"a": b"old", "sub/go": b"#!/bin/sh"}).digest != bundle.digest
 
 
-@pytest.mark.parametrize(
-    ("changed", "again"),
-    [("my env/base.txt", True), ("pins.txt", True), ("pyproject.toml", True), ("a.py", False)],
-)
-def test_setup_runs_again_for_what_its_requirements_name(job, changed, again):
-    setup = "pip install -r 'my env/tpu.txt'"
-    put(job, "a.py", "pins.txt", "pyproject.toml")
-    put(job, "my env/tpu.txt", text="-r base.txt  # shared\n-e .[tpu]")
-    put(job, "my env/base.txt", text="--constraint=../pins.txt\n-r tpu.txt")
-    before = Bundle.of({"": job}).setup_key(setup)
+def test_a_key_is_shipped_only_if_our_own_ignore_file_names_it(job):
+    put(job, "a.json", "sub/b.json", text='{"client_id": "1", "refresh_token": "made-up"}')
+    put(job, ".gitignore", text="!a.json")
+    put(job, ".tpuctlignore", text="!*.json")
+    assert Bundle.of({"": job}).withheld == ("a.json", "sub/b.json")
 
-    put(job, changed, text="changed")
+    put(job, ".tpuctlignore", text="!sub/b.json")
 
-    assert (Bundle.of({"": job}).setup_key(setup) != before) is again
+    assert shipped(job) == ["sub/b.json"]
+
+
+def test_the_hosts_get_our_ignore_files_rules_and_come_to_the_same_answers(job):
+    names = ["a.log", "keep.log", "sub/b.log", "sub/data/x", "data", "top", "sub/top", "é/x/y", "z"]
+    put(job, *names)
+    put(job, ".tpuctlignore", text="# mine\n*.log\n!keep.log\ndata/\n/top\né/**/y")
+    kept = shipped(job)
+    put(job, ".gitignore", text="z")
+    rules = as_expressions(job)
+
+    def is_ignored(path):
+        return next((r[0] == "+" for r in reversed(rules) if re.match(r[1:], path)), False)
+
+    assert sorted(name for name in names if not is_ignored(name)) == kept
+    assert kept == ["data", "keep.log", "sub/top", "z"]
+    assert is_ignored("sub/data/")
+
+
+def test_too_many_files_are_refused_but_data_does_not_count(job, monkeypatch):
+    monkeypatch.setattr(input_limits, "CODE_FILES", 2)
+    put(job, "a.py", "photos/1", "photos/2")
+
+    with pytest.raises(BadInput, match=r"limit is 2.*photos"):
+        shipped(job)
+    assert list(Bundle.of({"": job}, without=[job.resolve() / "photos"]).members) == ["a.py"]
 
 
 def test_the_nearest_ignore_file_decides(job):

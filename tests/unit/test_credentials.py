@@ -44,6 +44,7 @@ CREDENTIALS = [
     ("aws", f"[default]\naws_access_key_id = A\naws_secret_access_key = {HEX}\n"),
     ("wandb_key.txt", HEX),
     ("sub/token", HEX),
+    ("vars.txt", f"LR=0.1\nWANDB_API_KEY={HEX}\n"),
     ("prod.env", "LR=0.1\nDB_PASSWORD=short\n"),
     (".npmrc", "//localhost/:_authToken=made-up\n"),
     *(

@@ -9,6 +9,7 @@ import pytest
 from tpuctl.errors import BadInput
 from tpuctl.jobspec.bundle import Bundle
 from tpuctl.jobspec.job import resolve
+from tpuctl.jobspec.setup_key import setup_key
 
 BUILD = '[build-system]\nrequires = ["hatchling"]\n'
 PROJECT = '[project]\nname = "my-lib"\ndependencies = ["einops>=0.8"]\n'
@@ -105,7 +106,7 @@ def test_setup_runs_again_when_the_dependencies_change_and_not_the_code(put, tmp
     def key(files):
         put(files)
         job = resolve("a.py", [], tmp_path)
-        return bundle(job).setup_key(job.setup)
+        return setup_key(job.setup, bundle(job), {}, "run")
 
     first = key({"a.py": "", "pyproject.toml": BUILD + PROJECT, "my_lib/__init__.py": ""})
 

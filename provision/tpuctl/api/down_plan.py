@@ -9,7 +9,7 @@ from tpuctl.cluster.discovery import ClusterRef
 from tpuctl.cluster.down import bucket
 from tpuctl.cluster.down.bucket import Kept, appraise
 from tpuctl.cluster.down.teardown import DownResult, Item, Teardown, ends_cluster
-from tpuctl.cluster.secrets import store
+from tpuctl.cluster.secrets import detected, store
 from tpuctl.events import OnEvent
 from tpuctl.protocol import paths
 from tpuctl.protocol.cluster import ROLES, Role
@@ -81,7 +81,11 @@ class DownPlan:
                 if "tpu" in roles and not ends_cluster(ref, roles):
                     _cancel_runs(session, ref)
             reason = f"{session.owner} took it down"
-            return Teardown(session, on_event).run(refs, roles, reason=reason, purge=purge)
+            result = Teardown(session, on_event).run(refs, roles, reason=reason, purge=purge)
+            for ref in refs:
+                if result.kept and ends_cluster(ref, roles):
+                    detected.discard_all(session, ref)
+            return result
 
         return cls(
             refs[0].name if refs else name,

@@ -1,26 +1,22 @@
 """A job with the options of `run` worked in, checked as far as it can be without a cluster."""
 
-import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TypedDict
 
 from tpuctl.catalog.runtimes import framework_named
+from tpuctl.cluster.secrets import detected
 from tpuctl.cluster.secrets import stage as secrets
 from tpuctl.config.settings import Settings, expand_home
 from tpuctl.errors import BadInput
-from tpuctl.jobspec import envs
+from tpuctl.jobspec import envs, exposure
 from tpuctl.jobspec.bundle import Bundle
 from tpuctl.jobspec.job import Job, resolve
 from tpuctl.protocol.runs import Framework
 from tpuctl.runs.staging.source import DataSource
 from tpuctl.session import Session
 from tpuctl.units import parse_duration
-
-_SECRET_NAME = re.compile(r"(?:^|_)(?:TOKEN|SECRET|PASSWORD|API_KEY|ACCESS_KEY)$", re.IGNORECASE)
-# EOS_TOKEN=</s> is none.
-_SHORTEST_SECRET = 16
 
 Several = str | Sequence[str] | None
 
@@ -56,6 +52,8 @@ class JobOrder:
     max_restarts: int
     stall_timeout: float | None
     _values: Mapping[str, str] = field(repr=False)
+    detected_secrets: Mapping[str, str] = field(repr=False)
+    """Variables that are plainly secrets, though they were not given as such."""
 
     @classmethod
     def of(
@@ -86,25 +84,36 @@ class JobOrder:
                 str(settings.folder / expand_home(chosen)) if isinstance(chosen, Path) else chosen
             )
             job = replace(job, data=text, data_from=None)
-        exposed = (
-            f"{name} looks like a secret, and would be stored in the bucket. Use --secret {name}."
-            for name, value in plain.items()
-            if len(value) >= _SHORTEST_SECRET and _SECRET_NAME.search(name)
-        )
-        job = replace(job, envs=plain, secrets=hidden, warnings=(*job.warnings, *exposed))
+        commands = {"run": job.command, "setup": job.setup}
+        envs.require_passable(plain, commands, job.arguments)
+        found = {name: value for name, value in plain.items() if detected.is_secret(name, value)}
         data = DataSource.of(job.data, job.data_from or settings.folder)
         secrets.check_local(_with(settings, values), hidden)
+        # They have been read, and would carry their secrets to the bucket as part of the code.
+        sources = [settings.folder / expand_home(file) for file in files] * bool(found or values)
+        if job.file and any(detected.is_secret(*item) for item in job.envs.items()):
+            sources.append(job.file)
+        without = {*data.local_paths, *(file.resolve() for file in sources)}
+        bundle = Bundle.of(job.folders, job.extra_files, without)
+        local = (_with(settings, values).environment[name] for name in hidden if not hidden[name])
+        job = replace(
+            job,
+            envs={name: value for name, value in plain.items() if name not in found},
+            secrets=hidden,
+            warnings=(*job.warnings, *exposure.warnings(bundle, {*local, *found.values()})),
+        )
         stall, resume = options.get("stall_timeout"), options.get("resume")
         return cls(
             job,
             data,
-            data.bundle(job.folders, job.extra_files),
+            bundle,
             framework_named(options.get("framework"))
             or (job.framework if given or job.framework != "jax" else None),
             None if resume is None else str(resume),
             int(options.get("max_restarts") or 0),
             None if stall in (None, "off") else parse_duration(stall or 0, "--stall-timeout"),
             values,
+            found,
         )
 
     def knowing_secrets(self, session: Session) -> Session:

@@ -13,10 +13,12 @@ from tpuctl.catalog.sizes import size_named
 from tpuctl.cluster import discovery, egress
 from tpuctl.cluster.discovery import ClusterRef
 from tpuctl.cluster.runs import keepalive, resume
+from tpuctl.cluster.secrets import detected
 from tpuctl.cluster.secrets import stage as secrets
 from tpuctl.config.parse import powerless
 from tpuctl.events import OnEvent
-from tpuctl.jobspec import orbax
+from tpuctl.jobspec import ignore, orbax
+from tpuctl.jobspec.setup_key import setup_key
 from tpuctl.protocol import paths
 from tpuctl.protocol.cluster import ClusterRecord, MachineSpec
 from tpuctl.protocol.hosts import read_hosts
@@ -78,8 +80,9 @@ def plan_run(
     runtimes.require_fit(framework, spec)
     earlier = resume.find(session, ref, ref.name, order.resume) if order.resume else None
     hidden = secrets.plan(order.knowing_secrets(session), ref, record, job.secrets)
+    found = detected.plan(session, ref, record, order.detected_secrets)
     data = order.data.settled(store)
-    warnings = [*job.warnings, *data.warnings, *hidden.warnings]
+    warnings = [*job.warnings, *data.warnings, *hidden.warnings, *found.warnings]
     warnings += orbax.warnings(job, bundle, spec.hosts)
     lender = earlier[0] if earlier and earlier[0].location.bucket != ref.location.bucket else None
     if lender:
@@ -103,9 +106,11 @@ def plan_run(
             code = submit.stage_code(store, bundle, tell)
         if lender:
             bucket.grant(session.cloud, lender.location, record.service_account, bucket.READER_ROLE)
+        run_id, versions = token(4), hidden.apply(on_event) | found.apply(on_event)
+        variables = {**job.envs, **versions, "TPUCTL_DATA_URL": data_url}
         draft = RunRequest(
             number=0,
-            id=token(4),
+            id=run_id,
             name=job.name,
             cluster_id=record.id,
             submitted_at=session.clock.time(),
@@ -114,18 +119,21 @@ def plan_run(
             data_url=data_url,
             bundle=code,
             setup=job.setup,
-            setup_key=bundle.setup_key(job.setup),
+            setup_key=setup_key(job.setup, bundle, variables, run_id),
             envs=dict(job.envs),
             keep_checkpoints=job.keep_checkpoints,
             max_restarts=order.max_restarts,
             stall_timeout=order.stall_timeout,
             down=down,
             framework=framework,
-            secrets=hidden.apply(on_event),
+            secrets=versions,
             outputs=job.outputs,
             mounts=job.mounts,
             resumes=Resumption(earlier[0].location, earlier[1].number) if earlier else None,
             hourly=resource.hourly if resource else spec.hourly,
+            submitted_by=session.owner,
+            restore_workdir=job.restore_workdir,
+            ignore=ignore.as_expressions(job.folders.get("")),
         )
         request = submit.enqueue(store, draft, record.first_run)
         _confirm_slice(session, ref, request)
@@ -145,7 +153,7 @@ def plan_run(
         down=down,
         framework=framework,
         envs=tuple(job.envs),
-        secrets=tuple(job.secrets),
+        secrets=(*job.secrets, *order.detected_secrets),
         resumes=earlier[1].id if earlier else None,
         warnings=tuple(warnings),
         needs_consent=(*ref.foreign_to(session), *(lender.foreign_to(session) if lender else ())),

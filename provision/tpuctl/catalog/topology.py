@@ -41,7 +41,8 @@ def sized(name: str | None, topology: str) -> Size:
             remedy=f"Add --size, as in --size {'v5p' if topology.count('x') > 1 else 'v6e'} "
             f"--topology {topology}.",
         )
-    sides = [int(s) for s in topology.split("x")] if re.fullmatch(r"\d+(x\d+)+", topology) else []
+    is_shape = re.fullmatch(r"\d{1,9}(x\d{1,9}){1,2}", topology)
+    sides = [int(side) for side in topology.split("x")] if is_shape else []
     alike = (s for s in SIZES if s.generation == generation and s.chips == math.prod(sides))
     size = next(alike, None) if sides else None
     free = size and generation in _CUBIC and size.chips >= 64

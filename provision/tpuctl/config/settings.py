@@ -5,7 +5,6 @@ import difflib
 import json
 import os
 import re
-import tomllib
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -14,6 +13,7 @@ from typing import Literal
 
 import platformdirs
 
+from tpuctl.config.input_limits import SETTINGS, parse_toml
 from tpuctl.errors import BadInput
 from tpuctl.protocol.endpoints import Endpoints
 from tpuctl.units import parse_duration
@@ -133,11 +133,11 @@ class Settings:
         pointer = self.gcloud_folder / "active_config"
         try:
             name = self._variable("CLOUDSDK_ACTIVE_CONFIG_NAME") or (
-                decode_text(pointer.read_bytes()).strip() if pointer.exists() else ""
+                decode_text(SETTINGS.read(pointer)).strip() if pointer.exists() else ""
             )
             file = self.gcloud_folder / "configurations" / f"config_{name or 'default'}"
             if file.exists():
-                parser.read_string(decode_text(file.read_bytes()), str(file))
+                parser.read_string(decode_text(SETTINGS.read(file)), str(file))
         except (OSError, ValueError, configparser.Error) as error:
             raise BadInput(
                 f"Cannot read gcloud's configuration in {self.gcloud_folder}.",
@@ -155,8 +155,8 @@ def _read_options(path: Path) -> dict[str, object]:
         return BadInput(f"Cannot read {path}{line}.", cause=cause, remedy=remedy)
 
     try:
-        text = decode_text(path.read_bytes())
-        table = tomllib.loads(text)
+        text = decode_text(SETTINGS.read(path))
+        table = parse_toml(text)
     except (OSError, UnicodeError) as error:
         raise wrong(f"{error}.", "Make it a readable UTF-8 text file.") from error
     except ValueError as error:
@@ -201,7 +201,7 @@ def misfit(kind: Kind, value: object) -> str | None:
     if kind == "switch":
         fits = word in SWITCH_WORDS
     elif kind == "money":
-        fits = bool(re.fullmatch(r"\$?(?=.*[1-9])(\d+\.?\d*|\.\d+)", word))
+        fits = bool(re.fullmatch(r"\$?(?=.*[1-9])(\d{1,12}(\.\d*)?|\.\d+)", word))
     elif kind in ("length", "limit"):
         try:
             fits = parse_duration(word, "") > 0

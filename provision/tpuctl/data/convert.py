@@ -16,7 +16,7 @@ from tpuctl.errors import TpuctlError
 __all__ = ["Converted", "Progress", "convert", "fingerprint"]
 
 # Part of every fingerprint: raise it when the same source would give other bytes.
-_VERSION = 3
+_VERSION = 4
 
 
 def convert(

@@ -3,6 +3,7 @@
 import json
 from pathlib import Path
 
+from tpuctl.config import input_limits
 from tpuctl.data import manifest
 from tpuctl.errors import BadInput
 
@@ -30,7 +31,7 @@ def vacate(out: Path, into: Path) -> None:
 
 def _listed(out: Path) -> set[str]:
     try:
-        document = json.loads((out / manifest.FILE_NAME).read_bytes())
+        document = json.loads(input_limits.MANIFEST.read(out / manifest.FILE_NAME))
         if document["format"] != manifest.FORMAT:
             return set()
         splits = document["splits"].values()

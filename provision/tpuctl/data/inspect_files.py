@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import BinaryIO
 
+from tpuctl.config import input_limits
 from tpuctl.data import manifest, reader
 from tpuctl.data.inspect_manifest import Promise
 from tpuctl.errors import BadInput
@@ -43,8 +44,10 @@ class Shelf:
     def promise(self) -> Promise | None:
         if manifest.FILE_NAME not in self.sizes:
             return None
+        where = self.where(manifest.FILE_NAME)
+        input_limits.MANIFEST.require(where, self.sizes[manifest.FILE_NAME])
         with self.open(manifest.FILE_NAME) as file:
-            return Promise.parse(file.read(), self.where(manifest.FILE_NAME))
+            return Promise.parse(file.read(), where)
 
     def shards(self, promise: Promise | None) -> list[str]:
         """By name as well as content, or a shard with a damaged start would be passed over."""
@@ -72,13 +75,14 @@ def is_hidden(path: Path) -> bool:
     return path.name.startswith(".")
 
 
-def walk(folder: Path) -> Iterator[Path]:
+def walk(folder: Path, depth: int = 0) -> Iterator[Path]:
     """Its files, and the folders that are not entered: hidden ones, and links, which may loop."""
+    input_limits.require_depth(folder, depth)
     with os.scandir(folder) as entries:
         found = sorted(entries, key=lambda entry: entry.name)
     for entry in found:
         path = folder / entry.name
         if entry.is_dir(follow_symlinks=False) and not is_hidden(path):
-            yield from walk(path)
+            yield from walk(path, depth + 1)
         else:
             yield path

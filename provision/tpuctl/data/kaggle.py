@@ -14,6 +14,7 @@ from urllib.parse import urljoin, urlsplit
 import requests
 
 from tpuctl import errors, units
+from tpuctl.config import input_limits
 
 SCHEME = "kaggle:"
 ADDRESS = "https://www.kaggle.com"
@@ -90,7 +91,7 @@ def _saved_key(environment: Mapping[str, str]) -> list[str]:
     for folder in [Path(chosen)] if chosen else [home / ".kaggle", home / ".config/kaggle"]:
         if (file := folder / KEY_FILE).is_file():
             try:
-                saved = json.loads(file.read_bytes())
+                saved = json.loads(input_limits.SETTINGS.read(file))
                 return [saved["username"].strip(), saved["key"].strip()]
             except (OSError, ValueError, KeyError, TypeError, AttributeError):
                 cause = "It should be readable JSON, with a username and a key."

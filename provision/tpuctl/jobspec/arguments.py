@@ -15,7 +15,7 @@ _CLOSED = re.compile(r"(?:(?:^|;)\s*(?:fi|done|esac|\})|&)\s*$|\||^\s*[()]")
 _CHORE = re.compile(
     r"(?:^|;|&&)\s*(?:sudo\s+)?(?:echo|printf|cat|ls|cp|mv|rm|mkdir|touch|tar|gsutil|gcloud)\b[^;&]*$"
 )
-_PYTHON = re.compile(r"(?:^|[;&])\s*(?:\w+=\S*\s+)*python[\d.]*\s", re.MULTILINE)
+_PYTHON = re.compile(r"(?:^|[;&])[ \t]*(?:\w+=\S*[ \t]+)*python[\d.]*\s", re.MULTILINE)
 _HERE_DOCUMENT = re.compile(r"""(?<!<)<<-?\s*['"\\]?(\w+)""")
 
 

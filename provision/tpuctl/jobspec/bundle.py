@@ -5,30 +5,29 @@ import gzip
 import hashlib
 import io
 import os
-import posixpath
-import re
 import tarfile
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 from typing import BinaryIO
 
 from tpuctl import units
 from tpuctl.assets import JOBS
+from tpuctl.config import input_limits
 from tpuctl.errors import BadInput
 from tpuctl.jobspec.ignore import RUNS_FOLDER, Rules
-from tpuctl.jobspec.requirements import mentions
 
 __all__ = ["MAX_BYTES", "RUNS_FOLDER", "Bundle"]
 
-MAX_BYTES = 250_000_000
+MAX_BYTES = input_limits.CODE.size
 
 
 @dataclass(frozen=True)
 class Member:
     source: Path | bytes
     digest: str
+    size: int = 0
     mode: int = 0o644
     link: str | None = None
 
@@ -37,15 +36,24 @@ class Member:
 class Bundle:
     members: Mapping[str, Member]
     size: int
+    withheld: tuple[str, ...] = ()
+    """The credential files that were left out."""
 
     @classmethod
     def of(
-        cls, folders: Mapping[str, Path], extra_files: Mapping[str, bytes] | None = None
+        cls,
+        folders: Mapping[str, Path],
+        extra_files: Mapping[str, bytes] | None = None,
+        without: Collection[Path] = (),
     ) -> "Bundle":
-        """An extra file takes the place of a folder's file of the same name."""
+        """An extra file takes the place of a folder's file of the same name.
+
+        `without` has files and folders to leave out, with the links above them resolved.
+        """
         extra = extra_files or {}
         try:
-            found = {name: at for name, at in _gather(folders).items() if name not in extra}
+            found, withheld = _gather(folders, without)
+            found = {name: at for name, at in found.items() if name not in extra}
             sizes = {name: _size(*at) for name, at in found.items()}
             sizes |= {name: len(content) for name, content in extra.items()}
             _check_size(sizes)
@@ -59,30 +67,26 @@ class Bundle:
                 cause=f"{error}.",
                 remedy="Fix the file, or list it in .tpuctlignore.",
             ) from error
-        return cls(members, sum(sizes.values()))
+        return cls(members, sum(sizes.values()), tuple(sorted(withheld - extra.keys())))
 
     @property
     def digest(self) -> str:
-        return self._digest("", list(self.members))
+        return self.digest_of(self.members)
 
-    def setup_key(self, setup: str) -> str:
-        """Changes with the setup text, what it names, and what named requirements name."""
-        words = re.findall(r"[\w./-]+", setup)
-        words += (a or b for a, b in re.findall(r"""'([^']+)'|"([^"]+)\"""", setup))
-        named = list(dict.fromkeys(map(posixpath.normpath, words)))
-        for name in named:
-            member = self.members.get(name)
-            if member and member.link:
-                more = [posixpath.normpath(posixpath.join(posixpath.dirname(name), member.link))]
-            elif member and name.endswith((".txt", ".in")):
-                source = member.source
-                more = mentions(name, source if isinstance(source, bytes) else source.read_bytes())
-            else:
-                continue
-            named += [other for other in more if other not in named]
-        places = set(map(PurePosixPath, named))
-        paths = {name: PurePosixPath(name) for name in self.members}
-        return self._digest(setup, [n for n, p in paths.items() if places & {p, *p.parents}])
+    def digest_of(self, names: Iterable[str]) -> str:
+        facts = [(n, self.members[n].digest, self.members[n].mode) for n in sorted(names)]
+        return hashlib.sha256(ascii(facts).encode()).hexdigest()[:24]
+
+    def head(self, name: str, size: int) -> bytes:
+        """The start of a file, or nothing if there is none of that name."""
+        member = self.members.get(name)
+        if member is None or member.link:
+            return b""
+        if isinstance(member.source, bytes):
+            return member.source[:size]
+        with contextlib.suppress(OSError), member.source.open("rb") as content:
+            return content.read(min(size, member.size))
+        return b""
 
     def write(self, file: Path) -> None:
         with (
@@ -105,16 +109,17 @@ class Bundle:
                     entry.size, entry.mtime = status.st_size, int(status.st_mtime)
                     archive.addfile(entry, content)
 
-    def _digest(self, text: str, names: Sequence[str]) -> str:
-        facts = [(n, self.members[n].digest, self.members[n].mode) for n in names]
-        return hashlib.sha256(ascii((text, facts)).encode()).hexdigest()[:24]
 
-
-def _gather(folders: Mapping[str, Path]) -> dict[str, tuple[Path, Path]]:
-    """Each file and the folder that it came from, by its name in the archive."""
+def _gather(
+    folders: Mapping[str, Path], without: Collection[Path]
+) -> tuple[dict[str, tuple[Path, Path]], set[str]]:
+    """Each file and the folder that it came from, by its name in the archive; and the keys."""
     found: dict[str, tuple[Path, Path]] = {}
+    withheld: set[str] = set()
     for place, folder in folders.items():
-        for path in _walk(folder, Rules.above(folder)):
+        root = folder.resolve()
+        skipped = {folder / p.relative_to(root) for p in without if p.is_relative_to(root)}
+        for path, rules in _walk(folder, Rules.above(folder), skipped, 0):
             name = PurePosixPath(place, path.relative_to(folder))
             rival = folders.get(name.parts[0])
             if not place and rival and rival.resolve() != (folder / name.parts[0]).resolve():
@@ -124,20 +129,28 @@ def _gather(folders: Mapping[str, Path]) -> dict[str, tuple[Path, Path]]:
                     remedy="Rename one, or list the second in .tpuctlignore.",
                 )
             # A link to an included folder gives way to the folder itself.
-            if place or not rival:
+            if not place and rival:
+                continue
+            if rules.withhold(path):
+                withheld.add(name.as_posix())
+            else:
                 found[name.as_posix()] = (path, folder)
-    return found
+            _check_count(found)
+    return found, withheld
 
 
-def _walk(folder: Path, above: Rules) -> Iterator[Path]:
+def _walk(
+    folder: Path, above: Rules, skipped: Collection[Path], depth: int
+) -> Iterator[tuple[Path, Rules]]:
+    input_limits.require_depth(folder, depth)
     rules = above.entering(folder)
     for path in folder.iterdir():
-        if rules.leave_out(path):
+        if path in skipped or rules.leave_out(path):
             continue
         if path.is_dir() and not path.is_symlink():
-            yield from _walk(path, rules)
+            yield from _walk(path, rules, skipped, depth + 1)
         elif path.is_file() or path.is_dir():
-            yield path
+            yield path, rules
 
 
 @contextlib.contextmanager
@@ -180,12 +193,24 @@ def _member(path: Path, root: Path) -> Member:
         return Member(path, link, link=link)
     with path.open("rb") as content:
         digest = hashlib.file_digest(content, "sha256").hexdigest()
-    return Member(path, digest, mode=path.stat().st_mode & 0o755 | 0o400)
+    status = path.stat()
+    return Member(path, digest, status.st_size, status.st_mode & 0o755 | 0o400)
 
 
 def _extra_member(content: bytes) -> Member:
     is_program = content.startswith((b"#!", b"\x7fELF"))
-    return Member(content, hashlib.sha256(content).hexdigest(), 0o755 if is_program else 0o644)
+    digest = hashlib.sha256(content).hexdigest()
+    return Member(content, digest, len(content), 0o755 if is_program else 0o644)
+
+
+def _check_count(names: Collection[str]) -> None:
+    if len(names) > input_limits.CODE_FILES:
+        ((fullest, _),) = Counter(name.partition("/")[0] for name in names).most_common(1)
+        raise BadInput(
+            f"The job has too many files; the limit is {input_limits.CODE_FILES:,}.",
+            cause=f"Most are in {fullest}.",
+            remedy="List what the job does not need in .tpuctlignore, and keep data in a bucket.",
+        )
 
 
 def _check_size(sizes: Mapping[str, int]) -> None:

@@ -9,6 +9,7 @@ from typing import Any
 from ruamel.yaml import YAML, MappingNode, Node, ScalarNode, SequenceNode
 from ruamel.yaml.error import MarkedYAMLError, YAMLError
 
+from tpuctl.config import input_limits
 from tpuctl.config.settings import NO_BREAK, RETYPE, decode_text
 from tpuctl.errors import BadInput
 
@@ -17,7 +18,7 @@ Place = tuple[str | int, ...]
 NULLS = ("", "~", "null", "Null", "NULL")
 _QUOTE = "Indent with spaces, not tabs, and quote a value that holds ': ' or ' #', or starts with "
 _QUOTE += "one of * ! @ % `."
-_MAX_NODES = 100_000
+_TOO_DEEP = f"It is nested too deeply; the limit is {input_limits.NESTING} levels."
 
 
 @dataclass
@@ -28,12 +29,14 @@ class Document:
     unquoted: set[Place] = field(default_factory=set)
     _lines: dict[Place, int] = field(default_factory=dict)
     _text: str = ""
+    _values: int = 0
+    _characters: int = 0
 
     @classmethod
     def read(cls, path: Path) -> "Document":
         document = cls(path)
         try:
-            document._text = decode_text(path.read_bytes())
+            document._text = decode_text(input_limits.JOB_FILE.read(path))
             root = YAML(typ="base").compose(document._text)
             if not isinstance(root, MappingNode):
                 remedy = "The least it needs is: run: python train.py"
@@ -43,7 +46,9 @@ class Document:
             line = error.problem_mark.line + 1 if error.problem_mark else None
             cause = f"It is not valid YAML: {error.problem}."
             raise document._at(line, cause, document._or_retype(_QUOTE)) from error
-        except (OSError, ValueError, YAMLError, RecursionError) as error:
+        except RecursionError:
+            raise document._at(None, _TOO_DEEP, "Check its brackets and aliases.") from None
+        except (OSError, ValueError, YAMLError) as error:
             raise document._at(None, f"{error}.", "Save it as UTF-8 text.") from error
         return document
 
@@ -66,8 +71,7 @@ class Document:
 
     def _value(self, node: Node, place: Place) -> Any:
         typed = self._text[node.start_mark.index : node.end_mark.index]
-        if len(self._lines) > _MAX_NODES or len(place) > 20:
-            raise self._at(None, "Its aliases never end.", "Write the values out.")
+        self._count(node, typed, place)
         if re.match(r"!(?!!)", typed) and not isinstance(node, MappingNode):
             cause = f"YAML would drop the first word of `{dotted(place)}`, which starts with !."
             raise self.wrong(place, cause, "Put the value in quotes.")
@@ -84,6 +88,21 @@ class Document:
                 self._lines[*place, index] = item.start_mark.line + 1
             return [self._value(item, (*place, index)) for index, item in enumerate(node.value)]
         return self._mapping(node, place)
+
+    def _count(self, node: Node, typed: str, place: Place) -> None:
+        """A few hundred bytes of aliases can stand for gigabytes."""
+        self._values += 1
+        if isinstance(node, MappingNode):
+            self._characters += sum(len(key.value) for key, _ in node.value)
+        if isinstance(node, ScalarNode) or place[:-1] == ("envs",):
+            self._characters += len(typed)
+        if len(place) > input_limits.NESTING:
+            raise self._at(None, _TOO_DEEP, "Check its brackets and aliases.")
+        values, characters = input_limits.JOB_FILE_VALUES, input_limits.JOB_FILE_CHARACTERS
+        if self._values > values or self._characters > characters:
+            cause = f"With its aliases written out, it is past the limit of {values:,} values or "
+            cause += f"{characters:,} characters."
+            raise self._at(None, cause, "Use fewer aliases, and put long values in files.")
 
     def _mapping(self, node: Node, place: Place) -> dict[str, Any]:
         own: dict[str, Any] = {}

@@ -4,6 +4,8 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
+from tpuctl import units
+from tpuctl.config import input_limits
 from tpuctl.config.settings import decode_text, expand_home
 from tpuctl.errors import BadInput
 
@@ -48,9 +50,37 @@ def collect(
     return found
 
 
+def require_passable(
+    variables: Mapping[str, str], commands: Mapping[str, str], arguments: Sequence[str]
+) -> None:
+    """Refuse here what would stop the hosts from starting the job at all."""
+    texts = [(f"The variable {name[:60]}", f"{name}={value}") for name, value in variables.items()]
+    texts += ((f"The job's `{key}`", text) for key, text in commands.items())
+    texts += ((f"Argument {number}", word) for number, word in enumerate(arguments, 1))
+    sizes = [len(text.encode(errors="replace")) for _, text in texts]
+    remedy = "Put it in a file in the job's folder, and have the job read that."
+    for (what, text), size in zip(texts, sizes, strict=True):
+        if "\0" in text:
+            cause = "No program can be given one."
+            raise BadInput(f"{what} holds a NUL character.", cause=cause, remedy=remedy)
+        if size > input_limits.VALUE_BYTES:
+            cause = (
+                f"It has {units.size(size)}; the limit is {units.size(input_limits.VALUE_BYTES)}."
+            )
+            raise BadInput(f"{what} is too long.", cause=cause, remedy=remedy)
+    count = len(variables) + len(arguments)
+    if count > input_limits.VALUES or sum(sizes) > input_limits.VALUES_BYTES:
+        raise BadInput(
+            "The job has too many variables and arguments, or too long ones.",
+            cause=f"There are {count:,}, of {units.size(sum(sizes))}; the limit is "
+            f"{input_limits.VALUES:,}, of {units.size(input_limits.VALUES_BYTES)}.",
+            remedy="Put them in a file in the job's folder, and have the job read that.",
+        )
+
+
 def _read(path: Path, environment: Mapping[str, str]) -> dict[str, str]:
     try:
-        text = decode_text(path.read_bytes())
+        text = decode_text(input_limits.ENV_FILE.read(path))
     except OSError as error:
         cause, remedy = f"{error.strerror}.", "--env-file takes a file of NAME=VALUE lines."
         raise BadInput(f"Cannot read {path}.", cause=cause, remedy=remedy) from error
@@ -67,12 +97,12 @@ def _entries(path: Path, text: str, environment: Mapping[str, str]) -> Iterator[
 
     if "\0" in text:
         raise wrong(text.index("\0"), "It holds a NUL character.", "Save it as UTF-8 text.")
-    at = 0
+    at, text = 0, text + "\n"
     while (skipped := _SKIPPED.match(text, at)) and (at := skipped.end()) < len(text):
         if not (head := _HEAD.match(text, at)):
             remedy = f"Put a value of several lines in quotes. Also, {NAME_RULE}."
             raise wrong(at, "It is not of the form NAME=VALUE.", remedy)
-        name, rest = head[1], text[head.end() :].partition("\n")[0]
+        name, rest = head[1], text[head.end() : text.index("\n", head.end())]
         if not head[2]:
             if name not in environment:
                 cause = "It has no = sign, and names no variable of this environment."

@@ -5,17 +5,17 @@ import re
 from dataclasses import dataclass
 from pathlib import Path
 
-from pathspec import GitIgnoreSpec
+from pathspec import GitIgnoreSpec, RegexPattern
 
+from tpuctl.config import input_limits
 from tpuctl.config.settings import decode_text
 from tpuctl.errors import BadInput
+from tpuctl.protocol.credentials import is_credential_file
 
 RUNS_FOLDER = "tpuctl-runs"
 
 _OURS = ".tpuctlignore"
 _NEVER = {".git", ".DS_Store", "__pycache__", ".ipynb_checkpoints", RUNS_FOLDER}
-# These hold keys.
-_NEVER |= {".env", "kaggle.json"}
 _LIKELY_SECRETS = re.compile(r"\.envrc|\.env[._-](?!(example|sample|template)$).*|.+\.env")
 
 
@@ -42,16 +42,7 @@ class Rules:
         return Rules((*self.specs, *((file, _read(file)) for file in files if file.is_file())))
 
     def ignore(self, path: Path, *, is_folder: bool) -> bool:
-        secret = not is_folder and bool(_LIKELY_SECRETS.fullmatch(path.name))
-        # As in git, the nearest file that has an opinion decides.
-        for file, spec in reversed(self.specs):
-            base = file.parents[2] if file.name == "exclude" else file.parent
-            name = path.relative_to(base).as_posix() + ("/" if is_folder else "")
-            verdict = spec.check_file(name).include
-            # A `!*` in .gitignore is no decision to ship secrets.
-            if verdict is not None and (file.name == _OURS or not secret):
-                return bool(verdict)
-        return secret
+        return any(pattern.include for _, pattern in self._opinions(path, is_folder=is_folder)[:1])
 
     def leave_out(self, path: Path) -> bool:
         return (
@@ -60,6 +51,39 @@ class Rules:
             or (path / "pyvenv.cfg").exists()
             or (path / "conda-meta").exists()
         )
+
+    def withhold(self, path: Path) -> bool:
+        """Whether it is a credential file. Only its own name in .tpuctlignore ships one."""
+        if path.is_dir() or not (_LIKELY_SECRETS.fullmatch(path.name) or is_credential_file(path)):
+            return False
+        # Neither `!*.json` nor anything in .gitignore is a decision to ship a key.
+        return not any(
+            file.name == _OURS and re.split("[!/]", str(rule.pattern))[-1] == path.name
+            for file, rule in self._opinions(path, is_folder=False)
+            if not rule.include
+        )
+
+    def _opinions(self, path: Path, *, is_folder: bool) -> list[tuple[Path, RegexPattern]]:
+        """Each file's rule for the path, nearest first: as in git, that one decides."""
+        found: list[tuple[Path, RegexPattern]] = []
+        for file, spec in reversed(self.specs):
+            base = file.parents[2] if file.name == "exclude" else file.parent
+            name = path.relative_to(base).as_posix() + ("/" if is_folder else "")
+            if (index := spec.check_file(name).index) is not None:
+                found.append((file, spec.patterns[index]))
+        return found
+
+
+def as_expressions(folder: Path | None) -> tuple[str, ...]:
+    """The rules of a folder's .tpuctlignore, for the hosts, which have no library to read it."""
+    if folder is None or not (file := folder / _OURS).is_file():
+        return ()
+    return tuple(
+        # pathspec searches, where the hosts match from the start.
+        ("+" if rule.include else "-") + re.sub(r"^(?!\^)", "(?s:.*)", rule.regex.pattern)
+        for rule in _read(file).patterns
+        if rule.regex and rule.include is not None
+    )
 
 
 def is_shipped(path: Path, folder: Path) -> bool:
@@ -72,13 +96,18 @@ def is_shipped(path: Path, folder: Path) -> bool:
 
 
 def _read(file: Path) -> GitIgnoreSpec:
-    data = file.read_bytes()
+    data = input_limits.IGNORE_FILE.read(file)
     try:
         text = decode_text(data)
     except UnicodeError:
         text = data.decode("cp1252", errors="replace")
-    patterns = []
+    patterns: list[str] = []
     for number, line in enumerate(text.splitlines(), 1):
+        if line.startswith("#") or not line.strip():
+            continue
+        # Matching takes time by the power of their number.
+        line = re.sub(r"\*{3,}", "**", line)
+        _require_small(file, number, line, len(patterns))
         pattern = _as_meant(line) if file.name == _OURS else line
         # git passes over a line that it cannot use, so a .gitignore may well have one.
         with contextlib.suppress(ValueError, re.error):
@@ -92,6 +121,17 @@ def _read(file: Path) -> GitIgnoreSpec:
                 remedy="Write patterns as in .gitignore, such as data/ or *.ckpt",
             )
     return GitIgnoreSpec.from_lines(patterns)
+
+
+def _require_small(file: Path, number: int, line: str, before: int) -> None:
+    for found, limit, what in (
+        (before + 1, input_limits.IGNORE_PATTERNS, "patterns in a file"),
+        (len(line), input_limits.PATTERN_CHARACTERS, "characters in a pattern"),
+        (len(re.findall(r"\*+", line)), input_limits.PATTERN_WILDCARDS, "wildcards in a pattern"),
+    ):
+        if found > limit:
+            cause, remedy = f"The limit is {limit:,} {what}.", "Use fewer and simpler patterns."
+            raise BadInput(f"Cannot use {file}, line {number}.", cause=cause, remedy=remedy)
 
 
 def _as_meant(line: str) -> str:

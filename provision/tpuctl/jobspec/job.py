@@ -36,6 +36,7 @@ class Job:
     data_from: Path | None = None
     """Where a relative path in `data` starts from: the job file's folder."""
     keep_checkpoints: bool = True
+    restore_workdir: bool = True
     description: str = ""
     framework: Framework = "jax"
     secrets: Mapping[str, str] = field(default_factory=dict)
@@ -47,13 +48,15 @@ class Job:
     extra_files: Mapping[str, bytes] = field(default_factory=dict)
     """Shipped with the folders, though they are in none."""
     warnings: tuple[str, ...] = ()
+    file: Path | None = None
+    """The job file, if there is one."""
 
     @property
     def buckets(self) -> set[str]:
         """Every bucket that its command, arguments, variables, data or mounts name."""
         values = (*self.arguments, *self.envs.values(), *(mount.url for mount in self.mounts))
         text = " ".join((self.command, self.setup, self.data, *values))
-        return set(re.findall(r"gs://([a-z0-9][-a-z0-9_.]+[a-z0-9])(?![-\w.]*[$*{])", text))
+        return set(re.findall(r"gs://([a-z0-9][-a-z0-9_.]{1,220}[a-z0-9])(?![-\w.]*[$*{])", text))
 
 
 def bundled_names() -> list[str]:
@@ -158,6 +161,8 @@ def _of_file(path: Path, arguments: Sequence[str]) -> Job:
         data=file.data,
         data_from=here,
         keep_checkpoints=file.keep_checkpoints,
+        restore_workdir=file.restore_workdir,
+        file=path,
         description=file.description,
         framework=job_keys.FRAMEWORKS[file.framework],
         secrets=file.secrets,

@@ -132,7 +132,7 @@ class JobFile(Section):
     description: _Text = Field("", description="One line about the job.")
     workdir: _Text = Field(".", description="The folder to ship, from this file's own.")
     include: _Texts = Field((), description="More folders to ship, each under its last name.")
-    setup: _Text = Field("", description="Runs once a host, and when files that it names change.")
+    setup: _Text = Field("", description="Runs once a host, and when what it may read changes.")
     envs: Annotated[dict[_Variable, _Text], _table(additionalProperties=True, **_VARIABLES)] = (
         Field({}, description="Variables. Values reach the job as typed.")
     )
@@ -149,6 +149,10 @@ class JobFile(Section):
     )
     keep_checkpoints: _Switch = Field(
         True, description="false lets `down` delete them after a run that succeeded and is fetched."
+    )
+    restore_workdir: _Switch = Field(
+        True,
+        description="false starts every attempt without what earlier ones wrote beside the code.",
     )
     resources: Resources = Field(  # type: ignore[valid-type]
         default_factory=Resources, description="Options of `tpuctl up`, for `tpuctl launch`."

@@ -3,12 +3,13 @@
 import posixpath
 import re
 import shlex
-import tomllib
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from tpuctl import units
+from tpuctl.config import input_limits
 from tpuctl.config.settings import decode_text
 from tpuctl.errors import BadInput
 
@@ -43,10 +44,10 @@ def find(start: Path, root: Path, *, alone: bool = False) -> Requirements | None
     return None
 
 
-def mentions(name: str, content: bytes) -> list[str]:
+def _mentions(name: str, content: bytes) -> list[str]:
     """The local files and folders that a requirements file names, from the working folder."""
     found: list[str] = []
-    for line in _text(content).splitlines():
+    for line in as_text(content).splitlines():
         if match := _MENTION.match(re.sub(r"(^|\s)#.*", "", line).strip()):
             flag, path = match[1], match[2].strip()
             if flag in ("-e", "--editable"):
@@ -57,7 +58,7 @@ def mentions(name: str, content: bytes) -> list[str]:
     return [posixpath.normpath(path) for path in found]
 
 
-def _text(content: bytes) -> str:
+def as_text(content: bytes) -> str:
     try:
         return decode_text(content)
     except UnicodeError:
@@ -66,18 +67,28 @@ def _text(content: bytes) -> str:
 
 def _of_list(file: Path, root: Path) -> Requirements:
     names, text = [file.relative_to(root).as_posix()], ""
+    limit = input_limits.REQUIREMENTS.size
     for name in names:
-        content = (root / name).read_bytes() if name.endswith((".txt", ".in")) else b""
-        text += _text(content) + "\n"
-        inside = (other for other in mentions(name, content) if not other.startswith(("..", "/")))
-        names += [other for other in inside if other not in names and (root / other).is_file()]
+        content = (
+            input_limits.REQUIREMENTS.read(root / name) if name.endswith((".txt", ".in")) else b""
+        )
+        text += as_text(content) + "\n"
+        inside = (other for other in _mentions(name, content) if not other.startswith(("..", "/")))
+        names += [n for n in dict.fromkeys(inside) if n not in names and (root / n).is_file()]
+        if len(names) > input_limits.REQUIREMENTS_FILES or len(text) > limit + len(names):
+            raise BadInput(
+                f"{file} names too much.",
+                cause=f"The limit is {input_limits.REQUIREMENTS_FILES} files, and "
+                f"{units.size(limit)} of requirements in all.",
+                remedy="Merge them, or install them by the `setup` of a job file.",
+            )
     setup = f"pip install -r {shlex.quote(names[0])}"
     return Requirements(file, setup, text, needs=tuple(root / name for name in names))
 
 
 def _of_project(file: Path, root: Path, alone: bool) -> Requirements | None:
     try:
-        table = tomllib.loads(decode_text(file.read_bytes()))
+        table = input_limits.parse_toml(decode_text(input_limits.REQUIREMENTS.read(file)))
         lines = _dependencies(table)
         if not alone and _is_package(table, file.parent):
             lines.append(

@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from tpuctl.assets import TEMPLATES
+from tpuctl.config import input_limits
 from tpuctl.jobspec import portability, requirements
 from tpuctl.jobspec.ignore import is_shipped
 from tpuctl.jobspec.requirements import Requirements
@@ -145,7 +146,8 @@ def _guess(launch: Launch, source: Source) -> None:
     if source.framework == "tensorflow":
         # Its hosts install the runtime's own version, and anything newer could displace that.
         return
-    missing = {n for n in source.imports if not source.has(rf"\bpip3?\s+install\b.*\s\W?{n}\b")}
+    wanted = source.imports & {*_WELL_KNOWN, "torch", "torch_xla", "tensorflow"}
+    missing = {n for n in wanted if not source.has(rf"\bpip3?\s+install\b.*\s\W?{n}\b")}
     known = dict(_WELL_KNOWN)
     if "jax" in source.imports:
         known["tensorflow"] = "tensorflow-cpu"
@@ -167,7 +169,7 @@ def _guess(launch: Launch, source: Source) -> None:
 def _ship_anyway(launch: Launch, files: Sequence[Path], root: Path) -> None:
     for file in files:
         if not (launch.folders and is_shipped(file, root)):
-            launch.extra_files[file.relative_to(root).as_posix()] = file.read_bytes()
+            launch.extra_files[file.relative_to(root).as_posix()] = input_limits.CODE.read(file)
 
 
 def _cleared(file: Path) -> bytes:
@@ -180,4 +182,4 @@ def _cleared(file: Path) -> bytes:
     notebook["metadata"].pop("widgets", None)
     minor = notebook.get("nbformat_minor")
     notebook.update(nbformat=4, nbformat_minor=minor if isinstance(minor, int) else 4)
-    return json.dumps(notebook, indent=1, sort_keys=True).encode()
+    return json.dumps(notebook, sort_keys=True).encode()

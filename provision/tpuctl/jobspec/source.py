@@ -1,18 +1,24 @@
 """Reads a script or notebook as lines of code, to learn what it needs without running it."""
 
+import itertools
 import json
+import os
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from tpuctl.config import input_limits
 from tpuctl.config.settings import decode_text
 from tpuctl.errors import BadInput
 from tpuctl.protocol.runs import Framework
 
+# How much code is looked at for imports and hints. All of it is shipped and run.
 _MAX_MODULES = 200
 _MAX_BYTES = 2_000_000
+_MAX_LINES = 100_000
+_LONG_LINE = re.compile(r"(?m)^(.{300}).+(.{100})$")
 _TOKEN = re.compile(
     r"""(?P<prose>^[ \t]*[rR]?(?P<fence>"{3}|'{3})[\s\S]*?(?P=fence)|(?<![$\{])\#.*)"""
     r"""|"{3}[\s\S]*?"{3}|'{3}[\s\S]*?'{3}|"(?:\\.|[^"\\\n])*"|'(?:\\.|[^'\\\n])*'""",
@@ -42,9 +48,10 @@ class Source:
         files, imports = [file], set[str]()
         lines: list[Line] = []
         for each in files:
-            own = list(_lines(each, each.relative_to(root).as_posix()))
+            found = _lines(each, each.relative_to(root).as_posix())
+            own = list(itertools.islice(found, _MAX_LINES - len(lines)))
             lines += own
-            for module in _imported(own):
+            for module in dict.fromkeys(_imported(own)):
                 folder = each.parent if module.startswith(".") else file.parent
                 local = _modules(folder, module) or _modules(root, module)
                 files += [f for f in local if f not in files and len(files) < _MAX_MODULES]
@@ -66,7 +73,11 @@ def read_notebook(file: Path) -> dict[str, Any]:
         return BadInput(f"Cannot run {file} as a notebook.", cause=cause, remedy=remedy)
 
     try:
-        text = decode_text(file.read_bytes())
+        text = decode_text(input_limits.NOTEBOOK.read(file))
+        # Parsed, each takes many times its size in the file.
+        if sum(map(text.count, ",[{")) > input_limits.NOTEBOOK_VALUES:
+            cause = f"It has more values than the limit of {input_limits.NOTEBOOK_VALUES:,}."
+            raise broken(cause, input_limits.NOTEBOOK.remedy)
         notebook = json.loads(text)
     except UnicodeError as error:
         raise broken("It is not UTF-8 text.") from error
@@ -80,6 +91,8 @@ def read_notebook(file: Path) -> dict[str, Any]:
             raise broken("It is a Git LFS pointer.", "Run `git lfs pull`.") from error
         cause = f"It is not JSON at line {error.lineno}: {error.msg}."
         raise broken(cause if text.strip() else "It is empty.") from error
+    except (RecursionError, ValueError) as error:
+        raise broken("Its nesting, or one of its numbers, is past Python's limit.") from error
     if not isinstance(notebook, dict) or not isinstance(notebook.get("cells"), list):
         old = isinstance(notebook, dict) and "worksheets" in notebook
         raise broken("It is in format 3, and 4 is needed." if old else "It has no list of cells.")
@@ -108,14 +121,17 @@ def _lines(file: Path, name: str) -> Iterator[Line]:
             text = content.read(_MAX_BYTES).decode("utf-8-sig", errors="replace")
         yield from () if "\0" in text else _code(text, name)
         return
+    room = _MAX_BYTES
     for number, cell in enumerate(read_notebook(file)["cells"], 1):
-        text = "".join(cell["source"])
-        if cell["cell_type"] == "code" and not text.lstrip().startswith(_PROSE_CELLS):
+        text = "".join(cell["source"])[:room]
+        if text and cell["cell_type"] == "code" and not text.lstrip().startswith(_PROSE_CELLS):
+            room -= len(text)
             yield from _code(text, f"{name}, cell {number}")
 
 
 def _code(text: str, place: str) -> Iterator[Line]:
-    text = re.sub(r"\r\n?", "\n", text)
+    # The end of a long line may close a quote.
+    text = _LONG_LINE.sub(r"\1\2", re.sub(r"\r\n?", "\n", text))
     bare = _TOKEN.sub(
         lambda token: "\n" * token[0].count("\n") if token["prose"] else token[0], text
     )
@@ -142,5 +158,5 @@ def _modules(folder: Path, module: str) -> list[Path]:
     found: list[Path] = []
     for part in filter(None, module.split(".")):
         folder /= part
-        found += filter(Path.is_file, (folder / "__init__.py", folder.with_suffix(".py")))
+        found += filter(os.path.isfile, (folder / "__init__.py", folder.with_suffix(".py")))
     return found

@@ -4,6 +4,7 @@ A file that is taken for one is not stored, so a wrong guess loses work. Hence a
 if it is little else than a credential: a script, log or model config that quotes one does not.
 """
 
+import io
 import json
 import re
 from pathlib import Path
@@ -65,6 +66,8 @@ _ACCOUNT_NAME = re.compile(
     r"|type|scope|expiry|expires_(?:in|at))\Z"
 )
 _ENTRY = re.compile(r"""(?:export\s+)?([\w.-]{1,100})\s*[=:]\s*["']?([^\s"']*)["']?(?:\s+#.*)?""")
+_REMARK = re.compile(r"(?:[#;].*|\[[\w .-]+\])?")
+_VARIABLE = re.compile(r"(?:export\s+)?[A-Z_][A-Z0-9_]*=")
 _RANDOM = re.compile(r"(?=.*\d)(?=.*[A-Za-z])[\w+/=.~-]{20,}", re.ASCII)
 
 
@@ -114,15 +117,18 @@ def _is_private_key(name: str, text: str) -> bool:
 def _is_token_file(name: str, text: str) -> bool:
     if _TOKEN_NAME.fullmatch(name) and _RANDOM.fullmatch(text):
         return True
-    is_dotenv, found = bool(_DOTENV_NAME.fullmatch(name)), False
-    for line in map(str.strip, text.splitlines()):
-        if not line or line[0] in "#;" or re.fullmatch(r"\[[\w .-]+\]", line):
+    named = bool(_DOTENV_NAME.fullmatch(name))
+    found, only_logins, only_variables = False, True, not name.endswith(_SOURCE_SUFFIXES)
+    for line in map(str.strip, io.StringIO(text)):
+        if _REMARK.fullmatch(line):
             continue
         entry = _ENTRY.fullmatch(line)
         key, value = entry.groups() if entry else ("", line.strip("\"'"))
-        if _is_secret(key, value) or (is_dotenv and value and is_secret_name(key)):
-            found = True
-        elif not (is_dotenv or is_secret_name(key) or _ACCOUNT_NAME.search(key)):
+        secret = _is_secret(key, value) or bool(named and value and is_secret_name(key))
+        found |= secret
+        only_logins &= secret or is_secret_name(key) or bool(_ACCOUNT_NAME.search(key))
+        only_variables &= bool(_VARIABLE.match(line))
+        if not (named or only_logins or only_variables):
             return False
     return found
 
@@ -133,7 +139,8 @@ def _is_secret(key: str, value: str) -> bool:
 
 def _is_json_credential(text: str) -> bool:
     # Parsing every small JSON file would slow a scan down.
-    if not re.search(r'(?i)(?:key|token|secret|password)"\s*:\s*"', text):
+    lower = text.lower()
+    if not any(end in lower for end in ('key"', 'token"', 'secret"', 'password"')):
         return False
     try:
         fields = json.loads(text)

@@ -7,6 +7,7 @@ from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
+from tpuctl import units
 from tpuctl.parallel import parallel_map
 from tpuctl.protocol import paths
 from tpuctl.protocol.store import Entry, Store
@@ -16,7 +17,7 @@ SAVED_BYTES, SAVED_RUN_BYTES = 100 * 10**6, 10**9
 
 _BATCH = 16
 _PAGE = 1000
-_TAIL_BYTES = 4 * 10**6
+_TAIL_BYTES, _LONGEST_TAIL_BYTES = 4 * 10**6, 100 * 10**6
 
 
 @dataclass(frozen=True)
@@ -102,7 +103,8 @@ def save_logs(store: Store, run: int, folder: Path) -> None:
 def _tail(store: Store, entries: list[Entry], count: int) -> list[Output]:
     """The last lines of one worker's chunks. A progress bar can make one line of gigabytes."""
     pieces: list[Output] = []
-    wanted, room = count, max(_TAIL_BYTES, count * 1000)
+    limit = min(max(_TAIL_BYTES, count * 1000), _LONGEST_TAIL_BYTES)
+    wanted, room = min(count, limit + 1), limit
     for entry in reversed(entries if count else ()):
         stored, (attempt, worker, _) = store.read(entry.path), _place(entry)
         data = (stored.data if stored else b"")[-room:]
@@ -112,6 +114,12 @@ def _tail(store: Store, entries: list[Entry], count: int) -> list[Output]:
         enough = len(lines) == wanted
         pieces.append(Output(worker, attempt, data[len(before) + 1 :] if enough else data))
         wanted, room = wanted - len(lines), room - len(data)
+        if not (enough or room) and _size(entries) > limit:
+            notice = (
+                f"tpuctl: only the last {units.size(limit)} of these lines follow. "
+                "`tpuctl logs` without --tail shows them whole.\n"
+            )
+            pieces.append(Output(worker, attempt, notice.encode()))
         if enough or not room:
             break
     return pieces[::-1]

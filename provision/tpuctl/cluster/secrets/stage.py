@@ -54,9 +54,17 @@ def check(session: Session, wanted: Mapping[str, str]) -> dict[str, str]:
 
 
 def plan(
-    session: Session, site: ClusterRef, record: ClusterRecord, wanted: Mapping[str, str]
+    session: Session,
+    site: ClusterRef,
+    record: ClusterRecord,
+    wanted: Mapping[str, str],
+    *,
+    sure: bool = False,
 ) -> SecretsPlan:
-    """`wanted` gives each variable its secret's name, or "" to take its value from here."""
+    """`wanted` gives each variable its secret's name, or "" to take its value from here.
+
+    With `sure`, a value is stored only if the hosts are known to be able to read it.
+    """
     pinned, values = check(session, wanted), secret_names.local_values(session.settings, wanted)
     grant = Grant(policies.member(record.service_account), ACCESSOR)
     own = dict.fromkeys(version.partition("/versions/")[0] for version in pinned.values())
@@ -79,7 +87,7 @@ def plan(
         if values:
             on_event(Event("secret", f"storing {', '.join(values)} in Secret Manager"))
             with _advising(session):
-                stored = _store(session, site, record, values, grant, on_event)
+                stored = _store(session, site, record, values, grant, None if sure else on_event)
             on_event(Event("secret", f"{', '.join(values)} stored until `down`", "done"))
         for path in closed:
             try:
@@ -125,7 +133,7 @@ def _store(
     record: ClusterRecord,
     values: Mapping[str, bytes],
     grant: Grant,
-    on_event: OnEvent,
+    on_doubt: OnEvent | None,
 ) -> dict[str, str]:
     store = session.store(site.location)
 
@@ -139,7 +147,7 @@ def _store(
         return secret_store.ensure(session, site.location, record, variable)
 
     def fill(variable: str) -> str:
-        _open(session, made[variable], grant, on_event)
+        _open(session, made[variable], grant, on_doubt)
         return _version(session, made[variable], values[variable])
 
     marked = None
@@ -177,13 +185,13 @@ def _version(session: Session, secret: Secret, value: bytes) -> str:
     return api.add_version(secret.path, value)
 
 
-def _open(session: Session, secret: Secret, grant: Grant, on_event: OnEvent) -> None:
+def _open(session: Session, secret: Secret, grant: Grant, on_doubt: OnEvent | None) -> None:
     try:
         session.cloud.setup.secrets.grant(secret.path, grant)
     except errors.PermissionDenied as error:
         # An Editor may make a secret, but not say who reads it.
-        if (reads := _reads_all(session, grant)) is None:
-            on_event(_ungranted(secret.path, grant))
+        if (reads := _reads_all(session, grant)) is None and on_doubt:
+            on_doubt(_ungranted(secret.path, grant))
         elif not reads:
             error.remedy = (
                 f"You need roles/secretmanager.admin, or else the hosts need {ACCESSOR} "

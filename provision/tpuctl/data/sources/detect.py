@@ -18,6 +18,7 @@ from tpuctl.data.sources import (
 )
 from tpuctl.data.sources.files import File, unreadable
 from tpuctl.data.sources.model import Found, Reading
+from tpuctl.protocol.credentials import is_credential_file
 
 _READERS = {"idx": idx_files.read, "cifar": cifar.read, "array": arrays.read, "pixels": table.read}
 _PAPERWORK = re.compile(r"(readme|licen[cs]e|notice|copying)(\.\w+)?", re.IGNORECASE)
@@ -64,6 +65,9 @@ def read(kinds: Kinds, reading: Reading) -> Found:
         return table.read(kinds["table"], reading)
     if len(kinds["paperwork"]) == 1 and reading.source.is_file():
         return text.read(kinds["paperwork"], reading)
+    if kinds["credential"]:
+        cause = f"{kinds['credential'][0].name} holds credentials."
+        raise unreadable(reading.source, cause, "Export a key or token, and pass --secret NAME.")
     raise unreadable(reading.source, "It holds no data of a known kind.", _REMEDY)
 
 
@@ -94,4 +98,6 @@ def _kind(file: File) -> str:
         return "pixels"
     if name.removesuffix(".gz").endswith((".csv", ".tsv")):
         return "table"
+    if is_credential_file(file.path):
+        return "credential"
     return "paperwork" if _PAPERWORK.fullmatch(name) else "text"

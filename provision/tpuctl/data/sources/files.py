@@ -10,6 +10,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
+from tpuctl.config import input_limits
 from tpuctl.errors import BadInput
 
 _GZIP = b"\x1f\x8b"
@@ -79,6 +80,7 @@ def walk(source: Path, *, without: Path | None = None) -> list[File]:
 def _names(
     folder: Path, prefix: str, above: tuple[Path, ...], without: Path | None
 ) -> Iterator[str]:
+    input_limits.require_depth(folder, len(above))
     if (real := folder.resolve()) in above:
         raise unreadable(folder, "It links to a folder that holds it.", "Remove the link.")
     if real == without:

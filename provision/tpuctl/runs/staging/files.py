@@ -11,9 +11,11 @@ from pathlib import Path
 import google_crc32c
 
 from tpuctl import units
-from tpuctl.data import kaggle, manifest
+from tpuctl.data import manifest
 from tpuctl.data.inspect_files import Shelf, is_hidden, walk
 from tpuctl.errors import BadInput
+from tpuctl.jobspec import exposure
+from tpuctl.protocol.credentials import is_credential_file
 from tpuctl.protocol.store import Entry
 
 
@@ -59,24 +61,26 @@ def everything(path: Path) -> tuple[list[LocalFile], list[str]]:
         root, found = path.parent, [path]
     else:
         root, found = path, list(walk(path)) if path.is_dir() else []
-    files, left = list[LocalFile](), list[str]()
+    files, left, keys = list[LocalFile](), list[str](), list[str]()
     for each in found:
         name = each.relative_to(root).as_posix()
-        if each.is_file() and not is_hidden(each) and each.name != kaggle.KEY_FILE:
+        if each.is_file() and not is_hidden(each) and is_credential_file(each):
+            keys.append(name)
+        elif each.is_file() and not is_hidden(each):
             name.encode()  # An object's name must be UTF-8: better to learn that now.
             files.append(LocalFile.at(root, name))
         elif each.name != ".DS_Store":
             left.append(name)
     if not files:
         cause = "It has no file to send." if path.exists() else "There is no such file or folder."
-        raise BadInput(f"Cannot push {path}.", cause=cause, remedy="Check the path.")
+        remedy = exposure.left_out(keys) if keys else "Check the path."
+        raise BadInput(f"Cannot push {path}.", cause=cause, remedy=remedy)
     if path.is_dir():
         _promised(Shelf.local(path))
-    warning = (
-        f"Left out {units.count(len(left), 'name')} (hidden, a Kaggle key, or no plain file): "
-        + ", ".join(left[:5] + ["..."] * (len(left) > 5))
+    warning = f"Left out {units.count(len(left), 'name')} (hidden, or no plain file): " + ", ".join(
+        left[:5] + ["..."] * (len(left) > 5)
     )
-    return files, [warning] * bool(left)
+    return files, [warning] * bool(left) + [exposure.left_out(keys)] * bool(keys)
 
 
 def tfrecords(path: Path, on_others: Callable[[list[str]], None] | None = None) -> list[LocalFile]:

@@ -2,15 +2,13 @@
 
 import os
 import re
-from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from pathlib import Path, PurePosixPath
+from pathlib import Path
 from typing import Literal
 
 from tpuctl.config.settings import expand_home, nearest
 from tpuctl.data import kaggle, named
 from tpuctl.errors import BadInput
-from tpuctl.jobspec.bundle import Bundle
 from tpuctl.protocol import paths
 from tpuctl.protocol.store import Location, Store
 from tpuctl.runs.staging.files import LocalFile
@@ -81,30 +79,13 @@ class DataSource:
             return []
         return [f"Using the {self.kind} data set {self.given}. For the local one: ./{self.given}"]
 
-    def bundle(self, folders: Mapping[str, Path], extra_files: Mapping[str, bytes]) -> Bundle:
-        """The job's code, without the data that goes up by itself."""
-        inside = self._inside(folders) if self.path and self.kind != "named" else set()
-        # Empty stand-ins keep the data from being read, or counted against the code's limit.
-        bundle = Bundle.of(folders, {**dict.fromkeys(inside, b""), **extra_files})
-        left = inside - extra_files.keys()
-        return replace(bundle, members={n: m for n, m in bundle.members.items() if n not in left})
-
-    def _inside(self, folders: Mapping[str, Path]) -> set[str]:
-        assert self.path
+    @property
+    def local_paths(self) -> set[Path]:
+        """What to leave out of the job's code, since it goes up by itself."""
+        if not self.path or self.kind == "named":
+            return set()
         # The last part may be a link to a bigger disk, which is as much the data's as its target.
-        ends = {self.path.parent.resolve() / self.path.name, self.path.resolve()}
-        found: list[Path] = []
-        for end in ends:
-            found.append(end)
-            for parent, subfolders, files in () if end.is_symlink() else os.walk(end):
-                found += (Path(parent, name) for name in (*subfolders, *files))
-        return {
-            PurePosixPath(place, path.relative_to(root)).as_posix()
-            for place, folder in folders.items()
-            if not (root := folder.resolve()).is_relative_to(self.path.resolve())
-            for path in found
-            if path.is_relative_to(root)
-        }
+        return {self.path.parent.resolve() / self.path.name, self.path.resolve()}
 
 
 def location_of(url: str) -> Location:

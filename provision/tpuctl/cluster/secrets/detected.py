@@ -1,0 +1,82 @@
+"""Secrets that were given as ordinary variables, as in `--env HF_TOKEN`.
+
+They go through Secret Manager like the others. Nobody asked for that, though, so a project that
+cannot use it still gets its run: the values then wait in the bucket, until the run ends.
+"""
+
+import contextlib
+import re
+from collections.abc import Mapping
+from dataclasses import replace
+
+from tpuctl import errors
+from tpuctl.cluster.discovery import ClusterRef, with_record
+from tpuctl.cluster.secrets import stage
+from tpuctl.cluster.secrets.stage import SecretsPlan
+from tpuctl.events import Event, OnEvent
+from tpuctl.protocol import credentials, paths
+from tpuctl.protocol.cluster import ClusterRecord
+from tpuctl.protocol.codec import BadRecord
+from tpuctl.session import Session, token
+
+# USE_AUTH_TOKEN=true is none, and masking it would shred the log.
+_SHORTEST = 8
+_HOLDS_SECRET = re.compile(
+    r"PRIVATE KEY-----|://[^/\s:@]*:[^/\s@]+@|hooks\.slack\.com/services/|discord\.com/api/webhooks/"
+)
+_PATH_OR_MARKUP = re.compile(r"(?:\.{0,2}|~)/[\w./-]*\.\w+|<.*>|\[\w+\]")
+_UNUSABLE = (errors.SetupError, errors.Rejected, errors.BadInput)
+
+
+def is_secret(name: str, value: str) -> bool:
+    named = credentials.is_secret_name(name) and not _PATH_OR_MARKUP.fullmatch(value)
+    shaped = credentials.quotes_token(value) or bool(_HOLDS_SECRET.search(value))
+    return shaped or (named and len(value.strip()) >= _SHORTEST)
+
+
+def plan(
+    session: Session, ref: ClusterRef, record: ClusterRecord, values: Mapping[str, str]
+) -> SecretsPlan:
+    if not values:
+        return SecretsPlan((), lambda _: {})
+
+    def to_bucket(_: OnEvent) -> dict[str, str]:
+        places = {name: paths.secrets(record.id) + token(12) for name in values}
+        for name, path in places.items():
+            session.store(ref.location).write(path, values[name].encode(errors="surrogateescape"))
+        return places
+
+    def notice(error: errors.TpuctlError) -> str:
+        return (
+            f"Secret Manager cannot be used, so the cluster's bucket holds {', '.join(values)} "
+            "until the run ends. Whoever can read the bucket can read that meanwhile; logs are "
+            f"still masked. {error.cause} {error.remedy}"
+        )
+
+    settings = replace(session.settings, environment={**session.settings.environment, **values})
+    try:
+        managed = stage.plan(
+            replace(session, settings=settings), ref, record, dict.fromkeys(values, ""), sure=True
+        )
+    except _UNUSABLE as error:
+        return SecretsPlan((notice(error),), to_bucket)
+
+    def apply(on_event: OnEvent) -> dict[str, str]:
+        try:
+            return managed.apply(on_event)
+        except _UNUSABLE as error:
+            on_event(Event("secret", notice(error), "warning"))
+            return to_bucket(on_event)
+
+    return SecretsPlan(managed.warnings, apply)
+
+
+def discard_all(session: Session, ref: ClusterRef) -> None:
+    """For a bucket that outlives its cluster: those of runs that no host saw to their end."""
+    store = session.store(ref.location)
+    with contextlib.suppress(errors.NotFound, BadRecord):
+        now = with_record(session, ref).record
+        live = paths.secrets(now.id) if now and not now.tombstone else None
+        for entry in store.entries(paths.SECRETS):
+            if not (live and entry.path.startswith(live)):
+                store.delete(entry.path)

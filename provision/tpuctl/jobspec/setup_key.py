@@ -1,0 +1,223 @@
+"""Decides when a job's `setup` has to run again, by what it may have read.
+
+A program can read any shipped file and any variable, so by default they all count. Only a setup
+made of commands that are known to read just what they name, such as pip's, counts less.
+"""
+
+import hashlib
+import posixpath
+import re
+import shlex
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+
+from tpuctl.assets import JOBS
+from tpuctl.config import input_limits
+from tpuctl.jobspec.bundle import Bundle
+from tpuctl.jobspec.requirements import as_text
+
+_TOKEN = re.compile(
+    r"""(?P<gap>[ \t]+|\\\n|\#.*|[12]?>[ \t]*/dev/null|2>&1)|(?P<end>&&|\|\||[;\n])"""
+    r"""|(?P<word>(?:[^\s;&|<>()`'"\\]|\\.|'[^']*'|"[^"`\\]*")++)|[\s\S]"""
+)
+_VARIABLE = re.compile(r"\$(?:([A-Za-z_]\w*)|\{([A-Za-z_]\w*)\})")
+_SAME_ON_EVERY_RUN = ("HOME", "USER", "VIRTUAL_ENV", "PATH", "TPUCTL_WORKER_ID", "TPUCTL_SIZE")
+_OF_THIS_RUN = re.compile(r"TPUCTL_(?:RUN_ID|OUTPUT_DIR|CHECKPOINT_DIR|CHECKPOINT_URL)")
+# What the known commands, and the compilers that pip may start, take from the environment.
+_TOOL_VARIABLE = re.compile(
+    r"(?:PIP|UV|GIT|SSL|CURL|WGET|APT|DEBIAN|CLOUDSDK|CMAKE|CARGO|RUST|LD|SETUPTOOLS)_.*"
+    r"|(?i:.*_proxy)|(?:C|PYTHON|PKG_CONFIG_|LIBRARY_)?PATH|.*_CA_BUNDLE|(?:CUDA_|JAVA_)?HOME"
+    r"|(?:C|CXX|CPP|LD|F|MAKE|RUST)FLAGS|CC|CXX|NETRC|BASH_ENV|(?:.*_)?BUILD_.*|FORCE_CUDA"
+)
+_PIP = re.compile(r"(?:python[\d.]* -m |uv )?pip[\d.]* (?:-\S+ )*(?:install|uninstall|list|check) ")
+_READS_ITS_ARGUMENTS = re.compile(
+    r"(?:echo|true|set|mkdir|apt|apt-get|git clone|wget|curl|tar|unzip|gsutil|gcloud storage) "
+)
+_PIP_OPTION = re.compile(r"(-[rcef]|--(?:requirement|constraint|editable|find-links))=?(.*)")
+_LISTS = ("-r", "-c", "--requirement", "--constraint")
+
+_CODE = (".py", ".ipynb", ".sh")
+_PLAIN_BACKEND = re.compile(r"setuptools\.|hatchling\.|flit_core\.|poetry\.|pdm\.|uv_build")
+_BUILD_HOOK = re.compile(
+    r"ext[-_]modules|cmdclass|hooks|backend-path|(?m:^build\s*=)|poetry\.build"
+)
+_PLAIN_IMPORTS = {"setuptools", "distutils", "os", "sys", "re", "io", "pathlib", "codecs", "glob"}
+_RUNS_CODE = re.compile(r"\b(?:exec|eval|system|popen|environ|getenv|__import__)\b")
+
+
+def setup_key(setup: str, bundle: Bundle, variables: Mapping[str, str], run_id: str) -> str:
+    """Hosts skip a setup whose key is that of their last. A secret is given by its version."""
+    inputs = _Inputs(bundle, variables)
+    try:
+        inputs.shell(setup)
+        inputs.tool_settings()
+        facts: list[object] = [setup, bundle.digest_of(inputs.files), sorted(inputs.listed)]
+        used = inputs.used
+    except _MayReadAnything:
+        facts, used = [setup, bundle.digest], set(variables)
+        # What it puts in a run's own folders is gone by the next run.
+        named = {posixpath.normpath(word) for word in re.findall(r"[\w./-]+", setup)}
+        texts = (setup, *map(inputs.text, named & bundle.members.keys()))
+        facts += [run_id] * any(map(_OF_THIS_RUN.search, texts))
+    facts.append(sorted((name, variables.get(name)) for name in used))
+    return hashlib.sha256(ascii(facts).encode()).hexdigest()[:24]
+
+
+class _MayReadAnything(Exception):
+    pass
+
+
+def _require(known: object) -> None:
+    if not known:
+        raise _MayReadAnything
+
+
+@dataclass
+class _Inputs:
+    bundle: Bundle
+    variables: Mapping[str, str]
+    files: set[str] = field(default_factory=set)
+    listed: set[str] = field(default_factory=set)
+    """Files of which only the name counts."""
+    used: set[str] = field(default_factory=set)
+    _followed: set[str] = field(default_factory=set)
+
+    def shell(self, script: str) -> None:
+        for words in self._commands(script):
+            while words and words[0] in ("sudo", "-E", "export", "DEBIAN_FRONTEND=noninteractive"):
+                del words[0]
+            line = " ".join(words) + " "
+            if _PIP.match(line):
+                self._pip(words[1:], "")
+            elif _READS_ITS_ARGUMENTS.match(line):
+                for word in words[1:]:
+                    self._add(word.rpartition("=")[2].lstrip("@"))
+            elif words:
+                self._script(words[1:] if words[0] in ("bash", "sh") else words)
+
+    def tool_settings(self) -> None:
+        for name in filter(_TOOL_VARIABLE.fullmatch, self.variables):
+            self.used.add(name)
+            _require(name not in ("PIP_EDITABLE", "PIP_REQUIREMENT", "BASH_ENV"))
+            if name.startswith(("PIP_", "UV_")):
+                for word in self.variables[name].split():
+                    self._add(word)
+
+    def text(self, name: str) -> str:
+        return as_text(self.bundle.head(name, input_limits.REQUIREMENTS.size))
+
+    def _commands(self, script: str) -> Iterator[list[str]]:
+        words: list[str] = []
+        for token in _TOKEN.finditer(script + "\n"):
+            _require(token.lastgroup)
+            if token["word"]:
+                words += self._expanded(token["word"])
+            elif token["end"]:
+                yield words
+                words = []
+
+    def _expanded(self, word: str) -> list[str]:
+        def value(match: re.Match[str]) -> str:
+            name = match[1] or match[2]
+            self.used.add(name)
+            _require(name in self.variables or name in _SAME_ON_EVERY_RUN)
+            return self.variables.get(name, "/" + name)
+
+        (bare,) = shlex.split(word)
+        expanded = _VARIABLE.sub(value, bare)
+        _require("$" not in expanded)
+        return [bare] if expanded == bare else expanded.split()
+
+    def _script(self, words: Sequence[str]) -> None:
+        name = posixpath.normpath(words[0]) if words else ""
+        if name == "trainlib/setup.sh" and self.text(name) == (JOBS / name).read_text():
+            # The bundled jobs' own, which installs from the files that it is given.
+            self.files.add(name)
+            self._pip([part for word in words[1:] for part in ("-r", word)], "")
+        else:
+            _require(name.endswith(".sh") and name not in self._followed)
+            self.shell(self._follow(name))
+
+    def _pip(self, words: Sequence[str], beside: str) -> None:
+        option = ""
+        for word in words:
+            if match := _PIP_OPTION.fullmatch(word):
+                option, word = match[1], match[2]
+                if not word:
+                    continue
+            path = re.sub(r"^(?:[\w.,\[\]-]*@)?file:(?://)?|\[[^\[\]]*\]$|#.*", "", word)
+            if option in _LISTS:
+                if "://" not in word:
+                    self._requirements(posixpath.normpath(posixpath.join(beside, path)))
+            elif option in ("-e", "--editable"):
+                self._editable(path)
+            elif option:
+                self._add(path)
+                self._add(posixpath.join(beside, path))
+            elif word.startswith("-"):
+                # Other options can name a file too, and short ones can be joined, as in -qr.
+                _require(not re.fullmatch(r"-[a-zA-Z]+[rcef]", word))
+                if "=" in word and not word.startswith("--hash"):
+                    self._add(word.rpartition("=")[2])
+            elif "/" in path or path.startswith(".") or path in self.bundle.members:
+                # Building a folder runs its code. A wheel is only unpacked.
+                _require(not self._add(path) or path.endswith((".whl", ".tar.gz", ".zip")))
+            option = ""
+
+    def _requirements(self, name: str) -> None:
+        if name in self._followed:
+            return
+        for line in self._follow(name).replace("\\\n", "").splitlines():
+            line = re.sub(r"(^|\s)#.*", "", line)
+            for variable in re.findall(r"\$\{(\w+)\}", line):
+                self.used.add(variable)
+                _require("://" in line and "file:" not in line)
+            words = re.findall(r"""'([^']*)'|"([^"]*)"|([^\s;]+)""", line)
+            self._pip(["".join(word) for word in words], posixpath.dirname(name))
+
+    def _editable(self, path: str) -> None:
+        """Its code is used where it lies, unless the build compiles or runs some of it."""
+        inside = self._under(path)
+        if not inside:
+            return
+
+        def text(name: str) -> str:
+            return self.text(posixpath.normpath(posixpath.join(path, name)))
+
+        project, program = text("pyproject.toml"), text("setup.py")
+        backend = re.search(r"""build-backend\s*=\s*["']([^"']*)""", project)
+        imports = set(re.findall(r"(?m)^[ \t]*(?:from|import)[ \t]+(\w*)", program))
+        _require(not backend or _PLAIN_BACKEND.match(backend[1]))
+        _require(not any(map(_BUILD_HOOK.search, (project, program, text("setup.cfg")))))
+        _require(imports <= _PLAIN_IMPORTS and not _RUNS_CODE.search(program))
+        _require(not text("pdm_build.py") and "../" not in project + program)
+        for name in inside:
+            last = posixpath.basename(name)
+            describes = last == "setup.py" or "version" in last or last in program + project
+            describes |= last == "__init__.py" and "__version__" in self.text(name)
+            (self.listed if name.endswith(_CODE) and not describes else self.files).add(name)
+
+    def _follow(self, name: str) -> str:
+        member = self.bundle.members.get(name)
+        _require(member and not member.link and member.size <= input_limits.REQUIREMENTS.size)
+        _require(len(self._followed) < input_limits.REQUIREMENTS_FILES)
+        self._followed.add(name)
+        self.files.add(name)
+        return self.text(name)
+
+    def _add(self, path: str) -> list[str]:
+        self.files.update(found := self._under(path))
+        return found
+
+    def _under(self, path: str) -> list[str]:
+        """The shipped files at or below a path."""
+        if not path or ("://" in path and "file:" not in path):
+            return []
+        # Patterns, and ways around to the working folder.
+        _require(not re.search(r"[*?{]|(?:^|/)run(?:/code|/?$)|^\.\.|^~\+|file:", path))
+        name, members = posixpath.normpath(path), self.bundle.members
+        found = [n for n in members if name in (".", n) or n.startswith(name + "/")]
+        steps = name.split("/")
+        above = ("/".join(steps[:length]) for length in range(1, len(steps)))
+        _require(not any(members[n].link for n in (*found, *above) if n in members))
+        return found
