@@ -25,6 +25,7 @@ class Session:
     settings: Settings
     cloud: Cloud
     clock: Clock
+    """Google's, from its first reply on. Take a time that is to be stored after some call."""
     owner: str
     """The person's account as a label's value; the login name when the account is unknown."""
 
@@ -55,7 +56,8 @@ class Session:
         if chain := _chain(settings, impersonate, project):
             login = impersonated(login, chain, project, endpoints.iamcredentials, clock)
         owner = labels.as_value(login.account or login_name())
-        return cls(settings, Cloud(project, login, endpoints, clock), clock, owner)
+        cloud = Cloud(project, login, endpoints, clock)
+        return cls(settings, cloud, cloud.clock, owner)
 
     @property
     def logs_folder(self) -> Path:

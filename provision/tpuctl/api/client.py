@@ -117,6 +117,10 @@ class Client:
             self._on_event(Event("ls", f"{doubt} There may be more.", "warning"))
         return parallel_map(lambda ref: status(self._session, ref), discovered.refs)
 
+    def now(self) -> float:
+        """The time by Google's clock, which all times in results are by, once it has been asked."""
+        return self._session.clock.time()
+
     @cached_property
     def _session(self) -> Session:
         if not self._sim:
@@ -131,8 +135,12 @@ class Client:
         from tpuctl.api.up_plan import UpPlan
         from tpuctl.cluster.up import plan
 
-        options = options.in_project(self._session.cloud.project, self._clock.time())
-        cluster_plan = plan.draw(self._session, options)
+        project = self._session.cloud.project
+        presumed = options.in_project(project, self.now())
+        cluster_plan = plan.draw(self._session, presumed)
+        # Only now is the true date known, and a grant that has lapsed would be billed in full.
+        if (options := options.in_project(project, self.now())) != presumed:
+            cluster_plan = plan.draw(self._session, options)
         return UpPlan.of(self._session, options, cluster_plan, self._on_event)
 
     def _name(self, name: str | None) -> str | None:

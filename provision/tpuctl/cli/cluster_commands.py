@@ -66,7 +66,7 @@ def status(
     from tpuctl.cli import cluster_views
 
     it = of(context)
-    cluster_views.status(it.ui, it.client.cluster(name).status(refresh=False), it.clock.time())
+    cluster_views.status(it.ui, it.client.cluster(name).status(refresh=False), it.client.now())
 
 
 @app.command(rich_help_panel="Cluster")
@@ -75,7 +75,7 @@ def ls(context: typer.Context, project: Project = None, as_json: Json = False) -
     from tpuctl.cli import cluster_views
 
     it = of(context)
-    cluster_views.listing(it.ui, it.client.ls(), it.clock.time())
+    cluster_views.listing(it.ui, it.client.ls(), it.client.now())
 
 
 @app.command(rich_help_panel="Cluster")
@@ -97,7 +97,7 @@ def extend(
     found = it.client.cluster(name).extend(
         idle=idle, ttl=ttl, budget=budget, dry_run=dry_run, yes=yes
     )
-    cluster_views.extended(it.ui, found, it.clock.time(), dry_run=dry_run)
+    cluster_views.extended(it.ui, found, it.client.now(), dry_run=dry_run)
 
 
 @app.command(rich_help_panel="One piece")

@@ -104,7 +104,7 @@ def runs(
     from tpuctl.cli import run_views
 
     it = of(context)
-    run_views.listing(it.ui, it.client.cluster(name).runs(last=last), it.clock.time())
+    run_views.listing(it.ui, it.client.cluster(name).runs(last=last), it.client.now())
 
 
 @app.command(rich_help_panel="Runs")

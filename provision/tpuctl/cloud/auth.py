@@ -21,6 +21,7 @@ from google.auth.exceptions import GoogleAuthError, TransportError
 from google.auth.transport.requests import Request
 
 from tpuctl.cloud.calls import TIMEOUT, Caller
+from tpuctl.cloud.clock import GoogleClock
 from tpuctl.cloud.errors import LOG_IN
 from tpuctl.cloud.tokens import Saved, TokenCache
 from tpuctl.cloud.values import SCOPE
@@ -73,7 +74,7 @@ class Token(Credentials):  # type: ignore[misc]
 
 def log_in(settings: Settings, clock: Clock) -> Login:
     account = settings.gcloud("core", "account")
-    call = Caller("storage", "", "", clock)
+    call = Caller("storage", "", "", GoogleClock(clock))
     if token := settings.environment.get("CLOUDSDK_AUTH_ACCESS_TOKEN", "").strip():
         if not re.fullmatch(_TOKEN, token):
             raise NoCredentials(
@@ -107,7 +108,7 @@ def _of_file(path: Path, home: Path, account: str | None, call: Caller) -> Login
     # Read once: a new log-in meanwhile must not change whom a running command acts as.
     with _usable(path):
         content = path.read_bytes()
-    cache = TokenCache(home, call.clock, (content, account))
+    cache = TokenCache(home, call.clock.local, (content, account))
 
     def afresh() -> Login:
         with _usable(path):

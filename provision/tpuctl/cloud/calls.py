@@ -11,9 +11,9 @@ import urllib3
 from google.auth.exceptions import GoogleAuthError, TransportError
 
 from tpuctl import errors
+from tpuctl.cloud.clock import GoogleClock
 from tpuctl.cloud.errors import LOG_IN, translate
 from tpuctl.cloud.failures import Failure
-from tpuctl.protocol.clock import Clock
 from tpuctl.protocol.store import Stale
 
 T = TypeVar("T")
@@ -48,7 +48,7 @@ class Caller:
     api: str
     project: str
     account: str
-    clock: Clock
+    clock: GoogleClock
     tries: int = TRIES
     timeout: float = TIMEOUT
     """How long its requests wait for an answer."""
@@ -56,12 +56,14 @@ class Caller:
     def __call__(self, action: str, request: Callable[[], T], *, repeatable: bool = True) -> T:
         """A request that is not `repeatable` is retried only when it is known to have been shed."""
         transient = errors.Unavailable if repeatable else errors.RateLimited
-        deadline = self.clock.time() + _RETRY_SECONDS
+        # Google's clock may jump at the first reply.
+        clock = self.clock.local
+        deadline = clock.time() + _RETRY_SECONDS
         retrying = tenacity.Retrying(
             retry=tenacity.retry_if_exception_type(transient),
             wait=tenacity.wait_exponential(multiplier=0.25) + tenacity.wait_random(0, 0.25),
-            stop=lambda state: state.attempt_number >= self.tries or self.clock.time() > deadline,
-            sleep=self.clock.sleep,
+            stop=lambda state: state.attempt_number >= self.tries or clock.time() > deadline,
+            sleep=clock.sleep,
             reraise=True,
         )
         answer: T = retrying(self._once, action, request)

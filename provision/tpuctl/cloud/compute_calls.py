@@ -22,7 +22,7 @@ class ComputeCalls:
     """A `method` is a collection and a verb, such as "instances.get"."""
 
     def __init__(self, call: Caller, credentials: Any, endpoint: str) -> None:
-        self.call, self._transport = call, Transport(credentials, endpoint)
+        self.call, self._transport = call, Transport(call, credentials, endpoint)
 
     def request(self, method: str, **arguments: Any) -> Callable[[], Json]:
         name, verb = method.split(".")

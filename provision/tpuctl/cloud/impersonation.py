@@ -6,6 +6,7 @@ from dataclasses import replace
 from tpuctl import errors
 from tpuctl.cloud.auth import Login, Token
 from tpuctl.cloud.calls import Caller
+from tpuctl.cloud.clock import GoogleClock
 from tpuctl.cloud.iam import project_of
 from tpuctl.cloud.plain import PlainApi
 from tpuctl.cloud.policies import member
@@ -22,7 +23,7 @@ def impersonated(
     *delegates, target = chain
     if login.account == target:
         return login
-    call = Caller("iamcredentials", project, login.account or "your account", clock)
+    call = Caller("iamcredentials", project, login.account or "your account", GoogleClock(clock))
     api = PlainApi(call, login.credentials, endpoint, "/v1")
     action = f"act as {target}"
     body = {"scope": [SCOPE], "delegates": [_path(delegate) for delegate in delegates]}

@@ -17,7 +17,7 @@ Query = Mapping[str, str | list[str]]
 class PlainApi:
     def __init__(self, call: Caller, credentials: Any, endpoint: str | None, root: str) -> None:
         self.call, self._root = call, root
-        self._transport = Transport(credentials, endpoint, call.timeout) if endpoint else None
+        self._transport = Transport(call, credentials, endpoint) if endpoint else None
 
     def get(self, action: str, path: str, query: Query | None = None) -> Json:
         return self.send(action, "GET", path, None, query)

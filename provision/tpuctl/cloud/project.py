@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 
 from tpuctl.cloud.auth import Login
 from tpuctl.cloud.calls import Caller
+from tpuctl.cloud.clock import GoogleClock
 from tpuctl.protocol.clock import Clock
 from tpuctl.protocol.endpoints import Endpoints
 
@@ -31,7 +32,8 @@ class Cloud:
         self.account = login.account or "the access token's account"
         if login.acting_as:
             self.account = f"{login.acting_as} (impersonated by {self.account})"
-        self._credentials, self._endpoints, self._clock = login.credentials, endpoints, clock
+        self._credentials, self._endpoints = login.credentials, endpoints
+        self.clock = GoogleClock(clock)
         # gcloud writes whichever project was current at log-in into the credentials file. Google
         # would then want the APIs enabled, and the account allowed, in that project too.
         if getattr(self._credentials, "quota_project_id", None) not in (None, project):
@@ -94,4 +96,4 @@ class Cloud:
         return Setup.of(call, self._credentials, self._endpoints)
 
     def _caller(self, api: str) -> Caller:
-        return Caller(api, self.project, self.account, self._clock)
+        return Caller(api, self.project, self.account, self.clock)

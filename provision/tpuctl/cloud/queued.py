@@ -18,7 +18,7 @@ class QueueApi:
     """Its operations are read like a node's."""
 
     def __init__(self, call: Caller, credentials: Any, endpoint: str) -> None:
-        self._call, self._transport = call, Transport(credentials, endpoint)
+        self._call, self._transport = call, Transport(call, credentials, endpoint)
 
     def list(self, zone: str) -> Listing:
         """One zone's, since `locations/-` is not known to work here."""

@@ -8,7 +8,7 @@ from urllib.parse import urlsplit
 import requests
 from google.auth.transport.requests import AuthorizedSession
 
-from tpuctl.cloud.calls import TIMEOUT, HttpFailure
+from tpuctl.cloud.calls import Caller, HttpFailure
 
 
 def route(session: Any, endpoint: str) -> Any:
@@ -21,9 +21,9 @@ def route(session: Any, endpoint: str) -> Any:
 
 
 class Transport:
-    def __init__(self, credentials: Any, endpoint: str, timeout: float = TIMEOUT) -> None:
+    def __init__(self, call: Caller, credentials: Any, endpoint: str) -> None:
         self._session = route(AuthorizedSession(credentials), endpoint)
-        self._endpoint, self._timeout = endpoint, timeout
+        self._endpoint, self._timeout, self._clock = endpoint, call.timeout, call.clock
 
     def send(
         self,
@@ -45,6 +45,7 @@ class Transport:
         query: Mapping[str, str | list[str]] | None = None,
         headers: Mapping[str, str] | None = None,
     ) -> requests.Response:
+        sent_at = self._clock.local.time()
         reply: requests.Response = self._session.request(
             method,
             self._endpoint + target,
@@ -53,6 +54,7 @@ class Transport:
             headers=dict(headers or {}),
             timeout=self._timeout,
         )
+        self._clock.observe(reply, sent_at)
         if reply.status_code >= 300:
             raise HttpFailure(reply.status_code, reply.content)
         return reply

@@ -24,7 +24,7 @@ _DUAL_REGIONS = {
 class StorageApi:
     def __init__(self, call: Caller, credentials: Any, endpoint: str) -> None:
         self._call, self._credentials, self._endpoint = call, credentials, endpoint
-        self._transport = Transport(credentials, endpoint)
+        self._transport = Transport(call, credentials, endpoint)
 
     @cached_property
     def _client(self) -> Any:

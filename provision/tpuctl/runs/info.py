@@ -11,7 +11,6 @@ from tpuctl.protocol.runs import RunPhase, RunRequest, RunState
 from tpuctl.protocol.store import Store
 
 UNSAVED_SECONDS = 30 * 60.0
-_FORMALITY_SECONDS = 5.0
 
 
 @dataclass(frozen=True)
@@ -56,12 +55,9 @@ def describe(
 def _without_formality(state: RunState) -> RunState:
     """Hosts open an attempt for a run that was cancelled as it waited, but only to close it."""
     last = state.attempts[-1] if state.attempts else None
-    if not last or last.start or not state.cancel or last.assignment.at <= state.cancel.at:
-        return state
-    # The cancel's time is the laptop's, whose clock may be slow. These two are both worker 0's.
-    if last.stop and last.stop.at - last.assignment.at > _FORMALITY_SECONDS:
-        return state
-    return replace(state, attempts=state.attempts[:-1])
+    if last and state.cancel and not last.start and last.assignment.at > state.cancel.at:
+        return replace(state, attempts=state.attempts[:-1])
+    return state
 
 
 def _standing(

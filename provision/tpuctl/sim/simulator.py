@@ -8,6 +8,8 @@ import time
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, MutableMapping
 from contextlib import contextmanager
+from dataclasses import replace
+from email.utils import formatdate
 
 from tpuctl.sim.call import Caller, Json
 from tpuctl.sim.compute.machine_types import GENERATIONS
@@ -95,7 +97,9 @@ class Simulator:
             if request.target.startswith(relay.PREFIX):
                 self.calls["iap.connect"] += 1
                 return relay.handle(self._fleet, request)
-            return self._gateway.handle(request)
+            response = self._gateway.handle(request)
+            date = formatdate(self._world.now, usegmt=True)
+            return replace(response, headers={**response.headers, "Date": date})
 
     def tick(self) -> None:
         """Do what is due, then boot and halt the guests that it concerns."""

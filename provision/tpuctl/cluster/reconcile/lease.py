@@ -10,6 +10,7 @@ import socket
 
 import psutil
 
+from tpuctl.cluster.skew import SLACK_SECONDS
 from tpuctl.config.names import login_name
 from tpuctl.errors import TpuctlError
 from tpuctl.protocol import paths
@@ -68,4 +69,5 @@ def _lapsed(lease: LeaseRecord, now: float) -> bool:
     host, _, rest = lease.holder.partition("/")
     pid = rest.partition("/")[0]
     died_here = host == socket.gethostname() and pid.isdigit() and not psutil.pid_exists(int(pid))
-    return died_here or now >= lease.expires_at
+    # One that ends too far ahead is from an earlier tpuctl, on a laptop with a fast clock.
+    return died_here or not now < lease.expires_at <= now + TERM_SECONDS + SLACK_SECONDS

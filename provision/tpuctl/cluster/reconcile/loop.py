@@ -17,6 +17,7 @@ from tpuctl.cluster.reconcile.decide import (
 from tpuctl.cluster.reconcile.lease import Lease
 from tpuctl.cluster.reconcile.memory_store import MemoryStore
 from tpuctl.cluster.reconcile.observe import Observer
+from tpuctl.cluster.skew import without_future_times
 from tpuctl.protocol import paths
 from tpuctl.protocol.clock import Clock
 from tpuctl.protocol.cluster import ClusterRecord, ResourceRecord, SliceId
@@ -103,7 +104,7 @@ class Reconciler:
         except errors.TpuctlError as error:
             self._suffer(RECORD, error)
             return None
-        record = amend(before)
+        record = amend(before and without_future_times(before, self._clock.time()))
         if record is None:
             self.api_errors.pop(RECORD, None)
             return Situation(None, {}, {}, self._clock.time())
