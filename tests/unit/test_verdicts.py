@@ -21,7 +21,7 @@ STARTED = replace(OPEN, start=Start("host:1", 1.0))
 
 
 def command(attempt, *, cancelled=False, **reports):
-    return next_command(attempt, Reports(**reports), cancelled=cancelled, stalled_for=None, now=9.0)
+    return next_command(attempt, Reports(**reports), cancelled=cancelled, now=9.0)
 
 
 def test_no_host_starts_until_all_are_ready():

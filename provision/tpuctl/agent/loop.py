@@ -118,6 +118,11 @@ class Agent:
         record = self._known.record
         return record if record and record.id == self._me.config.cluster_id else None
 
+    @property
+    def _idle(self) -> float | None:
+        record = self._own_record
+        return record.limits.idle if record else self._me.config.idle
+
     def _read_record(self) -> None:
         if self._clock.time() >= self._record_due:
             record = load(self._store, ClusterRecord, paths.CLUSTER)
@@ -125,18 +130,16 @@ class Agent:
             self._record_due = self._clock.time() + _RECORD_SECONDS
 
     def _keep_limits(self) -> None:
-        follower, presence = self._follower, self._logins.presence
+        follower, activity = self._follower, self._logins.activity
         load = Load(follower.in_attempt, follower.job_alive) if follower else Load()
-        presence.job_alive = load.job_alive
-        load = replace(
-            load, use=presence.use, used_at=presence.used_at, owes_save=self._logins.owes_save
-        )
+        activity.direct(idle=self._idle, job_alive=load.job_alive)
+        load = replace(load, used_at=activity.used_at, owes_save=self._logins.owes_save)
         self._watchdog.step(self._known, load, controller_alive=self._controller_alive)
 
     def _tend_logins(self) -> None:
         logins, leaving = self._logins, self._notice or self._watchdog.reason
         self._direct_keeper()
-        self._metadata.tell_use(logins.presence.used_at, ongoing=bool(logins.presence.use))
+        self._metadata.tell_use(logins.activity.used_at, ongoing=bool(logins.activity.use))
         if record := self._own_record:
             url, now = self._store.location.url(logins.keeper.prefix), self._clock.time()
             logins.banner.show(motd.words(record, url, logins.keeper.summary, leaving, now))
@@ -170,14 +173,17 @@ class Agent:
             limits_heard=record.limits.revision,
             instance=self._me.instance,
             ssh_port=logins.ssh_port,
-            use=logins.presence.use,
-            used_at=logins.presence.used_at,
+            use=logins.activity.use,
+            used_at=logins.activity.used_at,
+            holds_tpu=logins.activity.holds_tpu,
+            transferring=self._follower is not None and self._follower.transferring,
             work=logins.keeper.summary,
             owes_save=logins.owes_save,
         )
         if said:
-            # That a login goes on is no news.
-            same = replace(said, at=now, used_at=news.used_at if news.use else said.used_at)
+            # That activity goes on, or takes another form, is no news.
+            use = news.use if said.use and news.use else said.use
+            same = replace(said, at=now, used_at=news.used_at, use=use)
             if now < said.at + (HEARTBEAT_SECONDS if same == news else _WRITE_SECONDS):
                 return
         publish(self._store, path, news)
@@ -187,7 +193,7 @@ class Agent:
         """Or a reboot would turn the hours of use before it into idle ones."""
         with contextlib.suppress(BadRecord):
             if before := load(self._store, HostRecord, path):
-                self._logins.presence.used_at = max(self._logins.presence.used_at, before.used_at)
+                self._logins.activity.used_at = max(self._logins.activity.used_at, before.used_at)
 
     def _serve_runs(self) -> None:
         if self._follower is None and self._runner and (record := self._record):
@@ -202,7 +208,7 @@ class Agent:
         if self._leader and follower.run != run:
             self._unannounced.append(run)
         if self._leader and follower.assignment:
-            self._leader.direct(follower.run, follower.attempt)
+            self._leader.direct(follower.run, follower.attempt, self._idle)
         while self._unannounced and self._known.record:
             if failure := self._notifier.run_ended(self._known.record, self._unannounced[0]):
                 log.warning(failure)

@@ -111,7 +111,7 @@ class JobOrder:
             or (job.framework if given or job.framework != "jax" else None),
             None if resume is None else str(resume),
             int(options.get("max_restarts") or 0),
-            None if stall in (None, "off") else parse_duration(stall or 0, "--stall-timeout"),
+            _stall_timeout(stall),
             values,
             found,
         )
@@ -122,6 +122,12 @@ class JobOrder:
 
 def _with(settings: Settings, values: Mapping[str, str]) -> Settings:
     return replace(settings, environment={**settings.environment, **values})
+
+
+def _stall_timeout(given: str | float | None) -> float | None:
+    if given is None:
+        return None
+    return 0.0 if given == "off" else parse_duration(given, "--stall-timeout")
 
 
 def _several(value: object) -> list[str]:

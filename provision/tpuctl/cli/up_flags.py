@@ -85,7 +85,7 @@ Idle = Annotated[
     typer.Option(
         "--idle",
         metavar="TIME",
-        help="Delete the hardware after this long with no run (1h), or off.",
+        help="Delete the hardware after this long with no run or other work (1h), or off.",
         rich_help_panel=_LIMITS,
     ),
 ]
@@ -265,7 +265,8 @@ JOB: Flags = {
     "stall_timeout": _text(
         "--stall-timeout",
         shows="TIME",
-        about="Fail when no host has printed for this long.",
+        about="Fail when no host has printed for this long, or off. Without it, only a job with no "
+        "activity at all fails, after an hour or more.",
         panel=_JOB,
     ),
     "to": To,

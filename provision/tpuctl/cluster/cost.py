@@ -24,7 +24,7 @@ class LimitStatus:
     """None while it is not counting: a run is in progress, or nothing bills."""
     enforced: bool = True
     held_by: str = ""
-    """The login, or the process on the TPU, that keeps the idle limit from counting."""
+    """The activity that keeps the idle limit from counting."""
 
 
 def closed(

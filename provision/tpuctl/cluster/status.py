@@ -79,7 +79,7 @@ class HostStatus:
     heard_at: float | None = None
     problem: str = ""
     use: str = ""
-    """What uses it outside a run: an SSH login, or a process that holds the TPU."""
+    """What makes it active outside a run, such as typing in a terminal."""
     work: WorkSummary = field(default_factory=WorkSummary)
     """What is saved of its `~/work`, and what is not."""
 

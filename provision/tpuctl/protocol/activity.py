@@ -1,4 +1,4 @@
-"""Use of a cluster outside its runs: logins, and processes that hold the TPU.
+"""The activity of a cluster's hosts, which holds off the idle limit.
 
 It travels in the heartbeats, so it costs no write of its own, and is read only when the idle limit
 is about to expire.
@@ -27,21 +27,19 @@ def with_use(
     guest_activity: GuestActivity,
 ) -> Activity:
     heard = _every_host(store)
-    # Lost slices too: a preemption must not turn the hours of a login into idle ones.
+    # Lost slices too: a preemption must not turn hours of work into idle ones.
     used_at = max([activity.used_at, *(h.used_at for hosts in heard.values() for h in hosts)])
     uses = []
-    for intent in (intent for intent in record.intents if record.wants(intent.name)):
-        hosts = heard.get(intent.name, [])
+    for resource in (each for each in record.resources if record.wants(each.name)):
+        hosts = heard.get(resource.name, [])
         for host in hosts:
             if host.use and now <= host.at + SILENT_SECONDS:
-                where = f"worker {host.worker}" if intent.part == "tpu" else "the controller"
+                where = f"worker {host.worker}" if resource.role == "tpu" else "the controller"
                 uses.append(f"{host.use} on {where}")
         if not uses and any(now > host.at + 2 * HEARTBEAT_SECONDS for host in hosts):
-            used_at = max(used_at, guest_activity(intent))
-    if uses:
-        more = f", and {len(uses) - 1} more" if len(uses) > 1 else ""
-        return replace(activity, use=uses[0] + more, used_at=now)
-    return replace(activity, used_at=min(used_at, now))
+            used_at = max(used_at, guest_activity(resource))
+    more = f", and {len(uses) - 1} more" if len(uses) > 1 else ""
+    return replace(activity, use=uses[0] + more if uses else "", used_at=min(used_at, now))
 
 
 def latest(said: Iterable[str]) -> float:

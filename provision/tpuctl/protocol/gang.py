@@ -2,7 +2,6 @@
 
 from typing import Literal
 
-from tpuctl.protocol.formatting import duration, workers
 from tpuctl.protocol.runs import Attempt, Reports, Stop, StopReason, Verdict
 
 STALL_CODE = 124
@@ -10,7 +9,7 @@ STALL_CODE = 124
 
 
 def next_command(
-    attempt: Attempt, reports: Reports, *, cancelled: bool, stalled_for: float | None, now: float
+    attempt: Attempt, reports: Reports, *, cancelled: bool, now: float
 ) -> Literal["start"] | Stop | Verdict | None:
     # Peers crash within a second of a lost host, so no failure counts until all have reported.
     if len(reports.done) == attempt.opening.hosts:
@@ -20,8 +19,6 @@ def next_command(
     reason = _stop_reason(reports, cancelled=cancelled)
     if reason:
         return Stop(reason, now)
-    if stalled_for:
-        return Stop("stall", now, _stall(attempt, reports, stalled_for))
     if attempt.start is None and len(reports.ready) == attempt.opening.hosts:
         return "start"
     return None
@@ -34,12 +31,6 @@ def _stop_reason(reports: Reports, *, cancelled: bool) -> StopReason | None:
     if any(end.failed for end in ends):
         return "failure"
     return "cancel" if cancelled else None
-
-
-def _stall(attempt: Attempt, reports: Reports, seconds: float) -> str:
-    ended = {end.worker for end in (*reports.exits, *reports.done)}
-    stuck = [worker for worker in range(attempt.opening.hosts) if worker not in ended]
-    return f"it stalled: {workers(stuck)} printed nothing for {duration(seconds)}"
 
 
 def _verdict(attempt: Attempt, reports: Reports, *, cancelled: bool, now: float) -> Verdict:

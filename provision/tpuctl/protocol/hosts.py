@@ -88,9 +88,13 @@ class HostRecord:
     """The VM's own name, which in a slice is not the resource's."""
     ssh_port: int = SSH_PORT
     use: str = ""
-    """What uses it now outside a run, such as "an SSH login"."""
+    """What makes it active outside a run, such as "typing in a terminal"."""
     used_at: float = 0.0
-    """When anything last did."""
+    """When it was last active, in a run or not."""
+    holds_tpu: bool = False
+    """Its job is quiet, and the TPU is held."""
+    transferring: bool = False
+    """Its attempt is waiting for the agent, which restores or saves files."""
     work: WorkSummary = field(default_factory=WorkSummary)
     uploads: Uploads = field(default_factory=Uploads)
     owes_save: bool = False

@@ -26,7 +26,7 @@ class Activity:
     down_after: str = ""
     """The latest run's id, if it has ended and asked for the cluster to follow."""
     use: str = ""
-    """A login or a process on the TPU, in words. It holds off the idle limit, and no more."""
+    """What makes a host active, in words. It holds off the idle limit, and no more."""
     used_at: float = 0.0
 
 

@@ -53,6 +53,7 @@ class RunRequest:
     keep_checkpoints: bool = True
     max_restarts: int = 0
     stall_timeout: float | None = None
+    """How long it may print nothing. Zero is for ever, and None judges by all activity."""
     down: bool = False
     """End the cluster when this run has ended and no other is queued."""
     framework: Framework = "jax"

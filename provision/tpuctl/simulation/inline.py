@@ -124,7 +124,7 @@ class InlineHosts:
         if service:
             login = Login(Token(lambda: metadata.token(fresh=True)), None)
             cloud = Cloud(me.config.project, login, endpoints, self._clock)
-            session = Session(Settings(guest.environment), cloud, self._clock, "")
+            session = Session(Settings(guest.environment), cloud, cloud.clock, "")
             config = me.config
             supervisor = Supervisor(
                 session, config.location, config.cluster_id, ignore, config.resource
@@ -152,7 +152,7 @@ class InlineHosts:
 
 def _step(agent: Agent, logins: LoginService) -> float:
     """In turn, what a real host does in three threads."""
-    logins.presence.look()
+    logins.activity.look()
     pause = agent.step()
     logins.keeper.step()
     return pause

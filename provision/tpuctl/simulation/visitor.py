@@ -1,14 +1,17 @@
-"""Plays a person at an inline host. The files are real, and the agent's own code saves them."""
+"""Plays a person at an inline host, and the processes there, a job's too.
+
+The files are real, and the agent's own code saves them.
+"""
 
 import os
 from pathlib import Path
 
+from tpuctl.agent.activity.monitor import ActivityMonitor, Usage
 from tpuctl.agent.gcp.metadata import Identity
 from tpuctl.agent.gcp.storage import Bucket
 from tpuctl.agent.login.motd import FILE as BANNER
 from tpuctl.agent.login.motd import Banner
 from tpuctl.agent.login.service import LoginService
-from tpuctl.agent.login.sessions import Presence
 from tpuctl.agent.machine import USER, Machine
 from tpuctl.agent.sync.keeper import Keeper
 from tpuctl.protocol.clock import Clock
@@ -17,25 +20,39 @@ from tpuctl.protocol.clock import Clock
 class Visitor:
     def __init__(self, root: Path, clock: Clock) -> None:
         self._root, self._clock = root, clock
-        self.logged_in = False
-        self.holds_tpu = False
+        self.stop_working()
         self.work().mkdir(parents=True)
+
+    def stop_working(self) -> None:
+        """Set these to play steady work, on the virtual clock."""
+        self.cores = self.bytes_per_second = 0.0
+        self.typing = self.holds_tpu = self._came_or_left = False
+        self._sampled_at = self._clock.time()
+
+    def logged_in_or_out(self) -> bool:
+        news, self._came_or_left = self._came_or_left, False
+        return news
+
+    def sample(self, *, job_alive: bool) -> Usage:
+        seconds, self._sampled_at = self._clock.time() - self._sampled_at, self._clock.time()
+        interaction = "typing in a terminal" if self.typing else ""
+        return Usage(interaction, self.cores * seconds, self.bytes_per_second * seconds, "python")
 
     def logins(self, me: Identity, bucket: Bucket) -> LoginService:
         """For a new boot, which no login or process survives."""
-        self.logged_in = self.holds_tpu = False
-        presence = Presence(self._clock, lambda: self.logged_in, lambda: self.holds_tpu)
+        self.stop_working()
+        activity = ActivityMonitor(self._clock, self, lambda: self.holds_tpu)
         keeper = Keeper(Machine(self._root, {}), me, bucket, self._clock)
-        return LoginService(presence, keeper, Banner(self._root))
+        return LoginService(activity, keeper, Banner(self._root))
 
     def log_in(self, user: str = USER) -> str:
         """Return the part of the banner that the agent writes."""
         self.work(user).mkdir(parents=True, exist_ok=True)
-        self.logged_in = True
+        self._came_or_left = True
         return (self._root / BANNER).read_text(encoding="utf-8")
 
     def log_out(self) -> None:
-        self.logged_in = False
+        self.typing, self._came_or_left = False, True
 
     def work(self, user: str = USER) -> Path:
         return self._root / "home" / user / "work"

@@ -42,7 +42,9 @@ def _end(record: ClusterRecord, now: float) -> str:
         limit = "time limit" if stop.limit == "ttl" else stop.limit
         ends.append(f"at {time.strftime('%a %H:%M UTC', time.gmtime(stop.at))} (its {limit})")
     if record.limits.idle:
-        ends.append(f"after {duration(record.limits.idle)} with no run, login or use of the TPU")
+        ends.append(
+            f"after {duration(record.limits.idle)} with no run, typing, output or other work"
+        )
     if not ends:
         return f"Cluster {record.name} has no limit: it bills until you take it down."
     return f"Cluster {record.name} ends {', or '.join(ends)}."

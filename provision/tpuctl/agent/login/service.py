@@ -7,11 +7,14 @@ from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
+from tpuctl.agent.activity.monitor import LOOK_SECONDS, ActivityMonitor
+from tpuctl.agent.activity.sampler import ProcSampler
 from tpuctl.agent.gcp.metadata import Identity
 from tpuctl.agent.gcp.storage import Bucket
 from tpuctl.agent.login.motd import Banner
-from tpuctl.agent.login.sessions import LOOK_SECONDS, Presence, ssh_port
+from tpuctl.agent.login.sessions import ssh_port
 from tpuctl.agent.machine import Machine
+from tpuctl.agent.run import device
 from tpuctl.agent.sync.keeper import STEP_SECONDS, Keeper
 from tpuctl.protocol.hosts import SSH_PORT
 
@@ -22,7 +25,7 @@ log = logging.getLogger(__name__)
 
 @dataclass(frozen=True)
 class LoginService:
-    presence: Presence
+    activity: ActivityMonitor
     keeper: Keeper
     banner: Banner
     ssh_port: int = SSH_PORT
@@ -30,16 +33,17 @@ class LoginService:
     @property
     def owes_save(self) -> bool:
         """After any use, since a file written just before `down` has been in no scan yet."""
-        return bool(self.presence.used_at or self.keeper.holds_files) and not self.keeper.finished
+        return (self.activity.visited or self.keeper.holds_files) and not self.keeper.finished
 
 
 def start_login_service(machine: Machine, me: Identity, bucket: Bucket) -> LoginService:
     """Start its threads, so that neither a transfer nor a look delays the agent."""
-    presence = Presence.of(machine.root, time, on_tpu=me.config.role == "tpu")
+    sampler = ProcSampler(machine.root, runs_jobs=me.config.role == "tpu")
+    activity = ActivityMonitor(time, sampler, lambda: device.holder(machine.root) is not None)
     keeper = Keeper(machine, me, bucket, time, ThreadPoolExecutor(_TRANSFERS).map)
-    for duty in ((presence.look, LOOK_SECONDS), (keeper.step, STEP_SECONDS)):
+    for duty in ((activity.look, LOOK_SECONDS), (keeper.step, STEP_SECONDS)):
         threading.Thread(target=_repeat, args=duty, daemon=True).start()
-    return LoginService(presence, keeper, Banner(machine.root), ssh_port(machine.root))
+    return LoginService(activity, keeper, Banner(machine.root), ssh_port(machine.root))
 
 
 def _repeat(step: Callable[[], None], seconds: float) -> None:

@@ -1,5 +1,6 @@
 """What every host does in a run: follow worker 0's commands, and report."""
 
+import math
 from dataclasses import replace
 from typing import TypeVar
 
@@ -14,7 +15,9 @@ from tpuctl.protocol.store import Store, load, publish_once
 T = TypeVar("T")
 
 # After a failure the survivors are usually stuck in a collective, and waiting costs money.
-GRACE_SECONDS = {"failure": 2.0, "cancel": 20.0, "interruption": 20.0, "stall": 5.0}
+GRACE_SECONDS = {"failure": 2.0, "cancel": 20.0, "interruption": 20.0, "stall": 20.0}
+# A shorter transfer is not worth a heartbeat of its own.
+_TRANSFER_SECONDS = 2.0
 
 
 class Follower:
@@ -28,6 +31,7 @@ class Follower:
         self._rank = me.worker
         self._sent: set[str] = set()
         self._started = self._exited = False
+        self._transfer_since = math.inf
         self.assignment: Assignment | None = None
         self.run, self.attempt = first_run, 1
         for state in RunStore(store).tail(first_run)[:1]:
@@ -48,6 +52,10 @@ class Follower:
     @property
     def job_alive(self) -> bool:
         return self._work is not None and not self._exited
+
+    @property
+    def transferring(self) -> bool:
+        return self.working and self._clock.time() > self._transfer_since + _TRANSFER_SECONDS
 
     @property
     def in_attempt(self) -> bool:
@@ -82,11 +90,13 @@ class Follower:
             why = "its host or agent restarted"
             self._report("done", Exit(self._rank, "interrupted", 1, self._clock.time(), why))
         else:
-            self._work = self._runner.begin(request, self.attempt)
+            self._work, self._transfer_since = self._runner.begin(request, self.attempt), math.inf
 
     def _tend(self, work: Work, leaving: str) -> None:
         progress = work.progress()
         end, self._exited = progress.exit, progress.exit is not None
+        since = min(self._transfer_since, self._clock.time())
+        self._transfer_since = since if end else math.inf
         # The TPU can be taken from under a job before this host has read its notice.
         if end and end.failed and leaving:
             end = replace(end, outcome="interrupted", problem=leaving)

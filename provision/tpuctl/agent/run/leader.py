@@ -18,8 +18,7 @@ from tpuctl.protocol.store import Store, publish_once
 class _Case:
     run: int
     attempt: Attempt
-    stall_timeout: float | None
-    watch: StallWatch | None
+    watch: StallWatch
 
 
 class Leader:
@@ -36,19 +35,21 @@ class Leader:
             assignment = Assignment((own,), self._clock.time())
             publish_once(self._store, paths.command(run, attempt, "opening"), assignment)
 
-    def direct(self, run: int, number: int) -> None:
+    def direct(self, run: int, number: int, idle: float | None) -> None:
+        """`idle` is the cluster's idle limit, on which the default for a stall depends."""
         case, now = self._recall(run, number), self._clock.time()
         attempt = case.attempt
         if attempt.verdict or not attempt.assignment.includes(self._me.config.resource):
             return
-        stalled = case.watch is not None and not attempt.stop and case.watch.stalled(now)
+        reports = self._book.reports(run, number)
         command = next_command(
             attempt,
-            self._book.reports(run, number),
+            reports,
             cancelled=self._store.read(paths.cancel(run)) is not None,
-            stalled_for=case.stall_timeout if stalled else None,
             now=now,
         )
+        if not (command or attempt.stop) and (why := case.watch.stall(reports, idle, now)):
+            command = Stop("stall", now, why)
         if command is None:
             return
         # Forgotten first, so that the bucket says what became of the write.
@@ -64,7 +65,7 @@ class Leader:
     def _recall(self, run: int, number: int) -> _Case:
         if self._case is None or (self._case.run, self._case.attempt.number) != (run, number):
             attempt, request = self._book.state(run).attempts[number - 1], self._book.request(run)
-            timeout, hosts = request.stall_timeout if request else None, attempt.assignment.hosts
-            watch = StallWatch(self._store, run, number, hosts, timeout) if timeout else None
-            self._case = _Case(run, attempt, timeout, watch if attempt.start else None)
+            timeout = request.stall_timeout if request else None
+            watch = StallWatch(self._store, run, attempt, timeout, self._clock.time())
+            self._case = _Case(run, attempt, watch)
         return self._case

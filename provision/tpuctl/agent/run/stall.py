@@ -1,31 +1,92 @@
-"""Notices when no host of an attempt has printed anything for too long."""
+"""Notices when an attempt, or its setup, has hung on every host."""
 
+from collections.abc import Sequence
+
+from tpuctl.agent.activity.monitor import BYTES_PER_SECOND
 from tpuctl.protocol import paths
+from tpuctl.protocol.formatting import duration, workers
+from tpuctl.protocol.hosts import SILENT_SECONDS, HostRecord, read_hosts
+from tpuctl.protocol.runs import Attempt, Reports
 from tpuctl.protocol.store import Store
 
-# Looks are counted, not seconds, so that an outage of the bucket is not taken for a stall.
+_SHORTEST_DEFAULT = 3600.0
+# A long computation on the TPU can leave its host with nothing to do.
+_TPU_FACTOR = 3
 _LOOKS = 5
+_LONGEST_INTERVAL = 120.0
 
 
 class StallWatch:
-    def __init__(self, store: Store, run: int, attempt: int, hosts: int, timeout: float) -> None:
-        self._store, self._run, self._attempt = store, run, attempt
-        self._offsets = [0] * hosts
-        self._interval = timeout / _LOOKS
-        self._due = 0.0
-        self._quiet_looks = -1
+    """With a `timeout`, only printing shows life. With None any activity does, and 0 is off."""
 
-    def stalled(self, now: float) -> bool:
-        if now >= self._due:
-            others = range(1, len(self._offsets))
-            heard = self._printed(0) or sum(map(self._printed, others)) > 0
-            self._quiet_looks = 0 if heard else self._quiet_looks + 1
-            self._due = now + self._interval
-        return self._quiet_looks >= _LOOKS
+    def __init__(
+        self, store: Store, run: int, attempt: Attempt, timeout: float | None, now: float
+    ) -> None:
+        self._store, self._run, self._attempt, self._timeout = store, run, attempt, timeout
+        self._offsets = [0] * attempt.assignment.hosts
+        self._looked_at = self._used_at = now
+        self._sent: int | None = None
+        # Looks are counted, not seconds, so that an outage of the bucket is not taken for a stall.
+        self._quiet = self._uploading = 0.0
 
-    def _printed(self, worker: int) -> bool:
-        place = (self._run, self._attempt, worker)
+    def stall(self, reports: Reports, idle: float | None, now: float) -> str:
+        """Why the attempt is to be stopped, or ""."""
+        limit = (
+            self._timeout if self._timeout is not None else idle and max(idle, _SHORTEST_DEFAULT)
+        )
+        if not limit:
+            self._quiet = 0.0
+            return ""
+        interval = min(limit / _LOOKS, _LONGEST_INTERVAL)
+        if now < self._looked_at + interval:
+            return ""
+        slices = self._attempt.assignment.slices
+        hosts = [host for each in slices for host in read_hosts(self._store, each.resource)]
+        alive = self._active(hosts) or self._printed()
+        uploading, self._looked_at = self._uploaded(hosts) >= BYTES_PER_SECOND * interval, now
+        if alive:
+            self._quiet = self._uploading = 0.0
+        elif uploading and self._uploading < limit:
+            # Not for ever, since a hung job's heartbeat can keep a large file changing.
+            self._uploading += interval
+        elif not self._excused(hosts, now):
+            self._quiet += interval
+        if self._timeout is None and any(host.holds_tpu for host in hosts):
+            limit *= _TPU_FACTOR
+        return self._reason(reports, limit) if self._quiet > limit - interval / 2 else ""
+
+    def _active(self, hosts: Sequence[HostRecord]) -> bool:
+        before = self._used_at
+        self._used_at = max([before, *(host.used_at for host in hosts)])
+        return self._timeout is None and self._used_at > before
+
+    def _uploaded(self, hosts: Sequence[HostRecord]) -> int:
+        before, self._sent = self._sent, sum(host.uploads.sent_bytes for host in hosts)
+        return 0 if before is None else self._sent - before
+
+    def _excused(self, hosts: Sequence[HostRecord], now: float) -> bool:
+        """The job is waiting for an agent, or a host cannot say what it is doing."""
+        return any(host.transferring or now > host.at + SILENT_SECONDS for host in hosts)
+
+    def _printed(self) -> bool:
+        return self._news(0) > 0 or sum(map(self._news, range(1, len(self._offsets)))) > 0
+
+    def _news(self, worker: int) -> int:
+        place = (self._run, self._attempt.number, worker)
         start = paths.log_chunk(*place, self._offsets[worker])
         news = sum(entry.size for entry in self._store.entries(paths.log(*place), start=start))
         self._offsets[worker] += news
-        return news > 0
+        return news
+
+    def _reason(self, reports: Reports, seconds: float) -> str:
+        started = self._attempt.start is not None
+        through = {end.worker for end in (*reports.exits, *reports.done)}
+        through |= set() if started else reports.ready
+        stuck = workers([worker for worker in range(len(self._offsets)) if worker not in through])
+        what = f"{'it' if started else 'its setup'} stalled: {stuck} printed nothing"
+        if self._timeout:
+            return f"{what} for {duration(seconds)}, which is its --stall-timeout"
+        return (
+            f"{what} and used almost no CPU, disk or network for {duration(seconds)}. "
+            "To allow that, give it a longer --stall-timeout, or --stall-timeout off"
+        )

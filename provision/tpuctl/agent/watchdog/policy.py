@@ -38,9 +38,8 @@ class Load:
     """An attempt on this slice has no verdict yet."""
     job_alive: bool = False
     """Its processes still run on this host."""
-    use: str = ""
-    """A login or a process on the TPU, on this host."""
     used_at: float = 0.0
+    """When this host was last active."""
     owes_save: bool = False
 
 
@@ -70,7 +69,7 @@ class ShutdownPolicy:
             self._active_at, self._ask_runs = now, True
         self._was_busy = load.in_attempt
         self._job_at = now if load.job_alive else self._job_at
-        self._used_at = now if load.use else max(self._used_at, load.used_at)
+        self._used_at = max(self._used_at, load.used_at)
         if known.read_at is None:
             return self._by_create_request(now)
         if record is None or record.id != config.cluster_id:
@@ -172,7 +171,7 @@ class ShutdownPolicy:
         self, idle: float, machines: list[tuple[Provisioner, str, str]], now: float
     ) -> bool:
         """Without the bucket: by what this host has seen, or else by the others' own word."""
-        # No shorter than the time between two askings, or a login would seem to come and go.
+        # No shorter than the time between two askings, or activity would seem to come and go.
         idle = max(idle, 2 * _GUEST_ACTIVITY_SECONDS)
         if now >= max(self._used_at + idle, self._guest_activity_due):
             self._guest_activity_due = now + _GUEST_ACTIVITY_SECONDS

@@ -1,13 +1,8 @@
 import os
-import subprocess
-import sys
 
 import pytest
 
 from tpuctl.agent.login import sessions as logins
-from tpuctl.agent.run import device
-
-HOLD = "import sys; held = open(sys.argv[1]); print(flush=True); sys.stdin.read()"
 
 
 @pytest.mark.parametrize(
@@ -34,20 +29,3 @@ def test_the_ssh_port_is_the_one_that_sshd_is_given(tmp_path, text, port):
     (tmp_path / "etc/ssh/sshd_config").write_text(text)
 
     assert logins.ssh_port(tmp_path) == port
-
-
-@pytest.mark.skipif(sys.platform != "linux", reason="needs /proc")
-@pytest.mark.parametrize(
-    ("argument", "counts"), [("--steps=9", True), ("--tpu_hostname_override=10.0.0.2", False)]
-)
-def test_a_process_on_the_tpu_is_use_unless_it_is_the_images_runtime(tmp_path, argument, counts):
-    chip = tmp_path / "dev/accel0"
-    chip.parent.mkdir()
-    chip.touch()
-    command = [sys.executable, "-S", "-c", HOLD, chip, argument]
-
-    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as process:
-        process.stdout.readline()
-        assert device.holder(tmp_path)
-        assert device.in_use(tmp_path) is counts
-    assert not device.in_use(tmp_path)

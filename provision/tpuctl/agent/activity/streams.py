@@ -1,0 +1,56 @@
+"""Notices typing and printing, from the standard streams of users' processes."""
+
+import contextlib
+import re
+from collections.abc import Collection, Mapping
+from pathlib import Path
+
+from tpuctl.agent.activity.procfs import Process, ProcFs
+from tpuctl.agent.activity.users import ancestors
+
+_TERMINAL = re.compile(r"/dev/(pts/|ttyS?)\d+")
+_TYPING = "typing in a terminal"
+
+_Marks = dict[tuple[object, ...], tuple[float, str]]
+"""Numbers that grow with typing or printing, and what it would be called."""
+
+
+class Streams:
+    """A job's own output goes through the agent, which has no need to look for it here."""
+
+    def __init__(self, proc: ProcFs) -> None:
+        self._proc = proc
+        self._marks: _Marks = {}
+
+    def since_last(self, processes: Mapping[int, Process], viewers: Collection[int]) -> str:
+        """`viewers` redraw a terminal for ever, so there only typing counts."""
+        marks, terminals = _Marks(), dict[str, list[Process]]()
+        for process in processes.values():
+            for descriptor in (1, 2):
+                target = self._proc.target(process.pid, descriptor)
+                if _TERMINAL.fullmatch(target):
+                    terminals.setdefault(target, []).append(process)
+                elif _is_file(target) and process.pid not in viewers:
+                    key = (process.pid, process.started, descriptor, target)
+                    marks[key] = self._proc.position(process.pid, descriptor), _output(process)
+        # sudo copies what a viewer draws from one terminal to another.
+        redrawing = {above for pid in viewers for above in (pid, *ancestors(pid, processes))}
+        for terminal, attached in terminals.items():
+            # These are the times by which `w` calls a login idle.
+            with contextlib.suppress(OSError):
+                times = Path(terminal).stat()
+                marks[terminal, "read"] = times.st_atime, _TYPING
+                if not any(process.pid in redrawing for process in attached):
+                    latest = max(attached, key=lambda process: process.started)
+                    marks[terminal, "written"] = times.st_mtime, _output(latest)
+        before, self._marks = self._marks, marks
+        grown = (what for key, (at, what) in marks.items() if key in before and at > before[key][0])
+        return next(grown, "")
+
+
+def _is_file(target: str) -> bool:
+    return target.startswith("/") and not target.startswith("/dev/")
+
+
+def _output(process: Process) -> str:
+    return f"output from {process.name}"
