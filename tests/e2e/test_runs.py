@@ -108,15 +108,16 @@ def test_a_failed_setup_shows_its_error_and_starts_nothing(tpuctl, job):
     assert job.noted("started-*") == []
 
 
-def test_setup_runs_again_only_when_a_file_that_it_names_changes(tpuctl, job):
-    folder = job.write("cat code.txt", setup='cat pins.txt >>"$NOTES/installed-$me"')
+def test_setup_runs_again_when_a_file_or_variable_that_it_may_have_read_changes(tpuctl, job):
+    folder = job.write(
+        "cat made", setup='echo "$(cat c*.txt) $VOCAB" | tee made >>"$NOTES/set-$me"'
+    )
 
-    for pins, code in (("old ", "first"), ("old ", "second"), ("new ", "third")):
-        (folder / "pins.txt").write_text(pins)
-        (folder / "code.txt").write_text(code)
-        assert tpuctl("run", folder).stdout == code
+    for config, vocab in (("a", 1), ("a", 1), ("b", 1), ("b", 2)):
+        (folder / "config.txt").write_text(config)
+        assert tpuctl("run", folder, "--env", f"VOCAB={vocab}").stdout == f"{config} {vocab}\n"
 
-    assert [job.read(name) for name in each("installed")] == ["old new "] * 4
+    assert [job.read(name) for name in each("set")] == ["a 1\nb 1\nb 2\n"] * 4
 
 
 def test_a_detached_run_can_be_followed_cancelled_and_fetched(tpuctl, job, tmp_path):

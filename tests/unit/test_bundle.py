@@ -63,6 +63,7 @@ def test_the_digest_follows_content_names_and_modes_but_not_times(job):
 
 def test_secrets_history_environments_and_old_outputs_stay_at_home(job):
     put(job, "a.py", ".env", ".git/config", "env/pyvenv.cfg", "c/conda-meta/a", "tpuctl-runs/1/a")
+    put(job, "sub/.env/production")
 
     assert shipped(job) == ["a.py"]
 

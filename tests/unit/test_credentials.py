@@ -45,6 +45,7 @@ CREDENTIALS = [
     ("wandb_key.txt", HEX),
     ("sub/token", HEX),
     ("vars.txt", f"LR=0.1\nWANDB_API_KEY={HEX}\n"),
+    ("vars.txt", f"LR=0.1\rHF_TOKEN={HF}\r"),
     ("prod.env", "LR=0.1\nDB_PASSWORD=short\n"),
     (".npmrc", "//localhost/:_authToken=made-up\n"),
     *(

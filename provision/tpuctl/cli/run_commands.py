@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import re
 import shlex
 import sys
 from collections.abc import Iterator
@@ -126,7 +127,7 @@ def logs(
     """Show a run's output: worker 0, and the end of a worker that failed."""
     from tpuctl.cli import run_views
 
-    if worker not in (None, "all") and not str(worker).isdecimal():
+    if worker not in (None, "all") and not re.fullmatch(r"[0-9]{1,9}", str(worker)):
         raise typer.BadParameter("give a worker's number, or all", param_hint="--worker")
     it, kept = of(context), run_views.Transcript()
     workers = [int(worker)] if worker and worker != "all" else worker
@@ -146,7 +147,10 @@ def logs(
 @app.command(rich_help_panel="Runs")
 def cancel(
     context: typer.Context,
-    which: Which = None,
+    which: Annotated[
+        str | None,
+        typer.Argument(metavar="RUN", help="A run's number or id. Default: your own latest."),
+    ] = None,
     name: Name = None,
     dry_run: DryRun = False,
     yes: Yes = False,
@@ -158,13 +162,15 @@ def cancel(
 
     it = of(context)
     cluster = it.client.cluster(name)
-    found = cluster.find_run(which)
+    found = cluster.find_own_run() if which is None else cluster.find_run(which)
     info = found.info()
     if info.finished:
         it.ui.note("It has already ended, so there is nothing to cancel.")
     elif dry_run:
         it.ui.note(f"Dry run: run {info.id} would be cancelled.")
     else:
+        if found.needs_consent:
+            yes = it.ui.confirm(f"{found.needs_consent[0]} Cancel it?", assume_yes=yes)
         info = found.cancel(yes=yes)
     run_views.ended(it.ui, info)
     if (other := cluster.status().run) and not other.finished and other.id != info.id:

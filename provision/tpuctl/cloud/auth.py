@@ -25,6 +25,7 @@ from tpuctl.cloud.clock import GoogleClock
 from tpuctl.cloud.errors import LOG_IN
 from tpuctl.cloud.tokens import Saved, TokenCache
 from tpuctl.cloud.values import SCOPE
+from tpuctl.config import input_limits
 from tpuctl.config.settings import Settings, decode_text, expand_home
 from tpuctl.errors import NoCredentials
 from tpuctl.protocol.clock import Clock
@@ -107,7 +108,7 @@ def log_in(settings: Settings, clock: Clock) -> Login:
 def _of_file(path: Path, home: Path, account: str | None, call: Caller) -> Login:
     # Read once: a new log-in meanwhile must not change whom a running command acts as.
     with _usable(path):
-        content = path.read_bytes()
+        content = input_limits.SETTINGS.read(path)
     cache = TokenCache(home, call.clock.local, (content, account))
 
     def afresh() -> Login:

@@ -47,6 +47,7 @@ class Rules:
     def leave_out(self, path: Path) -> bool:
         return (
             path.name in _NEVER
+            or (path.name == ".env" and path.is_dir())
             or self.ignore(path, is_folder=path.is_dir() and not path.is_symlink())
             or (path / "pyvenv.cfg").exists()
             or (path / "conda-meta").exists()

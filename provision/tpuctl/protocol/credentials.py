@@ -66,6 +66,7 @@ _ACCOUNT_NAME = re.compile(
     r"|type|scope|expiry|expires_(?:in|at))\Z"
 )
 _ENTRY = re.compile(r"""(?:export\s+)?([\w.-]{1,100})\s*[=:]\s*["']?([^\s"']*)["']?(?:\s+#.*)?""")
+_UTF_16 = (b"\xff\xfe", b"\xfe\xff")
 _REMARK = re.compile(r"(?:[#;].*|\[[\w .-]+\])?")
 _VARIABLE = re.compile(r"(?:export\s+)?[A-Z_][A-Z0-9_]*=")
 _RANDOM = re.compile(r"(?=.*\d)(?=.*[A-Za-z])[\w+/=.~-]{20,}", re.ASCII)
@@ -76,7 +77,7 @@ def is_credential(path: str, content: bytes) -> bool:
     if _KNOWN_PATH.search(path) or _DER.match(content):
         return True
     try:
-        text = content.decode("utf-16" if content[:2] == b"\xff\xfe" else "utf-8-sig").strip()
+        text = content.decode("utf-16" if content[:2] in _UTF_16 else "utf-8-sig").strip()
     except UnicodeError:
         return False
     name = path.rpartition("/")[2]
@@ -119,7 +120,7 @@ def _is_token_file(name: str, text: str) -> bool:
         return True
     named = bool(_DOTENV_NAME.fullmatch(name))
     found, only_logins, only_variables = False, True, not name.endswith(_SOURCE_SUFFIXES)
-    for line in map(str.strip, io.StringIO(text)):
+    for line in map(str.strip, io.StringIO(text, newline=None)):
         if _REMARK.fullmatch(line):
             continue
         entry = _ENTRY.fullmatch(line)

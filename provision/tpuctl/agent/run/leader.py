@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from tpuctl.agent.gcp.metadata import Identity
 from tpuctl.agent.run.runner import Runner
 from tpuctl.agent.run.stall import StallWatch
-from tpuctl.protocol import paths
+from tpuctl.protocol import bucket_secrets, paths
 from tpuctl.protocol.clock import Clock
 from tpuctl.protocol.gang import next_command
 from tpuctl.protocol.retry import deliver
@@ -19,6 +19,7 @@ class _Case:
     run: int
     attempt: Attempt
     watch: StallWatch
+    secrets: dict[str, str]
 
 
 class Leader:
@@ -56,6 +57,8 @@ class Leader:
         self._case = None
         if isinstance(command, Verdict):
             deliver(self._store, run, number, command)
+            if bucket_secrets.among(case.secrets) and self._book.state(run).finished:
+                bucket_secrets.discard(self._store, case.secrets)
         elif isinstance(command, Stop):
             publish_once(self._store, paths.command(run, number, "stop"), command)
         else:
@@ -67,5 +70,5 @@ class Leader:
             attempt, request = self._book.state(run).attempts[number - 1], self._book.request(run)
             timeout = request.stall_timeout if request else None
             watch = StallWatch(self._store, run, attempt, timeout, self._clock.time())
-            self._case = _Case(run, attempt, watch)
+            self._case = _Case(run, attempt, watch, request.secrets if request else {})
         return self._case
