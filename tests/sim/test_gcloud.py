@@ -1,5 +1,8 @@
 """The real gcloud is a second opinion on what Google's wire looks like."""
 
+import filecmp
+import random
+
 import pytest
 
 from support.gcloud import Gcloud, needs_gcloud
@@ -97,3 +100,17 @@ def test_gcloud_lists_queued_resources_groups_and_disks(sim, gcloud):
     assert queued["state"]["state"] == "WAITING_FOR_RESOURCES"
     assert (group["name"], group["targetSize"]) == ("herd", 4)
     assert {disk["name"]: disk["sizeGb"] for disk in disks} == {"spare": "200", "mirrored": "10"}
+
+
+def test_gcloud_uploads_a_large_file_in_parts_and_gets_it_back(sim, gcloud, tmp_path):
+    # By default gcloud splits what is over 150 MiB.
+    content = random.Random(0).randbytes(1_000_003) * 160
+    (tmp_path / "model.bin").write_bytes(content)
+    gcloud("storage", "buckets", "create", "gs://shelf", "--location=us-central1")
+
+    gcloud("storage", "cp", str(tmp_path / "model.bin"), "gs://shelf/")
+    gcloud("storage", "cp", "gs://shelf/model.bin", str(tmp_path / "back.bin"))
+
+    assert sim.calls["objects.compose"] == 1
+    assert sim.state()["objects"]["shelf"] == ["model.bin"]
+    assert filecmp.cmp(tmp_path / "model.bin", tmp_path / "back.bin", shallow=False)

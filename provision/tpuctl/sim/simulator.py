@@ -28,6 +28,7 @@ from tpuctl.sim.quotas import COMPUTE_METRICS, TPU_FAMILY_METRIC
 from tpuctl.sim.secrets.vault import Vault
 from tpuctl.sim.standing import Standing
 from tpuctl.sim.storage.buckets import Buckets
+from tpuctl.sim.storage.compose import Compose
 from tpuctl.sim.storage.copies import Copies
 from tpuctl.sim.storage.objects import Objects
 from tpuctl.sim.storage.policies import Policies
@@ -80,6 +81,7 @@ class Simulator:
             | Policies(store).handlers()
             | Objects(store).handlers()
             | uploads.handlers()
+            | Compose(store, uploads).handlers()
             | Copies(store, uploads).handlers(),
         }
         for api, handlers in self.setup.apis().items():

@@ -20,6 +20,7 @@ _BILLED_STORAGE = (
     "buckets.insert",
     "objects.insert",
     "objects.get",
+    "objects.compose",
     "objects.copy",
     "objects.rewrite",
 )

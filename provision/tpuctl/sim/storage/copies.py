@@ -41,7 +41,7 @@ class Copies:
                 "seconds. Please use the Rewrite method instead.",
                 "uploadTooLarge",
             )
-        return self._uploads.commit(upload, "")
+        return self._commit(source, upload)
 
     def _rewrite(self, call: Call) -> Json:
         earlier = self._earlier(call)
@@ -62,10 +62,13 @@ class Copies:
             "done": done == size,
         }
         if done == size:
-            return progress | {"resource": self._uploads.commit(upload, "")}
+            return progress | {"resource": self._commit(source, upload)}
         token = self._store.world.random_hex(40)
         self._rewrites[token] = _Rewrite(call, generation, done)
         return progress | {"rewriteToken": token}
+
+    def _commit(self, source: Blob, upload: Call) -> Json:
+        return self._uploads.commit(upload, "", components=source.body.get("componentCount", 0))
 
     def _earlier(self, call: Call) -> _Rewrite | None:
         if not (token := call.query.get("rewriteToken")):

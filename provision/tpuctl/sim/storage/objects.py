@@ -70,12 +70,13 @@ def find(call: Call, bucket: Bucket) -> Blob:
 
 def _download(blob: Blob, wanted: str) -> Response:
     body, size = blob.body, len(blob.data)
+    md5 = f",md5={body['md5Hash']}" if "md5Hash" in body else ""
     headers = {
         "Content-Type": body["contentType"],
         "ETag": body["etag"],
         "X-Goog-Generation": body["generation"],
         "X-Goog-Metageneration": body["metageneration"],
-        "X-Goog-Hash": f"crc32c={body['crc32c']},md5={body['md5Hash']}",
+        "X-Goog-Hash": f"crc32c={body['crc32c']}{md5}",
         "X-Goog-Storage-Class": body["storageClass"],
         "X-Goog-Stored-Content-Length": body["size"],
         "X-Goog-Stored-Content-Encoding": "identity",

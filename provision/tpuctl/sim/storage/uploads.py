@@ -95,7 +95,8 @@ class Uploads:
             raise denied(call, "storage.objects.delete")
         return bucket
 
-    def commit(self, call: Call, hash_header: str) -> Json:
+    def commit(self, call: Call, hash_header: str, *, components: int = 0) -> Json:
+        """With `components` the object is a composite, which has no MD5 hash."""
         bucket, name, now = self.admit(call), _name(call), self._world.now
         sums = checksums(call.media)
         _verify(sums, call.body, hash_header)
@@ -125,6 +126,9 @@ class Uploads:
             **sums,
             **sparse(merged({}, {key: call.body.get(key) for key in KEPT_AS_SENT})),
         }
+        if components:
+            del body["md5Hash"]
+            body["componentCount"] = components
         self._store.record(call, "updated" if name in bucket.objects else "created")
         bucket.objects[name] = Blob(body, call.media)
         bucket.written[name] = now

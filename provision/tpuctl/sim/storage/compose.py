@@ -1,0 +1,67 @@
+"""Joining objects of one bucket into a new one, as a parallel upload does with its parts."""
+
+from dataclasses import replace
+
+from tpuctl.sim.call import Call, Handler, Json
+from tpuctl.sim.errors import ApiError, not_simulated
+from tpuctl.sim.storage.objects import find
+from tpuctl.sim.storage.store import Blob, Store
+from tpuctl.sim.storage.uploads import Uploads
+
+_MOST_SOURCES = 32
+
+
+class Compose:
+    def __init__(self, store: Store, uploads: Uploads) -> None:
+        self._store = store
+        self._uploads = uploads
+
+    def handlers(self) -> dict[str, Handler]:
+        return {"objects.compose": self._compose}
+
+    def _compose(self, call: Call) -> Json:
+        if "kmsKeyName" in call.query:
+            raise not_simulated("customer-managed keys")
+        asked, name = call.body.get("sourceObjects") or [], call.path["destinationObject"]
+        if not asked:
+            raise ApiError(400, "You must provide at least one source component.", "required")
+        if len(asked) > _MOST_SOURCES:
+            raise ApiError(
+                400,
+                f"The number of source components provided ({len(asked)}) exceeds the maximum "
+                f"({_MOST_SOURCES})",
+            )
+        call = replace(call, path={"bucket": call.path["destinationBucket"]})
+        sources = [self._source(call, each) for each in asked]
+        if len({source.body["storageClass"] for source in sources}) > 1:
+            raise ApiError(400, "All source objects must have the same storage class.")
+        deleting = bool(call.body.get("deleteSourceObjects"))
+        bucket = self._store.open(call, "storage.objects.delete" if deleting else None)
+        query = {**call.query, "name": name}
+        if "destinationPredefinedAcl" in query:
+            query["predefinedAcl"] = query["destinationPredefinedAcl"]
+        # gcloud sends the first part's checksums here, so Google cannot be checking them.
+        settings = {**(call.body.get("destination") or {}), "md5Hash": None, "crc32c": None}
+        upload = replace(
+            call,
+            query=query,
+            body={"storageClass": sources[0].body["storageClass"]} | settings,
+            media=b"".join(source.data for source in sources),
+            # The request's own content type is that of its JSON.
+            request=replace(call.request, headers={}),
+        )
+        count = sum(source.body.get("componentCount", 1) for source in sources)
+        made = self._uploads.commit(upload, "", components=count)
+        for part in sorted({each["name"] for each in asked} - {name} if deleting else ()):
+            del bucket.objects[part]
+            self._store.record(replace(call, resource=f"gs://{bucket.name}/{part}"), "deleted")
+        return made
+
+    def _source(self, call: Call, asked: Json) -> Blob:
+        if not asked.get("name"):
+            raise ApiError(400, "Required parameter: sourceObjects.name", "required")
+        query = {"generation": asked.get("generation")}
+        if (match := asked.get("objectPreconditions", {}).get("ifGenerationMatch")) is not None:
+            query["ifGenerationMatch"] = int(match)
+        read = replace(call, path={**call.path, "object": asked["name"]}, query=query)
+        return find(read, self._store.open(read, "storage.objects.get"))
