@@ -8,29 +8,38 @@ PYTEST := $(BIN)/pytest --numprocesses $(WORKERS) --dist loadfile --no-loadscope
 SHELL_SCRIPTS = $(shell find jobs provision templates tests -name '*.sh') \
 	$(shell grep -lsE '^.!.*[/ ](ba)?sh$$' .ci/* scripts/*)
 
-.PHONY: help install demo test quick lint lock
+.PHONY: help install libraries demo test long quick lint lock
 .NOTPARALLEL:
 
 help:
-	@echo 'make demo     install, then simulate up, run and down on the simulator'
-	@echo 'make test     install, then run every test but the live one'
-	@echo 'make quick    the tests that are not marked slow'
-	@echo 'make lint     ruff, mypy, shellcheck and import-linter'
-	@echo 'make install  tpuctl and the pinned tools, in .venv'
-	@echo 'make lock     remake the pins from pyproject.toml'
+	@echo 'make demo       install, then simulate up, run and down on the simulator'
+	@echo 'make test       install, then run every test but the long ones and the live one'
+	@echo 'make long       the long tests, with every case of every training library'
+	@echo 'make quick      the tests that are not marked slow'
+	@echo 'make lint       ruff, mypy, shellcheck and import-linter'
+	@echo 'make install    tpuctl and the pinned tools, in .venv'
+	@echo 'make libraries  the pinned training libraries, for make test and make long'
+	@echo 'make lock       remake the pins'
 
 install:
 	@PYTHON='$(PYTHON)' scripts/install
 
+libraries: install
+	@scripts/install-libraries
+
 demo: install
 	@$(BIN)/tpuctl demo $(ARGS)
 
-test: install
-	scripts/loopback-only $(PYTEST) -m 'not live and not installs' $(ARGS)
-	$(PYTEST) -m 'installs and not live' $(ARGS)
+test: libraries
+	scripts/loopback-only $(PYTEST) -m 'not live and not installs and not long' $(ARGS)
+	$(PYTEST) -m 'installs and not live and not long' $(ARGS)
+	@echo 'The tests marked long were left out. `make long` runs them.'
+
+long: libraries
+	scripts/loopback-only $(PYTEST) --dist load -m '(long or libraries) and not live' $(ARGS)
 
 quick: install
-	scripts/loopback-only $(PYTEST) -m 'not slow and not installs and not live' $(ARGS)
+	scripts/loopback-only $(PYTEST) -m 'not slow and not long and not installs and not live' $(ARGS)
 
 lint: install
 	$(BIN)/ruff check .

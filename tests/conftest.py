@@ -10,7 +10,7 @@ from support import loopback
 sys.addaudithook(loopback.GUARD)
 
 # Started last, one of these would keep a worker busy long after the others have run out of work.
-LONGEST_FIRST = ("faults/", "e2e/", "survival/", "jobs/", "cold/", "hosts/")
+LONGEST_FIRST = ("libraries/", "faults/", "e2e/", "survival/", "jobs/", "cold/", "hosts/")
 
 
 def pytest_collection_modifyitems(items):

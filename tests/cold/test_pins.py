@@ -13,7 +13,8 @@ from packaging.utils import canonicalize_name
 ROOT = Path(__file__).parents[2]
 DEV = ROOT / "requirements/dev.txt"
 CONTROLLER = ROOT / "templates/controller-requirements.txt"
-LOCKS = [DEV, CONTROLLER, *sorted(ROOT.glob("jobs/*/requirements/*.txt"))]
+LIBRARIES = ROOT / "requirements/libraries.txt"
+LOCKS = [DEV, CONTROLLER, LIBRARIES, *sorted(ROOT.glob("jobs/*/requirements/*.txt"))]
 
 
 def pins(text):
@@ -54,6 +55,14 @@ def test_the_pins_meet_all_that_pyproject_asks_for():
 
 def test_the_controller_gets_the_versions_that_are_tested():
     assert versions(pins(CONTROLLER.read_text())) <= versions(pins(DEV.read_text()))
+
+
+def test_the_libraries_pins_are_complete_and_agree_with_the_others():
+    libraries, dev = (versions(pins(lock.read_text())) for lock in (LIBRARIES, DEV))
+    wanted = pins(LIBRARIES.with_suffix(".in").read_text())
+
+    assert all(dict(libraries)[need.name] in need.specifier for need in wanted), "run `make lock`"
+    assert {pin for pin in libraries if pin[0] in dict(dev)} <= dev, "run `make lock`"
 
 
 @pytest.mark.slow

@@ -61,6 +61,9 @@ def _unlisted_parameter(api: str, method: Method, name: str) -> Json | None:
         return {"type": "boolean"}
     if method.name == "objects.insert" and name == "uploadId":
         return {"type": "string"}
+    if method.name == "objects.get" and name == "tensorstore":
+        # A random value, by which TensorStore gets past caches.
+        return {"type": "string"}
     return None
 
 
