@@ -61,7 +61,7 @@ class Runner(NotebookClient):
             await asyncio.sleep(max(SAVE_SECONDS, 20 * (time.monotonic() - began)))
 
     def stop(self) -> None:
-        # The kernel gets the signal too, and may be using its last seconds for a checkpoint.
+        # The agent signals the kernel too, which may be using its last seconds for a checkpoint.
         self.stopped = True
         self.save()
 

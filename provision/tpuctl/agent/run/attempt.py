@@ -13,9 +13,9 @@ from typing import TypeVar
 
 from tpuctl.agent.gcp.http import Unreachable
 from tpuctl.agent.gcp.storage import Bucket
-from tpuctl.agent.run import device, frameworks, mounts, secrets
+from tpuctl.agent.run import device, frameworks, mounts, secrets, shell
+from tpuctl.agent.run.command import Command, Ending
 from tpuctl.agent.run.logs import Log, LogShipper
-from tpuctl.agent.run.processes import ProcessTree
 from tpuctl.agent.run.workspace import Workspace
 from tpuctl.agent.sync.checkpoints import CheckpointMirror
 from tpuctl.agent.sync.gleaning import MAX_BYTES, MAX_FILES, Gleaner
@@ -27,11 +27,8 @@ from tpuctl.protocol.runs import Exit, Start
 
 T = TypeVar("T")
 
-_LOG_SECONDS, _LOOK_SECONDS, _SYNC_SECONDS = 0.05, 0.5, 1.0
+_LOG_SECONDS, _SYNC_SECONDS = 0.05, 1.0
 _OUTAGE_SECONDS = 1800.0
-
-# Without the trap, SIGTERM would end the shell at once, and with it the job's time to save.
-_PRELUDE = "trap 'exit $?' TERM; "
 
 log = logging.getLogger(__name__)
 
@@ -68,8 +65,6 @@ class Job:
         self._start: Start | None = None
         self._stop: _StopCommand | None = None
         self._ordered = threading.Event()
-        self._signalled_at = float("inf")
-        self._exited_at = time.time()
         threading.Thread(target=self._live, daemon=True).start()
 
     def progress(self) -> Progress:
@@ -158,14 +153,18 @@ class Job:
                 else:
                     self._require(what, machine.as_user(command), machine.user_environment)
         with space.setting_up():
-            setup = machine.as_user(["bash", "-ec", space.setup, "setup"])
+            setup = machine.as_user(shell.command(space.setup, "setup"))
             # A job's own PIP_INDEX_URL stands.
             login = {k: v for k, v in machine.index_login().items() if k not in space.request.envs}
             self._require("the job's setup", setup, space.environment() | login | self._secrets)
 
     def _require(self, what: str, command: Sequence[str], environment: Mapping[str, str]) -> None:
-        if code := self._execute(command, environment):
-            raise _Ended(code, f"{what} failed with code {code}")
+        ending = self._command(command, environment).run()
+        if ending.code:
+            raise _Ended(ending.code, ending.problem(f"{what} failed"))
+        # It may have been cut short, and must not be remembered as done.
+        if self._stop:
+            raise _Ended(1, "stopped before it began")
 
     def _free_device(self) -> None:
         root = self._space.machine.root
@@ -183,17 +182,18 @@ class Job:
     def _run(self) -> None:
         space, request = self._space, self._space.request
         environment = space.environment(self._start.coordinator if self._start else "")
-        source = _PRELUDE + mounts.commands(space) + request.command
-        script = space.machine.as_user(["bash", "-ec", source, request.name, *request.arguments])
+        source = mounts.commands(space) + request.command
+        script = space.machine.as_user(shell.command(source, request.name, *request.arguments))
+        job = self._command(script, environment | self._secrets, on_look=self._checkpoints.look)
         gleaner = Gleaner(space.code, map(space.path, request.outputs), mounts.points(space))
         prefix = paths.worker_outputs(request.number, space.me.worker)
         outputs = OutputMirror(self._bucket, space.outputs, prefix, time, gleaner.find)
         # In this order, so that the last checkpoint does not wait behind a large output.
         with _repeating(outputs.sync, _SYNC_SECONDS):
             with _repeating(self._checkpoints.sync, _SYNC_SECONDS):
-                code = self._execute(script, environment | self._secrets, watch=True)
-                self._finish(code)
-            self._save(lambda: self._checkpoints.sync(closed_since=self._closed_since(code)))
+                ending = job.run()
+                self._finish_job(ending)
+            self._save(lambda: self._checkpoints.sync(closed_since=_closed_since(ending)))
         self._save(lambda: outputs.sync(final=True))
         self._tell_of_gleaning(gleaner)
         with contextlib.suppress(OSError, subprocess.SubprocessError):
@@ -210,55 +210,48 @@ class Job:
         if gleaner.unmatched and self._space.me.worker == 0:
             self._say(f"`outputs` matched nothing here: {', '.join(map(str, gleaner.unmatched))}")
 
-    def _execute(
-        self, command: Sequence[str], environment: Mapping[str, str], *, watch: bool = False
-    ) -> int:
+    def _command(
+        self,
+        words: Sequence[str],
+        environment: Mapping[str, str],
+        *,
+        before_signal: Callable[[], None] = lambda: None,
+        on_look: Callable[[], None] = lambda: None,
+    ) -> Command:
         if self._stop:
             raise _Ended(1, "stopped before it began")
-        space = self._space
-        redactor = secrets.Redactor(self._secrets.values())
-        tree = ProcessTree(
-            command,
-            folder=space.code,
+        return Command(
+            words,
+            root=self._space.machine.root,
+            folder=self._space.code,
             environment=environment,
-            log=lambda data: self._logs.write(redactor.feed(data)),
+            log=self._logs.write,
+            deadline=lambda: self._stop.deadline if self._stop else None,
+            secrets=list(self._secrets.values()),
+            before_signal=before_signal,
+            on_look=on_look,
         )
-        signalled = False
-        try:
-            while (code := tree.wait(_LOOK_SECONDS)) is None:
-                if stop := self._stop:
-                    if time.monotonic() > stop.deadline:
-                        return 128 + signal.SIGKILL
-                    if not signalled:
-                        tree.signal(signal.SIGTERM)
-                        signalled, self._signalled_at = True, time.time()
-                if watch:
-                    self._checkpoints.look()
-            return code
-        finally:
-            # Taken before the clean-up, since it decides which host failed first.
-            self._exited_at = time.time()
-            tree.kill()
-            self._logs.write(redactor.flush())
+
+    def _finish_job(self, ending: Ending) -> None:
+        problem = ending.problem("the job exited") if ending.cause else ""
+        at = ending.failed_at or ending.at
+        end = Exit(self._space.me.worker, "exited", ending.code, at, problem[:500])
+        # A host that had failed before the stop reached it has failed too.
+        self._conclude(end, stopped=self._stop is not None and ending.failed_at is None)
 
     def _finish(self, code: int, problem: str = "") -> None:
-        at = time.time() if problem else self._exited_at
-        end = Exit(self._space.me.worker, "exited", code, at, problem[:500])
+        if problem and not self._stop:
+            self._say(problem)
+        end = Exit(self._space.me.worker, "exited", code, time.time(), problem[:500])
+        self._conclude(end, stopped=self._stop is not None)
+
+    def _conclude(self, end: Exit, *, stopped: bool) -> None:
         # Even with code 0: a job that leaves because it was told to has not finished.
         if self._stop and self._stop.interruption:
             end = replace(end, outcome="interrupted", problem=self._stop.interruption)
-        elif self._stop:
+        elif stopped:
             end = replace(end, outcome="stopped", problem="")
-        elif problem:
-            self._say(problem)
         self._progress = replace(self._progress, exit=end)
-
-    def _closed_since(self, code: int) -> float:
-        """A job that failed, or that a signal ended, may have left a closed file half-written."""
-        if code == 128 + signal.SIGTERM:
-            # Also the customary code of one that caught it. Only that kind writes afterwards.
-            return self._signalled_at
-        return float("-inf" if code == 0 else "inf")
 
     def _save(self, upload: Callable[[], None]) -> None:
         try:
@@ -284,6 +277,14 @@ class Job:
 
     def _say(self, message: str) -> None:
         self._logs.write(f"tpuctl: {message}\n".encode(errors="replace"))
+
+
+def _closed_since(ending: Ending) -> float:
+    """A job that failed, or that a signal ended, may have left a closed file half-written."""
+    if ending.code == 128 + signal.SIGTERM:
+        # Also the customary code of one that caught it. Only that kind writes afterwards.
+        return ending.sigterm_at or float("inf")
+    return float("-inf" if ending.code == 0 else "inf")
 
 
 @contextlib.contextmanager

@@ -9,10 +9,10 @@ import sys
 import threading
 import time
 from collections import defaultdict
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 
-from tpuctl.agent.sync.open_files import process_ids
+from tpuctl.agent.run.process_table import Process, all_processes
 
 _PR_SET_CHILD_SUBREAPER = 36
 _KILL_SECONDS = 30.0
@@ -23,6 +23,24 @@ def adopt_orphans() -> None:
     """Keep double-forked processes under this one, where `ProcessTree` can find them."""
     if sys.platform == "linux":
         ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
+
+
+class Members:
+    """A command's living processes at one moment."""
+
+    def __init__(self, processes: Iterable[Process]) -> None:
+        # A mount is the host's doing: a job needs it to the end, and nobody waits for it.
+        self.all = {p.pid: p for p in processes if not p.zombie and p.name != "gcsfuse"}
+        self.roots = [p for p in self.all.values() if p.parent not in self.all]
+
+    def children(self, parent: Process) -> list[Process]:
+        return [process for process in self.all.values() if process.parent == parent.pid]
+
+    def subtree(self, top: Process) -> list[Process]:
+        found = [top]
+        for process in found:
+            found += self.children(process)
+        return found
 
 
 class ProcessTree:
@@ -53,60 +71,59 @@ class ProcessTree:
                 stderr=output,
                 start_new_session=True,
             )
+        self.pid = self._main.pid
 
     def wait(self, seconds: float) -> int | None:
-        """The exit code as a shell reports it, or None while it runs."""
+        """The first process's exit code as a shell reports it, or None while it runs."""
         try:
-            code = self._main.wait(seconds)
+            return _as_shell_has_it(self._main.wait(seconds))
         except subprocess.TimeoutExpired:
-            self._reap_orphans()
             return None
-        return 128 - code if code < 0 else code
 
-    def signal(self, number: int) -> None:
-        for pid in self._members():
-            # A job may need its mounts to save its work.
-            if number == signal.SIGTERM and _name(pid) == "gcsfuse":
-                continue
-            with contextlib.suppress(ProcessLookupError, PermissionError):
-                os.kill(pid, number)
+    def reap_orphans(self) -> dict[int, int]:
+        """Or they would pile up, and seem alive to a job that waits for one. Gives their codes."""
+        codes = {}
+        if sys.platform == "linux":
+            peek = os.WEXITED | os.WNOHANG | os.WNOWAIT
+            with contextlib.suppress(ChildProcessError):
+                while (ended := os.waitid(os.P_ALL, 0, peek)) and ended.si_pid != self.pid:
+                    status = os.waitpid(ended.si_pid, 0)[1]
+                    codes[ended.si_pid] = _as_shell_has_it(os.waitstatus_to_exitcode(status))
+        return codes
+
+    def members(self) -> Members:
+        return Members(self._processes())
 
     def kill(self) -> None:
         # A process stuck in the TPU driver cannot die. The next start will name it.
         deadline = time.monotonic() + _KILL_SECONDS
-        while (members := self._members()) and time.monotonic() < deadline:
-            self.signal(signal.SIGKILL)
+        while (processes := self._processes()) and time.monotonic() < deadline:
+            for process in processes:
+                process.signal(signal.SIGKILL)
             time.sleep(0.01)
             self._main.poll()
-            for pid in set(members) - {self._main.pid}:
+            for pid in {process.pid for process in processes} - {self.pid}:
                 with contextlib.suppress(ChildProcessError):
                     os.waitpid(pid, os.WNOHANG)
         self._copier.join(_DRAIN_SECONDS)
 
-    def _reap_orphans(self) -> None:
-        """Or they would pile up for days, and seem alive to a job that waits for one to end."""
-        if sys.platform == "linux":
-            peek = os.WEXITED | os.WNOHANG | os.WNOWAIT
-            while (ended := os.waitid(os.P_ALL, 0, peek)) and ended.si_pid != self._main.pid:
-                os.waitpid(ended.si_pid, 0)
-
-    def _members(self) -> list[int]:
-        """Parents first: `bash -e` skips its trap if its child dies before its own signal comes."""
+    def _processes(self) -> list[Process]:
+        """Parents first, so that no shell goes on to its next command."""
         if self._left_nothing():
             return []
         children = defaultdict(list)
         grouped = {}
-        for pid, parent, group in _process_table():
-            children[parent].append(pid)
-            if group == self._main.pid:
-                grouped[pid] = parent
-        found = dict.fromkeys(pid for pid, parent in grouped.items() if parent not in grouped)
+        for process in all_processes():
+            children[process.parent].append(process)
+            if process.group == self.pid:
+                grouped[process.pid] = process
+        found = {pid: process for pid, process in grouped.items() if process.parent not in grouped}
         queue = [*found, os.getpid()]
         for parent in queue:
-            fresh = [pid for pid in children[parent] if pid not in found]
-            found.update(dict.fromkeys(fresh))
+            fresh = {child.pid: child for child in children[parent] if child.pid not in found}
+            found.update(fresh)
             queue.extend(fresh)
-        return list(found)
+        return list(found.values())
 
     def _left_nothing(self) -> bool:
         """The usual case, told without reading every process of the machine."""
@@ -116,35 +133,17 @@ class ProcessTree:
             os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOHANG | os.WNOWAIT)
             return False
         try:
-            os.killpg(self._main.pid, 0)
+            os.killpg(self.pid, 0)
         except OSError as error:
             return isinstance(error, ProcessLookupError)
         return False
+
+
+def _as_shell_has_it(code: int) -> int:
+    return 128 - code if code < 0 else code
 
 
 def _copy(source: int, log: Callable[[bytes], None]) -> None:
     while data := os.read(source, 1 << 16):
         log(data)
     os.close(source)
-
-
-def _name(pid: int) -> str:
-    try:
-        return Path(f"/proc/{pid}/comm").read_text(errors="replace").strip()
-    except OSError:
-        return ""
-
-
-def _process_table() -> list[tuple[int, int, int]]:
-    """Every process, with its parent and its group."""
-    if sys.platform != "linux":
-        with subprocess.Popen(["ps", "-axo", "pid=,ppid=,pgid="], stdout=subprocess.PIPE) as ps:
-            rows = [line.split() for line in ps.communicate()[0].splitlines()]
-        return [(int(p), int(parent), int(group)) for p, parent, group in rows if int(p) != ps.pid]
-    table = []
-    for pid in process_ids():
-        with contextlib.suppress(OSError, IndexError):
-            # The name, in brackets, may itself hold spaces and brackets.
-            fields = Path(f"/proc/{pid}/stat").read_bytes().rpartition(b")")[2].split()
-            table.append((pid, int(fields[1]), int(fields[2])))
-    return table

@@ -114,7 +114,7 @@ class Redactor:
         if isinstance(values, Mapping):
             # Or what `fetch` returns would have its names masked, and not its values.
             values = values.values()
-        self._patterns = {pattern for value in values for pattern in _spellings(value)}
+        self._patterns = {pattern for value in values for pattern in spellings(value)}
         self._tail = b""
         self._masked = 0
         """How much of the tail a mask that has gone out already stands for."""
@@ -145,7 +145,7 @@ class Redactor:
         return b"".join(pieces)
 
 
-def _spellings(value: str) -> Iterator[bytes]:
+def spellings(value: str) -> Iterator[bytes]:
     """A value and each of its lines: as they are, and as a printed dict or JSON shows them."""
     for part in {value.strip(), *(line.strip() for line in value.splitlines())}:
         if len(part) >= SHORTEST:

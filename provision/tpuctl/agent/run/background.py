@@ -1,0 +1,112 @@
+"""What a command leaves running when its shell ends: the job itself, or a helper beside it."""
+
+import time
+from collections.abc import Callable
+from pathlib import Path
+
+from tpuctl.agent.run.exit_reports import ExitReports
+from tpuctl.agent.run.process_table import Process
+from tpuctl.agent.run.processes import Members
+
+_NEVER_END = {
+    *("tensorboard", "tensorboard.main", "xprof", "http.server", "tpu-info", "watch", "tail"),
+    *("jupyter", "jupyter-lab", "jupyter-notebook", "sshd", "redis-server", "sleep"),
+}
+_FOREGROUND_SECONDS = 10.0
+"""If the shell went on for this long after starting something, it had other work."""
+_QUIET_SECONDS = 3.0
+_BUSY_CORES, _BUSY_BYTES_A_SECOND = 0.1, 100_000
+BUSY_HELPER_SECONDS = 600.0
+
+
+class Background:
+    """Work is waited for, and its exit code counts. A helper is ended as soon as it is quiet."""
+
+    def __init__(
+        self, shell: int, members: Members, reports: ExitReports, holds_tpu: Callable[[], bool]
+    ) -> None:
+        self._shell, self._reports, self._holds_tpu = shell, reports, holds_tpu
+        self._began = self._sampled_at = time.monotonic()
+        self._earlier = list(reports.pythons)
+        self._work = {root.pid for root in members.roots if self._is_work(root, members)}
+        self._helpers = {root.pid for root in members.roots} - self._work
+        self._usage = _usage(members)
+        self._quiet = False
+        self.code = next((j.code for j in reports.background if self._came_last(j.pid, j.age)), 0)
+        self.gave_up = False
+
+    def goes_on(self, members: Members, ended: dict[int, int]) -> bool:
+        """`ended` has the codes of processes that have ended since the last call."""
+        for pid, code in ended.items():
+            # One that nobody has seen was over before the first look.
+            if pid in self._work or (pid not in self._helpers and self._came_last(pid, 0.0)):
+                self.code = self.code or (code if code not in (141, 143) else 0)
+        roots = [root for root in members.roots if not _never_ends(root, members)]
+        self._helpers |= {root.pid for root in members.roots} - self._work
+        if self.code or not roots:
+            return False
+        if any(root.pid in self._work for root in roots):
+            self._began = time.monotonic()
+            return True
+        if time.monotonic() >= self._sampled_at + _QUIET_SECONDS:
+            self._sample(members, roots)
+        return not (self._quiet or self.gave_up)
+
+    def _sample(self, members: Members, roots: list[Process]) -> None:
+        now, before, self._usage = time.monotonic(), self._usage, _usage(members)
+        pids = [process.pid for root in roots for process in members.subtree(root)]
+        cpu, moved = (
+            sum(self._usage[pid][kind] - before.get(pid, (0, 0))[kind] for pid in pids)
+            / (now - self._sampled_at)
+            for kind in (0, 1)
+        )
+        self._sampled_at = now
+        if self._holds_tpu():
+            self._work |= {root.pid for root in roots if _has_python(root, members)}
+        busy = cpu > _BUSY_CORES or moved > _BUSY_BYTES_A_SECOND
+        self._quiet = not busy and self._work.isdisjoint(pids)
+        self.gave_up = busy and now > self._began + BUSY_HELPER_SECONDS
+
+    def _is_work(self, root: Process, members: Members) -> bool:
+        if not self._came_last(root.pid, root.age):
+            return False
+        if _has_python(root, members):
+            return True
+        # Daemons, such as the one that gpg leaves, take a process group of their own.
+        if root.group != self._shell:
+            return root.age < 1.0 and root.name in ("setsid", "tmux", "tmux:", "SCREEN", "bash")
+        only_waits = all(p.is_shell or p.name == "sleep" for p in members.subtree(root))
+        return root.age < 1.0 or not only_waits
+
+    def _came_last(self, pid: int, age: float) -> bool:
+        """Whether no program ran in the foreground after this one began."""
+        recent = time.time() - _FOREGROUND_SECONDS
+        return age < _FOREGROUND_SECONDS and not any(
+            python.at > recent and pid not in python.lineage and _in_order(pid, python.newest_pid)
+            for python in self._earlier
+        )
+
+
+def _never_ends(root: Process, members: Members) -> bool:
+    if root.is_shell or root.name == "sudo":
+        below = [child for child in members.children(root) if child.name != "sleep"]
+        servers = [child for child in below if _never_ends(child, members)]
+        return bool(servers) and all(child in servers or child.pipe(0) for child in below)
+    return root.program in _NEVER_END
+
+
+def _has_python(root: Process, members: Members) -> bool:
+    return any(process.is_python for process in members.subtree(root))
+
+
+def _usage(members: Members) -> dict[int, tuple[float, float]]:
+    return {pid: (process.cpu_seconds, process.bytes_moved) for pid, process in members.all.items()}
+
+
+def _in_order(earlier: int, later: int) -> bool:
+    """Process ids rise, and start again at a limit."""
+    try:
+        limit = int(Path("/proc/sys/kernel/pid_max").read_text())
+    except OSError:
+        limit = 99_999
+    return (later - earlier) % limit < limit // 2

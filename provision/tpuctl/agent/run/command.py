@@ -1,0 +1,249 @@
+"""Runs one command to its end: starts it, watches it, stops it, and says how it ended."""
+
+import signal
+import time
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from tpuctl.agent.run import device, failures
+from tpuctl.agent.run.background import BUSY_HELPER_SECONDS, Background
+from tpuctl.agent.run.exit_reports import ExitReports, PythonExit
+from tpuctl.agent.run.processes import Members, ProcessTree
+from tpuctl.agent.run.secrets import Redactor
+from tpuctl.agent.run.termination import Termination
+from tpuctl.protocol.formatting import duration
+
+_LOOK_SECONDS, _CLOSE_LOOK_SECONDS = 0.25, 0.1
+_OUTPUT_KEPT = 8192
+_KILLED = 128 + signal.SIGKILL
+
+
+@dataclass(frozen=True)
+class Patience:
+    exit: float = 30.0
+    """For a Python that has failed to leave. JAX waits five minutes there for the other hosts."""
+    notice: float = 20.0
+    """For the host's own notice, after a job has left on a SIGTERM that was not ours."""
+
+
+@dataclass(frozen=True)
+class Ending:
+    """Times are the host's wall clock."""
+
+    code: int
+    at: float
+    """Taken before the clean-up."""
+    sigterm_at: float | None = None
+    killed: bool = False
+    """The program did not leave by itself: its time ran out, or it hung after a crash."""
+    failed_at: float | None = None
+    """When it failed, if it did so unasked. This decides which host failed first."""
+    cause: str = ""
+    """Of a failure, with secrets masked."""
+
+    def problem(self, what: str) -> str:
+        return f"{what} with code {self.code}" + (f": {self.cause}" if self.cause else "")
+
+
+class Command:
+    def __init__(
+        self,
+        words: Sequence[str],
+        *,
+        root: Path,
+        folder: Path,
+        environment: Mapping[str, str],
+        log: Callable[[bytes], None],
+        deadline: Callable[[], float | None],
+        secrets: Sequence[str] = (),
+        before_signal: Callable[[], None] = lambda: None,
+        on_look: Callable[[], None] = lambda: None,
+        patience: Patience = Patience(),
+    ) -> None:
+        """Once `deadline` gives a time.monotonic(), the command gets SIGTERM and until then.
+
+        `before_signal` is called before the first SIGTERM, and before each SIGKILL.
+        """
+        self._words, self._root, self._folder, self._environment = words, root, folder, environment
+        self._log, self._deadline, self._secrets = log, deadline, secrets
+        self._before_signal, self._on_look, self._patience = before_signal, on_look, patience
+        self._redactor, self._output = Redactor(secrets), b""
+        self._running = False
+        self._hung: PythonExit | None = None
+        self._judged_until = 0.0
+        self._oom_kills, self._oom_at, self._full_at = failures.oom_kills(), 0.0, 0.0
+
+    def running(self) -> bool:
+        """Any thread may ask. It stays true while a program outlives its shell or launcher."""
+        return self._running
+
+    def run(self) -> Ending:
+        """Returns when none of its processes is left."""
+        self._reports = ExitReports(self._root / "run/tpuctl/hooks")
+        try:
+            environment = self._reports.hooked(self._environment)
+            self._tree = ProcessTree(
+                self._words, folder=self._folder, environment=environment, log=self._copy
+            )
+            self._running = True
+            ending = self._watch_then_kill()
+        finally:
+            self._reports.close()
+        return self._explained(self._after_notice(ending))
+
+    def _watch_then_kill(self) -> Ending:
+        try:
+            ending = self._watch()
+            if self._tree.members().all:
+                self._before_signal()
+            return ending
+        finally:
+            self._tree.kill()
+            self._running = False
+            self._log(self._redactor.flush())
+
+    def _watch(self) -> Ending:
+        while (code := self._tree.wait(_LOOK_SECONDS)) is None:
+            self._tree.reap_orphans()
+            self._look()
+            if self._deadline() is not None:
+                return self._stop()
+        self._reports.read()
+        return Ending(code, time.time()) if code else self._await_background()
+
+    def _await_background(self) -> Ending:
+        members, began, told = self._tree.members(), time.time(), False
+        background = Background(
+            self._tree.pid, members, self._reports, lambda: bool(device.holder(self._root))
+        )
+        while background.goes_on(members, self._tree.reap_orphans()):
+            if self._deadline() is not None:
+                return self._stop()
+            if not told and time.time() > began + 1.0:
+                told = True
+                self._say(f"waiting for what runs in the background: {_names(members)}")
+            time.sleep(_LOOK_SECONDS if told else _CLOSE_LOOK_SECONDS)
+            self._look()
+            members = self._tree.members()
+        if background.gave_up:
+            cause = (
+                f"{_names(members)} was still busy in the background after "
+                f"{duration(BUSY_HELPER_SECONDS)}. End the command with `wait`, or with `kill`"
+            )
+            return Ending(1, time.time(), killed=True, cause=cause)
+        if members.all:
+            self._say(f"ending what was left in the background: {_names(members)}")
+        return Ending(background.code, time.time())
+
+    def _stop(self) -> Ending:
+        self._before_signal()
+        self._reports.read()
+        members, sigterm_at = self._tree.members(), time.time()
+        crashed = next(iter(self._leaving(members)), None)
+        termination, orphans = Termination(members), dict[int, int]()
+        in_background = self._tree.wait(0) == 0
+        while members.all and time.monotonic() < (self._deadline() or 0.0):
+            termination.step(members)
+            time.sleep(_CLOSE_LOOK_SECONDS)
+            self._tree.wait(0)
+            orphans |= self._tree.reap_orphans()
+            self._look()
+            members = self._tree.members()
+        code, killed = self._tree.wait(0 if members.all else 1.0), bool(members.all)
+        if in_background:
+            code = (
+                None if killed else max((orphans | self._tree.reap_orphans()).values(), default=0)
+            )
+        if crashed:
+            self._hung = crashed
+            return Ending(crashed.code, time.time(), sigterm_at, killed, crashed.at)
+        return Ending(_KILLED if code is None else code, time.time(), sigterm_at, killed)
+
+    def _look(self) -> None:
+        self._reports.read()
+        self._note_shortages()
+        self._on_look()
+        due = time.time() - self._patience.exit
+        since, self._judged_until = self._judged_until, due
+        if any(each.code and since < each.at <= due for each in self._reports.pythons):
+            members = self._tree.members()
+            for python in self._leaving(members):
+                if python.at <= due:
+                    self._kill_hung(python, members)
+
+    def _leaving(self, members: Members) -> list[PythonExit]:
+        """The Pythons that have failed, and are still there."""
+        return [
+            each
+            for each in self._reports.pythons
+            if each.code
+            and (process := members.all.get(each.pid))
+            # Its id may have passed to another process.
+            and process.age + 1.0 > time.time() - each.at
+        ]
+
+    def _kill_hung(self, python: PythonExit, members: Members) -> None:
+        """Only that program, so that whatever started it decides what its failure means."""
+        process, self._hung = members.all[python.pid], python
+        waited = duration(self._patience.exit)
+        self._say(f"{process.program} failed {waited} ago and hangs on its way out; killing it")
+        self._before_signal()
+        for each in members.subtree(process):
+            each.signal(signal.SIGKILL)
+
+    def _note_shortages(self) -> None:
+        """As it runs, since a failing program often frees what it took."""
+        if (kills := failures.oom_kills()) > self._oom_kills:
+            self._oom_kills, self._oom_at = kills, time.time()
+        if failures.disk_is_full(self._folder):
+            if not self._full_at:
+                self._say("the host's disk is full")
+            self._full_at = time.time()
+
+    def _after_notice(self, ending: Ending) -> Ending:
+        """A shutdown can reach the job before the agent, and a job that left for it is not done."""
+        last = list(self._reports.pythons)[-1:]
+        told = self._reports.shell_got_sigterm or any(
+            python.got_sigterm and python.at > ending.at - self._patience.exit for python in last
+        )
+        if (told or ending.code == 128 + signal.SIGTERM) and self._deadline() is None:
+            self._say("the job got a SIGTERM from elsewhere; waiting to see if the host goes down")
+            until = time.monotonic() + self._patience.notice
+            while self._deadline() is None and time.monotonic() < until:
+                time.sleep(_CLOSE_LOOK_SECONDS)
+        return ending
+
+    def _explained(self, ending: Ending) -> Ending:
+        if not ending.code or (ending.sigterm_at and not ending.failed_at):
+            return ending
+        self._note_shortages()
+        code, recent = ending.code, ending.at - self._patience.exit - 30.0
+        hung = self._hung if self._hung and self._hung.at > recent else None
+        if hung and code == _KILLED:
+            code = hung.code
+        crash = hung or failures.crash(self._reports.pythons, code, recent)
+        exception = failures.exception(crash, self._output, self._secrets)
+        cause = ending.cause or failures.cause(
+            code,
+            exception,
+            out_of_memory=self._oom_at > recent,
+            disk_full=self._full_at > recent,
+        )
+        failed_at = min(crash.at, ending.at) if crash else ending.at
+        killed = ending.killed or hung is not None
+        return replace(ending, code=code, killed=killed, failed_at=failed_at, cause=cause)
+
+    def _copy(self, data: bytes) -> None:
+        masked = self._redactor.feed(data)
+        self._output = (self._output + masked)[-_OUTPUT_KEPT:]
+        self._log(masked)
+
+    def _say(self, message: str) -> None:
+        redactor = Redactor(self._secrets)
+        self._log(redactor.feed(f"tpuctl: {message}\n".encode()) + redactor.flush())
+
+
+def _names(members: Members) -> str:
+    programs = [p.program for p in members.all.values() if not p.is_shell]
+    return ", ".join(list(dict.fromkeys(programs))[:3]) or "a shell"

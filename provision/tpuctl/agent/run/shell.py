@@ -1,0 +1,110 @@
+"""The bash that runs a job's `setup` and `run`, made to end with a true exit code."""
+
+import subprocess
+
+from tpuctl.agent.run.pipelines import instrumented
+from tpuctl.agent.run.python_hook import PIPE_VARIABLE
+
+# _tpuctl_pipeline is `pipefail`, except that a writer which lost its reader (141) has not failed.
+# A plain `wait` would give 0 whatever happened; a job that the script killed (143) has not failed.
+# Without the TERM trap, the shell would end at once, and run its EXIT trap under a saving job.
+# A background command is noted as PID:SECONDS:SUBSHELL. All of this suits macOS's bash 3.2 too.
+_FUNCTIONS = r"""
+_tpuctl_tell() {
+    [ ! -p "${_FIFO:-}" ] || printf '%s\0' "$*" 1<>"$_FIFO" || :;
+};
+_tpuctl_pipeline() {
+    local code=0;
+    while [ $# -gt 0 ]; do
+        if [ "$1" != 0 ] && { [ "$1" != 141 ] || [ $# = 1 ]; }; then code=$1; fi;
+        shift;
+    done;
+    return "$code";
+};
+_tpuctl_started() { _tpuctl_jobs+=("$!:$SECONDS:$BASH_SUBSHELL"); };
+_tpuctl_count() {
+    case $_tpuctl_code:$1 in 0:130 | 0:141 | 0:143) ;; 0:*) _tpuctl_code=$1 ;; esac;
+};
+wait() {
+    local _tpuctl_code=0 _job _each _left=();
+    _tpuctl_waited=yes;
+    if [ $# -gt 0 ]; then
+        for _job in ${_tpuctl_jobs[@]+"${_tpuctl_jobs[@]}"}; do
+            case " $* " in *[!0-9]"${_job%%:*}"[!0-9]* | *" "[%-]*) ;; *) _left+=("$_job") ;; esac;
+        done;
+        _tpuctl_jobs=(${_left[@]+"${_left[@]}"});
+        builtin wait "$@" || return $?;
+        return 0;
+    fi;
+    for _job in ${_tpuctl_jobs[@]+"${_tpuctl_jobs[@]}"}; do
+        [ "${_job##*:}" = "$BASH_SUBSHELL" ] || continue;
+        builtin wait "${_job%%:*}" 2>/dev/null && continue || _each=$?;
+        ! kill -0 "${_job%%:*}" 2>/dev/null || return "$_each";
+        _tpuctl_count "$_each";
+    done;
+    _tpuctl_jobs=() _job='';
+    while _each=0; builtin wait -n -p _job 2>/dev/null || _each=$?; [ -n "${_job:-}" ]; do
+        _tpuctl_count "$_each";
+        _job='';
+    done;
+    [ "$_each" -le 128 ] || return "$_each";
+    builtin wait || return $?;
+    return "$_tpuctl_code";
+};
+_tpuctl_exit() {
+    local job code began;
+    for job in ${_tpuctl_jobs[@]+"${_tpuctl_jobs[@]}"}; do
+        code=0 began=${job#*:};
+        kill -0 "${job%%:*}" || builtin wait "${job%%:*}" || code=$?;
+        case $code in 0 | 130 | 141 | 143) ;;
+            *) _tpuctl_tell background "${job%%:*}" "$code" $((SECONDS - ${began%:*})) ;;
+        esac;
+    done;
+};
+trap '_tpuctl_pipeline "${PIPESTATUS[@]}" && set -- 0 || set -- $?;
+    _tpuctl_tell sigterm; exit "$1"' TERM;
+""".replace("_FIFO", PIPE_VARIABLE)
+
+# In one line, so that bash's messages give the job's own line numbers.
+_PRELUDE = " ".join(
+    line.strip()
+    for line in f"""{_FUNCTIONS}
+    trap '{{ _tpuctl_exit; }} 2>/dev/null' EXIT;
+    [ -z "${PIPE_VARIABLE}" ] || export BASH_ENV="${{BASH_ENV-${{{PIPE_VARIABLE}%/*}}/bash_env}}";
+    export _TPUCTL_SHELL=$$;
+    """.splitlines()
+)
+
+FOR_SCRIPTS = f"""
+unset BASH_ENV
+if [ "$PPID" = "${{_TPUCTL_SHELL:-}}" ]; then
+{_FUNCTIONS}
+_tpuctl_script_exit() {{
+    local code=$1 command=$2
+    shift 2
+    # Nothing noted this script's background commands, but bash knows the last.
+    [ -z "${{!:-}}" ] || [ -n "${{_tpuctl_waited:-}}" ] || _tpuctl_jobs=("$!:0:0")
+    _tpuctl_exit
+    case $code:$command in 0:exit*) ;; 0:*) _tpuctl_pipeline "$@" || exit $? ;; esac
+}}
+trap '{{ _tpuctl_script_exit $? "$BASH_COMMAND" "${{PIPESTATUS[@]}}"; }} 2>/dev/null' EXIT
+fi
+"""
+"""For a bash script that the job calls. It keeps its own options, but its last pipeline counts."""
+
+
+def command(source: str, name: str, *arguments: str) -> list[str]:
+    checked = instrumented(
+        source,
+        after_pipeline='{ _tpuctl_pipeline "${PIPESTATUS[@]}"; } 2>/dev/null',
+        after_background="{ _tpuctl_started; } 2>/dev/null",
+    )
+    if checked != source and not _parses(checked):
+        checked = f"set -o pipefail; {source}"
+    return ["bash", "-ec", _PRELUDE + checked, name, *arguments]
+
+
+def _parses(source: str) -> bool:
+    check = ["bash", "-O", "extglob", "-n"]
+    text = source.encode(errors="surrogateescape")
+    return subprocess.run(check, input=text, capture_output=True).returncode == 0

@@ -1,0 +1,42 @@
+"""The part of the agent that runs one command. Takes SOURCE and options, as JSON."""
+
+import dataclasses
+import json
+import os
+import sys
+import time
+from pathlib import Path
+
+from tpuctl.agent.run import shell
+from tpuctl.agent.run.command import Command, Patience
+from tpuctl.agent.run.processes import adopt_orphans
+
+
+def main(source, grace=30.0, secrets=(), **patience):
+    here, deadlines = Path.cwd(), []
+
+    def deadline():
+        if not deadlines and (here / ".stop").exists():
+            deadlines.append(time.monotonic() + grace)
+        return deadlines[0] if deadlines else None
+
+    adopt_orphans()
+    with (here / ".log").open("wb", buffering=0) as log:
+        command = Command(
+            shell.command(source, "job"),
+            root=here,
+            folder=here,
+            environment=os.environ,
+            log=log.write,
+            deadline=deadline,
+            secrets=secrets,
+            before_signal=lambda: (here / f".signal-while-running-{command.running()}").touch(),
+            patience=Patience(**patience),
+        )
+        ending = command.run()
+    assert not command.running()
+    (here / ".ending").write_text(json.dumps(dataclasses.asdict(ending)))
+
+
+if __name__ == "__main__":
+    main(sys.argv[1], **json.loads(sys.argv[2]))

@@ -1,0 +1,83 @@
+"""Bash source means what it did, except that a failure in a pipeline counts."""
+
+import subprocess
+
+import pytest
+
+from tpuctl.agent.run import shell
+
+
+def run(words, folder):
+    done = subprocess.run(words, cwd=folder, capture_output=True, text=True, timeout=60)
+    return done.returncode, done.stdout
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        "yes | head -1",
+        "yes | head -1 && echo next",
+        "if seq 1000000 | grep -q 1; then echo found; fi",
+        "! yes | grep -q y || echo found",
+        'x=$(yes | head -2); echo "$x" "$(yes "a)" | head -1)"',
+        "while true; do echo y; done | head -1",
+        "false | cat || true; echo on",
+        "set +e; (exit 3) | (exit 4)\necho ${PIPESTATUS[@]}",
+        "echo 'a | b' \"c | d &\" e\\|f $'g\\' | h' # i | j",
+        "cat <<E | cat\na | b & 'c\nE\ncat <<-'F'\n\td | e\n\tF\necho f | cat",
+        "case b in a|b) echo 1 | cat;; (c|d) echo 2 ;; esac | cat",
+        "case b in\n b) echo 1 | cat\nesac",
+        "[[ b =~ ^(a|b)$ && ( 1 || 2 ) ]] && echo $((1|2)) $(( (1) & 3 )); ((1 | 2))",
+        "for ((i = 0; i < (1|2); i++)) do echo $i | cat; done",
+        "f() { echo $1 | cat; }; function g { f 2 | cat; }; function h()\n{ g|cat; }; h",
+        "a=(x 'y | z'\n $(echo w | cat)); echo ${a[@]} ${b:-p|q} ${#a[@]} $#",
+        "echo a >| f; cat <f 2>&1 |\n  # why\n  cat \\\n  | cat &>g; cat g",
+        "cat <(yes | head -1) | cat; echo `echo a | cat`",
+        "(echo a | cat); { (echo b) | (cat) }; if (true) | (cat) then echo c; fi",
+        "set -u; IFS=; sleep 0 & a=$!; false & wait $a; wait $! || echo $?; wait; wait",
+        "trap 'echo told' USR1; sleep 9 >f & (sleep 0.3; kill -USR1 $$) & wait || echo $?; kill %1",
+        "echo a | { cat; }\necho b | while read x; do echo $x; done\necho done fi | cat",
+        "true &\nwait; (true &); { true & }; for i in 1; do true & done; wait $!; echo $LINENO",
+    ],
+)
+def test_sound_source_does_what_plain_bash_does(source, tmp_path):
+    words = shell.command(source, "job")
+
+    assert "pipefail" not in words[2]
+    assert run(words, tmp_path) == run(["bash", "-ec", source], tmp_path)
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        "(exit 3) | cat",
+        "yes | (exit 3) | cat",
+        "(exit 2) | (exit 3) | cat",
+        "x=$( (exit 3) | cat)",
+        "f() { (exit 3) | cat; echo on; }; f",
+        "{ (exit 3); echo on; } | cat",
+        "for i in 1; do (exit 3) |\n cat; done",
+        "case a in a) (exit 3) | cat ;; esac",
+        "cat <<E\n'\nE\n(exit 3) | cat >/dev/null",
+        "(exit 3) | cat || exit",
+        "(exit 3) | { cat; }\ntrue",
+        "(exit 3) | cat & wait",
+        "trap 'true' EXIT; time (exit 3) | cat",
+    ],
+)
+def test_a_failure_anywhere_in_a_pipeline_ends_the_script(source, tmp_path):
+    code, printed = run(shell.command(f"{source}\necho on", "job"), tmp_path)
+
+    assert code == 3
+    assert "on" not in printed
+
+
+@pytest.mark.parametrize("source", ["echo 'a | cat", 'echo "a | cat', "echo a |", "if a | b"])
+def test_broken_source_is_left_for_bash_to_refuse(source, tmp_path):
+    assert run(shell.command(source, "job"), tmp_path) == (2, "")
+
+
+def test_a_trace_shows_only_the_jobs_own_commands(tmp_path):
+    words = shell.command("exec 2>&1; set -x; true | true; set +x", "job")
+
+    assert run(words, tmp_path) == (0, "+ true\n+ true\n+ set +x\n")
