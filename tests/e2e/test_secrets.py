@@ -11,6 +11,7 @@ from pathlib import Path
 import pytest
 
 from support.real import EMPTY_CLOUD, Tpuctl
+from support.waiting import eventually
 from tpuctl.api.client import Client
 from tpuctl.config.settings import Settings
 from tpuctl.protocol.store import Location
@@ -80,3 +81,20 @@ def test_a_job_sees_its_secret_and_nothing_else_holds_it(tmp_path, job):
         forms = (value[9:].encode(), base64.b64encode(value.encode()))
         assert [name for name, data in places.items() if any(f in data for f in forms)] == []
         assert tpuctl.simulator.state().items() >= EMPTY_CLOUD.items()
+
+
+def test_without_secret_manager_a_token_in_env_still_arrives_and_is_masked(tmp_path, job):
+    value = f"s3cret-{uuid.uuid4().hex}"
+    with Tpuctl(tmp_path / "user") as tpuctl:
+        tpuctl.environment["TPUCTL_SIM"] = "1"
+        tpuctl(*UP)
+        tpuctl.simulator.inject(kind="error", call="secretmanager.*", status=403, times=None)
+        tpuctl.environment["HF_TOKEN"] = value
+        job.release("rest")
+
+        run = tpuctl("run", job.write(SCRIPT), "--env", "HF_TOKEN")
+
+        assert "Secret Manager cannot be used" in run.stderr
+        assert hashlib.sha256(value.encode()).hexdigest() in run.stdout
+        assert "whole: ***" in run.stdout
+        eventually(lambda: not any(value.encode() in data for data in cloud_of(tpuctl).values()))

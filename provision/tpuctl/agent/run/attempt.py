@@ -21,7 +21,7 @@ from tpuctl.agent.sync.checkpoints import CheckpointMirror
 from tpuctl.agent.sync.gleaning import MAX_BYTES, MAX_FILES, Gleaner
 from tpuctl.agent.sync.outputs import OutputMirror
 from tpuctl.agent.sync.resume import inherited
-from tpuctl.protocol import paths
+from tpuctl.protocol import bucket_secrets, paths
 from tpuctl.protocol.endpoints import Endpoints
 from tpuctl.protocol.runs import Exit, Start
 
@@ -134,10 +134,12 @@ class Job:
             time.sleep(1.0)
 
     def _read_secrets(self) -> None:
-        self._secrets = secrets.fetch(
+        wanted = self._space.request.secrets
+        stored = self._patiently(lambda: bucket_secrets.read(self._bucket, wanted))
+        self._secrets = stored | secrets.fetch(
             self._bucket.api,
             Endpoints.from_environment(self._space.machine.environment),
-            self._space.request.secrets,
+            {name: version for name, version in wanted.items() if name not in stored},
             time,
             cancelled=lambda: self._stop is not None,
             say=self._say,
