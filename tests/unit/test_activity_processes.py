@@ -113,7 +113,7 @@ def test_printing_to_a_pipe_counts_if_it_is_an_ssh_commands(shell, over_ssh):
     assert user.usage("printf ' '").interaction == ""
 
 
-@pytest.mark.parametrize(("program", "printing"), [("bash", "output from bash"), ("htop", "")])
+@pytest.mark.parametrize(("program", "printing"), [("bash", "output in a terminal"), ("htop", "")])
 def test_a_terminal_counts_by_its_typing_and_output_but_a_viewers_by_typing_only(
     shell, terminal, tmp_path, program, printing
 ):

@@ -9,7 +9,6 @@ from tpuctl.agent.activity.procfs import Process, ProcFs
 from tpuctl.agent.activity.users import ancestors
 
 _TERMINAL = re.compile(r"/dev/(pts/|ttyS?)\d+")
-_TYPING = "typing in a terminal"
 
 _Marks = dict[tuple[object, ...], tuple[float, str]]
 """Numbers that grow with typing or printing, and what it would be called."""
@@ -32,17 +31,17 @@ class Streams:
                     terminals.setdefault(target, []).append(process)
                 elif _is_file(target) and process.pid not in viewers:
                     key = (process.pid, process.started, descriptor, target)
-                    marks[key] = self._proc.position(process.pid, descriptor), _output(process)
+                    position = self._proc.position(process.pid, descriptor)
+                    marks[key] = position, f"output from {process.name}"
         # sudo copies what a viewer draws from one terminal to another.
         redrawing = {above for pid in viewers for above in (pid, *ancestors(pid, processes))}
         for terminal, attached in terminals.items():
             # These are the times by which `w` calls a login idle.
             with contextlib.suppress(OSError):
                 times = Path(terminal).stat()
-                marks[terminal, "read"] = times.st_atime, _TYPING
+                marks[terminal, "read"] = times.st_atime, "typing in a terminal"
                 if not any(process.pid in redrawing for process in attached):
-                    latest = max(attached, key=lambda process: process.started)
-                    marks[terminal, "written"] = times.st_mtime, _output(latest)
+                    marks[terminal, "written"] = times.st_mtime, "output in a terminal"
         before, self._marks = self._marks, marks
         grown = (what for key, (at, what) in marks.items() if key in before and at > before[key][0])
         return next(grown, "")
@@ -50,7 +49,3 @@ class Streams:
 
 def _is_file(target: str) -> bool:
     return target.startswith("/") and not target.startswith("/dev/")
-
-
-def _output(process: Process) -> str:
-    return f"output from {process.name}"

@@ -2,6 +2,7 @@
 
 import contextlib
 import logging
+import math
 import shutil
 import signal
 import subprocess
@@ -29,6 +30,8 @@ T = TypeVar("T")
 
 _LOG_SECONDS, _SYNC_SECONDS = 0.05, 1.0
 _OUTAGE_SECONDS = 1800.0
+# The agent's own commands may be silent for this long before it counts towards a stall.
+_INSTALL_SECONDS = 600.0
 
 log = logging.getLogger(__name__)
 
@@ -39,6 +42,9 @@ class Progress:
     exit: Exit | None = None
     saved: bool = False
     """Its logs and files are in the bucket, and none of its processes is left."""
+    waits_for_agent: bool = False
+    """The agent is restoring files or the like, so the job's silence is no stall."""
+    printed_at: float = 0.0
 
 
 class _Ended(Exception):
@@ -65,10 +71,12 @@ class Job:
         self._start: Start | None = None
         self._stop: _StopCommand | None = None
         self._ordered = threading.Event()
+        self._timed_from, self._printed_at = math.inf, 0.0
         threading.Thread(target=self._live, daemon=True).start()
 
     def progress(self) -> Progress:
-        return self._progress
+        waits = not self._progress.prepared and time.monotonic() < self._timed_from
+        return replace(self._progress, waits_for_agent=waits, printed_at=self._printed_at)
 
     def start(self, start: Start) -> None:
         self._start = start
@@ -158,10 +166,20 @@ class Job:
             setup = machine.as_user(shell.command(space.setup, "setup"))
             # A job's own PIP_INDEX_URL stands.
             login = {k: v for k, v in machine.index_login().items() if k not in space.request.envs}
-            self._require("the job's setup", setup, space.environment() | login | self._secrets)
+            self._require(
+                "the job's setup", setup, space.environment() | login | self._secrets, 0.0
+            )
 
-    def _require(self, what: str, command: Sequence[str], environment: Mapping[str, str]) -> None:
+    def _require(
+        self,
+        what: str,
+        command: Sequence[str],
+        environment: Mapping[str, str],
+        untimed: float = _INSTALL_SECONDS,
+    ) -> None:
+        self._timed_from = time.monotonic() + untimed
         ending = self._command(command, environment).run()
+        self._timed_from = math.inf
         if ending.code:
             raise _Ended(ending.code, ending.problem(f"{what} failed"))
         # It may have been cut short, and must not be remembered as done.
@@ -227,7 +245,7 @@ class Job:
             root=self._space.machine.root,
             folder=self._space.code,
             environment=environment,
-            log=self._logs.write,
+            log=self._print,
             deadline=lambda: self._stop.deadline if self._stop else None,
             secrets=list(self._secrets.values()),
             before_signal=before_signal,
@@ -276,6 +294,10 @@ class Job:
                 if hopeless or (stoppable and self._stop):
                     raise
                 time.sleep(1.0)
+
+    def _print(self, output: bytes) -> None:
+        self._printed_at = time.time()
+        self._logs.write(output)
 
     def _say(self, message: str) -> None:
         self._logs.write(f"tpuctl: {message}\n".encode(errors="replace"))
