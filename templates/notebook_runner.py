@@ -1,6 +1,7 @@
 """Executes a notebook on a host, which may have Python 3.10. Takes NOTEBOOK [ARGUMENT...]."""
 
 import asyncio
+import html
 import json
 import os
 import re
@@ -21,6 +22,7 @@ from nbclient.exceptions import CellExecutionError, DeadKernelError
 SAVE_SECONDS = 2.0
 SHORTEST_MASKED = 4
 STRUCTURAL = ("cell_type", "output_type", "name", "id")
+"""Keys of a cell or an output whose own text the format prescribes."""
 MAX_CHARACTERS = 1_000_000
 """Of one stream in the saved copy. The log gets all of it."""
 CUT = "[Earlier output is only in the log.]\n"
@@ -33,8 +35,15 @@ class Runner(NotebookClient):
         # A cell's last outputs can be far behind its reply, and the default gives up on them.
         super().__init__(notebook, manager, timeout=None, iopub_timeout=600, startup_timeout=600)
         self.copy, self.unsaved, self.stopped = copy, True, False
+        self.secrets = Secrets()
 
     def output(self, outs: Any, msg: Any, display_id: Any, cell_index: int) -> Any:
+        if msg["msg_type"] == "stream":
+            content = msg["content"]
+            content["text"] = self.secrets.stream(content["name"], content["text"])
+        return self.add_output(outs, msg, display_id, cell_index)
+
+    def add_output(self, outs: Any, msg: Any, display_id: Any, cell_index: int) -> Any:
         show(msg["msg_type"], msg["content"])
         self.unsaved = True
         added = super().output(outs, msg, display_id, cell_index)
@@ -45,11 +54,17 @@ class Runner(NotebookClient):
                 added.text = CUT + added.text[-MAX_CHARACTERS // 2 :]
         return added
 
+    def end_streams(self, index: int) -> None:
+        for name, text in self.secrets.release().items():
+            header, content = {"msg_type": "stream"}, {"name": name, "text": text}
+            msg = {**header, "header": header, "parent_header": {}, "content": content}
+            self.add_output(self.nb.cells[index].outputs, msg, None, index)
+
     def save(self) -> None:
         self.unsaved = False
         if self.copy:
             partial = self.copy.with_name(f".{self.copy.name}.tmp")
-            text = nbformat.v4.writes(masked(self.nb))  # type: ignore[no-untyped-call]
+            text = nbformat.v4.writes(self.secrets.notebook(self.nb))  # type: ignore[no-untyped-call]
             partial.write_text(text, "utf-8", errors="replace")
             partial.replace(self.copy)
 
@@ -65,7 +80,8 @@ class Runner(NotebookClient):
         self.stopped = True
         self.save()
 
-    async def run_cells(self, name: str) -> int:
+    async def run_cells(self, name: str) -> int | str:
+        """An exit code, or for code 1 the words that become the run's reason."""
         for index, cell in enumerate(self.nb.cells):
             if self.stopped:
                 break
@@ -73,34 +89,72 @@ class Runner(NotebookClient):
             try:
                 await self.async_execute_cell(cell, index, execution_count=count)
             except CellExecutionError as error:
-                if (code := exit_code(error)) and not self.stopped:
-                    say(f"{name} failed in cell {index + 1}: {error.ename}")
-                return code
+                if (code := exit_code(error)) != 1:
+                    return code
+                return f"{name} failed in cell {index + 1}: {error.ename}: {error.evalue}"
             except DeadKernelError:
-                if not self.stopped:
-                    say(f"the kernel died in cell {index + 1} of {name}: a crash, or no memory")
-                return 1
+                return f"the kernel died in cell {index + 1} of {name}: a crash, or no memory"
+            finally:
+                self.end_streams(index)
             self.unsaved = True
         return 0
 
 
-def masked(notebook: Any) -> Any:
-    """The agent masks secrets in the log, but this copy does not pass through it."""
-    values = (os.environ.get(name, "") for name in os.environ.get("TPUCTL_SECRETS", "").split(","))
-    lines = {line.strip() for value in values for line in value.splitlines()}
-    secrets = [line for line in lines if len(line) >= SHORTEST_MASKED]
-    spellings = {each for s in secrets for each in (s, repr(s)[1:-1], json.dumps(s)[1:-1])}
+class Secrets:
+    """The agent masks secrets in the log, but the notebook's copy does not pass through it."""
 
-    def hide(value: Any) -> Any:
+    def __init__(self) -> None:
+        names = os.environ.get("TPUCTL_SECRETS", "").split(",")
+        lines = {line.strip() for name in names for line in os.environ.get(name, "").splitlines()}
+        spellings = {
+            spelling
+            for line in lines
+            if len(line) >= SHORTEST_MASKED
+            for text in (line, repr(line)[1:-1], json.dumps(line)[1:-1])
+            for spelling in (text, html.escape(text), html.escape(text, quote=False))
+        }
+        self.spellings = sorted(spellings, key=len, reverse=True)
+        self.held: dict[str, str] = {}
+
+    def stream(self, name: str, text: str) -> str:
+        """Holds back what may be a value's beginning: a save or a cut may come before its end."""
+        text = self.hide(self.held.pop(name, "") + text)
+        longest = len(self.spellings[0]) if self.spellings else 0
+        for at in range(max(len(text) - longest, 0), len(text)):
+            if any(spelling.startswith(text[at:]) for spelling in self.spellings):
+                self.held[name] = text[at:]
+                return text[:at]
+        return text
+
+    def release(self) -> dict[str, str]:
+        held, self.held = self.held, {}
+        return held
+
+    def notebook(self, notebook: Any) -> Any:
+        if not self.spellings:
+            return notebook
+        return nbformat.from_dict(self.hide_fields(notebook))  # type: ignore[no-untyped-call]
+
+    def hide_fields(self, part: dict[str, Any]) -> dict[str, Any]:
+        """Of the notebook, a cell or an output."""
+        hidden = dict(part)
+        for key, value in part.items():
+            if key in ("cells", "outputs"):
+                hidden[key] = [self.hide_fields(each) for each in value]
+            elif key == "data":
+                hidden[key] = {kind: self.hide(content) for kind, content in value.items()}
+            elif key not in STRUCTURAL:
+                hidden[key] = self.hide(value)
+        return hidden
+
+    def hide(self, value: Any) -> Any:
         if isinstance(value, dict):
-            return {k: v if k in STRUCTURAL else hide(v) for k, v in value.items()}
+            return {self.hide(key): self.hide(item) for key, item in value.items()}
         if isinstance(value, list):
-            return [hide(item) for item in value]
-        for spelling in sorted(spellings, key=len, reverse=True) if isinstance(value, str) else ():
+            return [self.hide(item) for item in value]
+        for spelling in self.spellings if isinstance(value, str) else ():
             value = value.replace(spelling, "***")
         return value
-
-    return nbformat.from_dict(hide(notebook)) if spellings else notebook  # type: ignore[no-untyped-call]
 
 
 def exit_code(error: Any) -> int:
@@ -124,11 +178,7 @@ def show(kind: str, content: dict[str, Any]) -> None:
     sys.stdout.buffer.flush()
 
 
-def say(message: str) -> None:
-    show("stream", {"text": f"tpuctl: {message}\n"})
-
-
-async def execute(path: Path, arguments: list[str], sockets: str) -> int:
+async def execute(path: Path, arguments: list[str], sockets: str) -> int | str:
     notebook = nbformat.v4.reads(path.read_text("utf-8"))  # type: ignore[no-untyped-call]
     leads = os.environ.get("TPUCTL_WORKER_ID", "0") == "0"
     # With no folder to look in, "python3" is this very interpreter, whatever the notebook names.
@@ -163,7 +213,7 @@ async def execute(path: Path, arguments: list[str], sockets: str) -> int:
     return 128 + signal.SIGTERM if runner.stopped else code
 
 
-def main() -> int:
+def main() -> int | str:
     # A socket's path has room for about a hundred bytes.
     sockets = tempfile.mkdtemp(dir="/tmp" if len(tempfile.gettempdir()) > 70 else None)
     try:
