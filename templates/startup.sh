@@ -1,18 +1,27 @@
 #!/bin/bash
 # Runs as root at every boot of a TPU host or the controller VM, and starts the agent.
-set -euo pipefail
+#
+# The agent enforces the limits, so it must start even on a full disk. It lives under /run, which
+# is in memory, and no step that writes to the disk may end this script.
+set -uo pipefail
 
 root="${TPUCTL_ROOT:-}"
-agent="$root/opt/tpuctl/agent.pyz"
-mkdir -p "$root/opt/tpuctl" "$root/etc/sudoers.d" "$root/tmp/tpu_logs"
+agent="$root/run/tpuctl/agent.pyz"
+
+# Writes its input to a file, whole or not at all.
+put() {
+    mkdir -p "${1%/*}" && cat >"$1.$$" && mv "$1.$$" "$1" && return
+    rm -f "$1.$$"
+    return 1
+}
 
 # libtpu logs here, whichever user loads it.
-chmod 1777 "$root/tmp/tpu_logs"
+mkdir -p "$root/tmp/tpu_logs" && chmod 1777 "$root/tmp/tpu_logs"
 
 # JAX starts and stops much more slowly without huge pages.
 pages="$root/sys/kernel/mm/transparent_hugepage/enabled"
 if [ -w "$pages" ]; then
-    echo always >"$pages" || true
+    echo always >"$pages"
 fi
 
 # Jobs run as this user. It has sudo, as anyone who logs in to such a VM does.
@@ -21,15 +30,14 @@ for _ in 1 2 3 4 5 6 7 8 9 10; do
     id -u tpuctl >/dev/null 2>&1 && break
     useradd --create-home --home-dir "$root/home/tpuctl" --shell /bin/bash tpuctl || sleep 1
 done
-echo 'tpuctl ALL=(ALL) NOPASSWD:ALL' >"$root/etc/sudoers.d/tpuctl"
+echo 'tpuctl ALL=(ALL) NOPASSWD:ALL' | put "$root/etc/sudoers.d/tpuctl"
 
 # The agent saves this folder. It is made here too for `cp`, which starts no login shell.
 if [ ! -e "$root/home/tpuctl/work" ] && mkdir -p "$root/home/tpuctl/work"; then
     chown -h tpuctl: "$root/home/tpuctl/work"
 fi
 
-mkdir -p "$root/etc/profile.d"
-cat >"$root/etc/profile.d/tpuctl.sh" <<'PROFILE'
+put "$root/etc/profile.d/tpuctl.sh" <<'PROFILE'
 # Logins land in ~/work. Commands and scripts stay where they are, and see no banner.
 case $HOME in
     "${TPUCTL_ROOT:-}"/home/*)
@@ -49,12 +57,12 @@ esac
 PROFILE
 
 # Ubuntu restarts the services whose libraries apt has upgraded, which here would end the job.
-mkdir -p "$root/etc/needrestart/conf.d"
-cat >"$root/etc/needrestart/conf.d/tpuctl.conf" <<'PERL'
+put "$root/etc/needrestart/conf.d/tpuctl.conf" <<'PERL'
 $nrconf{override_rc}{qr(^tpuctl-agent)} = 0;
 PERL
 
-python3 -I -S - "$agent.new" <<'PYTHON'
+mkdir -p "${agent%/*}"
+python3 -I -S - "$agent.$$" <<'PYTHON' || exit
 import base64, http.client, os, sys, time
 
 server = os.environ.get("GCE_METADATA_HOST", "metadata.google.internal")
@@ -74,11 +82,11 @@ for _ in range(60):
 else:
     sys.exit("tpuctl: the metadata server did not hand over the agent")
 PYTHON
-mv "$agent.new" "$agent"
+mv "$agent.$$" "$agent"
 
 # KillMode: only the agent gets SIGTERM, so it knows that the job did not end by itself.
 # OOMPolicy: a job that runs out of memory must not take the agent, and so the report, with it.
-cat >"$root/etc/systemd/system/tpuctl-agent.service" <<UNIT
+put "$root/run/systemd/system/tpuctl-agent.service" <<UNIT
 [Unit]
 Description=tpuctl agent
 Wants=network-online.target
@@ -96,6 +104,23 @@ LimitMEMLOCK=infinity
 LimitNOFILE=1048576
 UNIT
 
-# Not enabled: this script runs at each boot, and a second start would interrupt a job.
+# Google's guest agent saves this script to the disk before it runs it, which a full disk prevents.
+# So a copy runs at each boot too. Whichever comes second finds the agent started.
+put "$root/opt/tpuctl/startup.sh" <"${BASH_SOURCE[0]}"
+put "$root/etc/systemd/system/tpuctl-startup.service" <<UNIT
+[Unit]
+Description=Starts the tpuctl agent
+Wants=network-online.target
+After=network-online.target
+
+[Service]
+Type=simple
+ExecStart=/usr/bin/env bash "$root/opt/tpuctl/startup.sh"
+
+[Install]
+WantedBy=multi-user.target
+UNIT
+
 systemctl daemon-reload
+systemctl enable --quiet tpuctl-startup.service
 systemctl start --no-block tpuctl-agent.service

@@ -1,5 +1,6 @@
 """Each byte of a log reaches the bucket once, whatever becomes of a reply or of the agent."""
 
+import contextlib
 import re
 
 import pytest
@@ -136,3 +137,36 @@ def test_a_local_copy_of_a_huge_log_keeps_both_ends(tmp_path, monkeypatch):
         "chunk 000\nchunk 001\n\ntpuctl: 960 bytes are left out of this copy\n"
         "chunk 098\nchunk 099\n"
     )
+
+
+@pytest.mark.parametrize("fault", [None, "lost reply", "refused"])
+def test_output_that_the_disk_refuses_arrives_in_order(host, fault):
+    log = host.log()
+    log.write(b"one\n")
+    log.ship()
+    (host.folder / "open").symlink_to(host.folder / "nowhere/open")
+    log.write(b"two\n")
+    (host.folder / "open").unlink()
+    log.write(b"three\n")
+    host.store.fault = fault
+    with contextlib.suppress(Unreachable):
+        log.ship()
+    log.write(b"four\n")
+
+    log.ship(final=True)
+
+    assert host.stored == b"one\ntwo\nthree\nfour\n"
+    assert not log.unsent
+
+
+def test_with_no_spool_at_all_the_last_words_are_kept_and_the_gap_is_named(tmp_path):
+    (tmp_path / "file").touch()
+    host = Host(tmp_path / "file/spool")
+    log = host.log(LogLimits(memory=10))
+    log.write(b"x" * 90)
+    log.write(b"last words")
+
+    log.ship(final=True)
+
+    note = b"\ntpuctl: 90 bytes are left out here: the host's disk is full\n"
+    assert host.stored == note + b"last words"

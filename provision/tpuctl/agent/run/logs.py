@@ -2,6 +2,7 @@
 
 Output is appended to one file, which is then closed as a numbered piece. A piece is renamed for its
 place in the stored log before it is sent, so that a retry, or the next agent, sends the same bytes.
+While the disk is full, output waits in memory instead, where only its end is kept.
 """
 
 import contextlib
@@ -26,6 +27,7 @@ class LogLimits:
     """After that, one piece of this size is sent now and then, and the last few at the end."""
     sample_seconds: float = 5.0
     samples_kept: int = 16
+    memory: int = 2 * 1024**2
 
 
 LIMITS = LogLimits()
@@ -45,28 +47,31 @@ class Log:
         self._clock, self._limits = clock, limits
         self._lock = threading.Lock()
         self._written = self._size = self._offset = self._dropped = 0
-        self._pieces = sorted(folder.glob(f"{_CLOSED}*"))
+        closed = sorted(folder.glob(f"{_CLOSED}*"))
+        self._pieces: list[Path | bytes] = [*closed]
         self._samples: list[Path] = []
-        self._count = int(self._pieces[-1].name[len(_CLOSED) :]) if self._pieces else 0
+        self._count = int(closed[-1].name[len(_CLOSED) :]) if closed else 0
+        self._memory, self._forgotten = bytearray(), 0
         self._sample_due = 0.0
         self._sending = False
 
     def write(self, data: bytes) -> None:
-        # On a full disk the output is lost, but the job must not block on it.
-        with self._lock, contextlib.suppress(OSError):
-            with (self._folder / _OPEN).open("ab") as output:
-                output.write(data)
-            self._size += len(data)
-            if self._size >= (self._limits.sample if self._flooded else self._limits.piece):
-                self._close()
+        with self._lock:
+            # Once anything is in memory, the rest must follow it there, to stay in order.
+            if not self._memory:
+                data = data[self._spool(data) :]
+            self._memory += data
+            if (excess := len(self._memory) - self._limits.memory) > 0:
+                del self._memory[:excess]
+                self._forgotten += excess
 
     @property
     def unsent(self) -> bool:
-        return bool(self._size or self._pieces or self._samples or self._sending)
+        return bool(self._size or self._pieces or self._samples or self._sending or self._memory)
 
     @property
     def has_full_piece(self) -> bool:
-        return bool(self._pieces)
+        return bool(self._pieces) or len(self._memory) >= self._limits.piece
 
     def resume(self) -> None:
         """Carry on from where an earlier agent stopped."""
@@ -80,16 +85,36 @@ class Log:
             if self._samples and due and not self._pieces:
                 self._sample_due = self._clock.time() + self._limits.sample_seconds
                 self._promote(len(self._samples) if final else 1)
+            if self._memory and (due or not self._flooded) and not (self._pieces or self._samples):
+                self._sample_due = self._clock.time() + self._limits.sample_seconds
+                self._queue_memory()
             # Only what is there now, or a job that prints without pause would keep us here.
             waiting, self._sending = len(self._pieces), True
         self._send_placed()
         for _ in range(waiting):
-            self._pieces[0].rename(self._folder / f"{_PLACED}{self._offset}")
-            del self._pieces[0]
-            self._send_placed()
+            self._send_next()
         self._sending = False
-        if final and self._samples:
+        if final and (self._samples or self._memory):
             self.ship(final=True)
+
+    def _spool(self, data: bytes) -> int:
+        """Returns how much of it the disk took."""
+        taken = 0
+        with contextlib.suppress(OSError):
+            if not self._size:
+                self._folder.mkdir(parents=True, exist_ok=True)
+            with (self._folder / _OPEN).open("ab", buffering=0) as output:
+                taken = output.write(data)
+            self._size += taken
+            if self._size >= (self._limits.sample if self._flooded else self._limits.piece):
+                self._close()
+        return taken
+
+    def _queue_memory(self) -> None:
+        note = _left_out(self._forgotten, "the host's disk is full") if self._forgotten else b""
+        self._pieces.append(note + self._memory)
+        self._written += len(self._memory)
+        self._memory, self._forgotten = bytearray(), 0
 
     @property
     def _flooded(self) -> bool:
@@ -99,7 +124,13 @@ class Log:
         source = self._folder / _OPEN
         if not source.exists() or not source.stat().st_size:
             return
-        piece = source.rename(self._next_name())
+        try:
+            piece = source.rename(self._next_name())
+        except OSError:
+            # Even a new name can need a block.
+            self._memory[:0], self._size = source.read_bytes(), 0
+            source.unlink()
+            return
         (self._samples if self._flooded else self._pieces).append(piece)
         self._written, self._size = self._written + self._size, 0
         self._keep(self._limits.samples_kept)
@@ -113,23 +144,41 @@ class Log:
         self._keep(count)
         if self._dropped:
             why = f"past {self._limits.whole:,} bytes, only samples and the end of a log are kept"
-            note = f"\ntpuctl: {self._dropped:,} bytes are left out here: {why}\n"
-            self._samples[0].write_bytes(note.encode() + self._samples[0].read_bytes())
+            self._pieces.append(_left_out(self._dropped, why))
         self._pieces += self._samples
         self._samples, self._dropped = [], 0
 
+    def _send_next(self) -> None:
+        piece = self._pieces[0]
+        if isinstance(piece, bytes):
+            self._send(self._offset, piece)
+        else:
+            try:
+                piece.rename(self._folder / f"{_PLACED}{self._offset}")
+            except OSError:
+                self._send(self._offset, piece.read_bytes())
+                piece.unlink()
+        del self._pieces[0]
+        self._send_placed()
+
     def _send_placed(self) -> None:
         for piece in self._folder.glob(f"{_PLACED}*"):
-            offset, data = int(piece.name[len(_PLACED) :]), piece.read_bytes()
-            # It can only have been stored with these very bytes.
-            with contextlib.suppress(Stale):
-                self._store.write(paths.log_chunk(*self._place, offset), data, expect=0)
-            self._offset = offset + len(data)
+            self._send(int(piece.name[len(_PLACED) :]), piece.read_bytes())
             piece.unlink()
+
+    def _send(self, offset: int, data: bytes) -> None:
+        # It can only have been stored with these very bytes.
+        with contextlib.suppress(Stale):
+            self._store.write(paths.log_chunk(*self._place, offset), data, expect=0)
+        self._offset = offset + len(data)
 
     def _next_name(self) -> Path:
         self._count += 1
         return self._folder / f"{_CLOSED}{self._count:012d}"
+
+
+def _left_out(count: int, why: str) -> bytes:
+    return f"\ntpuctl: {count:,} bytes are left out here: {why}\n".encode()
 
 
 _ASK_SECONDS = 3.0

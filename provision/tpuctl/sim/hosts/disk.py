@@ -12,9 +12,10 @@ from tpuctl.errors import TpuctlError
 CONSOLE = "console.log"
 SHIMS = "sbin"
 UNITS = "etc/systemd/system"
+RUNTIME_UNITS = "run/systemd/system"
 STARTUP_SCRIPT = "run/startup-script"
 
-_FOLDERS = (UNITS, SHIMS, "dev", "home", "opt", "run", "tmp", "var/lib", "var/log")
+_FOLDERS = (UNITS, RUNTIME_UNITS, SHIMS, "dev", "home", "opt", "run", "tmp", "var/lib", "var/log")
 _STAMP = ".tpuctl-host"
 """Only folders that hold this file are ever swept."""
 

@@ -86,13 +86,20 @@ class Systemd:
         return Outcome(stderr=warnings)
 
     def _reload(self) -> None:
-        texts = {path.name: _read(path) for path in self._folder.glob("*.service")}
+        folders = (self._folder, self._root / disk.RUNTIME_UNITS)
+        names = {path.name for folder in folders for path in folder.glob("*.service")}
+        texts = {name: _read(self._file(name)) for name in names}
         self._loaded = {name: text for name, text in texts.items() if text is not None}
+
+    def _file(self, name: str) -> Path:
+        """One in /etc hides one in /run."""
+        lasting = self._folder / name
+        return lasting if lasting.exists() else self._root / disk.RUNTIME_UNITS / name
 
     def _unit(self, verb: str, name: str) -> Unit:
         failed = f"Failed to {verb} {name}: Unit {name}"
         if name not in self._loaded:
-            hint = " Run 'systemctl daemon-reload'." if (self._folder / name).exists() else ""
+            hint = " Run 'systemctl daemon-reload'." if self._file(name).exists() else ""
             raise _Refused(f"{failed} not found.{hint}", 1 if verb.endswith("able") else 5)
         try:
             return parse(self._loaded[name])
@@ -100,7 +107,7 @@ class Systemd:
             raise _Refused(f"{failed} has a bad unit file setting: {error}.") from error
 
     def _warning(self, verb: str, name: str, unit: Unit) -> str:
-        if _read(self._folder / name) != self._loaded[name]:
+        if _read(self._file(name)) != self._loaded[name]:
             return f"Warning: {name} changed on disk. Run 'systemctl daemon-reload'.\n"
         if verb == "enable" and not unit.wanted_by:
             return f"Warning: {name} has no WantedBy in [Install], so it will not start at boot.\n"
@@ -112,7 +119,7 @@ class Systemd:
             link.unlink(missing_ok=True)
             if enabled:
                 link.parent.mkdir(exist_ok=True)
-                link.symlink_to(self._folder / name)
+                link.symlink_to(self._file(name))
 
     def _state(self, name: str) -> str:
         return self._services[name].state if name in self._services else "inactive"
