@@ -48,6 +48,7 @@ def test_a_host_that_ends_well_first_stops_nobody():
         (("exited", 134, 3.0), ("exited", 7, 2.0), ("failed", 7, 1)),
         (("stopped", 143, 1.0), ("exited", 7, 2.0), ("failed", 7, 1)),
         (("exited", 134, 1.0), ("interrupted", 0, 2.0), ("lost", 1, 1)),
+        (("exited", 0, 1.0), ("interrupted", 0, 2.0), ("lost", 1, 1)),
         (("interrupted", 0, 1.0), ("interrupted", 0, 2.0), ("lost", 1, 0)),
     ],
 )
@@ -55,6 +56,24 @@ def test_the_verdict_names_the_first_cause(first, second, expected):
     verdict = command(STARTED, done=(Exit(0, *first), Exit(1, *second)))
 
     assert (verdict.outcome, verdict.exit_code, verdict.worker) == expected
+
+
+def test_the_other_hosts_get_a_moment_to_fail_by_themselves():
+    assert command(STARTED, exits=(Exit(0, "exited", 1, 8.0),)) is None
+
+
+@pytest.mark.parametrize(
+    ("second", "worker", "reason"),
+    [
+        (("exited", 1, 3.0, "no file 10"), None, "on all 2 hosts, no file 0"),
+        (("exited", 1, 3.0, "peer left"), 0, "no file 0 (the first to fail; all 2 hosts did)"),
+        (("stopped", 1, 3.0), 0, "no file 0"),
+    ],
+)
+def test_a_failure_on_all_hosts_is_not_blamed_on_one(second, worker, reason):
+    verdict = command(STARTED, done=(Exit(0, "exited", 1, 2.0, "no file 0"), Exit(1, *second)))
+
+    assert (verdict.outcome, verdict.worker, verdict.reason) == ("failed", worker, reason)
 
 
 def is_final(history, max_restarts=0):

@@ -30,7 +30,8 @@ class Follower:
         self._work: Work | None = None
         self._rank = me.worker
         self._sent: set[str] = set()
-        self._started = self._exited = False
+        self._started = self._exited = self._settled = False
+        self._interruption = ""
         self._transfer_since = math.inf
         self.assignment: Assignment | None = None
         self.run, self.attempt = first_run, 1
@@ -43,7 +44,7 @@ class Follower:
     @property
     def stage(self) -> tuple[object, ...]:
         """Changes with each thing that it hears or reports."""
-        return self.run, self.attempt, self.assignment, self._started, len(self._sent)
+        return self.run, self.attempt, self.assignment, self._started, self._exited, len(self._sent)
 
     @property
     def working(self) -> bool:
@@ -52,6 +53,11 @@ class Follower:
     @property
     def job_alive(self) -> bool:
         return self._work is not None and not self._exited
+
+    @property
+    def just_exited(self) -> bool:
+        """The job has ended, and the next step's `leaving` will say what that means."""
+        return self.working and self._exited and not self._settled
 
     @property
     def transferring(self) -> bool:
@@ -94,12 +100,20 @@ class Follower:
 
     def _tend(self, work: Work, leaving: str) -> None:
         progress = work.progress()
-        end, self._exited = progress.exit, progress.exit is not None
+        end, seen_before = progress.exit, self._exited
+        self._exited = end is not None
         since = min(self._transfer_since, self._clock.time())
         self._transfer_since = since if end else math.inf
-        # The TPU can be taken from under a job before this host has read its notice.
-        if end and end.failed and leaving:
-            end = replace(end, outcome="interrupted", problem=leaving)
+        # A job can read a notice before this host does, and the TPU can be taken from under it.
+        # So an exit counts only once the notice has been looked for after it.
+        if end and end.outcome == "exited":
+            if end.failed or not self._settled:
+                self._interruption = self._interruption or leaving
+            if self._interruption:
+                end = replace(end, outcome="interrupted", problem=self._interruption)
+            elif not seen_before:
+                return
+        self._settled = self._exited
         if end and progress.saved:
             self._report("done", end)
             self._work = None
@@ -118,7 +132,8 @@ class Follower:
             self.run, self.attempt = self.run + 1, 1
         else:
             self.attempt += 1
-        self.assignment, self._sent, self._started = None, set(), False
+        self.assignment, self._sent, self._interruption = None, set(), ""
+        self._started = self._exited = self._settled = False
 
     def _command(self, kind: type[T], name: str) -> T | None:
         return load(self._store, kind, paths.command(self.run, self.attempt, name))
