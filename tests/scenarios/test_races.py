@@ -138,7 +138,7 @@ def test_a_record_of_a_newer_format_is_refused_by_name(tpuctl, line):
         result = tpuctl(line)
     tpuctl.wait(120)
 
-    assert result.code == 1 and f"gs://{bucket}/cluster.json has format 2" in result.err
+    assert result.code == 1 and f"gs://{bucket}/cluster.json has format 99" in result.err
     assert len(tpuctl.hardware) == 3
 
 

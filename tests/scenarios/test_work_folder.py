@@ -5,7 +5,6 @@ import os
 import pytest
 
 from support.stage import UP, UP_SMALL, Stage
-from tpuctl.protocol.limits import SAVE_SECONDS
 from tpuctl.protocol.work import MAX_BYTES, PERIOD_SECONDS
 
 
@@ -40,7 +39,6 @@ def test_down_saves_it_and_keeps_the_bucket_and_the_next_cluster_has_it_back(tpu
     down = tpuctl.ok("down")
 
     assert tpuctl.hardware == []
-    assert "saving ~/work" in down.err
     assert "3 files from ~/work (in gs://" in down.out
     assert saved(tpuctl) == {
         "work/0001/tpuctl/model": "mine",
@@ -77,21 +75,6 @@ def test_a_limit_waits_for_another_workers_files_through_a_slow_save(tpuctl, par
     tpuctl.until(lambda: not tpuctl.hardware, 40)
 
     assert saved(tpuctl) == {"work/0003/tpuctl/late": "just in time"}
-
-
-def test_the_wait_has_an_end_and_there_is_none_when_nobody_was_there(tpuctl):
-    def seconds_to_delete():
-        began = tpuctl.clock.time()
-        tpuctl.ok("down")
-        return tpuctl.changes("nodes.delete", "deleting")[-1].at - began
-
-    tpuctl.ok(UP_SMALL)
-    assert seconds_to_delete() < 3
-    tpuctl.ok(UP_SMALL)
-    visit(tpuctl, tpuctl.slice, notes="lost")
-    tpuctl.sim.power_off(tpuctl.slice, 0)
-
-    assert seconds_to_delete() == pytest.approx(SAVE_SECONDS, abs=5)
 
 
 def test_it_is_saved_every_minute_and_at_a_preemption_notice(tpuctl):

@@ -4,9 +4,10 @@ import pytest
 
 from tpuctl import errors
 from tpuctl.cloud.values import Operation
-from tpuctl.cluster.reconcile.decide import LANDING_SECONDS, Answer, Observation, decide
+from tpuctl.cluster.reconcile.decide import Answer, Observation, decide
 from tpuctl.protocol.cluster import ClusterRecord, MachineSpec, ResourceRecord
 from tpuctl.protocol.hosts import HostRecord
+from tpuctl.protocol.limits import LANDING_SECONDS
 from tpuctl.resources.machines import Observed
 
 NOW = 10_000.0

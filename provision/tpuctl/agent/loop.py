@@ -5,41 +5,46 @@ import logging
 from collections.abc import Callable
 from dataclasses import replace
 
+from tpuctl.agent import heartbeat
+from tpuctl.agent.drain import Drain
 from tpuctl.agent.gcp.http import Unreachable
-from tpuctl.agent.gcp.machines import Deleter
+from tpuctl.agent.gcp.machines import Machines
 from tpuctl.agent.gcp.metadata import Identity, Metadata
+from tpuctl.agent.gcp.storage import Bucket
 from tpuctl.agent.login import motd
 from tpuctl.agent.login.service import LoginService
 from tpuctl.agent.run.follower import Follower
 from tpuctl.agent.run.leader import Leader
 from tpuctl.agent.run.runner import Runner, Service
+from tpuctl.agent.watchdog.controller import ControllerWatch
 from tpuctl.agent.watchdog.enforce import Watchdog
 from tpuctl.agent.watchdog.policy import Knowledge, Load
 from tpuctl.protocol import paths, polling
 from tpuctl.protocol.clock import Clock
 from tpuctl.protocol.cluster import ClusterRecord
 from tpuctl.protocol.codec import BadRecord
-from tpuctl.protocol.hosts import HEARTBEAT_SECONDS, HostRecord
+from tpuctl.protocol.hosts import HostRecord
 from tpuctl.protocol.notify import Notifier
-from tpuctl.protocol.store import Store, load, publish
+from tpuctl.protocol.store import load, publish
 
 _SLOW = 1.0
 _DUTY_SECONDS = 0.5
 _RECORD_SECONDS = 3.0
-_WRITE_SECONDS = 1.1
+_URGENT_SECONDS = 0.05
+_PREEMPTED = "its slice was preempted"
 
 log = logging.getLogger(__name__)
 
 
 class Agent:
-    """Give it a workshop on a TPU host, and a service on the controller VM."""
+    """Give it a runner on a TPU host, and a service on the controller VM."""
 
     def __init__(
         self,
         me: Identity,
         metadata: Metadata,
-        store: Store,
-        deleter: Deleter,
+        store: Bucket,
+        machines: Machines,
         clock: Clock,
         *,
         simulated: bool,
@@ -52,7 +57,9 @@ class Agent:
         self._runner, self._service, self._simulated = runner, service, simulated
         self._leader = Leader(me, store, runner, clock) if runner and me.worker == 0 else None
         self._notifier = Notifier(store, clock)
-        self._watchdog = Watchdog(me, store, deleter, self._notifier, clock)
+        self._watchdog = Watchdog(me, store, machines, self._notifier, clock)
+        self._controller = ControllerWatch(store, machines, self._notifier, clock)
+        self._drain = Drain(me.config, store, logins.keeper, store.meter.read, clock)
         self._follower: Follower | None = None
         self._known = Knowledge()
         self._record_due = self._duties_due = 0.0
@@ -66,12 +73,12 @@ class Agent:
     @property
     def working(self) -> bool:
         """Whether this host has a job, or files that are not yet in the bucket."""
-        return self._logins.owes_save or (self._follower is not None and self._follower.working)
+        return self._drain.saving or (self._follower is not None and self._follower.working)
 
     def give_notice(self, why: str) -> None:
         """This machine is going away: have the job save its work, and begin no other."""
         self._notice = self._notice or why
-        self._direct_keeper()
+        self._direct_drain()
 
     def step(self) -> float:
         """Do what is due, and return the seconds until the next step."""
@@ -80,10 +87,17 @@ class Agent:
         # The notice is read at every step of a job, whose failure it would explain.
         alive = self._follower is not None and self._follower.working
         if self._runner and (alive or now >= self._duties_due) and self._metadata.preempted():
-            self.give_notice("its slice was preempted")
+            self.give_notice(_PREEMPTED)
         if now >= self._duties_due:
             self._duties_due = now + _DUTY_SECONDS
-            duties[:0] = (self._read_record, self._keep_limits, self._tend_logins, self._beat)
+            duties[:0] = (
+                self._read_record,
+                self._hear_request,
+                self._keep_limits,
+                self._tend_logins,
+                self._beat,
+            )
+            duties.append(self._mind_controller)
         # Each duty is tried even if the one before it failed: limits must hold in an outage.
         for duty in duties:
             try:
@@ -96,8 +110,11 @@ class Agent:
 
     def _pause(self) -> float:
         follower, hosts, now = self._follower, self._me.config.hosts, self._clock.time()
+        if self._drain.urgent:
+            self._duties_due = now
+            return _URGENT_SECONDS
         if follower is None:
-            return _SLOW
+            return _DUTY_SECONDS
         if follower.stage != self._stage:
             # The limits must hear of every attempt, however short.
             self._stage, self._stage_since, self._duties_due = follower.stage, now, now
@@ -129,34 +146,61 @@ class Agent:
             self._known = Knowledge(record, self._clock.time())
             self._record_due = self._clock.time() + _RECORD_SECONDS
 
+    def _hear_request(self) -> None:
+        if self._own_record:
+            busy = self._follower is not None and self._follower.in_attempt
+            # Under a job, stopping it takes longer than a late look does.
+            self._drain.poll(
+                _RECORD_SECONDS if busy else polling.save_request(self._me.config.hosts)
+            )
+
+    def _mind_controller(self) -> None:
+        follower, record = self._follower, self._record
+        if self._leader and follower and record and not self._drain.request:
+            run = follower.run if follower.in_attempt else None
+            self._controller.step(record, run, preempted=self._notice == _PREEMPTED)
+
     def _keep_limits(self) -> None:
         follower, activity = self._follower, self._logins.activity
         load = Load(follower.in_attempt, follower.job_alive) if follower else Load()
         activity.direct(idle=self._idle, job_alive=load.job_alive)
-        load = replace(load, used_at=activity.used_at, owes_save=self._logins.owes_save)
+        drain = self._drain
+        load = replace(
+            load,
+            used_at=activity.used_at,
+            saving=not drain.drained,
+            uploads=drain.measure(),
+            request=drain.request,
+        )
         self._watchdog.step(self._known, load, controller_alive=self._controller_alive)
 
     def _tend_logins(self) -> None:
         logins, leaving = self._logins, self._notice or self._watchdog.reason
-        self._direct_keeper()
+        self._direct_drain()
         self._metadata.tell_use(logins.activity.used_at, ongoing=bool(logins.activity.use))
         if record := self._own_record:
             url, now = self._store.location.url(logins.keeper.prefix), self._clock.time()
             logins.banner.show(motd.words(record, url, logins.keeper.summary, leaving, now))
 
-    def _direct_keeper(self) -> None:
-        # Both reasons, so that each new one brings a save of its own.
-        leaving = self._watchdog.reason + self._notice
-        self._logins.keeper.direct(allowed=self._own_record is not None, leaving=leaving)
+    def _direct_drain(self) -> None:
+        follower = self._follower
+        self._drain.direct(
+            allowed=self._own_record is not None,
+            ending=self._watchdog.reason,
+            notice=self._notice,
+            job_alive=follower is not None and follower.job_alive,
+            working=follower is not None and follower.working,
+        )
 
     def _beat(self) -> None:
         state, problem = self._service.state() if self._service else ("ready", "")
         self._controller_alive = state == "ready"
         logins, said, now = self._logins, self._said, self._clock.time()
-        # A write after the end could land in a bucket that `down` is emptying. The exception is
-        # the word that the deletion waits for.
-        awaited = said is not None and said.owes_save != logins.owes_save
-        if (record := self._own_record if awaited else self._record) is None:
+        drain, record = self._drain, self._own_record
+        # A write after the end could land in a bucket that `down` is emptying. But `down` does not
+        # begin on that while the record lists this machine, whose deletion waits for its answer.
+        listed = record and any(each.name == self._me.config.resource for each in record.resources)
+        if not (record and listed) or (drain.drained and said and said.drained):
             return
         path = paths.host(self._me.config.resource, self._me.worker)
         if said is None:
@@ -178,16 +222,13 @@ class Agent:
             holds_tpu=logins.activity.holds_tpu,
             transferring=self._follower is not None and self._follower.transferring,
             work=logins.keeper.summary,
-            owes_save=logins.owes_save,
+            uploads=drain.uploads,
+            saved_for=drain.saved_for,
+            drained=drain.drained,
         )
-        if said:
-            # That activity goes on, or takes another form, is no news.
-            use = news.use if said.use and news.use else said.use
-            same = replace(said, at=now, used_at=news.used_at, use=use)
-            if now < said.at + (HEARTBEAT_SECONDS if same == news else _WRITE_SECONDS):
-                return
-        publish(self._store, path, news)
-        self._said = news
+        if heartbeat.is_due(said, news, saving=drain.saving):
+            publish(self._store, path, news)
+            self._said = news
 
     def _recall_use(self, path: str) -> None:
         """Or a reboot would turn the hours of use before it into idle ones."""
@@ -201,7 +242,9 @@ class Agent:
             self._follower = Follower(self._me, self._store, self._runner, self._clock, first)
         if (follower := self._follower) is None:
             return
-        leaving, run = self._notice or self._watchdog.reason, follower.run
+        request, run = self._drain.request, follower.run
+        asked = f"{request.who} asked to take it down" if request else ""
+        leaving = self._notice or self._watchdog.reason or asked
         if self._leader and follower.assignment is None and not leaving:
             self._leader.open(follower.run, follower.attempt)
         follower.step(leaving)

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from tpuctl.agent.controller_service import ControllerService
 from tpuctl.agent.gcp.http import Api, Connections
-from tpuctl.agent.gcp.machines import Deleter
+from tpuctl.agent.gcp.machines import Machines
 from tpuctl.agent.gcp.metadata import DEFAULT_ADDRESS, Metadata
 from tpuctl.agent.gcp.storage import Bucket
 from tpuctl.agent.login.service import start_login_service
@@ -40,7 +40,7 @@ def main() -> None:
         me,
         metadata,
         bucket,
-        Deleter(api, endpoints, me.config),
+        Machines(api, endpoints, me.config),
         time,
         simulated=os.environ.get("TPUCTL_REHEARSAL") == "1",
         runner=HostRunner(machine, me, bucket) if on_tpu else None,

@@ -133,12 +133,17 @@ class Cluster(Hosts):
     @readable
     def runs(self, *, last: int | None = None) -> list[RunInfo]:
         """The runs in its bucket, oldest first, with those of earlier clusters of this name."""
+        from tpuctl.cluster.runs.stranded import is_stranded, stranded
+
         book, now = RunStore(self._store), self._session.clock.time()
         numbers = book.numbers()[-last if last else 0 :]
         states, requests = book.states(numbers), parallel_map(book.request, numbers)
         record = discovery.with_record(self._session, self._ref).record
         pairs = zip(requests, states, strict=True)
-        return [describe(request, state, record, now) for request, state in pairs if request]
+        runs = [describe(request, state, record, now) for request, state in pairs if request]
+        if record and not all(run.finished for run in runs) and is_stranded(self._session, record):
+            return [stranded(run, record) for run in runs]
+        return runs
 
     @readable
     def extend(
@@ -211,6 +216,13 @@ class Cluster(Hosts):
     def down(self, *, purge: bool = False, yes: bool = False) -> "DownResult":
         """Delete the hardware, and the bucket unless it holds the only copy of something."""
         return self._plan_down(purge=purge).apply(yes=yes)
+
+    def _require_standing(self) -> None:
+        from tpuctl.cluster.up.races import require_standing
+
+        record = self._ref.require_record()
+        roles = [spec.role for spec in record.specs]
+        require_standing(self._session, self._store, record, roles, self._on_event)
 
     def _plan_down(self, *, purge: bool) -> "DownPlan":
         from tpuctl.api.down_plan import DownPlan

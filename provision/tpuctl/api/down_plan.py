@@ -6,14 +6,16 @@ from dataclasses import dataclass, field
 from tpuctl import errors
 from tpuctl.cluster import discovery
 from tpuctl.cluster.discovery import ClusterRef
-from tpuctl.cluster.down import bucket
+from tpuctl.cluster.down import bucket, unsaved
 from tpuctl.cluster.down.bucket import Kept, appraise
 from tpuctl.cluster.down.teardown import DownResult, Item, Teardown, ends_cluster
 from tpuctl.cluster.secrets import detected, store
 from tpuctl.events import OnEvent
+from tpuctl.parallel import parallel_map
 from tpuctl.protocol import paths
-from tpuctl.protocol.cluster import ROLES, Role
+from tpuctl.protocol.cluster import ROLES, ResourceRecord, Role
 from tpuctl.protocol.codec import BadRecord
+from tpuctl.protocol.hosts import read_hosts
 from tpuctl.protocol.run_store import RunStore
 from tpuctl.protocol.runs import Marker
 from tpuctl.protocol.store import publish_once
@@ -37,7 +39,10 @@ class DownPlan:
     _remove: Callable[[], DownResult] = field(repr=False, compare=False)
 
     def apply(self, *, yes: bool = False) -> DownResult:
-        """Return once each resource has been seen to be gone; otherwise raise StillBilling."""
+        """Return once each resource has been seen to be gone; otherwise raise StillBilling.
+
+        Unless the plan purges, a file that a host cannot save raises NeedsConsent instead.
+        """
         errors.require_consent(self.needs_consent, yes=yes)
         return self._remove()
 
@@ -66,6 +71,7 @@ class DownPlan:
                 raise ref.problem
             deletes += _hardware(ref, ROLES if ref.record and ends_cluster(ref, roles) else roles)
             consent += ref.foreign_to(session)
+            warnings += _left_out(session, ref, roles)
             deletes += _secrets(session, ref) if ends_cluster(ref, roles) else ()
             if ends_cluster(ref, roles) and (ref.bucket or ref.record or ref.problem):
                 kept = _only_copies(session, ref)
@@ -81,7 +87,9 @@ class DownPlan:
                 if "tpu" in roles and not ends_cluster(ref, roles):
                     _cancel_runs(session, ref)
             reason = f"{session.owner} took it down"
-            result = Teardown(session, on_event).run(refs, roles, reason=reason, purge=purge)
+            result = Teardown(session, on_event, ask_hosts=True).run(
+                refs, roles, reason=reason, purge=purge
+            )
             for ref in refs:
                 if result.kept and ends_cluster(ref, roles):
                     detected.discard_all(session, ref)
@@ -152,6 +160,23 @@ def _live_runs(session: Session, ref: ClusterRef) -> list[int] | None:
         return [state.number for state in RunStore(session.store(ref.location)).unfinished(first)]
     except (errors.TpuctlError, BadRecord):
         return None
+
+
+def _left_out(session: Session, ref: ClusterRef, roles: Sequence[Role]) -> tuple[str, ...]:
+    """By the last heartbeats. Applying the plan asks the hosts again."""
+    record, bucket_store = ref.record, session.store(ref.location)
+    if record is None:
+        return ()
+    going = [each for each in record.resources if each.role in roles and record.wants(each.name)]
+
+    def ask(resource: ResourceRecord) -> list[str]:
+        try:
+            hosts = read_hosts(bucket_store, resource.name)
+            return unsaved.left_out(bucket_store, record, resource, hosts)
+        except (errors.TpuctlError, BadRecord):
+            return []
+
+    return tuple(text for found in parallel_map(ask, going) for text in found)
 
 
 def _only_copies(session: Session, ref: ClusterRef) -> Kept | None:

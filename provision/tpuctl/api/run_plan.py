@@ -13,6 +13,7 @@ from tpuctl.catalog.sizes import size_named
 from tpuctl.cluster import discovery, egress
 from tpuctl.cluster.discovery import ClusterRef
 from tpuctl.cluster.runs import keepalive, resume
+from tpuctl.cluster.runs.stranded import is_gone
 from tpuctl.cluster.secrets import detected
 from tpuctl.cluster.secrets import stage as secrets
 from tpuctl.config.parse import powerless
@@ -173,7 +174,7 @@ def _slice(session: Session, record: ClusterRecord) -> MachineSpec:
         return spec
     elif status.awaited(session.clock.time()):
         cause = "An `up` is still waiting for its TPU. Only with -d can a run be queued meanwhile."
-    elif status.established and controller:
+    elif status.established and not is_gone(session, record, "vm"):
         # If the slice is lost, a waiting run is what makes the controller replace it.
         return spec
     elif resource is None or resource.phase != "ready":

@@ -28,6 +28,10 @@ if TYPE_CHECKING:
 
 app = typer.Typer()
 
+GiveUpFiles = Annotated[
+    bool, typer.Option("--purge", help="Delete it even with files that it cannot save.")
+]
+
 
 @app.command(rich_help_panel="Cluster")
 @takes(SLICE, PLACE, CAPACITY, ROLES, LIMITS, PROJECT, CONTROLLER, HOSTS, COMMON)
@@ -47,7 +51,10 @@ def down(
     context: typer.Context,
     name: Name = None,
     purge: Annotated[
-        bool, typer.Option("--purge", help="Delete checkpoints and unfetched outputs too.")
+        bool,
+        typer.Option(
+            "--purge", help="Delete checkpoints, unfetched outputs and unsaved files too."
+        ),
     ] = False,
     dry_run: DryRun = False,
     yes: Yes = False,
@@ -118,26 +125,28 @@ def create_tpu(context: typer.Context, **_: object) -> None:
 def delete_tpu(
     context: typer.Context,
     name: Name = None,
+    purge: GiveUpFiles = False,
     dry_run: DryRun = False,
     yes: Yes = False,
     project: Project = None,
     as_json: Json = False,
 ) -> None:
     """Delete the TPU slice. If there is no VM, this is `down`."""
-    _take_down(of(context), name, "tpu", dry_run=dry_run, yes=yes)
+    _take_down(of(context), name, "tpu", purge=purge, dry_run=dry_run, yes=yes)
 
 
 @app.command(rich_help_panel="One piece")
 def delete_vm(
     context: typer.Context,
     name: Name = None,
+    purge: GiveUpFiles = False,
     dry_run: DryRun = False,
     yes: Yes = False,
     project: Project = None,
     as_json: Json = False,
 ) -> None:
     """Delete the controller VM. If there is no TPU, this is `down`."""
-    _take_down(of(context), name, "vm", dry_run=dry_run, yes=yes)
+    _take_down(of(context), name, "vm", purge=purge, dry_run=dry_run, yes=yes)
 
 
 def _bring_up(context: typer.Context, **fixed: "Unpack[UpArguments]") -> None:
@@ -151,7 +160,10 @@ def _bring_up(context: typer.Context, **fixed: "Unpack[UpArguments]") -> None:
     if not flags["dry_run"]:
         harmless = not plan.changes and not plan.needs_consent
         consent = it.ui.confirm("Go ahead?", assume_yes=flags["yes"] or harmless)
-        arrived = plan.apply(yes=consent).status(refresh=False)
+        cluster = plan.apply(yes=consent)
+        arrived = cluster.status(refresh=False)
+        # Last of all, or the status could show the work of a `down` that began meanwhile.
+        cluster._require_standing()
         cluster_views.arrived(it.ui, arrived, changed=plan.changes, named="name" in options)
 
 

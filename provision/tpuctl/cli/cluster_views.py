@@ -154,6 +154,8 @@ def status(ui: Ui, cluster: ClusterStatus, now: float) -> None:
         if cluster.run and not cluster.run.finished:
             ui.note(f"Run {cluster.run.id} has lost its slice, and resumes on the next.", "dim")
         ui.note(f"`{up}` replaces what is lost; `{down}` removes the rest.", "dim")
+    elif cluster.state == "degraded" and cluster.vm and cluster.vm.health == "lost":
+        ui.note(f"`{up}` replaces the controller now. Under a run, its hosts soon do.", "dim")
     elif cluster.state == "ended":
         ui.note(f"Only the bucket is left. `{down}` deletes it, unless it holds your work.", "dim")
     ui.result(cluster)

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 
 from tpuctl.cluster.reconcile.decide import stopped_at
 from tpuctl.protocol.cluster import Charge, ClusterRecord
+from tpuctl.protocol.hosts import HEARTBEAT_SECONDS
 from tpuctl.protocol.limits import SAVE_SECONDS, Activity, deadlines, spend
 
 
@@ -31,10 +32,14 @@ def closed(
     record: ClusterRecord, heartbeats: Mapping[str, Sequence[float]], now: float
 ) -> ClusterRecord:
     """With the end noted of machines that went while no reconciler was watching, by their names."""
-    latest = min(now, record.tombstone.at + SAVE_SECONDS) if record.tombstone else now
     for resource in record.resources:
         if resource.name in heartbeats and not resource.ended_at:
-            at = stopped_at(heartbeats[resource.name], latest, retired=bool(record.tombstone))
+            beats, latest = heartbeats[resource.name], now
+            if record.tombstone:
+                # Hosts that are still uploading go on with their heartbeats.
+                uploading = max(beats, default=0.0) + HEARTBEAT_SECONDS
+                latest = min(now, max(record.tombstone.at + SAVE_SECONDS, uploading))
+            at = stopped_at(beats, latest, retired=bool(record.tombstone))
             record = record.with_resource(replace(resource, ended_at=at))
     return record
 

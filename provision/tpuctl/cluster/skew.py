@@ -6,9 +6,9 @@ Left as they are, they would put off the limits, and have `down` wait hours for 
 from dataclasses import replace
 from typing import Any, TypeVar
 
-from tpuctl.cluster.reconcile.decide import DOUBT_SECONDS, LANDING_SECONDS
+from tpuctl.cluster.reconcile.decide import DOUBT_SECONDS
 from tpuctl.protocol.cluster import ClusterRecord
-from tpuctl.protocol.limits import SAVE_SECONDS
+from tpuctl.protocol.limits import LANDING_SECONDS, SAVE_SECONDS
 
 T = TypeVar("T")
 

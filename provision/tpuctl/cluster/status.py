@@ -10,6 +10,7 @@ from tpuctl.cluster import cost
 from tpuctl.cluster.cost import LimitStatus, Spend
 from tpuctl.cluster.discovery import ClusterRef
 from tpuctl.cluster.limits import UseWatch
+from tpuctl.cluster.runs.stranded import stranded
 from tpuctl.errors import TpuctlError
 from tpuctl.parallel import Once, parallel_map
 from tpuctl.protocol import paths
@@ -182,9 +183,14 @@ def status(session: Session, ref: ClusterRef) -> ClusterStatus:
         activity, warning = Activity(busy=True), f"{error.problem} {error.cause}"
     billing = [m for m in machines.values() if m.health != "lost" and m.state not in _UNBILLED]
     waiting = spec and record.status("tpu").awaited(now) and not record.tombstone
+    health = _state(record, machines, busy=activity.busy)
+    no_controller = _controller_gone(record, machines.get("vm"))
+    if run and health == "lost" and spec and (no_controller or "vm" not in machines):
+        run = stranded(run, record)
+    reason = _reason(record) or (f"Its TPU is {tpu.state}." if tpu and tpu.health == "lost" else "")
     return replace(
         base,
-        state=_state(record, machines, busy=activity.busy),
+        state=health,
         region=record.region,
         zone=next((machine.zone for machine in (tpu, machines.get("vm")) if machine), None),
         size=spec.machine if spec else None,
@@ -198,8 +204,7 @@ def status(session: Session, ref: ClusterRef) -> ClusterStatus:
         spend=cost.spent(billed, now),
         limits=cost.limits(billed, activity, now, more=more),
         ended_at=record.tombstone.at if record.tombstone else None,
-        reason=_reason(record)
-        or (f"Its TPU is {tpu.state}." if tpu and tpu.health == "lost" else ""),
+        reason="\n".join(filter(None, (reason, no_controller))),
         warnings=tuple(filter(None, (warning, *_unsaved(machines)))),
         api=spec.api if spec else None,
         wait_ends_at=record.status("tpu").wait_until if spec and waiting and spec.wait else None,
@@ -229,13 +234,22 @@ def _state(record: ClusterRecord, machines: dict[Role, MachineStatus], *, busy: 
         health = machine.health if machine else "lost" if established else "starting"
         if established and health in ("lost", "stopping", "starting"):
             if spec.role == "tpu":
-                return "recovering" if busy and "vm" in machines else "lost"
+                tended = "vm" in machines and not _controller_gone(record, machines["vm"])
+                return "recovering" if busy and tended else "lost"
             # Without its controller a slice still works.
             return "degraded" if "tpu" in machines else "lost"
         if health != "ready":
             # A try that was refused is on its way out, and the next is to come.
             return "starting" if not established and health in ("lost", "stopping") else health
     return "ready"
+
+
+def _controller_gone(record: ClusterRecord, vm: MachineStatus | None) -> str:
+    if record.tombstone or not record.status("vm").established:
+        return ""
+    if vm and vm.health not in ("lost", "stopping"):
+        return ""
+    return "Its controller VM is gone, and without one a lost TPU is not replaced."
 
 
 def _reason(record: ClusterRecord) -> str:

@@ -317,6 +317,10 @@ class ClusterRecord:
     def resource(self, slice_id: SliceId) -> ResourceRecord | None:
         return next((each for each in self.resources if each.slice_id == slice_id), None)
 
+    def next_name(self, slice_id: SliceId) -> str:
+        """For a new resource. Whoever records it raises `incarnation` in the same write."""
+        return f"{self.name}-{self.id}-{slice_id}-{self.incarnation + 1}"
+
     def wants(self, name: str) -> bool:
         return self.tombstone is None and any(
             resource.name == name and resource.retired is None for resource in self.resources
@@ -345,6 +349,15 @@ class ClusterRecord:
     def ended(self, reason: str, now: float, *, failure: bool = False) -> "ClusterRecord":
         """The first reason stands, and nothing takes a tombstone back."""
         return self if self.tombstone else replace(self, tombstone=Tombstone(reason, now, failure))
+
+
+@dataclass(frozen=True)
+class ControllerRequest:
+    """The controller VM's own create request, for a host to repeat under a new name."""
+
+    name: str
+    zone: str
+    body: str
 
 
 @dataclass(frozen=True)

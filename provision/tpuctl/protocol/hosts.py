@@ -66,6 +66,8 @@ class Uploads:
     """Since its agent started. It grows for as long as bytes are moving."""
     bytes_per_second: float = 0.0
     """Of its latest uploads. Zero until there have been enough to tell."""
+    moved_at: float = 0.0
+    """When `sent_bytes` last grew."""
 
 
 @dataclass(frozen=True)
@@ -97,8 +99,10 @@ class HostRecord:
     """Its attempt is waiting for the agent, which restores or saves files."""
     work: WorkSummary = field(default_factory=WorkSummary)
     uploads: Uploads = field(default_factory=Uploads)
-    owes_save: bool = False
-    """Wait before deleting it. Its last heartbeat takes this back, once `~/work` is saved."""
+    saved_for: str = ""
+    """The id of the `SaveRequest` that it has carried out."""
+    drained: bool = False
+    """It has learned that its machine is to go, and has saved since."""
 
     @staticmethod
     def upgrade(fields: dict[str, Any], version: int) -> dict[str, Any]:

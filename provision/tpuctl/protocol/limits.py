@@ -9,7 +9,11 @@ from tpuctl.protocol.run_store import RunStore
 from tpuctl.protocol.store import Store
 
 SAVE_SECONDS = 90.0
-"""How long a deletion waits for a running job to checkpoint and upload, and for `~/work`."""
+"""How long a deletion waits for a job to save and for uploads, when no bytes are moving."""
+SEND_SECONDS = 20.0
+"""A create is sent within this long of being recorded, or not at all."""
+LANDING_SECONDS = 120.0
+"""A create that got no answer is taken to have landed, or to be lost, after this long."""
 CREATE_SECONDS = 45 * 60.0
 """How long Google gets to make a machine."""
 PROVISION_SECONDS = 150 * 60.0
@@ -35,6 +39,10 @@ class Deadline:
     limit: Literal["ttl", "budget", "idle", "down", "stuck"]
     at: float
     reason: str
+
+    @property
+    def hard(self) -> bool:
+        return self.limit in ("ttl", "budget")
 
 
 def read_activity(store: Store, first_run: int) -> Activity:
@@ -89,8 +97,12 @@ def deadlines(record: ClusterRecord, activity: Activity | None, now: float) -> l
     return sorted(found, key=lambda deadline: deadline.at)
 
 
-def expired(record: ClusterRecord, activity: Activity | None, now: float) -> Deadline | None:
-    return next((d for d in deadlines(record, activity, now) if d.at <= now), None)
+def expired(
+    record: ClusterRecord, activity: Activity | None, now: float, head_start: float = 0.0
+) -> Deadline | None:
+    """The hard limits, which wait for no upload, expire `head_start` seconds early."""
+    due = deadlines(record, activity, now)
+    return next((d for d in due if d.at <= now + (head_start if d.hard else 0.0)), None)
 
 
 def _budget_expires(record: ClusterRecord, now: float) -> float | None:

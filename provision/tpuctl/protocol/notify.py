@@ -46,6 +46,12 @@ class Notifier:
     def warning(self, record: ClusterRecord, run: int, text: str) -> str:
         return self._send(record, f"warning-{run}", "run.warning", f"warns: {text}", {})
 
+    def stranded(self, record: ClusterRecord, run: int, why: str) -> str:
+        text = (
+            f"warns: {why}. If run {run} loses its slice, `tpuctl up -n {record.name}` resumes it."
+        )
+        return self._send(record, f"stranded-{run}", "run.warning", text, {})
+
     def run_ended(self, record: ClusterRecord, run: int) -> str:
         key = f"run-{run}"
         if not record.notify or key in self._handled:

@@ -4,6 +4,7 @@ import re
 
 CLUSTER = "cluster.json"
 LEASE = "lease.json"
+SAVE_REQUEST = "save.json"
 
 HOSTS = "hosts/"
 NOTICES = "notices/"
@@ -26,7 +27,7 @@ UNFINISHED = ".tpuctl-unfinished"
 """Beside a data set's files, for as long as some are still to be uploaded."""
 
 BOOKKEEPING = re.compile(
-    r"""cluster\.json | lease\.json
+    r"""cluster\.json | lease\.json | save\.json
     | hosts/[^/]+/\d{4}\.json
     | notices/\w+/[\w-]+\.json
     | queue/\d{6,}\.json
@@ -35,7 +36,7 @@ BOOKKEEPING = re.compile(
     | reports/\d{6,}/\d{4,}/\d{4}-(ready|exit|done)\.json
     | work/(\d{4}|controller)/[^/]+/\.tpuctl\.json
     | staged/code/[0-9a-f]+\.tar\.gz
-    | staged/controller/\w+/(requirements\.txt|tpuctl-[^/]+\.whl)
+    | staged/controller/\w+/(requirements\.txt|instance\.json|tpuctl-[^/]+\.whl)
     | staged/data/[\w-]+-v\d+/(manifest\.json|[^/]+\.tfrecord|\.tpuctl-unfinished)
     | staged/secrets/\w+/\w+
     | staged/local/[0-9a-f]{24}/.+""",
@@ -67,6 +68,11 @@ def release(cluster_id: str) -> str:
 
 def secrets(cluster_id: str) -> str:
     return f"{SECRETS}{cluster_id}/"
+
+
+def controller_request(cluster_id: str) -> str:
+    """What a host sends to Compute Engine to replace a controller VM that is gone."""
+    return f"{release(cluster_id)}instance.json"
 
 
 def bundle(digest: str) -> str:

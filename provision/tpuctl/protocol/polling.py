@@ -30,3 +30,8 @@ def reader(waited: float) -> float:
 def relisting(pages: int) -> float:
     """Until the logs are listed again, after a look that took so many pages."""
     return min(0.3 * pages, 5.0) if pages > 2 else 0.0
+
+
+def save_request(hosts: int) -> float:
+    """Outside an attempt. A plain `down` waits for this look."""
+    return max(0.4, hosts / 100)

@@ -140,6 +140,8 @@ class Exit:
     at: float
     problem: str = ""
     """Set when the failure came before or after the job's own command."""
+    unsaved: tuple[str, ...] = ()
+    """Files that could not be stored."""
 
     @property
     def failed(self) -> bool:

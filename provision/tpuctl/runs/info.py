@@ -5,9 +5,10 @@ from pathlib import Path
 
 from tpuctl.protocol.cluster import ClusterRecord
 from tpuctl.protocol.formatting import duration
-from tpuctl.protocol.limits import SAVE_SECONDS
+from tpuctl.protocol.limits import SAVE_SECONDS, deadlines
 from tpuctl.protocol.retry import checkpoint_mark
 from tpuctl.protocol.runs import RunPhase, RunRequest, RunState
+from tpuctl.protocol.saving import UNATTENDED_SECONDS
 from tpuctl.protocol.store import Store
 
 UNSAVED_SECONDS = 30 * 60.0
@@ -83,7 +84,10 @@ def _standing(
         return replace(cancelled, reason="its cluster was taken down")
     if (end := record.tombstone) is None:
         return info
-    if state.live_attempt and record.resource("tpu") and now < end.at + 2 * SAVE_SECONDS:
+    # A hard limit may have stopped the job early, to leave time for its uploads.
+    hard = min((deadline.at for deadline in deadlines(record, None, now)), default=end.at)
+    last = hard if end.at < hard <= end.at + UNATTENDED_SECONDS else end.at
+    if state.live_attempt and record.resource("tpu") and now < last + 2 * SAVE_SECONDS:
         return replace(info, state="stopping")
     ended = replace(cancelled, ended_at=end.at, reason=f"its cluster ended: {end.reason}")
     return replace(ended, state="failed") if end.failure else ended

@@ -12,7 +12,7 @@ from typing import Literal
 from urllib.parse import urlsplit
 
 from tpuctl.agent.gcp.http import Api, Body, Reply, Span, Unreachable
-from tpuctl.agent.gcp.machines import Deleter
+from tpuctl.agent.gcp.machines import Machines
 from tpuctl.agent.gcp.metadata import Metadata
 from tpuctl.agent.gcp.storage import Bucket
 from tpuctl.agent.login.service import LoginService
@@ -113,7 +113,7 @@ class InlineHosts:
             me,
             metadata,
             bucket,
-            Deleter(api, endpoints, me.config),
+            Machines(api, endpoints, me.config),
             self._clock,
             simulated=True,
             logins=logins,

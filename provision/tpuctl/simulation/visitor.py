@@ -41,6 +41,7 @@ class Visitor:
     def logins(self, me: Identity, bucket: Bucket) -> LoginService:
         """For a new boot, which no login or process survives."""
         self.stop_working()
+        self.meter = bucket.meter
         activity = ActivityMonitor(self._clock, self, lambda: self.holds_tpu)
         keeper = Keeper(Machine(self._root, {}), me, bucket, self._clock)
         return LoginService(activity, keeper, Banner(self._root))

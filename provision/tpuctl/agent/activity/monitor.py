@@ -53,8 +53,6 @@ class ActivityMonitor:
         """When this host was last found active."""
         self.holds_tpu = False
         """Whether the TPU is held while a job is quiet."""
-        self.visited = False
-        """Whether anyone has logged in, or been active outside a run."""
 
     def direct(self, *, idle: float | None, job_alive: bool) -> None:
         self._window = min(WINDOW_SECONDS, idle or WINDOW_SECONDS)
@@ -69,7 +67,6 @@ class ActivityMonitor:
     def look(self) -> None:
         now = self._clock.time()
         if self._sampler.logged_in_or_out():
-            self.visited = True
             self._note("an SSH login", now, in_run=self._job_alive)
         if now >= self._sampled_at + max(_SHORTEST_INTERVAL, self._window / _SAMPLES_A_WINDOW):
             self._sampled_at = now
@@ -101,4 +98,3 @@ class ActivityMonitor:
         # A run holds off the idle limit by itself, and must not seem to once it has ended.
         self._what = "" if in_run else what
         self.used_at = now
-        self.visited |= not in_run

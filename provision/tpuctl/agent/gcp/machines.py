@@ -1,4 +1,4 @@
-"""Deletes a machine from inside it. Powering off would not do: a node bills until it is deleted."""
+"""Deletes and creates machines from inside one. A node that is only powered off still bills."""
 
 import json
 import logging
@@ -22,7 +22,7 @@ _COLLECTIONS = {
 
 
 @dataclass(frozen=True)
-class Deleter:
+class Machines:
     api: Api
     endpoints: Endpoints
     config: HostConfig
@@ -64,6 +64,16 @@ class Deleter:
         ours = _labels(provisioner, found).get(ID_LABEL) == self.config.cluster_id
         if ours and _state(found) not in ("DELETING", "STOPPING"):
             self._delete(provisioner, url)
+
+    def instance_state(self, zone: str, name: str) -> str | None:
+        """None only if Google says that there is no such VM."""
+        reply = self.api.call("GET", self._url("instance", zone, name), accept=[404])
+        return None if reply.status == 404 else str(_state(json.loads(reply.body)))
+
+    def create_instance(self, zone: str, body: str) -> None:
+        url, headers = self._url("instance", zone, ""), {"Content-Type": "application/json"}
+        # 409 is an earlier try whose reply was lost.
+        self.api.call("POST", url.rstrip("/"), body.encode(), headers, accept=[409])
 
     def _delete(self, provisioner: Provisioner, url: str) -> None:
         self.api.call(

@@ -30,11 +30,6 @@ class LoginService:
     banner: Banner
     ssh_port: int = SSH_PORT
 
-    @property
-    def owes_save(self) -> bool:
-        """After any use, since a file written just before `down` has been in no scan yet."""
-        return (self.activity.visited or self.keeper.holds_files) and not self.keeper.finished
-
 
 def start_login_service(machine: Machine, me: Identity, bucket: Bucket) -> LoginService:
     """Start its threads, so that neither a transfer nor a look delays the agent."""

@@ -1,7 +1,7 @@
 """Decides, on the machine itself, whether it must go."""
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 from tpuctl.agent.gcp.http import Unreachable
 from tpuctl.agent.gcp.machines import GuestAttributes
@@ -12,7 +12,9 @@ from tpuctl.protocol.activity import with_use
 from tpuctl.protocol.clock import Clock
 from tpuctl.protocol.cluster import ClusterRecord, Provisioner, ResourceRecord
 from tpuctl.protocol.codec import BadRecord
+from tpuctl.protocol.hosts import Uploads
 from tpuctl.protocol.limits import Activity, Deadline, expired, read_activity, ready_by
+from tpuctl.protocol.saving import SaveRequest, head_start
 from tpuctl.protocol.store import Store, amend
 
 _ASK_SECONDS = 5.0
@@ -40,7 +42,10 @@ class Load:
     """Its processes still run on this host."""
     used_at: float = 0.0
     """When this host was last active."""
-    owes_save: bool = False
+    saving: bool = False
+    """Should this host go now, it would have yet to save."""
+    uploads: Uploads = field(default_factory=Uploads)
+    request: SaveRequest | None = None
 
 
 @dataclass(frozen=True)
@@ -98,9 +103,10 @@ class ShutdownPolicy:
 
     def _by_limits(self, record: ClusterRecord, load: Load, now: float) -> ShutdownDecision | None:
         # The others wait their turn, so that 256 hosts do not all write at once.
-        then = now - (30 + self._me.worker if self._me.worker else 0)
+        turn = 30 + self._me.worker if self._me.worker else 0
+        early = head_start(load.uploads) if load.in_attempt else 0.0
         seen = Activity(load.in_attempt, self._active_at, used_at=self._used_at)
-        due = expired(self._as_i_know(record), seen, then)
+        due = expired(self._as_i_know(record), seen, now - turn, early and early + turn)
         due = due or self._peers.hopeless(record, now)
         run_ended = self._ask_runs and not load.in_attempt and self._me.worker == 0
         if not (due or run_ended):
@@ -111,16 +117,15 @@ class ShutdownPolicy:
         try:
             activity = None if due and due.limit != "idle" else self._ask(record, now)
             stored = amend(
-                self._store, ClusterRecord, paths.CLUSTER, lambda r: self._ended(r, activity, due)
+                self._store,
+                ClusterRecord,
+                paths.CLUSTER,
+                lambda r: self._ended(r, activity, due, early),
             )
         except (Unreachable, BadRecord):
             self._ask_due = now + _ASK_SECONDS
             # A hard stop does not wait for the bucket.
-            return (
-                ShutdownDecision(due.reason, record)
-                if due and due.limit in ("ttl", "budget")
-                else None
-            )
+            return ShutdownDecision(due.reason, record) if due and due.hard else None
         return (
             ShutdownDecision(stored.tombstone.reason, stored)
             if stored and stored.tombstone
@@ -142,10 +147,14 @@ class ShutdownPolicy:
         return self._attributes.used_until(resource.provisioner, resource.zone, resource.name)
 
     def _ended(
-        self, record: ClusterRecord, activity: Activity | None, suspected: Deadline | None
+        self,
+        record: ClusterRecord,
+        activity: Activity | None,
+        suspected: Deadline | None,
+        early: float,
     ) -> ClusterRecord:
         now, known = self._clock.time(), self._as_i_know(record)
-        due = expired(known, activity, now)
+        due = expired(known, activity, now, early)
         if suspected and suspected.limit == "stuck" and record.wants(self._me.config.resource):
             due = due or suspected
         if due is None or record.id != self._me.config.cluster_id:

@@ -3,22 +3,26 @@
 The controller runs it. Where there is no controller, an attached `run` or `logs -f` does.
 """
 
+import json
 from collections.abc import Callable
 
 from tpuctl import errors
+from tpuctl.cloud.bodies import instance_body
 from tpuctl.cluster import quota
 from tpuctl.cluster.controller.liveness import SilenceWatch
 from tpuctl.cluster.limits import UseWatch
 from tpuctl.cluster.reconcile import backoff, failures
 from tpuctl.cluster.reconcile.loop import Reconciler, Situation
 from tpuctl.events import Event, OnEvent
-from tpuctl.protocol.cluster import ClusterRecord, MachineSpec, ResourceRecord
-from tpuctl.protocol.codec import BadRecord
+from tpuctl.protocol import paths
+from tpuctl.protocol.cluster import ClusterRecord, ControllerRequest, MachineSpec, ResourceRecord
+from tpuctl.protocol.codec import BadRecord, encode
 from tpuctl.protocol.limits import Activity, expired, read_activity
 from tpuctl.protocol.notify import Notifier
 from tpuctl.protocol.run_store import RunStore
 from tpuctl.protocol.store import Location
 from tpuctl.resources.machines import NOUNS
+from tpuctl.resources.spec import create_request
 from tpuctl.runs.info import checkpoint_warning
 from tpuctl.session import Session
 
@@ -44,7 +48,7 @@ class Supervisor:
         self._silence = SilenceWatch(session)
         self._use = UseWatch(session.cloud, self._store)
         self._activity = Activity()
-        self._has_looked = False
+        self._has_looked = self._staged = False
         self.in_touch = False
         """Whether it has ever read the record."""
 
@@ -63,6 +67,7 @@ class Supervisor:
             if _settled(situation.record) or situation.unavailable:
                 self.close()
             self._announce(situation)
+            self._stage_own_request(situation.record)
         except (errors.TpuctlError, BadRecord) as error:
             self._silence.note(None, self._activity)
             self._warn(str(error))
@@ -135,6 +140,17 @@ class Supervisor:
             return True
         self._post(self._notifier.ended, record)
         return False
+
+    def _stage_own_request(self, record: ClusterRecord) -> None:
+        """So that worker 0, which has none of Google's clients, can replace this VM."""
+        spec, home = record.spec("vm"), record.resource("vm")
+        if self._staged or not (spec and home and home.name == self._home) or record.tombstone:
+            return
+        request = create_request(record, spec, home, self._store.location)
+        body = json.dumps(instance_body(request, record.project))
+        staged = ControllerRequest(home.name, home.zone, body)
+        self._store.write(paths.controller_request(record.id), encode(staged))
+        self._staged = True
 
     def _announce(self, situation: Situation) -> None:
         record = situation.record

@@ -34,12 +34,13 @@ def dismantle(
     *,
     clock: Clock,
     on_event: OnEvent,
+    while_saving: Callable[[], None] = lambda: None,
 ) -> None:
     """`withdraw` takes specs out of the record. `record` stands in if the stored one is lost."""
     narrator, existed = Narrator(reconciler, on_event), set[str]()
     began = clock.time()
     deadline = began + _DEADLINE_SECONDS
-    going = _unwanted(withdraw(record))
+    going = unwanted(withdraw(record))
     tally.remaining.update(going)
 
     def amend(stored: ClusterRecord | None) -> ClusterRecord | None:
@@ -64,7 +65,7 @@ def dismantle(
         if situation and situation.record:
             narrator.tell(situation)
             existed.update(n for n, s in situation.observations.items() if s.ours)
-            was, going = going, _unwanted(situation.record)
+            was, going = going, unwanted(situation.record)
             tally.remaining.update(going)
             for name in was.keys() - going.keys():
                 resource = tally.remaining.pop(name)
@@ -75,7 +76,11 @@ def dismantle(
         observations = situation.observations.values() if situation else ()
         if any(observation.seen and observation.seen.held for observation in observations):
             deadline = min(clock.time(), began + PROVISION_SECONDS) + _DEADLINE_SECONDS
-        if error_ := _reason_to_stop(reconciler, going, clock.time(), deadline):
+        now = clock.time()
+        if any(each.saving_work and now < each.save_until for each in observations):
+            deadline = max(deadline, now + _DEADLINE_SECONDS)
+            while_saving()
+        if error_ := _reason_to_stop(reconciler, going, now, deadline):
             tally.error = error_
             return
         # While only a late create is being waited out, nothing bills and there is no hurry.
@@ -83,7 +88,7 @@ def dismantle(
         clock.sleep(WAITING_POLL_SECONDS if idle else POLL_SECONDS)
 
 
-def _unwanted(record: ClusterRecord) -> dict[str, ResourceRecord]:
+def unwanted(record: ClusterRecord) -> dict[str, ResourceRecord]:
     return {
         resource.name: resource
         for resource in record.resources

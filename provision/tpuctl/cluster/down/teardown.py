@@ -10,7 +10,8 @@ from tpuctl.cloud.secrets import Secret
 from tpuctl.cluster import discovery
 from tpuctl.cluster.discovery import ClusterRef
 from tpuctl.cluster.down.bucket import Kept, dispose
-from tpuctl.cluster.down.delete import Tally, dismantle
+from tpuctl.cluster.down.delete import Tally, dismantle, unwanted
+from tpuctl.cluster.down.drain import Drainer
 from tpuctl.cluster.reconcile.loop import Reconciler
 from tpuctl.cluster.secrets import store
 from tpuctl.events import Event, OnEvent
@@ -65,8 +66,9 @@ def ends_cluster(ref: ClusterRef, roles: Sequence[Role]) -> bool:
 
 
 class Teardown:
-    def __init__(self, session: Session, on_event: OnEvent) -> None:
-        self._session, self._on_event = session, on_event
+    def __init__(self, session: Session, on_event: OnEvent, *, ask_hosts: bool = False) -> None:
+        """With `ask_hosts`, they save first, and a file that they cannot save is a NeedsConsent."""
+        self._session, self._on_event, self._ask_hosts = session, on_event, ask_hosts
         self._tally = Tally()
         self._result = DownResult()
 
@@ -84,7 +86,7 @@ class Teardown:
         """Raises StillBilling, whose `result` is a DownResult, unless all was seen to be gone."""
         waiting = [ref for ref in refs if ends_cluster(ref, roles) and not keep_bucket]
         try:
-            latest = [self._remove_hardware(ref, roles, reason, reconciler) for ref in refs]
+            latest = [self._remove_hardware(ref, roles, reason, reconciler, purge) for ref in refs]
             for ref in () if keep_secrets else latest:
                 if ref.record.tombstone if ref.record else ends_cluster(ref, roles):
                     self._remove_secrets(ref)
@@ -93,6 +95,8 @@ class Teardown:
                 del waiting[0]
         except KeyboardInterrupt:
             self._tally.error = errors.Interrupted("", cause="Interrupted.", remedy="")
+        except errors.NeedsConsent:
+            raise
         except errors.TpuctlError as error:
             # Hardware that is stuck matters more than secrets that could not be listed.
             earlier = self._tally.error if self._result.remaining else None
@@ -117,7 +121,12 @@ class Teardown:
         raise stuck from failure
 
     def _remove_hardware(
-        self, ref: ClusterRef, roles: Sequence[Role], reason: str, reconciler: Reconciler | None
+        self,
+        ref: ClusterRef,
+        roles: Sequence[Role],
+        reason: str,
+        reconciler: Reconciler | None,
+        purge: bool,
     ) -> ClusterRef:
         """Returns the cluster with its record as last seen, which a `run` may have added to."""
         session = self._session
@@ -127,7 +136,12 @@ class Teardown:
             session.cloud, session.store(ref.location), session.clock
         )
 
+        saved: set[str] = set()
+
         def withdraw(record: ClusterRecord) -> ClusterRecord:
+            for resource in record.resources:
+                if resource.name in saved and not resource.retired:
+                    record = record.with_resource(replace(resource, retired=reason))
             if record.tombstone or all(spec.role in roles for spec in record.specs):
                 return record.ended(reason, session.clock.time())
             for role in roles:
@@ -135,7 +149,18 @@ class Teardown:
             return record
 
         if ref.record:
-            self._dismantle(reconciler, ref.record, withdraw)
+            going = unwanted(withdraw(ref.record))
+            self._tally.remaining.update(going)
+            bucket_store, resources = session.store(ref.location), list(going.values())
+            drainer = Drainer(session, bucket_store, ref.record, resources, self._on_event)
+            try:
+                if self._ask_hosts:
+                    saved |= drainer.run(
+                        purge=purge, bucket_goes=purge and ends_cluster(ref, roles)
+                    )
+                self._dismantle(reconciler, ref.record, withdraw, drainer.attend)
+            finally:
+                drainer.withdraw()
             self._announce(ref, reconciler.last_known)
         whole = ref.record is None or ends_cluster(ref, roles)
         if ref.live and whole and not self._tally.remaining:
@@ -215,9 +240,17 @@ class Teardown:
         reconciler: Reconciler,
         record: ClusterRecord,
         withdraw: Callable[[ClusterRecord], ClusterRecord],
+        while_saving: Callable[[], None] = lambda: None,
     ) -> None:
-        clock = self._session.clock
-        dismantle(reconciler, record, withdraw, self._tally, clock=clock, on_event=self._on_event)
+        dismantle(
+            reconciler,
+            record,
+            withdraw,
+            self._tally,
+            clock=self._session.clock,
+            on_event=self._on_event,
+            while_saving=while_saving,
+        )
 
     def _dispose(self, ref: ClusterRef, *, purge: bool) -> None:
         url = ref.location.url()

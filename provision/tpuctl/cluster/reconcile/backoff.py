@@ -62,10 +62,7 @@ def next_resource(record: ClusterRecord, spec: MachineSpec, now: float) -> Resou
     early = spec.follows and not status.established and not (tpu and tpu.ready_at)
     if not zones or now < due_at(record, spec) or (early and record.spec("tpu")):
         return None
-    name, rate = (
-        f"{record.name}-{record.id}-{spec.slice_id}-{record.incarnation + 1}",
-        spec.rate(zones[0]),
-    )
+    name, rate = record.next_name(spec.slice_id), spec.rate(zones[0])
     resource = ResourceRecord(spec.slice_id, name, rate.zone, spec.machine, rate.hourly, now, now)
     expires_at = now + _turn(spec, status, len(zones), now) if spec.queue else 0.0
     return replace(

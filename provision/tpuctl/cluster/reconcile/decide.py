@@ -13,13 +13,9 @@ from tpuctl.config.parse import powerless
 from tpuctl.protocol.cluster import ClusterRecord, MachineSpec, ResourceRecord, SliceId
 from tpuctl.protocol.formatting import duration
 from tpuctl.protocol.hosts import HEARTBEAT_SECONDS, HostRecord
-from tpuctl.protocol.limits import SAVE_SECONDS, add_charge, charge, ready_by
+from tpuctl.protocol.limits import LANDING_SECONDS, SAVE_SECONDS, add_charge, charge, ready_by
 from tpuctl.resources.machines import Observed
 
-SEND_SECONDS = 20.0
-"""A create is sent within this long of being recorded, or not at all."""
-LANDING_SECONDS = 120.0
-"""A create that got no answer is taken to have landed, or to be lost, after this long."""
 RESEND_SECONDS = 10.0
 DOUBT_SECONDS = 30.0
 UNANSWERED_SECONDS = 120.0
@@ -47,7 +43,9 @@ class Observation:
     boot_errors: Mapping[int, str] = field(default_factory=dict)
     job_running: bool = False
     saving_work: bool = False
-    """A host has yet to say that its `~/work` is in the bucket."""
+    """A host has yet to say that its files are in the bucket."""
+    save_until: float = 0.0
+    """Until when that is waited for, as its uploads stand."""
     delete_accepted: bool = False
     remainder: Observed | None = None
     """Another object of this resource, where the one that was looked at is absent or another's."""
@@ -115,9 +113,17 @@ def settled_at(resource: ResourceRecord) -> float:
 
 def stopped_at(heartbeats: Sequence[float], now: float, *, retired: bool) -> float:
     """When a machine that is gone stopped billing, should nobody have been watching."""
-    # Agents stop their heartbeats when they learn of their end, and then save their work.
+    # Agents stop their heartbeats once they have saved, or in format 1 before they do.
     unheard = HEARTBEAT_SECONDS + (SAVE_SECONDS if retired else 0)
     return min(now, max(heartbeats, default=now) + unheard)
+
+
+def is_saving(resource: ResourceRecord, observation: Observation, now: float) -> bool:
+    """Whether a retired machine is being kept for its files. One that failed gets no time."""
+    unsaved = observation.job_running or observation.saving_work
+    ready = observation.seen is not None and observation.seen.phase == "ready"
+    until = resource.spare_until and max(resource.spare_until, observation.save_until)
+    return unsaved and ready and now < until
 
 
 def _review(
@@ -301,6 +307,4 @@ def _needs_resend(resource: ResourceRecord, observation: Observation | None, now
 def _deletable(resource: ResourceRecord, observation: Observation | None, now: float) -> bool:
     if resource.retired is None or observation is None or (seen := observation.ours) is None:
         return False
-    unsaved = observation.job_running or observation.saving_work
-    saving = unsaved and seen.phase == "ready" and now < resource.spare_until
-    return seen.phase != "deleting" and not saving
+    return seen.phase != "deleting" and not is_saving(resource, observation, now)

@@ -7,8 +7,6 @@ from tpuctl import errors
 from tpuctl.cloud.project import Cloud
 from tpuctl.cluster.reconcile import backoff
 from tpuctl.cluster.reconcile.decide import (
-    LANDING_SECONDS,
-    SEND_SECONDS,
     Answer,
     Decision,
     Observation,
@@ -22,6 +20,7 @@ from tpuctl.protocol import paths
 from tpuctl.protocol.clock import Clock
 from tpuctl.protocol.cluster import ClusterRecord, ResourceRecord, SliceId
 from tpuctl.protocol.codec import decode, encode
+from tpuctl.protocol.limits import LANDING_SECONDS, SEND_SECONDS
 from tpuctl.protocol.store import Stale, Store
 from tpuctl.resources.machines import Observed, ResourceClient
 

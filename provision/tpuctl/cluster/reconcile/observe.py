@@ -6,8 +6,10 @@ from dataclasses import replace
 
 from tpuctl.cluster.reconcile.decide import Observation
 from tpuctl.errors import TpuctlError
+from tpuctl.protocol import saving
 from tpuctl.protocol.clock import Clock
 from tpuctl.protocol.hosts import read_hosts
+from tpuctl.protocol.limits import SAVE_SECONDS
 from tpuctl.protocol.retry import deliver
 from tpuctl.protocol.run_store import RunStore
 from tpuctl.protocol.runs import Verdict
@@ -45,10 +47,22 @@ class Observer:
         if seen and resource.role == "tpu" and going:
             observation = replace(observation, job_running=self._job_running(client))
         if ready and resource.ready_at and going:
-            # Unknown is not absent. The wait that this causes has its own end.
-            owed = observation.hosts is None or any(host.owes_save for host in observation.hosts)
-            observation = replace(observation, saving_work=owed)
+            observation = self._with_saving(client, observation)
         return observation
+
+    def _with_saving(self, client: ResourceClient, observation: Observation) -> Observation:
+        if observation.hosts is None:
+            # Unknown is not absent. The wait that this causes has its own end.
+            return replace(observation, saving_work=True)
+        now, spared = self._clock.time(), client.resource.spare_until
+        since = spared - SAVE_SECONDS if spared else now
+        uploads = [h.uploads for h in saving.undrained(observation.hosts, since=since, now=now)]
+        request = None
+        if uploads and now >= since + saving.UNATTENDED_SECONDS:
+            with contextlib.suppress(TpuctlError):
+                request = saving.read_request(self._store)
+        until = saving.wait_until(client.record, uploads, request, since=since, now=now)
+        return replace(observation, saving_work=bool(uploads), save_until=until)
 
     def declare_lost(self, client: ResourceClient) -> None:
         """Give the verdict that worker 0 no longer can. Call it only once the slice is gone."""

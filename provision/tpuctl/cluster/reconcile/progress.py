@@ -1,14 +1,17 @@
 """Turns the reconciler's steps into one line of progress per role."""
 
+from collections.abc import Sequence
+
 from tpuctl import errors
 from tpuctl.cluster.reconcile import backoff
-from tpuctl.cluster.reconcile.decide import Observation, settled_at
+from tpuctl.cluster.reconcile.decide import Observation, is_saving, settled_at
 from tpuctl.cluster.reconcile.failures import kind, missing_hosts
 from tpuctl.cluster.reconcile.loop import Reconciler, Situation
 from tpuctl.events import Event, OnEvent
 from tpuctl.protocol.cluster import ROLES, ClusterRecord, ResourceRecord, Role
+from tpuctl.protocol.hosts import HostRecord
 from tpuctl.resources.machines import NOUNS
-from tpuctl.units import clock_time, count
+from tpuctl.units import clock_time, count, size
 
 
 class Narrator:
@@ -72,6 +75,13 @@ class Narrator:
         return _coming(record, resource, observation)
 
 
+def saving_text(hosts: Sequence[HostRecord]) -> str:
+    pending = sum(host.uploads.pending_bytes for host in hosts)
+    rate = sum(host.uploads.bytes_per_second for host in hosts if host.uploads.pending_bytes)
+    left = f": {size(pending)} to go" if pending else ""
+    return f"saving files{left}" + (f", at {size(round(rate))}/s" if rate else "")
+
+
 def _between(record: ClusterRecord, role: Role, now: float) -> Event | None:
     spec = None if record.tombstone else record.spec(role)
     if spec is None or backoff.due_at(record, spec) <= now:
@@ -98,15 +108,8 @@ def _going(resource: ResourceRecord, observation: Observation | None, now: float
         and (resource.operation or now < settled_at(resource))
     ):
         return f"making sure that {resource.name} does not still appear; two minutes at most"
-    if (
-        observation
-        and observation.job_running
-        and observation.seen
-        and observation.seen.phase == "ready"
-    ):
-        return "letting the job save its work"
-    if observation and observation.saving_work and now < resource.spare_until:
-        return "saving ~/work"
+    if observation and is_saving(resource, observation, now):
+        return saving_text([host for host in observation.hosts or () if not host.drained])
     return f"deleting {resource.name}"
 
 

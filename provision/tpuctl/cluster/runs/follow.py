@@ -6,10 +6,11 @@ from collections.abc import Callable, Collection
 from tpuctl import errors
 from tpuctl.cluster.controller.supervisor import STEADY_SECONDS, Supervisor
 from tpuctl.cluster.discovery import ClusterRef, require_current
+from tpuctl.cluster.runs.stranded import is_stranded, stranded
 from tpuctl.events import Event, OnEvent
 from tpuctl.protocol import paths, polling
 from tpuctl.protocol.cluster import ClusterRecord
-from tpuctl.protocol.hosts import SILENT_SECONDS, read_hosts
+from tpuctl.protocol.hosts import HEARTBEAT_SECONDS, read_hosts
 from tpuctl.protocol.run_store import RunStore
 from tpuctl.protocol.runs import Attempt, Marker, RunRequest, RunState
 from tpuctl.protocol.store import load, publish
@@ -19,6 +20,8 @@ from tpuctl.session import Session
 from tpuctl.units import count
 
 _FAILURE_LINES = 60
+_CONTROLLER_SECONDS = 2 * HEARTBEAT_SECONDS
+"""Short, since standing in for a controller that is only slow does no harm."""
 
 
 class Watch:
@@ -56,6 +59,12 @@ class Watch:
         self._failure_lines = 0 if workers else _FAILURE_LINES if tail is None else tail
 
     def look(self) -> RunInfo:
+        info, record = self._look(), self._record
+        if record and info.attempts and not info.finished and is_stranded(self._session, record):
+            return stranded(info, record)
+        return info
+
+    def _look(self) -> RunInfo:
         if self._session.clock.time() >= self._record_due:
             self._record = load(self._store, ClusterRecord, paths.CLUSTER)
         # The state before the logs: once it shows a verdict, the logs are whole.
@@ -71,7 +80,7 @@ class Watch:
         try:
             while True:
                 try:
-                    if (info := self.look()).finished:
+                    if (info := self._look()).finished:
                         self._on_event(Event("run", f"{info.id} {info.state}", "over"))
                         return info
                     if self._record and clock.time() >= self._record_due:
@@ -160,13 +169,21 @@ class Watch:
         )
         controller = record.resource("vm")
         for host in read_hosts(self._store, controller.name) if controller else ():
-            if host.state == "ready" and (record.tombstone or now < host.at + SILENT_SECONDS):
+            if host.state == "ready" and (record.tombstone or now < host.at + _CONTROLLER_SECONDS):
                 self._supervisor.close()
                 return STEADY_SECONDS if self._state.phase == "running" else 1.0
         if not record.resource("tpu"):
             require_current(record)
+        if not self._ref.foreign_to(self._session):
+            return self._supervisor.step()
         # Following another person's run must not spend their money.
-        return STEADY_SECONDS if self._ref.foreign_to(self._session) else self._supervisor.step()
+        if is_stranded(self._session, record):
+            raise errors.NoCluster(
+                f"Run {self._request.id} has no TPU to run on.",
+                cause="Its slice is lost, and no controller is there to replace it.",
+                remedy=f"It resumes when {record.owner} runs `tpuctl up -n {record.name}`.",
+            )
+        return STEADY_SECONDS
 
     def _warn_once(self, event: Event) -> None:
         if event.message and event.message not in self._warned:

@@ -10,6 +10,7 @@ from tpuctl.cluster.down.teardown import Teardown
 from tpuctl.cluster.limits import await_acknowledgement
 from tpuctl.cluster.reconcile.loop import POLL_SECONDS, Reconciler, Situation
 from tpuctl.cluster.reconcile.progress import Narrator
+from tpuctl.cluster.up import races
 from tpuctl.cluster.up.claim import Claim
 from tpuctl.cluster.up.plan import Plan
 from tpuctl.config.parse import LimitChange, powerless
@@ -45,8 +46,7 @@ class Launch:
             teardown = Teardown(self._session, self._on_event)
             teardown.run(self._plan.leftovers, ROLES, reason="it had ended", keep_bucket=True)
         try:
-            self._prepare_bucket()
-            record = self._converge()
+            record = self._bring_up()
         except BadRecord as error:
             raise unreadable(error) from error
         except KeyboardInterrupt:
@@ -67,7 +67,27 @@ class Launch:
         finally:
             self._reconciler.lease.release()
         self._welcome(record)
+        races.require_standing(self._session, self._store, record, self._plan.roles, self._on_event)
         return record
+
+    def _bring_up(self) -> ClusterRecord:
+        plan = self._plan
+        try:
+            self._prepare_bucket()
+            return self._converge()
+        except errors.NotFound as error:
+            if not bucket.is_own(plan.location) or self._bucket_exists():
+                raise
+            if self._recorded or plan.creates_bucket or not plan.new:
+                self._overtaken_roles = ROLES
+                raise self._overtaken("Its bucket was deleted.") from error
+        # The `down` of the name's last cluster has finished since the plan was made.
+        self._plan = replace(plan, creates_bucket=True)
+        self._reconciler = Reconciler(self._session.cloud, self._store, self._session.clock)
+        return self._bring_up()
+
+    def _bucket_exists(self) -> bool:
+        return self._session.cloud.storage.get(self._plan.location.bucket) is not None
 
     def _prepare_bucket(self) -> None:
         cloud, record, location = self._session.cloud, self._plan.record, self._plan.location
@@ -83,7 +103,8 @@ class Launch:
                     raise
                 warning = (
                     f"You may not change who can use {location.bucket}. The hosts will become "
-                    f"ready only if {record.service_account} has {bucket.HOST_ROLE} on it."
+                    f"ready only if {record.service_account} has {bucket.HOST_ROLE} on it. "
+                    f"Orbax also needs {bucket.METADATA_ROLE}."
                 )
                 self._on_event(Event("bucket", warning, "warning"))
         self._on_event(Event("bucket", f"{location.url()} is ready ({record.region})", "done"))
@@ -132,7 +153,9 @@ class Launch:
                 record = self._asking_for(record, spec)
             keys = keys_for_new_machines(self._session.settings.home, record.owner)
             return self._with_settings(replace(record, ssh_keys=keys))
-        if stored is None or stored.id != plan.record.id:
+        if stored is None:
+            raise self._overtaken("Its record is gone.")
+        if stored.id != plan.record.id:
             raise self._rival()
         if stored.tombstone:
             return stored
@@ -277,8 +300,4 @@ class Launch:
         )
 
     def _overtaken(self, cause: str) -> errors.NoCluster:
-        return errors.NoCluster(
-            f"Cluster {self._plan.record.name} was taken down while it was coming up.",
-            cause=cause,
-            remedy="Run `tpuctl up` again if you still want it.",
-        )
+        return races.taken_down(self._plan.record.name, cause)

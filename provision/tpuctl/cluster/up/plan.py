@@ -69,6 +69,14 @@ class Plan:
 
 
 def draw(session: Session, options: UpOptions) -> Plan:
+    try:
+        return _draw(session, options)
+    except (errors.NotFound, errors.NoCluster):
+        # A `down` can finish between the listing that shows a cluster and the reading of it.
+        return _draw(session, options)
+
+
+def _draw(session: Session, options: UpOptions) -> Plan:
     discovered = discovery.discover(session, options.name)
     for api, gap in discovered.gaps.items():
         # Someone who brings a bucket may not be allowed to list the project's.

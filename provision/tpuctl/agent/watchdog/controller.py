@@ -1,0 +1,94 @@
+"""Worker 0 replaces a controller VM that was deleted, since nothing else would replace the slice.
+
+It keeps to the reconciler's rules: only a 404 means gone, and a resource is recorded before its
+create is sent. The new controller then finds itself in the record, and carries on from there.
+"""
+
+import logging
+from dataclasses import replace
+
+from tpuctl.agent.gcp.http import Unreachable
+from tpuctl.agent.gcp.machines import Machines
+from tpuctl.protocol import paths
+from tpuctl.protocol.clock import Clock
+from tpuctl.protocol.cluster import ClusterRecord, ControllerRequest, ResourceRecord
+from tpuctl.protocol.hosts import HEARTBEAT_SECONDS, SILENT_SECONDS, read_hosts
+from tpuctl.protocol.limits import LANDING_SECONDS, SEND_SECONDS, add_charge, charge
+from tpuctl.protocol.notify import Notifier
+from tpuctl.protocol.store import Store, amend, load
+
+RETRY_SECONDS = 300.0
+"""Between two creates. By then the first has landed, or is lost."""
+_LOOK_SECONDS, _HURRIED_LOOK_SECONDS = 30.0, 3.0
+
+log = logging.getLogger(__name__)
+
+
+class ControllerWatch:
+    def __init__(self, store: Store, machines: Machines, notifier: Notifier, clock: Clock) -> None:
+        self._store, self._machines, self._notifier, self._clock = store, machines, notifier, clock
+        self._looked_at = clock.time()
+
+    def step(self, record: ClusterRecord, run: int | None, *, preempted: bool) -> None:
+        """`run` is the one in progress. With none, and no preemption, no controller is needed."""
+        pause = _HURRIED_LOOK_SECONDS if preempted else _LOOK_SECONDS
+        if not (run or preempted) or self._clock.time() < self._looked_at + pause:
+            return
+        self._looked_at = self._clock.time()
+        if record.spec("vm") is None:
+            problem = "its slice is being preempted, and it has no controller" * preempted
+        else:
+            problem = self._tend(record, preempted=preempted)
+        if problem and run and (failure := self._notifier.stranded(record, run, problem)):
+            log.warning(failure)
+
+    def _tend(self, record: ClusterRecord, *, preempted: bool) -> str:
+        """Return why the cluster is left without a controller, if it is."""
+        vm, status, now = record.resource("vm"), record.status("vm"), self._clock.time()
+        tries = [failure.at for failure in status.failures]
+        tries += [vm.sent_at] if vm and not vm.reported else []
+        if not status.established or any(now < at + RETRY_SECONDS for at in tries):
+            return ""
+        heard = (
+            max((host.at for host in read_hosts(self._store, vm.name)), default=0.0) if vm else 0
+        )
+        if now < heard + SILENT_SECONDS and not preempted:
+            return ""
+        try:
+            state = self._machines.instance_state(vm.zone, vm.name) if vm else None
+            if vm and state == "TERMINATED":
+                self._machines.delete_other(vm.provisioner, vm.zone, vm.name)
+            elif state is None:
+                self._replace(record, vm, min(now, heard + HEARTBEAT_SECONDS))
+        except Unreachable as error:
+            log.warning("could not replace the controller: %s", error)
+            return f"its controller VM is silent, and could not be replaced ({error})"
+        return ""
+
+    def _replace(self, record: ClusterRecord, old: ResourceRecord | None, ended_at: float) -> None:
+        request = load(self._store, ControllerRequest, paths.controller_request(record.id))
+        if request is None or (spec := record.spec("vm")) is None:
+            raise Unreachable("the last one left no create request")
+        now, name, rate = self._clock.time(), record.next_name("vm"), spec.rate(request.zone)
+        new = ResourceRecord("vm", name, request.zone, spec.machine, rate.hourly, now, now)
+        new = replace(new, price_note=rate.note, provisioner="instance")
+        # The agent's client repeats a call that got no answer, so two creates may be out.
+        new = replace(new, straggler_until=now + LANDING_SECONDS)
+
+        def swap(stored: ClusterRecord) -> ClusterRecord:
+            # Any change since the look may be a `down`, or another's replacement.
+            if stored != record:
+                return stored
+            charges = stored.charges
+            if old:
+                last = replace(old, ended_at=old.ended_at or ended_at)
+                charges = add_charge(charges, charge(last, now))
+            resources = (*(each for each in stored.resources if each != old), new)
+            return replace(
+                stored, resources=resources, charges=charges, incarnation=stored.incarnation + 1
+            )
+
+        stored = amend(self._store, ClusterRecord, paths.CLUSTER, swap)
+        if stored and new in stored.resources and self._clock.time() <= now + SEND_SECONDS:
+            log.warning("the controller is gone: creating %s", name)
+            self._machines.create_instance(request.zone, request.body.replace(request.name, name))

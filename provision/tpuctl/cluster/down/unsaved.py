@@ -1,0 +1,97 @@
+"""What deleting a machine would destroy, in words."""
+
+import contextlib
+from collections.abc import Sequence
+
+from tpuctl import errors, units
+from tpuctl.protocol.activity import latest
+from tpuctl.protocol.cluster import ClusterRecord, ResourceRecord
+from tpuctl.protocol.formatting import workers
+from tpuctl.protocol.hosts import GUEST_USE_KEY, HostRecord
+from tpuctl.protocol.run_store import RunStore
+from tpuctl.protocol.store import Store
+from tpuctl.protocol.work import shown
+from tpuctl.resources.machines import ResourceClient
+
+_MAX_LINES = 8
+_BOOT_ERROR_SECONDS = 150.0
+"""A living host that cannot use the bucket says so every minute."""
+
+
+def left_out(
+    store: Store, record: ClusterRecord, resource: ResourceRecord, hosts: Sequence[HostRecord]
+) -> list[str]:
+    """The files that these hosts have said they cannot store."""
+    found = [
+        f"Not saved from ~/work on {_where(resource, [host.worker])}: {host.work.omission}."
+        for host in hosts
+        if host.work.left_out
+    ]
+    if resource.role == "tpu" and hosts:
+        found += _of_latest_run(store, record, resource, {host.worker for host in hosts})
+    return found
+
+
+def stalled(resource: ResourceRecord, hosts: Sequence[HostRecord], request_id: str) -> list[str]:
+    late = [host for host in hosts if host.saved_for != request_id]
+    if not late:
+        return []
+    where = _where(resource, [host.worker for host in late])
+    if pending := sum(host.uploads.pending_bytes for host in late):
+        return [f"The uploads of {where} have stopped, with {units.size(pending)} still to save."]
+    return [f"The files of {where} could not be saved."]
+
+
+def silent(
+    client: ResourceClient, living: Sequence[HostRecord], now: float
+) -> tuple[list[str], list[str]]:
+    """Of the hosts with no heartbeat: those that live and may hold files, and the dead."""
+    resource, spec = client.resource, client.record.spec(client.resource.slice_id)
+    missing = set(range(spec.hosts if spec else 0)) - {host.worker for host in living}
+    if not (missing and resource.reported):
+        return [], []
+    with contextlib.suppress(errors.TpuctlError):
+        said = client.boot_errors(since=now - _BOOT_ERROR_SECONDS)
+        if cut_off := sorted(missing & said.keys()):
+            # One that nobody has used holds nothing.
+            used = latest(client.said(GUEST_USE_KEY)) > 0
+            text = f"The files of {_where(resource, cut_off)} cannot be saved: {said[cut_off[0]]}"
+            return [text] if used else [], []
+    where = _where(resource, sorted(missing))
+    return [], [f"No answer from {where}. Anything written there since its last save is lost."]
+
+
+def refusal(record: ClusterRecord, losses: Sequence[str]) -> errors.NeedsConsent:
+    more = len(losses) - _MAX_LINES
+    return errors.NeedsConsent(
+        f"Nothing was deleted, and cluster {record.name} still bills: files would be lost.",
+        cause="\n".join([*losses[:_MAX_LINES], *([f"And {more} more."] if more > 0 else [])]),
+        remedy=f"Copy them with `tpuctl cp -n {record.name}`, or fix or remove them, and try "
+        "again. To give them up, add --purge (in Python, purge=True). With `down` that deletes "
+        "the bucket too, so `tpuctl fetch` what you need first.",
+    )
+
+
+def _of_latest_run(
+    store: Store, record: ClusterRecord, resource: ResourceRecord, living: set[int]
+) -> list[str]:
+    """Each attempt clears away the files of the one before it."""
+    runs = RunStore(store)
+    attempts = [
+        (state.number, attempt)
+        for state in runs.tail(record.first_run)
+        for attempt in state.attempts
+        if attempt.assignment.includes(resource.name)
+    ]
+    found = []
+    for number, attempt in attempts[-1:]:
+        ranks = {attempt.assignment.rank(resource.name, worker) for worker in living}
+        for end in runs.reports(number, attempt.number).done:
+            if end.unsaved and end.worker in ranks:
+                names = ", ".join(shown(end.unsaved))
+                found.append(f"Not saved from run {number} on worker {end.worker}: {names}.")
+    return found
+
+
+def _where(resource: ResourceRecord, which: list[int]) -> str:
+    return workers(which) if resource.role == "tpu" else "the controller"

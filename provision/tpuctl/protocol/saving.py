@@ -1,0 +1,82 @@
+"""How a deletion waits for a machine's files.
+
+A host is asked to save by a `SaveRequest`, or by the end of its machine. It stops its job, scans,
+uploads, and then answers in its heartbeat. So the answer covers all that was written before.
+"""
+
+import contextlib
+import math
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+
+from tpuctl.protocol import paths
+from tpuctl.protocol.cluster import ClusterRecord
+from tpuctl.protocol.codec import BadRecord
+from tpuctl.protocol.hosts import SILENT_SECONDS, HostRecord, Uploads
+from tpuctl.protocol.limits import SAVE_SECONDS, deadlines
+from tpuctl.protocol.store import Store, load
+
+REQUEST_SECONDS = 60.0
+"""How long a request outlives a `down` that was killed."""
+UNATTENDED_SECONDS = 30 * 60.0
+"""The longest that hardware waits for uploads when no `down` is there to ask for more."""
+
+_ANSWER_SECONDS = 15.0
+_RATE_MARGIN = 1.5
+_STOP_SECONDS = 30.0
+"""Of SAVE_SECONDS, what the job takes to hear of its end and exit."""
+
+
+@dataclass(frozen=True)
+class SaveRequest:
+    """From an attended `down`, which renews it for as long as it waits."""
+
+    id: str
+    resources: tuple[str, ...]
+    who: str
+    expires_at: float
+
+    def asks(self, resource: str, now: float) -> bool:
+        return resource in self.resources and now < self.expires_at
+
+
+def read_request(store: Store) -> SaveRequest | None:
+    # A damaged one must not switch off a limit, and the next `down` writes over it.
+    with contextlib.suppress(BadRecord):
+        return load(store, SaveRequest, paths.SAVE_REQUEST)
+    return None
+
+
+def undrained(hosts: Iterable[HostRecord], *, since: float, now: float) -> list[HostRecord]:
+    """The hosts that are worth waiting for, of machines whose end was decided at `since`."""
+
+    def awaited(host: HostRecord) -> bool:
+        if now <= max(since, host.at) + _ANSWER_SECONDS:
+            return True
+        # It may be dead, or only cut off for now. That is worth the wait if it has had any use.
+        return bool(host.used_at or host.work.files or host.uploads.pending_bytes)
+
+    living = (host for host in hosts if since <= host.at + SILENT_SECONDS)
+    return [host for host in living if not host.drained and awaited(host)]
+
+
+def wait_until(
+    record: ClusterRecord,
+    uploads: Sequence[Uploads],
+    request: SaveRequest | None,
+    *,
+    since: float,
+    now: float,
+) -> float:
+    """Until when machines whose end was decided at `since` are kept, if they have not drained."""
+    moving = max((each.moved_at for each in uploads), default=0.0) + SAVE_SECONDS
+    patience = max(since + UNATTENDED_SECONDS, request.expires_at if request else 0.0)
+    hard = min((deadline.at for deadline in deadlines(record, None, now)), default=math.inf)
+    return max(since + SAVE_SECONDS, min(moving, patience, hard + SAVE_SECONDS))
+
+
+def head_start(uploads: Uploads) -> float:
+    """How long before --ttl or --budget a job must stop, for what is unsaved to be uploaded."""
+    rate = uploads.bytes_per_second
+    needed = _RATE_MARGIN * uploads.pending_bytes / rate if rate else 0.0
+    return min(max(0.0, needed + _STOP_SECONDS - SAVE_SECONDS), UNATTENDED_SECONDS)
