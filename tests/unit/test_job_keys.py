@@ -1,5 +1,7 @@
 import json
+import os
 import re
+import subprocess
 from pathlib import Path
 
 import jsonschema
@@ -62,14 +64,21 @@ def test_a_skypilot_file_works_and_its_differences_are_told(job):
         "zone": "us-central1-a",
     }
     assert read.mounts == (
-        Mount("/home/tpuctl/data", "gs://photos/cats"),
+        Mount("/home/tpuctl/data", "gs://photos/cats", read_only=True),
         Mount("/out", "gs://results"),
     )
     assert read.buckets == {"photos", "results"}
-    empty, copied, rank = read.warnings
+    empty, copied = read.warnings
     assert "line 14: TOKEN is empty" in empty
-    assert "line 11: ~/data is mounted, not copied" in copied
-    assert "Use TPUCTL_WORKER_ID" in rank
+    assert "line 11: ~/data is mounted read-only, not copied" in copied
+
+
+def test_skypilots_variables_have_this_hosts_values(job):
+    read = job('run: echo $SKYPILOT_NODE_RANK "$SKYPILOT_NODE_IPS" $SKYPILOT_OTHER')
+    host = {"TPUCTL_WORKER_ID": "1", "TPUCTL_WORKER_IPS": "a,b", "PATH": os.defpath}
+
+    assert subprocess.check_output(["bash", "-ec", read.command], env=host) == b"1 a\nb\n"
+    assert read.warnings == ("job.yaml, line 1: SKYPILOT_OTHER is not set.",)
 
 
 @pytest.mark.parametrize(

@@ -151,12 +151,13 @@ def _of_file(path: Path, arguments: Sequence[str]) -> Job:
     document, here = Document.read(path), path.resolve().parent
     file = jobfile.checked(document)
     folders = _folders(document, file, here)
+    command = taking_arguments(file.run, path) if arguments else file.run.rstrip()
     return Job(
         name=_as_name(file.name or (here.name if path.name in _FILE_NAMES else path.stem)),
-        command=taking_arguments(file.run, path) if arguments else file.run.rstrip(),
+        command=jobfile.with_skypilot_variables(command, file),
         arguments=tuple(arguments),
         folders=folders,
-        setup=file.setup,
+        setup=jobfile.with_skypilot_variables(file.setup, file),
         envs=file.envs,
         data=file.data,
         data_from=here,

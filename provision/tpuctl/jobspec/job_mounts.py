@@ -41,7 +41,9 @@ def mounts_of(document: Document, file: JobFile, folders: dict[str, Path]) -> tu
         if why := _unfit(path, mounts, folders):
             cause = f"Nothing can be mounted at {place[1]!r}: {why}."
             raise document.wrong(place, cause, "Use a folder of its own, such as /mnt/data.")
-        mounts.append(Mount(path, url.rstrip("/")))
+        # SkyPilot copies these, so a job may change or delete them and mean no harm to the bucket.
+        copied = place[0] == "file_mounts" and file.file_mounts[str(place[1])].mode == "copy"
+        mounts.append(Mount(path, url.rstrip("/"), read_only=copied))
     return tuple(mounts)
 
 

@@ -42,10 +42,10 @@ _INSTEAD = {
     "resources.project": "Put it in tpuctl.toml, or pass --project.",
 }
 _SKYPILOT = {
-    "SKYPILOT_NODE_RANK": "TPUCTL_WORKER_ID",
-    "SKYPILOT_NUM_NODES": "TPUCTL_NUM_WORKERS",
-    "SKYPILOT_NODE_IPS": "TPUCTL_WORKER_IPS, which has commas",
-    "SKYPILOT_TASK_ID": "TPUCTL_RUN_ID",
+    "SKYPILOT_NODE_RANK": '"$TPUCTL_WORKER_ID"',
+    "SKYPILOT_NUM_NODES": '"$TPUCTL_NUM_WORKERS"',
+    "SKYPILOT_NODE_IPS": r"""$(tr , '\n' <<<"$TPUCTL_WORKER_IPS")""",
+    "SKYPILOT_TASK_ID": '"$TPUCTL_RUN_ID"',
 }
 
 
@@ -90,13 +90,19 @@ def doubts(document: Document, file: JobFile) -> Iterator[str]:
     for path, mount in file.file_mounts.items():
         if mount.mode == "copy":
             yield (
-                f"{at('file_mounts', path)}: {path} is mounted, not copied, so {mount.source} "
-                "must be a folder, and what the job changes there changes in the bucket."
+                f"{at('file_mounts', path)}: {path} is mounted read-only, not copied, "
+                f"so {mount.source} must be a folder."
             )
     for key, text in (("setup", file.setup), ("run", file.run)):
         for name in dict.fromkeys(re.findall(r"\bSKYPILOT_\w+", text)):
-            instead = f" Use {_SKYPILOT[name]}." if name in _SKYPILOT else ""
-            yield from [] if name in file.envs else [f"{at(key)}: {name} is not set.{instead}"]
+            if name not in file.envs and name not in _SKYPILOT:
+                yield f"{at(key)}: {name} is not set."
+
+
+def with_skypilot_variables(command: str, file: JobFile) -> str:
+    """Sets those that it names. Left empty, they would give every host the same rank."""
+    names = (name for name in _SKYPILOT if name in command and name not in file.envs)
+    return "".join(f"export {name}={_SKYPILOT[name]}; " for name in names) + command
 
 
 def _explain(document: Document, problem: dict[str, Any]) -> BadInput:

@@ -32,6 +32,7 @@ class Mount:
     path: str
     """Absolute, or from the working folder."""
     url: str
+    read_only: bool = False
 
 
 @dataclass(frozen=True)

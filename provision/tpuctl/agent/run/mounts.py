@@ -41,7 +41,8 @@ def commands(space: Workspace) -> str:
     for mount, point in zip(space.request.mounts, points(space), strict=True):
         bucket, _, folder = mount.url.removeprefix("gs://").partition("/")
         only = ["--only-dir", folder.strip("/")] if folder.strip("/") else []
-        words = shlex.join(["gcsfuse", "--implicit-dirs", *only, bucket, str(point)])
+        access = ["-o", "ro"] if mount.read_only else []
+        words = shlex.join(["gcsfuse", "--implicit-dirs", *only, *access, bucket, str(point)])
         failure = shlex.quote(f"tpuctl: could not mount {mount.url}; may the hosts read it?")
         lines.append(f"{words} || {{ echo {failure}; exit 1; }}; ")
     return "".join(lines)

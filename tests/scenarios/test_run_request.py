@@ -1,0 +1,20 @@
+"""What a job's files tell the hosts about its working folder."""
+
+from support.stage import UP_SMALL
+from tpuctl.protocol.run_store import RunStore
+from tpuctl.protocol.store import Location
+
+
+def test_the_request_says_what_to_restore_and_what_to_leave_out(tpuctl):
+    tpuctl.ok(f"{UP_SMALL} --tpu-only")
+    (tpuctl.folder / ".gitignore").write_text("out/")
+    (tpuctl.folder / "job.yaml").write_text("run: train")
+    tpuctl.ok("run . -d")
+    (tpuctl.folder / ".tpuctlignore").write_text("*.log\n!keep.log")
+    (tpuctl.folder / "job.yaml").write_text("run: train\nrestore_workdir: false")
+    tpuctl.ok("run . -d")
+
+    book = RunStore(tpuctl.storage().store(Location(tpuctl.buckets[0]["name"])))
+    usual, chosen = book.request(1), book.request(2)
+    assert (usual.restore_workdir, usual.ignore) == (True, ())
+    assert (chosen.restore_workdir, [rule[0] for rule in chosen.ignore]) == (False, ["+", "-"])
