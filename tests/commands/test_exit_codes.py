@@ -41,6 +41,7 @@ def test_pipelines_and_wait(host, source, code):
         ("python -c pass; nohup python train.py 5 >log 2>&1 & echo started; sleep 0.2", 5),
         ("setsid python train.py 5 & python -m http.server -b 127.0.0.1 0 &", 5),
         ("echo 'python train.py 5 &' >start.sh; sh start.sh", 5),
+        ("setsid bash -c 'exec -a tmux bash -c \"python train.py 5; true\"' & sleep 0.3", 5),
         ("(sleep 1; touch model) &", 0),
     ],
 )
@@ -55,7 +56,8 @@ def test_work_left_in_the_background_is_waited_for(host, source, code):
 
 
 @pytest.mark.parametrize(
-    ("source", "code"), [("nohup pyton train.py & sleep 0.5", 127), (f"{CRASH} & sleep 2", 1)]
+    ("source", "code"),
+    [("nohup pyton &", 127), ("nohup pyton & sleep 0.5", 127), (f"{CRASH} & sleep 2", 1)],
 )
 def test_work_that_failed_in_the_background_before_the_shell_ended_has_failed(host, source, code):
     assert host.run(source).code == code

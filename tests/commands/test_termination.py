@@ -57,6 +57,15 @@ LAUNCHERS = {
             child.join()
             open("next", "w")
     """,
+    # As torch_xla.launch does.
+    "pool.py": """
+        import concurrent.futures, multiprocessing, train
+        if __name__ == "__main__":
+            context = multiprocessing.get_context("spawn")
+            with concurrent.futures.ProcessPoolExecutor(1, context) as pool:
+                pool.submit(train.train).result()
+            open("next", "w")
+    """,
     # As the real one does, it passes a signal on to its worker's whole group.
     "torchrun": """
         import os, signal, subprocess
@@ -81,6 +90,7 @@ LAUNCHERS = {
         "python run.py",
         "python forward.py",
         "python spawn.py | tee train.log",
+        "python pool.py",
         "python torchrun",
     ],
 )

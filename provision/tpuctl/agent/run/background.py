@@ -12,6 +12,7 @@ _NEVER_END = {
     *("tensorboard", "tensorboard.main", "xprof", "http.server", "tpu-info", "watch", "tail"),
     *("jupyter", "jupyter-lab", "jupyter-notebook", "sshd", "redis-server", "sleep"),
 }
+_MULTIPLEXERS = {"tmux", "tmux:", "screen", "SCREEN"}
 _FOREGROUND_SECONDS = 10.0
 """If the shell went on for this long after starting something, it had other work."""
 _QUIET_SECONDS = 3.0
@@ -28,8 +29,9 @@ class Background:
         self._shell, self._reports, self._holds_tpu = shell, reports, holds_tpu
         self._began = self._sampled_at = time.monotonic()
         self._earlier = list(reports.pythons)
-        self._work = {root.pid for root in members.roots if self._is_work(root, members)}
-        self._helpers = {root.pid for root in members.roots} - self._work
+        left = (*members.roots, *members.unreaped)
+        self._work = {root.pid for root in left if self._is_work(root, members)}
+        self._terminals = {root.pid for root in left if root.name in _MULTIPLEXERS} & self._work
         self._usage = _usage(members)
         self._quiet = False
         self.code = next((j.code for j in reports.background if self._came_last(j.pid, j.age)), 0)
@@ -37,12 +39,13 @@ class Background:
 
     def goes_on(self, members: Members, ended: dict[int, int]) -> bool:
         """`ended` has the codes of processes that have ended since the last call."""
-        for pid, code in ended.items():
-            # One that nobody has seen was over before the first look.
-            if pid in self._work or (pid not in self._helpers and self._came_last(pid, 0.0)):
-                self.code = self.code or (code if code not in (141, 143) else 0)
+        codes = [code for pid, code in ended.items() if pid in self._work]
         roots = [root for root in members.roots if not _never_ends(root, members)]
-        self._helpers |= {root.pid for root in members.roots} - self._work
+        if not any(root.pid in self._terminals for root in roots):
+            # tmux and screen keep no exit code, so that of their last Python stands for it.
+            inside = [p for p in self._reports.pythons if self._terminals.intersection(p.lineage)]
+            codes += [python.code for python in inside[-1:]]
+        self.code = self.code or next((code for code in codes if code not in (0, 141, 143)), 0)
         if self.code or not roots:
             return False
         if any(root.pid in self._work for root in roots):
@@ -74,7 +77,8 @@ class Background:
             return True
         # Daemons, such as the one that gpg leaves, take a process group of their own.
         if root.group != self._shell:
-            return root.age < 1.0 and root.name in ("setsid", "tmux", "tmux:", "SCREEN", "bash")
+            starting = root.age < 1.0 and (root.is_shell or root.name in ("setsid", "nohup"))
+            return starting or root.name in _MULTIPLEXERS
         only_waits = all(p.is_shell or p.name == "sleep" for p in members.subtree(root))
         return root.age < 1.0 or not only_waits
 
@@ -88,6 +92,8 @@ class Background:
 
 
 def _never_ends(root: Process, members: Members) -> bool:
+    if root.name in _MULTIPLEXERS:
+        return root.age > _QUIET_SECONDS and all(p.is_shell for p in members.subtree(root)[1:])
     if root.is_shell or root.name == "sudo":
         below = [child for child in members.children(root) if child.name != "sleep"]
         servers = [child for child in below if _never_ends(child, members)]

@@ -39,7 +39,8 @@ class Process:
 
     @property
     def is_shell(self) -> bool:
-        return self.name in _SHELLS
+        # A login shell's name begins with a dash.
+        return self.name.lstrip("-") in _SHELLS
 
     @property
     def is_python(self) -> bool:

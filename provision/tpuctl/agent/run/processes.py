@@ -9,7 +9,7 @@ import sys
 import threading
 import time
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 
 from tpuctl.agent.run.process_table import Process, all_processes
@@ -28,10 +28,11 @@ def adopt_orphans() -> None:
 class Members:
     """A command's living processes at one moment."""
 
-    def __init__(self, processes: Iterable[Process]) -> None:
+    def __init__(self, processes: Sequence[Process]) -> None:
         # A mount is the host's doing: a job needs it to the end, and nobody waits for it.
         self.all = {p.pid: p for p in processes if not p.zombie and p.name != "gcsfuse"}
         self.roots = [p for p in self.all.values() if p.parent not in self.all]
+        self.unreaped = [p for p in processes if p.zombie and p.parent == os.getpid()]
 
     def children(self, parent: Process) -> list[Process]:
         return [process for process in self.all.values() if process.parent == parent.pid]

@@ -60,6 +60,7 @@ class _Hook:
 
             def __call__(self, *arguments: Any) -> Any:
                 hook._terminated = True
+                _leave_pool_after_task()
                 return self.handler(*arguments)
 
         def bare(handler: Any) -> Any:
@@ -107,6 +108,16 @@ class _Hook:
         if self._broken_pipe:
             # As any other program does before `| head`, and by this code a shell can tell.
             os._exit(128 + _signal.SIGPIPE)
+
+
+def _leave_pool_after_task() -> None:
+    """torch_xla.launch trains in a process pool, whose workers would save and then idle."""
+    frame: FrameType | None = sys._getframe()
+    while frame and frame.f_code.co_name != "_process_worker":
+        frame = frame.f_back
+    if frame and (tasks := frame.f_locals.get("call_queue")):
+        # None is the pool's own word for "no more".
+        tasks.get = lambda *_, **__: None
 
 
 def _uncaught() -> BaseException | None:

@@ -56,7 +56,7 @@ _tpuctl_exit() {
     for job in ${_tpuctl_jobs[@]+"${_tpuctl_jobs[@]}"}; do
         code=0 began=${job#*:};
         kill -0 "${job%%:*}" || builtin wait "${job%%:*}" || code=$?;
-        case $code in 0 | 130 | 141 | 143) ;;
+        case $code in 0 | 130 | 137 | 141 | 143) ;;
             *) _tpuctl_tell background "${job%%:*}" "$code" $((SECONDS - ${began%:*})) ;;
         esac;
     done;
