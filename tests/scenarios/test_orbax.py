@@ -77,6 +77,15 @@ def test_a_local_folder_on_several_hosts_is_warned_of_with_its_line(
     assert f"TPUCTL_CHECKPOINT_URL instead, in: {line}" in said
 
 
+def test_launch_warns_before_it_makes_anything(tpuctl):
+    (tpuctl.folder / "train.py").write_text(LOCAL)
+
+    with tpuctl.unchanged():
+        said = tpuctl.ok("launch train.py --size v2-32 --zone us-central1-a --dry-run").err
+
+    assert "train.py, line 2: Orbax seems" in said
+
+
 @pytest.mark.parametrize(
     ("up", "files", "words"),
     [

@@ -10,6 +10,7 @@ from tpuctl.api.job_order import JobOptions, JobOrder
 from tpuctl.api.run import Run
 from tpuctl.api.run_plan import holding_off_idle, plan_run
 from tpuctl.api.up_plan import UpPlan
+from tpuctl.catalog.sizes import size_named
 from tpuctl.cluster import discovery, egress
 from tpuctl.cluster.runs import resume
 from tpuctl.cluster.secrets import stage as secrets
@@ -17,6 +18,7 @@ from tpuctl.config.options import UpArguments, UpOptions
 from tpuctl.config.settings import Settings
 from tpuctl.config.sources import under_flags
 from tpuctl.events import Event, OnEvent
+from tpuctl.jobspec import orbax
 from tpuctl.runs.staging import stage as data_staging
 from tpuctl.runs.staging.source import location_of
 from tpuctl.session import Session
@@ -75,6 +77,8 @@ class LaunchPlan:
         store = session.store(location_of(url))
         data = order.data.settled(store)
         buckets, warnings = order.job.buckets, [*order.job.warnings, *data.warnings]
+        if up.size:
+            warnings += orbax.warnings(order.job, order.bundle, size_named(up.size).hosts)
         earlier = resume.find(session, None, up.name, order.resume)[0] if order.resume else None
         buckets |= {earlier.location.bucket} if earlier else set()
         egress.require_mounted(session, order.job.mounts, up.bucket)
