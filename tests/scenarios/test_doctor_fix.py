@@ -80,7 +80,7 @@ def test_from_a_new_project_through_a_preemption_to_a_zero_bill(new, up, kind):
 
     assert HOSTS not in new.ok(f"{up} --budget 500").err.partition("Warning")[2]
     new.ok("run -d -- train steps=20 checkpoint=5")
-    new.until(lambda: new.has("runs/*/checkpoints/*"))
+    new.until(lambda: new.checkpoint())
     first = new.record.resource("tpu").name
     with new.unchanged():
         new.sim.preempt(first)

@@ -278,7 +278,7 @@ def test_a_bucket_that_holds_work_keeps_the_search_in_its_region(tpuctl):
     result = tpuctl(FAR)
 
     assert (result.code, "only us-central1 will be tried" in result.err) == (3, True)
-    assert tpuctl.has("runs/*/checkpoints/*")
+    assert tpuctl.checkpoint()
 
 
 @pytest.mark.parametrize(

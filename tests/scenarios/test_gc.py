@@ -139,7 +139,7 @@ def test_a_job_saves_before_its_slice_goes_and_then_the_bucket_is_kept(tpuctl):
     result = tpuctl.ok("gc --delete --json").json
 
     assert (kinds(result["deleted"]), kinds(result["spared"])) == (["tpu"], ["bucket"])
-    assert tpuctl.has("runs/*/checkpoints/*")
+    assert tpuctl.checkpoint()
     assert verdicts(tpuctl.ok("gc --json").json) == {"bucket": "kept"}
 
 

@@ -143,19 +143,19 @@ def test_tail_starts_at_the_last_lines_and_can_go_on(tpuctl):
 def test_a_run_resumes_an_earlier_ones_checkpoints_and_leaves_them_be(tpuctl, then, which):
     tpuctl.ok(UP)
     first = tpuctl.ok("run --json -- train steps=4 checkpoint=2").json["id"]
-    theirs = {name for name in tpuctl.objects if "/checkpoints/" in name}
+    theirs = {name for name in tpuctl.objects if "/files/" in name}
     for line in then:
         tpuctl.ok(line)
 
     result = tpuctl.ok(f"run --resume {which.replace('ID', first)} -- train steps=7 checkpoint=2")
 
     assert result.out == steps(5, 7)
-    assert theirs <= set(tpuctl.objects)
+    assert theirs and theirs <= set(tpuctl.objects)
 
 
 def test_only_a_finished_run_with_a_checkpoint_can_be_resumed(tpuctl):
     tpuctl.ok(UP_SMALL)
-    tpuctl.ok("run -- train")
+    tpuctl.ok("run -- train output=0")
     tpuctl.ok("run -d -- train steps=99 checkpoint=1")
 
     for which, says in ((1, "no checkpoint"), (2, "has not ended"), (3, "such a run")):

@@ -59,7 +59,7 @@ def test_ttl_stops_a_busy_cluster_after_letting_the_job_checkpoint(tpuctl, parts
     tpuctl.ok("run -d -- train steps=1000 checkpoint=1000")
 
     assert 50 <= seconds_until_gone(tpuctl) <= 90
-    assert tpuctl.has("runs/*/checkpoints/manifests/*")
+    assert tpuctl.checkpoint()
     assert "time limit" in tpuctl.run().reason
     assert_ended(tpuctl, "time limit")
 

@@ -26,7 +26,7 @@ def test_up_run_and_down_leave_nothing(tpuctl, up):
 def test_the_controller_replaces_a_preempted_slice_and_the_run_resumes(tpuctl, up):
     tpuctl.ok(up)
     tpuctl.ok(f"run -d -- {TRAIN}")
-    tpuctl.until(lambda: tpuctl.has("runs/*/checkpoints/*"))
+    tpuctl.until(lambda: tpuctl.checkpoint())
     first = tpuctl.slice
 
     tpuctl.sim.preempt(first)

@@ -1,11 +1,9 @@
 """`~/work` outlives the machine that it was written on."""
 
-import os
-
 import pytest
 
 from support.stage import UP, UP_SMALL, Stage
-from tpuctl.protocol.work import MAX_BYTES, PERIOD_SECONDS
+from tpuctl.protocol.work import PERIOD_SECONDS
 
 
 @pytest.fixture
@@ -100,13 +98,11 @@ def test_a_folder_that_the_user_has_emptied_no_longer_keeps_the_bucket(tpuctl):
     assert tpuctl.everything == []
 
 
-def test_what_does_not_fit_is_named_in_status_the_banner_and_the_plan_of_down(tpuctl):
+def test_a_key_that_is_left_out_is_named_in_status_and_the_banner(tpuctl):
     tpuctl.ok(UP_SMALL)
-    visitor = visit(tpuctl, tpuctl.slice, small="fits", weights="")
-    os.truncate(visitor.work() / "weights", MAX_BYTES + 1)
+    visitor = visit(tpuctl, tpuctl.slice, notes="mine", id_rsa="made up")
     tpuctl.wait(PERIOD_SECONDS + 5)
 
-    assert "Not saved: weights." in tpuctl.ok("status").err
-    assert "NOT SAVED: weights." in visitor.log_in()
-    assert "not saved: weights" in tpuctl.ok("down --dry-run").out
-    assert saved(tpuctl) == {"work/0000/tpuctl/small": "fits"}
+    assert "as it holds a key: id_rsa." in tpuctl.ok("status").err
+    assert "as it holds a key: id_rsa." in visitor.log_in()
+    assert saved(tpuctl) == {"work/0000/tpuctl/notes": "mine"}

@@ -1,7 +1,7 @@
 """The promises, checked against the simulator's own history of mutations."""
 
 import re
-from collections import Counter
+from collections import Counter, defaultdict
 
 from support.stage import short
 
@@ -58,22 +58,48 @@ def assert_no_leak(stage, strangers=(), linger=0):
     assert stage.hardware == list(strangers), "something came back"
 
 
+def _inserts(stage, pattern):
+    found = (re.search(pattern, change.resource) for change in stage.changes("objects.insert"))
+    return list(filter(None, found))
+
+
 def assert_results_survive(stage):
-    """Every result that a job stored is still in the bucket, or on the laptop."""
-    stored = {
-        match[1]
-        for change in stage.changes("objects.insert")
-        if (match := re.search(r"/runs/0*(\d+)/outputs/0000/result.txt$", change.resource))
-    }
-    for run in stored:
+    """Every result of a run that succeeded can still be fetched, or is on the laptop."""
+    stored = {int(m[1]) for m in _inserts(stage, r"/runs/(\d+)/files/.*/outputs/result.txt$")}
+    listed = {int(m[1]) for m in _inserts(stage, r"/runs/(\d+)/snapshots/\d+/final/0000.json$")}
+    for run in stored & listed:
         fetched = list(stage.folder.glob(f"tpuctl-runs/{run}-*/result.txt"))
-        assert fetched or stage.has(f"runs/{int(run):06d}/outputs/*"), "lost data"
+        assert fetched or stage.has(f"runs/{run:06d}/files/*/result.txt"), "lost data"
+    return len(stored & listed)
+
+
+def assert_checkpoints_survive(stage):
+    """No attempt went back behind a step that all hosts had stored, and the last one is there."""
+    pattern = (
+        r"/(?:runs|reports)/(?P<run>\d+)/(?:files/.*/step-(?P<step>\d+)/weights"
+        r"|snapshots/(?P<snapshot>(?P<of>\d+)/\w+)/(?P<rank>\d+).json|(?P<attempt>\d+)/\d+-ready.json)$"
+    )
+    uploaded, safe, hosts, parts = Counter(), Counter(), defaultdict(set), defaultdict(dict)
+    for match in _inserts(stage, pattern):
+        run = int(match["run"])
+        if match["attempt"]:
+            hosts[run, match["attempt"]].add(match[0])
+        elif match["step"]:
+            assert int(match["step"]) >= safe[run], "lost work"
+            uploaded[run] = int(match["step"])
+        else:
+            (taken := parts[run, match["snapshot"]])[int(match["rank"])] = uploaded[run]
+            if len(taken) == len(hosts[run, match["of"]]):
+                safe[run] = max(safe[run], taken[0])
+    for run, step in (+safe).items():
+        assert stage.checkpoint(run) >= step, "lost work"
+    return len(+safe)
 
 
 def assert_one_attempt_at_a_time(stage):
-    live = None
-    for change in stage.changes("objects.insert"):
-        if match := re.search(r"/orders/(\d+/\d+)/(start|verdict).json$", change.resource):
-            if match[2] == "start":
-                assert live is None, "two attempts at once"
-            live = match[1] if match[2] == "start" else None if live == match[1] else live
+    live, commands = None, _inserts(stage, r"/orders/(\d+/\d+)/(start|verdict).json$")
+    for match in commands:
+        if match[2] == "start":
+            assert live is None, "two attempts at once"
+        live = match[1] if match[2] == "start" else None if live == match[1] else live
+    return len(commands)

@@ -136,6 +136,13 @@ class Tpuctl:
         (names,) = self.simulator.state()["objects"].values()
         return [name for name in names if name.startswith(prefix)]
 
+    def checkpoints(self, run):
+        """The files that the run would resume from."""
+        folder = Path(tempfile.mkdtemp(dir=self.folder))
+        self.start("fetch", run, "--checkpoints", "--to", folder).process.wait(PATIENCE)
+        files = (path for path in folder.rglob("*") if path.is_file())
+        return {path.relative_to(folder).as_posix(): path.read_bytes() for path in files}
+
     def host_folder(self, worker):
         (folder,) = self.simulator.hosts_folder.glob(f"*-tpu-*-w{worker}-*")
         return folder

@@ -17,7 +17,9 @@ from tpuctl.cli.main import execute
 from tpuctl.config.settings import Settings
 from tpuctl.protocol.cluster import ClusterRecord
 from tpuctl.protocol.codec import decode
-from tpuctl.protocol.store import Location
+from tpuctl.protocol.saved_run import SavedRun
+from tpuctl.protocol.snapshots import CHECKPOINTS
+from tpuctl.protocol.store import Entry, Location, Stored
 from tpuctl.sim.faults import Fault
 from tpuctl.sim.wire import Request
 from tpuctl.simulation.inline import inline_simulator
@@ -57,6 +59,20 @@ def steps(first, last):
 
 def short(resource):
     return resource.rpartition("/")[2]
+
+
+class _Peek:
+    """Reads a bucket without a request, so that no fault or trap meets it."""
+
+    def __init__(self, sim, bucket, names):
+        self.sim, self.location, self.names = sim, Location(bucket), names
+
+    def entries(self, prefix):
+        return [Entry(name, 0, 0) for name in self.names if name.startswith(prefix)]
+
+    def read(self, path):
+        assert path in self.names, f"lost work: {path} is missing"
+        return Stored(self.sim.read_object(self.location.bucket, path), 0)
 
 
 class Stage:
@@ -247,6 +263,17 @@ class Stage:
 
     def has(self, pattern):
         return bool(fnmatch.filter(self.objects, pattern))
+
+    def checkpoint(self, run=1):
+        """The step that the scripted job would resume from. Raises if any of it is missing."""
+        for bucket, names in self.state["objects"].items():
+            saved = SavedRun(store := _Peek(self.sim, bucket, names), run)
+            if saved.restorable:
+                items = (each[0] for each in saved.versions(saved.restorable, CHECKPOINTS))
+                files = {i.path: store.read(saved.prefix + i.source) for i in items if i.size}
+                if files:
+                    return int(files[f"step-{int(files['latest'].data)}/weights"].data)
+        return 0
 
     def changes(self, call, effect=None):
         return [m for m in self.sim.history if m.call == call and effect in (None, m.effect)]

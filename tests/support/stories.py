@@ -25,7 +25,9 @@ class Story:
             stage.fault("stockout", "nodes.create", zone=self.sold_out, times=None)
         for line in self.before:
             stage.ok(line)
-        if self.before:
+        if self.name == "recovery":
+            stage.until(stage.checkpoint)
+        elif self.before:
             stage.wait(3)
 
     def play(self, stage):
@@ -68,19 +70,22 @@ class Story:
         if exact:
             slices = 2 if self.name == "recovery" else 1
             assert invariants.machines_made(stage) == {"tpu": slices, "vm": 1}
-        invariants.assert_results_survive(stage)
-        invariants.assert_one_attempt_at_a_time(stage)
+        # Each says how much it has checked, so that a change of the bucket's paths cannot blind it.
+        ran = self.name != "up"
+        assert bool(invariants.assert_results_survive(stage)) == ran, "no result was checked"
+        assert bool(invariants.assert_one_attempt_at_a_time(stage)) == ran, "no attempt was checked"
+        saves = ran and self.name != "down"
+        assert bool(invariants.assert_checkpoints_survive(stage)) == saves, "no save was checked"
 
 
 def tear_down(stage, linger=0):
     """From another laptop, which knows nothing of what went before."""
-    checkpoints = [name for name in stage.objects if "/checkpoints/" in name]
     stage.ok("down -y", TPUCTL_HOME=str(stage.root / "elsewhere"))
     invariants.assert_no_leak(stage, linger=linger)
     invariants.assert_no_duplicates(stage)
     invariants.assert_results_survive(stage)
-    assert set(checkpoints) <= set(stage.objects), "lost data"
-    assert stage.buckets == [] or stage.has("runs/*/checkpoints/*") or stage.has("runs/*/outputs/*")
+    invariants.assert_checkpoints_survive(stage)
+    assert stage.buckets == [] or stage.has("runs/*/files/*")
 
 
 def stories(up):
@@ -89,7 +94,7 @@ def stories(up):
         for story in (
             Story("up", "user", up),
             Story("run", "user", f"run -- {TRAIN}", (up,)),
-            Story("recovery", "controller", "", (up, f"run -d -- {TRAIN}")),
+            Story("recovery", "controller", "", (up, "run -d -- train steps=6 checkpoint=3")),
             Story("down", "user", "down", (up, "run -- train steps=6")),
             Story("down, keeping", "user", "down", (up, f"run -- {TRAIN}")),
         )

@@ -35,9 +35,6 @@ class Survivor(Tpuctl):
     def changes(self, call, effect):
         return [c for c in self.simulator.history() if (c["call"], c["effect"]) == (call, effect)]
 
-    def checkpoints(self, run, part="manifests"):
-        return self.objects(f"runs/{run:06d}/checkpoints/{part}/")
-
     def program(self, word, host):
         """The process with `word` in its command, on the host whose folder's name has `host`."""
         found = [

@@ -204,6 +204,7 @@ class Walk(RuleBasedStateMachine):
             invariants.assert_no_duplicates(self.stage, [STRANGER])
             invariants.assert_labelled(self.stage, [STRANGER])
             invariants.assert_results_survive(self.stage)
+            invariants.assert_checkpoints_survive(self.stage)
             invariants.assert_one_attempt_at_a_time(self.stage)
             assert STRANGER in self.stage.hardware, "a stranger's node was deleted"
 

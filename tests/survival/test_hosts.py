@@ -56,18 +56,18 @@ def test_a_preemption_during_an_upload_restores_the_whole_copy_before(tpuctl, jo
         hold for-ever
     """
     number = submit(tpuctl, job.write(RESTORED + script))
-    until(lambda: tpuctl.checkpoints(number))
-    whole = tpuctl.checkpoints(number, "files")
+    until(lambda: len(tpuctl.checkpoints(number)) == 2)
     tpuctl.simulator.inject(kind="error", call="objects.insert", resource="*/slow", times=None)
     job.release("next")
-    until(lambda: tpuctl.checkpoints(number, "files") != whole)
+    files = f"runs/{number:06d}/files/"
+    until(lambda: sum(name.endswith("/weights") for name in tpuctl.objects(files)) == 2)
 
     tpuctl.simulator.preempt(tpuctl.node)
 
     second_attempt_succeeds(tpuctl, number)
     tpuctl.simulator.clear_faults()
     assert job.read("restored-*") == ["./model/optimizer:old\n./model/weights:old\n"] * 2
-    assert tpuctl.checkpoints(number, "files") == whole, "the fragments do not stay to be paid for"
+    assert sum(name.endswith("/weights") for name in tpuctl.objects(files)) == 1, "fragments stay"
 
 
 def test_a_killed_controller_comes_back_to_replace_a_slice_lost_in_setup(tpuctl, job):

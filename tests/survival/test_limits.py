@@ -34,9 +34,7 @@ def test_a_ttl_with_no_controller_left_lets_the_job_save_and_then_deletes(tpuctl
     until(lambda: not hardware(tpuctl))
 
     (deletion,) = tpuctl.changes("nodes.delete", "deleting")
-    stored = [
-        c for c in tpuctl.changes("objects.insert", "created") if "/manifests/" in c["resource"]
-    ]
+    stored = [c for c in tpuctl.changes("objects.insert", "created") if "/final/" in c["resource"]]
     assert [change["principal"] for change in stored] == [deletion["principal"]] * 2
     assert max(change["at"] for change in stored) < deletion["at"]
     assert len(tpuctl.checkpoints(1)) == 2

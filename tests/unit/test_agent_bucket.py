@@ -57,6 +57,11 @@ class Host:
         return Reply(200 if key in self.attributes else 404, {}, self.attributes.get(key, b""))
 
 
+def upload(bucket, path, file):
+    with file.open("rb", buffering=0) as source:
+        list(bucket.upload(path, source, file.stat().st_size))
+
+
 @pytest.fixture
 def host():
     return Host()
@@ -136,7 +141,7 @@ def test_a_refusal_is_not_absence(bucket, host, status, tries):
 def test_a_chunked_upload_outlasts_a_lost_reply(bucket, host, big, lost):
     fault = host.sim.inject(Fault("lost-reply", "objects.insert", skip=lost))
 
-    bucket.upload("big", big)
+    upload(bucket, "big", big)
 
     assert fault.fired
     assert host.stored("big") == BIG
@@ -149,7 +154,7 @@ def test_what_the_server_did_not_keep_is_sent_again(bucket, host, big):
         return host.connections(*request)
 
     host.wire = forget_the_second_chunk
-    bucket.upload("big", big)
+    upload(bucket, "big", big)
 
     assert host.sent[2] == host.sent[3]
     assert host.stored("big") == BIG
@@ -161,7 +166,7 @@ def test_an_upload_that_gets_nowhere_ends(bucket, host, big):
     )
 
     with pytest.raises(Unreachable, match="no progress"):
-        bucket.upload("big", big)
+        upload(bucket, "big", big)
 
 
 def test_a_file_that_shrinks_is_not_stored(bucket, host, big):
@@ -172,7 +177,7 @@ def test_a_file_that_shrinks_is_not_stored(bucket, host, big):
     host.wire = shrink
 
     with pytest.raises(OSError, match="shrank"):
-        bucket.upload("big", big)
+        upload(bucket, "big", big)
     assert bucket.read("big") is None
 
 
@@ -182,7 +187,7 @@ def test_a_file_that_is_rewritten_meanwhile_is_stored_as_it_was_read(bucket, hos
         return host.connections(*request)
 
     host.wire = rewrite
-    bucket.upload("big", big)
+    upload(bucket, "big", big)
 
     assert host.stored("big") == b"\2" * CHUNK + b"\3" * CHUNK + b"\3" * 5
 
@@ -206,13 +211,13 @@ def test_damage_in_either_direction_is_caught(bucket, host, big, tmp_path):
         content = b"".join(body) if isinstance(body, Span) else body
         return host.connections(method, url, headers, content.replace(BIG[:8], bytes(8)))
 
-    bucket.upload("whole", big)
+    upload(bucket, "whole", big)
     host.wire = damage
 
     with pytest.raises(Unreachable, match="damaged"):
         bucket.download("whole", tmp_path / "copy")
     with pytest.raises(Unreachable, match="MD5"):
-        bucket.upload("chunked", big)
+        upload(bucket, "chunked", big)
     with pytest.raises(Unreachable, match="MD5"):
         bucket.write("small", BIG[:9])
 

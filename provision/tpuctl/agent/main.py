@@ -36,6 +36,7 @@ def main() -> None:
     api = Api(send, metadata, time)
     bucket = Bucket(api, endpoints.storage, me.config.location)
     on_tpu = me.config.role == "tpu"
+    logins = start_login_service(machine, me, bucket)
     agent = Agent(
         me,
         metadata,
@@ -43,9 +44,9 @@ def main() -> None:
         Machines(api, endpoints, me.config),
         time,
         simulated=os.environ.get("TPUCTL_REHEARSAL") == "1",
-        runner=HostRunner(machine, me, bucket) if on_tpu else None,
+        runner=HostRunner(machine, me, bucket, logins.keeper) if on_tpu else None,
         service=None if on_tpu else ControllerService(machine, me.config, bucket),
-        logins=start_login_service(machine, me, bucket),
+        logins=logins,
     )
     logging.info("worker %d of %s is up", me.worker, me.config.resource)
     stopping: list[float] = []

@@ -1,8 +1,9 @@
 """A handle on one run."""
 
+import tempfile
 from collections.abc import Callable, Collection
-from pathlib import Path
-from typing import TYPE_CHECKING
+from pathlib import Path, PurePosixPath
+from typing import TYPE_CHECKING, TypeVar
 
 from tpuctl import errors, units
 from tpuctl.api.records import readable
@@ -12,14 +13,21 @@ from tpuctl.jobspec.bundle import RUNS_FOLDER
 from tpuctl.protocol import paths
 from tpuctl.protocol.run_store import RunStore
 from tpuctl.protocol.runs import Marker, RunRequest
+from tpuctl.protocol.saved_run import Pruned, SavedRun
+from tpuctl.protocol.snapshots import CHECKPOINTS
 from tpuctl.protocol.store import publish_once
+from tpuctl.protocol.work import some
 from tpuctl.runs import outputs
+from tpuctl.runs.download import Download
 from tpuctl.runs.info import RunInfo
 from tpuctl.runs.logs import Output, save_logs
 from tpuctl.session import Session
 
 if TYPE_CHECKING:
     from tpuctl.cluster.runs.follow import Watch
+
+T = TypeVar("T")
+_TRIES = 3
 
 OnOutput = Callable[[Output], None]
 
@@ -86,37 +94,83 @@ class Run:
             publish_once(self._store, paths.cancel(self.number), Marker(self._session.clock.time()))
         return self.wait() if wait else self.info()
 
+    @readable
     def output_bytes(self) -> int:
         """How much `fetch` would download, besides the logs."""
-        return sum(entry.size for entry in outputs.layout(self._store, self.number).values())
+        return self._steadily(lambda: outputs.size_of(outputs.of_outputs(self._store, self.number)))
 
     @readable
-    def fetch(self, folder: str | Path | None = None) -> Path:
-        """Download the outputs and logs, by default to tpuctl-runs/ID. Returns the folder."""
-        target = (
-            self._session.settings.folder / Path(folder or Path(RUNS_FOLDER, self.id)).expanduser()
-        )
+    def has_checkpoints(self) -> bool:
+        """Whether it keeps files that only `fetch(checkpoints=True)` brings."""
+        best = SavedRun(self._store, self.number).restorable
+        spent = not self._request.keep_checkpoints and self.info().state == "succeeded"
+        shared = paths.shared_checkpoints(self.number)
+        return not spent and bool((best and best.files(CHECKPOINTS)) or self._store.entries(shared))
+
+    @readable
+    def fetch(self, folder: str | Path | None = None, *, checkpoints: bool = False) -> Path:
+        """Download the outputs and logs, by default to tpuctl-runs/ID. Returns the folder.
+
+        With `checkpoints`, what a resume would use instead, by default to a folder inside that.
+        No file of yours is replaced: the run's version gets the run's id in its name.
+        """
+        usual = Path(RUNS_FOLDER, self.id, CHECKPOINTS if checkpoints else "")
+        target = self._session.settings.folder / Path(folder or usual).expanduser()
         # Asked first: only a listing made after the end can hold everything.
         finished = self.info().finished
-        files = outputs.layout(self._store, self.number)
-        size = units.size(sum(entry.size for entry in files.values()))
-        what = f"{units.count(len(files), 'file')}, {size}"
-        self._on_event(Event("fetch", f"downloading {what}" if files else "downloading the logs"))
+        download = Download(target, self.id, self._session.settings.home)
         try:
-            outputs.download(self._store, files, target)
-            save_logs(self._store, self.number, target / outputs.LOGS_FOLDER)
+            what = self._steadily(lambda: self._download(download, checkpoints))
         except OSError as error:
+            command = f"tpuctl fetch {self.number}{' --checkpoints' * checkpoints} --to FOLDER"
             raise errors.TpuctlError(
-                f"Could not save the outputs of run {self.id} to {target}.",
+                f"Could not save the files of run {self.id} to {target}.",
                 cause=f"{error}.",
-                remedy=f"They are safe in the bucket: `tpuctl fetch {self.number} --to FOLDER`.",
+                remedy=f"They are safe in the bucket: `{command}`.",
             ) from error
-        if finished:
+        if finished and not checkpoints:
             self._mark_fetched()
         self._on_event(Event("fetch", what, "over"))
+        if beside := sorted(download.beside.items()):
+            kept = some([f"{theirs} as {ours.name}" for theirs, ours in beside])
+            message = f"Kept your files, and put the run's beside them: {kept}."
+            self._on_event(Event("fetch", message, "warning"))
         if not finished:
             self._on_event(Event("fetch", "The run has not ended, so more may follow.", "note"))
         return target
+
+    def _download(self, download: Download, checkpoints: bool) -> str:
+        files = (outputs.of_checkpoints if checkpoints else outputs.of_outputs)(
+            self._store, self.number
+        )
+        if checkpoints and not files:
+            raise errors.BadInput(
+                f"Run {self.id} has no checkpoint to fetch.",
+                cause="It has stored no whole snapshot with files in it.",
+                remedy=f"`tpuctl fetch {self.number}` brings its outputs and logs.",
+            )
+        what = f"{units.count(len(files), 'file')}, {units.size(outputs.size_of(files))}"
+        self._on_event(Event("fetch", f"downloading {what}" if files else "downloading the logs"))
+        with download, tempfile.TemporaryDirectory() as scratch:
+            download.bring(self._store, files)
+            if not checkpoints:
+                save_logs(self._store, self.number, Path(scratch))
+            for log in Path(scratch).iterdir():
+                download.copy(log, PurePosixPath(outputs.LOGS_FOLDER, log.name))
+        return what
+
+    def _steadily(self, read: Callable[[], T]) -> T:
+        """While a job runs, a snapshot can be pruned before all of it has been read."""
+        for _ in range(_TRIES):
+            try:
+                return read()
+            except (Pruned, errors.NotFound) as error:
+                failure = error
+        raise errors.TpuctlError(
+            f"Could not read the files of run {self.id}.",
+            cause=f"{failure}",
+            remedy="If it is still running, try again when it has ended.",
+        ) from failure
 
     def _mark_fetched(self) -> None:
         # After `down` there is nothing to mark, and a mark would be left behind in a user's bucket.

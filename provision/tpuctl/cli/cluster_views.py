@@ -145,6 +145,8 @@ def status(ui: Ui, cluster: ClusterStatus, now: float) -> None:
         rows += _labelled("Limits", _limits(cluster, now))
     if run := cluster.run:
         rows.append(("Run", f"{run.id} {run.state}" + (f": {run.reason}" if run.reason else "")))
+    if cluster.snapshot_at:
+        rows.append(("Saved", f"its files as of {units.duration(now - cluster.snapshot_at)} ago"))
     for line in columns(rows, indent="  "):
         ui.say(line)
     ui.warn(cluster.warnings)

@@ -185,6 +185,9 @@ def fetch(
     which: Which = None,
     name: Name = None,
     to: To = None,
+    checkpoints: Annotated[
+        bool, typer.Option("--checkpoints", help="Get what a resume would use, instead.")
+    ] = False,
     project: Project = None,
     as_json: Json = False,
 ) -> None:
@@ -193,8 +196,12 @@ def fetch(
 
     it = of(context)
     found = it.client.cluster(name).find_run(which)
-    folder = found.fetch(to)
-    run_views.fetched(it.ui, folder, it.settings.folder)
+    folder = found.fetch(to, checkpoints=checkpoints)
+    run_views.fetched(
+        it.ui, folder, it.settings.folder, "Checkpoints" if checkpoints else "Outputs"
+    )
+    if not checkpoints:
+        _note_checkpoints(it, found, name)
     it.ui.say(str(folder))
     it.ui.result(replace(found.info(), outputs=folder))
 
@@ -231,8 +238,15 @@ def _see_through(context: typer.Context, started: "Run") -> None:
     run_views.ended(it.ui, info)
     info = replace(info, outputs=_collect(it, started, name, to, yes=flags["yes"]))
     down = {"down": _take_down(it, started.cluster, started.cluster_id)} if started.down else {}
+    _note_checkpoints(it, started, name)
     it.ui.result(info, **down)
     raise typer.Exit(info.exit_code or 0)
+
+
+def _note_checkpoints(it: Invocation, run: "Run", name: str | None) -> None:
+    if run.has_checkpoints():
+        command = it.ui.command(f"fetch {_which(run.number, name)} --checkpoints")
+        it.ui.note(f"Its checkpoints are in the bucket: `{command}` gets them.")
 
 
 def _note_queue(it: Invocation, waiting: "Run", name: str | None) -> None:

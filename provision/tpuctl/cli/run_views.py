@@ -178,11 +178,13 @@ def ended(ui: Ui, info: RunInfo) -> None:
         ui.note(f"Run {info.id} was cancelled{mark}{why}.", "bold yellow")
     else:
         ui.note(f"Run {info.id} is {info.state}{mark}.")
+    if info.unsaved:
+        ui.warn([f"Not saved: {', '.join(info.unsaved)}. Until the next run, `cp` may get it."])
 
 
-def fetched(ui: Ui, folder: Path, base: Path) -> None:
+def fetched(ui: Ui, folder: Path, base: Path, what: str = "Outputs") -> None:
     shown = folder.relative_to(base) if folder.is_relative_to(base) else folder
-    ui.note(f"Outputs are in {shown}", "bold")
+    ui.note(f"{what} are in {shown}", "bold")
     entries = sorted(folder.iterdir(), key=lambda path: (path.is_dir(), path.name))
     rows = [
         (f"{path.name}/", "") if path.is_dir() else (path.name, units.size(path.lstat().st_size))

@@ -19,8 +19,10 @@ from tpuctl.protocol.codec import BadRecord
 from tpuctl.protocol.hosts import SILENT_SECONDS, HostRecord, read_hosts
 from tpuctl.protocol.limits import Activity, expired, read_activity
 from tpuctl.protocol.run_store import RunStore
+from tpuctl.protocol.saved_run import SavedRun
+from tpuctl.protocol.snapshots import FOLDERS
 from tpuctl.protocol.store import Entry, Store, Stored
-from tpuctl.protocol.work import LIMIT, WorkSummary
+from tpuctl.protocol.work import WorkSummary
 from tpuctl.resources.machines import ResourceClient
 from tpuctl.runs.info import RunInfo, checkpoint_warning, describe
 from tpuctl.session import Session
@@ -127,6 +129,8 @@ class ClusterStatus:
     """Why it ended, lost its slice, or is in an unknown state."""
     warnings: tuple[str, ...] = ()
     api: str | None = None
+    snapshot_at: float | None = None
+    """When the files were taken that the run would resume from."""
     wait_ends_at: float | None = None
     """Until when its first slice is tried for."""
 
@@ -151,6 +155,7 @@ def status(session: Session, ref: ClusterRef) -> ClusterStatus:
         *(partial(read_hosts, store, resource.name) for resource in record.resources),
         partial(read_activity, store, record.first_run),
         partial(store.entries, paths.HOSTS),
+        partial(_latest_snapshots, store, record.first_run),
     )
     machines: dict[Role, MachineStatus] = {
         resource.role: look for resource, look in zip(record.resources, looks, strict=True)
@@ -168,6 +173,7 @@ def status(session: Session, ref: ClusterRef) -> ClusterStatus:
     ):
         record, billed = record.ended(due.reason, due.at), billed.ended(due.reason, due.at)
     activity, run, more, warning = Activity(), None, list[str](), ""
+    resumable = None
     try:
         activity, book = read_activity(store, record.first_run), RunStore(store)
         if record.limits.idle and not record.tombstone:
@@ -176,6 +182,7 @@ def status(session: Session, ref: ClusterRef) -> ClusterStatus:
         for state in [state for state in states if not state.finished][:1] or states[-1:]:
             request = book.request(state.number)
             run = describe(request, state, record, now) if request else None
+            resumable = SavedRun(store, state.number).restorable if state.attempts else None
             more = ["down"] if request and request.down else []
             warning = "" if record.tombstone else checkpoint_warning(store, state, record, now)
     except TpuctlError as error:
@@ -201,6 +208,7 @@ def status(session: Session, ref: ClusterRef) -> ClusterStatus:
         tpu=tpu,
         vm=machines.get("vm"),
         run=run,
+        snapshot_at=resumable.at if resumable and resumable.files(*FOLDERS) else None,
         spend=cost.spent(billed, now),
         limits=cost.limits(billed, activity, now, more=more),
         ended_at=record.tombstone.at if record.tombstone else None,
@@ -211,14 +219,21 @@ def status(session: Session, ref: ClusterRef) -> ClusterStatus:
     )
 
 
+def _latest_snapshots(store: Store, first_run: int) -> None:
+    """The latest run is nearly always the one that is shown."""
+    for run in RunStore(store).numbers(first_run)[-1:]:
+        SavedRun(store, run)
+
+
 def _unsaved(machines: dict[Role, MachineStatus]) -> list[str]:
-    warnings = [
-        f"~/work on {f'worker {host.worker}' if role == 'tpu' else 'the controller'} is saved up "
-        f"to {LIMIT}. Not saved: {host.work.omission}."
-        for role, machine in machines.items()
-        for host in machine.hosts
-        if host.work.left_out
-    ]
+    warnings = []
+    for role, machine in machines.items():
+        for host in machine.hosts:
+            where = f"worker {host.worker}" if role == "tpu" else "the controller"
+            if host.work.left_out:
+                warnings.append(f"Not saved from {where}: {host.work.omission}.")
+            if keys := ", ".join(host.work.keys):
+                warnings.append(f"Not saved from {where}, as it holds a key: {keys}. Use --secret.")
     return warnings[:_MAX_WARNINGS]
 
 

@@ -13,9 +13,11 @@ COMMANDS = "orders/"
 ORDERS = COMMANDS
 REPORTS = "reports/"
 RUNS = "runs/"
+SNAPSHOT_OBJECTS = "files/"
 WORK = "work/"
+HOMES = "home/"
 WORK_INDEX = ".tpuctl.json"
-"""Beside a saved folder's files. No dotfile is saved, so it can be nobody's."""
+"""Format 1's list of which files of a `~/work` are executable."""
 STAGED = "staged/"
 """What can be made again from the laptop or the internet: code, named data sets, our own wheel."""
 STAGED_DATA = f"{STAGED}data/"
@@ -56,6 +58,11 @@ def host(resource: str, worker: int) -> str:
 def work(worker: int | None) -> str:
     """Holds a folder for each user. None is the controller."""
     return f"{WORK}controller/" if worker is None else f"{WORK}{worker:04d}/"
+
+
+def home(worker: int | None) -> str:
+    """As `work`, for the rest of each home."""
+    return HOMES + work(worker).removeprefix(WORK)
 
 
 def notice(cluster_id: str, key: str) -> str:
@@ -144,26 +151,43 @@ def log_chunk(run: int, attempt: int, rank: int, offset: int) -> str:
     return f"{log(run, attempt, rank)}{offset:015d}"
 
 
-def outputs(run: int) -> str:
-    return f"{RUNS}{run:06d}/outputs/"
+def run_files(run: int) -> str:
+    """Manifests name objects from here."""
+    return f"{RUNS}{run:06d}/"
 
 
-def worker_outputs(run: int, worker: int) -> str:
-    return f"{outputs(run)}{worker:04d}/"
+def snapshots(run: int) -> str:
+    return f"{run_files(run)}snapshots/"
 
 
-def checkpoints(run: int) -> str:
-    return f"{RUNS}{run:06d}/checkpoints/"
+def snapshot_base(run: int, attempt: int) -> str:
+    return f"{snapshots(run)}{attempt:04d}/base.json"
 
 
-def checkpoint_manifests(run: int) -> str:
-    return f"{checkpoints(run)}manifests/"
+def snapshot(run: int, attempt: int, number: int | None) -> str:
+    """Holds a manifest for each rank. None is for the hosts on which the job has ended."""
+    return f"{snapshots(run)}{attempt:04d}/{'final' if number is None else f'{number:06d}'}/"
 
 
-def checkpoint_files(run: int) -> str:
-    return f"{checkpoints(run)}files/"
+def snapshot_request(run: int, attempt: int, number: int) -> str:
+    return f"{snapshot(run, attempt, number)}request.json"
+
+
+def manifest(run: int, attempt: int, number: int | None, rank: int) -> str:
+    return f"{snapshot(run, attempt, number)}{rank:04d}.json"
+
+
+def snapshot_object(attempt: int, rank: int, number: int, count: int, name: str) -> str:
+    """From `run_files`. `name` is only for people who look into the bucket."""
+    return f"{SNAPSHOT_OBJECTS}{attempt:04d}/{rank:04d}/{number:06d}/{count}/{name}"
+
+
+def snapshot_object_place(source: str) -> tuple[int, int, int] | None:
+    """The attempt, rank and snapshot that uploaded it."""
+    match = re.match(rf"{SNAPSHOT_OBJECTS}([0-9]+)/([0-9]+)/([0-9]+)/", source)
+    return (int(match[1]), int(match[2]), int(match[3])) if match else None
 
 
 def shared_checkpoints(run: int) -> str:
     """The job's own to write, as TPUCTL_CHECKPOINT_URL."""
-    return f"{checkpoints(run)}shared/"
+    return f"{run_files(run)}checkpoints/shared/"

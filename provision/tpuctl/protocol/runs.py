@@ -141,6 +141,8 @@ class Exit:
     at: float
     problem: str = ""
     """Set when the failure came before or after the job's own command."""
+    in_the_way: str = ""
+    """A restored path of the working folder, if the job failed because that exists."""
     unsaved: tuple[str, ...] = ()
     """Files that could not be stored."""
 
@@ -160,6 +162,9 @@ class Verdict:
     reason: str = ""
     progress: str = ""
     """A mark of the run's checkpoints at that time."""
+    unsaved: tuple[str, ...] = ()
+    in_the_way: str = ""
+    """As in `Exit`. The next attempt then starts with a clean working folder."""
 
 
 @dataclass(frozen=True)
@@ -217,21 +222,3 @@ class RunState:
         if attempt.stop:
             return "stopping"
         return "running" if attempt.start else "preparing"
-
-
-@dataclass(frozen=True)
-class CheckpointFile:
-    path: str
-    """Relative to the checkpoint folder."""
-    size: int
-
-
-@dataclass(frozen=True)
-class CheckpointManifest:
-    """Goes up after its files: a copy without one is never restored."""
-
-    entry: str
-    version: str
-    files: tuple[CheckpointFile, ...]
-    folders: tuple[str, ...]
-    at: float

@@ -1,12 +1,8 @@
 """What is saved of `~/work`, and what is said of it."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
-MAX_BYTES = 1_000_000_000
-MAX_FILES = 10_000
-"""Both hold for each folder: one user's, on one machine."""
-LIMIT = "1 GB and 10,000 files"
 PERIOD_SECONDS = 60.0
 
 # A summary travels in an object's metadata, which Google limits to 8 KiB.
@@ -19,9 +15,11 @@ class WorkSummary:
     bytes: int = 0
     """Of the files that are in the bucket."""
     left_out: int = 0
-    """How many files did not fit, or cannot be read or named."""
+    """How many files cannot be read, or cannot be restored."""
     biggest: tuple[str, ...] = ()
-    """Of those, made safe to print."""
+    """The first few of those, made safe to print."""
+    keys: tuple[str, ...] = ()
+    """The first few credential files, which are left out on purpose."""
 
     @property
     def omission(self) -> str:
@@ -30,19 +28,15 @@ class WorkSummary:
         return ", ".join(self.biggest) + (f" and {more:,} more" if more else "")
 
 
-@dataclass(frozen=True)
-class WorkIndex:
-    """Lies beside a folder's saved files, with their summary as its note."""
-
-    executable: tuple[str, ...] = ()
-    left_out: tuple[str, ...] = ()
-    """Biggest first."""
-
-
 def shown(names: Iterable[str]) -> tuple[str, ...]:
     """The first few names, short and with nothing that a terminal would act on."""
     first = list(names)[:_MAX_NAMES]
     return tuple("".join(c if c.isprintable() else "?" for c in n[-_NAME_LENGTH:]) for n in first)
+
+
+def some(names: Sequence[str]) -> str:
+    more = len(names) - _MAX_NAMES
+    return ", ".join(shown(names)) + (f" and {more:,} more" if more > 0 else "")
 
 
 def total(summaries: Iterable[WorkSummary]) -> WorkSummary:
@@ -52,4 +46,5 @@ def total(summaries: Iterable[WorkSummary]) -> WorkSummary:
         sum(summary.bytes for summary in each),
         sum(summary.left_out for summary in each),
         shown(name for summary in each for name in summary.biggest),
+        shown(name for summary in each for name in summary.keys),
     )

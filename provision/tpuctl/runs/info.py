@@ -35,6 +35,8 @@ class RunInfo:
     """The seconds for which it has had a slice, setup included, over all its attempts."""
     cost: float = 0.0
     """What the slice cost in that time, by the plan's price."""
+    unsaved: tuple[str, ...] = ()
+    """What it made that could not be stored, and why."""
 
     @property
     def finished(self) -> bool:
@@ -76,7 +78,7 @@ def _standing(
     )
     if verdict := state.verdict:
         ended = replace(info, ended_at=verdict.at, exit_code=verdict.exit_code)
-        return replace(ended, worker=verdict.worker, reason=verdict.reason)
+        return replace(ended, worker=verdict.worker, reason=verdict.reason, unsaved=verdict.unsaved)
     cancelled = replace(info, state="cancelled", exit_code=1)
     if state.finished and state.cancel:
         return replace(cancelled, ended_at=state.cancel.at, reason="it was cancelled")
@@ -104,5 +106,5 @@ def checkpoint_warning(store: Store, state: RunState, record: ClusterRecord, now
         return ""
     return (
         f"Run {state.number} has stored no checkpoint in {duration(UNSAVED_SECONDS)}, so a "
-        "preemption would lose all its work. Have it write to TPUCTL_CHECKPOINT_DIR."
+        "preemption would lose all its work. Have it save as it goes, anywhere but /tmp."
     )

@@ -1,81 +1,155 @@
-"""Brings every host's outputs into one local folder."""
+"""Lays out a snapshot's files, from every host, as one local folder."""
 
-import base64
 import hashlib
-import re
+import os
+import posixpath
+import sys
 import unicodedata
-from collections.abc import Sequence
-from pathlib import Path, PurePosixPath
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from pathlib import PurePosixPath
 
-import google_crc32c
-
-from tpuctl.cloud.objects import ObjectStore
-from tpuctl.parallel import parallel_map
 from tpuctl.protocol import paths
+from tpuctl.protocol.listings import FILE, LINK, Item, is_inside, merge
+from tpuctl.protocol.saved_run import Pruned, SavedRun
+from tpuctl.protocol.snapshots import (
+    CHECKPOINTS,
+    FOLDERS,
+    HOME,
+    NAMED,
+    OUTPUTS,
+    SET_ASIDE,
+    WORKDIR,
+    Snapshot,
+)
 from tpuctl.protocol.store import Entry, Store
 
 LOGS_FOLDER = "tpuctl-logs"
+RESULTS = (OUTPUTS, WORKDIR, NAMED, HOME)
+"""In the order in which they get a name that two of them use."""
+_MAX_PATH_BYTES = 800
 
 
-def layout(store: Store, run: int) -> dict[PurePosixPath, Entry]:
-    prefix = paths.outputs(run)
-    return merge([(entry.path.removeprefix(prefix), entry) for entry in store.entries(prefix)])
+@dataclass(frozen=True)
+class Stored:
+    item: Item
+    entry: Entry | None = None
+    """None for a link, whose item has its target from the local folder."""
 
 
-def merge(stored: Sequence[tuple[str, Entry]]) -> dict[PurePosixPath, Entry]:
-    """Takes "WORKER/path" names. Where hosts disagree, the higher-numbered go to worker-N/."""
-    placed: dict[PurePosixPath, Entry] = {}
+Layout = dict[PurePosixPath, Stored]
+
+
+def of_outputs(store: Store, run: int) -> Layout:
+    """All but the checkpoint folder, from the newest snapshot."""
+    saved = SavedRun(store, run)
+    return lay_out(_Files(store, saved, saved.newest).of_results()) if saved.newest else {}
+
+
+def of_checkpoints(store: Store, run: int) -> Layout:
+    """What a resume would use. For a job that keeps no checkpoint folder, its other folders."""
+    saved, prefix = SavedRun(store, run), paths.shared_checkpoints(run)
+    files = _Files(store, saved, saved.restorable) if saved.restorable else None
+    found = list(files.of(CHECKPOINTS)) if files else []
+    found += (
+        ("shared", Stored(Item(entry.path.removeprefix(prefix), FILE, entry.size), entry))
+        for entry in store.entries(prefix)
+        # Some clients make such an object for each new folder.
+        if entry.size or not entry.path.endswith(("/", "_$folder$"))
+    )
+    return lay_out(found or (files.of_results() if files else ()))
+
+
+def size_of(layout: Layout) -> int:
+    return sum(stored.entry.size for stored in layout.values() if stored.entry)
+
+
+class _Files:
+    def __init__(self, store: Store, saved: SavedRun, snapshot: Snapshot) -> None:
+        self._store, self._saved, self._snapshot = store, saved, snapshot
+        self._objects: dict[str, Entry] | None = None
+
+    def of_results(self) -> Iterator[tuple[str, Stored]]:
+        for folder in RESULTS:
+            yield from self.of(folder, "home/" if folder == HOME else "")
+        for name, listing in (
+            each for m in self._snapshot.manifests for each in m.listings.items()
+        ):
+            if name.startswith(SET_ASIDE):
+                top = name.partition("/")[0]
+                for (item,) in merge([self._saved.items(listing)]):
+                    yield from ((top, each) for each in self._stored(item, f"{top}/{item.path}"))
+
+    def of(self, folder: str, top: str = "") -> Iterator[tuple[str, Stored]]:
+        for item in self._items(folder):
+            name = top + (item.alias if folder == NAMED else item.path)
+            where, _, target = item.alias.partition("/")
+            if item.kind != LINK:
+                found: Iterable[Stored] = self._stored(item, name)
+            elif where == folder and is_inside(target or "top"):
+                inward = posixpath.relpath(f"/{target}", posixpath.dirname(f"/{item.path}"))
+                found = [Stored(item._replace(path=name, source=inward))]
+            else:
+                found = self._behind_link(where, target, name)
+            yield from ((folder, each) for each in found)
+
+    def _behind_link(self, folder: str, target: str, name: str) -> Iterator[Stored]:
+        """A link to another saved folder would lead nowhere here, so it becomes a copy."""
+        for item in self._items(folder) if folder in FOLDERS else ():
+            if not target or f"{item.path}/".startswith(f"{target}/"):
+                inner = item.path[len(target) :].lstrip("/")
+                yield from self._stored(item, f"{name}/{inner}".rstrip("/"))
+
+    def _items(self, folder: str) -> Iterator[Item]:
+        return (item for each in self._saved.versions(self._snapshot, folder) for item in each)
+
+    def _stored(self, item: Item, name: str) -> Iterator[Stored]:
+        if item.kind == FILE:
+            source = self._saved.prefix + item.source
+            if self._objects is None or source not in self._objects:
+                prefix = self._saved.prefix + item.source.partition("/")[0] + "/"
+                self._objects = (self._objects or {}) | {
+                    e.path: e for e in self._store.entries(prefix)
+                }
+            if source not in self._objects:
+                raise Pruned(f"{self._store.location.url(source)} is gone")
+            yield Stored(item._replace(path=name), self._objects[source])
+
+
+def lay_out(found: Iterable[tuple[str, Stored]]) -> Layout:
+    """Where names clash, the later file goes to worker-N/, or under the name of its folder."""
+    placed: Layout = {}
     # Nothing may land in the folder of logs either, so it counts as a file.
     files, folders = {PurePosixPath(LOGS_FOLDER)}, set[PurePosixPath]()
-    for name, entry in sorted(stored, key=lambda item: (item[0].find("/"), item[0])):
-        # The console makes such an object for each new folder.
-        if name.endswith("/") and not entry.size:
-            continue
-        worker, _, rest = name.partition("/")
-        odd = PurePosixPath(f"renamed-{hashlib.sha256(name.encode()).hexdigest()[:12]}")
-        safe = re.fullmatch("[0-9]{1,9}", worker) and all(map(_is_file_name, rest.split("/")))
-        choices = (
-            (PurePosixPath(rest), PurePosixPath(f"worker-{int(worker)}", rest)) if safe else ()
-        )
-        for path in (*choices, odd):
+    for folder, stored in sorted(found, key=lambda each: each[1].item.rank):
+        for path in _choices(folder, stored.item):
             # As macOS compares names.
             key = PurePosixPath(unicodedata.normalize("NFC", str(path)).casefold())
-            twin = placed.get(path)
-            if (
-                twin
-                and twin.checksum
-                and (twin.size, twin.checksum) == (entry.size, entry.checksum)
-            ):
+            if path in placed and _alike(placed[path], stored):
                 break
             if key not in files and key not in folders and files.isdisjoint(key.parents):
-                placed[path] = entry
+                placed[path] = stored
                 files.add(key)
                 folders.update(key.parents)
                 break
     return placed
 
 
-def _is_file_name(part: str) -> bool:
-    return part not in ("", ".", "..") and "\0" not in part and len(part.encode()) <= 255
+def _choices(folder: str, item: Item) -> Iterator[PurePosixPath]:
+    name, worker = os.fsencode(item.path), f"worker-{item.rank}"
+    fits = len(name) <= _MAX_PATH_BYTES and all(len(part) <= 255 for part in name.split(b"/"))
+    # macOS takes no name that is not UTF-8.
+    legal = sys.platform != "darwin" or name.decode(errors="replace") == item.path
+    if is_inside(item.path) and fits and legal:
+        yield PurePosixPath(item.path)
+        yield PurePosixPath(worker if item.rank or folder == OUTPUTS else folder, item.path)
+        yield PurePosixPath(worker, folder, item.path)
+    if item.kind == FILE:
+        digest = hashlib.sha256(f"{folder}/{item.rank}/".encode() + name).hexdigest()
+        yield PurePosixPath(f"renamed-{digest[:12]}")
 
 
-def download(store: ObjectStore, files: dict[PurePosixPath, Entry], folder: Path) -> None:
-    def fetch(path: PurePosixPath) -> None:
-        # The folder may be one of the user's own, with links in it.
-        if not (folder / path).parent.resolve().is_relative_to(folder.resolve()):
-            raise OSError(f"{folder / path.parent} is a link that leads out of the folder")
-        if not _same(folder / path, files[path]):
-            store.download(files[path].path, folder / path)
-
-    folder.mkdir(parents=True, exist_ok=True)
-    parallel_map(fetch, files)
-
-
-def _same(file: Path, entry: Entry) -> bool:
-    if not file.is_file() or file.stat().st_size != entry.size:
-        return False
-    checksum = google_crc32c.Checksum()
-    with file.open("rb") as content:
-        while block := content.read(1 << 20):
-            checksum.update(block)
-    return base64.b64encode(checksum.digest()).decode() == entry.checksum
+def _alike(one: Stored, other: Stored) -> bool:
+    if one.entry and other.entry and one.entry.checksum:
+        return (one.entry.size, one.entry.checksum) == (other.entry.size, other.entry.checksum)
+    return not (one.entry or other.entry) and one.item.source == other.item.source

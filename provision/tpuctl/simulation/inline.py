@@ -17,6 +17,7 @@ from tpuctl.agent.gcp.metadata import Metadata
 from tpuctl.agent.gcp.storage import Bucket
 from tpuctl.agent.login.service import LoginService
 from tpuctl.agent.loop import Agent
+from tpuctl.agent.machine import Machine
 from tpuctl.cloud.auth import Login, Token
 from tpuctl.cloud.project import Cloud
 from tpuctl.cluster.controller.supervisor import Supervisor
@@ -105,10 +106,11 @@ class InlineHosts:
         bucket = Bucket(api, endpoints.storage, me.config.location)
         on_tpu = me.config.role == "tpu"
         service = None if on_tpu else _Service(self, bucket, me.config.cluster_id)
-        runner = ScriptedRunner(bucket, self._clock, me.worker, self._disks[guest])
         if guest not in self._visitors:
             self._visitors[guest] = Visitor(Path(self._folder.name, guest.name), self._clock)
         logins = self._visitors[guest].logins(me, bucket)
+        machine = Machine(Path(self._folder.name, guest.name), {})
+        runner = ScriptedRunner(bucket, self._clock, machine, me, self._disks[guest])
         agent = Agent(
             me,
             metadata,

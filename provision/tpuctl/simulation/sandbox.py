@@ -13,6 +13,7 @@ from pathlib import Path
 from tpuctl.config.settings import Settings
 from tpuctl.errors import TpuctlError
 from tpuctl.protocol import paths
+from tpuctl.protocol.snapshots import CHECKPOINTS
 from tpuctl.sim import control
 from tpuctl.simulation import connect
 
@@ -63,5 +64,10 @@ class CheckpointAlarm:
         time.sleep(seconds)
 
     def _due(self) -> bool:
-        buckets, prefix = self._simulator.state()["objects"], paths.checkpoint_manifests(1)
-        return any(name.startswith(prefix) for names in buckets.values() for name in names)
+        buckets, prefix = (
+            self._simulator.state()["objects"],
+            paths.run_files(1) + paths.SNAPSHOT_OBJECTS,
+        )
+        stored = (name for names in buckets.values() for name in names if name.startswith(prefix))
+        # A listing is uploaded after its files, and just before its manifest.
+        return any(name.endswith(f"/{CHECKPOINTS}.jsonl.gz") for name in stored)

@@ -1,20 +1,29 @@
 """The job that inline hosts play in place of a process: it counts steps, one a second.
 
 Its arguments say how it behaves, as in `tpuctl run -- train steps=60 checkpoint=10 fail=2:7`.
+Its files are real, and the agent's own code saves and restores them.
 """
 
 import contextlib
+import os
+import shutil
 from dataclasses import dataclass, replace
+from pathlib import Path
 
 from tpuctl.agent.gcp.http import Unreachable
+from tpuctl.agent.gcp.metadata import Identity
 from tpuctl.agent.gcp.storage import Bucket
+from tpuctl.agent.machine import Machine
 from tpuctl.agent.run.attempt import Progress
+from tpuctl.agent.run.workspace import Workspace
+from tpuctl.agent.sync.attempt_files import AttemptFiles
+from tpuctl.agent.sync.ending import JobEnd
 from tpuctl.agent.sync.resume import inherited
+from tpuctl.agent.sync.saver import Saver
 from tpuctl.protocol import paths
 from tpuctl.protocol.clock import Clock
-from tpuctl.protocol.codec import encode
-from tpuctl.protocol.runs import CheckpointManifest, Exit, RunRequest, Start
-from tpuctl.protocol.store import Stale, load
+from tpuctl.protocol.runs import Exit, RunRequest, Start
+from tpuctl.protocol.store import Stale
 
 
 @dataclass(frozen=True)
@@ -43,12 +52,15 @@ class Script:
 class ScriptedWork:
     """Does its work when it is asked for its progress, so it needs no thread."""
 
-    def __init__(
-        self, store: Bucket, clock: Clock, request: RunRequest, attempt: int, worker: int
-    ) -> None:
-        self._store, self._clock, self._script = store, clock, Script.of(request)
-        self._run, self._attempt, self._worker = request.number, attempt, worker
-        self._request = request
+    def __init__(self, store: Bucket, clock: Clock, space: Workspace) -> None:
+        self._store, self._clock, self._script = store, clock, Script.of(space.request)
+        self._run, self._attempt, self._worker = (
+            space.request.number,
+            space.attempt,
+            space.me.worker,
+        )
+        self._space, self._files = space, AttemptFiles(space, store, clock, None, lambda _: None)
+        self._saver: Saver | None = None
         self._prepared_at = clock.time() + self._script.setup
         self._started_at: float | None = None
         self._first = self._step = self._saved = -1
@@ -57,6 +69,7 @@ class ScriptedWork:
         self._log = b""
         self._pending = b""
         self._sent = 0
+        space.clear()
 
     def start(self, start: Start) -> None:
         self._started_at = self._clock.time()
@@ -65,22 +78,26 @@ class ScriptedWork:
         self._stop = interruption if self._stop is None else self._stop
 
     def progress(self) -> Progress:
-        if self._first < 0:
-            if not inherited(
-                self._store, self._request, leads=not self._worker, now=self._clock.time()
-            ):
+        if self._progress.saved:
+            return self._progress
+        if self._saver is None:
+            now = self._clock.time()
+            if not inherited(self._store, self._space.request, leads=not self._worker, now=now):
                 return self._progress
+            self._files.restore_before_setup(())
+            self._saver = self._files.restore_after_setup(dict)
             self._first = self._step = self._saved = self._restore()
         if self._progress.exit is None:
             self._progress = replace(
                 self._progress, prepared=self._clock.time() >= self._prepared_at
             )
             self._advance()
+            if self._worker == 0:
+                self._write_files()
         # As on a real host, an outage of the bucket delays the uploads and not the job.
         try:
             self._ship()
-            if self._worker == 0:
-                self._save()
+            self._save(self._saver)
         except Unreachable:
             return self._progress
         self._progress = replace(self._progress, saved=self._progress.exit is not None)
@@ -112,42 +129,58 @@ class ScriptedWork:
                 self._store.write(chunk, self._pending, expect=0)
             self._sent, self._pending = self._sent + len(self._pending), b""
 
-    def _save(self) -> None:
-        script, end = self._script, self._progress.exit
+    def _write_files(self) -> None:
+        script, end, space = self._script, self._progress.exit, self._space
         due = self._step >= self._saved + script.checkpoint or end is not None
         if script.checkpoint and due and self._step > self._saved:
-            version = f"{self._step:09d}-{self._attempt}"
-            manifest = CheckpointManifest(str(self._step), version, (), (), self._clock.time())
-            self._write_once(
-                f"{paths.checkpoint_manifests(self._run)}{version}.json", encode(manifest)
-            )
+            self._write(space.checkpoints / f"step-{self._step}/weights", self._step)
+            self._write(space.checkpoints / "latest", self._step)
             self._saved = self._step
+            for old in sorted(space.checkpoints.glob("step-*"), key=_number)[:-1]:
+                shutil.rmtree(old)
         if script.output and end and end.outcome == "exited" and end.code == 0:
-            self._write_once(
-                f"{paths.worker_outputs(self._run, 0)}result.txt", b"%d\n" % self._step
-            )
+            self._write(space.outputs / "result.txt", self._step)
 
-    def _write_once(self, path: str, data: bytes) -> None:
-        with contextlib.suppress(Stale):
-            self._store.write(path, data, expect=0)
+    def _write(self, file: Path, step: int) -> None:
+        file.parent.mkdir(exist_ok=True)
+        file.write_text(f"{step}\n")
+        os.utime(file, (self._clock.time(),) * 2)
+
+    def _save(self, saver: Saver) -> None:
+        if end := self._progress.exit:
+            # A signal comes before the save that it leads to.
+            sigterm_at = None if self._stop is None else end.at - 0.001
+            failed_at = end.at if end.failed else None
+            saver.finish(JobEnd(end.code, end.at, sigterm_at, failed_at))
+            self._files.close()
+        elif self._started_at is not None:
+            saver.step()
 
     def _restore(self) -> int:
-        stored = self._store.entries(paths.checkpoint_manifests(self._run))
-        newest = load(self._store, CheckpointManifest, stored[-1].path) if stored else None
-        return int(newest.entry) if newest else 0
+        """Raises if the pointer has come without its data."""
+        folder = self._space.checkpoints
+        if not (folder / "latest").exists():
+            return 0
+        return int((folder / f"step-{int((folder / 'latest').read_text())}/weights").read_text())
+
+
+def _number(checkpoint: Path) -> int:
+    return int(checkpoint.name.removeprefix("step-"))
 
 
 @dataclass(frozen=True)
 class ScriptedRunner:
     store: Bucket
     clock: Clock
-    worker: int
+    machine: Machine
+    me: Identity
     disk: set[tuple[int, int]]
     """The attempts begun on this machine, which a reboot does not forget."""
 
     def begin(self, request: RunRequest, attempt: int) -> ScriptedWork:
         self.disk.add((request.number, attempt))
-        return ScriptedWork(self.store, self.clock, request, attempt, self.worker)
+        space = Workspace(self.machine, self.me, request, attempt)
+        return ScriptedWork(self.store, self.clock, space)
 
     def salvage(self, request: RunRequest, attempt: int) -> bool:
         return (request.number, attempt) in self.disk

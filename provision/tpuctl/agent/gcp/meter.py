@@ -13,11 +13,12 @@ class Meter:
     def __init__(self) -> None:
         self._lock = threading.Lock()
         self._pending: dict[Hashable, int] = {}
+        """For each owner, what the count of sent bytes will be when its files are up."""
         self._sent, self._rate = 0, 0.0
 
     def set_pending(self, owner: Hashable, size: int) -> None:
         with self._lock:
-            self._pending[owner] = size
+            self._pending[owner] = self._sent + size
             if not size:
                 del self._pending[owner]
 
@@ -31,4 +32,6 @@ class Meter:
 
     def read(self) -> Uploads:
         with self._lock:
-            return Uploads(sum(self._pending.values()), self._sent, round(self._rate))
+            # Only its owner can say that nothing is left.
+            pending = sum(max(1, goal - self._sent) for goal in self._pending.values())
+            return Uploads(pending, self._sent, round(self._rate))

@@ -3,6 +3,7 @@
 import base64
 import hashlib
 import json
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import BinaryIO
@@ -11,7 +12,7 @@ from urllib.parse import quote, urlencode
 from tpuctl.agent.gcp.http import BLOCK_BYTES, Api, Body, Span, Unreachable
 from tpuctl.agent.gcp.meter import Meter
 from tpuctl.protocol.storage_wire import LISTED, entries_of, multipart
-from tpuctl.protocol.store import Entry, Location, Stale, Stored
+from tpuctl.protocol.store import NOTE, Entry, Location, Stale, Stored
 
 # A multiple of 256 KiB, as resumable uploads require. A broken transfer loses no more than this.
 CHUNK_BYTES = 8 * 1024 * 1024
@@ -47,7 +48,11 @@ class Bucket:
         return int(json.loads(reply.body)["generation"])
 
     def entries(self, prefix: str, *, start: str = "") -> list[Entry]:
-        root, found, token = self.location.prefix, [], None
+        return list(self.scan(prefix, start=start))
+
+    def scan(self, prefix: str, *, start: str = "") -> Iterator[Entry]:
+        """As `entries`, with only a page in memory."""
+        root, token = self.location.prefix, None
         while True:
             url = self._objects(
                 prefix=root + prefix,
@@ -56,37 +61,51 @@ class Bucket:
                 pageToken=token,
             )
             page = json.loads(self.api.call("GET", url).body)
-            found += entries_of(page, root)
+            yield from entries_of(page, root)
             if not (token := page.get("nextPageToken")):
-                return found
+                return
 
     def delete(self, path: str, *, expect: int | None = None) -> None:
         url = self._object(path, ifGenerationMatch=expect)
         if self.api.call("DELETE", url, accept=[404, 412]).status == 412:
             raise Stale(path)
 
-    def upload(self, path: str, file: Path) -> None:
-        with file.open("rb") as source:
-            size = source.seek(0, 2)
-            source.seek(0)
-            if size <= BLOCK_BYTES:
-                self.write(path, source.read(size))
-                self.meter.add_sent(size)
-            else:
-                self._upload_in_chunks(path, source, size)
+    def upload(
+        self,
+        path: str,
+        source: BinaryIO,
+        size: int,
+        *,
+        note: str = "",
+        check: Callable[[], None] = lambda: None,
+    ) -> Iterator[None]:
+        """Send the first `size` bytes, yielding between chunks so that the caller can pause.
+
+        `check` is called when all has been read. If it raises, nothing is stored.
+        """
+        if size > BLOCK_BYTES:
+            yield from self._upload_in_chunks(path, source, size, note, check)
+        else:
+            data = b"".join(Span(source, 0, size))
+            check()
+            self.write(path, data, note=note)
+            self.meter.add_sent(size)
 
     def download(self, path: str, file: Path) -> None:
+        file.parent.mkdir(parents=True, exist_ok=True)
+        with file.open("w+b") as target:
+            self.download_to(path, target)
+
+    def download_to(self, path: str, target: BinaryIO) -> None:
         about = json.loads(self.api.call("GET", self._object(path)).body)
         url = self._object(path, "/download", alt="media", generation=about["generation"])
         digest, size = hashlib.md5(usedforsecurity=False), int(about["size"])
-        file.parent.mkdir(parents=True, exist_ok=True)
-        with file.open("w+b") as target:
-            for first in range(0, size, CHUNK_BYTES):
-                chunk = Span(target, first, min(CHUNK_BYTES, size - first))
-                wanted = {"Range": f"bytes={first}-{first + CHUNK_BYTES - 1}"}
-                self.api.call("GET", url, chunk, wanted)
-                for block in chunk:
-                    digest.update(block)
+        for first in range(0, size, CHUNK_BYTES):
+            chunk = Span(target, first, min(CHUNK_BYTES, size - first))
+            wanted = {"Range": f"bytes={first}-{first + CHUNK_BYTES - 1}"}
+            self.api.call("GET", url, chunk, wanted)
+            for block in chunk:
+                digest.update(block)
         if about.get("md5Hash") not in (None, base64.b64encode(digest.digest()).decode()):
             raise Unreachable(f"{self.location.url(path)} was damaged on its way here")
 
@@ -105,13 +124,16 @@ class Bucket:
                 return
             token = answer["rewriteToken"]
 
-    def _upload_in_chunks(self, path: str, source: BinaryIO, size: int) -> None:
-        resource = json.dumps({"name": self.location.prefix + path}).encode()
+    def _upload_in_chunks(
+        self, path: str, source: BinaryIO, size: int, note: str, check: Callable[[], None]
+    ) -> Iterator[None]:
+        about = {"name": self.location.prefix + path} | ({"metadata": {NOTE: note}} if note else {})
+        resource = json.dumps(about).encode()
         url = self._objects("/upload", uploadType="resumable")
         opened = self.api.call("POST", url, resource, {"Content-Type": "application/json"})
         digest, hashed, sent, stalls = hashlib.md5(usedforsecurity=False), 0, 0, 0
 
-        def note(offset: int, block: bytes) -> None:
+        def on_read(offset: int, block: bytes) -> None:
             nonlocal hashed
             digest.update(block[hashed - offset :])
             self.meter.add_sent(max(0, offset + len(block) - hashed))
@@ -123,11 +145,12 @@ class Bucket:
             left = size - sent
             last = left <= BLOCK_BYTES
             length = left if last else min(CHUNK_BYTES, (left - 1) // BLOCK_BYTES * BLOCK_BYTES)
-            chunk = Span(source, sent, length, note)
+            chunk = Span(source, sent, length, on_read)
             body: Body = b"".join(chunk) if last else chunk
             span = f"{sent}-{sent + length - 1}" if length else "*"
             headers = {"Content-Range": f"bytes {span}/{size}"}
             if last:
+                check()
                 headers["X-Goog-Hash"] = f"md5={base64.b64encode(digest.digest()).decode()}"
             reply = self.api.call("PUT", opened.headers["location"], body, headers, accept=[308])
             if reply.status != 308:
@@ -136,6 +159,7 @@ class Bucket:
             kept = reply.headers.get("range")
             before, sent = sent, int(kept.rpartition("-")[2]) + 1 if kept else 0
             stalls = 0 if sent > before else stalls + 1
+            yield
         raise Unreachable(f"the upload of {self.location.url(path)} makes no progress")
 
     def _objects(self, route: str = "", *, suffix: str = "", **query: object) -> str:

@@ -7,7 +7,7 @@ from pathlib import Path
 from tpuctl.protocol.cluster import ClusterRecord
 from tpuctl.protocol.formatting import duration
 from tpuctl.protocol.limits import deadlines
-from tpuctl.protocol.work import LIMIT, WorkSummary
+from tpuctl.protocol.work import WorkSummary
 
 FILE = "run/tpuctl/banner"
 
@@ -29,9 +29,11 @@ class Banner:
 
 
 def words(record: ClusterRecord, url: str, work: WorkSummary, leaving: str, now: float) -> str:
-    lines = [f"The saved copy is in {url}/, up to {LIMIT}."]
+    lines = [f"The saved copy is in {url}/."]
     if work.left_out:
         lines.append(f"NOT SAVED: {work.omission}.")
+    if work.keys:
+        lines.append(f"Not saved, as it holds a key: {', '.join(work.keys)}. Use `run --secret`.")
     lines.append(f"This machine is going away: {leaving}." if leaving else _end(record, now))
     return "".join(f"{line}\n" for line in lines)
 

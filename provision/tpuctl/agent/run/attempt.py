@@ -4,31 +4,37 @@ import contextlib
 import logging
 import math
 import shutil
-import signal
 import subprocess
 import threading
 import time
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from typing import TypeVar
 
 from tpuctl.agent.gcp.http import Unreachable
 from tpuctl.agent.gcp.storage import Bucket
+from tpuctl.agent.periodic import Periodic
 from tpuctl.agent.run import device, frameworks, mounts, secrets, shell
 from tpuctl.agent.run.command import Command, Ending
 from tpuctl.agent.run.logs import Log, LogShipper
 from tpuctl.agent.run.workspace import Workspace
-from tpuctl.agent.sync.checkpoints import CheckpointMirror
-from tpuctl.agent.sync.gleaning import MAX_BYTES, MAX_FILES, Gleaner
-from tpuctl.agent.sync.outputs import OutputMirror
+from tpuctl.agent.sync.attempt_files import AttemptFiles
+from tpuctl.agent.sync.ending import JobEnd
+from tpuctl.agent.sync.keeper import Keeper
+from tpuctl.agent.sync.open_files import Writers, being_written
 from tpuctl.agent.sync.resume import inherited
-from tpuctl.protocol import bucket_secrets, paths
+from tpuctl.agent.sync.saver import Saver
+from tpuctl.agent.sync.schedule import POLL_SECONDS
+from tpuctl.agent.sync.uploader import STREAMS
+from tpuctl.protocol import bucket_secrets
 from tpuctl.protocol.endpoints import Endpoints
 from tpuctl.protocol.runs import Exit, Start
+from tpuctl.protocol.saved_run import Pruned
 
 T = TypeVar("T")
 
-_LOG_SECONDS, _SYNC_SECONDS = 0.05, 1.0
+_LOG_SECONDS, _LAST_OUTPUT_BYTES = 0.05, 4096
 _OUTAGE_SECONDS = 1800.0
 # The agent's own commands may be silent for this long before it counts towards a stall.
 _INSTALL_SECONDS = 600.0
@@ -61,12 +67,15 @@ class _StopCommand:
 class Job:
     """Works in threads of its own, so that no transfer delays a stop or a heartbeat."""
 
-    def __init__(self, space: Workspace, bucket: Bucket) -> None:
-        self._space, self._bucket = space, bucket
+    def __init__(self, space: Workspace, bucket: Bucket, keeper: Keeper) -> None:
+        self._space, self._bucket, self._keeper = space, bucket, keeper
         run, worker = space.request.number, space.me.worker
         self._logs = Log(bucket, space.spool, (run, space.attempt, worker), time)
         self._secrets: dict[str, str] = {}
-        self._checkpoints = CheckpointMirror(bucket, space.checkpoints, run, time)
+        self._pool = ThreadPoolExecutor(STREAMS)
+        self._files = AttemptFiles(space, bucket, time, self._pool, self._say)
+        self._saver: Saver | None = None
+        self._last_output = b""
         self._progress = Progress()
         self._start: Start | None = None
         self._stop: _StopCommand | None = None
@@ -85,15 +94,18 @@ class Job:
     def stop(self, *, grace: float, interruption: str = "") -> None:
         self._stop = self._stop or _StopCommand(time.monotonic() + grace, interruption)
         self._ordered.set()
+        if self._saver and interruption:
+            self._saver.hurry()
 
     def _live(self) -> None:
         me, request = self._space.me, self._space.request
         shipper = LogShipper(self._logs, self._bucket, request, me.worker, me.config.hosts, time)
-        with _repeating(lambda: shipper.step(hurry=self._stop is not None), _LOG_SECONDS):
+        with self._pool, Periodic(lambda: shipper.step(hurry=self._stop is not None), _LOG_SECONDS):
             try:
                 if frameworks.runs_on(request.framework, me.worker):
-                    self._prepare()
-                    self._run()
+                    self._await_work_folder()
+                    with self._keeper.run_times.running(), contextlib.closing(self._files):
+                        self._run(self._prepare())
                 else:
                     self._stand_by()
             except _Ended as ended:
@@ -106,14 +118,23 @@ class Job:
         self._save(lambda: self._logs.ship(final=True))
         self._progress = replace(self._progress, saved=True)
 
-    def _prepare(self) -> None:
-        space, leads = self._space, self._space.me.worker == 0
+    def _await_work_folder(self) -> None:
+        """A job may keep its checkpoints there, and would start afresh if they came late."""
+        tell_at = time.monotonic() + 5.0
+        while not (self._keeper.restored or self._stop):
+            if time.monotonic() > tell_at:
+                tell_at = math.inf
+                self._say("waiting for ~/work to be restored")
+            time.sleep(0.05)
+
+    def _prepare(self) -> Saver:
+        space, files = self._space, self._files
         self._patiently(lambda: space.lay_out(self._bucket))
         self._inherit()
         self._read_secrets()
-        if restored := self._patiently(lambda: self._checkpoints.restore(tidy=leads)):
-            self._say(f"restored from the bucket: {', '.join(restored)}")
         space.machine.give_to_user(space.folder)
+        values = list(self._secrets.values())
+        self._patiently(lambda: files.restore_before_setup(values, lambda: self._stop is not None))
         if not space.is_set_up:
             self._set_up()
         if space.request.mounts:
@@ -123,8 +144,13 @@ class Job:
             mounts.prepare(space)
         if frameworks.frees_device(space.request.framework, space.me.config.hosts):
             self._free_device()
+        root = space.machine.root
+        self._saver = self._patiently(
+            lambda: files.restore_after_setup(lambda: being_written(root))
+        )
         self._progress = Progress(prepared=True)
         self._ordered.wait()
+        return self._saver
 
     def _stand_by(self) -> None:
         """On a host that runs nothing of the job, but is part of the slice that it drives."""
@@ -135,7 +161,7 @@ class Job:
     def _inherit(self) -> None:
         request, leads = self._space.request, self._space.me.worker == 0
         while not self._patiently(
-            lambda: inherited(self._bucket, request, leads=leads, now=time.time())
+            lambda: inherited(self._bucket, request, leads=leads, now=time.time(), pool=self._pool)
         ):
             if self._stop:
                 raise _Ended(1, "stopped before it began")
@@ -199,36 +225,37 @@ class Job:
         if device.clear_stale_lock(root):
             self._say("cleared a stale libtpu lock")
 
-    def _run(self) -> None:
+    def _run(self, saver: Saver) -> None:
+        if self._stop:
+            # Other hosts may have begun, and their last snapshot needs this one's part.
+            self._finish(1, "stopped before it began")
+            end = JobEnd(1, time.time(), sigterm_at=time.time())
+        else:
+            end = self._run_job(saver)
+        self._save(lambda: saver.finish(end))
+        with contextlib.suppress(Unreachable, Pruned):
+            saver.tidy()
+        with contextlib.suppress(OSError, subprocess.SubprocessError):
+            mounts.release(self._space)
+
+    def _run_job(self, saver: Saver) -> JobEnd:
         space, request = self._space, self._space.request
         environment = space.environment(self._start.coordinator if self._start else "")
         source = mounts.commands(space) + request.command
         script = space.machine.as_user(shell.command(source, request.name, *request.arguments))
-        job = self._command(script, environment | self._secrets, on_look=self._checkpoints.look)
-        gleaner = Gleaner(space.code, map(space.path, request.outputs), mounts.points(space))
-        prefix = paths.worker_outputs(request.number, space.me.worker)
-        outputs = OutputMirror(self._bucket, space.outputs, prefix, time, gleaner.find)
-        # In this order, so that the last checkpoint does not wait behind a large output.
-        with _repeating(outputs.sync, _SYNC_SECONDS):
-            with _repeating(self._checkpoints.sync, _SYNC_SECONDS):
+        looks: list[tuple[float, Writers]] = []
+
+        def look() -> None:
+            looks.append((time.time(), saver.before_signal()))
+
+        job = self._command(script, environment | self._secrets, before_signal=look)
+        with Periodic(lambda: saver.step(job.running), POLL_SECONDS):
+            try:
                 ending = job.run()
                 self._finish_job(ending)
-            self._save(lambda: self._checkpoints.sync(closed_since=_closed_since(ending)))
-        self._save(lambda: outputs.sync(final=True))
-        self._tell_of_gleaning(gleaner)
-        with contextlib.suppress(OSError, subprocess.SubprocessError):
-            mounts.release(space)
-
-    def _tell_of_gleaning(self, gleaner: Gleaner) -> None:
-        if left_out := gleaner.left_out:
-            names = ", ".join(f"{name} ({size:,} bytes)" for size, name in left_out[:3])
-            self._say(
-                f"{len(left_out):,} new files of the working folder were NOT saved, as it may add "
-                f"only {MAX_BYTES // 10**9} GB and {MAX_FILES:,} files to the outputs. The "
-                f"biggest: {names}. Write to TPUCTL_OUTPUT_DIR, or name them in `outputs`"
-            )
-        if gleaner.unmatched and self._space.me.worker == 0:
-            self._say(f"`outputs` matched nothing here: {', '.join(map(str, gleaner.unmatched))}")
+            finally:
+                saver.halt()
+        return JobEnd.of(ending, looks)
 
     def _command(
         self,
@@ -236,7 +263,6 @@ class Job:
         environment: Mapping[str, str],
         *,
         before_signal: Callable[[], None] = lambda: None,
-        on_look: Callable[[], None] = lambda: None,
     ) -> Command:
         if self._stop:
             raise _Ended(1, "stopped before it began")
@@ -249,13 +275,15 @@ class Job:
             deadline=lambda: self._stop.deadline if self._stop else None,
             secrets=list(self._secrets.values()),
             before_signal=before_signal,
-            on_look=on_look,
         )
 
     def _finish_job(self, ending: Ending) -> None:
         problem = ending.problem("the job exited") if ending.cause else ""
         at = ending.failed_at or ending.at
         end = Exit(self._space.me.worker, "exited", ending.code, at, problem[:500])
+        if ending.code:
+            output = self._last_output.decode(errors="replace")
+            end = replace(end, in_the_way=self._files.in_the_way(output)[:200])
         # A host that had failed before the stop reached it has failed too.
         self._conclude(end, stopped=self._stop is not None and ending.failed_at is None)
 
@@ -273,15 +301,21 @@ class Job:
             end = replace(end, outcome="stopped", problem="")
         self._progress = replace(self._progress, exit=end)
 
-    def _save(self, upload: Callable[[], None]) -> None:
+    def _save(self, upload: Callable[[], tuple[str, ...] | None]) -> None:
+        """`upload` may return what it could not store. A job that lost files has not succeeded."""
         try:
-            self._patiently(upload, stoppable=False)
+            unsaved = self._patiently(upload, stoppable=False)
         except Exception as error:
             log.exception("could not save the attempt's files")
-            end = self._progress.exit
-            if end and end.outcome == "exited" and end.code == 0:
-                problem = f"the job ended well, but its files could not be saved: {error}"
-                self._progress = replace(self._progress, exit=replace(end, code=1, problem=problem))
+            unsaved = (f"its last files or log ({str(error)[:200]})",)
+        if unsaved and (end := self._progress.exit):
+            self._say(f"NOT SAVED: {', '.join(unsaved)}")
+            end = replace(end, unsaved=(*end.unsaved, *unsaved))
+            if end.outcome == "exited" and end.code == 0:
+                end = replace(
+                    end, code=1, problem="the job ended well, but not all of it was saved"
+                )
+            self._progress = replace(self._progress, exit=end)
 
     def _patiently(self, transfer: Callable[[], T], *, stoppable: bool = True) -> T:
         """An outage of the bucket is not the job's failure, so wait it out."""
@@ -297,38 +331,8 @@ class Job:
 
     def _print(self, output: bytes) -> None:
         self._printed_at = time.time()
+        self._last_output = (self._last_output + output)[-_LAST_OUTPUT_BYTES:]
         self._logs.write(output)
 
     def _say(self, message: str) -> None:
         self._logs.write(f"tpuctl: {message}\n".encode(errors="replace"))
-
-
-def _closed_since(ending: Ending) -> float:
-    """A job that failed, or that a signal ended, may have left a closed file half-written."""
-    if ending.code == 128 + signal.SIGTERM:
-        # Also the customary code of one that caught it. Only that kind writes afterwards.
-        return ending.sigterm_at or float("inf")
-    return float("-inf" if ending.code == 0 else "inf")
-
-
-@contextlib.contextmanager
-def _repeating(task: Callable[[], None], seconds: float) -> Iterator[None]:
-    over = threading.Event()
-
-    def repeat() -> None:
-        while not over.wait(seconds):
-            try:
-                task()
-            except (Unreachable, OSError) as error:
-                log.warning("will try again: %s", error)
-            except Exception:
-                # If this thread ended, the job would train on with nothing being saved.
-                log.exception("will try again")
-
-    thread = threading.Thread(target=repeat, daemon=True)
-    thread.start()
-    try:
-        yield
-    finally:
-        over.set()
-        thread.join()

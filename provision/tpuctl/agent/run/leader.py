@@ -56,7 +56,7 @@ class Leader:
         # Forgotten first, so that the bucket says what became of the write.
         self._case = None
         if isinstance(command, Verdict):
-            deliver(self._store, run, number, command)
+            deliver(self._store, run, number, command, reports.done)
             if bucket_secrets.among(case.secrets) and self._book.state(run).finished:
                 bucket_secrets.discard(self._store, case.secrets)
         elif isinstance(command, Stop):

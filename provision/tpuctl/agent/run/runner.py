@@ -13,6 +13,7 @@ from tpuctl.agent.machine import Machine
 from tpuctl.agent.run.attempt import Job, Progress
 from tpuctl.agent.run.logs import Log
 from tpuctl.agent.run.workspace import Workspace
+from tpuctl.agent.sync.keeper import Keeper
 from tpuctl.protocol.runs import RunRequest, Start
 
 
@@ -52,12 +53,13 @@ class HostRunner:
     machine: Machine
     me: Identity
     bucket: Bucket
+    keeper: Keeper
 
     def begin(self, request: RunRequest, attempt: int) -> Job:
         space = Workspace(self.machine, self.me, request, attempt)
         shutil.rmtree(space.spool.parent, ignore_errors=True)
         space.spool.mkdir(parents=True)
-        return Job(space, self.bucket)
+        return Job(space, self.bucket, self.keeper)
 
     def salvage(self, request: RunRequest, attempt: int) -> bool:
         spool = Workspace(self.machine, self.me, request, attempt).spool

@@ -29,6 +29,10 @@ class Workspace:
         return self.machine.state / "logs" / f"{self.request.id}-{self.attempt}"
 
     @property
+    def pins(self) -> Path:
+        return self.machine.state / "pins"
+
+    @property
     def setup(self) -> str:
         return frameworks.prelude(self.request.framework) + self.request.setup
 
@@ -96,14 +100,19 @@ class Workspace:
             return self.machine.home / given[2:]
         return self.machine.root / given.lstrip("/") if given.startswith("/") else self.code / given
 
-    def lay_out(self, bucket: Bucket) -> None:
-        """Replace the last attempt's folders with fresh ones that hold the job's code."""
+    def clear(self) -> None:
+        """Replace the last attempt's folders with empty ones."""
+        shutil.rmtree(self.pins, ignore_errors=True)
         if self.folder.exists():
             # Or the data on a disk or bucket that the last job mounted here would be deleted too.
             self.machine.unmount_under(self.folder)
             shutil.rmtree(self.folder)
         for folder in (self.code, self.outputs, self.checkpoints):
             folder.mkdir(parents=True)
+
+    def lay_out(self, bucket: Bucket) -> None:
+        """As `clear`, and then put the job's code there."""
+        self.clear()
         if self.is_set_up:
             shutil.copytree(self._setup_files, self.code, symlinks=True, dirs_exist_ok=True)
         if self.request.bundle:

@@ -1,17 +1,23 @@
-"""Says when every user's `~/work` on this machine is restored and saved."""
+"""Says when each user's `~/work`, and the rest of their home, is restored and saved."""
 
 import logging
 import re
+import sqlite3
+from concurrent.futures import Executor
 from pathlib import Path
 
 from tpuctl.agent.gcp.http import Unreachable
 from tpuctl.agent.gcp.metadata import Identity
 from tpuctl.agent.gcp.storage import Bucket
-from tpuctl.agent.machine import Machine
-from tpuctl.agent.sync.work_copy import Each, WorkCopy
+from tpuctl.agent.machine import USER, Machine
+from tpuctl.agent.sync.mirror import Mirror
+from tpuctl.agent.sync.open_files import Writers, being_written
+from tpuctl.agent.sync.run_folders import is_cache, is_outside_home
+from tpuctl.agent.sync.run_times import RunTimes
+from tpuctl.agent.sync.tree import Tree
 from tpuctl.protocol import paths
 from tpuctl.protocol.clock import Clock
-from tpuctl.protocol.work import PERIOD_SECONDS, WorkSummary, total
+from tpuctl.protocol.work import PERIOD_SECONDS, WorkSummary, shown, total
 
 STEP_SECONDS = 0.25
 _AGAIN_SECONDS = 5.0
@@ -24,11 +30,20 @@ class Keeper:
     """A thread of its own calls `step`. The agent uses the rest, none of which waits."""
 
     def __init__(
-        self, machine: Machine, me: Identity, bucket: Bucket, clock: Clock, each: Each = map
+        self,
+        machine: Machine,
+        me: Identity,
+        bucket: Bucket,
+        clock: Clock,
+        pool: Executor | None = None,
     ) -> None:
-        self._machine, self._bucket, self._clock, self._each = machine, bucket, clock, each
-        self.prefix = paths.work(me.worker if me.config.part == "tpu" else None)
-        self._copies: dict[str, WorkCopy] = {}
+        self._machine, self._bucket, self._clock, self._pool = machine, bucket, clock, pool
+        self._worker = me.worker if me.config.role == "tpu" else None
+        self.prefix = paths.work(self._worker)
+        self.run_times = RunTimes(machine.state / "run-times.json")
+        self._mirrors: dict[Path, list[Mirror]] = {}
+        self.restored = False
+        """Whether what earlier machines saved is back, so that a job can count on it."""
         self._allowed, self._leaving = False, ""
         self._due = 0.0
         self._tried_for = self._saved_for = ""
@@ -37,11 +52,6 @@ class Keeper:
     def direct(self, *, allowed: bool, leaving: str) -> None:
         """`allowed` while the bucket is this cluster's; `leaving` says why the machine is to go."""
         self._allowed, self._leaving = allowed, leaving
-
-    @property
-    def holds_files(self) -> bool:
-        """Whether a folder had any at the last look, here or from here in the bucket."""
-        return bool(self.summary.files) or any(c.holds_files for c in list(self._copies.values()))
 
     @property
     def finished(self) -> bool:
@@ -53,33 +63,66 @@ class Keeper:
             return
         leaving, homes = self._leaving, self._homes()
         # An OS Login user's home appears at the first login, and its files are wanted at once.
-        news = leaving != self._tried_for or homes.keys() != self._copies.keys()
+        news = leaving != self._tried_for or homes != self._mirrors.keys()
         if not news and self._clock.time() < self._due:
             return
         self._tried_for, self._due = leaving, self._clock.time() + _AGAIN_SECONDS
-        self._copies = {user: self._copies.get(user) or self._copy(homes[user]) for user in homes}
-        synced = [self._sync(user, copy) for user, copy in self._copies.items()]
-        self.summary = total(copy.summary for copy in self._copies.values())
-        self._saved_for = leaving if all(synced) or not leaving else self._saved_for
+        self._mirrors = {
+            home: self._mirrors.get(home) or self._open(home) for home in sorted(homes)
+        }
+        mirrors = [mirror for each in self._mirrors.values() for mirror in each]
+        synced = all([self._sync(mirror) for mirror in mirrors])  # noqa: C419 (each must have its turn)
+        self.summary = total(mirror.summary for mirror in mirrors)
+        self.restored = self.restored or synced
+        self._saved_for = leaving if synced or not leaving else self._saved_for
         # Whoever is still logged in may write until the machine is gone.
-        pause = PERIOD_SECONDS if all(synced) and not leaving else _AGAIN_SECONDS
+        pause = PERIOD_SECONDS if synced and not leaving else _AGAIN_SECONDS
         self._due = self._clock.time() + pause
 
-    def _sync(self, user: str, copy: WorkCopy) -> bool:
+    def _sync(self, mirror: Mirror) -> bool:
         """False if it should be tried again soon."""
         try:
-            copy.sync(lambda: not self._leaving)
+            mirror.sync(self._writers, lambda: bool(self._leaving))
         except Unreachable as error:
-            log.warning("could not save the work of %s: %s", user, error)
+            log.warning("could not save %s: %s", mirror.root, error)
             return False
-        except OSError as error:
-            log.warning("cannot use the work folder of %s: %s", user, error)
+        except (OSError, sqlite3.Error) as error:
+            log.warning("cannot use %s: %s", mirror.root, error)
+            mirror.summary = WorkSummary(left_out=1, biggest=shown([f"{mirror.root} ({error})"]))
         return True
 
-    def _homes(self) -> dict[str, Path]:
-        homes = (self._machine.root / "home").iterdir()
-        return {home.name: home for home in homes if _USER.fullmatch(home.name) and home.is_dir()}
+    def _writers(self) -> Writers:
+        return being_written(self._machine.root / "home")
 
-    def _copy(self, home: Path) -> WorkCopy:
-        state = self._machine.state / "work" / home.name
-        return WorkCopy(self._bucket, f"{self.prefix}{home.name}/", home, state, self._each)
+    def _homes(self) -> set[Path]:
+        homes = (self._machine.root / "home").iterdir()
+        return {home for home in homes if _USER.fullmatch(home.name) and home.is_dir()}
+
+    def _open(self, home: Path) -> list[Mirror]:
+        state, runs_jobs = self._machine.state / "work" / home.name, home.name == USER
+
+        def outside(path: str, _: bool) -> bool:
+            return is_outside_home(path) or (runs_jobs and path == "run")
+
+        work = Tree(home / "work", home, skip=lambda path, _: is_cache(path))
+        folders = (
+            (self.prefix, work, state / "work", None),
+            (
+                paths.home(self._worker),
+                Tree(home, home, skip=outside),
+                state / "home",
+                self.run_times.made if runs_jobs else None,
+            ),
+        )
+        return [
+            Mirror(
+                self._bucket,
+                f"{prefix}{home.name}/",
+                tree,
+                folder,
+                self._clock,
+                self._pool,
+                foreign,
+            )
+            for prefix, tree, folder, foreign in folders
+        ]

@@ -1,10 +1,14 @@
 """Who has which file open, from /proc. Where there is no /proc, nobody seems to."""
 
 import contextlib
+import math
 import os
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
+
+Writers = dict[tuple[int, str], float]
+"""The files that are open for writing, by inode and name. One written after its time is not."""
 
 
 @dataclass(frozen=True)
@@ -12,6 +16,7 @@ class OpenFile:
     pid: int
     path: Path
     writable: bool
+    descriptor: str
 
     @property
     def holder(self) -> str:
@@ -33,7 +38,16 @@ def open_under(folder: Path) -> Iterator[OpenFile]:
                     if (target := os.readlink(descriptor)).startswith(prefix):  # noqa: PTH115
                         # The link's own mode shows how the file was opened.
                         mode = descriptor.stat(follow_symlinks=False).st_mode
-                        yield OpenFile(pid, Path(target), bool(mode & 0o200))
+                        yield OpenFile(pid, Path(target), bool(mode & 0o200), descriptor.path)
+
+
+def being_written(folder: Path) -> Writers:
+    found: Writers = {}
+    for file in open_under(folder):
+        if file.writable and file.path.parts[1:2] != ("dev",):
+            with contextlib.suppress(OSError):
+                found[Path(file.descriptor).stat().st_ino % 2**63, file.path.name] = math.inf
+    return found
 
 
 def process_ids() -> list[int]:

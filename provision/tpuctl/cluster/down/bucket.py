@@ -1,7 +1,8 @@
 """What becomes of the bucket once the hardware is gone."""
 
-import contextlib
 import re
+from collections import defaultdict
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -11,16 +12,19 @@ from tpuctl.cluster.discovery import Cache, ClusterRef
 from tpuctl.parallel import parallel_map
 from tpuctl.protocol import paths
 from tpuctl.protocol.cluster import ClusterRecord
-from tpuctl.protocol.codec import BadRecord, NewerFormat, decode
+from tpuctl.protocol.codec import BadRecord, NewerFormat
 from tpuctl.protocol.run_store import RunStore
+from tpuctl.protocol.saved_run import SavedRun
+from tpuctl.protocol.snapshots import CHECKPOINTS, FOLDERS
 from tpuctl.protocol.store import Entry, Stale, Store, load
-from tpuctl.protocol.work import WorkSummary, total
 from tpuctl.runs.logs import save_logs
 from tpuctl.session import Session
 from tpuctl.units import count
 
-_RUN_FILE = re.compile(rf"{paths.RUNS}(\d+)/(logs(?=/\d+/\d+/\d+$)|outputs|checkpoints)/")
-_WORK_FILE = re.compile(rf"{paths.WORK}(\d{{4}}|controller)/[^/]+/")
+_RUN_FILE = re.compile(
+    rf"{paths.RUNS}(\d+)/(logs(?=/\d+/\d+/\d+$)|outputs|checkpoints|snapshots|files)/"
+)
+_WORK_FILE = re.compile(rf"({paths.WORK}|{paths.HOMES})(\d{{4}}|controller)/[^/]+/")
 
 
 @dataclass(frozen=True)
@@ -38,17 +42,23 @@ class Contents:
 
 def appraise(store: Store) -> Contents:
     entries = store.entries("")
-    held: dict[str, set[int]] = {"logs": set(), "outputs": set(), "checkpoints": set()}
+    held: dict[str, set[int]] = defaultdict(set)
+    snapshots: dict[int, list[Entry]] = defaultdict(list)
     foreign, pushed, work = 0, 0, list[Entry]()
     for entry in entries:
         if match := _RUN_FILE.match(entry.path):
             held[match[2]].add(int(match[1]))
+            if match[2] == "snapshots":
+                snapshots[int(match[1])].append(entry)
         elif _WORK_FILE.match(entry.path):
             work.append(entry)
         elif entry.path.startswith(paths.PUSHED):
             pushed += 1
         elif not paths.BOOKKEEPING.fullmatch(entry.path):
             foreign += 1
+    for run in list(held["files"]):
+        for kind in _kinds_held(store, run, snapshots[run]):
+            held[kind].add(run)
     present = {entry.path for entry in entries}
     fetched = {run for runs in held.values() for run in runs if paths.fetched(run) in present}
     spent = {run for run in held["checkpoints"] & fetched if _checkpoints_spent(store, run)}
@@ -68,6 +78,25 @@ def appraise(store: Store) -> Contents:
     )
 
 
+def _kinds_held(store: Store, run: int, snapshots: list[Entry]) -> Iterator[str]:
+    """Its "outputs" are what `fetch` brings, and its "checkpoints" all else that it stored."""
+    try:
+        saved = SavedRun(store, run, snapshots)
+    except BadRecord:
+        yield from ("outputs", "checkpoints")
+        return
+    newest, best = saved.newest, saved.restorable
+    names = {name for manifest in newest.manifests for name in manifest.listings} if newest else ()
+    if newest and newest.files(*(name for name in names if name != CHECKPOINTS)):
+        yield "outputs"
+    if (
+        not newest
+        or newest.files(CHECKPOINTS)
+        or (best and best != newest and best.files(*FOLDERS))
+    ):
+        yield "checkpoints"
+
+
 def _checkpoints_spent(store: Store, run: int) -> bool:
     book = RunStore(store)
     try:
@@ -80,18 +109,12 @@ def _checkpoints_spent(store: Store, run: int) -> bool:
 
 
 def _of_work(store: Store, entries: list[Entry]) -> str:
-    indexes = [entry for entry in entries if paths.BOOKKEEPING.fullmatch(entry.path)]
-    if len(indexes) == len(entries):
-        return ""
-    summaries = []
-    for index in indexes:
-        with contextlib.suppress(BadRecord):
-            summaries.append(decode(WorkSummary, index.note, index.path))
-    omission = total(summaries).omission
-    where = f"in {store.location.url(paths.WORK)}" + (
-        f"; not saved: {omission}" if omission else ""
-    )
-    return f"{count(len(entries) - len(indexes), 'file')} from ~/work ({where})"
+    held = []
+    for prefix, what in ((paths.WORK, "~/work"), (paths.HOMES, "elsewhere in a home")):
+        files = (e for e in entries if e.path.startswith(prefix))
+        if number := sum(not paths.BOOKKEEPING.fullmatch(entry.path) for entry in files):
+            held.append(f"{count(number, 'file')} from {what} (in {store.location.url(prefix)})")
+    return ", and ".join(held)
 
 
 def _of_runs(what: str, runs: set[int]) -> str:
@@ -161,16 +184,18 @@ def _in_use(store: Store) -> bool:
         record = load(store, ClusterRecord, paths.CLUSTER)
     except BadRecord as error:
         return isinstance(error, NewerFormat)
-    return record is not None and (record.tombstone is None or bool(record.intents))
+    return record is not None and (record.tombstone is None or bool(record.resources))
 
 
 def _empty(store: Store, contents: Contents) -> None:
     # In this order, a `down` that is killed halfway leaves what the next one will judge the same
     # way: the marks that call a run's files spent outlive the files, and the record goes last.
     def rank(path: str) -> int:
-        return 0 if path.startswith(paths.RUNS) else 2 if path == paths.CLUSTER else 1
+        if match := _RUN_FILE.match(path):
+            return int(match[2] == "snapshots")
+        return 3 if path == paths.CLUSTER else 2
 
-    for turn in range(3):
+    for turn in range(4):
         entries = [entry for entry in contents.entries if rank(entry.path) == turn]
         parallel_map(lambda entry: store.delete(entry.path, expect=entry.generation), entries)
 

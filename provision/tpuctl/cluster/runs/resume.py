@@ -6,6 +6,8 @@ from tpuctl.cluster.discovery import ClusterRef
 from tpuctl.protocol import paths
 from tpuctl.protocol.run_store import RunStore
 from tpuctl.protocol.runs import RunRequest
+from tpuctl.protocol.saved_run import SavedRun
+from tpuctl.protocol.snapshots import FOLDERS
 from tpuctl.runs.info import describe
 from tpuctl.session import Session
 
@@ -14,7 +16,7 @@ def find_request(session: Session, site: ClusterRef, which: str) -> RunRequest |
     """By number or id."""
     head = which.partition("-")[0]
     book = RunStore(session.store(site.location))
-    request = book.request(int(head)) if head.isdecimal() else None
+    request = book.request(int(head)) if head.isdecimal() and len(head) < 20 else None
     return request if request and which in (head, request.id) else None
 
 
@@ -26,7 +28,7 @@ def find(
     request = find_request(session, home, which) if home and not cluster else None
     found = [(home, request)] if home and request else []
     if not found:
-        sites = discovery.survey(session, thorough=False).sites
+        sites = discovery.discover(session, thorough=False).sites
         anywhere = not cluster and "-" in which
         for site in sites:
             fits = site.owner == session.owner if anywhere else site.name == (cluster or name)
@@ -52,10 +54,10 @@ def _require_resumable(session: Session, site: ClusterRef, request: RunRequest) 
             cause="It has not ended, so its checkpoints are still changing.",
             remedy=f"Wait for it, or `tpuctl cancel {number} -n {site.name}`.",
         )
-    whole = (paths.checkpoint_manifests(number), paths.shared_checkpoints(number))
-    if not any(map(store.entries, whole)):
+    best = SavedRun(store, number).restorable
+    if not (best and best.files(*FOLDERS)) and not store.entries(paths.shared_checkpoints(number)):
         raise errors.BadInput(
             f"Cannot resume run {request.id}.",
             cause="It stored no checkpoint.",
-            remedy="Run the job afresh, and have it write to TPUCTL_CHECKPOINT_DIR.",
+            remedy="Run the job afresh, and have it save as it goes.",
         )

@@ -1,0 +1,159 @@
+"""Gets one attempt's folders ready on one host: from an earlier run, or from the last snapshot."""
+
+import re
+from collections.abc import Callable, Sequence
+from concurrent.futures import Executor
+
+from tpuctl.agent.gcp.storage import Bucket
+from tpuctl.agent.run import frameworks
+from tpuctl.agent.run.workspace import Workspace
+from tpuctl.agent.sync.folder import Folder
+from tpuctl.agent.sync.open_files import Writers
+from tpuctl.agent.sync.restore import Restore, agree_on_base
+from tpuctl.agent.sync.run_folders import RunFolders
+from tpuctl.agent.sync.saver import Saver
+from tpuctl.agent.sync.snapshots import Snapshots
+from tpuctl.protocol import paths
+from tpuctl.protocol.clock import Clock
+from tpuctl.protocol.formatting import duration
+from tpuctl.protocol.runs import Verdict
+from tpuctl.protocol.saved_run import SavedRun
+from tpuctl.protocol.snapshots import (
+    CHECKPOINTS,
+    HOME,
+    OUTPUTS,
+    SET_ASIDE,
+    WORKDIR,
+    Listing,
+    Manifest,
+)
+from tpuctl.protocol.store import load
+from tpuctl.protocol.work import some
+
+_BEFORE_SETUP = (CHECKPOINTS, OUTPUTS)
+_TITLES = {CHECKPOINTS: "checkpoint folder", OUTPUTS: "output folder", WORKDIR: "working folder"}
+_EXISTS = re.compile(r"(?i)file ?exists|already exists|not empty")
+# A manifest travels in an object's metadata, which Google limits to 8 KiB.
+_MAX_SET_ASIDE, _MAX_NAMES = 16, 5000
+
+
+class AttemptFiles:
+    """Each method can be called again after the bucket has failed it."""
+
+    def __init__(
+        self,
+        space: Workspace,
+        bucket: Bucket,
+        clock: Clock,
+        pool: Executor | None,
+        say: Callable[[str], None],
+    ) -> None:
+        self._space, self._bucket, self._clock = space, bucket, clock
+        self._pool, self._say, self._layout = pool, say, RunFolders(space)
+        hosts = range(space.me.config.hosts)
+        self._hosts = sum(frameworks.runs_on(space.request.framework, each) for each in hosts)
+        self._folders: dict[str, Folder] = {}
+        self._restore: Restore | None = None
+        self._saver: Saver | None = None
+        self._first = 1
+        self._restored_names = set[str]()
+
+    def restore_before_setup(
+        self, secrets: Sequence[str], stopped: Callable[[], bool] = lambda: False
+    ) -> None:
+        space, bucket, run = self._space, self._bucket, self._space.request.number
+        self._folders = self._folders or self._layout.open(bucket, secrets, self._clock, self._pool)
+        if space.attempt == 1 and not space.request.resumes:
+            return
+        saved = SavedRun(bucket, run)
+        base = agree_on_base(bucket, saved, run, space.attempt)
+        if base.number and not saved.find(base.attempt, base.number):
+            saved = SavedRun(bucket, run)
+        self._first, snapshot = base.first, saved.find(base.attempt, base.number)
+        if snapshot:
+            place, roots = (space.me.worker, self._hosts), self._layout.roots
+            self._restore = Restore(bucket, saved, snapshot, place, roots, self._pool, stopped)
+            for name in _BEFORE_SETUP:
+                self._restore.into(name, self._folders[name])
+        if saved.newest and saved.newest.mid_save:
+            instead = "the one before is used" if snapshot else "the job starts afresh"
+            self._say(f"the last snapshot is not whole ({saved.newest.mid_save}), so {instead}")
+
+    def restore_after_setup(self, writers: Callable[[], Writers]) -> Saver:
+        """Lay the job's own files over its code. What is here then is the start of the attempt."""
+        space, restore = self._space, self._restore
+        clean = restore is not None and self._starts_clean()
+        for name, folder in self._folders.items():
+            if restore and name not in _BEFORE_SETUP and not (clean and name == WORKDIR):
+                restore.into(name, folder)
+        self._tell()
+        for name, folder in self._folders.items():
+            folder.begin(shipped=name in (WORKDIR, HOME))
+        start = Manifest(
+            *(space.attempt, self._first, space.me.worker, self._hosts, self._clock.time()),
+            listings=self._set_aside(clean),
+            written=restore.snapshot.written if restore else 0,
+        )
+        snapshots = Snapshots(self._bucket, space.request.number, start, self._folders, self._clock)
+        tools = (self._clock, self._pool, self._say, writers)
+        self._saver = Saver(space, self._bucket, self._layout, snapshots, *tools)
+        return self._saver
+
+    def in_the_way(self, output: str) -> str:
+        """The restored path that a failed job's last lines complain of, as `mkdir out` would."""
+        for line in filter(_EXISTS.search, output.strip().splitlines()[-3:]):
+            for word in re.findall(r"[\w.@=+~/-]+", line):
+                if word.rstrip("./").rpartition("/")[2] in self._restored_names:
+                    return str(word)
+        return ""
+
+    def close(self) -> None:
+        if self._saver:
+            self._saver.close()
+        for folder in self._folders.values():
+            folder.close()
+
+    def _starts_clean(self) -> bool:
+        space = self._space
+        if not space.request.restore_workdir:
+            return True
+        path = paths.command(space.request.number, space.attempt - 1, "verdict")
+        verdict = load(self._bucket, Verdict, path)
+        if verdict and verdict.in_the_way:
+            self._say(
+                f"starting with a clean working folder, as the job failed on finding the restored "
+                f"{verdict.in_the_way}. `tpuctl fetch` still brings the earlier files"
+            )
+        return bool(verdict and verdict.in_the_way)
+
+    def _set_aside(self, clean: bool) -> dict[str, Listing]:
+        """A working folder that is not restored may hold results all the same."""
+        kept: dict[str, Listing] = {}
+        for manifest in self._restore.snapshot.manifests if self._restore else ():
+            if manifest.rank % self._hosts == self._space.me.worker:
+                listings = manifest.listings
+                kept |= {
+                    name: each for name, each in listings.items() if name.startswith(SET_ASIDE)
+                }
+                if clean and WORKDIR in listings and listings[WORKDIR].files:
+                    kept[f"{SET_ASIDE}{manifest.attempt}/{manifest.rank}"] = listings[WORKDIR]
+        return dict(list(kept.items())[-_MAX_SET_ASIDE:])
+
+    def _tell(self) -> None:
+        found = []
+        for name, folder in self._folders.items():
+            tops = dict[str, None]()
+            for path in (row.item.path for row in folder.index.rows() if row.stamp):
+                if len(tops) < _MAX_NAMES:
+                    tops[path.partition("/")[0]] = None
+                if name == WORKDIR and len(self._restored_names) < _MAX_NAMES:
+                    self._restored_names.add(path.rpartition("/")[2])
+            if tops:
+                found.append(f"{some(list(tops))} in the {_TITLES.get(name, 'home or elsewhere')}")
+        if (restore := self._restore) and found:
+            age = duration(self._clock.time() - restore.snapshot.at)
+            self._say(f"restored from the bucket, as of {age} ago: {'; '.join(found)}")
+            if restore.snapshot.partial:
+                self._say("the checkpoint folder was saved alone, so the others are older")
+            if restore.own_only:
+                self._say("all hosts' files do not fit this disk, so it has only its own")

@@ -1,0 +1,243 @@
+"""Keeps a person's folder alike with its copy in the bucket, where files keep their names."""
+
+import contextlib
+import fcntl
+import filecmp
+import hashlib
+import os
+from collections.abc import Callable, Iterator
+from concurrent.futures import Executor
+from dataclasses import dataclass
+from pathlib import Path
+from typing import BinaryIO
+
+from tpuctl.agent.gcp.http import Unreachable
+from tpuctl.agent.gcp.storage import Bucket
+from tpuctl.agent.sync.folder import Folder
+from tpuctl.agent.sync.index import Row, Seen
+from tpuctl.agent.sync.open_files import Writers
+from tpuctl.agent.sync.pins import Pins
+from tpuctl.agent.sync.restore import fetch_into
+from tpuctl.agent.sync.tree import Found, Tree
+from tpuctl.agent.sync.uploader import Uploader, map_lazily
+from tpuctl.protocol import paths
+from tpuctl.protocol.clock import Clock
+from tpuctl.protocol.codec import BadRecord, decode, encode
+from tpuctl.protocol.listings import DELETED, FILE, FOLDER, LINK, Item, is_inside
+from tpuctl.protocol.store import Entry, load
+from tpuctl.protocol.work import WorkSummary, shown
+
+_FS_IOC_GETVERSION = 0x80087601
+_ODD_NAMES = ".tpuctl-names/"
+_DIFFERENT = 1
+
+
+@dataclass(frozen=True)
+class _Note:
+    """What an object cannot say of its file."""
+
+    mode: int
+    mtime_ns: int
+    link: bool = False
+    """The object holds its target."""
+    path: str = ""
+    """Only where Cloud Storage cannot name an object after it."""
+
+
+@dataclass(frozen=True)
+class _IndexV1:
+    """Format 1 had no notes."""
+
+    executable: tuple[str, ...] = ()
+
+
+class Mirror:
+    def __init__(
+        self,
+        bucket: Bucket,
+        prefix: str,
+        tree: Tree,
+        state: Path,
+        clock: Clock,
+        pool: Executor | None = None,
+        foreign: Callable[[os.stat_result], bool] | None = None,
+    ) -> None:
+        """`state` is a folder for this copy alone. `foreign` picks new files that others save."""
+        self._bucket, self._prefix, self._tree, self._state = bucket, prefix, tree, state
+        self._clock, self._pool, self._foreign = clock, pool, foreign
+        self._folder: Folder | None = None
+        self._identity, self._keys, self._failed = 0, list[str](), dict[str, str]()
+        self.root, self._restored = tree.root, False
+        self.summary = WorkSummary()
+
+    def sync(self, writers: Callable[[], Writers], leaving: Callable[[], bool]) -> None:
+        """Restore what is missing, unless the machine is leaving, and then save."""
+        if self._folder is None or not self._restored or _identify(self._tree) != self._identity:
+            # What another folder lacks, nobody has deleted.
+            self._folder = self._restore(leaving)
+        folder, meter = self._folder, self._bucket.meter
+        folder.poll(writers, now=leaving())
+        if not (folder.news or folder.capture.failed or (leaving() and folder.capture.held)):
+            return
+        try:
+            folder.take(writers, open_files_too=leaving())
+            if _identify(self._tree) == self._identity:
+                meter.set_pending(self, folder.index.bytes_to_upload())
+                self._save(folder)
+        except BaseException:
+            folder.distrust()
+            raise
+        meter.set_pending(self, 0)
+
+    def _save(self, folder: Folder) -> None:
+        folder.upload(lambda row: (self._object(row.item.path), self._note(row.item)))
+        links = (row.item for row in folder.index.staged() if row.item.kind == LINK)
+        for _ in map_lazily(self._pool, self._store_link, links):
+            pass
+        # After the uploads, so that a file that was renamed is in the bucket at every moment.
+        for _ in map_lazily(self._pool, self._bucket.delete, self._gone(folder)):
+            pass
+        folder.commit()
+        keys = (*self._keys, *folder.capture.credentials)
+        self._keys = [path for path in dict.fromkeys(keys) if folder.index.get(path)]
+        self._summarize(folder)
+
+    def _summarize(self, folder: Folder) -> None:
+        failed, (files, size) = self._failed | folder.capture.failed, folder.index.totals()
+        self.summary = WorkSummary(files, size, len(failed), shown(failed), shown(self._keys))
+
+    def _store_link(self, item: Item) -> None:
+        self._bucket.write(self._object(item.path), os.fsencode(item.source), note=self._note(item))
+
+    def _gone(self, folder: Folder) -> Iterator[str]:
+        for row in folder.index.staged():
+            old = folder.index.get(row.item.path) if row.item.kind in (DELETED, FOLDER) else None
+            stored = old and old.listed and old.item.kind in (FILE, LINK)
+            # One that is only no longer looked at, as in a new virtual environment, stays.
+            if stored and (row.item.kind == FOLDER or self._tree.status(row.item.path) is None):
+                yield self._object(row.item.path)
+
+    def _object(self, path: str) -> str:
+        name = os.fsencode(path)
+        plain = len(name) <= 800 and path.isprintable() and path != paths.WORK_INDEX
+        return self._prefix + (path if plain else _ODD_NAMES + hashlib.sha256(name).hexdigest())
+
+    def _note(self, item: Item) -> str:
+        path = "" if self._object(item.path) == self._prefix + item.path else item.path
+        return encode(_Note(item.mode, item.mtime_ns, item.kind == LINK, path)).decode()
+
+    def _scan(self) -> Iterator[Found]:
+        for path, status in self._tree.scan():
+            foreign = self._foreign and self._foreign(status)
+            if not foreign or (self._folder and self._folder.index.get(path)):
+                yield path, status
+
+    def _restore(self, leaving: Callable[[], bool]) -> Folder:
+        if self._folder:
+            self._folder.close()
+        self._folder, self._restored, self._failed = None, False, {}
+        pins, mark = Pins(self._tree, self._state / "pins", links=False), self._state / "restored"
+        uploader = Uploader(self._bucket, pins, self._clock, self._pool)
+        folder = Folder(self._tree, pins, uploader, self._clock, scan=self._scan, reuse=False)
+        # It lies on the same disk as the folder, so a new or wiped disk has neither.
+        known = mark.exists() and mark.read_text() == str(_identify(self._tree))
+        whole = True
+        rows = map_lazily(
+            self._pool, lambda each: self._match(*each, known, leaving), self._stored()
+        )
+        for row in rows:
+            whole = whole and row is not None
+            if row and row.stamp:
+                folder.index.put(row)
+        self._identity = _identify(self._tree)
+        self._summarize(folder)
+        if whole:
+            with contextlib.suppress(OSError):
+                self._state.mkdir(parents=True, exist_ok=True)
+                mark.write_text(str(self._identity))
+        self._restored = whole or not leaving()
+        folder.distrust()
+        return folder
+
+    def _stored(self) -> Iterator[tuple[Item, Entry]]:
+        executable: set[str] | None = None
+        for entry in self._bucket.scan(self._prefix):
+            path, note = entry.path.removeprefix(self._prefix), None
+            with contextlib.suppress(BadRecord):
+                note = decode(_Note, entry.note, entry.path)
+            if note is None and executable is None:
+                executable = set()
+                with contextlib.suppress(BadRecord):
+                    index = load(self._bucket, _IndexV1, self._prefix + paths.WORK_INDEX)
+                    executable = set(index.executable if index else ())
+            note = note or _Note(0o755 if path in (executable or ()) else 0o644, 0)
+            if path != paths.WORK_INDEX and is_inside(note.path or path):
+                kind = LINK if note.link else FILE
+                yield Item(note.path or path, kind, entry.size, note.mtime_ns, note.mode), entry
+
+    def _match(
+        self, item: Item, entry: Entry, known: bool, leaving: Callable[[], bool]
+    ) -> Row | None:
+        """The row for a stored file, which is restored if need be. None if it was not."""
+        try:
+            status = self._tree.status(item.path)
+            if status and status.st_mtime_ns == item.mtime_ns and status.st_size == item.size:
+                return _row(item, status)
+            # This disk has held it, so it was the user who changed or deleted it.
+            if known and (status or item.mtime_ns):
+                return Row(item, _DIFFERENT)
+            if status is None:
+                with contextlib.suppress(FileExistsError):
+                    return None if leaving() else _row(item, self._put(item, entry))
+            return self._keep_both(item, entry)
+        except OSError as error:
+            self._failed[item.path] = error.strerror or str(error)
+        except Unreachable as error:
+            if error.status != 404:
+                raise
+        return None
+
+    def _keep_both(self, item: Item, entry: Entry) -> Row:
+        """The user was quicker, and never saw the saved file."""
+        other = item._replace(path=f"{item.path}.saved-{entry.generation % 10**6:06d}")
+        with contextlib.suppress(FileExistsError):
+            self._put(other, entry)
+        both = [self._tree.root / each.path for each in (item, other)]
+        if not any(map(Path.is_symlink, both)) and filecmp.cmp(both[0], both[1], shallow=False):
+            self._tree.remove(other.path)
+        else:
+            # It is safe under its new name before the user's replaces it in the bucket.
+            self._bucket.copy(entry.path, self._bucket, self._object(other.path))
+        return Row(item, _DIFFERENT)
+
+    def _put(self, item: Item, entry: Entry) -> os.stat_result:
+        if item.kind == LINK and (stored := self._bucket.read(entry.path)):
+            return self._tree.put_link(item.path, os.fsdecode(stored.data), item.mtime_ns)
+
+        def fill(file: BinaryIO) -> None:
+            fetch_into(self._bucket, entry.path, entry.size, file)
+            file.flush()
+            # After a power cut it would be empty, and be saved over the good copy.
+            os.fsync(file)
+
+        return self._tree.put_file(item.path, fill, item.mode, item.mtime_ns, replace=False)
+
+
+def _row(item: Item, status: os.stat_result) -> Row:
+    seen = Seen.of(item.path, status)
+    return Row(item, seen.stamp, seen.inode)
+
+
+def _identify(tree: Tree) -> int:
+    """Changes when another folder takes this one's place. 0 if there is none."""
+    try:
+        folder = os.open(tree.root, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW)
+    except OSError:
+        return 0
+    # With its generation, since ext4 gives a folder that is made again the same inode.
+    generation = bytearray(8)
+    with contextlib.suppress(OSError):
+        fcntl.ioctl(folder, _FS_IOC_GETVERSION, generation)
+    inode = os.fstat(folder).st_ino
+    os.close(folder)
+    return int.from_bytes(generation, "little") << 64 | inode

@@ -1,0 +1,179 @@
+"""Holds a file as it is now for a long upload, though the job deletes or rewrites it meanwhile."""
+
+import contextlib
+import itertools
+import os
+import re
+import shutil
+import sqlite3
+import time
+import zlib
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
+from typing import BinaryIO, NamedTuple
+
+from tpuctl.agent.gcp.http import BLOCK_BYTES
+from tpuctl.agent.run.secrets import Redactor, spellings
+from tpuctl.agent.sync.index import Row, Seen
+from tpuctl.agent.sync.tree import Tree, stamp_of
+from tpuctl.protocol import credentials
+
+_SQLITE = b"SQLite format 3\0"
+_LOG_NAME = re.compile(r"\.(log|out|err)\Z")
+# Half of one of these is worthless, even where it begins as text.
+_STATE_NAME = re.compile(
+    r"\.(pt|pth|ckpt|bin|safetensors|np[yz]|pkl|pickle|h5|keras|msgpack|json|ya?ml|ipynb|tmp)\Z"
+)
+_TAIL_BYTES, _SMALL_BYTES, _SMALL_COPIES = 256, 1 << 20, 200
+# Anything shorter turns up in weights and ordinary words by chance.
+_SHORTEST_SECRET = 8
+_TIMESTAMP_SECONDS, _LOCKED_SECONDS = 0.01, 5.0
+
+
+class Changed(Exception):
+    """The file is no longer what the scan found."""
+
+
+class Traits(NamedTuple):
+    tail: int
+    log: bool
+    database: bool
+    text: bool
+    secret: bool
+    """It is a credential, or a small file that holds a secret's value."""
+
+
+class Pins:
+    def __init__(
+        self, tree: Tree, folder: Path, secrets: Sequence[str] = (), *, links: bool = True
+    ) -> None:
+        """`folder` is the agent's own, on the same disk. Without `links` it holds few."""
+        self._tree, self._folder, self._links, self._secrets = tree, folder, links, secrets
+        found = {each for value in secrets for each in spellings(value)}
+        self._values = [each for each in found if len(each) >= _SHORTEST_SECRET]
+        self._names = itertools.count()
+
+    def examine(self, seen: Seen, old: Row | None, *, held_open: bool) -> Traits:
+        """`held_open` says that a writer has it, and is not just replacing an earlier version."""
+        with self._tree.open(seen.path) as file:
+            descriptor, size = file.fileno(), seen.size
+            searched = _SMALL_BYTES if self._values else credentials.MAX_BYTES
+            head = os.pread(descriptor, size if size <= searched else 1024, 0)
+            tail, text = _ending(descriptor, size), bool(head) and b"\0" not in head[:1024]
+            appended = False
+            if old and 0 < old.item.size < size:
+                before = _ending(descriptor, old.item.size)
+                whole = old.item.log or before.endswith(b"\n")
+                appended = whole and zlib.crc32(before) == old.item.tail
+        grows = held_open and not _STATE_NAME.search(seen.path)
+        log = "tfevents" in seen.path.rpartition("/")[2] or (
+            text and (appended or grows or bool(_LOG_NAME.search(seen.path)))
+        )
+        secret = credentials.is_credential(
+            seen.path, head if size <= credentials.MAX_BYTES else b""
+        ) or (not log and size <= searched and any(value in head for value in self._values))
+        return Traits(zlib.crc32(tail), log, head.startswith(_SQLITE), text, secret)
+
+    def is_database(self, path: str) -> bool:
+        with contextlib.suppress(OSError), self._tree.open(path) as file:
+            return file.read(len(_SQLITE)) == _SQLITE
+        return False
+
+    def take(self, row: Row, traits: Traits) -> str:
+        """Return the pin. Its first letter says what it is: a copy, a link or the original."""
+        number = next(self._names)
+        copy, link = self._folder / f"c{number}", self._folder / f"l{number}"
+        with contextlib.suppress(OSError):
+            self._folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        if traits.database:
+            _back_up(self._tree.root / row.item.path, copy)
+            return copy.name
+        with self._tree.open(row.item.path) as file:
+            if traits.text and self._values and self._holds_secret(file, row.item.size):
+                self._copy(file, row, copy, Redactor(self._secrets))
+                return copy.name
+            small = row.item.size <= _SMALL_BYTES and number < _SMALL_COPIES
+            if self._links and (small or row.rewritten):
+                try:
+                    self._copy(file, row, copy)
+                    return copy.name
+                except OSError:
+                    copy.unlink(missing_ok=True)
+            _require_same(file, row)
+        # On a full disk, or from another one, the original has to do.
+        with contextlib.suppress(OSError):
+            if self._links:
+                self._tree.hard_link(row.item.path, link)
+                return link.name
+        return "o"
+
+    def open(self, row: Row, pin: str) -> tuple[BinaryIO, int, Callable[[], None]]:
+        """The content, its size, and a check to make once all of it has been read."""
+        try:
+            file = self._tree.open(row.item.path) if pin == "o" else (self._folder / pin).open("rb")
+        except FileNotFoundError as error:
+            raise Changed from error
+        if pin[0] == "c":
+            return file, os.fstat(file.fileno()).st_size, lambda: None
+        return file, row.item.size, lambda: _require_same(file, row)
+
+    def release(self, pin: str) -> None:
+        """Early, so that a checkpoint that the job has deleted gives its room back."""
+        if pin != "o":
+            (self._folder / pin).unlink(missing_ok=True)
+
+    def clear(self) -> None:
+        shutil.rmtree(self._folder, ignore_errors=True)
+        self._names = itertools.count()
+
+    def _holds_secret(self, file: BinaryIO, size: int) -> bool:
+        last, longest = b"", max(map(len, self._values))
+        for block in _blocks(file, size):
+            last = last[-longest:] + block
+            if any(value in last for value in self._values):
+                return True
+        return False
+
+    def _copy(self, file: BinaryIO, row: Row, to: Path, mask: Redactor | None = None) -> None:
+        # A second write within one tick of the kernel's clock would leave the same stamp.
+        if 0 <= time.time() - row.item.mtime_ns / 1e9 < _TIMESTAMP_SECONDS:
+            time.sleep(_TIMESTAMP_SECONDS)
+        with to.open("wb") as copy:
+            for block in _blocks(file, row.item.size):
+                copy.write(mask.feed(block) if mask else block)
+            copy.write(mask.flush() if mask else b"")
+        _require_same(file, row)
+
+
+def _require_same(file: BinaryIO, row: Row) -> None:
+    status = os.fstat(file.fileno())
+    if stamp_of(status) != row.stamp and not (
+        row.item.log and zlib.crc32(_ending(file.fileno(), row.item.size)) == row.item.tail
+    ):
+        raise Changed
+
+
+def _ending(descriptor: int, size: int) -> bytes:
+    return os.pread(descriptor, min(size, _TAIL_BYTES), max(0, size - _TAIL_BYTES))
+
+
+def _blocks(file: BinaryIO, size: int) -> Iterator[bytes]:
+    for start in range(0, size, BLOCK_BYTES):
+        yield os.pread(file.fileno(), min(BLOCK_BYTES, size - start), start)
+
+
+def _back_up(database: Path, to: Path) -> None:
+    deadline = time.monotonic() + _LOCKED_SECONDS
+
+    def give_up(_: int, remaining: int, total: int) -> None:
+        # Python would wait for ever on a writer's lock.
+        if (remaining or not total) and time.monotonic() > deadline:
+            raise Changed
+
+    try:
+        # Not read-only, which could not roll back the journal of a writer that was killed.
+        source = sqlite3.connect(f"{database.as_uri()}?mode=rw", timeout=0.1, uri=True)
+        with contextlib.closing(source), contextlib.closing(sqlite3.connect(to)) as target:
+            source.backup(target, progress=give_up)
+    except sqlite3.Error as error:
+        raise OSError(f"SQLite cannot back it up: {error}") from error

@@ -1,0 +1,153 @@
+"""Which folders of a host belong to a run, and what in them is not worth saving."""
+
+import glob
+import os
+import re
+import stat
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import Executor
+from pathlib import Path
+
+from tpuctl.agent.gcp.storage import Bucket
+from tpuctl.agent.run.workspace import Workspace
+from tpuctl.agent.sync.folder import Folder
+from tpuctl.agent.sync.pins import Pins
+from tpuctl.agent.sync.tree import Found, Tree
+from tpuctl.agent.sync.uploader import Uploader
+from tpuctl.protocol.clock import Clock
+from tpuctl.protocol.listings import LINK, Item
+from tpuctl.protocol.snapshots import CHECKPOINTS, HOME, NAMED, OUTPUTS, WORKDIR
+
+_ENVIRONMENTS = ("miniconda3", "miniforge3", "anaconda3", "snap")
+
+
+def is_cache(path: str) -> bool:
+    return path.endswith((".egg-info", "/.cache")) or path == ".cache"
+
+
+def is_outside_home(path: str) -> bool:
+    """For a path in a home: its settings, its caches, and `~/work`, which has a copy of its own."""
+    return path.startswith(".") or path in ("work", *_ENVIRONMENTS) or is_cache(path)
+
+
+class RunFolders:
+    def __init__(self, space: Workspace) -> None:
+        self._space, self._home = space, space.machine.home
+        self.roots = {
+            CHECKPOINTS: space.checkpoints,
+            OUTPUTS: space.outputs,
+            WORKDIR: space.code,
+            HOME: self._home,
+        }
+        self._mounts = [space.path(mount.path) for mount in space.request.mounts]
+        self._ignore = [(rule[0] == "+", re.compile(rule[1:])) for rule in space.request.ignore]
+        self._patterns = [space.path(given) for given in space.request.outputs]
+        self.unmatched: list[Path] = []
+
+    def open(
+        self, bucket: Bucket, secrets: Sequence[str], clock: Clock, pool: Executor | None
+    ) -> dict[str, Folder]:
+        space, folders = self._space, {}
+        roots = self.roots | ({NAMED: space.machine.root} if self._patterns else {})
+        for name, root in roots.items():
+            tree = Tree(
+                root, self._home, skip=self._skipper(name, root), follow=self._follower(name)
+            )
+            pins = Pins(tree, space.pins / name, secrets)
+            folders[name] = Folder(
+                tree,
+                pins,
+                Uploader(bucket, pins, clock, pool),
+                clock,
+                scan=self._named_scanner(tree) if name == NAMED else None,
+                describe=self._describer(name, root),
+            )
+        return folders
+
+    def _skipper(self, name: str, root: Path) -> Callable[[str, bool], bool] | None:
+        others = (*self._mounts, *(self.roots.values() if name == HOME else ()))
+        apart = {p.relative_to(root).as_posix() for p in others if p.is_relative_to(root)}
+        if name == HOME:
+            return lambda path, _: path in apart or is_outside_home(path)
+        if name == WORKDIR:
+            return lambda path, folder: (
+                path in apart or (folder and is_cache(path)) or self._ignores(path, folder)
+            )
+        return (lambda path, _: path in apart) if apart else None
+
+    def _ignores(self, path: str, is_folder: bool) -> bool:
+        for ignored, rule in reversed(self._ignore):
+            if rule.match(f"{path}/" if is_folder else path):
+                return ignored
+        return False
+
+    def _follower(self, name: str) -> Callable[[str], bool]:
+        """A link among the results stands for its target, unless that is saved in its own place."""
+        if name in (WORKDIR, HOME):
+            return lambda _: False
+        root = self.roots.get(name, self._space.machine.root)
+
+        def follow(path: str) -> bool:
+            target = Path(os.path.realpath(root / path))
+            if self._alias(target) or any(map(target.is_relative_to, self._mounts)):
+                return False
+            near = target.is_dir() and target.stat().st_dev == self._home.stat().st_dev
+            return target.is_file() or (near and not self._home.is_relative_to(target))
+
+        return follow
+
+    def _alias(self, target: Path) -> str:
+        for name, root in self.roots.items():
+            if target.is_relative_to(real := os.path.realpath(root)):
+                inner = target.relative_to(real)
+                hidden = name == HOME and is_outside_home(next(iter(inner.parts), "."))
+                return "" if hidden else (name / inner).as_posix()
+        return ""
+
+    def _describer(self, name: str, root: Path) -> Callable[[Item], Item]:
+        def describe(item: Item) -> Item:
+            alias = ""
+            if name == NAMED:
+                alias = self._output_name(root / item.path)
+            elif item.kind == LINK:
+                alias = self._alias(Path(os.path.realpath(root / item.path)))
+            space = self._space
+            return item._replace(attempt=space.attempt, rank=space.me.worker, alias=alias)
+
+        return describe
+
+    def _named_scanner(self, tree: Tree) -> Callable[[], Iterator[Found]]:
+        def scan() -> Iterator[Found]:
+            self.unmatched, tops = [], set[Path]()
+            for pattern in self._patterns:
+                matches = _matches(pattern)
+                self.unmatched += [] if matches else [pattern]
+                tops.update(Path(os.path.normpath(match)) for match in matches)
+            for top in (top for top in tops if tops.isdisjoint(top.parents)):
+                # os.path, since pathlib raises at a mount that root may not enter.
+                path = os.path.relpath(top, tree.root)
+                if os.path.isfile(top):  # noqa: PTH113
+                    yield path, top.stat()
+                elif top not in self._mounts:
+                    yield from (f for f in tree.scan(path) if not stat.S_ISLNK(f[1].st_mode))
+
+        return scan
+
+    def _output_name(self, path: Path) -> str:
+        """From the working folder; else from the last part of its pattern that has no wildcard."""
+        if path.is_relative_to(self._space.code):
+            return path.relative_to(self._space.code).as_posix()
+        folders = (
+            fixed
+            for pattern in (Path(os.path.normpath(each)) for each in self._patterns)
+            for fixed in (pattern, *pattern.parents)
+            if path.is_relative_to(fixed)
+        )
+        nearest = max(folders, key=lambda folder: len(folder.parts))
+        return path.relative_to(nearest.parent).as_posix()
+
+
+def _matches(pattern: Path) -> list[str]:
+    if os.path.lexists(pattern):
+        return [str(pattern)]
+    return glob.glob(str(pattern), recursive=True)  # noqa: PTH207

@@ -1,0 +1,202 @@
+"""This host's part in an attempt's snapshots: capture the folders, and store them."""
+
+import itertools
+import re
+import time
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+from functools import partial
+
+from tpuctl.agent.gcp.storage import Bucket
+from tpuctl.agent.run.failures import disk_is_full
+from tpuctl.agent.sync.ending import JobEnd
+from tpuctl.agent.sync.folder import Folder
+from tpuctl.agent.sync.index import Row
+from tpuctl.agent.sync.mid_save import SaveTracker
+from tpuctl.agent.sync.open_files import Writers
+from tpuctl.agent.sync.renames import Renames
+from tpuctl.protocol import paths
+from tpuctl.protocol.clock import Clock
+from tpuctl.protocol.listings import DELETED, FILE, LINK, Item, encode_listing
+from tpuctl.protocol.snapshots import CHECKPOINTS, LAPSE_SECONDS, NAMED, Listing, Manifest
+from tpuctl.protocol.store import publish
+
+_TRIES, _RETRY_SECONDS = 4, 2.0
+_PLAIN_NAME = re.compile(r"[^\x00-\x1f\x7f\ud800-\udfff#*?\[\]]{1,200}")
+
+
+class Snapshots:
+    def __init__(
+        self, bucket: Bucket, run: int, start: Manifest, folders: dict[str, Folder], clock: Clock
+    ) -> None:
+        """`start` is this host's first manifest, but for what the folders will add to it."""
+        self._bucket, self._run, self._clock = bucket, run, clock
+        self.folders, self.manifest = folders, start
+        """The one being made."""
+        self._trackers = {
+            name: SaveTracker(folder.index, Renames(folder.tree.root))
+            for name, folder in folders.items()
+            if name != NAMED
+        }
+        self._captured: set[str] = set()
+        """The folders whose capture has yet to be committed."""
+        self._unlisted = set(folders)
+        self._objects = itertools.count()
+        self._began = clock.time()
+        self._spoiled, self._deleted_at, self._full = "", 0.0, False
+        self._saves: dict[str, tuple[float, ...]] = {}
+        self.last_write = 0.0
+        for name, tracker in self._trackers.items():
+            tracker.remember(start.rank)
+            self._note_saves(name)
+
+    @property
+    def behind(self) -> bool:
+        """Whether an earlier capture of the other folders is still on its way."""
+        return bool(self._captured - {CHECKPOINTS})
+
+    @property
+    def pending_bytes(self) -> int:
+        captured = sum(self.folders[name].index.bytes_to_upload() for name in self._captured)
+        return captured + sum(folder.new_bytes for folder in self.folders.values())
+
+    def capture(self, at: float, writers: Callable[[], Writers], *, afresh: bool = False) -> None:
+        """Unless `afresh`, folders that are behind keep their capture, or they might never end."""
+        names = [CHECKPOINTS] if self.behind and not afresh else list(self.folders)
+        late, began, taken = self._clock.time() - at > 2.0, time.monotonic(), set[str]()
+        # A scan takes time, and could see a new pointer but miss the data that came before it.
+        for tried in range(_TRIES):
+            for name in names:
+                self.folders[name].poll(writers, now=True)
+            news = {name: self.folders[name].news for name in names}
+            if tried and "files" not in news.values():
+                break
+            for name in (name for name in names if news[name]):
+                self.folders[name].take(writers)
+                taken.add(name)
+            if not taken or (tried and time.monotonic() > began + _RETRY_SECONDS):
+                break
+        self._captured |= taken
+        newest = max((self.folders[name].capture.newest for name in taken), default=0.0)
+        self.last_write = max(self.last_write, newest)
+        self._spoiled = "a host took it late" if late and newest > at and not afresh else ""
+        self.manifest = replace(self.manifest, at=at, partial=len(names) < len(self.folders))
+        for name in taken & self._trackers.keys():
+            self._track(name)
+
+    def upload(self, names: Sequence[str], pause: Callable[[], bool]) -> bool:
+        return all(
+            self.folders[name].upload(partial(self._destination, name), pause)
+            for name in names
+            if name in self._captured
+        )
+
+    def commit(self, names: Sequence[str]) -> None:
+        """Take these folders' uploaded captures into the manifest."""
+        captures = [self.folders[name].capture for name in names if name in self._captured]
+        for name in self._captured.intersection(names):
+            if self.folders[name].commit():
+                self._unlisted.add(name)
+            self._captured.remove(name)
+        number = self.manifest.number
+        if any(capture.spoiled for capture in captures):
+            self._spoiled = "a file was rewritten while it was being uploaded"
+        if any(capture.wrote for capture in captures):
+            self.manifest = replace(self.manifest, written=number, deleted=0)
+        elif any(capture.deleted for capture in captures):
+            self.manifest = replace(self.manifest, deleted=number)
+            self._deleted_at = self._clock.time()
+
+    def judged(self, ending: JobEnd | None = None) -> Manifest:
+        """The manifest, with what is known by now of whether a save was under way."""
+        manifest, now = self.manifest, self._clock.time()
+        trackers = self._trackers.values()
+        over = ending is not None and (ending.finished or ending.saved_on_sigterm(self.last_write))
+        reason = "" if over else next(filter(None, (each.reason(now) for each in trackers)), "")
+        shrunk = [each for tracker in trackers for each in tracker.shrunk.items()]
+        on_full_disk = [(path, s) for path, s in shrunk if s.full and now < s.at + LAPSE_SECONDS]
+        torn = [(path, s) for path, s in shrunk if ending and ending.cut_short(s)]
+        if on_full_disk or self._full:
+            reason = "it was written on a full disk"
+        elif torn:
+            reason = f"the job failed as it wrote {torn[0][0]}"
+        return replace(
+            manifest,
+            final=ending is not None,
+            mid_save=(self._spoiled or reason)[:200],
+            void_from=min((each.snapshot for _, each in torn), default=0),
+            deleted=0 if over or now >= self._deleted_at + LAPSE_SECONDS else manifest.deleted,
+            partial=manifest.partial or self.behind,
+            saves=self._saves if manifest.hosts > 1 and not (ending and ending.finished) else {},
+        )
+
+    def publish(self, ending: JobEnd | None = None) -> Manifest:
+        for name in sorted(self._unlisted):
+            listings = self.manifest.listings | self._list(name)
+            self.manifest = replace(self.manifest, listings=listings)
+            self._unlisted.remove(name)
+        manifest = self.judged(ending)
+        if not manifest.partial:
+            manifest = replace(manifest, whole=manifest.number)
+        which = None if ending else manifest.number
+        publish(
+            self._bucket,
+            paths.manifest(self._run, manifest.attempt, which, manifest.rank),
+            manifest,
+        )
+        self.manifest = replace(self.manifest, whole=manifest.whole)
+        return manifest
+
+    def advance(self) -> None:
+        self.manifest = replace(self.manifest, number=self.manifest.number + 1)
+        self._spoiled, self._full = "", False
+
+    def close(self) -> None:
+        for tracker in self._trackers.values():
+            tracker.close()
+
+    def _track(self, name: str) -> None:
+        folder, tracker, now = self.folders[name], self._trackers[name], self._clock.time()
+        full = disk_is_full(folder.tree.root.parent)
+        for row in folder.index.staged():
+            if row.listed and row.item.kind != DELETED and not row.item.log:
+                # A copy may keep the time of its original.
+                at = row.item.mtime_ns / 1e9
+                at = at if at >= self._began - 1.0 else now
+                old = folder.index.get(row.item.path)
+                in_place = tracker.note(row, old, at, self.manifest.number, full=full)
+                self._full = self._full or (full and in_place)
+        tracker.review(now)
+        self._note_saves(name)
+
+    def _note_saves(self, name: str) -> None:
+        others = {key: times for key, times in self._saves.items() if key[0] != name[0]}
+        self._saves = others | {
+            name[0] + k: times for k, times in self._trackers[name].saves().items()
+        }
+
+    def _destination(self, folder: str, row: Row) -> tuple[str, str]:
+        path = row.item.path
+        name = f"{folder}/{path}" if _PLAIN_NAME.fullmatch(path) else folder
+        return paths.run_files(self._run) + self._source(name), ""
+
+    def _source(self, name: str) -> str:
+        manifest = self.manifest
+        place = (manifest.attempt, manifest.rank, manifest.number, next(self._objects))
+        return paths.snapshot_object(*place, name)
+
+    def _list(self, name: str) -> dict[str, Listing]:
+        prefix, count, files, size = paths.run_files(self._run), 0, 0, 0
+
+        def items() -> Iterator[Item]:
+            nonlocal count, files, size
+            for item in (row.item for row in self.folders[name].index.rows() if row.listed):
+                count, files = count + 1, files + (item.kind in (FILE, LINK))
+                size += item.size
+                yield item._replace(source=item.source.removeprefix(prefix))
+
+        data = encode_listing(items())
+        source = self._source(f"{name}.jsonl.gz") if count else ""
+        if source:
+            self._bucket.write(prefix + source, data)
+        return {name: Listing(source, files, size)}

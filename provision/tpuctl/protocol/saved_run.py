@@ -1,0 +1,52 @@
+"""Reads what a run has stored: its snapshots, and the files in them."""
+
+from collections.abc import Iterator
+from pathlib import PurePosixPath
+
+from tpuctl.protocol import paths, saved_run_v1
+from tpuctl.protocol.listings import Item, decode_listing, merge
+from tpuctl.protocol.snapshots import Listing, Manifest, Snapshot, assemble
+from tpuctl.protocol.store import Entry, Store, noted
+
+
+class Pruned(Exception):
+    """A newer snapshot has taken this one's place while it was being read."""
+
+
+class SavedRun:
+    def __init__(self, store: Store, run: int, entries: list[Entry] | None = None) -> None:
+        """`entries` are those of its snapshots, for a caller that has listed them."""
+        self._store, self.prefix = store, paths.run_files(run)
+        self.entries = store.entries(paths.snapshots(run)) if entries is None else entries
+        self.manifests = {
+            entry.path: noted(store, Manifest, entry)
+            for entry in self.entries
+            if PurePosixPath(entry.path).stem.isdigit()
+        }
+        self.snapshots = assemble(self.manifests.values())
+        """Newest first."""
+        self._upgraded: dict[str, list[Item]] = {}
+        if entries is None and not self.entries:
+            self.snapshots, self._upgraded = saved_run_v1.upgrade(store, run)
+
+    @property
+    def newest(self) -> Snapshot | None:
+        return next(iter(self.snapshots), None)
+
+    @property
+    def restorable(self) -> Snapshot | None:
+        return next((snapshot for snapshot in self.snapshots if not snapshot.mid_save), None)
+
+    def find(self, attempt: int, number: int) -> Snapshot | None:
+        return next((s for s in self.snapshots if (s.attempt, s.number) == (attempt, number)), None)
+
+    def items(self, listing: Listing) -> Iterator[Item]:
+        if not listing.source or listing.source in self._upgraded:
+            return iter(self._upgraded.get(listing.source, ()))
+        url = self._store.location.url(self.prefix + listing.source)
+        if (stored := self._store.read(self.prefix + listing.source)) is None:
+            raise Pruned(f"{url} is gone")
+        return decode_listing(stored.data, url)
+
+    def versions(self, snapshot: Snapshot, folder: str) -> Iterator[list[Item]]:
+        return merge([self.items(listing) for listing in snapshot.listings(folder)])

@@ -1,0 +1,130 @@
+"""Puts a run's files into a local folder, without replacing anything that it did not put there."""
+
+import base64
+import contextlib
+import filecmp
+import hashlib
+import itertools
+import json
+import os
+import shutil
+from collections.abc import Callable, Iterator
+from pathlib import Path, PurePosixPath
+
+import google_crc32c
+
+from tpuctl.cloud.objects import ObjectStore
+from tpuctl.parallel import parallel_map
+from tpuctl.protocol.listings import Item
+from tpuctl.protocol.store import Entry
+from tpuctl.runs.outputs import Layout
+
+
+class Download:
+    """A file is replaced only if an earlier fetch of this run wrote it, and it is unchanged."""
+
+    def __init__(self, folder: Path, run_id: str, state: Path) -> None:
+        self._folder, self._run_id = folder, run_id
+        place = hashlib.sha256(os.fsencode(folder.resolve())).hexdigest()[:16]
+        self._ledger = state / "fetched" / f"{run_id}-{place}.json"
+        try:
+            self._written: dict[str, list[int]] = json.loads(self._ledger.read_bytes())
+        except (OSError, ValueError):
+            self._written = {}
+        self.beside: dict[PurePosixPath, PurePosixPath] = {}
+        """For each name that was taken, the one used instead."""
+
+    def __enter__(self) -> "Download":
+        self._folder.mkdir(parents=True, exist_ok=True)
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        # Without it, the next fetch only keeps more.
+        with contextlib.suppress(OSError):
+            self._ledger.parent.mkdir(parents=True, exist_ok=True)
+            self._ledger.write_text(json.dumps(self._written))
+
+    def bring(self, store: ObjectStore, layout: Layout) -> None:
+        def fetch(path: PurePosixPath) -> None:
+            item, entry = layout[path].item, layout[path].entry
+            if entry:
+                self._place(
+                    path, lambda f: _same(f, entry), lambda f: _download(store, entry, item, f)
+                )
+            else:
+                self._place(
+                    path, lambda f: _leads_to(f, item.source), lambda f: _link(f, item.source)
+                )
+
+        parallel_map(fetch, layout)
+
+    def copy(self, file: Path, path: PurePosixPath) -> None:
+        def same(other: Path) -> bool:
+            return other.is_file() and filecmp.cmp(file, other, shallow=False)
+
+        self._place(path, same, lambda other: shutil.copyfile(file, other))
+
+    def _place(
+        self, path: PurePosixPath, same: Callable[[Path], bool], write: Callable[[Path], object]
+    ) -> None:
+        for choice in self._choices(path):
+            file = self._folder / choice
+            if not os.path.lexists(file) or self._written.get(str(choice)) == _stamp(file):
+                if not same(file):
+                    file.parent.mkdir(parents=True, exist_ok=True)
+                    write(file)
+                    self._written[str(choice)] = _stamp(file)
+            elif not same(file):
+                continue
+            if choice != path:
+                self.beside[path] = choice
+            return
+
+    def _choices(self, path: PurePosixPath) -> Iterator[PurePosixPath]:
+        for tried in itertools.count(1):
+            mark = self._run_id if tried == 1 else f"{self._run_id}-{tried}"
+            if not self._is_reachable(path):
+                choices = [PurePosixPath(mark, path)]
+            else:
+                named = path.with_name(f"{path.stem[:100]}.{mark}{path.suffix[:20]}")
+                choices = [path, named] if tried == 1 else [named]
+            yield from filter(self._is_reachable, choices)
+
+    def _is_reachable(self, path: PurePosixPath) -> bool:
+        """The user may have a file or a link where a folder should be."""
+        parents = (self._folder / parent for parent in path.parents[:-1])
+        return not any(p.is_symlink() or (p.exists() and not p.is_dir()) for p in parents)
+
+
+def _stamp(file: Path) -> list[int]:
+    status = file.lstat()
+    return [status.st_size, status.st_mtime_ns, status.st_ino]
+
+
+def _download(store: ObjectStore, entry: Entry, item: Item, file: Path) -> None:
+    store.download(entry.path, file)
+    # Not every file system keeps these.
+    with contextlib.suppress(OSError):
+        if item.mode & 0o100:
+            file.chmod(file.stat().st_mode | 0o111)
+        if item.mtime_ns:
+            os.utime(file, ns=(item.mtime_ns, item.mtime_ns))
+
+
+def _link(file: Path, target: str) -> None:
+    file.unlink(missing_ok=True)
+    file.symlink_to(target)
+
+
+def _leads_to(file: Path, target: str) -> bool:
+    return file.is_symlink() and str(file.readlink()) == target
+
+
+def _same(file: Path, entry: Entry) -> bool:
+    if not file.is_file() or file.stat().st_size != entry.size:
+        return False
+    checksum = google_crc32c.Checksum()
+    with file.open("rb") as content:
+        while block := content.read(1 << 20):
+            checksum.update(block)
+    return base64.b64encode(checksum.digest()).decode() == entry.checksum
