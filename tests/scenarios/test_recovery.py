@@ -77,6 +77,32 @@ def test_on_a_notice_the_job_saves_and_its_exit_0_is_not_success(tpuctl):
     assert logs.err.count("was interrupted") == 1
 
 
+def test_a_job_that_leaves_with_0_just_before_the_agent_sees_the_notice_is_resumed(tpuctl):
+    tpuctl.ok(UP_SMALL)
+    # The job prints its only line and exits in one step of the agent.
+    tpuctl.when(
+        lambda: tpuctl.has("runs/*/logs/*"), lambda: tpuctl.sim.preempt(tpuctl.node, notice=30)
+    )
+
+    run = tpuctl.ok("run --json -- train steps=1").json
+
+    assert (run["state"], run["attempts"]) == ("succeeded", 2)
+
+
+def test_a_job_that_leaves_with_0_before_announced_maintenance_is_resumed_after_it(tpuctl):
+    tpuctl.ok(UP_SMALL)
+    tpuctl.sim.announce_maintenance(tpuctl.node, due=True)
+    tpuctl.ok(f"run -d -- {TRAIN}")
+    tpuctl.wait(120)
+    assert tpuctl.ok("logs").out == steps(1, 40), "the announcement stops no job"
+    assert not tpuctl.has("orders/*/0002/*")
+
+    tpuctl.sim.announce_maintenance(tpuctl.node, due=False)
+
+    run = tpuctl.finish()
+    assert (run.state, run.attempts) == ("succeeded", 2)
+
+
 def test_recovery_waits_for_capacity_in_the_zone_that_up_allowed(tpuctl):
     tpuctl.ok(f"{UP_SMALL} --idle 1m")
     tpuctl.ok(f"run -d -- {TRAIN}")

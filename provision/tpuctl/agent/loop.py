@@ -67,7 +67,7 @@ class Agent:
         self._stage_since = 0.0
         self._said: HostRecord | None = None
         self._controller_alive = False
-        self._notice = ""
+        self._notice = self._maintenance = ""
         self._unannounced: list[int] = []
 
     @property
@@ -244,7 +244,11 @@ class Agent:
             return
         request, run = self._drain.request, follower.run
         asked = f"{request.who} asked to take it down" if request else ""
-        leaving = self._notice or self._watchdog.reason or asked
+        # It is announced up to an hour ahead, so it stops no job. But a job may leave for it.
+        if follower.just_exited or self._maintenance:
+            due = self._metadata.maintenance_due()
+            self._maintenance = "its host is due for maintenance" if due else ""
+        leaving = self._notice or self._watchdog.reason or asked or self._maintenance
         if self._leader and follower.assignment is None and not leaving:
             self._leader.open(follower.run, follower.attempt)
         follower.step(leaving)

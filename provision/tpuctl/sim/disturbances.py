@@ -37,6 +37,10 @@ class Disturbances:
     def reboot(self, name: str, worker: int) -> None:
         self._fleet.start([self._halt(name, worker, "sim.reboot", "rebooted")])
 
+    def announce_maintenance(self, name: str, worker: int, *, due: bool) -> None:
+        event = "TERMINATE_ON_HOST_MAINTENANCE" if due else "NONE"
+        self._machine(name, worker).metadata.maintenance_event = event
+
     def power_off(self, name: str, worker: int) -> None:
         self._halt(name, worker, "sim.power_off", "powered off")
 

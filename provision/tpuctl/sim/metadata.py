@@ -46,6 +46,7 @@ class MetadataServer:
         self, world: World, iam: Iam, identity: Identity, powered: Callable[[], bool]
     ) -> None:
         self.preempted = False
+        self.maintenance_event = "NONE"
         self.attributes = {**identity.attributes, **identity.added}
         self._world = world
         self._iam = iam
@@ -123,7 +124,7 @@ class MetadataServer:
                 "attributes": dict(self.attributes),
                 "hostname": f"{me.name}.{me.zone}.c.{me.project}.internal",
                 "id": int(me.id),
-                "maintenance-event": "NONE",
+                "maintenance-event": self.maintenance_event,
                 "name": me.name,
                 "preempted": "TRUE" if self.preempted else "FALSE",
                 "service-accounts": {"default": account, me.account: account} if me.account else {},

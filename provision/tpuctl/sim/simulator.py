@@ -188,6 +188,11 @@ class Simulator:
         with self._disturbance():
             self._disturb.reboot(resource_name, worker)
 
+    def announce_maintenance(self, resource_name: str, worker: int = 0, *, due: bool) -> None:
+        """Only in the machine's metadata, as in the hour before Google stops it."""
+        with self._disturbance():
+            self._disturb.announce_maintenance(resource_name, worker, due=due)
+
     def power_off(self, resource_name: str, worker: int = 0) -> None:
         """Halt one machine, while the API goes on showing it healthy."""
         with self._disturbance():

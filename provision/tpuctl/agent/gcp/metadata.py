@@ -87,6 +87,12 @@ class Metadata:
         except Unreachable:
             return False
 
+    def maintenance_due(self) -> bool:
+        try:
+            return self._call("maintenance-event").startswith("TERMINATE")
+        except Unreachable:
+            return False
+
     def report_boot_error(self, worker: int, problem: str) -> None:
         """Say why the bucket is silent, where `up` and `status` can read it. "" withdraws it.
 
