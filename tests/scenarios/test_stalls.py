@@ -1,10 +1,15 @@
 """A run or a setup that hangs is failed by default, and one that works in silence is not."""
 
+from dataclasses import replace
+from unittest import mock
+
 import pytest
 
 from support.stage import PROVISIONERS, UP, UP_SMALL, Stage
-from tpuctl.protocol.hosts import read_hosts
+from tpuctl.agent.gcp.meter import Meter
+from tpuctl.protocol.hosts import Uploads, read_hosts
 from tpuctl.protocol.store import Location
+from tpuctl.simulation.script import ScriptedWork
 
 HOUR = 3600
 HANG = "train steps=1000000 quiet=5"
@@ -103,3 +108,40 @@ def test_time_in_which_a_host_cannot_reach_the_bucket_is_no_stall(tpuctl, worker
 
     assert fault.fired
     assert tpuctl.finish().state == "succeeded"
+
+
+@pytest.mark.parametrize(("cores", "stays"), [(0, False), (1, True)])
+def test_a_hung_job_does_not_bill_for_ever_when_the_bucket_never_returns(tpuctl, cores, stays):
+    tpuctl.ok(f"{UP_SMALL} --tpu-only")
+    tpuctl.ok(f"run -d -- {HANG}")
+    tpuctl.hosts.visitor(tpuctl.slice).cores = cores
+    tpuctl.wait(300)
+    tpuctl.fault("error", "objects.*", status=403, times=None)
+
+    tpuctl.wait(2.8 * HOUR)
+    assert tpuctl.slices
+    tpuctl.wait(1.5 * HOUR)
+    assert bool(tpuctl.slices) is stays
+
+
+def test_time_in_which_the_agent_restores_files_is_no_stall(tpuctl):
+    tpuctl.ok(f"{UP} --tpu-only")
+    progress = ScriptedWork.progress
+
+    def restoring(work):
+        return replace(found := progress(work), waits_for_agent=not found.prepared)
+
+    with mock.patch.object(ScriptedWork, "progress", restoring):
+        tpuctl.ok("run -d --stall-timeout 10m -- train setup=1500")
+        assert tpuctl.finish(seconds=2000).state == "succeeded"
+
+
+@pytest.mark.parametrize(("seconds", "state"), [(1000, "succeeded"), (2000, "failed")])
+def test_uploads_put_off_a_stall_but_not_for_ever(tpuctl, seconds, state):
+    def uploading(_):
+        return Uploads(sent_bytes=int(tpuctl.clock.time()) * 10**6)
+
+    with mock.patch.object(Meter, "read", uploading):
+        tpuctl.ok(f"{UP_SMALL} --tpu-only")
+        tpuctl.ok(f"run -d --stall-timeout 10m -- train steps={seconds} quiet=5")
+        assert tpuctl.finish(seconds=2500).state == state

@@ -4,7 +4,7 @@ import sys
 
 import pytest
 
-from support.survivor import TWO_HOSTS, until, up
+from support.survivor import ONE_HOST, TWO_HOSTS, until, up
 
 pytestmark = [pytest.mark.slow, pytest.mark.skipif(sys.platform != "linux", reason="needs /proc")]
 
@@ -27,6 +27,16 @@ def test_work_under_nohup_keeps_the_cluster_and_a_sleeping_process_does_not(tpuc
     until(lambda: not tpuctl.simulator.state()["nodes"])
 
     assert "idle" in tpuctl("status", "--json").json["reason"]
+
+
+def test_a_command_that_only_prints_keeps_the_cluster(tpuctl):
+    tpuctl(*up(ONE_HOST, "--tpu-only"))
+    command = tpuctl.start("exec", "--shell", "--", "while sleep 1; do echo step; done")
+    command.until_printed("step")
+
+    tpuctl("extend", "--idle", "20s")
+
+    command.until(lambda: "output of an SSH command on worker 0" in tpuctl("status").stdout)
 
 
 def test_a_setup_that_hangs_is_stopped_and_named(tpuctl, tmp_path):

@@ -113,6 +113,17 @@ def test_printing_to_a_pipe_counts_if_it_is_an_ssh_commands(shell, over_ssh):
     assert user.usage("printf ' '").interaction == ""
 
 
+def test_what_exec_prints_counts_and_talk_between_programs_does_not(shell):
+    user = shell(stdout=subprocess.PIPE, env={"PATH": os.environ["PATH"], "SSH_CONNECTION": "x"})
+    # As `exec` has it: the command's output is relayed, and the shell's own goes nowhere.
+    user.usage("exec 40> >(cat); exec 41> >(cat | sleep 9999); exec >/dev/null")
+
+    assert not user.usage("echo a question >&41").interaction
+    assert not any(user.usage("sleep 0.05").interaction for _ in range(3))
+    first = user.usage("echo step 12 >&40").interaction
+    eventually(lambda: first or user.usage(":").interaction)
+
+
 @pytest.mark.parametrize(("program", "printing"), [("bash", "output in a terminal"), ("htop", "")])
 def test_a_terminal_counts_by_its_typing_and_output_but_a_viewers_by_typing_only(
     shell, terminal, tmp_path, program, printing

@@ -162,8 +162,11 @@ class Agent:
 
     def _keep_limits(self) -> None:
         follower, activity = self._follower, self._logins.activity
-        load = Load(follower.in_attempt, follower.job_alive) if follower else Load()
-        activity.direct(idle=self._idle, job_alive=load.job_alive)
+        load, printed_at = Load(), 0.0
+        if follower:
+            load = Load(follower.in_attempt, follower.job_alive, follower.may_stall)
+            printed_at = follower.printed_at
+        activity.direct(idle=self._idle, job_alive=load.job_alive, printed_at=printed_at)
         drain = self._drain
         load = replace(
             load,

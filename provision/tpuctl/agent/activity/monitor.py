@@ -46,7 +46,7 @@ class ActivityMonitor:
         self._clock, self._sampler, self._tpu_held = clock, sampler, tpu_held
         self._samples: deque[tuple[float, Usage]] = deque()
         self._sampled_at = float("-inf")
-        self._what = ""
+        self._what, self._printed_at = "", 0.0
         self._window = WINDOW_SECONDS
         self._job_alive = self._job_in_sample = False
         self.used_at = 0.0
@@ -54,7 +54,9 @@ class ActivityMonitor:
         self.holds_tpu = False
         """Whether the TPU is held while a job is quiet."""
 
-    def direct(self, *, idle: float | None, job_alive: bool) -> None:
+    def direct(self, *, idle: float | None, job_alive: bool, printed_at: float = 0.0) -> None:
+        """`printed_at` is of the job, whose output goes through the agent."""
+        self._printed_at = printed_at
         self._window = min(WINDOW_SECONDS, idle or WINDOW_SECONDS)
         self._job_alive = job_alive
         self._job_in_sample |= job_alive
@@ -66,6 +68,8 @@ class ActivityMonitor:
 
     def look(self) -> None:
         now = self._clock.time()
+        if self._printed_at > self.used_at:
+            self._note("", self._printed_at, in_run=True)
         if self._sampler.logged_in_or_out():
             self._note("an SSH login", now, in_run=self._job_alive)
         if now >= self._sampled_at + max(_SHORTEST_INTERVAL, self._window / _SAMPLES_A_WINDOW):

@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import stat
 from dataclasses import dataclass
 
 PROC = "/proc"
@@ -19,7 +20,8 @@ class Process:
     name: str
     cpu_seconds: float
     """Its own, and that of the children that it has waited for."""
-    in_kernel: bool = False
+    threads: int
+    in_kernel: bool
 
 
 @dataclass(frozen=True)
@@ -50,7 +52,7 @@ class ProcFs:
         name = head.partition(b"(")[2].decode(errors="replace")
         cpu = sum(map(int, fields[11:15])) / _TICKS_A_SECOND
         in_kernel = bool(int(fields[6]) & _KERNEL_THREAD)
-        return Process(pid, int(fields[1]), int(fields[19]), name, cpu, in_kernel)
+        return Process(pid, int(fields[1]), int(fields[19]), name, cpu, int(fields[17]), in_kernel)
 
     def io(self, pid: int) -> Io | None:
         found = self._numbers(pid, "io")
@@ -70,6 +72,16 @@ class ProcFs:
             return os.readlink(f"{self._folder}/{pid}/fd/{descriptor}")  # noqa: PTH115
         except OSError:
             return ""
+
+    def reads(self, pid: int, target: str) -> bool:
+        """Whether it has that open for reading."""
+        for name in _names(f"{self._folder}/{pid}/fd"):
+            with contextlib.suppress(OSError):
+                # The link's own mode shows how it was opened.
+                link = f"{self._folder}/{pid}/fd/{name}"
+                if self.target(pid, name) == target and os.lstat(link).st_mode & stat.S_IRUSR:
+                    return True
+        return False
 
     def sockets(self, pid: int) -> set[int]:
         """Their inodes."""

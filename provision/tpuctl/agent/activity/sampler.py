@@ -19,8 +19,6 @@ _VIEWERS = frozenset(
     ("top", "htop", "btop", "atop", "glances", "watch", "tpu-info", "tmux: client", "screen")
 )
 _BLOCK_BYTES = 4096
-# A program that wakes one of its own threads writes up to this much, and prints nothing.
-_WAKE_UP_BYTES = 8
 
 _Totals = tuple[float, ...]
 """CPU seconds, and then the fields of `Io`."""
@@ -62,8 +60,7 @@ class ProcSampler:
             if pid not in viewers:
                 io = Io(*map(int, counts))
                 cpu[pid], moved[pid] = seconds, max(moved[pid], _disk_bytes(io))
-                if io.written > _WAKE_UP_BYTES * io.writes and self._answers_ssh(pid, processes):
-                    interaction = interaction or f"output from {processes[pid].name}"
+                interaction = interaction or self._streams.over_ssh(pid, io, processes)
         return Usage(interaction, sum(cpu.values()), moved.total(), _busiest(processes, cpu, moved))
 
     def _growth(self, processes: dict[int, Process]) -> dict[int, _Totals]:
@@ -88,17 +85,6 @@ class ProcSampler:
             )
             for pid, total in totals.items()
         }
-
-    def _answers_ssh(self, pid: int, processes: Mapping[int, Process]) -> bool:
-        """Whether its output goes to an SSH command without a terminal, as that of `exec` does."""
-        output = self._proc.target(pid, 1)
-        if not output.startswith("pipe:"):
-            return False
-        # Not any pipe: an editor's or a notebook's helpers talk through theirs all day.
-        line = (p for p in (pid, *ancestors(pid, processes)) if "sshd" not in processes[p].name)
-        command = [pid, *line][-1]
-        from_ssh = b"SSH_CONNECTION=" in self._proc.read(command, "environ")
-        return from_ssh and self._proc.target(command, 1) == output
 
 
 def _disk_bytes(io: Io) -> int:

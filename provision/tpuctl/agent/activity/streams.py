@@ -5,10 +5,11 @@ import re
 from collections.abc import Collection, Mapping
 from pathlib import Path
 
-from tpuctl.agent.activity.procfs import Process, ProcFs
+from tpuctl.agent.activity.procfs import Io, Process, ProcFs
 from tpuctl.agent.activity.users import ancestors
 
 _TERMINAL = re.compile(r"/dev/(pts/|ttyS?)\d+")
+_EVENTFD_BYTES = 8
 
 _Marks = dict[tuple[object, ...], tuple[float, str]]
 """Numbers that grow with typing or printing, and what it would be called."""
@@ -45,6 +46,24 @@ class Streams:
         before, self._marks = self._marks, marks
         grown = (what for key, (at, what) in marks.items() if key in before and at > before[key][0])
         return next(grown, "")
+
+    def over_ssh(self, pid: int, io: Io, processes: Mapping[int, Process]) -> str:
+        """Printing with no terminal, as under `exec`. `io` is what it did since the last sample."""
+        # Single bytes keep an editor's connection open, and threads wake each other with eight.
+        wakes = processes[pid].threads > 1 and io.written == _EVENTFD_BYTES * io.writes
+        if io.written <= io.writes or wakes:
+            return ""
+        pipe = self._proc.target(pid, 1)
+        if not pipe.startswith("pipe:") or b"SSH_CONNECTION=" not in self._proc.read(
+            pid, "environ"
+        ):
+            return ""
+        # Not a pipe to another program: an editor's helpers talk through theirs all day.
+        above = (p for p in ancestors(pid, processes) if "sshd" not in processes[p].name)
+        internal = any(self._proc.reads(p, pipe) for p in above) or any(
+            self._proc.target(p, 0) == pipe for p in processes
+        )
+        return "" if internal else "output of an SSH command"
 
 
 def _is_file(target: str) -> bool:

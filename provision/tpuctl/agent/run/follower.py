@@ -33,6 +33,9 @@ class Follower:
         self._started = self._exited = self._settled = False
         self._interruption = ""
         self._transfer_since = math.inf
+        self.printed_at = 0.0
+        self.may_stall = False
+        """Its run has no --stall-timeout, and so is judged by activity."""
         self.assignment: Assignment | None = None
         self.run, self.attempt = first_run, 1
         for state in RunStore(store).tail(first_run)[:1]:
@@ -97,13 +100,15 @@ class Follower:
             self._report("done", Exit(self._rank, "interrupted", 1, self._clock.time(), why))
         else:
             self._work, self._transfer_since = self._runner.begin(request, self.attempt), math.inf
+            self.may_stall = request.stall_timeout is None
 
     def _tend(self, work: Work, leaving: str) -> None:
         progress = work.progress()
         end, seen_before = progress.exit, self._exited
         self._exited = end is not None
         since = min(self._transfer_since, self._clock.time())
-        self._transfer_since = since if end else math.inf
+        self._transfer_since = since if end or progress.waits_for_agent else math.inf
+        self.printed_at = progress.printed_at
         # A job can read a notice before this host does, and the TPU can be taken from under it.
         # So an exit counts only once the notice has been looked for after it.
         if end and end.outcome == "exited":

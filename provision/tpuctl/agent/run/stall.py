@@ -16,6 +16,11 @@ _LOOKS = 5
 _LONGEST_INTERVAL = 120.0
 
 
+def longest_silence(idle: float) -> float:
+    """The most that a run gets by default, whatever it holds."""
+    return max(idle, _SHORTEST_DEFAULT) * _TPU_FACTOR
+
+
 class StallWatch:
     """With a `timeout`, only printing shows life. With None any activity does, and 0 is off."""
 

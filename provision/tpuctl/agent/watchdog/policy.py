@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, replace
 from tpuctl.agent.gcp.http import Unreachable
 from tpuctl.agent.gcp.machines import GuestAttributes
 from tpuctl.agent.gcp.metadata import Identity
+from tpuctl.agent.run.stall import longest_silence
 from tpuctl.agent.watchdog.peers import PeerWatch
 from tpuctl.protocol import paths
 from tpuctl.protocol.activity import with_use
@@ -40,6 +41,8 @@ class Load:
     """An attempt on this slice has no verdict yet."""
     job_alive: bool = False
     """Its processes still run on this host."""
+    may_stall: bool = False
+    """They are to be stopped if no host is active."""
     used_at: float = 0.0
     """When this host was last active."""
     saving: bool = False
@@ -88,7 +91,7 @@ class ShutdownPolicy:
         if mine and not mine.ready_at and self.booted_at > ready_by(mine):
             return ShutdownDecision("it came long after anyone was waiting for it")
         self._last = self._by_limits(record, load, now)
-        return self._last or self._cut_off(record, load, max(known.read_at, self._job_at), now)
+        return self._last or self._cut_off(record, load, known.read_at, now)
 
     def _by_create_request(self, now: float) -> ShutdownDecision | None:
         """The last resort, since those limits may have been extended, and grants are slow."""
@@ -162,12 +165,16 @@ class ShutdownPolicy:
         return known.ended(due.reason, now, failure=due.limit == "stuck")
 
     def _cut_off(
-        self, record: ClusterRecord, load: Load, since: float, now: float
+        self, record: ClusterRecord, load: Load, read_at: float, now: float
     ) -> ShutdownDecision | None:
         """Idleness without the bucket. Only the slice can know of it: the VM cannot see a job."""
         idle = record.limits.idle
         knows = self._me.worker == 0 and (self._me.config.role == "tpu" or not record.spec("tpu"))
         floor = _UNSAVED_SECONDS if load.in_attempt else _BLIND_SECONDS
+        since = max(read_at, self._job_at)
+        if idle and load.job_alive and load.may_stall:
+            # No stall can be declared without the bucket, and a hung job must not bill for ever.
+            idle, since = longest_silence(idle), read_at
         if not (idle and knows and now >= since + max(idle, floor)):
             return None
         if self._used_within(
