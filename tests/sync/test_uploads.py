@@ -122,6 +122,16 @@ def test_an_upload_that_outlasts_the_next_save_still_ends(gang, host):
     assert gang.fetch().keys() == {"model"}
 
 
+def test_a_snapshot_on_its_way_is_finished_though_the_job_fails_in_its_next_save(gang, host):
+    host.write("checkpoints/model-1", "a" * BIG)
+    at_first_chunk(gang, host.saver.halt)
+    gang.rest()
+    host.write("checkpoints/model-2", "HALF")
+    host.end(1)
+
+    assert gang.start().texts("checkpoints") == {"model-1": "a" * BIG}
+
+
 def test_a_snapshot_taken_as_the_job_dies_is_dropped(gang, host):
     host.write("checkpoints/model", "torn")
     for _ in range(10):

@@ -50,7 +50,8 @@ class Saver:
         self._pace = Pace(clock)
         self._schedule = Schedule(bucket, self._run, start.attempt, start.rank, start.hosts, clock)
         self._instant: float | None = None
-        self._captured_at: float | None = None
+        self._taken = False
+        """A snapshot has been captured, and is on its way."""
         self._hurried_at, self._halted, self._ended = float("inf"), False, False
         self._last_open: Writers = {}
         self._signalled: Writers = {}
@@ -77,7 +78,7 @@ class Saver:
     def step(self, alive: Callable[[], bool] = lambda: True) -> float:
         """Return the seconds until the next step. One that raises can be repeated."""
         try:
-            if self._captured_at is None:
+            if not self._taken:
                 if self._instant is None:
                     self._instant = self._next_instant()
                 if self._instant is None:
@@ -85,7 +86,10 @@ class Saver:
                 if (wait := self._instant - self._clock.time()) > 0:
                     return wait
                 self._capture(self._instant, self._writers)
-            self._store(alive)
+                self._clock.sleep(_DYING_SECONDS)
+                self._taken = alive() and not self._halted
+            if self._taken:
+                self._store(lambda: self._halted)
             return POLL_SECONDS / 4
         finally:
             self._report_pending()
@@ -94,7 +98,11 @@ class Saver:
         """Store the final snapshot, and return what it lacks. One that raises can be repeated."""
         snapshots = self._snapshots
         ending = replace(ending, last_seen_open=self._last_open)
+        # The final one may turn out to be in mid-save, which this one is older than.
+        if self._taken and not ending.finished:
+            self._store(lambda: False)
         if not self._ended:
+            self._taken = False
             self._capture(ending.at, ending.torn, afresh=True)
             self._ended = True
         snapshots.upload([CHECKPOINTS], lambda: False)
@@ -147,22 +155,22 @@ class Saver:
     def _capture(self, at: float, writers: Callable[[], Writers], *, afresh: bool = False) -> None:
         began = time.thread_time()
         self._snapshots.capture(at, writers, afresh=afresh)
-        self._captured_at, self._cost = self._clock.time(), time.thread_time() - began
+        self._cost = time.thread_time() - began
         self._report_pending()
 
-    def _store(self, alive: Callable[[], bool]) -> None:
-        snapshots, overdue = self._snapshots, self._overdue()
-        if not snapshots.upload([CHECKPOINTS], lambda: self._halted):
+    def _store(self, pause: Callable[[], bool]) -> None:
+        snapshots = self._snapshots
+        if not snapshots.upload([CHECKPOINTS], pause):
             return
-        whole = snapshots.upload(self._others, lambda: self._halted or overdue())
-        self._clock.sleep(max(0.0, (self._captured_at or 0) + _DYING_SECONDS - self._clock.time()))
-        if self._halted or not alive():
+        overdue = self._overdue()
+        whole = snapshots.upload(self._others, lambda: pause() or overdue())
+        if pause() and not whole:
             return
         snapshots.commit(list(snapshots.folders) if whole else [CHECKPOINTS])
         self._tell(snapshots.publish())
         snapshots.advance()
         self._pace.taken(self._cost)
-        self._instant = self._captured_at = None
+        self._instant, self._taken = None, False
 
     def _overdue(self) -> Callable[[], bool]:
         began = self._clock.time()
