@@ -63,7 +63,7 @@ PERL
 
 mkdir -p "${agent%/*}"
 python3 -I -S - "$agent.$$" <<'PYTHON' || exit
-import base64, http.client, os, sys, time
+import base64, http.client, os, sys, time, zlib
 
 server = os.environ.get("GCE_METADATA_HOST", "metadata.google.internal")
 for _ in range(60):
@@ -74,7 +74,7 @@ for _ in range(60):
         reply = connection.getresponse()
         if reply.status == 200:
             with open(sys.argv[1], "wb") as agent:
-                agent.write(base64.b64decode(reply.read()))
+                agent.write(zlib.decompress(base64.b64decode(reply.read())))
             break
     except (OSError, http.client.HTTPException) as error:
         print(error, file=sys.stderr)

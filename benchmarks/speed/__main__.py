@@ -8,7 +8,15 @@ import shutil
 import tempfile
 from pathlib import Path
 
-from benchmarks.speed import commands, conversion, lifecycle, operations, pipeline, tenfold
+from benchmarks.speed import (
+    commands,
+    conversion,
+    lifecycle,
+    operations,
+    pipeline,
+    snapshots,
+    tenfold,
+)
 
 PARTS = {
     "lifecycle": lifecycle.up_and_down,
@@ -20,6 +28,7 @@ PARTS = {
     "convert": conversion.convert,
     "pipeline": pipeline.pipeline,
     "operations": operations.operations,
+    "snapshots": snapshots.many_files,
     "tenfold": tenfold.tenfold,
 }
 NEED_GCLOUD = {"lifecycle", "quick", "4-hosts", "64-hosts", "distant", "pipeline"}

@@ -7,6 +7,8 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
+import psutil
+
 from benchmarks.speed.timing import Timed, User
 from tpuctl.sim.hosts.process import ProcessHosts
 from tpuctl.sim.server import Server
@@ -45,6 +47,22 @@ class Rig:
     def bucket(self) -> str:
         (bucket,) = self.sim.state()["buckets"]
         return str(bucket["name"])
+
+    @property
+    def agent(self) -> psutil.Process:
+        """Of a slice with one host."""
+        (agent,) = (
+            process
+            for process in psutil.Process().children(recursive=True)
+            if any(word.endswith("agent.pyz") and self.node in word for word in process.cmdline())
+        )
+        return agent
+
+    @property
+    def agent_megabytes(self) -> float:
+        """Linux keeps each process's peak."""
+        status = Path(f"/proc/{self.agent.pid}/status").read_text()
+        return int(status.partition("VmHWM:")[2].split()[0]) * 1024 / 1e6
 
 
 class _Distant(Simulator):

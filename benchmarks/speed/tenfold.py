@@ -10,7 +10,6 @@ from functools import partial
 from pathlib import Path
 
 import numpy as np
-import psutil
 
 from benchmarks.speed.figures import Amount, Figures, Ratio
 from benchmarks.speed.rig import Rig, rig
@@ -30,7 +29,7 @@ def tenfold(scratch: Path) -> Figures:
         yield from _growth("20,000 files: run", *(_bundle(it, n) for n in (1, 2000, 20_000)))
         yield from _growth("1 GB of logs: run", *(_logs(it, size) for size in (1, 10**8, 10**9)))
         _checkpoint_and_restore(it)
-        yield Amount("the agent's peak", _agent_megabytes(it), "MB", under=50)
+        yield Amount("the agent's peak", it.agent_megabytes, "MB", under=50)
     with rig(scratch / "runs") as it:
         it.up("v2-8")
         it.user.tpuctl("run", "--", "true")
@@ -87,17 +86,6 @@ def _checkpoint_and_restore(it: Rig) -> None:
     count = ("bash", "-c", 'ls "$TPUCTL_CHECKPOINT_DIR/step-1" | wc -l')
     restored = it.user.tpuctl("run", "--resume", json.loads(saved.output)["id"], "--", *count)
     assert restored.output.split()[-1] == "16", restored.output
-
-
-def _agent_megabytes(it: Rig) -> float:
-    """Linux keeps each process's peak."""
-    (agent,) = (
-        process
-        for process in psutil.Process().children(recursive=True)
-        if any(word.endswith("agent.pyz") and it.node in word for word in process.cmdline())
-    )
-    status = Path(f"/proc/{agent.pid}/status").read_text()
-    return int(status.partition("VmHWM:")[2].split()[0]) * 1024 / 1e6
 
 
 def _after_runs(it: Rig, count: int) -> dict[str, Timed]:

@@ -1,13 +1,12 @@
 """The agent on a host as Google boots it: Python 3.10 and nothing installed."""
 
-import base64
 import os
 from pathlib import Path
 
 import pytest
 
 from support.pythons import find_python
-from tpuctl.resources.bootstrap import agent_zipapp
+from tpuctl.resources.bootstrap import agent_zipapp, as_metadata
 
 JOB = """
 import importlib.util, os, pathlib, sys
@@ -18,7 +17,7 @@ pathlib.Path(os.environ["TPUCTL_CHECKPOINT_DIR"], "step-1").write_text("saved")
 
 
 def test_the_agent_fits_in_one_metadata_value():
-    assert len(base64.b64encode(agent_zipapp())) < 256 * 1024
+    assert len(as_metadata(agent_zipapp())) < 256 * 1024
 
 
 @pytest.mark.slow

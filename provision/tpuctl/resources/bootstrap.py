@@ -4,6 +4,7 @@ import base64
 import functools
 import io
 import zipfile
+import zlib
 
 from tpuctl.assets import PACKAGE, TEMPLATES
 from tpuctl.protocol.codec import encode
@@ -16,7 +17,7 @@ def metadata(config: HostConfig) -> dict[str, str]:
     return {
         "startup-script": (TEMPLATES / "startup.sh").read_text(),
         "enable-guest-attributes": "TRUE",
-        AGENT_KEY: base64.b64encode(agent_zipapp()).decode(),
+        AGENT_KEY: as_metadata(agent_zipapp()),
         CONFIG_KEY: encode(config).decode(),
     }
 
@@ -27,15 +28,21 @@ def agent_zipapp() -> bytes:
     for package in ("agent", "protocol"):
         for source in (PACKAGE / package).rglob("*.py"):
             files[f"tpuctl/{source.relative_to(PACKAGE).as_posix()}"] = source.read_bytes()
-    return zipped(files)
+    return zipped(files, zipfile.ZIP_STORED)
 
 
-def zipped(files: dict[str, bytes]) -> bytes:
+@functools.cache
+def as_metadata(zipapp: bytes) -> str:
+    """Compressed as a whole, which is a quarter smaller than file by file. 256 KiB is the limit."""
+    return base64.b64encode(zlib.compress(zipapp, 9)).decode()
+
+
+def zipped(files: dict[str, bytes], compression: int = zipfile.ZIP_DEFLATED) -> bytes:
     """The same files give the same bytes."""
     buffer = io.BytesIO()
     with zipfile.ZipFile(buffer, "w") as archive:
         for name, content in sorted(files.items()):
             entry = zipfile.ZipInfo(name)
             entry.external_attr = 0o100644 << 16
-            archive.writestr(entry, content, zipfile.ZIP_DEFLATED)
+            archive.writestr(entry, content, compression)
     return buffer.getvalue()
