@@ -1,5 +1,6 @@
 """What the agent's logic needs from the machine. Simulated inline hosts bring their own."""
 
+import contextlib
 import random
 import shutil
 import socket
@@ -58,7 +59,9 @@ class HostRunner:
     def begin(self, request: RunRequest, attempt: int) -> Job:
         space = Workspace(self.machine, self.me, request, attempt)
         shutil.rmtree(space.spool.parent, ignore_errors=True)
-        space.spool.mkdir(parents=True)
+        # On a full disk the log waits in memory.
+        with contextlib.suppress(OSError):
+            space.spool.mkdir(parents=True)
         return Job(space, self.bucket, self.keeper)
 
     def salvage(self, request: RunRequest, attempt: int) -> bool:

@@ -12,6 +12,7 @@ from tpuctl.agent.gcp.metadata import Identity
 from tpuctl.agent.gcp.storage import Bucket
 from tpuctl.agent.machine import Machine
 from tpuctl.agent.run import frameworks
+from tpuctl.agent.run.disk_space import make_room
 from tpuctl.agent.run.venv import activated
 from tpuctl.protocol import paths
 from tpuctl.protocol.runs import RunRequest
@@ -107,6 +108,7 @@ class Workspace:
             # Or the data on a disk or bucket that the last job mounted here would be deleted too.
             self.machine.unmount_under(self.folder)
             shutil.rmtree(self.folder)
+        make_room(self.machine, self.venv)
         for folder in (self.code, self.outputs, self.checkpoints):
             folder.mkdir(parents=True)
 

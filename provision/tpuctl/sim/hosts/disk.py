@@ -24,7 +24,11 @@ def prepare(root: Path, *, chips: int, script: str) -> None:
     """Make the disk ready for a boot, keeping what an earlier boot wrote outside `run`."""
     root.mkdir(exist_ok=True)
     (root / _STAMP).touch()
-    wipe(root / "run")
+    _remove(_memory(root))
+    _memory(root).parent.mkdir(mode=0o700, exist_ok=True)
+    _memory(root).mkdir()
+    if not (root / "run").is_symlink():
+        (root / "run").symlink_to(_memory(root))
     for name in _FOLDERS:
         (root / name).mkdir(parents=True, exist_ok=True)
     for chip in range(chips):
@@ -32,7 +36,17 @@ def prepare(root: Path, *, chips: int, script: str) -> None:
     (root / STARTUP_SCRIPT).write_text(script, encoding="utf-8")
 
 
+def _memory(root: Path) -> Path:
+    """A real /run is no part of the disk, and has room when that is full."""
+    return root.parent.with_name(f"{root.parent.name}-run").absolute() / root.name
+
+
 def wipe(root: Path) -> None:
+    _remove(_memory(root))
+    _remove(root)
+
+
+def _remove(root: Path) -> None:
     shutil.rmtree(root, ignore_errors=True)
     if not root.exists():
         return
