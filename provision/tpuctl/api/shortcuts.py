@@ -54,14 +54,14 @@ def down(
 
 
 def delete_tpu(
-    name: str | None = None, *, yes: bool = False, client: Client | None = None
+    name: str | None = None, *, purge: bool = False, yes: bool = False, client: Client | None = None
 ) -> DownResult:
     """Delete the slice. If the cluster has no VM, this is `down`."""
-    return (client or Client()).plan_down(name, only="tpu").apply(yes=yes)
+    return (client or Client()).plan_down(name, only="tpu", purge=purge).apply(yes=yes)
 
 
 def delete_vm(
-    name: str | None = None, *, yes: bool = False, client: Client | None = None
+    name: str | None = None, *, purge: bool = False, yes: bool = False, client: Client | None = None
 ) -> DownResult:
     """Delete the controller VM. If the cluster has no slice, this is `down`."""
-    return (client or Client()).plan_down(name, only="vm").apply(yes=yes)
+    return (client or Client()).plan_down(name, only="vm", purge=purge).apply(yes=yes)

@@ -1,4 +1,4 @@
-"""up, down, status, ls, and the commands that change one piece."""
+"""up, down, status, ls, and the commands that change only the TPU or the VM."""
 
 from typing import TYPE_CHECKING, Annotated, Unpack
 
@@ -29,7 +29,7 @@ if TYPE_CHECKING:
 app = typer.Typer()
 
 GiveUpFiles = Annotated[
-    bool, typer.Option("--purge", help="Delete it even with files that it cannot save.")
+    bool, typer.Option("--purge", help="Give up files that it cannot save. If this is `down`, the bucket too.")
 ]
 
 
@@ -107,21 +107,21 @@ def extend(
     cluster_views.extended(it.ui, found, it.client.now(), dry_run=dry_run)
 
 
-@app.command(rich_help_panel="One piece")
+@app.command(rich_help_panel="Only the TPU or the VM")
 @takes(PLACE, LIMITS, PROJECT, CONTROLLER, COMMON)
 def create_vm(context: typer.Context, **_: object) -> None:
     """Add the controller VM, and the bucket if there is none."""
     _bring_up(context, vm_only=True)
 
 
-@app.command(rich_help_panel="One piece")
+@app.command(rich_help_panel="Only the TPU or the VM")
 @takes(SLICE, PLACE, CAPACITY, LIMITS, PROJECT, HOSTS, COMMON)
 def create_tpu(context: typer.Context, **_: object) -> None:
     """Add the TPU slice, and the bucket if there is none."""
     _bring_up(context, tpu_only=True)
 
 
-@app.command(rich_help_panel="One piece")
+@app.command(rich_help_panel="Only the TPU or the VM")
 def delete_tpu(
     context: typer.Context,
     name: Name = None,
@@ -135,7 +135,7 @@ def delete_tpu(
     _take_down(of(context), name, "tpu", purge=purge, dry_run=dry_run, yes=yes)
 
 
-@app.command(rich_help_panel="One piece")
+@app.command(rich_help_panel="Only the TPU or the VM")
 def delete_vm(
     context: typer.Context,
     name: Name = None,
