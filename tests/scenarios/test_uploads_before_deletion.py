@@ -202,7 +202,8 @@ def test_a_file_that_the_last_run_could_not_store_needs_purge(tpuctl):
     assert_usable(tpuctl)
 
 
-def test_uploads_that_have_stopped_refuse_and_the_interrupted_run_resumes(tpuctl):
+@pytest.mark.parametrize("line", ["down -y", "delete-tpu -y"])
+def test_uploads_that_have_stopped_refuse_and_the_interrupted_run_resumes(tpuctl, line):
     tpuctl.ok(UP_SMALL)
     tpuctl.ok("run -d -- train steps=40 checkpoint=5")
     tpuctl.wait(15)
@@ -211,19 +212,21 @@ def test_uploads_that_have_stopped_refuse_and_the_interrupted_run_resumes(tpuctl
     visitor.meter.set_pending("test", 3_000_000)
     block_uploads(tpuctl)
 
-    refused = tpuctl("down -y")
+    refused = tpuctl(line)
 
     assert refused.code == 2 and "uploads of worker 0 have stopped, with 3" in refused.err
     assert tpuctl.finish().state == "succeeded"
     assert tpuctl.ok("logs").out == steps(1, 40)
 
 
-def test_a_limit_ends_the_bill_whatever_cannot_be_saved(tpuctl, unreadable):
-    tpuctl.ok(f"{UP_SMALL} --idle 30s")
+@pytest.mark.parametrize("limit", ["--idle 30s", "--ttl 1s"])
+def test_a_limit_ends_the_bill_whatever_cannot_be_saved(tpuctl, unreadable, limit):
+    tpuctl.ok(UP_SMALL)
     unreadable.append("model.bin")
     tpuctl.hosts.visitor(tpuctl.slice).write("model", "stuck")
     block_uploads(tpuctl)
 
+    tpuctl.ok(f"extend {limit}")
     tpuctl.until(lambda: not tpuctl.hardware)
 
     assert deleted_at(tpuctl) - tpuctl.record.tombstone.at == pytest.approx(SAVE_SECONDS, abs=10)

@@ -12,13 +12,10 @@ from tpuctl.cluster.down.teardown import DownResult, Item, Teardown, ends_cluste
 from tpuctl.cluster.secrets import detected, store
 from tpuctl.events import OnEvent
 from tpuctl.parallel import parallel_map
-from tpuctl.protocol import paths
 from tpuctl.protocol.cluster import ROLES, ResourceRecord, Role
 from tpuctl.protocol.codec import BadRecord
 from tpuctl.protocol.hosts import read_hosts
 from tpuctl.protocol.run_store import RunStore
-from tpuctl.protocol.runs import Marker
-from tpuctl.protocol.store import publish_once
 from tpuctl.resources.machines import cluster_id, untracked
 from tpuctl.session import Session
 
@@ -83,9 +80,6 @@ class DownPlan:
                     deletes.append(Item.of_ref(ref))
 
         def remove() -> DownResult:
-            for ref in refs:
-                if "tpu" in roles and not ends_cluster(ref, roles):
-                    _cancel_runs(session, ref)
             reason = f"{session.owner} took it down"
             result = Teardown(session, on_event, ask_hosts=True).run(
                 refs, roles, reason=reason, purge=purge
@@ -186,8 +180,3 @@ def _only_copies(session: Session, ref: ClusterRef) -> Kept | None:
         url = ref.location.url()
         return Kept("bucket", ref.location.bucket, url, 0, 0.0, ("files that could not be listed",))
     return bucket.kept(ref, contents, contents.only_copies) if contents.only_copies else None
-
-
-def _cancel_runs(session: Session, ref: ClusterRef) -> None:
-    for run in _live_runs(session, ref) or ():
-        publish_once(session.store(ref.location), paths.cancel(run), Marker(session.clock.time()))

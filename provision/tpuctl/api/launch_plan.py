@@ -38,12 +38,12 @@ def up_options(
     of_job: dict[str, Any] = {**order.job.resources, "framework": order.framework}
     merged = {"idle": idle, **under_flags(flags, of_job, settings)}
     wanted = UpOptions.resolve(settings, cast(UpArguments, merged))
-    if "tpu" not in wanted.parts:
+    if "tpu" not in wanted.roles:
         raise errors.BadInput(
             "`launch` needs a TPU.", cause="vm_only is set.", remedy="Unset it, or use `up`."
         )
     # With no controller to hand over to, -d detaches only once the slice is there.
-    if wanted.detach and "vm" not in wanted.parts:
+    if wanted.detach and "vm" not in wanted.roles:
         return UpOptions.resolve(settings, cast(UpArguments, merged | {"detach": False}))
     return wanted
 

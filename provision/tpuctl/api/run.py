@@ -36,14 +36,14 @@ class Run:
     """A run that has been queued. It goes on whether or not anyone holds this."""
 
     def __init__(
-        self, session: Session, site: ClusterRef, request: RunRequest, on_event: OnEvent
+        self, session: Session, ref: ClusterRef, request: RunRequest, on_event: OnEvent
     ) -> None:
-        self._session, self._site, self._request, self._on_event = session, site, request, on_event
-        self._store = session.store(site.location)
+        self._session, self._ref, self._request, self._on_event = session, ref, request, on_event
+        self._store = session.store(ref.location)
         self.down = request.down
-        self.id, self.number, self.cluster = request.id, request.number, site.name
+        self.id, self.number, self.cluster = request.id, request.number, ref.name
         self.cluster_id = request.cluster_id
-        self.submitted_by = request.submitted_by or site.owner
+        self.submitted_by = request.submitted_by or ref.owner
         theirs = f"Run {self.id} was submitted by {self.submitted_by}."
         self.needs_consent = () if self.submitted_by == session.owner else (theirs,)
         """A reason to ask before cancelling it, if it is another person's."""
@@ -59,7 +59,7 @@ class Run:
     @readable
     def waits_for(self) -> int | None:
         """The number of the earlier run that has the slice, if one has."""
-        record = with_record(self._session, self._site).record
+        record = with_record(self._session, self._ref).record
         if not record or record.id != self.cluster_id:
             return None
         return RunStore(self._store).ahead_of(self.number, record.first_run)
@@ -183,4 +183,4 @@ class Run:
         # Only now, so that the hosts already have the run while the reconciler is imported.
         from tpuctl.cluster.runs.follow import Watch
 
-        return Watch(self._session, self._site, self._request, self._on_event)
+        return Watch(self._session, self._ref, self._request, self._on_event)

@@ -29,7 +29,10 @@ if TYPE_CHECKING:
 app = typer.Typer()
 
 GiveUpFiles = Annotated[
-    bool, typer.Option("--purge", help="Give up files that it cannot save. If this is `down`, the bucket too.")
+    bool,
+    typer.Option(
+        "--purge", help="Give up files that it cannot save. If this is `down`, the bucket too."
+    ),
 ]
 
 

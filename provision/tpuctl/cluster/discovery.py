@@ -68,10 +68,6 @@ class Discovery:
     """The listings that failed, by API. Where there is a gap, there may be more."""
     unreachable: tuple[str, ...] = ()
 
-    @property
-    def sites(self) -> tuple[ClusterRef, ...]:
-        return self.refs
-
     def require_complete(self) -> None:
         for gap in self.gaps.values():
             raise gap
@@ -116,9 +112,6 @@ def discover(
     read = parallel_map(lambda ref: with_record(session, ref), wanted)
     found = sorted((ref for ref in read if ref.live or ref.record or ref.bucket), key=_order)
     return Discovery(tuple(found), gaps, tuple(sorted(unreachable)))
-
-
-survey = discover
 
 
 def queued_everywhere(cloud: Cloud) -> list[Listing]:

@@ -78,7 +78,7 @@ class UpArguments(TypedDict, total=False):
 @dataclass(frozen=True)
 class UpOptions:
     name: str
-    parts: tuple[Role, ...]
+    roles: tuple[Role, ...]
     slice: SliceOptions
     machines: MachineOptions
     grants: tuple[Grant, ...]
@@ -100,18 +100,18 @@ class UpOptions:
         given = Given(settings, {k: v for k, v in arguments.items() if v not in (None, [], ())})
         given.require_known(UpArguments.__annotations__)
         zones = tuple(dict.fromkeys(map(zone_named, given.words("zone"))))
-        parts, machines = _parts(given), MachineOptions.parse(given)
+        roles, machines = _roles(given), MachineOptions.parse(given)
         return cls(
             name=cluster_name(given.text("name")) or default_name(),
-            parts=parts,
-            slice=SliceOptions.parse(given) if "tpu" in parts else SliceOptions(),
+            roles=roles,
+            slice=SliceOptions.parse(given) if "tpu" in roles else SliceOptions(),
             machines=machines,
             grants=grants.parse(settings.option("grant"), settings.project_file.get("project")),
             lapsed_grants=(),
             zones=zones,
             region=sole_region(given.text("region"), zones, machines.region),
             exact_zone=given.flag("exact_zone"),
-            detach=given.flag("detach") and "tpu" in parts,
+            detach=given.flag("detach") and "tpu" in roles,
             bucket=given.text("bucket"),
             allow_egress=given.flag("allow_egress"),
             boot_timeout=given.seconds("boot_timeout") or 600.0,
@@ -130,7 +130,7 @@ class UpOptions:
         return replace(self, region=region, zones=zones)
 
 
-def _parts(given: Given) -> tuple[Role, ...]:
+def _roles(given: Given) -> tuple[Role, ...]:
     tpu_only, vm_only = given.flag("tpu_only"), given.flag("vm_only")
     # Only flags: one tpuctl.toml serves both `create-vm` and `create-tpu`.
     others = (*_OF_THE_SLICE, "tpu_only") if vm_only else ("machine_type",) if tpu_only else ()

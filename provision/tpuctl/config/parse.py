@@ -218,12 +218,12 @@ class MachineOptions:
     subnetwork: str | None = None
     service_account: str | None = None
     controller_type: str | None = None
-    fittings: MachineSettings = field(default_factory=MachineSettings)
+    settings: MachineSettings = field(default_factory=MachineSettings)
     """But for the network, which has to be looked up."""
 
     @classmethod
     def parse(cls, given: Given) -> "MachineOptions":
-        fittings = MachineSettings(
+        settings = MachineSettings(
             internal_ips=given.flag("internal_ips"),
             pip_index_url=_index(given.text("pip_index_url") or ""),
             secure_boot=given.flag("shielded_secure_boot"),
@@ -239,7 +239,7 @@ class MachineOptions:
                 cause="It takes the name of the controller VM's type.",
                 remedy="Write it like e2-medium.",
             )
-        return cls(network, subnetwork, account, controller, fittings)
+        return cls(network, subnetwork, account, controller, settings)
 
     @property
     def region(self) -> str | None:

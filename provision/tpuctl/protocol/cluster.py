@@ -156,10 +156,6 @@ class ResourceRecord:
         return role_of_slice(self.slice_id)
 
     @property
-    def part(self) -> Role:
-        return self.role
-
-    @property
     def phase(self) -> ResourcePhase:
         """Derived, since billing needs the times anyway and the two must never disagree."""
         if self.retired is not None:
@@ -288,10 +284,6 @@ class ClusterRecord:
     def outdated(self) -> bool:
         """An earlier tpuctl made it, and its agents cannot work with today's."""
         return self.agent_format < self.FORMAT
-
-    @property
-    def intents(self) -> tuple[ResourceRecord, ...]:
-        return self.resources
 
     @property
     def can_delete_itself(self) -> bool:

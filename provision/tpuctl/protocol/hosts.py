@@ -51,10 +51,6 @@ class HostConfig:
     def role(self) -> Role:
         return role_of_slice(self.slice_id)
 
-    @property
-    def part(self) -> Role:
-        return self.role
-
 
 @dataclass(frozen=True)
 class Uploads:

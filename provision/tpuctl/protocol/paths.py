@@ -10,7 +10,6 @@ HOSTS = "hosts/"
 NOTICES = "notices/"
 QUEUE = "queue/"
 COMMANDS = "orders/"
-ORDERS = COMMANDS
 REPORTS = "reports/"
 RUNS = "runs/"
 SNAPSHOT_OBJECTS = "files/"
@@ -125,9 +124,6 @@ def watched(run: int, *, first: bool) -> str:
 
 def command(run: int, attempt: int, name: str) -> str:
     return f"{commands(run)}{attempt:04d}/{name}.json"
-
-
-order = command
 
 
 def reports(run: int, attempt: int) -> str:

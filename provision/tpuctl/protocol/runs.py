@@ -175,10 +175,6 @@ class Attempt:
     stop: Stop | None = None
     verdict: Verdict | None = None
 
-    @property
-    def opening(self) -> Assignment:
-        return self.assignment
-
 
 @dataclass(frozen=True)
 class Reports:

@@ -56,7 +56,7 @@ class DoctorOptions:
             machines.network,
             machines.subnetwork,
             machines.service_account,
-            machines.fittings,
+            machines.settings,
         )
 
 

@@ -138,42 +138,42 @@ class Kept:
     unfetched_runs: tuple[int, ...] = ()
 
 
-def kept(site: ClusterRef, contents: Contents, holds: tuple[str, ...]) -> Kept:
+def kept(ref: ClusterRef, contents: Contents, holds: tuple[str, ...]) -> Kept:
     cost = prices.storage_monthly(contents.size)
-    bucket, url = site.location.bucket, site.location.url()
+    bucket, url = ref.location.bucket, ref.location.url()
     return Kept("bucket", bucket, url, contents.size, cost, holds, contents.unfetched_runs)
 
 
-def dispose(session: Session, site: ClusterRef, *, purge: bool) -> tuple[Kept | None, Path | None]:
+def dispose(session: Session, ref: ClusterRef, *, purge: bool) -> tuple[Kept | None, Path | None]:
     """Empty the cluster's place, and delete the bucket if tpuctl made it.
 
     Returns what was kept instead, if anything, and where logs were saved, if any were.
     """
-    store, saved = session.store(site.location), None
+    store, saved = session.store(ref.location), None
     for _ in range(_TRIES):
         contents = appraise(store)
         # Read after the listing: what a new cluster wrote cannot be in it without its record.
         if _in_use(store):
-            return kept(site, contents, ("a new cluster of the same name",)), saved
+            return kept(ref, contents, ("a new cluster of the same name",)), saved
         try:
-            saved = _save_logs(session, site, store, contents) or saved
+            saved = _save_logs(session, ref, store, contents) or saved
         except OSError as error:
             if not purge:
-                return kept(site, contents, (f"logs that could not be saved here ({error})",)), None
+                return kept(ref, contents, (f"logs that could not be saved here ({error})",)), None
         if contents.only_copies and not purge:
-            return kept(site, contents, contents.only_copies), saved
+            return kept(ref, contents, contents.only_copies), saved
         try:
             _empty(store, contents)
-            if site.bucket:
-                session.cloud.storage.delete(site.location.bucket)
+            if ref.bucket:
+                session.cloud.storage.delete(ref.location.bucket)
         except (Stale, errors.Conflict):
             continue
-        if site.bucket and session.cloud.storage.get(site.location.bucket):
+        if ref.bucket and session.cloud.storage.get(ref.location.bucket):
             continue
-        Cache(session).forget(site.location)
+        Cache(session).forget(ref.location)
         return None, saved
     raise errors.Conflict(
-        f"Could not empty {site.location.url()}.",
+        f"Could not empty {ref.location.url()}.",
         cause="Something keeps writing to it.",
         remedy="Stop whatever does, and run `tpuctl down` again.",
     )
@@ -200,8 +200,8 @@ def _empty(store: Store, contents: Contents) -> None:
         parallel_map(lambda entry: store.delete(entry.path, expect=entry.generation), entries)
 
 
-def _save_logs(session: Session, site: ClusterRef, store: Store, contents: Contents) -> Path | None:
-    folder = session.logs_folder / site.name
+def _save_logs(session: Session, ref: ClusterRef, store: Store, contents: Contents) -> Path | None:
+    folder = session.logs_folder / ref.name
     for run in contents.runs_with_logs:
         try:
             request = RunStore(store).request(run)

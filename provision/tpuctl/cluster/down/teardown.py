@@ -15,8 +15,13 @@ from tpuctl.cluster.down.drain import Drainer
 from tpuctl.cluster.reconcile.loop import Reconciler
 from tpuctl.cluster.secrets import store
 from tpuctl.events import Event, OnEvent
+from tpuctl.protocol import paths
 from tpuctl.protocol.cluster import ROLES, ClusterRecord, ResourceRecord, Role
+from tpuctl.protocol.codec import BadRecord
 from tpuctl.protocol.notify import Notifier
+from tpuctl.protocol.run_store import RunStore
+from tpuctl.protocol.runs import Marker
+from tpuctl.protocol.store import Store, publish_once
 from tpuctl.resources import bucket
 from tpuctl.resources.machines import NOUNS, cluster_id, role_of, untracked
 from tpuctl.session import Session
@@ -158,6 +163,8 @@ class Teardown:
                     saved |= drainer.run(
                         purge=purge, bucket_goes=purge and ends_cluster(ref, roles)
                     )
+                    if "tpu" in roles and not ends_cluster(ref, roles):
+                        self._cancel_runs(bucket_store, ref.record)
                 self._dismantle(reconciler, ref.record, withdraw, drainer.attend)
             finally:
                 drainer.withdraw()
@@ -174,6 +181,16 @@ class Teardown:
         return replace(
             ref, record=withdraw(last if last and last.id == ref.record.id else ref.record)
         )
+
+    def _cancel_runs(self, bucket_store: Store, record: ClusterRecord) -> None:
+        """Or they would start again on the cluster's next slice."""
+        try:
+            unfinished = RunStore(bucket_store).unfinished(record.first_run)
+        except (errors.TpuctlError, BadRecord):
+            return
+        for state in unfinished:
+            marker = Marker(self._session.clock.time())
+            publish_once(bucket_store, paths.cancel(state.number), marker)
 
     def _remove_secrets(self, ref: ClusterRef) -> None:
         """Before the bucket goes, since only the record there says that there are any."""

@@ -45,7 +45,7 @@ def keeping(
         on_event(event)
 
     duty()
-    threading.Thread(target=watch, name="vigil", daemon=True).start()
+    threading.Thread(target=watch, name="keepalive", daemon=True).start()
     try:
         yield listen
     finally:

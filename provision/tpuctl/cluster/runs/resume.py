@@ -12,10 +12,10 @@ from tpuctl.runs.info import describe
 from tpuctl.session import Session
 
 
-def find_request(session: Session, site: ClusterRef, which: str) -> RunRequest | None:
+def find_request(session: Session, ref: ClusterRef, which: str) -> RunRequest | None:
     """By number or id."""
     head = which.partition("-")[0]
-    book = RunStore(session.store(site.location))
+    book = RunStore(session.store(ref.location))
     request = book.request(int(head)) if head.isdecimal() and len(head) < 20 else None
     return request if request and which in (head, request.id) else None
 
@@ -28,12 +28,12 @@ def find(
     request = find_request(session, home, which) if home and not cluster else None
     found = [(home, request)] if home and request else []
     if not found:
-        sites = discovery.discover(session, thorough=False).sites
+        refs = discovery.discover(session, thorough=False).refs
         anywhere = not cluster and "-" in which
-        for site in sites:
-            fits = site.owner == session.owner if anywhere else site.name == (cluster or name)
-            if fits and (request := find_request(session, site, which)):
-                found.append((site, request))
+        for ref in refs:
+            fits = ref.owner == session.owner if anywhere else ref.name == (cluster or name)
+            if fits and (request := find_request(session, ref, which)):
+                found.append((ref, request))
     if len(found) != 1:
         ids = " and ".join(request.id for _, request in found)
         raise errors.BadInput(
@@ -45,14 +45,14 @@ def find(
     return found[0]
 
 
-def _require_resumable(session: Session, site: ClusterRef, request: RunRequest) -> None:
-    store, number = session.store(site.location), request.number
-    record = discovery.with_record(session, site).record
+def _require_resumable(session: Session, ref: ClusterRef, request: RunRequest) -> None:
+    store, number = session.store(ref.location), request.number
+    record = discovery.with_record(session, ref).record
     if not describe(request, RunStore(store).state(number), record, session.clock.time()).finished:
         raise errors.BadInput(
             f"Cannot resume run {request.id}.",
             cause="It has not ended, so its checkpoints are still changing.",
-            remedy=f"Wait for it, or `tpuctl cancel {number} -n {site.name}`.",
+            remedy=f"Wait for it, or `tpuctl cancel {number} -n {ref.name}`.",
         )
     best = SavedRun(store, number).restorable
     if not (best and best.files(*FOLDERS)) and not store.entries(paths.shared_checkpoints(number)):

@@ -55,7 +55,7 @@ def check(session: Session, wanted: Mapping[str, str]) -> dict[str, str]:
 
 def plan(
     session: Session,
-    site: ClusterRef,
+    ref: ClusterRef,
     record: ClusterRecord,
     wanted: Mapping[str, str],
     *,
@@ -87,7 +87,7 @@ def plan(
         if values:
             on_event(Event("secret", f"storing {', '.join(values)} in Secret Manager"))
             with _advising(session):
-                stored = _store(session, site, record, values, grant, None if sure else on_event)
+                stored = _store(session, ref, record, values, grant, None if sure else on_event)
             on_event(Event("secret", f"{', '.join(values)} stored until `down`", "done"))
         for path in closed:
             try:
@@ -129,13 +129,13 @@ def _pin(session: Session, variable: str, given: Reference) -> str:
 
 def _store(
     session: Session,
-    site: ClusterRef,
+    ref: ClusterRef,
     record: ClusterRecord,
     values: Mapping[str, bytes],
     grant: Grant,
     on_doubt: OnEvent | None,
 ) -> dict[str, str]:
-    store = session.store(site.location)
+    store = session.store(ref.location)
 
     def lives(now: ClusterRecord | None) -> bool:
         return now is not None and now.id == record.id and now.tombstone is None
@@ -144,7 +144,7 @@ def _store(
         return replace(now, has_secrets=True) if lives(now) else now
 
     def make(variable: str) -> Secret:
-        return secret_store.ensure(session, site.location, record, variable)
+        return secret_store.ensure(session, ref.location, record, variable)
 
     def fill(variable: str) -> str:
         _open(session, made[variable], grant, on_doubt)

@@ -43,44 +43,44 @@ def ours(cloud: Cloud) -> list[Secret]:
     return [s for s in cloud.setup.secrets.labelled(labels.ID) if cluster_id(s)]
 
 
-def left_by(session: Session, site: ClusterRef) -> list[Secret]:
+def left_by(session: Session, ref: ClusterRef) -> list[Secret]:
     """What is to go with the cluster. Makes no call if it is known never to have had a secret."""
-    record = site.record
-    if not (record.has_secrets if record else site.machines or site.bucket or site.problem):
+    record = ref.record
+    if not (record.has_secrets if record else ref.machines or ref.bucket or ref.problem):
         return []
     try:
-        named = [s for s in ours(session.cloud) if s.labels[labels.CLUSTER] == site.name]
+        named = [s for s in ours(session.cloud) if s.labels[labels.CLUSTER] == ref.name]
     except errors.SetupError as error:
         # Most projects never use Secret Manager, and a lost record must not make them need it.
         if record or isinstance(error, errors.NoCredentials | errors.PermissionDenied):
             raise
         return []
-    ids = {record.id} if record else {machines.cluster_id(machine) for machine in site.machines}
-    others = {cluster_id(s) for s in named if location_of(s) == site.location} - ids
+    ids = {record.id} if record else {machines.cluster_id(machine) for machine in ref.machines}
+    others = {cluster_id(s) for s in named if location_of(s) == ref.location} - ids
     if others:
         # Read after the listing, so it cannot miss a new cluster whose secrets are in that.
-        now = with_record(session, site)
+        now = with_record(session, ref)
         if now.problem and type(now.problem) is not errors.UnreadableRecord:
             raise now.problem
         ids |= others - {now.record.id if now.record and not now.record.tombstone else None}
     return sorted((s for s in named if cluster_id(s) in ids), key=lambda secret: secret.name)
 
 
-def unlisted(site: ClusterRef) -> str:
+def unlisted(ref: ClusterRef) -> str:
     """Stands for the names that could not be listed."""
-    return name_for(site.record, "*") if site.record else f"tpuctl-{site.name}-*"
+    return name_for(ref.record, "*") if ref.record else f"tpuctl-{ref.name}-*"
 
 
-def note_gone(session: Session, site: ClusterRef) -> None:
+def note_gone(session: Session, ref: ClusterRef) -> None:
     """So that whoever uses a kept bucket next needs no rights in Secret Manager."""
 
     def cleared(now: ClusterRecord) -> ClusterRecord:
-        same = site.record and now.id == site.record.id and now.tombstone
+        same = ref.record and now.id == ref.record.id and now.tombstone
         return replace(now, has_secrets=False) if same else now
 
-    if site.record and site.record.has_secrets:
+    if ref.record and ref.record.has_secrets:
         with contextlib.suppress(errors.TpuctlError, BadRecord):
-            amend(session.store(site.location), ClusterRecord, paths.CLUSTER, cleared)
+            amend(session.store(ref.location), ClusterRecord, paths.CLUSTER, cleared)
 
 
 def ensure(session: Session, location: Location, record: ClusterRecord, variable: str) -> Secret:

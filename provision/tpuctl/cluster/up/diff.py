@@ -27,7 +27,7 @@ def require_none(
 ) -> None:
     rows: list[_Row] = [("its bucket is", location.url(), given and given.url())]
     rows += (*_of_place(options, record), *_of_machines(session, options, record))
-    if spec := record.spec("tpu") if "tpu" in options.parts else None:
+    if spec := record.spec("tpu") if "tpu" in options.roles else None:
         runtimes.require_fit(options.slice.framework, spec)
         rows += _of_slice(options, spec)
         if not any(_differs(row) for row in rows):
@@ -69,7 +69,7 @@ def _of_machines(session: Session, options: UpOptions, record: ClusterRecord) ->
         yield "its machines run as", record.service_account, whole
     if controller:
         yield "its controller is", controller.machine, asked.controller_type
-    wanted = asked.fittings
+    wanted = asked.settings
     yield (
         "its addresses are",
         _either(has.internal_ips, "internal", "external"),

@@ -125,11 +125,11 @@ def _start(
         created_at=session.clock.time(),
         service_account=doctor.hosts_account(session, asked.service_account),
         limits=Limits(idle=DEFAULT_IDLE),
-        settings=replace(asked.fittings, network=network, subnetwork=subnetwork),
+        settings=replace(asked.settings, network=network, subnetwork=subnetwork),
     )
     # The controller cannot move its bucket, so to try every region it has to leave that behind.
     spans = (
-        options.detach and options.allow_egress and not (subnetwork or asked.fittings.internal_ips)
+        options.detach and options.allow_egress and not (subnetwork or asked.settings.internal_ips)
     )
     zones = [zone for zone in placement.zones if spans or region_of(zone) == region]
     placed = replace(
@@ -150,7 +150,7 @@ def _start(
     cluster_plan = Plan(
         _with_specs(session, options, record, zones),
         location,
-        options.parts,
+        options.roles,
         new=True,
         creates_bucket=not given and not (reused and reused.bucket),
         leftovers=tuple(s for s in refs if s.live or (s.record and s.record.has_secrets)),
@@ -163,7 +163,7 @@ def _start(
 
 
 def _place(session: Session, options: UpOptions, hints: Sequence[str]) -> tuple[Placement, str]:
-    if "tpu" in options.parts:
+    if "tpu" in options.roles:
         placement = constraints.placement(session, options, hints)
         return placement, placement.region
     options = constraints.with_default_place(session, options, hints)
@@ -182,7 +182,7 @@ def _extend(session: Session, options: UpOptions, ref: ClusterRef, given: Locati
     diff.require_none(session, options, record, ref.location, given)
     here, placement = options.placed_in(record.region), Placement(())
     if (
-        "tpu" in options.parts
+        "tpu" in options.roles
         and not record.spec("tpu")
         and (former := record.status("tpu").former)
     ):
@@ -196,7 +196,7 @@ def _extend(session: Session, options: UpOptions, ref: ClusterRef, given: Locati
                 remedy="Leave out --size to get the same again, run this in the grant's folder, "
                 "or add --paid.",
             )
-    if "tpu" in options.parts and not record.spec("tpu"):
+    if "tpu" in options.roles and not record.spec("tpu"):
         default = session.settings.gcloud("compute", "zone") or ""
         if (
             not (options.zones or options.region or options.grants)
@@ -224,14 +224,14 @@ def _extend(session: Session, options: UpOptions, ref: ClusterRef, given: Locati
     for lost in record.specs:
         if (
             lost.role in broken
-            and lost.role in options.parts
+            and lost.role in options.roles
             and not (recovering and lost.role == "tpu")
         ):
             record = record.with_status(lost.slice_id, established=False)
     cluster_plan = Plan(
         record,
         ref.location,
-        options.parts,
+        options.roles,
         new=False,
         creates_bucket=False,
         warnings=placement.warnings,
@@ -272,9 +272,9 @@ def _checked(session: Session, options: UpOptions, cluster_plan: Plan) -> Plan:
 def _with_specs(
     session: Session, options: UpOptions, record: ClusterRecord, zones: Sequence[str]
 ) -> ClusterRecord:
-    if "tpu" in options.parts and not record.spec("tpu"):
+    if "tpu" in options.roles and not record.spec("tpu"):
         record = record.with_spec(of_slice(session, options, zones))
-    if "vm" in options.parts and not record.spec("vm"):
+    if "vm" in options.roles and not record.spec("vm"):
         near = replace(options, zones=tuple(zones))
         record = record.with_spec(of_controller(session, near, record.region, record.spec("tpu")))
     return record
