@@ -46,7 +46,7 @@ case $HOME in
             *i*)
                 # A new tmux window is a login shell too, and has a folder of its own choosing.
                 if [ "$PWD" = "$HOME" ] && cd "$HOME/work" && [ -z "${TMUX:-}" ]; then
-                    echo "tpuctl saves ~/work, without dotfiles, links and virtual environments."
+                    echo "tpuctl saves ~/work and your home, without ~/.*, keys, caches and venvs."
                     echo "The rest of this machine is scratch, and is deleted with it."
                     cat "${TPUCTL_ROOT:-}/run/tpuctl/banner" 2>/dev/null || true
                 fi

@@ -1,4 +1,4 @@
-"""What 100,000 files in a job's working folder cost the agent: to store, to watch and to restore."""
+"""What 100,000 files in a job's working folder cost the agent: to store, watch and restore."""
 
 import time
 from pathlib import Path

@@ -26,7 +26,6 @@ class Checkpoint:
 def save(folder: Path, checkpoint: Checkpoint) -> None:
     folder.mkdir(parents=True, exist_ok=True)
     path = folder / f"step-{checkpoint.step:09d}.npz"
-    # The agent mirrors no name that ends in .tmp.
     draft = path.with_name(f"{path.name}.tmp")
     history = np.frombuffer(checkpoint.history.to_json().encode(), np.uint8)
     with draft.open("wb") as file:

@@ -20,8 +20,7 @@ from trainlib.schedule import Schedule
 if TYPE_CHECKING:
     from trainlib.team import Team
 
-# By the clock, because an epoch on a TPU can be shorter than the two seconds for which a
-# checkpoint must rest before the agent mirrors it.
+# By the clock, because an epoch on a TPU can be shorter than a checkpoint's upload.
 _CHECKPOINT_SECONDS = 30
 _REHEARSAL_CHECKPOINT_SECONDS = 5
 # All hosts wait while the history is saved, so a long run keeps means and not every step.
@@ -67,7 +66,7 @@ class Loop:
         self.events = Events(self.host.output_dir if self.host.leads else None)
 
     def resume(self) -> None:
-        """Continue from worker 0's newest checkpoint, which may be newer than the mirrored one."""
+        """Continue from worker 0's newest checkpoint, which may be newer than the stored one."""
         arrays = self.trainer.snapshot()
         folder = self.host.checkpoint_dir
         saved = checkpoints.load_latest(folder, self.host.say) if self.host.leads else None

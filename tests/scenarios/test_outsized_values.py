@@ -18,7 +18,8 @@ def ran(tpuctl):
 
 def test_a_number_of_any_length_is_refused_as_bad_input(ran):
     for line in (
-        *(f"{command} {DIGITS}" for command in ("logs --worker", "logs --tail")),
+        *(f"{command} {DIGITS}" for command in ("logs --worker", "logs --tail", "fetch", "cancel")),
+        f"run --resume {DIGITS} -- train",
         *(f"extend --{limit} {DIGITS}{unit}" for limit, unit in (("ttl", "h"), ("budget", ""))),
         f"up -n other --dry-run --size v4 --topology 2x2x{DIGITS}",
         f"up -n other --dry-run --size v4-{DIGITS}",

@@ -105,6 +105,17 @@ def test_a_rename_into_place_is_always_safe(gang, host):
     assert steps(gang.start()).count("2") == 2
 
 
+@needs_inotify
+def test_a_draft_of_the_kind_that_the_job_renames_into_place_is_not_restored(gang, host):
+    host.write("checkpoints/tmp/weights", "step 1")
+    (host.space.checkpoints / "tmp").rename(host.space.checkpoints / "step_1")
+    gang.rest()
+    host.write("checkpoints/tmp/weights", "step 2")
+    gang.rest()
+
+    assert gang.start().texts("checkpoints") == {"step_1/weights": "step 1"}
+
+
 @each_layout
 @pytest.mark.parametrize("how", ["ten minutes", "exit 0", "a save on SIGTERM"])
 def test_the_suspicion_lapses(gang, host, names, how):

@@ -17,7 +17,7 @@ parser.add_argument("--save-every", type=int, default=250)
 args = parser.parse_args()
 
 METRICS = Path(os.getenv("TPUCTL_OUTPUT_DIR", "tpuctl-runs/tensorflow"), "metrics.json")
-# tpuctl mirrors a folder as a whole, so a checkpoint's several files cannot get out of step.
+# tpuctl saves the folder as of one instant, so a checkpoint's several files cannot get out of step.
 checkpoints = os.getenv("TPUCTL_CHECKPOINT_DIR", "tpuctl-runs/tensorflow") + "/state"
 
 if name := os.getenv("TPU_NAME"):

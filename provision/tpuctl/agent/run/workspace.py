@@ -103,17 +103,21 @@ class Workspace:
 
     def clear(self) -> None:
         """Replace the last attempt's folders with empty ones."""
+        self._remove_folders()
+        for folder in (self.code, self.outputs, self.checkpoints):
+            folder.mkdir(parents=True)
+
+    def _remove_folders(self) -> None:
         shutil.rmtree(self.pins, ignore_errors=True)
         if self.folder.exists():
             # Or the data on a disk or bucket that the last job mounted here would be deleted too.
             self.machine.unmount_under(self.folder)
             shutil.rmtree(self.folder)
-        make_room(self.machine, self.venv)
-        for folder in (self.code, self.outputs, self.checkpoints):
-            folder.mkdir(parents=True)
 
     def lay_out(self, bucket: Bucket) -> None:
         """As `clear`, and then put the job's code there."""
+        self._remove_folders()
+        make_room(self.machine, self.venv)
         self.clear()
         if self.is_set_up:
             shutil.copytree(self._setup_files, self.code, symlinks=True, dirs_exist_ok=True)

@@ -18,7 +18,7 @@ _NUMBER = re.compile(r"[0-9]+")
 # These number the parts of one save, and not the saves.
 _SERIAL = re.compile(r"((?:shard|rank|part|process|host|worker)[_-]?\d+|\d+-of-\d+)|[0-9]+")
 _DATED = re.compile(r"\d\d[-:]\d\d[-:]\d\d")
-_TEMPORARY = re.compile(r"(?i)(?<![a-z])(te?mp|lock)(?![a-z])")
+_TEMPORARY = re.compile(r"(?i)(?<![a-z])(te?mp|partial|incomplete|lock)(?![a-z])")
 _NO_STATE = re.compile(r"\.(csv|tsv|jsonl|db|sqlite3?|png|jpe?g|wandb)\Z")
 _TOGETHER_SECONDS = 0.5
 _MAX_NAMES, _MAX_ENTRIES, _MAX_WATCHED, _MAX_SERIES = 200, 20_000, 1000, 8
@@ -60,6 +60,8 @@ class SaveTracker:
         self._counts: dict[str, dict[tuple[int, ...], tuple[int, int]]] = {}
         self._marks: dict[tuple[str, float], tuple[str, float]] = {}
         """Each suspicion's reason, and when it arose."""
+        self._drafts: dict[str, None] = {}
+        """New paths with a temporary name."""
         self.shrunk: dict[str, Shrunk] = {}
 
     def remember(self, rank: int) -> None:
@@ -77,6 +79,9 @@ class SaveTracker:
     def note(self, row: Row, old: Row | None, at: float, snapshot: int, *, full: bool) -> bool:
         """Return whether it is a file that was written in place. `full` is said of the disk."""
         item = row.item
+        if _TEMPORARY.search(item.path.rpartition("/")[2]):
+            self._drafts[item.path] = None
+            _trim(self._drafts, _MAX_NAMES)
         if item.kind == FOLDER:
             self._renames.watch(item.path)
             if old is None or old.item.kind != FOLDER:
@@ -95,7 +100,7 @@ class SaveTracker:
     def review(self, now: float) -> None:
         """Call it after a capture's writes have been noted."""
         self._renames.read()
-        found = self._review_series() | self._review_folders()
+        found = self._review_series() | self._review_folders() | self._review_drafts()
         self._marks = {
             key: (why, self._marks.get(key, (why, now))[1]) for key, why in found.items()
         }
@@ -152,6 +157,16 @@ class SaveTracker:
                         found[folder, new.latest] = "{} had been saved, but not {}".format(*names)
         self._folders = dict.fromkeys(folder for folder, _ in found)
         return found
+
+    def _review_drafts(self) -> dict[tuple[str, float], str]:
+        """Where a temporary name is in use that the job has been seen to rename into place."""
+        self._drafts = dict.fromkeys(filter(self._index.seen, self._drafts))
+        renamed = set(map(_unnumbered, self._renames.left))
+        return {
+            (_unnumbered(path), -1.0): f"{path} had not been renamed into place yet"
+            for path in self._drafts
+            if _unnumbered(path.rpartition("/")[2]) in renamed
+        }
 
     def _is_due(self, write: Write) -> bool:
         """A name that is gone is not, unless it may have made room for the next of its series."""

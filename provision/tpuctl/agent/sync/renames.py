@@ -1,5 +1,6 @@
 """Notices what is renamed into place, which no scan can tell. It needs Linux's inotify."""
 
+import collections
 import contextlib
 import ctypes
 import os
@@ -7,7 +8,7 @@ import struct
 import sys
 from pathlib import Path
 
-_MOVED_TO, _CREATE, _IGNORED, _ONLY_FOLDERS = 0x80, 0x100, 0x8000, 0x1000000
+_MOVED_FROM, _MOVED_TO, _CREATE, _IGNORED, _ONLY_FOLDERS = 0x40, 0x80, 0x100, 0x8000, 0x1000000
 _EVENT = struct.Struct("iIII")
 # Linux may allow a user as few as 8,192 watches, and jobs need some.
 _MAX_WATCHES, _MAX_PATHS = 1000, 10_000
@@ -21,13 +22,18 @@ class Renames:
         self._root, self._events = root, -1
         self._folders: dict[int, str] = {}
         self._arrived: dict[str, None] = {}
+        self.left = collections.deque[str](maxlen=100)
+        """The names that were lately given up by a rename."""
         if sys.platform == "linux":
             self._events = _LIBC.inotify_init1(os.O_NONBLOCK | os.O_CLOEXEC)
         self.watch("")
 
     def watch(self, folder: str) -> None:
         if sys.platform == "linux" and self._events >= 0 and len(self._folders) < _MAX_WATCHES:
-            path, mask = os.fsencode(self._root / folder), _MOVED_TO | _CREATE | _ONLY_FOLDERS
+            path, mask = (
+                os.fsencode(self._root / folder),
+                _MOVED_FROM | _MOVED_TO | _CREATE | _ONLY_FOLDERS,
+            )
             if (watch := _LIBC.inotify_add_watch(self._events, path, mask)) >= 0:
                 self._folders[watch] = f"{folder}/" if folder else ""
 
@@ -46,6 +52,8 @@ class Renames:
             self._arrived.pop(path, None)
             if mask & _IGNORED:
                 self._folders.pop(watch, None)
+            elif mask & _MOVED_FROM:
+                self.left.append(name)
             elif mask & _MOVED_TO:
                 self._arrived[path] = None
                 if len(self._arrived) > _MAX_PATHS:
