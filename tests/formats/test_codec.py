@@ -6,8 +6,11 @@ from typing import ClassVar
 
 import pytest
 
+from tpuctl.agent.gcp.metadata import Identity
 from tpuctl.protocol.codec import BadRecord, NewerFormat, decode, encode
+from tpuctl.protocol.hosts import HostConfig
 from tpuctl.protocol.runs import AssignedSlice, Assignment, Marker
+from tpuctl.protocol.store import Location
 
 
 @dataclass(frozen=True)
@@ -53,4 +56,7 @@ def test_ranks_run_across_the_slices_of_an_assignment():
     stored = decode(Assignment, encode(both), "here")
 
     assert (stored.hosts, stored.rank("a", 3), stored.rank("b", 0)) == (8, 3, 4)
+    config = HostConfig("c", "id", "p", "z", "b", "tpu1", "v2-32", 4, Location("bucket"))
+    ranked = Identity(config, 1, ("b0", "b1", "b2", "b3")).ranked(stored)
+    assert (ranked.worker, ranked.config.hosts, ranked.address) == (5, 8, "b1")
     assert stored.includes("b") and not stored.includes("c")

@@ -110,7 +110,7 @@ class InlineHosts:
             self._visitors[guest] = Visitor(Path(self._folder.name, guest.name), self._clock)
         logins = self._visitors[guest].logins(me, bucket)
         machine = Machine(Path(self._folder.name, guest.name), {})
-        runner = ScriptedRunner(bucket, self._clock, machine, me, self._disks[guest])
+        runner = ScriptedRunner(bucket, self._clock, machine, self._disks[guest])
         agent = Agent(
             me,
             metadata,

@@ -173,16 +173,15 @@ class ScriptedRunner:
     store: Bucket
     clock: Clock
     machine: Machine
-    me: Identity
     disk: set[tuple[int, int]]
     """The attempts begun on this machine, which a reboot does not forget."""
 
-    def begin(self, request: RunRequest, attempt: int) -> ScriptedWork:
+    def begin(self, me: Identity, request: RunRequest, attempt: int) -> ScriptedWork:
         self.disk.add((request.number, attempt))
-        space = Workspace(self.machine, self.me, request, attempt)
+        space = Workspace(self.machine, me, request, attempt)
         return ScriptedWork(self.store, self.clock, space)
 
-    def salvage(self, request: RunRequest, attempt: int) -> bool:
+    def salvage(self, me: Identity, request: RunRequest, attempt: int) -> bool:
         return (request.number, attempt) in self.disk
 
     def free_port(self) -> int:

@@ -3,7 +3,7 @@
 import contextlib
 import json
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from tpuctl.agent.gcp.http import Send, Unreachable
 from tpuctl.protocol.clock import Clock
@@ -16,6 +16,7 @@ from tpuctl.protocol.hosts import (
     BootError,
     HostConfig,
 )
+from tpuctl.protocol.runs import Assignment
 
 DEFAULT_ADDRESS = "metadata.google.internal"
 
@@ -36,6 +37,12 @@ class Identity:
     @property
     def address(self) -> str:
         return self.addresses[self.worker] if self.addresses else ""
+
+    def ranked(self, assignment: Assignment) -> "Identity":
+        """As an attempt numbers it, across its slices. The other slices' addresses are unknown."""
+        first = assignment.rank(self.config.resource, 0)
+        config, addresses = replace(self.config, hosts=assignment.hosts), self.addresses
+        return Identity(config, first + self.worker, ("",) * first + addresses, self.instance)
 
 
 class Metadata:

@@ -28,7 +28,7 @@ class Follower:
     ) -> None:
         self._me, self._store, self._runner, self._clock = me, store, runner, clock
         self._work: Work | None = None
-        self._rank = me.worker
+        self._ranked = me
         self._sent: set[str] = set()
         self._started = self._exited = self._settled = False
         self._interruption = ""
@@ -85,7 +85,7 @@ class Follower:
     def _join(self) -> None:
         assignment = self._command(Assignment, "opening")
         if assignment and assignment.includes(self._me.config.resource):
-            self._rank = assignment.rank(self._me.config.resource, self._me.worker)
+            self._ranked = self._me.ranked(assignment)
             self._begin()
         self.assignment = assignment
 
@@ -94,12 +94,15 @@ class Follower:
         if request is None:
             return
         # The bucket is asked as well as the disk, because maintenance can wipe the disk.
-        salvaged = self._runner.salvage(request, self.attempt)
+        salvaged = self._runner.salvage(self._ranked, request, self.attempt)
         if salvaged or self._store.read(self._path("ready")):
             why = "its host or agent restarted"
-            self._report("done", Exit(self._rank, "interrupted", 1, self._clock.time(), why))
+            self._report(
+                "done", Exit(self._ranked.worker, "interrupted", 1, self._clock.time(), why)
+            )
         else:
-            self._work, self._transfer_since = self._runner.begin(request, self.attempt), math.inf
+            self._work = self._runner.begin(self._ranked, request, self.attempt)
+            self._transfer_since = math.inf
             self.may_stall = request.stall_timeout is None
 
     def _tend(self, work: Work, leaving: str) -> None:
@@ -144,10 +147,9 @@ class Follower:
         return load(self._store, kind, paths.command(self.run, self.attempt, name))
 
     def _path(self, name: str) -> str:
-        return paths.report(self.run, self.attempt, self._rank, name)
+        return paths.report(self.run, self.attempt, self._ranked.worker, name)
 
     def _report(self, name: str, record: Marker | Exit) -> None:
         if name not in self._sent:
-            ranked = replace(record, worker=self._rank) if isinstance(record, Exit) else record
-            publish_once(self._store, self._path(name), ranked)
+            publish_once(self._store, self._path(name), record)
             self._sent.add(name)

@@ -30,9 +30,11 @@ class Work(Protocol):
 
 
 class Runner(Protocol):
-    def begin(self, request: RunRequest, attempt: int) -> Work: ...
+    """In `me`, the worker is this host's rank in the attempt."""
 
-    def salvage(self, request: RunRequest, attempt: int) -> bool:
+    def begin(self, me: Identity, request: RunRequest, attempt: int) -> Work: ...
+
+    def salvage(self, me: Identity, request: RunRequest, attempt: int) -> bool:
         """Save the log of an attempt that an earlier agent began here. False if none did."""
 
     def free_port(self) -> int: ...
@@ -52,23 +54,22 @@ _PORTS = range(20000, 30000)
 @dataclass(frozen=True)
 class HostRunner:
     machine: Machine
-    me: Identity
     bucket: Bucket
     keeper: Keeper
 
-    def begin(self, request: RunRequest, attempt: int) -> Job:
-        space = Workspace(self.machine, self.me, request, attempt)
+    def begin(self, me: Identity, request: RunRequest, attempt: int) -> Job:
+        space = Workspace(self.machine, me, request, attempt)
         shutil.rmtree(space.spool.parent, ignore_errors=True)
         # On a full disk the log waits in memory.
         with contextlib.suppress(OSError):
             space.spool.mkdir(parents=True)
         return Job(space, self.bucket, self.keeper)
 
-    def salvage(self, request: RunRequest, attempt: int) -> bool:
-        spool = Workspace(self.machine, self.me, request, attempt).spool
+    def salvage(self, me: Identity, request: RunRequest, attempt: int) -> bool:
+        spool = Workspace(self.machine, me, request, attempt).spool
         if not spool.exists():
             return False
-        log = Log(self.bucket, spool, (request.number, attempt, self.me.worker), time)
+        log = Log(self.bucket, spool, (request.number, attempt, me.worker), time)
         log.resume()
         log.ship(final=True)
         return True
