@@ -106,6 +106,12 @@ def test_the_rest_of_the_home_is_saved_but_for_settings_and_what_runs_made(gang,
     assert (Home(gang).sync().machine.home / "notes.txt").read_text() == "x"
 
 
+def test_the_home_of_a_user_who_has_never_logged_in_is_not_saved(home):
+    home.write("../../tpu-runtime/image-file")
+
+    assert home.sync().stored("home/") == {}
+
+
 def test_a_file_being_rewritten_keeps_its_last_copy_and_a_new_one_goes_up_at_the_end(home):
     home.write("model.pt", "WHOLE")
     home.sync()

@@ -1,6 +1,7 @@
 """Says when each user's `~/work`, and the rest of their home, is restored and saved."""
 
 import logging
+import os
 import re
 import sqlite3
 from concurrent.futures import Executor
@@ -70,7 +71,10 @@ class Keeper:
         self._mirrors = {
             home: self._mirrors.get(home) or self._open(home) for home in sorted(homes)
         }
-        mirrors = [mirror for each in self._mirrors.values() for mirror in each]
+        mirrors: list[Mirror] = []
+        for home, (work, rest) in self._mirrors.items():
+            # Every login makes that folder, so a home without it is one of the image's own.
+            mirrors += (work, rest) if os.path.lexists(home / "work") else (work,)
         synced = all([self._sync(mirror) for mirror in mirrors])  # noqa: C419 (each must have its turn)
         self.summary = total(mirror.summary for mirror in mirrors)
         self.restored = self.restored or synced
