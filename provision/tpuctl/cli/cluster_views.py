@@ -88,7 +88,7 @@ def _search(plan: "UpPlan") -> list[str]:
 
 def _promise(plan: "UpPlan") -> str:
     limits = (
-        plan.idle and f"after {units.duration(plan.idle)} with no run",
+        plan.idle and f"after {units.duration(plan.idle)} with no run or other work",
         plan.ttl and f"after {units.duration(plan.ttl)} in all",
         plan.budget and f"at a cost of {units.dollars(plan.budget)}",
     )
