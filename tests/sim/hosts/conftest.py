@@ -55,8 +55,8 @@ def hosts(tmp_path):
 def boot(hosts):
     numbers = itertools.count()
 
-    def boot(script, chips=4):
-        machine = Machine(hosts, f"host-{next(numbers)}", script, chips)
+    def boot(script, chips=4, name="host"):
+        machine = Machine(hosts, f"{name}-{next(numbers)}", script, chips)
         hosts.boot(machine.guest)
         return machine
 

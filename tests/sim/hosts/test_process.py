@@ -49,8 +49,18 @@ def test_a_host_sees_only_allowed_variables(boot, monkeypatch):
     assert [name for name in seen if seen[name] == "mine"] == ["PIP_TRUSTED_HOST"]
     assert seen["no_proxy"] == "127.0.0.1,localhost,intranet"
     assert seen["STORAGE_EMULATOR_HOST"].startswith("http://127.0.0.1:")
-    assert (seen["HOME"], seen["TMPDIR"]) == (f"{machine.root}/home", f"{machine.root}/tmp")
+    assert seen["HOME"] == f"{machine.root}/home"
+    assert (machine.root / "tmp").samefile(seen["TMPDIR"])
     assert (seen["TPUCTL_REHEARSAL"], seen["JAX_PLATFORMS"]) == ("1", "cpu")
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="the short name is in /proc")
+def test_multiprocessing_can_listen_however_long_the_hosts_path_is(boot):
+    program = "from multiprocessing.connection import Listener; Listener().close()"
+
+    machine = boot(f"python3 -I -S -c '{program}'", name="long" * 25)
+
+    assert machine.booted() == ["startup-script exit status 0"]
 
 
 def test_halt_kills_the_whole_tree_and_nothing_else(hosts, boot, escapees):

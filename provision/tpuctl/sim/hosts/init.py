@@ -37,6 +37,7 @@ def command(claim: int, orders: int) -> list[str]:
 def main() -> NoReturn:
     os.set_inheritable(int(sys.argv[1]), False)
     root = Path(os.environ["TPUCTL_ROOT"])
+    _shorten_tmpdir(root)
     tree = Tree(Mark(BOOT_VARIABLE, os.environ[BOOT_VARIABLE]))
 
     def power_off(*, wipe: bool) -> NoReturn:
@@ -56,6 +57,14 @@ def main() -> NoReturn:
         tree.kill()
         raise
     power_off(wipe=True)
+
+
+def _shorten_tmpdir(root: Path) -> None:
+    """multiprocessing binds sockets there, and a DataLoader hangs if their paths are too long."""
+    short = Path(f"/proc/{os.getpid()}/cwd/tmp")
+    with contextlib.suppress(OSError):
+        if short.samefile(root / "tmp"):
+            os.environ["TMPDIR"] = str(short)
 
 
 def _run(root: Path, logins: Logins) -> None:
