@@ -186,7 +186,7 @@ class Gang:
         bucket, folder = self.cloud.bucket(), folder or self.root / f"to-{next(self.serials)}"
         choose = outputs.of_checkpoints if checkpoints else outputs.of_outputs
         with Download(folder, self.request.id, self.root / "laptop") as self.download:
-            self.download.bring(bucket, choose(bucket, self.request.number))
+            self.download.bring(bucket, choose(self.saved))
         return texts(folder)
 
     def close(self):

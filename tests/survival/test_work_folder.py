@@ -42,7 +42,7 @@ def test_a_login_lands_in_work_which_is_restored_and_which_down_saves(tpuctl):
     notes = root / "home/tpuctl/work/notes.txt"
     notes.write_text("mine")
     (root / "home/ann").mkdir()
-    until((root / "var/lib/tpuctl/work/tpuctl/ledger.json").exists)
+    until(lambda: tpuctl.objects("work/"))
     notes.parent.rename(root / "tmp/moved")
     (root / "home/bob").mkdir()
     until(notes.exists)

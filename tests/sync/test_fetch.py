@@ -7,6 +7,7 @@ import pytest
 
 from support.gang import texts
 from tpuctl.protocol import paths
+from tpuctl.runs.outputs import may_be_torn
 
 
 @pytest.mark.parametrize(
@@ -72,6 +73,20 @@ def test_checkpoints_come_under_their_own_names(gang, host):
     host.bucket.write(f"{paths.shared_checkpoints(1)}9/state", b"shared")
     host.end()
     assert gang.fetch(checkpoints=True) == {"step_9/model.pt": "local", "9/state": "shared"}
+
+
+def test_outputs_from_the_middle_of_a_save_have_their_whole_versions_with_the_checkpoints(
+    gang, host
+):
+    host.write("checkpoints/step")
+    host.write("outputs/best.pt", "WHOLE MODEL")
+    gang.rest()
+    assert not may_be_torn(gang.saved)
+    host.write("outputs/best.pt", "HALF")
+    host.end(1)
+
+    assert may_be_torn(gang.saved)
+    assert gang.fetch(checkpoints=True) == {"step": "x", "best.pt": "WHOLE MODEL"}
 
 
 def test_no_file_is_replaced_but_this_runs_own_unchanged_one(gang, host, tmp_path):

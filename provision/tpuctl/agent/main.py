@@ -1,8 +1,11 @@
 """The agent's entry point: wires its logic to this machine and steps it until shutdown."""
 
+import contextlib
+import ctypes
 import logging
 import os
 import signal
+import sys
 import time
 from pathlib import Path
 
@@ -21,11 +24,20 @@ from tpuctl.protocol.endpoints import Endpoints
 
 # Within the 90 seconds after which systemd kills what is left.
 _SHUTDOWN_SECONDS = 80.0
+_M_ARENA_MAX = -8
+
+
+def _share_one_heap() -> None:
+    """glibc gives each thread a heap of its own, and keeps what each has once needed."""
+    if sys.platform == "linux":
+        with contextlib.suppress(AttributeError):
+            ctypes.CDLL(None).mallopt(_M_ARENA_MAX, 1)
 
 
 def main() -> None:
     logging.basicConfig(level=logging.INFO, format="%(asctime)s %(levelname)s %(message)s")
     adopt_orphans()
+    _share_one_heap()
     send = Connections()
     metadata = Metadata(send, os.environ.get("GCE_METADATA_HOST", DEFAULT_ADDRESS), time)
     me = metadata.identity()

@@ -97,7 +97,9 @@ class Run:
     @readable
     def output_bytes(self) -> int:
         """How much `fetch` would download, besides the logs."""
-        return self._steadily(lambda: outputs.size_of(outputs.of_outputs(self._store, self.number)))
+        return self._steadily(
+            lambda: outputs.size_of(outputs.of_outputs(SavedRun(self._store, self.number)))
+        )
 
     @readable
     def has_checkpoints(self) -> bool:
@@ -140,9 +142,8 @@ class Run:
         return target
 
     def _download(self, download: Download, checkpoints: bool) -> str:
-        files = (outputs.of_checkpoints if checkpoints else outputs.of_outputs)(
-            self._store, self.number
-        )
+        saved = SavedRun(self._store, self.number)
+        files = outputs.of_checkpoints(saved) if checkpoints else outputs.of_outputs(saved)
         if checkpoints and not files:
             raise errors.BadInput(
                 f"Run {self.id} has no checkpoint to fetch.",
@@ -157,6 +158,10 @@ class Run:
                 save_logs(self._store, self.number, Path(scratch))
             for log in Path(scratch).iterdir():
                 download.copy(log, PurePosixPath(outputs.LOGS_FOLDER, log.name))
+        if not checkpoints and outputs.may_be_torn(saved):
+            command = f"tpuctl fetch {self.number} --checkpoints"
+            message = f"These are from the middle of a save. `{command}` gets the last whole one."
+            self._on_event(Event("fetch", message, "warning"))
         return what
 
     def _steadily(self, read: Callable[[], T]) -> T:

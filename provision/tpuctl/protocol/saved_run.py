@@ -16,7 +16,7 @@ class Pruned(Exception):
 class SavedRun:
     def __init__(self, store: Store, run: int, entries: list[Entry] | None = None) -> None:
         """`entries` are those of its snapshots, for a caller that has listed them."""
-        self._store, self.prefix = store, paths.run_files(run)
+        self.store, self.run, self.prefix = store, run, paths.run_files(run)
         self.entries = store.entries(paths.snapshots(run)) if entries is None else entries
         self.manifests = {
             entry.path: noted(store, Manifest, entry)
@@ -43,8 +43,8 @@ class SavedRun:
     def items(self, listing: Listing) -> Iterator[Item]:
         if not listing.source or listing.source in self._upgraded:
             return iter(self._upgraded.get(listing.source, ()))
-        url = self._store.location.url(self.prefix + listing.source)
-        if (stored := self._store.read(self.prefix + listing.source)) is None:
+        url = self.store.location.url(self.prefix + listing.source)
+        if (stored := self.store.read(self.prefix + listing.source)) is None:
             raise Pruned(f"{url} is gone")
         return decode_listing(stored.data, url)
 

@@ -22,7 +22,7 @@ from tpuctl.protocol.snapshots import (
     WORKDIR,
     Snapshot,
 )
-from tpuctl.protocol.store import Entry, Store
+from tpuctl.protocol.store import Entry
 
 LOGS_FOLDER = "tpuctl-logs"
 RESULTS = (OUTPUTS, WORKDIR, NAMED, HOME)
@@ -40,24 +40,31 @@ class Stored:
 Layout = dict[PurePosixPath, Stored]
 
 
-def of_outputs(store: Store, run: int) -> Layout:
+def of_outputs(saved: SavedRun) -> Layout:
     """All but the checkpoint folder, from the newest snapshot."""
-    saved = SavedRun(store, run)
-    return lay_out(_Files(store, saved, saved.newest).of_results()) if saved.newest else {}
+    return lay_out(_Files(saved, saved.newest).of_results()) if saved.newest else {}
 
 
-def of_checkpoints(store: Store, run: int) -> Layout:
-    """What a resume would use. For a job that keeps no checkpoint folder, its other folders."""
-    saved, prefix = SavedRun(store, run), paths.shared_checkpoints(run)
-    files = _Files(store, saved, saved.restorable) if saved.restorable else None
+def may_be_torn(saved: SavedRun) -> bool:
+    """Whether the newest outputs are from the middle of a save, and earlier ones are whole."""
+    newest, whole = saved.newest, saved.restorable
+    return bool(newest and whole and newest.listings(*RESULTS) != whole.listings(*RESULTS))
+
+
+def of_checkpoints(saved: SavedRun) -> Layout:
+    """What a resume would use. Its other folders come too, if they may be where the job saves."""
+    prefix = paths.shared_checkpoints(saved.run)
+    files = _Files(saved, saved.restorable) if saved.restorable else None
     found = list(files.of(CHECKPOINTS)) if files else []
     found += (
         ("shared", Stored(Item(entry.path.removeprefix(prefix), FILE, entry.size), entry))
-        for entry in store.entries(prefix)
+        for entry in saved.store.entries(prefix)
         # Some clients make such an object for each new folder.
         if entry.size or not entry.path.endswith(("/", "_$folder$"))
     )
-    return lay_out(found or (files.of_results() if files else ()))
+    if files and (not found or may_be_torn(saved)):
+        found += files.of_results()
+    return lay_out(found)
 
 
 def size_of(layout: Layout) -> int:
@@ -65,8 +72,8 @@ def size_of(layout: Layout) -> int:
 
 
 class _Files:
-    def __init__(self, store: Store, saved: SavedRun, snapshot: Snapshot) -> None:
-        self._store, self._saved, self._snapshot = store, saved, snapshot
+    def __init__(self, saved: SavedRun, snapshot: Snapshot) -> None:
+        self._store, self._saved, self._snapshot = saved.store, saved, snapshot
         self._objects: dict[str, Entry] | None = None
 
     def of_results(self) -> Iterator[tuple[str, Stored]]:

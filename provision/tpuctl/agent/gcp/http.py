@@ -1,9 +1,11 @@
 """HTTP with kept connections, since a TLS handshake per poll would cost more than the poll."""
 
 import contextlib
+import functools
 import http.client
 import json
 import random
+import ssl
 import threading
 from collections.abc import Callable, Container, Iterator, Mapping
 from dataclasses import dataclass
@@ -92,11 +94,9 @@ class Connections(threading.local):
     def __call__(self, method: str, url: str, headers: Mapping[str, str], body: Body) -> Reply:
         parts = urlsplit(url)
         target = f"{parts.path}?{parts.query}" if parts.query else parts.path
-        secure = parts.scheme == "https"
-        connect = http.client.HTTPSConnection if secure else http.client.HTTPConnection
         while True:
             kept = self._open.pop(parts.netloc, None)
-            connection = kept or connect(parts.netloc, timeout=TIMEOUT_SECONDS)
+            connection = kept or _connect(parts.scheme, parts.netloc)
             try:
                 reply = _exchange(connection, method, target, dict(headers), body)
             except DiskError:
@@ -110,6 +110,18 @@ class Connections(threading.local):
                 raise Unreachable(f"no answer from {parts.netloc} ({error})") from error
             self._open[parts.netloc] = connection
             return reply
+
+
+def _connect(scheme: str, server: str) -> http.client.HTTPConnection:
+    if scheme == "https":
+        return http.client.HTTPSConnection(server, timeout=TIMEOUT_SECONDS, context=_tls())
+    return http.client.HTTPConnection(server, timeout=TIMEOUT_SECONDS)
+
+
+@functools.cache
+def _tls() -> ssl.SSLContext:
+    """One for all threads, since each would hold its own copy of the system's certificates."""
+    return ssl.create_default_context()
 
 
 def _exchange(

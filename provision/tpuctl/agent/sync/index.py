@@ -28,7 +28,7 @@ _BATCH = 500
 def open_database() -> sqlite3.Connection:
     """In memory while it is small, so that a full disk seldom stops it; then in a nameless file."""
     database = sqlite3.connect("", isolation_level=None, check_same_thread=False)
-    database.executescript("PRAGMA journal_mode = OFF; PRAGMA cache_size = -3000; BEGIN;")
+    database.executescript("PRAGMA journal_mode = OFF; PRAGMA cache_size = -2500; BEGIN;")
     return database
 
 
