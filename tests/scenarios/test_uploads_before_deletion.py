@@ -290,3 +290,23 @@ def test_ctrl_c_in_the_wait_says_what_bills_and_leaves_the_cluster_whole(tpuctl)
 
     assert down.code == 5 and tpuctl.slice in down.err
     assert_usable(tpuctl)
+
+
+def test_a_run_that_is_queued_after_the_plan_of_down_needs_consent(tpuctl):
+    tpuctl.ok(UP_SMALL)
+    tpuctl.pause_before("save.json", lambda: tpuctl.ok("run -d -- train steps=20"))
+
+    down = tpuctl("down")
+
+    assert down.code == 2 and "Run 1 was queued just now" in down.err
+    assert tpuctl.finish().state == "succeeded"
+
+
+def test_a_run_is_refused_once_down_has_asked_the_hosts(tpuctl):
+    tpuctl.ok(UP_SMALL)
+    tpuctl.kill_after("save.json", "down")
+
+    run = tpuctl("run -d -- train")
+
+    assert run.code == 1 and "is taking its TPU down" in run.err
+    assert tpuctl.run().state == "cancelled"

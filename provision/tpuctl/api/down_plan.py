@@ -33,7 +33,7 @@ class DownPlan:
     needs_consent: tuple[str, ...]
     """Why applying it needs `yes`: it would destroy data, a live run or another's cluster."""
     simulated: bool
-    _remove: Callable[[], DownResult] = field(repr=False, compare=False)
+    _remove: Callable[[bool], DownResult] = field(repr=False, compare=False)
 
     def apply(self, *, yes: bool = False) -> DownResult:
         """Return once each resource has been seen to be gone; otherwise raise StillBilling.
@@ -41,7 +41,7 @@ class DownPlan:
         Unless the plan purges, a file that a host cannot save raises NeedsConsent instead.
         """
         errors.require_consent(self.needs_consent, yes=yes)
-        return self._remove()
+        return self._remove(yes)
 
     def is_for_another_than(self, cluster_id: str) -> bool:
         """Whether a later cluster has taken the name. Not knowing is not knowing that it has."""
@@ -79,9 +79,9 @@ class DownPlan:
                 else:
                     deletes.append(Item.of_ref(ref))
 
-        def remove() -> DownResult:
+        def remove(yes: bool) -> DownResult:
             reason = f"{session.owner} took it down"
-            result = Teardown(session, on_event, ask_hosts=True).run(
+            result = Teardown(session, on_event, ask_hosts=True, may_end_runs=yes).run(
                 refs, roles, reason=reason, purge=purge
             )
             for ref in refs:

@@ -26,6 +26,7 @@ from tpuctl.protocol.hosts import read_hosts
 from tpuctl.protocol.limits import Activity, deadlines, read_activity
 from tpuctl.protocol.run_store import RunStore
 from tpuctl.protocol.runs import Marker, Resumption, RunRequest
+from tpuctl.protocol.saving import read_request
 from tpuctl.protocol.store import Store, amend, publish_once
 from tpuctl.resources import bucket
 from tpuctl.resources.machines import ResourceClient
@@ -192,11 +193,23 @@ def _slice(session: Session, record: ClusterRecord) -> MachineSpec:
 
 def _confirm_slice(session: Session, ref: ClusterRef, request: RunRequest) -> None:
     """A slice that was lost during the upload had no run waiting, and so is not being replaced."""
+    store, now = session.store(ref.location), session.clock.time()
+    # In this order: `down` withdraws its request only after it has changed the record.
+    leaving = None
+    with contextlib.suppress(errors.TpuctlError):
+        leaving = read_request(store)
     record = discovery.with_record(session, ref).record
     if record and (record.tombstone or record.spec("tpu") is None):
-        mark = Marker(session.clock.time())
-        publish_once(session.store(ref.location), paths.cancel(request.number), mark)
+        publish_once(store, paths.cancel(request.number), Marker(now))
         _slice(session, record)
+    resource = record.resource("tpu") if record else None
+    if leaving and resource and leaving.asks(resource.name, now):
+        publish_once(store, paths.cancel(request.number), Marker(now))
+        raise errors.NoCluster(
+            f"Cluster {ref.name} cannot run a job.",
+            cause=f"{leaving.who} is taking its TPU down.",
+            remedy=f"When that is over, run `tpuctl up -n {ref.name} --size SIZE`.",
+        )
 
 
 def _hosts_simulated(session: Session, store: Store, record: ClusterRecord) -> bool:

@@ -46,7 +46,7 @@ class Drainer:
         self._began = self._renewed_at = self._clock.time()
         self._gone: set[str] = set()
 
-    def run(self, *, purge: bool, bucket_goes: bool) -> set[str]:
+    def run(self, *, purge: bool, bucket_goes: bool, may_end_runs: bool) -> set[str]:
         """Return the names of the resources that can be deleted with no further wait.
 
         Without `purge`, raises NeedsConsent if that would destroy a file.
@@ -63,6 +63,11 @@ class Drainer:
             if not bucket_goes or RunStore(self._store).unfinished(record.first_run):
                 if (hosts := self._await_answers(patient=not bucket_goes)) is None:
                     return set()
+                if not may_end_runs and any(each.role == "tpu" for each in self._going):
+                    # `run` queues and then looks for a request, so one of the two sees the other.
+                    queued = RunStore(self._store).unfinished(record.first_run)
+                    reasons = [f"Run {state.number} was queued just now." for state in queued]
+                    errors.require_consent(reasons, yes=False)
                 self._judge(hosts, asked=True, purge=purge)
         except errors.NeedsConsent:
             raise

@@ -71,9 +71,17 @@ def ends_cluster(ref: ClusterRef, roles: Sequence[Role]) -> bool:
 
 
 class Teardown:
-    def __init__(self, session: Session, on_event: OnEvent, *, ask_hosts: bool = False) -> None:
+    def __init__(
+        self,
+        session: Session,
+        on_event: OnEvent,
+        *,
+        ask_hosts: bool = False,
+        may_end_runs: bool = True,
+    ) -> None:
         """With `ask_hosts`, they save first, and a file that they cannot save is a NeedsConsent."""
         self._session, self._on_event, self._ask_hosts = session, on_event, ask_hosts
+        self._may_end_runs = may_end_runs
         self._tally = Tally()
         self._result = DownResult()
 
@@ -160,10 +168,11 @@ class Teardown:
             drainer = Drainer(session, bucket_store, ref.record, resources, self._on_event)
             try:
                 if self._ask_hosts:
+                    ends = ends_cluster(ref, roles)
                     saved |= drainer.run(
-                        purge=purge, bucket_goes=purge and ends_cluster(ref, roles)
+                        purge=purge, bucket_goes=purge and ends, may_end_runs=self._may_end_runs
                     )
-                    if "tpu" in roles and not ends_cluster(ref, roles):
+                    if "tpu" in roles and not ends:
                         self._cancel_runs(bucket_store, ref.record)
                 self._dismantle(reconciler, ref.record, withdraw, drainer.attend)
             finally:
