@@ -24,12 +24,12 @@ _RESERVATION_KEY = "compute.googleapis.com/reservation-name"
 
 def node_body(spec: CreateRequest, project: str) -> Json:
     """Without its kind of capacity, which a queued resource states for itself."""
-    fittings, prefix = spec.fittings, spec.type.rpartition("-")[0]
+    settings, prefix = spec.settings, spec.type.rpartition("-")[0]
     shape = {"type": _CHIP_TYPES.get(prefix, prefix.upper()), "topology": spec.topology}
     network = {
-        "network": fittings.network,
-        "subnetwork": fittings.subnetwork,
-        "enableExternalIps": not fittings.internal_ips,
+        "network": settings.network,
+        "subnetwork": settings.subnetwork,
+        "enableExternalIps": not settings.internal_ips,
     }
     disks = [
         _attached(spec, project, disk.name, disk.read_only, "sourceDisk") for disk in spec.disks
@@ -42,10 +42,10 @@ def node_body(spec: CreateRequest, project: str) -> Json:
             "runtimeVersion": spec.image,
             "labels": dict(spec.labels),
             "metadata": dict(spec.metadata),
-            "tags": list(fittings.tags),
+            "tags": list(settings.tags),
             "networkConfig": _sparse(network),
             "serviceAccount": {"email": spec.service_account, "scope": [SCOPE]},
-            "shieldedInstanceConfig": fittings.secure_boot and {"enableSecureBoot": True},
+            "shieldedInstanceConfig": settings.secure_boot and {"enableSecureBoot": True},
             "dataDisks": disks,
         }
     )
@@ -95,15 +95,15 @@ def mark(labels: Mapping[str, str], metadata: Mapping[str, str]) -> str:
 
 
 def _properties(spec: CreateRequest, data_disks: list[Json]) -> Json:
-    fittings = spec.fittings
+    settings = spec.settings
     size = TPU_BOOT_DISK_GB if spec.is_tpu else BOOT_DISK_GB
     boot = {"sourceImage": spec.image, "diskSizeGb": str(size), "labels": dict(spec.labels)}
     nat = {"name": "external-nat", "type": "ONE_TO_ONE_NAT"}
     interface = {
         # Given only a subnetwork, Google works out the network.
-        "network": fittings.network or (not fittings.subnetwork and "global/networks/default"),
-        "subnetwork": fittings.subnetwork,
-        "accessConfigs": not fittings.internal_ips and [nat],
+        "network": settings.network or (not settings.subnetwork and "global/networks/default"),
+        "subnetwork": settings.subnetwork,
+        "accessConfigs": not settings.internal_ips and [nat],
     }
     affinity = {
         "consumeReservationType": "SPECIFIC_RESERVATION",
@@ -114,11 +114,11 @@ def _properties(spec: CreateRequest, data_disks: list[Json]) -> Json:
         {
             "labels": dict(spec.labels),
             "metadata": {"items": [{"key": k, "value": v} for k, v in spec.metadata.items()]},
-            "tags": fittings.tags and {"items": list(fittings.tags)},
+            "tags": settings.tags and {"items": list(settings.tags)},
             "disks": [{"boot": True, "autoDelete": True, "initializeParams": boot}, *data_disks],
             "networkInterfaces": [_sparse(interface)],
             "serviceAccounts": [{"email": spec.service_account, "scopes": [SCOPE]}],
-            "shieldedInstanceConfig": fittings.secure_boot and {"enableSecureBoot": True},
+            "shieldedInstanceConfig": settings.secure_boot and {"enableSecureBoot": True},
             "scheduling": spec.is_tpu and {"onHostMaintenance": "TERMINATE", **_scheduling(spec)},
             # Google's one demand of the type with eight chips.
             "advancedMachineFeatures": spec.type == "ct6e-standard-8t" and {"threadsPerCore": 1},

@@ -131,7 +131,7 @@ def _machine(instance: Json) -> Machine:
         created_at=created_at(instance),
         addresses=tuple(nic["networkIP"] for nic in interfaces[:1] if "networkIP" in nic),
         spot=scheduling.get("provisioningModel") == "SPOT" or scheduling.get("preemptible", False),
-        way="group" if group else "instance",
+        provisioner="group" if group else "instance",
         parent=group,
     )
 

@@ -172,4 +172,6 @@ def _marked(resource: Json, place: str) -> Machine:
         labels, metadata = {}, {}
     state = resource.get("status") if isinstance(resource.get("status"), str) else "READY"
     made = created_at(resource)
-    return Machine(resource["name"], place, str(state), "", labels, metadata, made, way="group")
+    return Machine(
+        resource["name"], place, str(state), "", labels, metadata, made, provisioner="group"
+    )

@@ -98,7 +98,7 @@ class QueueApi:
             metadata=node.get("metadata", {}),
             created_at=datetime.fromisoformat(created).timestamp() if created else 0.0,
             spot="spot" in request,
-            way="queued",
+            provisioner="queued",
             count=sum(spec.get("multisliceParams", {}).get("nodeCount", 1) for spec in specs),
             error=self._call.error(failure, f"create TPU {name} in {zone}") if failure else None,
         )

@@ -158,6 +158,6 @@ def _machine(node: dict[str, Any]) -> Machine:
         created_at=datetime.fromisoformat(created).timestamp() if created else 0.0,
         addresses=tuple(each.get("ipAddress", "") for each in node.get("networkEndpoints", ())),
         spot=bool(scheduling.get("spot") or scheduling.get("preemptible")),
-        way="queued" if parent else "node",
+        provisioner="queued" if parent else "node",
         parent=parent.rpartition("/")[2],
     )

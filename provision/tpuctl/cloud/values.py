@@ -22,8 +22,8 @@ class Machine:
     created_at: float
     addresses: tuple[str, ...] = ()
     spot: bool = False
-    way: Provisioner = "node"
-    """How the slice or VM that it is a piece of was asked for."""
+    provisioner: Provisioner = "node"
+    """How the slice or VM that it belongs to was asked for."""
     parent: str = ""
     """The queued resource or the group that made it."""
     count: int = 1
@@ -75,7 +75,7 @@ class CreateRequest:
     service_account: str
     labels: Mapping[str, str]
     metadata: Mapping[str, str]
-    fittings: MachineSettings = field(default_factory=MachineSettings)
+    settings: MachineSettings = field(default_factory=MachineSettings)
     """Its labels and metadata are in the two fields above."""
     is_tpu: bool = False
     hosts: int = 1
@@ -85,7 +85,7 @@ class CreateRequest:
     wait_seconds: float = 0.0
     run_seconds: float = 0.0
     mark: str = ""
-    """Says whose it is, in the description of a piece that can have no labels."""
+    """Says whose it is, in the description of an object that can have no labels."""
 
 
 @dataclass(frozen=True)

@@ -122,14 +122,14 @@ def cluster_id(machine: Machine) -> str | None:
 def role_of(machine: Machine) -> Role:
     """For one of ours. A lone instance can be either."""
     config = config_of(machine)
-    if machine.way != "instance":
+    if machine.provisioner != "instance":
         return "tpu"
     return config.role if config else "tpu" if machine.name.split("-")[-2:-1] == ["tpu"] else "vm"
 
 
 def untracked(machine: Machine) -> ResourceRecord:
     """A record by which to delete the whole of which this is a member, when none is stored."""
-    config, provisioner = config_of(machine), machine.way
+    config, provisioner = config_of(machine), machine.provisioner
     zone = config.zone if config else machine.zone
     blank = ResourceRecord(role_of(machine), machine.root, zone, machine.type, 0.0, 0.0, 0.0)
     # A policy is regional and a template global, so of those alone no group can be looked for.

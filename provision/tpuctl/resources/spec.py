@@ -48,7 +48,7 @@ def create_request(
         service_account=record.service_account,
         labels=settings.labels | ours,
         metadata=with_keys(settings.metadata | metadata, record.ssh_keys),
-        fittings=settings,
+        settings=settings,
         is_tpu=resource.role == "tpu",
         hosts=spec.hosts,
         topology=spec.topology,

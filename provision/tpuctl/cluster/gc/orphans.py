@@ -158,7 +158,7 @@ def _judge_own_machine(session: Session, machine: Machine, ref: ClusterRef) -> C
         and not _has_controller(session, record)
     ):
         if not RunStore(session.store(ref.location)).unfinished(record.first_run):
-            fate = machine.state.lower() if machine.way == "node" else "lost"
+            fate = machine.state.lower() if machine.provisioner == "node" else "lost"
             why = f"cluster {name} has no controller and no unfinished run"
             return Classification("orphaned", f"It was {fate}, and {why}.", ref)
         return Classification(
@@ -195,7 +195,7 @@ def _judge_listed_bucket(
 
 def _is_lost(session: Session, record: ClusterRecord, machine: Machine) -> bool:
     resource = record.resource("tpu")
-    if machine.way != "group" or resource is None:
+    if machine.provisioner != "group" or resource is None:
         return machine.state in _LOST
     # The state of its template, policy or VMs alone does not tell.
     seen = ResourceClient(session.cloud, record, resource).observe()
