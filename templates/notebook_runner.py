@@ -97,6 +97,10 @@ class Runner(NotebookClient):
             finally:
                 self.end_streams(index)
             self.unsaved = True
+            # `%run` prints its script's exception, and calls the cell a success.
+            shown = [out for out in cell.get("outputs", ()) if out.output_type == "error"]
+            if shown and "raises-exception" not in cell.metadata.get("tags", ()):
+                return f"{name} failed in cell {index + 1}: {shown[0].ename}: {shown[0].evalue}"
         return 0
 
 
@@ -198,8 +202,14 @@ async def execute(path: Path, arguments: list[str], sockets: str) -> int | str:
     try:
         await runner.async_start_new_kernel(cwd=str(path.parent))
         client = await runner.async_start_new_kernel_client()
-        argv = f"__import__('sys').argv = {[path.name, *arguments]!a}"
-        await runner.async_wait_for_reply(client.execute(argv, silent=True))
+        shell = str(Path(__file__).absolute().with_name("notebook_shell.py"))
+        for source in (
+            f"__import__('sys').argv = {[path.name, *arguments]!a}",
+            f"exec(open({shell!a}).read(), {{}})",
+        ):
+            reply = await runner.async_wait_for_reply(client.execute(source, silent=True))
+            if reply and reply["content"]["status"] == "error":
+                return f"the kernel could not be prepared: {reply['content']['evalue']}"
         code = await runner.run_cells(path.name)
         runner.set_widgets_metadata()
     except RuntimeError:

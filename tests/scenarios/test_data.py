@@ -70,10 +70,10 @@ def test_pushed_data_goes_up_once_is_used_by_name_and_outlives_the_cluster(tpuct
     url = tpuctl.ok("data push pets --json").json["url"]
     with tpuctl.unchanged():
         assert tpuctl.ok("data push pets --json").json["skipped"] == 4
-    run = tpuctl.ok("run --data pets -- train")
+    tpuctl.ok("run --data pets -- train")
 
     assert uploads(tpuctl, "/data/pets/")[3:] == ["manifest.json"]
-    assert data_url(tpuctl) == url and "For the local one: ./pets" in run.err
+    assert data_url(tpuctl) == url
     assert tpuctl.ok("down --json").json["kept"]
     (listed,) = tpuctl.ok("data ls --json").json["bucket"]
     assert (listed["name"], listed["kind"], listed["whole"]) == ("pets", "pushed", True)
@@ -107,9 +107,47 @@ def test_push_deletes_nothing_and_will_not_falsify_a_manifest(tpuctl, pets):
     with tpuctl.unchanged():
         assert "lacks 1 shard" in tpuctl("data push pets").err
         (pets / "manifest.json").unlink()
-        assert "keeps 2 other files" in tpuctl.ok("data push pets").err
+        assert "has 2 files that pets lacks" in tpuctl("data push pets -y").err
+        assert tpuctl.ok("data push pets --keep --json").json["data"] == "pushed:pets"
         (pets / "train-0.tfrecord").write_bytes(b"")
-        assert "would no longer be true" in tpuctl("data push pets -y").err
+        assert "would no longer be true" in tpuctl("data push pets --keep -y").err
+
+
+def test_files_that_were_removed_locally_go_only_when_asked(tpuctl, pets):
+    tpuctl.ok(UP)
+    (pets / "withdrawn.txt").write_text("private")
+    tpuctl.ok("data push pets")
+    (pets / "withdrawn.txt").unlink()
+    with tpuctl.unchanged():
+        assert "--delete" in tpuctl("data push pets -y").err
+        assert "withdrawn.txt" in tpuctl("run --data pets -- train").err
+        assert "would delete 1 file" in tpuctl("data push pets --delete").err
+        tpuctl.ok("data push pets/train-0.tfrecord pets --delete")
+
+    assert tpuctl.ok("data push pets --delete -y --json").json["deletes"] == ["withdrawn.txt"]
+
+    assert not tpuctl.has("data/pets/withdrawn.txt")
+    tpuctl.ok("run --data pets -- train")
+
+
+def test_a_name_that_could_mean_two_sets_is_refused_with_both_spellings(tpuctl, pets):
+    tpuctl.ok(UP)
+    url = tpuctl.client().cluster().push(pets)
+    write_set(pets, label=0)
+    write_set(tpuctl.folder / "mnist")
+
+    for kind, name in (("pushed", "pets"), ("named", "mnist")):
+        with tpuctl.unchanged():
+            refused = tpuctl(f"run --data {name} -- train")
+        assert refused.code == 2
+        assert f"./{name}" in refused.err and f"{kind}:{name}" in refused.err
+        tpuctl.ok(f"run --data ./{name} -- train")
+        assert "/staged/local/" in data_url(tpuctl)
+    tpuctl.ok("run --data pushed:pets -- train")
+    assert data_url(tpuctl) == url
+    tpuctl.ok("run --data named:mnist -- train")
+    assert "/staged/data/mnist" in data_url(tpuctl)
+    assert tpuctl("run --data pushed:mnist -- train").code == 2
 
 
 @pytest.mark.parametrize(

@@ -68,8 +68,8 @@ def test_a_skypilot_file_works_and_its_differences_are_told(job):
         Mount("/out", "gs://results"),
     )
     assert read.buckets == {"photos", "results"}
-    empty, copied = read.warnings
-    assert "line 14: TOKEN is empty" in empty
+    (copied,) = read.warnings
+    assert list(read.required_envs) == ["TOKEN"]
     assert "line 11: ~/data is mounted read-only, not copied" in copied
 
 

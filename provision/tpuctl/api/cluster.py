@@ -116,13 +116,23 @@ class Cluster(Hosts):
 
     @readable
     def plan_push(
-        self, folder: str | Path, to: str | None = None, *, allow_egress: bool = False
+        self,
+        folder: str | Path,
+        to: str | None = None,
+        *,
+        allow_egress: bool = False,
+        delete: bool | None = None,
     ) -> "PushPlan":
-        """Say what `push` would upload. Nothing changes until the plan is applied."""
+        """Say what `push` would upload. Nothing changes until the plan is applied.
+
+        If the bucket has files that the folder lacks, `delete` must say whether they go.
+        """
         from tpuctl.api.data import plan_push
 
-        ref = discovery.with_record(self._session, self._ref)
-        return plan_push(self._session, ref, folder, to, self._on_event, allow_egress=allow_egress)
+        session, ref = self._session, discovery.with_record(self._session, self._ref)
+        return plan_push(
+            session, ref, folder, to, self._on_event, allow_egress=allow_egress, delete=delete
+        )
 
     def data_sets(self) -> "list[DataSet]":
         """The data in its bucket: what was pushed, and what runs have staged."""

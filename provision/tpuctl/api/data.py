@@ -1,5 +1,6 @@
 """Data sets: converting and inspecting them here, and pushing them to a bucket."""
 
+import os
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -88,6 +89,7 @@ class PushPlan:
     skipped: int
     """How many files are there already."""
     replaces: tuple[str, ...]
+    deletes: tuple[str, ...]
     warnings: tuple[str, ...]
     needs_consent: tuple[str, ...]
     _send: Callable[[], None] = field(repr=False, compare=False)
@@ -107,6 +109,7 @@ def plan_push(
     on_event: OnEvent,
     *,
     allow_egress: bool,
+    delete: bool | None = None,
 ) -> PushPlan:
     """Only a gs:// destination can do without a cluster."""
     from tpuctl.api.run_plan import holding_off_idle
@@ -115,6 +118,11 @@ def plan_push(
 
     path = session.settings.folder / expand_home(folder)
     to, record, consent = to or path.resolve().name, ref.record if ref else None, list[str]()
+
+    def removed(name: str) -> bool:
+        # A single file says nothing of its neighbours.
+        return path.is_dir() and not os.path.lexists(path / name)
+
     with data_files.on_disk():
         files, warnings = data_files.everything(path)
         if to.startswith("gs://") or ref is None:
@@ -126,14 +134,23 @@ def plan_push(
             store, prefix = session.store(ref.location), paths.pushed(_checked_name(to))
             consent += ref.foreign_to(session)
         on_event(Event("data", f"comparing {units.count(len(files), 'file')} with the bucket"))
-        transfer, url = Transfer.of(store, prefix, files), store.location.url(prefix)
+        transfer = Transfer.of(store, prefix, files, lambda n: delete is not False and removed(n))
+        url = store.location.url(prefix)
     on_event(Event("data", "", "over"))
     if replaced := transfer.replaced:
         count = units.count(len(replaced), "file")
         consent.append(f"It would replace {count} in {url}, such as {replaced[0]}.")
-    if strays := transfer.strays:
-        count = units.count(len(strays), "other file")
-        warnings.append(f"{url} keeps {count} that {path.name} lacks, such as {strays[0]}.")
+    if deleted := transfer.deleted:
+        count = units.count(len(deleted), "file")
+        if not delete:
+            raise errors.BadInput(
+                f"{url} has {count} that {path.name} lacks, such as {deleted[0]}.",
+                cause="A job would still read what you removed, yet that may be its only copy.",
+                remedy="Add --delete to make the bucket match the folder, or --keep to add to it.",
+            )
+        consent.append(f"It would delete {count} in {url}, such as {deleted[0]}.")
+    # The name alone would be ambiguous beside a folder that holds only part of the set.
+    spelling = to if transfer.strays == deleted else f"pushed:{to}"
 
     def send() -> None:
         # Someone else's cluster is not kept alive by an upload that has nothing to do with it.
@@ -144,11 +161,12 @@ def plan_push(
 
     return PushPlan(
         url=url,
-        data=to if prefix else url,
+        data=spelling if prefix else url,
         files=len(transfer.send),
         bytes=transfer.size,
         skipped=len(files) - len(transfer.send),
         replaces=replaced,
+        deletes=deleted,
         warnings=tuple(warnings),
         needs_consent=tuple(consent),
         _send=send,

@@ -74,6 +74,9 @@ class JobOrder:
         files = _several(options.get("env_file"))
         variables = envs.collect(_several(assigned), files, settings.folder, settings.environment)
         asked = dict(_secret(text) for text in _several(options.get("secret")))
+        for name, error in job.required_envs.items():
+            if name not in variables and name not in asked:
+                raise error
         # A secret stays one, even when its value comes from --env or an env file.
         values = {k: v for k, v in variables.items() if k in job.secrets or k in asked}
         hidden = {**job.secrets, **asked, **dict.fromkeys(values, "")}

@@ -76,7 +76,7 @@ class LaunchPlan:
         url = next(step.description for step in up.steps if step.kind == "bucket")
         store = session.store(location_of(url))
         data = order.data.settled(store)
-        buckets, warnings = order.job.buckets, [*order.job.warnings, *data.warnings]
+        buckets, warnings = order.job.buckets, list(order.job.warnings)
         if up.size:
             warnings += orbax.warnings(order.job, order.bundle, size_named(up.size).hosts)
         earlier = resume.find(session, None, up.name, order.resume)[0] if order.resume else None

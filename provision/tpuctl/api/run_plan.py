@@ -84,7 +84,7 @@ def plan_run(
     hidden = secrets.plan(order.knowing_secrets(session), ref, record, job.secrets)
     found = detected.plan(session, ref, record, order.detected_secrets)
     data = order.data.settled(store)
-    warnings = [*job.warnings, *data.warnings, *hidden.warnings, *found.warnings]
+    warnings = [*job.warnings, *hidden.warnings, *found.warnings]
     warnings += orbax.warnings(job, bundle, spec.hosts)
     lender = earlier[0] if earlier and earlier[0].location.bucket != ref.location.bucket else None
     if lender:

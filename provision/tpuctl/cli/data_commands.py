@@ -56,12 +56,16 @@ def push(
     allow_egress: Annotated[
         bool, typer.Option("--allow-egress", help="Accept a bucket outside the cluster's region.")
     ] = False,
+    delete: Annotated[
+        bool | None,
+        typer.Option("--delete/--keep", help="What becomes of files that only the bucket has."),
+    ] = None,
     dry_run: DryRun = False,
     yes: Yes = False,
     project: Project = None,
     as_json: Json = False,
 ) -> None:
-    """Upload a folder, skipping what is there. It deletes nothing, and `down` keeps it."""
+    """Upload a folder, skipping what is there. `down` keeps it."""
     from tpuctl.api.data import plan_push
     from tpuctl.cli import data_views
 
@@ -69,10 +73,10 @@ def push(
     to_url = to is not None and to.startswith("gs://")
     cluster = _if_any(it, name, NoCluster, BadInput) if to_url else it.client.cluster(name)
     if cluster:
-        plan = cluster.plan_push(folder, to, allow_egress=allow_egress)
+        plan = cluster.plan_push(folder, to, allow_egress=allow_egress, delete=delete)
     else:
         session, show = it.client._session, it.ui.progress.show
-        plan = plan_push(session, None, folder, to, show, allow_egress=allow_egress)
+        plan = plan_push(session, None, folder, to, show, allow_egress=allow_egress, delete=delete)
     it.ui.warn(plan.warnings)
     if not dry_run:
         question = " ".join((*plan.needs_consent, "Go ahead?"))

@@ -80,6 +80,7 @@ def _classes(ui: Ui, found: "Inspection") -> None:
 def pushed(ui: Ui, plan: "PushPlan", *, dry_run: bool) -> None:
     verb = "Would upload" if dry_run else "Uploaded"
     there = f"; {plan.skipped:,} already there" if plan.skipped else ""
+    there += f"; {len(plan.deletes):,} {'to delete' if dry_run else 'deleted'}" * bool(plan.deletes)
     ui.say(
         f"{verb} {units.count(plan.files, 'file')} ({units.size(plan.bytes)}) to {plan.url}{there}."
     )

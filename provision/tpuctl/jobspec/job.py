@@ -32,6 +32,8 @@ class Job:
     """What to ship, by its place in the working folder. "" is that folder itself."""
     setup: str = ""
     envs: Mapping[str, str] = field(default_factory=dict)
+    required_envs: Mapping[str, BadInput] = field(default_factory=dict, compare=False)
+    """Those that the job file leaves blank, each with the error for a run that lacks it."""
     data: str = ""
     data_from: Path | None = None
     """Where a relative path in `data` starts from: the job file's folder."""
@@ -159,6 +161,7 @@ def _of_file(path: Path, arguments: Sequence[str]) -> Job:
         folders=folders,
         setup=jobfile.with_skypilot_variables(file.setup, file),
         envs=file.envs,
+        required_envs=jobfile.required_variables(document, file),
         data=file.data,
         data_from=here,
         keep_checkpoints=file.keep_checkpoints,

@@ -74,19 +74,26 @@ def checked(document: Document) -> JobFile:
     return file
 
 
+def required_variables(document: Document, file: JobFile) -> dict[str, BadInput]:
+    """Those left blank for the caller to give, each with the error should nobody do so."""
+    return {
+        name: document.wrong(
+            ("envs", name),
+            f"{name} has no value.",
+            f"Give one with --env {name}=VALUE, or for a token with --secret {name}. "
+            f'If it is meant to be {"that text" if value else "empty"}, write "{value}".',
+        )
+        for name, value in file.envs.items()
+        if value in NULLS and ("envs", name) in document.unquoted
+    }
+
+
 def doubts(document: Document, file: JobFile) -> Iterator[str]:
     """Where a file written for SkyPilot would mean something else here."""
 
     def at(*place: str) -> str:
         return f"{document.path.name}, line {document.line(place)}"
 
-    for name, value in file.envs.items():
-        if value in NULLS and ("envs", name) in document.unquoted:
-            what = f"the text {value}" if value else "empty"
-            yield (
-                f"{at('envs', name)}: {name} is {what} unless --env sets it. "
-                f'If that is meant, write "{value}". A token belongs under `secrets`.'
-            )
     for path, mount in file.file_mounts.items():
         if mount.mode == "copy":
             yield (

@@ -66,7 +66,8 @@ def of_script(script: Path, here: Path) -> Launch:
     if kind == ".ipynb":
         # Its old outputs can be most of its size, and must not pass for this run's.
         launch.extra_files[name] = _cleared(script)
-        launch.extra_files[_RUNNER] = (TEMPLATES / "notebook_runner.py").read_bytes()
+        for file in ("notebook_runner.py", "notebook_shell.py"):
+            launch.extra_files[f".tpuctl/{file}"] = (TEMPLATES / file).read_bytes()
         launch.setup = f"{launch.setup}\npip install --quiet nbclient ipykernel".lstrip()
     else:
         _ship_anyway(launch, [script], root)

@@ -2,6 +2,7 @@
 
 import os
 import re
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Literal
@@ -9,9 +10,10 @@ from typing import Literal
 from tpuctl.config.settings import expand_home, nearest
 from tpuctl.data import kaggle, named
 from tpuctl.errors import BadInput
+from tpuctl.parallel import parallel_map
 from tpuctl.protocol import paths
-from tpuctl.protocol.store import Location, Store
-from tpuctl.runs.staging.files import LocalFile
+from tpuctl.protocol.store import Entry, Location, Store
+from tpuctl.runs.staging.files import LocalFile, everything, on_disk
 
 PUSHED_NAME = re.compile(r"[A-Za-z0-9][\w.-]{0,99}", re.ASCII)
 
@@ -44,9 +46,18 @@ class DataSource:
         if given.startswith(kaggle.SCHEME):
             kaggle.check(given.removeprefix(kaggle.SCHEME))
             return cls("kaggle", given)
+        kind, colon, name = given.partition(":")
+        if colon and kind in ("named", "pushed"):
+            if not (name in named.NAMES if kind == "named" else PUSHED_NAME.fullmatch(name)):
+                raise _unknown(name, f"No {kind} set has that name.", [])
+            local = folder / name if os.access(folder / name, os.F_OK) else None
+            return cls("named" if kind == "named" else "pushed", name, local)
         path = folder / expand_home(given)
         found = Path(os.path.normpath(path)) if os.access(path, os.F_OK) else None
         if given in named.NAMES:
+            # A folder of that name with a job file is a job for the set, and no rival to it.
+            if found and not (found / "job.yaml").exists():
+                raise _ambiguous(given, "named", f"It is both {found} and a set that tpuctl knows.")
             return cls("named", given, found)
         if PUSHED_NAME.fullmatch(given):
             return cls("word", given, found)
@@ -56,13 +67,15 @@ class DataSource:
         raise _unknown(given, "Only gs:// URLs are read." if "://" in given else cause, [])
 
     def settled(self, store: Store) -> "DataSource":
-        if self.kind != "word":
+        if self.kind not in ("word", "pushed"):
             return self
         prefix = paths.pushed(self.given)
-        if not (present := {entry.path for entry in store.entries(prefix)}):
-            if self.path:
+        if not (present := {entry.path: entry for entry in store.entries(prefix)}):
+            if self.path and self.kind == "word":
                 return replace(self, kind="local")
             names = sorted({entry.path.split("/")[1] for entry in store.entries(paths.PUSHED)})
+            if self.kind == "pushed":
+                raise _unknown(self.given, "It was not pushed to this cluster.", names)
             cause = f"It is no file or folder here, nor a named set ({', '.join(named.NAMES)}), "
             raise _unknown(self.given, cause + "nor was it pushed to this cluster.", names)
         if prefix + paths.UNFINISHED in present:
@@ -71,13 +84,10 @@ class DataSource:
                 cause="Its `data push` has not finished.",
                 remedy="Run the same `tpuctl data push` again: it goes on where it stopped.",
             )
+        if self.kind == "word" and self.path and (other := _difference(self.path, prefix, present)):
+            cause = f"{self.path} is not what was pushed under that name: they differ in {other}."
+            raise _ambiguous(self.given, "pushed", cause)
         return replace(self, kind="pushed")
-
-    @property
-    def warnings(self) -> list[str]:
-        if self.path is None or self.kind not in ("named", "pushed"):
-            return []
-        return [f"Using the {self.kind} data set {self.given}. For the local one: ./{self.given}"]
 
     @property
     def local_paths(self) -> set[Path]:
@@ -97,6 +107,29 @@ def location_of(url: str) -> Location:
             remedy="Write it like gs://my-bucket/photos.",
         )
     return Location(bucket, f"{prefix.strip('/')}/".lstrip("/"))
+
+
+def _difference(path: Path, prefix: str, present: Mapping[str, Entry]) -> str:
+    """A file in which the local data and the pushed differ, if there is one."""
+    there = {key.removeprefix(prefix): entry for key, entry in present.items()}
+    with on_disk():
+        try:
+            files = everything(path)[0]
+        except BadInput:
+            files = []
+        if names := there.keys() ^ {file.name for file in files}:
+            return min(names)
+        same = parallel_map(lambda file: file.equals(there[file.name]), files)
+    return next((file.name for file, equal in zip(files, same, strict=True) if not equal), "")
+
+
+def _ambiguous(given: str, kind: str, cause: str) -> BadInput:
+    again = f" `tpuctl data push {given}` brings the pushed one up to date." * (kind == "pushed")
+    return BadInput(
+        f"Cannot tell which data {given!r} means.",
+        cause=cause,
+        remedy=f"Write ./{given} for the local one, or {kind}:{given} for the other.{again}",
+    )
 
 
 def _unknown(given: str, cause: str, pushed: list[str]) -> BadInput:

@@ -22,18 +22,28 @@ class Transfer:
     """What is missing or different."""
     replaced: tuple[str, ...]
     strays: tuple[str, ...]
-    """What is there and not here. It stays."""
+    """What is there and not here."""
+    deleted: tuple[str, ...]
     _manifests: tuple[LocalFile, ...]
     _present: dict[str, Entry]
 
     @classmethod
-    def of(cls, store: ObjectStore, prefix: str, files: Sequence[LocalFile]) -> "Transfer":
+    def of(
+        cls,
+        store: ObjectStore,
+        prefix: str,
+        files: Sequence[LocalFile],
+        deletes: Callable[[str], bool] = lambda name: False,
+    ) -> "Transfer":
+        """`deletes` says which of the files that are only in the bucket are to go."""
         present = {entry.path[len(prefix) :]: entry for entry in store.entries(prefix)}
         same = parallel_map(lambda file: file.equals(present.get(file.name)), files)
         send = [file for file, there in zip(files, same, strict=True) if not there]
         replaced = [file.name for file in send if file.name in present]
         strays = present.keys() - {file.name for file in files} - {paths.UNFINISHED}
-        for name in strays:
+        strays = {name for name in strays if name and not name.endswith("/")}
+        deleted = set(filter(deletes, strays))
+        for name in strays - deleted:
             if changed := [other for other in replaced if _covers(name, other)]:
                 raise BadInput(
                     f"{store.location.url(prefix + name)} would no longer be true.",
@@ -50,7 +60,8 @@ class Transfer:
             prefix,
             tuple(send),
             tuple(replaced),
-            tuple(sorted(name for name in strays if name and not name.endswith("/"))),
+            tuple(sorted(strays)),
+            tuple(sorted(deleted)),
             tuple(manifests),
             present,
         )
@@ -63,7 +74,7 @@ class Transfer:
         """A manifest is withdrawn before its shards change, and goes up after them."""
         store, marker = self.store, self.prefix + paths.UNFINISHED
         marked = paths.UNFINISHED in self._present
-        if self.send and not marked:
+        if (self.send or self.deleted) and not marked:
             store.write(marker, b"An upload by tpuctl has not finished. Run it again.\n")
         for file in self._manifests:
             if old := self._present.get(file.name):
@@ -75,10 +86,11 @@ class Transfer:
 
         try:
             parallel_map(upload, [file for file in self.send if not _is_manifest(file.name)])
+            parallel_map(lambda name: store.delete(self.prefix + name), self.deleted)
             parallel_map(upload, self._manifests)
         finally:
             meter.closed = True
-        if self.send or marked:
+        if self.send or self.deleted or marked:
             store.delete(marker)
 
 
