@@ -56,10 +56,36 @@ def test_keys_beside_the_code_are_left_out_and_named(up):
     assert "--secret" in said
 
 
-def test_a_token_in_the_code_itself_is_pointed_out(up):
-    put(up, {"train.py": f"login('{HF}')"})
+KEY_40 = "0123abcd" * 5
 
-    assert "A token is written in train.py" in up.ok("run train.py --dry-run").err
+
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [
+        ("train.py", "# " * 50_000 + f"login('{HF}')"),
+        ("train.py", f"wandb.login(key='{KEY_40}')"),
+        ("train.py", f'os.environ["WANDB_API_KEY"] = "{KEY_40}"'),
+        ("conf/a.yaml", f"layers: 3\napi_key: {KEY_40}\n"),
+        ("requirements.txt", f"git+https://{HF}@example.com/a.git"),
+    ],
+    ids=["far down", "login", "variable", "config", "url"],
+)
+def test_a_token_in_the_code_itself_travels_as_a_secret(up, name, text):
+    put(up, {name: text})
+
+    said = up.ok("run train.py -d").err
+
+    assert f"A token is written in {name}" in said
+    assert b"__tpuctl_token_0__" in stored(up)[f"code/{name}"]
+    assert holders(up, HF, KEY_40) == []
+
+
+def test_a_token_among_the_arguments_does_too_but_a_commit_is_none(up):
+    commit = "9876fedc" * 5
+
+    up.ok(f"run train.py -d -- --token {KEY_40} --revision {commit} {HF}")
+
+    assert holders(up, HF, KEY_40) == [] and holders(up, commit)
 
 
 @pytest.mark.parametrize("command", ["data push corpus", "run train.py -d --data corpus"])

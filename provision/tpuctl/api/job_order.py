@@ -13,6 +13,7 @@ from tpuctl.errors import BadInput
 from tpuctl.jobspec import envs, exposure
 from tpuctl.jobspec.bundle import Bundle
 from tpuctl.jobspec.job import Job, resolve
+from tpuctl.protocol import code_tokens
 from tpuctl.protocol.runs import Framework
 from tpuctl.runs.staging.source import DataSource
 from tpuctl.session import Session
@@ -103,8 +104,9 @@ class JobOrder:
             job,
             envs={name: value for name, value in plain.items() if name not in found},
             secrets=hidden,
-            warnings=(*job.warnings, *exposure.warnings(bundle, {*local, *found.values()})),
         )
+        job, bundle, tokens = exposure.without_tokens(job, bundle, {*local, *found.values()})
+        found |= {code_tokens.VARIABLE: tokens} if tokens else {}
         stall, resume = options.get("stall_timeout"), options.get("resume")
         return cls(
             job,

@@ -120,6 +120,7 @@ def plan_run(
             arguments=job.arguments,
             data_url=data_url,
             bundle=code,
+            token_files=bundle.token_files,
             setup=job.setup,
             setup_key=setup_key(job.setup, bundle, variables, run_id),
             envs=dict(job.envs),

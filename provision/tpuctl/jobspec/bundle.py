@@ -38,6 +38,8 @@ class Bundle:
     size: int
     withheld: tuple[str, ...] = ()
     """The credential files that were left out."""
+    token_files: tuple[str, ...] = ()
+    """Those in which a placeholder stands for a token."""
 
     @classmethod
     def of(

@@ -1,12 +1,17 @@
-"""Tells the user of the credentials among a job's files: those left out, and those in its code."""
+"""Keeps the credentials among a job's files out of the bucket, and tells the user of them."""
 
+import hashlib
+import re
 from collections.abc import Collection, Sequence
+from dataclasses import replace
 
-from tpuctl.jobspec.bundle import Bundle
-from tpuctl.protocol import credentials
+from tpuctl.jobspec.bundle import Bundle, Member
+from tpuctl.jobspec.job import Job
+from tpuctl.protocol import code_tokens, credentials
 
 _SHOWN = 12
-_TEXT_SUFFIXES = (".py", ".ipynb", ".sh", ".yaml", ".yml", ".toml", ".json", ".cfg", ".ini", ".gin")
+_CODE = re.compile(r"(?:\.(?:py|ipynb|sh|bash|ya?ml|toml|cfg|conf|ini|gin)|requirements.*\.txt)\Z")
+_CODE_BYTES = 4 << 20
 # A shorter value, such as a database's default password, turns up in code by chance.
 _SHORTEST = 16
 
@@ -18,20 +23,53 @@ def left_out(names: Sequence[str]) -> str:
     )
 
 
-def warnings(bundle: Bundle, values: Collection[str]) -> list[str]:
-    """`values` are the run's secrets."""
-    found = [f"{left_out(bundle.withheld)} To ship such a file, put !PATH in .tpuctlignore."]
-    known = [value for value in values if len(value) >= _SHORTEST]
+def without_tokens(job: Job, bundle: Bundle, values: Collection[str]) -> tuple[Job, Bundle, str]:
+    """With placeholders for the tokens, and the secret that holds them. `values` are the run's."""
+    known = [value for value in values if len(value) >= _SHORTEST and "\n" not in value]
 
-    def quotes_secret(name: str) -> bool:
-        text = bundle.head(name, credentials.MAX_BYTES).decode(errors="replace")
-        return any(value in text for value in known) or credentials.quotes_token(text)
+    def tokens_in(text: str) -> set[str]:
+        return credentials.written_tokens(text) | {value for value in known if value in text}
 
-    quoting = [n for n in bundle.members if n.endswith(_TEXT_SUFFIXES) and quotes_secret(n)]
-    return found * bool(bundle.withheld) + [
-        f"A token is written in {_some(quoting)}, and goes to the bucket with the code. Read it "
-        "from os.environ instead, and pass --secret NAME."
-    ] * bool(quoting)
+    in_files = {name: found for name in bundle.members if (found := tokens_in(_text(bundle, name)))}
+    in_commands = tokens_in("\n".join((job.command, job.setup, " ".join(job.arguments))))
+    # Longest first, since one may be the start of another.
+    tokens = sorted(in_commands.union(*in_files.values()), key=lambda token: (-len(token), token))
+
+    def hidden(text: str) -> str:
+        for line, token in enumerate(tokens):
+            text = text.replace(token, code_tokens.placeholder(line))
+        return text
+
+    def member(name: str) -> Member:
+        content = hidden(_text(bundle, name)).encode(errors="surrogateescape")
+        digest = hashlib.sha256(content).hexdigest()
+        return Member(content, digest, len(content), bundle.members[name].mode)
+
+    warnings = list(job.warnings)
+    if bundle.withheld:
+        warnings += [
+            f"{left_out(bundle.withheld)} To ship such a file, put !PATH in .tpuctlignore."
+        ]
+    if places := [*in_files, *["the command"] * bool(in_commands)]:
+        warnings += [
+            f"A token is written in {_some(places)}. It travels as a secret, and is masked."
+        ]
+    job = replace(
+        job,
+        command=hidden(job.command),
+        setup=hidden(job.setup),
+        arguments=tuple(map(hidden, job.arguments)),
+        warnings=tuple(warnings),
+    )
+    members = {**bundle.members, **{name: member(name) for name in in_files}}
+    return job, replace(bundle, members=members, token_files=tuple(in_files)), "\n".join(tokens)
+
+
+def _text(bundle: Bundle, name: str) -> str:
+    """All of a script or config file, and nothing of any other. A large JSON file is data."""
+    most = _CODE_BYTES if _CODE.search(name) else credentials.MAX_BYTES * name.endswith(".json")
+    size = bundle.members[name].size
+    return bundle.head(name, size).decode(errors="surrogateescape") if 0 < size <= most else ""
 
 
 def _some(names: Sequence[str]) -> str:

@@ -20,7 +20,10 @@ _TOKEN = re.compile(
     r"|eyJ[\w-]{10,}\.eyJ[\w-]{10,}\.[\w-]{20,}|AGE-SECRET-KEY-1\w{50,}",
     re.ASCII,
 )
-_QUOTED_TOKEN = re.compile(rf"(?<![\w+/-])(?:{_TOKEN.pattern})", re.ASCII)
+_QUOTED_TOKEN = re.compile(rf"(?:(?<![\w+/-])|(?<=://))(?:{_TOKEN.pattern})", re.ASCII)
+# Any other is known only by the name before it, as in API_KEY = "..." or --token ...
+_LONG_WORD = re.compile(r"""[=: "']([A-Za-z0-9]{24,})(?![\w.(/+-])""", re.ASCII)
+_NAME_BEFORE = re.compile(r"""(?:(login\(key)|([\w.-]+))["'\]]*[ =:]+["']?\Z""", re.ASCII)
 
 _KNOWN_PATH = re.compile(
     r"(?:^|/)(?:\.env|[._]netrc|\.pypirc|\.git-credentials|\.pgpass|\.s3cfg|\.vault-token"
@@ -98,6 +101,16 @@ def is_credential_file(file: Path) -> bool:
 
 def quotes_token(text: str) -> bool:
     return bool(_QUOTED_TOKEN.search(text))
+
+
+def written_tokens(text: str) -> set[str]:
+    """The tokens in a script, a config file or a command."""
+    found = set(_QUOTED_TOKEN.findall(text))
+    for word in _LONG_WORD.finditer(text):
+        name = _NAME_BEFORE.search(text[max(word.start(1) - 60, 0) : word.start(1)])
+        if name and (name[1] or is_secret_name(name[2])) and _RANDOM.fullmatch(word[1]):
+            found.add(word[1])
+    return found
 
 
 def is_secret_name(name: str) -> bool:

@@ -32,7 +32,7 @@ BOOKKEEPING = re.compile(
     | hosts/[^/]+/\d{4}\.json
     | notices/\w+/[\w-]+\.json
     | queue/\d{6,}\.json
-    | orders/\d{6,}/(cancel|fetched|inherited|\d{4,}/(opening|start|stop|verdict))\.json
+    | orders/\d{6,}/(cancel|fetched|inherited|packages|\d{4,}/(opening|start|stop|verdict))\.json
     | orders/\d{6,}/watched-(first|others)\.json
     | reports/\d{6,}/\d{4,}/\d{4}-(ready|exit|done)\.json
     | work/(\d{4}|controller)/[^/]+/\.tpuctl\.json
@@ -115,6 +115,10 @@ def fetched(run: int) -> str:
 
 def inherited(run: int) -> str:
     return f"{commands(run)}inherited.json"
+
+
+def packages(run: int) -> str:
+    return f"{commands(run)}packages.json"
 
 
 def watched(run: int, *, first: bool) -> str:

@@ -46,6 +46,8 @@ class RunRequest:
     """Bash source. The arguments are its positional parameters."""
     arguments: tuple[str, ...] = ()
     bundle: str | None = None
+    token_files: tuple[str, ...] = ()
+    """The bundle's files in which the host is to replace placeholders by their tokens."""
     setup: str = ""
     setup_key: str = ""
     """Changes when the setup text does, or a file or variable that it may have read."""
@@ -74,6 +76,13 @@ class RunRequest:
 
     The last that `re.match`es decides. Paths start from the working folder; a folder's ends in "/".
     """
+
+
+@dataclass(frozen=True)
+class Packages:
+    """What the run's first `setup` left installed on worker 0: a requirement for each name."""
+
+    requirements: dict[str, str]
 
 
 @dataclass(frozen=True)

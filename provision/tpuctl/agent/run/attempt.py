@@ -15,7 +15,7 @@ from typing import TypeVar
 from tpuctl.agent.gcp.http import Unreachable
 from tpuctl.agent.gcp.storage import Bucket
 from tpuctl.agent.periodic import Periodic
-from tpuctl.agent.run import device, frameworks, mounts, secrets, shell
+from tpuctl.agent.run import device, frameworks, mounts, secrets, shell, versions
 from tpuctl.agent.run.command import Command, Ending
 from tpuctl.agent.run.logs import Log, LogShipper
 from tpuctl.agent.run.workspace import Workspace
@@ -27,10 +27,12 @@ from tpuctl.agent.sync.resume import inherited
 from tpuctl.agent.sync.saver import Saver
 from tpuctl.agent.sync.schedule import POLL_SECONDS
 from tpuctl.agent.sync.uploader import STREAMS
-from tpuctl.protocol import bucket_secrets
+from tpuctl.protocol import bucket_secrets, code_tokens, paths
+from tpuctl.protocol.codec import encode
 from tpuctl.protocol.endpoints import Endpoints
-from tpuctl.protocol.runs import Exit, Start
+from tpuctl.protocol.runs import Exit, Packages, Start
 from tpuctl.protocol.saved_run import Pruned
+from tpuctl.protocol.store import load
 
 T = TypeVar("T")
 
@@ -132,11 +134,13 @@ class Job:
         self._patiently(lambda: space.lay_out(self._bucket))
         self._inherit()
         self._read_secrets()
+        space.fill_in_tokens(self._secrets)
         space.machine.give_to_user(space.folder)
         values = list(self._secrets.values())
         self._patiently(lambda: files.restore_before_setup(values, lambda: self._stop is not None))
         if not space.is_set_up:
             self._set_up()
+        self._keep_versions()
         if space.request.mounts:
             self._require(
                 "installing gcsfuse", ["bash", "-c", mounts.INSTALL], space.machine.environment
@@ -189,12 +193,27 @@ class Job:
                 else:
                     self._require(what, machine.as_user(command), machine.user_environment)
         with space.setting_up():
-            setup = machine.as_user(shell.command(space.setup, "setup"))
-            # A job's own PIP_INDEX_URL stands.
-            login = {k: v for k, v in machine.index_login().items() if k not in space.request.envs}
-            self._require(
-                "the job's setup", setup, space.environment() | login | self._secrets, 0.0
-            )
+            self._install("the job's setup", space.setup)
+
+    def _keep_versions(self) -> None:
+        space, bucket = self._space, self._bucket
+        path, present = paths.packages(space.request.number), versions.installed(space.venv)
+        first = self._patiently(lambda: load(bucket, Packages, path)) if space.attempt > 1 else None
+        if first is None:
+            if present and space.me.worker == 0:
+                self._patiently(lambda: bucket.write(path, encode(Packages(present))))
+        elif changed := sorted(set(first.requirements.values()) - set(present.values())):
+            self._say(f"installing the versions that this run began with: {', '.join(changed)}")
+            environment = space.environment() | self._secrets
+            source = versions.reinstall(changed, space.setup, space.code, environment)
+            self._install("installing the versions that this run began with", source)
+
+    def _install(self, what: str, source: str) -> None:
+        space, machine = self._space, self._space.machine
+        words = machine.as_user(shell.command(code_tokens.filled(source, self._secrets), "setup"))
+        # A job's own PIP_INDEX_URL stands.
+        login = {k: v for k, v in machine.index_login().items() if k not in space.request.envs}
+        self._require(what, words, space.environment() | login | self._secrets, 0.0)
 
     def _require(
         self,
@@ -241,8 +260,9 @@ class Job:
     def _run_job(self, saver: Saver) -> JobEnd:
         space, request = self._space, self._space.request
         environment = space.environment(self._start.coordinator if self._start else "")
-        source = mounts.commands(space) + request.command
-        script = space.machine.as_user(shell.command(source, request.name, *request.arguments))
+        words = (mounts.commands(space) + request.command, request.name, *request.arguments)
+        filled = (code_tokens.filled(word, self._secrets) for word in words)
+        script = space.machine.as_user(shell.command(*filled))
         looks: list[tuple[float, Writers]] = []
 
         def look() -> None:

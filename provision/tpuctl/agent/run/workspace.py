@@ -4,7 +4,7 @@ import contextlib
 import hashlib
 import shutil
 import tarfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -14,7 +14,7 @@ from tpuctl.agent.machine import Machine
 from tpuctl.agent.run import frameworks
 from tpuctl.agent.run.disk_space import make_room
 from tpuctl.agent.run.venv import activated
-from tpuctl.protocol import paths
+from tpuctl.protocol import code_tokens, paths
 from tpuctl.protocol.runs import RunRequest
 
 
@@ -132,6 +132,11 @@ class Workspace:
                     # It would keep every header, and a bundle may have tens of thousands.
                     tar.members.clear()  # type: ignore[attr-defined]
             archive.unlink()
+
+    def fill_in_tokens(self, secrets: Mapping[str, str]) -> None:
+        for file in (self.code / name for name in self.request.token_files):
+            text = code_tokens.filled(file.read_bytes().decode(errors="surrogateescape"), secrets)
+            file.write_bytes(text.encode(errors="surrogateescape"))
 
     def environment(self, coordinator: str = "") -> dict[str, str]:
         me, request = self.me, self.request

@@ -156,7 +156,9 @@ class _Sieve:
                 _add_commands(found)
                 self._notes["using tpuctl's own"].append(f"{candidate} {found.version}")
                 return True
-        if self._base and self._no_deps and (named["versions"] or "").startswith("=="):
+        pinned = self._no_deps and (named["versions"] or "").startswith("==")
+        # One that the layer has is being changed to another version, which the real pip must do.
+        if self._base and pinned and not any(importlib.metadata.distributions(name=name)):
             self._notes["skipped pins that tpuctl's own environment does without"].append(name)
             return True
         return False

@@ -1,0 +1,23 @@
+"""Tokens that are written in a job's files or commands travel apart from them, as one secret.
+
+A placeholder takes each one's place in the bucket, and the host puts the token back.
+"""
+
+import re
+from collections.abc import Mapping
+
+VARIABLE = "TPUCTL_CODE_TOKENS"
+"""The secret, with a token on each line."""
+
+_PLACEHOLDER = re.compile(r"__tpuctl_token_(\d+)__")
+
+
+def placeholder(line: int) -> str:
+    return f"__tpuctl_token_{line}__"
+
+
+def filled(text: str, secrets: Mapping[str, str]) -> str:
+    if VARIABLE not in secrets:
+        return text
+    tokens = {str(line): token for line, token in enumerate(secrets[VARIABLE].split("\n"))}
+    return _PLACEHOLDER.sub(lambda found: tokens.get(found[1], found[0]), text)

@@ -1,0 +1,62 @@
+"""What a host runs is the job as it was given, and as its first attempt had it."""
+
+import json
+import zipfile
+
+import pytest
+
+from support.survivor import ONE_HOST, up
+
+pytestmark = pytest.mark.slow
+
+
+def release(folder, version):
+    info = f"moving_target-{version}.dist-info"
+    with zipfile.ZipFile(folder / f"moving_target-{version}-py3-none-any.whl", "w") as wheel:
+        wheel.writestr("moving_target.py", f"print('version {version}')")
+        wheel.writestr(
+            f"{info}/METADATA", f"Metadata-Version: 2.1\nName: moving-target\nVersion: {version}\n"
+        )
+        wheel.writestr(
+            f"{info}/WHEEL", "Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n"
+        )
+        wheel.writestr(f"{info}/RECORD", "")
+
+
+def test_a_release_between_two_attempts_does_not_reach_the_second(tpuctl, job):
+    release(job.notes, "1.0")
+    folder = job.write(
+        'python -m moving_target; touch "$NOTES/ran-$attempt"; [ $attempt = 2 ] || hold end',
+        setup='pip install --quiet --no-index -f "$NOTES" moving-target',
+    )
+    tpuctl(*up(ONE_HOST, "--tpu-only"))
+    run = tpuctl.start("run", folder)
+    run.until(lambda: job.noted("ran-1"))
+    release(job.notes, "2.0")
+
+    tpuctl.simulator.preempt(tpuctl.node, notice=0)
+
+    run.finish()
+    log = tpuctl("logs").stdout
+    assert "version 1.0" in log and "version 2.0" not in log
+    assert job.noted("ran-*") == ["ran-1", "ran-2"] and "moving-target==1.0" in log
+
+
+def test_a_token_in_the_code_reaches_the_job_and_not_its_log_or_outputs(tpuctl, job, tmp_path):
+    token, argument = "hf_" + "MadeUp" * 6, "ghp_" + "NotReal" * 6
+    (job.folder / "config.json").write_text(json.dumps({"hub": token, "lr": 1}))
+    (job.folder / "train.py").write_text(
+        "import json, shutil, sys\n"
+        "seen = json.load(open('config.json'))['hub'], sys.argv[2]\n"
+        "print('got', *seen)\n"
+        "open(sys.argv[1], 'w').write(' '.join(seen))\n"
+        "shutil.copy('config.json', 'used.json')\n"
+    )
+    tpuctl(*up(ONE_HOST, "--tpu-only"))
+
+    log = tpuctl("run", job.folder / "train.py", "--", job.notes / "seen", argument).stdout
+
+    tpuctl("fetch", "--to", tmp_path / "got")
+    fetched = [file.read_text() for file in (tmp_path / "got").rglob("*") if file.is_file()]
+    assert job.read("seen") == [f"{token} {argument}"] and "got *** ***" in log
+    assert fetched and not any(token in text for text in fetched)
