@@ -180,14 +180,21 @@ def test_a_model_left_in_the_home_or_behind_a_link_is_an_output(gang, host):
 
 def test_named_outputs_are_saved_and_restored_wherever_they_are(gang):
     gang.code = {"README": "shipped", "other": "shipped"}
-    named = ("/tmp/profile", "~/.cache/x/*.json", "README", "out", "/nowhere")
+    named = ("/tmp/profile", "~/.cache/x/*.json", "README", "out", "~/far", "/nowhere")
     host = gang.start(outputs=named)
-    for path in ("/tmp/profile/trace", "~/.cache/x/a.json", "~/.cache/x/b.txt", "out/model"):
+    for path in (
+        "/tmp/profile/trace",
+        "~/.cache/x/a.json",
+        "~/.cache/x/b.txt",
+        "out/model",
+        "~/far/f",
+    ):
         host.write(host.space.path(path), "made")
     host.end()
 
-    expected = {"profile/trace": "made", "x/a.json": "made", "out/model": "made"}
+    expected = {"profile/trace": "made", "x/a.json": "made", "out/model": "made", "far/f": "made"}
     assert gang.fetch() == expected | {"README": "shipped"}
+    assert host.bucket.meter.read().sent_bytes == len("made" * 4 + "shipped")
     assert any("matched nothing" in line and "nowhere" in line for line in host.said)
     assert gang.start().space.path("/tmp/profile/trace").read_text() == "made"
 

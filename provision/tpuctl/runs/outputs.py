@@ -89,7 +89,7 @@ class _Files:
 
     def of(self, folder: str, top: str = "") -> Iterator[tuple[str, Stored]]:
         for item in self._items(folder):
-            name = top + (item.alias if folder == NAMED else item.path)
+            name = item.alias if item.kind == FILE and item.alias else top + item.path
             where, _, target = item.alias.partition("/")
             if item.kind != LINK:
                 found: Iterable[Stored] = self._stored(item, name)

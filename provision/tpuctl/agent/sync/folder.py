@@ -150,6 +150,12 @@ class Folder:
             raise outage
         return next(self.index.to_upload(), None) is None
 
+    def saves(self, path: str, stamp: int) -> bool:
+        """Whether its last capture found that file, and as something other than shipped."""
+        seen, row = self.index.seen(path), self.index.get(path)
+        shipped = row and not row.item.attempt and row.stamp == stamp
+        return seen is not None and seen.kind == FILE and not shipped
+
     def distrust(self) -> None:
         """Have the next poll find the folder changed."""
         self._total, self._poll_due = -1, 0.0

@@ -6,16 +6,17 @@ import re
 import stat
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Executor
+from functools import partial
 from pathlib import Path
 
 from tpuctl.agent.gcp.storage import Bucket
 from tpuctl.agent.run.workspace import Workspace
 from tpuctl.agent.sync.folder import Folder
 from tpuctl.agent.sync.pins import Pins
-from tpuctl.agent.sync.tree import Found, Tree
+from tpuctl.agent.sync.tree import Found, Tree, stamp_of
 from tpuctl.agent.sync.uploader import Uploader
 from tpuctl.protocol.clock import Clock
-from tpuctl.protocol.listings import LINK, Item
+from tpuctl.protocol.listings import FILE, LINK, Item
 from tpuctl.protocol.snapshots import CHECKPOINTS, HOME, NAMED, OUTPUTS, WORKDIR
 
 _ENVIRONMENTS = ("miniconda3", "miniforge3", "anaconda3", "snap")
@@ -42,12 +43,13 @@ class RunFolders:
         self._mounts = [space.path(mount.path) for mount in space.request.mounts]
         self._ignore = [(rule[0] == "+", re.compile(rule[1:])) for rule in space.request.ignore]
         self._patterns = [space.path(given) for given in space.request.outputs]
+        self._matched = set[Path]()
         self.unmatched: list[Path] = []
 
     def open(
         self, bucket: Bucket, secrets: Sequence[str], clock: Clock, pool: Executor | None
     ) -> dict[str, Folder]:
-        space, folders = self._space, {}
+        space, folders = self._space, dict[str, Folder]()
         roots = self.roots | ({NAMED: space.machine.root} if self._patterns else {})
         for name, root in roots.items():
             tree = Tree(
@@ -59,7 +61,7 @@ class RunFolders:
                 pins,
                 Uploader(bucket, pins, clock, pool),
                 clock,
-                scan=self._named_scanner(tree) if name == NAMED else None,
+                scan=partial(self._scan_named, tree, folders) if name == NAMED else None,
                 describe=self._describer(name, root),
             )
         return folders
@@ -107,31 +109,42 @@ class RunFolders:
     def _describer(self, name: str, root: Path) -> Callable[[Item], Item]:
         def describe(item: Item) -> Item:
             alias = ""
-            if name == NAMED:
-                alias = self._output_name(root / item.path)
+            path = root / item.path
+            named = (
+                name == HOME
+                and item.kind == FILE
+                and not self._matched.isdisjoint((path, *path.parents))
+            )
+            if name == NAMED or named:
+                alias = self._output_name(path)
             elif item.kind == LINK:
-                alias = self._alias(Path(os.path.realpath(root / item.path)))
+                alias = self._alias(Path(os.path.realpath(path)))
             space = self._space
             return item._replace(attempt=space.attempt, rank=space.me.worker, alias=alias)
 
         return describe
 
-    def _named_scanner(self, tree: Tree) -> Callable[[], Iterator[Found]]:
-        def scan() -> Iterator[Found]:
-            self.unmatched, tops = [], set[Path]()
-            for pattern in self._patterns:
-                matches = _matches(pattern)
-                self.unmatched += [] if matches else [pattern]
-                tops.update(Path(os.path.normpath(match)) for match in matches)
-            for top in (top for top in tops if tops.isdisjoint(top.parents)):
-                # os.path, since pathlib raises at a mount that root may not enter.
-                path = os.path.relpath(top, tree.root)
-                if os.path.isfile(top):  # noqa: PTH113
-                    yield path, top.stat()
-                elif top not in self._mounts:
-                    yield from (f for f in tree.scan(path) if not stat.S_ISLNK(f[1].st_mode))
-
-        return scan
+    def _scan_named(self, tree: Tree, folders: dict[str, Folder]) -> Iterator[Found]:
+        """What `outputs` matches, less what the working folder or the home is saving anyway."""
+        matches = {pattern: _matches(pattern) for pattern in self._patterns}
+        self.unmatched = [pattern for pattern, found in matches.items() if not found]
+        tops = {Path(os.path.normpath(match)) for found in matches.values() for match in found}
+        self._matched = tops
+        others = [
+            (f"{os.path.relpath(self.roots[n], tree.root)}/", folders[n]) for n in (WORKDIR, HOME)
+        ]
+        for top in (
+            top for top in tops if tops.isdisjoint(top.parents) and top not in self._mounts
+        ):
+            # os.path, since pathlib raises at a mount that root may not enter.
+            inner, lone = os.path.relpath(top, tree.root), os.path.isfile(top)  # noqa: PTH113
+            for path, status in [(inner, top.stat())] if lone else tree.scan(inner):
+                shared = (
+                    path.startswith(prefix) and folder.saves(path[len(prefix) :], stamp_of(status))
+                    for prefix, folder in others
+                )
+                if stat.S_ISREG(status.st_mode) and not any(shared):
+                    yield path, status
 
     def _output_name(self, path: Path) -> str:
         """From the working folder; else from the last part of its pattern that has no wildcard."""
