@@ -12,6 +12,7 @@ import tempfile
 import time
 from pathlib import Path
 from typing import Any
+from urllib.parse import quote
 
 import nbformat
 from jupyter_client.kernelspec import KernelSpecManager
@@ -114,7 +115,7 @@ class Secrets:
             spelling
             for line in lines
             if len(line) >= SHORTEST_MASKED
-            for text in (line, repr(line)[1:-1], json.dumps(line)[1:-1])
+            for text in (line, repr(line)[1:-1], json.dumps(line)[1:-1], in_url(line))
             for spelling in (text, html.escape(text), html.escape(text, quote=False))
         }
         self.spellings = sorted(spellings, key=len, reverse=True)
@@ -159,6 +160,10 @@ class Secrets:
         for spelling in self.spellings if isinstance(value, str) else ():
             value = value.replace(spelling, "***")
         return value
+
+
+def in_url(text: str) -> str:
+    return quote(text, safe="", errors="surrogateescape")
 
 
 def exit_code(error: Any) -> int:

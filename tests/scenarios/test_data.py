@@ -176,6 +176,19 @@ def test_push_leaves_out_hidden_files_and_keys_and_says_so(tpuctl, pets):
     assert tpuctl("data push pets mnist").code == tpuctl("data push pets a/b").code == 2
 
 
+def test_push_sends_linked_folders_and_the_hidden_files_of_a_format(tpuctl, pets):
+    (elsewhere := tpuctl.folder / "big-disk").mkdir()
+    for name in (".zarray", "0.0"):
+        (elsewhere / name).write_text("{}")
+    (elsewhere / "up").symlink_to(tpuctl.folder)
+    (pets / "more").symlink_to(elsewhere)
+    tpuctl.ok(UP)
+
+    assert tpuctl.ok("data push pets --json").json["files"] == 6
+
+    assert tpuctl.has("data/pets/more/.zarray") and tpuctl.has("data/pets/more/0.0")
+
+
 def test_a_url_needs_no_cluster_but_is_checked_against_one(tpuctl, pets):
     tpuctl.storage().create("far-data", "europe-west4", {})
     (pets / "manifest.json").unlink()

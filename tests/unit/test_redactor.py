@@ -88,3 +88,9 @@ def test_any_cutting_gives_the_same_log_and_holds_back_only_a_possible_start(see
 
         assert log == masked_slowly(values, text)
         assert not any(value in log for value in values)
+
+
+def test_a_value_in_a_url_is_masked():
+    redactor = Redactor(["a/b+c=d"])
+
+    assert redactor.feed(b"401 for /v1?key=a%2Fb%2Bc%3Dd\n") == b"401 for /v1?key=***\n"

@@ -177,13 +177,18 @@ def test_with_no_requirements_only_well_known_packages_are_installed(put, tmp_pa
     assert "newest jax[tpu], pillow" in job.warnings[0]
 
 
+def test_a_shell_script_with_windows_line_ends_is_shipped_with_plain_ones(put, tmp_path):
+    put({"a.sh": "mkdir out\r\ntrain out\r\n"})
+
+    assert resolve("a.sh", [], tmp_path).extra_files["a.sh"] == b"mkdir out\ntrain out\n"
+
+
 @pytest.mark.parametrize(
     ("files", "says"),
     [
         ({"a.py": "import torch"}, "tpuctl init torch"),
         ({"a.py": "import tensorflow"}, "tpuctl init tensorflow"),
         ({"a.py": "", "requirements.txt": "jax==0.6.2"}, "jax[tpu]"),
-        ({"a.sh": "echo\r\n"}, "Windows line ends"),
     ],
 )
 def test_what_would_fail_on_the_hosts_is_warned_of(put, tmp_path, files, says):

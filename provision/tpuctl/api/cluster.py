@@ -107,7 +107,8 @@ class Cluster(Hosts):
     ) -> str:
         """Upload a folder as it is, under a name or to a gs:// URL, and return its URL.
 
-        It skips what is there, deletes nothing, and replaces a file only with `yes`.
+        It skips what is there, and replaces a file only with `yes`. If the bucket has files that
+        the folder lacks, use `plan_push` and its `delete`.
         """
         plan = self.plan_push(folder, to, allow_egress=allow_egress)
         for warning in plan.warnings:

@@ -73,8 +73,10 @@ def of_script(script: Path, here: Path) -> Launch:
         _ship_anyway(launch, [script], root)
     if kind not in (".py", ".ipynb"):
         with script.open("rb") as content:
-            if content.readline(1000).endswith(b"\r\n"):
-                launch.warnings.append(f"{name} has Windows line ends, which a shell misreads.")
+            first = content.readline(1000)
+        # A shell takes the CR for part of a line's last word, and would save to "out\r".
+        if first.endswith(b"\r\n") and (kind in _INTERPRETERS or first.startswith(b"#!")):
+            launch.extra_files[name] = input_limits.CODE.read(script).replace(b"\r\n", b"\n")
     return launch
 
 

@@ -4,6 +4,7 @@ import base64
 import functools
 import json
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from urllib.parse import quote
 
 from tpuctl.agent.gcp.http import Api, Unreachable
 from tpuctl.protocol.clock import Clock
@@ -146,10 +147,11 @@ class Redactor:
 
 
 def spellings(value: str) -> Iterator[bytes]:
-    """A value and each of its lines: as they are, and as a printed dict or JSON shows them."""
+    """A value and each of its lines: as they are, and as a printed dict, JSON or a URL has them."""
     for part in {value.strip(), *(line.strip() for line in value.splitlines())}:
         if len(part) >= SHORTEST:
-            for spelling in (part, repr(part)[1:-1], json.dumps(part)[1:-1]):
+            in_url = quote(part, safe="", errors="surrogateescape")
+            for spelling in (part, repr(part)[1:-1], json.dumps(part)[1:-1], in_url):
                 yield spelling.encode(errors="surrogateescape")
 
 

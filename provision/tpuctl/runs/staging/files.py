@@ -11,12 +11,16 @@ from pathlib import Path
 import google_crc32c
 
 from tpuctl import units
+from tpuctl.config import input_limits
 from tpuctl.data import manifest
-from tpuctl.data.inspect_files import Shelf, is_hidden, walk
+from tpuctl.data.inspect_files import Shelf, is_hidden
 from tpuctl.errors import BadInput
 from tpuctl.jobspec import exposure
 from tpuctl.protocol.credentials import is_credential_file
 from tpuctl.protocol.store import Entry
+
+# Zarr's arrays and PyTorch's sharded checkpoints cannot be read without these.
+_HIDDEN_DATA = (".zarray", ".zattrs", ".zgroup", ".zmetadata", ".metadata")
 
 
 @dataclass(frozen=True)
@@ -60,13 +64,14 @@ def everything(path: Path) -> tuple[list[LocalFile], list[str]]:
     if path.is_file():
         root, found = path.parent, [path]
     else:
-        root, found = path, list(walk(path)) if path.is_dir() else []
+        root, found = path, list(_walk(path)) if path.is_dir() else []
     files, left, keys = list[LocalFile](), list[str](), list[str]()
     for each in found:
         name = each.relative_to(root).as_posix()
-        if each.is_file() and not is_hidden(each) and is_credential_file(each):
+        is_data = each.is_file() and (each.name in _HIDDEN_DATA or not is_hidden(each))
+        if is_data and is_credential_file(each):
             keys.append(name)
-        elif each.is_file() and not is_hidden(each):
+        elif is_data:
             name.encode()  # An object's name must be UTF-8: better to learn that now.
             files.append(LocalFile.at(root, name))
         elif each.name != ".DS_Store":
@@ -81,6 +86,18 @@ def everything(path: Path) -> tuple[list[LocalFile], list[str]]:
         left[:5] + ["..."] * (len(left) > 5)
     )
     return files, [warning] * bool(left) + [exposure.left_out(keys)] * bool(keys)
+
+
+def _walk(folder: Path, above: tuple[Path, ...] = ()) -> Iterator[Path]:
+    """Its files, and the folders that are not entered: hidden ones, and links that lead back."""
+    input_limits.require_depth(folder, len(above))
+    above = (*above, folder.resolve())
+    for path in sorted(folder.iterdir()):
+        enters = path.is_dir() and not is_hidden(path)
+        if enters and not any(each.is_relative_to(path.resolve()) for each in above):
+            yield from _walk(path, above)
+        else:
+            yield path
 
 
 def tfrecords(path: Path, on_others: Callable[[list[str]], None] | None = None) -> list[LocalFile]:
