@@ -19,7 +19,7 @@ from tpuctl.agent.gcp.storage import Bucket
 from tpuctl.agent.machine import Machine
 from tpuctl.agent.run.workspace import Workspace
 from tpuctl.agent.sync.attempt_files import AttemptFiles
-from tpuctl.agent.sync.ending import JobEnd
+from tpuctl.agent.sync.mid_save.ending import JobEnd
 from tpuctl.agent.sync.resume import inherited
 from tpuctl.protocol.hosts import HostConfig
 from tpuctl.protocol.runs import Resumption, RunRequest
@@ -141,6 +141,7 @@ class Host(Disk):
         self.files.restore_before_setup(gang.secrets)
         for name, text in gang.code.items():
             self.write(f"code/{name}", text)
+        self.files.inotify.start()
         self.saver = self.files.restore_after_setup(self.writers)
 
     def end(self, code=0, **more):
@@ -155,8 +156,9 @@ class Gang:
         self.request = RunRequest(1, "1-job-abcd", "job", "id", 0.0, "true")
         self.attempt, self.hosts, self.code, self.secrets = 0, [], {}, ()
 
-    def start(self, hosts=None, **request):
+    def start(self, hosts=None, *, same_machines=False, **request):
         """The next attempt, on new machines. The last one's are gone without a word."""
+        self.serials = itertools.count() if same_machines else self.serials
         count = hosts or len(self.hosts) or 1
         self.close()
         self.attempt, self.request = self.attempt + 1, replace(self.request, **request)
@@ -185,7 +187,9 @@ class Gang:
     def fetch(self, folder=None, *, checkpoints=False):
         bucket, folder = self.cloud.bucket(), folder or self.root / f"to-{next(self.serials)}"
         choose = outputs.of_checkpoints if checkpoints else outputs.of_outputs
-        with Download(folder, self.request.id, self.root / "laptop") as self.download:
+        with Download(
+            folder, self.request.id, self.root / "laptop", checkpoints=checkpoints
+        ) as self.download:
             self.download.bring(bucket, choose(self.saved))
         return texts(folder)
 

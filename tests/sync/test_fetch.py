@@ -138,3 +138,14 @@ def test_a_second_fetch_downloads_only_what_is_missing(gang, host, tmp_path):
 
     assert gang.fetch(tmp_path / "to") == {"a": "a", "b": "b"}
     assert not any("outputs%2Fa" in url for url in urls)
+
+
+def test_the_checkpoints_do_not_replace_the_outputs_in_one_folder(gang, host, tmp_path):
+    host.write("outputs/model.pt", "final")
+    host.write("checkpoints/model.pt", "step 900")
+    host.end()
+    gang.fetch(tmp_path / "to")
+
+    both = gang.fetch(tmp_path / "to", checkpoints=True)
+
+    assert both == {"model.pt": "final", "model.1-job-abcd.pt": "step 900"}

@@ -310,3 +310,37 @@ def test_a_file_that_cannot_be_read_is_named_and_costs_no_other(gang, host, monk
 
     assert host.end() == ("bad (Input/output error)",)
     assert gang.fetch() == {"good": "x"}
+
+
+@pytest.mark.parametrize("shipped", [False, True])
+def test_a_folder_that_gives_way_to_a_link_comes_back_as_the_link(gang, shipped):
+    gang.code = {"best/model.pt": "1"} if shipped else {}
+    gang.start().write("code/best/model.pt", "1")
+    gang.rest()
+    host = gang.start()
+    host.write("code/final/model.pt", "2")
+    host.remove("code/best")
+    (host.space.code / "best").symlink_to("final")
+    host.end()
+
+    assert gang.start().texts("code") == {"best": "-> final", "final/model.pt": "2"}
+
+
+def test_a_secret_in_a_databases_side_file_reaches_no_bucket(gang):
+    gang.secrets = ("sEcReT-FAKE-98765",)
+    host = gang.start()
+    database = sqlite3.connect(host.space.code / "mlflow.db", isolation_level=None)
+    database.executescript("PRAGMA journal_mode = wal; CREATE TABLE params (value)")
+    database.execute("INSERT INTO params VALUES (?)", gang.secrets)
+    gang.rest()
+    database.close()
+
+    assert not gang.cloud.holds("FAKE") and host.saver.withheld == ("mlflow.db",)
+
+
+def test_the_next_attempt_is_told_of_a_file_that_was_never_closed(gang, host):
+    host.hold_open("code/embeddings.npy", bytes(100))
+    host.write("code/done.json")
+    gang.rest()
+
+    assert "embeddings.npy" in gang.start().said[-1]

@@ -143,7 +143,7 @@ def test_where_all_shards_do_not_fit_each_host_gets_its_own(gang, monkeypatch):
     save(gang.start(3), 1)
     gang.rest(10)
     monkeypatch.setattr(shutil, "disk_usage", lambda _: SimpleNamespace(free=15, total=10**12))
-    monkeypatch.setattr("tpuctl.agent.sync.snapshots.disk_is_full", lambda _: False)
+    monkeypatch.setattr("tpuctl.agent.sync.mid_save.tracker.disk_is_full", lambda _: False)
 
     for _ in range(2):
         found = [host.texts("checkpoints") for host in gang.start()]
@@ -172,3 +172,16 @@ def test_all_hosts_start_from_the_same_snapshot_though_an_old_host_adds_one(gang
         host.files.close()
 
     assert old[1].ended and [host.texts("checkpoints") for host in hosts] == [shards(1, 2)] * 2
+
+
+def test_a_name_that_is_a_link_on_one_host_and_a_folder_on_another_leads_nothing_astray(gang):
+    first, second = gang.start(2)
+    first.write("checkpoints/a/shard_0")
+    (first.space.checkpoints / "latest").symlink_to("a")
+    second.write("checkpoints/latest/shard_1")
+    gang.rest(10)
+
+    assert [host.texts("checkpoints") for host in gang.start()] == [
+        {"a/shard_0": "x", "latest": "-> a"},
+        {"a/shard_0": "x", "latest/shard_1": "x"},
+    ]

@@ -4,6 +4,7 @@ import sys
 
 import pytest
 
+from tpuctl.agent.sync.pins import Pins
 from tpuctl.protocol.snapshots import LAPSE_SECONDS
 
 needs_inotify = pytest.mark.skipif(sys.platform != "linux", reason="renames are seen by inotify")
@@ -202,10 +203,169 @@ def test_what_was_written_on_a_full_disk_is_not_restored(gang, host, monkeypatch
     host.write("checkpoints/model.pt", "GOOD")
     gang.rest()
     with monkeypatch.context() as patch:
-        patch.setattr("tpuctl.agent.sync.snapshots.disk_is_full", lambda _: True)
+        patch.setattr("tpuctl.agent.sync.mid_save.tracker.disk_is_full", lambda _: True)
         host.write("checkpoints/model.pt", "")
         gang.rest()
     host.write("outputs/after-room-was-made")
     gang.rest(60)
 
     assert gang.start().texts() == {"checkpoints/model.pt": "GOOD"}
+
+
+def test_a_whole_save_that_was_a_little_smaller_survives_sigterm_in_the_next(gang, host):
+    for size in (1000, 999):
+        host.write("code/last.npz", bytes(size))
+        for _ in range(8):
+            host.append("code/train.log", "loss\n")
+            gang.rest(31)
+    host.hold_open("code/last.npz", bytes(10))
+    was_open, signalled = host.saver.before_signal(), gang.cloud.now
+    host.close_all()
+    host.end(143, sigterm_at=signalled, open_at_sigterm=was_open)
+
+    assert len({each.written for each in gang.saved.snapshots}) == 2
+    assert len(gang.start().texts("code")["last.npz"]) == 999
+
+
+def test_a_folder_that_is_made_long_before_it_is_filled_holds_nothing_back(gang, host):
+    for epoch in range(3):
+        save(host, ["epoch_{}/model.pt"], epoch)
+        (host.space.code / f"epoch_{epoch + 1}/samples").mkdir(parents=True)
+        gang.rest(60)
+
+    after = gang.start()
+
+    assert steps(after)[-1] == "step 2" and not (after.space.code / "epoch_3").exists()
+
+
+def test_a_sign_that_is_the_jobs_usual_state_lapses_and_one_that_passes_does_not(gang, host):
+    for fold in range(4):
+        save(host, ["fold_{}/config.json"], fold)
+        gang.rest(250)
+        save(host, ["fold_{}/model.pt", "fold_{}/optimizer.pt"], fold)
+    save(host, ["fold_{}/config.json"], 4)
+    gang.rest(20)
+    save(host, ["fold_{}/model.pt"], 4)
+    gang.rest(20)
+
+    found = gang.start().texts("code")
+
+    assert "fold_3/optimizer.pt" in found and "fold_4/model.pt" not in found
+
+
+def test_a_save_to_the_checkpoint_folder_outweighs_an_earlier_sign_elsewhere(gang, host):
+    save(host, ["version_{}/hparams.yaml", "version_{}/profile"], 0)
+    gang.rest()
+    save(host, ["version_{}/hparams.yaml"], 1)
+    gang.rest()
+    host.write("checkpoints/last.pt")
+    gang.rest()
+
+    assert gang.start().texts("checkpoints") == {"last.pt": "x"}
+
+
+def test_a_job_that_only_ever_deletes_and_appends_is_saved_after_ten_minutes(gang, host):
+    save(host, [f"todo/{letter}" for letter in "abcdefgh"], 0)
+    host.write("code/results.jsonl", "start\n")
+    for letter in "abcdefgh":
+        gang.rest(120)
+        host.append("code/results.jsonl", f"{letter}\n")
+        host.remove(f"code/todo/{letter}")
+    gang.rest()
+
+    assert gang.start().texts("code")["results.jsonl"].endswith("h\n")
+
+
+def test_a_sign_does_not_lapse_while_its_snapshot_uploads(gang, host):
+    names = LAYOUTS["numbered folders"]
+    save(host, names, 1)
+    gang.rest()
+    save(host, names[:1], 2)
+    gang.cloud.before_request = lambda method, _: gang.cloud.sleep(
+        LAPSE_SECONDS * (method == "POST")
+    )
+    while len(gang.saved.snapshots) < 2:
+        gang.cloud.sleep(host.saver.step())
+
+    assert gang.saved.newest.mid_save
+
+
+@each_layout
+def test_another_file_written_on_sigterm_does_not_make_half_a_save_whole(gang, host, names):
+    save(host, names, 1)
+    gang.rest()
+    save(host, names[:1], 2)
+    gang.cloud.sleep(0.5)
+    signalled = gang.cloud.now
+    host.write("code/wandb/summary.json")
+    host.end(143, sigterm_at=signalled)
+
+    assert steps(gang.start()) == ["step 1", "step 1"]
+
+
+@pytest.mark.parametrize("name", ["ckpt_{}.pt", "step_{}/model.pt"])
+def test_other_writes_do_not_hide_that_the_only_checkpoint_is_gone(gang, host, name):
+    host.write(f"checkpoints/{name.format(1)}", "whole")
+    gang.rest()
+    host.remove(f"checkpoints/{name.format(1).partition('/')[0]}")
+    host.hold_open(f"checkpoints/{name.format(2)}", "half")
+    host.write("code/progress.json")
+    gang.rest()
+
+    assert gang.start().texts("checkpoints") == {name.format(1): "whole"}
+
+
+def test_a_download_that_is_cleared_away_is_no_lost_checkpoint(gang, host):
+    host.write("code/cifar-10.tar")
+    gang.rest()
+    host.remove("code/cifar-10.tar")
+    save(host, ["model.pt"], 1)
+    gang.rest()
+
+    assert steps(gang.start()) == ["step 1"]
+
+
+@pytest.mark.parametrize(("pause", "restored"), [(0, 0), (1, 150)])
+def test_half_of_an_archive_that_was_being_unpacked_is_not_restored(gang, host, pause, restored):
+    for number in range(150):
+        host.write(f"code/data/train/{number}.jpg")
+    gang.cloud.sleep(pause)
+    host.end(143, sigterm_at=gang.cloud.now)
+
+    assert len(gang.start().texts("code")) == restored
+
+
+@pytest.mark.parametrize("where", ["../ckpt", "/tmp/ckpt"])
+def test_half_a_save_outside_the_runs_folders_gives_way_too(gang, where):
+    host = gang.start(outputs=("/tmp/ckpt",))
+    folder = host.space.path(where.replace("..", "~"))
+    for name in ("step_1/model.pt", "step_1/optimizer.pt"):
+        host.write(folder / name)
+    gang.rest()
+    host.write(folder / "step_2/model.pt")
+    host.end(1)
+
+    # The home stays as it is on a host that stays, and /tmp is empty on a new one.
+    after = gang.start(same_machines=where == "../ckpt")
+
+    assert [path.name for path in after.space.path(where.replace("..", "~")).iterdir()] == [
+        "step_1"
+    ]
+
+
+def test_a_file_that_fails_once_is_tried_again_before_its_snapshot_counts(gang, host, monkeypatch):
+    save(host, LAYOUTS["in place"], 1)
+    gang.rest()
+    opened, failures = Pins.open, [OSError(24, "Too many open files")]
+
+    def failing(pins, row, pin):
+        if "optimizer" in row.item.path and failures:
+            raise failures.pop()
+        return opened(pins, row, pin)
+
+    monkeypatch.setattr(Pins, "open", failing)
+    save(host, LAYOUTS["in place"], 2)
+    gang.rest()
+
+    assert [bool(each.mid_save) for each in gang.saved.snapshots] == [False, True, False]
+    assert steps(gang.start()) == ["step 2", "step 2"]

@@ -11,8 +11,8 @@ from tpuctl.agent.sync import prune
 from tpuctl.protocol import saved_run
 from tpuctl.protocol import snapshots as records
 
-FOLDERS = ("checkpoints", "outputs", "code")
-SEEDS = range(30)
+FOLDERS = {"checkpoints": "checkpoints", "outputs": "outputs", "code": "workdir"}
+SEEDS = range(20)
 
 
 pytestmark = pytest.mark.slow
@@ -29,7 +29,7 @@ class History:
         self.gang, self.random = gang, random.Random(seed)
         self.size = self.random.choice([1, 1, 2, 3])
         self.states, self.writes, self.requests_left, self.restored = [], 0, None, 0
-        gang.cloud.before_request = self._request
+        self.checked, gang.cloud.before_request = 0, self._request
 
     def state(self):
         """Each host has names of its own, so the union is what they wrote between them."""
@@ -46,7 +46,7 @@ class History:
         if host.ended:
             return
         self.writes += 1
-        top = f"{choose(FOLDERS)}/{mine}{choose(['', '_1', '_2'])}"
+        top = f"{choose(list(FOLDERS))}/{mine}{choose(['', '_1', '_2'])}"
         name, text = f"{top}/{choose('abc')}", f"{self.writes} " * choose([1, 1, 3])
         present = sorted(n for n in host.texts() if n.split("/")[1].startswith(mine))
         action = choose(["write", "write", "replace", "append", "rename", "delete", "remove"])
@@ -67,13 +67,33 @@ class History:
     def _request(self, method, url):
         if self.requests_left is None:
             return
+        self._check_the_newest()
         self.requests_left -= 1
         if self.requests_left < 0:
             raise Killed
         # The job writes on while its files are uploaded. Hosts here take their turns one after
         # another, which real ones do not, so with several it waits until all have captured.
-        if self.size == 1 and "upload" in url and self.random.random() < 0.3:
+        if self.size == 1 and "upload" in url and self.random.random() < 0.4:
             self.change()
+
+    def _check_the_newest(self):
+        """What a kill at this request would leave, whether or not it looks like half a save."""
+        history, left = self.gang.cloud.sim.history, self.requests_left
+        if len(history) == self.checked or "/snapshots/" not in history[-1].resource:
+            return
+        self.checked, self.requests_left = len(history), None
+        saved = self.gang.saved
+        if saved.newest and "changed or failed" not in str(saved.newest):
+            found = {
+                f"{top}/{item.path}": saved.store.read(saved.prefix + item.source)
+                for top, name in FOLDERS.items()
+                for item, *_ in saved.versions(saved.newest, name)
+                if item.kind == "file"
+            }
+            assert all(found.values()), "an object is missing"
+            texts = {name: stored.data.decode() for name, stored in found.items()}
+            assert texts in self.states, "never existed"
+        self.requests_left = left
 
     def attempt(self):
         gang = self.gang

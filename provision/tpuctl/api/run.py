@@ -120,7 +120,7 @@ class Run:
         target = self._session.settings.folder / Path(folder or usual).expanduser()
         # Asked first: only a listing made after the end can hold everything.
         finished = self.info().finished
-        download = Download(target, self.id, self._session.settings.home)
+        download = Download(target, self.id, self._session.settings.home, checkpoints=checkpoints)
         try:
             what = self._steadily(lambda: self._download(download, checkpoints))
         except OSError as error:

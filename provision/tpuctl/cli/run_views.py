@@ -178,6 +178,8 @@ def ended(ui: Ui, info: RunInfo) -> None:
         ui.note(f"Run {info.id} was cancelled{mark}{why}.", "bold yellow")
     else:
         ui.note(f"Run {info.id} is {info.state}{mark}.")
+    if info.withheld:
+        ui.warn([f"Not saved, as it holds a key or a secret: {', '.join(info.withheld)}."])
     if info.unsaved:
         ui.warn([f"Not saved: {', '.join(info.unsaved)}. Until the next run, `cp` may get it."])
 

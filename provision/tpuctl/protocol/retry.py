@@ -10,6 +10,7 @@ from tpuctl.protocol.run_store import RunStore
 from tpuctl.protocol.runs import Exit, RunState, Verdict
 from tpuctl.protocol.saved_run import SavedRun
 from tpuctl.protocol.store import Store, publish_once
+from tpuctl.protocol.work import shown
 
 FRUITLESS_STARTS = 5
 """A run ends when it is lost this often in a row, after starting, with no new checkpoint."""
@@ -26,7 +27,8 @@ def deliver(
     unsaved = (
         f"worker {e.worker}: {name}" if ends[1:] else name for e in ends for name in e.unsaved
     )
-    verdict = replace(verdict, unsaved=tuple(islice(unsaved, _MAX_UNSAVED)))
+    withheld = shown(dict.fromkeys(name for end in ends for name in end.withheld))
+    verdict = replace(verdict, unsaved=tuple(islice(unsaved, _MAX_UNSAVED)), withheld=withheld)
     if verdict.outcome in ("failed", "lost"):
         request = book.request(run)
         in_the_way = next((end.in_the_way for end in ends if end.failed and end.in_the_way), "")

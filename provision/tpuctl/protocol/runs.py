@@ -150,6 +150,8 @@ class Exit:
     at: float
     problem: str = ""
     """Set when the failure came before or after the job's own command."""
+    withheld: tuple[str, ...] = ()
+    """The first few files that were left out for holding a key or a secret."""
     in_the_way: str = ""
     """A restored path of the working folder, if the job failed because that exists."""
     unsaved: tuple[str, ...] = ()
@@ -172,6 +174,7 @@ class Verdict:
     progress: str = ""
     """A mark of the run's checkpoints at that time."""
     unsaved: tuple[str, ...] = ()
+    withheld: tuple[str, ...] = ()
     in_the_way: str = ""
     """As in `Exit`. The next attempt then starts with a clean working folder."""
 

@@ -52,6 +52,8 @@ class Manifest:
     """The last that was not partial. What has been uploaded since may yet be listed."""
     saves: dict[str, tuple[float, ...]] = field(default_factory=dict)
     """When the latest few series of files were last written, and the time before."""
+    held: tuple[str, ...] = ()
+    """The first few files that were open, and so are as last closed or absent."""
 
 
 @dataclass(frozen=True)

@@ -21,12 +21,14 @@ from tpuctl.runs.outputs import Layout
 
 
 class Download:
-    """A file is replaced only if an earlier fetch of this run wrote it, and it is unchanged."""
+    """A file is replaced only if the same fetch of the same run wrote it, and it is unchanged."""
 
-    def __init__(self, folder: Path, run_id: str, state: Path) -> None:
+    def __init__(
+        self, folder: Path, run_id: str, state: Path, *, checkpoints: bool = False
+    ) -> None:
         self._folder, self._run_id = folder, run_id
         place = hashlib.sha256(os.fsencode(folder.resolve())).hexdigest()[:16]
-        self._ledger = state / "fetched" / f"{run_id}-{place}.json"
+        self._ledger = state / "fetched" / f"{run_id}-{place}{'-checkpoints' * checkpoints}.json"
         try:
             self._written: dict[str, list[int]] = json.loads(self._ledger.read_bytes())
         except (OSError, ValueError):

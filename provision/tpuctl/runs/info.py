@@ -37,6 +37,8 @@ class RunInfo:
     """What the slice cost in that time, by the plan's price."""
     unsaved: tuple[str, ...] = ()
     """What it made that could not be stored, and why."""
+    withheld: tuple[str, ...] = ()
+    """The first few files that were not stored because they hold a key or a secret."""
 
     @property
     def finished(self) -> bool:
@@ -78,7 +80,13 @@ def _standing(
     )
     if verdict := state.verdict:
         ended = replace(info, ended_at=verdict.at, exit_code=verdict.exit_code)
-        return replace(ended, worker=verdict.worker, reason=verdict.reason, unsaved=verdict.unsaved)
+        return replace(
+            ended,
+            worker=verdict.worker,
+            reason=verdict.reason,
+            unsaved=verdict.unsaved,
+            withheld=verdict.withheld,
+        )
     cancelled = replace(info, state="cancelled", exit_code=1)
     if state.finished and state.cancel:
         return replace(cancelled, ended_at=state.cancel.at, reason="it was cancelled")

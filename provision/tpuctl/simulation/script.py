@@ -17,7 +17,7 @@ from tpuctl.agent.machine import Machine
 from tpuctl.agent.run.attempt import Progress
 from tpuctl.agent.run.workspace import Workspace
 from tpuctl.agent.sync.attempt_files import AttemptFiles
-from tpuctl.agent.sync.ending import JobEnd
+from tpuctl.agent.sync.mid_save.ending import JobEnd
 from tpuctl.agent.sync.resume import inherited
 from tpuctl.agent.sync.saver import Saver
 from tpuctl.protocol import paths

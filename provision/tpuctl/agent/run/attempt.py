@@ -20,8 +20,8 @@ from tpuctl.agent.run.command import Command, Ending
 from tpuctl.agent.run.logs import Log, LogShipper
 from tpuctl.agent.run.workspace import Workspace
 from tpuctl.agent.sync.attempt_files import AttemptFiles
-from tpuctl.agent.sync.ending import JobEnd
 from tpuctl.agent.sync.keeper import Keeper
+from tpuctl.agent.sync.mid_save.ending import JobEnd
 from tpuctl.agent.sync.open_files import Writers, being_written
 from tpuctl.agent.sync.resume import inherited
 from tpuctl.agent.sync.saver import Saver
@@ -149,6 +149,7 @@ class Job:
         if frameworks.frees_device(space.request.framework, space.me.config.hosts):
             self._free_device()
         root = space.machine.root
+        files.inotify.start()
         self._saver = self._patiently(
             lambda: files.restore_after_setup(lambda: being_written(root))
         )
@@ -252,6 +253,8 @@ class Job:
         else:
             end = self._run_job(saver)
         self._save(lambda: saver.finish(end))
+        if done := self._progress.exit:
+            self._progress = replace(self._progress, exit=replace(done, withheld=saver.withheld))
         with contextlib.suppress(Unreachable, Pruned):
             saver.tidy()
         with contextlib.suppress(OSError, subprocess.SubprocessError):

@@ -58,7 +58,6 @@ class Command:
         deadline: Callable[[], float | None],
         secrets: Sequence[str] = (),
         before_signal: Callable[[], None] = lambda: None,
-        on_look: Callable[[], None] = lambda: None,
         patience: Patience = Patience(),
     ) -> None:
         """Once `deadline` gives a time.monotonic(), the command gets SIGTERM and until then.
@@ -67,7 +66,7 @@ class Command:
         """
         self._words, self._root, self._folder, self._environment = words, root, folder, environment
         self._log, self._deadline, self._secrets = log, deadline, secrets
-        self._before_signal, self._on_look, self._patience = before_signal, on_look, patience
+        self._before_signal, self._patience = before_signal, patience
         self._redactor, self._output = Redactor(secrets), b""
         self._running = False
         self._hung: PythonExit | None = None
@@ -163,7 +162,6 @@ class Command:
     def _look(self) -> None:
         self._reports.read()
         self._note_shortages()
-        self._on_look()
         due = time.time() - self._patience.exit
         since, self._judged_until = self._judged_until, due
         if any(each.code and since < each.at <= due for each in self._reports.pythons):

@@ -8,6 +8,7 @@ from tpuctl.agent.gcp.storage import Bucket
 from tpuctl.agent.run import frameworks
 from tpuctl.agent.run.workspace import Workspace
 from tpuctl.agent.sync.folder import Folder
+from tpuctl.agent.sync.mid_save.renames import Inotify
 from tpuctl.agent.sync.open_files import Writers
 from tpuctl.agent.sync.restore import Restore, agree_on_base
 from tpuctl.agent.sync.run_folders import RunFolders
@@ -55,7 +56,7 @@ class AttemptFiles:
         self._folders: dict[str, Folder] = {}
         self._restore: Restore | None = None
         self._saver: Saver | None = None
-        self._first = 1
+        self._first, self.inotify = 1, Inotify()
         self._restored_names = set[str]()
 
     def restore_before_setup(
@@ -94,7 +95,9 @@ class AttemptFiles:
             listings=self._set_aside(clean),
             written=restore.snapshot.written if restore else 0,
         )
-        snapshots = Snapshots(self._bucket, space.request.number, start, self._folders, self._clock)
+        snapshots = Snapshots(
+            self._bucket, space.request.number, start, self._folders, self._clock, self.inotify
+        )
         tools = (self._clock, self._pool, self._say, writers)
         self._saver = Saver(space, self._bucket, self._layout, snapshots, *tools)
         return self._saver
@@ -108,6 +111,7 @@ class AttemptFiles:
         return ""
 
     def close(self) -> None:
+        self.inotify.close()
         if self._saver:
             self._saver.close()
         for folder in self._folders.values():
@@ -155,5 +159,7 @@ class AttemptFiles:
             self._say(f"restored from the bucket, as of {age} ago: {'; '.join(found)}")
             if restore.snapshot.partial:
                 self._say("the checkpoint folder was saved alone, so the others are older")
+            if held := [name for each in restore.snapshot.manifests for name in each.held]:
+                self._say(f"open for writing then, so as last closed or absent: {some(held)}")
             if restore.own_only:
                 self._say("all hosts' files do not fit this disk, so it has only its own")

@@ -10,7 +10,7 @@ from typing import Literal
 from tpuctl.agent.gcp.http import Unreachable
 from tpuctl.agent.sync.index import Index, Row, Seen
 from tpuctl.agent.sync.open_files import Writers
-from tpuctl.agent.sync.pins import Changed, Pins
+from tpuctl.agent.sync.pins import Changed, Pins, Withheld
 from tpuctl.agent.sync.tree import Found, Tree, stamp_of
 from tpuctl.agent.sync.uploader import Destination, Uploader
 from tpuctl.protocol.clock import Clock
@@ -33,9 +33,10 @@ class Capture:
     newest: float = 0.0
     """When the latest of those writes was."""
     spoiled: bool = False
-    """A file changed before it was uploaded, so its earlier version stands among newer ones."""
+    """A file changed or failed on its way, so its earlier version stands among newer ones."""
     held: dict[str, tuple[int, str]] = field(default_factory=dict)
     """Files that were open, and stay at their last closed version."""
+    stumbled: set[str] = field(default_factory=set)
     credentials: list[str] = field(default_factory=list)
     failed: dict[str, str] = field(default_factory=dict)
     """What cannot be stored, and why."""
@@ -59,6 +60,7 @@ class Folder:
         self._scan, self._describe, self._reuse = scan or tree.scan, describe, reuse
         self._busy: dict[str, int] = {}
         """The stamps of logs and open files, whose changes are no reason to hurry."""
+        self._stumbled = set[str]()
         self._open_since: dict[str, float] = {}
         self._total = self._polled = 0
         self._captured_at = self._poll_due = 0.0
@@ -115,6 +117,9 @@ class Folder:
                 self._stage(seen, old, open_now, open_files_too)
             except (Changed, FileNotFoundError, NotADirectoryError):
                 self._hold(seen, old)
+                self._stumble(seen.path)
+            except Withheld:
+                self._withhold(seen)
             except OSError as error:
                 self._fail(seen.path, error)
         for old in self.index.missing():
@@ -164,6 +169,9 @@ class Folder:
         """Return whether the stored folder has changed."""
         self._uploader.forget()
         self._pins.clear()
+        self._stumbled = self.capture.stumbled
+        if self.capture.spoiled:
+            self.distrust()
         return self.index.commit()
 
     def close(self) -> None:
@@ -199,9 +207,7 @@ class Folder:
             kept_up = not replaces or now >= self._open_since.get(path, now) + _LOG_SECONDS
             traits = self._pins.examine(seen, known, held_open=is_open and kept_up)
             if traits.secret:
-                self.capture.credentials.append(path)
-                self.index.stage(row._replace(listed=False))
-                return
+                raise Withheld
             as_it_is = traits.log or (is_open and open_files_too and not replaces)
             if is_open and not (as_it_is or traits.database):
                 self._hold(seen, old)
@@ -225,8 +231,18 @@ class Folder:
         if old is None or old.item.kind == DELETED:
             self.index.unsee(seen.path)
 
+    def _withhold(self, seen: Seen) -> None:
+        self.capture.credentials.append(seen.path)
+        self.index.stage(Row(seen.item(), seen.stamp, seen.inode, listed=False))
+
+    def _stumble(self, path: str) -> None:
+        """The first time, the capture is tried again. A file that always does must not stop all."""
+        self.capture.stumbled.add(path)
+        self.capture.spoiled = self.capture.spoiled or path not in self._stumbled
+
     def _fail(self, path: str, error: Exception) -> None:
         self.index.unstage(path)
+        self._stumble(path)
         self.capture.failed[path] = getattr(error, "strerror", None) or str(error)
 
     def _fold_journals(self) -> None:

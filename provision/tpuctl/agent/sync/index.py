@@ -104,12 +104,12 @@ class Index:
             AND path NOT IN (SELECT path FROM seen) AND path > ? ORDER BY path LIMIT ?"""
         return map(_row, self._batches(query))
 
-    def own_paths_under(self, folder: str, limit: int) -> Iterator[str]:
-        """Of what is on the disk now, without what was shipped or came from other hosts."""
-        query = """SELECT s.path FROM seen s LEFT JOIN files f USING (path)
+    def own_under(self, folder: str, limit: int) -> Iterator[Seen]:
+        """What is on the disk now, without what was shipped or came from other hosts."""
+        query = """SELECT s.* FROM seen s LEFT JOIN files f USING (path)
             WHERE s.path > ? AND s.path < ? AND (f.listed OR f.stamp IS NOT s.stamp) LIMIT ?"""
-        found = self._run(query, (os.fsencode(f"{folder}/"), os.fsencode(f"{folder}0"), limit))
-        return (os.fsdecode(path)[len(folder) + 1 :] for (path,) in found)
+        found = self._run(query, (*_beneath(folder), limit))
+        return (Seen(os.fsdecode(row[0]), *row[1:]) for row in found)
 
     def get(self, path: str) -> Row | None:
         found = self._run("SELECT * FROM files WHERE path = ?", (os.fsencode(path),)).fetchone()
@@ -117,9 +117,6 @@ class Index:
 
     def put(self, row: Row) -> None:
         self._run(f"REPLACE INTO files VALUES ({'?,' * 15}?)", _flat(row))
-
-    def remove(self, path: str) -> None:
-        self._run("DELETE FROM files WHERE path = ?", (os.fsencode(path),))
 
     def rows(self) -> Iterator[Row]:
         return map(_row, self._batches("SELECT * FROM files WHERE path > ? ORDER BY path LIMIT ?"))
@@ -139,6 +136,12 @@ class Index:
             self._run("DELETE FROM pending")
         else:
             self._run("DELETE FROM pending WHERE path = ?", (os.fsencode(path),))
+
+    def unstage_folders(self, top: str) -> None:
+        """Leave a new folder, and the folders in it, out of the capture."""
+        query = f"""DELETE FROM pending WHERE kind = '{FOLDER}' AND NOT inherited
+            AND (path = ? OR (path > ? AND path < ?))"""
+        self._run(query, (os.fsencode(top), *_beneath(top)))
 
     def staged(self) -> Iterator[Row]:
         query = "SELECT * FROM pending WHERE path > ? ORDER BY path LIMIT ?"
@@ -182,6 +185,11 @@ class Index:
         while batch := self._run(query, (after, _BATCH)).fetchall():
             yield from batch
             after = batch[-1][0]
+
+
+def _beneath(folder: str) -> tuple[bytes, bytes]:
+    """The range of paths in it: "0" follows "/"."""
+    return os.fsencode(f"{folder}/"), os.fsencode(f"{folder}0")
 
 
 def _stored(seen: Seen) -> tuple[Any, ...]:

@@ -34,6 +34,10 @@ class Changed(Exception):
     """The file is no longer what the scan found."""
 
 
+class Withheld(Exception):
+    """The file holds a key or a secret's value."""
+
+
 class Traits(NamedTuple):
     tail: int
     log: bool
@@ -87,13 +91,18 @@ class Pins:
             self._folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         if traits.database:
             _back_up(self._tree.root / row.item.path, copy)
+            with copy.open("rb") as file:
+                # Only the backup has what was still in the database's side files.
+                small = self._values and (size := copy.stat().st_size) <= _SMALL_BYTES
+                if small and self._holds_secret(file, size):
+                    raise Withheld
             return copy.name
         with self._tree.open(row.item.path) as file:
             if traits.text and self._values and self._holds_secret(file, row.item.size):
                 self._copy(file, row, copy, Redactor(self._secrets))
                 return copy.name
             small = row.item.size <= _SMALL_BYTES and number < _SMALL_COPIES
-            if self._links and (small or row.rewritten):
+            if self._links and (small or row.rewritten) and self._has_room(row.item.size):
                 try:
                     self._copy(file, row, copy)
                     return copy.name
@@ -125,6 +134,10 @@ class Pins:
     def clear(self) -> None:
         shutil.rmtree(self._folder, ignore_errors=True)
         self._names = itertools.count()
+
+    def _has_room(self, size: int) -> bool:
+        """A copy must not take the room that the job's next save needs."""
+        return size <= _SMALL_BYTES or 3 * size < shutil.disk_usage(self._tree.root).free
 
     def _holds_secret(self, file: BinaryIO, size: int) -> bool:
         last, longest = b"", max(map(len, self._values))

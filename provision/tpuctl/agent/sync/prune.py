@@ -23,8 +23,10 @@ def prune(bucket: Bucket, run: int, attempt: int, pool: Executor | None) -> Iter
     saved = SavedRun(bucket, run)
     if not saved.newest or any(each.attempt > attempt for each in saved.manifests.values()):
         return
-    restorable = [snapshot for snapshot in saved.snapshots if not snapshot.mid_save]
-    snapshots = [saved.newest, *restorable[:KEPT]]
+    # One for each save, or those that only add to a log would push out all the earlier ones.
+    restorable = {each.written: each for each in reversed(saved.snapshots) if not each.mid_save}
+    latest = sorted(restorable.values(), key=lambda each: (each.attempt, each.number))
+    snapshots = [saved.newest, *latest[-KEPT:]]
     wanted = {(m.attempt, m.number, m.final) for s in snapshots for m in s.manifests}
     # Hosts look at the last numbered one to see whether the next is due.
     floor = saved.newest.number if saved.newest.attempt == attempt else 0

@@ -11,11 +11,12 @@ from tpuctl.agent.gcp.http import BLOCK_BYTES, Unreachable
 from tpuctl.agent.gcp.storage import Bucket
 from tpuctl.agent.sync.folder import Folder
 from tpuctl.agent.sync.index import Row, Seen
+from tpuctl.agent.sync.tree import Tree
 from tpuctl.agent.sync.uploader import map_lazily
 from tpuctl.protocol import paths
 from tpuctl.protocol.listings import DELETED, FILE, FOLDER, LINK, Item, is_inside, version_for
 from tpuctl.protocol.saved_run import SavedRun
-from tpuctl.protocol.snapshots import FOLDERS, NAMED, WORKDIR, Base, Snapshot
+from tpuctl.protocol.snapshots import FOLDERS, HOME, NAMED, WORKDIR, Base, Snapshot
 from tpuctl.protocol.store import load, publish_once
 
 
@@ -64,21 +65,40 @@ class Restore:
 
     def into(self, name: str, folder: Folder) -> None:
         """One that raises can be repeated."""
+        # A path of the snapshot may lead through what is a link in another host's part of it.
+        tree, index = folder.tree if name == NAMED else folder.tree.without_links(), folder.index
+        if name == HOME:
+            self._undo_later_writes(tree)
         mine = (self._choose(name, each) for each in self._saved.versions(self.snapshot, name))
-        due = (each for each in mine if each and self._clear_way(name, folder, each[0]))
-        for item, listed, status in map_lazily(self._pool, lambda e: self._put(folder, *e), due):
+        due = (e for e in mine if e and not index.get(e[0].path) and _clear_way(name, tree, e[0]))
+        for item, listed, status in map_lazily(self._pool, lambda e: self._put(tree, *e), due):
             if self._stopped():
                 raise InterruptedError("stopped while its files were being restored")
             if status or (item.kind == DELETED and listed):
                 seen = Seen.of(item.path, status) if status else Seen(item.path, DELETED, *[0] * 5)
-                folder.index.put(Row(item, seen.stamp, seen.inode, listed, True))
+                index.put(Row(item, seen.stamp, seen.inode, listed, True))
         # Last, since every file that is put into a folder changes its time.
-        for row in folder.index.rows():
+        for row in index.rows():
             if row.item.kind == FOLDER:
-                status = folder.tree.put_folder(row.item.path, row.item.mode, row.item.mtime_ns)
-                folder.index.put(row._replace(stamp=Seen.of(row.item.path, status).stamp))
-            elif row.item.kind == DELETED:
-                _remove_folders(folder, row.item.path)
+                status = tree.put_folder(row.item.path, row.item.mode, row.item.mtime_ns)
+                index.put(row._replace(stamp=Seen.of(row.item.path, status).stamp))
+            path = row.item.path
+            # Shipped folders that the job deleted were not yet empty at their turn.
+            while path and (each := index.get(path)) and each.item.kind == DELETED:
+                tree.remove(path)
+                path = path.rpartition("/")[0]
+
+    def _undo_later_writes(self, home: Tree) -> None:
+        """A host that stays keeps its home, with the half of a save that this snapshot lacks."""
+        newest = self._saved.newest
+        if newest is None or newest == self.snapshot:
+            return
+        known = {hash(item.path) for item, *_ in self._saved.versions(self.snapshot, HOME)}
+        for item, *_ in self._saved.versions(newest, HOME):
+            # Only inside the job's own folders, since people keep files in that home too.
+            inside = hash(item.path.rpartition("/")[0]) in known
+            if inside and hash(item.path) not in known and is_inside(item.path):
+                home.remove(item.path, whole=True)
 
     def _choose(self, name: str, versions: Sequence[Item]) -> tuple[Item, bool] | None:
         """This host's version, and whether it is this host's to go on listing."""
@@ -93,23 +113,10 @@ class Restore:
             item = item._replace(source=self._saved.prefix + item.source)
         return item, listed
 
-    def _clear_way(self, name: str, folder: Folder, item: Item) -> bool:
-        """Make room for it, or say that what is there stands."""
-        present = folder.tree.status(item.path)
-        if present is None or folder.index.get(item.path):
-            return present is None
-        if item.kind == FOLDER and Seen.of(item.path, present).kind == FOLDER:
-            return True
-        # After `--resume` the new code wins. A named output may be part of it, or just restored.
-        if name == NAMED or (name == WORKDIR and item.attempt < 0):
-            return False
-        folder.tree.remove(item.path)
-        return True
-
     def _put(
-        self, folder: Folder, item: Item, listed: bool
+        self, tree: Tree, item: Item, listed: bool
     ) -> tuple[Item, bool, os.stat_result | None]:
-        tree, status = folder.tree, None
+        status = None
         try:
             if item.kind == FOLDER:
                 status = tree.put_folder(item.path)
@@ -145,8 +152,13 @@ class Restore:
             yield from self._saved.versions(self.snapshot, name)
 
 
-def _remove_folders(folder: Folder, path: str) -> None:
-    """Shipped folders that the job deleted were not yet empty at their turn."""
-    while path and (row := folder.index.get(path)) and row.item.kind == DELETED:
-        folder.tree.remove(path)
-        path = path.rpartition("/")[0]
+def _clear_way(name: str, tree: Tree, item: Item) -> bool:
+    """Make room for it, or say that what is there stands."""
+    present = tree.status(item.path)
+    if present is None or item.kind == Seen.of(item.path, present).kind == FOLDER:
+        return True
+    # After `--resume` the new code wins. A named output may be part of it.
+    if name == NAMED or (name == WORKDIR and item.attempt < 0):
+        return False
+    tree.remove(item.path, whole=item.kind != DELETED)
+    return True

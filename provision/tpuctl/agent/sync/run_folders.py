@@ -143,7 +143,10 @@ class RunFolders:
                     path.startswith(prefix) and folder.saves(path[len(prefix) :], stamp_of(status))
                     for prefix, folder in others
                 )
-                if stat.S_ISREG(status.st_mode) and not any(shared):
+                apart = not any(path.startswith(prefix) for prefix, _ in others)
+                if (stat.S_ISDIR(status.st_mode) and apart) or (
+                    stat.S_ISREG(status.st_mode) and not any(shared)
+                ):
                     yield path, status
 
     def _output_name(self, path: Path) -> str:

@@ -8,7 +8,7 @@ from dataclasses import replace
 
 from tpuctl.agent.gcp.storage import Bucket
 from tpuctl.agent.run.workspace import Workspace
-from tpuctl.agent.sync.ending import SURVIVED_SECONDS, JobEnd
+from tpuctl.agent.sync.mid_save.ending import SURVIVED_SECONDS, JobEnd
 from tpuctl.agent.sync.open_files import Writers
 from tpuctl.agent.sync.prune import KEPT, prune
 from tpuctl.agent.sync.run_folders import RunFolders
@@ -58,6 +58,8 @@ class Saver:
         self._pruning: Iterator[None] | None = None
         self._prune_due, self._pruned = 0.0, start.number
         self._cost, self._said = 0.0, set[str]()
+        self.withheld: tuple[str, ...] = ()
+        """The first few files that were left out for holding a key or a secret."""
 
     def hurry(self) -> None:
         """The host is about to go."""
@@ -124,7 +126,6 @@ class Saver:
 
     def close(self) -> None:
         self._bucket.meter.set_pending(self, 0)
-        self._snapshots.close()
 
     def _writers(self) -> Writers:
         self._last_open = self._find_writers()
@@ -138,7 +139,7 @@ class Saver:
         news, said, judged = (
             {folder.news for folder in folders},
             self._published,
-            snapshots.judged(),
+            snapshots.judged(later=now),
         )
         lapsed = (said.mid_save and not judged.mid_save) or (said.deleted and not judged.deleted)
         # Only all the manifests together show whether hosts were a save apart.
@@ -169,7 +170,7 @@ class Saver:
         snapshots.commit(list(snapshots.folders) if whole else [CHECKPOINTS])
         self._tell(snapshots.publish())
         snapshots.advance()
-        self._pace.taken(self._cost)
+        self._pace.taken(self._cost, self._clock.time() - snapshots.manifest.at)
         self._instant, self._taken = None, False
 
     def _overdue(self) -> Callable[[], bool]:
@@ -210,7 +211,10 @@ class Saver:
                 "To leave data out, list it in .tpuctlignore or keep it in /tmp"
             )
         for folder in self._snapshots.folders.values():
+            if failed := folder.capture.failed:
+                self._once(f"could not save {some(list(failed))}")
             if names := folder.capture.credentials:
+                self.withheld = shown(dict.fromkeys((*self.withheld, *names)))
                 self._once(
                     f"not saved, as it holds a key or a secret's value: {some(names)}. To give a "
                     "job a key, use --secret"

@@ -31,10 +31,10 @@ class Pace:
             return now >= self._credit_at
         return logs and not files and now >= self._logs_due
 
-    def taken(self, seconds: float) -> None:
+    def taken(self, cpu_seconds: float, seconds: float) -> None:
         now = self._clock.time()
         self._credit_at = max(self._credit_at, now - _BURST * _STEADY_SECONDS) + _STEADY_SECONDS
-        self._since, self._logs_due = None, now + max(_LOGS_SECONDS, 50 * seconds)
+        self._since, self._logs_due = None, now + max(_LOGS_SECONDS, 50 * cpu_seconds, 10 * seconds)
 
 
 class Schedule:

@@ -8,18 +8,18 @@ from dataclasses import replace
 from functools import partial
 
 from tpuctl.agent.gcp.storage import Bucket
-from tpuctl.agent.run.failures import disk_is_full
-from tpuctl.agent.sync.ending import JobEnd
 from tpuctl.agent.sync.folder import Folder
 from tpuctl.agent.sync.index import Row
-from tpuctl.agent.sync.mid_save import SaveTracker
+from tpuctl.agent.sync.mid_save.ending import JobEnd
+from tpuctl.agent.sync.mid_save.renames import Inotify
+from tpuctl.agent.sync.mid_save.tracker import SaveTracker
 from tpuctl.agent.sync.open_files import Writers
-from tpuctl.agent.sync.renames import Renames
 from tpuctl.protocol import paths
 from tpuctl.protocol.clock import Clock
-from tpuctl.protocol.listings import DELETED, FILE, LINK, Item, encode_listing
-from tpuctl.protocol.snapshots import CHECKPOINTS, LAPSE_SECONDS, NAMED, Listing, Manifest
+from tpuctl.protocol.listings import FILE, LINK, Item, encode_listing
+from tpuctl.protocol.snapshots import CHECKPOINTS, LAPSE_SECONDS, Listing, Manifest
 from tpuctl.protocol.store import publish
+from tpuctl.protocol.work import shown
 
 _TRIES, _RETRY_SECONDS = 4, 2.0
 _PLAIN_NAME = re.compile(r"[^\x00-\x1f\x7f\ud800-\udfff#*?\[\]]{1,200}")
@@ -27,28 +27,29 @@ _PLAIN_NAME = re.compile(r"[^\x00-\x1f\x7f\ud800-\udfff#*?\[\]]{1,200}")
 
 class Snapshots:
     def __init__(
-        self, bucket: Bucket, run: int, start: Manifest, folders: dict[str, Folder], clock: Clock
+        self,
+        bucket: Bucket,
+        run: int,
+        start: Manifest,
+        folders: dict[str, Folder],
+        clock: Clock,
+        inotify: Inotify,
     ) -> None:
         """`start` is this host's first manifest, but for what the folders will add to it."""
         self._bucket, self._run, self._clock = bucket, run, clock
         self.folders, self.manifest = folders, start
         """The one being made."""
         self._trackers = {
-            name: SaveTracker(folder.index, Renames(folder.tree.root))
-            for name, folder in folders.items()
-            if name != NAMED
+            n: SaveTracker(each, inotify, start.rank, start.at) for n, each in folders.items()
         }
         self._captured: set[str] = set()
         """The folders whose capture has yet to be committed."""
         self._unlisted = set(folders)
         self._objects = itertools.count()
-        self._began = clock.time()
-        self._spoiled, self._deleted_at, self._full = "", 0.0, False
-        self._saves: dict[str, tuple[float, ...]] = {}
+        self._as_of = dict.fromkeys(folders, start.at)
+        self._spoiled, self._deleted_at, self._checkpoint_at = "", 0.0, float("-inf")
+        self._on_full_disk = False
         self.last_write = 0.0
-        for name, tracker in self._trackers.items():
-            tracker.remember(start.rank)
-            self._note_saves(name)
 
     @property
     def behind(self) -> bool:
@@ -81,8 +82,15 @@ class Snapshots:
         self.last_write = max(self.last_write, newest)
         self._spoiled = "a host took it late" if late and newest > at and not afresh else ""
         self.manifest = replace(self.manifest, at=at, partial=len(names) < len(self.folders))
-        for name in taken & self._trackers.keys():
-            self._track(name)
+        self._as_of |= dict.fromkeys(names, at)
+        self._checkpoint_at = (
+            at
+            if CHECKPOINTS in taken and self.folders[CHECKPOINTS].capture.wrote
+            else self._checkpoint_at
+        )
+        for name in taken:
+            self._trackers[name].review(at, self.manifest.number)
+        self._on_full_disk = any(self._trackers[name].wrote_on_full_disk for name in taken)
 
     def upload(self, names: Sequence[str], pause: Callable[[], bool]) -> bool:
         return all(
@@ -100,34 +108,44 @@ class Snapshots:
             self._captured.remove(name)
         number = self.manifest.number
         if any(capture.spoiled for capture in captures):
-            self._spoiled = "a file was rewritten while it was being uploaded"
+            self._spoiled = "a file changed or failed while it was being stored"
         if any(capture.wrote for capture in captures):
             self.manifest = replace(self.manifest, written=number, deleted=0)
         elif any(capture.deleted for capture in captures):
+            self._deleted_at = self._deleted_at if self.manifest.deleted else self.manifest.at
             self.manifest = replace(self.manifest, deleted=number)
-            self._deleted_at = self._clock.time()
 
-    def judged(self, ending: JobEnd | None = None) -> Manifest:
-        """The manifest, with what is known by now of whether a save was under way."""
-        manifest, now = self.manifest, self._clock.time()
-        trackers = self._trackers.values()
-        over = ending is not None and (ending.finished or ending.saved_on_sigterm(self.last_write))
-        reason = "" if over else next(filter(None, (each.reason(now) for each in trackers)), "")
-        shrunk = [each for tracker in trackers for each in tracker.shrunk.items()]
-        on_full_disk = [(path, s) for path, s in shrunk if s.full and now < s.at + LAPSE_SECONDS]
-        torn = [(path, s) for path, s in shrunk if ending and ending.cut_short(s)]
-        if on_full_disk or self._full:
+    def judged(self, ending: JobEnd | None = None, *, later: float = 0.0) -> Manifest:
+        """The manifest, with whether a save was under way; or would still seem so at `later`."""
+        manifest = self.manifest
+        at, finished = later or manifest.at, ending is not None and ending.finished
+        signs = (
+            sign.why
+            for name, tracker in self._trackers.items()
+            # A job that has since saved to the checkpoint folder resumes from there.
+            if name == CHECKPOINTS or tracker.suspected_at > self._checkpoint_at
+            for sign in tracker.signs(later or self._as_of[name])
+            if not (ending and ending.clears(sign))
+        )
+        shrunk = [each for tracker in self._trackers.values() for each in tracker.shrunk.items()]
+        torn = [(path, each) for path, each in shrunk if ending and ending.cut_short(each)]
+        reason = f"the job failed as it wrote {torn[0][0]}" if torn else next(signs, "")
+        if self._on_full_disk or any(
+            each.on_full_disk and at < each.written_at + LAPSE_SECONDS for _, each in shrunk
+        ):
             reason = "it was written on a full disk"
-        elif torn:
-            reason = f"the job failed as it wrote {torn[0][0]}"
+        saves = {
+            n[0] + key: each for n, t in self._trackers.items() for key, each in t.saves.items()
+        }
         return replace(
             manifest,
             final=ending is not None,
             mid_save=(self._spoiled or reason)[:200],
             void_from=min((each.snapshot for _, each in torn), default=0),
-            deleted=0 if over or now >= self._deleted_at + LAPSE_SECONDS else manifest.deleted,
+            deleted=0 if finished or at >= self._deleted_at + LAPSE_SECONDS else manifest.deleted,
             partial=manifest.partial or self.behind,
-            saves=self._saves if manifest.hosts > 1 and not (ending and ending.finished) else {},
+            saves=saves if manifest.hosts > 1 and not finished else {},
+            held=shown(path for folder in self.folders.values() for path in folder.capture.held),
         )
 
     def publish(self, ending: JobEnd | None = None) -> Manifest:
@@ -149,31 +167,7 @@ class Snapshots:
 
     def advance(self) -> None:
         self.manifest = replace(self.manifest, number=self.manifest.number + 1)
-        self._spoiled, self._full = "", False
-
-    def close(self) -> None:
-        for tracker in self._trackers.values():
-            tracker.close()
-
-    def _track(self, name: str) -> None:
-        folder, tracker, now = self.folders[name], self._trackers[name], self._clock.time()
-        full = disk_is_full(folder.tree.root.parent)
-        for row in folder.index.staged():
-            if row.listed and row.item.kind != DELETED and not row.item.log:
-                # A copy may keep the time of its original.
-                at = row.item.mtime_ns / 1e9
-                at = at if at >= self._began - 1.0 else now
-                old = folder.index.get(row.item.path)
-                in_place = tracker.note(row, old, at, self.manifest.number, full=full)
-                self._full = self._full or (full and in_place)
-        tracker.review(now)
-        self._note_saves(name)
-
-    def _note_saves(self, name: str) -> None:
-        others = {key: times for key, times in self._saves.items() if key[0] != name[0]}
-        self._saves = others | {
-            name[0] + k: times for k, times in self._trackers[name].saves().items()
-        }
+        self._spoiled, self._on_full_disk = "", False
 
     def _destination(self, folder: str, row: Row) -> tuple[str, str]:
         path = row.item.path

@@ -8,6 +8,7 @@ import contextlib
 import errno
 import os
 import secrets
+import shutil
 import stat
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
@@ -51,6 +52,9 @@ class Tree:
         self._links = 0 if follow else os.O_NOFOLLOW
         self.unseen: dict[str, str] = {}
         """What the last scan did not look into, with the error unless it is a mount."""
+
+    def without_links(self) -> "Tree":
+        return Tree(self.root, self._home)
 
     def scan(self, top: str = "") -> Iterator[Found]:
         """Every file, folder and link beneath `top`, folders before what they hold."""
@@ -140,8 +144,10 @@ class Tree:
         try:
             with self._parent(path) as (folder, name):
                 return os.stat(name, dir_fd=folder, follow_symlinks=False)
-        except (FileNotFoundError, NotADirectoryError):
-            return None
+        except OSError as error:
+            if error.errno in (errno.ENOENT, errno.ENOTDIR, errno.ELOOP):
+                return None
+            raise
 
     def read_link(self, path: str) -> str:
         with self._parent(path) as (folder, name):
@@ -194,11 +200,16 @@ class Tree:
         finally:
             os.close(folder)
 
-    def remove(self, path: str) -> None:
-        """A file, a link or an empty folder, if it is there."""
+    def remove(self, path: str, *, whole: bool = False) -> None:
+        """If it is there. A folder must be empty, unless it is to go `whole`."""
         with contextlib.suppress(OSError), self._parent(path) as (folder, name):
-            is_folder = stat.S_ISDIR(os.stat(name, dir_fd=folder, follow_symlinks=False).st_mode)
-            (os.rmdir if is_folder else os.unlink)(name, dir_fd=folder)
+            status = os.stat(name, dir_fd=folder, follow_symlinks=False)
+            if not stat.S_ISDIR(status.st_mode):
+                os.unlink(name, dir_fd=folder)
+            elif whole and status.st_dev == os.fstat(folder).st_dev:
+                shutil.rmtree(self.root / path)
+            else:
+                os.rmdir(name, dir_fd=folder)
 
     @contextlib.contextmanager
     def _parent(self, path: str, *, make: bool = False) -> Iterator[tuple[int, str]]:

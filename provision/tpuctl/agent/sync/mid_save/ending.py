@@ -5,7 +5,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from tpuctl.agent.run.command import Ending
-from tpuctl.agent.sync.mid_save import Shrunk
+from tpuctl.agent.sync.mid_save.signs import Sign
+from tpuctl.agent.sync.mid_save.tracker import Shrunk
 from tpuctl.agent.sync.open_files import Writers
 
 _LAST_SECONDS = 10.0
@@ -41,8 +42,10 @@ class JobEnd:
     def finished(self) -> bool:
         return self.code == 0 and self.sigterm_at is None
 
-    def saved_on_sigterm(self, last_write: float) -> bool:
-        return not self.killed and self.sigterm_at is not None and last_write > self.sigterm_at
+    def clears(self, sign: Sign) -> bool:
+        """A job that leaves by itself has finished a save that it began on SIGTERM."""
+        on_sigterm = self.sigterm_at is not None and sign.began > self.sigterm_at
+        return self.finished or (on_sigterm and not self.killed)
 
     def torn(self) -> Writers:
         """The files that were open when their writer was killed."""
@@ -54,6 +57,9 @@ class JobEnd:
     def cut_short(self, shrunk: Shrunk) -> bool:
         """For a file that is smaller than its predecessor: an exception closes it half-written."""
         if self.failed_at is not None:
-            return shrunk.at > self.failed_at - _LAST_SECONDS
+            return shrunk.written_at > self.failed_at - _LAST_SECONDS
+        # A version that was captured before the signal had been closed, and is not the one cut.
+        if self.sigterm_at is None or shrunk.captured_at < self.sigterm_at:
+            return False
         was_open = self.open_at_sigterm | (self.last_seen_open if self.code > 128 else {})
         return any(inode == shrunk.inode for inode, _ in was_open)

@@ -1,0 +1,86 @@
+"""Numbered folders, such as checkpoint-100: the newest is not whole while it has fewer entries."""
+
+import re
+from collections.abc import Iterator
+
+from tpuctl.agent.sync.index import Index
+from tpuctl.agent.sync.mid_save.renames import Renames
+from tpuctl.agent.sync.mid_save.signs import NUMBER, Sign, names_checkpoints, trim, unnumbered
+from tpuctl.protocol.listings import FOLDER
+
+_DATED = re.compile(r"\d\d[-:]\d\d[-:]\d\d")
+_MAX_ENTRIES = 20_000
+
+Number = tuple[int, ...]
+
+
+class FolderSeries:
+    def __init__(self, index: Index, renames: Renames) -> None:
+        self._index, self._renames = index, renames
+        self._touched: dict[str, dict[Number, str]] = {}
+        """For each series, the folders to look at: just changed, or still suspected."""
+        self._counts: dict[str, dict[Number, tuple[int, int]]] = {}
+
+    def note(self, folder: str) -> None:
+        while NUMBER.search(folder):
+            parent, _, name = folder.rpartition("/")
+            if (pattern := unnumbered(name)) != name and not _DATED.search(name):
+                touched = self._touched.setdefault(f"{parent}/{pattern}", {})
+                touched[tuple(map(int, NUMBER.findall(name)))] = folder
+                if len(touched) > 2:
+                    del touched[min(touched)]
+                trim(self._touched)
+            folder = parent
+
+    def settle(self) -> None:
+        """Take what has been noted as whole."""
+        list(self.review())
+        self._touched = {}
+
+    def review(self) -> Iterator[Sign]:
+        due, self._touched = self._touched, {}
+        for series, touched in due.items():
+            if sign := self._review(series, touched):
+                self._touched[series] = touched
+                yield sign
+        trim(self._counts)
+
+    def _review(self, series: str, touched: dict[Number, str]) -> Sign | None:
+        counts = self._counts[series] = self._counts.pop(series, {})
+        present = {}
+        for number, folder in sorted(touched.items()):
+            entries, names, began = self._measure(folder)
+            if began:
+                counts[number] = max((entries, names), counts.get(number, (0, 0)))
+                present[number] = (entries, names), began
+            elif any(earlier < number for earlier in counts):
+                # Some jobs make the next folder long before they fill it. Without it, the
+                # snapshot is as the files were just before.
+                self._index.unstage_folders(folder)
+        for number in sorted(counts)[:-3]:
+            del counts[number]
+        if (newest := max(counts, default=())) not in touched:
+            return None
+        folder, pattern = touched[newest], series.rpartition("/")[2]
+        if newest not in present:
+            gone = names_checkpoints(pattern) and not self._renames.gave_up(pattern)
+            return Sign((series,), f"{folder} had been deleted, and not replaced") if gone else None
+        count, began = present[newest]
+        before = counts.get(
+            max((number for number in counts if number < newest), default=()), count
+        )
+        if any(map(int.__lt__, count, before)) and not self._renames.covers(folder):
+            return Sign((series, count), f"{folder} had fewer files than the one before it", began)
+        return None
+
+    def _measure(self, folder: str) -> tuple[int, int, float]:
+        """Its entries, its kinds of name at any depth, and the time of its first file or 0."""
+        entries, names, first = 0, set(), 0
+        for seen in self._index.own_under(folder, _MAX_ENTRIES):
+            path = seen.path[len(folder) + 1 :]
+            entries += "/" not in path
+            # By kind, since a run's folder may have saves of its own piling up deeper down.
+            names.add(hash(unnumbered(path)))
+            if seen.kind != FOLDER:
+                first = min(first or seen.mtime_ns, seen.mtime_ns) or 1
+        return entries, len(names), first / 1e9

@@ -1,0 +1,34 @@
+"""A sign of a save under way, and the reading of file names that the signs share."""
+
+import math
+import re
+from typing import Any, NamedTuple
+
+NUMBER = re.compile(r"[0-9]+")
+TEMPORARY = re.compile(r"(?i)(?<![a-z])(te?mp|partial|incomplete|lock)(?![a-z])")
+MAX_WATCHED = 1000
+
+# These number the parts of one save, and not the saves.
+_SERIAL = re.compile(r"((?:shard|rank|part|process|host|worker)[_-]?\d+|\d+-of-\d+)|[0-9]+")
+_CHECKPOINT = re.compile(r"(?i)ckpt|checkpoint|step|epoch|iter|model|^#$")
+
+
+class Sign(NamedTuple):
+    key: tuple[object, ...]
+    """The same each time that the job passes through this state, whatever the numbers."""
+    why: str
+    began: float = -math.inf
+    """When the save did."""
+
+
+def unnumbered(name: str) -> str:
+    return _SERIAL.sub(lambda match: match[1] or "#", name)
+
+
+def names_checkpoints(pattern: str) -> bool:
+    return "#" in pattern and bool(_CHECKPOINT.search(pattern)) and not TEMPORARY.search(pattern)
+
+
+def trim(recent: dict[str, Any], size: int = MAX_WATCHED) -> None:
+    while len(recent) > size:
+        del recent[next(iter(recent))]

@@ -1,0 +1,121 @@
+"""Gathers the signs that one saved folder shows at each capture, and lets them lapse."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from tpuctl.agent.run.failures import disk_is_full
+from tpuctl.agent.sync.folder import Folder
+from tpuctl.agent.sync.index import Row
+from tpuctl.agent.sync.mid_save.file_history import FileHistory
+from tpuctl.agent.sync.mid_save.folder_series import FolderSeries
+from tpuctl.agent.sync.mid_save.renames import Inotify, Renames
+from tpuctl.agent.sync.mid_save.signs import TEMPORARY, Sign, trim, unnumbered
+from tpuctl.protocol.listings import DELETED, FOLDER
+from tpuctl.protocol.snapshots import LAPSE_SECONDS
+
+# As when an archive is unpacked. A job that finds half of it would not fetch the rest.
+_BULK_FILES, _BULK_SECONDS = 100, 0.3
+
+
+@dataclass(frozen=True)
+class Shrunk:
+    """A file that is smaller than its earlier version, or than the one before it in a series."""
+
+    written_at: float
+    captured_at: float
+    inode: int
+    snapshot: int
+    """The first that holds it."""
+    on_full_disk: bool
+
+
+class SaveTracker:
+    def __init__(self, folder: Folder, inotify: Inotify, rank: int, now: float) -> None:
+        """It learns from what this host wrote there in earlier attempts."""
+        self._folder, self._index, self._began = folder, folder.index, now
+        self._renames = Renames(inotify, folder.tree.root)
+        self._series = FolderSeries(self._index, self._renames)
+        self._history = FileHistory(self._index, self._renames)
+        self._drafts: dict[str, None] = {}
+        self._signs: list[Sign] = []
+        self._shown_for: dict[tuple[object, ...], float] = {}
+        """How long each sign has been shown since there was last none. One that is a job's usual
+        state so lapses for good, and one that it only passes through keeps its force."""
+        self.shrunk: dict[str, Shrunk] = {}
+        self.reviewed_at = self.suspected_at = now
+        self.wrote_on_full_disk = False
+        for item in (row.item for row in self._index.rows() if row.listed):
+            if item.kind == FOLDER:
+                self._renames.watch(item.path)
+            elif item.rank == rank and item.kind != DELETED and not item.log:
+                self._series.note(item.path.rpartition("/")[0])
+                self._history.note(
+                    item.path, item.size, item.mtime_ns / 1e9, fresh=False, renamed=False
+                )
+        self._series.settle()
+        self._history.settle()
+        self.saves = self._history.saves()
+
+    def review(self, at: float, snapshot: int) -> None:
+        """Call it after each capture, with its instant."""
+        self._renames.read()
+        full, added, newest = disk_is_full(self._folder.tree.root.parent), 0, 0.0
+        self.wrote_on_full_disk = False
+        for row in (row for row in self._index.staged() if row.listed and not row.item.log):
+            in_place = self._note(row, at, snapshot, full)
+            self.wrote_on_full_disk |= full and in_place
+            added, newest = added + in_place, max(newest, row.item.mtime_ns / 1e9)
+        earlier, signs = (
+            self._signs,
+            [*self._series.review(), *self._history.review(), *self._unrenamed()],
+        )
+        if added >= _BULK_FILES and newest > at - _BULK_SECONDS:
+            signs.append(Sign(("bulk",), "many files were being added"))
+            # Only the next capture can tell that it has stopped.
+            self._folder.distrust()
+        for key in {sign.key for sign in earlier}:
+            self._shown_for[key] = self._shown_for.get(key, 0.0) + at - self.reviewed_at
+        if {sign.key for sign in signs} - {sign.key for sign in earlier}:
+            self.suspected_at = at
+        self._shown_for = self._shown_for if signs else {}
+        self._signs, self.reviewed_at, self.saves = signs, at, self._history.saves()
+        self.shrunk = {path: each for path, each in self.shrunk.items() if self._index.seen(path)}
+
+    def signs(self, at: float) -> Iterator[Sign]:
+        """Those that have not lapsed by then."""
+        for sign in self._signs:
+            if self._shown_for.get(sign.key, 0.0) + at - self.reviewed_at < LAPSE_SECONDS:
+                yield sign
+
+    def _note(self, row: Row, at: float, snapshot: int, full: bool) -> bool:
+        """Return whether it is a file that was written in place."""
+        item, old = row.item, self._index.get(row.item.path)
+        folder, _, name = item.path.rpartition("/")
+        if item.kind == DELETED:
+            self._series.note(folder)
+            self._history.touch(folder)
+            return False
+        if TEMPORARY.search(name):
+            self._drafts[item.path] = None
+            trim(self._drafts)
+        if item.kind == FOLDER:
+            self._renames.watch(item.path)
+            self._series.note(item.path if old is None or old.item.kind != FOLDER else "")
+            return False
+        # A copy may keep the time of its original.
+        written_at = item.mtime_ns / 1e9 if item.mtime_ns / 1e9 >= self._began - 1.0 else at
+        renamed = self._renames.covers(item.path) and not (old and old.inode == row.inode)
+        self._series.note(folder)
+        size = self._history.note(item.path, item.size, written_at, fresh=True, renamed=renamed)
+        self.shrunk.pop(item.path, None)
+        if not renamed and item.size < (old.item.size if old and old.item.size else size):
+            self.shrunk[item.path] = Shrunk(written_at, at, row.inode, snapshot, full)
+            trim(self.shrunk)
+        return not renamed
+
+    def _unrenamed(self) -> Iterator[Sign]:
+        """Where a temporary name is in use that the job has been seen to rename into place."""
+        self._drafts = dict.fromkeys(filter(self._index.seen, self._drafts))
+        for path in self._drafts:
+            if self._renames.gave_up(unnumbered(path.rpartition("/")[2])):
+                yield Sign((unnumbered(path),), f"{path} had not been renamed into place yet")
