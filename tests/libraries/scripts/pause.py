@@ -17,7 +17,6 @@ from pathlib import Path
 NOTES = Path(os.environ["NOTES"])
 ATTEMPT, WORKER = os.environ["TPUCTL_ATTEMPT"], os.environ["TPUCTL_WORKER_ID"]
 PAUSE = os.environ["PAUSE"] if ATTEMPT == "1" else ""
-_MANAGER = "tensorflow.python.checkpoint.checkpoint_management:CheckpointManager"
 
 # The function that makes one save, and one that it calls. When that returns, the save is half made.
 POINTS = {
@@ -33,8 +32,11 @@ POINTS = {
     ),
     # The only checkpoint is open, has been truncated, and lacks the zip file's index.
     "torch": ("torch:save", "torch.serialization:_save"),
-    # The oldest checkpoint is deleted, and the `checkpoint` file still lists it.
-    "tensorflow": (f"{_MANAGER}.save", f"{_MANAGER}._sweep"),
+    # The new data and index are written, and the `checkpoint` file names the ones before.
+    "tensorflow": (
+        "tensorflow.python.checkpoint.checkpoint_management:CheckpointManager.save",
+        "tensorflow.python.checkpoint.checkpoint:TrackableSaver.save",
+    ),
     # The weights are this epoch's, and training_metadata.json names the one before.
     "keras": ("keras.callbacks:BackupAndRestore._save_model", "keras:Model.save_weights"),
     # Both hosts' shards are in the bucket, and commit_success.txt is not.
