@@ -89,7 +89,8 @@ def assert_checkpoints_survive(stage):
             uploaded[run] = int(match["step"])
         else:
             (taken := parts[run, match["snapshot"]])[int(match["rank"])] = uploaded[run]
-            if len(taken) == len(hosts[run, match["of"]]):
+            # An attempt that is stopped during setup has fewer ready hosts than it has hosts.
+            if 0 in taken and len(taken) == len(hosts[run, match["of"]]):
                 safe[run] = max(safe[run], taken[0])
     for run, step in (+safe).items():
         assert stage.checkpoint(run) >= step, "lost work"
