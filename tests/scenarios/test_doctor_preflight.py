@@ -101,7 +101,7 @@ def test_acting_as_the_hosts_may_be_granted_on_the_account_alone(tpuctl, check):
 def test_hosts_that_may_inherit_their_roles_only_earn_a_warning(tpuctl, check):
     tpuctl.sim.set_roles(tpuctl.sim.default_service_account, [])
 
-    (warning,) = check(detached=True, limits=Limits(ttl=60, asked=True))
+    (warning,) = check(detached=True, limits=Limits(ttl=60))
 
     assert "unless it inherits" in warning and "-d" in warning and "doctor --fix" in warning
 
@@ -116,7 +116,7 @@ def test_hosts_proven_powerless_block_only_what_depends_on_them(tpuctl, check):
     with pytest.raises(errors.SetupError, match="make the slice for -d"):
         check(detached=True)
     with pytest.raises(errors.SetupError, match="limit could not be kept"):
-        check(limits=Limits(ttl=60, asked=True))
+        check(limits=Limits(idle=3600))
 
 
 def test_too_few_addresses_are_a_regional_refusal_that_names_the_holders(tpuctl, check):

@@ -1,3 +1,5 @@
+from datetime import UTC, datetime, time, timedelta
+
 import pytest
 
 from support.stage import UP, UP_SMALL, Stage
@@ -166,6 +168,68 @@ def test_ttl_holds_while_waiting_for_capacity(tpuctl):
     assert seconds_until_gone(tpuctl) <= 130
 
 
+@pytest.mark.parametrize("kind", ["", "--queue --wait 1m"])
+def test_a_run_does_not_wait_for_capacity_for_ever(tpuctl, monkeypatch, kind):
+    monkeypatch.setattr("tpuctl.protocol.limits.REPLACE_SECONDS", 300.0)
+    tpuctl.ok(f"{UP_SMALL} {kind}")
+    tpuctl.ok("run -d -- train steps=1000")
+    tpuctl.wait(20)
+    tpuctl.fault("stockout", "queuedResources.create" if kind else "nodes.create", times=None)
+    tpuctl.sim.preempt(tpuctl.node)
+
+    assert 300 <= seconds_until_gone(tpuctl) <= 500
+
+    assert_ended(tpuctl, "no TPU could be had")
+    assert tpuctl.ok("runs --json").json[0]["state"] == "failed"
+
+
+def grant(tpuctl, days):
+    """Returns when it ends."""
+    last = datetime.fromtimestamp(tpuctl.clock.time(), UTC).date() + timedelta(days)
+    (tpuctl.folder / "tpuctl.toml").write_text(
+        f'[grant]\nzone = "us-central1-b"\ngeneration = "v2"\nkind = "spot"\nuntil = {last}'
+    )
+    return datetime.combine(last + timedelta(1), time(), UTC).timestamp()
+
+
+@each_provisioner
+def test_a_busy_cluster_ends_before_its_grant_does(tpuctl, parts, damage):
+    end = grant(tpuctl, 0)
+    tpuctl.clock.sleep(end - 400 - tpuctl.clock.time())
+    tpuctl.ok(f"{UP_SMALL} {parts}")
+    tpuctl.ok("run -d -- train steps=1000")
+    damage(tpuctl)
+
+    tpuctl.until(lambda: not tpuctl.nodes)
+
+    assert end - 100 <= tpuctl.clock.time() <= end + 20
+    seconds_until_gone(tpuctl)
+    assert_ended(tpuctl, "grant ran out")
+
+
+def test_another_up_takes_in_a_renewed_grant(tpuctl):
+    end = grant(tpuctl, 0)
+    tpuctl.clock.sleep(end - 300 - tpuctl.clock.time())
+    assert "grant" in [limit["limit"] for limit in tpuctl.ok(f"{UP_SMALL} --json").json["limits"]]
+    grant(tpuctl, 30)
+
+    tpuctl.ok(UP_SMALL)
+
+    tpuctl.wait(400)
+    assert tpuctl.nodes
+
+
+def test_a_budget_counts_the_boot_disks_that_compute_engine_bills_apart(tpuctl):
+    up = "up -n bert --size v6e-16 --zone us-east5-a --tpu-only --json"
+    without = tpuctl.ok(f"{up} --dry-run").json["hourly_price"]
+
+    tpuctl.ok(f"{up} --api compute --budget 5")
+    tpuctl.wait(10)
+
+    tpu, *_ = tpuctl.ok("status --json").json["spend"]["items"]
+    assert tpu["hourly"] == pytest.approx(without + 4 * 100 * 0.10 / 730, abs=0.001)
+
+
 @each_provisioner
 @pytest.mark.parametrize("job", ["train", "train fail=0:3"])
 def test_a_detached_run_with_down_takes_the_hardware_and_keeps_the_bucket(
@@ -284,22 +348,40 @@ def test_status_itemises_the_spend_and_says_when_each_limit_falls(tpuctl):
     assert "expires in 1h 58m" in text and "expires in 27m" in text
 
 
-@pytest.mark.parametrize("limit", ["--ttl 1h", "--budget 5", "--idle 1h"])
+@pytest.mark.parametrize("limit", ["--ttl 1h", "--budget 5", ""])
 def test_a_limit_that_the_hosts_could_not_keep_fails_up(tpuctl, limit):
     tpuctl.sim.set_roles(tpuctl.sim.default_service_account, [])
 
-    result = tpuctl(f"{UP_SMALL} {limit}")
+    result = tpuctl(f"{UP_SMALL} {limit} --boot-timeout 1m")
 
     assert result.code == 4 and "may not delete" in result.err
     assert tpuctl.everything == []
 
 
-def test_the_default_limit_warns_loudly_instead(tpuctl):
+def test_up_waits_for_a_new_role_that_lets_the_hosts_delete_themselves(tpuctl):
+    account, sleep, works_at = (
+        tpuctl.sim.default_service_account,
+        tpuctl.clock.sleep,
+        tpuctl.clock.time() + 90,
+    )
+    tpuctl.sim.set_roles(account, [])
+
+    def pass_time(seconds):
+        if tpuctl.clock.time() > works_at:
+            tpuctl.sim.set_roles(account, ["roles/editor"])
+        sleep(seconds)
+
+    tpuctl.clock.sleep = pass_time
+
+    assert "right to delete" in tpuctl.ok(f"{UP_SMALL} --idle 1m").err
+    tpuctl.until(lambda: not tpuctl.hardware)
+
+
+def test_hosts_that_may_not_delete_themselves_need_idle_off(tpuctl):
     tpuctl.sim.set_roles(tpuctl.sim.default_service_account, [])
 
-    assert "THE IDLE LIMIT WILL NOT WORK" in tpuctl.ok(UP_SMALL).err
+    tpuctl.ok(f"{UP_SMALL} --idle off")
 
-    assert "WILL NOT WORK" in tpuctl.ok("status").out
     assert tpuctl("extend --ttl 1h").code == tpuctl("run --down -- train").code == 4
     tpuctl.ok("run -- train")
 

@@ -75,7 +75,7 @@ def test_the_hosts_get_access_even_when_their_account_has_no_role(tpuctl):
     tpuctl.sim.set_roles(tpuctl.sim.default_service_account, [])
     tpuctl.sim.latencies["iam.grant"] = 120
 
-    result = tpuctl.ok(f"{UP_SMALL} --json")
+    result = tpuctl.ok(f"{UP_SMALL} --idle off --json")
 
     assert result.json["state"] == "ready"
     assert "waiting for worker 0 (cannot use gs://" in result.err

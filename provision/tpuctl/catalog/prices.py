@@ -44,6 +44,7 @@ _VM_CEILING = (0.06, 0.008)
 
 # Per GB-month in us-central1, and not checked on the date above. Other types also bill for speed.
 _DISKS = {"pd-standard": 0.04, "pd-balanced": 0.10, "pd-ssd": 0.17}
+_HOURS_A_MONTH = 730
 
 
 @dataclass(frozen=True)
@@ -72,6 +73,13 @@ def slice_price(size: Size, region: str, capacity: Capacity) -> Price:
     if capacity == "reserved":
         return replace(price, note="a ceiling, as a reservation has its own contract")
     return price
+
+
+def with_boot_disks(price: Price, gigabytes: int) -> Price:
+    """Compute Engine bills a slice's boot disks apart, also under a grant."""
+    disks = gigabytes * _DISKS["pd-balanced"] / _HOURS_A_MONTH
+    note = f"{price.note or 'the list price'}, plus {gigabytes:,} GB of boot disks"
+    return Price(round(price.hourly + disks, 4), note)
 
 
 def controller_price(machine_type: str, cpus: int, gigabytes: float) -> Price:

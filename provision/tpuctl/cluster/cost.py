@@ -18,7 +18,7 @@ class Spend:
 @dataclass(frozen=True)
 class LimitStatus:
     limit: str
-    """"idle", "ttl", "budget", or "down" for a run that was started with --down."""
+    """"idle", "ttl", "budget", "grant", or "down" for a run that was started with --down."""
     value: float | None
     """Seconds, or for the budget dollars."""
     falls_at: float | None
@@ -60,6 +60,7 @@ def limits(
         falls.pop("idle", None)
     values = {"idle": record.limits.idle, "ttl": record.limits.ttl, "budget": record.limits.budget}
     names = [*(name for name, value in values.items() if value), *more]
+    names += ["grant"] * ("grant" in falls)
     held, enforced = {"idle": activity.use} if activity else {}, record.can_delete_itself
     return tuple(
         LimitStatus(name, values.get(name), falls.get(name), enforced, held.get(name, ""))

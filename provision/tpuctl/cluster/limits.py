@@ -38,6 +38,12 @@ def changed(record: ClusterRecord, change: LimitChange, now: float) -> ClusterRe
             cause="Whatever was made for it would be deleted at once.",
             remedy="Give it a new --ttl, or run `tpuctl down` first.",
         )
+    if deadline and deadline.limit == "grant":
+        raise errors.BadInput(
+            f"The grant of cluster {record.name} has run out.",
+            cause="Its TPU would now cost the full price.",
+            remedy="If it was renewed, change `until` in tpuctl.toml. Else give --size and --paid.",
+        )
     if deadline and deadline.limit == "budget":
         spent = units.dollars(sum(line.cost for line in spend(record, now)))
         raise errors.BadInput(

@@ -1,14 +1,15 @@
 """Research grants: where a TPU is free. Google would bill for one anywhere else without a word."""
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from datetime import UTC, date, datetime
+from datetime import UTC, date, datetime, time, timedelta
 from typing import get_args
 
-from tpuctl.catalog.sizes import Size, generation_named, zone_named
+from tpuctl.catalog.sizes import Size, generation_named, size_named, zone_named
 from tpuctl.config.settings import PROJECT_FILE
 from tpuctl.errors import BadInput
-from tpuctl.protocol.cluster import Capacity
+from tpuctl.protocol.cluster import Capacity, MachineSpec
 
 _KEYS = ("zones", "generations", "kinds")
 _EXAMPLE = 'grant = [{ zones = ["us-east1-d"], generations = ["v6e"], kinds = ["spot"] }]'
@@ -24,9 +25,14 @@ class Grant:
     project: str | None = None
     until: date | None = None
 
+    @property
+    def ends_at(self) -> float:
+        if self.until is None or self.until == date.max:
+            return math.inf
+        return datetime.combine(self.until + timedelta(days=1), time(), UTC).timestamp()
+
     def holds(self, project: str, now: float) -> bool:
-        lapsed = self.until and datetime.fromtimestamp(now, UTC).date() > self.until
-        return self.project in (None, project) and not lapsed
+        return self.project in (None, project) and now < self.ends_at
 
     def __str__(self) -> str:
         what = f"{' or '.join(self.kinds)} {' or '.join(self.generations)}"
@@ -55,6 +61,14 @@ def free_zones(grants: Sequence[Grant], size: Size, kind: Capacity, api: str) ->
         for zone in grant.zones
     )
     return tuple(dict.fromkeys(zones))
+
+
+def ends_at(grants: Sequence[Grant], spec: MachineSpec) -> float | None:
+    """When the first of the slice's zones stops being covered; None if none is."""
+    size, ends = size_named(spec.machine), dict[str, float]()
+    for grant in sorted(grants, key=lambda grant: grant.ends_at):
+        ends |= dict.fromkeys(free_zones([grant], size, spec.capacity, spec.api), grant.ends_at)
+    return min((ends[zone] for zone in spec.zones if zone in ends), default=None)
 
 
 def outside(

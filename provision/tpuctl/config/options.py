@@ -82,7 +82,8 @@ class UpOptions:
     slice: SliceOptions
     machines: MachineOptions
     grants: tuple[Grant, ...]
-    lapsed_grants: tuple[Grant, ...]
+    valid_grants: tuple[Grant, ...]
+    """Those that hold for the project today."""
     """Those of them that are over, or another project's. They make nothing free."""
     zones: tuple[str, ...]
     region: str | None
@@ -107,7 +108,7 @@ class UpOptions:
             slice=SliceOptions.parse(given) if "tpu" in roles else SliceOptions(),
             machines=machines,
             grants=grants.parse(settings.option("grant"), settings.project_file.get("project")),
-            lapsed_grants=(),
+            valid_grants=(),
             zones=zones,
             region=sole_region(given.text("region"), zones, machines.region),
             exact_zone=given.flag("exact_zone"),
@@ -122,8 +123,8 @@ class UpOptions:
         )
 
     def in_project(self, project: str, now: float) -> "UpOptions":
-        lapsed = tuple(grant for grant in self.grants if not grant.holds(project, now))
-        return replace(self, lapsed_grants=lapsed)
+        valid = tuple(grant for grant in self.grants if grant.holds(project, now))
+        return replace(self, valid_grants=valid)
 
     def placed_in(self, region: str) -> "UpOptions":
         zones = tuple(zone for zone in self.zones if region_of(zone) == region)

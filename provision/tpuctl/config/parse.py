@@ -335,6 +335,7 @@ class LimitChange:
     idle: float | None = None
     ttl: float | None = None
     budget: float | None = None
+    grant_ends_at: float | None = None
 
     @classmethod
     def parse(cls, idle: LimitValue, ttl: LimitValue, budget: LimitValue) -> "LimitChange":
@@ -349,7 +350,12 @@ class LimitChange:
 
     def unless_same(self, limits: Limits) -> "LimitChange":
         """Without what is already so, since repeating `up --ttl 2h` must not move the end."""
-        pairs = ((self.idle, limits.idle), (self.ttl, limits.ttl), (self.budget, limits.budget))
+        pairs = (
+            (self.idle, limits.idle),
+            (self.ttl, limits.ttl),
+            (self.budget, limits.budget),
+            (self.grant_ends_at, limits.grant_ends_at),
+        )
         return LimitChange(*(None if new == (old or OFF) else new for new, old in pairs))
 
     def applied(self, limits: Limits, now: float) -> Limits:
@@ -361,9 +367,9 @@ class LimitChange:
             limits = replace(limits, ttl=_finite(self.ttl), ends_at=_finite(now + self.ttl))
         if self.budget is not None:
             limits = replace(limits, budget=_finite(self.budget))
-        asked = limits.asked or self.sets_any
-        asked &= any((limits.idle, limits.ttl, limits.budget))
-        return replace(limits, asked=asked, renewed_at=now, revision=limits.revision + 1)
+        if self.grant_ends_at is not None:
+            limits = replace(limits, grant_ends_at=_finite(self.grant_ends_at))
+        return replace(limits, renewed_at=now, revision=limits.revision + 1)
 
 
 def powerless(record: ClusterRecord) -> PermissionDenied:

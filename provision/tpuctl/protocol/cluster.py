@@ -12,6 +12,9 @@ Provisioner = Literal["node", "queued", "instance", "group"]
 
 ResourcePhase = Literal["requested", "creating", "booting", "ready", "retired"]
 
+UNDER_GRANT = "free under your grant"
+"""How the price note of such a slice begins."""
+
 ROLES: tuple[Role, ...] = ("tpu", "vm")
 """In the order of creation: the TPU takes longest."""
 
@@ -199,6 +202,8 @@ class ProvisioningStatus:
     failures: tuple[CreateFailure, ...] = ()
     lost: str = ""
     """What became of its last resource, until there is another."""
+    lost_at: float = 0.0
+    """Since when a replacement has been sought."""
     former: MachineSpec | None = None
     """The last spec that came up, which an `up` that names no size asks for again."""
 
@@ -222,10 +227,17 @@ class Limits:
     ends_at: float | None = None
     budget: float | None = None
     asked: bool = False
-    """The user set one of them, and would rather have no cluster than one without it."""
+    """Only the controller of a cluster in format 1 reads this."""
+    grant_ends_at: float | None = None
+    """When the grant that pays for the slice runs out."""
     renewed_at: float = 0.0
     """Idleness counts from here at the earliest."""
     revision: int = 0
+
+    @property
+    def any_set(self) -> bool:
+        """Whether the cluster is meant to end by itself."""
+        return any((self.idle, self.ttl, self.budget))
 
 
 @dataclass(frozen=True)
@@ -335,7 +347,7 @@ class ClusterRecord:
         """No longer asking for it. Only `lost` and `former` are remembered."""
         specs = tuple(spec for spec in self.specs if spec.slice_id != slice_id)
         return replace(self, specs=specs).with_status(
-            slice_id, established=False, wait_until=0.0, failure_count=0, failures=()
+            slice_id, established=False, wait_until=0.0, lost_at=0.0, failure_count=0, failures=()
         )
 
     def ended(self, reason: str, now: float, *, failure: bool = False) -> "ClusterRecord":

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Literal
 
-from tpuctl.protocol.cluster import Charge, ClusterRecord, ResourceRecord
+from tpuctl.protocol.cluster import UNDER_GRANT, Charge, ClusterRecord, ResourceRecord
 from tpuctl.protocol.formatting import dollars, duration
 from tpuctl.protocol.run_store import RunStore
 from tpuctl.protocol.store import Store
@@ -18,6 +18,8 @@ CREATE_SECONDS = 45 * 60.0
 """How long Google gets to make a machine."""
 PROVISION_SECONDS = 150 * 60.0
 """The same for a queued resource, which users have seen take two hours."""
+REPLACE_SECONDS = 7 * 24 * 3600.0
+"""How long a run waits for another slice, with its controller billing, if no other limit says."""
 
 
 @dataclass(frozen=True)
@@ -36,13 +38,13 @@ class Activity:
 
 @dataclass(frozen=True)
 class Deadline:
-    limit: Literal["ttl", "budget", "idle", "down", "stuck"]
+    limit: Literal["ttl", "budget", "grant", "idle", "down", "stuck"]
     at: float
     reason: str
 
     @property
     def hard(self) -> bool:
-        return self.limit in ("ttl", "budget")
+        return self.limit in ("ttl", "budget", "grant")
 
 
 def read_activity(store: Store, first_run: int) -> Activity:
@@ -89,6 +91,10 @@ def deadlines(record: ClusterRecord, activity: Activity | None, now: float) -> l
         found.append(
             Deadline("budget", at, f"it reached its budget of {dollars(limits.budget or 0)}")
         )
+    if limits.grant_ends_at is not None and _is_under_grant(record):
+        found.append(Deadline("grant", limits.grant_ends_at - SAVE_SECONDS, "its grant ran out"))
+    if activity and (given_up := _replacement_expires(record)):
+        found.append(given_up)
     if activity and activity.down_after:
         reason = f"run {activity.down_after} ended, and came from `launch` or had --down"
         found.append(Deadline("down", activity.at, reason))
@@ -115,6 +121,23 @@ def _budget_expires(record: ClusterRecord, now: float) -> float | None:
         return now if left <= 0 else None
     # Early, so that the time in which the job saves its work is paid for too.
     return now + left / rate - min(SAVE_SECONDS, 0.1 * budget / rate)
+
+
+def _is_under_grant(record: ClusterRecord) -> bool:
+    tpu = record.resource("tpu") or record.spec("tpu")
+    return tpu is not None and tpu.price_note.startswith(UNDER_GRANT)
+
+
+def _replacement_expires(record: ClusterRecord) -> Deadline | None:
+    spec, resource, status = record.spec("tpu"), record.resource("tpu"), record.status("tpu")
+    limits = record.limits
+    if not (spec and status.lost_at and limits.idle) or limits.ttl or limits.budget:
+        return None
+    if resource and resource.ready_at:
+        return None
+    wait = max(REPLACE_SECONDS, spec.wait)
+    reason = f"no TPU could be had for {duration(wait)}, to replace the one that it lost"
+    return Deadline("stuck", status.lost_at + wait, reason)
 
 
 def _idle_expires(record: ClusterRecord, activity: Activity) -> float | None:

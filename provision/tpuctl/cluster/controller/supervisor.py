@@ -93,7 +93,7 @@ class Supervisor:
             deadline = None if _arriving(record) else self._use.expired(record, self._activity, now)
         # A slice that was lost while nobody watched seems to bill until it has been looked at.
         if deadline and (self._has_looked or deadline.limit != "budget"):
-            return record.ended(deadline.reason, now)
+            return record.ended(deadline.reason, now, failure=deadline.limit == "stuck")
         record = self._silence.judge(record)
         for spec in record.specs:
             record = self._tend(record, spec, now)

@@ -22,7 +22,7 @@ def preflight(
     found = check.run(
         {
             "permissions": access.caller,
-            "hosts": lambda _: _hosts(of_all, detached=detached, limited=record.limits.asked),
+            "hosts": lambda _: _hosts(of_all, detached=detached, limited=record.limits.any_set),
             "network": connectivity.network,
             "firewall": firewall.between_hosts,
             "external-ips": org_policy.external_ips,

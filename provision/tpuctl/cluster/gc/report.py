@@ -20,6 +20,7 @@ from tpuctl.cluster.gc.orphans import (
     judge_secret,
 )
 from tpuctl.parallel import parallel_map
+from tpuctl.protocol.cluster import UNDER_GRANT
 from tpuctl.resources import labels
 from tpuctl.session import Session
 
@@ -97,7 +98,10 @@ def _machine(session: Session, kind: Kind, machine: Machine) -> Finding:
     if (
         record
         and price[0]
-        and any(i.name == machine.root and not i.hourly for i in record.resources)
+        and any(
+            i.name == machine.root and i.price_note.startswith(UNDER_GRANT)
+            for i in record.resources
+        )
     ):
         price = 0.0, "free under its cluster's grant"
     return _finding(

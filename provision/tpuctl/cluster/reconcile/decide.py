@@ -152,11 +152,15 @@ def _review(
             observation
             and not (resource.reported and record.status(spec.slice_id).established)
             and _all_reported(resource, spec, observation)
+            and not _may_not_delete(record, resource)
         ):
             resource = replace(resource, reported_at=resource.reported_at or now)
             record = record.without(spec.slice_id).with_spec(spec)
             record = record.with_status(spec.slice_id, established=True, lost="", former=spec)
     if resource.retired and observation and _gone(resource, observation, now):
+        status = record.status(resource.slice_id)
+        if status.established and not (status.lost_at or record.tombstone):
+            record = record.with_status(resource.slice_id, lost_at=now)
         others = tuple(other for other in record.resources if other.name != resource.name)
         return replace(
             record, resources=others, charges=add_charge(record.charges, charge(resource, now))
@@ -247,19 +251,24 @@ def _fault(
     elif seen.phase == "lost" or (seen.phase == "deleting" and resource.operation is None):
         return failures.lost(f"It was {_fate(seen, spec)}.")
     if resource.ready_at is None:
-        late = failures.lost(f"It was not ready after {duration(now - resource.sent_at)}.")
-        return late if now > ready_by(resource) else None
+        overdue = failures.lost(f"It was not ready after {duration(now - resource.sent_at)}.")
+        return overdue if now > ready_by(resource) else None
     if resource.reported or seen is None or observation.hosts is None:
         return None
-    established = record.status(spec.slice_id).established
-    if resource.may_delete is False and record.limits.asked and not established:
-        return powerless(record)
+    late = now > resource.ready_at + spec.boot_timeout
     if _all_reported(resource, spec, observation):
-        return None
+        # A role that `doctor --fix` has just given can take minutes to work.
+        return powerless(record) if late and _may_not_delete(record, resource) else None
     failed = any(host.state == "failed" for host in observation.hosts)
-    if failed or now > resource.ready_at + spec.boot_timeout:
+    if failed or late:
         return failures.boot_failed(spec, observation.hosts, observation.boot_errors)
     return None
+
+
+def _may_not_delete(record: ClusterRecord, resource: ResourceRecord) -> bool:
+    """Whether a first machine could not keep the limits, and so must not be left running."""
+    established = record.status(resource.slice_id).established
+    return resource.may_delete is False and record.limits.any_set and not established
 
 
 def _refused(resource: ResourceRecord, seen: Observed, now: float) -> errors.TpuctlError | None:

@@ -141,6 +141,8 @@ def _coming(
     hosts = observation.hosts or ()
     if observation.boot_errors or any(host.problem for host in hosts):
         return Event(role, f"waiting for {missing_hosts(spec, hosts, observation.boot_errors)}")
+    if resource.may_delete is False and record.limits.any_set:
+        return Event(role, f"waiting for {record.service_account} to get the right to delete it")
     if role == "vm":
         return Event(role, "installing the controller" if hosts else "booting")
     return Event(role, f"booting: {len(hosts)} of {count(spec.hosts, 'host')} ready")

@@ -13,7 +13,7 @@ from tpuctl.cluster.reconcile.progress import Narrator
 from tpuctl.cluster.up import races
 from tpuctl.cluster.up.claim import Claim
 from tpuctl.cluster.up.plan import Plan
-from tpuctl.config.parse import LimitChange, powerless
+from tpuctl.config.parse import LimitChange
 from tpuctl.events import Event, OnEvent
 from tpuctl.protocol.cluster import ROLES, ClusterRecord, MachineSpec, Role, role_of_slice
 from tpuctl.protocol.codec import BadRecord
@@ -190,13 +190,6 @@ class Launch:
         return replace(record, limits=limits, notify=self._plan.notify or record.notify)
 
     def _welcome(self, record: ClusterRecord) -> None:
-        if not record.can_delete_itself and record.limits.idle:
-            refusal = powerless(record)
-            warning = (
-                "THE IDLE LIMIT WILL NOT WORK: this cluster bills until you take it down. "
-                f"{refusal.cause} {refusal.remedy}"
-            )
-            self._on_event(Event("limits", warning, "warning"))
         if not self._plan.new and self._plan.limits != LimitChange():
             await_acknowledgement(self._session, self._store, record, self._on_event)
         if not all(record.status(spec.slice_id).established for spec in record.specs):

@@ -6,12 +6,13 @@ from dataclasses import replace
 from tpuctl import errors
 from tpuctl.catalog import prices
 from tpuctl.catalog.sizes import FLEX_START_ZONES, Size, region_of
+from tpuctl.cloud.bodies import TPU_BOOT_DISK_GB
 from tpuctl.cloud.values import Disk
 from tpuctl.cluster.up.zones import ComputeOffers, Offers, Placement, place_slice
 from tpuctl.config import grants
 from tpuctl.config.options import UpOptions
 from tpuctl.config.parse import DiskOption
-from tpuctl.protocol.cluster import Rate
+from tpuctl.protocol.cluster import UNDER_GRANT, Rate
 from tpuctl.session import Session
 
 
@@ -26,10 +27,12 @@ def required_size(options: UpOptions) -> Size:
 
 
 def rate(options: UpOptions, zone: str) -> Rate:
+    size, asked = required_size(options), options.slice
+    price = prices.slice_price(size, region_of(zone), asked.capacity or "on-demand")
     if zone in _free_zones(options):
-        return Rate(zone, 0.0, "free under your grant")
-    capacity = options.slice.capacity or "on-demand"
-    price = prices.slice_price(required_size(options), region_of(zone), capacity)
+        price = prices.Price(0.0, UNDER_GRANT)
+    if asked.api_for(size) == "compute":
+        price = prices.with_boot_disks(price, size.hosts * TPU_BOOT_DISK_GB)
     return Rate(zone, price.hourly, price.note)
 
 
@@ -76,8 +79,8 @@ def with_default_place(session: Session, options: UpOptions, hints: Sequence[str
 
 def _free_zones(options: UpOptions) -> tuple[str, ...]:
     size, asked = required_size(options), options.slice
-    valid = [grant for grant in options.grants if grant not in options.lapsed_grants]
-    return grants.free_zones(valid, size, asked.capacity or "on-demand", asked.api_for(size))
+    kind = asked.capacity or "on-demand"
+    return grants.free_zones(options.valid_grants, size, kind, asked.api_for(size))
 
 
 def _within_grant(options: UpOptions, hints: Sequence[str]) -> UpOptions:

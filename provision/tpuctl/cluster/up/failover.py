@@ -106,9 +106,9 @@ class _Tour:
                 self._refused[stop.region] = self._as_failures(stop, cluster_plan.blocked)
             return None
         record = replace(cluster_plan.record, limits=self._limits)
-        cluster_plan = replace(
-            cluster_plan, record=record, limits=LimitChange(), wait=wait, detach=detach
-        )
+        # Each region may have a grant of its own.
+        limits = LimitChange(grant_ends_at=cluster_plan.limits.grant_ends_at)
+        cluster_plan = replace(cluster_plan, record=record, limits=limits, wait=wait, detach=detach)
         try:
             launch = Launch(self._session, cluster_plan, self._on_event, self._claim)
             return launch.run(), cluster_plan.location

@@ -13,9 +13,10 @@ from tpuctl.cluster.down.bucket import appraise
 from tpuctl.cluster.up import constraints, diff
 from tpuctl.cluster.up.spec import of_controller, of_slice
 from tpuctl.cluster.up.zones import Placement
+from tpuctl.config import grants
 from tpuctl.config.options import UpOptions
 from tpuctl.config.parse import DEFAULT_IDLE, LimitChange
-from tpuctl.protocol.cluster import ClusterRecord, Limits, Role
+from tpuctl.protocol.cluster import UNDER_GRANT, ClusterRecord, Limits, Role
 from tpuctl.protocol.hosts import read_hosts
 from tpuctl.protocol.limits import read_activity
 from tpuctl.protocol.store import Location
@@ -147,15 +148,16 @@ def _start(
         for ref in kept
         if ref.location != location
     )
+    record = _with_specs(session, options, record, zones)
     cluster_plan = Plan(
-        _with_specs(session, options, record, zones),
+        record,
         location,
         options.roles,
         new=True,
         creates_bucket=not given and not (reused and reused.bucket),
         leftovers=tuple(s for s in refs if s.live or (s.record and s.record.has_secrets)),
         warnings=(*notes, *stranded),
-        limits=options.limits,
+        limits=_limits(options, record),
         elsewhere=tuple(placed.placed_in(other) for other in moves),
         notify=options.notify,
     )
@@ -189,7 +191,9 @@ def _extend(session: Session, options: UpOptions, ref: ClusterRef, given: Locati
         if options.slice.size is None:
             record = record.with_spec(replace(former, detached=False))
             diff.require_none(session, options, record, ref.location, given)
-        elif not (former.rate(former.zones[0]).hourly or options.grants or options.slice.paid):
+        elif former.price_note.startswith(UNDER_GRANT) and not (
+            options.grants or options.slice.paid
+        ):
             raise errors.BadInput(
                 f"The last TPU of cluster {record.name} was free under a grant.",
                 cause="No tpuctl.toml here has that grant, so this one would cost the full price.",
@@ -210,7 +214,7 @@ def _extend(session: Session, options: UpOptions, ref: ClusterRef, given: Locati
     established = [each for each in record.specs if record.status(each.slice_id).established]
     joined = tuple(s.role for s in record.specs if s.detached and s not in established)
     record = _with_specs(session, here, record, placement.zones or here.zones)
-    limits = options.limits.unless_same(record.limits)
+    limits = _limits(options, record).unless_same(record.limits)
     broken = tuple(s.role for s in established if _lost(session, record, s.role))
     store = session.store(ref.location)
     beats = {
@@ -241,6 +245,13 @@ def _extend(session: Session, options: UpOptions, ref: ClusterRef, given: Locati
         joined=joined,
     )
     return _checked(session, options, cluster_plan)
+
+
+def _limits(options: UpOptions, record: ClusterRecord) -> LimitChange:
+    """With the end of the slice's grant, which another `up` moves if that has been renewed."""
+    spec = record.spec("tpu")
+    end = grants.ends_at(options.valid_grants, spec) if spec else None
+    return replace(options.limits, grant_ends_at=end)
 
 
 def _checked(session: Session, options: UpOptions, cluster_plan: Plan) -> Plan:
