@@ -6,7 +6,7 @@ import pytest
 
 from support.stage import UP, UP_SMALL, Stage, steps
 from tpuctl import errors
-from tpuctl.agent.sync.keeper import Keeper
+from tpuctl.agent.sync.work_folders import WorkFolders
 from tpuctl.protocol import paths
 from tpuctl.protocol.limits import SAVE_SECONDS
 from tpuctl.protocol.runs import Exit
@@ -29,13 +29,13 @@ def unreadable(monkeypatch):
     """Names put in this list are reported by every host as files that it cannot save."""
     names = []
 
-    def summary(keeper):
-        return replace(keeper.real_summary, left_out=len(names), biggest=tuple(names))
+    def summary(work_folders):
+        return replace(work_folders.real_summary, left_out=len(names), biggest=tuple(names))
 
-    def keep(keeper, value):
-        keeper.real_summary = value
+    def keep(work_folders, value):
+        work_folders.real_summary = value
 
-    monkeypatch.setattr(Keeper, "summary", property(summary, keep), raising=False)
+    monkeypatch.setattr(WorkFolders, "summary", property(summary, keep), raising=False)
     return names
 
 

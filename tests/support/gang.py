@@ -23,7 +23,7 @@ from tpuctl.agent.sync.mid_save.ending import JobEnd
 from tpuctl.agent.sync.resume import inherited
 from tpuctl.protocol.hosts import HostConfig
 from tpuctl.protocol.runs import Resumption, RunRequest
-from tpuctl.protocol.saved_run import SavedRun
+from tpuctl.protocol.snapshots.saved_run import SavedRun
 from tpuctl.protocol.store import Location
 from tpuctl.runs import outputs
 from tpuctl.runs.download import Download

@@ -17,8 +17,8 @@ from tpuctl.cli.main import execute
 from tpuctl.config.settings import Settings
 from tpuctl.protocol.cluster import ClusterRecord
 from tpuctl.protocol.codec import decode
-from tpuctl.protocol.saved_run import SavedRun
-from tpuctl.protocol.snapshots import CHECKPOINTS
+from tpuctl.protocol.snapshots.manifests import CHECKPOINTS
+from tpuctl.protocol.snapshots.saved_run import SavedRun
 from tpuctl.protocol.store import Entry, Location, Stored
 from tpuctl.sim.faults import Fault
 from tpuctl.sim.wire import Request

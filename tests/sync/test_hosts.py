@@ -5,7 +5,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from tpuctl.protocol.snapshots import LAPSE_SECONDS
+from tpuctl.protocol.snapshots.manifests import LAPSE_SECONDS
 
 
 def shards(step, hosts):

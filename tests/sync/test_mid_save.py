@@ -5,7 +5,7 @@ import sys
 import pytest
 
 from tpuctl.agent.sync.pins import Pins
-from tpuctl.protocol.snapshots import LAPSE_SECONDS
+from tpuctl.protocol.snapshots.manifests import LAPSE_SECONDS
 
 needs_inotify = pytest.mark.skipif(sys.platform != "linux", reason="renames are seen by inotify")
 LAYOUTS = {

@@ -8,8 +8,8 @@ import pytest
 from support.gang import gang_in
 from tpuctl.agent.gcp.http import Unreachable
 from tpuctl.agent.sync import prune
-from tpuctl.protocol import saved_run
-from tpuctl.protocol import snapshots as records
+from tpuctl.protocol.snapshots import manifests as records
+from tpuctl.protocol.snapshots import saved_run
 
 FOLDERS = {"checkpoints": "checkpoints", "outputs": "outputs", "code": "workdir"}
 SEEDS = range(20)

@@ -10,7 +10,7 @@ from support.gang import SHELF, Disk
 from tpuctl.agent.gcp.http import Unreachable
 from tpuctl.agent.gcp.metadata import Identity
 from tpuctl.agent.machine import Machine
-from tpuctl.agent.sync.keeper import Keeper
+from tpuctl.agent.sync.work_folders import WorkFolders
 from tpuctl.protocol.hosts import HostConfig
 from tpuctl.protocol.work import PERIOD_SECONDS
 
@@ -28,19 +28,21 @@ class Home(Disk):
 
     def restart(self):
         config = HostConfig("c", "id", "p", "z", "c-tpu-1", "tpu", "v2-8", 1, SHELF)
-        self.keeper = Keeper(self.machine, Identity(config, 0, ()), self.cloud.bucket(), self.cloud)
-        self.keeper._writers = self.writers
-        self.keeper.direct(allowed=True, leaving="")
+        self.work_folders = WorkFolders(
+            self.machine, Identity(config, 0, ()), self.cloud.bucket(), self.cloud
+        )
+        self.work_folders._writers = self.writers
+        self.work_folders.direct(allowed=True, leaving="")
 
     def sync(self):
         self.cloud.sleep(PERIOD_SECONDS)
-        self.keeper.step()
+        self.work_folders.step()
         return self
 
     def leave(self):
-        self.keeper.direct(allowed=True, leaving="it is going")
+        self.work_folders.direct(allowed=True, leaving="it is going")
         self.sync()
-        assert self.keeper.finished
+        assert self.work_folders.finished
 
     def stored(self, prefix=PREFIX):
         read = self.cloud.sim.read_object
@@ -82,7 +84,7 @@ def test_files_keep_their_names_and_come_back_with_their_modes_and_times(gang, h
     assert heir.texts() == {n: text for n, text in home.texts().items() if text != "not mine"}
     old, new = ((each.folder / "project/train.py").stat() for each in (home, heir))
     assert (new.st_mode, new.st_mtime_ns) == (old.st_mode, old.st_mtime_ns)
-    assert heir.keeper._bucket.meter.read().sent_bytes == 0
+    assert heir.work_folders._bucket.meter.read().sent_bytes == 0
 
 
 def test_a_key_stays_behind_and_is_named(gang, home):
@@ -90,13 +92,13 @@ def test_a_key_stays_behind_and_is_named(gang, home):
     home.sync().sync()
 
     assert not gang.cloud.holds("FAKE")
-    assert (home.keeper.summary.keys, home.keeper.summary.left_out) == (("deploy",), 0)
+    assert (home.work_folders.summary.keys, home.work_folders.summary.left_out) == (("deploy",), 0)
 
 
 def test_the_rest_of_the_home_is_saved_but_for_settings_and_what_runs_made(gang, home):
     for name in ("notes.txt", ".bashrc", "run/code/train.py"):
         home.write(f"../{name}")
-    with home.keeper.run_times.running():
+    with home.work_folders.run_times.running():
         home.write("../made-by-setup/x")
         home.sync()
     home.restart()
@@ -176,13 +178,13 @@ def test_a_half_restored_folder_erases_nothing_even_after_a_restart(gang, heir):
 
     gang.cloud.before_request = outage
     heir.sync()
-    assert not heir.keeper.restored
+    assert not heir.work_folders.restored
     heir.restart()
     heir.leave()
     assert heir.stored() == SAVED
     gang.cloud.before_request = lambda *_: None
     heir.restart()
-    assert heir.sync().texts() == SAVED and heir.keeper.restored
+    assert heir.sync().texts() == SAVED and heir.work_folders.restored
 
 
 def test_a_file_written_before_the_restore_replaces_nothing(heir):

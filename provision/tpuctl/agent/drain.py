@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import replace
 
-from tpuctl.agent.sync.keeper import Keeper
+from tpuctl.agent.sync.work_folders import WorkFolders
 from tpuctl.protocol.clock import Clock
 from tpuctl.protocol.hosts import HostConfig, Uploads
 from tpuctl.protocol.saving import SaveRequest, read_request
@@ -19,11 +19,16 @@ class Drain:
         self,
         config: HostConfig,
         store: Store,
-        keeper: Keeper,
+        work_folders: WorkFolders,
         read_meter: Callable[[], Uploads],
         clock: Clock,
     ) -> None:
-        self._config, self._store, self._keeper, self._clock = config, store, keeper, clock
+        self._config, self._store, self._work_folders, self._clock = (
+            config,
+            store,
+            work_folders,
+            clock,
+        )
         self._read_meter = read_meter
         self._request: SaveRequest | None = None
         self.uploads = Uploads()
@@ -44,12 +49,12 @@ class Drain:
         """`ending` and `notice` say why tpuctl, or Google, is about to take the machine away."""
         request = self.request
         occasion = (ending or (request.id if request else "")) + notice
-        # The keeper saves anew for each new text, and a job can write to ~/work until it exits.
+        # Each new text brings a new save, and a job can write to ~/work until it exits.
         occasion += " (job alive)" if occasion and job_alive else ""
         if occasion != self._occasion:
             self._occasion, self._asked_at = occasion, self._clock.time()
         self._ending, self._working = ending, working
-        self._keeper.direct(allowed=allowed, leaving=occasion)
+        self._work_folders.direct(allowed=allowed, leaving=occasion)
 
     def measure(self) -> Uploads:
         read, now = self._read_meter(), self._clock.time()
@@ -73,7 +78,7 @@ class Drain:
     @property
     def saving(self) -> bool:
         """It has been asked to save, and has not finished."""
-        return bool(self._occasion) and (self._working or not self._keeper.finished)
+        return bool(self._occasion) and (self._working or not self._work_folders.finished)
 
     @property
     def urgent(self) -> bool:

@@ -59,7 +59,7 @@ class Agent:
         self._notifier = Notifier(store, clock)
         self._watchdog = Watchdog(me, store, machines, self._notifier, clock)
         self._controller = ControllerWatch(store, machines, self._notifier, clock)
-        self._drain = Drain(me.config, store, logins.keeper, store.meter.read, clock)
+        self._drain = Drain(me.config, store, logins.work_folders, store.meter.read, clock)
         self._follower: Follower | None = None
         self._known = Knowledge()
         self._record_due = self._duties_due = 0.0
@@ -182,8 +182,8 @@ class Agent:
         self._direct_drain()
         self._metadata.tell_use(logins.activity.used_at, ongoing=bool(logins.activity.use))
         if record := self._own_record:
-            url, now = self._store.location.url(logins.keeper.prefix), self._clock.time()
-            logins.banner.show(motd.words(record, url, logins.keeper.summary, leaving, now))
+            url, now = self._store.location.url(logins.work_folders.prefix), self._clock.time()
+            logins.banner.show(motd.words(record, url, logins.work_folders.summary, leaving, now))
 
     def _direct_drain(self) -> None:
         follower = self._follower
@@ -224,7 +224,7 @@ class Agent:
             used_at=logins.activity.used_at,
             holds_tpu=logins.activity.holds_tpu,
             transferring=self._follower is not None and self._follower.transferring,
-            work=logins.keeper.summary,
+            work=logins.work_folders.summary,
             uploads=drain.uploads,
             saved_for=drain.saved_for,
             drained=drain.drained,

@@ -56,7 +56,7 @@ def main() -> None:
         Machines(api, endpoints, me.config),
         time,
         simulated=os.environ.get("TPUCTL_REHEARSAL") == "1",
-        runner=HostRunner(machine, bucket, logins.keeper) if on_tpu else None,
+        runner=HostRunner(machine, bucket, logins.work_folders) if on_tpu else None,
         service=None if on_tpu else ControllerService(machine, me.config, bucket),
         logins=logins,
     )

@@ -13,8 +13,8 @@ from tpuctl.jobspec.bundle import RUNS_FOLDER
 from tpuctl.protocol import paths
 from tpuctl.protocol.run_store import RunStore
 from tpuctl.protocol.runs import Marker, RunRequest
-from tpuctl.protocol.saved_run import Pruned, SavedRun
-from tpuctl.protocol.snapshots import CHECKPOINTS
+from tpuctl.protocol.snapshots.manifests import CHECKPOINTS
+from tpuctl.protocol.snapshots.saved_run import Pruned, SavedRun
 from tpuctl.protocol.store import publish_once
 from tpuctl.protocol.work import some
 from tpuctl.runs import outputs

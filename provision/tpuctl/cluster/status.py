@@ -19,8 +19,8 @@ from tpuctl.protocol.codec import BadRecord
 from tpuctl.protocol.hosts import SILENT_SECONDS, HostRecord, read_hosts
 from tpuctl.protocol.limits import Activity, expired, read_activity
 from tpuctl.protocol.run_store import RunStore
-from tpuctl.protocol.saved_run import SavedRun
-from tpuctl.protocol.snapshots import FOLDERS
+from tpuctl.protocol.snapshots.manifests import FOLDERS
+from tpuctl.protocol.snapshots.saved_run import SavedRun
 from tpuctl.protocol.store import Entry, Store, Stored
 from tpuctl.protocol.work import WorkSummary
 from tpuctl.resources.machines import ResourceClient

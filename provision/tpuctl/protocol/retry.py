@@ -8,7 +8,7 @@ from itertools import islice
 from tpuctl.protocol import paths
 from tpuctl.protocol.run_store import RunStore
 from tpuctl.protocol.runs import Exit, RunState, Verdict
-from tpuctl.protocol.saved_run import SavedRun
+from tpuctl.protocol.snapshots.saved_run import SavedRun
 from tpuctl.protocol.store import Store, publish_once
 from tpuctl.protocol.work import shown
 

@@ -15,7 +15,7 @@ import google_crc32c
 
 from tpuctl.cloud.objects import ObjectStore
 from tpuctl.parallel import parallel_map
-from tpuctl.protocol.listings import Item
+from tpuctl.protocol.snapshots.listings import Item
 from tpuctl.protocol.store import Entry
 from tpuctl.runs.outputs import Layout
 

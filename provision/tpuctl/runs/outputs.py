@@ -10,9 +10,8 @@ from dataclasses import dataclass
 from pathlib import PurePosixPath
 
 from tpuctl.protocol import paths
-from tpuctl.protocol.listings import FILE, LINK, Item, is_inside, merge
-from tpuctl.protocol.saved_run import Pruned, SavedRun
-from tpuctl.protocol.snapshots import (
+from tpuctl.protocol.snapshots.listings import FILE, LINK, Item, is_inside, merge
+from tpuctl.protocol.snapshots.manifests import (
     CHECKPOINTS,
     FOLDERS,
     HOME,
@@ -22,6 +21,7 @@ from tpuctl.protocol.snapshots import (
     WORKDIR,
     Snapshot,
 )
+from tpuctl.protocol.snapshots.saved_run import Pruned, SavedRun
 from tpuctl.protocol.store import Entry
 
 LOGS_FOLDER = "tpuctl-logs"

@@ -156,7 +156,7 @@ def _step(agent: Agent, logins: LoginService) -> float:
     """In turn, what a real host does in three threads."""
     logins.activity.look()
     pause = agent.step()
-    logins.keeper.step()
+    logins.work_folders.step()
     return pause
 
 

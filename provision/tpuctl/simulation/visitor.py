@@ -13,7 +13,7 @@ from tpuctl.agent.login.motd import FILE as BANNER
 from tpuctl.agent.login.motd import Banner
 from tpuctl.agent.login.service import LoginService
 from tpuctl.agent.machine import USER, Machine
-from tpuctl.agent.sync.keeper import Keeper
+from tpuctl.agent.sync.work_folders import WorkFolders
 from tpuctl.protocol.clock import Clock
 
 
@@ -43,8 +43,8 @@ class Visitor:
         self.stop_working()
         self.meter = bucket.meter
         activity = ActivityMonitor(self._clock, self, lambda: self.holds_tpu)
-        keeper = Keeper(Machine(self._root, {}), me, bucket, self._clock)
-        return LoginService(activity, keeper, Banner(self._root))
+        work_folders = WorkFolders(Machine(self._root, {}), me, bucket, self._clock)
+        return LoginService(activity, work_folders, Banner(self._root))
 
     def log_in(self, user: str = USER) -> str:
         """Return the part of the banner that the agent writes."""

@@ -13,15 +13,15 @@ from tpuctl.agent.login.sessions import ssh_port
 from tpuctl.agent.machine import Machine
 from tpuctl.agent.periodic import Periodic
 from tpuctl.agent.run import device
-from tpuctl.agent.sync.keeper import STEP_SECONDS, Keeper
 from tpuctl.agent.sync.uploader import STREAMS
+from tpuctl.agent.sync.work_folders import STEP_SECONDS, WorkFolders
 from tpuctl.protocol.hosts import SSH_PORT
 
 
 @dataclass(frozen=True)
 class LoginService:
     activity: ActivityMonitor
-    keeper: Keeper
+    work_folders: WorkFolders
     banner: Banner
     ssh_port: int = SSH_PORT
 
@@ -30,7 +30,7 @@ def start_login_service(machine: Machine, me: Identity, bucket: Bucket) -> Login
     """Start its threads, so that neither a transfer nor a look delays the agent."""
     sampler = ProcSampler(machine.root, runs_jobs=me.config.role == "tpu")
     activity = ActivityMonitor(time, sampler, lambda: device.holder(machine.root) is not None)
-    keeper = Keeper(machine, me, bucket, time, ThreadPoolExecutor(STREAMS))
+    work_folders = WorkFolders(machine, me, bucket, time, ThreadPoolExecutor(STREAMS))
     Periodic(activity.look, LOOK_SECONDS)
-    Periodic(keeper.step, STEP_SECONDS)
-    return LoginService(activity, keeper, Banner(machine.root), ssh_port(machine.root))
+    Periodic(work_folders.step, STEP_SECONDS)
+    return LoginService(activity, work_folders, Banner(machine.root), ssh_port(machine.root))

@@ -20,18 +20,18 @@ from tpuctl.agent.run.command import Command, Ending
 from tpuctl.agent.run.logs import Log, LogShipper
 from tpuctl.agent.run.workspace import Workspace
 from tpuctl.agent.sync.attempt_files import AttemptFiles
-from tpuctl.agent.sync.keeper import Keeper
 from tpuctl.agent.sync.mid_save.ending import JobEnd
 from tpuctl.agent.sync.open_files import Writers, being_written
 from tpuctl.agent.sync.resume import inherited
 from tpuctl.agent.sync.saver import Saver
 from tpuctl.agent.sync.schedule import POLL_SECONDS
 from tpuctl.agent.sync.uploader import STREAMS
+from tpuctl.agent.sync.work_folders import WorkFolders
 from tpuctl.protocol import bucket_secrets, code_tokens, paths
 from tpuctl.protocol.codec import encode
 from tpuctl.protocol.endpoints import Endpoints
 from tpuctl.protocol.runs import Exit, Packages, Start
-from tpuctl.protocol.saved_run import Pruned
+from tpuctl.protocol.snapshots.saved_run import Pruned
 from tpuctl.protocol.store import load
 
 T = TypeVar("T")
@@ -69,8 +69,8 @@ class _StopCommand:
 class Job:
     """Works in threads of its own, so that no transfer delays a stop or a heartbeat."""
 
-    def __init__(self, space: Workspace, bucket: Bucket, keeper: Keeper) -> None:
-        self._space, self._bucket, self._keeper = space, bucket, keeper
+    def __init__(self, space: Workspace, bucket: Bucket, work_folders: WorkFolders) -> None:
+        self._space, self._bucket, self._work_folders = space, bucket, work_folders
         run, worker = space.request.number, space.me.worker
         self._logs = Log(bucket, space.spool, (run, space.attempt, worker), time)
         self._secrets: dict[str, str] = {}
@@ -106,7 +106,7 @@ class Job:
             try:
                 if frameworks.runs_on(request.framework, me.worker):
                     self._await_work_folder()
-                    with self._keeper.run_times.running(), contextlib.closing(self._files):
+                    with self._work_folders.run_times.running(), contextlib.closing(self._files):
                         self._run(self._prepare())
                 else:
                     self._stand_by()
@@ -123,7 +123,7 @@ class Job:
     def _await_work_folder(self) -> None:
         """A job may keep its checkpoints there, and would start afresh if they came late."""
         tell_at = time.monotonic() + 5.0
-        while not (self._keeper.restored or self._stop):
+        while not (self._work_folders.restored or self._stop):
             if time.monotonic() > tell_at:
                 tell_at = math.inf
                 self._say("waiting for ~/work to be restored")

@@ -14,7 +14,7 @@ from tpuctl.agent.machine import Machine
 from tpuctl.agent.run.attempt import Job, Progress
 from tpuctl.agent.run.logs import Log
 from tpuctl.agent.run.workspace import Workspace
-from tpuctl.agent.sync.keeper import Keeper
+from tpuctl.agent.sync.work_folders import WorkFolders
 from tpuctl.protocol.runs import RunRequest, Start
 
 
@@ -55,7 +55,7 @@ _PORTS = range(20000, 30000)
 class HostRunner:
     machine: Machine
     bucket: Bucket
-    keeper: Keeper
+    work_folders: WorkFolders
 
     def begin(self, me: Identity, request: RunRequest, attempt: int) -> Job:
         space = Workspace(self.machine, me, request, attempt)
@@ -63,7 +63,7 @@ class HostRunner:
         # On a full disk the log waits in memory.
         with contextlib.suppress(OSError):
             space.spool.mkdir(parents=True)
-        return Job(space, self.bucket, self.keeper)
+        return Job(space, self.bucket, self.work_folders)
 
     def salvage(self, me: Identity, request: RunRequest, attempt: int) -> bool:
         spool = Workspace(self.machine, me, request, attempt).spool

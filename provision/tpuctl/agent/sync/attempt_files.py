@@ -18,8 +18,7 @@ from tpuctl.protocol import paths
 from tpuctl.protocol.clock import Clock
 from tpuctl.protocol.formatting import duration
 from tpuctl.protocol.runs import Verdict
-from tpuctl.protocol.saved_run import SavedRun
-from tpuctl.protocol.snapshots import (
+from tpuctl.protocol.snapshots.manifests import (
     CHECKPOINTS,
     HOME,
     OUTPUTS,
@@ -28,6 +27,7 @@ from tpuctl.protocol.snapshots import (
     Listing,
     Manifest,
 )
+from tpuctl.protocol.snapshots.saved_run import SavedRun
 from tpuctl.protocol.store import load
 from tpuctl.protocol.work import some
 

@@ -14,7 +14,7 @@ from tpuctl.agent.sync.pins import Changed, Pins, Withheld
 from tpuctl.agent.sync.tree import Found, Tree, stamp_of
 from tpuctl.agent.sync.uploader import Destination, Uploader
 from tpuctl.protocol.clock import Clock
-from tpuctl.protocol.listings import DELETED, FILE, FOLDER, LINK, Item
+from tpuctl.protocol.snapshots.listings import DELETED, FILE, FOLDER, LINK, Item
 
 _CPU_SHARE = 0.012
 """Of one core, for scans that find nothing."""

@@ -10,7 +10,7 @@ from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
 from tpuctl.agent.sync.tree import Found, stamp_of
-from tpuctl.protocol.listings import DELETED, FILE, FOLDER, LINK, Item
+from tpuctl.protocol.snapshots.listings import DELETED, FILE, FOLDER, LINK, Item
 
 _ITEM = "path, kind, size, mtime_ns, mode, source, attempt, rank, log, tail, alias"
 _ROW = f"{_ITEM}, stamp, inode, listed, inherited, rewritten"

@@ -23,7 +23,7 @@ from tpuctl.agent.sync.uploader import Uploader, map_lazily
 from tpuctl.protocol import paths
 from tpuctl.protocol.clock import Clock
 from tpuctl.protocol.codec import BadRecord, decode, encode
-from tpuctl.protocol.listings import DELETED, FILE, FOLDER, LINK, Item, is_inside
+from tpuctl.protocol.snapshots.listings import DELETED, FILE, FOLDER, LINK, Item, is_inside
 from tpuctl.protocol.store import Entry, load
 from tpuctl.protocol.work import WorkSummary, shown
 

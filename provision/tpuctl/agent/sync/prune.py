@@ -9,9 +9,9 @@ from tpuctl.agent.gcp.storage import Bucket
 from tpuctl.agent.sync.index import open_database
 from tpuctl.agent.sync.uploader import map_lazily
 from tpuctl.protocol import paths
-from tpuctl.protocol.listings import FILE
-from tpuctl.protocol.saved_run import SavedRun
-from tpuctl.protocol.snapshots import Manifest
+from tpuctl.protocol.snapshots.listings import FILE
+from tpuctl.protocol.snapshots.manifests import Manifest
+from tpuctl.protocol.snapshots.saved_run import SavedRun
 
 KEPT = 3
 """Of those that can be restored. The newest stays in any case."""

@@ -14,9 +14,17 @@ from tpuctl.agent.sync.index import Row, Seen
 from tpuctl.agent.sync.tree import Tree
 from tpuctl.agent.sync.uploader import map_lazily
 from tpuctl.protocol import paths
-from tpuctl.protocol.listings import DELETED, FILE, FOLDER, LINK, Item, is_inside, version_for
-from tpuctl.protocol.saved_run import SavedRun
-from tpuctl.protocol.snapshots import FOLDERS, HOME, NAMED, WORKDIR, Base, Snapshot
+from tpuctl.protocol.snapshots.listings import (
+    DELETED,
+    FILE,
+    FOLDER,
+    LINK,
+    Item,
+    is_inside,
+    version_for,
+)
+from tpuctl.protocol.snapshots.manifests import FOLDERS, HOME, NAMED, WORKDIR, Base, Snapshot
+from tpuctl.protocol.snapshots.saved_run import SavedRun
 from tpuctl.protocol.store import load, publish_once
 
 

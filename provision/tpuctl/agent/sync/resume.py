@@ -8,10 +8,10 @@ from dataclasses import replace
 from tpuctl.agent.gcp.storage import Bucket
 from tpuctl.agent.sync.uploader import map_lazily
 from tpuctl.protocol import paths
-from tpuctl.protocol.listings import FILE, Item, encode_listing
 from tpuctl.protocol.runs import Marker, RunRequest
-from tpuctl.protocol.saved_run import SavedRun
-from tpuctl.protocol.snapshots import FOLDERS, Listing, Manifest
+from tpuctl.protocol.snapshots.listings import FILE, Item, encode_listing
+from tpuctl.protocol.snapshots.manifests import FOLDERS, Listing, Manifest
+from tpuctl.protocol.snapshots.saved_run import SavedRun
 from tpuctl.protocol.store import publish, publish_once
 
 

@@ -16,8 +16,8 @@ from tpuctl.agent.sync.pins import Pins
 from tpuctl.agent.sync.tree import Found, Tree, stamp_of
 from tpuctl.agent.sync.uploader import Uploader
 from tpuctl.protocol.clock import Clock
-from tpuctl.protocol.listings import FILE, LINK, Item
-from tpuctl.protocol.snapshots import CHECKPOINTS, HOME, NAMED, OUTPUTS, WORKDIR
+from tpuctl.protocol.snapshots.listings import FILE, LINK, Item
+from tpuctl.protocol.snapshots.manifests import CHECKPOINTS, HOME, NAMED, OUTPUTS, WORKDIR
 
 _ENVIRONMENTS = ("miniconda3", "miniforge3", "anaconda3", "snap")
 

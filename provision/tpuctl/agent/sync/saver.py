@@ -15,7 +15,7 @@ from tpuctl.agent.sync.run_folders import RunFolders
 from tpuctl.agent.sync.schedule import POLL_SECONDS, Pace, Schedule
 from tpuctl.agent.sync.snapshots import Snapshots
 from tpuctl.protocol.clock import Clock
-from tpuctl.protocol.snapshots import CHECKPOINTS, LAPSE_SECONDS, WORKDIR, Manifest
+from tpuctl.protocol.snapshots.manifests import CHECKPOINTS, LAPSE_SECONDS, WORKDIR, Manifest
 from tpuctl.protocol.work import shown, some
 
 # How long the checkpoint folder waits for the others. Nobody knows how long a notice will last.

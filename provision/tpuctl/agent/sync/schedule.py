@@ -4,7 +4,7 @@ from pathlib import PurePosixPath
 
 from tpuctl.protocol import paths
 from tpuctl.protocol.clock import Clock
-from tpuctl.protocol.snapshots import Request
+from tpuctl.protocol.snapshots.manifests import Request
 from tpuctl.protocol.store import Store, load, publish_once
 
 POLL_SECONDS = 1.0

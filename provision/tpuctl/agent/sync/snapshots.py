@@ -16,8 +16,8 @@ from tpuctl.agent.sync.mid_save.tracker import SaveTracker
 from tpuctl.agent.sync.open_files import Writers
 from tpuctl.protocol import paths
 from tpuctl.protocol.clock import Clock
-from tpuctl.protocol.listings import FILE, LINK, Item, encode_listing
-from tpuctl.protocol.snapshots import CHECKPOINTS, LAPSE_SECONDS, Listing, Manifest
+from tpuctl.protocol.snapshots.listings import FILE, LINK, Item, encode_listing
+from tpuctl.protocol.snapshots.manifests import CHECKPOINTS, LAPSE_SECONDS, Listing, Manifest
 from tpuctl.protocol.store import publish
 from tpuctl.protocol.work import shown
 

@@ -14,8 +14,8 @@ from tpuctl.protocol import paths
 from tpuctl.protocol.cluster import ClusterRecord
 from tpuctl.protocol.codec import BadRecord, NewerFormat
 from tpuctl.protocol.run_store import RunStore
-from tpuctl.protocol.saved_run import SavedRun
-from tpuctl.protocol.snapshots import CHECKPOINTS, FOLDERS
+from tpuctl.protocol.snapshots.manifests import CHECKPOINTS, FOLDERS
+from tpuctl.protocol.snapshots.saved_run import SavedRun
 from tpuctl.protocol.store import Entry, Stale, Store, load
 from tpuctl.runs.logs import save_logs
 from tpuctl.session import Session

@@ -6,8 +6,8 @@ from tpuctl.cluster.discovery import ClusterRef
 from tpuctl.protocol import paths
 from tpuctl.protocol.run_store import RunStore
 from tpuctl.protocol.runs import RunRequest
-from tpuctl.protocol.saved_run import SavedRun
-from tpuctl.protocol.snapshots import FOLDERS
+from tpuctl.protocol.snapshots.manifests import FOLDERS
+from tpuctl.protocol.snapshots.saved_run import SavedRun
 from tpuctl.runs.info import describe
 from tpuctl.session import Session
 

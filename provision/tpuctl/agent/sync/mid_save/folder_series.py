@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from tpuctl.agent.sync.index import Index
 from tpuctl.agent.sync.mid_save.renames import Renames
 from tpuctl.agent.sync.mid_save.signs import NUMBER, Sign, names_checkpoints, trim, unnumbered
-from tpuctl.protocol.listings import FOLDER
+from tpuctl.protocol.snapshots.listings import FOLDER
 
 _DATED = re.compile(r"\d\d[-:]\d\d[-:]\d\d")
 _MAX_ENTRIES = 20_000

@@ -10,8 +10,8 @@ from tpuctl.agent.sync.mid_save.file_history import FileHistory
 from tpuctl.agent.sync.mid_save.folder_series import FolderSeries
 from tpuctl.agent.sync.mid_save.renames import Inotify, Renames
 from tpuctl.agent.sync.mid_save.signs import TEMPORARY, Sign, trim, unnumbered
-from tpuctl.protocol.listings import DELETED, FOLDER
-from tpuctl.protocol.snapshots import LAPSE_SECONDS
+from tpuctl.protocol.snapshots.listings import DELETED, FOLDER
+from tpuctl.protocol.snapshots.manifests import LAPSE_SECONDS
 
 # As when an archive is unpacked. A job that finds half of it would not fetch the rest.
 _BULK_FILES, _BULK_SECONDS = 100, 0.3

@@ -3,9 +3,10 @@
 from collections.abc import Iterator
 from pathlib import PurePosixPath
 
-from tpuctl.protocol import paths, saved_run_v1
-from tpuctl.protocol.listings import Item, decode_listing, merge
-from tpuctl.protocol.snapshots import Listing, Manifest, Snapshot, assemble
+from tpuctl.protocol import paths
+from tpuctl.protocol.snapshots import format1
+from tpuctl.protocol.snapshots.listings import Item, decode_listing, merge
+from tpuctl.protocol.snapshots.manifests import Listing, Manifest, Snapshot, assemble
 from tpuctl.protocol.store import Entry, Store, noted
 
 
@@ -27,7 +28,7 @@ class SavedRun:
         """Newest first."""
         self._upgraded: dict[str, list[Item]] = {}
         if entries is None and not self.entries:
-            self.snapshots, self._upgraded = saved_run_v1.upgrade(store, run)
+            self.snapshots, self._upgraded = format1.upgrade(store, run)
 
     @property
     def newest(self) -> Snapshot | None:

@@ -3,8 +3,8 @@
 from dataclasses import dataclass
 
 from tpuctl.protocol import paths
-from tpuctl.protocol.listings import FILE, FOLDER, Item, in_order
-from tpuctl.protocol.snapshots import CHECKPOINTS, OUTPUTS, Listing, Manifest, Snapshot
+from tpuctl.protocol.snapshots.listings import FILE, FOLDER, Item, in_order
+from tpuctl.protocol.snapshots.manifests import CHECKPOINTS, OUTPUTS, Listing, Manifest, Snapshot
 from tpuctl.protocol.store import Store, load
 
 

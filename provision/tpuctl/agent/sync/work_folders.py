@@ -27,7 +27,7 @@ _USER = re.compile(r"\w[\w.@-]*", re.ASCII)
 log = logging.getLogger(__name__)
 
 
-class Keeper:
+class WorkFolders:
     """A thread of its own calls `step`. The agent uses the rest, none of which waits."""
 
     def __init__(
