@@ -33,6 +33,34 @@ def test_pipelines_and_wait(host, source, code):
     assert not host.has("next")
 
 
+@pytest.mark.parametrize(
+    ("script", "code"),
+    [
+        ("if [ -f nothing ]; then echo found; fi", 0),
+        ("if echo a | grep -q b; then echo found; fi", 0),
+        ("while read line; do :; done </dev/null", 0),
+        ("! echo a | grep -q b", 0),
+        ("cd /; false | cat || true\n\n# The end.", 0),
+        ("cat <(grep a /dev/null); sleep 0.2", 0),
+        ("false || true; cd /\n(exit 3) | cat", 3),
+        ("nohup pyton &\nsleep 0.5", 127),
+    ],
+)
+def test_a_called_script_fails_only_by_a_failure_that_it_did_not_expect(host, script, code):
+    host.write("train.sh", script)
+
+    assert host.run("bash train.sh").code == code, host.log
+
+
+@pytest.mark.parametrize("program", ["pip list", "buffered"])
+def test_a_python_that_only_lost_its_reader_has_not_failed(host, program):
+    start = "import select, sys\np = select.poll(); p.register(1, 0); p.poll()\n"
+    host.write("buffered.py", f"{start}print(1)")
+    host.write("pip.py", f"{start}sys.modules['pip._internal'] = sys; sys.exit(1)")
+
+    assert host.run(f"PYTHONUNBUFFERED= python -m {program} | true").code == 0, host.log
+
+
 @linux
 @pytest.mark.parametrize(
     ("source", "code"),
@@ -57,7 +85,7 @@ def test_work_left_in_the_background_is_waited_for(host, source, code):
 
 @pytest.mark.parametrize(
     ("source", "code"),
-    [("nohup pyton &", 127), ("nohup pyton & sleep 0.5", 127), (f"{CRASH} & sleep 2", 1)],
+    [("nohup pyton &", 127), ("IFS=,; nohup pyton & sleep 0.5", 127), (f"{CRASH} & sleep 2", 1)],
 )
 def test_work_that_failed_in_the_background_before_the_shell_ended_has_failed(host, source, code):
     assert host.run(source).code == code

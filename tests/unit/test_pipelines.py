@@ -38,6 +38,11 @@ def run(words, folder):
         "trap 'echo told' USR1; sleep 9 >f & (sleep 0.3; kill -USR1 $$) & wait || echo $?; kill %1",
         "echo a | { cat; }\necho b | while read x; do echo $x; done\necho done fi | cat",
         "true &\nwait; (true &); { true & }; for i in 1; do true & done; wait $!; echo $LINENO",
+        "f() { true & echo a | cat; }; export -f f; echo 1 | xargs bash -ec f",
+        'f() { echo a | cat; }; env -i /bin/bash -ec "$(declare -f f); f"',
+        "time -p echo a | cat",
+        "echo a | cat\n# why\n\necho ${PIPESTATUS[1]}",
+        "sleep 60 & kill -9 $!; wait; echo on",
     ],
 )
 def test_sound_source_does_what_plain_bash_does(source, tmp_path):
@@ -62,6 +67,8 @@ def test_sound_source_does_what_plain_bash_does(source, tmp_path):
         "(exit 3) | cat || exit",
         "(exit 3) | { cat; }\ntrue",
         "(exit 3) | cat & wait",
+        "x=$( (exit 3) <<E | cat\na\nE\n)",
+        "sh -c 'kill -9 $$' & a=$!; kill -0 $a || true; wait || exit 3",
         "trap 'true' EXIT; time (exit 3) | cat",
     ],
 )
@@ -75,6 +82,12 @@ def test_a_failure_anywhere_in_a_pipeline_ends_the_script(source, tmp_path):
 @pytest.mark.parametrize("source", ["echo 'a | cat", 'echo "a | cat', "echo a |", "if a | b"])
 def test_broken_source_is_left_for_bash_to_refuse(source, tmp_path):
     assert run(shell.command(source, "job"), tmp_path) == (2, "")
+
+
+def test_a_here_document_feeds_a_pipeline_in_a_substitution(tmp_path):
+    source = "x=$(cat <<E | cat\na ) | b\nE\necho c | cat); echo $x"
+
+    assert run(shell.command(source, "job"), tmp_path) == (0, "a ) | b c\n")
 
 
 def test_a_trace_shows_only_the_jobs_own_commands(tmp_path):

@@ -17,6 +17,7 @@ _SITECUSTOMIZE = """\
 import os, sys
 if sys.version_info >= (3, 8):
     import tpuctl_python_hook
+if sys.version_info >= (3, 5):
     from importlib import machinery, util
     others = [folder for folder in sys.path if folder != os.path.dirname(__file__)]
     hidden = machinery.PathFinder.find_spec("sitecustomize", others)

@@ -14,7 +14,8 @@ _ANSI_QUOTED = re.compile(r"\$'(?:[^'\\]|\\.)*'|'[^']*'", re.DOTALL)
 _BACKTICKS = re.compile(r"`(?:[^`\\]|\\.)*`", re.DOTALL)
 _FUNCTION_BRACKETS = re.compile(r"\([ \t]*\)")
 _CLOSERS = {"if": "fi", "{": "}", **dict.fromkeys(("for", "while", "until", "select"), "done")}
-_BEFORE_COMMAND = {"then", "elif", "else", "do", "!", "time"}
+_BEFORE_COMMAND = {"then", "elif", "else", "do", "!", "time", "-p"}
+_READS_PIPESTATUS = re.compile(r".*(?:\n[ \t]*(?:#.*)?(?=\n))*\n?.*PIPESTATUS")
 
 
 def instrumented(source: str, *, after_pipeline: str, after_background: str) -> str:
@@ -45,6 +46,7 @@ class _Scanner:
         self._source, self._at = source, 0
         self._after_pipeline, self._after_background = after_pipeline, after_background
         self._heredocs: list[str] = []
+        self._last_heredoc = -1
         self.insertions: list[tuple[int, str]] = []
 
     def commands(self, closer: str) -> str:
@@ -96,12 +98,19 @@ class _Scanner:
 
     def _close(self, pipeline: _Pipeline, *, background: bool = False) -> None:
         # A job that reads PIPESTATUS looks after its own, and the added command would spoil it.
-        own = re.match(r".*\n?.*PIPESTATUS", self._source[pipeline.end : pipeline.end + 500])
+        own = _READS_PIPESTATUS.match(self._source[pipeline.end : pipeline.end + 500])
         if pipeline.piped and pipeline.start is not None and not own:
             self.insertions.append((pipeline.start, " { "))
             self.insertions.append((pipeline.end, f"; {self._after_pipeline}; }} "))
         if background:
             self.insertions.append((self._at, f" {self._after_background}; "))
+
+    def _substitution(self) -> None:
+        start, before = self._at, len(self.insertions)
+        self.commands(")")
+        # bash 5.2 loses the `;` that follows a here-document in there.
+        if self._last_heredoc >= start and self.insertions[before:]:
+            self.insertions[before:] = [(start, "set -o pipefail; ")]
 
     def _peek(self) -> str:
         rest = re.compile(r"[ \t]*(?:#[^\n]*)?(\n|\w*)").match(self._source, self._at)
@@ -117,6 +126,7 @@ class _Scanner:
                 self._take(re.compile(end))
             return start, operator
         if (redirection := self._take(_REDIRECTION)) in ("<<", "<<-"):
+            self._last_heredoc = start
             delimiter = re.escape(re.sub(r"""['"\\]""", "", self._token()[1]))
             self._heredocs.append(delimiter if redirection == "<<" else rf"\t*{delimiter}")
         elif redirection:
@@ -130,7 +140,7 @@ class _Scanner:
         while self._at < len(source):
             if source.startswith(("<(", ">("), self._at):
                 self._at += 2
-                self.commands(")")
+                self._substitution()
             elif source[self._at] == "(" and self._at > start and source[self._at - 1] in "=?*+@!":
                 self._at += 1
                 if source[self._at - 2] == "=":
@@ -152,7 +162,7 @@ class _Scanner:
         if source.startswith("$((", at):
             self._until(")", "(")
         elif source.startswith("$(", at):
-            self.commands(")")
+            self._substitution()
         elif source.startswith("${", at):
             self._until("}", in_quotes=in_quotes)
         elif source[at] == '"':

@@ -93,7 +93,7 @@ class _Hook:
         elif self._exit and self._exit[0].f_lasti == self._exit[1]:
             code, message = self._exit[2:]
         self._exit = None
-        if code and message.startswith("BrokenPipeError") and _reader_left():
+        if code and (message.startswith("BrokenPipeError") or _pip_lists()) and _reader_left():
             code, message, self._broken_pipe = 0, "", True
         head = f"python {code} {self._terminated:d} {_newest_pid()} {','.join(_lineage())} "
         text = message.replace("\0", "").encode(errors="replace")[:LONGEST] if code else b""
@@ -108,6 +108,14 @@ class _Hook:
         if self._broken_pipe:
             # As any other program does before `| head`, and by this code a shell can tell.
             os._exit(128 + _signal.SIGPIPE)
+        try:
+            sys.__stdout__.flush()  # type: ignore[union-attr]
+        except (AttributeError, ValueError):
+            pass
+        except OSError as error:
+            # Or Python's own last flush would fail, and turn the program's code into 120.
+            if isinstance(error, BrokenPipeError):
+                os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
 
 
 def _leave_pool_after_task() -> None:
@@ -137,6 +145,11 @@ def _describe(error: BaseException) -> str:
     except Exception:
         text = ""
     return type(error).__name__ + (f": {text}" if text else "")
+
+
+def _pip_lists() -> bool:
+    """pip catches a BrokenPipeError, and exits as for any other error."""
+    return "pip._internal" in sys.modules and not {"list", "freeze", "show"}.isdisjoint(sys.argv)
 
 
 def _reader_left() -> bool:

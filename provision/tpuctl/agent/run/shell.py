@@ -5,24 +5,30 @@ import subprocess
 from tpuctl.agent.run.pipelines import instrumented
 from tpuctl.agent.run.python_hook import PIPE_VARIABLE
 
-# _tpuctl_pipeline is `pipefail`, except that a writer which lost its reader (141) has not failed.
-# A plain `wait` would give 0 whatever happened; a job that the script killed (143) has not failed.
+# `pipefail` for the codes in "$@", except that a writer which lost its reader (141) has not failed.
+_PIPEFAIL = (
+    "_c=0; while [ $# -gt 0 ]; do case $1:$# in 141:1) _c=$1;; 0:* | 141:*) ;; *) _c=$1;; esac; "
+    'shift; done; exit "$_c"'
+)
+# These call no function of ours, since `export -f` can carry them into another shell.
+_AFTER_PIPELINE = f'( set -- "${{PIPESTATUS[@]}}"; {_PIPEFAIL} ) 2>/dev/null'
+_AFTER_BACKGROUND = '{ _tpuctl_jobs+=("$!:$SECONDS:$BASH_SUBSHELL"); } 2>/dev/null'
+
+# A plain `wait` would give 0 whatever happened; a job that the script killed has not failed.
 # Without the TERM trap, the shell would end at once, and run its EXIT trap under a saving job.
 # A background command is noted as PID:SECONDS:SUBSHELL. All of this suits macOS's bash 3.2 too.
 _FUNCTIONS = r"""
 _tpuctl_tell() {
+    local IFS=' ';
     [ ! -p "${_FIFO:-}" ] || printf '%s\0' "$*" 1<>"$_FIFO" || :;
 };
-_tpuctl_pipeline() {
-    local code=0;
-    while [ $# -gt 0 ]; do
-        if [ "$1" != 0 ] && { [ "$1" != 141 ] || [ $# = 1 ]; }; then code=$1; fi;
-        shift;
-    done;
-    return "$code";
+_tpuctl_pipeline() ( _PIPEFAIL );
+kill() {
+    [ "${1:-}" = -0 ] || _tpuctl_killed+=" $* ";
+    builtin kill "$@" || return $?;
 };
-_tpuctl_started() { _tpuctl_jobs+=("$!:$SECONDS:$BASH_SUBSHELL"); };
 _tpuctl_count() {
+    case ${_tpuctl_killed:-} in *[!0-9]"$2"[!0-9]*) [ "$1" != 137 ] || return 0 ;; esac;
     case $_tpuctl_code:$1 in 0:130 | 0:141 | 0:143) ;; 0:*) _tpuctl_code=$1 ;; esac;
 };
 wait() {
@@ -40,11 +46,11 @@ wait() {
         [ "${_job##*:}" = "$BASH_SUBSHELL" ] || continue;
         builtin wait "${_job%%:*}" 2>/dev/null && continue || _each=$?;
         ! kill -0 "${_job%%:*}" 2>/dev/null || return "$_each";
-        _tpuctl_count "$_each";
+        _tpuctl_count "$_each" "${_job%%:*}";
     done;
     _tpuctl_jobs=() _job='';
     while _each=0; builtin wait -n -p _job 2>/dev/null || _each=$?; [ -n "${_job:-}" ]; do
-        _tpuctl_count "$_each";
+        _tpuctl_count "$_each" "$_job";
         _job='';
     done;
     [ "$_each" -le 128 ] || return "$_each";
@@ -63,7 +69,7 @@ _tpuctl_exit() {
 };
 trap '_tpuctl_pipeline "${PIPESTATUS[@]}" && set -- 0 || set -- $?;
     _tpuctl_tell sigterm; exit "$1"' TERM;
-""".replace("_FIFO", PIPE_VARIABLE)
+""".replace("_FIFO", PIPE_VARIABLE).replace("_PIPEFAIL", _PIPEFAIL)
 
 # In one line, so that bash's messages give the job's own line numbers.
 _PRELUDE = " ".join(
@@ -79,13 +85,27 @@ FOR_SCRIPTS = f"""
 unset BASH_ENV
 if [ "$PPID" = "${{_TPUCTL_SHELL:-}}" ]; then
 {_FUNCTIONS}
+_tpuctl_folder=$PWD
+_tpuctl_source() (
+    cd "$_tpuctl_folder"
+    grep '^[[:space:]]*[^#[:space:]]' <<<"${{BASH_EXECUTION_STRING-$(cat "$0")}}"
+)
 _tpuctl_script_exit() {{
     local code=$1 command=$2
     shift 2
     # Nothing noted this script's background commands, but bash knows the last.
-    [ -z "${{!:-}}" ] || [ -n "${{_tpuctl_waited:-}}" ] || _tpuctl_jobs=("$!:0:0")
+    if [ -n "${{!:-}}" ] && [ -z "${{_tpuctl_waited:-}}" ]; then
+        # `<(...)` sets $! too, and its code does not count.
+        case "$(_tpuctl_source) " in
+            *'<('*) ;;
+            *[!\\&]\\&[[:space:]]*) _tpuctl_jobs=("$!:0:0") ;;
+        esac
+    fi
     _tpuctl_exit
-    case $code:$command in 0:exit*) ;; 0:*) _tpuctl_pipeline "$@" || exit $? ;; esac
+    # With code 0, a pipeline whose last command failed was a condition, or was negated.
+    case $code:${{@:$#}}:$command in 0:0:exit*) return 0 ;; 0:0:*) ;; *) return 0 ;; esac
+    _tpuctl_pipeline "$@" && return 0 || code=$?
+    [[ $(_tpuctl_source | tail -1) =~ \\|\\|\\ *(true|:) ]] || exit "$code"
 }}
 trap '{{ _tpuctl_script_exit $? "$BASH_COMMAND" "${{PIPESTATUS[@]}}"; }} 2>/dev/null' EXIT
 fi
@@ -95,9 +115,7 @@ fi
 
 def command(source: str, name: str, *arguments: str) -> list[str]:
     checked = instrumented(
-        source,
-        after_pipeline='{ _tpuctl_pipeline "${PIPESTATUS[@]}"; } 2>/dev/null',
-        after_background="{ _tpuctl_started; } 2>/dev/null",
+        source, after_pipeline=_AFTER_PIPELINE, after_background=_AFTER_BACKGROUND
     )
     if checked != source and not _parses(checked):
         checked = f"set -o pipefail; {source}"
