@@ -165,6 +165,18 @@ def test_the_newest_snapshot_and_three_whole_ones_stay_with_only_their_files(gan
     }
 
 
+def test_pruning_goes_on_when_worker_0_has_finished(gang):
+    first, second = gang.start(2)
+    first.write("outputs/early")
+    first.end()
+    for step in range(7):
+        second.write("checkpoints/model", str(step))
+        gang.rest(90)
+
+    assert len(gang.saved.snapshots) == 3
+    assert gang.start()[0].texts() == {"outputs/early": "x", "checkpoints/model": "6"}
+
+
 def test_a_job_that_never_rests_gets_a_snapshot_every_quarter_minute(gang, host):
     for step in range(1200):
         host.write("checkpoints/fast", str(step))

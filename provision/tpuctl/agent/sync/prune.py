@@ -18,10 +18,15 @@ KEPT = 3
 _BATCH = 100
 
 
-def prune(bucket: Bucket, run: int, attempt: int, pool: Executor | None) -> Iterator[None]:
+def prune(
+    bucket: Bucket, run: int, attempt: int, rank: int, pool: Executor | None
+) -> Iterator[None]:
     """It yields between batches. Manifests go first, so it can be given up at any point."""
     saved = SavedRun(bucket, run)
     if not saved.newest or any(each.attempt > attempt for each in saved.manifests.values()):
+        return
+    ended = {m.rank for m in saved.manifests.values() if m.final and m.attempt == attempt}
+    if not ended.issuperset(range(rank)):
         return
     # One for each save, or those that only add to a log would push out all the earlier ones.
     restorable = {each.written: each for each in reversed(saved.snapshots) if not each.mid_save}

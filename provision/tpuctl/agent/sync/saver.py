@@ -56,7 +56,10 @@ class Saver:
         self._last_open: Writers = {}
         self._signalled: Writers = {}
         self._pruning: Iterator[None] | None = None
-        self._prune_due, self._pruned = 0.0, start.number
+        # The others only look whether worker 0 has finished, and left it to them.
+        self._prune_seconds = _PATIENCE_SECONDS if start.rank else _PRUNE_SECONDS
+        self._prune_due = clock.time() + self._prune_seconds if start.rank else 0.0
+        self._pruned = start.number
         self._cost, self._said = 0.0, set[str]()
         self.withheld: tuple[str, ...] = ()
         """The first few files that were left out for holding a key or a secret."""
@@ -119,7 +122,7 @@ class Saver:
     def tidy(self) -> None:
         """After `finish`, if there is time."""
         deadline, self._prune_due = self._clock.time() + _PRUNE_SECONDS, 0.0
-        if self._hurried_at == float("inf"):
+        if self._hurried_at == float("inf") and self._published.rank == 0:
             self._pruned = 0
             while self._clock.time() < deadline and self._prune_some():
                 pass
@@ -186,14 +189,16 @@ class Saver:
         # A first attempt has no fragments of others to clear away.
         enough = manifest.number > KEPT + 1 or manifest.attempt > 1
         due = enough and manifest.number > self._pruned and now >= self._prune_due
-        if self._pruning is None and manifest.rank == 0 and due and now < self._hurried_at:
+        if self._pruning is None and due and now < self._hurried_at:
             self._pruned = manifest.number
-            self._pruning = prune(self._bucket, self._run, manifest.attempt, self._pool)
+            self._pruning = prune(
+                self._bucket, self._run, manifest.attempt, manifest.rank, self._pool
+            )
         if pruning := self._pruning:
             began, self._pruning = time.thread_time(), None
             self._pruning = pruning if next(pruning, "done") is None else None
             spent = 100 * (time.thread_time() - began)
-            self._prune_due = max(self._prune_due, now + _PRUNE_SECONDS) + spent
+            self._prune_due = max(self._prune_due, now + self._prune_seconds) + spent
         return self._pruning is not None
 
     def _report_pending(self) -> None:
