@@ -90,6 +90,18 @@ def test_a_here_document_feeds_a_pipeline_in_a_substitution(tmp_path):
     assert run(shell.command(source, "job"), tmp_path) == (0, "a ) | b c\n")
 
 
+@pytest.mark.parametrize("signal", ["", "-9", "-s TERM"])
+def test_killing_a_pipeline_in_the_background_ends_its_commands(signal, tmp_path):
+    """One that lived on would hold the output open."""
+    source = f"""
+        sleep 600 | (touch begun; exec sleep 600) &
+        until [ -f begun ]; do sleep 0.05; done
+        kill {signal} $!; wait; echo on
+    """
+
+    assert run(shell.command(source, "job"), tmp_path) == (0, "on\n")
+
+
 def test_a_trace_shows_only_the_jobs_own_commands(tmp_path):
     words = shell.command("exec 2>&1; set -x; true | true; set +x", "job")
 

@@ -19,7 +19,10 @@ _READS_PIPESTATUS = re.compile(r".*(?:\n[ \t]*(?:#.*)?(?=\n))*\n?.*PIPESTATUS")
 
 
 def instrumented(source: str, *, after_pipeline: str, after_background: str) -> str:
-    """`a | b` becomes `{ a | b; AFTER; }`, and `a &` becomes `a & AFTER;`. No line is added."""
+    """`a | b` becomes `{ a | b; AFTER; }`, and `a &` becomes `a & AFTER;`. No line is added.
+
+    KIND in `after_background` becomes "piped" after a pipeline, and otherwise nothing.
+    """
     scanner = _Scanner(source, after_pipeline, after_background)
     try:
         scanner.commands("")
@@ -103,7 +106,8 @@ class _Scanner:
             self.insertions.append((pipeline.start, " { "))
             self.insertions.append((pipeline.end, f"; {self._after_pipeline}; }} "))
         if background:
-            self.insertions.append((self._at, f" {self._after_background}; "))
+            after = self._after_background.replace("KIND", "piped" if pipeline.piped else "")
+            self.insertions.append((self._at, f" {after}; "))
 
     def _substitution(self) -> None:
         start, before = self._at, len(self.insertions)

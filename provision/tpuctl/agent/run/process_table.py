@@ -23,7 +23,6 @@ class Process:
     age: float
     cpu_seconds: float = 0.0
     catches_sigterm: bool = False
-    ignores_sigterm: bool = False
     listed_command: str = ""
 
     @property
@@ -97,7 +96,6 @@ def _from_proc() -> Iterator[Process]:
                     zombie=fields[0] == b"Z" and int(fields[17]) <= 1,
                     age=uptime - int(fields[19]) / tick,
                     cpu_seconds=sum(map(int, fields[11:15])) / tick,
-                    ignores_sigterm=bool(int(fields[30]) & term),
                     catches_sigterm=bool(int(fields[31]) & term),
                 )
 

@@ -12,11 +12,12 @@ _PIPEFAIL = (
 )
 # These call no function of ours, since `export -f` can carry them into another shell.
 _AFTER_PIPELINE = f'( set -- "${{PIPESTATUS[@]}}"; {_PIPEFAIL} ) 2>/dev/null'
-_AFTER_BACKGROUND = '{ _tpuctl_jobs+=("$!:$SECONDS:$BASH_SUBSHELL"); } 2>/dev/null'
+_AFTER_BACKGROUND = '{ _tpuctl_jobs+=("$!:$SECONDS:KIND:$BASH_SUBSHELL"); } 2>/dev/null'
 
 # A plain `wait` would give 0 whatever happened; a job that the script killed has not failed.
 # Without the TERM trap, the shell would end at once, and run its EXIT trap under a saving job.
-# A background command is noted as PID:SECONDS:SUBSHELL. All of this suits macOS's bash 3.2 too.
+# After `a | b &`, $! is the subshell that checks the pipeline, so `kill` must reach below it.
+# A background command is noted as PID:SECONDS:KIND:SUBSHELL. All this suits macOS's bash 3.2 too.
 _FUNCTIONS = r"""
 _tpuctl_tell() {
     local IFS=' ';
@@ -24,8 +25,16 @@ _tpuctl_tell() {
 };
 _tpuctl_pipeline() ( _PIPEFAIL );
 kill() {
-    [ "${1:-}" = -0 ] || _tpuctl_killed+=" $* ";
+    local IFS=$' \n' _word _job _stages=();
+    for _word; do
+        case $_word in -0) builtin kill "$@" || return $?; return 0 ;; esac;
+        for _job in ${_tpuctl_jobs[@]+"${_tpuctl_jobs[@]}"}; do
+            case $_job in "$_word":*:piped:*) _stages+=($(pgrep -P "$_word" || :)) ;; esac;
+        done;
+    done;
+    _tpuctl_killed+=" $* ";
     builtin kill "$@" || return $?;
+    [ "${#_stages[@]}" = 0 ] || builtin kill "${@:1:$#-1}" "${_stages[@]}" 2>/dev/null || :;
 };
 _tpuctl_count() {
     case ${_tpuctl_killed:-} in *[!0-9]"$2"[!0-9]*) [ "$1" != 137 ] || return 0 ;; esac;
@@ -63,7 +72,7 @@ _tpuctl_exit() {
         code=0 began=${job#*:};
         kill -0 "${job%%:*}" || builtin wait "${job%%:*}" || code=$?;
         case $code in 0 | 130 | 137 | 141 | 143) ;;
-            *) _tpuctl_tell background "${job%%:*}" "$code" $((SECONDS - ${began%:*})) ;;
+            *) _tpuctl_tell background "${job%%:*}" "$code" $((SECONDS - ${began%%:*})) ;;
         esac;
     done;
 };
@@ -98,7 +107,7 @@ _tpuctl_script_exit() {{
         # `<(...)` sets $! too, and its code does not count.
         case "$(_tpuctl_source) " in
             *'<('*) ;;
-            *[!\\&]\\&[[:space:]]*) _tpuctl_jobs=("$!:0:0") ;;
+            *[!\\&]\\&[[:space:]]*) _tpuctl_jobs=("$!:0::0") ;;
         esac
     fi
     _tpuctl_exit
