@@ -300,3 +300,15 @@ def test_a_dropped_kept_connection_is_replaced_and_silence_is_reported():
         assert [send("GET", server.url, {}, b"").status for _ in range(2)] == [200, 200]
         with pytest.raises(Unreachable, match="no answer"):
             send("GET", server.url, {}, b"")
+
+
+@pytest.mark.parametrize(("error", "tries_that_count"), [(Unreachable("no"), 3), (OSError(), 5)])
+def test_sending_what_the_bucket_keeps_refusing_is_no_progress(bucket, error, tries_that_count):
+    def fail_at_the_end():
+        raise error
+
+    for _ in range(5):
+        with pytest.raises(type(error)):
+            list(bucket.upload("model", io.BytesIO(BIG), len(BIG), check=fail_at_the_end))
+
+    assert bucket.meter.read().sent_bytes == tries_that_count * len(BIG)

@@ -1,12 +1,15 @@
 """Counts the bytes of files on their way to the bucket, for the limits that wait for them."""
 
+import contextlib
 import threading
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterator
 
+from tpuctl.agent.gcp.http import Unreachable
 from tpuctl.protocol.hosts import Uploads
 
 # Less than this says more about a request's latency than about the link.
 _SAMPLE_BYTES = 1_000_000
+_TRIES = 3
 
 
 class Meter:
@@ -15,6 +18,8 @@ class Meter:
         self._pending: dict[Hashable, int] = {}
         """For each owner, what the count of sent bytes will be when its files are up."""
         self._sent, self._rate = 0, 0.0
+        self._unstored: dict[str, int] = {}
+        """The bytes sent so far, in all tries, of each object that is not yet stored."""
 
     def set_pending(self, owner: Hashable, size: int) -> None:
         with self._lock:
@@ -25,6 +30,27 @@ class Meter:
     def add_sent(self, size: int) -> None:
         with self._lock:
             self._sent += size
+
+    def add_part(self, path: str, size: int, *, of: int) -> None:
+        """Sending the same bytes again and again is no progress, or `down` would wait for ever."""
+        with self._lock:
+            self._unstored[path] = self._unstored.get(path, 0) + size
+            if self._unstored[path] <= _TRIES * of:
+                self._sent += size
+
+    @contextlib.contextmanager
+    def uploading(self, path: str) -> Iterator[None]:
+        """Only the bucket's failures count against a file. One that has changed begins anew."""
+        refused = False
+        try:
+            yield
+        except Unreachable:
+            refused = True
+            raise
+        finally:
+            if not refused:
+                with self._lock:
+                    self._unstored.pop(path, None)
 
     def note_rate(self, size: int, seconds: float) -> None:
         if size >= _SAMPLE_BYTES and seconds > 0:

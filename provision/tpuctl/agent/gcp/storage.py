@@ -84,7 +84,8 @@ class Bucket:
         `check` is called when all has been read. If it raises, nothing is stored.
         """
         if size > BLOCK_BYTES:
-            yield from self._upload_in_chunks(path, source, size, note, check)
+            with self.meter.uploading(path):
+                yield from self._upload_in_chunks(path, source, size, note, check)
         else:
             data = b"".join(Span(source, 0, size))
             check()
@@ -136,7 +137,7 @@ class Bucket:
         def on_read(offset: int, block: bytes) -> None:
             nonlocal hashed
             digest.update(block[hashed - offset :])
-            self.meter.add_sent(max(0, offset + len(block) - hashed))
+            self.meter.add_part(path, max(0, offset + len(block) - hashed), of=size)
             hashed = max(hashed, offset + len(block))
 
         while stalls < _STALLS:
