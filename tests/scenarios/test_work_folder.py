@@ -106,3 +106,4 @@ def test_a_key_that_is_left_out_is_named_in_status_and_the_banner(tpuctl):
     assert "as it holds a key: id_rsa." in tpuctl.ok("status").err
     assert "as it holds a key: id_rsa." in visitor.log_in()
     assert saved(tpuctl) == {"work/0000/tpuctl/notes": "mine"}
+    assert "Keys are never saved" in tpuctl.ok("down -y").err

@@ -1,17 +1,22 @@
 """What one host saves of a run's folders, and what the next attempt finds."""
 
+import contextlib
 import json
 import os
+import pickle
 import sqlite3
 import sys
 
 import pytest
 
+from tpuctl.agent.gcp.http import BLOCK_BYTES
+from tpuctl.agent.sync.masked_file import MaskedFile
 from tpuctl.protocol import paths
 from tpuctl.protocol.codec import encode
 from tpuctl.protocol.retry import checkpoint_mark
 from tpuctl.protocol.runs import Verdict
 
+STARS = "*" * 17
 KEY = "-----BEGIN OPENSSH PRIVATE KEY-----\nFAKE\n-----END OPENSSH PRIVATE KEY-----\n"
 NAMES = [
     ".metadata",
@@ -100,6 +105,7 @@ def test_a_resumed_run_has_its_own_copy_and_the_new_code_wins(gang):
     gang.code = {"config": "new", "train.py": "new"}
 
     resumed = gang.resume()
+    assert "as the code has its own: config. " in " ".join(resumed.said)
     for name in gang.cloud.names(paths.run_files(1)):
         gang.cloud.bucket().delete(name)
     resumed.write("checkpoints/c", "trained on")
@@ -136,7 +142,11 @@ def test_a_working_folder_that_is_not_restored_can_still_be_fetched(gang, host, 
         ("mkdir: cannot create directory 'out': File exists\n", "out"),
         ("Traceback\nFileExistsError: [Errno 17] File exists: './out/'\n", "./out/"),
         ("FileExistsError: [Errno 17] File exists: '/tmp/other'\n", ""),
-        ("out already exists, resuming\n1\n2\nValueError: out\n", ""),
+        ("out already exists\n1\n2\nValueError: out\n", ""),
+        ("out already exists, resuming\nValueError: bad shape\n", ""),
+        ("Refusing to overwrite out/model.pt\n", "out/model.pt"),
+        ("Error: output directory out exists\n", "out"),
+        ('  assert os.path.exists("out")\nAssertionError\n', ""),
     ],
 )
 def test_a_failure_is_put_down_to_a_restored_path_only_if_it_names_one(gang, host, output, path):
@@ -204,14 +214,34 @@ def test_keys_and_secrets_reach_no_bucket(gang):
     host = gang.start()
     host.write("outputs/notes", KEY)
     host.write("code/p-1a2b.json", json.dumps({"type": "service_account", "private_key": KEY}))
-    host.write("checkpoints/args.bin", b"\0token=sEcReT-FAKE-98765")
+    host.write("code/token.txt", "sEcReT-FAKE-98765\n")
     host.write("code/train.log", "using sEcReT-FAKE-98765\n")
     host.write("outputs/large.txt", "y" * 2**20 + "sEcReT-FAKE-98765")
 
     assert host.end() == ()
     assert not gang.cloud.holds("FAKE")
-    assert gang.fetch() == {"train.log": "using ***\n", "large.txt": "y" * 2**20 + "***"}
-    assert all(name in " ".join(host.said) for name in ("notes", "p-1a2b", "args.bin", "--secret"))
+    assert gang.fetch() == {"train.log": f"using {STARS}\n", "large.txt": "y" * 2**20 + STARS}
+    assert all(name in " ".join(host.said) for name in ("notes", "p-1a2b", "token.txt", "--secret"))
+
+
+@pytest.mark.parametrize("padding", [0, BLOCK_BYTES - 30, 3 * BLOCK_BYTES])
+def test_a_checkpoint_that_holds_a_secret_is_restored_without_it(gang, padding):
+    gang.secrets = ("sEcReT-FAKE-98765",)
+    host = gang.start()
+    state = {"weights": bytes(padding), "token": gang.secrets[0], "step": 7}
+    host.write("checkpoints/state.pkl", pickle.dumps(state, protocol=3))
+    gang.rest()
+
+    assert not gang.cloud.holds("FAKE") and "stars: state.pkl" in " ".join(host.said)
+    restored = gang.start().space.checkpoints / "state.pkl"
+    assert pickle.loads(restored.read_bytes()) == state | {"token": STARS}
+
+
+@pytest.mark.parametrize("size", range(1, 12))
+def test_masking_does_not_depend_on_where_reads_are_cut(tmp_path, size):
+    (tmp_path / "file").write_bytes(b"abcdab-abcdabcdab-abcd")
+    with MaskedFile((tmp_path / "file").open("rb"), [b"abcdab"], lambda: None) as file:
+        assert b"".join(iter(lambda: file.read(size), b"")) == b"******-**********-abcd"
 
 
 def test_an_open_file_holds_nothing_back_and_stays_as_last_closed(gang, host):
@@ -335,7 +365,9 @@ def test_a_secret_in_a_databases_side_file_reaches_no_bucket(gang):
     gang.rest()
     database.close()
 
-    assert not gang.cloud.holds("FAKE") and host.saver.withheld == ("mlflow.db",)
+    assert not gang.cloud.holds("FAKE")
+    with contextlib.closing(sqlite3.connect(gang.start().space.code / "mlflow.db")) as restored:
+        assert restored.execute("SELECT * FROM params").fetchall() == [(STARS,)]
 
 
 def test_the_next_attempt_is_told_of_a_file_that_was_never_closed(gang, host):

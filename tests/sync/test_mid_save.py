@@ -77,6 +77,19 @@ def test_a_checkpoint_that_is_deleted_to_make_room_stays_until_the_next_is_whole
     assert steps(gang.start()) == ["step 1", "step 1"]
 
 
+@pytest.mark.parametrize("closed", [False, True])
+def test_a_first_numbered_folder_counts_once_its_files_are_closed(gang, host, closed):
+    host.write("checkpoints/checkpoint-100/config.json", "{}")
+    host.hold_open("checkpoints/checkpoint-100/model.safetensors", "weights")
+    gang.rest()
+    if closed:
+        host.close_all()
+        gang.rest()
+
+    whole = {"checkpoint-100/config.json": "{}", "checkpoint-100/model.safetensors": "weights"}
+    assert gang.start().texts("checkpoints") == (whole if closed else {})
+
+
 def test_a_first_save_counts(gang, host):
     save(host, ["checkpoint-1/model.pt"], 1)
     gang.rest()

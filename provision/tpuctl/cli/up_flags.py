@@ -251,7 +251,10 @@ JOB: Flags = {
         panel=_JOB,
     ),
     "resume": _text(
-        "--resume", shows="RUN", about="Start from that run's checkpoints.", panel=_JOB
+        "--resume",
+        shows="RUN",
+        about="Start from the files that run saved. A local file of the same name wins.",
+        panel=_JOB,
     ),
     "max_restarts": Annotated[
         int | None,

@@ -33,7 +33,8 @@ from tpuctl.protocol.work import some
 
 _BEFORE_SETUP = (CHECKPOINTS, OUTPUTS)
 _TITLES = {CHECKPOINTS: "checkpoint folder", OUTPUTS: "output folder", WORKDIR: "working folder"}
-_EXISTS = re.compile(r"(?i)file ?exists|already exists|not empty")
+# A line that tells of going on from what exists is no complaint.
+_EXISTS = re.compile(r"(?i)^(?!.*(resuming|skipping|loading)).*((?<!\.)exists|not empty|overwrit)")
 # A manifest travels in an object's metadata, which Google limits to 8 KiB.
 _MAX_SET_ASIDE, _MAX_NAMES = 16, 5000
 
@@ -160,6 +161,11 @@ class AttemptFiles:
             if restore.snapshot.partial:
                 self._say("the checkpoint folder was saved alone, so the others are older")
             if held := [name for each in restore.snapshot.manifests for name in each.held]:
-                self._say(f"open for writing then, so as last closed or absent: {some(held)}")
+                self._say(f"still open for writing then, so older or missing: {some(held)}")
+            if restore.outweighed:
+                self._say(
+                    f"not restored, as the code has its own: {some(restore.outweighed)}. "
+                    "To resume from the saved ones, move the local ones away and run again"
+                )
             if restore.own_only:
                 self._say("all hosts' files do not fit this disk, so it has only its own")

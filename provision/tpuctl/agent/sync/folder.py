@@ -10,7 +10,7 @@ from typing import Literal
 from tpuctl.agent.gcp.http import Unreachable
 from tpuctl.agent.sync.index import Index, Row, Seen
 from tpuctl.agent.sync.open_files import Writers
-from tpuctl.agent.sync.pins import Changed, Pins, Withheld
+from tpuctl.agent.sync.pins import Changed, Pins
 from tpuctl.agent.sync.tree import Found, Tree, stamp_of
 from tpuctl.agent.sync.uploader import Destination, Uploader
 from tpuctl.protocol.clock import Clock
@@ -118,8 +118,6 @@ class Folder:
             except (Changed, FileNotFoundError, NotADirectoryError):
                 self._hold(seen, old)
                 self._stumble(seen.path)
-            except Withheld:
-                self._withhold(seen)
             except OSError as error:
                 self._fail(seen.path, error)
         for old in self.index.missing():
@@ -154,6 +152,10 @@ class Folder:
         if outage:
             raise outage
         return next(self.index.to_upload(), None) is None
+
+    @property
+    def masked(self) -> list[str]:
+        return list(self._pins.masked)
 
     def saves(self, path: str, stamp: int) -> bool:
         """Whether its last capture found that file, and as something other than shipped."""
@@ -207,7 +209,8 @@ class Folder:
             kept_up = not replaces or now >= self._open_since.get(path, now) + _LOG_SECONDS
             traits = self._pins.examine(seen, known, held_open=is_open and kept_up)
             if traits.secret:
-                raise Withheld
+                self._withhold(seen)
+                return
             as_it_is = traits.log or (is_open and open_files_too and not replaces)
             if is_open and not (as_it_is or traits.database):
                 self._hold(seen, old)

@@ -13,8 +13,9 @@ from pathlib import Path
 from typing import BinaryIO, NamedTuple
 
 from tpuctl.agent.gcp.http import BLOCK_BYTES
-from tpuctl.agent.run.secrets import Redactor, spellings
+from tpuctl.agent.run.secrets import spellings
 from tpuctl.agent.sync.index import Row, Seen
+from tpuctl.agent.sync.masked_file import MaskedFile
 from tpuctl.agent.sync.tree import Tree, stamp_of
 from tpuctl.protocol import credentials
 
@@ -26,7 +27,7 @@ _STATE_NAME = re.compile(
 )
 _TAIL_BYTES, _SMALL_BYTES, _SMALL_COPIES = 256, 1 << 20, 200
 # Anything shorter turns up in weights and ordinary words by chance.
-_SHORTEST_SECRET = 8
+_SHORTEST_SECRET, _MAX_NAMED = 8, 3
 _TIMESTAMP_SECONDS, _LOCKED_SECONDS = 0.01, 5.0
 
 
@@ -34,17 +35,12 @@ class Changed(Exception):
     """The file is no longer what the scan found."""
 
 
-class Withheld(Exception):
-    """The file holds a key or a secret's value."""
-
-
 class Traits(NamedTuple):
     tail: int
     log: bool
     database: bool
-    text: bool
     secret: bool
-    """It is a credential, or a small file that holds a secret's value."""
+    """It is a credential file, or a short text with a secret's value, as a token file is."""
 
 
 class Pins:
@@ -52,17 +48,19 @@ class Pins:
         self, tree: Tree, folder: Path, secrets: Sequence[str] = (), *, links: bool = True
     ) -> None:
         """`folder` is the agent's own, on the same disk. Without `links` it holds few."""
-        self._tree, self._folder, self._links, self._secrets = tree, folder, links, secrets
+        self._tree, self._folder, self._links = tree, folder, links
         found = {each for value in secrets for each in spellings(value)}
         self._values = [each for each in found if len(each) >= _SHORTEST_SECRET]
         self._names = itertools.count()
+        self.masked: dict[str, None] = {}
+        """Files other than logs whose stored copy differs from the job's, by a mask."""
 
     def examine(self, seen: Seen, old: Row | None, *, held_open: bool) -> Traits:
         """`held_open` says that a writer has it, and is not just replacing an earlier version."""
         with self._tree.open(seen.path) as file:
             descriptor, size = file.fileno(), seen.size
-            searched = _SMALL_BYTES if self._values else credentials.MAX_BYTES
-            head = os.pread(descriptor, size if size <= searched else 1024, 0)
+            short = size <= credentials.MAX_BYTES
+            head = os.pread(descriptor, size if short else 1024, 0)
             tail, text = _ending(descriptor, size), bool(head) and b"\0" not in head[:1024]
             appended = False
             if old and 0 < old.item.size < size:
@@ -73,10 +71,10 @@ class Pins:
         log = "tfevents" in seen.path.rpartition("/")[2] or (
             text and (appended or grows or bool(_LOG_NAME.search(seen.path)))
         )
-        secret = credentials.is_credential(
-            seen.path, head if size <= credentials.MAX_BYTES else b""
-        ) or (not log and size <= searched and any(value in head for value in self._values))
-        return Traits(zlib.crc32(tail), log, head.startswith(_SQLITE), text, secret)
+        secret = credentials.is_credential(seen.path, head if short else b"") or (
+            short and text and not log and any(value in head for value in self._values)
+        )
+        return Traits(zlib.crc32(tail), log, head.startswith(_SQLITE), secret)
 
     def is_database(self, path: str) -> bool:
         with contextlib.suppress(OSError), self._tree.open(path) as file:
@@ -91,16 +89,8 @@ class Pins:
             self._folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         if traits.database:
             _back_up(self._tree.root / row.item.path, copy)
-            with copy.open("rb") as file:
-                # Only the backup has what was still in the database's side files.
-                small = self._values and (size := copy.stat().st_size) <= _SMALL_BYTES
-                if small and self._holds_secret(file, size):
-                    raise Withheld
             return copy.name
         with self._tree.open(row.item.path) as file:
-            if traits.text and self._values and self._holds_secret(file, row.item.size):
-                self._copy(file, row, copy, Redactor(self._secrets))
-                return copy.name
             small = row.item.size <= _SMALL_BYTES and number < _SMALL_COPIES
             if self._links and (small or row.rewritten) and self._has_room(row.item.size):
                 try:
@@ -122,6 +112,8 @@ class Pins:
             file = self._tree.open(row.item.path) if pin == "o" else (self._folder / pin).open("rb")
         except FileNotFoundError as error:
             raise Changed from error
+        if self._values:
+            file = MaskedFile(file, self._values, lambda: self._note_masked(row))
         if pin[0] == "c":
             return file, os.fstat(file.fileno()).st_size, lambda: None
         return file, row.item.size, lambda: _require_same(file, row)
@@ -139,22 +131,17 @@ class Pins:
         """A copy must not take the room that the job's next save needs."""
         return size <= _SMALL_BYTES or 3 * size < shutil.disk_usage(self._tree.root).free
 
-    def _holds_secret(self, file: BinaryIO, size: int) -> bool:
-        last, longest = b"", max(map(len, self._values))
-        for block in _blocks(file, size):
-            last = last[-longest:] + block
-            if any(value in last for value in self._values):
-                return True
-        return False
+    def _note_masked(self, row: Row) -> None:
+        if not row.item.log and len(self.masked) < _MAX_NAMED:
+            self.masked[row.item.path] = None
 
-    def _copy(self, file: BinaryIO, row: Row, to: Path, mask: Redactor | None = None) -> None:
+    def _copy(self, file: BinaryIO, row: Row, to: Path) -> None:
         # A second write within one tick of the kernel's clock would leave the same stamp.
         if 0 <= time.time() - row.item.mtime_ns / 1e9 < _TIMESTAMP_SECONDS:
             time.sleep(_TIMESTAMP_SECONDS)
         with to.open("wb") as copy:
             for block in _blocks(file, row.item.size):
-                copy.write(mask.feed(block) if mask else block)
-            copy.write(mask.flush() if mask else b"")
+                copy.write(block)
         _require_same(file, row)
 
 

@@ -27,6 +27,8 @@ from tpuctl.protocol.snapshots.manifests import FOLDERS, HOME, NAMED, WORKDIR, B
 from tpuctl.protocol.snapshots.saved_run import SavedRun
 from tpuctl.protocol.store import load, publish_once
 
+_MAX_NAMED = 1000
+
 
 def agree_on_base(bucket: Bucket, saved: SavedRun, run: int, attempt: int) -> Base:
     """The first host chooses, since one of a slice that was given up may still add a snapshot."""
@@ -64,6 +66,8 @@ class Restore:
         self._bucket, self._saved, self.snapshot, self._pool = bucket, saved, snapshot, pool
         self._rank, self._hosts = place
         self._roots, self._stopped = roots, stopped
+        self.outweighed: list[str] = []
+        """Some of the saved files that a resumed run's own code has replaced."""
         self.own_only = not self._union_fits()
         if self.own_only and len(snapshot.manifests) != self._hosts:
             raise OSError(
@@ -78,7 +82,8 @@ class Restore:
         if name == HOME:
             self._undo_later_writes(tree)
         mine = (self._choose(name, each) for each in self._saved.versions(self.snapshot, name))
-        due = (e for e in mine if e and not index.get(e[0].path) and _clear_way(name, tree, e[0]))
+        new = (each for each in mine if each and not index.get(each[0].path))
+        due = (each for each in new if self._clear_way(name, tree, each[0]))
         for item, listed, status in map_lazily(self._pool, lambda e: self._put(tree, *e), due):
             if self._stopped():
                 raise InterruptedError("stopped while its files were being restored")
@@ -121,6 +126,22 @@ class Restore:
             item = item._replace(source=self._saved.prefix + item.source)
         return item, listed
 
+    def _clear_way(self, name: str, tree: Tree, item: Item) -> bool:
+        """Make room for it, or say that what is there stands."""
+        present = tree.status(item.path)
+        if present is None or item.kind == Seen.of(item.path, present).kind == FOLDER:
+            return True
+        # A named output may be part of the code.
+        if name == NAMED:
+            return False
+        # After `--resume` the new code wins.
+        if name == WORKDIR and item.attempt < 0:
+            if item.kind == FILE and len(self.outweighed) < _MAX_NAMED:
+                self.outweighed.append(item.path)
+            return False
+        tree.remove(item.path, whole=item.kind != DELETED)
+        return True
+
     def _put(
         self, tree: Tree, item: Item, listed: bool
     ) -> tuple[Item, bool, os.stat_result | None]:
@@ -158,15 +179,3 @@ class Restore:
     def _every_path(self) -> Iterator[list[Item]]:
         for name in FOLDERS:
             yield from self._saved.versions(self.snapshot, name)
-
-
-def _clear_way(name: str, tree: Tree, item: Item) -> bool:
-    """Make room for it, or say that what is there stands."""
-    present = tree.status(item.path)
-    if present is None or item.kind == Seen.of(item.path, present).kind == FOLDER:
-        return True
-    # After `--resume` the new code wins. A named output may be part of it.
-    if name == NAMED or (name == WORKDIR and item.attempt < 0):
-        return False
-    tree.remove(item.path, whole=item.kind != DELETED)
-    return True

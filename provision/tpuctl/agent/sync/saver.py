@@ -221,9 +221,11 @@ class Saver:
             if names := folder.capture.credentials:
                 self.withheld = shown(dict.fromkeys((*self.withheld, *names)))
                 self._once(
-                    f"not saved, as it holds a key or a secret's value: {some(names)}. To give a "
-                    "job a key, use --secret"
+                    f"not saved, as it holds a key or a secret's value: {some(names)}. Give keys "
+                    "with --secret, and keep them out of the files that the job writes"
                 )
+            if names := folder.masked:
+                self._once(f"saved with a secret's value replaced by stars: {some(names)}")
 
     def _last_words(self) -> tuple[str, ...]:
         captures = [folder.capture for folder in self._snapshots.folders.values()]

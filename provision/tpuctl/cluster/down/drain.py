@@ -161,6 +161,8 @@ class Drainer:
         for resource, living in hosts.items():
             client = ResourceClient(self._session.cloud, self._record, resource)
             losses += unsaved.left_out(self._store, self._record, resource, living)
+            for text in unsaved.credential_files(resource, living):
+                self._on_event(Event(resource.role, text, "warning"))
             if request_id:
                 losses += unsaved.stalled(resource, living, request_id)
                 cut_off, dead = unsaved.silent(client, living, self._clock.time())

@@ -32,6 +32,16 @@ def left_out(
     return found
 
 
+def credential_files(resource: ResourceRecord, hosts: Sequence[HostRecord]) -> list[str]:
+    """These are left out on purpose, so they are named and do not stop a deletion."""
+    return [
+        f"Keys are never saved, so these go with ~/work on {_where(resource, [host.worker])}: "
+        f"{', '.join(host.work.keys)}."
+        for host in hosts
+        if host.work.keys
+    ][:_MAX_LINES]
+
+
 def stalled(resource: ResourceRecord, hosts: Sequence[HostRecord], request_id: str) -> list[str]:
     late = [host for host in hosts if host.saved_for != request_id]
     if not late:

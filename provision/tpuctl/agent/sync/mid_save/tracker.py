@@ -9,7 +9,7 @@ from tpuctl.agent.sync.index import Row
 from tpuctl.agent.sync.mid_save.file_history import FileHistory
 from tpuctl.agent.sync.mid_save.folder_series import FolderSeries
 from tpuctl.agent.sync.mid_save.renames import Inotify, Renames
-from tpuctl.agent.sync.mid_save.signs import TEMPORARY, Sign, trim, unnumbered
+from tpuctl.agent.sync.mid_save.signs import TEMPORARY, Sign, names_checkpoints, trim, unnumbered
 from tpuctl.protocol.snapshots.listings import DELETED, FOLDER
 from tpuctl.protocol.snapshots.manifests import LAPSE_SECONDS
 
@@ -67,7 +67,12 @@ class SaveTracker:
             added, newest = added + in_place, max(newest, row.item.mtime_ns / 1e9)
         earlier, signs = (
             self._signs,
-            [*self._series.review(), *self._history.review(), *self._unrenamed()],
+            [
+                *self._series.review(),
+                *self._history.review(),
+                *self._unrenamed(),
+                *self._unclosed(),
+            ],
         )
         if added >= _BULK_FILES and newest > at - _BULK_SECONDS:
             signs.append(Sign(("bulk",), "many files were being added"))
@@ -112,6 +117,13 @@ class SaveTracker:
             self.shrunk[item.path] = Shrunk(written_at, at, row.inode, snapshot, full)
             trim(self.shrunk)
         return not renamed
+
+    def _unclosed(self) -> Iterator[Sign]:
+        """The one sign that a first save shows, as it needs no other to be compared with."""
+        for path in self._folder.capture.held:
+            folder = path.rpartition("/")[0]
+            if names_checkpoints(unnumbered(folder.rpartition("/")[2])):
+                yield Sign(("open", unnumbered(folder)), f"{path} was still being written")
 
     def _unrenamed(self) -> Iterator[Sign]:
         """Where a temporary name is in use that the job has been seen to rename into place."""
