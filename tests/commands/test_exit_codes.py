@@ -44,6 +44,15 @@ def test_pipelines_and_wait(host, source, code):
         ("cat <(grep a /dev/null); sleep 0.2", 0),
         ("false || true; cd /\n(exit 3) | cat", 3),
         ("nohup pyton &\nsleep 0.5", 127),
+        ("(exit 3) 2>&1 | tee log\necho done\nexit 0", 3),
+        ("set -eu; trap : EXIT; IFS=,\n(exit 3) | tee -a log\nexit 4", 3),
+        ("(exit 3) | tee log; true | tee other; exit 4", 4),
+        ("(exit 3) | tee log\ntrue | tee other", 3),
+        ("for code in 3 0; do (exit $code) | tee log; done; echo done", 0),
+        ("set -e; (exit 3) | tee log || true; echo done", 0),
+        ("set -e; (exit 3) | tee log; [ ${PIPESTATUS[0]} = 3 ]", 0),
+        ("set -e; false | cat; echo a | tee log | cat; yes | tee log | head -1; echo done", 0),
+        ('set -e; mkdir out && cd "$_"; false || [ $? = 1 ]; [ "${PWD##*/}" = out ]', 0),
     ],
 )
 def test_a_called_script_fails_only_by_a_failure_that_it_did_not_expect(host, script, code):

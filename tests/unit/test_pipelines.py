@@ -17,6 +17,8 @@ def run(words, folder):
     [
         "yes | head -1",
         "yes | head -1 && echo next",
+        "yes | xargs -n 1000 echo | head -c 1",
+        "(echo a; exit 23) | grep -q a && echo found",
         "if seq 1000000 | grep -q 1; then echo found; fi",
         "! yes | grep -q y || echo found",
         'x=$(yes | head -2); echo "$x" "$(yes "a)" | head -1)"',

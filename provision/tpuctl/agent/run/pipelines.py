@@ -15,15 +15,19 @@ _BACKTICKS = re.compile(r"`(?:[^`\\]|\\.)*`", re.DOTALL)
 _FUNCTION_BRACKETS = re.compile(r"\([ \t]*\)")
 _CLOSERS = {"if": "fi", "{": "}", **dict.fromkeys(("for", "while", "until", "select"), "done")}
 _BEFORE_COMMAND = {"then", "elif", "else", "do", "!", "time", "-p"}
+_INTO_HEAD = re.compile(r"\|\s*(head|grep)\b")
 _READS_PIPESTATUS = re.compile(r".*(?:\n[ \t]*(?:#.*)?(?=\n))*\n?.*PIPESTATUS")
 
 
-def instrumented(source: str, *, after_pipeline: str, after_background: str) -> str:
+def instrumented(
+    source: str, *, after_pipeline: str, after_head: str, after_background: str
+) -> str:
     """`a | b` becomes `{ a | b; AFTER; }`, and `a &` becomes `a & AFTER;`. No line is added.
 
+    `after_head` is for a pipeline into `head` or `grep`, which may stop reading early.
     KIND in `after_background` becomes "piped" after a pipeline, and otherwise nothing.
     """
-    scanner = _Scanner(source, after_pipeline, after_background)
+    scanner = _Scanner(source, after_pipeline, after_head, after_background)
     try:
         scanner.commands("")
     except (IndexError, RecursionError):
@@ -45,9 +49,12 @@ class _Pipeline:
 
 
 class _Scanner:
-    def __init__(self, source: str, after_pipeline: str, after_background: str) -> None:
+    def __init__(
+        self, source: str, after_pipeline: str, after_head: str, after_background: str
+    ) -> None:
         self._source, self._at = source, 0
         self._after_pipeline, self._after_background = after_pipeline, after_background
+        self._after_head = after_head
         self._heredocs: list[str] = []
         self._last_heredoc = -1
         self.insertions: list[tuple[int, str]] = []
@@ -104,7 +111,9 @@ class _Scanner:
         own = _READS_PIPESTATUS.match(self._source[pipeline.end : pipeline.end + 500])
         if pipeline.piped and pipeline.start is not None and not own:
             self.insertions.append((pipeline.start, " { "))
-            self.insertions.append((pipeline.end, f"; {self._after_pipeline}; }} "))
+            cut = _INTO_HEAD.search(self._source, pipeline.start, pipeline.end)
+            check = self._after_head if cut else self._after_pipeline
+            self.insertions.append((pipeline.end, f"; {check}; }} "))
         if background:
             after = self._after_background.replace("KIND", "piped" if pipeline.piped else "")
             self.insertions.append((self._at, f" {after}; "))

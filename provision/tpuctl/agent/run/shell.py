@@ -12,6 +12,8 @@ _PIPEFAIL = (
 )
 # These call no function of ours, since `export -f` can carry them into another shell.
 _AFTER_PIPELINE = f'( set -- "${{PIPESTATUS[@]}}"; {_PIPEFAIL} ) 2>/dev/null'
+# curl says 23 and xargs 125 when they lose their reader. Elsewhere those are real failures.
+_AFTER_HEAD = _AFTER_PIPELINE.replace("0:* |", "0:* | 23:* | 125:* |")
 _AFTER_BACKGROUND = '{ _tpuctl_jobs+=("$!:$SECONDS:KIND:$BASH_SUBSHELL"); } 2>/dev/null'
 
 # A plain `wait` would give 0 whatever happened; a job that the script killed has not failed.
@@ -99,8 +101,28 @@ _tpuctl_source() (
     cd "$_tpuctl_folder"
     grep '^[[:space:]]*[^#[:space:]]' <<<"${{BASH_EXECUTION_STRING-$(cat "$0")}}"
 )
+# Before each command. `... | tee` is never a test, so its failure is one wherever it stands.
+_tpuctl_tee() {{
+    local IFS=' ' line=${{_tpuctl_tee_line:-}} before=${{_tpuctl_codes:-}} code=0
+    _tpuctl_tee_line=
+    case $1 in tee | 'tee '*) _tpuctl_tee_line=$2 ;; esac
+    set -- "${{@:3:$#-3}}"
+    _tpuctl_codes=$*
+    # Codes that have not changed may be those of an earlier pipeline.
+    [ -n "$line" ] && [ "$*" != "$before" ] && [[ ! -o pipefail ]] || return 0
+    [ $# -gt 1 ] && [ "${{@:$#}}" = 0 ] || return 0
+    _tpuctl_pipeline "$@" || code=$?
+    # A script that looks at the codes itself, or expects a failure, is left to it.
+    if [ "$code" != 0 ] && _tpuctl_source | grep -Eq 'PIPESTATUS|tee.*[|][|] *(true|:)'; then
+        code=0
+    fi
+    [ "$code" = 0 ] || [[ ! -o errexit ]] || exit "$code"
+    _tpuctl_teed[line]=$code
+}}
+# The last word keeps `$_` as it was.
+trap '{{ _tpuctl_tee "$BASH_COMMAND" "$LINENO" "${{PIPESTATUS[@]}}" "$_"; }} 2>/dev/null' DEBUG
 _tpuctl_script_exit() {{
-    local code=$1 command=$2
+    local code=$1 command=$2 teed
     shift 2
     # Nothing noted this script's background commands, but bash knows the last.
     if [ -n "${{!:-}}" ] && [ -z "${{_tpuctl_waited:-}}" ]; then
@@ -111,6 +133,9 @@ _tpuctl_script_exit() {{
         esac
     fi
     _tpuctl_exit
+    for teed in ${{_tpuctl_teed[@]+"${{_tpuctl_teed[@]}}"}}; do
+        [ "$code" != 0 ] || [ "$teed" = 0 ] || exit "$teed"
+    done
     # With code 0, a pipeline whose last command failed was a condition, or was negated.
     case $code:${{@:$#}}:$command in 0:0:exit*) return 0 ;; 0:0:*) ;; *) return 0 ;; esac
     _tpuctl_pipeline "$@" && return 0 || code=$?
@@ -119,12 +144,16 @@ _tpuctl_script_exit() {{
 trap '{{ _tpuctl_script_exit $? "$BASH_COMMAND" "${{PIPESTATUS[@]}}"; }} 2>/dev/null' EXIT
 fi
 """
-"""For a bash script that the job calls. It keeps its own options, but its last pipeline counts."""
+"""For a bash script that the job calls. It keeps its own options, but its last pipeline counts,
+and any into `tee`."""
 
 
 def command(source: str, name: str, *arguments: str) -> list[str]:
     checked = instrumented(
-        source, after_pipeline=_AFTER_PIPELINE, after_background=_AFTER_BACKGROUND
+        source,
+        after_pipeline=_AFTER_PIPELINE,
+        after_head=_AFTER_HEAD,
+        after_background=_AFTER_BACKGROUND,
     )
     if checked != source and not _parses(checked):
         checked = f"set -o pipefail; {source}"
