@@ -9,7 +9,7 @@ import pytest
 
 from support import loopback
 from support.waiting import eventually
-from tpuctl.agent.run.command import Ending
+from tpuctl.agent.run.process.command import Ending
 
 
 @dataclass

@@ -4,7 +4,7 @@ import subprocess
 
 import pytest
 
-from tpuctl.agent.run import shell
+from tpuctl.agent.run.process import shell
 
 
 def run(words, folder):

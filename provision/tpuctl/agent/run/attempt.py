@@ -15,9 +15,10 @@ from typing import TypeVar
 from tpuctl.agent.gcp.http import Unreachable
 from tpuctl.agent.gcp.storage import Bucket
 from tpuctl.agent.periodic import Periodic
-from tpuctl.agent.run import device, frameworks, mounts, secrets, shell, versions
-from tpuctl.agent.run.command import Command, Ending
+from tpuctl.agent.run import device, frameworks, mounts, secrets, versions
 from tpuctl.agent.run.logs import Log, LogShipper
+from tpuctl.agent.run.process import shell
+from tpuctl.agent.run.process.command import Command, Ending
 from tpuctl.agent.run.workspace import Workspace
 from tpuctl.agent.sync.attempt_files import AttemptFiles
 from tpuctl.agent.sync.mid_save.ending import JobEnd

@@ -7,8 +7,8 @@ import signal
 from collections.abc import Iterable
 from pathlib import Path
 
-from tpuctl.agent.run.exit_reports import PythonExit
-from tpuctl.agent.run.python_hook import LONGEST
+from tpuctl.agent.run.process.exit_reports import PythonExit
+from tpuctl.agent.run.process.python_hook import LONGEST
 from tpuctl.agent.run.secrets import Redactor
 
 _FULL_BYTES = 1024**2

@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from tpuctl.agent.run.command import Ending
+from tpuctl.agent.run.process.command import Ending
 from tpuctl.agent.sync.mid_save.signs import Sign
 from tpuctl.agent.sync.mid_save.tracker import Shrunk
 from tpuctl.agent.sync.open_files import Writers

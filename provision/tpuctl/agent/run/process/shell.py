@@ -2,8 +2,8 @@
 
 import subprocess
 
-from tpuctl.agent.run.pipelines import instrumented
-from tpuctl.agent.run.python_hook import PIPE_VARIABLE
+from tpuctl.agent.run.process.pipelines import instrumented
+from tpuctl.agent.run.process.python_hook import PIPE_VARIABLE
 
 # `pipefail` for the codes in "$@", except that a writer which lost its reader (141) has not failed.
 _PIPEFAIL = (

@@ -9,8 +9,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
-from tpuctl.agent.run import shell
-from tpuctl.agent.run.python_hook import PIPE_VARIABLE
+from tpuctl.agent.run.process import shell
+from tpuctl.agent.run.process.python_hook import PIPE_VARIABLE
 
 # PYTHONPATH reaches the Pythons of conda and uv. The .pth file is for a job that replaces it.
 _SITECUSTOMIZE = """\

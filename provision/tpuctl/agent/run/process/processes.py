@@ -12,7 +12,7 @@ from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 
-from tpuctl.agent.run.process_table import Process, all_processes
+from tpuctl.agent.run.process.process_table import Process, all_processes
 
 _PR_SET_CHILD_SUBREAPER = 36
 _KILL_SECONDS = 30.0

@@ -7,11 +7,11 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from tpuctl.agent.run import device, failures
-from tpuctl.agent.run.background import BUSY_HELPER_SECONDS, Background
-from tpuctl.agent.run.exit_reports import ExitReports, PythonExit
-from tpuctl.agent.run.processes import Members, ProcessTree
+from tpuctl.agent.run.process.background import BUSY_HELPER_SECONDS, Background
+from tpuctl.agent.run.process.exit_reports import ExitReports, PythonExit
+from tpuctl.agent.run.process.processes import Members, ProcessTree
+from tpuctl.agent.run.process.termination import Termination
 from tpuctl.agent.run.secrets import Redactor
-from tpuctl.agent.run.termination import Termination
 from tpuctl.protocol.formatting import duration
 
 _LOOK_SECONDS, _CLOSE_LOOK_SECONDS = 0.25, 0.1

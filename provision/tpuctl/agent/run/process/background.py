@@ -4,9 +4,9 @@ import time
 from collections.abc import Callable
 from pathlib import Path
 
-from tpuctl.agent.run.exit_reports import ExitReports
-from tpuctl.agent.run.process_table import Process
-from tpuctl.agent.run.processes import Members
+from tpuctl.agent.run.process.exit_reports import ExitReports
+from tpuctl.agent.run.process.process_table import Process
+from tpuctl.agent.run.process.processes import Members
 
 _NEVER_END = {
     *("tensorboard", "tensorboard.main", "xprof", "http.server", "tpu-info", "watch", "tail"),
