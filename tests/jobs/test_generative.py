@@ -66,7 +66,7 @@ def numbered(outputs, text):
 
 @pytest.mark.parametrize("job", ["shakespeare", "dcgan"])
 def test_tensorboard_gets_the_samples(job, request):
-    (events,) = request.getfixturevalue(job).outputs.glob("tensorboard/events.out.tfevents.*")
+    events = max(request.getfixturevalue(job).outputs.glob("tensorboard/events.out.tfevents.*"))
 
     assert b"samples" in events.read_bytes()
 
@@ -100,7 +100,7 @@ def test_cold_samples_follow_the_models_choice_given_all_that_came_before(shakes
 
 
 def test_dcgan_leaves_a_generator_and_grids_that_change_as_it_trains(dcgan):
-    earlier, latest = sorted(dcgan.outputs.glob("samples/*.png"))
+    *_, earlier, latest = sorted(dcgan.outputs.glob("samples/*.png"))
 
     assert latest.name == "step-000000004.png"
     assert earlier.read_bytes() != latest.read_bytes()

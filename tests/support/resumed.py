@@ -4,10 +4,12 @@ import http.client
 import json
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from urllib.parse import quote
 
 from support.real import Tpuctl
+from support.waiting import eventually
 
 
 @dataclass(frozen=True)
@@ -29,7 +31,7 @@ def run_then_resume(tpuctl, job, flags, *, steps, resume_from, data=None):
     schedule = ("--", *flags, "--steps", steps, "--checkpoint-every", resume_from)
 
     first = tpuctl(*start, *schedule).json
-    _lose_checkpoint(tpuctl, steps)
+    _damage_checkpoint(tpuctl, steps)
     second = tpuctl(*start, "--resume", first["id"], *schedule).json
 
     unbroken, resumed = (
@@ -39,7 +41,8 @@ def run_then_resume(tpuctl, job, flags, *, steps, resume_from, data=None):
     assert (resumed.metrics["resumed_from_step"], resumed.metrics["steps"]) == (resume_from, steps)
     assert resumed.metrics["weights_sha256"] == [unbroken.metrics["weights_sha256"][0]] * 2
     assert (resumed.outputs / "curves.png").read_bytes().startswith(b"\x89PNG")
-    (events,) = resumed.outputs.glob("tensorboard/events.out.tfevents.*")
+    # The first is the unbroken run's, which came back with its other outputs.
+    _, events = sorted(resumed.outputs.glob("tensorboard/events.out.tfevents.*"))
     assert events.read_bytes().count(b"loss/training") >= steps
     return resumed
 
@@ -55,13 +58,19 @@ def _haste(tpuctl):
     return [word for variable in variables for word in ("--env", variable)]
 
 
-def _lose_checkpoint(tpuctl, step):
+def _damage_checkpoint(tpuctl, step):
+    """The job then falls back on the one before."""
     simulator = tpuctl.simulator
     ((bucket, names),) = simulator.state()["objects"].items()
-    stored = max(name for name in names if name.endswith(f"/step-{step:09d}.npz"))
-    manifest = stored.rpartition("/")[0].replace("/files/", "/manifests/") + ".json"
     token = simulator.environment["CLOUDSDK_AUTH_ACCESS_TOKEN"]
-    with closing(http.client.HTTPConnection(simulator.url.split("/")[2])) as link:
-        path = f"/storage/v1/b/{bucket}/o/{quote(manifest, safe='')}"
-        link.request("DELETE", path, headers={"Authorization": f"Bearer {token}"})
-        assert link.getresponse().status == 204
+
+    def overwrite(name):
+        with closing(http.client.HTTPConnection(simulator.url.split("/")[2])) as link:
+            path = f"/upload/storage/v1/b/{bucket}/o?uploadType=media&name={quote(name, safe='')}"
+            link.request("POST", path, b"damaged", {"Authorization": f"Bearer {token}"})
+            return link.getresponse().status == 200
+
+    for name in names:
+        if name.endswith(f"/step-{step:09d}.npz"):
+            # An object takes one write a second.
+            eventually(partial(overwrite, name))

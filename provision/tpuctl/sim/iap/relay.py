@@ -75,12 +75,16 @@ def _serve(
                 link.receive()
         with backend:
             link.send(frames.SESSION, session.encode())
-            threading.Thread(target=_answer, args=(backend, link), daemon=True).start()
+            answering = threading.Thread(target=_answer, args=(backend, link), daemon=True)
+            answering.start()
             try:
                 while True:
                     backend.sendall(link.receive())
             finally:
-                backend.shutdown(socket.SHUT_RDWR)
+                with contextlib.suppress(OSError):
+                    backend.shutdown(socket.SHUT_RDWR)
+                # A WebSocket answers a close frame with its own before it hangs up.
+                answering.join(_FAREWELL_SECONDS)
 
 
 def _connect(target: tuple[str, int] | Closed) -> socket.socket:
