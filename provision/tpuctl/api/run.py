@@ -135,7 +135,8 @@ class Run:
         self._on_event(Event("fetch", what, "over"))
         if beside := sorted(download.beside.items()):
             kept = some([f"{theirs} as {ours.name}" for theirs, ours in beside])
-            message = f"Kept your files, and put the run's beside them in {target}: {kept}."
+            where = target.resolve()
+            message = f"Kept your files, and put the run's beside them in {where}: {kept}."
             self._on_event(Event("fetch", message, "warning"))
         if not finished:
             self._on_event(Event("fetch", "The run has not ended, so more may follow.", "note"))
