@@ -132,7 +132,7 @@ class Redactor:
 
     def _release(self, text: bytes, cut: int) -> bytes:
         # A search for each is many times faster than one regular expression for all.
-        spans = sorted((at, at + len(p)) for p in self._patterns for at in _places(p, text))
+        spans = sorted((at, at + len(p)) for p in self._patterns for at in occurrences(p, text))
         pieces, done = list[bytes](), self._masked
         for start, end in spans:
             if start > cut:
@@ -155,7 +155,7 @@ def spellings(value: str) -> Iterator[bytes]:
                 yield spelling.encode(errors="surrogateescape")
 
 
-def _places(pattern: bytes, text: bytes, start: int = 0) -> Iterator[int]:
+def occurrences(pattern: bytes, text: bytes, start: int = 0) -> Iterator[int]:
     while (start := text.find(pattern, start)) >= 0:
         yield start
         start += 1
@@ -165,7 +165,7 @@ def _begun(pattern: bytes, text: bytes) -> int:
     """Where the text's longest ending that is an unfinished pattern starts; else its length."""
     view, size = memoryview(text), len(text)
     for head, reach in ((pattern[:SHORTEST], len(pattern)), (pattern[:1], SHORTEST)):
-        for at in _places(head, text, max(size - reach + 1, 0)):
+        for at in occurrences(head, text, max(size - reach + 1, 0)):
             if pattern.startswith(view[at:]):
                 return at
     return size

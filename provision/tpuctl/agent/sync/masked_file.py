@@ -5,6 +5,8 @@ import os
 from collections.abc import Callable, Sequence
 from typing import BinaryIO
 
+from tpuctl.agent.run.secrets import occurrences
+
 
 class MaskedFile(io.BufferedReader):
     """A mask is as long as its value, which keeps a binary format's offsets right.
@@ -25,8 +27,7 @@ class MaskedFile(io.BufferedReader):
         around = os.pread(self.fileno(), before + size + self._reach, start - before)
         masked = bytearray(around)
         for value in self._values:
-            at = -1
-            while (at := around.find(value, at + 1)) >= 0:
+            for at in occurrences(value, around):
                 masked[at : at + len(value)] = b"*" * len(value)
                 self._found()
         block = bytes(memoryview(masked)[before : before + size])
