@@ -20,7 +20,8 @@ from pathlib import Path
 
 from PIL import Image
 
-from tpuctl.data import mnist, named, tfrecord
+from tpuctl.data.public import mnist, named
+from tpuctl.data.tfrecord import writer as tfrecord
 
 JOBS = Path(__file__).resolve().parents[1] / "jobs"
 

@@ -12,9 +12,9 @@ from benchmarks.speed.timing import TPUCTL, Timed, User, in_turn
 _ROUNDS = 5
 _PLAIN = Path(__file__).with_name("plain_writer.py")
 _WITHOUT_IMPORTS = """
-import sys, time, tpuctl.data.conversion
+import sys, time, tpuctl.data.convert.steps
 from pathlib import Path
-from tpuctl.data.convert import convert
+from tpuctl.data.convert.convert import convert
 began = time.perf_counter()
 counts = convert(Path(sys.argv[1]), Path(sys.argv[2])).counts
 print(sum(counts.values()), time.perf_counter() - began)

@@ -16,10 +16,10 @@ from benchmarks.speed.rig import Rig, rig
 from benchmarks.speed.timing import TPUCTL, Timed, User, in_turn
 from tpuctl.api.client import Client
 from tpuctl.config.settings import Settings
-from tpuctl.protocol import paths
-from tpuctl.protocol.codec import encode
-from tpuctl.protocol.run_store import RunStore
-from tpuctl.protocol.store import Location, publish
+from tpuctl.protocol.bucket import paths
+from tpuctl.protocol.bucket.codec import encode
+from tpuctl.protocol.bucket.store import Location, publish
+from tpuctl.protocol.runs.store import RunStore
 
 
 def tenfold(scratch: Path) -> Figures:

@@ -5,16 +5,16 @@ import re
 from dataclasses import dataclass
 from pathlib import Path
 
-from tpuctl.cloud.auth import Login, log_in
-from tpuctl.cloud.iam import full_name
-from tpuctl.cloud.impersonation import impersonated
-from tpuctl.cloud.objects import ObjectStore
-from tpuctl.cloud.project import Cloud
+from tpuctl.cloud.auth.credentials import Login, log_in
+from tpuctl.cloud.auth.impersonation import impersonated
+from tpuctl.cloud.client import Cloud
+from tpuctl.cloud.project.iam import full_name
+from tpuctl.cloud.storage.objects import ObjectStore
 from tpuctl.config.names import login_name
 from tpuctl.config.settings import Settings
 from tpuctl.errors import BadInput, NoProject
+from tpuctl.protocol.bucket.store import Location
 from tpuctl.protocol.clock import Clock
-from tpuctl.protocol.store import Location
 from tpuctl.resources import labels
 
 _ALPHABET = "abcdefhjkmnpqrstuvwxyz23456789"

@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 from data import made
-from tpuctl.data.convert import Progress, convert, fingerprint
+from tpuctl.data.convert.convert import Progress, convert, fingerprint
 from tpuctl.errors import BadInput
 
 
@@ -135,7 +135,7 @@ def test_the_fingerprint_changes_only_when_a_file_does(source):
 
 
 def test_the_named_sets_load_neither_numpy_nor_pillow_until_they_convert():
-    code = "import sys, tpuctl.data.named; print({'numpy', 'PIL'} & set(sys.modules))"
+    code = "import sys, tpuctl.data.public.named; print({'numpy', 'PIL'} & set(sys.modules))"
 
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "set()\n"
 

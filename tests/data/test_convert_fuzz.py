@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 from data import made
-from tpuctl.data.convert import convert
+from tpuctl.data.convert.convert import convert
 from tpuctl.data.sources.files import File
 from tpuctl.data.sources.images import pictures
 from tpuctl.errors import BadInput

@@ -11,7 +11,7 @@ from PIL import Image
 
 from data import made
 from support import bundled
-from tpuctl.data.convert import convert
+from tpuctl.data.convert.convert import convert
 from tpuctl.errors import BadInput
 
 IMAGES, LABELS = made.examples(12, (5, 7, 3))

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from data import made
-from tpuctl.data.convert import convert
+from tpuctl.data.convert.convert import convert
 from tpuctl.errors import BadInput
 
 # An image's one pixel is its number, so that it can be found again.

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from data import made
-from tpuctl.data.convert import convert
+from tpuctl.data.convert.convert import convert
 from tpuctl.errors import BadInput
 
 IMAGES, LABELS = made.examples(20)

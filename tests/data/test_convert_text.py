@@ -4,8 +4,8 @@ import pytest
 
 import tpuctl
 from data import made
-from tpuctl.data.convert import convert
-from tpuctl.data.outcome import NotADataSet
+from tpuctl.data.convert.convert import convert
+from tpuctl.data.convert.result import NotADataSet
 from tpuctl.errors import BadInput
 
 ENGLISH = "The ferry left at noon, and nobody waved.\n"

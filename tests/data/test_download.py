@@ -10,7 +10,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 
-from tpuctl.data import download, mnist, named
+from tpuctl.data.public import download, mnist, named
 from tpuctl.errors import TpuctlError
 
 

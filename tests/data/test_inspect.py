@@ -15,7 +15,9 @@ from hypothesis import strategies as st
 from PIL import Image
 
 import tpuctl
-from tpuctl.data import example, named, reader, tfrecord
+from tpuctl.data.public import named
+from tpuctl.data.tfrecord import example, reader
+from tpuctl.data.tfrecord import writer as tfrecord
 from tpuctl.errors import BadInput
 
 PACKINGS = {"": bytes, "gzip": gzip.compress, "zlib": zlib.compress}

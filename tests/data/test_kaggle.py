@@ -9,7 +9,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 
-from tpuctl.data import kaggle
+from tpuctl.data.public import kaggle
 from tpuctl.errors import TpuctlError
 
 PAIR = {"KAGGLE_USERNAME": "ann", "KAGGLE_KEY": "s3cret"}

@@ -5,8 +5,10 @@ from collections import Counter
 import pytest
 
 from data import made
-from tpuctl.data import catalogue, mnist, named, shards
-from tpuctl.data.download import Published
+from tpuctl.data import shards
+from tpuctl.data.public import catalog as catalogue
+from tpuctl.data.public import mnist, named
+from tpuctl.data.public.download import Published
 from tpuctl.errors import BadInput, TpuctlError
 
 

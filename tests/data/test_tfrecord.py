@@ -6,7 +6,8 @@ import pytest
 
 from data import made
 from support import bundled
-from tpuctl.data import mnist, tfrecord
+from tpuctl.data.public import mnist
+from tpuctl.data.tfrecord import writer as tfrecord
 
 WRITE_AND_READ_WITH_TENSORFLOW = """
 import glob, json, sys

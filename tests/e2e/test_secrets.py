@@ -14,7 +14,7 @@ from support.real import EMPTY_CLOUD, Tpuctl
 from support.waiting import eventually
 from tpuctl.api.client import Client
 from tpuctl.config.settings import Settings
-from tpuctl.protocol.store import Location
+from tpuctl.protocol.bucket.store import Location
 
 pytestmark = pytest.mark.slow
 

@@ -13,7 +13,7 @@ import pytest
 from support import invariants
 from support.interference import Trap, mutates
 from support.stories import OTHER_PROVISIONERS, STORIES, noting, tear_down
-from tpuctl.cloud.calls import TRIES
+from tpuctl.cloud.transport.calls import TRIES
 
 # Read now, because the tests run without the user's TPUCTL_* variables.
 FULL = os.environ.get("TPUCTL_FULL_SWEEP") == "1"

@@ -7,10 +7,10 @@ from typing import ClassVar
 import pytest
 
 from tpuctl.agent.gcp.metadata import Identity
-from tpuctl.protocol.codec import BadRecord, NewerFormat, decode, encode
+from tpuctl.protocol.bucket.codec import BadRecord, NewerFormat, decode, encode
+from tpuctl.protocol.bucket.store import Location
 from tpuctl.protocol.hosts import HostConfig
-from tpuctl.protocol.runs import AssignedSlice, Assignment, Marker
-from tpuctl.protocol.store import Location
+from tpuctl.protocol.runs.records import AssignedSlice, Assignment, Marker
 
 
 @dataclass(frozen=True)

@@ -7,9 +7,9 @@ from pathlib import Path
 import pytest
 
 from support.stage import UP_SMALL, Stage, steps
+from tpuctl.protocol.bucket.codec import BadRecord, decode, encode
+from tpuctl.protocol.bucket.store import Location
 from tpuctl.protocol.cluster import ClusterRecord
-from tpuctl.protocol.codec import BadRecord, decode, encode
-from tpuctl.protocol.store import Location
 
 KEPT = json.loads((Path(__file__).parent / "v1/bucket.json").read_text())
 FAILURE = {

@@ -6,7 +6,7 @@ from support import format_1
 from support.real import Tpuctl
 from support.survivor import ONE_HOST, TWO_HOSTS, Script, Survivor, until, up
 from tpuctl.cluster.discovery import Remembered
-from tpuctl.protocol.codec import decode
+from tpuctl.protocol.bucket.codec import decode
 
 pytestmark = pytest.mark.slow
 

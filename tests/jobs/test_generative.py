@@ -12,7 +12,7 @@ import pytest
 from PIL import Image
 
 from support.resumed import run_then_resume, two_hosts
-from tpuctl.data import catalogue
+from tpuctl.data.public import catalog as catalogue
 
 pytestmark = pytest.mark.slow
 

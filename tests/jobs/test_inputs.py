@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 from support import bundled
-from tpuctl.data import tfrecord
+from tpuctl.data.tfrecord import writer as tfrecord
 from trainlib.errors import JobError
 from trainlib.storage import Folder
 

@@ -5,7 +5,7 @@ from itertools import islice
 
 import pytest
 
-from tpuctl.data.tfrecord import frame
+from tpuctl.data.tfrecord.writer import frame
 from trainlib.errors import JobError
 from trainlib.manifest import Shard, Split
 from trainlib.records import Share, unframe

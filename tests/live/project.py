@@ -12,10 +12,10 @@ from pathlib import Path
 from live.case import NotRun
 from tpuctl.api.client import Client
 from tpuctl.api.cluster import Cluster
-from tpuctl.cloud.calls import HttpFailure
-from tpuctl.cloud.rest import Transport
+from tpuctl.cloud.transport.calls import HttpFailure
+from tpuctl.cloud.transport.rest import Transport
 from tpuctl.config.settings import Settings
-from tpuctl.protocol.store import Location
+from tpuctl.protocol.bucket.store import Location
 from tpuctl.resources import labels
 
 PREFIX = "tpuctl-live-"

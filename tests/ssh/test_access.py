@@ -11,7 +11,7 @@ from tpuctl import errors
 from tpuctl.cluster import discovery
 from tpuctl.cluster.ssh.access import SshAccess
 from tpuctl.cluster.ssh.endpoints import locate
-from tpuctl.protocol.store import Location
+from tpuctl.protocol.bucket.store import Location
 from tpuctl.sim.wire import Request
 from tpuctl.ssh import wire
 from tpuctl.ssh.identity import identity

@@ -18,8 +18,9 @@ from PIL import Image
 from ruamel.yaml import YAML
 
 from support import loopback
-from tpuctl.data import named, tfrecord
 from tpuctl.data.manifest import Feature, Manifest, Shard
+from tpuctl.data.public import named
+from tpuctl.data.tfrecord import writer as tfrecord
 
 ROOT = Path(__file__).parents[2]
 JOBS = ROOT / "jobs"

@@ -21,10 +21,10 @@ from tpuctl.agent.run.workspace import Workspace
 from tpuctl.agent.sync.attempt_files import AttemptFiles
 from tpuctl.agent.sync.mid_save.ending import JobEnd
 from tpuctl.agent.sync.resume import inherited
+from tpuctl.protocol.bucket.store import Location
 from tpuctl.protocol.hosts import HostConfig
-from tpuctl.protocol.runs import Resumption, RunRequest
+from tpuctl.protocol.runs.records import Resumption, RunRequest
 from tpuctl.protocol.snapshots.saved_run import SavedRun
-from tpuctl.protocol.store import Location
 from tpuctl.runs import outputs
 from tpuctl.runs.download import Download
 from tpuctl.sim.simulator import Simulator

@@ -5,7 +5,7 @@ import subprocess
 import sys
 
 from support import bundled
-from tpuctl.data import mnist
+from tpuctl.data.public import mnist
 
 _SCRIPT = """
 import gzip, json, sys

@@ -15,11 +15,11 @@ from tpuctl.api.client import Client
 from tpuctl.cli.invocation import Invocation
 from tpuctl.cli.main import execute
 from tpuctl.config.settings import Settings
+from tpuctl.protocol.bucket.codec import decode
+from tpuctl.protocol.bucket.store import Entry, Location, Stored
 from tpuctl.protocol.cluster import ClusterRecord
-from tpuctl.protocol.codec import decode
 from tpuctl.protocol.snapshots.manifests import CHECKPOINTS
 from tpuctl.protocol.snapshots.saved_run import SavedRun
-from tpuctl.protocol.store import Entry, Location, Stored
 from tpuctl.sim.faults import Fault
 from tpuctl.sim.wire import Request
 from tpuctl.simulation.inline import inline_simulator

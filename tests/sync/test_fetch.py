@@ -6,7 +6,7 @@ from pathlib import PurePosixPath
 import pytest
 
 from support.gang import texts
-from tpuctl.protocol import paths
+from tpuctl.protocol.bucket import paths
 from tpuctl.runs.outputs import may_be_torn
 
 

@@ -11,10 +11,10 @@ import pytest
 
 from tpuctl.agent.gcp.http import BLOCK_BYTES
 from tpuctl.agent.sync.masked_file import MaskedFile
-from tpuctl.protocol import paths
-from tpuctl.protocol.codec import encode
-from tpuctl.protocol.retry import checkpoint_mark
-from tpuctl.protocol.runs import Verdict
+from tpuctl.protocol.bucket import paths
+from tpuctl.protocol.bucket.codec import encode
+from tpuctl.protocol.runs.records import Verdict
+from tpuctl.protocol.runs.retry import checkpoint_mark
 
 STARS = "*" * 17
 KEY = "-----BEGIN OPENSSH PRIVATE KEY-----\nFAKE\n-----END OPENSSH PRIVATE KEY-----\n"

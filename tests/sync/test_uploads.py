@@ -3,7 +3,7 @@
 import pytest
 
 from tpuctl.agent.gcp.http import Unreachable
-from tpuctl.protocol import paths
+from tpuctl.protocol.bucket import paths
 
 BIG = 1_100_000
 

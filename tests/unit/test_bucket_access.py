@@ -4,9 +4,9 @@ from types import SimpleNamespace
 
 import pytest
 
-from tpuctl.cloud.policies import Grant
-from tpuctl.cloud.resource_manager import ProjectInfo
-from tpuctl.cloud.values import BucketInfo
+from tpuctl.cloud.models import BucketInfo
+from tpuctl.cloud.project.policies import Grant
+from tpuctl.cloud.project.resource_manager import ProjectInfo
 from tpuctl.cluster.buckets.check import Located, check
 from tpuctl.errors import SetupError
 from tpuctl.jobspec.buckets.uses import READ, WRITE, BucketUse

@@ -3,7 +3,7 @@ from dataclasses import replace
 import pytest
 
 from tpuctl import errors
-from tpuctl.cloud.values import Operation
+from tpuctl.cloud.models import Operation
 from tpuctl.cluster.reconcile.decide import Answer, Observation, decide
 from tpuctl.protocol.cluster import ClusterRecord, MachineSpec, ResourceRecord
 from tpuctl.protocol.hosts import HostRecord

@@ -6,7 +6,7 @@ import re
 import pytest
 
 from tpuctl.errors import BadInput
-from tpuctl.protocol.store import Location
+from tpuctl.protocol.bucket.store import Location
 from tpuctl.resources import bucket, labels
 
 

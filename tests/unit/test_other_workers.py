@@ -1,7 +1,7 @@
 import pytest
 
-from tpuctl.protocol import paths
-from tpuctl.protocol.store import Entry, Stored
+from tpuctl.protocol.bucket import paths
+from tpuctl.protocol.bucket.store import Entry, Stored
 from tpuctl.runs.logs import Output
 from tpuctl.runs.other_workers import OtherWorkers
 

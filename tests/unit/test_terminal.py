@@ -1,7 +1,7 @@
 import pytest
 
-from tpuctl.cli.terminal import TerminalFilter
-from tpuctl.cli.ui import Ui
+from tpuctl.cli.output.terminal import TerminalFilter
+from tpuctl.cli.output.ui import Ui
 
 BAR = "\x1b[32m 50%|█████     |\x1b[0m\r\x1b[A\x1b[2K\x1b[?25l\tdone\b\n".encode()
 

@@ -12,8 +12,8 @@ from tpuctl.agent.gcp.http import Unreachable
 from tpuctl.agent.gcp.storage import Bucket
 from tpuctl.agent.machine import Machine
 from tpuctl.agent.run.packages import venv
-from tpuctl.protocol import paths
-from tpuctl.protocol.codec import encode
+from tpuctl.protocol.bucket import paths
+from tpuctl.protocol.bucket.codec import encode
 from tpuctl.protocol.hosts import HostConfig
 from tpuctl.protocol.packages import for_uv
 

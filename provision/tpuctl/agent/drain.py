@@ -4,10 +4,10 @@ from collections.abc import Callable
 from dataclasses import replace
 
 from tpuctl.agent.sync.work_folders import WorkFolders
+from tpuctl.protocol.bucket.store import Store
 from tpuctl.protocol.clock import Clock
 from tpuctl.protocol.hosts import HostConfig, Uploads
 from tpuctl.protocol.saving import SaveRequest, read_request
-from tpuctl.protocol.store import Store
 
 _SAMPLE_SECONDS = 10.0
 _URGENT_SECONDS = 2.0

@@ -19,13 +19,14 @@ from tpuctl.agent.run.runner import Runner, Service
 from tpuctl.agent.watchdog.controller import ControllerWatch
 from tpuctl.agent.watchdog.enforce import Watchdog
 from tpuctl.agent.watchdog.policy import Knowledge, Load
-from tpuctl.protocol import paths, polling
+from tpuctl.protocol import polling
+from tpuctl.protocol.bucket import paths
+from tpuctl.protocol.bucket.codec import BadRecord
+from tpuctl.protocol.bucket.store import load, publish
 from tpuctl.protocol.clock import Clock
 from tpuctl.protocol.cluster import ClusterRecord
-from tpuctl.protocol.codec import BadRecord
 from tpuctl.protocol.hosts import HostRecord
 from tpuctl.protocol.notify import Notifier
-from tpuctl.protocol.store import load, publish
 
 _SLOW = 1.0
 _DUTY_SECONDS = 0.5

@@ -14,7 +14,7 @@ from tpuctl.config.parse import LimitChange, LimitValue
 from tpuctl.events import Event, OnEvent
 from tpuctl.parallel import parallel_map
 from tpuctl.protocol.cluster import ROLES
-from tpuctl.protocol.run_store import RunStore
+from tpuctl.protocol.runs.store import RunStore
 from tpuctl.runs.info import RunInfo, describe
 from tpuctl.session import Session
 

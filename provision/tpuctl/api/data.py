@@ -8,18 +8,19 @@ from typing import TYPE_CHECKING
 
 from tpuctl import errors, units
 from tpuctl.config.settings import expand_home
-from tpuctl.data import inspection, named
-from tpuctl.data.inspect_files import Shelf
+from tpuctl.data.inspect import inspection
+from tpuctl.data.inspect.files import Shelf
+from tpuctl.data.public import named
 from tpuctl.events import Event, OnEvent, ignore
-from tpuctl.protocol import paths
-from tpuctl.protocol.store import Entry, Store
+from tpuctl.protocol.bucket import paths
+from tpuctl.protocol.bucket.store import Entry, Store
 from tpuctl.runs.staging import files as data_files
 from tpuctl.runs.staging.source import PUSHED_NAME, location_of
 
 if TYPE_CHECKING:
     from tpuctl.api.client import Client
     from tpuctl.cluster.discovery import ClusterRef
-    from tpuctl.data.convert import Converted
+    from tpuctl.data.convert.convert import Converted
     from tpuctl.session import Session
 
 
@@ -37,7 +38,7 @@ def convert_data(
 
     The options are those of `tpuctl data convert`.
     """
-    from tpuctl.data.convert import convert
+    from tpuctl.data.convert.convert import convert
     from tpuctl.runs.staging.stage import narrator
 
     path = expand_home(source)
@@ -75,7 +76,7 @@ def inspect_data(
 
 def _shelf(url: str, client: "Client | None") -> Shelf:
     from tpuctl.api.client import Client
-    from tpuctl.protocol.store import Location
+    from tpuctl.protocol.bucket.store import Location
 
     location = location_of(url)
     store, path = (client or Client())._session.store(Location(location.bucket)), location.prefix

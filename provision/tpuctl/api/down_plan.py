@@ -12,10 +12,10 @@ from tpuctl.cluster.down.teardown import DownResult, Item, Teardown, ends_cluste
 from tpuctl.cluster.secrets import detected, store
 from tpuctl.events import OnEvent
 from tpuctl.parallel import parallel_map
+from tpuctl.protocol.bucket.codec import BadRecord
 from tpuctl.protocol.cluster import ROLES, ResourceRecord, Role
-from tpuctl.protocol.codec import BadRecord
 from tpuctl.protocol.hosts import read_hosts
-from tpuctl.protocol.run_store import RunStore
+from tpuctl.protocol.runs.store import RunStore
 from tpuctl.resources.machines import cluster_id, untracked
 from tpuctl.session import Session
 

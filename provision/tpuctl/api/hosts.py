@@ -12,7 +12,7 @@ from tpuctl.cluster import discovery
 from tpuctl.cluster.discovery import ClusterRef
 from tpuctl.events import Event, OnEvent
 from tpuctl.parallel import aside
-from tpuctl.protocol import one_host
+from tpuctl.protocol.runs import one_host
 from tpuctl.session import Session
 from tpuctl.ssh import remote
 from tpuctl.ssh.results import CopyResult, ExecResult, HostOutput

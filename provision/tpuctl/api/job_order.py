@@ -11,12 +11,13 @@ from tpuctl.cluster.secrets import detected
 from tpuctl.cluster.secrets import stage as secrets
 from tpuctl.config.settings import Settings, expand_home
 from tpuctl.errors import BadInput
-from tpuctl.jobspec import envs, exposure
-from tpuctl.jobspec.bundle import Bundle
+from tpuctl.jobspec import envs
+from tpuctl.jobspec.bundle import credentials as exposure
+from tpuctl.jobspec.bundle.pack import Bundle
 from tpuctl.jobspec.job import Job, resolve
 from tpuctl.jobspec.requirements.needs import Needs, framework_of
-from tpuctl.protocol import code_tokens
-from tpuctl.protocol.runs import Framework
+from tpuctl.protocol.runs.records import Framework
+from tpuctl.protocol.secrets import code_tokens
 from tpuctl.runs.staging.source import DataSource
 from tpuctl.session import Session
 from tpuctl.units import parse_duration

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from typing import ParamSpec, TypeVar
 
 from tpuctl.cluster.discovery import unreadable
-from tpuctl.protocol.codec import BadRecord
+from tpuctl.protocol.bucket.codec import BadRecord
 
 P = ParamSpec("P")
 T = TypeVar("T")

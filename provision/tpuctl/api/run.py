@@ -9,13 +9,13 @@ from tpuctl import errors, units
 from tpuctl.api.records import readable
 from tpuctl.cluster.discovery import ClusterRef, with_record
 from tpuctl.events import Event, OnEvent
-from tpuctl.jobspec.bundle import RUNS_FOLDER
-from tpuctl.protocol import paths
-from tpuctl.protocol.run_store import RunStore
-from tpuctl.protocol.runs import Marker, RunRequest
+from tpuctl.jobspec.bundle.pack import RUNS_FOLDER
+from tpuctl.protocol.bucket import paths
+from tpuctl.protocol.bucket.store import publish_once
+from tpuctl.protocol.runs.records import Marker, RunRequest
+from tpuctl.protocol.runs.store import RunStore
 from tpuctl.protocol.snapshots.manifests import CHECKPOINTS
 from tpuctl.protocol.snapshots.saved_run import Pruned, SavedRun
-from tpuctl.protocol.store import publish_once
 from tpuctl.protocol.work import some
 from tpuctl.runs import outputs
 from tpuctl.runs.download import Download

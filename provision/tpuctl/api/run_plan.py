@@ -22,17 +22,18 @@ from tpuctl.cluster.secrets import detected
 from tpuctl.cluster.secrets import stage as secrets
 from tpuctl.config.parse import powerless
 from tpuctl.events import OnEvent
-from tpuctl.jobspec import ignore, orbax
+from tpuctl.jobspec import orbax
 from tpuctl.jobspec.buckets import uses
+from tpuctl.jobspec.bundle import ignore
 from tpuctl.jobspec.setup_key import setup_key
-from tpuctl.protocol import paths
+from tpuctl.protocol.bucket import paths
+from tpuctl.protocol.bucket.store import Store, amend, publish_once
 from tpuctl.protocol.cluster import ClusterRecord, MachineSpec
 from tpuctl.protocol.hosts import read_hosts
 from tpuctl.protocol.limits import Activity, deadlines, read_activity
-from tpuctl.protocol.run_store import RunStore
-from tpuctl.protocol.runs import Marker, Resumption, RunRequest
+from tpuctl.protocol.runs.records import Marker, Resumption, RunRequest
+from tpuctl.protocol.runs.store import RunStore
 from tpuctl.protocol.saving import read_request
-from tpuctl.protocol.store import Store, amend, publish_once
 from tpuctl.resources import bucket
 from tpuctl.resources.machines import ResourceClient
 from tpuctl.runs import submit

@@ -6,7 +6,7 @@ from collections.abc import Collection
 from tpuctl.catalog.sizes import Size, size_named
 from tpuctl.errors import BadInput
 from tpuctl.protocol.cluster import MachineSpec
-from tpuctl.protocol.runs import FRAMEWORKS, Framework
+from tpuctl.protocol.runs.records import FRAMEWORKS, Framework
 
 _TENSORFLOW_VERSION = (2, 18, 0)
 # Hosts install tensorflow-tpu, whose releases begin here.

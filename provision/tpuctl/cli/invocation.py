@@ -8,13 +8,13 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from tpuctl.cli import completion
+from tpuctl.cli.commands import completion
 from tpuctl.errors import BadInput
 from tpuctl.protocol.clock import Clock
 
 if TYPE_CHECKING:
     from tpuctl.api.client import Client
-    from tpuctl.cli.ui import Ui
+    from tpuctl.cli.output.ui import Ui
     from tpuctl.config.settings import Settings
 
 
@@ -41,7 +41,7 @@ class Invocation:
 
     @cached_property
     def ui(self) -> "Ui":
-        from tpuctl.cli.ui import Ui
+        from tpuctl.cli.output.ui import Ui
 
         return Ui(as_json=self.as_json, sim_flag=self.sim)
 

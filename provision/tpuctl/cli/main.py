@@ -10,22 +10,13 @@ from typing import Annotated, Any
 import typer
 
 from tpuctl import __version__
-from tpuctl.cli import (
-    cluster_commands,
-    completion,
-    data_commands,
-    demo,
-    doctor,
-    gc,
-    help_style,
-    host_commands,
-    init,
-    jobs,
-    run_commands,
-    sim_commands,
-    sizes,
-    spellings,
-)
+from tpuctl.cli import help_style, spellings
+from tpuctl.cli.commands import cluster as cluster_commands
+from tpuctl.cli.commands import completion, demo, doctor, gc, init, jobs, sizes
+from tpuctl.cli.commands import data as data_commands
+from tpuctl.cli.commands import hosts as host_commands
+from tpuctl.cli.commands import run as run_commands
+from tpuctl.cli.commands import sim as sim_commands
 from tpuctl.cli.invocation import Impersonate, Invocation, Json, Project, Sim
 from tpuctl.errors import TpuctlError
 

@@ -7,7 +7,7 @@ from typing import Annotated, Any
 
 import typer
 
-from tpuctl.cli import completion
+from tpuctl.cli.commands import completion
 from tpuctl.cli.invocation import DryRun, Json, Name, Project, Yes
 
 Flags = Mapping[str, Any]

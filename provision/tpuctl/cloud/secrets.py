@@ -9,9 +9,9 @@ from datetime import datetime
 import google_crc32c
 
 from tpuctl import errors
-from tpuctl.cloud import policies
-from tpuctl.cloud.plain import Json, PlainApi
-from tpuctl.cloud.policies import Grant
+from tpuctl.cloud.project import policies
+from tpuctl.cloud.project.policies import Grant
+from tpuctl.cloud.transport.plain import Json, PlainApi
 
 SERVICE = "secretmanager.googleapis.com"
 ACCESSOR = "roles/secretmanager.secretAccessor"

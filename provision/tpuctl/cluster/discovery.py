@@ -10,13 +10,13 @@ from typing import TypeVar
 
 from tpuctl import errors
 from tpuctl.catalog.sizes import region_of
-from tpuctl.cloud.project import Cloud
-from tpuctl.cloud.values import BucketInfo, Listing, Machine
+from tpuctl.cloud.client import Cloud
+from tpuctl.cloud.models import BucketInfo, Listing, Machine
 from tpuctl.parallel import parallel_map
-from tpuctl.protocol import paths
+from tpuctl.protocol.bucket import paths
+from tpuctl.protocol.bucket.codec import BadRecord, NewerFormat, decode, encode
+from tpuctl.protocol.bucket.store import Location, load
 from tpuctl.protocol.cluster import ClusterRecord
-from tpuctl.protocol.codec import BadRecord, NewerFormat, decode, encode
-from tpuctl.protocol.store import Location, load
 from tpuctl.resources import bucket, checksums, labels
 from tpuctl.resources.machines import cluster_id, config_of
 from tpuctl.resources.validation import validate

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 
-from tpuctl.cloud.values import BucketInfo
+from tpuctl.cloud.models import BucketInfo
 from tpuctl.errors import BadInput, PermissionDenied
 from tpuctl.session import Session
 

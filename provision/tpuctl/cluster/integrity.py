@@ -10,11 +10,11 @@ from dataclasses import replace
 from pathlib import Path
 
 from tpuctl import errors
-from tpuctl.cloud.values import BucketInfo
+from tpuctl.cloud.models import BucketInfo
 from tpuctl.cluster.discovery import Cache, ClusterRef
-from tpuctl.protocol import paths
+from tpuctl.protocol.bucket import paths
+from tpuctl.protocol.bucket.store import Location, load
 from tpuctl.protocol.cluster import ClusterRecord
-from tpuctl.protocol.store import Location, load
 from tpuctl.resources import bucket, checksums
 from tpuctl.resources.checksums import Labels
 from tpuctl.session import Session

@@ -3,17 +3,17 @@
 from dataclasses import replace
 
 from tpuctl import errors, units
-from tpuctl.cloud.project import Cloud
+from tpuctl.cloud.client import Cloud
 from tpuctl.config.parse import LimitChange, powerless
 from tpuctl.errors import TpuctlError
 from tpuctl.events import Event, OnEvent
-from tpuctl.protocol import paths
 from tpuctl.protocol.activity import latest, with_use
+from tpuctl.protocol.bucket import paths
+from tpuctl.protocol.bucket.store import Store, amend, load
 from tpuctl.protocol.cluster import ClusterRecord, ResourceRecord
 from tpuctl.protocol.formatting import workers
 from tpuctl.protocol.hosts import GUEST_USE_KEY, read_hosts
 from tpuctl.protocol.limits import Activity, Deadline, expired, spend
-from tpuctl.protocol.store import Store, amend, load
 from tpuctl.resources.machines import ResourceClient
 from tpuctl.session import Session
 

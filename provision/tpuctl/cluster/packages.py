@@ -6,12 +6,12 @@ from dataclasses import dataclass
 from functools import cached_property, partial
 from typing import TYPE_CHECKING
 
-from tpuctl.cloud.objects import ObjectStore
+from tpuctl.cloud.storage.objects import ObjectStore
 from tpuctl.config.settings import Settings
 from tpuctl.events import OnEvent
 from tpuctl.jobspec.job import Job
 from tpuctl.jobspec.requirements.needs import Needs
-from tpuctl.protocol import paths
+from tpuctl.protocol.bucket import paths
 from tpuctl.protocol.cluster import ClusterRecord
 from tpuctl.protocol.packages import drivers
 from tpuctl.runs.packages import plan

@@ -5,8 +5,8 @@ from collections.abc import Iterator
 
 from tpuctl import errors
 from tpuctl.catalog.sizes import TPU_HOSTS, region_of
-from tpuctl.cloud.project import Cloud
-from tpuctl.cloud.values import Machine
+from tpuctl.cloud.client import Cloud
+from tpuctl.cloud.models import Machine
 from tpuctl.cluster.reconcile import failures
 from tpuctl.protocol.cluster import CreateFailure, MachineSpec
 from tpuctl.resources import labels

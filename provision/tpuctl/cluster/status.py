@@ -13,15 +13,15 @@ from tpuctl.cluster.limits import UseWatch
 from tpuctl.cluster.runs.stranded import stranded
 from tpuctl.errors import TpuctlError
 from tpuctl.parallel import Once, parallel_map
-from tpuctl.protocol import paths
+from tpuctl.protocol.bucket import paths
+from tpuctl.protocol.bucket.codec import BadRecord
+from tpuctl.protocol.bucket.store import Entry, Store, Stored
 from tpuctl.protocol.cluster import ClusterRecord, ResourceRecord, Role
-from tpuctl.protocol.codec import BadRecord
 from tpuctl.protocol.hosts import SILENT_SECONDS, HostRecord, read_hosts
 from tpuctl.protocol.limits import Activity, expired, read_activity
-from tpuctl.protocol.run_store import RunStore
+from tpuctl.protocol.runs.store import RunStore
 from tpuctl.protocol.snapshots.manifests import FOLDERS
 from tpuctl.protocol.snapshots.saved_run import SavedRun
-from tpuctl.protocol.store import Entry, Store, Stored
 from tpuctl.protocol.work import WorkSummary
 from tpuctl.resources.machines import ResourceClient
 from tpuctl.runs.info import RunInfo, checkpoint_warning, describe

@@ -12,7 +12,7 @@ from tpuctl.catalog.sizes import FLEX_START_ZONES, Size, size_named
 from tpuctl.config.sources import Given
 from tpuctl.errors import BadInput, PermissionDenied
 from tpuctl.protocol.cluster import Capacity, ClusterRecord, Limits, MachineSettings
-from tpuctl.protocol.runs import Framework
+from tpuctl.protocol.runs.records import Framework
 from tpuctl.units import parse_duration
 
 QUEUE_SECONDS = 6 * 3600.0

@@ -15,14 +15,14 @@ from tpuctl.config.settings import expand_home, nearest
 from tpuctl.errors import BadInput
 from tpuctl.jobspec import script
 from tpuctl.jobspec.arguments import taking_arguments
-from tpuctl.jobspec.bundle import Bundle
+from tpuctl.jobspec.bundle.pack import Bundle
 from tpuctl.jobspec.requirements.python_version import Wanted
 from tpuctl.jobspec.source import Source
-from tpuctl.protocol.runs import Copy, Framework, Mount
+from tpuctl.protocol.runs.records import Copy, Framework, Mount
 
 if TYPE_CHECKING:
-    from tpuctl.jobspec.document import Document
-    from tpuctl.jobspec.job_keys import JobFile
+    from tpuctl.jobspec.jobfile.document import Document
+    from tpuctl.jobspec.jobfile.keys import JobFile
 
 _FILE_NAMES = ("job.yaml", "job.yml")
 
@@ -172,8 +172,11 @@ def _of_launch(name: str, launch: script.Launch, arguments: Sequence[str]) -> Jo
 
 def _of_file(path: Path, arguments: Sequence[str], current: Path, given: Mapping[str, str]) -> Job:
     # pydantic and the YAML parser are slow to load, and most commands read no job file.
-    from tpuctl.jobspec import job_keys, job_mounts, job_resources, jobfile
-    from tpuctl.jobspec.document import Document
+    from tpuctl.jobspec.jobfile import keys as job_keys
+    from tpuctl.jobspec.jobfile import load as jobfile
+    from tpuctl.jobspec.jobfile import mounts as job_mounts
+    from tpuctl.jobspec.jobfile import resources as job_resources
+    from tpuctl.jobspec.jobfile.document import Document
     from tpuctl.jobspec.skypilot import conda, resources, task
 
     document, here = Document.read(path), path.resolve().parent

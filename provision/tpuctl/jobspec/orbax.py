@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterator
 from pathlib import PurePosixPath
 
-from tpuctl.jobspec.bundle import Bundle
+from tpuctl.jobspec.bundle.pack import Bundle
 from tpuctl.jobspec.job import Job
 from tpuctl.jobspec.source import Line
 

@@ -12,7 +12,7 @@ from pathlib import Path
 from tpuctl.assets import TEMPLATES
 from tpuctl.config import input_limits
 from tpuctl.jobspec import portability
-from tpuctl.jobspec.ignore import is_shipped
+from tpuctl.jobspec.bundle.ignore import is_shipped
 from tpuctl.jobspec.requirements import find, python_version
 from tpuctl.jobspec.requirements.pyproject import Pyproject
 from tpuctl.jobspec.source import Source, read_notebook

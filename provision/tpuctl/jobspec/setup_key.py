@@ -13,7 +13,7 @@ from dataclasses import dataclass, field
 
 from tpuctl.config import input_limits
 from tpuctl.jobspec import shell_words
-from tpuctl.jobspec.bundle import Bundle
+from tpuctl.jobspec.bundle.pack import Bundle
 from tpuctl.jobspec.requirements.find import NO_GIT_VERSION
 from tpuctl.jobspec.requirements.needs import is_bundled_setup, shipped_text
 

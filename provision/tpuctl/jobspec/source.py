@@ -13,7 +13,7 @@ from typing import Any
 from tpuctl.config import input_limits
 from tpuctl.config.settings import decode_text
 from tpuctl.errors import BadInput
-from tpuctl.protocol.runs import Framework
+from tpuctl.protocol.runs.records import Framework
 
 # How much code is looked at for imports and hints. All of it is shipped and run.
 _MAX_MODULES = 200

@@ -8,12 +8,12 @@ import contextlib
 from collections.abc import Callable, Iterable
 from dataclasses import replace
 
-from tpuctl.protocol import paths
+from tpuctl.protocol.bucket import paths
+from tpuctl.protocol.bucket.codec import BadRecord
+from tpuctl.protocol.bucket.store import Store, noted
 from tpuctl.protocol.cluster import ClusterRecord, ResourceRecord
-from tpuctl.protocol.codec import BadRecord
 from tpuctl.protocol.hosts import HEARTBEAT_SECONDS, SILENT_SECONDS, HostRecord
 from tpuctl.protocol.limits import Activity
-from tpuctl.protocol.store import Store, noted
 
 GuestActivity = Callable[[ResourceRecord], float]
 """Until when a resource's guest attributes say that it is in use, or 0."""

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field, replace
 from typing import Any, ClassVar, Literal
 
-from tpuctl.protocol import format1
+from tpuctl.protocol.bucket import format1
 
 Role = Literal["tpu", "vm"]
 Capacity = Literal["on-demand", "spot", "preemptible", "reserved", "flex-start"]

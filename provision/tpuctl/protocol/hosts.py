@@ -4,9 +4,9 @@ import re
 from dataclasses import dataclass, field
 from typing import Any, ClassVar, Literal
 
-from tpuctl.protocol import format1, paths
+from tpuctl.protocol.bucket import format1, paths
+from tpuctl.protocol.bucket.store import Location, Store, noted
 from tpuctl.protocol.cluster import Provisioner, Role, SliceId, role_of_slice
-from tpuctl.protocol.store import Location, Store, noted
 from tpuctl.protocol.work import WorkSummary
 
 ID_LABEL = "tpuctl-id"

@@ -3,10 +3,10 @@
 from dataclasses import dataclass
 from typing import Literal
 
+from tpuctl.protocol.bucket.store import Store
 from tpuctl.protocol.cluster import UNDER_GRANT, Charge, ClusterRecord, ResourceRecord
 from tpuctl.protocol.formatting import dollars, duration
-from tpuctl.protocol.run_store import RunStore
-from tpuctl.protocol.store import Store
+from tpuctl.protocol.runs.store import RunStore
 
 SAVE_SECONDS = 90.0
 """How long a deletion waits for a job to save and for uploads, when no bytes are moving."""

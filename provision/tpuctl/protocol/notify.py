@@ -7,11 +7,11 @@ import urllib.request
 from dataclasses import dataclass
 from urllib.parse import urlsplit
 
-from tpuctl.protocol import paths
+from tpuctl.protocol.bucket import paths
+from tpuctl.protocol.bucket.store import Stale, Store, publish
 from tpuctl.protocol.clock import Clock
 from tpuctl.protocol.cluster import ClusterRecord
-from tpuctl.protocol.run_store import RunStore
-from tpuctl.protocol.store import Stale, Store, publish
+from tpuctl.protocol.runs.store import RunStore
 
 _TIMEOUT_SECONDS = 5.0
 _TRIES = 3

@@ -9,12 +9,12 @@ import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
-from tpuctl.protocol import paths
+from tpuctl.protocol.bucket import paths
+from tpuctl.protocol.bucket.codec import BadRecord
+from tpuctl.protocol.bucket.store import Store, load
 from tpuctl.protocol.cluster import ClusterRecord
-from tpuctl.protocol.codec import BadRecord
 from tpuctl.protocol.hosts import SILENT_SECONDS, HostRecord, Uploads
 from tpuctl.protocol.limits import SAVE_SECONDS, deadlines
-from tpuctl.protocol.store import Store, load
 
 REQUEST_SECONDS = 60.0
 """How long a request outlives a `down` that was killed."""

@@ -7,7 +7,7 @@ import zipfile
 import zlib
 
 from tpuctl.assets import PACKAGE, TEMPLATES
-from tpuctl.protocol.codec import encode
+from tpuctl.protocol.bucket.codec import encode
 from tpuctl.protocol.hosts import AGENT_KEY, CONFIG_KEY, HostConfig
 
 _MAIN = "from tpuctl.agent.main import main\n\nmain()\n"

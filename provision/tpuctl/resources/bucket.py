@@ -4,11 +4,11 @@ import hashlib
 import re
 from itertools import islice
 
-from tpuctl.cloud.project import Cloud
-from tpuctl.cloud.values import BucketInfo
+from tpuctl.cloud.client import Cloud
+from tpuctl.cloud.models import BucketInfo
 from tpuctl.errors import BadInput, Conflict
+from tpuctl.protocol.bucket.store import Location
 from tpuctl.protocol.cluster import ClusterRecord
-from tpuctl.protocol.store import Location
 from tpuctl.resources import labels
 from tpuctl.resources.checksums import Labels
 

@@ -10,8 +10,8 @@ import json
 from collections.abc import Mapping
 from typing import Any
 
+from tpuctl.protocol.bucket.store import Location
 from tpuctl.protocol.cluster import ClusterRecord, MachineSpec
-from tpuctl.protocol.store import Location
 
 Labels = dict[str, str]
 

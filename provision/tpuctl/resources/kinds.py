@@ -3,8 +3,8 @@
 from collections.abc import Callable, Mapping
 from typing import Literal, Protocol
 
-from tpuctl.cloud.project import Cloud
-from tpuctl.cloud.values import CreateRequest, Machine
+from tpuctl.cloud.client import Cloud
+from tpuctl.cloud.models import CreateRequest, Machine
 from tpuctl.protocol.cluster import Provisioner, ResourceRecord
 
 ResourceKind = Literal["node", "queued", "instance", "template", "policy", "group"]

@@ -3,12 +3,13 @@
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 
-from tpuctl.cloud.project import Cloud
-from tpuctl.cloud.values import Machine, Operation
+from tpuctl.cloud.client import Cloud
+from tpuctl.cloud.models import Machine, Operation
 from tpuctl.errors import TpuctlError
 from tpuctl.parallel import parallel_map
+from tpuctl.protocol.bucket.codec import BadRecord, decode
+from tpuctl.protocol.bucket.store import Location
 from tpuctl.protocol.cluster import ClusterRecord, MachineSpec, ResourceRecord, Role
-from tpuctl.protocol.codec import BadRecord, decode
 from tpuctl.protocol.hosts import (
     CONFIG_KEY,
     GUEST_NAMESPACE,
@@ -16,7 +17,6 @@ from tpuctl.protocol.hosts import (
     BootError,
     HostConfig,
 )
-from tpuctl.protocol.store import Location
 from tpuctl.resources import bucket, labels
 from tpuctl.resources.kinds import Phase, ResourceKind, api_of, kinds_of, phase_of
 from tpuctl.resources.spec import create_request

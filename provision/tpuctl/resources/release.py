@@ -6,8 +6,8 @@ import hashlib
 
 from tpuctl import __version__
 from tpuctl.assets import PACKAGE, TEMPLATES
-from tpuctl.protocol import paths
-from tpuctl.protocol.store import Store
+from tpuctl.protocol.bucket import paths
+from tpuctl.protocol.bucket.store import Store
 from tpuctl.resources.bootstrap import zipped
 
 WHEEL_NAME = f"tpuctl-{__version__}-py3-none-any.whl"

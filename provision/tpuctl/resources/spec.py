@@ -2,13 +2,13 @@
 
 from dataclasses import replace
 
-from tpuctl.cloud.bodies import mark
-from tpuctl.cloud.ssh_keys import with_keys
-from tpuctl.cloud.values import CreateRequest
+from tpuctl.cloud.create_requests import mark
+from tpuctl.cloud.models import CreateRequest
+from tpuctl.cloud.ssh.metadata_keys import with_keys
+from tpuctl.protocol.bucket.store import Location
 from tpuctl.protocol.cluster import ClusterRecord, MachineSpec, ResourceRecord
 from tpuctl.protocol.hosts import CONFIG_KEY, HostConfig
 from tpuctl.protocol.limits import deadlines
-from tpuctl.protocol.store import Location
 from tpuctl.resources import bootstrap, labels
 
 LEAST_WAIT_SECONDS = 90.0

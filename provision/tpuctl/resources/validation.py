@@ -6,10 +6,10 @@ record may name only its own cluster, and machines that are named for that clust
 
 import re
 
-from tpuctl.protocol import paths
+from tpuctl.protocol.bucket import paths
+from tpuctl.protocol.bucket.codec import BadRecord
+from tpuctl.protocol.bucket.store import Location
 from tpuctl.protocol.cluster import ClusterRecord
-from tpuctl.protocol.codec import BadRecord
-from tpuctl.protocol.store import Location
 from tpuctl.resources import bucket
 
 _ZONE = r"[a-z]+-[a-z]+\d+-[a-z0-9]+"

@@ -13,10 +13,10 @@ from pathlib import Path, PurePosixPath
 
 import google_crc32c
 
-from tpuctl.cloud.objects import ObjectStore
+from tpuctl.cloud.storage.objects import ObjectStore
 from tpuctl.parallel import parallel_map
+from tpuctl.protocol.bucket.store import Entry
 from tpuctl.protocol.snapshots.listings import Item
-from tpuctl.protocol.store import Entry
 from tpuctl.runs.outputs import Layout
 
 

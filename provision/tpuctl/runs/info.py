@@ -3,13 +3,13 @@
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from tpuctl.protocol.bucket.store import Store
 from tpuctl.protocol.cluster import ClusterRecord
 from tpuctl.protocol.formatting import duration
 from tpuctl.protocol.limits import SAVE_SECONDS, deadlines
-from tpuctl.protocol.retry import checkpoint_mark
-from tpuctl.protocol.runs import RunPhase, RunRequest, RunState
+from tpuctl.protocol.runs.records import RunPhase, RunRequest, RunState
+from tpuctl.protocol.runs.retry import checkpoint_mark
 from tpuctl.protocol.saving import UNATTENDED_SECONDS
-from tpuctl.protocol.store import Store
 
 UNSAVED_SECONDS = 30 * 60.0
 

@@ -9,8 +9,8 @@ from pathlib import Path
 
 from tpuctl import units
 from tpuctl.parallel import parallel_map
-from tpuctl.protocol import paths
-from tpuctl.protocol.store import Entry, Store
+from tpuctl.protocol.bucket import paths
+from tpuctl.protocol.bucket.store import Entry, Store
 
 SAVED_BYTES, SAVED_RUN_BYTES = 100 * 10**6, 10**9
 """The most that a local copy takes, for a worker and for all of them."""

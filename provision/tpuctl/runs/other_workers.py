@@ -9,7 +9,7 @@ import itertools
 from collections import deque
 from collections.abc import Iterator
 
-from tpuctl.protocol.store import Store
+from tpuctl.protocol.bucket.store import Store
 from tpuctl.runs.logs import LogReader, Output, log_sizes
 
 _NUMERIC = b"0123456789abcdef.,+- \t"

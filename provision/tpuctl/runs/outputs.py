@@ -9,7 +9,8 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import PurePosixPath
 
-from tpuctl.protocol import paths
+from tpuctl.protocol.bucket import paths
+from tpuctl.protocol.bucket.store import Entry
 from tpuctl.protocol.snapshots.listings import FILE, LINK, Item, is_inside, merge
 from tpuctl.protocol.snapshots.manifests import (
     CHECKPOINTS,
@@ -22,7 +23,6 @@ from tpuctl.protocol.snapshots.manifests import (
     Snapshot,
 )
 from tpuctl.protocol.snapshots.saved_run import Pruned, SavedRun
-from tpuctl.protocol.store import Entry
 
 LOGS_FOLDER = "tpuctl-logs"
 RESULTS = (OUTPUTS, WORKDIR, NAMED, HOME)

@@ -5,14 +5,14 @@ from dataclasses import replace
 from pathlib import Path
 
 from tpuctl import units
-from tpuctl.cloud.objects import ObjectStore
+from tpuctl.cloud.storage.objects import ObjectStore
 from tpuctl.events import Event, OnEvent
-from tpuctl.jobspec.bundle import Bundle
-from tpuctl.protocol import paths
-from tpuctl.protocol.codec import encode
-from tpuctl.protocol.run_store import RunStore
-from tpuctl.protocol.runs import RunRequest
-from tpuctl.protocol.store import Stale, Store
+from tpuctl.jobspec.bundle.pack import Bundle
+from tpuctl.protocol.bucket import paths
+from tpuctl.protocol.bucket.codec import encode
+from tpuctl.protocol.bucket.store import Stale, Store
+from tpuctl.protocol.runs.records import RunRequest
+from tpuctl.protocol.runs.store import RunStore
 
 
 def stage_code(store: ObjectStore, bundle: Bundle, on_event: OnEvent) -> str | None:

@@ -18,12 +18,12 @@ from tpuctl.agent.gcp.storage import Bucket
 from tpuctl.agent.login.service import LoginService
 from tpuctl.agent.loop import Agent
 from tpuctl.agent.machine import Machine
-from tpuctl.cloud.auth import Login, Token
-from tpuctl.cloud.project import Cloud
+from tpuctl.cloud.auth.credentials import Login, Token
+from tpuctl.cloud.client import Cloud
 from tpuctl.cluster.controller.supervisor import Supervisor
 from tpuctl.config.settings import Settings
 from tpuctl.events import ignore
-from tpuctl.protocol import paths
+from tpuctl.protocol.bucket import paths
 from tpuctl.protocol.endpoints import Endpoints
 from tpuctl.protocol.hosts import CONFIG_KEY
 from tpuctl.session import Session

@@ -12,7 +12,7 @@ from pathlib import Path
 
 from tpuctl.config.settings import Settings
 from tpuctl.errors import TpuctlError
-from tpuctl.protocol import paths
+from tpuctl.protocol.bucket import paths
 from tpuctl.protocol.snapshots.manifests import CHECKPOINTS
 from tpuctl.sim import control
 from tpuctl.simulation import connect

@@ -20,10 +20,10 @@ from tpuctl.agent.sync.attempt_files import AttemptFiles
 from tpuctl.agent.sync.mid_save.ending import JobEnd
 from tpuctl.agent.sync.resume import inherited
 from tpuctl.agent.sync.saver import Saver
-from tpuctl.protocol import paths
+from tpuctl.protocol.bucket import paths
+from tpuctl.protocol.bucket.store import Stale
 from tpuctl.protocol.clock import Clock
-from tpuctl.protocol.runs import Exit, RunRequest, Start
-from tpuctl.protocol.store import Stale
+from tpuctl.protocol.runs.records import Exit, RunRequest, Start
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from tpuctl.private import write_privately
-from tpuctl.protocol.codec import BadRecord, decode, encode
+from tpuctl.protocol.bucket.codec import BadRecord, decode, encode
 
 
 @dataclass(frozen=True)

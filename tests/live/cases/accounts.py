@@ -8,11 +8,11 @@ from live.case import NotRun, case
 from tpuctl import errors
 from tpuctl.agent.gcp.http import Api, Connections
 from tpuctl.agent.gcp.machines import Machines
-from tpuctl.cloud.iam import account_email
-from tpuctl.cloud.policies import Grant, member
-from tpuctl.cloud.values import SCOPE
+from tpuctl.cloud.models import SCOPE
+from tpuctl.cloud.project.iam import account_email
+from tpuctl.cloud.project.policies import Grant, member
+from tpuctl.protocol.bucket.store import Location
 from tpuctl.protocol.hosts import HostConfig
-from tpuctl.protocol.store import Location
 
 CASES = []
 

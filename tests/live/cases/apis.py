@@ -10,7 +10,7 @@ from live.project import OWNER
 from tpuctl import errors
 from tpuctl.catalog import runtimes
 from tpuctl.catalog.sizes import size_named
-from tpuctl.data import kaggle
+from tpuctl.data.public import kaggle
 
 CASES = []
 

@@ -6,9 +6,9 @@ from urllib.parse import parse_qsl, urlsplit
 
 import pytest
 
-from tpuctl.cloud.auth import Login, Token
-from tpuctl.cloud.project import Cloud
-from tpuctl.cloud.values import CreateRequest
+from tpuctl.cloud.auth.credentials import Login, Token
+from tpuctl.cloud.client import Cloud
+from tpuctl.cloud.models import CreateRequest
 from tpuctl.protocol.endpoints import Endpoints
 from tpuctl.sim.faults import NoReply
 from tpuctl.sim.server import HttpServer, Server

@@ -9,8 +9,8 @@ from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.asymmetric import rsa
 
 from tpuctl import errors
-from tpuctl.cloud.auth import log_in
-from tpuctl.cloud.values import SCOPE
+from tpuctl.cloud.auth.credentials import log_in
+from tpuctl.cloud.models import SCOPE
 from tpuctl.config.settings import Settings
 from tpuctl.session import Session
 

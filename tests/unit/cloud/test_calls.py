@@ -6,8 +6,8 @@ import pytest
 import requests
 
 from tpuctl import errors
-from tpuctl.cloud.calls import TIMEOUT, TRIES
-from tpuctl.protocol.store import Location
+from tpuctl.cloud.transport.calls import TIMEOUT, TRIES
+from tpuctl.protocol.bucket.store import Location
 from tpuctl.sim.faults import Fault
 from tpuctl.sim.wire import Response
 
@@ -36,7 +36,7 @@ def always_proxied(monkeypatch):
 @pytest.fixture
 def remote(connect, monkeypatch, always_proxied):
     """A closed port on loopback, treated as if it were far away."""
-    monkeypatch.setattr("tpuctl.cloud.rest._is_loopback", lambda host: False)
+    monkeypatch.setattr("tpuctl.cloud.transport.rest._is_loopback", lambda host: False)
     return connect("http://127.0.0.1:9")
 
 

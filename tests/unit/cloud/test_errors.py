@@ -8,7 +8,7 @@ import pytest
 from tpuctl import errors
 from tpuctl.cloud.errors import translate
 from tpuctl.cloud.failures import Failure
-from tpuctl.protocol.store import Location, Stale
+from tpuctl.protocol.bucket.store import Location, Stale
 
 LINES = Path(__file__).with_name("refusals.jsonl").read_text().splitlines()
 SAMPLES = [json.loads(line) for line in LINES]

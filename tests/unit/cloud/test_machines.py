@@ -5,7 +5,7 @@ import uuid
 
 import pytest
 
-from tpuctl.cloud.values import SCOPE, Operation
+from tpuctl.cloud.models import SCOPE, Operation
 from tpuctl.resources.kinds import phase_of
 
 ZONE = "us-central1-b"

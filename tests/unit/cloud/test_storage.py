@@ -7,8 +7,8 @@ import threading
 import pytest
 
 from tpuctl import errors
+from tpuctl.protocol.bucket.store import Location, Stale
 from tpuctl.protocol.cluster import ClusterRecord
-from tpuctl.protocol.store import Location, Stale
 from tpuctl.resources import bucket
 from tpuctl.sim.faults import Fault
 

@@ -6,8 +6,8 @@ import re
 from dataclasses import dataclass, replace
 
 from tpuctl.agent.gcp.http import Send, Unreachable
+from tpuctl.protocol.bucket.codec import decode
 from tpuctl.protocol.clock import Clock
-from tpuctl.protocol.codec import decode
 from tpuctl.protocol.hosts import (
     CONFIG_KEY,
     GUEST_NAMESPACE,
@@ -16,7 +16,7 @@ from tpuctl.protocol.hosts import (
     BootError,
     HostConfig,
 )
-from tpuctl.protocol.runs import Assignment
+from tpuctl.protocol.runs.records import Assignment
 
 DEFAULT_ADDRESS = "metadata.google.internal"
 

@@ -11,8 +11,8 @@ from urllib.parse import quote, urlencode
 
 from tpuctl.agent.gcp.http import BLOCK_BYTES, Api, Body, Span, Unreachable
 from tpuctl.agent.gcp.meter import Meter
-from tpuctl.protocol.storage_wire import LISTED, entries_of, multipart
-from tpuctl.protocol.store import NOTE, Entry, Location, Stale, Stored
+from tpuctl.protocol.bucket.json_api import LISTED, entries_of, multipart
+from tpuctl.protocol.bucket.store import NOTE, Entry, Location, Stale, Stored
 
 # A multiple of 256 KiB, as resumable uploads require. A broken transfer loses no more than this.
 CHUNK_BYTES = 8 * 1024 * 1024

@@ -37,10 +37,10 @@ from tpuctl.agent.sync.saver import Saver
 from tpuctl.agent.sync.schedule import POLL_SECONDS
 from tpuctl.agent.sync.uploader import STREAMS
 from tpuctl.agent.sync.work_folders import WorkFolders
-from tpuctl.protocol import bucket_secrets, code_tokens
 from tpuctl.protocol.endpoints import Endpoints
 from tpuctl.protocol.packages import for_uv
-from tpuctl.protocol.runs import Exit, Start
+from tpuctl.protocol.runs.records import Exit, Start
+from tpuctl.protocol.secrets import bucket_secrets, code_tokens
 from tpuctl.protocol.snapshots.saved_run import Pruned
 
 T = TypeVar("T")

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from tpuctl.agent.gcp.storage import Bucket
 from tpuctl.agent.run.workspace import Workspace
-from tpuctl.protocol.store import Entry, Location
+from tpuctl.protocol.bucket.store import Entry, Location
 
 
 def place(space: Workspace, bucket: Bucket, pool: Executor, stopped: Callable[[], bool]) -> None:

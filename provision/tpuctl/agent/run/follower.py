@@ -6,11 +6,11 @@ from typing import TypeVar
 
 from tpuctl.agent.gcp.metadata import Identity
 from tpuctl.agent.run.runner import Runner, Work
-from tpuctl.protocol import paths
+from tpuctl.protocol.bucket import paths
+from tpuctl.protocol.bucket.store import Store, load, publish_once
 from tpuctl.protocol.clock import Clock
-from tpuctl.protocol.run_store import RunStore
-from tpuctl.protocol.runs import Assignment, Exit, Marker, Start, Stop, Verdict
-from tpuctl.protocol.store import Store, load, publish_once
+from tpuctl.protocol.runs.records import Assignment, Exit, Marker, Start, Stop, Verdict
+from tpuctl.protocol.runs.store import RunStore
 
 T = TypeVar("T")
 

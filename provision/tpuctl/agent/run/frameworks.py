@@ -5,7 +5,7 @@ import sys
 from pathlib import Path
 
 from tpuctl.agent.gcp.metadata import Identity
-from tpuctl.protocol.runs import Framework
+from tpuctl.protocol.runs.records import Framework
 
 _IMAGE_LIBTPU = Path("/lib/libtpu.so")
 _TENSORFLOW_PORT = 8470

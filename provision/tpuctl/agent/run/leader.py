@@ -5,13 +5,14 @@ from dataclasses import dataclass
 from tpuctl.agent.gcp.metadata import Identity
 from tpuctl.agent.run.runner import Runner
 from tpuctl.agent.run.stall import StallWatch
-from tpuctl.protocol import bucket_secrets, paths
+from tpuctl.protocol.bucket import paths
+from tpuctl.protocol.bucket.store import Store, publish_once
 from tpuctl.protocol.clock import Clock
-from tpuctl.protocol.gang import next_command
-from tpuctl.protocol.retry import deliver
-from tpuctl.protocol.run_store import RunStore
-from tpuctl.protocol.runs import AssignedSlice, Assignment, Attempt, Start, Stop, Verdict
-from tpuctl.protocol.store import Store, publish_once
+from tpuctl.protocol.runs.gang import next_command
+from tpuctl.protocol.runs.records import AssignedSlice, Assignment, Attempt, Start, Stop, Verdict
+from tpuctl.protocol.runs.retry import deliver
+from tpuctl.protocol.runs.store import RunStore
+from tpuctl.protocol.secrets import bucket_secrets
 
 
 @dataclass

@@ -10,10 +10,11 @@ import threading
 from dataclasses import dataclass
 from pathlib import Path
 
-from tpuctl.protocol import paths, polling
+from tpuctl.protocol import polling
+from tpuctl.protocol.bucket import paths
+from tpuctl.protocol.bucket.store import Stale, Store
 from tpuctl.protocol.clock import Clock
-from tpuctl.protocol.runs import RunRequest
-from tpuctl.protocol.store import Stale, Store
+from tpuctl.protocol.runs.records import RunRequest
 
 _OPEN, _CLOSED, _PLACED = "open", "closed-", "placed-"
 

@@ -16,8 +16,8 @@ from tpuctl.agent.run.logs import Log
 from tpuctl.agent.run.process.delegated import Delegated
 from tpuctl.agent.run.workspace import Workspace
 from tpuctl.agent.sync.work_folders import WorkFolders
-from tpuctl.protocol.gang import COORDINATOR_PORTS
-from tpuctl.protocol.runs import RunRequest, Start
+from tpuctl.protocol.runs.gang import COORDINATOR_PORTS
+from tpuctl.protocol.runs.records import RunRequest, Start
 
 
 class Work(Protocol):

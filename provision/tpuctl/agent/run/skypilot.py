@@ -5,7 +5,7 @@ import re
 
 from tpuctl.agent.run.workspace import Workspace
 from tpuctl.protocol import conda
-from tpuctl.protocol.runs import SKYPILOT_VARIABLES, RunRequest
+from tpuctl.protocol.runs.records import SKYPILOT_VARIABLES, RunRequest
 
 # SkyPilot's shell goes on after a failure, and tasks count on that to tidy up or to look around.
 # Any other failure still ends the job, which would otherwise succeed by its last `echo`.

@@ -3,11 +3,11 @@
 from collections.abc import Sequence
 
 from tpuctl.agent.activity.monitor import BYTES_PER_SECOND
-from tpuctl.protocol import paths
+from tpuctl.protocol.bucket import paths
+from tpuctl.protocol.bucket.store import Store
 from tpuctl.protocol.formatting import duration, workers
 from tpuctl.protocol.hosts import SILENT_SECONDS, HostRecord, read_hosts
-from tpuctl.protocol.runs import Attempt, Reports
-from tpuctl.protocol.store import Store
+from tpuctl.protocol.runs.records import Attempt, Reports
 
 _SHORTEST_DEFAULT = 3600.0
 # A long computation on the TPU can leave its host with nothing to do.

@@ -15,8 +15,10 @@ from tpuctl.agent.run import frameworks
 from tpuctl.agent.run.disk_space import make_room
 from tpuctl.agent.run.packages import staged
 from tpuctl.agent.run.packages.venv import activated
-from tpuctl.protocol import code_tokens, one_host, paths
-from tpuctl.protocol.runs import RunRequest
+from tpuctl.protocol.bucket import paths
+from tpuctl.protocol.runs import one_host
+from tpuctl.protocol.runs.records import RunRequest
+from tpuctl.protocol.secrets import code_tokens
 
 
 @dataclass(frozen=True)

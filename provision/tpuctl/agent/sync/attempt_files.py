@@ -14,10 +14,11 @@ from tpuctl.agent.sync.restore import Restore, agree_on_base
 from tpuctl.agent.sync.run_folders import RunFolders
 from tpuctl.agent.sync.saver import Saver
 from tpuctl.agent.sync.snapshots import Snapshots
-from tpuctl.protocol import paths
+from tpuctl.protocol.bucket import paths
+from tpuctl.protocol.bucket.store import load
 from tpuctl.protocol.clock import Clock
 from tpuctl.protocol.formatting import duration
-from tpuctl.protocol.runs import Verdict
+from tpuctl.protocol.runs.records import Verdict
 from tpuctl.protocol.snapshots.manifests import (
     CHECKPOINTS,
     HOME,
@@ -28,7 +29,6 @@ from tpuctl.protocol.snapshots.manifests import (
     Manifest,
 )
 from tpuctl.protocol.snapshots.saved_run import SavedRun
-from tpuctl.protocol.store import load
 from tpuctl.protocol.work import some
 
 _BEFORE_SETUP = (CHECKPOINTS, OUTPUTS)

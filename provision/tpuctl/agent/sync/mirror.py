@@ -20,11 +20,11 @@ from tpuctl.agent.sync.pins import Pins
 from tpuctl.agent.sync.restore import fetch_into
 from tpuctl.agent.sync.tree import Found, Tree
 from tpuctl.agent.sync.uploader import Uploader, map_lazily
-from tpuctl.protocol import paths
+from tpuctl.protocol.bucket import paths
+from tpuctl.protocol.bucket.codec import BadRecord, decode, encode
+from tpuctl.protocol.bucket.store import Entry, load
 from tpuctl.protocol.clock import Clock
-from tpuctl.protocol.codec import BadRecord, decode, encode
 from tpuctl.protocol.snapshots.listings import DELETED, FILE, FOLDER, LINK, Item, is_inside
-from tpuctl.protocol.store import Entry, load
 from tpuctl.protocol.work import WorkSummary, shown
 
 _FS_IOC_GETVERSION = 0x80087601

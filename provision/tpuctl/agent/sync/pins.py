@@ -17,7 +17,7 @@ from tpuctl.agent.run.secrets import spellings
 from tpuctl.agent.sync.index import Row, Seen
 from tpuctl.agent.sync.masked_file import MaskedFile
 from tpuctl.agent.sync.tree import Tree, stamp_of
-from tpuctl.protocol import credentials
+from tpuctl.protocol.secrets import credentials
 
 _SQLITE = b"SQLite format 3\0"
 _LOG_NAME = re.compile(r"\.(log|out|err)\Z")

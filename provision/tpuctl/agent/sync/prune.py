@@ -8,7 +8,7 @@ from concurrent.futures import Executor
 from tpuctl.agent.gcp.storage import Bucket
 from tpuctl.agent.sync.index import open_database
 from tpuctl.agent.sync.uploader import map_lazily
-from tpuctl.protocol import paths
+from tpuctl.protocol.bucket import paths
 from tpuctl.protocol.snapshots.listings import FILE
 from tpuctl.protocol.snapshots.manifests import Manifest
 from tpuctl.protocol.snapshots.saved_run import SavedRun

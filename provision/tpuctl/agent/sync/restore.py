@@ -13,7 +13,8 @@ from tpuctl.agent.sync.folder import Folder
 from tpuctl.agent.sync.index import Row, Seen
 from tpuctl.agent.sync.tree import Tree
 from tpuctl.agent.sync.uploader import map_lazily
-from tpuctl.protocol import paths
+from tpuctl.protocol.bucket import paths
+from tpuctl.protocol.bucket.store import load, publish_once
 from tpuctl.protocol.snapshots.listings import (
     DELETED,
     FILE,
@@ -25,7 +26,6 @@ from tpuctl.protocol.snapshots.listings import (
 )
 from tpuctl.protocol.snapshots.manifests import FOLDERS, HOME, NAMED, WORKDIR, Base, Snapshot
 from tpuctl.protocol.snapshots.saved_run import SavedRun
-from tpuctl.protocol.store import load, publish_once
 
 _MAX_NAMED = 1000
 

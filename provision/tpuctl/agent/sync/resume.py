@@ -7,12 +7,12 @@ from dataclasses import replace
 
 from tpuctl.agent.gcp.storage import Bucket
 from tpuctl.agent.sync.uploader import map_lazily
-from tpuctl.protocol import paths
-from tpuctl.protocol.runs import Marker, RunRequest
+from tpuctl.protocol.bucket import paths
+from tpuctl.protocol.bucket.store import publish, publish_once
+from tpuctl.protocol.runs.records import Marker, RunRequest
 from tpuctl.protocol.snapshots.listings import FILE, Item, encode_listing
 from tpuctl.protocol.snapshots.manifests import FOLDERS, Listing, Manifest
 from tpuctl.protocol.snapshots.saved_run import SavedRun
-from tpuctl.protocol.store import publish, publish_once
 
 
 def inherited(

@@ -2,10 +2,10 @@
 
 from pathlib import PurePosixPath
 
-from tpuctl.protocol import paths
+from tpuctl.protocol.bucket import paths
+from tpuctl.protocol.bucket.store import Store, load, publish_once
 from tpuctl.protocol.clock import Clock
 from tpuctl.protocol.snapshots.manifests import Request
-from tpuctl.protocol.store import Store, load, publish_once
 
 POLL_SECONDS = 1.0
 _RESTLESS_SECONDS, _LOGS_SECONDS = 5.0, 30.0

@@ -14,11 +14,11 @@ from tpuctl.agent.sync.mid_save.ending import JobEnd
 from tpuctl.agent.sync.mid_save.renames import Inotify
 from tpuctl.agent.sync.mid_save.tracker import SaveTracker
 from tpuctl.agent.sync.open_files import Writers
-from tpuctl.protocol import paths
+from tpuctl.protocol.bucket import paths
+from tpuctl.protocol.bucket.store import publish
 from tpuctl.protocol.clock import Clock
 from tpuctl.protocol.snapshots.listings import FILE, LINK, Item, encode_listing
 from tpuctl.protocol.snapshots.manifests import CHECKPOINTS, LAPSE_SECONDS, Listing, Manifest
-from tpuctl.protocol.store import publish
 from tpuctl.protocol.work import shown
 
 _TRIES, _RETRY_SECONDS = 4, 2.0

@@ -16,7 +16,7 @@ from tpuctl.agent.sync.open_files import Writers, being_written
 from tpuctl.agent.sync.run_folders import is_cache, is_outside_home
 from tpuctl.agent.sync.run_times import RunTimes
 from tpuctl.agent.sync.tree import Tree
-from tpuctl.protocol import paths
+from tpuctl.protocol.bucket import paths
 from tpuctl.protocol.clock import Clock
 from tpuctl.protocol.work import PERIOD_SECONDS, WorkSummary, shown, total
 

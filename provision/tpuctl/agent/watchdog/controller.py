@@ -9,13 +9,13 @@ from dataclasses import replace
 
 from tpuctl.agent.gcp.http import Unreachable
 from tpuctl.agent.gcp.machines import Machines
-from tpuctl.protocol import paths
+from tpuctl.protocol.bucket import paths
+from tpuctl.protocol.bucket.store import Store, amend, load
 from tpuctl.protocol.clock import Clock
 from tpuctl.protocol.cluster import ClusterRecord, ControllerRequest, ResourceRecord
 from tpuctl.protocol.hosts import HEARTBEAT_SECONDS, SILENT_SECONDS, read_hosts
 from tpuctl.protocol.limits import LANDING_SECONDS, SEND_SECONDS, add_charge, charge
 from tpuctl.protocol.notify import Notifier
-from tpuctl.protocol.store import Store, amend, load
 
 RETRY_SECONDS = 300.0
 """Between two creates. By then the first has landed, or is lost."""

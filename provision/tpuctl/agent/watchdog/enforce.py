@@ -8,13 +8,13 @@ from tpuctl.agent.gcp.machines import GuestAttributes, Machines
 from tpuctl.agent.gcp.metadata import Identity
 from tpuctl.agent.watchdog.policy import Knowledge, Load, ShutdownDecision, ShutdownPolicy
 from tpuctl.protocol import saving
+from tpuctl.protocol.bucket.codec import BadRecord
+from tpuctl.protocol.bucket.store import Store
 from tpuctl.protocol.clock import Clock
 from tpuctl.protocol.cluster import ClusterRecord
-from tpuctl.protocol.codec import BadRecord
 from tpuctl.protocol.hosts import HostRecord, read_hosts
 from tpuctl.protocol.limits import SAVE_SECONDS
 from tpuctl.protocol.notify import Notifier
-from tpuctl.protocol.store import Store
 
 _RETRY_SECONDS = 30.0
 _SAVING_POLL_SECONDS = 3.0

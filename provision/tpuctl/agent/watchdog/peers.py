@@ -2,14 +2,14 @@
 
 from tpuctl.agent.gcp.http import Unreachable
 from tpuctl.agent.gcp.metadata import Identity
+from tpuctl.protocol.bucket.codec import BadRecord
+from tpuctl.protocol.bucket.store import Store
 from tpuctl.protocol.cluster import ClusterRecord
-from tpuctl.protocol.codec import BadRecord
 from tpuctl.protocol.formatting import duration, workers
 from tpuctl.protocol.heartbeats import Heartbeats
 from tpuctl.protocol.hosts import read_hosts
 from tpuctl.protocol.limits import Deadline
-from tpuctl.protocol.run_store import RunStore
-from tpuctl.protocol.store import Store
+from tpuctl.protocol.runs.store import RunStore
 
 # Longer than a controller, or an attached command, would wait before replacing the slice.
 PATIENCE_SECONDS = 35 * 60.0

@@ -8,15 +8,15 @@ from tpuctl.agent.gcp.machines import GuestAttributes
 from tpuctl.agent.gcp.metadata import Identity
 from tpuctl.agent.run.stall import longest_silence
 from tpuctl.agent.watchdog.peers import PeerWatch
-from tpuctl.protocol import paths
 from tpuctl.protocol.activity import with_use
+from tpuctl.protocol.bucket import paths
+from tpuctl.protocol.bucket.codec import BadRecord
+from tpuctl.protocol.bucket.store import Store, amend
 from tpuctl.protocol.clock import Clock
 from tpuctl.protocol.cluster import ClusterRecord, Provisioner, ResourceRecord
-from tpuctl.protocol.codec import BadRecord
 from tpuctl.protocol.hosts import Uploads
 from tpuctl.protocol.limits import Activity, Deadline, expired, read_activity, ready_by
 from tpuctl.protocol.saving import SaveRequest, head_start
-from tpuctl.protocol.store import Store, amend
 
 _ASK_SECONDS = 5.0
 _BLIND_SECONDS = 300.0

@@ -4,8 +4,8 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 
 from tpuctl import errors
-from tpuctl.cloud.policies import Grant, member
-from tpuctl.cloud.values import BucketInfo
+from tpuctl.cloud.models import BucketInfo
+from tpuctl.cloud.project.policies import Grant, member
 from tpuctl.cluster.doctor.check import attempt
 from tpuctl.jobspec.buckets.uses import METADATA, READ, WRITE
 from tpuctl.parallel import Once

@@ -5,15 +5,15 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from tpuctl import errors
-from tpuctl.cloud.policies import member
-from tpuctl.cloud.values import BucketInfo
+from tpuctl.cloud.models import BucketInfo
+from tpuctl.cloud.project.policies import member
 from tpuctl.cluster import egress
 from tpuctl.cluster.buckets.access import HostsAccess, roles_for
 from tpuctl.cluster.doctor.check import attempt
 from tpuctl.events import Event, OnEvent
 from tpuctl.jobspec.buckets.uses import METADATA, READ, WRITE, BucketUse
 from tpuctl.parallel import parallel_map
-from tpuctl.protocol.store import Location
+from tpuctl.protocol.bucket.store import Location
 from tpuctl.session import Session
 
 # Each costs a request. The surest come first.

@@ -8,7 +8,7 @@ from pathlib import Path
 from tpuctl.cluster.controller.supervisor import Supervisor
 from tpuctl.config.settings import Settings
 from tpuctl.events import Event
-from tpuctl.protocol.codec import decode
+from tpuctl.protocol.bucket.codec import decode
 from tpuctl.protocol.hosts import HostConfig
 from tpuctl.session import Session
 

@@ -7,7 +7,7 @@ import json
 from collections.abc import Callable
 
 from tpuctl import errors
-from tpuctl.cloud.bodies import instance_body
+from tpuctl.cloud.create_requests import instance_body
 from tpuctl.cluster import quota
 from tpuctl.cluster.controller.liveness import SilenceWatch
 from tpuctl.cluster.integrity import Integrity
@@ -15,13 +15,13 @@ from tpuctl.cluster.limits import UseWatch
 from tpuctl.cluster.reconcile import backoff, failures
 from tpuctl.cluster.reconcile.loop import Reconciler, Situation
 from tpuctl.events import Event, OnEvent
-from tpuctl.protocol import paths
+from tpuctl.protocol.bucket import paths
+from tpuctl.protocol.bucket.codec import BadRecord, encode
+from tpuctl.protocol.bucket.store import Location
 from tpuctl.protocol.cluster import ClusterRecord, ControllerRequest, MachineSpec, ResourceRecord
-from tpuctl.protocol.codec import BadRecord, encode
 from tpuctl.protocol.limits import Activity, expired, read_activity
 from tpuctl.protocol.notify import Notifier
-from tpuctl.protocol.run_store import RunStore
-from tpuctl.protocol.store import Location
+from tpuctl.protocol.runs.store import RunStore
 from tpuctl.resources.machines import NOUNS
 from tpuctl.resources.spec import create_request
 from tpuctl.runs.info import checkpoint_warning

@@ -3,8 +3,8 @@
 from dataclasses import dataclass
 
 from tpuctl import errors
-from tpuctl.cloud.iam import ACT_AS, Role, project_of
-from tpuctl.cloud.policies import Grant, member
+from tpuctl.cloud.project.iam import ACT_AS, Role, project_of
+from tpuctl.cloud.project.policies import Grant, member
 from tpuctl.cluster.doctor import permissions as needs
 from tpuctl.cluster.doctor.account import ROLE_ID, own_account, own_role
 from tpuctl.cluster.doctor.check import Finding, Status, attempt

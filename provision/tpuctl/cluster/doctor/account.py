@@ -3,8 +3,8 @@
 from collections.abc import Callable
 
 from tpuctl import errors
-from tpuctl.cloud.iam import Account, account_email, full_name
-from tpuctl.cloud.policies import Grant, member
+from tpuctl.cloud.project.iam import Account, account_email, full_name
+from tpuctl.cloud.project.policies import Grant, member
 from tpuctl.cluster.doctor.check import attempt
 from tpuctl.parallel import parallel_map
 from tpuctl.session import Session

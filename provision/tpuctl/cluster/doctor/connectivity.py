@@ -4,7 +4,7 @@ from typing import Literal
 from urllib.parse import urlsplit
 
 from tpuctl import errors
-from tpuctl.cloud.networks import Route, name_in, project_in
+from tpuctl.cloud.compute.networks import Route, name_in, project_in
 from tpuctl.cluster.doctor import firewall
 from tpuctl.cluster.doctor.check import Finding, attempt, is_verdict, refusal
 from tpuctl.cluster.doctor.context import Context

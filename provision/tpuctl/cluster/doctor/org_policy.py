@@ -1,7 +1,7 @@
 """What the organisation's policies and the address quota allow."""
 
 from tpuctl.catalog.sizes import region_of
-from tpuctl.cloud.values import Listing, Machine
+from tpuctl.cloud.models import Listing, Machine
 from tpuctl.cluster.doctor.check import Finding, attempt
 from tpuctl.cluster.doctor.context import Context
 from tpuctl.parallel import parallel_map

@@ -8,8 +8,8 @@ from functools import partial
 
 from tpuctl import errors
 from tpuctl.cloud import secrets
-from tpuctl.cloud.iam import ACT_AS, Account
-from tpuctl.cloud.policies import Grant, member
+from tpuctl.cloud.project.iam import ACT_AS, Account
+from tpuctl.cloud.project.policies import Grant, member
 from tpuctl.cluster.doctor import permissions
 from tpuctl.cluster.doctor import project as basics
 from tpuctl.cluster.doctor.access import ACCOUNT_USER

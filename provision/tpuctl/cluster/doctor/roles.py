@@ -4,8 +4,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 
-from tpuctl.cloud.iam import Role
-from tpuctl.cloud.policies import Grant, member
+from tpuctl.cloud.project.iam import Role
+from tpuctl.cloud.project.policies import Grant, member
 from tpuctl.cluster import discovery
 from tpuctl.cluster.doctor.account import (
     COMPUTE_ROLE_ID,

@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import replace
 
 from tpuctl import errors
-from tpuctl.cloud.iam import full_name
+from tpuctl.cloud.project.iam import full_name
 from tpuctl.cluster.doctor import (
     access,
     check,

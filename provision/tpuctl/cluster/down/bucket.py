@@ -11,13 +11,13 @@ from tpuctl.catalog import prices
 from tpuctl.cluster.discovery import Cache, ClusterRef
 from tpuctl.cluster.integrity import Integrity
 from tpuctl.parallel import parallel_map
-from tpuctl.protocol import paths
+from tpuctl.protocol.bucket import paths
+from tpuctl.protocol.bucket.codec import BadRecord, NewerFormat
+from tpuctl.protocol.bucket.store import Entry, Stale, Store, load
 from tpuctl.protocol.cluster import ClusterRecord
-from tpuctl.protocol.codec import BadRecord, NewerFormat
-from tpuctl.protocol.run_store import RunStore
+from tpuctl.protocol.runs.store import RunStore
 from tpuctl.protocol.snapshots.manifests import CHECKPOINTS, FOLDERS
 from tpuctl.protocol.snapshots.saved_run import SavedRun
-from tpuctl.protocol.store import Entry, Stale, Store, load
 from tpuctl.runs.logs import save_logs
 from tpuctl.session import Session
 from tpuctl.units import count

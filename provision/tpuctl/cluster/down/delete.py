@@ -8,9 +8,9 @@ from tpuctl.cluster.discovery import unreadable
 from tpuctl.cluster.reconcile.loop import POLL_SECONDS, RECORD, WAITING_POLL_SECONDS, Reconciler
 from tpuctl.cluster.reconcile.progress import Narrator
 from tpuctl.events import OnEvent
+from tpuctl.protocol.bucket.codec import BadRecord, NewerFormat
 from tpuctl.protocol.clock import Clock
 from tpuctl.protocol.cluster import ClusterRecord, ResourceRecord
-from tpuctl.protocol.codec import BadRecord, NewerFormat
 from tpuctl.protocol.limits import PROVISION_SECONDS
 from tpuctl.resources.kinds import ResourceKind
 

@@ -11,14 +11,15 @@ from tpuctl.cluster.down import unsaved
 from tpuctl.cluster.reconcile.progress import saving_text
 from tpuctl.events import Event, OnEvent
 from tpuctl.parallel import parallel_map
-from tpuctl.protocol import paths, polling
+from tpuctl.protocol import polling
+from tpuctl.protocol.bucket import paths
+from tpuctl.protocol.bucket.codec import BadRecord
+from tpuctl.protocol.bucket.store import Store, load, publish
 from tpuctl.protocol.cluster import ClusterRecord, ResourceRecord
-from tpuctl.protocol.codec import BadRecord
 from tpuctl.protocol.hosts import SILENT_SECONDS, HostRecord, read_hosts
 from tpuctl.protocol.limits import SAVE_SECONDS
-from tpuctl.protocol.run_store import RunStore
+from tpuctl.protocol.runs.store import RunStore
 from tpuctl.protocol.saving import REQUEST_SECONDS, SaveRequest, read_request
-from tpuctl.protocol.store import Store, load, publish
 from tpuctl.resources.machines import ResourceClient
 from tpuctl.session import Session, token
 

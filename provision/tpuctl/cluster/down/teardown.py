@@ -16,13 +16,13 @@ from tpuctl.cluster.integrity import Integrity
 from tpuctl.cluster.reconcile.loop import Reconciler
 from tpuctl.cluster.secrets import store
 from tpuctl.events import Event, OnEvent
-from tpuctl.protocol import paths
+from tpuctl.protocol.bucket import paths
+from tpuctl.protocol.bucket.codec import BadRecord
+from tpuctl.protocol.bucket.store import Store, publish_once
 from tpuctl.protocol.cluster import ROLES, ClusterRecord, ResourceRecord, Role
-from tpuctl.protocol.codec import BadRecord
 from tpuctl.protocol.notify import Notifier
-from tpuctl.protocol.run_store import RunStore
-from tpuctl.protocol.runs import Marker
-from tpuctl.protocol.store import Store, publish_once
+from tpuctl.protocol.runs.records import Marker
+from tpuctl.protocol.runs.store import RunStore
 from tpuctl.resources import bucket
 from tpuctl.resources.machines import NOUNS, cluster_id, role_of, untracked
 from tpuctl.session import Session

@@ -5,11 +5,11 @@ from collections.abc import Sequence
 
 from tpuctl import errors, units
 from tpuctl.protocol.activity import latest
+from tpuctl.protocol.bucket.store import Store
 from tpuctl.protocol.cluster import ClusterRecord, ResourceRecord
 from tpuctl.protocol.formatting import workers
 from tpuctl.protocol.hosts import GUEST_USE_KEY, HostRecord
-from tpuctl.protocol.run_store import RunStore
-from tpuctl.protocol.store import Store
+from tpuctl.protocol.runs.store import RunStore
 from tpuctl.protocol.work import shown
 from tpuctl.resources.machines import ResourceClient
 

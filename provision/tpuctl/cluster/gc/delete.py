@@ -26,10 +26,10 @@ from tpuctl.cluster.reconcile.loop import POLL_SECONDS, Reconciler, Situation
 from tpuctl.cluster.reconcile.memory_store import MemoryStore
 from tpuctl.cluster.secrets import store as secret_store
 from tpuctl.events import Event, OnEvent
-from tpuctl.protocol import paths
+from tpuctl.protocol.bucket import paths
+from tpuctl.protocol.bucket.codec import encode
+from tpuctl.protocol.bucket.store import Store
 from tpuctl.protocol.cluster import ROLES, ClusterRecord, ResourceRecord
-from tpuctl.protocol.codec import encode
-from tpuctl.protocol.store import Store
 from tpuctl.resources.kinds import api_of, kinds_of
 from tpuctl.resources.machines import cluster_id, untracked
 from tpuctl.session import Session

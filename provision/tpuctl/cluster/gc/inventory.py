@@ -6,9 +6,9 @@ from functools import partial
 from typing import Literal, TypeVar
 
 from tpuctl import errors
-from tpuctl.cloud.project import Cloud
+from tpuctl.cloud.client import Cloud
+from tpuctl.cloud.models import BucketInfo, Disk, Listing, Machine
 from tpuctl.cloud.secrets import Secret
-from tpuctl.cloud.values import BucketInfo, Disk, Listing, Machine
 from tpuctl.cluster.secrets import store
 from tpuctl.parallel import parallel_map
 from tpuctl.resources.kinds import ResourceKind

@@ -6,15 +6,15 @@ from typing import Literal
 
 from tpuctl import errors
 from tpuctl.catalog.sizes import region_of
+from tpuctl.cloud.models import BucketInfo, Disk, Machine
 from tpuctl.cloud.secrets import Secret
-from tpuctl.cloud.values import BucketInfo, Disk, Machine
 from tpuctl.cluster.discovery import ClusterRef, unreadable, with_record
 from tpuctl.cluster.down.bucket import Contents, appraise
 from tpuctl.cluster.secrets import store
+from tpuctl.protocol.bucket.codec import BadRecord
+from tpuctl.protocol.bucket.store import Location
 from tpuctl.protocol.cluster import ClusterRecord
-from tpuctl.protocol.codec import BadRecord
-from tpuctl.protocol.run_store import RunStore
-from tpuctl.protocol.store import Location
+from tpuctl.protocol.runs.store import RunStore
 from tpuctl.resources import bucket, labels
 from tpuctl.resources.machines import ResourceClient, cluster_id, config_of, role_of
 from tpuctl.session import Session

@@ -7,8 +7,8 @@ from typing import get_args
 from tpuctl import errors, units
 from tpuctl.catalog import prices
 from tpuctl.catalog.sizes import region_of, size_named
+from tpuctl.cloud.models import BucketInfo, Disk, Machine
 from tpuctl.cloud.secrets import Secret
-from tpuctl.cloud.values import BucketInfo, Disk, Machine
 from tpuctl.cluster.down.teardown import Item
 from tpuctl.cluster.gc.inventory import Inventory, Kind
 from tpuctl.cluster.gc.orphans import (

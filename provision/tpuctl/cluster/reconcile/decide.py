@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from tpuctl import errors
-from tpuctl.cloud.values import Operation
+from tpuctl.cloud.models import Operation
 from tpuctl.cluster.reconcile import backoff, failures
 from tpuctl.config.parse import powerless
 from tpuctl.protocol.cluster import ClusterRecord, MachineSpec, ResourceRecord, SliceId

@@ -13,11 +13,11 @@ import psutil
 from tpuctl.cluster.skew import SLACK_SECONDS
 from tpuctl.config.names import login_name
 from tpuctl.errors import TpuctlError
-from tpuctl.protocol import paths
+from tpuctl.protocol.bucket import paths
+from tpuctl.protocol.bucket.codec import BadRecord, decode, encode
+from tpuctl.protocol.bucket.store import Stale, Store
 from tpuctl.protocol.clock import Clock
 from tpuctl.protocol.cluster import LeaseRecord
-from tpuctl.protocol.codec import BadRecord, decode, encode
-from tpuctl.protocol.store import Stale, Store
 from tpuctl.session import token
 
 TERM_SECONDS = 60.0

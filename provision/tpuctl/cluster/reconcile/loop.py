@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 
 from tpuctl import errors
-from tpuctl.cloud.project import Cloud
+from tpuctl.cloud.client import Cloud
 from tpuctl.cluster.reconcile import backoff
 from tpuctl.cluster.reconcile.decide import (
     Answer,
@@ -16,12 +16,12 @@ from tpuctl.cluster.reconcile.lease import Lease
 from tpuctl.cluster.reconcile.memory_store import MemoryStore
 from tpuctl.cluster.reconcile.observe import Observer
 from tpuctl.cluster.skew import without_future_times
-from tpuctl.protocol import paths
+from tpuctl.protocol.bucket import paths
+from tpuctl.protocol.bucket.codec import decode, encode
+from tpuctl.protocol.bucket.store import Stale, Store
 from tpuctl.protocol.clock import Clock
 from tpuctl.protocol.cluster import ClusterRecord, ResourceRecord, SliceId
-from tpuctl.protocol.codec import decode, encode
 from tpuctl.protocol.limits import LANDING_SECONDS, SEND_SECONDS
-from tpuctl.protocol.store import Stale, Store
 from tpuctl.resources.machines import Observed, ResourceClient
 from tpuctl.resources.validation import validate
 

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 
-from tpuctl.protocol.store import Entry, Location, Stale, Stored
+from tpuctl.protocol.bucket.store import Entry, Location, Stale, Stored
 
 
 @dataclass

@@ -7,13 +7,13 @@ from dataclasses import replace
 from tpuctl.cluster.reconcile.decide import Observation
 from tpuctl.errors import TpuctlError
 from tpuctl.protocol import saving
+from tpuctl.protocol.bucket.store import Store
 from tpuctl.protocol.clock import Clock
 from tpuctl.protocol.hosts import read_hosts
 from tpuctl.protocol.limits import SAVE_SECONDS
-from tpuctl.protocol.retry import deliver
-from tpuctl.protocol.run_store import RunStore
-from tpuctl.protocol.runs import Verdict
-from tpuctl.protocol.store import Store
+from tpuctl.protocol.runs.records import Verdict
+from tpuctl.protocol.runs.retry import deliver
+from tpuctl.protocol.runs.store import RunStore
 from tpuctl.resources.machines import ResourceClient
 
 # Google allows ten guest attribute calls a minute.

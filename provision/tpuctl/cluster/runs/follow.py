@@ -8,12 +8,13 @@ from tpuctl.cluster.controller.supervisor import STEADY_SECONDS, Supervisor
 from tpuctl.cluster.discovery import ClusterRef, require_current
 from tpuctl.cluster.runs.stranded import is_stranded, stranded
 from tpuctl.events import Event, OnEvent
-from tpuctl.protocol import paths, polling
+from tpuctl.protocol import polling
+from tpuctl.protocol.bucket import paths
+from tpuctl.protocol.bucket.store import load, publish
 from tpuctl.protocol.cluster import ClusterRecord
 from tpuctl.protocol.hosts import HEARTBEAT_SECONDS, read_hosts
-from tpuctl.protocol.run_store import RunStore
-from tpuctl.protocol.runs import Attempt, Marker, RunRequest, RunState
-from tpuctl.protocol.store import load, publish
+from tpuctl.protocol.runs.records import Attempt, Marker, RunRequest, RunState
+from tpuctl.protocol.runs.store import RunStore
 from tpuctl.resources.validation import validate
 from tpuctl.runs.info import RunInfo, checkpoint_warning, describe
 from tpuctl.runs.logs import LogReader, Output, last_lines

@@ -6,8 +6,8 @@ from collections.abc import Callable, Iterator
 
 from tpuctl.errors import NoCluster, TpuctlError
 from tpuctl.events import Event, OnEvent
+from tpuctl.protocol.bucket.codec import BadRecord
 from tpuctl.protocol.clock import Clock
-from tpuctl.protocol.codec import BadRecord
 
 
 @contextlib.contextmanager

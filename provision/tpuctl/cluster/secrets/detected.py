@@ -14,9 +14,10 @@ from tpuctl.cluster.discovery import ClusterRef, with_record
 from tpuctl.cluster.secrets import stage
 from tpuctl.cluster.secrets.stage import SecretsPlan
 from tpuctl.events import Event, OnEvent
-from tpuctl.protocol import credentials, paths
+from tpuctl.protocol.bucket import paths
+from tpuctl.protocol.bucket.codec import BadRecord
 from tpuctl.protocol.cluster import ClusterRecord
-from tpuctl.protocol.codec import BadRecord
+from tpuctl.protocol.secrets import credentials
 from tpuctl.session import Session, token
 
 # USE_AUTH_TOKEN=true is none, and masking it would shred the log.

@@ -5,8 +5,8 @@ from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 
 from tpuctl import errors
-from tpuctl.cloud import policies
-from tpuctl.cloud.policies import Grant
+from tpuctl.cloud.project import policies
+from tpuctl.cloud.project.policies import Grant
 from tpuctl.cloud.secrets import ACCESSOR, SERVICE, Secret
 from tpuctl.cluster.discovery import ClusterRef
 from tpuctl.cluster.integrity import Integrity
@@ -16,9 +16,9 @@ from tpuctl.cluster.secrets.names import Reference
 from tpuctl.config.settings import Settings
 from tpuctl.events import Event, OnEvent, ignore
 from tpuctl.parallel import parallel_map
-from tpuctl.protocol import paths
+from tpuctl.protocol.bucket import paths
+from tpuctl.protocol.bucket.store import amend, load
 from tpuctl.protocol.cluster import ClusterRecord
-from tpuctl.protocol.store import amend, load
 from tpuctl.session import Session
 
 _READERS = (ACCESSOR, "roles/secretmanager.admin", "roles/owner")

@@ -4,13 +4,13 @@ import contextlib
 from dataclasses import replace
 
 from tpuctl import errors
-from tpuctl.cloud.project import Cloud
+from tpuctl.cloud.client import Cloud
 from tpuctl.cloud.secrets import Secret
 from tpuctl.cluster.discovery import ClusterRef, with_record
-from tpuctl.protocol import paths
+from tpuctl.protocol.bucket import paths
+from tpuctl.protocol.bucket.codec import BadRecord
+from tpuctl.protocol.bucket.store import Location, amend
 from tpuctl.protocol.cluster import ClusterRecord
-from tpuctl.protocol.codec import BadRecord
-from tpuctl.protocol.store import Location, amend
 from tpuctl.resources import labels, machines
 from tpuctl.session import Session
 

@@ -3,9 +3,9 @@
 from dataclasses import dataclass
 
 from tpuctl import errors
-from tpuctl.cloud import oslogin
-from tpuctl.cloud.access import Server
-from tpuctl.cloud.ssh_keys import USER, with_keys
+from tpuctl.cloud.ssh import oslogin
+from tpuctl.cloud.ssh.access import Server
+from tpuctl.cloud.ssh.metadata_keys import USER, with_keys
 from tpuctl.events import Event, OnEvent
 from tpuctl.parallel import Once, aside
 from tpuctl.session import Session

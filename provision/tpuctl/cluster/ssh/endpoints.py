@@ -5,12 +5,12 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from tpuctl import errors
-from tpuctl.cloud.access import Addresses, Server
+from tpuctl.cloud.ssh.access import Addresses, Server
 from tpuctl.cluster import discovery
 from tpuctl.cluster.discovery import ClusterRef
 from tpuctl.parallel import aside
+from tpuctl.protocol.bucket.codec import BadRecord
 from tpuctl.protocol.cluster import ClusterRecord, ResourceRecord, Role
-from tpuctl.protocol.codec import BadRecord
 from tpuctl.protocol.hosts import CONFIG_KEY, ID_LABEL, SSH_PORT, HostRecord, read_hosts
 from tpuctl.resources.machines import NOUNS
 from tpuctl.session import Session

@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from functools import partial
 
 from tpuctl import errors
-from tpuctl.cloud.access import Server
-from tpuctl.cloud.oslogin import NO_GUEST_ATTRIBUTES
+from tpuctl.cloud.ssh.access import Server
+from tpuctl.cloud.ssh.oslogin import NO_GUEST_ATTRIBUTES
 from tpuctl.cluster.ssh.endpoints import Seat
 from tpuctl.events import Event, OnEvent
 from tpuctl.parallel import Once

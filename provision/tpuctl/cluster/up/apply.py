@@ -17,11 +17,11 @@ from tpuctl.cluster.up.controller_fallback import ControllerFallback
 from tpuctl.cluster.up.plan import Plan
 from tpuctl.config.parse import LimitChange, powerless
 from tpuctl.events import Event, OnEvent
+from tpuctl.protocol.bucket.codec import BadRecord
 from tpuctl.protocol.cluster import ROLES, ClusterRecord, MachineSpec, Role, role_of_slice
-from tpuctl.protocol.codec import BadRecord
 from tpuctl.protocol.limits import read_activity
 from tpuctl.protocol.notify import Notifier
-from tpuctl.protocol.run_store import RunStore
+from tpuctl.protocol.runs.store import RunStore
 from tpuctl.resources import bucket, checksums, release
 from tpuctl.session import Session
 from tpuctl.ssh.identity import keys_for_new_machines

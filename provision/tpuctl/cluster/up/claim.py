@@ -12,9 +12,9 @@ from tpuctl.cluster.reconcile.failures import Refused
 from tpuctl.cluster.reconcile.loop import Reconciler
 from tpuctl.cluster.up.plan import Plan
 from tpuctl.events import OnEvent
-from tpuctl.protocol import paths
+from tpuctl.protocol.bucket import paths
+from tpuctl.protocol.bucket.store import load
 from tpuctl.protocol.cluster import ROLES, ClusterRecord
-from tpuctl.protocol.store import load
 from tpuctl.session import Session
 
 _WHY = "`up` found no TPU here, and is trying other regions."

@@ -6,8 +6,8 @@ from dataclasses import replace
 from tpuctl import errors
 from tpuctl.catalog import prices, runtimes
 from tpuctl.catalog.sizes import FLEX_START_ZONES, Size, region_of
-from tpuctl.cloud.bodies import TPU_BOOT_DISK_GB
-from tpuctl.cloud.values import Disk
+from tpuctl.cloud.create_requests import TPU_BOOT_DISK_GB
+from tpuctl.cloud.models import Disk
 from tpuctl.cluster.up.zones import ComputeOffers, Offers, Placement, place_slice
 from tpuctl.config import grants
 from tpuctl.config.options import UpOptions

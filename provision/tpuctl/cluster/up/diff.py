@@ -10,8 +10,8 @@ from tpuctl.cluster import doctor
 from tpuctl.cluster.up import constraints
 from tpuctl.cluster.up.spec import disks as disks_asked_for
 from tpuctl.config.options import UpOptions
+from tpuctl.protocol.bucket.store import Location
 from tpuctl.protocol.cluster import ClusterRecord, MachineSpec
-from tpuctl.protocol.store import Location
 from tpuctl.session import Session
 
 _Row = tuple[str, object, object]

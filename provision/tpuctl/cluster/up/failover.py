@@ -12,8 +12,8 @@ from tpuctl.cluster.up.plan import Plan
 from tpuctl.config.options import UpOptions
 from tpuctl.config.parse import LimitChange
 from tpuctl.events import Event, OnEvent
+from tpuctl.protocol.bucket.store import Location
 from tpuctl.protocol.cluster import ClusterRecord, CreateFailure, MachineSpec
-from tpuctl.protocol.store import Location
 from tpuctl.session import Session
 
 Arrival = tuple[ClusterRecord, Location]

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 
 from tpuctl import errors
 from tpuctl.catalog.sizes import region_of
-from tpuctl.cloud.values import BucketInfo
+from tpuctl.cloud.models import BucketInfo
 from tpuctl.cluster import cost, discovery, doctor, egress
 from tpuctl.cluster import limits as extend
 from tpuctl.cluster.discovery import ClusterRef
@@ -18,10 +18,10 @@ from tpuctl.config import grants
 from tpuctl.config.options import UpOptions
 from tpuctl.config.parse import DEFAULT_IDLE, LimitChange
 from tpuctl.parallel import aside
+from tpuctl.protocol.bucket.store import Location
 from tpuctl.protocol.cluster import UNDER_GRANT, ClusterRecord, Limits, Role
 from tpuctl.protocol.hosts import read_hosts
 from tpuctl.protocol.limits import read_activity
-from tpuctl.protocol.store import Location
 from tpuctl.resources import bucket
 from tpuctl.resources.machines import ResourceClient
 from tpuctl.session import Session, token

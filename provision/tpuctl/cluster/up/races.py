@@ -7,11 +7,11 @@ from tpuctl import errors
 from tpuctl.cluster.discovery import unreadable
 from tpuctl.cluster.reconcile.loop import POLL_SECONDS
 from tpuctl.events import Event, OnEvent
-from tpuctl.protocol import paths
+from tpuctl.protocol.bucket import paths
+from tpuctl.protocol.bucket.codec import BadRecord
+from tpuctl.protocol.bucket.store import Store, load
 from tpuctl.protocol.cluster import ClusterRecord, Role
-from tpuctl.protocol.codec import BadRecord
 from tpuctl.protocol.saving import read_request
-from tpuctl.protocol.store import Store, load
 from tpuctl.session import Session
 
 

@@ -7,7 +7,7 @@ from typing import Protocol
 
 from tpuctl.catalog.sizes import FORMER_ZONES, Size, region_of
 from tpuctl.catalog.topology import host_type
-from tpuctl.cloud.project import Cloud
+from tpuctl.cloud.client import Cloud
 from tpuctl.errors import BadInput, NotOffered, ZoneHidden
 from tpuctl.parallel import parallel_map
 

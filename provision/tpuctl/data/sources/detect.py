@@ -4,7 +4,7 @@ import re
 from collections import defaultdict
 from collections.abc import Sequence
 
-from tpuctl.data.outcome import NotADataSet
+from tpuctl.data.convert.result import NotADataSet
 from tpuctl.data.sources import (
     archives,
     arrays,
@@ -21,7 +21,7 @@ from tpuctl.data.sources.model import NO_LABELS, Found, Reading
 from tpuctl.data.sources.tables import pixel_layout, pixel_tables
 from tpuctl.data.sources.tables.reader import number_in, open_table
 from tpuctl.errors import BadInput
-from tpuctl.protocol.credentials import is_credential_file
+from tpuctl.protocol.secrets.credentials import is_credential_file
 
 _BINARY = {"idx": idx_files.read, "cifar": cifar.read, "array": arrays.read}
 _PAPERWORK = re.compile(r"(readme|licen[cs]e|notice|copying)([._-][\w.]+)?")

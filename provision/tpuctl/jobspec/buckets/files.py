@@ -10,7 +10,7 @@ from collections.abc import Iterable, Iterator
 from functools import cached_property
 from pathlib import PurePosixPath
 
-from tpuctl.jobspec.bundle import Bundle
+from tpuctl.jobspec.bundle.pack import Bundle
 
 _PYTHON = (".py", ".ipynb")
 _SCRIPTS = (*_PYTHON, ".sh", ".bash", ".mk", "")

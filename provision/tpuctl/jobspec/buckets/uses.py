@@ -9,7 +9,7 @@ from typing import Literal
 from tpuctl.jobspec.buckets import addresses, files
 from tpuctl.jobspec.buckets.addresses import Access, Address, Lookup
 from tpuctl.jobspec.buckets.files import ShippedFile
-from tpuctl.jobspec.bundle import Bundle
+from tpuctl.jobspec.bundle.pack import Bundle
 from tpuctl.jobspec.job import Job
 
 READ = frozenset({"storage.objects.get", "storage.objects.list"})

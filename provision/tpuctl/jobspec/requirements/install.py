@@ -12,11 +12,11 @@ from packaging.requirements import InvalidRequirement, Requirement
 from tpuctl.config import input_limits
 from tpuctl.config.settings import decode_text
 from tpuctl.errors import BadInput
-from tpuctl.jobspec.bundle import Bundle
+from tpuctl.jobspec.bundle.pack import Bundle
 from tpuctl.jobspec.requirements import python_version
 from tpuctl.jobspec.requirements.pyproject import Pyproject
-from tpuctl.protocol.credentials import written_tokens
 from tpuctl.protocol.packages import normalized
+from tpuctl.protocol.secrets.credentials import written_tokens
 
 _SHORT = {
     "r": "requirement",

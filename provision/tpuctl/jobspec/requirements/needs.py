@@ -12,12 +12,12 @@ from tpuctl.config import input_limits
 from tpuctl.config.settings import decode_text
 from tpuctl.errors import BadInput
 from tpuctl.jobspec import shell_words
-from tpuctl.jobspec.bundle import Bundle
+from tpuctl.jobspec.bundle.pack import Bundle
 from tpuctl.jobspec.job import Job
 from tpuctl.jobspec.requirements import python_version
 from tpuctl.jobspec.requirements.find import NO_GIT_VERSION
 from tpuctl.jobspec.source import Source
-from tpuctl.protocol.runs import Framework
+from tpuctl.protocol.runs.records import Framework
 
 if TYPE_CHECKING:
     from tpuctl.jobspec.requirements.install import Install

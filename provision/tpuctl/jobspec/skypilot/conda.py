@@ -9,9 +9,9 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from tpuctl.config import input_limits
-from tpuctl.jobspec.document import Document
-from tpuctl.jobspec.job_keys import JobFile
-from tpuctl.jobspec.job_mounts import expanded
+from tpuctl.jobspec.jobfile.document import Document
+from tpuctl.jobspec.jobfile.keys import JobFile
+from tpuctl.jobspec.jobfile.mounts import expanded
 from tpuctl.protocol.conda import ON_PYPI, PASSED_OVER, TAKE_VALUE
 
 _INSTALLER = re.compile(

@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from typing import Any
 
 from tpuctl.config.settings import SWITCH_WORDS
-from tpuctl.jobspec.document import NULLS, Document, Place
-from tpuctl.jobspec.job_keys import SkyResources
+from tpuctl.jobspec.jobfile.document import NULLS, Document, Place
+from tpuctl.jobspec.jobfile.keys import SkyResources
 
 Option = tuple[Place, str, Any]
 """The keys below `resources` that gave it, its name, and its value."""

@@ -6,11 +6,11 @@ from pathlib import Path
 
 from tpuctl.config.settings import expand_home
 from tpuctl.jobspec import script
-from tpuctl.jobspec.document import Document
-from tpuctl.jobspec.job_keys import JobFile, SkyResources
-from tpuctl.jobspec.job_mounts import HOME
-from tpuctl.protocol import credentials
-from tpuctl.protocol.runs import SKYPILOT_VARIABLES
+from tpuctl.jobspec.jobfile.document import Document
+from tpuctl.jobspec.jobfile.keys import JobFile, SkyResources
+from tpuctl.jobspec.jobfile.mounts import HOME
+from tpuctl.protocol.runs.records import SKYPILOT_VARIABLES
+from tpuctl.protocol.secrets import credentials
 
 _ITS_HOME = re.compile(r"/home/gcpuser(?![\w.-])")
 

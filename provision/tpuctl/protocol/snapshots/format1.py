@@ -2,10 +2,10 @@
 
 from dataclasses import dataclass
 
-from tpuctl.protocol import paths
+from tpuctl.protocol.bucket import paths
+from tpuctl.protocol.bucket.store import Store, load
 from tpuctl.protocol.snapshots.listings import FILE, FOLDER, Item, in_order
 from tpuctl.protocol.snapshots.manifests import CHECKPOINTS, OUTPUTS, Listing, Manifest, Snapshot
-from tpuctl.protocol.store import Store, load
 
 
 @dataclass(frozen=True)

@@ -10,7 +10,7 @@ import zlib
 from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
-from tpuctl.protocol.codec import BadRecord
+from tpuctl.protocol.bucket.codec import BadRecord
 
 FILE, FOLDER, LINK, DELETED = "file", "folder", "link", "deleted"
 

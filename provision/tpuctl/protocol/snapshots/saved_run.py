@@ -3,11 +3,11 @@
 from collections.abc import Iterator
 from pathlib import PurePosixPath
 
-from tpuctl.protocol import paths
+from tpuctl.protocol.bucket import paths
+from tpuctl.protocol.bucket.store import Entry, Store, noted
 from tpuctl.protocol.snapshots import format1
 from tpuctl.protocol.snapshots.listings import Item, decode_listing, merge
 from tpuctl.protocol.snapshots.manifests import Listing, Manifest, Snapshot, assemble
-from tpuctl.protocol.store import Entry, Store, noted
 
 
 class Pruned(Exception):

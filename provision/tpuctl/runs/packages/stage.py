@@ -15,7 +15,7 @@ from urllib.request import url2pathname
 import requests
 
 from tpuctl import units
-from tpuctl.cloud.objects import ObjectStore
+from tpuctl.cloud.storage.objects import ObjectStore
 from tpuctl.errors import BadInput, TpuctlError
 from tpuctl.events import Event, OnEvent
 from tpuctl.jobspec.requirements.install import Install

@@ -13,12 +13,12 @@ import google_crc32c
 from tpuctl import units
 from tpuctl.config import input_limits
 from tpuctl.data import manifest
-from tpuctl.data.inspect_files import Shelf, is_hidden
+from tpuctl.data.inspect.files import Shelf, is_hidden
 from tpuctl.errors import BadInput
-from tpuctl.jobspec import exposure
-from tpuctl.protocol import paths
-from tpuctl.protocol.credentials import is_credential_file
-from tpuctl.protocol.store import Entry
+from tpuctl.jobspec.bundle import credentials as exposure
+from tpuctl.protocol.bucket import paths
+from tpuctl.protocol.bucket.store import Entry
+from tpuctl.protocol.secrets.credentials import is_credential_file
 
 # Zarr's arrays and PyTorch's sharded checkpoints cannot be read without these.
 _HIDDEN_DATA = (".zarray", ".zattrs", ".zgroup", ".zmetadata", ".metadata")

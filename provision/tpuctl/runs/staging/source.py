@@ -8,11 +8,11 @@ from pathlib import Path
 from typing import Literal
 
 from tpuctl.config.settings import expand_home, nearest
-from tpuctl.data import kaggle, named
+from tpuctl.data.public import kaggle, named
 from tpuctl.errors import BadInput
 from tpuctl.parallel import parallel_map
-from tpuctl.protocol import paths
-from tpuctl.protocol.store import Entry, Location, Store
+from tpuctl.protocol.bucket import paths
+from tpuctl.protocol.bucket.store import Entry, Location, Store
 from tpuctl.runs.staging.files import LocalFile, everything, on_disk
 
 PUSHED_NAME = re.compile(r"[A-Za-z0-9][\w.-]{0,99}", re.ASCII)

@@ -6,14 +6,15 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from tpuctl.cloud.objects import ObjectStore
+from tpuctl.cloud.storage.objects import ObjectStore
 from tpuctl.config.settings import Settings
-from tpuctl.data import kaggle, manifest, named, shards
-from tpuctl.data.outcome import NotADataSet
+from tpuctl.data import manifest, shards
+from tpuctl.data.convert.result import NotADataSet
+from tpuctl.data.public import kaggle, named
 from tpuctl.errors import BadInput
 from tpuctl.events import Event, OnEvent
 from tpuctl.jobspec.script import is_catch_all
-from tpuctl.protocol import paths
+from tpuctl.protocol.bucket import paths
 from tpuctl.runs.staging import files as data_files
 from tpuctl.runs.staging.files import LocalFile
 from tpuctl.runs.staging.models import is_model
@@ -21,7 +22,7 @@ from tpuctl.runs.staging.source import DataSource, Prepared
 from tpuctl.runs.staging.transfer import Transfer
 
 if TYPE_CHECKING:
-    from tpuctl.data.convert import Progress
+    from tpuctl.data.convert.convert import Progress
 
 
 def prepare(
@@ -112,7 +113,7 @@ def _as_it_is(path: Path, on_event: OnEvent) -> list[LocalFile]:
 
 
 def _convert(path: Path, cache: Path, on_event: OnEvent) -> Path:
-    from tpuctl.data.convert import convert, fingerprint
+    from tpuctl.data.convert.convert import convert, fingerprint
 
     folder = cache / "converted" / fingerprint(path)
     if shards.is_whole(folder):

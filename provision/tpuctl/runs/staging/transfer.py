@@ -5,12 +5,12 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from tpuctl import units
-from tpuctl.cloud.objects import ObjectStore
+from tpuctl.cloud.storage.objects import ObjectStore
 from tpuctl.data import manifest
 from tpuctl.errors import BadInput
 from tpuctl.parallel import parallel_map
-from tpuctl.protocol import paths
-from tpuctl.protocol.store import Entry
+from tpuctl.protocol.bucket import paths
+from tpuctl.protocol.bucket.store import Entry
 from tpuctl.runs.staging.files import LocalFile
 
 

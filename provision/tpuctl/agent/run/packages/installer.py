@@ -10,11 +10,12 @@ from tpuctl.agent.run import skypilot
 from tpuctl.agent.run.packages import libtpu, staged, venv, versions
 from tpuctl.agent.run.process import shell
 from tpuctl.agent.run.workspace import Workspace
-from tpuctl.protocol import code_tokens, paths
-from tpuctl.protocol.codec import encode
+from tpuctl.protocol.bucket import paths
+from tpuctl.protocol.bucket.codec import encode
+from tpuctl.protocol.bucket.store import load
 from tpuctl.protocol.packages import for_uv
-from tpuctl.protocol.runs import Packages
-from tpuctl.protocol.store import load
+from tpuctl.protocol.runs.records import Packages
+from tpuctl.protocol.secrets import code_tokens
 
 
 class Require(Protocol):

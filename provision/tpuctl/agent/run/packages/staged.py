@@ -5,8 +5,8 @@ from pathlib import Path
 
 from tpuctl.agent.gcp.storage import Bucket
 from tpuctl.agent.machine import Machine
-from tpuctl.protocol import paths
-from tpuctl.protocol.runs import RunRequest
+from tpuctl.protocol.bucket import paths
+from tpuctl.protocol.runs.records import RunRequest
 
 
 def wheels(machine: Machine) -> Path:

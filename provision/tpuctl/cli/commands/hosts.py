@@ -1,0 +1,215 @@
+"""ssh, exec, cp and forward."""
+
+import sys
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from tpuctl.cli.invocation import Json, Name, Project, of
+from tpuctl.errors import BadInput
+
+if TYPE_CHECKING:
+    from tpuctl.api.hosts import HostOptions
+
+app = typer.Typer()
+
+Worker = Annotated[
+    int | None, typer.Option("--worker", "-w", metavar="N", help="This worker. Default: 0.")
+]
+Workers = Annotated[
+    str | None,
+    typer.Option("--worker", "-w", metavar="LIST", help="These workers, as in 0,2-5, or all."),
+]
+Controller = Annotated[bool, typer.Option("--controller", help="The controller VM instead.")]
+Shell = Annotated[
+    bool, typer.Option("--shell", "-c", help="Let bash read the command: pipes, $VARIABLES, *.")
+]
+InternalIp = Annotated[
+    bool, typer.Option("--internal-ip", help="Use internal addresses, from inside the network.")
+]
+Iap = Annotated[
+    bool, typer.Option("--tunnel-through-iap", help="Use IAP even if there is an external address.")
+]
+Consent = Annotated[bool, typer.Option("--yes", "-y", help="Allow another person's cluster.")]
+Stray = Annotated[list[str] | None, typer.Argument(metavar="-- COMMAND", hidden=True)]
+
+
+@app.command(rich_help_panel="Hosts")
+def ssh(
+    context: typer.Context,
+    stray: Stray = None,
+    name: Name = None,
+    worker: Worker = None,
+    controller: Controller = False,
+    shell: Shell = False,
+    config: Annotated[
+        bool, typer.Option("--config", help="Print Host blocks for ~/.ssh/config, for editors.")
+    ] = False,
+    stdio: Annotated[bool, typer.Option("--stdio", hidden=True)] = False,
+    internal_ip: InternalIp = False,
+    tunnel_through_iap: Iap = False,
+    yes: Consent = False,
+    project: Project = None,
+) -> None:
+    """Log in to worker 0, in ~/work.
+
+    \b
+    tpuctl ssh --worker 2
+    tpuctl ssh -- htop
+    tpuctl ssh --config >> ~/.ssh/config
+    """
+    it, options = of(context), _options(controller, internal_ip, tunnel_through_iap, yes)
+    words, it.trailing = it.trailing or [], None
+    _refuse(stray, "ssh")
+    if config and (words or controller or worker is not None):
+        raise typer.BadParameter("it covers every host, and runs nothing", param_hint="--config")
+    cluster = it.client.cluster(name)
+    if config:
+        text = cluster.ssh_config(**options)
+        it.ui.result({"config": text})
+        if not it.as_json:
+            # Not through the console, which would wrap it. The file may lack its last newline.
+            sys.stdout.write(f"\n{text}")
+    elif stdio:
+        cluster.ssh_proxy(worker=worker, **options)
+    else:
+        terminal = bool(sys.stdin and sys.stdin.isatty() and sys.stdout.isatty())
+        command = cluster.ssh_command(
+            words or None, worker=worker, shell=shell, terminal=terminal, **options
+        )
+        it.ui.progress.pause()
+        raise typer.Exit(command.run())
+
+
+@app.command("exec", rich_help_panel="Hosts")
+def exec_(
+    context: typer.Context,
+    stray: Stray = None,
+    name: Name = None,
+    workers: Workers = None,
+    controller: Controller = False,
+    shell: Shell = False,
+    parallel: Annotated[
+        int | None, typer.Option(metavar="N", min=1, help="On at most this many hosts at a time.")
+    ] = None,
+    internal_ip: InternalIp = False,
+    tunnel_through_iap: Iap = False,
+    yes: Consent = False,
+    project: Project = None,
+    as_json: Json = False,
+) -> None:
+    """Run a command on every worker, in ~/work. Ctrl-C ends it there too.
+
+    \b
+    tpuctl exec -- df -h
+    tpuctl exec --worker 0,2-5 --shell -- 'ps aux | grep python'
+    """
+    from tpuctl.cli.output import host_views
+
+    it, options = of(context), _options(controller, internal_ip, tunnel_through_iap, yes)
+    words, it.trailing = it.trailing or [], None
+    _refuse(stray, "exec")
+    with host_views.printing(it.ui) as printer:
+        result = it.client.cluster(name).exec(
+            words,
+            workers=workers,
+            shell=shell,
+            parallel=parallel,
+            on_output=None if it.as_json else printer,
+            **options,
+        )
+    host_views.executed(it.ui, result, [] if shell else words)
+    raise typer.Exit(result.exit_code)
+
+
+@app.command(rich_help_panel="Hosts")
+def cp(
+    context: typer.Context,
+    paths: Annotated[
+        list[str] | None,
+        typer.Argument(metavar="SOURCE... DESTINATION", help="What to copy, and last where to."),
+    ] = None,
+    name: Name = None,
+    workers: Workers = None,
+    controller: Controller = False,
+    recursive: Annotated[bool, typer.Option("--recurse", "-r", "-R", hidden=True)] = False,
+    internal_ip: InternalIp = False,
+    tunnel_through_iap: Iap = False,
+    yes: Consent = False,
+    project: Project = None,
+    as_json: Json = False,
+) -> None:
+    """Copy files and folders to every worker, or from worker 0.
+
+    A path on the hosts starts with a colon, and is relative to ~/work.
+
+    \b
+    tpuctl cp train.py data/ :
+    tpuctl cp :results .
+    tpuctl cp --worker all :/tmp/tpu_logs logs
+    """
+    from tpuctl.cli.output import host_views
+
+    it, options = of(context), _options(controller, internal_ip, tunnel_through_iap, yes)
+    words, it.trailing = it.trailing or [], None
+    *sources, destination = [*(paths or []), *words] or [""]
+    upward = destination.startswith(":")
+    if not sources or any(source.startswith(":") == upward for source in sources):
+        raise BadInput(
+            "Copy what, and which way?",
+            cause="Either the last path, or all the others, must start with a colon.",
+            remedy="Write `tpuctl cp FILE :` to the hosts, or `tpuctl cp :FILE .` from worker 0.",
+        )
+    cluster = it.client.cluster(name)
+    copy = cluster.copy_to if upward else cluster.copy_from
+    host_views.copy(it.ui, lambda: copy(sources, destination, workers=workers, **options), upward)
+
+
+@app.command(rich_help_panel="Hosts")
+def forward(
+    context: typer.Context,
+    ports: Annotated[list[str], typer.Argument(metavar="PORT...", help="6006, or LOCAL:REMOTE.")],
+    name: Name = None,
+    worker: Worker = None,
+    controller: Controller = False,
+    internal_ip: InternalIp = False,
+    tunnel_through_iap: Iap = False,
+    yes: Consent = False,
+    project: Project = None,
+    as_json: Json = False,
+) -> None:
+    """Reach worker 0's ports from this computer, until Ctrl-C.
+
+    \b
+    tpuctl forward 6006
+    tpuctl forward 16006:6006 8888
+    """
+    it, options = of(context), _options(controller, internal_ip, tunnel_through_iap, yes)
+    host = "the controller" if controller else f"worker {worker or 0}"
+    with it.client.cluster(name).forward(*ports, worker=worker, **options) as forwarding:
+        for port in forwarding.ports:
+            it.ui.say(f"http://127.0.0.1:{port.local} leads to port {port.remote} of {host}.")
+        it.ui.result({"ports": forwarding.ports})
+        sys.stdout.flush()
+        # The one JSON value has been written, so a later error must not add another.
+        it.ui.as_json = False
+        it.ui.note("Ctrl-C stops it.")
+        forwarding.wait()
+
+
+def _options(controller: bool, internal_ip: bool, iap: bool, yes: bool) -> "HostOptions":
+    return {
+        "controller": controller,
+        "internal_ip": internal_ip,
+        "tunnel_through_iap": iap,
+        "yes": yes,
+    }
+
+
+def _refuse(stray: list[str] | None, command: str) -> None:
+    if stray:
+        raise BadInput(
+            f"Did not expect {stray[0]!r}.",
+            cause="A command goes after --, a cluster after --name, and a worker after --worker.",
+            remedy=f"Write it like `tpuctl {command} --worker 1 -- ls -l`.",
+        )

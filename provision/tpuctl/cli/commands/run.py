@@ -1,0 +1,322 @@
+"""run, launch, runs, logs, cancel and fetch."""
+
+import contextlib
+import os
+import re
+import shlex
+import sys
+from collections.abc import Iterator
+from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from tpuctl.cli.invocation import DryRun, Invocation, Json, Name, Project, Yes, of
+from tpuctl.cli.up_flags import (
+    CAPACITY,
+    COMMON,
+    CONTROLLER,
+    HOSTS,
+    JOB,
+    LAUNCH,
+    LIMITS,
+    PLACE,
+    PROJECT,
+    RUN,
+    SLICE,
+    To,
+    given,
+    takes,
+)
+from tpuctl.errors import BadInput
+
+if TYPE_CHECKING:
+    from tpuctl.api.run import Run
+    from tpuctl.cluster.down.teardown import DownResult
+
+app = typer.Typer()
+
+ASK_ABOVE_BYTES = 10**9
+
+Which = Annotated[
+    str | None, typer.Argument(metavar="RUN", help="A run's number or id. Default: the latest.")
+]
+
+
+@app.command(rich_help_panel="Runs")
+@takes(JOB, RUN, COMMON)
+def run(context: typer.Context, **_: object) -> None:
+    """Run a job on every host, show its output, and fetch what it made.
+
+    \b
+    tpuctl run resnet -- --epochs 5
+    tpuctl run train.py --env LR=3e-4
+    tpuctl run ./my-job
+    tpuctl run -- python train.py
+    """
+    from tpuctl.api.job_order import RunOptions
+    from tpuctl.cli.output import run_views
+
+    it, flags = of(context), context.params
+    job, words = _job(context)
+    options = given(context, RunOptions.__annotations__)
+    plan = it.client.cluster(flags["name"]).plan_run(job, words, **options)
+    it.ui.warn(plan.warnings)
+    yes = flags["yes"]
+    if plan.grants and (yes or flags["dry_run"] or it.ui.interactive):
+        it.ui.warn(plan.needs_consent)
+        yes = flags["dry_run"] or it.ui.confirm("Go ahead?", assume_yes=yes)
+    if flags["dry_run"]:
+        run_views.run_plan(it.ui, plan)
+    else:
+        _see_through(context, plan.apply(yes=yes))
+
+
+@app.command(rich_help_panel="Cluster")
+@takes(JOB, SLICE, PLACE, CAPACITY, LIMITS, LAUNCH, PROJECT, CONTROLLER, HOSTS, COMMON)
+def launch(context: typer.Context, **_: object) -> None:
+    """Bring up a cluster, run one job, and take the cluster down, however the job ends.
+
+    \b
+    tpuctl launch resnet --size v2-32 --spot
+    tpuctl launch job.yaml -d --wait 6h
+    """
+    from tpuctl.api.launch_plan import LaunchOptions
+    from tpuctl.cli.output import cluster_views
+
+    it, flags = of(context), context.params
+    job, words = _job(context)
+    plan = it.client.plan_launch(job, words, **given(context, LaunchOptions.__annotations__))
+    it.ui.warn([w for w in (*plan.warnings, *plan.needs_consent) if w not in plan.up.needs_consent])
+    then = f"Then it runs {plan.job} with Python {plan.python}, and goes down."
+    cluster_views.up_plan(
+        it.ui, plan.up, dry_run=flags["dry_run"], then=then, grants=plan.grants, python=plan.python
+    )
+    if not flags["dry_run"]:
+        _see_through(context, plan.apply(yes=it.ui.confirm("Go ahead?", assume_yes=flags["yes"])))
+
+
+@app.command(rich_help_panel="Runs")
+def runs(
+    context: typer.Context,
+    name: Name = None,
+    last: Annotated[
+        int, typer.Option(metavar="N", min=0, help="Show the last N runs; 0 is all.")
+    ] = 100,
+    project: Project = None,
+    as_json: Json = False,
+) -> None:
+    """List a cluster's runs, with their state, attempts, duration and cost."""
+    from tpuctl.cli.output import run_views
+
+    it = of(context)
+    run_views.listing(it.ui, it.client.cluster(name).runs(last=last), it.client.now())
+
+
+@app.command(rich_help_panel="Runs")
+def logs(
+    context: typer.Context,
+    which: Which = None,
+    name: Name = None,
+    follow: Annotated[bool, typer.Option("--follow", "-f", help="Go on until it ends.")] = False,
+    worker: Annotated[
+        str | None,
+        typer.Option("--worker", "-w", metavar="N|all", help="Show this worker instead."),
+    ] = None,
+    tail: Annotated[
+        int | None, typer.Option("--tail", metavar="N", min=0, help="Start at the last N lines.")
+    ] = None,
+    project: Project = None,
+    as_json: Json = False,
+) -> None:
+    """Show a run's output: worker 0, what only another prints, and the end of one that failed."""
+    from tpuctl.cli.output import run_views
+
+    if worker not in (None, "all") and not re.fullmatch(r"[0-9]{1,9}", str(worker)):
+        raise typer.BadParameter("give a worker's number, or all", param_hint="--worker")
+    it, kept = of(context), run_views.Transcript()
+    workers = [int(worker)] if worker and worker != "all" else worker
+    found = it.client.cluster(name).find_run(which)
+    bare = None if worker == "all" else 0 if found.worker else int(worker or 0)
+    printer = run_views.Printer(it.ui, bare=bare)
+    with _detachable(it, found, name):
+        info = found.logs(
+            kept if it.as_json else printer, follow=follow, workers=workers, tail=tail
+        )
+    printer.finish()
+    run_views.ended(it.ui, info)
+    if info.state == "queued":
+        _note_queue(it, found, name)
+    it.ui.result(info, logs=kept.as_json())
+
+
+@app.command(rich_help_panel="Runs")
+def cancel(
+    context: typer.Context,
+    which: Annotated[
+        str | None,
+        typer.Argument(metavar="RUN", help="A run's number or id. Default: your own latest."),
+    ] = None,
+    name: Name = None,
+    dry_run: DryRun = False,
+    yes: Yes = False,
+    project: Project = None,
+    as_json: Json = False,
+) -> None:
+    """Stop a run on every host. Its checkpoints and outputs are kept, and the cluster stays up."""
+    from tpuctl.cli.output import run_views
+
+    it = of(context)
+    cluster = it.client.cluster(name)
+    found = cluster.find_own_run() if which is None else cluster.find_run(which)
+    info = found.info()
+    if info.finished:
+        it.ui.note("It has already ended, so there is nothing to cancel.")
+    elif dry_run:
+        it.ui.note(f"Dry run: run {info.id} would be cancelled.")
+    else:
+        if found.needs_consent:
+            yes = it.ui.confirm(f"{found.needs_consent[0]} Cancel it?", assume_yes=yes)
+        info = found.cancel(yes=yes)
+    run_views.ended(it.ui, info)
+    if (other := cluster.status().run) and not other.finished and other.id != info.id:
+        command = it.ui.command(f"cancel {_which(other.number, name)}")
+        it.ui.note(f"Run {other.id} is still {other.state}: `{command}` stops it.")
+    it.ui.result(info)
+
+
+@app.command(rich_help_panel="Runs")
+def fetch(
+    context: typer.Context,
+    which: Which = None,
+    name: Name = None,
+    to: To = None,
+    checkpoints: Annotated[
+        bool, typer.Option("--checkpoints", help="Get what a resume would use, instead.")
+    ] = False,
+    project: Project = None,
+    as_json: Json = False,
+) -> None:
+    """Download a run's outputs and logs. It works after `down` too, if the bucket was kept."""
+    from tpuctl.cli.output import run_views
+
+    it = of(context)
+    found = it.client.cluster(name).find_run(which)
+    folder = found.fetch(to, checkpoints=checkpoints)
+    run_views.fetched(
+        it.ui, folder, it.settings.folder, "Checkpoints" if checkpoints else "Outputs"
+    )
+    if not checkpoints:
+        _note_checkpoints(it, found, name)
+    it.ui.say(str(folder))
+    it.ui.result(replace(found.info(), outputs=folder))
+
+
+def _job(context: typer.Context) -> tuple[str | None, list[str]]:
+    it, named = of(context), list(context.params["job"] or ())
+    words, it.trailing = it.trailing or [], None
+    if len(named) > 1:
+        is_job = (it.settings.folder / named[0]).exists()
+        line = [named[0], "--", *named[1:]] if is_job else ["--", *named]
+        raise BadInput(
+            f"Did not expect {named[1]!r} after {named[0]!r}.",
+            cause="A job's arguments, or a whole command, go after --.",
+            remedy=f"Try `tpuctl {context.info_name} {shlex.join([*line, *words])}`.",
+        )
+    return named[0] if named else None, words
+
+
+def _see_through(context: typer.Context, started: "Run") -> None:
+    from tpuctl.cli.output import run_views
+
+    it, flags = of(context), context.params
+    name, to = flags["name"], flags["to"] and Path(flags["to"])
+    if flags["detach"]:
+        it.ui.say(started.id)
+        run_views.left_running(it.ui, started.id, _which(started.number, name), down=started.down)
+        _note_queue(it, started, name)
+        it.ui.result(started.info())
+        return
+    printer = run_views.Printer(it.ui, bare=0)
+    with _detachable(it, started, name):
+        info = started.logs(printer, follow=True)
+    printer.finish()
+    run_views.ended(it.ui, info)
+    info = replace(info, outputs=_collect(it, started, name, to, yes=flags["yes"]))
+    down = {"down": _take_down(it, started.cluster, started.cluster_id)} if started.down else {}
+    _note_checkpoints(it, started, name)
+    it.ui.result(info, **down)
+    raise typer.Exit(info.exit_code or 0)
+
+
+def _note_checkpoints(it: Invocation, run: "Run", name: str | None) -> None:
+    if run.has_checkpoints():
+        command = it.ui.command(f"fetch {_which(run.number, name)} --checkpoints")
+        it.ui.note(f"Its checkpoints are in the bucket: `{command}` gets them.")
+
+
+def _note_queue(it: Invocation, waiting: "Run", name: str | None) -> None:
+    if waiting.number > 1 and (ahead := waiting.waits_for()):
+        command = it.ui.command(f"logs -f {_which(ahead, name)}")
+        it.ui.note(f"It waits for run {ahead} to end: `{command}` follows that one.")
+
+
+def _take_down(it: Invocation, name: str, cluster_id: str) -> "DownResult | None":
+    """The hosts would see to the hardware; someone who is here can also confirm it, and tidy up."""
+    from tpuctl.cli.output import cluster_views
+
+    plan = it.client.plan_down(name)
+    if plan.is_for_another_than(cluster_id) or not (plan.deletes or plan.keeps):
+        it.ui.note("The run's cluster is already down.")
+        return None
+    if plan.unfinished_runs:
+        it.ui.note("The cluster goes down after the runs that are still queued.")
+        return None
+    result = plan.apply(yes=True)
+    cluster_views.gone(it.ui, plan, result, show=it.ui.note)
+    return result
+
+
+def _collect(
+    it: Invocation, ended: "Run", name: str | None, to: Path | None, *, yes: bool
+) -> Path | None:
+    from tpuctl import units
+    from tpuctl.cli.output import run_views
+
+    size = ended.output_bytes()
+    question = f"Download {units.size(size)} of outputs?"
+    if size > ASK_ABOVE_BYTES and not (yes or (it.ui.interactive and it.ui.ask(question))):
+        command = it.ui.command(f"fetch {_which(ended.number, name)}")
+        it.ui.note(f"{units.size(size)} of outputs stay in the bucket: `{command}` gets them.")
+        return None
+    folder = ended.fetch(to)
+    run_views.fetched(it.ui, folder, it.settings.folder)
+    return folder
+
+
+@contextlib.contextmanager
+def _detachable(it: Invocation, followed: "Run", name: str | None) -> Iterator[None]:
+    from tpuctl.cli.output import run_views
+
+    try:
+        yield
+    except KeyboardInterrupt:
+        it.ui.note()
+        run_views.left_running(
+            it.ui, followed.id, _which(followed.number, name), down=followed.down
+        )
+        it.ui.result({"id": followed.id, "state": "detached", "exit_code": None})
+        raise
+    except BrokenPipeError:
+        # As with `| head`. Python would try the pipe once more on its way out.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        if not followed.info().finished:
+            run_views.left_running(
+                it.ui, followed.id, _which(followed.number, name), down=followed.down
+            )
+        raise typer.Exit(141) from None
+
+
+def _which(number: int, name: str | None) -> str:
+    return f"{number} -n {name}" if name else str(number)

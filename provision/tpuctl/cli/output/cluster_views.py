@@ -1,0 +1,296 @@
+"""Plans, statuses and teardowns as text."""
+
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING
+
+from tpuctl import units
+from tpuctl.cli.output.ui import Ui, columns, table
+from tpuctl.cluster.cost import Spend
+from tpuctl.cluster.status import ClusterStatus, HostStatus, MachineStatus
+
+if TYPE_CHECKING:
+    from tpuctl.api.down_plan import DownPlan
+    from tpuctl.api.up_plan import UpPlan
+    from tpuctl.cluster.down.bucket import Kept
+    from tpuctl.cluster.down.teardown import DownResult
+
+_NOUNS = {"tpu": "TPU", "vm": "VM"}
+_COLOURS = {
+    "ready": "green",
+    "lost": "red",
+    "degraded": "yellow",
+    "recovering": "yellow",
+    "unknown": "yellow",
+}
+_MAX_HOSTS = 8
+
+Show = Callable[..., None]
+
+
+def up_plan(ui: Ui, plan: "UpPlan", *, dry_run: bool, then: str = "", **more: object) -> None:
+    """`more` goes into the JSON of a dry run."""
+    show = ui.say if dry_run else ui.note
+    ui.warn((*plan.warnings, *plan.needs_consent))
+    if plan.changes or dry_run:
+        show(f"Plan for cluster {plan.name} in project {plan.project}, as {plan.account}:", "bold")
+        rows = [
+            (
+                step.action,
+                _NOUNS.get(step.kind, step.kind),
+                step.description,
+                _in_short(step.location),
+                step.price_note if step.hourly_price is None else _hourly(step.hourly_price),
+            )
+            for step in plan.steps
+        ]
+        for line in columns(rows, indent="  "):
+            show(line)
+        each_minute = units.dollars(plan.hourly_price / 60)
+        show(f"  Total: {_hourly(plan.hourly_price)}, {each_minute} a minute.")
+        for step in plan.steps:
+            if step.kind == "tpu" and step.price_note:
+                show(f"  The TPU's price is {step.price_note}.")
+        for line in filter(None, (*_search(plan), then, _promise(plan))):
+            show(f"  {line}")
+        if plan.settings:
+            show(
+                "  With "
+                + " ".join(f"--{k.replace('_', '-')}={v}" for k, v in plan.settings.items())
+            )
+        show(f"  List prices of {plan.prices_as_of}.", "dim")
+    if dry_run:
+        ui.note("Dry run: nothing was changed.")
+        ui.result(plan, dry_run=True, **more)
+
+
+def _in_short(places: str) -> str:
+    first, *more = places.split(" or ")
+    region = first.rpartition("-")[0]
+    return ", ".join([first, *(zone.removeprefix(region) for zone in more)])
+
+
+def _search(plan: "UpPlan") -> list[str]:
+    zones = [f for f in plan.fallbacks if f.location.count("-") > 1]
+    places = [f"{f.location} ({_hourly(f.hourly_price)})" for f in zones]
+    if regions := [f.hourly_price for f in plan.fallbacks if f not in zones]:
+        places.append(
+            f"any other region that has it, cheapest first (up to {_hourly(max(regions))})"
+        )
+    lines = [f"Failing that, the TPU goes to {', then '.join(places)}."] if places else []
+    if plan.wait:
+        who = "The controller" if plan.detach else "It"
+        lines.append(
+            f"{who} waits up to {units.duration(plan.wait)} for a TPU, which bills once it is up."
+        )
+    if plan.wait and not plan.detach:
+        lines.append("Ctrl-C gives up the wait. With -d the controller waits, and you need not.")
+    return lines
+
+
+def _promise(plan: "UpPlan") -> str:
+    limits = (
+        plan.idle and f"after {units.duration(plan.idle)} with no run or other work",
+        plan.ttl and f"after {units.duration(plan.ttl)} in all",
+        plan.budget and f"at a cost of {units.dollars(plan.budget)}",
+    )
+    if not any(limits):
+        return "No limit is set: it bills until you take it down."
+    return f"The hardware deletes itself {', or '.join(str(text) for text in limits if text)}."
+
+
+def arrived(ui: Ui, status: ClusterStatus, *, changed: bool, named: bool) -> None:
+    what = f"{status.size} with {units.count(len(status.hosts), 'host')}" if status.tpu else "a VM"
+    what = f"{what} in {status.zone}, {_hourly(status.hourly_price)}"
+    if status.size and status.state == "starting":
+        until = f" until {units.clock_time(status.wait_ends_at)}" if status.wait_ends_at else ""
+        what = f"its controller tries for a {status.size}{until}, and a run can be queued now"
+    verb = "is" if changed else "was already"
+    ui.say(f"Cluster {status.name} {verb} {status.state}{_mark(ui)}: {what}.", "bold")
+    name = f" -n {status.name}" if named else ""
+    step = f"run mnist{name}" if status.size else f"create-tpu{name} --size SIZE"
+    if ui.hints:
+        down = ui.command(f"down{name}")
+        ui.note(f"Next: `{ui.command(step)}`. To stop paying: `{down}`.", "dim")
+    ui.result(status)
+
+
+def status(ui: Ui, cluster: ClusterStatus, now: float) -> None:
+    verb = "has" if cluster.state == "ended" else "is"
+    ui.say(
+        f"Cluster {cluster.name} {verb} {cluster.state}{_mark(ui)}",
+        f"bold {_COLOURS.get(cluster.state, '')}",
+    )
+    rows = [("Project", cluster.project), ("Owner", cluster.owner), ("Bucket", cluster.url)]
+    if cluster.reason:
+        when = f" ({units.clock_time(cluster.ended_at)})" if cluster.ended_at else ""
+        first, *more = cluster.reason.splitlines()
+        rows[:0] = _labelled("Why", [first + when, *more])
+    if cluster.wait_ends_at:
+        rows.append(
+            ("Waiting", f"for a {cluster.size}, until {units.clock_time(cluster.wait_ends_at)}")
+        )
+    if cluster.tpu and cluster.state != "ended":
+        rows.append(
+            ("TPU", _machine(cluster.tpu, f"{cluster.tpu.type} {cluster.capacity or ''}".strip()))
+        )
+        rows += _labelled("Hosts", _hosts(cluster.hosts, now))
+    if cluster.vm and cluster.state != "ended":
+        controller = "".join(f", controller {_health(host, now)}" for host in cluster.vm.hosts)
+        rows.append(("VM", _machine(cluster.vm, cluster.vm.type) + controller))
+    if cluster.created_at and cluster.state != "ended":
+        age = units.duration(now - cluster.created_at)
+        rows.append(("Price", f"{_hourly(cluster.hourly_price)}; up for {age}"))
+    if cluster.created_at:
+        rows += _labelled("Spent", _spend(cluster.spend))
+    if cluster.created_at and not cluster.ended_at:
+        rows += _labelled("Limits", _limits(cluster, now))
+    if run := cluster.run:
+        rows.append(("Run", f"{run.id} {run.state}" + (f": {run.reason}" if run.reason else "")))
+    if cluster.snapshot_at:
+        rows.append(("Saved", f"its files as of {units.duration(now - cluster.snapshot_at)} ago"))
+    for line in columns(rows, indent="  "):
+        ui.say(line)
+    ui.warn(cluster.warnings)
+    up, down = (ui.command(f"{word} -n {cluster.name}") for word in ("up", "down"))
+    if cluster.state == "lost":
+        up += "" if cluster.vm else " --tpu-only"
+        if cluster.run and not cluster.run.finished:
+            ui.note(f"Run {cluster.run.id} has lost its slice, and resumes on the next.", "dim")
+        ui.note(f"`{up}` replaces what is lost; `{down}` removes the rest.", "dim")
+    elif cluster.state == "degraded" and cluster.vm and cluster.vm.health == "lost":
+        ui.note(f"`{up}` replaces the controller now. Under a run, its hosts soon do.", "dim")
+    elif cluster.state == "ended":
+        ui.note(f"Only the bucket is left. `{down}` deletes it, unless it holds your work.", "dim")
+    ui.result(cluster)
+
+
+def extended(ui: Ui, cluster: ClusterStatus, now: float, *, dry_run: bool) -> None:
+    ui.say(
+        f"The limits of cluster {cluster.name} {'would be' if dry_run else 'are'}{_mark(ui)}:",
+        "bold",
+    )
+    for line in _limits(cluster, now):
+        ui.say(f"  {line}")
+    ui.result(cluster, **({"dry_run": True} if dry_run else {}))
+
+
+def _labelled(label: str, lines: Sequence[str]) -> list[tuple[str, str]]:
+    return [("" if index else label, line) for index, line in enumerate(lines)]
+
+
+def _spend(spend: Spend) -> list[str]:
+    rows = [
+        (
+            f"{_NOUNS[item.part]} {item.machine}",
+            f"{units.duration(item.seconds)} at {_hourly(item.hourly)}",
+            units.dollars(item.cost),
+            f"({item.price_note})" if item.part == "tpu" and item.price_note else "",
+        )
+        for item in spend.items
+    ]
+    return [f"{units.dollars(spend.total)}, by list prices", *columns(rows)]
+
+
+def _limits(cluster: ClusterStatus, now: float) -> list[str]:
+    rows = []
+    for limit in cluster.limits:
+        value = units.dollars if limit.limit == "budget" else units.duration
+        when = "when the last run ends" if limit.limit == "down" else "not counting now"
+        if limit.held_by:
+            when = f"not counting now: {limit.held_by}"
+        if limit.falls_at:
+            left, at = units.duration(limit.falls_at - now), units.clock_time(limit.falls_at)
+            when = f"expires in {left}, at {at}"
+        if not limit.enforced:
+            when = "WILL NOT WORK: the hosts may not delete themselves"
+        rows.append((limit.limit, value(limit.value) if limit.value else "", when))
+    return columns(rows) or ["none: it bills until you take it down"]
+
+
+def listing(ui: Ui, clusters: Sequence[ClusterStatus], now: float) -> None:
+    rows = [
+        (
+            cluster.name,
+            cluster.state,
+            cluster.size or "-",
+            cluster.zone or cluster.region or "-",
+            _hourly(cluster.hourly_price),
+            units.duration(now - cluster.created_at).replace(" ", "")
+            if cluster.created_at
+            else "-",
+            cluster.owner,
+        )
+        for cluster in clusters
+    ]
+    if rows:
+        table(ui, ("NAME", "STATE", "SIZE", "ZONE", "PRICE", "AGE", "OWNER"), rows)
+    else:
+        ui.note("There are no clusters.")
+    ui.result(clusters)
+
+
+def down_plan(ui: Ui, plan: "DownPlan", *, dry_run: bool) -> None:
+    show = ui.say if dry_run else ui.note
+    ui.warn((*plan.warnings, *plan.needs_consent))
+    if plan.deletes:
+        show(f"Plan for cluster {plan.name} in project {plan.project}:", "bold")
+        for item in plan.deletes:
+            show(f"  delete  {item}")
+        for kept in plan.keeps:
+            show(f"  keep    {kept.url}, which holds {', and '.join(kept.holds)}")
+    if dry_run:
+        ui.note("Dry run: nothing was changed." if plan.deletes else "There is nothing to delete.")
+        ui.result(plan, dry_run=True)
+
+
+def gone(ui: Ui, plan: "DownPlan", result: "DownResult", *, show: Show) -> None:
+    if not result.deleted:
+        show(f"There is nothing to delete{_mark(ui)}.")
+    elif plan.ends_cluster:
+        rest = "Only its bucket is left." if result.kept else "Nothing of it is left to bill."
+        show(f"Cluster {plan.name} is down{_mark(ui)}. {rest}", "bold")
+    else:
+        deleted = " and ".join(map(str, result.deleted))
+        show(f"Deleted {deleted}{_mark(ui)}. The rest of cluster {plan.name} still bills.", "bold")
+    for kept in result.kept:
+        _kept(ui, kept, plan.name, show)
+    if result.logs and ui.hints:
+        ui.note(f"Logs are saved in {result.logs}", "dim")
+
+
+def _kept(ui: Ui, kept: "Kept", name: str | None, show: Show) -> None:
+    cost = f"{units.size(kept.bytes)}, {units.dollars(kept.monthly_cost)} a month"
+    show(f"Kept {kept.url} ({cost}): it holds {', and '.join(kept.holds)}.")
+    if runs := kept.unfetched_runs:
+        fetch = ui.command(f"fetch {runs[-1]} -n {name}")
+        others = ", and likewise the others'" if len(runs) > 1 else ""
+        show(f"`{fetch}` downloads that run's outputs{others}.")
+    show(f"`{ui.command(f'down -n {name} --purge')}` deletes it all.")
+
+
+def _machine(machine: MachineStatus, what: str) -> str:
+    problem = f" ({machine.problem})" if machine.problem else ""
+    what = f", {what}" if machine.type else ""
+    return f"{machine.name}{what}, {machine.zone}, {machine.state}{problem}"
+
+
+def _hosts(hosts: Sequence[HostStatus], now: float) -> list[str]:
+    shown = hosts if len(hosts) <= _MAX_HOSTS else [h for h in hosts if h.state != "ready"]
+    lines = columns([(str(h.worker), h.address, _health(h, now)) for h in shown[:_MAX_HOSTS]])
+    if len(hosts) > _MAX_HOSTS:
+        lines.insert(0, f"{len(hosts) - len(shown)} of {len(hosts)} ready")
+    return lines
+
+
+def _health(host: HostStatus, now: float) -> str:
+    silent = host.state == "silent" and host.heard_at
+    since = f" for {units.duration(now - (host.heard_at or now))}" if silent else ""
+    return f"{host.state}{since}" + (f": {host.problem}" if host.problem else "")
+
+
+def _hourly(price: float) -> str:
+    return f"{units.dollars(price)}/h"
+
+
+def _mark(ui: Ui) -> str:
+    return " (simulated)" if ui.simulated else ""

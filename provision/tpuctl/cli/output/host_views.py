@@ -1,0 +1,150 @@
+"""The output of commands on the hosts, and how commands and copies ended."""
+
+import base64
+import contextlib
+import re
+import sys
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
+
+from tpuctl import units
+from tpuctl.cli.output.terminal import TerminalFilter
+from tpuctl.cli.output.ui import Ui
+from tpuctl.errors import TpuctlError
+from tpuctl.events import Event
+from tpuctl.ssh.results import CopyResult, ExecResult, HostCopy, HostOutput, HostResult, Stream
+
+_LONGEST_LINE = 1024 * 1024
+_NOT_FOUND = 127
+
+
+class Printer:
+    """Passes a lone host's bytes on untouched. Of several hosts, it marks each whole line."""
+
+    def __init__(self, ui: Ui) -> None:
+        self._ui, self._partial = ui, dict[tuple[int, Stream], bytes]()
+
+    def __call__(self, output: HostOutput) -> None:
+        if output.alone:
+            self._write(output.stream, output.data)
+            return
+        source = (output.worker, output.stream)
+        *lines, rest = (self._partial.pop(source, b"") + output.data).split(b"\n")
+        if len(rest) > _LONGEST_LINE:
+            lines.append(rest)
+        elif rest:
+            self._partial[source] = rest
+        self._write_lines(*source, lines)
+
+    def finish(self) -> None:
+        for source in sorted(self._partial):
+            self._write_lines(*source, [self._partial.pop(source)])
+
+    def _write_lines(self, worker: int, stream: Stream, lines: list[bytes]) -> None:
+        marked = b"".join(b"[worker %d] %s\n" % (worker, line) for line in lines)
+        on_terminal = (sys.stdout if stream == "stdout" else sys.stderr).isatty()
+        self._write(stream, TerminalFilter()(marked) if on_terminal else marked)
+
+    def _write(self, stream: Stream, data: bytes) -> None:
+        # A live line would overwrite the command's unfinished one.
+        self._ui.progress.pause()
+        self._ui.progress.animated = False
+        sink = (sys.stdout if stream == "stdout" else sys.stderr).buffer
+        sink.write(data)
+        sink.flush()
+
+
+@contextlib.contextmanager
+def printing(ui: Ui) -> Iterator[Printer]:
+    printer = Printer(ui)
+    try:
+        yield printer
+    finally:
+        printer.finish()
+
+
+def executed(ui: Ui, result: ExecResult, words: Sequence[str]) -> None:
+    """`words` are those that no shell has read."""
+    by_code = defaultdict(list)
+    for host in result.hosts:
+        if host.exit_code:
+            by_code[host.exit_code].append(host.worker)
+    for code, workers in by_code.items() if len(result.hosts) > 1 else ():
+        ui.note(f"Exit code {code} on {_workers(workers)}.", "red")
+    if _NOT_FOUND in by_code and words and re.search(r"^cd$|[\s|;&<>$*=]", words[0]):
+        ui.note("No shell reads the command, unless you add --shell.")
+    _failures(ui, result.hosts)
+    ui.result({"exit_code": result.exit_code, "hosts": [_executed(h) for h in result.hosts]})
+
+
+def copy(ui: Ui, work: Callable[[], CopyResult], upward: bool) -> None:
+    """Show it in progress and then every host's outcome, where the error would name only one."""
+    code = 0
+    if ui.progress.animated:
+        ui.progress.show(Event("cp", "copying"))
+    try:
+        result = work()
+    except TpuctlError as error:
+        if not isinstance(error.result, CopyResult):
+            raise
+        result, code = error.result, error.exit_code
+    finally:
+        ui.progress.show(Event("cp", "", "over"))
+    if done := [host for host in result.hosts if not host.error]:
+        counted = done[:1] if upward else done
+        files, size = sum(host.files for host in counted), sum(host.bytes for host in counted)
+        ui.note(
+            f"Copied {units.count(files, 'file')}, {units.size(size)}, "
+            f"{'to' if upward else 'from'} {units.count(len(done), 'host')}."
+        )
+    skipped = dict.fromkeys(path for host in result.hosts for path in host.skipped)
+    ui.warn([f"Left out {path}: it is not a file, or leads out of the copy." for path in skipped])
+    _failures(ui, result.hosts)
+    hosts = [vars(host) | _error(host.error) for host in result.hosts]
+    ui.result({"exit_code": code, "hosts": hosts})
+    if code:
+        raise SystemExit(code)
+
+
+def _failures(ui: Ui, hosts: Sequence[HostResult | HostCopy]) -> None:
+    """Each reason once, however many hosts share it."""
+    alike: dict[tuple[str, str], tuple[TpuctlError, list[int]]] = {}
+    for host in hosts:
+        if error := host.error:
+            alike.setdefault((error.cause, error.remedy), (error, []))[1].append(host.worker)
+    # Its JSON goes inside the result.
+    as_json, ui.as_json = ui.as_json, False
+    for error, workers in alike.values():
+        problem = error.problem.replace(f"worker {workers[0]}", _workers(workers))
+        if _workers(workers) not in problem and len(workers) < len(hosts):
+            problem = f"{_workers(workers).capitalize()}: {problem}"
+        ui.fail(TpuctlError(problem, cause=error.cause, remedy=error.remedy))
+    ui.as_json = as_json
+
+
+def _workers(numbers: Sequence[int]) -> str:
+    """As --worker takes them."""
+    spans: list[list[int]] = []
+    for number in numbers:
+        if spans and spans[-1][1] == number - 1:
+            spans[-1][1] = number
+        else:
+            spans.append([number, number])
+    text = ",".join(str(first) if first == last else f"{first}-{last}" for first, last in spans)
+    return f"worker{'s' * (len(numbers) > 1)} {text}"
+
+
+def _executed(host: HostResult) -> dict[str, object]:
+    facts: dict[str, object] = vars(host) | _error(host.error)
+    for stream, data in (("stdout", host.stdout), ("stderr", host.stderr)):
+        facts[stream] = text = data.decode(errors="replace")
+        if text.encode() != data:
+            facts[f"{stream}_base64"] = base64.b64encode(data).decode()
+    return facts
+
+
+def _error(error: TpuctlError | None) -> dict[str, object]:
+    if error is None:
+        return {"error": None}
+    names = ("problem", "cause", "remedy", "exit_code")
+    return {"error": {"type": type(error).__name__} | {n: getattr(error, n) for n in names}}

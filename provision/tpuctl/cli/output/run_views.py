@@ -1,0 +1,203 @@
+"""A job's output, and how its run ended."""
+
+import re
+import shlex
+import sys
+from collections import defaultdict, deque
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from tpuctl import units
+from tpuctl.cli.output.terminal import RESET, TerminalFilter
+from tpuctl.cli.output.ui import Ui, columns, table
+from tpuctl.runs.info import RunInfo
+from tpuctl.runs.logs import Output
+
+if TYPE_CHECKING:
+    from tpuctl.api.run_plan import RunPlan
+
+_MAX_FILES = 12
+_JSON_BYTES = 20 * 10**6
+_LONGEST_LINE = 64 * 1024
+_MOVES = re.compile(rb"\x1b\[\d*[ABCDGK]")
+
+
+class Printer:
+    """Passes one worker's bytes on, untouched but on a terminal, and marks the lines of others."""
+
+    def __init__(self, ui: Ui, bare: int | None) -> None:
+        self._ui, self._bare = ui, bare
+        self._stream = sys.stderr if ui.as_json else sys.stdout
+        self._partial: dict[int, bytes] = defaultdict(bytes)
+        self._mid_line = False
+        self._filter = TerminalFilter() if self._stream.isatty() else None
+
+    def __call__(self, output: Output) -> None:
+        if output.worker == self._bare:
+            self._write(output.data)
+            return
+        *lines, rest = (self._partial.pop(output.worker, b"") + output.data).split(b"\n")
+        if len(rest) > _LONGEST_LINE:
+            lines.append(rest)
+        elif rest:
+            self._partial[output.worker] = rest
+        self._write_lines(output.worker, lines)
+
+    def finish(self) -> None:
+        while self._partial:
+            worker, rest = self._partial.popitem()
+            self._write_lines(worker, [rest])
+        if self._filter and self._filter.styled:
+            self._stream.buffer.write(RESET)
+            self._stream.buffer.flush()
+        if self._filter and self._mid_line:
+            self._write(b"\n")
+
+    def _write_lines(self, worker: int, lines: list[bytes]) -> None:
+        if lines:
+            if self._filter:
+                lines = [_as_it_ends(line) for line in lines]
+            marked = b"".join(b"[worker %d] %s\n" % (worker, line) for line in lines)
+            self._write(b"\n" + marked if self._mid_line else marked)
+
+    def _write(self, data: bytes) -> None:
+        if not data:
+            return
+        if self._filter:
+            # A live line would overwrite the job's unfinished one.
+            self._ui.progress.pause()
+            self._ui.progress.animated = False
+        self._stream.buffer.write(self._filter(data) if self._filter else data)
+        self._stream.buffer.flush()
+        self._mid_line = not data.endswith(b"\n")
+
+
+def _as_it_ends(line: bytes) -> bytes:
+    """A progress bar's last state alone, or it would draw over the worker's mark."""
+    return _MOVES.sub(b"", line).rstrip(b"\r").rpartition(b"\r")[2]
+
+
+class Transcript:
+    """Output for `--json`, which must hold it all at once, and so keeps only a flood's end."""
+
+    def __init__(self) -> None:
+        self._outputs: deque[Output] = deque()
+        self._size = 0
+        self._cut: set[tuple[int, int]] = set()
+
+    def __call__(self, output: Output) -> None:
+        self._outputs.append(output)
+        self._size += len(output.data)
+        while self._size > _JSON_BYTES:
+            oldest = self._outputs.popleft()
+            self._size -= len(oldest.data)
+            self._cut.add((oldest.attempt, oldest.worker))
+
+    def as_json(self) -> list[dict[str, object]]:
+        joined: dict[tuple[int, int], list[bytes]] = {key: [] for key in sorted(self._cut)}
+        for output in self._outputs:
+            joined.setdefault((output.attempt, output.worker), []).append(output.data)
+        return [
+            {
+                "attempt": attempt,
+                "worker": worker,
+                "text": b"".join(data).decode(errors="replace"),
+                "truncated": (attempt, worker) in self._cut,
+            }
+            for (attempt, worker), data in joined.items()
+        ]
+
+
+def run_plan(ui: Ui, plan: "RunPlan") -> None:
+    ui.say(
+        f"Plan for {plan.job} on cluster {plan.cluster}, {units.count(plan.hosts, 'host')}:", "bold"
+    )
+    command = plan.command.replace('"$@"', shlex.join(plan.arguments))
+    code = f"{units.count(plan.files, 'file')}, {units.size(plan.bytes)}"
+    rows = [("code", code), ("data", plan.data), ("setup", plan.setup), ("run", command)]
+    rows += [("worker", "" if plan.worker is None else f"{plan.worker}, with its own chips")]
+    rows += [
+        ("framework", plan.framework),
+        ("python", plan.python),
+        ("resumes", plan.resumes or ""),
+    ]
+    rows += [("envs", " ".join(plan.envs)), ("secrets", " ".join(plan.secrets))]
+    for line in columns(
+        [(key, text.strip().replace("\n", "; ")) for key, text in rows if text], indent="  "
+    ):
+        ui.say(line)
+    if plan.down:
+        ui.say("  Afterwards the cluster goes down.")
+    ui.note("Dry run: nothing was changed.")
+    ui.result(plan, dry_run=True)
+
+
+def listing(ui: Ui, runs: Sequence[RunInfo], now: float) -> None:
+    rows = [
+        (
+            run.id,
+            run.state,
+            str(run.attempts),
+            units.duration(run.duration).replace(" ", ""),
+            units.dollars(run.cost).replace("under ", "<"),
+            units.duration(now - run.submitted_at).replace(" ", ""),
+            run.reason if run.state == "failed" else "",
+        )
+        for run in runs
+    ]
+    if rows:
+        head = ("RUN", "STATE", "ATTEMPTS", "DURATION", "COST", "AGE", "")
+        table(
+            ui, head, [(*row[:-1], " ".join(row[-1].split())) for row in rows], right=(2, 3, 4, 5)
+        )
+    else:
+        ui.note("Nothing has been run on this cluster.")
+    ui.result(runs)
+
+
+def left_running(ui: Ui, run_id: str, which: str, *, down: bool) -> None:
+    if not ui.hints:
+        return
+    bill = "the cluster goes down after it" if down else "the cluster still bills"
+    ui.note(f"Run {run_id} goes on without you, and {bill}.")
+    rows = [
+        ("Follow it:", ui.command(f"logs -f {which}")),
+        ("Get its outputs:", ui.command(f"fetch {which}")),
+        ("Cancel it:", ui.command(f"cancel {which}")),
+    ]
+    for line in columns(rows, indent="  "):
+        ui.note(line)
+
+
+def ended(ui: Ui, info: RunInfo) -> None:
+    mark = " (simulated)" if ui.simulated else ""
+    took = units.duration((info.ended_at or 0) - (info.started_at or info.submitted_at))
+    if info.state == "succeeded":
+        ui.note(f"Run {info.id} succeeded in {took}{mark}.", "bold green")
+    elif info.state == "failed":
+        where = "" if info.worker is None else f" on worker {info.worker}"
+        ui.note(f"Run {info.id} failed{where}{mark}: {info.reason}", "bold red")
+    elif info.finished:
+        why = "" if info.reason == "it was cancelled" else f": {info.reason}"
+        ui.note(f"Run {info.id} was cancelled{mark}{why}.", "bold yellow")
+    else:
+        ui.note(f"Run {info.id} is {info.state}{mark}.")
+    if info.withheld:
+        ui.warn([f"Not saved, as it holds a key or a secret: {', '.join(info.withheld)}."])
+    if info.unsaved:
+        ui.warn([f"Not saved: {', '.join(info.unsaved)}. Until the next run, `cp` may get it."])
+
+
+def fetched(ui: Ui, folder: Path, base: Path, what: str = "Outputs") -> None:
+    shown = folder.relative_to(base) if folder.is_relative_to(base) else folder
+    ui.note(f"{what} are in {shown}", "bold")
+    entries = sorted(folder.iterdir(), key=lambda path: (path.is_dir(), path.name))
+    rows = [
+        (f"{path.name}/", "") if path.is_dir() else (path.name, units.size(path.lstat().st_size))
+        for path in entries[:_MAX_FILES]
+    ]
+    for line in columns(rows, indent="  ", right=[1]):
+        ui.note(line)
+    if len(entries) > _MAX_FILES:
+        ui.note(f"  and {len(entries) - _MAX_FILES} more")

@@ -1,0 +1,145 @@
+"""Results go to stdout, and everything else to stderr."""
+
+import dataclasses
+import json
+import re
+import sys
+from collections.abc import Mapping, Sequence
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Any
+
+from rich.console import Console
+from rich.text import Text
+
+from tpuctl.cli.output.progress import Progress, plain
+from tpuctl.errors import TpuctlError
+
+
+class Ui:
+    def __init__(self, *, as_json: bool, sim_flag: bool = False) -> None:
+        self.as_json = as_json
+        self.simulated = False
+        self.hints = True
+        """Whether to say what to do next, which the demo does for the user."""
+        self._flag = " --sim" if sim_flag else ""
+        self._out = Console(highlight=False, soft_wrap=not sys.stdout.isatty())
+        self._err = Console(stderr=True, highlight=False, soft_wrap=not sys.stderr.isatty())
+        self.progress = Progress(self._err, self._suggested)
+
+    def mark_simulated(self, *, announce: bool) -> None:
+        self.simulated, self.hints = True, announce
+        if announce:
+            self.note("Simulated: nothing reaches Google, and nothing bills.", "magenta")
+
+    def command(self, words: str) -> str:
+        """A command to suggest. Copied from a simulation, it must not reach the real cloud."""
+        return f"tpuctl{self._flag} {words}"
+
+    def _suggested(self, text: str) -> str:
+        """The same for the commands in a message from below, which knows of no flags."""
+        return re.sub(r"`tpuctl (?!--sim)", f"`tpuctl{self._flag} ", text)
+
+    def say(self, text: str | Text = "", style: str = "") -> None:
+        """Part of the result, which `--json` replaces."""
+        if not self.as_json:
+            self.progress.pause()
+            _print(self._out, text, style)
+
+    def note(self, text: str | Text = "", style: str = "") -> None:
+        self.progress.pause()
+        _print(self._err, text, style)
+
+    def warn(self, warnings: Sequence[str]) -> None:
+        for warning in warnings:
+            self.note(Text("Warning: ", "yellow") + plain(self._suggested(warning)))
+
+    def result(self, value: object, **more: object) -> None:
+        if self.as_json:
+            self.progress.pause()
+            data = jsonable(value)
+            if isinstance(data, dict):
+                data = {"simulated": self.simulated, **data, **jsonable(more)}
+            sys.stdout.write(json.dumps(data, indent=2) + "\n")
+
+    @property
+    def interactive(self) -> bool:
+        return bool(sys.stdin and sys.stdin.isatty() and sys.stderr.isatty())
+
+    def ask(self, question: str) -> bool:
+        self.progress.pause()
+        self._err.print(plain(f"{question} [y/N] ", "bold"), end="")
+        if not (answer := sys.stdin.readline()):
+            self._err.print()
+        return answer.strip().lower() in ("y", "yes")
+
+    def confirm(self, question: str, *, assume_yes: bool) -> bool:
+        """Return whether consent was given. Without a terminal there is nobody to ask."""
+        if assume_yes or not self.interactive:
+            return assume_yes
+        if not self.ask(question):
+            raise TpuctlError("Nothing was changed.", cause="", remedy="")
+        return True
+
+    def fail(self, error: TpuctlError) -> None:
+        remedy = self._suggested(error.remedy)
+        self.note(
+            Text("Error: " if error.exit_code != 130 else "", "bold red") + plain(error.problem)
+        )
+        for line in (*error.cause.splitlines(), *remedy.splitlines()):
+            self.note(f"  {line}")
+        facts = {
+            "type": type(error).__name__,
+            "problem": error.problem,
+            "cause": error.cause,
+            "remedy": remedy,
+            "exit_code": error.exit_code,
+        }
+        self.result(error.result or {}, error=facts)
+
+
+def _print(console: Console, text: str | Text, style: str) -> None:
+    """On a terminal, an indented line keeps its indent where it wraps."""
+    line = plain(text, style) if isinstance(text, str) else text
+    indent = len(line) - len(line.plain.lstrip(" "))
+    if console.soft_wrap or not 0 < indent < console.width / 2 or len(line) <= console.width:
+        console.print(line)
+        return
+    for part in line[indent:].wrap(console, console.width - indent):
+        part.rstrip()
+        console.print(Text(" " * indent) + part)
+
+
+def columns(
+    rows: Sequence[Sequence[str]], *, indent: str = "", right: Sequence[int] = ()
+) -> list[str]:
+    """Aligned without borders or wrapping, so that grep and awk can read it."""
+    widths = [max(len(row[index]) for row in rows) for index in range(len(rows[0]))] if rows else []
+    return [
+        indent
+        + "  ".join(
+            cell.rjust(width) if index in right else cell.ljust(width)
+            for index, (cell, width) in enumerate(zip(row, widths, strict=True))
+        ).rstrip()
+        for row in rows
+    ]
+
+
+def table(
+    ui: Ui, head: Sequence[str], rows: Sequence[Sequence[str]], right: Sequence[int] = ()
+) -> None:
+    for index, line in enumerate(columns([head, *rows], right=right)):
+        ui.say(line, "" if index else "bold")
+
+
+def jsonable(value: Any, key: str = "") -> Any:
+    if dataclasses.is_dataclass(value):
+        names = (field.name for field in dataclasses.fields(value))
+        value = {name: getattr(value, name) for name in names if not name.startswith("_")}
+    if isinstance(value, Mapping):
+        return {name: jsonable(item, name) for name, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [jsonable(item) for item in value]
+    if isinstance(value, float) and (key == "at" or key.endswith("_at")):
+        return datetime.fromtimestamp(value, UTC).strftime("%Y-%m-%dT%H:%M:%S.%f")[:-3] + "Z"
+    return str(value) if isinstance(value, Path) else value

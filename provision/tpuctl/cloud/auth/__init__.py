@@ -1,0 +1,1 @@
+"""Finding the user's credentials, impersonating an account, and caching access tokens."""

@@ -1,0 +1,245 @@
+"""Finds credentials: a given token, Application Default Credentials, or gcloud's login."""
+
+import base64
+import contextlib
+import copy
+import datetime
+import json
+import re
+import shutil
+import subprocess
+import warnings
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import google.auth
+import requests
+from google.auth.credentials import Credentials, with_scopes_if_required
+from google.auth.exceptions import GoogleAuthError, TransportError
+from google.auth.transport.requests import Request
+
+from tpuctl.cloud.auth.token_cache import Saved, TokenCache
+from tpuctl.cloud.errors import LOG_IN
+from tpuctl.cloud.models import SCOPE
+from tpuctl.cloud.transport.calls import TIMEOUT, Caller
+from tpuctl.cloud.transport.clock import GoogleClock
+from tpuctl.config import input_limits
+from tpuctl.config.settings import Settings, expand_home
+from tpuctl.errors import NoCredentials
+from tpuctl.protocol.clock import Clock
+
+_PRODUCT_NAME = Path("/sys/class/dmi/id/product_name")
+_TOKEN = r"[!-~]+"
+
+
+@dataclass(frozen=True)
+class Login:
+    credentials: Any
+    account: str | None
+    """Its email address, which a bare token does not reveal."""
+    project: str | None = None
+    acting_as: str | None = None
+    """The service account that it impersonates."""
+
+
+class Token(Credentials):  # type: ignore[misc]
+    """Credentials from a function, which is asked again when Google refuses its answer."""
+
+    def __init__(self, fetch: Callable[[], str]) -> None:
+        super().__init__()
+        self._fetch = fetch
+
+    @classmethod
+    def starting_from(cls, saved: Saved | None, fetch: Callable[[], str]) -> "Token":
+        credentials = cls(fetch)
+        if saved:
+            credentials._quota_project_id = saved.quota_project
+            credentials._hold(saved.token)
+        return credentials
+
+    def with_quota_project(self, project: str | None) -> "Token":
+        other = copy.copy(self)
+        other._quota_project_id = project
+        return other
+
+    def refresh(self, request: object) -> None:
+        self._hold(self._fetch())
+
+    def _hold(self, token: str) -> None:
+        self.token = token
+        now = datetime.datetime.now(datetime.UTC).replace(tzinfo=None)
+        self.expiry = now + datetime.timedelta(minutes=10)
+
+
+def log_in(settings: Settings, clock: Clock) -> Login:
+    account = settings.gcloud("core", "account")
+    call = Caller("storage", "", "", GoogleClock(clock))
+    if token := settings.environment.get("CLOUDSDK_AUTH_ACCESS_TOKEN", "").strip():
+        if not re.fullmatch(_TOKEN, token):
+            raise NoCredentials(
+                "CLOUDSDK_AUTH_ACCESS_TOKEN does not hold a token.",
+                cause="It has spaces, line breaks or letters that no token has.",
+                remedy="Unset it, or set it to what `gcloud auth print-access-token` prints.",
+            )
+        return Login(Token(lambda: token), account)
+    named = settings.environment.get("GOOGLE_APPLICATION_CREDENTIALS", "").strip()
+    default = settings.gcloud_folder / "application_default_credentials.json"
+    if named or default.exists():
+        return _of_file(expand_home(named) if named else default, settings.home, account, call)
+    if _on_google_cloud(settings) and (login := _of_this_vm(settings, call)):
+        return login
+    gcloud = shutil.which("gcloud", path=settings.environment.get("PATH"))
+    if account and gcloud:
+        cache = TokenCache(settings.home, clock, (account, _gcloud_settings(settings)))
+
+        def ask() -> str:
+            return cache.keep(Saved(_ask_gcloud(gcloud, account, settings), account))
+
+        return Login(Token.starting_from(cache.load(), ask), account)
+    raise NoCredentials(
+        "You are not logged in to Google Cloud.",
+        cause="There is no access token, no Application Default Credentials and no gcloud login.",
+        remedy=LOG_IN + " To try tpuctl without an account, run `tpuctl demo`.",
+    )
+
+
+def _of_file(path: Path, home: Path, account: str | None, call: Caller) -> Login:
+    # Read once: a new log-in meanwhile must not change whom a running command acts as.
+    with _usable(path):
+        content = input_limits.SETTINGS.read(path)
+    cache = TokenCache(home, call.clock.local, (content, account))
+
+    def afresh() -> Login:
+        with _usable(path):
+            credentials, project = _parse(content)
+        login = _refreshed(credentials, project, account, call)
+        quota_project = getattr(credentials, "quota_project_id", None)
+        cache.keep(Saved(credentials.token, login.account, login.project, quota_project))
+        return login
+
+    if (saved := cache.load()) is None:
+        return afresh()
+    token = Token.starting_from(saved, lambda: str(afresh().credentials.token))
+    return Login(token, saved.account, saved.project)
+
+
+def _gcloud_settings(settings: Settings) -> list[object]:
+    """What else can make gcloud print another token."""
+    overrides = ("credential_file_override", "access_token_file")
+    return [settings.gcloud_folder, *(settings.gcloud("auth", name) for name in overrides)]
+
+
+@contextlib.contextmanager
+def _usable(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except (GoogleAuthError, OSError, ValueError, AttributeError, TypeError) as error:
+        raise NoCredentials(
+            f"Cannot use the credentials in {path}.",
+            cause=str(error.args[0] if isinstance(error, GoogleAuthError) else error),
+            remedy=LOG_IN + " If GOOGLE_APPLICATION_CREDENTIALS is set, fix or unset it.",
+        ) from error
+
+
+def _parse(content: bytes) -> tuple[Any, str | None]:
+    # Its warning is about files from strangers. This one is the user's own.
+    with warnings.catch_warnings(action="ignore"):
+        try:
+            fields = json.loads(content)
+        except json.JSONDecodeError as error:
+            where = f"It is not JSON at line {error.lineno}: {error.msg}."
+            raise ValueError(where if content.strip() else "It is empty.") from error
+        credentials, project = google.auth.load_credentials_from_dict(fields)
+    # A service account gets no token without a scope. A user keeps the scopes of the log-in,
+    # which include the email address.
+    return with_scopes_if_required(credentials, [SCOPE]), project
+
+
+def _refreshed(credentials: Any, project: str | None, account: str | None, call: Caller) -> Login:
+    """The first call needs a token anyway, and getting one reveals whose it is."""
+    transport = Request()
+
+    def request(*arguments: Any, **options: Any) -> Any:
+        return transport(*arguments, **{**options, "timeout": TIMEOUT})
+
+    request.session = transport.session  # type: ignore[attr-defined]
+    call("log in to Google", lambda: credentials.refresh(request))
+    email = getattr(credentials, "service_account_email", None)
+    if not email and (id_token := getattr(credentials, "id_token", None)):
+        with contextlib.suppress(ValueError, IndexError):
+            email = json.loads(base64.urlsafe_b64decode(id_token.split(".")[1] + "==")).get("email")
+    return Login(credentials, email or account, project)
+
+
+def _on_google_cloud(settings: Settings) -> bool:
+    """Decided without probing the metadata address, which takes seconds to fail on a laptop."""
+    if settings.environment.get("NO_GCE_CHECK", "").lower() == "true":
+        return False
+    if settings.environment.get("GCE_METADATA_HOST"):
+        return True
+    try:
+        return _PRODUCT_NAME.read_text().startswith("Google Compute Engine")
+    except OSError:
+        return False
+
+
+def _of_this_vm(settings: Settings, call: Caller) -> Login | None:
+    """None on a VM with no service account. google.auth would ask through any proxy."""
+    host = settings.environment.get("GCE_METADATA_HOST") or "metadata.google.internal"
+
+    def ask(key: str) -> str | None:
+        with requests.Session() as session:
+            session.trust_env = False
+            reply = session.get(
+                f"http://{host}/computeMetadata/v1/instance/service-accounts/default/{key}",
+                headers={"Metadata-Flavor": "Google"},
+                timeout=TIMEOUT,
+            )
+        if reply.status_code == 404:
+            return None
+        reply.raise_for_status()
+        return reply.text
+
+    def token() -> str:
+        try:
+            return str(json.loads(ask("token") or "")["access_token"])
+        except (ValueError, KeyError) as error:
+            raise TransportError("the metadata server gave no token") from error
+
+    email = call("ask the metadata server for this VM's account", lambda: ask("email"))
+    return Login(Token(token), email.strip()) if email else None
+
+
+def _ask_gcloud(gcloud: str, account: str, settings: Settings) -> str:
+    chosen = {
+        # The active account may be changed while a command runs.
+        "CLOUDSDK_CORE_ACCOUNT": account,
+        # Told to impersonate, it would print the service account's token and not the person's.
+        "CLOUDSDK_AUTH_IMPERSONATE_SERVICE_ACCOUNT": "",
+    }
+    try:
+        answer = subprocess.run(
+            [gcloud, "auth", "print-access-token", "--quiet"],
+            env={**settings.environment, **chosen},
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            text=True,
+            errors="replace",
+            timeout=TIMEOUT,
+        )
+    except (OSError, subprocess.TimeoutExpired) as error:
+        raise _no_token(f"It did not answer: {error}") from error
+    # Wrappers and warnings may print lines of their own first.
+    token = answer.stdout.strip().rpartition("\n")[2]
+    if answer.returncode or not re.fullmatch(_TOKEN, token):
+        said = re.search("ERROR: (.*)", answer.stderr)
+        raise _no_token(said[1] if said else answer.stderr.strip() or "It printed no token.")
+    return token
+
+
+def _no_token(cause: str) -> NoCredentials:
+    return NoCredentials(
+        "Could not get an access token from gcloud.", cause=cause, remedy="Run `gcloud auth login`."
+    )

@@ -1,0 +1,58 @@
+"""Acting as a service account, with short-lived tokens that the person's own credentials fetch."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from tpuctl import errors
+from tpuctl.cloud.auth.credentials import Login, Token
+from tpuctl.cloud.models import SCOPE
+from tpuctl.cloud.project.iam import project_of
+from tpuctl.cloud.project.policies import member
+from tpuctl.cloud.transport.calls import Caller
+from tpuctl.cloud.transport.clock import GoogleClock
+from tpuctl.cloud.transport.plain import PlainApi
+from tpuctl.protocol.clock import Clock
+
+_ROLE = "roles/iam.serviceAccountTokenCreator"
+
+
+def impersonated(
+    login: Login, chain: Sequence[str], project: str, endpoint: str | None, clock: Clock
+) -> Login:
+    """As in gcloud, the last of the chain is the one to act as, and each may act as the next."""
+    *delegates, target = chain
+    if login.account == target:
+        return login
+    call = Caller("iamcredentials", project, login.account or "your account", GoogleClock(clock))
+    api = PlainApi(call, login.credentials, endpoint, "/v1")
+    action = f"act as {target}"
+    body = {"scope": [SCOPE], "delegates": [_path(delegate) for delegate in delegates]}
+
+    def fetch() -> str:
+        try:
+            return str(
+                api.post(action, f"{_path(target)}:generateAccessToken", body)["accessToken"]
+            )
+        except (errors.PermissionDenied, errors.NotFound, errors.Rejected) as error:
+            raise errors.PermissionDenied(
+                error.problem, cause=error.cause, remedy=_remedy(login, chain, project)
+            ) from error
+
+    token = Token(fetch)
+    # Now, so that a refusal is not taken for the answer to whichever call comes first.
+    token.refresh(None)
+    return replace(login, credentials=token, acting_as=target)
+
+
+def _path(email: str) -> str:
+    return f"projects/-/serviceAccounts/{email}"
+
+
+def _remedy(login: Login, chain: Sequence[str], project: str) -> str:
+    onward = ", as does each account of the chain on the next" if len(chain) > 1 else ""
+    return (
+        f"Check that it exists and is enabled. {login.account or 'Your account'} needs {_ROLE} on "
+        f"{'the first' if onward else 'it'}{onward}: `gcloud iam service-accounts "
+        f"add-iam-policy-binding {chain[0]} --member {member(login.account or 'YOUR_ADDRESS')} "
+        f"--role {_ROLE} --project {project_of(chain[0]) or project}`."
+    )

@@ -1,0 +1,1 @@
+"""The APIs that set up a project: IAM, enabled services, billing and organization policy."""

@@ -1,0 +1,131 @@
+"""Service accounts and roles."""
+
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from tpuctl import errors
+from tpuctl.cloud.project import policies
+from tpuctl.cloud.project.policies import Grant
+from tpuctl.cloud.transport.plain import Json, PlainApi
+
+ACT_AS = "iam.serviceAccounts.actAs"
+_DOMAIN = ".iam.gserviceaccount.com"
+
+
+@dataclass(frozen=True)
+class Account:
+    email: str
+    description: str
+    disabled: bool
+
+
+@dataclass(frozen=True)
+class Role:
+    name: str
+    description: str
+    permissions: frozenset[str]
+    deleted: bool
+    disabled: bool
+    etag: str
+
+
+def account_email(name: str, project: str) -> str:
+    """The accounts of project example.com:lab end in @lab.example.com.iam.gserviceaccount.com."""
+    return f"{name}@{'.'.join(reversed(project.split(':')))}{_DOMAIN}"
+
+
+def full_name(given: str, project: str) -> str:
+    name = given.strip().lower().removeprefix("serviceaccount:")
+    if re.fullmatch(r"[a-z][-a-z0-9]*", name):
+        return account_email(name, project)
+    if not re.fullmatch(r"[-a-z0-9_.]+@[-a-z0-9.]+\.gserviceaccount\.com", name):
+        raise errors.BadInput(
+            f"{given!r} is not a service account.",
+            cause="One is named like trainer, or trainer@PROJECT.iam.gserviceaccount.com.",
+            remedy=f"`gcloud iam service-accounts list --project {project}` shows them.",
+        )
+    return name
+
+
+def project_of(email: str) -> str | None:
+    """None for Google's default accounts, whose addresses do not name it."""
+    domain = email.partition("@")[2]
+    if not domain.endswith(_DOMAIN):
+        return None
+    return ":".join(reversed(domain.removesuffix(_DOMAIN).split(".", 1)))
+
+
+@dataclass(frozen=True)
+class IamApi:
+    api: PlainApi
+
+    def account(self, email: str) -> Account | None:
+        found = self.api.find(f"read service account {email}", _path(email))
+        if found is None:
+            return None
+        return Account(found["email"], found.get("description", ""), found.get("disabled", False))
+
+    def create_account(self, name: str, title: str, description: str) -> None:
+        details = {"displayName": title, "description": description}
+        self.api.post(
+            f"create service account {name}",
+            f"projects/{self.api.call.project}/serviceAccounts",
+            {"accountId": name, "serviceAccount": details},
+        )
+
+    def may_act_as(self, email: str) -> bool:
+        path, body = f"{_path(email)}:testIamPermissions", {"permissions": [ACT_AS]}
+        found = self.api.post(f"test your permissions on {email}", path, body)
+        return ACT_AS in found.get("permissions", ())
+
+    def grants(self, email: str) -> tuple[Grant, ...]:
+        """The roles that others hold on the account."""
+        return policies.grants(self._policy(email))
+
+    def grant(self, email: str, grant: Grant) -> None:
+        action, path = f"let {grant.member} act as {email}", f"{_path(email)}:setIamPolicy"
+        policies.add(grant, self._policy(email), lambda body: self.api.post(action, path, body))
+
+    def role(self, name: str) -> Role | None:
+        found = self.api.find(f"read role {name}", name)
+        if found is None:
+            return None
+        return Role(
+            name,
+            found.get("description", ""),
+            frozenset(found.get("includedPermissions", ())),
+            found.get("deleted", False),
+            found.get("stage") == "DISABLED",
+            found.get("etag", ""),
+        )
+
+    def create_role(
+        self, name: str, title: str, description: str, permissions: Iterable[str]
+    ) -> None:
+        collection, _, role_id = name.rpartition("/")
+        role = {
+            "title": title,
+            "description": description,
+            "includedPermissions": sorted(permissions),
+            "stage": "GA",
+        }
+        self.api.post(f"create role {role_id}", collection, {"roleId": role_id, "role": role})
+
+    def update_role(self, role: Role, permissions: Iterable[str]) -> None:
+        body = {"includedPermissions": sorted(permissions), "etag": role.etag}
+        mask = {"updateMask": "includedPermissions"}
+        self.api.send(f"update role {role.name}", "PATCH", role.name, body, mask)
+
+    def undelete_role(self, role: Role) -> None:
+        self.api.post(f"restore role {role.name}", f"{role.name}:undelete", {"etag": role.etag})
+
+    def _policy(self, email: str) -> Json:
+        path = f"{_path(email)}:getIamPolicy"
+        query = {"options.requestedPolicyVersion": str(policies.VERSION)}
+        return self.api.send(f"read who may use {email}", "POST", path, None, query)
+
+
+def _path(email: str) -> str:
+    # Under "-", Google answers 403 for an account that does not exist.
+    return f"projects/{project_of(email) or '-'}/serviceAccounts/{email}"

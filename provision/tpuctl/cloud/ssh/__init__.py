@@ -1,0 +1,1 @@
+"""What SSH needs from Google: addresses, host keys, OS Login and metadata keys."""

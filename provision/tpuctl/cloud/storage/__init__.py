@@ -1,0 +1,1 @@
+"""The Cloud Storage API: buckets and objects."""

@@ -1,0 +1,1 @@
+"""How a request reaches Google: sessions, retries, paging and operation polling."""

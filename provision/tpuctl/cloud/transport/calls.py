@@ -1,0 +1,130 @@
+"""Every call to Google goes through here, to be retried and to have its errors translated."""
+
+import http.client
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import TypeVar
+
+import requests
+import tenacity
+import urllib3
+from google.auth.exceptions import GoogleAuthError, TransportError
+
+from tpuctl import errors
+from tpuctl.cloud.errors import LOG_IN, translate
+from tpuctl.cloud.failures import Failure
+from tpuctl.cloud.transport.clock import GoogleClock
+from tpuctl.protocol.bucket.store import Stale
+
+T = TypeVar("T")
+
+TIMEOUT = 30.0
+TRIES = 5
+_RETRY_SECONDS = 45.0
+
+_NO_ANSWER = (
+    requests.RequestException,
+    urllib3.exceptions.HTTPError,
+    http.client.HTTPException,
+    TransportError,
+    # The storage client raises the built-in one when a download is cut short.
+    ConnectionError,
+)
+
+
+class HttpFailure(Exception):
+    """An error reply, for clients whose own exceptions `Caller` does not know."""
+
+    def __init__(self, status: int, body: bytes) -> None:
+        self.status, self.body = status, body
+
+
+class ForeignReply(requests.RequestException):
+    """A hotel's log-in page, say, in place of Google's answer."""
+
+
+@dataclass(frozen=True)
+class Caller:
+    api: str
+    project: str
+    account: str
+    clock: GoogleClock
+    tries: int = TRIES
+    timeout: float = TIMEOUT
+    """How long its requests wait for an answer."""
+
+    def __call__(self, action: str, request: Callable[[], T], *, repeatable: bool = True) -> T:
+        """A request that is not `repeatable` is retried only when it is known to have been shed."""
+        transient = errors.Unavailable if repeatable else errors.RateLimited
+        # Google's clock may jump at the first reply.
+        clock = self.clock.local
+        deadline = clock.time() + _RETRY_SECONDS
+        retrying = tenacity.Retrying(
+            retry=tenacity.retry_if_exception_type(transient),
+            wait=tenacity.wait_exponential(multiplier=0.25) + tenacity.wait_random(0, 0.25),
+            stop=lambda state: state.attempt_number >= self.tries or clock.time() > deadline,
+            sleep=clock.sleep,
+            reraise=True,
+        )
+        answer: T = retrying(self._once, action, request)
+        return answer
+
+    def find(self, action: str, request: Callable[[], T]) -> T | None:
+        """Return None only when Google says that there is no such thing."""
+        try:
+            return self(action, request)
+        except errors.NotFound:
+            return None
+
+    def error(self, failure: Failure, action: str) -> errors.TpuctlError:
+        return translate(failure, action, project=self.project, account=self.account)
+
+    def _once(self, action: str, request: Callable[[], T]) -> T:
+        try:
+            return request()
+        except HttpFailure as error:
+            raise self._of_reply(action, error.status, error.body) from error
+        except _NO_ANSWER as error:
+            raise _no_answer(action, error, self.timeout) from error
+        except GoogleAuthError as error:
+            if error.retryable or isinstance(error.__cause__, TransportError):
+                raise _no_answer(action, error, self.timeout) from error
+            raise errors.NoCredentials(
+                f"Could not {action}.",
+                cause=f"The credentials do not work: {error.args[0] if error.args else error}",
+                remedy=LOG_IN,
+            ) from error
+        except Exception as error:
+            # Only now: they load gRPC and protobuf, which the quick commands do without.
+            from google.api_core.exceptions import GoogleAPICallError
+            from google.protobuf.json_format import ParseError
+
+            if isinstance(error, GoogleAPICallError):
+                body = getattr(error.response, "content", None) or str(error.message).encode()
+                raise self._of_reply(action, int(error.code or 500), body) from error
+            if isinstance(error, ParseError):
+                raise _no_answer(action, ForeignReply(), self.timeout) from error
+            raise
+
+    def _of_reply(self, action: str, status: int, body: bytes) -> Exception:
+        error = self.error(Failure.of_reply(self.api, status, body), action)
+        # An organisation policy also answers 412, and no second try will satisfy it.
+        if self.api == "storage" and status == 412 and not isinstance(error, errors.SetupError):
+            return Stale(action)
+        return error
+
+
+def _no_answer(action: str, error: Exception, timeout: float) -> errors.Unavailable:
+    cause, remedy = "The connection failed.", "Check the network and any proxy settings."
+    # A failure to get a token wraps the same errors.
+    inner = error.__cause__ if isinstance(error, TransportError) else error
+    if isinstance(inner, requests.Timeout):
+        cause = f"No answer within {timeout:.0f} s."
+    elif isinstance(inner, requests.exceptions.ProxyError | requests.exceptions.InvalidSchema):
+        cause = "The proxy that https_proxy, http_proxy or all_proxy names did not work."
+    elif isinstance(inner, requests.exceptions.SSLError):
+        cause = "The TLS handshake failed."
+        remedy = "If a proxy here inspects TLS, set REQUESTS_CA_BUNDLE to its certificate."
+    elif isinstance(inner, ForeignReply | requests.JSONDecodeError):
+        cause = "The answer was not in the API's format, so it may not be Google's."
+    return errors.Unavailable(f"Could not {action}.", cause=cause, remedy=f"{remedy} Then retry.")

@@ -1,0 +1,1 @@
+"""`data convert`: from images, tables or text to shuffled TFRecord shards."""

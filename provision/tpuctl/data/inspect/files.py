@@ -1,0 +1,89 @@
+"""The files to inspect, on this disk or elsewhere, behind one small interface."""
+
+import os
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import BinaryIO
+
+from tpuctl.config import input_limits
+from tpuctl.data import manifest
+from tpuctl.data.inspect.manifest import Promise
+from tpuctl.data.tfrecord import reader
+from tpuctl.errors import BadInput
+
+
+@dataclass(frozen=True)
+class Shelf:
+    root: str
+    """A folder or a gs:// prefix."""
+    sizes: Mapping[str, int]
+    open: Callable[[str], BinaryIO]
+    only: str | None = None
+    """The one file that was asked for. Its neighbour, the manifest, still says what it holds."""
+
+    @classmethod
+    def local(cls, path: Path) -> "Shelf":
+        if path.is_dir():
+            root, only = path, None
+            files = [file for file in walk(path) if file.is_file() and not is_hidden(file)]
+        elif path.is_file():
+            root, only = path.parent, path.name
+            files = [file for file in (path, root / manifest.FILE_NAME) if file.is_file()]
+        else:
+            raise BadInput(
+                f"Cannot read {path}.",
+                cause="There is no such file or folder.",
+                remedy="Check the path.",
+            )
+        sizes = {file.relative_to(root).as_posix(): file.stat().st_size for file in files}
+        return cls(str(root), sizes, lambda name: (root / name).open("rb"), only)
+
+    def where(self, name: str) -> str:
+        return f"{self.root}/{name}"
+
+    def promise(self) -> Promise | None:
+        if manifest.FILE_NAME not in self.sizes:
+            return None
+        where = self.where(manifest.FILE_NAME)
+        input_limits.MANIFEST.require(where, self.sizes[manifest.FILE_NAME])
+        with self.open(manifest.FILE_NAME) as file:
+            return Promise.parse(file.read(), where)
+
+    def shards(self, promise: Promise | None) -> list[str]:
+        """By name as well as content, or a shard with a damaged start would be passed over."""
+        if self.only:
+            return [self.only]
+        promised = promise.shards if promise else {}
+        return [
+            name
+            for name in sorted(self.sizes)
+            if name in promised or reader.has_usual_name(name) or self.starts_well(name)
+        ]
+
+    def starts_well(self, name: str) -> bool:
+        # To open each of a million photos would take long, above all in a bucket.
+        if name.lower().endswith((".jpg", ".jpeg", ".png", ".json", ".txt", ".csv")):
+            return False
+        # TensorBoard's logs are TFRecords too, and are often left beside the data.
+        if ".tfevents." in name:
+            return False
+        with self.open(name) as file:
+            return reader.Records(file.read, name).start_well()
+
+
+def is_hidden(path: Path) -> bool:
+    return path.name.startswith(".")
+
+
+def walk(folder: Path, depth: int = 0) -> Iterator[Path]:
+    """Its files, and the folders that are not entered: hidden ones, and links, which may loop."""
+    input_limits.require_depth(folder, depth)
+    with os.scandir(folder) as entries:
+        found = sorted(entries, key=lambda entry: entry.name)
+    for entry in found:
+        path = folder / entry.name
+        if entry.is_dir(follow_symlinks=False) and not is_hidden(path):
+            yield from walk(path, depth + 1)
+        else:
+            yield path

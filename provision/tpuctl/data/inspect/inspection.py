@@ -1,0 +1,189 @@
+"""Reads every record of a data set, and says what it holds and whether its manifest is true."""
+
+import math
+import re
+from collections import Counter
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+from tpuctl import units
+from tpuctl.data import manifest
+from tpuctl.data.inspect.contact_sheet import Sheet
+from tpuctl.data.inspect.files import Shelf
+from tpuctl.data.inspect.manifest import Promise
+from tpuctl.data.inspect.totals import FeatureInfo, Tally, labels_of
+from tpuctl.data.tfrecord import example, reader
+from tpuctl.errors import BadInput
+
+_SPLIT = re.compile(r"(?<![a-z])(train|validation|valid|val|eval|test|unlabelled)(?:ing)?(?![a-z])")
+_SHOWN_PROBLEMS = 10
+
+
+@dataclass(frozen=True)
+class FileInfo:
+    name: str
+    split: str
+    records: int
+    bytes: int
+    compression: str
+
+
+@dataclass(frozen=True)
+class SplitInfo:
+    files: int
+    records: int
+    classes: Mapping[str, int]
+
+
+@dataclass(frozen=True)
+class Inspection:
+    source: str
+    manifest: str | None
+    """The name in the manifest, if there is one."""
+    records: int
+    bytes: int
+    splits: Mapping[str, SplitInfo]
+    features: tuple[FeatureInfo, ...]
+    files: tuple[FileInfo, ...]
+    warnings: tuple[str, ...]
+    sheet: Path | None
+
+
+def inspect(
+    shelf: Shelf, *, sheet: Path | None = None, on_progress: Callable[[str], None]
+) -> Inspection:
+    """Raises BadInput, naming every bad file, unless all is well."""
+    found = shelf.promise()
+    found = None if found and shelf.only and shelf.only not in found.shards else found
+    promise, names = found or Promise(), shelf.shards(found)
+    source = shelf.where(shelf.only) if shelf.only else shelf.root
+    if not names and not promise.shards:
+        raise BadInput(
+            f"{source} holds no TFRecord file.",
+            cause=f"It has {units.count(len(shelf.sizes), 'file')}, and none starts like one.",
+            remedy="`tpuctl data convert` makes them from images, tables and text.",
+        )
+    tally, pictures = Tally(), Sheet(sheet, promise) if sheet else None
+    files, damage = list[FileInfo](), list[BadInput]()
+    untold = stretch = max(sum(shelf.sizes.values()) // 20, 10**7)
+    for index, name in enumerate(names):
+        if untold >= stretch:
+            on_progress(f"reading file {index + 1:,} of {len(names):,}")
+            untold = 0
+        untold += shelf.sizes[name]
+        split, count = _split_of(name, promise), 0
+        try:
+            with shelf.open(name) as file:
+                records = reader.Records(file.read, shelf.where(name))
+                for features in _examples(records, shelf.where(name)):
+                    count += 1
+                    tally.add(split, features)
+                    if pictures:
+                        pictures.offer(features, labels_of(features))
+        except BadInput as error:
+            damage.append(error)
+        else:
+            files.append(FileInfo(name, split, count, shelf.sizes[name], records.compression))
+    if damage:
+        raise _together(damage)
+    inspection = Inspection(
+        source=source,
+        manifest=found.name if found else None,
+        records=sum(file.records for file in files),
+        bytes=sum(file.bytes for file in files),
+        splits=_splits(files, tally, promise),
+        features=tally.features,
+        files=tuple(files),
+        warnings=tuple(_doubts(files, tally, promise)),
+        sheet=sheet,
+    )
+    if found and (broken := list(_broken(found, inspection, whole=not shelf.only))):
+        raise BadInput(
+            f"{source} does not match its {manifest.FILE_NAME}.",
+            cause=_some(broken),
+            remedy="Copy the data set again, or make it again from its source.",
+        )
+    if pictures:
+        pictures.save()
+    return inspection
+
+
+def _examples(records: reader.Records, where: str) -> Iterator[dict[str, example.Values]]:
+    for record in records:
+        try:
+            yield example.decode(record.payload)
+        except example.NotExample as error:
+            place = records.place(record.number, record.offset)
+            events = ".tfevents." in where or b"brain.Event" in record.payload[:60]
+            raise BadInput(
+                f"{where} has no tf.train.Example at {place}.",
+                cause=f"The record's CRCs are right, but {error}.",
+                remedy="It is a TensorBoard log: open it with TensorBoard."
+                if events
+                else "A TFRecord can hold any bytes. Read it with the program that wrote it.",
+            ) from None
+
+
+def _split_of(name: str, promise: Promise) -> str:
+    if promise.shards:
+        return promise.shards.get(name, ("unlisted", 0))[0]
+    return match[1] if (match := _SPLIT.search(name.lower())) else "all"
+
+
+def _splits(files: list[FileInfo], tally: Tally, promise: Promise) -> dict[str, SplitInfo]:
+    splits = {}
+    for split in sorted({file.split for file in files}, key=lambda name: (name != "train", name)):
+        own, seen = [file for file in files if file.split == split], tally.labels[split]
+        # A class with no example is the very thing to notice.
+        labels = {*seen, *range(len(promise.classes) if seen else 0)}
+        classes: Counter[str] = Counter()
+        for label in sorted(labels, key=lambda label: (isinstance(label, str), label)):
+            classes[promise.class_name(label)] += seen[label]
+        splits[split] = SplitInfo(len(own), sum(file.records for file in own), dict(classes))
+    return splits
+
+
+def _doubts(files: list[FileInfo], tally: Tally, promise: Promise) -> Iterator[str]:
+    if empty := [file.name for file in files if not file.records]:
+        yield f"{units.count(len(empty), 'file')} with no record, such as {empty[0]}."
+    if strays := [
+        file.name for file in files if promise.shards and file.name not in promise.shards
+    ]:
+        yield f"{units.count(len(strays), 'file')} not in the manifest, such as {strays[0]}."
+    if tally.too_many_labels:
+        yield "The labels have too many values to be classes, so they were not counted."
+    for feature in tally.features:
+        if feature.not_finite:
+            yield f"{feature.name} has {units.count(feature.not_finite, 'NaN or infinite value')}."
+
+
+def _broken(promise: Promise, found: Inspection, *, whole: bool) -> Iterator[str]:
+    counts = {file.name: file.records for file in found.files}
+    for name, (_, count) in promise.shards.items():
+        if name in counts and counts[name] != count:
+            yield f"{name} has {units.count(counts[name], 'record')}, and should have {count:,}."
+        elif name not in counts and whole:
+            yield f"{name} is missing."
+    if not whole or "unlisted" in found.splits or not found.records:
+        return
+    ranges = {feature.name: feature.range for feature in found.features}
+    yield from (f"No record has {name}." for name in promise.features if name not in ranges)
+    size = math.prod(promise.image_shape)
+    if promise.image_shape and ranges.get("image") not in (None, (size, size)):
+        yield f"Not every image has the {size:,} bytes of its shape."
+    low, high = ranges.get("label") or (0, 0)
+    if promise.classes and (low < 0 or high >= len(promise.classes)):
+        yield f"Labels run from {low} to {high}, but there are {len(promise.classes)} classes."
+
+
+def _together(damage: list[BadInput]) -> BadInput:
+    if len(damage) == 1:
+        return damage[0]
+    cause = _some([f"{error.problem} {error.cause}" for error in damage])
+    return BadInput(f"{len(damage):,} files cannot be read.", cause=cause, remedy=damage[0].remedy)
+
+
+def _some(lines: list[str]) -> str:
+    rest = len(lines) - _SHOWN_PROBLEMS
+    return "\n".join(lines[:_SHOWN_PROBLEMS] + [f"And {rest:,} more."] * (rest > 0))

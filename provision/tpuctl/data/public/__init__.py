@@ -1,0 +1,1 @@
+"""Public data sets: those that a job can name, and Kaggle's."""

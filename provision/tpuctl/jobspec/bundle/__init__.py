@@ -1,0 +1,1 @@
+"""Choosing a job's files and packing them into one archive."""

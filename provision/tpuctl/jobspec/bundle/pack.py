@@ -1,0 +1,222 @@
+"""Packs a job's folders into one archive. The same files always give the same name."""
+
+import contextlib
+import gzip
+import hashlib
+import io
+import os
+import tarfile
+from collections import Counter
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from dataclasses import dataclass, replace
+from pathlib import Path, PurePosixPath
+from typing import BinaryIO
+
+from tpuctl import units
+from tpuctl.assets import JOBS
+from tpuctl.config import input_limits
+from tpuctl.errors import BadInput
+from tpuctl.jobspec.bundle import line_endings as line_ends
+from tpuctl.jobspec.bundle.ignore import RUNS_FOLDER, walk
+
+__all__ = ["MAX_BYTES", "RUNS_FOLDER", "Bundle"]
+
+MAX_BYTES = input_limits.CODE.size
+
+
+@dataclass(frozen=True)
+class Member:
+    source: Path | bytes
+    digest: str
+    size: int = 0
+    mode: int = 0o644
+    link: str | None = None
+
+
+@dataclass(frozen=True)
+class Bundle:
+    members: Mapping[str, Member]
+    size: int
+    withheld: tuple[str, ...] = ()
+    """The credential files that were left out."""
+    token_files: tuple[str, ...] = ()
+    """Those in which a placeholder stands for a token."""
+
+    @classmethod
+    def of(
+        cls,
+        folders: Mapping[str, Path],
+        extra_files: Mapping[str, bytes] | None = None,
+        without: Collection[Path] = (),
+    ) -> "Bundle":
+        """An extra file takes the place of a folder's file of the same name.
+
+        `without` has files and folders to leave out, with the links above them resolved.
+        """
+        extra = extra_files or {}
+        try:
+            found, withheld = _gather(folders, without)
+            found = {name: at for name, at in found.items() if name not in extra}
+            sizes = {name: _size(*at) for name, at in found.items()}
+            sizes |= {name: len(content) for name, content in extra.items()}
+            _check_size(sizes)
+            members = {
+                name: _member(*found[name]) if name in found else _extra_member(name, extra[name])
+                for name in sorted(sizes)
+            }
+        except (OSError, UnicodeError) as error:
+            raise BadInput(
+                "Cannot pack the job's files.",
+                cause=f"{error}.",
+                remedy="Fix the file, or list it in .tpuctlignore.",
+            ) from error
+        return cls(members, sum(sizes.values()), tuple(sorted(withheld - extra.keys())))
+
+    @property
+    def digest(self) -> str:
+        return self.digest_of(self.members)
+
+    def digest_of(self, names: Iterable[str]) -> str:
+        facts = [(n, self.members[n].digest, self.members[n].mode) for n in sorted(names)]
+        return hashlib.sha256(ascii(facts).encode()).hexdigest()[:24]
+
+    def head(self, name: str, size: int) -> bytes:
+        """The start of a file, or nothing if there is none of that name."""
+        member = self.members.get(name)
+        if member is None or member.link:
+            return b""
+        if isinstance(member.source, bytes):
+            return member.source[:size]
+        with contextlib.suppress(OSError), member.source.open("rb") as content:
+            return content.read(min(size, member.size))
+        return b""
+
+    def write(self, file: Path) -> None:
+        with (
+            gzip.GzipFile(file, "wb", compresslevel=3, mtime=0) as packed,
+            tarfile.open(fileobj=packed, mode="w") as archive,
+        ):
+            for name, member in self.members.items():
+                entry = tarfile.TarInfo(name)
+                entry.mode = member.mode
+                if member.link is not None:
+                    entry.type, entry.linkname = tarfile.SYMTYPE, member.link
+                    archive.addfile(entry)
+                    continue
+                if isinstance(member.source, bytes):
+                    entry.size = len(member.source)
+                    archive.addfile(entry, io.BytesIO(member.source))
+                    continue
+                with _unchanged(member.source, member.digest) as content:
+                    status = os.fstat(content.fileno())
+                    entry.size, entry.mtime = status.st_size, int(status.st_mtime)
+                    archive.addfile(entry, content)
+
+
+def _gather(
+    folders: Mapping[str, Path], without: Collection[Path]
+) -> tuple[dict[str, tuple[Path, Path]], set[str]]:
+    """Each file and the folder that it came from, by its name in the archive; and the keys."""
+    found: dict[str, tuple[Path, Path]] = {}
+    withheld: set[str] = set()
+    for place, folder in folders.items():
+        root = folder.resolve()
+        skipped = {folder / p.relative_to(root) for p in without if p.is_relative_to(root)}
+        for path, is_credential in walk(folder, skipped):
+            name = PurePosixPath(place, path.relative_to(folder))
+            rival = folders.get(name.parts[0])
+            if not place and rival and rival.resolve() != (folder / name.parts[0]).resolve():
+                raise BadInput(
+                    "Cannot pack the job's files.",
+                    cause=f"{rival} and {folder / name.parts[0]} would both be {name.parts[0]}.",
+                    remedy="Rename one, or list the second in .tpuctlignore.",
+                )
+            # A link to an included folder gives way to the folder itself.
+            if not place and rival:
+                continue
+            if is_credential:
+                withheld.add(name.as_posix())
+            else:
+                found[name.as_posix()] = (path, folder)
+            _check_count(found)
+    return found, withheld
+
+
+@contextlib.contextmanager
+def _unchanged(source: Path, digest: str) -> Iterator[BinaryIO]:
+    """Other content under the old digest would be run again whenever that digest came back."""
+    changed = BadInput(
+        "Cannot pack the job's files.",
+        cause=f"{source} changed while they were being packed.",
+        remedy="Try again. If a program keeps writing it, list it in .tpuctlignore.",
+    )
+    if not source.is_file():
+        raise changed
+    with source.open("rb") as content:
+        yield content
+        content.seek(0)
+        if hashlib.file_digest(content, "sha256").hexdigest() != digest:
+            raise changed
+
+
+def _size(path: Path, root: Path) -> int:
+    if not path.is_symlink():
+        return path.stat().st_size
+    if path.resolve().is_relative_to(root.resolve()):
+        return 0
+    # Some installers make each of tpuctl's own files a link into their cache.
+    if path.is_relative_to(JOBS) and path.is_file():
+        return path.stat().st_size
+    # To follow it would ship whatever a cloned repository cares to point at, such as a key.
+    raise BadInput(
+        "Cannot pack the job's files.",
+        cause=f"{path} is a link to {path.resolve()}, outside the job.",
+        remedy="List the link in .tpuctlignore. If the job needs what it points at, copy that "
+        "in, or name its folder under `include`.",
+    )
+
+
+def _member(path: Path, root: Path) -> Member:
+    if path.is_symlink() and path.resolve().is_relative_to(root.resolve()):
+        link = os.path.relpath(path.resolve(), path.parent.resolve())
+        return Member(path, link, link=link)
+    with path.open("rb") as content:
+        status, head = path.stat(), content.read(line_ends.HEAD_BYTES)
+        mode = status.st_mode & 0o755 | 0o400
+        if line_ends.is_unfit(path.name, head):
+            return replace(_extra_member(path.name, head + content.read()), mode=mode)
+        content.seek(0)
+        digest = hashlib.file_digest(content, "sha256").hexdigest()
+    return Member(path, digest, status.st_size, mode)
+
+
+def _extra_member(name: str, content: bytes) -> Member:
+    if line_ends.is_unfit(name, content[: line_ends.HEAD_BYTES]):
+        content = line_ends.for_linux(content)
+    is_program = content.startswith((b"#!", b"\x7fELF"))
+    digest = hashlib.sha256(content).hexdigest()
+    return Member(content, digest, len(content), 0o755 if is_program else 0o644)
+
+
+def _check_count(names: Collection[str]) -> None:
+    if len(names) > input_limits.CODE_FILES:
+        ((fullest, _),) = Counter(name.partition("/")[0] for name in names).most_common(1)
+        raise BadInput(
+            f"The job has too many files; the limit is {input_limits.CODE_FILES:,}.",
+            cause=f"Most are in {fullest}.",
+            remedy="List what the job does not need in .tpuctlignore, and keep data in a bucket.",
+        )
+
+
+def _check_size(sizes: Mapping[str, int]) -> None:
+    if (total := sum(sizes.values())) > MAX_BYTES:
+        # A data set is many small files, none of which would stand out.
+        folders: Counter[str] = Counter()
+        for name, size in sizes.items():
+            folders[name.partition("/")[0] + "/"] += size if "/" in name else 0
+        biggest = Counter(sizes).most_common(5) + (+folders).most_common(2)
+        raise BadInput(
+            f"The job's files come to {units.size(total)}; the limit is {units.size(MAX_BYTES)}.",
+            cause=f"The biggest: {', '.join(f'{n} ({units.size(s)})' for n, s in biggest)}.",
+            remedy="List what the job does not need in .tpuctlignore, and keep data in a bucket.",
+        )

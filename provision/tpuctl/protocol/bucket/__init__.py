@@ -1,0 +1,1 @@
+"""How records are named, encoded and stored in the cluster's bucket."""

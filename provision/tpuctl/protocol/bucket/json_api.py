@@ -1,0 +1,46 @@
+"""What the agent and the laptop both say to Cloud Storage's JSON API about small objects."""
+
+import base64
+import hashlib
+import json
+import secrets
+from collections.abc import Mapping
+from typing import Any
+
+from tpuctl.protocol.bucket.store import NOTE, Entry
+
+LISTED = "items(name,size,generation,metadata,crc32c),nextPageToken"
+
+
+def multipart(
+    name: str, data: bytes, note: str, kind: str | None = None
+) -> tuple[bytes, dict[str, str]]:
+    """The body and headers of an upload, which Google refuses if it arrives damaged."""
+    resource: dict[str, Any] = {"name": name, "md5Hash": _md5(data)}
+    if note:
+        resource["metadata"] = {NOTE: note}
+    kind = kind or ("application/json" if name.endswith(".json") else "application/octet-stream")
+    boundary = secrets.token_hex(16)
+    head = (
+        f"--{boundary}\r\nContent-Type: application/json\r\n\r\n{json.dumps(resource)}\r\n"
+        f"--{boundary}\r\nContent-Type: {kind}\r\n\r\n"
+    )
+    body = b"".join((head.encode(), data, f"\r\n--{boundary}--".encode()))
+    return body, {"Content-Type": f"multipart/related; boundary={boundary}"}
+
+
+def entries_of(page: Mapping[str, Any], root: str) -> list[Entry]:
+    return [
+        Entry(
+            item["name"][len(root) :],
+            int(item["size"]),
+            int(item["generation"]),
+            item.get("metadata", {}).get(NOTE, ""),
+            item.get("crc32c", ""),
+        )
+        for item in page.get("items", ())
+    ]
+
+
+def _md5(data: bytes) -> str:
+    return base64.b64encode(hashlib.md5(data, usedforsecurity=False).digest()).decode()

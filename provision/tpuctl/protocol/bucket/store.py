@@ -1,0 +1,100 @@
+"""The little that records need from a bucket. The agent and the laptop each implement it."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, Protocol, TypeVar
+
+from tpuctl.protocol.bucket.codec import decode, encode
+
+T = TypeVar("T")
+
+NOTE = "tpuctl-record"
+"""The custom metadata key that repeats a small record, so that one listing reads many."""
+
+
+class Stale(Exception):
+    """A generation precondition failed: someone else wrote first."""
+
+
+@dataclass(frozen=True)
+class Location:
+    bucket: str
+    prefix: str = ""
+    """Empty in a bucket of our own; otherwise it ends in a slash."""
+
+    def url(self, path: str = "") -> str:
+        return f"gs://{self.bucket}/{self.prefix}{path}".rstrip("/")
+
+
+@dataclass(frozen=True)
+class Stored:
+    data: bytes
+    generation: int
+
+
+@dataclass(frozen=True)
+class Entry:
+    path: str
+    size: int
+    generation: int
+    note: str = ""
+    checksum: str = ""
+
+
+class Store(Protocol):
+    """Paths are relative to the location's prefix."""
+
+    @property
+    def location(self) -> Location: ...
+
+    def read(self, path: str) -> Stored | None:
+        """Return None only when the bucket says that there is no such object."""
+
+    def write(self, path: str, data: bytes, *, expect: int | None = None, note: str = "") -> int:
+        """Return the new generation. `expect` is the present one, or 0 for none."""
+
+    def entries(self, prefix: str, *, start: str = "") -> list[Entry]:
+        """Every object under the prefix from `start` on, in order of name."""
+
+    def delete(self, path: str, *, expect: int | None = None) -> None:
+        """An object that is already gone is no error."""
+
+
+def load(store: Store, kind: type[T], path: str) -> T | None:
+    stored = store.read(path)
+    return None if stored is None else decode(kind, stored.data, store.location.url(path))
+
+
+def noted(store: Store, kind: type[T], entry: Entry) -> T:
+    """The record behind a listed object."""
+    # A copy made by another tool may have lost its metadata.
+    stored = None if entry.note else store.read(entry.path)
+    return decode(kind, stored.data if stored else entry.note, store.location.url(entry.path))
+
+
+def publish(store: Store, path: str, record: Any, *, expect: int | None = None) -> None:
+    """Write a small record where listings will show it."""
+    data = encode(record)
+    store.write(path, data, expect=expect, note=data.decode())
+
+
+def publish_once(store: Store, path: str, record: Any) -> None:
+    """Write a record that never changes. If one is there, it stands."""
+    try:
+        publish(store, path, record, expect=0)
+    except Stale:
+        return
+
+
+def amend(store: Store, kind: type[T], path: str, change: Callable[[T], T]) -> T | None:
+    """Change a record by compare-and-swap. Return it as stored, or None if there is none."""
+    while (stored := store.read(path)) is not None:
+        before = decode(kind, stored.data, store.location.url(path))
+        after = change(before)
+        try:
+            if after != before:
+                store.write(path, encode(after), expect=stored.generation)
+        except Stale:
+            continue
+        return after
+    return None

@@ -1,0 +1,275 @@
+"""The records of a run. Each is written once, so none meets the limit of one write a second."""
+
+from dataclasses import dataclass, field
+from typing import Any, ClassVar, Literal
+
+from tpuctl.protocol.bucket import format1
+from tpuctl.protocol.bucket.store import Location
+from tpuctl.protocol.cluster import SliceId
+
+RunPhase = Literal["queued", "preparing", "running", "stopping", "succeeded", "failed", "cancelled"]
+Framework = Literal["jax", "torch", "tensorflow"]
+FRAMEWORKS: dict[str, Framework] = {
+    "jax": "jax",
+    "keras": "jax",
+    "torch": "torch",
+    "pytorch": "torch",
+    "tensorflow": "tensorflow",
+}
+StopReason = Literal["failure", "cancel", "interruption", "stall"]
+SKYPILOT_VARIABLES = {
+    **dict.fromkeys(("SKYPILOT_NODE_RANK", "SKYPILOT_SETUP_NODE_RANK"), "{rank}"),
+    **dict.fromkeys(("SKYPILOT_NODE_IPS", "SKYPILOT_SETUP_NODE_IPS"), "{addresses}"),
+    **dict.fromkeys(("SKYPILOT_NUM_GPUS_PER_NODE", "SKYPILOT_SETUP_NUM_GPUS_PER_NODE"), "0"),
+    **dict.fromkeys(("SKYPILOT_TASK_ID", "SKYPILOT_TASK_IDS"), "{id}"),
+    "SKYPILOT_NUM_NODES": "{hosts}",
+    "SKYPILOT_INTERNAL_JOB_ID": "{number}",
+    "SKYPILOT_USER": "{user}",
+    "SKYPILOT_CLUSTER_INFO": "{cluster}",
+}
+
+
+@dataclass(frozen=True)
+class Resumption:
+    """The earlier run whose checkpoints a run starts from."""
+
+    location: Location
+    run: int
+
+
+@dataclass(frozen=True)
+class Mount:
+    path: str
+    """Absolute, or from the working folder."""
+    url: str
+    read_only: bool = False
+
+
+@dataclass(frozen=True)
+class Copy:
+    """A file or folder that is put on each host's disk before `setup`."""
+
+    path: str
+    """As a mount's."""
+    source: str
+    """A gs:// URL, or a path among the job's code."""
+
+
+@dataclass(frozen=True)
+class RunRequest:
+    number: int
+    id: str
+    name: str
+    cluster_id: str
+    submitted_at: float
+    command: str
+    """Bash source. The arguments are its positional parameters."""
+    arguments: tuple[str, ...] = ()
+    bundle: str | None = None
+    token_files: tuple[str, ...] = ()
+    """The bundle's files in which the host is to replace placeholders by their tokens."""
+    setup: str = ""
+    setup_key: str = ""
+    """Changes when the setup text does, or a file or variable that it may have read."""
+    python: str = ""
+    """A version. Nothing stands for the image's own."""
+    wheels: tuple[str, ...] = ()
+    """With `interpreter`, what is staged for hosts that reach only Google's APIs."""
+    interpreter: str = ""
+    envs: dict[str, str] = field(default_factory=dict)
+    data_url: str = ""
+    keep_checkpoints: bool = True
+    max_restarts: int = 0
+    stall_timeout: float | None = None
+    """How long it may print nothing. Zero is for ever, and None judges by all activity."""
+    down: bool = False
+    """End the cluster when this run has ended and no other is queued."""
+    framework: Framework = "jax"
+    secrets: dict[str, str] = field(default_factory=dict)
+    """For each variable, the name of a version in Secret Manager, or a path in the bucket."""
+    outputs: tuple[str, ...] = ()
+    """More paths to upload: absolute, from ~, or from the working folder."""
+    mounts: tuple[Mount, ...] = ()
+    copies: tuple[Copy, ...] = ()
+    skypilot: bool = False
+    """It is a SkyPilot task: it gets SkyPilot's variables and shell, and mounts during `setup`."""
+    conda: bool = False
+    """It calls conda and installs none, so a shell function stands in."""
+    resumes: Resumption | None = None
+    hourly: float = 0.0
+    """The slice's price when the run was queued."""
+    submitted_by: str = ""
+    """As a cluster's owner is written. If it is empty, the run counts as that owner's."""
+    granted: dict[str, tuple[str, ...]] = field(default_factory=dict)
+    """For each bucket, the permissions that the hosts were given for this run, and wait for."""
+    worker: int | None = None
+    """The one host of a pod that runs it, as rank 0. None is every host."""
+    restore_workdir: bool = True
+    ignore: tuple[str, ...] = ()
+    """The rules of .tpuctlignore: "+" (ignore) or "-" (include again), then a regular expression.
+
+    The last that `re.match`es decides. Paths start from the working folder; a folder's ends in "/".
+    """
+
+    def worker_of(self, rank: int | None) -> int | None:
+        """The number by which the user knows a host of this run."""
+        return None if rank is None else rank + (self.worker or 0)
+
+
+@dataclass(frozen=True)
+class Packages:
+    """What the run's first `setup` left installed on worker 0: a requirement for each name."""
+
+    requirements: dict[str, str]
+
+
+@dataclass(frozen=True)
+class Marker:
+    """A record whose existence says it all: a cancel request, a fetch, a host that is ready."""
+
+    at: float
+
+
+@dataclass(frozen=True)
+class AssignedSlice:
+    slice_id: SliceId
+    resource: str
+    hosts: int
+    first: int = 0
+    """The first of its workers that take part. `hosts` counts only those."""
+
+
+@dataclass(frozen=True)
+class Assignment:
+    """Binds an attempt to its slices, so the hosts of earlier or later ones keep out of it."""
+
+    FORMAT: ClassVar[int] = 2
+
+    slices: tuple[AssignedSlice, ...]
+    at: float
+
+    @staticmethod
+    def upgrade(fields: dict[str, Any], version: int) -> dict[str, Any]:
+        return format1.upgrade_assignment(fields)
+
+    @property
+    def hosts(self) -> int:
+        return sum(each.hosts for each in self.slices)
+
+    def includes(self, resource: str) -> bool:
+        return any(each.resource == resource for each in self.slices)
+
+    def runs_on(self, resource: str, worker: int) -> bool:
+        return any(e.resource == resource and 0 <= worker - e.first < e.hosts for e in self.slices)
+
+    def rank(self, resource: str, worker: int) -> int:
+        """A host's number across the slices, by which the attempt's reports and logs are stored."""
+        index = [each.resource for each in self.slices].index(resource)
+        return sum(each.hosts for each in self.slices[:index]) + worker - self.slices[index].first
+
+
+@dataclass(frozen=True)
+class Start:
+    coordinator: str
+    at: float
+
+
+@dataclass(frozen=True)
+class Stop:
+    reason: StopReason
+    at: float
+    detail: str = ""
+
+
+@dataclass(frozen=True)
+class Exit:
+    """How an attempt ended on one host."""
+
+    worker: int
+    """Its rank in the attempt."""
+    outcome: Literal["exited", "stopped", "interrupted"]
+    """By itself; because worker 0 said so; or because the host or its agent was going away."""
+    code: int
+    at: float
+    problem: str = ""
+    """Set when the failure came before or after the job's own command."""
+    withheld: tuple[str, ...] = ()
+    """The first few files that were left out for holding a key or a secret."""
+    in_the_way: str = ""
+    """A restored path of the working folder, if the job failed because that exists."""
+    unsaved: tuple[str, ...] = ()
+    """Files that could not be stored."""
+
+    @property
+    def failed(self) -> bool:
+        return self.outcome == "exited" and self.code != 0
+
+
+@dataclass(frozen=True)
+class Verdict:
+    outcome: Literal["succeeded", "failed", "cancelled", "lost"]
+    at: float
+    final: bool = True
+    """False when another attempt follows."""
+    exit_code: int = 1
+    worker: int | None = None
+    reason: str = ""
+    progress: str = ""
+    """A mark of the run's checkpoints at that time."""
+    unsaved: tuple[str, ...] = ()
+    withheld: tuple[str, ...] = ()
+    in_the_way: str = ""
+    """As in `Exit`. The next attempt then starts with a clean working folder."""
+
+
+@dataclass(frozen=True)
+class Attempt:
+    number: int
+    assignment: Assignment
+    start: Start | None = None
+    stop: Stop | None = None
+    verdict: Verdict | None = None
+
+
+@dataclass(frozen=True)
+class Reports:
+    """What the hosts have said of one attempt."""
+
+    ready: frozenset[int] = frozenset()
+    exits: tuple[Exit, ...] = ()
+    """Sent at once, so that the other hosts can be stopped."""
+    done: tuple[Exit, ...] = ()
+    """Sent when the host's logs and files are in the bucket."""
+
+
+@dataclass(frozen=True)
+class RunState:
+    number: int
+    attempts: tuple[Attempt, ...] = ()
+    cancel: Marker | None = None
+    fetched: Marker | None = None
+
+    @property
+    def live_attempt(self) -> Attempt | None:
+        return self.attempts[-1] if self.attempts and not self.attempts[-1].verdict else None
+
+    @property
+    def verdict(self) -> Verdict | None:
+        """The last attempt's, if no other will follow."""
+        verdict = self.attempts[-1].verdict if self.attempts else None
+        return verdict if verdict and verdict.final else None
+
+    @property
+    def finished(self) -> bool:
+        return self.phase in ("succeeded", "failed", "cancelled")
+
+    @property
+    def phase(self) -> RunPhase:
+        if self.verdict:
+            return "failed" if self.verdict.outcome == "lost" else self.verdict.outcome
+        attempt = self.live_attempt
+        if attempt is None:
+            return "cancelled" if self.cancel else "queued"
+        if attempt.stop:
+            return "stopping"
+        return "running" if attempt.start else "preparing"

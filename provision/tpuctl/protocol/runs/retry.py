@@ -1,0 +1,70 @@
+"""Whether another attempt follows. A user's error and a preemption each have their own budget."""
+
+import hashlib
+from collections.abc import Sequence
+from dataclasses import replace
+from itertools import islice
+
+from tpuctl.protocol.bucket import paths
+from tpuctl.protocol.bucket.store import Store, publish_once
+from tpuctl.protocol.runs.records import Exit, RunState, Verdict
+from tpuctl.protocol.runs.store import RunStore
+from tpuctl.protocol.snapshots.saved_run import SavedRun
+from tpuctl.protocol.work import shown
+
+FRUITLESS_STARTS = 5
+"""A run ends when it is lost this often in a row, after starting, with no new checkpoint."""
+FRUITLESS_ATTEMPTS = 20
+"""The same, counting the attempts that were lost during setup too."""
+_MAX_UNSAVED = 12
+
+
+def deliver(
+    store: Store, run: int, attempt: int, verdict: Verdict, ends: Sequence[Exit] = ()
+) -> None:
+    """Store an attempt's verdict, with the decision about the next one. The first stored stands."""
+    book = RunStore(store)
+    unsaved = (
+        f"worker {e.worker}: {name}" if ends[1:] else name for e in ends for name in e.unsaved
+    )
+    withheld = shown(dict.fromkeys(name for end in ends for name in end.withheld))
+    verdict = replace(verdict, unsaved=tuple(islice(unsaved, _MAX_UNSAVED)), withheld=withheld)
+    if verdict.outcome in ("failed", "lost"):
+        request = book.request(run)
+        in_the_way = next((end.in_the_way for end in ends if end.failed and end.in_the_way), "")
+        verdict = replace(verdict, progress=checkpoint_mark(store, run), in_the_way=in_the_way)
+        verdict = conclude(book.state(run), verdict, request.max_restarts if request else 0)
+    publish_once(store, paths.command(run, attempt, "verdict"), verdict)
+
+
+def checkpoint_mark(store: Store, run: int) -> str:
+    """Changes whenever the run stores more than logs, in a whole snapshot. Empty until then."""
+    best = SavedRun(store, run).restorable
+    stored = [(e.path, e.generation) for e in store.entries(paths.shared_checkpoints(run))]
+    stored += [("", best.written)] if best and best.written else []
+    return hashlib.sha256(ascii(stored).encode()).hexdigest()[:16] if stored else ""
+
+
+def conclude(state: RunState, verdict: Verdict, max_restarts: int) -> Verdict:
+    """`verdict` is for the state's last attempt."""
+    verdicts = [attempt.verdict or verdict for attempt in state.attempts]
+    if verdict.outcome == "failed":
+        # The next attempt restores no working folder, so it cannot fail in that way.
+        failures = sum(each.outcome == "failed" and not each.in_the_way for each in verdicts)
+        return replace(verdict, final=failures > max_restarts or state.cancel is not None)
+    if state.cancel:
+        return replace(verdict, outcome="cancelled", final=True, reason="it was cancelled")
+    starts = attempts = 0
+    mark = ""
+    for attempt, ending in zip(state.attempts, verdicts, strict=True):
+        if ending.progress != mark:
+            mark, starts, attempts = ending.progress, 0, 0
+        elif ending.outcome == "lost":
+            starts, attempts = starts + (attempt.start is not None), attempts + 1
+    if starts < FRUITLESS_STARTS and attempts < FRUITLESS_ATTEMPTS:
+        return replace(verdict, final=False)
+    reason = (
+        f"it was interrupted {attempts} times in a row without storing a new checkpoint "
+        f"(last: {verdict.reason}). Save more often, or leave out --spot"
+    )
+    return replace(verdict, final=True, reason=reason)

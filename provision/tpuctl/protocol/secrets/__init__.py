@@ -1,0 +1,1 @@
+"""Recognizing credentials, and passing secrets to the hosts."""
