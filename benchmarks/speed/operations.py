@@ -11,7 +11,7 @@ from benchmarks.speed.timing import TPUCTL
 from tpuctl.protocol import polling
 
 # Hosts take a new run for watched at first.
-_SECONDS, _SETTLING = 60, polling.WATCHED_SECONDS + 5
+_SECONDS, _SETTLING = 60, polling.WATCH_TTL_SECONDS + 5
 # Dollars for each operation on a regional bucket. Writes and listings are class A.
 _CLASS_A, _CLASS_B = 0.005 / 1000, 0.0004 / 1000
 _V2_32_HOURLY = 24.0

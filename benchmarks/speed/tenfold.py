@@ -18,7 +18,7 @@ from tpuctl.api.client import Client
 from tpuctl.config.settings import Settings
 from tpuctl.protocol.bucket import paths
 from tpuctl.protocol.bucket.codec import encode
-from tpuctl.protocol.bucket.store import Location, publish
+from tpuctl.protocol.bucket.store import Location, write_record
 from tpuctl.protocol.runs.store import RunStore
 
 
@@ -99,7 +99,7 @@ def _after_runs(it: Rig, count: int) -> dict[str, Timed]:
     it.sim.power_off(it.node)
     for number in range(max(book.numbers()) + 1, count + 1):
         for name, record in commands.items():
-            publish(store, paths.command(number, 1, name), record)
+            write_record(store, paths.command(number, 1, name), record)
         store.write(paths.request(number), encode(replace(request, number=number)))
     it.sim.reboot(it.node)
     it.user.tpuctl("run", "--", "true")

@@ -39,7 +39,7 @@ def test_without_the_look_after_a_delete(new_stage, monkeypatch):
 
 
 def test_without_the_wait_for_an_unanswered_create(new_stage, monkeypatch):
-    monkeypatch.setattr(decide, "LANDING_SECONDS", 0)
+    monkeypatch.setattr(decide, "UNANSWERED_CREATE_SECONDS", 0)
 
     with new_stage() as stage, pytest.raises(AssertionError, match="came back"):
         stage.fault("late-commit", "nodes.create", delay=30)

@@ -5,7 +5,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from tpuctl.protocol.snapshots.manifests import LAPSE_SECONDS
+from tpuctl.protocol.snapshots.manifests import MID_SAVE_TIMEOUT_SECONDS
 
 
 def shards(step, hosts):
@@ -77,7 +77,7 @@ def test_one_that_the_others_never_save_counts_in_the_end(gang):
     save(hosts, 1)
     gang.rest(10)
     save(hosts, 2, only=1)
-    gang.rest(LAPSE_SECONDS + 20)
+    gang.rest(MID_SAVE_TIMEOUT_SECONDS + 20)
 
     assert "step_2/shard_1" in gang.start()[0].texts("checkpoints")
 

@@ -5,7 +5,7 @@ import sys
 import pytest
 
 from tpuctl.agent.sync.pins import Pins
-from tpuctl.protocol.snapshots.manifests import LAPSE_SECONDS
+from tpuctl.protocol.snapshots.manifests import MID_SAVE_TIMEOUT_SECONDS
 
 needs_inotify = pytest.mark.skipif(sys.platform != "linux", reason="renames are seen by inotify")
 LAYOUTS = {
@@ -138,7 +138,7 @@ def test_the_suspicion_lapses(gang, host, names, how):
     signalled = gang.cloud.now
     save(host, names[:1], 2)
     if how == "ten minutes":
-        gang.rest(LAPSE_SECONDS + 20)
+        gang.rest(MID_SAVE_TIMEOUT_SECONDS + 20)
     elif how == "exit 0":
         host.end()
     else:
@@ -295,7 +295,7 @@ def test_a_sign_does_not_lapse_while_its_snapshot_uploads(gang, host):
     gang.rest()
     save(host, names[:1], 2)
     gang.cloud.before_request = lambda method, _: gang.cloud.sleep(
-        LAPSE_SECONDS * (method == "POST")
+        MID_SAVE_TIMEOUT_SECONDS * (method == "POST")
     )
     while len(gang.saved.snapshots) < 2:
         gang.cloud.sleep(host.saver.step())

@@ -7,7 +7,7 @@ from tpuctl.cloud.models import Operation
 from tpuctl.cluster.reconcile.decide import Answer, Observation, decide
 from tpuctl.protocol.cluster import ClusterRecord, MachineSpec, ResourceRecord
 from tpuctl.protocol.hosts import HostRecord
-from tpuctl.protocol.limits import LANDING_SECONDS
+from tpuctl.protocol.limits import UNANSWERED_CREATE_SECONDS
 from tpuctl.resources.machines import Observed
 
 NOW = 10_000.0
@@ -81,8 +81,8 @@ def test_a_namesake_is_never_deleted():
 def test_an_unanswered_create_is_waited_out_before_it_counts_as_absent():
     ended = record(SENT).ended("done", NOW)
 
-    assert step(ended, ABSENT, now=NOW + LANDING_SECONDS - 5).record.resources
-    assert not step(ended, ABSENT, now=NOW + LANDING_SECONDS).record.resources
+    assert step(ended, ABSENT, now=NOW + UNANSWERED_CREATE_SECONDS - 5).record.resources
+    assert not step(ended, ABSENT, now=NOW + UNANSWERED_CREATE_SECONDS).record.resources
 
 
 def test_a_create_that_was_never_sent_needs_no_wait():
@@ -95,7 +95,7 @@ def test_a_resend_keeps_the_name_and_remembers_the_first_may_still_land():
     (again,) = step(record(SENT), ABSENT, now=NOW + 30).creates
 
     assert (again.name, again.zone) == ("node", A)
-    assert again.straggler_until == SENT.sent_at + LANDING_SECONDS
+    assert again.straggler_until == SENT.sent_at + UNANSWERED_CREATE_SECONDS
 
 
 def test_not_found_just_after_a_create_is_not_believed():

@@ -22,7 +22,7 @@ from tpuctl.agent.watchdog.policy import Knowledge, Load
 from tpuctl.protocol import polling
 from tpuctl.protocol.bucket import paths
 from tpuctl.protocol.bucket.codec import BadRecord
-from tpuctl.protocol.bucket.store import load, publish
+from tpuctl.protocol.bucket.store import read_record, write_record
 from tpuctl.protocol.clock import Clock
 from tpuctl.protocol.cluster import ClusterRecord
 from tpuctl.protocol.hosts import HostRecord
@@ -143,7 +143,7 @@ class Agent:
 
     def _read_record(self) -> None:
         if self._clock.time() >= self._record_due:
-            record = load(self._store, ClusterRecord, paths.CLUSTER)
+            record = read_record(self._store, ClusterRecord, paths.CLUSTER)
             self._known = Knowledge(record, self._clock.time())
             self._record_due = self._clock.time() + _RECORD_SECONDS
 
@@ -163,20 +163,20 @@ class Agent:
 
     def _keep_limits(self) -> None:
         follower, activity = self._follower, self._logins.activity
-        load, printed_at = Load(), 0.0
+        read_record, printed_at = Load(), 0.0
         if follower:
-            load = Load(follower.in_attempt, follower.job_alive, follower.may_stall)
+            read_record = Load(follower.in_attempt, follower.job_alive, follower.may_stall)
             printed_at = follower.printed_at
-        activity.direct(idle=self._idle, job_alive=load.job_alive, printed_at=printed_at)
+        activity.direct(idle=self._idle, job_alive=read_record.job_alive, printed_at=printed_at)
         drain = self._drain
-        load = replace(
-            load,
+        read_record = replace(
+            read_record,
             used_at=activity.used_at,
             saving=not drain.drained,
             uploads=drain.measure(),
             request=drain.request,
         )
-        self._watchdog.step(self._known, load, controller_alive=self._controller_alive)
+        self._watchdog.step(self._known, read_record, controller_alive=self._controller_alive)
 
     def _tend_logins(self) -> None:
         logins, leaving = self._logins, self._notice or self._watchdog.reason
@@ -231,13 +231,13 @@ class Agent:
             drained=drain.drained,
         )
         if heartbeat.is_due(said, news, saving=drain.saving):
-            publish(self._store, path, news)
+            write_record(self._store, path, news)
             self._said = news
 
     def _recall_use(self, path: str) -> None:
         """Or a reboot would turn the hours of use before it into idle ones."""
         with contextlib.suppress(BadRecord):
-            if before := load(self._store, HostRecord, path):
+            if before := read_record(self._store, HostRecord, path):
                 self._logins.activity.used_at = max(self._logins.activity.used_at, before.used_at)
 
     def _serve_runs(self) -> None:

@@ -11,12 +11,12 @@ from tpuctl.cluster.discovery import ClusterRef, with_record
 from tpuctl.events import Event, OnEvent
 from tpuctl.jobspec.bundle.pack import RUNS_FOLDER
 from tpuctl.protocol.bucket import paths
-from tpuctl.protocol.bucket.store import publish_once
+from tpuctl.protocol.bucket.store import write_record_once
 from tpuctl.protocol.runs.records import Marker, RunRequest
 from tpuctl.protocol.runs.store import RunStore
 from tpuctl.protocol.snapshots.manifests import CHECKPOINTS
-from tpuctl.protocol.snapshots.saved_run import Pruned, SavedRun
-from tpuctl.protocol.work import some
+from tpuctl.protocol.snapshots.saved_run import SavedRun, SnapshotPruned
+from tpuctl.protocol.work import name_list
 from tpuctl.runs import outputs
 from tpuctl.runs.download import Download
 from tpuctl.runs.info import RunInfo
@@ -94,7 +94,9 @@ class Run:
         """The job gets SIGTERM, and 20 seconds to save its work. A finished run stays as it is."""
         if not self.info().finished:
             errors.require_consent(self.needs_consent, yes=yes)
-            publish_once(self._store, paths.cancel(self.number), Marker(self._session.clock.time()))
+            write_record_once(
+                self._store, paths.cancel(self.number), Marker(self._session.clock.time())
+            )
         return self.wait() if wait else self.info()
 
     @readable
@@ -137,7 +139,7 @@ class Run:
             self._mark_fetched()
         self._on_event(Event("fetch", what, "over"))
         if beside := sorted(download.beside.items()):
-            kept = some([f"{theirs} as {ours.name}" for theirs, ours in beside])
+            kept = name_list([f"{theirs} as {ours.name}" for theirs, ours in beside])
             where = target.resolve()
             message = f"Kept your files, and put the run's beside them in {where}: {kept}."
             self._on_event(Event("fetch", message, "warning"))
@@ -173,7 +175,7 @@ class Run:
         for _ in range(_TRIES):
             try:
                 return read()
-            except (Pruned, errors.NotFound) as error:
+            except (SnapshotPruned, errors.NotFound) as error:
                 failure = error
         raise errors.TpuctlError(
             f"Could not read the files of run {self.id}.",
@@ -184,7 +186,7 @@ class Run:
     def _mark_fetched(self) -> None:
         # After `down` there is nothing to mark, and a mark would be left behind in a user's bucket.
         if self._store.read(paths.request(self.number)):
-            publish_once(
+            write_record_once(
                 self._store, paths.fetched(self.number), Marker(self._session.clock.time())
             )
 

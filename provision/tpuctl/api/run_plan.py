@@ -27,7 +27,7 @@ from tpuctl.jobspec.buckets import uses
 from tpuctl.jobspec.bundle import ignore
 from tpuctl.jobspec.setup_key import setup_key
 from tpuctl.protocol.bucket import paths
-from tpuctl.protocol.bucket.store import Store, amend, publish_once
+from tpuctl.protocol.bucket.store import Store, update_record, write_record_once
 from tpuctl.protocol.cluster import ClusterRecord, MachineSpec
 from tpuctl.protocol.hosts import read_hosts
 from tpuctl.protocol.limits import Activity, deadlines, read_activity
@@ -269,11 +269,11 @@ def _confirm_slice(session: Session, ref: ClusterRef, request: RunRequest) -> No
         leaving = read_request(store)
     record = discovery.with_record(session, ref).record
     if record and (record.tombstone or record.spec("tpu") is None):
-        publish_once(store, paths.cancel(request.number), Marker(now))
+        write_record_once(store, paths.cancel(request.number), Marker(now))
         _slice(session, record)
     resource = record.resource("tpu") if record else None
     if leaving and resource and leaving.asks(resource.name, now):
-        publish_once(store, paths.cancel(request.number), Marker(now))
+        write_record_once(store, paths.cancel(request.number), Marker(now))
         raise errors.NoCluster(
             f"Cluster {ref.name} cannot run a job.",
             cause=f"{leaving.who} is taking its TPU down.",
@@ -320,7 +320,7 @@ def _hold_off_idle(session: Session, store: Store, record: ClusterRecord) -> Non
 
     # Runs only put the limit off, so if it is far off without them they need not be read.
     if expires_soon(Activity()) and expires_soon(read_activity(store, record.first_run)):
-        renewed = amend(
+        renewed = update_record(
             store,
             ClusterRecord,
             paths.CLUSTER,

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from tpuctl.cluster.reconcile.decide import stopped_at
 from tpuctl.protocol.cluster import Charge, ClusterRecord
 from tpuctl.protocol.hosts import HEARTBEAT_SECONDS
-from tpuctl.protocol.limits import SAVE_SECONDS, Activity, deadlines, spend
+from tpuctl.protocol.limits import SAVE_GRACE_SECONDS, Activity, deadlines, spend
 
 
 @dataclass(frozen=True)
@@ -38,7 +38,7 @@ def closed(
             if record.tombstone:
                 # Hosts that are still uploading go on with their heartbeats.
                 uploading = max(beats, default=0.0) + HEARTBEAT_SECONDS
-                latest = min(now, max(record.tombstone.at + SAVE_SECONDS, uploading))
+                latest = min(now, max(record.tombstone.at + SAVE_GRACE_SECONDS, uploading))
             at = stopped_at(beats, latest, retired=bool(record.tombstone))
             record = record.with_resource(replace(resource, ended_at=at))
     return record

@@ -15,7 +15,7 @@ from tpuctl.cloud.models import BucketInfo, Listing, Machine
 from tpuctl.parallel import parallel_map
 from tpuctl.protocol.bucket import paths
 from tpuctl.protocol.bucket.codec import BadRecord, NewerFormat, decode, encode
-from tpuctl.protocol.bucket.store import Location, load
+from tpuctl.protocol.bucket.store import Location, read_record
 from tpuctl.protocol.cluster import ClusterRecord
 from tpuctl.resources import bucket, checksums, labels
 from tpuctl.resources.machines import cluster_id, config_of
@@ -170,7 +170,7 @@ def choose(session: Session, refs: Sequence[ClusterRef], name: str | None) -> li
 
 def with_record(session: Session, ref: ClusterRef) -> ClusterRef:
     try:
-        if record := load(session.store(ref.location), ClusterRecord, paths.CLUSTER):
+        if record := read_record(session.store(ref.location), ClusterRecord, paths.CLUSTER):
             validate(record, ref.location)
     except BadRecord as error:
         return replace(ref, record=None, problem=unreadable(error))

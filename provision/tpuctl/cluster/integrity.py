@@ -13,7 +13,7 @@ from tpuctl import errors
 from tpuctl.cloud.models import BucketInfo
 from tpuctl.cluster.discovery import Cache, ClusterRef
 from tpuctl.protocol.bucket import paths
-from tpuctl.protocol.bucket.store import Location, load
+from tpuctl.protocol.bucket.store import Location, read_record
 from tpuctl.protocol.cluster import ClusterRecord
 from tpuctl.resources import bucket, checksums
 from tpuctl.resources.checksums import Labels
@@ -108,7 +108,7 @@ class Integrity:
             )
 
     def _lives(self, record: ClusterRecord) -> bool:
-        now = load(self._session.store(self._location), ClusterRecord, paths.CLUSTER)
+        now = read_record(self._session.store(self._location), ClusterRecord, paths.CLUSTER)
         return now is not None and now.id == record.id and not now.tombstone
 
     def _holds(self, wanted: Labels) -> bool:

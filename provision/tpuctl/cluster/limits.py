@@ -7,9 +7,9 @@ from tpuctl.cloud.client import Cloud
 from tpuctl.config.parse import LimitChange, powerless
 from tpuctl.errors import TpuctlError
 from tpuctl.events import Event, OnEvent
-from tpuctl.protocol.activity import latest, with_use
+from tpuctl.protocol.activity import latest_timestamp, with_host_activity
 from tpuctl.protocol.bucket import paths
-from tpuctl.protocol.bucket.store import Store, amend, load
+from tpuctl.protocol.bucket.store import Store, read_record, update_record
 from tpuctl.protocol.cluster import ClusterRecord, ResourceRecord
 from tpuctl.protocol.formatting import workers
 from tpuctl.protocol.hosts import GUEST_USE_KEY, read_hosts
@@ -61,7 +61,7 @@ def extend(
         current = stored if stored.id == record.id else record.ended("it was replaced", 0.0)
         return changed(current, change, session.clock.time())
 
-    stored = amend(store, ClusterRecord, paths.CLUSTER, apply)
+    stored = update_record(store, ClusterRecord, paths.CLUSTER, apply)
     await_acknowledgement(
         session, store, stored or changed(record.ended("it is gone", 0.0), change, 0.0), on_event
     )
@@ -84,7 +84,7 @@ def await_acknowledgement(
 
 
 def _deaf(session: Session, store: Store, revision: int) -> list[str]:
-    record, deaf = load(store, ClusterRecord, paths.CLUSTER), []
+    record, deaf = read_record(store, ClusterRecord, paths.CLUSTER), []
     for resource in record.resources if record and not record.tombstone else ():
         behind = [h.worker for h in read_hosts(store, resource.name) if h.limits_heard < revision]
         # A machine that is gone enforces nothing.
@@ -104,12 +104,14 @@ class UseWatch:
     def ask(self, record: ClusterRecord, activity: Activity, now: float) -> Activity:
         def guest_activity(resource: ResourceRecord) -> float:
             try:
-                return latest(ResourceClient(self._cloud, record, resource).said(GUEST_USE_KEY))
+                return latest_timestamp(
+                    ResourceClient(self._cloud, record, resource).said(GUEST_USE_KEY)
+                )
             except TpuctlError:
                 # A policy may forbid guest attributes, and the limit must hold all the same.
                 return 0.0
 
-        return with_use(activity, self._store, record, now, guest_activity)
+        return with_host_activity(activity, self._store, record, now, guest_activity)
 
     def expired(self, record: ClusterRecord, activity: Activity, now: float) -> Deadline | None:
         """Asks only when the idle limit would expire by what it last heard."""

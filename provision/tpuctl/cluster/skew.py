@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 
 from tpuctl.cluster.reconcile.decide import DOUBT_SECONDS
 from tpuctl.protocol.cluster import ClusterRecord
-from tpuctl.protocol.limits import LANDING_SECONDS, SAVE_SECONDS
+from tpuctl.protocol.limits import SAVE_GRACE_SECONDS, UNANSWERED_CREATE_SECONDS
 
 T = TypeVar("T")
 
@@ -30,9 +30,9 @@ def without_future_times(record: ClusterRecord, now: float) -> ClusterRecord:
 
     past = dict.fromkeys(("recorded_at", "sent_at", "ready_at", "reported_at", "ended_at"), 0.0)
     waits = {
-        "straggler_until": LANDING_SECONDS,
+        "straggler_until": UNANSWERED_CREATE_SECONDS,
         "doubt_until": DOUBT_SECONDS,
-        "spare_until": SAVE_SECONDS,
+        "spare_until": SAVE_GRACE_SECONDS,
     }
     statuses = {
         slice_id: replace(status, failures=tuple(clamped(f, at=0.0) for f in status.failures))

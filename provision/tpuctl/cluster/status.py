@@ -17,7 +17,7 @@ from tpuctl.protocol.bucket import paths
 from tpuctl.protocol.bucket.codec import BadRecord
 from tpuctl.protocol.bucket.store import Entry, Store, Stored
 from tpuctl.protocol.cluster import ClusterRecord, ResourceRecord, Role
-from tpuctl.protocol.hosts import SILENT_SECONDS, HostRecord, read_hosts
+from tpuctl.protocol.hosts import HEARTBEAT_TIMEOUT_SECONDS, HostRecord, read_hosts
 from tpuctl.protocol.limits import Activity, expired, read_activity
 from tpuctl.protocol.runs.store import RunStore
 from tpuctl.protocol.snapshots.manifests import FOLDERS
@@ -305,7 +305,9 @@ def _machine(
 def _host(worker: int, heard: HostRecord | None, now: float, *, gone: bool) -> HostStatus:
     if heard is None:
         return HostStatus(worker, "gone" if gone else "booting")
-    state = "gone" if gone else "silent" if now > heard.at + SILENT_SECONDS else heard.state
+    state = (
+        "gone" if gone else "silent" if now > heard.at + HEARTBEAT_TIMEOUT_SECONDS else heard.state
+    )
     use = "" if state in ("gone", "silent") else heard.use
     return HostStatus(worker, state, heard.address, heard.at, heard.problem, use, heard.work)
 

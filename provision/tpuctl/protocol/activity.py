@@ -10,16 +10,16 @@ from dataclasses import replace
 
 from tpuctl.protocol.bucket import paths
 from tpuctl.protocol.bucket.codec import BadRecord
-from tpuctl.protocol.bucket.store import Store, noted
+from tpuctl.protocol.bucket.store import Store, listed_record
 from tpuctl.protocol.cluster import ClusterRecord, ResourceRecord
-from tpuctl.protocol.hosts import HEARTBEAT_SECONDS, SILENT_SECONDS, HostRecord
+from tpuctl.protocol.hosts import HEARTBEAT_SECONDS, HEARTBEAT_TIMEOUT_SECONDS, HostRecord
 from tpuctl.protocol.limits import Activity
 
 GuestActivity = Callable[[ResourceRecord], float]
 """Until when a resource's guest attributes say that it is in use, or 0."""
 
 
-def with_use(
+def with_host_activity(
     activity: Activity,
     store: Store,
     record: ClusterRecord,
@@ -33,7 +33,7 @@ def with_use(
     for resource in (each for each in record.resources if record.wants(each.name)):
         hosts = heard.get(resource.name, [])
         for host in hosts:
-            if host.use and now <= host.at + SILENT_SECONDS:
+            if host.use and now <= host.at + HEARTBEAT_TIMEOUT_SECONDS:
                 where = f"worker {host.worker}" if resource.role == "tpu" else "the controller"
                 uses.append(f"{host.use} on {where}")
         if not uses and any(now > host.at + 2 * HEARTBEAT_SECONDS for host in hosts):
@@ -42,7 +42,7 @@ def with_use(
     return replace(activity, use=uses[0] + more if uses else "", used_at=min(used_at, now))
 
 
-def latest(said: Iterable[str]) -> float:
+def latest_timestamp(said: Iterable[str]) -> float:
     """Of the times in guest attributes, to which any process on a host can write anything."""
     return max((float(text) for text in said if text.isdecimal()), default=0.0)
 
@@ -50,9 +50,9 @@ def latest(said: Iterable[str]) -> float:
 def _every_host(store: Store) -> dict[str, list[HostRecord]]:
     heard: dict[str, list[HostRecord]] = {}
     for entry in store.entries(paths.HOSTS):
-        if paths.BOOKKEEPING.fullmatch(entry.path):
+        if paths.INTERNAL_OBJECTS.fullmatch(entry.path):
             # A damaged heartbeat of long ago must not switch the idle limit off.
             with contextlib.suppress(BadRecord):
-                host = noted(store, HostRecord, entry)
+                host = listed_record(store, HostRecord, entry)
                 heard.setdefault(entry.path.split("/")[1], []).append(host)
     return heard

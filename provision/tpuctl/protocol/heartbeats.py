@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from tpuctl.protocol.hosts import HostRecord
 
 
-class Heartbeats:
+class HeartbeatMonitor:
     def __init__(self) -> None:
         self._heard: dict[tuple[str, int], tuple[float | None, float]] = {}
         """Each host's latest heartbeat, and since when it has been seen unchanged."""

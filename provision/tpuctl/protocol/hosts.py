@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any, ClassVar, Literal
 
 from tpuctl.protocol.bucket import format1, paths
-from tpuctl.protocol.bucket.store import Location, Store, noted
+from tpuctl.protocol.bucket.store import Location, Store, listed_record
 from tpuctl.protocol.cluster import Provisioner, Role, SliceId, role_of_slice
 from tpuctl.protocol.work import WorkSummary
 
@@ -17,7 +17,7 @@ GUEST_PROBLEM_KEY = "problem"
 GUEST_USE_KEY = "used-until"
 
 HEARTBEAT_SECONDS = 20.0
-SILENT_SECONDS = 90.0
+HEARTBEAT_TIMEOUT_SECONDS = 90.0
 SSH_PORT = 22
 
 
@@ -123,4 +123,6 @@ class BootError:
 
 
 def read_hosts(store: Store, resource: str) -> tuple[HostRecord, ...]:
-    return tuple(noted(store, HostRecord, entry) for entry in store.entries(paths.hosts(resource)))
+    return tuple(
+        listed_record(store, HostRecord, entry) for entry in store.entries(paths.hosts(resource))
+    )

@@ -8,17 +8,17 @@ from tpuctl.protocol.cluster import UNDER_GRANT, Charge, ClusterRecord, Resource
 from tpuctl.protocol.formatting import dollars, duration
 from tpuctl.protocol.runs.store import RunStore
 
-SAVE_SECONDS = 90.0
+SAVE_GRACE_SECONDS = 90.0
 """How long a deletion waits for a job to save and for uploads, when no bytes are moving."""
-SEND_SECONDS = 20.0
+SEND_CREATE_SECONDS = 20.0
 """A create is sent within this long of being recorded, or not at all."""
-LANDING_SECONDS = 120.0
+UNANSWERED_CREATE_SECONDS = 120.0
 """A create that got no answer is taken to have landed, or to be lost, after this long."""
-CREATE_SECONDS = 45 * 60.0
+CREATE_TIMEOUT_SECONDS = 45 * 60.0
 """How long Google gets to make a machine."""
-PROVISION_SECONDS = 150 * 60.0
+QUEUED_CREATE_TIMEOUT_SECONDS = 150 * 60.0
 """The same for a queued resource, which users have seen take two hours."""
-REPLACE_SECONDS = 7 * 24 * 3600.0
+REPLACE_TIMEOUT_SECONDS = 7 * 24 * 3600.0
 """How long a run waits for another slice, with its controller billing, if no other limit says."""
 
 
@@ -92,7 +92,9 @@ def deadlines(record: ClusterRecord, activity: Activity | None, now: float) -> l
             Deadline("budget", at, f"it reached its budget of {dollars(limits.budget or 0)}")
         )
     if limits.grant_ends_at is not None and _is_under_grant(record):
-        found.append(Deadline("grant", limits.grant_ends_at - SAVE_SECONDS, "its grant ran out"))
+        found.append(
+            Deadline("grant", limits.grant_ends_at - SAVE_GRACE_SECONDS, "its grant ran out")
+        )
     if activity and (given_up := _replacement_expires(record)):
         found.append(given_up)
     if activity and activity.down_after:
@@ -104,11 +106,11 @@ def deadlines(record: ClusterRecord, activity: Activity | None, now: float) -> l
 
 
 def expired(
-    record: ClusterRecord, activity: Activity | None, now: float, head_start: float = 0.0
+    record: ClusterRecord, activity: Activity | None, now: float, lead_time: float = 0.0
 ) -> Deadline | None:
-    """The hard limits, which wait for no upload, expire `head_start` seconds early."""
+    """The hard limits, which wait for no upload, expire `lead_time` seconds early."""
     due = deadlines(record, activity, now)
-    return next((d for d in due if d.at <= now + (head_start if d.hard else 0.0)), None)
+    return next((d for d in due if d.at <= now + (lead_time if d.hard else 0.0)), None)
 
 
 def _budget_expires(record: ClusterRecord, now: float) -> float | None:
@@ -120,7 +122,7 @@ def _budget_expires(record: ClusterRecord, now: float) -> float | None:
     if not rate:
         return now if left <= 0 else None
     # Early, so that the time in which the job saves its work is paid for too.
-    return now + left / rate - min(SAVE_SECONDS, 0.1 * budget / rate)
+    return now + left / rate - min(SAVE_GRACE_SECONDS, 0.1 * budget / rate)
 
 
 def _is_under_grant(record: ClusterRecord) -> bool:
@@ -135,7 +137,7 @@ def _replacement_expires(record: ClusterRecord) -> Deadline | None:
         return None
     if resource and resource.ready_at:
         return None
-    wait = max(REPLACE_SECONDS, spec.wait)
+    wait = max(REPLACE_TIMEOUT_SECONDS, spec.wait)
     reason = f"no TPU could be had for {duration(wait)}, to replace the one that it lost"
     return Deadline("stuck", status.lost_at + wait, reason)
 
@@ -170,5 +172,9 @@ def _idle_expires(record: ClusterRecord, activity: Activity) -> float | None:
 
 
 def ready_by(resource: ResourceRecord) -> float:
-    making = PROVISION_SECONDS if resource.provisioner == "queued" else CREATE_SECONDS
+    making = (
+        QUEUED_CREATE_TIMEOUT_SECONDS
+        if resource.provisioner == "queued"
+        else CREATE_TIMEOUT_SECONDS
+    )
     return max(resource.sent_at, resource.expires_at) + making

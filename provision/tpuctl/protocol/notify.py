@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from urllib.parse import urlsplit
 
 from tpuctl.protocol.bucket import paths
-from tpuctl.protocol.bucket.store import Stale, Store, publish
+from tpuctl.protocol.bucket.store import PreconditionFailed, Store, write_record
 from tpuctl.protocol.clock import Clock
 from tpuctl.protocol.cluster import ClusterRecord
 from tpuctl.protocol.runs.store import RunStore
@@ -46,7 +46,7 @@ class Notifier:
     def warning(self, record: ClusterRecord, run: int, text: str) -> str:
         return self._send(record, f"warning-{run}", "run.warning", f"warns: {text}", {})
 
-    def stranded(self, record: ClusterRecord, run: int, why: str) -> str:
+    def no_controller(self, record: ClusterRecord, run: int, why: str) -> str:
         text = (
             f"warns: {why}. If run {run} loses its slice, `tpuctl up -n {record.name}` resumes it."
         )
@@ -91,14 +91,14 @@ class Notifier:
 
     def _claim(self, record: ClusterRecord, key: str) -> bool:
         try:
-            publish(
+            write_record(
                 self._store,
                 paths.notice(record.id, key),
                 _Claim(self._clock.time(), secrets.token_hex(8)),
                 expect=0,
             )
             won = True
-        except Stale:
+        except PreconditionFailed:
             won = False
         self._handled.add(key)
         return won

@@ -11,20 +11,20 @@ from dataclasses import dataclass
 
 from tpuctl.protocol.bucket import paths
 from tpuctl.protocol.bucket.codec import BadRecord
-from tpuctl.protocol.bucket.store import Store, load
+from tpuctl.protocol.bucket.store import Store, read_record
 from tpuctl.protocol.cluster import ClusterRecord
-from tpuctl.protocol.hosts import SILENT_SECONDS, HostRecord, Uploads
-from tpuctl.protocol.limits import SAVE_SECONDS, deadlines
+from tpuctl.protocol.hosts import HEARTBEAT_TIMEOUT_SECONDS, HostRecord, Uploads
+from tpuctl.protocol.limits import SAVE_GRACE_SECONDS, deadlines
 
-REQUEST_SECONDS = 60.0
+REQUEST_TTL_SECONDS = 60.0
 """How long a request outlives a `down` that was killed."""
-UNATTENDED_SECONDS = 30 * 60.0
+MAX_UNATTENDED_SECONDS = 30 * 60.0
 """The longest that hardware waits for uploads when no `down` is there to ask for more."""
 
 _ANSWER_SECONDS = 15.0
 _RATE_MARGIN = 1.5
 _STOP_SECONDS = 30.0
-"""Of SAVE_SECONDS, what the job takes to hear of its end and exit."""
+"""Of SAVE_GRACE_SECONDS, what the job takes to hear of its end and exit."""
 
 
 @dataclass(frozen=True)
@@ -43,7 +43,7 @@ class SaveRequest:
 def read_request(store: Store) -> SaveRequest | None:
     # A damaged one must not switch off a limit, and the next `down` writes over it.
     with contextlib.suppress(BadRecord):
-        return load(store, SaveRequest, paths.SAVE_REQUEST)
+        return read_record(store, SaveRequest, paths.SAVE_REQUEST)
     return None
 
 
@@ -56,7 +56,7 @@ def undrained(hosts: Iterable[HostRecord], *, since: float, now: float) -> list[
         # It may be dead, or only cut off for now. That is worth the wait if it has had any use.
         return bool(host.used_at or host.work.files or host.uploads.pending_bytes)
 
-    living = (host for host in hosts if since <= host.at + SILENT_SECONDS)
+    living = (host for host in hosts if since <= host.at + HEARTBEAT_TIMEOUT_SECONDS)
     return [host for host in living if not host.drained and awaited(host)]
 
 
@@ -69,14 +69,14 @@ def wait_until(
     now: float,
 ) -> float:
     """Until when machines whose end was decided at `since` are kept, if they have not drained."""
-    moving = max((each.moved_at for each in uploads), default=0.0) + SAVE_SECONDS
-    patience = max(since + UNATTENDED_SECONDS, request.expires_at if request else 0.0)
+    moving = max((each.moved_at for each in uploads), default=0.0) + SAVE_GRACE_SECONDS
+    patience = max(since + MAX_UNATTENDED_SECONDS, request.expires_at if request else 0.0)
     hard = min((deadline.at for deadline in deadlines(record, None, now)), default=math.inf)
-    return max(since + SAVE_SECONDS, min(moving, patience, hard + SAVE_SECONDS))
+    return max(since + SAVE_GRACE_SECONDS, min(moving, patience, hard + SAVE_GRACE_SECONDS))
 
 
-def head_start(uploads: Uploads) -> float:
+def upload_lead_time(uploads: Uploads) -> float:
     """How long before --ttl or --budget a job must stop, for what is unsaved to be uploaded."""
     rate = uploads.bytes_per_second
     needed = _RATE_MARGIN * uploads.pending_bytes / rate if rate else 0.0
-    return min(max(0.0, needed + _STOP_SECONDS - SAVE_SECONDS), UNATTENDED_SECONDS)
+    return min(max(0.0, needed + _STOP_SECONDS - SAVE_GRACE_SECONDS), MAX_UNATTENDED_SECONDS)

@@ -28,15 +28,15 @@ class WorkSummary:
         return ", ".join(self.biggest) + (f" and {more:,} more" if more else "")
 
 
-def shown(names: Iterable[str]) -> tuple[str, ...]:
+def printable_names(names: Iterable[str]) -> tuple[str, ...]:
     """The first few names, short and with nothing that a terminal would act on."""
     first = list(names)[:_MAX_NAMES]
     return tuple("".join(c if c.isprintable() else "?" for c in n[-_NAME_LENGTH:]) for n in first)
 
 
-def some(names: Sequence[str]) -> str:
+def name_list(names: Sequence[str]) -> str:
     more = len(names) - _MAX_NAMES
-    return ", ".join(shown(names)) + (f" and {more:,} more" if more > 0 else "")
+    return ", ".join(printable_names(names)) + (f" and {more:,} more" if more > 0 else "")
 
 
 def total(summaries: Iterable[WorkSummary]) -> WorkSummary:
@@ -45,6 +45,6 @@ def total(summaries: Iterable[WorkSummary]) -> WorkSummary:
         sum(summary.files for summary in each),
         sum(summary.bytes for summary in each),
         sum(summary.left_out for summary in each),
-        shown(name for summary in each for name in summary.biggest),
-        shown(name for summary in each for name in summary.keys),
+        printable_names(name for summary in each for name in summary.biggest),
+        printable_names(name for summary in each for name in summary.keys),
     )

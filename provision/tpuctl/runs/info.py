@@ -6,10 +6,10 @@ from pathlib import Path
 from tpuctl.protocol.bucket.store import Store
 from tpuctl.protocol.cluster import ClusterRecord
 from tpuctl.protocol.formatting import duration
-from tpuctl.protocol.limits import SAVE_SECONDS, deadlines
+from tpuctl.protocol.limits import SAVE_GRACE_SECONDS, deadlines
 from tpuctl.protocol.runs.records import RunPhase, RunRequest, RunState
-from tpuctl.protocol.runs.retry import checkpoint_mark
-from tpuctl.protocol.saving import UNATTENDED_SECONDS
+from tpuctl.protocol.runs.retry import checkpoint_fingerprint
+from tpuctl.protocol.saving import MAX_UNATTENDED_SECONDS
 
 UNSAVED_SECONDS = 30 * 60.0
 
@@ -96,8 +96,8 @@ def _standing(
         return info
     # A hard limit may have stopped the job early, to leave time for its uploads.
     hard = min((deadline.at for deadline in deadlines(record, None, now)), default=end.at)
-    last = hard if end.at < hard <= end.at + UNATTENDED_SECONDS else end.at
-    if state.live_attempt and record.resource("tpu") and now < last + 2 * SAVE_SECONDS:
+    last = hard if end.at < hard <= end.at + MAX_UNATTENDED_SECONDS else end.at
+    if state.live_attempt and record.resource("tpu") and now < last + 2 * SAVE_GRACE_SECONDS:
         return replace(info, state="stopping")
     ended = replace(cancelled, ended_at=end.at, reason=f"its cluster ended: {end.reason}")
     return replace(ended, state="failed") if end.failure else ended
@@ -110,7 +110,11 @@ def checkpoint_warning(store: Store, state: RunState, record: ClusterRecord, now
     exposed = (
         spec is not None and spec.capacity not in ("on-demand", "reserved") and not state.finished
     )
-    if not exposed or now < started + UNSAVED_SECONDS or checkpoint_mark(store, state.number):
+    if (
+        not exposed
+        or now < started + UNSAVED_SECONDS
+        or checkpoint_fingerprint(store, state.number)
+    ):
         return ""
     return (
         f"Run {state.number} has stored no checkpoint in {duration(UNSAVED_SECONDS)}, so a "

@@ -11,18 +11,18 @@ from pathlib import PurePosixPath
 
 from tpuctl.protocol.bucket import paths
 from tpuctl.protocol.bucket.store import Entry
-from tpuctl.protocol.snapshots.listings import FILE, LINK, Item, is_inside, merge
+from tpuctl.protocol.snapshots.listings import FILE, LINK, Item, is_safe_path, merge
 from tpuctl.protocol.snapshots.manifests import (
     CHECKPOINTS,
     FOLDERS,
     HOME,
     NAMED,
+    OLD_WORKDIR_PREFIX,
     OUTPUTS,
-    SET_ASIDE,
     WORKDIR,
     Snapshot,
 )
-from tpuctl.protocol.snapshots.saved_run import Pruned, SavedRun
+from tpuctl.protocol.snapshots.saved_run import SavedRun, SnapshotPruned
 
 LOGS_FOLDER = "tpuctl-logs"
 RESULTS = (OUTPUTS, WORKDIR, NAMED, HOME)
@@ -82,7 +82,7 @@ class _Files:
         for name, listing in (
             each for m in self._snapshot.manifests for each in m.listings.items()
         ):
-            if name.startswith(SET_ASIDE):
+            if name.startswith(OLD_WORKDIR_PREFIX):
                 top = name.partition("/")[0]
                 for (item,) in merge([self._saved.items(listing)]):
                     yield from ((top, each) for each in self._stored(item, f"{top}/{item.path}"))
@@ -93,7 +93,7 @@ class _Files:
             where, _, target = item.alias.partition("/")
             if item.kind != LINK:
                 found: Iterable[Stored] = self._stored(item, name)
-            elif where == folder and is_inside(target or "top"):
+            elif where == folder and is_safe_path(target or "top"):
                 inward = posixpath.relpath(f"/{target}", posixpath.dirname(f"/{item.path}"))
                 found = [Stored(item._replace(path=name, source=inward))]
             else:
@@ -119,7 +119,7 @@ class _Files:
                     e.path: e for e in self._store.entries(prefix)
                 }
             if source not in self._objects:
-                raise Pruned(f"{self._store.location.url(source)} is gone")
+                raise SnapshotPruned(f"{self._store.location.url(source)} is gone")
             yield Stored(item._replace(path=name), self._objects[source])
 
 
@@ -147,7 +147,7 @@ def _choices(folder: str, item: Item) -> Iterator[PurePosixPath]:
     fits = len(name) <= _MAX_PATH_BYTES and all(len(part) <= 255 for part in name.split(b"/"))
     # macOS takes no name that is not UTF-8.
     legal = sys.platform != "darwin" or name.decode(errors="replace") == item.path
-    if is_inside(item.path) and fits and legal:
+    if is_safe_path(item.path) and fits and legal:
         yield PurePosixPath(item.path)
         yield PurePosixPath(worker if item.rank or folder == OUTPUTS else folder, item.path)
         yield PurePosixPath(worker, folder, item.path)

@@ -10,7 +10,7 @@ from tpuctl.events import Event, OnEvent
 from tpuctl.jobspec.bundle.pack import Bundle
 from tpuctl.protocol.bucket import paths
 from tpuctl.protocol.bucket.codec import encode
-from tpuctl.protocol.bucket.store import Stale, Store
+from tpuctl.protocol.bucket.store import PreconditionFailed, Store
 from tpuctl.protocol.runs.records import RunRequest
 from tpuctl.protocol.runs.store import RunStore
 
@@ -37,6 +37,6 @@ def enqueue(store: Store, draft: RunRequest, first_run: int) -> RunRequest:
         request = replace(draft, number=number, id=f"{number}-{draft.name}-{draft.id}")
         try:
             store.write(paths.request(number), encode(request), expect=0)
-        except Stale:
+        except PreconditionFailed:
             continue
         return request

@@ -21,7 +21,7 @@ from tpuctl.agent.sync.mid_save.ending import JobEnd
 from tpuctl.agent.sync.resume import inherited
 from tpuctl.agent.sync.saver import Saver
 from tpuctl.protocol.bucket import paths
-from tpuctl.protocol.bucket.store import Stale
+from tpuctl.protocol.bucket.store import PreconditionFailed
 from tpuctl.protocol.clock import Clock
 from tpuctl.protocol.runs.records import Exit, RunRequest, Start
 
@@ -125,7 +125,7 @@ class ScriptedWork:
         while self._sent < len(self._log):
             self._pending = self._pending or self._log[self._sent :]
             chunk = paths.log_chunk(self._run, self._attempt, self._worker, self._sent)
-            with contextlib.suppress(Stale):
+            with contextlib.suppress(PreconditionFailed):
                 self._store.write(chunk, self._pending, expect=0)
             self._sent, self._pending = self._sent + len(self._pending), b""
 

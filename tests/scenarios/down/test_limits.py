@@ -171,7 +171,7 @@ def test_ttl_holds_while_waiting_for_capacity(tpuctl):
 
 @pytest.mark.parametrize("kind", ["", "--queue --wait 1m"])
 def test_a_run_does_not_wait_for_capacity_for_ever(tpuctl, monkeypatch, kind):
-    monkeypatch.setattr("tpuctl.protocol.limits.REPLACE_SECONDS", 300.0)
+    monkeypatch.setattr("tpuctl.protocol.limits.REPLACE_TIMEOUT_SECONDS", 300.0)
     tpuctl.ok(f"{UP_SMALL} {kind}")
     tpuctl.ok("run -d -- train steps=1000")
     tpuctl.wait(20)

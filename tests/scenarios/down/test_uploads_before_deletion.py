@@ -8,10 +8,10 @@ from support.stage import UP, UP_SMALL, Stage, steps
 from tpuctl import errors
 from tpuctl.agent.sync.work_folders import WorkFolders
 from tpuctl.protocol.bucket import paths
-from tpuctl.protocol.bucket.store import Location, publish
-from tpuctl.protocol.limits import SAVE_SECONDS
+from tpuctl.protocol.bucket.store import Location, write_record
+from tpuctl.protocol.limits import SAVE_GRACE_SECONDS
 from tpuctl.protocol.runs.records import Exit
-from tpuctl.protocol.saving import REQUEST_SECONDS, UNATTENDED_SECONDS
+from tpuctl.protocol.saving import MAX_UNATTENDED_SECONDS, REQUEST_TTL_SECONDS
 
 pytestmark = pytest.mark.slow
 
@@ -101,33 +101,38 @@ def test_a_limit_saves_what_a_job_wrote_to_the_work_folder_at_its_very_end(tpuct
 @pytest.mark.parametrize("limit", ["--idle 30s", "--down"])
 def test_a_soft_limit_waits_while_bytes_move(tpuctl, roles, limit):
     tpuctl.ok(f"{UP} {roles} {limit if 'idle' in limit else ''}")
-    arrives = slow_upload(tpuctl, 4 * SAVE_SECONDS, worker=2)
+    arrives = slow_upload(tpuctl, 4 * SAVE_GRACE_SECONDS, worker=2)
     if limit == "--down":
         tpuctl.ok("run -d --down -- train output=0")
 
     tpuctl.until(lambda: not tpuctl.hardware)
 
     assert tpuctl.has("work/0002/tpuctl/model")
-    assert tpuctl.record.tombstone.at + SAVE_SECONDS < arrives < deleted_at(tpuctl) < arrives + 20
+    assert (
+        tpuctl.record.tombstone.at + SAVE_GRACE_SECONDS
+        < arrives
+        < deleted_at(tpuctl)
+        < arrives + 20
+    )
     (line,) = (i for i in tpuctl.ok("status --json").json["spend"]["items"] if i["part"] == "tpu")
-    assert line["seconds"] > 4 * SAVE_SECONDS
+    assert line["seconds"] > 4 * SAVE_GRACE_SECONDS
 
 
 @pytest.mark.parametrize("roles", ["", "--tpu-only"])
 def test_unattended_the_wait_ends_after_half_an_hour(tpuctl, roles):
     tpuctl.ok(f"{UP_SMALL} --idle 30s {roles}")
-    slow_upload(tpuctl, 10 * UNATTENDED_SECONDS)
+    slow_upload(tpuctl, 10 * MAX_UNATTENDED_SECONDS)
 
-    tpuctl.until(lambda: not tpuctl.hardware, 2 * UNATTENDED_SECONDS)
+    tpuctl.until(lambda: not tpuctl.hardware, 2 * MAX_UNATTENDED_SECONDS)
 
     waited = deleted_at(tpuctl) - tpuctl.record.tombstone.at
-    assert waited == pytest.approx(UNATTENDED_SECONDS, abs=15)
+    assert waited == pytest.approx(MAX_UNATTENDED_SECONDS, abs=15)
 
 
 @pytest.mark.parametrize("ended", [False, True], ids=["live", "ended by a limit"])
 def test_an_attended_down_waits_longer_and_shows_progress(tpuctl, ended):
     tpuctl.ok(f"{UP_SMALL} --idle {'30s' if ended else 'off'}")
-    slow_upload(tpuctl, UNATTENDED_SECONDS + 200)
+    slow_upload(tpuctl, MAX_UNATTENDED_SECONDS + 200)
     tpuctl.until(lambda: bool(tpuctl.record.tombstone) == ended)
 
     down = tpuctl.ok("down")
@@ -146,7 +151,7 @@ def test_a_hard_limit_stops_the_job_early_enough_for_its_uploads(tpuctl, limit):
 
     tpuctl.until(lambda: not tpuctl.hardware, 900)
 
-    assert tpuctl.record.tombstone.at < ends - 2 * SAVE_SECONDS
+    assert tpuctl.record.tombstone.at < ends - 2 * SAVE_GRACE_SECONDS
     assert tpuctl.has("work/0001/tpuctl/model") and arrives < deleted_at(tpuctl) < ends + 30
 
 
@@ -158,7 +163,7 @@ def test_a_hard_limit_waits_for_no_upload(tpuctl, attended):
 
     _ = tpuctl.ok("down") if attended else tpuctl.until(lambda: not tpuctl.hardware)
 
-    assert deleted_at(tpuctl) == pytest.approx(ends + SAVE_SECONDS, abs=15)
+    assert deleted_at(tpuctl) == pytest.approx(ends + SAVE_GRACE_SECONDS, abs=15)
 
 
 @pytest.mark.parametrize("line", ["down", "delete-tpu"])
@@ -194,7 +199,7 @@ def test_a_file_that_the_last_run_could_not_store_needs_purge(tpuctl):
     tpuctl.ok("run -- train")
     end = Exit(0, "exited", 0, tpuctl.clock.time(), unsaved=("outputs/weights",))
     store = tpuctl.storage().store(Location(tpuctl.buckets[0]["name"]))
-    publish(store, paths.report(1, 1, 0, "done"), end)
+    write_record(store, paths.report(1, 1, 0, "done"), end)
 
     refused = tpuctl("down")
 
@@ -229,7 +234,9 @@ def test_a_limit_ends_the_bill_whatever_cannot_be_saved(tpuctl, unreadable, limi
     tpuctl.ok(f"extend {limit}")
     tpuctl.until(lambda: not tpuctl.hardware)
 
-    assert deleted_at(tpuctl) - tpuctl.record.tombstone.at == pytest.approx(SAVE_SECONDS, abs=10)
+    assert deleted_at(tpuctl) - tpuctl.record.tombstone.at == pytest.approx(
+        SAVE_GRACE_SECONDS, abs=10
+    )
 
 
 @pytest.mark.parametrize("dead", [0, 2])
@@ -244,7 +251,7 @@ def test_a_dead_host_is_named_and_the_others_are_saved(tpuctl, dead):
     down = tpuctl.ok("down -y")
 
     assert f"No answer from worker {dead}" in down.err and tpuctl.hardware == []
-    assert tpuctl.has("work/0001/tpuctl/notes") and deleted_at(tpuctl) - began < SAVE_SECONDS
+    assert tpuctl.has("work/0001/tpuctl/notes") and deleted_at(tpuctl) - began < SAVE_GRACE_SECONDS
 
 
 def test_a_preempted_slice_is_not_waited_for(tpuctl):
@@ -278,7 +285,7 @@ def test_the_request_of_a_killed_down_lapses_and_the_run_goes_on(tpuctl):
 
     tpuctl.kill_after("save.json", "down -y")
 
-    assert tpuctl.finish(seconds=int(REQUEST_SECONDS) + 60).state == "succeeded"
+    assert tpuctl.finish(seconds=int(REQUEST_TTL_SECONDS) + 60).state == "succeeded"
 
 
 def test_ctrl_c_in_the_wait_says_what_bills_and_leaves_the_cluster_whole(tpuctl):

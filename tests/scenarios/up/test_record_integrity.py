@@ -10,7 +10,7 @@ from tpuctl.cloud.models import CreateRequest
 from tpuctl.errors import Conflict, PermissionDenied
 from tpuctl.protocol.bucket import paths
 from tpuctl.protocol.bucket.codec import encode
-from tpuctl.protocol.bucket.store import Location, amend, load
+from tpuctl.protocol.bucket.store import Location, read_record, update_record
 from tpuctl.protocol.cluster import ClusterRecord, DataDisk, MachineSettings
 from tpuctl.protocol.hosts import CONFIG_KEY
 from tpuctl.protocol.runs.store import RunStore
@@ -45,12 +45,12 @@ def place(tpuctl, name="bert"):
 
 
 def record_of(tpuctl, name="bert"):
-    return load(tpuctl.storage().store(place(tpuctl, name)), ClusterRecord, paths.CLUSTER)
+    return read_record(tpuctl.storage().store(place(tpuctl, name)), ClusterRecord, paths.CLUSTER)
 
 
 def rewrite(tpuctl, change):
     tpuctl.wait(2)
-    amend(as_job(tpuctl).storage.store(place(tpuctl)), ClusterRecord, paths.CLUSTER, change)
+    update_record(as_job(tpuctl).storage.store(place(tpuctl)), ClusterRecord, paths.CLUSTER, change)
 
 
 def as_admin(record):

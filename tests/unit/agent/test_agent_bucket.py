@@ -11,7 +11,7 @@ from tpuctl.agent.gcp.http import Api, Connections, Reply, Span, Unreachable
 from tpuctl.agent.gcp.metadata import Metadata
 from tpuctl.agent.gcp.storage import Bucket
 from tpuctl.protocol.bucket.codec import encode
-from tpuctl.protocol.bucket.store import Location, Stale
+from tpuctl.protocol.bucket.store import Location, PreconditionFailed
 from tpuctl.protocol.hosts import HostConfig
 from tpuctl.sim.faults import Fault, NoReply
 from tpuctl.sim.server import HttpServer, Server
@@ -99,9 +99,9 @@ def test_any_bytes_under_any_name_come_back(bucket, host, name, data):
 def test_an_old_generation_is_stale(bucket):
     generation = bucket.write("a", b"1")
 
-    with pytest.raises(Stale):
+    with pytest.raises(PreconditionFailed):
         bucket.write("a", b"2", expect=0)
-    with pytest.raises(Stale):
+    with pytest.raises(PreconditionFailed):
         bucket.delete("a", expect=generation + 1)
 
 

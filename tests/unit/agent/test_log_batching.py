@@ -38,7 +38,7 @@ class Host:
 
 def unwatched(folder, **options):
     host = Host(folder, **options)
-    host.chatter(polling.WATCHED_SECONDS)
+    host.chatter(polling.WATCH_TTL_SECONDS)
     return host
 
 
@@ -62,7 +62,7 @@ def test_a_mark_hurries_the_hosts_that_it_is_for_until_it_lapses(tmp_path, worke
     host.chatter(4)
 
     assert host.chatter(20) == uploads
-    host.chatter(polling.WATCHED_SECONDS)
+    host.chatter(polling.WATCH_TTL_SECONDS)
     assert host.chatter(60) == 6
 
 

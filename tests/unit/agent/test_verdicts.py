@@ -14,7 +14,7 @@ from tpuctl.protocol.runs.records import (
     Stop,
     Verdict,
 )
-from tpuctl.protocol.runs.retry import conclude
+from tpuctl.protocol.runs.retry import decide_retry
 
 OPEN = Attempt(1, Assignment((AssignedSlice("tpu", "node", 2),), 0.0))
 STARTED = replace(OPEN, start=Start("host:1", 1.0))
@@ -86,7 +86,7 @@ def is_final(history, max_restarts=0):
             replace(OPEN if word[0] == "s" else STARTED, number=number, verdict=verdict)
         )
     state = RunState(1, (*attempts[:-1], replace(attempts[-1], verdict=None)))
-    return conclude(state, verdict, max_restarts).final
+    return decide_retry(state, verdict, max_restarts).final
 
 
 def test_failures_and_preemptions_each_spend_their_own_budget():

@@ -8,7 +8,7 @@ import pytest
 from tpuctl import errors
 from tpuctl.cloud.errors import translate
 from tpuctl.cloud.failures import Failure
-from tpuctl.protocol.bucket.store import Location, Stale
+from tpuctl.protocol.bucket.store import Location, PreconditionFailed
 
 LINES = Path(__file__).with_name("refusals.jsonl").read_text().splitlines()
 SAMPLES = [json.loads(line) for line in LINES]
@@ -124,5 +124,5 @@ def test_a_failed_precondition_is_stale(cloud, script):
     message = "At least one of the pre-conditions you specified did not hold."
     script.answer(as_reply({"api": "storage", "status": 412, "message": message}))
 
-    with pytest.raises(Stale):
+    with pytest.raises(PreconditionFailed):
         cloud.storage.store(Location("shelf")).delete("a", expect=1)

@@ -7,7 +7,7 @@ import threading
 import pytest
 
 from tpuctl import errors
-from tpuctl.protocol.bucket.store import Location, Stale
+from tpuctl.protocol.bucket.store import Location, PreconditionFailed
 from tpuctl.protocol.cluster import ClusterRecord
 from tpuctl.resources import bucket
 from tpuctl.sim.faults import Fault
@@ -84,7 +84,7 @@ def test_a_write_on_an_old_generation_is_stale(store, clock):
     first = store.write("record.json", b"1", expect=0, note="one")
     clock.sleep(2)
 
-    with pytest.raises(Stale):
+    with pytest.raises(PreconditionFailed):
         store.write("record.json", b"2", expect=first + 1)
 
     assert [(e.path, e.generation, e.note) for e in store.entries("")] == [

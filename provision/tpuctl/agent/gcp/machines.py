@@ -8,7 +8,7 @@ from typing import Any
 from urllib.parse import urlencode
 
 from tpuctl.agent.gcp.http import Api, Unreachable
-from tpuctl.protocol.activity import latest
+from tpuctl.protocol.activity import latest_timestamp
 from tpuctl.protocol.cluster import Provisioner
 from tpuctl.protocol.endpoints import Endpoints
 from tpuctl.protocol.hosts import GUEST_NAMESPACE, GUEST_USE_KEY, ID_LABEL, HostConfig
@@ -151,7 +151,9 @@ class GuestAttributes:
             log.warning("could not read the guest attributes of %s: %s", name, error)
             return 0.0
         items = (item for host in hosts for item in host.get("queryValue", {}).get("items", ()))
-        return latest(item.get("value", "") for item in items if item["key"] == GUEST_USE_KEY)
+        return latest_timestamp(
+            item.get("value", "") for item in items if item["key"] == GUEST_USE_KEY
+        )
 
     def _of_node(self, zone: str, name: str) -> list[Any]:
         node = f"{self.endpoints.tpu}/v2/projects/{self.project}/locations/{zone}/nodes/{name}"

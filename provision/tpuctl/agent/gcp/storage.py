@@ -11,8 +11,14 @@ from urllib.parse import quote, urlencode
 
 from tpuctl.agent.gcp.http import BLOCK_BYTES, Api, Body, Span, Unreachable
 from tpuctl.agent.gcp.meter import Meter
-from tpuctl.protocol.bucket.json_api import LISTED, entries_of, multipart
-from tpuctl.protocol.bucket.store import NOTE, Entry, Location, Stale, Stored
+from tpuctl.protocol.bucket.json_api import LIST_FIELDS, entries_of, multipart
+from tpuctl.protocol.bucket.store import (
+    RECORD_METADATA_KEY,
+    Entry,
+    Location,
+    PreconditionFailed,
+    Stored,
+)
 
 # A multiple of 256 KiB, as resumable uploads require. A broken transfer loses no more than this.
 CHUNK_BYTES = 8 * 1024 * 1024
@@ -44,7 +50,7 @@ class Bucket:
             stored = self.read(path)
             if stored and stored.data == data:
                 return stored.generation
-            raise Stale(path)
+            raise PreconditionFailed(path)
         return int(json.loads(reply.body)["generation"])
 
     def entries(self, prefix: str, *, start: str = "") -> list[Entry]:
@@ -57,7 +63,7 @@ class Bucket:
             url = self._objects(
                 prefix=root + prefix,
                 startOffset=root + start if start else None,
-                fields=LISTED,
+                fields=LIST_FIELDS,
                 pageToken=token,
             )
             page = json.loads(self.api.call("GET", url).body)
@@ -68,7 +74,7 @@ class Bucket:
     def delete(self, path: str, *, expect: int | None = None) -> None:
         url = self._object(path, ifGenerationMatch=expect)
         if self.api.call("DELETE", url, accept=[404, 412]).status == 412:
-            raise Stale(path)
+            raise PreconditionFailed(path)
 
     def upload(
         self,
@@ -128,7 +134,9 @@ class Bucket:
     def _upload_in_chunks(
         self, path: str, source: BinaryIO, size: int, note: str, check: Callable[[], None]
     ) -> Iterator[None]:
-        about = {"name": self.location.prefix + path} | ({"metadata": {NOTE: note}} if note else {})
+        about = {"name": self.location.prefix + path} | (
+            {"metadata": {RECORD_METADATA_KEY: note}} if note else {}
+        )
         resource = json.dumps(about).encode()
         url = self._objects("/upload", uploadType="resumable")
         opened = self.api.call("POST", url, resource, {"Content-Type": "application/json"})

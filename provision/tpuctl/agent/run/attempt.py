@@ -41,7 +41,7 @@ from tpuctl.protocol.endpoints import Endpoints
 from tpuctl.protocol.packages import for_uv
 from tpuctl.protocol.runs.records import Exit, Start
 from tpuctl.protocol.secrets import bucket_secrets, code_tokens
-from tpuctl.protocol.snapshots.saved_run import Pruned
+from tpuctl.protocol.snapshots.saved_run import SnapshotPruned
 
 T = TypeVar("T")
 
@@ -263,7 +263,7 @@ class Job:
         self._save(lambda: saver.finish(end))
         if done := self._progress.exit:
             self._progress = replace(self._progress, exit=replace(done, withheld=saver.withheld))
-        with contextlib.suppress(Unreachable, Pruned):
+        with contextlib.suppress(Unreachable, SnapshotPruned):
             saver.tidy()
         with contextlib.suppress(OSError, subprocess.SubprocessError):
             mounts.release(self._space)
@@ -276,7 +276,7 @@ class Job:
             request, request.command, is_setup=False
         )
         words = (prelude + request.command, request.name, *request.arguments)
-        filled = (code_tokens.filled(word, self._secrets) for word in words)
+        filled = (code_tokens.fill_placeholders(word, self._secrets) for word in words)
         script = space.machine.as_user(shell.command(*filled))
         looks: list[tuple[float, Writers]] = []
 

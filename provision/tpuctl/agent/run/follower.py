@@ -7,7 +7,7 @@ from typing import TypeVar
 from tpuctl.agent.gcp.metadata import Identity
 from tpuctl.agent.run.runner import Runner, Work
 from tpuctl.protocol.bucket import paths
-from tpuctl.protocol.bucket.store import Store, load, publish_once
+from tpuctl.protocol.bucket.store import Store, read_record, write_record_once
 from tpuctl.protocol.clock import Clock
 from tpuctl.protocol.runs.records import Assignment, Exit, Marker, Start, Stop, Verdict
 from tpuctl.protocol.runs.store import RunStore
@@ -144,12 +144,12 @@ class Follower:
         self._started = self._exited = self._settled = False
 
     def _command(self, kind: type[T], name: str) -> T | None:
-        return load(self._store, kind, paths.command(self.run, self.attempt, name))
+        return read_record(self._store, kind, paths.command(self.run, self.attempt, name))
 
     def _path(self, name: str) -> str:
         return paths.report(self.run, self.attempt, self._ranked.worker, name)
 
     def _report(self, name: str, record: Marker | Exit) -> None:
         if name not in self._sent:
-            publish_once(self._store, self._path(name), record)
+            write_record_once(self._store, self._path(name), record)
             self._sent.add(name)

@@ -6,11 +6,11 @@ from tpuctl.agent.gcp.metadata import Identity
 from tpuctl.agent.run.runner import Runner
 from tpuctl.agent.run.stall import StallWatch
 from tpuctl.protocol.bucket import paths
-from tpuctl.protocol.bucket.store import Store, publish_once
+from tpuctl.protocol.bucket.store import Store, write_record_once
 from tpuctl.protocol.clock import Clock
 from tpuctl.protocol.runs.gang import next_command
 from tpuctl.protocol.runs.records import AssignedSlice, Assignment, Attempt, Start, Stop, Verdict
-from tpuctl.protocol.runs.retry import deliver
+from tpuctl.protocol.runs.retry import record_verdict
 from tpuctl.protocol.runs.store import RunStore
 from tpuctl.protocol.secrets import bucket_secrets
 
@@ -36,7 +36,7 @@ class Leader:
             hosts = config.hosts if request.worker is None else 1
             own = AssignedSlice(config.slice_id, config.resource, hosts, request.worker or 0)
             assignment = Assignment((own,), self._clock.time())
-            publish_once(self._store, paths.command(run, attempt, "opening"), assignment)
+            write_record_once(self._store, paths.command(run, attempt, "opening"), assignment)
 
     def direct(self, run: int, number: int, idle: float | None) -> None:
         """`idle` is the cluster's idle limit, on which the default for a stall depends."""
@@ -58,15 +58,15 @@ class Leader:
         # Forgotten first, so that the bucket says what became of the write.
         self._case = None
         if isinstance(command, Verdict):
-            deliver(self._store, run, number, command, reports.done)
-            if bucket_secrets.among(case.secrets) and self._book.state(run).finished:
+            record_verdict(self._store, run, number, command, reports.done)
+            if bucket_secrets.in_bucket(case.secrets) and self._book.state(run).finished:
                 bucket_secrets.discard(self._store, case.secrets)
         elif isinstance(command, Stop):
-            publish_once(self._store, paths.command(run, number, "stop"), command)
+            write_record_once(self._store, paths.command(run, number, "stop"), command)
         else:
             address = self._me.addresses[attempt.assignment.slices[0].first]
             start = Start(f"{address}:{self._runner.free_port()}", now)
-            publish_once(self._store, paths.command(run, number, "start"), start)
+            write_record_once(self._store, paths.command(run, number, "start"), start)
 
     def _recall(self, run: int, number: int) -> _Case:
         if self._case is None or (self._case.run, self._case.attempt.number) != (run, number):

@@ -12,7 +12,7 @@ from pathlib import Path
 
 from tpuctl.protocol import polling
 from tpuctl.protocol.bucket import paths
-from tpuctl.protocol.bucket.store import Stale, Store
+from tpuctl.protocol.bucket.store import PreconditionFailed, Store
 from tpuctl.protocol.clock import Clock
 from tpuctl.protocol.runs.records import RunRequest
 
@@ -169,7 +169,7 @@ class Log:
 
     def _send(self, offset: int, data: bytes) -> None:
         # It can only have been stored with these very bytes.
-        with contextlib.suppress(Stale):
+        with contextlib.suppress(PreconditionFailed):
             self._store.write(paths.log_chunk(*self._place, offset), data, expect=0)
         self._offset = offset + len(data)
 
@@ -191,13 +191,13 @@ class LogShipper:
     ) -> None:
         self._log, self._store, self._clock = log, store, clock
         self._mark = paths.watched(request.number, first=worker == 0)
-        self._prompt = polling.prompt_logs(worker, hosts)
+        self._prompt = polling.live_logs(worker, hosts)
         # A stall is judged by what has reached the bucket.
-        self._batch = min(polling.BATCH_SECONDS, (request.stall_timeout or float("inf")) / 10)
+        self._batch = min(polling.LOG_BATCH_SECONDS, (request.stall_timeout or float("inf")) / 10)
         self._generation, self._ask_due = 0, 0.0
         self._sent_at = float("-inf")
         # Whoever started the run is most likely still there.
-        self._watched_until = clock.time() + polling.WATCHED_SECONDS
+        self._watched_until = clock.time() + polling.WATCH_TTL_SECONDS
 
     def step(self, *, hurry: bool = False) -> None:
         now = self._clock.time()
@@ -215,6 +215,6 @@ class LogShipper:
             if (mark := self._store.read(self._mark)) and mark.generation != self._generation:
                 self._generation, self._watched_until = (
                     mark.generation,
-                    now + polling.WATCHED_SECONDS,
+                    now + polling.WATCH_TTL_SECONDS,
                 )
         return now < self._watched_until

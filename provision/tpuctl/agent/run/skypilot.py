@@ -75,8 +75,8 @@ conda() {
     esac;
 };
 export -f conda;
-""".replace("TAKE_VALUE", "|".join(conda.TAKE_VALUE)).replace(
-    "PASSED_OVER", "|".join(conda.PASSED_OVER)
+""".replace("TAKE_VALUE", "|".join(conda.OPTIONS_WITH_VALUE)).replace(
+    "PASSED_OVER", "|".join(conda.IGNORED_COMMANDS)
 )
 # A setup runs again because something has changed, and must not skip its installs.
 _FORGET = 'rm -rf "$VIRTUAL_ENV/envs";'

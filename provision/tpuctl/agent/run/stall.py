@@ -6,7 +6,7 @@ from tpuctl.agent.activity.monitor import BYTES_PER_SECOND
 from tpuctl.protocol.bucket import paths
 from tpuctl.protocol.bucket.store import Store
 from tpuctl.protocol.formatting import duration, workers
-from tpuctl.protocol.hosts import SILENT_SECONDS, HostRecord, read_hosts
+from tpuctl.protocol.hosts import HEARTBEAT_TIMEOUT_SECONDS, HostRecord, read_hosts
 from tpuctl.protocol.runs.records import Attempt, Reports
 
 _SHORTEST_DEFAULT = 3600.0
@@ -71,7 +71,7 @@ class StallWatch:
 
     def _excused(self, hosts: Sequence[HostRecord], now: float) -> bool:
         """The job is waiting for an agent, or a host cannot say what it is doing."""
-        return any(host.transferring or now > host.at + SILENT_SECONDS for host in hosts)
+        return any(host.transferring or now > host.at + HEARTBEAT_TIMEOUT_SECONDS for host in hosts)
 
     def _printed(self) -> bool:
         return self._news(0) > 0 or sum(map(self._news, range(1, len(self._offsets)))) > 0

@@ -138,7 +138,9 @@ class Workspace:
 
     def fill_in_tokens(self, secrets: Mapping[str, str]) -> None:
         for file in (self.code / name for name in self.request.token_files):
-            text = code_tokens.filled(file.read_bytes().decode(errors="surrogateescape"), secrets)
+            text = code_tokens.fill_placeholders(
+                file.read_bytes().decode(errors="surrogateescape"), secrets
+            )
             file.write_bytes(text.encode(errors="surrogateescape"))
 
     def environment(self, coordinator: str = "") -> dict[str, str]:

@@ -15,21 +15,21 @@ from tpuctl.agent.sync.run_folders import RunFolders
 from tpuctl.agent.sync.saver import Saver
 from tpuctl.agent.sync.snapshots import Snapshots
 from tpuctl.protocol.bucket import paths
-from tpuctl.protocol.bucket.store import load
+from tpuctl.protocol.bucket.store import read_record
 from tpuctl.protocol.clock import Clock
 from tpuctl.protocol.formatting import duration
 from tpuctl.protocol.runs.records import Verdict
 from tpuctl.protocol.snapshots.manifests import (
     CHECKPOINTS,
     HOME,
+    OLD_WORKDIR_PREFIX,
     OUTPUTS,
-    SET_ASIDE,
     WORKDIR,
     Listing,
     Manifest,
 )
 from tpuctl.protocol.snapshots.saved_run import SavedRun
-from tpuctl.protocol.work import some
+from tpuctl.protocol.work import name_list
 
 _BEFORE_SETUP = (CHECKPOINTS, OUTPUTS)
 _TITLES = {CHECKPOINTS: "checkpoint folder", OUTPUTS: "output folder", WORKDIR: "working folder"}
@@ -123,7 +123,7 @@ class AttemptFiles:
         if not space.request.restore_workdir:
             return True
         path = paths.command(space.request.number, space.attempt - 1, "verdict")
-        verdict = load(self._bucket, Verdict, path)
+        verdict = read_record(self._bucket, Verdict, path)
         if verdict and verdict.in_the_way:
             self._say(
                 f"starting with a clean working folder, as the job failed on finding the restored "
@@ -138,10 +138,14 @@ class AttemptFiles:
             if manifest.rank % self._hosts == self._space.me.worker:
                 listings = manifest.listings
                 kept |= {
-                    name: each for name, each in listings.items() if name.startswith(SET_ASIDE)
+                    name: each
+                    for name, each in listings.items()
+                    if name.startswith(OLD_WORKDIR_PREFIX)
                 }
                 if clean and WORKDIR in listings and listings[WORKDIR].files:
-                    kept[f"{SET_ASIDE}{manifest.attempt}/{manifest.rank}"] = listings[WORKDIR]
+                    kept[f"{OLD_WORKDIR_PREFIX}{manifest.attempt}/{manifest.rank}"] = listings[
+                        WORKDIR
+                    ]
         return dict(list(kept.items())[-_MAX_SET_ASIDE:])
 
     def _tell(self) -> None:
@@ -154,17 +158,19 @@ class AttemptFiles:
                 if name == WORKDIR and len(self._restored_names) < _MAX_NAMES:
                     self._restored_names.add(path.rpartition("/")[2])
             if tops:
-                found.append(f"{some(list(tops))} in the {_TITLES.get(name, 'home or elsewhere')}")
+                found.append(
+                    f"{name_list(list(tops))} in the {_TITLES.get(name, 'home or elsewhere')}"
+                )
         if (restore := self._restore) and found:
             age = duration(self._clock.time() - restore.snapshot.at)
             self._say(f"restored from the bucket, as of {age} ago: {'; '.join(found)}")
             if restore.snapshot.partial:
                 self._say("the checkpoint folder was saved alone, so the others are older")
             if held := [name for each in restore.snapshot.manifests for name in each.held]:
-                self._say(f"still open for writing then, so older or missing: {some(held)}")
+                self._say(f"still open for writing then, so older or missing: {name_list(held)}")
             if restore.outweighed:
                 self._say(
-                    f"not restored, as the code has its own: {some(restore.outweighed)}. "
+                    f"not restored, as the code has its own: {name_list(restore.outweighed)}. "
                     "To resume from the saved ones, move the local ones away and run again"
                 )
             if restore.own_only:

@@ -22,10 +22,10 @@ from tpuctl.agent.sync.tree import Found, Tree
 from tpuctl.agent.sync.uploader import Uploader, map_lazily
 from tpuctl.protocol.bucket import paths
 from tpuctl.protocol.bucket.codec import BadRecord, decode, encode
-from tpuctl.protocol.bucket.store import Entry, load
+from tpuctl.protocol.bucket.store import Entry, read_record
 from tpuctl.protocol.clock import Clock
-from tpuctl.protocol.snapshots.listings import DELETED, FILE, FOLDER, LINK, Item, is_inside
-from tpuctl.protocol.work import WorkSummary, shown
+from tpuctl.protocol.snapshots.listings import DELETED, FILE, FOLDER, LINK, Item, is_safe_path
+from tpuctl.protocol.work import WorkSummary, printable_names
 
 _FS_IOC_GETVERSION = 0x80087601
 _ODD_NAMES = ".tpuctl-names/"
@@ -104,7 +104,9 @@ class Mirror:
 
     def _summarize(self, folder: Folder) -> None:
         failed, (files, size) = self._failed | folder.capture.failed, folder.index.totals()
-        self.summary = WorkSummary(files, size, len(failed), shown(failed), shown(self._keys))
+        self.summary = WorkSummary(
+            files, size, len(failed), printable_names(failed), printable_names(self._keys)
+        )
 
     def _store_link(self, item: Item) -> None:
         self._bucket.write(self._object(item.path), os.fsencode(item.source), note=self._note(item))
@@ -168,10 +170,10 @@ class Mirror:
             if note is None and executable is None:
                 executable = set()
                 with contextlib.suppress(BadRecord):
-                    index = load(self._bucket, _IndexV1, self._prefix + paths.WORK_INDEX)
+                    index = read_record(self._bucket, _IndexV1, self._prefix + paths.WORK_INDEX)
                     executable = set(index.executable if index else ())
             note = note or _Note(0o755 if path in (executable or ()) else 0o644, 0)
-            if path != paths.WORK_INDEX and is_inside(note.path or path):
+            if path != paths.WORK_INDEX and is_safe_path(note.path or path):
                 kind = LINK if note.link else FILE
                 yield Item(note.path or path, kind, entry.size, note.mtime_ns, note.mode), entry
 

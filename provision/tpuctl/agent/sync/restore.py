@@ -14,32 +14,39 @@ from tpuctl.agent.sync.index import Row, Seen
 from tpuctl.agent.sync.tree import Tree
 from tpuctl.agent.sync.uploader import map_lazily
 from tpuctl.protocol.bucket import paths
-from tpuctl.protocol.bucket.store import load, publish_once
+from tpuctl.protocol.bucket.store import read_record, write_record_once
 from tpuctl.protocol.snapshots.listings import (
     DELETED,
     FILE,
     FOLDER,
     LINK,
     Item,
-    is_inside,
+    is_safe_path,
     version_for,
 )
-from tpuctl.protocol.snapshots.manifests import FOLDERS, HOME, NAMED, WORKDIR, Base, Snapshot
+from tpuctl.protocol.snapshots.manifests import (
+    FOLDERS,
+    HOME,
+    NAMED,
+    WORKDIR,
+    BaseSnapshot,
+    Snapshot,
+)
 from tpuctl.protocol.snapshots.saved_run import SavedRun
 
 _MAX_NAMED = 1000
 
 
-def agree_on_base(bucket: Bucket, saved: SavedRun, run: int, attempt: int) -> Base:
+def agree_on_base(bucket: Bucket, saved: SavedRun, run: int, attempt: int) -> BaseSnapshot:
     """The first host chooses, since one of a slice that was given up may still add a snapshot."""
     best, path = saved.restorable, paths.snapshot_base(run, attempt)
     numbers = [each.number for each in saved.manifests.values()]
     first = 1 + max([0, *numbers, *(each.number for each in saved.snapshots)])
-    base = Base(best.attempt, best.number, first) if best else Base(0, 0, first)
+    base = BaseSnapshot(best.attempt, best.number, first) if best else BaseSnapshot(0, 0, first)
     if attempt == 1:
         return base
-    publish_once(bucket, path, base)
-    return load(bucket, Base, path) or base
+    write_record_once(bucket, path, base)
+    return read_record(bucket, BaseSnapshot, path) or base
 
 
 def fetch_into(bucket: Bucket, path: str, size: int, file: BinaryIO) -> None:
@@ -110,14 +117,14 @@ class Restore:
         for item, *_ in self._saved.versions(newest, HOME):
             # Only inside the job's own folders, since people keep files in that home too.
             inside = hash(item.path.rpartition("/")[0]) in known
-            if inside and hash(item.path) not in known and is_inside(item.path):
+            if inside and hash(item.path) not in known and is_safe_path(item.path):
                 home.remove(item.path, whole=True)
 
     def _choose(self, name: str, versions: Sequence[Item]) -> tuple[Item, bool] | None:
         """This host's version, and whether it is this host's to go on listing."""
         item = version_for(self._rank, versions)
         listed = item.rank % self._hosts == self._rank
-        if not is_inside(item.path) or (self.own_only and not listed and item.kind == FILE):
+        if not is_safe_path(item.path) or (self.own_only and not listed and item.kind == FILE):
             return None
         if item.kind == DELETED:
             # It needs listing only while there is something for it to outweigh.

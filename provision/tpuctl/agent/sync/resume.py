@@ -8,7 +8,7 @@ from dataclasses import replace
 from tpuctl.agent.gcp.storage import Bucket
 from tpuctl.agent.sync.uploader import map_lazily
 from tpuctl.protocol.bucket import paths
-from tpuctl.protocol.bucket.store import publish, publish_once
+from tpuctl.protocol.bucket.store import write_record, write_record_once
 from tpuctl.protocol.runs.records import Marker, RunRequest
 from tpuctl.protocol.snapshots.listings import FILE, Item, encode_listing
 from tpuctl.protocol.snapshots.manifests import FOLDERS, Listing, Manifest
@@ -39,8 +39,8 @@ def inherited(
         copy = _Copy(source, saved, bucket, request.number, manifest, pool)
         listings = {n: copy.of(each) for n, each in manifest.listings.items() if n in FOLDERS}
         part = Manifest(0, 1, manifest.rank, manifest.hosts, manifest.at, listings, final=True)
-        publish(bucket, paths.manifest(request.number, 0, None, manifest.rank), part)
-    publish_once(bucket, marker, Marker(now))
+        write_record(bucket, paths.manifest(request.number, 0, None, manifest.rank), part)
+    write_record_once(bucket, marker, Marker(now))
     return True
 
 

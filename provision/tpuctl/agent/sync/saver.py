@@ -15,8 +15,13 @@ from tpuctl.agent.sync.run_folders import RunFolders
 from tpuctl.agent.sync.schedule import POLL_SECONDS, Pace, Schedule
 from tpuctl.agent.sync.snapshots import Snapshots
 from tpuctl.protocol.clock import Clock
-from tpuctl.protocol.snapshots.manifests import CHECKPOINTS, LAPSE_SECONDS, WORKDIR, Manifest
-from tpuctl.protocol.work import shown, some
+from tpuctl.protocol.snapshots.manifests import (
+    CHECKPOINTS,
+    MID_SAVE_TIMEOUT_SECONDS,
+    WORKDIR,
+    Manifest,
+)
+from tpuctl.protocol.work import name_list, printable_names
 
 # How long the checkpoint folder waits for the others. Nobody knows how long a notice will last.
 _PATIENCE_SECONDS, _HURRY_SECONDS = 600.0, 2.0
@@ -146,7 +151,9 @@ class Saver:
         )
         lapsed = (said.mid_save and not judged.mid_save) or (said.deleted and not judged.deleted)
         # Only all the manifests together show whether hosts were a save apart.
-        lapsed = lapsed or (said.hosts > 1 and said.at < snapshots.last_write + LAPSE_SECONDS < now)
+        lapsed = lapsed or (
+            said.hosts > 1 and said.at < snapshots.last_write + MID_SAVE_TIMEOUT_SECONDS < now
+        )
         wanted = self._pace.wants(
             files="files" in news or bool(lapsed) or said.partial,
             logs="logs" in news,
@@ -217,25 +224,27 @@ class Saver:
             )
         for folder in self._snapshots.folders.values():
             if failed := folder.capture.failed:
-                self._once(f"could not save {some(list(failed))}")
+                self._once(f"could not save {name_list(list(failed))}")
             if names := folder.capture.credentials:
-                self.withheld = shown(dict.fromkeys((*self.withheld, *names)))
+                self.withheld = printable_names(dict.fromkeys((*self.withheld, *names)))
                 self._once(
-                    f"not saved, as it holds a key or a secret's value: {some(names)}. Give keys "
+                    f"not saved, as it holds a key or a secret's value: {name_list(names)}. "
+                    "Give keys "
                     "with --secret, and keep them out of the files that the job writes"
                 )
             if names := folder.masked:
-                self._once(f"saved with a secret's value replaced by stars: {some(names)}")
+                self._once(f"saved with a secret's value replaced by stars: {name_list(names)}")
 
     def _last_words(self) -> tuple[str, ...]:
         captures = [folder.capture for folder in self._snapshots.folders.values()]
         if held := [path for capture in captures for path in capture.held]:
-            self._say(f"still being written at the end, so saved as last closed: {some(held)}")
+            self._say(f"still being written at the end, so saved as last closed: {name_list(held)}")
         if (unmatched := self._layout.unmatched) and self._published.rank == 0:
             self._say(f"`outputs` matched nothing here: {', '.join(map(str, unmatched))}")
         failed = {path: why for capture in captures for path, why in capture.failed.items()}
         names = [
-            f"{name} ({why})" for name, why in zip(shown(failed), failed.values(), strict=False)
+            f"{name} ({why})"
+            for name, why in zip(printable_names(failed), failed.values(), strict=False)
         ]
         more = len(failed) - len(names)
         return (*names, f"{more:,} more files") if more else tuple(names)

@@ -3,9 +3,9 @@
 from pathlib import PurePosixPath
 
 from tpuctl.protocol.bucket import paths
-from tpuctl.protocol.bucket.store import Store, load, publish_once
+from tpuctl.protocol.bucket.store import Store, read_record, write_record_once
 from tpuctl.protocol.clock import Clock
-from tpuctl.protocol.snapshots.manifests import Request
+from tpuctl.protocol.snapshots.manifests import SnapshotRequest
 
 POLL_SECONDS = 1.0
 _RESTLESS_SECONDS, _LOGS_SECONDS = 5.0, 30.0
@@ -58,12 +58,14 @@ class Schedule:
         if self._ask_due and now >= self._ask_due:
             self._ask_due = now + max(self._interval, self._turn)
             if first or self._is_stored(number - 1):
-                publish_once(self._store, path, Request(self._clock.time() + 1.25 * self._interval))
+                write_record_once(
+                    self._store, path, SnapshotRequest(self._clock.time() + 1.25 * self._interval)
+                )
                 self._read_due = now
         if now < self._read_due:
             return None
         self._read_due = now + 0.9 * self._interval
-        if request := load(self._store, Request, path):
+        if request := read_record(self._store, SnapshotRequest, path):
             self._ask_due = None
         return request.at if request else None
 

@@ -15,11 +15,16 @@ from tpuctl.agent.sync.mid_save.renames import Inotify
 from tpuctl.agent.sync.mid_save.tracker import SaveTracker
 from tpuctl.agent.sync.open_files import Writers
 from tpuctl.protocol.bucket import paths
-from tpuctl.protocol.bucket.store import publish
+from tpuctl.protocol.bucket.store import write_record
 from tpuctl.protocol.clock import Clock
 from tpuctl.protocol.snapshots.listings import FILE, LINK, Item, encode_listing
-from tpuctl.protocol.snapshots.manifests import CHECKPOINTS, LAPSE_SECONDS, Listing, Manifest
-from tpuctl.protocol.work import shown
+from tpuctl.protocol.snapshots.manifests import (
+    CHECKPOINTS,
+    MID_SAVE_TIMEOUT_SECONDS,
+    Listing,
+    Manifest,
+)
+from tpuctl.protocol.work import printable_names
 
 _TRIES, _RETRY_SECONDS = 4, 2.0
 _PLAIN_NAME = re.compile(r"[^\x00-\x1f\x7f\ud800-\udfff#*?\[\]]{1,200}")
@@ -131,7 +136,8 @@ class Snapshots:
         torn = [(path, each) for path, each in shrunk if ending and ending.cut_short(each)]
         reason = f"the job failed as it wrote {torn[0][0]}" if torn else next(signs, "")
         if self._on_full_disk or any(
-            each.on_full_disk and at < each.written_at + LAPSE_SECONDS for _, each in shrunk
+            each.on_full_disk and at < each.written_at + MID_SAVE_TIMEOUT_SECONDS
+            for _, each in shrunk
         ):
             reason = "it was written on a full disk"
         saves = {
@@ -142,10 +148,14 @@ class Snapshots:
             final=ending is not None,
             mid_save=(self._spoiled or reason)[:200],
             void_from=min((each.snapshot for _, each in torn), default=0),
-            deleted=0 if finished or at >= self._deleted_at + LAPSE_SECONDS else manifest.deleted,
+            deleted=0
+            if finished or at >= self._deleted_at + MID_SAVE_TIMEOUT_SECONDS
+            else manifest.deleted,
             partial=manifest.partial or self.behind,
             saves=saves if manifest.hosts > 1 and not finished else {},
-            held=shown(path for folder in self.folders.values() for path in folder.capture.held),
+            held=printable_names(
+                path for folder in self.folders.values() for path in folder.capture.held
+            ),
         )
 
     def publish(self, ending: JobEnd | None = None) -> Manifest:
@@ -157,7 +167,7 @@ class Snapshots:
         if not manifest.partial:
             manifest = replace(manifest, whole=manifest.number)
         which = None if ending else manifest.number
-        publish(
+        write_record(
             self._bucket,
             paths.manifest(self._run, manifest.attempt, which, manifest.rank),
             manifest,

@@ -18,7 +18,7 @@ from tpuctl.agent.sync.run_times import RunTimes
 from tpuctl.agent.sync.tree import Tree
 from tpuctl.protocol.bucket import paths
 from tpuctl.protocol.clock import Clock
-from tpuctl.protocol.work import PERIOD_SECONDS, WorkSummary, shown, total
+from tpuctl.protocol.work import PERIOD_SECONDS, WorkSummary, printable_names, total
 
 STEP_SECONDS = 0.25
 _AGAIN_SECONDS = 5.0
@@ -92,7 +92,9 @@ class WorkFolders:
             return False
         except (OSError, sqlite3.Error) as error:
             log.warning("cannot use %s: %s", mirror.root, error)
-            mirror.summary = WorkSummary(left_out=1, biggest=shown([f"{mirror.root} ({error})"]))
+            mirror.summary = WorkSummary(
+                left_out=1, biggest=printable_names([f"{mirror.root} ({error})"])
+            )
         return True
 
     def _writers(self) -> Writers:

@@ -10,11 +10,16 @@ from dataclasses import replace
 from tpuctl.agent.gcp.http import Unreachable
 from tpuctl.agent.gcp.machines import Machines
 from tpuctl.protocol.bucket import paths
-from tpuctl.protocol.bucket.store import Store, amend, load
+from tpuctl.protocol.bucket.store import Store, read_record, update_record
 from tpuctl.protocol.clock import Clock
 from tpuctl.protocol.cluster import ClusterRecord, ControllerRequest, ResourceRecord
-from tpuctl.protocol.hosts import HEARTBEAT_SECONDS, SILENT_SECONDS, read_hosts
-from tpuctl.protocol.limits import LANDING_SECONDS, SEND_SECONDS, add_charge, charge
+from tpuctl.protocol.hosts import HEARTBEAT_SECONDS, HEARTBEAT_TIMEOUT_SECONDS, read_hosts
+from tpuctl.protocol.limits import (
+    SEND_CREATE_SECONDS,
+    UNANSWERED_CREATE_SECONDS,
+    add_charge,
+    charge,
+)
 from tpuctl.protocol.notify import Notifier
 
 RETRY_SECONDS = 300.0
@@ -40,7 +45,7 @@ class ControllerWatch:
             problem = "its slice is being preempted, and it has no controller" * preempted
         else:
             problem = self._tend(record, preempted=preempted)
-        if problem and run and (failure := self._notifier.stranded(record, run, problem)):
+        if problem and run and (failure := self._notifier.no_controller(record, run, problem)):
             log.warning(failure)
 
     def _tend(self, record: ClusterRecord, *, preempted: bool) -> str:
@@ -53,7 +58,7 @@ class ControllerWatch:
         heard = (
             max((host.at for host in read_hosts(self._store, vm.name)), default=0.0) if vm else 0
         )
-        if now < heard + SILENT_SECONDS and not preempted:
+        if now < heard + HEARTBEAT_TIMEOUT_SECONDS and not preempted:
             return ""
         try:
             state = self._machines.instance_state(vm.zone, vm.name) if vm else None
@@ -70,14 +75,14 @@ class ControllerWatch:
         return ""
 
     def _replace(self, record: ClusterRecord, old: ResourceRecord | None, ended_at: float) -> None:
-        request = load(self._store, ControllerRequest, paths.controller_request(record.id))
+        request = read_record(self._store, ControllerRequest, paths.controller_request(record.id))
         if request is None or (spec := record.spec("vm")) is None:
             raise Unreachable("the last one left no create request")
         now, name, rate = self._clock.time(), record.next_name("vm"), spec.rate(request.zone)
         new = ResourceRecord("vm", name, request.zone, spec.machine, rate.hourly, now, now)
         new = replace(new, price_note=rate.note, provisioner="instance")
         # The agent's client repeats a call that got no answer, so two creates may be out.
-        new = replace(new, straggler_until=now + LANDING_SECONDS)
+        new = replace(new, straggler_until=now + UNANSWERED_CREATE_SECONDS)
 
         def swap(stored: ClusterRecord) -> ClusterRecord:
             # Any change since the look may be a `down`, or another's replacement.
@@ -92,7 +97,7 @@ class ControllerWatch:
                 stored, resources=resources, charges=charges, incarnation=stored.incarnation + 1
             )
 
-        stored = amend(self._store, ClusterRecord, paths.CLUSTER, swap)
-        if stored and new in stored.resources and self._clock.time() <= now + SEND_SECONDS:
+        stored = update_record(self._store, ClusterRecord, paths.CLUSTER, swap)
+        if stored and new in stored.resources and self._clock.time() <= now + SEND_CREATE_SECONDS:
             log.warning("the controller is gone: creating %s", name)
             self._machines.create_instance(request.zone, request.body.replace(request.name, name))

@@ -13,7 +13,7 @@ from tpuctl.protocol.bucket.store import Store
 from tpuctl.protocol.clock import Clock
 from tpuctl.protocol.cluster import ClusterRecord
 from tpuctl.protocol.hosts import HostRecord, read_hosts
-from tpuctl.protocol.limits import SAVE_SECONDS
+from tpuctl.protocol.limits import SAVE_GRACE_SECONDS
 from tpuctl.protocol.notify import Notifier
 
 _RETRY_SECONDS = 30.0
@@ -49,7 +49,7 @@ class Watchdog:
         self._since = self._since if self.reason else now
         self.reason = (decision.reason or "its cluster ended") if decision else ""
         if decision and now >= self._delete_due:
-            stopping = SAVE_SECONDS if load.in_attempt else 0.0
+            stopping = SAVE_GRACE_SECONDS if load.in_attempt else 0.0
             if now < self._since + max(stopping, self._deference(decision, controller_alive)):
                 return
             if now < self._uploads_end(decision, known.record, load):
@@ -88,7 +88,7 @@ class Watchdog:
             return _DISOWNED_SECONDS + turn
         if self._me.config.role == "vm":
             on_record = controller_alive and decision.cluster.tombstone is not None
-            return _STUCK_CONTROLLER_SECONDS if on_record else SAVE_SECONDS + 30
+            return _STUCK_CONTROLLER_SECONDS if on_record else SAVE_GRACE_SECONDS + 30
         return (20.0 if decision.cluster.resource("vm") else 5.0) + turn
 
     def _carry_out(self, decision: ShutdownDecision) -> None:

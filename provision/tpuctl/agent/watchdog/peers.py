@@ -6,7 +6,7 @@ from tpuctl.protocol.bucket.codec import BadRecord
 from tpuctl.protocol.bucket.store import Store
 from tpuctl.protocol.cluster import ClusterRecord
 from tpuctl.protocol.formatting import duration, workers
-from tpuctl.protocol.heartbeats import Heartbeats
+from tpuctl.protocol.heartbeats import HeartbeatMonitor
 from tpuctl.protocol.hosts import read_hosts
 from tpuctl.protocol.limits import Deadline
 from tpuctl.protocol.runs.store import RunStore
@@ -19,7 +19,7 @@ class PeerWatch:
     def __init__(self, me: Identity, store: Store) -> None:
         self._me, self._store = me, store
         self._due = 0.0
-        self._beats = Heartbeats()
+        self._beats = HeartbeatMonitor()
         self._found: Deadline | None = None
 
     def hopeless(self, record: ClusterRecord, now: float) -> Deadline | None:

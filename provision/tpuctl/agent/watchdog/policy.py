@@ -8,15 +8,15 @@ from tpuctl.agent.gcp.machines import GuestAttributes
 from tpuctl.agent.gcp.metadata import Identity
 from tpuctl.agent.run.stall import longest_silence
 from tpuctl.agent.watchdog.peers import PeerWatch
-from tpuctl.protocol.activity import with_use
+from tpuctl.protocol.activity import with_host_activity
 from tpuctl.protocol.bucket import paths
 from tpuctl.protocol.bucket.codec import BadRecord
-from tpuctl.protocol.bucket.store import Store, amend
+from tpuctl.protocol.bucket.store import Store, update_record
 from tpuctl.protocol.clock import Clock
 from tpuctl.protocol.cluster import ClusterRecord, Provisioner, ResourceRecord
 from tpuctl.protocol.hosts import Uploads
 from tpuctl.protocol.limits import Activity, Deadline, expired, read_activity, ready_by
-from tpuctl.protocol.saving import SaveRequest, head_start
+from tpuctl.protocol.saving import SaveRequest, upload_lead_time
 
 _ASK_SECONDS = 5.0
 _BLIND_SECONDS = 300.0
@@ -107,7 +107,7 @@ class ShutdownPolicy:
     def _by_limits(self, record: ClusterRecord, load: Load, now: float) -> ShutdownDecision | None:
         # The others wait their turn, so that 256 hosts do not all write at once.
         turn = 30 + self._me.worker if self._me.worker else 0
-        early = head_start(load.uploads) if load.in_attempt else 0.0
+        early = upload_lead_time(load.uploads) if load.in_attempt else 0.0
         seen = Activity(load.in_attempt, self._active_at, used_at=self._used_at)
         due = expired(self._as_i_know(record), seen, now - turn, early and early + turn)
         due = due or self._peers.hopeless(record, now)
@@ -119,7 +119,7 @@ class ShutdownPolicy:
         self._ask_due = now + (_ASK_SECONDS if due else 0)
         try:
             activity = None if due and due.limit != "idle" else self._ask(record, now)
-            stored = amend(
+            stored = update_record(
                 self._store,
                 ClusterRecord,
                 paths.CLUSTER,
@@ -137,7 +137,7 @@ class ShutdownPolicy:
 
     def _ask(self, record: ClusterRecord, now: float) -> Activity:
         runs = replace(read_activity(self._store, record.first_run), used_at=self._used_at)
-        activity = with_use(runs, self._store, record, now, self._guest_activity)
+        activity = with_host_activity(runs, self._store, record, now, self._guest_activity)
         self._used_at = activity.used_at
         in_use = activity.busy and record.spec("tpu")
         self._ask_runs, self._active_at = (

@@ -16,7 +16,7 @@ from tpuctl.cloud.storage.objects import ObjectStore
 from tpuctl.cloud.transport.calls import TIMEOUT, TRIES, Caller
 from tpuctl.cloud.transport.rest import Transport, route
 from tpuctl.errors import Conflict
-from tpuctl.protocol.bucket.store import Location, Stale
+from tpuctl.protocol.bucket.store import Location, PreconditionFailed
 
 _ONCE = {"timeout": TIMEOUT, "retry": None}
 _DUAL_REGIONS = {
@@ -139,7 +139,7 @@ class StorageApi:
     def _update(self, action: str, change: Callable[[], object]) -> None:
         """Google refuses one of two changes that meet, as a team's do in a shared bucket."""
         for _ in range(TRIES):
-            with contextlib.suppress(Stale, Conflict):
+            with contextlib.suppress(PreconditionFailed, Conflict):
                 self._call(action, change)
                 return
         raise Conflict(

@@ -19,7 +19,7 @@ import google_crc32c
 from tpuctl.cloud.transport.calls import TIMEOUT, Caller, ForeignReply, HttpFailure
 from tpuctl.cloud.transport.rest import Transport
 from tpuctl.protocol.bucket import json_api as storage_wire
-from tpuctl.protocol.bucket.store import Entry, Location, Stale, Stored
+from tpuctl.protocol.bucket.store import Entry, Location, PreconditionFailed, Stored
 
 T = TypeVar("T")
 
@@ -71,7 +71,7 @@ class ObjectStore:
 
         try:
             return self._call(f"write {self.location.url(path)}", upload)
-        except Stale:
+        except PreconditionFailed:
             # A retry after a lost reply trips over its own first try.
             stored = self.read(path)
             if stored and stored.data == data:
@@ -81,7 +81,7 @@ class ObjectStore:
     def entries(self, prefix: str, *, start: str = "") -> list[Entry]:
         root, found = self.location.prefix, list[Entry]()
         given = {"prefix": root + prefix, "startOffset": start and root + start}
-        query = {"fields": storage_wire.LISTED, **{k: v for k, v in given.items() if v}}
+        query = {"fields": storage_wire.LIST_FIELDS, **{k: v for k, v in given.items() if v}}
         action, send = f"list {self.location.url(prefix)}", self._transport.send
         while True:
             page = self._call.find(action, lambda: send("GET", self._objects, None, query))
@@ -97,7 +97,7 @@ class ObjectStore:
 
         def first(prefix: str) -> list[Entry]:
             root = self.location.prefix
-            query = {"fields": storage_wire.LISTED, "prefix": root + prefix, "maxResults": "1"}
+            query = {"fields": storage_wire.LIST_FIELDS, "prefix": root + prefix, "maxResults": "1"}
             page = self._call.find(
                 f"list {self.location.url(prefix)}",
                 lambda: self._transport.send("GET", self._objects, None, query),

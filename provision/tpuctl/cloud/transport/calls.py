@@ -14,7 +14,7 @@ from tpuctl import errors
 from tpuctl.cloud.errors import LOG_IN, translate
 from tpuctl.cloud.failures import Failure
 from tpuctl.cloud.transport.clock import GoogleClock
-from tpuctl.protocol.bucket.store import Stale
+from tpuctl.protocol.bucket.store import PreconditionFailed
 
 T = TypeVar("T")
 
@@ -110,7 +110,7 @@ class Caller:
         error = self.error(Failure.of_reply(self.api, status, body), action)
         # An organisation policy also answers 412, and no second try will satisfy it.
         if self.api == "storage" and status == 412 and not isinstance(error, errors.SetupError):
-            return Stale(action)
+            return PreconditionFailed(action)
         return error
 
 

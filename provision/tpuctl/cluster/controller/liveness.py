@@ -6,7 +6,7 @@ from tpuctl import errors
 from tpuctl.cluster.reconcile.loop import Situation
 from tpuctl.protocol.cluster import ClusterRecord
 from tpuctl.protocol.formatting import duration, workers
-from tpuctl.protocol.heartbeats import Heartbeats
+from tpuctl.protocol.heartbeats import HeartbeatMonitor
 from tpuctl.protocol.limits import Activity
 from tpuctl.resources.machines import ResourceClient
 from tpuctl.session import Session
@@ -21,7 +21,7 @@ _ASK_SECONDS = 60.0
 class SilenceWatch:
     def __init__(self, session: Session) -> None:
         self._session = session
-        self._beats = Heartbeats()
+        self._beats = HeartbeatMonitor()
         self._ask_due = 0.0
         self._dead: tuple[str, str] | None = None
 

@@ -13,7 +13,7 @@ from tpuctl.cluster.integrity import Integrity
 from tpuctl.parallel import parallel_map
 from tpuctl.protocol.bucket import paths
 from tpuctl.protocol.bucket.codec import BadRecord, NewerFormat
-from tpuctl.protocol.bucket.store import Entry, Stale, Store, load
+from tpuctl.protocol.bucket.store import Entry, PreconditionFailed, Store, read_record
 from tpuctl.protocol.cluster import ClusterRecord
 from tpuctl.protocol.runs.store import RunStore
 from tpuctl.protocol.snapshots.manifests import CHECKPOINTS, FOLDERS
@@ -55,7 +55,7 @@ def appraise(store: Store) -> Contents:
             work.append(entry)
         elif entry.path.startswith(paths.PUSHED):
             pushed += 1
-        elif not paths.BOOKKEEPING.fullmatch(entry.path):
+        elif not paths.INTERNAL_OBJECTS.fullmatch(entry.path):
             foreign += 1
     for run in list(held["files"]):
         for kind in _kinds_held(store, run, snapshots[run]):
@@ -113,7 +113,7 @@ def _of_work(store: Store, entries: list[Entry]) -> str:
     held = []
     for prefix, what in ((paths.WORK, "~/work"), (paths.HOMES, "elsewhere in a home")):
         files = (e for e in entries if e.path.startswith(prefix))
-        if number := sum(not paths.BOOKKEEPING.fullmatch(entry.path) for entry in files):
+        if number := sum(not paths.INTERNAL_OBJECTS.fullmatch(entry.path) for entry in files):
             held.append(f"{count(number, 'file')} from {what} (in {store.location.url(prefix)})")
     return ", and ".join(held)
 
@@ -169,7 +169,7 @@ def dispose(session: Session, ref: ClusterRef, *, purge: bool) -> tuple[Kept | N
             _empty(store, contents)
             if ref.bucket:
                 session.cloud.storage.delete(ref.location.bucket)
-        except (Stale, errors.Conflict):
+        except (PreconditionFailed, errors.Conflict):
             continue
         if ref.bucket and session.cloud.storage.get(ref.location.bucket):
             continue
@@ -184,7 +184,7 @@ def dispose(session: Session, ref: ClusterRef, *, purge: bool) -> tuple[Kept | N
 
 def _in_use(store: Store) -> bool:
     try:
-        record = load(store, ClusterRecord, paths.CLUSTER)
+        record = read_record(store, ClusterRecord, paths.CLUSTER)
     except BadRecord as error:
         return isinstance(error, NewerFormat)
     return record is not None and (record.tombstone is None or bool(record.resources))

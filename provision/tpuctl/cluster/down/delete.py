@@ -11,7 +11,7 @@ from tpuctl.events import OnEvent
 from tpuctl.protocol.bucket.codec import BadRecord, NewerFormat
 from tpuctl.protocol.clock import Clock
 from tpuctl.protocol.cluster import ClusterRecord, ResourceRecord
-from tpuctl.protocol.limits import PROVISION_SECONDS
+from tpuctl.protocol.limits import QUEUED_CREATE_TIMEOUT_SECONDS
 from tpuctl.resources.kinds import ResourceKind
 
 _DEADLINE_SECONDS = 30 * 60.0
@@ -81,7 +81,7 @@ def dismantle(
                 return
         observations = situation.observations.values() if situation else ()
         if any(observation.seen and observation.seen.held for observation in observations):
-            deadline = min(clock.time(), began + PROVISION_SECONDS) + _DEADLINE_SECONDS
+            deadline = min(clock.time(), began + QUEUED_CREATE_TIMEOUT_SECONDS) + _DEADLINE_SECONDS
         now = clock.time()
         if any(each.saving_work and now < each.save_until for each in observations):
             deadline = max(deadline, now + _DEADLINE_SECONDS)

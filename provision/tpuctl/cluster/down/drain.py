@@ -14,12 +14,12 @@ from tpuctl.parallel import parallel_map
 from tpuctl.protocol import polling
 from tpuctl.protocol.bucket import paths
 from tpuctl.protocol.bucket.codec import BadRecord
-from tpuctl.protocol.bucket.store import Store, load, publish
+from tpuctl.protocol.bucket.store import Store, read_record, write_record
 from tpuctl.protocol.cluster import ClusterRecord, ResourceRecord
-from tpuctl.protocol.hosts import SILENT_SECONDS, HostRecord, read_hosts
-from tpuctl.protocol.limits import SAVE_SECONDS
+from tpuctl.protocol.hosts import HEARTBEAT_TIMEOUT_SECONDS, HostRecord, read_hosts
+from tpuctl.protocol.limits import SAVE_GRACE_SECONDS
 from tpuctl.protocol.runs.store import RunStore
-from tpuctl.protocol.saving import REQUEST_SECONDS, SaveRequest, read_request
+from tpuctl.protocol.saving import REQUEST_TTL_SECONDS, SaveRequest, read_request
 from tpuctl.resources.machines import ResourceClient
 from tpuctl.session import Session, token
 
@@ -79,7 +79,7 @@ class Drainer:
 
     def attend(self) -> None:
         """Tell the hosts that someone is still waiting for their uploads."""
-        due = self._clock.time() >= self._renewed_at + REQUEST_SECONDS / 3
+        due = self._clock.time() >= self._renewed_at + REQUEST_TTL_SECONDS / 3
         if due and not self._record.outdated:
             with contextlib.suppress(errors.TpuctlError):
                 self._ask()
@@ -96,9 +96,9 @@ class Drainer:
             old.id if old else token(8),
             tuple(sorted(self._names.union(others, old.resources if old else ()))),
             self._session.owner,
-            self._renewed_at + REQUEST_SECONDS,
+            self._renewed_at + REQUEST_TTL_SECONDS,
         )
-        publish(self._store, paths.SAVE_REQUEST, self._request)
+        write_record(self._store, paths.SAVE_REQUEST, self._request)
         return self._request
 
     def _await_answers(self, *, patient: bool) -> Hosts | None:
@@ -112,7 +112,7 @@ class Drainer:
                 if (late := [host for host in each if host.saved_for != request.id])
             }
             moves = (host.uploads.moved_at for each in owing.values() for host in each if patient)
-            if not owing or now > max([self._began, *moves]) + SAVE_SECONDS:
+            if not owing or now > max([self._began, *moves]) + SAVE_GRACE_SECONDS:
                 return hosts
             if now >= look_due:
                 look_due = now + _LOOK_SECONDS
@@ -139,7 +139,7 @@ class Drainer:
                 seen = ResourceClient(self._session.cloud, self._record, resource).observe()
                 if seen is None or seen.phase != "ready":
                     self._gone.add(resource.name)
-        stored = load(self._store, ClusterRecord, paths.CLUSTER)
+        stored = read_record(self._store, ClusterRecord, paths.CLUSTER)
         return stored is not None and stored.id == self._record.id and not stored.tombstone
 
     def _read_hosts(self) -> Hosts:
@@ -153,7 +153,7 @@ class Drainer:
     def _lives(self, host: HostRecord) -> bool:
         if self._request and host.saved_for == self._request.id:
             return True
-        heard_lately = self._began <= host.at + SILENT_SECONDS
+        heard_lately = self._began <= host.at + HEARTBEAT_TIMEOUT_SECONDS
         return heard_lately and self._clock.time() <= max(self._began, host.at) + ANSWER_SECONDS
 
     def _judge(self, hosts: Hosts, *, asked: bool, purge: bool) -> None:

@@ -18,7 +18,7 @@ from tpuctl.cluster.secrets import store
 from tpuctl.events import Event, OnEvent
 from tpuctl.protocol.bucket import paths
 from tpuctl.protocol.bucket.codec import BadRecord
-from tpuctl.protocol.bucket.store import Store, publish_once
+from tpuctl.protocol.bucket.store import Store, write_record_once
 from tpuctl.protocol.cluster import ROLES, ClusterRecord, ResourceRecord, Role
 from tpuctl.protocol.notify import Notifier
 from tpuctl.protocol.runs.records import Marker
@@ -205,7 +205,7 @@ class Teardown:
             return
         for state in unfinished:
             marker = Marker(self._session.clock.time())
-            publish_once(bucket_store, paths.cancel(state.number), marker)
+            write_record_once(bucket_store, paths.cancel(state.number), marker)
 
     def _remove_secrets(self, ref: ClusterRef) -> None:
         """Before the bucket goes, since only the record there says that there are any."""

@@ -4,13 +4,13 @@ import contextlib
 from collections.abc import Sequence
 
 from tpuctl import errors, units
-from tpuctl.protocol.activity import latest
+from tpuctl.protocol.activity import latest_timestamp
 from tpuctl.protocol.bucket.store import Store
 from tpuctl.protocol.cluster import ClusterRecord, ResourceRecord
 from tpuctl.protocol.formatting import workers
 from tpuctl.protocol.hosts import GUEST_USE_KEY, HostRecord
 from tpuctl.protocol.runs.store import RunStore
-from tpuctl.protocol.work import shown
+from tpuctl.protocol.work import printable_names
 from tpuctl.resources.machines import ResourceClient
 
 _MAX_LINES = 8
@@ -64,7 +64,7 @@ def silent(
         said = client.boot_errors(since=now - _BOOT_ERROR_SECONDS)
         if cut_off := sorted(missing & said.keys()):
             # One that nobody has used holds nothing.
-            used = latest(client.said(GUEST_USE_KEY)) > 0
+            used = latest_timestamp(client.said(GUEST_USE_KEY)) > 0
             text = f"The files of {_where(resource, cut_off)} cannot be saved: {said[cut_off[0]]}"
             return [text] if used else [], []
     where = _where(resource, sorted(missing))
@@ -98,7 +98,7 @@ def _of_latest_run(
         ranks = {attempt.assignment.rank(resource.name, worker) for worker in living}
         for end in runs.reports(number, attempt.number).done:
             if end.unsaved and end.worker in ranks:
-                names = ", ".join(shown(end.unsaved))
+                names = ", ".join(printable_names(end.unsaved))
                 found.append(f"Not saved from run {number} on worker {end.worker}: {names}.")
     return found
 

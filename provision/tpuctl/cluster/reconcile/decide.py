@@ -13,7 +13,13 @@ from tpuctl.config.parse import powerless
 from tpuctl.protocol.cluster import ClusterRecord, MachineSpec, ResourceRecord, SliceId
 from tpuctl.protocol.formatting import duration
 from tpuctl.protocol.hosts import HEARTBEAT_SECONDS, HostRecord
-from tpuctl.protocol.limits import LANDING_SECONDS, SAVE_SECONDS, add_charge, charge, ready_by
+from tpuctl.protocol.limits import (
+    SAVE_GRACE_SECONDS,
+    UNANSWERED_CREATE_SECONDS,
+    add_charge,
+    charge,
+    ready_by,
+)
 from tpuctl.resources.machines import Observed
 
 RESEND_SECONDS = 10.0
@@ -92,7 +98,7 @@ def decide(
             next_kind = replace(current, stage=current.stage + 1, operation=None, answered=False)
             creates.append(replace(next_kind, recorded_at=now, sent_at=now))
         elif _needs_resend(current, observations.get(current.name), now):
-            straggler = current.sent_at + LANDING_SECONDS
+            straggler = current.sent_at + UNANSWERED_CREATE_SECONDS
             creates.append(replace(current, sent_at=now, straggler_until=straggler))
     # What would have to be taken back at once is not made.
     if not may_create or not all(record.status(slice_id).established for slice_id in unavailable):
@@ -107,14 +113,14 @@ def decide(
 
 def settled_at(resource: ResourceRecord) -> float:
     """From when "not found" proves that the resource is gone for good."""
-    landing = 0.0 if resource.answered else resource.sent_at + LANDING_SECONDS
+    landing = 0.0 if resource.answered else resource.sent_at + UNANSWERED_CREATE_SECONDS
     return max(landing, resource.straggler_until, resource.doubt_until)
 
 
 def stopped_at(heartbeats: Sequence[float], now: float, *, retired: bool) -> float:
     """When a machine that is gone stopped billing, should nobody have been watching."""
     # Agents stop their heartbeats once they have saved, or in format 1 before they do.
-    unheard = HEARTBEAT_SECONDS + (SAVE_SECONDS if retired else 0)
+    unheard = HEARTBEAT_SECONDS + (SAVE_GRACE_SECONDS if retired else 0)
     return min(now, max(heartbeats, default=now) + unheard)
 
 
@@ -142,7 +148,7 @@ def _review(
     if resource.retired is None:
         if record.tombstone or spec is None:
             reason = record.tombstone.reason if record.tombstone else "it is no longer wanted"
-            resource = replace(resource, retired=reason, spare_until=now + SAVE_SECONDS)
+            resource = replace(resource, retired=reason, spare_until=now + SAVE_GRACE_SECONDS)
         elif error := error or (
             _fault(record, resource, spec, observation, now) if observation else None
         ):
@@ -203,7 +209,9 @@ def _with_observation(
         if not resource.answered:
             # With two creates out, there is no telling which of them this is.
             straggler = (
-                resource.sent_at + LANDING_SECONDS if resource.straggler_until > now else 0.0
+                resource.sent_at + UNANSWERED_CREATE_SECONDS
+                if resource.straggler_until > now
+                else 0.0
             )
             resource = replace(
                 resource, answered=True, straggler_until=straggler, doubt_until=doubt

@@ -15,7 +15,7 @@ from tpuctl.config.names import login_name
 from tpuctl.errors import TpuctlError
 from tpuctl.protocol.bucket import paths
 from tpuctl.protocol.bucket.codec import BadRecord, decode, encode
-from tpuctl.protocol.bucket.store import Stale, Store
+from tpuctl.protocol.bucket.store import PreconditionFailed, Store
 from tpuctl.protocol.clock import Clock
 from tpuctl.protocol.cluster import LeaseRecord
 from tpuctl.session import token
@@ -52,7 +52,7 @@ class Lease:
         try:
             expect = stored.generation if stored else 0
             self._generation = self._store.write(paths.LEASE, encode(mine), expect=expect)
-        except Stale:
+        except PreconditionFailed:
             return False
         self._expires_at = mine.expires_at
         return True
@@ -61,7 +61,7 @@ class Lease:
         generation, self._generation, self._expires_at = self._generation, None, 0.0
         if generation is not None:
             # If this fails, it lapses by itself.
-            with contextlib.suppress(Stale, TpuctlError):
+            with contextlib.suppress(PreconditionFailed, TpuctlError):
                 self._store.delete(paths.LEASE, expect=generation)
 
 

@@ -18,10 +18,10 @@ from tpuctl.cluster.reconcile.observe import Observer
 from tpuctl.cluster.skew import without_future_times
 from tpuctl.protocol.bucket import paths
 from tpuctl.protocol.bucket.codec import decode, encode
-from tpuctl.protocol.bucket.store import Stale, Store
+from tpuctl.protocol.bucket.store import PreconditionFailed, Store
 from tpuctl.protocol.clock import Clock
 from tpuctl.protocol.cluster import ClusterRecord, ResourceRecord, SliceId
-from tpuctl.protocol.limits import LANDING_SECONDS, SEND_SECONDS
+from tpuctl.protocol.limits import SEND_CREATE_SECONDS, UNANSWERED_CREATE_SECONDS
 from tpuctl.resources.machines import Observed, ResourceClient
 from tpuctl.resources.validation import validate
 
@@ -119,7 +119,7 @@ class Reconciler:
         try:
             decision = self._decide(record, observations, may_create=may_create(record))
             self._record(decision, before, stored.generation if stored else 0)
-        except Stale:
+        except PreconditionFailed:
             return None
         except errors.TpuctlError as error:
             self._suffer(RECORD, error)
@@ -192,7 +192,7 @@ class Reconciler:
         if after != before:
             try:
                 self._store.write(paths.CLUSTER, encode(after), expect=generation)
-            except Stale:
+            except PreconditionFailed:
                 for resource in decision.creates:
                     del self._answers[resource.name]
                 raise
@@ -204,7 +204,7 @@ class Reconciler:
             client = ResourceClient(self._cloud, decision.record, resource)
             send = client.creation(specs[resource.slice_id], self._store.location)
             # A process that was paused must not send what `down` has stopped waiting for.
-            if self._clock.time() > resource.sent_at + SEND_SECONDS:
+            if self._clock.time() > resource.sent_at + SEND_CREATE_SECONDS:
                 return
             del self._answers[resource.name]
             try:
@@ -218,7 +218,7 @@ class Reconciler:
                 self._answers[resource.name] = Answer(resource.sent_at, error=error)
                 return
             finally:
-                if self._clock.time() >= resource.sent_at + LANDING_SECONDS:
+                if self._clock.time() >= resource.sent_at + UNANSWERED_CREATE_SECONDS:
                     self._late[decision.record.id, resource.name] = resource
             self._answers[resource.name] = answer
 

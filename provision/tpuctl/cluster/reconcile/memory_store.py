@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 
-from tpuctl.protocol.bucket.store import Entry, Location, Stale, Stored
+from tpuctl.protocol.bucket.store import Entry, Location, PreconditionFailed, Stored
 
 
 @dataclass
@@ -35,4 +35,4 @@ class MemoryStore:
     def _check(self, path: str, expect: int | None) -> None:
         stored = self._objects.get(path)
         if expect not in (None, stored.generation if stored else 0):
-            raise Stale(path)
+            raise PreconditionFailed(path)

@@ -10,9 +10,9 @@ from tpuctl.protocol import saving
 from tpuctl.protocol.bucket.store import Store
 from tpuctl.protocol.clock import Clock
 from tpuctl.protocol.hosts import read_hosts
-from tpuctl.protocol.limits import SAVE_SECONDS
+from tpuctl.protocol.limits import SAVE_GRACE_SECONDS
 from tpuctl.protocol.runs.records import Verdict
-from tpuctl.protocol.runs.retry import deliver
+from tpuctl.protocol.runs.retry import record_verdict
 from tpuctl.protocol.runs.store import RunStore
 from tpuctl.resources.machines import ResourceClient
 
@@ -55,10 +55,10 @@ class Observer:
             # Unknown is not absent. The wait that this causes has its own end.
             return replace(observation, saving_work=True)
         now, spared = self._clock.time(), client.resource.spare_until
-        since = spared - SAVE_SECONDS if spared else now
+        since = spared - SAVE_GRACE_SECONDS if spared else now
         uploads = [h.uploads for h in saving.undrained(observation.hosts, since=since, now=now)]
         request = None
-        if uploads and now >= since + saving.UNATTENDED_SECONDS:
+        if uploads and now >= since + saving.MAX_UNATTENDED_SECONDS:
             with contextlib.suppress(TpuctlError):
                 request = saving.read_request(self._store)
         until = saving.wait_until(client.record, uploads, request, since=since, now=now)
@@ -71,7 +71,7 @@ class Observer:
             if attempt and attempt.assignment.includes(client.resource.name):
                 reason = (client.resource.retired or "It vanished.").rstrip(".")
                 reason = re.sub("^It ", "its slice ", reason)
-                deliver(
+                record_verdict(
                     self._store,
                     state.number,
                     attempt.number,

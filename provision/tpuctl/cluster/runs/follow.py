@@ -10,7 +10,7 @@ from tpuctl.cluster.runs.stranded import is_stranded, stranded
 from tpuctl.events import Event, OnEvent
 from tpuctl.protocol import polling
 from tpuctl.protocol.bucket import paths
-from tpuctl.protocol.bucket.store import load, publish
+from tpuctl.protocol.bucket.store import read_record, write_record
 from tpuctl.protocol.cluster import ClusterRecord
 from tpuctl.protocol.hosts import HEARTBEAT_SECONDS, read_hosts
 from tpuctl.protocol.runs.records import Attempt, Marker, RunRequest, RunState
@@ -40,7 +40,7 @@ class Watch:
         self._others: OtherWorkers | None = None
         self._marks: set[str] = set()
         # Hosts take a new attempt for watched, so a short run needs no mark.
-        self._mark_due = request.submitted_at + polling.MARK_SECONDS
+        self._mark_due = request.submitted_at + polling.WATCH_RENEWAL_SECONDS
         self._behind, self._ahead_due = 0, request.submitted_at + 2
         self._failure_lines = 0
         self._attempts_read = 0
@@ -71,7 +71,7 @@ class Watch:
 
     def _look(self, *, once: bool = False) -> RunInfo:
         if self._session.clock.time() >= self._record_due:
-            self._record = load(self._store, ClusterRecord, paths.CLUSTER)
+            self._record = read_record(self._store, ClusterRecord, paths.CLUSTER)
             if self._record:
                 validate(self._record, self._ref.location)
         # The state before the logs: once it shows a verdict, the logs are whole.
@@ -107,11 +107,11 @@ class Watch:
     def _renew_marks(self) -> None:
         now, record = self._session.clock.time(), self._record
         if now >= self._mark_due and self._state.live_attempt and record and not record.tombstone:
-            self._mark_due = now + polling.MARK_SECONDS
+            self._mark_due = now + polling.WATCH_RENEWAL_SECONDS
             for path in sorted(self._marks):
                 # Someone who may only read gets the output in batches.
                 with contextlib.suppress(errors.TpuctlError):
-                    publish(self._store, path, Marker(now))
+                    write_record(self._store, path, Marker(now))
 
     def _show(self, output: Output, on_output: Callable[[Output], None]) -> None:
         on_output(output)
@@ -140,7 +140,7 @@ class Watch:
             for output in reader.news(attempt.number, attempt.assignment.hosts):
                 self._show(output, on_output)
             self._show_others(attempt, on_output, last=once or verdict is not None)
-            pause = 0.0 if verdict else polling.relisting(reader.listings)
+            pause = 0.0 if verdict else polling.log_listing(reader.listings)
             self._logs_due = self._session.clock.time() + pause if pause else 0.0
             if self._failure_lines and verdict and verdict.outcome == "failed" and verdict.worker:
                 where = (self._request.number, attempt.number, verdict.worker)

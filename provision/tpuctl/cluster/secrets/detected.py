@@ -31,7 +31,7 @@ _UNUSABLE = (errors.SetupError, errors.Rejected, errors.BadInput)
 
 def is_secret(name: str, value: str) -> bool:
     named = credentials.is_secret_name(name) and not _PATH_OR_MARKUP.fullmatch(value)
-    shaped = credentials.quotes_token(value) or bool(_HOLDS_SECRET.search(value))
+    shaped = credentials.contains_token(value) or bool(_HOLDS_SECRET.search(value))
     return shaped or (named and len(value.strip()) >= _SHORTEST)
 
 

@@ -17,7 +17,7 @@ from tpuctl.config.settings import Settings
 from tpuctl.events import Event, OnEvent, ignore
 from tpuctl.parallel import parallel_map
 from tpuctl.protocol.bucket import paths
-from tpuctl.protocol.bucket.store import amend, load
+from tpuctl.protocol.bucket.store import read_record, update_record
 from tpuctl.protocol.cluster import ClusterRecord
 from tpuctl.session import Session
 
@@ -156,15 +156,15 @@ def _store(
     marked = None
     # The bucket itself may go between the read and the write.
     with contextlib.suppress(errors.NotFound):
-        marked = amend(store, ClusterRecord, paths.CLUSTER, mark)
+        marked = update_record(store, ClusterRecord, paths.CLUSTER, mark)
     if lives(marked):
         made = dict(zip(values, parallel_map(make, values), strict=True))
         # `down` lists secrets after it writes the tombstone. With none there now it will see
         # these, and with one they are ours to delete. Only then may they hold a value.
-        if lives(load(store, ClusterRecord, paths.CLUSTER)):
+        if lives(read_record(store, ClusterRecord, paths.CLUSTER)):
             with contextlib.suppress(errors.NotFound):
                 return dict(zip(values, parallel_map(fill, values), strict=True))
-        if lives(load(store, ClusterRecord, paths.CLUSTER)):
+        if lives(read_record(store, ClusterRecord, paths.CLUSTER)):
             raise errors.Unavailable(
                 "Could not store the secrets.",
                 cause="One was not found just after it was made.",

@@ -9,7 +9,7 @@ from tpuctl.cloud.secrets import Secret
 from tpuctl.cluster.discovery import ClusterRef, with_record
 from tpuctl.protocol.bucket import paths
 from tpuctl.protocol.bucket.codec import BadRecord
-from tpuctl.protocol.bucket.store import Location, amend
+from tpuctl.protocol.bucket.store import Location, update_record
 from tpuctl.protocol.cluster import ClusterRecord
 from tpuctl.resources import labels, machines
 from tpuctl.session import Session
@@ -80,7 +80,7 @@ def note_gone(session: Session, ref: ClusterRef) -> None:
 
     if ref.record and ref.record.has_secrets:
         with contextlib.suppress(errors.TpuctlError, BadRecord):
-            amend(session.store(ref.location), ClusterRecord, paths.CLUSTER, cleared)
+            update_record(session.store(ref.location), ClusterRecord, paths.CLUSTER, cleared)
 
 
 def ensure(session: Session, location: Location, record: ClusterRecord, variable: str) -> Secret:

@@ -13,7 +13,7 @@ from tpuctl.cluster.reconcile.loop import Reconciler
 from tpuctl.cluster.up.plan import Plan
 from tpuctl.events import OnEvent
 from tpuctl.protocol.bucket import paths
-from tpuctl.protocol.bucket.store import load
+from tpuctl.protocol.bucket.store import read_record
 from tpuctl.protocol.cluster import ROLES, ClusterRecord
 from tpuctl.session import Session
 
@@ -61,7 +61,9 @@ class Claim:
     def require_standing(self) -> None:
         if self.record:
             with contextlib.suppress(errors.Unavailable):
-                self._check(load(self._session.store(self.location), ClusterRecord, paths.CLUSTER))
+                self._check(
+                    read_record(self._session.store(self.location), ClusterRecord, paths.CLUSTER)
+                )
 
     def release(self) -> None:
         first, record = self._first, self.record

@@ -9,7 +9,7 @@ from tpuctl.cluster.reconcile.loop import POLL_SECONDS
 from tpuctl.events import Event, OnEvent
 from tpuctl.protocol.bucket import paths
 from tpuctl.protocol.bucket.codec import BadRecord
-from tpuctl.protocol.bucket.store import Store, load
+from tpuctl.protocol.bucket.store import Store, read_record
 from tpuctl.protocol.cluster import ClusterRecord, Role
 from tpuctl.protocol.saving import read_request
 from tpuctl.session import Session
@@ -42,7 +42,7 @@ def taken_down(name: str, cause: str) -> errors.NoCluster:
 
 def _require_wanted(store: Store, record: ClusterRecord, roles: Sequence[Role]) -> None:
     try:
-        stored = load(store, ClusterRecord, paths.CLUSTER)
+        stored = read_record(store, ClusterRecord, paths.CLUSTER)
     except BadRecord as error:
         raise unreadable(error) from error
     if stored is None or stored.id != record.id:

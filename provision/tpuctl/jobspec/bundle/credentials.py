@@ -28,7 +28,7 @@ def without_tokens(job: Job, bundle: Bundle, values: Collection[str]) -> tuple[J
     known = [value for value in values if len(value) >= _SHORTEST and "\n" not in value]
 
     def tokens_in(text: str) -> set[str]:
-        return credentials.written_tokens(text) | {value for value in known if value in text}
+        return credentials.find_tokens(text) | {value for value in known if value in text}
 
     in_files = {name: found for name in bundle.members if (found := tokens_in(_text(bundle, name)))}
     in_commands = tokens_in("\n".join((job.command, job.setup, " ".join(job.arguments))))

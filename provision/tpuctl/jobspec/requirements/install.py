@@ -16,7 +16,7 @@ from tpuctl.jobspec.bundle.pack import Bundle
 from tpuctl.jobspec.requirements import python_version
 from tpuctl.jobspec.requirements.pyproject import Pyproject
 from tpuctl.protocol.packages import normalized
-from tpuctl.protocol.secrets.credentials import written_tokens
+from tpuctl.protocol.secrets.credentials import find_tokens
 
 _SHORT = {
     "r": "requirement",
@@ -224,7 +224,7 @@ class Reader:
             try:
                 self.install.requirements.append(str(Requirement(text)))
             except InvalidRequirement:
-                shown = "it" if written_tokens(text) else repr(text[:80])
+                shown = "it" if find_tokens(text) else repr(text[:80])
                 self.install.faults.append(f"{place}: {shown} is not a requirement.")
 
     def _path(self, given: str, place: str) -> None:

@@ -12,7 +12,7 @@ from tpuctl.config import input_limits
 from tpuctl.jobspec.jobfile.document import Document
 from tpuctl.jobspec.jobfile.keys import JobFile
 from tpuctl.jobspec.jobfile.mounts import expanded
-from tpuctl.protocol.conda import ON_PYPI, PASSED_OVER, TAKE_VALUE
+from tpuctl.protocol.conda import IGNORED_COMMANDS, OPTIONS_WITH_VALUE, PYPI_PACKAGES
 
 _INSTALLER = re.compile(
     r"(?i)(mini(conda|forge)|mambaforge|anaconda)[^/\n]{0,99}\.sh|micromamba"
@@ -94,7 +94,7 @@ def _parsed(call: str) -> tuple[str, list[str]]:
     if command not in ("create", "install"):
         return command, []
     pairs = zip(["", *rest], rest, strict=False)
-    listed = [word for before, word in pairs if before not in TAKE_VALUE and word[0] != "-"]
+    listed = [word for before, word in pairs if before not in OPTIONS_WITH_VALUE and word[0] != "-"]
     return command, listed + [word for word in rest if word.startswith(("--file=", "--clone="))]
 
 
@@ -104,12 +104,12 @@ def _python(package: str) -> str | None:
 
 
 def _unfit(command: str, packages: list[str]) -> str | None:
-    if command not in {"create", "install", *_UNDERSTOOD, *PASSED_OVER}:
+    if command not in {"create", "install", *_UNDERSTOOD, *IGNORED_COMMANDS}:
         return f"so `conda {command}` cannot work"
     lacking = [
         package
         for package in packages
         if not (_python(package) or package in ("python", "python=3"))
-        and re.split("[=<>]", package.rpartition("::")[2])[0] not in ON_PYPI
+        and re.split("[=<>]", package.rpartition("::")[2])[0] not in PYPI_PACKAGES
     ]
     return f"so it cannot install {', '.join(lacking)}" if lacking else None

@@ -33,7 +33,7 @@ def translated(file: JobFile) -> JobFile:
     written = {
         name: value
         for name, value in file.secrets.items()
-        if credentials.written_tokens(f"{name}={value}") and not value.startswith("projects/")
+        if credentials.find_tokens(f"{name}={value}") and not value.startswith("projects/")
     }
     return file.model_copy(
         update={

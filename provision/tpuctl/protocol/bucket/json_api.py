@@ -7,9 +7,9 @@ import secrets
 from collections.abc import Mapping
 from typing import Any
 
-from tpuctl.protocol.bucket.store import NOTE, Entry
+from tpuctl.protocol.bucket.store import RECORD_METADATA_KEY, Entry
 
-LISTED = "items(name,size,generation,metadata,crc32c),nextPageToken"
+LIST_FIELDS = "items(name,size,generation,metadata,crc32c),nextPageToken"
 
 
 def multipart(
@@ -18,7 +18,7 @@ def multipart(
     """The body and headers of an upload, which Google refuses if it arrives damaged."""
     resource: dict[str, Any] = {"name": name, "md5Hash": _md5(data)}
     if note:
-        resource["metadata"] = {NOTE: note}
+        resource["metadata"] = {RECORD_METADATA_KEY: note}
     kind = kind or ("application/json" if name.endswith(".json") else "application/octet-stream")
     boundary = secrets.token_hex(16)
     head = (
@@ -35,7 +35,7 @@ def entries_of(page: Mapping[str, Any], root: str) -> list[Entry]:
             item["name"][len(root) :],
             int(item["size"]),
             int(item["generation"]),
-            item.get("metadata", {}).get(NOTE, ""),
+            item.get("metadata", {}).get(RECORD_METADATA_KEY, ""),
             item.get("crc32c", ""),
         )
         for item in page.get("items", ())

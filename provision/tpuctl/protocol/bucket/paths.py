@@ -29,7 +29,7 @@ PUSHED = "data/"
 UNFINISHED = ".tpuctl-unfinished"
 """Beside a data set's files, for as long as some are still to be uploaded."""
 
-BOOKKEEPING = re.compile(
+INTERNAL_OBJECTS = re.compile(
     r"""cluster\.json | lease\.json | save\.json
     | hosts/[^/]+/\d{4}\.json
     | notices/\w+/[\w-]+\.json

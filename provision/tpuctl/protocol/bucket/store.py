@@ -8,11 +8,11 @@ from tpuctl.protocol.bucket.codec import decode, encode
 
 T = TypeVar("T")
 
-NOTE = "tpuctl-record"
+RECORD_METADATA_KEY = "tpuctl-record"
 """The custom metadata key that repeats a small record, so that one listing reads many."""
 
 
-class Stale(Exception):
+class PreconditionFailed(Exception):
     """A generation precondition failed: someone else wrote first."""
 
 
@@ -60,33 +60,33 @@ class Store(Protocol):
         """An object that is already gone is no error."""
 
 
-def load(store: Store, kind: type[T], path: str) -> T | None:
+def read_record(store: Store, kind: type[T], path: str) -> T | None:
     stored = store.read(path)
     return None if stored is None else decode(kind, stored.data, store.location.url(path))
 
 
-def noted(store: Store, kind: type[T], entry: Entry) -> T:
+def listed_record(store: Store, kind: type[T], entry: Entry) -> T:
     """The record behind a listed object."""
     # A copy made by another tool may have lost its metadata.
     stored = None if entry.note else store.read(entry.path)
     return decode(kind, stored.data if stored else entry.note, store.location.url(entry.path))
 
 
-def publish(store: Store, path: str, record: Any, *, expect: int | None = None) -> None:
+def write_record(store: Store, path: str, record: Any, *, expect: int | None = None) -> None:
     """Write a small record where listings will show it."""
     data = encode(record)
     store.write(path, data, expect=expect, note=data.decode())
 
 
-def publish_once(store: Store, path: str, record: Any) -> None:
+def write_record_once(store: Store, path: str, record: Any) -> None:
     """Write a record that never changes. If one is there, it stands."""
     try:
-        publish(store, path, record, expect=0)
-    except Stale:
+        write_record(store, path, record, expect=0)
+    except PreconditionFailed:
         return
 
 
-def amend(store: Store, kind: type[T], path: str, change: Callable[[T], T]) -> T | None:
+def update_record(store: Store, kind: type[T], path: str, change: Callable[[T], T]) -> T | None:
     """Change a record by compare-and-swap. Return it as stored, or None if there is none."""
     while (stored := store.read(path)) is not None:
         before = decode(kind, stored.data, store.location.url(path))
@@ -94,7 +94,7 @@ def amend(store: Store, kind: type[T], path: str, change: Callable[[T], T]) -> T
         try:
             if after != before:
                 store.write(path, encode(after), expect=stored.generation)
-        except Stale:
+        except PreconditionFailed:
             continue
         return after
     return None

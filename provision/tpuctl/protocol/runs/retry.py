@@ -6,20 +6,20 @@ from dataclasses import replace
 from itertools import islice
 
 from tpuctl.protocol.bucket import paths
-from tpuctl.protocol.bucket.store import Store, publish_once
+from tpuctl.protocol.bucket.store import Store, write_record_once
 from tpuctl.protocol.runs.records import Exit, RunState, Verdict
 from tpuctl.protocol.runs.store import RunStore
 from tpuctl.protocol.snapshots.saved_run import SavedRun
-from tpuctl.protocol.work import shown
+from tpuctl.protocol.work import printable_names
 
-FRUITLESS_STARTS = 5
+MAX_STARTS_WITHOUT_PROGRESS = 5
 """A run ends when it is lost this often in a row, after starting, with no new checkpoint."""
-FRUITLESS_ATTEMPTS = 20
+MAX_ATTEMPTS_WITHOUT_PROGRESS = 20
 """The same, counting the attempts that were lost during setup too."""
 _MAX_UNSAVED = 12
 
 
-def deliver(
+def record_verdict(
     store: Store, run: int, attempt: int, verdict: Verdict, ends: Sequence[Exit] = ()
 ) -> None:
     """Store an attempt's verdict, with the decision about the next one. The first stored stands."""
@@ -27,17 +27,19 @@ def deliver(
     unsaved = (
         f"worker {e.worker}: {name}" if ends[1:] else name for e in ends for name in e.unsaved
     )
-    withheld = shown(dict.fromkeys(name for end in ends for name in end.withheld))
+    withheld = printable_names(dict.fromkeys(name for end in ends for name in end.withheld))
     verdict = replace(verdict, unsaved=tuple(islice(unsaved, _MAX_UNSAVED)), withheld=withheld)
     if verdict.outcome in ("failed", "lost"):
         request = book.request(run)
         in_the_way = next((end.in_the_way for end in ends if end.failed and end.in_the_way), "")
-        verdict = replace(verdict, progress=checkpoint_mark(store, run), in_the_way=in_the_way)
-        verdict = conclude(book.state(run), verdict, request.max_restarts if request else 0)
-    publish_once(store, paths.command(run, attempt, "verdict"), verdict)
+        verdict = replace(
+            verdict, progress=checkpoint_fingerprint(store, run), in_the_way=in_the_way
+        )
+        verdict = decide_retry(book.state(run), verdict, request.max_restarts if request else 0)
+    write_record_once(store, paths.command(run, attempt, "verdict"), verdict)
 
 
-def checkpoint_mark(store: Store, run: int) -> str:
+def checkpoint_fingerprint(store: Store, run: int) -> str:
     """Changes whenever the run stores more than logs, in a whole snapshot. Empty until then."""
     best = SavedRun(store, run).restorable
     stored = [(e.path, e.generation) for e in store.entries(paths.shared_checkpoints(run))]
@@ -45,7 +47,7 @@ def checkpoint_mark(store: Store, run: int) -> str:
     return hashlib.sha256(ascii(stored).encode()).hexdigest()[:16] if stored else ""
 
 
-def conclude(state: RunState, verdict: Verdict, max_restarts: int) -> Verdict:
+def decide_retry(state: RunState, verdict: Verdict, max_restarts: int) -> Verdict:
     """`verdict` is for the state's last attempt."""
     verdicts = [attempt.verdict or verdict for attempt in state.attempts]
     if verdict.outcome == "failed":
@@ -61,7 +63,7 @@ def conclude(state: RunState, verdict: Verdict, max_restarts: int) -> Verdict:
             mark, starts, attempts = ending.progress, 0, 0
         elif ending.outcome == "lost":
             starts, attempts = starts + (attempt.start is not None), attempts + 1
-    if starts < FRUITLESS_STARTS and attempts < FRUITLESS_ATTEMPTS:
+    if starts < MAX_STARTS_WITHOUT_PROGRESS and attempts < MAX_ATTEMPTS_WITHOUT_PROGRESS:
         return replace(verdict, final=False)
     reason = (
         f"it was interrupted {attempts} times in a row without storing a new checkpoint "

@@ -9,7 +9,7 @@ from typing import Any
 
 from tpuctl.protocol.bucket import paths
 from tpuctl.protocol.bucket.codec import BadRecord
-from tpuctl.protocol.bucket.store import Entry, Store, load, noted
+from tpuctl.protocol.bucket.store import Entry, Store, listed_record, read_record
 from tpuctl.protocol.runs.records import (
     Assignment,
     Attempt,
@@ -41,7 +41,7 @@ class RunStore:
         return [int(stem) for stem in stems if stem.isdigit()]
 
     def request(self, run: int) -> RunRequest | None:
-        request = load(self.store, RunRequest, paths.request(run))
+        request = read_record(self.store, RunRequest, paths.request(run))
         # A job can rewrite it, and the laptop names folders for it.
         if request and not re.fullmatch(r"\w[-\w]*", request.id):
             raise BadRecord(f"{self.store.location.url(paths.request(run))} is damaged (its id).")
@@ -65,10 +65,10 @@ class RunStore:
         for entry in entries:
             path = PurePosixPath(entry.path)
             if path.stem in _COMMANDS:
-                record = noted(self.store, _COMMANDS[path.stem], entry)
+                record = listed_record(self.store, _COMMANDS[path.stem], entry)
                 commands[int(path.parent.name)][path.stem] = record
             elif path.stem in ("cancel", "fetched"):
-                marks[path.stem] = noted(self.store, Marker, entry)
+                marks[path.stem] = listed_record(self.store, Marker, entry)
         attempts = (
             Attempt(number, fields.pop("opening"), **fields)
             for number, fields in commands.items()
@@ -84,7 +84,7 @@ class RunStore:
             if name == "ready":
                 ready.add(int(worker))
             elif name in ends:
-                ends[name].append(noted(self.store, Exit, entry))
+                ends[name].append(listed_record(self.store, Exit, entry))
         return Reports(frozenset(ready), tuple(ends["exit"]), tuple(ends["done"]))
 
     def tail(self, first: int) -> list[RunState]:

@@ -9,20 +9,20 @@ from tpuctl.protocol.bucket import paths
 from tpuctl.protocol.bucket.store import Store
 
 
-def among(secrets: Mapping[str, str]) -> dict[str, str]:
+def in_bucket(secrets: Mapping[str, str]) -> dict[str, str]:
     """Those of a request's secrets that are in the bucket, with their paths."""
     return {name: place for name, place in secrets.items() if place.startswith(paths.SECRETS)}
 
 
 def discard(store: Store, secrets: Mapping[str, str]) -> None:
-    for path in among(secrets).values():
+    for path in in_bucket(secrets).values():
         store.delete(path)
 
 
 def read(store: Store, secrets: Mapping[str, str]) -> dict[str, str]:
     """Raises FileNotFoundError for one that is gone."""
     values = {}
-    for name, path in among(secrets).items():
+    for name, path in in_bucket(secrets).items():
         if (stored := store.read(path)) is None:
             raise FileNotFoundError(
                 f"the value of {name} is gone from the bucket. Run the job again"

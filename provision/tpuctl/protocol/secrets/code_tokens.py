@@ -16,7 +16,7 @@ def placeholder(line: int) -> str:
     return f"__tpuctl_token_{line}__"
 
 
-def filled(text: str, secrets: Mapping[str, str]) -> str:
+def fill_placeholders(text: str, secrets: Mapping[str, str]) -> str:
     if VARIABLE not in secrets:
         return text
     tokens = {str(line): token for line, token in enumerate(secrets[VARIABLE].split("\n"))}

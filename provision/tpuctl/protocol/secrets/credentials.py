@@ -102,11 +102,11 @@ def is_credential_file(file: Path) -> bool:
     return is_credential("/".join(file.parts[-4:]), content)
 
 
-def quotes_token(text: str) -> bool:
+def contains_token(text: str) -> bool:
     return bool(_QUOTED_TOKEN.search(text))
 
 
-def written_tokens(text: str) -> set[str]:
+def find_tokens(text: str) -> set[str]:
     """The tokens in a script, a config file or a command."""
     found = set(_QUOTED_TOKEN.findall(text))
     for word in _LONG_WORD.finditer(text):

@@ -3,8 +3,8 @@
 from dataclasses import dataclass
 
 from tpuctl.protocol.bucket import paths
-from tpuctl.protocol.bucket.store import Store, load
-from tpuctl.protocol.snapshots.listings import FILE, FOLDER, Item, in_order
+from tpuctl.protocol.bucket.store import Store, read_record
+from tpuctl.protocol.snapshots.listings import FILE, FOLDER, Item, path_key
 from tpuctl.protocol.snapshots.manifests import CHECKPOINTS, OUTPUTS, Listing, Manifest, Snapshot
 
 
@@ -42,12 +42,12 @@ def upgrade(store: Store, run: int) -> tuple[list[Snapshot], dict[str, list[Item
     if CHECKPOINTS in listings:
         manifest = Manifest(0, 1, 0, 1, at, {CHECKPOINTS: listings[CHECKPOINTS]}, written=1)
         snapshots.append(Snapshot(0, 1, (manifest,)))
-    return snapshots, {name: sorted(each, key=in_order) for name, each in items.items()}
+    return snapshots, {name: sorted(each, key=path_key) for name, each in items.items()}
 
 
 def _checkpoints(store: Store, prefix: str) -> list[Item]:
     listed = store.entries(f"{prefix}checkpoints/manifests/")
-    loaded = filter(None, (load(store, _Checkpoint, entry.path) for entry in listed))
+    loaded = filter(None, (read_record(store, _Checkpoint, entry.path) for entry in listed))
     items: list[Item] = []
     for each in {c.entry: c for c in sorted(loaded, key=lambda c: c.at)}.values():
         at, files = int(each.at * 1e9), f"checkpoints/files/{each.version}/"

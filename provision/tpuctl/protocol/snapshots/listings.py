@@ -50,13 +50,13 @@ def decode_listing(data: bytes, source: str) -> Iterator[Item]:
         raise BadRecord(f"{source} is damaged ({error}).") from error
 
 
-def in_order(item: Item) -> bytes:
+def path_key(item: Item) -> bytes:
     return os.fsencode(item.path)
 
 
 def merge(listings: Iterable[Iterable[Item]]) -> Iterator[list[Item]]:
     """For each path, the latest attempt's versions: writes before deletions, lowest rank first."""
-    for _, same in itertools.groupby(heapq.merge(*listings, key=in_order), key=in_order):
+    for _, same in itertools.groupby(heapq.merge(*listings, key=path_key), key=path_key):
         versions = list(same)
         latest = max(item.attempt for item in versions)
         current = (item for item in versions if item.attempt == latest)
@@ -67,6 +67,6 @@ def version_for(rank: int, versions: Sequence[Item]) -> Item:
     return next((item for item in versions if item.rank == rank), versions[0])
 
 
-def is_inside(path: str) -> bool:
+def is_safe_path(path: str) -> bool:
     """Whoever can write to the bucket can name a file "../x"."""
     return "\0" not in path and all(part not in ("", ".", "..") for part in path.split("/"))

@@ -8,10 +8,10 @@ CHECKPOINTS, OUTPUTS, WORKDIR, HOME, NAMED = "checkpoints", "outputs", "workdir"
 FOLDERS = (CHECKPOINTS, OUTPUTS, WORKDIR, HOME, NAMED)
 """`named` is what the job file's `outputs` matches, by its path from the root."""
 
-SET_ASIDE = "attempt-"
+OLD_WORKDIR_PREFIX = "attempt-"
 """Begins the name of an earlier attempt's working folder that is kept, but not restored."""
 
-LAPSE_SECONDS = 600.0
+MID_SAVE_TIMEOUT_SECONDS = 600.0
 """A save that a living job has not finished after this long was never going to be."""
 
 
@@ -57,14 +57,14 @@ class Manifest:
 
 
 @dataclass(frozen=True)
-class Request:
+class SnapshotRequest:
     """Names the instant of a snapshot."""
 
     at: float
 
 
 @dataclass(frozen=True)
-class Base:
+class BaseSnapshot:
     """The snapshot that every host of an attempt starts from. Number 0 is none."""
 
     attempt: int
@@ -152,6 +152,6 @@ def _hosts_disagree(parts: Sequence[Manifest]) -> bool:
         near = (latest - before) / 4
         together = all(any(abs(time - before) < near for time in times) for times in hosts)
         behind = any(abs(times[0] - before) < near for times in hosts)
-        if before and together and behind and now < latest + LAPSE_SECONDS:
+        if before and together and behind and now < latest + MID_SAVE_TIMEOUT_SECONDS:
             return True
     return False

@@ -4,13 +4,13 @@ from collections.abc import Iterator
 from pathlib import PurePosixPath
 
 from tpuctl.protocol.bucket import paths
-from tpuctl.protocol.bucket.store import Entry, Store, noted
+from tpuctl.protocol.bucket.store import Entry, Store, listed_record
 from tpuctl.protocol.snapshots import format1
 from tpuctl.protocol.snapshots.listings import Item, decode_listing, merge
 from tpuctl.protocol.snapshots.manifests import Listing, Manifest, Snapshot, assemble
 
 
-class Pruned(Exception):
+class SnapshotPruned(Exception):
     """A newer snapshot has taken this one's place while it was being read."""
 
 
@@ -20,7 +20,7 @@ class SavedRun:
         self.store, self.run, self.prefix = store, run, paths.run_files(run)
         self.entries = store.entries(paths.snapshots(run)) if entries is None else entries
         self.manifests = {
-            entry.path: noted(store, Manifest, entry)
+            entry.path: listed_record(store, Manifest, entry)
             for entry in self.entries
             if PurePosixPath(entry.path).stem.isdigit()
         }
@@ -46,7 +46,7 @@ class SavedRun:
             return iter(self._upgraded.get(listing.source, ()))
         url = self.store.location.url(self.prefix + listing.source)
         if (stored := self.store.read(self.prefix + listing.source)) is None:
-            raise Pruned(f"{url} is gone")
+            raise SnapshotPruned(f"{url} is gone")
         return decode_listing(stored.data, url)
 
     def versions(self, snapshot: Snapshot, folder: str) -> Iterator[list[Item]]:

@@ -12,7 +12,7 @@ from tpuctl.agent.run.process import shell
 from tpuctl.agent.run.workspace import Workspace
 from tpuctl.protocol.bucket import paths
 from tpuctl.protocol.bucket.codec import encode
-from tpuctl.protocol.bucket.store import load
+from tpuctl.protocol.bucket.store import read_record
 from tpuctl.protocol.packages import for_uv
 from tpuctl.protocol.runs.records import Packages
 from tpuctl.protocol.secrets import code_tokens
@@ -50,7 +50,9 @@ class Installer:
 
     def run(self, what: str, source: str) -> None:
         space, machine = self.space, self.space.machine
-        words = machine.as_user(shell.command(code_tokens.filled(source, self.secrets), "setup"))
+        words = machine.as_user(
+            shell.command(code_tokens.fill_placeholders(source, self.secrets), "setup")
+        )
         # A job's own PIP_INDEX_URL stands.
         login = {k: v for k, v in machine.index_login().items() if k not in space.request.envs}
         variables = {**skypilot.variables(space), **space.environment(), **login, **self.secrets}
@@ -65,7 +67,7 @@ class Installer:
         """Record the first attempt's, and give them to later ones."""
         space = self.space
         path, present = paths.packages(space.request.number), versions.installed(space.venv)
-        first = load(bucket, Packages, path) if space.attempt > 1 else None
+        first = read_record(bucket, Packages, path) if space.attempt > 1 else None
         if first is None:
             if present and space.me.worker == 0:
                 bucket.write(path, encode(Packages(present)))

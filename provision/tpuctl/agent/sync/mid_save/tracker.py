@@ -11,7 +11,7 @@ from tpuctl.agent.sync.mid_save.folder_series import FolderSeries
 from tpuctl.agent.sync.mid_save.renames import Inotify, Renames
 from tpuctl.agent.sync.mid_save.signs import TEMPORARY, Sign, names_checkpoints, trim, unnumbered
 from tpuctl.protocol.snapshots.listings import DELETED, FOLDER
-from tpuctl.protocol.snapshots.manifests import LAPSE_SECONDS
+from tpuctl.protocol.snapshots.manifests import MID_SAVE_TIMEOUT_SECONDS
 
 # As when an archive is unpacked. A job that finds half of it would not fetch the rest.
 _BULK_FILES, _BULK_SECONDS = 100, 0.3
@@ -89,7 +89,10 @@ class SaveTracker:
     def signs(self, at: float) -> Iterator[Sign]:
         """Those that have not lapsed by then."""
         for sign in self._signs:
-            if self._shown_for.get(sign.key, 0.0) + at - self.reviewed_at < LAPSE_SECONDS:
+            if (
+                self._shown_for.get(sign.key, 0.0) + at - self.reviewed_at
+                < MID_SAVE_TIMEOUT_SECONDS
+            ):
                 yield sign
 
     def _note(self, row: Row, at: float, snapshot: int, full: bool) -> bool:
