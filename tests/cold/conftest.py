@@ -6,7 +6,7 @@ import shlex
 
 import pytest
 
-from support.real import Tpuctl
+from support.executable import Tpuctl
 from support.ticking import ticking
 from tpuctl.sim.hosts.process import ProcessHosts
 from tpuctl.sim.server import Server

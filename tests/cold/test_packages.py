@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from support.real import EMPTY_CLOUD, Tpuctl
+from support.executable import EMPTY_CLOUD, Tpuctl
 from tpuctl import __version__
 
 pytestmark = pytest.mark.slow

@@ -4,7 +4,7 @@ import signal
 
 import pytest
 
-from support.real import Tpuctl
+from support.executable import Tpuctl
 from support.waiting import eventually
 
 pytestmark = pytest.mark.slow

@@ -4,8 +4,8 @@ import shlex
 
 import pytest
 
+from support.executable import Tpuctl
 from support.gcloud import Gcloud, needs_gcloud
-from support.real import Tpuctl
 
 pytestmark = [pytest.mark.slow, needs_gcloud]
 

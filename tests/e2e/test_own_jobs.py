@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from support.real import Tpuctl
+from support.executable import Tpuctl
 
 pytestmark = pytest.mark.slow
 

@@ -7,7 +7,7 @@ from pathlib import Path
 import psutil
 import pytest
 
-from support.real import Tpuctl
+from support.executable import Tpuctl
 from support.waiting import eventually
 
 pytestmark = pytest.mark.slow

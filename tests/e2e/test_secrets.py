@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 
-from support.real import EMPTY_CLOUD, Tpuctl
+from support.executable import EMPTY_CLOUD, Tpuctl
 from support.waiting import eventually
 from tpuctl.api.client import Client
 from tpuctl.config.settings import Settings

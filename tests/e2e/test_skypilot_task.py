@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from support.real import Tpuctl
+from support.executable import Tpuctl
 
 pytestmark = pytest.mark.slow
 

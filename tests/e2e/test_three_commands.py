@@ -7,7 +7,7 @@ import pytest
 from PIL import Image
 
 from support import plain_keras
-from support.real import EMPTY_CLOUD, Tpuctl
+from support.executable import EMPTY_CLOUD, Tpuctl
 from support.waiting import eventually
 
 pytestmark = pytest.mark.slow

@@ -8,7 +8,15 @@ import os
 
 import pytest
 
-from support.stories import MOVE, OTHER_PROVISIONERS, STORIES, crash_sweep, down, rerun, squat
+from support.sweeps.stories import (
+    MOVE,
+    OTHER_PROVISIONERS,
+    STORIES,
+    crash_sweep,
+    down,
+    rerun,
+    squat,
+)
 
 pytestmark = pytest.mark.slow
 

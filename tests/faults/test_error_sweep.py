@@ -10,9 +10,9 @@ import os
 
 import pytest
 
-from support import invariants
-from support.interference import Trap, mutates
-from support.stories import OTHER_PROVISIONERS, STORIES, noting, tear_down
+from support.sweeps import invariants
+from support.sweeps.stories import OTHER_PROVISIONERS, STORIES, noting, tear_down
+from support.sweeps.traps import Trap, mutates
 from tpuctl.cloud.transport.calls import TRIES
 
 # Read now, because the tests run without the user's TPUCTL_* variables.

@@ -4,10 +4,10 @@ import re
 
 import pytest
 
-from support import invariants
-from support.interference import mutates
 from support.stage import UP_SMALL
-from support.stories import noting
+from support.sweeps import invariants
+from support.sweeps.stories import noting
+from support.sweeps.traps import mutates
 from tpuctl.agent.sync import restore, snapshots
 from tpuctl.sim.faults import NoReply
 from tpuctl.sim.wire import Response

@@ -4,9 +4,9 @@ import itertools
 
 import pytest
 
-from support.interference import Kill, is_a, mutates
 from support.secrets import VALUE
 from support.stage import UP_SMALL, Stage
+from support.sweeps.traps import Kill, is_a, mutates
 
 pytestmark = pytest.mark.slow
 

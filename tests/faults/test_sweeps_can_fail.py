@@ -4,7 +4,7 @@ import dataclasses
 
 import pytest
 
-from support.stories import STORIES, crash_sweep, down, rerun, squat, tear_down
+from support.sweeps.stories import STORIES, crash_sweep, down, rerun, squat, tear_down
 from tpuctl.cluster.reconcile import decide
 from tpuctl.resources.machines import ResourceClient
 

@@ -1,6 +1,6 @@
 import pytest
 
-from support.walk import walk
+from support.sweeps.walk import walk
 
 
 @pytest.mark.slow

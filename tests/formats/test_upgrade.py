@@ -3,8 +3,8 @@
 import pytest
 
 from support import format_1
-from support.real import Tpuctl
-from support.survivor import ONE_HOST, TWO_HOSTS, Script, Survivor, until, up
+from support.executable import Tpuctl
+from support.process_cluster import ONE_HOST, TWO_HOSTS, Script, Survivor, until, up
 from tpuctl.cluster.discovery import Remembered
 from tpuctl.protocol.bucket.codec import decode
 

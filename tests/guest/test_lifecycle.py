@@ -2,8 +2,8 @@
 
 import pytest
 
-from support.real import EMPTY_CLOUD
-from support.survivor import TWO_HOSTS, until
+from support.executable import EMPTY_CLOUD
+from support.process_cluster import TWO_HOSTS, until
 
 pytestmark = pytest.mark.slow
 

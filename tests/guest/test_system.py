@@ -2,7 +2,7 @@
 
 import pytest
 
-from support.survivor import until
+from support.process_cluster import until
 
 pytestmark = pytest.mark.slow
 

@@ -9,8 +9,8 @@ import textwrap
 from pathlib import Path
 
 from guest.hosts import GuestHosts
-from support.real import Tpuctl
-from support.survivor import ONE_HOST, until, up
+from support.executable import Tpuctl
+from support.process_cluster import ONE_HOST, until, up
 from support.ticking import ticking
 from tpuctl.sim.server import Server
 from tpuctl.sim.simulator import Simulator

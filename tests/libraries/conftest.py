@@ -1,7 +1,7 @@
 import pytest
 
 from support.libraries import library_path
-from support.survivor import Survivor
+from support.process_cluster import Survivor
 
 
 @pytest.fixture

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from support.survivor import ONE_HOST, TWO_HOSTS, until, up
+from support.process_cluster import ONE_HOST, TWO_HOSTS, until, up
 
 pytestmark = [pytest.mark.slow, pytest.mark.libraries]
 

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from support.survivor import ONE_HOST, up
+from support.process_cluster import ONE_HOST, up
 
 pytestmark = [pytest.mark.slow, pytest.mark.libraries]
 

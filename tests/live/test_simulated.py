@@ -12,7 +12,7 @@ import pytest
 from live import clusters, report
 from live.cases import CASES, images
 from live.main import parse
-from support.real import EMPTY_CLOUD, Tpuctl
+from support.executable import EMPTY_CLOUD, Tpuctl
 from tpuctl.config.options import UpOptions
 from tpuctl.config.settings import Settings
 from tpuctl.sim.project.identity import PROJECT, PROJECT_NUMBER

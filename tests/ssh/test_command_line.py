@@ -9,7 +9,7 @@ import subprocess
 import psutil
 import pytest
 
-from support.real import EXECUTABLE, Tpuctl
+from support.executable import EXECUTABLE, Tpuctl
 from support.waiting import eventually
 from tpuctl import Client, Settings, errors
 from tpuctl.sim import latencies

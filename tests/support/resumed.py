@@ -8,7 +8,7 @@ from functools import partial
 from pathlib import Path
 from urllib.parse import quote
 
-from support.real import Tpuctl
+from support.executable import Tpuctl
 from support.waiting import eventually
 
 

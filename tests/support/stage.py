@@ -9,8 +9,9 @@ import shlex
 from dataclasses import dataclass
 from unittest import mock
 
-from support import shortcut
-from support.interference import Kill, Killed, Pause, is_a
+from support.inline import transport
+from support.inline.hosts import inline_simulator
+from support.sweeps.traps import Kill, Killed, Pause, is_a
 from tpuctl.api.client import Client
 from tpuctl.cli.invocation import Invocation
 from tpuctl.cli.main import execute
@@ -22,7 +23,6 @@ from tpuctl.protocol.snapshots.manifests import CHECKPOINTS
 from tpuctl.protocol.snapshots.saved_run import SavedRun
 from tpuctl.sim.faults import Fault
 from tpuctl.sim.wire import Request
-from tpuctl.simulation.inline import inline_simulator
 
 ME = "you@example.com"
 UP = "up -n bert --zone us-central1-a --size v2-32 --spot"
@@ -78,8 +78,8 @@ class _Peek:
 class Stage:
     def __init__(self, folder, latencies=None, pace=0.5):
         self.sim, self.hosts, self.clock = inline_simulator(latencies, pace=pace, seed=0)
-        self.sim.base_url = f"http://{shortcut.ORIGIN}"
-        self._wire = mock.patch("requests.Session.request", shortcut.through(self.serve))
+        self.sim.base_url = f"http://{transport.ORIGIN}"
+        self._wire = mock.patch("requests.Session.request", transport.through(self.serve))
         self.root = folder
         self.traps = {}
         self._state = (None, None)

@@ -1,6 +1,6 @@
 import pytest
 
-from support.survivor import Script, Survivor
+from support.process_cluster import Script, Survivor
 
 
 @pytest.fixture

@@ -4,7 +4,7 @@ import sys
 
 import pytest
 
-from support.survivor import ONE_HOST, TWO_HOSTS, until, up
+from support.process_cluster import ONE_HOST, TWO_HOSTS, until, up
 
 pytestmark = [pytest.mark.slow, pytest.mark.skipif(sys.platform != "linux", reason="needs /proc")]
 

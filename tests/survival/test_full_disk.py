@@ -4,8 +4,8 @@ import subprocess
 
 import pytest
 
-from support.real import EXECUTABLE
-from support.survivor import ONE_HOST, Survivor, until, up
+from support.executable import EXECUTABLE
+from support.process_cluster import ONE_HOST, Survivor, until, up
 
 pytestmark = pytest.mark.slow
 

@@ -4,7 +4,7 @@ import signal
 
 import pytest
 
-from support.survivor import ONE_HOST, up
+from support.process_cluster import ONE_HOST, up
 
 pytestmark = pytest.mark.slow
 

@@ -5,7 +5,7 @@ import re
 
 import pytest
 
-from support.survivor import ONE_HOST, until, up
+from support.process_cluster import ONE_HOST, until, up
 
 pytestmark = pytest.mark.slow
 

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from support.survivor import ONE_HOST, up
+from support.process_cluster import ONE_HOST, up
 from support.wheels import wheel
 
 pytestmark = pytest.mark.slow

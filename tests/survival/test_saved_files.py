@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from support.survivor import ONE_HOST, Survivor, until, up
+from support.process_cluster import ONE_HOST, Survivor, until, up
 
 pytestmark = pytest.mark.slow
 

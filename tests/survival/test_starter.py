@@ -5,7 +5,7 @@ import re
 
 import pytest
 
-from support.survivor import TWO_HOSTS, up
+from support.process_cluster import TWO_HOSTS, up
 
 pytestmark = pytest.mark.slow
 

@@ -2,7 +2,7 @@
 
 import pytest
 
-from support.survivor import TWO_HOSTS, Survivor, until, up
+from support.process_cluster import TWO_HOSTS, Survivor, until, up
 
 pytestmark = pytest.mark.slow
 

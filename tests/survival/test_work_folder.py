@@ -4,7 +4,7 @@ import subprocess
 
 import pytest
 
-from support.survivor import ONE_HOST, until, up
+from support.process_cluster import ONE_HOST, until, up
 
 pytestmark = pytest.mark.slow
 

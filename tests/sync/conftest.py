@@ -1,6 +1,6 @@
 import pytest
 
-from support.gang import gang_in
+from support.snapshot_hosts import gang_in
 
 
 @pytest.fixture

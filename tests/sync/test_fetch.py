@@ -5,7 +5,7 @@ from pathlib import PurePosixPath
 
 import pytest
 
-from support.gang import texts
+from support.snapshot_hosts import texts
 from tpuctl.protocol.bucket import paths
 from tpuctl.runs.outputs import may_be_torn
 

@@ -5,7 +5,7 @@ import random
 
 import pytest
 
-from support.gang import gang_in
+from support.snapshot_hosts import gang_in
 from tpuctl.agent.gcp.http import Unreachable
 from tpuctl.agent.sync import prune
 from tpuctl.protocol.snapshots import manifests as records

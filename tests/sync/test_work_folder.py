@@ -6,7 +6,7 @@ import shutil
 
 import pytest
 
-from support.gang import SHELF, Disk
+from support.snapshot_hosts import SHELF, Disk
 from tpuctl.agent.gcp.http import Unreachable
 from tpuctl.agent.gcp.metadata import Identity
 from tpuctl.agent.machine import Machine

@@ -4,8 +4,8 @@ import json
 
 import pytest
 
-from support.interference import Kill, Pause
 from support.stage import UP, Stage
+from support.sweeps.traps import Kill, Pause
 from tpuctl.cluster.doctor.permissions import HOSTS_ROLE
 from tpuctl.sim.wire import Request
 

@@ -5,9 +5,9 @@ from functools import partial
 
 import pytest
 
-from support import invariants
-from support.interference import Pause
 from support.stage import UP_SMALL, Stage
+from support.sweeps import invariants
+from support.sweeps.traps import Pause
 
 pytestmark = pytest.mark.slow
 

@@ -2,8 +2,8 @@
 
 import pytest
 
-from support import invariants
 from support.stage import UP_SMALL, Stage, steps
+from support.sweeps import invariants
 from tpuctl.agent.watchdog.controller import RETRY_SECONDS
 from tpuctl.protocol.notify import Notifier
 

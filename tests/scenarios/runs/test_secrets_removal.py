@@ -2,9 +2,9 @@
 
 import pytest
 
-from support.interference import Pause, is_a
 from support.secrets import VALUE, add_lookalike, names, plan, watch
 from support.stage import UP_SMALL
+from support.sweeps.traps import Pause, is_a
 from tpuctl import errors
 from tpuctl.protocol.bucket.store import Location
 

@@ -5,11 +5,11 @@ from unittest import mock
 
 import pytest
 
+from support.inline.job import ScriptedWork
 from support.stage import PROVISIONERS, UP, UP_SMALL, Stage
 from tpuctl.agent.gcp.meter import Meter
 from tpuctl.protocol.bucket.store import Location
 from tpuctl.protocol.hosts import Uploads, read_hosts
-from tpuctl.simulation.script import ScriptedWork
 
 HOUR = 3600
 HANG = "train steps=1000000 quiet=5"

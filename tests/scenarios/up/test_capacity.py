@@ -2,8 +2,8 @@
 
 import pytest
 
-from support import invariants
 from support.stage import PROVISIONERS, short
+from support.sweeps import invariants
 
 B, C = "us-central1-b", "us-central1-c"
 QUEUE, GROUP = PROVISIONERS["queued"], PROVISIONERS["group"]

@@ -2,9 +2,9 @@
 
 import pytest
 
-from support import invariants
-from support.interference import Kill, is_a
 from support.stage import ME, steps
+from support.sweeps import invariants
+from support.sweeps.traps import Kill, is_a
 
 B, C, F, EUROPE = "us-central1-b", "us-central1-c", "us-central1-f", "europe-west4-a"
 UP = "up -n bert --size v2-8 --spot"

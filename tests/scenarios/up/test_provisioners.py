@@ -2,8 +2,8 @@
 
 import pytest
 
-from support import invariants
 from support.stage import PROVISIONERS, steps
+from support.sweeps import invariants
 
 TRAIN = "train steps=30 checkpoint=2"
 

@@ -6,12 +6,12 @@ from pathlib import Path
 
 import pytest
 
+from support.inline.hosts import VirtualClock
+from support.inline.user import Visitor
 from tpuctl.agent.activity.monitor import ActivityMonitor
 from tpuctl.agent.activity.procfs import ProcFs
 from tpuctl.agent.activity.sampler import ProcSampler
 from tpuctl.agent.activity.users import UserProcesses
-from tpuctl.simulation.inline import VirtualClock
-from tpuctl.simulation.visitor import Visitor
 
 AGENT, PID = os.getpid(), 5_000_000
 SESSION = "/user.slice/user-1001.slice/session-4.scope"

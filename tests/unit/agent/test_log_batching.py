@@ -2,6 +2,7 @@
 
 import pytest
 
+from support.inline.hosts import VirtualClock
 from tpuctl.agent.gcp.http import Unreachable
 from tpuctl.agent.run.logs import LIMITS, Log, LogShipper
 from tpuctl.cluster.reconcile.memory_store import MemoryStore
@@ -10,7 +11,6 @@ from tpuctl.protocol.bucket import paths
 from tpuctl.protocol.bucket.store import Location
 from tpuctl.protocol.runs.records import RunRequest
 from tpuctl.runs.logs import LogReader
-from tpuctl.simulation.inline import VirtualClock
 
 TICK = 0.125
 

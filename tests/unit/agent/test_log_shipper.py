@@ -7,6 +7,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from support.inline.hosts import VirtualClock
 from tpuctl.agent.gcp.http import Unreachable
 from tpuctl.agent.run.logs import LIMITS, Log, LogLimits
 from tpuctl.cluster.reconcile.memory_store import MemoryStore
@@ -14,7 +15,6 @@ from tpuctl.protocol.bucket import paths
 from tpuctl.protocol.bucket.store import Location
 from tpuctl.runs import logs
 from tpuctl.runs.logs import LogReader
-from tpuctl.simulation.inline import VirtualClock
 
 SMALL = LogLimits(whole=1000, piece=100, sample=20, samples_kept=3)
 

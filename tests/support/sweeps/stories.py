@@ -3,9 +3,9 @@
 import contextlib
 from dataclasses import dataclass, replace
 
-from support import invariants
-from support.interference import Kill, Killed, mutates
 from support.stage import PROVISIONERS, UP_SMALL, steps
+from support.sweeps import invariants
+from support.sweeps.traps import Kill, Killed, mutates
 
 TRAIN = "train steps=6 checkpoint=2"
 

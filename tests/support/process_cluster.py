@@ -2,7 +2,7 @@
 
 import json
 
-from support.real import EMPTY_CLOUD, PATIENCE, Tpuctl
+from support.executable import EMPTY_CLOUD, PATIENCE, Tpuctl
 from support.waiting import eventually
 
 ONE_HOST, TWO_HOSTS = "v2-8", "v5p-16"

@@ -11,6 +11,8 @@ from pathlib import Path
 from typing import Literal
 from urllib.parse import urlsplit
 
+from support.inline.job import ScriptedRunner
+from support.inline.user import Visitor
 from tpuctl.agent.gcp.http import Api, Body, Reply, Span, Unreachable
 from tpuctl.agent.gcp.machines import Machines
 from tpuctl.agent.gcp.metadata import Metadata
@@ -31,8 +33,6 @@ from tpuctl.sim.faults import NoReply
 from tpuctl.sim.guest import Guest
 from tpuctl.sim.simulator import Simulator
 from tpuctl.sim.wire import Request
-from tpuctl.simulation.script import ScriptedRunner
-from tpuctl.simulation.visitor import Visitor
 
 _METADATA = "metadata.invalid"
 

@@ -3,7 +3,7 @@
 Safety is checked after every step. At the end the faults stop: `up` must then converge, every run
 must end, and `down` must leave nothing, now or later.
 
-    scripts/loopback-only .venv/bin/python tests/support/walk.py 10000 [FIRST_SEED]
+    scripts/loopback-only .venv/bin/python tests/support/sweeps/walk.py 10000 [FIRST_SEED]
 """
 
 import contextlib
@@ -28,11 +28,11 @@ from hypothesis.stateful import (
 )
 
 if __name__ == "__main__":
-    sys.path[0] = str(Path(__file__).parents[1])
+    sys.path[0] = str(Path(__file__).parents[2])
 
-from support import invariants
-from support.interference import Kill, Killed, Pause, mutates
 from support.stage import Stage
+from support.sweeps import invariants
+from support.sweeps.traps import Kill, Killed, Pause, mutates
 
 PACE = 3
 STRANGER = "bert-of-someone-else"

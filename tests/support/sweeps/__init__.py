@@ -1,0 +1,1 @@
+"""Fault sweeps: scenarios, the faults injected into them, and the invariants checked after."""
