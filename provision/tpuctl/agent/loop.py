@@ -163,20 +163,20 @@ class Agent:
 
     def _keep_limits(self) -> None:
         follower, activity = self._follower, self._logins.activity
-        read_record, printed_at = Load(), 0.0
+        load, printed_at = Load(), 0.0
         if follower:
-            read_record = Load(follower.in_attempt, follower.job_alive, follower.may_stall)
+            load = Load(follower.in_attempt, follower.job_alive, follower.may_stall)
             printed_at = follower.printed_at
-        activity.direct(idle=self._idle, job_alive=read_record.job_alive, printed_at=printed_at)
+        activity.direct(idle=self._idle, job_alive=load.job_alive, printed_at=printed_at)
         drain = self._drain
-        read_record = replace(
-            read_record,
+        load = replace(
+            load,
             used_at=activity.used_at,
             saving=not drain.drained,
             uploads=drain.measure(),
             request=drain.request,
         )
-        self._watchdog.step(self._known, read_record, controller_alive=self._controller_alive)
+        self._watchdog.step(self._known, load, controller_alive=self._controller_alive)
 
     def _tend_logins(self) -> None:
         logins, leaving = self._logins, self._notice or self._watchdog.reason
