@@ -15,7 +15,7 @@ from live.main import parse
 from support.executable import EMPTY_CLOUD, Tpuctl
 from tpuctl.config.options import UpOptions
 from tpuctl.config.settings import Settings
-from tpuctl.sim.project.identity import PROJECT, PROJECT_NUMBER
+from tpuctl.sim.core.ids import PROJECT, PROJECT_NUMBER
 
 ROOT = Path(__file__).parents[2]
 EVERYTHING = "--sim --with all --reservation mine --pip-index-url https://example.com/simple"

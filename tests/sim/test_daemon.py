@@ -10,8 +10,8 @@ import pytest
 
 from support.waiting import eventually
 from tpuctl.errors import BadInput, TpuctlError
-from tpuctl.sim import control
-from tpuctl.sim.control_api import IDLE_SECONDS, Lifetime
+from tpuctl.sim.daemon import control
+from tpuctl.sim.daemon.admin_api import IDLE_SECONDS, Lifetime
 from tpuctl.sim.hosts.tree import is_alive
 from tpuctl.sim.simulator import Simulator
 from tpuctl.sim.wire import Request
@@ -154,7 +154,7 @@ def test_a_recycled_pid_is_never_signalled(folder):
 
 def test_importing_control_loads_only_the_standard_library():
     program = (
-        "import sys; before = set(sys.modules); import tpuctl.sim.control; "
+        "import sys; before = set(sys.modules); import tpuctl.sim.daemon.control; "
         "print(*{name.split('.')[0] for name in sys.modules.keys() - before} "
         "- sys.stdlib_module_names)"
     )

@@ -9,8 +9,8 @@ import pytest
 
 from support.gcloud import Gcloud, needs_gcloud
 from tpuctl.sim.faults import Fault
-from tpuctl.sim.front.discovery import document
-from tpuctl.sim.front.schema import parse_body
+from tpuctl.sim.gateway.discovery import document
+from tpuctl.sim.gateway.schema import parse_body
 from tpuctl.sim.server import Server
 
 ZONE = "us-east5-a"

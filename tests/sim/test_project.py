@@ -12,8 +12,8 @@ from googleapiclient.errors import HttpError
 
 from support.gcloud import Gcloud, needs_gcloud
 from tpuctl.sim.faults import Fault
-from tpuctl.sim.front.discovery import document
-from tpuctl.sim.front.schema import _check
+from tpuctl.sim.gateway.discovery import document
+from tpuctl.sim.gateway.schema import _check
 from tpuctl.sim.server import Server
 
 ID, PROJECT = "sim-project", "projects/sim-project"

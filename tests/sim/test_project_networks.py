@@ -5,10 +5,10 @@ import pytest
 from google_auth_httplib2 import AuthorizedHttp
 from googleapiclient.discovery import build
 
-from tpuctl.sim.call import Caller
+from tpuctl.sim.core.call import Caller
 from tpuctl.sim.faults import NoReply
-from tpuctl.sim.front.discovery import document
-from tpuctl.sim.front.schema import _check
+from tpuctl.sim.gateway.discovery import document
+from tpuctl.sim.gateway.schema import _check
 from tpuctl.sim.project.networks import Attachment, BadNetwork, Networks
 
 REGION, ZONE = "us-central1", "us-central1-a"

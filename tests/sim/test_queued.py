@@ -12,8 +12,8 @@ from google.cloud import tpu_v2
 from googleapiclient import discovery
 
 from tpuctl.sim.faults import Fault
-from tpuctl.sim.front.discovery import document
-from tpuctl.sim.front.schema import parse_body
+from tpuctl.sim.gateway.discovery import document
+from tpuctl.sim.gateway.schema import parse_body
 
 ZONE = "us-east5-a"
 PARENT = f"projects/sim-project/locations/{ZONE}"

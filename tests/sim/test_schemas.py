@@ -4,8 +4,8 @@ from dataclasses import replace
 
 import pytest
 
-from tpuctl.sim.front.discovery import document
-from tpuctl.sim.front.schema import parse_body
+from tpuctl.sim.gateway.discovery import document
+from tpuctl.sim.gateway.schema import parse_body
 
 
 @pytest.mark.parametrize(

@@ -2,7 +2,7 @@ import pytest
 from google.api_core import exceptions
 from google.cloud import tpu_v2
 
-from tpuctl.sim.tpu.catalogue import SIZES
+from tpuctl.sim.tpu.catalog import SIZES
 
 LOCATIONS = "projects/sim-project/locations"
 PARENT = f"{LOCATIONS}/us-central1-a"

@@ -15,7 +15,7 @@ import psutil
 from support import loopback
 from support.stage import HARDWARE
 from support.waiting import eventually
-from tpuctl.sim import control
+from tpuctl.sim.daemon import control
 
 EXECUTABLE = Path(sys.executable).with_name("tpuctl")
 EMPTY_CLOUD = {**{kind: [] for kind in HARDWARE}, "buckets": [], "objects": {}}

@@ -1,0 +1,1 @@
+"""A simulated Google Cloud project. Start at `simulator.py`."""

@@ -4,7 +4,7 @@ from collections.abc import Collection
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 
-from tpuctl.sim.call import Call, last_segment
+from tpuctl.sim.core.call import Call, last_segment
 
 TRANSPORT_KINDS = ("error", "timeout", "lost-reply", "late-commit")
 OUTCOME_KINDS = ("operation-error", "stuck-operation")

@@ -12,7 +12,7 @@ from http.client import responses
 from http.server import BaseHTTPRequestHandler
 from typing import Any, Self
 
-from tpuctl.sim.errors import ApiError, unauthenticated
+from tpuctl.sim.core.errors import ApiError, unauthenticated
 from tpuctl.sim.faults import NoReply
 from tpuctl.sim.simulator import Simulator
 from tpuctl.sim.wire import Request, Response

@@ -11,22 +11,23 @@ from contextlib import contextmanager
 from dataclasses import replace
 from email.utils import formatdate
 
-from tpuctl.sim.call import Caller, Json
 from tpuctl.sim.compute.machine_types import GENERATIONS
+from tpuctl.sim.compute.preexisting import Standing
 from tpuctl.sim.compute.service import Compute
-from tpuctl.sim.disturbances import Disturbances
+from tpuctl.sim.core.call import Caller, Json
+from tpuctl.sim.core.cloud import PROJECT, PROJECT_NUMBER, Mutation, World
+from tpuctl.sim.core.quotas import COMPUTE_METRICS, TPU_FAMILY_METRIC
+from tpuctl.sim.core.zones import ZONES, region_of
 from tpuctl.sim.faults import Fault
-from tpuctl.sim.front.discovery import VERSIONS
-from tpuctl.sim.front.gateway import Gateway
-from tpuctl.sim.geography import ZONES, region_of
+from tpuctl.sim.gateway.discovery import VERSIONS
+from tpuctl.sim.gateway.dispatch import Gateway
 from tpuctl.sim.guest import Hosts
-from tpuctl.sim.iam import CLOUD_PLATFORM, DEFAULT_SERVICE_ACCOUNT, Iam
+from tpuctl.sim.iam.auth import CLOUD_PLATFORM, DEFAULT_SERVICE_ACCOUNT, Iam
 from tpuctl.sim.iap import relay
-from tpuctl.sim.machines import Fleet
+from tpuctl.sim.machines.events import Disturbances
+from tpuctl.sim.machines.fleet import Fleet
 from tpuctl.sim.project.setup import Setup
-from tpuctl.sim.quotas import COMPUTE_METRICS, TPU_FAMILY_METRIC
-from tpuctl.sim.secrets.vault import Vault
-from tpuctl.sim.standing import Standing
+from tpuctl.sim.secrets.store import Vault
 from tpuctl.sim.storage.buckets import Buckets
 from tpuctl.sim.storage.compose import Compose
 from tpuctl.sim.storage.copies import Copies
@@ -35,10 +36,9 @@ from tpuctl.sim.storage.policies import Policies
 from tpuctl.sim.storage.store import Store
 from tpuctl.sim.storage.uploads import Uploads
 from tpuctl.sim.tpu import locations
-from tpuctl.sim.tpu.catalogue import SIZES
-from tpuctl.sim.tpu.nodes import Nodes
+from tpuctl.sim.tpu.catalog import SIZES
+from tpuctl.sim.tpu.nodes.api import Nodes
 from tpuctl.sim.wire import Request, Response
-from tpuctl.sim.world import PROJECT, PROJECT_NUMBER, Mutation, World
 
 __all__ = ["Mutation", "Simulator"]
 
@@ -122,7 +122,7 @@ class Simulator:
 
     def environment(self) -> dict[str, str]:
         """The variables under which tpuctl and gcloud talk to this simulator and nothing else."""
-        iap = [sys.executable, "-P", "-m", "tpuctl.sim.iap.stand_in", self.base_url]
+        iap = [sys.executable, "-P", "-m", "tpuctl.sim.iap.client", self.base_url]
         return self._world.endpoints() | {
             "CLOUDSDK_AUTH_ACCESS_TOKEN": self.token,
             "CLOUDSDK_CORE_PROJECT": self.project,

@@ -9,7 +9,7 @@ from tpuctl.catalog.prices import is_tpu_host
 from tpuctl.config.settings import Settings
 from tpuctl.errors import BadInput, TpuctlError
 from tpuctl.resources import labels
-from tpuctl.sim import control
+from tpuctl.sim.daemon import control
 
 ACCOUNT = "you@example.com"
 

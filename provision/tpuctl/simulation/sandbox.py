@@ -14,7 +14,7 @@ from tpuctl.config.settings import Settings
 from tpuctl.errors import TpuctlError
 from tpuctl.protocol.bucket import paths
 from tpuctl.protocol.snapshots.manifests import CHECKPOINTS
-from tpuctl.sim import control
+from tpuctl.sim.daemon import control
 from tpuctl.simulation import connect
 
 _TRAINING = ("jax", "keras", "tensorflow", "matplotlib")

@@ -278,9 +278,9 @@ def test_iap_refuses_as_google_does(pod):
 
 def test_a_host_boots_without_asyncssh(tmp_path):
     program = """
-import pathlib, sys, types, tpuctl.sim.daemon
+import pathlib, sys, types, tpuctl.sim.daemon.__main__
 from tpuctl.sim.guest import Guest
-hosts = tpuctl.sim.daemon.ProcessHosts(pathlib.Path(sys.argv[1]))
+hosts = tpuctl.sim.daemon.__main__.ProcessHosts(pathlib.Path(sys.argv[1]))
 hosts.boot(Guest("host", "vm", 0, 0, {}, print, {}, gate=types.SimpleNamespace(listening=print)))
 hosts.close()
 sys.exit("asyncssh" in sys.modules)

@@ -2,13 +2,13 @@
 
 from collections.abc import Mapping
 
-from tpuctl.sim.call import Call, Handler, Json, timestamp
+from tpuctl.sim.compute.errors import in_use
 from tpuctl.sim.compute.listing import aggregated, link, listed
 from tpuctl.sim.compute.operations import Operation, Operations
-from tpuctl.sim.compute.refusals import in_use
-from tpuctl.sim.errors import missing
-from tpuctl.sim.geography import zone_of
-from tpuctl.sim.world import World
+from tpuctl.sim.core.call import Call, Handler, Json, timestamp
+from tpuctl.sim.core.cloud import World
+from tpuctl.sim.core.errors import missing
+from tpuctl.sim.core.zones import zone_of
 
 
 class Disks:

@@ -5,8 +5,8 @@ from collections.abc import Callable
 from fnmatch import fnmatchcase
 from typing import Any
 
-from tpuctl.sim.call import Json
-from tpuctl.sim.errors import invalid_field
+from tpuctl.sim.core.call import Json
+from tpuctl.sim.core.errors import invalid_field
 
 _COMPARISON = re.compile(
     r"""([\w.-]+)\s*([!<>]?=|[<>:]|\beq\b|\bne\b)\s*("[^"]*"|'[^']*'|[^\s()"']+)|(AND|OR)\b|([()])|(\S)"""

@@ -5,8 +5,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from types import MappingProxyType
 
-from tpuctl.sim.geography import is_ai_zone, region_of
-from tpuctl.sim.quotas import TPU_FAMILY_METRIC, Demand
+from tpuctl.sim.core.quotas import TPU_FAMILY_METRIC, Demand
+from tpuctl.sim.core.zones import is_ai_zone, region_of
 
 _PERSISTENT = ("pd-standard", "pd-balanced", "pd-ssd")
 _FLAT = ("2x4", "4x4", "4x8", "8x8", "8x16", "16x16")

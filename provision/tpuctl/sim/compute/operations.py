@@ -4,11 +4,11 @@ import uuid
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from tpuctl.sim.call import Call, Handler, Json, timestamp
 from tpuctl.sim.compute.listing import link
-from tpuctl.sim.errors import invalid_field, missing
+from tpuctl.sim.core.call import Call, Handler, Json, timestamp
+from tpuctl.sim.core.cloud import PROJECT, World
+from tpuctl.sim.core.errors import invalid_field, missing
 from tpuctl.sim.faults import Fault
-from tpuctl.sim.world import PROJECT, World
 
 
 @dataclass(frozen=True)

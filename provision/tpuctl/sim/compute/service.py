@@ -1,14 +1,14 @@
 """The parts of Compute, put together."""
 
-from tpuctl.sim.call import Handler, Json
-from tpuctl.sim.compute.catalogue import Catalogue
+from tpuctl.sim.compute.catalog import Catalogue
 from tpuctl.sim.compute.disks import DiskCalls
-from tpuctl.sim.compute.groups import Groups
-from tpuctl.sim.compute.instances import Instances
+from tpuctl.sim.compute.groups.api import Groups
+from tpuctl.sim.compute.groups.policies import ResourcePolicies
+from tpuctl.sim.compute.groups.templates import Templates
+from tpuctl.sim.compute.instances.api import Instances
 from tpuctl.sim.compute.operations import Operations
-from tpuctl.sim.compute.policies import ResourcePolicies
-from tpuctl.sim.compute.templates import Templates
-from tpuctl.sim.machines import Fleet
+from tpuctl.sim.core.call import Handler, Json
+from tpuctl.sim.machines.fleet import Fleet
 
 
 class Compute:

@@ -6,7 +6,7 @@ import json
 from collections.abc import Callable
 from urllib.parse import urlsplit
 
-from tpuctl.sim.errors import ApiError
+from tpuctl.sim.core.errors import ApiError
 from tpuctl.sim.faults import NoReply
 from tpuctl.sim.server import is_for_loopback
 from tpuctl.sim.wire import Request, Response

@@ -9,13 +9,13 @@ import threading
 from functools import partial
 from urllib.parse import parse_qsl
 
-from tpuctl.sim.call import Caller
-from tpuctl.sim.errors import ApiError, not_simulated
+from tpuctl.sim.core.call import Caller
+from tpuctl.sim.core.cloud import PROJECT, PROJECT_NUMBER
+from tpuctl.sim.core.errors import ApiError, not_simulated
 from tpuctl.sim.iap import frames
 from tpuctl.sim.iap.frames import Closed, Link
-from tpuctl.sim.machines import Fleet
+from tpuctl.sim.machines.fleet import Fleet
 from tpuctl.sim.wire import Request, Response
-from tpuctl.sim.world import PROJECT, PROJECT_NUMBER
 
 PREFIX = "/v4/"
 _HANDSHAKE_SALT = "258EAFA5-E914-47DA-95CA-C5AB0DC85B11"

@@ -1,1 +1,1 @@
-"""What surrounds the hardware: services, billing, accounts, policies and networks."""
+"""The project itself: Resource Manager, billing, Service Usage and networks."""

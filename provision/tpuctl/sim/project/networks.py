@@ -4,10 +4,10 @@ import re
 from dataclasses import dataclass, field
 from typing import Literal
 
-from tpuctl.sim.call import Caller, Json, last_segment
-from tpuctl.sim.geography import REGIONS, region_of
-from tpuctl.sim.project.identity import HOST_PROJECT, PROJECT, PROJECT_NUMBER
-from tpuctl.sim.roles import grants
+from tpuctl.sim.core.call import Caller, Json, last_segment
+from tpuctl.sim.core.ids import HOST_PROJECT, PROJECT, PROJECT_NUMBER
+from tpuctl.sim.core.zones import REGIONS, region_of
+from tpuctl.sim.iam.roles import grants
 
 DefaultRoute = Literal["internet", "appliance", "none"]
 

@@ -3,25 +3,25 @@
 import json
 from collections.abc import Iterable, Mapping
 
-from tpuctl.sim import rules
-from tpuctl.sim.call import PROJECT_APIS, Handler, last_segment
-from tpuctl.sim.errors import ApiError
-from tpuctl.sim.front.discovery import document
-from tpuctl.sim.front.schema import parse_body
-from tpuctl.sim.geography import REGIONS
-from tpuctl.sim.iam import DEFAULT_SERVICE_ACCOUNT, Account, Iam, member_of
-from tpuctl.sim.login.oslogin import OsLogin
-from tpuctl.sim.project.accounts import Accounts, email_of
-from tpuctl.sim.project.custom_roles import CustomRoles
-from tpuctl.sim.project.identity import HOST_PROJECT, PROJECT
-from tpuctl.sim.project.manager import Manager
-from tpuctl.sim.project.network_calls import NetworkCalls
+from tpuctl.sim.compute.networks import NetworkCalls
+from tpuctl.sim.core import validation
+from tpuctl.sim.core.call import PROJECT_APIS, Handler, last_segment
+from tpuctl.sim.core.cloud import World
+from tpuctl.sim.core.errors import ApiError
+from tpuctl.sim.core.ids import HOST_PROJECT, PROJECT
+from tpuctl.sim.core.zones import REGIONS
+from tpuctl.sim.gateway.discovery import document
+from tpuctl.sim.gateway.schema import parse_body
+from tpuctl.sim.iam.auth import DEFAULT_SERVICE_ACCOUNT, Account, Iam, member_of
+from tpuctl.sim.iam.custom_roles import CustomRoles
+from tpuctl.sim.iam.policy import Grant
+from tpuctl.sim.iam.service_accounts import Accounts, email_of
+from tpuctl.sim.oslogin.api import OsLogin
 from tpuctl.sim.project.networks import DefaultRoute, Nat, Network, Subnetwork
-from tpuctl.sim.project.policy import Grant
-from tpuctl.sim.project.services import ON_AT_FIRST, TITLES, Services
-from tpuctl.sim.secrets.calls import SecretCalls
-from tpuctl.sim.secrets.vault import Vault
-from tpuctl.sim.world import World
+from tpuctl.sim.project.resource_manager import Manager
+from tpuctl.sim.project.service_usage import ON_AT_FIRST, TITLES, Services
+from tpuctl.sim.secrets.api import SecretCalls
+from tpuctl.sim.secrets.store import Vault
 
 
 class Setup:
@@ -84,7 +84,7 @@ class Setup:
 
     def set_project_metadata(self, metadata: Mapping[str, str]) -> None:
         """Replace the project's `commonInstanceMetadata`."""
-        if problem := rules.metadata_problem(metadata):
+        if problem := validation.metadata_problem(metadata):
             raise ValueError(problem)
         self._world.common_metadata = dict(metadata)
 

@@ -3,8 +3,8 @@
 import re
 from collections.abc import Callable
 
-from tpuctl.sim.call import Json
-from tpuctl.sim.errors import ApiError, not_simulated
+from tpuctl.sim.core.call import Json
+from tpuctl.sim.core.errors import ApiError, not_simulated
 
 _TERM = re.compile(r'(name|labels\.[\w-]+)([:=])(?:"([^"]*)"|([\w*/-]+))')
 _ELSEWHERE = re.compile(r"[()<>]|!=|\bNOT\b|(^|\s)-|_time|replication|rotation|topics|annotations")

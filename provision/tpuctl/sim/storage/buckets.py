@@ -2,11 +2,12 @@
 
 import re
 
-from tpuctl.sim import rules
-from tpuctl.sim.call import Call, Handler, Json, sparse, timestamp
-from tpuctl.sim.errors import ApiError, not_simulated
-from tpuctl.sim.geography import REGIONS
-from tpuctl.sim.paging import page
+from tpuctl.sim.core import validation
+from tpuctl.sim.core.call import Call, Handler, Json, sparse, timestamp
+from tpuctl.sim.core.cloud import PROJECT_NUMBER
+from tpuctl.sim.core.errors import ApiError, not_simulated
+from tpuctl.sim.core.paging import page
+from tpuctl.sim.core.zones import REGIONS
 from tpuctl.sim.storage.store import (
     BUCKET_GRANTS,
     OBJECT_GRANTS,
@@ -19,7 +20,6 @@ from tpuctl.sim.storage.store import (
     merged,
 )
 from tpuctl.sim.wire import Response
-from tpuctl.sim.world import PROJECT_NUMBER
 
 _NAME = re.compile(r"(?!goog)(?!.*g[o0]{2}gle)[a-z0-9][a-z0-9_.-]{1,61}[a-z0-9]")
 _MULTI_REGIONS = ("US", "EU", "ASIA")
@@ -160,7 +160,7 @@ def _configured(current: Json, patch: Json) -> Json:
     body = merged(defaults, merged(current, settable))
     if body.get("versioning", {}).get("enabled") or body.get("retentionPolicy"):
         raise not_simulated("object versioning and retention")
-    if problem := rules.label_problem(body.get("labels", {})):
+    if problem := validation.label_problem(body.get("labels", {})):
         raise ApiError(400, problem)
     if body["storageClass"] not in _CLASSES:
         raise ApiError(400, f'Invalid storage class "{body["storageClass"]}"')

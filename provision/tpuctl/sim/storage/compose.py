@@ -2,8 +2,8 @@
 
 from dataclasses import replace
 
-from tpuctl.sim.call import Call, Handler, Json
-from tpuctl.sim.errors import ApiError, not_simulated
+from tpuctl.sim.core.call import Call, Handler, Json
+from tpuctl.sim.core.errors import ApiError, not_simulated
 from tpuctl.sim.storage.objects import find
 from tpuctl.sim.storage.store import Blob, Store
 from tpuctl.sim.storage.uploads import Uploads

@@ -2,9 +2,9 @@
 
 import re
 
-from tpuctl.sim.call import Call, Handler, Json, sparse
-from tpuctl.sim.errors import ApiError, not_simulated
-from tpuctl.sim.paging import page
+from tpuctl.sim.core.call import Call, Handler, Json, sparse
+from tpuctl.sim.core.errors import ApiError, not_simulated
+from tpuctl.sim.core.paging import page
 from tpuctl.sim.storage.store import Blob, Bucket, Store, check_preconditions
 from tpuctl.sim.wire import Response
 

@@ -1,8 +1,8 @@
 """The calls on a bucket's IAM policy."""
 
-from tpuctl.sim.call import Call, Handler, Json, sparse
-from tpuctl.sim.errors import ApiError, not_simulated
-from tpuctl.sim.roles import ROLES
+from tpuctl.sim.core.call import Call, Handler, Json, sparse
+from tpuctl.sim.core.errors import ApiError, not_simulated
+from tpuctl.sim.iam.roles import ROLES
 from tpuctl.sim.storage.buckets import update
 from tpuctl.sim.storage.store import Bucket, Grant, Store, precondition_failed
 

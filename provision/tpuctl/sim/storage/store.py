@@ -6,11 +6,11 @@ from dataclasses import dataclass, field
 
 import google_crc32c
 
-from tpuctl.sim.call import Call, Json
-from tpuctl.sim.errors import ApiError
-from tpuctl.sim.iam import Iam
-from tpuctl.sim.roles import grants
-from tpuctl.sim.world import PROJECT, World
+from tpuctl.sim.core.call import Call, Json
+from tpuctl.sim.core.cloud import PROJECT, World
+from tpuctl.sim.core.errors import ApiError
+from tpuctl.sim.iam.auth import Iam
+from tpuctl.sim.iam.roles import grants
 
 Grant = tuple[str, str]
 """A role and a member."""

@@ -4,8 +4,8 @@ import re
 from dataclasses import dataclass, field, replace
 from urllib.parse import quote, urlencode
 
-from tpuctl.sim.call import Call, Handler, Json, sparse, timestamp
-from tpuctl.sim.errors import ApiError, not_simulated
+from tpuctl.sim.core.call import Call, Handler, Json, sparse, timestamp
+from tpuctl.sim.core.errors import ApiError, not_simulated
 from tpuctl.sim.storage.store import (
     WRITE_INTERVAL,
     Blob,

@@ -3,11 +3,11 @@
 from collections.abc import Callable, Mapping
 from functools import partial
 
-from tpuctl.sim.call import Call, Handler, Json, last_segment, sparse
-from tpuctl.sim.errors import missing, not_simulated
-from tpuctl.sim.paging import page
-from tpuctl.sim.tpu.catalogue import OFFERED
-from tpuctl.sim.world import PROJECT, World
+from tpuctl.sim.core.call import Call, Handler, Json, last_segment, sparse
+from tpuctl.sim.core.cloud import PROJECT, World
+from tpuctl.sim.core.errors import missing, not_simulated
+from tpuctl.sim.core.paging import page
+from tpuctl.sim.tpu.catalog import OFFERED
 
 PAGE_SIZE = 100
 

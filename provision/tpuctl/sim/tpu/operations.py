@@ -4,12 +4,12 @@ import re
 from collections.abc import Callable
 from functools import partial
 
-from tpuctl.sim.call import Call, Handler, Json, timestamp
-from tpuctl.sim.errors import missing
+from tpuctl.sim.core.call import Call, Handler, Json, timestamp
+from tpuctl.sim.core.cloud import PROJECT, World
+from tpuctl.sim.core.errors import missing
 from tpuctl.sim.faults import Fault
-from tpuctl.sim.tpu.refusals import Failure, bad_request
+from tpuctl.sim.tpu.errors import Failure, bad_request
 from tpuctl.sim.tpu.versions import shown
-from tpuctl.sim.world import PROJECT, World
 
 _TYPES = "type.googleapis.com/google"
 _UUID = re.compile(r"[0-9a-fA-F]{8}(-[0-9a-fA-F]{4}){3}-[0-9a-fA-F]{12}")

@@ -3,8 +3,8 @@
 from collections.abc import Mapping
 from typing import Any
 
-from tpuctl.sim.call import Call, Json
-from tpuctl.sim.front.discovery import document
+from tpuctl.sim.core.call import Call, Json
+from tpuctl.sim.gateway.discovery import document
 
 
 def shown(call: Call, schema: str, body: Json) -> Json:

@@ -1,0 +1,16 @@
+"""Refusals that concern the state of a resource, whatever its kind."""
+
+from tpuctl.sim.core.errors import ApiError
+
+
+def taken(name: str) -> ApiError:
+    return ApiError(409, f"The resource '{name}' already exists", "alreadyExists")
+
+
+def not_ready(name: str) -> ApiError:
+    return ApiError(400, f"The resource '{name}' is not ready", "resourceNotReady")
+
+
+def in_use(kind: str, name: str, user: str) -> ApiError:
+    message = f"The {kind} resource '{name}' is already being used by '{user}'"
+    return ApiError(400, message, "resourceInUseByAnotherResource")

@@ -1,0 +1,1 @@
+"""Managed instance groups that form a TPU slice, with their templates and policies."""

@@ -1,0 +1,59 @@
+"""Regional workload policies, which give a group its topology."""
+
+import re
+
+from tpuctl.sim.compute.groups.registry import Shelf
+from tpuctl.sim.compute.instances.properties import check_name
+from tpuctl.sim.compute.listing import aggregated, link, listed
+from tpuctl.sim.compute.operations import Operation, Operations
+from tpuctl.sim.core.call import Call, Handler, Json
+from tpuctl.sim.core.cloud import PROJECT, World
+from tpuctl.sim.core.errors import invalid_field, not_simulated
+
+_TOPOLOGY = re.compile(r"[1-9][0-9]{0,2}(x[1-9][0-9]{0,2}){1,2}")
+_KIND = "resourcePolicy"
+
+
+class ResourcePolicies:
+    def __init__(self, world: World, operations: Operations) -> None:
+        self.shelf = Shelf(world, operations, "resource_policy", shows_status=True)
+        self._world = world
+        self._operations = operations
+
+    def handlers(self) -> dict[str, Handler]:
+        return {
+            "resourcePolicies.insert": self._operations.once(self._insert),
+            "resourcePolicies.get": self.shelf.get,
+            "resourcePolicies.list": self._list,
+            "resourcePolicies.aggregatedList": lambda call: aggregated(
+                self._world, call, _KIND, self.shelf.seen(call), regional=True, zonal=False
+            ),
+            "resourcePolicies.delete": self._operations.once(self.shelf.delete),
+        }
+
+    def _list(self, call: Call) -> Json:
+        seen = self.shelf.seen(call)
+        here = {name: body for name, body in seen.items() if name.startswith(f"{call.resource}/")}
+        return listed(self._world, call, _KIND, here)
+
+    def _insert(self, call: Call) -> Operation:
+        check_name("resource.name", call.body.get("name", ""))
+        if [key for key in call.body if key.endswith("Policy")] != ["workloadPolicy"]:
+            raise not_simulated("resource policies other than workload policies")
+        _check_workload(call.body["workloadPolicy"])
+        region = link(self._world, f"projects/{PROJECT}/regions/{call.path['region']}")
+        return self.shelf.insert(call, call.body | {"kind": f"compute#{_KIND}", "region": region})
+
+
+def _check_workload(policy: Json) -> None:
+    topology, field = policy.get("acceleratorTopology"), "resource.workloadPolicy"
+    if topology is None or policy.get("acceleratorTopologyMode") == "PROVISION_ONLY":
+        raise not_simulated("workload policies that connect no accelerator topology")
+    if not _TOPOLOGY.fullmatch(topology):
+        raise invalid_field(f"{field}.acceleratorTopology", topology, "Must be like 4x4 or 2x2x2.")
+    if policy.get("type") != "HIGH_THROUGHPUT":
+        why = "An accelerator topology needs the type HIGH_THROUGHPUT."
+        raise invalid_field(f"{field}.type", policy.get("type", ""), why)
+    if distance := policy.get("maxTopologyDistance"):
+        why = "It cannot be combined with an accelerator topology."
+        raise invalid_field(f"{field}.maxTopologyDistance", distance, why)

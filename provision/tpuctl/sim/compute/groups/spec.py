@@ -1,0 +1,142 @@
+"""What a request for a group must satisfy to form a TPU slice."""
+
+import re
+from dataclasses import dataclass, replace
+
+from tpuctl.sim.compute.groups.registry import Entry, Shelf
+from tpuctl.sim.compute.groups.templates import instance_request
+from tpuctl.sim.compute.instances.properties import check_name
+from tpuctl.sim.compute.instances.scheduling import Scheduling
+from tpuctl.sim.compute.instances.spec import InstanceSpec, admit
+from tpuctl.sim.compute.machine_types import MachineType, chips_in
+from tpuctl.sim.core import validation
+from tpuctl.sim.core.call import Call, Json, last_segment
+from tpuctl.sim.core.cloud import PROJECT, PROJECT_NUMBER
+from tpuctl.sim.core.errors import ApiError, invalid_field, not_simulated
+from tpuctl.sim.core.zones import region_of
+from tpuctl.sim.machines.fleet import Fleet
+
+_BASE_NAME = re.compile(r"[a-z][-a-z0-9]{0,57}")
+_UNSIMULATED = (
+    *("allInstancesConfig", "autoHealingPolicies", "distributionPolicy", "targetPools"),
+    *("instanceFlexibilityPolicy", "standbyPolicy", "statefulPolicy", "versions"),
+    *("targetStoppedSize", "targetSuspendedSize"),
+)
+
+
+@dataclass(frozen=True)
+class GroupSpec:
+    template: Entry
+    policy: Entry
+    base_name: str
+    size: int
+    sample: InstanceSpec
+    """What each of its VMs will be like."""
+
+    @property
+    def topology(self) -> str:
+        return _topology(self.policy)
+
+
+def admit_group(fleet: Fleet, call: Call, templates: Shelf, policies: Shelf) -> GroupSpec:
+    body = call.body
+    check_name("resource.name", body.get("name", ""))
+    if used := [field for field in _UNSIMULATED if body.get(field)]:
+        raise not_simulated(f"groups with {used[0]}")
+    base_name = body.get("baseInstanceName") or body["name"]
+    if not _BASE_NAME.fullmatch(base_name):
+        why = f"Must be a match of regex '{_BASE_NAME.pattern}'"
+        raise invalid_field("resource.baseInstanceName", base_name, why)
+    template = _template(body, templates)
+    policy = _policy(body, call.zone, policies)
+    sample = admit(fleet, member_call(call, template, f"{base_name}-0000"))
+    _check_policies(body)
+    _check_shape(body, sample.properties.machine, _topology(policy))
+    _check_scheduling(sample.properties.scheduling)
+    _check_disks(fleet, template, sample)
+    return GroupSpec(template, policy, base_name, body["targetSize"], sample)
+
+
+def member_call(call: Call, template: Entry, name: str) -> Call:
+    """A group's insert, turned into the request for one of its VMs."""
+    body = instance_request(template.fields, call.zone, name)
+    origins = {"instance-template": template.name, "created-by": call.resource}
+    # Google writes these two with the project's number, not its name.
+    items = [
+        {"key": key, "value": path.replace(PROJECT, PROJECT_NUMBER, 1)}
+        for key, path in origins.items()
+    ]
+    body["metadata"] = {"items": [*body.get("metadata", {}).get("items", ()), *items]}
+    resource = f"projects/{PROJECT}/zones/{call.zone}/instances/{name}"
+    return replace(call, resource=resource, body=body, query={})
+
+
+def _topology(policy: Entry) -> str:
+    return str(policy.fields["workloadPolicy"]["acceleratorTopology"])
+
+
+def _template(body: Json, templates: Shelf) -> Entry:
+    asked = body.get("instanceTemplate", "")
+    if validation.relative(asked).startswith("regions/"):
+        raise not_simulated("regional instance templates")
+    if validation.relative(asked) != f"global/instanceTemplates/{last_segment(asked)}":
+        raise invalid_field("resource.instanceTemplate", asked, "The URL is malformed.")
+    return templates.usable(asked)
+
+
+def _policy(body: Json, zone: str, policies: Shelf) -> Entry:
+    asked = body.get("resourcePolicies", {}).get("workloadPolicy")
+    if asked is None:
+        raise not_simulated("groups without a workload policy")
+    if (
+        validation.relative(asked)
+        != f"regions/{region_of(zone)}/resourcePolicies/{last_segment(asked)}"
+    ):
+        why = "Must be the URL of a resource policy in the group's region."
+        raise invalid_field("resource.resourcePolicies.workloadPolicy", asked, why)
+    return policies.usable(asked)
+
+
+def _check_policies(body: Json) -> None:
+    if body.get("targetSizePolicy", {}).get("mode") != "BULK":
+        message = "MIGs with TPU accelerator topology require BULK mode in target size policy"
+        raise ApiError(400, message)
+    action = body.get("instanceLifecyclePolicy", {}).get("defaultActionOnFailure", "REPAIR")
+    if action != "DO_NOTHING":
+        field = "resource.instanceLifecyclePolicy.defaultActionOnFailure"
+        raise invalid_field(field, action, "A group in BULK mode needs DO_NOTHING.")
+
+
+def _check_shape(body: Json, machine: MachineType, topology: str) -> None:
+    if machine.tpu is None or machine.chips != 4 or not machine.tpu.spans(topology):
+        why = f"Machine type {machine.name} does not support the accelerator topology {topology}."
+        raise invalid_field("resource.resourcePolicies.workloadPolicy", "", why)
+    hosts = chips_in(topology) // machine.chips
+    if body.get("targetSize") not in (0, hosts):
+        why = f"The accelerator topology {topology} needs a target size of 0 or {hosts}."
+        raise invalid_field("resource.targetSize", body.get("targetSize", ""), why)
+
+
+def _check_scheduling(scheduling: Scheduling) -> None:
+    if scheduling.spot and scheduling.deletes:
+        raise ApiError(
+            400,
+            "Spot virtual machines with termination action set to DELETE cannot be used with "
+            "Managed Instance Groups.",
+        )
+    bound = scheduling.body["provisioningModel"] == "RESERVATION_BOUND"
+    if scheduling.limited and (bound or not scheduling.deletes):
+        why = "In a group, a time limit needs STANDARD or FLEX_START, and the action DELETE."
+        raise invalid_field("resource.instanceTemplate", "", why)
+    if not scheduling.spot and not scheduling.body["automaticRestart"]:
+        why = "The VMs of a TPU slice need automaticRestart, unless they are Spot VMs."
+        raise invalid_field("resource.instanceTemplate", "", why)
+
+
+def _check_disks(fleet: Fleet, template: Entry, sample: InstanceSpec) -> None:
+    if "diskName" in template.fields["properties"]["disks"][0]["initializeParams"]:
+        why = "Several VMs cannot be made from a template that names its boot disk."
+        raise invalid_field("resource.instanceTemplate", "", why)
+    for disk, attachment in list(sample.attachments.items())[1:]:
+        if conflict := fleet.disks.conflict(disk, attachment["mode"], machines=2):
+            raise invalid_field("resource.instanceTemplate", "", conflict)

@@ -1,0 +1,1 @@
+"""Compute Engine instances, with or without a TPU."""

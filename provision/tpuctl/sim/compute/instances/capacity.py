@@ -1,0 +1,54 @@
+"""What Compute accepts in the call and refuses only later: quota, reservations and accounts."""
+
+from tpuctl.sim.compute.instances.properties import Properties
+from tpuctl.sim.compute.instances.spec import InstanceSpec
+from tpuctl.sim.compute.operations import Failure
+from tpuctl.sim.core.call import Call
+from tpuctl.sim.core.quotas import Demand, regional
+from tpuctl.sim.machines.fleet import Fleet
+
+
+def claim(fleet: Fleet, holder: str, spec: InstanceSpec, count: int = 1) -> Failure | None:
+    """Take all that `count` such VMs need, or nothing."""
+    quotas, demands = fleet.world.quotas, _demands(spec, count)
+    for demand in demands:
+        if not quotas.allows(demand):
+            limit = f"{quotas.limit(demand):.1f} in region {demand.place}"
+            message = f"Quota '{demand.metric.partition('/')[0]}' exceeded. Limit: {limit}."
+            return Failure("QUOTA_EXCEEDED", message, 403)
+    machine, name = spec.properties.machine, spec.properties.scheduling.reservation
+    size = machine.tpu.size(machine.chips * count) if machine.tpu else machine.name
+    if name and not fleet.reservations.hold(holder, spec.zone, size, name):
+        message = f"Specified reservation '{name}' does not have available resources for {size}."
+        return Failure("ZONE_RESOURCE_POOL_EXHAUSTED", message, 503)
+    quotas.hold(holder, demands)
+    return None
+
+
+def release(fleet: Fleet, holder: str) -> None:
+    fleet.world.quotas.release(holder)
+    fleet.reservations.release(holder)
+
+
+def account_failure(fleet: Fleet, call: Call, properties: Properties) -> Failure | None:
+    account = properties.account
+    if account is None or fleet.iam.may_act_as(call.caller.email, account["email"]):
+        return None
+    message = (
+        f"The user does not have access to service account '{account['email']}'.  "
+        f"User: '{call.caller.email}'.  Ask a project owner to grant you the "
+        "iam.serviceAccountUser role on the service account"
+    )
+    return Failure("SERVICE_ACCOUNT_ACCESS_DENIED", message, 400)
+
+
+def _demands(spec: InstanceSpec, count: int) -> list[Demand]:
+    machine, scheduling = spec.properties.machine, spec.properties.scheduling
+    addresses = regional("IN_USE_ADDRESSES", spec.zone, count * spec.external_ip)
+    if machine.tpu is None:
+        return [regional("CPUS", spec.zone, count * machine.cpus), addresses]
+    chips = 0 if scheduling.reservation else count * machine.chips
+    return [
+        machine.tpu.demand(spec.zone, chips, spot=scheduling.spot or scheduling.flex),
+        addresses,
+    ]

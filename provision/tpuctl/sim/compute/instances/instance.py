@@ -1,0 +1,177 @@
+"""The life of one instance, from PENDING until it is gone."""
+
+import base64
+import itertools
+from collections.abc import Callable, Sequence
+from functools import partial
+
+from tpuctl.sim.compute.instances import capacity
+from tpuctl.sim.compute.instances.spec import InstanceSpec
+from tpuctl.sim.compute.instances.tpu_metadata import Seat, build_machine
+from tpuctl.sim.compute.listing import link
+from tpuctl.sim.compute.operations import Failure, Operation
+from tpuctl.sim.core.call import Json, sparse, timestamp
+from tpuctl.sim.core.cloud import GOOGLE, World
+from tpuctl.sim.guest import LOOPBACK
+from tpuctl.sim.machines.fleet import Fleet
+
+_PREEMPTED = Failure("VM_PREEMPTED", "The instance was preempted while it was being created.", 503)
+
+
+class Instance:
+    def __init__(
+        self, fleet: Fleet, spec: InstanceSpec, creation: Operation, seat: Seat | None
+    ) -> None:
+        self.name = spec.name
+        self.spec = spec
+        self.seat = seat
+        self.id: str = creation.body["targetId"]
+        self.machines = [build_machine(fleet, spec, self.id, seat)]
+        self.watchers: list[Callable[[], None]] = []
+        """Called when it has stopped, and when it has gone."""
+        self.gone = False
+        self._fleet = fleet
+        self._world = fleet.world
+        self._creation: Operation | None = creation
+        self._state = "PENDING"
+        self._deletions = 0
+        self._revisions = itertools.count()
+        # Peers really connect to a TPU host's address.
+        self._address = LOOPBACK if spec.properties.machine.tpu else fleet.next_address(128)
+        self._fields: Json = spec.body | {
+            "kind": "compute#instance",
+            "id": self.id,
+            "creationTimestamp": timestamp(self._world.now),
+            "selfLink": link(self._world, self.name),
+        }
+        self.show_metadata(self._fields["metadata"].get("items", []))
+        fleet.disks.create(next(iter(spec.attachments)), spec.boot_disk)
+        for disk, attachment in spec.attachments.items():
+            fleet.disks.attach(disk, self.name, attachment["mode"])
+
+    @property
+    def creating(self) -> bool:
+        return self._creation is not None
+
+    @property
+    def status(self) -> str:
+        return "STOPPING" if self._deletions and self._state != "TERMINATED" else self._state
+
+    @property
+    def pending(self) -> bool:
+        return self._state == "PENDING" and not self.gone
+
+    def body(self) -> Json:
+        interface = dict(self._fields["networkInterfaces"][0])
+        if self._state != "PENDING":
+            interface["networkIP"] = self._address
+        if self.spec.external_ip and self._state in ("PROVISIONING", "RUNNING"):
+            external = {"natIP": self.machines[0].address}
+            interface["accessConfigs"] = [interface["accessConfigs"][0] | external]
+        return self._fields | {"networkInterfaces": [interface], "status": self.status}
+
+    def show_metadata(self, items: list[Json]) -> None:
+        fingerprint = base64.b64encode(f"{self.id}/{next(self._revisions)}".encode()[-8:]).decode()
+        shown = {"kind": "compute#metadata", "fingerprint": fingerprint, "items": items}
+        self._fields["metadata"] = sparse(shown)
+
+    def provision(self, failure: Failure | None = None) -> None:
+        self._state = "PROVISIONING"
+        takes = self._world.latencies["instances.insert"]
+        self._world.after(takes, partial(self.finish_creation, failure))
+
+    def finish_creation(self, failure: Failure | None) -> None:
+        if self._creation is None:
+            return
+        creation, self._creation = self._creation, None
+        creation.finish(failure)
+        creation.record("rolled back" if failure else "created")
+        if failure:
+            self._remove(rolled_back=True)
+        else:
+            self._run()
+
+    def begin_deletion(self) -> None:
+        self._deletions += 1
+
+    def finish_deletion(self, deletion: Operation, failure: Failure | None) -> None:
+        self._deletions -= 1
+        deletion.finish(failure)
+        if self.gone:
+            return
+        deletion.record("delete failed" if failure else "deleted")
+        if not failure:
+            self._remove()
+
+    def preempt(self, *, notice: float, stagger: float) -> None:
+        preempt_together(self._world, [self], notice=notice, stagger=stagger)
+
+    def terminate(self, cause: str, *, may_delete: bool = True) -> None:
+        """End it as its termination action says. `cause` is the call that history shows."""
+        if self.creating:
+            self.finish_creation(_PREEMPTED)
+        elif self.gone or self._state == "TERMINATED":
+            return
+        elif may_delete and self.spec.properties.scheduling.deletes:
+            self._world.record(cause, self.name, GOOGLE, "deleted")
+            self._remove()
+        else:
+            self._state = "TERMINATED"
+            self._fields["lastStopTimestamp"] = timestamp(self._world.now)
+            self._world.record(cause, self.name, GOOGLE, "stopped")
+            self._let_go()
+
+    def vanish(self) -> None:
+        self._world.record("sim.vanish", self.name, GOOGLE, "deleted")
+        self._remove()
+
+    def _run(self) -> None:
+        world = self._world
+        self._state = "RUNNING"
+        self._fields["lastStartTimestamp"] = timestamp(world.now)
+        self._fleet.start(self.machines)
+        deadline = self.spec.properties.scheduling.deadline(world.now)
+        if deadline is not None:
+            ending = {"terminationTimestamp": timestamp(deadline)}
+            self._fields["resourceStatus"] = {"scheduling": ending}
+            world.after(max(0, deadline - world.now), partial(self.terminate, "sim.time_limit"))
+
+    def _remove(self, *, rolled_back: bool = False) -> None:
+        self.gone = True
+        if self._creation:
+            message = f"The resource '{self.name}' was not found"
+            self._creation.finish(Failure("RESOURCE_NOT_FOUND", message, 404))
+            self._creation = None
+        disks = self._fleet.disks
+        disks.detach(self.name)
+        for disk, attachment in self.spec.attachments.items():
+            goes = attachment["boot"] if rolled_back else attachment["autoDelete"]
+            if goes and "users" not in disks.by_name[disk]:
+                disks.delete(disk)
+        self._let_go()
+
+    def _let_go(self) -> None:
+        self.machines[0].destroy()
+        capacity.release(self._fleet, self.name)
+        for watcher in self.watchers:
+            watcher()
+
+
+def preempt_together(
+    world: World, instances: Sequence[Instance], *, notice: float, stagger: float
+) -> None:
+    """Halt the machines one by one. The API shows nothing until the last has gone."""
+
+    def show() -> None:
+        for instance in sorted(instances, key=lambda instance: instance.name):
+            if not instance.gone and instance.status != "TERMINATED":
+                world.record("sim.preempt", instance.name, GOOGLE, "preempted")
+                instance.terminate("sim.preempt")
+
+    if any(instance.creating for instance in instances):
+        show()
+        return
+    for position, instance in enumerate(instances):
+        instance.machines[0].metadata.preempted = notice > 0
+        world.after(notice + position * stagger, instance.machines[0].destroy)
+    world.after(notice + len(instances) * stagger, show)

@@ -1,0 +1,62 @@
+"""Groups and disks that a test stands in the project, without a call."""
+
+import json
+
+from tpuctl.sim.compute.listing import link
+from tpuctl.sim.core.call import Json, timestamp
+from tpuctl.sim.core.cloud import PROJECT, World
+from tpuctl.sim.core.errors import ApiError
+from tpuctl.sim.core.zones import REGIONS, ZONES
+from tpuctl.sim.gateway.discovery import document
+from tpuctl.sim.gateway.schema import parse_body
+
+
+class Standing:
+    def __init__(self, world: World, disks: dict[str, Json], groups: dict[str, Json]) -> None:
+        self._world = world
+        self._disks = disks
+        self._groups = groups
+
+    def add_group(self, place: str, name: str, body: Json) -> None:
+        given = {
+            "baseInstanceName": name,
+            "targetSize": 0,
+            "status": {"isStable": True},
+            "instanceGroup": link(self._world, f"{_scope(place)}/instanceGroups/{name}"),
+        }
+        self._add(self._groups, "instanceGroupManager", place, name, given | body)
+
+    def add_disk(self, place: str, name: str, body: Json) -> None:
+        kind = link(self._world, f"{_scope(place)}/diskTypes/pd-standard")
+        given = {"status": "READY", "sizeGb": "10", "type": kind}
+        self._add(self._disks, "disk", place, name, given | body)
+
+    def _add(self, table: dict[str, Json], kind: str, place: str, name: str, body: Json) -> None:
+        world, parent = self._world, f"{_scope(place)}/{kind}s"
+        given = {
+            "kind": f"compute#{kind}",
+            "id": world.random_id(),
+            "name": name,
+            "creationTimestamp": timestamp(world.now),
+            "zone" if place in ZONES else "region": link(world, _scope(place)),
+            "selfLink": link(world, f"{parent}/{name}"),
+        }
+        if f"{parent}/{name}" in table:
+            raise ValueError(f"{parent}/{name} already exists.")
+        table[f"{parent}/{name}"] = _checked(f"/compute/v1/{parent}", given | body)
+
+
+def _scope(place: str) -> str:
+    if place not in ZONES and place not in REGIONS:
+        raise ValueError(f"The simulator has no zone or region {place}.")
+    return f"projects/{PROJECT}/{'zones' if place in ZONES else 'regions'}/{place}"
+
+
+def _checked(collection: str, body: Json) -> Json:
+    """Hold a body to the schema of the call that would create it."""
+    route = document("compute").route("POST", collection)
+    assert route is not None
+    try:
+        return parse_body(document("compute"), route[0], json.dumps(body).encode())
+    except ApiError as error:
+        raise ValueError(str(error)) from error

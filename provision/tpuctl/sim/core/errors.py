@@ -1,0 +1,81 @@
+"""Refusals, and the body that each API wraps them in."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from http import HTTPStatus
+from types import MappingProxyType
+
+from tpuctl.sim.core.call import OLDER_APIS, Json, json_response, sparse
+from tpuctl.sim.wire import Response
+
+# For each HTTP status: the gRPC name that newer APIs give, and the reason that older ones do.
+_NAMES = MappingProxyType(
+    {
+        400: ("INVALID_ARGUMENT", "invalid"),
+        401: ("UNAUTHENTICATED", "authError"),
+        403: ("PERMISSION_DENIED", "forbidden"),
+        404: ("NOT_FOUND", "notFound"),
+        409: ("ALREADY_EXISTS", "conflict"),
+        412: ("FAILED_PRECONDITION", "conditionNotMet"),
+        416: ("OUT_OF_RANGE", "requestedRangeNotSatisfiable"),
+        429: ("RESOURCE_EXHAUSTED", "rateLimitExceeded"),
+        500: ("INTERNAL", "backendError"),
+        501: ("UNIMPLEMENTED", "notImplemented"),
+        502: ("UNAVAILABLE", "backendError"),
+        503: ("UNAVAILABLE", "backendError"),
+        504: ("DEADLINE_EXCEEDED", "backendError"),
+    }
+)
+
+
+@dataclass(eq=False)
+class ApiError(Exception):
+    status: int
+    message: str
+    reason: str | None = None
+    """What Compute and Storage put in `errors[].reason`, if not the usual one for the status."""
+    grpc: str | None = None
+    """What the newer APIs put in `status`, if not the usual one."""
+    details: Sequence[Json] = ()
+
+    def response(self, api: str) -> Response:
+        if self.status == HTTPStatus.NOT_MODIFIED:
+            return Response(self.status)
+        grpc, reason = _NAMES.get(self.status, ("UNKNOWN", "unknown"))
+        error: Json = {"code": self.status, "message": self.message}
+        if api in OLDER_APIS:
+            cause = {"message": self.message, "domain": "global", "reason": self.reason or reason}
+            error["errors"] = [cause]
+        if api not in OLDER_APIS or self.details:
+            error |= sparse({"status": self.grpc or grpc, "details": list(self.details)})
+        return json_response({"error": error}, self.status)
+
+
+def error_info(reason: str, **metadata: str) -> Json:
+    return {
+        "@type": "type.googleapis.com/google.rpc.ErrorInfo",
+        "reason": reason,
+        "domain": "googleapis.com",
+        "metadata": metadata,
+    }
+
+
+def not_simulated(what: str) -> ApiError:
+    return ApiError(501, f"Google has {what}, but the tpuctl simulator does not simulate it.")
+
+
+def unauthenticated() -> ApiError:
+    return ApiError(
+        401,
+        "Request had invalid authentication credentials. Expected OAuth 2 access token, "
+        "login cookie or other valid authentication credential.",
+    )
+
+
+def missing(api: str, resource: str) -> ApiError:
+    lead = "Resource" if api == "tpu" else "The resource"
+    return ApiError(404, f"{lead} '{resource}' was not found")
+
+
+def invalid_field(field: str, value: object, why: str) -> ApiError:
+    return ApiError(400, f"Invalid value for field '{field}': '{value}'. {why}")

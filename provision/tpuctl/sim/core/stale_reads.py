@@ -1,0 +1,44 @@
+"""What a replica that lags behind would still say about nodes and instances."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from tpuctl.sim.core.call import Call, Json
+from tpuctl.sim.core.cloud import World
+from tpuctl.sim.core.zones import zone_of
+
+
+@dataclass(frozen=True)
+class _Change:
+    before: Json | None
+    done_at: float
+
+
+class Replica:
+    def __init__(self, world: World) -> None:
+        self._world = world
+        self._changes: dict[str, _Change] = {}
+
+    def note(self, resource: str, *, before: Json | None, takes: float) -> None:
+        self._changes[resource] = _Change(before, self._world.now + takes)
+
+    def get(self, call: Call, current: Json | None) -> Json | None:
+        return self._changes[call.resource].before if self._lags(call, call.resource) else current
+
+    def list(self, call: Call, current: Mapping[str, Json]) -> dict[str, Json]:
+        """The resources by full name, in the call's zone if it has one."""
+        seen = {name: body for name, body in current.items() if call.zone in ("", zone_of(name))}
+        for name, change in self._changes.items():
+            if call.zone in ("", zone_of(name)) and self._lags(call, name):
+                seen.pop(name, None)
+                if change.before:
+                    seen[name] = change.before
+        return seen
+
+    def _lags(self, call: Call, resource: str) -> bool:
+        change = self._changes.get(resource)
+        return change is not None and any(
+            self._world.now <= change.done_at + fault.delay
+            and fault.strikes(call, resource=resource, zone=zone_of(resource))
+            for fault in self._world.faults.armed("stale-read")
+        )

@@ -1,0 +1,1 @@
+"""The background simulator that `--sim` and `tpuctl sim` use."""

@@ -1,1 +1,0 @@
-"""What every request passes on its way to an API: routing, schemas, access and faults."""

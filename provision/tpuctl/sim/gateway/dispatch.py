@@ -1,0 +1,146 @@
+"""Turns a request into a call, lets faults strike it, and hands it to its API."""
+
+import contextlib
+import re
+from collections import Counter
+from collections.abc import Mapping
+from functools import partial
+from http.client import responses
+from types import MappingProxyType
+
+from tpuctl.sim.core.call import OLDER_APIS, PROJECT_APIS, Call, Caller, Handler, json_response
+from tpuctl.sim.core.cloud import World
+from tpuctl.sim.core.errors import ApiError, not_simulated, unauthenticated
+from tpuctl.sim.faults import TRANSPORT_KINDS, Fault, NoReply
+from tpuctl.sim.gateway import access, batch, partial_response
+from tpuctl.sim.gateway.discovery import Document, Method, document
+from tpuctl.sim.gateway.parsing import read_call
+from tpuctl.sim.gateway.requested_vms import Blueprints
+from tpuctl.sim.iam.auth import ANONYMOUS, Iam
+from tpuctl.sim.wire import Request, Response
+
+_PREFIXES = MappingProxyType(
+    {f"/{version}/": ("tpu", version) for version in ("v2", "v2alpha1")}
+    | {f"/{api}/v1/": (api, "v1") for api in OLDER_APIS + PROJECT_APIS}
+)
+_BATCHES = MappingProxyType(
+    {"/batch/storage/v1": ("storage", 100), "/batch/compute/v1": ("compute", 1000)}
+)
+_MEDIA_PREFIX = re.compile(r"(/resumable/upload|/upload|/download)(?=/storage/v1/)")
+_SESSION = re.compile(r"[?&]upload_id=([^&]*)")
+_FAULT_MESSAGES = MappingProxyType(
+    {
+        429: "Rate Limit Exceeded",
+        500: "Internal error encountered.",
+        503: "The service is currently unavailable.",
+    }
+)
+
+
+class Gateway:
+    def __init__(self, world: World, iam: Iam, apis: Mapping[str, Mapping[str, Handler]]) -> None:
+        self.calls: Counter[str] = Counter()
+        self._world = world
+        self._iam = iam
+        self._apis = apis
+        self._blueprints = Blueprints(world.networks)
+
+    def call_names(self) -> list[str]:
+        return sorted(name for handlers in self._apis.values() for name in handlers)
+
+    def handle(self, request: Request) -> Response:
+        path = request.target.partition("?")[0]
+        if request.method != "POST" or path not in _BATCHES:
+            return self._handle_one(request)
+        api, most = _BATCHES[path]
+        try:
+            return batch.run(request, self._handle_one, most)
+        except ApiError as error:
+            return error.response(api)
+
+    def _handle_one(self, request: Request) -> Response:
+        path = request.target.partition("?")[0]
+        if media := _MEDIA_PREFIX.match(path):
+            path = path[media.end() :]
+        found = (api for prefix, api in _PREFIXES.items() if path.startswith(prefix))
+        api, version = next(found, (None, None))
+        if api is None:
+            return _unknown_url(request).response("tpu")
+        if api in PROJECT_APIS:
+            path = path.removeprefix(f"/{api}")
+        try:
+            return self._serve(document(api, version), path, request)
+        except ApiError as error:
+            return error.response(api)
+
+    def _serve(self, api: Document, path: str, request: Request) -> Response:
+        session = _SESSION.search(request.target) if api.api == "storage" else None
+        route = api.route("POST" if session else request.method, path)
+        if route is None or (session and route[0].name != "objects.insert"):
+            raise _unknown_url(request)
+        method, variables = route
+        self.calls[method.name] += 1
+        caller = self._authenticate(request, method, session[1] if session else None)
+        if caller.machine and self._blueprints.cut_off(caller.machine):
+            raise NoReply(f"{caller.machine} has no route to Google's APIs")
+        handler = self._apis.get(api.api, {}).get(method.name)
+        if handler is None:
+            raise not_simulated(f"the method {api.api}.{method.name.removeprefix(f'{api.api}.')}")
+        call = read_call(api, method, path, variables, caller, request)
+        run = partial(self._run, api, method, handler, call)
+        fault = self._world.faults.take(call, TRANSPORT_KINDS)
+        if fault is None:
+            return run()
+        if fault.kind == "error":
+            raise _injected_error(fault, call)
+
+        def run_unheard() -> None:
+            with contextlib.suppress(ApiError):
+                run()
+
+        if fault.kind == "lost-reply":
+            run_unheard()
+        elif fault.kind == "late-commit":
+            self._world.after(fault.delay, run_unheard)
+        raise NoReply(f"{fault.kind} on {call.name}")
+
+    def _authenticate(self, request: Request, method: Method, session: str | None) -> Caller:
+        if method.name == "buckets.testIamPermissions" and "authorization" not in request.headers:
+            return ANONYMOUS
+        if session is None:
+            return self._iam.authenticate(request.headers.get("authorization", ""))
+        if owner := self._iam.session_owner(session):
+            return owner
+        raise ApiError(404, "No such upload.")
+
+    def _run(self, api: Document, method: Method, handler: Handler, call: Call) -> Response:
+        try:
+            access.check(self._world, self._iam, self._blueprints, method, call)
+        except access.MayOnlyList:
+            # Raises 404 for a name that is free.
+            self._apis[call.api][call.name.replace(".delete", ".get")](call)
+            raise access.denied(call) from None
+        selection = partial_response.parse(api, method.response, call.query.get("fields", ""))
+        result = handler(call)
+        self._blueprints.accept(call)
+        if isinstance(result, Response):
+            return result
+        return json_response(partial_response.select(result, selection))
+
+
+def _injected_error(fault: Fault, call: Call) -> ApiError:
+    reason = fault.code if isinstance(fault.code, str) else None
+    if fault.message is None and reason is None:
+        if fault.status == 401:
+            return unauthenticated()
+        if fault.status == 403:
+            return access.denied(call)
+    usual = _FAULT_MESSAGES.get(fault.status, responses.get(fault.status, "Unknown error"))
+    if reason == "rateLimitExceeded":
+        usual = _FAULT_MESSAGES[429]
+    return ApiError(fault.status, fault.message or usual, reason)
+
+
+def _unknown_url(request: Request) -> ApiError:
+    path = request.target.partition("?")[0]
+    return ApiError(404, f"No API that the simulator knows has {request.method} {path}.")

@@ -1,0 +1,1 @@
+"""IAM: tokens, roles, policies and service accounts."""

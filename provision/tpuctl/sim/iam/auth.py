@@ -1,0 +1,136 @@
+"""Principals, their roles on the project, and the tokens that stand for them."""
+
+import math
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
+
+from tpuctl.sim.core.call import Caller
+from tpuctl.sim.core.cloud import PROJECT, PROJECT_NUMBER, World
+from tpuctl.sim.core.errors import unauthenticated
+from tpuctl.sim.faults import NoReply
+from tpuctl.sim.iam.policy import Grant, Policy
+from tpuctl.sim.iam.roles import ACT_AS, ROLES, grants
+
+CLOUD_PLATFORM = "https://www.googleapis.com/auth/cloud-platform"
+ANONYMOUS = Caller("Anonymous caller", frozenset({CLOUD_PLATFORM}))
+DEFAULT_SERVICE_ACCOUNT = f"{PROJECT_NUMBER}-compute@developer.gserviceaccount.com"
+
+
+@dataclass
+class Account:
+    email: str
+    display_name: str = ""
+    description: str = ""
+    disabled: bool = False
+    known_from: float = -math.inf
+    """Until then a new account exists, but nothing can find it."""
+    policy: Policy = field(default_factory=Policy)
+
+
+@dataclass(frozen=True)
+class _Token:
+    caller: Caller
+    expires: float
+    powered: Callable[[], bool]
+
+
+class Iam:
+    def __init__(self, world: World) -> None:
+        self.policy = Policy()
+        self.accounts: dict[str, Account] = {}
+        self.custom_roles: dict[str, dict[str, float]] = {}
+        """For each role that is in force, when each of its permissions begins to work."""
+        self._world = world
+        self._tokens: dict[str, _Token] = {}
+        self._sessions: dict[str, Caller] = {}
+        self.set_roles(DEFAULT_SERVICE_ACCOUNT, ["roles/editor"])
+
+    def set_roles(self, email: str, roles: Iterable[str]) -> None:
+        wanted, member = sorted(roles), member_of(email)
+        if unknown := [role for role in wanted if not self.has_role(role)]:
+            raise ValueError(f"The simulator does not know {', '.join(unknown)}.")
+        if is_service_account(email):
+            self.accounts.setdefault(email, Account(email))
+        others = [grant for grant in self.policy.grants if grant.member != member]
+        self.policy.replace(others, self._world.now)
+        for role in wanted:
+            self.policy.add(Grant(role, member))
+
+    def has_role(self, role: str) -> bool:
+        return role in ROLES or role in self.custom_roles
+
+    def has_service_account(self, email: str) -> bool:
+        return email in self.accounts and self.accounts[email].known_from <= self._world.now
+
+    def allows(self, email: str, permission: str) -> bool:
+        return self.allows_by(self.policy, email, permission)
+
+    def allows_on_account(self, email: str, permission: str, account_email: str) -> bool:
+        account = self.accounts.get(account_email)
+        return self.allows(email, permission) or (
+            account is not None and self.allows_by(account.policy, email, permission)
+        )
+
+    def may_act_as(self, caller_email: str, account_email: str) -> bool:
+        return self.allows_on_account(caller_email, ACT_AS, account_email)
+
+    def memberships(self, email: str) -> set[str]:
+        """Every `member` of a bucket's policy that includes this principal."""
+        if email == ANONYMOUS.email:
+            return {"allUsers"}
+        roles = self.policy.roles_of(member_of(email), self._world.now)
+        basic = (
+            f"project{name}:{PROJECT}"
+            for name in ("Owner", "Editor", "Viewer")
+            if f"roles/{name.lower()}" in roles
+        )
+        return {member_of(email), "allUsers", "allAuthenticatedUsers", *basic}
+
+    def issue(
+        self,
+        caller: Caller,
+        *,
+        lifetime: float = math.inf,
+        powered: Callable[[], bool] = lambda: True,
+    ) -> str:
+        token = f"sim-{self._world.random_hex(40)}"
+        self._tokens[token] = _Token(caller, self._world.now + lifetime, powered)
+        return token
+
+    def authenticate(self, authorization: str) -> Caller:
+        scheme, _, secret = authorization.partition(" ")
+        token = self._tokens.get(secret) if scheme.lower() == "bearer" else None
+        if token is None or self._world.now >= token.expires:
+            raise unauthenticated()
+        if not token.powered():
+            # Its processes live until the next tick, but a machine without power sends nothing.
+            raise NoReply
+        if (account := self.accounts.get(token.caller.email)) and account.disabled:
+            raise unauthenticated()
+        return token.caller
+
+    def open_session(self, caller: Caller) -> str:
+        """Return the id of a resumable upload, which is a credential for that upload alone."""
+        session = self._world.random_hex(40)
+        self._sessions[session] = caller
+        return session
+
+    def session_owner(self, session: str) -> Caller | None:
+        return self._sessions.get(session)
+
+    def allows_by(self, policy: Policy, email: str, permission: str) -> bool:
+        now = self._world.now
+        return any(
+            grants(role, permission)
+            if role in ROLES
+            else self.custom_roles.get(role, {}).get(permission, math.inf) <= now
+            for role in policy.roles_of(member_of(email), now)
+        )
+
+
+def member_of(email: str) -> str:
+    return f"{'serviceAccount' if is_service_account(email) else 'user'}:{email}"
+
+
+def is_service_account(email: str) -> bool:
+    return email.endswith(".gserviceaccount.com")

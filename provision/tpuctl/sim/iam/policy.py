@@ -1,0 +1,44 @@
+"""An IAM policy, of the project or of a service account."""
+
+import base64
+import math
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from tpuctl.sim.core.call import Json
+
+
+class Grant(NamedTuple):
+    role: str
+    member: str
+    condition: str = ""
+    """As JSON. Conditions are kept but never evaluated, so such a grant allows nothing."""
+
+
+@dataclass
+class Policy:
+    grants: dict[Grant, float] = field(default_factory=dict)
+    """When each begins to work."""
+    audit_configs: list[Json] = field(default_factory=list)
+    revision: int = 0
+
+    def roles_of(self, member: str, now: float) -> list[str]:
+        return [
+            grant.role
+            for grant, works_from in self.grants.items()
+            if grant.member == member and not grant.condition and works_from <= now
+        ]
+
+    def replace(self, wanted: Iterable[Grant], works_from: float) -> None:
+        self.grants = {grant: self.grants.get(grant, works_from) for grant in wanted}
+        self.revision += 1
+
+    def add(self, grant: Grant) -> None:
+        """Grant as if long ago."""
+        self.grants[grant] = -math.inf
+        self.revision += 1
+
+
+def etag(revision: int) -> str:
+    return base64.b64encode(revision.to_bytes(6, "big")).decode()

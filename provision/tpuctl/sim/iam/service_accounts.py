@@ -1,0 +1,183 @@
+"""Service accounts: making them, their own policies, and borrowing their tokens."""
+
+import hashlib
+import re
+from collections import Counter
+from functools import partial
+
+from tpuctl.sim.core.call import Call, Caller, Handler, Json, last_segment, sparse, timestamp
+from tpuctl.sim.core.cloud import PROJECT, World
+from tpuctl.sim.core.errors import ApiError, not_simulated
+from tpuctl.sim.core.paging import page
+from tpuctl.sim.iam import policy_api
+from tpuctl.sim.iam.auth import Account, Iam
+from tpuctl.sim.iam.errors import denied, require, wrong_state
+from tpuctl.sim.iam.permissions import PERMISSIONS
+from tpuctl.sim.iam.roles import BASIC_ROLES
+
+_ID = re.compile(r"[a-z][-a-z0-9]{4,28}[a-z0-9]")
+_LIFETIME = re.compile(r"([0-9]+(?:\.[0-9]+)?)s")
+_LONGEST_LIFETIME = 3600
+_GET = "iam.serviceAccounts.get"
+_MAX_BYTES = (("displayName", 100), ("description", 256))
+_USUAL_PAGE, _LONGEST_PAGE = 20, 100
+_ON_ACCOUNTS = frozenset(
+    name
+    for name in PERMISSIONS
+    if name.startswith("iam.serviceAccounts.") and not name.endswith((".create", ".list"))
+)
+
+
+def email_of(account_id: str) -> str:
+    return f"{account_id}@{PROJECT}.iam.gserviceaccount.com"
+
+
+class Accounts:
+    def __init__(self, world: World, iam: Iam) -> None:
+        self._world = world
+        self._iam = iam
+        self._early_reads: Counter[str] = Counter()
+
+    def handlers(self) -> dict[str, Handler]:
+        return {
+            "iam.serviceAccounts.get": self._get,
+            "iam.serviceAccounts.list": self._list,
+            "iam.serviceAccounts.create": self._create,
+            "iam.serviceAccounts.delete": self._delete,
+            "iam.serviceAccounts.getIamPolicy": self._get_policy,
+            "iam.serviceAccounts.setIamPolicy": self._set_policy,
+            "iam.serviceAccounts.testIamPermissions": self._test,
+            "iamcredentials.serviceAccounts.generateAccessToken": self._token,
+        }
+
+    def _get(self, call: Call) -> Json:
+        """Google's servers learn of a new account one by one, so its reads disagree."""
+        email = last_segment(call.resource)
+        if self._is_spreading(call) and self._iam.allows(call.caller.email, _GET):
+            self._early_reads[email] += 1
+            if self._early_reads[email] % 3 == 2:
+                return _body(self._iam.accounts[email])
+            if self._early_reads[email] % 3 == 0:
+                raise _unknown_account()
+        return _body(self._open(call, "get"))
+
+    def _is_spreading(self, call: Call) -> bool:
+        email = last_segment(call.resource)
+        return email in self._iam.accounts and not self._iam.has_service_account(email)
+
+    def _list(self, call: Call) -> Json:
+        iam = self._iam
+        require(iam, call, "iam.serviceAccounts.list")
+        most = _LONGEST_PAGE if call.query.get("pageSize") else _USUAL_PAGE
+        emails, token = page(self._world, call, filter(iam.has_service_account, iam.accounts), most)
+        accounts = [_body(iam.accounts[email]) for email in emails]
+        return sparse({"accounts": accounts, "nextPageToken": token})
+
+    def _create(self, call: Call) -> Json:
+        require(self._iam, call, "iam.serviceAccounts.create")
+        name, asked = call.body.get("accountId", ""), call.body.get("serviceAccount", {})
+        if not _ID.fullmatch(name):
+            raise ApiError(400, f'The account ID "{name}" does not match "{_ID.pattern}".')
+        for field, most in _MAX_BYTES:
+            if len(asked.get(field, "").encode()) > most:
+                raise ApiError(400, f"The {field} is longer than {most} bytes.")
+        if email_of(name) in self._iam.accounts:
+            message = f"Service account {name} already exists within project projects/{PROJECT}."
+            raise ApiError(409, message)
+        account = self._iam.accounts[email_of(name)] = Account(
+            email_of(name),
+            display_name=asked.get("displayName", ""),
+            description=asked.get("description", ""),
+            known_from=self._world.now + self._world.latencies["iam.grant"],
+        )
+        body = _body(account)
+        self._world.record(call.name, body["name"], call.caller.email, "created")
+        return body
+
+    def _delete(self, call: Call) -> Json:
+        account = self._open(call, "delete")
+        del self._iam.accounts[account.email]
+        self._world.record(call.name, _body(account)["name"], call.caller.email, "deleted")
+        return {}
+
+    def _get_policy(self, call: Call) -> Json:
+        version = call.query.get("options.requestedPolicyVersion", 0)
+        return policy_api.read(self._open(call, "getIamPolicy").policy, version)
+
+    def _set_policy(self, call: Call) -> Json:
+        policy = self._open(call, "setIamPolicy").policy
+        return policy_api.write(self._world, self._iam, call, policy, _fits_an_account)
+
+    def _test(self, call: Call) -> Json:
+        account = self._find(call)
+        if account is None:
+            raise _unknown_account()
+        allows = partial(
+            self._iam.allows_on_account, call.caller.email, account_email=account.email
+        )
+        return policy_api.held(call, _ON_ACCOUNTS, allows)
+
+    def _token(self, call: Call) -> Json:
+        if call.path["projectsId"] != "-":
+            raise ApiError(400, "The name must be of the form projects/-/serviceAccounts/ACCOUNT.")
+        if call.body.get("delegates"):
+            raise not_simulated("chains of delegates")
+        account = self._open(call, "getAccessToken")
+        if account.disabled:
+            raise wrong_state(f"Service account {account.email} is disabled.")
+        if not call.body.get("scope"):
+            raise ApiError(400, "At least one scope is required.")
+        asked = _LIFETIME.fullmatch(call.body.get("lifetime", f"{_LONGEST_LIFETIME}s"))
+        if asked is None or not 0 < (lifetime := float(asked[1])) <= _LONGEST_LIFETIME:
+            raise ApiError(400, f"The lifetime must be a duration of at most {_LONGEST_LIFETIME}s.")
+        caller = Caller(account.email, frozenset(call.body["scope"]), call.caller.machine)
+        return {
+            "accessToken": self._iam.issue(caller, lifetime=lifetime),
+            # In whole seconds, which is all that google-auth can parse.
+            "expireTime": timestamp(int(self._world.now + lifetime)).replace(".000", ""),
+        }
+
+    def _open(self, call: Call, verb: str) -> Account:
+        permission, account = f"iam.serviceAccounts.{verb}", self._find(call)
+        email = account.email if account else ""
+        # Under the wildcard there is no project to ask, so absent and forbidden look alike.
+        hidden = account is None and (call.path["projectsId"] == "-" or self._is_spreading(call))
+        if hidden or not self._iam.allows_on_account(call.caller.email, permission, email):
+            raise denied(call, permission)
+        if account is None:
+            raise _unknown_account()
+        return account
+
+    def _find(self, call: Call) -> Account | None:
+        asked = last_segment(call.resource)
+        for email, account in self._iam.accounts.items():
+            if asked in (email, _unique_id(email)) and self._iam.has_service_account(email):
+                return account
+        return None
+
+
+def _body(account: Account) -> Json:
+    return sparse(
+        {
+            "name": f"projects/{PROJECT}/serviceAccounts/{account.email}",
+            "projectId": PROJECT,
+            "uniqueId": _unique_id(account.email),
+            "email": account.email,
+            "displayName": account.display_name,
+            "description": account.description,
+            "oauth2ClientId": _unique_id(account.email),
+            "disabled": account.disabled,
+        }
+    )
+
+
+def _unique_id(email: str) -> str:
+    return str(10**20 + int.from_bytes(hashlib.sha256(email.encode()).digest()[:8], "big"))
+
+
+def _unknown_account() -> ApiError:
+    return ApiError(404, "Unknown service account")
+
+
+def _fits_an_account(role: str) -> bool:
+    return role in BASIC_ROLES or role.startswith(("roles/iam.serviceAccount", "projects/"))

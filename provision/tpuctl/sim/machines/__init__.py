@@ -1,0 +1,1 @@
+"""The VMs behind nodes and instances: power, metadata server and guest agent."""

@@ -1,0 +1,1 @@
+"""The OS Login API, v1."""

@@ -1,0 +1,81 @@
+"""The OS Login API."""
+
+import hashlib
+import math
+
+from tpuctl.sim.core.call import Call, Handler, Json, sparse
+from tpuctl.sim.core.cloud import PROJECT, World
+from tpuctl.sim.core.errors import ApiError
+from tpuctl.sim.iam.errors import wrong_state
+from tpuctl.sim.machines.ssh_keys import blob_of
+from tpuctl.sim.oslogin.profiles import Profile, ProfileKey
+
+_PROFILE_BYTES = 32 * 1024
+
+
+class OsLogin:
+    def __init__(self, world: World) -> None:
+        self._world = world
+
+    def handlers(self) -> dict[str, Handler]:
+        return {
+            "oslogin.users.getLoginProfile": self._get,
+            "oslogin.users.importSshPublicKey": self._import,
+        }
+
+    def _get(self, call: Call) -> Json:
+        email = _owner(call)
+        if "projectId" not in call.query:
+            raise ApiError(400, "A project ID is required.")
+        profile = self._world.login_profiles.get(email)
+        # The POSIX account comes with the first key.
+        return _body(profile) if profile else {"name": Profile(email).id}
+
+    def _import(self, call: Call) -> Json:
+        world, email, text = self._world, _owner(call), call.body.get("key", "")
+        blob = blob_of(text)
+        if blob is None:
+            raise ApiError(400, "The key is not a public key in SSH format.")
+        profile = world.login_profiles.get(email) or Profile(email)
+        fingerprint = hashlib.sha256(text.encode()).hexdigest()
+        others = (key.body["key"] for name, key in profile.keys.items() if name != fingerprint)
+        if sum(map(len, others)) + len(text) > _PROFILE_BYTES:
+            raise wrong_state("Login profile size exceeds 32 KiB. Delete profile values.")
+        micros = call.body.get("expirationTimeUsec")
+        name = f"users/{email}/sshPublicKeys/{fingerprint}"
+        body = {"key": text, "expirationTimeUsec": micros, "fingerprint": fingerprint, "name": name}
+        known = profile.keys.get(fingerprint)
+        profile.keys[fingerprint] = ProfileKey(
+            sparse(body),
+            blob,
+            works_from=known.works_from if known else world.now + world.latencies["ssh.keys"],
+            expires=int(micros or 0) / 1e6 or math.inf,
+        )
+        world.login_profiles[email] = profile
+        world.record(call.name, name, email, "updated" if known else "created")
+        return {"loginProfile": _body(profile)}
+
+
+def _owner(call: Call) -> str:
+    email, project = call.path["usersId"], call.query.get("projectId", PROJECT)
+    if email != call.caller.email:
+        raise ApiError(403, "End user credentials must match the user specified in the request.")
+    if project != PROJECT:
+        raise ApiError(403, f"Permission denied on resource project {project}.")
+    return email
+
+
+def _body(profile: Profile) -> Json:
+    number = str(10**9 + int(profile.id) % 10**9)
+    account = {
+        "name": f"users/{profile.email}/projects/{PROJECT}",
+        "accountId": PROJECT,
+        "primary": True,
+        "username": profile.username,
+        "uid": number,
+        "gid": number,
+        "homeDirectory": f"/home/{profile.username}",
+        "operatingSystemType": "LINUX",
+    }
+    keys = {fingerprint: key.body for fingerprint, key in profile.keys.items()}
+    return {"name": profile.id, "posixAccounts": [account], "sshPublicKeys": keys}

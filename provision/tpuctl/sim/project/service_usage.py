@@ -1,0 +1,170 @@
+"""Service Usage: which APIs are on, and turning them on."""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+from types import MappingProxyType
+
+from tpuctl.sim.core.call import Call, Handler, Json, last_segment, sparse
+from tpuctl.sim.core.cloud import PROJECT_NUMBER, World
+from tpuctl.sim.core.errors import ApiError, error_info
+from tpuctl.sim.core.paging import page
+from tpuctl.sim.iam.auth import Iam
+from tpuctl.sim.iam.errors import require
+
+TITLES = MappingProxyType(
+    {
+        "cloudbilling.googleapis.com": "Cloud Billing API",
+        "cloudresourcemanager.googleapis.com": "Cloud Resource Manager API",
+        "compute.googleapis.com": "Compute Engine API",
+        "iam.googleapis.com": "Identity and Access Management (IAM) API",
+        "iamcredentials.googleapis.com": "IAM Service Account Credentials API",
+        "iap.googleapis.com": "Cloud Identity-Aware Proxy API",
+        "logging.googleapis.com": "Cloud Logging API",
+        "monitoring.googleapis.com": "Cloud Monitoring API",
+        "oslogin.googleapis.com": "Cloud OS Login API",
+        "secretmanager.googleapis.com": "Secret Manager API",
+        "serviceusage.googleapis.com": "Service Usage API",
+        "storage.googleapis.com": "Cloud Storage API",
+        "tpu.googleapis.com": "Cloud TPU API",
+    }
+)
+ON_AT_FIRST = frozenset(
+    f"{name}.googleapis.com" for name in ("logging", "monitoring", "serviceusage", "storage")
+)
+
+_BILLED = frozenset(f"{name}.googleapis.com" for name in ("compute", "secretmanager", "tpu"))
+_PARENT = f"projects/{PROJECT_NUMBER}"
+_TYPES = "type.googleapis.com/google.api.serviceusage.v1"
+_MAX_READ, _MAX_ENABLED = 30, 20
+_USUAL_PAGE, _LONGEST_PAGE = 50, 200
+
+
+class Services:
+    def __init__(self, world: World, iam: Iam, on_enabled: Callable[[str], None]) -> None:
+        self._world = world
+        self._iam = iam
+        self._on_enabled = on_enabled
+        self._operations: dict[str, Json] = {}
+        self._spreading: set[str] = set()
+        """Enabled, although the API itself has not heard yet."""
+
+    def handlers(self) -> dict[str, Handler]:
+        return {
+            "serviceusage.services.get": self._get,
+            "serviceusage.services.batchGet": self._batch_get,
+            "serviceusage.services.list": self._list,
+            "serviceusage.services.enable": self._enable,
+            "serviceusage.services.batchEnable": self._batch_enable,
+            "serviceusage.operations.get": self._operation,
+        }
+
+    def _get(self, call: Call) -> Json:
+        require(self._iam, call, "serviceusage.services.get")
+        return self._body(_known(last_segment(call.resource)))
+
+    def _batch_get(self, call: Call) -> Json:
+        require(self._iam, call, "serviceusage.services.get")
+        names = call.query.get("names", [])
+        if not 0 < len(names) <= _MAX_READ:
+            raise ApiError(400, f"Between 1 and {_MAX_READ} services can be read at once.")
+        for name in names:
+            if name.rpartition("/")[0] not in (call.resource, f"{_PARENT}/services"):
+                raise ApiError(400, f"The name '{name}' does not match the request's parent.")
+        return {"services": [self._body(_known(last_segment(name))) for name in names]}
+
+    def _list(self, call: Call) -> Json:
+        require(self._iam, call, "serviceusage.services.list")
+        wanted, size = call.query.get("filter", ""), call.query.get("pageSize", 0)
+        if wanted not in ("", "state:ENABLED", "state:DISABLED"):
+            raise ApiError(400, f"Invalid filter: '{wanted}'.")
+        if size > _LONGEST_PAGE:
+            raise ApiError(400, f"The page size cannot exceed {_LONGEST_PAGE}.")
+        fitting = (name for name in TITLES if wanted in ("", f"state:{self._state(name)}"))
+        names, token = page(self._world, call, fitting, size or _USUAL_PAGE)
+        return sparse({"services": [self._body(name) for name in names], "nextPageToken": token})
+
+    def _enable(self, call: Call) -> Json:
+        name = last_segment(call.resource)
+        return self._begin(
+            call,
+            [name],
+            lambda: {"@type": f"{_TYPES}.EnableServiceResponse", "service": self._body(name)},
+        )
+
+    def _batch_enable(self, call: Call) -> Json:
+        names = call.body.get("serviceIds", [])
+        if not 0 < len(names) <= _MAX_ENABLED:
+            raise ApiError(400, f"Between 1 and {_MAX_ENABLED} services can be enabled at once.")
+        kind = f"{_TYPES}.BatchEnableServicesResponse"
+        return self._begin(
+            call, names, lambda: {"@type": kind, "services": [self._body(name) for name in names]}
+        )
+
+    def _begin(self, call: Call, names: Sequence[str], response: Callable[[], Json]) -> Json:
+        require(self._iam, call, "serviceusage.services.enable")
+        world = self._world
+        off = [name for name in names if self._state(_known(name)) == "DISABLED"]
+        if not off:
+            # Google keeps no such operation, so asking after it fails.
+            return {"name": "operations/noop.DONE_OPERATION", "done": True, "response": response()}
+        if not world.billing and (billed := _BILLED.intersection(off)):
+            raise _no_billing(sorted(billed))
+        operation: Json = {"name": f"operations/acf.p2-{PROJECT_NUMBER}-{world.random_hex(32)}"}
+        self._operations[operation["name"]] = operation
+
+        def finish() -> None:
+            for name in off:
+                self._turn_on(call, name)
+            operation.update(done=True, response=response())
+
+        world.after(world.latencies["iam.grant"], finish)
+        return operation
+
+    def _turn_on(self, call: Call, name: str) -> None:
+        if self._state(name) == "ENABLED":
+            return
+        world = self._world
+        self._spreading.add(name)
+        self._on_enabled(name)
+        world.record(call.name, f"{_PARENT}/services/{name}", call.caller.email, "enabled")
+        world.after(world.latencies["iam.grant"], partial(self._spread, name))
+
+    def _spread(self, name: str) -> None:
+        self._spreading.discard(name)
+        self._world.disabled_services.discard(name)
+
+    def _operation(self, call: Call) -> Json:
+        require(self._iam, call, "serviceusage.operations.get")
+        if call.resource not in self._operations:
+            raise ApiError(400, f"Invalid operation name '{call.resource}'.")
+        return self._operations[call.resource]
+
+    def _state(self, name: str) -> str:
+        off = name in self._world.disabled_services and name not in self._spreading
+        return "DISABLED" if off else "ENABLED"
+
+    def _body(self, name: str) -> Json:
+        return {
+            "name": f"{_PARENT}/services/{name}",
+            "parent": _PARENT,
+            "config": {"name": name, "title": TITLES[name]},
+            "state": self._state(name),
+        }
+
+
+def _known(name: str) -> str:
+    if name in TITLES:
+        return name
+    details = [error_info("SERVICE_CONFIG_NOT_FOUND_OR_PERMISSION_DENIED", services=name)]
+    raise ApiError(403, f"Not found or permission denied for service(s): {name}.", details=details)
+
+
+def _no_billing(names: Sequence[str]) -> ApiError:
+    services = ",".join(names)
+    return ApiError(
+        400,
+        f"Billing account for project '{PROJECT_NUMBER}' is not found. Billing must be enabled "
+        f"for activation of service(s) '{services}' to proceed.",
+        grpc="FAILED_PRECONDITION",
+        details=[error_info("UREQ_PROJECT_BILLING_NOT_FOUND", services=services)],
+    )

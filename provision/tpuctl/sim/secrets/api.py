@@ -1,0 +1,137 @@
+"""The calls on secrets and their versions."""
+
+import base64
+from collections.abc import Mapping
+from functools import partial
+
+import google_crc32c
+
+from tpuctl.sim.core.call import Call, Handler, Json, sparse
+from tpuctl.sim.core.errors import ApiError, not_simulated
+from tpuctl.sim.core.paging import page
+from tpuctl.sim.iam import policy_api
+from tpuctl.sim.iam.errors import wrong_state
+from tpuctl.sim.iam.permissions import PERMISSIONS
+from tpuctl.sim.iam.roles import BASIC_ROLES
+from tpuctl.sim.secrets import filters
+from tpuctl.sim.secrets.store import Vault, Version, absent
+
+_LONGEST_PAGE = 25000
+_ON_SECRETS = frozenset(name for name in PERMISSIONS if name.startswith("secretmanager.")) - {
+    "secretmanager.secrets.create",
+    "secretmanager.secrets.list",
+}
+
+
+class SecretCalls:
+    def __init__(self, vault: Vault) -> None:
+        self._vault = vault
+        self._world = vault.world
+
+    def handlers(self) -> dict[str, Handler]:
+        return {
+            "secretmanager.secrets.create": self._create,
+            "secretmanager.secrets.get": self._get,
+            "secretmanager.secrets.list": self._list,
+            "secretmanager.secrets.delete": self._delete,
+            "secretmanager.secrets.addVersion": self._add_version,
+            "secretmanager.secrets.getIamPolicy": self._get_policy,
+            "secretmanager.secrets.setIamPolicy": self._set_policy,
+            "secretmanager.secrets.testIamPermissions": self._test,
+            "secretmanager.versions.access": self._access,
+            "secretmanager.versions.get": lambda call: self._version(call, "get").body,
+            "secretmanager.versions.list": self._list_versions,
+        }
+
+    def _create(self, call: Call) -> Json:
+        self._vault.require(call, "secretmanager.secrets.create")
+        secret = self._vault.create(call.query.get("secretId", ""), call.body)
+        self._record(call, "created")
+        return secret.body
+
+    def _get(self, call: Call) -> Json:
+        return self._vault.open(call, "secretmanager.secrets.get").body
+
+    def _list(self, call: Call) -> Json:
+        self._vault.require(call, "secretmanager.secrets.list")
+        fits = filters.parse(call.query.get("filter", ""))
+        found = {one.serial: one.body for one in self._vault.by_id.values() if fits(one.body)}
+        return self._newest_first(call, "secrets", found)
+
+    def _delete(self, call: Call) -> Json:
+        secret = self._vault.open(call, "secretmanager.secrets.delete")
+        if call.query.get("etag", "") not in ("", secret.body["etag"]):
+            raise wrong_state("The etag provided in the request does not match the resource's.")
+        del self._vault.by_id[call.path["secretsId"]]
+        self._record(call, "deleted")
+        return {}
+
+    def _add_version(self, call: Call) -> Json:
+        secret = self._vault.open(call, "secretmanager.versions.add")
+        payload = call.body.get("payload", {})
+        data, claimed = _decode(payload.get("data", "")), payload.get("dataCrc32c")
+        if claimed is not None and int(claimed) != google_crc32c.value(data):
+            raise ApiError(400, "The provided checksum does not match the secret data.")
+        version = self._vault.add_version(secret, data, summed=claimed is not None)
+        self._record(call, "updated")
+        return version.body
+
+    def _get_policy(self, call: Call) -> Json:
+        secret = self._vault.open(call, "secretmanager.secrets.getIamPolicy")
+        return policy_api.read(secret.policy, call.query.get("options.requestedPolicyVersion", 0))
+
+    def _set_policy(self, call: Call) -> Json:
+        secret = self._vault.open(call, "secretmanager.secrets.setIamPolicy")
+        return policy_api.write(self._world, self._vault.iam, call, secret.policy, _fits_a_secret)
+
+    def _test(self, call: Call) -> Json:
+        held = policy_api.held(call, _ON_SECRETS, partial(self._vault.allows, call))
+        return held if call.path["secretsId"] in self._vault.by_id else {}
+
+    def _access(self, call: Call) -> Json:
+        version = self._version(call, "access")
+        payload = {
+            "data": base64.b64encode(version.data).decode(),
+            "dataCrc32c": str(google_crc32c.value(version.data)),
+        }
+        return {"name": version.body["name"], "payload": payload}
+
+    def _list_versions(self, call: Call) -> Json:
+        secret = self._vault.open(call, "secretmanager.versions.list")
+        if call.query.get("filter"):
+            raise not_simulated("filters on versions")
+        bodies = {number: version.body for number, version in enumerate(secret.versions)}
+        return self._newest_first(call, "versions", bodies)
+
+    def _version(self, call: Call, verb: str) -> Version:
+        secret = self._vault.open(call, f"secretmanager.versions.{verb}")
+        if not secret.versions:
+            raise absent(call.path["secretsId"], or_empty=True)
+        versions = {str(number): one for number, one in enumerate(secret.versions, 1)}
+        versions["latest"], wanted = secret.versions[-1], call.path["versionsId"]
+        if wanted not in versions:
+            name = f"{secret.body['name']}/versions/{wanted}"
+            raise ApiError(404, f"Secret Version [{name}] not found.")
+        return versions[wanted]
+
+    def _newest_first(self, call: Call, field: str, by_serial: Mapping[int, Json]) -> Json:
+        keyed = {f"{10**12 - serial:013}": body for serial, body in by_serial.items()}
+        keys, token = page(self._world, call, keyed, _LONGEST_PAGE)
+        total = 0 if call.query.get("filter") else len(keyed)
+        items = [keyed[key] for key in keys]
+        return sparse({field: items, "nextPageToken": token, "totalSize": total})
+
+    def _record(self, call: Call, effect: str) -> None:
+        self._world.record(call.name, call.resource, call.caller.email, effect)
+
+
+def _fits_a_secret(role: str) -> bool:
+    return role in BASIC_ROLES or role.startswith(("roles/secretmanager.", "projects/"))
+
+
+def _decode(text: str) -> bytes:
+    """Google's JSON takes either alphabet, with or without padding."""
+    try:
+        return base64.b64decode(text + "=" * (-len(text) % 4), altchars=b"-_", validate=True)
+    except ValueError:
+        raise ApiError(400, "Invalid value at 'payload.data' (TYPE_BYTES).") from None

@@ -1,0 +1,176 @@
+"""The sizes, runtimes and default quotas of the TPU API, zone by zone."""
+
+import math
+import re
+from dataclasses import dataclass
+from types import MappingProxyType
+
+from tpuctl.sim.core.call import Json
+from tpuctl.sim.core.quotas import Demand
+
+_FLAT = MappingProxyType(
+    {1: "1x1", 4: "2x2", 8: "2x4", 16: "4x4", 32: "4x8", 64: "8x8", 128: "8x16", 256: "16x16"}
+    | {512: "16x32", 1024: "32x32"}
+)
+_CUBIC = MappingProxyType(
+    {4: "2x2x1", 8: "2x2x2", 16: "2x2x4", 32: "2x4x4", 64: "4x4x4", 128: "4x4x8", 256: "4x8x8"}
+    | {512: "8x8x8", 1024: "8x8x16", 2048: "8x16x16", 4096: "16x16x16", 6144: "16x16x24"}
+)
+_CUBIC_TYPES = ("V4", "V5P")
+_CUBOID = re.compile(r"[1-9][0-9]?x[1-9][0-9]?x[1-9][0-9]?")
+_BASE_RUNTIMES = ("tpu-ubuntu2204-base", "tpu-vm-base")
+_TENSORFLOW_VERSIONS = ("2.15.0", "2.16.1", "2.17.0", "2.18.0", "2.19.0")
+_SPLIT_BY_GENERATION = ("2.18.0",)
+
+
+@dataclass(frozen=True)
+class Family:
+    """Sizes of one generation that share their zones and their quota."""
+
+    prefix: str
+    type: str
+    numbers: tuple[int, ...]
+    zones: str
+    metric: str
+    """The quota's name, with a gap where the spot quota's has `Preemptible`."""
+    limits: tuple[int, int]
+    """On demand, and spot."""
+    runtimes: tuple[str, ...] = _BASE_RUNTIMES
+
+
+@dataclass(frozen=True)
+class Size:
+    family: Family
+    number: int
+    shape: str | None = None
+    """A topology that was asked for in place of the usual one."""
+
+    @property
+    def name(self) -> str:
+        return f"{self.family.prefix}-{self.number}"
+
+    @property
+    def chips(self) -> int:
+        return self.number if self._counts_chips else self.number // 2
+
+    @property
+    def hosts(self) -> int:
+        return 1 if self._counts_chips and self.chips <= 8 else self.chips // 4
+
+    @property
+    def topology(self) -> str:
+        return self.shape or (_CUBIC if self.family.type in _CUBIC_TYPES else _FLAT)[self.chips]
+
+    @property
+    def config(self) -> Json:
+        return {"type": self.family.type, "topology": self.topology}
+
+    @property
+    def runtimes(self) -> tuple[str, ...]:
+        pod = "-pod" if self.hosts > 1 else ""
+        suffix = "-v5e-and-v6" if self._counts_chips else "-v5p-and-below"
+        tensorflow = (
+            f"tpu-vm-tf-{version}{pod}-pjrt{suffix * (version in _SPLIT_BY_GENERATION)}"
+            for version in _TENSORFLOW_VERSIONS
+        )
+        return (*self.family.runtimes, *tensorflow)
+
+    def metric(self, *, spot: bool) -> str:
+        name = self.family.metric.format("Preemptible" if spot else "")
+        return f"{name}PerProjectPerZoneForTPUAPI"
+
+    def demand(self, zone: str, *, spot: bool) -> Demand:
+        return Demand(self.metric(spot=spot), zone, self.number, self.family.limits[spot])
+
+    @property
+    def _counts_chips(self) -> bool:
+        return self.family.type in ("V5LITE_POD", "V6E")
+
+
+def _doubling(first: int, last: int) -> tuple[int, ...]:
+    return tuple(2**power for power in range(first.bit_length() - 1, last.bit_length()))
+
+
+_V2_8 = "us-central1-b us-central1-c us-central1-f europe-west4-a asia-east1-c"
+_V2_POD = "us-central1-a europe-west4-a"
+_V3_8 = "us-central1-a us-central1-b europe-west4-a"
+_V5E = "us-central1-a us-south1-a us-west1-c us-west4-a europe-west4-b"
+_V5P = "us-central1-a us-east5-a europe-west4-b"
+_V6E = (
+    "us-central1-b us-east1-d us-east5-a us-east5-b us-south1-ai1b europe-west4-a "
+    "asia-northeast1-b southamerica-west1-a"
+)
+_V5E_RUNTIMES = ("v2-alpha-tpuv5-lite", "tpu-ubuntu2204-base")
+
+_FAMILIES = (
+    Family("v2", "V2", (8,), _V2_8, "TPUV2s{}", (40, 120)),
+    Family("v2", "V2", (32, 128, 256, 512), _V2_POD, "TPUV2s{}Pod", (32, 32)),
+    Family("v3", "V3", (8,), _V3_8, "TPUV3s{}", (40, 120)),
+    Family("v3", "V3", _doubling(32, 2048), "europe-west4-a", "TPUV3s{}Pod", (32, 32)),
+    Family("v4", "V4", _doubling(8, 8192), "us-central2-b", "TPUV4s{}Pod", (0, 0)),
+    Family(
+        "v5litepod",
+        "V5LITE_POD",
+        (1, 4, 8),
+        _V5E,
+        "TPUV5s{}LitepodServing",
+        (512, 1536),
+        _V5E_RUNTIMES,
+    ),
+    Family(
+        "v5litepod",
+        "V5LITE_POD",
+        _doubling(16, 256),
+        _V5E,
+        "TPUV5s{}Litepod",
+        (512, 1536),
+        _V5E_RUNTIMES,
+    ),
+    Family(
+        "v5p",
+        "V5P",
+        (*_doubling(8, 8192), 12288),
+        _V5P,
+        "TPUV5P{}",
+        (128, 768),
+        ("v2-alpha-tpuv5",),
+    ),
+    Family(
+        "v6e", "V6E", (1, *_doubling(4, 256)), _V6E, "TPUV6E{}", (512, 1536), ("v2-alpha-tpuv6e",)
+    ),
+)
+
+_ALL = tuple(Size(family, number) for family in _FAMILIES for number in family.numbers)
+SIZES = MappingProxyType({size.name: size for size in _ALL})
+OFFERED = MappingProxyType(
+    {
+        zone: tuple(size for size in _ALL if zone in size.family.zones.split())
+        for family in _FAMILIES
+        for zone in family.zones.split()
+    }
+)
+FLEX_START_ZONES = MappingProxyType(
+    {
+        "V5LITE_POD": ("us-west4-a",),
+        "V5P": ("us-east5-a",),
+        "V6E": ("asia-northeast1-b", "us-east5-a", "us-south1-ai1b"),
+    }
+)
+
+
+def configured(config: Json) -> Size | None:
+    """The size that an `acceleratorConfig` describes.
+
+    From one cube of 4x4x4 up, v4 and v5p take any ascending multiples of four that fit a pod.
+    """
+    if usual := next((size for size in _ALL if size.config == config), None):
+        return usual
+    kind, topology = config.get("type"), config.get("topology", "")
+    if kind not in _CUBIC_TYPES or not _CUBOID.fullmatch(topology):
+        return None
+    family = next(family for family in _FAMILIES if family.type == kind)
+    sides = [int(side) for side in topology.split("x")]
+    cores = 2 * math.prod(sides)
+    if sides != sorted(sides) or any(side % 4 for side in sides) or cores > max(family.numbers):
+        return None
+    return Size(family, cores, topology)

@@ -1,0 +1,131 @@
+"""The calls on nodes."""
+
+from functools import partial
+
+from tpuctl.sim.core.call import Call, Handler, Json, sparse
+from tpuctl.sim.core.cloud import PROJECT
+from tpuctl.sim.core.errors import ApiError, missing
+from tpuctl.sim.core.paging import page
+from tpuctl.sim.core.zones import zone_of
+from tpuctl.sim.faults import OPERATION_KINDS, OUTCOME_KINDS
+from tpuctl.sim.iam.errors import guest_attributes_forbidden
+from tpuctl.sim.machines.fleet import Fleet
+from tpuctl.sim.tpu.errors import Failure, bad_request, injected_failure
+from tpuctl.sim.tpu.locations import PAGE_SIZE
+from tpuctl.sim.tpu.nodes import updates
+from tpuctl.sim.tpu.nodes.node import Node
+from tpuctl.sim.tpu.nodes.pool import Pool
+from tpuctl.sim.tpu.nodes.spec import admit
+from tpuctl.sim.tpu.operations import Operation, Operations
+from tpuctl.sim.tpu.queued.api import Queue
+from tpuctl.sim.tpu.versions import shown
+
+_STILL_PROVISIONING = Failure(
+    9, "DeleteNode is not supported while the node's queued resource is PROVISIONING"
+)
+
+
+class Nodes:
+    def __init__(self, fleet: Fleet) -> None:
+        self._fleet = fleet
+        self._world = fleet.world
+        self._operations = Operations(fleet.world)
+        self._pool = Pool(fleet)
+        self._replica = self._pool.replica
+        self.by_name = self._pool.nodes
+        self.queue = Queue(fleet, self._pool, self._operations)
+
+    def handlers(self) -> dict[str, Handler]:
+        return {
+            "nodes.create": self._operations.once(self._create),
+            "nodes.get": self._get,
+            "nodes.list": self._list,
+            "nodes.delete": self._operations.once(self._delete),
+            "nodes.patch": self._patch,
+            "nodes.getGuestAttributes": self._guest_attributes,
+            "operations.get": self._operations.get,
+            **self.queue.handlers(),
+        }
+
+    def close_zone(self, zone: str) -> None:
+        """Fail every create there, while the zone goes on listing its sizes."""
+        self._pool.closed_zones.add(zone)
+
+    def limit_creates(self, per_minute: int) -> None:
+        if per_minute < 0:
+            raise ValueError("A rate limit cannot be negative.")
+        self._pool.creates_per_minute = per_minute
+
+    def _create(self, call: Call) -> Operation:
+        pool = self._pool
+        pool.count_create()
+        spec = admit(self._fleet, call, call.query.get("nodeId", ""), call.body)
+        cores = spec.size.demand(spec.zone, spot=spec.scheduled("spot", "preemptible"))
+        pool.check_room(spec, cores, lambda: self.queue.check_unclaimed(spec.name))
+
+        fault = self._world.faults.take(call, OPERATION_KINDS)
+        failure = injected_failure(fault, spec.zone) or pool.closed(spec) or pool.obstacle(spec)
+        operation = self._operations.begin(call, fault)
+        pool.create(spec, operation, failure, demands=[cores])
+        return operation
+
+    def _get(self, call: Call) -> Json:
+        node = self.by_name.get(call.resource)
+        body = self._replica.get(call, node.body() if node else None)
+        if body is None:
+            raise missing("tpu", call.resource)
+        return shown(call, "Node", body)
+
+    def _list(self, call: Call) -> Json:
+        unreachable = [] if call.zone else self._world.faults.unreachable_zones(call)
+        seen = self._replica.list(call, {name: node.body() for name, node in self.by_name.items()})
+        reached = (name for name in seen if zone_of(name) not in unreachable)
+        names, token = page(self._world, call, reached, PAGE_SIZE)
+        return sparse(
+            {
+                "nodes": [shown(call, "Node", seen[name]) for name in names],
+                "nextPageToken": token,
+                "unreachable": [f"projects/{PROJECT}/locations/{zone}" for zone in unreachable],
+            }
+        )
+
+    def _delete(self, call: Call) -> Operation:
+        node = self._find(call)
+        if node.queued and node.creating:
+            return self._operations.refuse(call, _STILL_PROVISIONING)
+        fault = self._world.faults.take(call, ("operation-error", "stuck-operation"))
+        operation = self._operations.begin(call, fault)
+        self._pool.delete(node, operation, injected_failure(fault, call.zone))
+        return operation
+
+    def _patch(self, call: Call) -> Json:
+        node, changes = self._find(call), updates.changes(call)
+        if node.state != "READY":
+            raise bad_request(f"update is not supported while in state {node.state}")
+        if node.updating:
+            raise ApiError(409, "unable to queue the operation", grpc="ABORTED")
+        fault = self._world.faults.take(call, OUTCOME_KINDS)
+        operation = self._operations.begin(call, fault)
+        node.updating = True
+        finish = partial(node.finish_update, operation, changes, injected_failure(fault, call.zone))
+        self._world.after(self._world.latencies[call.name], finish)
+        return operation.body
+
+    def _guest_attributes(self, call: Call) -> Json:
+        node, path = self._find(call), call.body.get("queryPath", "")
+        machines = {str(worker): machine for worker, machine in enumerate(node.machines)}
+        if not self._world.guest_attributes_allowed:
+            raise guest_attributes_forbidden(400)
+        blocks, asked = [], call.body.get("workerIds", [])
+        # gcloud asks for every worker with one empty id.
+        for worker in machines if asked in ([], [""]) else asked:
+            if worker not in machines:
+                raise bad_request(f'No worker "{worker}".')
+            items = machines[worker].metadata.published(path)
+            blocks.append({**sparse({"queryPath": path}), "queryValue": sparse({"items": items})})
+        return {"guestAttributes": blocks}
+
+    def _find(self, call: Call) -> Node:
+        if call.resource not in self.by_name:
+            raise missing("tpu", call.resource)
+        return self.by_name[call.resource]

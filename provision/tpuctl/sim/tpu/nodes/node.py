@@ -1,0 +1,160 @@
+"""The life of one node, from CREATING until it is gone."""
+
+from collections.abc import Callable
+from functools import partial
+
+from tpuctl.sim.core.call import Json, sparse, timestamp
+from tpuctl.sim.core.cloud import GOOGLE
+from tpuctl.sim.machines.fleet import Fleet, Machine
+from tpuctl.sim.tpu.errors import Failure
+from tpuctl.sim.tpu.nodes import workers
+from tpuctl.sim.tpu.nodes.spec import NodeSpec
+from tpuctl.sim.tpu.operations import Operation
+
+_PREEMPTIBLE_LIFETIME = 24 * 3600
+_PREEMPTED_IN_CREATION = Failure(
+    3, "Cloud TPU received a bad request. update is not supported while in state PREEMPTED"
+)
+_DELETED_IN_CREATION = Failure(10, "The node was deleted before its creation had finished.")
+
+
+class Node:
+    def __init__(
+        self, fleet: Fleet, spec: NodeSpec, creation: Operation, forget: Callable[[], None]
+    ) -> None:
+        self.name = creation.call.resource
+        self.machines = workers.build(fleet, spec)
+        self.reclaimed = False
+        """Whether Google, and not a user, is taking it away."""
+        self.updating = False
+        self._fleet = fleet
+        self._world = fleet.world
+        self._spec = spec
+        self._forget = forget
+        self._state = "CREATING"
+        self._creation: Operation | None = creation
+        self._deletions = 0
+        self._gone = False
+        self._fixed = {
+            "name": self.name,
+            "id": self._world.random_id(),
+            "createTime": timestamp(self._world.now),
+            "apiVersion": "V2",
+            **spec.body,
+        }
+
+    @property
+    def creating(self) -> bool:
+        return self._creation is not None
+
+    @property
+    def queued(self) -> bool:
+        return "queuedResource" in self._fixed
+
+    @property
+    def state(self) -> str:
+        return "DELETING" if self._deletions else self._state
+
+    def body(self) -> Json:
+        body = {**self._fixed, "state": self.state}
+        if self._state != "CREATING":
+            body["networkEndpoints"] = [self._endpoint(machine) for machine in self.machines]
+        if self.state == "READY":
+            body["health"] = "HEALTHY"
+        return body
+
+    def finish_creation(self, failure: Failure | None) -> None:
+        if self._creation is None or self._deletions:
+            return
+        creation, self._creation = self._creation, None
+        if failure:
+            self._remove()
+            creation.fail(failure)
+            creation.record("rolled back")
+            return
+        self._state = "READY"
+        self._fleet.start(self.machines)
+        creation.succeed(self.body())
+        creation.record("created")
+        if self._spec.scheduled("preemptible"):
+            expire = partial(self.preempt, notice=0, stagger=0, state="TERMINATED")
+            self._world.after(_PREEMPTIBLE_LIFETIME, expire)
+
+    def finish_update(self, update: Operation, changes: Json, failure: Failure | None) -> None:
+        self.updating = False
+        if self._gone or self.state != "READY":
+            failure = Failure(10, "The node ended before its update had finished.")
+        if failure:
+            update.fail(failure)
+            return
+        kept = {field: value for field, value in self._fixed.items() if field not in changes}
+        self._fixed = kept | sparse(changes)
+        for machine in self.machines:
+            machine.set_metadata(self._fixed.get("metadata", {}))
+        update.succeed(self.body())
+        update.record("updated")
+
+    def begin_deletion(self) -> None:
+        self._deletions += 1
+
+    def finish_deletion(self, deletion: Operation, failure: Failure | None) -> None:
+        self._deletions -= 1
+        if failure:
+            deletion.fail(failure)
+            deletion.record("delete failed")
+            if self._creation and not self._deletions:
+                self._end_creation(_DELETED_IN_CREATION)
+                self._state = "TERMINATED"
+            return
+        if not self._gone:
+            deletion.record("deleted")
+            self._remove()
+        deletion.succeed(None)
+
+    def preempt(self, *, notice: float, stagger: float, state: str) -> None:
+        for position, machine in enumerate(self.machines):
+            machine.metadata.preempted = notice > 0
+            self._world.after(notice + position * stagger, machine.destroy)
+        self._end_creation(_PREEMPTED_IN_CREATION)
+        delay = 0 if self._state == "CREATING" else notice + len(self.machines) * stagger
+        self._world.after(delay, partial(self._show_preempted, state))
+
+    def reclaim(self, cause: str) -> None:
+        """Delete it in Google's name, as happens to a queued resource's node."""
+        if self._gone or self.reclaimed:
+            return
+        self.reclaimed = True
+        self.begin_deletion()
+        self._world.record(cause, self.name, GOOGLE, "deleting")
+        self._world.after(self._world.latencies["nodes.delete"], partial(self._drop, cause))
+
+    def vanish(self) -> None:
+        self._drop("sim.vanish")
+
+    def _endpoint(self, machine: Machine) -> Json:
+        access = {"externalIp": machine.address} if self._spec.external_ips else {}
+        return {"ipAddress": workers.ADDRESS, "port": 8470, "accessConfig": access}
+
+    def _drop(self, cause: str) -> None:
+        if not self._gone:
+            self._world.record(cause, self.name, GOOGLE, "deleted")
+            self._remove()
+
+    def _show_preempted(self, state: str) -> None:
+        if not self._gone and self._state in ("CREATING", "READY"):
+            self._state = state
+            self._world.record("sim.preempt", self.name, GOOGLE, "preempted")
+            if self.queued:
+                self.reclaim("sim.preempt")
+
+    def _end_creation(self, failure: Failure) -> None:
+        if self._creation:
+            self._creation.fail(failure)
+            self._creation = None
+
+    def _remove(self) -> None:
+        self._gone = True
+        self._end_creation(_DELETED_IN_CREATION)
+        for machine in self.machines:
+            machine.destroy()
+        self._forget()

@@ -1,0 +1,140 @@
+"""The nodes that exist and what each draws on, whether a call or the queue asked for it."""
+
+import math
+from collections import deque
+from collections.abc import Callable, Sequence
+from functools import partial
+
+from tpuctl.sim.core.cloud import PROJECT_NUMBER
+from tpuctl.sim.core.errors import ApiError
+from tpuctl.sim.core.quotas import Demand, regional
+from tpuctl.sim.core.stale_reads import Replica
+from tpuctl.sim.machines.fleet import Fleet
+from tpuctl.sim.tpu.errors import Failure, bad_request, taken
+from tpuctl.sim.tpu.nodes import data_disks
+from tpuctl.sim.tpu.nodes.node import Node
+from tpuctl.sim.tpu.nodes.spec import NodeSpec
+from tpuctl.sim.tpu.operations import Operation
+
+_NO_RESERVATION = Failure(
+    9, "Insufficient reserved capacity. Contact customer support to increase your reservation."
+)
+_NO_ADDRESSES = Failure(8, "You have reached IN_USE_ADDRESSES limit.")
+_NO_EXTERNAL_IPS = Failure(
+    9, f"Constraint constraints/compute.vmExternalIpAccess violated for project {PROJECT_NUMBER}."
+)
+
+
+class Pool:
+    def __init__(self, fleet: Fleet) -> None:
+        self.nodes: dict[str, Node] = {}
+        self.replica = Replica(fleet.world)
+        self.closed_zones: set[str] = set()
+        self.creates_per_minute = math.inf
+        self._fleet = fleet
+        self._world = fleet.world
+        self._creates: deque[float] = deque()
+
+    def count_create(self) -> None:
+        while self._creates and self._creates[0] <= self._world.now - 60:
+            self._creates.popleft()
+        if len(self._creates) >= self.creates_per_minute:
+            raise ApiError(
+                429,
+                "Quota exceeded for quota metric 'tpu.googleapis.com/qps/create' and limit "
+                "'Maximum number of CreateNode requests per minute' of service "
+                f"'tpu.googleapis.com' for consumer 'project_number:{PROJECT_NUMBER}'.",
+            )
+        self._creates.append(self._world.now)
+
+    def check_room(self, spec: NodeSpec, cores: Demand, check_names: Callable[[], None]) -> None:
+        """Refuse the call unless there is a free name, quota, disks and a machine to play on."""
+        self._check_project(spec, cores, check_names)
+        if refusal := self._fleet.refusal(spec.size.hosts):
+            raise ApiError(400, refusal, grpc="FAILED_PRECONDITION")
+        # The lock was let go while the hosts were asked.
+        self._check_project(spec, cores, check_names)
+
+    def closed(self, spec: NodeSpec) -> Failure | None:
+        if spec.zone not in self.closed_zones:
+            return None
+        return Failure(
+            7,
+            "User does not have permission to submit requests for accelerator type "
+            f'"{spec.size.name}" in location "{spec.zone}".',
+        )
+
+    def obstacle(self, spec: NodeSpec) -> Failure | None:
+        """Say why the node cannot be built. If it can, its reservation is now held for it."""
+        if problem := self._disk_problem(spec):
+            return Failure(3, bad_request(problem).message)
+        if spec.external_ips and not self._world.networks.external_ips_allowed:
+            return _NO_EXTERNAL_IPS
+        if not self._world.quotas.allows(_addresses(spec)):
+            return _NO_ADDRESSES
+        if spec.scheduled("reserved") and not self._fleet.reservations.hold(
+            spec.name, spec.zone, spec.size.name, spec.reservation
+        ):
+            return _NO_RESERVATION
+        return None
+
+    def create(
+        self,
+        spec: NodeSpec,
+        operation: Operation,
+        failure: Failure | None,
+        *,
+        demands: Sequence[Demand] = (),
+        when_gone: Callable[[], None] = lambda: None,
+    ) -> Node:
+        world = self._world
+        node = Node(self._fleet, spec, operation, partial(self._forget, spec.name, when_gone))
+        self.nodes[node.name] = node
+        world.quotas.hold(node.name, demands if failure else [*demands, _addresses(spec)])
+        for disk in spec.body.get("dataDisks", ()):
+            self._fleet.disks.attach(disk["sourceDisk"], node.name, disk["mode"])
+        takes = world.latencies["nodes.create"]
+        self.replica.note(node.name, before=None, takes=takes)
+        world.after(takes, partial(node.finish_creation, failure))
+        operation.record("creating")
+        return node
+
+    def delete(self, node: Node, operation: Operation, failure: Failure | None) -> None:
+        takes = self._world.latencies["nodes.delete"]
+        self.replica.note(node.name, before=node.body(), takes=takes)
+        node.begin_deletion()
+        self._world.after(takes, partial(node.finish_deletion, operation, failure))
+        operation.record("deleting")
+
+    def _forget(self, name: str, when_gone: Callable[[], None]) -> None:
+        del self.nodes[name]
+        self._world.quotas.release(name)
+        self._fleet.reservations.release(name)
+        self._fleet.disks.detach(name)
+        when_gone()
+
+    def _disk_problem(self, spec: NodeSpec) -> str | None:
+        return data_disks.problem(self._fleet.disks, spec.body.get("dataDisks", []), spec.size)
+
+    def _check_project(
+        self, spec: NodeSpec, cores: Demand, check_names: Callable[[], None]
+    ) -> None:
+        check_names()
+        if spec.name in self.nodes:
+            raise taken(spec.name)
+        if problem := self._disk_problem(spec):
+            raise bad_request(problem)
+        if self._world.quotas.allows(cores):
+            return
+        limit = f"{self._world.quotas.limit(cores)} in zone {cores.place}"
+        violation = {
+            "subject": f"project:{PROJECT_NUMBER}",
+            "description": f"Quota '{cores.metric}' exhausted. Limit {limit}",
+        }
+        detail = {"@type": "type.googleapis.com/google.rpc.QuotaFailure", "violations": [violation]}
+        message = f"Quota limit '{cores.metric}' has been exceeded. Limit: {limit}."
+        raise ApiError(429, message, details=[detail])
+
+
+def _addresses(spec: NodeSpec) -> Demand:
+    return regional("IN_USE_ADDRESSES", spec.zone, spec.size.hosts * spec.external_ips)

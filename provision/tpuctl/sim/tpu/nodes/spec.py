@@ -1,0 +1,130 @@
+"""What a request for a node must satisfy, whatever else exists."""
+
+from dataclasses import dataclass
+
+from tpuctl.sim.core import validation
+from tpuctl.sim.core.call import Call, Json, sparse
+from tpuctl.sim.core.cloud import PROJECT
+from tpuctl.sim.core.errors import ApiError, not_simulated
+from tpuctl.sim.iam.auth import CLOUD_PLATFORM, DEFAULT_SERVICE_ACCOUNT, Iam
+from tpuctl.sim.iam.roles import ACT_AS
+from tpuctl.sim.machines.fleet import Fleet
+from tpuctl.sim.project.networks import BadNetwork, Networks
+from tpuctl.sim.tpu.catalog import OFFERED, SIZES, Size, configured
+from tpuctl.sim.tpu.errors import bad_request
+from tpuctl.sim.tpu.nodes import data_disks
+
+_DESCRIPTION_LENGTH = 512
+_KEPT_AS_SENT = ("description", "runtimeVersion", "labels", "metadata", "tags")
+
+
+@dataclass(frozen=True)
+class NodeSpec:
+    id: str
+    zone: str
+    size: Size
+    body: Json
+    """The request's fields, with Google's defaults filled in."""
+    reservation: str | None = None
+    """The one reservation that a reserved node may draw on, if any other will not do."""
+
+    @property
+    def name(self) -> str:
+        return f"projects/{PROJECT}/locations/{self.zone}/nodes/{self.id}"
+
+    def scheduled(self, *modes: str) -> bool:
+        return any(mode in self.body["schedulingConfig"] for mode in modes)
+
+    @property
+    def external_ips(self) -> bool:
+        return "enableExternalIps" in self.body["networkConfig"]
+
+
+def admit(fleet: Fleet, call: Call, name: str, body: Json) -> NodeSpec:
+    """`body` is a node, sent alone or inside a queued resource."""
+    if call.zone not in OFFERED:
+        raise bad_request(f'The requested zone "{call.zone}" is not supported.')
+    if not validation.NAME.fullmatch(name):
+        raise bad_request(f'The node ID "{name}" must match "{validation.NAME.pattern}".')
+    for field in ("networkConfigs", "bootDiskConfig"):
+        if body.get(field):
+            raise not_simulated(f"nodes with {field}")
+    size = _size(body, call.zone)
+    _check_fields(body, size)
+    disks = data_disks.admit(body.get("dataDisks", []), call.zone)
+    filled = sparse({field: body.get(field) for field in _KEPT_AS_SENT} | {"dataDisks": disks}) | {
+        "acceleratorType": size.name,
+        "acceleratorConfig": size.config,
+        "schedulingConfig": _scheduling(body.get("schedulingConfig", {})),
+        "networkConfig": _network(fleet.world.networks, call, body.get("networkConfig", {})),
+        "serviceAccount": _account(fleet.iam, call, body.get("serviceAccount", {})),
+        "shieldedInstanceConfig": sparse(body.get("shieldedInstanceConfig", {})),
+    }
+    return NodeSpec(name, call.zone, size, filled)
+
+
+def _size(body: Json, zone: str) -> Size:
+    name, config = body.get("acceleratorType", ""), body.get("acceleratorConfig")
+    if bool(name) == bool(config):
+        raise bad_request("Exactly one of accelerator_type and accelerator_config must be set.")
+    size = configured(config) if config else SIZES.get(name)
+    if size and zone in size.family.zones.split():
+        return size
+    if config:
+        name = size.name if size else f"{config.get('type')} {config.get('topology')}"
+    raise bad_request(
+        f'The requested accelerator configuration for accelerator type, "{name}", could not be '
+        f'found in the zonal accelerator configurations for "{zone}".; the accelerator {name} '
+        f"was not found in zone {zone}"
+    )
+
+
+def _scheduling(config: Json) -> Json:
+    scheduling = sparse(config)
+    if unknown := scheduling.keys() - {"preemptible", "reserved", "spot"}:
+        raise not_simulated(f"nodes with schedulingConfig.{min(unknown)}")
+    if len(scheduling) > 1:
+        raise bad_request(f"At most one of {', '.join(sorted(scheduling))} can be set.")
+    return scheduling
+
+
+def _check_fields(body: Json, size: Size) -> None:
+    runtime = body.get("runtimeVersion", "")
+    if runtime not in size.runtimes:
+        raise bad_request(f'The runtime version "{runtime}" cannot be used with "{size.name}".')
+    check_changeable(body)
+
+
+def check_changeable(body: Json) -> None:
+    if len(body.get("description", "")) > _DESCRIPTION_LENGTH:
+        raise bad_request(f"The description is longer than {_DESCRIPTION_LENGTH} characters.")
+    for tag in body.get("tags", ()):
+        if not validation.NAME.fullmatch(tag):
+            raise bad_request(f'The tag "{tag}" must match "{validation.NAME.pattern}".')
+    if problem := validation.label_problem(body.get("labels", {})):
+        raise bad_request(problem)
+    if problem := validation.metadata_problem(body.get("metadata", {})):
+        raise bad_request(problem)
+
+
+def _network(networks: Networks, call: Call, config: Json) -> Json:
+    # Unlike Compute, this API infers neither from the other.
+    network, subnetwork = (config.get(field) or "default" for field in ("network", "subnetwork"))
+    try:
+        found = networks.attach(call.caller, call.zone, network, subnetwork, bare_names=True)
+    except BadNetwork as error:
+        if error.kind == "denied":
+            raise ApiError(403, error.why) from error
+        why = "requested resource not found" if error.kind == "missing" else error.why
+        field = error.field.title()
+        raise bad_request(f'The field "{field}" cannot be "{error.value}": {why}') from error
+    return sparse(config) | {"network": found.network, "subnetwork": found.subnetwork}
+
+
+def _account(iam: Iam, call: Call, asked: Json) -> Json:
+    email = asked.get("email") or DEFAULT_SERVICE_ACCOUNT
+    if not iam.has_service_account(email):
+        raise bad_request(f'The service account "{email}" was not found.')
+    if not iam.may_act_as(call.caller.email, email):
+        raise ApiError(403, f"Permission '{ACT_AS}' denied on service account {email}")
+    return {"email": email, "scope": asked.get("scope") or [CLOUD_PLATFORM]}

@@ -1,0 +1,151 @@
+"""The life of one queued resource, from the queue until it is deleted."""
+
+import math
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+
+from tpuctl.sim.core.call import Call, Json, timestamp
+from tpuctl.sim.core.cloud import GOOGLE
+from tpuctl.sim.machines.fleet import Fleet
+from tpuctl.sim.tpu.errors import Failure
+from tpuctl.sim.tpu.nodes.node import Node
+from tpuctl.sim.tpu.nodes.pool import Pool
+from tpuctl.sim.tpu.operations import Operation
+from tpuctl.sim.tpu.queued.spec import Terms
+
+_WAITING = "WAITING_FOR_RESOURCES"
+_DELETABLE = ("ACCEPTED", _WAITING, "SUSPENDED", "FAILED")
+_EXPIRED = Failure(4, "The request was not fulfilled within the time that its policy allows.")
+
+
+class QueuedResource:
+    def __init__(
+        self, fleet: Fleet, pool: Pool, terms: Terms, call: Call, forget: Callable[[], None]
+    ) -> None:
+        self.name = call.resource
+        self.node_name = terms.node.name
+        self._fleet = fleet
+        self._world = fleet.world
+        self._pool = pool
+        self._terms = terms
+        self._call = call
+        self._forget = forget
+        self._node: Node | None = None
+        self._state = "CREATING"
+        """What it shows while it has no node and is not being deleted."""
+        self._deleting = False
+        self._gone = False
+        self._initiator = "USER"
+        self._error: Json = {}
+        self._fixed = call.body | {"name": self.name, "createTime": timestamp(self._world.now)}
+
+    @property
+    def state(self) -> str:
+        if self._node:
+            following = {"CREATING": "PROVISIONING", "READY": "ACTIVE"}
+            return following.get(self._node.state, "SUSPENDING")
+        return "DELETING" if self._deleting else self._state
+
+    @property
+    def waiting(self) -> bool:
+        return self._state in ("CREATING", _WAITING) and not self._node and not self._gone
+
+    def body(self) -> Json:
+        name = self.state
+        state: Json = {"state": name}
+        if name != _WAITING:
+            state[f"{name.lower()}Data"] = {"error": self._error} if name == "FAILED" else {}
+        if name in ("SUSPENDING", "SUSPENDED"):
+            reclaimed = self._node and self._node.reclaimed
+            state["stateInitiator"] = "SERVICE" if reclaimed else self._initiator
+        return self._fixed | {"state": state}
+
+    def finish_creation(self, creation: Operation, failure: Failure | None) -> None:
+        if failure:
+            self._remove()
+            creation.fail(failure)
+            creation.record("rolled back")
+            return
+        self._state = _WAITING
+        creation.succeed(self.body())
+        creation.record("created")
+        self._world.after(self._terms.valid_after - self._world.now, self._ask_for_capacity)
+        if self._terms.valid_until < math.inf:
+            self._world.after(self._terms.valid_until - self._world.now, self._expire)
+
+    def deletion_refusal(self, *, force: bool) -> Failure | None:
+        if self.state in _DELETABLE or (force and self.state == "ACTIVE"):
+            return None
+        return Failure(
+            9,
+            f"DeleteQueuedResource is not supported when state is {self.state} "
+            f"(must be one of [{' '.join(_DELETABLE)}])",
+        )
+
+    def delete(self, deletion: Operation, failure: Failure | None) -> None:
+        self._deleting = True
+        deletion.record("deleting")
+        if self._node:
+            self._pool.delete(self._node, self._on_node(deletion.call, "nodes.delete"), failure)
+        takes = self._world.latencies["nodes.delete"]
+        self._world.after(takes, partial(self._finish_deletion, deletion, failure))
+
+    def _finish_deletion(self, deletion: Operation, failure: Failure | None) -> None:
+        self._deleting = False
+        if failure:
+            deletion.fail(failure)
+            deletion.record("delete failed")
+            return
+        self._remove()
+        deletion.succeed(None)
+        deletion.record("deleted")
+
+    def _ask_for_capacity(self) -> None:
+        if not self.waiting:
+            return
+        if self._deleting or self._world.faults.take(self._call, ("stockout",)):
+            self._fleet.retry(self._ask_for_capacity)
+        elif failure := self._pool.obstacle(self._terms.node):
+            self._fail(failure)
+        else:
+            self._provision()
+
+    def _provision(self) -> None:
+        world, terms, spec = self._world, self._terms, self._terms.node
+        ready = world.now + world.latencies["nodes.create"]
+        end = min(ready + terms.runs_for, terms.runs_until)
+        if terms.flex_start:
+            scheduling = {"terminationTimestamp": timestamp(end)}
+            spec = replace(spec, body=spec.body | {"schedulingConfig": scheduling})
+        self._record("provisioning")
+        creation = self._on_node(self._call, "nodes.create")
+        self._node = node = self._pool.create(spec, creation, None, when_gone=self._suspend)
+        if terms.flex_start:
+            world.after(end - world.now, partial(node.reclaim, "sim.expire"))
+
+    def _on_node(self, call: Call, name: str) -> Operation:
+        """The operation that Google runs on the caller's behalf, which nobody can poll."""
+        return Operation(self._world, replace(call, name=name, resource=self.node_name), None)
+
+    def _suspend(self) -> None:
+        if self._node and self._node.reclaimed:
+            self._initiator = "SERVICE"
+        self._node, self._state = None, "SUSPENDED"
+        self._record("suspended")
+
+    def _expire(self) -> None:
+        if self.waiting:
+            self._fail(_EXPIRED)
+
+    def _fail(self, failure: Failure) -> None:
+        self._state, self._error = "FAILED", failure.status(self._world)
+        self._record("failed")
+
+    def _record(self, effect: str) -> None:
+        self._world.record("sim.queue", self.name, GOOGLE, effect)
+
+    def _remove(self) -> None:
+        self._gone = True
+        self._world.quotas.release(self.name)
+        self._forget()
