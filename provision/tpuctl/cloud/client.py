@@ -4,6 +4,8 @@ from dataclasses import replace
 from functools import cached_property
 from typing import TYPE_CHECKING
 
+from requests.adapters import BaseAdapter
+
 from tpuctl.cloud.auth.credentials import Login
 from tpuctl.cloud.transport.calls import Caller
 from tpuctl.cloud.transport.clock import GoogleClock
@@ -24,7 +26,14 @@ _GLANCE_SECONDS = 5.0
 
 
 class Cloud:
-    def __init__(self, project: str, login: Login, endpoints: Endpoints, clock: Clock) -> None:
+    def __init__(
+        self,
+        project: str,
+        login: Login,
+        endpoints: Endpoints,
+        clock: Clock,
+        adapter: BaseAdapter | None = None,
+    ) -> None:
         self.project = project
         self.principal = (login.acting_as or login.account or "").lower() or None
         """The address that Google takes the calls to come from, if it is known."""
@@ -33,6 +42,7 @@ class Cloud:
         if login.acting_as:
             self.account = f"{login.acting_as} (impersonated by {self.account})"
         self._credentials, self._endpoints = login.credentials, endpoints
+        self._adapter = adapter
         self.clock = GoogleClock(clock)
         # gcloud writes whichever project was current at log-in into the credentials file. Google
         # would then want the APIs enabled, and the account allowed, in that project too.
@@ -96,4 +106,4 @@ class Cloud:
         return Setup.of(call, self._credentials, self._endpoints)
 
     def _caller(self, api: str) -> Caller:
-        return Caller(api, self.project, self.account, self.clock)
+        return Caller(api, self.project, self.account, self.clock, self._adapter)

@@ -8,7 +8,7 @@ from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
-from typing import Literal
+from typing import TYPE_CHECKING, Literal
 from urllib.parse import urlsplit
 
 import platformdirs
@@ -17,6 +17,9 @@ from tpuctl.config.input_limits import SETTINGS, parse_toml
 from tpuctl.errors import BadInput
 from tpuctl.protocol.endpoints import Endpoints
 from tpuctl.units import parse_duration
+
+if TYPE_CHECKING:
+    from requests.adapters import BaseAdapter
 
 PROJECT_FILE = "tpuctl.toml"
 
@@ -65,6 +68,8 @@ class Settings:
     environment: Mapping[str, str] = field(default_factory=lambda: dict(os.environ), repr=False)
     folder: Path = field(default_factory=Path.cwd)
     """Where tpuctl.toml is looked for, and what relative paths start from."""
+    http_adapter: "BaseAdapter | None" = None
+    """Carries the requests to Google's APIs, in place of the network."""
 
     @property
     def home(self) -> Path:

@@ -3,6 +3,8 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
+from requests.adapters import BaseAdapter
+
 from tpuctl import errors
 from tpuctl.cloud.auth.credentials import Login, Token
 from tpuctl.cloud.models import SCOPE
@@ -17,13 +19,20 @@ _ROLE = "roles/iam.serviceAccountTokenCreator"
 
 
 def impersonated(
-    login: Login, chain: Sequence[str], project: str, endpoint: str | None, clock: Clock
+    login: Login,
+    chain: Sequence[str],
+    project: str,
+    endpoint: str | None,
+    clock: Clock,
+    adapter: BaseAdapter | None,
 ) -> Login:
     """As in gcloud, the last of the chain is the one to act as, and each may act as the next."""
     *delegates, target = chain
     if login.account == target:
         return login
-    call = Caller("iamcredentials", project, login.account or "your account", GoogleClock(clock))
+    call = Caller(
+        "iamcredentials", project, login.account or "your account", GoogleClock(clock), adapter
+    )
     api = PlainApi(call, login.credentials, endpoint, "/v1")
     action = f"act as {target}"
     body = {"scope": [SCOPE], "delegates": [_path(delegate) for delegate in delegates]}

@@ -111,7 +111,7 @@ class ComputeApi:
 
         options = {"api_endpoint": self._endpoint}
         client = compute_v1.InstancesClient(credentials=self._credentials, client_options=options)
-        route(client.transport._session, self._endpoint)
+        route(client.transport._session, self._endpoint, self._call)
         return client
 
 

@@ -43,7 +43,7 @@ class StorageApi:
         # With its cache the client reads buckets on threads of its own, for traces that we do not
         # keep. Its variable for turning that off misses the read that follows every 404.
         client._bucket_metadata_cache = None
-        route(client._http, self._endpoint)
+        route(client._http, self._endpoint, self._call)
         return client
 
     def store(self, location: Location) -> ObjectStore:

@@ -35,7 +35,7 @@ class TpuApi:
             credentials=self._credentials,
             client_options={"api_endpoint": self._endpoint},
         )
-        route(client.transport._session, self._endpoint)
+        route(client.transport._session, self._endpoint, self._call)
         return client
 
     def zones(self) -> list[str]:

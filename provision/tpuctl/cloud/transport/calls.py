@@ -49,6 +49,7 @@ class Caller:
     project: str
     account: str
     clock: GoogleClock
+    adapter: requests.adapters.BaseAdapter | None = None
     tries: int = TRIES
     timeout: float = TIMEOUT
     """How long its requests wait for an answer."""

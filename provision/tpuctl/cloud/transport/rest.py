@@ -11,18 +11,20 @@ from google.auth.transport.requests import AuthorizedSession
 from tpuctl.cloud.transport.calls import Caller, HttpFailure
 
 
-def route(session: Any, endpoint: str) -> Any:
+def route(session: Any, endpoint: str, call: Caller) -> Any:
     """Keep the user's settings for other servers from spoiling a `requests` session."""
     # A `default` entry in ~/.netrc would otherwise replace the token with its password.
     session.auth = lambda request: request
     # A proxy cannot reach this machine's loopback, and would be handed the token in clear.
     session.trust_env = not _is_loopback(urlsplit(endpoint).hostname or "")
+    if call.adapter:
+        session.mount(endpoint, call.adapter)
     return session
 
 
 class Transport:
     def __init__(self, call: Caller, credentials: Any, endpoint: str) -> None:
-        self._session = route(AuthorizedSession(credentials), endpoint)
+        self._session = route(AuthorizedSession(credentials), endpoint, call)
         self._endpoint, self._timeout, self._clock = endpoint, call.timeout, call.clock
 
     def send(
