@@ -9,7 +9,7 @@ from pathlib import Path
 
 from tpuctl.agent.run.process import shell
 from tpuctl.agent.run.process.command import Command, Patience
-from tpuctl.agent.run.process.processes import adopt_orphans
+from tpuctl.agent.run.process.process_tree import adopt_orphans
 
 
 def main(source, grace=30.0, secrets=(), **patience):

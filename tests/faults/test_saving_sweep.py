@@ -8,7 +8,8 @@ from support.stage import UP_SMALL
 from support.sweeps import invariants
 from support.sweeps.stories import noting
 from support.sweeps.traps import mutates
-from tpuctl.agent.sync import restore, snapshots
+from tpuctl.agent.sync.snapshots import restore
+from tpuctl.agent.sync.snapshots import writer
 from tpuctl.sim.faults import NoReply
 from tpuctl.sim.wire import Response
 
@@ -81,7 +82,7 @@ def test_two_hosts(new_stage, mishap):
 
 
 def test_it_fails_if_the_manifest_goes_before_the_files(new_stage, monkeypatch):
-    upload = snapshots.Snapshots.upload
+    upload = writer.Snapshots.upload
 
     def hasty(self, names, pause):
         for name in self._captured.intersection(names):
@@ -92,7 +93,7 @@ def test_it_fails_if_the_manifest_goes_before_the_files(new_stage, monkeypatch):
             self.publish()
         return upload(self, names, pause)
 
-    monkeypatch.setattr(snapshots.Snapshots, "upload", hasty)
+    monkeypatch.setattr(writer.Snapshots, "upload", hasty)
 
     with pytest.raises(AssertionError, match=r"did not finish|lost work"):
         sweep(new_stage, UP_SMALL, preempted_after)

@@ -16,11 +16,11 @@ from urllib.parse import urlsplit
 from tpuctl.agent.gcp.http import Api, Reply, Span
 from tpuctl.agent.gcp.metadata import Identity
 from tpuctl.agent.gcp.storage import Bucket
-from tpuctl.agent.machine import Machine
+from tpuctl.agent.host.machine import Machine
+from tpuctl.agent.run.files import AttemptFiles
 from tpuctl.agent.run.workspace import Workspace
-from tpuctl.agent.sync.attempt_files import AttemptFiles
-from tpuctl.agent.sync.mid_save.ending import JobEnd
-from tpuctl.agent.sync.resume import inherited
+from tpuctl.agent.sync.mid_save.job_end import JobEnd
+from tpuctl.agent.sync.snapshots.resume import inherited
 from tpuctl.protocol.bucket.store import Location
 from tpuctl.protocol.hosts import HostConfig
 from tpuctl.protocol.runs.records import Resumption, RunRequest

@@ -10,7 +10,7 @@ import sys
 import pytest
 
 from tpuctl.agent.gcp.http import BLOCK_BYTES
-from tpuctl.agent.sync.masked_file import MaskedFile
+from tpuctl.agent.redaction import MaskedFile
 from tpuctl.protocol.bucket import paths
 from tpuctl.protocol.bucket.codec import encode
 from tpuctl.protocol.runs.records import Verdict

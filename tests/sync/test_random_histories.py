@@ -7,7 +7,7 @@ import pytest
 
 from support.snapshot_hosts import gang_in
 from tpuctl.agent.gcp.http import Unreachable
-from tpuctl.agent.sync import prune
+from tpuctl.agent.sync.snapshots import prune
 from tpuctl.protocol.snapshots import manifests as records
 from tpuctl.protocol.snapshots import saved_run
 

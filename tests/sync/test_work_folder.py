@@ -9,8 +9,8 @@ import pytest
 from support.snapshot_hosts import SHELF, Disk
 from tpuctl.agent.gcp.http import Unreachable
 from tpuctl.agent.gcp.metadata import Identity
-from tpuctl.agent.machine import Machine
-from tpuctl.agent.sync.work_folders import WorkFolders
+from tpuctl.agent.host.machine import Machine
+from tpuctl.agent.sync.homes.work_folders import WorkFolders
 from tpuctl.protocol.hosts import HostConfig
 from tpuctl.protocol.work import PERIOD_SECONDS
 

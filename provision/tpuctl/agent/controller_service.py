@@ -10,7 +10,7 @@ from typing import Literal
 
 from tpuctl.agent.gcp.http import Unreachable
 from tpuctl.agent.gcp.storage import Bucket
-from tpuctl.agent.machine import Machine
+from tpuctl.agent.host.machine import Machine
 from tpuctl.agent.run.packages import venv
 from tpuctl.protocol.bucket import paths
 from tpuctl.protocol.bucket.codec import encode

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import replace
 
-from tpuctl.agent.sync.work_folders import WorkFolders
+from tpuctl.agent.sync.homes.work_folders import WorkFolders
 from tpuctl.protocol.bucket.store import Store
 from tpuctl.protocol.clock import Clock
 from tpuctl.protocol.hosts import HostConfig, Uploads

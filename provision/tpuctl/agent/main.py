@@ -14,11 +14,11 @@ from tpuctl.agent.gcp.http import Api, Connections
 from tpuctl.agent.gcp.machines import Machines
 from tpuctl.agent.gcp.metadata import DEFAULT_ADDRESS, Metadata
 from tpuctl.agent.gcp.storage import Bucket
+from tpuctl.agent.host.machine import Machine
+from tpuctl.agent.host.package_index import PackageIndex
 from tpuctl.agent.login.service import start_login_service
 from tpuctl.agent.loop import Agent
-from tpuctl.agent.machine import Machine
-from tpuctl.agent.run.packages.package_index import PackageIndex
-from tpuctl.agent.run.process.processes import adopt_orphans
+from tpuctl.agent.run.process.process_tree import adopt_orphans
 from tpuctl.agent.run.runner import HostRunner
 from tpuctl.protocol.endpoints import Endpoints
 

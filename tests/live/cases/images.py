@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from live.case import case
-from tpuctl.agent.docker import Container
+from tpuctl.agent.host.docker import Container
 
 CASES = []
 

@@ -6,7 +6,7 @@ import pytest
 
 from support.stage import UP, UP_SMALL, Stage, steps
 from tpuctl import errors
-from tpuctl.agent.sync.work_folders import WorkFolders
+from tpuctl.agent.sync.homes.work_folders import WorkFolders
 from tpuctl.protocol.bucket import paths
 from tpuctl.protocol.bucket.store import Location, write_record
 from tpuctl.protocol.limits import SAVE_GRACE_SECONDS

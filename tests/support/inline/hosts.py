@@ -17,9 +17,9 @@ from tpuctl.agent.gcp.http import Api, Body, Reply, Span, Unreachable
 from tpuctl.agent.gcp.machines import Machines
 from tpuctl.agent.gcp.metadata import Metadata
 from tpuctl.agent.gcp.storage import Bucket
+from tpuctl.agent.host.machine import Machine
 from tpuctl.agent.login.service import LoginService
 from tpuctl.agent.loop import Agent
-from tpuctl.agent.machine import Machine
 from tpuctl.cloud.auth.credentials import Login, Token
 from tpuctl.cloud.client import Cloud
 from tpuctl.cluster.controller.supervisor import Supervisor

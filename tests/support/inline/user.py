@@ -9,11 +9,11 @@ from pathlib import Path
 from tpuctl.agent.activity.monitor import ActivityMonitor, Usage
 from tpuctl.agent.gcp.metadata import Identity
 from tpuctl.agent.gcp.storage import Bucket
+from tpuctl.agent.host.machine import USER, Machine
 from tpuctl.agent.login.motd import FILE as BANNER
 from tpuctl.agent.login.motd import Banner
 from tpuctl.agent.login.service import LoginService
-from tpuctl.agent.machine import USER, Machine
-from tpuctl.agent.sync.work_folders import WorkFolders
+from tpuctl.agent.sync.homes.work_folders import WorkFolders
 from tpuctl.protocol.clock import Clock
 
 

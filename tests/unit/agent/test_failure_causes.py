@@ -1,6 +1,6 @@
 """A lack of memory or of disk is named."""
 
-from tpuctl.agent.run import failures
+from tpuctl.agent.run.process import failures
 
 
 def test_kills_are_counted_for_the_agents_control_group_or_else_for_the_machine(tmp_path):

@@ -7,8 +7,8 @@ import zipfile
 
 import pytest
 
-from tpuctl.agent.machine import Machine
-from tpuctl.agent.run.packages.package_index import PackageIndex
+from tpuctl.agent.host.machine import Machine
+from tpuctl.agent.host.package_index import PackageIndex
 from tpuctl.agent.run.packages.venv import TOOLS, uv_steps
 from tpuctl.protocol.packages import UV_VERSION
 from tpuctl.sim.server import HttpServer

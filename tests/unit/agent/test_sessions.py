@@ -2,7 +2,7 @@ import os
 
 import pytest
 
-from tpuctl.agent.login import sessions as logins
+from tpuctl.agent.host import sessions as logins
 
 
 @pytest.mark.parametrize(

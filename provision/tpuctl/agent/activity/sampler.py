@@ -11,7 +11,7 @@ from tpuctl.agent.activity.network import Traffic
 from tpuctl.agent.activity.procfs import Io, Process, ProcFs
 from tpuctl.agent.activity.streams import Streams
 from tpuctl.agent.activity.users import UserProcesses, ancestors
-from tpuctl.agent.login import sessions
+from tpuctl.agent.host import sessions
 
 # What a forgotten terminal is often left showing. The client of tmux or screen redraws a clock,
 # while the windows in it are terminals of their own.

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
 from tpuctl.agent.activity.procfs import Process, ProcFs
-from tpuctl.agent.docker import Container, container_id
+from tpuctl.agent.host.docker import Container, container_id
 
 # Logins with all that they leave behind, sudo included; `systemd-run`; and Podman's containers.
 _USERS_CGROUP = re.compile(rb"/user\.slice/|/run-\w+\.(service|scope)|/machine\.slice/")

@@ -8,13 +8,13 @@ from tpuctl.agent.activity.monitor import LOOK_SECONDS, ActivityMonitor
 from tpuctl.agent.activity.sampler import ProcSampler
 from tpuctl.agent.gcp.metadata import Identity
 from tpuctl.agent.gcp.storage import Bucket
+from tpuctl.agent.host import device
+from tpuctl.agent.host.machine import Machine
+from tpuctl.agent.host.sessions import ssh_port
 from tpuctl.agent.login.motd import Banner
-from tpuctl.agent.login.sessions import ssh_port
-from tpuctl.agent.machine import Machine
 from tpuctl.agent.periodic import Periodic
-from tpuctl.agent.run import device
+from tpuctl.agent.sync.homes.work_folders import STEP_SECONDS, WorkFolders
 from tpuctl.agent.sync.uploader import STREAMS
-from tpuctl.agent.sync.work_folders import STEP_SECONDS, WorkFolders
 from tpuctl.protocol.hosts import SSH_PORT
 
 

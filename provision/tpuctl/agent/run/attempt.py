@@ -13,30 +13,23 @@ from typing import TypeVar
 
 from tpuctl.agent.gcp.http import Unreachable
 from tpuctl.agent.gcp.storage import Bucket
+from tpuctl.agent.host import device
+from tpuctl.agent.host.open_files import Writers, being_written
 from tpuctl.agent.periodic import Periodic
-from tpuctl.agent.run import (
-    copies,
-    device,
-    frameworks,
-    grants,
-    mounts,
-    secrets,
-    skypilot,
-)
+from tpuctl.agent.run import copies, frameworks, grants, mounts, secrets, skypilot
+from tpuctl.agent.run.files import AttemptFiles
 from tpuctl.agent.run.logs import Log, LogShipper
 from tpuctl.agent.run.packages import staged
 from tpuctl.agent.run.packages.installer import Installer
 from tpuctl.agent.run.process import shell
 from tpuctl.agent.run.process.command import Command, Ending
 from tpuctl.agent.run.workspace import Workspace
-from tpuctl.agent.sync.attempt_files import AttemptFiles
-from tpuctl.agent.sync.mid_save.ending import JobEnd
-from tpuctl.agent.sync.open_files import Writers, being_written
-from tpuctl.agent.sync.resume import inherited
-from tpuctl.agent.sync.saver import Saver
-from tpuctl.agent.sync.schedule import POLL_SECONDS
+from tpuctl.agent.sync.homes.work_folders import WorkFolders
+from tpuctl.agent.sync.mid_save.job_end import JobEnd
+from tpuctl.agent.sync.snapshots.resume import inherited
+from tpuctl.agent.sync.snapshots.saver import Saver
+from tpuctl.agent.sync.snapshots.schedule import POLL_SECONDS
 from tpuctl.agent.sync.uploader import STREAMS
-from tpuctl.agent.sync.work_folders import WorkFolders
 from tpuctl.protocol.endpoints import Endpoints
 from tpuctl.protocol.packages import for_uv
 from tpuctl.protocol.runs.records import Exit, Start

@@ -10,12 +10,12 @@ from typing import Literal, Protocol
 
 from tpuctl.agent.gcp.metadata import Identity
 from tpuctl.agent.gcp.storage import Bucket
-from tpuctl.agent.machine import Machine
+from tpuctl.agent.host.machine import Machine
 from tpuctl.agent.run.attempt import Job, Progress
 from tpuctl.agent.run.logs import Log
 from tpuctl.agent.run.process.delegated import Delegated
 from tpuctl.agent.run.workspace import Workspace
-from tpuctl.agent.sync.work_folders import WorkFolders
+from tpuctl.agent.sync.homes.work_folders import WorkFolders
 from tpuctl.protocol.runs.gang import COORDINATOR_PORTS
 from tpuctl.protocol.runs.records import RunRequest, Start
 

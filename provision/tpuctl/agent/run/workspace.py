@@ -10,9 +10,9 @@ from pathlib import Path
 
 from tpuctl.agent.gcp.metadata import Identity
 from tpuctl.agent.gcp.storage import Bucket
-from tpuctl.agent.machine import Machine
+from tpuctl.agent.host.disk import make_room
+from tpuctl.agent.host.machine import Machine
 from tpuctl.agent.run import frameworks
-from tpuctl.agent.run.disk_space import make_room
 from tpuctl.agent.run.packages import staged
 from tpuctl.agent.run.packages.venv import activated
 from tpuctl.protocol.bucket import paths

@@ -8,8 +8,8 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from tpuctl.agent.gcp.http import Unreachable
+from tpuctl.agent.host.open_files import Writers
 from tpuctl.agent.sync.index import Index, Row, Seen
-from tpuctl.agent.sync.open_files import Writers
 from tpuctl.agent.sync.pins import Changed, Pins
 from tpuctl.agent.sync.tree import Found, Tree, stamp_of
 from tpuctl.agent.sync.uploader import Destination, Uploader

@@ -13,9 +13,9 @@ from pathlib import Path
 from typing import BinaryIO, NamedTuple
 
 from tpuctl.agent.gcp.http import BLOCK_BYTES
+from tpuctl.agent.redaction import MaskedFile
 from tpuctl.agent.run.secrets import spellings
 from tpuctl.agent.sync.index import Row, Seen
-from tpuctl.agent.sync.masked_file import MaskedFile
 from tpuctl.agent.sync.tree import Tree, stamp_of
 from tpuctl.protocol.secrets import credentials
 

@@ -4,7 +4,7 @@ import shutil
 from pathlib import Path
 
 from tpuctl.agent.gcp.storage import Bucket
-from tpuctl.agent.machine import Machine
+from tpuctl.agent.host.machine import Machine
 from tpuctl.protocol.bucket import paths
 from tpuctl.protocol.runs.records import RunRequest
 

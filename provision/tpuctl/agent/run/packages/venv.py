@@ -9,7 +9,7 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import NamedTuple
 
-from tpuctl.agent.run.packages.package_index import PackageIndex
+from tpuctl.agent.host.package_index import PackageIndex
 from tpuctl.protocol.packages import UV_VERSION
 
 TOOLS = "opt/tpuctl/bin"

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from tpuctl.agent.run.process.exit_reports import ExitReports
 from tpuctl.agent.run.process.process_table import Process
-from tpuctl.agent.run.process.processes import Members
+from tpuctl.agent.run.process.process_tree import Members
 
 _NEVER_END = {
     *("tensorboard", "tensorboard.main", "xprof", "http.server", "tpu-info", "watch", "tail"),

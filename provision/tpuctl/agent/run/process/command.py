@@ -6,11 +6,12 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from tpuctl.agent.run import device, failures
+from tpuctl.agent.host import device
+from tpuctl.agent.run.process import failures
 from tpuctl.agent.run.process.background import BUSY_HELPER_SECONDS, Background
 from tpuctl.agent.run.process.delegated import Delegated
 from tpuctl.agent.run.process.exit_reports import ExitReports, PythonExit
-from tpuctl.agent.run.process.processes import Members, ProcessTree
+from tpuctl.agent.run.process.process_tree import Members, ProcessTree
 from tpuctl.agent.run.process.termination import Termination
 from tpuctl.agent.run.secrets import Redactor
 from tpuctl.protocol.formatting import duration

@@ -16,8 +16,8 @@ from collections.abc import Collection, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from tpuctl.agent.docker import Container, container_id
-from tpuctl.agent.login import sessions
+from tpuctl.agent.host import sessions
+from tpuctl.agent.host.docker import Container, container_id
 from tpuctl.agent.run.process.process_table import Process, all_processes
 
 _RECORD = "run/tpuctl/command.json"

@@ -8,7 +8,7 @@ import signal
 import time
 
 from tpuctl.agent.run.process.process_table import Process
-from tpuctl.agent.run.process.processes import Members
+from tpuctl.agent.run.process.process_tree import Members
 
 # These end when their child does. Given the signal, they would leave early, or send it to a
 # whole process group, loaders included.

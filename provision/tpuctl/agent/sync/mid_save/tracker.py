@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from tpuctl.agent.run.failures import disk_is_full
+from tpuctl.agent.run.process.failures import disk_is_full
 from tpuctl.agent.sync.folder import Folder
 from tpuctl.agent.sync.index import Row
 from tpuctl.agent.sync.mid_save.file_history import FileHistory

@@ -7,13 +7,13 @@ from concurrent.futures import Executor
 from dataclasses import replace
 
 from tpuctl.agent.gcp.storage import Bucket
+from tpuctl.agent.host.open_files import Writers
+from tpuctl.agent.run.folders import RunFolders
 from tpuctl.agent.run.workspace import Workspace
-from tpuctl.agent.sync.mid_save.ending import SURVIVED_SECONDS, JobEnd
-from tpuctl.agent.sync.open_files import Writers
-from tpuctl.agent.sync.prune import KEPT, prune
-from tpuctl.agent.sync.run_folders import RunFolders
-from tpuctl.agent.sync.schedule import POLL_SECONDS, Pace, Schedule
-from tpuctl.agent.sync.snapshots import Snapshots
+from tpuctl.agent.sync.mid_save.job_end import SURVIVED_SECONDS, JobEnd
+from tpuctl.agent.sync.snapshots.prune import KEPT, prune
+from tpuctl.agent.sync.snapshots.schedule import POLL_SECONDS, Pace, Schedule
+from tpuctl.agent.sync.snapshots.writer import Snapshots
 from tpuctl.protocol.clock import Clock
 from tpuctl.protocol.snapshots.manifests import (
     CHECKPOINTS,

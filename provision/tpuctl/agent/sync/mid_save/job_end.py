@@ -4,10 +4,10 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
+from tpuctl.agent.host.open_files import Writers
 from tpuctl.agent.run.process.command import Ending
 from tpuctl.agent.sync.mid_save.signs import Sign
 from tpuctl.agent.sync.mid_save.tracker import Shrunk
-from tpuctl.agent.sync.open_files import Writers
 
 _LAST_SECONDS = 10.0
 # A writer that is still at it this long after SIGTERM has caught the signal.

@@ -10,11 +10,11 @@ from pathlib import Path
 from tpuctl.agent.gcp.http import Unreachable
 from tpuctl.agent.gcp.metadata import Identity
 from tpuctl.agent.gcp.storage import Bucket
-from tpuctl.agent.machine import USER, Machine
-from tpuctl.agent.sync.mirror import Mirror
-from tpuctl.agent.sync.open_files import Writers, being_written
-from tpuctl.agent.sync.run_folders import is_cache, is_outside_home
-from tpuctl.agent.sync.run_times import RunTimes
+from tpuctl.agent.host.machine import USER, Machine
+from tpuctl.agent.host.open_files import Writers, being_written
+from tpuctl.agent.run.folders import is_cache, is_outside_home
+from tpuctl.agent.sync.homes.mirror import Mirror
+from tpuctl.agent.sync.homes.run_times import RunTimes
 from tpuctl.agent.sync.tree import Tree
 from tpuctl.protocol.bucket import paths
 from tpuctl.protocol.clock import Clock

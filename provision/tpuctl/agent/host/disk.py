@@ -6,7 +6,7 @@ import shutil
 import sys
 from pathlib import Path
 
-from tpuctl.agent.machine import Machine
+from tpuctl.agent.host.machine import Machine
 
 _LOW_BYTES = 2 * 1024**3
 _RESERVE_BYTES = 32 * 1024**2

@@ -8,12 +8,12 @@ from dataclasses import replace
 from functools import partial
 
 from tpuctl.agent.gcp.storage import Bucket
+from tpuctl.agent.host.open_files import Writers
 from tpuctl.agent.sync.folder import Folder
 from tpuctl.agent.sync.index import Row
-from tpuctl.agent.sync.mid_save.ending import JobEnd
+from tpuctl.agent.sync.mid_save.job_end import JobEnd
 from tpuctl.agent.sync.mid_save.renames import Inotify
 from tpuctl.agent.sync.mid_save.tracker import SaveTracker
-from tpuctl.agent.sync.open_files import Writers
 from tpuctl.protocol.bucket import paths
 from tpuctl.protocol.bucket.store import write_record
 from tpuctl.protocol.clock import Clock

@@ -13,11 +13,11 @@ from typing import BinaryIO
 
 from tpuctl.agent.gcp.http import Unreachable
 from tpuctl.agent.gcp.storage import Bucket
+from tpuctl.agent.host.open_files import Writers
 from tpuctl.agent.sync.folder import Folder
 from tpuctl.agent.sync.index import Row, Seen
-from tpuctl.agent.sync.open_files import Writers
 from tpuctl.agent.sync.pins import Pins
-from tpuctl.agent.sync.restore import fetch_into
+from tpuctl.agent.sync.snapshots.restore import fetch_into
 from tpuctl.agent.sync.tree import Found, Tree
 from tpuctl.agent.sync.uploader import Uploader, map_lazily
 from tpuctl.protocol.bucket import paths

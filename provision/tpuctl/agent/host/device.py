@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from pathlib import Path
 
-from tpuctl.agent.sync.open_files import OpenFile, open_under
+from tpuctl.agent.host.open_files import OpenFile, open_under
 
 WAIT_SECONDS = 60.0
 

@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from tpuctl.agent.run.packages.package_index import PackageIndex
+from tpuctl.agent.host.package_index import PackageIndex
 
 USER = "tpuctl"
 # Not all of the file: a TensorFlow image's variables would give the TPU to a TensorFlow beside JAX.

@@ -5,15 +5,15 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import Executor
 
 from tpuctl.agent.gcp.storage import Bucket
+from tpuctl.agent.host.open_files import Writers
 from tpuctl.agent.run import frameworks
+from tpuctl.agent.run.folders import RunFolders
 from tpuctl.agent.run.workspace import Workspace
 from tpuctl.agent.sync.folder import Folder
 from tpuctl.agent.sync.mid_save.renames import Inotify
-from tpuctl.agent.sync.open_files import Writers
-from tpuctl.agent.sync.restore import Restore, agree_on_base
-from tpuctl.agent.sync.run_folders import RunFolders
-from tpuctl.agent.sync.saver import Saver
-from tpuctl.agent.sync.snapshots import Snapshots
+from tpuctl.agent.sync.snapshots.restore import Restore, agree_on_base
+from tpuctl.agent.sync.snapshots.saver import Saver
+from tpuctl.agent.sync.snapshots.writer import Snapshots
 from tpuctl.protocol.bucket import paths
 from tpuctl.protocol.bucket.store import read_record
 from tpuctl.protocol.clock import Clock

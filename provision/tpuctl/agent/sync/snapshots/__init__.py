@@ -1,0 +1,1 @@
+"""Writes, restores and prunes the snapshots of a run's folders."""
