@@ -104,7 +104,10 @@ def test_not_found_just_after_a_create_is_not_believed():
     )
 
     assert step(created.record, ABSENT, now=NOW + 20).record.resource("tpu").retired is None
-    assert step(created.record, ABSENT, now=NOW + 40).record.failures[0].cause == "It vanished."
+    assert (
+        step(created.record, ABSENT, now=NOW + 40).record.failures[0].cause
+        == "The TPU no longer exists."
+    )
 
 
 @pytest.mark.parametrize(

@@ -4,19 +4,12 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
 from tpuctl import errors
-from tpuctl.cluster import discovery
-from tpuctl.cluster.discovery import ClusterRef
-from tpuctl.cluster.down import bucket, unsaved
-from tpuctl.cluster.down.bucket import Kept, appraise
+from tpuctl.cluster.down.bucket import Kept
+from tpuctl.cluster.down.plan import make
 from tpuctl.cluster.down.teardown import DownResult, Item, Teardown, ends_cluster
-from tpuctl.cluster.secrets import detected, store
+from tpuctl.cluster.secrets import detected
 from tpuctl.events import OnEvent
-from tpuctl.parallel import parallel_map
-from tpuctl.protocol.bucket.codec import BadRecord
-from tpuctl.protocol.cluster import ROLES, ResourceRecord, Role
-from tpuctl.protocol.hosts import read_hosts
-from tpuctl.protocol.runs.store import RunStore
-from tpuctl.resources.machines import cluster_id, untracked
+from tpuctl.protocol.cluster import Role
 from tpuctl.session import Session
 
 
@@ -44,7 +37,7 @@ class DownPlan:
         return self._remove(yes)
 
     def is_for_another_than(self, cluster_id: str) -> bool:
-        """Whether a later cluster has taken the name. Not knowing is not knowing that it has."""
+        """Whether a later cluster is known to have taken the name."""
         return self.id not in (None, cluster_id)
 
     @classmethod
@@ -57,27 +50,8 @@ class DownPlan:
         purge: bool,
         on_event: OnEvent,
     ) -> "DownPlan":
-        refs, warnings = _refs(session, name, roles)
-        deletes, keeps, consent = list[Item](), list[Kept](), list[str]()
-        runs = [_live_runs(session, ref) for ref in refs if "tpu" in roles]
-        unfinished = [number for numbers in runs for number in numbers or ()]
-        consent += ["The bucket does not say whether a run is in progress."] if None in runs else []
-        consent += (f"Run {number} has not finished." for number in unfinished)
-        for ref in refs:
-            if isinstance(ref.problem, errors.NewerRecord):
-                raise ref.problem
-            deletes += _hardware(ref, ROLES if ref.record and ends_cluster(ref, roles) else roles)
-            consent += ref.foreign_to(session)
-            warnings += _left_out(session, ref, roles)
-            deletes += _secrets(session, ref) if ends_cluster(ref, roles) else ()
-            if ends_cluster(ref, roles) and (ref.bucket or ref.record or ref.problem):
-                kept = _only_copies(session, ref)
-                if kept and purge:
-                    consent.append(f"{kept.url} holds {', and '.join(kept.holds)}.")
-                if kept and not purge:
-                    keeps.append(kept)
-                else:
-                    deletes.append(Item.of_ref(ref))
+        plan = make(session, name, roles, purge=purge)
+        refs = plan.refs
 
         def remove(yes: bool) -> DownResult:
             reason = f"{session.owner} took it down"
@@ -91,92 +65,14 @@ class DownPlan:
 
         return cls(
             refs[0].name if refs else name,
-            _id_of(refs[0]) if refs else None,
+            refs[0].id if refs else None,
             session.cloud.project,
             all(ends_cluster(ref, roles) for ref in refs),
-            tuple(deletes),
-            tuple(keeps),
-            tuple(unfinished),
-            warnings,
-            tuple(dict.fromkeys(consent)),
+            plan.deletes,
+            plan.keeps,
+            plan.unfinished_runs,
+            plan.warnings,
+            plan.needs_consent,
             session.settings.simulated,
             remove,
         )
-
-
-def _id_of(ref: ClusterRef) -> str | None:
-    return ref.record.id if ref.record else next(map(cluster_id, ref.machines), None)
-
-
-def _refs(
-    session: Session, name: str | None, roles: Sequence[Role]
-) -> tuple[list[ClusterRef], tuple[str, ...]]:
-    discovered = discovery.discover(session, name)
-    refs = discovery.choose(session, discovered.refs, name)
-    if not any(ref.record for ref in refs if ref.live):
-        # Without a record, a request that is still waiting for hardware shows only in a deep look.
-        discovered = discovery.discover(session, name, deep=True)
-        refs = discovery.choose(session, discovered.refs, name)
-    if not any(ref.live for ref in refs):
-        # "Nothing to delete" is a claim, and needs every listing.
-        discovered.require_complete()
-    if len(roles) == 1:
-        refs = [ref for ref in refs if ref.live]
-    warnings = [f"Google could not list {zone}." for zone in discovered.unreachable]
-    others = sorted({ref.name for ref in discovered.refs if ref.live})
-    if not refs and others:
-        warnings.append(f"Other people's clusters are up: {', '.join(others)}. They need --name.")
-    return refs, tuple(warnings)
-
-
-def _hardware(ref: ClusterRef, roles: Sequence[Role]) -> list[Item]:
-    # After a limit, the last machine to go is still in the record, as nobody saw it leave.
-    resources = ref.record.resources if ref.record and not ref.record.tombstone else ()
-    items = [Item.of(resource) for resource in resources]
-    items += (Item.of(untracked(machine)) for machine in ref.machines)
-    return [item for item in dict.fromkeys(items) if item.kind in roles]
-
-
-def _secrets(session: Session, ref: ClusterRef) -> list[Item]:
-    try:
-        return [Item.of_secret(secret) for secret in store.left_by(session, ref)]
-    except errors.TpuctlError:
-        # It must not stand in the way of deleting the hardware, after which it is tried again.
-        return [Item("secret", store.unlisted(ref))] if ref.record else []
-
-
-def _live_runs(session: Session, ref: ClusterRef) -> list[int] | None:
-    """None if the bucket does not say."""
-    if not ref.live or (ref.record and ref.record.tombstone):
-        return []
-    try:
-        first = ref.record.first_run if ref.record else 1
-        return [state.number for state in RunStore(session.store(ref.location)).unfinished(first)]
-    except (errors.TpuctlError, BadRecord):
-        return None
-
-
-def _left_out(session: Session, ref: ClusterRef, roles: Sequence[Role]) -> tuple[str, ...]:
-    """By the last heartbeats. Applying the plan asks the hosts again."""
-    record, bucket_store = ref.record, session.store(ref.location)
-    if record is None:
-        return ()
-    going = [each for each in record.resources if each.role in roles and record.wants(each.name)]
-
-    def ask(resource: ResourceRecord) -> list[str]:
-        try:
-            hosts = read_hosts(bucket_store, resource.name)
-            return unsaved.left_out(bucket_store, record, resource, hosts)
-        except (errors.TpuctlError, BadRecord):
-            return []
-
-    return tuple(text for found in parallel_map(ask, going) for text in found)
-
-
-def _only_copies(session: Session, ref: ClusterRef) -> Kept | None:
-    try:
-        contents = appraise(session.store(ref.location))
-    except errors.TpuctlError:
-        url = ref.location.url()
-        return Kept("bucket", ref.location.bucket, url, 0, 0.0, ("files that could not be listed",))
-    return bucket.kept(ref, contents, contents.only_copies) if contents.only_copies else None

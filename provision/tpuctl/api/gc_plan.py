@@ -7,8 +7,9 @@ from tpuctl import errors
 from tpuctl.catalog import prices
 from tpuctl.cluster.down.teardown import Item
 from tpuctl.cluster.gc.delete import Collector, GcResult
-from tpuctl.cluster.gc.inventory import PLURALS, Gap, Kind, take_inventory
+from tpuctl.cluster.gc.inventory import PLURALS, take_inventory
 from tpuctl.cluster.gc.report import Finding, findings
+from tpuctl.cluster.listing import Gap, Kind
 from tpuctl.events import OnEvent
 from tpuctl.session import Session
 
@@ -114,16 +115,16 @@ def _matters(session: Session, gap: Gap, found: Sequence[Finding]) -> bool:
 
 
 def _gaps_in_words(gaps: Sequence[Gap]) -> list[str]:
-    zones: dict[tuple[Kind, str], list[str]] = {}
+    # Grouped by error class, or one missing permission would be repeated for forty zones.
+    groups: dict[tuple[Kind, type], list[Gap]] = {}
     for gap in gaps:
-        # Google's message often names the zone, and one refusal must not become forty lines.
-        cause = gap.cause.replace(gap.zone, "ZONE") if gap.zone else gap.cause
-        zones.setdefault((gap.kind, cause), []).append(gap.zone or "any zone")
+        groups.setdefault((gap.kind, type(gap.error)), []).append(gap)
     lines = []
-    for (kind, cause), some in zones.items():
-        more = f" and {len(some) - _MAX_ZONES} more" if len(some) > _MAX_ZONES else ""
-        where = "" if some == ["any zone"] else f" in {', '.join(some[:_MAX_ZONES])}{more}"
-        lines.append(f"Could not list {PLURALS[kind]}{where}. {cause.replace('ZONE', some[0])}")
+    for (kind, _), same in groups.items():
+        zones = [gap.zone for gap in same if gap.zone]
+        more = f" and {len(zones) - _MAX_ZONES} more" if len(zones) > _MAX_ZONES else ""
+        where = f" in {', '.join(zones[:_MAX_ZONES])}{more}" if zones else ""
+        lines.append(f"Could not list {PLURALS[kind]}{where}. {same[0].cause}")
     return lines
 
 

@@ -3,15 +3,14 @@
 import contextlib
 import hashlib
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import TypeVar
 
 from tpuctl import errors
 from tpuctl.catalog.sizes import region_of
-from tpuctl.cloud.client import Cloud
-from tpuctl.cloud.models import BucketInfo, Listing, Machine
+from tpuctl.cloud.models import BucketInfo, Machine
+from tpuctl.cluster.listing import Kind, Lister
 from tpuctl.parallel import parallel_map
 from tpuctl.protocol.bucket import paths
 from tpuctl.protocol.bucket.codec import BadRecord, NewerFormat, decode, encode
@@ -21,8 +20,6 @@ from tpuctl.resources import bucket, checksums, labels
 from tpuctl.resources.machines import cluster_id, config_of
 from tpuctl.resources.validation import validate
 from tpuctl.session import Session
-
-T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -39,6 +36,10 @@ class ClusterRef:
     """Filled only by a thorough discovery. A slice may be there as several objects."""
     problem: errors.TpuctlError | None = None
     """Why the record could not be read."""
+
+    @property
+    def id(self) -> str | None:
+        return self.record.id if self.record else next(map(cluster_id, self.machines), None)
 
     @property
     def live(self) -> bool:
@@ -65,8 +66,8 @@ class ClusterRef:
 @dataclass(frozen=True)
 class Discovery:
     refs: tuple[ClusterRef, ...]
-    gaps: dict[str, errors.TpuctlError] = field(default_factory=dict)
-    """The listings that failed, by API. Where there is a gap, there may be more."""
+    gaps: dict[Kind, errors.TpuctlError] = field(default_factory=dict)
+    """The listings that failed, so there may be more clusters."""
     unreachable: tuple[str, ...] = ()
 
     def require_complete(self) -> None:
@@ -81,50 +82,30 @@ def discover(
 
     A `deep` one, which takes a call for every zone, also lists what has no machine yet.
     """
-    cloud, gaps = session.cloud, dict[str, errors.TpuctlError]()
-
-    def listed(api: str, listing: Callable[[], T]) -> T | None:
-        try:
-            return listing()
-        except errors.TpuctlError as error:
-            gaps[api] = error
-            return None
-
+    cloud, lister = session.cloud, Lister(session.cloud)
     refs = {r.location: ClusterRef(r.name, r.owner, r.location) for r in Cache(session).all()}
-    for info in listed("storage", lambda: cloud.storage.list(bucket.NAME_PREFIX)) or ():
+    for info in lister.buckets(bucket.NAME_PREFIX):
         if labels.CLUSTER in info.labels:
             named, owner = info.labels[labels.CLUSTER], info.labels.get(labels.OWNER, "")
             refs[Location(info.name)] = ClusterRef(named, owner, Location(info.name), bucket=info)
-    unreachable: set[str] = set()
-    if thorough and not isinstance(gaps.get("storage"), errors.NoCredentials):
-        listings = [
-            listed("tpu", cloud.tpu.list),
-            listed("compute", lambda: cloud.compute.list(labels.CLUSTER)),
-        ]
-        if deep and not gaps:
-            # A group's template is its first object to come, and its last to go.
-            listings.append(listed("compute", cloud.groups.templates.list))
-            listings += listed("tpu", lambda: queued_everywhere(cloud)) or ()
-        for listing in listings:
-            unreachable.update(listing.unreachable if listing else ())
-            for machine in listing.machines if listing else ():
-                _add_machine(session, refs, machine)
+    if thorough:
+        machines = lister.machines("tpu", cloud.tpu.list)
+        machines += lister.machines("vm", lambda: cloud.compute.list(labels.CLUSTER))
+        if deep and not lister.failed:
+            # A group's template is created first and deleted last.
+            machines += lister.machines("template", cloud.groups.templates.list)
+            machines += lister.queued_resources()
+        for machine in machines:
+            if found := ref_of(session, machine):
+                ref = refs.get(found.location, found)
+                refs[ref.location] = replace(ref, machines=(*ref.machines, machine))
     wanted = [ref for ref in refs.values() if name in (None, ref.name)]
     read = parallel_map(lambda ref: with_record(session, ref), wanted)
-    found = sorted((ref for ref in read if ref.live or ref.record or ref.bucket), key=_order)
-    return Discovery(tuple(found), gaps, tuple(sorted(unreachable)))
-
-
-def queued_everywhere(cloud: Cloud) -> list[Listing]:
-    queue = cloud.queue
-
-    def in_zone(zone: str) -> Listing:
-        try:
-            return queue.list(zone)
-        except errors.NotOffered:
-            return Listing(())
-
-    return parallel_map(in_zone, cloud.tpu.zones())
+    return Discovery(
+        tuple(sorted((ref for ref in read if ref.live or ref.record or ref.bucket), key=_order)),
+        {gap.kind: gap.error for gap in lister.failed},
+        tuple(sorted({gap.zone for gap in lister.unreachable if gap.zone})),
+    )
 
 
 def find(session: Session, name: str | None) -> ClusterRef:
@@ -208,15 +189,15 @@ def require_current(record: ClusterRecord) -> None:
         )
 
 
-def _add_machine(session: Session, refs: dict[Location, ClusterRef], machine: Machine) -> None:
+def ref_of(session: Session, machine: Machine) -> ClusterRef | None:
+    """The cluster that a machine belongs to, without its record. None if it is not tpuctl's."""
     config = config_of(machine)
     name = config.cluster if config else machine.labels.get(labels.CLUSTER)
     if name is None or cluster_id(machine) is None:
-        return
-    derived = bucket.own_location(session.cloud.project, name, region_of(machine.zone))
-    location = config.location if config else derived
-    ref = refs.get(location) or ClusterRef(name, machine.labels.get(labels.OWNER, ""), location)
-    refs[location] = replace(ref, machines=(*ref.machines, machine))
+        return None
+    default = bucket.own_location(session.cloud.project, name, region_of(machine.zone))
+    owner = machine.labels.get(labels.OWNER, "")
+    return ClusterRef(name, owner, config.location if config else default)
 
 
 def _order(ref: ClusterRef) -> tuple[str, bool, float]:

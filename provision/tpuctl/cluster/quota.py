@@ -1,7 +1,7 @@
 """Names what holds a quota, since Google's error does not."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from tpuctl import errors
 from tpuctl.catalog.sizes import TPU_HOSTS, region_of
@@ -10,30 +10,32 @@ from tpuctl.cloud.models import Machine
 from tpuctl.cluster.reconcile import failures
 from tpuctl.protocol.cluster import CreateFailure, MachineSpec
 from tpuctl.resources import labels
-from tpuctl.session import Session
 
 _MAX = 10
 
 
-def explained(session: Session, error: errors.TpuctlError, spec: MachineSpec) -> errors.TpuctlError:
-    """`error`, with the holders of each quota that it tells of added to its cause."""
-    refused = error.result.failures if isinstance(error.result, failures.Refused) else ()
-    full = {r.zone: r for r in refused if issubclass(failures.kind(r), errors.QuotaExceeded)}
-    if not full:
-        return error
-    try:
-        found = [line for r in full.values() for line in _holders(session.cloud, r, spec)]
-    except errors.TpuctlError as failure:
-        error.cause += f"\nCould not list what holds the quota. {failure.cause}"
-        return error
-    lines = [f"  {line}" for line in dict.fromkeys(found)]
-    if len(lines) > _MAX:
-        lines[_MAX:] = [f"  and {len(lines) - _MAX} more: `tpuctl gc` lists them all"]
-    heading = (
-        "The quota is held by:" if lines else "Nothing else holds it, so the limit is too low."
-    )
-    error.cause = "\n".join([error.cause, heading, *lines])
+def explained(cloud: Cloud, error: errors.TpuctlError, spec: MachineSpec) -> errors.TpuctlError:
+    """`error`, with what uses each exceeded quota added to its cause."""
+    if isinstance(error.result, failures.Refused):
+        error.cause += usage(cloud, error.result.failures, spec)
     return error
+
+
+def usage(cloud: Cloud, failed: Sequence[CreateFailure], spec: MachineSpec) -> str:
+    """Lines that list what uses the exceeded quotas, each after a newline. "" if none was."""
+    full = {f.zone: f for f in failed if issubclass(failures.kind(f), errors.QuotaExceeded)}
+    if not full:
+        return ""
+    try:
+        found = [line for failure in full.values() for line in _holders(cloud, failure, spec)]
+    except errors.TpuctlError as error:
+        return f"\nCould not list what holds the quota. {error.cause}"
+    lines = list(dict.fromkeys(found))
+    if not lines:
+        return "\nNothing else holds it, so the limit is too low."
+    if len(lines) > _MAX:
+        lines[_MAX:] = [f"and {len(lines) - _MAX} more: `tpuctl gc` lists them all"]
+    return "\n  ".join(["\nThe quota is held by:", *lines])
 
 
 def _holders(cloud: Cloud, failure: CreateFailure, spec: MachineSpec) -> Iterator[str]:

@@ -2,6 +2,7 @@
 
 import hashlib
 import re
+from collections.abc import Mapping
 
 from tpuctl.protocol.hosts import ID_LABEL
 
@@ -17,6 +18,10 @@ def of_bucket(name: str, owner: str) -> dict[str, str]:
 
 def of_machine(name: str, owner: str, cluster_id: str) -> dict[str, str]:
     return {**of_bucket(name, owner), ID: cluster_id}
+
+
+def is_owned_by(labels: Mapping[str, str], owner: str) -> bool:
+    return CLUSTER in labels and labels.get(OWNER) == owner
 
 
 def as_value(text: str) -> str:

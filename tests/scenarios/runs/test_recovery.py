@@ -52,7 +52,7 @@ def test_an_attached_run_carries_on_with_each_stored_line_once(tpuctl, parts):
 
     assert result.out == tpuctl.ok("logs").out
     assert result.out.endswith(steps(11, 40))
-    assert "Attempt 1 was interrupted: its slice was preempted" in result.err
+    assert re.search(r"Attempt 1 was interrupted: TPU \S+ was preempted", result.err)
     assert (created(tpuctl)[-1].principal == ME) == bool(parts)
 
 

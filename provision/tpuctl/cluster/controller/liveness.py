@@ -1,10 +1,7 @@
 """Tells a dead host from one that only cannot reach the bucket, and gives up on its slice."""
 
-from dataclasses import replace
-
 from tpuctl import errors
 from tpuctl.cluster.reconcile.loop import Situation
-from tpuctl.protocol.cluster import ClusterRecord
 from tpuctl.protocol.formatting import duration, workers
 from tpuctl.protocol.heartbeats import HeartbeatMonitor
 from tpuctl.protocol.limits import Activity
@@ -23,13 +20,14 @@ class SilenceWatch:
         self._session = session
         self._beats = HeartbeatMonitor()
         self._ask_due = 0.0
-        self._dead: tuple[str, str] | None = None
+        self.dead: tuple[str, str] | None = None
+        """The name of a TPU that must be replaced, and the reason."""
 
     def note(self, situation: Situation | None, activity: Activity) -> None:
         record, now = situation.record if situation else None, self._session.clock.time()
         resource, spec = (record.resource("tpu"), record.spec("tpu")) if record else (None, None)
         observation = situation.observations.get(resource.name) if situation and resource else None
-        self._dead = None
+        self.dead = None
         if (
             not (record and resource and spec and observation and observation.seen)
             or observation.hosts is None
@@ -45,19 +43,8 @@ class SilenceWatch:
                 ResourceClient(self._session.cloud, record, resource), silent, spec.hosts
             ):
                 quiet = duration(min(silent[worker] for worker in dead))
-                self._dead = (resource.name, f"had no heartbeat from {workers(dead)} for {quiet}")
-
-    def judge(self, record: ClusterRecord) -> ClusterRecord:
-        resource = record.resource("tpu")
-        if (
-            self._dead is None
-            or resource is None
-            or resource.name != self._dead[0]
-            or resource.retired
-        ):
-            return record
-        record = record.with_resource(replace(resource, retired=f"It {self._dead[1]}."))
-        return record.with_status(resource.slice_id, lost=f"TPU {resource.name} {self._dead[1]}.")
+                reason = f"TPU {resource.name} had no heartbeat from {workers(dead)} for {quiet}."
+                self.dead = resource.name, reason
 
     def _confirmed(self, client: ResourceClient, silent: dict[int, float], hosts: int) -> list[int]:
         try:

@@ -9,11 +9,11 @@ from collections.abc import Callable
 from tpuctl import errors
 from tpuctl.cloud.create_requests import instance_body
 from tpuctl.cluster import quota
+from tpuctl.cluster.controller import policy
 from tpuctl.cluster.controller.liveness import SilenceWatch
 from tpuctl.cluster.integrity import Integrity
 from tpuctl.cluster.limits import UseWatch
-from tpuctl.cluster.reconcile import backoff, failures
-from tpuctl.cluster.reconcile.loop import Reconciler, Situation
+from tpuctl.cluster.reconcile.loop import Policy, Reconciler, Situation
 from tpuctl.events import Event, OnEvent
 from tpuctl.protocol.bucket import paths
 from tpuctl.protocol.bucket.codec import BadRecord, encode
@@ -22,19 +22,14 @@ from tpuctl.protocol.cluster import ClusterRecord, ControllerRequest, MachineSpe
 from tpuctl.protocol.limits import Activity, expired, read_activity
 from tpuctl.protocol.notify import Notifier
 from tpuctl.protocol.runs.store import RunStore
-from tpuctl.resources.machines import NOUNS
 from tpuctl.resources.spec import create_request
 from tpuctl.runs.info import checkpoint_warning
 from tpuctl.session import Session
 
 STEADY_SECONDS = 5.0
-RETRY_SECONDS = 30.0
-MAX_FAILURES = 5
-_GRANT_SECONDS = 420.0
-"""How long Google can take to honour a new role."""
 
 
-class Supervisor:
+class Supervisor(Policy):
     def __init__(
         self,
         session: Session,
@@ -61,16 +56,15 @@ class Supervisor:
     def step(self) -> float:
         """Do what is due, and return the seconds until the next step."""
         try:
-            situation = self._reconciler.step(
-                self._amend, may_create=self._may_create, spare=self._spare
-            )
+            situation = self._reconciler.step(self)
             self._silence.note(situation, self._activity)
             self._has_looked |= situation is not None
             for api_error in self._reconciler.api_errors.values():
                 self._warn(f"{api_error.error.problem} {api_error.error.cause}")
             if situation is None or situation.record is None:
                 return STEADY_SECONDS
-            if _settled(situation.record) or situation.unavailable:
+            steady = policy.is_steady(situation.record) or bool(situation.unavailable)
+            if steady:
                 self.close()
             self._announce(situation)
             self._stage_own_request(situation.record)
@@ -78,17 +72,13 @@ class Supervisor:
             self._silence.note(None, self._activity)
             self._warn(str(error))
             return STEADY_SECONDS
-        return (
-            STEADY_SECONDS
-            if _settled(situation.record) or situation.unavailable
-            else situation.pause
-        )
+        return STEADY_SECONDS if steady else situation.pause
 
     def close(self) -> None:
         self._reconciler.lease.release()
 
-    def _amend(self, record: ClusterRecord | None) -> ClusterRecord | None:
-        if record is None or record.id != self._id:
+    def desired(self, stored: ClusterRecord | None) -> ClusterRecord | None:
+        if (record := stored) is None or record.id != self._id:
             return None
         self.in_touch, now = True, self._session.clock.time()
         if record.tombstone or record.parked:
@@ -96,59 +86,36 @@ class Supervisor:
         # The hard stops first, since they need nothing more from the bucket.
         if (deadline := expired(record, None, now)) is None or not self._has_looked:
             self._activity = read_activity(self._store, record.first_run)
-            deadline = None if _arriving(record) else self._use.expired(record, self._activity, now)
+            deadline = (
+                None
+                if policy.awaits_first_slice(record)
+                else self._use.expired(record, self._activity, now)
+            )
         # A slice that was lost while nobody watched seems to bill until it has been looked at.
         if deadline and (self._has_looked or deadline.limit != "budget"):
             return record.ended(deadline.reason, now, failure=deadline.limit == "stuck")
-        record = self._silence.judge(record)
+        if self._silence.dead:
+            record = policy.without_dead_slice(record, *self._silence.dead)
         for spec in record.specs:
-            record = self._tend(record, spec, now)
+            record = self._maintain(record, spec, now)
         return record if record.specs else record.ended(record.lost, now)
 
-    def _tend(self, record: ClusterRecord, spec: MachineSpec, now: float) -> ClusterRecord:
-        resource, lease = record.resource(spec.slice_id), self._reconciler.lease
-        exhausted, status = backoff.exhausted(record, spec), record.status(spec.slice_id)
-        if not status.established:
-            if self._awaits_grant(record, spec, now):
-                due = now >= status.failures[-1].at + RETRY_SECONDS
-                return record.with_status(spec.slice_id, failures=()) if due else record
-            # While `up` lives it holds the lease, and its failure is its own to report.
-            if exhausted and lease.hold():
-                failure = quota.explained(self._session, failures.as_error(record, spec), spec)
-                why = f"{failure.problem}\n{failure.cause}"
-                if spec.detached:
-                    return record.ended(why, now, failure=True)
-                return record.without(spec.slice_id).with_status(spec.slice_id, lost=why)
-        elif spec.role == "tpu" and not self._activity.busy:
-            queued = resource and resource.expires_at and not resource.ready_at
-            if (resource is None or resource.retired or queued) and lease.hold():
-                why = f"{status.lost or 'Its TPU was lost.'} No run was waiting for another."
-                return record.without(spec.slice_id).with_status(spec.slice_id, lost=why)
-        elif status.failure_count >= MAX_FAILURES and spec.role == "tpu":
-            last = status.failures[-1].cause if status.failures else status.lost
-            reason = (
-                f"{MAX_FAILURES} tries in a row to replace its {NOUNS[spec.role]} failed. {last}"
-            )
-            return record.ended(reason, now, failure=True)
-        elif exhausted and now >= status.failures[-1].at + RETRY_SECONDS * 2 ** min(
-            status.failure_count, 6
-        ):
-            return record.with_status(spec.slice_id, failures=())
-        return record
+    def _maintain(self, record: ClusterRecord, spec: MachineSpec, now: float) -> ClusterRecord:
+        busy, on_controller = self._activity.busy, bool(self._home)
+        action = policy.next_action(record, spec, now, busy=busy, on_controller=on_controller)
+        if action is None or (action in policy.NEEDS_LEASE and not self._reconciler.lease.hold()):
+            return record
+        usage = (
+            quota.usage(self._session.cloud, record.failures, spec) if action == "give_up" else ""
+        )
+        return policy.apply(record, spec, action, now, usage)
 
-    def _awaits_grant(self, record: ClusterRecord, spec: MachineSpec, now: float) -> bool:
-        """Whether a create of the hosts' account was refused while its role may still be new."""
-        refused = failures.of(record, spec)[-1:] if self._home and spec.detached else []
-        young = now < record.created_at + _GRANT_SECONDS
-        denied = any(failures.kind(each) is errors.PermissionDenied for each in refused)
-        return young and denied and self._reconciler.lease.hold()
-
-    def _may_create(self, record: ClusterRecord) -> bool:
+    def may_create(self, record: ClusterRecord) -> bool:
         if record.spec("tpu") is None or record.outdated:
             return False
         if self._integrity:
             # Nothing is due for a settled one, and a short run is spared the call.
-            if _settled(record):
+            if policy.is_steady(record):
                 return False
             try:
                 self._integrity.require(record)
@@ -159,14 +126,14 @@ class Supervisor:
         self.distrust, self._doubted = None, False
         return self._activity.busy or not record.status("tpu").established
 
-    def _spare(self, record: ClusterRecord, resource: ResourceRecord) -> bool:
-        """The controller goes last, so that it sees the slice gone."""
+    def may_delete(self, record: ClusterRecord, resource: ResourceRecord) -> bool:
+        """The controller deletes itself last, so that it can confirm that the TPU is gone."""
         if resource.name != self._home or record.tombstone is None:
-            return False
-        if record.resource("tpu"):
             return True
+        if record.resource("tpu"):
+            return False
         self._post(self._notifier.ended, record)
-        return False
+        return True
 
     def _stage_own_request(self, record: ClusterRecord) -> None:
         """So that worker 0, which has none of Google's clients, can replace this VM."""
@@ -185,7 +152,7 @@ class Supervisor:
             record = self._integrity.notifiable(record)
         if record is None or not record.notify:
             return
-        if _settled(record):
+        if policy.is_steady(record):
             self._post(self._notifier.ready, record)
         book = RunStore(self._store)
         for state in book.tail(record.first_run):
@@ -203,16 +170,3 @@ class Supervisor:
     def _warn(self, text: str) -> None:
         if text:
             self._on_event(Event("cluster", text, "warning"))
-
-
-def _settled(record: ClusterRecord) -> bool:
-    up = [resource for resource in record.resources if resource.phase == "ready"]
-    return record.tombstone is None and len(up) == len(record.resources) == len(record.specs)
-
-
-def _arriving(record: ClusterRecord) -> bool:
-    """Between two tries to get the first slice, which is waiting and not idleness."""
-    spec = record.spec("tpu")
-    return (
-        spec is not None and not record.status("tpu").established and record.resource("tpu") is None
-    )

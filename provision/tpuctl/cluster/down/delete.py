@@ -1,97 +1,147 @@
 """Runs the reconciler until everything that is no longer wanted has been seen to be gone."""
 
-from collections.abc import Callable
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field, replace
 
 from tpuctl import errors
-from tpuctl.cluster.discovery import unreadable
-from tpuctl.cluster.reconcile.loop import POLL_SECONDS, RECORD, WAITING_POLL_SECONDS, Reconciler
+from tpuctl.cluster.discovery import ClusterRef, unreadable
+from tpuctl.cluster.reconcile.loop import (
+    POLL_SECONDS,
+    RECORD,
+    WAITING_POLL_SECONDS,
+    Policy,
+    Reconciler,
+    Situation,
+)
 from tpuctl.cluster.reconcile.progress import Narrator
 from tpuctl.events import OnEvent
 from tpuctl.protocol.bucket.codec import BadRecord, NewerFormat
-from tpuctl.protocol.clock import Clock
 from tpuctl.protocol.cluster import ClusterRecord, ResourceRecord
 from tpuctl.protocol.limits import QUEUED_CREATE_TIMEOUT_SECONDS
-from tpuctl.resources.kinds import ResourceKind
+from tpuctl.resources import labels
+from tpuctl.resources.kinds import ResourceKind, api_of, kinds_of
+from tpuctl.session import Session
 
 _DEADLINE_SECONDS = 30 * 60.0
-_RECORD_PATIENCE_SECONDS = 10.0
+_RECORD_RETRY_SECONDS = 10.0
+
+
+Withdraw = Callable[[ClusterRecord], ClusterRecord]
+"""Takes specs out of a record, or ends it."""
 
 
 @dataclass
-class Tally:
-    """Kept up to date as the work goes, so that it is right after Ctrl-C too."""
+class Deleter:
+    """Its results are updated as it works, so that they are correct after Ctrl-C too."""
 
+    session: Session
+    on_event: OnEvent
+    check_owner: bool = False
+    """Delete only what the user's label is on, where `down` checks only the cluster's id."""
     deleted: dict[str, ResourceRecord] = field(default_factory=dict)
     remaining: dict[str, ResourceRecord] = field(default_factory=dict)
     leftovers: dict[str, ResourceKind] = field(default_factory=dict)
-    """For a group whose VMs are gone: the free object of it that is to be deleted next."""
+    """For a group whose VMs are gone: its policy or template, whichever is to be deleted next."""
     error: errors.TpuctlError | None = None
 
-
-def dismantle(
-    reconciler: Reconciler,
-    record: ClusterRecord,
-    withdraw: Callable[[ClusterRecord], ClusterRecord],
-    tally: Tally,
-    *,
-    clock: Clock,
-    on_event: OnEvent,
-    while_saving: Callable[[], None] = lambda: None,
-) -> None:
-    """`withdraw` takes specs out of the record. `record` stands in if the stored one is lost."""
-    narrator, existed = Narrator(reconciler, on_event), set[str]()
-    began = clock.time()
-    deadline = began + _DEADLINE_SECONDS
-    going = unwanted(withdraw(record))
-    tally.remaining.update(going)
-
-    def amend(stored: ClusterRecord | None) -> ClusterRecord | None:
-        return withdraw(stored) if stored and stored.id == record.id else None
-
-    while True:
-        try:
-            situation = reconciler.step(amend)
-            api_error = reconciler.api_errors.get(RECORD)
-            lost = situation is not None and situation.record is None
-            if api_error and clock.time() > api_error.since + _RECORD_PATIENCE_SECONDS:
-                lost, tally.error = True, api_error.error
-        except BadRecord as error:
-            if isinstance(error, NewerFormat):
-                raise unreadable(error) from error
-            situation, lost = None, True
-        if lost:
-            # The hardware bills whether or not its record can be written.
-            reconciler = reconciler.detached(reconciler.last_known or record)
-            narrator = Narrator(reconciler, on_event)
-            continue
-        if situation and situation.record:
-            narrator.tell(situation)
-            existed.update(n for n, s in situation.observations.items() if s.ours)
-            for name, observation in situation.observations.items():
-                if observation.ours and observation.ours.kind in ("policy", "template"):
-                    tally.leftovers[name] = observation.ours.kind
-            was, going = going, unwanted(situation.record)
-            tally.remaining.update(going)
-            for name in was.keys() - going.keys():
-                resource = tally.remaining.pop(name)
-                if name in existed:
-                    tally.deleted[name] = resource
-            if not going:
+    def delete(
+        self,
+        reconciler: Reconciler,
+        record: ClusterRecord,
+        withdraw: Withdraw,
+        while_saving: Callable[[], None] = lambda: None,
+    ) -> None:
+        """Delete what `withdraw` leaves unwanted. `record` is used if the stored one is lost."""
+        clock, existed = self.session.clock, set[str]()
+        policy = _Deletion(self.session, record.id, withdraw, self.check_owner)
+        reporter = Narrator(reconciler, self.on_event)
+        began = clock.time()
+        deadline = began + _DEADLINE_SECONDS
+        pending = unwanted(withdraw(record))
+        self.remaining.update(pending)
+        while True:
+            situation, record_lost = self._step(reconciler, policy)
+            if record_lost:
+                # The machines bill whether or not their record can be written.
+                reconciler = reconciler.in_memory(reconciler.last_known or record)
+                reporter = Narrator(reconciler, self.on_event)
+                continue
+            if situation and situation.record:
+                reporter.tell(situation)
+                for name, observation in situation.observations.items():
+                    if seen := observation.ours:
+                        existed.add(name)
+                        if seen.kind in ("policy", "template"):
+                            self.leftovers[name] = seen.kind
+                before, pending = pending, unwanted(situation.record)
+                self.remaining.update(pending)
+                for name in before.keys() - pending.keys():
+                    resource = self.remaining.pop(name)
+                    if name in existed:
+                        self.deleted[name] = resource
+                if not pending:
+                    return
+            observations = situation.observations.values() if situation else ()
+            now = clock.time()
+            if any(observation.seen and observation.seen.held for observation in observations):
+                deadline = min(now, began + QUEUED_CREATE_TIMEOUT_SECONDS) + _DEADLINE_SECONDS
+            if any(each.saving_work and now < each.save_until for each in observations):
+                deadline = max(deadline, now + _DEADLINE_SECONDS)
+                while_saving()
+            if error := _reason_to_stop(reconciler, pending, now, deadline):
+                self.error = error
                 return
-        observations = situation.observations.values() if situation else ()
-        if any(observation.seen and observation.seen.held for observation in observations):
-            deadline = min(clock.time(), began + QUEUED_CREATE_TIMEOUT_SECONDS) + _DEADLINE_SECONDS
-        now = clock.time()
-        if any(each.saving_work and now < each.save_until for each in observations):
-            deadline = max(deadline, now + _DEADLINE_SECONDS)
-            while_saving()
-        if error_ := _reason_to_stop(reconciler, going, now, deadline):
-            tally.error = error_
-            return
-        # While only a late create is being waited out, nothing bills and there is no hurry.
-        idle = observations and all(not s.ours or s.ours.held for s in observations)
-        clock.sleep(WAITING_POLL_SECONDS if idle else POLL_SECONDS)
+            # While it only waits for a late create, nothing bills and there is no hurry.
+            idle = observations and all(not each.ours or each.ours.held for each in observations)
+            clock.sleep(WAITING_POLL_SECONDS if idle else POLL_SECONDS)
+
+    def delete_untracked(
+        self, ref: ClusterRef, cluster_id: str, resources: Iterable[ResourceRecord]
+    ) -> None:
+        """Delete machines that no stored record lists, by a record in memory that does."""
+        session = self.session
+        blank = ClusterRecord(ref.name, cluster_id, "", ref.owner, "", 0.0, "")
+        record = replace(blank, resources=tuple(resources)).ended("no record lists it", 0.0)
+        reconciler = Reconciler(session.cloud, session.store(ref.location), session.clock)
+        self.delete(reconciler.in_memory(record), record, lambda same: same)
+
+    def _step(self, reconciler: Reconciler, policy: Policy) -> tuple[Situation | None, bool]:
+        """Also returns whether the stored record is missing, damaged or out of reach."""
+        try:
+            situation = reconciler.step(policy)
+        except NewerFormat as error:
+            raise unreadable(error) from error
+        except BadRecord:
+            return None, True
+        api_error = reconciler.api_errors.get(RECORD)
+        if api_error and self.session.clock.time() > api_error.since + _RECORD_RETRY_SECONDS:
+            self.error = api_error.error
+            return situation, True
+        return situation, situation is not None and situation.record is None
+
+
+@dataclass(frozen=True)
+class _Deletion(Policy):
+    session: Session
+    cluster_id: str
+    withdraw: Withdraw
+    check_owner: bool
+
+    def desired(self, stored: ClusterRecord | None) -> ClusterRecord | None:
+        return self.withdraw(stored) if stored and stored.id == self.cluster_id else None
+
+    def may_delete(self, record: ClusterRecord, resource: ResourceRecord) -> bool:
+        if not self.check_owner:
+            return True
+        apis = (api_of(self.session.cloud, kind) for kind in kinds_of(resource))
+        machine = next(filter(None, (api.get(resource.zone, resource.name) for api in apis)), None)
+        if machine and not labels.is_owned_by(machine.labels, self.session.owner):
+            raise errors.Conflict(
+                f"Left {resource.name} alone.",
+                cause="Its labels do not name you as its owner.",
+                remedy=f"`tpuctl down -n {record.name}` deletes it regardless.",
+            )
+        return machine is not None
 
 
 def unwanted(record: ClusterRecord) -> dict[str, ResourceRecord]:
@@ -103,9 +153,9 @@ def unwanted(record: ClusterRecord) -> dict[str, ResourceRecord]:
 
 
 def _reason_to_stop(
-    reconciler: Reconciler, going: dict[str, ResourceRecord], now: float, deadline: float
+    reconciler: Reconciler, pending: dict[str, ResourceRecord], now: float, deadline: float
 ) -> errors.TpuctlError | None:
-    api_errors = [reconciler.api_errors.get(name) for name in going]
+    api_errors = [reconciler.api_errors.get(name) for name in pending]
     # One resource's failure does not stop the work on another.
     if api_errors and all(api_error and api_error.hopeless(now) for api_error in api_errors):
         return next(api_error.error for api_error in api_errors if api_error)

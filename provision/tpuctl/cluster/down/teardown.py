@@ -1,7 +1,7 @@
 """`down`: end the cluster, see each resource gone, and then deal with the bucket."""
 
 import contextlib
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
@@ -10,7 +10,7 @@ from tpuctl.cloud.secrets import Secret
 from tpuctl.cluster import discovery
 from tpuctl.cluster.discovery import ClusterRef
 from tpuctl.cluster.down.bucket import Kept, dispose
-from tpuctl.cluster.down.delete import Tally, dismantle, unwanted
+from tpuctl.cluster.down.delete import Deleter, unwanted
 from tpuctl.cluster.down.drain import Drainer
 from tpuctl.cluster.integrity import Integrity
 from tpuctl.cluster.reconcile.loop import Reconciler
@@ -82,11 +82,12 @@ class Teardown:
         *,
         ask_hosts: bool = False,
         may_end_runs: bool = True,
+        check_owner: bool = False,
     ) -> None:
         """With `ask_hosts`, they save first, and a file that they cannot save is a NeedsConsent."""
         self._session, self._on_event, self._ask_hosts = session, on_event, ask_hosts
         self._may_end_runs = may_end_runs
-        self._tally = Tally()
+        self._deleter = Deleter(session, on_event, check_owner)
         self._result = DownResult()
 
     def run(
@@ -107,20 +108,20 @@ class Teardown:
             for ref in () if keep_secrets else latest:
                 if ref.record.tombstone if ref.record else ends_cluster(ref, roles):
                     self._remove_secrets(ref)
-            while waiting and not self._tally.remaining and not self._tally.error:
+            while waiting and not self._deleter.remaining and not self._deleter.error:
                 self._dispose(waiting[0], purge=purge)
                 del waiting[0]
         except KeyboardInterrupt:
-            self._tally.error = errors.Interrupted("", cause="Interrupted.", remedy="")
+            self._deleter.error = errors.Interrupted("", cause="Interrupted.", remedy="")
         except errors.NeedsConsent:
             raise
         except errors.TpuctlError as error:
             # Hardware that is stuck matters more than secrets that could not be listed.
-            earlier = self._tally.error if self._result.remaining else None
-            self._tally.error = earlier or error
-        result, failure = self._result, self._tally.error
-        result.deleted[:0] = map(Item.of, self._tally.deleted.values())
-        left, free = self._tally.remaining, self._tally.leftovers
+            earlier = self._deleter.error if self._result.remaining else None
+            self._deleter.error = earlier or error
+        result, failure = self._result, self._deleter.error
+        result.deleted[:0] = map(Item.of, self._deleter.deleted.values())
+        left, free = self._deleter.remaining, self._deleter.leftovers
         result.remaining = [
             *(replace(Item.of(r), kind=free.get(name, r.role)) for name, r in left.items()),
             *result.remaining,
@@ -169,7 +170,7 @@ class Teardown:
 
         if ref.record:
             going = unwanted(withdraw(ref.record))
-            self._tally.remaining.update(going)
+            self._deleter.remaining.update(going)
             bucket_store, resources = session.store(ref.location), list(going.values())
             drainer = Drainer(session, bucket_store, ref.record, resources, self._on_event)
             try:
@@ -180,13 +181,13 @@ class Teardown:
                     )
                     if "tpu" in roles and not ends:
                         self._cancel_runs(bucket_store, ref.record)
-                self._dismantle(reconciler, ref.record, withdraw, drainer.attend)
+                self._deleter.delete(reconciler, ref.record, withdraw, drainer.attend)
             finally:
                 drainer.withdraw()
             self._announce(ref, reconciler.last_known)
         whole = ref.record is None or ends_cluster(ref, roles)
-        if ref.live and whole and not self._tally.remaining:
-            self._sweep(ref, roles, reconciler)
+        if ref.live and whole and not self._deleter.remaining:
+            self._sweep(ref, roles)
         # A record that is there but out of reach may hold a create that has yet to land.
         if ref.problem and not isinstance(ref.problem, errors.UnreadableRecord):
             raise ref.problem
@@ -224,7 +225,7 @@ class Teardown:
             try:
                 store.remove(session, secret)
             except errors.TpuctlError as error:
-                self._tally.error = self._tally.error or error
+                self._deleter.error = self._deleter.error or error
                 continue
             result.remaining.remove(Item.of_secret(secret))
             result.deleted.append(Item.of_secret(secret))
@@ -233,13 +234,13 @@ class Teardown:
             store.note_gone(session, ref)
 
     def _announce(self, ref: ClusterRef, record: ClusterRecord | None) -> None:
-        if ref.live and record and record.tombstone and not self._tally.remaining:
+        if ref.live and record and record.tombstone and not self._deleter.remaining:
             notifier = Notifier(self._session.store(ref.location), self._session.clock)
             with contextlib.suppress(errors.TpuctlError):
                 if failure := notifier.ended(Integrity.of(self._session, ref).notifiable(record)):
                     self._on_event(Event("cluster", failure, "warning"))
 
-    def _sweep(self, ref: ClusterRef, roles: Sequence[Role], reconciler: Reconciler) -> None:
+    def _sweep(self, ref: ClusterRef, roles: Sequence[Role]) -> None:
         """Remove what carries the cluster's labels but is not, or no longer, in its record."""
         ids = {cluster_id(machine) for machine in ref.machines}
         ids |= {ref.record.id} if ref.record else set()
@@ -256,33 +257,12 @@ class Teardown:
                 _require_whole_view(discovered)
             if not untracked_resources:
                 return
-            self._tally.remaining.update(
+            self._deleter.remaining.update(
                 {resource.name: resource for resource in untracked_resources.values()}
             )
-            for owner in ids:
-                resources = tuple(
-                    resource for (of, _), resource in untracked_resources.items() if of == owner
-                )
-                blank = ClusterRecord(ref.name, owner or "", "", ref.owner, "", 0.0, "")
-                record = replace(blank, resources=resources).ended("it has no record", 0.0)
-                self._dismantle(reconciler.detached(record), record, lambda same: same)
-
-    def _dismantle(
-        self,
-        reconciler: Reconciler,
-        record: ClusterRecord,
-        withdraw: Callable[[ClusterRecord], ClusterRecord],
-        while_saving: Callable[[], None] = lambda: None,
-    ) -> None:
-        dismantle(
-            reconciler,
-            record,
-            withdraw,
-            self._tally,
-            clock=self._session.clock,
-            on_event=self._on_event,
-            while_saving=while_saving,
-        )
+            for id_ in ids:
+                if resources := [r for (of, _), r in untracked_resources.items() if of == id_]:
+                    self._deleter.delete_untracked(ref, id_ or "", resources)
 
     def _dispose(self, ref: ClusterRef, *, purge: bool) -> None:
         url = ref.location.url()

@@ -4,33 +4,27 @@ It never ends a cluster or changes a live one's record, so it cannot take anythi
 """
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import partial
-from typing import Any
 
 from tpuctl import errors
 from tpuctl.cluster.discovery import ClusterRef
-from tpuctl.cluster.down.delete import Tally, dismantle
+from tpuctl.cluster.down.delete import Deleter
 from tpuctl.cluster.down.teardown import DownResult, Item, Teardown
 from tpuctl.cluster.gc.inventory import KINDS
 from tpuctl.cluster.gc.orphans import (
     Classification,
-    is_ours,
     judge_bucket,
     judge_disk,
     judge_machine,
     judge_secret,
 )
 from tpuctl.cluster.gc.report import Finding, users_of
-from tpuctl.cluster.reconcile.loop import POLL_SECONDS, Reconciler, Situation
-from tpuctl.cluster.reconcile.memory_store import MemoryStore
+from tpuctl.cluster.reconcile.loop import POLL_SECONDS
 from tpuctl.cluster.secrets import store as secret_store
 from tpuctl.events import Event, OnEvent
-from tpuctl.protocol.bucket import paths
-from tpuctl.protocol.bucket.codec import encode
-from tpuctl.protocol.bucket.store import Store
-from tpuctl.protocol.cluster import ROLES, ClusterRecord, ResourceRecord
-from tpuctl.resources.kinds import api_of, kinds_of
+from tpuctl.protocol.cluster import ROLES, ResourceRecord
+from tpuctl.resources.kinds import api_of
 from tpuctl.resources.machines import cluster_id, untracked
 from tpuctl.session import Session
 
@@ -124,19 +118,15 @@ class Collector:
         resources: Sequence[ResourceRecord],
         items: Mapping[str, list[Item]],
     ) -> None:
-        """Runs the reconciler on a record in memory that lists only these."""
-        blank = ClusterRecord(ref.name, owner, "", ref.owner, "", 0.0, "")
-        record, tally = replace(blank, resources=tuple(resources)).ended(_REASON, 0.0), Tally()
-        reconciler = _Wary(self._session, self._session.store(ref.location)).detached(record)
-        clock = self._session.clock
+        deleter = Deleter(self._session, self._on_event, check_owner=True)
         try:
-            dismantle(reconciler, record, lambda r: r, tally, clock=clock, on_event=self._on_event)
+            deleter.delete_untracked(ref, owner, resources)
         finally:
             for resource in resources:
-                for item in () if resource.name in tally.remaining else items[resource.name]:
+                for item in () if resource.name in deleter.remaining else items[resource.name]:
                     self._settle(item, self.result.deleted)
-        if tally.error:
-            raise tally.error
+        if deleter.error:
+            raise deleter.error
 
     def _disk(self, orphan: Finding) -> None:
         compute, clock = self._session.cloud.compute, self._session.clock
@@ -188,16 +178,10 @@ class Collector:
         self._settle(orphan.item, result.deleted)
 
     def _tear_down(self, ref: ClusterRef, *, keep_bucket: bool) -> DownResult:
-        session = self._session
-        wary = _Wary(session, session.store(ref.location))
+        teardown = Teardown(self._session, self._on_event, check_owner=True)
         try:
-            done = Teardown(session, self._on_event).run(
-                [ref],
-                ROLES,
-                reason=_REASON,
-                keep_bucket=keep_bucket,
-                keep_secrets=True,
-                reconciler=wary,
+            done = teardown.run(
+                [ref], ROLES, reason=_REASON, keep_bucket=keep_bucket, keep_secrets=True
             )
         except errors.StillBilling as stuck:
             if isinstance(stuck.result, DownResult):
@@ -232,32 +216,3 @@ class Collector:
             self.result.remaining.remove(item)
         if item not in outcome:
             outcome.append(item)
-
-
-class _Wary(Reconciler):
-    """Checks the owner before each delete, where `down` checks only the cluster's id."""
-
-    def __init__(self, session: Session, store: Store) -> None:
-        super().__init__(session.cloud, store, session.clock)
-        self._session, self._location = session, store.location
-
-    def step(self, *arguments: Any, **hooks: Any) -> Situation | None:
-        return super().step(*arguments, **hooks, spare=self._is_gone)
-
-    def detached(self, record: ClusterRecord) -> Reconciler:
-        store = MemoryStore(self._location)
-        store.write(paths.CLUSTER, encode(record))
-        return _Wary(self._session, store)
-
-    def _is_gone(self, record: ClusterRecord, resource: ResourceRecord) -> bool:
-        cloud = self._session.cloud
-        items = kinds_of(resource)
-        looks = (api_of(cloud, kind).get(resource.zone, resource.name) for kind in items)
-        machine = next(filter(None, looks), None)
-        if machine and not is_ours(self._session, machine.labels):
-            raise errors.Conflict(
-                f"Left {resource.name} alone.",
-                cause="Its labels do not name you as its owner.",
-                remedy=f"`tpuctl down -n {record.name}` deletes it regardless.",
-            )
-        return machine is None

@@ -1,22 +1,15 @@
 """Lists everything in the project that bills or holds quota, and what could not be listed."""
 
-from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
-from functools import partial
-from typing import Literal, TypeVar
 
-from tpuctl import errors
 from tpuctl.cloud.client import Cloud
-from tpuctl.cloud.models import BucketInfo, Disk, Listing, Machine
+from tpuctl.cloud.models import BucketInfo, Disk, Machine
 from tpuctl.cloud.secrets import Secret
+from tpuctl.cluster.listing import Gap, Kind, Lister
 from tpuctl.cluster.secrets import store
 from tpuctl.parallel import parallel_map
 from tpuctl.resources.kinds import ResourceKind
 from tpuctl.resources.machines import cluster_id
-
-T = TypeVar("T")
-
-Kind = Literal["tpu", "queued", "vm", "group", "policy", "template", "disk", "secret", "bucket"]
 
 PLURALS: dict[Kind, str] = {
     "tpu": "TPUs",
@@ -40,21 +33,6 @@ KINDS: dict[Kind, ResourceKind] = {
 """The kinds that a slice or a VM is made of."""
 
 
-@dataclass(frozen=True)
-class Gap:
-    """A listing that failed. There may be more behind it."""
-
-    kind: Kind
-    zone: str | None
-    """None if no zone could be listed."""
-    cause: str
-    _error: errors.TpuctlError = field(repr=False, compare=False)
-
-    @property
-    def error(self) -> errors.TpuctlError:
-        return self._error
-
-
 @dataclass
 class Inventory:
     machines: list[tuple[Kind, Machine]] = field(default_factory=list)
@@ -71,48 +49,35 @@ class Inventory:
 
 def take_inventory(cloud: Cloud) -> Inventory:
     """Raises only NoCredentials, with which nothing at all can be listed."""
-    found = Inventory()
+    found, lister = Inventory(), Lister(cloud)
 
-    def listed(
-        kind: Kind, call: Callable[[], tuple[Iterable[T], Iterable[str]]], zone: str | None = None
-    ) -> list[T]:
-        try:
-            items, unreachable = call()
-        except errors.NoCredentials:
-            raise
-        except errors.TpuctlError as error:
-            found.gaps.append(Gap(kind, zone, error.cause, error))
-            return []
-        silence = errors.Unavailable("", cause="Google could not reach it.", remedy="")
-        found.gaps.extend(Gap(kind, place, silence.cause, silence) for place in unreachable)
-        return list(items)
-
-    def machines(kind: Kind, call: Callable[[], Listing], zone: str | None = None) -> None:
-        listing = listed(kind, lambda: ((answer := call()).machines, answer.unreachable), zone)
-        # Templates and policies are free, so only those that tpuctl made are of interest.
+    def add(kind: Kind, machines: list[Machine]) -> None:
+        # Templates and policies are free, so only those that tpuctl created are of interest.
         free = kind in ("policy", "template")
-        found.machines.extend([(kind, m) for m in listing if not free or cluster_id(m)])
+        found.machines.extend([(kind, m) for m in machines if not free or cluster_id(m)])
 
     def of_tpu() -> None:
-        machines("tpu", cloud.tpu.list)
-        zones = listed("queued", lambda: (cloud.tpu.zones(), ()))
-        parallel_map(lambda zone: machines("queued", partial(cloud.queue.list, zone), zone), zones)
+        add("tpu", lister.machines("tpu", cloud.tpu.list))
+        add("queued", lister.queued_resources())
 
     def of_compute() -> None:
-        machines("vm", cloud.compute.list)
-        machines("group", cloud.groups.list)
-        machines("policy", cloud.groups.policies.list)
-        machines("template", cloud.groups.templates.list)
-        found.disks = listed("disk", cloud.compute.disks)
+        add("vm", lister.machines("vm", cloud.compute.list))
+        add("group", lister.machines("group", cloud.groups.list))
+        add("policy", lister.machines("policy", cloud.groups.policies.list))
+        add("template", lister.machines("template", cloud.groups.templates.list))
+        found.disks = lister.items("disk", cloud.compute.disks)
 
     def of_storage() -> None:
-        found.buckets = listed("bucket", lambda: (cloud.storage.list(), ()))
+        found.buckets = lister.buckets()
 
     def of_secrets() -> None:
-        found.secrets = listed("secret", lambda: (store.ours(cloud), ()))
+        found.secrets = lister.items("secret", lambda: (store.ours(cloud), ()))
 
     # Each client is imported here, since imports that race in threads can deadlock.
     _ = cloud.tpu, cloud.queue, cloud.groups, cloud.storage, cloud.setup
-    parallel_map(lambda lister: lister(), (of_tpu, of_compute, of_storage, of_secrets))
-    found.gaps.sort(key=lambda gap: (list(PLURALS).index(gap.kind), gap.zone or ""))
+    parallel_map(lambda task: task(), (of_tpu, of_compute, of_storage, of_secrets))
+    found.gaps = sorted(
+        lister.failed + lister.unreachable,
+        key=lambda gap: (list(PLURALS).index(gap.kind), gap.zone or ""),
+    )
     return found

@@ -1,14 +1,13 @@
 """Says of each resource whether it is ours and orphaned. Only proof makes an orphan."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Literal
 
 from tpuctl import errors
-from tpuctl.catalog.sizes import region_of
 from tpuctl.cloud.models import BucketInfo, Disk, Machine
 from tpuctl.cloud.secrets import Secret
-from tpuctl.cluster.discovery import ClusterRef, unreadable, with_record
+from tpuctl.cluster.discovery import ClusterRef, ref_of, unreadable, with_record
 from tpuctl.cluster.down.bucket import Contents, appraise
 from tpuctl.cluster.secrets import store
 from tpuctl.protocol.bucket.codec import BadRecord
@@ -45,25 +44,15 @@ class Classification:
 FOREIGN = Classification("foreign", "tpuctl did not make it.")
 
 
-def is_ours(session: Session, marks: Mapping[str, str]) -> bool:
-    return labels.CLUSTER in marks and marks.get(labels.OWNER) == session.owner
-
-
 def judge_machine(session: Session, machine: Machine) -> Classification:
     """`machine` must have been read before this reads its record.
 
     A resource is recorded before its create is sent, so a record read later than the machine
     cannot have missed it, whatever `up` or a recovery is doing meanwhile.
     """
-    config = config_of(machine)
-    name = config.cluster if config else machine.labels.get(labels.CLUSTER)
-    if name is None or cluster_id(machine) is None:
+    if (ref := ref_of(session, machine)) is None:
         return FOREIGN
-    usual = bucket.own_location(session.cloud.project, name, region_of(machine.zone))
-    ref = ClusterRef(
-        name, machine.labels.get(labels.OWNER, ""), config.location if config else usual
-    )
-    if not is_ours(session, machine.labels):
+    if not labels.is_owned_by(machine.labels, session.owner):
         return _theirs(ref)
     ref = with_record(session, ref)
     if ref.problem:
@@ -80,7 +69,7 @@ def judge_disk(session: Session, disk: Disk) -> Classification:
     if disk.regional or labels.CLUSTER not in disk.labels or labels.ID not in disk.labels:
         return FOREIGN
     name = disk.labels[labels.CLUSTER]
-    if not is_ours(session, disk.labels):
+    if not labels.is_owned_by(disk.labels, session.owner):
         return _theirs(ClusterRef(name, disk.labels.get(labels.OWNER, ""), Location("")))
     if disk.users:
         return Classification("in-use", f"It is attached to {', '.join(disk.users)}.")
@@ -99,7 +88,7 @@ def judge_secret(session: Session, secret: Secret) -> Classification:
         return FOREIGN
     name, location = secret.labels[labels.CLUSTER], store.location_of(secret)
     ref = ClusterRef(name, secret.labels.get(labels.OWNER, ""), location or Location(""))
-    if not is_ours(session, secret.labels):
+    if not labels.is_owned_by(secret.labels, session.owner):
         return _theirs(ref)
     if location is None:
         cause = "Its annotations do not say where its record is."
@@ -175,7 +164,7 @@ def _judge_listed_bucket(
         return _theirs(ref)
     if ref.record and not ref.record.tombstone:
         return Classification("in-use", f"It is in use by cluster {ref.name}.", ref)
-    if not is_ours(session, info.labels):
+    if not labels.is_owned_by(info.labels, session.owner):
         return _theirs(replace(ref, owner=info.labels.get(labels.OWNER, "")))
     if ref.problem:
         return _unknown(ref, ref.problem)

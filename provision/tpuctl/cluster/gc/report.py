@@ -10,7 +10,7 @@ from tpuctl.catalog.sizes import region_of, size_named
 from tpuctl.cloud.models import BucketInfo, Disk, Machine
 from tpuctl.cloud.secrets import Secret
 from tpuctl.cluster.down.teardown import Item
-from tpuctl.cluster.gc.inventory import Inventory, Kind
+from tpuctl.cluster.gc.inventory import Inventory
 from tpuctl.cluster.gc.orphans import (
     Classification,
     Verdict,
@@ -19,6 +19,7 @@ from tpuctl.cluster.gc.orphans import (
     judge_machine,
     judge_secret,
 )
+from tpuctl.cluster.listing import Kind
 from tpuctl.parallel import parallel_map
 from tpuctl.protocol.cluster import UNDER_GRANT
 from tpuctl.resources import labels

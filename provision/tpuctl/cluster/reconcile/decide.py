@@ -20,7 +20,7 @@ from tpuctl.protocol.limits import (
     charge,
     ready_by,
 )
-from tpuctl.resources.machines import Observed
+from tpuctl.resources.machines import NOUNS, Observed
 
 RESEND_SECONDS = 10.0
 DOUBT_SECONDS = 30.0
@@ -181,10 +181,8 @@ def _after_fault(
     now: float,
 ) -> ClusterRecord:
     if resource.reported:
-        lost = error.cause.replace("It ", f"TPU {resource.name} ", 1)
-        return (
-            record.with_status(resource.slice_id, lost=lost) if resource.role == "tpu" else record
-        )
+        is_tpu = resource.role == "tpu"
+        return record.with_status(resource.slice_id, lost=error.cause) if is_tpu else record
     # Waiting for capacity, or for Google, is free and may go on. Anything else must have an end.
     waiting = isinstance(error, errors.Placement | errors.Unavailable) and resource.ready_at is None
     count = record.status(resource.slice_id).failure_count + (not waiting)
@@ -244,22 +242,28 @@ def _fault(
     now: float,
 ) -> errors.TpuctlError | None:
     """Why a resource that is still wanted must be given up, if it must."""
-    seen = observation.seen
+    seen, noun = observation.seen, NOUNS[resource.role]
+    # Failed tries are not named, so that equal ones can be shown as one.
+    subject = f"{noun} {resource.name}" if resource.reported else f"The {noun}"
     if seen is None:
         if not resource.answered:
             return (
                 failures.unanswered() if now > resource.recorded_at + UNANSWERED_SECONDS else None
             )
         if resource.operation is None and now >= resource.doubt_until:
-            return failures.lost("It vanished.")
+            return failures.lost(f"{subject} no longer exists.")
     elif not seen.ours:
-        return failures.lost("Something that tpuctl did not make has its name.")
+        return failures.lost(
+            f"{subject} has lost its name to a resource that tpuctl did not create."
+        )
     elif resource.ready_at is None and (failure := _refused(resource, seen, now)):
         return failure
     elif seen.phase == "lost" or (seen.phase == "deleting" and resource.operation is None):
-        return failures.lost(f"It was {_fate(seen, spec)}.")
+        return failures.lost(f"{subject} was {_fate(seen, spec)}.")
     if resource.ready_at is None:
-        overdue = failures.lost(f"It was not ready after {duration(now - resource.sent_at)}.")
+        overdue = failures.lost(
+            f"{subject} was not ready after {duration(now - resource.sent_at)}."
+        )
         return overdue if now > ready_by(resource) else None
     if resource.reported or seen is None or observation.hosts is None:
         return None

@@ -10,7 +10,7 @@ import socket
 
 import psutil
 
-from tpuctl.cluster.skew import SLACK_SECONDS
+from tpuctl.cluster.reconcile.clock_skew import SLACK_SECONDS
 from tpuctl.config.names import login_name
 from tpuctl.errors import TpuctlError
 from tpuctl.protocol.bucket import paths

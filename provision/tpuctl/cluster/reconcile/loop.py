@@ -1,11 +1,13 @@
 """The one loop: observe, decide, record, act. Its callers say when it has gone far enough."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from typing import Protocol
 
 from tpuctl import errors
 from tpuctl.cloud.client import Cloud
 from tpuctl.cluster.reconcile import backoff
+from tpuctl.cluster.reconcile.clock_skew import without_future_times
 from tpuctl.cluster.reconcile.decide import (
     Answer,
     Decision,
@@ -15,7 +17,6 @@ from tpuctl.cluster.reconcile.decide import (
 from tpuctl.cluster.reconcile.lease import Lease
 from tpuctl.cluster.reconcile.memory_store import MemoryStore
 from tpuctl.cluster.reconcile.observe import Observer
-from tpuctl.cluster.skew import without_future_times
 from tpuctl.protocol.bucket import paths
 from tpuctl.protocol.bucket.codec import decode, encode
 from tpuctl.protocol.bucket.store import PreconditionFailed, Store
@@ -34,7 +35,22 @@ _REFUSED_SECONDS = 5.0
 RECORD = ""
 """The key, among resource names, of trouble with the record itself."""
 
-Amendment = Callable[[ClusterRecord | None], ClusterRecord | None]
+
+class Policy(Protocol):
+    """What one caller wants of the reconciler. There are three: `up`, deletion, the supervisor."""
+
+    def desired(self, stored: ClusterRecord | None) -> ClusterRecord | None:
+        """The record to work toward. None makes the step do nothing."""
+
+    def may_create(self, record: ClusterRecord) -> bool:
+        return False
+
+    def before_create(self, record: ClusterRecord) -> None:
+        """Called once the creates are recorded. If it raises, they are not sent."""
+        return
+
+    def may_delete(self, record: ClusterRecord, resource: ResourceRecord) -> bool:
+        return True
 
 
 @dataclass(frozen=True)
@@ -92,15 +108,8 @@ class Reconciler:
         self.api_errors: dict[str, ApiError] = {}
         self.last_known: ClusterRecord | None = None
 
-    def step(
-        self,
-        amend: Amendment = lambda record: record,
-        *,
-        may_create: Callable[[ClusterRecord], bool] = lambda record: False,
-        before_create: Callable[[ClusterRecord], None] = lambda record: None,
-        spare: Callable[[ClusterRecord, ResourceRecord], bool] = lambda record, resource: False,
-    ) -> Situation | None:
-        """One round, on the record as `amend` changes it. None if the record was out of reach."""
+    def step(self, policy: Policy) -> Situation | None:
+        """Run one round. Returns None if the record could not be read or written."""
         try:
             stored = self._store.read(paths.CLUSTER)
             source = self._store.location.url(paths.CLUSTER)
@@ -110,14 +119,14 @@ class Reconciler:
         except errors.TpuctlError as error:
             self._suffer(RECORD, error)
             return None
-        record = amend(before and without_future_times(before, self._clock.time()))
+        record = policy.desired(before and without_future_times(before, self._clock.time()))
         if record is None:
             self.api_errors.pop(RECORD, None)
             return Situation(None, {}, {}, self._clock.time())
         record = self.last_known = self._with_late(record)
         observations = self._observe(record)
         try:
-            decision = self._decide(record, observations, may_create=may_create(record))
+            decision = self._decide(record, observations, may_create=policy.may_create(record))
             self._record(decision, before, stored.generation if stored else 0)
         except PreconditionFailed:
             return None
@@ -126,14 +135,15 @@ class Reconciler:
             return None
         self.api_errors.pop(RECORD, None)
         for resource in decision.deletes:
-            if (seen := observations[resource.name].ours) and not spare(decision.record, resource):
+            seen = observations[resource.name].ours
+            if seen and policy.may_delete(decision.record, resource):
                 self._delete(ResourceClient(self._cloud, decision.record, resource), seen)
         if decision.creates:
-            before_create(decision.record)
+            policy.before_create(decision.record)
             self._create(decision)
         return Situation(decision.record, observations, decision.unavailable, self._clock.time())
 
-    def detached(self, record: ClusterRecord) -> "Reconciler":
+    def in_memory(self, record: ClusterRecord) -> "Reconciler":
         """One that keeps the record in memory, for deleting when the bucket is of no use."""
         store = MemoryStore(self._store.location)
         store.write(paths.CLUSTER, encode(record))

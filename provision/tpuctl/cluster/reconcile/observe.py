@@ -1,7 +1,6 @@
 """The reconciler's eyes: one look at one resource, and at the hosts and the job on it."""
 
 import contextlib
-import re
 from dataclasses import replace
 
 from tpuctl.cluster.reconcile.decide import Observation
@@ -69,8 +68,7 @@ class Observer:
         for state in RunStore(self._store).unfinished(client.record.first_run):
             attempt = state.live_attempt
             if attempt and attempt.assignment.includes(client.resource.name):
-                reason = (client.resource.retired or "It vanished.").rstrip(".")
-                reason = re.sub("^It ", "its slice ", reason)
+                reason = (client.resource.retired or "its TPU is gone").removesuffix(".")
                 record_verdict(
                     self._store,
                     state.number,

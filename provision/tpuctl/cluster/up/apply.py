@@ -9,16 +9,16 @@ from tpuctl.cluster.discovery import Cache, ClusterRef, unreadable
 from tpuctl.cluster.down.teardown import Teardown
 from tpuctl.cluster.integrity import Integrity
 from tpuctl.cluster.limits import await_acknowledgement
-from tpuctl.cluster.reconcile.loop import POLL_SECONDS, Reconciler, Situation
+from tpuctl.cluster.reconcile.loop import POLL_SECONDS, Policy, Reconciler, Situation
 from tpuctl.cluster.reconcile.progress import Narrator
-from tpuctl.cluster.up import races
+from tpuctl.cluster.up import policy, races
 from tpuctl.cluster.up.claim import Claim
 from tpuctl.cluster.up.controller_fallback import ControllerFallback
 from tpuctl.cluster.up.plan import Plan
 from tpuctl.config.parse import LimitChange, powerless
 from tpuctl.events import Event, OnEvent
 from tpuctl.protocol.bucket.codec import BadRecord
-from tpuctl.protocol.cluster import ROLES, ClusterRecord, MachineSpec, Role, role_of_slice
+from tpuctl.protocol.cluster import ROLES, ClusterRecord, Role, role_of_slice
 from tpuctl.protocol.limits import read_activity
 from tpuctl.protocol.notify import Notifier
 from tpuctl.protocol.runs.store import RunStore
@@ -29,7 +29,7 @@ from tpuctl.ssh.identity import keys_for_new_machines
 _BUSY_SECONDS = 15 * 60.0
 
 
-class Launch:
+class Launch(Policy):
     def __init__(
         self, session: Session, cluster_plan: Plan, on_event: OnEvent, claim: Claim | None = None
     ) -> None:
@@ -56,7 +56,7 @@ class Launch:
         except BadRecord as error:
             raise unreadable(error) from error
         except KeyboardInterrupt:
-            self._roll_back("`up` was interrupted", "Interrupted.")
+            self._roll_back(None)
             raise errors.Interrupted(
                 "Interrupted.",
                 cause="",
@@ -68,7 +68,7 @@ class Launch:
             if self._claim and self._claim.park(error, self._plan, self._reconciler):
                 raise
             said = f"{error.problem} {error.cause}" if isinstance(error, errors.TpuctlError) else ""
-            self._roll_back(f"`up` failed: {said or repr(error)}", said or repr(error))
+            self._roll_back(said or repr(error))
             raise
         finally:
             self._reconciler.lease.release()
@@ -88,7 +88,7 @@ class Launch:
                 raise
             if self._recorded or plan.creates_bucket or not plan.new:
                 self._overtaken_roles = ROLES
-                raise self._overtaken("Its bucket was deleted.") from error
+                raise races.taken_down(plan.record.name, "Its bucket was deleted.") from error
         # The `down` of the name's last cluster has finished since the plan was made.
         self._plan = replace(plan, creates_bucket=True)
         self._reconciler = Reconciler(self._session.cloud, self._store, self._session.clock)
@@ -136,10 +136,6 @@ class Launch:
             self._on_event(Event("bucket", warning, "warning"))
         self._admitted = True
 
-    def _before_create(self, record: ClusterRecord) -> None:
-        self._yield_to_rival(record)
-        self._admit_hosts()
-
     def _converge(self) -> ClusterRecord:
         reconciler, clock = self._reconciler, self._session.clock
         narrator = Narrator(reconciler, self._on_event)
@@ -147,9 +143,7 @@ class Launch:
         while True:
             if self._claim and self._claim.location != self._plan.location:
                 self._claim.require_standing()
-            situation = reconciler.step(
-                self._checked, may_create=lambda _: True, before_create=self._before_create
-            )
+            situation = reconciler.step(self)
             if situation:
                 self._recorded = True
                 narrator.warn(situation)
@@ -165,7 +159,7 @@ class Launch:
                         staged = True
                     with contextlib.suppress(errors.TpuctlError):
                         self._integrity.settle(record)
-                if staged and self._arrived(record, situation):
+                if staged and self._is_done(record, situation):
                     self._settle(record)
                     return record
             for api_error in reconciler.api_errors.values():
@@ -181,64 +175,31 @@ class Launch:
             warning = f"{error.problem} {error.cause} The next `up` removes its old checksums."
             self._on_event(Event("bucket", warning, "warning"))
 
-    def _checked(self, stored: ClusterRecord | None) -> ClusterRecord | None:
-        """At every step, since a job on a host that is up could change it between two."""
-        if (record := self._amend(stored)) and not record.tombstone:
+    def desired(self, stored: ClusterRecord | None) -> ClusterRecord | None:
+        # Checked at every step, since a job on a ready host could change the record between two.
+        if (record := self._planned(stored)) and not record.tombstone:
             self._integrity.require(record)
         return record
 
-    def _amend(self, stored: ClusterRecord | None) -> ClusterRecord | None:
-        plan = self._plan
+    def may_create(self, record: ClusterRecord) -> bool:
+        return True
+
+    def before_create(self, record: ClusterRecord) -> None:
+        self._yield_to_rival(record)
+        self._admit_hosts()
+
+    def _planned(self, stored: ClusterRecord | None) -> ClusterRecord | None:
+        plan, session, claim = self._plan, self._session, self._claim
         if stored and stored.id == plan.record.id and (self._recorded or plan.new):
             return self._fallback.amend(stored)
         if self._recorded:
             return None
-        free = stored is None or (stored.tombstone and not stored.resources)
-        if self._claim and self._claim.location == plan.location:
-            free = self._claim.yields_to_us(stored)
-        if plan.new and free:
-            first_run = max(RunStore(self._store).numbers(), default=0) + 1
-            now = self._session.clock.time()
-            record = replace(plan.record, first_run=first_run, created_at=now)
-            for spec in record.specs:
-                record = self._asking_for(record, spec)
-            keys = keys_for_new_machines(self._session.settings.home, record.owner)
-            return self._with_settings(replace(record, ssh_keys=keys))
-        if stored is None:
-            raise self._overtaken("Its record is gone.")
-        if stored.id != plan.record.id:
-            raise self._rival()
-        if stored.tombstone:
-            return stored
-        for spec in plan.record.specs:
-            present = stored.spec(spec.slice_id)
-            if present and (present.machine, present.capacity) != (spec.machine, spec.capacity):
-                raise self._rival()
-            resource = stored.resource(spec.slice_id)
-            arrived = resource and resource.reported and spec.role not in plan.broken
-            if spec.role in plan.joined:
-                stored = self._asking_for(stored, present) if present and plan.wait else stored
-            elif spec.role in plan.roles and not (present and arrived):
-                established = plan.record.status(spec.slice_id).established and present is not None
-                stored = stored.without(spec.slice_id)
-                stored = stored.with_status(spec.slice_id, established=established)
-                stored = self._asking_for(stored, present or spec)
-        return self._with_settings(stored)
-
-    def _asking_for(self, record: ClusterRecord, spec: MachineSpec) -> ClusterRecord:
-        """With the spec in it, and the wait counted from now."""
-        plan = self._plan
-        until = self._session.clock.time() + plan.wait if plan.wait else 0.0
-        if spec.role in plan.joined:
-            until = max(until, record.status(spec.slice_id).wait_until)
-        else:
-            detached = plan.detach and spec.role == "tpu"
-            spec = replace(spec, wait=max(spec.wait, plan.wait), detached=detached)
-        return record.with_spec(spec).with_status(spec.slice_id, wait_until=until)
-
-    def _with_settings(self, record: ClusterRecord) -> ClusterRecord:
-        limits = self._plan.limits.applied(record.limits, self._session.clock.time())
-        return replace(record, limits=limits, notify=self._plan.notify or record.notify)
+        ours = claim and claim.location == plan.location and claim.holds(stored)
+        if not (plan.new and (ours or policy.is_free(stored))):
+            return policy.merged_record(plan, stored, session.clock.time())
+        first_run = max(RunStore(self._store).numbers(), default=0) + 1
+        keys = keys_for_new_machines(session.settings.home, plan.record.owner)
+        return policy.new_record(plan, session.clock.time(), first_run, keys)
 
     def _welcome(self, record: ClusterRecord) -> None:
         if not self._plan.new and self._plan.limits != LimitChange():
@@ -254,23 +215,20 @@ class Launch:
         """Each `up` writes its claim before it looks, so of two, at least one sees the other."""
         if not self._looked_for_rivals:
             discovered = discovery.discover(self._session, record.name, thorough=False)
-            if not isinstance(discovered.gaps.get("storage"), errors.PermissionDenied):
+            if not isinstance(discovered.gaps.get("bucket"), errors.PermissionDenied):
                 discovered.require_complete()
             others = (ref for ref in discovered.refs if ref.location != self._plan.location)
             if any(ref.live and not (ref.record and ref.record.parked) for ref in others):
-                raise self._rival()
+                raise races.conflict(record.name)
             self._looked_for_rivals = True
 
     def _require_alive(self, situation: Situation) -> ClusterRecord:
         record = situation.record
-        if record is None or record.id != self._plan.record.id or record.tombstone:
-            why = record.tombstone.reason if record and record.tombstone else "its record is gone"
-            self._overtaken_roles = ROLES
-            raise self._overtaken(f"It ended: {why}.")
-        for role in self._fallback.roles:
-            if record.spec(role) is None:
-                self._overtaken_roles = ()
-                raise self._overtaken(record.lost or f"Someone deleted its {role.upper()}.")
+        why = races.why_unwanted(record, self._plan.record.id, self._fallback.roles)
+        if why or record is None:
+            ended = record is None or record.id != self._plan.record.id or record.tombstone
+            self._overtaken_roles = ROLES if ended else ()
+            raise races.taken_down(self._plan.record.name, why)
         for slice_id, failure in situation.unavailable.items():
             role, gone = role_of_slice(slice_id), not record.resource(slice_id)
             if role == "vm" and self._fallback.handles(record, failure):
@@ -278,7 +236,7 @@ class Launch:
             # No roll-back follows for a slice that a run still waits for, so see its last try gone.
             if role in self._plan.fresh or (role in self._plan.roles and gone):
                 spec = record.spec(slice_id)
-                raise quota.explained(self._session, failure, spec) if spec else failure
+                raise quota.explained(self._session.cloud, failure, spec) if spec else failure
         return record
 
     def _require_limits_kept(self, record: ClusterRecord) -> None:
@@ -289,19 +247,14 @@ class Launch:
                     raise powerless(record)
                 self._grant_awaited.add(role)
 
-    def _arrived(self, record: ClusterRecord, situation: Situation) -> bool:
-        now, arrived = self._session.clock.time(), not self._fallback.pending(record)
-        for role in self._fallback.roles:
+    def _is_done(self, record: ClusterRecord, situation: Situation) -> bool:
+        """Raises if a machine was ready and is now stopped, or has long been in another state."""
+        roles, now = self._fallback.roles, self._session.clock.time()
+        for role in roles:
             resource = record.resource(role)
             observation = situation.observations.get(resource.name) if resource else None
-            if role == "tpu" and self._plan.detach and not (resource and resource.reported):
-                # The first answer is waited for, since it may be one that no wait would fix.
-                asked = observation and observation.seen and observation.seen.phase != "prepared"
-                arrived &= bool(asked or record.failures)
-            elif not (resource and resource.phase == "ready" and observation and observation.seen):
-                arrived = False
-            elif (seen := observation.seen).phase != "ready":
-                arrived = False
+            seen = observation.seen if observation else None
+            if resource and resource.phase == "ready" and seen and seen.phase != "ready":
                 since = self._busy_since.setdefault(resource.name, now)
                 if seen.state in ("STOPPED", "SUSPENDED") or now > since + _BUSY_SECONDS:
                     raise errors.Conflict(
@@ -309,17 +262,19 @@ class Launch:
                         cause="`up` never replaces what may still hold your files.",
                         remedy=f"Start it with gcloud, or `tpuctl delete-{role}` and `up` again.",
                     )
-        return arrived
+        done = policy.is_done(record, situation.observations, roles, detach=self._plan.detach)
+        return done and not self._fallback.pending(record)
 
-    def _roll_back(self, reason: str, said: str) -> None:
-        self._take_back(reason, said)
+    def _roll_back(self, failure: str | None) -> None:
+        """`failure` says what went wrong. It is None after Ctrl-C."""
+        self._take_back(failure)
         known = self._reconciler.last_known
         if self._plan.new and not (
             known and known.id == self._plan.record.id and not known.tombstone
         ):
             self._integrity.withdraw(self._plan.record.id)
 
-    def _take_back(self, reason: str, said: str) -> None:
+    def _take_back(self, failure: str | None) -> None:
         plan, record = self._plan, self._reconciler.last_known
         if not (plan.fresh or self._overtaken_roles is not None):
             return
@@ -334,18 +289,18 @@ class Launch:
             self._on_event(Event("tpu", warning, "warning"))
         self._on_event(Event("cluster", "Removing what this `up` began.", "note"))
         ref = ClusterRef(plan.record.name, plan.record.owner, plan.location, record)
+        reason = f"`up` failed: {failure}" if failure else "`up` was interrupted"
         found_there = not (plan.creates_bucket or (plan.new and plan.location.prefix))
         try:
             Teardown(self._session, self._on_event).run(
                 [ref], roles, reason=reason, keep_bucket=found_there, reconciler=self._reconciler
             )
         except errors.StillBilling as stuck:
-            twice = stuck.cause == said
-            stuck.cause = (
-                "The clean-up was interrupted."
-                if twice
-                else f"{said}\nThen the clean-up failed too. {stuck.cause}"
-            )
+            if failure is None and isinstance(stuck.__cause__, errors.Interrupted):
+                stuck.cause = "The clean-up was interrupted."
+            else:
+                first = failure or "Interrupted."
+                stuck.cause = f"{first}\nThen the clean-up failed too. {stuck.cause}"
             raise
 
     def _in_use(self, record: ClusterRecord) -> bool:
@@ -354,13 +309,3 @@ class Launch:
             return established and read_activity(self._store, record.first_run).busy
         except (errors.TpuctlError, BadRecord):
             return False
-
-    def _rival(self) -> errors.Conflict:
-        return errors.Conflict(
-            f"Another command changed cluster {self._plan.record.name} just now.",
-            cause="This `up` stepped back, so that there are never two slices under one name.",
-            remedy="See `tpuctl status`, and run `up` again if need be.",
-        )
-
-    def _overtaken(self, cause: str) -> errors.NoCluster:
-        return races.taken_down(self._plan.record.name, cause)

@@ -6,10 +6,11 @@ from dataclasses import replace
 from tpuctl import errors
 from tpuctl.cluster import discovery
 from tpuctl.cluster.discovery import ClusterRef
-from tpuctl.cluster.down.delete import Tally, dismantle
+from tpuctl.cluster.down.delete import Deleter
 from tpuctl.cluster.down.teardown import Teardown
 from tpuctl.cluster.reconcile.failures import Refused
 from tpuctl.cluster.reconcile.loop import Reconciler
+from tpuctl.cluster.up import races
 from tpuctl.cluster.up.plan import Plan
 from tpuctl.events import OnEvent
 from tpuctl.protocol.bucket import paths
@@ -37,26 +38,25 @@ class Claim:
             return False
         if plan.location != self.location:
             return False
-        tally, clock = Tally(), self._session.clock
+        deleter = Deleter(self._session, self._on_event)
 
         def empty(stored: ClusterRecord) -> ClusterRecord:
             return replace(stored, specs=(), parked=True).with_status("tpu", lost=_WHY)
 
         try:
-            dismantle(reconciler, record, empty, tally, clock=clock, on_event=self._on_event)
+            deleter.delete(reconciler, record, empty)
         finally:
             # Even so: releasing the claim then finishes the work, or says what may still bill.
             self.record = reconciler.last_known
-        if tally.error:
-            raise tally.error
+        if deleter.error:
+            raise deleter.error
         return True
 
-    def yields_to_us(self, stored: ClusterRecord | None) -> bool:
-        """Whether a new launch at home may write over this."""
-        if self.record is None:
-            return stored is None or bool(stored.tombstone and not stored.resources)
-        self._check(stored)
-        return True
+    def holds(self, stored: ClusterRecord | None) -> bool:
+        """Whether this is the parked record. Raises if something has replaced that."""
+        if self.record:
+            self._check(stored)
+        return self.record is not None
 
     def require_standing(self) -> None:
         if self.record:
@@ -84,8 +84,5 @@ class Claim:
     def _check(self, stored: ClusterRecord | None) -> None:
         ours = stored and self.record and stored.id == self.record.id
         if not (stored and ours and not stored.tombstone):
-            raise errors.NoCluster(
-                f"Cluster {self._first.record.name} was taken down while it was coming up.",
-                cause="Another `down` or `up` ended the search for a TPU.",
-                remedy="See `tpuctl status`, and run `up` again if you still want it.",
-            )
+            cause = "Another `down` or `up` ended the search for a TPU."
+            raise races.taken_down(self._first.record.name, cause)

@@ -5,7 +5,7 @@ from dataclasses import replace
 from tpuctl import errors, units
 from tpuctl.cluster import quota
 from tpuctl.cluster.reconcile import backoff, failures
-from tpuctl.cluster.up import plan
+from tpuctl.cluster.up import plan, races
 from tpuctl.cluster.up.apply import Launch
 from tpuctl.cluster.up.claim import Claim
 from tpuctl.cluster.up.plan import Plan
@@ -136,11 +136,7 @@ class _Tour:
             self._refused[stop.region] = self._as_failures(stop, lacking)
             return None
         if not cluster_plan.new:
-            raise errors.Conflict(
-                f"Another command made cluster {stop.name} just now.",
-                cause="This `up` stepped back, so that there are never two slices under one name.",
-                remedy="See `tpuctl status`.",
-            )
+            raise races.conflict(stop.name)
         record, spec = cluster_plan.record, cluster_plan.record.spec("tpu") or self._spec
         note = f"Trying {stop.region}, where it is {units.dollars(spec.hourly)}/h."
         self._on_event(Event("cluster", f"Waiting in {stop.region}." if detach else note, "note"))
@@ -162,4 +158,4 @@ class _Tour:
     def _failure(self) -> errors.TpuctlError:
         refused = [failure for some in self._refused.values() for failure in some]
         error = failures.summary(f"a {self._spec.machine}", refused, self._spec)
-        return quota.explained(self._session, error, self._spec)
+        return quota.explained(self._session.cloud, error, self._spec)

@@ -85,9 +85,9 @@ def draw(session: Session, options: UpOptions) -> Plan:
 
 def _draw(session: Session, options: UpOptions) -> Plan:
     discovered = discovery.discover(session, options.name)
-    for api, gap in discovered.gaps.items():
+    for kind, gap in discovered.gaps.items():
         # Someone who brings a bucket may not be allowed to list the project's.
-        if not (api == "storage" and options.bucket and isinstance(gap, errors.PermissionDenied)):
+        if not (kind == "bucket" and options.bucket and isinstance(gap, errors.PermissionDenied)):
             raise gap
     refs = list(discovered.refs)
     given = bucket.users_location(options.bucket, options.name) if options.bucket else None

@@ -25,7 +25,12 @@ def require_standing(
         while True:
             # In this order: `down` withdraws its request only after it has changed the record.
             request = read_request(store)
-            _require_wanted(store, record, roles)
+            try:
+                stored = read_record(store, ClusterRecord, paths.CLUSTER)
+            except BadRecord as error:
+                raise unreadable(error) from error
+            if why := why_unwanted(stored, record.id, roles):
+                raise taken_down(record.name, why)
             if not (request and any(request.asks(name, session.clock.time()) for name in names)):
                 return
             on_event(Event("cluster", f"waiting for the `down` of {request.who}"))
@@ -40,15 +45,21 @@ def taken_down(name: str, cause: str) -> errors.NoCluster:
     )
 
 
-def _require_wanted(store: Store, record: ClusterRecord, roles: Sequence[Role]) -> None:
-    try:
-        stored = read_record(store, ClusterRecord, paths.CLUSTER)
-    except BadRecord as error:
-        raise unreadable(error) from error
-    if stored is None or stored.id != record.id:
-        raise taken_down(record.name, "Its record is gone.")
+def conflict(name: str) -> errors.Conflict:
+    return errors.Conflict(
+        f"Another command changed cluster {name} just now.",
+        cause="This `up` stepped back, so that there are never two slices under one name.",
+        remedy="See `tpuctl status`, and run `up` again if need be.",
+    )
+
+
+def why_unwanted(stored: ClusterRecord | None, cluster_id: str, roles: Sequence[Role]) -> str:
+    """Why the record no longer asks for these roles of this cluster, or "" if it does."""
+    if stored is None or stored.id != cluster_id:
+        return "Its record is gone."
     if stored.tombstone:
-        raise taken_down(record.name, f"It ended: {stored.tombstone.reason}.")
+        return f"It ended: {stored.tombstone.reason}."
     for role in roles:
         if stored.spec(role) is None:
-            raise taken_down(record.name, stored.lost or f"Someone deleted its {role.upper()}.")
+            return stored.lost or f"Someone deleted its {role.upper()}."
+    return ""
