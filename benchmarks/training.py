@@ -20,8 +20,8 @@ from pathlib import Path
 
 from PIL import Image
 
-from tpuctl.data.public import mnist, named
-from tpuctl.data.tfrecord import writer as tfrecord
+from tpuctl.data.public import catalog, named
+from tpuctl.data.tfrecord import writer
 
 JOBS = Path(__file__).resolve().parents[1] / "jobs"
 
@@ -44,20 +44,20 @@ def fashion(scratch: Path) -> Path:
 
 def enlarged_clothes(scratch: Path) -> Path:
     """Stand in for ImageNet: its file names, features and labels from 1, and JPEGs of its sizes."""
-    sample = mnist.SAMPLE.with_name("fashion-mnist")
+    sample = catalog.SAMPLES / "fashion-mnist"
     pixels = gzip.decompress((sample / "train-images-idx3-ubyte.gz").read_bytes())[16:]
     labels = gzip.decompress((sample / "train-labels-idx1-ubyte.gz").read_bytes())[8:]
 
-    def example(number: int) -> tfrecord.Example:
+    def example(number: int) -> writer.Example:
         picture = Image.frombytes("L", (28, 28), pixels[number * 784 :]).convert("RGB")
         encoded = io.BytesIO()
         picture.resize((500 - number, 300 + number)).save(encoded, "JPEG")
         return {"image/encoded": encoded.getvalue(), "image/class/label": labels[number] + 1}
 
     scratch.mkdir()
-    tfrecord.write(scratch / "train-00000-of-00002", map(example, range(32)))
-    tfrecord.write(scratch / "train-00001-of-00002", map(example, range(32, 64)))
-    tfrecord.write(scratch / "validation-00000-of-00001", map(example, range(64, 80)))
+    writer.write(scratch / "train-00000-of-00002", map(example, range(32)))
+    writer.write(scratch / "train-00001-of-00002", map(example, range(32, 64)))
+    writer.write(scratch / "validation-00000-of-00001", map(example, range(64, 80)))
     return scratch
 
 

@@ -9,9 +9,9 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from tpuctl.api.client import Client
     from tpuctl.api.cluster import Cluster
-    from tpuctl.api.data import convert_data, inspect_data
     from tpuctl.api.run import Run
     from tpuctl.api.shortcuts import create_tpu, create_vm, delete_tpu, delete_vm, down, launch, up
+    from tpuctl.api.tfrecords import convert_data, inspect_data
     from tpuctl.cluster.down.teardown import DownResult
     from tpuctl.cluster.status import ClusterStatus
     from tpuctl.config.settings import Settings
@@ -54,8 +54,8 @@ _HOMES = {
     "RunInfo": "runs.info",
     "Settings": "config.settings",
     "TpuctlError": "errors",
-    "convert_data": "api.data",
-    "inspect_data": "api.data",
+    "convert_data": "api.tfrecords",
+    "inspect_data": "api.tfrecords",
 }
 
 

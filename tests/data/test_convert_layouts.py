@@ -280,7 +280,7 @@ REFUSED = {
             "train1.txt": rows("", "p{at}.png", TRAIN),
             "test2.txt": rows("", "p{at}.png", range(2)),
         },
-        "give 2 images to train and to test",
+        "give 2 images as both train and test",
     ),
     "spreadsheet-error": (
         FLAT | {"a.csv": rows("id,y", "p{at},{n}").replace(b"p2,0", b"p2,#REF!")},
@@ -321,7 +321,7 @@ REFUSED = {
     ),
     "unknown-splits": (
         halves("a/{kind}/{at}.png", "b/{kind}/{at}.png"),
-        "a, b each hold .* cat, dog",
+        "a, b each contain .* cat, dog",
     ),
     "only-test": (images("test/{kind}/{at}.png"), "never trained on"),
     "no-classes": (images("{split}/{at}.png"), "no classes"),

@@ -5,7 +5,7 @@ import pytest
 import tpuctl
 from data import made
 from tpuctl.data.convert.convert import convert
-from tpuctl.data.convert.result import NotADataSet
+from tpuctl.data.errors import NotADataSet
 from tpuctl.errors import BadInput
 
 ENGLISH = "The ferry left at noon, and nobody waved.\n"

@@ -10,7 +10,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 
-from tpuctl.data.public import download, mnist, named
+from tpuctl.data.public import catalog, download, named
 from tpuctl.errors import TpuctlError
 
 
@@ -56,7 +56,7 @@ def server():
 
 def build(server, cache, *manners):
     mirrors = tuple(f"http://127.0.0.1:{server.server_port}/{manner}" for manner in manners)
-    source = mnist.Source(mirrors, PUBLISHED)
+    source = catalog.Source(mirrors, PUBLISHED)
     return named.build("mnist", sample=False, cache=cache, on_progress=print, source=source)
 
 
@@ -110,5 +110,5 @@ def test_files_put_in_the_cache_by_hand_are_used_if_they_are_right(server, tmp_p
 
 
 def test_the_real_source_is_https_and_has_the_files_that_are_converted():
-    assert all(mirror.startswith("https://") for mirror in mnist.FULL.mirrors)
-    assert {file.name for file in mnist.FULL.files} == set(FILES)
+    assert all(mirror.startswith("https://") for mirror in catalog.ENTRIES["mnist"].full.mirrors)
+    assert {file.name for file in catalog.ENTRIES["mnist"].full.files} == set(FILES)

@@ -5,9 +5,8 @@ from collections import Counter
 import pytest
 
 from data import made
-from tpuctl.data import shards
-from tpuctl.data.public import catalog as catalogue
-from tpuctl.data.public import mnist, named
+from tpuctl.data import atomic_folder
+from tpuctl.data.public import catalog, named
 from tpuctl.data.public.download import Published
 from tpuctl.errors import BadInput, TpuctlError
 
@@ -17,12 +16,14 @@ def build_sample(cache, on_progress=lambda _: None):
 
 
 def sample_split(prefix):
-    return made.idx_examples(mnist.SAMPLE, prefix)
+    return made.idx_examples(catalog.ENTRIES["mnist"].sample, prefix)
 
 
 def test_the_shipped_sample_is_small_balanced_shuffled_and_credited():
-    assert sum(path.stat().st_size for path in mnist.SAMPLE.iterdir()) < 2_000_000
-    assert "Attribution-ShareAlike" in (mnist.SAMPLE / "NOTICE").read_text()
+    assert (
+        sum(path.stat().st_size for path in catalog.ENTRIES["mnist"].sample.iterdir()) < 2_000_000
+    )
+    assert "Attribution-ShareAlike" in (catalog.ENTRIES["mnist"].sample / "NOTICE").read_text()
     for prefix, each in (("train", 400), ("t10k", 100)):
         labels = [label for _, label in sample_split(prefix)]
         assert Counter(labels) == dict.fromkeys(range(10), each)
@@ -64,12 +65,12 @@ def test_a_set_is_built_once(tmp_path):
 def test_the_loser_of_a_race_uses_the_winners_set(tmp_path):
     folder = build_sample(tmp_path, on_progress=lambda _: build_sample(tmp_path))
 
-    assert shards.is_whole(folder)
+    assert atomic_folder.is_complete(folder)
     assert list(tmp_path.iterdir()) == [folder]
 
 
 def test_an_interrupted_build_leaves_nothing(tmp_path):
-    with pytest.raises(KeyboardInterrupt), shards.publishing(tmp_path / "set") as draft:
+    with pytest.raises(KeyboardInterrupt), atomic_folder.create(tmp_path / "set") as draft:
         (draft / "manifest.json").touch()
         assert not (tmp_path / "set").exists()
         raise KeyboardInterrupt
@@ -95,14 +96,14 @@ def test_the_fashion_sample_has_named_classes_and_its_licence(tmp_path):
     manifest = made.manifest(folder)
     assert manifest["classes"][9] == "Ankle boot"
     assert [split["count"] for split in manifest["splits"].values()] == [1600, 400]
-    assert "Zalando SE" in (catalogue.ENTRIES["fashion-mnist"].sample / "NOTICE").read_text()
+    assert "Zalando SE" in (catalog.ENTRIES["fashion-mnist"].sample / "NOTICE").read_text()
 
 
 def test_the_shakespeare_sample_is_the_whole_play(tmp_path):
     folder = named.build("shakespeare", sample=True, cache=tmp_path, on_progress=print)
 
     play = made.text(folder, "train") + made.text(folder, "test")
-    assert play == catalogue.ENTRIES["shakespeare"].sample.read_text()
+    assert play == catalog.ENTRIES["shakespeare"].sample.read_text()
 
 
 def test_a_rehearsal_says_that_cifar10_has_no_sample(tmp_path):
@@ -117,7 +118,7 @@ def test_cifar10_is_built_from_its_downloaded_archive(tmp_path):
     (downloads / "cifar.tar.gz").write_bytes(content)
     file = Published("cifar.tar.gz", len(content), hashlib.sha256(content).hexdigest())
 
-    source = mnist.Source((), (file,))
+    source = catalog.Source((), (file,))
     folder = named.build("cifar10", sample=False, cache=tmp_path, on_progress=print, source=source)
 
     assert made.labelled(folder, "train", "test") == made.pairs(images, labels)

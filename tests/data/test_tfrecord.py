@@ -6,8 +6,8 @@ import pytest
 
 from data import made
 from support import bundled
-from tpuctl.data.public import mnist
-from tpuctl.data.tfrecord import writer as tfrecord
+from tpuctl.data.public import catalog
+from tpuctl.data.tfrecord import writer
 
 WRITE_AND_READ_WITH_TENSORFLOW = """
 import glob, json, sys
@@ -27,17 +27,17 @@ for record in tf.data.TFRecordDataset(glob.glob(sys.argv[2] + "/test-*")).as_num
 
 
 def test_the_order_of_the_features_does_not_change_the_bytes():
-    assert tfrecord.encode({"a": 1, "b": b"x"}) == tfrecord.encode({"b": b"x", "a": 1})
+    assert writer.encode({"a": 1, "b": b"x"}) == writer.encode({"b": b"x", "a": 1})
 
 
 @pytest.mark.parametrize("keys", [("image", "label"), ("text", "index")])
 def test_the_fast_recorder_writes_the_same_bytes(keys):
-    record = tfrecord.Recorder(*keys)
+    record = writer.Recorder(*keys)
 
     for size in (0, 1, *range(80, 135), *range(16330, 16390)):
         for number in (0, 127, 128, 2**40):
             example = {keys[0]: b"x" * size, keys[1]: number}
-            framed = tfrecord.frame(tfrecord.encode(example))
+            framed = writer.frame(writer.encode(example))
             assert record([b"x" * size] * 2, [number] * 2) == framed * 2
 
 
@@ -45,7 +45,7 @@ def test_the_fast_recorder_writes_the_same_bytes(keys):
 def test_tensorflow_writes_the_same_bytes_and_reads_our_shards(tmp_path):
     numbers = [0, 1, 127, 128, 16384, 2**63 - 1, -1, -(2**63)]
     examples = [{"number": number, "blob": b"x" * (number % 20000)} for number in numbers]
-    tfrecord.write(tmp_path / "ours", examples)
+    writer.write(tmp_path / "ours", examples)
     arguments = [json.dumps(numbers), bundled.sample(tmp_path)]
 
     read = subprocess.check_output(
@@ -56,5 +56,8 @@ def test_tensorflow_writes_the_same_bytes_and_reads_our_shards(tmp_path):
     )
 
     assert (tmp_path / "ours").read_bytes() == (tmp_path / "theirs").read_bytes()
-    expected = [f"{label} {it.hex()}" for it, label in made.idx_examples(mnist.SAMPLE, "t10k")]
+    expected = [
+        f"{label} {it.hex()}"
+        for it, label in made.idx_examples(catalog.ENTRIES["mnist"].sample, "t10k")
+    ]
     assert sorted(read.splitlines()) == sorted(expected)

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 from support import bundled
-from tpuctl.data.tfrecord import writer as tfrecord
+from tpuctl.data.tfrecord import writer
 from trainlib.errors import JobError
 from trainlib.storage import Folder
 
@@ -38,7 +38,7 @@ def seen(batches):
 
 def as_imagenet(folder, name, *labelled):
     examples = ({"image/encoded": image, "image/class/label": label} for image, label in labelled)
-    tfrecord.write(folder / name, examples)
+    writer.write(folder / name, examples)
 
 
 @pytest.mark.parametrize(
@@ -130,6 +130,6 @@ def test_a_folder_of_something_else_is_explained(tmp_path):
         opened(tmp_path)
 
     for name in ("train-0", "validation-0"):
-        tfrecord.write(tmp_path / name, [{"audio": b""}])
+        writer.write(tmp_path / name, [{"audio": b""}])
     with pytest.raises(JobError, match="train-0 have no 'image/class/label'"):
         opened(tmp_path)

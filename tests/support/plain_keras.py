@@ -5,7 +5,7 @@ import subprocess
 import sys
 
 from support import bundled
-from tpuctl.data.public import mnist
+from tpuctl.data.public import catalog
 
 _SCRIPT = """
 import gzip, json, sys
@@ -20,6 +20,6 @@ print(json.dumps({"accuracy": float((logits.argmax(1) == labels).mean()), "loss"
 
 
 def scores(model, home):
-    command = [sys.executable, "-c", _SCRIPT, model, mnist.SAMPLE]
+    command = [sys.executable, "-c", _SCRIPT, model, catalog.ENTRIES["mnist"].sample]
     environment = bundled.environment(home, KERAS_BACKEND="jax")
     return json.loads(subprocess.check_output(command, env=environment))

@@ -1,102 +1,23 @@
-"""Data sets: converting and inspecting them here, and pushing them to a bucket."""
+"""Pushing data to a bucket, and listing the datasets in a cluster's bucket."""
 
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from tpuctl import errors, units
 from tpuctl.config.settings import expand_home
-from tpuctl.data.inspect import inspection
-from tpuctl.data.inspect.files import Shelf
 from tpuctl.data.public import named
-from tpuctl.events import Event, OnEvent, ignore
+from tpuctl.events import Event, OnEvent
 from tpuctl.protocol.bucket import paths
 from tpuctl.protocol.bucket.store import Entry, Store
 from tpuctl.runs.staging import files as data_files
 from tpuctl.runs.staging.source import PUSHED_NAME, location_of
 
 if TYPE_CHECKING:
-    from tpuctl.api.client import Client
     from tpuctl.cluster.discovery import ClusterRef
-    from tpuctl.data.convert.convert import Converted
     from tpuctl.session import Session
-
-
-def convert_data(
-    source: str | Path,
-    out: str | Path,
-    *,
-    classes: Sequence[str] = (),
-    label_column: str | None = None,
-    encoding: str | None = None,
-    shape: str | None = None,
-    on_event: OnEvent = ignore,
-) -> "Converted":
-    """Write images, a table or text to the folder `out`, as TFRecord shards with a manifest.
-
-    The options are those of `tpuctl data convert`.
-    """
-    from tpuctl.data.convert.convert import convert
-    from tpuctl.runs.staging.stage import narrator
-
-    path = expand_home(source)
-    converted = convert(
-        path,
-        expand_home(out),
-        on_progress=narrator(path.name, on_event),
-        classes=classes,
-        label_column=label_column,
-        encoding=encoding,
-        shape=shape,
-    )
-    on_event(Event("data", "", "over"))
-    return converted
-
-
-def inspect_data(
-    source: str | Path,
-    *,
-    sheet: str | Path | None = None,
-    client: "Client | None" = None,
-    on_event: OnEvent = ignore,
-) -> inspection.Inspection:
-    """Read every record of a file, a folder or a gs:// URL. Damage raises BadInput."""
-    with data_files.on_disk():
-        is_url = str(source).startswith("gs://")
-        found = inspection.inspect(
-            _shelf(str(source), client) if is_url else Shelf.local(expand_home(source)),
-            sheet=expand_home(sheet) if sheet else None,
-            on_progress=lambda text: on_event(Event("data", text)),
-        )
-    on_event(Event("data", "", "over"))
-    return found
-
-
-def _shelf(url: str, client: "Client | None") -> Shelf:
-    from tpuctl.api.client import Client
-    from tpuctl.protocol.bucket.store import Location
-
-    location = location_of(url)
-    store, path = (client or Client())._session.store(Location(location.bucket)), location.prefix
-    listed = {entry.path: entry for entry in store.entries(path.rstrip("/"))}
-    only = None
-    if path.rstrip("/") in listed and not url.endswith("/"):
-        only = path.rstrip("/").rpartition("/")[2]
-        path = path.removesuffix(f"{only}/")
-        listed |= {entry.path: entry for entry in store.entries(f"{path}manifest.json")}
-    elif path + paths.UNFINISHED in listed:
-        raise errors.BadInput(
-            f"Only part of the data is in {url}.",
-            cause="An upload to it has not finished.",
-            remedy="Run the same `tpuctl data push` again.",
-        )
-    sizes = {k.removeprefix(path): e.size for k, e in listed.items() if k.startswith(path)}
-    if not sizes:
-        cause = "There is no such bucket, or nothing by that name in it."
-        raise errors.BadInput(f"Cannot read {url}.", cause=cause, remedy="Check the URL.")
-    return Shelf(store.location.url(path), sizes, lambda n: store.open(listed[path + n]), only)
 
 
 @dataclass(frozen=True)

@@ -27,7 +27,7 @@ def inspect(
     as_json: Json = False,
 ) -> None:
     """Check every record, and show the features, counts and class balance."""
-    from tpuctl.api.data import inspect_data
+    from tpuctl.api.tfrecords import inspect_data
     from tpuctl.cli.output import data_views
     from tpuctl.config.settings import expand_home
 

@@ -7,7 +7,7 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
-from tpuctl.data import shards
+from tpuctl.data import atomic_folder
 from tpuctl.data.convert import destination
 from tpuctl.data.convert.result import Converted, Progress
 from tpuctl.data.sources import files
@@ -49,7 +49,7 @@ def convert(
         job = Conversion(
             source, name, tuple(classes), label_column, encoding, shape, workers, on_progress
         )
-        with shards.publishing(out, partial(destination.vacate, out)) as draft:
+        with atomic_folder.create(out, partial(destination.vacate, out)) as draft:
             converted = job.run(members, draft, scratch=draft.parent)
     except OSError as error:
         raise TpuctlError(

@@ -5,7 +5,6 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from tpuctl.data.manifest import Feature
-from tpuctl.errors import BadInput
 
 
 @dataclass(frozen=True)
@@ -35,7 +34,3 @@ class Converted:
     """For each labelled split, how many examples each of `classes` has."""
     encodings: Mapping[str, str]
     """For each text file and table that was used, the encoding that it was read in."""
-
-
-class NotADataSet(BadInput):
-    """The source is nothing that a conversion reads, as opposed to a data set with a fault."""

@@ -10,7 +10,7 @@ import numpy as np
 from tpuctl.data.manifest import Shard
 from tpuctl.data.sources.model import Numbers, Part
 from tpuctl.data.sources.splits import permutation
-from tpuctl.data.tfrecord import writer as tfrecord
+from tpuctl.data.tfrecord import writer
 
 _SHARD_BYTES = 128 << 20
 _BATCH_BYTES = 1 << 20
@@ -28,7 +28,7 @@ def write(
     while shards > count:
         shards //= 2
     step = max(1, min(32 if store.decodes else 1024, _BATCH_BYTES // each))
-    record = tfrecord.Recorder(key, part.key)
+    record = writer.Recorder(key, part.key)
 
     def records(chosen: Numbers) -> bytes:
         contents = store.fetch(part.positions[chosen].tolist())

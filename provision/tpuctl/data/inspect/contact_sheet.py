@@ -8,7 +8,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from tpuctl.data.inspect.manifest import Promise
+from tpuctl.data.inspect.manifest import ManifestInfo
 from tpuctl.data.tfrecord.example import Values
 from tpuctl.errors import BadInput
 
@@ -24,7 +24,7 @@ _FORMATS = ("JPEG", "PNG", "GIF", "BMP", "WEBP", "TIFF")
 
 
 class Sheet:
-    def __init__(self, file: Path, promise: Promise) -> None:
+    def __init__(self, file: Path, declared: ManifestInfo) -> None:
         # Now, not after an hour of reading.
         if file.suffix.lower() not in (".png", ".jpg", ".jpeg") or not file.parent.is_dir():
             raise BadInput(
@@ -32,7 +32,7 @@ class Sheet:
                 cause="A sheet is a .png or .jpg file, in a folder that exists.",
                 remedy="Try --sheet sheet.png",
             )
-        self._file, self._promise, self._random, self._seen = file, promise, random.Random(0), 0
+        self._file, self._declared, self._random, self._seen = file, declared, random.Random(0), 0
         self._kept: list[tuple[Sequence[int | str], bytes, tuple[int, ...]]] = []
 
     def offer(self, example: Mapping[str, Values], labels: Sequence[int | str]) -> None:
@@ -43,7 +43,7 @@ class Sheet:
         self._seen += 1
         place = len(self._kept) if self._seen <= COLUMNS * ROWS else self._pick()
         if place < COLUMNS * ROWS:
-            shape = self._promise.image_shape or _stated_shape(example)
+            shape = self._declared.image_shape or _stated_shape(example)
             self._kept[place : place + 1] = [(labels, example[name].items[0], shape)]
 
     def save(self) -> None:
@@ -68,7 +68,7 @@ class Sheet:
                 page.paste(tile, (middle - tile.width // 2, top + (_SIDE - tile.height) // 2))
             else:
                 pen.text((middle, top + _SIDE // 2), "unreadable", "red", font, anchor="mm")
-            caption = " ".join(", ".join(map(self._promise.class_name, labels)).split())[:40]
+            caption = " ".join(", ".join(map(self._declared.class_name, labels)).split())[:40]
             while pen.textlength(caption, font) > _SIDE:
                 caption = caption[:-2] + "…"
             pen.text((middle, top + _SIDE + 2), caption, "black", font, anchor="ma")

@@ -8,13 +8,13 @@ from typing import BinaryIO
 
 from tpuctl.config import input_limits
 from tpuctl.data import manifest
-from tpuctl.data.inspect.manifest import Promise
+from tpuctl.data.inspect.manifest import ManifestInfo
 from tpuctl.data.tfrecord import reader
 from tpuctl.errors import BadInput
 
 
 @dataclass(frozen=True)
-class Shelf:
+class FileSet:
     root: str
     """A folder or a gs:// prefix."""
     sizes: Mapping[str, int]
@@ -23,7 +23,7 @@ class Shelf:
     """The one file that was asked for. Its neighbour, the manifest, still says what it holds."""
 
     @classmethod
-    def local(cls, path: Path) -> "Shelf":
+    def local(cls, path: Path) -> "FileSet":
         if path.is_dir():
             root, only = path, None
             files = [file for file in walk(path) if file.is_file() and not is_hidden(file)]
@@ -42,26 +42,26 @@ class Shelf:
     def where(self, name: str) -> str:
         return f"{self.root}/{name}"
 
-    def promise(self) -> Promise | None:
+    def read_manifest(self) -> ManifestInfo | None:
         if manifest.FILE_NAME not in self.sizes:
             return None
         where = self.where(manifest.FILE_NAME)
         input_limits.MANIFEST.require(where, self.sizes[manifest.FILE_NAME])
         with self.open(manifest.FILE_NAME) as file:
-            return Promise.parse(file.read(), where)
+            return ManifestInfo.parse(file.read(), where)
 
-    def shards(self, promise: Promise | None) -> list[str]:
+    def shards(self, declared: ManifestInfo | None) -> list[str]:
         """By name as well as content, or a shard with a damaged start would be passed over."""
         if self.only:
             return [self.only]
-        promised = promise.shards if promise else {}
+        listed = declared.shards if declared else {}
         return [
             name
             for name in sorted(self.sizes)
-            if name in promised or reader.has_usual_name(name) or self.starts_well(name)
+            if name in listed or reader.has_usual_name(name) or self.looks_like_tfrecord(name)
         ]
 
-    def starts_well(self, name: str) -> bool:
+    def looks_like_tfrecord(self, name: str) -> bool:
         # To open each of a million photos would take long, above all in a bucket.
         if name.lower().endswith((".jpg", ".jpeg", ".png", ".json", ".txt", ".csv")):
             return False
@@ -69,7 +69,7 @@ class Shelf:
         if ".tfevents." in name:
             return False
         with self.open(name) as file:
-            return reader.Records(file.read, name).start_well()
+            return reader.Records(file.read, name).has_valid_header()
 
 
 def is_hidden(path: Path) -> bool:

@@ -10,8 +10,8 @@ from pathlib import Path
 from tpuctl import units
 from tpuctl.data import manifest
 from tpuctl.data.inspect.contact_sheet import Sheet
-from tpuctl.data.inspect.files import Shelf
-from tpuctl.data.inspect.manifest import Promise
+from tpuctl.data.inspect.files import FileSet
+from tpuctl.data.inspect.manifest import ManifestInfo
 from tpuctl.data.inspect.totals import FeatureInfo, Tally, labels_of
 from tpuctl.data.tfrecord import example, reader
 from tpuctl.errors import BadInput
@@ -51,32 +51,32 @@ class Inspection:
 
 
 def inspect(
-    shelf: Shelf, *, sheet: Path | None = None, on_progress: Callable[[str], None]
+    file_set: FileSet, *, sheet: Path | None = None, on_progress: Callable[[str], None]
 ) -> Inspection:
     """Raises BadInput, naming every bad file, unless all is well."""
-    found = shelf.promise()
-    found = None if found and shelf.only and shelf.only not in found.shards else found
-    promise, names = found or Promise(), shelf.shards(found)
-    source = shelf.where(shelf.only) if shelf.only else shelf.root
-    if not names and not promise.shards:
+    found = file_set.read_manifest()
+    found = None if found and file_set.only and file_set.only not in found.shards else found
+    declared, names = found or ManifestInfo(), file_set.shards(found)
+    source = file_set.where(file_set.only) if file_set.only else file_set.root
+    if not names and not declared.shards:
         raise BadInput(
             f"{source} holds no TFRecord file.",
-            cause=f"It has {units.count(len(shelf.sizes), 'file')}, and none starts like one.",
+            cause=f"It has {units.count(len(file_set.sizes), 'file')}, and none starts like one.",
             remedy="`tpuctl data convert` makes them from images, tables and text.",
         )
-    tally, pictures = Tally(), Sheet(sheet, promise) if sheet else None
+    tally, pictures = Tally(), Sheet(sheet, declared) if sheet else None
     files, damage = list[FileInfo](), list[BadInput]()
-    untold = stretch = max(sum(shelf.sizes.values()) // 20, 10**7)
+    untold = stretch = max(sum(file_set.sizes.values()) // 20, 10**7)
     for index, name in enumerate(names):
         if untold >= stretch:
             on_progress(f"reading file {index + 1:,} of {len(names):,}")
             untold = 0
-        untold += shelf.sizes[name]
-        split, count = _split_of(name, promise), 0
+        untold += file_set.sizes[name]
+        split, count = _split_of(name, declared), 0
         try:
-            with shelf.open(name) as file:
-                records = reader.Records(file.read, shelf.where(name))
-                for features in _examples(records, shelf.where(name)):
+            with file_set.open(name) as file:
+                records = reader.Records(file.read, file_set.where(name))
+                for features in _examples(records, file_set.where(name)):
                     count += 1
                     tally.add(split, features)
                     if pictures:
@@ -84,7 +84,7 @@ def inspect(
         except BadInput as error:
             damage.append(error)
         else:
-            files.append(FileInfo(name, split, count, shelf.sizes[name], records.compression))
+            files.append(FileInfo(name, split, count, file_set.sizes[name], records.compression))
     if damage:
         raise _together(damage)
     inspection = Inspection(
@@ -92,13 +92,13 @@ def inspect(
         manifest=found.name if found else None,
         records=sum(file.records for file in files),
         bytes=sum(file.bytes for file in files),
-        splits=_splits(files, tally, promise),
+        splits=_splits(files, tally, declared),
         features=tally.features,
         files=tuple(files),
-        warnings=tuple(_doubts(files, tally, promise)),
+        warnings=tuple(_doubts(files, tally, declared)),
         sheet=sheet,
     )
-    if found and (broken := list(_broken(found, inspection, whole=not shelf.only))):
+    if found and (broken := list(_broken(found, inspection, whole=not file_set.only))):
         raise BadInput(
             f"{source} does not match its {manifest.FILE_NAME}.",
             cause=_some(broken),
@@ -125,30 +125,30 @@ def _examples(records: reader.Records, where: str) -> Iterator[dict[str, example
             ) from None
 
 
-def _split_of(name: str, promise: Promise) -> str:
-    if promise.shards:
-        return promise.shards.get(name, ("unlisted", 0))[0]
+def _split_of(name: str, declared: ManifestInfo) -> str:
+    if declared.shards:
+        return declared.shards.get(name, ("unlisted", 0))[0]
     return match[1] if (match := _SPLIT.search(name.lower())) else "all"
 
 
-def _splits(files: list[FileInfo], tally: Tally, promise: Promise) -> dict[str, SplitInfo]:
+def _splits(files: list[FileInfo], tally: Tally, declared: ManifestInfo) -> dict[str, SplitInfo]:
     splits = {}
     for split in sorted({file.split for file in files}, key=lambda name: (name != "train", name)):
         own, seen = [file for file in files if file.split == split], tally.labels[split]
         # A class with no example is the very thing to notice.
-        labels = {*seen, *range(len(promise.classes) if seen else 0)}
+        labels = {*seen, *range(len(declared.classes) if seen else 0)}
         classes: Counter[str] = Counter()
         for label in sorted(labels, key=lambda label: (isinstance(label, str), label)):
-            classes[promise.class_name(label)] += seen[label]
+            classes[declared.class_name(label)] += seen[label]
         splits[split] = SplitInfo(len(own), sum(file.records for file in own), dict(classes))
     return splits
 
 
-def _doubts(files: list[FileInfo], tally: Tally, promise: Promise) -> Iterator[str]:
+def _doubts(files: list[FileInfo], tally: Tally, declared: ManifestInfo) -> Iterator[str]:
     if empty := [file.name for file in files if not file.records]:
         yield f"{units.count(len(empty), 'file')} with no record, such as {empty[0]}."
     if strays := [
-        file.name for file in files if promise.shards and file.name not in promise.shards
+        file.name for file in files if declared.shards and file.name not in declared.shards
     ]:
         yield f"{units.count(len(strays), 'file')} not in the manifest, such as {strays[0]}."
     if tally.too_many_labels:
@@ -158,9 +158,9 @@ def _doubts(files: list[FileInfo], tally: Tally, promise: Promise) -> Iterator[s
             yield f"{feature.name} has {units.count(feature.not_finite, 'NaN or infinite value')}."
 
 
-def _broken(promise: Promise, found: Inspection, *, whole: bool) -> Iterator[str]:
+def _broken(declared: ManifestInfo, found: Inspection, *, whole: bool) -> Iterator[str]:
     counts = {file.name: file.records for file in found.files}
-    for name, (_, count) in promise.shards.items():
+    for name, (_, count) in declared.shards.items():
         if name in counts and counts[name] != count:
             yield f"{name} has {units.count(counts[name], 'record')}, and should have {count:,}."
         elif name not in counts and whole:
@@ -168,13 +168,13 @@ def _broken(promise: Promise, found: Inspection, *, whole: bool) -> Iterator[str
     if not whole or "unlisted" in found.splits or not found.records:
         return
     ranges = {feature.name: feature.range for feature in found.features}
-    yield from (f"No record has {name}." for name in promise.features if name not in ranges)
-    size = math.prod(promise.image_shape)
-    if promise.image_shape and ranges.get("image") not in (None, (size, size)):
+    yield from (f"No record has {name}." for name in declared.features if name not in ranges)
+    size = math.prod(declared.image_shape)
+    if declared.image_shape and ranges.get("image") not in (None, (size, size)):
         yield f"Not every image has the {size:,} bytes of its shape."
     low, high = ranges.get("label") or (0, 0)
-    if promise.classes and (low < 0 or high >= len(promise.classes)):
-        yield f"Labels run from {low} to {high}, but there are {len(promise.classes)} classes."
+    if declared.classes and (low < 0 or high >= len(declared.classes)):
+        yield f"Labels run from {low} to {high}, but there are {len(declared.classes)} classes."
 
 
 def _together(damage: list[BadInput]) -> BadInput:

@@ -11,7 +11,7 @@ from tpuctl.errors import BadInput
 
 
 @dataclass(frozen=True)
-class Promise:
+class ManifestInfo:
     name: str = ""
     shards: Mapping[str, tuple[str, int]] = field(default_factory=dict)
     """For each file, its split and its number of records."""
@@ -21,7 +21,7 @@ class Promise:
     """Of the raw `image` feature."""
 
     @classmethod
-    def parse(cls, content: bytes, where: str) -> "Promise | None":
+    def parse(cls, content: bytes, where: str) -> "ManifestInfo | None":
         """None if it is JSON, but not ours."""
         try:
             document = _document(content)
@@ -40,7 +40,7 @@ class Promise:
             ) from error
 
     @classmethod
-    def _of(cls, document: dict[str, Any]) -> "Promise":
+    def _of(cls, document: dict[str, Any]) -> "ManifestInfo":
         features = document.get("features") or {}
         return cls(
             name=str(document.get("name", "")),

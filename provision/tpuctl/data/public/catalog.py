@@ -3,11 +3,15 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-from tpuctl.data.public import mnist
 from tpuctl.data.public.download import Published
-from tpuctl.data.public.mnist import Source
 
-_SAMPLES = Path(__file__).parent / "samples"
+SAMPLES = Path(__file__).parent / "samples"
+
+
+@dataclass(frozen=True)
+class Source:
+    mirrors: tuple[str, ...]
+    files: tuple[Published, ...]
 
 
 @dataclass(frozen=True)
@@ -18,6 +22,39 @@ class Entry:
     installed: Path | None = None
     """Where a system package keeps the same files, which saves the download."""
 
+
+_MNIST = Entry(
+    Source(
+        mirrors=(
+            "https://storage.googleapis.com/cvdf-datasets/mnist",
+            "https://ossci-datasets.s3.amazonaws.com/mnist",
+        ),
+        # As recorded by TensorFlow Datasets and, independently, by several other projects.
+        files=(
+            Published(
+                "train-images-idx3-ubyte.gz",
+                9_912_422,
+                "440fcabf73cc546fa21475e81ea370265605f56be210a4024d2ca8f203523609",
+            ),
+            Published(
+                "train-labels-idx1-ubyte.gz",
+                28_881,
+                "3552534a0a558bbed6aed32b30c495cca23d567ec52cac8be1a0730e8010255c",
+            ),
+            Published(
+                "t10k-images-idx3-ubyte.gz",
+                1_648_877,
+                "8d422c7b0a1c1c79245a5bcf07fe86e33eeafee792b84584aec276f5a2dbc4e6",
+            ),
+            Published(
+                "t10k-labels-idx1-ubyte.gz",
+                4_542,
+                "f7ae60f92e00ec6debd23a6088c31dbd2371eca3ffa0defaefb259924204aec6",
+            ),
+        ),
+    ),
+    sample=SAMPLES / "mnist",
+)
 
 _FASHION_MNIST = Entry(
     Source(
@@ -48,7 +85,7 @@ _FASHION_MNIST = Entry(
             ),
         ),
     ),
-    sample=_SAMPLES / "fashion-mnist",
+    sample=SAMPLES / "fashion-mnist",
     classes=(
         "T-shirt/top",
         "Trouser",
@@ -93,11 +130,11 @@ _SHAKESPEARE = Entry(
             ),
         ),
     ),
-    sample=_SAMPLES / "shakespeare" / "hamlet.txt",
+    sample=SAMPLES / "shakespeare" / "hamlet.txt",
 )
 
 ENTRIES = {
-    "mnist": Entry(mnist.FULL, sample=mnist.SAMPLE),
+    "mnist": _MNIST,
     "fashion-mnist": _FASHION_MNIST,
     "cifar10": _CIFAR_10,
     "shakespeare": _SHAKESPEARE,

@@ -3,10 +3,10 @@
 from collections.abc import Callable
 from pathlib import Path
 
-from tpuctl.data import shards
+from tpuctl.data import atomic_folder
 from tpuctl.data.convert.convert import convert
-from tpuctl.data.public import mnist
-from tpuctl.data.public.catalog import ENTRIES
+from tpuctl.data.public import download
+from tpuctl.data.public.catalog import ENTRIES, Source
 from tpuctl.errors import BadInput, TpuctlError
 
 NAMES = tuple(ENTRIES)
@@ -38,21 +38,21 @@ def build(
     sample: bool,
     cache: Path,
     on_progress: Callable[[str], None],
-    source: mnist.Source | None = None,
+    source: Source | None = None,
 ) -> Path:
     """Return a folder under `cache` with the set's shards and manifest, making it if need be.
 
     The sample ships with tpuctl; the full set is downloaded, from `source` if that is given.
     """
     folder = cache / locate(name, sample=sample)
-    if shards.is_whole(folder):
+    if atomic_folder.is_complete(folder):
         return folder
     entry = ENTRIES[name]
     try:
         shipped = entry.sample if sample else None
         originals = shipped or _full(name, source, cache / "downloads" / name, on_progress)
         on_progress(f"Writing {folder.name} as TFRecords")
-        with shards.publishing(folder) as draft:
+        with atomic_folder.create(folder) as draft:
             convert(originals, draft, name=folder.name, classes=entry.classes)
     except OSError as error:
         raise TpuctlError(
@@ -65,12 +65,13 @@ def build(
 
 
 def _full(
-    name: str, source: mnist.Source | None, downloads: Path, on_progress: Callable[[str], None]
+    name: str, source: Source | None, downloads: Path, on_progress: Callable[[str], None]
 ) -> Path:
     entry = ENTRIES[name]
     if source is None:
         source, installed = entry.full, entry.installed
         if installed and all((installed / file.name).is_file() for file in source.files):
             return installed
-    source.fetch(downloads, on_progress)
+    for file in source.files:
+        download.fetch(file, source.mirrors, into=downloads, on_progress=on_progress)
     return downloads if len(source.files) > 1 else downloads / source.files[0].name

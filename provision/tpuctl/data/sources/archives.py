@@ -10,7 +10,8 @@ from pathlib import Path, PurePosixPath
 from typing import IO
 
 from tpuctl.data import limits
-from tpuctl.data.sources.files import File, refused, unreadable
+from tpuctl.data.errors import cannot_convert, unreadable
+from tpuctl.data.sources.files import File
 
 _ZIP = b"PK\x03\x04"
 _METHODS = (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED, zipfile.ZIP_BZIP2, zipfile.ZIP_LZMA)
@@ -59,7 +60,7 @@ def _zipped(file: File, budget: int) -> Iterator[tuple[str, Iterator[bytes]]]:
         limits.require(file.path, sum(it.file_size for it in members), budget, "bytes unpacked")
         if any(it.flag_bits & 1 or it.compress_type not in _METHODS for it in members):
             cause = "It has a password, or is compressed in a way that Python cannot read."
-            raise refused(file.path, cause, "Unpack it yourself.")
+            raise cannot_convert(file.path, cause, "Unpack it yourself.")
         for member in members:
             with archive.open(member) as content:
                 yield member.filename, _chunks(file, member.filename, content)
@@ -76,7 +77,7 @@ def _tarred(file: File, budget: int) -> Iterator[tuple[str, Iterator[bytes]]]:
                 yield member.name, _chunks(file, member.name, content)
             elif not member.isdir():
                 cause = f"Its member {member.name!r} is a link or a device."
-                raise refused(file.path, cause, "Unpack it yourself.")
+                raise cannot_convert(file.path, cause, "Unpack it yourself.")
         # tarfile takes a damaged or missing header for the end, and stops short of gzip's CRC.
         padding = 0
         while chunk := stream.read(_STEP):

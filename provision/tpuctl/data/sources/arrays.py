@@ -9,8 +9,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tpuctl.data import limits
+from tpuctl.data.errors import cannot_convert, unreadable
 from tpuctl.data.sources import classes, pixels, split_names
-from tpuctl.data.sources.files import File, refused, unreadable
+from tpuctl.data.sources.files import File
 from tpuctl.data.sources.model import Found, Numbers, Reading
 from tpuctl.data.sources.spool import BATCH_BYTES, RawImages, image_shape
 
@@ -40,7 +41,9 @@ def read(files: Sequence[File], reading: Reading) -> Found:
     for split, (images, labels) in pairs.items():
         array = arrays[images]
         if array.dtype.kind not in "uifb":
-            raise refused(images.path, f"Its values are {array.dtype}, not numbers.", _REMEDY)
+            raise cannot_convert(
+                images.path, f"Its values are {array.dtype}, not numbers.", _REMEDY
+            )
         if array.ndim == 2 and array.size and not (shape and shape.size == array.shape[1]):
             shape = _flat_shape(images, array, reading)
         array = _as_images(images, shape.images(array) if shape and array.ndim == 2 else array)
@@ -54,7 +57,9 @@ def read(files: Sequence[File], reading: Reading) -> Found:
     used = [file for pair in pairs.values() for file in pair if file]
     for file in arrays if len(pairs) == 1 else ():
         if file not in used and re.search("split|subset|partition", file.base):
-            raise refused(file.path, "It seems to say which images are for testing.", _REMEDY)
+            raise cannot_convert(
+                file.path, "It seems to say which images are for testing.", _REMEDY
+            )
     seen = {it for ours in written.values() if not isinstance(ours, list) for it in np.unique(ours)}
     for file in lists if not found else ():
         listed = _names(array) if (array := _open(file)).dtype.kind in "SU" else []
@@ -70,7 +75,7 @@ def _open(file: File) -> NDArray[Any]:
     if re.search(rb"'descr': '\|O'", file.head()):
         cause = "It holds pickled objects, which are not read, since loading them can run code."
         remedy = "Save images of one size as numbers, and names with .astype(str)."
-        raise refused(file.path, cause, remedy)
+        raise cannot_convert(file.path, cause, remedy)
     try:
         # Mapping never unpickles, and fails on a file shorter than its header says.
         array: NDArray[Any] = np.lib.format.open_memmap(file.path, mode="r")
@@ -102,14 +107,14 @@ def _pair(
     shapes = ", ".join(f"{file.name} {array.shape}" for file, array in arrays.items())
     cause = f"The {split} split needs one array of images and one of labels, but has {shapes}."
     remedy = f"{_REMEDY} Of several arrays of labels, `data convert --label-column` picks one."
-    raise refused(reading.source, cause, remedy)
+    raise cannot_convert(reading.source, cause, remedy)
 
 
 def _flat_shape(file: File, array: NDArray[Any], reading: Reading) -> pixels.Shape:
     if not (shape := pixels.shape_of(array.shape[1], reading)):
         wanted = f"an image of {reading.shape}" if reading.shape else "a square image"
         cause = f"Its rows have {array.shape[1]:,} values, which do not make {wanted}."
-        raise refused(file.path, cause, pixels.NAME_THE_SHAPE)
+        raise cannot_convert(file.path, cause, pixels.NAME_THE_SHAPE)
     return pixels.settled(shape, array, file, reading)
 
 
@@ -131,7 +136,7 @@ def _scale(file: File, images: NDArray[Any], reading: Reading) -> int:
     if images.dtype.kind == "f" and any((it != np.rint(it)).any() for it in _batches(images)):
         if not any((batch > _FAINT).any() for batch in _batches(images)):
             cause = f"Its pixels are fractions up to {images.max():g}, so white is not 1 or 255."
-            raise refused(file.path, cause, _UNSCALED)
+            raise cannot_convert(file.path, cause, _UNSCALED)
         reading.notes.append(f"The pixels of {file.name} were rounded to whole numbers.")
     return 1
 
@@ -142,7 +147,7 @@ def _as_bytes(file: File, batch: NDArray[Any], scale: int, done: int) -> NDArray
     fits = ((batch >= 0) & (batch <= 255)).reshape(len(batch), -1).all(axis=1)
     if not fits.all():
         cause = f"Image {done + int(fits.argmin()) + 1:,} has a pixel that is not from 0 to 255."
-        raise refused(file.path, cause, _UNSCALED)
+        raise cannot_convert(file.path, cause, _UNSCALED)
     values: NDArray[np.uint8] = np.rint(batch.astype(np.float32) * scale).astype(np.uint8)
     return values
 
@@ -159,7 +164,9 @@ def _labels(file: File, labels: NDArray[Any]) -> Numbers | list[str]:
     elif labels.ndim == 2 and labels.dtype.kind in "uifb" and labels.size:
         labels = _from_one_hot(file, labels)
     if labels.ndim != 1 or labels.dtype.kind not in "SUuifb":
-        raise refused(file.path, "It does not hold one number or name for each image.", _REMEDY)
+        raise cannot_convert(
+            file.path, "It does not hold one number or name for each image.", _REMEDY
+        )
     if labels.dtype.kind in "SU":
         return _names(labels)
     values = labels.astype(np.float64)
@@ -167,7 +174,9 @@ def _labels(file: File, labels: NDArray[Any]) -> Numbers | list[str]:
     if not fits.all():
         at, most = int(fits.argmin()), limits.CLASSES - 1
         cause = f"Label {at + 1:,} is not a whole number from 0 to {most:,}, but {values[at]:g}."
-        raise refused(file.path, cause, "Give each image a class: a name, or a number from 0.")
+        raise cannot_convert(
+            file.path, cause, "Give each image a class: a name, or a number from 0."
+        )
     return values.astype(np.int32)
 
 
@@ -178,7 +187,7 @@ def _from_one_hot(file: File, labels: NDArray[Any]) -> NDArray[Any]:
         raise classes.several_labels(file.path, f"Row {at + 1:,} has {marks[at]} labels.")
     if not (fits := (labels == 1).any(axis=1)).all():
         cause = f"Row {int(fits.argmin()) + 1:,} has no 1 to mark its class."
-        raise refused(file.path, cause, "Give each image one label.")
+        raise cannot_convert(file.path, cause, "Give each image one label.")
     numbers: NDArray[Any] = labels.argmax(axis=1)
     return numbers
 
@@ -189,5 +198,7 @@ def _numbers(file: File, labels: Numbers | list[str], names: Sequence[str]) -> N
         spelled = {name: numbers[classes.key(name)] for name in set(labels)}
         return np.array([spelled[name] for name in labels], np.int32)
     if names:
-        raise refused(file.path, "Its labels are numbers, and another split's are names.", _REMEDY)
+        raise cannot_convert(
+            file.path, "Its labels are numbers, and another split's are names.", _REMEDY
+        )
     return labels

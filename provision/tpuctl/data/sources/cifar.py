@@ -7,8 +7,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tpuctl.data import limits
+from tpuctl.data.errors import cannot_convert, unreadable
 from tpuctl.data.sources import inert_pickle, split_names
-from tpuctl.data.sources.files import File, refused, unreadable
+from tpuctl.data.sources.files import File
 from tpuctl.data.sources.model import Found, Reading
 from tpuctl.data.sources.spool import RawImages
 
@@ -84,10 +85,10 @@ def _pickled(file: File) -> Iterator[Batch]:
             shape, pixels = data.rows_of_bytes() or (None, b"")
         case _:
             cause = "It is a pickle, but without CIFAR-10's data and labels."
-            raise refused(file.path, cause, _OTHER_SETS)
+            raise cannot_convert(file.path, cause, _OTHER_SETS)
     if shape != (len(labels), _PIXELS) or len(pixels) != len(labels) * _PIXELS:
         cause = f"Its data is not {_PIXELS:,} bytes for each of its {len(labels):,} labels."
-        raise refused(file.path, cause, _OTHER_SETS)
+        raise cannot_convert(file.path, cause, _OTHER_SETS)
     for number, label in enumerate(labels, 1):
         if not isinstance(label, int) or not 0 <= label < len(_CLASSES):
             raise unreadable(file.path, f"The label of image {number:,} is not one from 0 to 9.")

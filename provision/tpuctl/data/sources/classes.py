@@ -6,8 +6,9 @@ from collections import Counter
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from pathlib import Path
 
+from tpuctl.data.errors import cannot_convert
 from tpuctl.data.sources import split_names
-from tpuctl.data.sources.files import File, refused
+from tpuctl.data.sources.files import File
 from tpuctl.data.sources.model import Reading
 from tpuctl.data.sources.tables import columns
 from tpuctl.data.sources.tables.reader import Table, number_in, open_table
@@ -59,7 +60,9 @@ def require_single(path: Path, column: str, labels: Collection[str]) -> None:
         if (number := number_in(label)) is not None:
             if not number.is_integer():
                 cause = f"Its label {label!r} is not a whole number, and only classes are read."
-                raise refused(path, cause, "Give each image a class: a name or a whole number.")
+                raise cannot_convert(
+                    path, cause, "Give each image a class: a name or a whole number."
+                )
             continue
         members = [it for it in re.split(r"""[\s,;|\[\]'"]+""", label) if it]
         if len(members) > 1 and (
@@ -79,12 +82,14 @@ def slip(counts: Mapping[str, int]) -> str | None:
 
 def slipped(path: Path, row: int, label: str) -> BadInput:
     cause = f"Row {row:,} has the label {label!r}, and all others are numbers."
-    return refused(path, cause, "Fix or remove that row.")
+    return cannot_convert(path, cause, "Fix or remove that row.")
 
 
 def several_labels(path: Path, evidence: str) -> BadInput:
     cause = f"{evidence} An image may have only one label: multi-label data is not supported."
-    return refused(path, cause, "Give each image one label, or have your job read the files.")
+    return cannot_convert(
+        path, cause, "Give each image one label, or have your job read the files."
+    )
 
 
 def name_files(files: Iterable[File]) -> list[File]:

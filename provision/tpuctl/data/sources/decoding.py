@@ -8,7 +8,8 @@ from contextlib import contextmanager
 from typing import BinaryIO, TextIO, cast
 
 from tpuctl.data import limits
-from tpuctl.data.sources.files import File, refused, unreadable
+from tpuctl.data.errors import cannot_convert, unreadable
+from tpuctl.data.sources.files import File
 from tpuctl.data.sources.model import Reading
 from tpuctl.errors import BadInput
 
@@ -128,7 +129,7 @@ def _in_doubt(file: File, sample: bytes, likeliest: Sequence[str]) -> BadInput:
     names = dict.fromkeys([*likeliest, "cp1252"])
     line = max(sample.splitlines()[:2000], key=lambda it: len({_quote(it, to) for to in names}))
     readings = ", ".join(f"{name} gives {_quote(line, name)}" for name in names)
-    return refused(
+    return cannot_convert(
         file.path,
         f"It is not valid UTF-8, and its encoding is not clear: {readings}.",
         "Name the one that looks right with `data convert --encoding`, or save it as UTF-8. "

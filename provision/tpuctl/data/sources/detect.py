@@ -4,7 +4,7 @@ import re
 from collections import defaultdict
 from collections.abc import Sequence
 
-from tpuctl.data.convert.result import NotADataSet
+from tpuctl.data.errors import NotADataSet, cannot_convert
 from tpuctl.data.sources import (
     archives,
     arrays,
@@ -15,7 +15,7 @@ from tpuctl.data.sources import (
     structured,
     text,
 )
-from tpuctl.data.sources.files import File, refused
+from tpuctl.data.sources.files import File
 from tpuctl.data.sources.images import file_names, formats
 from tpuctl.data.sources.model import NO_LABELS, Found, Reading
 from tpuctl.data.sources.tables import pixel_layout, pixel_tables
@@ -81,10 +81,12 @@ def read(kinds: Kinds, reading: Reading) -> Found:
 
         return image_files.read(images, others, reading)
     if kinds["records"]:
-        raise refused(reading.source, "It is TFRecords already.", "Use it as it is.")
+        raise cannot_convert(reading.source, "It is TFRecords already.", "Use it as it is.")
     if len(kinds["archive"]) > 1 or (kinds["archive"] and not kinds["text"]):
         cause = f"It holds archives such as {kinds['archive'][0].name}."
-        raise refused(reading.source, cause, "Give one of them, or unpack them into one folder.")
+        raise cannot_convert(
+            reading.source, cause, "Give one of them, or unpack them into one folder."
+        )
     # Notes beside a data set of another kind are not the data.
     data = [
         file
@@ -98,7 +100,9 @@ def read(kinds: Kinds, reading: Reading) -> Found:
         return text.read(kinds["paperwork"], reading)
     if kinds["credential"]:
         cause = f"{kinds['credential'][0].name} holds credentials."
-        raise refused(reading.source, cause, "Export a key or token, and pass --secret NAME.")
+        raise cannot_convert(
+            reading.source, cause, "Export a key or token, and pass --secret NAME."
+        )
     raise _unsupported(data or kinds["foreign"], kinds, reading)
 
 

@@ -5,13 +5,13 @@ import io
 import os
 import unicodedata
 import zlib
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
 from tpuctl.config import input_limits
-from tpuctl.errors import BadInput
+from tpuctl.data.errors import unreadable
 
 _GZIP = b"\x1f\x8b"
 _LITTER = ("__macosx", "thumbs.db", "desktop.ini")
@@ -67,23 +67,6 @@ class File:
 def legible(text: str) -> str:
     """Spell out the bytes of a file's name that are not UTF-8, which a terminal would refuse."""
     return text.encode(errors="surrogateescape").decode(errors="backslashreplace")
-
-
-def unreadable(path: Path, cause: str, remedy: str = "Fix it, or get a fresh copy.") -> BadInput:
-    """For what is damaged."""
-    return BadInput(f"Could not read {path}.", cause=cause, remedy=remedy)
-
-
-def refused(path: Path, cause: str, remedy: str) -> BadInput:
-    """For what is sound, but ambiguous or unsupported."""
-    return BadInput(f"Cannot convert {path}.", cause=cause, remedy=remedy)
-
-
-def some(names: Iterable[str], most: int = 5) -> str:
-    """Return the first few names, for a message."""
-    listed = list(names)
-    more = f" and {len(listed) - most:,} more" if len(listed) > most else ""
-    return ", ".join(listed[:most]) + more
 
 
 def walk(source: Path, *, without: Path | None = None) -> list[File]:

@@ -10,8 +10,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tpuctl.data import limits
+from tpuctl.data.errors import cannot_convert, unreadable
 from tpuctl.data.sources import split_names
-from tpuctl.data.sources.files import File, refused, unreadable
+from tpuctl.data.sources.files import File
 from tpuctl.data.sources.model import Found, Reading
 from tpuctl.data.sources.spool import BATCH_BYTES, RawImages, image_shape
 
@@ -39,7 +40,7 @@ def _only(files: Sequence[File], what: str, reading: Reading) -> File:
     names = ", ".join(file.name for file in files)
     cause = f"It has several IDX files of {what}: {names}." if files else f"It lacks the {what}."
     remedy = "Give a folder with one IDX file of images and one of labels for each split."
-    raise refused(reading.source, cause, remedy)
+    raise cannot_convert(reading.source, cause, remedy)
 
 
 def _add(raw: RawImages, split: str, images: File, labels: File) -> None:
@@ -63,7 +64,7 @@ def _header(file: File, content: io.BufferedIOBase) -> tuple[int, ...]:
     start = content.read(4)
     if start.startswith(b"\0\0") and start[2:3] in (b"\x09", b"\x0b", b"\x0c", b"\x0d", b"\x0e"):
         cause = "It is IDX of signed or floating-point numbers, and only unsigned bytes are read."
-        raise refused(file.path, cause, "Save the images and labels in an .npz.")
+        raise cannot_convert(file.path, cause, "Save the images and labels in an .npz.")
     if len(start) < 4 or not start.startswith(MAGIC):
         raise unreadable(file.path, "At byte 0 it does not start like IDX of unsigned bytes.")
     sizes = content.read(4 * start[3])

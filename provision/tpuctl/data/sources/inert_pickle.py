@@ -5,7 +5,8 @@ import pickle
 import pickletools
 from typing import Any
 
-from tpuctl.data.sources.files import File, unreadable
+from tpuctl.data.errors import unreadable
+from tpuctl.data.sources.files import File
 
 # Hashing deeply nested tuples overflows the C stack. An array needs five.
 _MAX_TUPLES = 24

@@ -9,7 +9,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tpuctl.data import limits
-from tpuctl.data.sources.files import File, refused
+from tpuctl.data.errors import cannot_convert
+from tpuctl.data.sources.files import File
 from tpuctl.data.sources.model import Reading
 from tpuctl.errors import BadInput
 
@@ -71,7 +72,7 @@ def settled(shape: Shape, rows: NDArray[Any], file: File, reading: Reading) -> S
         return shape
     if max(shape.height, shape.width) > limits.ARRAY_SIDE:
         cause = f"Its images have more than {limits.ARRAY_SIDE:,} pixels a side."
-        raise refused(file.path, cause, "Save them as image files.")
+        raise cannot_convert(file.path, cause, "Save them as image files.")
     by_pixel, by_plane = (Shape(shape.height, shape.width, 3, it) for it in (False, True))
     sample = np.nan_to_num(rows[:256].astype(np.float32)).clip(0, 255)
     planar = _roughness(by_plane.images(sample)) < 0.9 * _roughness(by_pixel.images(sample))

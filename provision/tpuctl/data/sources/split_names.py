@@ -7,7 +7,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 
-from tpuctl.data.sources.files import File, some
+from tpuctl.data.errors import first_few
+from tpuctl.data.sources.files import File
 from tpuctl.data.sources.model import Reading
 
 _SPELLINGS = {
@@ -104,7 +105,7 @@ def assign(files: Sequence[File], reading: Reading, *, titles: bool = False) -> 
         return {file: split or "train" for file, split in named.items()}
     if others := [file.name for file, split in named.items() if not split]:
         reading.notes.append(
-            f"Left out, since they name no split and may hold test data: {some(others)}. "
+            f"Left out, since they name no split and may hold test data: {first_few(others)}. "
             "To use one, put train or test in its name."
         )
     return {file: split for file, split in named.items() if split}
@@ -121,5 +122,7 @@ def _distinct(files: Sequence[File], reading: Reading, *, titles: bool) -> list[
         else:
             alike.append(file)
     if twins:
-        reading.notes.append(f"Left out, as copies of others: {some(it.name for it in twins)}.")
+        reading.notes.append(
+            f"Left out, as copies of others: {first_few(it.name for it in twins)}."
+        )
     return [file for file in files if file not in twins]

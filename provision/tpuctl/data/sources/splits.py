@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from tpuctl.data.sources.files import refused
+from tpuctl.data.errors import cannot_convert
 from tpuctl.data.sources.model import Found, Numbers, Part, Reading
 from tpuctl.errors import BadInput
 
@@ -40,7 +40,7 @@ def settle(found: Found, reading: Reading) -> dict[str, Part]:
 def nothing_to_train_on(reading: Reading) -> BadInput:
     cause = "All that it has to learn from is in a test or validation split, never trained on."
     remedy = "Add the training split. If this data is meant for training, rename it."
-    return refused(reading.source, cause, remedy)
+    return cannot_convert(reading.source, cause, remedy)
 
 
 def permutation(count: int, *, seed: int) -> Numbers:
@@ -60,7 +60,7 @@ def _hold_out(part: Part, reading: Reading) -> tuple[Part, Part]:
             held[order[start : start + max(1, (count + 5) // 10)]] = True
     if not held.any():
         cause = "No class has two examples, so none can be held out for testing."
-        raise refused(reading.source, cause, "Add examples, or a test split.")
+        raise cannot_convert(reading.source, cause, "Add examples, or a test split.")
     train, test = (
         replace(part, positions=part.positions[chosen], numbers=part.numbers[chosen])
         for chosen in (~held, held)

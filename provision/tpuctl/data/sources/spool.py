@@ -11,8 +11,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tpuctl.data import limits
+from tpuctl.data.errors import cannot_convert
 from tpuctl.data.manifest import Feature
-from tpuctl.data.sources.files import File, refused
+from tpuctl.data.sources.files import File
 from tpuctl.data.sources.model import Found, Part, Reading
 
 BATCH_BYTES = 1 << 20
@@ -85,7 +86,7 @@ class RawImages:
         self._shape = self._shape or images.shape[1:]
         if images.shape[1:] != self._shape:
             cause = f"Its images have the shape {images.shape[1:]}, and others have {self._shape}."
-            raise refused(path, cause, "Convert the two sets apart.")
+            raise cannot_convert(path, cause, "Convert the two sets apart.")
         count, start = len(images), len(self._spool)
         positions, numbers = self._splits.setdefault(split, (array("i"), array("i")))
         positions.extend(range(start, start + count))
@@ -95,7 +96,9 @@ class RawImages:
 
     def found(self, kind: str, used: Sequence[File], classes: tuple[str, ...] = ()) -> Found:
         if not self._splits:
-            raise refused(self._reading.source, "It holds no images.", "Check that it is complete.")
+            raise cannot_convert(
+                self._reading.source, "It holds no images.", "Check that it is complete."
+            )
         parts = {
             split: Part(
                 self._spool,
@@ -113,7 +116,7 @@ def image_shape(path: Path, shape: Sequence[int]) -> tuple[int, int, int]:
     if len(shape) not in (3, 4) or 0 in shape or (len(shape) == 4 and shape[3] not in (1, 3)):
         cause = f"Its shape {tuple(shape)} is not that of grey or RGB images."
         remedy = "Save them as (count, height, width), with 1 or 3 channels after that if any."
-        raise refused(path, cause, remedy)
+        raise cannot_convert(path, cause, remedy)
     limits.require(path, max(shape[1:3]), limits.ARRAY_SIDE, "pixels a side")
     limits.require(path, shape[0], limits.EXAMPLES, "examples")
     return shape[1], shape[2], shape[3] if len(shape) == 4 else 1

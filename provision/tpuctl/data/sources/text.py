@@ -7,9 +7,10 @@ from collections.abc import Iterable, Iterator, Sequence
 import numpy as np
 
 from tpuctl.data import limits
+from tpuctl.data.errors import cannot_convert, first_few, unreadable
 from tpuctl.data.manifest import Feature
 from tpuctl.data.sources import decoding, split_names, splits
-from tpuctl.data.sources.files import File, refused, some, unreadable
+from tpuctl.data.sources.files import File
 from tpuctl.data.sources.model import Found, Part, Reading
 from tpuctl.data.sources.spool import Spool
 
@@ -33,7 +34,7 @@ def read(files: Sequence[File], reading: Reading) -> Found:
     if (length := min(lengths)) < 10:
         part = "It" if len(groups) == 1 else "One of its splits"
         cause = f"{part} has {length} characters, too few to train or test on."
-        raise refused(reading.source, cause, "Give a longer text.")
+        raise cannot_convert(reading.source, cause, "Give a longer text.")
     spool, cut = Spool(reading), lengths[0] if len(groups) > 1 else length - length // 10
     for passages in _passages(itertools.chain(*(_pieces(it, reading) for it in groups)), cut):
         spool.add([passage.encode() for passage in passages])
@@ -54,14 +55,14 @@ def _groups(files: Sequence[File], reading: Reading) -> list[list[File]]:
     folders = {file.parts[-2] for file in train if len(file.parts) > 1}
     if len(folders) > 1:
         reading.notes.append(
-            f"Text has no labels: the files of {some(sorted(folders))} were joined as one text."
+            f"Text has no labels, so the files of {first_few(sorted(folders))} were joined."
         )
     if test and val:
         reading.notes.append(
             "The source has a test split, so its validation split was left out: "
-            f"{some(file.name for file in val)}."
+            f"{first_few(file.name for file in val)}."
         )
-    held = some(file.name for file in test or val) or "the last tenth of the text"
+    held = first_few(file.name for file in test or val) or "the last tenth of the text"
     reading.notes.append(f"The test split is {held}.")
     return [train, test or val] if test or val else [train]
 

@@ -56,7 +56,7 @@ class Records:
     def place(self, number: int, offset: int) -> str:
         return f"record {number:,}, byte {offset:,}" + " once decompressed" * bool(self.compression)
 
-    def start_well(self) -> bool:
+    def has_valid_header(self) -> bool:
         """Whether the first bytes are a record's header. It uses them up."""
         try:
             return _is_header(self._read(_HEADER))

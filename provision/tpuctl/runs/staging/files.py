@@ -13,7 +13,7 @@ import google_crc32c
 from tpuctl import units
 from tpuctl.config import input_limits
 from tpuctl.data import manifest
-from tpuctl.data.inspect.files import Shelf, is_hidden
+from tpuctl.data.inspect.files import FileSet, is_hidden
 from tpuctl.errors import BadInput
 from tpuctl.jobspec.bundle import credentials as exposure
 from tpuctl.protocol.bucket import paths
@@ -84,7 +84,7 @@ def everything(path: Path, *, hidden: bool = False) -> tuple[list[LocalFile], li
         remedy = exposure.left_out(keys) if keys else "Check the path."
         raise BadInput(f"Cannot push {path}.", cause=cause, remedy=remedy)
     if path.is_dir():
-        _promised(Shelf.local(path))
+        _promised(FileSet.local(path))
     warning = f"Left out {units.count(len(left), 'name')} (hidden, or no plain file): " + ", ".join(
         left[:5] + ["..."] * (len(left) > 5)
     )
@@ -107,26 +107,26 @@ def _walk(
 
 def tfrecords(path: Path, on_others: Callable[[list[str]], None] | None = None) -> list[LocalFile]:
     """Its shards and their manifest. Empty if it is something else."""
-    return records_on(shelf_of(path), on_others)
+    return records_on(file_set_of(path), on_others)
 
 
-def shelf_of(path: Path) -> Shelf:
-    shelf = Shelf.local(path)
-    if shelf.only:
-        return Shelf(shelf.root, {path.name: shelf.sizes[path.name]}, shelf.open)
-    return shelf
+def file_set_of(path: Path) -> FileSet:
+    file_set = FileSet.local(path)
+    if file_set.only:
+        return FileSet(file_set.root, {path.name: file_set.sizes[path.name]}, file_set.open)
+    return file_set
 
 
-def records_on(shelf: Shelf, on_others: Callable[[list[str]], None] | None) -> list[LocalFile]:
-    if not (names := _promised(shelf)):
-        names = shelf.shards(None)
+def records_on(file_set: FileSet, on_others: Callable[[list[str]], None] | None) -> list[LocalFile]:
+    if not (names := _promised(file_set)):
+        names = file_set.shards(None)
         # Text is sharded under such names too.
-        if not any(map(shelf.starts_well, names)):
+        if not any(map(file_set.looks_like_tfrecord, names)):
             return []
-        _refuse_nested(shelf, names)
-    if on_others and (others := sorted(shelf.sizes.keys() - names)):
+        _refuse_nested(file_set, names)
+    if on_others and (others := sorted(file_set.sizes.keys() - names)):
         on_others(others)
-    return [LocalFile.at(Path(shelf.root), name) for name in names]
+    return [LocalFile.at(Path(file_set.root), name) for name in names]
 
 
 def digest(files: Sequence[LocalFile]) -> str:
@@ -134,25 +134,25 @@ def digest(files: Sequence[LocalFile]) -> str:
     return hashlib.sha256(ascii(facts).encode()).hexdigest()[:24]
 
 
-def _refuse_nested(shelf: Shelf, shards: Sequence[str]) -> None:
+def _refuse_nested(file_set: FileSet, shards: Sequence[str]) -> None:
     """A job looks for the manifest at the top, and would not find one that is further down."""
     folders = {name.rpartition("/")[0] for name in shards}
-    if len(folders) == 1 and f"{(folder := folders.pop())}/{manifest.FILE_NAME}" in shelf.sizes:
+    if len(folders) == 1 and f"{(folder := folders.pop())}/{manifest.FILE_NAME}" in file_set.sizes:
         raise BadInput(
-            f"Cannot tell which data in {shelf.root} is meant.",
+            f"Cannot tell which data in {file_set.root} is meant.",
             cause=f"It holds a converted data set in {folder}/.",
-            remedy=f"Give {shelf.where(folder)}, or move that folder out to use the rest.",
+            remedy=f"Give {file_set.where(folder)}, or move that folder out to use the rest.",
         )
 
 
-def _promised(shelf: Shelf) -> list[str]:
-    if (promise := shelf.promise()) is None:
+def _promised(file_set: FileSet) -> list[str]:
+    if (declared := file_set.read_manifest()) is None:
         return []
-    if missing := [name for name in promise.shards if name not in shelf.sizes]:
+    if missing := [name for name in declared.shards if name not in file_set.sizes]:
         raise BadInput(
-            f"{shelf.root} is not a whole data set.",
+            f"{file_set.root} is not a whole data set.",
             cause=f"It lacks {units.count(len(missing), 'shard')} that its manifest names, "
             f"such as {missing[0]}.",
             remedy="Copy it again, or make it again with `tpuctl data convert`.",
         )
-    return [*promise.shards, manifest.FILE_NAME]
+    return [*declared.shards, manifest.FILE_NAME]

@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING
 
 from tpuctl.cloud.storage.objects import ObjectStore
 from tpuctl.config.settings import Settings
-from tpuctl.data import manifest, shards
-from tpuctl.data.convert.result import NotADataSet
+from tpuctl.data import atomic_folder, manifest
+from tpuctl.data.errors import NotADataSet
 from tpuctl.data.public import kaggle, named
 from tpuctl.errors import BadInput
 from tpuctl.events import Event, OnEvent
@@ -79,19 +79,19 @@ def stage(
 
 def _as_records(path: Path, cache: Path, on_event: OnEvent, *, required: bool) -> list[LocalFile]:
     """Empty if it is to go as it is."""
-    shelf = data_files.shelf_of(path)
-    if not (required or shelf.promise()):
-        if is_model(shelf.sizes):
+    file_set = data_files.file_set_of(path)
+    if not (required or file_set.read_manifest()):
+        if is_model(file_set.sizes):
             return []
         # Another tool's records need the files beside them, as those of TensorFlow Datasets do.
-        if records := data_files.records_on(shelf, None):
-            return records if len(records) == len(shelf.sizes) else []
-    elif records := data_files.records_on(shelf, lambda others: _not_used(others, on_event)):
+        if records := data_files.records_on(file_set, None):
+            return records if len(records) == len(file_set.sizes) else []
+    elif records := data_files.records_on(file_set, lambda others: _not_used(others, on_event)):
         return records
     try:
         return data_files.tfrecords(_convert(path, cache, on_event))
     except BadInput as error:
-        if isinstance(error, NotADataSet) and shelf.sizes and not required:
+        if isinstance(error, NotADataSet) and file_set.sizes and not required:
             return []
         quoted, remedy = shlex.quote(str(path)), error.remedy
         if "data convert" in remedy:
@@ -116,7 +116,7 @@ def _convert(path: Path, cache: Path, on_event: OnEvent) -> Path:
     from tpuctl.data.convert.convert import convert, fingerprint
 
     folder = cache / "converted" / fingerprint(path)
-    if shards.is_whole(folder):
+    if atomic_folder.is_complete(folder):
         return folder
     converted = convert(path, folder, on_progress=narrator(path.name, on_event))
     splits = (f"{count:,} {split}" for split, count in converted.counts.items())

@@ -4,8 +4,8 @@ from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
+from tpuctl.data.errors import first_few
 from tpuctl.data.sources import classes, split_names
-from tpuctl.data.sources.files import some
 
 Folder = tuple[str, ...]
 
@@ -184,8 +184,8 @@ def _doubt(paths: Sequence[_Path], level: int) -> str | None:
         return None
     outer = [name for name, names in inner.items() if names.intersection(twice)]
     return (
-        f"The folders {some(outer)} each hold the folders {some(twice)}, so it is not clear "
-        "which are the classes, or whether some are for testing."
+        f"The folders {first_few(outer)} each contain the folders {first_few(twice)}, so it is "
+        "unclear which level is the classes, or whether some folders are test data."
     )
 
 
@@ -194,7 +194,7 @@ def _notes(inside: Sequence[_Path], classed: Sequence[_Path], level: int) -> lis
     for it in inside:
         if it.split:
             origins.setdefault(it.split, {})["/".join(it.origin) + "/"] = None
-    said = [f"{split} in {some(folders, 2)}" for split, folders in sorted(origins.items())]
+    said = [f"{split} in {first_few(folders, 2)}" for split, folders in sorted(origins.items())]
     notes = [f"The source's splits: {'; '.join(said)}."] if said else []
     nested = [it for it in classed if any(map(_is_subject, it.names[level + 1 :]))]
     if nested:

@@ -7,8 +7,9 @@ from collections.abc import Sequence
 import numpy as np
 
 from tpuctl.data import limits
+from tpuctl.data.errors import cannot_convert, first_few
 from tpuctl.data.sources import classes, split_names, splits
-from tpuctl.data.sources.files import File, refused, some
+from tpuctl.data.sources.files import File
 from tpuctl.data.sources.images import file_names, formats, labelling
 from tpuctl.data.sources.images.merging import Labelling
 from tpuctl.data.sources.images.store import ImageFiles
@@ -79,7 +80,7 @@ def _account_for_other_formats(
     odd = [file for file in odd if file.base.rpartition(".")[0] not in stems]
     if len(odd) * 10 > len(images):
         cause = f"{len(odd):,} of its images, such as {odd[0].name}, are in an unsupported format."
-        raise refused(reading.source, cause, "Save them as PNG or JPEG, or remove them.")
+        raise cannot_convert(reading.source, cause, "Save them as PNG or JPEG, or remove them.")
     if odd:
         reading.notes.append(
             f"Images in an unsupported format were left out: {len(odd):,}, such as {odd[0].name}."
@@ -101,16 +102,18 @@ def _require_nothing_lost(
                 f"Its labels are a file for each image, such as {sidecars[0]}. "
                 "Boxes, masks and captions are not supported, only one class for each image."
             )
-            raise refused(reading.source, cause, _AS_THEY_ARE)
+            raise cannot_convert(reading.source, cause, _AS_THEY_ARE)
         for file in unread:
             if not file.base.endswith(".txt") or labelling.ABOUT_LABELS.search(file.base):
-                raise refused(file.path, f"The images have no classes. {_why(file)}", _SAVE_A_TABLE)
+                raise cannot_convert(
+                    file.path, f"The images have no classes. {_why(file)}", _SAVE_A_TABLE
+                )
     if not {"test", "val"} & set(labelled.splits):
         for file in unread:
             is_held = split_names.parse(file.base.rpartition(".")[0]).certain in ("test", "val")
             if _SPLIT_LIST.search(file.base) or (is_held and file.base.endswith(_UNREAD)):
                 cause = f"It seems to say which images are for testing. {_why(file)}"
-                raise refused(file.path, cause, _SAVE_A_TABLE)
+                raise cannot_convert(file.path, cause, _SAVE_A_TABLE)
 
 
 def _why(file: File) -> str:
@@ -133,7 +136,7 @@ def _members(images: Sequence[File], labelled: Labelling, reading: Reading) -> M
                 "Put each image in train/CLASS/, or add a CSV with the columns file and label. "
                 "If they have no classes, add `data convert --label-column none`."
             )
-            raise refused(reading.source, cause, remedy)
+            raise cannot_convert(reading.source, cause, remedy)
         reading.notes.append(
             "The images have no labels, so they are all of one class. To label them, put each "
             "class in a folder, or add a CSV with the columns file and label."
@@ -165,7 +168,7 @@ def _members(images: Sequence[File], labelled: Labelling, reading: Reading) -> M
         members["unlabelled"].sort(key=lambda it: classes.natural(it[0].name))
         reading.notes.append(
             "Held-out images that have no label are in the split unlabelled, numbered from 1 in "
-            f"order of name: {some((file.name for file, _ in members['unlabelled']), 2)}."
+            f"order of name: {first_few((file.name for file, _ in members['unlabelled']), 2)}."
         )
     return {split: files for split, files in members.items() if files}
 
@@ -185,5 +188,5 @@ def _numbers(split: str, members: Sequence[tuple[File, str]], names: Sequence[st
     for file, name in members:
         if spelled[name] < 0:
             cause = f"Its class, {name!r}, has no training images."
-            raise refused(file.path, cause, "Give every split the same classes.")
+            raise cannot_convert(file.path, cause, "Give every split the same classes.")
     return [spelled[name] for _, name in members]

@@ -5,8 +5,8 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
+from tpuctl.data.errors import cannot_convert, first_few
 from tpuctl.data.sources import classes
-from tpuctl.data.sources.files import refused, some
 from tpuctl.data.sources.tables import columns
 from tpuctl.data.sources.tables.reader import Row, Table, number_in
 
@@ -77,11 +77,11 @@ def find(
         return taken(repeating[0], certain=False)
     if not candidates:
         return None
-    listed = some((columns.describe(names, at) for at in repeating or candidates), 10)
+    listed = first_few((columns.describe(names, at) for at in repeating or candidates), 10)
     if repeating:
-        raise refused(path, f"Any of its columns {listed} could be the label.", ASK)
+        raise cannot_convert(path, f"Any of its columns {listed} could be the label.", ASK)
     cause = f"It has no column of classes: the values of {listed} are captions or measurements."
-    raise refused(path, cause, ASK)
+    raise cannot_convert(path, cause, ASK)
 
 
 def _label(cell: str) -> str:
@@ -129,6 +129,8 @@ def _one_hot(table: Table, names: Sequence[str], flags: list[int], rows: Sequenc
     for number, row in rows:
         marked = [names[at] for at in flags if _FLAGS[_flag(_label(row[at]))]]
         if len(marked) > 1:
-            raise classes.several_labels(table.file.path, f"Row {number:,} marks {some(marked)}.")
+            raise classes.several_labels(
+                table.file.path, f"Row {number:,} marks {first_few(marked)}."
+            )
         values.append(marked[0] if marked else "")
-    return Labels(values, f"columns {some(repr(names[at]) for at in flags)}", True)
+    return Labels(values, f"columns {first_few(repr(names[at]) for at in flags)}", True)

@@ -7,8 +7,9 @@ from collections.abc import Callable, Sequence
 from contextlib import closing
 from dataclasses import dataclass, field
 
+from tpuctl.data.errors import cannot_convert, first_few
 from tpuctl.data.sources import classes, split_names
-from tpuctl.data.sources.files import File, refused, some
+from tpuctl.data.sources.files import File
 from tpuctl.data.sources.images import file_names, label_columns
 from tpuctl.data.sources.images.file_names import Index
 from tpuctl.data.sources.images.folders import Place
@@ -69,10 +70,10 @@ def read(table: Table, index: Index, places: Sequence[Place], known: set[str]) -
         if len(found) > 1:
             found = _narrowed(found, index, places, home, split, row)
         if len(found) > 1:
-            paths = some("/".join(index.parts[at]) for at in found)
+            paths = first_few("/".join(index.parts[at]) for at in found)
             cause = f"Row {number:,} names {row[key]!r}, which could be any of {paths}."
             remedy = "Write the images' paths there."
-            listing.problem = listing.problem or refused(table.file.path, cause, remedy)
+            listing.problem = listing.problem or cannot_convert(table.file.path, cause, remedy)
             listing.images += found
             listing.splits += [None] * len(found)
         elif found and not _is_elsewhere(places[found[0]].split, split, row[key]):
@@ -114,7 +115,7 @@ def _key_column(table: Table, index: Index) -> int | None:
         one, other = best[:2]
         if any(_stem(row[one]) != _stem(row[other]) for row in rows[_FEW_ROWS:] if row[other:]):
             cause = f"Both column {one + 1} and column {other + 1} could name the images."
-            raise refused(table.file.path, cause, "Give the right one the header image_id.")
+            raise cannot_convert(table.file.path, cause, "Give the right one the header image_id.")
     return best[0] if best else None
 
 

@@ -4,8 +4,9 @@ import re
 from collections import Counter
 from collections.abc import Sequence
 
+from tpuctl.data.errors import cannot_convert, first_few
 from tpuctl.data.sources import classes, split_names
-from tpuctl.data.sources.files import File, refused, some
+from tpuctl.data.sources.files import File
 from tpuctl.data.sources.images import file_names, folders, label_tables, merging
 from tpuctl.data.sources.images.label_tables import Listing
 from tpuctl.data.sources.images.merging import Labelling
@@ -35,7 +36,7 @@ def label(images: Sequence[File], tables: Sequence[File], reading: Reading) -> L
     wanted = reading.label_column
     if wanted not in (None, NO_LABELS) and not any(it.labels or it.problem for it in listings):
         cause = f"No table that lists its images has the column {wanted!r}."
-        raise refused(reading.source, cause, "Check --label-column.")
+        raise cannot_convert(reading.source, cause, "Check --label-column.")
     reading.notes.extend(plan.notes)
     _split_by_tables(result, listings, reading)
     if not merging.merge(result, listings, reading) and plan.doubt:
@@ -44,7 +45,7 @@ def label(images: Sequence[File], tables: Sequence[File], reading: Reading) -> L
             "move them into a folder called train. If the inner ones are the classes, add a CSV "
             "with the columns file and label."
         )
-        raise refused(reading.source, plan.doubt, remedy)
+        raise cannot_convert(reading.source, plan.doubt, remedy)
     _use_file_names(result, [parts[-1] for parts in index.parts], reading)
     return result
 
@@ -88,10 +89,10 @@ def _split_by_tables(result: Labelling, listings: Sequence[Listing], reading: Re
         for split in ("train", "test")
     )
     if len(train & test) * 10 > len(train):
-        cause = f"Its lists, {some(moved)}, give {len(train & test):,} images to train and to test."
-        raise refused(reading.source, cause, "Keep the lists of one split or fold only.")
+        cause = f"{first_few(moved)} list {len(train & test):,} images as both train and test."
+        raise cannot_convert(reading.source, cause, "Keep the lists of one split or fold only.")
     if moved:
-        reading.notes.append(f"Splits are from {some(moved)}.")
+        reading.notes.append(f"Splits are from {first_few(moved)}.")
     if any("train" in it.splits for it in listings if it.file.name in moved):
         result.outside = [
             outside or not split

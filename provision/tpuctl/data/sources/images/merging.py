@@ -3,8 +3,9 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
+from tpuctl.data.errors import cannot_convert, first_few
 from tpuctl.data.sources import classes
-from tpuctl.data.sources.files import File, refused, some
+from tpuctl.data.sources.files import File
 from tpuctl.data.sources.images.label_columns import ASK, Labels
 from tpuctl.data.sources.images.label_tables import Listing
 from tpuctl.data.sources.model import Reading
@@ -50,7 +51,7 @@ def merge(result: Labelling, listings: Sequence[Listing], reading: Reading) -> b
             usable.append((listing, labels))
         elif labels and trains and not labels.left_out:
             cause = f"The classes could be its {labels.column}, or else the folders' names."
-            raise refused(listing.file.path, cause, _TABLE_OR_FOLDERS)
+            raise cannot_convert(listing.file.path, cause, _TABLE_OR_FOLDERS)
         elif listing.problem and (reading.label_column or (needed and not is_test)):
             raise listing.problem
     if overrule:
@@ -95,7 +96,7 @@ def _require_other_names(
     for at, label in zip(listing.images, labels.values, strict=True):
         if label and (folder := folder_labels[at]) and classes.key(label) != classes.key(folder):
             cause = f"It gives the label {label!r} to an image in the class folder {folder!r}."
-            raise refused(listing.file.path, cause, _TABLE_OR_FOLDERS)
+            raise cannot_convert(listing.file.path, cause, _TABLE_OR_FOLDERS)
 
 
 def _apply(
@@ -117,7 +118,9 @@ def _apply(
                 cause = (
                     f"It has {label!r} for an image that {given[at].file.name} has as {earlier!r}."
                 )
-                raise refused(listing.file.path, cause, f"Remove one of the two tables. {ASK}")
+                raise cannot_convert(
+                    listing.file.path, cause, f"Remove one of the two tables. {ASK}"
+                )
             result.labels[at], given[at] = label, listing
 
 
@@ -125,10 +128,10 @@ def _describe(
     usable: Sequence[tuple[Listing, Labels]], listings: Sequence[Listing], reading: Reading
 ) -> None:
     if usable:
-        origins = some(f"{labels.column} of {listing.file.name}" for listing, labels in usable)
+        origins = first_few(f"{labels.column} of {listing.file.name}" for listing, labels in usable)
         reading.notes.append(f"Labels are from {origins}.")
     if left_out := {name: None for _, labels in usable for name in labels.left_out}:
-        reading.notes.append(f"Columns that were left out: {some(left_out, 10)}.")
+        reading.notes.append(f"Columns that were left out: {first_few(left_out, 10)}.")
     for listing, _ in usable:
         if listing.missing:
             reading.notes.append(
@@ -138,6 +141,6 @@ def _describe(
     used = {listing.file for listing, _ in usable}
     if unused := [it.file.name for it in listings if it.file not in used]:
         reading.notes.append(
-            f"No labels were taken from {some(unused)}. "
+            f"No labels were taken from {first_few(unused)}. "
             "To take them, name the column with `data convert --label-column`."
         )

@@ -10,7 +10,8 @@ import numpy as np
 from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
 
 from tpuctl.data import limits
-from tpuctl.data.sources.files import File, refused, unreadable
+from tpuctl.data.errors import cannot_convert, unreadable
+from tpuctl.data.sources.files import File
 from tpuctl.errors import BadInput
 
 _READABLE = "Save it as an 8-bit PNG or JPEG, or remove it."
@@ -112,7 +113,7 @@ class Converter:
                 f"Its pixels run from {values.min():g} to {values.max():g}, "
                 "so it is not clear which values are black and white."
             )
-            raise refused(file.path, cause, _READABLE)
+            raise cannot_convert(file.path, cause, _READABLE)
         white = self.white(is_float)
         kind = "floating-point" if is_float else "16-bit"
         self.changed(file, f"have {kind} pixels: 0 to {white:g} is now 0 to 255")
@@ -179,7 +180,7 @@ def _opened(
         raise
     except Image.DecompressionBombError as error:
         cause = f"It has more than the limit of {limits.PIXELS:,} pixels."
-        raise refused(path, cause, "Shrink or remove it.") from error
+        raise cannot_convert(path, cause, "Shrink or remove it.") from error
     except Exception as error:  # Pillow's decoders fail with errors of many kinds.
         raise _failure(file, content, error) from error
 
@@ -188,11 +189,13 @@ def _failure(file: File, content: bytes, error: Exception) -> BadInput:
     if isinstance(error, OSError) and error.strerror:
         return unreadable(file.path, f"{error.strerror}.", "Check the file's permissions.")
     if content.startswith(b"version https://git-lfs"):
-        return refused(file.path, "It is a Git LFS pointer, not the image.", "Run `git lfs pull`.")
+        return cannot_convert(
+            file.path, "It is a Git LFS pointer, not the image.", "Run `git lfs pull`."
+        )
     is_unknown = isinstance(error, UnidentifiedImageError)
     for magic, cause in _SOUND_BUT_OTHER.items():
         if is_unknown and re.match(magic, content, re.S):
-            return refused(file.path, cause, _READABLE)
+            return cannot_convert(file.path, cause, _READABLE)
     what = "in a supported format: no known header" if is_unknown else f"a whole image: {error}"
     cause = f"Its {len(content):,} bytes are not {what}."
     return unreadable(file.path, cause, "Replace or remove it.")

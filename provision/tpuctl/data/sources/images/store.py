@@ -5,8 +5,9 @@ import threading
 import time
 from collections.abc import Sequence
 
+from tpuctl.data.errors import first_few
 from tpuctl.data.manifest import Feature
-from tpuctl.data.sources.files import File, some
+from tpuctl.data.sources.files import File
 from tpuctl.data.sources.images import pictures
 from tpuctl.data.sources.model import Reading
 from tpuctl.errors import BadInput
@@ -84,7 +85,7 @@ class ImageFiles:
                     checked += 1
                 # Whichever thread failed first, the message is about the same file.
                 first = faults[0][1] if faults else first
-                others = some((name for name, _ in faults[1:]), 50)
+                others = first_few((name for name, _ in faults[1:]), 50)
                 more = f" These cannot be read either: {others}." if others else ""
                 if checked < len(self._files):
                     more += f" Only the first {checked:,} images were checked for more."

@@ -3,8 +3,8 @@
 import re
 from collections.abc import Collection, Sequence
 
+from tpuctl.data.errors import cannot_convert, first_few
 from tpuctl.data.sources import split_names
-from tpuctl.data.sources.files import refused, some
 from tpuctl.data.sources.tables.reader import Table
 
 MISSING = ("", "NA", "N/A", "n/a", "#N/A", "NaN", "nan", "NULL", "null", "<NA>", "\\N")
@@ -68,7 +68,7 @@ def splits_in(table: Table, name: str, values: Collection[str]) -> dict[str, str
         return {it: flag if it.lower() in _TRUE else other for it in values}
     is_named = _SPLIT.fullmatch(plain(name))
     if is_named and (spelled or re.search("split|partition", plain(name))):
-        odd = some(map(repr, sorted(values - spelled.keys())))
+        odd = first_few(map(repr, sorted(values - spelled.keys())))
         cause = f"Its column {name!r} gives the splits, but it is not clear what is meant by {odd}."
-        raise refused(table.file.path, cause, "Write train, val or test there.")
+        raise cannot_convert(table.file.path, cause, "Write train, val or test there.")
     return None

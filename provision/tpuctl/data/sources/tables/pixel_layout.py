@@ -7,8 +7,8 @@ from collections.abc import Sequence
 from contextlib import closing
 from dataclasses import dataclass
 
+from tpuctl.data.errors import cannot_convert, first_few
 from tpuctl.data.sources import pixels
-from tpuctl.data.sources.files import refused, some
 from tpuctl.data.sources.model import NO_LABELS
 from tpuctl.data.sources.pixels import Shape
 from tpuctl.data.sources.tables import columns
@@ -47,10 +47,14 @@ def find(table: Table) -> Layout:
     names, first_row = table.header(lambda row: _is_data(row) and not _is_count(row))
     rows = [row for number, row in table.head if number >= first_row]
     if not rows and len(names) >= pixels.FEWEST:
-        raise refused(file.path, "It has a header, but no rows.", "Check that it is complete.")
+        raise cannot_convert(
+            file.path, "It has a header, but no rows.", "Check that it is complete."
+        )
     titles = [str(at) for at, row in table.head if at < first_row and row != names]
     if titles:
-        reading.notes.append(f"Rows of {file.name} that were taken for titles: {some(titles)}.")
+        reading.notes.append(
+            f"Rows of {file.name} that were taken for titles: {first_few(titles)}."
+        )
     width = max(len(names), Counter(map(len, rows)).most_common(1)[0][0] if rows else 0)
     rows = [row + [""] * (width - len(row)) for row in rows if _is_image(row)] or [[""] * width]
     names = [*names, *[""] * (width - len(names))] if names else []
@@ -78,9 +82,11 @@ def find(table: Table) -> Layout:
     is_numbered = sum(any(map(str.isdigit, names[at])) or not names[at] for at in image if names)
     if names and not packed and not reading.shape and is_numbered * 2 < len(image):
         cause = f"Its columns, such as {names[image[0]]!r}, are not named like pixels."
-        raise refused(file.path, cause, "If they are pixels, add `data convert --shape HxW`.")
+        raise cannot_convert(
+            file.path, cause, "If they are pixels, add `data convert --shape HxW`."
+        )
     if left := sorted(set(free) - {label, *image}):
-        listed = some(columns.describe(names, at) for at in left)
+        listed = first_few(columns.describe(names, at) for at in left)
         reading.notes.append(f"Columns of {file.name} that were left out: {listed}.")
     if label is not None and not (names and columns.is_label(names[label])):
         reading.notes.append(
@@ -95,7 +101,7 @@ def _no_image(table: Table, count: int) -> BadInput:
     if not count:
         cause = "Its rows have several lists of numbers, and only one image a row is read."
     remedy = f"Give each image one row, with a label and the pixels. {pixels.NAME_THE_SHAPE}"
-    return refused(table.file.path, cause, remedy)
+    return cannot_convert(table.file.path, cause, remedy)
 
 
 def _mostly_numbers(row: Sequence[str]) -> bool:
@@ -174,8 +180,8 @@ def _label(
         candidates = [at for at in rest if all(number_in(row[at]) is None for row in rows)]
         candidates = candidates or [_label_side(table, first_row, rest[0], rest[-1])]
     if len(candidates) > 1:
-        listed = some((columns.describe(names, at) for at in candidates), 10)
-        raise refused(file.path, f"Any of its columns {listed} could be the label.", _ASK)
+        listed = first_few((columns.describe(names, at) for at in candidates), 10)
+        raise cannot_convert(file.path, f"Any of its columns {listed} could be the label.", _ASK)
     return candidates[0] if candidates else None
 
 
@@ -196,7 +202,7 @@ def _label_side(table: Table, first_row: int, left: int, right: int) -> int:
         if test(seen[left]) != test(seen[right]):
             return left if test(seen[left]) else right
     cause = "No header names the label column, and both the first and the last could be it."
-    raise refused(table.file.path, cause, _ASK)
+    raise cannot_convert(table.file.path, cause, _ASK)
 
 
 def _like_labels(seen: Counter[str]) -> bool:

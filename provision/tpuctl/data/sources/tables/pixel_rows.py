@@ -9,7 +9,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from tpuctl.data.sources.files import File, refused, unreadable
+from tpuctl.data.errors import cannot_convert, unreadable
+from tpuctl.data.sources.files import File
 from tpuctl.data.sources.model import Reading
 from tpuctl.data.sources.tables import pixel_layout
 from tpuctl.data.sources.tables.pixel_layout import Layout
@@ -127,4 +128,6 @@ def _bad_pixel(
     table: Table, layout: Layout, row: int, at: int, cell: str, fault: str, remedy: str
 ) -> Exception:
     place = f"column {layout.pixels[at] + 1:,}" if len(layout.pixels) > 1 else f"pixel {at + 1:,}"
-    return refused(table.file.path, f"Row {row:,}, {place} has {cell[:40]!r}, {fault}.", remedy)
+    return cannot_convert(
+        table.file.path, f"Row {row:,}, {place} has {cell[:40]!r}, {fault}.", remedy
+    )

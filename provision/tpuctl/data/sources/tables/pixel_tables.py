@@ -9,8 +9,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tpuctl.data import limits
+from tpuctl.data.errors import cannot_convert, first_few
 from tpuctl.data.sources import classes, pixels, split_names
-from tpuctl.data.sources.files import File, refused, some
+from tpuctl.data.sources.files import File
 from tpuctl.data.sources.model import NO_LABELS, Found, Reading
 from tpuctl.data.sources.spool import RawImages
 from tpuctl.data.sources.tables import columns, pixel_layout, pixel_rows
@@ -50,13 +51,15 @@ class _Labels:
         for label, number in numbers.items():
             file, row = self.first_seen[label]
             if label in columns.MISSING:
-                raise refused(file.path, f"Row {row:,} has no label.", _FIX)
+                raise cannot_convert(file.path, f"Row {row:,} has no label.", _FIX)
             if label == slip:
                 raise classes.slipped(file.path, row, label)
             if number is not None and not (number.is_integer() and number < limits.CLASSES):
                 most = limits.CLASSES - 1
                 cause = f"Row {row:,} has the label {label!r}, not a class from 0 to {most:,}."
-                raise refused(file.path, cause, "Give each image a class: a name or a number.")
+                raise cannot_convert(
+                    file.path, cause, "Give each image a class: a name or a number."
+                )
         if not words and all((it or 0) >= 0 for it in numbers.values()):
             return (), np.array(list(numbers.values()), np.int32)
         classes.require_single(reading.source, "", self.codes)
@@ -75,7 +78,9 @@ def read(files: Sequence[File], others: Sequence[File], reading: Reading) -> Fou
         layout = pixel_layout.find(table)
         beside = None if layout.label is not None else _labels_beside(table, layout, split, others)
         if beside and beside[0] in used:
-            raise refused(file.path, f"The labels in {beside[0].name} are another file's.", _PAIR)
+            raise cannot_convert(
+                file.path, f"The labels in {beside[0].name} are another file's.", _PAIR
+            )
         used += [file, beside[0]] if beside else [file]
         done, scale = 0, 0
         for batch in pixel_rows.batches(table, layout):
@@ -100,10 +105,10 @@ def read(files: Sequence[File], others: Sequence[File], reading: Reading) -> Fou
                     raw.add(file.path, name, images[chosen], codes)
         if beside and done != len(beside[1]):
             cause = f"It has {len(beside[1]):,} labels, and {file.name} has {done:,} images."
-            raise refused(beside[0].path, cause, "Give it one row for each image.")
+            raise cannot_convert(beside[0].path, cause, "Give it one row for each image.")
     if not labels.codes and reading.label_column not in (None, NO_LABELS, "first", "last"):
         cause = f"It has no column {reading.label_column!r} beside the pixels."
-        raise refused(used[0].path, cause, "Check --label-column.")
+        raise cannot_convert(used[0].path, cause, "Check --label-column.")
     names, numbers = labels.settle(reading)
     found = raw.found(KIND, used, names)
     parts = {
@@ -124,10 +129,12 @@ def _require_one_set(assigned: Mapping[File, str], reading: Reading) -> None:
         for trains in (True, False)
     )
     if len(train & held) > 1:
-        cause = f"It holds several data sets: {some(file.name for file in assigned)}."
-        raise refused(reading.source, cause, "Put the files of one in a folder of their own.")
+        cause = f"It holds several data sets: {first_few(file.name for file in assigned)}."
+        raise cannot_convert(
+            reading.source, cause, "Put the files of one in a folder of their own."
+        )
     if len(joined := [file.name for file, split in assigned.items() if split == "train"]) > 1:
-        reading.notes.append(f"These files were joined for training: {some(joined)}.")
+        reading.notes.append(f"These files were joined for training: {first_few(joined)}.")
 
 
 def _labels_beside(
@@ -143,8 +150,8 @@ def _labels_beside(
     own = _ROLE.sub("", table.file.name)
     fitting = [it for it in fitting if _ROLE.sub("", it.name) == own] or fitting
     if len(fitting) > 1:
-        cause = f"Its labels could be in any of {some(it.name for it in fitting)}."
-        raise refused(table.file.path, cause, _PAIR)
+        cause = f"Its labels could be in any of {first_few(it.name for it in fitting)}."
+        raise cannot_convert(table.file.path, cause, _PAIR)
     if not fitting:
         return None
     return fitting[0], _matched(table, layout, open_table(fitting[0], table.reading))
@@ -155,7 +162,7 @@ def _matched(images: Table, layout: Layout, labels: Table) -> list[str]:
     name, path, rows = images.file.name, labels.file.path, [row for _, row in labels.rows()]
     if max(map(len, rows), default=3) > 2:
         cause = f"It has several columns, so its labels for {name} are not clear."
-        raise refused(path, cause, "Give it one label in each row.")
+        raise cannot_convert(path, cause, "Give it one label in each row.")
     key = next((at for at, it in enumerate(layout.names) if columns.is_id(it)), None)
     ids = [
         line.split(images.separator, (key or 0) + 1)[key or 0 :][:1]
@@ -175,7 +182,9 @@ def _matched(images: Table, layout: Layout, labels: Table) -> list[str]:
     # An index without a name may have been reset in one table and not in the other.
     if not layout.names[key] or len(found) < len(rows) or not found.keys() >= set(ours):
         cause = f"Its ids are not those of {name}, so it is not clear which label is whose."
-        raise refused(path, cause, "Give both the same ids, or remove them to go row by row.")
+        raise cannot_convert(
+            path, cause, "Give both the same ids, or remove them to go row by row."
+        )
     images.reading.notes.append(f"{note}, by id.")
     return [found[it] for it in ours]
 
@@ -189,6 +198,6 @@ def _by_split(table: Table, layout: Layout, batch: Batch, split: str) -> dict[st
     for at, value in enumerate(batch.splits):
         if value not in meanings:
             cause = f"Row {batch.rows[at]:,} has {value[:40]!r} where others name their split."
-            raise refused(table.file.path, cause, "Write train, val or test there.")
+            raise cannot_convert(table.file.path, cause, "Write train, val or test there.")
         members.setdefault(meanings[value], []).append(at)
     return members

@@ -11,8 +11,9 @@ from dataclasses import dataclass
 from typing import Any
 
 from tpuctl.data import limits
+from tpuctl.data.errors import unreadable
 from tpuctl.data.sources import decoding
-from tpuctl.data.sources.files import File, unreadable
+from tpuctl.data.sources.files import File
 from tpuctl.data.sources.model import Reading
 
 JSON_SUFFIXES = (".json", ".jsonl", ".ndjson")

@@ -9,15 +9,17 @@ from pathlib import Path
 from tpuctl.data import manifest
 
 
-def is_whole(folder: Path) -> bool:
+def is_complete(folder: Path) -> bool:
     return (folder / manifest.FILE_NAME).is_file()
 
 
 @contextmanager
-def publishing(target: Path, make_way: Callable[[Path], None] = lambda _: None) -> Iterator[Path]:
+def create(
+    target: Path, move_old_target: Callable[[Path], None] = lambda _: None
+) -> Iterator[Path]:
     """Yield an empty folder, which becomes `target` in one step if the block succeeds.
 
-    `make_way` is given a place to move an old target to. It comes after the flush, which can
+    `move_old_target` is given a place to move an old target to. It comes after the flush, which can
     take long enough to be interrupted.
     """
     target.parent.mkdir(parents=True, exist_ok=True)
@@ -27,12 +29,12 @@ def publishing(target: Path, make_way: Callable[[Path], None] = lambda _: None) 
         yield draft
         for path in draft.iterdir():
             _flush(path)
-        make_way(Path(scratch, "earlier"))
+        move_old_target(Path(scratch, "earlier"))
         try:
             draft.rename(target)
         except OSError:
             # A rename never replaces a full folder: another process won, with the same content.
-            if not is_whole(target):
+            if not is_complete(target):
                 raise
 
 
