@@ -3,23 +3,6 @@
 # The job file names the pins, because the agent repeats a set-up when a file named there changes.
 set -euo pipefail
 
-if [[ ${TPUCTL_REHEARSAL:-} == 1 ]]; then
-    # A simulated host sees tpuctl's own packages, and downloads nothing.
-    exec python - <<'PYTHON'
-import importlib.util
-import sys
-
-needed = ("jax", "keras", "tensorflow", "matplotlib")
-missing = [name for name in needed if importlib.util.find_spec(name) is None]
-if missing:
-    sys.exit(
-        f"A simulation trains with the packages installed beside tpuctl, which lack "
-        f"{', '.join(missing)}.\n"
-        "Install tpuctl's `train` extra: run pip install '.[train]' in its checkout."
-    )
-PYTHON
-fi
-
 version=$(python -c 'import sys; print("%d.%d" % sys.version_info[:2])')
 case $version in
     3.10) pins=$1 ;;

@@ -53,6 +53,25 @@ def test_every_host_is_told_its_place_and_its_folders(tpuctl, job):
         assert len({variables[name] for variables in told}) == 1
 
 
+@pytest.mark.parametrize("framework", ["jax", "torch"])
+def test_a_simulated_host_computes_the_tpu_environment_and_then_overrides_it(
+    tpuctl, job, framework
+):
+    hidden = tpuctl.host_folder(3) / "etc/tpuctl/overrides.json"
+    overrides = hidden.read_bytes()
+    hidden.unlink()
+    try:
+        tpuctl("run", job.write('env >"$NOTES/env-$me"', framework=framework))
+    finally:
+        hidden.write_bytes(overrides)
+
+    overridden, computed = (set(job.read(f"env-{worker}").splitlines()) for worker in (2, 3))
+    on_tpu = {"TPUCTL_ON_TPU=1", "JAX_PLATFORMS=tpu,cpu", "PJRT_DEVICE=TPU"}
+    rank = "RANK" if framework == "torch" else "OMPI_COMM_WORLD_RANK"
+    assert on_tpu <= computed and f"{rank}=3" not in computed
+    assert {"JAX_PLATFORMS=cpu", f"{rank}=2"} <= overridden and on_tpu.isdisjoint(overridden)
+
+
 def test_one_worker_runs_alone_and_is_told_that_it_is_the_whole_slice(tpuctl, job):
     script = 'echo "$HOME $me/$TPUCTL_NUM_WORKERS $TPU_PROCESS_BOUNDS" >>"$NOTES/ran"'
 

@@ -8,8 +8,7 @@ from support.stage import UP_SMALL
 from support.sweeps import invariants
 from support.sweeps.stories import noting
 from support.sweeps.traps import mutates
-from tpuctl.agent.sync.snapshots import restore
-from tpuctl.agent.sync.snapshots import writer
+from tpuctl.agent.sync.snapshots import restore, writer
 from tpuctl.sim.faults import NoReply
 from tpuctl.sim.wire import Response
 

@@ -3,7 +3,6 @@
 import subprocess
 import sys
 import tomllib
-import venv
 
 import pytest
 
@@ -15,19 +14,6 @@ each_job = pytest.mark.parametrize("job", ["mnist", "resnet", "efficientnet"])
 
 def pins(name):
     return dict(line.split("==") for line in (PINS / name).read_text().splitlines())
-
-
-def rehearse_setup(tmp_path, *installed):
-    venv.create(tmp_path / "venv", symlinks=True)
-    for package in installed:
-        (next(tmp_path.glob("venv/lib/*/site-packages")) / f"{package}.py").touch()
-    return subprocess.run(
-        ["bash", "-ec", bundled.job_file("mnist")["setup"]],
-        cwd=bundled.unpack("mnist", tmp_path / "job"),
-        env=bundled.environment(tmp_path, tmp_path / "venv/bin/python", TPUCTL_REHEARSAL="1"),
-        capture_output=True,
-        text=True,
-    )
 
 
 @each_job
@@ -54,20 +40,6 @@ def test_rehearsals_use_the_versions_that_newer_hosts_install():
 
     for name in ("jax", "keras", "tensorflow-cpu"):
         assert f"{name}=={pins('py311.txt')[name]}" in extra
-
-
-def test_rehearsal_setup_needs_no_pip_and_says_nothing(tmp_path):
-    done = rehearse_setup(tmp_path, "jax", "keras", "tensorflow", "matplotlib")
-
-    assert (done.returncode, done.stdout, done.stderr) == (0, "", "")
-
-
-def test_rehearsal_setup_says_what_is_missing_and_how_to_install_it(tmp_path):
-    done = rehearse_setup(tmp_path, "jax", "matplotlib")
-
-    assert done.returncode == 1
-    assert "lack keras, tensorflow." in done.stderr
-    assert "pip install '.[train]'" in done.stderr
 
 
 @each_job

@@ -1,10 +1,12 @@
 import importlib.metadata
 import json
+import shlex
 
 import psutil
 import pytest
 
 import tpuctl
+from support import bundled
 from support.wheels import wheel
 from tpuctl.sim.hosts import shimming
 
@@ -62,7 +64,7 @@ def test_the_controllers_pins_need_no_index(layer, root):
     assert result.returncode == 0, result.stderr
     used, skipped = result.stdout.splitlines()
     assert "rich" in used and "ruamel-yaml" in used
-    assert skipped.endswith("does without: not-here")
+    assert skipped.endswith("does not have: not-here")
 
 
 @pytest.mark.slow
@@ -139,3 +141,27 @@ def test_uv_works_on_layers_with_tpuctls_python_whichever_is_asked_for(shell, ro
     assert result.returncode == 0, result.stderr
     assert "in place of 3.8" in result.stdout and result.stdout.endswith(f"{root}/env\n")
     assert installed(root) == ["novel-1.0.dist-info"]
+
+
+def set_up_bundled_job(layer):
+    folder = shlex.quote(str(bundled.JOBS / "trainlib"))
+    return layer(f"cd {folder}; bash setup.sh requirements/py310.txt requirements/py311.txt")
+
+
+def test_the_real_setup_of_the_bundled_jobs_installs_nothing_and_says_little(layer, root):
+    result = set_up_bundled_job(layer)
+
+    assert result.returncode == 0, result.stderr
+    assert installed(root) == []
+    assert max(map(len, result.stdout.splitlines())) < 200
+
+
+def test_without_the_train_extra_the_setup_says_how_to_install_it(layer, root):
+    bare = json.loads(shimming.describe_python()) | {"packages": [str(root / "opt")]}
+    shimming.install(root, python=json.dumps(bare), control_socket="run/none")
+
+    result = set_up_bundled_job(layer)
+
+    assert result.returncode == 1
+    assert "missing: jax, keras, matplotlib, tensorflow-cpu." in result.stderr
+    assert "pip install '.[train]'" in result.stderr

@@ -12,6 +12,7 @@ from tpuctl.agent.activity.monitor import ActivityMonitor
 from tpuctl.agent.activity.procfs import ProcFs
 from tpuctl.agent.activity.sampler import ProcSampler
 from tpuctl.agent.activity.users import UserProcesses
+from tpuctl.agent.host.overrides import ActivityRules
 
 AGENT, PID = os.getpid(), 5_000_000
 SESSION = "/user.slice/user-1001.slice/session-4.scope"
@@ -100,7 +101,7 @@ class Proc:
 
     def users(self, *, runs_jobs=True):
         root = self.folder.parent
-        return UserProcesses(self.fs, root, AGENT, runs_jobs=runs_jobs, simulated=False).find()
+        return UserProcesses(self.fs, root, AGENT, ActivityRules(), runs_jobs=runs_jobs).find()
 
 
 @pytest.fixture

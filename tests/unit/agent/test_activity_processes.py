@@ -13,6 +13,7 @@ import pytest
 from support.waiting import eventually
 from tpuctl.agent.activity.monitor import BYTES_PER_SECOND
 from tpuctl.agent.activity.sampler import ProcSampler
+from tpuctl.sim.hosts import overrides
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="needs /proc")
 
@@ -36,6 +37,7 @@ class Shell:
         stack.callback(os.killpg, self.process.pid, signal.SIGKILL)
         for descriptor in (orders, answers, self._orders, self._answers):
             stack.callback(os.close, descriptor)
+        overrides.write(folder, tensorflow_version="")
         self._sampler = ProcSampler(folder, runs_jobs=True)
         self.usage(":")
 

@@ -34,12 +34,8 @@ def spec(size, image, api="tpu"):
 
 
 @pytest.mark.parametrize("framework", FRAMEWORKS)
-def test_only_a_real_host_says_that_it_has_a_tpu(framework, monkeypatch):
-    real = told(framework)
-    monkeypatch.setenv("TPUCTL_REHEARSAL", "1")
-
-    assert real["TPUCTL_ON_TPU"] == "1"
-    assert not [name for name in told(framework) if "TPU" in name]
+def test_a_host_says_that_it_has_a_tpu(framework):
+    assert told(framework)["TPUCTL_ON_TPU"] == "1"
 
 
 @pytest.mark.parametrize("framework", FRAMEWORKS)
@@ -88,15 +84,6 @@ def test_torch_on_a_pod_leaves_the_ranks_and_the_master_to_torch_xla():
     assert (found["PET_NNODES"], found["PET_NODE_RANK"]) == ("2", "1")
     assert not {"MASTER_ADDR", "RANK", "WORLD_SIZE", "LOCAL_RANK"} & set(found)
     assert told("torch", hosts=1)["MASTER_ADDR"] == "10.0.0.1"
-
-
-def test_torch_in_rehearsal_has_one_cpu_process_on_each_host(monkeypatch):
-    monkeypatch.setenv("TPUCTL_REHEARSAL", "1")
-
-    found = told("torch")
-
-    names = ("PJRT_DEVICE", "MASTER_ADDR", "RANK", "WORLD_SIZE")
-    assert [found[name] for name in names] == ["CPU", "10.0.0.1", "1", "2"]
 
 
 def test_tensorflow_on_a_pod_names_every_server_and_loads_no_libtpu():
@@ -160,7 +147,7 @@ def test_a_real_host_gets_the_images_tensorflow_and_its_setup_is_held_to_it(set_
 
     lines = set_up(image, then).splitlines()
 
-    assert lines[2].endswith(f"--no-deps tensorflow-tpu=={version}")
+    assert lines[2].endswith(f"--no-deps tf-keras tensorflow-tpu=={version}")
     assert {f"tensorflow=={version}", f"tf-keras~={version[:4]}.0"} < set(lines)
     assert lines[-1] == "True"
 
@@ -173,10 +160,10 @@ def test_tensorflow_without_a_libtpu_is_an_error_except_on_a_pod(set_up, capfd):
     assert "libtpu==" not in set_up("other 1.0", TPU_LOAD_LIBRARY="0")
 
 
-def test_a_simulated_host_gets_only_the_tf_keras_of_its_tensorflow(set_up):
-    said = set_up("tensorflow-cpu 2.21.3", TPUCTL_REHEARSAL="1")
+def test_a_variable_overrides_the_version_of_the_images_tensorflow(set_up):
+    said = set_up("tensorflow-tpu 2.17.1", TPUCTL_TENSORFLOW_VERSION="2.21.3")
 
-    assert said == "pip install --quiet --no-deps tf-keras~=2.21.0\n"
+    assert "tensorflow-tpu==2.21.3\n" in said
 
 
 @pytest.mark.parametrize(

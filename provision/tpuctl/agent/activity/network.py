@@ -1,6 +1,6 @@
-"""The bytes that users' TCP connections move.
+"""Counts the bytes that users' TCP connections send and receive.
 
-/proc has no such count: a process's own leaves out `send` and `recv`, and an interface's takes in
+/proc has no such count: a process's own leaves out `send` and `recv`, and an interface's includes
 the agent's polling. So the kernel is asked for each connection's, as `ss -i` does.
 """
 
@@ -24,14 +24,13 @@ _BYTES_ACKED_AND_RECEIVED = struct.Struct("=120xQQ")
 
 
 class Traffic:
-    def __init__(self, proc: ProcFs, *, simulated: bool) -> None:
-        """Talk within a host is no use of the network, but a simulated host has no other."""
-        self._proc, self._simulated = proc, simulated
+    def __init__(self, proc: ProcFs, *, count_loopback: bool) -> None:
+        self._proc, self._count_loopback = proc, count_loopback
         self._totals: dict[int, int] = {}
         self._owners: dict[int, int | None] = {}
 
     def since_last(self, pids: Collection[int]) -> Counter[int]:
-        """The bytes of each of those processes."""
+        """The bytes that each of those processes has moved since the last call."""
         before, self._totals = self._totals, self._read() if pids else {}
         self._owners = {inode: pid for inode, pid in self._owners.items() if inode in self._totals}
         # Reading every open file costs most, so it is done only for new connections.
@@ -49,8 +48,8 @@ class Traffic:
         # A kernel may lack the module for this.
         with contextlib.suppress(OSError, struct.error):
             for message in (*_connections(socket.AF_INET), *_connections(socket.AF_INET6)):
-                near, far, inode = _CONNECTION.unpack_from(message)
-                if near != far or self._simulated:
+                local, remote, inode = _CONNECTION.unpack_from(message)
+                if local != remote or self._count_loopback:
                     totals[inode] = _bytes_moved(message[_CONNECTION.size :])
         return totals
 

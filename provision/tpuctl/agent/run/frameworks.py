@@ -1,7 +1,5 @@
-"""What each framework needs from a host in order to find the TPU and its peers."""
+"""The variables and setup that JAX, PyTorch and TensorFlow need to find the TPU and each other."""
 
-import os
-import sys
 from pathlib import Path
 
 from tpuctl.agent.gcp.metadata import Identity
@@ -11,60 +9,46 @@ _IMAGE_LIBTPU = Path("/lib/libtpu.so")
 _TENSORFLOW_PORT = 8470
 _LIBTPU_LINKS = "https://storage.googleapis.com/libtpu-tf-releases/index.html"
 
-# tensorflow-tpu up to 2.18 asks for a libtpu that the public index lacks, so it comes without its
-# dependencies and uses the image's. It goes over plain tensorflow, which brings those, and which
-# then satisfies any later requirement that would otherwise overwrite the TPU build.
+# tensorflow-tpu up to 2.18 requires a libtpu that is not on PyPI, so it is installed without its
+# dependencies and uses the image's. Plain tensorflow is installed first: it brings those, and then
+# satisfies any later requirement that would otherwise overwrite the TPU build.
 _TENSORFLOW_PRELUDE = f"""\
-if [ "${{TPUCTL_REHEARSAL:-}}" = 1 ]; then
-    # A simulated host has tpuctl's own TensorFlow, which tf-keras must match and not replace.
-    tpuctl_tf=$(python -c 'import importlib.metadata as m
-print(*(d.version for n in ("tensorflow", "tensorflow-cpu") for d in m.distributions(name=n)))')
-    tpuctl_tf=${{tpuctl_tf%% *}}
-    if [ -n "$tpuctl_tf" ]; then
-        pip install --quiet --no-deps "tf-keras~=${{tpuctl_tf%.*}}.0"
-    else
-        pip install --quiet tf-keras
-    fi
-else
-    # A pod's servers run the image's version, and a client must be of the same one.
-    tpuctl_tf=$(/usr/bin/python3 -c 'import importlib.metadata as m
-print(*(d.version for n in ("tensorflow-tpu", "tensorflow") for d in m.distributions(name=n)))')
-    tpuctl_tf=${{tpuctl_tf%%[!0-9.]*}}
-    tpuctl_tf=${{tpuctl_tf:-2.18.0}}
-    echo "tpuctl: installing TensorFlow $tpuctl_tf for the TPU, and holding pip to that version"
-    tpuctl_held="$VIRTUAL_ENV/tpuctl-tensorflow.txt"
-    printf '%s\\n' "tensorflow==$tpuctl_tf" "tf-keras~=${{tpuctl_tf%.*}}.0" "tensorflow-cpu<0" \\
-        >"$tpuctl_held"
-    export PIP_CONSTRAINT="$tpuctl_held${{PIP_CONSTRAINT:+ $PIP_CONSTRAINT}}"
-    export UV_CONSTRAINT="$tpuctl_held${{UV_CONSTRAINT:+ $UV_CONSTRAINT}}"
-    uv pip install --quiet --no-config tensorflow tf-keras
-    uv pip install --quiet --no-config --no-deps "tensorflow-tpu==$tpuctl_tf"
-    if [ -e {_IMAGE_LIBTPU} ] || [ "${{TPU_LOAD_LIBRARY:-}}" = 0 ]; then
-        echo "tpuctl: the image has libtpu, so complaints that it is not installed are harmless"
-    elif ! uv pip install -q --no-config "libtpu==$tpuctl_tf" --find-links {_LIBTPU_LINKS}; then
-        echo "tpuctl: TensorFlow cannot use the TPU: the image has no {_IMAGE_LIBTPU}, and" \\
-            "none for $tpuctl_tf could be installed. Choose another --runtime-version." >&2
-        exit 1
-    fi
-    # The TPU build of 2.18 crashes on import unless Python's OpenSSL has been loaded before it.
-    tpuctl_site=$(python -c 'import sysconfig; print(sysconfig.get_path("purelib"))')
-    echo 'import hashlib, ssl' >"$tpuctl_site/tpuctl-tensorflow.pth"
+# A pod's servers run the image's version, and a client must be of the same one.
+tpuctl_tf=${{TPUCTL_TENSORFLOW_VERSION:-$(/usr/bin/python3 -c 'import importlib.metadata as m
+print(*(d.version for n in ("tensorflow-tpu", "tensorflow") for d in m.distributions(name=n)))')}}
+tpuctl_tf=${{tpuctl_tf%%[!0-9.]*}}
+tpuctl_tf=${{tpuctl_tf:-2.18.0}}
+echo "tpuctl: installing TensorFlow $tpuctl_tf for the TPU, and pinning pip to that version"
+tpuctl_pins="$VIRTUAL_ENV/tpuctl-tensorflow.txt"
+printf '%s\\n' "tensorflow==$tpuctl_tf" "tf-keras~=${{tpuctl_tf%.*}}.0" "tensorflow-cpu<0" \\
+    >"$tpuctl_pins"
+export PIP_CONSTRAINT="$tpuctl_pins${{PIP_CONSTRAINT:+ $PIP_CONSTRAINT}}"
+export UV_CONSTRAINT="$tpuctl_pins${{UV_CONSTRAINT:+ $UV_CONSTRAINT}}"
+uv pip install --quiet --no-config tensorflow
+uv pip install --quiet --no-config --no-deps tf-keras "tensorflow-tpu==$tpuctl_tf"
+if [ -e {_IMAGE_LIBTPU} ] || [ "${{TPU_LOAD_LIBRARY:-}}" = 0 ]; then
+    echo "tpuctl: the image has libtpu, so ignore any warning that it is not installed"
+elif ! uv pip install -q --no-config "libtpu==$tpuctl_tf" --find-links {_LIBTPU_LINKS}; then
+    echo "tpuctl: TensorFlow cannot use the TPU: the image has no {_IMAGE_LIBTPU}, and" \\
+        "installing libtpu $tpuctl_tf failed. Choose another --runtime-version." >&2
+    exit 1
 fi
+# The TPU build of 2.18 crashes on import unless Python's OpenSSL has been loaded before it.
+tpuctl_site=$(python -c 'import sysconfig; print(sysconfig.get_path("purelib"))')
+echo 'import hashlib, ssl' >"$tpuctl_site/tpuctl-tensorflow.pth"
 """
 
 
 def variables(framework: Framework, me: Identity, coordinator: str, venv: Path) -> dict[str, str]:
-    """They go under the job's own. `coordinator` is "" during setup, when there are no peers."""
-    real = os.environ.get("TPUCTL_REHEARSAL") != "1"
-    marker = {"TPUCTL_ON_TPU": "1"} if real else {}
+    """The job's own variables override these. `coordinator` is "" during setup."""
+    common = {"TPUCTL_ON_TPU": "1"}
     if framework == "tensorflow":
-        return marker | _tensorflow(me, venv, real=real)
-    if real and coordinator:
-        # Or either, in whichever environment, would take the CPU when it cannot reach the TPU.
-        marker |= {"JAX_PLATFORMS": "tpu,cpu", "PJRT_DEVICE": "TPU"}
-    if framework == "torch":
-        return marker | _torch(me, coordinator, real=real)
-    return marker | _jax(me, coordinator, real=real)
+        return common | _tensorflow(me, venv)
+    if not coordinator:
+        return common | ({"PJRT_DEVICE": "TPU"} if framework == "torch" else {})
+    # Without these, JAX and torch_xla fall back to the CPU when they cannot reach the TPU.
+    common |= {"JAX_PLATFORMS": "tpu,cpu", "PJRT_DEVICE": "TPU"}
+    return common | (_torch if framework == "torch" else _jax)(me, coordinator)
 
 
 def runs_on(framework: Framework, worker: int) -> bool:
@@ -73,7 +57,7 @@ def runs_on(framework: Framework, worker: int) -> bool:
 
 
 def frees_device(framework: Framework, hosts: int) -> bool:
-    """Whether to wait until nothing holds the TPU. A TensorFlow pod's servers never let go."""
+    """Whether to wait until the TPU is free. A TensorFlow pod's servers never release it."""
     return framework != "tensorflow" or hosts == 1
 
 
@@ -82,13 +66,9 @@ def prelude(framework: Framework) -> str:
     return _TENSORFLOW_PRELUDE if framework == "tensorflow" else ""
 
 
-def _jax(me: Identity, coordinator: str, *, real: bool) -> dict[str, str]:
-    if not coordinator:
-        return {}
+def _jax(me: Identity, coordinator: str) -> dict[str, str]:
     found = {"JAX_COORDINATOR_ADDRESS": coordinator}
-    if not real:
-        found["JAX_COORDINATOR_BIND_ADDRESS"] = coordinator
-    if not real or me.config.provisioner in ("group", "instance"):
+    if me.config.provisioner in ("group", "instance"):
         # JAX has no variables of its own for the rank and the count, and before 0.10 it fails on
         # Compute Engine's metadata. It looks for Open MPI's first, and libtpu ignores those,
         # whereas TPU_SKIP_MDS_QUERY would also hide the slice's shape from libtpu.
@@ -101,12 +81,10 @@ def _jax(me: Identity, coordinator: str, *, real: bool) -> dict[str, str]:
     return found
 
 
-def _torch(me: Identity, coordinator: str, *, real: bool) -> dict[str, str]:
-    found = {"PJRT_DEVICE": "TPU" if real else "CPU"}
-    if not coordinator:
-        return found
+def _torch(me: Identity, coordinator: str) -> dict[str, str]:
+    """RANK and WORLD_SIZE are left to torch_xla.launch, which starts a process for each chip."""
     address, _, port = coordinator.rpartition(":")
-    found |= {
+    found = {
         "MASTER_PORT": port,
         # torchrun takes the defaults of its options from these.
         "PET_NNODES": str(me.config.hosts),
@@ -116,24 +94,13 @@ def _torch(me: Identity, coordinator: str, *, real: bool) -> dict[str, str]:
     }
     # On a pod, xla:// serves its store from the host with chip 0, which need not be worker 0.
     # It finds that host by itself unless MASTER_ADDR is set.
-    if not real or me.config.hosts == 1:
+    if me.config.hosts == 1:
         found["MASTER_ADDR"] = address
-    # On a TPU a host has a process for each chip, so ranks are for torch_xla.launch to give.
-    if not real:
-        found |= {
-            "RANK": str(me.worker),
-            "WORLD_SIZE": str(me.config.hosts),
-            "LOCAL_RANK": "0",
-            "GLOO_SOCKET_IFNAME": "lo0" if sys.platform == "darwin" else "lo",
-        }
     return found
 
 
-def _tensorflow(me: Identity, venv: Path, *, real: bool) -> dict[str, str]:
+def _tensorflow(me: Identity, venv: Path) -> dict[str, str]:
     found = {"TF_USE_LEGACY_KERAS": "1"}
-    if not real:
-        # With no TPU_NAME the resolver raises ValueError, which scripts take for "no TPU here".
-        return found
     if me.config.hosts > 1:
         # A node's name would be looked up through the TPU API's deprecated v1. Addresses are not.
         servers = ",".join(f"grpc://{address}:{_TENSORFLOW_PORT}" for address in me.addresses)

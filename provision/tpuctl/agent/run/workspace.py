@@ -12,6 +12,7 @@ from tpuctl.agent.gcp.metadata import Identity
 from tpuctl.agent.gcp.storage import Bucket
 from tpuctl.agent.host.disk import make_room
 from tpuctl.agent.host.machine import Machine
+from tpuctl.agent.host.overrides import Overrides
 from tpuctl.agent.run import frameworks
 from tpuctl.agent.run.packages import staged
 from tpuctl.agent.run.packages.venv import activated
@@ -146,16 +147,14 @@ class Workspace:
     def environment(self, coordinator: str = "") -> dict[str, str]:
         me, request = self.me, self.request
         shared = me.config.location.url(paths.shared_checkpoints(request.number))
-        return {
+        defaults = {
             **activated(self.machine.user_environment, self.venv, self.machine.root),
             "PYTHONUNBUFFERED": "1",
             **frameworks.variables(request.framework, me, coordinator, self.venv),
-            **(
-                {}
-                if request.worker is None
-                else one_host.variables(me.config.machine, request.framework)
-            ),
-            **request.envs,
+        }
+        if request.worker is not None:
+            defaults |= one_host.variables(me.config.machine, request.framework)
+        fixed = {
             **staged.variables(self.machine, request),
             "TPUCTL_WORKER_ID": str(me.worker),
             "TPUCTL_NUM_WORKERS": str(me.config.hosts),
@@ -170,3 +169,7 @@ class Workspace:
             "TPUCTL_CHECKPOINT_URL": shared,
             "TPUCTL_OUTPUT_DIR": str(self.outputs),
         }
+        defaults = Overrides.read(self.machine.root).apply(
+            defaults | fixed, request.framework, "run" if coordinator else "setup"
+        )
+        return defaults | request.envs | fixed

@@ -11,7 +11,7 @@ from typing import NoReturn
 
 import psutil
 
-from tpuctl.sim.hosts import children, disk, shimming
+from tpuctl.sim.hosts import children, disk, overrides, shimming
 from tpuctl.sim.hosts.logins import Logins
 from tpuctl.sim.hosts.systemd import Systemd
 from tpuctl.sim.hosts.tree import Mark, Tree
@@ -22,7 +22,7 @@ _SOCKET = "run/systemd.sock"
 """Relative, because a socket's path is limited to about a hundred bytes."""
 
 
-def command(claim: int, orders: int) -> list[str]:
+def command(claim: int, orders: int, tensorflow_version: str) -> list[str]:
     """How to start it, in the host's folder. It holds the descriptor `claim` until it ends.
 
     `orders` is its end of the socket on which SSH sessions are asked for.
@@ -30,7 +30,7 @@ def command(claim: int, orders: int) -> list[str]:
     # Skipping `site` saves time and memory, and two folders hold all that is needed.
     imports = [str(Path(__file__).parents[3]), str(Path(psutil.__file__).parents[1])]
     program = f"import sys; sys.path += {imports!r}; from {__name__} import main; main()"
-    arguments = [str(claim), shimming.describe_python(), str(orders)]
+    arguments = [str(claim), shimming.describe_python(), str(orders), tensorflow_version]
     return [sys.executable, "-I", "-S", "-c", program, *arguments]
 
 
@@ -52,6 +52,7 @@ def main() -> NoReturn:
     signal.pthread_sigmask(signal.SIG_SETMASK, ())
     try:
         shimming.install(root, python=sys.argv[2], control_socket=_SOCKET)
+        overrides.write(root, tensorflow_version=sys.argv[4])
         _run(root, Logins(int(sys.argv[3])))
     except Exception:
         tree.kill()

@@ -1,6 +1,7 @@
 """Plays each machine as a tree of real processes in a folder, with its own metadata server."""
 
 import contextlib
+import importlib.metadata
 import os
 import secrets
 import socket
@@ -18,6 +19,8 @@ from tpuctl.sim.hosts.storage import StorageProxy, client_variables
 from tpuctl.sim.server import HttpServer
 
 _HALT_SECONDS = 30
+# For a tpuctl that has no TensorFlow. It has wheels for every Python that tpuctl runs on.
+_DEFAULT_TENSORFLOW = "2.20.0"
 
 
 @dataclass(frozen=True)
@@ -110,7 +113,7 @@ class ProcessHosts:
                 fittings.callback(self._doors.shut, door)
             with (root / disk.CONSOLE).open("ab") as console:
                 process = subprocess.Popen(
-                    init.command(claim, obeying.fileno()),
+                    init.command(claim, obeying.fileno(), _tensorflow_version()),
                     stdin=listening,
                     stdout=console,
                     stderr=console,
@@ -120,3 +123,11 @@ class ProcessHosts:
                     start_new_session=True,
                 )
             return _Running(guest, process, mark, fittings.pop_all())
+
+
+def _tensorflow_version() -> str:
+    """Hosts use tpuctl's own TensorFlow, so that stands for the image's."""
+    for name in ("tensorflow", "tensorflow-cpu"):
+        for found in importlib.metadata.distributions(name=name):
+            return found.version
+    return _DEFAULT_TENSORFLOW

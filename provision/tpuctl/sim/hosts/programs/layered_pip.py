@@ -37,6 +37,9 @@ _ARCHIVES = (".whl", ".zip", ".tar.gz", ".tgz", ".tar.bz2", ".tar.xz", ".tar")
 _LIBTPU = re.compile(r"(?i)libtpu([-_.]nightly)?($|[\s\[(<>=!~;@])|(.*/)?libtpu[-_][^/]*\.whl$")
 _TENSORFLOWS = ("tensorflow", "tensorflow-cpu", "tensorflow-tpu")
 """One import name, and which of them tpuctl has depends on the platform."""
+_TRAIN_EXTRA = {"jax", "keras", "tensorflow", "tensorflow-cpu", "matplotlib"}
+_SKIPPED = "skipped pins that tpuctl's own environment does not have"
+_NAMES_WHEN_QUIET = 4
 
 Option = tuple[str, str | None]
 
@@ -61,7 +64,7 @@ def main(base: list[str]) -> None:
             elif flag in ("-r", "--requirement", *_NEED_THE_REAL_PIP):
                 sieve.left += 1
             arguments += [flag] if value is None else [flag, value]
-        sieve.report()
+        sieve.report(quiet=bool(flags & {"-q", "--quiet"}))
         if sieve.left or not (words[1:] or flags & {"-r", "--requirement"}):
             # Loading libtpu probes the metadata address, so it may not come as a dependency either.
             ban = Path(scratch, "no-libtpu-in-simulation.txt")
@@ -134,8 +137,17 @@ class _Sieve:
                 self.left += flag in ("-r", "--requirement", *_NEED_THE_REAL_PIP)
                 yield line
 
-    def report(self) -> None:
+    def report(self, *, quiet: bool) -> None:
+        if missing := sorted(_TRAIN_EXTRA.intersection(self._notes.get(_SKIPPED, ()))):
+            sys.exit(
+                "A simulation trains with the packages that are installed beside tpuctl, and "
+                f"these are missing: {', '.join(missing)}.\n"
+                "Install tpuctl's `train` extra: run pip install '.[train]' in its checkout."
+            )
         for note, names in self._notes.items():
+            hidden = len(names) - _NAMES_WHEN_QUIET
+            if quiet and hidden > 1:
+                names = [*names[:_NAMES_WHEN_QUIET], f"and {hidden} more"]
             sys.stdout.write(f"Simulation: {note}: {', '.join(names)}\n")
         sys.stdout.flush()
 
@@ -162,7 +174,7 @@ class _Sieve:
         pinned = self._no_deps and (named["versions"] or "").startswith("==")
         # One that the layer has is being changed to another version, which the real pip must do.
         if self._base and pinned and not any(importlib.metadata.distributions(name=name)):
-            self._notes["skipped pins that tpuctl's own environment does without"].append(name)
+            self._notes[_SKIPPED].append(name)
             return True
         return False
 
