@@ -1,1 +1,1 @@
-"""Checks, in a real project, what tpuctl assumes about Google. See docs/assumptions.md."""
+"""Checks, in a real project, the assumptions in docs/reference/assumptions.md."""

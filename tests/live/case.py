@@ -19,6 +19,8 @@ class Case:
     on: str | None
     """The name of the cluster that it needs, if any."""
     check: Callable
+    if_wrong: str
+    """What users would see. The report and docs/reference/assumptions.md both show it."""
     option: str | None = None
     """What `--with` must name for it, besides its cluster's own option."""
     simulated: bool = True
@@ -38,10 +40,10 @@ def case(cases, name, claim, *, on=None, **more):
     return add
 
 
-def by_hand(cases, name, claim, how):
+def by_hand(cases, name, claim, how, *, if_wrong):
     """For what no program can bring about, or see."""
 
     def check(_):
         raise NotRun(f"by hand only: {how}")
 
-    case(cases, name, claim)(check)
+    case(cases, name, claim, if_wrong=if_wrong)(check)

@@ -179,7 +179,7 @@ class LiveCheck:
         except NotRun as why:
             self._record(case, NOT_RUN, str(why))
         except AssertionError as failure:
-            self._record(case, WRONG, str(failure))
+            self._record(case, WRONG, f"{case.if_wrong}. Seen: {failure}")
         except Exception as error:
             self._record(case, ERROR, _described(error))
         _say(f"{self.results[case.name].outcome}: {case.name}")

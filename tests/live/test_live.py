@@ -1,4 +1,4 @@
-"""The live check, in a real Google Cloud project. It spends money: see docs/assumptions.md."""
+"""The live check, in a real project. It spends money: see docs/reference/guarantees.md."""
 
 import pytest
 

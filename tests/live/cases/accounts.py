@@ -19,7 +19,12 @@ CASES = []
 _IAM_SECONDS = 480
 
 
-@case(CASES, "viewer", "An account with only roles/viewer learns that it may not delete its slice")
+@case(
+    CASES,
+    "viewer",
+    "Resource Manager tells an account with only roles/viewer that it may not delete its slice",
+    if_wrong="`up` accepts a limit that cannot work",
+)
 def viewer(project):
     token = _viewers_token(project)
     api = Api(Connections(), SimpleNamespace(token=lambda fresh: token), time)

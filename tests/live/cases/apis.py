@@ -19,6 +19,7 @@ CASES = []
     CASES,
     "doctor",
     "`doctor` can make its checks with your credentials, and finds no problem",
+    if_wrong="Its checks are reported as `unknown`",
 )
 def doctor(project):
     checks = project.client.plan_doctor(size=project.arguments.size, zone=project.zone).checks
@@ -27,7 +28,12 @@ def doctor(project):
     return ", ".join(f"{check.name} is {check.status}" for check in checks if check.status != "ok")
 
 
-@case(CASES, "quota-project", "The TPU, Compute and Storage APIs need no quota project")
+@case(
+    CASES,
+    "quota-project",
+    "The TPU, Compute and Storage APIs need no quota project",
+    if_wrong="Commands fail with Google's message",
+)
 def quota_project(project):
     for api, target, query in (
         ("tpu", f"/v2/{project.tpu_zone}/nodes", None),
@@ -38,21 +44,37 @@ def quota_project(project):
         assert status == 200, f"{api} answered {status}: {reply}"
 
 
-@case(CASES, "partial-success", "Compute accepts returnPartialSuccess")
+@case(
+    CASES,
+    "partial-success",
+    "Compute accepts returnPartialSuccess",
+    if_wrong="Commands fail with Google's message",
+)
 def partial_success(project):
     target = f"/compute/v1/projects/{project.id}/aggregated/instances"
     status, reply = project.call("compute", "GET", target, query={"returnPartialSuccess": "true"})
     assert status == 200, f"{status}: {reply}"
 
 
-@case(CASES, "queued-listing", "Queued resources cannot be listed across zones in v2")
+@case(
+    CASES,
+    "queued-listing",
+    "Queued resources cannot be listed across zones in v2",
+    if_wrong="Nothing, except that tpuctl asks each zone needlessly",
+)
 def queued_listing(project):
     status, _ = project.call("tpu", "GET", f"/v2/projects/{project.id}/locations/-/queuedResources")
     assert status != 200, "they can, so tpuctl could be quicker"
     return f"it answers {status}"
 
 
-@case(CASES, "stock-out", "A zone's refusal is read as a stock-out, a quota or a closed zone")
+@case(
+    CASES,
+    "stock-out",
+    "tpuctl can tell from a zone's error whether it is out of capacity, out of quota or "
+    "closed to you",
+    if_wrong="tpuctl shows the wrong reason, and still tries the next zone",
+)
 def stock_out(project):
     if not project.refusals:
         raise NotRun("no zone refused a slice")
@@ -64,7 +86,8 @@ def stock_out(project):
 @case(
     CASES,
     "tensorflow-runtimes",
-    "The zone lists the TensorFlow runtime that tpuctl asks for when it cannot list them",
+    "The zone has the TensorFlow runtime that tpuctl requests when it cannot list runtimes",
+    if_wrong="`up` fails, but only if you may not list the zone's runtimes",
 )
 def tensorflow_runtimes(project):
     listed = project.cloud.tpu.runtimes(project.zone)
@@ -77,7 +100,10 @@ def tensorflow_runtimes(project):
 @case(
     CASES,
     "secrets",
-    "Secret Manager keeps a secret in the TPU's region, lists it at once, and moves its expiry",
+    "Secret Manager stores a secret in the TPU's region, lists it at once, and can extend "
+    "its expiry",
+    if_wrong="The secret is stored in several regions, is missed by `down` (`gc` finds it), or "
+    "expires early",
 )
 def secrets(project):
     api, name = _secrets(project), project.new_name()
@@ -90,7 +116,12 @@ def secrets(project):
         assert api.get(made.path).expires_at > made.expires_at + 600, "its expiry stayed"
 
 
-@case(CASES, "secret-region", "A secret can be made for a region that Secret Manager lacks")
+@case(
+    CASES,
+    "secret-region",
+    "In a region without Secret Manager, Google answers 400 and a replicated secret can be used",
+    if_wrong="`--secret` fails in that region",
+)
 def secret_region(project):
     api, name = _secrets(project), project.new_name()
     project.will_remove(f"secret {name}", lambda: api.delete(api.path(name)))
@@ -105,12 +136,23 @@ def _secrets(project):
     return project.cloud.setup.secrets
 
 
-@case(CASES, "public-bucket", "Anyone may ask whether a bucket is public", simulated=False)
+@case(
+    CASES,
+    "public-bucket",
+    "Anyone can ask whether a bucket is public, without credentials",
+    simulated=False,
+    if_wrong="Another project's public bucket in another region needs `--allow-egress`",
+)
 def public_bucket(project):
     assert project.cloud.storage.is_public("gcp-public-data-landsat"), "it was taken for private"
 
 
-@case(CASES, "bucket-labels", "A bucket's new labels show at once, in a listing too")
+@case(
+    CASES,
+    "bucket-labels",
+    "A bucket's new labels are visible at once, in a listing too",
+    if_wrong="tpuctl does not trust the cluster's record until they are",
+)
 def bucket_labels(project):
     storage, name = project.cloud.storage, project.new_bucket(project.region)
     storage.label(name, {"fresh": "yes"})
@@ -120,7 +162,13 @@ def bucket_labels(project):
     )
 
 
-@case(CASES, "topology", "Any rising multiples of four make a topology", option="topology")
+@case(
+    CASES,
+    "topology",
+    "Any multiples of four, in ascending order, are a valid topology for v4, v5p and TPU7x",
+    option="topology",
+    if_wrong="Google rejects the request",
+)
 def topology(project):
     """The request may start only in a minute six days from now, and is deleted at once."""
     zone, name = leftovers.TOPOLOGY_ZONE, project.new_name()
@@ -156,9 +204,10 @@ def _timestamp(seconds):
 @case(
     CASES,
     "kaggle",
-    "Kaggle's download routes take your key or token",
+    "Kaggle's download URLs accept your key or token",
     option="kaggle",
     simulated=False,
+    if_wrong="The download is refused",
 )
 def kaggle_download(project):
     environment = project.session.settings.environment
@@ -173,30 +222,36 @@ def kaggle_download(project):
 by_hand(
     CASES,
     "prices",
-    "The spot prices, and the controller's, are near the truth",
+    "tpuctl's Spot prices, which come from user reports, and the controller's price are "
+    "about right",
     "compare the bill for this check with the prices that it printed first",
+    if_wrong="The plan and `--budget` are off by the difference",
 )
 by_hand(
     CASES,
     "preempted-cost",
-    "A preempted node costs nothing, and holds its quota until it is deleted",
+    "A preempted node costs nothing, and uses quota until it is deleted",
     "leave one for an hour, and read the bill and the quota page",
+    if_wrong="Nothing, because tpuctl deletes it either way",
 )
 by_hand(
     CASES,
     "group-stock-out",
-    "A group shows a stock-out in lastProgressCheck",
+    "An instance group reports a lack of capacity in lastProgressCheck",
     "it cannot be staged; if one happens, `stock-out` quotes it",
+    if_wrong="`up` gives up after 45 minutes, and deletes the group",
 )
 by_hand(
     CASES,
     "organisation",
-    "Organisation policies, Shared VPC and routes to an appliance act as `doctor` says",
+    "Organization policies, Shared VPC and routes to an appliance behave as `doctor` says",
     "run this check in such a project, with TPUCTL_NETWORK and the like set",
+    if_wrong="`up` fails although `doctor` passed, or the reverse",
 )
 by_hand(
     CASES,
     "disk-and-subnetwork",
-    "The hosts' role is enough to make a node with a data disk, in a named subnetwork",
+    "The hosts' role is enough to create a node with a data disk, in a named subnetwork",
     "set TPUCTL_DATA_DISK and TPUCTL_SUBNETWORK, and run the case `replacement/node`",
+    if_wrong="Recovery fails with a 403 until you run `doctor --fix --api compute`",
 )

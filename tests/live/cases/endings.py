@@ -24,6 +24,7 @@ echo noticed
     "preemption",
     "A host gets notice of a preemption, and the node stays listed as PREEMPTED",
     on="spot",
+    if_wrong="Work since the last checkpoint is lost",
 )
 def preemption(tpu):
     project, resource = tpu.project, tpu.resource
@@ -61,8 +62,9 @@ def preemption(tpu):
 @case(
     CASES,
     "self-deletion",
-    "At its time limit a slice deletes itself, with no controller, as the hosts' account",
+    "The hosts' role is enough for a slice to delete itself when a limit expires",
     on=("queued", "pod", "instance", "group", "flex-start"),
+    if_wrong="Without a controller, limits do not work",
 )
 def self_deletion(tpu):
     project = tpu.project
@@ -85,8 +87,9 @@ def self_deletion(tpu):
 @case(
     CASES,
     "replacement",
-    "The controller, as the hosts' account, replaces a slice that a run waits for",
+    "The hosts' role is enough for the controller to replace a slice",
     on=("node", "group-on-demand"),
+    if_wrong="A preempted run waits until you run `up`",
 )
 def replacement(tpu):
     project, lost = tpu.project, tpu.resource
@@ -101,7 +104,13 @@ def replacement(tpu):
     return f"the run ended on a new slice after {took} s"
 
 
-@case(CASES, "down", "`down` removes the slice, the controller and the bucket", on="node")
+@case(
+    CASES,
+    "down",
+    "`down` removes the slice, the controller and the bucket",
+    on="node",
+    if_wrong="`down` exits with code 5 and lists what is left",
+)
 def down(tpu):
     result = tpu.project.take_down(tpu.cluster.name)
     kinds = sorted(item.kind for item in result.deleted)
@@ -109,7 +118,13 @@ def down(tpu):
     assert tpu.cluster.name not in [each.name for each in tpu.project.client.ls()], "still listed"
 
 
-@case(CASES, "delete-creating", "A node can be deleted while it is being created", on="creating")
+@case(
+    CASES,
+    "delete-creating",
+    "A node can be deleted while it is being created",
+    on="creating",
+    if_wrong="`down` takes longer",
+)
 def delete_creating(coming):
     api = coming.project.cloud.tpu
     node = coming.catch(lambda: api.list().machines, "CREATING")
@@ -120,8 +135,9 @@ def delete_creating(coming):
 @case(
     CASES,
     "force-provisioning",
-    "`force` cannot delete a queued resource that is PROVISIONING, and the refusal is a conflict",
+    "`force` cannot delete a queued resource that is PROVISIONING, and the error is a conflict",
     on="provisioning",
+    if_wrong="Nothing, because tpuctl tries it every minute",
 )
 def force_provisioning(coming):
     api = coming.project.cloud.queue

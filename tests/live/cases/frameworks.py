@@ -17,7 +17,13 @@ print("saw:", jax.__version__, platform, jax.process_count(), jax.device_count()
 """
 
 
-@case(CASES, "mnist", "`run mnist` trains on the TPU", on="node")
+@case(
+    CASES,
+    "mnist",
+    "`run mnist` trains on the TPU",
+    on="node",
+    if_wrong="The job fails with an error",
+)
 def mnist(tpu):
     run = tpu.cluster.run("mnist")
     tpu.finish(run)
@@ -31,8 +37,9 @@ def mnist(tpu):
 @case(
     CASES,
     "jax",
-    "JAX and its libtpu drive this generation, and the hosts find each other",
+    "JAX and its libtpu work on each TPU generation, and the hosts find each other",
     on=("pod", "v3", "group", "tpu7x"),
+    if_wrong="The job fails or hangs",
 )
 def jax(tpu):
     return _sees(tpu, tpu.hosts)
@@ -43,6 +50,7 @@ def jax(tpu):
     "one-host",
     "With `run --worker`, JAX uses that host's chips and waits for no other",
     on=("pod", "group"),
+    if_wrong="The job waits for the other hosts",
 )
 def one_host(tpu):
     return _sees(tpu, 1, worker=1, stall_timeout="10m")
@@ -51,9 +59,10 @@ def one_host(tpu):
 @case(
     CASES,
     "starter",
-    "The framework's starter trains on the TPU",
+    "The PyTorch and TensorFlow starters train on the TPU",
     on=("torch", "tensorflow", "tensorflow-v6e", "tensorflow-pod"),
     simulated=False,
+    if_wrong="The job fails with an error",
 )
 def starter(tpu):
     folder = tempfile.mkdtemp(dir=tpu.project.folder)
@@ -65,9 +74,10 @@ def starter(tpu):
 @case(
     CASES,
     "newer-python",
-    "A host can get Python 3.12, and a JAX that was installed without libtpu is mended",
+    "A host can download Python 3.12, and add a missing libtpu to a JAX installed with it",
     on="node",
     simulated=False,
+    if_wrong="Setup or the job fails with an error",
 )
 def newer_python(tpu):
     code = "import jax, sys; print('saw:', *sys.version_info[:2], jax.devices()[0].platform)"

@@ -16,9 +16,10 @@ metadata() {
 SCRIPTS = {}
 
 
-def on_image(name, claim, script, *, on="node", simulated=False):
+def on_image(name, claim, script, *, if_wrong, on="node", simulated=False):
     SCRIPTS[name] = source = f"set -e{_METADATA}{script}"
-    case(CASES, name, claim, on=on, simulated=simulated)(lambda tpu: tpu.shell(source))
+    add = case(CASES, name, claim, if_wrong=if_wrong, on=on, simulated=simulated)
+    add(lambda tpu: tpu.shell(source))
 
 
 on_image(
@@ -26,10 +27,11 @@ on_image(
     "A TPU host's metadata has instance/preempted",
     'said=$(metadata preempted); echo "saw: $said"; [ "$said" = FALSE ]',
     simulated=True,
+    if_wrong="The job is not told to save until the host shuts down",
 )
 on_image(
     "image",
-    "The image has systemd, Python 3.10 and glibc 2.35 or later, and TPU devices open to the job",
+    "The image has systemd, Python 3.10 and glibc 2.35 or later, and jobs can open its TPU devices",
     """
 . /etc/os-release
 venv=without; /usr/bin/python3 -c 'import ensurepip' 2>/dev/null && venv=with
@@ -45,10 +47,11 @@ for device in $devices; do [ -r "$device" ]; [ -w "$device" ]; done
 [ "$(ulimit -l)" = unlimited ]
 """,
     on=("node", "instance", "tpu7x"),
+    if_wrong="The hosts do not become ready, or the job finds no TPU",
 )
 on_image(
     "startup",
-    "The startup script's settings hold: limits under sudo, the apt wrapper, lingering and Docker",
+    "The startup script, tested on Debian, also sets up sudo, apt, lingering and Docker on Ubuntu",
     """
 limits=$(sudo bash -c 'echo "$(ulimit -l) $(ulimit -n)"')
 apt=$(sudo sh -c 'command -v apt-get')
@@ -57,6 +60,7 @@ echo "saw: $limits, $apt, $linger"
 [ "$limits, $apt, $linger" = "unlimited 1048576, /usr/local/bin/apt-get, Linger=yes" ]
 ! command -v docker >/dev/null || docker ps >/dev/null
 """,
+    if_wrong="libtpu fails under sudo, apt fails on a lock, or a logout ends a job",
 )
 on_image(
     "boot-disk",
@@ -67,6 +71,7 @@ echo "saw: $size GB"
 [ "$size" -ge 90 ]
 [ "$size" -le 110 ]
 """,
+    if_wrong="The warning about a SkyPilot task's `disk_size` is inaccurate",
 )
 on_image(
     "tensorflow-image",
@@ -78,6 +83,7 @@ ls /lib/libtpu.so
 grep -qi '^tensorflow' <<<"$installed"
 """,
     on="tensorflow",
+    if_wrong="tpuctl installs libtpu itself, or the job fails",
 )
 
 
@@ -87,6 +93,7 @@ grep -qi '^tensorflow' <<<"$installed"
     "sshd makes a logind session for each login, and logging out spares a job's shared memory",
     on="node",
     simulated=False,
+    if_wrong="A very short SSH command does not count as activity, or a logout kills a job",
 )
 def logind(tpu):
     tpu.shell("touch /dev/shm/tpuctl-live")
@@ -98,9 +105,10 @@ def logind(tpu):
 @case(
     CASES,
     "containers",
-    "tpuctl knows Google's own containers by their names or images",
+    "tpuctl recognizes Google's own containers by their names or images",
     on=("node", "tensorflow-pod"),
     simulated=False,
+    if_wrong="One that starts during a job is stopped with the job",
 )
 def containers(tpu):
     listed = tpu.shell("sudo docker ps --format 'saw: /{{.Names}} {{.Image}}' || true")
@@ -111,7 +119,12 @@ def containers(tpu):
 
 
 @case(
-    CASES, "controller-image", "The controller's image has Python 3.13", on="node", simulated=False
+    CASES,
+    "controller-image",
+    "The controller's image has Python 3.13",
+    on="node",
+    simulated=False,
+    if_wrong="The controller does not become ready",
 )
 def controller_image(tpu):
     (host,) = tpu.cluster.exec(["/usr/bin/python3", "-V"], controller=True).hosts

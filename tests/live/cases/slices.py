@@ -10,7 +10,7 @@ CASES = []
 @case(
     CASES,
     "create",
-    "Google takes the request, and every host's agent becomes ready",
+    "Google accepts each kind of create request, and every host's agent becomes ready",
     on=(
         "node",
         "queued",
@@ -21,6 +21,7 @@ CASES = []
         "flex-start",
         "reservation",
     ),
+    if_wrong="Google rejects the request, or `up` times out and deletes the slice",
 )
 def create(tpu):
     status = tpu.cluster.status()
@@ -34,9 +35,10 @@ def create(tpu):
 @case(
     CASES,
     "idle-host",
-    "Google's own containers and servers do not make a host active",
+    "Google's own containers and servers do not count as activity",
     on=("node", "tensorflow-pod"),
     simulated=False,
+    if_wrong="`--idle` does not expire, and `status` names the busy process",
 )
 def idle_host(tpu):
     # Before any job or login, whose activity would linger.
@@ -45,7 +47,14 @@ def idle_host(tpu):
     assert not uses, f"active by {uses}"
 
 
-@case(CASES, "create-lands", "A create lands within two minutes of being sent", on="node")
+@case(
+    CASES,
+    "create-lands",
+    "A new machine is visible within two minutes of the request, even if the reply was lost",
+    on="node",
+    if_wrong="A machine that appears after `down` deletes itself, if its agent starts and has "
+    "permission",
+)
 def create_lands(tpu):
     node = tpu.project.cloud.tpu.get(tpu.resource.zone, tpu.resource.name)
     delay = node.created_at - tpu.resource.sent_at
@@ -53,7 +62,13 @@ def create_lands(tpu):
     return f"it took {delay:.1f} s, with a reply"
 
 
-@case(CASES, "read-quota", "The TPU API allows four reads a second", on="node")
+@case(
+    CASES,
+    "read-quota",
+    "The TPU API allows four reads a second",
+    on="node",
+    if_wrong="`up` is slower, or fails with Google's message",
+)
 def read_quota(tpu):
     project, resource = tpu.project, tpu.resource
     target = f"/v2/projects/{project.id}/locations/{resource.zone}/nodes/{resource.name}"
@@ -69,8 +84,9 @@ def read_quota(tpu):
 @case(
     CASES,
     "node-metadata",
-    "A running node can be patched, takes a metadata value of 256,000 bytes, and is not disturbed",
+    "A running node's metadata can be updated without disturbing it, with values of 256,000 bytes",
     on=("node", "queued"),
+    if_wrong="Google rejects the agent as too large, or an SSH login restarts a host",
 )
 def node_metadata(tpu):
     access, resource = tpu.project.cloud.access, tpu.resource
@@ -89,6 +105,7 @@ def node_metadata(tpu):
     "queued-labels",
     "A queued resource shows its node's labels and metadata",
     on=("queued", "flex-start"),
+    if_wrong="tpuctl does not recognize its own request, and leaves it to expire",
 )
 def queued_labels(tpu):
     request = tpu.project.cloud.queue.get(tpu.resource.zone, tpu.resource.name)
@@ -100,14 +117,21 @@ def queued_labels(tpu):
 @case(
     CASES,
     "ssh",
-    "The guest agent lets the job's user in, and host keys are published in worker order",
+    "Google's guest agent lets the job's user log in, and publishes host keys in worker order",
     on=("node", "pod", "group"),
+    if_wrong="`ssh`, `exec` and `cp` fail",
 )
 def ssh(tpu):
     return _logs_in(tpu)
 
 
-@case(CASES, "iap", "IAP reaches a node's host by its name", on="node")
+@case(
+    CASES,
+    "iap",
+    "IAP reaches a node's host by its name",
+    on="node",
+    if_wrong="Hosts without an external address cannot be reached",
+)
 def iap(tpu):
     return _logs_in(tpu, tunnel_through_iap=True)
 
@@ -130,6 +154,7 @@ def _logs_in(tpu, **options):
     "peers",
     "Each host has its number and its peers' addresses in its metadata, and they resolve",
     on=("pod", "group"),
+    if_wrong="The agents do not become ready, and `up` deletes the slice",
 )
 def peers(tpu):
     seen = tpu.shell(
@@ -145,6 +170,7 @@ print("saw:", os.environ["TPUCTL_WORKER_ID"], "of", len(peers))'"""
     "bucket-grant",
     "A grant on a bucket works within eight minutes, and a host can tell when it does",
     on="node",
+    if_wrong="The job fails with a 403",
 )
 def bucket_grant(tpu):
     project = tpu.project
@@ -171,6 +197,7 @@ END"""
     "gcsfuse",
     "gcsfuse installs, and mounts a bucket",
     on="node",
+    if_wrong="A job with mounts fails when it starts",
 )
 def gcsfuse(tpu):
     name = tpu.project.new_bucket(tpu.record.region)
@@ -181,9 +208,10 @@ def gcsfuse(tpu):
 @case(
     CASES,
     "registry",
-    "Artifact Registry takes a machine's token as the password",
+    "Artifact Registry accepts a machine's access token as the password",
     on="registry",
     simulated=False,
+    if_wrong="Setup fails with the installer's message",
 )
 def registry(tpu):
     files = {"job.py": "import six", "requirements.txt": "six"}
