@@ -11,7 +11,7 @@ from tpuctl.jobspec.job import resolve
 from tpuctl.jobspec.jobfile.keys import schema
 
 ROOT = Path(__file__).parents[3]
-MANUAL = "".join((ROOT / "docs" / page).read_text() for page in ("job-files.md", "skypilot.md"))
+MANUAL = "".join(page.read_text() for page in sorted(ROOT.glob("docs/**/*.md")))
 EXAMPLES = [
     *(file.read_text() for file in sorted(ROOT.glob("jobs/*/job.yaml"))),
     *(file.read_text() for file in sorted(ROOT.glob("templates/**/job.yaml"))),
