@@ -17,6 +17,7 @@ class Host:
     data_url: str
     checkpoint_dir: Path
     output_dir: Path
+    needs_tpu: bool = False
 
     @classmethod
     def from_environment(cls, environ: Mapping[str, str]) -> "Host":
@@ -35,20 +36,13 @@ class Host:
             data_url=environ["TPUCTL_DATA_URL"],
             checkpoint_dir=Path(environ.get("TPUCTL_CHECKPOINT_DIR", "checkpoints")),
             output_dir=Path(environ.get("TPUCTL_OUTPUT_DIR", "outputs")),
+            needs_tpu=environ.get("TPUCTL_ON_TPU") == "1",
         )
 
     @property
     def leads(self) -> bool:
         """Worker 0 prints and writes: the user watches its log, whatever its number in JAX."""
         return self.worker == 0
-
-    @property
-    def needs_tpu(self) -> bool:
-        return self.size is not None and not self.rehearsal
-
-    @property
-    def on_loopback(self) -> bool:
-        return self.rehearsal or self.coordinator.startswith("127.")
 
     def say(self, line: str) -> None:
         if self.leads:

@@ -86,7 +86,7 @@ def _connect(host: Host) -> None:
     # JAX 0.6 lets only the first be set.
     accepted = inspect.signature(jax.distributed.initialize).parameters
     settings: dict[str, Any] = {name: value for name, value in _TIMEOUTS if name in accepted}
-    if host.on_loopback:
+    if host.coordinator.startswith("127."):
         settings["coordinator_bind_address"] = host.coordinator
         _keep_collectives_on_loopback()
         # It warns of any proxy variable, and even of no_proxy.

@@ -130,7 +130,7 @@ def test_a_classifier_refuses_images_that_are_all_of_one_class(tmp_path):
 
 @pytest.mark.skipif(bool(importlib.util.find_spec("libtpu")), reason="libtpu must never be loaded")
 def test_a_real_tpu_host_refuses_to_train_on_its_cpu(digits, tmp_path):
-    with bundled.running("mnist", tmp_path, data=digits, TPUCTL_REHEARSAL="") as [host]:
+    with bundled.running("mnist", tmp_path, data=digits, TPUCTL_ON_TPU="1") as [host]:
         assert host.exit_code() == 1
 
     assert "Worker 0 of this v2-32 shows no TPU devices" in host.log
