@@ -137,7 +137,7 @@ class _Connection(BaseHTTPRequestHandler):
         self._write(response)
         if response.takeover:
             self.close_connection = True
-            response.takeover(self.connection, self.rfile)
+            response.takeover(self.connection)
 
     do_GET = do_POST = do_PUT = do_PATCH = do_DELETE = _serve
 

@@ -23,7 +23,6 @@ from tpuctl.sim.gateway.discovery import VERSIONS
 from tpuctl.sim.gateway.dispatch import Gateway
 from tpuctl.sim.guest import Hosts
 from tpuctl.sim.iam.auth import CLOUD_PLATFORM, DEFAULT_SERVICE_ACCOUNT, Iam
-from tpuctl.sim.iap import relay
 from tpuctl.sim.machines.events import Disturbances
 from tpuctl.sim.machines.fleet import Fleet
 from tpuctl.sim.project.setup import Setup
@@ -95,10 +94,13 @@ class Simulator:
 
     def handle(self, request: Request) -> Response:
         """Answer as Google would, or raise NoReply."""
-        with self._world.present():
-            if request.target.startswith(relay.PREFIX):
+        if request.target.startswith("/v4/"):
+            from tpuctl.sim.iap import relay  # Slow to import, and seldom needed.
+
+            with self._world.present():
                 self.calls["iap.connect"] += 1
                 return relay.handle(self._fleet, request)
+        with self._world.present():
             response = self._gateway.handle(request)
             date = formatdate(self._world.now, usegmt=True)
             return replace(response, headers={**response.headers, "Date": date})

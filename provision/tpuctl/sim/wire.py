@@ -1,6 +1,5 @@
 """HTTP requests and responses as values, so that handlers run with or without a socket."""
 
-import io
 import socket
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
@@ -21,5 +20,5 @@ class Response:
     status: int
     headers: Mapping[str, str] = field(default_factory=dict)
     body: bytes = b""
-    takeover: Callable[[socket.socket, io.BufferedIOBase], None] | None = None
-    """After a 101, it is given the connection and what has been read ahead of it."""
+    takeover: Callable[[socket.socket], None] | None = None
+    """Called with the connection after a 101 reply."""

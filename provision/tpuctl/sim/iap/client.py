@@ -1,31 +1,30 @@
-"""Stands in for `gcloud compute start-iap-tunnel --listen-on-stdin`, on the same wire."""
+"""A replacement for `gcloud compute start-iap-tunnel --listen-on-stdin`.
+
+The real gcloud tunnels only over TLS, which the simulator does not serve.
+"""
 
 import argparse
-import base64
 import contextlib
 import os
-import socket
 import sys
 import threading
 from urllib.parse import urlencode, urlsplit
 
-from tpuctl.sim.iap import frames
-from tpuctl.sim.iap.frames import Closed, Link
+from websockets.exceptions import ConnectionClosed, InvalidStatus, WebSocketException
+from websockets.sync.client import connect
+from websockets.sync.connection import Connection
+
+from tpuctl.sim.iap import tunnel
 
 _TOKEN = "CLOUDSDK_AUTH_ACCESS_TOKEN"
 
 
 def main() -> None:
-    options = _parser().parse_args()
     try:
-        link = _open(options)
-        threading.Thread(target=_forward, args=(link,), daemon=True).start()
-        while True:
-            sys.stdout.buffer.write(link.receive())
-            sys.stdout.buffer.flush()
-    except (Closed, OSError) as error:
-        if not (isinstance(error, Closed) and error.code == frames.NORMAL):
-            sys.exit(f"ERROR: (gcloud.compute.start-iap-tunnel) Error while connecting [{error}].")
+        _run(_parser().parse_args())
+    except (WebSocketException, OSError) as error:
+        why = _describe(error)
+        sys.exit(f"ERROR: (gcloud.compute.start-iap-tunnel) Error while connecting [{why}].")
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -44,38 +43,40 @@ def _parser() -> argparse.ArgumentParser:
     return parser
 
 
-def _open(options: argparse.Namespace) -> Link:
+def _run(options: argparse.Namespace) -> None:
     if _TOKEN not in os.environ:
         raise ConnectionError(f"{_TOKEN} is not set; `tpuctl sim env` prints it")
-    url = urlsplit(options.url)
     query = {name: getattr(options, name) for name in ("project", "zone", "instance", "port")}
-    lines = [
-        f"GET /v4/connect?{urlencode(query | {'interface': 'nic0'})} HTTP/1.1",
-        f"Host: {url.netloc}",
-        f"Authorization: Bearer {os.environ[_TOKEN]}",
-        "Connection: Upgrade",
-        "Upgrade: websocket",
-        f"Sec-WebSocket-Key: {base64.b64encode(os.urandom(16)).decode()}",
-        f"Sec-WebSocket-Protocol: {frames.SUBPROTOCOL}",
-        "Sec-WebSocket-Version: 13",
-    ]
-    peer = socket.create_connection((url.hostname, url.port or 80))
-    peer.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-    peer.sendall("\r\n".join([*lines, "", ""]).encode())
-    incoming = peer.makefile("rb")
-    status = incoming.readline().decode().partition(" ")[2].strip()
-    if not status.startswith("101"):
-        raise ConnectionError(f"Handshake status {status}")
-    while incoming.readline().strip():
-        pass
-    return Link(peer, incoming, client=True)
+    with connect(
+        f"ws://{urlsplit(options.url).netloc}/v4/connect?{urlencode(query)}&interface=nic0",
+        subprotocols=[tunnel.SUBPROTOCOL],
+        additional_headers={"Authorization": f"Bearer {os.environ[_TOKEN]}"},
+        proxy=None,
+        open_timeout=None,
+        ping_interval=None,
+    ) as websocket:
+        # Wait for the session ID: closing on an empty stdin first would hide a refusal.
+        websocket.recv()
+        threading.Thread(target=_forward_stdin, args=(websocket,), daemon=True).start()
+        for data in tunnel.receive(websocket, acknowledge=False):
+            sys.stdout.buffer.write(data)
+            sys.stdout.buffer.flush()
 
 
-def _forward(link: Link) -> None:
-    with contextlib.suppress(OSError):
-        while data := os.read(0, frames.MAX_DATA):
-            link.send(frames.DATA, data)
-        link.close(frames.NORMAL)
+def _forward_stdin(websocket: Connection) -> None:
+    with contextlib.suppress(ConnectionClosed, OSError):
+        while data := os.read(0, tunnel.MAX_DATA):
+            tunnel.send(websocket, tunnel.DATA, data)
+        websocket.close()
+
+
+def _describe(error: Exception) -> str:
+    """In gcloud's words."""
+    if isinstance(error, InvalidStatus):
+        return f"Handshake status {error.response.status_code} {error.response.reason_phrase}"
+    if isinstance(error, ConnectionClosed) and error.rcvd:
+        return f"{error.rcvd.code}: {error.rcvd.reason!r}"
+    return str(error)
 
 
 if __name__ == "__main__":

@@ -1,107 +1,93 @@
-"""Google's end of a tunnel."""
+"""Google's end of an IAP tunnel: checks access, then relays to a machine's SSH port.
 
-import base64
+Of the close codes, only 4003 is confirmed. Firewall rules and faults do not apply to tunnels.
+"""
+
 import contextlib
-import hashlib
-import io
 import socket
 import threading
 from functools import partial
 from urllib.parse import parse_qsl
 
+from websockets import http11
+from websockets.datastructures import Headers
+from websockets.exceptions import ConnectionClosed
+from websockets.frames import Close
+from websockets.protocol import State
+from websockets.server import ServerProtocol
+from websockets.sync.connection import Connection
+
 from tpuctl.sim.core.call import Caller
-from tpuctl.sim.core.cloud import PROJECT, PROJECT_NUMBER
 from tpuctl.sim.core.errors import ApiError, not_simulated
-from tpuctl.sim.iap import frames
-from tpuctl.sim.iap.frames import Closed, Link
+from tpuctl.sim.core.ids import PROJECT, PROJECT_NUMBER
+from tpuctl.sim.iap import tunnel
 from tpuctl.sim.machines.fleet import Fleet
 from tpuctl.sim.wire import Request, Response
 
-PREFIX = "/v4/"
-_HANDSHAKE_SALT = "258EAFA5-E914-47DA-95CA-C5AB0DC85B11"
-_UNREACHABLE = (4003, "failed to connect to backend")
-_FAREWELL_SECONDS = 5
+_UNREACHABLE = Close(4003, "failed to connect to backend")
 
 
 def handle(fleet: Fleet, request: Request) -> Response:
     path, _, query = request.target.partition("?")
-    headers = request.headers
     try:
-        if path != f"{PREFIX}connect":
+        if path != "/v4/connect":
             raise not_simulated("a way to resume a tunnel")
-        caller = fleet.iam.authenticate(headers.get("authorization", ""))
-        key, protocol = headers.get("sec-websocket-key"), headers.get("sec-websocket-protocol")
-        if not key or protocol != frames.SUBPROTOCOL:
-            raise ApiError(400, f"Expected a WebSocket that speaks {frames.SUBPROTOCOL}.")
+        caller = fleet.iam.authenticate(request.headers.get("authorization", ""))
     except ApiError as error:
         return error.response("iap")
-    proof = hashlib.sha1(f"{key}{_HANDSHAKE_SALT}".encode(), usedforsecurity=False).digest()
-    accepted = {
-        "Upgrade": "websocket",
-        "Connection": "Upgrade",
-        "Sec-WebSocket-Accept": base64.b64encode(proof).decode(),
-        "Sec-WebSocket-Protocol": frames.SUBPROTOCOL,
-    }
+    upgrade = http11.Request(request.target, Headers(request.headers))
+    handshake = ServerProtocol(subprotocols=[tunnel.SUBPROTOCOL]).accept(upgrade)
+    if handshake.status_code != 101:
+        message = f"Expected a WebSocket that speaks {tunnel.SUBPROTOCOL}."
+        return ApiError(400, message).response("iap")
     target = _target(fleet, caller, dict(parse_qsl(query)))
-    return Response(101, accepted, takeover=partial(_serve, target, fleet.world.random_hex(32)))
+    serve = partial(_serve, target, fleet.world.random_hex(32))
+    return Response(101, dict(handshake.headers.raw_items()), takeover=serve)
 
 
-def _target(fleet: Fleet, caller: Caller, query: dict[str, str]) -> tuple[str, int] | Closed:
+def _target(fleet: Fleet, caller: Caller, query: dict[str, str]) -> tuple[str, int] | Close:
+    """The address to relay to, or the reason to close the tunnel."""
     ours = query.get("project") in (PROJECT, PROJECT_NUMBER)
     if not (ours and fleet.iam.allows(caller.email, "iap.tunnelInstances.accessViaIAP")):
-        return Closed(4033, "not authorized")
+        return Close(4033, "not authorized")
     machine = fleet.machines.get((query.get("zone", ""), query.get("instance", "")))
     if machine is None or query.get("interface") != "nic0":
-        return Closed(4047, "Failed to lookup instance")
+        return Close(4047, "Failed to lookup instance")
     port = machine.agent.port
-    # Any other port at that address would be one of the real machine's.
+    # Any other port at that address would belong to the real computer.
     if not machine.powered or port is None or query.get("port") != str(port):
-        return Closed(*_UNREACHABLE)
+        return _UNREACHABLE
     return machine.address, port
 
 
-def _serve(
-    target: tuple[str, int] | Closed, session: str, peer: socket.socket, incoming: io.BufferedIOBase
-) -> None:
-    link = Link(peer, incoming, client=False)
-    with contextlib.suppress(Closed, OSError):
-        try:
-            backend = _connect(target)
-        except Closed as refusal:
-            link.close(refusal.code, refusal.reason)
-            # Hanging up on unread data would reset the connection, and lose the reason.
-            peer.settimeout(_FAREWELL_SECONDS)
-            while True:
-                link.receive()
-        with backend:
-            link.send(frames.SESSION, session.encode())
-            answering = threading.Thread(target=_answer, args=(backend, link), daemon=True)
-            answering.start()
+def _serve(target: tuple[str, int] | Close, session: str, peer: socket.socket) -> None:
+    with Connection(peer, ServerProtocol(state=State.OPEN)) as websocket:
+        backend = target if isinstance(target, Close) else _connect(target)
+        if isinstance(backend, Close):
+            websocket.close(backend.code, backend.reason)
+            return
+        with contextlib.suppress(ConnectionClosed, OSError), backend:
+            tunnel.send(websocket, tunnel.SESSION, session.encode())
+            threading.Thread(target=_relay_replies, args=(backend, websocket), daemon=True).start()
             try:
-                while True:
-                    backend.sendall(link.receive())
+                # gcloud buffers what it has sent until it is acknowledged.
+                for data in tunnel.receive(websocket, acknowledge=True):
+                    backend.sendall(data)
             finally:
-                with contextlib.suppress(OSError):
-                    backend.shutdown(socket.SHUT_RDWR)
-                # A WebSocket answers a close frame with its own before it hangs up.
-                answering.join(_FAREWELL_SECONDS)
+                backend.shutdown(socket.SHUT_RDWR)
 
 
-def _connect(target: tuple[str, int] | Closed) -> socket.socket:
-    if isinstance(target, Closed):
-        raise target
+def _connect(address: tuple[str, int]) -> socket.socket | Close:
     try:
-        backend = socket.create_connection(target)
+        backend = socket.create_connection(address)
     except OSError:
-        raise Closed(*_UNREACHABLE) from None
+        return _UNREACHABLE
     backend.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
     return backend
 
 
-def _answer(backend: socket.socket, link: Link) -> None:
-    with contextlib.suppress(OSError):
-        try:
-            while data := backend.recv(frames.MAX_DATA):
-                link.send(frames.DATA, data)
-        finally:
-            link.close(frames.NORMAL)
+def _relay_replies(backend: socket.socket, websocket: Connection) -> None:
+    with contextlib.suppress(ConnectionClosed, OSError):
+        while data := backend.recv(tunnel.MAX_DATA):
+            tunnel.send(websocket, tunnel.DATA, data)
+    websocket.close()

@@ -1,7 +1,6 @@
-"""SSH keys as text. Nothing here loads a cryptography library, which would slow every boot."""
+"""Parses `ssh-keys` metadata, and encodes host keys."""
 
 import base64
-import hashlib
 import json
 import math
 import struct
@@ -10,13 +9,6 @@ from datetime import datetime
 from typing import NamedTuple
 
 HOST_KEY_TYPE = "ssh-ed25519"
-
-# The curve of RFC 8032, section 5.1.
-_PRIME = 2**255 - 19
-_D = -121665 * pow(121666, -1, _PRIME) % _PRIME
-_BASE_X = 15112221349535400772501151409588531511454012693041857206046113283949847762202
-_BASE_Y = 4 * pow(5, -1, _PRIME) % _PRIME
-_Point = tuple[int, int, int, int]
 
 
 class Entry(NamedTuple):
@@ -44,24 +36,12 @@ def entries(ssh_keys: str) -> Iterator[Entry]:
 
 
 def public_host_key(seed: bytes) -> str:
-    """In base64, without its type. The arithmetic is not constant-time: it guards nothing real."""
-    scalar = int.from_bytes(hashlib.sha512(seed).digest()[:32], "little") & (2**254 - 8) | 2**254
-    total, power = (0, 1, 1, 0), (_BASE_X, _BASE_Y, 1, _BASE_X * _BASE_Y % _PRIME)
-    for bit in range(255):
-        if scalar >> bit & 1:
-            total = _add(total, power)
-        power = _add(power, power)
-    inverse = pow(total[2], -1, _PRIME)
-    x, y = total[0] * inverse % _PRIME, total[1] * inverse % _PRIME
-    point = (y | (x & 1) << 255).to_bytes(32, "little")
-    return base64.b64encode(_string(HOST_KEY_TYPE.encode()) + _string(point)).decode()
+    """In base64, without its type."""
+    # Imported late, since it would slow every start of the simulator.
+    from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
-
-def _add(p: _Point, q: _Point) -> _Point:
-    a, b = (p[1] - p[0]) * (q[1] - q[0]), (p[1] + p[0]) * (q[1] + q[0])
-    c, d = 2 * p[3] * q[3] * _D, 2 * p[2] * q[2]
-    e, f, g, h = (value % _PRIME for value in (b - a, d - c, d + c, b + a))
-    return e * f % _PRIME, g * h % _PRIME, f * g % _PRIME, e * h % _PRIME
+    key = Ed25519PrivateKey.from_private_bytes(seed).public_key().public_bytes_raw()
+    return base64.b64encode(_string(HOST_KEY_TYPE.encode()) + _string(key)).decode()
 
 
 def _string(data: bytes) -> bytes:
