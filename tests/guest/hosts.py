@@ -7,7 +7,7 @@ from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
 from guest.machine import Machine
 from guest.packages import AptRepository, Index
-from tpuctl.sim.hosts.storage import StorageProxy
+from tpuctl.sim.hosts.storage_proxy import StorageProxy
 from tpuctl.sim.server import HttpServer
 
 # As Google's guest agent does, it saves the script to the disk before it runs it.

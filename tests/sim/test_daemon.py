@@ -12,7 +12,7 @@ from support.waiting import eventually
 from tpuctl.errors import BadInput, TpuctlError
 from tpuctl.sim.daemon import control
 from tpuctl.sim.daemon.admin_api import IDLE_SECONDS, Lifetime
-from tpuctl.sim.hosts.tree import is_alive
+from tpuctl.sim.hosts.process_tree import is_alive
 from tpuctl.sim.simulator import Simulator
 from tpuctl.sim.wire import Request
 

@@ -1,4 +1,4 @@
-"""The agent's entry point: wires its logic to this machine and steps it until shutdown."""
+"""The agent's entry point: builds the agent for this machine and runs it until shutdown."""
 
 import contextlib
 import ctypes
@@ -27,8 +27,8 @@ _SHUTDOWN_SECONDS = 80.0
 _M_ARENA_MAX = -8
 
 
-def _share_one_heap() -> None:
-    """glibc gives each thread a heap of its own, and keeps what each has once needed."""
+def _use_one_malloc_arena() -> None:
+    """Saves memory: glibc otherwise keeps an arena for each thread, at its peak size."""
     if sys.platform == "linux":
         with contextlib.suppress(AttributeError):
             ctypes.CDLL(None).mallopt(_M_ARENA_MAX, 1)
@@ -37,7 +37,7 @@ def _share_one_heap() -> None:
 def main() -> None:
     logging.basicConfig(level=logging.INFO, format="%(asctime)s %(levelname)s %(message)s")
     adopt_orphans()
-    _share_one_heap()
+    _use_one_malloc_arena()
     send = Connections()
     metadata = Metadata(send, os.environ.get("GCE_METADATA_HOST", DEFAULT_ADDRESS), time)
     me = metadata.identity()
@@ -72,6 +72,6 @@ def main() -> None:
         try:
             time.sleep(agent.step())
         except Exception:
-            # A restart would kill the job, which is too much to pay for one garbled reply.
+            # A restart would kill the job, which one garbled reply does not justify.
             logging.exception("a step failed")
             time.sleep(1.0)

@@ -8,7 +8,7 @@ import pytest
 
 from support.waiting import eventually
 from tpuctl.sim.guest import Guest
-from tpuctl.sim.hosts import disk, shimming
+from tpuctl.sim.hosts import disk, shim_installer
 from tpuctl.sim.hosts.environment import host_environment
 from tpuctl.sim.hosts.process import ProcessHosts
 from tpuctl.sim.wire import Response
@@ -87,7 +87,7 @@ def root(tmp_path):
     """A host's folder with its shims, and nothing running."""
     root = tmp_path / "a host"
     disk.prepare(root, chips=0, script="")
-    shimming.install(root, python=shimming.describe_python(), control_socket="run/none")
+    shim_installer.install(root, python=shim_installer.describe_python(), control_socket="run/none")
     return root
 
 

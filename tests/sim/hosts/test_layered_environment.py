@@ -8,7 +8,7 @@ import pytest
 import tpuctl
 from support import bundled
 from support.wheels import wheel
-from tpuctl.sim.hosts import shimming
+from tpuctl.sim.hosts import shim_installer
 
 
 @pytest.fixture
@@ -117,8 +117,8 @@ def test_what_cannot_be_found_fails(layer, arguments):
 @pytest.mark.slow
 def test_pip_works_when_tpuctls_environment_has_none(layer, root):
     pytest.importorskip("ensurepip")
-    python = json.loads(shimming.describe_python()) | {"packages": []}
-    shimming.install(root, python=json.dumps(python), control_socket="run/none")
+    python = json.loads(shim_installer.describe_python()) | {"packages": []}
+    shim_installer.install(root, python=json.dumps(python), control_socket="run/none")
     wheel(root, "novel")
 
     result = layer("python -m pip install -f . novel 'other; python_version < \"3\"'")
@@ -157,8 +157,8 @@ def test_the_real_setup_of_the_bundled_jobs_installs_nothing_and_says_little(lay
 
 
 def test_without_the_train_extra_the_setup_says_how_to_install_it(layer, root):
-    bare = json.loads(shimming.describe_python()) | {"packages": [str(root / "opt")]}
-    shimming.install(root, python=json.dumps(bare), control_socket="run/none")
+    bare = json.loads(shim_installer.describe_python()) | {"packages": [str(root / "opt")]}
+    shim_installer.install(root, python=json.dumps(bare), control_socket="run/none")
 
     result = set_up_bundled_job(layer)
 

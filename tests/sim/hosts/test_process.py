@@ -9,7 +9,7 @@ from support.waiting import eventually
 from tpuctl.errors import TpuctlError
 from tpuctl.sim.hosts import disk, memory
 from tpuctl.sim.hosts.process import ProcessHosts
-from tpuctl.sim.hosts.tree import is_alive
+from tpuctl.sim.hosts.process_tree import is_alive
 
 
 @pytest.mark.slow
@@ -159,7 +159,7 @@ def test_a_folder_in_use_is_not_swept(hosts, boot):
     machine = boot("")
 
     with pytest.raises(TpuctlError, match="Another simulator"):
-        disk.claim(hosts.folder, patience=0)
+        disk.lock_folder(hosts.folder, timeout=0)
 
     assert machine.root.exists()
 
@@ -172,14 +172,14 @@ def test_a_slice_that_does_not_fit_is_refused_with_a_size_that_does(hosts, boot)
     assert hosts.refusal(5) is None
 
     tpu = boot("")
-    assert "already playing 1" in hosts.refusal(5)
+    assert "already running 1" in hosts.refusal(5)
 
     hosts.halt(tpu.guest, wipe=True)
     assert hosts.refusal(5) is None
 
 
 def test_a_full_machine_asks_for_a_cluster_to_go():
-    assert "down first" in memory.refusal(1, playing=3, available=4 * memory.GB)
+    assert "down first" in memory.refusal(1, running=3, available=4 * memory.GB)
 
 
 @pytest.mark.parametrize(

@@ -20,7 +20,7 @@ from cryptography.hazmat.primitives import serialization
 from support.gcloud import Gcloud, needs_gcloud
 from support.waiting import eventually
 from tpuctl.sim.hosts.process import ProcessHosts
-from tpuctl.sim.hosts.tree import is_alive
+from tpuctl.sim.hosts.process_tree import is_alive
 from tpuctl.sim.server import Server
 from tpuctl.sim.simulator import Simulator
 from tpuctl.sim.wire import Request

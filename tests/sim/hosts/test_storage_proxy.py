@@ -3,7 +3,7 @@ import json
 import pytest
 
 from tpuctl.sim.faults import NoReply
-from tpuctl.sim.hosts.storage import StorageProxy
+from tpuctl.sim.hosts.storage_proxy import StorageProxy
 from tpuctl.sim.server import HttpServer
 from tpuctl.sim.wire import Request, Response
 

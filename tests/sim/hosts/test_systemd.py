@@ -1,8 +1,8 @@
 import pytest
 
 from support.waiting import eventually
+from tpuctl.sim.hosts.process_tree import is_alive
 from tpuctl.sim.hosts.systemd import Systemd
-from tpuctl.sim.hosts.tree import is_alive
 from tpuctl.sim.hosts.unit import BadUnit, parse
 
 UNIT = """

@@ -1,1 +1,1 @@
-"""Tells whether users' processes are at work, for the idle limit and the detection of hangs."""
+"""Measures the activity of users' processes, for the idle limit and for detecting hangs."""

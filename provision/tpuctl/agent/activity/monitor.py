@@ -1,7 +1,7 @@
-"""The one definition of an active host.
+"""Decides whether a host is active.
 
-Within the window, users' processes printed or took typing, or used enough CPU, disk or network.
-The amounts are more than a heartbeat takes, and less than any real work does.
+It is if, within the window, users' processes printed, read typing, or used enough CPU, disk or
+network. The thresholds are above what a heartbeat script uses, and below any real work.
 """
 
 from collections import deque
@@ -16,8 +16,8 @@ CORES = 0.05
 BYTES_PER_SECOND = 10_000_000 / WINDOW_SECONDS
 LOOK_SECONDS = 0.1
 
-_SAMPLES_A_WINDOW = 20
-_SHORTEST_INTERVAL = 1.0
+_SAMPLES_PER_WINDOW = 20
+_MIN_INTERVAL = 1.0
 
 
 @dataclass(frozen=True)
@@ -25,7 +25,7 @@ class Usage:
     """What users' processes did between two samples."""
 
     interaction: str = ""
-    """Any typing or printing, in words."""
+    """Describes any typing or printing, as in "typing in a terminal"."""
     cpu_seconds: float = 0.0
     io_bytes: float = 0.0
     busiest: str = ""
@@ -40,13 +40,13 @@ class Sampler(Protocol):
 
 
 class ActivityMonitor:
-    """One thread calls `look`, and any may read what it found."""
+    """One thread calls `look`, and any may read the results."""
 
     def __init__(self, clock: Clock, sampler: Sampler, tpu_held: Callable[[], bool]) -> None:
         self._clock, self._sampler, self._tpu_held = clock, sampler, tpu_held
         self._samples: deque[tuple[float, Usage]] = deque()
         self._sampled_at = float("-inf")
-        self._what, self._printed_at = "", 0.0
+        self._reason, self._printed_at = "", 0.0
         self._window = WINDOW_SECONDS
         self._job_alive = self._job_in_sample = False
         self.used_at = 0.0
@@ -55,7 +55,7 @@ class ActivityMonitor:
         """Whether the TPU is held while a job is quiet."""
 
     def direct(self, *, idle: float | None, job_alive: bool, printed_at: float = 0.0) -> None:
-        """`printed_at` is of the job, whose output goes through the agent."""
+        """`idle` is the idle limit. `printed_at` is when the job last printed."""
         self._printed_at = printed_at
         self._window = min(WINDOW_SECONDS, idle or WINDOW_SECONDS)
         self._job_alive = job_alive
@@ -64,15 +64,15 @@ class ActivityMonitor:
     @property
     def use(self) -> str:
         """What makes this host active outside a run, if anything does."""
-        return self._what if self._clock.time() < self.used_at + self._window else ""
+        return self._reason if self._clock.time() < self.used_at + self._window else ""
 
     def look(self) -> None:
         now = self._clock.time()
         if self._printed_at > self.used_at:
-            self._note("", self._printed_at, in_run=True)
+            self._record("", self._printed_at, in_run=True)
         if self._sampler.logged_in_or_out():
-            self._note("an SSH login", now, in_run=self._job_alive)
-        if now >= self._sampled_at + max(_SHORTEST_INTERVAL, self._window / _SAMPLES_A_WINDOW):
+            self._record("an SSH login", now, in_run=self._job_alive)
+        if now >= self._sampled_at + max(_MIN_INTERVAL, self._window / _SAMPLES_PER_WINDOW):
             self._sampled_at = now
             self._sample(now)
 
@@ -82,14 +82,14 @@ class ActivityMonitor:
         self._samples.append((now, usage))
         while self._samples[0][0] <= now - self._window:
             self._samples.popleft()
-        if what := usage.interaction or self._work():
-            self._note(what, now, in_run=in_run)
-            # Or one burst would count again at each sample, and delay every limit by a window.
+        if reason := usage.interaction or self._resource_use():
+            self._record(reason, now, in_run=in_run)
+            # Otherwise one burst would count at each sample, and delay every limit by a window.
             self._samples.clear()
         # Asked only when it may matter, since it reads every process's open files.
         self.holds_tpu = self._job_alive and now > self.used_at + self._window and self._tpu_held()
 
-    def _work(self) -> str:
+    def _resource_use(self) -> str:
         samples = [usage for _, usage in self._samples]
         by = next((f" by {usage.busiest}" for usage in reversed(samples) if usage.busiest), "")
         if sum(usage.cpu_seconds for usage in samples) >= CORES * self._window:
@@ -98,7 +98,7 @@ class ActivityMonitor:
             return f"disk or network use{by}"
         return ""
 
-    def _note(self, what: str, now: float, *, in_run: bool) -> None:
-        # A run holds off the idle limit by itself, and must not seem to once it has ended.
-        self._what = "" if in_run else what
+    def _record(self, reason: str, now: float, *, in_run: bool) -> None:
+        # A run suspends the idle limit anyway, and its work must not count once it has ended.
+        self._reason = "" if in_run else reason
         self.used_at = now

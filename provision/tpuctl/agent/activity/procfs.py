@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 PROC = "/proc"
 
-_TICKS_A_SECOND = os.sysconf("SC_CLK_TCK")
+_TICKS_PER_SECOND = os.sysconf("SC_CLK_TCK")
 _KERNEL_THREAD = 0x00200000
 
 
@@ -16,7 +16,7 @@ class Process:
     pid: int
     parent: int
     started: int
-    """With the pid, which is used again, it names one process."""
+    """Pids are reused, so it takes the pid and this to identify a process."""
     name: str
     cpu_seconds: float
     """Its own, and that of the children that it has waited for."""
@@ -26,7 +26,7 @@ class Process:
 
 @dataclass(frozen=True)
 class Io:
-    """Like CPU time, these take in the children that a process has waited for."""
+    """Like CPU time, these include the children that a process has waited for."""
 
     disk_read: int = 0
     disk_written: int = 0
@@ -50,7 +50,7 @@ class ProcFs:
         if len(fields := tail.split()) < 20:
             return None
         name = head.partition(b"(")[2].decode(errors="replace")
-        cpu = sum(map(int, fields[11:15])) / _TICKS_A_SECOND
+        cpu = sum(map(int, fields[11:15])) / _TICKS_PER_SECOND
         in_kernel = bool(int(fields[6]) & _KERNEL_THREAD)
         return Process(pid, int(fields[1]), int(fields[19]), name, cpu, int(fields[17]), in_kernel)
 
@@ -74,7 +74,7 @@ class ProcFs:
             return ""
 
     def reads(self, pid: int, target: str) -> bool:
-        """Whether it has that open for reading."""
+        """Whether the process has `target` open for reading."""
         for name in _names(f"{self._folder}/{pid}/fd"):
             with contextlib.suppress(OSError):
                 # The link's own mode shows how it was opened.
@@ -84,7 +84,7 @@ class ProcFs:
         return False
 
     def sockets(self, pid: int) -> set[int]:
-        """Their inodes."""
+        """The inodes of its sockets."""
         targets = (self.target(pid, name) for name in _names(f"{self._folder}/{pid}/fd"))
         return {int(target[8:-1]) for target in targets if target.startswith("socket:[")}
 

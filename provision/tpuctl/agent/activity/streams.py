@@ -1,4 +1,4 @@
-"""Notices typing and printing, from the standard streams of users' processes."""
+"""Detects typing and printing, from the standard streams of users' processes."""
 
 import contextlib
 import re
@@ -11,8 +11,8 @@ from tpuctl.agent.activity.users import ancestors
 _TERMINAL = re.compile(r"/dev/(pts/|ttyS?)\d+")
 _EVENTFD_BYTES = 8
 
-_Marks = dict[tuple[object, ...], tuple[float, str]]
-"""Numbers that grow with typing or printing, and what it would be called."""
+_Counters = dict[tuple[object, ...], tuple[float, str]]
+"""Numbers that grow with typing or printing, each with a description of that activity."""
 
 
 class Streams:
@@ -20,11 +20,11 @@ class Streams:
 
     def __init__(self, proc: ProcFs) -> None:
         self._proc = proc
-        self._marks: _Marks = {}
+        self._counters: _Counters = {}
 
     def since_last(self, processes: Mapping[int, Process], viewers: Collection[int]) -> str:
-        """`viewers` redraw a terminal for ever, so there only typing counts."""
-        marks, terminals = _Marks(), dict[str, list[Process]]()
+        """`viewers` redraw a terminal forever, so there only typing counts."""
+        counters, terminals = _Counters(), dict[str, list[Process]]()
         for process in processes.values():
             for descriptor in (1, 2):
                 target = self._proc.target(process.pid, descriptor)
@@ -33,18 +33,20 @@ class Streams:
                 elif _is_file(target) and process.pid not in viewers:
                     key = (process.pid, process.started, descriptor, target)
                     position = self._proc.position(process.pid, descriptor)
-                    marks[key] = position, f"output from {process.name}"
+                    counters[key] = position, f"output from {process.name}"
         # sudo copies what a viewer draws from one terminal to another.
         redrawing = {above for pid in viewers for above in (pid, *ancestors(pid, processes))}
         for terminal, attached in terminals.items():
             # These are the times by which `w` calls a login idle.
             with contextlib.suppress(OSError):
                 times = Path(terminal).stat()
-                marks[terminal, "read"] = times.st_atime, "typing in a terminal"
+                counters[terminal, "read"] = times.st_atime, "typing in a terminal"
                 if not any(process.pid in redrawing for process in attached):
-                    marks[terminal, "written"] = times.st_mtime, "output in a terminal"
-        before, self._marks = self._marks, marks
-        grown = (what for key, (at, what) in marks.items() if key in before and at > before[key][0])
+                    counters[terminal, "written"] = times.st_mtime, "output in a terminal"
+        before, self._counters = self._counters, counters
+        grown = (
+            what for key, (at, what) in counters.items() if key in before and at > before[key][0]
+        )
         return next(grown, "")
 
     def over_ssh(self, pid: int, io: Io, processes: Mapping[int, Process]) -> str:

@@ -15,7 +15,7 @@ import psutil
 from tpuctl.sim.daemon import control
 from tpuctl.sim.daemon.admin_api import ControlApi, Lifetime
 from tpuctl.sim.hosts.process import ProcessHosts
-from tpuctl.sim.hosts.tree import is_alive
+from tpuctl.sim.hosts.process_tree import is_alive
 from tpuctl.sim.server import Server
 from tpuctl.sim.simulator import Simulator
 

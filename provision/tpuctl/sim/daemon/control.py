@@ -179,7 +179,7 @@ def stop(folder: Path) -> bool:
         with _vacancy(folder) as lock:
             if lock is not None:
                 (folder / STATE_FILE).unlink(missing_ok=True)
-                os.close(disk.claim(folder / HOSTS_FOLDER))
+                os.close(disk.lock_folder(folder / HOSTS_FOLDER))
                 break
     return asked
 

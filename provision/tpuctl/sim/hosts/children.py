@@ -1,4 +1,4 @@
-"""Starting and reaping children without threads or polling, so that an idle host costs nothing."""
+"""Starts and reaps child processes without threads or polling, so an idle host uses no CPU."""
 
 import contextlib
 import os

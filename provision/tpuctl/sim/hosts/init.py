@@ -1,4 +1,4 @@
-"""A host's first process: it boots the host, serves `systemctl`, and takes everything with it."""
+"""A host's init process: boots it, serves `systemctl`, and kills all its processes at the end."""
 
 import contextlib
 import json
@@ -11,26 +11,28 @@ from typing import NoReturn
 
 import psutil
 
-from tpuctl.sim.hosts import children, disk, overrides, shimming
-from tpuctl.sim.hosts.logins import Logins
+from tpuctl.sim.hosts import children, disk, overrides, shim_installer
+from tpuctl.sim.hosts.process_tree import Marker, ProcessTree
+from tpuctl.sim.hosts.session_launcher import SessionLauncher
 from tpuctl.sim.hosts.systemd import Systemd
-from tpuctl.sim.hosts.tree import Mark, Tree
 
 BOOT_VARIABLE = "TPUCTL_SIM_BOOT"
 _LIFELINE = 0
+"""Standard input, a pipe that closes when the simulator dies."""
 _SOCKET = "run/systemd.sock"
 """Relative, because a socket's path is limited to about a hundred bytes."""
 
 
-def command(claim: int, orders: int, tensorflow_version: str) -> list[str]:
-    """How to start it, in the host's folder. It holds the descriptor `claim` until it ends.
+def command(folder_lock: int, launcher: int, tensorflow_version: str) -> list[str]:
+    """The command that starts init, in the host's folder.
 
-    `orders` is its end of the socket on which SSH sessions are asked for.
+    It holds the descriptor `folder_lock` until it exits, and reads session requests on `launcher`.
     """
     # Skipping `site` saves time and memory, and two folders hold all that is needed.
     imports = [str(Path(__file__).parents[3]), str(Path(psutil.__file__).parents[1])]
     program = f"import sys; sys.path += {imports!r}; from {__name__} import main; main()"
-    arguments = [str(claim), shimming.describe_python(), str(orders), tensorflow_version]
+    python = shim_installer.describe_python()
+    arguments = [str(folder_lock), python, str(launcher), tensorflow_version]
     return [sys.executable, "-I", "-S", "-c", program, *arguments]
 
 
@@ -38,7 +40,7 @@ def main() -> NoReturn:
     os.set_inheritable(int(sys.argv[1]), False)
     root = Path(os.environ["TPUCTL_ROOT"])
     _shorten_tmpdir(root)
-    tree = Tree(Mark(BOOT_VARIABLE, os.environ[BOOT_VARIABLE]))
+    tree = ProcessTree(Marker(BOOT_VARIABLE, os.environ[BOOT_VARIABLE]))
 
     def power_off(*, wipe: bool) -> NoReturn:
         signal.signal(signal.SIGTERM, signal.SIG_IGN)
@@ -51,9 +53,9 @@ def main() -> NoReturn:
     signal.signal(signal.SIGTERM, lambda *_: power_off(wipe=False))
     signal.pthread_sigmask(signal.SIG_SETMASK, ())
     try:
-        shimming.install(root, python=sys.argv[2], control_socket=_SOCKET)
+        shim_installer.install(root, python=sys.argv[2], control_socket=_SOCKET)
         overrides.write(root, tensorflow_version=sys.argv[4])
-        _run(root, Logins(int(sys.argv[3])))
+        _run(root, SessionLauncher(int(sys.argv[3])))
     except Exception:
         tree.kill()
         raise
@@ -68,7 +70,7 @@ def _shorten_tmpdir(root: Path) -> None:
             os.environ["TMPDIR"] = str(short)
 
 
-def _run(root: Path, logins: Logins) -> None:
+def _run(root: Path, launcher: SessionLauncher) -> None:
     """Return when the simulator has died."""
     wakeup = children.Wakeup()
     listener = socket.socket(socket.AF_UNIX)
@@ -77,21 +79,21 @@ def _run(root: Path, logins: Logins) -> None:
     systemd = Systemd(root)
     systemd.boot()
     script: int | None = children.spawn(["bash", str(root / disk.STARTUP_SCRIPT)], os.environ)
-    orders = logins.orders.fileno()
-    while _LIFELINE not in (ready := wakeup.wait(_LIFELINE, listener.fileno(), orders)):
+    requests = launcher.socket.fileno()
+    while _LIFELINE not in (ready := wakeup.wait(_LIFELINE, listener.fileno(), requests)):
         for pid, code in children.reap().items():
             if pid == script:
                 children.log(f"startup-script exit status {code}")
                 script = None
             systemd.on_exit(pid, code)
-            logins.on_exit(pid, code)
-        if orders in ready and not logins.obey():
+            launcher.on_exit(pid, code)
+        if requests in ready and not launcher.handle_request():
             return
         if listener.fileno() in ready:
-            _answer(listener, systemd)
+            _serve_systemctl(listener, systemd)
 
 
-def _answer(listener: socket.socket, systemd: Systemd) -> None:
+def _serve_systemctl(listener: socket.socket, systemd: Systemd) -> None:
     # The caller may die at any point: a service that restarts itself always does.
     with contextlib.suppress(ConnectionError, TimeoutError), listener.accept()[0] as caller:
         caller.settimeout(10)

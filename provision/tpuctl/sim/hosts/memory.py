@@ -1,4 +1,4 @@
-"""How many TPU hosts this machine can play."""
+"""How many TPU hosts this machine has the memory to simulate."""
 
 import contextlib
 from collections.abc import Iterator
@@ -18,7 +18,7 @@ def limit(system: Path = Path("/")) -> int:
     """The machine's memory in bytes, or less where a control group says so."""
     limits = [psutil.virtual_memory().total]
     for path in _limit_files(system):
-        # Most of these files do not exist, and an unlimited group holds the word "max".
+        # Most of these files do not exist, and an unlimited group contains the word "max".
         with contextlib.suppress(OSError, ValueError):
             limits.append(int(path.read_text()))
     return min(limits)
@@ -39,14 +39,14 @@ def _limit_files(system: Path) -> Iterator[Path]:
                 yield system / "sys/fs/cgroup/memory" / level / "memory.limit_in_bytes"
 
 
-def refusal(count: int, *, playing: int, available: int) -> str | None:
-    room = max(1, (available - _RESERVE) // _PER_HOST) - playing
+def refusal(count: int, *, running: int, available: int) -> str | None:
+    room = max(1, (available - _RESERVE) // _PER_HOST) - running
     if count <= room:
         return None
     problem = (
-        f"The simulator cannot play {count} TPU host{'s' * (count != 1)} here: each needs about "
+        f"The simulator cannot run {count} TPU host{'s' * (count != 1)} here: each needs about "
         f"1 GB of memory, and this machine has {available / GB:.1f} GB"
-        + (f" and is already playing {playing}." if playing else ".")
+        + (f" and is already running {running}." if running else ".")
     )
     size = next((name for hosts, name in _EXAMPLES if hosts <= room), None)
     if size is None:

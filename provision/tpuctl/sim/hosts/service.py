@@ -9,18 +9,18 @@ import traceback
 from pathlib import Path
 from typing import NoReturn
 
-from tpuctl.sim.hosts import children, tree
+from tpuctl.sim.hosts import children, process_tree
 from tpuctl.sim.hosts.unit import Unit
 
 _STOP_SECONDS = 5.0
 
 
 class Service:
-    """The handle that the host's first process keeps. Making one starts the service."""
+    """The handle that the host's init process keeps. Making one starts the service."""
 
     def __init__(self, root: Path, name: str, unit: Unit) -> None:
         self._state = root / f"run/{name}.state"
-        self._mark = tree.Mark("INVOCATION_ID", os.urandom(16).hex())
+        self._marker = process_tree.Marker("INVOCATION_ID", os.urandom(16).hex())
         self._state.write_text("active")
         # Until the child has handlers of its own, SIGTERM would make it power the host off.
         signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGTERM})
@@ -41,7 +41,7 @@ class Service:
     def on_exit(self, code: int) -> None:
         self.pid = None
         if code != 0:
-            tree.kill_marked(self._mark)
+            process_tree.kill_marked(self._marker)
             self._state.write_text("failed")
 
     def _supervise(self, unit: Unit, log: Path) -> NoReturn:
@@ -55,7 +55,7 @@ class Service:
             for descriptor in [int(entry.name) for entry in Path("/dev/fd").iterdir()]:
                 if descriptor > 2:
                     os.closerange(descriptor, descriptor + 1)
-            _Supervisor(unit, self._mark, self._state).run()
+            _Supervisor(unit, self._marker, self._state).run()
         except BaseException:
             traceback.print_exc()
             os._exit(1)
@@ -63,11 +63,11 @@ class Service:
 
 
 class _Supervisor:
-    def __init__(self, unit: Unit, mark: tree.Mark, state: Path) -> None:
+    def __init__(self, unit: Unit, marker: process_tree.Marker, state: Path) -> None:
         self._unit = unit
         self._state = state
-        self._environment = {**os.environ, **unit.environment, mark.variable: mark.value}
-        self._tree = tree.Tree(mark)
+        self._environment = {**os.environ, **unit.environment, marker.variable: marker.value}
+        self._tree = process_tree.ProcessTree(marker)
         self._wakeup = children.Wakeup()
         self._stopping = False
 

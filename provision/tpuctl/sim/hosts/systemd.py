@@ -1,4 +1,4 @@
-"""What `systemctl` does on a host."""
+"""A small systemd: the `systemctl` commands that a simulated host supports."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -12,15 +12,15 @@ _FLAGS = {"--no-block", "--now", "--quiet", "-q"}
 _VERBS = ("daemon-reload", "enable", "disable", "start", "stop", "restart", "is-active")
 
 
-class Outcome(NamedTuple):
+class Result(NamedTuple):
     code: int = 0
     stdout: str = ""
     stderr: str = ""
 
 
-class _Refused(Exception):
+class _Failed(Exception):
     def __init__(self, message: str, code: int = 1) -> None:
-        self.outcome = Outcome(code, stderr=f"{message}\n")
+        self.result = Result(code, stderr=f"{message}\n")
 
 
 class Systemd:
@@ -36,42 +36,42 @@ class Systemd:
         for link in sorted(self._folder.glob("multi-user.target.wants/*.service")):
             try:
                 self._change("start", link.name)
-            except _Refused as refused:
-                children.log(refused.outcome.stderr.strip())
+            except _Failed as error:
+                children.log(error.result.stderr.strip())
 
     def on_exit(self, pid: int, code: int) -> None:
         for service in self._services.values():
             if service.pid == pid:
                 service.on_exit(code)
 
-    def systemctl(self, arguments: Sequence[str]) -> Outcome:
+    def systemctl(self, arguments: Sequence[str]) -> Result:
         flags = {word for word in arguments if word.startswith("-")}
         words = [word for word in arguments if word not in flags]
         try:
             if unknown := sorted(flags - _FLAGS):
-                raise _Refused(f"systemctl: unrecognized option '{unknown[0]}'")
+                raise _Failed(f"systemctl: unrecognized option '{unknown[0]}'")
             if not words or words[0] not in _VERBS:
-                raise _Refused(f"Unknown command verb. A simulated host has: {', '.join(_VERBS)}.")
+                raise _Failed(f"Unknown command verb. A simulated host has: {', '.join(_VERBS)}.")
             names = [word if "." in word else f"{word}.service" for word in words[1:]]
             return self._perform(words[0], names, flags)
-        except _Refused as refused:
-            return refused.outcome
+        except _Failed as error:
+            return error.result
 
     def run_queued(self) -> None:
         """Do what `--no-block` put off until its caller had an answer."""
         while self._queued:
             self._change(*self._queued.pop(0))
 
-    def _perform(self, verb: str, names: list[str], flags: set[str]) -> Outcome:
+    def _perform(self, verb: str, names: list[str], flags: set[str]) -> Result:
         if (verb == "daemon-reload") == bool(names):
-            raise _Refused("Too many arguments." if names else "Too few arguments.")
+            raise _Failed("Too many arguments." if names else "Too few arguments.")
         if verb == "daemon-reload":
             self._reload()
-            return Outcome()
+            return Result()
         if verb == "is-active":
             states = [self._state(name) for name in names]
             shown = "" if flags & {"--quiet", "-q"} else "\n".join(states) + "\n"
-            return Outcome(0 if "active" in states else 3, stdout=shown)
+            return Result(0 if "active" in states else 3, stdout=shown)
         units = {name: self._unit(verb, name) for name in names}
         warnings = "".join(self._warning(verb, name, unit) for name, unit in units.items())
         for name, unit in units.items():
@@ -83,7 +83,7 @@ class Systemd:
                 self._queued.append((change, name))
         if "--no-block" not in flags:
             self.run_queued()
-        return Outcome(stderr=warnings)
+        return Result(stderr=warnings)
 
     def _reload(self) -> None:
         folders = (self._folder, self._root / disk.RUNTIME_UNITS)
@@ -93,18 +93,18 @@ class Systemd:
 
     def _file(self, name: str) -> Path:
         """One in /etc hides one in /run."""
-        lasting = self._folder / name
-        return lasting if lasting.exists() else self._root / disk.RUNTIME_UNITS / name
+        persistent = self._folder / name
+        return persistent if persistent.exists() else self._root / disk.RUNTIME_UNITS / name
 
     def _unit(self, verb: str, name: str) -> Unit:
         failed = f"Failed to {verb} {name}: Unit {name}"
         if name not in self._loaded:
             hint = " Run 'systemctl daemon-reload'." if self._file(name).exists() else ""
-            raise _Refused(f"{failed} not found.{hint}", 1 if verb.endswith("able") else 5)
+            raise _Failed(f"{failed} not found.{hint}", 1 if verb.endswith("able") else 5)
         try:
             return parse(self._loaded[name])
         except BadUnit as error:
-            raise _Refused(f"{failed} has a bad unit file setting: {error}.") from error
+            raise _Failed(f"{failed} has a bad unit file setting: {error}.") from error
 
     def _warning(self, verb: str, name: str, unit: Unit) -> str:
         if _read(self._file(name)) != self._loaded[name]:

@@ -1,4 +1,4 @@
-"""The pip of a layered environment: the real one gets only what tpuctl's own cannot answer."""
+"""`pip` on a host. It passes to the real pip only the packages that tpuctl does not have."""
 
 import importlib
 import importlib.machinery
@@ -51,21 +51,21 @@ def main(base: list[str]) -> None:
         _run_real_pip(sys.argv[1:], has_pip)
         return
     flags = {flag for flag, _ in options}
-    sieve = _Sieve(
+    requirements = _RequirementFilter(
         [] if flags & _INSTALL_ELSEWHERE else base, no_deps="--no-deps" in flags, markers=has_pip
     )
     with tempfile.TemporaryDirectory(prefix="pip-") as scratch:
-        arguments = ["install", *filter(None, map(sieve.sift, words[1:]))]
+        arguments = ["install", *filter(None, map(requirements.filter, words[1:]))]
         for index, (flag, value) in enumerate(options):
             if flag in ("-r", "--requirement") and value and Path(value).is_file():
                 rest = Path(scratch, f"{index}-{Path(value).name}")
-                rest.write_text("\n".join(sieve.sift_file(Path(value))), encoding="utf-8")
+                rest.write_text("\n".join(requirements.filter_file(Path(value))), encoding="utf-8")
                 value = str(rest)
             elif flag in ("-r", "--requirement", *_NEED_THE_REAL_PIP):
-                sieve.left += 1
+                requirements.remaining += 1
             arguments += [flag] if value is None else [flag, value]
-        sieve.report(quiet=bool(flags & {"-q", "--quiet"}))
-        if sieve.left or not (words[1:] or flags & {"-r", "--requirement"}):
+        requirements.report(quiet=bool(flags & {"-q", "--quiet"}))
+        if requirements.remaining or not (words[1:] or flags & {"-r", "--requirement"}):
             # Loading libtpu probes the metadata address, so it may not come as a dependency either.
             ban = Path(scratch, "no-libtpu-in-simulation.txt")
             ban.write_text("libtpu<0\nlibtpu-nightly<0\n")
@@ -92,49 +92,49 @@ def _split(arguments: list[str]) -> tuple[list[Option], list[str]]:
     return options, words
 
 
-class _Sieve:
-    """Takes out the requirements that need no installing, and counts those that are left."""
+class _RequirementFilter:
+    """Removes the requirements that need no installing, and counts those that remain."""
 
     def __init__(self, base: list[str], *, no_deps: bool, markers: bool) -> None:
-        self.left = 0
+        self.remaining = 0
         self._base = base
         self._no_deps = no_deps
         self._markers = markers
         self._notes: dict[str, list[str]] = defaultdict(list)
 
-    def sift(self, requirement: str) -> str | None:
+    def filter(self, requirement: str) -> str | None:
         if _LIBTPU.match(requirement):
             self._notes["skipped, because there is no TPU here"].append("libtpu")
             return None
         named = _NAMED.fullmatch(requirement)
         if named and not named["name"].endswith(_ARCHIVES):
-            if not self._applies(named["marker"]) or self._answer(named):
+            if not self._applies(named["marker"]) or self._is_provided(named):
                 return None
             if extras := named["extras"]:
                 kept = [extra for extra in extras.split(",") if extra.strip() != "tpu"]
                 requirement = requirement.replace(f"[{extras}]", f"[{','.join(kept)}]", 1)
-        self.left += 1
+        self.remaining += 1
         return requirement
 
-    def sift_file(self, path: Path, within: tuple[Path, ...] = ()) -> Iterator[str]:
-        """Yield what is left of a requirements file, in a form that works from any folder."""
+    def filter_file(self, path: Path, within: tuple[Path, ...] = ()) -> Iterator[str]:
+        """Yield what remains of a requirements file, in a form that works from any folder."""
         path = path.resolve()
         if path in within:
             sys.exit(f"ERROR: {path} includes itself.")
         for line in _text(path).replace("\\\n", " ").splitlines():
             line = re.sub(r"(^|\s)#.*", "", line).strip()
             if not line.startswith("-"):
-                if line and (rest := self.sift(line)):
+                if line and (rest := self.filter(line)):
                     yield rest
                 continue
             flag, value = _split(shlex.split(line))[0][0]
             beside = path.parent / value if value and (path.parent / value).exists() else None
             if beside and flag in ("-r", "--requirement"):
-                yield from self.sift_file(beside, (*within, path))
+                yield from self.filter_file(beside, (*within, path))
             elif beside and flag in ("-c", "--constraint", "-f", "--find-links"):
                 yield f"{flag} {shlex.quote(str(beside))}"
             else:
-                self.left += flag in ("-r", "--requirement", *_NEED_THE_REAL_PIP)
+                self.remaining += flag in ("-r", "--requirement", *_NEED_THE_REAL_PIP)
                 yield line
 
     def report(self, *, quiet: bool) -> None:
@@ -161,7 +161,7 @@ class _Sieve:
         except ValueError as error:
             sys.exit(f"ERROR: Invalid marker {marker.strip()!r}: {error}")
 
-    def _answer(self, named: re.Match[str]) -> bool:
+    def _is_provided(self, named: re.Match[str]) -> bool:
         name = re.sub(r"[-_.]+", "-", named["name"]).lower()
         if name == "pip":
             self._notes["kept as it is"].append(name)

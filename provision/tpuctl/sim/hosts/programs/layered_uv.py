@@ -25,7 +25,7 @@ _FOR_PIP = {
 
 
 def main(base: str, *arguments: str) -> None:
-    # What pip has no word for, or what only uv's own environments need.
+    # Options that pip does not have, or that only uv's own environments need.
     parser = argparse.ArgumentParser(prog="uv", allow_abbrev=False, add_help=False)
     parser.add_argument("-p", "--python", default="")
     parser.add_argument("--project", type=Path, default=Path())
@@ -45,11 +45,13 @@ def main(base: str, *arguments: str) -> None:
     active = Path(os.environ.get("VIRTUAL_ENV") or ".venv")
     project = active if options.active else options.project / ".venv"
     if verb == "venv":
-        _make(base, options.python, *(rest if any(w[0] != "-" for w in rest) else [*rest, ".venv"]))
+        _create_venv(
+            base, options.python, *(rest if any(w[0] != "-" for w in rest) else [*rest, ".venv"])
+        )
     elif verb == "pip":
         python = Path(options.python) if "/" in options.python else active
         venv = python.parents[1] if python.is_file() else python
-        _pip(venv, *(_as_pips(word) for word in rest), *quiet)
+        _pip(venv, *(_as_pip_option(word) for word in rest), *quiet)
     elif verb == "sync":
         _sync(base, options.project, project, rest, quiet)
     elif verb == "run" and command:
@@ -71,12 +73,12 @@ def _starts_command(words: list[str], at: int) -> bool:
     return words[at] == "-m" or (not words[at].startswith("-") and words[at - 1] not in values)
 
 
-def _as_pips(word: str) -> str:
+def _as_pip_option(word: str) -> str:
     flag, equals, value = word.partition("=")
     return _FOR_PIP.get(flag, flag) + equals + value
 
 
-def _make(base: str, python: str, *arguments: str) -> None:
+def _create_venv(base: str, python: str, *arguments: str) -> None:
     if "/" in python:
         # The host's own python3 makes a layer too.
         _call([python, "-m", "venv", *arguments])
@@ -88,7 +90,7 @@ def _make(base: str, python: str, *arguments: str) -> None:
 
 def _sync(base: str, project: Path, venv: Path, choices: list[str], quiet: list[str]) -> None:
     if not (venv / "pyvenv.cfg").exists():
-        _make(base, "", str(venv))
+        _create_venv(base, "", str(venv))
     frozen = ["--frozen"] if (project / "uv.lock").exists() else []
     with tempfile.NamedTemporaryFile(suffix=".txt") as pins:
         export = ("export", "--quiet", "--no-hashes", "--output-file", pins.name)

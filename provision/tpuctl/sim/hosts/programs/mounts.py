@@ -1,4 +1,4 @@
-"""`gcsfuse` and the commands that undo it. A mount is a plain copy, with a list of what it made.
+"""`gcsfuse` and the unmount commands. A mount is a plain copy, with a list of its files.
 
 Runs without tpuctl on its path. Arguments: root, metadata host, storage URL, command, its own.
 """
@@ -21,7 +21,7 @@ _OPTIONS = frozenset(
 _WRITE_BITS = 0o222
 
 
-class Refused(Exception):
+class MountError(Exception):
     pass
 
 
@@ -30,7 +30,7 @@ class _Parser(argparse.ArgumentParser):
         super().__init__(allow_abbrev=False, add_help=False)
 
     def error(self, message: str) -> NoReturn:
-        raise Refused(message)
+        raise MountError(message)
 
 
 class Bucket:
@@ -61,7 +61,7 @@ def main() -> None:
             _probe(Path(root), arguments)
         else:
             _unmount(Path(root), command, arguments)
-    except (Refused, OSError, http.client.HTTPException) as error:
+    except (MountError, OSError, http.client.HTTPException) as error:
         sys.exit(f"{command}: {error}")
 
 
@@ -69,7 +69,7 @@ def _mount(root: Path, metadata: str, storage: str, arguments: list[str]) -> Non
     options = _mount_options(arguments)
     folder = _inside(root, options.folder)
     if not folder.is_dir():
-        raise Refused(f"mount point {options.folder} is not a directory")
+        raise MountError(f"mount point {options.folder} is not a directory")
     bucket = Bucket(metadata, storage, options.bucket)
     prefix = f"{options.only_dir.strip('/')}/".lstrip("/")
     names = {name.removeprefix(prefix) for name in bucket.names(prefix)}
@@ -106,9 +106,9 @@ def _mount_options(arguments: list[str]) -> argparse.Namespace:
     parser.add_argument("folder")
     options = parser.parse_args(arguments)
     if unknown := set(options.o) - _OPTIONS:
-        raise Refused(f"unknown mount option '{min(unknown)}'")
+        raise MountError(f"unknown mount option '{min(unknown)}'")
     if "/" in options.bucket:
-        raise Refused(f"'{options.bucket}' is not a bucket's name")
+        raise MountError(f"'{options.bucket}' is not a bucket's name")
     return options
 
 
@@ -137,7 +137,7 @@ def _unmount(root: Path, command: str, arguments: list[str]) -> None:
     folder = _inside(root, parser.parse_args(arguments).folder)
     record = _record(root, folder)
     if not record.exists():
-        raise Refused(f"{folder}: not mounted")
+        raise MountError(f"{folder}: not mounted")
     for name in reversed(json.loads(record.read_text())):
         with contextlib.suppress(OSError):
             path = _inside(root, folder / name)
@@ -161,7 +161,7 @@ def _probe(root: Path, arguments: list[str]) -> None:
 def _inside(root: Path, path: str | Path) -> Path:
     real = Path(path).resolve()
     if root.resolve() not in real.parents:
-        raise Refused(f"{path} is outside this simulated host")
+        raise MountError(f"{path} is outside this simulated host")
     return real
 
 
@@ -176,7 +176,7 @@ def _get(host: str, target: str, headers: dict[str, str]) -> bytes:
         response = link.getresponse()
         body = response.read()
     if response.status != 200:
-        raise Refused(f"Error {response.status}: {body.decode(errors='replace')}")
+        raise MountError(f"Error {response.status}: {body.decode(errors='replace')}")
     return body
 
 

@@ -1,4 +1,4 @@
-"""Hands a `systemctl` command line to the host's first process: SOCKET [ARGUMENT...]."""
+"""Hands a `systemctl` command line to the host's init process: SOCKET [ARGUMENT...]."""
 
 import json
 import socket

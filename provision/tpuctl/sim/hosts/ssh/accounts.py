@@ -1,4 +1,4 @@
-"""What a login leaves on the host's disk: an account, a home and logind's note of the session."""
+"""The files behind SSH logins: sshd's config, accounts, homes and logind's session files."""
 
 import shlex
 from dataclasses import dataclass
@@ -39,7 +39,7 @@ def prepare(root: Path, port: int, path: str) -> None:
         (root / name).write_text(text, encoding="utf-8")
 
 
-def provide(root: Path, name: str) -> Account:
+def find_or_create(root: Path, name: str) -> Account:
     """Find the account or make it, in the form that the `useradd` shim uses."""
     passwd = root / "etc/passwd"
     passwd.touch()
@@ -59,7 +59,7 @@ def provide(root: Path, name: str) -> Account:
     return account
 
 
-def note_session(root: Path, number: int, account: Account, peer: str) -> Path:
+def write_session_file(root: Path, number: int, account: Account, peer: str) -> Path:
     keys = {
         "UID": account.uid,
         "USER": account.name,

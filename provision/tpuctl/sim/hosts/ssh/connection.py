@@ -1,4 +1,4 @@
-"""One SSH connection to a host: who gets in, and which channels they may open."""
+"""One SSH connection to a host: authentication, and which channels the client may open."""
 
 import asyncio
 import contextlib
@@ -10,23 +10,25 @@ import asyncssh
 
 from tpuctl.sim.guest import Rights
 from tpuctl.sim.hosts.ssh import accounts
-from tpuctl.sim.hosts.ssh.doors import Door
+from tpuctl.sim.hosts.ssh.host import SshHost
 from tpuctl.sim.hosts.ssh.session import Login, Session
 
 _MAX_SESSIONS = 10
 """OpenSSH's default, for each connection."""
-_BEFORE_SEED = bytes.fromhex("302e020100300506032b657004220420")
-"""What makes an Ed25519 seed a PKCS #8 private key."""
+_PKCS8_PREFIX = bytes.fromhex("302e020100300506032b657004220420")
+"""Turns an Ed25519 seed into a PKCS #8 private key."""
 
 
-async def serve(door: Door, peer: socket.socket) -> None:
-    server = _Server(door)
+async def serve(host: SshHost, peer: socket.socket) -> None:
+    server = _Connection(host)
     try:
         with contextlib.suppress(asyncssh.Error, OSError):
             connection = await asyncssh.run_server(
                 peer,
                 server_factory=lambda: server,
-                server_host_keys=[asyncssh.import_private_key(_BEFORE_SEED + door.gate.host_key())],
+                server_host_keys=[
+                    asyncssh.import_private_key(_PKCS8_PREFIX + host.auth.host_key())
+                ],
                 encoding=None,
                 line_editor=False,
                 agent_forwarding=False,
@@ -40,18 +42,18 @@ async def serve(door: Door, peer: socket.socket) -> None:
         peer.close()
 
 
-class _Server(asyncssh.SSHServer):
-    def __init__(self, door: Door) -> None:
-        self._door = door
+class _Connection(asyncssh.SSHServer):
+    def __init__(self, host: SshHost) -> None:
+        self._host = host
         self._connection: asyncssh.SSHServerConnection | None = None
-        self._admitted: Rights | None = None
+        self._rights: Rights | None = None
         self._login: Login | None = None
-        self._note: Path | None = None
+        self._session_file: Path | None = None
         self._sessions: list[Session] = []
 
     async def end(self) -> None:
-        if self._note:
-            self._note.unlink(missing_ok=True)
+        if self._session_file:
+            self._session_file.unlink(missing_ok=True)
         if self._connection:
             self._connection.abort()
             # The transport lets go of the socket in a later turn of the loop.
@@ -65,15 +67,18 @@ class _Server(asyncssh.SSHServer):
         return True
 
     def validate_public_key(self, username: str, key: asyncssh.SSHKey) -> bool:
-        self._admitted = self._door.gate.admit(username, key.public_data)
-        return self._admitted is not None
+        self._rights = self._host.auth.admit(username, key.public_data)
+        return self._rights is not None
 
     def auth_completed(self) -> None:
         assert self._connection is not None
-        door, about = self._door, self._connection.get_extra_info
-        account, number = accounts.provide(door.root, about("username")), next(door.numbers)
-        (peer, peer_port), (address, port) = about("peername"), about("sockname")
-        self._note = accounts.note_session(door.root, number, account, peer)
+        host, info = self._host, self._connection.get_extra_info
+        account, number = (
+            accounts.find_or_create(host.root, info("username")),
+            next(host.session_ids),
+        )
+        (peer, peer_port), (address, port) = info("peername"), info("sockname")
+        self._session_file = accounts.write_session_file(host.root, number, account, peer)
         environment = {
             "USER": account.name,
             "LOGNAME": account.name,
@@ -83,9 +88,9 @@ class _Server(asyncssh.SSHServer):
             "SSH_CONNECTION": f"{peer} {peer_port} {address} {port}",
             "XDG_SESSION_ID": str(number),
         }
-        if self._admitted != "admin":
+        if self._rights != "admin":
             environment["TPUCTL_SIM_NO_SUDO"] = "1"
-        self._login = Login(door, account.home, environment)
+        self._login = Login(host, account.home, environment)
 
     def session_requested(self) -> Session | bool:
         self._sessions = [session for session in self._sessions if not session.over]

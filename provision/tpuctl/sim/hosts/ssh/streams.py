@@ -84,14 +84,14 @@ class Streams:
     def end_input(self) -> None:
         os.close(self.ours.pop(0))
 
-    def hand_over(self) -> None:
+    def close_theirs(self) -> None:
         for descriptor in set(self.theirs):
             os.close(descriptor)
         self.theirs = []
 
     def close(self) -> None:
         """Closing a terminal hangs its process up. Closing pipes does nothing to it."""
-        self.hand_over()
+        self.close_theirs()
         while self.ours:
             os.close(self.ours.popitem()[1])
 

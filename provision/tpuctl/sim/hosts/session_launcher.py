@@ -1,7 +1,7 @@
-"""Starts SSH sessions' processes as children of the host's first process, so they die with it.
+"""Starts SSH sessions' processes as children of the host's init process, so they die with it.
 
-The simulator sends orders over a socket. An order to start carries four descriptors: a leash,
-and the standard streams. The command comes down the leash, and its exit code goes back up.
+The simulator sends requests over a socket. A start request carries four descriptors: a control
+socket and the standard streams. The control socket delivers the command and returns its exit code.
 """
 
 import contextlib
@@ -14,8 +14,8 @@ import struct
 import termios
 from typing import NoReturn
 
-ORDER = struct.Struct("!IB")
-"""A session's number, and a signal or else START."""
+REQUEST = struct.Struct("!IB")
+"""A session's number, and a signal to send it or else START."""
 START = 0
 
 _CAUGHT_OR_IGNORED = (
@@ -24,20 +24,20 @@ _CAUGHT_OR_IGNORED = (
 )
 
 
-class Logins:
+class SessionLauncher:
     def __init__(self, descriptor: int) -> None:
         # The inherited number may be too high for `select`.
-        self.orders = socket.socket(fileno=os.dup(descriptor))
+        self.socket = socket.socket(fileno=os.dup(descriptor))
         os.close(descriptor)
         self._sessions: dict[int, tuple[int, int]] = {}
-        """By pid: the session's number and its leash."""
+        """By pid: the session's number and its control socket."""
 
-    def obey(self) -> bool:
-        """Carry out one order, or return False if the simulator has gone."""
-        order, descriptors, _, _ = socket.recv_fds(self.orders, ORDER.size, 4)
-        if not order:
+    def handle_request(self) -> bool:
+        """Handle one request, or return False if the simulator has gone."""
+        message, descriptors, _, _ = socket.recv_fds(self.socket, REQUEST.size, 4)
+        if not message:
             return False
-        number, action = ORDER.unpack(order)
+        number, action = REQUEST.unpack(message)
         if action == START:
             self._start(number, *descriptors)
         for pid, (session, _) in self._sessions.items():
@@ -47,25 +47,25 @@ class Logins:
 
     def on_exit(self, pid: int, code: int) -> None:
         if pid in self._sessions:
-            _, leash = self._sessions.pop(pid)
+            _, control = self._sessions.pop(pid)
             with contextlib.suppress(OSError):
-                os.write(leash, b"%d" % code)
-            os.close(leash)
+                os.write(control, b"%d" % code)
+            os.close(control)
 
-    def _start(self, number: int, leash: int, *streams: int) -> None:
-        for descriptor in (leash, *streams):
+    def _start(self, number: int, control: int, *streams: int) -> None:
+        for descriptor in (control, *streams):
             os.set_inheritable(descriptor, False)
         # Until the child has dropped our handlers, SIGTERM would make it power the host off.
         signal.pthread_sigmask(signal.SIG_BLOCK, _CAUGHT_OR_IGNORED)
         if (pid := os.fork()) == 0:
-            _become(leash, streams)
+            _exec(control, streams)
         signal.pthread_sigmask(signal.SIG_SETMASK, ())
-        self._sessions[pid] = number, leash
+        self._sessions[pid] = number, control
         for descriptor in streams:
             os.close(descriptor)
 
 
-def _become(leash: int, streams: tuple[int, ...]) -> NoReturn:
+def _exec(control: int, streams: tuple[int, ...]) -> NoReturn:
     try:
         os.setsid()
         for target, descriptor in enumerate(streams):
@@ -73,13 +73,13 @@ def _become(leash: int, streams: tuple[int, ...]) -> NoReturn:
         for number in _CAUGHT_OR_IGNORED:
             signal.signal(number, signal.SIG_DFL)
         signal.pthread_sigmask(signal.SIG_SETMASK, ())
-        with os.fdopen(leash, "rb") as incoming:
-            asked = json.loads(incoming.readline())
-        environment = os.environ | asked["environment"]
+        with os.fdopen(control, "rb") as incoming:
+            request = json.loads(incoming.readline())
+        environment = os.environ | request["environment"]
         if os.isatty(0):
             fcntl.ioctl(0, termios.TIOCSCTTY, 0)
         os.chdir(environment["HOME"])
-        os.execvpe(asked["command"][0], asked["command"], environment)
+        os.execvpe(request["command"][0], request["command"], environment)
     except Exception as error:
         os.write(2, f"sshd: {error}\n".encode())
     finally:

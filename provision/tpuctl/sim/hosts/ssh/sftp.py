@@ -1,4 +1,4 @@
-"""SFTP. It sees the paths that a shell on the host sees, but changes only the host's own."""
+"""The SFTP server. It reads any path, as a shell would, but writes only inside the host."""
 
 import os
 from pathlib import Path
@@ -8,7 +8,7 @@ import asyncssh
 from asyncssh import SFTPAttrs
 
 
-class Files(asyncssh.SFTPServer):
+class SftpServer(asyncssh.SFTPServer):
     def __init__(self, chan: asyncssh.SSHServerChannel[bytes], *, root: Path, home: Path) -> None:
         super().__init__(chan)
         self._root = root
@@ -22,44 +22,46 @@ class Files(asyncssh.SFTPServer):
         self.channel.exit(0)
 
     def open(self, path: bytes, pflags: int, attrs: SFTPAttrs) -> Any:
-        return super().open(path if pflags == asyncssh.FXF_READ else self._own(path), pflags, attrs)
+        return super().open(
+            path if pflags == asyncssh.FXF_READ else self._writable(path), pflags, attrs
+        )
 
     def setstat(self, path: bytes, attrs: SFTPAttrs) -> Any:
-        return super().setstat(self._own(path), attrs)
+        return super().setstat(self._writable(path), attrs)
 
     def lsetstat(self, path: bytes, attrs: SFTPAttrs) -> Any:
-        return super().lsetstat(self._own_entry(path), attrs)
+        return super().lsetstat(self._writable_link(path), attrs)
 
     def remove(self, path: bytes) -> Any:
-        return super().remove(self._own_entry(path))
+        return super().remove(self._writable_link(path))
 
     def mkdir(self, path: bytes, attrs: SFTPAttrs) -> Any:
         # For a folder that exists, anywhere, the answer is that it does.
-        return super().mkdir(path if self._local(path).exists() else self._own(path), attrs)
+        return super().mkdir(path if self._local(path).exists() else self._writable(path), attrs)
 
     def rmdir(self, path: bytes) -> Any:
-        return super().rmdir(self._own_entry(path))
+        return super().rmdir(self._writable_link(path))
 
     def rename(self, oldpath: bytes, newpath: bytes) -> Any:
-        return super().rename(self._own_entry(oldpath), self._own_entry(newpath))
+        return super().rename(self._writable_link(oldpath), self._writable_link(newpath))
 
     def posix_rename(self, oldpath: bytes, newpath: bytes) -> Any:
-        return super().posix_rename(self._own_entry(oldpath), self._own_entry(newpath))
+        return super().posix_rename(self._writable_link(oldpath), self._writable_link(newpath))
 
     def link(self, oldpath: bytes, newpath: bytes) -> Any:
-        return super().link(self._own(oldpath), self._own_entry(newpath))
+        return super().link(self._writable(oldpath), self._writable_link(newpath))
 
     def symlink(self, oldpath: bytes, newpath: bytes) -> None:
-        self._local(self._own_entry(newpath)).symlink_to(os.fsdecode(oldpath))
+        self._local(self._writable_link(newpath)).symlink_to(os.fsdecode(oldpath))
 
     def _local(self, path: bytes) -> Path:
         return Path(os.fsdecode(self.map_path(path)))
 
-    def _own(self, path: bytes) -> bytes:
+    def _writable(self, path: bytes) -> bytes:
         self._check(self._local(path).resolve())
         return path
 
-    def _own_entry(self, path: bytes) -> bytes:
+    def _writable_link(self, path: bytes) -> bytes:
         """For calls that act on a link itself."""
         self._check(self._local(path).parent.resolve())
         return path

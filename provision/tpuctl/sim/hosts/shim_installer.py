@@ -1,4 +1,4 @@
-"""Puts stand-ins for the privileged commands, `python3` and `uv` first on a host's PATH."""
+"""Puts shims for the privileged commands, `python3` and `uv` first on a host's PATH."""
 
 import json
 import os

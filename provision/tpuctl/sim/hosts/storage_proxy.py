@@ -1,4 +1,4 @@
-"""What leads a job's Cloud Storage clients to the simulator, and keeps them away from Google."""
+"""Points a job's Cloud Storage clients at the simulator, and keeps them away from Google."""
 
 import contextlib
 import http.client
@@ -16,7 +16,7 @@ _TOKEN = Request(
     "/computeMetadata/v1/instance/service-accounts/default/token",
     {"metadata-flavor": "Google"},
 )
-_OF_ONE_CONNECTION = ("connection", "content-length", "expect", "host", "transfer-encoding")
+_HOP_BY_HOP_HEADERS = ("connection", "content-length", "expect", "host", "transfer-encoding")
 
 
 def client_variables(url: str) -> dict[str, str]:
@@ -53,7 +53,7 @@ class StorageProxy:
         # Any web page can post to loopback, and must not get to write what the hosts run.
         if "origin" in request.headers or not is_for_loopback(request):
             return ApiError(403, "A simulated host does not serve web pages.").response("storage")
-        headers = {k: v for k, v in request.headers.items() if k not in _OF_ONE_CONNECTION}
+        headers = {k: v for k, v in request.headers.items() if k not in _HOP_BY_HOP_HEADERS}
         if "authorization" not in headers and (token := self._metadata(_TOKEN)).status == 200:
             headers["authorization"] = f"Bearer {json.loads(token.body)['access_token']}"
         try:
@@ -67,5 +67,5 @@ class StorageProxy:
             # Not an object's content. Clients follow its mediaLink, which must lead back here.
             here = f"http://{request.headers['host']}"
             body = body.replace(f"{self._url}/download/".encode(), f"{here}/download/".encode())
-        kept = {k: v for k, v in reply.getheaders() if k.lower() not in _OF_ONE_CONNECTION}
+        kept = {k: v for k, v in reply.getheaders() if k.lower() not in _HOP_BY_HOP_HEADERS}
         return Response(reply.status, kept, body)

@@ -4,13 +4,13 @@ import sys
 import psutil
 
 from support.waiting import eventually
-from tpuctl.sim.hosts.tree import is_alive
+from tpuctl.sim.hosts.process_tree import is_alive
 
 WITHOUT_ADOPTION = """
 import subprocess, sys
-from tpuctl.sim.hosts import tree
+from tpuctl.sim.hosts import process_tree
 sys.platform = "darwin"
-mine = tree.Tree(tree.Mark("MARK", sys.argv[1]))
+mine = process_tree.ProcessTree(process_tree.Marker("MARK", sys.argv[1]))
 subprocess.run(["bash", "-c", sys.argv[2]], check=True)
 sys.stdin.read()
 mine.kill()
@@ -23,7 +23,7 @@ def test_orphans_are_traced_where_they_cannot_be_adopted(root, escapees):
     command = [sys.executable, "-c", WITHOUT_ADOPTION, root, escapees + unmarked]
     pids = root / "pids"
 
-    with subprocess.Popen(["cat"], cwd=root, stdin=subprocess.PIPE) as stranger:
+    with subprocess.Popen(["cat"], cwd=root, stdin=subprocess.PIPE) as unrelated:
         with subprocess.Popen(
             command, cwd=root, env=environment, stdin=subprocess.PIPE, start_new_session=True
         ) as top:
@@ -32,4 +32,4 @@ def test_orphans_are_traced_where_they_cannot_be_adopted(root, escapees):
 
         assert top.returncode == 0
         assert not any(map(is_alive, victims))
-        assert stranger.poll() is None
+        assert unrelated.poll() is None

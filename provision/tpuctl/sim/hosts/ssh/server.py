@@ -1,39 +1,20 @@
-"""The hosts' listening sockets. Until somebody knocks, a host's SSH server is nothing more."""
+"""Listens for SSH connections to every host. Nothing more is loaded until the first one."""
 
 import asyncio
 import contextlib
-import itertools
 import socket
 import threading
 import warnings
 from collections.abc import Coroutine
-from dataclasses import dataclass, field
-from pathlib import Path
 from typing import Any, TypeVar
 
-from tpuctl.sim.guest import LOOPBACK, Gate
+from tpuctl.sim.guest import LOOPBACK
+from tpuctl.sim.hosts.ssh.host import SshHost
 
 _T = TypeVar("_T")
 
 
-@dataclass(eq=False)
-class Door:
-    root: Path
-    gate: Gate
-    listener: socket.socket
-    orders: socket.socket
-    """To the host's first process: see `tpuctl.sim.hosts.logins`."""
-    numbers: "itertools.count[int]" = field(default_factory=lambda: itertools.count(1))
-    tasks: set[asyncio.Task[None]] = field(default_factory=set)
-
-    def run(self, work: Coroutine[Any, Any, None]) -> None:
-        """It is cancelled when the host halts."""
-        task = asyncio.create_task(work)
-        self.tasks.add(task)
-        task.add_done_callback(self.tasks.discard)
-
-
-class Doors:
+class SshServer:
     def __init__(self) -> None:
         # Bound but never listening. It keeps other simulators, whose hosts have the same
         # addresses, off the port that ours share.
@@ -49,12 +30,12 @@ class Doors:
         listener.setblocking(False)
         return listener
 
-    def open(self, door: Door) -> None:
-        self._loop.call_soon_threadsafe(self._loop.add_reader, door.listener, _welcome, door)
+    def add(self, host: SshHost) -> None:
+        self._loop.call_soon_threadsafe(self._loop.add_reader, host.listener, _accept, host)
 
-    def shut(self, door: Door) -> None:
+    def remove(self, host: SshHost) -> None:
         """Return once its connections are gone, and nothing more will be written to its disk."""
-        self._wait_for(_shut(door))
+        self._wait_for(_disconnect(host))
 
     def close(self) -> None:
         self._wait_for(self._loop.shutdown_default_executor())
@@ -67,19 +48,19 @@ class Doors:
         return asyncio.run_coroutine_threadsafe(work, self._loop).result()
 
 
-def _welcome(door: Door) -> None:
+def _accept(host: SshHost) -> None:
     with warnings.catch_warnings():
         # Importing asyncssh takes a third of a second, and warns about DSA.
         warnings.simplefilter("ignore")
         from tpuctl.sim.hosts.ssh.connection import serve
     with contextlib.suppress(BlockingIOError, ConnectionError):
-        door.run(serve(door, door.listener.accept()[0]))
+        host.run(serve(host, host.listener.accept()[0]))
 
 
-async def _shut(door: Door) -> None:
-    asyncio.get_running_loop().remove_reader(door.listener)
-    door.listener.close()
-    while door.tasks:
-        for task in door.tasks:
+async def _disconnect(host: SshHost) -> None:
+    asyncio.get_running_loop().remove_reader(host.listener)
+    host.listener.close()
+    while host.tasks:
+        for task in host.tasks:
             task.cancel()
-        await asyncio.wait(door.tasks)
+        await asyncio.wait(host.tasks)

@@ -12,23 +12,23 @@ from dataclasses import dataclass
 import psutil
 
 _PR_SET_CHILD_SUBREAPER = 36
-_PATIENCE = 20.0
+_KILL_TIMEOUT = 20.0
 """A process stuck in the kernel outlives SIGKILL for a while, and must not hang its killer."""
 
 
 @dataclass(frozen=True)
-class Mark:
+class Marker:
     """A variable with a random value, which only the processes of one tree can have inherited."""
 
     variable: str
     value: str
 
 
-class Tree:
+class ProcessTree:
     """Everything below the calling process, which must lead a session of its own."""
 
-    def __init__(self, mark: Mark) -> None:
-        self._mark = mark
+    def __init__(self, marker: Marker) -> None:
+        self._marker = marker
         self._adopts = _adopt_orphans()
 
     def kill(self) -> None:
@@ -41,12 +41,14 @@ class Tree:
 
     def _members(self) -> set[psutil.Process]:
         below = set(psutil.Process().children(recursive=True))
-        return below if self._adopts else _kin(below | {psutil.Process()} | _marked(self._mark))
+        if self._adopts:
+            return below
+        return _with_relatives(below | {psutil.Process()} | _marked(self._marker))
 
 
-def kill_marked(mark: Mark) -> None:
+def kill_marked(marker: Marker) -> None:
     """Kill what is left of a tree whose top process has died."""
-    _kill(lambda: _kin(_marked(mark)))
+    _kill(lambda: _with_relatives(_marked(marker)))
 
 
 def _adopt_orphans() -> bool:
@@ -57,20 +59,20 @@ def _adopt_orphans() -> bool:
     return bool(ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, *arguments) == 0)
 
 
-def _marked(mark: Mark) -> set[psutil.Process]:
+def _marked(marker: Marker) -> set[psutil.Process]:
     found = set()
     for pid in psutil.pids():
         with contextlib.suppress(psutil.Error, OSError):
             process = psutil.Process(pid)
-            if process.environ().get(mark.variable) == mark.value:
+            if process.environ().get(marker.variable) == marker.value:
                 found.add(process)
     return found
 
 
-def _kin(known: set[psutil.Process]) -> set[psutil.Process]:
-    """Add the children and session mates of `known`, which may have dropped the mark.
+def _with_relatives(known: set[psutil.Process]) -> set[psutil.Process]:
+    """Add the children and session mates of `known`, which may have dropped the marker.
 
-    A session can only be entered by birth, so it never holds a stranger.
+    A process can join a session only by being forked in it, so it never has an unrelated process.
     """
     table = {}
     for pid in psutil.pids():
@@ -89,7 +91,7 @@ def _kin(known: set[psutil.Process]) -> set[psutil.Process]:
 
 def _kill(members: Callable[[], set[psutil.Process]]) -> None:
     # Freeze first: a frozen process can neither fork nor report the death of another.
-    deadline = time.monotonic() + _PATIENCE
+    deadline = time.monotonic() + _KILL_TIMEOUT
     frozen: set[psutil.Process] = set()
     while (fresh := members() - frozen) and time.monotonic() < deadline:
         _signal(fresh, signal.SIGSTOP)
