@@ -34,7 +34,7 @@ def test_every_example_is_written_once_and_a_tenth_of_each_class_is_held_out(tmp
     assert made.labelled(converted.folder, "train", "test") == made.pairs(images, labels)
     held = Counter(label for _, label in made.labelled(converted.folder, "test"))
     assert all(held[at] and abs(held[at] - size / 10) < 1 for at, size in enumerate(sizes))
-    assert "a tenth of each class" in converted.notes[0]
+    assert "10% of each class" in converted.notes[0]
 
 
 @pytest.mark.parametrize("length", [10, 1010, 1122, 1123, 10_100, 11_222, 600_001])
@@ -78,7 +78,7 @@ def test_a_folder_with_anything_else_is_left_alone(source, tmp_path, mine, meanw
     if not meanwhile:
         made.write(out, {mine: b"{}"})
 
-    with pytest.raises(BadInput, match="Will not write"):
+    with pytest.raises(BadInput, match="Cannot write to"):
         convert(source, out, on_progress=lambda _: made.write(out, {mine: b"{}"}))
 
     assert made.content(out) == {**before, mine: b"{}"}
@@ -112,14 +112,14 @@ def test_the_earlier_conversion_stays_until_the_new_one_is_on_disk(source, tmp_p
 
 
 def test_too_few_class_names_are_refused(source, tmp_path):
-    with pytest.raises(BadInput, match="4 classes, and 2 were named"):
+    with pytest.raises(BadInput, match="4 classes, but 2 were named"):
         convert(source, tmp_path / "out", classes=["cat", "dog"])
 
 
 def test_a_link_back_to_the_source_is_refused(source, tmp_path):
     (source / "again").symlink_to(source)
 
-    with pytest.raises(BadInput, match="links to a folder that holds it"):
+    with pytest.raises(BadInput, match="link to one of its parent folders"):
         convert(source, tmp_path / "out")
 
 

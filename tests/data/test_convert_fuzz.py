@@ -12,7 +12,7 @@ import pytest
 from data import made
 from tpuctl.data.convert.convert import convert
 from tpuctl.data.sources.files import File
-from tpuctl.data.sources.images import pictures
+from tpuctl.data.sources.images import transcode
 from tpuctl.errors import BadInput
 
 ROUNDS = int(os.environ.get("FUZZ_ROUNDS", "25"))
@@ -84,7 +84,7 @@ def test_a_damaged_source_is_converted_whole_or_refused_by_name(tmp_path, kind):
     "options", [{}, {"restart_marker_rows": 1}, {"optimize": True, "subsampling": 0}], ids=str
 )
 def test_skipping_a_jpegs_scan_passes_only_what_decoding_it_would(tmp_path, monkeypatch, options):
-    converter = pictures.Converter(lambda *_: None, lambda _: 255)
+    converter = transcode.Converter(lambda *_: None, lambda _: 255)
 
     def passes():
         try:
@@ -103,7 +103,7 @@ def test_skipping_a_jpegs_scan_passes_only_what_decoding_it_would(tmp_path, monk
         quickly = passes()
 
         with monkeypatch.context() as patch:
-            patch.setattr(pictures, "_without_sound_scan", lambda content: content)
+            patch.setattr(transcode, "_headers_if_scan_is_intact", lambda content: content)
             assert quickly == passes()
         verdicts.add(bool(quickly))
     assert verdicts == {True, False}

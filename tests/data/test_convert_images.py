@@ -137,7 +137,7 @@ def test_a_folder_between_a_split_and_its_classes_is_not_the_class(tmp_path, tra
 def test_class_names_may_not_swap_the_names_of_the_folders(tmp_path):
     files = {f"{name}/{at}.jpg": JPEG for name in ("cat", "dog") for at in range(2)}
 
-    with pytest.raises(BadInput, match="Its label 0 is 'cat', which would be called 'dog'"):
+    with pytest.raises(BadInput, match="Label 0 is the class 'cat', and would be renamed 'dog'"):
         run(tmp_path, files, classes=["dog", "cat"])
     assert run(tmp_path, files, classes=["cat", "hound"]).classes == ("cat", "hound")
 
@@ -179,9 +179,9 @@ def png_of_size(side):
     [
         (JPEG[:-200], "truncated"),
         (b"", "0 bytes"),
-        (b"<html>Not found</html>", "no known header"),
+        (b"<html>Not found</html>", "no known image header"),
         (made.picture(GREY)[:-14] + b"??" + made.picture(GREY)[-12:], "checksum"),
-        (png_of_size(9_000), "the most is 64,000,000"),
+        (png_of_size(9_000), "the maximum is 64,000,000"),
         (png_of_size(100_000), "limit of 64,000,000"),
     ],
     ids=["cut", "empty", "html", "crc", "large", "bomb"],
@@ -216,7 +216,7 @@ CHANGED = {
     "white-ink": (made.picture(Image.new("LA", (2, 2), (255, 55))), 55, "now black"),
     "pale-ink": (made.picture(Image.new("LA", (2, 2), (250, 51))), 50, "now black"),
     "frames": (made.picture(Image.new("L", (2, 2), 7), "TIFF", **FRAMES), 7, "several frames"),
-    "turned": (on_its_side(Image.new("L", (2, 2), 7), "PNG"), 7, "turned upright"),
+    "turned": (on_its_side(Image.new("L", (2, 2), 7), "PNG"), 7, "rotated upright"),
 }
 
 

@@ -256,7 +256,7 @@ def test_what_a_table_and_the_images_do_not_share_is_reported(tmp_path):
     notes = " ".join(converted.notes)
     assert placed(converted) == SPLIT and converted.skipped == ("images/stray.png",)
     assert "Labels are from column 'label' of labels.csv" in notes
-    assert "not there: 1, such as 'gone.png'" in notes and "1, such as images/stray.png" in notes
+    assert "is missing: 1, such as 'gone.png'" in notes and "1, such as images/stray.png" in notes
 
 
 def table(header, pattern):
@@ -272,7 +272,7 @@ REFUSED = {
     "disagreeing": (DISAGREEING, "label 'dog' to an image in the class folder 'cat'"),
     "table-or-folders": (
         halves("ann/p{at}.png", "bob/p{at}.png") | {"a.csv": rows("id,pet", "p{at},{kind}")},
-        "could be its column 'pet', or else the folders",
+        "could be its column 'pet', or the folder names",
     ),
     "two-folds": (
         images("{kind}/p{at}.png")
@@ -280,7 +280,7 @@ REFUSED = {
             "train1.txt": rows("", "p{at}.png", TRAIN),
             "test2.txt": rows("", "p{at}.png", range(2)),
         },
-        "give 2 images as both train and test",
+        "list 2 images as both train and test",
     ),
     "spreadsheet-error": (
         FLAT | {"a.csv": rows("id,y", "p{at},{n}").replace(b"p2,0", b"p2,#REF!")},
@@ -296,8 +296,11 @@ REFUSED = {
     "lists-of-labels": (table("file,label", "p{at}.png,{kind}|pet"), "only one label"),
     "several-marks": (table("file,pet,dog", "p{at}.png,1,{n}"), "Row 3 marks pet, dog"),
     "several-rows": (FLAT | {"a.csv": TABLE + b"p0.png,dog,train\n"}, "Rows 2 and 10 give p0.png"),
-    "numbered-splits": (table("file,label,split", "p{at}.png,{kind},{n}"), "meant by '0', '1'"),
-    "other-names": (table("key,label", "x{at},{kind}"), "a.csv.* No row of it has both the name"),
+    "numbered-splits": (
+        table("file,label,split", "p{at}.png,{kind},{n}"),
+        "unknown values: '0', '1'",
+    ),
+    "other-names": (table("key,label", "x{at},{kind}"), "a.csv.* No row has both the name"),
     "namesakes": (
         images("part1/{at}.png")
         | images("part2/{at}.png")
@@ -306,13 +309,16 @@ REFUSED = {
     ),
     "yolo": (
         FLAT | dict.fromkeys(images("labels/p{at}.txt"), b"0 .5 .5 .1 .1"),
-        "a file for each image, such as labels/p0.txt",
+        "one file per image, such as labels/p0.txt",
     ),
     "masks": (FLAT | images("masks/p{at}_mask.png"), "such as masks/p0_mask.png"),
     "coco": (FLAT | {"coco.json": b'{"images": [{}], "annotations": [{}]}'}, "coco.json"),
-    "excel": (FLAT | {"labels.xlsx": made.zipped({"xl/workbook.xml": b""})}, "from .xlsx files"),
-    "splits-in-matlab": (images("{kind}/{at}.png") | {"setid.mat": b"MATLAB"}, "for testing"),
-    "test-list-in-matlab": (images("{kind}/{at}.png") | {"test_list.mat": b"M"}, "for testing"),
+    "excel": (FLAT | {"labels.xlsx": made.zipped({"xl/workbook.xml": b""})}, "in .xlsx files"),
+    "splits-in-matlab": (images("{kind}/{at}.png") | {"setid.mat": b"MATLAB"}, "assign the splits"),
+    "test-list-in-matlab": (
+        images("{kind}/{at}.png") | {"test_list.mat": b"M"},
+        "assign the splits",
+    ),
     "webdataset": (FLAT | dict.fromkeys(images("images/p{at}.cls"), b"1"), "images/p0.cls"),
     "two-columns-of-ids": (
         images("{at}.png")

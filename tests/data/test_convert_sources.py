@@ -112,9 +112,9 @@ def test_a_pickle_cannot_run_anything(tmp_path):
         def __reduce__(self):
             return open, (str(tmp_path / "sprung"), "w")
 
-    with pytest.raises(BadInput, match="asks to run"):
+    with pytest.raises(BadInput, match="would run"):
         run(tmp_path, {"data_batch_1": pickle.dumps({b"data": Trap()})})
-    with pytest.raises(BadInput, match="holds pickled objects"):
+    with pytest.raises(BadInput, match="contains pickled objects"):
         run(tmp_path / "npz", {"a.npz": made.npz(x=IMAGES, y=np.array([Trap()] * 40))})
 
     assert not (tmp_path / "sprung").exists()
@@ -159,10 +159,13 @@ DAMAGED = {
     "idx-cut": ({**IDX, "images": IDX["images"][:100]}, "images.* byte 100, in item 3 of 40"),
     "idx-long": ({**IDX, "labels": IDX["labels"] + b"\0"}, "labels.* at byte 48"),
     "idx-header": ({**IDX, "images": IDX["images"][:10]}, "header, at byte 10"),
-    "idx-count": ({**IDX, "labels": made.idx(LABELS[:3])}, "3 labels, but images promises 40"),
-    "idx-alone": ({"images": IDX["images"]}, "lacks the train labels"),
+    "idx-count": ({**IDX, "labels": made.idx(LABELS[:3])}, "3 labels, but images has 40"),
+    "idx-alone": ({"images": IDX["images"]}, "train labels are missing"),
     "idx-huge": ({**IDX, "images": struct.pack(">4I", 0x803, 40, 2**31, 9)}, "pixels a side"),
-    "gzip-cut": ({**IDX, "images": gzip.compress(IDX["images"])[:-9]}, "images.*damaged by byte"),
+    "gzip-cut": (
+        {**IDX, "images": gzip.compress(IDX["images"])[:-9]},
+        "images.*damaged before byte",
+    ),
     "csv-cut": (CSV[:-30], r"train.csv.* Row 41 has \d+ columns, not 37"),
     "csv-word": (CSV + "\n1,x" + ",0" * 35, "Row 43, column 2 has 'x'"),
     "csv-range": (CSV + "1,256" + ",0" * 35, "Row 42, column 2 has '256'"),
@@ -172,18 +175,18 @@ DAMAGED = {
     "csv-of-other-things": ("name,age\nAda,36\n", "its rows are not pixels"),
     "cifar-cut": ({"data_batch_1.bin": made.cifar_binary(*CIFAR)[:4000]}, "4,000, inside image 2"),
     "cifar-label": ({"data_batch_1.bin": b"\x0b" * 3073}, "Image 1 has the label 11"),
-    "pickle-cut": ({"data_batch_1": made.cifar_pickle(*CIFAR)[:900]}, "by byte 900"),
+    "pickle-cut": ({"data_batch_1": made.cifar_pickle(*CIFAR)[:900]}, "near byte 900"),
     "pickle-slot": ({"data_batch_1": b"\x80\x02Nr\xff\xff\xff\x7f."}, "not laid out like"),
     "npz-range": ({"a.npz": made.npz(x=IMAGES - 0.5e3, y=LABELS)}, r"a\.npz/x\.npy.* Image 1 "),
     "npz-label": ({"a.npz": made.npz(x=IMAGES, y=LABELS / 2)}, "Label 2 is not"),
-    "zip-cut": ({"a.zip": made.zipped(IDX)[:-30]}, r"a\.zip.* not a whole archive"),
-    "zip-escape": ({"a.zip": made.zipped({"../../../x": b"x"})}, "not a path inside it"),
-    "tar-cut-between-files": ({"a.tar": TAR[:2048]}, "breaks off at byte 2,048"),
+    "zip-cut": ({"a.zip": made.zipped(IDX)[:-30]}, r"a\.zip.* truncated or damaged"),
+    "zip-escape": ({"a.zip": made.zipped({"../../../x": b"x"})}, "not a path inside the archive"),
+    "tar-cut-between-files": ({"a.tar": TAR[:2048]}, "truncated at byte 2,048"),
     "tar-header": ({"a.tar": TAR[:2048] + b"?" + TAR[2049:]}, "header at byte 2,048"),
-    "utf-8": ({"a.txt": PROSE.encode() * 20 + b"\xff"}, "read as utf-8, which byte 88,000"),
-    "zero-byte": ({"a.txt": PROSE.encode() + b"\0"}, "Line 201 has a zero byte"),
+    "utf-8": ({"a.txt": PROSE.encode() * 20 + b"\xff"}, "read as utf-8, but byte 88,000"),
+    "zero-byte": ({"a.txt": PROSE.encode() + b"\0"}, "Line 201 has a NUL byte"),
     "empty": ({"a.txt": b""}, "0 characters"),
-    "unknown": ({"a.bin": bytes(range(256))}, "no data of a known kind"),
+    "unknown": ({"a.bin": bytes(range(256))}, "No data in a supported format"),
 }
 
 

@@ -96,7 +96,7 @@ def test_labels_for_other_ids_are_refused(tmp_path):
         "y.csv": lines("id,label", range(1, 21), LABELS).encode(),
     }
 
-    with pytest.raises(BadInput, match="ids are not those of x"):
+    with pytest.raises(BadInput, match="ids do not match those of x"):
         run(tmp_path, files)
 
 
@@ -163,16 +163,22 @@ REFUSED = {
     "two-labels": (lines("kind,size,pixels", WORDS, LABELS, joined(IMAGES, " ")), "'kind', 'size'"),
     "two-sets": (
         {f"{name}-{split}.csv": CSV for name in "ab" for split in ("train", "test")},
-        "several data sets",
+        "several datasets",
     ),
     "facts": (lines("label" + ",age" * 36, LABELS, joined(IMAGES)), "not named like pixels"),
-    "split-array": ({"a.npz": made.npz(x=IMAGES, y=LABELS, split=np.array(USAGE))}, "for testing"),
+    "split-array": (
+        {"a.npz": made.npz(x=IMAGES, y=LABELS, split=np.array(USAGE))},
+        "assign the splits",
+    ),
     "no-label": (CSV.decode() + ",0" * 36, "Row 22 has no label"),
     "slip": (CSV.decode() + "O" + ",0" * 36, "Row 22 has the label 'O'"),
-    "normalised": (made.table(IMAGES / 127 - 1, LABELS), "before normalising"),
+    "normalised": (made.table(IMAGES / 127 - 1, LABELS), "before normalizing"),
     "multi-label": ({"a.npz": made.npz(x=IMAGES, y=np.ones((20, 3)))}, "only one label"),
-    "faint": ({"a.npz": made.npz(x=IMAGES / 100, y=LABELS)}, "white is not 1 or 255"),
-    "alpha": ({"a.npz": made.npz(x=np.zeros((20, 6, 6, 4)), y=LABELS)}, "not that of grey or RGB"),
+    "faint": ({"a.npz": made.npz(x=IMAGES / 100, y=LABELS)}, "their scale is unclear"),
+    "alpha": (
+        {"a.npz": made.npz(x=np.zeros((20, 6, 6, 4)), y=LABELS)},
+        "not that of grayscale or RGB",
+    ),
 }
 
 

@@ -59,7 +59,7 @@ def test_utf_8_with_a_stray_byte_is_not_taken_for_another_encoding(tmp_path, tex
 
     with pytest.raises(BadInput, match=r"not valid UTF-8.*--encoding utf-8"):
         run(tmp_path, files)
-    with pytest.raises(BadInput, match=f"byte {len(text.encode()):,} does not fit"):
+    with pytest.raises(BadInput, match=f"byte {len(text.encode()):,} is not valid"):
         run(tmp_path, files, encoding="utf-8")
 
 
@@ -100,7 +100,7 @@ def test_the_user_may_name_the_encoding(tmp_path):
     assert whole(converted) == RUSSIAN.encode("cp1251").decode("latin-1")
     with pytest.raises(BadInput, match="no text encoding called 'ansi'"):
         tpuctl.convert_data(source, tmp_path / "out", encoding="ansi")
-    with pytest.raises(BadInput, match="byte 0 does not fit"):
+    with pytest.raises(BadInput, match="byte 0 is not valid"):
         tpuctl.convert_data(source, tmp_path / "out", encoding="utf-8")
 
 
@@ -124,7 +124,7 @@ def test_a_label_table_is_decoded_like_any_text(tmp_path):
         ("iris.data", "5.1,3.5,setosa\n" * 9, "a table"),
         ("adult.data", "39, Private, 77516, Bachelors\n" * 9, "a table"),
         ("a.csv", "text\nHello there.\n" * 5, "a table"),
-        ("a.txt", "__label__good What a film.\n" * 5, "labelled texts"),
+        ("a.txt", "__label__good What a film.\n" * 5, "labeled texts"),
         ("a.txt", "id,text\n" + '1,"A film.\nA long one.\nDull."\n' * 9, "a table"),
         ("a.txt", "Oslo NNP B-LOC\nsleeps VBZ O\n" * 5, "a table"),
         ("a9a", "+1 3:1 14:0.5\n" * 9, "a table"),

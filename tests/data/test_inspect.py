@@ -165,7 +165,7 @@ def test_every_damaged_file_is_named_even_one_with_a_bad_start(tmp_path):
 @pytest.mark.parametrize(
     ("name", "payload", "words"),
     [
-        ("a.tfrecord", b"just some text", "CRCs are right"),
+        ("a.tfrecord", b"just some text", "checksums are valid"),
         ("a.tfrecord", b"\x0a\x00\x12\x00", "SequenceExample"),
         ("events.out.tfevents.1", b"\x09" + bytes(8), "TensorBoard"),
     ],

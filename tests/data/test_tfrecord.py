@@ -32,7 +32,7 @@ def test_the_order_of_the_features_does_not_change_the_bytes():
 
 @pytest.mark.parametrize("keys", [("image", "label"), ("text", "index")])
 def test_the_fast_recorder_writes_the_same_bytes(keys):
-    record = writer.Recorder(*keys)
+    record = writer.BatchEncoder(*keys)
 
     for size in (0, 1, *range(80, 135), *range(16330, 16390)):
         for number in (0, 127, 128, 2**40):

@@ -27,7 +27,7 @@ class PushPlan:
     """What to give as `--data`."""
     files: int
     bytes: int
-    """Like `files`, of what is to be uploaded."""
+    """`files` and `bytes` count only what is to be uploaded."""
     skipped: int
     """How many files are there already."""
     replaces: tuple[str, ...]
@@ -62,7 +62,7 @@ def plan_push(
     to, record, consent = to or path.resolve().name, ref.record if ref else None, list[str]()
 
     def removed(name: str) -> bool:
-        # A single file says nothing of its neighbours.
+        # A single file says nothing of its neighbors.
         return path.is_dir() and not os.path.lexists(path / name)
 
     with data_files.on_disk():
@@ -81,16 +81,16 @@ def plan_push(
     on_event(Event("data", "", "over"))
     if replaced := transfer.replaced:
         count = units.count(len(replaced), "file")
-        consent.append(f"It would replace {count} in {url}, such as {replaced[0]}.")
+        consent.append(f"The push would replace {count} in {url}, such as {replaced[0]}.")
     if deleted := transfer.deleted:
         count = units.count(len(deleted), "file")
         if not delete:
             raise errors.BadInput(
                 f"{url} has {count} that {path.name} lacks, such as {deleted[0]}.",
-                cause="A job would still read what you removed, yet that may be its only copy.",
-                remedy="Add --delete to make the bucket match the folder, or --keep to add to it.",
+                cause="Jobs would still read such files, but the bucket may have the only copy.",
+                remedy="Add --delete to delete them from the bucket, or --keep to keep them.",
             )
-        consent.append(f"It would delete {count} in {url}, such as {deleted[0]}.")
+        consent.append(f"The push would delete {count} in {url}, such as {deleted[0]}.")
     # The name alone would be ambiguous beside a folder that holds only part of the set.
     spelling = to if transfer.strays == deleted else f"pushed:{to}"
 
@@ -117,9 +117,9 @@ def plan_push(
 
 def _checked_name(name: str) -> str:
     if name in named.NAMES:
-        cause = "That is the name of a data set that comes with tpuctl."
+        cause = "That is the name of a built-in dataset."
     elif not PUSHED_NAME.fullmatch(name):
-        cause = "A name has letters, digits, dots, dashes and underscores."
+        cause = "A name may have only letters, digits, dots, dashes and underscores."
     else:
         return name
     remedy = "Give a name after the folder, as in `tpuctl data push FOLDER my-data`."

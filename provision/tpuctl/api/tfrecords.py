@@ -81,12 +81,12 @@ def _bucket_files(url: str, client: Client | None) -> FileSet:
         listed |= {entry.path: entry for entry in store.entries(f"{path}manifest.json")}
     elif path + paths.UNFINISHED in listed:
         raise errors.BadInput(
-            f"Only part of the data is in {url}.",
+            f"The data in {url} is incomplete.",
             cause="An upload to it has not finished.",
             remedy="Run the same `tpuctl data push` again.",
         )
     sizes = {k.removeprefix(path): e.size for k, e in listed.items() if k.startswith(path)}
     if not sizes:
-        cause = "There is no such bucket, or nothing by that name in it."
+        cause = "The bucket does not exist, or has no object or folder of that name."
         raise errors.BadInput(f"Cannot read {url}.", cause=cause, remedy="Check the URL.")
     return FileSet(store.location.url(path), sizes, lambda n: store.open(listed[path + n]), only)

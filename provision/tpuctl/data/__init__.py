@@ -1,1 +1,1 @@
-"""Turns data sets into TFRecord shards with a manifest, on the laptop and without TensorFlow."""
+"""Converts datasets to TFRecord shards with a manifest, locally and without TensorFlow."""

@@ -1,4 +1,4 @@
-"""Makes a folder of shards appear whole or not at all."""
+"""Writes a folder of shards atomically, so that nobody sees a partial dataset."""
 
 import os
 import tempfile
@@ -19,8 +19,8 @@ def create(
 ) -> Iterator[Path]:
     """Yield an empty folder, which becomes `target` in one step if the block succeeds.
 
-    `move_old_target` is given a place to move an old target to. It comes after the flush, which can
-    take long enough to be interrupted.
+    `move_old_target` is called with a path to move an existing target to. That happens after the
+    flush, which can take long enough to be interrupted.
     """
     target.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(prefix=f".{target.name}.", dir=target.parent) as scratch:

@@ -5,6 +5,8 @@ from pathlib import Path
 
 from tpuctl.errors import BadInput
 
+FIX_ROW = "Fix or remove that row."
+
 
 class NotADataSet(BadInput):
     """The source is in no supported format. A damaged or ambiguous dataset is a plain BadInput."""

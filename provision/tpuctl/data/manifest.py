@@ -1,6 +1,7 @@
-"""manifest.json: what a folder of shards holds. It is written last, so it also marks a whole set.
+"""manifest.json: the features, classes and shards of a dataset.
 
-The jobs read it with a parser of their own (jobs/trainlib/manifest.py), as hosts have no tpuctl.
+It is written last, so it also marks the dataset as complete. The bundled jobs have their own
+parser (jobs/trainlib/data/manifest.py), because tpuctl is not installed on hosts.
 """
 
 import json

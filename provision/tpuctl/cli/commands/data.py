@@ -1,4 +1,4 @@
-"""The `data` group: convert, which has a module of its own, inspect, push and ls."""
+"""The `data inspect`, `data push` and `data ls` commands."""
 
 from typing import TYPE_CHECKING, Annotated
 
@@ -11,7 +11,7 @@ from tpuctl.errors import BadInput, NoCluster, NoCredentials, NoProject, TpuctlE
 if TYPE_CHECKING:
     from tpuctl.api.cluster import Cluster
 
-app = typer.Typer(no_args_is_help=True, help="Make, check and upload TFRecord data sets.")
+app = typer.Typer(no_args_is_help=True, help="Convert, check, upload and list datasets.")
 app.command()(data_convert.convert)
 
 
@@ -21,12 +21,26 @@ def inspect(
     path: Annotated[str, typer.Argument(help="A TFRecord file, a folder, or a gs:// URL.")],
     sheet: Annotated[
         str | None,
-        typer.Option("--sheet", metavar="FILE", help="Draw a sample of its images, as in a.png."),
+        typer.Option(
+            "--sheet",
+            metavar="FILE",
+            help="Save 60 random images, with labels, to this .png or .jpg.",
+        ),
     ] = None,
     project: Project = None,
     as_json: Json = False,
 ) -> None:
-    """Check every record, and show the features, counts and class balance."""
+    """Check TFRecord files, and show their features, counts and class balance.
+
+    Reads every record (plain, gzip or zlib) and verifies its checksum. Exits with code 2 if a
+    file is damaged or does not match manifest.json. Without a manifest, splits are taken from
+    the file names, and a file that was cut exactly between two records looks complete.
+
+    Classes are counted from the first of these features that a record has: label,
+    image/class/label, class, target, labels.
+
+    A gs:// dataset is downloaded in full, and Google charges for that.
+    """
     from tpuctl.api.tfrecords import inspect_data
     from tpuctl.cli.output import data_views
     from tpuctl.config.settings import expand_home
@@ -44,28 +58,45 @@ def inspect(
 @app.command()
 def push(
     context: typer.Context,
-    folder: Annotated[str, typer.Argument(help="Its files go up as they are.")],
+    folder: Annotated[
+        str, typer.Argument(help="The folder or file to upload. It is not converted.")
+    ],
     to: Annotated[
         str | None,
         typer.Argument(
             metavar="NAME|URL",
-            help="A name in the cluster's bucket, or a gs:// URL. Default: the folder's name.",
+            help="A name to pass to --data later, or a gs:// URL. Default: the folder's name.",
         ),
     ] = None,
     name: Name = None,
     allow_egress: Annotated[
-        bool, typer.Option("--allow-egress", help="Accept a bucket outside the cluster's region.")
+        bool,
+        typer.Option(
+            "--allow-egress",
+            help="Allow a bucket outside the cluster's region, which costs more to read.",
+        ),
     ] = False,
     delete: Annotated[
         bool | None,
-        typer.Option("--delete/--keep", help="What becomes of files that only the bucket has."),
+        typer.Option(
+            "--delete/--keep",
+            help="Delete or keep files that are in the bucket but not in the folder.",
+        ),
     ] = None,
     dry_run: DryRun = False,
     yes: Yes = False,
     project: Project = None,
     as_json: Json = False,
 ) -> None:
-    """Upload a folder, skipping what is there. `down` keeps it."""
+    """Upload a folder to the cluster's bucket, or to a gs:// URL.
+
+    Files whose size and checksum match the bucket's are skipped, so the same command resumes an
+    interrupted upload. A partly uploaded file starts again. Replacing or deleting files requires
+    confirmation. `tpuctl down` keeps pushed data.
+
+    Links are followed. Credential files and hidden files are skipped and listed, except hidden
+    files of a data format, such as Zarr's .zarray.
+    """
     from tpuctl.api.data import plan_push
     from tpuctl.cli.output import data_views
 
@@ -79,7 +110,7 @@ def push(
         plan = plan_push(session, None, folder, to, show, allow_egress=allow_egress, delete=delete)
     it.ui.warn(plan.warnings)
     if not dry_run:
-        question = " ".join((*plan.needs_consent, "Go ahead?"))
+        question = " ".join((*plan.needs_consent, "Continue?"))
         plan.apply(yes=bool(plan.needs_consent) and it.ui.confirm(question, assume_yes=yes))
     data_views.pushed(it.ui, plan, dry_run=dry_run)
 
@@ -88,7 +119,7 @@ def push(
 def ls(
     context: typer.Context, name: Name = None, project: Project = None, as_json: Json = False
 ) -> None:
-    """List the named data sets, and the data in the cluster's bucket."""
+    """List the built-in datasets, and the datasets in the cluster's bucket."""
     from tpuctl.cli.output import data_views
 
     it = of(context)
@@ -98,11 +129,11 @@ def ls(
 
 
 def _if_any(it: Invocation, name: str | None, *absent: type[TpuctlError]) -> "Cluster | None":
-    """For commands that are of use without a cluster, unless one was named."""
+    """Return None if there is no cluster, unless the user named one."""
     try:
         return it.client.cluster(name)
     except absent as error:
         if name:
             raise
-        it.ui.note(f"Going on without a cluster. {error.problem} {error.cause}", "dim")
+        it.ui.note(f"Continuing without a cluster. {error.problem} {error.cause}", "dim")
         return None

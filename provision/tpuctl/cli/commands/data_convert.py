@@ -1,4 +1,4 @@
-"""data convert: from files as people have them to TFRecord shards."""
+"""The `data convert` command."""
 
 import shlex
 import sys
@@ -26,39 +26,56 @@ def convert(
         Path,
         typer.Argument(
             metavar="SOURCE",
-            help="IDX files, CIFAR-10, a CSV of pixels, folders of images, an .npz or text.",
+            help="Image folders, a CSV of pixels, NumPy arrays, IDX, CIFAR-10, text or an archive.",
         ),
     ],
     out: Annotated[
-        Path, typer.Argument(metavar="OUT", help="A new folder, or an earlier conversion.")
+        Path,
+        typer.Argument(
+            metavar="OUT",
+            help="The output folder: new, empty, or an earlier conversion to replace.",
+        ),
     ],
     classes: Annotated[
-        str, typer.Option(metavar="A,B,...", help="Names for the labels, from label 0.")
+        str,
+        typer.Option(
+            metavar="A,B,...",
+            help="Class names in label order, from label 0. Renames classes; cannot reorder them.",
+        ),
     ] = "",
     label_column: Annotated[
         str | None,
         typer.Option(
             metavar="COLUMN",
-            help="Where a table's labels are: a header, a number from 1, first, last or none.",
+            help="The table column with the labels: a header, a number from 1, first or last. "
+            "none ignores label tables, and reads a text that looks like a table as plain text.",
         ),
     ] = None,
     encoding: Annotated[
         str | None,
-        typer.Option(metavar="NAME", help="Of text and tables, such as cp1251. Default: detected."),
+        typer.Option(
+            metavar="NAME",
+            help="The encoding of text and tables that are not Unicode, such as cp1251. "
+            "Default: detected.",
+        ),
     ] = None,
     shape: Annotated[
         str | None,
         typer.Option(
-            metavar="HxW", help="Of a row of pixels: 28x20, 32x32x3 or 3x32x32. Default: square."
+            metavar="HxW",
+            help="The image shape of a row of pixels: 28x20, 32x32x3, or 3x32x32 for channels "
+            "first. Default: square.",
         ),
     ] = None,
     workers: Annotated[
         int | None,
-        typer.Option(min=1, metavar="N", help="Images to decode at once. Default: one per core."),
+        typer.Option(
+            min=1, metavar="N", help="How many images to decode in parallel. Default: one per core."
+        ),
     ] = None,
     as_json: Json = False,
 ) -> None:
-    """Write a data set as shuffled TFRecord shards with a manifest."""
+    """Convert images, tables or text to shuffled TFRecord shards with a manifest."""
     from tpuctl.data.convert.convert import convert as run
 
     ui = of(context).ui
@@ -128,4 +145,4 @@ def _describe(ui: "Ui", converted: "Converted", out: Path) -> None:
         more = ", ... (--json lists them all)" if len(skipped) > _SKIPPED_SHOWN else ""
         ui.say(f"Files skipped ({len(skipped):,}): {', '.join(skipped[:_SKIPPED_SHOWN])}{more}")
     if not ui.as_json:
-        ui.note(f"Look at it with `tpuctl data inspect {shlex.quote(str(out))}`.")
+        ui.note(f"To check it, run `tpuctl data inspect {shlex.quote(str(out))}`.")

@@ -11,14 +11,14 @@ from tpuctl.data.public.catalog import ENTRIES
 if TYPE_CHECKING:
     from tpuctl.api.data import DataSet, PushPlan
     from tpuctl.data.inspect.inspection import Inspection
-    from tpuctl.data.inspect.totals import FeatureInfo
+    from tpuctl.data.inspect.stats import FeatureInfo
 
 _MAX_CLASSES = 30
 _BAR = 20
 _ABOUT = {
-    "mnist": "70,000 handwritten digits, 28x28, grey",
-    "fashion-mnist": "70,000 clothes in 10 classes, 28x28, grey",
-    "cifar10": "60,000 photos in 10 classes, 32x32, colour",
+    "mnist": "70,000 handwritten digits, 28x28, grayscale",
+    "fashion-mnist": "70,000 clothing items in 10 classes, 28x28, grayscale",
+    "cifar10": "60,000 photos in 10 classes, 32x32, color",
     "shakespeare": "Plays, as plain text",
 }
 
@@ -29,8 +29,8 @@ def inspection(ui: Ui, found: "Inspection") -> None:
         f"{units.count(len(found.files), 'file')}, {', '.join([units.size(found.bytes), *packed])}"
     )
     ui.say(f"{found.source}: {units.count(found.records, 'record')} in {files}", "bold")
-    matches = "" if found.manifest is None else f", and it matches the manifest of {found.manifest}"
-    ui.say(f"Every CRC is right{matches}.\n")
+    matches = f", and the data matches the manifest of {found.manifest}"
+    ui.say(f"All checksums are valid{'' if found.manifest is None else matches}.\n")
     rows = [(name, f"{s.files:,}", f"{s.records:,}") for name, s in found.splits.items()]
     table(ui, ("SPLIT", "FILES", "RECORDS"), rows, right=(1, 2))
     if found.features:
@@ -40,7 +40,7 @@ def inspection(ui: Ui, found: "Inspection") -> None:
     _classes(ui, found)
     ui.warn(found.warnings)
     if found.sheet:
-        ui.note(f"A sample of its images is in {found.sheet}.")
+        ui.note(f"Saved sample images to {found.sheet}.")
     ui.result(found)
 
 
@@ -79,7 +79,7 @@ def _classes(ui: Ui, found: "Inspection") -> None:
 
 def pushed(ui: Ui, plan: "PushPlan", *, dry_run: bool) -> None:
     verb = "Would upload" if dry_run else "Uploaded"
-    there = f"; {plan.skipped:,} already there" if plan.skipped else ""
+    there = f"; {plan.skipped:,} already uploaded" if plan.skipped else ""
     there += f"; {len(plan.deletes):,} {'to delete' if dry_run else 'deleted'}" * bool(plan.deletes)
     ui.say(
         f"{verb} {units.count(plan.files, 'file')} ({units.size(plan.bytes)}) to {plan.url}{there}."
@@ -94,7 +94,7 @@ def pushed(ui: Ui, plan: "PushPlan", *, dry_run: bool) -> None:
 
 def listing(ui: Ui, cluster: str | None, held: Sequence["DataSet"]) -> None:
     about = {name: _ABOUT.get(name, "") for name in ENTRIES}
-    table(ui, ("NAMED", "WHAT"), list(about.items()))
+    table(ui, ("BUILT-IN", "DESCRIPTION"), list(about.items()))
     rows = [
         (
             s.name,
@@ -109,6 +109,6 @@ def listing(ui: Ui, cluster: str | None, held: Sequence["DataSet"]) -> None:
         ui.say()
         table(ui, ("IN THE BUCKET", "KIND", "FILES", "SIZE", "URL"), rows, right=(2, 3))
     elif cluster:
-        ui.note(f"The bucket of cluster {cluster} holds no data.")
+        ui.note(f"The bucket of cluster {cluster} has no datasets.")
     named = [{"name": name, "description": text} for name, text in about.items()]
     ui.result({"named": named, "cluster": cluster, "bucket": held})

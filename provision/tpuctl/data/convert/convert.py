@@ -31,7 +31,7 @@ def convert(
     shape: str | None = None,
     workers: int | None = None,
 ) -> Converted:
-    """Write `source` to the folder `out`, which appears whole or not at all.
+    """Convert `source` into the folder `out`, which appears only once it is complete.
 
     `classes` names the labels in order. `label_column` is a table's header, a number from 1,
     "first", "last" or "none". `shape`, such as "28x20", is for rows of pixels that are not square.
@@ -44,18 +44,18 @@ def convert(
     try:
         destination.require_replaceable(out)
         members = files.walk(source, without=out)
-        name = name or files.legible(_name_of(source))
+        name = name or files.printable(_name_of(source))
         workers = workers or _cores()
         job = Conversion(
             source, name, tuple(classes), label_column, encoding, shape, workers, on_progress
         )
-        with atomic_folder.create(out, partial(destination.vacate, out)) as draft:
+        with atomic_folder.create(out, partial(destination.move_aside, out)) as draft:
             converted = job.run(members, draft, scratch=draft.parent)
     except OSError as error:
         raise TpuctlError(
-            f"Could not write the data set to {out}.",
+            f"Could not write the dataset to {out}.",
             cause=f"{error.strerror or error}.",
-            remedy="Check that its disk is writable, and has room for the data twice over.",
+            remedy="Check that the disk is writable, and has free space for twice the data's size.",
         ) from error
     return replace(converted, folder=out)
 

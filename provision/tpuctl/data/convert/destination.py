@@ -1,4 +1,4 @@
-"""Decides whether a folder may be replaced by a conversion, and replaces it."""
+"""Checks that the output folder is safe to replace, and moves an earlier conversion aside."""
 
 import json
 from pathlib import Path
@@ -10,19 +10,21 @@ from tpuctl.errors import BadInput
 
 def require_replaceable(out: Path) -> None:
     if out == Path.cwd():
-        raise _refusal(out, "It is the current folder, and would be replaced as a whole.")
+        raise _cannot_write(out, "It is the current folder, and converting would replace it.")
     if not out.exists():
         return
     if not out.is_dir():
-        raise _refusal(out, "It is a file.")
+        raise _cannot_write(out, "It is a file.")
     ours = _listed(out) | {".DS_Store"}
     for path in sorted(out.iterdir()):
         if path.name not in ours or not path.is_file():
-            raise _refusal(out, f"It holds {path.name}, which no earlier conversion wrote.")
+            raise _cannot_write(
+                out, f"It contains {path.name}, which `data convert` did not write."
+            )
 
 
-def vacate(out: Path, into: Path) -> None:
-    """Move an earlier conversion away in one step, so that no part of it passes for the whole."""
+def move_aside(out: Path, into: Path) -> None:
+    """Move an earlier conversion away in one step, so that a partial one is never left."""
     # Checked again, because the user may have put files there while the conversion ran.
     require_replaceable(out)
     if out.exists():
@@ -40,5 +42,5 @@ def _listed(out: Path) -> set[str]:
         return set()
 
 
-def _refusal(out: Path, cause: str) -> BadInput:
-    return BadInput(f"Will not write to {out}.", cause=cause, remedy="Name a new or empty folder.")
+def _cannot_write(out: Path, cause: str) -> BadInput:
+    return BadInput(f"Cannot write to {out}.", cause=cause, remedy="Give a new or empty folder.")

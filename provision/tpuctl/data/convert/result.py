@@ -1,4 +1,4 @@
-"""What a conversion reports, while it runs and at its end."""
+"""The progress reports and the result of a conversion."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -12,7 +12,7 @@ class Progress:
     stage: str
     done: int
     total: int | None
-    """In examples. None while the source has not told how many it has."""
+    """In examples. None while the source has not been counted."""
 
 
 @dataclass(frozen=True)
@@ -31,6 +31,6 @@ class Converted:
     skipped: tuple[str, ...]
     """Every file of the source that was not used."""
     class_counts: Mapping[str, tuple[int, ...]]
-    """For each labelled split, how many examples each of `classes` has."""
+    """For each labeled split, how many examples each of `classes` has."""
     encodings: Mapping[str, str]
     """For each text file and table that was used, the encoding that it was read in."""

@@ -1,1 +1,1 @@
-"""`data inspect`: what a data set holds, and whether its manifest is true."""
+"""`data inspect`: checks every record of a dataset, and summarizes it."""

@@ -1,4 +1,4 @@
-"""A contact sheet: a fair sample of a data set's images, each above its label."""
+"""Draws the `--sheet` image: a random sample of a dataset's images, each above its label."""
 
 import io
 import math
@@ -6,14 +6,12 @@ import random
 import warnings
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING
+
+from PIL import Image, ImageDraw, ImageFont, ImageOps
 
 from tpuctl.data.inspect.manifest import ManifestInfo
 from tpuctl.data.tfrecord.example import Values
 from tpuctl.errors import BadInput
-
-if TYPE_CHECKING:
-    from PIL.Image import Image
 
 COLUMNS, ROWS = 10, 6
 _SIDE, _GAP, _CAPTION = 112, 8, 18
@@ -23,64 +21,63 @@ _MODES = {1: "L", 2: "LA", 3: "RGB", 4: "RGBA"}
 _FORMATS = ("JPEG", "PNG", "GIF", "BMP", "WEBP", "TIFF")
 
 
-class Sheet:
+class ContactSheet:
     def __init__(self, file: Path, declared: ManifestInfo) -> None:
-        # Now, not after an hour of reading.
+        # Fail now, not after an hour of reading.
         if file.suffix.lower() not in (".png", ".jpg", ".jpeg") or not file.parent.is_dir():
             raise BadInput(
                 f"Cannot write {file}.",
-                cause="A sheet is a .png or .jpg file, in a folder that exists.",
+                cause="--sheet must be a .png or .jpg file, in a folder that exists.",
                 remedy="Try --sheet sheet.png",
             )
         self._file, self._declared, self._random, self._seen = file, declared, random.Random(0), 0
-        self._kept: list[tuple[Sequence[int | str], bytes, tuple[int, ...]]] = []
+        self._sample: list[tuple[Sequence[int | str], bytes, tuple[int, ...]]] = []
 
-    def offer(self, example: Mapping[str, Values], labels: Sequence[int | str]) -> None:
-        """Each has the same chance, since files are often sorted by class."""
+    def add(self, example: Mapping[str, Values], labels: Sequence[int | str]) -> None:
+        """Reservoir sampling, since files are often sorted by class."""
         name = next((n for n in (*_NAMES, *example) if _is_image(n, example.get(n))), None)
         if name is None:
             return
         self._seen += 1
-        place = len(self._kept) if self._seen <= COLUMNS * ROWS else self._pick()
+        is_full = self._seen > COLUMNS * ROWS
+        place = self._random.randrange(self._seen) if is_full else len(self._sample)
         if place < COLUMNS * ROWS:
             shape = self._declared.image_shape or _stated_shape(example)
-            self._kept[place : place + 1] = [(labels, example[name].items[0], shape)]
+            self._sample[place : place + 1] = [(labels, example[name].items[0], shape)]
 
     def save(self) -> None:
-        from PIL import Image, ImageDraw, ImageFont
 
-        kept = sorted(self._kept, key=lambda k: (not k[0], [(isinstance(x, str), x) for x in k[0]]))
-        tiles = [_tile(content, shape) for _, content, shape in kept]
+        sample = sorted(
+            self._sample, key=lambda k: (not k[0], [(isinstance(x, str), x) for x in k[0]])
+        )
+        tiles = [_tile(content, shape) for _, content, shape in sample]
         if not any(tiles):
             raise BadInput(
-                "Every record is sound, but there are no images to draw.",
-                cause="No feature holds an encoded image, or pixels whose shape can be told.",
+                "Every record is valid, but there are no images to draw.",
+                cause="No feature has an encoded image, or raw pixels of a known or square shape.",
                 remedy="Leave out --sheet.",
             )
         across, down = _SIDE + _GAP, _SIDE + _CAPTION + _GAP
-        columns, rows = min(COLUMNS, len(kept)), math.ceil(len(kept) / COLUMNS)
+        columns, rows = min(COLUMNS, len(sample)), math.ceil(len(sample) / COLUMNS)
         page = Image.new("RGB", (columns * across + _GAP, rows * down + _GAP), "white")
-        pen, font = ImageDraw.Draw(page), ImageFont.load_default(13)
-        for index, ((labels, _, _), tile) in enumerate(zip(kept, tiles, strict=True)):
+        draw, font = ImageDraw.Draw(page), ImageFont.load_default(13)
+        for index, ((labels, _, _), tile) in enumerate(zip(sample, tiles, strict=True)):
             left, top = _GAP + index % COLUMNS * across, _GAP + index // COLUMNS * down
             middle = left + _SIDE // 2
             if tile:
                 page.paste(tile, (middle - tile.width // 2, top + (_SIDE - tile.height) // 2))
             else:
-                pen.text((middle, top + _SIDE // 2), "unreadable", "red", font, anchor="mm")
+                draw.text((middle, top + _SIDE // 2), "unreadable", "red", font, anchor="mm")
             caption = " ".join(", ".join(map(self._declared.class_name, labels)).split())[:40]
-            while pen.textlength(caption, font) > _SIDE:
+            while draw.textlength(caption, font) > _SIDE:
                 caption = caption[:-2] + "…"
-            pen.text((middle, top + _SIDE + 2), caption, "black", font, anchor="ma")
+            draw.text((middle, top + _SIDE + 2), caption, "black", font, anchor="ma")
         try:
             page.save(self._file)
         except OSError as error:
             raise BadInput(
-                f"Cannot write {self._file}.", cause=f"{error}.", remedy="Name another file."
+                f"Cannot write {self._file}.", cause=f"{error}.", remedy="Give another path."
             ) from error
-
-    def _pick(self) -> int:
-        return self._random.randrange(self._seen)
 
 
 def _is_image(name: str, values: Values | None) -> bool:
@@ -97,8 +94,7 @@ def _stated_shape(example: Mapping[str, Values]) -> tuple[int, ...]:
     return ()
 
 
-def _tile(content: bytes, shape: tuple[int, ...]) -> "Image | None":
-    from PIL import Image, ImageOps
+def _tile(content: bytes, shape: tuple[int, ...]) -> Image.Image | None:
 
     # Raw pixels can begin like a file of some format, but a file hardly has their very size.
     image = _raw(content, shape) or _decoded(content) or _square(content)
@@ -110,8 +106,7 @@ def _tile(content: bytes, shape: tuple[int, ...]) -> "Image | None":
     return ImageOps.fit(image.convert("RGB"), size, method)
 
 
-def _raw(content: bytes, shape: tuple[int, ...]) -> "Image | None":
-    from PIL import Image
+def _raw(content: bytes, shape: tuple[int, ...]) -> Image.Image | None:
 
     if len(shape) < 2 or min(shape) < 1:
         return None
@@ -120,13 +115,12 @@ def _raw(content: bytes, shape: tuple[int, ...]) -> "Image | None":
     return Image.frombytes(mode, (shape[1], shape[0]), content) if mode else None
 
 
-def _square(content: bytes) -> "Image | None":
+def _square(content: bytes) -> Image.Image | None:
     guesses = (_raw(content, (math.isqrt(len(content) // n),) * 2) for n in (1, 3))
     return next(filter(None, guesses), None) if len(content) >= 64 else None
 
 
-def _decoded(content: bytes) -> "Image | None":
-    from PIL import Image
+def _decoded(content: bytes) -> Image.Image | None:
 
     try:
         with warnings.catch_warnings():

@@ -1,4 +1,4 @@
-"""The files to inspect, on this disk or elsewhere, behind one small interface."""
+"""Lists the files of a dataset, in a local folder or a bucket, and finds its shards."""
 
 import os
 from collections.abc import Callable, Iterator, Mapping
@@ -20,7 +20,7 @@ class FileSet:
     sizes: Mapping[str, int]
     open: Callable[[str], BinaryIO]
     only: str | None = None
-    """The one file that was asked for. Its neighbour, the manifest, still says what it holds."""
+    """Set if just one file was asked for. The manifest next to it is still read."""
 
     @classmethod
     def local(cls, path: Path) -> "FileSet":
@@ -51,7 +51,7 @@ class FileSet:
             return ManifestInfo.parse(file.read(), where)
 
     def shards(self, declared: ManifestInfo | None) -> list[str]:
-        """By name as well as content, or a shard with a damaged start would be passed over."""
+        """By name as well as content, or a shard with a damaged start would be skipped."""
         if self.only:
             return [self.only]
         listed = declared.shards if declared else {}

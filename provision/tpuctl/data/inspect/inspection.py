@@ -1,4 +1,4 @@
-"""Reads every record of a data set, and says what it holds and whether its manifest is true."""
+"""Reads every record of a dataset, summarizes it, and checks it against its manifest."""
 
 import math
 import re
@@ -9,10 +9,9 @@ from pathlib import Path
 
 from tpuctl import units
 from tpuctl.data import manifest
-from tpuctl.data.inspect.contact_sheet import Sheet
 from tpuctl.data.inspect.files import FileSet
 from tpuctl.data.inspect.manifest import ManifestInfo
-from tpuctl.data.inspect.totals import FeatureInfo, Tally, labels_of
+from tpuctl.data.inspect.stats import FeatureInfo, Stats, labels_of
 from tpuctl.data.tfrecord import example, reader
 from tpuctl.errors import BadInput
 
@@ -53,59 +52,66 @@ class Inspection:
 def inspect(
     file_set: FileSet, *, sheet: Path | None = None, on_progress: Callable[[str], None]
 ) -> Inspection:
-    """Raises BadInput, naming every bad file, unless all is well."""
+    """Raises BadInput that names every damaged file, or every mismatch with the manifest."""
     found = file_set.read_manifest()
     found = None if found and file_set.only and file_set.only not in found.shards else found
     declared, names = found or ManifestInfo(), file_set.shards(found)
     source = file_set.where(file_set.only) if file_set.only else file_set.root
     if not names and not declared.shards:
         raise BadInput(
-            f"{source} holds no TFRecord file.",
-            cause=f"It has {units.count(len(file_set.sizes), 'file')}, and none starts like one.",
-            remedy="`tpuctl data convert` makes them from images, tables and text.",
+            f"{source} contains no TFRecord files.",
+            cause=f"It has {units.count(len(file_set.sizes), 'file')}, none in that format.",
+            remedy="Use `tpuctl data convert` to make them from images, tables or text.",
         )
-    tally, pictures = Tally(), Sheet(sheet, declared) if sheet else None
-    files, damage = list[FileInfo](), list[BadInput]()
-    untold = stretch = max(sum(file_set.sizes.values()) // 20, 10**7)
+    stats, contact_sheet = Stats(), None
+    if sheet:
+        # Late, because it loads Pillow.
+        from tpuctl.data.inspect.contact_sheet import ContactSheet
+
+        contact_sheet = ContactSheet(sheet, declared)
+    files, errors = list[FileInfo](), list[BadInput]()
+    unreported_bytes = report_interval = max(sum(file_set.sizes.values()) // 20, 10**7)
     for index, name in enumerate(names):
-        if untold >= stretch:
+        if unreported_bytes >= report_interval:
             on_progress(f"reading file {index + 1:,} of {len(names):,}")
-            untold = 0
-        untold += file_set.sizes[name]
+            unreported_bytes = 0
+        unreported_bytes += file_set.sizes[name]
         split, count = _split_of(name, declared), 0
         try:
             with file_set.open(name) as file:
                 records = reader.Records(file.read, file_set.where(name))
                 for features in _examples(records, file_set.where(name)):
                     count += 1
-                    tally.add(split, features)
-                    if pictures:
-                        pictures.offer(features, labels_of(features))
+                    stats.add(split, features)
+                    if contact_sheet:
+                        contact_sheet.add(features, labels_of(features))
         except BadInput as error:
-            damage.append(error)
+            errors.append(error)
         else:
             files.append(FileInfo(name, split, count, file_set.sizes[name], records.compression))
-    if damage:
-        raise _together(damage)
+    if errors:
+        raise _combined_error(errors)
     inspection = Inspection(
         source=source,
         manifest=found.name if found else None,
         records=sum(file.records for file in files),
         bytes=sum(file.bytes for file in files),
-        splits=_splits(files, tally, declared),
-        features=tally.features,
+        splits=_splits(files, stats, declared),
+        features=stats.features,
         files=tuple(files),
-        warnings=tuple(_doubts(files, tally, declared)),
+        warnings=tuple(_warnings(files, stats, declared)),
         sheet=sheet,
     )
-    if found and (broken := list(_broken(found, inspection, whole=not file_set.only))):
+    if found and (
+        mismatches := list(_manifest_mismatches(found, inspection, whole=not file_set.only))
+    ):
         raise BadInput(
             f"{source} does not match its {manifest.FILE_NAME}.",
-            cause=_some(broken),
-            remedy="Copy the data set again, or make it again from its source.",
+            cause=_first_lines(mismatches),
+            remedy="Copy the dataset again, or recreate it from its source.",
         )
-    if pictures:
-        pictures.save()
+    if contact_sheet:
+        contact_sheet.save()
     return inspection
 
 
@@ -118,8 +124,8 @@ def _examples(records: reader.Records, where: str) -> Iterator[dict[str, example
             events = ".tfevents." in where or b"brain.Event" in record.payload[:60]
             raise BadInput(
                 f"{where} has no tf.train.Example at {place}.",
-                cause=f"The record's CRCs are right, but {error}.",
-                remedy="It is a TensorBoard log: open it with TensorBoard."
+                cause=f"The record's checksums are valid, but {error}.",
+                remedy="The file is a TensorBoard log: open it with TensorBoard."
                 if events
                 else "A TFRecord can hold any bytes. Read it with the program that wrote it.",
             ) from None
@@ -131,11 +137,11 @@ def _split_of(name: str, declared: ManifestInfo) -> str:
     return match[1] if (match := _SPLIT.search(name.lower())) else "all"
 
 
-def _splits(files: list[FileInfo], tally: Tally, declared: ManifestInfo) -> dict[str, SplitInfo]:
+def _splits(files: list[FileInfo], stats: Stats, declared: ManifestInfo) -> dict[str, SplitInfo]:
     splits = {}
     for split in sorted({file.split for file in files}, key=lambda name: (name != "train", name)):
-        own, seen = [file for file in files if file.split == split], tally.labels[split]
-        # A class with no example is the very thing to notice.
+        own, seen = [file for file in files if file.split == split], stats.labels[split]
+        # A class with no example is what the user most needs to see.
         labels = {*seen, *range(len(declared.classes) if seen else 0)}
         classes: Counter[str] = Counter()
         for label in sorted(labels, key=lambda label: (isinstance(label, str), label)):
@@ -144,21 +150,23 @@ def _splits(files: list[FileInfo], tally: Tally, declared: ManifestInfo) -> dict
     return splits
 
 
-def _doubts(files: list[FileInfo], tally: Tally, declared: ManifestInfo) -> Iterator[str]:
+def _warnings(files: list[FileInfo], stats: Stats, declared: ManifestInfo) -> Iterator[str]:
     if empty := [file.name for file in files if not file.records]:
-        yield f"{units.count(len(empty), 'file')} with no record, such as {empty[0]}."
-    if strays := [
+        yield f"{units.count(len(empty), 'file')} with no records, such as {empty[0]}."
+    if unlisted := [
         file.name for file in files if declared.shards and file.name not in declared.shards
     ]:
-        yield f"{units.count(len(strays), 'file')} not in the manifest, such as {strays[0]}."
-    if tally.too_many_labels:
+        yield f"{units.count(len(unlisted), 'file')} not in the manifest, such as {unlisted[0]}."
+    if stats.too_many_labels:
         yield "The labels have too many values to be classes, so they were not counted."
-    for feature in tally.features:
+    for feature in stats.features:
         if feature.not_finite:
             yield f"{feature.name} has {units.count(feature.not_finite, 'NaN or infinite value')}."
 
 
-def _broken(declared: ManifestInfo, found: Inspection, *, whole: bool) -> Iterator[str]:
+def _manifest_mismatches(
+    declared: ManifestInfo, found: Inspection, *, whole: bool
+) -> Iterator[str]:
     counts = {file.name: file.records for file in found.files}
     for name, (_, count) in declared.shards.items():
         if name in counts and counts[name] != count:
@@ -171,19 +179,19 @@ def _broken(declared: ManifestInfo, found: Inspection, *, whole: bool) -> Iterat
     yield from (f"No record has {name}." for name in declared.features if name not in ranges)
     size = math.prod(declared.image_shape)
     if declared.image_shape and ranges.get("image") not in (None, (size, size)):
-        yield f"Not every image has the {size:,} bytes of its shape."
+        yield f"Some images do not have the {size:,} bytes that their shape requires."
     low, high = ranges.get("label") or (0, 0)
     if declared.classes and (low < 0 or high >= len(declared.classes)):
-        yield f"Labels run from {low} to {high}, but there are {len(declared.classes)} classes."
+        yield f"Labels range from {low} to {high}, but there are {len(declared.classes)} classes."
 
 
-def _together(damage: list[BadInput]) -> BadInput:
-    if len(damage) == 1:
-        return damage[0]
-    cause = _some([f"{error.problem} {error.cause}" for error in damage])
-    return BadInput(f"{len(damage):,} files cannot be read.", cause=cause, remedy=damage[0].remedy)
+def _combined_error(errors: list[BadInput]) -> BadInput:
+    if len(errors) == 1:
+        return errors[0]
+    cause = _first_lines([f"{error.problem} {error.cause}" for error in errors])
+    return BadInput(f"{len(errors):,} files cannot be read.", cause=cause, remedy=errors[0].remedy)
 
 
-def _some(lines: list[str]) -> str:
+def _first_lines(lines: list[str]) -> str:
     rest = len(lines) - _SHOWN_PROBLEMS
     return "\n".join(lines[:_SHOWN_PROBLEMS] + [f"And {rest:,} more."] * (rest > 0))

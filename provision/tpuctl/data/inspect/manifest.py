@@ -1,4 +1,4 @@
-"""What a manifest promises, read warily, since another tool's file may have the same name."""
+"""Parses manifest.json leniently, since another tool's file may have the same name."""
 
 import contextlib
 import json
@@ -36,7 +36,7 @@ class ManifestInfo:
             raise BadInput(
                 f"Cannot read {where}.",
                 cause=f"{type(error).__name__}: {error}.",
-                remedy="Make the data set again with `tpuctl data convert`.",
+                remedy="Recreate the dataset with `tpuctl data convert`.",
             ) from error
 
     @classmethod
@@ -63,7 +63,7 @@ def _document(content: bytes) -> object:
     try:
         return json.loads(content)
     except json.JSONDecodeError:
-        # Speech data often has a value on each line. The first line of ours is never whole.
+        # Speech datasets' manifests are often JSON Lines. The first line of ours is not JSON.
         with contextlib.suppress(ValueError):
             return json.loads(content.partition(b"\n")[0])
         raise

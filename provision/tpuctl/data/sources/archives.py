@@ -1,100 +1,118 @@
-"""Unpacks .zip, .npz, .tar and .tar.gz into a scratch folder: plain files only, within limits."""
+"""Unpacks .zip, .npz, .tar and .tar.gz into a scratch folder: regular files only, within limits."""
 
 import lzma
 import shutil
 import tarfile
 import zipfile
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path, PurePosixPath
 from typing import IO
 
+from tpuctl.config import input_limits
 from tpuctl.data import limits
 from tpuctl.data.errors import cannot_convert, unreadable
-from tpuctl.data.sources.files import File
+from tpuctl.data.sources import split_names
+from tpuctl.data.sources.files import File, walk
 
 _ZIP = b"PK\x03\x04"
 _METHODS = (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED, zipfile.ZIP_BZIP2, zipfile.ZIP_LZMA)
-_STEP = 1 << 20
+_CHUNK_SIZE = 1 << 20
 # zipfile raises RuntimeError for a password and for an unknown method.
-_DAMAGE = (zipfile.BadZipFile, tarfile.TarError, zlib.error, lzma.LZMAError, EOFError)
-_ODDITIES = (RuntimeError, ValueError, OSError, OverflowError)
+_CORRUPTION_ERRORS = (zipfile.BadZipFile, tarfile.TarError, zlib.error, lzma.LZMAError, EOFError)
+_OTHER_ERRORS = (RuntimeError, ValueError, OSError, OverflowError)
 
 
 def is_archive(head: bytes) -> bool:
     return head.startswith(_ZIP) or head[257:262] == b"ustar"
 
 
-def unpack(file: File, into: Path, budget: int) -> None:
+def unpack(archives: Sequence[File], into: Path, byte_limit: int) -> list[File]:
+    """Several archives get a folder each, since train.zip and test.zip name the splits."""
+    origins = {}
+    for archive in archives:
+        prefix = f"{split_names.stem(archive.name)}/" if len(archives) > 1 else ""
+        origins[prefix] = archive.where
+        _extract(archive, into / prefix, byte_limit)
+    unpacked = []
+    for file in walk(into):
+        prefix = max(filter(file.name.startswith, origins), key=len)
+        unpacked.append(File(into, file.name, f"{origins[prefix]}/{file.name[len(prefix) :]}"))
+    return unpacked
+
+
+def _extract(file: File, into: Path, byte_limit: int) -> None:
     into.mkdir(parents=True, exist_ok=True)
-    budget = min(budget, shutil.disk_usage(into).free)
-    for name, chunks in _members(file, budget):
+    byte_limit = min(byte_limit, shutil.disk_usage(into).free)
+    for name, chunks in _members(file, byte_limit):
         path = PurePosixPath(name.replace("\\", "/").lstrip("/"))
         if ".." in path.parts or not path.parts or "\0" in name:
-            raise unreadable(file.path, f"It holds {name!r}, which is not a path inside it.")
+            raise unreadable(file.where, f"Its member {name!r} is not a path inside the archive.")
+        input_limits.require_depth(file.where / path, len(path.parts))
         target = into / path
         try:
             target.parent.mkdir(parents=True, exist_ok=True)
             output = target.open("xb")
         except OSError as error:
             cause = f"Its member {name!r} cannot be unpacked: {error.strerror}."
-            raise unreadable(file.path, cause, "Unpack it yourself.") from error
+            raise unreadable(file.where, cause, "Unpack the archive yourself.") from error
         with output:
             output.writelines(chunks)
 
 
-def _members(file: File, budget: int) -> Iterator[tuple[str, Iterator[bytes]]]:
+def _members(file: File, byte_limit: int) -> Iterator[tuple[str, Iterator[bytes]]]:
     try:
-        yield from (_zipped if file.head().startswith(_ZIP) else _tarred)(file, budget)
-    except (*_DAMAGE, *_ODDITIES) as error:
-        size = file.path.stat().st_size
-        cause = f"Its {size:,} bytes are not a whole archive: {error}."
-        raise unreadable(file.path, cause) from error
+        yield from (_zipped if file.head().startswith(_ZIP) else _tarred)(file, byte_limit)
+    except (*_CORRUPTION_ERRORS, *_OTHER_ERRORS) as error:
+        cause = f"The archive ({file.size:,} bytes) is truncated or damaged: {error}."
+        raise unreadable(file.where, cause) from error
 
 
-def _zipped(file: File, budget: int) -> Iterator[tuple[str, Iterator[bytes]]]:
+def _zipped(file: File, byte_limit: int) -> Iterator[tuple[str, Iterator[bytes]]]:
     with zipfile.ZipFile(file.path) as archive:
         members = [member for member in archive.infolist() if not member.filename.endswith("/")]
-        limits.require(file.path, len(members), limits.ARCHIVE_MEMBERS, "files")
+        limits.require(file.where, len(members), limits.MAX_ARCHIVE_FILES, "files")
         # zipfile never gives more than a member declares.
-        limits.require(file.path, sum(it.file_size for it in members), budget, "bytes unpacked")
+        limits.require(
+            file.where, sum(it.file_size for it in members), byte_limit, "bytes unpacked"
+        )
         if any(it.flag_bits & 1 or it.compress_type not in _METHODS for it in members):
-            cause = "It has a password, or is compressed in a way that Python cannot read."
-            raise cannot_convert(file.path, cause, "Unpack it yourself.")
+            cause = "The archive has a password, or a compression method that Python cannot read."
+            raise cannot_convert(file.where, cause, "Unpack the archive yourself.")
         for member in members:
             with archive.open(member) as content:
                 yield member.filename, _chunks(file, member.filename, content)
 
 
-def _tarred(file: File, budget: int) -> Iterator[tuple[str, Iterator[bytes]]]:
+def _tarred(file: File, byte_limit: int) -> Iterator[tuple[str, Iterator[bytes]]]:
     total = 0
     with file.open() as stream, tarfile.open(fileobj=stream, mode="r:") as archive:
         for count, member in enumerate(archive, 1):
             total += member.size
-            limits.require(file.path, count, limits.ARCHIVE_MEMBERS, "files")
-            limits.require(file.path, total, budget, "bytes unpacked")
+            limits.require(file.where, count, limits.MAX_ARCHIVE_FILES, "files")
+            limits.require(file.where, total, byte_limit, "bytes unpacked")
             if member.isfile() and (content := archive.extractfile(member)):
                 yield member.name, _chunks(file, member.name, content)
             elif not member.isdir():
                 cause = f"Its member {member.name!r} is a link or a device."
-                raise cannot_convert(file.path, cause, "Unpack it yourself.")
+                raise cannot_convert(file.where, cause, "Unpack the archive yourself.")
         # tarfile takes a damaged or missing header for the end, and stops short of gzip's CRC.
         padding = 0
-        while chunk := stream.read(_STEP):
+        while chunk := stream.read(_CHUNK_SIZE):
             padding += len(chunk)
-            limits.require(file.path, total + padding, budget, "bytes unpacked")
+            limits.require(file.where, total + padding, byte_limit, "bytes unpacked")
             if chunk.strip(b"\0"):
-                raise unreadable(file.path, f"Its header at byte {archive.offset:,} is damaged.")
+                raise unreadable(file.where, f"Its header at byte {archive.offset:,} is damaged.")
         if not padding:
-            raise unreadable(file.path, f"It breaks off at byte {stream.tell():,}.")
+            raise unreadable(file.where, f"The archive is truncated at byte {stream.tell():,}.")
 
 
 def _chunks(file: File, name: str, content: IO[bytes]) -> Iterator[bytes]:
     done = 0
     try:
-        while chunk := content.read(_STEP):
+        while chunk := content.read(_CHUNK_SIZE):
             done += len(chunk)
             yield chunk
-    except (*_DAMAGE, *_ODDITIES) as error:
+    except (*_CORRUPTION_ERRORS, *_OTHER_ERRORS) as error:
         cause = f"Its member {name!r} is damaged after byte {done:,}: {error}."
-        raise unreadable(file.path, cause) from error
+        raise unreadable(file.where, cause) from error

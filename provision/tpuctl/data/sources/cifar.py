@@ -1,4 +1,4 @@
-"""CIFAR-10's batches, in the binary form and the Python form."""
+"""Reads CIFAR-10 batches, in the binary format and the Python (pickle) format."""
 
 import re
 from collections.abc import Iterator, Sequence
@@ -8,9 +8,9 @@ from numpy.typing import NDArray
 
 from tpuctl.data import limits
 from tpuctl.data.errors import cannot_convert, unreadable
-from tpuctl.data.sources import inert_pickle, split_names
+from tpuctl.data.sources import safe_pickle, split_names
 from tpuctl.data.sources.files import File
-from tpuctl.data.sources.model import Found, Reading
+from tpuctl.data.sources.model import Dataset, ReadContext
 from tpuctl.data.sources.spool import RawImages
 
 _CLASSES = (
@@ -27,8 +27,8 @@ _CLASSES = (
 )
 _PIXELS = 3 * 32 * 32
 _RECORD = 1 + _PIXELS
-_STEP = 256
-_OTHER_SETS = "Save other data sets, CIFAR-100 among them, as an .npz or as folders of images."
+_CHUNK_SIZE = 256
+_OTHER_SETS = "Save other datasets, such as CIFAR-100, as an .npz or as folders of images."
 _PICKLE = re.compile(rb"\x80[\x02-\x05]")
 
 Batch = tuple[NDArray[np.uint8], NDArray[np.uint8]]
@@ -40,58 +40,62 @@ def is_batch(file: File, head: bytes) -> bool:
         return True
     if _PICKLE.match(head):
         return b"label_names" not in head and (b"data" in head or b"label" in head)
-    return bool(head) and head[0] < 9 and file.path.stat().st_size % _RECORD == 0
+    return bool(head) and head[0] < 9 and file.size % _RECORD == 0
 
 
-def read(files: Sequence[File], reading: Reading) -> Found:
-    raw = RawImages(reading)
-    assigned = split_names.assign(files, reading)
+def read(files: Sequence[File], context: ReadContext) -> Dataset:
+    raw = RawImages(context)
+    assigned = split_names.assign(files, context)
     for file, split in assigned.items():
         done = 0
         for labels, planes in _pickled(file) if _PICKLE.match(file.head()) else _binary(file):
             if labels.max() >= len(_CLASSES):
                 at = int(np.argmax(labels >= len(_CLASSES)))
-                cause = f"Image {done + at + 1:,} has the label {labels[at]}, not one from 0 to 9."
-                raise unreadable(file.path, cause)
+                cause = (
+                    f"Image {done + at + 1:,} has the label {labels[at]}, not a number from 0 to 9."
+                )
+                raise unreadable(file.where, cause)
             images = planes.reshape(-1, 3, 32, 32).transpose(0, 2, 3, 1)
-            raw.add(file.path, split, images, labels)
+            raw.add(file.where, split, images, labels)
             done += len(labels)
         if not done:
-            raise unreadable(file.path, "It is empty.")
+            raise unreadable(file.where, "The file is empty.")
     if (batches := list(assigned.values()).count("train")) != 5:
-        reading.notes.append(f"CIFAR-10 has 5 training batches, and this source has {batches}.")
-    return raw.found("CIFAR-10 batches", list(assigned), _CLASSES)
+        context.notes.append(f"CIFAR-10 has 5 training batches, and this source has {batches}.")
+    return raw.dataset("CIFAR-10 batches", list(assigned), _CLASSES)
 
 
 def _binary(file: File) -> Iterator[Batch]:
     with file.open() as content:
-        while values := content.read(_STEP * _RECORD):
+        while values := content.read(_CHUNK_SIZE * _RECORD):
             if len(values) % _RECORD:
                 end = content.tell()
-                cause = f"It ends at byte {end:,}, inside image {end // _RECORD + 1:,}."
-                raise unreadable(file.path, cause)
+                cause = f"The file ends at byte {end:,}, inside image {end // _RECORD + 1:,}."
+                raise unreadable(file.where, cause)
             records = np.frombuffer(values, np.uint8).reshape(-1, _RECORD)
             yield records[:, 0], records[:, 1:]
 
 
 def _pickled(file: File) -> Iterator[Batch]:
-    content = file.head(limits.FILE_BYTES + 1)
-    limits.require(file.path, len(content), limits.FILE_BYTES, "bytes of memory")
-    match inert_pickle.load(file, content):
-        case {b"data": inert_pickle.Array() as data, b"labels": list(labels)} | {
-            "data": inert_pickle.Array() as data,
+    content = file.head(limits.MAX_FILE_BYTES + 1)
+    limits.require(file.where, len(content), limits.MAX_FILE_BYTES, "bytes of memory")
+    match safe_pickle.load(file, content):
+        case {b"data": safe_pickle.Array() as data, b"labels": list(labels)} | {
+            "data": safe_pickle.Array() as data,
             "labels": list(labels),
         }:
             shape, pixels = data.rows_of_bytes() or (None, b"")
         case _:
-            cause = "It is a pickle, but without CIFAR-10's data and labels."
-            raise cannot_convert(file.path, cause, _OTHER_SETS)
+            cause = "The file is a pickle, but without CIFAR-10's data and labels."
+            raise cannot_convert(file.where, cause, _OTHER_SETS)
     if shape != (len(labels), _PIXELS) or len(pixels) != len(labels) * _PIXELS:
         cause = f"Its data is not {_PIXELS:,} bytes for each of its {len(labels):,} labels."
-        raise cannot_convert(file.path, cause, _OTHER_SETS)
+        raise cannot_convert(file.where, cause, _OTHER_SETS)
     for number, label in enumerate(labels, 1):
         if not isinstance(label, int) or not 0 <= label < len(_CLASSES):
-            raise unreadable(file.path, f"The label of image {number:,} is not one from 0 to 9.")
+            raise unreadable(
+                file.where, f"The label of image {number:,} is not a number from 0 to 9."
+            )
     planes = np.frombuffer(pixels, np.uint8).reshape(-1, _PIXELS)
-    for at in range(0, len(labels), _STEP):
-        yield np.array(labels[at : at + _STEP], np.uint8), planes[at : at + _STEP]
+    for at in range(0, len(labels), _CHUNK_SIZE):
+        yield np.array(labels[at : at + _CHUNK_SIZE], np.uint8), planes[at : at + _CHUNK_SIZE]

@@ -1,4 +1,4 @@
-"""Turns labels as people write them into numbered classes, and reads files of class names."""
+"""Numbers the classes from labels as people write them, and reads files of class names."""
 
 import re
 import unicodedata
@@ -6,10 +6,10 @@ from collections import Counter
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from pathlib import Path
 
-from tpuctl.data.errors import cannot_convert
+from tpuctl.data.errors import FIX_ROW, cannot_convert
 from tpuctl.data.sources import split_names
 from tpuctl.data.sources.files import File
-from tpuctl.data.sources.model import Reading
+from tpuctl.data.sources.model import ReadContext
 from tpuctl.data.sources.tables import columns
 from tpuctl.data.sources.tables.reader import Table, number_in, open_table
 from tpuctl.errors import BadInput
@@ -25,33 +25,33 @@ def key(label: str) -> str:
     """Return what all spellings of a label share: 7 for 07 and 7.0, and cat for Cat."""
     if (number := number_in(label)) is not None and number.is_integer():
         return str(int(number))
-    label = _tidy(label)
+    label = _normalized(label)
     # In a set of letters, a and A are two classes.
     return label.casefold() if len(label) > 2 else label
 
 
-def _tidy(label: str) -> str:
+def _normalized(label: str) -> str:
     return " ".join(unicodedata.normalize("NFC", label).replace("\0", "").split())
 
 
-def natural(name: str) -> list[str | int]:
+def natural_sort_key(name: str) -> list[str | int]:
     """A sort key that puts 2 before 10, and class_2 before class_10."""
     return [int(it) if at % 2 else it for at, it in enumerate(re.split(r"([0-9]{1,30})", name))]
 
 
-def ordered(labels: Mapping[str, int], reading: Reading) -> tuple[str, ...]:
+def ordered(labels: Mapping[str, int], context: ReadContext) -> tuple[str, ...]:
     """Return the classes' names in label order, given how often each spelling occurs."""
     spellings: dict[str, list[str]] = {}
     for label, _ in Counter(labels).most_common():
         spellings.setdefault(key(label), []).append(label)
     for same, spelled in spellings.items():
         if len(spelled) > 1 and number_in(same) is None:
-            reading.notes.append(f"{spelled[0]!r} and {spelled[1]!r} were taken for one class.")
+            context.notes.append(f"{spelled[0]!r} and {spelled[1]!r} were merged into one class.")
     names = [
-        same if number_in(it) is not None and not it.isdecimal() else _tidy(it)
+        same if number_in(it) is not None and not it.isdecimal() else _normalized(it)
         for same, (it, *_) in spellings.items()
     ]
-    return tuple(sorted(names, key=natural))
+    return tuple(sorted(names, key=natural_sort_key))
 
 
 def require_single(path: Path, column: str, labels: Collection[str]) -> None:
@@ -59,7 +59,7 @@ def require_single(path: Path, column: str, labels: Collection[str]) -> None:
     for label in sorted(labels):
         if (number := number_in(label)) is not None:
             if not number.is_integer():
-                cause = f"Its label {label!r} is not a whole number, and only classes are read."
+                cause = f"The label {label!r} is not a whole number. Regression is not supported."
                 raise cannot_convert(
                     path, cause, "Give each image a class: a name or a whole number."
                 )
@@ -71,18 +71,18 @@ def require_single(path: Path, column: str, labels: Collection[str]) -> None:
             or (any(it in labels for it in members) and re.search("[;,]", label))
             or columns.plain(column) == "tags"
         ):
-            raise several_labels(path, f"Its label {label!r} is a list.")
+            raise several_labels(path, f"The label {label!r} is a list.")
 
 
-def slip(counts: Mapping[str, int]) -> str | None:
-    """Return the one label that is no number, such as a spreadsheet's error, if it occurs once."""
+def lone_word(counts: Mapping[str, int]) -> str | None:
+    """Return the only label that is not a number, such as #REF!, if it occurs just once."""
     words = [label for label in counts if number_in(label) is None]
     return words[0] if len(words) == 1 == counts[words[0]] and len(counts) > 2 else None
 
 
-def slipped(path: Path, row: int, label: str) -> BadInput:
+def lone_word_error(path: Path, row: int, label: str) -> BadInput:
     cause = f"Row {row:,} has the label {label!r}, and all others are numbers."
-    return cannot_convert(path, cause, "Fix or remove that row.")
+    return cannot_convert(path, cause, FIX_ROW)
 
 
 def several_labels(path: Path, evidence: str) -> BadInput:
@@ -101,16 +101,16 @@ def name_files(files: Iterable[File]) -> list[File]:
 
 
 def names_for(
-    numbers: Collection[int], files: Sequence[File], reading: Reading
+    numbers: Collection[int], files: Sequence[File], context: ReadContext
 ) -> tuple[dict[int, str], list[File]]:
     """Return a name for each of these labels and the file that gave them, if one does."""
     for file in name_files(files):
-        names = _names_in(open_table(file, reading), numbers)
-        names = {number: _tidy(name) for number, name in names.items() if name}
+        names = _names_in(open_table(file, context), numbers)
+        names = {number: _normalized(name) for number, name in names.items() if name}
         if names and names.keys() >= set(numbers):
-            reading.notes.append(f"The classes' names are from {file.name}.")
+            context.notes.append(f"The class names are from {file.name}.")
             return names, [file]
-        reading.notes.append(
+        context.notes.append(
             f"{file.name} was not used: it does not give one name to each label from "
             f"{min(numbers)} to {max(numbers)}. Name them with `data convert --classes`."
         )

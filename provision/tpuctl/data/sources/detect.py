@@ -1,4 +1,4 @@
-"""Tells what a source is from its content, and has the right reader read it."""
+"""Detects a source's format from its files' names and content, and calls the reader for it."""
 
 import re
 from collections import defaultdict
@@ -10,42 +10,43 @@ from tpuctl.data.sources import (
     arrays,
     cifar,
     decoding,
+    file_types,
     idx_files,
     split_names,
-    structured,
     text,
 )
 from tpuctl.data.sources.files import File
 from tpuctl.data.sources.images import file_names, formats
-from tpuctl.data.sources.model import NO_LABELS, Found, Reading
+from tpuctl.data.sources.model import NO_LABELS, Dataset, ReadContext
 from tpuctl.data.sources.tables import pixel_layout, pixel_tables
 from tpuctl.data.sources.tables.reader import number_in, open_table
 from tpuctl.errors import BadInput
 from tpuctl.protocol.secrets.credentials import is_credential_file
 
 _BINARY = {"idx": idx_files.read, "cifar": cifar.read, "array": arrays.read}
-_PAPERWORK = re.compile(r"(readme|licen[cs]e|notice|copying)([._-][\w.]+)?")
+_README_OR_LICENSE = re.compile(r"(readme|licen[cs]e|notice|copying)([._-][\w.]+)?")
 _WIDE_ROW = re.compile(r"[0-9](?:[^\w\n]{1,3}[0-9]{1,20}){15}")
 _REMEDY = (
     "Give IDX files, CIFAR-10 batches, a CSV of pixels, folders of images, NumPy arrays or text."
 )
-# No source of another kind has as many pictures for decoration.
+# With this many, the images are the data, and not illustrations of some other data.
 _MANY_IMAGES = 100
+# A long text with a few images is an illustrated book.
 _FIGURES, _BOOK_BYTES = 10, 20_000
 
 Kinds = defaultdict[str, list[File]]
 
 
-def sort(files: Sequence[File]) -> Kinds:
+def group_by_kind(files: Sequence[File]) -> Kinds:
     """Files that may be text are "unknown" here: looking closer is slow, and seldom needed."""
     kinds: Kinds = defaultdict(list)
     for file in files:
-        # A file that was named on its own is meant, whatever it is called.
-        kinds["litter" if file.is_litter and len(files) > 1 else _kind(file)].append(file)
+        # A file that the user gave on its own is used, whatever it is called.
+        kinds["junk" if file.is_junk and len(files) > 1 else _kind(file)].append(file)
     return kinds
 
 
-def packed(kinds: Kinds) -> list[File]:
+def archives_to_unpack(kinds: Kinds) -> list[File]:
     """Return the archives that the data is in, if there is no other data beside them."""
     found = kinds["archive"]
     if any(kinds[kind] for kind in _BINARY) or len(kinds["image"]) > 1:
@@ -56,76 +57,80 @@ def packed(kinds: Kinds) -> list[File]:
     return found if found and _size(found) > _size(kinds["unknown"]) else []
 
 
-def read(kinds: Kinds, reading: Reading) -> Found:
+def read(kinds: Kinds, context: ReadContext) -> Dataset:
     images = kinds["image"]
-    others = [file for kind in ("unknown", "foreign", "array") for file in kinds[kind]]
+    others = [file for kind in ("unknown", "unsupported", "array") for file in kinds[kind]]
     in_classes = len({file.name.rpartition("/")[0] for file in images}) > 1
     are_many = in_classes or len(images) >= _MANY_IMAGES
-    # An array of one dimension beside images can only be about them.
+    # An array of one dimension next to images can only be their labels.
     if kinds["array"] and len(images) > 1:
         are_many |= all(b",), }" in file.head() for file in kinds["array"])
     for kind, reader in _BINARY.items():
         if kinds[kind] and not (are_many and len(images) > len(kinds[kind])):
-            return reader(kinds[kind], reading)
+            return reader(kinds[kind], context)
     # Pictures in a README are few, and may well be in two folders.
     if len(images) < _MANY_IMAGES:
         stems = {file_names.stem(file.parts[-1]) for file in images}
         for file in kinds["unknown"]:
             is_sidecar = len(images) > 1 and file_names.stem(file.base.rpartition(".")[0]) in stems
-            kinds["sidecar" if is_sidecar else _text_kind(file, stems, reading)].append(file)
+            kinds["sidecar" if is_sidecar else _text_kind(file, stems, context)].append(file)
     if kinds["pixels"] and not (in_classes and len(images) > 2 * len(kinds["pixels"])):
-        return pixel_tables.read(kinds["pixels"], kinds["table"] + kinds["text"], reading)
+        return pixel_tables.read(kinds["pixels"], kinds["table"] + kinds["text"], context)
     is_illustrated = 0 < len(images) < _FIGURES and _size(kinds["text"]) > _BOOK_BYTES
     if (are_many or len(images) > len(kinds["text"])) and not is_illustrated:
         from tpuctl.data.sources.images import image_files
 
-        return image_files.read(images, others, reading)
+        return image_files.read(images, others, context)
     if kinds["records"]:
-        raise cannot_convert(reading.source, "It is TFRecords already.", "Use it as it is.")
-    if len(kinds["archive"]) > 1 or (kinds["archive"] and not kinds["text"]):
-        cause = f"It holds archives such as {kinds['archive'][0].name}."
         raise cannot_convert(
-            reading.source, cause, "Give one of them, or unpack them into one folder."
+            context.source, "It is already in TFRecord format.", "Pass it directly to --data."
         )
-    # Notes beside a data set of another kind are not the data.
+    if len(kinds["archive"]) > 1 or (kinds["archive"] and not kinds["text"]):
+        cause = f"It contains archives, such as {kinds['archive'][0].name}."
+        raise cannot_convert(
+            context.source, cause, "Give one of them, or unpack them into one folder."
+        )
+    # Notes beside a dataset of another kind are not the data.
     data = [
         file
-        for kind in ("table", "structured", "foreign", "binary")
+        for kind in ("table", "structured", "unsupported", "binary")
         for file in kinds[kind]
-        if structured.by_name(file) != structured.DOCUMENT
+        if file_types.by_name(file) != file_types.DOCUMENT
     ]
     if kinds["text"] and (not data or _size(kinds["text"]) >= _size(data)):
-        return text.read(kinds["text"], reading)
-    if len(kinds["paperwork"]) == 1 and reading.source.is_file():
-        return text.read(kinds["paperwork"], reading)
+        return text.read(kinds["text"], context)
+    if len(kinds["readme"]) == 1 and context.source.is_file():
+        return text.read(kinds["readme"], context)
     if kinds["credential"]:
-        cause = f"{kinds['credential'][0].name} holds credentials."
+        cause = f"{kinds['credential'][0].name} contains credentials."
         raise cannot_convert(
-            reading.source, cause, "Export a key or token, and pass --secret NAME."
+            context.source, cause, "Export a key or token, and pass --secret NAME."
         )
-    raise _unsupported(data or kinds["foreign"], kinds, reading)
+    raise _unsupported(data or kinds["unsupported"], kinds, context)
 
 
-def _unsupported(files: Sequence[File], kinds: Kinds, reading: Reading) -> BadInput:
-    problem = f"Cannot convert {reading.source}."
+def _unsupported(files: Sequence[File], kinds: Kinds, context: ReadContext) -> BadInput:
+    problem = f"Cannot convert {context.source}."
     if not files or (file := max(files, key=lambda it: _size([it]))) in kinds["binary"]:
-        return NotADataSet(problem, cause="It holds no data of a known kind.", remedy=_REMEDY)
+        return NotADataSet(
+            problem, cause="No data in a supported format was found.", remedy=_REMEDY
+        )
     if file.base.endswith(formats.OTHER_SUFFIXES):
         cause = f"{file.name} is an image in a format that is not supported."
         return NotADataSet(problem, cause=cause, remedy="Save the images as PNG or JPEG.")
     remedy = f"{_REMEDY} To train on text from it, save only that text in a .txt file."
     if file in kinds["table"]:
-        cause = f"{file.name} is a table, but its rows are not pixels and it lists no images here."
+        cause = f"{file.name} is a table, but its rows are not pixels and name no image files."
         if not file.base.endswith((".csv", ".tsv")):
             remedy = "To train on all of it as text, add `data convert --label-column none`."
     else:
-        what = structured.by_name(file) or structured.by_content(decoding.start(file, reading))
+        what = file_types.by_name(file) or file_types.by_content(decoding.head(file, context))
         cause = f"{file.name} is {what}, which is not supported."
     return NotADataSet(problem, cause=cause, remedy=remedy)
 
 
 def _size(files: Sequence[File]) -> int:
-    return sum(file.path.stat().st_size for file in files)
+    return sum(file.size for file in files)
 
 
 def _kind(file: File) -> str:
@@ -133,8 +138,8 @@ def _kind(file: File) -> str:
     # Names count too, so that a damaged file is reported and not skipped as something else.
     if name.endswith(formats.SUFFIXES):
         return "image"
-    if structured.by_name(file) or file.base.endswith(formats.OTHER_SUFFIXES):
-        return "foreign"
+    if file_types.by_name(file) or file.base.endswith(formats.OTHER_SUFFIXES):
+        return "unsupported"
     if re.search(r"\.tfrec|-\d{5}-of-\d{5}", name):
         return "records"
     head = file.head()
@@ -149,25 +154,25 @@ def _kind(file: File) -> str:
         return "cifar"
     if is_idx or re.search(r"idx\d-ubyte", name):
         return "idx"
-    return "paperwork" if _PAPERWORK.fullmatch(name) else "unknown"
+    return "readme" if _README_OR_LICENSE.fullmatch(name) else "unknown"
 
 
-def _text_kind(file: File, images: set[str], reading: Reading) -> str:
+def _text_kind(file: File, images: set[str], context: ReadContext) -> str:
     is_table = file.base.endswith((".csv", ".tsv"))
-    if not (is_table or file.base.endswith(".txt") or decoding.detect(file, reading)):
+    if not (is_table or file.base.endswith(".txt") or decoding.detect(file, context)):
         return "binary"
-    start = decoding.start(file, reading)
-    what = "a table" if is_table else structured.by_content(start)
+    start = decoding.head(file, context)
+    what = file_types.TABLE if is_table else file_types.by_content(start)
     if file.base.endswith((".md", ".rst", ".tex")):
         what = None
-    if what in ("a table", None) and (what or _WIDE_ROW.search(start)):
-        table = open_table(file, reading)
+    if what in (file_types.TABLE, None) and (what or _WIDE_ROW.search(start)):
+        table = open_table(file, context)
         ends = {cell for _, row in table.head for cell in row[:2] + row[-2:]}
         lists_images = any(file_names.stem(it) in images for it in ends if number_in(it) is None)
         if pixel_layout.has_pixels(table) and not lists_images:
             return "pixels"
     if is_credential_file(file.path):
         return "credential"
-    if what == "a table" and not (is_table or images) and reading.label_column == NO_LABELS:
+    if what == file_types.TABLE and not (is_table or images) and context.label_column == NO_LABELS:
         return "text"
-    return {"a table": "table", None: "text"}.get(what, "structured")
+    return {file_types.TABLE: "table", None: "text"}.get(what, "structured")

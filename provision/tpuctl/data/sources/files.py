@@ -1,4 +1,4 @@
-"""The files of a source, in an order that no file system changes, and reading them safely."""
+"""Lists a source's files in the same order on every file system, and opens them."""
 
 import gzip
 import io
@@ -14,7 +14,7 @@ from tpuctl.config import input_limits
 from tpuctl.data.errors import unreadable
 
 _GZIP = b"\x1f\x8b"
-_LITTER = ("__macosx", "thumbs.db", "desktop.ini")
+_JUNK = ("__macosx", "thumbs.db", "desktop.ini")
 
 
 @dataclass(frozen=True, slots=True)
@@ -22,24 +22,35 @@ class File:
     root: Path
     name: str
     """Its path under `root`."""
+    archive_path: str = ""
+    """If it was unpacked: its path through the archive, such as photos.zip/cat/1.png."""
 
     @property
     def path(self) -> Path:
         return self.root / self.name
 
     @property
+    def where(self) -> Path:
+        """The path to show in messages. The user has never seen the scratch folder."""
+        return Path(self.archive_path) if self.archive_path else self.path
+
+    @property
+    def size(self) -> int:
+        return self.path.stat().st_size
+
+    @property
     def parts(self) -> list[str]:
         # macOS spells accents in names as two characters, and other systems as one.
-        return unicodedata.normalize("NFC", legible(self.name)).split("/")
+        return unicodedata.normalize("NFC", printable(self.name)).split("/")
 
     @property
     def base(self) -> str:
-        """Its last name in lower case, less a .gz, to compare with known names."""
+        """Its file name in lower case and without .gz, to compare with known names."""
         return self.name.rpartition("/")[2].lower().removesuffix(".gz")
 
     @property
-    def is_litter(self) -> bool:
-        return any(part.startswith((".", "~$")) or part.lower() in _LITTER for part in self.parts)
+    def is_junk(self) -> bool:
+        return any(part.startswith((".", "~$")) or part.lower() in _JUNK for part in self.parts)
 
     @contextmanager
     def open(self) -> Iterator[io.BufferedIOBase]:
@@ -54,18 +65,18 @@ class File:
                     with gzip.GzipFile(fileobj=stored) as content:
                         yield content
                 except (gzip.BadGzipFile, EOFError, zlib.error) as error:
-                    cause = f"Its compressed data is damaged by byte {stored.tell():,}: {error}."
-                    raise unreadable(self.path, cause) from error
+                    cause = f"The gzip data is damaged before byte {stored.tell():,}: {error}."
+                    raise unreadable(self.where, cause) from error
         except OSError as error:
-            raise unreadable(self.path, f"{error.strerror or error}.") from error
+            raise unreadable(self.where, f"{error.strerror or error}.") from error
 
     def head(self, size: int = 512) -> bytes:
         with self.open() as content:
             return content.read(size)
 
 
-def legible(text: str) -> str:
-    """Spell out the bytes of a file's name that are not UTF-8, which a terminal would refuse."""
+def printable(text: str) -> str:
+    """Escape the bytes of a file's name that are not UTF-8, which a terminal would refuse."""
     return text.encode(errors="surrogateescape").decode(errors="backslashreplace")
 
 
@@ -84,7 +95,7 @@ def _names(
 ) -> Iterator[str]:
     input_limits.require_depth(folder, len(above))
     if (real := folder.resolve()) in above:
-        raise unreadable(folder, "It links to a folder that holds it.", "Remove the link.")
+        raise unreadable(folder, "It is a link to one of its parent folders.", "Remove the link.")
     if real == without:
         return
     with os.scandir(folder) as listing:

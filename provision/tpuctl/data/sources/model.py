@@ -1,4 +1,4 @@
-"""What every reader is given, and what it hands back."""
+"""The types that every reader takes and returns: ReadContext, Dataset and Split."""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -14,11 +14,11 @@ from tpuctl.data.sources.files import File
 NO_LABELS = "none"
 """As the label column: take no labels from a table."""
 
-Numbers = NDArray[np.int32]
-"""All that memory holds of each example, so as narrow as the limit on their number allows."""
+Int32Array = NDArray[np.int32]
+"""Memory holds 12 bytes of these for each example, so they are as narrow as the limits allow."""
 
 
-class Store(Protocol):
+class ExampleStore(Protocol):
     """Gives any example's bytes by position, so that a shuffle moves only numbers."""
 
     @property
@@ -35,41 +35,41 @@ class Store(Protocol):
 
 
 @dataclass(frozen=True)
-class Part:
+class Split:
     """Some of a store's examples, each with its number: a label or an index."""
 
-    store: Store
-    positions: Numbers
-    numbers: Numbers
+    store: ExampleStore
+    positions: Int32Array
+    numbers: Int32Array
     key: Literal["label", "index"] = "label"
 
 
 @dataclass(frozen=True)
-class Found:
+class Dataset:
     kind: str
     key: str
     feature: Feature
-    parts: Mapping[str, Part]
+    parts: Mapping[str, Split]
     used: Sequence[File]
     classes: tuple[str, ...] = ()
     """Empty if the labels are bare numbers."""
     vocabulary: tuple[str, ...] = ()
     later_notes: Callable[[], Sequence[str]] = tuple
-    """What is known only once every example has been fetched."""
+    """Returns the notes that are known only after every example has been fetched."""
 
 
 @dataclass(frozen=True)
-class Reading:
+class ReadContext:
     source: Path
     scratch: Path
-    budget: int
+    byte_limit: int
     """How many bytes the source may expand to."""
     advance: Callable[[int], None]
     label_column: str | None = None
     encoding: str | None = None
     shape: str | None = None
     notes: list[str] = field(default_factory=list)
-    guesses: dict[File, list[tuple[str, float]]] = field(default_factory=dict)
-    """chardet's encodings for a file, best first, with its confidence. Empty if it is not text."""
+    detected: dict[File, list[tuple[str, float]]] = field(default_factory=dict)
+    """The cache of `decoding.detect`."""
     encodings: dict[File, str] = field(default_factory=dict)
-    """What each file was read as."""
+    """The encoding that each file was read in."""

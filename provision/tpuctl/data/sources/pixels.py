@@ -1,4 +1,4 @@
-"""Gives a flat row of pixels, from a table or an array, its height, width and channels."""
+"""Works out the height, width and channel order of a flat row of pixels."""
 
 import math
 import re
@@ -11,11 +11,11 @@ from numpy.typing import NDArray
 from tpuctl.data import limits
 from tpuctl.data.errors import cannot_convert
 from tpuctl.data.sources.files import File
-from tpuctl.data.sources.model import Reading
+from tpuctl.data.sources.model import ReadContext
 from tpuctl.errors import BadInput
 
-FEWEST = 16
-NAME_THE_SHAPE = "If the images are not square, add `data convert --shape HEIGHTxWIDTH`."
+MIN_PIXELS = 16
+SHAPE_HINT = "If the images are not square, add `data convert --shape HEIGHTxWIDTH`."
 
 
 @dataclass(frozen=True)
@@ -24,7 +24,7 @@ class Shape:
     width: int
     channels: int
     planar: bool | None = False
-    """Whether all red values come first, then green and blue. None until the pixels tell."""
+    """Whether all red values come first, then green and blue. None if not known yet."""
 
     @property
     def size(self) -> int:
@@ -46,47 +46,55 @@ def parse(text: str) -> Shape:
             shape = Shape(height, width, channels, planar=True)
         case _:
             shape = Shape(0, 0, 0)
-    if not shape.size or max(shape.height, shape.width) > limits.ARRAY_SIDE:
+    if not shape.size or max(shape.height, shape.width) > limits.MAX_ARRAY_SIDE:
         raise BadInput(
-            f"{text!r} is not the shape of an image.",
-            cause=f"It takes a height and width up to {limits.ARRAY_SIDE:,}, and 1 or 3 channels.",
-            remedy="Write it like 28x20, 32x32x3, or 3x32x32 if the colours come one by one.",
+            f"{text!r} is not a valid --shape.",
+            cause=f"Height and width must be 1 to {limits.MAX_ARRAY_SIDE:,}, and channels 1 or 3.",
+            remedy="Write it like 28x20 or 32x32x3, or 3x32x32 for channels first.",
         )
     return shape
 
 
-def shape_of(count: int, reading: Reading) -> Shape | None:
+def shape_of(count: int, context: ReadContext) -> Shape | None:
     """Return the shape of an image of this many values: the user's, or else a square one."""
-    if reading.shape:
-        return shape if (shape := parse(reading.shape)).size == count else None
+    if context.shape:
+        return shape if (shape := parse(context.shape)).size == count else None
     for channels in (1, 3):
         side = math.isqrt(max(0, count) // channels)
-        if side * side * channels == count and side * side >= FEWEST:
+        if side * side * channels == count and side * side >= MIN_PIXELS:
             return Shape(side, side, channels, None if channels == 3 else False)
     return None
 
 
-def settled(shape: Shape, rows: NDArray[Any], file: File, reading: Reading) -> Shape:
-    """Tell the order of the colours: in the right one, neighbouring pixels are alike."""
+def expected(context: ReadContext) -> str:
+    return f"an image of {context.shape}" if context.shape else "a square image"
+
+
+def with_channel_order(shape: Shape, rows: NDArray[Any], file: File, context: ReadContext) -> Shape:
+    """Choose channels first or last: in the right order, neighboring pixels are similar."""
     if shape.planar is not None:
         return shape
-    if max(shape.height, shape.width) > limits.ARRAY_SIDE:
-        cause = f"Its images have more than {limits.ARRAY_SIDE:,} pixels a side."
-        raise cannot_convert(file.path, cause, "Save them as image files.")
-    by_pixel, by_plane = (Shape(shape.height, shape.width, 3, it) for it in (False, True))
+    if max(shape.height, shape.width) > limits.MAX_ARRAY_SIDE:
+        cause = f"Its images have more than {limits.MAX_ARRAY_SIDE:,} pixels a side."
+        raise cannot_convert(file.where, cause, "Save them as image files.")
+    interleaved_shape, planar_shape = (
+        Shape(shape.height, shape.width, 3, it) for it in (False, True)
+    )
     sample = np.nan_to_num(rows[:256].astype(np.float32)).clip(0, 255)
-    planar = _roughness(by_plane.images(sample)) < 0.9 * _roughness(by_pixel.images(sample))
+    planar = _roughness(planar_shape.images(sample)) < 0.9 * _roughness(
+        interleaved_shape.images(sample)
+    )
     side = f"{shape.height}x{shape.width}"
     order, other = (
         ("all red, then all green, then all blue", f"{side}x3")
         if planar
         else ("red, green and blue for each pixel", f"3x{side}")
     )
-    reading.notes.append(
+    context.notes.append(
         f"The rows of {file.name} were read as {order}. "
         f"For the other order, add `data convert --shape {other}`."
     )
-    return by_plane if planar else by_pixel
+    return planar_shape if planar else interleaved_shape
 
 
 def _roughness(images: NDArray[Any]) -> float:

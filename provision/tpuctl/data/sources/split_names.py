@@ -1,4 +1,4 @@
-"""Tells splits by name: of a file, of a folder among its siblings, or in a table's cell."""
+"""Recognizes train, test and validation in the name of a file or folder, or in a table cell."""
 
 import filecmp
 import re
@@ -9,7 +9,7 @@ from functools import lru_cache
 
 from tpuctl.data.errors import first_few
 from tpuctl.data.sources.files import File
-from tpuctl.data.sources.model import Reading
+from tpuctl.data.sources.model import ReadContext
 
 _SPELLINGS = {
     "train": "train|training|trn|trainval|entrenamiento|entrainement|entraînement|treino"
@@ -36,7 +36,7 @@ _IS_FILLER = re.compile(_FILLER).fullmatch
 class Name:
     split: str | None
     rest: tuple[str, ...]
-    """Its other words, less fillers. With any, as in test_tube, the split is in doubt."""
+    """Its other words, without fillers. If there are any, as in test_tube, it may be no split."""
 
     @property
     def certain(self) -> str | None:
@@ -85,9 +85,9 @@ def of_file(file: File) -> str | None:
     return next(filter(None, splits), None)
 
 
-def assign(files: Sequence[File], reading: Reading, *, titles: bool = False) -> dict[File, str]:
+def assign(files: Sequence[File], context: ReadContext, *, titles: bool = False) -> dict[File, str]:
     """Return the split of each file that is to be used. `titles` says that names may be prose."""
-    named = {file: of_file(file) for file in _distinct(files, reading, titles=titles)}
+    named = {file: of_file(file) for file in _distinct(files, context, titles=titles)}
     found = set(named.values()) - {None}
     if titles and not ("train" in found and len(found) > 1):
         # "The Test of Love" names no split, unless a training file stands beside it.
@@ -97,32 +97,30 @@ def assign(files: Sequence[File], reading: Reading, *, titles: bool = False) -> 
             names = [parse(stem(part)) for part in file.parts]
             if not any(it.certain for it in names) and names[-1].rest not in plain:
                 named[file] = None
-    if reading.source.is_file() and [file.path for file in files] == [reading.source]:
+    if context.source.is_file() and [file.path for file in files] == [context.source]:
         if named[files[0]] not in ("train", None):
-            reading.notes.append(f"{files[0].name} was given alone, so it is the whole data set.")
+            context.notes.append(f"{files[0].name} is the only file, so it is used for training.")
         return {files[0]: "train"}
     if "train" not in named.values():
         return {file: split or "train" for file, split in named.items()}
     if others := [file.name for file, split in named.items() if not split]:
-        reading.notes.append(
-            f"Left out, since they name no split and may hold test data: {first_few(others)}. "
+        context.notes.append(
+            f"Skipped, because they name no split and may be test data: {first_few(others)}. "
             "To use one, put train or test in its name."
         )
     return {file: split for file, split in named.items() if split}
 
 
-def _distinct(files: Sequence[File], reading: Reading, *, titles: bool) -> list[File]:
-    """Kaggle often has a file twice, and a held-out example must not have a twin in training."""
+def _distinct(files: Sequence[File], context: ReadContext, *, titles: bool) -> list[File]:
+    """Kaggle often has a file twice, and a held-out example must not also be trained on."""
     kept: dict[tuple[str, str | None], list[File]] = {}
-    twins = []
+    duplicates = []
     for file in files:
         alike = kept.setdefault((file.base, of_file(file)), [])
         if not titles and alike and filecmp.cmp(alike[0].path, file.path, shallow=False):
-            twins.append(file)
+            duplicates.append(file)
         else:
             alike.append(file)
-    if twins:
-        reading.notes.append(
-            f"Left out, as copies of others: {first_few(it.name for it in twins)}."
-        )
-    return [file for file in files if file not in twins]
+    if duplicates:
+        context.notes.append(f"Skipped duplicate files: {first_few(it.name for it in duplicates)}.")
+    return [file for file in files if file not in duplicates]

@@ -1,56 +1,58 @@
-"""Settles which examples are held out."""
+"""Chooses the test split, and holds one out if the source has none."""
 
 from dataclasses import replace
 
 import numpy as np
 
 from tpuctl.data.errors import cannot_convert
-from tpuctl.data.sources.model import Found, Numbers, Part, Reading
+from tpuctl.data.sources.model import Dataset, Int32Array, ReadContext, Split
 from tpuctl.errors import BadInput
 
 
-def settle(found: Found, reading: Reading) -> dict[str, Part]:
+def resolve(found: Dataset, context: ReadContext) -> dict[str, Split]:
     """Return train, test and unlabelled, as far as the source has examples for them."""
     parts = dict(found.parts)
     unlabelled = {"unlabelled": parts.pop("unlabelled")} if "unlabelled" in parts else {}
     if not parts:
-        reading.notes.append("The source has no labels, so there is nothing to train on.")
+        context.notes.append("The source has no labels, so there is nothing to train on.")
         return unlabelled
     if "train" not in parts:
-        raise nothing_to_train_on(reading)
+        raise nothing_to_train_on(context)
     train = parts["train"]
     if "test" in parts:
         test = parts["test"]
         if val := parts.get("val"):
-            reading.notes.append(
-                "The source has a test split, so its validation split was left out: "
-                f"{len(val.positions):,} examples."
-            )
+            note_skipped_validation(f"{len(val.positions):,} examples", context)
     elif "val" in parts:
         test = parts["val"]
-        reading.notes.append("The test split is the source's validation split.")
+        context.notes.append("The test split is the source's validation split.")
     else:
-        train, test = _hold_out(train, reading)
-        lacks = "labelled test split" if unlabelled else "test split"
-        share = "a tenth of each class (one at least)"
-        reading.notes.append(f"The source has no {lacks}, so {share} was held out.")
+        train, test = _hold_out(train, context)
+        lacks = "labeled test split" if unlabelled else "test split"
+        share = "10% of each class (at least one example)"
+        context.notes.append(f"The source has no {lacks}, so {share} was held out.")
     return {"train": train, "test": test, **unlabelled}
 
 
-def nothing_to_train_on(reading: Reading) -> BadInput:
-    cause = "All that it has to learn from is in a test or validation split, never trained on."
+def note_skipped_validation(what: str, context: ReadContext) -> None:
+    note = f"The source has a test split, so its validation split was skipped: {what}."
+    context.notes.append(note)
+
+
+def nothing_to_train_on(context: ReadContext) -> BadInput:
+    cause = "All labeled examples are in a test or validation split, which is never trained on."
     remedy = "Add the training split. If this data is meant for training, rename it."
-    return cannot_convert(reading.source, cause, remedy)
+    return cannot_convert(context.source, cause, remedy)
 
 
-def permutation(count: int, *, seed: int) -> Numbers:
+def permutation(count: int, *, seed: int) -> Int32Array:
     order = np.arange(count, dtype=np.int32)
     # NumPy promises that RandomState, unlike its newer generators, never changes its numbers.
     np.random.RandomState(seed).shuffle(order)
     return order
 
 
-def _hold_out(part: Part, reading: Reading) -> tuple[Part, Part]:
+def _hold_out(part: Split, context: ReadContext) -> tuple[Split, Split]:
     order = permutation(len(part.numbers), seed=1)
     order = order[np.argsort(part.numbers[order], kind="stable")]
     held = np.zeros(len(order), bool)
@@ -60,7 +62,7 @@ def _hold_out(part: Part, reading: Reading) -> tuple[Part, Part]:
             held[order[start : start + max(1, (count + 5) // 10)]] = True
     if not held.any():
         cause = "No class has two examples, so none can be held out for testing."
-        raise cannot_convert(reading.source, cause, "Add examples, or a test split.")
+        raise cannot_convert(context.source, cause, "Add examples, or a test split.")
     train, test = (
         replace(part, positions=part.positions[chosen], numbers=part.numbers[chosen])
         for chosen in (~held, held)

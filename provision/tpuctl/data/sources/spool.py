@@ -14,7 +14,7 @@ from tpuctl.data import limits
 from tpuctl.data.errors import cannot_convert
 from tpuctl.data.manifest import Feature
 from tpuctl.data.sources.files import File
-from tpuctl.data.sources.model import Found, Part, Reading
+from tpuctl.data.sources.model import Dataset, ReadContext, Split
 
 BATCH_BYTES = 1 << 20
 
@@ -22,9 +22,9 @@ BATCH_BYTES = 1 << 20
 class _Spool:
     decodes = False
 
-    def __init__(self, reading: Reading) -> None:
-        self._reading = reading
-        self._path = reading.scratch / "spool"
+    def __init__(self, context: ReadContext) -> None:
+        self._context = context
+        self._path = context.scratch / "spool"
         self._count = self.size = 0
 
     def __len__(self) -> int:
@@ -32,11 +32,11 @@ class _Spool:
 
     def _append(self, content: bytes, count: int) -> None:
         self._count, self.size = self._count + count, self.size + len(content)
-        limits.require(self._reading.source, self.size, self._reading.budget, "bytes unpacked")
-        limits.require(self._reading.source, len(self), limits.EXAMPLES, "examples")
+        limits.require(self._context.source, self.size, self._context.byte_limit, "bytes unpacked")
+        limits.require(self._context.source, len(self), limits.MAX_EXAMPLES, "examples")
         with self._path.open("ab") as file:
             file.write(content)
-        self._reading.advance(count)
+        self._context.advance(count)
 
     def _read(self, lengths: Iterable[int], offsets: Iterable[int]) -> list[bytes]:
         with self._path.open("rb", buffering=0) as file:
@@ -46,8 +46,8 @@ class _Spool:
 class Spool(_Spool):
     """For examples of any lengths."""
 
-    def __init__(self, reading: Reading) -> None:
-        super().__init__(reading)
+    def __init__(self, context: ReadContext) -> None:
+        super().__init__(context)
         self._ends = array("q", [0])
 
     def add(self, examples: Sequence[bytes]) -> None:
@@ -60,7 +60,7 @@ class Spool(_Spool):
         return self._read(lengths, (ends[at] for at in positions))
 
 
-class _EvenSpool(_Spool):
+class _FixedLengthSpool(_Spool):
     """For examples of one length, which need no index."""
 
     def add(self, images: NDArray[np.uint8]) -> None:
@@ -74,9 +74,9 @@ class _EvenSpool(_Spool):
 class RawImages:
     """Collects batches of images that have one shape."""
 
-    def __init__(self, reading: Reading) -> None:
-        self._reading = reading
-        self._spool = _EvenSpool(reading)
+    def __init__(self, context: ReadContext) -> None:
+        self._context = context
+        self._spool = _FixedLengthSpool(context)
         self._shape: tuple[int, ...] = ()
         self._splits: dict[str, tuple[array[int], array[int]]] = {}
 
@@ -86,7 +86,7 @@ class RawImages:
         self._shape = self._shape or images.shape[1:]
         if images.shape[1:] != self._shape:
             cause = f"Its images have the shape {images.shape[1:]}, and others have {self._shape}."
-            raise cannot_convert(path, cause, "Convert the two sets apart.")
+            raise cannot_convert(path, cause, "Convert the two datasets separately.")
         count, start = len(images), len(self._spool)
         positions, numbers = self._splits.setdefault(split, (array("i"), array("i")))
         positions.extend(range(start, start + count))
@@ -94,13 +94,13 @@ class RawImages:
         numbers.extend(rows if labels is None else labels.tolist())
         self._spool.add(images)
 
-    def found(self, kind: str, used: Sequence[File], classes: tuple[str, ...] = ()) -> Found:
+    def dataset(self, kind: str, used: Sequence[File], classes: tuple[str, ...] = ()) -> Dataset:
         if not self._splits:
             raise cannot_convert(
-                self._reading.source, "It holds no images.", "Check that it is complete."
+                self._context.source, "It contains no images.", "Check that it is complete."
             )
         parts = {
-            split: Part(
+            split: Split(
                 self._spool,
                 np.frombuffer(positions, np.int32),
                 np.frombuffer(numbers, np.int32),
@@ -108,15 +108,15 @@ class RawImages:
             )
             for split, (positions, numbers) in self._splits.items()
         }
-        return Found(kind, "image", Feature("uint8", self._shape), parts, used, classes)
+        return Dataset(kind, "image", Feature("uint8", self._shape), parts, used, classes)
 
 
 def image_shape(path: Path, shape: Sequence[int]) -> tuple[int, int, int]:
     """Return the height, width and channels of the images in an array of this shape."""
     if len(shape) not in (3, 4) or 0 in shape or (len(shape) == 4 and shape[3] not in (1, 3)):
-        cause = f"Its shape {tuple(shape)} is not that of grey or RGB images."
-        remedy = "Save them as (count, height, width), with 1 or 3 channels after that if any."
+        cause = f"Its shape {tuple(shape)} is not that of grayscale or RGB images."
+        remedy = "Save them as (count, height, width), or (count, height, width, 1 or 3)."
         raise cannot_convert(path, cause, remedy)
-    limits.require(path, max(shape[1:3]), limits.ARRAY_SIDE, "pixels a side")
-    limits.require(path, shape[0], limits.EXAMPLES, "examples")
+    limits.require(path, max(shape[1:3]), limits.MAX_ARRAY_SIDE, "pixels a side")
+    limits.require(path, shape[0], limits.MAX_EXAMPLES, "examples")
     return shape[1], shape[2], shape[3] if len(shape) == 4 else 1

@@ -78,7 +78,7 @@ def _items(kind: str, wire: int, body: bytes) -> list[Any]:
 def _messages(data: bytes) -> Iterator[tuple[int, bytes]]:
     for number, wire, body in _fields(data):
         if wire != _DELIMITED:
-            raise NotExample("it is not laid out as one")
+            raise NotExample("it does not have the structure of one")
         yield number, body
 
 
@@ -110,10 +110,10 @@ def _varint(data: bytes, at: int) -> tuple[int, int]:
         number |= (byte & 0x7F) << 7 * index
         if byte < 0x80:
             return number & 0xFFFF_FFFF_FFFF_FFFF, at + index + 1
-    raise NotExample("it has a number that does not end")
+    raise NotExample("it has a truncated number")
 
 
 def _require_first(number: int) -> None:
     # protobuf would skip an unknown field, and so take any message for an empty Example.
     if number != 1:
-        raise NotExample(f"it has a field ({number}) that an Example lacks")
+        raise NotExample(f"it has a field ({number}) that Example does not define")

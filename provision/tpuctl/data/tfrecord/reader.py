@@ -6,8 +6,7 @@ import zlib
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
-import google_crc32c
-
+from tpuctl.data.tfrecord.writer import masked_crc
 from tpuctl.errors import BadInput
 
 Read = Callable[[int], bytes]
@@ -16,7 +15,7 @@ Read = Callable[[int], bytes]
 MAX_RECORD_BYTES = 2**31 - 1
 """No protocol buffer is larger."""
 
-_PIECE = 1 << 20
+_CHUNK_SIZE = 1 << 20
 _HEADER = 12
 _USUAL_NAME = re.compile(r".*(\.tfrec(ords?)?(-\d+-of-\d+)?|^[^.]+-\d+-of-\d+)(\.(gz|zlib|z))?")
 
@@ -29,7 +28,7 @@ class Record:
     payload: bytes
 
 
-class _Damage(Exception):
+class _Corrupt(Exception):
     """Its message is the cause."""
 
 
@@ -46,11 +45,11 @@ class Records:
                 payload = self._payload(header, first=number == 1)
                 yield Record(number, offset, payload)
                 number, offset = number + 1, offset + _HEADER + len(payload) + 4
-        except _Damage as damage:
+        except _Corrupt as damage:
             raise BadInput(
                 f"{self._name} is damaged at {self.place(number, offset)}.",
                 cause=str(damage),
-                remedy="Copy the file again, or make it again from its source.",
+                remedy="Copy the file again, or recreate it from its source.",
             ) from None
 
     def place(self, number: int, offset: int) -> str:
@@ -60,32 +59,32 @@ class Records:
         """Whether the first bytes are a record's header. It uses them up."""
         try:
             return _is_header(self._read(_HEADER))
-        except _Damage:
+        except _Corrupt:
             return False
 
     def _payload(self, header: bytes, *, first: bool) -> bytes:
         if len(header) < _HEADER:
-            raise _Damage("The file ends inside the record's header.")
+            raise _Corrupt("The file ends inside the record's header.")
         if not _is_header(header):
             doubt = " It may not be a TFRecord file at all." * first
-            raise _Damage(f"The record's length does not match its CRC.{doubt}")
+            raise _Corrupt(f"The record's length does not match its CRC.{doubt}")
         (length,) = struct.unpack_from("<Q", header)
         if length > MAX_RECORD_BYTES:
-            raise _Damage(f"The record claims {length:,} bytes, and no Example is over 2 GiB.")
+            raise _Corrupt(f"The record's length is {length:,} bytes, over the 2 GiB limit.")
         pieces, left = [], length
         # In pieces, so that memory goes only to bytes that are really there.
-        while left and (piece := self._read(min(left, _PIECE))):
+        while left and (piece := self._read(min(left, _CHUNK_SIZE))):
             pieces.append(piece)
             left -= len(piece)
         if left:
-            raise _Damage(
+            raise _Corrupt(
                 f"The file ends after {length - left:,} of the record's {length:,} bytes."
             )
         payload, checksum = b"".join(pieces), self._read(4)
         if len(checksum) < 4:
-            raise _Damage("The file ends inside the record's CRC.")
-        if checksum != _masked_crc(payload):
-            raise _Damage("The record's content does not match its CRC.")
+            raise _Corrupt("The file ends inside the record's CRC.")
+        if checksum != masked_crc(payload):
+            raise _Corrupt("The record's content does not match its CRC.")
         return payload
 
     def _stored(self, size: int) -> bytes:
@@ -120,9 +119,9 @@ class _Inflater:
             try:
                 more = self._stream.decompress(stored, size - len(found))
             except zlib.error as error:
-                raise _Damage(f"The compressed data is corrupt: {error}.") from None
+                raise _Corrupt(f"The compressed data is corrupt: {error}.") from None
             if not (stored or more or self._stream.eof):
-                raise _Damage("The compressed data ends early.")
+                raise _Corrupt("The compressed data ends early.")
             found += more
             ended = self._stream.eof
             self._waiting = self._stream.unused_data if ended else self._stream.unconsumed_tail
@@ -140,9 +139,4 @@ def _compression(head: bytes) -> str:
 
 
 def _is_header(header: bytes) -> bool:
-    return header[8:] == _masked_crc(header[:8])
-
-
-def _masked_crc(data: bytes) -> bytes:
-    crc: int = google_crc32c.value(data)
-    return struct.pack("<I", ((crc >> 15 | crc << 17) + 0xA282EAD8) & 0xFFFFFFFF)
+    return header[8:] == masked_crc(header[:8])

@@ -1,6 +1,7 @@
-"""TFRecord files of tf.train.Example messages.
+"""Writes TFRecord files of tf.train.Example messages.
 
-The format is small enough to encode by hand, which spares the CLI TensorFlow's import.
+The format is small enough to encode by hand, which spares the CLI the import of TensorFlow,
+and is several times as fast as building each message with protobuf.
 """
 
 import struct
@@ -30,7 +31,7 @@ def write(path: Path, examples: Iterable[Example]) -> int:
     return count
 
 
-class Recorder:
+class BatchEncoder:
     """Does `frame(encode(...))` for many examples of bytes and a number, several times as fast.
 
     All that surrounds the bytes depends only on their length and the number, so it is remembered.
@@ -38,34 +39,38 @@ class Recorder:
 
     def __init__(self, bytes_key: str, number_key: str) -> None:
         self._keys = bytes_key, number_key
-        self._around = lru_cache(maxsize=4096)(self._surroundings)
+        self._framing = lru_cache(maxsize=4096)(self._build_framing)
 
     def __call__(self, contents: Sequence[bytes], numbers: Sequence[int]) -> bytes:
         # Each step is one loop in C: a call in Python for each record would cost more than all.
-        headers, befores, afters = zip(*map(self._around, map(len, contents), numbers), strict=True)
+        headers, befores, afters = zip(
+            *map(self._framing, map(len, contents), numbers), strict=True
+        )
         payloads = list(map(b"".join, zip(befores, contents, afters, strict=True)))
         checksums = map(_CRC.pack, _masked(map(google_crc32c.value, payloads)))
         return b"".join(chain.from_iterable(zip(headers, payloads, checksums, strict=True)))
 
-    def _surroundings(self, size: int, number: int) -> tuple[bytes, bytes, bytes]:
+    def _build_framing(self, size: int, number: int) -> tuple[bytes, bytes, bytes]:
         bytes_key, number_key = self._keys
         entry = _entry(number_key, number)
         first, last = (b"", entry) if number_key > bytes_key else (entry, b"")
         # From the inside out: the value, its list, the feature and the entry; then the whole.
-        before = _opening(_BYTES_LIST, _opening(1, b"", size), size)
-        before = _opening(1, _field(1, bytes_key.encode()) + _opening(2, before, size), size)
-        before = _opening(1, first + before, size + len(last))
+        before = _field_start(_BYTES_LIST, _field_start(1, b"", size), size)
+        before = _field_start(
+            1, _field(1, bytes_key.encode()) + _field_start(2, before, size), size
+        )
+        before = _field_start(1, first + before, size + len(last))
         length = struct.pack("<Q", len(before) + size + len(last))
-        return length + _checksum(length), before, last
+        return length + masked_crc(length), before, last
 
 
 def frame(payload: bytes) -> bytes:
     length = struct.pack("<Q", len(payload))
-    return b"".join((length, _checksum(length), payload, _checksum(payload)))
+    return b"".join((length, masked_crc(length), payload, masked_crc(payload)))
 
 
 def encode(example: Example) -> bytes:
-    """Serialise as TensorFlow does when it is asked to be deterministic: sorted by name."""
+    """Serialize as TensorFlow does when it is asked to be deterministic: sorted by name."""
     return _field(1, b"".join(_entry(name, example[name]) for name in sorted(example)))
 
 
@@ -81,10 +86,10 @@ def _feature(value: bytes | int) -> bytes:
 
 
 def _field(number: int, body: bytes) -> bytes:
-    return _opening(number, body, 0)
+    return _field_start(number, body, 0)
 
 
-def _opening(number: int, start: bytes, more: int) -> bytes:
+def _field_start(number: int, start: bytes, more: int) -> bytes:
     """A field whose body is `start` and then `more` bytes, without those."""
     length_delimited = 2
     return _varint(number << 3 | length_delimited) + _varint(len(start) + more) + start
@@ -99,7 +104,8 @@ def _varint(number: int) -> bytes:
     return bytes(groups)
 
 
-def _checksum(data: bytes) -> bytes:
+def masked_crc(data: bytes) -> bytes:
+    """TFRecord's checksum: a CRC32C, rotated and offset."""
     return _CRC.pack(*_masked([google_crc32c.value(data)]))
 
 

@@ -1,4 +1,4 @@
-"""What images' own names say: which row of a table is theirs, and their class or split."""
+"""Matches image file names to table rows, and finds classes and masks in the names."""
 
 import re
 from collections import Counter
@@ -49,7 +49,7 @@ class Index:
     def named(self, cell: str, hints: Sequence[str] = ()) -> list[int]:
         """Return the images whose paths end most like it. Its start may be another machine's.
 
-        If one of `hints` alone is the folder of such an image, that settles a bare name.
+        Of several images with one name, `hints` picks the one whose folder it names.
         """
         *folders, name = cell.replace("\\", "/").split("/")
         found = self.by_stem.get(stem(name), [])
@@ -94,11 +94,11 @@ def masks(files: Sequence[File]) -> set[File]:
         own = [it for it in above if it not in shared] or above
         if file not in inside and re.search(r"(?i)image|img|input", "/".join(own)):
             others.add(stem(name))
-    twins = sum(
+    duplicates = sum(
         bool({name := stem(it.parts[-1]), re.sub(r"[_ -][a-z]+$", "", name)} & others)
         for it in inside
     )
-    return inside if twins * 2 > len(inside) else set()
+    return inside if duplicates * 2 > len(inside) else set()
 
 
 def prefix(name: str) -> str:

@@ -1,4 +1,4 @@
-"""Tells the splits and classes of images from the names of their folders."""
+"""Infers the splits and classes of images from the names of their folders."""
 
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
@@ -9,23 +9,23 @@ from tpuctl.data.sources import classes, split_names
 
 Folder = tuple[str, ...]
 
-# Keras reads only class folders, so people put unlabelled images in one with such a name.
+# Keras reads only class folders, so people put unlabeled images in one with such a name.
 _NO_CLASS = ("unknown", "none", "nolabel", "noclass", "dummy", "mixed")
 
 
 @dataclass(frozen=True)
-class Place:
+class FolderInfo:
     split: str | None = None
     label: str | None = None
     outside: bool = False
-    """Beside the split folders, and so perhaps a copy of them, or test data of another name."""
+    """In no split folder, although there are some. Skipped, as it may be a copy or test data."""
 
 
 @dataclass(frozen=True)
-class Plan:
-    places: Mapping[Folder, Place]
+class FolderLayout:
+    places: Mapping[Folder, FolderInfo]
     notes: Sequence[str]
-    doubt: str | None
+    ambiguity: str | None
     """Why the classes cannot be trusted, unless a table gives them."""
 
 
@@ -33,11 +33,13 @@ class Plan:
 class _Node:
     children: dict[str, "_Node"] = field(default_factory=dict)
 
-    def subjects(self) -> set[str]:
+    def class_folders(self) -> set[str]:
         """Return the folders under it that could be classes, past any lone one in between."""
-        if len(self.children) == 1 and (deeper := next(iter(self.children.values())).subjects()):
+        if len(self.children) == 1 and (
+            deeper := next(iter(self.children.values())).class_folders()
+        ):
             return deeper
-        return {name for name in self.children if _is_subject(name)}
+        return {name for name in self.children if _may_name_a_class(name)}
 
 
 @dataclass(frozen=True)
@@ -53,7 +55,7 @@ class _Path:
     outside: bool = False
 
 
-def plan(counts: Mapping[Folder, int]) -> Plan:
+def infer_layout(counts: Mapping[Folder, int]) -> FolderLayout:
     root = _Node()
     for folder in counts:
         node = root
@@ -71,16 +73,16 @@ def plan(counts: Mapping[Folder, int]) -> Plan:
         for it in held:
             label = next((name for name in it.names if classes.key(name) in known), None)
             other = own.get(it.folder, "images")
-            is_class = _is_subject(other) and other.lower().replace("_", "") not in _NO_CLASS
+            is_class = _may_name_a_class(other) and other.lower().replace("_", "") not in _NO_CLASS
             is_class &= split_names.parse(other).split != split
             if label or (is_class and other not in shared):
                 labels[it.folder] = label or other
-    places = {it.folder: Place(it.split, labels.get(it.folder), it.outside) for it in paths}
+    places = {it.folder: FolderInfo(it.split, labels.get(it.folder), it.outside) for it in paths}
     classed = [it for it in train if it.folder in labels]
-    return Plan(places, _notes(inside, classed, level), _doubt(classed, level))
+    return FolderLayout(places, _notes(inside, classed, level), _ambiguity(classed, level))
 
 
-def _is_subject(name: str) -> bool:
+def _may_name_a_class(name: str) -> bool:
     return not split_names.is_filler(name) and not split_names.parse(name).certain
 
 
@@ -89,7 +91,7 @@ def _walk(node: _Node, path: _Path) -> Iterator[_Path]:
     is_split = "train" in splits.values()
     # cat_train and dog_train are classes too, and so are cat_test and dog_test beside cat and dog.
     rests = {split_names.parse(it).rest for it in splits if splits[it] == "train" or not is_split}
-    flat = {name for name, child in node.children.items() if not child.subjects()}
+    flat = {name for name, child in node.children.items() if not child.class_folders()}
     yield _Path(path.folder, outside=True) if is_split and not path.split else path
     for name, child in node.children.items():
         folder = (*path.folder, name)
@@ -98,7 +100,7 @@ def _walk(node: _Node, path: _Path) -> Iterator[_Path]:
             names = (*path.names, own) if own else path.names
             inner = _Path(folder, splits[name], names, len(names), folder)
         # A folder that holds its siblings' classes again is a copy of them, or another split.
-        elif path.outside or is_split or len(child.subjects() & flat) > 1:
+        elif path.outside or is_split or len(child.class_folders() & flat) > 1:
             inner = _Path(folder, outside=True)
         else:
             inner = _Path(folder, path.split, (*path.names, name), path.before, path.origin)
@@ -111,29 +113,34 @@ def _splits_among(node: _Node, within: str | None) -> dict[str, str]:
     named = {name: it.split for name, it in parsed.items() if it.split}
     plain = {it.rest for it in parsed.values() if not it.split}
     # One such pair, as tube and test_tube, may be two classes.
-    twins = plain & {parsed[name].rest for name in named}
+    duplicates = plain & {parsed[name].rest for name in named}
     found = {}
     for name, split in named.items():
         others = [other for other in named if named[other] != split]
-        subjects = node.children[name].subjects()
+        class_folders = node.children[name].class_folders()
         is_paired = any(parsed[other].rest == parsed[name].rest for other in others)
-        is_paired |= len(twins) > 1 and parsed[name].rest in twins
+        is_paired |= len(duplicates) > 1 and parsed[name].rest in duplicates
         is_like_another = any(
-            len(subjects & child.subjects()) > 1
+            len(class_folders & child.class_folders()) > 1
             for other, child in node.children.items()
             if other != name
         )
-        if parsed[name].certain or is_paired or is_like_another or (others and len(subjects) > 1):
+        if (
+            parsed[name].certain
+            or is_paired
+            or is_like_another
+            or (others and len(class_folders) > 1)
+        ):
             found[name] = split
     if within in ("test", "val") and len(set(found.values())) < 2:
         return {name: within for name, split in found.items() if split != "train"}
     flat = [
         name
         for name, child in node.children.items()
-        if name not in found and _is_subject(name) and not child.subjects()
+        if name not in found and _may_name_a_class(name) and not child.class_folders()
     ]
     for name, split in list(found.items()):
-        if node.children[name].subjects() or not (split == "train" or name.lower() == "valid"):
+        if node.children[name].class_folders() or not (split == "train" or name.lower() == "valid"):
             continue
         is_alone = len(found) == 1 and split != within
         if (flat and (is_alone or within)) or (split == "train" and len(flat) > 1):
@@ -147,7 +154,7 @@ def _labels(paths: Sequence[_Path], counts: Mapping[Folder, int]) -> tuple[dict[
     while True:
         deeper = [it for it in paths if len(it.names) > level]
         names = {it.names[level] for it in deeper}
-        if len(names) > 1 and any(map(_could_be_class, names)):
+        if len(names) > 1 and any(map(_is_not_a_shard_name, names)):
             return {it.folder: it.names[level] for it in deeper}, level
         # Most, not all: a stray picture beside the real top folder must not make it the one class.
         if 2 * sum(counts[it.folder] for it in deeper) <= sum(counts[it.folder] for it in paths):
@@ -156,12 +163,12 @@ def _labels(paths: Sequence[_Path], counts: Mapping[Folder, int]) -> tuple[dict[
     only = {
         it.folder: it.names[level - 1]
         for it in paths
-        if it.split and level > it.before and _is_subject(it.names[level - 1])
+        if it.split and level > it.before and _may_name_a_class(it.names[level - 1])
     }
     return only, max(0, level - 1)
 
 
-def _could_be_class(name: str) -> bool:
+def _is_not_a_shard_name(name: str) -> bool:
     """Folders such as images_001 and part2 only keep each folder small."""
     parts = {"part", "batch", "shard", "chunk", "fold"} & set(split_names.words(name))
     is_numbered = any(map(str.isdigit, name))
@@ -170,11 +177,11 @@ def _could_be_class(name: str) -> bool:
     return not (is_numbered and (parts or is_filler))
 
 
-def _doubt(paths: Sequence[_Path], level: int) -> str | None:
+def _ambiguity(paths: Sequence[_Path], level: int) -> str | None:
     inner: dict[str, set[str]] = {}
     for it in paths:
         if not (it.split and level >= it.before):
-            names = [name for name in it.names[level + 1 :] if _is_subject(name)]
+            names = [name for name in it.names[level + 1 :] if _may_name_a_class(name)]
             # Omniglot numbers the folders in each class as character01, character02 and so on.
             if names and (names[0].isdecimal() or not any(map(str.isdigit, names[0]))):
                 inner.setdefault(it.names[level], set()).add(names[0])
@@ -196,8 +203,8 @@ def _notes(inside: Sequence[_Path], classed: Sequence[_Path], level: int) -> lis
             origins.setdefault(it.split, {})["/".join(it.origin) + "/"] = None
     said = [f"{split} in {first_few(folders, 2)}" for split, folders in sorted(origins.items())]
     notes = [f"The source's splits: {'; '.join(said)}."] if said else []
-    nested = [it for it in classed if any(map(_is_subject, it.names[level + 1 :]))]
+    nested = [it for it in classed if any(map(_may_name_a_class, it.names[level + 1 :]))]
     if nested:
         folder, name = "/".join(nested[0].folder), nested[0].names[level]
-        notes.append(f"Folders inside a class are part of it: {folder}/ is of the class {name!r}.")
+        notes.append(f"Subfolders belong to their class: {folder}/ is in the class {name!r}.")
     return notes

@@ -1,4 +1,4 @@
-"""How image files are recognized. It is apart from Pillow, which other sources need not load."""
+"""The suffixes and signatures of image files. Other sources use these without loading Pillow."""
 
 import re
 

@@ -1,4 +1,4 @@
-"""A source of image files: labels them, accounts for what is left out, and numbers the classes."""
+"""Reads a source of image files: labels them, numbers the classes, and reports skipped ones."""
 
 import re
 from collections import Counter
@@ -10,10 +10,10 @@ from tpuctl.data import limits
 from tpuctl.data.errors import cannot_convert, first_few
 from tpuctl.data.sources import classes, split_names, splits
 from tpuctl.data.sources.files import File
-from tpuctl.data.sources.images import file_names, formats, labelling
-from tpuctl.data.sources.images.merging import Labelling
+from tpuctl.data.sources.images import file_names, formats, labeling
+from tpuctl.data.sources.images.merge_labels import ImageLabels
 from tpuctl.data.sources.images.store import ImageFiles
-from tpuctl.data.sources.model import NO_LABELS, Found, Part, Reading
+from tpuctl.data.sources.model import NO_LABELS, Dataset, ReadContext, Split
 from tpuctl.data.sources.tables.reader import JSON_SUFFIXES
 
 _TABLES = (".csv", ".tsv", ".txt", ".lst", *JSON_SUFFIXES)
@@ -22,17 +22,19 @@ _NO_ANNOTATION = re.compile(
     r".*(submission|prediction|preds).*|readme.*|licen[cs]e.*|dataset[_-](metadata|info).*|kaggle\.json"
 )
 _SPLIT_LIST = re.compile(r"split|setid|partition|train.?test")
-_AS_THEY_ARE = "To convert the images without it, add `data convert --label-column none`."
-_SAVE_A_TABLE = f"Save a CSV with the columns file and label, and split if need be. {_AS_THEY_ARE}"
+_NO_LABELS_HINT = "To convert the images without it, add `data convert --label-column none`."
+_ADD_CSV_HINT = (
+    f"Save a CSV with the columns file and label, and optionally split. {_NO_LABELS_HINT}"
+)
 
 Members = dict[str, list[tuple[File, str]]]
 
 
-def read(images: Sequence[File], others: Sequence[File], reading: Reading) -> Found:
-    limits.require(reading.source, len(images), limits.EXAMPLES, "examples")
+def read(images: Sequence[File], others: Sequence[File], context: ReadContext) -> Dataset:
+    limits.require(context.source, len(images), limits.MAX_EXAMPLES, "examples")
     masks = file_names.masks(images)
     images = [file for file in images if file not in masks]
-    _account_for_other_formats(images, others, reading)
+    _check_unsupported_formats(images, others, context)
     annotations = [
         file
         for file in others
@@ -41,37 +43,35 @@ def read(images: Sequence[File], others: Sequence[File], reading: Reading) -> Fo
     sidecars = _sidecars(images, annotations) | masks
     annotations = [file for file in annotations if file not in sidecars]
     tables = [file for file in annotations if file.base.endswith(_TABLES)]
-    labelled = labelling.label(images, tables, reading)
-    unread = [file for file in annotations if file not in labelled.tables]
-    if reading.label_column != NO_LABELS:
-        _require_nothing_lost(labelled, sorted(it.name for it in sidecars), unread, reading)
+    labeled = labeling.label(images, tables, context)
+    unread = [file for file in annotations if file not in labeled.tables]
+    if context.label_column != NO_LABELS:
+        _require_labels_were_read(labeled, sorted(it.name for it in sidecars), unread, context)
     if sidecars:
-        reading.notes.append(
-            f"Masks, boxes or captions of single images were left out: {len(sidecars):,} files."
-        )
-    members = _members(images, labelled, reading)
-    names = classes.ordered(Counter(name for _, name in members["train"]), reading)
-    limits.require(reading.source, len(names), limits.CLASSES, "classes")
-    numbered = {name: number for number, name in labelled.names.items()}
+        context.notes.append(f"Masks, boxes or captions were skipped: {len(sidecars):,} files.")
+    members = _members(images, labeled, context)
+    names = classes.ordered(Counter(name for _, name in members["train"]), context)
+    limits.require(context.source, len(names), limits.MAX_CLASSES, "classes")
+    numbered = {name: number for number, name in labeled.names.items()}
     if numbered.keys() >= set(names):
         names = tuple(sorted(names, key=numbered.__getitem__))
     files = [file for split in members.values() for file, _ in split]
     numbers = {split: _numbers(split, members[split], names) for split in members}
-    store, parts, start = ImageFiles(files, reading), {}, 0
+    store, parts, start = ImageFiles(files, context), {}, 0
     for split, values in numbers.items():
         positions = np.arange(start, start := start + len(values), dtype=np.int32)
-        parts[split] = Part(
+        parts[split] = Split(
             store,
             positions,
             np.array(values, np.int32),
             "index" if split == "unlabelled" else "label",
         )
-    used = [*files, *labelled.tables]
-    return Found("image folders", store.key, store.feature, parts, used, names, (), store.changes)
+    used = [*files, *labeled.tables]
+    return Dataset("image folders", store.key, store.feature, parts, used, names, (), store.changes)
 
 
-def _account_for_other_formats(
-    images: Sequence[File], others: Sequence[File], reading: Reading
+def _check_unsupported_formats(
+    images: Sequence[File], others: Sequence[File], context: ReadContext
 ) -> None:
     odd = [file for file in others if file.base.endswith(formats.OTHER_SUFFIXES)]
     # Medical sets often have each image twice, as DICOM and as JPEG. Numbers repeat by chance.
@@ -80,10 +80,10 @@ def _account_for_other_formats(
     odd = [file for file in odd if file.base.rpartition(".")[0] not in stems]
     if len(odd) * 10 > len(images):
         cause = f"{len(odd):,} of its images, such as {odd[0].name}, are in an unsupported format."
-        raise cannot_convert(reading.source, cause, "Save them as PNG or JPEG, or remove them.")
+        raise cannot_convert(context.source, cause, "Save them as PNG or JPEG, or remove them.")
     if odd:
-        reading.notes.append(
-            f"Images in an unsupported format were left out: {len(odd):,}, such as {odd[0].name}."
+        context.notes.append(
+            f"Images in an unsupported format were skipped: {len(odd):,}, such as {odd[0].name}."
         )
 
 
@@ -92,52 +92,52 @@ def _sidecars(images: Sequence[File], annotations: Sequence[File]) -> set[File]:
     return {it for it in annotations if it.base.rpartition(".")[0] in stems}
 
 
-def _require_nothing_lost(
-    labelled: Labelling, sidecars: Sequence[str], unread: Sequence[File], reading: Reading
+def _require_labels_were_read(
+    labeled: ImageLabels, sidecars: Sequence[str], unread: Sequence[File], context: ReadContext
 ) -> None:
     """Refuse where the labels or the splits must be in a file that could not be used."""
-    if not any(labelled.labels):
+    if not any(labeled.labels):
         if sidecars:
             cause = (
-                f"Its labels are a file for each image, such as {sidecars[0]}. "
+                f"The labels are in one file per image, such as {sidecars[0]}. "
                 "Boxes, masks and captions are not supported, only one class for each image."
             )
-            raise cannot_convert(reading.source, cause, _AS_THEY_ARE)
+            raise cannot_convert(context.source, cause, _NO_LABELS_HINT)
         for file in unread:
-            if not file.base.endswith(".txt") or labelling.ABOUT_LABELS.search(file.base):
+            if not file.base.endswith(".txt") or labeling.ABOUT_LABELS.search(file.base):
                 raise cannot_convert(
-                    file.path, f"The images have no classes. {_why(file)}", _SAVE_A_TABLE
+                    file.where, f"The images have no classes. {_why(file)}", _ADD_CSV_HINT
                 )
-    if not {"test", "val"} & set(labelled.splits):
+    if not {"test", "val"} & set(labeled.splits):
         for file in unread:
             is_held = split_names.parse(file.base.rpartition(".")[0]).certain in ("test", "val")
             if _SPLIT_LIST.search(file.base) or (is_held and file.base.endswith(_UNREAD)):
-                cause = f"It seems to say which images are for testing. {_why(file)}"
-                raise cannot_convert(file.path, cause, _SAVE_A_TABLE)
+                cause = f"This file seems to assign the splits. {_why(file)}"
+                raise cannot_convert(file.where, cause, _ADD_CSV_HINT)
 
 
 def _why(file: File) -> str:
     if file.base.endswith(_UNREAD):
-        return f"Tables are not read from .{file.base.rpartition('.')[2]} files."
-    return "No row of it has both the name of an image here and a label or split."
+        return f"Tables in .{file.base.rpartition('.')[2]} files are not supported."
+    return "No row has both the name of one of the images and a label or split."
 
 
-def _members(images: Sequence[File], labelled: Labelling, reading: Reading) -> Members:
-    found = zip(images, labelled.splits, labelled.labels, strict=True)
-    inside = [it for it, outside in zip(found, labelled.outside, strict=True) if not outside]
+def _members(images: Sequence[File], labeled: ImageLabels, context: ReadContext) -> Members:
+    found = zip(images, labeled.splits, labeled.labels, strict=True)
+    inside = [it for it, outside in zip(found, labeled.outside, strict=True) if not outside]
     train = [(file, label) for file, split, label in inside if split in ("train", None)]
     if not train:
-        raise splits.nothing_to_train_on(reading)
+        raise splits.nothing_to_train_on(context)
     default = None
     if not any(label for _, label in train):
-        if {"test", "val"} & set(labelled.splits) and reading.label_column != NO_LABELS:
-            cause = "Its training images have no classes: no folder, table or name gives any."
+        if {"test", "val"} & set(labeled.splits) and context.label_column != NO_LABELS:
+            cause = "The training images have no classes in their folders, names or a table."
             remedy = (
                 "Put each image in train/CLASS/, or add a CSV with the columns file and label. "
                 "If they have no classes, add `data convert --label-column none`."
             )
-            raise cannot_convert(reading.source, cause, remedy)
-        reading.notes.append(
+            raise cannot_convert(context.source, cause, remedy)
+        context.notes.append(
             "The images have no labels, so they are all of one class. To label them, put each "
             "class in a folder, or add a CSV with the columns file and label."
         )
@@ -154,29 +154,24 @@ def _members(images: Sequence[File], labelled: Labelling, reading: Reading) -> M
             members["unlabelled"].append((file, ""))
         else:
             members[split or "train"].append((file, label))
-    outside = [
-        file for file, is_outside in zip(images, labelled.outside, strict=True) if is_outside
-    ]
-    _note_left_out(loose, "have no class", reading)
-    _note_left_out(outside, "are in no split, and may be test data or copies,", reading)
+    outside = [file for file, is_outside in zip(images, labeled.outside, strict=True) if is_outside]
+    _note_left_out(loose, "have no class", context)
+    _note_left_out(outside, "are in no split, and may be test data or copies,", context)
     if members["test"] and (val := members.pop("val")):
-        reading.notes.append(
-            f"The source has a test split, so its validation split was left out: {len(val):,} "
-            "examples."
-        )
+        splits.note_skipped_validation(f"{len(val):,} examples", context)
     if members["unlabelled"]:
-        members["unlabelled"].sort(key=lambda it: classes.natural(it[0].name))
-        reading.notes.append(
-            "Held-out images that have no label are in the split unlabelled, numbered from 1 in "
+        members["unlabelled"].sort(key=lambda it: classes.natural_sort_key(it[0].name))
+        context.notes.append(
+            "Test images without a label are in the split `unlabelled`, numbered from 1 in "
             f"order of name: {first_few((file.name for file, _ in members['unlabelled']), 2)}."
         )
     return {split: files for split, files in members.items() if files}
 
 
-def _note_left_out(files: Sequence[File], why: str, reading: Reading) -> None:
+def _note_left_out(files: Sequence[File], why: str, context: ReadContext) -> None:
     if files:
-        reading.notes.append(
-            f"Images that {why} were left out: {len(files):,}, such as {files[0].name}."
+        context.notes.append(
+            f"Images that {why} were skipped: {len(files):,}, such as {files[0].name}."
         )
 
 
@@ -188,5 +183,5 @@ def _numbers(split: str, members: Sequence[tuple[File, str]], names: Sequence[st
     for file, name in members:
         if spelled[name] < 0:
             cause = f"Its class, {name!r}, has no training images."
-            raise cannot_convert(file.path, cause, "Give every split the same classes.")
+            raise cannot_convert(file.where, cause, "Give every split the same classes.")
     return [spelled[name] for _, name in members]

@@ -1,4 +1,4 @@
-"""Finds the labels among the columns of a table that lists images."""
+"""Finds the label column of a table that lists images."""
 
 import re
 from collections import Counter
@@ -10,7 +10,9 @@ from tpuctl.data.sources import classes
 from tpuctl.data.sources.tables import columns
 from tpuctl.data.sources.tables.reader import Row, Table, number_in
 
-ASK = "Add `data convert --label-column COLUMN`, or `--label-column none` to ignore the table."
+LABEL_COLUMN_HINT = (
+    "Add `data convert --label-column COLUMN`, or `--label-column none` to ignore the table."
+)
 # ImageNet gives a class and four edges for each object.
 _BOXES = re.compile(r"(\S+)( \d+){4}( \S+( \d+){4})*")
 _FLAGS = {"1": True, "true": True, "0": False, "false": False, "": False}
@@ -24,7 +26,7 @@ class Labels:
     certain: bool
     """Whether its name or the user says so. Otherwise it is only the one column that could be."""
     names: Mapping[int, str] = field(default_factory=dict)
-    """If another column has the classes' numbers."""
+    """The name of each class number, if the table has a column of each."""
     left_out: Sequence[str] = ()
 
 
@@ -32,7 +34,7 @@ def find(
     table: Table, names: Sequence[str], free: Sequence[int], rows: Sequence[Row], known: set[str]
 ) -> Labels | None:
     """Return None if there is no column but the images' names. `known` are the class folders."""
-    path, wanted = table.file.path, table.reading.label_column
+    path, wanted = table.file.where, table.context.label_column
     values = {at: [_label(row[at]) for _, row in rows] for at in free}
     distinct = {at: set(values[at]) - {""} for at in free}
     free = [at for at in free if distinct[at]]
@@ -40,8 +42,8 @@ def find(
 
     def taken(at: int, *, certain: bool, numbers: int | None = None) -> Labels:
         classes.require_single(path, names[at] if names else "", distinct[at])
-        if slip := classes.slip(Counter(filter(None, values[at]))):
-            raise classes.slipped(path, rows[values[at].index(slip)][0], slip)
+        if lone_word := classes.lone_word(Counter(filter(None, values[at]))):
+            raise classes.lone_word_error(path, rows[values[at].index(lone_word)][0], lone_word)
         pairs = set(zip(values[numbers], values[at], strict=True)) if numbers is not None else ()
         spelled = {int(classes.key(number)): name for number, name in pairs if number}
         others = [it for it in free if it not in (at, numbers)]
@@ -55,7 +57,7 @@ def find(
         return None if at is None else taken(at, certain=True)
     if names:
         free = [at for at in free if not (columns.is_id(names[at]) and _is_unique(values[at]))]
-        free = [at for at in free if names[at] and not columns.is_remark(names[at])] or free
+        free = [at for at in free if names[at] and not columns.is_comment(names[at])] or free
     candidates = [at for at in free if not (names and columns.is_geometry(names[at]))]
     for at in named or candidates:
         is_folder = len(known) > 1 and {classes.key(it) for it in distinct[at]} <= known
@@ -63,7 +65,7 @@ def find(
         is_first = [at] == (candidates if names else candidates[:1])
         if is_folder and (named or is_first or not _are_numbers(distinct[at])):
             return taken(at, certain=True)
-    if len(named) == 2 and _go_together(*(values[at] for at in named)):
+    if len(named) == 2 and _are_one_to_one(*(values[at] for at in named)):
         numbers, words = sorted(named, key=lambda at: not _are_numbers(distinct[at]))
         if _are_numbers(distinct[numbers]) and not _are_numbers(distinct[words]):
             return taken(words, certain=True, numbers=numbers)
@@ -79,9 +81,11 @@ def find(
         return None
     listed = first_few((columns.describe(names, at) for at in repeating or candidates), 10)
     if repeating:
-        raise cannot_convert(path, f"Any of its columns {listed} could be the label.", ASK)
-    cause = f"It has no column of classes: the values of {listed} are captions or measurements."
-    raise cannot_convert(path, cause, ASK)
+        raise cannot_convert(
+            path, f"Any of its columns {listed} could be the label.", LABEL_COLUMN_HINT
+        )
+    cause = f"The table has no column of classes: {listed} are captions or measurements."
+    raise cannot_convert(path, cause, LABEL_COLUMN_HINT)
 
 
 def _label(cell: str) -> str:
@@ -100,7 +104,7 @@ def _are_numbers(values: set[str]) -> bool:
     return all(classes.key(it).isdecimal() for it in values)
 
 
-def _go_together(one: Sequence[str], other: Sequence[str]) -> bool:
+def _are_one_to_one(one: Sequence[str], other: Sequence[str]) -> bool:
     return len(set(one)) == len(set(other)) == len(set(zip(one, other, strict=True)))
 
 
@@ -130,7 +134,7 @@ def _one_hot(table: Table, names: Sequence[str], flags: list[int], rows: Sequenc
         marked = [names[at] for at in flags if _FLAGS[_flag(_label(row[at]))]]
         if len(marked) > 1:
             raise classes.several_labels(
-                table.file.path, f"Row {number:,} marks {first_few(marked)}."
+                table.file.where, f"Row {number:,} marks {first_few(marked)}."
             )
         values.append(marked[0] if marked else "")
     return Labels(values, f"columns {first_few(repr(names[at]) for at in flags)}", True)

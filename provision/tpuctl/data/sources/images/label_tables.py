@@ -1,4 +1,4 @@
-"""Reads a table that lists images: which it names, and the label and split that it gives each."""
+"""Reads a table that lists images, and gives the label and split of each."""
 
 import itertools
 import re
@@ -12,7 +12,7 @@ from tpuctl.data.sources import classes, split_names
 from tpuctl.data.sources.files import File
 from tpuctl.data.sources.images import file_names, label_columns
 from tpuctl.data.sources.images.file_names import Index
-from tpuctl.data.sources.images.folders import Place
+from tpuctl.data.sources.images.folders import FolderInfo
 from tpuctl.data.sources.images.label_columns import Labels
 from tpuctl.data.sources.tables import columns
 from tpuctl.data.sources.tables.reader import Table, number_in
@@ -38,7 +38,9 @@ class Listing:
     """Why it gives no labels. That matters only if nothing else gives them."""
 
 
-def read(table: Table, index: Index, places: Sequence[Place], known: set[str]) -> Listing | None:
+def read(
+    table: Table, index: Index, places: Sequence[FolderInfo], known: set[str]
+) -> Listing | None:
     """Return None if it lists no images. `known` has the keys of the class folders."""
     if (key := _key_column(table, index)) is None:
         return None
@@ -72,8 +74,8 @@ def read(table: Table, index: Index, places: Sequence[Place], known: set[str]) -
         if len(found) > 1:
             paths = first_few("/".join(index.parts[at]) for at in found)
             cause = f"Row {number:,} names {row[key]!r}, which could be any of {paths}."
-            remedy = "Write the images' paths there."
-            listing.problem = listing.problem or cannot_convert(table.file.path, cause, remedy)
+            remedy = "Use paths in that column, not just file names."
+            listing.problem = listing.problem or cannot_convert(table.file.where, cause, remedy)
             listing.images += found
             listing.splits += [None] * len(found)
         elif found and not _is_elsewhere(places[found[0]].split, split, row[key]):
@@ -115,7 +117,7 @@ def _key_column(table: Table, index: Index) -> int | None:
         one, other = best[:2]
         if any(_stem(row[one]) != _stem(row[other]) for row in rows[_FEW_ROWS:] if row[other:]):
             cause = f"Both column {one + 1} and column {other + 1} could name the images."
-            raise cannot_convert(table.file.path, cause, "Give the right one the header image_id.")
+            raise cannot_convert(table.file.where, cause, "Rename the right column to image_id.")
     return best[0] if best else None
 
 
@@ -142,12 +144,12 @@ def _split_column(
 def _narrowed(
     found: list[int],
     index: Index,
-    places: Sequence[Place],
+    places: Sequence[FolderInfo],
     home: list[str],
     split: str | None,
     row: Sequence[str],
 ) -> list[int]:
-    """Tell namesakes apart by the table's own folder, its split, and the row's other cells."""
+    """Choose among images of one name by the table's folder, its split, and the row's cells."""
     tests: tuple[Callable[[int], bool], ...] = (
         lambda at: index.parts[at][: len(home)] == home,
         lambda at: places[at].split == split,
@@ -174,4 +176,4 @@ def _require_one_each(listing: Listing, labels: Labels, rows: Sequence[tuple[int
                 evidence = (
                     f"Rows {first:,} and {number:,} give {name} both {other!r} and {label!r}."
                 )
-                raise classes.several_labels(listing.file.path, evidence)
+                raise classes.several_labels(listing.file.where, evidence)

@@ -1,1 +1,1 @@
-"""Tables: the one reader of them all, and tables of pixels."""
+"""Reads tables (CSV, TSV, JSON), and converts those that have an image in each row."""

@@ -1,4 +1,4 @@
-"""What people call the columns of a table, and what a column of splits looks like."""
+"""Recognizes label, id and split columns by their names and values."""
 
 import re
 from collections.abc import Collection, Sequence
@@ -32,7 +32,7 @@ def is_id(name: str) -> bool:
     return bool(_ID.fullmatch(plain(name)))
 
 
-def is_remark(name: str) -> bool:
+def is_comment(name: str) -> bool:
     return bool(re.fullmatch("(remark|comment|note)s?", plain(name)))
 
 
@@ -69,6 +69,6 @@ def splits_in(table: Table, name: str, values: Collection[str]) -> dict[str, str
     is_named = _SPLIT.fullmatch(plain(name))
     if is_named and (spelled or re.search("split|partition", plain(name))):
         odd = first_few(map(repr, sorted(values - spelled.keys())))
-        cause = f"Its column {name!r} gives the splits, but it is not clear what is meant by {odd}."
-        raise cannot_convert(table.file.path, cause, "Write train, val or test there.")
+        cause = f"The column {name!r} gives the splits, but has unknown values: {odd}."
+        raise cannot_convert(table.file.where, cause, "Use train, val or test in that column.")
     return None

@@ -16,7 +16,9 @@ from tpuctl.data.sources.tables.reader import Table, cells, number_in
 from tpuctl.errors import BadInput
 
 _PIXEL_NAME = re.compile(r"(\D*?)[ _.-]*(\d{1,7})(?:[x_,](\d{1,4}))?(?:[x_,](\d))?(\D*)")
-_ASK = "Name it with `data convert --label-column`: a header, a number, first, last or none."
+_LABEL_COLUMN_HINT = (
+    "Name it with `data convert --label-column`: a header, a number, first, last or none."
+)
 
 
 @dataclass(frozen=True)
@@ -43,18 +45,16 @@ def has_pixels(table: Table) -> bool:
 
 
 def find(table: Table) -> Layout:
-    file, reading = table.file, table.reading
+    file, context = table.file, table.context
     names, first_row = table.header(lambda row: _is_data(row) and not _is_count(row))
     rows = [row for number, row in table.head if number >= first_row]
-    if not rows and len(names) >= pixels.FEWEST:
+    if not rows and len(names) >= pixels.MIN_PIXELS:
         raise cannot_convert(
-            file.path, "It has a header, but no rows.", "Check that it is complete."
+            file.where, "It has a header, but no rows.", "Check that it is complete."
         )
     titles = [str(at) for at, row in table.head if at < first_row and row != names]
     if titles:
-        reading.notes.append(
-            f"Rows of {file.name} that were taken for titles: {first_few(titles)}."
-        )
+        context.notes.append(f"Title rows skipped in {file.name}: {first_few(titles)}.")
     width = max(len(names), Counter(map(len, rows)).most_common(1)[0][0] if rows else 0)
     rows = [row + [""] * (width - len(row)) for row in rows if _is_image(row)] or [[""] * width]
     names = [*names, *[""] * (width - len(names))] if names else []
@@ -77,31 +77,31 @@ def find(table: Table) -> Layout:
     label = _label(table, names, others, ids, rows, first_row, known=bool(image))
     image = image or [at for at in free if at != label and at not in ids]
     count = len(unpacked(rows[0][packed[0]])) if packed else len(image)
-    if len(packed) > 1 or not (shape := pixels.shape_of(count, reading)):
+    if len(packed) > 1 or not (shape := pixels.shape_of(count, context)):
         raise _no_image(table, count if len(packed) < 2 else 0)
     is_numbered = sum(any(map(str.isdigit, names[at])) or not names[at] for at in image if names)
-    if names and not packed and not reading.shape and is_numbered * 2 < len(image):
+    if names and not packed and not context.shape and is_numbered * 2 < len(image):
         cause = f"Its columns, such as {names[image[0]]!r}, are not named like pixels."
         raise cannot_convert(
-            file.path, cause, "If they are pixels, add `data convert --shape HxW`."
+            file.where, cause, "If they are pixels, add `data convert --shape HxW`."
         )
     if left := sorted(set(free) - {label, *image}):
         listed = first_few(columns.describe(names, at) for at in left)
-        reading.notes.append(f"Columns of {file.name} that were left out: {listed}.")
+        context.notes.append(f"Unused columns of {file.name}: {listed}.")
     if label is not None and not (names and columns.is_label(names[label])):
-        reading.notes.append(
+        context.notes.append(
             f"The labels of {file.name} are from its column {columns.describe(names, label)}."
         )
     return Layout(names, first_row, width, tuple(image), shape, label, split)
 
 
 def _no_image(table: Table, count: int) -> BadInput:
-    wanted = f"an image of {table.reading.shape}" if table.reading.shape else "a square image"
-    cause = f"Its rows have {count:,} values besides any label, which do not make {wanted}."
+    wanted = pixels.expected(table.context)
+    cause = f"Each row has {count:,} values besides any label, which is not {wanted}."
     if not count:
-        cause = "Its rows have several lists of numbers, and only one image a row is read."
-    remedy = f"Give each image one row, with a label and the pixels. {pixels.NAME_THE_SHAPE}"
-    return cannot_convert(table.file.path, cause, remedy)
+        cause = "Each row has several lists of numbers, but only one image per row is supported."
+    remedy = f"Give each image one row, with a label and the pixels. {pixels.SHAPE_HINT}"
+    return cannot_convert(table.file.where, cause, remedy)
 
 
 def _mostly_numbers(row: Sequence[str]) -> bool:
@@ -115,7 +115,7 @@ def _is_packed(cell: str) -> bool:
 
 
 def _is_image(row: Sequence[str]) -> bool:
-    return (len(row) >= pixels.FEWEST and _mostly_numbers(row)) or any(map(_is_packed, row))
+    return (len(row) >= pixels.MIN_PIXELS and _mostly_numbers(row)) or any(map(_is_packed, row))
 
 
 def _is_data(row: Sequence[str]) -> bool:
@@ -127,7 +127,7 @@ def _is_count(row: Sequence[str]) -> bool:
     """pandas numbers the columns that have no names."""
     numbers = [it for it in row if it.isdecimal()]
     counted = numbers in ([str(at + it) for at in range(len(numbers))] for it in (0, 1))
-    return counted and len(numbers) >= pixels.FEWEST
+    return counted and len(numbers) >= pixels.MIN_PIXELS
 
 
 def _named_pixels(names: Sequence[str], table: Table) -> list[int]:
@@ -135,19 +135,19 @@ def _named_pixels(names: Sequence[str], table: Table) -> list[int]:
     matches = {at: it for at, name in enumerate(names) if (it := _PIXEL_NAME.fullmatch(name))}
     families = {at: columns.plain(it[1] + it[5]) for at, it in matches.items()}
     sizes = Counter(families.values())
-    chosen = [at for at in matches if sizes[families[at]] >= pixels.FEWEST]
-    if not pixels.shape_of(len(chosen), table.reading):
+    chosen = [at for at in matches if sizes[families[at]] >= pixels.MIN_PIXELS]
+    if not pixels.shape_of(len(chosen), table.context):
         return []
     order = list(dict.fromkeys(families[at] for at in chosen))
     if len(order) == 3:
         # Red, green and blue, in whichever order they were saved.
         shared = set.intersection(*map(set, order))
-        order.sort(key=lambda name: _colour(name, shared))
+        order.sort(key=lambda name: _color(name, shared))
     places = {at: [int(it or 0) for it in matches[at].groups()[1:4]] for at in chosen}
     return sorted(chosen, key=lambda at: (places[at], order.index(families[at])))
 
 
-def _colour(family: str, shared: set[str]) -> int:
+def _color(family: str, shared: set[str]) -> int:
     name = re.search("red|green|blue", family)
     letter = name[0][0] if name else next((it for it in family if it not in shared), "r")
     return "rgb".find(letter)
@@ -163,25 +163,27 @@ def _label(
     *,
     known: bool,
 ) -> int | None:
-    """`known` says that the pixels' columns are, and so are not among these."""
-    file, wanted = table.file, table.reading.label_column
+    """`known` means that the pixel columns have been found, and are not in `among`."""
+    file, wanted = table.file, table.context.label_column
     rest = [at for at in among if at not in ids]
-    if wanted == NO_LABELS or (not known and pixels.shape_of(len(rest), table.reading)):
+    if wanted == NO_LABELS or (not known and pixels.shape_of(len(rest), table.context)):
         return None
     named = [at for at in rest if names and columns.is_label(names[at])]
     if wanted and not (len(named) == 1 and wanted in ("first", "last")):
         return columns.chosen(names, rest if wanted in ("first", "last") else among, wanted)
-    # A column of remarks, or an empty one, is no rival to the labels.
-    rest = [at for at in rest if not (known and columns.is_remark(names[at] if names else ""))]
+    # A column of comments, or an empty one, cannot be the labels.
+    rest = [at for at in rest if not (known and columns.is_comment(names[at] if names else ""))]
     candidates = named or [at for at in rest if any(row[at] for row in rows)]
     if not named and not known:
-        if not pixels.shape_of(len(rest) - 1, table.reading):
+        if not pixels.shape_of(len(rest) - 1, table.context):
             return None
         candidates = [at for at in rest if all(number_in(row[at]) is None for row in rows)]
         candidates = candidates or [_label_side(table, first_row, rest[0], rest[-1])]
     if len(candidates) > 1:
         listed = first_few((columns.describe(names, at) for at in candidates), 10)
-        raise cannot_convert(file.path, f"Any of its columns {listed} could be the label.", _ASK)
+        raise cannot_convert(
+            file.where, f"Any of its columns {listed} could be the label.", _LABEL_COLUMN_HINT
+        )
     return candidates[0] if candidates else None
 
 
@@ -202,11 +204,11 @@ def _label_side(table: Table, first_row: int, left: int, right: int) -> int:
         if test(seen[left]) != test(seen[right]):
             return left if test(seen[left]) else right
     cause = "No header names the label column, and both the first and the last could be it."
-    raise cannot_convert(table.file.path, cause, _ASK)
+    raise cannot_convert(table.file.where, cause, _LABEL_COLUMN_HINT)
 
 
 def _like_labels(seen: Counter[str]) -> bool:
-    """Labels are a few small numbers in fair shares. A corner pixel is blank, or anything."""
+    """Labels are a few small numbers in similar amounts. A corner pixel is blank, or anything."""
     numbers = [it for it in map(number_in, seen) if it is not None]
     spread = len(seen) > 1 and max(seen.values()) < 0.8 * seen.total()
     small = max(numbers, default=0) < min(100, max(10, 2 * len(seen)))

@@ -9,15 +9,14 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from tpuctl.data.errors import cannot_convert, unreadable
+from tpuctl.data.errors import FIX_ROW, cannot_convert, unreadable
 from tpuctl.data.sources.files import File
-from tpuctl.data.sources.model import Reading
+from tpuctl.data.sources.model import ReadContext
 from tpuctl.data.sources.tables import pixel_layout
 from tpuctl.data.sources.tables.pixel_layout import Layout
 from tpuctl.data.sources.tables.reader import Table, cells, number_in
 
 _CELLS_IN_A_BATCH = 1 << 18
-_FIX = "Fix or remove that row."
 
 
 @dataclass(frozen=True)
@@ -34,11 +33,16 @@ def batches(table: Table, layout: Layout) -> Iterator[Batch]:
     with closing(table.lines()) as every:
         rows = (row for row in every if row[0] >= layout.first_row)
         while batch := list(itertools.islice(rows, step)):
-            if (parsed := _quickly(table, layout, batch) or _slowly(table, layout, batch)).rows:
+            if (
+                parsed := _parse_with_numpy(table, layout, batch)
+                or _parse_cell_by_cell(table, layout, batch)
+            ).rows:
                 yield parsed
 
 
-def _quickly(table: Table, layout: Layout, batch: Sequence[tuple[int, str]]) -> Batch | None:
+def _parse_with_numpy(
+    table: Table, layout: Layout, batch: Sequence[tuple[int, str]]
+) -> Batch | None:
     """Cut the other cells off both ends of each row, and give NumPy's parser the pixels."""
     separator, first = table.separator, min(layout.pixels)
     after = layout.width - first - len(layout.pixels)
@@ -72,27 +76,27 @@ def _quickly(table: Table, layout: Layout, batch: Sequence[tuple[int, str]]) -> 
     return None
 
 
-def _slowly(table: Table, layout: Layout, batch: Sequence[tuple[int, str]]) -> Batch:
-    """Go cell by cell, for odd spellings or to find the fault."""
-    path, rows, images, labels, splits = table.file.path, [], [], [], []
+def _parse_cell_by_cell(table: Table, layout: Layout, batch: Sequence[tuple[int, str]]) -> Batch:
+    """Go cell by cell, for unusual number formats or to locate an error."""
+    path, rows, images, labels, splits = table.file.where, [], [], [], []
     for row, line in batch:
         found = cells(line, table.separator)
         if layout.names and found == list(layout.names[: len(found)]):
             continue  # Files that were joined repeat their header.
         if not max(layout.pixels) < len(found) <= layout.width:
             cause = f"Row {row:,} has {len(found):,} columns, not {layout.width:,}."
-            raise unreadable(path, cause, _FIX)
+            raise unreadable(path, cause, FIX_ROW)
         found += [""] * (layout.width - len(found))
         written = [found[at] for at in layout.pixels]
         if len(written) == 1:
             written = pixel_layout.unpacked(written[0])
         if len(written) != layout.shape.size:
             cause = f"Row {row:,} has {len(written):,} pixels, not {layout.shape.size:,}."
-            raise unreadable(path, cause, _FIX)
+            raise unreadable(path, cause, FIX_ROW)
         values = list(map(number_in, written))
         if None in values:
             at = values.index(None)
-            raise _bad_pixel(table, layout, row, at, written[at], "not a number", _FIX)
+            raise _bad_pixel(table, layout, row, at, written[at], "not a number", FIX_ROW)
         rows.append(row)
         images.append(values)
         labels.append("" if layout.label is None else found[layout.label])
@@ -100,10 +104,10 @@ def _slowly(table: Table, layout: Layout, batch: Sequence[tuple[int, str]]) -> B
     return Batch(rows, np.array(images, np.float64), labels, splits)
 
 
-def scale_of(file: File, batch: Batch, reading: Reading) -> int:
+def scale_of(file: File, batch: Batch, context: ReadContext) -> int:
     values = batch.values
     if values.dtype.kind == "f" and values.max() <= 1 and (values != np.floor(values)).any():
-        reading.notes.append(f"The pixels of {file.name} run from 0 to 1; they now run to 255.")
+        context.notes.append(f"The pixels of {file.name} were scaled from 0-1 to 0-255.")
         return 255
     return 1
 
@@ -118,7 +122,7 @@ def as_bytes(table: Table, layout: Layout, batch: Batch, scale: int) -> NDArray[
     if not fits.all():
         row, at = divmod(int(fits.argmin()), values.shape[1])
         kind = "not a whole number from 0 to 255" if scale == 1 else "not from 0 to 1 as others are"
-        remedy = "Save the pixels as whole numbers from 0 to 255, as they were before normalising."
+        remedy = "Save the pixels as whole numbers from 0 to 255, as they were before normalizing."
         raise _bad_pixel(table, layout, batch.rows[row], at, f"{values[row, at]:g}", kind, remedy)
     whole: NDArray[np.uint8] = (np.rint(values * scale) if scale > 1 else values).astype(np.uint8)
     return whole
@@ -129,5 +133,5 @@ def _bad_pixel(
 ) -> Exception:
     place = f"column {layout.pixels[at] + 1:,}" if len(layout.pixels) > 1 else f"pixel {at + 1:,}"
     return cannot_convert(
-        table.file.path, f"Row {row:,}, {place} has {cell[:40]!r}, {fault}.", remedy
+        table.file.where, f"Row {row:,}, {place} has {cell[:40]!r}, {fault}.", remedy
     )

@@ -1,4 +1,4 @@
-"""Tables with one image in each row, as Kaggle's digit competition and FER-2013 have them."""
+"""Reads tables with one image in each row, such as Kaggle's Digit Recognizer and FER-2013."""
 
 import re
 from collections import Counter
@@ -9,10 +9,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tpuctl.data import limits
-from tpuctl.data.errors import cannot_convert, first_few
+from tpuctl.data.errors import FIX_ROW, cannot_convert, first_few
 from tpuctl.data.sources import classes, pixels, split_names
 from tpuctl.data.sources.files import File
-from tpuctl.data.sources.model import NO_LABELS, Found, Reading
+from tpuctl.data.sources.model import NO_LABELS, Dataset, ReadContext
 from tpuctl.data.sources.spool import RawImages
 from tpuctl.data.sources.tables import columns, pixel_layout, pixel_rows
 from tpuctl.data.sources.tables.pixel_layout import Layout
@@ -20,7 +20,6 @@ from tpuctl.data.sources.tables.pixel_rows import Batch
 from tpuctl.data.sources.tables.reader import Table, number_in, open_table
 
 KIND = "CSV of pixels"
-_FIX = "Fix or remove that row."
 _PAIR = "Name each pair of files alike, as in x_train.csv and y_train.csv."
 _LABEL_FILE = re.compile(r"(?!.*pred).*(label|target|\by(\b|train|test|val))")
 # What the names of a file of pixels and of its labels do not share.
@@ -40,53 +39,55 @@ class _Labels:
         for row, label in zip(rows, labels, strict=True):
             if label not in self.codes:
                 self.codes[label], self.first_seen[label] = len(self.codes), (file, row)
-        limits.require(file.path, len(self.codes), limits.CLASSES, "classes")
+        limits.require(file.where, len(self.codes), limits.MAX_CLASSES, "classes")
         return np.array([self.codes[label] for label in labels], np.int32)
 
-    def settle(self, reading: Reading) -> tuple[tuple[str, ...], NDArray[np.int32]]:
+    def resolve(self, context: ReadContext) -> tuple[tuple[str, ...], NDArray[np.int32]]:
         """Return the classes' names, none if they are bare numbers, and each code's label."""
         numbers = {label: number_in(label) for label in self.codes}
         words = [label for label, number in numbers.items() if number is None]
-        slip = classes.slip(self.counts)
+        lone_word = classes.lone_word(self.counts)
         for label, number in numbers.items():
             file, row = self.first_seen[label]
             if label in columns.MISSING:
-                raise cannot_convert(file.path, f"Row {row:,} has no label.", _FIX)
-            if label == slip:
-                raise classes.slipped(file.path, row, label)
-            if number is not None and not (number.is_integer() and number < limits.CLASSES):
-                most = limits.CLASSES - 1
+                raise cannot_convert(file.where, f"Row {row:,} has no label.", FIX_ROW)
+            if label == lone_word:
+                raise classes.lone_word_error(file.where, row, label)
+            if number is not None and not (number.is_integer() and number < limits.MAX_CLASSES):
+                most = limits.MAX_CLASSES - 1
                 cause = f"Row {row:,} has the label {label!r}, not a class from 0 to {most:,}."
                 raise cannot_convert(
-                    file.path, cause, "Give each image a class: a name or a number."
+                    file.where, cause, "Give each image a class: a name or a number."
                 )
         if not words and all((it or 0) >= 0 for it in numbers.values()):
             return (), np.array(list(numbers.values()), np.int32)
-        classes.require_single(reading.source, "", self.codes)
-        names = classes.ordered(self.counts, reading)
+        classes.require_single(context.source, "", self.codes)
+        names = classes.ordered(self.counts, context)
         labels = {classes.key(name): at for at, name in enumerate(names)}
         return names, np.array([labels[classes.key(it)] for it in self.codes], np.int32)
 
 
-def read(files: Sequence[File], others: Sequence[File], reading: Reading) -> Found:
-    raw, labels, used = RawImages(reading), _Labels(), list[File]()
-    assigned, shape = split_names.assign(files, reading), None
-    _require_one_set(assigned, reading)
-    # Training data first: the others follow its order of colours.
+def read(files: Sequence[File], others: Sequence[File], context: ReadContext) -> Dataset:
+    raw, labels, used = RawImages(context), _Labels(), list[File]()
+    assigned, shape = split_names.assign(files, context), None
+    _require_one_set(assigned, context)
+    # Training data first: the others follow its channel order.
     for file, split in sorted(assigned.items(), key=lambda it: it[1] != "train"):
-        table = open_table(file, reading)
+        table = open_table(file, context)
         layout = pixel_layout.find(table)
-        beside = None if layout.label is not None else _labels_beside(table, layout, split, others)
+        beside = (
+            None if layout.label is not None else _separate_labels(table, layout, split, others)
+        )
         if beside and beside[0] in used:
             raise cannot_convert(
-                file.path, f"The labels in {beside[0].name} are another file's.", _PAIR
+                file.where, f"The labels in {beside[0].name} belong to another file.", _PAIR
             )
         used += [file, beside[0]] if beside else [file]
         done, scale = 0, 0
         for batch in pixel_rows.batches(table, layout):
             if shape is None or shape.size != layout.shape.size:
-                shape = pixels.settled(layout.shape, batch.values, file, reading)
-            scale = scale or pixel_rows.scale_of(file, batch, reading)
+                shape = pixels.with_channel_order(layout.shape, batch.values, file, context)
+            scale = scale or pixel_rows.scale_of(file, batch, context)
             images = shape.images(pixel_rows.as_bytes(table, layout, batch, scale))
             written = batch.labels
             if beside:
@@ -99,18 +100,18 @@ def read(files: Sequence[File], others: Sequence[File], reading: Reading) -> Fou
                     or (layout.label is None and not beside)
                     or (name != "train" and all(it in (*columns.MISSING, "?") for it in ours))
                 ):
-                    raw.add(file.path, "unlabelled", images[chosen], None)
+                    raw.add(file.where, "unlabelled", images[chosen], None)
                 else:
                     codes = labels.encode(file, [batch.rows[at] for at in chosen], ours)
-                    raw.add(file.path, name, images[chosen], codes)
+                    raw.add(file.where, name, images[chosen], codes)
         if beside and done != len(beside[1]):
             cause = f"It has {len(beside[1]):,} labels, and {file.name} has {done:,} images."
-            raise cannot_convert(beside[0].path, cause, "Give it one row for each image.")
-    if not labels.codes and reading.label_column not in (None, NO_LABELS, "first", "last"):
-        cause = f"It has no column {reading.label_column!r} beside the pixels."
-        raise cannot_convert(used[0].path, cause, "Check --label-column.")
-    names, numbers = labels.settle(reading)
-    found = raw.found(KIND, used, names)
+            raise cannot_convert(beside[0].where, cause, "Give it one row for each image.")
+    if not labels.codes and context.label_column not in (None, NO_LABELS, "first", "last"):
+        cause = f"It has no column {context.label_column!r} besides the pixels."
+        raise cannot_convert(used[0].where, cause, "Check --label-column.")
+    names, numbers = labels.resolve(context)
+    found = raw.dataset(KIND, used, names)
     parts = {
         split: replace(part, numbers=numbers[part.numbers]) if part.key == "label" else part
         for split, part in found.parts.items()
@@ -118,7 +119,7 @@ def read(files: Sequence[File], others: Sequence[File], reading: Reading) -> Fou
     return replace(found, parts=parts)
 
 
-def _require_one_set(assigned: Mapping[File, str], reading: Reading) -> None:
+def _require_one_set(assigned: Mapping[File, str], context: ReadContext) -> None:
     """EMNIST has digits and letters side by side, and label 1 is another thing in each."""
     train, held = (
         {
@@ -129,21 +130,19 @@ def _require_one_set(assigned: Mapping[File, str], reading: Reading) -> None:
         for trains in (True, False)
     )
     if len(train & held) > 1:
-        cause = f"It holds several data sets: {first_few(file.name for file in assigned)}."
-        raise cannot_convert(
-            reading.source, cause, "Put the files of one in a folder of their own."
-        )
+        cause = f"It contains several datasets: {first_few(file.name for file in assigned)}."
+        raise cannot_convert(context.source, cause, "Put each dataset in its own folder.")
     if len(joined := [file.name for file, split in assigned.items() if split == "train"]) > 1:
-        reading.notes.append(f"These files were joined for training: {first_few(joined)}.")
+        context.notes.append(f"These files were joined for training: {first_few(joined)}.")
 
 
-def _labels_beside(
+def _separate_labels(
     table: Table, layout: Layout, split: str, others: Sequence[File]
 ) -> tuple[File, list[str]] | None:
     """Return the labels that y_train.csv has for X_train.csv, one for each image."""
     fitting = [
         other
-        for other in (others if table.reading.label_column != NO_LABELS else ())
+        for other in (others if table.context.label_column != NO_LABELS else ())
         if (split_names.of_file(other) or "train") == split
         and _LABEL_FILE.match(" ".join(split_names.words(other.parts[-1])))
     ]
@@ -151,15 +150,15 @@ def _labels_beside(
     fitting = [it for it in fitting if _ROLE.sub("", it.name) == own] or fitting
     if len(fitting) > 1:
         cause = f"Its labels could be in any of {first_few(it.name for it in fitting)}."
-        raise cannot_convert(table.file.path, cause, _PAIR)
+        raise cannot_convert(table.file.where, cause, _PAIR)
     if not fitting:
         return None
-    return fitting[0], _matched(table, layout, open_table(fitting[0], table.reading))
+    return fitting[0], _matched(table, layout, open_table(fitting[0], table.context))
 
 
 def _matched(images: Table, layout: Layout, labels: Table) -> list[str]:
     """Go by id if both tables have one, since either may have been sorted."""
-    name, path, rows = images.file.name, labels.file.path, [row for _, row in labels.rows()]
+    name, path, rows = images.file.name, labels.file.where, [row for _, row in labels.rows()]
     if max(map(len, rows), default=3) > 2:
         cause = f"It has several columns, so its labels for {name} are not clear."
         raise cannot_convert(path, cause, "Give it one label in each row.")
@@ -176,16 +175,14 @@ def _matched(images: Table, layout: Layout, labels: Table) -> list[str]:
     note = f"The labels of {name} are from {labels.file.name}"
     theirs, ours = [row[-1 - at] for row in rows], ["".join(it).strip('" ') for it in ids]
     if key is None or theirs == ours or all(len(row) < 2 for row in rows):
-        images.reading.notes.append(f"{note}, row by row.")
+        images.context.notes.append(f"{note}, row by row.")
         return [row[at] for row in rows]
     found = dict(zip(theirs, (row[at] for row in rows), strict=True))
     # An index without a name may have been reset in one table and not in the other.
     if not layout.names[key] or len(found) < len(rows) or not found.keys() >= set(ours):
-        cause = f"Its ids are not those of {name}, so it is not clear which label is whose."
-        raise cannot_convert(
-            path, cause, "Give both the same ids, or remove them to go row by row."
-        )
-    images.reading.notes.append(f"{note}, by id.")
+        cause = f"Its ids do not match those of {name}, so labels cannot be matched to images."
+        raise cannot_convert(path, cause, "Give both the same ids, or remove them to match by row.")
+    images.context.notes.append(f"{note}, by id.")
     return [found[it] for it in ours]
 
 
@@ -198,6 +195,6 @@ def _by_split(table: Table, layout: Layout, batch: Batch, split: str) -> dict[st
     for at, value in enumerate(batch.splits):
         if value not in meanings:
             cause = f"Row {batch.rows[at]:,} has {value[:40]!r} where others name their split."
-            raise cannot_convert(table.file.path, cause, "Write train, val or test there.")
+            raise cannot_convert(table.file.where, cause, "Use train, val or test in that column.")
         members.setdefault(meanings[value], []).append(at)
     return members

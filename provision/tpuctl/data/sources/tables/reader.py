@@ -14,7 +14,7 @@ from tpuctl.data import limits
 from tpuctl.data.errors import unreadable
 from tpuctl.data.sources import decoding
 from tpuctl.data.sources.files import File
-from tpuctl.data.sources.model import Reading
+from tpuctl.data.sources.model import ReadContext
 
 JSON_SUFFIXES = (".json", ".jsonl", ".ndjson")
 HEAD_ROWS = 50
@@ -35,7 +35,7 @@ Row = tuple[int, list[str]]
 @dataclass(frozen=True)
 class Table:
     file: File
-    reading: Reading
+    context: ReadContext
     separator: str
     """A space stands for any run of blanks. Empty for JSON, whose first row is its keys."""
     head: Sequence[Row]
@@ -43,7 +43,7 @@ class Table:
 
     def lines(self) -> Generator[tuple[int, str]]:
         """Yield the rows that have a value, unparsed, for a caller with a faster parser."""
-        with closing(_lines(self.file, self.reading)) as lines:
+        with closing(_lines(self.file, self.context)) as lines:
             for number, line in lines:
                 for _ in range(_LINES_IN_A_CELL) if '"' in line else ():
                     if not _ends_in_a_cell(line, self.separator):
@@ -53,7 +53,7 @@ class Table:
 
     def rows(self) -> Generator[Row]:
         if not self.separator:
-            yield from _json_rows(self.file, self.reading)
+            yield from _json_rows(self.file, self.context)
             return
         with closing(self.lines()) as lines:
             for number, line in lines:
@@ -70,19 +70,19 @@ class Table:
         return (names if len(names) * 2 > min(widths) else []), above[-1][0] + 1
 
 
-def open_table(file: File, reading: Reading) -> Table:
+def open_table(file: File, context: ReadContext) -> Table:
     if file.base.endswith(JSON_SUFFIXES):
-        with closing(_json_rows(file, reading)) as rows:
-            return Table(file, reading, "", list(itertools.islice(rows, HEAD_ROWS)))
+        with closing(_json_rows(file, context)) as rows:
+            return Table(file, context, "", list(itertools.islice(rows, HEAD_ROWS)))
     sample, size = list[str](), 0
-    with closing(_lines(file, reading)) as lines:
+    with closing(_lines(file, context)) as lines:
         for _, line in itertools.islice(lines, HEAD_ROWS):
             sample.append(line)
             if (size := size + len(line)) > _HEAD_CHARACTERS and len(sample) > 5:
                 break
     separator = _separator(sample)
-    with closing(Table(file, reading, separator, ()).rows()) as rows:
-        return Table(file, reading, separator, list(itertools.islice(rows, len(sample))))
+    with closing(Table(file, context, separator, ()).rows()) as rows:
+        return Table(file, context, separator, list(itertools.islice(rows, len(sample))))
 
 
 def cells(line: str, separator: str) -> list[str]:
@@ -116,15 +116,17 @@ def number_in(cell: str) -> float | None:
         return None
 
 
-def _lines(file: File, reading: Reading) -> Generator[tuple[int, str]]:
-    path, size = file.path, 0
-    with decoding.opened(file, reading) as text:
+def _lines(file: File, context: ReadContext) -> Generator[tuple[int, str]]:
+    path, size = file.where, 0
+    with decoding.open_text(file, context) as text:
         for number in itertools.count(1):
-            if not (line := text.readline(limits.ROW_CHARACTERS + 1)):
+            if not (line := text.readline(limits.MAX_ROW_CHARACTERS + 1)):
                 return
-            if (size := size + len(line)) > reading.budget or len(line) > limits.ROW_CHARACTERS:
-                limits.require(path, len(line), limits.ROW_CHARACTERS, "characters in a row")
-                limits.require(path, size, reading.budget, "bytes unpacked")
+            if (size := size + len(line)) > context.byte_limit or len(
+                line
+            ) > limits.MAX_ROW_CHARACTERS:
+                limits.require(path, len(line), limits.MAX_ROW_CHARACTERS, "characters in a row")
+                limits.require(path, size, context.byte_limit, "bytes unpacked")
             if line.strip(_BLANK) and not _NO_ROW.match(line):
                 yield number, line.rstrip("\n\x1a")
 
@@ -147,17 +149,17 @@ def _separator(lines: Sequence[str]) -> str:
     return best if sum(best in line for line in bare) * 2 >= len(bare) else " "
 
 
-def _json_rows(file: File, reading: Reading) -> Generator[Row]:
+def _json_rows(file: File, context: ReadContext) -> Generator[Row]:
     """Yield nothing for a document that is no table, such as COCO's."""
-    start = decoding.start(file, reading).strip()
+    start = decoding.head(file, context).strip()
     says_lines = start.startswith("{") and not file.base.endswith(".json")
     if says_lines or not start or re.match(r"(\{.*\}|\[.*\])\s*\n\s*[\[{]", start):
-        with closing(_lines(file, reading)) as lines:
+        with closing(_lines(file, context)) as lines:
             yield from _tabulated((at, _parsed(file, at, line)) for at, line in lines)
         return
-    with decoding.opened(file, reading) as text:
-        content = text.read(limits.FILE_BYTES + 1)
-    limits.require(file.path, len(content), limits.FILE_BYTES, "bytes of memory")
+    with decoding.open_text(file, context) as text:
+        content = text.read(limits.MAX_FILE_BYTES + 1)
+    limits.require(file.where, len(content), limits.MAX_FILE_BYTES, "bytes of memory")
     yield from _tabulated(enumerate(_records(_parsed(file, 1, content)), 1))
 
 
@@ -167,7 +169,7 @@ def _parsed(file: File, line: int, text: str) -> Any:
     except (ValueError, RecursionError) as error:
         line += getattr(error, "lineno", 1) - 1
         cause = f"Line {line:,} is not JSON: {getattr(error, 'msg', 'it is nested too deeply')}."
-        raise unreadable(file.path, cause, "Fix that line.") from error
+        raise unreadable(file.where, cause, "Fix that line.") from error
 
 
 def _records(document: Any) -> list[Any]:

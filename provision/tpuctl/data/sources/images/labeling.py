@@ -1,4 +1,4 @@
-"""Gives each image its split and label, from its folders, the tables beside it, or its name."""
+"""Gives each image its split and label, from its folders, a table, or its file name."""
 
 import re
 from collections import Counter
@@ -7,70 +7,72 @@ from collections.abc import Sequence
 from tpuctl.data.errors import cannot_convert, first_few
 from tpuctl.data.sources import classes, split_names
 from tpuctl.data.sources.files import File
-from tpuctl.data.sources.images import file_names, folders, label_tables, merging
+from tpuctl.data.sources.images import file_names, folders, label_tables, merge_labels
 from tpuctl.data.sources.images.label_tables import Listing
-from tpuctl.data.sources.images.merging import Labelling
-from tpuctl.data.sources.model import NO_LABELS, Reading
+from tpuctl.data.sources.images.merge_labels import ImageLabels
+from tpuctl.data.sources.model import NO_LABELS, ReadContext
 from tpuctl.data.sources.tables.reader import open_table
 from tpuctl.errors import BadInput
 
 ABOUT_LABELS = re.compile(r"label|annot|class|truth|target|metadata|split|^y(\b|_)")
-# Where two sources differ, an image is held out.
+# If two sources disagree on an image's split, the higher rank wins, so it is not trained on.
 _RANK = {None: 0, "train": 1, "unlabelled": 2, "val": 3, "test": 4}
 
 
-def label(images: Sequence[File], tables: Sequence[File], reading: Reading) -> Labelling:
+def label(images: Sequence[File], tables: Sequence[File], context: ReadContext) -> ImageLabels:
     index = file_names.Index(images)
     homes = [tuple(parts[:-1]) for parts in index.parts]
-    plan = folders.plan(Counter(homes))
-    places = [plan.places[home] for home in homes]
-    result = Labelling(
+    layout = folders.infer_layout(Counter(homes))
+    places = [layout.places[home] for home in homes]
+    result = ImageLabels(
         [it.split for it in places], [it.label for it in places], [it.outside for it in places]
     )
     known = {
         classes.key(it.label)
-        for it in plan.places.values()
+        for it in layout.places.values()
         if it.label and it.split in ("train", None)
     }
-    listings = _listings(tables, index, places, known, reading)
-    wanted = reading.label_column
+    listings = _listings(tables, index, places, known, context)
+    wanted = context.label_column
     if wanted not in (None, NO_LABELS) and not any(it.labels or it.problem for it in listings):
         cause = f"No table that lists its images has the column {wanted!r}."
-        raise cannot_convert(reading.source, cause, "Check --label-column.")
-    reading.notes.extend(plan.notes)
-    _split_by_tables(result, listings, reading)
-    if not merging.merge(result, listings, reading) and plan.doubt:
+        raise cannot_convert(context.source, cause, "Check --label-column.")
+    context.notes.extend(layout.notes)
+    _split_by_tables(result, listings, context)
+    if not merge_labels.merge(result, listings, context) and layout.ambiguity:
         remedy = (
             "If the outer folders are splits, call them train, val and test. If they are classes, "
             "move them into a folder called train. If the inner ones are the classes, add a CSV "
             "with the columns file and label."
         )
-        raise cannot_convert(reading.source, plan.doubt, remedy)
-    _use_file_names(result, [parts[-1] for parts in index.parts], reading)
+        raise cannot_convert(context.source, layout.ambiguity, remedy)
+    _use_file_names(result, [parts[-1] for parts in index.parts], context)
     return result
 
 
 def _listings(
     tables: Sequence[File],
     index: file_names.Index,
-    places: Sequence[folders.Place],
+    places: Sequence[folders.FolderInfo],
     known: set[str],
-    reading: Reading,
+    context: ReadContext,
 ) -> list[Listing]:
     found = []
-    for file in tables if reading.label_column != NO_LABELS else ():
+    for file in tables if context.label_column != NO_LABELS else ():
         try:
-            found.append(label_tables.read(open_table(file, reading), index, places, known))
+            found.append(label_tables.read(open_table(file, context), index, places, known))
         except BadInput as error:
             # Class folders need no table, so a stray settings file must not stop them.
             is_needed = file.base.endswith(".csv") or ABOUT_LABELS.search(file.base)
             if not known or is_needed or split_names.parse(file.base).split:
                 raise
-            reading.notes.append(f"{file.name} was not read. {error.cause}")
+            context.notes.append(f"{file.name} was not read. {error.cause}")
     return [listing for listing in found if listing]
 
 
-def _split_by_tables(result: Labelling, listings: Sequence[Listing], reading: Reading) -> None:
+def _split_by_tables(
+    result: ImageLabels, listings: Sequence[Listing], context: ReadContext
+) -> None:
     moved: dict[str, None] = {}
     for listing in listings:
         for image, split in zip(listing.images, listing.splits, strict=True):
@@ -90,9 +92,9 @@ def _split_by_tables(result: Labelling, listings: Sequence[Listing], reading: Re
     )
     if len(train & test) * 10 > len(train):
         cause = f"{first_few(moved)} list {len(train & test):,} images as both train and test."
-        raise cannot_convert(reading.source, cause, "Keep the lists of one split or fold only.")
+        raise cannot_convert(context.source, cause, "Keep the lists of one split or fold only.")
     if moved:
-        reading.notes.append(f"Splits are from {first_few(moved)}.")
+        context.notes.append(f"Splits are from {first_few(moved)}.")
     if any("train" in it.splits for it in listings if it.file.name in moved):
         result.outside = [
             outside or not split
@@ -100,27 +102,27 @@ def _split_by_tables(result: Labelling, listings: Sequence[Listing], reading: Re
         ]
 
 
-def _use_file_names(result: Labelling, shown: Sequence[str], reading: Reading) -> None:
+def _use_file_names(result: ImageLabels, shown: Sequence[str], context: ReadContext) -> None:
     names = shown
     if not any(result.splits):
         splits = [_split_in(name) for name in names]
         if "train" in splits and {"test", "val"} & set(splits):
             result.splits, result.outside = splits, [not it for it in splits]
-            reading.notes.append("Splits are from the images' names.")
+            context.notes.append("Splits are from the file names.")
             names = [split_names.without_split(name) for name in names]
         elif len(names) / 20 <= len(held := _only_tests(names, splits)) <= len(names) / 2:
             # Fewer are strays such as test.png, and more are a class.
             result.splits = ["test" if at in held else None for at in range(len(names))]
-            reading.notes.append(f"Images named like {names[min(held)]} are the test split.")
+            context.notes.append(f"Images named like {names[min(held)]} are the test split.")
     train = [
         at
         for at, split in enumerate(result.splits)
         if split in ("train", None) and not result.outside[at]
     ]
-    if reading.label_column == NO_LABELS:
+    if context.label_column == NO_LABELS:
         return
     known = {label for at in train if (label := result.labels[at])}
-    # Beside class folders, the test images often lie in one folder, named after their classes.
+    # Beside class folders, the test images are often in one folder, named after their classes.
     bare = [
         at for at, it in enumerate(result.labels) if not it and (result.splits[at] or not known)
     ]
@@ -130,7 +132,7 @@ def _use_file_names(result: Labelling, shown: Sequence[str], reading: Reading) -
     for at in (named := [it for it in bare if classes.key(file_names.prefix(names[it])) in keys]):
         result.labels[at] = file_names.prefix(names[at])
     if named:
-        reading.notes.append(f"Labels are from the images' names, as in {shown[named[0]]}.")
+        context.notes.append(f"Labels are from the file names, as in {shown[named[0]]}.")
 
 
 def _only_tests(names: Sequence[str], splits: Sequence[str | None]) -> set[int]:

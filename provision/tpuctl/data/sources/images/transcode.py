@@ -1,4 +1,4 @@
-"""Checks one image file, and gives it as upright pixels or as bytes that TensorFlow decodes."""
+"""Validates one image file, and converts it to raw pixels or to a JPEG or PNG for TensorFlow."""
 
 import io
 import re
@@ -20,27 +20,27 @@ _READABLE = "Save it as an 8-bit PNG or JPEG, or remove it."
 _FORMATS = ("JPEG", "PNG", "GIF", "BMP", "WEBP", "TIFF", "PPM", "AVIF")
 _SCAN, _END = b"\xff\xda", b"\xff\xd9"
 _NEAR_WHITE = 240
-_DEEP = ("I", "I;16", "I;16B", "I;16L", "F")
-_GREY = ("1", "L", "LA", *_DEEP)
-_SOUND_BUT_OTHER = {
+_HIGH_BIT_DEPTH = ("I", "I;16", "I;16B", "I;16L", "F")
+_GRAY = ("1", "L", "LA", *_HIGH_BIT_DEPTH)
+_UNSUPPORTED = {
     rb"....ftyp(hei[cx]|mif1)": "It is a HEIC image, which is not supported.",
     rb".{128}DICM": "It is a DICOM image, which is not supported.",
     rb"II[*+]\0|MM\0[*+]": "Pillow cannot open this TIFF: most likely it has more than four "
-    "channels, or colours in floating point.",
+    "channels, or floating-point colors.",
 }
 
 
 @dataclass(frozen=True)
 class Converter:
     changed: Callable[[File, str], None]
-    """Is told of each thing that an image loses or has done to it."""
+    """Called with a description of each change that is made to an image."""
     white: Callable[[bool], float]
     """Gives the value that becomes 255, in the source's floating-point or 16-bit images."""
 
     def raw(self, file: File, channels: int) -> bytes:
         with _opened(file) as (image, content):
             self._note_losses(file, image, content)
-            return self._plain(file, image).convert("L" if channels == 1 else "RGB").tobytes()
+            return self._normalized(file, image).convert("L" if channels == 1 else "RGB").tobytes()
 
     def encoded(self, file: File) -> bytes:
         """Return the file itself where that will do, since encoding again costs time and detail."""
@@ -58,7 +58,7 @@ class Converter:
                 image.load()
                 return content
             whole = Image.open(io.BytesIO(content), formats=("JPEG",)) if is_jpeg else image
-            result, upright = io.BytesIO(), self._plain(file, whole)
+            result, upright = io.BytesIO(), self._normalized(file, whole)
             upright.info.clear()
             if is_jpeg:
                 upright.save(result, "JPEG", quality=95, subsampling=0)
@@ -72,20 +72,20 @@ class Converter:
             self.changed(file, "have several frames or pages, of which the first is used")
         tags = getattr(image, "tag_v2", {})
         bits = content[24] if image.format == "PNG" else max(tags.get(258) or [8])
-        if bits > 8 and image.mode not in _DEEP:
-            self.changed(file, "have 16-bit colours, of which the upper 8 bits are used")
+        if bits > 8 and image.mode not in _HIGH_BIT_DEPTH:
+            self.changed(file, "have 16-bit colors, of which the upper 8 bits are used")
         if tags.get(277, 0) > len(image.getbands()):
-            self.changed(file, "have more channels than red, green and blue, which were left out")
+            self.changed(file, "have more channels than red, green and blue, which were dropped")
         if _orientation(image) != 1:
-            self.changed(file, "were turned upright, as their EXIF tag says")
+            self.changed(file, "were rotated upright by their EXIF tag")
 
-    def _plain(self, file: File, image: Image.Image) -> Image.Image:
-        """Return it upright, in 8-bit grey or RGB, and on white where it was transparent."""
-        mode = "L" if image.mode in _GREY else "RGB"
+    def _normalized(self, file: File, image: Image.Image) -> Image.Image:
+        """Return it upright, in 8-bit gray or RGB, and on white where it was transparent."""
+        mode = "L" if image.mode in _GRAY else "RGB"
         if _orientation(image) != 1:
             ImageOps.exif_transpose(image, in_place=True)
-        if image.mode in _DEEP:
-            return self._shallow(file, image)
+        if image.mode in _HIGH_BIT_DEPTH:
+            return self._to_8_bits(file, image)
         if image.mode in ("CMYK", "LAB"):
             self.changed(file, f"were {image.mode}, and are now RGB")
         if image.has_transparency_data:
@@ -101,19 +101,19 @@ class Converter:
             return image
         flat = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image)
         if np.asarray(flat).min() >= _NEAR_WHITE and image.getbbox():
-            self.changed(file, "are white on a transparent ground, which is now black")
+            self.changed(file, "are white on a transparent background, which is now black")
             return Image.alpha_composite(Image.new("RGBA", image.size, "black"), image)
         self.changed(file, "have transparent parts, which are now white")
         return flat
 
-    def _shallow(self, file: File, image: Image.Image) -> Image.Image:
+    def _to_8_bits(self, file: File, image: Image.Image) -> Image.Image:
         values, is_float = np.asarray(image), image.mode == "F"
         if not ((values >= 0) & (values <= (255 if is_float else 65535))).all():
             cause = (
                 f"Its pixels run from {values.min():g} to {values.max():g}, "
                 "so it is not clear which values are black and white."
             )
-            raise cannot_convert(file.path, cause, _READABLE)
+            raise cannot_convert(file.where, cause, _READABLE)
         white = self.white(is_float)
         kind = "floating-point" if is_float else "16-bit"
         self.changed(file, f"have {kind} pixels: 0 to {white:g} is now 0 to 255")
@@ -128,22 +128,23 @@ def shape(file: File) -> tuple[int, int, int]:
         # Pillow turns a TIFF as it opens it.
         if _orientation(image) in (5, 6, 7, 8) and image.format != "TIFF":
             width, height = height, width
-        return height, width, 1 if image.mode in _GREY else 3
+        return height, width, 1 if image.mode in _GRAY else 3
 
 
 def brightest(file: File, is_float: bool) -> float:
     """Return 0 for an image that is not of floating-point or of 16-bit pixels, as asked."""
     with _opened(file) as (image, _):
-        if image.mode in _DEEP and (image.mode == "F") == is_float:
+        if image.mode in _HIGH_BIT_DEPTH and (image.mode == "F") == is_float:
             return float(np.asarray(image).max())
     return 0
 
 
-def _without_sound_scan(content: bytes) -> bytes:
+def _headers_if_scan_is_intact(content: bytes) -> bytes:
     """Return only a JPEG's headers, if the rest could not make a decoder fail.
 
     libjpeg takes any bits for coefficients, with a warning at most. Past the headers it fails only
-    at a stray marker or at the file's end, and looking for those is six times as fast as decoding.
+    at a stray marker or at the file's end, and looking for those is six times as fast as Pillow's
+    `load()`, even at an eighth of the size. JPEG has no checksum, so neither finds a flipped bit.
     """
     at, marker = 2, b""
     while marker != _SCAN:
@@ -153,8 +154,8 @@ def _without_sound_scan(content: bytes) -> bytes:
     scan = np.frombuffer(content, np.uint8)[at:]
     codes = scan[np.flatnonzero(scan[:-1] == 0xFF) + 1]
     is_stuffing_or_restart = (codes == 0) | (codes & 0xF8 == 0xD0)
-    is_sound = codes[~is_stuffing_or_restart][:1].tobytes() == _END[1:]
-    return content[:at] + _END if is_sound else content
+    is_intact = codes[~is_stuffing_or_restart][:1].tobytes() == _END[1:]
+    return content[:at] + _END if is_intact else content
 
 
 @contextmanager
@@ -162,15 +163,15 @@ def _opened(
     file: File, *, checking: bool = False, verify: bool = True
 ) -> Iterator[tuple[Image.Image, bytes]]:
     """With `checking`, a JPEG loads or fails as it would, but may have no pixels."""
-    content, path = b"", file.path
+    content, path = b"", file.where
     try:
-        limits.require(path, path.stat().st_size, limits.FILE_BYTES, "bytes of memory")
-        content = path.read_bytes()
+        limits.require(path, file.size, limits.MAX_FILE_BYTES, "bytes of memory")
+        content = file.path.read_bytes()
         shorten = checking and content.startswith(b"\xff\xd8")
-        stream = io.BytesIO(_without_sound_scan(content) if shorten else content)
+        stream = io.BytesIO(_headers_if_scan_is_intact(content) if shorten else content)
         image = Image.open(stream, formats=_FORMATS)
-        limits.require(path, max(image.size), limits.SIDE, "pixels a side")
-        limits.require(path, image.width * image.height, limits.PIXELS, "pixels")
+        limits.require(path, max(image.size), limits.MAX_IMAGE_SIDE, "pixels a side")
+        limits.require(path, image.width * image.height, limits.MAX_IMAGE_PIXELS, "pixels")
         if verify and image.format == "PNG":
             # Only this checks every chunk's CRC, and it leaves the image unusable.
             image.verify()
@@ -179,7 +180,7 @@ def _opened(
     except BadInput:
         raise
     except Image.DecompressionBombError as error:
-        cause = f"It has more than the limit of {limits.PIXELS:,} pixels."
+        cause = f"It has more than the limit of {limits.MAX_IMAGE_PIXELS:,} pixels."
         raise cannot_convert(path, cause, "Shrink or remove it.") from error
     except Exception as error:  # Pillow's decoders fail with errors of many kinds.
         raise _failure(file, content, error) from error
@@ -187,18 +188,18 @@ def _opened(
 
 def _failure(file: File, content: bytes, error: Exception) -> BadInput:
     if isinstance(error, OSError) and error.strerror:
-        return unreadable(file.path, f"{error.strerror}.", "Check the file's permissions.")
+        return unreadable(file.where, f"{error.strerror}.", "Check the file's permissions.")
     if content.startswith(b"version https://git-lfs"):
         return cannot_convert(
-            file.path, "It is a Git LFS pointer, not the image.", "Run `git lfs pull`."
+            file.where, "It is a Git LFS pointer, not the image.", "Run `git lfs pull`."
         )
     is_unknown = isinstance(error, UnidentifiedImageError)
-    for magic, cause in _SOUND_BUT_OTHER.items():
+    for magic, cause in _UNSUPPORTED.items():
         if is_unknown and re.match(magic, content, re.S):
-            return cannot_convert(file.path, cause, _READABLE)
-    what = "in a supported format: no known header" if is_unknown else f"a whole image: {error}"
-    cause = f"Its {len(content):,} bytes are not {what}."
-    return unreadable(file.path, cause, "Replace or remove it.")
+            return cannot_convert(file.where, cause, _READABLE)
+    what = "has no known image header" if is_unknown else f"is truncated or damaged: {error}"
+    cause = f"The file ({len(content):,} bytes) {what}."
+    return unreadable(file.where, cause, "Replace or remove it.")
 
 
 def _orientation(image: Image.Image) -> int:

@@ -1,4 +1,4 @@
-"""Recognizes files that are text but not prose, and formats that a conversion does not read."""
+"""Recognizes the file types that are not plain text, such as JSON, tables and Parquet."""
 
 import json
 import re
@@ -6,13 +6,15 @@ from collections import Counter
 
 from tpuctl.data.sources.files import File
 
+TABLE, DOCUMENT, _JSON = "a table", "a document", "JSON"
+
 _BY_SUFFIX = {
-    "JSON": "json ipynb geojson",
+    _JSON: "json ipynb geojson",
     "JSON Lines": "jsonl ndjson",
     "XML": "xml svg",
     "YAML": "yaml yml",
     "a settings file": "toml ini cfg",
-    "a table": "arff libsvm conll conllu sql",
+    TABLE: "arff libsvm conll conllu sql",
     "subtitles": "srt vtt",
     "a spreadsheet": "xlsx xlsm xls ods",
     "Parquet": "parquet",
@@ -23,16 +25,16 @@ _BY_SUFFIX = {
     "a database": "db sqlite mdb",
     "audio": "wav mp3 flac ogg m4a",
     "video": "mp4 avi mov mkv webm",
-    "an archive of another kind than zip and tar": "7z rar zst xz bz2",
-    "a document": "pdf doc docx odt rtf epub html htm pptx",
+    "an archive that is neither zip nor tar": "7z rar zst xz bz2",
+    DOCUMENT: "pdf doc docx odt rtf epub html htm pptx",
 }
 _FORMATS = {suffix: name for name, suffixes in _BY_SUFFIX.items() for suffix in suffixes.split()}
 _STARTS = {
     "XML": r"(?s)<\?xml|<(?!s>|unk>)\w+[^<>]*>\s*<\w+[^<>]*>.*(</|/>)",
-    "a document": r"(?i)<!doctype html|<html|\{\\rtf|%PDF",
-    "JSON": r'\{\s*"[^"\n]*"\s*:|\[\s*[\[{"].*[\]}",]\s*(\n|$)',
+    DOCUMENT: r"(?i)<!doctype html|<html|\{\\rtf|%PDF",
+    _JSON: r'\{\s*"[^"\n]*"\s*:|\[\s*[\[{"].*[\]}",]\s*(\n|$)',
     "a list of Python objects": r"\[?\{'\w+': ",
-    "a list of labelled texts": r"__label__",
+    "a list of labeled texts": r"__label__",
     "a Git LFS pointer": r"version https://git-lfs",
 }
 # Only numbers; an image's name first; a word with its tags; or cells, one of them a number.
@@ -41,7 +43,6 @@ _ROW_OF_DATA = re.compile(
     r"|(?:\S+ ){1,4}(?:O|[BI]-\w+)$|[\d.]+, [^,\n]+, |[^,\n]{1,30}, [\d.]+, )"
 )
 _LINES = 30
-DOCUMENT = "a document"
 
 
 def by_name(file: File) -> str | None:
@@ -52,16 +53,16 @@ def by_content(start: str) -> str | None:
     """Return what the start of a text file is, if it is not prose."""
     start = start.lstrip("\n ")
     for name, pattern in _STARTS.items():
-        if re.match(pattern, start) and (name != "JSON" or _is_json(start)):
+        if re.match(pattern, start) and (name != _JSON or _is_json(start)):
             return name
-    return "a table" if _is_table(start) else None
+    return TABLE if _is_table(start) else None
 
 
 def _is_json(start: str) -> bool:
     try:
         json.JSONDecoder().raw_decode(start)
     except json.JSONDecodeError as error:
-        # A sound document that is longer than the sample fails only where that was cut.
+        # A valid document that is longer than the sample fails only where that was cut.
         return error.pos > len(start) - 10 or error.msg.startswith("Unterminated")
     except RecursionError:
         pass

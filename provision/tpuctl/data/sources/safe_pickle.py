@@ -39,10 +39,10 @@ class _Unpickler(pickle.Unpickler):
         # New functions each time, because a pickle can set attributes on what it is given.
         if (module, name) == ("_codecs", "encode"):
             return lambda text, _: str.encode(text, "latin-1")
-        stood_in = ("_reconstruct", "_frombuffer", "ndarray", "dtype")
-        if module.partition(".")[0] == "numpy" and name in stood_in:
+        replaced = ("_reconstruct", "_frombuffer", "ndarray", "dtype")
+        if module.partition(".")[0] == "numpy" and name in replaced:
             return lambda *arguments: Array(*arguments)
-        raise pickle.UnpicklingError(f"it asks to run {module}.{name}, which data has no need of")
+        raise pickle.UnpicklingError(f"it would run {module}.{name}")
 
 
 def load(file: File, content: bytes) -> object:
@@ -52,8 +52,8 @@ def load(file: File, content: bytes) -> object:
         stream.seek(0)
         return _Unpickler(stream, encoding="bytes").load()
     except Exception as error:  # The pickle module promises no particular kind.
-        cause = f"Its pickle is damaged or unsafe by byte {stream.tell():,}: {str(error)[:200]}."
-        raise unreadable(file.path, cause) from error
+        cause = f"The pickle is damaged or unsafe near byte {stream.tell():,}: {str(error)[:200]}."
+        raise unreadable(file.where, cause) from error
 
 
 def _check(stream: io.BytesIO) -> None:

@@ -1,4 +1,4 @@
-"""Running totals over examples, in memory that does not grow with their number."""
+"""Statistics of features and labels, in memory that does not grow with the number of examples."""
 
 import math
 from collections import Counter, defaultdict
@@ -46,7 +46,7 @@ class _Feature:
             self.range = (min(numbers), max(numbers))
 
 
-class Tally:
+class Stats:
     def __init__(self) -> None:
         self._features: defaultdict[tuple[str, str], _Feature] = defaultdict(_Feature)
         self.labels: defaultdict[str, Counter[int | str]] = defaultdict(Counter)

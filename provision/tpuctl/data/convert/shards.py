@@ -1,4 +1,4 @@
-"""Writes a split as shards, in an order that depends on nothing but its size."""
+"""Writes one split as shuffled shards. The order depends only on the number of examples."""
 
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from tpuctl.data.manifest import Shard
-from tpuctl.data.sources.model import Numbers, Part
+from tpuctl.data.sources.model import Int32Array, Split
 from tpuctl.data.sources.splits import permutation
 from tpuctl.data.tfrecord import writer
 
@@ -17,7 +17,7 @@ _BATCH_BYTES = 1 << 20
 
 
 def write(
-    folder: Path, split: str, key: str, part: Part, *, workers: int, advance: Callable[[int], None]
+    folder: Path, split: str, key: str, part: Split, *, workers: int, advance: Callable[[int], None]
 ) -> tuple[Shard, ...]:
     count, store = len(part.positions), part.store
     each = max(1, store.size // len(store))
@@ -28,9 +28,9 @@ def write(
     while shards > count:
         shards //= 2
     step = max(1, min(32 if store.decodes else 1024, _BATCH_BYTES // each))
-    record = writer.Recorder(key, part.key)
+    record = writer.BatchEncoder(key, part.key)
 
-    def records(chosen: Numbers) -> bytes:
+    def records(chosen: Int32Array) -> bytes:
         contents = store.fetch(part.positions[chosen].tolist())
         return record(contents, part.numbers[chosen].tolist())
 
@@ -38,7 +38,7 @@ def write(
     for index, members in enumerate(np.array_split(order, shards)):
         name = f"{split}-{index:05d}-of-{shards:05d}.tfrecord"
         batches = [members[at : at + step] for at in range(0, len(members), step)]
-        # Copying from the spool holds the interpreter's lock, so threads would only contend.
+        # Copying from the spool holds the GIL, so threads would only slow it down.
         results = _in_order(records, batches, workers) if store.decodes else map(records, batches)
         with (folder / name).open("wb") as shard:
             for batch, content in zip(batches, results, strict=True):
@@ -49,7 +49,7 @@ def write(
 
 
 def _in_order(
-    work: Callable[[Numbers], bytes], batches: Sequence[Numbers], workers: int
+    work: Callable[[Int32Array], bytes], batches: Sequence[Int32Array], workers: int
 ) -> Iterator[bytes]:
     """Like Executor.map, but never more than a few results ahead of a slow disk."""
     waiting: deque[Future[bytes]] = deque()
