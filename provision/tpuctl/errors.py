@@ -13,6 +13,8 @@ class TpuctlError(Exception):
         self.remedy = remedy
         self.result: object = None
         """What the call had achieved when it failed, where that matters."""
+        self.topic = ""
+        """What Google's message is about, where it matters: "reservation" or "vm_quota"."""
 
     def __str__(self) -> str:
         return f"{self.problem} {self.cause} {self.remedy}"
@@ -30,12 +32,15 @@ class NeedsConsent(BadInput):
 
 def require_consent(reasons: Sequence[str], *, yes: bool) -> None:
     if reasons and not yes:
-        remedy = "Add -y (in Python, yes=True) if that is what you mean."
-        raise NeedsConsent("Nothing was changed.", cause=" ".join(reasons), remedy=remedy)
+        raise NeedsConsent(
+            " ".join(reasons),
+            cause="The command stopped because it needs your confirmation.",
+            remedy="Add -y to go ahead anyway (in Python, yes=True).",
+        )
 
 
 class NoCluster(TpuctlError):
-    """There is no such cluster, or it lacks the part that the command needs."""
+    """There is no such cluster, or it does not have the TPU or VM that the command needs."""
 
 
 class Placement(TpuctlError):

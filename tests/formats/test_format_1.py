@@ -67,6 +67,15 @@ def test_a_format_1_record_is_written_back_with_every_value_that_it_had():
     assert_includes(json.loads(encode(record)), stored)
 
 
+def test_a_grant_is_read_from_the_price_notes_of_format_1():
+    stored = json.loads(KEPT["objects"]["cluster.json"])
+    paid = [{"zone": "paid", "hourly": 8.0, "note": ""}]
+    free = {"zones": ["free", "paid"], "price_note": "free under your grant", "rates": paid}
+    stored["wishes"][0] |= free
+
+    assert decode(ClusterRecord, json.dumps(stored), "it").spec("tpu").grant_zones == ("free",)
+
+
 def assert_includes(written, stored):
     if isinstance(stored, dict):
         for key, value in stored.items():

@@ -147,6 +147,9 @@ class Client:
             cluster_plan = plan.draw(self._session, options)
         return UpPlan.of(self._session, options, cluster_plan, self._on_event)
 
+    def _name_to_extend(self, name: str | None) -> str:
+        return self._name(name) or discovery.name_to_extend(self._session)
+
     def _name(self, name: str | None) -> str | None:
         configured = self._settings.option("name")
         return cluster_name(str(configured) if name is None and configured else name)

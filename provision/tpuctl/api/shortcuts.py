@@ -35,14 +35,16 @@ def launch(
 
 
 def create_vm(*, client: Client | None = None, **options: Unpack[UpArguments]) -> Cluster:
-    """Add the controller VM, and the bucket if there is none."""
-    options["vm_only"] = True
+    """Add a controller VM to the named cluster or your only one, or start a cluster with it."""
+    client = client or Client()
+    options["name"], options["vm_only"] = client._name_to_extend(options.get("name")), True
     return up(client=client, **options)
 
 
 def create_tpu(*, client: Client | None = None, **options: Unpack[UpArguments]) -> Cluster:
-    """Add the slice, and the bucket if there is none."""
-    options["tpu_only"] = True
+    """Add a TPU to the named cluster or your only one, or start a cluster with it."""
+    client = client or Client()
+    options["name"], options["tpu_only"] = client._name_to_extend(options.get("name")), True
     return up(client=client, **options)
 
 

@@ -21,6 +21,7 @@ _QUOTA = (
     "for more at https://console.cloud.google.com/iam-admin/quotas?project={project}"
 )
 _PERMISSION = r"\b[a-z]+\.[a-zA-Z]+\.[a-zA-Z]+\b(?!/)"
+_TOPICS = {"reservation": "(?i)reservation", "vm_quota": "ADDRESS|CPUS|DISK|SSD"}
 LOG_IN = "Run `gcloud auth application-default login`."
 
 
@@ -255,4 +256,6 @@ def translate(failure: Failure, action: str, *, project: str, account: str) -> e
         "role": _ROLES.get(failure.api, "the permission that the message names"),
     }
     cause, remedy = rule.cause.format(**facts), rule.remedy.format(**facts)
-    return rule.error(f"Could not {action}.", cause=cause, remedy=remedy)
+    error = rule.error(f"Could not {action}.", cause=cause, remedy=remedy)
+    error.topic = next((topic for topic, text in _TOPICS.items() if re.search(text, message)), "")
+    return error

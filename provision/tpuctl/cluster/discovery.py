@@ -11,6 +11,7 @@ from tpuctl import errors
 from tpuctl.catalog.sizes import region_of
 from tpuctl.cloud.models import BucketInfo, Machine
 from tpuctl.cluster.listing import Kind, Lister
+from tpuctl.config.names import default_name
 from tpuctl.parallel import parallel_map
 from tpuctl.protocol.bucket import paths
 from tpuctl.protocol.bucket.codec import BadRecord, NewerFormat, decode, encode
@@ -147,6 +148,14 @@ def choose(session: Session, refs: Sequence[ClusterRef], name: str | None) -> li
             )
         return [ref for ref in own if ref.name in names]
     return [ref for ref in refs if ref.name == name]
+
+
+def name_to_extend(session: Session) -> str:
+    """The cluster that `create-vm` and `create-tpu` add to when no name is given."""
+    refs = [ref for ref in discover(session).refs if ref.record and not ref.record.tombstone]
+    if any(ref.name == default_name() and ref.owner == session.owner for ref in refs):
+        return default_name()
+    return next((ref.name for ref in choose(session, refs, None)), default_name())
 
 
 def with_record(session: Session, ref: ClusterRef) -> ClusterRef:

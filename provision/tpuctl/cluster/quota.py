@@ -1,6 +1,5 @@
 """Names what holds a quota, since Google's error does not."""
 
-import re
 from collections.abc import Iterator, Sequence
 
 from tpuctl import errors
@@ -45,7 +44,7 @@ def _holders(cloud: Cloud, failure: CreateFailure, spec: MachineSpec) -> Iterato
         regional = kind is errors.RegionQuotaExceeded and region_of(zone) == region
         return zone == failure.zone or regional or kind is errors.GlobalQuotaExceeded
 
-    of_tpus = failure.role == "tpu" and not re.search("ADDRESS|CPUS|DISK|SSD", failure.cause)
+    of_tpus = failure.role == "tpu" and failure.topic != "vm_quota"
     family = spec.machine.rpartition("-")[0]
     if spec.api == "tpu" and failure.role == "tpu":
         nodes = [node for node in cloud.tpu.list().machines if counts(node.zone)]

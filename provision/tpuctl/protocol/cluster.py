@@ -12,9 +12,6 @@ Provisioner = Literal["node", "queued", "instance", "group"]
 
 ResourcePhase = Literal["requested", "creating", "booting", "ready", "retired"]
 
-UNDER_GRANT = "free under your grant"
-"""How the price note of such a slice begins."""
-
 ROLES: tuple[Role, ...] = ("tpu", "vm")
 """In the order of creation: the TPU takes longest."""
 
@@ -90,6 +87,8 @@ class MachineSpec:
     disks: tuple[DataDisk, ...] = ()
     rates: tuple[Rate, ...] = ()
     """For the zones where the price is not `hourly`."""
+    grant_zones: tuple[str, ...] = ()
+    """The zones where a grant pays for it."""
     wait: float = 0.0
     detached: bool = False
     """No command waits for the first slice. If that cannot be had, the cluster ends."""
@@ -183,6 +182,8 @@ class CreateFailure:
     cause: str
     remedy: str
     at: float
+    topic: str = ""
+    """That error's `topic`."""
 
     @property
     def role(self) -> Role:
@@ -296,6 +297,14 @@ class ClusterRecord:
     def outdated(self) -> bool:
         """An earlier tpuctl made it, and its agents cannot work with today's."""
         return self.agent_format < self.FORMAT
+
+    @property
+    def under_grant(self) -> bool:
+        """Whether a grant pays for its TPU."""
+        spec, resource = self.spec("tpu"), self.resource("tpu")
+        return (
+            spec is not None and (resource.zone if resource else spec.zones[0]) in spec.grant_zones
+        )
 
     @property
     def can_delete_itself(self) -> bool:

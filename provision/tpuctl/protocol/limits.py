@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from tpuctl.protocol.bucket.store import Store
-from tpuctl.protocol.cluster import UNDER_GRANT, Charge, ClusterRecord, ResourceRecord
+from tpuctl.protocol.cluster import Charge, ClusterRecord, ResourceRecord
 from tpuctl.protocol.formatting import dollars, duration
 from tpuctl.protocol.runs.store import RunStore
 
@@ -91,7 +91,7 @@ def deadlines(record: ClusterRecord, activity: Activity | None, now: float) -> l
         found.append(
             Deadline("budget", at, f"it reached its budget of {dollars(limits.budget or 0)}")
         )
-    if limits.grant_ends_at is not None and _is_under_grant(record):
+    if limits.grant_ends_at is not None and record.under_grant:
         found.append(
             Deadline("grant", limits.grant_ends_at - SAVE_GRACE_SECONDS, "its grant ran out")
         )
@@ -123,11 +123,6 @@ def _budget_expires(record: ClusterRecord, now: float) -> float | None:
         return now if left <= 0 else None
     # Early, so that the time in which the job saves its work is paid for too.
     return now + left / rate - min(SAVE_GRACE_SECONDS, 0.1 * budget / rate)
-
-
-def _is_under_grant(record: ClusterRecord) -> bool:
-    tpu = record.resource("tpu") or record.spec("tpu")
-    return tpu is not None and tpu.price_note.startswith(UNDER_GRANT)
 
 
 def _replacement_expires(record: ClusterRecord) -> Deadline | None:

@@ -57,3 +57,16 @@ def test_the_pieces_are_python_functions_too(tpuctl):
     assert [item.kind for item in api.delete_tpu(client=client).deleted] == ["tpu"]
     assert [item.kind for item in api.delete_vm(client=client).deleted] == ["vm", "bucket"]
     assert tpuctl.everything == []
+
+
+def test_without_a_name_create_adds_to_your_only_cluster_and_asks_if_there_are_several(tpuctl):
+    tpuctl.ok("create-vm -n theirs --zone us-central1-b", **tpuctl.colleague())
+    tpuctl.ok("create-vm -n bert --zone us-central1-b")
+
+    assert tpuctl.ok("create-tpu --size v2-8 --json").json["name"] == "bert"
+    assert api.create_vm(client=tpuctl.client()).name == "bert"
+
+    tpuctl.ok("create-vm -n ernie --zone us-central1-b")
+    with tpuctl.unchanged():
+        asked = tpuctl("create-tpu --size v2-8")
+    assert asked.code == 2 and "bert, ernie" in asked.err

@@ -158,6 +158,8 @@ def _bring_up(context: typer.Context, **fixed: "Unpack[UpArguments]") -> None:
 
     it, flags = of(context), context.params
     options = given(context, UpArguments.__annotations__)
+    if fixed:
+        fixed["name"] = it.client._name_to_extend(flags["name"])
     plan = it.client.plan_up(**{**options, **fixed})
     cluster_views.up_plan(it.ui, plan, dry_run=flags["dry_run"])
     if not flags["dry_run"]:

@@ -21,7 +21,6 @@ from tpuctl.cluster.gc.orphans import (
 )
 from tpuctl.cluster.listing import Kind
 from tpuctl.parallel import parallel_map
-from tpuctl.protocol.cluster import UNDER_GRANT
 from tpuctl.resources import labels
 from tpuctl.session import Session
 
@@ -96,14 +95,8 @@ def _machine(session: Session, kind: Kind, machine: Machine) -> Finding:
     what = units.count(machine.count, "VM") if kind == "group" else machine.type
     classification, price = judge_machine(session, machine), _price(kind, machine)
     record = classification.ref.record if classification.ref else None
-    if (
-        record
-        and price[0]
-        and any(
-            i.name == machine.root and i.price_note.startswith(UNDER_GRANT)
-            for i in record.resources
-        )
-    ):
+    tpu = record.resource("tpu") if record and record.under_grant else None
+    if price[0] and tpu and tpu.name == machine.root:
         price = 0.0, "free under its cluster's grant"
     return _finding(
         session, kind, machine, what, machine.state, price, classification, machine.labels

@@ -6,7 +6,14 @@ from dataclasses import dataclass, field
 
 from tpuctl import errors
 from tpuctl.cloud.errors import ELSEWHERE
-from tpuctl.protocol.cluster import ClusterRecord, CreateFailure, MachineSpec, ResourceRecord, Role
+from tpuctl.protocol.cluster import (
+    ClusterRecord,
+    CreateFailure,
+    MachineSpec,
+    ResourceRecord,
+    Role,
+    SliceId,
+)
 from tpuctl.protocol.formatting import duration, workers
 from tpuctl.protocol.hosts import HostRecord
 
@@ -42,11 +49,17 @@ class Refused:
         return self._failures
 
 
+def create_failure(
+    slice_id: SliceId, zone: str, error: errors.TpuctlError, now: float
+) -> CreateFailure:
+    name = (errors.Throttled if isinstance(error, errors.RateLimited) else type(error)).__name__
+    return CreateFailure(slice_id, zone, name, error.cause, error.remedy, now, error.topic)
+
+
 def add(
     record: ClusterRecord, resource: ResourceRecord, error: errors.TpuctlError, now: float
 ) -> ClusterRecord:
-    name = (errors.Throttled if isinstance(error, errors.RateLimited) else type(error)).__name__
-    failure = CreateFailure(resource.slice_id, resource.zone, name, error.cause, error.remedy, now)
+    failure = create_failure(resource.slice_id, resource.zone, error, now)
     earlier = record.status(resource.slice_id).failures
     return record.with_status(resource.slice_id, failures=(*earlier, failure))
 
@@ -79,12 +92,14 @@ def summary(what: str, refused: Sequence[CreateFailure], spec: MachineSpec) -> e
     if len(rows) > 1 and placed and issubclass(error, errors.NotOffered | errors.Unavailable):
         # Whatever the last zone said, the search as a whole found no hardware.
         error = errors.NoCapacity
-    remedies = dict.fromkeys(r.remedy for r in refused if _reason(r) in ("quota", _reason(last)))
+    remedies = dict.fromkeys(
+        _remedy(r, spec) for r in refused if _reason(r) in ("quota", _reason(last))
+    )
     where = " or ".join(zones) if len(zones) <= 3 else f"any of {len(zones)} zones"
     found = error(
         f"Could not get {what} in {where}.",
         cause=_table(list(rows.values())) if len(rows) > 1 else last.cause,
-        remedy="\n".join(_advice(remedy, spec, refused) for remedy in remedies),
+        remedy="\n".join(remedies),
     )
     found.result = Refused(tuple(rows.values()), tuple(refused))
     return found
@@ -143,19 +158,24 @@ def missing_hosts(
     return "; ".join(f"{workers(which)} ({reason})" for reason, which in by_reason.items())
 
 
-def _advice(remedy: str, spec: MachineSpec, refused: Sequence[CreateFailure]) -> str:
-    """Google's errors are translated without knowing what was asked for."""
-    unfound = any(r.remedy == remedy and "reservation" in r.cause.lower() for r in refused)
-    if spec.capacity == "reserved" and (ELSEWHERE in remedy or unfound):
+def _remedy(failure: CreateFailure, spec: MachineSpec) -> str:
+    """Google's errors are translated without knowing what was asked for, so this refines them."""
+    no_room = issubclass(kind(failure), errors.NoCapacity | errors.CreationFailed)
+    if spec.capacity == "reserved" and (no_room or failure.topic == "reservation"):
         name = f"reservation {spec.reservation}" if spec.reservation else "a reservation"
         return f"Check that the zone has {name} for a {spec.machine}, and that it has room."
-    if spec.wait and ELSEWHERE in remedy:
-        over = f"The wait of {duration(spec.wait)} is over. Give a longer --wait"
-        return remedy.replace(ELSEWHERE, f"{over}, or try other zones or another kind.")
-    if spec.role == "tpu" and any(r.remedy == remedy and _reason(r) == "quota" for r in refused):
+    if spec.wait and no_room:
+        return (
+            f"The wait of {duration(spec.wait)} is over. Give a longer --wait, allow other zones "
+            "with --zone or --region, or try another kind of capacity."
+        )
+    if spec.role == "tpu" and issubclass(kind(failure), errors.QuotaExceeded):
         waits = " --wait does not wait for quota." if spec.wait else ""
-        return f"Spot and on-demand have quotas apart, as have the two --api.{waits} {remedy}"
-    return remedy
+        return (
+            "Spot and on-demand TPUs have separate quotas, as do --api tpu and --api compute."
+            f"{waits} {failure.remedy}"
+        )
+    return failure.remedy
 
 
 def _reason(failure: CreateFailure) -> str:

@@ -12,7 +12,7 @@ from tpuctl.cluster.up.zones import ComputeOffers, Offers, Placement, place_slic
 from tpuctl.config import grants
 from tpuctl.config.options import UpOptions
 from tpuctl.config.parse import DiskOption
-from tpuctl.protocol.cluster import UNDER_GRANT, Rate
+from tpuctl.protocol.cluster import Rate
 from tpuctl.session import Session
 
 
@@ -29,8 +29,8 @@ def required_size(options: UpOptions) -> Size:
 def rate(options: UpOptions, zone: str) -> Rate:
     size, asked = required_size(options), options.slice
     price = prices.slice_price(size, region_of(zone), asked.capacity or "on-demand")
-    if zone in _free_zones(options):
-        price = prices.Price(0.0, UNDER_GRANT)
+    if zone in grant_zones(options):
+        price = prices.Price(0.0, "free under your grant")
     if asked.api_for(size) == "compute":
         price = prices.with_boot_disks(price, size.hosts * TPU_BOOT_DISK_GB)
     return Rate(zone, price.hourly, price.note)
@@ -78,7 +78,7 @@ def with_default_place(session: Session, options: UpOptions, hints: Sequence[str
     return options.placed_in(hints[0]) if hints else options
 
 
-def _free_zones(options: UpOptions) -> tuple[str, ...]:
+def grant_zones(options: UpOptions) -> tuple[str, ...]:
     size, asked = required_size(options), options.slice
     kind = asked.capacity or "on-demand"
     return grants.free_zones(options.valid_grants, size, kind, asked.api_for(size))
@@ -88,14 +88,14 @@ def _within_grant(options: UpOptions, hints: Sequence[str]) -> UpOptions:
     if not options.grants or options.slice.paid or options.zones:
         _require_covered(options, options.zones)
         return options
-    free = [zone for zone in _free_zones(options) if options.region in (None, region_of(zone))]
+    free = [zone for zone in grant_zones(options) if options.region in (None, region_of(zone))]
     if not free:
         raise _outside(options, [options.region] if options.region else [])
     return replace(options, zones=tuple([z for z in free if region_of(z) in hints] or free))
 
 
 def _require_covered(options: UpOptions, zones: Sequence[str]) -> None:
-    paying = [zone for zone in zones if zone not in _free_zones(options)]
+    paying = [zone for zone in zones if zone not in grant_zones(options)]
     if paying and options.grants and not options.slice.paid:
         raise _outside(options, paying)
 

@@ -151,9 +151,8 @@ class _Tour:
     def _as_failures(self, stop: UpOptions, error: errors.TpuctlError) -> tuple[CreateFailure, ...]:
         cause, now = " ".join(error.cause.split()), self._session.clock.time()
         places = stop.zones or (stop.region or "",)
-        return tuple(
-            CreateFailure("tpu", z, type(error).__name__, cause, error.remedy, now) for z in places
-        )
+        failure = replace(failures.create_failure("tpu", "", error, now), cause=cause)
+        return tuple(replace(failure, zone=place) for place in places)
 
     def _failure(self) -> errors.TpuctlError:
         refused = [failure for some in self._refused.values() for failure in some]

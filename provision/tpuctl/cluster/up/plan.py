@@ -19,7 +19,7 @@ from tpuctl.config.options import UpOptions
 from tpuctl.config.parse import DEFAULT_IDLE, LimitChange
 from tpuctl.parallel import aside
 from tpuctl.protocol.bucket.store import Location
-from tpuctl.protocol.cluster import UNDER_GRANT, ClusterRecord, Limits, Role
+from tpuctl.protocol.cluster import ClusterRecord, Limits, Role
 from tpuctl.protocol.hosts import read_hosts
 from tpuctl.protocol.limits import read_activity
 from tpuctl.resources import bucket
@@ -211,9 +211,7 @@ def _extend(
             record = record.with_spec(replace(former, detached=False))
             integrity.require(record)
             diff.require_none(session, options, record, ref.location, given)
-        elif former.price_note.startswith(UNDER_GRANT) and not (
-            options.grants or options.slice.paid
-        ):
+        elif former.zones[0] in former.grant_zones and not (options.grants or options.slice.paid):
             raise errors.BadInput(
                 f"The last TPU of cluster {record.name} was free under a grant.",
                 cause="No tpuctl.toml here has that grant, so this one would cost the full price.",
@@ -310,7 +308,9 @@ def _with_specs(
     session: Session, options: UpOptions, record: ClusterRecord, zones: Sequence[str]
 ) -> ClusterRecord:
     if "tpu" in options.roles and not record.spec("tpu"):
-        record = record.with_spec(of_slice(session, options, zones))
+        spec = of_slice(session, options, zones)
+        free = tuple(zone for zone in zones if zone in constraints.grant_zones(options))
+        record = record.with_spec(replace(spec, grant_zones=free))
     if "vm" in options.roles and not record.spec("vm"):
         near = replace(options, zones=tuple(zones))
         record = record.with_spec(of_controller(session, near, record.region, record.spec("tpu")))

@@ -23,9 +23,9 @@ def upgrade_cluster(old: Json) -> Json:
     for failure in old.get("refusals", ()):
         statuses[failure["part"]].setdefault("failures", []).append(upgrade_machine(failure))
     former = old.get("former")
-    statuses["tpu"] |= {"lost": old.get("lost", ""), "former": former and upgrade_machine(former)}
+    statuses["tpu"] |= {"lost": old.get("lost", ""), "former": former and _upgrade_spec(former)}
     return new | {
-        "specs": [upgrade_machine(spec) for spec in new["specs"]],
+        "specs": [_upgrade_spec(spec) for spec in new["specs"]],
         "resources": [upgrade_machine(resource) for resource in new["resources"]],
         "statuses": {key: status for key, status in statuses.items() if any(status.values())},
         "agent_format": 1,
@@ -69,6 +69,14 @@ def upgrade_heartbeat(old: Json) -> Json:
 def upgrade_assignment(old: Json) -> Json:
     only = {"slice_id": "tpu", "resource": old["resource"], "hosts": old["hosts"]}
     return {"slices": [only], "at": old["at"]}
+
+
+def _upgrade_spec(old: Json) -> Json:
+    # Format 1 showed a grant only in the note on a price.
+    notes: Json = dict.fromkeys(old["zones"], old.get("price_note", ""))
+    notes |= {rate["zone"]: rate.get("note", "") for rate in old.get("rates", ())}
+    free = [zone for zone, note in notes.items() if note.startswith("free under your grant")]
+    return upgrade_machine(old) | {"grant_zones": free}
 
 
 def _downgrade_machine(new: Json) -> Json:
