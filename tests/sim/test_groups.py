@@ -221,12 +221,10 @@ def test_a_ban_on_external_addresses_shows_only_on_the_vms(cloud):
     started = start(cloud, networkInterfaces=[{"accessConfigs": [{}]}])
 
     members = cloud.send("POST", f"{GROUPS}/slice/listManagedInstances").json["managedInstances"]
-    errors = cloud.send("GET", f"{GROUPS}/slice/listErrors").json["items"]
-
     assert "error" not in cloud.operation(started)
     assert members[0]["lastAttempt"]["errors"]["errors"][0]["code"] == "CONDITION_NOT_MET"
     assert "instanceStatus" not in members[0]
-    assert "creation failed: Constraint" in errors[0]["error"]["message"]
+    assert "creation failed: Constraint" in members[0]["lastAttempt"]["errors"]["errors"][0]["message"]
 
 
 def test_a_preemption_halts_the_hosts_one_by_one_and_leaves_the_slice_failed(cloud):
@@ -326,7 +324,7 @@ def test_every_answer_fits_its_schema(cloud, wait):
     cloud.advance(wait)
     api = document("compute")
     lists = ("resourcePolicies", "instanceGroupManagers", "machineTypes")
-    reads = [TEMPLATES, POLICIES, GROUPS, INSTANCES, f"{GROUPS}/slice/listErrors"]
+    reads = [TEMPLATES, POLICIES, GROUPS, INSTANCES]
     reads += [f"{ROOT}/aggregated/{kind}" for kind in lists]
 
     for verb, path in [("POST", f"{GROUPS}/slice/listManagedInstances"), *product(["GET"], reads)]:

@@ -9,7 +9,7 @@ from tpuctl.sim.core.call import Caller
 from tpuctl.sim.faults import NoReply
 from tpuctl.sim.gateway.discovery import document
 from tpuctl.sim.gateway.schema import _check
-from tpuctl.sim.project.networks import Attachment, BadNetwork, Networks
+from tpuctl.sim.project.networks import BadNetwork, Networks
 
 REGION, ZONE = "us-central1", "us-central1-a"
 PROJECT = "projects/sim-project"
@@ -36,10 +36,10 @@ def networks():
 
 
 def test_a_subnetwork_is_found_however_it_is_spelled(networks):
-    bench = Attachment(f"{PROJECT}/global/networks/lab", f"{PROJECT}/{SUBNETWORKS}/bench")
-    url = f"https://www.googleapis.com/compute/v1/{bench.subnetwork}"
+    bench = networks.subnetwork(f"{PROJECT}/{SUBNETWORKS}/bench")
+    url = f"https://www.googleapis.com/compute/v1/{bench.path}"
 
-    for asked in (url, bench.subnetwork, f"{SUBNETWORKS}/bench", "bench"):
+    for asked in (url, bench.path, f"{SUBNETWORKS}/bench", "bench"):
         assert networks.attach(BOB, ZONE, "", asked, bare_names=True) == bench
 
 

@@ -93,10 +93,14 @@ def test_a_list_is_filtered_and_newest_first(cloud, wanted, found):
     assert "".join(secret["name"][-1] for secret in listed) == found
 
 
-def test_a_secret_with_a_ttl_deletes_itself(cloud):
+def test_a_secret_is_deleted_when_its_latest_ttl_ends(cloud):
     assert "expireTime" in create(cloud, ttl="60s").json
-    cloud.advance(60)
+    cloud.advance(30)
+    assert cloud.send("PATCH", f"{SECRETS}/hf?updateMask=ttl", {"ttl": "60s"}).status == 200
 
+    cloud.advance(59)
+    assert len(cloud.sim.state()["secrets"]) == 1
+    cloud.advance(1)
     assert cloud.sim.state()["secrets"] == []
 
 

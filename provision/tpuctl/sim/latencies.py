@@ -1,7 +1,8 @@
 """How long things take, in seconds of the simulator's clock."""
 
 import math
-from collections.abc import Iterator, Mapping, MutableMapping
+from collections import UserDict
+from collections.abc import Mapping
 from types import MappingProxyType
 
 DEFAULTS = MappingProxyType(
@@ -26,28 +27,18 @@ DEFAULTS = MappingProxyType(
 )
 
 
-class Latencies(MutableMapping[str, float]):
-    """Refuses unknown names, since a mistyped latency would otherwise do nothing."""
+class Latencies(UserDict[str, float]):
+    """Rejects unknown names, since a mistyped latency would otherwise do nothing."""
 
     def __init__(self, overrides: Mapping[str, float]) -> None:
-        self._seconds = dict(DEFAULTS)
-        self.update(overrides)
-
-    def __getitem__(self, name: str) -> float:
-        return self._seconds[name]
+        super().__init__({**DEFAULTS, **overrides})
 
     def __setitem__(self, name: str, seconds: float) -> None:
         if name not in DEFAULTS:
             raise ValueError(f"Unknown latency {name!r}; choose from {', '.join(DEFAULTS)}.")
         if not 0 <= seconds < math.inf:
             raise ValueError(f"The latency of {name} must be zero or more seconds.")
-        self._seconds[name] = float(seconds)
+        self.data[name] = float(seconds)
 
     def __delitem__(self, name: str) -> None:
         raise TypeError("A latency cannot be removed; set it to 0.")
-
-    def __iter__(self) -> Iterator[str]:
-        return iter(self._seconds)
-
-    def __len__(self) -> int:
-        return len(self._seconds)

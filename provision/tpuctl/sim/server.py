@@ -8,16 +8,15 @@ import socket
 import socketserver
 import threading
 from collections.abc import Callable
-from http.client import responses
 from http.server import BaseHTTPRequestHandler
 from typing import Any, Self
 
 from tpuctl.sim.core.errors import ApiError, unauthenticated
 from tpuctl.sim.faults import NoReply
+from tpuctl.sim.guest import LOOPBACK
 from tpuctl.sim.simulator import Simulator
 from tpuctl.sim.wire import Request, Response
 
-_ADDRESS = "127.0.0.1"
 _LOOPBACK_HOST = re.compile(r"(127\.0\.0\.1|localhost|\[::1\])(:\d+)?", re.IGNORECASE)
 _log = logging.getLogger(__name__)
 
@@ -33,7 +32,7 @@ class HttpServer:
     def __init__(self, handler: Callable[[Request], Response], port: int = 0) -> None:
         self._listener = _Listener(handler, port)
         self.port: int = self._listener.server_address[1]
-        self.url = f"http://{_ADDRESS}:{self.port}"
+        self.url = f"http://{LOOPBACK}:{self.port}"
         self._closed = threading.Event()
         self._thread = threading.Thread(target=self._accept, name=self.url, daemon=True)
         self._thread.start()
@@ -44,7 +43,7 @@ class HttpServer:
         self._closed.set()
         # A last connection wakes the accepting thread, which therefore never has to poll.
         with contextlib.suppress(OSError):
-            socket.create_connection((_ADDRESS, self.port), timeout=1).close()
+            socket.create_connection((LOOPBACK, self.port), timeout=1).close()
         self._thread.join()
         self._listener.server_close()
         for connection in list(self._listener.connections):
@@ -96,7 +95,7 @@ class _Listener(socketserver.ThreadingTCPServer):
     def __init__(self, handler: Callable[[Request], Response], port: int) -> None:
         self.handler = handler
         self.connections: set[socket.socket] = set()
-        super().__init__((_ADDRESS, port), _Connection)
+        super().__init__((LOOPBACK, port), _Connection)
 
     def process_request(self, request: Any, client_address: Any) -> None:
         self.connections.add(request)
@@ -134,7 +133,7 @@ class _Connection(BaseHTTPRequestHandler):
         except Exception as error:
             _log.exception("%s %s failed", self.command, self.path)
             response = ApiError(500, f"Bug in the simulator: {error!r}").response("tpu")
-        self._write(response)
+        self.wfile.write(response.encode())
         if response.takeover:
             self.close_connection = True
             response.takeover(self.connection)
@@ -160,9 +159,3 @@ class _Connection(BaseHTTPRequestHandler):
             # Half an upload must never become an object.
             raise ConnectionAbortedError
         return data
-
-    def _write(self, response: Response) -> None:
-        lines = [f"HTTP/1.1 {response.status} {responses.get(response.status, 'Unknown')}"]
-        lines += [f"{name}: {value}" for name, value in response.headers.items()]
-        lines += [f"Content-Length: {len(response.body)}", "", ""]
-        self.wfile.write("\r\n".join(lines).encode() + response.body)

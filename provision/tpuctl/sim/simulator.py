@@ -6,8 +6,7 @@ import shlex
 import sys
 import time
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Mapping, MutableMapping
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable, Mapping, MutableMapping
 from dataclasses import replace
 from email.utils import formatdate
 
@@ -15,15 +14,16 @@ from tpuctl.sim.compute.machine_types import GENERATIONS
 from tpuctl.sim.compute.preexisting import Standing
 from tpuctl.sim.compute.service import Compute
 from tpuctl.sim.core.call import Caller, Json
-from tpuctl.sim.core.cloud import PROJECT, PROJECT_NUMBER, Mutation, World
+from tpuctl.sim.core.cloud import Mutation, World
+from tpuctl.sim.core.ids import PROJECT, PROJECT_NUMBER
 from tpuctl.sim.core.quotas import COMPUTE_METRICS, TPU_FAMILY_METRIC
 from tpuctl.sim.core.zones import ZONES, region_of
+from tpuctl.sim.events import MachineEvents
 from tpuctl.sim.faults import Fault
 from tpuctl.sim.gateway.discovery import VERSIONS
 from tpuctl.sim.gateway.dispatch import Gateway
 from tpuctl.sim.guest import Hosts
 from tpuctl.sim.iam.auth import CLOUD_PLATFORM, DEFAULT_SERVICE_ACCOUNT, Iam
-from tpuctl.sim.machines.events import Disturbances
 from tpuctl.sim.machines.fleet import Fleet
 from tpuctl.sim.project.setup import Setup
 from tpuctl.sim.secrets.store import Vault
@@ -42,7 +42,7 @@ from tpuctl.sim.wire import Request, Response
 __all__ = ["Mutation", "Simulator"]
 
 
-class Simulator:
+class Simulator(MachineEvents):
     """Has no thread and never sleeps: time passes only as `clock` says.
 
     Nodes, instances and groups are named in short or in full. An unknown name raises
@@ -67,7 +67,7 @@ class Simulator:
         self._fleet = Fleet(world, self._iam, hosts)
         self._nodes = Nodes(self._fleet)
         self._compute = compute = Compute(self._fleet)
-        self._disturb = Disturbances(self._fleet, self._nodes.by_name, compute)
+        super().__init__(self._fleet, self._nodes.by_name, compute)
         self._store = store = Store(world, self._iam)
         self._standing = Standing(world, self._fleet.disks.by_name, compute.groups.standing)
         self._vault = Vault(world, self._iam)
@@ -85,7 +85,7 @@ class Simulator:
         }
         for api, handlers in self.setup.apis().items():
             apis[api] = apis.get(api, {}) | handlers
-        self._gateway = Gateway(world, self._iam, apis)
+        self._gateway = Gateway(world, self._iam, apis, compute.templates.shelf.bodies)
         self.latencies: MutableMapping[str, float] = world.latencies
         self.calls: Counter[str] = self._gateway.calls
         self.token = self.add_user(self.user, ["roles/owner"])
@@ -104,12 +104,6 @@ class Simulator:
             response = self._gateway.handle(request)
             date = formatdate(self._world.now, usegmt=True)
             return replace(response, headers={**response.headers, "Date": date})
-
-    def tick(self) -> None:
-        """Do what is due, then boot and halt the guests that it concerns."""
-        with self._world.present():
-            pass
-        self._fleet.carry_out()
 
     def close(self) -> None:
         self._fleet.close()
@@ -160,7 +154,7 @@ class Simulator:
         with self._world.present():
             return self._store.buckets[bucket].objects[name].data
 
-    # Disturbing
+    # Faults
 
     def inject(self, fault: Fault) -> Fault:
         if not fnmatch.filter(self._gateway.call_names(), fault.call):
@@ -173,37 +167,6 @@ class Simulator:
     def clear_faults(self) -> None:
         with self._world.present():
             self._world.faults.clear()
-
-    def preempt(
-        self, node_name: str, *, notice: float = 0, stagger: float = 0.2, state: str = "PREEMPTED"
-    ) -> None:
-        """Take the hosts away one by one. The API shows it, as `state` on a node, only then."""
-        with self._disturbance():
-            self._disturb.preempt(node_name, notice=notice, stagger=stagger, state=state)
-
-    def vanish(self, name: str) -> None:
-        """Remove a node, an instance or a group at once, as if somebody had deleted it by hand."""
-        with self._disturbance():
-            self._disturb.vanish(name)
-
-    def reboot(self, resource_name: str, worker: int = 0) -> None:
-        with self._disturbance():
-            self._disturb.reboot(resource_name, worker)
-
-    def announce_maintenance(self, resource_name: str, worker: int = 0, *, due: bool) -> None:
-        """Only in the machine's metadata, as in the hour before Google stops it."""
-        with self._disturbance():
-            self._disturb.announce_maintenance(resource_name, worker, due=due)
-
-    def power_off(self, resource_name: str, worker: int = 0) -> None:
-        """Halt one machine, while the API goes on showing it healthy."""
-        with self._disturbance():
-            self._disturb.power_off(resource_name, worker)
-
-    def change_host_key(self, resource_name: str, worker: int = 0, *, publish: bool = True) -> None:
-        """As after a repair. Without `publish` the old key stays in the guest attributes."""
-        with self._disturbance():
-            self._disturb.change_host_key(resource_name, worker, publish=publish)
 
     # Setting up the project
 
@@ -244,12 +207,13 @@ class Simulator:
         """Have the TPU API fail every create there, while the zone goes on listing its sizes."""
         _check_zone(zone)
         with self._world.present():
-            self._nodes.close_zone(zone)
+            self._nodes.pool.closed_zones.add(zone)
 
     def limit_creates(self, per_minute: int) -> None:
         """Set the TPU API's rate limit on creating nodes."""
-        with self._world.present():
-            self._nodes.limit_creates(per_minute)
+        if per_minute < 0:
+            raise ValueError("A rate limit cannot be negative.")
+        self._nodes.pool.creates_per_minute = per_minute
 
     def disable_service(self, service: str) -> None:
         if service not in [f"{api}.googleapis.com" for api in VERSIONS]:
@@ -294,12 +258,6 @@ class Simulator:
     @page_size.setter
     def page_size(self, size: int | None) -> None:
         self._world.page_size = size
-
-    @contextmanager
-    def _disturbance(self) -> Iterator[None]:
-        with self._world.present():
-            yield
-        self.tick()
 
 
 def _check_zone(zone: str | None) -> None:

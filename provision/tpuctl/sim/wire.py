@@ -3,6 +3,7 @@
 import socket
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
+from http.client import responses
 
 
 @dataclass(frozen=True)
@@ -22,3 +23,9 @@ class Response:
     body: bytes = b""
     takeover: Callable[[socket.socket], None] | None = None
     """Called with the connection after a 101 reply."""
+
+    def encode(self) -> bytes:
+        lines = [f"HTTP/1.1 {self.status} {responses.get(self.status, 'Unknown')}"]
+        lines += [f"{name}: {value}" for name, value in self.headers.items()]
+        lines += [f"Content-Length: {len(self.body)}", "", ""]
+        return "\r\n".join(lines).encode() + self.body

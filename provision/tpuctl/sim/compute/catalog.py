@@ -6,8 +6,9 @@ from types import MappingProxyType
 from tpuctl.sim.compute.listing import aggregated, link, listed
 from tpuctl.sim.compute.machine_types import MACHINE_TYPES, UBUNTU_22, UBUNTU_24, MachineType
 from tpuctl.sim.core.call import Call, Handler, Json
-from tpuctl.sim.core.cloud import PROJECT, PROJECT_NUMBER, World
-from tpuctl.sim.core.errors import missing
+from tpuctl.sim.core.cloud import World
+from tpuctl.sim.core.errors import lookup, missing
+from tpuctl.sim.core.ids import PROJECT, PROJECT_NUMBER
 from tpuctl.sim.core.zones import ZONES, region_of
 from tpuctl.sim.iam.auth import DEFAULT_SERVICE_ACCOUNT
 
@@ -59,7 +60,7 @@ class Catalogue:
             "zones.list": lambda call: listed(
                 world, call, "zone", {zone: self._zone(zone) for zone in ZONES}
             ),
-            "machineTypes.get": self._machine_type,
+            "machineTypes.get": lambda call: lookup(self._machine_types(call.zone), call),
             "machineTypes.list": lambda call: listed(
                 world, call, "machineType", self._machine_types(call.zone)
             ),
@@ -101,11 +102,6 @@ class Catalogue:
             if machine.is_offered(zone)
         }
         return {name: it | {"selfLink": link(self._world, name)} for name, it in offered.items()}
-
-    def _machine_type(self, call: Call) -> Json:
-        if found := self._machine_types(call.zone).get(call.resource):
-            return found
-        raise missing("compute", call.resource)
 
     def _image(self, call: Call) -> Json:
         if image := find_image(self._world, call.resource):

@@ -1,13 +1,14 @@
 """Disks and who uses them. A disk goes on billing if it outlives its machine."""
 
 from collections.abc import Mapping
+from functools import partial
 
 from tpuctl.sim.compute.errors import in_use
 from tpuctl.sim.compute.listing import aggregated, link, listed
 from tpuctl.sim.compute.operations import Operation, Operations
 from tpuctl.sim.core.call import Call, Handler, Json, timestamp
 from tpuctl.sim.core.cloud import World
-from tpuctl.sim.core.errors import missing
+from tpuctl.sim.core.errors import lookup
 from tpuctl.sim.core.zones import zone_of
 
 
@@ -70,7 +71,7 @@ class DiskCalls:
 
     def handlers(self) -> Mapping[str, Handler]:
         return {
-            "disks.get": self._get,
+            "disks.get": partial(lookup, self._disks.by_name),
             "disks.list": self._list,
             "disks.aggregatedList": lambda call: aggregated(
                 self._world, call, "disk", self._disks.by_name, regional=True
@@ -78,18 +79,13 @@ class DiskCalls:
             "disks.delete": self._operations.once(self._delete),
         }
 
-    def _get(self, call: Call) -> Json:
-        if call.resource not in self._disks.by_name:
-            raise missing("compute", call.resource)
-        return self._disks.by_name[call.resource]
-
     def _list(self, call: Call) -> Json:
         disks = self._disks.by_name
         here = {name: disk for name, disk in disks.items() if zone_of(name) == call.zone}
         return listed(self._world, call, "disk", here)
 
     def _delete(self, call: Call) -> Operation:
-        disk = self._get(call)
+        disk = lookup(self._disks.by_name, call)
         self._disks.delete(call.resource)
         operation = self._operations.begin(call, disk["id"])
         operation.record("deleted")

@@ -3,10 +3,6 @@
 from tpuctl.sim.core.errors import ApiError
 
 
-def taken(name: str) -> ApiError:
-    return ApiError(409, f"The resource '{name}' already exists", "alreadyExists")
-
-
 def not_ready(name: str) -> ApiError:
     return ApiError(400, f"The resource '{name}' is not ready", "resourceNotReady")
 

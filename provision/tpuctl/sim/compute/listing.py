@@ -3,10 +3,10 @@
 from collections.abc import Mapping
 from typing import Any
 
-from tpuctl.sim.compute.filters import parse_filter
 from tpuctl.sim.core.call import Call, Json, sparse
 from tpuctl.sim.core.cloud import World
 from tpuctl.sim.core.errors import ApiError, not_simulated
+from tpuctl.sim.core.filters import parse_filter
 from tpuctl.sim.core.paging import page
 from tpuctl.sim.core.zones import REGIONS, ZONES, zone_of
 

@@ -1,12 +1,12 @@
 """The machine types of each zone, and the slices that those with TPUs can form."""
 
-import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 from types import MappingProxyType
 
 from tpuctl.sim.core.quotas import TPU_FAMILY_METRIC, Demand
-from tpuctl.sim.core.zones import is_ai_zone, region_of
+from tpuctl.sim.core.topology import chips_in, is_made_of_cubes
+from tpuctl.sim.core.zones import V5P_ZONES, V6E_ZONES, is_ai_zone, region_of
 
 _PERSISTENT = ("pd-standard", "pd-balanced", "pd-ssd")
 _FLAT = ("2x4", "4x4", "4x8", "8x8", "8x16", "16x16")
@@ -35,9 +35,8 @@ class Generation:
         """Whether several 4-chip VMs can be wired like this."""
         if not self.cubic:
             return topology in _FLAT
-        sides = [int(side) for side in topology.split("x")]
-        cubes = len(sides) == 3 and sides == sorted(sides) and not any(side % 4 for side in sides)
-        return topology in _SMALL_CUBIC or (cubes and math.prod(sides) <= self.most_chips)
+        cubes = is_made_of_cubes(topology) and chips_in(topology) <= self.most_chips
+        return cubes or topology in _SMALL_CUBIC
 
     def metric(self, *, spot: bool) -> str:
         """The quota's name, and after a slash the family that it is counted for."""
@@ -79,13 +78,8 @@ class MachineType:
 UBUNTU_22 = "ubuntu-accel-2204-amd64-tpu-v5e-v5p-v6e"
 UBUNTU_24 = "ubuntu-accel-2404-amd64-tpu-tpu7x"
 _ARM_ZONES = ("us-central1-a", "us-central1-b", "us-central1-f", "europe-west4-a", "europe-west4-b")
-_V6E_ZONES = (
-    *("us-central1-b", "us-east1-d", "us-east5-a", "us-east5-b", "us-south1-ai1b"),
-    *("europe-west4-a", "asia-northeast1-b", "southamerica-west1-a"),
-)
-_V5P_ZONES = ("us-central1-a", "us-east5-a", "europe-west4-b")
-_V5P = Generation("v5p", _V5P_ZONES, UBUNTU_22, True, 6144, (128, 768))
-_V6E = Generation("v6e", _V6E_ZONES, UBUNTU_22, False, 256, (512, 1536))
+_V5P = Generation("v5p", V5P_ZONES, UBUNTU_22, True, 6144, (128, 768))
+_V6E = Generation("v6e", V6E_ZONES, UBUNTU_22, False, 256, (512, 1536))
 # A project has to be put on a list before it can have these as spot or flex-start.
 _TPU7X = Generation("tpu7x", ("us-central1-c", "us-central1-ai1a"), UBUNTU_24, True, 9216, (128, 0))
 GENERATIONS = (_V5P, _V6E, _TPU7X)
@@ -112,7 +106,3 @@ _ALL = (
     MachineType("tpu7x-standard-4t", 224, 960, _HYPERDISK, tpu=_TPU7X, chips=4),
 )
 MACHINE_TYPES: Mapping[str, MachineType] = MappingProxyType({kind.name: kind for kind in _ALL})
-
-
-def chips_in(topology: str) -> int:
-    return math.prod(map(int, topology.split("x")))

@@ -2,18 +2,17 @@
 
 from collections.abc import Callable, Iterator
 from functools import partial
-from itertools import chain
 
 from tpuctl.sim.compute.listing import link, listed
 from tpuctl.sim.core.call import Call, Handler, Json, last_segment, sparse
 from tpuctl.sim.core.cloud import World
-from tpuctl.sim.core.errors import missing
+from tpuctl.sim.core.errors import lookup
 from tpuctl.sim.core.ids import HOST_PROJECT
 from tpuctl.sim.core.quotas import COMPUTE_METRICS, Demand
 from tpuctl.sim.core.zones import ZONES, region_of
 from tpuctl.sim.project.networks import Nat, Network
 
-READS = (
+NETWORK_READS = (
     *("networks.get", "networks.list", "subnetworks.get", "subnetworks.list"),
     *("routers.list", "routes.list", "firewalls.list"),
 )
@@ -44,9 +43,7 @@ class NetworkCalls:
         }
 
     def _get(self, kind: str, describe: _Describe, call: Call) -> Json:
-        if found := self._all(kind, describe, call.resource.rpartition("/")[0]).get(call.resource):
-            return found
-        raise missing("compute", call.resource)
+        return lookup(self._all(kind, describe, call.resource.rpartition("/")[0]), call)
 
     def _list(self, kind: str, describe: _Describe, call: Call) -> Json:
         return listed(self._world, call, kind, self._all(kind, describe, call.resource))
@@ -127,12 +124,11 @@ class NetworkCalls:
         }
 
     def _quota(self, demand: Demand) -> Json:
-        quotas, counted = self._world.quotas, (demand.metric, demand.place)
-        holdings = chain.from_iterable(quotas._held.values())
+        quotas = self._world.quotas
         return {
             "metric": demand.metric,
             "limit": float(min(quotas.limit(demand), _UNLIMITED)),
-            "usage": float(sum(h.amount for h in holdings if (h.metric, h.place) == counted)),
+            "usage": float(quotas.usage(demand)),
         }
 
     def _host(self, call: Call) -> Json:

@@ -1,13 +1,14 @@
 """Compute's operations, and the request ids that make a retry harmless."""
 
-import uuid
-from collections.abc import Callable
 from dataclasses import dataclass
 
 from tpuctl.sim.compute.listing import link
-from tpuctl.sim.core.call import Call, Handler, Json, timestamp
-from tpuctl.sim.core.cloud import PROJECT, World
+from tpuctl.sim.core.call import Call, Handler, timestamp
+from tpuctl.sim.core.cloud import World
 from tpuctl.sim.core.errors import invalid_field, missing
+from tpuctl.sim.core.ids import PROJECT
+from tpuctl.sim.core.operations import BaseOperation, OperationTable
+from tpuctl.sim.core.validation import UUID
 from tpuctl.sim.faults import Fault
 
 
@@ -16,6 +17,10 @@ class Failure:
     code: str
     message: str
     status: int
+
+
+def deleted_during_creation(name: str) -> Failure:
+    return Failure("RESOURCE_NOT_FOUND", missing("compute", name).message, 404)
 
 
 def injected_failure(fault: Fault | None, zone: str) -> Failure | None:
@@ -32,19 +37,15 @@ def injected_failure(fault: Fault | None, zone: str) -> Failure | None:
     return Failure(named, fault.message or message, fault.status)
 
 
-class Operation:
+class Operation(BaseOperation):
     def __init__(self, world: World, call: Call, target_id: str, fault: Fault | None) -> None:
         # An operation lives where its target does: in a zone, in a region or globally.
         scope = call.resource.rsplit("/", 2)[0]
-        label = f"operation-{int(world.now * 1000)}-{world.random_hex(13)}-{world.random_hex(8)}"
-        self.call = call
-        self.name = f"{scope}/operations/{label}"
-        self._world = world
-        self._stuck = fault is not None and fault.kind == "stuck-operation"
-        self.body: Json = {
+        super().__init__(world, call, fault, scope)
+        self.body = {
             "kind": "compute#operation",
             "id": world.random_id(),
-            "name": label,
+            "name": self.id,
             "operationType": call.name.partition(".")[2],
             "targetLink": link(world, call.resource),
             "targetId": target_id,
@@ -71,54 +72,21 @@ class Operation:
                 "httpErrorMessage": failure.code.replace("_", " "),
             }
 
-    def record(self, effect: str) -> None:
-        self._world.record(self.call.name, self.call.resource, self.call.caller.email, effect)
 
-
-class Operations:
-    def __init__(self, world: World) -> None:
-        self._world = world
-        self._by_name: dict[str, Operation] = {}
-        self._by_request: dict[tuple[str, str, str], Operation] = {}
-
+class Operations(OperationTable[Operation]):
     def handlers(self) -> dict[str, Handler]:
-        # `wait` promises only a best effort, and the simulator never sleeps.
+        # `wait` may return before the operation is done, so it never has to sleep.
         return {
-            f"{scope}Operations.{verb}": self._get
+            f"{scope}Operations.{verb}": self.get
             for scope in ("zone", "region", "global")
             for verb in ("get", "wait")
         }
 
     def begin(self, call: Call, target_id: str, fault: Fault | None = None) -> Operation:
-        operation = Operation(self._world, call, target_id, fault)
-        self._by_name[operation.name] = operation
-        return operation
+        return self._add(Operation(self._world, call, target_id, fault))
 
-    def once(self, start: Callable[[Call], Operation]) -> Handler:
-        """Answer a repeated `requestId` with the first operation, even one that failed."""
-
-        def handle(call: Call) -> Json:
-            request_id = call.query.get("requestId")
-            if request_id is None:
-                return start(call).body
-            if not _is_request_id(request_id):
-                raise invalid_field("requestId", request_id, "Must be a non-zero UUID.")
-            key = (request_id, call.name, call.resource)
-            if key not in self._by_request:
-                self._by_request[key] = start(call)
-            return self._by_request[key].body
-
-        return handle
-
-    def _get(self, call: Call) -> Json:
-        if call.resource not in self._by_name:
-            raise missing("compute", call.resource)
-        return self._by_name[call.resource].body
-
-
-def _is_request_id(text: str) -> bool:
-    try:
-        parsed = uuid.UUID(text)
-    except ValueError:
-        return False
-    return parsed.int != 0 and str(parsed) == text.lower()
+    def _request_id(self, call: Call) -> str | None:
+        given: str | None = call.query.get("requestId")
+        if given is not None and not (UUID.fullmatch(given) and given.strip("0-")):
+            raise invalid_field("requestId", given, "Must be a non-zero UUID.")
+        return given

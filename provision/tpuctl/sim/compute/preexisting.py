@@ -1,14 +1,12 @@
 """Groups and disks that a test stands in the project, without a call."""
 
-import json
-
 from tpuctl.sim.compute.listing import link
 from tpuctl.sim.core.call import Json, timestamp
-from tpuctl.sim.core.cloud import PROJECT, World
-from tpuctl.sim.core.errors import ApiError
+from tpuctl.sim.core.cloud import World
+from tpuctl.sim.core.ids import PROJECT
 from tpuctl.sim.core.zones import REGIONS, ZONES
 from tpuctl.sim.gateway.discovery import document
-from tpuctl.sim.gateway.schema import parse_body
+from tpuctl.sim.gateway.schema import check_resource
 
 
 class Standing:
@@ -43,20 +41,11 @@ class Standing:
         }
         if f"{parent}/{name}" in table:
             raise ValueError(f"{parent}/{name} already exists.")
-        table[f"{parent}/{name}"] = _checked(f"/compute/v1/{parent}", given | body)
+        schema = kind[0].upper() + kind[1:]
+        table[f"{parent}/{name}"] = check_resource(document("compute"), schema, given | body)
 
 
 def _scope(place: str) -> str:
     if place not in ZONES and place not in REGIONS:
         raise ValueError(f"The simulator has no zone or region {place}.")
     return f"projects/{PROJECT}/{'zones' if place in ZONES else 'regions'}/{place}"
-
-
-def _checked(collection: str, body: Json) -> Json:
-    """Hold a body to the schema of the call that would create it."""
-    route = document("compute").route("POST", collection)
-    assert route is not None
-    try:
-        return parse_body(document("compute"), route[0], json.dumps(body).encode())
-    except ApiError as error:
-        raise ValueError(str(error)) from error

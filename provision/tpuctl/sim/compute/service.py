@@ -15,7 +15,7 @@ class Compute:
     def __init__(self, fleet: Fleet) -> None:
         self._fleet = fleet
         self._operations = operations = Operations(fleet.world)
-        self._templates = templates = Templates(fleet, operations)
+        self.templates = templates = Templates(fleet, operations)
         self._policies = policies = ResourcePolicies(fleet.world, operations)
         self.instances = Instances(fleet, operations)
         self.groups = Groups(fleet, operations, self.instances, templates.shelf, policies.shelf)
@@ -26,7 +26,7 @@ class Compute:
             **Catalogue(world).handlers(),
             **DiskCalls(world, self._fleet.disks, self._operations).handlers(),
             **self._operations.handlers(),
-            **self._templates.handlers(),
+            **self.templates.handlers(),
             **self._policies.handlers(),
             **self.instances.handlers(),
             **self.groups.handlers(),
@@ -36,7 +36,7 @@ class Compute:
         return {
             "instances": [instance.body() for instance in self.instances.by_name.values()],
             "disks": list(self._fleet.disks.by_name.values()),
-            "instanceTemplates": list(self._templates.shelf.bodies().values()),
+            "instanceTemplates": list(self.templates.shelf.bodies().values()),
             "resourcePolicies": list(self._policies.shelf.bodies().values()),
             "instanceGroupManagers": list(self.groups.bodies().values()),
         }

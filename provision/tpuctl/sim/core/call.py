@@ -1,6 +1,7 @@
 """A request once it has been routed, authenticated and checked against its schema."""
 
 import json
+import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from datetime import UTC, datetime
@@ -21,6 +22,8 @@ PROJECT_APIS = (
 )
 # These two are older than gRPC, and spell fields, paths and errors in a way of their own.
 OLDER_APIS = ("compute", "storage")
+_TIMESTAMP = re.compile(r"\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d(\.\d{1,9})?(Z|[+-]\d\d:\d\d)")
+_DURATION = re.compile(r"[0-9]{1,12}(\.[0-9]{1,9})?s")
 
 
 @dataclass(frozen=True)
@@ -69,6 +72,20 @@ def sparse(body: Json) -> Json:
 def timestamp(seconds: float) -> str:
     moment = datetime.fromtimestamp(seconds, UTC)
     return moment.isoformat(timespec="milliseconds").replace("+00:00", "Z")
+
+
+def parse_timestamp(text: str) -> float:
+    """Raises ValueError unless the text is in RFC 3339."""
+    if not _TIMESTAMP.fullmatch(text):
+        raise ValueError(f"{text!r} is not an RFC 3339 timestamp.")
+    return datetime.fromisoformat(text).timestamp()
+
+
+def parse_duration(text: str) -> float:
+    """Raises ValueError unless the text is a number of seconds, such as `90s`."""
+    if not _DURATION.fullmatch(text):
+        raise ValueError(f"{text!r} is not a duration in seconds, such as '90s'.")
+    return float(text.removesuffix("s"))
 
 
 def last_segment(path: str) -> str:

@@ -8,15 +8,12 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 
-from tpuctl.sim.core.call import PROJECT_APIS
-from tpuctl.sim.core.ids import PROJECT, PROJECT_NUMBER
+from tpuctl.sim.core.call import PROJECT_APIS, Call
 from tpuctl.sim.core.quotas import Quotas
 from tpuctl.sim.faults import Faults
 from tpuctl.sim.latencies import Latencies
 from tpuctl.sim.oslogin.profiles import Profile
 from tpuctl.sim.project.networks import Networks
-
-__all__ = ["GOOGLE", "PROJECT", "PROJECT_NUMBER", "Mutation", "World"]
 
 GOOGLE = "google"
 """The principal of what nobody asked for, such as a preemption."""
@@ -77,6 +74,9 @@ class World:
 
     def record(self, call: str, resource: str, principal: str, effect: str) -> None:
         self.history.append(Mutation(self.now, call, resource, principal, effect))
+
+    def record_call(self, call: Call, effect: str, resource: str | None = None) -> None:
+        self.record(call.name, resource or call.resource, call.caller.email, effect)
 
     def random_hex(self, digits: int) -> str:
         return f"{self._random.getrandbits(4 * digits):0{digits}x}"

@@ -1,13 +1,15 @@
 """Refusals, and the body that each API wraps them in."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from http import HTTPStatus
 from types import MappingProxyType
+from typing import TypeVar
 
-from tpuctl.sim.core.call import OLDER_APIS, Json, json_response, sparse
+from tpuctl.sim.core.call import OLDER_APIS, Call, Json, json_response, sparse
 from tpuctl.sim.wire import Response
 
+_T = TypeVar("_T")
 # For each HTTP status: the gRPC name that newer APIs give, and the reason that older ones do.
 _NAMES = MappingProxyType(
     {
@@ -73,9 +75,32 @@ def unauthenticated() -> ApiError:
 
 
 def missing(api: str, resource: str) -> ApiError:
-    lead = "Resource" if api == "tpu" else "The resource"
-    return ApiError(404, f"{lead} '{resource}' was not found")
+    return ApiError(404, f"{_subject(api, resource)} was not found")
+
+
+def taken(api: str, resource: str) -> ApiError:
+    return ApiError(409, f"{_subject(api, resource)} already exists", "alreadyExists")
+
+
+def lookup(resources: Mapping[str, _T], call: Call) -> _T:
+    """Return the resource that a TPU or Compute call names, or raise its 404."""
+    if call.resource not in resources:
+        raise missing(call.api, call.resource)
+    return resources[call.resource]
+
+
+def wrong_state(message: str) -> ApiError:
+    return ApiError(400, message, grpc="FAILED_PRECONDITION")
+
+
+def guest_attributes_forbidden(status: int) -> ApiError:
+    constraint = "constraints/compute.disableGuestAttributesAccess"
+    return ApiError(status, f"Constraint {constraint} violated.", grpc="FAILED_PRECONDITION")
 
 
 def invalid_field(field: str, value: object, why: str) -> ApiError:
     return ApiError(400, f"Invalid value for field '{field}': '{value}'. {why}")
+
+
+def _subject(api: str, resource: str) -> str:
+    return f"Resource '{resource}'" if api == "tpu" else f"The resource '{resource}'"

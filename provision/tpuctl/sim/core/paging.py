@@ -1,14 +1,20 @@
 """Page tokens. They name the last item served, so a list that changes skips nothing."""
 
 import base64
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from itertools import islice
 
-from tpuctl.sim.core.call import Call
+from tpuctl.sim.core.call import Call, Json, sparse
 from tpuctl.sim.core.cloud import World
 from tpuctl.sim.core.errors import ApiError
 
 _MARK = "after:"
+
+
+def paged(world: World, call: Call, field: str, items: Mapping[str, Json], most: int) -> Json:
+    """A list response: one page of `items`, in the order of their keys, under `field`."""
+    keys, token = page(world, call, items, most)
+    return sparse({field: [items[key] for key in keys], "nextPageToken": token})
 
 
 def page(world: World, call: Call, keys: Iterable[str], most: int) -> tuple[list[str], str | None]:

@@ -35,14 +35,16 @@ class Quotas:
         everywhere = self._limits.get((demand.metric, None), demand.default_limit)
         return self._limits.get((demand.metric, demand.place), everywhere)
 
-    def allows(self, demand: Demand) -> bool:
-        used = sum(
+    def usage(self, demand: Demand) -> int:
+        return sum(
             held.amount
             for demands in self._held.values()
             for held in demands
             if (held.metric, held.place) == (demand.metric, demand.place)
         )
-        return not demand.amount or used + demand.amount <= self.limit(demand)
+
+    def allows(self, demand: Demand) -> bool:
+        return not demand.amount or self.usage(demand) + demand.amount <= self.limit(demand)
 
     def hold(self, resource: str, demands: Sequence[Demand]) -> None:
         self._held[resource] = demands

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from tpuctl.sim.core.call import Call, Json
 from tpuctl.sim.core.cloud import World
+from tpuctl.sim.core.errors import missing
 from tpuctl.sim.core.zones import zone_of
 
 
@@ -22,8 +23,11 @@ class Replica:
     def note(self, resource: str, *, before: Json | None, takes: float) -> None:
         self._changes[resource] = _Change(before, self._world.now + takes)
 
-    def get(self, call: Call, current: Json | None) -> Json | None:
-        return self._changes[call.resource].before if self._lags(call, call.resource) else current
+    def get(self, call: Call, current: Json | None) -> Json:
+        body = self._changes[call.resource].before if self._lags(call, call.resource) else current
+        if body is None:
+            raise missing(call.api, call.resource)
+        return body
 
     def list(self, call: Call, current: Mapping[str, Json]) -> dict[str, Json]:
         """The resources by full name, in the call's zone if it has one."""

@@ -3,10 +3,14 @@
 import re
 from collections.abc import Mapping
 
-from tpuctl.sim.core.cloud import PROJECT
+from tpuctl.sim.core.call import Call, Json
+from tpuctl.sim.core.cloud import World
+from tpuctl.sim.core.errors import ApiError
+from tpuctl.sim.core.ids import PROJECT
 
 NAME = re.compile(r"[a-z](?:[-a-z0-9]{0,61}[a-z0-9])?")
 
+UUID = re.compile(r"[0-9a-fA-F]{8}(-[0-9a-fA-F]{4}){3}-[0-9a-fA-F]{12}")
 _LABEL_TEXT = re.compile(r"[\w-]{0,63}")
 _METADATA_KEY = re.compile(r"[a-zA-Z0-9_-]{1,128}")
 _MAX_LABELS = 64
@@ -50,3 +54,16 @@ def relative(link: str) -> str:
 
 def _is_label_text(text: str) -> bool:
     return bool(_LABEL_TEXT.fullmatch(text)) and text == text.lower()
+
+
+def check_secure_boot(world: World, call: Call, fields: Json) -> None:
+    """Enforce `compute.requireShieldedVm`. That it applies to TPU nodes too is a guess."""
+    config = fields.get("shieldedInstanceConfig", {})
+    if world.shielded_vms_required and not config.get("enableSecureBoot"):
+        raise ApiError(
+            412 if call.api == "compute" else 400,
+            "Constraint constraints/compute.requireShieldedVm violated for project "
+            f"projects/{PROJECT}. Secure Boot is not enabled in the 'shielded_instance_config' "
+            "field.",
+            grpc="FAILED_PRECONDITION",
+        )

@@ -25,6 +25,13 @@ REGIONS = frozenset(_SUFFIXES)
 ZONES = tuple(f"{region}-{end}" for region, ends in _SUFFIXES.items() for end in ends.split())
 
 
+V5P_ZONES = ("us-central1-a", "us-east5-a", "europe-west4-b")
+V6E_ZONES = (
+    *("us-central1-b", "us-east1-d", "us-east5-a", "us-east5-b", "us-south1-ai1b"),
+    *("europe-west4-a", "asia-northeast1-b", "southamerica-west1-a"),
+)
+
+
 def region_of(zone: str) -> str:
     return zone.rpartition("-")[0]
 

@@ -1,21 +1,20 @@
 """Whether a call may be made at all: scope, project, service, billing, place and permission."""
 
-from tpuctl.sim.compute import networks as network_calls
+from tpuctl.sim.compute.networks import NETWORK_READS
 from tpuctl.sim.core.call import PROJECT_APIS, Call
-from tpuctl.sim.core.cloud import PROJECT, PROJECT_NUMBER, World
+from tpuctl.sim.core.cloud import World
 from tpuctl.sim.core.errors import ApiError, error_info, invalid_field, missing, not_simulated
-from tpuctl.sim.core.ids import HOST_PROJECT
+from tpuctl.sim.core.ids import HOST_PROJECT, PROJECT, PROJECT_NUMBER
 from tpuctl.sim.core.zones import REGIONS, ZONES
 from tpuctl.sim.gateway.discovery import Method
-from tpuctl.sim.gateway.requested_vms import Blueprints
-from tpuctl.sim.gateway.required_permissions import Need, main_need, needs
+from tpuctl.sim.gateway.required_permissions import Need, Templates, main_need, needs
 from tpuctl.sim.iam.auth import Iam, is_service_account
 from tpuctl.sim.iam.errors import nameless_denial
 from tpuctl.sim.project.networks import in_host_project
 from tpuctl.sim.project.service_usage import TITLES
 
 _PUBLIC_CALLS = ("images.get", "images.getFromFamily", "imageFamilyViews.get")
-_HOST_CALLS = (*network_calls.READS, "cloudresourcemanager.projects.testIamPermissions")
+_HOST_CALLS = (*NETWORK_READS, "cloudresourcemanager.projects.testIamPermissions")
 _BILLED_STORAGE = (
     "buckets.insert",
     "objects.insert",
@@ -36,7 +35,7 @@ class MayOnlyList(Exception):
     """A delete is refused, but its caller may learn whether the name exists (AIP-211)."""
 
 
-def check(world: World, iam: Iam, blueprints: Blueprints, method: Method, call: Call) -> None:
+def check(world: World, iam: Iam, templates: Templates, method: Method, call: Call) -> None:
     if not method.scopes & call.caller.scopes:
         details = [error_info("ACCESS_TOKEN_SCOPE_INSUFFICIENT", service=_service(call))]
         message = "Request had insufficient authentication scopes."
@@ -52,7 +51,7 @@ def check(world: World, iam: Iam, blueprints: Blueprints, method: Method, call: 
         return
     _check_zone(call)
     _check_region(call)
-    for need in needs(call, blueprints.template(call)):
+    for need in needs(call, templates):
         allows = world.networks.host_allows if in_host_project(need.resource) else iam.allows
         if not allows(call.caller.email, need.permission):
             kind, _, verb = need.permission.rpartition(".")
@@ -64,8 +63,6 @@ def check(world: World, iam: Iam, blueprints: Blueprints, method: Method, call: 
             ):
                 raise MayOnlyList
             raise denied(call, need)
-    if world.shielded_vms_required and not all(vm.secure_boot for vm in blueprints.asked_in(call)):
-        raise _unshielded(call)
 
 
 def denied(call: Call, need: Need | None = None) -> ApiError:
@@ -157,15 +154,6 @@ def _check_billing(world: World, call: Call) -> None:
 
 def _about(call: Call) -> dict[str, str]:
     return {"service": _service(call), "consumer": f"projects/{PROJECT_NUMBER}"}
-
-
-def _unshielded(call: Call) -> ApiError:
-    return ApiError(
-        412 if call.api == "compute" else 400,
-        f"Constraint constraints/compute.requireShieldedVm violated for project projects/{PROJECT}"
-        ". Secure Boot is not enabled in the 'shielded_instance_config' field.",
-        grpc="FAILED_PRECONDITION",
-    )
 
 
 def _check_region(call: Call) -> None:

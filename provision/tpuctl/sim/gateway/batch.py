@@ -1,7 +1,6 @@
 """Several requests in one, as Storage and Compute accept them."""
 
 from collections.abc import Callable
-from http.client import responses
 from urllib.parse import urlsplit
 
 from tpuctl.sim.core.errors import ApiError
@@ -35,7 +34,4 @@ def _wrap(part: multipart.Part, response: Response) -> bytes:
     lines = [f"--{_BOUNDARY}", "Content-Type: application/http"]
     if label := part.headers.get("content-id"):
         lines.append(f"Content-ID: <response-{label.strip('<>')}>")
-    lines += ["", f"HTTP/1.1 {response.status} {responses.get(response.status, 'Unknown')}"]
-    lines += [f"{name}: {value}" for name, value in response.headers.items()]
-    lines += [f"Content-Length: {len(response.body)}", "", ""]
-    return "\r\n".join(lines).encode() + response.body + b"\r\n"
+    return "\r\n".join([*lines, "", ""]).encode() + response.encode() + b"\r\n"

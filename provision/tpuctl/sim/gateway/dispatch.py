@@ -15,7 +15,7 @@ from tpuctl.sim.faults import TRANSPORT_KINDS, Fault, NoReply
 from tpuctl.sim.gateway import access, batch, partial_response
 from tpuctl.sim.gateway.discovery import Document, Method, document
 from tpuctl.sim.gateway.parsing import read_call
-from tpuctl.sim.gateway.requested_vms import Blueprints
+from tpuctl.sim.gateway.required_permissions import Templates
 from tpuctl.sim.iam.auth import ANONYMOUS, Iam
 from tpuctl.sim.wire import Request, Response
 
@@ -38,12 +38,18 @@ _FAULT_MESSAGES = MappingProxyType(
 
 
 class Gateway:
-    def __init__(self, world: World, iam: Iam, apis: Mapping[str, Mapping[str, Handler]]) -> None:
+    def __init__(
+        self,
+        world: World,
+        iam: Iam,
+        apis: Mapping[str, Mapping[str, Handler]],
+        templates: Templates,
+    ) -> None:
         self.calls: Counter[str] = Counter()
         self._world = world
         self._iam = iam
         self._apis = apis
-        self._blueprints = Blueprints(world.networks)
+        self._templates = templates
 
     def call_names(self) -> list[str]:
         return sorted(name for handlers in self._apis.values() for name in handlers)
@@ -81,8 +87,6 @@ class Gateway:
         method, variables = route
         self.calls[method.name] += 1
         caller = self._authenticate(request, method, session[1] if session else None)
-        if caller.machine and self._blueprints.cut_off(caller.machine):
-            raise NoReply(f"{caller.machine} has no route to Google's APIs")
         handler = self._apis.get(api.api, {}).get(method.name)
         if handler is None:
             raise not_simulated(f"the method {api.api}.{method.name.removeprefix(f'{api.api}.')}")
@@ -115,14 +119,13 @@ class Gateway:
 
     def _run(self, api: Document, method: Method, handler: Handler, call: Call) -> Response:
         try:
-            access.check(self._world, self._iam, self._blueprints, method, call)
+            access.check(self._world, self._iam, self._templates, method, call)
         except access.MayOnlyList:
             # Raises 404 for a name that is free.
             self._apis[call.api][call.name.replace(".delete", ".get")](call)
             raise access.denied(call) from None
         selection = partial_response.parse(api, method.response, call.query.get("fields", ""))
         result = handler(call)
-        self._blueprints.accept(call)
         if isinstance(result, Response):
             return result
         return json_response(partial_response.select(result, selection))

@@ -1,12 +1,13 @@
 """MIME multipart bodies, which carry uploads and batches."""
 
+import http.client
+import io
 import re
 from dataclasses import dataclass
 
 from tpuctl.sim.core.errors import ApiError
 
 _BOUNDARY = re.compile(r"""boundary=["']?([^"';\s]+)""")
-_BLANK_LINE = re.compile(rb"(?:\A|\r?\n)\r?\n")
 
 
 @dataclass(frozen=True)
@@ -19,7 +20,7 @@ def split(content_type: str, body: bytes) -> list[Part]:
     boundary = _BOUNDARY.search(content_type)
     delimiter = b"--" + boundary[1].encode() if boundary else b""
     _, found, rest = body.partition(delimiter) if delimiter else (b"", b"", b"")
-    # gcloud ends lines with a bare LF. Guessing part by part would eat a file's final CR.
+    # gcloud ends lines with a bare LF, so `email.parser` would drop a file's final CR.
     newline = b"\r\n" if rest.startswith(b"\r\n") else b"\n"
     *parts, end = rest.split(newline + delimiter)
     if not found or not end.startswith(b"--"):
@@ -28,7 +29,9 @@ def split(content_type: str, body: bytes) -> list[Part]:
 
 
 def read_part(raw: bytes) -> Part:
-    blank = _BLANK_LINE.search(raw)
-    head, body = (raw[: blank.start()], raw[blank.end() :]) if blank else (raw, b"")
-    pairs = (line.partition(":") for line in head.decode("latin-1").splitlines())
-    return Part({name.strip().lower(): value.strip() for name, _, value in pairs}, body)
+    stream = io.BytesIO(raw)
+    try:
+        headers = http.client.parse_headers(stream)
+    except http.client.HTTPException as error:
+        raise ApiError(400, "Malformed multipart body.", "badContent") from error
+    return Part({name.lower(): value for name, value in headers.items()}, stream.read())

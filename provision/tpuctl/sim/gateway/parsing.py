@@ -6,8 +6,8 @@ from typing import Any
 from urllib.parse import unquote
 
 from tpuctl.sim.core.call import Call, Caller, Json
-from tpuctl.sim.core.cloud import PROJECT, PROJECT_NUMBER
 from tpuctl.sim.core.errors import ApiError
+from tpuctl.sim.core.ids import PROJECT, PROJECT_NUMBER
 from tpuctl.sim.gateway import multipart, schema
 from tpuctl.sim.gateway.discovery import Document, Method
 from tpuctl.sim.wire import Request

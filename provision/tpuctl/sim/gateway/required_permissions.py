@@ -1,6 +1,6 @@
 """The permissions that a TPU or Compute call needs, by its method and by what its body asks for."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Mapping
 from types import MappingProxyType
 from typing import NamedTuple
 
@@ -14,31 +14,22 @@ _VERBS = MappingProxyType(
         "aggregatedList": "list",
         "getXpnHost": "get",
         "insert": "create",
-        "listErrors": "list",
-        "listInstances": "list",
         "listManagedInstances": "list",
         "patch": "update",
-        "resize": "update",
         "wait": "get",
-    }
-)
-_COLLECTIONS = MappingProxyType(
-    {
-        "queuedResources": "nodes",
-        "regionDisks": "disks",
-        "regionInstanceGroupManagers": "instanceGroupManagers",
-        "regionInstanceGroups": "instanceGroups",
-        "regionInstanceTemplates": "instanceTemplates",
     }
 )
 _FURTHER = MappingProxyType(
     {
         "instanceGroupManagers.insert": "compute.instanceGroups.create",
         "instanceGroupManagers.delete": "compute.instanceGroups.delete",
-        "instanceGroupManagers.listErrors": "compute.instanceGroupManagers.get",
         "instanceGroupManagers.listManagedInstances": "compute.instanceGroupManagers.get",
     }
 )
+
+
+Templates = Callable[[], Mapping[str, Json]]
+"""Returns the instance templates, by full name."""
 
 
 class Need(NamedTuple):
@@ -48,38 +39,34 @@ class Need(NamedTuple):
 
 def main_need(call: Call) -> Need:
     collection, _, verb = call.name.partition(".")
-    collection, verb = _COLLECTIONS.get(collection, collection), _VERBS.get(verb, verb)
+    verb = _VERBS.get(verb, verb)
     if call.api == "tpu":
-        collection, verb = collection.lower(), verb.removesuffix("GuestAttributes")
+        # Queued resources have no permissions of their own.
+        collection = collection.replace("queuedResources", "nodes").lower()
+        verb = verb.removesuffix("GuestAttributes")
     return Need(f"{call.api}.{collection}.{verb}", call.resource)
 
 
-def needs(call: Call, template: Json | None) -> Iterator[Need]:
-    """`template` holds the properties of the machines that a new group would make."""
+def needs(call: Call, templates: Templates) -> Iterator[Need]:
     main = main_need(call)
     yield main
     if call.name in _FURTHER:
         yield Need(_FURTHER[call.name], call.resource)
     if main.permission == "compute.instances.create":
         yield from _machine(call.body, call.resource, call.zone)
-        yield from _use("instanceTemplates.useReadOnly", call.query.get("sourceInstanceTemplate"))
     elif main.permission == "compute.instanceTemplates.create":
         yield from _machine(call.body.get("properties", {}), call.resource, "")
     elif main.permission == "compute.instanceGroupManagers.create":
-        yield from _use("instanceTemplates.useReadOnly", template_link(call))
+        link = call.body.get("instanceTemplate", "")
+        yield from _use("instanceTemplates.useReadOnly", link)
         for policy in call.body.get("resourcePolicies", {}).values():
             yield from _use("resourcePolicies.use", policy)
-        if template is not None:
+        if template := templates().get(full_path(link, "instanceTemplates") or ""):
             # Google's own agent makes the machines, but only those that the caller could make.
             base = call.body.get("baseInstanceName") or last_segment(call.resource)
             first = f"projects/{PROJECT}/zones/{call.zone}/instances/{base}-0000"
             yield Need("compute.instances.create", first)
-            yield from _machine(template, first, call.zone)
-
-
-def template_link(group: Call) -> str:
-    version: Json = next(iter(group.body.get("versions", ())), {})
-    return str(group.body.get("instanceTemplate") or version.get("instanceTemplate", ""))
+            yield from _machine(template["properties"], first, call.zone)
 
 
 def _machine(asked: Json, resource: str, zone: str) -> Iterator[Need]:

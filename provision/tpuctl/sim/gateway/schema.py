@@ -7,13 +7,14 @@ from types import MappingProxyType
 from typing import Any
 from urllib.parse import parse_qsl
 
-from tpuctl.sim.core.call import OLDER_APIS, Json
+from tpuctl.sim.core.call import OLDER_APIS, Json, parse_duration, parse_timestamp
 from tpuctl.sim.core.errors import ApiError, invalid_field
 from tpuctl.sim.gateway.discovery import Document, Method
 
 _INTEGER = re.compile(r"-?[0-9]{1,20}")
 _INTEGER_FORMATS = ("int64", "uint64")
 
+_PARSERS = MappingProxyType({"google-datetime": parse_timestamp, "google-duration": parse_duration})
 # The TPU client sends enums by number. Discovery lists only their names, in order, and the
 # numbers have gaps. Each enum is known here by the two names after the unspecified one.
 _SKIPPED_NUMBERS: Mapping[tuple[str, ...], tuple[int, ...]] = MappingProxyType(
@@ -52,6 +53,15 @@ def parse_body(document: Document, method: Method, raw: bytes) -> Json:
         raise ApiError(400, f"Invalid JSON payload received. {error}", "parseError") from error
     root = "resource" if document.api == "compute" else method.request.lower()
     checked: Json = _check(document, document.schemas[method.request], body, root)
+    return checked
+
+
+def check_resource(api: Document, schema: str, body: Json) -> Json:
+    """Check a resource that was given in Python, not in a request. Raises ValueError."""
+    try:
+        checked: Json = _check(api, api.schemas[schema], json.loads(json.dumps(body)), schema)
+    except ApiError as error:
+        raise ValueError(error.message) from error
     return checked
 
 
@@ -96,6 +106,12 @@ def _check(document: Document, schema: Json, value: Any, where: str) -> Any:
     elif kind == "integer" or schema.get("format") in _INTEGER_FORMATS:
         if _INTEGER.fullmatch(str(value)):
             return int(value) if kind == "integer" else str(value)
+    elif isinstance(value, str) and (parse := _PARSERS.get(schema.get("format", ""))):
+        try:
+            parse(value)
+        except ValueError as error:
+            raise ApiError(400, f"Invalid value at '{where}', {error}") from error
+        return value
     elif (
         kind == "any"
         or (kind == "string" and isinstance(value, str))

@@ -5,8 +5,9 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 
 from tpuctl.sim.core.call import Caller
-from tpuctl.sim.core.cloud import PROJECT, PROJECT_NUMBER, World
+from tpuctl.sim.core.cloud import World
 from tpuctl.sim.core.errors import unauthenticated
+from tpuctl.sim.core.ids import PROJECT, PROJECT_NUMBER
 from tpuctl.sim.faults import NoReply
 from tpuctl.sim.iam.policy import Grant, Policy
 from tpuctl.sim.iam.roles import ACT_AS, ROLES, grants
@@ -31,7 +32,7 @@ class Account:
 class _Token:
     caller: Caller
     expires: float
-    powered: Callable[[], bool]
+    online: Callable[[], bool]
 
 
 class Iam:
@@ -91,10 +92,10 @@ class Iam:
         caller: Caller,
         *,
         lifetime: float = math.inf,
-        powered: Callable[[], bool] = lambda: True,
+        online: Callable[[], bool] = lambda: True,
     ) -> str:
         token = f"sim-{self._world.random_hex(40)}"
-        self._tokens[token] = _Token(caller, self._world.now + lifetime, powered)
+        self._tokens[token] = _Token(caller, self._world.now + lifetime, online)
         return token
 
     def authenticate(self, authorization: str) -> Caller:
@@ -102,9 +103,9 @@ class Iam:
         token = self._tokens.get(secret) if scheme.lower() == "bearer" else None
         if token is None or self._world.now >= token.expires:
             raise unauthenticated()
-        if not token.powered():
-            # Its processes live until the next tick, but a machine without power sends nothing.
-            raise NoReply
+        if not token.online():
+            # A halted machine's processes live until the next tick, but must send nothing.
+            raise NoReply(f"{token.caller.machine} is off, or has no route to Google's APIs")
         if (account := self.accounts.get(token.caller.email)) and account.disabled:
             raise unauthenticated()
         return token.caller

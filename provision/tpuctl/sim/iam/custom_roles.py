@@ -5,9 +5,9 @@ from dataclasses import dataclass
 
 from tpuctl.sim.core.call import Call, Handler, Json, sparse
 from tpuctl.sim.core.cloud import World
-from tpuctl.sim.core.errors import ApiError
+from tpuctl.sim.core.errors import ApiError, wrong_state
 from tpuctl.sim.iam.auth import Iam
-from tpuctl.sim.iam.errors import concurrent_change, require, wrong_state
+from tpuctl.sim.iam.errors import concurrent_change, require
 from tpuctl.sim.iam.permissions import ON_PROJECTS
 from tpuctl.sim.iam.policy import etag
 from tpuctl.sim.iam.roles import ROLES, permissions_of
@@ -126,7 +126,7 @@ class CustomRoles:
             self._iam.custom_roles[role.name] = {
                 permission: before.get(permission, works_from) for permission in included
             }
-        world.record(call.name, role.name, call.caller.email, effect)
+        world.record_call(call, effect, role.name)
         return role.body()
 
 

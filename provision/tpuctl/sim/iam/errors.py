@@ -29,12 +29,3 @@ def concurrent_change() -> ApiError:
         "Please retry the whole read-modify-write with exponential backoff.",
         grpc="ABORTED",
     )
-
-
-def guest_attributes_forbidden(status: int) -> ApiError:
-    constraint = "constraints/compute.disableGuestAttributesAccess"
-    return ApiError(status, f"Constraint {constraint} violated.", grpc="FAILED_PRECONDITION")
-
-
-def wrong_state(message: str) -> ApiError:
-    return ApiError(400, message, grpc="FAILED_PRECONDITION")

@@ -51,7 +51,7 @@ _VERBS = MappingProxyType(
         "monitoring.timeSeries": "create list",
         "orgpolicy.policy": "get",
         "resourcemanager.projects": _READ + _POLICY + "createBillingAssignment delete update",
-        "secretmanager.secrets": _WRITE + _POLICY,
+        "secretmanager.secrets": _WRITE + _POLICY + "update",
         "secretmanager.versions": _READ + "access add",
         "serviceusage.operations": _READ,
         "serviceusage.quotas": "get update",

@@ -5,8 +5,9 @@ import json
 from collections.abc import Callable, Collection
 
 from tpuctl.sim.core.call import Call, Json, sparse
-from tpuctl.sim.core.cloud import PROJECT, World
+from tpuctl.sim.core.cloud import World
 from tpuctl.sim.core.errors import ApiError
+from tpuctl.sim.core.ids import PROJECT
 from tpuctl.sim.iam.auth import Iam, is_service_account
 from tpuctl.sim.iam.errors import concurrent_change
 from tpuctl.sim.iam.policy import Grant, Policy, etag
@@ -64,7 +65,7 @@ def write(world: World, iam: Iam, call: Call, policy: Policy, fits: Callable[[st
         policy.audit_configs = asked.get("auditConfigs", [])
     works_from = world.now + world.latencies["iam.grant"]
     policy.replace(wanted if "bindings" in mask else list(policy.grants), works_from)
-    world.record(call.name, call.resource, call.caller.email, "updated")
+    world.record_call(call, "updated")
     return read(policy, 3)
 
 

@@ -50,7 +50,8 @@ _EDITOR = (
     _VIEWER
     + _accounts("actAs create delete disable enable update")
     + "tpu.* compute.* serviceusage.* logging.* monitoring.* resourcemanager.projects.update "
-    + "secretmanager.secrets.create secretmanager.secrets.delete secretmanager.versions.add "
+    + _each("secrets", "create delete update", "secretmanager")
+    + "secretmanager.versions.add "
     + "storage.buckets.create storage.buckets.delete "
 )
 

@@ -5,18 +5,27 @@ import re
 from collections import Counter
 from functools import partial
 
-from tpuctl.sim.core.call import Call, Caller, Handler, Json, last_segment, sparse, timestamp
-from tpuctl.sim.core.cloud import PROJECT, World
-from tpuctl.sim.core.errors import ApiError, not_simulated
-from tpuctl.sim.core.paging import page
+from tpuctl.sim.core.call import (
+    Call,
+    Caller,
+    Handler,
+    Json,
+    last_segment,
+    parse_duration,
+    sparse,
+    timestamp,
+)
+from tpuctl.sim.core.cloud import World
+from tpuctl.sim.core.errors import ApiError, not_simulated, wrong_state
+from tpuctl.sim.core.ids import PROJECT
+from tpuctl.sim.core.paging import paged
 from tpuctl.sim.iam import policy_api
 from tpuctl.sim.iam.auth import Account, Iam
-from tpuctl.sim.iam.errors import denied, require, wrong_state
+from tpuctl.sim.iam.errors import denied, require
 from tpuctl.sim.iam.permissions import PERMISSIONS
 from tpuctl.sim.iam.roles import BASIC_ROLES
 
 _ID = re.compile(r"[a-z][-a-z0-9]{4,28}[a-z0-9]")
-_LIFETIME = re.compile(r"([0-9]+(?:\.[0-9]+)?)s")
 _LONGEST_LIFETIME = 3600
 _GET = "iam.serviceAccounts.get"
 _MAX_BYTES = (("displayName", 100), ("description", 256))
@@ -69,9 +78,8 @@ class Accounts:
         iam = self._iam
         require(iam, call, "iam.serviceAccounts.list")
         most = _LONGEST_PAGE if call.query.get("pageSize") else _USUAL_PAGE
-        emails, token = page(self._world, call, filter(iam.has_service_account, iam.accounts), most)
-        accounts = [_body(iam.accounts[email]) for email in emails]
-        return sparse({"accounts": accounts, "nextPageToken": token})
+        visible = {e: _body(one) for e, one in iam.accounts.items() if iam.has_service_account(e)}
+        return paged(self._world, call, "accounts", visible, most)
 
     def _create(self, call: Call) -> Json:
         require(self._iam, call, "iam.serviceAccounts.create")
@@ -91,13 +99,13 @@ class Accounts:
             known_from=self._world.now + self._world.latencies["iam.grant"],
         )
         body = _body(account)
-        self._world.record(call.name, body["name"], call.caller.email, "created")
+        self._world.record_call(call, "created", body["name"])
         return body
 
     def _delete(self, call: Call) -> Json:
         account = self._open(call, "delete")
         del self._iam.accounts[account.email]
-        self._world.record(call.name, _body(account)["name"], call.caller.email, "deleted")
+        self._world.record_call(call, "deleted", _body(account)["name"])
         return {}
 
     def _get_policy(self, call: Call) -> Json:
@@ -127,8 +135,8 @@ class Accounts:
             raise wrong_state(f"Service account {account.email} is disabled.")
         if not call.body.get("scope"):
             raise ApiError(400, "At least one scope is required.")
-        asked = _LIFETIME.fullmatch(call.body.get("lifetime", f"{_LONGEST_LIFETIME}s"))
-        if asked is None or not 0 < (lifetime := float(asked[1])) <= _LONGEST_LIFETIME:
+        lifetime = parse_duration(call.body.get("lifetime", f"{_LONGEST_LIFETIME}s"))
+        if not 0 < lifetime <= _LONGEST_LIFETIME:
             raise ApiError(400, f"The lifetime must be a duration of at most {_LONGEST_LIFETIME}s.")
         caller = Caller(account.email, frozenset(call.body["scope"]), call.caller.machine)
         return {

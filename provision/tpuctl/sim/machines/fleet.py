@@ -20,7 +20,7 @@ _SHORTEST_RETRY = 0.05
 class Machine:
     def __init__(self, fleet: "Fleet", identity: Identity, *, worker: int, chips: int) -> None:
         self.identity = identity
-        self.metadata = MetadataServer(fleet.world, fleet.iam, identity, lambda: self.powered)
+        self.metadata = MetadataServer(fleet.world, fleet.iam, identity, self._is_online)
         self.agent = GuestAgent(fleet.world, fleet.iam, identity, self.metadata, tpu=chips > 0)
         # Only Linux answers on all of 127/8 without being set up for it.
         self.address = fleet.next_address(1) if sys.platform == "linux" else LOOPBACK
@@ -54,6 +54,10 @@ class Machine:
     def set_metadata(self, given: Mapping[str, str]) -> None:
         self.metadata.replace_attributes(given)
         self.agent.notice_change()
+
+    def _is_online(self) -> bool:
+        me, networks = self.identity, self._fleet.world.networks
+        return self.powered and networks.reaches_google(me.subnetwork, external_ip=me.external_ip)
 
     def _describe(self) -> Guest:
         world, resource = self._fleet.world, self.identity.group or self.identity.resource

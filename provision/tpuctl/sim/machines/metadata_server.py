@@ -36,6 +36,8 @@ class Identity:
     """The metadata that Google gives, and that no API shows."""
     account: str | None
     scopes: tuple[str, ...]
+    subnetwork: str
+    external_ip: bool
     in_node: bool
     group: str | None = None
     """The managed instance group that an instance belongs to."""
@@ -43,7 +45,7 @@ class Identity:
 
 class MetadataServer:
     def __init__(
-        self, world: World, iam: Iam, identity: Identity, powered: Callable[[], bool]
+        self, world: World, iam: Iam, identity: Identity, online: Callable[[], bool]
     ) -> None:
         self.preempted = False
         self.maintenance_event = "NONE"
@@ -51,7 +53,7 @@ class MetadataServer:
         self._world = world
         self._iam = iam
         self._identity = identity
-        self._powered = powered
+        self._online = online
         self._guest_attributes: dict[str, str | Callable[[], str]] = {}
         self._guest_queries: deque[float] = deque(maxlen=_GUEST_QUERIES_A_MINUTE)
         self._token = ""
@@ -145,7 +147,7 @@ class MetadataServer:
             me = self._identity
             machine = f"{me.group}/{me.resource}" if me.group else me.resource
             caller = Caller(account, frozenset(me.scopes), machine)
-            self._token = self._iam.issue(caller, lifetime=_TOKEN_LIFETIME, powered=self._powered)
+            self._token = self._iam.issue(caller, lifetime=_TOKEN_LIFETIME, online=self._online)
             self._token_expires = now + _TOKEN_LIFETIME
         left = int(self._token_expires - now)
         return _json({"access_token": self._token, "expires_in": left, "token_type": "Bearer"})

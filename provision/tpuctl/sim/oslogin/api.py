@@ -4,9 +4,9 @@ import hashlib
 import math
 
 from tpuctl.sim.core.call import Call, Handler, Json, sparse
-from tpuctl.sim.core.cloud import PROJECT, World
-from tpuctl.sim.core.errors import ApiError
-from tpuctl.sim.iam.errors import wrong_state
+from tpuctl.sim.core.cloud import World
+from tpuctl.sim.core.errors import ApiError, wrong_state
+from tpuctl.sim.core.ids import PROJECT
 from tpuctl.sim.machines.ssh_keys import blob_of
 from tpuctl.sim.oslogin.profiles import Profile, ProfileKey
 

@@ -17,14 +17,6 @@ _LINK = re.compile(
 )
 
 
-@dataclass(frozen=True)
-class Attachment:
-    """Both are paths that begin with `projects/`."""
-
-    network: str
-    subnetwork: str
-
-
 @dataclass(eq=False)
 class BadNetwork(Exception):
     field: Literal["network", "subnetwork"]
@@ -117,7 +109,7 @@ class Networks:
 
     def attach(
         self, caller: Caller, zone: str, network: str, subnetwork: str, *, bare_names: bool = False
-    ) -> Attachment:
+    ) -> Subnetwork:
         """Find where a machine in this zone would be plugged in, or raise BadNetwork.
 
         Each of the two is empty, a URL or a partial one. The TPU API also takes `bare_names`.
@@ -138,14 +130,14 @@ class Networks:
         elif found.purpose != "PRIVATE":
             why = "Subnetwork must have purpose=PRIVATE."
         else:
-            return Attachment(found.network, found.path)
+            return found
         raise BadNetwork("subnetwork", subnetwork, "unfit", why)
 
-    def reaches_google(self, attachment: Attachment, *, external_ip: bool = False) -> bool:
-        network = self.by_path.get(attachment.network)
-        subnetwork = self.subnetwork(attachment.subnetwork)
-        if network is None or subnetwork is None:
+    def reaches_google(self, subnetwork_path: str, *, external_ip: bool) -> bool:
+        subnetwork = self.subnetwork(subnetwork_path)
+        if subnetwork is None:
             return False
+        network = self.by_path[subnetwork.network]
         # An external address, NAT and Private Google Access all leave by the internet gateway.
         if network.default_route != "internet":
             return network.default_route == "appliance"

@@ -3,8 +3,9 @@
 from functools import partial
 
 from tpuctl.sim.core.call import Call, Handler, Json, sparse
-from tpuctl.sim.core.cloud import PROJECT, PROJECT_NUMBER, World
+from tpuctl.sim.core.cloud import World
 from tpuctl.sim.core.errors import ApiError, not_simulated
+from tpuctl.sim.core.ids import PROJECT, PROJECT_NUMBER
 from tpuctl.sim.iam import policy_api
 from tpuctl.sim.iam.auth import Iam
 from tpuctl.sim.iam.errors import require

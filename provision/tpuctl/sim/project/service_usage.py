@@ -4,10 +4,11 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from types import MappingProxyType
 
-from tpuctl.sim.core.call import Call, Handler, Json, last_segment, sparse
-from tpuctl.sim.core.cloud import PROJECT_NUMBER, World
+from tpuctl.sim.core.call import Call, Handler, Json, last_segment
+from tpuctl.sim.core.cloud import World
 from tpuctl.sim.core.errors import ApiError, error_info
-from tpuctl.sim.core.paging import page
+from tpuctl.sim.core.ids import PROJECT_NUMBER
+from tpuctl.sim.core.paging import paged
 from tpuctl.sim.iam.auth import Iam
 from tpuctl.sim.iam.errors import require
 
@@ -80,8 +81,8 @@ class Services:
         if size > _LONGEST_PAGE:
             raise ApiError(400, f"The page size cannot exceed {_LONGEST_PAGE}.")
         fitting = (name for name in TITLES if wanted in ("", f"state:{self._state(name)}"))
-        names, token = page(self._world, call, fitting, size or _USUAL_PAGE)
-        return sparse({"services": [self._body(name) for name in names], "nextPageToken": token})
+        services = {name: self._body(name) for name in fitting}
+        return paged(self._world, call, "services", services, size or _USUAL_PAGE)
 
     def _enable(self, call: Call) -> Json:
         name = last_segment(call.resource)
@@ -126,7 +127,7 @@ class Services:
         world = self._world
         self._spreading.add(name)
         self._on_enabled(name)
-        world.record(call.name, f"{_PARENT}/services/{name}", call.caller.email, "enabled")
+        world.record_call(call, "enabled", f"{_PARENT}/services/{name}")
         world.after(world.latencies["iam.grant"], partial(self._spread, name))
 
     def _spread(self, name: str) -> None:

@@ -1,6 +1,5 @@
 """The project's side of the simulator: its APIs, and the switches that arrange it."""
 
-import json
 from collections.abc import Iterable, Mapping
 
 from tpuctl.sim.compute.networks import NetworkCalls
@@ -11,7 +10,7 @@ from tpuctl.sim.core.errors import ApiError
 from tpuctl.sim.core.ids import HOST_PROJECT, PROJECT
 from tpuctl.sim.core.zones import REGIONS
 from tpuctl.sim.gateway.discovery import document
-from tpuctl.sim.gateway.schema import parse_body
+from tpuctl.sim.gateway.schema import check_resource
 from tpuctl.sim.iam.auth import DEFAULT_SERVICE_ACCOUNT, Account, Iam, member_of
 from tpuctl.sim.iam.custom_roles import CustomRoles
 from tpuctl.sim.iam.policy import Grant
@@ -141,7 +140,7 @@ class Setup:
         purpose: str = "PRIVATE",
     ) -> str:
         _check_region(region)
-        _check_fields("regions/any/subnetworks", {"purpose": purpose})
+        check_resource(document("compute"), "Subnetwork", {"purpose": purpose})
         with self._world.present():
             subnetwork = self._network(network).add_subnetwork(name, region)
             subnetwork.private_access, subnetwork.purpose = private_access, purpose
@@ -173,7 +172,7 @@ class Setup:
 
     def add_firewall(self, name: str, network: str, **fields: object) -> None:
         """`fields` are the API's own. The rule is listed, but it stops no traffic."""
-        _check_fields("global/firewalls", fields)
+        check_resource(document("compute"), "Firewall", fields)
         with self._world.present():
             self._network(network).firewalls[name] = fields
 
@@ -211,13 +210,3 @@ class Setup:
 def _check_region(region: str) -> None:
     if region not in REGIONS:
         raise ValueError(f"The simulator has no region {region}.")
-
-
-def _check_fields(collection: str, fields: dict[str, object]) -> None:
-    compute = document("compute")
-    route = compute.route("POST", f"/compute/v1/projects/{PROJECT}/{collection}")
-    assert route is not None
-    try:
-        parse_body(compute, route[0], json.dumps(fields).encode())
-    except ApiError as error:
-        raise ValueError(error.message) from error

@@ -1,22 +1,25 @@
 """The calls on secrets and their versions."""
 
 import base64
+import re
 from collections.abc import Mapping
 from functools import partial
 
 import google_crc32c
 
 from tpuctl.sim.core.call import Call, Handler, Json, sparse
-from tpuctl.sim.core.errors import ApiError, not_simulated
-from tpuctl.sim.core.paging import page
+from tpuctl.sim.core.errors import ApiError, not_simulated, wrong_state
+from tpuctl.sim.core.filters import parse_filter
+from tpuctl.sim.core.paging import paged
 from tpuctl.sim.iam import policy_api
-from tpuctl.sim.iam.errors import wrong_state
 from tpuctl.sim.iam.permissions import PERMISSIONS
 from tpuctl.sim.iam.roles import BASIC_ROLES
-from tpuctl.sim.secrets import filters
 from tpuctl.sim.secrets.store import Vault, Version, absent
 
 _LONGEST_PAGE = 25000
+_UNSIMULATED_FILTER = re.compile(
+    r"(^|[\s(])(NOT\b|-|\w+_time|replication|rotation|topics|annotations)"
+)
 _ON_SECRETS = frozenset(name for name in PERMISSIONS if name.startswith("secretmanager.")) - {
     "secretmanager.secrets.create",
     "secretmanager.secrets.list",
@@ -33,6 +36,7 @@ class SecretCalls:
             "secretmanager.secrets.create": self._create,
             "secretmanager.secrets.get": self._get,
             "secretmanager.secrets.list": self._list,
+            "secretmanager.secrets.patch": self._patch,
             "secretmanager.secrets.delete": self._delete,
             "secretmanager.secrets.addVersion": self._add_version,
             "secretmanager.secrets.getIamPolicy": self._get_policy,
@@ -46,7 +50,7 @@ class SecretCalls:
     def _create(self, call: Call) -> Json:
         self._vault.require(call, "secretmanager.secrets.create")
         secret = self._vault.create(call.query.get("secretId", ""), call.body)
-        self._record(call, "created")
+        self._world.record_call(call, "created")
         return secret.body
 
     def _get(self, call: Call) -> Json:
@@ -54,16 +58,26 @@ class SecretCalls:
 
     def _list(self, call: Call) -> Json:
         self._vault.require(call, "secretmanager.secrets.list")
-        fits = filters.parse(call.query.get("filter", ""))
+        if _UNSIMULATED_FILTER.search(text := call.query.get("filter", "")):
+            raise not_simulated("filters on more than names and labels, joined by AND and OR")
+        fits = parse_filter(text, substrings=True)
         found = {one.serial: one.body for one in self._vault.by_id.values() if fits(one.body)}
         return self._newest_first(call, "secrets", found)
+
+    def _patch(self, call: Call) -> Json:
+        secret = self._vault.open(call, "secretmanager.secrets.update")
+        if call.query.get("updateMask") not in ("ttl", "expireTime", "expire_time"):
+            raise not_simulated("changes to a secret other than its expiration")
+        self._vault.update_expiry(secret, call.body)
+        self._world.record_call(call, "updated")
+        return secret.body
 
     def _delete(self, call: Call) -> Json:
         secret = self._vault.open(call, "secretmanager.secrets.delete")
         if call.query.get("etag", "") not in ("", secret.body["etag"]):
             raise wrong_state("The etag provided in the request does not match the resource's.")
         del self._vault.by_id[call.path["secretsId"]]
-        self._record(call, "deleted")
+        self._world.record_call(call, "deleted")
         return {}
 
     def _add_version(self, call: Call) -> Json:
@@ -73,7 +87,7 @@ class SecretCalls:
         if claimed is not None and int(claimed) != google_crc32c.value(data):
             raise ApiError(400, "The provided checksum does not match the secret data.")
         version = self._vault.add_version(secret, data, summed=claimed is not None)
-        self._record(call, "updated")
+        self._world.record_call(call, "updated")
         return version.body
 
     def _get_policy(self, call: Call) -> Json:
@@ -116,13 +130,8 @@ class SecretCalls:
 
     def _newest_first(self, call: Call, field: str, by_serial: Mapping[int, Json]) -> Json:
         keyed = {f"{10**12 - serial:013}": body for serial, body in by_serial.items()}
-        keys, token = page(self._world, call, keyed, _LONGEST_PAGE)
-        total = 0 if call.query.get("filter") else len(keyed)
-        items = [keyed[key] for key in keys]
-        return sparse({field: items, "nextPageToken": token, "totalSize": total})
-
-    def _record(self, call: Call, effect: str) -> None:
-        self._world.record(call.name, call.resource, call.caller.email, effect)
+        total = sparse({"totalSize": 0 if call.query.get("filter") else len(keyed)})
+        return paged(self._world, call, field, keyed, _LONGEST_PAGE) | total
 
 
 def _fits_a_secret(role: str) -> bool:

@@ -3,20 +3,27 @@
 import math
 import re
 from dataclasses import dataclass, field
-from datetime import datetime
 from functools import partial
 
 from tpuctl.sim.core import validation
-from tpuctl.sim.core.call import Call, Json, sparse, timestamp
-from tpuctl.sim.core.cloud import GOOGLE, PROJECT, PROJECT_NUMBER, World
+from tpuctl.sim.core.call import (
+    Call,
+    Json,
+    last_segment,
+    parse_duration,
+    parse_timestamp,
+    sparse,
+    timestamp,
+)
+from tpuctl.sim.core.cloud import GOOGLE, World
 from tpuctl.sim.core.errors import ApiError, error_info, not_simulated
+from tpuctl.sim.core.ids import PROJECT, PROJECT_NUMBER
 from tpuctl.sim.core.zones import REGIONS
 from tpuctl.sim.iam.auth import Iam
 from tpuctl.sim.iam.policy import Policy
 
 _ID = re.compile(r"[a-zA-Z0-9_-]{1,255}")
 _ANNOTATION = re.compile(r"[a-zA-Z0-9](?:[a-zA-Z0-9_.-]{0,61}[a-zA-Z0-9])?")
-_DURATION = re.compile(r"[0-9]{1,12}(\.[0-9]{1,9})?s")
 _PAYLOAD_BYTES = 64 * 1024
 _ANNOTATION_BYTES = 16 * 1024
 _SHORTEST_LIFE = 60
@@ -59,10 +66,12 @@ class Vault:
         body |= sparse({key: asked.get(key) for key in ("labels", "annotations")})
         self._made += 1
         secret = self.by_id[id] = Secret(body, self._made)
-        if expires < math.inf:
-            body["expireTime"] = timestamp(expires)
-            self.world.after(expires - self.world.now, partial(self._expire, id, secret))
+        self._set_expiry(secret, expires)
         return secret
+
+    def update_expiry(self, secret: Secret, asked: Json) -> None:
+        self._set_expiry(secret, self._expiry(asked))
+        secret.body["etag"] = self._stamps()["etag"]
 
     def add_version(self, secret: Secret, data: bytes, *, summed: bool = False) -> Version:
         if not data:
@@ -111,17 +120,22 @@ class Vault:
         if "ttl" in asked and "expireTime" in asked:
             raise ApiError(400, "Only one of ttl and expire_time can be set.")
         if "ttl" in asked:
-            if not _DURATION.fullmatch(asked["ttl"]):
-                raise ApiError(400, f"Invalid duration: '{asked['ttl']}'.")
-            expires = self.world.now + float(asked["ttl"][:-1])
+            expires = self.world.now + parse_duration(asked["ttl"])
         else:
-            expires = _moment(asked["expireTime"]) if "expireTime" in asked else math.inf
+            expires = parse_timestamp(asked["expireTime"]) if "expireTime" in asked else math.inf
         if expires < self.world.now + _SHORTEST_LIFE:
             raise ApiError(400, f"A secret cannot expire in less than {_SHORTEST_LIFE} seconds.")
         return expires
 
-    def _expire(self, id: str, secret: Secret) -> None:
-        if self.by_id.get(id) is secret:
+    def _set_expiry(self, secret: Secret, expires: float) -> None:
+        secret.body.pop("expireTime", None)
+        if expires < math.inf:
+            secret.body["expireTime"] = when = timestamp(expires)
+            self.world.after(expires - self.world.now, partial(self._expire, secret, when))
+
+    def _expire(self, secret: Secret, when: str) -> None:
+        id = last_segment(secret.body["name"])
+        if self.by_id.get(id) is secret and secret.body.get("expireTime") == when:
             del self.by_id[id]
             self.world.record("sim.expire", f"projects/{PROJECT}/secrets/{id}", GOOGLE, "deleted")
 
@@ -133,16 +147,6 @@ def name_of(id: str) -> str:
 
 def absent(id: str, *, or_empty: bool) -> ApiError:
     return ApiError(404, f"Secret [{name_of(id)}] not found{' or has no versions' * or_empty}.")
-
-
-def _moment(text: str) -> float:
-    try:
-        moment = datetime.fromisoformat(text)
-    except ValueError:
-        moment = None
-    if moment is None or moment.tzinfo is None:
-        raise ApiError(400, f"Invalid timestamp: '{text}'.")
-    return moment.timestamp()
 
 
 def _check_fields(asked: Json) -> None:

@@ -4,9 +4,9 @@ import re
 
 from tpuctl.sim.core import validation
 from tpuctl.sim.core.call import Call, Handler, Json, sparse, timestamp
-from tpuctl.sim.core.cloud import PROJECT_NUMBER
 from tpuctl.sim.core.errors import ApiError, not_simulated
-from tpuctl.sim.core.paging import page
+from tpuctl.sim.core.ids import PROJECT_NUMBER
+from tpuctl.sim.core.paging import paged
 from tpuctl.sim.core.zones import REGIONS
 from tpuctl.sim.storage.store import (
     BUCKET_GRANTS,
@@ -76,7 +76,7 @@ class Buckets:
         if bucket.uniform:
             bucket.grants |= dict.fromkeys(OBJECT_GRANTS, now)
         self._store.buckets[name] = bucket
-        self._store.record(call, "created")
+        self._world.record_call(call, "created")
         return bucket.body
 
     def _get(self, call: Call) -> Json:
@@ -89,9 +89,8 @@ class Buckets:
         if call.query.get("softDeleted"):
             raise not_simulated("soft-deleted buckets")
         buckets, prefix = self._store.buckets, call.query.get("prefix", "")
-        names, token = page(self._world, call, (n for n in buckets if n.startswith(prefix)), 1000)
-        items = [buckets[name].body for name in names]
-        return sparse({"kind": "storage#buckets", "items": items, "nextPageToken": token})
+        found = {name: one.body for name, one in buckets.items() if name.startswith(prefix)}
+        return {"kind": "storage#buckets"} | paged(self._world, call, "items", found, 1000)
 
     def _patch(self, call: Call) -> Json:
         bucket = self._store.open(call, "storage.buckets.update")
@@ -105,7 +104,7 @@ class Buckets:
         if bucket.objects:
             raise ApiError(409, "The bucket you tried to delete is not empty.")
         del self._store.buckets[bucket.name]
-        self._store.record(call, "deleted")
+        self._world.record_call(call, "deleted")
         return Response(204)
 
     def _layout(self, call: Call) -> Json:
@@ -144,7 +143,7 @@ def update(store: Store, call: Call, bucket: Bucket, body: Json) -> None:
     version = int(body["metageneration"]) + 1
     stamps = {"metageneration": str(version), "etag": etag(version), "updated": timestamp(now)}
     bucket.body, bucket.updated = body | stamps, now
-    store.record(call, "updated")
+    store.world.record_call(call, "updated")
 
 
 def _configured(current: Json, patch: Json) -> Json:

@@ -54,7 +54,7 @@ class Compose:
         made = self._uploads.commit(upload, "", components=count)
         for part in sorted({each["name"] for each in asked} - {name} if deleting else ()):
             del bucket.objects[part]
-            self._store.record(replace(call, resource=f"gs://{bucket.name}/{part}"), "deleted")
+            self._store.world.record_call(call, "deleted", f"gs://{bucket.name}/{part}")
         return made
 
     def _source(self, call: Call, asked: Json) -> Blob:

@@ -31,7 +31,7 @@ class Objects:
     def _delete(self, call: Call) -> Response:
         bucket = self._store.open(call, "storage.objects.delete")
         del bucket.objects[find(call, bucket).body["name"]]
-        self._store.record(call, "deleted")
+        self._store.world.record_call(call, "deleted")
         return Response(204)
 
     def _list(self, call: Call) -> Json:

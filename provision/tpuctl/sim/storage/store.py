@@ -7,8 +7,9 @@ from dataclasses import dataclass, field
 import google_crc32c
 
 from tpuctl.sim.core.call import Call, Json
-from tpuctl.sim.core.cloud import PROJECT, World
+from tpuctl.sim.core.cloud import World
 from tpuctl.sim.core.errors import ApiError
+from tpuctl.sim.core.ids import PROJECT
 from tpuctl.sim.iam.auth import Iam
 from tpuctl.sim.iam.roles import grants
 
@@ -87,9 +88,6 @@ class Store:
             working += OBJECT_GRANTS
         members = self.iam.memberships(call.caller.email)
         return any(member in members and grants(role, permission) for role, member in working)
-
-    def record(self, call: Call, effect: str) -> None:
-        self.world.record(call.name, call.resource, call.caller.email, effect)
 
 
 def denied(call: Call, permission: str) -> ApiError:

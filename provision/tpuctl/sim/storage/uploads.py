@@ -129,7 +129,7 @@ class Uploads:
         if components:
             del body["md5Hash"]
             body["componentCount"] = components
-        self._store.record(call, "updated" if name in bucket.objects else "created")
+        self._world.record_call(call, "updated" if name in bucket.objects else "created")
         bucket.objects[name] = Blob(body, call.media)
         bucket.written[name] = now
         return body

@@ -1,12 +1,13 @@
 """The sizes, runtimes and default quotas of the TPU API, zone by zone."""
 
-import math
 import re
 from dataclasses import dataclass
 from types import MappingProxyType
 
 from tpuctl.sim.core.call import Json
 from tpuctl.sim.core.quotas import Demand
+from tpuctl.sim.core.topology import chips_in, is_made_of_cubes
+from tpuctl.sim.core.zones import V5P_ZONES, V6E_ZONES
 
 _FLAT = MappingProxyType(
     {1: "1x1", 4: "2x2", 8: "2x4", 16: "4x4", 32: "4x8", 64: "8x8", 128: "8x16", 256: "16x16"}
@@ -19,6 +20,13 @@ _CUBIC = MappingProxyType(
 _CUBIC_TYPES = ("V4", "V5P")
 _CUBOID = re.compile(r"[1-9][0-9]?x[1-9][0-9]?x[1-9][0-9]?")
 _BASE_RUNTIMES = ("tpu-ubuntu2204-base", "tpu-vm-base")
+_RUNTIMES = MappingProxyType(
+    {
+        "v5litepod": ("v2-alpha-tpuv5-lite", "tpu-ubuntu2204-base"),
+        "v5p": ("v2-alpha-tpuv5",),
+        "v6e": ("v2-alpha-tpuv6e",),
+    }
+)
 _TENSORFLOW_VERSIONS = ("2.15.0", "2.16.1", "2.17.0", "2.18.0", "2.19.0")
 _SPLIT_BY_GENERATION = ("2.18.0",)
 
@@ -28,14 +36,16 @@ class Family:
     """Sizes of one generation that share their zones and their quota."""
 
     prefix: str
-    type: str
     numbers: tuple[int, ...]
-    zones: str
+    zones: tuple[str, ...]
     metric: str
     """The quota's name, with a gap where the spot quota's has `Preemptible`."""
     limits: tuple[int, int]
     """On demand, and spot."""
-    runtimes: tuple[str, ...] = _BASE_RUNTIMES
+
+    @property
+    def type(self) -> str:
+        return self.prefix.upper().replace("LITEPOD", "LITE_POD")
 
 
 @dataclass(frozen=True)
@@ -73,7 +83,7 @@ class Size:
             f"tpu-vm-tf-{version}{pod}-pjrt{suffix * (version in _SPLIT_BY_GENERATION)}"
             for version in _TENSORFLOW_VERSIONS
         )
-        return (*self.family.runtimes, *tensorflow)
+        return (*_RUNTIMES.get(self.family.prefix, _BASE_RUNTIMES), *tensorflow)
 
     def metric(self, *, spot: bool) -> str:
         name = self.family.metric.format("Preemptible" if spot else "")
@@ -91,62 +101,29 @@ def _doubling(first: int, last: int) -> tuple[int, ...]:
     return tuple(2**power for power in range(first.bit_length() - 1, last.bit_length()))
 
 
-_V2_8 = "us-central1-b us-central1-c us-central1-f europe-west4-a asia-east1-c"
-_V2_POD = "us-central1-a europe-west4-a"
-_V3_8 = "us-central1-a us-central1-b europe-west4-a"
-_V5E = "us-central1-a us-south1-a us-west1-c us-west4-a europe-west4-b"
-_V5P = "us-central1-a us-east5-a europe-west4-b"
-_V6E = (
-    "us-central1-b us-east1-d us-east5-a us-east5-b us-south1-ai1b europe-west4-a "
-    "asia-northeast1-b southamerica-west1-a"
-)
-_V5E_RUNTIMES = ("v2-alpha-tpuv5-lite", "tpu-ubuntu2204-base")
-
+_V2_8 = ("us-central1-b", "us-central1-c", "us-central1-f", "europe-west4-a", "asia-east1-c")
+_V2_POD = ("us-central1-a", "europe-west4-a")
+_V3_8 = ("us-central1-a", "us-central1-b", "europe-west4-a")
+_V5E = ("us-central1-a", "us-south1-a", "us-west1-c", "us-west4-a", "europe-west4-b")
 _FAMILIES = (
-    Family("v2", "V2", (8,), _V2_8, "TPUV2s{}", (40, 120)),
-    Family("v2", "V2", (32, 128, 256, 512), _V2_POD, "TPUV2s{}Pod", (32, 32)),
-    Family("v3", "V3", (8,), _V3_8, "TPUV3s{}", (40, 120)),
-    Family("v3", "V3", _doubling(32, 2048), "europe-west4-a", "TPUV3s{}Pod", (32, 32)),
-    Family("v4", "V4", _doubling(8, 8192), "us-central2-b", "TPUV4s{}Pod", (0, 0)),
-    Family(
-        "v5litepod",
-        "V5LITE_POD",
-        (1, 4, 8),
-        _V5E,
-        "TPUV5s{}LitepodServing",
-        (512, 1536),
-        _V5E_RUNTIMES,
-    ),
-    Family(
-        "v5litepod",
-        "V5LITE_POD",
-        _doubling(16, 256),
-        _V5E,
-        "TPUV5s{}Litepod",
-        (512, 1536),
-        _V5E_RUNTIMES,
-    ),
-    Family(
-        "v5p",
-        "V5P",
-        (*_doubling(8, 8192), 12288),
-        _V5P,
-        "TPUV5P{}",
-        (128, 768),
-        ("v2-alpha-tpuv5",),
-    ),
-    Family(
-        "v6e", "V6E", (1, *_doubling(4, 256)), _V6E, "TPUV6E{}", (512, 1536), ("v2-alpha-tpuv6e",)
-    ),
+    Family("v2", (8,), _V2_8, "TPUV2s{}", (40, 120)),
+    Family("v2", (32, 128, 256, 512), _V2_POD, "TPUV2s{}Pod", (32, 32)),
+    Family("v3", (8,), _V3_8, "TPUV3s{}", (40, 120)),
+    Family("v3", _doubling(32, 2048), ("europe-west4-a",), "TPUV3s{}Pod", (32, 32)),
+    Family("v4", _doubling(8, 8192), ("us-central2-b",), "TPUV4s{}Pod", (0, 0)),
+    # These are the documented defaults. For single-host v5e, real projects have reported 4.
+    Family("v5litepod", (1, 4, 8), _V5E, "TPUV5s{}LitepodServing", (512, 1536)),
+    Family("v5litepod", _doubling(16, 256), _V5E, "TPUV5s{}Litepod", (512, 1536)),
+    Family("v5p", (*_doubling(8, 8192), 12288), V5P_ZONES, "TPUV5P{}", (128, 768)),
+    Family("v6e", (1, *_doubling(4, 256)), V6E_ZONES, "TPUV6E{}", (512, 1536)),
 )
-
 _ALL = tuple(Size(family, number) for family in _FAMILIES for number in family.numbers)
 SIZES = MappingProxyType({size.name: size for size in _ALL})
 OFFERED = MappingProxyType(
     {
-        zone: tuple(size for size in _ALL if zone in size.family.zones.split())
+        zone: tuple(size for size in _ALL if zone in size.family.zones)
         for family in _FAMILIES
-        for zone in family.zones.split()
+        for zone in family.zones
     }
 )
 FLEX_START_ZONES = MappingProxyType(
@@ -169,8 +146,7 @@ def configured(config: Json) -> Size | None:
     if kind not in _CUBIC_TYPES or not _CUBOID.fullmatch(topology):
         return None
     family = next(family for family in _FAMILIES if family.type == kind)
-    sides = [int(side) for side in topology.split("x")]
-    cores = 2 * math.prod(sides)
-    if sides != sorted(sides) or any(side % 4 for side in sides) or cores > max(family.numbers):
+    cores = 2 * chips_in(topology)
+    if not is_made_of_cubes(topology) or cores > max(family.numbers):
         return None
     return Size(family, cores, topology)

@@ -36,7 +36,3 @@ def injected_failure(fault: Fault | None, zone: str) -> Failure | None:
 
 def bad_request(message: str) -> ApiError:
     return ApiError(400, f"Cloud TPU received a bad request. {message}")
-
-
-def taken(resource: str) -> ApiError:
-    return ApiError(409, f"Resource '{resource}' already exists")

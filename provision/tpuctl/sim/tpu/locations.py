@@ -3,10 +3,11 @@
 from collections.abc import Callable, Mapping
 from functools import partial
 
-from tpuctl.sim.core.call import Call, Handler, Json, last_segment, sparse
-from tpuctl.sim.core.cloud import PROJECT, World
+from tpuctl.sim.core.call import Call, Handler, Json, last_segment
+from tpuctl.sim.core.cloud import World
 from tpuctl.sim.core.errors import missing, not_simulated
-from tpuctl.sim.core.paging import page
+from tpuctl.sim.core.ids import PROJECT
+from tpuctl.sim.core.paging import paged
 from tpuctl.sim.tpu.catalog import OFFERED
 
 PAGE_SIZE = 100
@@ -33,10 +34,8 @@ def _get(table: _Table, call: Call) -> Json:
 def _list(world: World, collection: str, table: _Table, call: Call) -> Json:
     if call.query.get("filter") or call.query.get("orderBy"):
         raise not_simulated(f"filtering and ordering in {call.name}")
-    items = table(call.zone)
-    keys, token = page(world, call, items, PAGE_SIZE)
-    listed = [{"name": f"{call.resource}/{key}", **items[key]} for key in keys]
-    return sparse({collection: listed, "nextPageToken": token})
+    items = {key: {"name": f"{call.resource}/{key}", **it} for key, it in table(call.zone).items()}
+    return paged(world, call, collection, items, PAGE_SIZE)
 
 
 def _locations(_: str) -> dict[str, Json]:

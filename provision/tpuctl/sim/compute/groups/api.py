@@ -2,8 +2,7 @@
 
 from functools import partial
 
-from tpuctl.sim.compute.errors import not_ready, taken
-from tpuctl.sim.compute.filters import parse_filter
+from tpuctl.sim.compute.errors import not_ready
 from tpuctl.sim.compute.groups import views
 from tpuctl.sim.compute.groups.group import Group
 from tpuctl.sim.compute.groups.registry import Shelf
@@ -13,7 +12,8 @@ from tpuctl.sim.compute.instances.capacity import account_failure
 from tpuctl.sim.compute.listing import PAGE_SIZE, aggregated, listed
 from tpuctl.sim.compute.operations import Operation, Operations, injected_failure
 from tpuctl.sim.core.call import Call, Handler, Json, sparse
-from tpuctl.sim.core.errors import ApiError, missing, not_simulated
+from tpuctl.sim.core.errors import ApiError, lookup, not_simulated, taken
+from tpuctl.sim.core.filters import parse_filter
 from tpuctl.sim.core.paging import page
 from tpuctl.sim.core.stale_reads import Replica
 from tpuctl.sim.core.zones import zone_of
@@ -54,7 +54,6 @@ class Groups:
             ),
             "instanceGroupManagers.delete": self._operations.once(self._delete),
             "instanceGroupManagers.listManagedInstances": self._list_members,
-            "instanceGroupManagers.listErrors": self._list_errors,
             # gcloud asks for these whenever it shows groups.
             "instanceGroups.list": self._list_plain,
             "autoscalers.list": lambda call: listed(world, call, "autoscaler", {}),
@@ -66,7 +65,7 @@ class Groups:
 
     def _admit(self, call: Call) -> GroupSpec:
         if call.resource in self.by_name or call.resource in self.standing:
-            raise taken(call.resource)
+            raise taken("compute", call.resource)
         return admit_group(self._fleet, call, self._templates, self._policies)
 
     def _insert(self, call: Call) -> Operation:
@@ -88,10 +87,7 @@ class Groups:
         return operation
 
     def _get(self, call: Call) -> Json:
-        body = self._replica.get(call, self.bodies().get(call.resource))
-        if body is None:
-            raise missing("compute", call.resource)
-        return body
+        return self._replica.get(call, self.bodies().get(call.resource))
 
     def _seen(self, call: Call) -> dict[str, Json]:
         return self._replica.list(call, self.bodies())
@@ -117,13 +113,6 @@ class Groups:
             {"managedInstances": [members[name] for name in names], "nextPageToken": token}
         )
 
-    def _list_errors(self, call: Call) -> Json:
-        errors = views.errors(self._world, self._find(call))
-        if call.query.keys() & {"filter", "orderBy"}:
-            raise ApiError(400, "listErrors supports neither filter nor orderBy.")
-        keys, token = page(self._world, call, errors, PAGE_SIZE)
-        return sparse({"items": [errors[key] for key in keys], "nextPageToken": token})
-
     def _list_plain(self, call: Call) -> Json:
         """Each manager has a plain group of the same name, which holds its VMs."""
         groups = {
@@ -138,9 +127,7 @@ class Groups:
     def _find(self, call: Call) -> Group:
         if call.resource in self.standing:
             raise not_simulated("more than get and list for a group like this one")
-        if call.resource not in self.by_name:
-            raise missing("compute", call.resource)
-        return self.by_name[call.resource]
+        return lookup(self.by_name, call)
 
     def _forget(self, name: str) -> None:
         del self.by_name[name]

@@ -1,7 +1,6 @@
 """The life of one group: it waits for capacity, makes all its VMs at once, and never repairs."""
 
 import string
-from collections import deque
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
@@ -11,14 +10,18 @@ from tpuctl.sim.compute.instances import capacity
 from tpuctl.sim.compute.instances.api import Instances
 from tpuctl.sim.compute.instances.instance import Instance, preempt_together
 from tpuctl.sim.compute.instances.tpu_metadata import Seat
-from tpuctl.sim.compute.operations import Failure, Operation, injected_failure
+from tpuctl.sim.compute.operations import (
+    Failure,
+    Operation,
+    deleted_during_creation,
+    injected_failure,
+)
 from tpuctl.sim.core.call import Json, last_segment
 from tpuctl.sim.core.cloud import GOOGLE, World
 from tpuctl.sim.core.errors import ApiError
 from tpuctl.sim.machines.fleet import Fleet, Machine
 
 _SUFFIX_CHARACTERS = string.digits + string.ascii_lowercase
-_KEPT_SETBACKS = 20
 _REFUSAL_CODES = {
     404: "RESOURCE_NOT_FOUND",
     409: "RESOURCE_ALREADY_EXISTS",
@@ -44,7 +47,6 @@ class Group:
         """In the order of rank, which nothing in the API may give away."""
         self.members: dict[str, Instance] = {}
         """Those that exist, by short name."""
-        self.setbacks: deque[tuple[float, Failure]] = deque(maxlen=_KEPT_SETBACKS)
         self.obstacle: Failure | None = None
         """Why the last attempt to get the VMs came to nothing."""
         self.failed = False
@@ -118,7 +120,6 @@ class Group:
         self.checked_at = self._world.now
         self.obstacle = self._obtain()
         if self.obstacle:
-            self.setbacks.append((self._world.now, self.obstacle))
             self._fleet.retry(self._attempt)
             return
         self._filled = True
@@ -175,8 +176,7 @@ class Group:
     def _remove(self) -> None:
         self._gone = True
         if self._creation:
-            message = f"The resource '{self.name}' was not found"
-            self._creation.finish(Failure("RESOURCE_NOT_FOUND", message, 404))
+            self._creation.finish(deleted_during_creation(self.name))
             self._creation = None
         for entry in (self.spec.template, self.spec.policy):
             entry.users.remove(self.name)

@@ -7,8 +7,9 @@ from tpuctl.sim.compute.instances.properties import check_name
 from tpuctl.sim.compute.listing import aggregated, link, listed
 from tpuctl.sim.compute.operations import Operation, Operations
 from tpuctl.sim.core.call import Call, Handler, Json
-from tpuctl.sim.core.cloud import PROJECT, World
+from tpuctl.sim.core.cloud import World
 from tpuctl.sim.core.errors import invalid_field, not_simulated
+from tpuctl.sim.core.ids import PROJECT
 
 _TOPOLOGY = re.compile(r"[1-9][0-9]{0,2}(x[1-9][0-9]{0,2}){1,2}")
 _KIND = "resourcePolicy"

@@ -3,13 +3,14 @@
 from dataclasses import dataclass, field
 from functools import partial
 
-from tpuctl.sim.compute.errors import in_use, not_ready, taken
+from tpuctl.sim.compute.errors import in_use, not_ready
 from tpuctl.sim.compute.listing import link
 from tpuctl.sim.compute.operations import Failure, Operation, Operations, injected_failure
 from tpuctl.sim.core import validation
 from tpuctl.sim.core.call import Call, Json, timestamp
-from tpuctl.sim.core.cloud import PROJECT, World
-from tpuctl.sim.core.errors import missing
+from tpuctl.sim.core.cloud import World
+from tpuctl.sim.core.errors import missing, taken
+from tpuctl.sim.core.ids import PROJECT
 from tpuctl.sim.core.stale_reads import Replica
 from tpuctl.sim.faults import OUTCOME_KINDS
 
@@ -49,7 +50,7 @@ class Shelf:
     def insert(self, call: Call, fields: Json, foreseen: Failure | None = None) -> Operation:
         world, name = self._world, call.resource
         if name in self._entries:
-            raise taken(name)
+            raise taken("compute", name)
         fault = world.faults.take(call, OUTCOME_KINDS)
         operation = self._operations.begin(call, world.random_id(), fault)
         given = {
@@ -66,10 +67,7 @@ class Shelf:
 
     def get(self, call: Call) -> Json:
         entry = self._entries.get(call.resource)
-        body = self._replica.get(call, self._body(entry) if entry else None)
-        if body is None:
-            raise missing("compute", call.resource)
-        return body
+        return self._replica.get(call, self._body(entry) if entry else None)
 
     def seen(self, call: Call) -> dict[str, Json]:
         return self._replica.list(call, self.bodies())

@@ -8,11 +8,12 @@ from tpuctl.sim.compute.groups.templates import instance_request
 from tpuctl.sim.compute.instances.properties import check_name
 from tpuctl.sim.compute.instances.scheduling import Scheduling
 from tpuctl.sim.compute.instances.spec import InstanceSpec, admit
-from tpuctl.sim.compute.machine_types import MachineType, chips_in
+from tpuctl.sim.compute.machine_types import MachineType
 from tpuctl.sim.core import validation
 from tpuctl.sim.core.call import Call, Json, last_segment
-from tpuctl.sim.core.cloud import PROJECT, PROJECT_NUMBER
 from tpuctl.sim.core.errors import ApiError, invalid_field, not_simulated
+from tpuctl.sim.core.ids import PROJECT, PROJECT_NUMBER
+from tpuctl.sim.core.topology import chips_in
 from tpuctl.sim.core.zones import region_of
 from tpuctl.sim.machines.fleet import Fleet
 

@@ -59,22 +59,6 @@ def managed_instances(world: World, group: Group) -> dict[str, Json]:
     return views
 
 
-def errors(world: World, group: Group) -> dict[str, Json]:
-    """Every failed attempt, once for each VM, under keys that sort the newest first."""
-    return {
-        f"{age:04}/{name}": {
-            "error": _errors(_about(name, failure))["errors"][0],
-            "timestamp": timestamp(at),
-            "instanceActionDetails": {
-                "action": "CREATING",
-                "instance": link(world, f"{_zone(group)}/instances/{name}"),
-            },
-        }
-        for age, (at, failure) in enumerate(reversed(group.setbacks))
-        for name in group.names
-    }
-
-
 def _status(group: Group) -> Json:
     statuses = Counter(vm.status.lower() for vm in group.members.values())
     statuses["nonExistent"] = group.spec.size - len(group.members) if group.creating else 0

@@ -2,7 +2,7 @@
 
 from functools import partial
 
-from tpuctl.sim.compute.errors import taken
+from tpuctl.sim.compute.errors import not_ready
 from tpuctl.sim.compute.instances import capacity
 from tpuctl.sim.compute.instances.instance import Instance
 from tpuctl.sim.compute.instances.properties import admit_metadata
@@ -12,10 +12,15 @@ from tpuctl.sim.compute.instances.tpu_metadata import Seat
 from tpuctl.sim.compute.listing import aggregated, link, listed
 from tpuctl.sim.compute.operations import Operation, Operations, injected_failure
 from tpuctl.sim.core.call import Call, Handler, Json
-from tpuctl.sim.core.errors import ApiError, invalid_field, missing
+from tpuctl.sim.core.errors import (
+    ApiError,
+    guest_attributes_forbidden,
+    invalid_field,
+    lookup,
+    taken,
+)
 from tpuctl.sim.core.stale_reads import Replica
 from tpuctl.sim.faults import OPERATION_KINDS, OUTCOME_KINDS
-from tpuctl.sim.iam.errors import guest_attributes_forbidden
 from tpuctl.sim.machines.fleet import Fleet
 
 
@@ -45,9 +50,9 @@ class Instances:
         spec = admit(self._fleet, call)
         check_policy(self._world, spec)
         if spec.name in self.by_name:
-            raise taken(spec.name)
+            raise taken("compute", spec.name)
         if (disk := next(iter(spec.attachments))) in self._fleet.disks.by_name:
-            raise taken(disk)
+            raise taken("compute", disk)
         return spec
 
     def add(self, spec: InstanceSpec, creation: Operation, seat: Seat | None = None) -> Instance:
@@ -99,16 +104,13 @@ class Instances:
 
     def _get(self, call: Call) -> Json:
         instance = self.by_name.get(call.resource)
-        body = self._replica.get(call, instance.body() if instance else None)
-        if body is None:
-            raise missing("compute", call.resource)
-        return body
+        return self._replica.get(call, instance.body() if instance else None)
 
     def _seen(self, call: Call) -> dict[str, Json]:
         return self._replica.list(call, {name: vm.body() for name, vm in self.by_name.items()})
 
     def _delete(self, call: Call) -> Operation:
-        instance = self._find(call)
+        instance = lookup(self.by_name, call)
         if instance.spec.body["deletionProtection"]:
             why = "Resource cannot be deleted if it's protected against deletion."
             raise invalid_field("resource.deletionProtection", "true", why)
@@ -120,10 +122,10 @@ class Instances:
         return operation
 
     def _set_metadata(self, call: Call) -> Operation:
-        instance, items = self._find(call), call.body.get("items", [])
+        instance, items = lookup(self.by_name, call), call.body.get("items", [])
         attributes = admit_metadata(items, "resource")
         if instance.creating or instance.status == "STOPPING":
-            raise ApiError(400, f"The resource '{instance.name}' is not ready", "resourceNotReady")
+            raise not_ready(instance.name)
         if call.body.get("fingerprint") != instance.body()["metadata"]["fingerprint"]:
             message = "Supplied fingerprint does not match current metadata fingerprint."
             raise ApiError(412, message)
@@ -145,7 +147,7 @@ class Instances:
         return operation
 
     def _guest_attributes(self, call: Call) -> Json:
-        machine = self._find(call).machines[0]
+        machine = lookup(self.by_name, call).machines[0]
         key, path = call.query.get("variableKey"), call.query.get("queryPath", "")
         if not self._world.guest_attributes_allowed:
             raise guest_attributes_forbidden(412)
@@ -162,11 +164,6 @@ class Instances:
         if key:
             return body | {"variableKey": key, "variableValue": items[0]["value"]}
         return body | {"queryPath": path, "queryValue": {"items": items}}
-
-    def _find(self, call: Call) -> Instance:
-        if call.resource not in self.by_name:
-            raise missing("compute", call.resource)
-        return self.by_name[call.resource]
 
     def _forget_if_gone(self, instance: Instance) -> None:
         if instance.gone:

@@ -9,7 +9,7 @@ from tpuctl.sim.compute.instances import capacity
 from tpuctl.sim.compute.instances.spec import InstanceSpec
 from tpuctl.sim.compute.instances.tpu_metadata import Seat, build_machine
 from tpuctl.sim.compute.listing import link
-from tpuctl.sim.compute.operations import Failure, Operation
+from tpuctl.sim.compute.operations import Failure, Operation, deleted_during_creation
 from tpuctl.sim.core.call import Json, sparse, timestamp
 from tpuctl.sim.core.cloud import GOOGLE, World
 from tpuctl.sim.guest import LOOPBACK
@@ -139,8 +139,7 @@ class Instance:
     def _remove(self, *, rolled_back: bool = False) -> None:
         self.gone = True
         if self._creation:
-            message = f"The resource '{self.name}' was not found"
-            self._creation.finish(Failure("RESOURCE_NOT_FOUND", message, 404))
+            self._creation.finish(deleted_during_creation(self.name))
             self._creation = None
         disks = self._fleet.disks
         disks.detach(self.name)

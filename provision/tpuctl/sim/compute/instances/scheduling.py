@@ -1,10 +1,9 @@
 """How an instance asks for capacity, and what ends it."""
 
 from dataclasses import dataclass
-from datetime import datetime
 
 from tpuctl.sim.compute.machine_types import MachineType
-from tpuctl.sim.core.call import Json, last_segment
+from tpuctl.sim.core.call import Json, last_segment, parse_timestamp
 from tpuctl.sim.core.errors import ApiError, invalid_field
 
 _DAY = 24 * 3600
@@ -59,11 +58,12 @@ def admit_scheduling(fields: Json, machine: MachineType, root: str, now: float) 
         "automaticRestart": not spot,
         "preemptible": spot,
     }
+    end = asked.get("terminationTime")
     scheduling = Scheduling(
         body=usual | asked,
         reservation=_reservation(fields.get("reservationAffinity", {}), root),
         run_seconds=_seconds(asked["maxRunDuration"]) if "maxRunDuration" in asked else None,
-        ends_at=_moment(asked["terminationTime"], root) if "terminationTime" in asked else None,
+        ends_at=None if end is None else _termination_time(end, root),
     )
     if problem := _model_problem(scheduling, machine) or _limit_problem(scheduling, now):
         field, why = problem
@@ -144,11 +144,9 @@ def _seconds(duration: Json) -> float:
     return float(int(duration.get("seconds", 0)) + duration.get("nanos", 0) / 1e9)
 
 
-def _moment(text: str, root: str) -> float:
+def _termination_time(text: str, root: str) -> float:
     try:
-        moment = datetime.fromisoformat(text)
+        return parse_timestamp(text)
     except ValueError:
-        moment = None
-    if moment is None or moment.tzinfo is None:
-        raise invalid_field(f"{root}.scheduling.terminationTime", text, "Must be in RFC 3339.")
-    return moment.timestamp()
+        field = f"{root}.scheduling.terminationTime"
+        raise invalid_field(field, text, "Must be in RFC 3339.") from None

@@ -8,8 +8,9 @@ from tpuctl.sim.compute.listing import link
 from tpuctl.sim.compute.machine_types import MACHINE_TYPES, MachineType
 from tpuctl.sim.core import validation
 from tpuctl.sim.core.call import Call, Json, last_segment, sparse
-from tpuctl.sim.core.cloud import PROJECT, PROJECT_NUMBER, World
+from tpuctl.sim.core.cloud import World
 from tpuctl.sim.core.errors import ApiError, invalid_field, missing, not_simulated
+from tpuctl.sim.core.ids import PROJECT, PROJECT_NUMBER
 from tpuctl.sim.machines.fleet import Fleet
 from tpuctl.sim.project.networks import BadNetwork
 
@@ -34,6 +35,7 @@ class InstanceSpec:
 
 def admit(fleet: Fleet, call: Call) -> InstanceSpec:
     world, body, zone = fleet.world, call.body, f"projects/{PROJECT}/zones/{call.zone}"
+    validation.check_secure_boot(world, call, body)
     check_name("resource.name", body.get("name", ""))
     if "sourceInstanceTemplate" in call.query:
         raise not_simulated("single instances from templates")
@@ -87,7 +89,7 @@ def _machine_type(call: Call) -> MachineType:
 def _interface(world: World, call: Call) -> Json:
     asked = call.body["networkInterfaces"][0]
     try:
-        attachment = world.networks.attach(
+        subnetwork = world.networks.attach(
             call.caller, call.zone, asked.get("network", ""), asked.get("subnetwork", "")
         )
     except BadNetwork as bad:
@@ -98,8 +100,8 @@ def _interface(world: World, call: Call) -> Json:
     interface: Json = {
         "kind": "compute#networkInterface",
         "name": "nic0",
-        "network": link(world, attachment.network),
-        "subnetwork": link(world, attachment.subnetwork),
+        "network": link(world, subnetwork.network),
+        "subnetwork": link(world, subnetwork.path),
     }
     if configs := asked.get("accessConfigs"):
         usual = {"kind": "compute#accessConfig", "type": "ONE_TO_ONE_NAT", "name": "external-nat"}

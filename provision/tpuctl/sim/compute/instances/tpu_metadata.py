@@ -4,7 +4,8 @@ from dataclasses import dataclass
 
 from tpuctl.sim.compute.instances.spec import InstanceSpec
 from tpuctl.sim.compute.machine_types import MachineType
-from tpuctl.sim.core.cloud import PROJECT, PROJECT_NUMBER
+from tpuctl.sim.core.ids import PROJECT, PROJECT_NUMBER
+from tpuctl.sim.core.topology import tpu_env
 from tpuctl.sim.machines.fleet import Fleet, Machine
 from tpuctl.sim.machines.metadata_server import Identity
 
@@ -36,6 +37,8 @@ def build_machine(fleet: Fleet, spec: InstanceSpec, id: str, seat: Seat | None) 
         # Without a scope there is nothing for a token to be good for, and none is given out.
         account=account["email"] if account.get("scopes") else None,
         scopes=tuple(account.get("scopes", ())),
+        subnetwork=spec.body["networkInterfaces"][0]["subnetwork"].partition("/compute/v1/")[2],
+        external_ip=spec.external_ip,
         in_node=False,
         group=seat.group if seat else None,
     )
@@ -48,16 +51,10 @@ def _tpu_attributes(machine: MachineType, seat: Seat | None) -> dict[str, str]:
         return {}
     seat = seat or Seat(group="", rank=0, count=1, topology=machine.topology)
     size = machine.tpu.size(machine.chips * seat.count)
-    x, y, z = [*map(int, seat.topology.split("x")), 1][:3]
-    environment = {
-        "HOST_BOUNDS": f"{x // 2},{y // 2},{z}" if seat.count > 1 else "1,1,1",
-        "TOPOLOGY": seat.topology,
-        "TPU_ACCELERATOR_TYPE": size,
-        "TPU_WORKER_ID": seat.rank,
-    }
+    values = {"TPU_ACCELERATOR_TYPE": size, "TPU_WORKER_ID": seat.rank}
     return {
         "accelerator-type": size,
         "agent-worker-number": str(seat.rank),
-        "tpu-env": "".join(f"{key}: '{value}'\n" for key, value in environment.items()),
+        "tpu-env": tpu_env(seat.topology, seat.count, values),
         "worker-network-endpoints": ",".join([_HOST_NAME] * seat.count),
     }

@@ -3,19 +3,17 @@
 from functools import partial
 
 from tpuctl.sim.core.call import Call, Handler, Json, sparse
-from tpuctl.sim.core.cloud import PROJECT
-from tpuctl.sim.core.errors import ApiError, missing
-from tpuctl.sim.core.paging import page
+from tpuctl.sim.core.errors import ApiError, guest_attributes_forbidden, lookup
+from tpuctl.sim.core.ids import PROJECT
+from tpuctl.sim.core.paging import paged
 from tpuctl.sim.core.zones import zone_of
 from tpuctl.sim.faults import OPERATION_KINDS, OUTCOME_KINDS
-from tpuctl.sim.iam.errors import guest_attributes_forbidden
 from tpuctl.sim.machines.fleet import Fleet
 from tpuctl.sim.tpu.errors import Failure, bad_request, injected_failure
 from tpuctl.sim.tpu.locations import PAGE_SIZE
 from tpuctl.sim.tpu.nodes import updates
-from tpuctl.sim.tpu.nodes.node import Node
 from tpuctl.sim.tpu.nodes.pool import Pool
-from tpuctl.sim.tpu.nodes.spec import admit
+from tpuctl.sim.tpu.nodes.spec import validate_node
 from tpuctl.sim.tpu.operations import Operation, Operations
 from tpuctl.sim.tpu.queued.api import Queue
 from tpuctl.sim.tpu.versions import shown
@@ -30,10 +28,10 @@ class Nodes:
         self._fleet = fleet
         self._world = fleet.world
         self._operations = Operations(fleet.world)
-        self._pool = Pool(fleet)
-        self._replica = self._pool.replica
-        self.by_name = self._pool.nodes
-        self.queue = Queue(fleet, self._pool, self._operations)
+        self.pool = Pool(fleet)
+        self._replica = self.pool.replica
+        self.by_name = self.pool.nodes
+        self.queue = Queue(fleet, self.pool, self._operations)
 
     def handlers(self) -> dict[str, Handler]:
         return {
@@ -47,19 +45,10 @@ class Nodes:
             **self.queue.handlers(),
         }
 
-    def close_zone(self, zone: str) -> None:
-        """Fail every create there, while the zone goes on listing its sizes."""
-        self._pool.closed_zones.add(zone)
-
-    def limit_creates(self, per_minute: int) -> None:
-        if per_minute < 0:
-            raise ValueError("A rate limit cannot be negative.")
-        self._pool.creates_per_minute = per_minute
-
     def _create(self, call: Call) -> Operation:
-        pool = self._pool
+        pool = self.pool
         pool.count_create()
-        spec = admit(self._fleet, call, call.query.get("nodeId", ""), call.body)
+        spec = validate_node(self._fleet, call, call.query.get("nodeId", ""), call.body)
         cores = spec.size.demand(spec.zone, spot=spec.scheduled("spot", "preemptible"))
         pool.check_room(spec, cores, lambda: self.queue.check_unclaimed(spec.name))
 
@@ -72,34 +61,32 @@ class Nodes:
     def _get(self, call: Call) -> Json:
         node = self.by_name.get(call.resource)
         body = self._replica.get(call, node.body() if node else None)
-        if body is None:
-            raise missing("tpu", call.resource)
         return shown(call, "Node", body)
 
     def _list(self, call: Call) -> Json:
         unreachable = [] if call.zone else self._world.faults.unreachable_zones(call)
         seen = self._replica.list(call, {name: node.body() for name, node in self.by_name.items()})
-        reached = (name for name in seen if zone_of(name) not in unreachable)
-        names, token = page(self._world, call, reached, PAGE_SIZE)
-        return sparse(
-            {
-                "nodes": [shown(call, "Node", seen[name]) for name in names],
-                "nextPageToken": token,
-                "unreachable": [f"projects/{PROJECT}/locations/{zone}" for zone in unreachable],
-            }
+        reached = {
+            name: shown(call, "Node", body)
+            for name, body in seen.items()
+            if zone_of(name) not in unreachable
+        }
+        zones = [f"projects/{PROJECT}/locations/{zone}" for zone in unreachable]
+        return paged(self._world, call, "nodes", reached, PAGE_SIZE) | sparse(
+            {"unreachable": zones}
         )
 
     def _delete(self, call: Call) -> Operation:
-        node = self._find(call)
+        node = lookup(self.by_name, call)
         if node.queued and node.creating:
             return self._operations.refuse(call, _STILL_PROVISIONING)
-        fault = self._world.faults.take(call, ("operation-error", "stuck-operation"))
+        fault = self._world.faults.take(call, OUTCOME_KINDS)
         operation = self._operations.begin(call, fault)
-        self._pool.delete(node, operation, injected_failure(fault, call.zone))
+        self.pool.delete(node, operation, injected_failure(fault, call.zone))
         return operation
 
     def _patch(self, call: Call) -> Json:
-        node, changes = self._find(call), updates.changes(call)
+        node, changes = lookup(self.by_name, call), updates.changes(call)
         if node.state != "READY":
             raise bad_request(f"update is not supported while in state {node.state}")
         if node.updating:
@@ -112,7 +99,7 @@ class Nodes:
         return operation.body
 
     def _guest_attributes(self, call: Call) -> Json:
-        node, path = self._find(call), call.body.get("queryPath", "")
+        node, path = lookup(self.by_name, call), call.body.get("queryPath", "")
         machines = {str(worker): machine for worker, machine in enumerate(node.machines)}
         if not self._world.guest_attributes_allowed:
             raise guest_attributes_forbidden(400)
@@ -124,8 +111,3 @@ class Nodes:
             items = machines[worker].metadata.published(path)
             blocks.append({**sparse({"queryPath": path}), "queryValue": sparse({"items": items})})
         return {"guestAttributes": blocks}
-
-    def _find(self, call: Call) -> Node:
-        if call.resource not in self.by_name:
-            raise missing("tpu", call.resource)
-        return self.by_name[call.resource]

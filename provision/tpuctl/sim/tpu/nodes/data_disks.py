@@ -5,8 +5,8 @@ import re
 from tpuctl.sim.compute.disks import Disks
 from tpuctl.sim.core import validation
 from tpuctl.sim.core.call import Json, last_segment
-from tpuctl.sim.core.cloud import PROJECT
 from tpuctl.sim.core.errors import not_simulated
+from tpuctl.sim.core.ids import PROJECT
 from tpuctl.sim.tpu.catalog import Size
 from tpuctl.sim.tpu.errors import bad_request
 

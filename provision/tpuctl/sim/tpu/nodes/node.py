@@ -5,6 +5,7 @@ from functools import partial
 
 from tpuctl.sim.core.call import Json, sparse, timestamp
 from tpuctl.sim.core.cloud import GOOGLE
+from tpuctl.sim.guest import LOOPBACK
 from tpuctl.sim.machines.fleet import Fleet, Machine
 from tpuctl.sim.tpu.errors import Failure
 from tpuctl.sim.tpu.nodes import workers
@@ -133,7 +134,7 @@ class Node:
 
     def _endpoint(self, machine: Machine) -> Json:
         access = {"externalIp": machine.address} if self._spec.external_ips else {}
-        return {"ipAddress": workers.ADDRESS, "port": 8470, "accessConfig": access}
+        return {"ipAddress": LOOPBACK, "port": 8470, "accessConfig": access}
 
     def _drop(self, cause: str) -> None:
         if not self._gone:

@@ -5,12 +5,12 @@ from collections import deque
 from collections.abc import Callable, Sequence
 from functools import partial
 
-from tpuctl.sim.core.cloud import PROJECT_NUMBER
-from tpuctl.sim.core.errors import ApiError
+from tpuctl.sim.core.errors import ApiError, taken
+from tpuctl.sim.core.ids import PROJECT_NUMBER
 from tpuctl.sim.core.quotas import Demand, regional
 from tpuctl.sim.core.stale_reads import Replica
 from tpuctl.sim.machines.fleet import Fleet
-from tpuctl.sim.tpu.errors import Failure, bad_request, taken
+from tpuctl.sim.tpu.errors import Failure, bad_request
 from tpuctl.sim.tpu.nodes import data_disks
 from tpuctl.sim.tpu.nodes.node import Node
 from tpuctl.sim.tpu.nodes.spec import NodeSpec
@@ -121,7 +121,7 @@ class Pool:
     ) -> None:
         check_names()
         if spec.name in self.nodes:
-            raise taken(spec.name)
+            raise taken("tpu", spec.name)
         if problem := self._disk_problem(spec):
             raise bad_request(problem)
         if self._world.quotas.allows(cores):

@@ -4,8 +4,8 @@ from dataclasses import dataclass
 
 from tpuctl.sim.core import validation
 from tpuctl.sim.core.call import Call, Json, sparse
-from tpuctl.sim.core.cloud import PROJECT
 from tpuctl.sim.core.errors import ApiError, not_simulated
+from tpuctl.sim.core.ids import PROJECT
 from tpuctl.sim.iam.auth import CLOUD_PLATFORM, DEFAULT_SERVICE_ACCOUNT, Iam
 from tpuctl.sim.iam.roles import ACT_AS
 from tpuctl.sim.machines.fleet import Fleet
@@ -40,8 +40,9 @@ class NodeSpec:
         return "enableExternalIps" in self.body["networkConfig"]
 
 
-def admit(fleet: Fleet, call: Call, name: str, body: Json) -> NodeSpec:
+def validate_node(fleet: Fleet, call: Call, name: str, body: Json) -> NodeSpec:
     """`body` is a node, sent alone or inside a queued resource."""
+    validation.check_secure_boot(fleet.world, call, body)
     if call.zone not in OFFERED:
         raise bad_request(f'The requested zone "{call.zone}" is not supported.')
     if not validation.NAME.fullmatch(name):
@@ -68,7 +69,7 @@ def _size(body: Json, zone: str) -> Size:
     if bool(name) == bool(config):
         raise bad_request("Exactly one of accelerator_type and accelerator_config must be set.")
     size = configured(config) if config else SIZES.get(name)
-    if size and zone in size.family.zones.split():
+    if size and zone in size.family.zones:
         return size
     if config:
         name = size.name if size else f"{config.get('type')} {config.get('topology')}"
@@ -118,7 +119,7 @@ def _network(networks: Networks, call: Call, config: Json) -> Json:
         why = "requested resource not found" if error.kind == "missing" else error.why
         field = error.field.title()
         raise bad_request(f'The field "{field}" cannot be "{error.value}": {why}') from error
-    return sparse(config) | {"network": found.network, "subnetwork": found.subnetwork}
+    return sparse(config) | {"network": found.network, "subnetwork": found.path}
 
 
 def _account(iam: Iam, call: Call, asked: Json) -> Json:

@@ -1,12 +1,11 @@
 """The hosts of a node, and what each is told about the others."""
 
-from tpuctl.sim.core.cloud import PROJECT, PROJECT_NUMBER
+from tpuctl.sim.core.ids import PROJECT, PROJECT_NUMBER
+from tpuctl.sim.core.topology import tpu_env
+from tpuctl.sim.guest import LOOPBACK
 from tpuctl.sim.machines.fleet import Fleet, Machine
 from tpuctl.sim.machines.metadata_server import Identity
 from tpuctl.sim.tpu.nodes.spec import NodeSpec
-
-ADDRESS = "127.0.0.1"
-"""Every worker's internal address: jobs really connect to it, and it works on any system."""
 
 # Hosts run in a project of Google's, so their metadata server does not name the user's.
 _TENANT = "b5f1c0de7a3e9d2c4-tp"
@@ -17,7 +16,8 @@ def build(fleet: Fleet, spec: NodeSpec) -> list[Machine]:
     size, account = spec.size, spec.body["serviceAccount"]
     stem = f"t1v-n-{fleet.world.random_hex(8)}-w"
     ids = [fleet.world.random_id() for _ in range(size.hosts)]
-    endpoints = ",".join(f"{stem}-{worker}:{id}:{ADDRESS}" for worker, id in enumerate(ids))
+    # Jobs really connect to these addresses, and only 127.0.0.1 works on every system.
+    endpoints = ",".join(f"{stem}-{worker}:{id}:{LOOPBACK}" for worker, id in enumerate(ids))
     machines = []
     for worker, id in enumerate(ids):
         added = {
@@ -38,6 +38,8 @@ def build(fleet: Fleet, spec: NodeSpec) -> list[Machine]:
             added=added,
             account=account["email"],
             scopes=tuple(account["scope"]),
+            subnetwork=spec.body["networkConfig"]["subnetwork"],
+            external_ip=spec.external_ips,
             in_node=True,
         )
         machines.append(Machine(fleet, identity, worker=worker, chips=size.chips // size.hosts))
@@ -45,16 +47,13 @@ def build(fleet: Fleet, spec: NodeSpec) -> list[Machine]:
 
 
 def _tpu_env(spec: NodeSpec, worker: int) -> str:
-    x, y, z = [*map(int, spec.size.topology.split("x")), 1][:3]
     values = {
         "ACCELERATOR_TYPE": spec.size.name,
         "CONSUMER_PROJECT_ID": PROJECT,
         "CONSUMER_PROJECT_NUMBER": PROJECT_NUMBER,
-        "HOST_BOUNDS": f"{x // 2},{y // 2},{z}" if spec.size.hosts > 1 else "1,1,1",
         "NODE_ID": spec.id,
         "PREEMPTIBLE": str(spec.scheduled("preemptible", "spot")).lower(),
-        "TOPOLOGY": spec.size.topology,
         "WORKER_ID": worker,
         "ZONE": spec.zone,
     }
-    return "".join(f"{key}: '{value}'\n" for key, value in values.items())
+    return tpu_env(spec.size.topology, spec.size.hosts, values)

@@ -1,27 +1,24 @@
 """The calls on queued resources."""
 
-import json
 from functools import partial
 
-from tpuctl.sim.core.call import Call, Handler, Json, sparse, timestamp
-from tpuctl.sim.core.cloud import PROJECT
-from tpuctl.sim.core.errors import ApiError, missing, not_simulated
-from tpuctl.sim.core.paging import page
+from tpuctl.sim.core.call import Call, Handler, Json, timestamp
+from tpuctl.sim.core.errors import lookup, not_simulated, taken
+from tpuctl.sim.core.ids import PROJECT
+from tpuctl.sim.core.paging import paged
 from tpuctl.sim.core.stale_reads import Replica
 from tpuctl.sim.core.zones import ZONES
+from tpuctl.sim.faults import OUTCOME_KINDS
 from tpuctl.sim.gateway.discovery import document
-from tpuctl.sim.gateway.schema import parse_body
+from tpuctl.sim.gateway.schema import check_resource
 from tpuctl.sim.machines.fleet import Fleet
-from tpuctl.sim.tpu.errors import injected_failure, taken
+from tpuctl.sim.tpu.errors import injected_failure
 from tpuctl.sim.tpu.locations import PAGE_SIZE
 from tpuctl.sim.tpu.nodes.pool import Pool
 from tpuctl.sim.tpu.operations import Operation, Operations
 from tpuctl.sim.tpu.queued.resource import QueuedResource
-from tpuctl.sim.tpu.queued.spec import admit
+from tpuctl.sim.tpu.queued.spec import validate_queued
 from tpuctl.sim.tpu.versions import shown
-
-# A stock-out does not fail the operation here: it keeps the request in the queue.
-_FAULTS = ("operation-error", "stuck-operation")
 
 
 class Queue:
@@ -49,8 +46,7 @@ class Queue:
         """List one that never changes, holds no quota and makes no node."""
         if zone not in ZONES:
             raise ValueError(f"The simulator has no zone {zone}.")
-        parent = f"projects/{PROJECT}/locations/{zone}/queuedResources"
-        full_name = f"{parent}/{name}"
+        full_name = f"projects/{PROJECT}/locations/{zone}/queuedResources/{name}"
         if full_name in self._by_name():
             raise ValueError(f"{full_name} already exists.")
         body = {
@@ -58,28 +54,22 @@ class Queue:
             "createTime": timestamp(self._world.now),
             "state": {"state": "WAITING_FOR_RESOURCES"},
         }
-        api = document("tpu")
-        route = api.route("POST", f"/v2/{parent}")
-        assert route is not None
-        try:
-            checked = parse_body(api, route[0], json.dumps(body | fields).encode())
-        except ApiError as error:
-            raise ValueError(error.message) from error
-        self._standing[full_name] = checked
+        self._standing[full_name] = check_resource(document("tpu"), "QueuedResource", body | fields)
 
     def check_unclaimed(self, node_name: str) -> None:
         """Refuse a name for a node if a request in the queue is going to use it."""
         if any(queued.waiting and queued.node_name == node_name for queued in self._live.values()):
-            raise taken(node_name)
+            raise taken("tpu", node_name)
 
     def _create(self, call: Call) -> Operation:
         world, pool = self._world, self._pool
         pool.count_create()
-        terms = admit(self._fleet, call)
+        terms = validate_queued(self._fleet, call)
         spec = terms.node
         pool.check_room(spec, terms.cores, partial(self._check_names, call.resource, spec.name))
 
-        fault = world.faults.take(call, _FAULTS)
+        # A stock-out does not fail the operation: it keeps the request in the queue.
+        fault = world.faults.take(call, OUTCOME_KINDS)
         failure = injected_failure(fault, spec.zone) or pool.closed(spec) or terms.unsupported()
         operation = self._operations.begin(call, fault)
         forget = partial(self._forget, call.resource)
@@ -92,25 +82,20 @@ class Queue:
 
     def _get(self, call: Call) -> Json:
         body = self._replica.get(call, self._by_name().get(call.resource))
-        if body is None:
-            raise missing("tpu", call.resource)
         return shown(call, "QueuedResource", body)
 
     def _list(self, call: Call) -> Json:
         seen = self._replica.list(call, self._by_name())
-        names, token = page(self._world, call, seen, PAGE_SIZE)
-        listed = [shown(call, "QueuedResource", seen[name]) for name in names]
-        return sparse({"queuedResources": listed, "nextPageToken": token})
+        items = {name: shown(call, "QueuedResource", body) for name, body in seen.items()}
+        return paged(self._world, call, "queuedResources", items, PAGE_SIZE)
 
     def _delete(self, call: Call) -> Operation:
         if call.resource in self._standing:
             raise not_simulated("deletion of a queued resource that was stood in the project")
-        queued = self._live.get(call.resource)
-        if queued is None:
-            raise missing("tpu", call.resource)
+        queued = lookup(self._live, call)
         if refusal := queued.deletion_refusal(force=call.query.get("force", False)):
             return self._operations.refuse(call, refusal)
-        fault = self._world.faults.take(call, _FAULTS)
+        fault = self._world.faults.take(call, OUTCOME_KINDS)
         operation = self._operations.begin(call, fault)
         takes = self._world.latencies["nodes.delete"]
         self._replica.note(queued.name, before=queued.body(), takes=takes)
@@ -122,7 +107,7 @@ class Queue:
 
     def _check_names(self, name: str, node_name: str) -> None:
         if name in self._live or name in self._standing:
-            raise taken(name)
+            raise taken("tpu", name)
         self.check_unclaimed(node_name)
 
     def _forget(self, name: str) -> None:

@@ -3,21 +3,17 @@
 import math
 import re
 from dataclasses import dataclass, replace
-from datetime import datetime
 
-from tpuctl.sim.core.call import Call, Json
-from tpuctl.sim.core.cloud import PROJECT, PROJECT_NUMBER
+from tpuctl.sim.core.call import Call, Json, parse_duration, parse_timestamp
 from tpuctl.sim.core.errors import not_simulated
+from tpuctl.sim.core.ids import PROJECT, PROJECT_NUMBER
 from tpuctl.sim.core.quotas import Demand
 from tpuctl.sim.machines.fleet import Fleet
 from tpuctl.sim.tpu.catalog import FLEX_START_ZONES
 from tpuctl.sim.tpu.errors import Failure, bad_request
-from tpuctl.sim.tpu.nodes import spec as admission
-from tpuctl.sim.tpu.nodes.spec import NodeSpec
+from tpuctl.sim.tpu.nodes.spec import NodeSpec, validate_node
 
 _ID = re.compile(r"[A-Za-z0-9_.~+%-]+")
-_DURATION = re.compile(r"[0-9]{1,12}(\.[0-9]{1,9})?s")
-_TIME = re.compile(r"\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d(\.\d{1,9})?(Z|[+-]\d\d:\d\d)")
 _RESERVATION = re.compile(r"(\w+/[^/]+)/locations/([^/]+)/reservations/([^/]+)")
 _THIS_PROJECT = (f"projects/{PROJECT}", f"projects/{PROJECT_NUMBER}")
 _LONGEST_RUN = 7 * 24 * 3600
@@ -49,7 +45,7 @@ class Terms:
         )
 
 
-def admit(fleet: Fleet, call: Call) -> Terms:
+def validate_queued(fleet: Fleet, call: Call) -> Terms:
     body, now = call.body, fleet.world.now
     name = call.query.get("queuedResourceId")
     if not name:
@@ -57,7 +53,7 @@ def admit(fleet: Fleet, call: Call) -> Terms:
     if not _ID.fullmatch(name):
         raise bad_request(f'The queued resource ID "{name}" must match "^{_ID.pattern}$".')
     wanted = _node_spec(call)
-    node = admission.admit(fleet, call, wanted.get("nodeId", ""), wanted["node"])
+    node = validate_node(fleet, call, wanted.get("nodeId", ""), wanted["node"])
     tier = _tier(body)
     scheduling = {} if tier in ("on demand", "flex-start") else {tier: True}
     if node.body["schedulingConfig"] not in ({}, scheduling):
@@ -101,8 +97,6 @@ def _tier(body: Json) -> str:
         raise bad_request(f"A queued resource cannot be both {tiers[0]} and {tiers[1]}.")
     if model == "RESERVATION_BOUND" and not reserved:
         raise bad_request("The provisioning model RESERVATION_BOUND needs a reservation.")
-    if guaranteed and "minDuration" in guaranteed:
-        _seconds(guaranteed["minDuration"])
     return tiers[0] if tiers else "on demand"
 
 
@@ -125,13 +119,13 @@ def _window(policy: Json, now: float) -> tuple[float, float]:
     interval = policy.get("validInterval", {})
     after, until = now, math.inf
     if "validAfterDuration" in policy:
-        after = now + _seconds(policy["validAfterDuration"])
+        after = now + parse_duration(policy["validAfterDuration"])
     if "validUntilDuration" in policy:
-        until = now + _seconds(policy["validUntilDuration"])
+        until = now + parse_duration(policy["validUntilDuration"])
     if (start := policy.get("validAfterTime", interval.get("startTime"))) is not None:
-        after = max(now, _moment(start))
+        after = max(now, parse_timestamp(start))
     if (end := policy.get("validUntilTime", interval.get("endTime"))) is not None:
-        until = _moment(end)
+        until = parse_timestamp(end)
     if until <= after:
         raise bad_request("The queueing policy leaves no time in which to fill the request.")
     return after, until
@@ -145,23 +139,10 @@ def _run(body: Json, flex_start: bool, now: float) -> tuple[float, float]:
         return math.inf, math.inf
     if len(limit) != 1:
         raise bad_request("FLEX_START needs one of max_run_duration and termination_time.")
-    runs_for = _seconds(limit["maxRunDuration"]) if "maxRunDuration" in limit else math.inf
-    runs_until = _moment(limit["terminationTime"]) if "terminationTime" in limit else math.inf
+    runs_for = parse_duration(limit["maxRunDuration"]) if "maxRunDuration" in limit else math.inf
+    runs_until = (
+        parse_timestamp(limit["terminationTime"]) if "terminationTime" in limit else math.inf
+    )
     if not 0 < min(runs_for, runs_until - now) <= _LONGEST_RUN:
         raise bad_request("The run duration must be more than zero and at most 7 days.")
     return runs_for, runs_until
-
-
-def _seconds(text: str) -> float:
-    if not _DURATION.fullmatch(text):
-        raise bad_request(f'"{text}" is not a duration in seconds, such as "90s".')
-    return float(text.removesuffix("s"))
-
-
-def _moment(text: str) -> float:
-    try:
-        if _TIME.fullmatch(text):
-            return datetime.fromisoformat(text).timestamp()
-    except ValueError:
-        pass
-    raise bad_request(f'"{text}" is not an RFC 3339 timestamp.')

@@ -15,8 +15,12 @@ _COMPARISON = re.compile(
 _Test = Callable[[Json], bool]
 
 
-def parse_filter(text: str) -> _Test:
-    """Comparisons side by side, or joined by AND and OR, of which OR binds tighter."""
+def parse_filter(text: str, *, substrings: bool = False) -> _Test:
+    """Parse comparisons that are side by side or joined by AND and OR. OR binds more tightly.
+
+    With `substrings`, `:` matches any part of a value in either case, as we assume that Secret
+    Manager does: `labels.owner:al` also finds alice.
+    """
     tokens = _COMPARISON.findall(text)[::-1]
     malformed = invalid_field("filter", text, "Invalid list filter expression.")
     if len({operator in ("eq", "ne") for _, operator, *_ in tokens if operator}) > 1:
@@ -45,7 +49,10 @@ def parse_filter(text: str) -> _Test:
                 return test
         elif tokens and tokens[-1][0]:
             field, operator, value = tokens.pop()[:3]
-            return _comparison(field, operator, value.strip("\"'"))
+            value = value.strip("\"'")
+            if substrings and operator == ":" and value != "*":
+                operator, value = "eq", f"(?i).*{re.escape(value)}.*"
+            return _comparison(field, operator, value)
         raise malformed
 
     if not tokens:
