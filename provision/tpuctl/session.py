@@ -54,9 +54,7 @@ class Session:
                 remedy="`gcloud projects list` shows the IDs.",
             )
         if chain := _chain(settings, impersonate, project):
-            login = impersonated(
-                login, chain, project, endpoints.iamcredentials, clock, settings.http_adapter
-            )
+            login = impersonated(login, chain, project, settings, clock)
         owner = labels.as_value(login.account or login_name())
         cloud = Cloud(project, login, endpoints, clock, settings.http_adapter)
         return cls(settings, cloud, cloud.clock, owner)

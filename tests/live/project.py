@@ -12,8 +12,7 @@ from pathlib import Path
 from live.case import NotRun
 from tpuctl.api.client import Client
 from tpuctl.api.cluster import Cluster
-from tpuctl.cloud.transport.calls import HttpFailure
-from tpuctl.cloud.transport.rest import Transport
+from tpuctl.cloud.transport.calls import TIMEOUT
 from tpuctl.config.settings import Settings
 from tpuctl.protocol.bucket.store import Location
 from tpuctl.resources import labels
@@ -56,15 +55,11 @@ class Project:
 
     def call(self, api, method, target, body=None, query=None):
         """One request, with no retry and no translation. Returns its status and its JSON."""
-        endpoint = getattr(self.session.settings.endpoints, api)
-        credentials = self.cloud._credentials
-        if getattr(credentials, "quota_project_id", None):
-            credentials = credentials.with_quota_project(None)
-        transport = Transport(self.cloud._caller(api), credentials, endpoint)
-        try:
-            return 200, transport.send(method, target, body and json.dumps(body), query)
-        except HttpFailure as refusal:
-            return refusal.status, refusal.body.decode(errors="replace")
+        connection = self.cloud.setup.project.api.connection  # It names no quota project.
+        reply = connection.session(api).request(
+            method, connection.endpoint(api) + target, json=body, params=query, timeout=TIMEOUT
+        )
+        return (200, reply.json()) if reply.status_code < 300 else (reply.status_code, reply.text)
 
     def until(self, condition, seconds, what):
         """Returns the condition's value, and how long it took."""

@@ -141,7 +141,7 @@ class Hosts:
 
         def find() -> "tuple[SshAccess, Target]":
             with self._reach(worker, 0, options) as hosts:
-                stack.callback(hosts.gate.known.save)
+                stack.callback(hosts.gate.cache.save)
                 return hosts.gate, hosts.targets[0]
 
         wanted = [Port.parse(port) for port in ports]
@@ -235,7 +235,7 @@ class Hosts:
             targets = gate.targets(numbers, internal=internal, through_iap=iap)
             yield _Reached(gate, targets, where.count, spec.machine if spec else "")
         finally:
-            gate.known.save()
+            gate.cache.save()
             self._on_event(Event("ssh", "", "over"))
 
 

@@ -1,4 +1,4 @@
-"""One project's APIs. Each client is imported on first use, to keep quick commands quick."""
+"""`Cloud`: all of Google's APIs, for one account and project."""
 
 from dataclasses import replace
 from functools import cached_property
@@ -7,22 +7,25 @@ from typing import TYPE_CHECKING
 from requests.adapters import BaseAdapter
 
 from tpuctl.cloud.auth.credentials import Login
+from tpuctl.cloud.compute.calls import ComputeCalls
+from tpuctl.cloud.compute.groups import GroupApi
+from tpuctl.cloud.compute.instances import ComputeApi
+from tpuctl.cloud.ssh.oslogin import OsLoginApi
+from tpuctl.cloud.storage.buckets import StorageApi
+from tpuctl.cloud.tpu.nodes import TpuApi
+from tpuctl.cloud.tpu.queued_resources import QueueApi
 from tpuctl.cloud.transport.calls import Caller
 from tpuctl.cloud.transport.clock import GoogleClock
+from tpuctl.cloud.transport.connection import Connection
+from tpuctl.cloud.transport.json_api import JsonApi
 from tpuctl.protocol.clock import Clock
+from tpuctl.protocol.cluster import Provisioner
 from tpuctl.protocol.endpoints import Endpoints
 
 if TYPE_CHECKING:
-    from tpuctl.cloud.compute.groups import GroupApi
-    from tpuctl.cloud.compute.instances import ComputeApi
     from tpuctl.cloud.project.setup import Setup
-    from tpuctl.cloud.ssh.access import AccessApi
-    from tpuctl.cloud.ssh.oslogin import OsLoginApi
-    from tpuctl.cloud.storage.buckets import StorageApi
-    from tpuctl.cloud.tpu.nodes import TpuApi
-    from tpuctl.cloud.tpu.queued_resources import QueueApi
 
-_GLANCE_SECONDS = 5.0
+_BEST_EFFORT_SECONDS = 5.0
 
 
 class Cloud:
@@ -41,69 +44,38 @@ class Cloud:
         self.account = login.account or "the access token's account"
         if login.acting_as:
             self.account = f"{login.acting_as} (impersonated by {self.account})"
-        self._credentials, self._endpoints = login.credentials, endpoints
-        self._adapter = adapter
-        self.clock = GoogleClock(clock)
-        # gcloud writes whichever project was current at log-in into the credentials file. Google
+        self.clock, credentials = GoogleClock(clock), login.credentials
+        # gcloud writes whichever project was current at login into the credentials file. Google
         # would then want the APIs enabled, and the account allowed, in that project too.
-        if getattr(self._credentials, "quota_project_id", None) not in (None, project):
-            self._credentials = self._credentials.with_quota_project(None)
+        if getattr(credentials, "quota_project_id", None) not in (None, project):
+            credentials = credentials.with_quota_project(None)
+        self._connection = Connection(credentials, endpoints, adapter)
+        self._call = Caller("", project, self.account, self.clock)
+        self.tpu = TpuApi(self.api("tpu"))
+        self.queue = QueueApi(self.tpu)
+        self.compute = ComputeApi(ComputeCalls(self.api("compute")))
+        self.groups = GroupApi(self.compute.calls)
+        self.storage = StorageApi(self.api("storage"))
+        self.oslogin = OsLoginApi(self.api("oslogin"))
 
-    @cached_property
-    def tpu(self) -> "TpuApi":
-        from tpuctl.cloud.tpu.nodes import TpuApi
+    def api(self, name: str) -> JsonApi:
+        return JsonApi(replace(self._call, api=name), self._connection)
 
-        return TpuApi(self._caller("tpu"), self._credentials, self._endpoints.tpu)
-
-    @cached_property
-    def compute(self) -> "ComputeApi":
-        from tpuctl.cloud.compute.instances import ComputeApi
-
-        return ComputeApi(self._caller("compute"), self._credentials, self._endpoints.compute)
-
-    @cached_property
-    def queue(self) -> "QueueApi":
-        from tpuctl.cloud.tpu.queued_resources import QueueApi
-
-        return QueueApi(self._caller("tpu"), self._credentials, self._endpoints.tpu)
-
-    @cached_property
-    def groups(self) -> "GroupApi":
-        from tpuctl.cloud.compute.groups import GroupApi
-
-        return GroupApi(self.compute.calls)
-
-    @cached_property
-    def storage(self) -> "StorageApi":
-        from tpuctl.cloud.storage.buckets import StorageApi
-
-        return StorageApi(self._caller("storage"), self._credentials, self._endpoints.storage)
-
-    @cached_property
-    def access(self) -> "AccessApi":
-        from tpuctl.cloud.ssh.access import AccessApi
-
-        return AccessApi(self._caller(""), self._credentials, self._endpoints)
-
-    @cached_property
-    def oslogin(self) -> "OsLoginApi":
-        from tpuctl.cloud.ssh.oslogin import OsLoginApi
-
-        return OsLoginApi(self._caller(""), self._credentials, self._endpoints)
+    def hosts_api(self, provisioner: Provisioner) -> TpuApi | ComputeApi:
+        """The API that has such a machine's hosts and operations."""
+        return self.tpu if provisioner in ("node", "queued") else self.compute
 
     @cached_property
     def setup(self) -> "Setup":
-        return self._setup(self._caller(""))
+        return self._setup(self._call)
 
     @cached_property
     def glance(self) -> "Setup":
-        """The same as `setup` with one short try, for answers that can be done without."""
-        return self._setup(replace(self._caller(""), tries=1, timeout=_GLANCE_SECONDS))
+        """Like `setup` with one short try, for answers that are not essential."""
+        return self._setup(replace(self._call, tries=1, timeout=_BEST_EFFORT_SECONDS))
 
     def _setup(self, call: Caller) -> "Setup":
+        # Late, because the quick commands do not need it.
         from tpuctl.cloud.project.setup import Setup
 
-        return Setup.of(call, self._credentials, self._endpoints)
-
-    def _caller(self, api: str) -> Caller:
-        return Caller(api, self.project, self.account, self.clock, self._adapter)
+        return Setup.of(call, self._connection)

@@ -8,7 +8,7 @@ import re
 from dataclasses import dataclass
 
 from tpuctl import errors
-from tpuctl.cloud.failures import Failure
+from tpuctl.cloud.api_error import ApiError
 
 _ROLES = {
     "tpu": "roles/tpu.admin",
@@ -35,7 +35,7 @@ class _Rule:
     also_in: tuple[int, ...] = ()
     """Which of the `_GUARDED` codes it may overrule."""
 
-    def fits(self, failure: Failure) -> bool:
+    def fits(self, failure: ApiError) -> bool:
         guarded = failure.status in _GUARDED and not failure.in_operation
         if guarded and failure.status not in self.also_in:
             return False
@@ -236,15 +236,23 @@ _BY_CREATION_STATUS = {
 }
 
 
-def translate(failure: Failure, action: str, *, project: str, account: str) -> errors.TpuctlError:
-    """`action` completes "Could not ...", as in "create TPU bert"."""
-    created = failure.in_operation and action.startswith("create")
-    by_status = _BY_CREATION_STATUS if created else _BY_STATUS
+def is_missing_role(error: Exception) -> bool:
+    """Whether it is an ordinary 403, which a role would fix."""
+    return isinstance(error.__cause__, ApiError) and _rule_for(error.__cause__) is _BY_STATUS[403]
+
+
+def _rule_for(failure: ApiError) -> _Rule:
+    by_status = _BY_CREATION_STATUS if failure.creating else _BY_STATUS
     fallback = by_status.get(failure.status or 0, _REJECTED)
-    if created and failure.status == 403 and not re.search(_PERMISSION, failure.message):
-        # IAM refuses in the call, and names a permission. This is the zone's own no.
+    if failure.creating and failure.status == 403 and not re.search(_PERMISSION, failure.message):
+        # IAM denies in the call itself, and names a permission. This denial is the zone's.
         fallback = _CLOSED
-    rule = next((rule for rule in _RULES if rule.fits(failure)), fallback)
+    return next((rule for rule in _RULES if rule.fits(failure)), fallback)
+
+
+def translate(failure: ApiError, action: str, *, project: str, account: str) -> errors.TpuctlError:
+    """`action` completes "Could not ...", as in "create TPU bert"."""
+    rule = _rule_for(failure)
     message = re.sub(r"\s*\[EID: \w+\]", "", failure.message)
     # The remedy says that better.
     message = re.sub(r"; you can try in another zone.*", ".", message)
@@ -258,4 +266,5 @@ def translate(failure: Failure, action: str, *, project: str, account: str) -> e
     cause, remedy = rule.cause.format(**facts), rule.remedy.format(**facts)
     error = rule.error(f"Could not {action}.", cause=cause, remedy=remedy)
     error.topic = next((topic for topic, text in _TOPICS.items() if re.search(text, message)), "")
+    error.__cause__ = failure
     return error

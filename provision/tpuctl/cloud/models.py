@@ -1,12 +1,18 @@
-"""What the APIs answer, without their client libraries' types."""
+"""What the APIs take and return, without their client libraries' types."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from tpuctl.errors import TpuctlError
-from tpuctl.protocol.cluster import DataDisk, MachineSettings, Provisioner
+from tpuctl.protocol.cluster import MachineSettings, MachineSpec, Provisioner
 
 SCOPE = "https://www.googleapis.com/auth/cloud-platform"
+
+
+@dataclass(frozen=True)
+class HostAddress:
+    internal: str
+    external: str
 
 
 @dataclass(frozen=True)
@@ -20,7 +26,8 @@ class Machine:
     labels: Mapping[str, str]
     metadata: Mapping[str, str]
     created_at: float
-    addresses: tuple[str, ...] = ()
+    addresses: tuple[HostAddress, ...] = ()
+    """One for each host."""
     spot: bool = False
     provisioner: Provisioner = "node"
     """How the slice or VM that it belongs to was asked for."""
@@ -28,8 +35,16 @@ class Machine:
     """The queued resource or the group that made it."""
     count: int = 1
     """How many nodes or VMs it stands for."""
+    id: str = ""
+    """Google's number for a node or an instance, which is never reused."""
+    fingerprint: str = ""
+    """The version of an instance's metadata."""
     error: TpuctlError | None = field(default=None, compare=False)
     """Why it failed, or is still waiting."""
+
+    @property
+    def is_node(self) -> bool:
+        return self.provisioner in ("node", "queued")
 
     @property
     def root(self) -> str:
@@ -41,7 +56,7 @@ class Machine:
 class Listing:
     machines: tuple[Machine, ...]
     unreachable: tuple[str, ...] = ()
-    """Zones that did not answer. They may hold more."""
+    """Zones that did not respond, and may have more machines."""
 
 
 @dataclass(frozen=True)
@@ -69,23 +84,23 @@ class Operation:
 class CreateRequest:
     name: str
     zone: str
-    type: str
-    image: str
-    capacity: str
+    spec: MachineSpec
     service_account: str
     labels: Mapping[str, str]
     metadata: Mapping[str, str]
     settings: MachineSettings = field(default_factory=MachineSettings)
-    """Its labels and metadata are in the two fields above."""
-    is_tpu: bool = False
-    hosts: int = 1
-    topology: str = ""
-    reservation: str = ""
-    disks: tuple[DataDisk, ...] = ()
+    """Its labels and metadata are already in the two fields above."""
     wait_seconds: float = 0.0
-    run_seconds: float = 0.0
-    mark: str = ""
-    """Says whose it is, in the description of an object that can have no labels."""
+    description: str = ""
+    """In place of labels, on the resources that cannot have any."""
+
+    @property
+    def machine_type(self) -> str:
+        return self.spec.host_type or self.spec.machine
+
+    @property
+    def is_tpu(self) -> bool:
+        return self.spec.role == "tpu"
 
 
 @dataclass(frozen=True)

@@ -4,14 +4,13 @@ import base64
 import contextlib
 from collections.abc import Mapping
 from dataclasses import dataclass
-from datetime import datetime
 
 import google_crc32c
 
 from tpuctl import errors
 from tpuctl.cloud.project import policies
 from tpuctl.cloud.project.policies import Grant
-from tpuctl.cloud.transport.plain import Json, PlainApi
+from tpuctl.cloud.transport.json_api import Json, JsonApi, timestamp
 
 SERVICE = "secretmanager.googleapis.com"
 ACCESSOR = "roles/secretmanager.secretAccessor"
@@ -45,24 +44,21 @@ class Version:
 
 @dataclass(frozen=True)
 class SecretApi:
-    api: PlainApi
+    api: JsonApi
 
     def path(self, name: str) -> str:
         return f"{self._collection}/{name}"
 
     def get(self, path: str) -> Secret | None:
         found = self.api.find(f"read secret {_name(path)}", path)
-        return None if found is None else _secret(found)
+        return None if found is None else _parse(found)
 
     def labelled(self, label: str) -> list[Secret]:
-        # Sifted here: a filter that Google read otherwise than we meant would look like "none".
-        found, query = list[Json](), {"pageSize": "1000"}
-        while True:
-            page = self.api.get("list the secrets", self._collection, query)
-            found += page.get("secrets", ())
-            if not page.get("nextPageToken"):
-                return [_secret(item) for item in found if label in item.get("labels", ())]
-            query["pageToken"] = page["nextPageToken"]
+        # Filtered here: a filter that Google interpreted differently would look like "none".
+        found = self.api.items(
+            "list the secrets", self._collection, {"pageSize": "1000"}, "secrets"
+        )
+        return [_parse(item) for item in found if label in item.get("labels", ())]
 
     def create(
         self,
@@ -72,12 +68,12 @@ class SecretApi:
         annotations: Mapping[str, str],
         seconds: int,
     ) -> Secret:
-        """It holds nothing yet, and Google deletes it after that many seconds."""
+        """It has no version yet, and Google deletes it after that many seconds."""
         body = {"labels": dict(labels), "annotations": dict(annotations), "ttl": f"{seconds}s"}
 
         def send(replication: Json) -> Secret:
             whole, query = body | {"replication": replication}, {"secretId": name}
-            return _secret(
+            return _parse(
                 self.api.send(f"create secret {name}", "POST", self._collection, whole, query)
             )
 
@@ -88,12 +84,12 @@ class SecretApi:
             return send({"automatic": {}})
 
     def prolong(self, path: str, seconds: int) -> None:
-        action, body = f"put off the expiry of secret {_name(path)}", {"ttl": f"{seconds}s"}
+        action, body = f"extend the expiration of secret {_name(path)}", {"ttl": f"{seconds}s"}
         self.api.send(action, "PATCH", path, body, {"updateMask": "ttl"})
 
     def delete(self, path: str) -> None:
         with contextlib.suppress(errors.NotFound):
-            self.api.send(f"delete secret {_name(path)}", "DELETE", path, None)
+            self.api.send(f"delete secret {_name(path)}", "DELETE", path)
 
     def add_version(self, path: str, value: bytes) -> str:
         payload = {
@@ -121,15 +117,16 @@ class SecretApi:
         return policies.grants(self._policy(path))
 
     def grant(self, path: str, grant: Grant) -> None:
-        def write(body: Json) -> None:
-            action = f"let {grant.member} read secret {_name(path)}"
-            self.api.post(action, f"{path}:setIamPolicy", body)
-
-        # A conflict is a rival's change, or our own if its answer was lost.
-        for _ in range(_GRANT_TRIES - 1):
-            with contextlib.suppress(errors.Conflict):
-                return policies.add(grant, self._policy(path), write)
-        return policies.add(grant, self._policy(path), write)
+        action = f"let {grant.member} read secret {_name(path)}"
+        for tries_left in reversed(range(_GRANT_TRIES)):
+            try:
+                if body := policies.with_grant(self._policy(path), grant):
+                    self.api.post(action, f"{path}:setIamPolicy", body)
+                return
+            except errors.Conflict:
+                # A concurrent change, or our own if its reply was lost.
+                if not tries_left:
+                    raise
 
     def _policy(self, path: str) -> Json:
         query = {"options.requestedPolicyVersion": str(policies.VERSION)}
@@ -137,19 +134,17 @@ class SecretApi:
 
     @property
     def _collection(self) -> str:
-        return f"projects/{self.api.call.project}/secrets"
+        return f"{self.api.project_path}/secrets"
 
 
 def _name(path: str) -> str:
     return path.split("/")[3]
 
 
-def _secret(found: Json) -> Secret:
-    def moment(key: str) -> float | None:
-        return datetime.fromisoformat(found[key]).timestamp() if key in found else None
-
+def _parse(found: Json) -> Secret:
     labels, annotations = found.get("labels", {}), found.get("annotations", {})
     replicas = found.get("replication", {}).get("userManaged", {}).get("replicas", ())
     region = replicas[0]["location"] if len(replicas) == 1 else "global"
-    created_at = moment("createTime") or 0.0
-    return Secret(found["name"], region, labels, annotations, created_at, moment("expireTime"))
+    created_at = timestamp(found.get("createTime"))
+    expires_at = timestamp(found.get("expireTime")) or None
+    return Secret(found["name"], region, labels, annotations, created_at, expires_at)

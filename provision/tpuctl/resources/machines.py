@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
+from typing import Literal
 
 from tpuctl.cloud.client import Cloud
 from tpuctl.cloud.models import Machine, Operation
@@ -64,13 +65,12 @@ class ResourceClient:
     def delete(self, kind: ResourceKind) -> str | None:
         return api_of(self.cloud, kind).delete(self.resource.zone, self.resource.name)
 
-    def operation(self, name: str, verb: str) -> Operation:
-        api = (
-            self.cloud.tpu
-            if self.resource.provisioner in ("node", "queued")
-            else self.cloud.compute
+    def operation(self, name: str, verb: Literal["create", "delete"]) -> Operation:
+        api, action = (
+            self.cloud.hosts_api(self.resource.provisioner),
+            f"{verb} {title(self.resource)}",
         )
-        return api.operation(self.resource.zone, name, f"{verb} {title(self.resource)}")
+        return api.operation(self.resource.zone, name, action, creating=verb == "create")
 
     def boot_errors(self, since: float = 0.0) -> dict[int, str]:
         """Why agents cannot use the bucket, by worker. A living one repeats it every minute."""
@@ -80,12 +80,12 @@ class ResourceClient:
     def said(self, key: str) -> list[str]:
         """One of our guest attributes, from every host that has set it."""
         provisioner, zone, name = self.resource.provisioner, self.resource.zone, self.resource.name
-        api = self.cloud.tpu if provisioner in ("node", "queued") else self.cloud.compute
+        api = self.cloud.hosts_api(provisioner)
         answers = parallel_map(
-            lambda host: api.guest_attribute(zone, host, GUEST_NAMESPACE, key),
+            lambda host: api.guest_attributes(zone, host, GUEST_NAMESPACE),
             self.cloud.groups.members(zone, name) if provisioner == "group" else [name],
         )
-        return [text for answer in answers for text in answer.values()]
+        return [host[key] for hosts in answers for host in hosts if key in host]
 
     @property
     def _kind(self) -> ResourceKind:

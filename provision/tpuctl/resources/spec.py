@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from tpuctl.cloud.create_requests import mark
+from tpuctl.cloud.create_requests import labels_as_description
 from tpuctl.cloud.models import CreateRequest
 from tpuctl.cloud.ssh.metadata_keys import with_keys
 from tpuctl.protocol.bucket.store import Location
@@ -42,21 +42,13 @@ def create_request(
     return CreateRequest(
         name=resource.name,
         zone=resource.zone,
-        type=spec.host_type or spec.machine,
-        image=spec.image,
-        capacity=spec.capacity,
+        spec=spec,
         service_account=record.service_account,
         labels=settings.labels | ours,
         metadata=with_keys(settings.metadata | metadata, record.ssh_keys),
         settings=settings,
-        is_tpu=resource.role == "tpu",
-        hosts=spec.hosts,
-        topology=spec.topology,
-        reservation=spec.reservation,
-        disks=spec.disks,
         wait_seconds=max(LEAST_WAIT_SECONDS, resource.expires_at - resource.sent_at),
-        run_seconds=spec.run_seconds,
-        mark=mark(ours, {CONFIG_KEY: metadata[CONFIG_KEY]}),
+        description=labels_as_description(ours, {CONFIG_KEY: metadata[CONFIG_KEY]}),
     )
 
 

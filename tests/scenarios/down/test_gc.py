@@ -8,6 +8,7 @@ from tpuctl import errors
 from tpuctl.cloud.models import CreateRequest
 from tpuctl.protocol.bucket.codec import encode
 from tpuctl.protocol.bucket.store import Location
+from tpuctl.protocol.cluster import MachineSpec
 from tpuctl.protocol.hosts import CONFIG_KEY
 from tpuctl.resources import labels
 
@@ -43,7 +44,8 @@ def end(tpuctl):
 
 def make_node(tpuctl, name, marks=None, metadata=None):
     account, runtime = tpuctl.sim.default_service_account, "tpu-ubuntu2204-base"
-    spec = CreateRequest(name, ZONE, "v2-8", runtime, "spot", account, marks or {}, metadata or {})
+    wanted = MachineSpec("tpu", "v2-8", runtime, 1, (ZONE,), 0.0, "spot")
+    spec = CreateRequest(name, ZONE, wanted, account, marks or {}, metadata or {})
     tpuctl.client()._session.cloud.tpu.creation(spec)()
     tpuctl.wait(2)
 

@@ -233,8 +233,10 @@ def test_down_cannot_be_turned_on_a_folder_of_the_user_s(tpuctl):
     config = json.loads(node["metadata"][CONFIG_KEY])
     config |= {"resource": "decoy", "location": {"bucket": "shared", "prefix": "imagenet/"}}
     tpuctl.hosts.broken.add(("tpu", 0))
-    marks, runtime = (node["labels"], {CONFIG_KEY: json.dumps(config)}), node["runtimeVersion"]
-    request = CreateRequest("decoy", ZONE, "v2-8", runtime, "spot", WEAK, *marks)
+    marks = (node["labels"], {CONFIG_KEY: json.dumps(config)})
+    request = CreateRequest(
+        "decoy", ZONE, replace(tpuctl.record.spec("tpu"), machine="v2-8"), WEAK, *marks
+    )
     tpuctl.client()._session.cloud.tpu.creation(request)()
     tpuctl.wait(2)
 

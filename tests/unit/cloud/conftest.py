@@ -9,6 +9,7 @@ import pytest
 from tpuctl.cloud.auth.credentials import Login, Token
 from tpuctl.cloud.client import Cloud
 from tpuctl.cloud.models import CreateRequest
+from tpuctl.protocol.cluster import MachineSpec
 from tpuctl.protocol.endpoints import Endpoints
 from tpuctl.sim.faults import NoReply
 from tpuctl.sim.server import HttpServer, Server
@@ -103,6 +104,9 @@ def spec():
         }[api]
         labels, metadata = {"tpuctl-cluster": "bert"}, {"startup-script": "echo é"}
         account = Simulator.default_service_account
-        return CreateRequest(name, zone, kind, image, capacity, account, labels, metadata)
+        wanted = MachineSpec(
+            "tpu" if api == "tpu" else "vm", kind, image, 1, (zone,), 0.0, capacity
+        )
+        return CreateRequest(name, zone, wanted, account, labels, metadata)
 
     return spec

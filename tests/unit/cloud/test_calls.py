@@ -36,7 +36,7 @@ def always_proxied(monkeypatch):
 @pytest.fixture
 def remote(connect, monkeypatch, always_proxied):
     """A closed port on loopback, treated as if it were far away."""
-    monkeypatch.setattr("tpuctl.cloud.transport.rest._is_loopback", lambda host: False)
+    monkeypatch.setattr("tpuctl.cloud.transport.connection._is_loopback", lambda host: False)
     return connect("http://127.0.0.1:9")
 
 
@@ -158,7 +158,7 @@ def test_every_request_has_a_timeout_and_every_page_is_read(
 
     for api in (tpu, compute):
         assert [machine.name for machine in api.list().machines] == names
-        assert api.guest_attribute(ZONE, "a", "tpuctl", "problem") == {}
+        assert not any(api.guest_attributes(ZONE, "a", "tpuctl"))
         assert api.get(ZONE, "a") and api.delete(ZONE, "a")
     assert [bucket.name for bucket in storage.list()] == ["shelf-a", "shelf-b"]
     assert [entry.path for entry in store.entries("")] == names

@@ -6,8 +6,8 @@ from pathlib import Path
 import pytest
 
 from tpuctl import errors
+from tpuctl.cloud.api_error import ApiError
 from tpuctl.cloud.errors import translate
-from tpuctl.cloud.failures import Failure
 from tpuctl.protocol.bucket.store import Location, PreconditionFailed
 
 LINES = Path(__file__).with_name("refusals.jsonl").read_text().splitlines()
@@ -39,7 +39,9 @@ def as_operation(sample):
 
 
 def classify(api, status, message, *reasons, action="create TPU bert", in_operation=False):
-    failure = Failure(api, status, message, reasons, in_operation)
+    failure = ApiError(
+        api, status, message, reasons, in_operation, in_operation and "create" in action
+    )
     return translate(failure, action, project="my-project", account="me@example.com")
 
 
@@ -48,7 +50,8 @@ def test_each_known_refusal_becomes_the_right_error(cloud, script, spec, sample)
     api = getattr(cloud, sample["api"])
     if sample["place"] == "operation":
         script.answer(as_operation(sample))
-        operation = api.operation("us-central1-b", "op", f"{sample.get('verb', 'create')} bert")
+        verb = sample.get("verb", "create")
+        operation = api.operation("us-central1-b", "op", f"{verb} bert", creating=verb == "create")
         assert operation.done
         error = operation.error
     else:
@@ -78,7 +81,7 @@ def test_a_quota_named_only_in_an_operations_details_is_found(cloud, script):
     details = [{"@type": "type.googleapis.com/google.rpc.QuotaFailure", "violations": [violation]}]
     script.answer({"done": True, "error": {"code": 8, "message": "Exhausted.", "details": details}})
 
-    error = cloud.tpu.operation("z", "op", "create TPU bert").error
+    error = cloud.tpu.operation("z", "op", "create TPU bert", creating=True).error
 
     assert type(error) is errors.RegionQuotaExceeded
     assert "PodPerRegion" in error.cause
@@ -110,7 +113,7 @@ def test_an_error_with_no_message_still_has_a_cause():
 
 @pytest.mark.parametrize("body", [b"", b"[]", b"null", b'{"error": "x"}', b"\xff", b'{"error":{}}'])
 def test_a_body_of_any_shape_keeps_its_status(body):
-    assert Failure.of_reply("tpu", 403, body).status == 403
+    assert ApiError.from_response("tpu", 403, body).status == 403
 
 
 def test_a_download_refused_in_bare_text_is_understood(cloud, script):

@@ -43,7 +43,7 @@ def test_an_instance_is_asked_for_with_a_disk_that_dies_with_it(cloud, script, s
 
     cloud.compute.creation(wanted)()
 
-    disk = {"sourceImage": wanted.image, "diskSizeGb": "10", "labels": labels}
+    disk = {"sourceImage": wanted.spec.image, "diskSizeGb": "10", "labels": labels}
     disk["diskType"] = f"zones/{ZONE}/diskTypes/pd-balanced"
     nat = {"name": "external-nat", "type": "ONE_TO_ONE_NAT"}
     assert json.loads(script.seen[0].body) == {
@@ -76,7 +76,12 @@ def test_a_machine_is_made_read_and_deleted(simulated, clock, spec, api, state):
     clock.sleep(60)
     assert client.operation(ZONE, operation, "create") == Operation(done=True)
     seen = client.get(ZONE, "bert")
-    assert (seen.name, seen.zone, seen.state, seen.type) == ("bert", ZONE, state, wanted.type)
+    assert (seen.name, seen.zone, seen.state, seen.type) == (
+        "bert",
+        ZONE,
+        state,
+        wanted.machine_type,
+    )
     assert (seen.labels, seen.metadata) == (wanted.labels, wanted.metadata)
     assert (len(seen.addresses), seen.created_at) == (1, clock.now - 60)
     assert client.delete(ZONE, "bert")
@@ -90,7 +95,7 @@ def test_an_operation_is_read_whatever_types_it_holds(cloud, script, spec):
 
     assert cloud.tpu.creation(spec("tpu"))() == "op"
     assert cloud.tpu.operation(ZONE, "op", "create") == Operation(done=False)
-    assert cloud.tpu.delete(ZONE, "bert") == "op"
+    assert cloud.tpu.delete(ZONE, "bert") == cloud.queue.delete(ZONE, "bert") == "op"
 
 
 @pytest.mark.parametrize("api", ["tpu", "compute"])
@@ -100,14 +105,13 @@ def test_a_forgotten_operation_has_ended(cloud, script, api):
     assert getattr(cloud, api).operation(ZONE, "op", "create") == Operation(done=True)
 
 
-@pytest.mark.filterwarnings("ignore:Unrecognized State")
 @pytest.mark.parametrize("state", ["HIBERNATING", 99])
 def test_a_state_newer_than_the_client_is_a_reason_to_wait(cloud, script, state):
     node = {"name": NODE, "state": state, "novelField": 1}
     script.answer(node, {"nodes": [node]})
 
     for seen in (cloud.tpu.get(ZONE, "bert"), *cloud.tpu.list().machines):
-        assert seen.state in ("HIBERNATING", "UNKNOWN", "STATE_UNSPECIFIED")
+        assert seen.state in ("HIBERNATING", "UNKNOWN")
         assert phase_of("node", seen.state) == "busy"
 
 
@@ -115,4 +119,7 @@ def test_guest_attributes_keep_their_workers_numbers(cloud, script):
     items = [{"key": "other", "value": "x"}, {"key": "problem", "value": "403"}]
     script.answer({"guestAttributes": [{}, {"queryValue": {"items": items}}]})
 
-    assert cloud.tpu.guest_attribute(ZONE, "bert", "tpuctl", "problem") == {1: "403"}
+    assert cloud.tpu.guest_attributes(ZONE, "bert", "tpuctl") == [
+        {},
+        {"other": "x", "problem": "403"},
+    ]

@@ -3,8 +3,6 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from requests.adapters import BaseAdapter
-
 from tpuctl import errors
 from tpuctl.cloud.auth.credentials import Login, Token
 from tpuctl.cloud.models import SCOPE
@@ -12,28 +10,23 @@ from tpuctl.cloud.project.iam import project_of
 from tpuctl.cloud.project.policies import member
 from tpuctl.cloud.transport.calls import Caller
 from tpuctl.cloud.transport.clock import GoogleClock
-from tpuctl.cloud.transport.plain import PlainApi
+from tpuctl.cloud.transport.connection import Connection
+from tpuctl.cloud.transport.json_api import JsonApi
+from tpuctl.config.settings import Settings
 from tpuctl.protocol.clock import Clock
 
 _ROLE = "roles/iam.serviceAccountTokenCreator"
 
 
 def impersonated(
-    login: Login,
-    chain: Sequence[str],
-    project: str,
-    endpoint: str | None,
-    clock: Clock,
-    adapter: BaseAdapter | None,
+    login: Login, chain: Sequence[str], project: str, settings: Settings, clock: Clock
 ) -> Login:
     """As in gcloud, the last of the chain is the one to act as, and each may act as the next."""
     *delegates, target = chain
     if login.account == target:
         return login
-    call = Caller(
-        "iamcredentials", project, login.account or "your account", GoogleClock(clock), adapter
-    )
-    api = PlainApi(call, login.credentials, endpoint, "/v1")
+    call = Caller("iamcredentials", project, login.account or "your account", GoogleClock(clock))
+    api = JsonApi(call, Connection(login.credentials, settings.endpoints, settings.http_adapter))
     action = f"act as {target}"
     body = {"scope": [SCOPE], "delegates": [_path(delegate) for delegate in delegates]}
 

@@ -1,18 +1,22 @@
-"""A multi-host slice from Compute Engine: a template, a workload policy and a bulk group.
+"""A multi-host slice from Compute Engine: an instance template, a workload policy and a group.
 
-All three go by the slice's name. Two can have no labels, so each carries a mark in its description.
+All three have the slice's name. Two cannot have labels, so all carry them in their description.
 """
 
 import json
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
-from tpuctl.cloud.compute.calls import ComputeCalls, created_at, last
-from tpuctl.cloud.create_requests import Json, group_body, policy_body, template_body
-from tpuctl.cloud.failures import Failure
+from tpuctl.cloud.api_error import ApiError
+from tpuctl.cloud.compute.calls import ComputeCalls
+from tpuctl.cloud.create_requests import group_body, policy_body, template_body
 from tpuctl.cloud.models import CreateRequest, Listing, Machine
+from tpuctl.cloud.transport.json_api import Json, name_in, timestamp
 from tpuctl.errors import NotFound
 from tpuctl.protocol.formatting import region_of
+
+# The whole template contains the whole agent.
+_TEMPLATE_FIELDS = "name,description,creationTimestamp"
 
 
 @dataclass(frozen=True)
@@ -20,23 +24,18 @@ class Templates:
     calls: ComputeCalls
 
     def list(self) -> Listing:
-        # Without `fields`, each would come with its whole agent.
-        fields = "items(name,description,creationTimestamp),nextPageToken"
-        pages = self.calls.pages("list the templates", "instanceTemplates.list", fields=fields)
-        return Listing(tuple(_marked(t, "global") for page in pages for t in page.get("items", ())))
+        fields = f"items({_TEMPLATE_FIELDS}),nextPageToken"
+        found = self.calls.items("list the templates", "global/instanceTemplates", fields=fields)
+        return Listing(tuple(map(_parse, found)))
 
     def get(self, zone: str, name: str) -> Machine | None:
-        found = self.calls.find(
-            f"read template {name}",
-            "instanceTemplates.get",
-            instanceTemplate=name,
-            fields="name,description,creationTimestamp",
-        )
-        return None if found is None else _marked(found, "global")
+        path = f"global/instanceTemplates/{name}"
+        found = self.calls.find(f"read template {name}", path, fields=_TEMPLATE_FIELDS)
+        return None if found is None else _parse(found)
 
-    def creation(self, spec: CreateRequest) -> Callable[[], str]:
-        action = f"create template {spec.name}"
-        return self.calls.insertion(action, "instanceTemplates", template_body(spec))
+    def creation(self, request: CreateRequest) -> Callable[[], str]:
+        action = f"create template {request.name}"
+        return self.calls.insertion(action, "instanceTemplates", template_body(request))
 
     def delete(self, zone: str, name: str) -> str | None:
         action = f"delete template {name}"
@@ -49,19 +48,16 @@ class Policies:
 
     def list(self) -> Listing:
         found, unreachable = self.calls.aggregated("list the policies", "resourcePolicies")
-        ours = (policy for policy in found if "workloadPolicy" in policy)
-        return Listing(tuple(_marked(p, last(p["region"])) for p in ours), unreachable)
+        return Listing(tuple(_parse(p) for p in found if "workloadPolicy" in p), unreachable)
 
     def get(self, zone: str, name: str) -> Machine | None:
-        region = region_of(zone)
-        found = self.calls.find(
-            f"read policy {name}", "resourcePolicies.get", region=region, resourcePolicy=name
-        )
-        return None if found is None else _marked(found, region)
+        path = f"regions/{region_of(zone)}/resourcePolicies/{name}"
+        found = self.calls.find(f"read policy {name}", path)
+        return None if found is None else _parse(found)
 
-    def creation(self, spec: CreateRequest) -> Callable[[], str]:
-        action, region = f"create policy {spec.name}", region_of(spec.zone)
-        return self.calls.insertion(action, "resourcePolicies", policy_body(spec), region=region)
+    def creation(self, request: CreateRequest) -> Callable[[], str]:
+        action, region = f"create policy {request.name}", region_of(request.zone)
+        return self.calls.insertion(action, "resourcePolicies", policy_body(request), region=region)
 
     def delete(self, zone: str, name: str) -> str | None:
         action, region = f"delete policy {name}", region_of(zone)
@@ -85,36 +81,32 @@ class GroupApi:
         found, unreachable = self.calls.aggregated(
             "list the instance groups", "instanceGroupManagers"
         )
-        return Listing(tuple(map(_group, found)), unreachable)
+        return Listing(tuple(map(_parse_group, found)), unreachable)
 
     def get(self, zone: str, name: str) -> Machine | None:
-        """Its state is the slice's, which takes the group and its VMs to tell."""
-        found = self.calls.find(
-            f"read group {name}", "instanceGroupManagers.get", zone=zone, instanceGroupManager=name
-        )
+        """Its state is the slice's, derived from the group and its VMs."""
+        found = self.calls.find(f"read group {name}", f"zones/{zone}/instanceGroupManagers/{name}")
         if found is None:
             return None
         members, status = self._members(zone, name), found.get("status", {})
         check = status.get("bulkInstanceOperation", {}).get("lastProgressCheck", {})
         tries = (member.get("lastAttempt", {}).get("errors") for member in members)
-        said = next((e for e in (check.get("error"), *tries) if e and e.get("errors")), None)
-        failure = said and Failure.of_compute_operation({"error": said})
-        return replace(
-            _group(found),
-            state=_state(found, members),
-            error=self.calls.call.error(failure, f"create TPU {name} in {zone}")
-            if failure
-            else None,
-        )
+        error = None
+        if found_errors := [e for e in (check.get("error"), *tries) if e and e.get("errors")]:
+            reported = ApiError.from_operation("compute", {"error": found_errors[0]}, creating=True)
+            error = self.calls.api.call.translate(reported, f"create TPU {name} in {zone}")
+        return replace(_parse_group(found), state=_state(found, members), error=error)
 
     def members(self, zone: str, name: str) -> Sequence[str]:
         """The names of its VMs, which say nothing of their order."""
-        return [last(vm["instance"]) for vm in self._members(zone, name) if "instanceStatus" in vm]
+        return [
+            name_in(vm["instance"]) for vm in self._members(zone, name) if "instanceStatus" in vm
+        ]
 
-    def creation(self, spec: CreateRequest) -> Callable[[], str]:
-        action = f"create TPU {spec.name} in {spec.zone}"
-        body = group_body(spec, self.calls.call.project)
-        return self.calls.insertion(action, "instanceGroupManagers", body, zone=spec.zone)
+    def creation(self, request: CreateRequest) -> Callable[[], str]:
+        action = f"create TPU {request.name} in {request.zone}"
+        body = group_body(request, self.calls.project)
+        return self.calls.insertion(action, "instanceGroupManagers", body, zone=request.zone)
 
     def delete(self, zone: str, name: str) -> str | None:
         return self.calls.delete(
@@ -122,12 +114,8 @@ class GroupApi:
         )
 
     def _members(self, zone: str, name: str) -> Sequence[Json]:
-        pages = self.calls.pages(
-            f"list the VMs of group {name}",
-            "instanceGroupManagers.listManagedInstances",
-            zone=zone,
-            instanceGroupManager=name,
-        )
+        path = self.calls.path(f"zones/{zone}/instanceGroupManagers/{name}/listManagedInstances")
+        pages = self.calls.api.pages(f"list the VMs of group {name}", path, method="POST")
         try:
             return [member for page in pages for member in page.get("managedInstances", ())]
         except NotFound:
@@ -135,43 +123,44 @@ class GroupApi:
 
 
 def _state(group: Json, members: Sequence[Json]) -> str:
-    shapes = group.get("status", {}).get("appliedAcceleratorTopologies", ())
-    shape: str = shapes[0].get("state", "") if shapes else ""
+    topologies = group.get("status", {}).get("appliedAcceleratorTopologies", ())
+    topology: str = topologies[0].get("state", "") if topologies else ""
     states = {member.get("instanceStatus", "PENDING") for member in members}
     if members and all(member.get("currentAction") == "DELETING" for member in members):
         return "DELETING"
-    if shape == "FAILED":
-        return shape
+    if topology == "FAILED":
+        return topology
     if states == {"TERMINATED"} or not (members or group.get("targetSize")):
         return "TERMINATED"
     if states <= {"PENDING"}:
         return "PENDING"
-    if shape in ("REACTIVATING", "INCOMPLETE", "DEACTIVATING"):
-        return shape
-    if states == {"RUNNING"} and shape in ("ACTIVE", "ACTIVE_DEGRADED"):
+    if topology in ("REACTIVATING", "INCOMPLETE", "DEACTIVATING"):
+        return topology
+    if states == {"RUNNING"} and topology in ("ACTIVE", "ACTIVE_DEGRADED"):
         return "ACTIVE"
     return "ACTIVATING"
 
 
-def _group(group: Json) -> Machine:
+def _parse_group(group: Json) -> Machine:
     return replace(
-        _marked(group, last(group.get("zone") or group["region"])),
+        _parse(group),
         state="STABLE" if group.get("status", {}).get("isStable") else "CHANGING",
         count=group.get("targetSize", 0),
     )
 
 
-def _marked(resource: Json, place: str) -> Machine:
+def _parse(resource: Json) -> Machine:
     try:
-        marks = json.loads(resource.get("description", ""))
+        described = json.loads(resource.get("description", ""))
         labels, metadata = (
-            {key: str(value) for key, value in marks.get(name, {}).items()}
+            {key: str(value) for key, value in described.get(name, {}).items()}
             for name in ("labels", "metadata")
         )
     except (ValueError, AttributeError):
         labels, metadata = {}, {}
     state = resource.get("status") if isinstance(resource.get("status"), str) else "READY"
-    made = created_at(resource)
+    place = name_in(resource.get("zone") or resource.get("region") or "global")
+    made = timestamp(resource["creationTimestamp"])
     return Machine(
         resource["name"], place, str(state), "", labels, metadata, made, provisioner="group"
     )

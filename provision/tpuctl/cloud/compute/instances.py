@@ -1,29 +1,48 @@
-"""Compute Engine's instances and disks, and what a project may choose from."""
+"""Compute Engine's VM instances, disks, zones and machine types."""
 
 import json
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
+from urllib.parse import quote
 
-from tpuctl.cloud.compute.calls import ComputeCalls, created_at, last, request_id
-from tpuctl.cloud.create_requests import Json, instance_body
-from tpuctl.cloud.models import CreateRequest, Disk, Listing, Machine, MachineType, Operation
-from tpuctl.cloud.transport.calls import TIMEOUT, Caller
-from tpuctl.cloud.transport.rest import route
+from tpuctl import errors
+from tpuctl.cloud.api_error import google_status
+from tpuctl.cloud.compute.calls import ComputeCalls, request_id
+from tpuctl.cloud.create_requests import instance_body
+from tpuctl.cloud.models import (
+    CreateRequest,
+    Disk,
+    HostAddress,
+    Listing,
+    Machine,
+    MachineType,
+    Operation,
+)
+from tpuctl.cloud.transport import operations
+from tpuctl.cloud.transport.calls import CLIENT_OPTIONS
+from tpuctl.cloud.transport.json_api import Json, JsonApi, key_values, name_in, timestamp
+
+_WITHOUT_METADATA = (
+    "items(name,id,zone,status,machineType,creationTimestamp,networkInterfaces),nextPageToken"
+)
 
 
+@dataclass(frozen=True)
 class ComputeApi:
-    def __init__(self, call: Caller, credentials: Any, endpoint: str) -> None:
-        self._call, self._credentials, self._endpoint = call, credentials, endpoint
-        self.calls = ComputeCalls(call, credentials, endpoint)
+    calls: ComputeCalls
 
     def default_service_account(self) -> str | None:
-        action = f"read project {self._call.project}"
-        return self._call(action, self.calls.request("projects.get")).get("defaultServiceAccount")
+        return self._project("defaultServiceAccount").get("defaultServiceAccount")
+
+    def project_metadata(self) -> dict[str, str]:
+        return key_values(self._project("commonInstanceMetadata").get("commonInstanceMetadata", {}))
 
     def zones(self) -> list[str]:
-        pages = self.calls.pages("list the zones", "zones.list")
-        return [z["name"] for page in pages for z in page.get("items", ()) if z["status"] == "UP"]
+        return [
+            z["name"] for z in self.calls.items("list the zones", "zones") if z["status"] == "UP"
+        ]
 
     def zones_with(self, machine_type: str) -> set[str]:
         found, _ = self.calls.aggregated(
@@ -31,12 +50,10 @@ class ComputeApi:
             "machineTypes",
             filter=f'name = "{machine_type}"',
         )
-        return {last(offer["zone"]) for offer in found}
+        return {name_in(offer["zone"]) for offer in found}
 
     def machine_type(self, zone: str, name: str) -> MachineType | None:
-        found = self.calls.find(
-            f"read machine type {name}", "machineTypes.get", zone=zone, machineType=name
-        )
+        found = self.calls.find(f"read machine type {name}", _path(zone, "machineTypes", name))
         if found is None:
             return None
         arm = found.get("architecture") == "ARM64"
@@ -46,105 +63,145 @@ class ComputeApi:
         """Instances in every zone; with `label`, those that carry that key."""
         query = {"filter": f"labels.{label}:*"} if label else {}
         found, unreachable = self.calls.aggregated("list the VMs", "instances", **query)
-        return Listing(tuple(map(_machine, found)), unreachable)
+        return Listing(tuple(map(_parse_instance, found)), unreachable)
+
+    def with_label(self, zone: str, label: str, value: str) -> Sequence[Machine]:
+        """Without their labels, and without their metadata, which contains the whole agent."""
+        query = {"filter": f"labels.{label}={value}", "fields": _WITHOUT_METADATA}
+        found = self.calls.items(f"list the VMs in {zone}", f"zones/{zone}/instances", **query)
+        return tuple(map(_parse_instance, found))
 
     def disks(self) -> tuple[tuple[Disk, ...], tuple[str, ...]]:
-        """Those of every zone and region, and the places that did not answer."""
+        """Those of every zone and region, and the places that did not respond."""
         found, unreachable = self.calls.aggregated("list the disks", "disks")
-        return tuple(map(_disk, found)), unreachable
+        return tuple(map(_parse_disk, found)), unreachable
 
     def disk(self, zone: str, name: str) -> Disk | None:
-        found = self.calls.find(f"read disk {name}", "disks.get", zone=zone, disk=name)
-        return None if found is None else _disk(found)
+        found = self.calls.find(f"read disk {name}", _path(zone, "disks", name))
+        return None if found is None else _parse_disk(found)
 
     def delete_disk(self, zone: str, name: str) -> str | None:
-        """Return the operation's name, or None if the disk is not there."""
+        """Return the operation's name, or None if the disk does not exist."""
         return self.calls.delete(f"delete disk {name}", "disks", zone=zone, disk=name)
 
     def get(self, zone: str, name: str) -> Machine | None:
-        found = self.calls.glance(f"read VM {name}", f"zones/{zone}/instances/{name}")
-        return None if found is None else _machine(found)
+        found = self.calls.find(f"read VM {name}", _path(zone, "instances", name))
+        return None if found is None else _parse_instance(found)
 
-    def creation(self, spec: CreateRequest) -> Callable[[], str]:
+    def creation(self, request: CreateRequest) -> Callable[[], str]:
         """Return a function that sends the create, and returns its operation's name."""
-        body = instance_body(spec, self._call.project)
-        action = f"create {'TPU' if spec.is_tpu else 'VM'} {spec.name} in {spec.zone}"
-        if spec.is_tpu:
+        body = instance_body(request, self.calls.project)
+        action = f"create {'TPU' if request.is_tpu else 'VM'} {request.name} in {request.zone}"
+        if request.is_tpu:
             # The slice takes longest, so its request does not wait for compute_v1 to load.
-            return self.calls.insertion(action, "instances", body, zone=spec.zone)
+            return self.calls.insertion(action, "instances", body, zone=request.zone)
         from google.cloud import compute_v1
 
-        client = self._instances
-        request = {
-            "project": self._call.project,
-            "zone": spec.zone,
+        client = self._client
+        arguments = {
+            "project": self.calls.project,
+            "zone": request.zone,
             "instance_resource": compute_v1.Instance.from_json(json.dumps(body)),
-            "request_id": request_id(spec.zone, spec.name),
+            "request_id": request_id(request.zone, request.name),
         }
-        return lambda: self._call(
+        return lambda: self.calls.api.call(
             action,
-            lambda: str(client.insert_unary(request, timeout=TIMEOUT, retry=None).name),
-            repeatable=False,
+            lambda: str(client.insert_unary(arguments, **CLIENT_OPTIONS).name),
+            idempotent=False,
         )
 
     def delete(self, zone: str, name: str) -> str | None:
-        """Return the operation's name, or None if the instance is not there."""
+        """Return the operation's name, or None if the instance does not exist."""
         return self.calls.delete(f"delete VM {name}", "instances", zone=zone, instance=name)
 
-    def operation(self, zone: str, name: str, action: str) -> Operation:
-        return self.calls.operation(zone, name, action)
+    def operation(self, zone: str, name: str, action: str, *, creating: bool = False) -> Operation:
+        path = self.calls.operation_path(zone, name)
+        return operations.read(self.calls.api, action, path, creating=creating)
 
-    def guest_attribute(self, zone: str, name: str, namespace: str, key: str) -> dict[int, str]:
-        found = self.calls.find(
-            f"read the guest attributes of VM {name}",
-            "instances.getGuestAttributes",
-            zone=zone,
-            instance=name,
-            queryPath=f"{namespace}/",
+    def guest_attributes(self, zone: str, name: str, namespace: str) -> Sequence[Mapping[str, str]]:
+        """By key. As a sequence of one host, to match `TpuApi`."""
+        return self._attributes(self.calls.api, zone, name, namespace)
+
+    def host_keys(self, vm: Machine) -> Sequence[Mapping[str, str]]:
+        """One try, because Google allows ten a minute."""
+        return self._attributes(self.calls.api.without_retries(), vm.zone, vm.name, "hostkeys")
+
+    def set_metadata(self, action: str, vm: Machine, metadata: Mapping[str, str]) -> None:
+        """Replace all of it, in one try. Raises Conflict if it has changed since `vm` was read."""
+        api, path = self.calls.api, self.calls.path(_path(vm.zone, "instances", vm.name))
+        items = [{"key": key, "value": value} for key, value in metadata.items()]
+        body = {"fingerprint": vm.fingerprint, "items": items}
+        try:
+            started = api.without_retries().post(action, f"{path}/setMetadata", body)
+            operations.wait(
+                api, action, self.calls.operation_path(vm.zone, started["name"]), started
+            )
+        except errors.Rejected as error:
+            if google_status(error) == 412:
+                raise errors.Conflict(
+                    error.problem, cause="Something else changed its metadata.", remedy="Try again."
+                ) from error
+            raise
+
+    def _attributes(
+        self, api: JsonApi, zone: str, name: str, namespace: str
+    ) -> Sequence[Mapping[str, str]]:
+        path = self.calls.path(f"{_path(zone, 'instances', name)}/getGuestAttributes")
+        found = api.find(
+            f"read the guest attributes of VM {name}", path, {"queryPath": f"{namespace}/"}
         )
-        items = (found or {}).get("queryValue", {}).get("items", ())
-        return dict(enumerate(item["value"] for item in items if item["key"] == key))
+        return [] if found is None else [key_values(found.get("queryValue", {}))]
+
+    def _project(self, field: str) -> Json:
+        api = self.calls.api
+        return api.get(f"read project {self.calls.project}", api.project_path, {"fields": field})
 
     @cached_property
-    def _instances(self) -> Any:
+    def _client(self) -> Any:
         from google.cloud import compute_v1
 
-        options = {"api_endpoint": self._endpoint}
-        client = compute_v1.InstancesClient(credentials=self._credentials, client_options=options)
-        route(client.transport._session, self._endpoint, self._call)
-        return client
+        return self.calls.api.connection.client("compute", compute_v1.InstancesClient)
 
 
-def _machine(instance: Json) -> Machine:
-    items = instance.get("metadata", {}).get("items", ())
-    metadata = {item["key"]: item.get("value", "") for item in items}
-    interfaces = instance.get("networkInterfaces", ())
-    scheduling = instance.get("scheduling", {})
+def _path(zone: str, kind: str, name: str) -> str:
+    # Users name machine types and disks.
+    return f"zones/{quote(zone, '')}/{kind}/{quote(name, '')}"
+
+
+def _parse_instance(instance: Json) -> Machine:
+    metadata, scheduling = key_values(instance.get("metadata", {})), instance.get("scheduling", {})
     group = metadata.get("created-by", "").partition("/instanceGroupManagers/")[2]
     return Machine(
         name=instance["name"],
-        zone=last(instance["zone"]),
+        zone=name_in(instance["zone"]),
         state=instance["status"],
-        type=last(instance["machineType"]),
+        type=name_in(instance["machineType"]),
         labels=instance.get("labels", {}),
         metadata=metadata,
-        created_at=created_at(instance),
-        addresses=tuple(nic["networkIP"] for nic in interfaces[:1] if "networkIP" in nic),
+        created_at=timestamp(instance["creationTimestamp"]),
+        addresses=tuple(
+            HostAddress(
+                nic.get("networkIP", ""), (nic.get("accessConfigs") or [{}])[0].get("natIP", "")
+            )
+            for nic in instance.get("networkInterfaces", ())[:1]
+        ),
         spot=scheduling.get("provisioningModel") == "SPOT" or scheduling.get("preemptible", False),
         provisioner="group" if group else "instance",
         parent=group,
+        id=str(instance.get("id", "")),
+        fingerprint=instance.get("metadata", {}).get("fingerprint", ""),
     )
 
 
-def _disk(disk: Json) -> Disk:
+def _parse_disk(disk: Json) -> Disk:
     return Disk(
         name=disk["name"],
-        zone=last(disk.get("zone") or disk["region"]),
+        zone=name_in(disk.get("zone") or disk["region"]),
         regional="zone" not in disk,
         state=disk["status"],
-        type=last(disk.get("type", "")),
+        type=name_in(disk.get("type", "")),
         gigabytes=int(disk.get("sizeGb", 0)),
         labels=disk.get("labels", {}),
-        users=tuple(map(last, disk.get("users", ()))),
-        created_at=created_at(disk),
+        users=tuple(map(name_in, disk.get("users", ()))),
+        created_at=timestamp(disk["creationTimestamp"]),
     )

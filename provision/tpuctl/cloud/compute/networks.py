@@ -2,7 +2,9 @@
 
 from dataclasses import dataclass
 
-from tpuctl.cloud.transport.plain import Json, PlainApi
+from tpuctl import errors
+from tpuctl.cloud.api_error import google_status
+from tpuctl.cloud.transport.json_api import Json, JsonApi, name_in
 
 _FOR_MACHINES = ("PRIVATE", "PRIVATE_RFC_1918")
 
@@ -75,16 +77,12 @@ def project_in(path: str) -> str:
     return path.split("/")[1]
 
 
-def name_in(path: str) -> str:
-    return path.rpartition("/")[2]
-
-
 @dataclass(frozen=True)
 class NetworkApi:
-    api: PlainApi
+    api: JsonApi
 
     def network(self, path: str) -> Network | None:
-        found = self.api.find(f"read network {name_in(path)}", path)
+        found = self._find(f"read network {name_in(path)}", path)
         if found is None:
             return None
         return Network(
@@ -96,7 +94,7 @@ class NetworkApi:
         )
 
     def subnetwork(self, path: str) -> Subnetwork | None:
-        found = self.api.find(f"read subnetwork {name_in(path)}", path)
+        found = self._find(f"read subnetwork {name_in(path)}", path)
         if found is None:
             return None
         return Subnetwork(
@@ -109,7 +107,7 @@ class NetworkApi:
 
     def host_project(self) -> str | None:
         """The project whose networks this one shares."""
-        path = f"projects/{self.api.call.project}/getXpnHost"
+        path = f"{self.api.project_path}/getXpnHost"
         return self.api.get("look for a shared VPC", path).get("name")
 
     def routers(self, network: str, region: str) -> tuple[Router, ...]:
@@ -150,11 +148,22 @@ class NetworkApi:
         )
 
     def address_quota(self, region: str) -> Quota | None:
-        path = f"projects/{self.api.call.project}/regions/{region}"
+        path = f"{self.api.project_path}/regions/{region}"
         for quota in self.api.get(f"read the quotas of {region}", path).get("quotas", ()):
             if quota["metric"] == "IN_USE_ADDRESSES" and quota.get("limit", 0) >= 0:
                 return Quota(int(quota.get("limit", 0)), int(quota.get("usage", 0)))
         return None
+
+    def _find(self, action: str, path: str) -> Json | None:
+        try:
+            return self.api.find(action, path)
+        except errors.NoProject:
+            raise
+        except errors.SetupError as error:
+            # A missing network is translated to the error that suits a failed create.
+            if google_status(error) == 404:
+                return None
+            raise
 
 
 def _router(router: Json) -> Router:

@@ -7,7 +7,8 @@ from dataclasses import dataclass
 from tpuctl import errors
 from tpuctl.cloud.project import policies
 from tpuctl.cloud.project.policies import Grant
-from tpuctl.cloud.transport.plain import Json, PlainApi
+from tpuctl.cloud.transport import discovery
+from tpuctl.cloud.transport.json_api import Json, JsonApi
 
 ACT_AS = "iam.serviceAccounts.actAs"
 _DOMAIN = ".iam.gserviceaccount.com"
@@ -58,7 +59,7 @@ def project_of(email: str) -> str | None:
 
 @dataclass(frozen=True)
 class IamApi:
-    api: PlainApi
+    api: JsonApi
 
     def account(self, email: str) -> Account | None:
         found = self.api.find(f"read service account {email}", _path(email))
@@ -68,11 +69,11 @@ class IamApi:
 
     def create_account(self, name: str, title: str, description: str) -> None:
         details = {"displayName": title, "description": description}
-        self.api.post(
+        action, body = (
             f"create service account {name}",
-            f"projects/{self.api.call.project}/serviceAccounts",
             {"accountId": name, "serviceAccount": details},
         )
+        self._change(action, "serviceAccounts.create", name=self.api.project_path, body=body)
 
     def may_act_as(self, email: str) -> bool:
         path, body = f"{_path(email)}:testIamPermissions", {"permissions": [ACT_AS]}
@@ -84,8 +85,9 @@ class IamApi:
         return policies.grants(self._policy(email))
 
     def grant(self, email: str, grant: Grant) -> None:
-        action, path = f"let {grant.member} act as {email}", f"{_path(email)}:setIamPolicy"
-        policies.add(grant, self._policy(email), lambda body: self.api.post(action, path, body))
+        if body := policies.with_grant(self._policy(email), grant):
+            action = f"let {grant.member} act as {email}"
+            self._change(action, "serviceAccounts.setIamPolicy", resource=_path(email), body=body)
 
     def role(self, name: str) -> Role | None:
         found = self.api.find(f"read role {name}", name)
@@ -103,22 +105,27 @@ class IamApi:
     def create_role(
         self, name: str, title: str, description: str, permissions: Iterable[str]
     ) -> None:
-        collection, _, role_id = name.rpartition("/")
+        parent, _, role_id = name.rpartition("/roles/")
         role = {
             "title": title,
             "description": description,
             "includedPermissions": sorted(permissions),
             "stage": "GA",
         }
-        self.api.post(f"create role {role_id}", collection, {"roleId": role_id, "role": role})
+        body = {"roleId": role_id, "role": role}
+        self._change(f"create role {role_id}", "roles.create", parent=parent, body=body)
 
     def update_role(self, role: Role, permissions: Iterable[str]) -> None:
         body = {"includedPermissions": sorted(permissions), "etag": role.etag}
-        mask = {"updateMask": "includedPermissions"}
-        self.api.send(f"update role {role.name}", "PATCH", role.name, body, mask)
+        action, mask = f"update role {role.name}", "includedPermissions"
+        self._change(action, "roles.patch", name=role.name, updateMask=mask, body=body)
 
     def undelete_role(self, role: Role) -> None:
-        self.api.post(f"restore role {role.name}", f"{role.name}:undelete", {"etag": role.etag})
+        body = {"etag": role.etag}
+        self._change(f"restore role {role.name}", "roles.undelete", name=role.name, body=body)
+
+    def _change(self, action: str, method: str, **arguments: object) -> None:
+        discovery.send(self.api, action, f"projects.{method}", **arguments)
 
     def _policy(self, email: str) -> Json:
         path = f"{_path(email)}:getIamPolicy"

@@ -1,22 +1,22 @@
-"""Which APIs a project has enabled, and whether anybody pays for them."""
+"""Which APIs a project has enabled, and whether it has a billing account."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from tpuctl.cloud.failures import Failure
-from tpuctl.cloud.transport.plain import PlainApi, Query
+from tpuctl.cloud.transport import discovery, operations
+from tpuctl.cloud.transport.json_api import JsonApi, Query
 
 _POLL_SECONDS = 2.0
 
 
 @dataclass(frozen=True)
 class ServiceApi:
-    """A service goes by its host name, such as tpu.googleapis.com."""
+    """A service is named by its host name, such as tpu.googleapis.com."""
 
-    api: PlainApi
+    api: JsonApi
 
     def enabled(self, services: Sequence[str]) -> frozenset[str]:
-        path = f"projects/{self.api.call.project}/services"
+        path = f"{self.api.project_path}/services"
         # Without `fields`, each would come with its whole configuration.
         query: Query = {
             "names": [f"{path}/{s}" for s in services],
@@ -31,24 +31,17 @@ class ServiceApi:
 
     def enable(self, services: Sequence[str], *, until: float) -> bool:
         """Return whether Google had finished by that time."""
-        call, action = self.api.call, f"enable {', '.join(services)}"
-        path = f"projects/{call.project}/services:batchEnable"
-        operation = self.api.post(action, path, {"serviceIds": list(services)})
-        while not operation.get("done"):
-            if call.clock.time() > until:
-                return False
-            call.clock.sleep(_POLL_SECONDS)
-            operation = self.api.get(action, operation["name"])
-        if "error" in operation:
-            # The Cloud TPU API's operations have the same shape.
-            raise call.error(Failure.of_tpu_operation(operation), action)
-        return True
+        api, action = self.api, f"enable {', '.join(services)}"
+        request = {"parent": api.project_path, "body": {"serviceIds": list(services)}}
+        started = discovery.send(api, action, "services.batchEnable", **request)
+        timeout = until - api.call.clock.time()
+        return operations.wait(api, action, started["name"], started, timeout, _POLL_SECONDS)
 
 
 @dataclass(frozen=True)
 class BillingApi:
-    api: PlainApi
+    api: JsonApi
 
     def enabled(self) -> bool:
-        path = f"projects/{self.api.call.project}/billingInfo"
+        path = f"{self.api.project_path}/billingInfo"
         return bool(self.api.get("read the project's billing", path).get("billingEnabled"))

@@ -1,7 +1,6 @@
-"""The APIs that say, and change, how a project is set up."""
+"""The APIs that read and change how a project is set up, in one object."""
 
 from dataclasses import dataclass, replace
-from typing import Any
 
 from tpuctl.cloud.compute.networks import NetworkApi
 from tpuctl.cloud.project.iam import IamApi
@@ -9,8 +8,8 @@ from tpuctl.cloud.project.resource_manager import ProjectApi
 from tpuctl.cloud.project.services import BillingApi, ServiceApi
 from tpuctl.cloud.secrets import SecretApi
 from tpuctl.cloud.transport.calls import Caller
-from tpuctl.cloud.transport.plain import PlainApi
-from tpuctl.protocol.endpoints import Endpoints
+from tpuctl.cloud.transport.connection import Connection
+from tpuctl.cloud.transport.json_api import JsonApi
 
 
 @dataclass(frozen=True)
@@ -23,20 +22,21 @@ class Setup:
     secrets: SecretApi
 
     @classmethod
-    def of(cls, call: Caller, credentials: Any, endpoints: Endpoints) -> "Setup":
+    def of(cls, call: Caller, connection: Connection) -> "Setup":
         # With a quota project these APIs would have to be enabled in it, which in a new project
-        # they are not. `PlainApi` names one when Google asks for it.
-        if getattr(credentials, "quota_project_id", None):
-            credentials = credentials.with_quota_project(None)
+        # they are not. `JsonApi` names one when Google asks for it.
+        if getattr(connection.credentials, "quota_project_id", None):
+            credentials = connection.credentials.with_quota_project(None)
+            connection = replace(connection, credentials=credentials)
 
-        def api(name: str, root: str = "/v1") -> PlainApi:
-            return PlainApi(replace(call, api=name), credentials, getattr(endpoints, name), root)
+        def api(name: str) -> JsonApi:
+            return JsonApi(replace(call, api=name), connection)
 
         return cls(
             ProjectApi(api("cloudresourcemanager")),
             IamApi(api("iam")),
             ServiceApi(api("serviceusage")),
             BillingApi(api("cloudbilling")),
-            NetworkApi(api("compute", "/compute/v1")),
+            NetworkApi(api("compute")),
             SecretApi(api("secretmanager")),
         )

@@ -1,1 +1,1 @@
-"""What SSH needs from Google: addresses, host keys, OS Login and metadata keys."""
+"""The two ways to authorize an SSH key: OS Login and instance metadata."""

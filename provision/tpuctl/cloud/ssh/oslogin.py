@@ -1,34 +1,23 @@
-"""OS Login, which ties keys to a Google account, and the policies that bear on SSH."""
+"""OS Login, which ties SSH keys to a Google account."""
 
 import re
 from collections.abc import Mapping
-from dataclasses import replace
-from typing import Any
+from dataclasses import dataclass
 from urllib.parse import quote
 
 from tpuctl import errors
-from tpuctl.cloud.transport.calls import Caller
-from tpuctl.cloud.transport.plain import PlainApi
-from tpuctl.protocol.endpoints import Endpoints
-
-REQUIRE_OS_LOGIN = "compute.requireOsLogin"
-NO_GUEST_ATTRIBUTES = "compute.disableGuestAttributesAccess"
-
-_GLANCE_SECONDS = 5.0
+from tpuctl.cloud.transport.json_api import JsonApi
 
 
-def switch(metadata: Mapping[str, str]) -> bool | None:
+def enabled_by(metadata: Mapping[str, str]) -> bool | None:
     """Whether this metadata turns OS Login on or off, if it does either."""
     value = metadata.get("enable-oslogin")
     return None if value is None else value.strip().lower() in ("true", "1", "y", "yes")
 
 
+@dataclass(frozen=True)
 class OsLoginApi:
-    def __init__(self, call: Caller, credentials: Any, endpoints: Endpoints) -> None:
-        self._project = call.project
-        self._api = PlainApi(replace(call, api="oslogin"), credentials, endpoints.oslogin, "/v1")
-        glance = replace(call, api="cloudresourcemanager", tries=1, timeout=_GLANCE_SECONDS)
-        self._policies = PlainApi(glance, credentials, endpoints.cloudresourcemanager, "/v1")
+    api: JsonApi
 
     def import_key(self, account: str | None, key: str) -> str:
         """Return the account's POSIX name. Importing a key a second time changes nothing."""
@@ -40,7 +29,8 @@ class OsLoginApi:
                 remedy="Set CLOUDSDK_CORE_ACCOUNT to the account's address.",
             )
         path = f"users/{quote(account, safe='@')}:importSshPublicKey"
-        answer = self._api.send(action, "POST", path, {"key": key}, {"projectId": self._project})
+        query = {"projectId": self.api.call.project}
+        answer = self.api.send(action, "POST", path, {"key": key}, query)
         accounts = answer.get("loginProfile", {}).get("posixAccounts", ())
         for posix in sorted(accounts, key=lambda posix: not posix.get("primary")):
             if re.fullmatch(r"\w[\w.-]*", posix.get("username", "")):
@@ -50,14 +40,3 @@ class OsLoginApi:
             cause="Its OS Login profile has no POSIX account.",
             remedy="Ask the administrator of its Google Workspace to allow or to make one.",
         )
-
-    def enforced(self, constraint: str) -> bool:
-        """False too when the policy cannot be read, as many people may not."""
-        path = f"projects/{self._project}:getEffectiveOrgPolicy"
-        try:
-            policy = self._policies.post(
-                f"read the policy {constraint}", path, {"constraint": f"constraints/{constraint}"}
-            )
-        except errors.TpuctlError:
-            return False
-        return bool(policy.get("booleanPolicy", {}).get("enforced"))

@@ -1,163 +1,154 @@
-"""The Cloud TPU API, v2.
-
-Calls that answer with an operation are read as plain JSON. The client refuses a whole operation
-that holds one `@type` it does not know, and an accepted create would then look like a failure.
-So is one node, which spares `status` the client's import.
-"""
+"""TPU nodes, and the sizes and runtime versions that each zone offers."""
 
 import json
-from collections.abc import Callable
-from datetime import datetime
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
+import requests
+
 from tpuctl.cloud.create_requests import node_body
-from tpuctl.cloud.failures import Failure
-from tpuctl.cloud.models import CreateRequest, Listing, Machine, Operation
-from tpuctl.cloud.transport.calls import TIMEOUT, Caller
-from tpuctl.cloud.transport.rest import Transport, route
+from tpuctl.cloud.models import CreateRequest, HostAddress, Listing, Machine, Operation
+from tpuctl.cloud.transport import operations
+from tpuctl.cloud.transport.calls import CLIENT_OPTIONS
+from tpuctl.cloud.transport.json_api import Json, JsonApi, key_values, name_in, timestamp
+from tpuctl.errors import NotFound
 
-_ONCE = {"timeout": TIMEOUT, "retry": None}
 
-
+@dataclass(frozen=True)
 class TpuApi:
-    def __init__(self, call: Caller, credentials: Any, endpoint: str) -> None:
-        self._call, self._credentials, self._endpoint = call, credentials, endpoint
-        self._project = f"projects/{call.project}"
-        self._transport = Transport(call, credentials, endpoint)
+    api: JsonApi
 
     @cached_property
-    def _client(self) -> Any:
+    def client(self) -> Any:
         from google.cloud import tpu_v2
 
-        client = tpu_v2.TpuClient(
-            transport="rest",
-            credentials=self._credentials,
-            client_options={"api_endpoint": self._endpoint},
-        )
-        route(client.transport._session, self._endpoint, self._call)
-        return client
+        return self.api.connection.client("tpu", tpu_v2.TpuClient, _keep_operation_name)
+
+    def location(self, zone: str) -> str:
+        return f"{self.api.project_path}/locations/{zone}"
 
     def zones(self) -> list[str]:
-        zones: list[str] = []
-        request = {"name": self._project, "page_token": ""}
-        while True:
-            page = self._call(
-                "list the TPU zones", lambda: self._client.list_locations(request, **_ONCE)
-            )
-            zones += (location.location_id for location in page.locations)
-            if not page.next_page_token:
-                return zones
-            request["page_token"] = page.next_page_token
+        path = f"{self.api.project_path}/locations"
+        found = self.api.items("list the TPU zones", path, key="locations")
+        return [location["locationId"] for location in found]
 
     def sizes(self, zone: str) -> set[str]:
-        pages = self._pages(
-            f"list the TPU sizes in {zone}", self._client.list_accelerator_types, zone
-        )
-        return {size.type_ for page in pages for size in page.accelerator_types}
+        action, key = f"list the TPU sizes in {zone}", "acceleratorTypes"
+        found = self.api.items(action, f"{self.location(zone)}/{key}", key=key)
+        return {size.get("type", "") for size in found}
 
     def runtimes(self, zone: str) -> set[str]:
-        pages = self._pages(
-            f"list the TPU runtimes in {zone}", self._client.list_runtime_versions, zone
-        )
-        return {runtime.version for page in pages for runtime in page.runtime_versions}
+        action, key = f"list the TPU runtimes in {zone}", "runtimeVersions"
+        found = self.api.items(action, f"{self.location(zone)}/{key}", key=key)
+        return {runtime.get("version", "") for runtime in found}
 
     def list(self) -> Listing:
-        pages = self._pages("list the TPUs", self._client.list_nodes, "-")
-        return Listing(
-            tuple(_machine(_as_json(node)) for page in pages for node in page.nodes),
-            _unreachable(pages),
-        )
+        return self.listing("list the TPUs", "-", "nodes", parse_node)
+
+    def listing(
+        self, action: str, zone: str, kind: str, parse: Callable[[Json], Machine]
+    ) -> Listing:
+        pages = tuple(self.api.pages(action, f"{self.location(zone)}/{kind}"))
+        unreachable = {name_in(place) for page in pages for place in page.get("unreachable", ())}
+        found = (item for page in pages for item in page.get(kind, ()))
+        return Listing(tuple(map(parse, found)), tuple(sorted(unreachable)))
 
     def get(self, zone: str, name: str) -> Machine | None:
-        path = self._node(zone, name)
-        node = self._call.find(
-            f"read TPU {name}", lambda: self._transport.send("GET", f"/v2/{path}")
-        )
-        return None if node is None else _machine(node)
+        found = self.api.find(f"read TPU {name}", self._path(zone, name))
+        return None if found is None else parse_node(found)
 
-    def creation(self, spec: CreateRequest) -> Callable[[], str]:
+    def creation(self, request: CreateRequest) -> Callable[[], str]:
         """Return a function that sends the create, and returns its operation's name."""
-        scheduling = {} if spec.capacity == "on-demand" else {spec.capacity: True}
-        body = json.dumps(node_body(spec, self._call.project) | {"schedulingConfig": scheduling})
-        target, query = f"/v2/{self._zone(spec.zone)}/nodes", {"nodeId": spec.name}
-        return lambda: self._call(
-            f"create TPU {spec.name} in {spec.zone}",
-            lambda: str(self._transport.send("POST", target, body, query)["name"]),
-            repeatable=False,
+        from google.cloud import tpu_v2
+
+        capacity, client = request.spec.capacity, self.client
+        body = node_body(request, self.api.call.project)
+        body["schedulingConfig"] = {} if capacity == "on-demand" else {capacity: True}
+        arguments = {
+            "parent": self.location(request.zone),
+            "node_id": request.name,
+            "node": tpu_v2.Node.from_json(json.dumps(body)),
+        }
+        return lambda: self.api.call(
+            f"create TPU {request.name} in {request.zone}",
+            lambda: str(client.create_node(arguments, **CLIENT_OPTIONS).operation.name),
+            idempotent=False,
         )
 
     def delete(self, zone: str, name: str) -> str | None:
-        """Return the operation's name, or None if the node is not there."""
-        path = self._node(zone, name)
-        return self._call.find(
+        """Return the operation's name, or None if the node does not exist."""
+        path = self._path(zone, name)
+        return self.api.call.find(
             f"delete TPU {name}",
-            lambda: str(self._transport.send("DELETE", f"/v2/{path}")["name"]),
+            lambda: str(self.client.delete_node(name=path, **CLIENT_OPTIONS).operation.name),
         )
 
-    def operation(self, zone: str, name: str, action: str) -> Operation:
-        found = self._call.find(action, lambda: self._transport.send("GET", f"/v2/{name}"))
-        if found is None:
-            # Google forgets operations some time after they end.
-            return Operation(done=True)
-        if not found.get("done") or "error" not in found:
-            return Operation(done=bool(found.get("done")))
-        return Operation(True, self._call.error(Failure.of_tpu_operation(found), action))
+    def operation(self, zone: str, name: str, action: str, *, creating: bool = False) -> Operation:
+        return operations.read(self.api, action, name, creating=creating)
 
-    def guest_attribute(self, zone: str, name: str, namespace: str, key: str) -> dict[int, str]:
-        """By worker, for those that have set it."""
-        request = {"name": self._node(zone, name), "query_path": f"{namespace}/"}
-        answer = self._call.find(
-            f"read the guest attributes of TPU {name}",
-            lambda: self._client.get_guest_attributes(request, **_ONCE),
-        )
-        return {
-            worker: item.value
-            for worker, block in enumerate(answer.guest_attributes if answer else ())
-            for item in block.query_value.items
-            if item.key == key
-        }
+    def guest_attributes(self, zone: str, name: str, namespace: str) -> Sequence[Mapping[str, str]]:
+        """Each host's, by key, in the order of the workers."""
+        return self._attributes(self.api, zone, name, {"queryPath": f"{namespace}/"})
 
-    def _pages(self, action: str, method: Any, zone: str) -> tuple[Any, ...]:
-        # The client's pager would fetch the later pages with no timeout and no retry.
-        pages: tuple[Any, ...] = ()
-        request = {"parent": self._zone(zone), "page_token": ""}
-        while True:
-            pages += (self._call(action, lambda: next(iter(method(request, **_ONCE).pages))),)
-            if not pages[-1].next_page_token:
-                return pages
-            request["page_token"] = pages[-1].next_page_token
+    def host_keys(self, node: Machine) -> Sequence[Mapping[str, str]]:
+        """One try, because Google allows ten a minute."""
+        # With no query path, as gcloud asks: the VM's name is in another namespace.
+        return self._attributes(self.api.without_retries(), node.zone, node.name, {})
 
-    def _zone(self, zone: str) -> str:
-        return f"{self._project}/locations/{zone}"
+    def set_metadata(self, action: str, node: Machine, metadata: Mapping[str, str]) -> None:
+        """Replace all of it, in one try. A node has no fingerprint to detect a lost update."""
+        path, body = self._path(node.zone, node.name), {"metadata": dict(metadata)}
+        query = {"updateMask": "metadata"}
+        started = self.api.without_retries().send(action, "PATCH", path, body, query)
+        operations.wait(self.api, action, started["name"], started)
 
-    def _node(self, zone: str, name: str) -> str:
-        return f"{self._zone(zone)}/nodes/{name}"
+    def _attributes(
+        self, api: JsonApi, zone: str, name: str, query: Json
+    ) -> Sequence[Mapping[str, str]]:
+        action, path = f"read the guest attributes of TPU {name}", self._path(zone, name)
+        try:
+            hosts = api.post(action, f"{path}:getGuestAttributes", query).get("guestAttributes", ())
+        except NotFound:
+            return []
+        return [key_values(host.get("queryValue", {})) for host in hosts]
+
+    def _path(self, zone: str, name: str) -> str:
+        return f"{self.location(zone)}/nodes/{name}"
 
 
-def _unreachable(pages: tuple[Any, ...]) -> tuple[str, ...]:
-    return tuple(sorted({zone.split("/")[-1] for page in pages for zone in page.unreachable}))
-
-
-def _as_json(node: Any) -> Any:
-    return type(node).to_dict(node, use_integers_for_enums=False, preserving_proto_field_name=False)
-
-
-def _machine(node: dict[str, Any]) -> Machine:
+def parse_node(node: Json) -> Machine:
     _, _, _, zone, _, name = node["name"].split("/")
-    state, created = node.get("state"), node.get("createTime")
-    scheduling, parent = node.get("schedulingConfig", {}), node.get("queuedResource", "")
+    state, scheduling = node.get("state"), node.get("schedulingConfig", {})
+    parent = name_in(node.get("queuedResource", ""))
+    # With several networks, each host has an endpoint in each, and its first is the main one.
+    endpoints = node.get("networkEndpoints", [])[:: len(node.get("networkConfigs", ())) or 1]
     return Machine(
         name=name,
         zone=zone,
-        # A state newer than the client arrives as a bare number.
+        # A state that this version of the API has no name for is a number.
         state=state if isinstance(state, str) else "UNKNOWN",
         type=node.get("acceleratorType", ""),
         labels=node.get("labels", {}),
         metadata=node.get("metadata", {}),
-        created_at=datetime.fromisoformat(created).timestamp() if created else 0.0,
-        addresses=tuple(each.get("ipAddress", "") for each in node.get("networkEndpoints", ())),
+        created_at=timestamp(node.get("createTime")),
+        addresses=tuple(
+            HostAddress(e.get("ipAddress", ""), e.get("accessConfig", {}).get("externalIp", ""))
+            for e in endpoints
+        ),
         spot=bool(scheduling.get("spot") or scheduling.get("preemptible")),
         provisioner="queued" if parent else "node",
-        parent=parent.rpartition("/")[2],
+        parent=parent,
+        id=str(node.get("id", name)),
     )
+
+
+def _keep_operation_name(response: requests.Response, **_: object) -> None:
+    """Drop the rest of an operation before the client parses it.
+
+    The client rejects one that contains an `@type` that it does not know, and a create that Google
+    has accepted would then look like a failure.
+    """
+    if response.status_code == 200:
+        response._content = json.dumps({"name": response.json()["name"]}).encode()

@@ -11,8 +11,8 @@ import urllib3
 from google.auth.exceptions import GoogleAuthError, TransportError
 
 from tpuctl import errors
+from tpuctl.cloud.api_error import ApiError
 from tpuctl.cloud.errors import LOG_IN, translate
-from tpuctl.cloud.failures import Failure
 from tpuctl.cloud.transport.clock import GoogleClock
 from tpuctl.protocol.bucket.store import PreconditionFailed
 
@@ -21,8 +21,10 @@ T = TypeVar("T")
 TIMEOUT = 30.0
 TRIES = 5
 _RETRY_SECONDS = 45.0
+CLIENT_OPTIONS = {"timeout": TIMEOUT, "retry": None}
+"""For each call of a client library, so that only `Caller` retries."""
 
-_NO_ANSWER = (
+_CONNECTION_ERRORS = (
     requests.RequestException,
     urllib3.exceptions.HTTPError,
     http.client.HTTPException,
@@ -32,15 +34,8 @@ _NO_ANSWER = (
 )
 
 
-class HttpFailure(Exception):
-    """An error reply, for clients whose own exceptions `Caller` does not know."""
-
-    def __init__(self, status: int, body: bytes) -> None:
-        self.status, self.body = status, body
-
-
-class ForeignReply(requests.RequestException):
-    """A hotel's log-in page, say, in place of Google's answer."""
+class InvalidResponse(requests.RequestException):
+    """Something else answered in place of Google, such as a hotel's login page."""
 
 
 @dataclass(frozen=True)
@@ -49,14 +44,13 @@ class Caller:
     project: str
     account: str
     clock: GoogleClock
-    adapter: requests.adapters.BaseAdapter | None = None
     tries: int = TRIES
     timeout: float = TIMEOUT
     """How long its requests wait for an answer."""
 
-    def __call__(self, action: str, request: Callable[[], T], *, repeatable: bool = True) -> T:
-        """A request that is not `repeatable` is retried only when it is known to have been shed."""
-        transient = errors.Unavailable if repeatable else errors.RateLimited
+    def __call__(self, action: str, request: Callable[[], T], *, idempotent: bool = True) -> T:
+        """One that is not `idempotent` is retried only after a rate limit, which has no effect."""
+        transient = errors.Unavailable if idempotent else errors.RateLimited
         # Google's clock may jump at the first reply.
         clock = self.clock.local
         deadline = clock.time() + _RETRY_SECONDS
@@ -67,7 +61,7 @@ class Caller:
             sleep=clock.sleep,
             reraise=True,
         )
-        answer: T = retrying(self._once, action, request)
+        answer: T = retrying(self._attempt, action, request)
         return answer
 
     def find(self, action: str, request: Callable[[], T]) -> T | None:
@@ -77,19 +71,19 @@ class Caller:
         except errors.NotFound:
             return None
 
-    def error(self, failure: Failure, action: str) -> errors.TpuctlError:
-        return translate(failure, action, project=self.project, account=self.account)
+    def translate(self, error: ApiError, action: str) -> errors.TpuctlError:
+        return translate(error, action, project=self.project, account=self.account)
 
-    def _once(self, action: str, request: Callable[[], T]) -> T:
+    def _attempt(self, action: str, request: Callable[[], T]) -> T:
         try:
             return request()
-        except HttpFailure as error:
-            raise self._of_reply(action, error.status, error.body) from error
-        except _NO_ANSWER as error:
-            raise _no_answer(action, error, self.timeout) from error
+        except ApiError as error:
+            raise self._failed(action, error) from error
+        except _CONNECTION_ERRORS as error:
+            raise _connection_failed(action, error, self.timeout) from error
         except GoogleAuthError as error:
             if error.retryable or isinstance(error.__cause__, TransportError):
-                raise _no_answer(action, error, self.timeout) from error
+                raise _connection_failed(action, error, self.timeout) from error
             raise errors.NoCredentials(
                 f"Could not {action}.",
                 cause=f"The credentials do not work: {error.args[0] if error.args else error}",
@@ -102,20 +96,23 @@ class Caller:
 
             if isinstance(error, GoogleAPICallError):
                 body = getattr(error.response, "content", None) or str(error.message).encode()
-                raise self._of_reply(action, int(error.code or 500), body) from error
+                parsed = ApiError.from_response(self.api, int(error.code or 500), body)
+                raise self._failed(action, parsed) from parsed
             if isinstance(error, ParseError):
-                raise _no_answer(action, ForeignReply(), self.timeout) from error
+                raise _connection_failed(action, InvalidResponse(), self.timeout) from error
             raise
 
-    def _of_reply(self, action: str, status: int, body: bytes) -> Exception:
-        error = self.error(Failure.of_reply(self.api, status, body), action)
-        # An organisation policy also answers 412, and no second try will satisfy it.
-        if self.api == "storage" and status == 412 and not isinstance(error, errors.SetupError):
+    def _failed(self, action: str, reply: ApiError) -> Exception:
+        error = self.translate(reply, action)
+        # An organization policy also answers 412, and no second try will satisfy it.
+        if (self.api, reply.status) == ("storage", 412) and not isinstance(
+            error, errors.SetupError
+        ):
             return PreconditionFailed(action)
         return error
 
 
-def _no_answer(action: str, error: Exception, timeout: float) -> errors.Unavailable:
+def _connection_failed(action: str, error: Exception, timeout: float) -> errors.Unavailable:
     cause, remedy = "The connection failed.", "Check the network and any proxy settings."
     # A failure to get a token wraps the same errors.
     inner = error.__cause__ if isinstance(error, TransportError) else error
@@ -126,6 +123,6 @@ def _no_answer(action: str, error: Exception, timeout: float) -> errors.Unavaila
     elif isinstance(inner, requests.exceptions.SSLError):
         cause = "The TLS handshake failed."
         remedy = "If a proxy here inspects TLS, set REQUESTS_CA_BUNDLE to its certificate."
-    elif isinstance(inner, ForeignReply | requests.JSONDecodeError):
+    elif isinstance(inner, InvalidResponse | requests.JSONDecodeError):
         cause = "The answer was not in the API's format, so it may not be Google's."
     return errors.Unavailable(f"Could not {action}.", cause=cause, remedy=f"{remedy} Then retry.")

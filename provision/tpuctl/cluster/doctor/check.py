@@ -4,7 +4,8 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Literal, TypeVar
 
-from tpuctl.errors import ApiDisabled, BadInput, PermissionDenied, SetupError, TpuctlError
+from tpuctl.cloud.errors import is_missing_role
+from tpuctl.errors import ApiDisabled, BadInput, SetupError, TpuctlError
 from tpuctl.parallel import parallel_map
 
 T = TypeVar("T")
@@ -32,8 +33,7 @@ def unknown(error: TpuctlError) -> Finding:
     # What was being read adds nothing when a whole API is off.
     detail = error.cause if isinstance(error, ApiDisabled) else f"{error.problem} {error.cause}"
     # The usual advice is a role that may change things, and a check only reads.
-    usual = isinstance(error, PermissionDenied) and error.remedy.startswith("Check the account")
-    return Finding("unknown", detail.strip(), _TO_READ if usual else error.remedy)
+    return Finding("unknown", detail.strip(), _TO_READ if is_missing_role(error) else error.remedy)
 
 
 def refusal(error: TpuctlError) -> Finding:

@@ -4,7 +4,8 @@ from typing import Literal
 from urllib.parse import urlsplit
 
 from tpuctl import errors
-from tpuctl.cloud.compute.networks import Route, name_in, project_in
+from tpuctl.cloud.compute.networks import Route, project_in
+from tpuctl.cloud.transport.json_api import name_in
 from tpuctl.cluster.doctor import firewall
 from tpuctl.cluster.doctor.check import Finding, attempt, is_verdict, refusal
 from tpuctl.cluster.doctor.context import Context

@@ -6,11 +6,12 @@ from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
 from tpuctl import errors
-from tpuctl.cloud.compute.networks import Network, Route, Router, Subnetwork, name_in, project_in
+from tpuctl.cloud.compute.networks import Network, Route, Router, Subnetwork, project_in
 from tpuctl.cloud.project.iam import Role
 from tpuctl.cloud.project.policies import Grant
 from tpuctl.cloud.project.resource_manager import ProjectInfo
 from tpuctl.cloud.project.setup import Setup
+from tpuctl.cloud.transport.json_api import name_in
 from tpuctl.cluster.doctor.check import Finding, attempt
 from tpuctl.cluster.doctor.network_names import no_such_subnetwork, only_subnetwork
 from tpuctl.protocol.cluster import MachineSettings, Provisioner

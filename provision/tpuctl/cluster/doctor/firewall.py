@@ -2,7 +2,8 @@
 
 import ipaddress
 
-from tpuctl.cloud.compute.networks import FirewallRule, name_in, project_in
+from tpuctl.cloud.compute.networks import FirewallRule, project_in
+from tpuctl.cloud.transport.json_api import name_in
 from tpuctl.cluster.doctor.check import Finding, attempt
 from tpuctl.cluster.doctor.context import Context
 from tpuctl.protocol.runs.gang import COORDINATOR_PORTS

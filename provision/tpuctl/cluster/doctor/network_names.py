@@ -5,7 +5,8 @@ from collections.abc import Callable
 from typing import TypeVar
 
 from tpuctl import errors
-from tpuctl.cloud.compute.networks import Network, NetworkApi, Subnetwork, name_in, project_in
+from tpuctl.cloud.compute.networks import Network, NetworkApi, Subnetwork, project_in
+from tpuctl.cloud.transport.json_api import name_in
 from tpuctl.cluster.doctor.check import attempt
 from tpuctl.parallel import parallel_map
 from tpuctl.session import Session

@@ -7,6 +7,7 @@ from tpuctl.cluster.doctor.context import Context
 from tpuctl.parallel import parallel_map
 from tpuctl.resources import labels
 
+_SHIELDED = "compute.requireShieldedVm"
 _MAX_NAMED = 6
 _STOPPED = ("TERMINATED", "STOPPED", "SUSPENDED")
 
@@ -25,7 +26,7 @@ def external_ips(context: Context) -> Finding | None:
 
 
 def shielded_vms(context: Context) -> Finding | None:
-    if context.target.settings.secure_boot or not context.apis.project.requires_shielded_vms():
+    if context.target.settings.secure_boot or not context.apis.project.enforces(_SHIELDED):
         return None
     # A node's hosts are in a project of Google's, which the policy is not known to reach.
     certain = bool({"instance", "group"} & set(context.target.provisioners))

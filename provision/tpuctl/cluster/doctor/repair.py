@@ -8,6 +8,7 @@ from functools import partial
 
 from tpuctl import errors
 from tpuctl.cloud import secrets
+from tpuctl.cloud.api_error import google_message
 from tpuctl.cloud.project.iam import ACT_AS, Account
 from tpuctl.cloud.project.policies import Grant, member
 from tpuctl.cluster.doctor import permissions
@@ -137,7 +138,9 @@ class Repair:
         deadline = clock.time() + _PATIENCE
         while isinstance(error := attempt(do), errors.TpuctlError):
             passing = isinstance(error, errors.ApiDisabled | errors.Conflict | errors.NotFound)
-            passing |= isinstance(error, errors.Rejected) and bool(re.search(_NOT_YET, error.cause))
+            passing |= isinstance(error, errors.Rejected) and bool(
+                re.search(_NOT_YET, google_message(error))
+            )
             passing |= also_refusals and isinstance(error, errors.PermissionDenied)
             if not passing or clock.time() > deadline:
                 raise error

@@ -74,7 +74,7 @@ def take_inventory(cloud: Cloud) -> Inventory:
         found.secrets = lister.items("secret", lambda: (store.ours(cloud), ()))
 
     # Each client is imported here, since imports that race in threads can deadlock.
-    _ = cloud.tpu, cloud.queue, cloud.groups, cloud.storage, cloud.setup
+    _ = cloud.setup
     parallel_map(lambda task: task(), (of_tpu, of_compute, of_storage, of_secrets))
     found.gaps = sorted(
         lister.failed + lister.unreachable,

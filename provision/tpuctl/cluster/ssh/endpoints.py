@@ -1,11 +1,11 @@
-"""Where each host of a slice, or the controller, can be reached, however it was made."""
+"""Finds the address and SSH port of each host of a slice, or of the controller."""
 
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from tpuctl import errors
-from tpuctl.cloud.ssh.access import Addresses, Server
+from tpuctl.cloud.models import HostAddress, Machine
 from tpuctl.cluster import discovery
 from tpuctl.cluster.discovery import ClusterRef
 from tpuctl.parallel import aside
@@ -19,35 +19,39 @@ _STOPPED = ("PREEMPTED", "TERMINATED", "STOPPING", "STOPPED", "SUSPENDED", "DELE
 
 
 @dataclass(frozen=True)
-class Seat:
-    server: Server
+class Host:
+    machine: Machine
     index: int
-    """Which of the server's hosts it is."""
+    """Which of the machine's hosts it is. A VM has only one."""
     port: int
     instance: str
     """Its VM's name, if that is known."""
     guessed: bool = False
-    """No agent has said which worker this VM is."""
+    """No agent has reported which worker this VM is."""
 
     @property
-    def addresses(self) -> Addresses:
-        return self.server.hosts[self.index]
+    def address(self) -> HostAddress:
+        return self.machine.addresses[self.index]
 
     @property
-    def machine(self) -> str:
-        return f"{self.server.id}/{self.index}"
+    def id(self) -> str:
+        return host_id(self.machine, self.index)
 
 
 @dataclass(frozen=True)
-class Whereabouts:
+class HostMap:
     record: ClusterRecord
     resource: ResourceRecord
     count: int
-    seats: Mapping[int, Seat]
-    """By worker, for those that Google gives an address."""
+    hosts: Mapping[int, Host]
+    """By worker, for those that have an address."""
 
 
-def locate(session: Session, ref: ClusterRef, role: Role) -> Whereabouts:
+def host_id(machine: Machine, index: int) -> str:
+    return f"{machine.id}/{index}"
+
+
+def locate(session: Session, ref: ClusterRef, role: Role) -> HostMap:
     """The record in `ref` is tried first, and read again only if its machine is no longer there."""
     try:
         return _locate(session, ref, role)
@@ -55,13 +59,19 @@ def locate(session: Session, ref: ClusterRef, role: Role) -> Whereabouts:
         return _locate(session, discovery.with_record(session, ref), role)
 
 
-def stopped(record: ClusterRecord, role: Role, server: Server | None) -> errors.NoCluster | None:
-    if server and server.state not in _STOPPED:
+def reread(session: Session, machine: Machine) -> Machine | None:
+    return session.cloud.hosts_api(machine.provisioner).get(machine.zone, machine.name)
+
+
+def stopped_error(
+    record: ClusterRecord, role: Role, machine: Machine | None
+) -> errors.NoCluster | None:
+    if machine and machine.state not in _STOPPED:
         return None
     spec = record.spec(role)
     spot = spec is not None and spec.capacity in ("spot", "preemptible")
-    cause = f"Google reports {server.name} as {server.state}." if server else "It is gone."
-    if spot and not (server and server.state == "PREEMPTED"):
+    cause = f"Google reports {machine.name} as {machine.state}." if machine else "It is gone."
+    if spot and not (machine and machine.state == "PREEMPTED"):
         cause += " It has most likely been preempted."
     return errors.NoCluster(
         f"The {NOUNS[role]} of cluster {record.name} is not running.",
@@ -71,45 +81,45 @@ def stopped(record: ClusterRecord, role: Role, server: Server | None) -> errors.
     )
 
 
-def _locate(session: Session, ref: ClusterRef, role: Role) -> Whereabouts:
+def _locate(session: Session, ref: ClusterRef, role: Role) -> HostMap:
     record = ref.require_record()
     spec, resource = record.spec(role), record.resource(role)
     if record.tombstone or not spec or not resource:
-        raise _lacking(record, role)
-    reports = aside(lambda: _reports(session, ref, resource))
-    servers = _servers(session, record, resource)
-    if all(stopped(record, role, server) for server in servers):
-        loss = stopped(record, role, next(iter(servers), None))
-        raise loss if loss and (servers or resource.ready_at) else _lacking(record, role)
-    heard = reports.result()
+        raise _no_machine(record, role)
+    pending = aside(lambda: _heartbeats(session, ref, resource))
+    machines = _machines(session, record, resource)
+    if all(stopped_error(record, role, machine) for machine in machines):
+        error = stopped_error(record, role, next(iter(machines), None))
+        raise error if error and (machines or resource.ready_at) else _no_machine(record, role)
+    heartbeats = pending.result()
     if resource.provisioner == "group":
-        seats = _group_seats(servers, heard, spec.hosts)
+        hosts = _group_hosts(machines, heartbeats, spec.hosts)
     else:
-        seats = {n: _seat(servers[0], n, heard.get(n)) for n in range(len(servers[0].hosts))}
-    seats = {worker: seat for worker, seat in seats.items() if seat.addresses.internal}
-    if not seats:
-        raise _lacking(record, role)
-    return Whereabouts(record, resource, spec.hosts, seats)
+        hosts = {
+            n: _host(machines[0], n, heartbeats.get(n)) for n in range(len(machines[0].addresses))
+        }
+    hosts = {worker: host for worker, host in hosts.items() if host.address.internal}
+    if not hosts:
+        raise _no_machine(record, role)
+    return HostMap(record, resource, spec.hosts, hosts)
 
 
-def _servers(session: Session, record: ClusterRecord, resource: ResourceRecord) -> list[Server]:
-    api = session.cloud.access
+def _machines(session: Session, record: ClusterRecord, resource: ResourceRecord) -> list[Machine]:
     if resource.provisioner == "group":
-        labelled = api.instances(resource.zone, ID_LABEL, record.id)
+        labelled = session.cloud.compute.with_label(resource.zone, ID_LABEL, record.id)
         return [vm for vm in labelled if re.fullmatch(rf"{resource.name}-[a-z0-9]+", vm.name)]
-    found = api.get(
-        "instance" if resource.provisioner == "instance" else "node", resource.zone, resource.name
-    )
-    # A key may be added to it, and nothing is changed on a name match alone.
+    found = session.cloud.hosts_api(resource.provisioner).get(resource.zone, resource.name)
+    # An SSH key may be added to it, so a matching name is not enough.
     ours = found and (
-        found.labels.get(ID_LABEL) == record.id
-        or record.id in (found.metadata or {}).get(CONFIG_KEY, "")
+        found.labels.get(ID_LABEL) == record.id or record.id in found.metadata.get(CONFIG_KEY, "")
     )
     return [found] if found and ours else []
 
 
-def _reports(session: Session, ref: ClusterRef, resource: ResourceRecord) -> dict[int, HostRecord]:
-    """SSH is how people find out why agents are silent, so it must do without them."""
+def _heartbeats(
+    session: Session, ref: ClusterRef, resource: ResourceRecord
+) -> dict[int, HostRecord]:
+    """People use SSH to find out why agents send no heartbeat, so it must work without them."""
     try:
         return {
             host.worker: host for host in read_hosts(session.store(ref.location), resource.name)
@@ -118,27 +128,27 @@ def _reports(session: Session, ref: ClusterRef, resource: ResourceRecord) -> dic
         return {}
 
 
-def _seat(server: Server, index: int, heard: HostRecord | None, *, guessed: bool = False) -> Seat:
-    instance = server.name if server.kind == "instance" else heard.instance if heard else ""
-    return Seat(server, index, heard.ssh_port if heard else SSH_PORT, instance, guessed)
+def _host(machine: Machine, index: int, beat: HostRecord | None, *, guessed: bool = False) -> Host:
+    instance = (beat.instance if beat else "") if machine.is_node else machine.name
+    return Host(machine, index, beat.ssh_port if beat else SSH_PORT, instance, guessed)
 
 
-def _group_seats(
-    servers: Sequence[Server], heard: Mapping[int, HostRecord], count: int
-) -> dict[int, Seat]:
-    unclaimed = {vm.name: vm for vm in sorted(servers, key=lambda vm: vm.name) if vm.hosts}
-    seats = {
-        worker: _seat(unclaimed.pop(host.instance), 0, host)
-        for worker, host in heard.items()
-        if host.instance in unclaimed
+def _group_hosts(
+    machines: Sequence[Machine], heartbeats: Mapping[int, HostRecord], count: int
+) -> dict[int, Host]:
+    unassigned = {vm.name: vm for vm in sorted(machines, key=lambda vm: vm.name) if vm.addresses}
+    hosts = {
+        worker: _host(unassigned.pop(beat.instance), 0, beat)
+        for worker, beat in heartbeats.items()
+        if beat.instance in unassigned
     }
     # A worker whose VM is known, and gone, must not be given another's.
-    free = (n for n in range(count) if n not in heard or not heard[n].instance)
-    rest = zip(free, unclaimed.values(), strict=False)
-    return seats | {n: _seat(vm, 0, None, guessed=True) for n, vm in rest}
+    free = (n for n in range(count) if n not in heartbeats or not heartbeats[n].instance)
+    rest = zip(free, unassigned.values(), strict=False)
+    return hosts | {n: _host(vm, 0, None, guessed=True) for n, vm in rest}
 
 
-def _lacking(record: ClusterRecord, role: Role) -> errors.NoCluster:
+def _no_machine(record: ClusterRecord, role: Role) -> errors.NoCluster:
     name, noun = record.name, "TPU" if role == "tpu" else "controller"
     if record.tombstone:
         cause = f"It has ended: {record.tombstone.reason.rstrip('.')}."

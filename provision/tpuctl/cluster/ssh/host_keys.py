@@ -1,4 +1,4 @@
-"""Which keys a host may show: those that it published, through Google, as guest attributes."""
+"""Gets the hosts' SSH host keys, which they publish through Google as guest attributes."""
 
 import itertools
 import re
@@ -7,15 +7,17 @@ from dataclasses import dataclass
 from functools import partial
 
 from tpuctl import errors
-from tpuctl.cloud.ssh.access import Server
-from tpuctl.cloud.ssh.oslogin import NO_GUEST_ATTRIBUTES
-from tpuctl.cluster.ssh.endpoints import Seat
+from tpuctl.cloud.api_error import google_message
+from tpuctl.cloud.models import Machine
+from tpuctl.cluster.ssh.authorize import policy_enforced
+from tpuctl.cluster.ssh.endpoints import Host, host_id
 from tpuctl.events import Event, OnEvent
 from tpuctl.parallel import Once
 from tpuctl.session import Session
-from tpuctl.ssh.known import Known
+from tpuctl.ssh.host_cache import HostCache
 from tpuctl.ssh.target import Unreachable
 
+_NO_GUEST_ATTRIBUTES = "compute.disableGuestAttributesAccess"
 # Google allows ten queries a minute for a VM, and its agent may need some of them.
 _PAUSE_SECONDS = 8.0
 _READS_WHILE_BOOTING = 5
@@ -26,28 +28,28 @@ _ALGORITHM = r"ssh-ed25519|ssh-rsa|ecdsa-sha2-nistp(256|384|521)"
 @dataclass(frozen=True)
 class HostKeys:
     session: Session
-    known: Known
+    cache: HostCache
     once: Once
     on_event: OnEvent
 
-    def of(self, seat: Seat, *, fresh: bool) -> tuple[str, ...]:
+    def of(self, host: Host, *, fresh: bool) -> tuple[str, ...]:
         """Empty only where policy hides them, and this host has never been seen."""
-        if not fresh and (pinned := self.known.get(seat.machine).keys):
+        if not fresh and (pinned := self.cache.get(host.id).keys):
             return pinned
-        for turn in itertools.count():
-            question = ("keys", seat.server.id, turn)
+        for attempt in itertools.count():
+            key = ("keys", host.machine.id, attempt)
             try:
-                published = self.once(question, partial(self._read, seat.server, turn))
+                published = self.once(key, partial(self._read, host.machine, attempt))
             except errors.Unavailable as error:
                 throttled = isinstance(error, errors.RateLimited)
-                if turn + 1 >= (_READS_WHILE_THROTTLED if throttled else _READS_WHILE_BOOTING):
+                if attempt + 1 >= (_READS_WHILE_THROTTLED if throttled else _READS_WHILE_BOOTING):
                     raise
                 continue
             if published is None:
-                return self._unconfirmed(seat)
-            if seat.index in published:
-                return self.known.get(seat.machine).keys
-            if turn + 1 >= _READS_WHILE_BOOTING:
+                return self._trust_on_first_use(host)
+            if host.index in published:
+                return self.cache.get(host.id).keys
+            if attempt + 1 >= _READS_WHILE_BOOTING:
                 break
         raise Unreachable(
             "The host has not published its SSH keys.",
@@ -55,35 +57,33 @@ class HostKeys:
             remedy="Try again in a minute. An image of your own needs Google's guest agent.",
         )
 
-    def _read(self, server: Server, turn: int) -> set[int] | None:
-        """Pin the keys of all its hosts, and say whose they were. None if policy forbids."""
-        cloud = self.session.cloud
-        if turn:
+    def _read(self, machine: Machine, attempt: int) -> set[int] | None:
+        """Store all its hosts' keys, and return which hosts had any. None if policy forbids."""
+        if attempt:
             self.on_event(Event("ssh", "waiting for the hosts' keys"))
             self.session.clock.sleep(_PAUSE_SECONDS)
         try:
             with self.once.slots:
-                blocks = cloud.access.published(server)
+                blocks = self.session.cloud.hosts_api(machine.provisioner).host_keys(machine)
         except errors.Unavailable:
             raise
         except errors.TpuctlError as error:
-            if NO_GUEST_ATTRIBUTES in error.cause or self._forbidden():
+            if _NO_GUEST_ATTRIBUTES in google_message(error) or self._forbidden():
                 return None
             raise
         found = {index: keys for index, block in enumerate(blocks) if (keys := _keys(block))}
         for index, keys in found.items():
-            self.known.pin(f"{server.id}/{index}", keys, blocks[index].get("hostname", ""))
-        self.known.save()
+            self.cache.set_keys(host_id(machine, index), keys, blocks[index].get("hostname", ""))
+        self.cache.save()
         return None if not found and self._forbidden() else set(found)
 
     def _forbidden(self) -> bool:
-        policies = self.session.cloud.oslogin
-        return self.once("hidden", lambda: policies.enforced(NO_GUEST_ATTRIBUTES))
+        return self.once("hidden", lambda: policy_enforced(self.session, _NO_GUEST_ATTRIBUTES))
 
-    def _unconfirmed(self, seat: Seat) -> tuple[str, ...]:
-        pinned = self.known.get(seat.machine).keys
+    def _trust_on_first_use(self, host: Host) -> tuple[str, ...]:
+        pinned = self.cache.get(host.id).keys
         warning = (
-            f"The policy {NO_GUEST_ATTRIBUTES} hides the hosts' SSH keys, so each host's key is "
+            f"The policy {_NO_GUEST_ATTRIBUTES} hides the hosts' SSH keys, so each host's key is "
             "trusted on first use, and checked from then on."
         )
         if not pinned:
