@@ -89,15 +89,15 @@ def read_quota(tpu):
     if_wrong="Google rejects the agent as too large, or an SSH login restarts a host",
 )
 def node_metadata(tpu):
-    access, resource = tpu.project.cloud.access, tpu.resource
+    api, resource = tpu.project.cloud.tpu, tpu.resource
     booted = tpu.shell('echo "saw: $(ps -o lstart= -p 1)"')
-    server = access.get("node", resource.zone, resource.name)
-    access.set_metadata(server, {**server.metadata, "padding": "x" * 256_000})
-    stored = access.get("node", resource.zone, resource.name).metadata
-    access.set_metadata(server, server.metadata)
+    node = api.get(resource.zone, resource.name)
+    api.set_metadata("patch the node", node, {**node.metadata, "padding": "x" * 256_000})
+    stored = api.get(resource.zone, resource.name).metadata
+    api.set_metadata("patch the node", node, node.metadata)
     assert len(stored.get("padding", "")) == 256_000, "the value was not kept whole"
     assert tpu.shell('echo "saw: $(ps -o lstart= -p 1)"') == booted, "the host restarted"
-    return f"tpuctl's own largest value has {max(map(len, server.metadata.values()))} bytes"
+    return f"tpuctl's own largest value has {max(map(len, node.metadata.values()))} bytes"
 
 
 @case(
@@ -140,13 +140,13 @@ def _logs_in(tpu, **options):
     result = tpu.cluster.exec(["true"], **options)
     problems = [str(host.error or host.exit_code) for host in result.hosts if host.exit_code != 0]
     assert not problems, problems[0]
-    server = (
-        tpu.project.cloud.access.get("node", tpu.resource.zone, tpu.resource.name)
+    node = (
+        tpu.project.cloud.tpu.get(tpu.resource.zone, tpu.resource.name)
         if tpu.record.spec("tpu").api == "tpu"
         else None
     )
-    published = tpu.project.cloud.access.published(server) if server else []
-    assert not server or len(published) == tpu.hosts, f"{len(published)} hosts published keys"
+    published = tpu.project.cloud.tpu.host_keys(node) if node else []
+    assert not node or len(published) == tpu.hosts, f"{len(published)} hosts published keys"
 
 
 @case(

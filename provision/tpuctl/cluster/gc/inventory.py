@@ -73,7 +73,7 @@ def take_inventory(cloud: Cloud) -> Inventory:
     def of_secrets() -> None:
         found.secrets = lister.items("secret", lambda: (store.ours(cloud), ()))
 
-    # Each client is imported here, since imports that race in threads can deadlock.
+    # Imported here, since imports that race in threads can deadlock.
     _ = cloud.setup
     parallel_map(lambda task: task(), (of_tpu, of_compute, of_storage, of_secrets))
     found.gaps = sorted(
