@@ -224,7 +224,9 @@ def test_a_ban_on_external_addresses_shows_only_on_the_vms(cloud):
     assert "error" not in cloud.operation(started)
     assert members[0]["lastAttempt"]["errors"]["errors"][0]["code"] == "CONDITION_NOT_MET"
     assert "instanceStatus" not in members[0]
-    assert "creation failed: Constraint" in members[0]["lastAttempt"]["errors"]["errors"][0]["message"]
+    assert (
+        "creation failed: Constraint" in members[0]["lastAttempt"]["errors"]["errors"][0]["message"]
+    )
 
 
 def test_a_preemption_halts_the_hosts_one_by_one_and_leaves_the_slice_failed(cloud):

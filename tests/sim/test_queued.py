@@ -345,7 +345,11 @@ def test_v2_has_no_flex_start(cloud):
         (wanted(spot={}, **FLEX), 400, "both spot and flex-start"),
         (wanted(reservationName="ours"), 400, "must have the form"),
         (wanted(queueingPolicy={"validUntilDuration": "1h"}), 400, "not a duration"),
-        (wanted(queueingPolicy={"validUntilTime": "2027-13-01T00:00:00Z"}), 400, "Invalid value at"),
+        (
+            wanted(queueingPolicy={"validUntilTime": "2027-13-01T00:00:00Z"}),
+            400,
+            "Invalid value at",
+        ),
         (wanted(queueingPolicy={"validUntilTime": "2020-01-01T00:00:00Z"}), 400, "no time"),
         (wanted(provisioningModel="FLEX_START"), 400, "needs one of"),
         (wanted(runDuration=FLEX["runDuration"]), 400, "needs the provisioning model"),
