@@ -23,9 +23,9 @@ class MachineEvents:
 
     def tick(self) -> None:
         """Run everything that is due, then boot and halt the guests that it affects."""
-        with self._fleet.world.present():
+        with self._fleet.cloud.locked():
             pass
-        self._fleet.carry_out()
+        self._fleet.run_queued()
 
     def preempt(
         self, node_name: str, *, notice: float = 0, stagger: float = 0.2, state: str = "PREEMPTED"
@@ -68,7 +68,7 @@ class MachineEvents:
 
     @contextmanager
     def _event(self, name: str) -> Iterator[_Target]:
-        with self._fleet.world.present():
+        with self._fleet.cloud.locked():
             found = [
                 target
                 for table in self._targets
@@ -86,7 +86,7 @@ class MachineEvents:
     def _halt(self, target: _Target, worker: int, call: str, effect: str) -> Machine:
         machine = _machine(target, worker)
         machine.halt()
-        self._fleet.world.record(call, target.name, GOOGLE, effect)
+        self._fleet.cloud.record(call, target.name, GOOGLE, effect)
         return machine
 
 

@@ -1,4 +1,4 @@
-"""Misbehaviour on request: what can be injected, and which call it strikes."""
+"""Fault injection: the kinds of fault, and which calls each one matches."""
 
 from collections.abc import Collection
 from dataclasses import dataclass, field
@@ -22,7 +22,7 @@ class Fault:
     call: str = "*"
     """A glob over call names, such as `nodes.*`."""
     times: int | None = 1
-    """How often it fires; None is for ever."""
+    """How many times it fires; None means always."""
     skip: int = 0
     """How many matching calls pass before it first fires."""
     status: int = 503
@@ -49,7 +49,7 @@ class Fault:
         if min(self.times or 0, self.skip, self.delay) < 0:
             raise ValueError("A fault's times, skip and delay cannot be negative.")
 
-    def strikes(self, call: Call, *, resource: str, zone: str) -> bool:
+    def fires_on(self, call: Call, *, resource: str, zone: str) -> bool:
         """Count this call if it matches, and say whether the fault fires on it."""
         if self.fired == self.times or not self._matches(call, resource, zone):
             return False
@@ -60,13 +60,13 @@ class Fault:
         return True
 
     def _matches(self, call: Call, resource: str, zone: str) -> bool:
-        # A group's VM is known as GROUP/INSTANCE, and answers to either.
+        # A group's VM is known as GROUP/INSTANCE, and matches either name.
         machines = (call.caller.machine or "").split("/")
         return (
             fnmatchcase(call.name, self.call)
             and self.zone in (None, zone)
-            and _any_fits(self.principal, call.caller.email, *machines)
-            and _any_fits(self.resource, resource, _short_name(resource))
+            and _any_matches(self.principal, call.caller.email, *machines)
+            and _any_matches(self.resource, resource, _short_name(resource))
         )
 
 
@@ -84,9 +84,9 @@ class Faults:
         return [fault for fault in self._armed if fault.kind == kind]
 
     def take(self, call: Call, kinds: Collection[str]) -> Fault | None:
-        """Fire the earliest injected fault of these kinds that strikes this call."""
+        """Fire and return the first injected fault of these kinds that applies to this call."""
         for fault in self._armed:
-            if fault.kind in kinds and fault.strikes(call, resource=call.resource, zone=call.zone):
+            if fault.kind in kinds and fault.fires_on(call, resource=call.resource, zone=call.zone):
                 return fault
         return None
 
@@ -94,12 +94,12 @@ class Faults:
         zones = {
             fault.zone
             for fault in self.armed("unreachable")
-            if fault.zone and fault.strikes(call, resource=call.resource, zone=fault.zone)
+            if fault.zone and fault.fires_on(call, resource=call.resource, zone=fault.zone)
         }
         return sorted(zones)
 
 
-def _any_fits(pattern: str | None, *names: str) -> bool:
+def _any_matches(pattern: str | None, *names: str) -> bool:
     return pattern is None or any(fnmatchcase(name, pattern) for name in names)
 
 

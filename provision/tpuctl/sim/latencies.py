@@ -1,4 +1,4 @@
-"""How long things take, in seconds of the simulator's clock."""
+"""How long simulated operations take, in seconds of the simulator's clock."""
 
 import math
 from collections import UserDict

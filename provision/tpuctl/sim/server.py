@@ -1,4 +1,4 @@
-"""HTTP on loopback, in front of a handler that knows nothing of sockets."""
+"""The HTTP server, on loopback, in front of a `Request` to `Response` function."""
 
 import contextlib
 import hmac
@@ -22,7 +22,7 @@ _log = logging.getLogger(__name__)
 
 
 def is_for_loopback(request: Request) -> bool:
-    """A web page can reach loopback by pointing its own name there, but cannot hide that name."""
+    """Guards against DNS rebinding: a web page can reach loopback, but only under its own name."""
     return bool(_LOOPBACK_HOST.fullmatch(request.headers.get("host", "")))
 
 
@@ -62,7 +62,7 @@ class HttpServer:
 
 
 class Server(HttpServer):
-    """Serves a simulator's APIs, and under `/_sim/` its controls. Somebody else must tick it."""
+    """Serves a simulator's APIs, and `admin` under `/_sim/`. The caller must call `tick`."""
 
     def __init__(
         self,

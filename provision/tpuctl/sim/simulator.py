@@ -1,4 +1,4 @@
-"""One Google Cloud project in memory, and the handles by which tests and people disturb it."""
+"""`Simulator`: one Google Cloud project in memory, with methods to set it up and inspect it."""
 
 import copy
 import fnmatch
@@ -11,10 +11,10 @@ from dataclasses import replace
 from email.utils import formatdate
 
 from tpuctl.sim.compute.machine_types import GENERATIONS
-from tpuctl.sim.compute.preexisting import Standing
+from tpuctl.sim.compute.preexisting import Preexisting
 from tpuctl.sim.compute.service import Compute
 from tpuctl.sim.core.call import Caller, Json
-from tpuctl.sim.core.cloud import Mutation, World
+from tpuctl.sim.core.cloud import Cloud, Mutation
 from tpuctl.sim.core.ids import PROJECT, PROJECT_NUMBER
 from tpuctl.sim.core.quotas import COMPUTE_METRICS, TPU_FAMILY_METRIC
 from tpuctl.sim.core.zones import ZONES, region_of
@@ -26,7 +26,7 @@ from tpuctl.sim.guest import Hosts
 from tpuctl.sim.iam.auth import CLOUD_PLATFORM, DEFAULT_SERVICE_ACCOUNT, Iam
 from tpuctl.sim.machines.fleet import Fleet
 from tpuctl.sim.project.setup import Setup
-from tpuctl.sim.secrets.store import Vault
+from tpuctl.sim.secrets.store import SecretStore
 from tpuctl.sim.storage.buckets import Buckets
 from tpuctl.sim.storage.compose import Compose
 from tpuctl.sim.storage.copies import Copies
@@ -62,19 +62,21 @@ class Simulator(MachineEvents):
         latencies: Mapping[str, float] | None = None,
         seed: int | None = None,
     ) -> None:
-        self._world = world = World(clock, latencies or {}, seed)
-        self._iam = Iam(world)
-        self._fleet = Fleet(world, self._iam, hosts)
+        self._cloud = cloud = Cloud(clock, latencies or {}, seed)
+        self._iam = Iam(cloud)
+        self._fleet = Fleet(cloud, self._iam, hosts)
         self._nodes = Nodes(self._fleet)
         self._compute = compute = Compute(self._fleet)
         super().__init__(self._fleet, self._nodes.by_name, compute)
-        self._store = store = Store(world, self._iam)
-        self._standing = Standing(world, self._fleet.disks.by_name, compute.groups.standing)
-        self._vault = Vault(world, self._iam)
-        self.setup = Setup(world, self._iam, self._vault)
+        self._store = store = Store(cloud, self._iam)
+        self._preexisting = Preexisting(
+            cloud, self._fleet.disks.by_name, compute.groups.preexisting
+        )
+        self._secrets = SecretStore(cloud, self._iam)
+        self.setup = Setup(cloud, self._iam, self._secrets)
         uploads = Uploads(store)
         apis = {
-            "tpu": locations.handlers(world) | self._nodes.handlers(),
+            "tpu": locations.handlers(cloud) | self._nodes.handlers(),
             "compute": compute.handlers(),
             "storage": Buckets(store).handlers()
             | Policies(store).handlers()
@@ -85,8 +87,8 @@ class Simulator(MachineEvents):
         }
         for api, handlers in self.setup.apis().items():
             apis[api] = apis.get(api, {}) | handlers
-        self._gateway = Gateway(world, self._iam, apis, compute.templates.shelf.bodies)
-        self.latencies: MutableMapping[str, float] = world.latencies
+        self._gateway = Gateway(cloud, self._iam, apis, compute.templates.registry.bodies)
+        self.latencies: MutableMapping[str, float] = cloud.latencies
         self.calls: Counter[str] = self._gateway.calls
         self.token = self.add_user(self.user, ["roles/owner"])
 
@@ -97,12 +99,12 @@ class Simulator(MachineEvents):
         if request.target.startswith("/v4/"):
             from tpuctl.sim.iap import relay  # Slow to import, and seldom needed.
 
-            with self._world.present():
+            with self._cloud.locked():
                 self.calls["iap.connect"] += 1
                 return relay.handle(self._fleet, request)
-        with self._world.present():
+        with self._cloud.locked():
             response = self._gateway.handle(request)
-            date = formatdate(self._world.now, usegmt=True)
+            date = formatdate(self._cloud.now, usegmt=True)
             return replace(response, headers={**response.headers, "Date": date})
 
     def close(self) -> None:
@@ -110,16 +112,16 @@ class Simulator(MachineEvents):
 
     @property
     def base_url(self) -> str:
-        return self._world.base_url
+        return self._cloud.base_url
 
     @base_url.setter
     def base_url(self, url: str) -> None:
-        self._world.base_url = url.rstrip("/")
+        self._cloud.base_url = url.rstrip("/")
 
     def environment(self) -> dict[str, str]:
         """The variables under which tpuctl and gcloud talk to this simulator and nothing else."""
         iap = [sys.executable, "-P", "-m", "tpuctl.sim.iap.client", self.base_url]
-        return self._world.endpoints() | {
+        return self._cloud.endpoints() | {
             "CLOUDSDK_AUTH_ACCESS_TOKEN": self.token,
             "CLOUDSDK_CORE_PROJECT": self.project,
             "CLOUDSDK_CORE_CHECK_GCE_METADATA": "false",
@@ -130,28 +132,28 @@ class Simulator(MachineEvents):
             "TPUCTL_REHEARSAL": "1",
         }
 
-    # Looking
+    # Inspecting
 
     @property
     def history(self) -> list[Mutation]:
-        with self._world.present():
-            return list(self._world.history)
+        with self._cloud.locked():
+            return list(self._cloud.history)
 
     def state(self) -> Json:
-        with self._world.present():
+        with self._cloud.locked():
             buckets = sorted(self._store.buckets.items())
             state = {
                 "nodes": [node.body() for node in self._nodes.by_name.values()],
                 "queuedResources": self._nodes.queue.bodies(),
                 **self._compute.state(),
-                "secrets": [secret.body for secret in self._vault.by_id.values()],
+                "secrets": [secret.body for secret in self._secrets.by_id.values()],
                 "buckets": [bucket.body for _, bucket in buckets],
                 "objects": {name: sorted(bucket.objects) for name, bucket in buckets},
             }
             return copy.deepcopy(state)
 
     def read_object(self, bucket: str, name: str) -> bytes:
-        with self._world.present():
+        with self._cloud.locked():
             return self._store.buckets[bucket].objects[name].data
 
     # Faults
@@ -160,25 +162,25 @@ class Simulator(MachineEvents):
         if not fnmatch.filter(self._gateway.call_names(), fault.call):
             raise ValueError(f"No simulated call matches {fault.call!r}.")
         _check_zone(fault.zone)
-        with self._world.present():
-            self._world.faults.add(fault)
+        with self._cloud.locked():
+            self._cloud.faults.add(fault)
         return fault
 
     def clear_faults(self) -> None:
-        with self._world.present():
-            self._world.faults.clear()
+        with self._cloud.locked():
+            self._cloud.faults.clear()
 
     # Setting up the project
 
     def add_user(self, email: str, roles: Iterable[str]) -> str:
         """Give a principal these roles on the project, and return a token that never expires."""
-        with self._world.present():
+        with self._cloud.locked():
             self._iam.set_roles(email, roles)
             return self._iam.issue(Caller(email, frozenset({CLOUD_PLATFORM})))
 
     def set_roles(self, member_email: str, roles: Iterable[str]) -> None:
         """Replace a principal's roles on the project. A service account is created if need be."""
-        with self._world.present():
+        with self._cloud.locked():
             self._iam.set_roles(member_email, roles)
 
     def set_quota(
@@ -199,14 +201,14 @@ class Simulator(MachineEvents):
         else:
             known = ", ".join(COMPUTE_METRICS)
             raise ValueError(f"{what!r} is not a TPU size, {known} or {TPU_FAMILY_METRIC}.")
-        with self._world.present():
+        with self._cloud.locked():
             for metric in metrics:
-                self._world.quotas.set(metric, place, limit)
+                self._cloud.quotas.set(metric, place, limit)
 
     def close_zone(self, zone: str) -> None:
-        """Have the TPU API fail every create there, while the zone goes on listing its sizes."""
+        """Make the TPU API fail every create in the zone, which still lists its sizes."""
         _check_zone(zone)
-        with self._world.present():
+        with self._cloud.locked():
             self._nodes.pool.closed_zones.add(zone)
 
     def limit_creates(self, per_minute: int) -> None:
@@ -218,46 +220,46 @@ class Simulator(MachineEvents):
     def disable_service(self, service: str) -> None:
         if service not in [f"{api}.googleapis.com" for api in VERSIONS]:
             raise ValueError(f"{service} is not simulated.")
-        self._world.disabled_services.add(service)
+        self._cloud.disabled_services.add(service)
 
     def disable_billing(self) -> None:
-        self._world.billing = False
+        self._cloud.billing = False
 
     def add_foreign_bucket(self, name: str) -> None:
-        """Let another project hold this bucket name."""
+        """Make this bucket name belong to another project."""
         self._store.foreign.add(name)
 
     def add_reservation(
         self, zone: str, name: str, size: str, count: int = 1, *, calendar: bool = False
     ) -> None:
-        """Set aside `count` slices of a size such as `v6e-16`, for either API."""
+        """Reserve `count` slices of a size such as `v6e-16`, for either API."""
         _check_zone(zone)
         if size not in SIZES and not any(generation.has_size(size) for generation in GENERATIONS):
             raise ValueError(f"{size!r} is not a TPU size.")
-        with self._world.present():
+        with self._cloud.locked():
             self._fleet.reservations.add(zone, name, size, count, calendar=calendar)
 
     def add_queued_resource(self, zone: str, name: str, **fields: object) -> None:
-        """`fields` are the API's own, here and in the next two, and are held to its schema."""
-        with self._world.present():
-            self._nodes.queue.stand(zone, name, fields)
+        """List a resource that never changes. `fields` are the API's own, as in the next two."""
+        with self._cloud.locked():
+            self._nodes.queue.add_preexisting(zone, name, fields)
 
     def add_instance_group(self, zone_or_region: str, name: str, **fields: object) -> None:
-        with self._world.present():
-            self._standing.add_group(zone_or_region, name, fields)
+        with self._cloud.locked():
+            self._preexisting.add_group(zone_or_region, name, fields)
 
     def add_disk(self, zone_or_region: str, name: str, **fields: object) -> None:
-        with self._world.present():
-            self._standing.add_disk(zone_or_region, name, fields)
+        with self._cloud.locked():
+            self._preexisting.add_disk(zone_or_region, name, fields)
 
     @property
     def page_size(self) -> int | None:
         """A cap on the length of every list's pages."""
-        return self._world.page_size
+        return self._cloud.page_size
 
     @page_size.setter
     def page_size(self, size: int | None) -> None:
-        self._world.page_size = size
+        self._cloud.page_size = size
 
 
 def _check_zone(zone: str | None) -> None:

@@ -1,13 +1,13 @@
-"""What Compute offers: the project, its zones, machine types and public images."""
+"""Compute's read-only resources: the project, zones, machine types and public images."""
 
 import re
 from types import MappingProxyType
 
-from tpuctl.sim.compute.listing import aggregated, link, listed
+from tpuctl.sim.compute.listing import aggregated_response, link, list_response
 from tpuctl.sim.compute.machine_types import MACHINE_TYPES, UBUNTU_22, UBUNTU_24, MachineType
 from tpuctl.sim.core.call import Call, Handler, Json
-from tpuctl.sim.core.cloud import World
-from tpuctl.sim.core.errors import lookup, missing
+from tpuctl.sim.core.cloud import Cloud
+from tpuctl.sim.core.errors import lookup, not_found
 from tpuctl.sim.core.ids import PROJECT, PROJECT_NUMBER
 from tpuctl.sim.core.zones import ZONES, region_of
 from tpuctl.sim.iam.auth import DEFAULT_SERVICE_ACCOUNT
@@ -31,11 +31,11 @@ _IMAGE_PATH = re.compile(
 )
 
 
-def find_image(world: World, reference: str) -> Json | None:
+def find_image(cloud: Cloud, reference: str) -> Json | None:
     """Resolve the path or URL of an image, or of an image family."""
-    asked = _IMAGE_PATH.search(reference)
+    requested = _IMAGE_PATH.search(reference)
     for (project, family), name in _IMAGES.items():
-        if asked and asked.groups() in ((project, family, None), (project, None, name)):
+        if requested and requested.groups() in ((project, family, None), (project, None, name)):
             return {
                 "kind": "compute#image",
                 "name": name,
@@ -43,29 +43,29 @@ def find_image(world: World, reference: str) -> Json | None:
                 "status": "READY",
                 "architecture": "ARM64" if "arm64" in family else "X86_64",
                 "diskSizeGb": str(IMAGE_GB),
-                "selfLink": link(world, f"projects/{project}/global/images/{name}"),
+                "selfLink": link(cloud, f"projects/{project}/global/images/{name}"),
             }
     return None
 
 
-class Catalogue:
-    def __init__(self, world: World) -> None:
-        self._world = world
+class Catalog:
+    def __init__(self, cloud: Cloud) -> None:
+        self._cloud = cloud
 
     def handlers(self) -> dict[str, Handler]:
-        world = self._world
+        cloud = self._cloud
         return {
             "projects.get": self._project,
             "zones.get": lambda call: self._zone(call.zone),
-            "zones.list": lambda call: listed(
-                world, call, "zone", {zone: self._zone(zone) for zone in ZONES}
+            "zones.list": lambda call: list_response(
+                cloud, call, "zone", {zone: self._zone(zone) for zone in ZONES}
             ),
             "machineTypes.get": lambda call: lookup(self._machine_types(call.zone), call),
-            "machineTypes.list": lambda call: listed(
-                world, call, "machineType", self._machine_types(call.zone)
+            "machineTypes.list": lambda call: list_response(
+                cloud, call, "machineType", self._machine_types(call.zone)
             ),
-            "machineTypes.aggregatedList": lambda call: aggregated(
-                world, call, "machineType", self._machine_types(*ZONES)
+            "machineTypes.aggregatedList": lambda call: aggregated_response(
+                cloud, call, "machineType", self._machine_types(*ZONES)
             ),
             "images.get": self._image,
             "images.getFromFamily": self._image,
@@ -73,7 +73,7 @@ class Catalogue:
         }
 
     def _project(self, call: Call) -> Json:
-        items = [{"key": key, "value": text} for key, text in self._world.common_metadata.items()]
+        items = [{"key": key, "value": text} for key, text in self._cloud.common_metadata.items()]
         metadata = {"kind": "compute#metadata", "fingerprint": PROJECT_NUMBER}
         return {
             "kind": "compute#project",
@@ -82,7 +82,7 @@ class Catalogue:
             "commonInstanceMetadata": metadata | ({"items": items} if items else {}),
             "defaultServiceAccount": DEFAULT_SERVICE_ACCOUNT,
             "defaultNetworkTier": "PREMIUM",
-            "selfLink": link(self._world, call.resource),
+            "selfLink": link(self._cloud, call.resource),
         }
 
     def _zone(self, zone: str) -> Json:
@@ -90,8 +90,8 @@ class Catalogue:
             "kind": "compute#zone",
             "name": zone,
             "status": "UP",
-            "region": link(self._world, f"projects/{PROJECT}/regions/{region_of(zone)}"),
-            "selfLink": link(self._world, f"projects/{PROJECT}/zones/{zone}"),
+            "region": link(self._cloud, f"projects/{PROJECT}/regions/{region_of(zone)}"),
+            "selfLink": link(self._cloud, f"projects/{PROJECT}/zones/{zone}"),
         }
 
     def _machine_types(self, *zones: str) -> dict[str, Json]:
@@ -101,12 +101,12 @@ class Catalogue:
             for machine in MACHINE_TYPES.values()
             if machine.is_offered(zone)
         }
-        return {name: it | {"selfLink": link(self._world, name)} for name, it in offered.items()}
+        return {name: it | {"selfLink": link(self._cloud, name)} for name, it in offered.items()}
 
     def _image(self, call: Call) -> Json:
-        if image := find_image(self._world, call.resource):
+        if image := find_image(self._cloud, call.resource):
             return image
-        raise missing("compute", call.resource)
+        raise not_found("compute", call.resource)
 
 
 def _describe(machine: MachineType, zone: str) -> Json:

@@ -1,13 +1,13 @@
-"""Disks and who uses them. A disk goes on billing if it outlives its machine."""
+"""Disks and their attachments. Any suitable type can be shared read-only; Google is stricter."""
 
 from collections.abc import Mapping
 from functools import partial
 
 from tpuctl.sim.compute.errors import in_use
-from tpuctl.sim.compute.listing import aggregated, link, listed
+from tpuctl.sim.compute.listing import aggregated_response, link, list_response
 from tpuctl.sim.compute.operations import Operation, Operations
 from tpuctl.sim.core.call import Call, Handler, Json, timestamp
-from tpuctl.sim.core.cloud import World
+from tpuctl.sim.core.cloud import Cloud
 from tpuctl.sim.core.errors import lookup
 from tpuctl.sim.core.zones import zone_of
 
@@ -15,24 +15,24 @@ from tpuctl.sim.core.zones import zone_of
 class Disks:
     """Disks and their users are named in full: `projects/P/zones/Z/disks/NAME`."""
 
-    def __init__(self, world: World) -> None:
+    def __init__(self, cloud: Cloud) -> None:
         self.by_name: dict[str, Json] = {}
-        self._world = world
+        self._cloud = cloud
         self._modes: dict[str, dict[str, str]] = {}
 
     def create(self, name: str, fields: Json) -> None:
         self.by_name[name] = {
             "kind": "compute#disk",
-            "id": self._world.random_id(),
-            "creationTimestamp": timestamp(self._world.now),
+            "id": self._cloud.random_id(),
+            "creationTimestamp": timestamp(self._cloud.now),
             "status": "READY",
             **fields,
         }
 
     def conflict(self, name: str, mode: str, *, machines: int = 1) -> str | None:
-        """Say why an existing disk cannot be attached to so many more machines in this mode."""
+        """Return why the disk cannot be attached to this many more machines in this mode, if so."""
         disk = self.by_name[name]
-        # A disk that was stood in the project with `users` has no modes, and counts as written to.
+        # A disk from `add_disk(users=...)` has no modes, and counts as attached read-write.
         modes = self._modes.get(name, {}).values()
         shared = mode == "READ_ONLY" and set(modes) == {"READ_ONLY"}
         if disk.get("users") and not shared:
@@ -42,12 +42,12 @@ class Disks:
         return None
 
     def attach(self, name: str, user: str, mode: str = "READ_WRITE") -> None:
-        """`user` is a node or an instance. Ask `conflict` first."""
+        """`user` is a node or an instance. Call `conflict` first."""
         self._modes.setdefault(name, {})[user] = mode
         self._show_users(name)
 
     def detach(self, user: str) -> None:
-        """Let go of every disk that this user has."""
+        """Detach every disk from this user."""
         for name, modes in list(self._modes.items()):
             if modes.pop(user, None):
                 self._show_users(name)
@@ -58,14 +58,14 @@ class Disks:
         del self.by_name[name]
 
     def _show_users(self, name: str) -> None:
-        self.by_name[name]["users"] = [link(self._world, user) for user in self._modes[name]]
+        self.by_name[name]["users"] = [link(self._cloud, user) for user in self._modes[name]]
         if not self._modes[name]:
             del self.by_name[name]["users"], self._modes[name]
 
 
-class DiskCalls:
-    def __init__(self, world: World, disks: Disks, operations: Operations) -> None:
-        self._world = world
+class DisksApi:
+    def __init__(self, cloud: Cloud, disks: Disks, operations: Operations) -> None:
+        self._cloud = cloud
         self._disks = disks
         self._operations = operations
 
@@ -73,21 +73,21 @@ class DiskCalls:
         return {
             "disks.get": partial(lookup, self._disks.by_name),
             "disks.list": self._list,
-            "disks.aggregatedList": lambda call: aggregated(
-                self._world, call, "disk", self._disks.by_name, regional=True
+            "disks.aggregatedList": lambda call: aggregated_response(
+                self._cloud, call, "disk", self._disks.by_name, regional=True
             ),
-            "disks.delete": self._operations.once(self._delete),
+            "disks.delete": self._operations.idempotent(self._delete),
         }
 
     def _list(self, call: Call) -> Json:
         disks = self._disks.by_name
         here = {name: disk for name, disk in disks.items() if zone_of(name) == call.zone}
-        return listed(self._world, call, "disk", here)
+        return list_response(self._cloud, call, "disk", here)
 
     def _delete(self, call: Call) -> Operation:
         disk = lookup(self._disks.by_name, call)
         self._disks.delete(call.resource)
         operation = self._operations.begin(call, disk["id"])
         operation.record("deleted")
-        self._world.after(0, operation.finish)
+        self._cloud.after(0, operation.finish)
         return operation

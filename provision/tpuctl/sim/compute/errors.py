@@ -1,4 +1,4 @@
-"""Refusals that concern the state of a resource, whatever its kind."""
+"""Compute's errors for a resource that is not ready, or is in use."""
 
 from tpuctl.sim.core.errors import ApiError
 

@@ -1,4 +1,4 @@
-"""The machine types of each zone, and the slices that those with TPUs can form."""
+"""The machine types in each zone, and the slices that the TPU types can form."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -9,8 +9,8 @@ from tpuctl.sim.core.topology import chips_in, is_made_of_cubes
 from tpuctl.sim.core.zones import V5P_ZONES, V6E_ZONES, is_ai_zone, region_of
 
 _PERSISTENT = ("pd-standard", "pd-balanced", "pd-ssd")
-_FLAT = ("2x4", "4x4", "4x8", "8x8", "8x16", "16x16")
-_SMALL_CUBIC = ("2x2x2", "2x2x4", "2x4x4")
+_TOPOLOGIES_2D = ("2x4", "4x4", "4x8", "8x8", "8x16", "16x16")
+_SMALL_3D = ("2x2x2", "2x2x4", "2x4x4")
 
 
 @dataclass(frozen=True)
@@ -18,28 +18,28 @@ class Generation:
     name: str
     zones: tuple[str, ...]
     image_family: str
-    cubic: bool
-    """Wired in three dimensions. These are also the generations whose sizes count cores."""
-    most_chips: int
+    is_3d: bool
+    """Has a 3D topology. These are also the generations whose sizes count cores, not chips."""
+    max_chips: int
     limits: tuple[int, int]
-    """The default quota in chips: on demand, and for spot and flex-start together."""
+    """A guess at the default quota in chips: on demand, and for spot and flex-start together."""
 
     def size(self, chips: int) -> str:
-        return f"{self.name}-{chips * 2 if self.cubic else chips}"
+        return f"{self.name}-{chips * 2 if self.is_3d else chips}"
 
     def has_size(self, size: str) -> bool:
-        counts = (*range(4, self.most_chips + 1, 4), *([] if self.cubic else [1]))
+        counts = (*range(4, self.max_chips + 1, 4), *([] if self.is_3d else [1]))
         return any(self.size(chips) == size for chips in counts)
 
-    def spans(self, topology: str) -> bool:
-        """Whether several 4-chip VMs can be wired like this."""
-        if not self.cubic:
-            return topology in _FLAT
-        cubes = is_made_of_cubes(topology) and chips_in(topology) <= self.most_chips
-        return cubes or topology in _SMALL_CUBIC
+    def supports_topology(self, topology: str) -> bool:
+        """Whether several 4-chip VMs can form this topology."""
+        if not self.is_3d:
+            return topology in _TOPOLOGIES_2D
+        cubes = is_made_of_cubes(topology) and chips_in(topology) <= self.max_chips
+        return cubes or topology in _SMALL_3D
 
     def metric(self, *, spot: bool) -> str:
-        """The quota's name, and after a slash the family that it is counted for."""
+        """The quota's name and, after a slash, the TPU family."""
         name = f"PREEMPTIBLE_TPU_{self.name.upper()}" if spot else TPU_FAMILY_METRIC
         return f"{name}/{self.name}"
 
@@ -64,9 +64,9 @@ class MachineType:
 
     @property
     def topology(self) -> str:
-        """Of one such VM on its own."""
+        """The topology of a single VM."""
         return (
-            "2x2x1" if self.tpu and self.tpu.cubic else {1: "1x1", 4: "2x2", 8: "2x4"}[self.chips]
+            "2x2x1" if self.tpu and self.tpu.is_3d else {1: "1x1", 4: "2x2", 8: "2x4"}[self.chips]
         )
 
     def is_offered(self, zone: str) -> bool:
@@ -80,7 +80,7 @@ UBUNTU_24 = "ubuntu-accel-2404-amd64-tpu-tpu7x"
 _ARM_ZONES = ("us-central1-a", "us-central1-b", "us-central1-f", "europe-west4-a", "europe-west4-b")
 _V5P = Generation("v5p", V5P_ZONES, UBUNTU_22, True, 6144, (128, 768))
 _V6E = Generation("v6e", V6E_ZONES, UBUNTU_22, False, 256, (512, 1536))
-# A project has to be put on a list before it can have these as spot or flex-start.
+# Google offers TPU7x as spot or flex-start only to allowlisted projects.
 _TPU7X = Generation("tpu7x", ("us-central1-c", "us-central1-ai1a"), UBUNTU_24, True, 9216, (128, 0))
 GENERATIONS = (_V5P, _V6E, _TPU7X)
 

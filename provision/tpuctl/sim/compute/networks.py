@@ -1,11 +1,11 @@
-"""Compute's calls that describe networks and regions."""
+"""Compute's read-only methods for networks, routes, firewalls and regions."""
 
 from collections.abc import Callable, Iterator
 from functools import partial
 
-from tpuctl.sim.compute.listing import link, listed
-from tpuctl.sim.core.call import Call, Handler, Json, last_segment, sparse
-from tpuctl.sim.core.cloud import World
+from tpuctl.sim.compute.listing import link, list_response
+from tpuctl.sim.core.call import Call, Handler, Json, last_segment, omit_empty
+from tpuctl.sim.core.cloud import Cloud
 from tpuctl.sim.core.errors import lookup
 from tpuctl.sim.core.ids import HOST_PROJECT
 from tpuctl.sim.core.quotas import COMPUTE_METRICS, Demand
@@ -24,10 +24,10 @@ _Describe = Callable[[Network], Iterator[tuple[str, Json]]]
 """Gives the path and the fields of each resource of one kind that a network has."""
 
 
-class NetworkCalls:
-    def __init__(self, world: World) -> None:
-        self._world = world
-        self._link = partial(link, world)
+class NetworksApi:
+    def __init__(self, cloud: Cloud) -> None:
+        self._cloud = cloud
+        self._link = partial(link, cloud)
 
     def handlers(self) -> dict[str, Handler]:
         return {
@@ -46,11 +46,11 @@ class NetworkCalls:
         return lookup(self._all(kind, describe, call.resource.rpartition("/")[0]), call)
 
     def _list(self, kind: str, describe: _Describe, call: Call) -> Json:
-        return listed(self._world, call, kind, self._all(kind, describe, call.resource))
+        return list_response(self._cloud, call, kind, self._all(kind, describe, call.resource))
 
     def _all(self, kind: str, describe: _Describe, collection: str) -> dict[str, Json]:
         found: dict[str, Json] = {}
-        for network in self._world.networks.by_path.values():
+        for network in self._cloud.networks.by_path.values():
             for path, fields in describe(network):
                 if path.startswith(f"{collection}/"):
                     found[path] = self._named(kind, path) | fields
@@ -64,7 +64,7 @@ class NetworkCalls:
         return {"kind": f"compute#{kind}", "name": last_segment(path), "selfLink": self._link(path)}
 
     def _network(self, network: Network) -> Iterator[tuple[str, Json]]:
-        links = sparse({"subnetworks": [self._link(path) for path in network.subnetworks]})
+        links = omit_empty({"subnetworks": [self._link(path) for path in network.subnetworks]})
         yield network.path, {"autoCreateSubnetworks": network.auto, **links}
 
     def _subnetworks(self, network: Network) -> Iterator[tuple[str, Json]]:
@@ -89,7 +89,7 @@ class NetworkCalls:
             for path in nat.subnetworks
         ]
         ranges = "LIST_OF_SUBNETWORKS" if served else "ALL_SUBNETWORKS_ALL_IP_RANGES"
-        return sparse({"subnetworks": served}) | {
+        return omit_empty({"subnetworks": served}) | {
             "name": "nat",
             "type": "PUBLIC",
             "natIpAllocateOption": "AUTO_ONLY",
@@ -110,9 +110,9 @@ class NetworkCalls:
         yield f"{stem}-out", {"destRange": "0.0.0.0/0", "priority": 1000, **hop}
 
     def _firewalls(self, network: Network) -> Iterator[tuple[str, Json]]:
-        usual = {"direction": "INGRESS", "priority": 1000, "disabled": False}
+        default = {"direction": "INGRESS", "priority": 1000, "disabled": False}
         for name, rule in network.firewalls.items():
-            yield f"projects/{network.project}/global/firewalls/{name}", usual | rule
+            yield f"projects/{network.project}/global/firewalls/{name}", default | rule
 
     def _region(self, call: Call) -> Json:
         region, project = call.path["region"], call.resource.rsplit("/", 2)[0]
@@ -124,7 +124,7 @@ class NetworkCalls:
         }
 
     def _quota(self, demand: Demand) -> Json:
-        quotas = self._world.quotas
+        quotas = self._cloud.quotas
         return {
             "metric": demand.metric,
             "limit": float(min(quotas.limit(demand), _UNLIMITED)),
@@ -132,6 +132,6 @@ class NetworkCalls:
         }
 
     def _host(self, call: Call) -> Json:
-        if not self._world.networks.shared:
+        if not self._cloud.networks.shared:
             return {}
         return self._named("project", f"projects/{HOST_PROJECT}") | {"xpnProjectStatus": "HOST"}

@@ -1,11 +1,11 @@
-"""Compute's operations, and the request ids that make a retry harmless."""
+"""Compute's operations, and the failures that they report."""
 
 from dataclasses import dataclass
 
 from tpuctl.sim.compute.listing import link
 from tpuctl.sim.core.call import Call, Handler, timestamp
-from tpuctl.sim.core.cloud import World
-from tpuctl.sim.core.errors import invalid_field, missing
+from tpuctl.sim.core.cloud import Cloud
+from tpuctl.sim.core.errors import invalid_field, not_found
 from tpuctl.sim.core.ids import PROJECT
 from tpuctl.sim.core.operations import BaseOperation, OperationTable
 from tpuctl.sim.core.validation import UUID
@@ -20,7 +20,7 @@ class Failure:
 
 
 def deleted_during_creation(name: str) -> Failure:
-    return Failure("RESOURCE_NOT_FOUND", missing("compute", name).message, 404)
+    return Failure("RESOURCE_NOT_FOUND", not_found("compute", name).message, 404)
 
 
 def injected_failure(fault: Fault | None, zone: str) -> Failure | None:
@@ -38,33 +38,33 @@ def injected_failure(fault: Fault | None, zone: str) -> Failure | None:
 
 
 class Operation(BaseOperation):
-    def __init__(self, world: World, call: Call, target_id: str, fault: Fault | None) -> None:
+    def __init__(self, cloud: Cloud, call: Call, target_id: str, fault: Fault | None) -> None:
         # An operation lives where its target does: in a zone, in a region or globally.
         scope = call.resource.rsplit("/", 2)[0]
-        super().__init__(world, call, fault, scope)
+        super().__init__(cloud, call, fault, scope)
         self.body = {
             "kind": "compute#operation",
-            "id": world.random_id(),
+            "id": cloud.random_id(),
             "name": self.id,
             "operationType": call.name.partition(".")[2],
-            "targetLink": link(world, call.resource),
+            "targetLink": link(cloud, call.resource),
             "targetId": target_id,
             "status": "RUNNING",
             "user": call.caller.email,
             "progress": 0,
-            "insertTime": timestamp(world.now),
-            "startTime": timestamp(world.now),
-            "selfLink": link(world, self.name),
+            "insertTime": timestamp(cloud.now),
+            "startTime": timestamp(cloud.now),
+            "selfLink": link(cloud, self.name),
         }
         for place in call.path.keys() & {"zone", "region"}:
-            self.body[place] = link(world, scope)
+            self.body[place] = link(cloud, scope)
         if request_id := call.query.get("requestId"):
             self.body["clientOperationId"] = request_id
 
     def finish(self, failure: Failure | None = None) -> None:
         if self._stuck:
             return
-        self.body |= {"status": "DONE", "progress": 100, "endTime": timestamp(self._world.now)}
+        self.body |= {"status": "DONE", "progress": 100, "endTime": timestamp(self._cloud.now)}
         if failure:
             self.body |= {
                 "error": {"errors": [{"code": failure.code, "message": failure.message}]},
@@ -83,7 +83,7 @@ class Operations(OperationTable[Operation]):
         }
 
     def begin(self, call: Call, target_id: str, fault: Fault | None = None) -> Operation:
-        return self._add(Operation(self._world, call, target_id, fault))
+        return self._add(Operation(self._cloud, call, target_id, fault))
 
     def _request_id(self, call: Call) -> str | None:
         given: str | None = call.query.get("requestId")

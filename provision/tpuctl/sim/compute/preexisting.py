@@ -1,17 +1,17 @@
-"""Groups and disks that a test stands in the project, without a call."""
+"""Adds groups and disks to the project without an API call, for tests."""
 
 from tpuctl.sim.compute.listing import link
 from tpuctl.sim.core.call import Json, timestamp
-from tpuctl.sim.core.cloud import World
+from tpuctl.sim.core.cloud import Cloud
 from tpuctl.sim.core.ids import PROJECT
 from tpuctl.sim.core.zones import REGIONS, ZONES
 from tpuctl.sim.gateway.discovery import document
 from tpuctl.sim.gateway.schema import check_resource
 
 
-class Standing:
-    def __init__(self, world: World, disks: dict[str, Json], groups: dict[str, Json]) -> None:
-        self._world = world
+class Preexisting:
+    def __init__(self, cloud: Cloud, disks: dict[str, Json], groups: dict[str, Json]) -> None:
+        self._cloud = cloud
         self._disks = disks
         self._groups = groups
 
@@ -20,24 +20,24 @@ class Standing:
             "baseInstanceName": name,
             "targetSize": 0,
             "status": {"isStable": True},
-            "instanceGroup": link(self._world, f"{_scope(place)}/instanceGroups/{name}"),
+            "instanceGroup": link(self._cloud, f"{_scope(place)}/instanceGroups/{name}"),
         }
         self._add(self._groups, "instanceGroupManager", place, name, given | body)
 
     def add_disk(self, place: str, name: str, body: Json) -> None:
-        kind = link(self._world, f"{_scope(place)}/diskTypes/pd-standard")
+        kind = link(self._cloud, f"{_scope(place)}/diskTypes/pd-standard")
         given = {"status": "READY", "sizeGb": "10", "type": kind}
         self._add(self._disks, "disk", place, name, given | body)
 
     def _add(self, table: dict[str, Json], kind: str, place: str, name: str, body: Json) -> None:
-        world, parent = self._world, f"{_scope(place)}/{kind}s"
+        cloud, parent = self._cloud, f"{_scope(place)}/{kind}s"
         given = {
             "kind": f"compute#{kind}",
-            "id": world.random_id(),
+            "id": cloud.random_id(),
             "name": name,
-            "creationTimestamp": timestamp(world.now),
-            "zone" if place in ZONES else "region": link(world, _scope(place)),
-            "selfLink": link(world, f"{parent}/{name}"),
+            "creationTimestamp": timestamp(cloud.now),
+            "zone" if place in ZONES else "region": link(cloud, _scope(place)),
+            "selfLink": link(cloud, f"{parent}/{name}"),
         }
         if f"{parent}/{name}" in table:
             raise ValueError(f"{parent}/{name} already exists.")

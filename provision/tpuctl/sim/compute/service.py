@@ -1,7 +1,7 @@
-"""The parts of Compute, put together."""
+"""Assembles the handlers and the state of the Compute API."""
 
-from tpuctl.sim.compute.catalog import Catalogue
-from tpuctl.sim.compute.disks import DiskCalls
+from tpuctl.sim.compute.catalog import Catalog
+from tpuctl.sim.compute.disks import DisksApi
 from tpuctl.sim.compute.groups.api import Groups
 from tpuctl.sim.compute.groups.policies import ResourcePolicies
 from tpuctl.sim.compute.groups.templates import Templates
@@ -14,17 +14,19 @@ from tpuctl.sim.machines.fleet import Fleet
 class Compute:
     def __init__(self, fleet: Fleet) -> None:
         self._fleet = fleet
-        self._operations = operations = Operations(fleet.world)
+        self._operations = operations = Operations(fleet.cloud)
         self.templates = templates = Templates(fleet, operations)
-        self._policies = policies = ResourcePolicies(fleet.world, operations)
+        self._policies = policies = ResourcePolicies(fleet.cloud, operations)
         self.instances = Instances(fleet, operations)
-        self.groups = Groups(fleet, operations, self.instances, templates.shelf, policies.shelf)
+        self.groups = Groups(
+            fleet, operations, self.instances, templates.registry, policies.registry
+        )
 
     def handlers(self) -> dict[str, Handler]:
-        world = self._fleet.world
+        cloud = self._fleet.cloud
         return {
-            **Catalogue(world).handlers(),
-            **DiskCalls(world, self._fleet.disks, self._operations).handlers(),
+            **Catalog(cloud).handlers(),
+            **DisksApi(cloud, self._fleet.disks, self._operations).handlers(),
             **self._operations.handlers(),
             **self.templates.handlers(),
             **self._policies.handlers(),
@@ -36,7 +38,7 @@ class Compute:
         return {
             "instances": [instance.body() for instance in self.instances.by_name.values()],
             "disks": list(self._fleet.disks.by_name.values()),
-            "instanceTemplates": list(self.templates.shelf.bodies().values()),
-            "resourcePolicies": list(self._policies.shelf.bodies().values()),
+            "instanceTemplates": list(self.templates.registry.bodies().values()),
+            "resourcePolicies": list(self._policies.registry.bodies().values()),
             "instanceGroupManagers": list(self.groups.bodies().values()),
         }

@@ -1,4 +1,4 @@
-"""A request once it has been routed, authenticated and checked against its schema."""
+"""`Call`, a routed, authenticated and validated request, and helpers for Google's JSON."""
 
 import json
 import re
@@ -20,8 +20,8 @@ PROJECT_APIS = (
     "secretmanager",
     "serviceusage",
 )
-# These two are older than gRPC, and spell fields, paths and errors in a way of their own.
-OLDER_APIS = ("compute", "storage")
+# These two predate gRPC, and have their own formats for fields, paths and errors.
+REST_ONLY_APIS = ("compute", "storage")
 _TIMESTAMP = re.compile(r"\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d(\.\d{1,9})?(Z|[+-]\d\d:\d\d)")
 _DURATION = re.compile(r"[0-9]{1,12}(\.[0-9]{1,9})?s")
 
@@ -31,7 +31,7 @@ class Caller:
     email: str
     scopes: frozenset[str]
     machine: str | None = None
-    """The node, instance or `GROUP/INSTANCE` whose metadata server gave out the token."""
+    """The node, instance or `GROUP/INSTANCE` whose metadata server issued the token."""
 
 
 @dataclass(frozen=True)
@@ -44,16 +44,16 @@ class Call:
     """
     caller: Caller
     resource: str
-    """What the call is about: `projects/.../NAME`, or `gs://BUCKET/OBJECT`."""
+    """The target: `projects/.../NAME`, or `gs://BUCKET/OBJECT`."""
     zone: str
-    """Empty where the call names none."""
+    """Empty if the call names no zone."""
     path: Mapping[str, str]
     query: Mapping[str, Any]
     body: Json
     media: bytes
     request: Request
     version: str
-    """The API's, such as `v2` or `v2alpha1`."""
+    """The API version, such as `v2` or `v2alpha1`."""
 
 
 Handler = Callable[[Call], Json | Response]
@@ -64,7 +64,7 @@ def json_response(body: Json, status: int = 200) -> Response:
     return Response(status, headers, json.dumps(body).encode())
 
 
-def sparse(body: Json) -> Json:
+def omit_empty(body: Json) -> Json:
     """Leave out what is empty or false, as Google's JSON does."""
     return {key: value for key, value in body.items() if value}
 

@@ -1,4 +1,4 @@
-"""What the simulated APIs share: one project, one lock, one timeline and its history."""
+"""The state that all simulated APIs share: project settings, lock, clock, timers and history."""
 
 import heapq
 import itertools
@@ -16,7 +16,7 @@ from tpuctl.sim.oslogin.profiles import Profile
 from tpuctl.sim.project.networks import Networks
 
 GOOGLE = "google"
-"""The principal of what nobody asked for, such as a preemption."""
+"""The principal of changes that no caller requested, such as a preemption."""
 
 
 @dataclass(frozen=True)
@@ -28,7 +28,7 @@ class Mutation:
     effect: str
 
 
-class World:
+class Cloud:
     def __init__(
         self, clock: Callable[[], float], latencies: Mapping[str, float], seed: int | None
     ) -> None:
@@ -54,15 +54,15 @@ class World:
         self._order = itertools.count()
 
     @contextmanager
-    def present(self) -> Iterator[None]:
-        """Hold the lock, with everything that is due already done."""
+    def locked(self) -> Iterator[None]:
+        """Take the lock, and first run every timer that is due."""
         with self._lock:
             self._catch_up()
             yield
 
     @contextmanager
     def unlocked(self) -> Iterator[None]:
-        """Let go of the lock. Whatever was checked before has to be checked again."""
+        """Release the lock. Anything that was checked before must be checked again."""
         self._lock.release()
         try:
             yield

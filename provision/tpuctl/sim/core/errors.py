@@ -1,4 +1,4 @@
-"""Refusals, and the body that each API wraps them in."""
+"""API errors and their JSON bodies. Wording is a guess wherever we had no real sample."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -6,7 +6,7 @@ from http import HTTPStatus
 from types import MappingProxyType
 from typing import TypeVar
 
-from tpuctl.sim.core.call import OLDER_APIS, Call, Json, json_response, sparse
+from tpuctl.sim.core.call import REST_ONLY_APIS, Call, Json, json_response, omit_empty
 from tpuctl.sim.wire import Response
 
 _T = TypeVar("_T")
@@ -45,11 +45,11 @@ class ApiError(Exception):
             return Response(self.status)
         grpc, reason = _NAMES.get(self.status, ("UNKNOWN", "unknown"))
         error: Json = {"code": self.status, "message": self.message}
-        if api in OLDER_APIS:
+        if api in REST_ONLY_APIS:
             cause = {"message": self.message, "domain": "global", "reason": self.reason or reason}
             error["errors"] = [cause]
-        if api not in OLDER_APIS or self.details:
-            error |= sparse({"status": self.grpc or grpc, "details": list(self.details)})
+        if api not in REST_ONLY_APIS or self.details:
+            error |= omit_empty({"status": self.grpc or grpc, "details": list(self.details)})
         return json_response({"error": error}, self.status)
 
 
@@ -74,18 +74,18 @@ def unauthenticated() -> ApiError:
     )
 
 
-def missing(api: str, resource: str) -> ApiError:
+def not_found(api: str, resource: str) -> ApiError:
     return ApiError(404, f"{_subject(api, resource)} was not found")
 
 
-def taken(api: str, resource: str) -> ApiError:
+def already_exists(api: str, resource: str) -> ApiError:
     return ApiError(409, f"{_subject(api, resource)} already exists", "alreadyExists")
 
 
 def lookup(resources: Mapping[str, _T], call: Call) -> _T:
     """Return the resource that a TPU or Compute call names, or raise its 404."""
     if call.resource not in resources:
-        raise missing(call.api, call.resource)
+        raise not_found(call.api, call.resource)
     return resources[call.resource]
 
 

@@ -1,4 +1,4 @@
-"""The `filter` parameter of Compute's lists."""
+"""The `filter` parameter of Compute's and Secret Manager's lists."""
 
 import re
 from collections.abc import Callable

@@ -1,4 +1,4 @@
-"""The simulated project, and the one whose network it may share."""
+"""The IDs of the simulated project, and of its Shared VPC host project."""
 
 PROJECT = "sim-project"
 PROJECT_NUMBER = "123456789012"

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import Generic, TypeVar
 
 from tpuctl.sim.core.call import Call, Handler, Json
-from tpuctl.sim.core.cloud import World
+from tpuctl.sim.core.cloud import Cloud
 from tpuctl.sim.core.errors import lookup
 from tpuctl.sim.faults import Fault
 
@@ -12,30 +12,30 @@ from tpuctl.sim.faults import Fault
 class BaseOperation:
     body: Json
 
-    def __init__(self, world: World, call: Call, fault: Fault | None, scope: str) -> None:
+    def __init__(self, cloud: Cloud, call: Call, fault: Fault | None, scope: str) -> None:
         self.call = call
-        self.id = f"operation-{int(world.now * 1000)}-{world.random_hex(13)}-{world.random_hex(8)}"
+        self.id = f"operation-{int(cloud.now * 1000)}-{cloud.random_hex(13)}-{cloud.random_hex(8)}"
         self.name = f"{scope}/operations/{self.id}"
-        self._world = world
+        self._cloud = cloud
         self._stuck = fault is not None and fault.kind == "stuck-operation"
 
     def record(self, effect: str) -> None:
-        self._world.record_call(self.call, effect)
+        self._cloud.record_call(self.call, effect)
 
 
 _Operation = TypeVar("_Operation", bound=BaseOperation)
 
 
 class OperationTable(Generic[_Operation]):
-    def __init__(self, world: World) -> None:
-        self._world = world
+    def __init__(self, cloud: Cloud) -> None:
+        self._cloud = cloud
         self._by_name: dict[str, _Operation] = {}
         self._by_request: dict[tuple[str, str, str], _Operation] = {}
 
     def get(self, call: Call) -> Json:
         return lookup(self._by_name, call).body
 
-    def once(self, start: Callable[[Call], _Operation]) -> Handler:
+    def idempotent(self, start: Callable[[Call], _Operation]) -> Handler:
         """Answer a repeated `requestId` with the first call's operation, even one that failed."""
 
         def handle(call: Call) -> Json:

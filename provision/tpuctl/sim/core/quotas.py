@@ -1,4 +1,4 @@
-"""Who holds how much of each quota."""
+"""Quota limits and usage."""
 
 import math
 from collections.abc import Sequence
@@ -14,7 +14,7 @@ TPU_FAMILY_METRIC = "TPUS_PER_TPU_FAMILY"
 class Demand:
     metric: str
     place: str
-    """A zone or a region, as the metric is counted."""
+    """A zone or a region, depending on the metric."""
     amount: int
     default_limit: float = math.inf
 

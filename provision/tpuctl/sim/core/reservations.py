@@ -1,4 +1,4 @@
-"""Capacity that the project has set aside, which either API can draw on."""
+"""Reserved capacity, which both the TPU and Compute APIs can use."""
 
 from dataclasses import dataclass
 
@@ -31,12 +31,12 @@ class Reservations:
         return self._all.get((zone, name))
 
     def hold(self, holder: str, zone: str, size: str, name: str | None = None) -> bool:
-        """Take room for one slice, from any reservation unless one is named. False if none has."""
-        taken = [held for other, held in self._held.items() if other != holder]
+        """Claim one slice, from the named reservation or else any. False if none has room."""
+        used = [held for other, held in self._held.items() if other != holder]
         for reservation in self._all.values():
             fits = (reservation.zone, reservation.size) == (zone, size)
             named = name == reservation.name or (name is None and not reservation.calendar)
-            if fits and named and taken.count(reservation) < reservation.count:
+            if fits and named and used.count(reservation) < reservation.count:
                 self._held[holder] = reservation
                 return True
         return False

@@ -1,11 +1,11 @@
-"""What a replica that lags behind would still say about nodes and instances."""
+"""The `stale-read` fault: get and list return the state before a recent create or delete."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
 
 from tpuctl.sim.core.call import Call, Json
-from tpuctl.sim.core.cloud import World
-from tpuctl.sim.core.errors import missing
+from tpuctl.sim.core.cloud import Cloud
+from tpuctl.sim.core.errors import not_found
 from tpuctl.sim.core.zones import zone_of
 
 
@@ -15,18 +15,18 @@ class _Change:
     done_at: float
 
 
-class Replica:
-    def __init__(self, world: World) -> None:
-        self._world = world
+class StaleReads:
+    def __init__(self, cloud: Cloud) -> None:
+        self._cloud = cloud
         self._changes: dict[str, _Change] = {}
 
-    def note(self, resource: str, *, before: Json | None, takes: float) -> None:
-        self._changes[resource] = _Change(before, self._world.now + takes)
+    def record_change(self, resource: str, *, before: Json | None, latency: float) -> None:
+        self._changes[resource] = _Change(before, self._cloud.now + latency)
 
     def get(self, call: Call, current: Json | None) -> Json:
         body = self._changes[call.resource].before if self._lags(call, call.resource) else current
         if body is None:
-            raise missing(call.api, call.resource)
+            raise not_found(call.api, call.resource)
         return body
 
     def list(self, call: Call, current: Mapping[str, Json]) -> dict[str, Json]:
@@ -42,7 +42,7 @@ class Replica:
     def _lags(self, call: Call, resource: str) -> bool:
         change = self._changes.get(resource)
         return change is not None and any(
-            self._world.now <= change.done_at + fault.delay
-            and fault.strikes(call, resource=resource, zone=zone_of(resource))
-            for fault in self._world.faults.armed("stale-read")
+            self._cloud.now <= change.done_at + fault.delay
+            and fault.fires_on(call, resource=resource, zone=zone_of(resource))
+            for fault in self._cloud.faults.armed("stale-read")
         )

@@ -1,10 +1,13 @@
-"""Rules that hold for the names, labels, metadata and networks of more than one API."""
+"""Validation that several APIs share: names, labels, metadata and Secure Boot.
+
+These are Compute's rules. That TPU nodes follow them too is a guess.
+"""
 
 import re
 from collections.abc import Mapping
 
 from tpuctl.sim.core.call import Call, Json
-from tpuctl.sim.core.cloud import World
+from tpuctl.sim.core.cloud import Cloud
 from tpuctl.sim.core.errors import ApiError
 from tpuctl.sim.core.ids import PROJECT
 
@@ -56,10 +59,10 @@ def _is_label_text(text: str) -> bool:
     return bool(_LABEL_TEXT.fullmatch(text)) and text == text.lower()
 
 
-def check_secure_boot(world: World, call: Call, fields: Json) -> None:
-    """Enforce `compute.requireShieldedVm`. That it applies to TPU nodes too is a guess."""
+def check_secure_boot(cloud: Cloud, call: Call, fields: Json) -> None:
+    """Enforce the organization policy `compute.requireShieldedVm`."""
     config = fields.get("shieldedInstanceConfig", {})
-    if world.shielded_vms_required and not config.get("enableSecureBoot"):
+    if cloud.shielded_vms_required and not config.get("enableSecureBoot"):
         raise ApiError(
             412 if call.api == "compute" else 400,
             "Constraint constraints/compute.requireShieldedVm violated for project "

@@ -31,7 +31,9 @@ def main() -> None:
     try:
         parent = None if options.parent is None else psutil.Process(options.parent)
     except psutil.NoSuchProcess:
-        raise SystemExit(f"Its parent, process {options.parent}, is not running.") from None
+        raise SystemExit(
+            f"The simulator's parent, process {options.parent}, is not running."
+        ) from None
     # The caller's folder may be deleted or unmounted long before the simulator ends.
     os.chdir("/")
     lifetime = Lifetime(transient=options.transient)
@@ -64,7 +66,7 @@ def _published(path: Path, simulator: Simulator, server: Server) -> Iterator[Non
     draft = path.with_suffix(".new")
     draft.unlink(missing_ok=True)
     with os.fdopen(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600), "w") as file:
-        # Locked and whole before it has its name, so that no reader takes it for a stale one.
+        # Lock and write it before renaming it, so that no reader takes it for a stale file.
         fcntl.flock(file, fcntl.LOCK_EX)
         json.dump(state, file)
         file.flush()

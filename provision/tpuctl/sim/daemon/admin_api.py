@@ -32,7 +32,7 @@ class Lifetime:
         self._ended = True
 
     def renew(self, *, for_good: bool = False) -> bool:
-        """Count a use, or return False if it is too late for that."""
+        """Reset the idle timer. Returns False if the daemon is already stopping."""
         with self._lock:
             self._last_used = self._clock()
             self._transient = self._transient and not for_good
@@ -82,16 +82,16 @@ class ControlApi:
             return _error(
                 404,
                 f"The simulator cannot {request.method} {request.target}.",
-                cause="It may have been started by another version of tpuctl.",
+                cause="The running simulator may have been started by another version of tpuctl.",
                 remedy="Run `tpuctl sim stop`, then try again.",
             )
-        problem = f"The simulator refused to {name}."
+        problem = f"The simulator rejected the {name} request."
         try:
             return _json(200, self._actions[name](**json.loads(request.body or b"{}")))
         except LookupError as error:
-            return _error(400, problem, cause=str(error), remedy=self._inventory())
+            return _error(400, problem, cause=str(error), remedy=self._list_machines_hint())
         except (TypeError, ValueError) as error:
-            return _error(400, problem, cause=str(error), remedy="Correct that and try again.")
+            return _error(400, problem, cause=str(error), remedy="Fix the argument and try again.")
 
     def _attach(self, latencies: Mapping[str, float], transient: bool) -> None:
         Latencies(latencies)  # Raises before any is applied.
@@ -101,19 +101,19 @@ class ControlApi:
     def _inject(self, **fields: Any) -> None:
         known = [field.name for field in dataclasses.fields(Fault) if field.init]
         if unknown := sorted(fields.keys() - known):
-            raise ValueError(f"A fault has no {unknown[0]!r}; it has {', '.join(known)}.")
+            raise ValueError(f"Unknown fault field {unknown[0]!r}; choose from {', '.join(known)}.")
         self._faults.append(self._simulator.inject(Fault(**fields)))
 
     def _clear_faults(self) -> None:
         self._simulator.clear_faults()
         self._faults.clear()
 
-    def _inventory(self) -> str:
+    def _list_machines_hint(self) -> str:
         state = self._simulator.state()
         names = [item["name"].rpartition("/")[2] for kind in _MACHINES for item in state[kind]]
         if not names:
-            return "Bring a cluster up first, with `tpuctl --sim up`."
-        return f"It holds {', '.join(names)}."
+            return "The simulator has no machines. Create a cluster with `tpuctl --sim up`."
+        return f"Use one of these names: {', '.join(names)}."
 
 
 def _describe(fault: Fault) -> dict[str, object]:

@@ -1,7 +1,7 @@
 """Starts, finds and stops the background simulator. Every `--sim` command loads this module.
 
-Files prove nothing after a crash and pids are recycled, so liveness rests on locks, which the
-kernel releases. The daemon locks `daemon.lock` for life, and `daemon.json` while it serves.
+Files survive a crash and PIDs are reused, so liveness is shown by locks, which the kernel releases.
+The daemon locks `daemon.lock` until it exits, and `daemon.json` while it serves.
 """
 
 import contextlib
@@ -28,7 +28,7 @@ STATE_FILE = "daemon.json"
 HOSTS_FOLDER = "hosts"
 LOG_FILE = "daemon.log"
 _LOCK_FILE = "daemon.lock"
-_PATIENCE = 60.0
+_TIMEOUT_SECONDS = 60.0
 _FOR_PYTHON = ("HOME", "PATH", "TMPDIR", "PYTHONPATH", "PYTHONUSERBASE", "LD_LIBRARY_PATH")
 
 
@@ -37,7 +37,7 @@ class Unreachable(TpuctlError):
 
 
 class _Stopping(Unreachable):
-    """It answered that it is on its way out."""
+    """The simulator answered that it is stopping."""
 
 
 @dataclass(frozen=True)
@@ -51,60 +51,62 @@ class Connection:
     hosts_folder: Path
 
     def state(self) -> dict[str, Any]:
-        return dict(self._ask("state"))
+        return dict(self._request("state"))
 
     def history(self) -> list[dict[str, Any]]:
-        return list(self._ask("history"))
+        return list(self._request("history"))
 
     def calls(self) -> dict[str, int]:
         """How often each API method has been called."""
-        return dict(self._ask("calls"))
+        return dict(self._request("calls"))
 
     def preempt(self, node_name: str, *, notice: float = 0.0) -> None:
-        self._ask("preempt", node_name=node_name, notice=notice)
+        self._request("preempt", node_name=node_name, notice=notice)
 
     def reboot(self, resource: str, worker: int = 0) -> None:
-        self._ask("reboot", resource_name=resource, worker=worker)
+        self._request("reboot", resource_name=resource, worker=worker)
 
     def change_host_key(self, resource: str, worker: int = 0, *, publish: bool = True) -> None:
-        self._ask("change_host_key", resource_name=resource, worker=worker, publish=publish)
+        self._request("change_host_key", resource_name=resource, worker=worker, publish=publish)
 
     def vanish(self, name: str) -> None:
-        self._ask("vanish", name=name)
+        self._request("vanish", name=name)
 
     def inject(self, **fault_fields: object) -> None:
-        self._ask("inject", **fault_fields)
+        self._request("inject", **fault_fields)
 
     def faults(self) -> list[dict[str, Any]]:
         """The injected faults, each with how often it has `fired`."""
-        return list(self._ask("faults"))
+        return list(self._request("faults"))
 
     def clear_faults(self) -> None:
-        self._ask("clear_faults")
+        self._request("clear_faults")
 
-    def _ask(self, action: str, /, **arguments: object) -> Any:
-        # http.client, unlike urllib, pays no attention to proxy variables.
-        link = http.client.HTTPConnection(self.url.removeprefix("http://").rstrip("/"), timeout=30)
+    def _request(self, action: str, /, **arguments: object) -> Any:
+        # http.client, unlike urllib, ignores proxy variables.
+        http_connection = http.client.HTTPConnection(
+            self.url.removeprefix("http://").rstrip("/"), timeout=30
+        )
         try:
             headers = {"Authorization": f"Bearer {self.token}"}
-            link.request("POST", f"/_sim/{action}", json.dumps(arguments), headers)
-            response = link.getresponse()
+            http_connection.request("POST", f"/_sim/{action}", json.dumps(arguments), headers)
+            response = http_connection.getresponse()
             reply = json.loads(response.read())
         except (OSError, ValueError, http.client.HTTPException) as error:
-            raise self._silence(Unreachable, str(error)) from error
+            raise self._no_answer(Unreachable, str(error)) from error
         finally:
-            link.close()
+            http_connection.close()
         if response.status == 200:
             return reply
         if not isinstance(reply, dict) or "problem" not in reply:
-            raise self._silence(_Stopping if response.status == 503 else Unreachable, str(reply))
+            raise self._no_answer(_Stopping if response.status == 503 else Unreachable, str(reply))
         kind = BadInput if response.status == 400 else TpuctlError
         raise kind(reply["problem"], cause=reply["cause"], remedy=reply["remedy"])
 
-    def _silence(self, kind: type[Unreachable], detail: str) -> Unreachable:
+    def _no_answer(self, kind: type[Unreachable], detail: str) -> Unreachable:
         return kind(
             f"The simulator at {self.url} did not answer.",
-            cause=f"It has stopped or is stuck ({detail}).",
+            cause=f"The simulator has stopped or is not responding ({detail}).",
             remedy="Run `tpuctl sim stop`, then `tpuctl sim start`.",
         )
 
@@ -137,51 +139,53 @@ def start(
         raise BadInput(
             "Could not set the simulator's latencies.",
             cause=str(error),
-            remedy="Write it as in --latency nodes.create=20.",
+            remedy="Use NAME=SECONDS, for example --latency nodes.create=20.",
         ) from error
     folder = folder.resolve()
     daemon: threading.Thread | None = None
     for _ in _attempts(folder, "start"):
         if connection := find(folder):
             try:
-                connection._ask("attach", latencies=dict(latencies or {}), transient=transient)
+                connection._request("attach", latencies=dict(latencies or {}), transient=transient)
             except Unreachable as error:
-                # One that is just exiting makes way for a new one. One that is stuck does not.
+                # One that is exiting is replaced by a new one. One that is stuck is an error.
                 if not isinstance(error, _Stopping) and find(folder) == connection:
                     raise
                 continue
             return connection
         if daemon is None:
-            with _vacancy(folder) as lock:
+            with _try_daemon_lock(folder) as lock:
                 if lock is not None:
                     daemon = _launch(folder, lock, transient=transient, parent=parent)
         elif not daemon.is_alive():
-            last_words = (folder / LOG_FILE).read_text(errors="replace").strip().splitlines()
+            log_lines = (folder / LOG_FILE).read_text(errors="replace").strip().splitlines()
             raise TpuctlError(
                 "Could not start the simulator.",
-                cause=last_words[-1] if last_words else "It exited at once.",
+                cause=log_lines[-1]
+                if log_lines
+                else "The simulator process exited without any output.",
                 remedy=f"See {folder / LOG_FILE}.",
             )
     raise AssertionError("_attempts ends only by raising")
 
 
 def stop(folder: Path) -> bool:
-    """Return, once the simulator, its hosts and their folders are gone, whether one was running."""
+    """Stop the simulator and wait until its hosts and their folders are gone. False if none."""
     if not (folder / _LOCK_FILE).exists():
         return False
-    asked = False
+    signaled = False
     for waited in _attempts(folder, "stop"):
-        # The lock that `find` checks is what shows that the pid is still the daemon's.
-        if (connection := find(folder)) and (not asked or waited > _PATIENCE / 6):
+        # The lock that `find` checks proves that the PID is still the daemon's.
+        if (connection := find(folder)) and (not signaled or waited > _TIMEOUT_SECONDS / 6):
             with contextlib.suppress(ProcessLookupError):
-                os.kill(connection.pid, signal.SIGKILL if asked else signal.SIGTERM)
-            asked = True
-        with _vacancy(folder) as lock:
+                os.kill(connection.pid, signal.SIGKILL if signaled else signal.SIGTERM)
+            signaled = True
+        with _try_daemon_lock(folder) as lock:
             if lock is not None:
                 (folder / STATE_FILE).unlink(missing_ok=True)
                 os.close(disk.lock_folder(folder / HOSTS_FOLDER))
                 break
-    return asked
+    return signaled
 
 
 def _launch(folder: Path, lock: int, *, transient: bool, parent: int | None) -> threading.Thread:
@@ -207,14 +211,14 @@ def _launch(folder: Path, lock: int, *, transient: bool, parent: int | None) -> 
 
 
 @contextlib.contextmanager
-def _vacancy(folder: Path) -> Iterator[int | None]:
+def _try_daemon_lock(folder: Path) -> Iterator[int | None]:
     """Hold the daemon's lock and yield its descriptor, or yield None if it is taken."""
     try:
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         lock = os.open(folder / _LOCK_FILE, os.O_RDWR | os.O_CREAT, 0o600)
     except OSError as error:
         raise TpuctlError(
-            f"Could not keep the simulator's files in {folder}.",
+            f"Could not write the simulator's files to {folder}.",
             cause=f"{error.strerror}.",
             remedy="Set TPUCTL_HOME to a folder that you can write to.",
         ) from error
@@ -234,11 +238,11 @@ def _try_lock(descriptor: int, mode: int) -> bool:
 
 def _attempts(folder: Path, verb: str) -> Iterator[float]:
     began = time.monotonic()
-    while (waited := time.monotonic() - began) < _PATIENCE:
+    while (waited := time.monotonic() - began) < _TIMEOUT_SECONDS:
         yield waited
         time.sleep(0.01)
     raise TpuctlError(
-        f"The simulator did not {verb} within {_PATIENCE:.0f} seconds.",
-        cause=f"Some process still holds {folder / _LOCK_FILE}.",
-        remedy=f"See {folder / LOG_FILE}, and end that process.",
+        f"The simulator did not {verb} within {_TIMEOUT_SECONDS:.0f} seconds.",
+        cause=f"Another process still has a lock on {folder / _LOCK_FILE}.",
+        remedy=f"See {folder / LOG_FILE}, and stop that process.",
     )

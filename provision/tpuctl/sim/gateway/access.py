@@ -1,15 +1,23 @@
-"""Whether a call may be made at all: scope, project, service, billing, place and permission."""
+"""Checks a call's scope, project, service, billing, location and permissions.
+
+Which APIs answer a user while they are disabled is a guess.
+"""
 
 from tpuctl.sim.compute.networks import NETWORK_READS
 from tpuctl.sim.core.call import PROJECT_APIS, Call
-from tpuctl.sim.core.cloud import World
-from tpuctl.sim.core.errors import ApiError, error_info, invalid_field, missing, not_simulated
+from tpuctl.sim.core.cloud import Cloud
+from tpuctl.sim.core.errors import ApiError, error_info, invalid_field, not_found, not_simulated
 from tpuctl.sim.core.ids import HOST_PROJECT, PROJECT, PROJECT_NUMBER
 from tpuctl.sim.core.zones import REGIONS, ZONES
 from tpuctl.sim.gateway.discovery import Method
-from tpuctl.sim.gateway.required_permissions import Need, Templates, main_need, needs
+from tpuctl.sim.gateway.required_permissions import (
+    Requirement,
+    Templates,
+    main_requirement,
+    required_permissions,
+)
 from tpuctl.sim.iam.auth import Iam, is_service_account
-from tpuctl.sim.iam.errors import nameless_denial
+from tpuctl.sim.iam.errors import generic_denial
 from tpuctl.sim.project.networks import in_host_project
 from tpuctl.sim.project.service_usage import TITLES
 
@@ -32,10 +40,10 @@ _CLIENT_BASED = ("cloudresourcemanager", "iam", "oslogin", "serviceusage")
 
 
 class MayOnlyList(Exception):
-    """A delete is refused, but its caller may learn whether the name exists (AIP-211)."""
+    """A delete is denied, but its caller may learn whether the resource exists (AIP-211)."""
 
 
-def check(world: World, iam: Iam, templates: Templates, method: Method, call: Call) -> None:
+def check(cloud: Cloud, iam: Iam, templates: Templates, method: Method, call: Call) -> None:
     if not method.scopes & call.caller.scopes:
         details = [error_info("ACCESS_TOKEN_SCOPE_INSUFFICIENT", service=_service(call))]
         message = "Request had insufficient authentication scopes."
@@ -43,32 +51,32 @@ def check(world: World, iam: Iam, templates: Templates, method: Method, call: Ca
     _check_quota_project(iam, call)
     if call.name in _PUBLIC_CALLS:
         return
-    _check_project(world, call)
-    _check_service(world, call)
-    _check_billing(world, call)
+    _check_project(cloud, call)
+    _check_service(cloud, call)
+    _check_billing(cloud, call)
     if call.api == "storage" or call.api in PROJECT_APIS:
         # Buckets and accounts have policies of their own, so these APIs check for themselves.
         return
     _check_zone(call)
     _check_region(call)
-    for need in needs(call, templates):
-        allows = world.networks.host_allows if in_host_project(need.resource) else iam.allows
-        if not allows(call.caller.email, need.permission):
-            kind, _, verb = need.permission.rpartition(".")
+    for requirement in required_permissions(call, templates):
+        allows = cloud.networks.host_allows if in_host_project(requirement.resource) else iam.allows
+        if not allows(call.caller.email, requirement.permission):
+            kind, _, verb = requirement.permission.rpartition(".")
             if (
                 verb == "delete"
-                and need == main_need(call)
+                and requirement == main_requirement(call)
                 and kind in _MACHINES
                 and allows(call.caller.email, f"{kind}.list")
             ):
                 raise MayOnlyList
-            raise denied(call, need)
+            raise denied(call, requirement)
 
 
-def denied(call: Call, need: Need | None = None) -> ApiError:
+def denied(call: Call, requirement: Requirement | None = None) -> ApiError:
     if call.api in PROJECT_APIS:
-        return nameless_denial()
-    permission, resource = need or main_need(call)
+        return generic_denial()
+    permission, resource = requirement or main_requirement(call)
     if call.api == "compute":
         return ApiError(403, f"Required '{permission}' permission for '{resource}'")
     if call.api == "storage":
@@ -95,7 +103,7 @@ def _check_quota_project(iam: Iam, call: Call) -> None:
         )
 
 
-def _check_project(world: World, call: Call) -> None:
+def _check_project(cloud: Cloud, call: Call) -> None:
     kind, _, rest = call.resource.partition("/")
     if kind in ("folders", "organizations"):
         raise not_simulated(kind)
@@ -108,21 +116,21 @@ def _check_project(world: World, call: Call) -> None:
         return
     if project == "-" and "serviceAccountsId" in call.path:
         return
-    if project == HOST_PROJECT and world.networks.shared:
+    if project == HOST_PROJECT and cloud.networks.shared:
         if call.name in _HOST_CALLS:
             return
         raise denied(call)
     if call.api == "compute":
-        raise missing("compute", f"projects/{project}")
+        raise not_found("compute", f"projects/{project}")
     if call.api == "storage":
         raise ApiError(400, f"Unknown project id: {project}")
     details = [error_info("CONSUMER_INVALID", consumer=f"projects/{project}")]
     raise ApiError(403, f"Permission denied on resource project {project}.", details=details)
 
 
-def _check_service(world: World, call: Call) -> None:
+def _check_service(cloud: Cloud, call: Call) -> None:
     service = _service(call)
-    if service not in world.disabled_services:
+    if service not in cloud.disabled_services:
         return
     charged = _QUOTA_PROJECT in call.request.headers or is_service_account(call.caller.email)
     if call.api in _CLIENT_BASED and not charged:
@@ -137,22 +145,22 @@ def _check_service(world: World, call: Call) -> None:
         f"disabled. Enable it by visiting {page} then retry. If you enabled this API "
         "recently, wait a few minutes for the action to propagate to our systems and retry.",
         "accessNotConfigured",
-        details=[error_info("SERVICE_DISABLED", activationUrl=page, **_about(call))],
+        details=[error_info("SERVICE_DISABLED", activationUrl=page, **_error_metadata(call))],
     )
 
 
-def _check_billing(world: World, call: Call) -> None:
-    if world.billing or (call.api in PROJECT_APIS and call.api != "secretmanager"):
+def _check_billing(cloud: Cloud, call: Call) -> None:
+    if cloud.billing or (call.api in PROJECT_APIS and call.api != "secretmanager"):
         return
     if call.api != "storage":
-        details = [error_info("BILLING_DISABLED", **_about(call))]
+        details = [error_info("BILLING_DISABLED", **_error_metadata(call))]
         raise ApiError(403, "This API method requires billing to be enabled.", details=details)
     if call.name in _BILLED_STORAGE:
         message = "The billing account for the owning project is disabled in state absent"
         raise ApiError(403, message, "accountDisabled")
 
 
-def _about(call: Call) -> dict[str, str]:
+def _error_metadata(call: Call) -> dict[str, str]:
     return {"service": _service(call), "consumer": f"projects/{PROJECT_NUMBER}"}
 
 
@@ -161,7 +169,7 @@ def _check_region(call: Call) -> None:
     if region is None or region in REGIONS:
         return
     if call.name == "regions.get":
-        raise missing("compute", call.resource)
+        raise not_found("compute", call.resource)
     raise invalid_field("region", region, "Unknown region.")
 
 
@@ -171,7 +179,7 @@ def _check_zone(call: Call) -> None:
     if not call.zone and call.name == "nodes.list":
         return
     if call.name == "zones.get":
-        raise missing("compute", call.resource)
+        raise not_found("compute", call.resource)
     if call.api == "compute":
         raise invalid_field("zone", call.zone, "Unknown zone.")
     zone = call.path["locationsId"]

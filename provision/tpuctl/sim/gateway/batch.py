@@ -1,4 +1,4 @@
-"""Several requests in one, as Storage and Compute accept them."""
+"""Batch requests to Storage and Compute."""
 
 from collections.abc import Callable
 from urllib.parse import urlsplit
@@ -10,10 +10,10 @@ from tpuctl.sim.wire import Request, Response
 _BOUNDARY = "batch_tpuctl_simulator"
 
 
-def run(batch: Request, handle: Callable[[Request], Response], most: int) -> Response:
+def run(batch: Request, handle: Callable[[Request], Response], maximum: int) -> Response:
     parts = multipart.split(batch.headers.get("content-type", ""), batch.body)
-    if not 0 < len(parts) <= most:
-        raise ApiError(400, f"A batch must hold between 1 and {most} requests.")
+    if not 0 < len(parts) <= maximum:
+        raise ApiError(400, f"A batch must hold between 1 and {maximum} requests.")
     requests = [_unwrap(batch, part) for part in parts]
     answers = [_wrap(part, handle(request)) for part, request in zip(parts, requests, strict=True)]
     headers = {"Content-Type": f"multipart/mixed; boundary={_BOUNDARY}"}

@@ -1,4 +1,4 @@
-"""Google's discovery documents, as a map from a request line to the method it calls."""
+"""Loads Google's discovery documents, and routes a request line to its method."""
 
 import importlib.util
 import json
@@ -9,9 +9,9 @@ from pathlib import Path
 from types import MappingProxyType
 from urllib.parse import unquote
 
-from tpuctl.sim.core.call import OLDER_APIS, PROJECT_APIS, Json
+from tpuctl.sim.core.call import PROJECT_APIS, REST_ONLY_APIS, Json
 
-VERSIONS = MappingProxyType({"tpu": "v2"} | dict.fromkeys(OLDER_APIS + PROJECT_APIS, "v1"))
+VERSIONS = MappingProxyType({"tpu": "v2"} | dict.fromkeys(REST_ONLY_APIS + PROJECT_APIS, "v1"))
 
 
 @dataclass(frozen=True)
@@ -51,7 +51,7 @@ class Document:
 
     def _segments(self, path: str) -> list[str]:
         segments = path.lstrip("/").split("/")
-        if self.api not in OLDER_APIS and ":" in segments[-1]:
+        if self.api not in REST_ONLY_APIS and ":" in segments[-1]:
             name, _, action = segments.pop().rpartition(":")
             segments += [name, f":{action}"]
         return segments

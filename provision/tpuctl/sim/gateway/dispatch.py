@@ -1,4 +1,4 @@
-"""Turns a request into a call, lets faults strike it, and hands it to its API."""
+"""Routes and authenticates a request, applies transport faults, and calls its handler."""
 
 import contextlib
 import re
@@ -8,8 +8,8 @@ from functools import partial
 from http.client import responses
 from types import MappingProxyType
 
-from tpuctl.sim.core.call import OLDER_APIS, PROJECT_APIS, Call, Caller, Handler, json_response
-from tpuctl.sim.core.cloud import World
+from tpuctl.sim.core.call import PROJECT_APIS, REST_ONLY_APIS, Call, Caller, Handler, json_response
+from tpuctl.sim.core.cloud import Cloud
 from tpuctl.sim.core.errors import ApiError, not_simulated, unauthenticated
 from tpuctl.sim.faults import TRANSPORT_KINDS, Fault, NoReply
 from tpuctl.sim.gateway import access, batch, partial_response
@@ -21,7 +21,7 @@ from tpuctl.sim.wire import Request, Response
 
 _PREFIXES = MappingProxyType(
     {f"/{version}/": ("tpu", version) for version in ("v2", "v2alpha1")}
-    | {f"/{api}/v1/": (api, "v1") for api in OLDER_APIS + PROJECT_APIS}
+    | {f"/{api}/v1/": (api, "v1") for api in REST_ONLY_APIS + PROJECT_APIS}
 )
 _BATCHES = MappingProxyType(
     {"/batch/storage/v1": ("storage", 100), "/batch/compute/v1": ("compute", 1000)}
@@ -40,13 +40,13 @@ _FAULT_MESSAGES = MappingProxyType(
 class Gateway:
     def __init__(
         self,
-        world: World,
+        cloud: Cloud,
         iam: Iam,
         apis: Mapping[str, Mapping[str, Handler]],
         templates: Templates,
     ) -> None:
         self.calls: Counter[str] = Counter()
-        self._world = world
+        self._cloud = cloud
         self._iam = iam
         self._apis = apis
         self._templates = templates
@@ -58,9 +58,9 @@ class Gateway:
         path = request.target.partition("?")[0]
         if request.method != "POST" or path not in _BATCHES:
             return self._handle_one(request)
-        api, most = _BATCHES[path]
+        api, maximum = _BATCHES[path]
         try:
-            return batch.run(request, self._handle_one, most)
+            return batch.run(request, self._handle_one, maximum)
         except ApiError as error:
             return error.response(api)
 
@@ -92,20 +92,20 @@ class Gateway:
             raise not_simulated(f"the method {api.api}.{method.name.removeprefix(f'{api.api}.')}")
         call = read_call(api, method, path, variables, caller, request)
         run = partial(self._run, api, method, handler, call)
-        fault = self._world.faults.take(call, TRANSPORT_KINDS)
+        fault = self._cloud.faults.take(call, TRANSPORT_KINDS)
         if fault is None:
             return run()
         if fault.kind == "error":
             raise _injected_error(fault, call)
 
-        def run_unheard() -> None:
+        def run_without_reply() -> None:
             with contextlib.suppress(ApiError):
                 run()
 
         if fault.kind == "lost-reply":
-            run_unheard()
+            run_without_reply()
         elif fault.kind == "late-commit":
-            self._world.after(fault.delay, run_unheard)
+            self._cloud.after(fault.delay, run_without_reply)
         raise NoReply(f"{fault.kind} on {call.name}")
 
     def _authenticate(self, request: Request, method: Method, session: str | None) -> Caller:
@@ -119,9 +119,9 @@ class Gateway:
 
     def _run(self, api: Document, method: Method, handler: Handler, call: Call) -> Response:
         try:
-            access.check(self._world, self._iam, self._templates, method, call)
+            access.check(self._cloud, self._iam, self._templates, method, call)
         except access.MayOnlyList:
-            # Raises 404 for a name that is free.
+            # Raises 404 if the resource does not exist.
             self._apis[call.api][call.name.replace(".delete", ".get")](call)
             raise access.denied(call) from None
         selection = partial_response.parse(api, method.response, call.query.get("fields", ""))
@@ -138,12 +138,12 @@ def _injected_error(fault: Fault, call: Call) -> ApiError:
             return unauthenticated()
         if fault.status == 403:
             return access.denied(call)
-    usual = _FAULT_MESSAGES.get(fault.status, responses.get(fault.status, "Unknown error"))
+    default = _FAULT_MESSAGES.get(fault.status, responses.get(fault.status, "Unknown error"))
     if reason == "rateLimitExceeded":
-        usual = _FAULT_MESSAGES[429]
-    return ApiError(fault.status, fault.message or usual, reason)
+        default = _FAULT_MESSAGES[429]
+    return ApiError(fault.status, fault.message or default, reason)
 
 
 def _unknown_url(request: Request) -> ApiError:
     path = request.target.partition("?")[0]
-    return ApiError(404, f"No API that the simulator knows has {request.method} {path}.")
+    return ApiError(404, f"No simulated API has the method {request.method} {path}.")

@@ -1,4 +1,4 @@
-"""Reads a routed request into a call: its parameters, its body, and what it is about."""
+"""Parses a routed request into a `Call`: its parameters, body and target resource."""
 
 from collections.abc import Mapping
 from dataclasses import replace

@@ -21,7 +21,7 @@ def parse(document: Document, response: str | None, text: str) -> Selection:
     selection: Selection = {}
     try:
         _read_list(tokens, selection)
-        valid = not tokens and _fits(document, document.schemas[response], selection)
+        valid = not tokens and _is_valid(document, document.schemas[response], selection)
     except (IndexError, ValueError):
         valid = False
     if not valid:
@@ -64,11 +64,11 @@ def _accept(tokens: deque[str], token: str) -> bool:
     return bool(tokens and tokens[0] == token and tokens.popleft())
 
 
-def _fits(document: Document, schema: Json, selection: Selection) -> bool:
+def _is_valid(document: Document, schema: Json, selection: Selection) -> bool:
     while "$ref" in schema or "items" in schema:
         schema = document.schemas[schema["$ref"]] if "$ref" in schema else schema["items"]
     for name, inner in selection.items():
         child = schema.get("properties", {}).get(name, schema.get("additionalProperties"))
-        if name != "*" and (child is None or not _fits(document, child, inner)):
+        if name != "*" and (child is None or not _is_valid(document, child, inner)):
             return False
     return True

@@ -1,4 +1,7 @@
-"""The permissions that a TPU or Compute call needs, by its method and by what its body asks for."""
+"""The permissions that a TPU or Compute call requires, given its method and body.
+
+Those beyond the method's own are unconfirmed; where in doubt, we require more.
+"""
 
 from collections.abc import Callable, Iterator, Mapping
 from types import MappingProxyType
@@ -19,7 +22,7 @@ _VERBS = MappingProxyType(
         "wait": "get",
     }
 )
-_FURTHER = MappingProxyType(
+_EXTRA_PERMISSIONS = MappingProxyType(
     {
         "instanceGroupManagers.insert": "compute.instanceGroups.create",
         "instanceGroupManagers.delete": "compute.instanceGroups.delete",
@@ -32,26 +35,26 @@ Templates = Callable[[], Mapping[str, Json]]
 """Returns the instance templates, by full name."""
 
 
-class Need(NamedTuple):
+class Requirement(NamedTuple):
     permission: str
     resource: str
 
 
-def main_need(call: Call) -> Need:
+def main_requirement(call: Call) -> Requirement:
     collection, _, verb = call.name.partition(".")
     verb = _VERBS.get(verb, verb)
     if call.api == "tpu":
         # Queued resources have no permissions of their own.
         collection = collection.replace("queuedResources", "nodes").lower()
         verb = verb.removesuffix("GuestAttributes")
-    return Need(f"{call.api}.{collection}.{verb}", call.resource)
+    return Requirement(f"{call.api}.{collection}.{verb}", call.resource)
 
 
-def needs(call: Call, templates: Templates) -> Iterator[Need]:
-    main = main_need(call)
+def required_permissions(call: Call, templates: Templates) -> Iterator[Requirement]:
+    main = main_requirement(call)
     yield main
-    if call.name in _FURTHER:
-        yield Need(_FURTHER[call.name], call.resource)
+    if call.name in _EXTRA_PERMISSIONS:
+        yield Requirement(_EXTRA_PERMISSIONS[call.name], call.resource)
     if main.permission == "compute.instances.create":
         yield from _machine(call.body, call.resource, call.zone)
     elif main.permission == "compute.instanceTemplates.create":
@@ -65,40 +68,44 @@ def needs(call: Call, templates: Templates) -> Iterator[Need]:
             # Google's own agent makes the machines, but only those that the caller could make.
             base = call.body.get("baseInstanceName") or last_segment(call.resource)
             first = f"projects/{PROJECT}/zones/{call.zone}/instances/{base}-0000"
-            yield Need("compute.instances.create", first)
+            yield Requirement("compute.instances.create", first)
             yield from _machine(template["properties"], first, call.zone)
 
 
-def _machine(asked: Json, resource: str, zone: str) -> Iterator[Need]:
-    for disk in asked.get("disks", ()):
+def _machine(requested: Json, resource: str, zone: str) -> Iterator[Requirement]:
+    for disk in requested.get("disks", ()):
         if "source" in disk:
             verb = "useReadOnly" if disk.get("mode") == "READ_ONLY" else "use"
             yield from _use(f"disks.{verb}", disk["source"])
             continue
         path = resource.replace("/instances/", "/disks/")
-        yield Need("compute.disks.create", path)
+        yield Requirement("compute.disks.create", path)
         if disk.get("initializeParams", {}).get("labels"):
-            yield Need("compute.disks.setLabels", path)
-    for interface in asked.get("networkInterfaces", ()):
+            yield Requirement("compute.disks.setLabels", path)
+    for interface in requested.get("networkInterfaces", ()):
         path = _subnetwork(interface, zone)
-        yield Need("compute.subnetworks.use", path)
+        yield Requirement("compute.subnetworks.use", path)
         if interface.get("accessConfigs"):
-            yield Need("compute.subnetworks.useExternalIp", path)
+            yield Requirement("compute.subnetworks.useExternalIp", path)
     settings = {
-        "setMetadata": asked.get("metadata", {}).get("items"),
-        "setTags": asked.get("tags", {}).get("items"),
-        "setLabels": asked.get("labels"),
-        "setServiceAccount": asked.get("serviceAccounts"),
-        "setDeletionProtection": asked.get("deletionProtection"),
+        "setMetadata": requested.get("metadata", {}).get("items"),
+        "setTags": requested.get("tags", {}).get("items"),
+        "setLabels": requested.get("labels"),
+        "setServiceAccount": requested.get("serviceAccounts"),
+        "setDeletionProtection": requested.get("deletionProtection"),
     }
-    yield from (Need(f"compute.instances.{verb}", resource) for verb in settings if settings[verb])
-    for policy in asked.get("resourcePolicies", ()):
+    yield from (
+        Requirement(f"compute.instances.{verb}", resource) for verb in settings if settings[verb]
+    )
+    for policy in requested.get("resourcePolicies", ()):
         yield from _use("resourcePolicies.use", policy)
 
 
-def _use(permission: str, link: str | None) -> Iterator[Need]:
+def _use(permission: str, link: str | None) -> Iterator[Requirement]:
     if link:
-        yield Need(f"compute.{permission}", full_path(link, permission.partition(".")[0]) or link)
+        yield Requirement(
+            f"compute.{permission}", full_path(link, permission.partition(".")[0]) or link
+        )
 
 
 def _subnetwork(interface: Json, zone: str) -> str:

@@ -1,4 +1,7 @@
-"""Holds parameters and bodies to a discovery document, and gives them one spelling."""
+"""Validates parameters and bodies against a discovery document, and normalizes their names.
+
+Compute and Storage may ignore an unknown field or parameter; the simulator rejects it.
+"""
 
 import json
 import re
@@ -7,7 +10,7 @@ from types import MappingProxyType
 from typing import Any
 from urllib.parse import parse_qsl
 
-from tpuctl.sim.core.call import OLDER_APIS, Json, parse_duration, parse_timestamp
+from tpuctl.sim.core.call import REST_ONLY_APIS, Json, parse_duration, parse_timestamp
 from tpuctl.sim.core.errors import ApiError, invalid_field
 from tpuctl.sim.gateway.discovery import Document, Method
 
@@ -72,7 +75,7 @@ def _unlisted_parameter(api: str, method: Method, name: str) -> Json | None:
     if method.name == "objects.insert" and name == "uploadId":
         return {"type": "string"}
     if method.name == "objects.get" and name == "tensorstore":
-        # A random value, by which TensorStore gets past caches.
+        # A random value that TensorStore adds to bypass caches.
         return {"type": "string"}
     return None
 
@@ -129,7 +132,7 @@ def _check_object(document: Document, schema: Json, value: Json, where: str) -> 
         if "additionalProperties" in schema:
             name, child = spelling, schema["additionalProperties"]
         else:
-            name = spelling if document.api in OLDER_APIS else _camel(spelling)
+            name = spelling if document.api in REST_ONLY_APIS else _camel(spelling)
             child = properties.get(name)
         if child is None:
             raise ApiError(

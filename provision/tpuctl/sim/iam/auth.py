@@ -1,11 +1,11 @@
-"""Principals, their roles on the project, and the tokens that stand for them."""
+"""Authentication and authorization: principals, their project roles, and their tokens."""
 
 import math
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 
 from tpuctl.sim.core.call import Caller
-from tpuctl.sim.core.cloud import World
+from tpuctl.sim.core.cloud import Cloud
 from tpuctl.sim.core.errors import unauthenticated
 from tpuctl.sim.core.ids import PROJECT, PROJECT_NUMBER
 from tpuctl.sim.faults import NoReply
@@ -23,8 +23,8 @@ class Account:
     display_name: str = ""
     description: str = ""
     disabled: bool = False
-    known_from: float = -math.inf
-    """Until then a new account exists, but nothing can find it."""
+    visible_at: float = -math.inf
+    """Until then a new account exists, but no API can find it."""
     policy: Policy = field(default_factory=Policy)
 
 
@@ -36,12 +36,12 @@ class _Token:
 
 
 class Iam:
-    def __init__(self, world: World) -> None:
+    def __init__(self, cloud: Cloud) -> None:
         self.policy = Policy()
         self.accounts: dict[str, Account] = {}
         self.custom_roles: dict[str, dict[str, float]] = {}
-        """For each role that is in force, when each of its permissions begins to work."""
-        self._world = world
+        """For each active role, when each of its permissions takes effect."""
+        self._cloud = cloud
         self._tokens: dict[str, _Token] = {}
         self._sessions: dict[str, Caller] = {}
         self.set_roles(DEFAULT_SERVICE_ACCOUNT, ["roles/editor"])
@@ -53,7 +53,7 @@ class Iam:
         if is_service_account(email):
             self.accounts.setdefault(email, Account(email))
         others = [grant for grant in self.policy.grants if grant.member != member]
-        self.policy.replace(others, self._world.now)
+        self.policy.replace(others, self._cloud.now)
         for role in wanted:
             self.policy.add(Grant(role, member))
 
@@ -61,7 +61,7 @@ class Iam:
         return role in ROLES or role in self.custom_roles
 
     def has_service_account(self, email: str) -> bool:
-        return email in self.accounts and self.accounts[email].known_from <= self._world.now
+        return email in self.accounts and self.accounts[email].visible_at <= self._cloud.now
 
     def allows(self, email: str, permission: str) -> bool:
         return self.allows_by(self.policy, email, permission)
@@ -79,7 +79,7 @@ class Iam:
         """Every `member` of a bucket's policy that includes this principal."""
         if email == ANONYMOUS.email:
             return {"allUsers"}
-        roles = self.policy.roles_of(member_of(email), self._world.now)
+        roles = self.policy.roles_of(member_of(email), self._cloud.now)
         basic = (
             f"project{name}:{PROJECT}"
             for name in ("Owner", "Editor", "Viewer")
@@ -94,14 +94,14 @@ class Iam:
         lifetime: float = math.inf,
         online: Callable[[], bool] = lambda: True,
     ) -> str:
-        token = f"sim-{self._world.random_hex(40)}"
-        self._tokens[token] = _Token(caller, self._world.now + lifetime, online)
+        token = f"sim-{self._cloud.random_hex(40)}"
+        self._tokens[token] = _Token(caller, self._cloud.now + lifetime, online)
         return token
 
     def authenticate(self, authorization: str) -> Caller:
         scheme, _, secret = authorization.partition(" ")
         token = self._tokens.get(secret) if scheme.lower() == "bearer" else None
-        if token is None or self._world.now >= token.expires:
+        if token is None or self._cloud.now >= token.expires:
             raise unauthenticated()
         if not token.online():
             # A halted machine's processes live until the next tick, but must send nothing.
@@ -112,7 +112,7 @@ class Iam:
 
     def open_session(self, caller: Caller) -> str:
         """Return the id of a resumable upload, which is a credential for that upload alone."""
-        session = self._world.random_hex(40)
+        session = self._cloud.random_hex(40)
         self._sessions[session] = caller
         return session
 
@@ -120,7 +120,7 @@ class Iam:
         return self._sessions.get(session)
 
     def allows_by(self, policy: Policy, email: str, permission: str) -> bool:
-        now = self._world.now
+        now = self._cloud.now
         return any(
             grants(role, permission)
             if role in ROLES

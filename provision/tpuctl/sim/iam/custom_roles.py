@@ -1,10 +1,10 @@
-"""The calls on roles: reading Google's, and keeping the project's own."""
+"""The `iam.roles` methods. That a patch without a mask replaces every field is a guess."""
 
 import re
 from dataclasses import dataclass
 
-from tpuctl.sim.core.call import Call, Handler, Json, sparse
-from tpuctl.sim.core.cloud import World
+from tpuctl.sim.core.call import Call, Handler, Json, omit_empty
+from tpuctl.sim.core.cloud import Cloud
 from tpuctl.sim.core.errors import ApiError, wrong_state
 from tpuctl.sim.iam.auth import Iam
 from tpuctl.sim.iam.errors import concurrent_change, require
@@ -26,7 +26,7 @@ class _Role:
 
     def body(self) -> Json:
         state = {"name": self.name, "etag": etag(self.revision), "deleted": self.deleted}
-        body = sparse(self.fields | state)
+        body = omit_empty(self.fields | state)
         # The first stage is the enum's zero, which Google's JSON leaves out.
         if body.get("stage") == "ALPHA":
             del body["stage"]
@@ -34,8 +34,8 @@ class _Role:
 
 
 class CustomRoles:
-    def __init__(self, world: World, iam: Iam) -> None:
-        self._world = world
+    def __init__(self, cloud: Cloud, iam: Iam) -> None:
+        self._cloud = cloud
         self._iam = iam
         self._roles: dict[str, _Role] = {}
 
@@ -63,11 +63,11 @@ class CustomRoles:
 
     def _create(self, call: Call) -> Json:
         require(self._iam, call, "iam.roles.create")
-        role_id, asked = call.body.get("roleId", ""), call.body.get("role", {})
+        role_id, requested = call.body.get("roleId", ""), call.body.get("role", {})
         name = f"{call.resource}/{role_id}"
         if not _ID.fullmatch(role_id):
             raise ApiError(400, f'The role_id "{role_id}" does not match "{_ID.pattern}".')
-        if asked.get("name"):
+        if requested.get("name"):
             raise ApiError(400, "The role's name must not be set when it is created.")
         if name in self._roles and self._roles[name].deleted:
             raise wrong_state(
@@ -76,7 +76,7 @@ class CustomRoles:
             )
         if name in self._roles:
             raise ApiError(409, f"A role named {role_id} in projects/{name.split('/')[1]} exists.")
-        fields = _checked({field: asked.get(field) for field in _EDITABLE})
+        fields = _checked({field: requested.get(field) for field in _EDITABLE})
         return self._save(call, _Role(name, fields), "created")
 
     def _patch(self, call: Call) -> Json:
@@ -114,26 +114,26 @@ class CustomRoles:
         return role
 
     def _save(self, call: Call, role: _Role, effect: str) -> Json:
-        world = self._world
+        cloud = self._cloud
         role.revision += 1
         self._roles[role.name] = role
         before = self._iam.custom_roles.pop(role.name, {})
         if not role.deleted:
-            works_from = world.now + world.latencies["iam.grant"]
+            effective_at = cloud.now + cloud.latencies["iam.grant"]
             included = (
                 () if role.fields["stage"] == "DISABLED" else role.fields["includedPermissions"]
             )
             self._iam.custom_roles[role.name] = {
-                permission: before.get(permission, works_from) for permission in included
+                permission: before.get(permission, effective_at) for permission in included
             }
-        world.record_call(call, effect, role.name)
+        cloud.record_call(call, effect, role.name)
         return role.body()
 
 
 def _checked(fields: Json) -> Json:
-    for field, most in _MAX_BYTES:
-        if len((fields[field] or "").encode()) > most:
-            raise ApiError(400, f"The role's {field} is longer than {most} bytes.")
+    for field, maximum in _MAX_BYTES:
+        if len((fields[field] or "").encode()) > maximum:
+            raise ApiError(400, f"The role's {field} is longer than {maximum} bytes.")
     included = sorted(set(fields["includedPermissions"] or ()))
     for permission in included:
         if permission not in ON_PROJECTS:

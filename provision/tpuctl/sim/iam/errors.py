@@ -1,4 +1,4 @@
-"""How the project's APIs say no."""
+"""Permission and concurrency errors of IAM, Resource Manager, Billing and Service Usage."""
 
 from tpuctl.sim.core.call import Call
 from tpuctl.sim.core.errors import ApiError, error_info
@@ -12,13 +12,13 @@ def require(iam: Iam, call: Call, permission: str) -> None:
 
 def denied(call: Call, permission: str) -> ApiError:
     if call.api in ("cloudresourcemanager", "cloudbilling"):
-        return nameless_denial()
+        return generic_denial()
     message = f"Permission '{permission}' denied on resource (or it may not exist)."
     reason = "AUTH_PERMISSION_DENIED" if call.api == "serviceusage" else "IAM_PERMISSION_DENIED"
     return ApiError(403, message, details=[error_info(reason, permission=permission)])
 
 
-def nameless_denial() -> ApiError:
+def generic_denial() -> ApiError:
     return ApiError(403, "The caller does not have permission")
 
 

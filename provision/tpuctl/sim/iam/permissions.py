@@ -59,7 +59,7 @@ _VERBS = MappingProxyType(
         "storage.buckets": _WRITE + _POLICY + "update",
         "storage.managedFolders": _WRITE + _POLICY,
         "storage.objects": _WRITE + _POLICY + "update",
-        # There are none for queued resources, which go by those of nodes.
+        # Queued resources use the permissions of nodes.
         "tpu.acceleratortypes": _READ,
         "tpu.locations": _READ,
         "tpu.nodes": _WRITE + "reimage reset simulateMaintenanceEvent start stop update",
@@ -73,5 +73,5 @@ PERMISSIONS = frozenset(
     f"{kind}.{verb}" for kind, verbs in _VERBS.items() for verb in verbs.split()
 )
 
-# Predefined roles hold this one, but it means something only on a folder or an organisation.
+# Predefined roles include this one, but it applies only to folders and organizations.
 ON_PROJECTS = PERMISSIONS - {"resourcemanager.projects.list"}

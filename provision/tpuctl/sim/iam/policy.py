@@ -1,4 +1,4 @@
-"""An IAM policy, of the project or of a service account."""
+"""The IAM policy of the project, a service account or a secret."""
 
 import base64
 import math
@@ -19,23 +19,23 @@ class Grant(NamedTuple):
 @dataclass
 class Policy:
     grants: dict[Grant, float] = field(default_factory=dict)
-    """When each begins to work."""
+    """When each grant takes effect."""
     audit_configs: list[Json] = field(default_factory=list)
     revision: int = 0
 
     def roles_of(self, member: str, now: float) -> list[str]:
         return [
             grant.role
-            for grant, works_from in self.grants.items()
-            if grant.member == member and not grant.condition and works_from <= now
+            for grant, effective_at in self.grants.items()
+            if grant.member == member and not grant.condition and effective_at <= now
         ]
 
-    def replace(self, wanted: Iterable[Grant], works_from: float) -> None:
-        self.grants = {grant: self.grants.get(grant, works_from) for grant in wanted}
+    def replace(self, wanted: Iterable[Grant], effective_at: float) -> None:
+        self.grants = {grant: self.grants.get(grant, effective_at) for grant in wanted}
         self.revision += 1
 
     def add(self, grant: Grant) -> None:
-        """Grant as if long ago."""
+        """Add a grant that takes effect immediately."""
         self.grants[grant] = -math.inf
         self.revision += 1
 

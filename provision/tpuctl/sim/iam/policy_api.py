@@ -1,11 +1,14 @@
-"""Reading, writing and testing an IAM policy on the wire."""
+"""getIamPolicy, setIamPolicy and testIamPermissions, for any `Policy`.
+
+Groups and domains are stored but grant nothing, and a policy may lose its last owner.
+"""
 
 import hashlib
 import json
 from collections.abc import Callable, Collection
 
-from tpuctl.sim.core.call import Call, Json, sparse
-from tpuctl.sim.core.cloud import World
+from tpuctl.sim.core.call import Call, Json, omit_empty
+from tpuctl.sim.core.cloud import Cloud
 from tpuctl.sim.core.errors import ApiError
 from tpuctl.sim.core.ids import PROJECT
 from tpuctl.sim.iam.auth import Iam, is_service_account
@@ -31,7 +34,7 @@ def read(policy: Policy, version: int) -> Json:
             # An older reader gets a role that does not exist, in place of the condition.
             binding["role"] += f"_withcond_{hashlib.sha256(condition.encode()).hexdigest()[:20]}"
         bindings.append(binding)
-    return sparse(
+    return omit_empty(
         {
             "version": 3 if any("condition" in binding for binding in bindings) else 1,
             "etag": etag(policy.revision),
@@ -41,42 +44,46 @@ def read(policy: Policy, version: int) -> Json:
     )
 
 
-def write(world: World, iam: Iam, call: Call, policy: Policy, fits: Callable[[str], bool]) -> Json:
-    """Replace the policy. `fits` says whether a role can be granted on this kind of resource."""
+def write(
+    cloud: Cloud, iam: Iam, call: Call, policy: Policy, grantable: Callable[[str], bool]
+) -> Json:
+    """Replace the policy. `grantable` says whether a role applies to this kind of resource."""
     if "policy" not in call.body:
         raise ApiError(400, "A policy is required.")
-    asked = call.body["policy"]
-    version = asked.get("version", 0)
+    requested = call.body["policy"]
+    version = requested.get("version", 0)
     _check_version(version)
-    if asked.get("etag") and asked["etag"] != etag(policy.revision):
+    if requested.get("etag") and requested["etag"] != etag(policy.revision):
         raise concurrent_change()
-    wanted = [grant for binding in asked.get("bindings", ()) for grant in _grants(binding)]
+    wanted = [grant for binding in requested.get("bindings", ()) for grant in _grants(binding)]
     # Without an etag Google does not look at what it overwrites, and the conditions are lost.
-    at_stake = [*wanted, *policy.grants] if asked.get("etag") else wanted
-    if version != 3 and any(grant.condition for grant in at_stake):
+    affected = [*wanted, *policy.grants] if requested.get("etag") else wanted
+    if version != 3 and any(grant.condition for grant in affected):
         raise ApiError(
             400, f"Specified policy version ({version}) must be at least 3 to keep conditions."
         )
     for grant in wanted:
         if grant not in policy.grants:
-            _check_grant(iam, grant, fits)
+            _check_grant(iam, grant, grantable)
     mask = (call.body.get("updateMask") or "bindings,etag").replace(" ", "").split(",")
     if "auditConfigs" in mask:
-        policy.audit_configs = asked.get("auditConfigs", [])
-    works_from = world.now + world.latencies["iam.grant"]
-    policy.replace(wanted if "bindings" in mask else list(policy.grants), works_from)
-    world.record_call(call, "updated")
+        policy.audit_configs = requested.get("auditConfigs", [])
+    effective_at = cloud.now + cloud.latencies["iam.grant"]
+    policy.replace(wanted if "bindings" in mask else list(policy.grants), effective_at)
+    cloud.record_call(call, "updated")
     return read(policy, 3)
 
 
-def held(call: Call, valid: Collection[str], allows: Callable[[str], bool]) -> Json:
-    asked = call.body.get("permissions", [])
-    if len(asked) > _MAX_TESTED:
+def test_permissions(call: Call, valid: Collection[str], allows: Callable[[str], bool]) -> Json:
+    requested = call.body.get("permissions", [])
+    if len(requested) > _MAX_TESTED:
         raise ApiError(400, f"At most {_MAX_TESTED} permissions can be tested at once.")
-    for permission in asked:
+    for permission in requested:
         if permission not in valid:
             raise ApiError(400, f"Permission {permission} is not valid for this resource.")
-    return sparse({"permissions": [permission for permission in asked if allows(permission)]})
+    return omit_empty(
+        {"permissions": [permission for permission in requested if allows(permission)]}
+    )
 
 
 def _check_version(version: int) -> None:
@@ -96,11 +103,11 @@ def _grants(binding: Json) -> list[Grant]:
     return [Grant(role, member, text) for member in binding["members"]]
 
 
-def _check_grant(iam: Iam, grant: Grant, fits: Callable[[str], bool]) -> None:
+def _check_grant(iam: Iam, grant: Grant, grantable: Callable[[str], bool]) -> None:
     role, (kind, _, name) = grant.role, grant.member.partition(":")
     if role.startswith(f"projects/{PROJECT}/") and not iam.has_role(role):
         raise ApiError(400, f"Role ({role}) does not exist in the resource's hierarchy.")
-    if not (iam.has_role(role) and fits(role)):
+    if not (iam.has_role(role) and grantable(role)):
         raise ApiError(400, f"Role {role} is not supported for this resource.")
     if kind not in _MEMBER_KINDS or not name:
         raise ApiError(400, f"The member {grant.member} is of an unknown type.")

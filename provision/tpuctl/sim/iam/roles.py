@@ -1,4 +1,9 @@
-"""Google's predefined roles, cut down to the permissions that the simulator knows."""
+"""Google's predefined roles, reduced to the permissions that the simulator knows.
+
+tpu.admin, storage.admin, iam.serviceAccountAdmin, serviceusage.serviceUsageAdmin,
+compute.networkUser, compute.networkViewer and most of compute.instanceAdmin.v1 follow older copies
+of Google's answers, in iann0036/iam-dataset on GitHub. The rest are unconfirmed.
+"""
 
 from fnmatch import fnmatchcase
 from functools import cache
@@ -55,7 +60,7 @@ _EDITOR = (
     + "storage.buckets.create storage.buckets.delete "
 )
 
-# Globs. One that begins with a minus takes away.
+# Globs. One that begins with a minus excludes.
 _PERMISSIONS = MappingProxyType(
     {
         "roles/owner": (
@@ -143,12 +148,12 @@ ROLES = frozenset(_PERMISSIONS)
 
 @cache
 def grants(role: str, permission: str) -> bool:
-    fitting = [
+    matching = [
         pattern
         for pattern in _PERMISSIONS[role].split()
         if fnmatchcase(permission, pattern.removeprefix("-"))
     ]
-    return bool(fitting) and not any(pattern.startswith("-") for pattern in fitting)
+    return bool(matching) and not any(pattern.startswith("-") for pattern in matching)
 
 
 def permissions_of(role: str) -> list[str]:

@@ -1,4 +1,4 @@
-"""Service accounts: making them, their own policies, and borrowing their tokens."""
+"""The `serviceAccounts` methods of IAM, and impersonation."""
 
 import hashlib
 import re
@@ -11,11 +11,11 @@ from tpuctl.sim.core.call import (
     Handler,
     Json,
     last_segment,
+    omit_empty,
     parse_duration,
-    sparse,
     timestamp,
 )
-from tpuctl.sim.core.cloud import World
+from tpuctl.sim.core.cloud import Cloud
 from tpuctl.sim.core.errors import ApiError, not_simulated, wrong_state
 from tpuctl.sim.core.ids import PROJECT
 from tpuctl.sim.core.paging import paged
@@ -26,10 +26,10 @@ from tpuctl.sim.iam.permissions import PERMISSIONS
 from tpuctl.sim.iam.roles import BASIC_ROLES
 
 _ID = re.compile(r"[a-z][-a-z0-9]{4,28}[a-z0-9]")
-_LONGEST_LIFETIME = 3600
+_MAX_TOKEN_SECONDS = 3600
 _GET = "iam.serviceAccounts.get"
 _MAX_BYTES = (("displayName", 100), ("description", 256))
-_USUAL_PAGE, _LONGEST_PAGE = 20, 100
+_DEFAULT_PAGE_SIZE, _MAX_PAGE_SIZE = 20, 100
 _ON_ACCOUNTS = frozenset(
     name
     for name in PERMISSIONS
@@ -41,9 +41,9 @@ def email_of(account_id: str) -> str:
     return f"{account_id}@{PROJECT}.iam.gserviceaccount.com"
 
 
-class Accounts:
-    def __init__(self, world: World, iam: Iam) -> None:
-        self._world = world
+class ServiceAccounts:
+    def __init__(self, cloud: Cloud, iam: Iam) -> None:
+        self._cloud = cloud
         self._iam = iam
         self._early_reads: Counter[str] = Counter()
 
@@ -60,9 +60,9 @@ class Accounts:
         }
 
     def _get(self, call: Call) -> Json:
-        """Google's servers learn of a new account one by one, so its reads disagree."""
+        """While a new account propagates, its reads answer 403, 200 and 404 in turn."""
         email = last_segment(call.resource)
-        if self._is_spreading(call) and self._iam.allows(call.caller.email, _GET):
+        if self._is_propagating(call) and self._iam.allows(call.caller.email, _GET):
             self._early_reads[email] += 1
             if self._early_reads[email] % 3 == 2:
                 return _body(self._iam.accounts[email])
@@ -70,42 +70,42 @@ class Accounts:
                 raise _unknown_account()
         return _body(self._open(call, "get"))
 
-    def _is_spreading(self, call: Call) -> bool:
+    def _is_propagating(self, call: Call) -> bool:
         email = last_segment(call.resource)
         return email in self._iam.accounts and not self._iam.has_service_account(email)
 
     def _list(self, call: Call) -> Json:
         iam = self._iam
         require(iam, call, "iam.serviceAccounts.list")
-        most = _LONGEST_PAGE if call.query.get("pageSize") else _USUAL_PAGE
+        maximum = _MAX_PAGE_SIZE if call.query.get("pageSize") else _DEFAULT_PAGE_SIZE
         visible = {e: _body(one) for e, one in iam.accounts.items() if iam.has_service_account(e)}
-        return paged(self._world, call, "accounts", visible, most)
+        return paged(self._cloud, call, "accounts", visible, maximum)
 
     def _create(self, call: Call) -> Json:
         require(self._iam, call, "iam.serviceAccounts.create")
-        name, asked = call.body.get("accountId", ""), call.body.get("serviceAccount", {})
+        name, requested = call.body.get("accountId", ""), call.body.get("serviceAccount", {})
         if not _ID.fullmatch(name):
             raise ApiError(400, f'The account ID "{name}" does not match "{_ID.pattern}".')
-        for field, most in _MAX_BYTES:
-            if len(asked.get(field, "").encode()) > most:
-                raise ApiError(400, f"The {field} is longer than {most} bytes.")
+        for field, maximum in _MAX_BYTES:
+            if len(requested.get(field, "").encode()) > maximum:
+                raise ApiError(400, f"The {field} is longer than {maximum} bytes.")
         if email_of(name) in self._iam.accounts:
             message = f"Service account {name} already exists within project projects/{PROJECT}."
             raise ApiError(409, message)
         account = self._iam.accounts[email_of(name)] = Account(
             email_of(name),
-            display_name=asked.get("displayName", ""),
-            description=asked.get("description", ""),
-            known_from=self._world.now + self._world.latencies["iam.grant"],
+            display_name=requested.get("displayName", ""),
+            description=requested.get("description", ""),
+            visible_at=self._cloud.now + self._cloud.latencies["iam.grant"],
         )
         body = _body(account)
-        self._world.record_call(call, "created", body["name"])
+        self._cloud.record_call(call, "created", body["name"])
         return body
 
     def _delete(self, call: Call) -> Json:
         account = self._open(call, "delete")
         del self._iam.accounts[account.email]
-        self._world.record_call(call, "deleted", _body(account)["name"])
+        self._cloud.record_call(call, "deleted", _body(account)["name"])
         return {}
 
     def _get_policy(self, call: Call) -> Json:
@@ -114,7 +114,7 @@ class Accounts:
 
     def _set_policy(self, call: Call) -> Json:
         policy = self._open(call, "setIamPolicy").policy
-        return policy_api.write(self._world, self._iam, call, policy, _fits_an_account)
+        return policy_api.write(self._cloud, self._iam, call, policy, _grantable_on_account)
 
     def _test(self, call: Call) -> Json:
         account = self._find(call)
@@ -123,7 +123,7 @@ class Accounts:
         allows = partial(
             self._iam.allows_on_account, call.caller.email, account_email=account.email
         )
-        return policy_api.held(call, _ON_ACCOUNTS, allows)
+        return policy_api.test_permissions(call, _ON_ACCOUNTS, allows)
 
     def _token(self, call: Call) -> Json:
         if call.path["projectsId"] != "-":
@@ -135,21 +135,23 @@ class Accounts:
             raise wrong_state(f"Service account {account.email} is disabled.")
         if not call.body.get("scope"):
             raise ApiError(400, "At least one scope is required.")
-        lifetime = parse_duration(call.body.get("lifetime", f"{_LONGEST_LIFETIME}s"))
-        if not 0 < lifetime <= _LONGEST_LIFETIME:
-            raise ApiError(400, f"The lifetime must be a duration of at most {_LONGEST_LIFETIME}s.")
+        lifetime = parse_duration(call.body.get("lifetime", f"{_MAX_TOKEN_SECONDS}s"))
+        if not 0 < lifetime <= _MAX_TOKEN_SECONDS:
+            raise ApiError(
+                400, f"The lifetime must be a duration of at most {_MAX_TOKEN_SECONDS}s."
+            )
         caller = Caller(account.email, frozenset(call.body["scope"]), call.caller.machine)
         return {
             "accessToken": self._iam.issue(caller, lifetime=lifetime),
             # In whole seconds, which is all that google-auth can parse.
-            "expireTime": timestamp(int(self._world.now + lifetime)).replace(".000", ""),
+            "expireTime": timestamp(int(self._cloud.now + lifetime)).replace(".000", ""),
         }
 
     def _open(self, call: Call, verb: str) -> Account:
         permission, account = f"iam.serviceAccounts.{verb}", self._find(call)
         email = account.email if account else ""
-        # Under the wildcard there is no project to ask, so absent and forbidden look alike.
-        hidden = account is None and (call.path["projectsId"] == "-" or self._is_spreading(call))
+        # With `projects/-` there is no project policy to check, so a missing account is a 403.
+        hidden = account is None and (call.path["projectsId"] == "-" or self._is_propagating(call))
         if hidden or not self._iam.allows_on_account(call.caller.email, permission, email):
             raise denied(call, permission)
         if account is None:
@@ -157,15 +159,15 @@ class Accounts:
         return account
 
     def _find(self, call: Call) -> Account | None:
-        asked = last_segment(call.resource)
+        requested = last_segment(call.resource)
         for email, account in self._iam.accounts.items():
-            if asked in (email, _unique_id(email)) and self._iam.has_service_account(email):
+            if requested in (email, _unique_id(email)) and self._iam.has_service_account(email):
                 return account
         return None
 
 
 def _body(account: Account) -> Json:
-    return sparse(
+    return omit_empty(
         {
             "name": f"projects/{PROJECT}/serviceAccounts/{account.email}",
             "projectId": PROJECT,
@@ -187,5 +189,5 @@ def _unknown_account() -> ApiError:
     return ApiError(404, "Unknown service account")
 
 
-def _fits_an_account(role: str) -> bool:
+def _grantable_on_account(role: str) -> bool:
     return role in BASIC_ROLES or role.startswith(("roles/iam.serviceAccount", "projects/"))

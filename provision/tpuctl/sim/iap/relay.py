@@ -41,7 +41,7 @@ def handle(fleet: Fleet, request: Request) -> Response:
         message = f"Expected a WebSocket that speaks {tunnel.SUBPROTOCOL}."
         return ApiError(400, message).response("iap")
     target = _target(fleet, caller, dict(parse_qsl(query)))
-    serve = partial(_serve, target, fleet.world.random_hex(32))
+    serve = partial(_serve, target, fleet.cloud.random_hex(32))
     return Response(101, dict(handshake.headers.raw_items()), takeover=serve)
 
 

@@ -9,7 +9,7 @@ from typing import Any
 from urllib.parse import parse_qsl, unquote
 
 from tpuctl.sim.core.call import Caller, Json
-from tpuctl.sim.core.cloud import World
+from tpuctl.sim.core.cloud import Cloud
 from tpuctl.sim.iam.auth import Iam
 from tpuctl.sim.wire import Request, Response
 
@@ -33,7 +33,7 @@ class Identity:
     attributes: Mapping[str, str]
     """The metadata that the user gave."""
     added: Mapping[str, str]
-    """The metadata that Google gives, and that no API shows."""
+    """The metadata that Google adds, which no API shows."""
     account: str | None
     scopes: tuple[str, ...]
     subnetwork: str
@@ -45,12 +45,12 @@ class Identity:
 
 class MetadataServer:
     def __init__(
-        self, world: World, iam: Iam, identity: Identity, online: Callable[[], bool]
+        self, cloud: Cloud, iam: Iam, identity: Identity, online: Callable[[], bool]
     ) -> None:
         self.preempted = False
         self.maintenance_event = "NONE"
         self.attributes = {**identity.attributes, **identity.added}
-        self._world = world
+        self._cloud = cloud
         self._iam = iam
         self._identity = identity
         self._online = online
@@ -72,7 +72,7 @@ class MetadataServer:
             return _text("The tpuctl simulator does not simulate wait_for_change.", 501)
         path = unquote(target.removeprefix(_ROOT)).strip("/")
         recursive = query.get("recursive", "").lower() == "true"
-        with self._world.present():
+        with self._cloud.locked():
             if f"{path}/".startswith(f"{_GUEST_ATTRIBUTES}/"):
                 return self._guest_query(request, path[len(_GUEST_ATTRIBUTES) + 1 :], recursive)
             if request.method != "GET":
@@ -81,9 +81,9 @@ class MetadataServer:
 
     @property
     def has_guest_attributes(self) -> bool:
-        world = self._world
-        asked = is_on("enable-guest-attributes", self.attributes, world.common_metadata)
-        return world.guest_attributes_allowed and (self._identity.in_node or asked)
+        cloud = self._cloud
+        requested = is_on("enable-guest-attributes", self.attributes, cloud.common_metadata)
+        return cloud.guest_attributes_allowed and (self._identity.in_node or requested)
 
     def replace_attributes(self, given: Mapping[str, str]) -> None:
         # In place, because the guest holds this mapping too.
@@ -133,7 +133,7 @@ class MetadataServer:
                 "zone": f"projects/{me.project_number}/zones/{me.zone}",
             },
             "project": {
-                "attributes": {} if me.in_node else dict(self._world.common_metadata),
+                "attributes": {} if me.in_node else dict(self._cloud.common_metadata),
                 "numeric-project-id": int(me.project_number),
                 "project-id": me.project,
             },
@@ -141,8 +141,8 @@ class MetadataServer:
         }
 
     def _access_token(self, account: str) -> Response:
-        now = self._world.now
-        # Google hands out the same token until it is nearly spent, so `expires_in` can be short.
+        now = self._cloud.now
+        # Google returns the same token until it nearly expires, so `expires_in` can be short.
         if self._token_expires - now <= _TOKEN_RENEWAL:
             me = self._identity
             machine = f"{me.group}/{me.resource}" if me.group else me.resource
@@ -156,9 +156,9 @@ class MetadataServer:
         if not self.has_guest_attributes:
             return _text("Guest attributes endpoint access is disabled.", 403)
         recent = self._guest_queries
-        if len(recent) == recent.maxlen and self._world.now - recent[0] < 60:
+        if len(recent) == recent.maxlen and self._cloud.now - recent[0] < 60:
             return _text("Too many requests.", 429)
-        recent.append(self._world.now)
+        recent.append(self._cloud.now)
         if request.method == "GET":
             tree: Json = {}
             for item in self.published(""):

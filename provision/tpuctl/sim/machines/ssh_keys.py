@@ -18,7 +18,7 @@ class Entry(NamedTuple):
 
 
 def blob_of(text: str) -> bytes | None:
-    """The wire form of `TYPE BASE64 [COMMENT]`, or None if that is not what it is."""
+    """Decode `TYPE BASE64 [COMMENT]` to SSH's wire format. None if it is malformed."""
     try:
         kind, encoded, *_ = text.split()
         blob = base64.b64decode(encoded, validate=True)

@@ -1,10 +1,10 @@
-"""The OS Login API."""
+"""The OS Login methods: getLoginProfile and importSshPublicKey."""
 
 import hashlib
 import math
 
-from tpuctl.sim.core.call import Call, Handler, Json, sparse
-from tpuctl.sim.core.cloud import World
+from tpuctl.sim.core.call import Call, Handler, Json, omit_empty
+from tpuctl.sim.core.cloud import Cloud
 from tpuctl.sim.core.errors import ApiError, wrong_state
 from tpuctl.sim.core.ids import PROJECT
 from tpuctl.sim.machines.ssh_keys import blob_of
@@ -14,8 +14,8 @@ _PROFILE_BYTES = 32 * 1024
 
 
 class OsLogin:
-    def __init__(self, world: World) -> None:
-        self._world = world
+    def __init__(self, cloud: Cloud) -> None:
+        self._cloud = cloud
 
     def handlers(self) -> dict[str, Handler]:
         return {
@@ -27,16 +27,16 @@ class OsLogin:
         email = _owner(call)
         if "projectId" not in call.query:
             raise ApiError(400, "A project ID is required.")
-        profile = self._world.login_profiles.get(email)
+        profile = self._cloud.login_profiles.get(email)
         # The POSIX account comes with the first key.
         return _body(profile) if profile else {"name": Profile(email).id}
 
     def _import(self, call: Call) -> Json:
-        world, email, text = self._world, _owner(call), call.body.get("key", "")
+        cloud, email, text = self._cloud, _owner(call), call.body.get("key", "")
         blob = blob_of(text)
         if blob is None:
             raise ApiError(400, "The key is not a public key in SSH format.")
-        profile = world.login_profiles.get(email) or Profile(email)
+        profile = cloud.login_profiles.get(email) or Profile(email)
         fingerprint = hashlib.sha256(text.encode()).hexdigest()
         others = (key.body["key"] for name, key in profile.keys.items() if name != fingerprint)
         if sum(map(len, others)) + len(text) > _PROFILE_BYTES:
@@ -46,13 +46,13 @@ class OsLogin:
         body = {"key": text, "expirationTimeUsec": micros, "fingerprint": fingerprint, "name": name}
         known = profile.keys.get(fingerprint)
         profile.keys[fingerprint] = ProfileKey(
-            sparse(body),
+            omit_empty(body),
             blob,
-            works_from=known.works_from if known else world.now + world.latencies["ssh.keys"],
+            effective_at=known.effective_at if known else cloud.now + cloud.latencies["ssh.keys"],
             expires=int(micros or 0) / 1e6 or math.inf,
         )
-        world.login_profiles[email] = profile
-        world.record(call.name, name, email, "updated" if known else "created")
+        cloud.login_profiles[email] = profile
+        cloud.record(call.name, name, email, "updated" if known else "created")
         return {"loginProfile": _body(profile)}
 
 

@@ -13,7 +13,7 @@ _NAME_LENGTH = 32
 class ProfileKey:
     body: Json
     blob: bytes
-    works_from: float
+    effective_at: float
     expires: float
 
 
@@ -35,4 +35,4 @@ class Profile:
 
     def accepts(self, blob: bytes, now: float) -> bool:
         keys = self.keys.values()
-        return any(key.blob == blob and key.works_from <= now < key.expires for key in keys)
+        return any(key.blob == blob and key.effective_at <= now < key.expires for key in keys)

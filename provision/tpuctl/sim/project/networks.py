@@ -1,4 +1,8 @@
-"""The networks that machines can join, and where each one leads."""
+"""VPC networks and subnetworks: which a machine may attach to, and whether it reaches Google.
+
+Guesses: an appliance behind the default route forwards everything, and Google's service agents
+already have their roles in a host project. Firewall rules block no traffic.
+"""
 
 import re
 from dataclasses import dataclass, field
@@ -21,7 +25,7 @@ _LINK = re.compile(
 class BadNetwork(Exception):
     field: Literal["network", "subnetwork"]
     value: str
-    """As it was asked for."""
+    """The value in the request."""
     kind: Literal["malformed", "missing", "unfit", "denied"]
     why: str
     """A sentence, in Compute's words."""
@@ -44,7 +48,7 @@ class Subnetwork:
 class Nat:
     region: str
     subnetworks: tuple[str, ...]
-    """Empty where it serves all of the region's."""
+    """Empty if it serves all of the region's subnetworks."""
 
 
 @dataclass
@@ -110,7 +114,7 @@ class Networks:
     def attach(
         self, caller: Caller, zone: str, network: str, subnetwork: str, *, bare_names: bool = False
     ) -> Subnetwork:
-        """Find where a machine in this zone would be plugged in, or raise BadNetwork.
+        """Return the subnetwork for a machine in this zone, or raise BadNetwork.
 
         Each of the two is empty, a URL or a partial one. The TPU API also takes `bare_names`.
         """
@@ -145,30 +149,34 @@ class Networks:
         translated = any(not paths or subnetwork.path in paths for paths in served)
         return external_ip or subnetwork.private_access or translated
 
-    def _network(self, asked: str, bare_names: bool) -> Network:
-        link = asked or "global/networks/default"
+    def _network(self, requested: str, bare_names: bool) -> Network:
+        link = requested or "global/networks/default"
         link = f"global/networks/{link}" if bare_names and "/" not in link else link
         path = full_path(link, "networks")
         if path is None:
-            raise BadNetwork("network", asked, "malformed", "The URL is malformed.")
+            raise BadNetwork("network", requested, "malformed", "The URL is malformed.")
         if path not in self.by_path:
             why = "The referenced network resource cannot be found."
-            raise BadNetwork("network", asked or "default", "missing", why)
+            raise BadNetwork("network", requested or "default", "missing", why)
         return self.by_path[path]
 
-    def _subnetwork(self, caller: Caller, asked: str, region: str, bare_names: bool) -> Subnetwork:
-        bare = bare_names and "/" not in asked
-        path = full_path(f"regions/{region}/subnetworks/{asked}" if bare else asked, "subnetworks")
+    def _subnetwork(
+        self, caller: Caller, requested: str, region: str, bare_names: bool
+    ) -> Subnetwork:
+        bare = bare_names and "/" not in requested
+        path = full_path(
+            f"regions/{region}/subnetworks/{requested}" if bare else requested, "subnetworks"
+        )
         if path is None:
-            raise BadNetwork("subnetwork", asked, "malformed", "The URL is malformed.")
+            raise BadNetwork("subnetwork", requested, "malformed", "The URL is malformed.")
         permission = "compute.subnetworks.use"
         if in_host_project(path) and not self.host_allows(caller.email, permission):
             why = f"Required '{permission}' permission for '{path}'"
-            raise BadNetwork("subnetwork", asked, "denied", why)
+            raise BadNetwork("subnetwork", requested, "denied", why)
         if found := self.subnetwork(path):
             return found
         why = "The referenced subnetwork resource cannot be found."
-        raise BadNetwork("subnetwork", asked, "missing", why)
+        raise BadNetwork("subnetwork", requested, "missing", why)
 
 
 def full_path(link: str, collection: str) -> str | None:

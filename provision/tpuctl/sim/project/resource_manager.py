@@ -1,9 +1,9 @@
-"""The project itself: Resource Manager's calls, and Cloud Billing's one."""
+"""The Resource Manager and Cloud Billing methods on the project."""
 
 from functools import partial
 
-from tpuctl.sim.core.call import Call, Handler, Json, sparse
-from tpuctl.sim.core.cloud import World
+from tpuctl.sim.core.call import Call, Handler, Json, omit_empty
+from tpuctl.sim.core.cloud import Cloud
 from tpuctl.sim.core.errors import ApiError, not_simulated
 from tpuctl.sim.core.ids import PROJECT, PROJECT_NUMBER
 from tpuctl.sim.iam import policy_api
@@ -13,9 +13,9 @@ from tpuctl.sim.iam.permissions import ON_PROJECTS
 from tpuctl.sim.project.networks import in_host_project
 
 
-class Manager:
-    def __init__(self, world: World, iam: Iam) -> None:
-        self._world = world
+class ResourceManager:
+    def __init__(self, cloud: Cloud, iam: Iam) -> None:
+        self._cloud = cloud
         self._iam = iam
 
     def handlers(self) -> dict[str, Handler]:
@@ -45,26 +45,28 @@ class Manager:
 
     def _set_policy(self, call: Call) -> Json:
         require(self._iam, call, "resourcemanager.projects.setIamPolicy")
-        return policy_api.write(self._world, self._iam, call, self._iam.policy, _fits_a_project)
+        return policy_api.write(
+            self._cloud, self._iam, call, self._iam.policy, _grantable_on_project
+        )
 
     def _test(self, call: Call) -> Json:
         host = in_host_project(call.resource)
-        allows = self._world.networks.host_allows if host else self._iam.allows
-        return policy_api.held(call, ON_PROJECTS, partial(allows, call.caller.email))
+        allows = self._cloud.networks.host_allows if host else self._iam.allows
+        return policy_api.test_permissions(call, ON_PROJECTS, partial(allows, call.caller.email))
 
     def _org_policy(self, call: Call) -> Json:
         require(self._iam, call, "orgpolicy.policy.get")
-        world, name = self._world, call.body.get("constraint", "")
+        cloud, name = self._cloud, call.body.get("constraint", "")
         if name == "constraints/compute.vmExternalIpAccess":
-            allowed = world.networks.external_ips_allowed
+            allowed = cloud.networks.external_ips_allowed
             return {"constraint": name, "listPolicy": {"allValues": "ALLOW" if allowed else "DENY"}}
         enforced = {
-            "constraints/compute.requireShieldedVm": world.shielded_vms_required,
-            "constraints/compute.requireOsLogin": world.os_login_required,
-            "constraints/compute.disableGuestAttributesAccess": not world.guest_attributes_allowed,
+            "constraints/compute.requireShieldedVm": cloud.shielded_vms_required,
+            "constraints/compute.requireOsLogin": cloud.os_login_required,
+            "constraints/compute.disableGuestAttributesAccess": not cloud.guest_attributes_allowed,
         }
         if name in enforced:
-            return {"constraint": name, "booleanPolicy": sparse({"enforced": enforced[name]})}
+            return {"constraint": name, "booleanPolicy": omit_empty({"enforced": enforced[name]})}
         if name.startswith("constraints/"):
             raise not_simulated(f"other constraints, perhaps {name}")
         raise ApiError(400, f"Invalid constraint name: '{name}'.")
@@ -72,10 +74,10 @@ class Manager:
     def _billing(self, call: Call) -> Json:
         require(self._iam, call, "resourcemanager.projects.get")
         info: Json = {"name": call.resource, "projectId": PROJECT}
-        if self._world.billing:
+        if self._cloud.billing:
             info["billingAccountName"] = "billingAccounts/000000-000000-000000"
-        return info | sparse({"billingEnabled": self._world.billing})
+        return info | omit_empty({"billingEnabled": self._cloud.billing})
 
 
-def _fits_a_project(role: str) -> bool:
+def _grantable_on_project(role: str) -> bool:
     return not role.startswith("roles/storage.legacy")

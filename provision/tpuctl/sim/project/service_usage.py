@@ -1,11 +1,14 @@
-"""Service Usage: which APIs are on, and turning them on."""
+"""The Service Usage methods: reading and enabling APIs.
+
+Guesses: which services a new project has, and which need billing.
+"""
 
 from collections.abc import Callable, Sequence
 from functools import partial
 from types import MappingProxyType
 
 from tpuctl.sim.core.call import Call, Handler, Json, last_segment
-from tpuctl.sim.core.cloud import World
+from tpuctl.sim.core.cloud import Cloud
 from tpuctl.sim.core.errors import ApiError, error_info
 from tpuctl.sim.core.ids import PROJECT_NUMBER
 from tpuctl.sim.core.paging import paged
@@ -29,7 +32,7 @@ TITLES = MappingProxyType(
         "tpu.googleapis.com": "Cloud TPU API",
     }
 )
-ON_AT_FIRST = frozenset(
+ENABLED_BY_DEFAULT = frozenset(
     f"{name}.googleapis.com" for name in ("logging", "monitoring", "serviceusage", "storage")
 )
 
@@ -37,17 +40,17 @@ _BILLED = frozenset(f"{name}.googleapis.com" for name in ("compute", "secretmana
 _PARENT = f"projects/{PROJECT_NUMBER}"
 _TYPES = "type.googleapis.com/google.api.serviceusage.v1"
 _MAX_READ, _MAX_ENABLED = 30, 20
-_USUAL_PAGE, _LONGEST_PAGE = 50, 200
+_DEFAULT_PAGE_SIZE, _MAX_PAGE_SIZE = 50, 200
 
 
-class Services:
-    def __init__(self, world: World, iam: Iam, on_enabled: Callable[[str], None]) -> None:
-        self._world = world
+class ServiceUsage:
+    def __init__(self, cloud: Cloud, iam: Iam, on_enabled: Callable[[str], None]) -> None:
+        self._cloud = cloud
         self._iam = iam
         self._on_enabled = on_enabled
         self._operations: dict[str, Json] = {}
-        self._spreading: set[str] = set()
-        """Enabled, although the API itself has not heard yet."""
+        self._propagating: set[str] = set()
+        """Shown as enabled, although the API itself still rejects calls."""
 
     def handlers(self) -> dict[str, Handler]:
         return {
@@ -78,11 +81,11 @@ class Services:
         wanted, size = call.query.get("filter", ""), call.query.get("pageSize", 0)
         if wanted not in ("", "state:ENABLED", "state:DISABLED"):
             raise ApiError(400, f"Invalid filter: '{wanted}'.")
-        if size > _LONGEST_PAGE:
-            raise ApiError(400, f"The page size cannot exceed {_LONGEST_PAGE}.")
-        fitting = (name for name in TITLES if wanted in ("", f"state:{self._state(name)}"))
-        services = {name: self._body(name) for name in fitting}
-        return paged(self._world, call, "services", services, size or _USUAL_PAGE)
+        if size > _MAX_PAGE_SIZE:
+            raise ApiError(400, f"The page size cannot exceed {_MAX_PAGE_SIZE}.")
+        matching = (name for name in TITLES if wanted in ("", f"state:{self._state(name)}"))
+        services = {name: self._body(name) for name in matching}
+        return paged(self._cloud, call, "services", services, size or _DEFAULT_PAGE_SIZE)
 
     def _enable(self, call: Call) -> Json:
         name = last_segment(call.resource)
@@ -103,14 +106,14 @@ class Services:
 
     def _begin(self, call: Call, names: Sequence[str], response: Callable[[], Json]) -> Json:
         require(self._iam, call, "serviceusage.services.enable")
-        world = self._world
+        cloud = self._cloud
         off = [name for name in names if self._state(_known(name)) == "DISABLED"]
         if not off:
-            # Google keeps no such operation, so asking after it fails.
+            # Google does not store this operation, so polling it fails.
             return {"name": "operations/noop.DONE_OPERATION", "done": True, "response": response()}
-        if not world.billing and (billed := _BILLED.intersection(off)):
+        if not cloud.billing and (billed := _BILLED.intersection(off)):
             raise _no_billing(sorted(billed))
-        operation: Json = {"name": f"operations/acf.p2-{PROJECT_NUMBER}-{world.random_hex(32)}"}
+        operation: Json = {"name": f"operations/acf.p2-{PROJECT_NUMBER}-{cloud.random_hex(32)}"}
         self._operations[operation["name"]] = operation
 
         def finish() -> None:
@@ -118,21 +121,21 @@ class Services:
                 self._turn_on(call, name)
             operation.update(done=True, response=response())
 
-        world.after(world.latencies["iam.grant"], finish)
+        cloud.after(cloud.latencies["iam.grant"], finish)
         return operation
 
     def _turn_on(self, call: Call, name: str) -> None:
         if self._state(name) == "ENABLED":
             return
-        world = self._world
-        self._spreading.add(name)
+        cloud = self._cloud
+        self._propagating.add(name)
         self._on_enabled(name)
-        world.record_call(call, "enabled", f"{_PARENT}/services/{name}")
-        world.after(world.latencies["iam.grant"], partial(self._spread, name))
+        cloud.record_call(call, "enabled", f"{_PARENT}/services/{name}")
+        cloud.after(cloud.latencies["iam.grant"], partial(self._finish_propagation, name))
 
-    def _spread(self, name: str) -> None:
-        self._spreading.discard(name)
-        self._world.disabled_services.discard(name)
+    def _finish_propagation(self, name: str) -> None:
+        self._propagating.discard(name)
+        self._cloud.disabled_services.discard(name)
 
     def _operation(self, call: Call) -> Json:
         require(self._iam, call, "serviceusage.operations.get")
@@ -141,7 +144,7 @@ class Services:
         return self._operations[call.resource]
 
     def _state(self, name: str) -> str:
-        off = name in self._world.disabled_services and name not in self._spreading
+        off = name in self._cloud.disabled_services and name not in self._propagating
         return "DISABLED" if off else "ENABLED"
 
     def _body(self, name: str) -> Json:

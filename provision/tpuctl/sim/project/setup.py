@@ -1,11 +1,11 @@
-"""The project's side of the simulator: its APIs, and the switches that arrange it."""
+"""`Simulator.setup`: arranges the project's services, policies, accounts, secrets and networks."""
 
 from collections.abc import Iterable, Mapping
 
-from tpuctl.sim.compute.networks import NetworkCalls
+from tpuctl.sim.compute.networks import NetworksApi
 from tpuctl.sim.core import validation
 from tpuctl.sim.core.call import PROJECT_APIS, Handler, last_segment
-from tpuctl.sim.core.cloud import World
+from tpuctl.sim.core.cloud import Cloud
 from tpuctl.sim.core.errors import ApiError
 from tpuctl.sim.core.ids import HOST_PROJECT, PROJECT
 from tpuctl.sim.core.zones import REGIONS
@@ -14,34 +14,34 @@ from tpuctl.sim.gateway.schema import check_resource
 from tpuctl.sim.iam.auth import DEFAULT_SERVICE_ACCOUNT, Account, Iam, member_of
 from tpuctl.sim.iam.custom_roles import CustomRoles
 from tpuctl.sim.iam.policy import Grant
-from tpuctl.sim.iam.service_accounts import Accounts, email_of
+from tpuctl.sim.iam.service_accounts import ServiceAccounts, email_of
 from tpuctl.sim.oslogin.api import OsLogin
 from tpuctl.sim.project.networks import DefaultRoute, Nat, Network, Subnetwork
-from tpuctl.sim.project.resource_manager import Manager
-from tpuctl.sim.project.service_usage import ON_AT_FIRST, TITLES, Services
-from tpuctl.sim.secrets.api import SecretCalls
-from tpuctl.sim.secrets.store import Vault
+from tpuctl.sim.project.resource_manager import ResourceManager
+from tpuctl.sim.project.service_usage import ENABLED_BY_DEFAULT, TITLES, ServiceUsage
+from tpuctl.sim.secrets.api import SecretsApi
+from tpuctl.sim.secrets.store import SecretStore
 
 
 class Setup:
-    """Each switch acts at once. An unknown name raises LookupError, other mistakes ValueError."""
+    """Changes apply at once. An unknown name raises LookupError, and other mistakes ValueError."""
 
     host_project = HOST_PROJECT
 
-    def __init__(self, world: World, iam: Iam, vault: Vault) -> None:
-        self._world = world
+    def __init__(self, cloud: Cloud, iam: Iam, secrets: SecretStore) -> None:
+        self._cloud = cloud
         self._iam = iam
-        self._vault = vault
-        self._networks = world.networks
+        self._secrets = secrets
+        self._networks = cloud.networks
         self._compute_is_new = False
         self._wants_default_network = True
         self._handlers = (
-            Manager(world, iam).handlers()
-            | Services(world, iam, self._enabled).handlers()
-            | Accounts(world, iam).handlers()
-            | CustomRoles(world, iam).handlers()
-            | OsLogin(world).handlers()
-            | SecretCalls(vault).handlers()
+            ResourceManager(cloud, iam).handlers()
+            | ServiceUsage(cloud, iam, self._enabled).handlers()
+            | ServiceAccounts(cloud, iam).handlers()
+            | CustomRoles(cloud, iam).handlers()
+            | OsLogin(cloud).handlers()
+            | SecretsApi(secrets).handlers()
         )
 
     def apis(self) -> dict[str, dict[str, Handler]]:
@@ -49,14 +49,14 @@ class Setup:
         apis: dict[str, dict[str, Handler]] = {api: {} for api in PROJECT_APIS}
         for name, handler in self._handlers.items():
             apis[name.partition(".")[0]][name] = handler
-        return apis | {"compute": NetworkCalls(self._world).handlers()}
+        return apis | {"compute": NetworksApi(self._cloud).handlers()}
 
     # Services and constraints
 
     def new_project(self) -> None:
-        """Become a project that was just made in a new organisation, with billing and an owner."""
-        with self._world.present():
-            self._world.disabled_services |= TITLES.keys() - ON_AT_FIRST
+        """Reset to a new project in a new organization, with billing and an owner."""
+        with self._cloud.locked():
+            self._cloud.disabled_services |= TITLES.keys() - ENABLED_BY_DEFAULT
             self._iam.set_roles(DEFAULT_SERVICE_ACCOUNT, [])
             del self._iam.accounts[DEFAULT_SERVICE_ACCOUNT]
             self._drop_default_network()
@@ -65,43 +65,43 @@ class Setup:
     def enable_service(self, service: str) -> None:
         if service not in TITLES:
             raise LookupError(f"{service} is not simulated.")
-        with self._world.present():
-            self._world.disabled_services.discard(service)
+        with self._cloud.locked():
+            self._cloud.disabled_services.discard(service)
             self._enabled(service)
 
     def forbid_external_ips(self) -> None:
         self._networks.external_ips_allowed = False
 
     def require_shielded_vms(self) -> None:
-        self._world.shielded_vms_required = True
+        self._cloud.shielded_vms_required = True
 
     def require_os_login(self) -> None:
-        self._world.os_login_required = True
+        self._cloud.os_login_required = True
 
     def disable_guest_attributes(self) -> None:
-        self._world.guest_attributes_allowed = False
+        self._cloud.guest_attributes_allowed = False
 
     def set_project_metadata(self, metadata: Mapping[str, str]) -> None:
         """Replace the project's `commonInstanceMetadata`."""
         if problem := validation.metadata_problem(metadata):
             raise ValueError(problem)
-        self._world.common_metadata = dict(metadata)
+        self._cloud.common_metadata = dict(metadata)
 
     # Accounts
 
     def add_service_account(
         self, name: str, roles: Iterable[str] = (), *, disabled: bool = False
     ) -> str:
-        """Make an account, or change one, from its id or its email. Return the email."""
+        """Create or change an account, given its ID or email. Returns the email."""
         email = name if "@" in name else email_of(name)
-        with self._world.present():
+        with self._cloud.locked():
             self._iam.set_roles(email, roles)
             self._iam.accounts[email].disabled = disabled
         return email
 
     def grant_on_account(self, account: str, member: str, role: str) -> None:
         """`member` is an email, with or without its `user:` or `serviceAccount:`."""
-        with self._world.present():
+        with self._cloud.locked():
             if not self._iam.has_role(role):
                 raise ValueError(f"The simulator does not know {role}.")
             grant = Grant(role, member if ":" in member else member_of(member))
@@ -111,11 +111,11 @@ class Setup:
 
     def add_secret(self, name: str, value: str | bytes) -> None:
         """Add a version, and first the secret if it is new. Nobody is granted access to it."""
-        vault, automatic = self._vault, {"replication": {"automatic": dict[str, str]()}}
-        with self._world.present():
+        secrets, automatic = self._secrets, {"replication": {"automatic": dict[str, str]()}}
+        with self._cloud.locked():
             try:
-                secret = vault.by_id.get(name) or vault.create(name, automatic)
-                vault.add_version(secret, value.encode() if isinstance(value, str) else value)
+                secret = secrets.by_id.get(name) or secrets.create(name, automatic)
+                secrets.add_version(secret, value.encode() if isinstance(value, str) else value)
             except ApiError as error:
                 raise ValueError(error.message) from error
 
@@ -125,7 +125,7 @@ class Setup:
         self, name: str, *, auto: bool = False, default_route: DefaultRoute = "internet"
     ) -> str:
         """It has no firewall rule and, unless `auto`, no subnetwork. Return its path."""
-        with self._world.present():
+        with self._cloud.locked():
             network = self._networks.add(name, auto=auto)
             network.default_route = default_route
             return network.path
@@ -141,7 +141,7 @@ class Setup:
     ) -> str:
         _check_region(region)
         check_resource(document("compute"), "Subnetwork", {"purpose": purpose})
-        with self._world.present():
+        with self._cloud.locked():
             subnetwork = self._network(network).add_subnetwork(name, region)
             subnetwork.private_access, subnetwork.purpose = private_access, purpose
             return subnetwork.path
@@ -154,38 +154,38 @@ class Setup:
         `users` are the emails that get roles/compute.networkUser in the host project.
         """
         _check_region(region)
-        with self._world.present():
+        with self._cloud.locked():
             self._networks.host_users.update(users)
             network = self._networks.add(name, auto=False, project=HOST_PROJECT)
         return self.add_subnetwork(name, network.path, region, private_access=private_access)
 
     def set_private_access(self, subnetwork: str, region: str, on: bool = True) -> None:
-        with self._world.present():
+        with self._cloud.locked():
             self._subnetwork(subnetwork, region).private_access = on
 
     def add_nat(self, network: str, region: str, *, subnetworks: Iterable[str] = ()) -> None:
         """Add a router with Cloud NAT, for these subnetworks or else for all of the region's."""
         _check_region(region)
-        with self._world.present():
+        with self._cloud.locked():
             paths = tuple(self._subnetwork(name, region).path for name in subnetworks)
             self._network(network).nats.append(Nat(region, paths))
 
     def add_firewall(self, name: str, network: str, **fields: object) -> None:
         """`fields` are the API's own. The rule is listed, but it stops no traffic."""
         check_resource(document("compute"), "Firewall", fields)
-        with self._world.present():
+        with self._cloud.locked():
             self._network(network).firewalls[name] = fields
 
     def remove_default_network(self) -> None:
-        """In a new project, keep it from being made."""
-        with self._world.present():
+        """In a new project, this also prevents its creation."""
+        with self._cloud.locked():
             self._wants_default_network = False
             self._drop_default_network()
 
     def _enabled(self, service: str) -> None:
         if service == "compute.googleapis.com" and self._compute_is_new:
             self._compute_is_new = False
-            self._world.disabled_services.discard("oslogin.googleapis.com")
+            self._cloud.disabled_services.discard("oslogin.googleapis.com")
             self._iam.accounts.setdefault(DEFAULT_SERVICE_ACCOUNT, Account(DEFAULT_SERVICE_ACCOUNT))
             if self._wants_default_network:
                 self._networks.add_default(private_access=False)

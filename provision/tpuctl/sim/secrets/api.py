@@ -1,4 +1,4 @@
-"""The calls on secrets and their versions."""
+"""The `secrets` and `versions` methods."""
 
 import base64
 import re
@@ -7,16 +7,16 @@ from functools import partial
 
 import google_crc32c
 
-from tpuctl.sim.core.call import Call, Handler, Json, sparse
+from tpuctl.sim.core.call import Call, Handler, Json, omit_empty
 from tpuctl.sim.core.errors import ApiError, not_simulated, wrong_state
 from tpuctl.sim.core.filters import parse_filter
 from tpuctl.sim.core.paging import paged
 from tpuctl.sim.iam import policy_api
 from tpuctl.sim.iam.permissions import PERMISSIONS
 from tpuctl.sim.iam.roles import BASIC_ROLES
-from tpuctl.sim.secrets.store import Vault, Version, absent
+from tpuctl.sim.secrets.store import SecretStore, Version, secret_not_found
 
-_LONGEST_PAGE = 25000
+_MAX_PAGE_SIZE = 25000
 _UNSIMULATED_FILTER = re.compile(
     r"(^|[\s(])(NOT\b|-|\w+_time|replication|rotation|topics|annotations)"
 )
@@ -26,10 +26,10 @@ _ON_SECRETS = frozenset(name for name in PERMISSIONS if name.startswith("secretm
 }
 
 
-class SecretCalls:
-    def __init__(self, vault: Vault) -> None:
-        self._vault = vault
-        self._world = vault.world
+class SecretsApi:
+    def __init__(self, secrets: SecretStore) -> None:
+        self._secrets = secrets
+        self._cloud = secrets.cloud
 
     def handlers(self) -> dict[str, Handler]:
         return {
@@ -48,59 +48,61 @@ class SecretCalls:
         }
 
     def _create(self, call: Call) -> Json:
-        self._vault.require(call, "secretmanager.secrets.create")
-        secret = self._vault.create(call.query.get("secretId", ""), call.body)
-        self._world.record_call(call, "created")
+        self._secrets.require(call, "secretmanager.secrets.create")
+        secret = self._secrets.create(call.query.get("secretId", ""), call.body)
+        self._cloud.record_call(call, "created")
         return secret.body
 
     def _get(self, call: Call) -> Json:
-        return self._vault.open(call, "secretmanager.secrets.get").body
+        return self._secrets.open(call, "secretmanager.secrets.get").body
 
     def _list(self, call: Call) -> Json:
-        self._vault.require(call, "secretmanager.secrets.list")
+        self._secrets.require(call, "secretmanager.secrets.list")
         if _UNSIMULATED_FILTER.search(text := call.query.get("filter", "")):
             raise not_simulated("filters on more than names and labels, joined by AND and OR")
         fits = parse_filter(text, substrings=True)
-        found = {one.serial: one.body for one in self._vault.by_id.values() if fits(one.body)}
+        found = {one.serial: one.body for one in self._secrets.by_id.values() if fits(one.body)}
         return self._newest_first(call, "secrets", found)
 
     def _patch(self, call: Call) -> Json:
-        secret = self._vault.open(call, "secretmanager.secrets.update")
+        secret = self._secrets.open(call, "secretmanager.secrets.update")
         if call.query.get("updateMask") not in ("ttl", "expireTime", "expire_time"):
             raise not_simulated("changes to a secret other than its expiration")
-        self._vault.update_expiry(secret, call.body)
-        self._world.record_call(call, "updated")
+        self._secrets.update_expiry(secret, call.body)
+        self._cloud.record_call(call, "updated")
         return secret.body
 
     def _delete(self, call: Call) -> Json:
-        secret = self._vault.open(call, "secretmanager.secrets.delete")
+        secret = self._secrets.open(call, "secretmanager.secrets.delete")
         if call.query.get("etag", "") not in ("", secret.body["etag"]):
             raise wrong_state("The etag provided in the request does not match the resource's.")
-        del self._vault.by_id[call.path["secretsId"]]
-        self._world.record_call(call, "deleted")
+        del self._secrets.by_id[call.path["secretsId"]]
+        self._cloud.record_call(call, "deleted")
         return {}
 
     def _add_version(self, call: Call) -> Json:
-        secret = self._vault.open(call, "secretmanager.versions.add")
+        secret = self._secrets.open(call, "secretmanager.versions.add")
         payload = call.body.get("payload", {})
         data, claimed = _decode(payload.get("data", "")), payload.get("dataCrc32c")
         if claimed is not None and int(claimed) != google_crc32c.value(data):
             raise ApiError(400, "The provided checksum does not match the secret data.")
-        version = self._vault.add_version(secret, data, summed=claimed is not None)
-        self._world.record_call(call, "updated")
+        version = self._secrets.add_version(secret, data, has_checksum=claimed is not None)
+        self._cloud.record_call(call, "updated")
         return version.body
 
     def _get_policy(self, call: Call) -> Json:
-        secret = self._vault.open(call, "secretmanager.secrets.getIamPolicy")
+        secret = self._secrets.open(call, "secretmanager.secrets.getIamPolicy")
         return policy_api.read(secret.policy, call.query.get("options.requestedPolicyVersion", 0))
 
     def _set_policy(self, call: Call) -> Json:
-        secret = self._vault.open(call, "secretmanager.secrets.setIamPolicy")
-        return policy_api.write(self._world, self._vault.iam, call, secret.policy, _fits_a_secret)
+        secret = self._secrets.open(call, "secretmanager.secrets.setIamPolicy")
+        return policy_api.write(
+            self._cloud, self._secrets.iam, call, secret.policy, _grantable_on_secret
+        )
 
     def _test(self, call: Call) -> Json:
-        held = policy_api.held(call, _ON_SECRETS, partial(self._vault.allows, call))
-        return held if call.path["secretsId"] in self._vault.by_id else {}
+        held = policy_api.test_permissions(call, _ON_SECRETS, partial(self._secrets.allows, call))
+        return held if call.path["secretsId"] in self._secrets.by_id else {}
 
     def _access(self, call: Call) -> Json:
         version = self._version(call, "access")
@@ -111,16 +113,16 @@ class SecretCalls:
         return {"name": version.body["name"], "payload": payload}
 
     def _list_versions(self, call: Call) -> Json:
-        secret = self._vault.open(call, "secretmanager.versions.list")
+        secret = self._secrets.open(call, "secretmanager.versions.list")
         if call.query.get("filter"):
             raise not_simulated("filters on versions")
         bodies = {number: version.body for number, version in enumerate(secret.versions)}
         return self._newest_first(call, "versions", bodies)
 
     def _version(self, call: Call, verb: str) -> Version:
-        secret = self._vault.open(call, f"secretmanager.versions.{verb}")
+        secret = self._secrets.open(call, f"secretmanager.versions.{verb}")
         if not secret.versions:
-            raise absent(call.path["secretsId"], or_empty=True)
+            raise secret_not_found(call.path["secretsId"], or_empty=True)
         versions = {str(number): one for number, one in enumerate(secret.versions, 1)}
         versions["latest"], wanted = secret.versions[-1], call.path["versionsId"]
         if wanted not in versions:
@@ -130,11 +132,11 @@ class SecretCalls:
 
     def _newest_first(self, call: Call, field: str, by_serial: Mapping[int, Json]) -> Json:
         keyed = {f"{10**12 - serial:013}": body for serial, body in by_serial.items()}
-        total = sparse({"totalSize": 0 if call.query.get("filter") else len(keyed)})
-        return paged(self._world, call, field, keyed, _LONGEST_PAGE) | total
+        total = omit_empty({"totalSize": 0 if call.query.get("filter") else len(keyed)})
+        return paged(self._cloud, call, field, keyed, _MAX_PAGE_SIZE) | total
 
 
-def _fits_a_secret(role: str) -> bool:
+def _grantable_on_secret(role: str) -> bool:
     return role in BASIC_ROLES or role.startswith(("roles/secretmanager.", "projects/"))
 
 

@@ -1,4 +1,7 @@
-"""Secrets as they are kept, and who may touch them."""
+"""Stores and validates secrets, and checks access to them.
+
+Guesses: that an empty payload is rejected, and the minimum TTL.
+"""
 
 import math
 import re
@@ -10,12 +13,12 @@ from tpuctl.sim.core.call import (
     Call,
     Json,
     last_segment,
+    omit_empty,
     parse_duration,
     parse_timestamp,
-    sparse,
     timestamp,
 )
-from tpuctl.sim.core.cloud import GOOGLE, World
+from tpuctl.sim.core.cloud import GOOGLE, Cloud
 from tpuctl.sim.core.errors import ApiError, error_info, not_simulated
 from tpuctl.sim.core.ids import PROJECT, PROJECT_NUMBER
 from tpuctl.sim.core.zones import REGIONS
@@ -26,9 +29,9 @@ _ID = re.compile(r"[a-zA-Z0-9_-]{1,255}")
 _ANNOTATION = re.compile(r"[a-zA-Z0-9](?:[a-zA-Z0-9_.-]{0,61}[a-zA-Z0-9])?")
 _PAYLOAD_BYTES = 64 * 1024
 _ANNOTATION_BYTES = 16 * 1024
-_SHORTEST_LIFE = 60
+_MIN_TTL_SECONDS = 60
 _LOCATIONS = REGIONS - {"us-central2"}
-_LACKING = (
+_UNSIMULATED = (
     *("customerManagedEncryption", "rotation", "secretType", "tags", "topics"),
     *("versionAliases", "versionDestroyTtl"),
 )
@@ -48,32 +51,36 @@ class Secret:
     policy: Policy = field(default_factory=Policy)
 
 
-class Vault:
-    def __init__(self, world: World, iam: Iam) -> None:
-        self.world = world
+class SecretStore:
+    def __init__(self, cloud: Cloud, iam: Iam) -> None:
+        self.cloud = cloud
         self.iam = iam
         self.by_id: dict[str, Secret] = {}
         self._made = 0
 
-    def create(self, id: str, asked: Json) -> Secret:
+    def create(self, id: str, requested: Json) -> Secret:
         if not _ID.fullmatch(id):
             raise ApiError(400, f"Secret ID [{id}] must match the format [{_ID.pattern}].")
-        _check_fields(asked)
-        expires = self._expiry(asked)
+        _check_fields(requested)
+        expires = self._expiry(requested)
         if id in self.by_id:
             raise ApiError(409, f"Secret [{name_of(id)}] already exists.")
-        body = {"name": name_of(id), "replication": asked["replication"], **self._stamps()}
-        body |= sparse({key: asked.get(key) for key in ("labels", "annotations")})
+        body = {
+            "name": name_of(id),
+            "replication": requested["replication"],
+            **self._new_version_fields(),
+        }
+        body |= omit_empty({key: requested.get(key) for key in ("labels", "annotations")})
         self._made += 1
         secret = self.by_id[id] = Secret(body, self._made)
         self._set_expiry(secret, expires)
         return secret
 
-    def update_expiry(self, secret: Secret, asked: Json) -> None:
-        self._set_expiry(secret, self._expiry(asked))
-        secret.body["etag"] = self._stamps()["etag"]
+    def update_expiry(self, secret: Secret, requested: Json) -> None:
+        self._set_expiry(secret, self._expiry(requested))
+        secret.body["etag"] = self._new_version_fields()["etag"]
 
-    def add_version(self, secret: Secret, data: bytes, *, summed: bool = False) -> Version:
+    def add_version(self, secret: Secret, data: bytes, *, has_checksum: bool = False) -> Version:
         if not data:
             raise ApiError(400, "Secret Payload cannot be empty.")
         if len(data) > _PAYLOAD_BYTES:
@@ -82,8 +89,8 @@ class Vault:
             "name": f"{secret.body['name']}/versions/{len(secret.versions) + 1}",
             "state": "ENABLED",
             "replicationStatus": secret.body["replication"],
-            **self._stamps(),
-            **sparse({"clientSpecifiedPayloadChecksum": summed}),
+            **self._new_version_fields(),
+            **omit_empty({"clientSpecifiedPayloadChecksum": has_checksum}),
         }
         secret.versions.append(Version(body, data))
         return secret.versions[-1]
@@ -110,56 +117,58 @@ class Vault:
         self.require(call, permission)
         id = call.path["secretsId"]
         if id not in self.by_id:
-            raise absent(id, or_empty="versionsId" in call.path)
+            raise secret_not_found(id, or_empty="versionsId" in call.path)
         return self.by_id[id]
 
-    def _stamps(self) -> Json:
-        return {"createTime": timestamp(self.world.now), "etag": f'"{self.world.random_hex(14)}"'}
+    def _new_version_fields(self) -> Json:
+        return {"createTime": timestamp(self.cloud.now), "etag": f'"{self.cloud.random_hex(14)}"'}
 
-    def _expiry(self, asked: Json) -> float:
-        if "ttl" in asked and "expireTime" in asked:
+    def _expiry(self, requested: Json) -> float:
+        if "ttl" in requested and "expireTime" in requested:
             raise ApiError(400, "Only one of ttl and expire_time can be set.")
-        if "ttl" in asked:
-            expires = self.world.now + parse_duration(asked["ttl"])
+        if "ttl" in requested:
+            expires = self.cloud.now + parse_duration(requested["ttl"])
         else:
-            expires = parse_timestamp(asked["expireTime"]) if "expireTime" in asked else math.inf
-        if expires < self.world.now + _SHORTEST_LIFE:
-            raise ApiError(400, f"A secret cannot expire in less than {_SHORTEST_LIFE} seconds.")
+            expires = (
+                parse_timestamp(requested["expireTime"]) if "expireTime" in requested else math.inf
+            )
+        if expires < self.cloud.now + _MIN_TTL_SECONDS:
+            raise ApiError(400, f"A secret cannot expire in less than {_MIN_TTL_SECONDS} seconds.")
         return expires
 
     def _set_expiry(self, secret: Secret, expires: float) -> None:
         secret.body.pop("expireTime", None)
         if expires < math.inf:
             secret.body["expireTime"] = when = timestamp(expires)
-            self.world.after(expires - self.world.now, partial(self._expire, secret, when))
+            self.cloud.after(expires - self.cloud.now, partial(self._expire, secret, when))
 
     def _expire(self, secret: Secret, when: str) -> None:
         id = last_segment(secret.body["name"])
         if self.by_id.get(id) is secret and secret.body.get("expireTime") == when:
             del self.by_id[id]
-            self.world.record("sim.expire", f"projects/{PROJECT}/secrets/{id}", GOOGLE, "deleted")
+            self.cloud.record("sim.expire", f"projects/{PROJECT}/secrets/{id}", GOOGLE, "deleted")
 
 
 def name_of(id: str) -> str:
-    """Answers name the project by its number, however the request named it."""
+    """Responses use the project number, even if the request used the project ID."""
     return f"projects/{PROJECT_NUMBER}/secrets/{id}"
 
 
-def absent(id: str, *, or_empty: bool) -> ApiError:
+def secret_not_found(id: str, *, or_empty: bool) -> ApiError:
     return ApiError(404, f"Secret [{name_of(id)}] not found{' or has no versions' * or_empty}.")
 
 
-def _check_fields(asked: Json) -> None:
-    for name in _LACKING:
-        if asked.get(name):
+def _check_fields(requested: Json) -> None:
+    for name in _UNSIMULATED:
+        if requested.get(name):
             raise not_simulated(f"secrets with {name}")
-    if problem := validation.label_problem(asked.get("labels", {})):
+    if problem := validation.label_problem(requested.get("labels", {})):
         raise ApiError(400, problem)
-    notes = asked.get("annotations", {})
+    notes = requested.get("annotations", {})
     size = sum(len(f"{key}{text}".encode()) for key, text in notes.items())
     if size >= _ANNOTATION_BYTES or not all(map(_ANNOTATION.fullmatch, notes)):
         raise ApiError(400, "The annotations have an invalid key, or are too large.")
-    _check_replication(asked.get("replication", {}))
+    _check_replication(requested.get("replication", {}))
 
 
 def _check_replication(replication: Json) -> None:

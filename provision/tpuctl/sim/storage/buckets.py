@@ -1,9 +1,9 @@
-"""The calls on buckets."""
+"""The `buckets` methods. Soft delete is on by default, but deleted objects are not kept."""
 
 import re
 
 from tpuctl.sim.core import validation
-from tpuctl.sim.core.call import Call, Handler, Json, sparse, timestamp
+from tpuctl.sim.core.call import Call, Handler, Json, omit_empty, timestamp
 from tpuctl.sim.core.errors import ApiError, not_simulated
 from tpuctl.sim.core.ids import PROJECT_NUMBER
 from tpuctl.sim.core.paging import paged
@@ -34,7 +34,7 @@ _FIXED = (
 class Buckets:
     def __init__(self, store: Store) -> None:
         self._store = store
-        self._world = store.world
+        self._cloud = store.cloud
 
     def handlers(self) -> dict[str, Handler]:
         return {
@@ -57,12 +57,12 @@ class Buckets:
         if location not in _MULTI_REGIONS and location.lower() not in REGIONS:
             raise ApiError(400, "The specified location constraint is not valid.")
         self._check_free(name)
-        now = self._world.now
+        now = self._cloud.now
         fresh = {
             "kind": "storage#bucket",
             "id": name,
             "name": name,
-            "selfLink": f"{self._world.base_url}/storage/v1/b/{name}",
+            "selfLink": f"{self._cloud.base_url}/storage/v1/b/{name}",
             "projectNumber": PROJECT_NUMBER,
             "location": location,
             "locationType": "multi-region" if location in _MULTI_REGIONS else "region",
@@ -76,7 +76,7 @@ class Buckets:
         if bucket.uniform:
             bucket.grants |= dict.fromkeys(OBJECT_GRANTS, now)
         self._store.buckets[name] = bucket
-        self._world.record_call(call, "created")
+        self._cloud.record_call(call, "created")
         return bucket.body
 
     def _get(self, call: Call) -> Json:
@@ -90,7 +90,7 @@ class Buckets:
             raise not_simulated("soft-deleted buckets")
         buckets, prefix = self._store.buckets, call.query.get("prefix", "")
         found = {name: one.body for name, one in buckets.items() if name.startswith(prefix)}
-        return {"kind": "storage#buckets"} | paged(self._world, call, "items", found, 1000)
+        return {"kind": "storage#buckets"} | paged(self._cloud, call, "items", found, 1000)
 
     def _patch(self, call: Call) -> Json:
         bucket = self._store.open(call, "storage.buckets.update")
@@ -104,17 +104,17 @@ class Buckets:
         if bucket.objects:
             raise ApiError(409, "The bucket you tried to delete is not empty.")
         del self._store.buckets[bucket.name]
-        self._world.record_call(call, "deleted")
+        self._cloud.record_call(call, "deleted")
         return Response(204)
 
     def _layout(self, call: Call) -> Json:
         body = self._store.open(call, "storage.objects.list").body
         kept = ("location", "locationType", "hierarchicalNamespace")
-        layout = sparse({field: body.get(field) for field in kept})
+        layout = omit_empty({field: body.get(field) for field in kept})
         return {"kind": "storage#storageLayout", "bucket": body["name"], **layout}
 
     def _managed_folders(self, call: Call) -> Json:
-        """There never are any, but gcloud asks before it removes a bucket."""
+        """There are never any, but gcloud lists them before it deletes a bucket."""
         self._store.open(call, "storage.objects.list")
         return {"kind": "storage#managedFolders"}
 
@@ -136,14 +136,14 @@ class Buckets:
 
 def update(store: Store, call: Call, bucket: Bucket, body: Json) -> None:
     """Commit a change of metadata or policy, which share one rate limit and one version."""
-    now = store.world.now
+    now = store.cloud.now
     if now - bucket.updated < WRITE_INTERVAL:
         message = f"The bucket {bucket.name} exceeded the rate limit for bucket metadata updates."
         raise ApiError(429, message)
     version = int(body["metageneration"]) + 1
     stamps = {"metageneration": str(version), "etag": etag(version), "updated": timestamp(now)}
     bucket.body, bucket.updated = body | stamps, now
-    store.world.record_call(call, "updated")
+    store.cloud.record_call(call, "updated")
 
 
 def _configured(current: Json, patch: Json) -> Json:

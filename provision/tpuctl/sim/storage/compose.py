@@ -1,4 +1,4 @@
-"""Joining objects of one bucket into a new one, as a parallel upload does with its parts."""
+"""`objects.compose`, which joins the parts of a parallel upload."""
 
 from dataclasses import replace
 
@@ -8,7 +8,7 @@ from tpuctl.sim.storage.objects import find
 from tpuctl.sim.storage.store import Blob, Store
 from tpuctl.sim.storage.uploads import Uploads
 
-_MOST_SOURCES = 32
+_MAX_SOURCES = 32
 
 
 class Compose:
@@ -22,17 +22,17 @@ class Compose:
     def _compose(self, call: Call) -> Json:
         if "kmsKeyName" in call.query:
             raise not_simulated("customer-managed keys")
-        asked, name = call.body.get("sourceObjects") or [], call.path["destinationObject"]
-        if not asked:
+        requested, name = call.body.get("sourceObjects") or [], call.path["destinationObject"]
+        if not requested:
             raise ApiError(400, "You must provide at least one source component.", "required")
-        if len(asked) > _MOST_SOURCES:
+        if len(requested) > _MAX_SOURCES:
             raise ApiError(
                 400,
-                f"The number of source components provided ({len(asked)}) exceeds the maximum "
-                f"({_MOST_SOURCES})",
+                f"The number of source components provided ({len(requested)}) exceeds the maximum "
+                f"({_MAX_SOURCES})",
             )
         call = replace(call, path={"bucket": call.path["destinationBucket"]})
-        sources = [self._source(call, each) for each in asked]
+        sources = [self._source(call, each) for each in requested]
         if len({source.body["storageClass"] for source in sources}) > 1:
             raise ApiError(400, "All source objects must have the same storage class.")
         deleting = bool(call.body.get("deleteSourceObjects"))
@@ -52,16 +52,16 @@ class Compose:
         )
         count = sum(source.body.get("componentCount", 1) for source in sources)
         made = self._uploads.commit(upload, "", components=count)
-        for part in sorted({each["name"] for each in asked} - {name} if deleting else ()):
+        for part in sorted({each["name"] for each in requested} - {name} if deleting else ()):
             del bucket.objects[part]
-            self._store.world.record_call(call, "deleted", f"gs://{bucket.name}/{part}")
+            self._store.cloud.record_call(call, "deleted", f"gs://{bucket.name}/{part}")
         return made
 
-    def _source(self, call: Call, asked: Json) -> Blob:
-        if not asked.get("name"):
+    def _source(self, call: Call, requested: Json) -> Blob:
+        if not requested.get("name"):
             raise ApiError(400, "Required parameter: sourceObjects.name", "required")
-        query = {"generation": asked.get("generation")}
-        if (match := asked.get("objectPreconditions", {}).get("ifGenerationMatch")) is not None:
+        query = {"generation": requested.get("generation")}
+        if (match := requested.get("objectPreconditions", {}).get("ifGenerationMatch")) is not None:
             query["ifGenerationMatch"] = int(match)
-        read = replace(call, path={**call.path, "object": asked["name"]}, query=query)
+        read = replace(call, path={**call.path, "object": requested["name"]}, query=query)
         return find(read, self._store.open(read, "storage.objects.get"))

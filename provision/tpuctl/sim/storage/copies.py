@@ -1,4 +1,4 @@
-"""Copying objects: at once, or in the steps of a rewrite."""
+"""`objects.copy` and `objects.rewrite`."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
@@ -12,8 +12,8 @@ from tpuctl.sim.storage.uploads import KEPT_AS_SENT, Uploads
 
 _MIB = 1024 * 1024
 _STEP = 8 * _MIB
-"""Google moves what it can in half a minute. This is little, so that tests reach a second step."""
-_PRESENTATION = ("alt", "fields", "prettyPrint", "projection", "rewriteToken")
+"""Google copies for up to 30 seconds a call. This is small, so that tests reach a second call."""
+_IGNORED_PARAMETERS = ("alt", "fields", "prettyPrint", "projection", "rewriteToken")
 
 
 @dataclass(frozen=True)
@@ -33,7 +33,7 @@ class Copies:
         return {"objects.copy": self._copy, "objects.rewrite": self._rewrite}
 
     def _copy(self, call: Call) -> Json:
-        source, upload, moves = self._admit(call)
+        source, upload, moves = self._validate(call)
         if moves and len(source.data) > _STEP:
             raise ApiError(
                 413,
@@ -50,7 +50,7 @@ class Copies:
         step = call.query.get("maxBytesRewrittenPerCall", _STEP)
         if step <= 0 or step % _MIB:
             raise ApiError(400, f"maxBytesRewrittenPerCall must be a multiple of {_MIB}.")
-        source, upload, moves = self._admit(call)
+        source, upload, moves = self._validate(call)
         size, generation = len(source.data), source.body["generation"]
         if earlier and earlier.generation != generation:
             raise ApiError(404, "The source object of this rewrite no longer exists.")
@@ -63,7 +63,7 @@ class Copies:
         }
         if done == size:
             return progress | {"resource": self._commit(source, upload)}
-        token = self._store.world.random_hex(40)
+        token = self._store.cloud.random_hex(40)
         self._rewrites[token] = _Rewrite(call, generation, done)
         return progress | {"rewriteToken": token}
 
@@ -79,14 +79,14 @@ class Copies:
             or call.path != earlier.first.path
             or call.body not in ({}, earlier.first.body)
             or any(
-                name not in _PRESENTATION and earlier.first.query.get(name) != value
+                name not in _IGNORED_PARAMETERS and earlier.first.query.get(name) != value
                 for name, value in call.query.items()
             )
         ):
             raise ApiError(400, "The rewrite token is invalid, or belongs to another request.")
         return earlier
 
-    def _admit(self, call: Call) -> tuple[Blob, Call, bool]:
+    def _validate(self, call: Call) -> tuple[Blob, Call, bool]:
         """Return the source, the upload that would copy it, and whether its bytes must move."""
         if "destinationKmsKeyName" in call.query:
             raise not_simulated("customer-managed keys")
@@ -110,7 +110,7 @@ class Copies:
             # The request's own content type is that of its JSON.
             request=replace(call.request, headers={}),
         )
-        target = self._uploads.admit(upload).body
+        target = self._uploads.validate(upload).body
         place = (target["location"], call.body.get("storageClass") or target["storageClass"])
         return source, upload, place != (origin.body["location"], source.body["storageClass"])
 

@@ -2,7 +2,7 @@
 
 import re
 
-from tpuctl.sim.core.call import Call, Handler, Json, sparse
+from tpuctl.sim.core.call import Call, Handler, Json, omit_empty
 from tpuctl.sim.core.errors import ApiError, not_simulated
 from tpuctl.sim.core.paging import page
 from tpuctl.sim.storage.store import Blob, Bucket, Store, check_preconditions
@@ -31,7 +31,7 @@ class Objects:
     def _delete(self, call: Call) -> Response:
         bucket = self._store.open(call, "storage.objects.delete")
         del bucket.objects[find(call, bucket).body["name"]]
-        self._store.world.record_call(call, "deleted")
+        self._store.cloud.record_call(call, "deleted")
         return Response(204)
 
     def _list(self, call: Call) -> Json:
@@ -48,8 +48,8 @@ class Objects:
                     folders.add(name[: cut + len(delimiter)])
                 else:
                     names.add(name)
-        keys, token = page(self._store.world, call, names | folders, 1000)
-        return sparse(
+        keys, token = page(self._store.cloud, call, names | folders, 1000)
+        return omit_empty(
             {
                 "kind": "storage#objects",
                 "items": [bucket.objects[key].body for key in keys if key in names],
@@ -81,11 +81,11 @@ def _download(blob: Blob, wanted: str) -> Response:
         "X-Goog-Stored-Content-Length": body["size"],
         "X-Goog-Stored-Content-Encoding": "identity",
     }
-    asked = _RANGE.fullmatch(wanted)
-    if asked is None:
+    requested = _RANGE.fullmatch(wanted)
+    if requested is None:
         return Response(200, headers, blob.data)
-    first = max(size - int(asked[3]), 0) if asked[3] else int(asked[1])
-    last = min(int(asked[2] or size), size - 1)
+    first = max(size - int(requested[3]), 0) if requested[3] else int(requested[1])
+    last = min(int(requested[2] or size), size - 1)
     if first > last:
         raise ApiError(416, "The requested range cannot be satisfied.")
     headers["Content-Range"] = f"bytes {first}-{last}/{size}"

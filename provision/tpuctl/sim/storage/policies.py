@@ -1,6 +1,6 @@
-"""The calls on a bucket's IAM policy."""
+"""The methods on a bucket's IAM policy. Custom roles cannot be granted on a bucket here."""
 
-from tpuctl.sim.core.call import Call, Handler, Json, sparse
+from tpuctl.sim.core.call import Call, Handler, Json, omit_empty
 from tpuctl.sim.core.errors import ApiError, not_simulated
 from tpuctl.sim.iam.roles import ROLES
 from tpuctl.sim.storage.buckets import update
@@ -28,7 +28,7 @@ class Policies:
         return _policy(self._store.open(call, "storage.buckets.getIamPolicy"))
 
     def _set(self, call: Call) -> Json:
-        bucket, world = self._store.open(call, "storage.buckets.setIamPolicy"), self._store.world
+        bucket, cloud = self._store.open(call, "storage.buckets.setIamPolicy"), self._store.cloud
         if call.body.get("etag") not in (None, bucket.body["etag"]):
             raise precondition_failed()
         wanted = [
@@ -37,17 +37,19 @@ class Policies:
             for grant in self._grants(bucket, binding)
         ]
         update(self._store, call, bucket, bucket.body)
-        works_from = world.now + world.latencies["iam.grant"]
-        bucket.grants = {grant: bucket.grants.get(grant, works_from) for grant in wanted}
+        effective_at = cloud.now + cloud.latencies["iam.grant"]
+        bucket.grants = {grant: bucket.grants.get(grant, effective_at) for grant in wanted}
         return _policy(bucket)
 
     def _test(self, call: Call) -> Json:
-        bucket, asked = self._store.open(call, None), call.query["permissions"]
-        for permission in asked:
+        bucket, requested = self._store.open(call, None), call.query["permissions"]
+        for permission in requested:
             if not permission.startswith("storage."):
                 raise ApiError(400, f"{permission} is not a valid Google Cloud Storage permission.")
-        held = [permission for permission in asked if self._store.allows(call, bucket, permission)]
-        return sparse({"kind": "storage#testIamPermissionsResponse", "permissions": held})
+        held = [
+            permission for permission in requested if self._store.allows(call, bucket, permission)
+        ]
+        return omit_empty({"kind": "storage#testIamPermissionsResponse", "permissions": held})
 
     def _grants(self, bucket: Bucket, binding: Json) -> list[Grant]:
         role, members = binding.get("role") or "", binding.get("members") or []
@@ -73,7 +75,7 @@ def _policy(bucket: Bucket) -> Json:
     members: dict[str, list[str]] = {}
     for role, member in sorted(bucket.grants):
         members.setdefault(role, []).append(member)
-    return sparse(
+    return omit_empty(
         {
             "kind": "storage#policy",
             "resourceId": f"projects/_/buckets/{bucket.name}",

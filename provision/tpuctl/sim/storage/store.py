@@ -1,4 +1,4 @@
-"""Buckets and objects as they are kept, and who may touch them."""
+"""Stores buckets and objects, and checks access and preconditions."""
 
 import base64
 import hashlib
@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 import google_crc32c
 
 from tpuctl.sim.core.call import Call, Json
-from tpuctl.sim.core.cloud import World
+from tpuctl.sim.core.cloud import Cloud
 from tpuctl.sim.core.errors import ApiError
 from tpuctl.sim.core.ids import PROJECT
 from tpuctl.sim.iam.auth import Iam
@@ -16,7 +16,8 @@ from tpuctl.sim.iam.roles import grants
 Grant = tuple[str, str]
 """A role and a member."""
 
-# A little under a second, so that a client that waits exactly one is not refused by rounding.
+# Just under a second, so that rounding does not reject a client that waits exactly one. Google
+# tolerates short bursts; we tolerate none, but do not limit deletes or bucket creation.
 WRITE_INTERVAL = 0.999
 
 
@@ -42,7 +43,7 @@ class Blob:
 class Bucket:
     body: Json
     grants: dict[Grant, float]
-    """When each grant of the bucket's policy starts to work."""
+    """When each grant of the bucket's policy takes effect."""
     objects: dict[str, Blob] = field(default_factory=dict)
     written: dict[str, float] = field(default_factory=dict)
     updated: float = float("-inf")
@@ -57,16 +58,16 @@ class Bucket:
 
 
 class Store:
-    def __init__(self, world: World, iam: Iam) -> None:
-        self.world = world
+    def __init__(self, cloud: Cloud, iam: Iam) -> None:
+        self.cloud = cloud
         self.iam = iam
         self.buckets: dict[str, Bucket] = {}
         self.foreign: set[str] = set()
-        """Names that other projects hold."""
+        """Bucket names that belong to other projects."""
         self._generation = 0
 
     def next_generation(self) -> int:
-        self._generation = max(self._generation + 1, int(self.world.now * 1_000_000))
+        self._generation = max(self._generation + 1, int(self.cloud.now * 1_000_000))
         return self._generation
 
     def open(self, call: Call, permission: str | None) -> Bucket:
@@ -82,9 +83,9 @@ class Store:
     def allows(self, call: Call, bucket: Bucket, permission: str) -> bool:
         if self.iam.allows(call.caller.email, permission):
             return True
-        working = [grant for grant, since in bucket.grants.items() if since <= self.world.now]
+        working = [grant for grant, since in bucket.grants.items() if since <= self.cloud.now]
         if not bucket.uniform:
-            # Stands in for the access list that each new object gets by default.
+            # Approximates the default ACL of each new object.
             working += OBJECT_GRANTS
         members = self.iam.memberships(call.caller.email)
         return any(member in members and grants(role, permission) for role, member in working)

@@ -1,10 +1,10 @@
-"""Writing objects: in one request, or in the chunks of a resumable upload."""
+"""`objects.insert`: simple, multipart and resumable uploads."""
 
 import re
 from dataclasses import dataclass, field, replace
 from urllib.parse import quote, urlencode
 
-from tpuctl.sim.core.call import Call, Handler, Json, sparse, timestamp
+from tpuctl.sim.core.call import Call, Handler, Json, omit_empty, timestamp
 from tpuctl.sim.core.errors import ApiError, not_simulated
 from tpuctl.sim.storage.store import (
     WRITE_INTERVAL,
@@ -36,7 +36,7 @@ class _Session:
 class Uploads:
     def __init__(self, store: Store) -> None:
         self._store = store
-        self._world = store.world
+        self._cloud = store.cloud
         self._sessions: dict[str, _Session] = {}
 
     def handlers(self) -> dict[str, Handler]:
@@ -47,11 +47,11 @@ class Uploads:
             return self._continue(call)
         if call.query.get("uploadType") != "resumable":
             return self.commit(call, call.request.headers.get("x-goog-hash", ""))
-        self.admit(call)
+        self.validate(call)
         session = self._store.iam.open_session(call.caller)
         self._sessions[session] = _Session(call)
         query = urlencode({"uploadType": "resumable", "name": _name(call), "upload_id": session})
-        url = f"{self._world.base_url}/upload/storage/v1/b/{call.path['bucket']}/o?{query}"
+        url = f"{self._cloud.base_url}/upload/storage/v1/b/{call.path['bucket']}/o?{query}"
         return Response(200, {"Location": url})
 
     def _continue(self, call: Call) -> Json | Response:
@@ -72,7 +72,7 @@ class Uploads:
             session.received.clear()
         return session.result
 
-    def admit(self, call: Call) -> Bucket:
+    def validate(self, call: Call) -> Bucket:
         bucket, name = self._store.open(call, "storage.objects.create"), _name(call)
         if not name:
             raise ApiError(400, "Required parameter: name", "required")
@@ -97,7 +97,7 @@ class Uploads:
 
     def commit(self, call: Call, hash_header: str, *, components: int = 0) -> Json:
         """With `components` the object is a composite, which has no MD5 hash."""
-        bucket, name, now = self.admit(call), _name(call), self._world.now
+        bucket, name, now = self.validate(call), _name(call), self._cloud.now
         sums = checksums(call.media)
         _verify(sums, call.body, hash_header)
         if now - bucket.written.get(name, float("-inf")) < WRITE_INTERVAL:
@@ -106,7 +106,7 @@ class Uploads:
                 f"The object {bucket.name}/{name} exceeded the rate limit for object mutation "
                 "operations (create, update, and delete). Please reduce your request rate.",
             )
-        base, generation = self._world.base_url, self._store.next_generation()
+        base, generation = self._cloud.base_url, self._store.next_generation()
         path = f"storage/v1/b/{bucket.name}/o/{quote(name, safe='')}"
         content_type = call.body.get("contentType") or call.request.headers.get("content-type")
         body = {
@@ -124,12 +124,12 @@ class Uploads:
             "etag": etag(generation),
             **dict.fromkeys(("timeCreated", "updated"), timestamp(now)),
             **sums,
-            **sparse(merged({}, {key: call.body.get(key) for key in KEPT_AS_SENT})),
+            **omit_empty(merged({}, {key: call.body.get(key) for key in KEPT_AS_SENT})),
         }
         if components:
             del body["md5Hash"]
             body["componentCount"] = components
-        self._world.record_call(call, "updated" if name in bucket.objects else "created")
+        self._cloud.record_call(call, "updated" if name in bucket.objects else "created")
         bucket.objects[name] = Blob(body, call.media)
         bucket.written[name] = now
         return body
@@ -140,7 +140,7 @@ def _name(call: Call) -> str:
 
 
 def _receive(received: bytearray, content_range: str, chunk: bytes) -> bool:
-    """Take in a chunk, and say whether the upload is now whole."""
+    """Append a chunk, and return whether the upload is complete."""
     span = _CONTENT_RANGE.fullmatch(content_range)
     if span is None or (int(span[2]) - int(span[1]) + 1 if span[1] else 0) != len(chunk):
         raise ApiError(400, f"Failed to parse Content-Range header: {content_range}")

@@ -1,4 +1,7 @@
-"""The sizes, runtimes and default quotas of the TPU API, zone by zone."""
+"""The TPU API's sizes, runtimes and default quotas, by zone.
+
+Guesses: which runtimes fit which size, and most quota names.
+"""
 
 import re
 from dataclasses import dataclass
@@ -9,15 +12,15 @@ from tpuctl.sim.core.quotas import Demand
 from tpuctl.sim.core.topology import chips_in, is_made_of_cubes
 from tpuctl.sim.core.zones import V5P_ZONES, V6E_ZONES
 
-_FLAT = MappingProxyType(
+_TOPOLOGIES_2D = MappingProxyType(
     {1: "1x1", 4: "2x2", 8: "2x4", 16: "4x4", 32: "4x8", 64: "8x8", 128: "8x16", 256: "16x16"}
     | {512: "16x32", 1024: "32x32"}
 )
-_CUBIC = MappingProxyType(
+_TOPOLOGIES_3D = MappingProxyType(
     {4: "2x2x1", 8: "2x2x2", 16: "2x2x4", 32: "2x4x4", 64: "4x4x4", 128: "4x4x8", 256: "4x8x8"}
     | {512: "8x8x8", 1024: "8x8x16", 2048: "8x16x16", 4096: "16x16x16", 6144: "16x16x24"}
 )
-_CUBIC_TYPES = ("V4", "V5P")
+_TYPES_3D = ("V4", "V5P")
 _CUBOID = re.compile(r"[1-9][0-9]?x[1-9][0-9]?x[1-9][0-9]?")
 _BASE_RUNTIMES = ("tpu-ubuntu2204-base", "tpu-vm-base")
 _RUNTIMES = MappingProxyType(
@@ -39,7 +42,7 @@ class Family:
     numbers: tuple[int, ...]
     zones: tuple[str, ...]
     metric: str
-    """The quota's name, with a gap where the spot quota's has `Preemptible`."""
+    """The quota's name. The spot quota has `Preemptible` in place of the braces."""
     limits: tuple[int, int]
     """On demand, and spot."""
 
@@ -53,7 +56,7 @@ class Size:
     family: Family
     number: int
     shape: str | None = None
-    """A topology that was asked for in place of the usual one."""
+    """A requested topology that replaces the default one."""
 
     @property
     def name(self) -> str:
@@ -69,7 +72,10 @@ class Size:
 
     @property
     def topology(self) -> str:
-        return self.shape or (_CUBIC if self.family.type in _CUBIC_TYPES else _FLAT)[self.chips]
+        return (
+            self.shape
+            or (_TOPOLOGIES_3D if self.family.type in _TYPES_3D else _TOPOLOGIES_2D)[self.chips]
+        )
 
     @property
     def config(self) -> Json:
@@ -135,15 +141,15 @@ FLEX_START_ZONES = MappingProxyType(
 )
 
 
-def configured(config: Json) -> Size | None:
+def size_for_config(config: Json) -> Size | None:
     """The size that an `acceleratorConfig` describes.
 
     From one cube of 4x4x4 up, v4 and v5p take any ascending multiples of four that fit a pod.
     """
-    if usual := next((size for size in _ALL if size.config == config), None):
-        return usual
+    if default := next((size for size in _ALL if size.config == config), None):
+        return default
     kind, topology = config.get("type"), config.get("topology", "")
-    if kind not in _CUBIC_TYPES or not _CUBOID.fullmatch(topology):
+    if kind not in _TYPES_3D or not _CUBOID.fullmatch(topology):
         return None
     family = next(family for family in _FAMILIES if family.type == kind)
     cores = 2 * chips_in(topology)

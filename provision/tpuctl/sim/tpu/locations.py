@@ -1,11 +1,11 @@
-"""What each zone offers."""
+"""The `locations`, `acceleratorTypes` and `runtimeVersions` methods."""
 
 from collections.abc import Callable, Mapping
 from functools import partial
 
 from tpuctl.sim.core.call import Call, Handler, Json, last_segment
-from tpuctl.sim.core.cloud import World
-from tpuctl.sim.core.errors import missing, not_simulated
+from tpuctl.sim.core.cloud import Cloud
+from tpuctl.sim.core.errors import not_found, not_simulated
 from tpuctl.sim.core.ids import PROJECT
 from tpuctl.sim.core.paging import paged
 from tpuctl.sim.tpu.catalog import OFFERED
@@ -15,27 +15,27 @@ PAGE_SIZE = 100
 _Table = Callable[[str], Mapping[str, Json]]
 
 
-def handlers(world: World) -> dict[str, Handler]:
+def handlers(cloud: Cloud) -> dict[str, Handler]:
     tables = {"locations": _locations, "acceleratorTypes": _sizes, "runtimeVersions": _runtimes}
     found: dict[str, Handler] = {}
     for collection, table in tables.items():
         found[f"{collection}.get"] = partial(_get, table)
-        found[f"{collection}.list"] = partial(_list, world, collection, table)
+        found[f"{collection}.list"] = partial(_list, cloud, collection, table)
     return found
 
 
 def _get(table: _Table, call: Call) -> Json:
     item = table(call.zone).get(last_segment(call.resource))
     if item is None:
-        raise missing("tpu", call.resource)
+        raise not_found("tpu", call.resource)
     return {"name": call.resource, **item}
 
 
-def _list(world: World, collection: str, table: _Table, call: Call) -> Json:
+def _list(cloud: Cloud, collection: str, table: _Table, call: Call) -> Json:
     if call.query.get("filter") or call.query.get("orderBy"):
         raise not_simulated(f"filtering and ordering in {call.name}")
     items = {key: {"name": f"{call.resource}/{key}", **it} for key, it in table(call.zone).items()}
-    return paged(world, call, collection, items, PAGE_SIZE)
+    return paged(cloud, call, collection, items, PAGE_SIZE)
 
 
 def _locations(_: str) -> dict[str, Json]:

@@ -1,4 +1,4 @@
-"""One resource, as each version of the API shows it."""
+"""Converts a resource to the caller's API version, v2 or v2alpha1."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -7,7 +7,7 @@ from tpuctl.sim.core.call import Call, Json
 from tpuctl.sim.gateway.discovery import document
 
 
-def shown(call: Call, schema: str, body: Json) -> Json:
+def for_version(call: Call, schema: str, body: Json) -> Json:
     """Leave out what the caller's version has no field for: v2 cannot see a flex-start."""
     schemas = document("tpu", call.version).schemas
     visible: Json = _known(schemas, schemas[schema], body)

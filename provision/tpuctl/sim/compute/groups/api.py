@@ -1,21 +1,21 @@
-"""The calls on managed instance groups."""
+"""The `instanceGroupManagers` methods."""
 
 from functools import partial
 
 from tpuctl.sim.compute.errors import not_ready
 from tpuctl.sim.compute.groups import views
 from tpuctl.sim.compute.groups.group import Group
-from tpuctl.sim.compute.groups.registry import Shelf
-from tpuctl.sim.compute.groups.spec import GroupSpec, admit_group
+from tpuctl.sim.compute.groups.registry import Registry
+from tpuctl.sim.compute.groups.spec import GroupSpec, validate_group
 from tpuctl.sim.compute.instances.api import Instances
 from tpuctl.sim.compute.instances.capacity import account_failure
-from tpuctl.sim.compute.listing import PAGE_SIZE, aggregated, listed
+from tpuctl.sim.compute.listing import PAGE_SIZE, aggregated_response, list_response
 from tpuctl.sim.compute.operations import Operation, Operations, injected_failure
-from tpuctl.sim.core.call import Call, Handler, Json, sparse
-from tpuctl.sim.core.errors import ApiError, lookup, not_simulated, taken
+from tpuctl.sim.core.call import Call, Handler, Json, omit_empty
+from tpuctl.sim.core.errors import ApiError, already_exists, lookup, not_simulated
 from tpuctl.sim.core.filters import parse_filter
 from tpuctl.sim.core.paging import page
-from tpuctl.sim.core.stale_reads import Replica
+from tpuctl.sim.core.stale_reads import StaleReads
 from tpuctl.sim.core.zones import zone_of
 from tpuctl.sim.faults import OUTCOME_KINDS
 from tpuctl.sim.machines.fleet import Fleet
@@ -29,92 +29,94 @@ class Groups:
         fleet: Fleet,
         operations: Operations,
         instances: Instances,
-        templates: Shelf,
-        policies: Shelf,
+        templates: Registry,
+        policies: Registry,
     ) -> None:
         self.by_name: dict[str, Group] = {}
-        self.standing: dict[str, Json] = {}
-        """Groups that a test stood in the project. They can only be read."""
+        self.preexisting: dict[str, Json] = {}
+        """From `add_instance_group`. They can only be read."""
         self._fleet = fleet
-        self._world = fleet.world
+        self._cloud = fleet.cloud
         self._operations = operations
         self._instances = instances
         self._templates = templates
         self._policies = policies
-        self._replica = Replica(fleet.world)
+        self._reads = StaleReads(fleet.cloud)
 
     def handlers(self) -> dict[str, Handler]:
-        world = self._world
+        cloud = self._cloud
         return {
-            "instanceGroupManagers.insert": self._operations.once(self._insert),
+            "instanceGroupManagers.insert": self._operations.idempotent(self._insert),
             "instanceGroupManagers.get": self._get,
-            "instanceGroupManagers.list": lambda call: listed(world, call, _KIND, self._seen(call)),
-            "instanceGroupManagers.aggregatedList": lambda call: aggregated(
-                world, call, _KIND, self._seen(call), regional=True
+            "instanceGroupManagers.list": lambda call: list_response(
+                cloud, call, _KIND, self._visible(call)
             ),
-            "instanceGroupManagers.delete": self._operations.once(self._delete),
+            "instanceGroupManagers.aggregatedList": lambda call: aggregated_response(
+                cloud, call, _KIND, self._visible(call), regional=True
+            ),
+            "instanceGroupManagers.delete": self._operations.idempotent(self._delete),
             "instanceGroupManagers.listManagedInstances": self._list_members,
             # gcloud asks for these whenever it shows groups.
             "instanceGroups.list": self._list_plain,
-            "autoscalers.list": lambda call: listed(world, call, "autoscaler", {}),
+            "autoscalers.list": lambda call: list_response(cloud, call, "autoscaler", {}),
         }
 
     def bodies(self) -> dict[str, Json]:
-        live = {name: views.manager(self._world, it) for name, it in self.by_name.items()}
-        return self.standing | live
+        live = {name: views.manager(self._cloud, it) for name, it in self.by_name.items()}
+        return self.preexisting | live
 
-    def _admit(self, call: Call) -> GroupSpec:
-        if call.resource in self.by_name or call.resource in self.standing:
-            raise taken("compute", call.resource)
-        return admit_group(self._fleet, call, self._templates, self._policies)
+    def _validate(self, call: Call) -> GroupSpec:
+        if call.resource in self.by_name or call.resource in self.preexisting:
+            raise already_exists("compute", call.resource)
+        return validate_group(self._fleet, call, self._templates, self._policies)
 
     def _insert(self, call: Call) -> Operation:
-        if refusal := self._fleet.refusal(self._admit(call).size):
+        if refusal := self._fleet.refusal(self._validate(call).size):
             raise ApiError(400, refusal)
-        # The lock was let go while the hosts were asked.
-        world, spec = self._world, self._admit(call)
-        fault = world.faults.take(call, OUTCOME_KINDS)
+        # Validate again, because checking the hosts released the lock.
+        cloud, spec = self._cloud, self._validate(call)
+        fault = cloud.faults.take(call, OUTCOME_KINDS)
         failure = injected_failure(fault, call.zone)
         failure = failure or account_failure(self._fleet, call, spec.sample.properties)
-        operation = self._operations.begin(call, world.random_id(), fault)
-        forget = partial(self._forget, call.resource)
-        group = Group(self._fleet, self._instances, spec, operation, forget)
+        operation = self._operations.begin(call, cloud.random_id(), fault)
+        on_deleted = partial(self._on_deleted, call.resource)
+        group = Group(self._fleet, self._instances, spec, operation, on_deleted)
         self.by_name[group.name] = group
-        takes = world.latencies[call.name]
-        self._replica.note(group.name, before=None, takes=takes)
-        world.after(takes, partial(group.finish_creation, failure))
+        latency = cloud.latencies[call.name]
+        self._reads.record_change(group.name, before=None, latency=latency)
+        cloud.after(latency, partial(group.finish_creation, failure))
         operation.record("creating")
         return operation
 
     def _get(self, call: Call) -> Json:
-        return self._replica.get(call, self.bodies().get(call.resource))
+        return self._reads.get(call, self.bodies().get(call.resource))
 
-    def _seen(self, call: Call) -> dict[str, Json]:
-        return self._replica.list(call, self.bodies())
+    def _visible(self, call: Call) -> dict[str, Json]:
+        return self._reads.list(call, self.bodies())
 
     def _delete(self, call: Call) -> Operation:
-        world, group = self._world, self._find(call)
+        cloud, group = self._cloud, self._find(call)
         if group.busy:
             raise not_ready(group.name)
-        fault = world.faults.take(call, OUTCOME_KINDS)
+        fault = cloud.faults.take(call, OUTCOME_KINDS)
         operation = self._operations.begin(call, group.id, fault)
-        before = views.manager(world, group)
-        self._replica.note(group.name, before=before, takes=world.latencies[call.name])
+        before = views.manager(cloud, group)
+        self._reads.record_change(group.name, before=before, latency=cloud.latencies[call.name])
         group.delete(operation, injected_failure(fault, call.zone))
         return operation
 
     def _list_members(self, call: Call) -> Json:
         group, wanted = self._find(call), parse_filter(call.query.get("filter", ""))
-        members = views.managed_instances(self._world, group)
+        members = views.managed_instances(self._cloud, group)
         names, token = [name for name in members if wanted(members[name])], None
         if group.request.get("listManagedInstancesResults") == "PAGINATED":
-            names, token = page(self._world, call, names, PAGE_SIZE)
-        return sparse(
+            names, token = page(self._cloud, call, names, PAGE_SIZE)
+        return omit_empty(
             {"managedInstances": [members[name] for name in names], "nextPageToken": token}
         )
 
     def _list_plain(self, call: Call) -> Json:
-        """Each manager has a plain group of the same name, which holds its VMs."""
+        """Each manager has an instance group of the same name, which contains its VMs."""
         groups = {
             name: {key: manager[key] for key in ("name", "zone", "creationTimestamp")}
             | {"kind": "compute#instanceGroup", "selfLink": manager["instanceGroup"]}
@@ -122,12 +124,12 @@ class Groups:
             for name, manager in self.bodies().items()
             if zone_of(name) == call.zone
         }
-        return listed(self._world, call, "instanceGroup", groups)
+        return list_response(self._cloud, call, "instanceGroup", groups)
 
     def _find(self, call: Call) -> Group:
-        if call.resource in self.standing:
-            raise not_simulated("more than get and list for a group like this one")
+        if call.resource in self.preexisting:
+            raise not_simulated("more than get and list for a group from add_instance_group")
         return lookup(self.by_name, call)
 
-    def _forget(self, name: str) -> None:
+    def _on_deleted(self, name: str) -> None:
         del self.by_name[name]

@@ -1,4 +1,8 @@
-"""The life of one group: it waits for capacity, makes all its VMs at once, and never repairs."""
+"""A group's lifecycle: it waits for capacity, creates all its VMs at once, and never repairs.
+
+Guesses: deleting one VM stops the others, and a group keeps its `targetSize` after its time limit.
+Hardware faults that heal by restarting the slice are not simulated.
+"""
 
 import string
 from collections.abc import Callable
@@ -9,7 +13,7 @@ from tpuctl.sim.compute.groups.spec import GroupSpec, member_call
 from tpuctl.sim.compute.instances import capacity
 from tpuctl.sim.compute.instances.api import Instances
 from tpuctl.sim.compute.instances.instance import Instance, preempt_together
-from tpuctl.sim.compute.instances.tpu_metadata import Seat
+from tpuctl.sim.compute.instances.tpu_metadata import SlicePosition
 from tpuctl.sim.compute.operations import (
     Failure,
     Operation,
@@ -17,12 +21,12 @@ from tpuctl.sim.compute.operations import (
     injected_failure,
 )
 from tpuctl.sim.core.call import Json, last_segment
-from tpuctl.sim.core.cloud import GOOGLE, World
+from tpuctl.sim.core.cloud import GOOGLE, Cloud
 from tpuctl.sim.core.errors import ApiError
 from tpuctl.sim.machines.fleet import Fleet, Machine
 
 _SUFFIX_CHARACTERS = string.digits + string.ascii_lowercase
-_REFUSAL_CODES = {
+_ERROR_CODES = {
     404: "RESOURCE_NOT_FOUND",
     409: "RESOURCE_ALREADY_EXISTS",
     412: "CONDITION_NOT_MET",
@@ -36,27 +40,27 @@ class Group:
         instances: Instances,
         spec: GroupSpec,
         creation: Operation,
-        forget: Callable[[], None],
+        on_deleted: Callable[[], None],
     ) -> None:
         self.name = creation.call.resource
         self.id: str = creation.body["targetId"]
         self.spec = spec
         self.request: Json = creation.call.body
-        self.created_at = self.checked_at = fleet.world.now
-        self.names = _member_names(fleet.world, spec.base_name, spec.size)
-        """In the order of rank, which nothing in the API may give away."""
+        self.created_at = self.checked_at = fleet.cloud.now
+        self.names = _member_names(fleet.cloud, spec.base_name, spec.size)
+        """In rank order, which the API must not reveal."""
         self.members: dict[str, Instance] = {}
-        """Those that exist, by short name."""
-        self.obstacle: Failure | None = None
-        """Why the last attempt to get the VMs came to nothing."""
+        """The VMs that exist, by short name."""
+        self.last_failure: Failure | None = None
+        """Why the last attempt to create the VMs failed."""
         self.failed = False
         self.deleting = False
         self._fleet = fleet
-        self._world = fleet.world
+        self._cloud = fleet.cloud
         self._instances = instances
         self._call = creation.call
         self._creation: Operation | None = creation
-        self._forget = forget
+        self._on_deleted = on_deleted
         self._filled = not spec.size
         self._gone = False
         for entry in (spec.template, spec.policy):
@@ -69,7 +73,7 @@ class Group:
 
     @property
     def creating(self) -> bool:
-        """Whether any of its VMs is yet to come."""
+        """Whether any of its VMs has still to be created."""
         coming = not self._filled or any(vm.creating for vm in self.members.values())
         return coming and not self.failed
 
@@ -91,69 +95,71 @@ class Group:
     def delete(self, deletion: Operation, failure: Failure | None) -> None:
         self.deleting = True
         deletion.record("deleting")
-        doomed = []
+        deletions = []
         for vm in self.members.values():
-            own = Operation(self._world, replace(deletion.call, resource=vm.name), vm.id, None)
+            own = Operation(self._cloud, replace(deletion.call, resource=vm.name), vm.id, None)
             self._instances.begin_deletion(vm, own)
-            doomed.append((vm, own))
-        takes = self._world.latencies[deletion.call.name]
-        self._world.after(takes, partial(self._finish_deletion, deletion, doomed, failure))
+            deletions.append((vm, own))
+        latency = self._cloud.latencies[deletion.call.name]
+        self._cloud.after(latency, partial(self._finish_deletion, deletion, deletions, failure))
 
     def preempt(self, *, notice: float, stagger: float) -> None:
         if not self._filled or not self.members:
             raise ValueError(f"{last_segment(self.name)} has no VMs to take away.")
-        preempt_together(self._world, self._by_rank(), notice=notice, stagger=stagger)
+        preempt_together(self._cloud, self._by_rank(), notice=notice, stagger=stagger)
 
     def vanish(self) -> None:
         for vm in list(self.members.values()):
             vm.vanish()
-        self._world.record("sim.vanish", self.name, GOOGLE, "deleted")
+        self._cloud.record("sim.vanish", self.name, GOOGLE, "deleted")
         self._remove()
 
     def _attempt(self) -> None:
         if self._gone or self._filled or self.failed:
             return
         if self.deleting:
-            # The delete may yet fail.
+            # Keep retrying, since the delete may fail.
             self._fleet.retry(self._attempt)
             return
-        self.checked_at = self._world.now
-        self.obstacle = self._obtain()
-        if self.obstacle:
+        self.checked_at = self._cloud.now
+        self.last_failure = self._create_members()
+        if self.last_failure:
             self._fleet.retry(self._attempt)
             return
         self._filled = True
         for vm in self.members.values():
             vm.provision()
 
-    def _obtain(self) -> Failure | None:
-        """Get the VMs and their capacity. Flex-start VMs exist, as PENDING, while they wait."""
+    def _create_members(self) -> Failure | None:
+        """Claim capacity and create the VMs. Flex-start VMs exist, as PENDING, while they wait."""
         call, spec = self._call, self.spec
         calls = [member_call(call, spec.template, name) for name in sorted(self.names)]
         try:
-            specs = [] if self.members else [self._instances.admit(each) for each in calls]
+            specs = [] if self.members else [self._instances.validate(each) for each in calls]
         except ApiError as error:
-            code = _REFUSAL_CODES.get(error.status, "INVALID_USAGE")
+            code = _ERROR_CODES.get(error.status, "INVALID_USAGE")
             return Failure(code, error.message, error.status)
-        failure = injected_failure(self._world.faults.take(call, ("stockout",)), call.zone)
+        failure = injected_failure(self._cloud.faults.take(call, ("stockout",)), call.zone)
         failure = failure or capacity.claim(self._fleet, self.name, spec.sample, spec.size)
         if failure and not spec.sample.properties.scheduling.flex:
             return failure
-        for each, admitted in zip(calls, specs, strict=False):
+        for each, vm_spec in zip(calls, specs, strict=False):
             name = each.body["name"]
-            seat = Seat(last_segment(self.name), self.names.index(name), spec.size, spec.topology)
-            creation = Operation(self._world, each, self._world.random_id(), None)
-            self.members[name] = self._instances.add(admitted, creation, seat)
-            self.members[name].watchers.append(partial(self._lose, name))
+            position = SlicePosition(
+                last_segment(self.name), self.names.index(name), spec.size, spec.topology
+            )
+            creation = Operation(self._cloud, each, self._cloud.random_id(), None)
+            self.members[name] = self._instances.add(vm_spec, creation, position)
+            self.members[name].watchers.append(partial(self._on_member_ended, name))
         return failure
 
-    def _lose(self, name: str) -> None:
+    def _on_member_ended(self, name: str) -> None:
         if self.members[name].gone:
             del self.members[name]
         if not self.failed:
             self.failed = True
-            # Later, so that VMs which end at the same moment each end in their own way.
-            self._world.after(0, self._stop_the_rest)
+            # Deferred, so that VMs which end at the same time each record their own cause.
+            self._cloud.after(0, self._stop_the_rest)
 
     def _stop_the_rest(self) -> None:
         for vm in list(self.members.values()):
@@ -162,10 +168,13 @@ class Group:
             capacity.release(self._fleet, self.name)
 
     def _finish_deletion(
-        self, deletion: Operation, doomed: list[tuple[Instance, Operation]], failure: Failure | None
+        self,
+        deletion: Operation,
+        deletions: list[tuple[Instance, Operation]],
+        failure: Failure | None,
     ) -> None:
         self.deleting = False
-        for vm, own in doomed:
+        for vm, own in deletions:
             vm.finish_deletion(own, failure)
         deletion.finish(failure)
         if not self._gone:
@@ -181,17 +190,17 @@ class Group:
         for entry in (self.spec.template, self.spec.policy):
             entry.users.remove(self.name)
         capacity.release(self._fleet, self.name)
-        self._forget()
+        self._on_deleted()
 
     def _by_rank(self) -> list[Instance]:
         return [self.members[name] for name in self.names if name in self.members]
 
 
-def _member_names(world: World, base: str, count: int) -> list[str]:
+def _member_names(cloud: Cloud, base: str, count: int) -> list[str]:
     names: dict[str, None] = {}
     while len(names) < count:
-        draws = (int(world.random_hex(4), 16) % len(_SUFFIX_CHARACTERS) for _ in range(4))
+        draws = (int(cloud.random_hex(4), 16) % len(_SUFFIX_CHARACTERS) for _ in range(4))
         names[f"{base}-{''.join(_SUFFIX_CHARACTERS[draw] for draw in draws)}"] = None
     ranked = list(names)
-    # So that a client which takes the first name for worker 0 is wrong every time, not by chance.
+    # A client that takes the first name for worker 0 must be wrong every time, not just by chance.
     return ranked[::-1] if ranked and ranked[0] == min(ranked) else ranked

@@ -2,12 +2,12 @@
 
 import re
 
-from tpuctl.sim.compute.groups.registry import Shelf
+from tpuctl.sim.compute.groups.registry import Registry
 from tpuctl.sim.compute.instances.properties import check_name
-from tpuctl.sim.compute.listing import aggregated, link, listed
+from tpuctl.sim.compute.listing import aggregated_response, link, list_response
 from tpuctl.sim.compute.operations import Operation, Operations
 from tpuctl.sim.core.call import Call, Handler, Json
-from tpuctl.sim.core.cloud import World
+from tpuctl.sim.core.cloud import Cloud
 from tpuctl.sim.core.errors import invalid_field, not_simulated
 from tpuctl.sim.core.ids import PROJECT
 
@@ -16,34 +16,38 @@ _KIND = "resourcePolicy"
 
 
 class ResourcePolicies:
-    def __init__(self, world: World, operations: Operations) -> None:
-        self.shelf = Shelf(world, operations, "resource_policy", shows_status=True)
-        self._world = world
+    def __init__(self, cloud: Cloud, operations: Operations) -> None:
+        self.registry = Registry(cloud, operations, "resource_policy", shows_status=True)
+        self._cloud = cloud
         self._operations = operations
 
     def handlers(self) -> dict[str, Handler]:
         return {
-            "resourcePolicies.insert": self._operations.once(self._insert),
-            "resourcePolicies.get": self.shelf.get,
+            "resourcePolicies.insert": self._operations.idempotent(self._insert),
+            "resourcePolicies.get": self.registry.get,
             "resourcePolicies.list": self._list,
-            "resourcePolicies.aggregatedList": lambda call: aggregated(
-                self._world, call, _KIND, self.shelf.seen(call), regional=True, zonal=False
+            "resourcePolicies.aggregatedList": lambda call: aggregated_response(
+                self._cloud, call, _KIND, self.registry.visible(call), regional=True, zonal=False
             ),
-            "resourcePolicies.delete": self._operations.once(self.shelf.delete),
+            "resourcePolicies.delete": self._operations.idempotent(self.registry.delete),
         }
 
     def _list(self, call: Call) -> Json:
-        seen = self.shelf.seen(call)
-        here = {name: body for name, body in seen.items() if name.startswith(f"{call.resource}/")}
-        return listed(self._world, call, _KIND, here)
+        visible = self.registry.visible(call)
+        here = {
+            name: body for name, body in visible.items() if name.startswith(f"{call.resource}/")
+        }
+        return list_response(self._cloud, call, _KIND, here)
 
     def _insert(self, call: Call) -> Operation:
         check_name("resource.name", call.body.get("name", ""))
         if [key for key in call.body if key.endswith("Policy")] != ["workloadPolicy"]:
             raise not_simulated("resource policies other than workload policies")
         _check_workload(call.body["workloadPolicy"])
-        region = link(self._world, f"projects/{PROJECT}/regions/{call.path['region']}")
-        return self.shelf.insert(call, call.body | {"kind": f"compute#{_KIND}", "region": region})
+        region = link(self._cloud, f"projects/{PROJECT}/regions/{call.path['region']}")
+        return self.registry.insert(
+            call, call.body | {"kind": f"compute#{_KIND}", "region": region}
+        )
 
 
 def _check_workload(policy: Json) -> None:

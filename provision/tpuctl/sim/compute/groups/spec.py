@@ -1,13 +1,16 @@
-"""What a request for a group must satisfy to form a TPU slice."""
+"""Validates a request for a group that forms a TPU slice.
+
+That `DO_NOTHING` and `automaticRestart` are required is a guess from Google's samples.
+"""
 
 import re
 from dataclasses import dataclass, replace
 
-from tpuctl.sim.compute.groups.registry import Entry, Shelf
+from tpuctl.sim.compute.groups.registry import Entry, Registry
 from tpuctl.sim.compute.groups.templates import instance_request
 from tpuctl.sim.compute.instances.properties import check_name
 from tpuctl.sim.compute.instances.scheduling import Scheduling
-from tpuctl.sim.compute.instances.spec import InstanceSpec, admit
+from tpuctl.sim.compute.instances.spec import InstanceSpec, validate_instance
 from tpuctl.sim.compute.machine_types import MachineType
 from tpuctl.sim.core import validation
 from tpuctl.sim.core.call import Call, Json, last_segment
@@ -32,14 +35,14 @@ class GroupSpec:
     base_name: str
     size: int
     sample: InstanceSpec
-    """What each of its VMs will be like."""
+    """The spec of each of its VMs."""
 
     @property
     def topology(self) -> str:
         return _topology(self.policy)
 
 
-def admit_group(fleet: Fleet, call: Call, templates: Shelf, policies: Shelf) -> GroupSpec:
+def validate_group(fleet: Fleet, call: Call, templates: Registry, policies: Registry) -> GroupSpec:
     body = call.body
     check_name("resource.name", body.get("name", ""))
     if used := [field for field in _UNSIMULATED if body.get(field)]:
@@ -50,7 +53,7 @@ def admit_group(fleet: Fleet, call: Call, templates: Shelf, policies: Shelf) -> 
         raise invalid_field("resource.baseInstanceName", base_name, why)
     template = _template(body, templates)
     policy = _policy(body, call.zone, policies)
-    sample = admit(fleet, member_call(call, template, f"{base_name}-0000"))
+    sample = validate_instance(fleet, member_call(call, template, f"{base_name}-0000"))
     _check_policies(body)
     _check_shape(body, sample.properties.machine, _topology(policy))
     _check_scheduling(sample.properties.scheduling)
@@ -59,7 +62,7 @@ def admit_group(fleet: Fleet, call: Call, templates: Shelf, policies: Shelf) -> 
 
 
 def member_call(call: Call, template: Entry, name: str) -> Call:
-    """A group's insert, turned into the request for one of its VMs."""
+    """Turn a group's insert into the insert of one of its VMs."""
     body = instance_request(template.fields, call.zone, name)
     origins = {"instance-template": template.name, "created-by": call.resource}
     # Google writes these two with the project's number, not its name.
@@ -76,26 +79,26 @@ def _topology(policy: Entry) -> str:
     return str(policy.fields["workloadPolicy"]["acceleratorTopology"])
 
 
-def _template(body: Json, templates: Shelf) -> Entry:
-    asked = body.get("instanceTemplate", "")
-    if validation.relative(asked).startswith("regions/"):
+def _template(body: Json, templates: Registry) -> Entry:
+    requested = body.get("instanceTemplate", "")
+    if validation.relative(requested).startswith("regions/"):
         raise not_simulated("regional instance templates")
-    if validation.relative(asked) != f"global/instanceTemplates/{last_segment(asked)}":
-        raise invalid_field("resource.instanceTemplate", asked, "The URL is malformed.")
-    return templates.usable(asked)
+    if validation.relative(requested) != f"global/instanceTemplates/{last_segment(requested)}":
+        raise invalid_field("resource.instanceTemplate", requested, "The URL is malformed.")
+    return templates.usable(requested)
 
 
-def _policy(body: Json, zone: str, policies: Shelf) -> Entry:
-    asked = body.get("resourcePolicies", {}).get("workloadPolicy")
-    if asked is None:
+def _policy(body: Json, zone: str, policies: Registry) -> Entry:
+    requested = body.get("resourcePolicies", {}).get("workloadPolicy")
+    if requested is None:
         raise not_simulated("groups without a workload policy")
     if (
-        validation.relative(asked)
-        != f"regions/{region_of(zone)}/resourcePolicies/{last_segment(asked)}"
+        validation.relative(requested)
+        != f"regions/{region_of(zone)}/resourcePolicies/{last_segment(requested)}"
     ):
         why = "Must be the URL of a resource policy in the group's region."
-        raise invalid_field("resource.resourcePolicies.workloadPolicy", asked, why)
-    return policies.usable(asked)
+        raise invalid_field("resource.resourcePolicies.workloadPolicy", requested, why)
+    return policies.usable(requested)
 
 
 def _check_policies(body: Json) -> None:
@@ -109,7 +112,7 @@ def _check_policies(body: Json) -> None:
 
 
 def _check_shape(body: Json, machine: MachineType, topology: str) -> None:
-    if machine.tpu is None or machine.chips != 4 or not machine.tpu.spans(topology):
+    if machine.tpu is None or machine.chips != 4 or not machine.tpu.supports_topology(topology):
         why = f"Machine type {machine.name} does not support the accelerator topology {topology}."
         raise invalid_field("resource.resourcePolicies.workloadPolicy", "", why)
     hosts = chips_in(topology) // machine.chips

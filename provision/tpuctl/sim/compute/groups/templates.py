@@ -1,11 +1,11 @@
-"""Global instance templates, and the requests for instances that they stand for."""
+"""The `instanceTemplates` methods. A template's network is checked only when a group uses it."""
 
 import copy
 
-from tpuctl.sim.compute.groups.registry import Shelf
+from tpuctl.sim.compute.groups.registry import Registry
 from tpuctl.sim.compute.instances.capacity import account_failure
-from tpuctl.sim.compute.instances.properties import admit_properties, check_name
-from tpuctl.sim.compute.listing import listed
+from tpuctl.sim.compute.instances.properties import check_name, validate_properties
+from tpuctl.sim.compute.listing import list_response
 from tpuctl.sim.compute.machine_types import MACHINE_TYPES
 from tpuctl.sim.compute.operations import Operation, Operations
 from tpuctl.sim.core.call import Call, Handler, Json
@@ -17,18 +17,18 @@ _ROOT = "resource.properties"
 
 class Templates:
     def __init__(self, fleet: Fleet, operations: Operations) -> None:
-        self.shelf = Shelf(fleet.world, operations, "instance_template")
+        self.registry = Registry(fleet.cloud, operations, "instance_template")
         self._fleet = fleet
         self._operations = operations
 
     def handlers(self) -> dict[str, Handler]:
         return {
-            "instanceTemplates.insert": self._operations.once(self._insert),
-            "instanceTemplates.get": self.shelf.get,
-            "instanceTemplates.list": lambda call: listed(
-                self._fleet.world, call, "instanceTemplate", self.shelf.seen(call)
+            "instanceTemplates.insert": self._operations.idempotent(self._insert),
+            "instanceTemplates.get": self.registry.get,
+            "instanceTemplates.list": lambda call: list_response(
+                self._fleet.cloud, call, "instanceTemplate", self.registry.visible(call)
             ),
-            "instanceTemplates.delete": self._operations.once(self.shelf.delete),
+            "instanceTemplates.delete": self._operations.idempotent(self.registry.delete),
         }
 
     def _insert(self, call: Call) -> Operation:
@@ -40,10 +40,10 @@ class Templates:
         name = fields.get("machineType", "")
         if name not in MACHINE_TYPES:
             raise invalid_field(f"{_ROOT}.machineType", name, "There is no such machine type.")
-        properties = admit_properties(self._fleet, fields, MACHINE_TYPES[name], _ROOT)
+        properties = validate_properties(self._fleet, fields, MACHINE_TYPES[name], _ROOT)
         filled = fields | {"scheduling": properties.scheduling.body}
         body = call.body | {"kind": "compute#instanceTemplate", "properties": filled}
-        return self.shelf.insert(call, body, account_failure(self._fleet, call, properties))
+        return self.registry.insert(call, body, account_failure(self._fleet, call, properties))
 
 
 def instance_request(template: Json, zone: str, name: str) -> Json:
@@ -60,7 +60,7 @@ def instance_request(template: Json, zone: str, name: str) -> Json:
 
 
 def _check_bare_names(fields: Json) -> None:
-    """A template belongs to no zone, so it names zonal things without a path."""
+    """A template has no zone, so it refers to zonal resources by bare name."""
     names = {"machineType": fields.get("machineType", "")}
     for index, disk in enumerate(fields.get("disks", ())):
         kind = disk.get("initializeParams", {}).get("diskType", "")

@@ -1,4 +1,7 @@
-"""What Compute accepts in the call and refuses only later: quota, reservations and accounts."""
+"""Checks that fail an insert's operation, not the call: quota, reservations and accounts.
+
+Guesses: flex-start uses only the spot quota, TPUs need no `CPUS`, and a reservation fits one size.
+"""
 
 from tpuctl.sim.compute.instances.properties import Properties
 from tpuctl.sim.compute.instances.spec import InstanceSpec
@@ -9,8 +12,8 @@ from tpuctl.sim.machines.fleet import Fleet
 
 
 def claim(fleet: Fleet, holder: str, spec: InstanceSpec, count: int = 1) -> Failure | None:
-    """Take all that `count` such VMs need, or nothing."""
-    quotas, demands = fleet.world.quotas, _demands(spec, count)
+    """Claim the quota and reservation for `count` such VMs, all or nothing."""
+    quotas, demands = fleet.cloud.quotas, _demands(spec, count)
     for demand in demands:
         if not quotas.allows(demand):
             limit = f"{quotas.limit(demand):.1f} in region {demand.place}"
@@ -26,7 +29,7 @@ def claim(fleet: Fleet, holder: str, spec: InstanceSpec, count: int = 1) -> Fail
 
 
 def release(fleet: Fleet, holder: str) -> None:
-    fleet.world.quotas.release(holder)
+    fleet.cloud.quotas.release(holder)
     fleet.reservations.release(holder)
 
 

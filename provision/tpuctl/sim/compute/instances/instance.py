@@ -1,4 +1,4 @@
-"""The life of one instance, from PENDING until it is gone."""
+"""An instance's lifecycle, from PENDING to deleted. Deletes follow the same guesses as a node's."""
 
 import base64
 import itertools
@@ -7,11 +7,11 @@ from functools import partial
 
 from tpuctl.sim.compute.instances import capacity
 from tpuctl.sim.compute.instances.spec import InstanceSpec
-from tpuctl.sim.compute.instances.tpu_metadata import Seat, build_machine
+from tpuctl.sim.compute.instances.tpu_metadata import SlicePosition, build_machine
 from tpuctl.sim.compute.listing import link
 from tpuctl.sim.compute.operations import Failure, Operation, deleted_during_creation
-from tpuctl.sim.core.call import Json, sparse, timestamp
-from tpuctl.sim.core.cloud import GOOGLE, World
+from tpuctl.sim.core.call import Json, omit_empty, timestamp
+from tpuctl.sim.core.cloud import GOOGLE, Cloud
 from tpuctl.sim.guest import LOOPBACK
 from tpuctl.sim.machines.fleet import Fleet
 
@@ -20,18 +20,18 @@ _PREEMPTED = Failure("VM_PREEMPTED", "The instance was preempted while it was be
 
 class Instance:
     def __init__(
-        self, fleet: Fleet, spec: InstanceSpec, creation: Operation, seat: Seat | None
+        self, fleet: Fleet, spec: InstanceSpec, creation: Operation, position: SlicePosition | None
     ) -> None:
         self.name = spec.name
         self.spec = spec
-        self.seat = seat
+        self.position = position
         self.id: str = creation.body["targetId"]
-        self.machines = [build_machine(fleet, spec, self.id, seat)]
+        self.machines = [build_machine(fleet, spec, self.id, position)]
         self.watchers: list[Callable[[], None]] = []
-        """Called when it has stopped, and when it has gone."""
+        """Called when it stops, and when it is deleted."""
         self.gone = False
         self._fleet = fleet
-        self._world = fleet.world
+        self._cloud = fleet.cloud
         self._creation: Operation | None = creation
         self._state = "PENDING"
         self._deletions = 0
@@ -41,8 +41,8 @@ class Instance:
         self._fields: Json = spec.body | {
             "kind": "compute#instance",
             "id": self.id,
-            "creationTimestamp": timestamp(self._world.now),
-            "selfLink": link(self._world, self.name),
+            "creationTimestamp": timestamp(self._cloud.now),
+            "selfLink": link(self._cloud, self.name),
         }
         self.show_metadata(self._fields["metadata"].get("items", []))
         fleet.disks.create(next(iter(spec.attachments)), spec.boot_disk)
@@ -73,12 +73,12 @@ class Instance:
     def show_metadata(self, items: list[Json]) -> None:
         fingerprint = base64.b64encode(f"{self.id}/{next(self._revisions)}".encode()[-8:]).decode()
         shown = {"kind": "compute#metadata", "fingerprint": fingerprint, "items": items}
-        self._fields["metadata"] = sparse(shown)
+        self._fields["metadata"] = omit_empty(shown)
 
     def provision(self, failure: Failure | None = None) -> None:
         self._state = "PROVISIONING"
-        takes = self._world.latencies["instances.insert"]
-        self._world.after(takes, partial(self.finish_creation, failure))
+        latency = self._cloud.latencies["instances.insert"]
+        self._cloud.after(latency, partial(self.finish_creation, failure))
 
     def finish_creation(self, failure: Failure | None) -> None:
         if self._creation is None:
@@ -104,37 +104,37 @@ class Instance:
             self._remove()
 
     def preempt(self, *, notice: float, stagger: float) -> None:
-        preempt_together(self._world, [self], notice=notice, stagger=stagger)
+        preempt_together(self._cloud, [self], notice=notice, stagger=stagger)
 
     def terminate(self, cause: str, *, may_delete: bool = True) -> None:
-        """End it as its termination action says. `cause` is the call that history shows."""
+        """Stop or delete it, per its termination action. `cause` is recorded in the history."""
         if self.creating:
             self.finish_creation(_PREEMPTED)
         elif self.gone or self._state == "TERMINATED":
             return
         elif may_delete and self.spec.properties.scheduling.deletes:
-            self._world.record(cause, self.name, GOOGLE, "deleted")
+            self._cloud.record(cause, self.name, GOOGLE, "deleted")
             self._remove()
         else:
             self._state = "TERMINATED"
-            self._fields["lastStopTimestamp"] = timestamp(self._world.now)
-            self._world.record(cause, self.name, GOOGLE, "stopped")
-            self._let_go()
+            self._fields["lastStopTimestamp"] = timestamp(self._cloud.now)
+            self._cloud.record(cause, self.name, GOOGLE, "stopped")
+            self._release()
 
     def vanish(self) -> None:
-        self._world.record("sim.vanish", self.name, GOOGLE, "deleted")
+        self._cloud.record("sim.vanish", self.name, GOOGLE, "deleted")
         self._remove()
 
     def _run(self) -> None:
-        world = self._world
+        cloud = self._cloud
         self._state = "RUNNING"
-        self._fields["lastStartTimestamp"] = timestamp(world.now)
+        self._fields["lastStartTimestamp"] = timestamp(cloud.now)
         self._fleet.start(self.machines)
-        deadline = self.spec.properties.scheduling.deadline(world.now)
+        deadline = self.spec.properties.scheduling.deadline(cloud.now)
         if deadline is not None:
             ending = {"terminationTimestamp": timestamp(deadline)}
             self._fields["resourceStatus"] = {"scheduling": ending}
-            world.after(max(0, deadline - world.now), partial(self.terminate, "sim.time_limit"))
+            cloud.after(max(0, deadline - cloud.now), partial(self.terminate, "sim.time_limit"))
 
     def _remove(self, *, rolled_back: bool = False) -> None:
         self.gone = True
@@ -147,9 +147,9 @@ class Instance:
             goes = attachment["boot"] if rolled_back else attachment["autoDelete"]
             if goes and "users" not in disks.by_name[disk]:
                 disks.delete(disk)
-        self._let_go()
+        self._release()
 
-    def _let_go(self) -> None:
+    def _release(self) -> None:
         self.machines[0].destroy()
         capacity.release(self._fleet, self.name)
         for watcher in self.watchers:
@@ -157,20 +157,20 @@ class Instance:
 
 
 def preempt_together(
-    world: World, instances: Sequence[Instance], *, notice: float, stagger: float
+    cloud: Cloud, instances: Sequence[Instance], *, notice: float, stagger: float
 ) -> None:
-    """Halt the machines one by one. The API shows nothing until the last has gone."""
+    """Halt the machines one by one. The API shows no change until the last has halted."""
 
     def show() -> None:
         for instance in sorted(instances, key=lambda instance: instance.name):
             if not instance.gone and instance.status != "TERMINATED":
-                world.record("sim.preempt", instance.name, GOOGLE, "preempted")
+                cloud.record("sim.preempt", instance.name, GOOGLE, "preempted")
                 instance.terminate("sim.preempt")
 
     if any(instance.creating for instance in instances):
         show()
         return
-    for position, instance in enumerate(instances):
+    for rank, instance in enumerate(instances):
         instance.machines[0].metadata.preempted = notice > 0
-        world.after(notice + position * stagger, instance.machines[0].destroy)
-    world.after(notice + len(instances) * stagger, show)
+        cloud.after(notice + rank * stagger, instance.machines[0].destroy)
+    cloud.after(notice + len(instances) * stagger, show)

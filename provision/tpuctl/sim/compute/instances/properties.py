@@ -1,19 +1,23 @@
-"""The rules that an instance and a template share: those that need no zone."""
+"""Validates the properties that instances and templates share: those that need no zone."""
 
 from dataclasses import dataclass
 
 from tpuctl.sim.compute.catalog import IMAGE_GB, find_image
-from tpuctl.sim.compute.instances.scheduling import Scheduling, admit_scheduling
+from tpuctl.sim.compute.instances.scheduling import Scheduling, validate_scheduling
 from tpuctl.sim.compute.machine_types import MachineType
 from tpuctl.sim.core import validation
 from tpuctl.sim.core.call import Json
-from tpuctl.sim.core.cloud import World
-from tpuctl.sim.core.errors import ApiError, invalid_field, missing, not_simulated
+from tpuctl.sim.core.cloud import Cloud
+from tpuctl.sim.core.errors import ApiError, invalid_field, not_found, not_simulated
 from tpuctl.sim.iam.auth import DEFAULT_SERVICE_ACCOUNT, Iam
 from tpuctl.sim.machines.fleet import Fleet
 
 _NAME_RULE = f"Must be a match of regex '(?:{validation.NAME.pattern})'"
-_SHIELDS = {"enableSecureBoot": False, "enableVtpm": True, "enableIntegrityMonitoring": True}
+_SHIELDED_DEFAULTS = {
+    "enableSecureBoot": False,
+    "enableVtpm": True,
+    "enableIntegrityMonitoring": True,
+}
 
 
 @dataclass(frozen=True)
@@ -23,10 +27,10 @@ class Properties:
     image: Json
     attributes: dict[str, str]
     account: Json | None
-    shields: Json
+    shielded_config: Json
 
 
-def admit_properties(fleet: Fleet, fields: Json, machine: MachineType, root: str) -> Properties:
+def validate_properties(fleet: Fleet, fields: Json, machine: MachineType, root: str) -> Properties:
     """`fields` are an instance's, or a template's properties; `root` is their path in errors."""
     for tag in fields.get("tags", {}).get("items", ()):
         check_name(f"{root}.tags.items", tag)
@@ -34,17 +38,18 @@ def admit_properties(fleet: Fleet, fields: Json, machine: MachineType, root: str
     if fields.get("guestAccelerators"):
         raise not_simulated("instances with guestAccelerators")
     _check_interfaces(fields.get("networkInterfaces", []), root)
+    # Google's samples set this, so we assume that it is required.
     threads = fields.get("advancedMachineFeatures", {}).get("threadsPerCore")
     if machine.name == "ct6e-standard-8t" and threads != 1:
         field = f"{root}.advancedMachineFeatures.threadsPerCore"
         raise invalid_field(field, threads or "", f"{machine.name} needs one thread per core.")
     return Properties(
         machine=machine,
-        scheduling=admit_scheduling(fields, machine, root, fleet.world.now),
-        image=_boot_image(fleet.world, fields.get("disks", []), machine, root),
-        attributes=admit_metadata(fields.get("metadata", {}).get("items", []), root),
+        scheduling=validate_scheduling(fields, machine, root, fleet.cloud.now),
+        image=_boot_image(fleet.cloud, fields.get("disks", []), machine, root),
+        attributes=validate_metadata(fields.get("metadata", {}).get("items", []), root),
         account=_account(fleet.iam, fields.get("serviceAccounts", []), root),
-        shields=_shields(fields.get("shieldedInstanceConfig", {}), root),
+        shielded_config=_shielded_config(fields.get("shieldedInstanceConfig", {}), root),
     )
 
 
@@ -66,34 +71,34 @@ def _check_interfaces(interfaces: list[Json], root: str) -> None:
         raise not_simulated("instances on several networks")
 
 
-def _boot_image(world: World, disks: list[Json], machine: MachineType, root: str) -> Json:
+def _boot_image(cloud: Cloud, disks: list[Json], machine: MachineType, root: str) -> Json:
     if not disks or not disks[0].get("boot") or any(disk.get("boot") for disk in disks[1:]):
         raise invalid_field(f"{root}.disks", "", "The first disk, and no other, is the boot disk.")
     if "source" in disks[0] or any("source" not in disk for disk in disks[1:]):
         raise not_simulated("instances with an existing boot disk or new data disks")
-    field, asked = f"{root}.disks[0].initializeParams", disks[0].get("initializeParams", {})
-    source = asked.get("sourceImage", "")
+    field, requested = f"{root}.disks[0].initializeParams", disks[0].get("initializeParams", {})
+    source = requested.get("sourceImage", "")
     if "/" not in source:
         raise invalid_field(f"{field}.sourceImage", source, "The URL is malformed.")
-    image = find_image(world, source)
+    image = find_image(cloud, source)
     if image is None:
-        raise missing("compute", source)
+        raise not_found("compute", source)
     if image["architecture"] != machine.architecture:
         why = f"Its architecture is not that of the machine type ({machine.architecture})."
         raise invalid_field(f"{field}.sourceImage", source, why)
     if machine.tpu and image["family"] != machine.tpu.image_family:
         # Such a VM would start, but without the drivers for its chips.
         raise not_simulated(f"{machine.name} on other images than {machine.tpu.image_family}")
-    if int(size := asked.get("diskSizeGb", IMAGE_GB)) < IMAGE_GB:
+    if int(size := requested.get("diskSizeGb", IMAGE_GB)) < IMAGE_GB:
         why = f"Requested disk size cannot be smaller than the image size ({IMAGE_GB} GB)"
         raise invalid_field(f"{field}.diskSizeGb", size, why)
-    if "diskName" in asked:
-        check_name(f"{field}.diskName", asked["diskName"])
-    _check_labels(f"{field}.labels", asked.get("labels", {}))
+    if "diskName" in requested:
+        check_name(f"{field}.diskName", requested["diskName"])
+    _check_labels(f"{field}.labels", requested.get("labels", {}))
     return image
 
 
-def admit_metadata(items: list[Json], root: str) -> dict[str, str]:
+def validate_metadata(items: list[Json], root: str) -> dict[str, str]:
     attributes = {item.get("key", ""): item.get("value", "") for item in items}
     problem = validation.metadata_problem(attributes)
     if len(attributes) < len(items):
@@ -115,9 +120,9 @@ def _account(iam: Iam, accounts: list[Json], root: str) -> Json | None:
     return {"email": email, "scopes": accounts[0].get("scopes", [])}
 
 
-def _shields(asked: Json, root: str) -> Json:
-    shields = _SHIELDS | asked
-    if shields["enableIntegrityMonitoring"] and not shields["enableVtpm"]:
+def _shielded_config(requested: Json, root: str) -> Json:
+    shielded_config = _SHIELDED_DEFAULTS | requested
+    if shielded_config["enableIntegrityMonitoring"] and not shielded_config["enableVtpm"]:
         why = "Integrity monitoring needs the vTPM."
         raise invalid_field(f"{root}.shieldedInstanceConfig", "", why)
-    return shields
+    return shielded_config

@@ -1,4 +1,8 @@
-"""How an instance asks for capacity, and what ends it."""
+"""Validates an instance's provisioning model, reservation and time limit.
+
+Guesses: the range and default of `requestValidForDuration`, and that flex-start and reservations
+require the termination action `DELETE`, which Google's samples set.
+"""
 
 from dataclasses import dataclass
 
@@ -44,25 +48,27 @@ class Scheduling:
         return self.ends_at if self.run_seconds is None else started + self.run_seconds
 
 
-def admit_scheduling(fields: Json, machine: MachineType, root: str, now: float) -> Scheduling:
+def validate_scheduling(fields: Json, machine: MachineType, root: str, now: float) -> Scheduling:
     """`fields` are an instance's, or a template's properties; `root` is their path in errors."""
-    asked = {
+    requested = {
         key: value
         for key, value in fields.get("scheduling", {}).items()
         if value != "INSTANCE_TERMINATION_ACTION_UNSPECIFIED"
     }
-    spot = asked.get("preemptible", False) or asked.get("provisioningModel") == "SPOT"
-    usual = {
+    spot = requested.get("preemptible", False) or requested.get("provisioningModel") == "SPOT"
+    default = {
         "provisioningModel": "STANDARD",
         "onHostMaintenance": "TERMINATE" if spot else "MIGRATE",
         "automaticRestart": not spot,
         "preemptible": spot,
     }
-    end = asked.get("terminationTime")
+    end = requested.get("terminationTime")
     scheduling = Scheduling(
-        body=usual | asked,
+        body=default | requested,
         reservation=_reservation(fields.get("reservationAffinity", {}), root),
-        run_seconds=_seconds(asked["maxRunDuration"]) if "maxRunDuration" in asked else None,
+        run_seconds=_seconds(requested["maxRunDuration"])
+        if "maxRunDuration" in requested
+        else None,
         ends_at=None if end is None else _termination_time(end, root),
     )
     if problem := _model_problem(scheduling, machine) or _limit_problem(scheduling, now):
@@ -71,16 +77,18 @@ def admit_scheduling(fields: Json, machine: MachineType, root: str, now: float) 
     return scheduling
 
 
-def patience(params: Json, scheduling: Scheduling) -> float:
-    """For how many seconds a flex-start instance waits for capacity."""
-    least, most = _FLEX_WAIT_SECONDS
+def capacity_wait_seconds(params: Json, scheduling: Scheduling) -> float:
+    """How long a flex-start instance waits for capacity."""
+    minimum, maximum = _FLEX_WAIT_SECONDS
     seconds = _seconds(params.get("requestValidForDuration", {}))
     field = "resource.params.requestValidForDuration"
     if seconds and not scheduling.flex:
         raise invalid_field(field, seconds, "Only a FLEX_START instance can wait for capacity.")
-    if seconds and not least <= seconds <= most:
-        raise invalid_field(field, seconds, f"Must be 0, or between {least} and {most} seconds.")
-    return seconds or least
+    if seconds and not minimum <= seconds <= maximum:
+        raise invalid_field(
+            field, seconds, f"Must be 0, or between {minimum} and {maximum} seconds."
+        )
+    return seconds or minimum
 
 
 def _model_problem(scheduling: Scheduling, machine: MachineType) -> tuple[str, str] | None:
@@ -116,12 +124,12 @@ def _limit_problem(scheduling: Scheduling, now: float) -> tuple[str, str] | None
         return "preemptible", "A preemptible instance cannot have a time limit; use SPOT."
     if "instanceTerminationAction" not in body:
         return "instanceTerminationAction", "A time limit needs a termination action."
-    least, most = _FLEX_RUN_SECONDS if scheduling.flex else _RUN_SECONDS
+    minimum, maximum = _FLEX_RUN_SECONDS if scheduling.flex else _RUN_SECONDS
     field = "maxRunDuration"
     if scheduling.ends_at is not None:
         field, seconds = "terminationTime", scheduling.ends_at - now
-    if not least <= (seconds or 0) <= most:
-        return field, f"The instance must run for between {least} and {most} seconds."
+    if not minimum <= (seconds or 0) <= maximum:
+        return field, f"The instance must run for between {minimum} and {maximum} seconds."
     return None
 
 

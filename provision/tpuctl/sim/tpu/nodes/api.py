@@ -1,8 +1,8 @@
-"""The calls on nodes."""
+"""The `nodes` methods."""
 
 from functools import partial
 
-from tpuctl.sim.core.call import Call, Handler, Json, sparse
+from tpuctl.sim.core.call import Call, Handler, Json, omit_empty
 from tpuctl.sim.core.errors import ApiError, guest_attributes_forbidden, lookup
 from tpuctl.sim.core.ids import PROJECT
 from tpuctl.sim.core.paging import paged
@@ -16,7 +16,7 @@ from tpuctl.sim.tpu.nodes.pool import Pool
 from tpuctl.sim.tpu.nodes.spec import validate_node
 from tpuctl.sim.tpu.operations import Operation, Operations
 from tpuctl.sim.tpu.queued.api import Queue
-from tpuctl.sim.tpu.versions import shown
+from tpuctl.sim.tpu.versions import for_version
 
 _STILL_PROVISIONING = Failure(
     9, "DeleteNode is not supported while the node's queued resource is PROVISIONING"
@@ -26,19 +26,19 @@ _STILL_PROVISIONING = Failure(
 class Nodes:
     def __init__(self, fleet: Fleet) -> None:
         self._fleet = fleet
-        self._world = fleet.world
-        self._operations = Operations(fleet.world)
+        self._cloud = fleet.cloud
+        self._operations = Operations(fleet.cloud)
         self.pool = Pool(fleet)
-        self._replica = self.pool.replica
+        self._reads = self.pool.reads
         self.by_name = self.pool.nodes
         self.queue = Queue(fleet, self.pool, self._operations)
 
     def handlers(self) -> dict[str, Handler]:
         return {
-            "nodes.create": self._operations.once(self._create),
+            "nodes.create": self._operations.idempotent(self._create),
             "nodes.get": self._get,
             "nodes.list": self._list,
-            "nodes.delete": self._operations.once(self._delete),
+            "nodes.delete": self._operations.idempotent(self._delete),
             "nodes.patch": self._patch,
             "nodes.getGuestAttributes": self._guest_attributes,
             "operations.get": self._operations.get,
@@ -50,37 +50,39 @@ class Nodes:
         pool.count_create()
         spec = validate_node(self._fleet, call, call.query.get("nodeId", ""), call.body)
         cores = spec.size.demand(spec.zone, spot=spec.scheduled("spot", "preemptible"))
-        pool.check_room(spec, cores, lambda: self.queue.check_unclaimed(spec.name))
+        pool.check_available(spec, cores, lambda: self.queue.check_node_name_free(spec.name))
 
-        fault = self._world.faults.take(call, OPERATION_KINDS)
-        failure = injected_failure(fault, spec.zone) or pool.closed(spec) or pool.obstacle(spec)
+        fault = self._cloud.faults.take(call, OPERATION_KINDS)
+        failure = (
+            injected_failure(fault, spec.zone) or pool.zone_failure(spec) or pool.try_reserve(spec)
+        )
         operation = self._operations.begin(call, fault)
         pool.create(spec, operation, failure, demands=[cores])
         return operation
 
     def _get(self, call: Call) -> Json:
         node = self.by_name.get(call.resource)
-        body = self._replica.get(call, node.body() if node else None)
-        return shown(call, "Node", body)
+        body = self._reads.get(call, node.body() if node else None)
+        return for_version(call, "Node", body)
 
     def _list(self, call: Call) -> Json:
-        unreachable = [] if call.zone else self._world.faults.unreachable_zones(call)
-        seen = self._replica.list(call, {name: node.body() for name, node in self.by_name.items()})
+        unreachable = [] if call.zone else self._cloud.faults.unreachable_zones(call)
+        seen = self._reads.list(call, {name: node.body() for name, node in self.by_name.items()})
         reached = {
-            name: shown(call, "Node", body)
+            name: for_version(call, "Node", body)
             for name, body in seen.items()
             if zone_of(name) not in unreachable
         }
         zones = [f"projects/{PROJECT}/locations/{zone}" for zone in unreachable]
-        return paged(self._world, call, "nodes", reached, PAGE_SIZE) | sparse(
+        return paged(self._cloud, call, "nodes", reached, PAGE_SIZE) | omit_empty(
             {"unreachable": zones}
         )
 
     def _delete(self, call: Call) -> Operation:
         node = lookup(self.by_name, call)
         if node.queued and node.creating:
-            return self._operations.refuse(call, _STILL_PROVISIONING)
-        fault = self._world.faults.take(call, OUTCOME_KINDS)
+            return self._operations.begin_failed(call, _STILL_PROVISIONING)
+        fault = self._cloud.faults.take(call, OUTCOME_KINDS)
         operation = self._operations.begin(call, fault)
         self.pool.delete(node, operation, injected_failure(fault, call.zone))
         return operation
@@ -91,23 +93,25 @@ class Nodes:
             raise bad_request(f"update is not supported while in state {node.state}")
         if node.updating:
             raise ApiError(409, "unable to queue the operation", grpc="ABORTED")
-        fault = self._world.faults.take(call, OUTCOME_KINDS)
+        fault = self._cloud.faults.take(call, OUTCOME_KINDS)
         operation = self._operations.begin(call, fault)
         node.updating = True
         finish = partial(node.finish_update, operation, changes, injected_failure(fault, call.zone))
-        self._world.after(self._world.latencies[call.name], finish)
+        self._cloud.after(self._cloud.latencies[call.name], finish)
         return operation.body
 
     def _guest_attributes(self, call: Call) -> Json:
         node, path = lookup(self.by_name, call), call.body.get("queryPath", "")
         machines = {str(worker): machine for worker, machine in enumerate(node.machines)}
-        if not self._world.guest_attributes_allowed:
+        if not self._cloud.guest_attributes_allowed:
             raise guest_attributes_forbidden(400)
-        blocks, asked = [], call.body.get("workerIds", [])
+        blocks, requested = [], call.body.get("workerIds", [])
         # gcloud asks for every worker with one empty id.
-        for worker in machines if asked in ([], [""]) else asked:
+        for worker in machines if requested in ([], [""]) else requested:
             if worker not in machines:
                 raise bad_request(f'No worker "{worker}".')
             items = machines[worker].metadata.published(path)
-            blocks.append({**sparse({"queryPath": path}), "queryValue": sparse({"items": items})})
+            blocks.append(
+                {**omit_empty({"queryPath": path}), "queryValue": omit_empty({"items": items})}
+            )
         return {"guestAttributes": blocks}

@@ -1,4 +1,4 @@
-"""Which of the project's disks a node can have attached."""
+"""Validates a node's data disks. Google names only pd-balanced; we accept any Persistent Disk."""
 
 import re
 
@@ -13,10 +13,10 @@ from tpuctl.sim.tpu.errors import bad_request
 _PATH = re.compile(r"zones/([^/]+)/disks/[^/]+")
 
 
-def admit(asked: list[Json], zone: str) -> list[Json]:
-    """Spell each disk's name in full, and fill in its mode."""
+def validate(requested: list[Json], zone: str) -> list[Json]:
+    """Return each disk with its full name and its mode."""
     disks: dict[str, Json] = {}
-    for disk in asked:
+    for disk in requested:
         if disk.get("workerIds"):
             raise not_simulated("data disks for some workers only")
         source = disk.get("sourceDisk", "")
@@ -34,20 +34,20 @@ def admit(asked: list[Json], zone: str) -> list[Json]:
 
 
 def problem(disks: Disks, wanted: list[Json], size: Size) -> str | None:
-    """Say why these disks cannot be attached just now."""
+    """Return why these disks cannot be attached now, if so."""
     for disk in wanted:
         name = disk["sourceDisk"]
         if name not in disks.by_name:
             return f'The field "SourceDisk" cannot be "{name}": requested resource not found'
         kind = last_segment(disks.by_name[name].get("type", ""))
-        if not _takes(size, kind):
+        if not _supports(size, kind):
             return f'A disk of type "{kind}" cannot be attached to "{size.name}".'
         if conflict := disks.conflict(name, disk["mode"], machines=size.hosts):
             return conflict
     return None
 
 
-def _takes(size: Size, kind: str) -> bool:
+def _supports(size: Size, kind: str) -> bool:
     if size.family.type == "V6E":
         return kind in ("hyperdisk-balanced", "hyperdisk-ml")
     if kind == "hyperdisk-ml":

@@ -1,9 +1,13 @@
-"""The life of one node, from CREATING until it is gone."""
+"""A node's lifecycle, from CREATING to deleted.
+
+Guesses: a PREEMPTED node stays listed and holds its quota. A delete during creation fails the
+create's operation, a second delete is accepted, and guests run until a delete's operation ends.
+"""
 
 from collections.abc import Callable
 from functools import partial
 
-from tpuctl.sim.core.call import Json, sparse, timestamp
+from tpuctl.sim.core.call import Json, omit_empty, timestamp
 from tpuctl.sim.core.cloud import GOOGLE
 from tpuctl.sim.guest import LOOPBACK
 from tpuctl.sim.machines.fleet import Fleet, Machine
@@ -21,25 +25,25 @@ _DELETED_IN_CREATION = Failure(10, "The node was deleted before its creation had
 
 class Node:
     def __init__(
-        self, fleet: Fleet, spec: NodeSpec, creation: Operation, forget: Callable[[], None]
+        self, fleet: Fleet, spec: NodeSpec, creation: Operation, on_deleted: Callable[[], None]
     ) -> None:
         self.name = creation.call.resource
         self.machines = workers.build(fleet, spec)
         self.reclaimed = False
-        """Whether Google, and not a user, is taking it away."""
+        """Whether Google, not a user, is deleting it."""
         self.updating = False
         self._fleet = fleet
-        self._world = fleet.world
+        self._cloud = fleet.cloud
         self._spec = spec
-        self._forget = forget
+        self._on_deleted = on_deleted
         self._state = "CREATING"
         self._creation: Operation | None = creation
         self._deletions = 0
         self._gone = False
         self._fixed = {
             "name": self.name,
-            "id": self._world.random_id(),
-            "createTime": timestamp(self._world.now),
+            "id": self._cloud.random_id(),
+            "createTime": timestamp(self._cloud.now),
             "apiVersion": "V2",
             **spec.body,
         }
@@ -79,7 +83,7 @@ class Node:
         creation.record("created")
         if self._spec.scheduled("preemptible"):
             expire = partial(self.preempt, notice=0, stagger=0, state="TERMINATED")
-            self._world.after(_PREEMPTIBLE_LIFETIME, expire)
+            self._cloud.after(_PREEMPTIBLE_LIFETIME, expire)
 
     def finish_update(self, update: Operation, changes: Json, failure: Failure | None) -> None:
         self.updating = False
@@ -89,7 +93,7 @@ class Node:
             update.fail(failure)
             return
         kept = {field: value for field, value in self._fixed.items() if field not in changes}
-        self._fixed = kept | sparse(changes)
+        self._fixed = kept | omit_empty(changes)
         for machine in self.machines:
             machine.set_metadata(self._fixed.get("metadata", {}))
         update.succeed(self.body())
@@ -115,19 +119,19 @@ class Node:
     def preempt(self, *, notice: float, stagger: float, state: str) -> None:
         for position, machine in enumerate(self.machines):
             machine.metadata.preempted = notice > 0
-            self._world.after(notice + position * stagger, machine.destroy)
+            self._cloud.after(notice + position * stagger, machine.destroy)
         self._end_creation(_PREEMPTED_IN_CREATION)
         delay = 0 if self._state == "CREATING" else notice + len(self.machines) * stagger
-        self._world.after(delay, partial(self._show_preempted, state))
+        self._cloud.after(delay, partial(self._show_preempted, state))
 
     def reclaim(self, cause: str) -> None:
-        """Delete it in Google's name, as happens to a queued resource's node."""
+        """Delete it as Google, which happens to a queued resource's node."""
         if self._gone or self.reclaimed:
             return
         self.reclaimed = True
         self.begin_deletion()
-        self._world.record(cause, self.name, GOOGLE, "deleting")
-        self._world.after(self._world.latencies["nodes.delete"], partial(self._drop, cause))
+        self._cloud.record(cause, self.name, GOOGLE, "deleting")
+        self._cloud.after(self._cloud.latencies["nodes.delete"], partial(self._drop, cause))
 
     def vanish(self) -> None:
         self._drop("sim.vanish")
@@ -138,13 +142,13 @@ class Node:
 
     def _drop(self, cause: str) -> None:
         if not self._gone:
-            self._world.record(cause, self.name, GOOGLE, "deleted")
+            self._cloud.record(cause, self.name, GOOGLE, "deleted")
             self._remove()
 
     def _show_preempted(self, state: str) -> None:
         if not self._gone and self._state in ("CREATING", "READY"):
             self._state = state
-            self._world.record("sim.preempt", self.name, GOOGLE, "preempted")
+            self._cloud.record("sim.preempt", self.name, GOOGLE, "preempted")
             if self.queued:
                 self.reclaim("sim.preempt")
 
@@ -158,4 +162,4 @@ class Node:
         self._end_creation(_DELETED_IN_CREATION)
         for machine in self.machines:
             machine.destroy()
-        self._forget()
+        self._on_deleted()

@@ -1,14 +1,18 @@
-"""The nodes that exist and what each draws on, whether a call or the queue asked for it."""
+"""All nodes, direct or queued, with the quota, reservations and disks that they use.
+
+Guesses: reserved slices also use the on-demand quota, nodes and queued resources share one rate
+limit, and a bad data disk fails the call but a forbidden external IP only the operation.
+"""
 
 import math
 from collections import deque
 from collections.abc import Callable, Sequence
 from functools import partial
 
-from tpuctl.sim.core.errors import ApiError, taken
+from tpuctl.sim.core.errors import ApiError, already_exists
 from tpuctl.sim.core.ids import PROJECT_NUMBER
 from tpuctl.sim.core.quotas import Demand, regional
-from tpuctl.sim.core.stale_reads import Replica
+from tpuctl.sim.core.stale_reads import StaleReads
 from tpuctl.sim.machines.fleet import Fleet
 from tpuctl.sim.tpu.errors import Failure, bad_request
 from tpuctl.sim.tpu.nodes import data_disks
@@ -28,15 +32,15 @@ _NO_EXTERNAL_IPS = Failure(
 class Pool:
     def __init__(self, fleet: Fleet) -> None:
         self.nodes: dict[str, Node] = {}
-        self.replica = Replica(fleet.world)
+        self.reads = StaleReads(fleet.cloud)
         self.closed_zones: set[str] = set()
         self.creates_per_minute = math.inf
         self._fleet = fleet
-        self._world = fleet.world
+        self._cloud = fleet.cloud
         self._creates: deque[float] = deque()
 
     def count_create(self) -> None:
-        while self._creates and self._creates[0] <= self._world.now - 60:
+        while self._creates and self._creates[0] <= self._cloud.now - 60:
             self._creates.popleft()
         if len(self._creates) >= self.creates_per_minute:
             raise ApiError(
@@ -45,17 +49,19 @@ class Pool:
                 "'Maximum number of CreateNode requests per minute' of service "
                 f"'tpu.googleapis.com' for consumer 'project_number:{PROJECT_NUMBER}'.",
             )
-        self._creates.append(self._world.now)
+        self._creates.append(self._cloud.now)
 
-    def check_room(self, spec: NodeSpec, cores: Demand, check_names: Callable[[], None]) -> None:
-        """Refuse the call unless there is a free name, quota, disks and a machine to play on."""
+    def check_available(
+        self, spec: NodeSpec, cores: Demand, check_names: Callable[[], None]
+    ) -> None:
+        """Raise unless the name, the quota, the disks and this computer's memory are available."""
         self._check_project(spec, cores, check_names)
         if refusal := self._fleet.refusal(spec.size.hosts):
             raise ApiError(400, refusal, grpc="FAILED_PRECONDITION")
-        # The lock was let go while the hosts were asked.
+        # Check again, because checking the hosts released the lock.
         self._check_project(spec, cores, check_names)
 
-    def closed(self, spec: NodeSpec) -> Failure | None:
+    def zone_failure(self, spec: NodeSpec) -> Failure | None:
         if spec.zone not in self.closed_zones:
             return None
         return Failure(
@@ -64,13 +70,13 @@ class Pool:
             f'"{spec.size.name}" in location "{spec.zone}".',
         )
 
-    def obstacle(self, spec: NodeSpec) -> Failure | None:
-        """Say why the node cannot be built. If it can, its reservation is now held for it."""
+    def try_reserve(self, spec: NodeSpec) -> Failure | None:
+        """Return why the node cannot be created, or else claim its reservation."""
         if problem := self._disk_problem(spec):
             return Failure(3, bad_request(problem).message)
-        if spec.external_ips and not self._world.networks.external_ips_allowed:
+        if spec.external_ips and not self._cloud.networks.external_ips_allowed:
             return _NO_EXTERNAL_IPS
-        if not self._world.quotas.allows(_addresses(spec)):
+        if not self._cloud.quotas.allows(_addresses(spec)):
             return _NO_ADDRESSES
         if spec.scheduled("reserved") and not self._fleet.reservations.hold(
             spec.name, spec.zone, spec.size.name, spec.reservation
@@ -85,33 +91,35 @@ class Pool:
         failure: Failure | None,
         *,
         demands: Sequence[Demand] = (),
-        when_gone: Callable[[], None] = lambda: None,
+        after_deletion: Callable[[], None] = lambda: None,
     ) -> Node:
-        world = self._world
-        node = Node(self._fleet, spec, operation, partial(self._forget, spec.name, when_gone))
+        cloud = self._cloud
+        node = Node(
+            self._fleet, spec, operation, partial(self._on_deleted, spec.name, after_deletion)
+        )
         self.nodes[node.name] = node
-        world.quotas.hold(node.name, demands if failure else [*demands, _addresses(spec)])
+        cloud.quotas.hold(node.name, demands if failure else [*demands, _addresses(spec)])
         for disk in spec.body.get("dataDisks", ()):
             self._fleet.disks.attach(disk["sourceDisk"], node.name, disk["mode"])
-        takes = world.latencies["nodes.create"]
-        self.replica.note(node.name, before=None, takes=takes)
-        world.after(takes, partial(node.finish_creation, failure))
+        latency = cloud.latencies["nodes.create"]
+        self.reads.record_change(node.name, before=None, latency=latency)
+        cloud.after(latency, partial(node.finish_creation, failure))
         operation.record("creating")
         return node
 
     def delete(self, node: Node, operation: Operation, failure: Failure | None) -> None:
-        takes = self._world.latencies["nodes.delete"]
-        self.replica.note(node.name, before=node.body(), takes=takes)
+        latency = self._cloud.latencies["nodes.delete"]
+        self.reads.record_change(node.name, before=node.body(), latency=latency)
         node.begin_deletion()
-        self._world.after(takes, partial(node.finish_deletion, operation, failure))
+        self._cloud.after(latency, partial(node.finish_deletion, operation, failure))
         operation.record("deleting")
 
-    def _forget(self, name: str, when_gone: Callable[[], None]) -> None:
+    def _on_deleted(self, name: str, after_deletion: Callable[[], None]) -> None:
         del self.nodes[name]
-        self._world.quotas.release(name)
+        self._cloud.quotas.release(name)
         self._fleet.reservations.release(name)
         self._fleet.disks.detach(name)
-        when_gone()
+        after_deletion()
 
     def _disk_problem(self, spec: NodeSpec) -> str | None:
         return data_disks.problem(self._fleet.disks, spec.body.get("dataDisks", []), spec.size)
@@ -121,12 +129,12 @@ class Pool:
     ) -> None:
         check_names()
         if spec.name in self.nodes:
-            raise taken("tpu", spec.name)
+            raise already_exists("tpu", spec.name)
         if problem := self._disk_problem(spec):
             raise bad_request(problem)
-        if self._world.quotas.allows(cores):
+        if self._cloud.quotas.allows(cores):
             return
-        limit = f"{self._world.quotas.limit(cores)} in zone {cores.place}"
+        limit = f"{self._cloud.quotas.limit(cores)} in zone {cores.place}"
         violation = {
             "subject": f"project:{PROJECT_NUMBER}",
             "description": f"Quota '{cores.metric}' exhausted. Limit {limit}",

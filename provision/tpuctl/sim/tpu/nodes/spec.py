@@ -1,16 +1,16 @@
-"""What a request for a node must satisfy, whatever else exists."""
+"""Validates a request for a node, and fills in the defaults."""
 
 from dataclasses import dataclass
 
 from tpuctl.sim.core import validation
-from tpuctl.sim.core.call import Call, Json, sparse
+from tpuctl.sim.core.call import Call, Json, omit_empty
 from tpuctl.sim.core.errors import ApiError, not_simulated
 from tpuctl.sim.core.ids import PROJECT
 from tpuctl.sim.iam.auth import CLOUD_PLATFORM, DEFAULT_SERVICE_ACCOUNT, Iam
 from tpuctl.sim.iam.roles import ACT_AS
 from tpuctl.sim.machines.fleet import Fleet
 from tpuctl.sim.project.networks import BadNetwork, Networks
-from tpuctl.sim.tpu.catalog import OFFERED, SIZES, Size, configured
+from tpuctl.sim.tpu.catalog import OFFERED, SIZES, Size, size_for_config
 from tpuctl.sim.tpu.errors import bad_request
 from tpuctl.sim.tpu.nodes import data_disks
 
@@ -26,7 +26,7 @@ class NodeSpec:
     body: Json
     """The request's fields, with Google's defaults filled in."""
     reservation: str | None = None
-    """The one reservation that a reserved node may draw on, if any other will not do."""
+    """The reservation that a reserved node must use. None means any."""
 
     @property
     def name(self) -> str:
@@ -42,7 +42,7 @@ class NodeSpec:
 
 def validate_node(fleet: Fleet, call: Call, name: str, body: Json) -> NodeSpec:
     """`body` is a node, sent alone or inside a queued resource."""
-    validation.check_secure_boot(fleet.world, call, body)
+    validation.check_secure_boot(fleet.cloud, call, body)
     if call.zone not in OFFERED:
         raise bad_request(f'The requested zone "{call.zone}" is not supported.')
     if not validation.NAME.fullmatch(name):
@@ -52,14 +52,16 @@ def validate_node(fleet: Fleet, call: Call, name: str, body: Json) -> NodeSpec:
             raise not_simulated(f"nodes with {field}")
     size = _size(body, call.zone)
     _check_fields(body, size)
-    disks = data_disks.admit(body.get("dataDisks", []), call.zone)
-    filled = sparse({field: body.get(field) for field in _KEPT_AS_SENT} | {"dataDisks": disks}) | {
+    disks = data_disks.validate(body.get("dataDisks", []), call.zone)
+    filled = omit_empty(
+        {field: body.get(field) for field in _KEPT_AS_SENT} | {"dataDisks": disks}
+    ) | {
         "acceleratorType": size.name,
         "acceleratorConfig": size.config,
         "schedulingConfig": _scheduling(body.get("schedulingConfig", {})),
-        "networkConfig": _network(fleet.world.networks, call, body.get("networkConfig", {})),
+        "networkConfig": _network(fleet.cloud.networks, call, body.get("networkConfig", {})),
         "serviceAccount": _account(fleet.iam, call, body.get("serviceAccount", {})),
-        "shieldedInstanceConfig": sparse(body.get("shieldedInstanceConfig", {})),
+        "shieldedInstanceConfig": omit_empty(body.get("shieldedInstanceConfig", {})),
     }
     return NodeSpec(name, call.zone, size, filled)
 
@@ -68,7 +70,7 @@ def _size(body: Json, zone: str) -> Size:
     name, config = body.get("acceleratorType", ""), body.get("acceleratorConfig")
     if bool(name) == bool(config):
         raise bad_request("Exactly one of accelerator_type and accelerator_config must be set.")
-    size = configured(config) if config else SIZES.get(name)
+    size = size_for_config(config) if config else SIZES.get(name)
     if size and zone in size.family.zones:
         return size
     if config:
@@ -81,7 +83,7 @@ def _size(body: Json, zone: str) -> Size:
 
 
 def _scheduling(config: Json) -> Json:
-    scheduling = sparse(config)
+    scheduling = omit_empty(config)
     if unknown := scheduling.keys() - {"preemptible", "reserved", "spot"}:
         raise not_simulated(f"nodes with schedulingConfig.{min(unknown)}")
     if len(scheduling) > 1:
@@ -119,13 +121,13 @@ def _network(networks: Networks, call: Call, config: Json) -> Json:
         why = "requested resource not found" if error.kind == "missing" else error.why
         field = error.field.title()
         raise bad_request(f'The field "{field}" cannot be "{error.value}": {why}') from error
-    return sparse(config) | {"network": found.network, "subnetwork": found.path}
+    return omit_empty(config) | {"network": found.network, "subnetwork": found.path}
 
 
-def _account(iam: Iam, call: Call, asked: Json) -> Json:
-    email = asked.get("email") or DEFAULT_SERVICE_ACCOUNT
+def _account(iam: Iam, call: Call, requested: Json) -> Json:
+    email = requested.get("email") or DEFAULT_SERVICE_ACCOUNT
     if not iam.has_service_account(email):
         raise bad_request(f'The service account "{email}" was not found.')
     if not iam.may_act_as(call.caller.email, email):
         raise ApiError(403, f"Permission '{ACT_AS}' denied on service account {email}")
-    return {"email": email, "scope": asked.get("scope") or [CLOUD_PLATFORM]}
+    return {"email": email, "scope": requested.get("scope") or [CLOUD_PLATFORM]}

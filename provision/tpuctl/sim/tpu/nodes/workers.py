@@ -1,4 +1,4 @@
-"""The hosts of a node, and what each is told about the others."""
+"""Builds a node's hosts, with the metadata that gives each its place in the slice."""
 
 from tpuctl.sim.core.ids import PROJECT, PROJECT_NUMBER
 from tpuctl.sim.core.topology import tpu_env
@@ -14,8 +14,8 @@ _TENANT_NUMBER = "987654321098"
 
 def build(fleet: Fleet, spec: NodeSpec) -> list[Machine]:
     size, account = spec.size, spec.body["serviceAccount"]
-    stem = f"t1v-n-{fleet.world.random_hex(8)}-w"
-    ids = [fleet.world.random_id() for _ in range(size.hosts)]
+    stem = f"t1v-n-{fleet.cloud.random_hex(8)}-w"
+    ids = [fleet.cloud.random_id() for _ in range(size.hosts)]
     # Jobs really connect to these addresses, and only 127.0.0.1 works on every system.
     endpoints = ",".join(f"{stem}-{worker}:{id}:{LOOPBACK}" for worker, id in enumerate(ids))
     machines = []

@@ -1,4 +1,8 @@
-"""The life of one queued resource, from the queue until it is deleted."""
+"""A queued resource's lifecycle. It holds quota in every state, until it is deleted.
+
+Guesses: `force` helps only in ACTIVE; a preempted node is never seen as PREEMPTED; a run duration
+counts from ACTIVE; a full reservation fails the request; and an expired request has code 4.
+"""
 
 import math
 from collections.abc import Callable
@@ -12,7 +16,7 @@ from tpuctl.sim.tpu.errors import Failure
 from tpuctl.sim.tpu.nodes.node import Node
 from tpuctl.sim.tpu.nodes.pool import Pool
 from tpuctl.sim.tpu.operations import Operation
-from tpuctl.sim.tpu.queued.spec import Terms
+from tpuctl.sim.tpu.queued.spec import QueuedSpec
 
 _WAITING = "WAITING_FOR_RESOURCES"
 _DELETABLE = ("ACCEPTED", _WAITING, "SUSPENDED", "FAILED")
@@ -21,24 +25,29 @@ _EXPIRED = Failure(4, "The request was not fulfilled within the time that its po
 
 class QueuedResource:
     def __init__(
-        self, fleet: Fleet, pool: Pool, terms: Terms, call: Call, forget: Callable[[], None]
+        self,
+        fleet: Fleet,
+        pool: Pool,
+        request: QueuedSpec,
+        call: Call,
+        on_deleted: Callable[[], None],
     ) -> None:
         self.name = call.resource
-        self.node_name = terms.node.name
+        self.node_name = request.node.name
         self._fleet = fleet
-        self._world = fleet.world
+        self._cloud = fleet.cloud
         self._pool = pool
-        self._terms = terms
+        self._spec = request
         self._call = call
-        self._forget = forget
+        self._on_deleted = on_deleted
         self._node: Node | None = None
         self._state = "CREATING"
-        """What it shows while it has no node and is not being deleted."""
+        """Its state while it has no node and is not being deleted."""
         self._deleting = False
         self._gone = False
         self._initiator = "USER"
         self._error: Json = {}
-        self._fixed = call.body | {"name": self.name, "createTime": timestamp(self._world.now)}
+        self._fixed = call.body | {"name": self.name, "createTime": timestamp(self._cloud.now)}
 
     @property
     def state(self) -> str:
@@ -70,11 +79,11 @@ class QueuedResource:
         self._state = _WAITING
         creation.succeed(self.body())
         creation.record("created")
-        self._world.after(self._terms.valid_after - self._world.now, self._ask_for_capacity)
-        if self._terms.valid_until < math.inf:
-            self._world.after(self._terms.valid_until - self._world.now, self._expire)
+        self._cloud.after(self._spec.valid_after - self._cloud.now, self._ask_for_capacity)
+        if self._spec.valid_until < math.inf:
+            self._cloud.after(self._spec.valid_until - self._cloud.now, self._expire)
 
-    def deletion_refusal(self, *, force: bool) -> Failure | None:
+    def deletion_failure(self, *, force: bool) -> Failure | None:
         if self.state in _DELETABLE or (force and self.state == "ACTIVE"):
             return None
         return Failure(
@@ -88,8 +97,8 @@ class QueuedResource:
         deletion.record("deleting")
         if self._node:
             self._pool.delete(self._node, self._on_node(deletion.call, "nodes.delete"), failure)
-        takes = self._world.latencies["nodes.delete"]
-        self._world.after(takes, partial(self._finish_deletion, deletion, failure))
+        latency = self._cloud.latencies["nodes.delete"]
+        self._cloud.after(latency, partial(self._finish_deletion, deletion, failure))
 
     def _finish_deletion(self, deletion: Operation, failure: Failure | None) -> None:
         self._deleting = False
@@ -104,29 +113,29 @@ class QueuedResource:
     def _ask_for_capacity(self) -> None:
         if not self.waiting:
             return
-        if self._deleting or self._world.faults.take(self._call, ("stockout",)):
+        if self._deleting or self._cloud.faults.take(self._call, ("stockout",)):
             self._fleet.retry(self._ask_for_capacity)
-        elif failure := self._pool.obstacle(self._terms.node):
+        elif failure := self._pool.try_reserve(self._spec.node):
             self._fail(failure)
         else:
             self._provision()
 
     def _provision(self) -> None:
-        world, terms, spec = self._world, self._terms, self._terms.node
-        ready = world.now + world.latencies["nodes.create"]
-        end = min(ready + terms.runs_for, terms.runs_until)
-        if terms.flex_start:
+        cloud, request, spec = self._cloud, self._spec, self._spec.node
+        ready = cloud.now + cloud.latencies["nodes.create"]
+        end = min(ready + request.runs_for, request.runs_until)
+        if request.flex_start:
             scheduling = {"terminationTimestamp": timestamp(end)}
             spec = replace(spec, body=spec.body | {"schedulingConfig": scheduling})
         self._record("provisioning")
         creation = self._on_node(self._call, "nodes.create")
-        self._node = node = self._pool.create(spec, creation, None, when_gone=self._suspend)
-        if terms.flex_start:
-            world.after(end - world.now, partial(node.reclaim, "sim.expire"))
+        self._node = node = self._pool.create(spec, creation, None, after_deletion=self._suspend)
+        if request.flex_start:
+            cloud.after(end - cloud.now, partial(node.reclaim, "sim.expire"))
 
     def _on_node(self, call: Call, name: str) -> Operation:
         """The operation that Google runs on the caller's behalf, which nobody can poll."""
-        return Operation(self._world, replace(call, name=name, resource=self.node_name), None)
+        return Operation(self._cloud, replace(call, name=name, resource=self.node_name), None)
 
     def _suspend(self) -> None:
         if self._node and self._node.reclaimed:
@@ -139,13 +148,13 @@ class QueuedResource:
             self._fail(_EXPIRED)
 
     def _fail(self, failure: Failure) -> None:
-        self._state, self._error = "FAILED", failure.status(self._world)
+        self._state, self._error = "FAILED", failure.status(self._cloud)
         self._record("failed")
 
     def _record(self, effect: str) -> None:
-        self._world.record("sim.queue", self.name, GOOGLE, effect)
+        self._cloud.record("sim.queue", self.name, GOOGLE, effect)
 
     def _remove(self) -> None:
         self._gone = True
-        self._world.quotas.release(self.name)
-        self._forget()
+        self._cloud.quotas.release(self.name)
+        self._on_deleted()

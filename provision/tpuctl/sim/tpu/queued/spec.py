@@ -1,4 +1,8 @@
-"""What a request for a queued resource must satisfy, and the terms on which it waits and runs."""
+"""Validates a request for a queued resource: its tier, queueing policy and run duration.
+
+Guesses: flex-start uses the spot quota, and a tier set only on the node, or a missing or stray run
+duration, is rejected.
+"""
 
 import math
 import re
@@ -16,11 +20,11 @@ from tpuctl.sim.tpu.nodes.spec import NodeSpec, validate_node
 _ID = re.compile(r"[A-Za-z0-9_.~+%-]+")
 _RESERVATION = re.compile(r"(\w+/[^/]+)/locations/([^/]+)/reservations/([^/]+)")
 _THIS_PROJECT = (f"projects/{PROJECT}", f"projects/{PROJECT_NUMBER}")
-_LONGEST_RUN = 7 * 24 * 3600
+_MAX_RUN_SECONDS = 7 * 24 * 3600
 
 
 @dataclass(frozen=True)
-class Terms:
+class QueuedSpec:
     node: NodeSpec
     flex_start: bool
     valid_after: float
@@ -45,8 +49,8 @@ class Terms:
         )
 
 
-def validate_queued(fleet: Fleet, call: Call) -> Terms:
-    body, now = call.body, fleet.world.now
+def validate_queued(fleet: Fleet, call: Call) -> QueuedSpec:
+    body, now = call.body, fleet.cloud.now
     name = call.query.get("queuedResourceId")
     if not name:
         raise not_simulated("generated names for queued resources")
@@ -65,7 +69,9 @@ def validate_queued(fleet: Fleet, call: Call) -> Terms:
         raise bad_request("A reservation in calendar mode needs the model RESERVATION_BOUND.")
     after, until = _window(body.get("queueingPolicy", {}), now)
     runs_for, runs_until = _run(body, tier == "flex-start", now)
-    return Terms(node, tier == "flex-start", after, min(until, runs_until), runs_for, runs_until)
+    return QueuedSpec(
+        node, tier == "flex-start", after, min(until, runs_until), runs_for, runs_until
+    )
 
 
 def _node_spec(call: Call) -> Json:
@@ -85,14 +91,14 @@ def _tier(body: Json) -> str:
     # gcloud sends STANDARD beside every tier, so that model decides nothing.
     model, guaranteed = body.get("provisioningModel"), body.get("guaranteed")
     reserved = body.get("reservationName") or (guaranteed or {}).get("reserved")
-    asked = {
+    requested = {
         "spot": "spot" in body or model == "SPOT",
         "preemptible": "bestEffort" in body,
         "flex-start": model == "FLEX_START",
         "reserved": reserved or model == "RESERVATION_BOUND",
     }
-    asked["on demand"] = guaranteed is not None and not asked["reserved"]
-    tiers = [tier for tier, wanted in asked.items() if wanted]
+    requested["on demand"] = guaranteed is not None and not requested["reserved"]
+    tiers = [tier for tier, wanted in requested.items() if wanted]
     if len(tiers) > 1:
         raise bad_request(f"A queued resource cannot be both {tiers[0]} and {tiers[1]}.")
     if model == "RESERVATION_BOUND" and not reserved:
@@ -143,6 +149,6 @@ def _run(body: Json, flex_start: bool, now: float) -> tuple[float, float]:
     runs_until = (
         parse_timestamp(limit["terminationTime"]) if "terminationTime" in limit else math.inf
     )
-    if not 0 < min(runs_for, runs_until - now) <= _LONGEST_RUN:
+    if not 0 < min(runs_for, runs_until - now) <= _MAX_RUN_SECONDS:
         raise bad_request("The run duration must be more than zero and at most 7 days.")
     return runs_for, runs_until
