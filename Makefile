@@ -8,7 +8,7 @@ PYTEST := $(BIN)/pytest --numprocesses $(WORKERS) --dist loadfile --no-loadscope
 SHELL_SCRIPTS = $(shell find jobs provision templates tests -name '*.sh') \
 	$(shell grep -lsE '^.!.*[/ ](ba)?sh$$' .ci/* scripts/*)
 
-.PHONY: help install libraries guests demo test test-guests long live quick lint lock
+.PHONY: help install libraries guests demo test test-guests long live quick lint docs lock
 .NOTPARALLEL:
 
 help:
@@ -21,6 +21,7 @@ help:
 	@echo 'make lint         ruff, mypy, shellcheck and import-linter'
 	@echo 'make install      tpuctl and the pinned tools, in .venv'
 	@echo 'make libraries    the pinned training libraries, for make test and make long'
+	@echo 'make docs         regenerate the reference pages from the code'
 	@echo 'make lock         remake the pins'
 
 install:
@@ -61,6 +62,9 @@ lint: install
 	$(BIN)/mypy
 	$(BIN)/shellcheck $(SHELL_SCRIPTS)
 	$(BIN)/lint-imports --no-logo
+
+docs: install
+	$(BIN)/python -m scripts.generate_docs
 
 # No install first: the pins that are about to be replaced may be the reason that it fails.
 lock:

@@ -134,7 +134,7 @@ def test_forward_binds_loopback_only_and_explains_a_taken_port(tpuctl, client):
         with pytest.raises(errors.BadInput, match="has it"), client.cluster("bert").forward(remote):
             pass
         command = tpuctl.start("forward", f"0:{remote}", "--json")
-        command.until_printed("Ctrl-C stops it")
+        command.until_printed("Press Ctrl-C")
         (port,) = command.json["ports"]
         with socket.create_connection(("127.0.0.1", port["local"])) as near:
             near.sendall(b"!")

@@ -2,8 +2,8 @@ from pathlib import Path
 
 import pytest
 
-from tpuctl.config.options import UpArguments
-from tpuctl.config.settings import UP_OPTIONS, Settings, decode_text
+from tpuctl.config.settings import Settings
+from tpuctl.config.text import decode_text
 from tpuctl.errors import BadInput
 
 ENCODINGS = ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32"]
@@ -75,10 +75,6 @@ def test_the_nearest_project_file_is_the_only_one_read(settings, tmp_path, monke
     assert settings(Path()).option("exact_zone") is False
 
 
-def test_files_take_exactly_the_options_of_up():
-    assert UP_OPTIONS.keys() == UpArguments.__annotations__.keys()
-
-
 def test_the_project_file_takes_skypilots_spellings_and_an_empty_section(settings, tmp_path):
     (tmp_path / "tpuctl.toml").write_text('accelerators = "tpu-v2-32"\nuse_spot = true\n[up]\n')
 
@@ -105,7 +101,7 @@ def test_text_is_read_however_it_was_saved(encoding, end):
         (b'size = "v2-8"\nSpot = "maybe"', "line 2.*Spot.*true or false"),
         (b"idle = 30", "line 1.*idle.*unit"),
         (b'budget = "lots"', "line 1.*dollars"),
-        (b'size = ["v2-8", "v3-8"]', "line 1.*one piece"),
+        (b'size = ["v2-8", "v3-8"]', "line 1.*a single text"),
         (b"spot = true\nuse_spot = false", "line 2.*twice"),
     ],
 )

@@ -21,13 +21,13 @@ from tpuctl.catalog.sizes import SIZES, size_named
         ("v5p-4096", "8x16x16"),
     ],
 )
-def test_the_usual_topology_is_the_documented_one(size, topology):
-    assert shapes.usual_topology(size_named(size)) == topology
+def test_the_default_topology_is_the_documented_one(size, topology):
+    assert shapes.default_topology(size_named(size)) == topology
 
 
 def test_every_size_has_a_topology_that_leads_back_to_it():
     for size in SIZES:
-        topology = shapes.usual_topology(size)
+        topology = shapes.default_topology(size)
 
         assert math.prod(map(int, topology.split("x"))) == size.chips
         assert shapes.sized(size.generation, topology) == size

@@ -10,6 +10,8 @@ from tpuctl import errors
 from tpuctl.api.cluster import Cluster
 from tpuctl.cluster import discovery
 from tpuctl.config.names import cluster_name
+from tpuctl.config.options.option import require_known
+from tpuctl.config.options.run import LAUNCH_OPTIONS, RUN_OPTIONS
 from tpuctl.config.settings import Settings
 from tpuctl.events import Event, OnEvent, ignore
 from tpuctl.parallel import parallel_map
@@ -21,11 +23,12 @@ if TYPE_CHECKING:
     from tpuctl.api.doctor_plan import DoctorPlan
     from tpuctl.api.down_plan import DownPlan
     from tpuctl.api.gc_plan import GcPlan
-    from tpuctl.api.launch_plan import LaunchOptions, LaunchPlan
+    from tpuctl.api.launch_plan import LaunchPlan
     from tpuctl.api.up_plan import UpPlan
-    from tpuctl.cluster.doctor.options import DoctorArguments
     from tpuctl.cluster.status import ClusterStatus
-    from tpuctl.config.options import UpArguments, UpOptions
+    from tpuctl.config.options.run import LaunchOptions
+    from tpuctl.config.options.up import DoctorArguments, UpArguments
+    from tpuctl.config.up_options import UpOptions
 
 
 class Client:
@@ -49,7 +52,7 @@ class Client:
 
     def plan_up(self, **arguments: "Unpack[UpArguments]") -> "UpPlan":
         """Say what `up` would do and cost. Nothing changes until the plan is applied."""
-        from tpuctl.config.options import UpOptions
+        from tpuctl.config.up_options import UpOptions
 
         return self._plan_up(UpOptions.resolve(self._settings, arguments))
 
@@ -60,14 +63,14 @@ class Client:
         **options: "Unpack[LaunchOptions]",
     ) -> "LaunchPlan":
         """Say what `launch` would make and cost. The job is checked here, before anything bills."""
-        from tpuctl.api.job_order import JobOrder, RunOptions
-        from tpuctl.api.launch_plan import LaunchOptions, LaunchPlan, up_options
+        from tpuctl.api.job_order import JobOrder
+        from tpuctl.api.launch_plan import LaunchPlan, up_options
         from tpuctl.cluster.buckets import check as buckets
+        from tpuctl.config.options.run import RunOptions
         from tpuctl.jobspec.buckets import uses
 
-        if unknown := options.keys() - LaunchOptions.__annotations__.keys():
-            raise TypeError(f"unexpected option {unknown.pop()!r}")
-        of_run = {key: value for key, value in options.items() if key in RunOptions.__annotations__}
+        require_known(options, LAUNCH_OPTIONS)
+        of_run = {key: value for key, value in options.items() if key in RUN_OPTIONS}
         order = JobOrder.of(self._settings, job, args, cast(RunOptions, of_run))
         wanted = up_options(self._settings, order, options)
         up = self._plan_up(wanted)

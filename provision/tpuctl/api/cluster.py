@@ -10,7 +10,7 @@ from tpuctl.api.hosts import Hosts
 from tpuctl.api.records import readable
 from tpuctl.cluster import discovery
 from tpuctl.cluster.discovery import ClusterRef
-from tpuctl.config.parse import LimitChange, LimitValue
+from tpuctl.config.limit_change import LimitChange, LimitValue
 from tpuctl.events import Event, OnEvent
 from tpuctl.parallel import parallel_map
 from tpuctl.protocol.cluster import ROLES
@@ -21,11 +21,11 @@ from tpuctl.session import Session
 if TYPE_CHECKING:
     from tpuctl.api.data import DataSet, PushPlan
     from tpuctl.api.down_plan import DownPlan
-    from tpuctl.api.job_order import RunOptions
     from tpuctl.api.run import Run
     from tpuctl.api.run_plan import RunPlan
     from tpuctl.cluster.down.teardown import DownResult
     from tpuctl.cluster.status import ClusterStatus
+    from tpuctl.config.options.run import RunOptions
 
 _BATCH = 8
 

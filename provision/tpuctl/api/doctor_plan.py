@@ -6,9 +6,10 @@ from typing import Unpack
 
 from tpuctl import errors, units
 from tpuctl.cluster.doctor.check import Status
-from tpuctl.cluster.doctor.options import DoctorArguments, DoctorOptions
+from tpuctl.cluster.doctor.options import DoctorOptions
 from tpuctl.cluster.doctor.repair import Repair
 from tpuctl.cluster.doctor.run import examine, without_session
+from tpuctl.config.options.up import DoctorArguments
 from tpuctl.config.settings import Settings
 from tpuctl.events import OnEvent
 from tpuctl.session import Session

@@ -3,12 +3,12 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import TypedDict
 
 from tpuctl.assets import JOBS
 from tpuctl.catalog.runtimes import framework_named
 from tpuctl.cluster.secrets import detected
 from tpuctl.cluster.secrets import stage as secrets
+from tpuctl.config.options.run import RunOptions
 from tpuctl.config.settings import Settings, expand_home
 from tpuctl.errors import BadInput
 from tpuctl.jobspec import envs
@@ -21,30 +21,6 @@ from tpuctl.protocol.secrets import code_tokens
 from tpuctl.runs.staging.source import DataSource
 from tpuctl.session import Session
 from tpuctl.units import parse_duration
-
-Several = str | Sequence[str] | None
-
-
-class JobOptions(TypedDict, total=False):
-    """The flags that `tpuctl run` and `tpuctl launch` share, and `up` lacks."""
-
-    data: str | Path | None
-    env: Mapping[str, str] | Several
-    env_file: Path | Sequence[Path] | Several
-    secret: Several
-    resume: str | int | None
-    max_restarts: int
-    stall_timeout: str | float | None
-    skip_access_check: bool
-
-
-class RunOptions(JobOptions, total=False):
-    """As the flags of `tpuctl run`."""
-
-    framework: str | None
-    worker: int | None
-    down: bool
-    allow_egress: bool
 
 
 @dataclass(frozen=True)

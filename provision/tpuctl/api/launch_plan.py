@@ -2,10 +2,9 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, cast
 
 from tpuctl import errors
-from tpuctl.api.job_order import JobOptions, JobOrder
+from tpuctl.api.job_order import JobOrder
 from tpuctl.api.run import Run
 from tpuctl.api.run_plan import holding_off_idle, plan_run
 from tpuctl.api.up_plan import UpPlan
@@ -17,9 +16,10 @@ from tpuctl.cluster.buckets.check import BucketGrant, Located
 from tpuctl.cluster.packages import PackagePlan
 from tpuctl.cluster.runs import resume
 from tpuctl.cluster.secrets import stage as secrets
-from tpuctl.config.options import UpArguments, UpOptions
+from tpuctl.config.options.run import LaunchOptions
+from tpuctl.config.options.up import UP_OPTIONS
 from tpuctl.config.settings import Settings
-from tpuctl.config.sources import under_flags
+from tpuctl.config.up_options import UpOptions
 from tpuctl.events import Event, OnEvent
 from tpuctl.jobspec import orbax
 from tpuctl.runs.staging import stage as data_staging
@@ -30,27 +30,22 @@ UNUSED = "15m"
 """The idle limit, which is what ends a cluster whose laptop went before it had queued the run."""
 
 
-class LaunchOptions(UpArguments, JobOptions, total=False):
-    """As the flags of `tpuctl launch`."""
-
-
 def up_options(
     settings: Settings, order: JobOrder, options: LaunchOptions, *, idle: str | None = UNUSED
 ) -> UpOptions:
-    flags = {k: v for k, v in options.items() if k in UpArguments.__annotations__ and v is not None}
-    of_job: dict[str, Any] = {**order.job.resources, "framework": order.framework}
-    merged = {"idle": idle, **under_flags(flags, of_job, settings)}
+    flags = {name: value for name, value in options.items() if name in UP_OPTIONS}
+    of_job = {"idle": idle, **order.job.resources, "framework": order.framework}
     if order.framework == "torch" and runtimes.OWN_SHAPE in order.job.envs:
         # `up` does not see the job's variables, and would refuse a slice from Compute Engine.
-        merged["framework"] = None
-    wanted = UpOptions.resolve(settings, cast(UpArguments, merged))
+        flags["framework"] = of_job["framework"] = None
+    wanted = UpOptions.resolve(settings, flags, of_job)
     if "tpu" not in wanted.roles:
         raise errors.BadInput(
             "`launch` needs a TPU.", cause="vm_only is set.", remedy="Unset it, or use `up`."
         )
     # With no controller to hand over to, -d detaches only once the slice is there.
     if wanted.detach and "vm" not in wanted.roles:
-        return UpOptions.resolve(settings, cast(UpArguments, merged | {"detach": False}))
+        return replace(wanted, detach=False)
     return wanted
 
 

@@ -20,7 +20,7 @@ from tpuctl.cluster.runs import keepalive, resume
 from tpuctl.cluster.runs.stranded import is_gone
 from tpuctl.cluster.secrets import detected
 from tpuctl.cluster.secrets import stage as secrets
-from tpuctl.config.parse import powerless
+from tpuctl.config.limit_change import powerless
 from tpuctl.events import OnEvent
 from tpuctl.jobspec import orbax
 from tpuctl.jobspec.buckets import uses

@@ -6,10 +6,10 @@ from typing import Unpack
 
 from tpuctl.api.client import Client
 from tpuctl.api.cluster import Cluster
-from tpuctl.api.launch_plan import LaunchOptions
 from tpuctl.api.run import Run
 from tpuctl.cluster.down.teardown import DownResult
-from tpuctl.config.options import UpArguments
+from tpuctl.config.options.run import LaunchOptions
+from tpuctl.config.options.up import UpArguments
 from tpuctl.events import Event
 
 

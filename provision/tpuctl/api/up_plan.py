@@ -5,18 +5,17 @@ from dataclasses import dataclass, field, replace
 from typing import Literal
 
 from tpuctl.api.cluster import Cluster
-from tpuctl.catalog import prices, topology
-from tpuctl.catalog.sizes import size_named
+from tpuctl.catalog import prices
 from tpuctl.cluster.discovery import ClusterRef
-from tpuctl.cluster.up import constraints
+from tpuctl.cluster.up import constraints, stored_options
 from tpuctl.cluster.up.failover import bring_up
 from tpuctl.cluster.up.plan import Plan
-from tpuctl.config.options import UpOptions
+from tpuctl.config.up_options import UpOptions
 from tpuctl.errors import require_consent
 from tpuctl.events import OnEvent
 from tpuctl.protocol.cluster import ClusterRecord, MachineSpec
 from tpuctl.session import Session
-from tpuctl.units import count, duration
+from tpuctl.units import count
 
 
 @dataclass(frozen=True)
@@ -63,7 +62,7 @@ class UpPlan:
     wait: float | None
     detach: bool
     settings: dict[str, str]
-    """The options that are not as usual, wherever they were set."""
+    """The options that differ from their defaults, wherever they were set."""
     fallbacks: tuple[Fallback, ...]
     """Where else the slice may end up, at another price or in another region."""
     _record: ClusterRecord = field(repr=False, compare=False)
@@ -115,7 +114,7 @@ class UpPlan:
             api=tpu.api if tpu else None,
             wait=cluster_plan.wait or None,
             detach=cluster_plan.detach,
-            settings=_settings(record),
+            settings=stored_options.not_default(record),
             fallbacks=_fallbacks(cluster_plan),
             was_up=cluster_plan.was_up,
             _record=record,
@@ -143,33 +142,6 @@ def _step(cluster_plan: Plan, record: ClusterRecord, spec: MachineSpec) -> Step:
     where = " or ".join(zones) if spec.role == "tpu" else zones[0]
     rate = spec.rate(zones[0])
     return Step(spec.role, action, what, where, rate.hourly, rate.note)
-
-
-def _settings(record: ClusterRecord) -> dict[str, str]:
-    has, tpu = record.settings, record.spec("tpu")
-    default_account = record.service_account.endswith("-compute@developer.gserviceaccount.com")
-    found: dict[str, object] = {
-        "network": has.network,
-        "subnetwork": has.subnetwork,
-        "internal_ips": has.internal_ips and "true",
-        "pip_index_url": has.pip_index_url,
-        "service_account": not default_account and record.service_account,
-        "shielded_secure_boot": has.secure_boot and "true",
-        "labels": ",".join(f"{key}={value}" for key, value in has.labels.items()),
-        "tags": ",".join(has.tags),
-        "metadata": ",".join(f"{key}=..." for key in has.metadata),
-    }
-    if tpu:
-        size = size_named(tpu.machine)
-        usual = size.runtime if tpu.api == "tpu" else topology.image(size, None)
-        found |= {
-            "runtime_version": tpu.image != usual and tpu.image,
-            "topology": tpu.topology != topology.usual_topology(size) and tpu.topology,
-            "reservation": tpu.reservation,
-            "max_run_duration": tpu.run_seconds and duration(tpu.run_seconds).replace(" ", ""),
-            "data_disk": ",".join(disk.name for disk in tpu.disks),
-        }
-    return {name: str(value) for name, value in found.items() if value}
 
 
 def _fallbacks(cluster_plan: Plan) -> tuple[Fallback, ...]:

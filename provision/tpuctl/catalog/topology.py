@@ -13,7 +13,7 @@ _IMAGES = "projects/ubuntu-os-accelerator-images/global/images/family/"
 COMPUTE_GENERATIONS = ("v5p", "v6e", "tpu7x")
 
 
-def usual_topology(size: Size) -> str:
+def default_topology(size: Size) -> str:
     chips = size.chips
     if size.generation not in _CUBIC:
         side = 2 ** (int(math.log2(chips)) // 2)
@@ -47,7 +47,7 @@ def sized(name: str | None, topology: str) -> Size:
     size = next(alike, None) if sides else None
     free = size and generation in _CUBIC and size.chips >= 64
     if size and (
-        topology == usual_topology(size)
+        topology == default_topology(size)
         or (free and len(sides) == 3 and sides == sorted(sides) and not any(s % 4 for s in sides))
     ):
         if generation_named(name) or size_named(name) == size:
@@ -57,7 +57,7 @@ def sized(name: str | None, topology: str) -> Size:
             cause=f"It has {size.chips} chips, which is a {size.name}.",
             remedy=f"Give --size {generation} and let the topology decide, or leave it out.",
         )
-    usual = [usual_topology(s) for s in SIZES if s.generation == generation]
+    usual = [default_topology(s) for s in SIZES if s.generation == generation]
     raise BadInput(
         f"A {generation} cannot have the topology {topology!r}.",
         cause=f"The usual ones are {', '.join(usual[:8])}"

@@ -1,14 +1,13 @@
-"""What one command line has to work with, and the options that many commands share."""
+"""The state of one command line: its global options, settings, API client and output."""
 
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING
 
 import typer
 
-from tpuctl.cli.commands import completion
 from tpuctl.errors import BadInput
 from tpuctl.protocol.clock import Clock
 
@@ -28,6 +27,7 @@ class Invocation:
     project: str | None = None
     impersonate: str | None = None
     as_json: bool = False
+    quiet: bool = False
     announce_simulation: bool = True
     trailing: list[str] | None = None
     """The words after "--"."""
@@ -51,9 +51,9 @@ class Invocation:
 
         if self.trailing:
             raise BadInput(
-                f"Did not expect {self.trailing[0]!r} after --.",
-                cause="Only `tpuctl run` takes words there.",
-                remedy="Leave them out.",
+                f"Unexpected argument {self.trailing[0]!r} after --.",
+                cause="Only run, launch, exec, ssh and cp take arguments there.",
+                remedy="Leave it out.",
             )
         sim = self.sim or self.settings.wants_simulator
         if sim or self.settings.simulated:
@@ -72,45 +72,6 @@ class Invocation:
             self.ui.progress.pause()
 
 
-def _note(context: typer.Context, option: typer.CallbackParam, value: object) -> object:
-    """Lets an option stand before the command's name or after it."""
-    if value:
-        setattr(context.obj, str(option.name), value)
-    return value
-
-
 def of(context: typer.Context) -> Invocation:
     invocation: Invocation = context.obj
     return invocation
-
-
-# `execute` has noted it before the parser looks, so that the earliest hints keep it too.
-Sim = Annotated[bool, typer.Option("--sim", help="Use the simulator instead of Google Cloud.")]
-Project = Annotated[
-    str | None,
-    typer.Option("--project", metavar="ID", callback=_note, help="The Google Cloud project."),
-]
-Impersonate = Annotated[
-    str | None,
-    typer.Option(
-        "--impersonate-service-account",
-        metavar="EMAIL",
-        callback=_note,
-        help="Act as this account.",
-    ),
-]
-Json = Annotated[
-    bool, typer.Option("--json", callback=_note, help="Print the result as one JSON value.")
-]
-Name = Annotated[
-    str | None,
-    typer.Option(
-        "--name",
-        "-n",
-        metavar="NAME",
-        help="The cluster. Default: your only one.",
-        autocompletion=completion.clusters,
-    ),
-]
-Yes = Annotated[bool, typer.Option("--yes", "-y", help="Do not ask.")]
-DryRun = Annotated[bool, typer.Option("--dry-run", help="Show the plan, and change nothing.")]

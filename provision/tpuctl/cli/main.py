@@ -1,38 +1,54 @@
-"""The entry point, and the one place where errors become messages and exit codes."""
+"""The entry point: the list of commands, the global options, and how errors become exit codes."""
 
 import functools
 import gc as collector
 import signal
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Annotated, Any
 
 import typer
 
 from tpuctl import __version__
-from tpuctl.cli import help_style, spellings
-from tpuctl.cli.commands import cluster as cluster_commands
-from tpuctl.cli.commands import completion, demo, doctor, gc, init, jobs, sizes
-from tpuctl.cli.commands import data as data_commands
-from tpuctl.cli.commands import hosts as host_commands
-from tpuctl.cli.commands import run as run_commands
-from tpuctl.cli.commands import sim as sim_commands
-from tpuctl.cli.invocation import Impersonate, Invocation, Json, Project, Sim
-from tpuctl.errors import TpuctlError
+from tpuctl.cli import completion
+from tpuctl.cli.commands import cluster, data, demo, doctor, gc, hosts, init, jobs, run, sim, sizes
+from tpuctl.cli.help import GLOBAL
+from tpuctl.cli.invocation import Invocation
+from tpuctl.cli.parser import Command, Group
+from tpuctl.errors import BadInput, TpuctlError
 
-app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
-app.add_typer(cluster_commands.app)
-app.add_typer(init.app)
-app.add_typer(run_commands.app)
-app.add_typer(jobs.app)
-app.add_typer(data_commands.app, name="data", rich_help_panel="Data")
-app.add_typer(host_commands.app)
-app.add_typer(sizes.app)
-app.add_typer(doctor.app)
-app.add_typer(gc.app)
-app.add_typer(completion.app)
-app.add_typer(demo.app)
-app.add_typer(sim_commands.app, name="sim", rich_help_panel="Simulator")
+COMMANDS: dict[str, tuple[Callable[..., None] | typer.Typer, ...]] = {
+    "Main commands": (cluster.up, run.run, cluster.status, cluster.down, run.launch),
+    "Getting started": (demo.demo, doctor.doctor, sizes.sizes, init.init, jobs.jobs),
+    "Runs and data": (run.runs, run.logs, run.cancel, run.fetch, data.app),
+    "SSH": (hosts.ssh, hosts.exec_, hosts.cp, hosts.forward),
+    "Costs": (cluster.ls, cluster.extend, gc.gc),
+    "Only the TPU or the VM": (
+        *(cluster.create_tpu, cluster.delete_tpu, cluster.create_vm, cluster.delete_vm),
+    ),
+    "Other commands": (sim.app, completion.completion),
+}
+
+
+def _remember(context: typer.Context, option: typer.CallbackParam, value: object) -> None:
+    if value:
+        setattr(context.obj, str(option.name), value)
+
+
+def _format(context: typer.Context, name: str | None) -> None:
+    if name is not None and name.lower() != "json":
+        raise BadInput(
+            f"--format cannot be {name!r}.",
+            cause="Of gcloud's formats, tpuctl has only json.",
+            remedy="Use --format=json, and select from it with jq.",
+        )
+    context.obj.as_json |= name is not None
+
+
+def _help(context: typer.Context, asked: bool) -> None:
+    if asked and not context.resilient_parsing:
+        typer.echo(context.get_help())
+        raise typer.Exit
 
 
 def _version(asked: bool) -> None:
@@ -41,31 +57,70 @@ def _version(asked: bool) -> None:
         raise typer.Exit
 
 
-@app.callback(context_settings={"help_option_names": help_style.HELP_FLAGS})
+def _global(*flags: str, callback: Callable[..., None] = _remember, **more: Any) -> Any:
+    """An option that works before a command's name and after it."""
+    return typer.Option(
+        *flags, callback=callback, expose_value=False, rich_help_panel=GLOBAL, **more
+    )
+
+
 def tpuctl(
-    sim: Sim = False,
-    project: Project = None,
-    impersonate: Impersonate = None,
-    as_json: Json = False,
+    project: Annotated[
+        str | None,
+        _global("--project", metavar="ID", help="The Google Cloud project. Default: gcloud's."),
+    ] = None,
+    as_json: Annotated[bool, _global("--json", help="Print the result as JSON.")] = False,
+    sim: Annotated[bool, _global("--sim", help="Use the simulator, not Google Cloud.")] = False,
+    impersonate: Annotated[
+        str | None,
+        _global(
+            "--impersonate-service-account", metavar="EMAIL", help="Act as this service account."
+        ),
+    ] = None,
+    quiet: Annotated[bool, _global("--quiet", "-q", hidden=True)] = False,
+    format_: Annotated[str | None, _global("--format", callback=_format, hidden=True)] = None,
+    help_: Annotated[
+        bool, _global("--help", "-h", callback=_help, is_eager=True, help="Show this help.")
+    ] = False,
     version: Annotated[
-        bool, typer.Option("--version", callback=_version, is_eager=True, help="Show the version.")
+        bool, _global("--version", callback=_version, is_eager=True, help="Show the version.")
     ] = False,
 ) -> None:
     """From nothing to a trained model on a Cloud TPU, and back to a zero bill.
 
     \b
-    tpuctl up --zone us-central1-a --size v2-32 --spot
-    tpuctl run resnet
-    tpuctl down
+      tpuctl up --zone us-central1-a --size v2-32 --spot
+      tpuctl run resnet
+      tpuctl down
 
     No Google account? `tpuctl demo` shows all three on a simulator.
     """
 
 
 @functools.cache
-def _command() -> Any:
-    root = typer.main.get_command(app)
-    help_style.tidy(root)
+def root_command() -> Any:
+    app = typer.Typer(add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
+    app.callback(cls=Group, context_settings={"max_content_width": 100})(tpuctl)
+    order = []
+    for heading, commands in COMMANDS.items():
+        for command in commands:
+            if isinstance(command, typer.Typer):
+                name = str(command.info.name)
+                for inner in command.registered_commands:
+                    inner.cls = Command
+                app.add_typer(command, cls=Group, rich_help_panel=heading)
+            else:
+                name = command.__name__.strip("_").replace("_", "-")
+                app.command(name, cls=Command, rich_help_panel=heading)(command)
+            order.append(name)
+    root: Any = typer.main.get_command(app)
+    root.commands = {name: root.commands[name] for name in order}
+    shared = [option for option in root.params if option.name != "version"]
+    everything = [root]
+    for each in everything:
+        everything += getattr(each, "commands", {}).values()
+        each.params += [] if each is root else shared
+        each.add_help_option, each.no_args_is_help = False, isinstance(each, Group)
     return root
 
 
@@ -78,12 +133,10 @@ def execute(words: Sequence[str], invocation: Invocation | None = None) -> int:
     # The parser would drop the "--", and with it the difference between a job and a command.
     if "--" in words:
         words, invocation.trailing = words[: words.index("--")], words[words.index("--") + 1 :]
-    # Wherever it stands, since a simulation must never turn out to be real.
-    words.sort(key=lambda word: word != "--sim")
+    # Even where the parser would take it for a value: a simulation must never turn out to be real.
     invocation.sim |= "--sim" in words
     try:
-        words = spellings.translate(words, _command().commands)
-        _command().main(words, prog_name="tpuctl", obj=invocation)
+        root_command().main(words, prog_name="tpuctl", obj=invocation)
     except SystemExit as ending:
         return int(ending.code or 0)
     except TpuctlError as error:
@@ -101,8 +154,8 @@ def main() -> None:
     for number in (signal.SIGTERM, signal.SIGHUP):
         if signal.getsignal(number) is not signal.SIG_IGN:
             signal.signal(number, signal.default_int_handler)
-    # Imports make many objects and no garbage, and looking through them is a fifth of a short
-    # command. So collections are rare, and the one at exit has nothing to look at.
+    # Imports make many objects and no garbage, and scanning them takes a fifth of a short command.
+    # So collections are rare, and the one at exit has nothing to scan.
     collector.set_threshold(200_000)
     code = execute(sys.argv[1:])
     collector.freeze()

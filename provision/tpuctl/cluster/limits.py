@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from tpuctl import errors, units
 from tpuctl.cloud.client import Cloud
-from tpuctl.config.parse import LimitChange, powerless
+from tpuctl.config.limit_change import LimitChange, powerless
 from tpuctl.errors import TpuctlError
 from tpuctl.events import Event, OnEvent
 from tpuctl.protocol.activity import latest_timestamp, with_host_activity

@@ -7,7 +7,7 @@ from datetime import UTC, date, datetime, time, timedelta
 from typing import get_args
 
 from tpuctl.catalog.sizes import Size, generation_named, size_named, zone_named
-from tpuctl.config.settings import PROJECT_FILE
+from tpuctl.config.project_file import PROJECT_FILE
 from tpuctl.errors import BadInput
 from tpuctl.protocol.cluster import Capacity, MachineSpec
 
@@ -31,7 +31,7 @@ class Grant:
             return math.inf
         return datetime.combine(self.until + timedelta(days=1), time(), UTC).timestamp()
 
-    def holds(self, project: str, now: float) -> bool:
+    def applies(self, project: str, now: float) -> bool:
         return self.project in (None, project) and now < self.ends_at
 
     def __str__(self) -> str:

@@ -7,7 +7,7 @@ import sys
 from dataclasses import dataclass
 
 from tpuctl.assets import JOBS
-from tpuctl.config.settings import nearest
+from tpuctl.config.text import nearest
 from tpuctl.errors import BadInput, TpuctlError
 from tpuctl.jobspec.job import Job, bundled_names, resolve
 

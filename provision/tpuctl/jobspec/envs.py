@@ -8,7 +8,8 @@ from pathlib import Path
 
 from tpuctl import units
 from tpuctl.config import input_limits
-from tpuctl.config.settings import decode_text, expand_home
+from tpuctl.config.settings import expand_home
+from tpuctl.config.text import decode_text
 from tpuctl.errors import BadInput
 
 NAME = r"[A-Za-z_][A-Za-z0-9_]*"

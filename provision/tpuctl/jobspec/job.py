@@ -11,7 +11,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from tpuctl.assets import JOBS
-from tpuctl.config.settings import expand_home, nearest
+from tpuctl.config.settings import expand_home
+from tpuctl.config.text import nearest
 from tpuctl.errors import BadInput
 from tpuctl.jobspec import script
 from tpuctl.jobspec.arguments import taking_arguments

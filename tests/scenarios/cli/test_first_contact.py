@@ -60,7 +60,7 @@ def test_a_set_up_problem_is_short_prompt_and_has_a_remedy(tpuctl, arrange, line
         ("up --size v2-8 --region us-central1 --zone europe-west4-a", "one region"),
         ("up --size v2-8 -n My_Cluster", "--name my-cluster"),
         ("up --size v2-8 -n ''", "cannot be a cluster's name"),
-        ("up --size v2-8 --tpu-only --vm-only", "do not go together"),
+        ("up --size v2-8 --tpu-only --vm-only", "cannot be used together"),
         ("up --size v2-8 --bucket no-such-bucket", "no bucket no-such-bucket"),
         ("up --size v2-8 --boot-timeout 5", "with a unit"),
         ("create-vm", "--zone"),

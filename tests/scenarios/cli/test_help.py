@@ -2,7 +2,7 @@ import re
 
 import pytest
 
-from tpuctl.cli.main import _command
+from tpuctl.cli.main import root_command
 
 
 def lines(command, words=""):
@@ -12,7 +12,7 @@ def lines(command, words=""):
 
 
 def test_no_help_shows_a_python_type_or_doubled_brackets(tpuctl):
-    for line in lines(_command()):
+    for line in lines(root_command()):
         assert re.findall(r"<\w.*?>|\[x[<>]|\[\[|[{}]", tpuctl.ok(line).out) == [], line
 
 

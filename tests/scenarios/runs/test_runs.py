@@ -117,7 +117,7 @@ def test_a_dry_run_ships_nothing(tpuctl):
         ("logs", "has no runs"),
         ("fetch 7", "has no run 7"),
         ("cancel nonsense", "has no run nonsense"),
-        ("status -- x", "Did not expect"),
+        ("status -- x", "Unexpected argument"),
     ],
 )
 def test_bad_input_is_explained(tpuctl, line, words):

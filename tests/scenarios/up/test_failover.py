@@ -303,7 +303,7 @@ def test_other_zones_for_a_wait_that_is_under_way_are_refused_not_ignored(tpuctl
     tpuctl.ok(f"{TWO} --wait 1h -d")
     ends = tpuctl.record.status("tpu").wait_until
 
-    assert "is being tried for in" in tpuctl(f"{UP} {zones} --wait 1h -d").err
+    assert "The zone being tried is" in tpuctl(f"{UP} {zones} --wait 1h -d").err
     tpuctl.ok(f"{TWO} --wait 1m -d")
 
     assert tpuctl.record.status("tpu").wait_until == ends

@@ -133,7 +133,7 @@ def test_the_spellings_of_gcloud_and_ctpu_are_understood(tpuctl, size):
 @pytest.mark.parametrize(
     ("flags", "says"),
     [
-        ("--spot --flex-start", "do not go together"),
+        ("--spot --flex-start", "cannot be used together"),
         ("--flex-start", "Flex-start is for"),
         ("--api compute", "only v5p, v6e and TPU7x"),
         ("--api gke", "tpu or compute"),
@@ -144,8 +144,8 @@ def test_the_spellings_of_gcloud_and_ctpu_are_understood(tpuctl, size):
         ("--size v6e-8 --flex-start --max-run-duration 8d", "7d"),
         ("--max-run-duration 1h", "--ttl"),
         ("--tpu-only -d", "needs a controller"),
-        ("--tpu-only --machine-type e2-medium", "do not go together"),
-        ("--vm-only", "do not go together"),
+        ("--tpu-only --machine-type e2-medium", "cannot be used together"),
+        ("--vm-only", "cannot be used together"),
         ("--wait 6", "with a unit"),
         ("--topology 4x4", "which is a v2-32"),
         ("--size v5p --topology 3x3x3", "2x2x1"),
@@ -163,9 +163,9 @@ def test_the_spellings_of_gcloud_and_ctpu_are_understood(tpuctl, size):
         ("--size v2-32 --data-disk source=d,mode=read-write", "only for reading"),
         ("--subnetwork projects/p/regions/us-east5/subnetworks/s", "one region"),
         ("--format=yaml", "only json"),
-        ("--region us-central1 --region us-east5", "given twice"),
+        ("--region us-central1 --region us-east5", "one region"),
         ("--accelerator-type v3-8", "given twice"),
-        ("--provisioning-model spot --reserved", "do not go together"),
+        ("--provisioning-model spot --reserved", "cannot be used together"),
         ("--reservation 'Foo bar'", "reservation's name"),
     ],
 )
@@ -186,12 +186,12 @@ def test_an_up_that_differs_explains_each_difference_and_replaces_nothing(lab):
 
     assert result.code == 2
     for difference in (
-        "networks/lab, not projects/sim-project/global/networks/default",
-        "its labels are team=speech, not paper=x team=vision",
-        "its controller is e2-small, not n2-standard-4",
-        "its runtime is tpu-ubuntu2204-base, not tpu-vm-base",
-        "asked for directly, not queued",
-        f"not {HOSTS}",
+        "networks/lab, but you asked for projects/sim-project/global/networks/default",
+        "--labels is team=speech, but you asked for team=vision,paper=x",
+        "--machine-type is e2-small, but you asked for n2-standard-4",
+        "--runtime-version is tpu-ubuntu2204-base, but you asked for tpu-vm-base",
+        "--queue is not set, but you asked for true",
+        f"but you asked for {HOSTS}",
     ):
         assert difference in result.err
 
@@ -219,4 +219,4 @@ def test_an_option_below_a_tables_heading_is_not_taken_for_a_label(tpuctl):
 def test_the_plan_shows_the_settings_that_it_found(lab):
     plan = lab.ok(f"{UP_SMALL} {FITTED} --dry-run")
 
-    assert "--labels=team=vision,paper=x --tags=a,b --metadata=enable-oslogin=..." in plan.out
+    assert "--tags=a,b --labels=team=vision,paper=x --metadata=enable-oslogin=..." in plan.out

@@ -58,9 +58,9 @@ def test_a_dry_run_shows_the_price_and_writes_nothing(tpuctl):
 @pytest.mark.parametrize(
     ("other", "difference"),
     [
-        ("--size v2-128 --spot", "a v2-32, not a v2-128"),
-        ("--size v2-32", "spot, not on-demand"),
-        ("--zone europe-west4-a", "in us-central1, not europe-west4"),
+        ("--size v2-128 --spot", "v2-32, but you asked for v2-128"),
+        ("--size v2-32", "spot, but you asked for on-demand"),
+        ("--zone europe-west4-a", "us-central1, but you asked for europe-west4"),
     ],
 )
 def test_an_up_that_differs_replaces_nothing(tpuctl, other, difference):

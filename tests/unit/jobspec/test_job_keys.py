@@ -127,11 +127,6 @@ def test_a_mount_may_not_hide_what_is_needed(job, path):
         job(f"run: a\nmounts:\n  '{path}': gs://one")
 
 
-def test_the_published_schema_is_current():
-    """If not, run `python -m tpuctl.jobspec.jobfile.keys docs/job.schema.json`."""
-    assert (ROOT / "docs/job.schema.json").read_text() == schema()
-
-
 @pytest.mark.parametrize("text", EXAMPLES, ids=range(len(EXAMPLES)))
 def test_every_example_fits_the_schema_and_the_reader(job, text):
     validate(text)

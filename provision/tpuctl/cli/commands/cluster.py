@@ -1,86 +1,81 @@
-"""up, down, status, ls, and the commands that change only the TPU or the VM."""
+"""up, down, status, ls, extend, and the commands that create or delete only the TPU or the VM."""
 
-from typing import TYPE_CHECKING, Annotated, Unpack
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from tpuctl.cli.invocation import DryRun, Invocation, Json, Name, Project, Yes, of
-from tpuctl.cli.up_flags import (
-    CAPACITY,
-    COMMON,
-    CONTROLLER,
-    HOSTS,
-    LIMITS,
-    PLACE,
-    PROJECT,
-    ROLES,
-    SLICE,
-    Budget,
-    Idle,
-    Ttl,
-    given,
-    takes,
-)
+from tpuctl.cli.flags import DryRun, Name, Yes, from_table, given
+from tpuctl.cli.invocation import of
+from tpuctl.config.options.option import LIMITS, Option
+from tpuctl.config.options.up import UP_OPTIONS
 
 if TYPE_CHECKING:
-    from tpuctl.config.options import UpArguments
     from tpuctl.protocol.cluster import Role
 
-app = typer.Typer()
-
-GiveUpFiles = Annotated[
+Purge = Annotated[
     bool,
     typer.Option(
-        "--purge", help="Give up files that it cannot save. If this is `down`, the bucket too."
+        "--purge",
+        help="Go ahead even if files on the machine cannot be saved. If it is the cluster's last "
+        "machine, also delete the bucket, with its checkpoints and outputs.",
     ),
 ]
 
 
-@app.command(rich_help_panel="Cluster")
-@takes(SLICE, PLACE, CAPACITY, ROLES, LIMITS, PROJECT, CONTROLLER, HOSTS, COMMON)
-def up(context: typer.Context, **_: object) -> None:
-    """Make a TPU slice, a controller VM and a bucket, or finish making them.
+def _options_for(role: "Role") -> Iterator[Option]:
+    for option in UP_OPTIONS.values():
+        if option.name == "name":
+            yield replace(option, help="The cluster. Default: your only one, or your login name.")
+        elif option.role in (None, role) and option.name not in ("tpu_only", "vm_only"):
+            yield option
 
-    gcloud's spellings work too, such as --accelerator-type, --version, --quiet, --format=json and
-    --impersonate-service-account. The name goes after -n.
 
-    It asks first on a terminal; in a script or a pipe it goes ahead.
+@from_table(UP_OPTIONS.values())
+def up(context: typer.Context, dry_run: DryRun = False, yes: Yes = False, **options: Any) -> None:
+    """Create a cluster: a TPU slice, a controller VM and a bucket.
+
+    It shows the price and asks first, except in a script or a pipe. If it is interrupted, run it
+    again to finish. gcloud's names for the options work too.
+
+    \b
+      tpuctl up --size v6e-8 --spot
     """
-    _bring_up(context)
+    _bring_up(context, given(options), dry_run=dry_run, yes=yes)
 
 
-@app.command(rich_help_panel="Cluster")
 def down(
     context: typer.Context,
     name: Name = None,
     purge: Annotated[
         bool,
         typer.Option(
-            "--purge", help="Delete checkpoints, unfetched outputs and unsaved files too."
+            "--purge",
+            help="Always delete the bucket, with any checkpoints and outputs that you have not "
+            "downloaded, and go ahead even if files on the hosts cannot be saved.",
         ),
     ] = False,
     dry_run: DryRun = False,
     yes: Yes = False,
-    project: Project = None,
-    as_json: Json = False,
 ) -> None:
-    """Delete the TPU, the VM and, unless it holds your only copy of something, the bucket."""
-    _take_down(of(context), name, None, purge=purge, dry_run=dry_run, yes=yes)
+    """Delete the cluster, so that it stops costing money.
+
+    The bucket is kept if it has your only copy of something, such as checkpoints or outputs that
+    you have not downloaded.
+    """
+    _take_down(context, name, None, purge=purge, dry_run=dry_run, yes=yes)
 
 
-@app.command(rich_help_panel="Cluster")
-def status(
-    context: typer.Context, name: Name = None, project: Project = None, as_json: Json = False
-) -> None:
-    """Show a cluster's machines, hosts, price and latest run."""
+def status(context: typer.Context, name: Name = None) -> None:
+    """Show a cluster's machines, cost and latest run."""
     from tpuctl.cli.output import cluster_views
 
     it = of(context)
     cluster_views.status(it.ui, it.client.cluster(name).status(refresh=False), it.client.now())
 
 
-@app.command(rich_help_panel="Cluster")
-def ls(context: typer.Context, project: Project = None, as_json: Json = False) -> None:
+def ls(context: typer.Context) -> None:
     """List every cluster in the project."""
     from tpuctl.cli.output import cluster_views
 
@@ -88,101 +83,102 @@ def ls(context: typer.Context, project: Project = None, as_json: Json = False) -
     cluster_views.listing(it.ui, it.client.ls(), it.client.now())
 
 
-@app.command(rich_help_panel="Cluster")
+@from_table(option for option in UP_OPTIONS.values() if option.group == LIMITS)
 def extend(
     context: typer.Context,
     name: Name = None,
-    idle: Idle = None,
-    ttl: Ttl = None,
-    budget: Budget = None,
     dry_run: DryRun = False,
     yes: Yes = False,
-    project: Project = None,
-    as_json: Json = False,
+    **limits: Any,
 ) -> None:
-    """Change a cluster's limits, or turn them off, and wait until its hosts have acknowledged."""
+    """Change a cluster's idle, time or budget limit.
+
+    Give a limit the value off to remove it. The command returns when the hosts have confirmed the
+    change.
+
+    \b
+      tpuctl extend --ttl 4h
+    """
     from tpuctl.cli.output import cluster_views
 
     it = of(context)
-    found = it.client.cluster(name).extend(
-        idle=idle, ttl=ttl, budget=budget, dry_run=dry_run, yes=yes
-    )
+    found = it.client.cluster(name).extend(**limits, dry_run=dry_run, yes=yes)
     cluster_views.extended(it.ui, found, it.client.now(), dry_run=dry_run)
 
 
-@app.command(rich_help_panel="Only the TPU or the VM")
-@takes(PLACE, LIMITS, PROJECT, CONTROLLER, COMMON)
-def create_vm(context: typer.Context, **_: object) -> None:
-    """Add the controller VM, and the bucket if there is none."""
-    _bring_up(context, vm_only=True)
+@from_table(_options_for("vm"))
+def create_vm(
+    context: typer.Context, dry_run: DryRun = False, yes: Yes = False, **options: Any
+) -> None:
+    """Create only the controller VM, and the bucket if there is none."""
+    _bring_up(context, given(options) | {"vm_only": True}, dry_run=dry_run, yes=yes)
 
 
-@app.command(rich_help_panel="Only the TPU or the VM")
-@takes(SLICE, PLACE, CAPACITY, LIMITS, PROJECT, HOSTS, COMMON)
-def create_tpu(context: typer.Context, **_: object) -> None:
-    """Add the TPU slice, and the bucket if there is none."""
-    _bring_up(context, tpu_only=True)
+@from_table(_options_for("tpu"))
+def create_tpu(
+    context: typer.Context, dry_run: DryRun = False, yes: Yes = False, **options: Any
+) -> None:
+    """Create only the TPU slice, and the bucket if there is none."""
+    _bring_up(context, given(options) | {"tpu_only": True}, dry_run=dry_run, yes=yes)
 
 
-@app.command(rich_help_panel="Only the TPU or the VM")
 def delete_tpu(
     context: typer.Context,
     name: Name = None,
-    purge: GiveUpFiles = False,
+    purge: Purge = False,
     dry_run: DryRun = False,
     yes: Yes = False,
-    project: Project = None,
-    as_json: Json = False,
 ) -> None:
-    """Delete the TPU slice. If there is no VM, this is `down`."""
-    _take_down(of(context), name, "tpu", purge=purge, dry_run=dry_run, yes=yes)
+    """Delete only the TPU slice.
+
+    If the cluster has no controller VM, this is the same as `down`.
+    """
+    _take_down(context, name, "tpu", purge=purge, dry_run=dry_run, yes=yes)
 
 
-@app.command(rich_help_panel="Only the TPU or the VM")
 def delete_vm(
     context: typer.Context,
     name: Name = None,
-    purge: GiveUpFiles = False,
+    purge: Purge = False,
     dry_run: DryRun = False,
     yes: Yes = False,
-    project: Project = None,
-    as_json: Json = False,
 ) -> None:
-    """Delete the controller VM. If there is no TPU, this is `down`."""
-    _take_down(of(context), name, "vm", purge=purge, dry_run=dry_run, yes=yes)
+    """Delete only the controller VM.
+
+    If the cluster has no TPU, this is the same as `down`.
+    """
+    _take_down(context, name, "vm", purge=purge, dry_run=dry_run, yes=yes)
 
 
-def _bring_up(context: typer.Context, **fixed: "Unpack[UpArguments]") -> None:
+def _bring_up(context: typer.Context, options: dict[str, Any], *, dry_run: bool, yes: bool) -> None:
     from tpuctl.cli.output import cluster_views
-    from tpuctl.config.options import UpArguments
 
-    it, flags = of(context), context.params
-    options = given(context, UpArguments.__annotations__)
-    if fixed:
-        fixed["name"] = it.client._name_to_extend(flags["name"])
-    plan = it.client.plan_up(**{**options, **fixed})
-    cluster_views.up_plan(it.ui, plan, dry_run=flags["dry_run"])
-    if not flags["dry_run"]:
+    it, named = of(context), "name" in options
+    if context.info_name != "up":
+        options["name"] = it.client._name_to_extend(options.get("name"))
+    plan = it.client.plan_up(**options)
+    cluster_views.up_plan(it.ui, plan, dry_run=dry_run)
+    if not dry_run:
         harmless = not plan.changes and not plan.needs_consent
-        consent = it.ui.confirm("Go ahead?", assume_yes=flags["yes"] or harmless)
-        cluster = plan.apply(yes=consent)
+        cluster = plan.apply(yes=it.ui.confirm("Go ahead?", assume_yes=yes or harmless))
         arrived = cluster.status(refresh=False)
         # Last of all, or the status could show the work of a `down` that began meanwhile.
         cluster._require_standing()
-        cluster_views.arrived(it.ui, arrived, changed=plan.changes, named="name" in options)
+        cluster_views.arrived(it.ui, arrived, changed=plan.changes, named=named)
 
 
 def _take_down(
-    it: Invocation,
+    context: typer.Context,
     name: str | None,
     only: "Role | None",
     *,
-    purge: bool = False,
+    purge: bool,
     dry_run: bool,
     yes: bool,
 ) -> None:
     from tpuctl.cli.output import cluster_views
 
+    it = of(context)
     plan = it.client.plan_down(name, only=only, purge=purge)
     cluster_views.down_plan(it.ui, plan, dry_run=dry_run)
     if not dry_run:

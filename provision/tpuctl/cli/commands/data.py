@@ -5,13 +5,14 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from tpuctl.cli.commands import data_convert
-from tpuctl.cli.invocation import DryRun, Invocation, Json, Name, Project, Yes, of
+from tpuctl.cli.flags import DryRun, Name, Yes
+from tpuctl.cli.invocation import Invocation, of
 from tpuctl.errors import BadInput, NoCluster, NoCredentials, NoProject, TpuctlError
 
 if TYPE_CHECKING:
     from tpuctl.api.cluster import Cluster
 
-app = typer.Typer(no_args_is_help=True, help="Convert, check, upload and list datasets.")
+app = typer.Typer(name="data", help="Convert, check, upload and list datasets.")
 app.command()(data_convert.convert)
 
 
@@ -27,8 +28,6 @@ def inspect(
             help="Save 60 random images, with labels, to this .png or .jpg.",
         ),
     ] = None,
-    project: Project = None,
-    as_json: Json = False,
 ) -> None:
     """Check TFRecord files, and show their features, counts and class balance.
 
@@ -85,8 +84,6 @@ def push(
     ] = None,
     dry_run: DryRun = False,
     yes: Yes = False,
-    project: Project = None,
-    as_json: Json = False,
 ) -> None:
     """Upload a folder to the cluster's bucket, or to a gs:// URL.
 
@@ -116,9 +113,7 @@ def push(
 
 
 @app.command()
-def ls(
-    context: typer.Context, name: Name = None, project: Project = None, as_json: Json = False
-) -> None:
+def ls(context: typer.Context, name: Name = None) -> None:
     """List the built-in datasets, and the datasets in the cluster's bucket."""
     from tpuctl.cli.output import data_views
 

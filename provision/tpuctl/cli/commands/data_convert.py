@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from tpuctl.cli.invocation import Json, of
+from tpuctl.cli.invocation import of
 
 if TYPE_CHECKING:
     from tpuctl.cli.output.ui import Ui
@@ -73,7 +73,6 @@ def convert(
             min=1, metavar="N", help="How many images to decode in parallel. Default: one per core."
         ),
     ] = None,
-    as_json: Json = False,
 ) -> None:
     """Convert images, tables or text to shuffled TFRecord shards with a manifest."""
     from tpuctl.data.convert.convert import convert as run

@@ -11,28 +11,28 @@ import typer
 
 from tpuctl.cli.invocation import Invocation, of
 
-app = typer.Typer()
-
 # However fast the machine, the 95 steps after the first checkpoint then take over 14 seconds,
 # and that checkpoint needs about four to reach the bucket.
 _SCHEDULE = ("--checkpoint-every", "30", "--pace", "0.15")
 
 
-@app.command(rich_help_panel="Simulator")
 def demo(
     context: typer.Context,
-    size: Annotated[str, typer.Option(metavar="SIZE", help="The slice to simulate on.")] = "v5p-16",
+    size: Annotated[str, typer.Option(metavar="SIZE", help="The TPU to simulate.")] = "v5p-16",
     keep: Annotated[
         Path | None, typer.Option(metavar="FOLDER", help="Keep the model and its plot here.")
     ] = None,
 ) -> None:
-    """See up, run, a preemption and down on the simulator, with real training and no account."""
+    """Try tpuctl on a simulator, with no Google account.
+
+    It runs up, run and down, and survives a preemption. The training is real, on your CPU.
+    """
     from tpuctl.catalog.sizes import size_named
     from tpuctl.simulation.sandbox import CheckpointAlarm, require_training, sandbox
 
     it = of(context)
     require_training()
-    # One whose price is listed, and from which `up` need not move, where the size allows.
+    # A zone that has a listed price and, if possible, offers the size.
     zone = "us-east5-a" if "us-east5-a" in size_named(size).zones else "us-central1-a"
     it.ui.note(
         "A simulation: Google Cloud is simulated, and the training is real, on this CPU.", "magenta"
@@ -51,32 +51,30 @@ def demo(
 
         def preempt() -> None:
             running.ui.progress.pause()
-            play(
-                "A checkpoint is in the bucket. Now Google takes the slice away.", "sim", "preempt"
-            )
-            it.ui.note("\n# The controller gets a new one, and the run carries on.", "dim")
+            play("A checkpoint is in the bucket. Now Google preempts the TPU.", "sim", "preempt")
+            it.ui.note("\n# The controller creates a new TPU, and the run resumes.", "dim")
 
         running.clock = CheckpointAlarm(settings, preempt)
         where = ("--zone", zone, "--size", size, "--spot")
         outputs = ("--to", str(keep.absolute())) if keep else ()
         train = ("run", "resnet", *outputs, "--", *_SCHEDULE)
         try:
-            play("A slice, a controller and a bucket.", "--sim", "up", *where, "-y")
-            play("One ResNet, trained on all hosts at once.", "--sim", *train, within=running)
+            play("Create a TPU, a controller VM and a bucket.", "--sim", "up", *where, "-y")
+            play("Train one ResNet on all hosts at once.", "--sim", *train, within=running)
             file = keep / "metrics.json" if keep else next(settings.folder.rglob("metrics.json"))
             metrics = json.loads(file.read_text())
-            play("Back to a zero bill.", "--sim", "down", "-y")
+            play("Delete everything, for a zero bill.", "--sim", "down", "-y")
         except typer.Exit:
             it.ui.note("The demo has stopped, and is removing its simulator.")
             raise
     accuracy, step = metrics["accuracy"], metrics["resumed_from_step"]
     it.ui.say(
         f"\nThe run resumed from step {step} of {metrics['steps']}, "
-        f"and the model read {accuracy:.1%} of the held-out digits.",
+        f"and the model reached {accuracy:.1%} accuracy on held-out digits.",
         "bold",
     )
-    gone = "Its outputs are gone too. `tpuctl demo --keep FOLDER` keeps them."
-    it.ui.say(f"Its outputs are in {keep}." if keep else gone)
+    gone = "The outputs were deleted too. `tpuctl demo --keep FOLDER` keeps them."
+    it.ui.say(f"The outputs are in {keep}." if keep else gone)
     it.ui.result(
         {"simulated": True, "accuracy": accuracy, "resumed_from_step": step, "outputs": keep}
     )

@@ -1,66 +1,36 @@
-"""doctor: whether the project is ready for a cluster, and the repair of what is not."""
+"""doctor: whether the project is ready for a cluster, and the fixes for what is not."""
 
+from dataclasses import replace
 from typing import Annotated, Any
 
 import typer
 
-from tpuctl.cli.invocation import DryRun, Impersonate, Json, Project, Yes, of
-
-app = typer.Typer()
-
-
-def _as_up(flag: str, text: str, metavar: str | None = None) -> Any:
-    return typer.Option(
-        flag, help=text, metavar=metavar, rich_help_panel="The cluster to check for"
-    )
+from tpuctl.cli.flags import DryRun, Yes, from_table, given
+from tpuctl.cli.invocation import of
+from tpuctl.config.options.up import DOCTOR_OPTIONS
 
 
-@app.command(rich_help_panel="Project")
+@from_table(
+    replace(o, group="The cluster that you plan to create") for o in DOCTOR_OPTIONS.values()
+)
 def doctor(
     context: typer.Context,
     fix: Annotated[
-        bool, typer.Option("--fix", help="Enable the APIs, and make an account for the hosts.")
+        bool,
+        typer.Option("--fix", help="Enable the APIs, and create a service account for the hosts."),
     ] = False,
-    zone: Annotated[list[str] | None, _as_up("--zone", "Its zone.", "ZONE")] = None,
-    region: Annotated[str | None, _as_up("--region", "Or its region.", "REGION")] = None,
-    size: Annotated[str | None, _as_up("--size", "Its TPU, such as v2-32.", "SIZE")] = None,
-    api: Annotated[str | None, _as_up("--api", "What makes it: tpu or compute.", "API")] = None,
-    network: Annotated[str | None, _as_up("--network", "Its VPC network.", "NAME")] = None,
-    subnetwork: Annotated[str | None, _as_up("--subnetwork", "Its subnetwork.", "NAME")] = None,
-    internal_ips: Annotated[
-        bool | None, _as_up("--internal-ips", "It has no external addresses.")
-    ] = None,
-    pip_index_url: Annotated[
-        str | None, _as_up("--pip-index-url", "Where its packages come from.", "URL")
-    ] = None,
-    service_account: Annotated[
-        str | None, _as_up("--service-account", "What its hosts run as.", "ACCOUNT")
-    ] = None,
-    shielded_secure_boot: Annotated[
-        bool | None, _as_up("--shielded-secure-boot", "Its machines use Secure Boot.")
-    ] = None,
     dry_run: DryRun = False,
     yes: Yes = False,
-    project: Project = None,
-    impersonate: Impersonate = None,
-    as_json: Json = False,
+    **options: Any,
 ) -> None:
-    """Check that the project is ready for `up`, and say how to fix what is not."""
+    """Check that your project is ready for `up`, and fix what is not.
+
+    Without --fix it changes nothing, and prints the fix for each problem.
+    """
     from tpuctl.cli.output import doctor_views
 
     it = of(context)
-    plan = it.client.plan_doctor(
-        zone=zone,
-        region=region,
-        size=size,
-        api=api,
-        network=network,
-        subnetwork=subnetwork,
-        internal_ips=internal_ips,
-        pip_index_url=pip_index_url,
-        service_account=service_account,
-        shielded_secure_boot=shielded_secure_boot,
-    )
+    plan = it.client.plan_doctor(**given(options))
     if fix and plan.repairable:
         changes = plan.changes()
         doctor_views.changes(it.ui, plan, changes, dry_run=dry_run)

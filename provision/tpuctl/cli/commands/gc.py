@@ -1,26 +1,26 @@
-"""gc: what bills or holds quota in the project, and the removal of our orphans."""
+"""gc: lists what costs money or uses quota in the project, and deletes orphaned resources."""
 
 from typing import Annotated
 
 import typer
 
-from tpuctl.cli.invocation import DryRun, Json, Project, Yes, of
+from tpuctl.cli.flags import DryRun, Yes
+from tpuctl.cli.invocation import of
 
-app = typer.Typer()
 
-
-@app.command(rich_help_panel="Project")
 def gc(
     context: typer.Context,
     delete: Annotated[
-        bool, typer.Option("--delete", help="Delete what is yours and orphaned.")
+        bool, typer.Option("--delete", help="Delete your orphaned resources.")
     ] = False,
     dry_run: DryRun = False,
     yes: Yes = False,
-    project: Project = None,
-    as_json: Json = False,
 ) -> None:
-    """List everything in the project that bills or holds quota, and find your orphans."""
+    """Find what still costs money or uses quota in the project.
+
+    It also marks your orphaned resources: those that tpuctl created for you, and that no cluster
+    uses any longer.
+    """
     from tpuctl.cli.output import gc_views
 
     it = of(context)

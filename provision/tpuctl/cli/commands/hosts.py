@@ -5,36 +5,56 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from tpuctl.cli.invocation import Json, Name, Project, of
+from tpuctl.cli.flags import Name
+from tpuctl.cli.invocation import of
+from tpuctl.config.options.option import ADVANCED
 from tpuctl.errors import BadInput
 
 if TYPE_CHECKING:
     from tpuctl.api.hosts import HostOptions
 
-app = typer.Typer()
 
 Worker = Annotated[
-    int | None, typer.Option("--worker", "-w", metavar="N", help="This worker. Default: 0.")
+    int | None,
+    typer.Option(
+        "--worker", "-w", metavar="N", help="The TPU host, by its worker number. Default: 0."
+    ),
 ]
 Workers = Annotated[
     str | None,
-    typer.Option("--worker", "-w", metavar="LIST", help="These workers, as in 0,2-5, or all."),
+    typer.Option(
+        "--worker", "-w", metavar="LIST", help="The TPU hosts, by worker number: 0,2-5 or all."
+    ),
 ]
-Controller = Annotated[bool, typer.Option("--controller", help="The controller VM instead.")]
+Controller = Annotated[
+    bool, typer.Option("--controller", help="Use the controller VM instead of a TPU host.")
+]
 Shell = Annotated[
-    bool, typer.Option("--shell", "-c", help="Let bash read the command: pipes, $VARIABLES, *.")
+    bool,
+    typer.Option("--shell", "-c", help="Run the command in bash, for pipes, $VARIABLES and *."),
 ]
 InternalIp = Annotated[
-    bool, typer.Option("--internal-ip", help="Use internal addresses, from inside the network.")
+    bool,
+    typer.Option(
+        "--internal-ip",
+        help="Connect to internal IP addresses, from inside the VPC.",
+        rich_help_panel=ADVANCED,
+    ),
 ]
 Iap = Annotated[
-    bool, typer.Option("--tunnel-through-iap", help="Use IAP even if there is an external address.")
+    bool,
+    typer.Option(
+        "--tunnel-through-iap",
+        help="Connect through Identity-Aware Proxy, even if the host has an external IP address.",
+        rich_help_panel=ADVANCED,
+    ),
 ]
-Consent = Annotated[bool, typer.Option("--yes", "-y", help="Allow another person's cluster.")]
+Consent = Annotated[
+    bool, typer.Option("--yes", "-y", help="Connect even if the cluster is someone else's.")
+]
 Stray = Annotated[list[str] | None, typer.Argument(metavar="-- COMMAND", hidden=True)]
 
 
-@app.command(rich_help_panel="Hosts")
 def ssh(
     context: typer.Context,
     stray: Stray = None,
@@ -43,26 +63,29 @@ def ssh(
     controller: Controller = False,
     shell: Shell = False,
     config: Annotated[
-        bool, typer.Option("--config", help="Print Host blocks for ~/.ssh/config, for editors.")
+        bool, typer.Option("--config", help="Print entries for ~/.ssh/config, for editors.")
     ] = False,
     stdio: Annotated[bool, typer.Option("--stdio", hidden=True)] = False,
     internal_ip: InternalIp = False,
     tunnel_through_iap: Iap = False,
     yes: Consent = False,
-    project: Project = None,
 ) -> None:
-    """Log in to worker 0, in ~/work.
+    """Open a shell on a TPU host.
+
+    It starts in ~/work, the folder that tpuctl backs up to the bucket.
 
     \b
-    tpuctl ssh --worker 2
-    tpuctl ssh -- htop
-    tpuctl ssh --config >> ~/.ssh/config
+      tpuctl ssh --worker 2
+      tpuctl ssh -- htop
+      tpuctl ssh --config >> ~/.ssh/config
     """
     it, options = of(context), _options(controller, internal_ip, tunnel_through_iap, yes)
     words, it.trailing = it.trailing or [], None
     _refuse(stray, "ssh")
     if config and (words or controller or worker is not None):
-        raise typer.BadParameter("it covers every host, and runs nothing", param_hint="--config")
+        raise typer.BadParameter(
+            "it takes no command, --worker or --controller", param_hint="--config"
+        )
     cluster = it.client.cluster(name)
     if config:
         text = cluster.ssh_config(**options)
@@ -81,7 +104,6 @@ def ssh(
         raise typer.Exit(command.run())
 
 
-@app.command("exec", rich_help_panel="Hosts")
 def exec_(
     context: typer.Context,
     stray: Stray = None,
@@ -90,19 +112,19 @@ def exec_(
     controller: Controller = False,
     shell: Shell = False,
     parallel: Annotated[
-        int | None, typer.Option(metavar="N", min=1, help="On at most this many hosts at a time.")
+        int | None, typer.Option(metavar="N", min=1, help="Run on at most N hosts at a time.")
     ] = None,
     internal_ip: InternalIp = False,
     tunnel_through_iap: Iap = False,
     yes: Consent = False,
-    project: Project = None,
-    as_json: Json = False,
 ) -> None:
-    """Run a command on every worker, in ~/work. Ctrl-C ends it there too.
+    """Run a command on every TPU host.
+
+    It runs in ~/work. Ctrl-C stops it on the hosts too.
 
     \b
-    tpuctl exec -- df -h
-    tpuctl exec --worker 0,2-5 --shell -- 'ps aux | grep python'
+      tpuctl exec -- df -h
+      tpuctl exec --worker 0,2-5 --shell -- 'ps aux | grep python'
     """
     from tpuctl.cli.output import host_views
 
@@ -122,12 +144,11 @@ def exec_(
     raise typer.Exit(result.exit_code)
 
 
-@app.command(rich_help_panel="Hosts")
 def cp(
     context: typer.Context,
     paths: Annotated[
         list[str] | None,
-        typer.Argument(metavar="SOURCE... DESTINATION", help="What to copy, and last where to."),
+        typer.Argument(metavar="SOURCE... DESTINATION", help="What to copy, then where to."),
     ] = None,
     name: Name = None,
     workers: Workers = None,
@@ -136,17 +157,16 @@ def cp(
     internal_ip: InternalIp = False,
     tunnel_through_iap: Iap = False,
     yes: Consent = False,
-    project: Project = None,
-    as_json: Json = False,
 ) -> None:
-    """Copy files and folders to every worker, or from worker 0.
+    """Copy files to or from the TPU hosts.
 
-    A path on the hosts starts with a colon, and is relative to ~/work.
+    A path on the hosts starts with a colon, and is relative to ~/work. By default it copies to
+    every host, or from worker 0.
 
     \b
-    tpuctl cp train.py data/ :
-    tpuctl cp :results .
-    tpuctl cp --worker all :/tmp/tpu_logs logs
+      tpuctl cp train.py data/ :
+      tpuctl cp :results .
+      tpuctl cp --worker all :/tmp/tpu_logs logs
     """
     from tpuctl.cli.output import host_views
 
@@ -156,44 +176,43 @@ def cp(
     upward = destination.startswith(":")
     if not sources or any(source.startswith(":") == upward for source in sources):
         raise BadInput(
-            "Copy what, and which way?",
+            "Cannot tell what to copy, or in which direction.",
             cause="Either the last path, or all the others, must start with a colon.",
-            remedy="Write `tpuctl cp FILE :` to the hosts, or `tpuctl cp :FILE .` from worker 0.",
+            remedy="Upload with `tpuctl cp FILE :`, or download with `tpuctl cp :FILE .`.",
         )
     cluster = it.client.cluster(name)
     copy = cluster.copy_to if upward else cluster.copy_from
     host_views.copy(it.ui, lambda: copy(sources, destination, workers=workers, **options), upward)
 
 
-@app.command(rich_help_panel="Hosts")
 def forward(
     context: typer.Context,
-    ports: Annotated[list[str], typer.Argument(metavar="PORT...", help="6006, or LOCAL:REMOTE.")],
+    ports: Annotated[
+        list[str], typer.Argument(metavar="PORT...", help="A port such as 6006, or LOCAL:REMOTE.")
+    ],
     name: Name = None,
     worker: Worker = None,
     controller: Controller = False,
     internal_ip: InternalIp = False,
     tunnel_through_iap: Iap = False,
     yes: Consent = False,
-    project: Project = None,
-    as_json: Json = False,
 ) -> None:
-    """Reach worker 0's ports from this computer, until Ctrl-C.
+    """Forward ports from a TPU host, such as TensorBoard's.
 
     \b
-    tpuctl forward 6006
-    tpuctl forward 16006:6006 8888
+      tpuctl forward 6006
+      tpuctl forward 16006:6006 8888
     """
     it, options = of(context), _options(controller, internal_ip, tunnel_through_iap, yes)
     host = "the controller" if controller else f"worker {worker or 0}"
     with it.client.cluster(name).forward(*ports, worker=worker, **options) as forwarding:
         for port in forwarding.ports:
-            it.ui.say(f"http://127.0.0.1:{port.local} leads to port {port.remote} of {host}.")
+            it.ui.say(f"Forwarding http://127.0.0.1:{port.local} to port {port.remote} on {host}.")
         it.ui.result({"ports": forwarding.ports})
         sys.stdout.flush()
         # The one JSON value has been written, so a later error must not add another.
         it.ui.as_json = False
-        it.ui.note("Ctrl-C stops it.")
+        it.ui.note("Press Ctrl-C to stop.")
         forwarding.wait()
 
 
@@ -209,7 +228,7 @@ def _options(controller: bool, internal_ip: bool, iap: bool, yes: bool) -> "Host
 def _refuse(stray: list[str] | None, command: str) -> None:
     if stray:
         raise BadInput(
-            f"Did not expect {stray[0]!r}.",
+            f"Unexpected argument {stray[0]!r}.",
             cause="A command goes after --, a cluster after --name, and a worker after --worker.",
             remedy=f"Write it like `tpuctl {command} --worker 1 -- ls -l`.",
         )

@@ -6,9 +6,7 @@ from typing import Annotated
 
 import typer
 
-from tpuctl.cli.invocation import Json, of
-
-app = typer.Typer()
+from tpuctl.cli.invocation import of
 
 
 def _starters() -> list[str]:
@@ -17,7 +15,6 @@ def _starters() -> list[str]:
     return list(STARTERS)
 
 
-@app.command(rich_help_panel="Runs")
 def init(
     context: typer.Context,
     framework: Annotated[
@@ -27,11 +24,16 @@ def init(
         ),
     ],
     folder: Annotated[
-        Path, typer.Argument(metavar="FOLDER", help="Made if need be. No file is overwritten.")
+        Path,
+        typer.Argument(
+            metavar="FOLDER", help="Where to write it. Default: here. No file is overwritten."
+        ),
     ] = Path(),
-    as_json: Json = False,
 ) -> None:
-    """Write a small job that trains on every host, checkpoints and resumes."""
+    """Write a starter job for your own model.
+
+    The job trains on every host, saves checkpoints and resumes after a preemption.
+    """
     from tpuctl.jobspec.starters import write_starter
 
     invocation = of(context)
@@ -43,6 +45,6 @@ def init(
         # A bare word could be taken for a bundled job's name.
         job = str(folder) if folder.is_absolute() or folder == Path() else f"./{folder}"
         if starter.name == "tensorflow":
-            ui.note(f"Its cluster needs `{ui.command('up --framework tensorflow')}`.", "dim")
+            ui.note(f"Create its cluster with `{ui.command('up --framework tensorflow')}`.", "dim")
         ui.note(f"Run it with `{ui.command(f'run {shlex.quote(job)}')}`.", "dim")
     ui.result(starter)

@@ -8,34 +8,20 @@ import sys
 from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from tpuctl.cli.invocation import DryRun, Invocation, Json, Name, Project, Yes, of
-from tpuctl.cli.up_flags import (
-    CAPACITY,
-    COMMON,
-    CONTROLLER,
-    HOSTS,
-    JOB,
-    LAUNCH,
-    LIMITS,
-    PLACE,
-    PROJECT,
-    RUN,
-    SLICE,
-    To,
-    given,
-    takes,
-)
+from tpuctl.cli import completion
+from tpuctl.cli.flags import DryRun, Name, To, Yes, from_table, given
+from tpuctl.cli.invocation import Invocation, of
+from tpuctl.config.options.run import LAUNCH_OPTIONS, RUN_OPTIONS
 from tpuctl.errors import BadInput
 
 if TYPE_CHECKING:
     from tpuctl.api.run import Run
     from tpuctl.cluster.down.teardown import DownResult
 
-app = typer.Typer()
 
 ASK_ABOVE_BYTES = 10**9
 
@@ -44,93 +30,131 @@ Which = Annotated[
 ]
 
 
-@app.command(rich_help_panel="Runs")
-@takes(JOB, RUN, COMMON)
-def run(context: typer.Context, **_: object) -> None:
-    """Run a job on every host, show its output, and fetch what it made.
+Job = Annotated[
+    list[str] | None,
+    typer.Argument(
+        metavar="JOB",
+        help="A script, a notebook, a job file, a folder with a job.yaml, or an example job. Its "
+        "own arguments go after --.",
+        autocompletion=completion.jobs,
+    ),
+]
+_LAUNCH_HELP = {
+    "detach": "Return once the run is queued. The cluster deletes itself afterwards.",
+    "idle": "Delete the TPU and the VM if no run starts within this time. Default: 15m.",
+}
+
+
+@from_table(RUN_OPTIONS.values())
+def run(
+    context: typer.Context,
+    job: Job = None,
+    name: Name = None,
+    detach: Annotated[
+        bool, typer.Option("--detach", "-d", help="Queue the run, and return without waiting.")
+    ] = False,
+    to: To = None,
+    dry_run: DryRun = False,
+    yes: Yes = False,
+    **options: Any,
+) -> None:
+    """Run a job on the TPU, show its output and download its results.
+
+    The job runs on every host. If the TPU is preempted, it resumes on a new one. Ctrl-C stops
+    watching, and the run goes on.
 
     \b
-    tpuctl run resnet -- --epochs 5
-    tpuctl run train.py --env LR=3e-4
-    tpuctl run ./my-job
-    tpuctl run -- python train.py
+      tpuctl run resnet -- --epochs 5
+      tpuctl run train.py --env LR=3e-4
+      tpuctl run ./my-job
+      tpuctl run -- python train.py
     """
-    from tpuctl.api.job_order import RunOptions
     from tpuctl.cli.output import run_views
 
-    it, flags = of(context), context.params
-    job, words = _job(context)
-    options = given(context, RunOptions.__annotations__)
-    plan = it.client.cluster(flags["name"]).plan_run(job, words, **options)
+    it = of(context)
+    target, arguments = _job(context)
+    plan = it.client.cluster(name).plan_run(target, arguments, **given(options))
     it.ui.warn(plan.warnings)
-    yes = flags["yes"]
-    if plan.grants and (yes or flags["dry_run"] or it.ui.interactive):
+    if plan.grants and (yes or dry_run or it.ui.interactive):
         it.ui.warn(plan.needs_consent)
-        yes = flags["dry_run"] or it.ui.confirm("Go ahead?", assume_yes=yes)
-    if flags["dry_run"]:
+        yes = dry_run or it.ui.confirm("Go ahead?", assume_yes=yes)
+    if dry_run:
         run_views.run_plan(it.ui, plan)
     else:
         _see_through(context, plan.apply(yes=yes))
 
 
-@app.command(rich_help_panel="Cluster")
-@takes(JOB, SLICE, PLACE, CAPACITY, LIMITS, LAUNCH, PROJECT, CONTROLLER, HOSTS, COMMON)
-def launch(context: typer.Context, **_: object) -> None:
-    """Bring up a cluster, run one job, and take the cluster down, however the job ends.
+@from_table(
+    replace(option, help=_LAUNCH_HELP.get(name, option.help))
+    for name, option in LAUNCH_OPTIONS.items()
+    if name != "vm_only"
+)
+def launch(
+    context: typer.Context,
+    job: Job = None,
+    to: To = None,
+    dry_run: DryRun = False,
+    yes: Yes = False,
+    **options: Any,
+) -> None:
+    """Do up, run and down in one command.
+
+    The cluster is deleted when the job ends, whether or not it succeeds.
 
     \b
-    tpuctl launch resnet --size v2-32 --spot
-    tpuctl launch job.yaml -d --wait 6h
+      tpuctl launch resnet --size v2-32 --spot
+      tpuctl launch job.yaml --detach --wait 6h
     """
-    from tpuctl.api.launch_plan import LaunchOptions
     from tpuctl.cli.output import cluster_views
 
-    it, flags = of(context), context.params
-    job, words = _job(context)
-    plan = it.client.plan_launch(job, words, **given(context, LaunchOptions.__annotations__))
+    it = of(context)
+    target, arguments = _job(context)
+    plan = it.client.plan_launch(target, arguments, **given(options))
     it.ui.warn([w for w in (*plan.warnings, *plan.needs_consent) if w not in plan.up.needs_consent])
-    then = f"Then it runs {plan.job} with Python {plan.python}, and goes down."
+    then = f"Then tpuctl runs {plan.job} with Python {plan.python}, and deletes the cluster."
     cluster_views.up_plan(
-        it.ui, plan.up, dry_run=flags["dry_run"], then=then, grants=plan.grants, python=plan.python
+        it.ui, plan.up, dry_run=dry_run, then=then, grants=plan.grants, python=plan.python
     )
-    if not flags["dry_run"]:
-        _see_through(context, plan.apply(yes=it.ui.confirm("Go ahead?", assume_yes=flags["yes"])))
+    if not dry_run:
+        _see_through(context, plan.apply(yes=it.ui.confirm("Go ahead?", assume_yes=yes)))
 
 
-@app.command(rich_help_panel="Runs")
 def runs(
     context: typer.Context,
     name: Name = None,
     last: Annotated[
-        int, typer.Option(metavar="N", min=0, help="Show the last N runs; 0 is all.")
+        int, typer.Option(metavar="N", min=0, help="Show the last N runs; 0 shows all.")
     ] = 100,
-    project: Project = None,
-    as_json: Json = False,
 ) -> None:
-    """List a cluster's runs, with their state, attempts, duration and cost."""
+    """List a cluster's runs, with their state, duration and cost."""
     from tpuctl.cli.output import run_views
 
     it = of(context)
     run_views.listing(it.ui, it.client.cluster(name).runs(last=last), it.client.now())
 
 
-@app.command(rich_help_panel="Runs")
 def logs(
     context: typer.Context,
     which: Which = None,
     name: Name = None,
-    follow: Annotated[bool, typer.Option("--follow", "-f", help="Go on until it ends.")] = False,
+    follow: Annotated[
+        bool, typer.Option("--follow", "-f", help="Follow the output until the run ends.")
+    ] = False,
     worker: Annotated[
         str | None,
-        typer.Option("--worker", "-w", metavar="N|all", help="Show this worker instead."),
+        typer.Option(
+            "--worker", "-w", metavar="N|all", help="Show this host's output, or every host's."
+        ),
     ] = None,
     tail: Annotated[
-        int | None, typer.Option("--tail", metavar="N", min=0, help="Start at the last N lines.")
+        int | None, typer.Option("--tail", metavar="N", min=0, help="Show only the last N lines.")
     ] = None,
-    project: Project = None,
-    as_json: Json = False,
 ) -> None:
-    """Show a run's output: worker 0, what only another prints, and the end of one that failed."""
+    """Show a run's output.
+
+    By default it shows worker 0's output, the lines that only other hosts print, and the last lines
+    of a host that failed.
+    """
     from tpuctl.cli.output import run_views
 
     if worker not in (None, "all") and not re.fullmatch(r"[0-9]{1,9}", str(worker)):
@@ -151,7 +175,6 @@ def logs(
     it.ui.result(info, logs=kept.as_json())
 
 
-@app.command(rich_help_panel="Runs")
 def cancel(
     context: typer.Context,
     which: Annotated[
@@ -161,10 +184,11 @@ def cancel(
     name: Name = None,
     dry_run: DryRun = False,
     yes: Yes = False,
-    project: Project = None,
-    as_json: Json = False,
 ) -> None:
-    """Stop a run on every host. Its checkpoints and outputs are kept, and the cluster stays up."""
+    """Stop a run.
+
+    Its checkpoints and outputs are kept. The cluster stays up, and goes on costing money.
+    """
     from tpuctl.cli.output import run_views
 
     it = of(context)
@@ -172,7 +196,7 @@ def cancel(
     found = cluster.find_own_run() if which is None else cluster.find_run(which)
     info = found.info()
     if info.finished:
-        it.ui.note("It has already ended, so there is nothing to cancel.")
+        it.ui.note("The run has already ended, so there is nothing to cancel.")
     elif dry_run:
         it.ui.note(f"Dry run: run {info.id} would be cancelled.")
     else:
@@ -186,19 +210,19 @@ def cancel(
     it.ui.result(info)
 
 
-@app.command(rich_help_panel="Runs")
 def fetch(
     context: typer.Context,
     which: Which = None,
     name: Name = None,
     to: To = None,
     checkpoints: Annotated[
-        bool, typer.Option("--checkpoints", help="Get what a resume would use, instead.")
+        bool, typer.Option("--checkpoints", help="Download its latest checkpoints instead.")
     ] = False,
-    project: Project = None,
-    as_json: Json = False,
 ) -> None:
-    """Download a run's outputs and logs. It works after `down` too, if the bucket was kept."""
+    """Download a run's outputs and logs.
+
+    It works after `down` too, if the bucket was kept.
+    """
     from tpuctl.cli.output import run_views
 
     it = of(context)
@@ -220,7 +244,7 @@ def _job(context: typer.Context) -> tuple[str | None, list[str]]:
         is_job = (it.settings.folder / named[0]).exists()
         line = [named[0], "--", *named[1:]] if is_job else ["--", *named]
         raise BadInput(
-            f"Did not expect {named[1]!r} after {named[0]!r}.",
+            f"Unexpected argument {named[1]!r} after {named[0]!r}.",
             cause="A job's arguments, or a whole command, go after --.",
             remedy=f"Try `tpuctl {context.info_name} {shlex.join([*line, *words])}`.",
         )

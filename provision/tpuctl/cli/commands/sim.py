@@ -1,4 +1,4 @@
-"""sim: start, stop, disturb and inspect the simulator."""
+"""sim: start, stop and inspect the simulator, and inject faults."""
 
 import shlex
 from datetime import datetime
@@ -6,9 +6,10 @@ from typing import Annotated
 
 import typer
 
-from tpuctl.cli.invocation import Json, Name, of
+from tpuctl.cli.flags import Name
+from tpuctl.cli.invocation import of
 
-app = typer.Typer(no_args_is_help=True, help="Control the simulator that --sim uses.")
+app = typer.Typer(name="sim", help="Control the simulator that --sim uses.")
 
 
 @app.command()
@@ -16,11 +17,12 @@ def start(
     context: typer.Context,
     latency: Annotated[
         list[str] | None,
-        typer.Option(metavar="CALL=SECONDS", help="How long it takes, as in nodes.create=20."),
+        typer.Option(
+            metavar="CALL=SECONDS", help="How long an API call takes, as in nodes.create=20."
+        ),
     ] = None,
-    as_json: Json = False,
 ) -> None:
-    """Start it, to run until `sim stop`."""
+    """Start the simulator. It runs until `sim stop`."""
     from tpuctl.simulation import connect
 
     it = of(context)
@@ -32,8 +34,10 @@ def start(
 
 
 @app.command()
-def stop(context: typer.Context, as_json: Json = False) -> None:
-    """Stop it. Its hosts and buckets go with it."""
+def stop(
+    context: typer.Context,
+) -> None:
+    """Stop the simulator, and delete its machines and buckets."""
     from tpuctl.simulation import connect
 
     it = of(context)
@@ -43,8 +47,14 @@ def stop(context: typer.Context, as_json: Json = False) -> None:
 
 
 @app.command()
-def env(context: typer.Context, as_json: Json = False) -> None:
-    """Print the variables that point tpuctl and gcloud at it: eval "$(tpuctl sim env)"."""
+def env(
+    context: typer.Context,
+) -> None:
+    """Print the variables that point tpuctl and gcloud at the simulator.
+
+    \b
+      eval "$(tpuctl sim env)"
+    """
     from tpuctl.simulation import connect
 
     it = of(context)
@@ -59,11 +69,13 @@ def preempt(
     context: typer.Context,
     name: Name = None,
     notice: Annotated[
-        float, typer.Option(metavar="SECONDS", min=0, help="Warn the hosts this long before.")
+        float,
+        typer.Option(
+            metavar="SECONDS", min=0, help="Give the hosts this much notice. Default: none."
+        ),
     ] = 0,
-    as_json: Json = False,
 ) -> None:
-    """Take a cluster's slice away, host by host."""
+    """Preempt a cluster's simulated TPU."""
     from tpuctl.simulation import connect
 
     it = of(context)
@@ -79,29 +91,35 @@ def fault(
         str | None,
         typer.Argument(
             help="stockout, error, timeout, lost-reply, late-commit, stale-read, operation-error, "
-            "stuck-operation or unreachable. With none, list the faults."
+            "stuck-operation or unreachable. Leave it out to list the active faults."
         ),
     ] = None,
-    call: Annotated[str, typer.Option(metavar="GLOB", help="Such as nodes.create.")] = "*",
-    zone: Annotated[str | None, typer.Option("--zone", metavar="ZONE", help="Only here.")] = None,
+    call: Annotated[
+        str, typer.Option(metavar="GLOB", help="The API calls that fail, such as nodes.create.")
+    ] = "*",
+    zone: Annotated[
+        str | None, typer.Option("--zone", metavar="ZONE", help="Fail only in this zone.")
+    ] = None,
     times: Annotated[
-        int, typer.Option(metavar="N", min=0, help="How often it fires; 0 is for ever.")
+        int, typer.Option(metavar="N", min=0, help="How many calls fail; 0 means all.")
     ] = 1,
     skip: Annotated[
-        int, typer.Option(metavar="N", min=0, help="Let this many calls pass first.")
+        int, typer.Option(metavar="N", min=0, help="Let this many calls succeed first.")
     ] = 0,
-    status: Annotated[int, typer.Option(metavar="CODE", help="The HTTP status of an error.")] = 503,
+    status: Annotated[
+        int, typer.Option(metavar="CODE", help="The HTTP status of the error.")
+    ] = 503,
     delay: Annotated[
-        float, typer.Option(metavar="SECONDS", help="Of a late commit or a stale read.")
+        float,
+        typer.Option(metavar="SECONDS", help="The delay of a late-commit or stale-read fault."),
     ] = 10,
     message: Annotated[
         str | None,
-        typer.Option(metavar="TEXT", help="Google's words, as for a quota or a closed zone."),
+        typer.Option(metavar="TEXT", help="The error's message, such as Google's for a quota."),
     ] = None,
     clear: Annotated[bool, typer.Option("--clear", help="Remove every fault.")] = False,
-    as_json: Json = False,
 ) -> None:
-    """Make calls go wrong, as they do at Google."""
+    """Make API calls fail, in the ways that Google's do."""
     from tpuctl.cli.output.ui import table
     from tpuctl.simulation import connect
 
@@ -114,7 +132,7 @@ def fault(
         running.inject(kind=kind, call=call, zone=zone, message=message, **more)
     faults = running.faults()
     rows = [
-        (f["kind"], f["call"], f["zone"] or "any", str(f["times"] or "for ever"), str(f["fired"]))
+        (f["kind"], f["call"], f["zone"] or "any", str(f["times"] or "always"), str(f["fired"]))
         for f in faults
     ]
     table(it.ui, ("FAULT", "CALL", "ZONE", "TIMES", "FIRED"), rows)
@@ -122,8 +140,10 @@ def fault(
 
 
 @app.command()
-def history(context: typer.Context, as_json: Json = False) -> None:
-    """List every change that it has made."""
+def history(
+    context: typer.Context,
+) -> None:
+    """List every change to the simulated resources."""
     from tpuctl.cli.output.ui import table
     from tpuctl.simulation import connect
 

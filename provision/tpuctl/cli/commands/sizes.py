@@ -1,29 +1,25 @@
-"""sizes: the built-in catalogue. It needs no account."""
+"""sizes: the built-in catalog. It needs no account."""
 
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from tpuctl.cli.invocation import Json, of
+from tpuctl.cli.invocation import of
 
 if TYPE_CHECKING:
     from tpuctl.catalog.prices import Offer
 
-app = typer.Typer()
 
-
-@app.command(rich_help_panel="Project")
 def sizes(
     context: typer.Context,
     which: Annotated[
         str | None, typer.Argument(metavar="SIZE", help="One size, or a generation such as v5e.")
     ] = None,
     every: Annotated[
-        bool, typer.Option("--all", help="Also the large sizes that are not powers of two.")
+        bool, typer.Option("--all", help="Include the large sizes that are not powers of two.")
     ] = False,
-    as_json: Json = False,
 ) -> None:
-    """List the TPU sizes with their hosts, chips, runtimes, prices and usual zones."""
+    """List the TPU sizes, with their prices and zones."""
     from tpuctl import units
     from tpuctl.catalog.prices import offers
     from tpuctl.cli.output.ui import table
@@ -40,11 +36,11 @@ def sizes(
         ui.say(f"{names}: {' '.join(zones)}")
     if not ui.as_json:
         ui.note(
-            f"\nOn-demand list prices of {found[0].prices_as_of}, in the cheapest region.", "dim"
+            f"\nOn-demand list prices as of {found[0].prices_as_of}, in the cheapest region.", "dim"
         )
-        ui.note("The zones are those that Google documents; `up` asks the API.", "dim")
+        ui.note("These zones are from Google's docs. `up` checks them with the API.", "dim")
         if any(offer.generation == "v5e" for offer in shown):
-            ui.note("v5litepod is the API's name for v5e; v5e-8 and the like work too.", "dim")
+            ui.note("v5litepod is the API's name for v5e; you can also write v5e-8.", "dim")
         if len(shown) < len(found):
             ui.note(f"--all shows {len(found) - len(shown)} more sizes.", "dim")
     ui.result(found)

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field, replace
 from tpuctl import errors
 from tpuctl.cloud.models import Operation
 from tpuctl.cluster.reconcile import backoff, failures
-from tpuctl.config.parse import powerless
+from tpuctl.config.limit_change import powerless
 from tpuctl.protocol.cluster import ClusterRecord, MachineSpec, ResourceRecord, SliceId
 from tpuctl.protocol.formatting import duration
 from tpuctl.protocol.hosts import HEARTBEAT_SECONDS, HostRecord

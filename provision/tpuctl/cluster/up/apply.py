@@ -15,7 +15,7 @@ from tpuctl.cluster.up import policy, races
 from tpuctl.cluster.up.claim import Claim
 from tpuctl.cluster.up.controller_fallback import ControllerFallback
 from tpuctl.cluster.up.plan import Plan
-from tpuctl.config.parse import LimitChange, powerless
+from tpuctl.config.limit_change import LimitChange, powerless
 from tpuctl.events import Event, OnEvent
 from tpuctl.protocol.bucket.codec import BadRecord
 from tpuctl.protocol.cluster import ROLES, ClusterRecord, Role, role_of_slice

@@ -10,8 +10,8 @@ from tpuctl.cloud.create_requests import TPU_BOOT_DISK_GB
 from tpuctl.cloud.models import Disk
 from tpuctl.cluster.up.zones import ComputeOffers, Offers, Placement, place_slice
 from tpuctl.config import grants
-from tpuctl.config.options import UpOptions
-from tpuctl.config.parse import DiskOption
+from tpuctl.config.options.parsers import DiskOption
+from tpuctl.config.up_options import UpOptions
 from tpuctl.protocol.cluster import Rate
 from tpuctl.session import Session
 

@@ -9,8 +9,8 @@ from tpuctl.cluster.up import plan, races
 from tpuctl.cluster.up.apply import Launch
 from tpuctl.cluster.up.claim import Claim
 from tpuctl.cluster.up.plan import Plan
-from tpuctl.config.options import UpOptions
-from tpuctl.config.parse import LimitChange
+from tpuctl.config.limit_change import LimitChange
+from tpuctl.config.up_options import UpOptions
 from tpuctl.events import Event, OnEvent
 from tpuctl.protocol.bucket.store import Location
 from tpuctl.protocol.cluster import ClusterRecord, CreateFailure, MachineSpec

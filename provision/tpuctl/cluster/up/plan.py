@@ -15,8 +15,8 @@ from tpuctl.cluster.up import constraints, diff
 from tpuctl.cluster.up.spec import of_controller, of_slice
 from tpuctl.cluster.up.zones import Placement
 from tpuctl.config import grants
-from tpuctl.config.options import UpOptions
-from tpuctl.config.parse import DEFAULT_IDLE, LimitChange
+from tpuctl.config.limit_change import DEFAULT_IDLE, LimitChange
+from tpuctl.config.up_options import UpOptions
 from tpuctl.parallel import aside
 from tpuctl.protocol.bucket.store import Location
 from tpuctl.protocol.cluster import ClusterRecord, Limits, Role

@@ -1,4 +1,4 @@
-"""Turns the options into the record's specs."""
+"""Builds the `MachineSpec` of the TPU and of the controller VM from the options."""
 
 import difflib
 from collections.abc import Sequence
@@ -6,28 +6,30 @@ from dataclasses import replace
 
 from tpuctl import errors
 from tpuctl.catalog import prices, runtimes, topology
-from tpuctl.cluster.up import constraints
+from tpuctl.cluster.up import constraints, stored_options
 from tpuctl.cluster.up.zones import controller_zones, no_such_zone
-from tpuctl.config.options import UpOptions
-from tpuctl.config.parse import LEAST_RUN_SECONDS, MAX_RUN_SECONDS, OFF, QUEUE_SECONDS
-from tpuctl.protocol.cluster import DataDisk, MachineSpec
+from tpuctl.config.options.value_types import OFF
+from tpuctl.config.precedence import stored_fields
+from tpuctl.config.slice_options import MAX_RUN_SECONDS, MIN_RUN_SECONDS
+from tpuctl.config.up_options import UpOptions
+from tpuctl.protocol.cluster import MachineSpec
 from tpuctl.session import Session
 
 CONTROLLER_MACHINE = "e2-small"
 CONTROLLER_IMAGE = "projects/debian-cloud/global/images/family/debian-13"
 _CONTROLLER_GIGABYTES = 2
+_QUEUE_SECONDS = 6 * 3600.0
 _RESERVED_SECONDS = 600.0
 
 
 def of_slice(session: Session, options: UpOptions, zones: Sequence[str]) -> MachineSpec:
-    size, asked = constraints.required_size(options), options.slice
+    size, tpu = constraints.required_size(options), options.slice
     first, *rest = (constraints.rate(options, zone) for zone in zones)
-    ttl = options.limits.ttl or OFF
-    duration = asked.run_seconds or max(LEAST_RUN_SECONDS, min(ttl, MAX_RUN_SECONDS))
-    api = asked.api_for(size)
-    named = api == "tpu" and (asked.runtime or asked.framework == "tensorflow")
-    listed = _runtimes(session, zones[0]) if named else set()
-    runtime = asked.runtime or runtimes.runtime_for(asked.framework, size, api, listed)
+    api = tpu.api_for(size)
+    needs_list = api == "tpu" and (tpu.runtime or tpu.framework == "tensorflow")
+    listed = _runtimes(session, zones[0]) if needs_list else set()
+    runtime = tpu.runtime or runtimes.runtime_for(tpu.framework, size, api, listed)
+    run_seconds = max(MIN_RUN_SECONDS, min(options.limits.ttl or OFF, MAX_RUN_SECONDS))
     spec = MachineSpec(
         "tpu",
         size.name,
@@ -35,30 +37,27 @@ def of_slice(session: Session, options: UpOptions, zones: Sequence[str]) -> Mach
         size.hosts,
         tuple(zones),
         first.hourly,
-        capacity=asked.capacity or "on-demand",
+        capacity=tpu.capacity or "on-demand",
         price_note=first.note,
         boot_timeout=options.boot_timeout,
         api=api,
-        queue=asked.queues(size),
-        reservation=asked.reservation or "",
-        topology=asked.topology or "",
-        run_seconds=duration if asked.capacity == "flex-start" else 0.0,
-        disks=disks(options, size.hosts),
+        queue=tpu.queues(size),
+        run_seconds=run_seconds if tpu.capacity == "flex-start" else 0.0,
         rates=tuple(r for r in rest if (r.hourly, r.note) != (first.hourly, first.note)),
-        wait=asked.wait or _usual_wait(options),
+        wait=tpu.wait or _default_wait(options),
         detached=options.detach,
     )
-    runtimes.require_fit(asked.framework, spec)
-    if spec.api == "tpu":
-        if runtime:
-            _require_runtime(runtime, listed, zones[0])
-        return spec
-    return replace(
-        spec,
-        image=topology.image(size, asked.runtime),
-        host_type=topology.host_type(size),
-        topology=asked.topology or topology.usual_topology(size),
-    )
+    runtimes.require_fit(tpu.framework, spec)
+    if api == "compute":
+        spec = replace(
+            spec,
+            image=topology.image(size, None),
+            host_type=topology.host_type(size),
+            topology=topology.default_topology(size),
+        )
+    elif runtime:
+        _require_runtime(runtime, listed, zones[0])
+    return replace(spec, **stored_fields(stored_options.requested(options, size, api), "spec"))
 
 
 def of_controller(
@@ -74,35 +73,27 @@ def of_controller(
     return replace(spec, price_note=price.note, boot_timeout=options.boot_timeout)
 
 
-def disks(options: UpOptions, hosts: int) -> tuple[DataDisk, ...]:
-    """Writable if one host has it to itself, unless the option says."""
-    return tuple(
-        DataDisk(disk.name, hosts > 1 if disk.read_only is None else disk.read_only)
-        for disk in options.slice.disks
-    )
-
-
-def _usual_wait(options: UpOptions) -> float:
-    asked = options.slice
-    if asked.queue or asked.capacity == "flex-start":
-        return QUEUE_SECONDS
-    # A reservation passes through the queue too, but has room at once or is mistyped.
-    return _RESERVED_SECONDS if asked.queues(constraints.required_size(options)) else 0.0
+def _default_wait(options: UpOptions) -> float:
+    tpu = options.slice
+    if tpu.queue or tpu.capacity == "flex-start":
+        return _QUEUE_SECONDS
+    # A reservation goes through the queue too, but either has room at once or is mistyped.
+    return _RESERVED_SECONDS if tpu.queues(constraints.required_size(options)) else 0.0
 
 
 def priced(session: Session, machine: str, zones: Sequence[str]) -> prices.Price:
-    looks = (session.cloud.compute.machine_type(zone, machine) for zone in zones)
-    found = next(filter(None, looks), None)
+    lookups = (session.cloud.compute.machine_type(zone, machine) for zone in zones)
+    found = next(filter(None, lookups), None)
     if found is None:
         cause = f"There is no such machine type in {' or '.join(zones)}."
     elif found.arm or prices.is_tpu_host(machine):
-        cause = "It takes an ordinary x86 type. The TPU's hosts follow from --size."
+        cause = "The controller needs an ordinary x86 machine type. --size chooses the TPU hosts."
     elif found.gigabytes < _CONTROLLER_GIGABYTES:
         cause = f"It has {found.gigabytes:g} GB of memory, and {_CONTROLLER_GIGABYTES} are needed."
     else:
         return prices.controller_price(machine, found.cpus, found.gigabytes)
     raise errors.BadInput(
-        f"{machine} will not do for the controller VM.",
+        f"The controller VM cannot be a {machine}.",
         cause=cause,
         remedy=f"Leave out --machine-type to get an {CONTROLLER_MACHINE}.",
     )
@@ -112,7 +103,7 @@ def _runtimes(session: Session, zone: str) -> set[str]:
     try:
         return session.cloud.tpu.runtimes(zone)
     except (errors.PermissionDenied, errors.Unavailable):
-        # The create will tell.
+        # A wrong runtime then fails when the TPU is created.
         return set()
 
 

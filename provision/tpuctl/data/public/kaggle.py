@@ -16,7 +16,7 @@ import requests
 
 from tpuctl import errors, units
 from tpuctl.config import input_limits
-from tpuctl.config.settings import decode_text
+from tpuctl.config.text import decode_text
 
 SCHEME = "kaggle:"
 ADDRESS = "https://www.kaggle.com"

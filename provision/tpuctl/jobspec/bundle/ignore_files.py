@@ -10,7 +10,7 @@ from pathlib import Path
 from pathspec import GitIgnoreSpec, RegexPattern
 
 from tpuctl.config import input_limits
-from tpuctl.config.settings import decode_text
+from tpuctl.config.text import decode_text
 from tpuctl.errors import BadInput
 
 OURS, SKYPILOTS, GITS = ".tpuctlignore", ".skyignore", ".gitignore"

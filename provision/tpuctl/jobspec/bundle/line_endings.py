@@ -4,7 +4,7 @@ import codecs
 import contextlib
 import re
 
-from tpuctl.config.settings import decode_text
+from tpuctl.config.text import decode_text
 
 HEAD_BYTES = 16_384
 

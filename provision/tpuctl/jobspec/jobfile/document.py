@@ -10,7 +10,7 @@ from ruamel.yaml import YAML, MappingNode, Node, ScalarNode, SequenceNode
 from ruamel.yaml.error import MarkedYAMLError, YAMLError
 
 from tpuctl.config import input_limits
-from tpuctl.config.settings import NO_BREAK, RETYPE, UNFENCE, decode_text
+from tpuctl.config.text import NO_BREAK_SPACE, REMOVE_CODE_FENCE, RETYPE_SPACES, decode_text
 from tpuctl.errors import BadInput
 from tpuctl.jobspec.envs import CURLY_QUOTED, RETYPE_QUOTES
 
@@ -26,7 +26,7 @@ _LITERAL = re.compile(
 )
 # What a word processor or a web page makes of a command.
 _TYPOGRAPHY = (
-    (NO_BREAK, "The shell would take words of `{}` for one.", RETYPE),
+    (NO_BREAK_SPACE, "The shell would take words of `{}` for one.", RETYPE_SPACES),
     (r"(?<!\w)[\u201c\u201e\u2018]", "`{}` has curly quotes, which quote nothing.", RETYPE_QUOTES),
     (r"\s[\u2013\u2014]-?[a-zA-Z]", "`{}` has an option with a long dash.", "Retype it as --."),
 )
@@ -109,8 +109,8 @@ class Document:
 
     def _or_retype(self, remedy: str) -> str:
         if self._text.lstrip().startswith("```"):
-            return UNFENCE
-        return RETYPE if NO_BREAK in self._text else remedy
+            return REMOVE_CODE_FENCE
+        return RETYPE_SPACES if NO_BREAK_SPACE in self._text else remedy
 
     def _value(self, node: Node, place: Place) -> Any:
         typed = self._text[node.start_mark.index : node.end_mark.index]
@@ -158,8 +158,8 @@ class Document:
             if not isinstance(key, ScalarNode):
                 raise self._at(line, "Keys should be strings.", "Put the key in quotes.")
             name = key.value
-            if NO_BREAK in name:
-                raise self._at(line, f"There is no key {name!r}.", RETYPE)
+            if NO_BREAK_SPACE in name:
+                raise self._at(line, f"There is no key {name!r}.", RETYPE_SPACES)
             if name == "<<":
                 parts = value.value if isinstance(value, SequenceNode) else [value]
                 if all(isinstance(part, MappingNode) for part in parts):

@@ -2,14 +2,14 @@
 
 import json
 import re
-import sys
-from pathlib import Path
 from typing import Annotated, Any, Literal, get_args
 
 import pydantic
 from pydantic import AfterValidator, BeforeValidator, Field, WithJsonSchema
 
-from tpuctl.config.settings import UP_OPTIONS, Kind
+from tpuctl.config.options.option import Option
+from tpuctl.config.options.up import UP_OPTIONS
+from tpuctl.config.options.value_types import PAIRS, SWITCH
 from tpuctl.jobspec.envs import NAME
 from tpuctl.jobspec.jobfile.document import NULLS
 from tpuctl.protocol.runs.records import FRAMEWORKS as FRAMEWORKS
@@ -119,15 +119,16 @@ class SkyResources(Section):
     ports: _Texts = ()
 
 
-def _option(kind: Kind) -> Any:
-    """Its value is checked as in tpuctl.toml, so the model has only to describe it."""
+def _option(option: Option) -> Any:
+    """The option table checks its value, so the model only has to describe it."""
     table = {**_LIST, "type": [*_LIST["type"], "object"], "additionalProperties": _SCALAR}
-    schema = {"switch": _SWITCH, "list": _LIST, "table": table}.get(kind, _SCALAR)
-    return Annotated[Any, WithJsonSchema(schema)], None
+    plain = _LIST if option.type.repeatable else _SCALAR
+    schema = {SWITCH: _SWITCH, PAIRS: table}.get(option.type, plain)
+    return Annotated[Any, WithJsonSchema(schema)], Field(None, description=option.help)
 
 
 Resources = pydantic.create_model(
-    "Resources", __base__=SkyResources, **{key: _option(kind) for key, kind in UP_OPTIONS.items()}
+    "Resources", __base__=SkyResources, **{name: _option(o) for name, o in UP_OPTIONS.items()}
 )
 
 
@@ -144,44 +145,62 @@ class FileMount(Section):
 class JobFile(Section):
     model_config = pydantic.ConfigDict(json_schema_extra={"type": "object"})
 
-    run: _Text = Field(description="The command, for bash -e on every host.")
-    name: _Text = Field("", description="Part of the run's id.")
+    run: _Text = Field(description="The command to run on every host, with bash -e.")
+    name: _Text = Field("", description="The job's name, which becomes part of the run's id.")
     description: _Text = Field("", description="One line about the job.")
-    workdir: _Text = Field(".", description="The folder to ship, from this file's own.")
-    include: _Texts = Field((), description="More folders to ship, each under its last name.")
-    setup: _Text = Field("", description="Runs once a host, and when what it may read changes.")
+    workdir: _Text = Field(
+        ".", description="The folder to upload, relative to this file. Default: this file's folder."
+    )
+    include: _Texts = Field(
+        (),
+        description="More folders to upload. Each appears in the working folder under its own "
+        "name.",
+    )
+    setup: _Text = Field(
+        "",
+        description="A command that prepares each host. It runs again when a file or variable "
+        "that it may read changes.",
+    )
     python: _Text = Field("", description="The version of Python, such as 3.12.")
     envs: Annotated[dict[_Variable, _Text], _table(additionalProperties=True, **_VARIABLES)] = (
-        Field({}, description="Variables. Values reach the job as typed.")
+        Field({}, description="Environment variables. The job gets each value exactly as typed.")
     )
     secrets: _Secrets = Field(
-        {}, description="NAME: a secret in Secret Manager, or NAME alone for your own variable."
+        {},
+        description="Secret variables. NAME: SECRET reads Secret Manager; NAME alone passes on "
+        "the variable from your shell.",
     )
-    data: _Text = Field("", description="A named data set, a local path or a gs:// URL.")
-    outputs: _Texts = Field((), description="More paths to upload from the hosts.")
+    data: _Text = Field("", description="A named dataset, a local path or a gs:// URL.")
+    outputs: _Texts = Field((), description="More paths on the hosts to save as outputs.")
     mounts: Annotated[dict[_Text, _Text], _table()] = Field(
         {}, description="PATH: gs://BUCKET/FOLDER, mounted with gcsfuse."
     )
     framework: Annotated[_Text, BeforeValidator(_lower), _one_of(*FRAMEWORKS, "PyTorch")] = Field(
-        "jax", description="What the hosts are prepared for. keras means Keras on JAX."
+        "jax", description="jax (the default), torch, tensorflow, or keras for Keras on JAX."
     )
     keep_checkpoints: _Switch = Field(
-        True, description="false lets `down` delete them after a run that succeeded and is fetched."
+        True,
+        description="If false, `down` may delete the checkpoints of a run that succeeded and was "
+        "fetched.",
     )
     restore_workdir: _Switch = Field(
         True,
-        description="false starts every attempt without what earlier ones wrote beside the code.",
+        description="If false, each attempt starts without the files that earlier attempts wrote "
+        "in the working folder.",
     )
     resources: Resources = Field(  # type: ignore[valid-type]
         default_factory=Resources, description="Options of `tpuctl up`, for `tpuctl launch`."
     )
     file_mounts: dict[_Text, Annotated[FileMount, BeforeValidator(_as_source)]] = Field(
         {},
-        description="SkyPilot's mounts, and its copies from a bucket or from this machine.",
+        description="As in SkyPilot: buckets to mount, and files to copy from a bucket or from "
+        "your computer.",
         json_schema_extra={"type": ["object", "null"]},
     )
     num_nodes: Annotated[_Text, WithJsonSchema({"enum": [1, "1", None]})] = Field(
-        "1", description="SkyPilot's count of slices. The size decides how many hosts there are."
+        "1",
+        description="SkyPilot's number of slices, which must be 1. The size decides the number of "
+        "hosts.",
     )
 
 
@@ -195,7 +214,3 @@ def schema() -> str:
 
     head = {"$schema": "https://json-schema.org/draft/2020-12/schema", "title": "tpuctl job"}
     return json.dumps(head | tidy(JobFile.model_json_schema()), indent=2) + "\n"
-
-
-if __name__ == "__main__":
-    Path(sys.argv[1]).write_text(schema())

@@ -5,7 +5,7 @@ from typing import Any
 
 import pydantic
 
-from tpuctl.config.settings import nearest
+from tpuctl.config.text import nearest
 from tpuctl.errors import BadInput
 from tpuctl.jobspec.envs import NAME_RULE
 from tpuctl.jobspec.jobfile.document import MAX_FAULTS, NULLS, Document, Place, dotted

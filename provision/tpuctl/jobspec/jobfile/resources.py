@@ -3,7 +3,8 @@
 from collections.abc import Iterator
 from typing import Any
 
-from tpuctl.config.settings import SWITCH_WORDS, UP_OPTIONS, misfit
+from tpuctl.config.options.up import UP_OPTIONS
+from tpuctl.config.options.value_types import InvalidValue
 from tpuctl.jobspec.jobfile.document import Document, Place, dotted
 from tpuctl.jobspec.jobfile.keys import SkyResources
 from tpuctl.jobspec.skypilot import resources as skypilot
@@ -12,16 +13,17 @@ from tpuctl.jobspec.skypilot import resources as skypilot
 def options_of(document: Document, resources: SkyResources) -> dict[str, Any]:
     options: dict[str, Any] = {}
     origins: dict[str, Place] = {}
-    for keys, option, value in (*_own(resources), *skypilot.options(document, resources)):
-        place, kind = ("resources", *keys), UP_OPTIONS[option]
-        if takes := misfit(kind, value):
-            document.refuse(place, f"`{dotted(place)}` cannot be {value!r}.", f"It takes {takes}.")
+    for keys, name, given in (*_own(resources), *skypilot.options(document, resources)):
+        place, option = ("resources", *keys), UP_OPTIONS[name]
+        try:
+            value = option.read_from_file(given)
+        except InvalidValue as error:
+            document.refuse(place, f"`{dotted(place)}` cannot be {given!r}.", option.explain(error))
             continue
-        value = SWITCH_WORDS[str(value).strip().lower()] if kind == "switch" else value
-        if options.setdefault(option, value) != value:
-            cause = f"`{dotted(place)}` and `{dotted(origins[option])}` disagree."
+        if name in options and option.read_from_file(options[name]) != value:
+            cause = f"`{dotted(place)}` and `{dotted(origins[name])}` disagree."
             document.refuse(place, cause, "Keep one.")
-        origins[option] = place
+        options[name], origins[name] = value if isinstance(value, bool) else given, place
     return options
 
 

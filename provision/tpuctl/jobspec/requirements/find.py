@@ -9,7 +9,7 @@ from pathlib import Path
 
 from tpuctl import units
 from tpuctl.config import input_limits
-from tpuctl.config.settings import decode_text
+from tpuctl.config.text import decode_text
 from tpuctl.errors import BadInput
 from tpuctl.jobspec.requirements.pyproject import Pyproject
 

@@ -10,7 +10,7 @@ from pathlib import Path
 from packaging.requirements import InvalidRequirement, Requirement
 
 from tpuctl.config import input_limits
-from tpuctl.config.settings import decode_text
+from tpuctl.config.text import decode_text
 from tpuctl.errors import BadInput
 from tpuctl.jobspec.bundle.pack import Bundle
 from tpuctl.jobspec.requirements import python_version

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 
 from tpuctl.assets import JOBS
 from tpuctl.config import input_limits
-from tpuctl.config.settings import decode_text
+from tpuctl.config.text import decode_text
 from tpuctl.errors import BadInput
 from tpuctl.jobspec import shell_words
 from tpuctl.jobspec.bundle.pack import Bundle

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from tpuctl.config import input_limits
-from tpuctl.config.settings import decode_text
+from tpuctl.config.text import decode_text
 from tpuctl.errors import BadInput
 from tpuctl.protocol.packages import normalized
 

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
-from tpuctl.config.settings import SWITCH_WORDS
+from tpuctl.config.options.value_types import SWITCH_WORDS
 from tpuctl.jobspec.jobfile.document import NULLS, Document, Place
 from tpuctl.jobspec.jobfile.keys import SkyResources
 

@@ -7,7 +7,8 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Literal
 
-from tpuctl.config.settings import expand_home, nearest
+from tpuctl.config.settings import expand_home
+from tpuctl.config.text import nearest
 from tpuctl.data.public import kaggle, named
 from tpuctl.errors import BadInput
 from tpuctl.parallel import parallel_map

@@ -9,16 +9,17 @@ from typing import Annotated
 import typer
 import typer.completion
 
-app = typer.Typer()
-
 _VARIABLE = "_TPUCTL_COMPLETE"
 _SHELLS = ("bash", "zsh", "fish")
 _JOB_FILES = (".py", ".ipynb", ".sh", ".yaml", ".yml")
 
 
-@app.command(rich_help_panel="Project")
 def completion(shell: Annotated[str, typer.Argument(help="bash, zsh or fish.")]) -> None:
-    """Print a script that completes commands and names: eval "$(tpuctl completion bash)"."""
+    """Print a script that sets up tab completion.
+
+    \b
+      eval "$(tpuctl completion bash)"
+    """
     if shell not in _SHELLS:
         raise typer.BadParameter(f"give one of {', '.join(_SHELLS)}", param_hint="SHELL")
     script = typer.completion.get_completion_script  # type: ignore[attr-defined]

@@ -1,0 +1,1 @@
+"""The reference pages that are generated from the code. `make docs` writes them."""

@@ -1,0 +1,19 @@
+"""Writes each generated page. A test fails if one is out of date."""
+
+from collections.abc import Callable
+from pathlib import Path
+
+from scripts.generate_docs import commands, options
+from tpuctl.jobspec.jobfile.keys import schema
+
+DOCS = Path(__file__).parents[2] / "docs"
+PAGES: dict[str, Callable[[], str]] = {
+    "reference/cli.md": commands.cli,
+    "reference/options.md": options.options,
+    "reference/job-keys.md": options.job_keys,
+    "job.schema.json": schema,
+}
+
+if __name__ == "__main__":
+    for name, generate in PAGES.items():
+        (DOCS / name).write_text(generate())
