@@ -64,7 +64,7 @@ lint: install
 	$(BIN)/lint-imports --no-logo
 
 docs: install
-	$(BIN)/python -m scripts.generate_docs
+	PYTHONPATH=tests $(BIN)/python -m scripts.generate_docs
 
 # No install first: the pins that are about to be replaced may be the reason that it fails.
 lock:

@@ -119,7 +119,7 @@ def test_the_report_names_nobody_and_nothing_private(monkeypatch):
 
 
 def test_each_case_has_a_row_in_the_docs_and_each_row_a_case():
-    tables = (ROOT / "docs/assumptions.md").read_text().partition("| Case |")[2]
+    tables = (ROOT / "docs/reference/assumptions.md").read_text().partition("| Case |")[2]
     rows = re.findall(r"(?m)^\| `([\w-]+)` \|", tables)
 
     assert sorted(rows) == sorted({case.name.partition("/")[0] for case in CASES})

@@ -1,4 +1,6 @@
-"""How large the files and values that a user hands to tpuctl may be. docs/scripting.md has a table.
+"""How large the files and values that a user hands to tpuctl may be.
+
+docs/reference/configuration.md has a table.
 
 Nothing of a user's is read whole but through `read`: a mistyped path can name a data set.
 """

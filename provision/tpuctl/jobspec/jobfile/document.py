@@ -88,7 +88,7 @@ class Document:
             raise self._at(*faults[0])
         if faults:
             lines = (f"{f'line {at}: ' if at else ''}{why} {fix}" for at, why, fix in faults)
-            raise self._at(None, "\n".join(lines), "docs/job-files.md describes each key.")
+            raise self._at(None, "\n".join(lines), "docs/reference/job-keys.md describes each key.")
 
     def _only_task(self) -> Node | None:
         documents = YAML(typ="base").compose_all(self._text)
