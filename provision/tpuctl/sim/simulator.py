@@ -10,8 +10,8 @@ from collections.abc import Callable, Iterable, Mapping, MutableMapping
 from dataclasses import replace
 from email.utils import formatdate
 
+from tpuctl.sim.compute import preexisting
 from tpuctl.sim.compute.machine_types import GENERATIONS
-from tpuctl.sim.compute.preexisting import Preexisting
 from tpuctl.sim.compute.service import Compute
 from tpuctl.sim.core.call import Caller, Json
 from tpuctl.sim.core.cloud import Cloud, Mutation
@@ -69,9 +69,6 @@ class Simulator(MachineEvents):
         self._compute = compute = Compute(self._fleet)
         super().__init__(self._fleet, self._nodes.by_name, compute)
         self._store = store = Store(cloud, self._iam)
-        self._preexisting = Preexisting(
-            cloud, self._fleet.disks.by_name, compute.groups.preexisting
-        )
         self._secrets = SecretStore(cloud, self._iam)
         self.setup = Setup(cloud, self._iam, self._secrets)
         uploads = Uploads(store)
@@ -246,11 +243,14 @@ class Simulator(MachineEvents):
 
     def add_instance_group(self, zone_or_region: str, name: str, **fields: object) -> None:
         with self._cloud.locked():
-            self._preexisting.add_group(zone_or_region, name, fields)
+            groups = self._compute.groups.preexisting
+            preexisting.add_group(self._cloud, groups, zone_or_region, name, fields)
 
     def add_disk(self, zone_or_region: str, name: str, **fields: object) -> None:
         with self._cloud.locked():
-            self._preexisting.add_disk(zone_or_region, name, fields)
+            preexisting.add_disk(
+                self._cloud, self._fleet.disks.by_name, zone_or_region, name, fields
+            )
 
     @property
     def page_size(self) -> int | None:

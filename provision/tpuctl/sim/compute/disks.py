@@ -3,12 +3,11 @@
 from collections.abc import Mapping
 from functools import partial
 
-from tpuctl.sim.compute.errors import in_use
 from tpuctl.sim.compute.listing import aggregated_response, link, list_response
 from tpuctl.sim.compute.operations import Operation, Operations
 from tpuctl.sim.core.call import Call, Handler, Json, timestamp
 from tpuctl.sim.core.cloud import Cloud
-from tpuctl.sim.core.errors import lookup
+from tpuctl.sim.core.errors import in_use, lookup
 from tpuctl.sim.core.zones import zone_of
 
 
@@ -87,7 +86,7 @@ class DisksApi:
     def _delete(self, call: Call) -> Operation:
         disk = lookup(self._disks.by_name, call)
         self._disks.delete(call.resource)
-        operation = self._operations.begin(call, disk["id"])
+        operation = self._operations.begin(call, disk["id"], faults=())
         operation.record("deleted")
         self._cloud.after(0, operation.finish)
         return operation

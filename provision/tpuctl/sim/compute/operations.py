@@ -1,31 +1,22 @@
 """Compute's operations, and the failures that they report."""
 
-from dataclasses import dataclass
+from collections.abc import Collection
 
 from tpuctl.sim.compute.listing import link
-from tpuctl.sim.core.call import Call, Handler, timestamp
+from tpuctl.sim.core.call import Call, Handler, Json, timestamp
 from tpuctl.sim.core.cloud import Cloud
 from tpuctl.sim.core.errors import invalid_field, not_found
 from tpuctl.sim.core.ids import PROJECT
-from tpuctl.sim.core.operations import BaseOperation, OperationTable
+from tpuctl.sim.core.operations import BaseOperation, Failure, OperationTable
 from tpuctl.sim.core.validation import UUID
-from tpuctl.sim.faults import Fault
-
-
-@dataclass(frozen=True)
-class Failure:
-    code: str
-    message: str
-    status: int
+from tpuctl.sim.faults import OUTCOME_KINDS, Fault
 
 
 def deleted_during_creation(name: str) -> Failure:
     return Failure("RESOURCE_NOT_FOUND", not_found("compute", name).message, 404)
 
 
-def injected_failure(fault: Fault | None, zone: str) -> Failure | None:
-    if fault is None or fault.kind == "stuck-operation":
-        return None
+def injected_failure(fault: Fault, zone: str) -> Failure:
     code, message = "INTERNAL_ERROR", "Internal error. Please try again or contact Google Support."
     if fault.kind == "stockout":
         code = "ZONE_RESOURCE_POOL_EXHAUSTED"
@@ -37,11 +28,19 @@ def injected_failure(fault: Fault | None, zone: str) -> Failure | None:
     return Failure(named, fault.message or message, fault.status)
 
 
+def injected_stockout(cloud: Cloud, call: Call) -> Failure | None:
+    """For a request that waits for capacity, and so meets the fault at every retry."""
+    fault = cloud.faults.take(call, ("stockout",))
+    return injected_failure(fault, call.zone) if fault else None
+
+
 class Operation(BaseOperation):
-    def __init__(self, cloud: Cloud, call: Call, target_id: str, fault: Fault | None) -> None:
+    def __init__(
+        self, cloud: Cloud, call: Call, target_id: str, faults: Collection[str] = ()
+    ) -> None:
         # An operation lives where its target does: in a zone, in a region or globally.
         scope = call.resource.rsplit("/", 2)[0]
-        super().__init__(cloud, call, fault, scope)
+        super().__init__(cloud, call, scope, faults)
         self.body = {
             "kind": "compute#operation",
             "id": cloud.random_id(),
@@ -61,15 +60,16 @@ class Operation(BaseOperation):
         if request_id := call.query.get("requestId"):
             self.body["clientOperationId"] = request_id
 
-    def finish(self, failure: Failure | None = None) -> None:
-        if self._stuck:
-            return
+    def _injected(self, fault: Fault) -> Failure:
+        return injected_failure(fault, self.call.zone)
+
+    def _show_result(self, resource: Json | None) -> None:
         self.body |= {"status": "DONE", "progress": 100, "endTime": timestamp(self._cloud.now)}
-        if failure:
+        if failure := self.failure:
             self.body |= {
                 "error": {"errors": [{"code": failure.code, "message": failure.message}]},
                 "httpErrorStatusCode": failure.status,
-                "httpErrorMessage": failure.code.replace("_", " "),
+                "httpErrorMessage": str(failure.code).replace("_", " "),
             }
 
 
@@ -82,8 +82,10 @@ class Operations(OperationTable[Operation]):
             for verb in ("get", "wait")
         }
 
-    def begin(self, call: Call, target_id: str, fault: Fault | None = None) -> Operation:
-        return self._add(Operation(self._cloud, call, target_id, fault))
+    def begin(
+        self, call: Call, target_id: str, faults: Collection[str] = OUTCOME_KINDS
+    ) -> Operation:
+        return self._add(Operation(self._cloud, call, target_id, faults))
 
     def _request_id(self, call: Call) -> str | None:
         given: str | None = call.query.get("requestId")

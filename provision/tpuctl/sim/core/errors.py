@@ -89,6 +89,15 @@ def lookup(resources: Mapping[str, _T], call: Call) -> _T:
     return resources[call.resource]
 
 
+def not_ready(name: str) -> ApiError:
+    return ApiError(400, f"The resource '{name}' is not ready", "resourceNotReady")
+
+
+def in_use(kind: str, name: str, user: str) -> ApiError:
+    message = f"The {kind} resource '{name}' is already being used by '{user}'"
+    return ApiError(400, message, "resourceInUseByAnotherResource")
+
+
 def wrong_state(message: str) -> ApiError:
     return ApiError(400, message, grpc="FAILED_PRECONDITION")
 

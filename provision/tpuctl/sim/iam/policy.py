@@ -1,4 +1,4 @@
-"""The IAM policy of the project, a service account or a secret."""
+"""The IAM policy of the project, a service account, a secret or a bucket."""
 
 import base64
 import math
@@ -23,12 +23,11 @@ class Policy:
     audit_configs: list[Json] = field(default_factory=list)
     revision: int = 0
 
+    def active(self, now: float) -> list[Grant]:
+        return [one for one, since in self.grants.items() if not one.condition and since <= now]
+
     def roles_of(self, member: str, now: float) -> list[str]:
-        return [
-            grant.role
-            for grant, effective_at in self.grants.items()
-            if grant.member == member and not grant.condition and effective_at <= now
-        ]
+        return [grant.role for grant in self.active(now) if grant.member == member]
 
     def replace(self, wanted: Iterable[Grant], effective_at: float) -> None:
         self.grants = {grant: self.grants.get(grant, effective_at) for grant in wanted}

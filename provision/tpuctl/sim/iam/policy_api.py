@@ -104,13 +104,18 @@ def _grants(binding: Json) -> list[Grant]:
 
 
 def _check_grant(iam: Iam, grant: Grant, grantable: Callable[[str], bool]) -> None:
-    role, (kind, _, name) = grant.role, grant.member.partition(":")
+    role = grant.role
     if role.startswith(f"projects/{PROJECT}/") and not iam.has_role(role):
         raise ApiError(400, f"Role ({role}) does not exist in the resource's hierarchy.")
     if not (iam.has_role(role) and grantable(role)):
         raise ApiError(400, f"Role {role} is not supported for this resource.")
-    if kind not in _MEMBER_KINDS or not name:
-        raise ApiError(400, f"The member {grant.member} is of an unknown type.")
+    check_member(iam, grant.member)
+
+
+def check_member(iam: Iam, member: str, extra_kinds: Collection[str] = ()) -> None:
+    kind, _, name = member.partition(":")
+    if kind not in (*_MEMBER_KINDS, *extra_kinds) or not name:
+        raise ApiError(400, f"The member {member} is of an unknown type.")
     if kind == "serviceAccount" and not iam.has_service_account(name):
         raise ApiError(400, f"Service account {name} does not exist.")
     if kind == "user" and is_service_account(name):

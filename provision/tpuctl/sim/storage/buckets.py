@@ -8,6 +8,7 @@ from tpuctl.sim.core.errors import ApiError, not_simulated
 from tpuctl.sim.core.ids import PROJECT_NUMBER
 from tpuctl.sim.core.paging import paged
 from tpuctl.sim.core.zones import REGIONS
+from tpuctl.sim.iam.policy import Policy
 from tpuctl.sim.storage.store import (
     BUCKET_GRANTS,
     OBJECT_GRANTS,
@@ -72,9 +73,9 @@ class Buckets:
             "timeCreated": timestamp(now),
             "updated": timestamp(now),
         }
-        bucket = Bucket(_configured(fresh, call.body), dict.fromkeys(BUCKET_GRANTS, now))
+        bucket = Bucket(_configured(fresh, call.body), Policy(dict.fromkeys(BUCKET_GRANTS, now)))
         if bucket.uniform:
-            bucket.grants |= dict.fromkeys(OBJECT_GRANTS, now)
+            bucket.policy.grants |= dict.fromkeys(OBJECT_GRANTS, now)
         self._store.buckets[name] = bucket
         self._cloud.record_call(call, "created")
         return bucket.body

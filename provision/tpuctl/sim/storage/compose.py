@@ -6,7 +6,7 @@ from tpuctl.sim.core.call import Call, Handler, Json
 from tpuctl.sim.core.errors import ApiError, not_simulated
 from tpuctl.sim.storage.objects import find
 from tpuctl.sim.storage.store import Blob, Store
-from tpuctl.sim.storage.uploads import Uploads
+from tpuctl.sim.storage.uploads import Uploads, as_upload
 
 _MAX_SOURCES = 32
 
@@ -31,25 +31,16 @@ class Compose:
                 f"The number of source components provided ({len(requested)}) exceeds the maximum "
                 f"({_MAX_SOURCES})",
             )
-        call = replace(call, path={"bucket": call.path["destinationBucket"]})
+        call = replace(call, path={**call.path, "bucket": call.path["destinationBucket"]})
         sources = [self._source(call, each) for each in requested]
         if len({source.body["storageClass"] for source in sources}) > 1:
             raise ApiError(400, "All source objects must have the same storage class.")
         deleting = bool(call.body.get("deleteSourceObjects"))
         bucket = self._store.open(call, "storage.objects.delete" if deleting else None)
-        query = {**call.query, "name": name}
-        if "destinationPredefinedAcl" in query:
-            query["predefinedAcl"] = query["destinationPredefinedAcl"]
         # gcloud sends the first part's checksums here, so Google cannot be checking them.
         settings = {**(call.body.get("destination") or {}), "md5Hash": None, "crc32c": None}
-        upload = replace(
-            call,
-            query=query,
-            body={"storageClass": sources[0].body["storageClass"]} | settings,
-            media=b"".join(source.data for source in sources),
-            # The request's own content type is that of its JSON.
-            request=replace(call.request, headers={}),
-        )
+        body = {"storageClass": sources[0].body["storageClass"]} | settings
+        upload = as_upload(call, body, b"".join(source.data for source in sources))
         count = sum(source.body.get("componentCount", 1) for source in sources)
         made = self._uploads.commit(upload, "", components=count)
         for part in sorted({each["name"] for each in requested} - {name} if deleting else ()):

@@ -8,7 +8,7 @@ from tpuctl.sim.core.call import Call, Handler, Json
 from tpuctl.sim.core.errors import ApiError, not_simulated
 from tpuctl.sim.storage.objects import find
 from tpuctl.sim.storage.store import Blob, Store
-from tpuctl.sim.storage.uploads import KEPT_AS_SENT, Uploads
+from tpuctl.sim.storage.uploads import KEPT_AS_SENT, Uploads, as_upload
 
 _MIB = 1024 * 1024
 _STEP = 8 * _MIB
@@ -98,18 +98,7 @@ class Copies:
         origin = self._store.open(read, "storage.objects.get")
         source = find(read, origin)
         inherited = {key: source.body.get(key) for key in ("contentType", *KEPT_AS_SENT)}
-        query = {**call.query, "name": call.path["destinationObject"]}
-        if "destinationPredefinedAcl" in query:
-            query["predefinedAcl"] = query["destinationPredefinedAcl"]
-        upload = replace(
-            call,
-            path={"bucket": call.path["destinationBucket"]},
-            query=query,
-            body=call.body or inherited,
-            media=source.data,
-            # The request's own content type is that of its JSON.
-            request=replace(call.request, headers={}),
-        )
+        upload = as_upload(call, call.body or inherited, source.data)
         target = self._uploads.validate(upload).body
         place = (target["location"], call.body.get("storageClass") or target["storageClass"])
         return source, upload, place != (origin.body["location"], source.body["storageClass"])

@@ -2,15 +2,14 @@
 
 from tpuctl.sim.core.call import Call, Handler, Json, omit_empty
 from tpuctl.sim.core.errors import ApiError, not_simulated
+from tpuctl.sim.iam import policy_api
+from tpuctl.sim.iam.policy import Grant
 from tpuctl.sim.iam.roles import ROLES
 from tpuctl.sim.storage.buckets import update
-from tpuctl.sim.storage.store import Bucket, Grant, Store, precondition_failed
+from tpuctl.sim.storage.store import Bucket, Store, precondition_failed
 
 _PUBLIC = ("allUsers", "allAuthenticatedUsers")
-_MEMBER_KINDS = (
-    *("user", "serviceAccount", "group", "domain"),
-    *("projectOwner", "projectEditor", "projectViewer"),
-)
+_BASIC_ROLE_MEMBERS = ("projectOwner", "projectEditor", "projectViewer")
 
 
 class Policies:
@@ -37,8 +36,7 @@ class Policies:
             for grant in self._grants(bucket, binding)
         ]
         update(self._store, call, bucket, bucket.body)
-        effective_at = cloud.now + cloud.latencies["iam.grant"]
-        bucket.grants = {grant: bucket.grants.get(grant, effective_at) for grant in wanted}
+        bucket.policy.replace(wanted, cloud.now + cloud.latencies["iam.grant"])
         return _policy(bucket)
 
     def _test(self, call: Call) -> Json:
@@ -58,29 +56,16 @@ class Policies:
         if role not in ROLES or not role.startswith("roles/storage."):
             raise ApiError(400, f"Role {role} is not supported for this resource.")
         for member in members:
-            kind, _, name = member.partition(":")
-            if member in _PUBLIC:
-                if bucket.body["iamConfiguration"]["publicAccessPrevention"] == "enforced":
-                    raise ApiError(412, f"Public access prevention does not allow {member}.")
-            elif kind not in _MEMBER_KINDS or not name:
-                raise ApiError(400, f"The member {member} is of an unknown type.")
-            elif kind == "serviceAccount" and not self._store.iam.has_service_account(name):
-                raise ApiError(400, f"Service account {name} does not exist.")
-            elif kind == "user" and self._store.iam.has_service_account(name):
-                raise ApiError(400, f'Principal {name} is of type "serviceAccount".')
-        return [(role, member) for member in members]
+            if member not in _PUBLIC:
+                policy_api.check_member(self._store.iam, member, _BASIC_ROLE_MEMBERS)
+            elif bucket.body["iamConfiguration"]["publicAccessPrevention"] == "enforced":
+                raise ApiError(412, f"Public access prevention does not allow {member}.")
+        return [Grant(role, member) for member in members]
 
 
 def _policy(bucket: Bucket) -> Json:
-    members: dict[str, list[str]] = {}
-    for role, member in sorted(bucket.grants):
-        members.setdefault(role, []).append(member)
-    return omit_empty(
-        {
-            "kind": "storage#policy",
-            "resourceId": f"projects/_/buckets/{bucket.name}",
-            "version": 1,
-            "etag": bucket.body["etag"],
-            "bindings": [{"role": role, "members": names} for role, names in members.items()],
-        }
-    )
+    return policy_api.read(bucket.policy, 1) | {
+        "kind": "storage#policy",
+        "resourceId": f"projects/_/buckets/{bucket.name}",
+        "etag": bucket.body["etag"],
+    }

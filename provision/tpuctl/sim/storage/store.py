@@ -11,10 +11,8 @@ from tpuctl.sim.core.cloud import Cloud
 from tpuctl.sim.core.errors import ApiError
 from tpuctl.sim.core.ids import PROJECT
 from tpuctl.sim.iam.auth import Iam
+from tpuctl.sim.iam.policy import Grant, Policy
 from tpuctl.sim.iam.roles import grants
-
-Grant = tuple[str, str]
-"""A role and a member."""
 
 # Just under a second, so that rounding does not reject a client that waits exactly one. Google
 # tolerates short bursts; we tolerate none, but do not limit deletes or bucket creation.
@@ -23,9 +21,9 @@ WRITE_INTERVAL = 0.999
 
 def _to_basic_roles(kind: str) -> tuple[Grant, ...]:
     return (
-        (f"roles/storage.legacy{kind}Owner", f"projectEditor:{PROJECT}"),
-        (f"roles/storage.legacy{kind}Owner", f"projectOwner:{PROJECT}"),
-        (f"roles/storage.legacy{kind}Reader", f"projectViewer:{PROJECT}"),
+        Grant(f"roles/storage.legacy{kind}Owner", f"projectEditor:{PROJECT}"),
+        Grant(f"roles/storage.legacy{kind}Owner", f"projectOwner:{PROJECT}"),
+        Grant(f"roles/storage.legacy{kind}Reader", f"projectViewer:{PROJECT}"),
     )
 
 
@@ -42,8 +40,7 @@ class Blob:
 @dataclass
 class Bucket:
     body: Json
-    grants: dict[Grant, float]
-    """When each grant of the bucket's policy takes effect."""
+    policy: Policy
     objects: dict[str, Blob] = field(default_factory=dict)
     written: dict[str, float] = field(default_factory=dict)
     updated: float = float("-inf")
@@ -83,12 +80,12 @@ class Store:
     def allows(self, call: Call, bucket: Bucket, permission: str) -> bool:
         if self.iam.allows(call.caller.email, permission):
             return True
-        working = [grant for grant, since in bucket.grants.items() if since <= self.cloud.now]
+        active = bucket.policy.active(self.cloud.now)
         if not bucket.uniform:
             # Approximates the default ACL of each new object.
-            working += OBJECT_GRANTS
+            active += OBJECT_GRANTS
         members = self.iam.memberships(call.caller.email)
-        return any(member in members and grants(role, permission) for role, member in working)
+        return any(member in members and grants(role, permission) for role, member, _ in active)
 
 
 def denied(call: Call, permission: str) -> ApiError:

@@ -135,6 +135,17 @@ class Uploads:
         return body
 
 
+def as_upload(call: Call, body: Json, data: bytes) -> Call:
+    """The upload that writes the destination of a copy, a rewrite or a compose."""
+    query = {**call.query, "name": call.path["destinationObject"]}
+    if "destinationPredefinedAcl" in query:
+        query["predefinedAcl"] = query["destinationPredefinedAcl"]
+    path = {"bucket": call.path["destinationBucket"]}
+    # The request's own content type is that of its JSON, not of the object.
+    request = replace(call.request, headers={})
+    return replace(call, path=path, query=query, body=body, media=data, request=request)
+
+
 def _name(call: Call) -> str:
     return str(call.query.get("name") or call.body.get("name") or "")
 

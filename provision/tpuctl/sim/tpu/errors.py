@@ -1,28 +1,20 @@
 """The TPU API's errors: `bad_request` fails a call, and a `Failure` fails its operation."""
 
-from dataclasses import dataclass
-
 from tpuctl.sim.core.call import Json
 from tpuctl.sim.core.cloud import Cloud
 from tpuctl.sim.core.errors import ApiError
+from tpuctl.sim.core.operations import Failure
 from tpuctl.sim.faults import Fault
 
 _INTERNAL = 13
 _RESOURCE_EXHAUSTED = 8
 
 
-@dataclass(frozen=True)
-class Failure:
-    code: int
-    message: str
-
-    def status(self, cloud: Cloud) -> Json:
-        return {"code": self.code, "message": f"{self.message} [EID: 0x{cloud.random_hex(16)}]"}
+def rpc_status(cloud: Cloud, failure: Failure) -> Json:
+    return {"code": failure.code, "message": f"{failure.message} [EID: 0x{cloud.random_hex(16)}]"}
 
 
-def injected_failure(fault: Fault | None, zone: str) -> Failure | None:
-    if fault is None or fault.kind == "stuck-operation":
-        return None
+def injected_failure(fault: Fault, zone: str) -> Failure:
     default = Failure(_INTERNAL, "an internal error has occurred")
     if fault.kind == "stockout":
         default = Failure(

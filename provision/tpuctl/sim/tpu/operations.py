@@ -1,22 +1,23 @@
 """The TPU API's long-running operations."""
 
+from collections.abc import Collection
 from functools import partial
 
 from tpuctl.sim.core.call import Call, Json, timestamp
 from tpuctl.sim.core.cloud import Cloud
 from tpuctl.sim.core.ids import PROJECT
-from tpuctl.sim.core.operations import BaseOperation, OperationTable
+from tpuctl.sim.core.operations import BaseOperation, Failure, OperationTable
 from tpuctl.sim.core.validation import UUID
-from tpuctl.sim.faults import Fault
-from tpuctl.sim.tpu.errors import Failure, bad_request
+from tpuctl.sim.faults import OUTCOME_KINDS, Fault
+from tpuctl.sim.tpu.errors import bad_request, injected_failure, rpc_status
 from tpuctl.sim.tpu.versions import for_version
 
 _TYPES = "type.googleapis.com/google"
 
 
 class Operation(BaseOperation):
-    def __init__(self, cloud: Cloud, call: Call, fault: Fault | None) -> None:
-        super().__init__(cloud, call, fault, f"projects/{PROJECT}/locations/{call.zone}")
+    def __init__(self, cloud: Cloud, call: Call, faults: Collection[str] = ()) -> None:
+        super().__init__(cloud, call, f"projects/{PROJECT}/locations/{call.zone}", faults)
         self.body = {
             "name": self.name,
             "metadata": {
@@ -30,30 +31,29 @@ class Operation(BaseOperation):
             "done": False,
         }
 
-    def succeed(self, resource: Json | None) -> None:
-        response = {"@type": f"{_TYPES}.protobuf.Empty"}
-        if resource:
+    def _injected(self, fault: Fault) -> Failure:
+        return injected_failure(fault, self.call.zone)
+
+    def _show_result(self, resource: Json | None) -> None:
+        self.body["metadata"]["endTime"] = timestamp(self._cloud.now)
+        self.body["done"] = True
+        if self.failure:
+            self.body["error"] = rpc_status(self._cloud, self.failure)
+        elif resource:
             kind = "Node" if self.call.name.startswith("nodes.") else "QueuedResource"
-            response = {"@type": f"{_TYPES}.cloud.tpu.{self.call.version}.{kind}"}
-            response |= for_version(self.call, kind, resource)
-        self._finish({"response": response})
-
-    def fail(self, failure: Failure) -> None:
-        self._finish({"error": failure.status(self._cloud)})
-
-    def _finish(self, outcome: Json) -> None:
-        if not self._stuck:
-            self.body["metadata"]["endTime"] = timestamp(self._cloud.now)
-            self.body |= {"done": True, **outcome}
+            tag = {"@type": f"{_TYPES}.cloud.tpu.{self.call.version}.{kind}"}
+            self.body["response"] = tag | for_version(self.call, kind, resource)
+        else:
+            self.body["response"] = {"@type": f"{_TYPES}.protobuf.Empty"}
 
 
 class Operations(OperationTable[Operation]):
-    def begin(self, call: Call, fault: Fault | None) -> Operation:
-        return self._add(Operation(self._cloud, call, fault))
+    def begin(self, call: Call, faults: Collection[str] = OUTCOME_KINDS) -> Operation:
+        return self._add(Operation(self._cloud, call, faults))
 
     def begin_failed(self, call: Call, failure: Failure) -> Operation:
         """Accept the call, change nothing, and fail its operation."""
-        operation = self.begin(call, None)
+        operation = self.begin(call, faults=())
         self._cloud.after(0, partial(operation.fail, failure))
         return operation
 

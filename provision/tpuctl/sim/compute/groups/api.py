@@ -2,22 +2,20 @@
 
 from functools import partial
 
-from tpuctl.sim.compute.errors import not_ready
 from tpuctl.sim.compute.groups import views
 from tpuctl.sim.compute.groups.group import Group
 from tpuctl.sim.compute.groups.registry import Registry
 from tpuctl.sim.compute.groups.spec import GroupSpec, validate_group
 from tpuctl.sim.compute.instances.api import Instances
-from tpuctl.sim.compute.instances.capacity import account_failure
+from tpuctl.sim.compute.instances.capacity import check_account
 from tpuctl.sim.compute.listing import PAGE_SIZE, aggregated_response, list_response
-from tpuctl.sim.compute.operations import Operation, Operations, injected_failure
+from tpuctl.sim.compute.operations import Operation, Operations
 from tpuctl.sim.core.call import Call, Handler, Json, omit_empty
-from tpuctl.sim.core.errors import ApiError, already_exists, lookup, not_simulated
+from tpuctl.sim.core.errors import ApiError, already_exists, lookup, not_ready, not_simulated
 from tpuctl.sim.core.filters import parse_filter
 from tpuctl.sim.core.paging import page
 from tpuctl.sim.core.stale_reads import StaleReads
 from tpuctl.sim.core.zones import zone_of
-from tpuctl.sim.faults import OUTCOME_KINDS
 from tpuctl.sim.machines.fleet import Fleet
 
 _KIND = "instanceGroupManager"
@@ -75,16 +73,14 @@ class Groups:
             raise ApiError(400, refusal)
         # Validate again, because checking the hosts released the lock.
         cloud, spec = self._cloud, self._validate(call)
-        fault = cloud.faults.take(call, OUTCOME_KINDS)
-        failure = injected_failure(fault, call.zone)
-        failure = failure or account_failure(self._fleet, call, spec.sample.properties)
-        operation = self._operations.begin(call, cloud.random_id(), fault)
-        on_deleted = partial(self._on_deleted, call.resource)
+        operation = self._operations.begin(call, cloud.random_id())
+        check_account(self._fleet, operation, spec.sample.properties)
+        on_deleted = partial(self.by_name.pop, call.resource)
         group = Group(self._fleet, self._instances, spec, operation, on_deleted)
         self.by_name[group.name] = group
         latency = cloud.latencies[call.name]
         self._reads.record_change(group.name, before=None, latency=latency)
-        cloud.after(latency, partial(group.finish_creation, failure))
+        cloud.after(latency, group.finish_creation)
         operation.record("creating")
         return operation
 
@@ -98,11 +94,10 @@ class Groups:
         cloud, group = self._cloud, self._find(call)
         if group.busy:
             raise not_ready(group.name)
-        fault = cloud.faults.take(call, OUTCOME_KINDS)
-        operation = self._operations.begin(call, group.id, fault)
+        operation = self._operations.begin(call, group.id)
         before = views.manager(cloud, group)
         self._reads.record_change(group.name, before=before, latency=cloud.latencies[call.name])
-        group.delete(operation, injected_failure(fault, call.zone))
+        group.delete(operation)
         return operation
 
     def _list_members(self, call: Call) -> Json:
@@ -130,6 +125,3 @@ class Groups:
         if call.resource in self.preexisting:
             raise not_simulated("more than get and list for a group from add_instance_group")
         return lookup(self.by_name, call)
-
-    def _on_deleted(self, name: str) -> None:
-        del self.by_name[name]

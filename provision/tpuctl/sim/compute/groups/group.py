@@ -15,14 +15,14 @@ from tpuctl.sim.compute.instances.api import Instances
 from tpuctl.sim.compute.instances.instance import Instance, preempt_together
 from tpuctl.sim.compute.instances.tpu_metadata import SlicePosition
 from tpuctl.sim.compute.operations import (
-    Failure,
     Operation,
     deleted_during_creation,
-    injected_failure,
+    injected_stockout,
 )
 from tpuctl.sim.core.call import Json, last_segment
 from tpuctl.sim.core.cloud import GOOGLE, Cloud
 from tpuctl.sim.core.errors import ApiError
+from tpuctl.sim.core.operations import Failure
 from tpuctl.sim.machines.fleet import Fleet, Machine
 
 _SUFFIX_CHARACTERS = string.digits + string.ascii_lowercase
@@ -40,7 +40,7 @@ class Group:
         instances: Instances,
         spec: GroupSpec,
         creation: Operation,
-        on_deleted: Callable[[], None],
+        on_deleted: Callable[[], object],
     ) -> None:
         self.name = creation.call.resource
         self.id: str = creation.body["targetId"]
@@ -81,27 +81,27 @@ class Group:
     def machines(self) -> list[Machine]:
         return [vm.machines[0] for vm in self._by_rank()]
 
-    def finish_creation(self, failure: Failure | None) -> None:
+    def finish_creation(self) -> None:
         if self._creation is None:
             return
         creation, self._creation = self._creation, None
-        creation.finish(failure)
-        creation.record("rolled back" if failure else "created")
-        if failure:
+        creation.finish_creation()
+        if creation.failure:
             self._remove()
         else:
             self._attempt()
 
-    def delete(self, deletion: Operation, failure: Failure | None) -> None:
+    def delete(self, deletion: Operation) -> None:
         self.deleting = True
         deletion.record("deleting")
         deletions = []
         for vm in self.members.values():
-            own = Operation(self._cloud, replace(deletion.call, resource=vm.name), vm.id, None)
+            own = Operation(self._cloud, replace(deletion.call, resource=vm.name), vm.id)
+            own.failure = deletion.failure
             self._instances.begin_deletion(vm, own)
             deletions.append((vm, own))
         latency = self._cloud.latencies[deletion.call.name]
-        self._cloud.after(latency, partial(self._finish_deletion, deletion, deletions, failure))
+        self._cloud.after(latency, partial(self._finish_deletion, deletion, deletions))
 
     def preempt(self, *, notice: float, stagger: float) -> None:
         if not self._filled or not self.members:
@@ -139,7 +139,7 @@ class Group:
         except ApiError as error:
             code = _ERROR_CODES.get(error.status, "INVALID_USAGE")
             return Failure(code, error.message, error.status)
-        failure = injected_failure(self._cloud.faults.take(call, ("stockout",)), call.zone)
+        failure = injected_stockout(self._cloud, call)
         failure = failure or capacity.claim(self._fleet, self.name, spec.sample, spec.size)
         if failure and not spec.sample.properties.scheduling.flex:
             return failure
@@ -148,7 +148,7 @@ class Group:
             position = SlicePosition(
                 last_segment(self.name), self.names.index(name), spec.size, spec.topology
             )
-            creation = Operation(self._cloud, each, self._cloud.random_id(), None)
+            creation = Operation(self._cloud, each, self._cloud.random_id())
             self.members[name] = self._instances.add(vm_spec, creation, position)
             self.members[name].watchers.append(partial(self._on_member_ended, name))
         return failure
@@ -167,25 +167,18 @@ class Group:
         if not self._gone:
             capacity.release(self._fleet, self.name)
 
-    def _finish_deletion(
-        self,
-        deletion: Operation,
-        deletions: list[tuple[Instance, Operation]],
-        failure: Failure | None,
-    ) -> None:
+    def _finish_deletion(self, deletion: Operation, vms: list[tuple[Instance, Operation]]) -> None:
         self.deleting = False
-        for vm, own in deletions:
-            vm.finish_deletion(own, failure)
-        deletion.finish(failure)
-        if not self._gone:
-            deletion.record("delete failed" if failure else "deleted")
-            if not failure:
-                self._remove()
+        for vm, own in vms:
+            vm.finish_deletion(own)
+        deletion.finish_deletion(already_gone=self._gone)
+        if not (self._gone or deletion.failure):
+            self._remove()
 
     def _remove(self) -> None:
         self._gone = True
         if self._creation:
-            self._creation.finish(deleted_during_creation(self.name))
+            self._creation.fail(deleted_during_creation(self.name))
             self._creation = None
         for entry in (self.spec.template, self.spec.policy):
             entry.users.remove(self.name)

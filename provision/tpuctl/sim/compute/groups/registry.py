@@ -3,16 +3,14 @@
 from dataclasses import dataclass, field
 from functools import partial
 
-from tpuctl.sim.compute.errors import in_use, not_ready
 from tpuctl.sim.compute.listing import link
-from tpuctl.sim.compute.operations import Failure, Operation, Operations, injected_failure
+from tpuctl.sim.compute.operations import Operation, Operations
 from tpuctl.sim.core import validation
 from tpuctl.sim.core.call import Call, Json, timestamp
 from tpuctl.sim.core.cloud import Cloud
-from tpuctl.sim.core.errors import already_exists, not_found
+from tpuctl.sim.core.errors import already_exists, in_use, not_found, not_ready
 from tpuctl.sim.core.ids import PROJECT
 from tpuctl.sim.core.stale_reads import StaleReads
-from tpuctl.sim.faults import OUTCOME_KINDS
 
 
 @dataclass
@@ -47,26 +45,20 @@ class Registry:
             raise not_ready(name)
         return self._entries[name]
 
-    def insert(
-        self, call: Call, fields: Json, failure_in_advance: Failure | None = None
-    ) -> Operation:
+    def insert(self, call: Call, fields: Json) -> Operation:
         cloud, name = self._cloud, call.resource
         if name in self._entries:
             raise already_exists("compute", name)
-        fault = cloud.faults.take(call, OUTCOME_KINDS)
-        operation = self._operations.begin(call, cloud.random_id(), fault)
+        operation = self._operations.begin(call, cloud.random_id())
         given = {
             "id": operation.body["targetId"],
             "creationTimestamp": timestamp(cloud.now),
             "selfLink": link(cloud, name),
         }
         entry = self._entries[name] = Entry(name, fields | given)
-        latency, failure = (
-            cloud.latencies[call.name],
-            injected_failure(fault, call.zone) or failure_in_advance,
-        )
+        latency = cloud.latencies[call.name]
         self._reads.record_change(name, before=None, latency=latency)
-        cloud.after(latency, partial(self._finish_creation, entry, operation, failure))
+        cloud.after(latency, partial(self._finish_creation, entry, operation))
         operation.record("creating")
         return operation
 
@@ -81,28 +73,25 @@ class Registry:
         cloud, entry = self._cloud, self.usable(call.resource)
         if entry.users:
             raise in_use(self._noun, entry.name, entry.users[0])
-        fault = cloud.faults.take(call, OUTCOME_KINDS)
-        operation = self._operations.begin(call, entry.fields["id"], fault)
-        latency, failure = cloud.latencies[call.name], injected_failure(fault, call.zone)
+        operation = self._operations.begin(call, entry.fields["id"])
+        latency = cloud.latencies[call.name]
         self._reads.record_change(entry.name, before=self._body(entry), latency=latency)
         entry.status = "DELETING"
-        cloud.after(latency, partial(self._finish_deletion, entry, operation, failure))
+        cloud.after(latency, partial(self._finish_deletion, entry, operation))
         operation.record("deleting")
         return operation
 
-    def _finish_creation(self, entry: Entry, creation: Operation, failure: Failure | None) -> None:
+    def _finish_creation(self, entry: Entry, creation: Operation) -> None:
         entry.status = "READY"
-        if failure:
+        if creation.failure:
             del self._entries[entry.name]
-        creation.finish(failure)
-        creation.record("rolled back" if failure else "created")
+        creation.finish_creation()
 
-    def _finish_deletion(self, entry: Entry, deletion: Operation, failure: Failure | None) -> None:
+    def _finish_deletion(self, entry: Entry, deletion: Operation) -> None:
         entry.status = "READY"
-        if not failure:
+        if not deletion.failure:
             del self._entries[entry.name]
-        deletion.finish(failure)
-        deletion.record("delete failed" if failure else "deleted")
+        deletion.finish_deletion()
 
     def _body(self, entry: Entry) -> Json:
         return entry.fields | ({"status": entry.status} if self._shows_status else {})

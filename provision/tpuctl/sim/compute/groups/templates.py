@@ -3,7 +3,7 @@
 import copy
 
 from tpuctl.sim.compute.groups.registry import Registry
-from tpuctl.sim.compute.instances.capacity import account_failure
+from tpuctl.sim.compute.instances.capacity import check_account
 from tpuctl.sim.compute.instances.properties import check_name, validate_properties
 from tpuctl.sim.compute.listing import list_response
 from tpuctl.sim.compute.machine_types import MACHINE_TYPES
@@ -43,7 +43,9 @@ class Templates:
         properties = validate_properties(self._fleet, fields, MACHINE_TYPES[name], _ROOT)
         filled = fields | {"scheduling": properties.scheduling.body}
         body = call.body | {"kind": "compute#instanceTemplate", "properties": filled}
-        return self.registry.insert(call, body, account_failure(self._fleet, call, properties))
+        operation = self.registry.insert(call, body)
+        check_account(self._fleet, operation, properties)
+        return operation
 
 
 def instance_request(template: Json, zone: str, name: str) -> Json:

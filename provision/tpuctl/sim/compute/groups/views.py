@@ -1,12 +1,13 @@
 """The JSON bodies of a group and its managed instances."""
 
 from collections import Counter
+from dataclasses import replace
 
 from tpuctl.sim.compute.groups.group import Group
 from tpuctl.sim.compute.listing import link
-from tpuctl.sim.compute.operations import Failure
 from tpuctl.sim.core.call import Json, omit_empty, timestamp
 from tpuctl.sim.core.cloud import Cloud
+from tpuctl.sim.core.operations import Failure
 
 _ACTIONS = (
     *("none", "creating", "creatingWithoutRetries", "verifying", "recreating", "deleting"),
@@ -91,7 +92,7 @@ def _topologies(group: Group) -> list[Json]:
 
 def _for_instance(name: str, failure: Failure) -> Failure:
     message = f"Instance '{name}' creation failed: {failure.message}"
-    return Failure(failure.code, message, failure.status)
+    return replace(failure, message=message)
 
 
 def _errors(failure: Failure) -> Json:

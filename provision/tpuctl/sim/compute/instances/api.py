@@ -2,7 +2,6 @@
 
 from functools import partial
 
-from tpuctl.sim.compute.errors import not_ready
 from tpuctl.sim.compute.instances import capacity
 from tpuctl.sim.compute.instances.instance import Instance
 from tpuctl.sim.compute.instances.properties import validate_metadata
@@ -10,7 +9,7 @@ from tpuctl.sim.compute.instances.scheduling import capacity_wait_seconds
 from tpuctl.sim.compute.instances.spec import InstanceSpec, check_policy, validate_instance
 from tpuctl.sim.compute.instances.tpu_metadata import SlicePosition
 from tpuctl.sim.compute.listing import aggregated_response, link, list_response
-from tpuctl.sim.compute.operations import Operation, Operations, injected_failure
+from tpuctl.sim.compute.operations import Operation, Operations, injected_stockout
 from tpuctl.sim.core.call import Call, Handler, Json
 from tpuctl.sim.core.errors import (
     ApiError,
@@ -18,6 +17,7 @@ from tpuctl.sim.core.errors import (
     guest_attributes_forbidden,
     invalid_field,
     lookup,
+    not_ready,
 )
 from tpuctl.sim.core.stale_reads import StaleReads
 from tpuctl.sim.faults import OPERATION_KINDS, OUTCOME_KINDS
@@ -84,21 +84,21 @@ class Instances:
                 raise ApiError(400, refusal)
             # Validate again, because checking the hosts released the lock.
             spec = self.validate(call)
-        fault = cloud.faults.take(call, OUTCOME_KINDS if scheduling.flex else OPERATION_KINDS)
-        failure = injected_failure(fault, call.zone)
-        failure = failure or capacity.account_failure(self._fleet, call, spec.properties)
-        operation = self._operations.begin(call, cloud.random_id(), fault)
+        faults = OUTCOME_KINDS if scheduling.flex else OPERATION_KINDS
+        operation = self._operations.begin(call, cloud.random_id(), faults)
+        capacity.check_account(self._fleet, operation, spec.properties)
         instance = self.add(spec, operation)
-        if scheduling.flex and not failure:
+        if scheduling.flex and not operation.failure:
             self._await_capacity(instance, call, cloud.now + wait)
         else:
-            instance.provision(failure or capacity.claim(self._fleet, spec.name, spec))
+            operation.failure = operation.failure or capacity.claim(self._fleet, spec.name, spec)
+            instance.provision()
         return operation
 
     def _await_capacity(self, instance: Instance, call: Call, deadline: float) -> None:
         if not instance.pending:
             return
-        failure = injected_failure(self._cloud.faults.take(call, ("stockout",)), call.zone)
+        failure = injected_stockout(self._cloud, call)
         failure = failure or capacity.claim(self._fleet, instance.name, instance.spec)
         left = deadline - self._cloud.now
         if failure is None:
@@ -120,10 +120,9 @@ class Instances:
         if instance.spec.body["deletionProtection"]:
             why = "Resource cannot be deleted if it's protected against deletion."
             raise invalid_field("resource.deletionProtection", "true", why)
-        fault = self._cloud.faults.take(call, OUTCOME_KINDS)
-        operation = self._operations.begin(call, instance.id, fault)
+        operation = self._operations.begin(call, instance.id)
         self.begin_deletion(instance, operation)
-        finish = partial(instance.finish_deletion, operation, injected_failure(fault, call.zone))
+        finish = partial(instance.finish_deletion, operation)
         self._cloud.after(self._cloud.latencies[call.name], finish)
         return operation
 
@@ -135,19 +134,17 @@ class Instances:
         if call.body.get("fingerprint") != instance.body()["metadata"]["fingerprint"]:
             message = "Supplied fingerprint does not match current metadata fingerprint."
             raise ApiError(412, message)
-        fault = self._cloud.faults.take(call, OUTCOME_KINDS)
-        failure = injected_failure(fault, call.zone)
-        failure = failure or capacity.account_failure(self._fleet, call, instance.spec.properties)
-        operation = self._operations.begin(call, instance.id, fault)
-        if failure is None:
+        operation = self._operations.begin(call, instance.id)
+        capacity.check_account(self._fleet, operation, instance.spec.properties)
+        if not operation.failure:
             # Immediately, so that the second of two racing writers has a stale fingerprint.
             instance.show_metadata(items)
             operation.record("updated")
 
         def finish() -> None:
-            if failure is None:
+            if not operation.failure:
                 instance.machines[0].set_metadata(attributes)
-            operation.finish(failure)
+            operation.finish()
 
         self._cloud.after(self._cloud.latencies[call.name], finish)
         return operation

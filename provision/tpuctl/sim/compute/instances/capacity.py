@@ -5,8 +5,8 @@ Guesses: flex-start uses only the spot quota, TPUs need no `CPUS`, and a reserva
 
 from tpuctl.sim.compute.instances.properties import Properties
 from tpuctl.sim.compute.instances.spec import InstanceSpec
-from tpuctl.sim.compute.operations import Failure
-from tpuctl.sim.core.call import Call
+from tpuctl.sim.compute.operations import Operation
+from tpuctl.sim.core.operations import Failure
 from tpuctl.sim.core.quotas import Demand, regional
 from tpuctl.sim.machines.fleet import Fleet
 
@@ -33,16 +33,21 @@ def release(fleet: Fleet, holder: str) -> None:
     fleet.reservations.release(holder)
 
 
-def account_failure(fleet: Fleet, call: Call, properties: Properties) -> Failure | None:
-    account = properties.account
-    if account is None or fleet.iam.may_act_as(call.caller.email, account["email"]):
-        return None
+def check_account(fleet: Fleet, operation: Operation, properties: Properties) -> None:
+    """Make the operation fail unless its caller may act as the VM's service account."""
+    account, call = properties.account, operation.call
+    if (
+        operation.failure
+        or not account
+        or fleet.iam.may_act_as(call.caller.email, account["email"])
+    ):
+        return
     message = (
         f"The user does not have access to service account '{account['email']}'.  "
         f"User: '{call.caller.email}'.  Ask a project owner to grant you the "
         "iam.serviceAccountUser role on the service account"
     )
-    return Failure("SERVICE_ACCOUNT_ACCESS_DENIED", message, 400)
+    operation.failure = Failure("SERVICE_ACCOUNT_ACCESS_DENIED", message, 400)
 
 
 def _demands(spec: InstanceSpec, count: int) -> list[Demand]:

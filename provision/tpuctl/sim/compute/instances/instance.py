@@ -9,9 +9,10 @@ from tpuctl.sim.compute.instances import capacity
 from tpuctl.sim.compute.instances.spec import InstanceSpec
 from tpuctl.sim.compute.instances.tpu_metadata import SlicePosition, build_machine
 from tpuctl.sim.compute.listing import link
-from tpuctl.sim.compute.operations import Failure, Operation, deleted_during_creation
+from tpuctl.sim.compute.operations import Operation, deleted_during_creation
 from tpuctl.sim.core.call import Json, omit_empty, timestamp
 from tpuctl.sim.core.cloud import GOOGLE, Cloud
+from tpuctl.sim.core.operations import Failure
 from tpuctl.sim.guest import LOOPBACK
 from tpuctl.sim.machines.fleet import Fleet
 
@@ -75,18 +76,18 @@ class Instance:
         shown = {"kind": "compute#metadata", "fingerprint": fingerprint, "items": items}
         self._fields["metadata"] = omit_empty(shown)
 
-    def provision(self, failure: Failure | None = None) -> None:
+    def provision(self) -> None:
         self._state = "PROVISIONING"
         latency = self._cloud.latencies["instances.insert"]
-        self._cloud.after(latency, partial(self.finish_creation, failure))
+        self._cloud.after(latency, self.finish_creation)
 
-    def finish_creation(self, failure: Failure | None) -> None:
+    def finish_creation(self, failure: Failure | None = None) -> None:
         if self._creation is None:
             return
         creation, self._creation = self._creation, None
-        creation.finish(failure)
-        creation.record("rolled back" if failure else "created")
-        if failure:
+        creation.failure = failure or creation.failure
+        creation.finish_creation()
+        if creation.failure:
             self._remove(rolled_back=True)
         else:
             self._run()
@@ -94,13 +95,10 @@ class Instance:
     def begin_deletion(self) -> None:
         self._deletions += 1
 
-    def finish_deletion(self, deletion: Operation, failure: Failure | None) -> None:
+    def finish_deletion(self, deletion: Operation) -> None:
         self._deletions -= 1
-        deletion.finish(failure)
-        if self.gone:
-            return
-        deletion.record("delete failed" if failure else "deleted")
-        if not failure:
+        deletion.finish_deletion(already_gone=self.gone)
+        if not (self.gone or deletion.failure):
             self._remove()
 
     def preempt(self, *, notice: float, stagger: float) -> None:
@@ -139,7 +137,7 @@ class Instance:
     def _remove(self, *, rolled_back: bool = False) -> None:
         self.gone = True
         if self._creation:
-            self._creation.finish(deleted_during_creation(self.name))
+            self._creation.fail(deleted_during_creation(self.name))
             self._creation = None
         disks = self._fleet.disks
         disks.detach(self.name)

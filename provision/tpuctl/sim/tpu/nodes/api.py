@@ -5,15 +5,15 @@ from functools import partial
 from tpuctl.sim.core.call import Call, Handler, Json, omit_empty
 from tpuctl.sim.core.errors import ApiError, guest_attributes_forbidden, lookup
 from tpuctl.sim.core.ids import PROJECT
+from tpuctl.sim.core.operations import Failure
 from tpuctl.sim.core.paging import paged
 from tpuctl.sim.core.zones import zone_of
-from tpuctl.sim.faults import OPERATION_KINDS, OUTCOME_KINDS
+from tpuctl.sim.faults import OPERATION_KINDS
 from tpuctl.sim.machines.fleet import Fleet
-from tpuctl.sim.tpu.errors import Failure, bad_request, injected_failure
+from tpuctl.sim.tpu.errors import bad_request
 from tpuctl.sim.tpu.locations import PAGE_SIZE
-from tpuctl.sim.tpu.nodes import updates
 from tpuctl.sim.tpu.nodes.pool import Pool
-from tpuctl.sim.tpu.nodes.spec import validate_node
+from tpuctl.sim.tpu.nodes.spec import validate_node, validate_patch
 from tpuctl.sim.tpu.operations import Operation, Operations
 from tpuctl.sim.tpu.queued.api import Queue
 from tpuctl.sim.tpu.versions import for_version
@@ -52,12 +52,9 @@ class Nodes:
         cores = spec.size.demand(spec.zone, spot=spec.scheduled("spot", "preemptible"))
         pool.check_available(spec, cores, lambda: self.queue.check_node_name_free(spec.name))
 
-        fault = self._cloud.faults.take(call, OPERATION_KINDS)
-        failure = (
-            injected_failure(fault, spec.zone) or pool.zone_failure(spec) or pool.try_reserve(spec)
-        )
-        operation = self._operations.begin(call, fault)
-        pool.create(spec, operation, failure, demands=[cores])
+        operation = self._operations.begin(call, OPERATION_KINDS)
+        operation.failure = operation.failure or pool.zone_failure(spec) or pool.try_reserve(spec)
+        pool.create(spec, operation, demands=[cores])
         return operation
 
     def _get(self, call: Call) -> Json:
@@ -82,21 +79,19 @@ class Nodes:
         node = lookup(self.by_name, call)
         if node.queued and node.creating:
             return self._operations.begin_failed(call, _STILL_PROVISIONING)
-        fault = self._cloud.faults.take(call, OUTCOME_KINDS)
-        operation = self._operations.begin(call, fault)
-        self.pool.delete(node, operation, injected_failure(fault, call.zone))
+        operation = self._operations.begin(call)
+        self.pool.delete(node, operation)
         return operation
 
     def _patch(self, call: Call) -> Json:
-        node, changes = lookup(self.by_name, call), updates.changes(call)
+        node, changes = lookup(self.by_name, call), validate_patch(call)
         if node.state != "READY":
             raise bad_request(f"update is not supported while in state {node.state}")
         if node.updating:
             raise ApiError(409, "unable to queue the operation", grpc="ABORTED")
-        fault = self._cloud.faults.take(call, OUTCOME_KINDS)
-        operation = self._operations.begin(call, fault)
+        operation = self._operations.begin(call)
         node.updating = True
-        finish = partial(node.finish_update, operation, changes, injected_failure(fault, call.zone))
+        finish = partial(node.finish_update, operation, changes)
         self._cloud.after(self._cloud.latencies[call.name], finish)
         return operation.body
 

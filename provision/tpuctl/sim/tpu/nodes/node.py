@@ -9,9 +9,9 @@ from functools import partial
 
 from tpuctl.sim.core.call import Json, omit_empty, timestamp
 from tpuctl.sim.core.cloud import GOOGLE
+from tpuctl.sim.core.operations import Failure
 from tpuctl.sim.guest import LOOPBACK
 from tpuctl.sim.machines.fleet import Fleet, Machine
-from tpuctl.sim.tpu.errors import Failure
 from tpuctl.sim.tpu.nodes import workers
 from tpuctl.sim.tpu.nodes.spec import NodeSpec
 from tpuctl.sim.tpu.operations import Operation
@@ -68,53 +68,47 @@ class Node:
             body["health"] = "HEALTHY"
         return body
 
-    def finish_creation(self, failure: Failure | None) -> None:
+    def finish_creation(self) -> None:
         if self._creation is None or self._deletions:
             return
         creation, self._creation = self._creation, None
-        if failure:
+        if creation.failure:
             self._remove()
-            creation.fail(failure)
-            creation.record("rolled back")
+            creation.finish_creation()
             return
         self._state = "READY"
         self._fleet.start(self.machines)
-        creation.succeed(self.body())
-        creation.record("created")
+        creation.finish_creation(self.body())
         if self._spec.scheduled("preemptible"):
             expire = partial(self.preempt, notice=0, stagger=0, state="TERMINATED")
             self._cloud.after(_PREEMPTIBLE_LIFETIME, expire)
 
-    def finish_update(self, update: Operation, changes: Json, failure: Failure | None) -> None:
+    def finish_update(self, update: Operation, changes: Json) -> None:
         self.updating = False
         if self._gone or self.state != "READY":
-            failure = Failure(10, "The node ended before its update had finished.")
-        if failure:
-            update.fail(failure)
+            update.failure = Failure(10, "The node ended before its update had finished.")
+        if update.failure:
+            update.finish()
             return
         kept = {field: value for field, value in self._fixed.items() if field not in changes}
         self._fixed = kept | omit_empty(changes)
         for machine in self.machines:
             machine.set_metadata(self._fixed.get("metadata", {}))
-        update.succeed(self.body())
+        update.finish(self.body())
         update.record("updated")
 
     def begin_deletion(self) -> None:
         self._deletions += 1
 
-    def finish_deletion(self, deletion: Operation, failure: Failure | None) -> None:
+    def finish_deletion(self, deletion: Operation) -> None:
         self._deletions -= 1
-        if failure:
-            deletion.fail(failure)
-            deletion.record("delete failed")
+        deletion.finish_deletion(already_gone=self._gone)
+        if deletion.failure:
             if self._creation and not self._deletions:
                 self._end_creation(_DELETED_IN_CREATION)
                 self._state = "TERMINATED"
-            return
-        if not self._gone:
-            deletion.record("deleted")
+        elif not self._gone:
             self._remove()
-        deletion.succeed(None)
 
     def preempt(self, *, notice: float, stagger: float, state: str) -> None:
         for position, machine in enumerate(self.machines):

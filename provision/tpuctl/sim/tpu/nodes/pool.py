@@ -11,10 +11,11 @@ from functools import partial
 
 from tpuctl.sim.core.errors import ApiError, already_exists
 from tpuctl.sim.core.ids import PROJECT_NUMBER
+from tpuctl.sim.core.operations import Failure
 from tpuctl.sim.core.quotas import Demand, regional
 from tpuctl.sim.core.stale_reads import StaleReads
 from tpuctl.sim.machines.fleet import Fleet
-from tpuctl.sim.tpu.errors import Failure, bad_request
+from tpuctl.sim.tpu.errors import bad_request
 from tpuctl.sim.tpu.nodes import data_disks
 from tpuctl.sim.tpu.nodes.node import Node
 from tpuctl.sim.tpu.nodes.spec import NodeSpec
@@ -88,7 +89,6 @@ class Pool:
         self,
         spec: NodeSpec,
         operation: Operation,
-        failure: Failure | None,
         *,
         demands: Sequence[Demand] = (),
         after_deletion: Callable[[], None] = lambda: None,
@@ -98,20 +98,20 @@ class Pool:
             self._fleet, spec, operation, partial(self._on_deleted, spec.name, after_deletion)
         )
         self.nodes[node.name] = node
-        cloud.quotas.hold(node.name, demands if failure else [*demands, _addresses(spec)])
+        cloud.quotas.hold(node.name, demands if operation.failure else [*demands, _addresses(spec)])
         for disk in spec.body.get("dataDisks", ()):
             self._fleet.disks.attach(disk["sourceDisk"], node.name, disk["mode"])
         latency = cloud.latencies["nodes.create"]
         self.reads.record_change(node.name, before=None, latency=latency)
-        cloud.after(latency, partial(node.finish_creation, failure))
+        cloud.after(latency, node.finish_creation)
         operation.record("creating")
         return node
 
-    def delete(self, node: Node, operation: Operation, failure: Failure | None) -> None:
+    def delete(self, node: Node, operation: Operation) -> None:
         latency = self._cloud.latencies["nodes.delete"]
         self.reads.record_change(node.name, before=node.body(), latency=latency)
         node.begin_deletion()
-        self._cloud.after(latency, partial(node.finish_deletion, operation, failure))
+        self._cloud.after(latency, partial(node.finish_deletion, operation))
         operation.record("deleting")
 
     def _on_deleted(self, name: str, after_deletion: Callable[[], None]) -> None:

@@ -15,6 +15,8 @@ from tpuctl.sim.tpu.errors import bad_request
 from tpuctl.sim.tpu.nodes import data_disks
 
 _DESCRIPTION_LENGTH = 512
+_PATCHABLE = ("description", "labels", "metadata", "tags")
+_EXTERNAL_IPS = ("network_config.enable_external_ips", "networkConfig.enableExternalIps")
 _KEPT_AS_SENT = ("description", "runtimeVersion", "labels", "metadata", "tags")
 
 
@@ -66,6 +68,18 @@ def validate_node(fleet: Fleet, call: Call, name: str, body: Json) -> NodeSpec:
     return NodeSpec(name, call.zone, size, filled)
 
 
+def validate_patch(call: Call) -> Json:
+    """A field in the mask is replaced whole, and so cleared if the body lacks it."""
+    mask = call.query.get("updateMask", "").split(",")
+    for field in mask:
+        if field in _EXTERNAL_IPS:
+            raise not_simulated("changes to a node's external addresses")
+        if field not in _PATCHABLE:
+            raise bad_request(f'The update mask "{field}" must be among {", ".join(_PATCHABLE)}.')
+    _check_patchable({field: call.body[field] for field in mask if field in call.body})
+    return {field: call.body.get(field) for field in mask}
+
+
 def _size(body: Json, zone: str) -> Size:
     name, config = body.get("acceleratorType", ""), body.get("acceleratorConfig")
     if bool(name) == bool(config):
@@ -95,10 +109,10 @@ def _check_fields(body: Json, size: Size) -> None:
     runtime = body.get("runtimeVersion", "")
     if runtime not in size.runtimes:
         raise bad_request(f'The runtime version "{runtime}" cannot be used with "{size.name}".')
-    check_changeable(body)
+    _check_patchable(body)
 
 
-def check_changeable(body: Json) -> None:
+def _check_patchable(body: Json) -> None:
     if len(body.get("description", "")) > _DESCRIPTION_LENGTH:
         raise bad_request(f"The description is longer than {_DESCRIPTION_LENGTH} characters.")
     for tag in body.get("tags", ()):

@@ -8,11 +8,9 @@ from tpuctl.sim.core.ids import PROJECT
 from tpuctl.sim.core.paging import paged
 from tpuctl.sim.core.stale_reads import StaleReads
 from tpuctl.sim.core.zones import ZONES
-from tpuctl.sim.faults import OUTCOME_KINDS
 from tpuctl.sim.gateway.discovery import document
 from tpuctl.sim.gateway.schema import check_resource
 from tpuctl.sim.machines.fleet import Fleet
-from tpuctl.sim.tpu.errors import injected_failure
 from tpuctl.sim.tpu.locations import PAGE_SIZE
 from tpuctl.sim.tpu.nodes.pool import Pool
 from tpuctl.sim.tpu.operations import Operation, Operations
@@ -66,27 +64,22 @@ class Queue:
     def _create(self, call: Call) -> Operation:
         cloud, pool = self._cloud, self._pool
         pool.count_create()
-        queued_spec = validate_queued(self._fleet, call)
-        spec = queued_spec.node
+        request = validate_queued(self._fleet, call)
+        spec = request.node
         pool.check_available(
-            spec, queued_spec.cores, partial(self._check_names, call.resource, spec.name)
+            spec, request.cores, partial(self._check_names, call.resource, spec.name)
         )
 
         # A stock-out does not fail the operation: it keeps the request in the queue.
-        fault = cloud.faults.take(call, OUTCOME_KINDS)
-        failure = (
-            injected_failure(fault, spec.zone)
-            or pool.zone_failure(spec)
-            or queued_spec.unsupported()
-        )
-        operation = self._operations.begin(call, fault)
-        on_deleted = partial(self._on_deleted, call.resource)
+        operation = self._operations.begin(call)
+        operation.failure = operation.failure or pool.zone_failure(spec) or request.unsupported()
+        on_deleted = partial(self._live.pop, call.resource)
         self._live[call.resource] = queued = QueuedResource(
-            self._fleet, pool, queued_spec, call, on_deleted
+            self._fleet, pool, request, call, on_deleted
         )
-        cloud.quotas.hold(queued.name, [queued_spec.cores])
+        cloud.quotas.hold(queued.name, [request.cores])
         self._reads.record_change(queued.name, before=None, latency=0)
-        cloud.after(0, partial(queued.finish_creation, operation, failure))
+        cloud.after(0, partial(queued.finish_creation, operation))
         operation.record("creating")
         return operation
 
@@ -103,13 +96,12 @@ class Queue:
         if call.resource in self._preexisting:
             raise not_simulated("deletion of a queued resource from add_queued_resource")
         queued = lookup(self._live, call)
-        if refusal := queued.deletion_failure(force=call.query.get("force", False)):
-            return self._operations.begin_failed(call, refusal)
-        fault = self._cloud.faults.take(call, OUTCOME_KINDS)
-        operation = self._operations.begin(call, fault)
+        if failure := queued.deletion_failure(force=call.query.get("force", False)):
+            return self._operations.begin_failed(call, failure)
+        operation = self._operations.begin(call)
         latency = self._cloud.latencies["nodes.delete"]
         self._reads.record_change(queued.name, before=queued.body(), latency=latency)
-        queued.delete(operation, injected_failure(fault, call.zone))
+        queued.delete(operation)
         return operation
 
     def _by_name(self) -> dict[str, Json]:
@@ -119,6 +111,3 @@ class Queue:
         if name in self._live or name in self._preexisting:
             raise already_exists("tpu", name)
         self.check_node_name_free(node_name)
-
-    def _on_deleted(self, name: str) -> None:
-        del self._live[name]

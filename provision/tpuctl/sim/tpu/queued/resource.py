@@ -11,8 +11,9 @@ from functools import partial
 
 from tpuctl.sim.core.call import Call, Json, timestamp
 from tpuctl.sim.core.cloud import GOOGLE
+from tpuctl.sim.core.operations import Failure
 from tpuctl.sim.machines.fleet import Fleet
-from tpuctl.sim.tpu.errors import Failure
+from tpuctl.sim.tpu.errors import rpc_status
 from tpuctl.sim.tpu.nodes.node import Node
 from tpuctl.sim.tpu.nodes.pool import Pool
 from tpuctl.sim.tpu.operations import Operation
@@ -30,7 +31,7 @@ class QueuedResource:
         pool: Pool,
         request: QueuedSpec,
         call: Call,
-        on_deleted: Callable[[], None],
+        on_deleted: Callable[[], object],
     ) -> None:
         self.name = call.resource
         self.node_name = request.node.name
@@ -70,15 +71,13 @@ class QueuedResource:
             state["stateInitiator"] = "SERVICE" if reclaimed else self._initiator
         return self._fixed | {"state": state}
 
-    def finish_creation(self, creation: Operation, failure: Failure | None) -> None:
-        if failure:
+    def finish_creation(self, creation: Operation) -> None:
+        if creation.failure:
             self._remove()
-            creation.fail(failure)
-            creation.record("rolled back")
+            creation.finish_creation()
             return
         self._state = _WAITING
-        creation.succeed(self.body())
-        creation.record("created")
+        creation.finish_creation(self.body())
         self._cloud.after(self._spec.valid_after - self._cloud.now, self._ask_for_capacity)
         if self._spec.valid_until < math.inf:
             self._cloud.after(self._spec.valid_until - self._cloud.now, self._expire)
@@ -92,23 +91,21 @@ class QueuedResource:
             f"(must be one of [{' '.join(_DELETABLE)}])",
         )
 
-    def delete(self, deletion: Operation, failure: Failure | None) -> None:
+    def delete(self, deletion: Operation) -> None:
         self._deleting = True
         deletion.record("deleting")
         if self._node:
-            self._pool.delete(self._node, self._on_node(deletion.call, "nodes.delete"), failure)
+            own = self._on_node(deletion.call, "nodes.delete")
+            own.failure = deletion.failure
+            self._pool.delete(self._node, own)
         latency = self._cloud.latencies["nodes.delete"]
-        self._cloud.after(latency, partial(self._finish_deletion, deletion, failure))
+        self._cloud.after(latency, partial(self._finish_deletion, deletion))
 
-    def _finish_deletion(self, deletion: Operation, failure: Failure | None) -> None:
+    def _finish_deletion(self, deletion: Operation) -> None:
         self._deleting = False
-        if failure:
-            deletion.fail(failure)
-            deletion.record("delete failed")
-            return
-        self._remove()
-        deletion.succeed(None)
-        deletion.record("deleted")
+        if not deletion.failure:
+            self._remove()
+        deletion.finish_deletion()
 
     def _ask_for_capacity(self) -> None:
         if not self.waiting:
@@ -129,13 +126,13 @@ class QueuedResource:
             spec = replace(spec, body=spec.body | {"schedulingConfig": scheduling})
         self._record("provisioning")
         creation = self._on_node(self._call, "nodes.create")
-        self._node = node = self._pool.create(spec, creation, None, after_deletion=self._suspend)
+        self._node = node = self._pool.create(spec, creation, after_deletion=self._suspend)
         if request.flex_start:
             cloud.after(end - cloud.now, partial(node.reclaim, "sim.expire"))
 
     def _on_node(self, call: Call, name: str) -> Operation:
         """The operation that Google runs on the caller's behalf, which nobody can poll."""
-        return Operation(self._cloud, replace(call, name=name, resource=self.node_name), None)
+        return Operation(self._cloud, replace(call, name=name, resource=self.node_name))
 
     def _suspend(self) -> None:
         if self._node and self._node.reclaimed:
@@ -148,7 +145,7 @@ class QueuedResource:
             self._fail(_EXPIRED)
 
     def _fail(self, failure: Failure) -> None:
-        self._state, self._error = "FAILED", failure.status(self._cloud)
+        self._state, self._error = "FAILED", rpc_status(self._cloud, failure)
         self._record("failed")
 
     def _record(self, effect: str) -> None:

@@ -11,10 +11,11 @@ from dataclasses import dataclass, replace
 from tpuctl.sim.core.call import Call, Json, parse_duration, parse_timestamp
 from tpuctl.sim.core.errors import not_simulated
 from tpuctl.sim.core.ids import PROJECT, PROJECT_NUMBER
+from tpuctl.sim.core.operations import Failure
 from tpuctl.sim.core.quotas import Demand
 from tpuctl.sim.machines.fleet import Fleet
 from tpuctl.sim.tpu.catalog import FLEX_START_ZONES
-from tpuctl.sim.tpu.errors import Failure, bad_request
+from tpuctl.sim.tpu.errors import bad_request
 from tpuctl.sim.tpu.nodes.spec import NodeSpec, validate_node
 
 _ID = re.compile(r"[A-Za-z0-9_.~+%-]+")
