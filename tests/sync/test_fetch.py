@@ -7,7 +7,7 @@ import pytest
 
 from support.snapshot_hosts import texts
 from tpuctl.protocol.bucket import paths
-from tpuctl.runs.outputs import may_be_torn
+from tpuctl.runs.outputs import is_mid_save
 
 
 @pytest.mark.parametrize(
@@ -81,11 +81,11 @@ def test_outputs_from_the_middle_of_a_save_have_their_whole_versions_with_the_ch
     host.write("checkpoints/step")
     host.write("outputs/best.pt", "WHOLE MODEL")
     gang.rest()
-    assert not may_be_torn(gang.saved)
+    assert not is_mid_save(gang.saved)
     host.write("outputs/best.pt", "HALF")
     host.end(1)
 
-    assert may_be_torn(gang.saved)
+    assert is_mid_save(gang.saved)
     assert gang.fetch(checkpoints=True) == {"step": "x", "best.pt": "WHOLE MODEL"}
 
 
@@ -105,7 +105,7 @@ def test_no_file_is_replaced_but_this_runs_own_unchanged_one(gang, host, tmp_pat
     expected |= {"model.1-job-abcd.pt": "final", "notes.1-job-abcd": "final"}
 
     assert gang.fetch(folder) == gang.fetch(folder) == expected
-    assert gang.download.beside[PurePosixPath("model.pt")].name == "model.1-job-abcd.pt"
+    assert gang.download.renamed[PurePosixPath("model.pt")].name == "model.1-job-abcd.pt"
     gang.attempt = 0
     other = gang.start(number=2, id="2-job-wxyz")
     other.write("outputs/metrics", "of run 2")

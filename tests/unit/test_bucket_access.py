@@ -7,7 +7,7 @@ import pytest
 from tpuctl.cloud.models import BucketInfo
 from tpuctl.cloud.project.policies import Grant
 from tpuctl.cloud.project.resource_manager import ProjectInfo
-from tpuctl.cluster.buckets.check import Located, check
+from tpuctl.cluster.buckets.check import LocatedBucket, check
 from tpuctl.errors import SetupError
 from tpuctl.jobspec.buckets.uses import READ, WRITE, BucketUse
 
@@ -22,7 +22,7 @@ def checked(on_bucket=(), on_project=(), *, may_grant=True, project="1", needs=R
     )
     cloud = SimpleNamespace(project="lab", storage=storage, glance=SimpleNamespace(project=manager))
     info = BucketInfo("data", "us-east5", {}, 0.0, ("us-east5",), project)
-    located = [Located(BucketUse("data", "the job's data", source, needs), info)]
+    located = [LocatedBucket(BucketUse("data", "the job's data", source, needs), info)]
     return check(SimpleNamespace(cloud=cloud), located, ACCOUNT, "us-east5", allow_egress=False)
 
 

@@ -15,7 +15,7 @@ if sys.platform == "linux":
     resource.setrlimit(resource.RLIMIT_AS, (10**9, 10**9))
 import json
 from pathlib import Path
-from tpuctl.api.job_order import JobOrder
+from tpuctl.cluster.runs.prepare import JobOrder
 from tpuctl.config.settings import Settings
 from tpuctl.errors import BadInput
 from tpuctl.jobspec.setup_key import setup_key

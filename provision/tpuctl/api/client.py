@@ -63,25 +63,16 @@ class Client:
         **options: "Unpack[LaunchOptions]",
     ) -> "LaunchPlan":
         """Say what `launch` would make and cost. The job is checked here, before anything bills."""
-        from tpuctl.api.job_order import JobOrder
-        from tpuctl.api.launch_plan import LaunchPlan, up_options
-        from tpuctl.cluster.buckets import check as buckets
+        from tpuctl.api.launch_plan import LaunchPlan
+        from tpuctl.cluster.runs.prepare import PreparedJob
         from tpuctl.config.options.run import RunOptions
-        from tpuctl.jobspec.buckets import uses
 
         require_known(options, LAUNCH_OPTIONS)
         of_run = {key: value for key, value in options.items() if key in RUN_OPTIONS}
-        order = JobOrder.of(self._settings, job, args, cast(RunOptions, of_run))
-        wanted = up_options(self._settings, order, options)
-        up = self._plan_up(wanted)
-        located = buckets.locate(self._session, uses.find(order.job, order.bundle), up.bucket)
-        bound = order.resume or any(map(buckets.binds_to_region, located))
-        if up.was_up:
-            up = self._plan_up(up_options(self._settings, order, options, idle=None))
-        elif up.fallbacks and bound and not wanted.allow_egress:
-            # In another region the run would be refused, after its slice had begun to bill.
-            up = self._plan_up(wanted.placed_in(up.region))
-        return LaunchPlan.of(self._session, up, order, located, wanted, self._on_event)
+        prepared = PreparedJob.of(self._settings, job, args, cast(RunOptions, of_run))
+        return LaunchPlan.of(
+            lambda: self._session, self._settings, self._plan_up, prepared, options, self._on_event
+        )
 
     def plan_down(
         self, name: str | None = None, *, only: Role | None = None, purge: bool = False

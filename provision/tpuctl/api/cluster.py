@@ -90,14 +90,13 @@ class Cluster(Hosts):
         **options: "Unpack[RunOptions]",
     ) -> "RunPlan":
         """Say what `run` would ship and start. Nothing changes until the plan is applied."""
-        from tpuctl.api.job_order import JobOrder
-        from tpuctl.api.run_plan import plan_run
+        from tpuctl.api.run_plan import RunPlan
+        from tpuctl.cluster.runs.plan import plan_run
+        from tpuctl.cluster.runs.prepare import PreparedJob
 
-        order = JobOrder.of(self._session.settings, job, args, options)
-        down, egress = bool(options.get("down")), bool(options.get("allow_egress"))
-        return plan_run(
-            self._session, self._ref, order, self._on_event, down=down, allow_egress=egress
-        )
+        prepared = PreparedJob.of(self._session.settings, job, args, options)
+        plan = plan_run(self._session, self._ref, prepared)
+        return RunPlan.of(self._session, plan, self._on_event)
 
     def push(
         self,

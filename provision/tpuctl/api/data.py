@@ -54,8 +54,8 @@ def plan_push(
     delete: bool | None = None,
 ) -> PushPlan:
     """Only a gs:// destination can do without a cluster."""
-    from tpuctl.api.run_plan import holding_off_idle
     from tpuctl.cluster import egress
+    from tpuctl.cluster.runs.keepalive import postponing_idle
     from tpuctl.runs.staging.transfer import Transfer
 
     path = session.settings.folder / expand_home(folder)
@@ -97,7 +97,10 @@ def plan_push(
     def send() -> None:
         # Someone else's cluster is not kept alive by an upload that has nothing to do with it.
         mine = ref if ref and (prefix or not ref.foreign_to(session)) else None
-        with data_files.on_disk(), holding_off_idle(session, mine, on_event, needed=False) as tell:
+        with (
+            data_files.on_disk(),
+            postponing_idle(session, mine, on_event, needs_tpu=False) as tell,
+        ):
             transfer.apply(lambda text: tell(Event("data", text)))
         on_event(Event("data", "", "over"))
 

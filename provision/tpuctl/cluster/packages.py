@@ -83,14 +83,14 @@ class PackagePlan:
         pins = shlex.join(self._staging.locked)
         return f"uv pip install --quiet --no-deps {pins}; export UV_FROZEN=1; {own}"
 
-    def fetch(self, on_event: OnEvent) -> None:
-        """The part of `stage` that needs no cluster."""
+    def download(self, on_event: OnEvent) -> None:
+        """The part of `upload` that needs no cluster."""
         if self._staging:
             from tpuctl.runs.packages import stage
 
             stage.fetch(self._staging.files, self._settings.home, on_event)
 
-    def stage(self, store: ObjectStore, on_event: OnEvent) -> None:
+    def upload(self, store: ObjectStore, on_event: OnEvent) -> None:
         if self._staging and self._staging.files:
             from tpuctl.runs.packages import stage
 

@@ -33,7 +33,7 @@ class Download:
             self._written: dict[str, list[int]] = json.loads(self._ledger.read_bytes())
         except (OSError, ValueError):
             self._written = {}
-        self.beside: dict[PurePosixPath, PurePosixPath] = {}
+        self.renamed: dict[PurePosixPath, PurePosixPath] = {}
         """For each name that was taken, the one used instead."""
 
     def __enter__(self) -> "Download":
@@ -47,7 +47,7 @@ class Download:
             self._ledger.write_text(json.dumps(self._written))
 
     def bring(self, store: ObjectStore, layout: Layout) -> None:
-        def fetch(path: PurePosixPath) -> None:
+        def fetch_one(path: PurePosixPath) -> None:
             item, entry = layout[path].item, layout[path].entry
             if entry:
                 self._place(
@@ -58,7 +58,7 @@ class Download:
                     path, lambda f: _leads_to(f, item.source), lambda f: _link(f, item.source)
                 )
 
-        parallel_map(fetch, layout)
+        parallel_map(fetch_one, layout)
 
     def copy(self, file: Path, path: PurePosixPath) -> None:
         def same(other: Path) -> bool:
@@ -79,7 +79,7 @@ class Download:
             elif not same(file):
                 continue
             if choice != path:
-                self.beside[path] = choice
+                self.renamed[path] = choice
             return
 
     def _choices(self, path: PurePosixPath) -> Iterator[PurePosixPath]:

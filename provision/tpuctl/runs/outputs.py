@@ -45,7 +45,7 @@ def of_outputs(saved: SavedRun) -> Layout:
     return lay_out(_Files(saved, saved.newest).of_results()) if saved.newest else {}
 
 
-def may_be_torn(saved: SavedRun) -> bool:
+def is_mid_save(saved: SavedRun) -> bool:
     """Whether the newest outputs are from the middle of a save, and earlier ones are whole."""
     newest, whole = saved.newest, saved.restorable
     return bool(newest and whole and newest.listings(*RESULTS) != whole.listings(*RESULTS))
@@ -62,7 +62,7 @@ def of_checkpoints(saved: SavedRun) -> Layout:
         # Some clients make such an object for each new folder.
         if entry.size or not entry.path.endswith(("/", "_$folder$"))
     )
-    if files and (not found or may_be_torn(saved)):
+    if files and (not found or is_mid_save(saved)):
         found += files.of_results()
     return lay_out(found)
 

@@ -315,5 +315,5 @@ def test_a_run_is_refused_once_down_has_asked_the_hosts(tpuctl):
 
     run = tpuctl("run -d -- train")
 
-    assert run.code == 1 and "is taking its TPU down" in run.err
+    assert run.code == 1 and "is deleting its TPU" in run.err
     assert tpuctl.run().state == "cancelled"

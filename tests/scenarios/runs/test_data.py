@@ -307,7 +307,7 @@ def test_slow_staging_outlasts_the_idle_limit(tpuctl, pets):
 def test_the_idle_limit_is_renewed_while_the_work_is_silent():
     calls = threading.Semaphore(0)
 
-    with keepalive.keeping(calls.release, 0.001, time, print):
+    with keepalive.repeating(calls.release, 0.001, time, print):
         assert all(calls.acquire(timeout=60) for _ in range(3))
 
 

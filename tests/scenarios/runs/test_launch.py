@@ -61,7 +61,7 @@ def test_launch_does_not_take_down_a_cluster_that_was_up_without_consent(tpuctl)
     tpuctl.ok(UP_SMALL)
 
     with tpuctl.unchanged():
-        assert "would go down after this run" in tpuctl(f"{LAUNCH} -- train").err
+        assert "would be deleted after this run" in tpuctl(f"{LAUNCH} -- train").err
 
 
 @pytest.mark.parametrize(

@@ -5,7 +5,7 @@ from support.stage import UP_SMALL
 def test_create_vm_and_create_tpu_together_equal_up(tpuctl):
     tpuctl.ok("create-vm -n bert --zone us-central1-b")
     assert (len(tpuctl.nodes), len(tpuctl.instances)) == (0, 1)
-    assert "only its controller VM" in tpuctl("run -- train").err
+    assert "only a controller VM" in tpuctl("run -- train").err
 
     tpuctl.ok("create-tpu -n bert --zone us-central1-b --size v2-8 --spot")
 

@@ -84,7 +84,7 @@ def test_hosts_are_told_who_follows_them_and_nothing_of_it_outlives_down(tpuctl)
 
 
 def test_the_quick_commands_import_none_of_the_large_clients():
-    modules = "api.client api.run_plan api.job_order cluster.ssh.access cloud.storage cloud.tpu"
+    modules = "api.client api.run_plan cluster.ssh.access cloud.storage cloud.tpu"
     code = "".join(f"import tpuctl.{name}; " for name in (*modules.split(), "cloud.compute"))
     large = {"grpc", "google.protobuf", "google.cloud.storage", "googleapiclient", "numpy"}
 

@@ -3,7 +3,7 @@ import subprocess
 
 import pytest
 
-from tpuctl.api.job_order import JobOrder
+from tpuctl.cluster.runs.prepare import PreparedJob
 from tpuctl.config.settings import Settings
 from tpuctl.errors import BadInput
 from tpuctl.jobspec.envs import collect
@@ -133,9 +133,9 @@ def test_a_value_that_takes_in_a_secret_is_a_secret_too(tmp_path):
     (tmp_path / "vars").write_text("HEADER=Bearer ${API_TOKEN}\nLOGIN=ada/${MINE}\nRUN=${USER}-1")
     shell = {"API_TOKEN": "made-up-one", "MINE": "made-up-two", "USER": "ada-lovelace"}
 
-    order = JobOrder.of(
+    prepared = PreparedJob.of(
         Settings(shell, tmp_path), None, ["true"], {"env_file": "vars", "secret": "MINE"}
     )
 
-    assert order.job.envs == {"RUN": "ada-lovelace-1"}
-    assert order.detected_secrets.keys() == {"HEADER", "LOGIN"}
+    assert prepared.job.envs == {"RUN": "ada-lovelace-1"}
+    assert prepared.detected_secrets.keys() == {"HEADER", "LOGIN"}

@@ -268,7 +268,7 @@ def _see_through(context: typer.Context, started: "Run") -> None:
     printer.finish()
     run_views.ended(it.ui, info)
     info = replace(info, outputs=_collect(it, started, name, to, yes=flags["yes"]))
-    down = {"down": _take_down(it, started.cluster, started.cluster_id)} if started.down else {}
+    down = {"down": _take_down(it, started)} if started.down else {}
     _note_checkpoints(it, started, name)
     it.ui.result(info, **down)
     raise typer.Exit(info.exit_code or 0)
@@ -286,16 +286,11 @@ def _note_queue(it: Invocation, waiting: "Run", name: str | None) -> None:
         it.ui.note(f"It waits for run {ahead} to end: `{command}` follows that one.")
 
 
-def _take_down(it: Invocation, name: str, cluster_id: str) -> "DownResult | None":
-    """The hosts would see to the hardware; someone who is here can also confirm it, and tidy up."""
-    from tpuctl.cli.output import cluster_views
+def _take_down(it: Invocation, ended: "Run") -> "DownResult | None":
+    from tpuctl.cli.output import cluster_views, run_views
 
-    plan = it.client.plan_down(name)
-    if plan.is_for_another_than(cluster_id) or not (plan.deletes or plan.keeps):
-        it.ui.note("The run's cluster is already down.")
-        return None
-    if plan.unfinished_runs:
-        it.ui.note("The cluster goes down after the runs that are still queued.")
+    if isinstance(plan := ended.plan_down(), str):
+        it.ui.note(run_views.DOWN_SKIPPED[plan])
         return None
     result = plan.apply(yes=True)
     cluster_views.gone(it.ui, plan, result, show=it.ui.note)

@@ -17,6 +17,11 @@ from tpuctl.runs.logs import Output
 if TYPE_CHECKING:
     from tpuctl.api.run_plan import RunPlan
 
+DOWN_SKIPPED = {
+    "already_down": "The run's cluster is already down.",
+    "runs_queued": "The cluster will be deleted after the runs that are still queued.",
+}
+
 _MAX_FILES = 12
 _JSON_BYTES = 20 * 10**6
 _LONGEST_LINE = 64 * 1024

@@ -33,7 +33,7 @@ class BucketGrant:
 
 
 @dataclass(frozen=True)
-class Checked:
+class AccessPlan:
     warnings: tuple[str, ...] = ()
     grants: tuple[BucketGrant, ...] = ()
 
@@ -53,7 +53,7 @@ class Checked:
 
 
 @dataclass(frozen=True)
-class Located:
+class LocatedBucket:
     use: BucketUse
     info: BucketInfo | None
     refusal: errors.TpuctlError | None = None
@@ -65,46 +65,46 @@ class Located:
     def named(self) -> str:
         return f"gs://{self.use.name} ({self.use.place})"
 
+    @property
+    def ties_run_to_region(self) -> bool:
+        """Whether a run in another region would be refused because of this bucket."""
+        # Code often names somebody's public bucket, for a vocabulary say, and its owner pays.
+        public = self.public or (self.use.source == "code" and self.refusal)
+        return bool(self.info) and self.use.source != "unused" and not public
 
-def locate(session: Session, uses: Sequence[BucketUse], ours: str) -> list[Located]:
+
+def locate(session: Session, uses: Sequence[BucketUse], ours: str) -> list[LocatedBucket]:
     """`ours` is the cluster's bucket, which `up` sees to, and which may not exist yet."""
 
-    def one(use: BucketUse) -> Located:
+    def one(use: BucketUse) -> LocatedBucket:
         found = attempt(lambda: session.cloud.storage.get(use.name))
         if isinstance(found, errors.Unavailable | errors.NoCredentials) and use.source != "unused":
             raise found
         if not isinstance(found, errors.TpuctlError):
-            return Located(use, found)
+            return LocatedBucket(use, found)
         placed = attempt(lambda: session.cloud.storage.layout(use.name))
         public = attempt(lambda: session.cloud.storage.is_public(use.name)) is True
-        return Located(use, placed if isinstance(placed, BucketInfo) else None, found, public)
+        return LocatedBucket(use, placed if isinstance(placed, BucketInfo) else None, found, public)
 
     others = [use for use in uses if use.name != ours]
     unasked = errors.TpuctlError(f"Only {MAX_BUCKETS} are checked.", cause="", remedy="")
-    rest = [Located(use, None, unasked) for use in others[MAX_BUCKETS:]]
+    rest = [LocatedBucket(use, None, unasked) for use in others[MAX_BUCKETS:]]
     return parallel_map(one, others[:MAX_BUCKETS]) + rest
-
-
-def binds_to_region(found: Located) -> bool:
-    """Whether a run in another region would be refused because of it."""
-    # Code often names somebody's public bucket, for a vocabulary say, and its owner pays.
-    public = found.public or (found.use.source == "code" and found.refusal)
-    return bool(found.info) and found.use.source != "unused" and not public
 
 
 def check(
     session: Session,
-    located: Sequence[Located],
+    located: Sequence[LocatedBucket],
     account: str,
     region: str,
     *,
     allow_egress: bool,
     check_access: bool = True,
-) -> Checked:
+) -> AccessPlan:
     """Only reads. Raises for what is sure to fail, or to bill."""
     warnings = [] if allow_egress else _require_near(located, region)
     if not check_access:
-        return Checked(tuple(warnings))
+        return AccessPlan(tuple(warnings))
     warnings += _require_existing(located)
     _require_copied(session, located)
     needed = [
@@ -122,10 +122,10 @@ def check(
     warnings += [finding for finding in findings if isinstance(finding, str)]
     if foreign:
         warnings.append(f"Cannot tell whether the hosts may read {_some(foreign)}.")
-    return Checked(tuple(warnings), tuple(f for f in findings if isinstance(f, BucketGrant)))
+    return AccessPlan(tuple(warnings), tuple(f for f in findings if isinstance(f, BucketGrant)))
 
 
-def _require_existing(located: Sequence[Located]) -> list[str]:
+def _require_existing(located: Sequence[LocatedBucket]) -> list[str]:
     absent = [
         each
         for each in located
@@ -142,7 +142,7 @@ def _require_existing(located: Sequence[Located]) -> list[str]:
     return [f"There is no bucket {_some(absent)}."] if absent else []
 
 
-def _require_copied(session: Session, located: Sequence[Located]) -> None:
+def _require_copied(session: Session, located: Sequence[LocatedBucket]) -> None:
     def is_absent(source: tuple[str, str]) -> bool:
         return attempt(lambda: session.store(Location(source[0])).holds(source[1])) is False
 
@@ -155,9 +155,9 @@ def _require_copied(session: Session, located: Sequence[Located]) -> None:
         )
 
 
-def _require_near(located: Sequence[Located], region: str) -> list[str]:
+def _require_near(located: Sequence[LocatedBucket], region: str) -> list[str]:
     far = [(each, each.info) for each in located if each.info and region not in each.info.regions]
-    if refused := [(info, each.use.place) for each, info in far if binds_to_region(each)]:
+    if refused := [(info, each.use.place) for each, info in far if each.ties_run_to_region]:
         raise egress.refusal(refused, region)
     if others := [each for each, _ in far]:
         return [f"Outside {region}, so its owner pays if the run reads it: {_some(others)}."]
@@ -165,7 +165,7 @@ def _require_near(located: Sequence[Located], region: str) -> list[str]:
 
 
 def _access(
-    session: Session, hosts: HostsAccess, account: str, found: Located
+    session: Session, hosts: HostsAccess, account: str, found: LocatedBucket
 ) -> BucketGrant | str | None:
     """The grant to offer, or a warning."""
     use, info = found.use, found.info
@@ -208,6 +208,6 @@ def _commands(bucket: str, account: str, permissions: frozenset[str]) -> list[st
     return [f"{start} --member {member(account)} --role {role}" for role in roles_for(permissions)]
 
 
-def _some(located: Sequence[Located], most: int = 4) -> str:
+def _some(located: Sequence[LocatedBucket], most: int = 4) -> str:
     more = len(located) - most
     return ", ".join(each.named for each in located[:most]) + f" and {more:,} more" * (more > 0)

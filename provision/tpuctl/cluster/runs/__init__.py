@@ -1,1 +1,1 @@
-"""What a run needs from its cluster: to be followed, resumed and kept alive."""
+"""A run on its cluster: prepare the job, plan, submit, then follow it."""

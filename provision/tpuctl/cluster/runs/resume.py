@@ -1,5 +1,7 @@
 """Finds the earlier run that `run --resume` names, in this cluster's bucket or in a kept one."""
 
+from typing import NamedTuple
+
 from tpuctl import errors
 from tpuctl.cluster import discovery
 from tpuctl.cluster.discovery import ClusterRef
@@ -12,37 +14,45 @@ from tpuctl.runs.info import describe
 from tpuctl.session import Session
 
 
+class EarlierRun(NamedTuple):
+    ref: ClusterRef
+    request: RunRequest
+
+    def bucket_outside(self, cluster: ClusterRef) -> str | None:
+        """The run's bucket, if it is not that of the cluster that resumes it."""
+        bucket = self.ref.location.bucket
+        return None if bucket == cluster.location.bucket else bucket
+
+
 def find_request(session: Session, ref: ClusterRef, which: str) -> RunRequest | None:
     """By number or id."""
     head = which.partition("-")[0]
-    book = RunStore(session.store(ref.location))
-    request = book.request(int(head)) if head.isdecimal() and len(head) < 20 else None
+    runs = RunStore(session.store(ref.location))
+    request = runs.request(int(head)) if head.isdecimal() and len(head) < 20 else None
     return request if request and which in (head, request.id) else None
 
 
-def find(
-    session: Session, home: ClusterRef | None, name: str, given: str
-) -> tuple[ClusterRef, RunRequest]:
+def find(session: Session, current: ClusterRef | None, name: str, given: str) -> EarlierRun:
     """`given` is RUN or CLUSTER/RUN. A whole id is looked for in all the user's buckets."""
     cluster, _, which = given.rpartition("/")
-    request = find_request(session, home, which) if home and not cluster else None
-    found = [(home, request)] if home and request else []
+    request = find_request(session, current, which) if current and not cluster else None
+    found = [(current, request)] if current and request else []
     if not found:
         refs = discovery.discover(session, thorough=False).refs
         anywhere = not cluster and "-" in which
         for ref in refs:
-            fits = ref.owner == session.owner if anywhere else ref.name == (cluster or name)
-            if fits and (request := find_request(session, ref, which)):
+            matches = ref.owner == session.owner if anywhere else ref.name == (cluster or name)
+            if matches and (request := find_request(session, ref, which)):
                 found.append((ref, request))
     if len(found) != 1:
         ids = " and ".join(request.id for _, request in found)
         raise errors.BadInput(
             f"Cannot resume run {given}.",
-            cause=f"It could be {ids}." if found else "No bucket that is left has such a run.",
-            remedy="Give its whole id, or CLUSTER/NUMBER. `tpuctl runs -n CLUSTER` lists them.",
+            cause=f"It could be {ids}." if found else "No existing bucket has such a run.",
+            remedy="Give its full ID, or CLUSTER/NUMBER. `tpuctl runs -n CLUSTER` lists them.",
         )
     _require_resumable(session, *found[0])
-    return found[0]
+    return EarlierRun(*found[0])
 
 
 def _require_resumable(session: Session, ref: ClusterRef, request: RunRequest) -> None:
@@ -51,13 +61,15 @@ def _require_resumable(session: Session, ref: ClusterRef, request: RunRequest) -
     if not describe(request, RunStore(store).state(number), record, session.clock.time()).finished:
         raise errors.BadInput(
             f"Cannot resume run {request.id}.",
-            cause="It has not ended, so its checkpoints are still changing.",
-            remedy=f"Wait for it, or `tpuctl cancel {number} -n {ref.name}`.",
+            cause="The run has not ended, so its checkpoints are still changing.",
+            remedy=f"Wait for it, or run `tpuctl cancel {number} -n {ref.name}`.",
         )
-    best = SavedRun(store, number).restorable
-    if not (best and best.files(*FOLDERS)) and not store.entries(paths.shared_checkpoints(number)):
+    snapshot = SavedRun(store, number).restorable
+    if not (snapshot and snapshot.files(*FOLDERS)) and not store.entries(
+        paths.shared_checkpoints(number)
+    ):
         raise errors.BadInput(
             f"Cannot resume run {request.id}.",
-            cause="It stored no checkpoint.",
-            remedy="Run the job afresh, and have it save as it goes.",
+            cause="The run saved no checkpoint.",
+            remedy="Run the job without --resume, and make it save checkpoints as it trains.",
         )

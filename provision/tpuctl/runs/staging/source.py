@@ -70,7 +70,7 @@ class DataSource:
         cause = f"There is no file or folder {path}."
         raise _unknown(given, "Only gs:// URLs are read." if "://" in given else cause, [])
 
-    def settled(self, store: Store) -> "DataSource":
+    def resolve(self, store: Store) -> "DataSource":
         if self.kind not in ("word", "pushed"):
             return self
         prefix = paths.pushed(self.given)

@@ -25,7 +25,7 @@ if TYPE_CHECKING:
     from tpuctl.data.convert.convert import Progress
 
 
-def prepare(
+def prepare_data(
     source: DataSource, store: ObjectStore, settings: Settings, on_event: OnEvent, *, sample: bool
 ) -> DataSource:
     """Do all that needs no cluster. The bucket is only read, and need not exist."""
@@ -56,7 +56,7 @@ def prepare(
         return replace(source, prepared=Prepared(prefix, tuple(files), as_it_is))
 
 
-def stage(
+def stage_data(
     source: DataSource, store: ObjectStore, settings: Settings, on_event: OnEvent, *, sample: bool
 ) -> str:
     """Return the data's URL."""
@@ -64,7 +64,7 @@ def stage(
         return store.location.url(paths.pushed(source.given))
     if source.kind in ("none", "url"):
         return source.given
-    if ready := prepare(source, store, settings, on_event, sample=sample).prepared:
+    if ready := prepare_data(source, store, settings, on_event, sample=sample).prepared:
         with data_files.on_disk():
             transfer = Transfer.of(store, ready.prefix, ready.files)
             transfer.apply(lambda text: on_event(Event("data", text)))

@@ -1,0 +1,134 @@
+"""Plans a run: checks a prepared job against its cluster, and changes nothing."""
+
+from dataclasses import dataclass, replace
+
+from tpuctl import errors
+from tpuctl.catalog import runtimes
+from tpuctl.catalog.sizes import size_named
+from tpuctl.cluster import discovery, egress
+from tpuctl.cluster.buckets import check as buckets
+from tpuctl.cluster.discovery import ClusterRef
+from tpuctl.cluster.integrity import Integrity
+from tpuctl.cluster.packages import PackagePlan
+from tpuctl.cluster.runs import auto_down, resume
+from tpuctl.cluster.runs.prepare import PreparedJob
+from tpuctl.cluster.runs.readiness import require_tpu
+from tpuctl.cluster.secrets import detected
+from tpuctl.cluster.secrets import stage as secrets
+from tpuctl.config.limit_change import powerless
+from tpuctl.jobspec import orbax
+from tpuctl.jobspec.buckets import uses
+from tpuctl.protocol.cluster import ClusterRecord, MachineSpec
+from tpuctl.protocol.runs.records import Framework
+from tpuctl.session import Session
+from tpuctl.units import count
+
+
+@dataclass(frozen=True)
+class Plan:
+    ref: ClusterRef
+    record: ClusterRecord
+    prepared: PreparedJob
+    spec: MachineSpec
+    framework: Framework
+    hosts: int
+    worker: int | None
+    """The one host that runs the job, or None for all of them."""
+    resumes: resume.EarlierRun | None
+    secrets: tuple[secrets.SecretsPlan, ...]
+    bucket_access: buckets.AccessPlan
+    packages: PackagePlan
+    down: bool
+    warnings: tuple[str, ...]
+    needs_consent: tuple[str, ...]
+
+
+def plan_run(
+    session: Session,
+    ref: ClusterRef,
+    prepared: PreparedJob,
+    *,
+    bucket_access: buckets.AccessPlan | None = None,
+    packages: PackagePlan | None = None,
+) -> Plan:
+    """`launch` passes `bucket_access` and `packages`, which it planned before it ran `up`."""
+    store, job = session.store(ref.location), prepared.job
+    record = discovery.with_record(session, ref).require_record()
+    discovery.require_current(record)
+    spec, resource = require_tpu(session, record), record.resource("tpu")
+    framework = prepared.framework or runtimes.framework_of(spec)
+    runtimes.require_fit(framework, spec, job.envs)
+    worker = _single_worker(prepared.worker, spec, framework)
+    hosts = spec.hosts if worker is None else 1
+    resumes = resume.find(session, ref, ref.name, prepared.resume) if prepared.resume else None
+    secret_plans = (
+        secrets.plan(prepared.with_secret_values(session), ref, record, job.secrets),
+        detected.plan(session, ref, record, prepared.detected_secrets),
+    )
+    prepared = replace(prepared, data=prepared.data.resolve(store))
+    warnings = [*job.warnings, *(warning for each in secret_plans for warning in each.warnings)]
+    warnings += orbax.warnings(job, prepared.bundle, hosts) + runtimes.warnings(spec)
+    if resume_bucket := resumes and resumes.bucket_outside(ref):
+        warnings.append(f"{record.service_account} will get read access to gs://{resume_bucket}.")
+    bucket_access = bucket_access or buckets.check(
+        session,
+        buckets.locate(session, uses.find(job, prepared.bundle), ref.location.bucket),
+        record.service_account,
+        record.region,
+        allow_egress=prepared.allow_egress,
+        check_access=prepared.check_access,
+    )
+    # A job can edit the record, so verify it before it makes us grant a role or fetch packages.
+    machines = record.settings
+    if resume_bucket or bucket_access.grants or machines.pip_index_url or machines.internal_ips:
+        Integrity.of(session, ref).require(record)
+    billing = bool(resource and resource.reported)
+    packages = packages or PackagePlan.of(
+        session, record, job, prepared.needs, framework, billing=billing
+    )
+    warnings += [*bucket_access.warnings, *packages.warnings]
+    if (size := job.resources.get("size")) and size_named(size).name != spec.machine:
+        warnings.append(f"The job asks for a {size}, but runs on this cluster's {spec.machine}.")
+    if resume_bucket and not prepared.allow_egress:
+        warnings += egress.check_names(session, [resume_bucket], record.region)
+    if prepared.down and not record.can_delete_itself:
+        raise powerless(record)
+    if inherits_down := not prepared.down and auto_down.is_requested(store, record):
+        warnings.append("An earlier run has --down, so the cluster goes down after this one.")
+    return Plan(
+        ref=ref,
+        record=record,
+        prepared=prepared,
+        spec=spec,
+        framework=framework,
+        hosts=hosts,
+        worker=worker,
+        resumes=resumes,
+        secrets=secret_plans,
+        bucket_access=bucket_access,
+        packages=packages,
+        down=prepared.down or inherits_down,
+        warnings=tuple(warnings),
+        needs_consent=(
+            *ref.foreign_to(session),
+            *(resumes.ref.foreign_to(session) if resumes and resume_bucket else ()),
+            *bucket_access.needs_consent,
+        ),
+    )
+
+
+def _single_worker(worker: int | None, spec: MachineSpec, framework: str) -> int | None:
+    """Validate --worker. None if the run uses the whole slice."""
+    if worker is not None and worker not in range(spec.hosts):
+        raise errors.BadInput(
+            f"There is no worker {worker!r}.",
+            cause=f"A {spec.machine} has {count(spec.hosts, 'host')}, numbered from 0.",
+            remedy="Give one of those numbers, or omit --worker to run on all hosts.",
+        )
+    if worker is not None and spec.hosts > 1 and framework == "tensorflow":
+        raise errors.BadInput(
+            "A TensorFlow job cannot run on one host of a pod.",
+            cause="TensorFlow's pod runtime uses the chips of every host.",
+            remedy="Omit --worker, or create a cluster with one host.",
+        )
+    return worker if spec.hosts > 1 else None

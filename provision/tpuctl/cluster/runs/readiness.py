@@ -1,0 +1,67 @@
+"""Checks that a cluster has a TPU on which a queued run would start."""
+
+import contextlib
+
+from tpuctl import errors
+from tpuctl.cluster import discovery
+from tpuctl.cluster.discovery import ClusterRef
+from tpuctl.cluster.runs.stranded import is_gone
+from tpuctl.protocol.bucket import paths
+from tpuctl.protocol.bucket.store import write_record_once
+from tpuctl.protocol.cluster import ClusterRecord, MachineSpec
+from tpuctl.protocol.runs.records import Marker, RunRequest
+from tpuctl.protocol.saving import read_request
+from tpuctl.resources.machines import ResourceClient
+from tpuctl.session import Session
+
+
+def require_tpu(session: Session, record: ClusterRecord) -> MachineSpec:
+    """Return the TPU's spec, or raise NoCluster if a run queued now would never start."""
+    spec, resource, controller = record.spec("tpu"), record.resource("tpu"), record.resource("vm")
+    status = record.status("tpu")
+    if record.tombstone:
+        cause = f"The cluster has shut down: {record.tombstone.reason}."
+    elif spec is None:
+        cause = record.lost or "The cluster has only a controller VM, and no TPU."
+    elif spec.detached and not status.established and controller and controller.reported:
+        return spec
+    elif status.awaited(session.clock.time()):
+        cause = "`tpuctl up` is still waiting for its TPU. Only `up -d` accepts runs meanwhile."
+    elif status.established and not is_gone(session, record, "vm"):
+        # If the slice is lost, a queued run is what makes the controller replace it.
+        return spec
+    elif resource is None or resource.phase != "ready":
+        cause = "Its TPU is not up."
+    elif (observed := ResourceClient(session.cloud, record, resource).observe()) is None:
+        cause = "Its TPU no longer exists."
+    elif observed.phase in ("lost", "deleting"):
+        cause = f"Its TPU is {observed.state}."
+    else:
+        return spec
+    size = "" if (spec or status.former) and not record.tombstone else " --size SIZE"
+    remedy = f"Run `tpuctl up -n {record.name}{size}`."
+    raise errors.NoCluster(f"Cluster {record.name} cannot run a job.", cause=cause, remedy=remedy)
+
+
+def cancel_if_tpu_left(session: Session, ref: ClusterRef, request: RunRequest) -> None:
+    """Cancel a run that was just queued, and raise, if its TPU was deleted during the upload.
+
+    No run was waiting at that time, so the controller is not replacing the TPU.
+    """
+    store, now = session.store(ref.location), session.clock.time()
+    # In this order: `down` withdraws its save request only after it has changed the record.
+    save_request = None
+    with contextlib.suppress(errors.TpuctlError):
+        save_request = read_request(store)
+    record = discovery.with_record(session, ref).record
+    if record and (record.tombstone or record.spec("tpu") is None):
+        write_record_once(store, paths.cancel(request.number), Marker(now))
+        require_tpu(session, record)
+    resource = record.resource("tpu") if record else None
+    if save_request and resource and save_request.asks(resource.name, now):
+        write_record_once(store, paths.cancel(request.number), Marker(now))
+        raise errors.NoCluster(
+            f"Cluster {ref.name} cannot run a job.",
+            cause=f"{save_request.who} is deleting its TPU.",
+            remedy=f"When that has finished, run `tpuctl up -n {ref.name} --size SIZE`.",
+        )
