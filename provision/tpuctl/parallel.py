@@ -1,7 +1,9 @@
 """Calls that wait on the network, made side by side."""
 
+import contextlib
+import contextvars
 import threading
-from collections.abc import Callable, Hashable, Iterable
+from collections.abc import Callable, Hashable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any, TypeVar
 
@@ -9,15 +11,25 @@ T = TypeVar("T")
 R = TypeVar("R")
 
 # Google's clients keep ten connections.
-THREADS = 8
+_threads = contextvars.ContextVar("threads", default=8)
+
+
+@contextlib.contextmanager
+def max_threads(count: int) -> Iterator[None]:
+    """Limit how many calls run at once. With 1, they run in order."""
+    token = _threads.set(count)
+    try:
+        yield
+    finally:
+        _threads.reset(token)
 
 
 def parallel_map(work: Callable[[T], R], items: Iterable[T]) -> list[R]:
     """Map in threads. At the first error, or Ctrl-C, what has not begun is dropped."""
     items = list(items)
-    if min(len(items), THREADS) < 2:
+    if min(len(items), _threads.get()) < 2:
         return list(map(work, items))
-    pool = ThreadPoolExecutor(THREADS)
+    pool = ThreadPoolExecutor(_threads.get())
     try:
         return list(pool.map(work, items))
     finally:
@@ -27,7 +39,7 @@ def parallel_map(work: Callable[[T], R], items: Iterable[T]) -> list[R]:
 class Once:
     def __init__(self) -> None:
         self._lock, self._answers = threading.Lock(), dict[Hashable, Future[Any]]()
-        self.slots = threading.Semaphore(THREADS)
+        self.slots = threading.Semaphore(_threads.get())
         """To be held around a call to Google."""
 
     def __call__(self, question: Hashable, work: Callable[[], T]) -> T:
@@ -51,5 +63,6 @@ def aside(work: Callable[[], T]) -> Future[T]:
     """Start it in a thread that, unlike a pool's, cannot keep an interrupted program alive."""
     future = Future[T]()
     future.set_running_or_notify_cancel()
-    threading.Thread(target=settle, args=(future, work), daemon=True).start()
+    run = contextvars.copy_context().run
+    threading.Thread(target=run, args=(settle, future, work), daemon=True).start()
     return future

@@ -5,6 +5,7 @@ import contextlib
 import hashlib
 import json
 import os
+import time
 import uuid
 from pathlib import Path
 
@@ -12,9 +13,9 @@ import pytest
 
 from support.executable import EMPTY_CLOUD, Tpuctl
 from support.waiting import eventually
-from tpuctl.api.client import Client
 from tpuctl.config.settings import Settings
 from tpuctl.protocol.bucket.store import Location
+from tpuctl.session import Session
 
 pytestmark = pytest.mark.slow
 
@@ -46,7 +47,7 @@ def cloud_of(tpuctl):
     variables = {k: v.strip("'") for k, _, v in (line.partition("=") for line in exports)}
     settings = Settings(tpuctl.environment | variables, tpuctl.cwd)
     ((bucket, names),) = state["objects"].items()
-    store = Client(settings=settings)._session.store(Location(bucket))
+    store = Session.open(settings, time).store(Location(bucket))
     return {
         "metadata": json.dumps(state).encode(),
         "history": json.dumps(tpuctl.simulator.history()).encode(),

@@ -8,11 +8,8 @@ from support.stage import Stage
 
 
 @pytest.fixture(autouse=True)
-def repeatable(monkeypatch, caplog):
-    """One request at a time and seeded jitter, so that "the nth request" means one thing."""
-    monkeypatch.setattr("tpuctl.parallel.THREADS", 1)
-    # Inline hosts do not boot from the zipapp, and parsing it in every reply is slow.
-    monkeypatch.setattr("tpuctl.resources.bootstrap.agent_zipapp", bytes)
+def repeatable(caplog):
+    """Seeded jitter, so that "the nth request" means one thing."""
     caplog.set_level(logging.ERROR)
     random.seed(0)
 
@@ -23,6 +20,6 @@ def new_stage(tmp_path):
 
     def make():
         random.seed(0)
-        return Stage(tmp_path / str(next(numbers)), {"nodes.delete": 3}, pace=1)
+        return Stage(tmp_path / str(next(numbers)), {"nodes.delete": 3}, pace=1, sweep=True)
 
     return make

@@ -14,8 +14,8 @@ from support.sweeps.stories import (
     STORIES,
     crash_sweep,
     down,
+    name_taken,
     rerun,
-    squat,
 )
 
 pytestmark = pytest.mark.slow
@@ -40,7 +40,7 @@ def test_a_kill_at_any_mutation_leaks_doubles_and_loses_nothing(new_stage, name,
 
 
 def test_after_a_kill_a_stranger_who_takes_the_name_is_left_alone(new_stage):
-    cases = crash_sweep(new_stage, STORIES["up"], after=True, then=squat)
+    cases = crash_sweep(new_stage, STORIES["up"], after=True, then=name_taken)
 
     print(f"{cases} cases")
     assert cases >= 2

@@ -38,7 +38,7 @@ def reply_lost(stage, request, handle):
     raise NoReply
 
 
-def play(stage, up, mishap, nth):
+def play(stage, up, fault, nth):
     """Return whether there was an nth write."""
     stage.ok(up)
     handle, writes, stage.cut_off, lost = stage.sim.handle, [], False, stage.slice
@@ -49,7 +49,7 @@ def play(stage, up, mishap, nth):
         if stage.cut_off and lost in stage.slices:
             raise NoReply
         writes.append(request)
-        return mishap(stage, request, handle) if len(writes) == nth + 1 else handle(request)
+        return fault(stage, request, handle) if len(writes) == nth + 1 else handle(request)
 
     stage.sim.handle = disturbed
     stage.ok("run -d -- train steps=13 checkpoint=4")
@@ -61,23 +61,23 @@ def play(stage, up, mishap, nth):
     return len(writes) > nth
 
 
-def sweep(new_stage, up, mishap):
+def sweep(new_stage, up, fault):
     nth = 0
     while True:
-        with new_stage() as stage, noting(f"{mishap.__name__} at write {nth}"):
-            if not play(stage, up, mishap, nth):
+        with new_stage() as stage, noting(f"{fault.__name__} at write {nth}"):
+            if not play(stage, up, fault, nth):
                 return nth
         nth += 1
 
 
-@pytest.mark.parametrize("mishap", [preempted_before, preempted_after, refused, reply_lost])
-def test_one_host(new_stage, mishap):
-    assert sweep(new_stage, UP_SMALL, mishap) >= 12
+@pytest.mark.parametrize("fault", [preempted_before, preempted_after, refused, reply_lost])
+def test_one_host(new_stage, fault):
+    assert sweep(new_stage, UP_SMALL, fault) >= 12
 
 
-@pytest.mark.parametrize("mishap", [preempted_after, refused])
-def test_two_hosts(new_stage, mishap):
-    assert sweep(new_stage, TWO_HOSTS, mishap) >= 12
+@pytest.mark.parametrize("fault", [preempted_after, refused])
+def test_two_hosts(new_stage, fault):
+    assert sweep(new_stage, TWO_HOSTS, fault) >= 12
 
 
 def test_it_fails_if_the_manifest_goes_before_the_files(new_stage, monkeypatch):

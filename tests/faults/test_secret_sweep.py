@@ -23,7 +23,7 @@ def test_a_kill_at_any_change_of_run_or_down_leaves_nothing_to_the_next_down(tmp
     # A kill before a change leaves the cloud as a kill after the previous one does.
     for line, least in ((run, 4), ("down -y", 3)):
         for nth in itertools.count():
-            with Stage(tmp_path / f"{line[:3]}-{nth}") as stage:
+            with Stage(tmp_path / f"{line[:3]}-{nth}", sweep=True) as stage:
                 stage.environment["HF_TOKEN"] = VALUE
                 stage.ok(UP)
                 if line != run:

@@ -4,7 +4,7 @@ import dataclasses
 
 import pytest
 
-from support.sweeps.stories import STORIES, crash_sweep, down, rerun, squat, tear_down
+from support.sweeps.stories import STORIES, crash_sweep, down, name_taken, rerun, tear_down
 from tpuctl.cluster.reconcile import decide
 from tpuctl.resources.machines import ResourceClient
 
@@ -19,8 +19,8 @@ def test_without_the_owner_check(new_stage, monkeypatch):
 
     monkeypatch.setattr(ResourceClient, "observe", trusting)
 
-    with pytest.raises(AssertionError, match="a stranger's node was deleted"):
-        crash_sweep(new_stage, STORIES["up"], after=True, then=squat)
+    with pytest.raises(AssertionError, match="an unowned node was deleted"):
+        crash_sweep(new_stage, STORIES["up"], after=True, then=name_taken)
 
 
 def test_without_the_labels(new_stage, monkeypatch):

@@ -28,7 +28,7 @@ def tpuctl(tmp_path):
 
 
 def approach(tpuctl, role="tpu", *, internal=False, **environment):
-    session = tpuctl.client(**environment)._session
+    session = tpuctl.session(**environment)
     where = locate(session, discovery.find(session, "bert"), role)
     gate = SshAccess(session, where, tpuctl.events.append)
     return gate, gate.targets(range(where.count), internal=internal, through_iap=False)
@@ -107,7 +107,7 @@ def test_a_replacement_made_by_the_controller_has_the_key(tpuctl):
     tpuctl.sim.preempt(old)
     tpuctl.until(lambda: tpuctl.slices not in ([], [old]) and tpuctl.nodes[0]["state"] == "READY")
 
-    assert locate(cluster._session, cluster._ref, "tpu").resource.name == tpuctl.slice
+    assert locate(tpuctl.session(), cluster._ref, "tpu").resource.name == tpuctl.slice
     assert admit(tpuctl, approach(tpuctl)[0]) == [True]
 
 

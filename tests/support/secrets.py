@@ -12,7 +12,7 @@ SERVICE = "secretmanager.googleapis.com"
 
 
 def plan(stage, wanted=None, **environment):
-    session = stage.client(**{"HF_TOKEN": VALUE, **environment})._session
+    session = stage.session(**{"HF_TOKEN": VALUE, **environment})
     ref = discovery.find(session, "bert")
     return secrets.plan(session, ref, ref.record, wanted or {"HF_TOKEN": ""})
 

@@ -6,12 +6,12 @@ import io
 import json
 import re
 import shlex
-from dataclasses import dataclass
-from unittest import mock
+from dataclasses import dataclass, replace
 
 from support.inline import transport
 from support.inline.hosts import inline_simulator
 from support.sweeps.traps import Kill, Killed, Pause, is_a
+from tpuctl import parallel
 from tpuctl.api.client import Client
 from tpuctl.cli.invocation import Invocation
 from tpuctl.cli.main import execute
@@ -21,6 +21,8 @@ from tpuctl.protocol.bucket.store import Entry, Location, Stored
 from tpuctl.protocol.cluster import ClusterRecord
 from tpuctl.protocol.snapshots.manifests import CHECKPOINTS
 from tpuctl.protocol.snapshots.saved_run import SavedRun
+from tpuctl.resources import bootstrap
+from tpuctl.session import Session
 from tpuctl.sim.faults import Fault
 from tpuctl.sim.wire import Request
 
@@ -76,10 +78,12 @@ class _Peek:
 
 
 class Stage:
-    def __init__(self, folder, latencies=None, pace=0.5):
+    def __init__(self, folder, latencies=None, pace=0.5, *, sweep=False):
+        """In a `sweep` requests go one at a time, so that "the nth request" means one thing."""
         self.sim, self.hosts, self.clock = inline_simulator(latencies, pace=pace, seed=0)
         self.sim.base_url = f"http://{transport.ORIGIN}"
-        self._wire = mock.patch("requests.Session.request", transport.through(self.serve))
+        self.hosts.adapter = self.adapter = transport.DirectAdapter(self.serve)
+        self._sweep, self._cleanup = sweep, contextlib.ExitStack()
         self.root = folder
         self.traps = {}
         self._state = (None, None)
@@ -93,15 +97,20 @@ class Stage:
         }
 
     def __enter__(self):
-        self._wire.start()
+        self._cleanup.callback(self.sim.close)
+        if self._sweep:
+            self._cleanup.enter_context(parallel.max_threads(1))
         return self
 
     def __exit__(self, *_):
-        self._wire.stop()
-        self.sim.close()
+        self._cleanup.close()
 
     def serve(self, request):
         """Every request of the command line, and of the controller program, comes through here."""
+        if self._sweep and len(request.body) > 100_000 and "/upload/" not in request.target:
+            # Inline hosts do not boot from the agent's archive, and it would slow every reply.
+            archive = bootstrap.as_metadata(bootstrap.agent_zipapp()).encode()
+            request = replace(request, body=request.body.replace(archive, b""))
         mine = request.headers.get("authorization") == f"Bearer {self.sim.token}"
         trap = self.traps.get("user" if mine else "controller")
         return trap(request, self.sim.handle) if trap else self.sim.handle(request)
@@ -123,7 +132,7 @@ class Stage:
     def add_unowned_node(self, name, zone="us-central1-b"):
         target = f"/v2/projects/{self.sim.project}/locations/{zone}/nodes?nodeId={name}"
         node = {"acceleratorType": "v2-8", "runtimeVersion": "tpu-ubuntu2204-base"}
-        token = self.sim.add_user("stranger@example.com", ["roles/owner"])
+        token = self.sim.add_user("someone-else@example.com", ["roles/owner"])
         headers = {"authorization": f"Bearer {token}", "content-type": "application/json"}
         reply = self.sim.handle(Request("POST", target, headers, json.dumps(node).encode()))
         assert reply.status == 200, reply.body
@@ -142,10 +151,13 @@ class Stage:
 
     def settings(self, **environment):
         merged = {k: v for k, v in {**self.environment, **environment}.items() if v is not None}
-        return Settings(merged, self.folder)
+        return Settings(merged, self.folder, self.adapter)
 
     def client(self, **environment):
         return Client(settings=self.settings(**environment), clock=self.clock)
+
+    def session(self, **environment):
+        return Session.open(self.settings(**environment), self.clock)
 
     def colleague(self, email="ann@example.com", roles=("roles/owner",)):
         """The variables of another person, on another laptop."""
@@ -287,4 +299,4 @@ class Stage:
 
     def storage(self):
         """The user's own way into Cloud Storage."""
-        return self.client()._session.cloud.storage
+        return self.session().cloud.storage

@@ -1,11 +1,12 @@
 import pytest
 
-from support.process_cluster import Script, Survivor
+from support.process_cluster import ClusterUser
+from support.shell_job import ShellJob
 
 
 @pytest.fixture
 def tpuctl(tmp_path):
-    with Survivor(tmp_path) as user:
+    with ClusterUser(tmp_path) as user:
         # One that is asked for by name stays, with its history, when the cloud is empty.
         user("sim", "start")
         yield user
@@ -13,7 +14,5 @@ def tpuctl(tmp_path):
 
 @pytest.fixture
 def job(tmp_path):
-    script = Script(tmp_path)
-    yield script
-    # A failed test must not leave its run in the way of the next.
-    script.release("over")
+    with ShellJob(tmp_path) as job:
+        yield job

@@ -5,7 +5,7 @@ import subprocess
 import pytest
 
 from support.executable import EXECUTABLE
-from support.process_cluster import ONE_HOST, Survivor, until, up
+from support.process_cluster import ONE_HOST, ClusterUser, until, up
 
 pytestmark = pytest.mark.slow
 
@@ -25,7 +25,7 @@ def tpuctl(tmp_path):
         mount -t tmpfs -o size=64m,mode=700 none "$hosts"
         exec "$0" sim start
     """
-    with Survivor(tmp_path) as user:
+    with ClusterUser(tmp_path) as user:
         subprocess.run([*private, start, EXECUTABLE], env=user.environment, check=True)
         yield user
 

@@ -4,7 +4,7 @@ import signal
 
 import pytest
 
-from support.process_cluster import TWO_HOSTS, Survivor, until, up
+from support.process_cluster import TWO_HOSTS, ClusterUser, until, up
 
 pytestmark = pytest.mark.slow
 
@@ -16,7 +16,7 @@ RESTORED = """
 
 @pytest.fixture(scope="module")
 def tpuctl(tmp_path_factory):
-    with Survivor(tmp_path_factory.mktemp("hosts")) as user:
+    with ClusterUser(tmp_path_factory.mktemp("hosts")) as user:
         user(*up(TWO_HOSTS))
         yield user
         user.assert_never_two_slices()
@@ -45,7 +45,7 @@ def test_a_notice_lets_the_job_save_and_leaving_with_0_is_not_success(tpuctl, jo
     tpuctl.simulator.preempt(tpuctl.node, notice=10)
 
     logs = second_attempt_succeeds(tpuctl, number)
-    assert job.read("restored-*") == ["./last-0:saved\n./last-1:saved\n"] * 2
+    assert job.read_all("restored-*") == ["./last-0:saved\n./last-1:saved\n"] * 2
     assert [logs[1, worker].count(f"goodbye {worker}\n") for worker in (0, 1)] == [1, 1]
 
 
@@ -66,7 +66,7 @@ def test_a_preemption_during_an_upload_restores_the_whole_copy_before(tpuctl, jo
 
     second_attempt_succeeds(tpuctl, number)
     tpuctl.simulator.clear_faults()
-    assert job.read("restored-*") == ["./model/optimizer:old\n./model/weights:old\n"] * 2
+    assert job.read_all("restored-*") == ["./model/optimizer:old\n./model/weights:old\n"] * 2
     assert sum(name.endswith("/weights") for name in tpuctl.objects(files)) == 1, "fragments stay"
 
 
@@ -103,9 +103,9 @@ def test_a_restarted_host_or_agent_costs_an_attempt_and_not_the_slice(tpuctl, jo
 
     logs = second_attempt_succeeds(tpuctl, number)
     assert tpuctl.node == node
-    assert job.read("restored-*") == ["./step-0:kept 0\n./step-1:kept 1\n"] * 2
+    assert job.read_all("restored-*") == ["./step-0:kept 0\n./step-1:kept 1\n"] * 2
     assert [logs[1, each].count(f"hello {each}\n") for each in (0, 1)] == [1, 1]
-    assert not {*map(int, job.read("pid-*"))} & {each.pid for each in tpuctl.host_processes()}
+    assert not {*map(int, job.read_all("pid-*"))} & {each.pid for each in tpuctl.host_processes()}
 
 
 def test_a_silent_job_is_stopped_and_named(tpuctl, job):

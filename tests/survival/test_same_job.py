@@ -46,5 +46,5 @@ def test_a_token_in_the_code_reaches_the_job_and_not_its_log_or_outputs(tpuctl, 
 
     tpuctl("fetch", "--to", tmp_path / "got")
     fetched = [file.read_text() for file in (tmp_path / "got").rglob("*") if file.is_file()]
-    assert job.read("seen") == [f"{token} {argument}"] and "got *** ***" in log
+    assert job.read_all("seen") == [f"{token} {argument}"] and "got *** ***" in log
     assert fetched and not any(token in text for text in fetched)

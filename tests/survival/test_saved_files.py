@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from support.process_cluster import ONE_HOST, Survivor, until, up
+from support.process_cluster import ONE_HOST, ClusterUser, until, up
 
 pytestmark = pytest.mark.slow
 
@@ -22,7 +22,7 @@ def hold(name):
 
 @pytest.fixture(scope="module")
 def cluster(tmp_path_factory):
-    with Survivor(tmp_path_factory.mktemp("saved")) as user:
+    with ClusterUser(tmp_path_factory.mktemp("saved")) as user:
         user(*up(ONE_HOST))
         yield user
 

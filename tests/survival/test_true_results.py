@@ -2,14 +2,14 @@
 
 import pytest
 
-from support.process_cluster import TWO_HOSTS, Survivor, until, up
+from support.process_cluster import TWO_HOSTS, ClusterUser, until, up
 
 pytestmark = pytest.mark.slow
 
 
 @pytest.fixture(scope="module")
 def tpuctl(tmp_path_factory):
-    with Survivor(tmp_path_factory.mktemp("results")) as user:
+    with ClusterUser(tmp_path_factory.mktemp("results")) as user:
         user(*up(TWO_HOSTS))
         yield user
 

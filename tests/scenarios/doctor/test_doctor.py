@@ -208,7 +208,7 @@ def test_an_impersonated_account_makes_the_calls_and_the_person_owns_the_cluster
     assert refused.code == 4 and f"--member user:{ME} --role {CREATOR}" in refused.err
     assert f"{ROBOT} (impersonated by {ME})" in result.err
     assert {change.principal for change in tpuctl.changes("instances.insert")} == {ROBOT}
-    assert tpuctl.record.owner == tpuctl.client()._session.owner
+    assert tpuctl.record.owner == tpuctl.session().owner
 
 
 def test_an_impersonated_token_is_renewed_when_it_expires(tpuctl):

@@ -22,7 +22,7 @@ SPECS = (
 
 @pytest.fixture
 def session(tpuctl):
-    return tpuctl.client()._session
+    return tpuctl.session()
 
 
 @pytest.fixture
@@ -37,7 +37,7 @@ def check(tpuctl):
     def check(*, detached=False, environment=None, **fields):
         account = tpuctl.sim.default_service_account
         record = ClusterRecord("bert", "id", "sim-project", "you", REGION, 0, account, specs=SPECS)
-        session = tpuctl.client(**environment or {})._session
+        session = tpuctl.session(**environment or {})
         return preflight(session, replace(record, **fields), ROLES, detached=detached)
 
     return check

@@ -33,11 +33,11 @@ def fix(tpuctl, flags=""):
 
 
 def iam(tpuctl):
-    return tpuctl.client()._session.cloud.setup.iam
+    return tpuctl.session().cloud.setup.iam
 
 
 def held(tpuctl):
-    grants = tpuctl.client()._session.cloud.setup.project.grants()
+    grants = tpuctl.session().cloud.setup.project.grants()
     roles = (iam(tpuctl).role(g.role) for g in grants if g.member == f"serviceAccount:{HOSTS}")
     return {permission for role in roles for permission in role.permissions}
 

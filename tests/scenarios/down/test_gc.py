@@ -46,7 +46,7 @@ def make_node(tpuctl, name, marks=None, metadata=None):
     account, runtime = tpuctl.sim.default_service_account, "tpu-ubuntu2204-base"
     wanted = MachineSpec("tpu", "v2-8", runtime, 1, (ZONE,), 0.0, "spot")
     spec = CreateRequest(name, ZONE, wanted, account, marks or {}, metadata or {})
-    tpuctl.client()._session.cloud.tpu.creation(spec)()
+    tpuctl.session().cloud.tpu.creation(spec)()
     tpuctl.wait(2)
 
 
@@ -285,7 +285,7 @@ def test_what_changes_hands_after_the_plan_is_spared(tpuctl):
     node, name = tpuctl.nodes[0], tpuctl.node
     tpuctl.sim.vanish(name)
     make_twin(tpuctl, node, name, **{labels.OWNER: "ann"})
-    tpuctl.client()._session.cloud.compute.delete_disk(ZONE, "left")
+    tpuctl.session().cloud.compute.delete_disk(ZONE, "left")
     tpuctl.sim.add_disk(ZONE, "left", labels=ANNS)
 
     with tpuctl.unchanged():

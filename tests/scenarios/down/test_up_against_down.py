@@ -12,12 +12,6 @@ from support.sweeps.traps import Pause
 pytestmark = pytest.mark.slow
 
 
-@pytest.fixture(autouse=True)
-def one_request_at_a_time(monkeypatch):
-    monkeypatch.setattr("tpuctl.parallel.THREADS", 1)
-    monkeypatch.setattr("tpuctl.resources.bootstrap.agent_zipapp", bytes)
-
-
 def overtaken(tpuctl, nth, outer, inner):
     """Run `inner` whole before the nth request of `outer`. Returns None past the last."""
     tpuctl.traps["user"] = trap = Pause(lambda request: True, nth, meanwhile=inner)
@@ -40,7 +34,7 @@ def assert_true_to_its_word(tpuctl, up):
 def test_a_down_that_finishes_before_any_request_of_up(tmp_path, begun):
     codes = set()
     for nth in itertools.count():
-        with Stage(tmp_path / str(nth), {"nodes.delete": 3}, pace=1) as tpuctl:
+        with Stage(tmp_path / str(nth), {"nodes.delete": 3}, pace=1, sweep=True) as tpuctl:
             tpuctl.ok(UP_SMALL)
             if begun:
                 tpuctl.kill_after("cluster.json", "down")
@@ -56,7 +50,7 @@ def test_a_down_that_finishes_before_any_request_of_up(tmp_path, begun):
 def test_an_up_before_any_request_of_down(tmp_path):
     survivors = set()
     for nth in itertools.count():
-        with Stage(tmp_path / str(nth), {"nodes.delete": 3}, pace=1) as tpuctl:
+        with Stage(tmp_path / str(nth), {"nodes.delete": 3}, pace=1, sweep=True) as tpuctl:
             tpuctl.ok(UP_SMALL)
             old = tpuctl.slice
 

@@ -46,7 +46,7 @@ def test_worker_0_replaces_it_and_the_run_survives_a_later_preemption(tpuctl, ho
     tpuctl.until(lambda: (vm := tpuctl.record.resource("vm")).name != old and vm.reported, 240)
 
     assert tpuctl.ok("status --json").json["state"] == "ready"
-    invariants.assert_labelled(tpuctl)
+    invariants.assert_labeled(tpuctl)
     tpuctl.sim.preempt(tpuctl.slice)
     assert_finishes_and_nothing_bills(tpuctl)
 

@@ -27,8 +27,7 @@ def hosts(tpuctl):
     tpuctl.storage().create("my-data", "us-central1", {})
     tpuctl.storage().store(Location("my-data")).write("a", b"1")
     tpuctl.wait(2)
-    client = tpuctl.client(CLOUDSDK_AUTH_ACCESS_TOKEN=token)
-    return client._session.cloud.storage.store(Location("my-data"))
+    return tpuctl.session(CLOUDSDK_AUTH_ACCESS_TOKEN=token).cloud.storage.store(Location("my-data"))
 
 
 @pytest.fixture
@@ -110,7 +109,7 @@ def test_someone_who_may_only_list_a_bucket_still_learns_where_it_is(tpuctl):
     tpuctl.storage().create("far-eu", "europe-west4", {})
     tpuctl.ok(f"{UP_SMALL} --tpu-only")
     ann = tpuctl.colleague(roles=["roles/tpu.admin", "roles/storage.objectAdmin", "roles/browser"])
-    cloud = tpuctl.client(**ann)._session.cloud
+    cloud = tpuctl.session(**ann).cloud
 
     with pytest.raises(PermissionDenied):
         cloud.storage.get("far-eu")
@@ -125,7 +124,7 @@ def test_a_stranger_s_far_bucket_may_be_read_if_it_is_public(tpuctl, public):
     ann = tpuctl.colleague(roles=["roles/tpu.admin", "roles/browser"])
     tpuctl.storage().grant("vocabs", "allUsers" if public else "allAuthenticatedUsers", READER_ROLE)
     tpuctl.wait(2)
-    session = tpuctl.client(**ann)._session
+    session = tpuctl.session(**ann)
     located = locate(session, [BucketUse("vocabs", "the job's `setup`", "job", READ)], "")
 
     with contextlib.nullcontext() if public else pytest.raises(BadInput, match="europe-west4"):

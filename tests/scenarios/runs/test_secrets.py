@@ -116,7 +116,7 @@ def test_a_name_that_google_does_not_confirm_is_not_quoted(tpuctl):
 
     for who, kind in (({}, errors.BadInput), (stranger, errors.PermissionDenied)):
         with pytest.raises(kind, match="the secret KEY") as refusal:
-            secrets.check(tpuctl.client(**who)._session, {"KEY": VALUE})
+            secrets.check(tpuctl.session(**who), {"KEY": VALUE})
         assert VALUE not in "".join(traceback.format_exception(refusal.value))
 
 
@@ -178,7 +178,7 @@ def test_lost_answers_do_no_harm(up):
 
 def test_the_expiry_is_put_off_once_it_is_within_half_a_year(up):
     plan(up).apply()
-    session = up.client()._session
+    session = up.session()
     ref, patches = discovery.find(session, "bert"), []
 
     def answer(request, serve):

@@ -36,7 +36,7 @@ def tpuctl(tmp_path, monkeypatch):
 
 
 def as_job(tpuctl):
-    return tpuctl.client(CLOUDSDK_AUTH_ACCESS_TOKEN=tpuctl.hosts_token)._session.cloud
+    return tpuctl.session(CLOUDSDK_AUTH_ACCESS_TOKEN=tpuctl.hosts_token).cloud
 
 
 def place(tpuctl, name="bert"):
@@ -237,7 +237,7 @@ def test_down_cannot_be_turned_on_a_folder_of_the_user_s(tpuctl):
     request = CreateRequest(
         "decoy", ZONE, replace(tpuctl.record.spec("tpu"), machine="v2-8"), WEAK, *marks
     )
-    tpuctl.client()._session.cloud.tpu.creation(request)()
+    tpuctl.session().cloud.tpu.creation(request)()
     tpuctl.wait(2)
 
     tpuctl.ok("down -n bert --purge -y")

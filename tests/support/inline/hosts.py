@@ -80,6 +80,8 @@ class InlineHosts:
         self._visitors: dict[Guest, Visitor] = {}
         self._folder = tempfile.TemporaryDirectory(prefix="tpuctl-inline-")
         self.simulator: Simulator
+        self.adapter = None
+        """Carries the controller program's requests."""
         self.broken: set[tuple[str, int]] = set()
         """The role and worker of machines whose agent never starts."""
         self.controller_hung = False
@@ -125,7 +127,7 @@ class InlineHosts:
         self._programs[guest] = [_Program(lambda: _step(agent, logins))]
         if service:
             login = Login(Token(lambda: metadata.token(fresh=True)), None)
-            cloud = Cloud(me.config.project, login, endpoints, self._clock)
+            cloud = Cloud(me.config.project, login, endpoints, self._clock, self.adapter)
             session = Session(Settings(guest.environment), cloud, cloud.clock, "")
             config = me.config
             supervisor = Supervisor(

@@ -1,23 +1,23 @@
-"""Hands the Google clients' requests straight to a simulator.
+"""A `requests` adapter that hands requests straight to a simulator.
 
-The clients still build every request and parse every reply. Only the socket and the bookkeeping of
-`requests` are skipped, which cost far more than the simulator. The end-to-end tests keep them.
+Google's clients still build every request and parse every reply. Only the socket is skipped, which
+costs far more than the simulator. The end-to-end tests keep it.
 """
 
 import io
-from urllib.parse import urlencode, urlsplit
 
 import requests
+from requests.adapters import BaseAdapter
 from requests.structures import CaseInsensitiveDict
 
 from tpuctl.sim.faults import NoReply
 from tpuctl.sim.wire import Request
 
 ORIGIN = "127.0.0.1:9"
-"""A closed port, so a request that misses the shortcut fails."""
+"""A closed port, so a request that misses the adapter fails."""
 
 
-class Raw(io.BytesIO):
+class _RawResponse(io.BytesIO):
     """As much of urllib3's response as the storage client touches."""
 
     _decoder = None
@@ -27,29 +27,26 @@ class Raw(io.BytesIO):
         self.headers = headers
 
 
-def through(serve):
-    """A stand-in for `requests.Session.request`."""
+class DirectAdapter(BaseAdapter):
+    def __init__(self, serve):
+        self._serve = serve
 
-    def request(session, method, url, params=None, data=None, headers=None, **options):
-        assert options.get("timeout"), f"{method} {url} has no timeout"
-        parts = urlsplit(url)
-        assert parts.netloc == ORIGIN
-        query = "&".join(filter(None, (parts.query, urlencode(params or [], doseq=True))))
-        named = {"host": ORIGIN, **{name.lower(): str(value) for name, value in headers.items()}}
-        body = data.encode() if isinstance(data, str) else data or b""
+    def send(self, request, timeout=None, **_):
+        assert timeout, f"{request.method} {request.url} has no timeout"
+        assert request.url.startswith(f"http://{ORIGIN}/")
+        headers = {"host": ORIGIN, **{k.lower(): str(v) for k, v in request.headers.items()}}
+        body = request.body.encode() if isinstance(request.body, str) else request.body or b""
         try:
-            answer = serve(
-                Request(method.upper(), f"{parts.path}?{query}".rstrip("?"), named, body)
-            )
+            answer = self._serve(Request(request.method, request.path_url, headers, body))
         except NoReply as error:
             raise requests.ConnectionError("no reply") from error
         response = requests.Response()
-        response.status_code, response.url, response.encoding = answer.status, url, "utf-8"
+        response.status_code, response.encoding = answer.status, "utf-8"
+        response.request, response.url = request, request.url
         length = {"content-length": str(len(answer.body))}
         response.headers = CaseInsensitiveDict({**answer.headers, **length})
-        response.raw = Raw(answer.body, response.headers)
-        response.request = requests.PreparedRequest()
-        response.request.method, response.request.url = method.upper(), url
+        response.raw = _RawResponse(answer.body, response.headers)
         return response
 
-    return request
+    def close(self):
+        pass

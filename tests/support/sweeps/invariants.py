@@ -26,11 +26,11 @@ def machines_made(stage):
     return Counter(role for role, _ in made)
 
 
-def most_at_once(stage, role="tpu", strangers=()):
+def most_at_once(stage, role="tpu", unowned=()):
     """The most slices, or controllers, that existed together, after any mutation."""
     alive, most = {}, 0
     for change, its_role, name in _machine_changes(stage):
-        if its_role == role and name not in strangers:
+        if its_role == role and name not in unowned:
             if change.effect == "creating":
                 alive[change.resource] = name
             elif change.effect in ("deleted", "rolled back"):
@@ -39,23 +39,23 @@ def most_at_once(stage, role="tpu", strangers=()):
     return most
 
 
-def assert_no_duplicates(stage, strangers=()):
-    assert most_at_once(stage, "tpu", strangers) <= 1, "two slices at once"
+def assert_no_duplicates(stage, unowned=()):
+    assert most_at_once(stage, "tpu", unowned) <= 1, "two slices at once"
     assert most_at_once(stage, "vm") <= 1, "two controllers at once"
 
 
-def assert_labelled(stage, strangers=()):
+def assert_labeled(stage, unowned=()):
     for machine in (*stage.nodes, *stage.instances):
-        if short(machine["name"]) not in strangers:
+        if short(machine["name"]) not in unowned:
             labels = machine.get("labels", {})
             assert {"tpuctl-cluster", "tpuctl-id", "tpuctl-owner"} <= labels.keys(), "no labels"
 
 
-def assert_no_leak(stage, strangers=(), linger=0):
+def assert_no_leak(stage, unowned=(), linger=0):
     """Right after `down` has claimed success, and again once any late create has landed."""
-    assert stage.hardware == list(strangers), "leak"
+    assert stage.hardware == list(unowned), "leak"
     stage.wait(linger)
-    assert stage.hardware == list(strangers), "something came back"
+    assert stage.hardware == list(unowned), "something came back"
 
 
 def _inserts(stage, pattern):

@@ -53,7 +53,7 @@ class Story:
     def assert_done(self, stage, *, exact=True):
         """The end is that of a fault-free run. If `exact`, so is the count of machines made."""
         invariants.assert_no_duplicates(stage)
-        invariants.assert_labelled(stage)
+        invariants.assert_labeled(stage)
         if self.line.startswith("down"):
             invariants.assert_no_leak(stage)
             assert bool(stage.buckets) == (self.name == "down, keeping")
@@ -123,14 +123,14 @@ def down(stage, story):
     tear_down(stage)
 
 
-def squat(stage, story):
-    """A stranger takes the name that the dead command had recorded, and then `down` is run."""
+def name_taken(stage, story):
+    """Someone else takes the name that the dead command had recorded, and then `down` is run."""
     resource = stage.record.resource("tpu") if stage.has("cluster.json") else None
-    strangers = [resource.name] if resource and not stage.nodes else []
-    for name in strangers:
+    unowned = [resource.name] if resource and not stage.nodes else []
+    for name in unowned:
         stage.add_unowned_node(name, resource.zone)
     stage.ok("down -y")
-    assert stage.everything == strangers, "a stranger's node was deleted"
+    assert stage.everything == unowned, "an unowned node was deleted"
 
 
 def crash_sweep(new_stage, story, *, after, then):

@@ -14,7 +14,6 @@ import shutil
 import sys
 import tempfile
 from pathlib import Path
-from unittest import mock
 
 import hypothesis
 from hypothesis import strategies as st
@@ -35,7 +34,7 @@ from support.sweeps import invariants
 from support.sweeps.traps import Kill, Killed, Pause, mutates
 
 PACE = 3
-STRANGER = "bert-of-someone-else"
+UNOWNED = "bert-of-someone-else"
 UP = "up -n bert SIZE --region us-central1"
 PROVISIONERS = st.sampled_from(
     [
@@ -102,10 +101,10 @@ class Walk(RuleBasedStateMachine):
         random.seed(0)
         self.folder = Path(tempfile.mkdtemp(prefix="tpuctl-walk-"))
         self.stage = Stage(
-            self.folder, {"nodes.create": 4, "nodes.delete": 2}, pace=PACE
+            self.folder, {"nodes.create": 4, "nodes.delete": 2}, pace=PACE, sweep=True
         ).__enter__()
-        self.stage.add_unowned_node(STRANGER, zone="asia-east1-c")
-        self.sound = True
+        self.stage.add_unowned_node(UNOWNED, zone="asia-east1-c")
+        self.healthy = True
         # Polling no faster than the hosts act halves the cost of a walk.
         sleep = self.stage.clock.sleep
         self.stage.clock.sleep = lambda seconds: sleep(max(seconds, PACE))
@@ -118,22 +117,22 @@ class Walk(RuleBasedStateMachine):
     def controllers(self):
         return [vm["name"] for vm in self.stage.instances if "-vm-" in vm["name"]]
 
-    def spelled(self, line):
+    def filled_in(self, line):
         for word, text in zip(("SIZE", "NEAR", "FAR"), self.provisioner, strict=True):
             line = line.replace(word, text)
         return line
 
     @contextlib.contextmanager
     def checked(self):
-        sound, self.sound = self.sound, False
+        healthy, self.healthy = self.healthy, False
         yield
-        self.sound = sound
+        self.healthy = healthy
 
     def execute(self, line, **environment):
-        code = self.stage(self.spelled(line), **environment).code
+        code = self.stage(self.filled_in(line), **environment).code
         assert code in (0, 1, 2, 3, 4, 5)
         if line.startswith("down") and code == 0 and "user" not in self.stage.traps:
-            invariants.assert_no_leak(self.stage, [STRANGER])
+            invariants.assert_no_leak(self.stage, [UNOWNED])
 
     @initialize(
         provisioner=PROVISIONERS,
@@ -142,7 +141,7 @@ class Walk(RuleBasedStateMachine):
     )
     def begin(self, provisioner, line, busy):
         self.provisioner = provisioner
-        self.stage.ok(self.spelled(line))
+        self.stage.ok(self.filled_in(line))
         if busy:
             self.stage("run -d -n bert -- train steps=25 checkpoint=3")
 
@@ -154,7 +153,7 @@ class Walk(RuleBasedStateMachine):
     @rule(line=COMMANDS, nth=st.integers(0, 7), after=st.booleans())
     def killed_command(self, line, nth, after):
         with self.checked():
-            self.stage.kill(self.spelled(line), Kill(mutates, nth, after=after))
+            self.stage.kill(self.filled_in(line), Kill(mutates, nth, after=after))
 
     @rule(line=COMMANDS, nth=st.integers(0, 5), other=COMMANDS)
     def overtaken_command(self, line, nth, other):
@@ -176,12 +175,12 @@ class Walk(RuleBasedStateMachine):
         with contextlib.suppress(ValueError):
             self.stage.sim.preempt(self.slices[0], notice=notice)
 
-    @rule(mishap=st.sampled_from(["vanish", "reboot", "reboot"]), controller=st.booleans())
-    def strike(self, mishap, controller):
+    @rule(action=st.sampled_from(["vanish", "reboot", "reboot"]), controller=st.booleans())
+    def lose_machine(self, action, controller):
         names = self.controllers if controller else self.slices
         # The simulator refuses to reboot what is still being created.
         with contextlib.suppress(ValueError, LookupError):
-            getattr(self.stage.sim, mishap)(names[0])
+            getattr(self.stage.sim, action)(names[0])
 
     @rule(seconds=st.sampled_from([2, 6, 14, 30]))
     def wait(self, seconds):
@@ -201,16 +200,16 @@ class Walk(RuleBasedStateMachine):
     @invariant()
     def promises_hold(self):
         with self.checked():
-            invariants.assert_no_duplicates(self.stage, [STRANGER])
-            invariants.assert_labelled(self.stage, [STRANGER])
+            invariants.assert_no_duplicates(self.stage, [UNOWNED])
+            invariants.assert_labeled(self.stage, [UNOWNED])
             invariants.assert_results_survive(self.stage)
             invariants.assert_checkpoints_survive(self.stage)
             invariants.assert_one_attempt_at_a_time(self.stage)
-            assert STRANGER in self.stage.hardware, "a stranger's node was deleted"
+            assert UNOWNED in self.stage.hardware, "an unowned node was deleted"
 
     def teardown(self):
         try:
-            if self.sound:
+            if self.healthy:
                 self.converge()
                 Walk.finished += 1
         finally:
@@ -222,13 +221,13 @@ class Walk(RuleBasedStateMachine):
         stage.sim.clear_faults()
         stage.wait(12)
         # A limit may fall, or a notice run out, in the middle of the first try.
-        lifted = self.spelled("SIZE --idle off --ttl off --budget off")
+        lifted = self.filled_in("SIZE --idle off --ttl off --budget off")
         results = (stage(f"up -n bert {lifted}") for _ in range(3))
         assert any(result.code == 0 for result in results), stage(f"up -n bert {lifted}").err
         if stage.has("queue/*") and stage("logs -n bert").code == 0:
             assert stage.client().cluster("bert").find_run().wait(timeout=900).finished
         stage.ok("down -n bert -y", TPUCTL_HOME=str(self.folder / "elsewhere"))
-        invariants.assert_no_leak(stage, [STRANGER], linger=150)
+        invariants.assert_no_leak(stage, [UNOWNED], linger=150)
         self.promises_hold()
 
 
@@ -244,12 +243,7 @@ def walk(count, seed):
         phases=[hypothesis.Phase.generate],
     )
     before = Walk.finished
-    # Inline hosts do not boot from the zipapp, and parsing it in every reply is slow.
-    with (
-        mock.patch("tpuctl.parallel.THREADS", 1),
-        mock.patch("tpuctl.resources.bootstrap.agent_zipapp", bytes),
-    ):
-        run_state_machine_as_test(hypothesis.seed(seed)(lambda: Walk()), settings=settings)
+    run_state_machine_as_test(hypothesis.seed(seed)(lambda: Walk()), settings=settings)
     return Walk.finished - before
 
 
