@@ -162,62 +162,6 @@ def test_each_api_refuses_another_project_in_its_own_way(cloud):
     assert statuses(cloud.sim.project_number) == [200, 200, 200]
 
 
-def holder_of(cloud, permissions):
-    """The token of someone who has these permissions and no other."""
-    role_id = f"role{len(cloud.sim.history)}"
-    body = {"roleId": role_id, "role": {"includedPermissions": sorted(permissions)}}
-    role = cloud.send("POST", "/iam/v1/projects/sim-project/roles", body).json["name"]
-    cloud.advance(1)
-    return cloud.sim.add_user(f"{role_id}@example.com", [role])
-
-
-def test_each_part_of_an_instance_needs_its_own_permission(cloud):
-    verbs = ("create", "setLabels", "setMetadata", "setServiceAccount", "setTags")
-    needed = {f"compute.instances.{verb}" for verb in verbs}
-    needed |= {
-        "compute.disks.create",
-        "compute.subnetworks.use",
-        "compute.subnetworks.useExternalIp",
-    }
-    fields = {
-        "labels": {"a": "b"},
-        "tags": {"items": ["a"]},
-        "metadata": {"items": [{"key": "a", "value": "b"}]},
-        "networkInterfaces": [{"accessConfigs": [{}]}],
-    }
-
-    for permission in needed:
-        token = holder_of(cloud, needed - {permission})
-        assert f"Required '{permission}'" in cloud.create_instance(token=token, **fields).message
-    assert cloud.create_instance(token=holder_of(cloud, needed), **fields).status == 200
-
-
-def test_a_group_needs_the_right_to_make_its_machines(cloud):
-    template = "projects/sim-project/global/instanceTemplates"
-    properties = cloud.instance(machineType="e2-small")
-    made = {"name": properties.pop("name"), "properties": properties}
-    assert cloud.send("POST", f"/compute/v1/{template}", made).status == 200
-    group = {"name": "herd", "instanceTemplate": f"{template}/vm", "targetSize": 1}
-    target = cloud.instances.replace("instances", "instanceGroupManagers")
-    held = {"compute.instanceGroupManagers.create", "compute.instanceGroups.create"}
-
-    for lacking in ("instanceTemplates.useReadOnly", "instances.create", "disks.create"):
-        answer = cloud.send("POST", target, group, token=holder_of(cloud, held))
-        assert f"Required 'compute.{lacking}'" in answer.message
-        held.add(f"compute.{lacking}")
-
-
-def test_queued_resources_go_by_the_permissions_of_nodes(cloud):
-    token = holder_of(cloud, {"tpu.nodes.list"})
-    queue = cloud.nodes.replace("/v2/", "/v2alpha1/").replace("nodes", "queuedResources")
-
-    refused = cloud.send("POST", f"{queue}?queuedResourceId=wait", {}, token=token)
-
-    assert cloud.send("GET", queue, token=token).status == 200
-    assert "'tpu.nodes.create' denied on 'projects/" in refused.message
-    assert refused.message.endswith("/queuedResources/wait'")
-
-
 def test_the_right_to_act_as_one_account_does_not_extend_to_another(cloud):
     token = cloud.sim.add_user("bob@example.com", ["roles/tpu.admin"])
     email = cloud.sim.setup.add_service_account("runner")

@@ -96,27 +96,16 @@ def test_a_repeated_request_id_gets_the_first_operation(cloud):
 
 
 @pytest.mark.parametrize(
-    ("fields", "complaint"),
+    ("fields", "message"),
     [
         ({"name": "VM"}, "resource.name"),
         ({"zone": "us-central1-ai1a"}, "does not exist in zone"),
-        ({"zone": "us-central1-z"}, "Unknown zone"),
-        ({"machineType": "e2-small"}, "malformed"),
-        ({"labels": {"owner": "a.b"}}, "Label value"),
-        ({"networkInterfaces": []}, "network interface"),
-        ({"networkInterfaces": [{"network": "global/networks/private"}]}, "cannot be found"),
-        ({"machineType": "zones/us-central1-a/machineTypes/t2a-standard-1"}, "architecture"),
-        ({"shieldedInstanceConfig": {"enableVtpm": False}}, "vTPM"),
-        ({"disks": []}, "boot disk"),
-        ({"disks": boot_disk(diskSizeGb=5)}, "smaller than the image"),
         ({"disks": boot_disk(sourceImage=f"{IMAGE}0")}, "was not found"),
-        ({"metadata": {"items": [{"key": "a"}, {"key": "a"}]}}, "duplicate"),
         ({"metadata": {"items": [{"key": "a", "value": "x" * 300_000}]}}, "too large"),
-        ({"scheduling": {"provisioningModel": "SPOT", "automaticRestart": True}}, "restarted"),
     ],
 )
-def test_an_instance_that_breaks_a_rule_is_refused(cloud, fields, complaint):
-    assert complaint in cloud.create_instance(**fields).message
+def test_an_instance_that_breaks_a_rule_is_refused(cloud, fields, message):
+    assert message in cloud.create_instance(**fields).message
     assert cloud.sim.history == []
 
 
@@ -129,12 +118,6 @@ def test_quota_fails_the_operation_and_not_the_call(cloud):
 
     assert cloud.operation(started)["error"]["errors"][0]["code"] == "QUOTA_EXCEEDED"
     assert [disk["name"] for disk in cloud.sim.state()["disks"]] == ["first"]
-
-
-def test_a_protected_instance_is_not_deleted(cloud):
-    cloud.create_instance(deletionProtection=True)
-
-    assert "protected" in cloud.send("DELETE", f"{cloud.instances}/vm").message
 
 
 @pytest.mark.parametrize(

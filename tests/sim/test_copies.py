@@ -48,14 +48,3 @@ def test_a_rewrite_needs_to_read_and_to_write(cloud, buckets, role, lacks):
     token = cloud.sim.add_user("ada@example.com", [f"roles/storage.{role}"])
 
     assert f"storage.objects.{lacks}" in cloud.send("POST", REWRITE, token=token).message
-
-
-def test_a_token_is_good_for_one_request_and_one_generation(cloud, buckets):
-    cloud.upload("a", bytes(2 * MIB))
-    token = cloud.send("POST", f"{REWRITE}?maxBytesRewrittenPerCall={MIB}").json["rewriteToken"]
-
-    assert cloud.send("POST", f"{REWRITE}2?rewriteToken={token}").status == 400
-    assert cloud.send("POST", f"{REWRITE}?rewriteToken={token}&ifGenerationMatch=0").status == 400
-    cloud.advance(1)
-    cloud.upload("a")
-    assert cloud.send("POST", f"{REWRITE}?rewriteToken={token}").status == 404

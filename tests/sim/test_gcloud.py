@@ -89,7 +89,7 @@ def test_gcloud_creates_fills_reads_and_deletes_a_bucket(sim, gcloud, tmp_path):
 def test_gcloud_lists_queued_resources_groups_and_disks(sim, gcloud):
     node = {"acceleratorType": "v2-8", "runtimeVersion": "tpu-ubuntu2204-base"}
     sim.add_queued_resource("us-central1-a", "wait", tpu={"nodeSpec": [{"node": node}]})
-    sim.add_instance_group("us-central1-a", "herd", targetSize=4)
+    sim.add_instance_group("us-central1-a", "mig", targetSize=4)
     sim.add_disk("us-central1-a", "spare", sizeGb=200)
     sim.add_disk("us-central1", "mirrored")
 
@@ -98,7 +98,7 @@ def test_gcloud_lists_queued_resources_groups_and_disks(sim, gcloud):
     disks = gcloud.json("compute", "disks", "list")
 
     assert queued["state"]["state"] == "WAITING_FOR_RESOURCES"
-    assert (group["name"], group["targetSize"]) == ("herd", 4)
+    assert (group["name"], group["targetSize"]) == ("mig", 4)
     assert {disk["name"]: disk["sizeGb"] for disk in disks} == {"spare": "200", "mirrored": "10"}
 
 
@@ -114,3 +114,16 @@ def test_gcloud_uploads_a_large_file_in_parts_and_gets_it_back(sim, gcloud, tmp_
     assert sim.calls["objects.compose"] == 1
     assert sim.state()["objects"]["shelf"] == ["model.bin"]
     assert filecmp.cmp(tmp_path / "model.bin", tmp_path / "back.bin", shallow=False)
+
+
+def test_gcloud_creates_lists_and_deletes_a_reserved_request(sim, gcloud):
+    queued, zone = ("compute", "tpus", "queued-resources"), "--zone=us-east5-a"
+    shape = ("--node-id=pod", "--accelerator-type=v6e-16", "--runtime-version=v2-alpha-tpuv6e")
+    sim.add_reservation("us-east5-a", "ours", "v6e-16")
+    gcloud(*queued, "create", "ask", zone, *shape, "--reserved", "--valid-until-duration=1h")
+
+    row = gcloud(*queued, "list", zone).splitlines()[1].split()
+    assert row == ["ask", "us-east5-a", "1", "v6e-16", "ACTIVE"]
+
+    gcloud(*queued, "delete", "ask", zone, "--force")
+    assert sim.state()["queuedResources"] == sim.state()["nodes"] == []

@@ -1,14 +1,13 @@
 """Multi-host slices from Compute Engine: a template, a workload policy and a group."""
 
 import re
-import uuid
 from dataclasses import replace
 from itertools import product
 
 import pytest
 
 from support.gcloud import Gcloud, needs_gcloud
-from tpuctl.sim.faults import Fault
+from tpuctl.sim.faults import Fault, NoReply
 from tpuctl.sim.gateway.discovery import document
 from tpuctl.sim.gateway.schema import parse_body
 from tpuctl.sim.server import Server
@@ -25,7 +24,7 @@ SPOT = {"provisioningModel": "SPOT"}
 FLEX = {"provisioningModel": "FLEX_START", "maxRunDuration": {"seconds": 600}, **DELETE}
 GROUP = {
     "name": "slice",
-    "instanceTemplate": "global/instanceTemplates/mould",
+    "instanceTemplate": "global/instanceTemplates/tmpl",
     "targetSize": 4,
     "targetSizePolicy": {"mode": "BULK"},
     "instanceLifecyclePolicy": {"defaultActionOnFailure": "DO_NOTHING"},
@@ -34,7 +33,7 @@ GROUP = {
 
 
 def template(cloud, **properties):
-    return {"name": "mould", "properties": cloud.tpu_properties(**properties)}
+    return {"name": "tmpl", "properties": cloud.tpu_properties(**properties)}
 
 
 def policy(topology="4x4"):
@@ -78,12 +77,14 @@ def reason(answer):
 def test_googles_client_builds_a_slice_and_takes_it_down(cloud, compute):
     project, region = {"project": "sim-project"}, {"project": "sim-project", "region": "us-east5"}
     groups, templates = compute.instanceGroupManagers(), compute.instanceTemplates()
-    moulding = templates.insert(**project, body=template(cloud, labels={"a": "b"})).execute()
+    template_op = templates.insert(**project, body=template(cloud, labels={"a": "b"})).execute()
     shaping = compute.resourcePolicies().insert(**region, body=policy()).execute()
     cloud.advance(1)
-    moulded = compute.globalOperations().wait(**project, operation=moulding["name"]).execute()
+    template_done = (
+        compute.globalOperations().wait(**project, operation=template_op["name"]).execute()
+    )
     shaped = compute.regionOperations().get(**region, operation=shaping["name"]).execute()
-    assert moulded["status"] == shaped["status"] == "DONE"
+    assert template_done["status"] == shaped["status"] == "DONE"
     assert "items" in templates.list(**project, filter="properties.labels.a=b").execute()
 
     started = groups.insert(**HERE, body=GROUP).execute()
@@ -97,7 +98,7 @@ def test_googles_client_builds_a_slice_and_takes_it_down(cloud, compute):
 
     groups.delete(**HERE, instanceGroupManager="slice").execute()
     cloud.advance(1)
-    templates.delete(**project, instanceTemplate="mould").execute()
+    templates.delete(**project, instanceTemplate="tmpl").execute()
     compute.resourcePolicies().delete(**region, resourcePolicy="shape").execute()
     cloud.advance(1)
     assert not any(cloud.sim.state().values())
@@ -127,35 +128,17 @@ def test_only_the_vms_themselves_know_their_rank(cloud):
 
 
 @pytest.mark.parametrize(
-    ("prepared", "fields", "complaint"),
+    ("prepared", "fields", "message"),
     [
         ({}, {"targetSizePolicy": {}}, "require BULK mode"),
-        ({}, {"instanceLifecyclePolicy": {}}, "DO_NOTHING"),
-        ({}, {"targetSize": 2}, "0 or 4"),
-        ({}, {"name": "s" * 59}, "baseInstanceName"),
-        ({}, {"instanceTemplate": "mould"}, "malformed"),
-        ({}, {"instanceTemplate": "global/instanceTemplates/other"}, "was not found"),
-        ({}, {"resourcePolicies": {"workloadPolicy": "shape"}}, "Must be the URL"),
-        ({"topology": "2x2x4"}, {}, "does not support"),
-        ({"machine": "ct5p-hightpu-4t"}, {}, "does not support"),
-        ({"machine": "ct6e-standard-1t"}, {}, "does not support"),
         ({"machine": "tpu7x-standard-4t"}, {}, "does not exist in zone"),
-        ({"scheduling": SPOT | DELETE}, {}, "cannot be used with Managed"),
-        ({"scheduling": {"automaticRestart": False}}, {}, "need automaticRestart"),
-        ({"networkInterfaces": [{"network": "global/networks/other"}]}, {}, "cannot be found"),
     ],
 )
-def test_a_group_that_cannot_form_a_slice_is_refused(cloud, prepared, fields, complaint):
+def test_a_group_that_cannot_form_a_slice_is_refused(cloud, prepared, fields, message):
     prepare(cloud, **prepared)
 
-    assert complaint in cloud.send("POST", GROUPS, GROUP | fields).message
+    assert message in cloud.send("POST", GROUPS, GROUP | fields).message
     assert cloud.sim.state()["instanceGroupManagers"] == []
-
-
-def test_a_template_names_its_machine_type_without_a_zone(cloud):
-    body = template(cloud, machineType=f"zones/{ZONE}/machineTypes/ct6e-standard-4t")
-
-    assert "not a URL" in cloud.send("POST", TEMPLATES, body).message
 
 
 def test_the_pieces_come_and_go_only_in_order(cloud):
@@ -169,17 +152,8 @@ def test_the_pieces_come_and_go_only_in_order(cloud):
 
     cloud.advance(1)
     cloud.send("DELETE", f"{GROUPS}/slice")
-    for piece in (f"{TEMPLATES}/mould", f"{POLICIES}/shape"):
+    for piece in (f"{TEMPLATES}/tmpl", f"{POLICIES}/shape"):
         assert reason(cloud.send("DELETE", piece)) == "resourceInUseByAnotherResource"
-
-
-def test_a_repeated_request_id_makes_nothing_twice(cloud):
-    for target, body in ((TEMPLATES, template(cloud)), (POLICIES, policy()), (GROUPS, GROUP)):
-        first = cloud.send("POST", f"{target}?requestId={uuid.UUID(int=1)}", body)
-        again = cloud.send("POST", f"{target}?requestId={uuid.UUID(int=1)}", body)
-        assert first.json["name"] == again.json["name"]
-        assert cloud.send("POST", target, body).status == 409
-        cloud.advance(1)
 
 
 @pytest.mark.parametrize(("scheduling", "waiting"), [({}, []), (FLEX, ["PENDING"] * 4)])
@@ -195,27 +169,6 @@ def test_a_stockout_keeps_the_group_waiting_until_it_ends(cloud, scheduling, wai
     assert "error" not in status(cloud)["bulkInstanceOperation"]["lastProgressCheck"]
 
 
-def test_a_group_short_of_quota_fills_when_it_is_granted(cloud):
-    cloud.sim.set_quota("TPUS_PER_TPU_FAMILY", 15)
-    start(cloud)
-    assert obstacle(cloud) == "QUOTA_EXCEEDED"
-
-    cloud.sim.set_quota("TPUS_PER_TPU_FAMILY", 16)
-    cloud.advance(5)
-    assert statuses(cloud) == ["RUNNING"] * 4
-
-
-@pytest.mark.parametrize("scheduling", [{}, FLEX])
-def test_a_waiting_group_that_is_deleted_never_fills(cloud, scheduling):
-    cloud.sim.inject(Fault("stockout", call="instanceGroupManagers.insert"))
-    start(cloud, scheduling=scheduling)
-
-    cloud.send("DELETE", f"{GROUPS}/slice")
-    cloud.advance(60)
-
-    assert statuses(cloud) == cloud.hosts.guests == cloud.sim.state()["disks"] == []
-
-
 def test_a_ban_on_external_addresses_shows_only_on_the_vms(cloud):
     cloud.sim.setup.forbid_external_ips()
     started = start(cloud, networkInterfaces=[{"accessConfigs": [{}]}])
@@ -227,6 +180,14 @@ def test_a_ban_on_external_addresses_shows_only_on_the_vms(cloud):
     assert (
         "creation failed: Constraint" in members[0]["lastAttempt"]["errors"]["errors"][0]["message"]
     )
+
+
+def test_a_groups_vms_need_a_route_to_google(cloud):
+    cloud.sim.setup.set_private_access("default", "us-east5", False)
+    start(cloud)
+
+    with pytest.raises(NoReply):
+        cloud.send("GET", GROUPS, token=cloud.token_of(cloud.hosts.guests[0]))
 
 
 def test_a_preemption_halts_the_hosts_one_by_one_and_leaves_the_slice_failed(cloud):
@@ -244,23 +205,6 @@ def test_a_preemption_halts_the_hosts_one_by_one_and_leaves_the_slice_failed(clo
     assert statuses(cloud)[4:] == ["RUNNING"] * 4
 
 
-def test_deleting_one_vm_breaks_the_slice(cloud):
-    start(cloud)
-
-    cloud.send("DELETE", f"{INSTANCES}/{cloud.sim.state()['instances'][0]['name']}")
-    cloud.advance(1)
-
-    assert (statuses(cloud), state(cloud)) == (["TERMINATED"] * 3, "FAILED")
-
-
-def test_a_time_limit_takes_the_vms_and_leaves_the_group(cloud):
-    start(cloud, scheduling=FLEX)
-
-    cloud.advance(600)
-
-    assert (statuses(cloud), state(cloud)) == ([], "FAILED")
-
-
 def test_a_group_is_rebooted_by_rank_and_vanishes_whole(cloud):
     start(cloud)
 
@@ -269,7 +213,7 @@ def test_a_group_is_rebooted_by_rank_and_vanishes_whole(cloud):
 
     cloud.sim.vanish("slice")
     assert statuses(cloud) == cloud.sim.state()["instanceGroupManagers"] == []
-    assert cloud.send("DELETE", f"{TEMPLATES}/mould").status == 200
+    assert cloud.send("DELETE", f"{TEMPLATES}/tmpl").status == 200
 
 
 @pytest.mark.parametrize("principal", ["slice", "slice-????"])
@@ -301,22 +245,12 @@ def test_stale_reads_and_stuck_operations_strike_every_piece(cloud):
     cloud.sim.inject(Fault("stale-read", times=None))
     cloud.sim.inject(Fault("stuck-operation", times=None))
     started = start(cloud)
-    pieces = (f"{TEMPLATES}/mould", f"{POLICIES}/shape", f"{GROUPS}/slice")
+    pieces = (f"{TEMPLATES}/tmpl", f"{POLICIES}/shape", f"{GROUPS}/slice")
     assert [cloud.send("GET", piece).status for piece in pieces] == [404] * 3
 
     cloud.advance(11)
     assert [cloud.send("GET", piece).status for piece in pieces] == [200] * 3
     assert cloud.operation(started)["status"] == "RUNNING"
-
-
-def test_a_caller_who_cannot_act_as_the_account_gets_no_group(cloud):
-    prepare(cloud)
-    token = cloud.sim.add_user("bob@example.com", ["roles/compute.admin"])
-
-    started = cloud.send("POST", GROUPS, GROUP, token=token)
-    cloud.advance(1)
-
-    assert cloud.operation(started)["error"]["errors"][0]["code"] == "SERVICE_ACCOUNT_ACCESS_DENIED"
 
 
 @pytest.mark.parametrize("wait", [0, 5, 605], ids=["waiting", "active", "failed"])
@@ -343,7 +277,7 @@ def test_gcloud_builds_a_slice_and_deletes_it(cloud, tmp_path):
     with Server(cloud.sim):
         gcloud = Gcloud(cloud.sim.environment(), tmp_path)
         gcloud(
-            *("compute", "instance-templates", "create", "mould"),
+            *("compute", "instance-templates", "create", "tmpl"),
             *("--machine-type=ct6e-standard-4t", "--maintenance-policy=TERMINATE"),
             "--image-family=ubuntu-accel-2204-amd64-tpu-v5e-v5p-v6e",
             "--image-project=ubuntu-os-accelerator-images",

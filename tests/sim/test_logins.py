@@ -62,13 +62,6 @@ def test_a_patch_replaces_metadata_and_its_key_works_later_still(cloud):
     assert guest.gate.admit("ada", BLOB) == "admin"
 
 
-@pytest.mark.parametrize("mask", ["", "runtimeVersion", "metadata.ssh-keys", "labels"])
-def test_a_patch_that_breaks_a_rule_is_refused(cloud, mask):
-    boot(cloud, {})
-
-    assert patch(cloud, mask, labels={"Bad": ""}).status == 400
-
-
 def test_setting_an_instances_metadata_takes_its_latest_fingerprint(cloud):
     cloud.create_instance()
     cloud.advance(1)

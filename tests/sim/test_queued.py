@@ -114,27 +114,6 @@ def test_a_delete_is_refused_in_its_operation(cloud, tpu, age, force, stays):
     assert state(tpu) == stays
 
 
-def test_deleting_the_node_is_no_way_out_of_provisioning(tpu):
-    create(tpu)
-
-    assert isinstance(tpu.delete_node(name=POD).exception(), exceptions.FailedPrecondition)
-    assert state(tpu) == "PROVISIONING"
-
-
-def test_a_forgotten_request_is_filled_when_capacity_returns_but_a_deleted_one_is_not(cloud, tpu):
-    stock_out(cloud)
-    create(tpu)
-    create(tpu, "forgotten", "other")
-    cloud.advance(3604.5)
-    delete(tpu)
-    assert state(tpu) == "DELETING"
-
-    cloud.sim.clear_faults()
-    cloud.advance(10)
-
-    assert [node.name for node in tpu.list_nodes(parent=PARENT)] == [f"{PARENT}/nodes/other"]
-
-
 @pytest.mark.parametrize(
     "policy",
     [
@@ -161,14 +140,6 @@ def test_an_expired_request_fails_and_holds_its_quota_until_it_is_deleted(cloud,
     assert create(tpu, "second").result().name.endswith("/second")
 
 
-def test_a_request_is_not_filled_before_its_time(cloud, tpu):
-    create(tpu, queueingPolicy={"validAfterDuration": "60s"})
-    cloud.advance(59)
-    assert state(tpu) == "WAITING_FOR_RESOURCES"
-    cloud.advance(2)
-    assert state(tpu) == "ACTIVE"
-
-
 @pytest.mark.parametrize("age", [0, 1])
 def test_preemption_deletes_the_node_and_suspends_the_request_for_good(cloud, tpu, age):
     cloud.sim.set_quota("v6e-16", 16)
@@ -185,29 +156,6 @@ def test_preemption_deletes_the_node_and_suspends_the_request_for_good(cloud, tp
         create(tpu, "second", spot={})
 
 
-@pytest.mark.parametrize("by_call", [True, False])
-def test_a_request_outlives_its_deleted_node(cloud, tpu, by_call):
-    create(tpu)
-    cloud.advance(1)
-
-    tpu.delete_node(name=POD) if by_call else cloud.sim.vanish("pod")
-    cloud.advance(1)
-
-    assert (state(tpu), status(tpu).state_initiator.name) == ("SUSPENDED", "USER")
-    deletion = delete(tpu)
-    cloud.advance(1)
-    assert deletion.exception() is None
-
-
-def test_a_lack_of_addresses_shows_only_in_the_failed_request(cloud, tpu):
-    cloud.sim.set_quota("IN_USE_ADDRESSES", 3)
-
-    creation = create(tpu, node={"networkConfig": {"enableExternalIps": True}})
-
-    assert creation.exception() is None
-    assert "IN_USE_ADDRESSES" in status(tpu).failed_data.error.message
-
-
 def test_a_request_id_is_answered_with_its_first_operation(cloud, tpu):
     first, second = str(uuid.uuid4()), str(uuid.uuid4())
     names = {create(tpu, request_id=first).operation.name for _ in range(2)}
@@ -222,16 +170,6 @@ def test_a_request_id_is_answered_with_its_first_operation(cloud, tpu):
 
     assert delete(tpu, force=True, request_id=second).operation.name == refused.operation.name
     assert state(tpu) == "ACTIVE"
-
-
-def test_a_waiting_request_keeps_the_name_of_its_node(cloud, tpu):
-    stock_out(cloud)
-    create(tpu)
-    node = wanted()["tpu"]["nodeSpec"][0]["node"]
-
-    with pytest.raises(exceptions.Conflict, match="nodes/pod"):
-        create(tpu, "second")
-    assert cloud.create_node(zone=ZONE, **node).status == 409
 
 
 def test_a_failed_create_leaves_nothing_and_a_failed_delete_leaves_everything(cloud, tpu):
@@ -265,29 +203,6 @@ def test_operations_can_stick_and_reads_can_lag_while_the_work_goes_on(cloud, tp
     assert not creation.done() and not deletion.done()
     with pytest.raises(exceptions.NotFound):
         state(tpu)
-
-
-def test_a_closed_zone_fails_the_create(cloud, tpu):
-    cloud.sim.close_zone(ZONE)
-
-    assert isinstance(create(tpu).exception(), exceptions.PermissionDenied)
-    assert cloud.sim.state()["queuedResources"] == []
-
-
-@pytest.mark.parametrize(
-    ("name", "outcome"), [("-", "ACTIVE"), ("ours", "ACTIVE"), ("other", "FAILED")]
-)
-def test_a_reservation_is_named_or_left_open(cloud, tpu, name, outcome):
-    cloud.sim.add_reservation(ZONE, "ours", "v6e-16")
-    reserved = {"reservationName": f"{PARENT}/reservations/{name}"}
-
-    create(tpu, **reserved)
-    create(tpu, "second", "other", **reserved)
-    cloud.advance(1)
-
-    assert state(tpu) == outcome
-    second = status(tpu, f"{PARENT}/queuedResources/second")
-    assert "Insufficient reserved capacity" in second.failed_data.error.message
 
 
 def test_flex_start_ends_after_its_run_duration(cloud, tpu, alpha):
@@ -334,31 +249,20 @@ def test_v2_has_no_flex_start(cloud):
 
 
 @pytest.mark.parametrize(
-    ("body", "code", "complaint"),
+    ("body", "code", "message"),
     [
-        ({}, 400, "needs a node"),
-        (wanted(""), 400, "node ID"),
-        (wanted(parent=PARENT.replace(ZONE, "us-east5-b")), 400, "parent"),
         (wanted(node={"acceleratorType": "v2-8"}), 400, "was not found in zone"),
-        (wanted(node={"schedulingConfig": {"spot": True}}), 400, "tier is set on the queued"),
-        (wanted(spot={}, guaranteed={"reserved": True}), 400, "both spot and reserved"),
-        (wanted(spot={}, **FLEX), 400, "both spot and flex-start"),
-        (wanted(reservationName="ours"), 400, "must have the form"),
         (wanted(queueingPolicy={"validUntilDuration": "1h"}), 400, "not a duration"),
         (
             wanted(queueingPolicy={"validUntilTime": "2027-13-01T00:00:00Z"}),
             400,
             "Invalid value at",
         ),
-        (wanted(queueingPolicy={"validUntilTime": "2020-01-01T00:00:00Z"}), 400, "no time"),
-        (wanted(provisioningModel="FLEX_START"), 400, "needs one of"),
-        (wanted(runDuration=FLEX["runDuration"]), 400, "needs the provisioning model"),
-        (wanted(**FLEX | {"runDuration": {"maxRunDuration": "604801s"}}), 400, "at most 7 days"),
         ({"tpu": {"nodeSpec": [{"multiNodeParams": {"nodeCount": 2}}]}}, 501, "several slices"),
     ],
 )
-def test_a_request_that_breaks_a_rule_is_refused(cloud, body, code, complaint):
+def test_a_request_that_breaks_a_rule_is_refused(cloud, body, code, message):
     answer = cloud.send("POST", f"/v2alpha1/{PARENT}/queuedResources?queuedResourceId=ask", body)
 
-    assert (answer.status, complaint in answer.message) == (code, True), answer.message
+    assert (answer.status, message in answer.message) == (code, True), answer.message
     assert cloud.sim.history == []

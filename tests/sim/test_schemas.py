@@ -9,7 +9,7 @@ from tpuctl.sim.gateway.schema import parse_body
 
 
 @pytest.mark.parametrize(
-    ("fields", "complaint"),
+    ("fields", "message"),
     [
         ({"serviceAccount": {"scopes": ["a"]}}, "Unknown name \"scopes\" at 'node.serviceAccount'"),
         ({"schedulingConfig": {"spot": "yes"}}, "TYPE_BOOLEAN"),
@@ -18,11 +18,11 @@ from tpuctl.sim.gateway.schema import parse_body
         ({"health": 2}, "TYPE_ENUM"),
     ],
 )
-def test_a_node_that_does_not_fit_the_schema_is_refused(cloud, fields, complaint):
+def test_a_node_that_does_not_fit_the_schema_is_refused(cloud, fields, message):
     answer = cloud.create_node(**fields)
 
     assert answer.json["error"]["status"] == "INVALID_ARGUMENT"
-    assert complaint in answer.message
+    assert message in answer.message
 
 
 def test_compute_and_storage_refuse_in_their_own_shape(cloud):
@@ -79,7 +79,7 @@ def test_answers_fit_the_schemas_too(cloud, path):
     cloud.create_bucket()
     cloud.upload("a")
     cloud.sim.add_queued_resource("us-central1-a", "wait")
-    cloud.sim.add_instance_group("us-central1", "herd")
+    cloud.sim.add_instance_group("us-central1", "mig")
     cloud.sim.add_disk("us-central1-a", "spare")
     cloud.advance(1)
     path = {

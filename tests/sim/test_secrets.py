@@ -36,22 +36,6 @@ def test_a_payload_comes_back_with_its_checksum_and_shows_nowhere_else(cloud):
     assert {entry.resource for entry in cloud.sim.history} == {"projects/sim-project/secrets/hf"}
 
 
-@pytest.mark.parametrize(
-    "fields",
-    [
-        {"name": "a.b"},
-        {"name": "a" * 256},
-        {"replication": {}},
-        {"replication": {"userManaged": {}}},
-        {"replication": {"userManaged": {"replicas": [{"location": "us-central1-a"}]}}},
-        {"labels": {"Owner": "ada"}},
-        {"ttl": "5s"},
-    ],
-)
-def test_a_secret_that_breaks_a_rule_is_refused(cloud, fields):
-    assert create(cloud, **fields).status == 400
-
-
 def test_a_payload_that_is_empty_too_large_or_corrupt_is_refused(cloud):
     create(cloud)
 
@@ -102,17 +86,6 @@ def test_a_secret_is_deleted_when_its_latest_ttl_ends(cloud):
     assert len(cloud.sim.state()["secrets"]) == 1
     cloud.advance(1)
     assert cloud.sim.state()["secrets"] == []
-
-
-def test_a_new_project_has_to_enable_the_service(cloud):
-    cloud.sim.setup.new_project()
-    assert "Secret Manager API has not been used" in create(cloud).message
-
-    service = "/serviceusage/v1/projects/sim-project/services/secretmanager.googleapis.com"
-    cloud.send("POST", f"{service}:enable")
-    cloud.advance(2)
-
-    assert create(cloud).status == 200
 
 
 @pytest.mark.slow

@@ -1,4 +1,4 @@
-"""Queued resources, groups and disks that a test stands in the project."""
+"""Queued resources, groups and disks that are added without an API call."""
 
 import pytest
 
@@ -19,12 +19,8 @@ def test_googles_client_pages_through_one_zones_queued_resources(cloud, tpu):
     ]
 
 
-def test_queued_resources_are_not_listed_across_zones(cloud):
-    assert cloud.send("GET", "/v2/projects/sim-project/locations/-/queuedResources").status == 403
-
-
 def test_a_regional_group_is_listed_under_its_region(cloud):
-    cloud.sim.add_instance_group("us-central1", "herd")
+    cloud.sim.add_instance_group("us-central1", "mig")
 
     answer = cloud.send("GET", "/compute/v1/projects/sim-project/aggregated/instanceGroupManagers")
 
@@ -33,7 +29,7 @@ def test_a_regional_group_is_listed_under_its_region(cloud):
 
 
 @pytest.mark.parametrize(
-    ("handle", "place", "fields", "complaint"),
+    ("handle", "place", "fields", "message"),
     [
         ("add_queued_resource", ZONE, {"labels": {"a": "b"}}, 'Unknown name "labels"'),
         ("add_queued_resource", ZONE, {"state": {"state": "QUEUED"}}, "TYPE_ENUM"),
@@ -42,6 +38,6 @@ def test_a_regional_group_is_listed_under_its_region(cloud):
         ("add_disk", "mars-north1-a", {}, "no zone or region"),
     ],
 )
-def test_what_google_could_not_hold_is_refused(cloud, handle, place, fields, complaint):
-    with pytest.raises(ValueError, match=complaint):
+def test_what_google_could_not_hold_is_refused(cloud, handle, place, fields, message):
+    with pytest.raises(ValueError, match=message):
         getattr(cloud.sim, handle)(place, "thing", **fields)

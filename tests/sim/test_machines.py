@@ -46,7 +46,7 @@ def test_hosts_may_call_the_simulator_while_it_calls_them(cloud):
     assert seen == [[], ["READY"]]
 
 
-def test_a_slice_that_the_hosts_cannot_play_is_refused(cloud):
+def test_a_slice_that_the_hosts_cannot_run_is_refused(cloud):
     cloud.hosts.reason = "Four hosts need more memory."
 
     error = cloud.create_node().json["error"]

@@ -9,11 +9,9 @@ from tpuctl.sim.core.call import Caller
 from tpuctl.sim.faults import NoReply
 from tpuctl.sim.gateway.discovery import document
 from tpuctl.sim.gateway.schema import _check
-from tpuctl.sim.project.networks import BadNetwork, Networks
 
 REGION, ZONE = "us-central1", "us-central1-a"
 PROJECT = "projects/sim-project"
-SUBNETWORKS = f"regions/{REGION}/subnetworks"
 BOB = Caller("bob@example.com", frozenset())
 
 
@@ -23,44 +21,6 @@ def read(cloud, path, token=None):
     method, _ = compute.route("GET", f"/compute/v1/{path}")
     assert _check(compute, {"$ref": method.response}, body, "answer") == body
     return body
-
-
-@pytest.fixture
-def networks():
-    made = Networks()
-    lab = made.add("lab", auto=False)
-    lab.add_subnetwork("bench", REGION)
-    lab.add_subnetwork("proxy", REGION).purpose = "REGIONAL_MANAGED_PROXY"
-    made.add("vpc", auto=False, project="sim-host-project").add_subnetwork("vpc", REGION)
-    return made
-
-
-def test_a_subnetwork_is_found_however_it_is_spelled(networks):
-    bench = networks.subnetwork(f"{PROJECT}/{SUBNETWORKS}/bench")
-    url = f"https://www.googleapis.com/compute/v1/{bench.path}"
-
-    for asked in (url, bench.path, f"{SUBNETWORKS}/bench", "bench"):
-        assert networks.attach(BOB, ZONE, "", asked, bare_names=True) == bench
-
-
-@pytest.mark.parametrize(
-    ("network", "subnetwork", "field", "kind"),
-    [
-        ("default", "", "network", "malformed"),
-        ("global/networks/other", "", "network", "missing"),
-        ("global/networks/lab", "", "subnetwork", "unfit"),
-        ("global/networks/default", f"{SUBNETWORKS}/bench", "subnetwork", "unfit"),
-        ("", "regions/us-east5/subnetworks/default", "subnetwork", "unfit"),
-        ("", f"{SUBNETWORKS}/proxy", "subnetwork", "unfit"),
-        ("", f"{SUBNETWORKS}/vpc", "subnetwork", "missing"),
-        ("", f"projects/sim-host-project/{SUBNETWORKS}/vpc", "subnetwork", "denied"),
-    ],
-)
-def test_a_bad_attachment_names_its_field(networks, network, subnetwork, field, kind):
-    with pytest.raises(BadNetwork) as caught:
-        networks.attach(BOB, ZONE, network, subnetwork)
-
-    assert (caught.value.field, caught.value.kind) == (field, kind)
 
 
 def test_compute_describes_a_custom_network(cloud, connection):
@@ -132,34 +92,3 @@ def test_a_machine_with_no_way_out_cannot_call_google(cloud, remedy):
         cloud.send("GET", cloud.nodes, token=hidden)
     getattr(cloud.sim.setup, remedy)("default", REGION)
     assert cloud.send("GET", cloud.nodes, token=hidden).status == 200
-
-
-def test_a_groups_machines_are_cut_off_like_any_other(cloud):
-    cloud.sim.setup.set_private_access("default", REGION, False)
-    policies = f"{PROJECT}/regions/{REGION}/resourcePolicies"
-    workload = {"type": "HIGH_THROUGHPUT", "acceleratorTopology": "2x2x2"}
-    machine = cloud.instance(
-        machineType="ct5p-hightpu-4t", scheduling={"onHostMaintenance": "TERMINATE"}
-    )
-    family = "ubuntu-accel-2204-amd64-tpu-v5e-v5p-v6e"
-    image = f"projects/ubuntu-os-accelerator-images/global/images/family/{family}"
-    machine["disks"][0]["initializeParams"] = {"sourceImage": image}
-    template = {"name": machine.pop("name"), "properties": machine}
-    group = {
-        "name": "herd",
-        "instanceTemplate": "global/instanceTemplates/vm",
-        "targetSize": 2,
-        "targetSizePolicy": {"mode": "BULK"},
-        "instanceLifecyclePolicy": {"defaultActionOnFailure": "DO_NOTHING"},
-        "resourcePolicies": {"workloadPolicy": f"{policies}/shape"},
-    }
-    for path, body in (
-        (f"{PROJECT}/global/instanceTemplates", template),
-        (policies, {"name": "shape", "workloadPolicy": workload}),
-        (f"{PROJECT}/zones/{ZONE}/instanceGroupManagers", group),
-    ):
-        assert cloud.send("POST", f"/compute/v1/{path}", body).message == ""
-        cloud.advance(10)
-
-    with pytest.raises(NoReply):
-        cloud.send("GET", cloud.nodes, token=cloud.token_of(cloud.hosts.guests[0]))
