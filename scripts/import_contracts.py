@@ -1,5 +1,6 @@
-"""An allow-list for import-linter, whose own contracts can only name what is forbidden."""
+"""Contracts that import-linter does not have: an allow-list, and a ban on module cycles."""
 
+import graphlib
 import sys
 
 from grimp import ImportGraph
@@ -26,3 +27,25 @@ class StandardLibraryAnd(Contract):
     def render_broken_contract(self, check: ContractCheck) -> None:
         for stray in check.metadata["strays"]:
             output.print_error(stray)
+
+
+class NoCycles(Contract):
+    """No modules of `package` import each other in a cycle, even in functions or for typing.
+
+    The built-in `acyclic_siblings` would also forbid two sub-packages to use each other's modules.
+    The package's own `__init__` is left out: it names the public API for type checkers only.
+    """
+
+    package = fields.StringField()
+
+    def check(self, graph: ImportGraph, verbose: bool) -> ContractCheck:
+        modules = sorted(graph.find_descendants(str(self.package)))
+        imports = {module: graph.find_modules_directly_imported_by(module) for module in modules}
+        try:
+            graphlib.TopologicalSorter(imports).prepare()
+        except graphlib.CycleError as error:
+            return ContractCheck(kept=False, metadata={"cycle": error.args[1]})
+        return ContractCheck(kept=True)
+
+    def render_broken_contract(self, check: ContractCheck) -> None:
+        output.print_error(" -> ".join(reversed(check.metadata["cycle"])))

@@ -62,7 +62,7 @@ def test_a_live_cluster_is_watched_and_taken_down_and_its_work_resumed(old, tpuc
     until(lambda: tpuctl.objects("work/"))
     tpuctl("down")
     assert hardware(tpuctl) == []
-    assert old("status", "--json").json["reason"].endswith("took it down")
+    assert old("status", "--json").json["reason"].endswith("deleted it")
 
     tpuctl(*up(TWO_HOSTS))
     resumed = tpuctl("run", job.write('cat "$TPUCTL_CHECKPOINT_DIR"/shard-*'), "--resume", 1)

@@ -4,7 +4,7 @@ import pytest
 
 from tpuctl import errors
 from tpuctl.cloud.models import Operation
-from tpuctl.cluster.reconcile.decide import Answer, Observation, decide
+from tpuctl.cluster.reconcile.decide import CreateResponse, Observation, decide
 from tpuctl.protocol.cluster import ClusterRecord, MachineSpec, ResourceRecord
 from tpuctl.protocol.hosts import HostRecord
 from tpuctl.protocol.limits import UNANSWERED_CREATE_SECONDS
@@ -32,8 +32,8 @@ def hosts(*states):
 
 
 def step(before, observation=None, answer=None, *, now=NOW, may_create=True):
-    observations, answers = ({"node": x} if x else {} for x in (observation, answer))
-    return decide(before, observations, answers, now=now, may_create=may_create)
+    observations, responses = ({"node": x} if x else {} for x in (observation, answer))
+    return decide(before, observations, responses, now=now, may_create=may_create)
 
 
 def test_a_create_is_in_the_record_before_it_is_sent():
@@ -86,7 +86,9 @@ def test_an_unanswered_create_is_waited_out_before_it_counts_as_absent():
 
 
 def test_a_create_that_was_never_sent_needs_no_wait():
-    decision = step(record(SENT).ended("done", NOW), ABSENT, Answer(SENT.sent_at, sent=False))
+    decision = step(
+        record(SENT).ended("done", NOW), ABSENT, CreateResponse(SENT.sent_at, sent=False)
+    )
 
     assert decision.record.resources == ()
 
@@ -100,7 +102,9 @@ def test_a_resend_keeps_the_name_and_remembers_the_first_may_still_land():
 
 def test_not_found_just_after_a_create_is_not_believed():
     created = step(
-        record(SENT), Observation(None, Operation(done=True)), Answer(SENT.sent_at, operation="op")
+        record(SENT),
+        Observation(None, Operation(done=True)),
+        CreateResponse(SENT.sent_at, operation="op"),
     )
 
     assert step(created.record, ABSENT, now=NOW + 20).record.resource("tpu").retired is None
@@ -122,7 +126,7 @@ def test_not_found_just_after_a_create_is_not_believed():
 )
 def test_each_refusal_has_its_own_next_zone(error, tries):
     decision = step(
-        record(SENT), ABSENT, Answer(SENT.sent_at, error=error("", cause="no", remedy=""))
+        record(SENT), ABSENT, CreateResponse(SENT.sent_at, error=error("", cause="no", remedy=""))
     )
 
     assert [resource.zone for resource in decision.creates] == tries
@@ -155,7 +159,7 @@ def test_each_slice_has_its_own_resource_name_and_failures():
 
     created = step(two)
     first, second = created.creates
-    refused = Answer(second.sent_at, error=errors.NoCapacity("", cause="no", remedy=""))
+    refused = CreateResponse(second.sent_at, error=errors.NoCapacity("", cause="no", remedy=""))
     after = decide(
         created.record, {second.name: ABSENT}, {second.name: refused}, now=NOW, may_create=True
     )

@@ -48,7 +48,7 @@ def test_a_pod_asked_for_in_us_central1_f_moves_and_warns_of_the_grant(answer):
     placement = place("v2-32", "us-central1-f", changes={"us-central1-f": answer})
 
     assert (placement.zones, placement.region) == (("us-central1-a",), "us-central1")
-    assert "grant for us-central1-f does not follow" in placement.warnings[0]
+    assert "grant for us-central1-f does not apply" in placement.warnings[0]
 
 
 def test_exact_zone_refuses_to_move():

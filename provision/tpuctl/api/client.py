@@ -135,10 +135,10 @@ class Client:
 
         project = self._session.cloud.project
         presumed = options.in_project(project, self.now())
-        cluster_plan = plan.draw(self._session, presumed)
+        cluster_plan = plan.make(self._session, presumed)
         # Only now is the true date known, and a grant that has lapsed would be billed in full.
         if (options := options.in_project(project, self.now())) != presumed:
-            cluster_plan = plan.draw(self._session, options)
+            cluster_plan = plan.make(self._session, options)
         return UpPlan.of(self._session, options, cluster_plan, self._on_event)
 
     def _name_to_extend(self, name: str | None) -> str:

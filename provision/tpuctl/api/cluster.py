@@ -34,7 +34,7 @@ class Cluster(Hosts):
     def __init__(
         self, session: Session, ref: ClusterRef, on_event: OnEvent, *, adopted: bool = False
     ) -> None:
-        """It is `adopted` if `up` found it there."""
+        """`adopted` means that `up` did not create it."""
         self._session, self._ref, self._on_event = session, ref, on_event
         self._store, self._adopted = session.store(ref.location), adopted
         self.name = ref.name
@@ -48,7 +48,9 @@ class Cluster(Hosts):
     def __exit__(self, *_: object) -> None:
         """Take it down, ending any run, unless `up` found it already there."""
         if self._adopted:
-            note = f"Cluster {self.name} was up before, so it stays up, and bills."
+            note = (
+                f"Cluster {self.name} already existed, so it was not deleted and is still billing."
+            )
             self._on_event(Event("cluster", note, "warning"))
             return
         plan = self._plan_down(purge=False)
@@ -109,7 +111,7 @@ class Cluster(Hosts):
         """Upload a folder as it is, under a name or to a gs:// URL, and return its URL.
 
         It skips what is there, and replaces a file only with `yes`. If the bucket has files that
-        the folder lacks, use `plan_push` and its `delete`.
+        the folder does not, use `plan_push` and its `delete`.
         """
         plan = self.plan_push(folder, to, allow_egress=allow_egress)
         for warning in plan.warnings:
@@ -127,7 +129,7 @@ class Cluster(Hosts):
     ) -> "PushPlan":
         """Say what `push` would upload. Nothing changes until the plan is applied.
 
-        If the bucket has files that the folder lacks, `delete` must say whether they go.
+        If the bucket has files that the folder does not, `delete` must be True or False.
         """
         from tpuctl.api.data import plan_push
 
@@ -147,9 +149,9 @@ class Cluster(Hosts):
         """The runs in its bucket, oldest first, with those of earlier clusters of this name."""
         from tpuctl.cluster.runs.stranded import is_stranded, stranded
 
-        book, now = RunStore(self._store), self._session.clock.time()
-        numbers = book.numbers()[-last if last else 0 :]
-        states, requests = book.states(numbers), parallel_map(book.request, numbers)
+        store, now = RunStore(self._store), self._session.clock.time()
+        numbers = store.numbers()[-last if last else 0 :]
+        states, requests = store.states(numbers), parallel_map(store.request, numbers)
         record = discovery.with_record(self._session, self._ref).record
         pairs = zip(requests, states, strict=True)
         runs = [describe(request, state, record, now) for request, state in pairs if request]
@@ -177,14 +179,14 @@ class Cluster(Hosts):
         session, change = self._session, LimitChange.parse(idle, ttl, budget)
         if change == LimitChange():
             raise errors.BadInput(
-                "Which limit should change?",
-                cause="None was given.",
+                "No limit was given.",
+                cause="`extend` changes a cluster's idle timeout, time limit or budget.",
                 remedy="Add --idle, --ttl or --budget, as in --ttl 2h.",
             )
         ref = discovery.with_record(session, self._ref)
         if dry_run:
-            foreseen = limits.changed(ref.require_record(), change, session.clock.time())
-            return status(session, replace(ref, record=foreseen))
+            preview = limits.with_limits(ref.require_record(), change, session.clock.time())
+            return status(session, replace(ref, record=preview))
         errors.require_consent(ref.foreign_to(session), yes=yes)
         limits.extend(session, self._store, ref.require_record(), change, self._on_event)
         return self.status()
@@ -195,15 +197,17 @@ class Cluster(Hosts):
         from tpuctl.api.run import Run
         from tpuctl.cluster.runs.resume import find_request
 
-        book = RunStore(self._store)
-        number = str(which if which is not None else max(book.numbers(), default=0))
+        store = RunStore(self._store)
+        number = str(which if which is not None else max(store.numbers(), default=0))
         if request := find_request(self._session, self._ref, number):
             return Run(self._session, self._ref, request, self._on_event)
-        latest = max(book.numbers(), default=0)
+        latest = max(store.numbers(), default=0)
         raise errors.BadInput(
             f"Cluster {self.name} has no run{'s' if which is None else f' {which}'}.",
-            cause=f"Its latest is number {latest}." if latest else "Nothing has been run on it.",
-            remedy="Give a run's number or its id." if latest else "Try `tpuctl run mnist`.",
+            cause=f"The latest run is number {latest}."
+            if latest
+            else "Nothing has been run on it.",
+            remedy="Use a run's number or ID." if latest else "Try `tpuctl run mnist`.",
         )
 
     @readable
@@ -211,10 +215,10 @@ class Cluster(Hosts):
         """The latest that you submitted."""
         from tpuctl.api.run import Run
 
-        book = RunStore(self._store)
-        numbers = sorted(book.numbers(), reverse=True)
+        store = RunStore(self._store)
+        numbers = sorted(store.numbers(), reverse=True)
         for first in range(0, len(numbers), _BATCH):
-            for request in parallel_map(book.request, numbers[first : first + _BATCH]):
+            for request in parallel_map(store.request, numbers[first : first + _BATCH]):
                 run = request and Run(self._session, self._ref, request, self._on_event)
                 if run and not run.needs_consent:
                     return run
@@ -222,7 +226,7 @@ class Cluster(Hosts):
         raise errors.BadInput(
             f"You have no run on cluster {self.name}.",
             cause=" ".join(latest.needs_consent),
-            remedy=f"If you mean that one, give its number: {latest.number}.",
+            remedy=f"To use that run, give its number: {latest.number}.",
         )
 
     def down(self, *, purge: bool = False, yes: bool = False) -> "DownResult":

@@ -24,12 +24,12 @@ class DownPlan:
     unfinished_runs: tuple[int, ...]
     warnings: tuple[str, ...]
     needs_consent: tuple[str, ...]
-    """Why applying it needs `yes`: it would destroy data, a live run or another's cluster."""
+    """Why applying it needs `yes`: it would destroy data, a live run or someone else's cluster."""
     simulated: bool
     _remove: Callable[[bool], DownResult] = field(repr=False, compare=False)
 
     def apply(self, *, yes: bool = False) -> DownResult:
-        """Return once each resource has been seen to be gone; otherwise raise StillBilling.
+        """Return once each resource is confirmed to be deleted; otherwise raise StillBilling.
 
         Unless the plan purges, a file that a host cannot save raises NeedsConsent instead.
         """
@@ -54,8 +54,8 @@ class DownPlan:
         refs = plan.refs
 
         def remove(yes: bool) -> DownResult:
-            reason = f"{session.owner} took it down"
-            result = Teardown(session, on_event, ask_hosts=True, may_end_runs=yes).run(
+            reason = f"{session.owner} deleted it"
+            result = Teardown(session, on_event, save_first=True, may_end_runs=yes).run(
                 refs, roles, reason=reason, purge=purge
             )
             for ref in refs:

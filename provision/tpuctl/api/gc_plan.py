@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from tpuctl import errors
 from tpuctl.catalog import prices
 from tpuctl.cluster.down.teardown import Item
-from tpuctl.cluster.gc.delete import Collector, GcResult
+from tpuctl.cluster.gc.delete import GcResult, OrphanDeleter
 from tpuctl.cluster.gc.inventory import PLURALS, take_inventory
 from tpuctl.cluster.gc.report import Finding, findings
 from tpuctl.cluster.listing import Gap, Kind
@@ -24,7 +24,7 @@ class GcPlan:
     deletes: tuple[Item, ...]
     """Those that are ours and orphaned."""
     unread: tuple[Gap, ...]
-    """Listings that failed. There may be more behind each."""
+    """Listings that failed. Each may hide more resources."""
     complete: bool
     """Every listing and every record could be read."""
     needs_consent: tuple[str, ...]
@@ -47,7 +47,7 @@ class GcPlan:
             tuple(gaps),
             not gaps and all(f.verdict != "unknown" for f in found),
             tuple(
-                f"Run {f.classification.live_run} has not finished on {f.name}."
+                f"Run {f.classification.live_run} is running on {f.name}, and would be killed."
                 for f in found
                 if f.classification.live_run
             ),
@@ -59,29 +59,29 @@ class GcPlan:
 
     def require_complete(self) -> None:
         """Raise, with this plan as the error's `result`, unless everything could be read."""
-        if error := self._incompleteness():
+        if error := self._incomplete_error():
             error.result = self
             raise error
 
     def apply(self, *, yes: bool = False) -> GcResult:
-        """Delete the orphans, and return once each has been seen to be gone.
+        """Delete the orphans, and return once each is confirmed to be gone.
 
-        Raises StillBilling if one was not, or if another could be behind what was not read.
+        Raises StillBilling if one was not, or if a failed listing could hide another.
         """
         errors.require_consent(self.needs_consent, yes=yes)
         orphans = [f for f in self.resources if f.verdict == "orphaned"]
-        collector = Collector(self._session, orphans, self._on_event)
-        collector.run()
-        result, error = collector.result, self._incompleteness()
-        doubts = [str(item) for item in result.remaining]
-        doubts += (str(f.item) for f in self.resources if f.verdict == "unknown")
+        deleter = OrphanDeleter(self._session, orphans, self._on_event)
+        deleter.run()
+        result, error = deleter.result, self._incomplete_error()
+        unconfirmed = [str(item) for item in result.remaining]
+        unconfirmed += (str(f.item) for f in self.resources if f.verdict == "unknown")
         if self.unread:
-            doubts.append("whatever could not be listed")
-        if doubts:
-            causes = [f"{e.problem} {e.cause}".strip() for e in collector.failures]
-            remedies = [e.remedy for e in collector.failures]
+            unconfirmed.append("resources that could not be listed")
+        if unconfirmed:
+            causes = [f"{e.problem} {e.cause}".strip() for e in deleter.failures]
+            remedies = [e.remedy for e in deleter.failures]
             error = errors.StillBilling(
-                doubts,
+                unconfirmed,
                 cause=_lines([*causes, error.cause if error else ""]),
                 remedy=_lines(
                     [*remedies, error.remedy if error else "", "Run `tpuctl gc --delete` again."]
@@ -92,21 +92,21 @@ class GcPlan:
             raise error
         return result
 
-    def _incompleteness(self) -> errors.TpuctlError | None:
-        unjudged = [(f, f.classification.error) for f in self.resources if f.classification.error]
-        failures = [gap.error for gap in self.unread] + [error for _, error in unjudged]
+    def _incomplete_error(self) -> errors.TpuctlError | None:
+        unknown = [(f, f.classification.error) for f in self.resources if f.classification.error]
+        failures = [gap.error for gap in self.unread] + [error for _, error in unknown]
         if not failures:
             return None
         setup = any(isinstance(error, errors.SetupError) for error in failures)
         return (errors.SetupError if setup else errors.Unavailable)(
-            "The list is not complete.",
-            cause=_lines([*_gaps_in_words(self.unread), *(f.reason for f, _ in unjudged)]),
+            "The list is incomplete.",
+            cause=_lines([*_describe_gaps(self.unread), *(f.reason for f, _ in unknown)]),
             remedy=_lines([error.remedy for error in failures]),
         )
 
 
 def _matters(session: Session, gap: Gap, found: Sequence[Finding]) -> bool:
-    """Secret Manager is optional, so being shut out of it counts only for those who used it."""
+    """Secret Manager is optional, so having no access matters only to those who used it."""
     if gap.kind != "secret" or not isinstance(gap.error, errors.SetupError):
         return True
     records = (f.classification.ref.record for f in found if f.classification.ref)
@@ -114,7 +114,7 @@ def _matters(session: Session, gap: Gap, found: Sequence[Finding]) -> bool:
     return used and not isinstance(gap.error, errors.ApiDisabled)
 
 
-def _gaps_in_words(gaps: Sequence[Gap]) -> list[str]:
+def _describe_gaps(gaps: Sequence[Gap]) -> list[str]:
     # Grouped by error class, or one missing permission would be repeated for forty zones.
     groups: dict[tuple[Kind, type], list[Gap]] = {}
     for gap in gaps:

@@ -28,10 +28,10 @@ class LimitStatus:
     """The activity that keeps the idle limit from counting."""
 
 
-def closed(
+def with_end_times(
     record: ClusterRecord, heartbeats: Mapping[str, Sequence[float]], now: float
 ) -> ClusterRecord:
-    """With the end noted of machines that went while no reconciler was watching, by their names."""
+    """Set `ended_at` for machines that went unobserved. `heartbeats` has those, by name."""
     for resource in record.resources:
         if resource.name in heartbeats and not resource.ended_at:
             beats, latest = heartbeats[resource.name], now
@@ -55,14 +55,14 @@ def limits(
 ) -> tuple[LimitStatus, ...]:
     if record.tombstone:
         return ()
-    falls: dict[str, float] = {d.limit: d.at for d in deadlines(record, activity, now)}
+    expiry: dict[str, float] = {d.limit: d.at for d in deadlines(record, activity, now)}
     if any(record.status(spec.slice_id).awaited(now) for spec in record.specs):
-        falls.pop("idle", None)
+        expiry.pop("idle", None)
     values = {"idle": record.limits.idle, "ttl": record.limits.ttl, "budget": record.limits.budget}
     names = [*(name for name, value in values.items() if value), *more]
-    names += ["grant"] * ("grant" in falls)
+    names += ["grant"] * ("grant" in expiry)
     held, enforced = {"idle": activity.use} if activity else {}, record.can_delete_itself
     return tuple(
-        LimitStatus(name, values.get(name), falls.get(name), enforced, held.get(name, ""))
+        LimitStatus(name, values.get(name), expiry.get(name), enforced, held.get(name, ""))
         for name in names
     )

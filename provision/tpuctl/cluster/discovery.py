@@ -50,16 +50,16 @@ class ClusterRef:
         return wanted or bool(self.machines) or self.problem is not None
 
     def foreign_to(self, session: Session) -> tuple[str, ...]:
-        """A reason to ask before changing it, if it is another person's."""
+        """A reason to ask for confirmation before changing it, if it is someone else's."""
         theirs = self.owner != session.owner
-        return (f"Cluster {self.name} belongs to {self.owner}.",) if theirs else ()
+        return (f"Cluster {self.name} belongs to {self.owner}, not to you.",) if theirs else ()
 
     def require_record(self) -> ClusterRecord:
         if self.record is None:
             raise self.problem or errors.NoCluster(
                 f"Cluster {self.name} has no record.",
                 cause=f"{self.location.url(paths.CLUSTER)} is missing.",
-                remedy=f"Run `tpuctl down -n {self.name}` to remove what is left of it.",
+                remedy=f"Run `tpuctl down -n {self.name}` to delete what is left of it.",
             )
         return self.record
 
@@ -118,16 +118,18 @@ def find(session: Session, name: str | None) -> ClusterRef:
             return refs[0]
     discovered.require_complete()
     others = sorted({ref.name for ref in discovered.refs if ref.live})
+    project = session.cloud.project
     if name:
-        remedy = f"`tpuctl ls` shows the names, and `tpuctl up -n {name} --size SIZE` makes it."
+        remedy = f"`tpuctl ls` lists the clusters. `tpuctl up -n {name} --size SIZE` creates it."
     else:
-        remedy = "Pick one with --name." if others else "Make one with `tpuctl up --size SIZE`."
+        remedy = "Pick one with --name." if others else "Create one with `tpuctl up --size SIZE`."
     if (saved := session.logs_folder / (name or "")).is_dir():
         remedy += f" Logs that `down` saved are in {saved}."
     raise errors.NoCluster(
         f"There is no cluster named {name}." if name else "You have no cluster.",
-        cause=f"Project {session.cloud.project} has "
-        + (f"only other people's: {', '.join(others)}." if others else "no trace of one."),
+        cause=f"Other users have clusters in project {project}: {', '.join(others)}."
+        if others
+        else f"None was found in project {project}.",
         remedy=remedy,
     )
 
@@ -137,14 +139,14 @@ def choose(session: Session, refs: Sequence[ClusterRef], name: str | None) -> li
     if name is None:
         own = [ref for ref in refs if ref.owner == session.owner]
         live = [ref for ref in own if ref.live]
-        # One that a limit ended keeps its last resources, as nobody was left to see them go.
+        # One that a limit ended keeps its last resources, as nothing was left to update it.
         running = [s for s in live if s.machines or not (s.record and s.record.tombstone)]
         names = sorted({ref.name for ref in running or live or own})
         if len(names) > 1:
             raise errors.BadInput(
-                "Which cluster?",
-                cause=f"You have several: {', '.join(names)}.",
-                remedy=f"Name one, as in --name {names[0]}.",
+                "You have more than one cluster.",
+                cause=f"Your clusters are: {', '.join(names)}.",
+                remedy=f"Pick one, as in --name {names[0]}.",
             )
         return [ref for ref in own if ref.name in names]
     return [ref for ref in refs if ref.name == name]
@@ -170,7 +172,7 @@ def with_record(session: Session, ref: ClusterRef) -> ClusterRef:
 
 
 def _owner(ref: ClusterRef, record: ClusterRecord | None) -> str:
-    """Under another's name, a job's cluster would be given that person's runs and secrets."""
+    """The record counts only with its checksum, or a job could pose as another user's cluster."""
     if record is None:
         return ref.owner
     if ref.bucket and checksums.of_cluster(record, ref.location).keys() - ref.bucket.labels:
@@ -181,9 +183,11 @@ def _owner(ref: ClusterRef, record: ClusterRecord | None) -> str:
 def unreadable(error: BadRecord) -> errors.UnreadableRecord:
     newer = isinstance(error, NewerFormat)
     return (errors.NewerRecord if newer else errors.UnreadableRecord)(
-        "A newer tpuctl wrote this cluster's records." if newer else "A record cannot be read.",
+        "A newer tpuctl wrote this cluster's records."
+        if newer
+        else "Could not read one of the cluster's records.",
         cause=str(error),
-        remedy="Upgrade tpuctl." if newer else "`tpuctl down` can still delete the hardware.",
+        remedy="Upgrade tpuctl." if newer else "`tpuctl down` can still delete its machines.",
     )
 
 
@@ -191,10 +195,10 @@ def require_current(record: ClusterRecord) -> None:
     """Before giving a cluster a new machine or run, neither of which its agents could work with."""
     if record.outdated and not record.tombstone:
         raise errors.BadInput(
-            f"An earlier version of tpuctl made cluster {record.name}.",
-            cause="Its machines still run that version, so it can take no new machine or run.",
-            remedy=f"Run `tpuctl down -n {record.name}`, which keeps the bucket if it holds your "
-            "work, and then `tpuctl up` again.",
+            f"Cluster {record.name} was created by an earlier version of tpuctl.",
+            cause="Its machines still run that version, so you cannot add machines or runs to it.",
+            remedy=f"Run `tpuctl down -n {record.name}`, which keeps the bucket if it has your "
+            "files, and then `tpuctl up` again.",
         )
 
 
@@ -222,6 +226,8 @@ class Remembered:
 
 @dataclass(frozen=True)
 class Cache:
+    """The clusters that this computer has used, so that those in users' buckets are found."""
+
     session: Session
 
     def all(self) -> list[Remembered]:

@@ -19,7 +19,7 @@ def refusal(far: Sequence[tuple[BucketInfo, str]], region: str) -> BadInput:
     shared = set.intersection(*(set(bucket.regions) for bucket, _ in far))
     move = f" or a TPU in {min(shared)}" if shared else ""
     return BadInput(
-        f"Bucket {where}, and the TPU in {region}.",
+        f"Bucket {where}, but the TPU is in {region}.",
         cause=f"{named}Google charges for every byte that crosses regions, each time a host "
         "reads it.",
         remedy=f"Use a bucket in {region}{move}, or accept the charges with --allow-egress.",
@@ -27,14 +27,14 @@ def refusal(far: Sequence[tuple[BucketInfo, str]], region: str) -> BadInput:
 
 
 def check_names(session: Session, names: Iterable[str], region: str) -> list[str]:
-    """Return a warning for each bucket whose place cannot be learned."""
+    """Return a warning for each bucket whose location cannot be read."""
     warnings = []
     for name in sorted(set(names)):
         try:
-            bucket, why = session.cloud.storage.get(name), "there is no such bucket"
+            bucket, why = session.cloud.storage.get(name), "the bucket does not exist"
         except PermissionDenied:
             # Public data sets let anyone read their objects, but not where they are.
-            bucket, why = None, "you may not read its location"
+            bucket, why = None, "you do not have permission to read its location"
         if bucket:
             check(bucket, region)
         else:

@@ -1,4 +1,4 @@
-"""Keeps a job from steering the user's credentials through the cluster record.
+"""Verifies the record's checksums, so that a job cannot use it to abuse the user's credentials.
 
 Before a laptop makes a machine, grants a role or posts a notification because the record says so,
 it looks for that part's checksum in the bucket's labels. `up` puts it there before it writes the
@@ -27,7 +27,7 @@ class Integrity:
         """`info` saves a call. It must be of a bucket that is the project's, or that was named."""
         self._session, self._location = session, location
         self._known: Labels = dict(info.labels) if info else {}
-        self._unsettled: Labels = {}
+        self._pending: Labels = {}
 
     @classmethod
     def of(cls, session: Session, ref: ClusterRef) -> "Integrity":
@@ -40,13 +40,13 @@ class Integrity:
             for resource in record.resources
             if not resource.retired and (spec := record.spec(resource.slice_id))
         )
-        if not (placed and self._holds(checksums.of_record(record, self._location))):
-            raise self._refusal(record)
+        if not (placed and self._has(checksums.of_record(record, self._location))):
+            raise self._error(record)
 
     def notifiable(self, record: ClusterRecord) -> ClusterRecord:
-        """Without a URL to notify that no person gave."""
+        """The record, without its notification URL unless the user set that."""
         wanted = checksums.of_notify(record, self._location)
-        if self._holds(wanted):
+        if self._has(wanted):
             return record
         # The first release made no checksums, and a job cannot remove those of a later one.
         unchecked = record.outdated and bucket.is_own(self._location)
@@ -56,32 +56,32 @@ class Integrity:
     def approve(self, labels: Labels, *, stored: bool = False) -> bool:
         """Call it before the record is written. `stored` says that a new bucket came with them.
 
-        Returns False if only this laptop could note them.
+        Returns False if only this laptop could store them.
         """
         if stored:
             self._known |= labels
-        elif not self._holds(labels):
-            self._unsettled |= labels
+        elif not self._has(labels):
+            self._pending |= labels
             try:
                 self._session.cloud.storage.label(self._location.bucket, labels)
             except (errors.PermissionDenied, errors.Rejected):
                 if bucket.is_own(self._location):
                     raise
-                self._note_locally(labels)
+                self._store_locally(labels)
                 return False
             finally:
                 self._known |= labels
         return True
 
-    def settle(self, record: ClusterRecord) -> None:
+    def remove_stale(self, record: ClusterRecord) -> None:
         """Once the record is written: withdraw earlier approvals, which a job could replay."""
         location, notify = self._location, checksums.of_notify(record, self._location)
         current = checksums.of_record(record, location)
         current |= notify if notify.keys() <= self._known.keys() else {}
-        written = {key: value for key, value in self._unsettled.items() if key in current}
+        written = {key: value for key, value in self._pending.items() if key in current}
         # If the new slice never comes, `up` without a size asks for the last one again.
         former = record.status("tpu").former
-        kept = self._unsettled | (checksums.of_spec(record, location, former) if former else {})
+        kept = self._pending | (checksums.of_spec(record, location, former) if former else {})
 
         def stale(labels: Labels) -> Labels:
             found = checksums.superseded(labels, location, current, record.id)
@@ -91,11 +91,11 @@ class Integrity:
             return
         # The labels first: if the cluster lives after that, none of them is a successor's.
         labels = self._read()
-        if self._lives(record):
-            # A rival that had the name for a while may have withdrawn ours.
+        if self._is_live(record):
+            # Another `up` that briefly had the name may have removed ours.
             lost = {key: value for key, value in written.items() if key not in labels}
             self._change(labels, lost, stale(labels | self._local()))
-        self._unsettled = {k: v for k, v in self._unsettled.items() if k not in written}
+        self._pending = {k: v for k, v in self._pending.items() if k not in written}
         withdrawn = stale(self._known)
         self._known = {k: v for k, v in self._known.items() if k not in withdrawn}
 
@@ -107,11 +107,11 @@ class Integrity:
                 labels, {}, checksums.at(labels | self._local(), self._location, cluster_id)
             )
 
-    def _lives(self, record: ClusterRecord) -> bool:
+    def _is_live(self, record: ClusterRecord) -> bool:
         now = read_record(self._session.store(self._location), ClusterRecord, paths.CLUSTER)
         return now is not None and now.id == record.id and not now.tombstone
 
-    def _holds(self, wanted: Labels) -> bool:
+    def _has(self, wanted: Labels) -> bool:
         if not wanted.keys() <= self._known.keys():
             self._known |= self._local() | self._read()
         return wanted.keys() <= self._known.keys()
@@ -125,7 +125,7 @@ class Integrity:
                 self._session.cloud.storage.label(self._location.bucket, change)
 
     def _read(self) -> Labels:
-        """A job can make a machine that points to a stranger's bucket, with any labels."""
+        """A job can make a machine that points to someone else's bucket, with any labels."""
         storage, name = self._session.cloud.storage, self._location.bucket
         named = any(each.location == self._location for each in Cache(self._session).all())
         if bucket.is_own(self._location):
@@ -146,25 +146,26 @@ class Integrity:
             return {file.name: file.read_text() for file in self._folder.iterdir()}
         return {}
 
-    def _note_locally(self, labels: Labels) -> None:
+    def _store_locally(self, labels: Labels) -> None:
         with contextlib.suppress(OSError):
             self._folder.mkdir(parents=True, exist_ok=True)
             for key, value in labels.items():
                 (self._folder / key).write_text(value)
 
-    def _refusal(self, record: ClusterRecord) -> errors.TpuctlError:
-        if not self._lives(record):
-            remedy = f"`tpuctl up -n {record.name} --size SIZE` makes a new one."
+    def _error(self, record: ClusterRecord) -> errors.TpuctlError:
+        if not self._is_live(record):
+            remedy = f"`tpuctl up -n {record.name} --size SIZE` creates a new one."
             return errors.NoCluster(f"Cluster {record.name} has ended.", cause="", remedy=remedy)
         cause = (
             f"{self._location.url(paths.CLUSTER)} does not match the checksums that `up` put in "
-            "the bucket's labels. A job may have changed it, so nothing is made or granted by it."
+            "the bucket's labels. A job may have changed it, so tpuctl will not create machines "
+            "or grant roles for this cluster."
         )
-        remedy = f"Run `tpuctl down -n {record.name}`, which keeps your work, and `up` again."
+        remedy = f"Run `tpuctl down -n {record.name}`, which keeps your files, then `up` again."
         if not bucket.is_own(self._location):
             remedy += (
                 " If the bucket is in another project, first try `up` with its --bucket. If it "
-                "could not be labelled, use the laptop that made the cluster."
+                "could not be labeled, use the computer that created the cluster."
             )
         problem = f"The record of cluster {record.name} cannot be trusted."
         return errors.SetupError(problem, cause=cause, remedy=remedy)

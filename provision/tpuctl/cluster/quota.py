@@ -1,4 +1,4 @@
-"""Names what holds a quota, since Google's error does not."""
+"""Lists the resources that use an exceeded quota, which Google's error does not."""
 
 from collections.abc import Iterator, Sequence
 
@@ -10,35 +10,35 @@ from tpuctl.cluster.reconcile import failures
 from tpuctl.protocol.cluster import CreateFailure, MachineSpec
 from tpuctl.resources import labels
 
-_MAX = 10
+_MAX_LINES = 10
 
 
 def explained(cloud: Cloud, error: errors.TpuctlError, spec: MachineSpec) -> errors.TpuctlError:
     """`error`, with what uses each exceeded quota added to its cause."""
-    if isinstance(error.result, failures.Refused):
+    if isinstance(error.result, failures.FailureReport):
         error.cause += usage(cloud, error.result.failures, spec)
     return error
 
 
 def usage(cloud: Cloud, failed: Sequence[CreateFailure], spec: MachineSpec) -> str:
     """Lines that list what uses the exceeded quotas, each after a newline. "" if none was."""
-    full = {f.zone: f for f in failed if issubclass(failures.kind(f), errors.QuotaExceeded)}
+    full = {f.zone: f for f in failed if issubclass(failures.error_class(f), errors.QuotaExceeded)}
     if not full:
         return ""
     try:
-        found = [line for failure in full.values() for line in _holders(cloud, failure, spec)]
+        found = [line for failure in full.values() for line in _quota_users(cloud, failure, spec)]
     except errors.TpuctlError as error:
-        return f"\nCould not list what holds the quota. {error.cause}"
+        return f"\nCould not list what uses the quota. {error.cause}"
     lines = list(dict.fromkeys(found))
     if not lines:
-        return "\nNothing else holds it, so the limit is too low."
-    if len(lines) > _MAX:
-        lines[_MAX:] = [f"and {len(lines) - _MAX} more: `tpuctl gc` lists them all"]
-    return "\n  ".join(["\nThe quota is held by:", *lines])
+        return "\nNothing else is using this quota, so its limit is too low."
+    if len(lines) > _MAX_LINES:
+        lines[_MAX_LINES:] = [f"and {len(lines) - _MAX_LINES} more: `tpuctl gc` lists them all"]
+    return "\n  ".join(["\nThe quota is in use by:", *lines])
 
 
-def _holders(cloud: Cloud, failure: CreateFailure, spec: MachineSpec) -> Iterator[str]:
-    kind, region = failures.kind(failure), region_of(failure.zone)
+def _quota_users(cloud: Cloud, failure: CreateFailure, spec: MachineSpec) -> Iterator[str]:
+    kind, region = failures.error_class(failure), region_of(failure.zone)
 
     def counts(zone: str) -> bool:
         regional = kind is errors.RegionQuotaExceeded and region_of(zone) == region
@@ -49,7 +49,7 @@ def _holders(cloud: Cloud, failure: CreateFailure, spec: MachineSpec) -> Iterato
     if spec.api == "tpu" and failure.role == "tpu":
         nodes = [node for node in cloud.tpu.list().machines if counts(node.zone)]
         zones = filter(counts, cloud.tpu.zones())
-        # A request holds quota in every state, and its node is the same claim.
+        # A queued resource uses quota in every state, and its node does not count twice.
         requests = [request for zone in zones for request in cloud.queue.list(zone).machines]
         for noun, machines in (
             ("TPU", [n for n in nodes if not n.parent]),

@@ -1,4 +1,4 @@
-"""How a cluster is doing, from its record, Google's view of its machines, and its agents."""
+"""Builds a cluster's status from its record, Google's APIs and its hosts' heartbeats."""
 
 import contextlib
 from collections.abc import Callable, Sequence
@@ -9,7 +9,7 @@ from typing import Any, Literal, TypeVar
 from tpuctl.cluster import cost
 from tpuctl.cluster.cost import LimitStatus, Spend
 from tpuctl.cluster.discovery import ClusterRef
-from tpuctl.cluster.limits import UseWatch
+from tpuctl.cluster.limits import IdleChecker
 from tpuctl.cluster.runs.stranded import stranded
 from tpuctl.errors import TpuctlError
 from tpuctl.parallel import Once, parallel_map
@@ -30,8 +30,8 @@ from tpuctl.session import Session
 T = TypeVar("T")
 
 
-class CachedStore:
-    """A `Store` that repeats its answers, and its errors. Only for what changes nothing."""
+class _CachedStore:
+    """A read-only `Store` that caches its results and its errors."""
 
     def __init__(self, store: Store) -> None:
         self._store, self._once = store, Once()
@@ -50,19 +50,16 @@ class CachedStore:
         raise TypeError("a cached store would not see its own delete")
 
 
-def asking_early(works: Sequence[Callable[[], T]], *questions: Callable[[], object]) -> list[T]:
-    """Return the results of `works`. All goes at once, as each waits on the network."""
-    calls: list[Callable[[], Any]] = [
-        *works,
-        *(partial(_quietly, question) for question in questions),
-    ]
-    return parallel_map(lambda call: call(), calls)[: len(works)]
+def _with_prefetch(tasks: Sequence[Callable[[], T]], *prefetches: Callable[[], object]) -> list[T]:
+    """Return the results of `tasks`, and run `prefetches` in parallel to fill a cache."""
+    calls: list[Callable[[], Any]] = [*tasks, *(partial(_quietly, each) for each in prefetches)]
+    return parallel_map(lambda call: call(), calls)[: len(tasks)]
 
 
-def _quietly(question: Callable[[], object]) -> None:
-    """A failure comes again when the answer is used."""
+def _quietly(prefetch: Callable[[], object]) -> None:
+    """The cache raises the error again when the result is used."""
     with contextlib.suppress(TpuctlError, BadRecord):
-        question()
+        prefetch()
 
 
 State = Literal[
@@ -93,7 +90,7 @@ class MachineStatus:
     zone: str
     type: str
     state: str
-    """Google's word; "ABSENT" if it is not there, "UNKNOWN" if Google did not answer."""
+    """As Google reports it; "ABSENT" if it is not there, "UNKNOWN" if Google did not answer."""
     health: State
     hourly_price: float
     price_note: str
@@ -130,9 +127,9 @@ class ClusterStatus:
     warnings: tuple[str, ...] = ()
     api: str | None = None
     snapshot_at: float | None = None
-    """When the files were taken that the run would resume from."""
+    """The time of the snapshot that the run would resume from."""
     wait_ends_at: float | None = None
-    """Until when its first slice is tried for."""
+    """When the wait for its first TPU ends."""
 
 
 def status(session: Session, ref: ClusterRef) -> ClusterStatus:
@@ -147,10 +144,10 @@ def status(session: Session, ref: ClusterRef) -> ClusterStatus:
         session.settings.simulated,
     )
     if record is None:
-        lacking = ref.problem.cause if ref.problem else "Its record is missing."
-        return replace(base, reason=f"{lacking} `tpuctl down` removes what is left.")
-    store = CachedStore(session.store(location))
-    looks = asking_early(
+        problem = ref.problem.cause if ref.problem else "The cluster's record is missing."
+        return replace(base, reason=f"{problem} `tpuctl down` deletes what is left.")
+    store = _CachedStore(session.store(location))
+    statuses = _with_prefetch(
         [partial(_machine, session, store, record, resource) for resource in record.resources],
         *(partial(read_hosts, store, resource.name) for resource in record.resources),
         partial(read_activity, store, record.first_run),
@@ -158,14 +155,14 @@ def status(session: Session, ref: ClusterRef) -> ClusterStatus:
         partial(_latest_snapshots, store, record.first_run),
     )
     machines: dict[Role, MachineStatus] = {
-        resource.role: look for resource, look in zip(record.resources, looks, strict=True)
+        resource.role: machine for resource, machine in zip(record.resources, statuses, strict=True)
     }
     tpu, spec = machines.get("tpu"), record.spec("tpu")
     now = session.clock.time()
     lost = (machine for machine in machines.values() if machine.health == "lost")
     beats = {m.name: [host.heard_at for host in m.hosts if host.heard_at] for m in lost}
-    billed = cost.closed(record, beats, now)
-    # Hosts that could not reach the bucket kept a hard stop without being able to say so.
+    billed = cost.with_end_times(record, beats, now)
+    # Hosts that could not reach the bucket enforced a hard limit, and could not record it.
     if (
         machines
         and all(m.state == "ABSENT" for m in machines.values())
@@ -175,12 +172,12 @@ def status(session: Session, ref: ClusterRef) -> ClusterStatus:
     activity, run, more, warning = Activity(), None, list[str](), ""
     resumable = None
     try:
-        activity, book = read_activity(store, record.first_run), RunStore(store)
+        activity, runs = read_activity(store, record.first_run), RunStore(store)
         if record.limits.idle and not record.tombstone:
-            activity = UseWatch(session.cloud, store).ask(record, activity, now)
-        states = book.tail(record.first_run)
+            activity = IdleChecker(session.cloud, store).read(record, activity, now)
+        states = runs.tail(record.first_run)
         for state in [state for state in states if not state.finished][:1] or states[-1:]:
-            request = book.request(state.number)
+            request = runs.request(state.number)
             run = describe(request, state, record, now) if request else None
             resumable = SavedRun(store, state.number).restorable if state.attempts else None
             more = ["down"] if request and request.down else []
@@ -194,7 +191,7 @@ def status(session: Session, ref: ClusterRef) -> ClusterStatus:
     no_controller = _controller_gone(record, machines.get("vm"))
     if run and health == "lost" and spec and (no_controller or "vm" not in machines):
         run = stranded(run, record)
-    reason = _reason(record) or (f"Its TPU is {tpu.state}." if tpu and tpu.health == "lost" else "")
+    reason = _reason(record) or (f"The TPU is {tpu.state}." if tpu and tpu.health == "lost" else "")
     return replace(
         base,
         state=health,
@@ -233,7 +230,7 @@ def _unsaved(machines: dict[Role, MachineStatus]) -> list[str]:
             if host.work.left_out:
                 warnings.append(f"Not saved from {where}: {host.work.omission}.")
             if keys := ", ".join(host.work.keys):
-                warnings.append(f"Not saved from {where}, as it holds a key: {keys}. Use --secret.")
+                warnings.append(f"Credential files on {where} are not saved: {keys}. Use --secret.")
     return warnings[:_MAX_WARNINGS]
 
 
@@ -249,12 +246,12 @@ def _state(record: ClusterRecord, machines: dict[Role, MachineStatus], *, busy: 
         health = machine.health if machine else "lost" if established else "starting"
         if established and health in ("lost", "stopping", "starting"):
             if spec.role == "tpu":
-                tended = "vm" in machines and not _controller_gone(record, machines["vm"])
-                return "recovering" if busy and tended else "lost"
+                supervised = "vm" in machines and not _controller_gone(record, machines["vm"])
+                return "recovering" if busy and supervised else "lost"
             # Without its controller a slice still works.
             return "degraded" if "tpu" in machines else "lost"
         if health != "ready":
-            # A try that was refused is on its way out, and the next is to come.
+            # A failed attempt is being deleted, and another will follow.
             return "starting" if not established and health in ("lost", "stopping") else health
     return "ready"
 
@@ -264,7 +261,7 @@ def _controller_gone(record: ClusterRecord, vm: MachineStatus | None) -> str:
         return ""
     if vm and vm.health not in ("lost", "stopping"):
         return ""
-    return "Its controller VM is gone, and without one a lost TPU is not replaced."
+    return "The controller VM is gone, so a preempted TPU will not be replaced."
 
 
 def _reason(record: ClusterRecord) -> str:
@@ -284,39 +281,47 @@ def _machine(
     )
     try:
         seen = client.observe()
-        heard = {host.worker: host for host in read_hosts(store, resource.name)}
+        heartbeats = {host.worker: host for host in read_hosts(store, resource.name)}
     except TpuctlError as error:
         return replace(base, problem=error.cause)
     gone = resource.ready_at is not None and (seen is None or seen.phase in ("lost", "deleting"))
     now = session.clock.time()
-    hosts = tuple(_host(w, heard.get(w), now, gone=gone) for w in range(spec.hosts if spec else 0))
+    hosts = tuple(
+        _host(w, heartbeats.get(w), now, gone=gone) for w in range(spec.hosts if spec else 0)
+    )
     if resource.ready_at is None and (seen is None or seen.phase in ("waiting", "prepared")):
         hosts = tuple(replace(host, state="waiting") for host in hosts)
-    well = seen is not None and seen.phase == "ready" and all(h.state == "ready" for h in hosts)
-    if seen and seen.phase == "ready" and not well:
+    healthy = seen is not None and seen.phase == "ready" and all(h.state == "ready" for h in hosts)
+    if seen and seen.phase == "ready" and not healthy:
         hosts = _with_boot_errors(client, hosts)
-    health: State = "ready" if well else "degraded" if resource.reported else "starting"
+    health: State = "ready" if healthy else "degraded" if resource.reported else "starting"
     if gone or resource.retired:
         health = "stopping" if seen and seen.phase != "lost" else "lost"
     state = seen.state if seen else "ABSENT"
     return replace(base, state=state, health=health, hosts=hosts, problem=resource.retired or "")
 
 
-def _host(worker: int, heard: HostRecord | None, now: float, *, gone: bool) -> HostStatus:
-    if heard is None:
+def _host(worker: int, heartbeat: HostRecord | None, now: float, *, gone: bool) -> HostStatus:
+    if heartbeat is None:
         return HostStatus(worker, "gone" if gone else "booting")
     state = (
-        "gone" if gone else "silent" if now > heard.at + HEARTBEAT_TIMEOUT_SECONDS else heard.state
+        "gone"
+        if gone
+        else "silent"
+        if now > heartbeat.at + HEARTBEAT_TIMEOUT_SECONDS
+        else heartbeat.state
     )
-    use = "" if state in ("gone", "silent") else heard.use
-    return HostStatus(worker, state, heard.address, heard.at, heard.problem, use, heard.work)
+    use = "" if state in ("gone", "silent") else heartbeat.use
+    return HostStatus(
+        worker, state, heartbeat.address, heartbeat.at, heartbeat.problem, use, heartbeat.work
+    )
 
 
 def _with_boot_errors(
     client: ResourceClient, hosts: tuple[HostStatus, ...]
 ) -> tuple[HostStatus, ...]:
     try:
-        said = client.boot_errors()
+        problems = client.boot_errors()
     except TpuctlError:
         return hosts
-    return tuple(replace(host, problem=said.get(host.worker, host.problem)) for host in hosts)
+    return tuple(replace(host, problem=problems.get(host.worker, host.problem)) for host in hosts)

@@ -45,15 +45,15 @@ def users_location(given: str, name: str) -> Location:
     bucket, _, folder = given.strip().removeprefix("gs://").partition("/")
     if not re.fullmatch(r"[a-z0-9][-a-z0-9_.]{1,220}[a-z0-9]", bucket):
         raise BadInput(
-            f"{given!r} is not a bucket.",
+            f"{given!r} is not a valid bucket name.",
             cause="A bucket's name has lower-case letters, digits, dashes, underscores and dots.",
             remedy="Write it as my-bucket, gs://my-bucket or gs://my-bucket/folder.",
         )
     folders = [part for part in folder.split("/") if part not in ("", ".")]
     if ".." in folders or not folder.isprintable():
         raise BadInput(
-            f"{given!r} is not a folder in a bucket.",
-            cause="A bucket has no `..`, and its names have no control characters.",
+            f"{given!r} is not a valid folder in a bucket.",
+            cause="A folder's path cannot contain `..` or control characters.",
             remedy="Write it as gs://my-bucket/folder.",
         )
     return Location(bucket, "/".join([*folders, "tpuctl", name, ""]))
@@ -70,24 +70,24 @@ def find(cloud: Cloud, location: Location, name: str) -> BucketInfo | None:
 
 
 def create(cloud: Cloud, location: Location, record: ClusterRecord, checksums: Labels) -> bool:
-    """Make the bucket. Returns False if an earlier try or a rival `up` has made it."""
+    """Create the bucket. Returns False if an earlier attempt or another `up` already has."""
     users = dict(islice(record.settings.labels.items(), _MAX_USER_LABELS))
-    marks = users | labels.of_bucket(record.name, record.owner) | checksums
+    all_labels = users | labels.of_bucket(record.name, record.owner) | checksums
     try:
-        cloud.storage.create(location.bucket, record.region, marks)
+        cloud.storage.create(location.bucket, record.region, all_labels)
     except Conflict as error:
         if find(cloud, location, record.name) is None:
             raise Conflict(
                 f"Could not create bucket {location.bucket}.",
-                cause="A bucket of that name exists, and tpuctl did not make it in this project.",
+                cause="A bucket of that name exists, and tpuctl did not create it in this project.",
                 remedy="Pick another --name, or use a bucket of your own with --bucket.",
             ) from error
         return False
     return True
 
 
-def admit_hosts(cloud: Cloud, location: Location, service_account: str) -> None:
-    """An earlier cluster's account is put out, or its jobs could queue runs as the new one."""
+def grant_hosts(cloud: Cloud, location: Location, service_account: str) -> None:
+    """Also removes an earlier cluster's account, whose jobs could otherwise queue runs here."""
     member = f"serviceAccount:{service_account}"
     cloud.storage.grant(location.bucket, member, HOST_ROLE, METADATA_ROLE, alone=is_own(location))
 

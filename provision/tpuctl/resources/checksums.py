@@ -43,7 +43,9 @@ def of_notify(record: ClusterRecord, location: Location) -> Labels:
 
 def at(labels: Mapping[str, str], location: Location, cluster_id: str = "") -> Labels:
     """Those of one place in the bucket, or of one cluster there."""
-    start = f"{_place(location)}-{cluster_id}-" if cluster_id else f"{_place(location)}-"
+    start = (
+        f"{_location_key(location)}-{cluster_id}-" if cluster_id else f"{_location_key(location)}-"
+    )
     return {k: v for k, v in labels.items() if k.startswith(_KEY) and v.startswith(start)}
 
 
@@ -61,7 +63,7 @@ def _label(record: ClusterRecord, location: Location, part: str, content: object
     cluster = (record.name, record.id, record.project, record.region, record.owner)
     whole = (location.url(), cluster, record.service_account, _fields(record.settings))
     text = json.dumps([whole, part, content], sort_keys=True)
-    return {_KEY + _digest(text)[:40]: f"{_place(location)}-{record.id}-{part}"}
+    return {_KEY + _digest(text)[:40]: f"{_location_key(location)}-{record.id}-{part}"}
 
 
 def _fields(value: Any) -> dict[str, Any]:
@@ -70,7 +72,7 @@ def _fields(value: Any) -> dict[str, Any]:
     return {k: v for k, v in dataclasses.asdict(value).items() if v != defaults[k] and v != {}}
 
 
-def _place(location: Location) -> str:
+def _location_key(location: Location) -> str:
     return _digest(location.url())[:12]
 
 

@@ -1,4 +1,4 @@
-"""The things that Google lists, of which a slice or a VM is made, and what their states mean."""
+"""The kinds of Google Cloud resource that make up a TPU or a VM, and what their states mean."""
 
 from collections.abc import Callable, Mapping
 from typing import Literal, Protocol

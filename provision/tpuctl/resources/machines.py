@@ -1,4 +1,4 @@
-"""A slice or the controller VM as one resource, however many objects Google makes it of."""
+"""Observes, creates and deletes a TPU or the controller VM, which may be several resources."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
@@ -29,10 +29,10 @@ NOUNS: Mapping[Role, str] = {"tpu": "TPU", "vm": "VM"}
 class Observed:
     phase: Phase
     state: str
-    """Google's own word."""
+    """As Google reports it."""
     ours: bool
     kind: ResourceKind = "node"
-    held: bool = False
+    delete_blocked: bool = False
     """Google is known to refuse a delete in this state."""
     error: TpuctlError | None = field(default=None, compare=False)
 
@@ -44,18 +44,18 @@ class ResourceClient:
     resource: ResourceRecord
 
     def observe(self) -> Observed | None:
-        """The kind last asked for. Return None only when the API says that it does not exist."""
-        seen = self._look(self._kind)
+        """Read the kind that was created last. None only if the API says that it does not exist."""
+        seen = self._get(self._kind)
         if seen and seen.kind == "queued":
-            seen = replace(seen, held=seen.state in ("PROVISIONING", "SUSPENDING"))
-            if seen.state in ("ACTIVE", "PROVISIONING") and (node := self._look("node")):
+            seen = replace(seen, delete_blocked=seen.state in ("PROVISIONING", "SUSPENDING"))
+            if seen.state in ("ACTIVE", "PROVISIONING") and (node := self._get("node")):
                 return replace(seen, phase=node.phase, state=node.state)
         return seen
 
     def remainder(self) -> Observed | None:
-        """What remains of ours when that kind is not there: the next thing to delete."""
-        looks = map(self._look, kinds_of(self.resource)[1:])
-        return next((seen for seen in looks if seen and seen.ours), None)
+        """When that kind does not exist: the next of our resources to delete, if any."""
+        found = map(self._get, kinds_of(self.resource)[1:])
+        return next((seen for seen in found if seen and seen.ours), None)
 
     def creation(self, spec: MachineSpec, location: Location) -> Callable[[], str]:
         """Do the slow preparation, and return the function that sends the create."""
@@ -74,10 +74,10 @@ class ResourceClient:
 
     def boot_errors(self, since: float = 0.0) -> dict[int, str]:
         """Why agents cannot use the bucket, by worker. A living one repeats it every minute."""
-        said = map(BootError.parse, self.said(GUEST_PROBLEM_KEY))
-        return {c.worker: c.problem for c in said if c and c.problem and c.at >= since}
+        errors = map(BootError.parse, self.guest_attribute(GUEST_PROBLEM_KEY))
+        return {c.worker: c.problem for c in errors if c and c.problem and c.at >= since}
 
-    def said(self, key: str) -> list[str]:
+    def guest_attribute(self, key: str) -> list[str]:
         """One of our guest attributes, from every host that has set it."""
         provisioner, zone, name = self.resource.provisioner, self.resource.zone, self.resource.name
         api = self.cloud.hosts_api(provisioner)
@@ -91,7 +91,7 @@ class ResourceClient:
     def _kind(self) -> ResourceKind:
         return kinds_of(self.resource)[0]
 
-    def _look(self, kind: ResourceKind) -> Observed | None:
+    def _get(self, kind: ResourceKind) -> Observed | None:
         machine = api_of(self.cloud, kind).get(self.resource.zone, self.resource.name)
         if machine is None:
             return None
@@ -122,7 +122,7 @@ def cluster_id(machine: Machine) -> str | None:
 
 
 def role_of(machine: Machine) -> Role:
-    """For one of ours. A lone instance can be either."""
+    """For one of our machines. A single instance can be a TPU or the controller."""
     config = config_of(machine)
     if machine.provisioner != "instance":
         return "tpu"
@@ -130,7 +130,7 @@ def role_of(machine: Machine) -> Role:
 
 
 def untracked(machine: Machine) -> ResourceRecord:
-    """A record by which to delete the whole of which this is a member, when none is stored."""
+    """A record for deleting the TPU or VM that this is part of, when none is stored."""
     config, provisioner = config_of(machine), machine.provisioner
     zone = config.zone if config else machine.zone
     blank = ResourceRecord(role_of(machine), machine.root, zone, machine.type, 0.0, 0.0, 0.0)

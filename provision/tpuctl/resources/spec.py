@@ -1,4 +1,4 @@
-"""All that a create request says, from the cluster's record."""
+"""Builds a machine's create request from the cluster's record."""
 
 from dataclasses import replace
 
@@ -11,8 +11,8 @@ from tpuctl.protocol.hosts import CONFIG_KEY, HostConfig
 from tpuctl.protocol.limits import deadlines
 from tpuctl.resources import bootstrap, labels
 
-LEAST_WAIT_SECONDS = 90.0
-"""Compute Engine takes no shorter wait."""
+MIN_WAIT_SECONDS = 90.0
+"""Compute Engine accepts no shorter wait."""
 
 
 def create_request(
@@ -47,7 +47,7 @@ def create_request(
         labels=settings.labels | ours,
         metadata=with_keys(settings.metadata | metadata, record.ssh_keys),
         settings=settings,
-        wait_seconds=max(LEAST_WAIT_SECONDS, resource.expires_at - resource.sent_at),
+        wait_seconds=max(MIN_WAIT_SECONDS, resource.expires_at - resource.sent_at),
         description=labels_as_description(ours, {CONFIG_KEY: metadata[CONFIG_KEY]}),
     )
 

@@ -17,11 +17,11 @@ _OPERATION = r"(?!.*\.\.)[-\w./:]+"
 
 
 def validate(record: ClusterRecord, location: Location) -> None:
-    if fault := _fault(record, location):
-        raise BadRecord(f"{location.url(paths.CLUSTER)} is damaged ({fault}).")
+    if problem := _problem(record, location):
+        raise BadRecord(f"{location.url(paths.CLUSTER)} is damaged ({problem}).")
 
 
-def _fault(record: ClusterRecord, location: Location) -> str:
+def _problem(record: ClusterRecord, location: Location) -> str:
     if not (bucket.is_place_of(location, record.name) and re.fullmatch(r"[a-z0-9]+", record.id)):
         return "it names another cluster"
     for resource in record.resources:
@@ -30,5 +30,5 @@ def _fault(record: ClusterRecord, location: Location) -> str:
             and re.fullmatch(_ZONE, resource.zone)
             and re.fullmatch(_OPERATION, resource.operation or "none")
         ):
-            return f"{resource.name!r} in {resource.zone!r} is no machine of this cluster"
+            return f"{resource.name!r} in {resource.zone!r} is not a machine of this cluster"
     return ""

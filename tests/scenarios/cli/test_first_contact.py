@@ -51,7 +51,7 @@ def test_a_set_up_problem_is_short_prompt_and_has_a_remedy(tpuctl, arrange, line
 @pytest.mark.parametrize(
     ("line", "words"),
     [
-        ("up --zone us-central1-a", "Which size"),
+        ("up --zone us-central1-a", "No TPU size"),
         ("up --size v2-31", "v2-32"),
         ("up --size tpu7x-8 --api tpu", "Compute Engine"),
         ("up --size v2-8 --zone us-central1", "--region us-central1"),

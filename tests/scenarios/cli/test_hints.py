@@ -34,7 +34,7 @@ def test_a_queued_run_points_to_the_one_that_it_waits_for(tpuctl):
 def test_a_mistyped_name_points_to_the_list(tpuctl):
     tpuctl.ok(UP_SMALL)
 
-    assert "`tpuctl ls` shows the names" in tpuctl("status -n bret").err
+    assert "`tpuctl ls` lists the clusters" in tpuctl("status -n bret").err
 
 
 @pytest.mark.parametrize(

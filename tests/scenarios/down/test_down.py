@@ -117,7 +117,7 @@ def test_another_persons_cluster_needs_its_name_and_consent(tpuctl):
     tpuctl.ok(UP_SMALL, **tpuctl.colleague())
 
     with tpuctl.unchanged():
-        assert "Other people's clusters are up: bert" in tpuctl.ok("down -y").err
+        assert "Other users have clusters: bert" in tpuctl.ok("down -y").err
         for line in ("down -n bert", UP_SMALL, "run -n bert -- train"):
             result = tpuctl(line)
             assert result.code == 2 and "belongs to ann_example-com" in result.err
@@ -163,7 +163,7 @@ def test_down_deletes_the_hardware_when_the_bucket_refuses(tpuctl):
     tpuctl.ok(UP_SMALL)
     tpuctl.fault("error", "objects.*", status=503, times=None)
 
-    assert "does not say whether a run" in tpuctl("down").err
+    assert "to check for unfinished runs" in tpuctl("down").err
     result = tpuctl("down -y")
 
     assert result.code == 5

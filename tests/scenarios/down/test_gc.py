@@ -169,7 +169,7 @@ def test_a_machine_of_an_earlier_cluster_goes_but_a_run_on_it_needs_consent(tpuc
         refused = tpuctl("gc --delete")
     tpuctl.ok("gc --delete -y")
 
-    assert (refused.code, "Run 1 has not finished" in refused.err) == (2, True)
+    assert (refused.code, "Run 1 is running" in refused.err) == (2, True)
     assert tpuctl.hardware == []
     assert tpuctl.record.tombstone is None
 

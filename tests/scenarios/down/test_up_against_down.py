@@ -25,7 +25,7 @@ def assert_true_to_its_word(tpuctl, up):
         assert "ready" in up.out
         assert tpuctl.ok("status --json").json["state"] == "ready"
     else:
-        assert up.code == 1 and "was taken down" in up.err, up.err
+        assert up.code == 1 and "was deleted while" in up.err, up.err
         assert tpuctl.everything == []
     invariants.assert_no_duplicates(tpuctl)
 

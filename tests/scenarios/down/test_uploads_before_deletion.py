@@ -138,7 +138,7 @@ def test_an_attended_down_waits_longer_and_shows_progress(tpuctl, ended):
     down = tpuctl.ok("down")
 
     assert tpuctl.has("work/0000/tpuctl/model") and tpuctl.hardware == []
-    assert "to go, at 10" in down.err
+    assert "left, at 10" in down.err
 
 
 @pytest.mark.parametrize("limit", ["--ttl 10m", "--budget 4"])
@@ -174,7 +174,7 @@ def test_a_file_that_cannot_be_saved_is_named_and_needs_purge(tpuctl, unreadable
     refused = tpuctl(f"{line} -y")
 
     assert refused.code == 2
-    for words in ("worker 0: model.bin", "still bills", "tpuctl cp", "--purge"):
+    for words in ("worker 0: model.bin", "still billing", "tpuctl cp", "--purge"):
         assert words in refused.err
     assert "model.bin" in tpuctl.ok(f"{line} --dry-run").err
     assert_usable(tpuctl)
@@ -219,7 +219,7 @@ def test_uploads_that_have_stopped_refuse_and_the_interrupted_run_resumes(tpuctl
 
     refused = tpuctl(line)
 
-    assert refused.code == 2 and "uploads of worker 0 have stopped, with 3" in refused.err
+    assert refused.code == 2 and "Uploads from worker 0 have stalled, with 3" in refused.err
     assert tpuctl.finish().state == "succeeded"
     assert tpuctl.ok("logs").out == steps(1, 40)
 
@@ -250,7 +250,7 @@ def test_a_dead_host_is_named_and_the_others_are_saved(tpuctl, dead):
 
     down = tpuctl.ok("down -y")
 
-    assert f"No answer from worker {dead}" in down.err and tpuctl.hardware == []
+    assert f"No response from worker {dead}" in down.err and tpuctl.hardware == []
     assert tpuctl.has("work/0001/tpuctl/notes") and deleted_at(tpuctl) - began < SAVE_GRACE_SECONDS
 
 
@@ -261,7 +261,7 @@ def test_a_preempted_slice_is_not_waited_for(tpuctl):
 
     down = tpuctl.ok("down")
 
-    assert deleted_at(tpuctl) - began < 10 and "No answer" not in down.err
+    assert deleted_at(tpuctl) - began < 10 and "No response" not in down.err
 
 
 @pytest.mark.parametrize("used", [False, True])
@@ -305,7 +305,7 @@ def test_a_run_that_is_queued_after_the_plan_of_down_needs_consent(tpuctl):
 
     down = tpuctl("down")
 
-    assert down.code == 2 and "Run 1 was queued just now" in down.err
+    assert down.code == 2 and "Run 1 was just queued" in down.err
     assert tpuctl.finish().state == "succeeded"
 
 

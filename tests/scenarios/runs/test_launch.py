@@ -222,7 +222,7 @@ def test_a_slice_in_another_region_is_used_even_if_the_first_bucket_will_not_go(
 
     result = tpuctl.ok(f"{LAUNCH} --zone europe-west4-a -- train")
 
-    assert "`down` will remove it" in result.err
+    assert "`tpuctl down` will delete it" in result.err
     assert tpuctl.everything == []
 
 

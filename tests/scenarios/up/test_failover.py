@@ -118,7 +118,7 @@ def test_in_another_region_the_bucket_and_the_controller_come_along(tpuctl):
 
     assert (result.json["zone"], result.json["vm"]["zone"]) == (EUROPE, EUROPE)
     assert [bucket["location"] for bucket in tpuctl.buckets] == ["EUROPE-WEST4"]
-    assert f"Failing that, the TPU goes to {EUROPE} ($4.95/h)" in result.err
+    assert f"If there is no capacity, tpuctl tries {EUROPE} ($4.95/h)" in result.err
     assert tpuctl.ok("run -- train steps=2").out == steps(1, 2)
     with tpuctl.unchanged():
         tpuctl.ok(FAR)
@@ -236,7 +236,7 @@ def test_down_ends_a_search_across_regions_at_any_moment(tpuctl, moment):
 
     result = tpuctl(f"{FAR} --wait 1h")
 
-    assert (result.code, "was taken down" in result.err) == (1, True)
+    assert (result.code, "was deleted while" in result.err) == (1, True)
     assert tpuctl.everything == []
 
 

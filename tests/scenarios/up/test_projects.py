@@ -143,7 +143,7 @@ def test_the_spellings_of_gcloud_and_ctpu_are_understood(tpuctl, size):
         ("--size v6e-8 --api compute --version v2-alpha-tpuv6e", "image family"),
         ("--size v6e-8 --flex-start --max-run-duration 8d", "7d"),
         ("--max-run-duration 1h", "--ttl"),
-        ("--tpu-only -d", "needs a controller"),
+        ("--tpu-only -d", "requires a controller"),
         ("--tpu-only --machine-type e2-medium", "cannot be used together"),
         ("--vm-only", "cannot be used together"),
         ("--wait 6", "with a unit"),

@@ -152,7 +152,7 @@ def test_an_interrupted_up_spares_a_slice_on_which_a_run_has_begun(tpuctl):
 
     result = tpuctl(UP_SMALL)
 
-    assert result.code == 130 and "A run has begun" in result.err
+    assert result.code == 130 and "A run has started" in result.err
     assert tpuctl.instances == [] and tpuctl.finish().state == "succeeded"
 
 

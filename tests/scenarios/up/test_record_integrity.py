@@ -202,7 +202,7 @@ def test_a_machine_cannot_lead_up_to_another_project_s_bucket(tpuctl):
 def test_a_bucket_that_cannot_be_labelled_serves_the_laptop_that_made_the_cluster(tpuctl):
     tpuctl.storage().create("shared", "us-central1", {})
     tpuctl.fault("error", "buckets.patch", status=403, times=None)
-    assert "only this laptop" in tpuctl.ok(f"{UP} --bucket shared").err
+    assert "Only this computer" in tpuctl.ok(f"{UP} --bucket shared").err
     lose_slice(tpuctl)
 
     assert UNTRUSTED in tpuctl(UP, **second_laptop(tpuctl)).err

@@ -16,7 +16,7 @@ def test_create_vm_and_create_tpu_together_equal_up(tpuctl):
 def test_each_delete_takes_one_piece_and_the_last_takes_the_bucket(tpuctl):
     tpuctl.ok(UP_SMALL)
 
-    assert "still bills" in tpuctl.ok("delete-tpu").out
+    assert "is still billing" in tpuctl.ok("delete-tpu").out
     assert (len(tpuctl.nodes), len(tpuctl.instances)) == (0, 1)
     with tpuctl.unchanged():
         tpuctl.ok("delete-tpu")

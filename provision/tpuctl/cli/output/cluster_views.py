@@ -1,11 +1,11 @@
-"""Plans, statuses and teardowns as text."""
+"""The output of `up`, `status`, `ls`, `extend` and `down`."""
 
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING
 
 from tpuctl import units
 from tpuctl.cli.output.ui import Ui, columns, table
-from tpuctl.cluster.cost import Spend
+from tpuctl.cluster.cost import LimitStatus, Spend
 from tpuctl.cluster.status import ClusterStatus, HostStatus, MachineStatus
 
 if TYPE_CHECKING:
@@ -15,12 +15,17 @@ if TYPE_CHECKING:
     from tpuctl.cluster.down.teardown import DownResult
 
 _NOUNS = {"tpu": "TPU", "vm": "VM"}
-_COLOURS = {
+_COLORS = {
     "ready": "green",
     "lost": "red",
     "degraded": "yellow",
     "recovering": "yellow",
     "unknown": "yellow",
+}
+_CONDITIONS = {
+    "idle": " if idle",
+    "budget": " at the current price",
+    "grant": ", as the grant ends",
 }
 _MAX_HOSTS = 8
 
@@ -46,18 +51,18 @@ def up_plan(ui: Ui, plan: "UpPlan", *, dry_run: bool, then: str = "", **more: ob
         for line in columns(rows, indent="  "):
             show(line)
         each_minute = units.dollars(plan.hourly_price / 60)
-        show(f"  Total: {_hourly(plan.hourly_price)}, {each_minute} a minute.")
+        show(f"  Total: {_hourly(plan.hourly_price)} ({each_minute} per minute).")
         for step in plan.steps:
             if step.kind == "tpu" and step.price_note:
                 show(f"  The TPU's price is {step.price_note}.")
-        for line in filter(None, (*_search(plan), then, _promise(plan))):
+        for line in filter(None, (*_fallback_lines(plan), then, _auto_delete(plan))):
             show(f"  {line}")
         if plan.settings:
             show(
-                "  With "
+                "  Options: "
                 + " ".join(f"--{k.replace('_', '-')}={v}" for k, v in plan.settings.items())
             )
-        show(f"  List prices of {plan.prices_as_of}.", "dim")
+        show(f"  List prices as of {plan.prices_as_of}.", "dim")
     if dry_run:
         ui.note("Dry run: nothing was changed.")
         ui.result(plan, dry_run=True, **more)
@@ -69,33 +74,29 @@ def _in_short(places: str) -> str:
     return ", ".join([first, *(zone.removeprefix(region) for zone in more)])
 
 
-def _search(plan: "UpPlan") -> list[str]:
+def _fallback_lines(plan: "UpPlan") -> list[str]:
     zones = [f for f in plan.fallbacks if f.location.count("-") > 1]
     places = [f"{f.location} ({_hourly(f.hourly_price)})" for f in zones]
     if regions := [f.hourly_price for f in plan.fallbacks if f not in zones]:
-        places.append(
-            f"any other region that has it, cheapest first (up to {_hourly(max(regions))})"
-        )
-    lines = [f"Failing that, the TPU goes to {', then '.join(places)}."] if places else []
+        places.append(f"other regions, cheapest first (up to {_hourly(max(regions))})")
+    lines = [f"If there is no capacity, tpuctl tries {', then '.join(places)}."] if places else []
     if plan.wait:
-        who = "The controller" if plan.detach else "It"
+        who = "The controller" if plan.detach else "This command"
         lines.append(
-            f"{who} waits up to {units.duration(plan.wait)} for a TPU, which bills once it is up."
+            f"{who} waits up to {units.duration(plan.wait)} for a TPU, which bills once created."
         )
     if plan.wait and not plan.detach:
-        lines.append("Ctrl-C gives up the wait. With -d the controller waits, and you need not.")
+        lines.append("Ctrl-C cancels the request. Add -d to have the controller VM wait instead.")
     return lines
 
 
-def _promise(plan: "UpPlan") -> str:
-    limits = (
-        plan.idle and f"after {units.duration(plan.idle)} with no run or other work",
-        plan.ttl and f"after {units.duration(plan.ttl)} in all",
-        plan.budget and f"at a cost of {units.dollars(plan.budget)}",
-    )
-    if not any(limits):
-        return "No limit is set: it bills until you take it down."
-    return f"The hardware deletes itself {', or '.join(str(text) for text in limits if text)}."
+def _auto_delete(plan: "UpPlan") -> str:
+    limits = [f"after {units.duration(plan.idle)} idle"] if plan.idle else []
+    limits += [f"after {units.duration(plan.ttl)} in total"] if plan.ttl else []
+    limits += [f"once they have cost {units.dollars(plan.budget)}"] if plan.budget else []
+    if not limits:
+        return "No limit is set, so the cluster bills until you run `tpuctl down`."
+    return f"The machines are deleted automatically {', or '.join(limits)}."
 
 
 def arrived(ui: Ui, status: ClusterStatus, *, changed: bool, named: bool) -> None:
@@ -103,9 +104,11 @@ def arrived(ui: Ui, status: ClusterStatus, *, changed: bool, named: bool) -> Non
     what = f"{what} in {status.zone}, {_hourly(status.hourly_price)}"
     if status.size and status.state == "starting":
         until = f" until {units.clock_time(status.wait_ends_at)}" if status.wait_ends_at else ""
-        what = f"its controller tries for a {status.size}{until}, and a run can be queued now"
+        what = (
+            f"the controller will keep requesting a {status.size}{until}. You can queue a run now"
+        )
     verb = "is" if changed else "was already"
-    ui.say(f"Cluster {status.name} {verb} {status.state}{_mark(ui)}: {what}.", "bold")
+    ui.say(f"Cluster {status.name} {verb} {status.state}{_simulated(ui)}: {what}.", "bold")
     name = f" -n {status.name}" if named else ""
     step = f"run mnist{name}" if status.size else f"create-tpu{name} --size SIZE"
     if ui.hints:
@@ -117,14 +120,14 @@ def arrived(ui: Ui, status: ClusterStatus, *, changed: bool, named: bool) -> Non
 def status(ui: Ui, cluster: ClusterStatus, now: float) -> None:
     verb = "has" if cluster.state == "ended" else "is"
     ui.say(
-        f"Cluster {cluster.name} {verb} {cluster.state}{_mark(ui)}",
-        f"bold {_COLOURS.get(cluster.state, '')}",
+        f"Cluster {cluster.name} {verb} {cluster.state}{_simulated(ui)}",
+        f"bold {_COLORS.get(cluster.state, '')}",
     )
     rows = [("Project", cluster.project), ("Owner", cluster.owner), ("Bucket", cluster.url)]
     if cluster.reason:
         when = f" ({units.clock_time(cluster.ended_at)})" if cluster.ended_at else ""
         first, *more = cluster.reason.splitlines()
-        rows[:0] = _labelled("Why", [first + when, *more])
+        rows[:0] = _labeled("Reason", [first + when, *more])
     if cluster.wait_ends_at:
         rows.append(
             ("Waiting", f"for a {cluster.size}, until {units.clock_time(cluster.wait_ends_at)}")
@@ -133,7 +136,7 @@ def status(ui: Ui, cluster: ClusterStatus, now: float) -> None:
         rows.append(
             ("TPU", _machine(cluster.tpu, f"{cluster.tpu.type} {cluster.capacity or ''}".strip()))
         )
-        rows += _labelled("Hosts", _hosts(cluster.hosts, now))
+        rows += _labeled("Hosts", _hosts(cluster.hosts, now))
     if cluster.vm and cluster.state != "ended":
         controller = "".join(f", controller {_health(host, now)}" for host in cluster.vm.hosts)
         rows.append(("VM", _machine(cluster.vm, cluster.vm.type) + controller))
@@ -141,13 +144,13 @@ def status(ui: Ui, cluster: ClusterStatus, now: float) -> None:
         age = units.duration(now - cluster.created_at)
         rows.append(("Price", f"{_hourly(cluster.hourly_price)}; up for {age}"))
     if cluster.created_at:
-        rows += _labelled("Spent", _spend(cluster.spend))
+        rows += _labeled("Spent", _spend(cluster.spend))
     if cluster.created_at and not cluster.ended_at:
-        rows += _labelled("Limits", _limits(cluster, now))
+        rows += _labeled("Limits", _limits(cluster, now))
     if run := cluster.run:
         rows.append(("Run", f"{run.id} {run.state}" + (f": {run.reason}" if run.reason else "")))
     if cluster.snapshot_at:
-        rows.append(("Saved", f"its files as of {units.duration(now - cluster.snapshot_at)} ago"))
+        rows.append(("Saved", f"the run's files, {units.duration(now - cluster.snapshot_at)} ago"))
     for line in columns(rows, indent="  "):
         ui.say(line)
     ui.warn(cluster.warnings)
@@ -155,26 +158,24 @@ def status(ui: Ui, cluster: ClusterStatus, now: float) -> None:
     if cluster.state == "lost":
         up += "" if cluster.vm else " --tpu-only"
         if cluster.run and not cluster.run.finished:
-            ui.note(f"Run {cluster.run.id} has lost its slice, and resumes on the next.", "dim")
-        ui.note(f"`{up}` replaces what is lost; `{down}` removes the rest.", "dim")
+            ui.note(f"Run {cluster.run.id} lost its TPU, and will resume on a new one.", "dim")
+        ui.note(f"Run `{up}` to replace what was lost, or `{down}` to delete the rest.", "dim")
     elif cluster.state == "degraded" and cluster.vm and cluster.vm.health == "lost":
-        ui.note(f"`{up}` replaces the controller now. Under a run, its hosts soon do.", "dim")
+        ui.note(f"`{up}` replaces the controller now. During a run, that is automatic.", "dim")
     elif cluster.state == "ended":
-        ui.note(f"Only the bucket is left. `{down}` deletes it, unless it holds your work.", "dim")
+        ui.note(f"Only the bucket is left. `{down}` deletes it, unless it has your files.", "dim")
     ui.result(cluster)
 
 
 def extended(ui: Ui, cluster: ClusterStatus, now: float, *, dry_run: bool) -> None:
-    ui.say(
-        f"The limits of cluster {cluster.name} {'would be' if dry_run else 'are'}{_mark(ui)}:",
-        "bold",
-    )
+    verb = "would be" if dry_run else "are now"
+    ui.say(f"The limits of cluster {cluster.name} {verb}{_simulated(ui)}:", "bold")
     for line in _limits(cluster, now):
         ui.say(f"  {line}")
     ui.result(cluster, **({"dry_run": True} if dry_run else {}))
 
 
-def _labelled(label: str, lines: Sequence[str]) -> list[tuple[str, str]]:
+def _labeled(label: str, lines: Sequence[str]) -> list[tuple[str, str]]:
     return [("" if index else label, line) for index, line in enumerate(lines)]
 
 
@@ -188,23 +189,29 @@ def _spend(spend: Spend) -> list[str]:
         )
         for item in spend.items
     ]
-    return [f"{units.dollars(spend.total)}, by list prices", *columns(rows)]
+    return [f"{units.dollars(spend.total)} at list prices", *columns(rows)]
 
 
 def _limits(cluster: ClusterStatus, now: float) -> list[str]:
     rows = []
     for limit in cluster.limits:
         value = units.dollars if limit.limit == "budget" else units.duration
-        when = "when the last run ends" if limit.limit == "down" else "not counting now"
-        if limit.held_by:
-            when = f"not counting now: {limit.held_by}"
-        if limit.falls_at:
-            left, at = units.duration(limit.falls_at - now), units.clock_time(limit.falls_at)
-            when = f"expires in {left}, at {at}"
-        if not limit.enforced:
-            when = "WILL NOT WORK: the hosts may not delete themselves"
-        rows.append((limit.limit, value(limit.value) if limit.value else "", when))
-    return columns(rows) or ["none: it bills until you take it down"]
+        rows.append((limit.limit, value(limit.value) if limit.value else "", _effect(limit, now)))
+    return columns(rows) or ["none, so it bills until you run `tpuctl down`"]
+
+
+def _effect(limit: LimitStatus, now: float) -> str:
+    if not limit.enforced:
+        return "WILL NOT WORK: the hosts do not have permission to delete themselves"
+    if limit.falls_at:
+        left = max(0.0, limit.falls_at - now)
+        when = f"{left // 60:.0f} min" if 120 <= left <= 3600 else units.duration(left)
+        # The time is shown with its weekday only, which is ambiguous beyond a week.
+        at = f" ({units.clock_time(limit.falls_at)})" if left < 6 * 86400 else ""
+        return f"deleted in {when}{_CONDITIONS.get(limit.limit, '')}{at}"
+    if limit.limit == "idle":
+        return f"not idle: {limit.held_by}" if limit.held_by else "not idle now"
+    return "deleted when the last run ends" if limit.limit == "down" else "nothing is billing now"
 
 
 def listing(ui: Ui, clusters: Sequence[ClusterStatus], now: float) -> None:
@@ -237,7 +244,7 @@ def down_plan(ui: Ui, plan: "DownPlan", *, dry_run: bool) -> None:
         for item in plan.deletes:
             show(f"  delete  {item}")
         for kept in plan.keeps:
-            show(f"  keep    {kept.url}, which holds {', and '.join(kept.holds)}")
+            show(f"  keep    {kept.url}, which has {', and '.join(kept.holds)}")
     if dry_run:
         ui.note("Dry run: nothing was changed." if plan.deletes else "There is nothing to delete.")
         ui.result(plan, dry_run=True)
@@ -245,13 +252,16 @@ def down_plan(ui: Ui, plan: "DownPlan", *, dry_run: bool) -> None:
 
 def gone(ui: Ui, plan: "DownPlan", result: "DownResult", *, show: Show) -> None:
     if not result.deleted:
-        show(f"There is nothing to delete{_mark(ui)}.")
+        show(f"There is nothing to delete{_simulated(ui)}.")
     elif plan.ends_cluster:
-        rest = "Only its bucket is left." if result.kept else "Nothing of it is left to bill."
-        show(f"Cluster {plan.name} is down{_mark(ui)}. {rest}", "bold")
+        rest = "Only its bucket is left." if result.kept else "Nothing is billing any more."
+        show(f"Cluster {plan.name} is down{_simulated(ui)}. {rest}", "bold")
     else:
         deleted = " and ".join(map(str, result.deleted))
-        show(f"Deleted {deleted}{_mark(ui)}. The rest of cluster {plan.name} still bills.", "bold")
+        show(
+            f"Deleted {deleted}{_simulated(ui)}. The rest of cluster {plan.name} is still billing.",
+            "bold",
+        )
     for kept in result.kept:
         _kept(ui, kept, plan.name, show)
     if result.logs and ui.hints:
@@ -260,12 +270,12 @@ def gone(ui: Ui, plan: "DownPlan", result: "DownResult", *, show: Show) -> None:
 
 def _kept(ui: Ui, kept: "Kept", name: str | None, show: Show) -> None:
     cost = f"{units.size(kept.bytes)}, {units.dollars(kept.monthly_cost)} a month"
-    show(f"Kept {kept.url} ({cost}): it holds {', and '.join(kept.holds)}.")
+    show(f"Kept {kept.url} ({cost}): it has {', and '.join(kept.holds)}.")
     if runs := kept.unfetched_runs:
         fetch = ui.command(f"fetch {runs[-1]} -n {name}")
-        others = ", and likewise the others'" if len(runs) > 1 else ""
-        show(f"`{fetch}` downloads that run's outputs{others}.")
-    show(f"`{ui.command(f'down -n {name} --purge')}` deletes it all.")
+        others = " Repeat it for the other runs." if len(runs) > 1 else ""
+        show(f"`{fetch}` downloads that run's outputs.{others}")
+    show(f"`{ui.command(f'down -n {name} --purge')}` deletes these files too.")
 
 
 def _machine(machine: MachineStatus, what: str) -> str:
@@ -284,13 +294,13 @@ def _hosts(hosts: Sequence[HostStatus], now: float) -> list[str]:
 
 def _health(host: HostStatus, now: float) -> str:
     silent = host.state == "silent" and host.heard_at
-    since = f" for {units.duration(now - (host.heard_at or now))}" if silent else ""
-    return f"{host.state}{since}" + (f": {host.problem}" if host.problem else "")
+    state = f"no heartbeat for {units.duration(now - silent)}" if silent else host.state
+    return state + (f": {host.problem}" if host.problem else "")
 
 
 def _hourly(price: float) -> str:
     return f"{units.dollars(price)}/h"
 
 
-def _mark(ui: Ui) -> str:
+def _simulated(ui: Ui) -> str:
     return " (simulated)" if ui.simulated else ""

@@ -14,11 +14,11 @@ from tpuctl.cluster.gc.report import Finding
 
 _HEADINGS = {
     "orphaned": ("Orphaned", "bold red"),
-    "unknown": ("Could not be judged", "bold yellow"),
-    "kept": ("Kept, as it holds your work", "bold"),
+    "unknown": ("Unknown (could not be checked)", "bold yellow"),
+    "kept": ("Kept (has your files)", "bold"),
     "in-use": ("In use", "bold green"),
-    "theirs": ("Other people's", "bold"),
-    "foreign": ("Not made by tpuctl", "bold"),
+    "theirs": ("Owned by other users", "bold"),
+    "foreign": ("Not created by tpuctl", "bold"),
 }
 _NOUNS = {"tpu": "TPU", "vm": "VM"}
 _HEAD = ("KIND", "NAME", "ZONE", "STATE", "AGE", "OWNER", "PRICE", "VERDICT", "WHY")
@@ -38,7 +38,7 @@ def listing(ui: Ui, plan: GcPlan) -> None:
         table(ui, _HEAD, [_row(found) for found in plan.resources], right=(6,))
     if not ui.as_json:
         ui.note(f"Total: {_total(plan.resources)}.", "bold")
-        ui.note(f"List prices of {plan.prices_as_of}.", "dim")
+        ui.note(f"List prices as of {plan.prices_as_of}.", "dim")
 
 
 def deletions(ui: Ui, plan: GcPlan, *, show: Callable[..., None]) -> None:
@@ -57,7 +57,7 @@ def next_step(ui: Ui, plan: GcPlan, *, dry_run: bool) -> None:
         ui.note("Dry run: nothing was changed.")
     elif plan.deletes:
         ui.note(
-            f"`{ui.command('gc --delete')}` removes {units.count(len(plan.deletes), 'orphan')}."
+            f"`{ui.command('gc --delete')}` deletes {units.count(len(plan.deletes), 'orphan')}."
         )
 
 
@@ -68,7 +68,7 @@ def collected(ui: Ui, result: GcResult) -> None:
     else:
         ui.say(f"Nothing was deleted{mark}.")
     for kept in result.kept:
-        ui.say(f"Kept {kept.url}: it holds {', and '.join(kept.holds)}.")
+        ui.say(f"Kept {kept.url}: it has {', and '.join(kept.holds)}.")
     if result.logs:
         ui.note(f"Logs are saved in {result.logs.parent}", "dim")
     ui.result(result)
@@ -84,7 +84,7 @@ def _row(found: Finding) -> tuple[str, ...]:
         found.state or "-",
         age,
         found.owner or "-",
-        _price(found).replace("under ", "<"),
+        _price(found),
         found.verdict,
         f"{found.reason} {_price_note(found)}".strip(),
     )
@@ -109,7 +109,8 @@ def _paragraphs(ui: Ui, resources: Sequence[Finding]) -> None:
 def _price(found: Finding) -> str:
     if found.price is None:
         return "unknown"
-    return f"{units.dollars(found.price)}/{'h' if found.price_per == 'hour' else 'mo'}"
+    amount = "<$0.01" if 0 < found.price < 0.005 else units.dollars(found.price)
+    return f"{amount}/{'h' if found.price_per == 'hour' else 'mo'}"
 
 
 def _price_note(found: Finding) -> str:
@@ -125,4 +126,4 @@ def _total(resources: Sequence[Finding]) -> str:
     terms += [f"{units.dollars(sums['month'])} a month for storage"] if sums["month"] else []
     if unknown := sum(found.price is None for found in resources):
         terms.append(f"{unknown} of unknown price")
-    return ", plus ".join(terms) or "none of these bills now"
+    return ", plus ".join(terms) or "none of these is billing now"

@@ -33,7 +33,7 @@ class Progress:
         self.animated = console.is_terminal and not console.is_dumb_terminal
 
     def show(self, event: Event) -> None:
-        # A terminal that has gone away must not stop a clean-up.
+        # A terminal that has gone away must not stop a cleanup.
         with contextlib.suppress(OSError, SystemExit):
             self._show(event)
 

@@ -1,1 +1,1 @@
-"""Looks after a cluster between commands: recovery, limits and notifications."""
+"""Manages a cluster between commands: recovery, limits and notifications."""

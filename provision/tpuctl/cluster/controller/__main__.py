@@ -20,7 +20,7 @@ def main(config_file: Path, alive_file: Path) -> None:
     supervisor = Supervisor(session, config.location, config.cluster_id, _log, home=config.resource)
     while True:
         pause = supervisor.step()
-        if supervisor.in_touch:
+        if supervisor.has_read_record:
             alive_file.touch()
         time.sleep(pause)
 

@@ -25,7 +25,9 @@ def next_action(
     status, resource = record.status(spec.slice_id), record.resource(spec.slice_id)
     exhausted = backoff.exhausted(record, spec)
     if not status.established:
-        denied = status.failures and failures.kind(status.failures[-1]) is errors.PermissionDenied
+        denied = (
+            status.failures and failures.error_class(status.failures[-1]) is errors.PermissionDenied
+        )
         if (
             denied
             and on_controller

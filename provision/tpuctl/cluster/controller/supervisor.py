@@ -1,4 +1,4 @@
-"""Looks after a cluster between commands: recovery, limits and news.
+"""The supervisor: replaces lost machines, enforces limits and sends notifications.
 
 The controller runs it. Where there is no controller, an attached `run` or `logs -f` does.
 """
@@ -10,10 +10,10 @@ from tpuctl import errors
 from tpuctl.cloud.create_requests import instance_body
 from tpuctl.cluster import quota
 from tpuctl.cluster.controller import policy
-from tpuctl.cluster.controller.liveness import SilenceWatch
+from tpuctl.cluster.controller.liveness import LivenessMonitor
 from tpuctl.cluster.integrity import Integrity
-from tpuctl.cluster.limits import UseWatch
-from tpuctl.cluster.reconcile.loop import Policy, Reconciler, Situation
+from tpuctl.cluster.limits import IdleChecker
+from tpuctl.cluster.reconcile.loop import Policy, Reconciler, StepResult
 from tpuctl.events import Event, OnEvent
 from tpuctl.protocol.bucket import paths
 from tpuctl.protocol.bucket.codec import BadRecord, encode
@@ -43,36 +43,36 @@ class Supervisor(Policy):
         self._store = session.store(location)
         self._reconciler = Reconciler(session.cloud, self._store, session.clock)
         self._notifier = Notifier(self._store, session.clock)
-        self._silence = SilenceWatch(session)
-        self._use = UseWatch(session.cloud, self._store)
+        self._liveness = LivenessMonitor(session)
+        self._idle = IdleChecker(session.cloud, self._store)
         self._integrity = None if home else Integrity(session, location)
         self._activity = Activity()
-        self._has_looked = self._staged = self._doubted = False
-        self.in_touch = False
+        self._has_observed = self._staged = self._check_failed = False
+        self.has_read_record = False
         """Whether it has ever read the record."""
         self.distrust: errors.SetupError | None = None
-        """Why, on a laptop, it will make no machine from that record."""
+        """Set on a laptop when the record fails its checksums, so that nothing is created."""
 
     def step(self) -> float:
         """Do what is due, and return the seconds until the next step."""
         try:
-            situation = self._reconciler.step(self)
-            self._silence.note(situation, self._activity)
-            self._has_looked |= situation is not None
+            result = self._reconciler.step(self)
+            self._liveness.update(result, self._activity)
+            self._has_observed |= result is not None
             for api_error in self._reconciler.api_errors.values():
                 self._warn(f"{api_error.error.problem} {api_error.error.cause}")
-            if situation is None or situation.record is None:
+            if result is None or result.record is None:
                 return STEADY_SECONDS
-            steady = policy.is_steady(situation.record) or bool(situation.unavailable)
+            steady = policy.is_steady(result.record) or bool(result.unavailable)
             if steady:
                 self.close()
-            self._announce(situation)
-            self._stage_own_request(situation.record)
+            self._notify(result)
+            self._stage_own_request(result.record)
         except (errors.TpuctlError, BadRecord) as error:
-            self._silence.note(None, self._activity)
+            self._liveness.update(None, self._activity)
             self._warn(str(error))
             return STEADY_SECONDS
-        return STEADY_SECONDS if steady else situation.pause
+        return STEADY_SECONDS if steady else result.pause
 
     def close(self) -> None:
         self._reconciler.lease.release()
@@ -80,22 +80,22 @@ class Supervisor(Policy):
     def desired(self, stored: ClusterRecord | None) -> ClusterRecord | None:
         if (record := stored) is None or record.id != self._id:
             return None
-        self.in_touch, now = True, self._session.clock.time()
+        self.has_read_record, now = True, self._session.clock.time()
         if record.tombstone or record.parked:
             return record
-        # The hard stops first, since they need nothing more from the bucket.
-        if (deadline := expired(record, None, now)) is None or not self._has_looked:
+        # The hard limits first, since they need nothing more from the bucket.
+        if (deadline := expired(record, None, now)) is None or not self._has_observed:
             self._activity = read_activity(self._store, record.first_run)
             deadline = (
                 None
                 if policy.awaits_first_slice(record)
-                else self._use.expired(record, self._activity, now)
+                else self._idle.expired(record, self._activity, now)
             )
-        # A slice that was lost while nobody watched seems to bill until it has been looked at.
-        if deadline and (self._has_looked or deadline.limit != "budget"):
+        # Until it has been observed, a TPU that is already gone still counts toward the budget.
+        if deadline and (self._has_observed or deadline.limit != "budget"):
             return record.ended(deadline.reason, now, failure=deadline.limit == "stuck")
-        if self._silence.dead:
-            record = policy.without_dead_slice(record, *self._silence.dead)
+        if self._liveness.dead:
+            record = policy.without_dead_slice(record, *self._liveness.dead)
         for spec in record.specs:
             record = self._maintain(record, spec, now)
         return record if record.specs else record.ended(record.lost, now)
@@ -114,16 +114,16 @@ class Supervisor(Policy):
         if record.spec("tpu") is None or record.outdated:
             return False
         if self._integrity:
-            # Nothing is due for a settled one, and a short run is spared the call.
+            # A steady cluster needs nothing created, so skip the call.
             if policy.is_steady(record):
                 return False
             try:
                 self._integrity.require(record)
             except errors.SetupError as error:
-                # Only the second time, since one stray 403 looks the same.
-                self.distrust, self._doubted = error if self._doubted else None, True
+                # Only the second time, since a single 403 looks the same.
+                self.distrust, self._check_failed = error if self._check_failed else None, True
                 return False
-        self.distrust, self._doubted = None, False
+        self.distrust, self._check_failed = None, False
         return self._activity.busy or not record.status("tpu").established
 
     def may_delete(self, record: ClusterRecord, resource: ResourceRecord) -> bool:
@@ -146,16 +146,16 @@ class Supervisor(Policy):
         self._store.write(paths.controller_request(record.id), encode(staged))
         self._staged = True
 
-    def _announce(self, situation: Situation) -> None:
-        record = situation.record
+    def _notify(self, result: StepResult) -> None:
+        record = result.record
         if record and self._integrity:
             record = self._integrity.notifiable(record)
         if record is None or not record.notify:
             return
         if policy.is_steady(record):
             self._post(self._notifier.ready, record)
-        book = RunStore(self._store)
-        for state in book.tail(record.first_run):
+        runs = RunStore(self._store)
+        for state in runs.tail(record.first_run):
             if state.verdict:
                 self._warn(self._notifier.run_ended(record, state.number))
             elif text := checkpoint_warning(self._store, state, record, self._session.clock.time()):

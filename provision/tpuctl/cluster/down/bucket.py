@@ -1,4 +1,4 @@
-"""What becomes of the bucket once the hardware is gone."""
+"""Lists what a cluster's bucket contains, and deletes it unless it has the user's only copies."""
 
 import re
 from collections import defaultdict
@@ -22,6 +22,7 @@ from tpuctl.runs.logs import save_logs
 from tpuctl.session import Session
 from tpuctl.units import count
 
+_TRIES = 5
 _RUN_FILE = re.compile(
     rf"{paths.RUNS}(\d+)/(logs(?=/\d+/\d+/\d+$)|outputs|checkpoints|snapshots|files)/"
 )
@@ -32,7 +33,7 @@ _WORK_FILE = re.compile(rf"({paths.WORK}|{paths.HOMES})(\d{{4}}|controller)/[^/]
 class Contents:
     entries: tuple[Entry, ...]
     only_copies: tuple[str, ...]
-    """What would be lost with it, in words."""
+    """Descriptions of the files that exist nowhere else."""
     runs_with_logs: tuple[int, ...]
     unfetched_runs: tuple[int, ...]
 
@@ -41,14 +42,14 @@ class Contents:
         return sum(entry.size for entry in self.entries)
 
 
-def appraise(store: Store) -> Contents:
+def list_contents(store: Store) -> Contents:
     entries = store.entries("")
-    held: dict[str, set[int]] = defaultdict(set)
+    runs_with: dict[str, set[int]] = defaultdict(set)
     snapshots: dict[int, list[Entry]] = defaultdict(list)
-    foreign, pushed, work = 0, 0, list[Entry]()
+    unknown, pushed, work = 0, 0, list[Entry]()
     for entry in entries:
         if match := _RUN_FILE.match(entry.path):
-            held[match[2]].add(int(match[1]))
+            runs_with[match[2]].add(int(match[1]))
             if match[2] == "snapshots":
                 snapshots[int(match[1])].append(entry)
         elif _WORK_FILE.match(entry.path):
@@ -56,30 +57,32 @@ def appraise(store: Store) -> Contents:
         elif entry.path.startswith(paths.PUSHED):
             pushed += 1
         elif not paths.INTERNAL_OBJECTS.fullmatch(entry.path):
-            foreign += 1
-    for run in list(held["files"]):
-        for kind in _kinds_held(store, run, snapshots[run]):
-            held[kind].add(run)
+            unknown += 1
+    for run in list(runs_with["files"]):
+        for kind in _kinds_stored(store, run, snapshots[run]):
+            runs_with[kind].add(run)
     present = {entry.path for entry in entries}
-    fetched = {run for runs in held.values() for run in runs if paths.fetched(run) in present}
-    spent = {run for run in held["checkpoints"] & fetched if _checkpoints_spent(store, run)}
-    unfetched = held["outputs"] - fetched
+    fetched = {run for runs in runs_with.values() for run in runs if paths.fetched(run) in present}
+    obsolete = {
+        run for run in runs_with["checkpoints"] & fetched if _checkpoints_obsolete(store, run)
+    }
+    unfetched = runs_with["outputs"] - fetched
     only_copies = (
         _of_runs("unfetched outputs", unfetched),
-        _of_runs("checkpoints", held["checkpoints"] - spent),
+        _of_runs("checkpoints", runs_with["checkpoints"] - obsolete),
         _of_work(store, work),
         f"{count(pushed, 'file')} in {store.location.url(paths.PUSHED)}" if pushed else "",
-        f"{count(foreign, 'file')} that tpuctl did not put there" if foreign else "",
+        f"{count(unknown, 'file')} that tpuctl did not put there" if unknown else "",
     )
     return Contents(
         tuple(entries),
         tuple(filter(None, only_copies)),
-        tuple(sorted(held["logs"])),
+        tuple(sorted(runs_with["logs"])),
         tuple(sorted(unfetched)),
     )
 
 
-def _kinds_held(store: Store, run: int, snapshots: list[Entry]) -> Iterator[str]:
+def _kinds_stored(store: Store, run: int, snapshots: list[Entry]) -> Iterator[str]:
     """Its "outputs" are what `fetch` brings, and its "checkpoints" all else that it stored."""
     try:
         saved = SavedRun(store, run, snapshots)
@@ -98,24 +101,24 @@ def _kinds_held(store: Store, run: int, snapshots: list[Entry]) -> Iterator[str]
         yield "checkpoints"
 
 
-def _checkpoints_spent(store: Store, run: int) -> bool:
-    book = RunStore(store)
+def _checkpoints_obsolete(store: Store, run: int) -> bool:
+    runs = RunStore(store)
     try:
-        request = book.request(run)
+        request = runs.request(run)
         return (
-            bool(request and not request.keep_checkpoints) and book.state(run).phase == "succeeded"
+            bool(request and not request.keep_checkpoints) and runs.state(run).phase == "succeeded"
         )
     except BadRecord:
         return False
 
 
 def _of_work(store: Store, entries: list[Entry]) -> str:
-    held = []
-    for prefix, what in ((paths.WORK, "~/work"), (paths.HOMES, "elsewhere in a home")):
+    parts = []
+    for prefix, what in ((paths.WORK, "~/work"), (paths.HOMES, "home folders")):
         files = (e for e in entries if e.path.startswith(prefix))
         if number := sum(not paths.INTERNAL_OBJECTS.fullmatch(entry.path) for entry in files):
-            held.append(f"{count(number, 'file')} from {what} (in {store.location.url(prefix)})")
-    return ", and ".join(held)
+            parts.append(f"{count(number, 'file')} from {what} (in {store.location.url(prefix)})")
+    return ", and ".join(parts)
 
 
 def _of_runs(what: str, runs: set[int]) -> str:
@@ -123,9 +126,6 @@ def _of_runs(what: str, runs: set[int]) -> str:
         return f"{what} of {len(runs)} runs"
     numbers = ", ".join(map(str, sorted(runs)))
     return f"{what} of run{'s' if len(runs) > 1 else ''} {numbers}" if runs else ""
-
-
-_TRIES = 5
 
 
 @dataclass(frozen=True)
@@ -145,14 +145,16 @@ def kept(ref: ClusterRef, contents: Contents, holds: tuple[str, ...]) -> Kept:
     return Kept("bucket", bucket, url, contents.size, cost, holds, contents.unfetched_runs)
 
 
-def dispose(session: Session, ref: ClusterRef, *, purge: bool) -> tuple[Kept | None, Path | None]:
-    """Empty the cluster's place, and delete the bucket if tpuctl made it.
+def delete_or_keep(
+    session: Session, ref: ClusterRef, *, purge: bool
+) -> tuple[Kept | None, Path | None]:
+    """Delete the cluster's files, and delete the bucket if tpuctl made it.
 
     Returns what was kept instead, if anything, and where logs were saved, if any were.
     """
     store, saved = session.store(ref.location), None
     for _ in range(_TRIES):
-        contents = appraise(store)
+        contents = list_contents(store)
         # Read after the listing: what a new cluster wrote cannot be in it without its record.
         if _in_use(store):
             return kept(ref, contents, ("a new cluster of the same name",)), saved
@@ -162,7 +164,9 @@ def dispose(session: Session, ref: ClusterRef, *, purge: bool) -> tuple[Kept | N
             saved = _save_logs(session, ref, store, contents) or saved
         except OSError as error:
             if not purge:
-                return kept(ref, contents, (f"logs that could not be saved here ({error})",)), None
+                return kept(
+                    ref, contents, (f"logs that could not be saved to this computer ({error})",)
+                ), None
         if contents.only_copies and not purge:
             return kept(ref, contents, contents.only_copies), saved
         try:
@@ -178,7 +182,7 @@ def dispose(session: Session, ref: ClusterRef, *, purge: bool) -> tuple[Kept | N
     raise errors.Conflict(
         f"Could not empty {ref.location.url()}.",
         cause="Something keeps writing to it.",
-        remedy="Stop whatever does, and run `tpuctl down` again.",
+        remedy="Stop whatever is writing to it, and run `tpuctl down` again.",
     )
 
 
@@ -192,14 +196,14 @@ def _in_use(store: Store) -> bool:
 
 def _empty(store: Store, contents: Contents) -> None:
     # In this order, a `down` that is killed halfway leaves what the next one will judge the same
-    # way: the marks that call a run's files spent outlive the files, and the record goes last.
+    # way: the markers that say a run was fetched outlive its files, and the record goes last.
     def rank(path: str) -> int:
         if match := _RUN_FILE.match(path):
             return int(match[2] == "snapshots")
         return 3 if path == paths.CLUSTER else 2
 
-    for turn in range(4):
-        entries = [entry for entry in contents.entries if rank(entry.path) == turn]
+    for stage in range(4):
+        entries = [entry for entry in contents.entries if rank(entry.path) == stage]
         parallel_map(lambda entry: store.delete(entry.path, expect=entry.generation), entries)
 
 

@@ -1,4 +1,4 @@
-"""Runs the reconciler until everything that is no longer wanted has been seen to be gone."""
+"""Deletes machines: runs the reconciler until each one is confirmed to be gone."""
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
@@ -11,9 +11,9 @@ from tpuctl.cluster.reconcile.loop import (
     WAITING_POLL_SECONDS,
     Policy,
     Reconciler,
-    Situation,
+    StepResult,
 )
-from tpuctl.cluster.reconcile.progress import Narrator
+from tpuctl.cluster.reconcile.progress import ProgressReporter
 from tpuctl.events import OnEvent
 from tpuctl.protocol.bucket.codec import BadRecord, NewerFormat
 from tpuctl.protocol.cluster import ClusterRecord, ResourceRecord
@@ -54,26 +54,26 @@ class Deleter:
         """Delete what `withdraw` leaves unwanted. `record` is used if the stored one is lost."""
         clock, existed = self.session.clock, set[str]()
         policy = _Deletion(self.session, record.id, withdraw, self.check_owner)
-        reporter = Narrator(reconciler, self.on_event)
+        reporter = ProgressReporter(reconciler, self.on_event)
         began = clock.time()
         deadline = began + _DEADLINE_SECONDS
         pending = unwanted(withdraw(record))
         self.remaining.update(pending)
         while True:
-            situation, record_lost = self._step(reconciler, policy)
+            result, record_lost = self._step(reconciler, policy)
             if record_lost:
                 # The machines bill whether or not their record can be written.
                 reconciler = reconciler.in_memory(reconciler.last_known or record)
-                reporter = Narrator(reconciler, self.on_event)
+                reporter = ProgressReporter(reconciler, self.on_event)
                 continue
-            if situation and situation.record:
-                reporter.tell(situation)
-                for name, observation in situation.observations.items():
+            if result and result.record:
+                reporter.report(result, [resource.role for resource in pending.values()])
+                for name, observation in result.observations.items():
                     if seen := observation.ours:
                         existed.add(name)
                         if seen.kind in ("policy", "template"):
                             self.leftovers[name] = seen.kind
-                before, pending = pending, unwanted(situation.record)
+                before, pending = pending, unwanted(result.record)
                 self.remaining.update(pending)
                 for name in before.keys() - pending.keys():
                     resource = self.remaining.pop(name)
@@ -81,9 +81,11 @@ class Deleter:
                         self.deleted[name] = resource
                 if not pending:
                     return
-            observations = situation.observations.values() if situation else ()
+            observations = result.observations.values() if result else ()
             now = clock.time()
-            if any(observation.seen and observation.seen.held for observation in observations):
+            if any(
+                observation.seen and observation.seen.delete_blocked for observation in observations
+            ):
                 deadline = min(now, began + QUEUED_CREATE_TIMEOUT_SECONDS) + _DEADLINE_SECONDS
             if any(each.saving_work and now < each.save_until for each in observations):
                 deadline = max(deadline, now + _DEADLINE_SECONDS)
@@ -92,7 +94,9 @@ class Deleter:
                 self.error = error
                 return
             # While it only waits for a late create, nothing bills and there is no hurry.
-            idle = observations and all(not each.ours or each.ours.held for each in observations)
+            idle = observations and all(
+                not each.ours or each.ours.delete_blocked for each in observations
+            )
             clock.sleep(WAITING_POLL_SECONDS if idle else POLL_SECONDS)
 
     def delete_untracked(
@@ -105,10 +109,10 @@ class Deleter:
         reconciler = Reconciler(session.cloud, session.store(ref.location), session.clock)
         self.delete(reconciler.in_memory(record), record, lambda same: same)
 
-    def _step(self, reconciler: Reconciler, policy: Policy) -> tuple[Situation | None, bool]:
+    def _step(self, reconciler: Reconciler, policy: Policy) -> tuple[StepResult | None, bool]:
         """Also returns whether the stored record is missing, damaged or out of reach."""
         try:
-            situation = reconciler.step(policy)
+            result = reconciler.step(policy)
         except NewerFormat as error:
             raise unreadable(error) from error
         except BadRecord:
@@ -116,8 +120,8 @@ class Deleter:
         api_error = reconciler.api_errors.get(RECORD)
         if api_error and self.session.clock.time() > api_error.since + _RECORD_RETRY_SECONDS:
             self.error = api_error.error
-            return situation, True
-        return situation, situation is not None and situation.record is None
+            return result, True
+        return result, result is not None and result.record is None
 
 
 @dataclass(frozen=True)
@@ -137,9 +141,9 @@ class _Deletion(Policy):
         machine = next(filter(None, (api.get(resource.zone, resource.name) for api in apis)), None)
         if machine and not labels.is_owned_by(machine.labels, self.session.owner):
             raise errors.Conflict(
-                f"Left {resource.name} alone.",
+                f"Did not delete {resource.name}.",
                 cause="Its labels do not name you as its owner.",
-                remedy=f"`tpuctl down -n {record.name}` deletes it regardless.",
+                remedy=f"`tpuctl down -n {record.name}` deletes it anyway.",
             )
         return machine is not None
 
@@ -157,9 +161,9 @@ def _reason_to_stop(
 ) -> errors.TpuctlError | None:
     api_errors = [reconciler.api_errors.get(name) for name in pending]
     # One resource's failure does not stop the work on another.
-    if api_errors and all(api_error and api_error.hopeless(now) for api_error in api_errors):
+    if api_errors and all(api_error and api_error.is_fatal(now) for api_error in api_errors):
         return next(api_error.error for api_error in api_errors if api_error)
     if now > deadline:
-        cause = "Google had not finished deleting it in the time allowed."
-        return errors.Unavailable("Could not see it gone.", cause=cause, remedy="")
+        cause = "Google had not finished after 30 minutes."
+        return errors.Unavailable("Timed out waiting for the deletion.", cause=cause, remedy="")
     return None

@@ -1,6 +1,6 @@
-"""Before an attended `down` changes anything: have every host save, and refuse if one cannot.
+"""Asks every host to save its files before `down` deletes anything, and refuses if one cannot.
 
-The cluster is still whole meanwhile, so after a refusal it can be used, and its run resumes.
+The cluster is unchanged meanwhile, so after a refusal it can still be used and its run resumes.
 """
 
 import contextlib
@@ -23,9 +23,9 @@ from tpuctl.protocol.saving import REQUEST_TTL_SECONDS, SaveRequest, read_reques
 from tpuctl.resources.machines import ResourceClient
 from tpuctl.session import Session, token
 
-ANSWER_SECONDS = 45.0
+_RESPONSE_SECONDS = 45.0
 """A host that is saving sends a heartbeat every few seconds. Without one for so long it is dead."""
-_LOOK_SECONDS = 3.0
+_CHECK_SECONDS = 3.0
 
 Hosts = Mapping[ResourceRecord, Sequence[HostRecord]]
 
@@ -36,61 +36,64 @@ class Drainer:
         session: Session,
         store: Store,
         record: ClusterRecord,
-        going: Sequence[ResourceRecord],
+        to_delete: Sequence[ResourceRecord],
         on_event: OnEvent,
     ) -> None:
         self._session, self._store, self._on_event = session, store, on_event
         self._record, self._clock = record, session.clock
-        self._names = {resource.name for resource in going}
-        self._going = [each for each in going if each.ready_at and record.wants(each.name)]
+        self._names = {resource.name for resource in to_delete}
+        self._to_delete = [each for each in to_delete if each.ready_at and record.wants(each.name)]
         self._request: SaveRequest | None = None
         self._began = self._renewed_at = self._clock.time()
         self._gone: set[str] = set()
 
-    def run(self, *, purge: bool, bucket_goes: bool, may_end_runs: bool) -> set[str]:
+    def run(self, *, purge: bool, deletes_bucket: bool, may_end_runs: bool) -> set[str]:
         """Return the names of the resources that can be deleted with no further wait.
 
         Without `purge`, raises NeedsConsent if that would destroy a file.
         """
         record = self._record
-        if not self._going:
+        if not self._to_delete:
             return set()
         try:
             if record.outdated:
-                # Its agents know no request. They save once they have read the tombstone.
-                self._judge(self._read_hosts(), asked=False, purge=purge)
+                # Its agents do not know save requests. They save when they read the tombstone.
+                self._check_saved(self._read_hosts(), asked=False, purge=purge)
                 return set()
-            # Of all that is in a bucket that goes, only a run's log is kept.
-            if not bucket_goes or RunStore(self._store).unfinished(record.first_run):
-                if (hosts := self._await_answers(patient=not bucket_goes)) is None:
+            # If the bucket is to be deleted, only a running job's log is worth waiting for.
+            if not deletes_bucket or RunStore(self._store).unfinished(record.first_run):
+                if (hosts := self._wait_until_saved(wait_for_uploads=not deletes_bucket)) is None:
                     return set()
-                if not may_end_runs and any(each.role == "tpu" for each in self._going):
+                if not may_end_runs and any(each.role == "tpu" for each in self._to_delete):
                     # `run` queues and then looks for a request, so one of the two sees the other.
                     queued = RunStore(self._store).unfinished(record.first_run)
-                    reasons = [f"Run {state.number} was queued just now." for state in queued]
+                    reasons = [
+                        f"Run {state.number} was just queued, and would be canceled."
+                        for state in queued
+                    ]
                     errors.require_consent(reasons, yes=False)
-                self._judge(hosts, asked=True, purge=purge)
+                self._check_saved(hosts, asked=True, purge=purge)
         except errors.NeedsConsent:
             raise
         except (errors.TpuctlError, BadRecord):
             # The hardware bills whether or not its bucket works. The hosts get the usual wait.
             return set()
-        return {resource.name for resource in self._going}
+        return {resource.name for resource in self._to_delete}
 
-    def attend(self) -> None:
+    def renew_request(self) -> None:
         """Tell the hosts that someone is still waiting for their uploads."""
         due = self._clock.time() >= self._renewed_at + REQUEST_TTL_SECONDS / 3
         if due and not self._record.outdated:
             with contextlib.suppress(errors.TpuctlError):
-                self._ask()
+                self._request_save()
 
     def withdraw(self) -> None:
         if self._request:
-            # If this fails, the request lapses.
+            # If this fails, the request expires.
             with contextlib.suppress(errors.TpuctlError):
                 self._store.delete(paths.SAVE_REQUEST)
 
-    def _ask(self, others: Sequence[str] = ()) -> SaveRequest:
+    def _request_save(self, others: Sequence[str] = ()) -> SaveRequest:
         self._renewed_at, old = self._clock.time(), self._request
         self._request = SaveRequest(
             old.id if old else token(8),
@@ -101,37 +104,42 @@ class Drainer:
         write_record(self._store, paths.SAVE_REQUEST, self._request)
         return self._request
 
-    def _await_answers(self, *, patient: bool) -> Hosts | None:
-        """The living hosts, once each has answered or stalled. None if the cluster has ended."""
-        request, look_due = self._ask(), self._began + _LOOK_SECONDS
+    def _wait_until_saved(self, *, wait_for_uploads: bool) -> Hosts | None:
+        """The living hosts, once each has saved or stalled. None if the cluster has ended."""
+        request, next_check = self._request_save(), self._began + _CHECK_SECONDS
         while True:
             hosts, now = self._read_hosts(), self._clock.time()
-            owing = {
+            unsaved_hosts = {
                 resource: late
                 for resource, each in hosts.items()
                 if (late := [host for host in each if host.saved_for != request.id])
             }
-            moves = (host.uploads.moved_at for each in owing.values() for host in each if patient)
-            if not owing or now > max([self._began, *moves]) + SAVE_GRACE_SECONDS:
+            moves = (
+                host.uploads.moved_at
+                for each in unsaved_hosts.values()
+                for host in each
+                if wait_for_uploads
+            )
+            if not unsaved_hosts or now > max([self._began, *moves]) + SAVE_GRACE_SECONDS:
                 return hosts
-            if now >= look_due:
-                look_due = now + _LOOK_SECONDS
-                if not self._still_up(list(owing)):
+            if now >= next_check:
+                next_check = now + _CHECK_SECONDS
+                if not self._still_up(list(unsaved_hosts)):
                     return None
-                request = self._keep_asking(request)
-                for resource, late in owing.items():
+                request = self._refresh_request(request)
+                for resource, late in unsaved_hosts.items():
                     self._on_event(Event(resource.role, saving_text(late)))
             self._clock.sleep(polling.reader(now - self._began))
 
-    def _keep_asking(self, request: SaveRequest) -> SaveRequest:
+    def _refresh_request(self, request: SaveRequest) -> SaveRequest:
         stored, now = read_request(self._store), self._clock.time()
         if stored and all(stored.asks(name, now) for name in request.resources):
             # Another `down` may have written it since, and an answer to that one is as good.
             self._request = stored
-            self.attend()
+            self.renew_request()
             return stored
         self._request = None
-        return self._ask(stored.resources if stored and now < stored.expires_at else ())
+        return self._request_save(stored.resources if stored and now < stored.expires_at else ())
 
     def _still_up(self, resources: Sequence[ResourceRecord]) -> bool:
         for resource in resources:
@@ -143,20 +151,20 @@ class Drainer:
         return stored is not None and stored.id == self._record.id and not stored.tombstone
 
     def _read_hosts(self) -> Hosts:
-        there = [resource for resource in self._going if resource.name not in self._gone]
-        listings = parallel_map(lambda resource: read_hosts(self._store, resource.name), there)
+        present = [resource for resource in self._to_delete if resource.name not in self._gone]
+        listings = parallel_map(lambda resource: read_hosts(self._store, resource.name), present)
         return {
-            resource: [host for host in hosts if self._lives(host)]
-            for resource, hosts in zip(there, listings, strict=True)
+            resource: [host for host in hosts if self._is_alive(host)]
+            for resource, hosts in zip(present, listings, strict=True)
         }
 
-    def _lives(self, host: HostRecord) -> bool:
+    def _is_alive(self, host: HostRecord) -> bool:
         if self._request and host.saved_for == self._request.id:
             return True
-        heard_lately = self._began <= host.at + HEARTBEAT_TIMEOUT_SECONDS
-        return heard_lately and self._clock.time() <= max(self._began, host.at) + ANSWER_SECONDS
+        recent = self._began <= host.at + HEARTBEAT_TIMEOUT_SECONDS
+        return recent and self._clock.time() <= max(self._began, host.at) + _RESPONSE_SECONDS
 
-    def _judge(self, hosts: Hosts, *, asked: bool, purge: bool) -> None:
+    def _check_saved(self, hosts: Hosts, *, asked: bool, purge: bool) -> None:
         request_id = self._request.id if self._request and asked else None
         losses: list[str] = []
         for resource, living in hosts.items():

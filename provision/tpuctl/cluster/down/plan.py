@@ -7,7 +7,7 @@ from tpuctl import errors
 from tpuctl.cluster import discovery
 from tpuctl.cluster.discovery import ClusterRef
 from tpuctl.cluster.down import bucket, unsaved
-from tpuctl.cluster.down.bucket import Kept, appraise
+from tpuctl.cluster.down.bucket import Kept, list_contents
 from tpuctl.cluster.down.teardown import Item, ends_cluster
 from tpuctl.cluster.secrets import store
 from tpuctl.parallel import parallel_map
@@ -35,8 +35,8 @@ def make(session: Session, name: str | None, roles: Sequence[Role], *, purge: bo
     deletes, keeps, consent = list[Item](), list[Kept](), list[str]()
     runs = [_live_runs(session, ref) for ref in refs if "tpu" in roles]
     unfinished = [number for numbers in runs for number in numbers or ()]
-    consent += ["The bucket does not say whether a run is in progress."] if None in runs else []
-    consent += (f"Run {number} has not finished." for number in unfinished)
+    consent += ["Could not read the bucket to check for unfinished runs."] if None in runs else []
+    consent += (f"Run {number} has not finished, and would be canceled." for number in unfinished)
     for ref in refs:
         if isinstance(ref.problem, errors.NewerRecord):
             raise ref.problem
@@ -47,7 +47,7 @@ def make(session: Session, name: str | None, roles: Sequence[Role], *, purge: bo
         if ends_cluster(ref, roles) and (ref.bucket or ref.record or ref.problem):
             kept = _only_copies(session, ref)
             if kept and purge:
-                consent.append(f"{kept.url} holds {', and '.join(kept.holds)}.")
+                consent.append(f"--purge deletes {', and '.join(kept.holds)} from {kept.url}.")
             if kept and not purge:
                 keeps.append(kept)
             else:
@@ -63,23 +63,26 @@ def _refs(
     discovered = discovery.discover(session, name)
     refs = discovery.choose(session, discovered.refs, name)
     if not any(ref.record for ref in refs if ref.live):
-        # Without a record, a request that is still waiting for hardware shows only in a deep look.
+        # Without a record, only a deep listing finds a request that is still in Google's queue.
         discovered = discovery.discover(session, name, deep=True)
         refs = discovery.choose(session, discovered.refs, name)
     if not any(ref.live for ref in refs):
-        # "Nothing to delete" is a claim, and needs every listing.
+        # "Nothing to delete" can be said only if every listing worked.
         discovered.require_complete()
     if len(roles) == 1:
         refs = [ref for ref in refs if ref.live]
-    warnings = [f"Google could not list {zone}." for zone in discovered.unreachable]
+    warnings = [
+        f"Could not check {zone}, as Google did not respond for it."
+        for zone in discovered.unreachable
+    ]
     others = sorted({ref.name for ref in discovered.refs if ref.live})
     if not refs and others:
-        warnings.append(f"Other people's clusters are up: {', '.join(others)}. They need --name.")
+        warnings.append(f"Other users have clusters: {', '.join(others)}. Use --name to pick one.")
     return refs, tuple(warnings)
 
 
 def _hardware(ref: ClusterRef, roles: Sequence[Role]) -> list[Item]:
-    # After a limit, the last machine to go is still in the record, as nobody saw it leave.
+    # After a limit, the record still lists the last machine, as nothing was left to update it.
     resources = ref.record.resources if ref.record and not ref.record.tombstone else ()
     items = [Item.of(resource) for resource in resources]
     items += (Item.of(untracked(machine)) for machine in ref.machines)
@@ -95,7 +98,7 @@ def _secrets(session: Session, ref: ClusterRef) -> list[Item]:
 
 
 def _live_runs(session: Session, ref: ClusterRef) -> list[int] | None:
-    """None if the bucket does not say."""
+    """None if the bucket cannot be read."""
     if not ref.live or (ref.record and ref.record.tombstone):
         return []
     try:
@@ -124,7 +127,7 @@ def _left_out(session: Session, ref: ClusterRef, roles: Sequence[Role]) -> tuple
 
 def _only_copies(session: Session, ref: ClusterRef) -> Kept | None:
     try:
-        contents = appraise(session.store(ref.location))
+        contents = list_contents(session.store(ref.location))
     except errors.TpuctlError:
         url = ref.location.url()
         return Kept("bucket", ref.location.bucket, url, 0, 0.0, ("files that could not be listed",))

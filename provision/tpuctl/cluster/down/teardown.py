@@ -1,4 +1,4 @@
-"""`down`: end the cluster, see each resource gone, and then deal with the bucket."""
+"""Applies `down`: deletes the machines, then the secrets, then the bucket."""
 
 import contextlib
 from collections.abc import Sequence
@@ -9,7 +9,7 @@ from tpuctl import errors
 from tpuctl.cloud.secrets import Secret
 from tpuctl.cluster import discovery
 from tpuctl.cluster.discovery import ClusterRef
-from tpuctl.cluster.down.bucket import Kept, dispose
+from tpuctl.cluster.down.bucket import Kept, delete_or_keep
 from tpuctl.cluster.down.delete import Deleter, unwanted
 from tpuctl.cluster.down.drain import Drainer
 from tpuctl.cluster.integrity import Integrity
@@ -62,7 +62,7 @@ class DownResult:
     deleted: list[Item] = field(default_factory=list)
     kept: list[Kept] = field(default_factory=list)
     remaining: list[Item] = field(default_factory=list)
-    """Not seen to be gone, so it may still bill."""
+    """Not confirmed to be deleted, so it may still bill."""
     logs: Path | None = None
     """Where the runs' logs were saved."""
 
@@ -80,12 +80,12 @@ class Teardown:
         session: Session,
         on_event: OnEvent,
         *,
-        ask_hosts: bool = False,
+        save_first: bool = False,
         may_end_runs: bool = True,
         check_owner: bool = False,
     ) -> None:
-        """With `ask_hosts`, they save first, and a file that they cannot save is a NeedsConsent."""
-        self._session, self._on_event, self._ask_hosts = session, on_event, ask_hosts
+        """With `save_first`, a file that the hosts cannot save raises NeedsConsent."""
+        self._session, self._on_event, self._save_first = session, on_event, save_first
         self._may_end_runs = may_end_runs
         self._deleter = Deleter(session, on_event, check_owner)
         self._result = DownResult()
@@ -101,22 +101,22 @@ class Teardown:
         keep_secrets: bool = False,
         reconciler: Reconciler | None = None,
     ) -> DownResult:
-        """Raises StillBilling, whose `result` is a DownResult, unless all was seen to be gone."""
-        waiting = [ref for ref in refs if ends_cluster(ref, roles) and not keep_bucket]
+        """Raises StillBilling, whose `result` is a DownResult, unless everything was deleted."""
+        buckets = [ref for ref in refs if ends_cluster(ref, roles) and not keep_bucket]
         try:
             latest = [self._remove_hardware(ref, roles, reason, reconciler, purge) for ref in refs]
             for ref in () if keep_secrets else latest:
                 if ref.record.tombstone if ref.record else ends_cluster(ref, roles):
                     self._remove_secrets(ref)
-            while waiting and not self._deleter.remaining and not self._deleter.error:
-                self._dispose(waiting[0], purge=purge)
-                del waiting[0]
+            while buckets and not self._deleter.remaining and not self._deleter.error:
+                self._remove_bucket(buckets[0], purge=purge)
+                del buckets[0]
         except KeyboardInterrupt:
             self._deleter.error = errors.Interrupted("", cause="Interrupted.", remedy="")
         except errors.NeedsConsent:
             raise
         except errors.TpuctlError as error:
-            # Hardware that is stuck matters more than secrets that could not be listed.
+            # A machine that was not deleted matters more than secrets that could not be listed.
             earlier = self._deleter.error if self._result.remaining else None
             self._deleter.error = earlier or error
         result, failure = self._result, self._deleter.error
@@ -125,20 +125,21 @@ class Teardown:
         result.remaining = [
             *(replace(Item.of(r), kind=free.get(name, r.role)) for name, r in left.items()),
             *result.remaining,
-            *map(Item.of_ref, waiting),
+            *map(Item.of_ref, buckets),
         ]
         if failure is None:
             return result
-        blind = not result.remaining or any(ref.problem for ref in refs)
-        unseen = ["any TPU or VM that could not be listed"] if blind else []
-        comfort = "\nThe TPU itself is gone. Its policy and template cost nothing."
-        stuck = errors.StillBilling(
-            [*map(str, result.remaining), *unseen],
-            cause=f"{failure.problem} {failure.cause}".strip() + comfort * bool(left.keys() & free),
+        incomplete = not result.remaining or any(ref.problem for ref in refs)
+        unlisted = ["any TPU or VM that could not be listed"] if incomplete else []
+        tpu_gone = "\nThe TPU itself is gone. Its policy and template cost nothing."
+        still_billing = errors.StillBilling(
+            [*map(str, result.remaining), *unlisted],
+            cause=f"{failure.problem} {failure.cause}".strip()
+            + tpu_gone * bool(left.keys() & free),
             remedy=f"{failure.remedy} Run `tpuctl down -n {refs[0].name}` to finish.".strip(),
         )
-        stuck.result = result
-        raise stuck from failure
+        still_billing.result = result
+        raise still_billing from failure
 
     def _remove_hardware(
         self,
@@ -169,26 +170,26 @@ class Teardown:
             return record
 
         if ref.record:
-            going = unwanted(withdraw(ref.record))
-            self._deleter.remaining.update(going)
-            bucket_store, resources = session.store(ref.location), list(going.values())
+            to_delete = unwanted(withdraw(ref.record))
+            self._deleter.remaining.update(to_delete)
+            bucket_store, resources = session.store(ref.location), list(to_delete.values())
             drainer = Drainer(session, bucket_store, ref.record, resources, self._on_event)
             try:
-                if self._ask_hosts:
+                if self._save_first:
                     ends = ends_cluster(ref, roles)
                     saved |= drainer.run(
-                        purge=purge, bucket_goes=purge and ends, may_end_runs=self._may_end_runs
+                        purge=purge, deletes_bucket=purge and ends, may_end_runs=self._may_end_runs
                     )
                     if "tpu" in roles and not ends:
                         self._cancel_runs(bucket_store, ref.record)
-                self._deleter.delete(reconciler, ref.record, withdraw, drainer.attend)
+                self._deleter.delete(reconciler, ref.record, withdraw, drainer.renew_request)
             finally:
                 drainer.withdraw()
-            self._announce(ref, reconciler.last_known)
+            self._notify(ref, reconciler.last_known)
         whole = ref.record is None or ends_cluster(ref, roles)
         if ref.live and whole and not self._deleter.remaining:
-            self._sweep(ref, roles)
-        # A record that is there but out of reach may hold a create that has yet to land.
+            self._delete_untracked(ref, roles)
+        # A record that exists but out of reach may list a create that is still in flight.
         if ref.problem and not isinstance(ref.problem, errors.UnreadableRecord):
             raise ref.problem
         if ref.record is None:
@@ -199,7 +200,7 @@ class Teardown:
         )
 
     def _cancel_runs(self, bucket_store: Store, record: ClusterRecord) -> None:
-        """Or they would start again on the cluster's next slice."""
+        """Otherwise they would restart on the cluster's next TPU."""
         try:
             unfinished = RunStore(bucket_store).unfinished(record.first_run)
         except (errors.TpuctlError, BadRecord):
@@ -209,7 +210,7 @@ class Teardown:
             write_record_once(bucket_store, paths.cancel(state.number), marker)
 
     def _remove_secrets(self, ref: ClusterRef) -> None:
-        """Before the bucket goes, since only the record there says that there are any."""
+        """Before the bucket goes, since only its record says that there are any."""
         session, result = self._session, self._result
         result.remaining.append(Item("secret", store.unlisted(ref)))
         try:
@@ -217,8 +218,10 @@ class Teardown:
         except errors.PermissionDenied as error:
             if ref.record:
                 raise
-            doubt = "With its record lost, the cluster may have left secrets."
-            self._on_event(Event("secret", f"{doubt} {error.problem} {error.cause}", "warning"))
+            warning = (
+                "The cluster's record is missing, and it may have left secrets in Secret Manager."
+            )
+            self._on_event(Event("secret", f"{warning} {error.problem} {error.cause}", "warning"))
             secrets = []
         result.remaining[-1:] = map(Item.of_secret, secrets)
         for secret in secrets:
@@ -233,14 +236,14 @@ class Teardown:
         if not result.remaining:
             store.note_gone(session, ref)
 
-    def _announce(self, ref: ClusterRef, record: ClusterRecord | None) -> None:
+    def _notify(self, ref: ClusterRef, record: ClusterRecord | None) -> None:
         if ref.live and record and record.tombstone and not self._deleter.remaining:
             notifier = Notifier(self._session.store(ref.location), self._session.clock)
             with contextlib.suppress(errors.TpuctlError):
                 if failure := notifier.ended(Integrity.of(self._session, ref).notifiable(record)):
                     self._on_event(Event("cluster", failure, "warning"))
 
-    def _sweep(self, ref: ClusterRef, roles: Sequence[Role]) -> None:
+    def _delete_untracked(self, ref: ClusterRef, roles: Sequence[Role]) -> None:
         """Remove what carries the cluster's labels but is not, or no longer, in its record."""
         ids = {cluster_id(machine) for machine in ref.machines}
         ids |= {ref.record.id} if ref.record else set()
@@ -254,7 +257,7 @@ class Teardown:
                 if cluster_id(machine) in ids and (ref.record or role_of(machine) in roles)
             }
             if ref.record is None:
-                _require_whole_view(discovered)
+                _require_complete(discovered)
             if not untracked_resources:
                 return
             self._deleter.remaining.update(
@@ -264,15 +267,15 @@ class Teardown:
                 if resources := [r for (of, _), r in untracked_resources.items() if of == id_]:
                     self._deleter.delete_untracked(ref, id_ or "", resources)
 
-    def _dispose(self, ref: ClusterRef, *, purge: bool) -> None:
+    def _remove_bucket(self, ref: ClusterRef, *, purge: bool) -> None:
         url = ref.location.url()
         if ref.bucket is None and bucket.is_own(ref.location):
             # Its name proves nothing: it may be gone, or another project's.
             ref = replace(ref, bucket=bucket.find(self._session.cloud, ref.location, ref.name))
             if ref.bucket is None:
                 return
-        self._on_event(Event("bucket", f"looking through {url}"))
-        kept, logs = dispose(self._session, ref, purge=purge)
+        self._on_event(Event("bucket", f"checking {url} for files to keep"))
+        kept, logs = delete_or_keep(self._session, ref, purge=purge)
         self._result.logs = logs or self._result.logs
         if kept:
             self._result.kept.append(kept)
@@ -281,12 +284,12 @@ class Teardown:
         self._on_event(Event("bucket", f"{url} {'kept' if kept else 'deleted'}", "done"))
 
 
-def _require_whole_view(discovered: discovery.Discovery) -> None:
+def _require_complete(discovered: discovery.Discovery) -> None:
     """With no record, the listings are the only proof."""
     discovered.require_complete()
     if discovered.unreachable:
         raise errors.Unavailable(
-            "Could not look everywhere.",
-            cause=f"Google could not list {', '.join(discovered.unreachable)}.",
+            "Could not check every zone for the cluster's machines.",
+            cause=f"Google did not respond for {', '.join(discovered.unreachable)}.",
             remedy="",
         )

@@ -1,4 +1,4 @@
-"""What deleting a machine would destroy, in words."""
+"""Describes the unsaved files that deleting a machine would destroy."""
 
 import contextlib
 from collections.abc import Sequence
@@ -21,7 +21,7 @@ _BOOT_ERROR_SECONDS = 150.0
 def left_out(
     store: Store, record: ClusterRecord, resource: ResourceRecord, hosts: Sequence[HostRecord]
 ) -> list[str]:
-    """The files that these hosts have said they cannot store."""
+    """The files that these hosts have reported that they cannot store."""
     found = [
         f"Not saved from ~/work on {_where(resource, [host.worker])}: {host.work.omission}."
         for host in hosts
@@ -35,8 +35,8 @@ def left_out(
 def credential_files(resource: ResourceRecord, hosts: Sequence[HostRecord]) -> list[str]:
     """These are left out on purpose, so they are named and do not stop a deletion."""
     return [
-        f"Keys are never saved, so these go with ~/work on {_where(resource, [host.worker])}: "
-        f"{', '.join(host.work.keys)}."
+        f"Credential files are never saved, so these will be lost from ~/work on "
+        f"{_where(resource, [host.worker])}: {', '.join(host.work.keys)}."
         for host in hosts
         if host.work.keys
     ][:_MAX_LINES]
@@ -48,37 +48,38 @@ def stalled(resource: ResourceRecord, hosts: Sequence[HostRecord], request_id: s
         return []
     where = _where(resource, [host.worker for host in late])
     if pending := sum(host.uploads.pending_bytes for host in late):
-        return [f"The uploads of {where} have stopped, with {units.size(pending)} still to save."]
-    return [f"The files of {where} could not be saved."]
+        return [f"Uploads from {where} have stalled, with {units.size(pending)} left."]
+    return [f"The files on {where} could not be saved."]
 
 
 def silent(
     client: ResourceClient, living: Sequence[HostRecord], now: float
 ) -> tuple[list[str], list[str]]:
-    """Of the hosts with no heartbeat: those that live and may hold files, and the dead."""
+    """Messages about hosts with no heartbeat: live ones that may have files, and dead ones."""
     resource, spec = client.resource, client.record.spec(client.resource.slice_id)
     missing = set(range(spec.hosts if spec else 0)) - {host.worker for host in living}
     if not (missing and resource.reported):
         return [], []
     with contextlib.suppress(errors.TpuctlError):
-        said = client.boot_errors(since=now - _BOOT_ERROR_SECONDS)
-        if cut_off := sorted(missing & said.keys()):
-            # One that nobody has used holds nothing.
-            used = latest_timestamp(client.said(GUEST_USE_KEY)) > 0
-            text = f"The files of {_where(resource, cut_off)} cannot be saved: {said[cut_off[0]]}"
+        problems = client.boot_errors(since=now - _BOOT_ERROR_SECONDS)
+        if disconnected := sorted(missing & problems.keys()):
+            # A host that nobody has used has nothing to lose.
+            used = latest_timestamp(client.guest_attribute(GUEST_USE_KEY)) > 0
+            where, why = _where(resource, disconnected), problems[disconnected[0]]
+            text = f"The files on {where} cannot be saved: {why}"
             return [text] if used else [], []
     where = _where(resource, sorted(missing))
-    return [], [f"No answer from {where}. Anything written there since its last save is lost."]
+    return [], [f"No response from {where}. Anything written there since its last save is lost."]
 
 
 def refusal(record: ClusterRecord, losses: Sequence[str]) -> errors.NeedsConsent:
     more = len(losses) - _MAX_LINES
     return errors.NeedsConsent(
-        f"Nothing was deleted, and cluster {record.name} still bills: files would be lost.",
+        f"Cluster {record.name} has unsaved files, so it was not deleted and is still billing.",
         cause="\n".join([*losses[:_MAX_LINES], *([f"And {more} more."] if more > 0 else [])]),
         remedy=f"Copy them with `tpuctl cp -n {record.name}`, or fix or remove them, and try "
-        "again. To give them up, add --purge (in Python, purge=True). With `down` that deletes "
-        "the bucket too, so `tpuctl fetch` what you need first.",
+        "again. To discard them, add --purge (in Python, purge=True). `down --purge` also deletes "
+        "the bucket, so first download what you need with `tpuctl fetch`.",
     )
 
 

@@ -1,4 +1,4 @@
-"""`gc --delete`: judges each orphan afresh, deletes it, and sees it gone.
+"""Applies `gc --delete`: classifies each orphan again, deletes it, and confirms that it is gone.
 
 It never ends a cluster or changes a live one's record, so it cannot take anything from an `up`.
 """
@@ -14,10 +14,10 @@ from tpuctl.cluster.down.teardown import DownResult, Item, Teardown
 from tpuctl.cluster.gc.inventory import KINDS
 from tpuctl.cluster.gc.orphans import (
     Classification,
-    judge_bucket,
-    judge_disk,
-    judge_machine,
-    judge_secret,
+    classify_bucket,
+    classify_disk,
+    classify_machine,
+    classify_secret,
 )
 from tpuctl.cluster.gc.report import Finding, users_of
 from tpuctl.cluster.reconcile.loop import POLL_SECONDS
@@ -38,19 +38,19 @@ class GcResult(DownResult):
     """In the plan, but no longer ours and orphaned when its turn came."""
 
 
-class Collector:
+class OrphanDeleter:
     def __init__(self, session: Session, orphans: Sequence[Finding], on_event: OnEvent) -> None:
         self._session, self._orphans, self._on_event = session, orphans, on_event
         self.result = GcResult(remaining=[orphan.item for orphan in orphans])
         self.failures: list[errors.TpuctlError] = []
 
     def run(self) -> None:
-        """Carries on past a failure, and leaves in `result.remaining` what was not seen gone."""
+        """Continues after a failure, and leaves in `result.remaining` what was not deleted."""
         clusters: dict[object, list[Finding]] = {}
         for orphan in self._of_kind(*KINDS):
             place = orphan.classification.ref and orphan.classification.ref.location
             clusters.setdefault(place, []).append(orphan)
-        # The dearest first, and the buckets only once their machines are gone.
+        # The most expensive first, and the buckets only once their machines are gone.
         tasks = [partial(self._machines, machines) for machines in clusters.values()]
         tasks += (partial(self._disk, orphan) for orphan in self._of_kind("disk"))
         tasks += (partial(self._secret, orphan) for orphan in self._of_kind("secret"))
@@ -72,7 +72,7 @@ class Collector:
 
     def _machines(self, orphans: Sequence[Finding]) -> None:
         ended: ClusterRef | None = None
-        untracked_resources: dict[str, tuple[ClusterRef, dict[str, ResourceRecord]]] = {}
+        by_cluster_id: dict[str, tuple[ClusterRef, dict[str, ResourceRecord]]] = {}
         items: dict[str, list[Item]] = {}
         recorded: set[str] = set()
         for orphan in orphans:
@@ -83,9 +83,9 @@ class Collector:
                 self.failures.append(error)
                 continue
             if machine is None:
-                self._settle(orphan.item, self.result.deleted)
+                self._move_to(orphan.item, self.result.deleted)
                 continue
-            classification = judge_machine(self._session, machine)
+            classification = classify_machine(self._session, machine)
             if (
                 not self._still_orphaned(orphan, classification)
                 or (ref := classification.ref) is None
@@ -99,17 +99,17 @@ class Collector:
                 ended = ref
                 recorded.add(machine.root)
             else:
-                untracked_resources.setdefault(owner, (ref, {}))[1].setdefault(
+                by_cluster_id.setdefault(owner, (ref, {}))[1].setdefault(
                     machine.root, untracked(machine)
                 )
-        for owner, (ref, resources) in untracked_resources.items():
+        for owner, (ref, resources) in by_cluster_id.items():
             self._attempt(
                 partial(self._delete_untracked, ref, owner, list(resources.values()), items)
             )
         if ended:
             self._tear_down(ended, keep_bucket=True)
             for item in (item for root in recorded for item in items[root]):
-                self._settle(item, self.result.deleted)
+                self._move_to(item, self.result.deleted)
 
     def _delete_untracked(
         self,
@@ -124,7 +124,7 @@ class Collector:
         finally:
             for resource in resources:
                 for item in () if resource.name in deleter.remaining else items[resource.name]:
-                    self._settle(item, self.result.deleted)
+                    self._move_to(item, self.result.deleted)
         if deleter.error:
             raise deleter.error
 
@@ -132,7 +132,7 @@ class Collector:
         compute, clock = self._session.cloud.compute, self._session.clock
         zone, name = orphan.zone, orphan.name
         if disk := compute.disk(zone, name):
-            if not self._still_orphaned(orphan, judge_disk(self._session, disk)):
+            if not self._still_orphaned(orphan, classify_disk(self._session, disk)):
                 return
             self._on_event(Event("disk", f"deleting {name}"))
             operation, deadline = compute.delete_disk(zone, name), clock.time() + _DISK_SECONDS
@@ -142,30 +142,32 @@ class Collector:
                     raise state.error
                 if clock.time() > deadline:
                     cause = "Google had not finished after 10 minutes."
-                    raise errors.Unavailable(f"Could not see {name} gone.", cause=cause, remedy="")
+                    raise errors.Unavailable(
+                        f"Timed out deleting disk {name}.", cause=cause, remedy=""
+                    )
                 clock.sleep(POLL_SECONDS)
             self._on_event(Event("disk", f"{name} deleted", "done"))
-        self._settle(orphan.item, self.result.deleted)
+        self._move_to(orphan.item, self.result.deleted)
 
     def _secret(self, orphan: Finding) -> None:
         api = self._session.cloud.setup.secrets
         if secret := api.get(api.path(orphan.name)):
-            if not self._still_orphaned(orphan, judge_secret(self._session, secret)):
+            if not self._still_orphaned(orphan, classify_secret(self._session, secret)):
                 return
             secret_store.remove(self._session, secret)
             self._on_event(Event("secret", f"{secret.name} deleted", "done"))
-        self._settle(orphan.item, self.result.deleted)
+        self._move_to(orphan.item, self.result.deleted)
 
     def _bucket(self, orphan: Finding) -> None:
         session, result = self._session, self.result
-        stuck = [m for m in self._of_kind(*KINDS, "secret") if m.item in result.remaining]
-        if users_of(orphan.name, stuck):
+        failed = [m for m in self._of_kind(*KINDS, "secret") if m.item in result.remaining]
+        if users_of(orphan.name, failed):
             return
         if info := session.cloud.storage.get(orphan.name):
             spared = [m for m in self._of_kind(*KINDS) if m.item in result.spared]
             # A machine that came after the plan's listings has a record, which is read again here.
             users = users_of(orphan.name, spared)
-            classification = judge_bucket(session, info, users, every_machine_seen=True)
+            classification = classify_bucket(session, info, users, every_machine_seen=True)
             if not self._still_orphaned(orphan, classification) or classification.ref is None:
                 return
             if kept := self._tear_down(classification.ref, keep_bucket=False).kept:
@@ -173,9 +175,9 @@ class Collector:
                 result.remaining.remove(orphan.item)
                 return
             if session.cloud.storage.get(orphan.name):
-                cause = "It was there again after its deletion."
-                raise errors.Conflict(f"Could not see {orphan.name} gone.", cause=cause, remedy="")
-        self._settle(orphan.item, result.deleted)
+                cause = "The bucket exists again after it was deleted."
+                raise errors.Conflict(f"Could not delete {orphan.name}.", cause=cause, remedy="")
+        self._move_to(orphan.item, result.deleted)
 
     def _tear_down(self, ref: ClusterRef, *, keep_bucket: bool) -> DownResult:
         teardown = Teardown(self._session, self._on_event, check_owner=True)
@@ -183,35 +185,33 @@ class Collector:
             done = teardown.run(
                 [ref], ROLES, reason=_REASON, keep_bucket=keep_bucket, keep_secrets=True
             )
-        except errors.StillBilling as stuck:
-            if isinstance(stuck.result, DownResult):
-                self._absorb(stuck.result)
-            if isinstance(stuck.__cause__, errors.Interrupted):
-                raise KeyboardInterrupt from stuck
-            raise (stuck.__cause__ or stuck) from None
-        self._absorb(done)
+        except errors.StillBilling as failed:
+            if isinstance(failed.result, DownResult):
+                self._merge(failed.result)
+            if isinstance(failed.__cause__, errors.Interrupted):
+                raise KeyboardInterrupt from failed
+            raise (failed.__cause__ or failed) from None
+        self._merge(done)
         return done
 
-    def _absorb(self, done: DownResult) -> None:
+    def _merge(self, done: DownResult) -> None:
         self.result.logs = done.logs or self.result.logs
         self.result.remaining += [i for i in done.remaining if i not in self.result.remaining]
         for item in done.deleted:
             # A slice that the plan lists object by object is not named once more as a whole.
             listed = any(orphan.name == item.name for orphan in self._orphans)
             if item.kind in ROLES and (item in self.result.remaining or not listed):
-                self._settle(item, self.result.deleted)
+                self._move_to(item, self.result.deleted)
 
     def _still_orphaned(self, orphan: Finding, classification: Classification) -> bool:
         if classification.error:
             self.failures.append(classification.error)
         elif classification.verdict != "orphaned":
-            self._on_event(
-                Event("gc", f"Left {orphan.item} alone. {classification.reason}", "note")
-            )
-            self._settle(orphan.item, self.result.spared)
+            self._on_event(Event("gc", f"Skipped {orphan.item}. {classification.reason}", "note"))
+            self._move_to(orphan.item, self.result.spared)
         return classification.verdict == "orphaned"
 
-    def _settle(self, item: Item, outcome: list[Item]) -> None:
+    def _move_to(self, item: Item, outcome: list[Item]) -> None:
         if item in self.result.remaining:
             self.result.remaining.remove(item)
         if item not in outcome:

@@ -1,4 +1,4 @@
-"""Says of each resource whether it is ours and orphaned. Only proof makes an orphan."""
+"""Classifies each resource for `gc`. One is orphaned only if that can be proved."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -8,7 +8,7 @@ from tpuctl import errors
 from tpuctl.cloud.models import BucketInfo, Disk, Machine
 from tpuctl.cloud.secrets import Secret
 from tpuctl.cluster.discovery import ClusterRef, ref_of, unreadable, with_record
-from tpuctl.cluster.down.bucket import Contents, appraise
+from tpuctl.cluster.down.bucket import Contents, list_contents
 from tpuctl.cluster.secrets import store
 from tpuctl.protocol.bucket.codec import BadRecord
 from tpuctl.protocol.bucket.store import Location
@@ -21,7 +21,7 @@ from tpuctl.units import duration
 
 Verdict = Literal["orphaned", "unknown", "kept", "in-use", "theirs", "foreign"]
 
-RECORDLESS_SECONDS = 600.0
+_NEW_BUCKET_SECONDS = 600.0
 """`up` makes the bucket first, and writes the record within this long."""
 
 _LOST = ("PREEMPTED", "TERMINATED", "SUSPENDED", "FAILED")
@@ -32,7 +32,7 @@ class Classification:
     verdict: Verdict
     reason: str
     ref: ClusterRef | None = None
-    """The cluster's place, with its record as just read."""
+    """The cluster, with its record as just read."""
     size: int | None = None
     """A bucket's bytes, if it was listed."""
     live_run: int | None = None
@@ -41,10 +41,10 @@ class Classification:
     """Why the verdict is unknown."""
 
 
-FOREIGN = Classification("foreign", "tpuctl did not make it.")
+FOREIGN = Classification("foreign", "Not created by tpuctl.")
 
 
-def judge_machine(session: Session, machine: Machine) -> Classification:
+def classify_machine(session: Session, machine: Machine) -> Classification:
     """`machine` must have been read before this reads its record.
 
     A resource is recorded before its create is sent, so a record read later than the machine
@@ -58,31 +58,31 @@ def judge_machine(session: Session, machine: Machine) -> Classification:
     if ref.problem:
         return _unknown(ref, ref.problem)
     try:
-        return _judge_own_machine(session, machine, ref)
+        return _classify_own_machine(session, machine, ref)
     except BadRecord as error:
         return _unknown(ref, unreadable(error))
     except errors.TpuctlError as error:
         return _unknown(ref, error)
 
 
-def judge_disk(session: Session, disk: Disk) -> Classification:
+def classify_disk(session: Session, disk: Disk) -> Classification:
     if disk.regional or labels.CLUSTER not in disk.labels or labels.ID not in disk.labels:
         return FOREIGN
     name = disk.labels[labels.CLUSTER]
     if not labels.is_owned_by(disk.labels, session.owner):
         return _theirs(ClusterRef(name, disk.labels.get(labels.OWNER, ""), Location("")))
     if disk.users:
-        return Classification("in-use", f"It is attached to {', '.join(disk.users)}.")
+        return Classification("in-use", f"Attached to {', '.join(disk.users)}.")
     try:
         # A boot disk has its VM's name, and may be listed before it is attached.
         if disk.state == "CREATING" or session.cloud.compute.get(disk.zone, disk.name):
             return Classification("in-use", f"Cluster {name} has a VM of the same name.")
     except errors.TpuctlError as error:
         return _unknown(None, error)
-    return Classification("orphaned", f"Cluster {name} left it, and it is attached to nothing.")
+    return Classification("orphaned", f"Left by cluster {name}, and not attached to a VM.")
 
 
-def judge_secret(session: Session, secret: Secret) -> Classification:
+def classify_secret(session: Session, secret: Secret) -> Classification:
     """Like a machine, it must have been read before this reads its record."""
     if (cluster := store.cluster_id(secret)) is None:
         return FOREIGN
@@ -91,48 +91,48 @@ def judge_secret(session: Session, secret: Secret) -> Classification:
     if not labels.is_owned_by(secret.labels, session.owner):
         return _theirs(ref)
     if location is None:
-        cause = "Its annotations do not say where its record is."
-        remedy = f"`gcloud secrets delete {secret.name}` deletes it regardless."
+        cause = "Its annotations do not say where its cluster's record is."
+        remedy = f"`gcloud secrets delete {secret.name}` deletes it anyway."
         return _unknown(ref, errors.UnreadableRecord("", cause=cause, remedy=remedy))
     ref = with_record(session, ref)
     if ref.problem:
         return _unknown(ref, ref.problem)
     if ref.record is None or ref.record.id != cluster:
-        why = "has been made anew without it" if ref.record else "has no record"
+        why = "was recreated without it" if ref.record else "has no record"
         return Classification("orphaned", f"Cluster {name} {why}.", ref)
     if ref.record.tombstone:
         return Classification("orphaned", _ended(ref.record), ref)
-    return Classification("in-use", f"It is in use by cluster {name}.", ref)
+    return Classification("in-use", f"In use by cluster {name}.", ref)
 
 
-def judge_bucket(
+def classify_bucket(
     session: Session, info: BucketInfo, users: Sequence[str], *, every_machine_seen: bool
 ) -> Classification:
-    """`users` names the machines that keep their records in it, and are not going."""
+    """`users` names the machines that keep their records in it, and are not being deleted."""
     if not info.name.startswith(bucket.NAME_PREFIX) or labels.CLUSTER not in info.labels:
         return FOREIGN
     name, owner = info.labels[labels.CLUSTER], info.labels.get(labels.OWNER, "")
     ref = with_record(session, ClusterRef(name, owner, Location(info.name), bucket=info))
     try:
-        contents = appraise(session.store(ref.location))
+        contents = list_contents(session.store(ref.location))
     except errors.TpuctlError as error:
         return _unknown(ref, error) if ref.owner == session.owner else _theirs(ref)
-    classification = _judge_listed_bucket(session, ref, info, contents, users)
+    classification = _classify_listed_bucket(session, ref, info, contents, users)
     if classification.verdict == "orphaned" and not ref.record and not every_machine_seen:
         cause = "It has no record, and a machine that could not be listed may be using it."
         classification = _unknown(ref, errors.Unavailable("", cause=cause, remedy=""))
     return replace(classification, size=contents.size)
 
 
-def _judge_own_machine(session: Session, machine: Machine, ref: ClusterRef) -> Classification:
+def _classify_own_machine(session: Session, machine: Machine, ref: ClusterRef) -> Classification:
     record, name = ref.record, ref.name
     if record is None or record.id != cluster_id(machine):
         if config_of(machine) is None:
             # Its record may be in any bucket of the user's.
-            cause = "Its metadata does not say, in a form known here, where its record is."
-            remedy = f"`tpuctl down -n {name}` deletes it regardless."
+            cause = "Its metadata does not say where its cluster's record is."
+            remedy = f"`tpuctl down -n {name}` deletes it anyway."
             return _unknown(ref, errors.UnreadableRecord("", cause=cause, remedy=remedy))
-        why = "has been made anew without it" if record else "has no record"
+        why = "was recreated without it" if record else "has no record"
         run = _live_run(session, ref, machine)
         return Classification("orphaned", f"Cluster {name} {why}.", ref, live_run=run)
     if record.owner != session.owner:
@@ -147,23 +147,23 @@ def _judge_own_machine(session: Session, machine: Machine, ref: ClusterRef) -> C
         and not _has_controller(session, record)
     ):
         if not RunStore(session.store(ref.location)).unfinished(record.first_run):
-            fate = machine.state.lower() if machine.provisioner == "node" else "lost"
+            state = machine.state.lower() if machine.provisioner == "node" else "lost"
             why = f"cluster {name} has no controller and no unfinished run"
-            return Classification("orphaned", f"It was {fate}, and {why}.", ref)
+            return Classification("orphaned", f"The TPU was {state}, and {why}.", ref)
         return Classification(
-            "in-use", f"A run of cluster {name} waits for it to be replaced.", ref
+            "in-use", f"A run of cluster {name} is waiting for it to be replaced.", ref
         )
-    return Classification("in-use", f"It is in use by cluster {name}.", ref)
+    return Classification("in-use", f"In use by cluster {name}.", ref)
 
 
-def _judge_listed_bucket(
+def _classify_listed_bucket(
     session: Session, ref: ClusterRef, info: BucketInfo, contents: Contents, users: Sequence[str]
 ) -> Classification:
     # One person's `up` can reuse the bucket that another's cluster left, so both owners count.
     if ref.owner != session.owner:
         return _theirs(ref)
     if ref.record and not ref.record.tombstone:
-        return Classification("in-use", f"It is in use by cluster {ref.name}.", ref)
+        return Classification("in-use", f"In use by cluster {ref.name}.", ref)
     if not labels.is_owned_by(info.labels, session.owner):
         return _theirs(replace(ref, owner=info.labels.get(labels.OWNER, "")))
     if ref.problem:
@@ -173,13 +173,17 @@ def _judge_listed_bucket(
             "kept", f"Cluster {ref.name} left {' and '.join(contents.only_copies)}.", ref
         )
     if users:
-        return Classification("in-use", f"It is in use by {', '.join(users)}.", ref)
+        return Classification("in-use", f"In use by {', '.join(users)}.", ref)
     if ref.record:
-        return Classification("orphaned", f"{_ended(ref.record)} It holds no work.", ref)
-    if session.clock.time() <= info.created_at + RECORDLESS_SECONDS:
-        why = f"It is under {duration(RECORDLESS_SECONDS)} old, so `up` may be about to use it."
+        return Classification(
+            "orphaned", f"{_ended(ref.record)} The bucket has nothing to keep.", ref
+        )
+    if session.clock.time() <= info.created_at + _NEW_BUCKET_SECONDS:
+        why = f"Less than {duration(_NEW_BUCKET_SECONDS)} old, so `up` may be about to use it."
         return Classification("in-use", why, ref)
-    return Classification("orphaned", f"Cluster {ref.name} has no record. It holds no work.", ref)
+    return Classification(
+        "orphaned", f"Cluster {ref.name} has no record. The bucket has nothing to keep.", ref
+    )
 
 
 def _is_lost(session: Session, record: ClusterRecord, machine: Machine) -> bool:
@@ -216,10 +220,10 @@ def _ended(record: ClusterRecord) -> str:
 
 def _theirs(ref: ClusterRef) -> Classification:
     if not ref.owner:
-        return Classification(
-            "theirs", f"It is part of cluster {ref.name}, but names no owner.", ref
-        )
-    return Classification("theirs", f"It is part of cluster {ref.name}, of {ref.owner}.", ref)
+        return Classification("theirs", f"Part of cluster {ref.name}, but has no owner label.", ref)
+    return Classification(
+        "theirs", f"Part of cluster {ref.name}, which belongs to {ref.owner}.", ref
+    )
 
 
 def _unknown(ref: ClusterRef | None, error: errors.TpuctlError) -> Classification:

@@ -1,6 +1,5 @@
 """Turns the inventory into what `gc` shows: each resource with its price and its verdict."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import get_args
 
@@ -14,10 +13,10 @@ from tpuctl.cluster.gc.inventory import Inventory
 from tpuctl.cluster.gc.orphans import (
     Classification,
     Verdict,
-    judge_bucket,
-    judge_disk,
-    judge_machine,
-    judge_secret,
+    classify_bucket,
+    classify_disk,
+    classify_machine,
+    classify_secret,
 )
 from tpuctl.cluster.listing import Kind
 from tpuctl.parallel import parallel_map
@@ -27,12 +26,12 @@ from tpuctl.session import Session
 _IDLE_NODE = ("PREEMPTED", "TERMINATED", "STOPPED")
 _IDLE_VM = ("TERMINATED", "STOPPED", "SUSPENDED")
 _FREE = {
-    "group": "its VMs bill, and are listed apart",
-    "policy": "it is free",
-    "template": "it is free",
+    "group": "its VMs are listed separately",
+    "policy": "free",
+    "template": "free",
 }
-_UNFILLED = ("CREATING", "ACCEPTED", "WAITING_FOR_RESOURCES", "PROVISIONING")
-_SECRET_PRICE = 0.06, "for each version that it holds"
+_WAITING = ("CREATING", "ACCEPTED", "WAITING_FOR_RESOURCES", "PROVISIONING")
+_SECRET_PRICE = 0.06, "per version"
 
 
 @dataclass(frozen=True)
@@ -74,7 +73,9 @@ def findings(session: Session, inventory: Inventory) -> list[Finding]:
     def of_bucket(info: BucketInfo) -> Finding:
         users = users_of(info.name, staying)
         seen = inventory.has_every_machine
-        return _bucket(session, info, judge_bucket(session, info, users, every_machine_seen=seen))
+        return _bucket(
+            session, info, classify_bucket(session, info, users, every_machine_seen=seen)
+        )
 
     found += parallel_map(lambda disk: _disk(session, disk), inventory.disks)
     found += parallel_map(lambda secret: _secret(session, secret), inventory.secrets)
@@ -93,65 +94,52 @@ def users_of(bucket: str, machines: list[Finding]) -> list[str]:
 
 def _machine(session: Session, kind: Kind, machine: Machine) -> Finding:
     what = units.count(machine.count, "VM") if kind == "group" else machine.type
-    classification, price = judge_machine(session, machine), _price(kind, machine)
+    classification, price = classify_machine(session, machine), _price(kind, machine)
     record = classification.ref.record if classification.ref else None
     tpu = record.resource("tpu") if record and record.under_grant else None
     if price[0] and tpu and tpu.name == machine.root:
         price = 0.0, "free under its cluster's grant"
-    return _finding(
-        session, kind, machine, what, machine.state, price, classification, machine.labels
-    )
+    return _finding(session, kind, machine, what, machine.state, price, classification)
 
 
 def _price(kind: Kind, machine: Machine) -> tuple[float | None, str]:
     if kind in _FREE:
         return 0.0, _FREE[kind]
     if kind == "tpu" and machine.state in _IDLE_NODE:
-        return 0.0, "not running, but it may hold quota"
+        return 0.0, "not running, but may use quota"
     if kind == "vm" and machine.state in _IDLE_VM:
-        return 0.0, "not running, but its disks bill"
+        return 0.0, "not running, but its disks are billed"
     price_of = prices.vm_price if kind == "vm" else _tpu_price
     known = price_of(machine.type, region_of(machine.zone), spot=machine.spot)
-    if kind == "queued" and machine.state not in _UNFILLED:
-        return 0.0, "holds quota; any node of it is listed apart"
+    if kind == "queued" and machine.state not in _WAITING:
+        return 0.0, "uses quota; its TPU is listed separately"
     if kind == "queued":
         about = f": about {units.dollars(known.hourly * machine.count)}/h" if known else ""
-        return 0.0, f"holds quota, and will bill once it is filled{about}"
+        return 0.0, f"uses quota, and will bill once its TPU is created{about}"
     if known:
         return known.hourly, known.note
-    return None, f"tpuctl has none for {machine.type or 'this shape'}"
+    return None, f"not known for {machine.type or 'this shape'}"
 
 
 def _disk(session: Session, disk: Disk) -> Finding:
     monthly = prices.disk_monthly(disk.type, disk.gigabytes, regional=disk.regional)
-    note = f"tpuctl has none for {disk.type}" if monthly is None else "an estimate"
+    note = f"not known for {disk.type}" if monthly is None else "an estimate"
     state = ("ATTACHED" if disk.users else "UNATTACHED") if disk.state == "READY" else disk.state
-    what, classification = f"{disk.gigabytes} GB {disk.type}", judge_disk(session, disk)
-    return _finding(
-        session, "disk", disk, what, state, (monthly, note), classification, disk.labels
-    )
+    what, classification = f"{disk.gigabytes} GB {disk.type}", classify_disk(session, disk)
+    return _finding(session, "disk", disk, what, state, (monthly, note), classification)
 
 
 def _secret(session: Session, secret: Secret) -> Finding:
-    classification = judge_secret(session, secret)
-    return _finding(session, "secret", secret, "", "", _SECRET_PRICE, classification, secret.labels)
+    classification = classify_secret(session, secret)
+    return _finding(session, "secret", secret, "", "", _SECRET_PRICE, classification)
 
 
 def _bucket(session: Session, info: BucketInfo, classification: Classification) -> Finding:
-    if classification.size is None:
+    if (size := classification.size) is None:
         price = None, "its objects were not listed"
-        return _finding(session, "bucket", info, "", "", price, classification, info.labels)
-    cost = prices.storage_monthly(classification.size), "" if classification.size else "it is empty"
-    return _finding(
-        session,
-        "bucket",
-        info,
-        units.size(classification.size),
-        "",
-        cost,
-        classification,
-        info.labels,
-    )
+        return _finding(session, "bucket", info, "", "", price, classification)
+    cost = prices.storage_monthly(size), "" if size else "empty"
+    return _finding(session, "bucket", info, units.size(size), "", cost, classification)
 
 
 def _tpu_price(size: str, region: str, *, spot: bool) -> prices.Price | None:
@@ -169,10 +157,9 @@ def _finding(
     state: str,
     price: tuple[float | None, str],
     classification: Classification,
-    marks: Mapping[str, str],
 ) -> Finding:
     # A copy of one of our machines carries its labels, and they say nothing about the copy.
-    marks, ref = {} if classification.verdict == "foreign" else marks, classification.ref
+    tags, ref = {} if classification.verdict == "foreign" else resource.labels, classification.ref
     return Finding(
         kind=kind,
         name=resource.name,
@@ -181,8 +168,8 @@ def _finding(
         state=state,
         created_at=resource.created_at or None,
         age=max(0.0, session.clock.time() - resource.created_at) if resource.created_at else None,
-        owner=(ref.owner if ref and kind == "bucket" else marks.get(labels.OWNER)) or None,
-        cluster=ref.name if ref else marks.get(labels.CLUSTER),
+        owner=(ref.owner if ref and kind == "bucket" else tags.get(labels.OWNER)) or None,
+        cluster=ref.name if ref else tags.get(labels.CLUSTER),
         price=price[0],
         price_per="month" if kind in ("disk", "secret", "bucket") else "hour",
         price_note=price[1],

@@ -1,4 +1,4 @@
-"""Where and when to try next for a slice, given how it has been refused so far.
+"""Chooses the zone and the time of the next create, from the failures so far.
 
 | Failure | Reaction |
 |---|---|
@@ -10,6 +10,7 @@
 """
 
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import replace
 
 from tpuctl import errors
@@ -22,15 +23,15 @@ from tpuctl.protocol.cluster import (
     ProvisioningStatus,
     ResourceRecord,
 )
-from tpuctl.resources.spec import LEAST_WAIT_SECONDS
+from tpuctl.resources.spec import MIN_WAIT_SECONDS
 
 ROUND_SECONDS = 60.0
 """The pause between two rounds of the zones."""
-PASSING = (errors.NoCapacity, errors.CreationFailed, errors.Throttled, errors.Unavailable)
+TRANSIENT = (errors.NoCapacity, errors.CreationFailed, errors.Throttled, errors.Unavailable)
 """The failures that waiting can fix."""
 
 _THROTTLE_SECONDS = 15.0
-_TRIES: dict[type[errors.TpuctlError], int] = {errors.CreationFailed: 2, errors.Throttled: 5}
+_MAX_TRIES: dict[type[errors.TpuctlError], int] = {errors.CreationFailed: 2, errors.Throttled: 5}
 _MAX_INSTANCE_WAIT_SECONDS = 2 * 3600.0
 
 
@@ -39,20 +40,22 @@ def exhausted(record: ClusterRecord, spec: MachineSpec) -> bool:
     return not _open_zones(record, spec) and _next_round(record, spec) is None
 
 
-def renewed(record: ClusterRecord, spec: MachineSpec, now: float) -> ClusterRecord:
-    """With the passing failures forgotten, when a new round is due."""
+def with_new_round(record: ClusterRecord, spec: MachineSpec, now: float) -> ClusterRecord:
+    """Clear the transient failures once a new round of the zones is due."""
     due = _next_round(record, spec)
     if due is None or now < due or record.resource(spec.slice_id):
         return record
-    return _without_passing(record, spec)
+    return _without_transient(record, spec)
 
 
 def due_at(record: ClusterRecord, spec: MachineSpec) -> float:
     """When the next create may be sent."""
-    zones, refused = _open_zones(record, spec), failures.of(record, spec)
+    zones, failed = _open_zones(record, spec), record.status(spec.slice_id).failures
     if not zones:
         return _next_round(record, spec) or 0.0
-    pauses = [r for r in refused if r.zone == zones[0] and failures.kind(r) is errors.Throttled]
+    pauses = [
+        r for r in failed if r.zone == zones[0] and failures.error_class(r) is errors.Throttled
+    ]
     return pauses[-1].at + _THROTTLE_SECONDS * 2.0 ** (len(pauses) - 1) if pauses else 0.0
 
 
@@ -64,57 +67,61 @@ def next_resource(record: ClusterRecord, spec: MachineSpec, now: float) -> Resou
         return None
     name, rate = record.next_name(spec.slice_id), spec.rate(zones[0])
     resource = ResourceRecord(spec.slice_id, name, rate.zone, spec.machine, rate.hourly, now, now)
-    expires_at = now + _turn(spec, status, len(zones), now) if spec.queue else 0.0
+    expires_at = now + _queue_seconds(spec, status, len(zones), now) if spec.queue else 0.0
     return replace(
         resource, price_note=rate.note, provisioner=spec.provisioner, expires_at=expires_at
     )
 
 
-def passes(failure: CreateFailure) -> bool:
-    return issubclass(failures.kind(failure), PASSING)
+def is_transient(failure: CreateFailure) -> bool:
+    return issubclass(failures.error_class(failure), TRANSIENT)
 
 
-def _turn(spec: MachineSpec, status: ProvisioningStatus, zones_left: int, now: float) -> float:
-    """A zone's share of the wait. Queueing in several at once could get two slices."""
+def _queue_seconds(
+    spec: MachineSpec, status: ProvisioningStatus, zones_left: int, now: float
+) -> float:
+    """A zone's share of the wait. Queueing in several at once could create two TPUs."""
     share = (
         spec.wait / len(spec.zones)
         if status.established
         else (status.wait_until - now) / zones_left
     )
-    most = _MAX_INSTANCE_WAIT_SECONDS if spec.provisioner == "instance" else share
-    return max(LEAST_WAIT_SECONDS, min(share, most))
+    limit = _MAX_INSTANCE_WAIT_SECONDS if spec.provisioner == "instance" else share
+    return max(MIN_WAIT_SECONDS, min(share, limit))
 
 
 def _open_zones(record: ClusterRecord, spec: MachineSpec) -> list[str]:
-    refused = failures.of(record, spec)
-    counts = Counter((failure.zone, failures.kind(failure)) for failure in refused)
-    # Silence in two zones is an outage, and each further try would take minutes to settle.
-    if _stopped(refused) or sum(kind is errors.Unavailable for _, kind in counts) > 1:
+    failed = record.status(spec.slice_id).failures
+    counts = Counter((failure.zone, failures.error_class(failure)) for failure in failed)
+    # No response in two zones is an outage, and each further try would take minutes to settle.
+    if _is_fatal(failed) or sum(kind is errors.Unavailable for _, kind in counts) > 1:
         return []
     full = {region_of(zone) for zone, kind in counts if kind is errors.RegionQuotaExceeded}
-    spent = {zone for (zone, kind), count in counts.items() if count >= _TRIES.get(kind, 1)}
+    spent = {zone for (zone, kind), count in counts.items() if count >= _MAX_TRIES.get(kind, 1)}
     return [zone for zone in spec.zones if zone not in spent and region_of(zone) not in full]
 
 
 def _next_round(record: ClusterRecord, spec: MachineSpec) -> float | None:
-    """Within --wait. The supervisor decides how long a replacement is tried for."""
-    refused = failures.of(record, spec)
-    if _open_zones(record, spec) or _stopped(refused):
+    """When the next round starts, within --wait. The supervisor retries replacements itself."""
+    failed = record.status(spec.slice_id).failures
+    if _open_zones(record, spec) or _is_fatal(failed):
         return None
-    lasting, until = _without_passing(record, spec), record.status(spec.slice_id).wait_until
-    if refused[-1].at >= until or not _open_zones(lasting, spec):
+    next_round, until = _without_transient(record, spec), record.status(spec.slice_id).wait_until
+    if failed[-1].at >= until or not _open_zones(next_round, spec):
         return None
-    return min(refused[-1].at + ROUND_SECONDS, until)
+    return min(failed[-1].at + ROUND_SECONDS, until)
 
 
-def _without_passing(record: ClusterRecord, spec: MachineSpec) -> ClusterRecord:
-    kept = tuple(failure for failure in failures.of(record, spec) if not passes(failure))
+def _without_transient(record: ClusterRecord, spec: MachineSpec) -> ClusterRecord:
+    kept = tuple(
+        failure for failure in record.status(spec.slice_id).failures if not is_transient(failure)
+    )
     return record.with_status(spec.slice_id, failures=kept)
 
 
-def _stopped(refused: list[CreateFailure]) -> bool:
+def _is_fatal(failed: Sequence[CreateFailure]) -> bool:
     return any(
         kind is errors.GlobalQuotaExceeded
         or not issubclass(kind, errors.Placement | errors.Unavailable)
-        for kind in map(failures.kind, refused)
+        for kind in map(failures.error_class, failed)
     )

@@ -1,37 +1,37 @@
-"""Mends a record whose times came from a laptop's fast clock, as an earlier tpuctl's did.
+"""Corrects future times in a record, which an earlier tpuctl took from a laptop's fast clock.
 
-Left as they are, they would put off the limits, and have `down` wait hours for a create to land.
+Uncorrected, they would delay the limits, and make `down` wait hours for a create request.
 """
 
 from dataclasses import replace
 from typing import Any, TypeVar
 
-from tpuctl.cluster.reconcile.decide import DOUBT_SECONDS
+from tpuctl.cluster.reconcile.decide import STALE_READ_SECONDS
 from tpuctl.protocol.cluster import ClusterRecord
 from tpuctl.protocol.limits import SAVE_GRACE_SECONDS, UNANSWERED_CREATE_SECONDS
 
 T = TypeVar("T")
 
-SLACK_SECONDS = 60.0
+MAX_SKEW_SECONDS = 60.0
 """More than two clocks that follow Google's can differ by."""
 
 
 def without_future_times(record: ClusterRecord, now: float) -> ClusterRecord:
     """Store the result: each wait in it then runs from now, once."""
 
-    def clamped(part: T, **ahead: float) -> T:
-        """`ahead` says how far from now each field can rightly be."""
+    def clamped(value: T, **ahead: float) -> T:
+        """`ahead` says how far from now each field may be."""
         changes: dict[str, Any] = {
             name: now + seconds
             for name, seconds in ahead.items()
-            if (getattr(part, name) or 0.0) > now + seconds + SLACK_SECONDS
+            if (getattr(value, name) or 0.0) > now + seconds + MAX_SKEW_SECONDS
         }
-        return replace(part, **changes) if changes else part  # type: ignore[type-var]
+        return replace(value, **changes) if changes else value  # type: ignore[type-var]
 
     past = dict.fromkeys(("recorded_at", "sent_at", "ready_at", "reported_at", "ended_at"), 0.0)
     waits = {
         "straggler_until": UNANSWERED_CREATE_SECONDS,
-        "doubt_until": DOUBT_SECONDS,
+        "doubt_until": STALE_READ_SECONDS,
         "spare_until": SAVE_GRACE_SECONDS,
     }
     statuses = {

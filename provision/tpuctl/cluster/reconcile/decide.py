@@ -23,14 +23,14 @@ from tpuctl.protocol.limits import (
 from tpuctl.resources.machines import NOUNS, Observed
 
 RESEND_SECONDS = 10.0
-DOUBT_SECONDS = 30.0
+STALE_READ_SECONDS = 30.0
 UNANSWERED_SECONDS = 120.0
-_PREPARED_SECONDS = 30.0
+_STAGE_SECONDS = 30.0
 
 
 @dataclass(frozen=True)
-class Answer:
-    """What became of a create that this process recorded."""
+class CreateResponse:
+    """The result of a create request that this process recorded."""
 
     sent_at: float
     sent: bool = True
@@ -40,7 +40,7 @@ class Answer:
 
 @dataclass(frozen=True)
 class Observation:
-    """A look at one resource that succeeded. A look that failed makes no Observation."""
+    """The state of one resource. A failed read produces no Observation."""
 
     seen: Observed | None
     creation: Operation | None = None
@@ -51,10 +51,10 @@ class Observation:
     saving_work: bool = False
     """A host has yet to say that its files are in the bucket."""
     save_until: float = 0.0
-    """Until when that is waited for, as its uploads stand."""
+    """How long to wait for that, given the progress of its uploads."""
     delete_accepted: bool = False
     remainder: Observed | None = None
-    """Another object of this resource, where the one that was looked at is absent or another's."""
+    """Another object of this resource, if the one that was read is missing or not ours."""
 
     @property
     def ours(self) -> Observed | None:
@@ -69,59 +69,59 @@ class Decision:
     """To be sent only once the record is stored."""
     deletes: tuple[ResourceRecord, ...] = ()
     unavailable: Mapping[SliceId, errors.TpuctlError] = field(default_factory=dict)
-    """Slices that every allowed zone has refused."""
+    """Machines that could not be created in any allowed zone."""
 
 
 def decide(
     record: ClusterRecord,
     observations: Mapping[str, Observation],
-    answers: Mapping[str, Answer],
+    responses: Mapping[str, CreateResponse],
     *,
     now: float,
     may_create: bool,
 ) -> Decision:
     used = {resource.slice_id for resource in record.resources if resource.ready_at}
     for resource in record.resources:
-        record = _review(
-            record, resource, observations.get(resource.name), answers.get(resource.name), now
+        record = _update_resource(
+            record, resource, observations.get(resource.name), responses.get(resource.name), now
         )
     creates, unavailable = list[ResourceRecord](), {}
     for spec in () if record.tombstone else record.specs:
-        current, record = record.resource(spec.slice_id), backoff.renewed(record, spec, now)
+        current, record = record.resource(spec.slice_id), backoff.with_new_round(record, spec, now)
         if backoff.exhausted(record, spec):
             unavailable[spec.slice_id] = failures.as_error(record, spec)
         elif current is None:
-            # Not in the step that saw the last one go: its run's verdict may make another needless.
+            # Not in the step that found the last one gone: its run may have ended with it.
             if spec.slice_id not in used and (new := backoff.next_resource(record, spec, now)):
                 creates.append(new)
-        elif _prepared(current, observations.get(current.name), now):
+        elif _stage_done(current, observations.get(current.name), now):
             next_kind = replace(current, stage=current.stage + 1, operation=None, answered=False)
             creates.append(replace(next_kind, recorded_at=now, sent_at=now))
         elif _needs_resend(current, observations.get(current.name), now):
             straggler = current.sent_at + UNANSWERED_CREATE_SECONDS
             creates.append(replace(current, sent_at=now, straggler_until=straggler))
-    # What would have to be taken back at once is not made.
+    # Create nothing that would have to be rolled back at once.
     if not may_create or not all(record.status(slice_id).established for slice_id in unavailable):
         creates = []
     if any(record.resource(resource.slice_id) is None for resource in creates):
         record = replace(record, incarnation=record.incarnation + 1)
     for resource in creates:
         record = record.with_resource(resource)
-    deletes = (r for r in record.resources if _deletable(r, observations.get(r.name), now))
+    deletes = (r for r in record.resources if _is_deletable(r, observations.get(r.name), now))
     return Decision(record, tuple(creates), tuple(deletes), unavailable)
 
 
 def settled_at(resource: ResourceRecord) -> float:
     """From when "not found" proves that the resource is gone for good."""
-    landing = 0.0 if resource.answered else resource.sent_at + UNANSWERED_CREATE_SECONDS
-    return max(landing, resource.straggler_until, resource.doubt_until)
+    in_flight_until = 0.0 if resource.answered else resource.sent_at + UNANSWERED_CREATE_SECONDS
+    return max(in_flight_until, resource.straggler_until, resource.doubt_until)
 
 
 def stopped_at(heartbeats: Sequence[float], now: float, *, retired: bool) -> float:
-    """When a machine that is gone stopped billing, should nobody have been watching."""
+    """Estimate when a machine stopped billing, from its last heartbeat."""
     # Agents stop their heartbeats once they have saved, or in format 1 before they do.
-    unheard = HEARTBEAT_SECONDS + (SAVE_GRACE_SECONDS if retired else 0)
-    return min(now, max(heartbeats, default=now) + unheard)
+    after_last = HEARTBEAT_SECONDS + (SAVE_GRACE_SECONDS if retired else 0)
+    return min(now, max(heartbeats, default=now) + after_last)
 
 
 def is_saving(resource: ResourceRecord, observation: Observation, now: float) -> bool:
@@ -132,38 +132,38 @@ def is_saving(resource: ResourceRecord, observation: Observation, now: float) ->
     return unsaved and ready and now < until
 
 
-def _review(
+def _update_resource(
     record: ClusterRecord,
     resource: ResourceRecord,
     observation: Observation | None,
-    answer: Answer | None,
+    response: CreateResponse | None,
     now: float,
 ) -> ClusterRecord:
     spec, error = record.spec(resource.slice_id), None
-    if answer and answer.sent_at == resource.sent_at and not resource.answered:
-        resource, error = _with_answer(resource, answer, now), answer.error
+    if response and response.sent_at == resource.sent_at and not resource.answered:
+        resource, error = _with_response(resource, response, now), response.error
     if observation:
         error = error or (observation.creation.error if observation.creation else None)
         resource = _with_observation(resource, observation, now)
     if resource.retired is None:
         if record.tombstone or spec is None:
-            reason = record.tombstone.reason if record.tombstone else "it is no longer wanted"
+            reason = record.tombstone.reason if record.tombstone else "no longer requested"
             resource = replace(resource, retired=reason, spare_until=now + SAVE_GRACE_SECONDS)
         elif error := error or (
-            _fault(record, resource, spec, observation, now) if observation else None
+            _failure(record, resource, spec, observation, now) if observation else None
         ):
-            record = _after_fault(record, resource, error, now)
+            record = _with_failure(record, resource, error, now)
             resource = replace(resource, retired=error.cause)
         elif (
             observation
             and not (resource.reported and record.status(spec.slice_id).established)
-            and _all_reported(resource, spec, observation)
-            and not _may_not_delete(record, resource)
+            and _all_hosts_ready(resource, spec, observation)
+            and not _cannot_enforce_limits(record, resource)
         ):
             resource = replace(resource, reported_at=resource.reported_at or now)
             record = record.without(spec.slice_id).with_spec(spec)
             record = record.with_status(spec.slice_id, established=True, lost="", former=spec)
-    if resource.retired and observation and _gone(resource, observation, now):
+    if resource.retired and observation and _is_gone(resource, observation, now):
         status = record.status(resource.slice_id)
         if status.established and not (status.lost_at or record.tombstone):
             record = record.with_status(resource.slice_id, lost_at=now)
@@ -174,7 +174,7 @@ def _review(
     return record.with_resource(resource)
 
 
-def _after_fault(
+def _with_failure(
     record: ClusterRecord,
     resource: ResourceRecord,
     error: errors.TpuctlError,
@@ -183,46 +183,50 @@ def _after_fault(
     if resource.reported:
         is_tpu = resource.role == "tpu"
         return record.with_status(resource.slice_id, lost=error.cause) if is_tpu else record
-    # Waiting for capacity, or for Google, is free and may go on. Anything else must have an end.
+    # Waiting for capacity, or for Google, is free. Only other failures count toward the limit.
     waiting = isinstance(error, errors.Placement | errors.Unavailable) and resource.ready_at is None
     count = record.status(resource.slice_id).failure_count + (not waiting)
     record = record.with_status(resource.slice_id, failure_count=count)
     return failures.add(record, resource, error, now)
 
 
-def _with_answer(resource: ResourceRecord, answer: Answer, now: float) -> ResourceRecord:
-    resource = replace(resource, answered=True, operation=answer.operation)
-    if not answer.sent:
-        return replace(resource, retired=resource.retired or "its create was never sent")
-    return resource if answer.error else replace(resource, doubt_until=now + DOUBT_SECONDS)
+def _with_response(
+    resource: ResourceRecord, response: CreateResponse, now: float
+) -> ResourceRecord:
+    resource = replace(resource, answered=True, operation=response.operation)
+    if not response.sent:
+        return replace(resource, retired=resource.retired or "the create request was never sent")
+    return resource if response.error else replace(resource, doubt_until=now + STALE_READ_SECONDS)
 
 
 def _with_observation(
     resource: ResourceRecord, observation: Observation, now: float
 ) -> ResourceRecord:
-    seen, creation, doubt = observation.seen, observation.creation, now + DOUBT_SECONDS
+    seen, creation, stale_until = observation.seen, observation.creation, now + STALE_READ_SECONDS
     if creation and creation.done:
-        resource = replace(resource, operation=None, doubt_until=0.0 if creation.error else doubt)
+        resource = replace(
+            resource, operation=None, doubt_until=0.0 if creation.error else stale_until
+        )
     if seen and seen.ours:
         if not resource.answered:
-            # With two creates out, there is no telling which of them this is.
+            # With two creates in flight, this could be the result of either.
             straggler = (
                 resource.sent_at + UNANSWERED_CREATE_SECONDS
                 if resource.straggler_until > now
                 else 0.0
             )
             resource = replace(
-                resource, answered=True, straggler_until=straggler, doubt_until=doubt
+                resource, answered=True, straggler_until=straggler, doubt_until=stale_until
             )
         if seen.phase == "ready" and resource.ready_at is None:
             # A node can be up and working while its operation never ends.
             since = min([now, *(host.booted_at for host in observation.hosts or ())])
-            resource = replace(resource, operation=None, ready_at=since, doubt_until=doubt)
+            resource = replace(resource, operation=None, ready_at=since, doubt_until=stale_until)
     for host in (observation.hosts or ())[:1]:
         if host.may_delete is not None:
             resource = replace(resource, may_delete=host.may_delete)
-    over = seen.phase == "lost" if seen else now >= resource.doubt_until
-    if resource.ready_at and not resource.ended_at and over:
+    ended = seen.phase == "lost" if seen else now >= resource.doubt_until
+    if resource.ready_at and not resource.ended_at and ended:
         resource = replace(
             resource,
             ended_at=stopped_at(
@@ -234,7 +238,7 @@ def _with_observation(
     return resource
 
 
-def _fault(
+def _failure(
     record: ClusterRecord,
     resource: ResourceRecord,
     spec: MachineSpec,
@@ -248,74 +252,80 @@ def _fault(
     if seen is None:
         if not resource.answered:
             return (
-                failures.unanswered() if now > resource.recorded_at + UNANSWERED_SECONDS else None
+                failures.no_response() if now > resource.recorded_at + UNANSWERED_SECONDS else None
             )
         if resource.operation is None and now >= resource.doubt_until:
-            return failures.lost(f"{subject} no longer exists.")
+            return failures.creation_failed(f"{subject} no longer exists.")
     elif not seen.ours:
-        return failures.lost(
+        return failures.creation_failed(
             f"{subject} has lost its name to a resource that tpuctl did not create."
         )
-    elif resource.ready_at is None and (failure := _refused(resource, seen, now)):
+    elif resource.ready_at is None and (failure := _create_error(resource, seen, now)):
         return failure
     elif seen.phase == "lost" or (seen.phase == "deleting" and resource.operation is None):
-        return failures.lost(f"{subject} was {_fate(seen, spec)}.")
+        return failures.creation_failed(f"{subject} was {_how_lost(seen, spec)}.")
     if resource.ready_at is None:
-        overdue = failures.lost(
+        overdue = failures.creation_failed(
             f"{subject} was not ready after {duration(now - resource.sent_at)}."
         )
         return overdue if now > ready_by(resource) else None
     if resource.reported or seen is None or observation.hosts is None:
         return None
     late = now > resource.ready_at + spec.boot_timeout
-    if _all_reported(resource, spec, observation):
+    if _all_hosts_ready(resource, spec, observation):
         # A role that `doctor --fix` has just given can take minutes to work.
-        return powerless(record) if late and _may_not_delete(record, resource) else None
+        return powerless(record) if late and _cannot_enforce_limits(record, resource) else None
     failed = any(host.state == "failed" for host in observation.hosts)
     if failed or late:
         return failures.boot_failed(spec, observation.hosts, observation.boot_errors)
     return None
 
 
-def _may_not_delete(record: ClusterRecord, resource: ResourceRecord) -> bool:
-    """Whether a first machine could not keep the limits, and so must not be left running."""
+def _cannot_enforce_limits(record: ClusterRecord, resource: ResourceRecord) -> bool:
+    """Whether a first machine could not enforce the limits, and so must not be left running."""
     established = record.status(resource.slice_id).established
     return resource.may_delete is False and record.limits.any_set and not established
 
 
-def _refused(resource: ResourceRecord, seen: Observed, now: float) -> errors.TpuctlError | None:
-    """Queued resources and groups tell of a failure in their state, not in their operation."""
+def _create_error(
+    resource: ResourceRecord, seen: Observed, now: float
+) -> errors.TpuctlError | None:
+    """Queued resources and groups report a failure in their state, not in their operation."""
     if seen.phase not in ("waiting", "lost"):
         return None
-    if seen.phase == "waiting" and resource.expires_at and isinstance(seen.error, backoff.PASSING):
+    if (
+        seen.phase == "waiting"
+        and resource.expires_at
+        and isinstance(seen.error, backoff.TRANSIENT)
+    ):
         seen = replace(seen, error=None)
     if resource.expires_at and now >= resource.expires_at:
-        return failures.unfilled(resource.expires_at - resource.recorded_at)
+        return failures.queue_timed_out(resource.expires_at - resource.recorded_at)
     return seen.error
 
 
-def _fate(seen: Observed, spec: MachineSpec) -> str:
+def _how_lost(seen: Observed, spec: MachineSpec) -> str:
     if seen.phase == "deleting":
         return "deleted"
     if seen.kind in ("queued", "group"):
         # Neither says why.
-        return "preempted" if spec.capacity == "spot" else "taken back by Google"
+        return "preempted" if spec.capacity == "spot" else "reclaimed by Google"
     return seen.state.lower()
 
 
-def _prepared(resource: ResourceRecord, observation: Observation | None, now: float) -> bool:
+def _stage_done(resource: ResourceRecord, observation: Observation | None, now: float) -> bool:
     seen = observation.seen if observation else None
     # A template can be read before it can be used, but an operation may also never end.
-    usable = resource.operation is None or now > resource.sent_at + _PREPARED_SECONDS
+    usable = resource.operation is None or now > resource.sent_at + _STAGE_SECONDS
     return seen is not None and seen.phase == "prepared" and usable and resource.retired is None
 
 
-def _all_reported(resource: ResourceRecord, spec: MachineSpec, observation: Observation) -> bool:
+def _all_hosts_ready(resource: ResourceRecord, spec: MachineSpec, observation: Observation) -> bool:
     ready = sum(host.state == "ready" for host in observation.hosts or ())
     return observation.seen is not None and resource.ready_at is not None and ready == spec.hosts
 
 
-def _gone(resource: ResourceRecord, observation: Observation, now: float) -> bool:
+def _is_gone(resource: ResourceRecord, observation: Observation, now: float) -> bool:
     return observation.ours is None and resource.operation is None and now >= settled_at(resource)
 
 
@@ -325,7 +335,7 @@ def _needs_resend(resource: ResourceRecord, observation: Observation | None, now
     return absent and waiting and now > resource.sent_at + RESEND_SECONDS
 
 
-def _deletable(resource: ResourceRecord, observation: Observation | None, now: float) -> bool:
+def _is_deletable(resource: ResourceRecord, observation: Observation | None, now: float) -> bool:
     if resource.retired is None or observation is None or (seen := observation.ours) is None:
         return False
     return seen.phase != "deleting" and not is_saving(resource, observation, now)

@@ -1,4 +1,4 @@
-"""Failed tries to get a machine: how they are recorded, and how they are told."""
+"""Records failed attempts to create a machine, and summarizes them as one error."""
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
@@ -38,7 +38,7 @@ class ZoneReport:
 
 
 @dataclass(frozen=True)
-class Refused:
+class FailureReport:
     """The `result` of an error that says that a machine is unavailable."""
 
     zones: tuple[ZoneReport, ...]
@@ -64,61 +64,55 @@ def add(
     return record.with_status(resource.slice_id, failures=(*earlier, failure))
 
 
-def of(record: ClusterRecord, spec: MachineSpec) -> list[CreateFailure]:
-    return list(record.status(spec.slice_id).failures)
-
-
-def kind(failure: CreateFailure) -> type[errors.TpuctlError]:
+def error_class(failure: CreateFailure) -> type[errors.TpuctlError]:
     found: type[errors.TpuctlError] = getattr(errors, failure.error, errors.TpuctlError)
     return found
 
 
 def as_error(record: ClusterRecord, spec: MachineSpec) -> errors.TpuctlError:
-    # The other role's failures too, or a zone with no room for either would seem to lack only one.
+    # The other role's failures too, or a zone with no room for either would seem short of only one.
     others = [failure for failure in record.failures if failure.slice_id != spec.slice_id]
     what = f"a {spec.machine}" if spec.role == "tpu" else "the controller VM"
-    return summary(what, [*others, *of(record, spec)], spec)
+    return summary(what, [*others, *record.status(spec.slice_id).failures], spec)
 
 
-def summary(what: str, refused: Sequence[CreateFailure], spec: MachineSpec) -> errors.TpuctlError:
-    """One error for all the tries. With several zones, its cause is a table of them."""
-    rows = {(r.role, r.zone): ZoneReport(r.zone, r.role, _reason(r), r.cause) for r in refused}
+def summary(what: str, failed: Sequence[CreateFailure], spec: MachineSpec) -> errors.TpuctlError:
+    """One error for all the attempts. With several zones, its cause is a table of them."""
+    rows = {(r.role, r.zone): ZoneReport(r.zone, r.role, _reason(r), r.cause) for r in failed}
     # What stopped the search comes first; then a stock-out, which says most of what to do next.
-    last = max(
-        reversed(refused), key=lambda r: (_reason(r) == "error", _reason(r) != "not offered")
-    )
-    error, zones = kind(last), list(dict.fromkeys(zone for _, zone in rows))
-    placed = any(issubclass(kind(r), errors.Placement) for r in refused)
-    if len(rows) > 1 and placed and issubclass(error, errors.NotOffered | errors.Unavailable):
+    last = max(reversed(failed), key=lambda r: (_reason(r) == "error", _reason(r) != "not offered"))
+    error, zones = error_class(last), list(dict.fromkeys(zone for _, zone in rows))
+    zone_failed = any(issubclass(error_class(r), errors.Placement) for r in failed)
+    if len(rows) > 1 and zone_failed and issubclass(error, errors.NotOffered | errors.Unavailable):
         # Whatever the last zone said, the search as a whole found no hardware.
         error = errors.NoCapacity
     remedies = dict.fromkeys(
-        _remedy(r, spec) for r in refused if _reason(r) in ("quota", _reason(last))
+        _remedy(r, spec) for r in failed if _reason(r) in ("quota", _reason(last))
     )
     where = " or ".join(zones) if len(zones) <= 3 else f"any of {len(zones)} zones"
     found = error(
-        f"Could not get {what} in {where}.",
+        f"Could not create {what} in {where}.",
         cause=_table(list(rows.values())) if len(rows) > 1 else last.cause,
         remedy="\n".join(remedies),
     )
-    found.result = Refused(tuple(rows.values()), tuple(refused))
+    found.result = FailureReport(tuple(rows.values()), tuple(failed))
     return found
 
 
-def lost(cause: str) -> errors.TpuctlError:
+def creation_failed(cause: str) -> errors.TpuctlError:
     return errors.CreationFailed("", cause=cause, remedy=ELSEWHERE)
 
 
-def unfilled(seconds: float) -> errors.TpuctlError:
-    remedy = "Give a longer --wait, or allow other zones with --zone or --region."
+def queue_timed_out(seconds: float) -> errors.TpuctlError:
+    remedy = "Use a longer --wait, or allow other zones with --zone or --region."
     cause = f"The request was still in Google's queue after {duration(seconds)}."
     return errors.NoCapacity("", cause=cause, remedy=remedy)
 
 
-def unanswered() -> errors.TpuctlError:
+def no_response() -> errors.TpuctlError:
     remedy = "Check the network and https://status.cloud.google.com, and try again."
     return errors.Unavailable(
-        "", cause="For two minutes Google did not accept or refuse the request.", remedy=remedy
+        "", cause="Google did not respond to the request for two minutes.", remedy=remedy
     )
 
 
@@ -130,27 +124,27 @@ def boot_failed(
     if boot_errors:
         remedy = (
             "The hosts' service account needs roles/storage.objectAdmin on the bucket. "
-            "A new grant can take minutes to work: allow for it with a longer --boot-timeout."
+            "A new role can take minutes to work, so try a longer --boot-timeout."
         )
     elif hosts and spec.role == "vm":
         remedy = "Check that the VM can reach its package index, or use --tpu-only."
     else:
-        remedy = "Try again. If machines here are slow to boot, give a longer --boot-timeout."
-    cause = f"Not every agent became ready{when}: {missing_hosts(spec, hosts, boot_errors)}."
+        remedy = "Try again. If machines here are slow to boot, use a longer --boot-timeout."
+    cause = f"Not every host became ready{when}: {unready_hosts(spec, hosts, boot_errors)}."
     return errors.BootFailed("", cause=cause, remedy=remedy)
 
 
-def missing_hosts(
+def unready_hosts(
     spec: MachineSpec, hosts: Sequence[HostRecord], boot_errors: Mapping[int, str]
 ) -> str:
-    """Which agents are not ready, and why."""
-    heard = {host.worker: host for host in hosts}
+    """Which hosts are not ready, and why."""
+    by_worker = {host.worker: host for host in hosts}
     by_reason: dict[str, list[int]] = defaultdict(list)
     for worker in range(spec.hosts):
-        host = heard.get(worker)
+        host = by_worker.get(worker)
         if host is None:
-            silence = "no heartbeat, so it has not booted or its startup script failed"
-            by_reason[boot_errors.get(worker, silence)].append(worker)
+            no_heartbeat = "no heartbeat, so it has not booted or its startup script failed"
+            by_reason[boot_errors.get(worker, no_heartbeat)].append(worker)
         elif host.state != "ready":
             by_reason[host.problem or "still installing"].append(worker)
     if spec.role == "vm":
@@ -160,16 +154,16 @@ def missing_hosts(
 
 def _remedy(failure: CreateFailure, spec: MachineSpec) -> str:
     """Google's errors are translated without knowing what was asked for, so this refines them."""
-    no_room = issubclass(kind(failure), errors.NoCapacity | errors.CreationFailed)
+    no_room = issubclass(error_class(failure), errors.NoCapacity | errors.CreationFailed)
     if spec.capacity == "reserved" and (no_room or failure.topic == "reservation"):
         name = f"reservation {spec.reservation}" if spec.reservation else "a reservation"
         return f"Check that the zone has {name} for a {spec.machine}, and that it has room."
     if spec.wait and no_room:
         return (
-            f"The wait of {duration(spec.wait)} is over. Give a longer --wait, allow other zones "
-            "with --zone or --region, or try another kind of capacity."
+            f"Timed out after waiting {duration(spec.wait)}. Use a longer --wait, allow other "
+            "zones with --zone or --region, or try another kind of capacity."
         )
-    if spec.role == "tpu" and issubclass(kind(failure), errors.QuotaExceeded):
+    if spec.role == "tpu" and issubclass(error_class(failure), errors.QuotaExceeded):
         waits = " --wait does not wait for quota." if spec.wait else ""
         return (
             "Spot and on-demand TPUs have separate quotas, as do --api tpu and --api compute."
@@ -179,7 +173,9 @@ def _remedy(failure: CreateFailure, spec: MachineSpec) -> str:
 
 
 def _reason(failure: CreateFailure) -> str:
-    return next((word for error, word in _REASONS if issubclass(kind(failure), error)), "error")
+    return next(
+        (word for error, word in _REASONS if issubclass(error_class(failure), error)), "error"
+    )
 
 
 def _table(rows: Sequence[ZoneReport]) -> str:

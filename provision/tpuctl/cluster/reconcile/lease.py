@@ -10,7 +10,7 @@ import socket
 
 import psutil
 
-from tpuctl.cluster.reconcile.clock_skew import SLACK_SECONDS
+from tpuctl.cluster.reconcile.clock_skew import MAX_SKEW_SECONDS
 from tpuctl.config.names import login_name
 from tpuctl.errors import TpuctlError
 from tpuctl.protocol.bucket import paths
@@ -20,7 +20,7 @@ from tpuctl.protocol.clock import Clock
 from tpuctl.protocol.cluster import LeaseRecord
 from tpuctl.session import token
 
-TERM_SECONDS = 60.0
+DURATION_SECONDS = 60.0
 
 
 class Lease:
@@ -29,26 +29,26 @@ class Lease:
         self._holder = f"{socket.gethostname()}/{os.getpid()}/{token(8)}"
         self._generation: int | None = None
         self._expires_at = 0.0
-        self.rival: LeaseRecord | None = None
+        self.other_holder: LeaseRecord | None = None
 
     @property
     def held(self) -> bool:
         return self._clock.time() < self._expires_at
 
     def hold(self) -> bool:
-        """Take it or renew it, if it can be had."""
+        """Acquire or renew the lease. Returns False if another process holds it."""
         now = self._clock.time()
-        if now < self._expires_at - TERM_SECONDS / 2:
+        if now < self._expires_at - DURATION_SECONDS / 2:
             return True
-        self._expires_at, self.rival = 0.0, None
+        self._expires_at, self.other_holder = 0.0, None
         stored = self._store.read(paths.LEASE)
         with contextlib.suppress(BadRecord):
             other = decode(LeaseRecord, stored.data, paths.LEASE) if stored else None
-            if other and other.holder != self._holder and not _lapsed(other, now):
-                self.rival = other
+            if other and other.holder != self._holder and not _is_expired(other, now):
+                self.other_holder = other
                 return False
         who = f"{login_name()}@{socket.gethostname()}"
-        mine = LeaseRecord(self._holder, who, now + TERM_SECONDS)
+        mine = LeaseRecord(self._holder, who, now + DURATION_SECONDS)
         try:
             expect = stored.generation if stored else 0
             self._generation = self._store.write(paths.LEASE, encode(mine), expect=expect)
@@ -60,14 +60,14 @@ class Lease:
     def release(self) -> None:
         generation, self._generation, self._expires_at = self._generation, None, 0.0
         if generation is not None:
-            # If this fails, it lapses by itself.
+            # If this fails, it expires by itself.
             with contextlib.suppress(PreconditionFailed, TpuctlError):
                 self._store.delete(paths.LEASE, expect=generation)
 
 
-def _lapsed(lease: LeaseRecord, now: float) -> bool:
+def _is_expired(lease: LeaseRecord, now: float) -> bool:
     host, _, rest = lease.holder.partition("/")
     pid = rest.partition("/")[0]
     died_here = host == socket.gethostname() and pid.isdigit() and not psutil.pid_exists(int(pid))
     # One that ends too far ahead is from an earlier tpuctl, on a laptop with a fast clock.
-    return died_here or not now < lease.expires_at <= now + TERM_SECONDS + SLACK_SECONDS
+    return died_here or not now < lease.expires_at <= now + DURATION_SECONDS + MAX_SKEW_SECONDS

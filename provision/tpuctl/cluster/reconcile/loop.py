@@ -1,4 +1,4 @@
-"""The one loop: observe, decide, record, act. Its callers say when it has gone far enough."""
+"""The reconciler: observe, decide, record, act. Callers repeat `step` until they are done."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
@@ -9,7 +9,7 @@ from tpuctl.cloud.client import Cloud
 from tpuctl.cluster.reconcile import backoff
 from tpuctl.cluster.reconcile.clock_skew import without_future_times
 from tpuctl.cluster.reconcile.decide import (
-    Answer,
+    CreateResponse,
     Decision,
     Observation,
     decide,
@@ -28,12 +28,12 @@ from tpuctl.resources.validation import validate
 
 POLL_SECONDS = 1.0
 WAITING_POLL_SECONDS = 5.0
-_HELD_SECONDS = 60.0
-_REFUSED_SECONDS = 5.0
-"""Enough that one stray 403 does not end a command."""
+_BLOCKED_RETRY_SECONDS = 60.0
+_DENIED_SECONDS = 5.0
+"""Long enough that a single 403 does not end a command."""
 
 RECORD = ""
-"""The key, among resource names, of trouble with the record itself."""
+"""The key, among resource names, for errors in reading or writing the record."""
 
 
 class Policy(Protocol):
@@ -55,14 +55,14 @@ class Policy(Protocol):
 
 @dataclass(frozen=True)
 class ApiError:
-    """Calls about one thing have been failing."""
+    """API calls for one resource have been failing since a time."""
 
     since: float
     error: errors.TpuctlError
 
-    def hopeless(self, now: float) -> bool:
+    def is_fatal(self, now: float) -> bool:
         if isinstance(self.error, errors.PermissionDenied):
-            return now > self.since + _REFUSED_SECONDS
+            return now > self.since + _DENIED_SECONDS
         if isinstance(self.error, errors.SetupError | errors.NotFound):
             return now > self.since + 10
         # Anything else is Google saying "not now", as it does of a node that is being created.
@@ -70,7 +70,7 @@ class ApiError:
 
 
 @dataclass(frozen=True)
-class Situation:
+class StepResult:
     record: ClusterRecord | None
     """As stored at the end of the step. None if there is none."""
     observations: Mapping[str, Observation]
@@ -79,7 +79,7 @@ class Situation:
 
     @property
     def pause(self) -> float:
-        """Until the next step: longer while all that is left is a wait, which can last hours."""
+        """Seconds until the next step. Longer during a wait for capacity, which can last hours."""
         record = self.record
         if record is None:
             return POLL_SECONDS
@@ -87,9 +87,11 @@ class Situation:
             seen = (
                 observation.seen if (observation := self.observations.get(resource.name)) else None
             )
-            queued = seen and (seen.held or (seen.phase == "waiting" and not resource.retired))
-            begun = self.at > resource.sent_at + WAITING_POLL_SECONDS
-            if not (resource.phase == "ready" or (queued and begun)):
+            queued = seen and (
+                seen.delete_blocked or (seen.phase == "waiting" and not resource.retired)
+            )
+            waited = self.at > resource.sent_at + WAITING_POLL_SECONDS
+            if not (resource.phase == "ready" or (queued and waited)):
                 return POLL_SECONDS
         due = (backoff.due_at(record, s) for s in record.specs if not record.resource(s.slice_id))
         return POLL_SECONDS if any(at <= self.at for at in due) else WAITING_POLL_SECONDS
@@ -99,16 +101,16 @@ class Reconciler:
     def __init__(self, cloud: Cloud, store: Store, clock: Clock) -> None:
         self._cloud, self._store, self._clock = cloud, store, clock
         self._observer = Observer(store, clock)
-        self._answers: dict[str, Answer] = {}
+        self._responses: dict[str, CreateResponse] = {}
         self._deletions: dict[tuple[str, str], str] = {}
-        self._held_until: dict[str, float] = {}
-        self._accepted: set[str] = set()
-        self._late: dict[tuple[str, str], ResourceRecord] = {}
+        self._retry_delete_at: dict[str, float] = {}
+        self._deletes_accepted: set[str] = set()
+        self._late_creates: dict[tuple[str, str], ResourceRecord] = {}
         self.lease = Lease(store, clock)
         self.api_errors: dict[str, ApiError] = {}
         self.last_known: ClusterRecord | None = None
 
-    def step(self, policy: Policy) -> Situation | None:
+    def step(self, policy: Policy) -> StepResult | None:
         """Run one round. Returns None if the record could not be read or written."""
         try:
             stored = self._store.read(paths.CLUSTER)
@@ -117,13 +119,13 @@ class Reconciler:
             if before and not isinstance(self._store, MemoryStore):
                 validate(before, self._store.location)
         except errors.TpuctlError as error:
-            self._suffer(RECORD, error)
+            self._note_error(RECORD, error)
             return None
         record = policy.desired(before and without_future_times(before, self._clock.time()))
         if record is None:
             self.api_errors.pop(RECORD, None)
-            return Situation(None, {}, {}, self._clock.time())
-        record = self.last_known = self._with_late(record)
+            return StepResult(None, {}, {}, self._clock.time())
+        record = self.last_known = self._with_late_creates(record)
         observations = self._observe(record)
         try:
             decision = self._decide(record, observations, may_create=policy.may_create(record))
@@ -131,7 +133,7 @@ class Reconciler:
         except PreconditionFailed:
             return None
         except errors.TpuctlError as error:
-            self._suffer(RECORD, error)
+            self._note_error(RECORD, error)
             return None
         self.api_errors.pop(RECORD, None)
         for resource in decision.deletes:
@@ -141,38 +143,42 @@ class Reconciler:
         if decision.creates:
             policy.before_create(decision.record)
             self._create(decision)
-        return Situation(decision.record, observations, decision.unavailable, self._clock.time())
+        return StepResult(decision.record, observations, decision.unavailable, self._clock.time())
 
     def in_memory(self, record: ClusterRecord) -> "Reconciler":
-        """One that keeps the record in memory, for deleting when the bucket is of no use."""
+        """A reconciler that keeps the record in memory, to delete without a working bucket."""
         store = MemoryStore(self._store.location)
         store.write(paths.CLUSTER, encode(record))
         other = Reconciler(self._cloud, store, self._clock)
-        other._answers, other._accepted = self._answers, self._accepted
+        other._responses, other._deletes_accepted = self._responses, self._deletes_accepted
         return other
 
-    def _with_late(self, record: ClusterRecord) -> ClusterRecord:
-        """Put back what this process sent so late that others had stopped waiting for it."""
+    def _with_late_creates(self, record: ClusterRecord) -> ClusterRecord:
+        """Restore, for deletion, creates that were sent after others stopped waiting for them."""
         known = {resource.name for resource in record.resources}
-        for (cluster, name), resource in self._late.items():
+        for (cluster, name), resource in self._late_creates.items():
             if cluster == record.id and name not in known:
-                record = record.with_resource(replace(resource, retired="its create came too late"))
+                record = record.with_resource(replace(resource, retired="it was created too late"))
         return record
 
     def _observe(self, record: ClusterRecord) -> dict[str, Observation]:
         observations = {}
         for resource in record.resources:
-            answer = self._answers.get(resource.name)
-            fresh = answer.operation if answer and not resource.answered else None
+            response = self._responses.get(resource.name)
+            new_operation = response.operation if response and not resource.answered else None
             try:
                 client = ResourceClient(self._cloud, record, resource)
-                observation = self._observer.look(client, resource.operation or fresh)
+                observation = self._observer.observe(client, resource.operation or new_operation)
             except errors.TpuctlError as error:
-                self._suffer(resource.name, error)
+                self._note_error(resource.name, error)
                 continue
-            if observation.ours is None or not resource.retired or resource.name in self._accepted:
+            if (
+                observation.ours is None
+                or not resource.retired
+                or resource.name in self._deletes_accepted
+            ):
                 self.api_errors.pop(resource.name, None)
-            accepted = resource.name in self._accepted
+            accepted = resource.name in self._deletes_accepted
             observations[resource.name] = replace(observation, delete_accepted=accepted)
         return observations
 
@@ -180,10 +186,10 @@ class Reconciler:
         self, record: ClusterRecord, observations: Mapping[str, Observation], *, may_create: bool
     ) -> Decision:
         now = self._clock.time()
-        decision = decide(record, observations, self._answers, now=now, may_create=may_create)
+        decision = decide(record, observations, self._responses, now=now, may_create=may_create)
         # The lease is taken only when there is something to create, so a rerun writes nothing.
         if (decision.creates or self.lease.held) and not self.lease.hold():
-            return decide(record, observations, self._answers, now=now, may_create=False)
+            return decide(record, observations, self._responses, now=now, may_create=False)
         return decision
 
     def _record(self, decision: Decision, before: ClusterRecord | None, generation: int) -> None:
@@ -192,19 +198,19 @@ class Reconciler:
         for resource in before.resources if before else ():
             if resource.name not in remaining:
                 self.api_errors.pop(resource.name, None)
-                self._answers.pop(resource.name, None)
-                self._late.pop((after.id, resource.name), None)
+                self._responses.pop(resource.name, None)
+                self._late_creates.pop((after.id, resource.name), None)
                 if resource.role == "tpu":
-                    self._observer.declare_lost(ResourceClient(self._cloud, after, resource))
+                    self._observer.end_lost_attempts(ResourceClient(self._cloud, after, resource))
         # Noted first: if the write's reply is lost, or Ctrl-C comes, we still know what we sent.
         for resource in decision.creates:
-            self._answers[resource.name] = Answer(resource.sent_at, sent=False)
+            self._responses[resource.name] = CreateResponse(resource.sent_at, sent=False)
         if after != before:
             try:
                 self._store.write(paths.CLUSTER, encode(after), expect=generation)
             except PreconditionFailed:
                 for resource in decision.creates:
-                    del self._answers[resource.name]
+                    del self._responses[resource.name]
                 raise
         self.last_known = after
 
@@ -216,21 +222,21 @@ class Reconciler:
             # A process that was paused must not send what `down` has stopped waiting for.
             if self._clock.time() > resource.sent_at + SEND_CREATE_SECONDS:
                 return
-            del self._answers[resource.name]
+            del self._responses[resource.name]
             try:
-                answer = Answer(resource.sent_at, operation=send())
+                response = CreateResponse(resource.sent_at, operation=send())
             except errors.Conflict:
-                # An earlier create of ours landed, or the name is another's. The labels will tell.
-                answer = Answer(resource.sent_at)
+                # An earlier create of ours landed, or the name is taken. The labels show which.
+                response = CreateResponse(resource.sent_at)
             except errors.TpuctlError as error:
                 if type(error) is errors.Unavailable:
                     continue
-                self._answers[resource.name] = Answer(resource.sent_at, error=error)
+                self._responses[resource.name] = CreateResponse(resource.sent_at, error=error)
                 return
             finally:
                 if self._clock.time() >= resource.sent_at + UNANSWERED_CREATE_SECONDS:
-                    self._late[decision.record.id, resource.name] = resource
-            self._answers[resource.name] = answer
+                    self._late_creates[decision.record.id, resource.name] = resource
+            self._responses[resource.name] = response
 
     def _delete(self, client: ResourceClient, seen: Observed) -> None:
         name, now = client.resource.name, self._clock.time()
@@ -242,19 +248,19 @@ class Reconciler:
                     del self._deletions[key]
                 if operation.error:
                     raise operation.error
-            elif not seen.held or now >= self._held_until.get(name, 0.0):
-                # It is still asked now and then, since nobody knows that `force` cannot work.
-                self._held_until[name] = now + _HELD_SECONDS
+            elif not seen.delete_blocked or now >= self._retry_delete_at.get(name, 0.0):
+                # A blocked delete is still tried once a minute, since `force` may work.
+                self._retry_delete_at[name] = now + _BLOCKED_RETRY_SECONDS
                 if started := client.delete(seen.kind):
                     self._deletions[key] = started
-                    self._accepted.add(name)
+                    self._deletes_accepted.add(name)
         except errors.TpuctlError as error:
             # An earlier object's delete may have been accepted, which would hide this failure.
             if not isinstance(error, errors.Unavailable) or key not in self._deletions:
-                self._accepted.discard(name)
-            if not (seen.held and isinstance(error, errors.Conflict | errors.Rejected)):
-                self._suffer(name, error)
+                self._deletes_accepted.discard(name)
+            if not (seen.delete_blocked and isinstance(error, errors.Conflict | errors.Rejected)):
+                self._note_error(name, error)
 
-    def _suffer(self, name: str, error: errors.TpuctlError) -> None:
+    def _note_error(self, name: str, error: errors.TpuctlError) -> None:
         known = self.api_errors.get(name)
         self.api_errors[name] = ApiError(known.since if known else self._clock.time(), error)

@@ -1,4 +1,4 @@
-"""The reconciler's eyes: one look at one resource, and at the hosts and the job on it."""
+"""Reads the state of one resource, its hosts and the job on it, for the reconciler."""
 
 import contextlib
 from dataclasses import replace
@@ -24,7 +24,7 @@ class Observer:
         self._store, self._clock = store, clock
         self._boot_errors: dict[str, tuple[float, dict[int, str]]] = {}
 
-    def look(self, client: ResourceClient, operation: str | None) -> Observation:
+    def observe(self, client: ResourceClient, operation: str | None) -> Observation:
         # The operation first: had it ended after the resource was read, the two would disagree.
         creation = client.operation(operation, "create") if operation else None
         observation = Observation(client.observe(), creation)
@@ -41,20 +41,22 @@ class Observer:
             # A bucket that does not answer must not hold up a deletion.
             with contextlib.suppress(TpuctlError):
                 observation = replace(observation, hosts=read_hosts(self._store, resource.name))
-        # One whose spec was just taken back is retired, and could be deleted, in this same step.
-        going = not (client.record.wants(resource.name) and client.record.spec(resource.slice_id))
-        if seen and resource.role == "tpu" and going:
+        # A resource whose spec was just removed is retired, and could be deleted, in this step.
+        unwanted = not (
+            client.record.wants(resource.name) and client.record.spec(resource.slice_id)
+        )
+        if seen and resource.role == "tpu" and unwanted:
             observation = replace(observation, job_running=self._job_running(client))
-        if ready and resource.ready_at and going:
+        if ready and resource.ready_at and unwanted:
             observation = self._with_saving(client, observation)
         return observation
 
     def _with_saving(self, client: ResourceClient, observation: Observation) -> Observation:
         if observation.hosts is None:
-            # Unknown is not absent. The wait that this causes has its own end.
+            # Assume so while the bucket cannot be read. The wait for it is limited.
             return replace(observation, saving_work=True)
-        now, spared = self._clock.time(), client.resource.spare_until
-        since = spared - SAVE_GRACE_SECONDS if spared else now
+        now, grace_until = self._clock.time(), client.resource.spare_until
+        since = grace_until - SAVE_GRACE_SECONDS if grace_until else now
         uploads = [h.uploads for h in saving.undrained(observation.hosts, since=since, now=now)]
         request = None
         if uploads and now >= since + saving.MAX_UNATTENDED_SECONDS:
@@ -63,8 +65,8 @@ class Observer:
         until = saving.wait_until(client.record, uploads, request, since=since, now=now)
         return replace(observation, saving_work=bool(uploads), save_until=until)
 
-    def declare_lost(self, client: ResourceClient) -> None:
-        """Give the verdict that worker 0 no longer can. Call it only once the slice is gone."""
+    def end_lost_attempts(self, client: ResourceClient) -> None:
+        """End the attempts that ran on a TPU, as worker 0 cannot. Call it once the TPU is gone."""
         for state in RunStore(self._store).unfinished(client.record.first_run):
             attempt = state.live_attempt
             if attempt and attempt.assignment.includes(client.resource.name):
@@ -80,18 +82,18 @@ class Observer:
         try:
             states = RunStore(self._store).unfinished(client.record.first_run)
         except TpuctlError:
-            # Unknown is not absent. The wait that this causes has its own end.
+            # Assume so while the bucket cannot be read. The wait for it is limited.
             return True
         return any(state.live_attempt and state.live_attempt.start for state in states)
 
     def _read_boot_errors(self, client: ResourceClient) -> dict[int, str]:
         now, name = self._clock.time(), client.resource.name
-        asked, heard = self._boot_errors.setdefault(name, (now, {}))
+        read_at, boot_errors = self._boot_errors.setdefault(name, (now, {}))
         spec = client.record.spec(client.resource.slice_id)
         last_chance = spec and now > (client.resource.ready_at or now) + spec.boot_timeout
-        if now > asked + _BOOT_ERROR_SECONDS or last_chance:
+        if now > read_at + _BOOT_ERROR_SECONDS or last_chance:
             # A policy may forbid guest attributes, and they only ever add detail.
             with contextlib.suppress(TpuctlError):
-                heard = client.boot_errors()
-            self._boot_errors[name] = (now, heard)
-        return heard
+                boot_errors = client.boot_errors()
+            self._boot_errors[name] = (now, boot_errors)
+        return boot_errors

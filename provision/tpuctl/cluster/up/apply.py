@@ -1,4 +1,4 @@
-"""`up`: carry out a plan, and take back what it began if it fails."""
+"""Applies the plan of `up`, and rolls back what it created if it fails."""
 
 import contextlib
 from dataclasses import replace
@@ -9,8 +9,8 @@ from tpuctl.cluster.discovery import Cache, ClusterRef, unreadable
 from tpuctl.cluster.down.teardown import Teardown
 from tpuctl.cluster.integrity import Integrity
 from tpuctl.cluster.limits import await_acknowledgement
-from tpuctl.cluster.reconcile.loop import POLL_SECONDS, Policy, Reconciler, Situation
-from tpuctl.cluster.reconcile.progress import Narrator
+from tpuctl.cluster.reconcile.loop import POLL_SECONDS, Policy, Reconciler, StepResult
+from tpuctl.cluster.reconcile.progress import ProgressReporter
 from tpuctl.cluster.up import policy, races
 from tpuctl.cluster.up.claim import Claim
 from tpuctl.cluster.up.controller_fallback import ControllerFallback
@@ -29,28 +29,30 @@ from tpuctl.ssh.identity import keys_for_new_machines
 _BUSY_SECONDS = 15 * 60.0
 
 
-class Launch(Policy):
+class Creator(Policy):
     def __init__(
-        self, session: Session, cluster_plan: Plan, on_event: OnEvent, claim: Claim | None = None
+        self, session: Session, plan: Plan, on_event: OnEvent, claim: Claim | None = None
     ) -> None:
-        """With a `claim`, this is one of several launches, each in a region of its own."""
-        self._session, self._plan, self._on_event = session, cluster_plan, on_event
+        """With a `claim`, this is one of several attempts, each in a different region."""
+        self._session, self._plan, self._on_event = session, plan, on_event
         self._claim = claim
-        self._store = session.store(cluster_plan.location)
+        self._store = session.store(plan.location)
         self._reconciler = Reconciler(session.cloud, self._store, session.clock)
-        self._recorded = self._all_undone = False
-        self._overtaken_roles: tuple[Role, ...] | None = None
-        self._looked_for_rivals = not cluster_plan.new
-        self._admitted = not cluster_plan.fresh
+        self._recorded = self._fully_rolled_back = False
+        self._deleted_roles: tuple[Role, ...] | None = None
+        self._checked_unique = not plan.new
+        self._hosts_granted = not plan.fresh
         self._busy_since: dict[str, float] = {}
-        self._grant_awaited: set[Role] = set()
-        self._integrity = Integrity(session, cluster_plan.location, cluster_plan.bucket)
-        self._fallback = ControllerFallback(session, cluster_plan, self._integrity, on_event)
+        self._role_pending: set[Role] = set()
+        self._integrity = Integrity(session, plan.location, plan.bucket)
+        self._fallback = ControllerFallback(session, plan, self._integrity, on_event)
 
     def run(self) -> ClusterRecord:
         if self._plan.leftovers:
             teardown = Teardown(self._session, self._on_event)
-            teardown.run(self._plan.leftovers, ROLES, reason="it had ended", keep_bucket=True)
+            teardown.run(
+                self._plan.leftovers, ROLES, reason="the cluster had ended", keep_bucket=True
+            )
         try:
             record = self._bring_up()
         except BadRecord as error:
@@ -61,18 +63,20 @@ class Launch(Policy):
                 "Interrupted.",
                 cause="",
                 remedy=""
-                if self._plan.new and self._all_undone
-                else "`tpuctl status` shows what is still up.",
+                if self._plan.new and self._fully_rolled_back
+                else "`tpuctl status` shows what is still running.",
             ) from None
         except Exception as error:
             if self._claim and self._claim.park(error, self._plan, self._reconciler):
                 raise
-            said = f"{error.problem} {error.cause}" if isinstance(error, errors.TpuctlError) else ""
-            self._roll_back(said or repr(error))
+            failure = (
+                f"{error.problem} {error.cause}" if isinstance(error, errors.TpuctlError) else ""
+            )
+            self._roll_back(failure or repr(error))
             raise
         finally:
             self._reconciler.lease.release()
-        self._welcome(record)
+        self._announce(record)
         races.require_standing(
             self._session, self._store, record, self._fallback.roles, self._on_event
         )
@@ -87,8 +91,10 @@ class Launch(Policy):
             if not bucket.is_own(plan.location) or self._bucket_exists():
                 raise
             if self._recorded or plan.creates_bucket or not plan.new:
-                self._overtaken_roles = ROLES
-                raise races.taken_down(plan.record.name, "Its bucket was deleted.") from error
+                self._deleted_roles = ROLES
+                raise races.taken_down(
+                    plan.record.name, "The cluster's bucket was deleted."
+                ) from error
         # The `down` of the name's last cluster has finished since the plan was made.
         self._plan = replace(plan, creates_bucket=True)
         self._reconciler = Reconciler(self._session.cloud, self._store, self._session.clock)
@@ -107,8 +113,9 @@ class Launch(Policy):
             made = bucket.create(cloud, location, record, asked)
         if not self._integrity.approve(asked, stored=made):
             warning = (
-                f"You may not label {location.bucket}, so only this laptop can tell that the "
-                "cluster's record is unchanged. No other will add machines or grant roles for it."
+                f"You do not have permission to set labels on bucket {location.bucket}, so the "
+                "checksums of the cluster's record are stored on this computer. Only this "
+                "computer can add machines to the cluster or grant roles for it."
             )
             self._on_event(Event("bucket", warning, "warning"))
         self._on_event(Event("bucket", f"{location.url()} is ready ({record.region})", "done"))
@@ -118,59 +125,59 @@ class Launch(Policy):
             # Before anything bills, since on a slow line it can take minutes.
             packages.stage_for_controller(self._session, record, self._store, self._on_event)
 
-    def _admit_hosts(self) -> None:
-        """Only once the record is ours, since this puts any other cluster's account out."""
-        if self._admitted:
+    def _grant_hosts(self) -> None:
+        """Only once the record is ours, since this removes any other cluster's account."""
+        if self._hosts_granted:
             return
         location, account = self._plan.location, self._plan.record.service_account
         try:
-            bucket.admit_hosts(self._session.cloud, location, account)
+            bucket.grant_hosts(self._session.cloud, location, account)
         except errors.PermissionDenied:
             if bucket.is_own(location):
                 raise
             warning = (
-                f"You may not change who can use {location.bucket}. The hosts will become "
-                f"ready only if {account} has {bucket.HOST_ROLE} on it. "
+                f"You do not have permission to grant roles on bucket {location.bucket}. "
+                f"The hosts will become ready only if {account} has {bucket.HOST_ROLE} on it. "
                 f"Orbax also needs {bucket.METADATA_ROLE}."
             )
             self._on_event(Event("bucket", warning, "warning"))
-        self._admitted = True
+        self._hosts_granted = True
 
     def _converge(self) -> ClusterRecord:
         reconciler, clock = self._reconciler, self._session.clock
-        narrator = Narrator(reconciler, self._on_event)
+        reporter = ProgressReporter(reconciler, self._on_event)
         staged = False
         while True:
             if self._claim and self._claim.location != self._plan.location:
                 self._claim.require_standing()
-            situation = reconciler.step(self)
-            if situation:
+            result = reconciler.step(self)
+            if result:
                 self._recorded = True
-                narrator.warn(situation)
-                record = self._require_alive(situation)
-                self._admit_hosts()
-                self._require_limits_kept(record)
-                narrator.tell(situation)
-                # After the creates have left: the VM takes longer to boot than this to upload.
+                reporter.warn_of_failures(result)
+                record = self._require_alive(result)
+                self._grant_hosts()
+                self._require_enforceable_limits(record)
+                reporter.report(result)
+                # After the creates are sent: the VM takes longer to boot than this to upload.
                 if not staged:
                     with contextlib.suppress(errors.Unavailable):
                         if "vm" in self._plan.roles:
                             release.stage(self._store, record.id)
                         staged = True
                     with contextlib.suppress(errors.TpuctlError):
-                        self._integrity.settle(record)
-                if staged and self._is_done(record, situation):
-                    self._settle(record)
+                        self._integrity.remove_stale(record)
+                if staged and self._is_done(record, result):
+                    self._remove_old_checksums(record)
                     return record
             for api_error in reconciler.api_errors.values():
-                if api_error.hopeless(clock.time()):
+                if api_error.is_fatal(clock.time()):
                     raise api_error.error
-            clock.sleep(situation.pause if situation else POLL_SECONDS)
+            clock.sleep(result.pause if result else POLL_SECONDS)
 
-    def _settle(self, record: ClusterRecord) -> None:
-        """Again at the end, when the last slice's checksum can go. A failure is not worth a TPU."""
+    def _remove_old_checksums(self, record: ClusterRecord) -> None:
+        """Again at the end, for the previous TPU's checksum. A failure must not cost the TPU."""
         try:
-            self._integrity.settle(record)
+            self._integrity.remove_stale(record)
         except errors.TpuctlError as error:
             warning = f"{error.problem} {error.cause} The next `up` removes its old checksums."
             self._on_event(Event("bucket", warning, "warning"))
@@ -185,8 +192,8 @@ class Launch(Policy):
         return True
 
     def before_create(self, record: ClusterRecord) -> None:
-        self._yield_to_rival(record)
-        self._admit_hosts()
+        self._require_unique_name(record)
+        self._grant_hosts()
 
     def _planned(self, stored: ClusterRecord | None) -> ClusterRecord | None:
         plan, session, claim = self._plan, self._session, self._claim
@@ -201,7 +208,7 @@ class Launch(Policy):
         keys = keys_for_new_machines(session.settings.home, plan.record.owner)
         return policy.new_record(plan, session.clock.time(), first_run, keys)
 
-    def _welcome(self, record: ClusterRecord) -> None:
+    def _announce(self, record: ClusterRecord) -> None:
         if not self._plan.new and self._plan.limits != LimitChange():
             await_acknowledgement(self._session, self._store, record, self._on_event)
         if not all(record.status(spec.slice_id).established for spec in record.specs):
@@ -211,96 +218,97 @@ class Launch(Policy):
             if failure := notifier.ready(self._integrity.notifiable(record)):
                 self._on_event(Event("cluster", failure, "warning"))
 
-    def _yield_to_rival(self, record: ClusterRecord) -> None:
-        """Each `up` writes its claim before it looks, so of two, at least one sees the other."""
-        if not self._looked_for_rivals:
+    def _require_unique_name(self, record: ClusterRecord) -> None:
+        """Each `up` writes its record before listing, so of two, at least one sees the other."""
+        if not self._checked_unique:
             discovered = discovery.discover(self._session, record.name, thorough=False)
             if not isinstance(discovered.gaps.get("bucket"), errors.PermissionDenied):
                 discovered.require_complete()
             others = (ref for ref in discovered.refs if ref.location != self._plan.location)
             if any(ref.live and not (ref.record and ref.record.parked) for ref in others):
                 raise races.conflict(record.name)
-            self._looked_for_rivals = True
+            self._checked_unique = True
 
-    def _require_alive(self, situation: Situation) -> ClusterRecord:
-        record = situation.record
+    def _require_alive(self, result: StepResult) -> ClusterRecord:
+        record = result.record
         why = races.why_unwanted(record, self._plan.record.id, self._fallback.roles)
         if why or record is None:
             ended = record is None or record.id != self._plan.record.id or record.tombstone
-            self._overtaken_roles = ROLES if ended else ()
+            self._deleted_roles = ROLES if ended else ()
             raise races.taken_down(self._plan.record.name, why)
-        for slice_id, failure in situation.unavailable.items():
+        for slice_id, failure in result.unavailable.items():
             role, gone = role_of_slice(slice_id), not record.resource(slice_id)
             if role == "vm" and self._fallback.handles(record, failure):
                 continue
-            # No roll-back follows for a slice that a run still waits for, so see its last try gone.
+            # A TPU that a run is waiting for is not rolled back, so wait for its deletion.
             if role in self._plan.fresh or (role in self._plan.roles and gone):
                 spec = record.spec(slice_id)
                 raise quota.explained(self._session.cloud, failure, spec) if spec else failure
         return record
 
-    def _require_limits_kept(self, record: ClusterRecord) -> None:
-        """The hosts' right to delete themselves is waited for only if it may be on its way."""
-        for role in set(self._plan.fresh) - self._grant_awaited if record.limits.any_set else ():
+    def _require_enforceable_limits(self, record: ClusterRecord) -> None:
+        """Fail at once if the hosts cannot delete themselves and no new role is pending."""
+        for role in set(self._plan.fresh) - self._role_pending if record.limits.any_set else ():
             if (resource := record.resource(role)) and resource.may_delete is False:
                 if doctor.hosts_lack_delete(self._session, record, role):
                     raise powerless(record)
-                self._grant_awaited.add(role)
+                self._role_pending.add(role)
 
-    def _is_done(self, record: ClusterRecord, situation: Situation) -> bool:
+    def _is_done(self, record: ClusterRecord, result: StepResult) -> bool:
         """Raises if a machine was ready and is now stopped, or has long been in another state."""
         roles, now = self._fallback.roles, self._session.clock.time()
         for role in roles:
             resource = record.resource(role)
-            observation = situation.observations.get(resource.name) if resource else None
+            observation = result.observations.get(resource.name) if resource else None
             seen = observation.seen if observation else None
             if resource and resource.phase == "ready" and seen and seen.phase != "ready":
                 since = self._busy_since.setdefault(resource.name, now)
                 if seen.state in ("STOPPED", "SUSPENDED") or now > since + _BUSY_SECONDS:
                     raise errors.Conflict(
                         f"{resource.name} is {seen.state}.",
-                        cause="`up` never replaces what may still hold your files.",
-                        remedy=f"Start it with gcloud, or `tpuctl delete-{role}` and `up` again.",
+                        cause="`up` does not replace a machine that may still have your files.",
+                        remedy=f"Start it with gcloud, or run `tpuctl delete-{role}` and then "
+                        "`tpuctl up` again.",
                     )
-        done = policy.is_done(record, situation.observations, roles, detach=self._plan.detach)
+        done = policy.is_done(record, result.observations, roles, detach=self._plan.detach)
         return done and not self._fallback.pending(record)
 
     def _roll_back(self, failure: str | None) -> None:
         """`failure` says what went wrong. It is None after Ctrl-C."""
-        self._take_back(failure)
+        self._delete_created(failure)
         known = self._reconciler.last_known
         if self._plan.new and not (
             known and known.id == self._plan.record.id and not known.tombstone
         ):
             self._integrity.withdraw(self._plan.record.id)
 
-    def _take_back(self, failure: str | None) -> None:
+    def _delete_created(self, failure: str | None) -> None:
         plan, record = self._plan, self._reconciler.last_known
-        if not (plan.fresh or self._overtaken_roles is not None):
+        if not (plan.fresh or self._deleted_roles is not None):
             return
         if not (record or plan.creates_bucket):
             return
         if record and record.id != plan.record.id:
             record = None
-        roles, self._all_undone = (*plan.fresh, *(self._overtaken_roles or ())), True
-        if record and "tpu" in roles and not self._overtaken_roles and self._in_use(record):
-            roles, self._all_undone = tuple(role for role in roles if role != "tpu"), False
-            warning = "A run has begun on the TPU, so it stays, and bills until `down`."
+        roles, self._fully_rolled_back = (*plan.fresh, *(self._deleted_roles or ())), True
+        if record and "tpu" in roles and not self._deleted_roles and self._in_use(record):
+            roles, self._fully_rolled_back = tuple(role for role in roles if role != "tpu"), False
+            warning = "A run has started on the TPU, so it was kept. It bills until `tpuctl down`."
             self._on_event(Event("tpu", warning, "warning"))
-        self._on_event(Event("cluster", "Removing what this `up` began.", "note"))
+        self._on_event(Event("cluster", "Deleting what this command created.", "note"))
         ref = ClusterRef(plan.record.name, plan.record.owner, plan.location, record)
         reason = f"`up` failed: {failure}" if failure else "`up` was interrupted"
-        found_there = not (plan.creates_bucket or (plan.new and plan.location.prefix))
+        bucket_existed = not (plan.creates_bucket or (plan.new and plan.location.prefix))
         try:
             Teardown(self._session, self._on_event).run(
-                [ref], roles, reason=reason, keep_bucket=found_there, reconciler=self._reconciler
+                [ref], roles, reason=reason, keep_bucket=bucket_existed, reconciler=self._reconciler
             )
-        except errors.StillBilling as stuck:
-            if failure is None and isinstance(stuck.__cause__, errors.Interrupted):
-                stuck.cause = "The clean-up was interrupted."
+        except errors.StillBilling as error:
+            if failure is None and isinstance(error.__cause__, errors.Interrupted):
+                error.cause = "The cleanup was interrupted."
             else:
                 first = failure or "Interrupted."
-                stuck.cause = f"{first}\nThen the clean-up failed too. {stuck.cause}"
+                error.cause = f"{first}\nThe cleanup also failed. {error.cause}"
             raise
 
     def _in_use(self, record: ClusterRecord) -> bool:

@@ -1,4 +1,4 @@
-"""Holds a cluster's name while `up` tries other regions, so that `down` has something to end."""
+"""Reserves a cluster's name while `up` tries other regions, so that `down` can stop the search."""
 
 import contextlib
 from dataclasses import replace
@@ -8,7 +8,7 @@ from tpuctl.cluster import discovery
 from tpuctl.cluster.discovery import ClusterRef
 from tpuctl.cluster.down.delete import Deleter
 from tpuctl.cluster.down.teardown import Teardown
-from tpuctl.cluster.reconcile.failures import Refused
+from tpuctl.cluster.reconcile.failures import FailureReport
 from tpuctl.cluster.reconcile.loop import Reconciler
 from tpuctl.cluster.up import races
 from tpuctl.cluster.up.plan import Plan
@@ -18,7 +18,7 @@ from tpuctl.protocol.bucket.store import read_record
 from tpuctl.protocol.cluster import ROLES, ClusterRecord
 from tpuctl.session import Session
 
-_WHY = "`up` found no TPU here, and is trying other regions."
+_PARKED_REASON = "`up` found no TPU here, and is trying other regions."
 
 
 class Claim:
@@ -31,22 +31,22 @@ class Claim:
         """Set while it is parked."""
 
     def park(self, error: Exception, plan: Plan, reconciler: Reconciler) -> bool:
-        """In place of a roll-back, if the launch was at home and may do better elsewhere."""
-        record, refused = reconciler.last_known, getattr(error, "result", None)
+        """Delete the machines but keep the record, if the first region had no capacity."""
+        record, report = reconciler.last_known, getattr(error, "result", None)
         movable = isinstance(error, errors.Placement | errors.Unavailable)
-        if not (record and movable and isinstance(refused, Refused)):
+        if not (record and movable and isinstance(report, FailureReport)):
             return False
         if plan.location != self.location:
             return False
         deleter = Deleter(self._session, self._on_event)
 
         def empty(stored: ClusterRecord) -> ClusterRecord:
-            return replace(stored, specs=(), parked=True).with_status("tpu", lost=_WHY)
+            return replace(stored, specs=(), parked=True).with_status("tpu", lost=_PARKED_REASON)
 
         try:
             deleter.delete(reconciler, record, empty)
         finally:
-            # Even so: releasing the claim then finishes the work, or says what may still bill.
+            # Also on failure: `release` then finishes the deletion, or says what may still bill.
             self.record = reconciler.last_known
         if deleter.error:
             raise deleter.error
@@ -72,7 +72,7 @@ class Claim:
         ref = discovery.with_record(
             self._session, ClusterRef(record.name, record.owner, self.location)
         )
-        # A later launch at home that was rolled back leaves the bucket to whoever made it.
+        # A later attempt in this region, if rolled back, leaves the bucket for us to delete.
         if ref.problem or not ref.live or (ref.record and ref.record.id == record.id):
             Teardown(self._session, self._on_event).run(
                 [replace(ref, record=ref.record or record, problem=None)],
@@ -84,5 +84,5 @@ class Claim:
     def _check(self, stored: ClusterRecord | None) -> None:
         ours = stored and self.record and stored.id == self.record.id
         if not (stored and ours and not stored.tombstone):
-            cause = "Another `down` or `up` ended the search for a TPU."
+            cause = "Another `down` or `up` stopped the search for a TPU."
             raise races.taken_down(self._first.record.name, cause)

@@ -1,4 +1,4 @@
-"""Where a slice may go, given the options, a grant, its disks and the buckets that there are."""
+"""Narrows the zones for a TPU by the options, grants, data disks and existing buckets."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -19,95 +19,99 @@ from tpuctl.session import Session
 def required_size(options: UpOptions) -> Size:
     if options.slice.size is None:
         raise errors.BadInput(
-            "Which size of TPU?",
-            cause="There is no default, since the sizes differ a thousandfold in price.",
+            "No TPU size was given.",
+            cause="There is no default, because prices differ by a factor of 1,000.",
             remedy="Add --size, as in --size v2-8. `tpuctl sizes` lists them.",
         )
     return options.slice.size
 
 
 def rate(options: UpOptions, zone: str) -> Rate:
-    size, asked = required_size(options), options.slice
-    price = prices.slice_price(size, region_of(zone), asked.capacity or "on-demand")
+    size, requested = required_size(options), options.slice
+    price = prices.slice_price(size, region_of(zone), requested.capacity or "on-demand")
     if zone in grant_zones(options):
         price = prices.Price(0.0, "free under your grant")
-    if asked.api_for(size) == "compute":
+    if requested.api_for(size) == "compute":
         price = prices.with_boot_disks(price, size.hosts * TPU_BOOT_DISK_GB)
     return Rate(zone, price.hourly, price.note)
 
 
-def placement(session: Session, options: UpOptions, hints: Sequence[str] = ()) -> Placement:
-    """`hints` are the regions where the cluster has data, best first."""
-    size, asked = required_size(options), options.slice
-    options, notes = _at_disks(session, options)
-    options = with_default_place(session, _within_grant(options, hints), hints)
-    if asked.capacity == "reserved" and not (
-        options.zones or (options.region and not asked.reservation)
+def placement(session: Session, options: UpOptions, data_regions: Sequence[str] = ()) -> Placement:
+    """`data_regions` are the regions where the cluster has data, best first."""
+    size, requested = required_size(options), options.slice
+    options, notes = _in_zone_of_disks(session, options)
+    options = with_default_place(session, _within_grant(options, data_regions), data_regions)
+    if requested.capacity == "reserved" and not (
+        options.zones or (options.region and not requested.reservation)
     ):
         raise errors.BadInput(
-            "Where is the reservation?",
+            "A reserved TPU requires a zone.",
             cause="A reservation belongs to one zone, and none was given.",
-            remedy="Add --zone.",
+            remedy="Add --zone with the reservation's zone.",
         )
     api: Offers = (
-        session.cloud.tpu if asked.api_for(size) == "tpu" else ComputeOffers(session.cloud, size)
+        session.cloud.tpu
+        if requested.api_for(size) == "tpu"
+        else ComputeOffers(session.cloud, size)
     )
-    if asked.capacity == "flex-start":
+    if requested.capacity == "flex-start":
         size = replace(size, zones=FLEX_START_ZONES[size.generation])
     placement = place_slice(
         api,
         size,
-        zones=sorted(options.zones, key=lambda zone: region_of(zone) not in hints),
+        zones=sorted(options.zones, key=lambda zone: region_of(zone) not in data_regions),
         region=options.region,
         exact=options.exact_zone,
         # Zones share a wait in the queue, so they must all be known beforehand.
-        at_once=asked.queues(size),
+        at_once=requested.queues(size),
         price=lambda zone: rate(options, zone).hourly,
     )
     _require_covered(options, placement.zones)
-    doubts = runtimes.warnings_for(size, asked.framework, asked.runtime)
-    return replace(placement, warnings=(*notes, *placement.warnings, *doubts))
+    runtime_warnings = runtimes.warnings_for(size, requested.framework, requested.runtime)
+    return replace(placement, warnings=(*notes, *placement.warnings, *runtime_warnings))
 
 
-def with_default_place(session: Session, options: UpOptions, hints: Sequence[str]) -> UpOptions:
+def with_default_place(
+    session: Session, options: UpOptions, data_regions: Sequence[str]
+) -> UpOptions:
     zone = session.settings.gcloud("compute", "zone")
     if options.zones or options.region:
         return options
     if zone:
         return replace(options, zones=(zone,), region=region_of(zone))
-    return options.placed_in(hints[0]) if hints else options
+    return options.placed_in(data_regions[0]) if data_regions else options
 
 
 def grant_zones(options: UpOptions) -> tuple[str, ...]:
-    size, asked = required_size(options), options.slice
-    kind = asked.capacity or "on-demand"
-    return grants.free_zones(options.valid_grants, size, kind, asked.api_for(size))
+    size, requested = required_size(options), options.slice
+    kind = requested.capacity or "on-demand"
+    return grants.free_zones(options.valid_grants, size, kind, requested.api_for(size))
 
 
-def _within_grant(options: UpOptions, hints: Sequence[str]) -> UpOptions:
+def _within_grant(options: UpOptions, data_regions: Sequence[str]) -> UpOptions:
     if not options.grants or options.slice.paid or options.zones:
         _require_covered(options, options.zones)
         return options
     free = [zone for zone in grant_zones(options) if options.region in (None, region_of(zone))]
     if not free:
-        raise _outside(options, [options.region] if options.region else [])
-    return replace(options, zones=tuple([z for z in free if region_of(z) in hints] or free))
+        raise _not_covered(options, [options.region] if options.region else [])
+    return replace(options, zones=tuple([z for z in free if region_of(z) in data_regions] or free))
 
 
 def _require_covered(options: UpOptions, zones: Sequence[str]) -> None:
     paying = [zone for zone in zones if zone not in grant_zones(options)]
     if paying and options.grants and not options.slice.paid:
-        raise _outside(options, paying)
+        raise _not_covered(options, paying)
 
 
-def _outside(options: UpOptions, where: Sequence[str]) -> errors.BadInput:
+def _not_covered(options: UpOptions, where: Sequence[str]) -> errors.BadInput:
     capacity = options.slice.capacity or "on-demand"
     size = required_size(options)
     return grants.outside(options.grants, size, capacity, options.slice.api_for(size), where)
 
 
-def _at_disks(session: Session, options: UpOptions) -> tuple[UpOptions, tuple[str, ...]]:
-    """A disk is in one zone, and so then is the slice."""
+def _in_zone_of_disks(session: Session, options: UpOptions) -> tuple[UpOptions, tuple[str, ...]]:
+    """Restrict the TPU to the zone of its data disks."""
     if not options.slice.disks:
         return options, ()
     zonal = [disk for disk in session.cloud.compute.disks()[0] if not disk.regional]
@@ -121,9 +125,9 @@ def _at_disks(session: Session, options: UpOptions) -> tuple[UpOptions, tuple[st
     shared = set.intersection(*places)
     if len(shared) != 1:
         raise errors.BadInput(
-            "The data disks do not point to one zone.",
-            cause=f"Disks of those names are in {', '.join(sorted(set.union(*places)))}.",
-            remedy="Use disks of one zone, and name it with --zone.",
+            "The data disks must be in exactly one zone.",
+            cause=f"Disks with those names are in {', '.join(sorted(set.union(*places)))}.",
+            remedy="Use disks in one zone, and pick it with --zone.",
         )
     zone = shared.pop()
     notes = (f"The data disk is in {zone}, so no other zone will be tried.",)
@@ -140,7 +144,7 @@ def _zones_of(
         return usable
     raise errors.BadInput(
         f"The disk {wanted.name} cannot be attached.",
-        cause=f"It is in {named[0].zone}, and a slice can use only the disks of its own zone."
+        cause=f"It is in {named[0].zone}, and a TPU can attach only disks in its own zone."
         if named
         else f"Project {session.cloud.project} has no such zonal disk.",
         remedy=f"Use --zone {named[0].zone}." if named else "See `gcloud compute disks list`.",

@@ -1,6 +1,6 @@
-"""When a region lacks the controller's machine type: another type, or else no controller.
+"""Tries other machine types for the controller VM, and finally continues without one.
 
-A TPU is hard to get, and is never given back for want of a small VM.
+A TPU is hard to get, so it is never deleted just because a small VM is unavailable.
 """
 
 from dataclasses import replace
@@ -25,42 +25,43 @@ class ControllerFallback:
         self._session, self._plan, self._on_event = session, plan, on_event
         self._integrity = integrity
         self._untried = list(_TYPES if plan.any_controller else ())
-        self._refused: set[str] = set()
+        self._failed: set[str] = set()
         self._next: MachineSpec | None = None
         self.roles = plan.roles
-        """Those that `up` is still waiting for."""
+        """The roles that `up` is still waiting for."""
 
     def handles(self, record: ClusterRecord, failure: errors.TpuctlError) -> bool:
-        """Whether `up` goes on though every zone has refused the controller."""
-        spec, lacking = (
+        """Whether `up` continues although no zone could create the controller."""
+        spec, unavailable = (
             record.spec("vm"),
             isinstance(failure, errors.NotOffered | errors.NoCapacity),
         )
-        if not (spec and lacking and "vm" in self._plan.fresh):
+        if not (spec and unavailable and "vm" in self._plan.fresh):
             return False
-        self._refused.add(spec.machine)
-        self._next = self._another(spec)
+        self._failed.add(spec.machine)
+        self._next = self._next_spec(spec)
         if self._next:
             self._integrity.approve(checksums.of_spec(record, self._plan.location, self._next))
             price = units.dollars(self._next.hourly)
             self._warn(
-                f"No {spec.machine} for the controller. Trying {self._next.machine}, {price}/h."
+                f"No {spec.machine} is available for the controller VM. "
+                f"Trying {self._next.machine} ({price}/h)."
             )
             return True
         if "tpu" not in self.roles or self._plan.detach:
-            failure.remedy = "Name a type that the region has with --machine-type, or try later."
+            failure.remedy = "Choose another type with --machine-type, or try again later."
             return False
         self.roles = ("tpu",)
         self._warn(
-            f"{record.region} has no VM for the controller, so the cluster goes without. The hosts "
-            "keep the limits, but a lost slice is replaced only while `run` or `logs -f` is "
-            f"attached. Add one with `tpuctl create-vm -n {record.name} --machine-type TYPE`."
+            f"No VM is available in {record.region}, so the cluster has no controller. Its limits "
+            "still work, but a preempted TPU is replaced only while `run` or `logs -f` is "
+            f"running. Add one with `tpuctl create-vm -n {record.name} --machine-type TYPE`."
         )
         return True
 
     def amend(self, record: ClusterRecord) -> ClusterRecord:
         spec = record.spec("vm")
-        if spec is None or spec.machine not in self._refused:
+        if spec is None or spec.machine not in self._failed:
             return record
         if self._next is None:
             return record.without("vm")
@@ -71,14 +72,14 @@ class ControllerFallback:
         """Whether a controller that was given up has yet to leave the record."""
         return self.roles != self._plan.roles and bool(record.spec("vm") or record.resource("vm"))
 
-    def _another(self, spec: MachineSpec) -> MachineSpec | None:
+    def _next_spec(self, spec: MachineSpec) -> MachineSpec | None:
         while self._untried:
             machine = self._untried.pop(0)
             try:
                 price = priced(self._session, machine, spec.zones)
             except errors.TpuctlError:
                 continue
-            if machine not in self._refused:
+            if machine not in self._failed:
                 return replace(spec, machine=machine, hourly=price.hourly, price_note=price.note)
         return None
 

@@ -7,10 +7,10 @@ from tpuctl import errors
 from tpuctl.catalog.sizes import region_of
 from tpuctl.cloud.models import BucketInfo
 from tpuctl.cluster import cost, discovery, doctor, egress
-from tpuctl.cluster import limits as extend
 from tpuctl.cluster.discovery import ClusterRef
-from tpuctl.cluster.down.bucket import appraise
+from tpuctl.cluster.down.bucket import list_contents
 from tpuctl.cluster.integrity import Integrity
+from tpuctl.cluster.limits import with_limits
 from tpuctl.cluster.up import constraints, diff
 from tpuctl.cluster.up.spec import of_controller, of_slice
 from tpuctl.cluster.up.zones import Placement
@@ -37,17 +37,17 @@ class Plan:
     new: bool
     creates_bucket: bool
     leftovers: tuple[ClusterRef, ...] = ()
-    """Ended clusters of this name whose hardware has yet to go, and parked ones."""
+    """Ended clusters of this name that still have machines, and parked ones."""
     warnings: tuple[str, ...] = ()
     broken: tuple[Role, ...] = ()
     """Roles that were up, and are lost."""
     limits: LimitChange = field(default_factory=LimitChange)
-    """What it changes of the limits. They count from when it is carried out."""
+    """Time limits count from when the plan is applied."""
     notify: str | None = None
     wait: float = 0.0
-    """How long the slice is tried for, from when it is carried out."""
+    """How long to keep trying for the TPU, from when the plan is applied."""
     detach: bool = False
-    """It returns once the controller is there to go on trying."""
+    """Return once the controller is ready to keep trying."""
     joined: tuple[Role, ...] = ()
     """Roles that the controller is already trying for, and that this `up` only waits for."""
     elsewhere: tuple[UpOptions, ...] = ()
@@ -56,7 +56,7 @@ class Plan:
     """That of a live cluster, as it was read."""
     any_controller: bool = True
     """No machine type was named for the controller."""
-    blocked: errors.Placement | None = None
+    region_error: errors.Placement | None = None
     """Why it is known to fail in this region, which only matters if there are others."""
 
     @property
@@ -65,7 +65,7 @@ class Plan:
 
     @property
     def fresh(self) -> tuple[Role, ...]:
-        """The roles that have never been up. A failure takes these back, and only these."""
+        """The roles that have never been up. A failure rolls back only these."""
         return tuple(
             spec.role
             for spec in self.record.specs
@@ -75,15 +75,15 @@ class Plan:
         )
 
 
-def draw(session: Session, options: UpOptions) -> Plan:
+def make(session: Session, options: UpOptions) -> Plan:
     try:
-        return _draw(session, options)
+        return _make(session, options)
     except (errors.NotFound, errors.NoCluster):
         # A `down` can finish between the listing that shows a cluster and the reading of it.
-        return _draw(session, options)
+        return _make(session, options)
 
 
-def _draw(session: Session, options: UpOptions) -> Plan:
+def _make(session: Session, options: UpOptions) -> Plan:
     discovered = discovery.discover(session, options.name)
     for kind, gap in discovered.gaps.items():
         # Someone who brings a bucket may not be allowed to list the project's.
@@ -98,14 +98,14 @@ def _draw(session: Session, options: UpOptions) -> Plan:
         if ref.live and (record := ref.require_record()).tombstone is None:
             if not record.parked:
                 # Labels count only in a bucket that is the project's, or that was named.
-                labelled = info if ref.location == given else ref.bucket
-                return _extend(session, options, ref, given, labelled)
+                labeled = info if ref.location == given else ref.bucket
+                return _existing_cluster(session, options, ref, given, labeled)
             if ref.foreign_to(session):
-                raise _taken(ref)
-    return _start(session, options, refs, given, info)
+                raise _name_taken(ref)
+    return _new_cluster(session, options, refs, given, info)
 
 
-def _start(
+def _new_cluster(
     session: Session,
     options: UpOptions,
     refs: list[ClusterRef],
@@ -122,11 +122,11 @@ def _start(
     location = given or bucket.own_location(session.cloud.project, options.name, region)
     reused = next((ref for ref in refs if ref.location == location), None)
     if reused and reused.owner != session.owner:
-        raise _taken(reused)
+        raise _name_taken(reused)
     asked = options.machines
     lookup = aside(lambda: doctor.resolve_network(session, asked.network, asked.subnetwork, region))
-    doubts = list[str]()
-    account = doctor.hosts_account(session, asked.service_account, doubts.append)
+    account_warnings = list[str]()
+    account = doctor.hosts_account(session, asked.service_account, account_warnings.append)
     network, subnetwork = lookup.result()
     record = ClusterRecord(
         name=options.name,
@@ -139,11 +139,11 @@ def _start(
         limits=Limits(idle=DEFAULT_IDLE),
         settings=replace(asked.settings, network=network, subnetwork=subnetwork),
     )
-    # The controller cannot move its bucket, so to try every region it has to leave that behind.
-    spans = (
+    # The controller cannot move its bucket, so trying every region means paying for egress.
+    all_regions = (
         options.detach and options.allow_egress and not (subnetwork or asked.settings.internal_ips)
     )
-    zones = [zone for zone in placement.zones if spans or region_of(zone) == region]
+    zones = [zone for zone in placement.zones if all_regions or region_of(zone) == region]
     placed = replace(
         options, zones=placement.zones if not placement.unexplored else (), exact_zone=True
     )
@@ -151,28 +151,28 @@ def _start(
     if info and not options.allow_egress:
         moves = [other for other in moves if other in info.regions]
     notes = placement.warnings
-    if moves and reused and appraise(session.store(location)).only_copies:
+    if moves and reused and list_contents(session.store(location)).only_copies:
         moves = []
-        notes += (f"{location.url()} holds this name's work, so only {region} will be tried.",)
-    stranded = (
-        f"{ref.location.url()} keeps this name's earlier runs, and will not be used."
+        notes += (f"{location.url()} has files from earlier runs, so only {region} will be tried.",)
+    unused_buckets = (
+        f"{ref.location.url()} has runs of an earlier cluster of this name, and will not be used."
         for ref in kept
         if ref.location != location
     )
     record = _with_specs(session, options, record, zones)
-    cluster_plan = Plan(
+    plan = Plan(
         record,
         location,
         options.roles,
         new=True,
         creates_bucket=not given and not (reused and reused.bucket),
         leftovers=tuple(s for s in refs if s.live or (s.record and s.record.has_secrets)),
-        warnings=(*notes, *stranded, *doubts),
+        warnings=(*notes, *unused_buckets, *account_warnings),
         limits=_limits(options, record),
         elsewhere=tuple(placed.placed_in(other) for other in moves),
         notify=options.notify,
     )
-    return _checked(session, options, cluster_plan)
+    return _with_preflight(session, options, plan)
 
 
 def _place(session: Session, options: UpOptions, hints: Sequence[str]) -> tuple[Placement, str]:
@@ -183,13 +183,13 @@ def _place(session: Session, options: UpOptions, hints: Sequence[str]) -> tuple[
     if region := options.region or next(map(region_of, options.zones), None):
         return Placement(options.placed_in(region).zones), region
     raise errors.BadInput(
-        "Where should the VM be?",
+        "The controller VM requires a zone.",
         cause="No zone or region was given, and gcloud has no default zone.",
-        remedy="Add --zone, naming the zone that the TPU will be in.",
+        remedy="Add --zone with the zone that the TPU will be in.",
     )
 
 
-def _extend(
+def _existing_cluster(
     session: Session,
     options: UpOptions,
     ref: ClusterRef,
@@ -215,7 +215,7 @@ def _extend(
             raise errors.BadInput(
                 f"The last TPU of cluster {record.name} was free under a grant.",
                 cause="No tpuctl.toml here has that grant, so this one would cost the full price.",
-                remedy="Leave out --size to get the same again, run this in the grant's folder, "
+                remedy="Omit --size to get the same TPU again, run this in the grant's folder, "
                 "or add --paid.",
             )
     if "tpu" in options.roles and not record.spec("tpu"):
@@ -233,15 +233,15 @@ def _extend(
     joined = tuple(s.role for s in record.specs if s.detached and s not in established)
     record = _with_specs(session, here, record, placement.zones or here.zones)
     limits = _limits(options, record).unless_same(record.limits)
-    broken = tuple(s.role for s in established if _lost(session, record, s.role))
+    broken = tuple(s.role for s in established if _is_lost(session, record, s.role))
     store = session.store(ref.location)
     beats = {
         resource.name: [host.at for host in read_hosts(store, resource.name)]
         for resource in record.resources
         if resource.role in broken and resource.reported
     }
-    extend.changed(cost.closed(record, beats, now), limits, now)
-    # A slice that a run is waiting for is being recovered. Any other is asked for anew.
+    with_limits(cost.with_end_times(record, beats, now), limits, now)
+    # A slice that a run is waiting for is being recovered. Any other is requested as new.
     recovering = "tpu" in broken and read_activity(store, record.first_run).busy
     for lost in record.specs:
         if (
@@ -250,7 +250,7 @@ def _extend(
             and not (recovering and lost.role == "tpu")
         ):
             record = record.with_status(lost.slice_id, established=False)
-    cluster_plan = Plan(
+    plan = Plan(
         record,
         ref.location,
         options.roles,
@@ -263,45 +263,45 @@ def _extend(
         joined=joined,
         bucket=info,
     )
-    return _checked(session, options, cluster_plan)
+    return _with_preflight(session, options, plan)
 
 
 def _limits(options: UpOptions, record: ClusterRecord) -> LimitChange:
-    """With the end of the slice's grant, which another `up` moves if that has been renewed."""
+    """With the end of the slice's grant, which another `up` elsewhere if that has been renewed."""
     spec = record.spec("tpu")
     end = grants.ends_at(options.valid_grants, spec) if spec else None
     return replace(options.limits, grant_ends_at=end)
 
 
-def _checked(session: Session, options: UpOptions, cluster_plan: Plan) -> Plan:
-    record, spec = cluster_plan.record, cluster_plan.record.spec("tpu")
+def _with_preflight(session: Session, options: UpOptions, plan: Plan) -> Plan:
+    record, spec = plan.record, plan.record.spec("tpu")
     if options.detach and not record.spec("vm"):
         raise errors.BadInput(
-            "-d needs a controller VM.",
-            cause="It is the controller that goes on trying when this command has returned.",
-            remedy="Leave out --tpu-only, or run `tpuctl create-vm` first.",
+            "-d requires a controller VM.",
+            cause="The controller keeps requesting the TPU after this command exits.",
+            remedy="Remove --tpu-only, or run `tpuctl create-vm` first.",
         )
-    wait = options.slice.wait or (spec.wait if spec and "tpu" in cluster_plan.fresh else 0.0)
-    cluster_plan = replace(
-        cluster_plan,
+    wait = options.slice.wait or (spec.wait if spec and "tpu" in plan.fresh else 0.0)
+    plan = replace(
+        plan,
         wait=wait,
         detach=options.detach,
         any_controller=not options.machines.controller_type,
     )
-    # What was begun has been checked, and now counts against the quotas itself.
-    unbegun = [role for role in cluster_plan.fresh if not record.resource(role)]
-    if not unbegun:
-        return cluster_plan
-    limited = replace(record, limits=cluster_plan.limits.applied(record.limits, 0.0))
+    # What is being created has been checked, and now counts against the quotas itself.
+    to_check = [role for role in plan.fresh if not record.resource(role)]
+    if not to_check:
+        return plan
+    limited = replace(record, limits=plan.limits.applied(record.limits, 0.0))
     try:
-        warnings = doctor.preflight(session, limited, unbegun, detached=options.detach)
+        warnings = doctor.preflight(session, limited, to_check, detached=options.detach)
     except errors.Placement as error:
-        if not cluster_plan.elsewhere:
+        if not plan.elsewhere:
             raise
-        return replace(cluster_plan, blocked=error)
+        return replace(plan, region_error=error)
     if wait > (limited.limits.ttl or wait):
-        warnings += ("--ttl counts from now, so it will end the wait for a slice early.",)
-    return replace(cluster_plan, warnings=(*cluster_plan.warnings, *warnings))
+        warnings += ("--ttl counts from now, so it will end the wait for a TPU early.",)
+    return replace(plan, warnings=(*plan.warnings, *warnings))
 
 
 def _with_specs(
@@ -317,7 +317,7 @@ def _with_specs(
     return record
 
 
-def _lost(session: Session, record: ClusterRecord, role: Role) -> bool:
+def _is_lost(session: Session, record: ClusterRecord, role: Role) -> bool:
     resource = record.resource(role)
     if resource is None or resource.phase != "ready":
         return True
@@ -330,15 +330,15 @@ def _users_bucket(session: Session, location: Location) -> BucketInfo:
     if info is None:
         raise errors.BadInput(
             f"There is no bucket {location.bucket}.",
-            cause="--bucket takes one that exists.",
-            remedy="Check the name, or leave out --bucket and tpuctl will make one.",
+            cause="--bucket must name an existing bucket.",
+            remedy="Check the name, or omit --bucket and tpuctl will create one.",
         )
     return info
 
 
-def _taken(ref: ClusterRef) -> errors.BadInput:
+def _name_taken(ref: ClusterRef) -> errors.BadInput:
     return errors.BadInput(
-        f"The name {ref.name} is taken.",
-        cause=f"{ref.location.url()} holds the work of {ref.owner} under it.",
+        f"The cluster name {ref.name} is taken.",
+        cause=f"{ref.location.url()} belongs to {ref.owner}, who used that name.",
         remedy="Pick another --name.",
     )

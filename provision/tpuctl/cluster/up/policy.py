@@ -24,7 +24,7 @@ def new_record(plan: Plan, now: float, first_run: int, ssh_keys: tuple[str, ...]
 def merged_record(plan: Plan, stored: ClusterRecord | None, now: float) -> ClusterRecord:
     """The stored record with the plan applied. Raises if another command has got in between."""
     if stored is None:
-        raise races.taken_down(plan.record.name, "Its record is gone.")
+        raise races.taken_down(plan.record.name, "The cluster's record was deleted.")
     if stored.id != plan.record.id:
         raise races.conflict(plan.record.name)
     if stored.tombstone:

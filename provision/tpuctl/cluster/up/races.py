@@ -1,4 +1,4 @@
-"""`up` against a `down` or a limit: it never reports a cluster that is on its way out."""
+"""Detects another command or a limit that deletes or changes a cluster during `up`."""
 
 import contextlib
 from collections.abc import Sequence
@@ -18,9 +18,9 @@ from tpuctl.session import Session
 def require_standing(
     session: Session, store: Store, record: ClusterRecord, roles: Sequence[Role], on_event: OnEvent
 ) -> None:
-    """Wait for a `down` that has begun, which may yet refuse, and raise if it goes ahead."""
+    """Wait for a `down` that has started and may still be refused. Raise if it goes ahead."""
     names = [resource.name for resource in record.resources if resource.role in roles]
-    # The cluster was seen ready a moment ago, and a failed look says nothing against that.
+    # The cluster was seen ready a moment ago, and a failed read does not change that.
     with contextlib.suppress(errors.Unavailable, errors.PermissionDenied):
         while True:
             # In this order: `down` withdraws its request only after it has changed the record.
@@ -33,13 +33,13 @@ def require_standing(
                 raise taken_down(record.name, why)
             if not (request and any(request.asks(name, session.clock.time()) for name in names)):
                 return
-            on_event(Event("cluster", f"waiting for the `down` of {request.who}"))
+            on_event(Event("cluster", f"waiting for a `down` that {request.who} started"))
             session.clock.sleep(POLL_SECONDS)
 
 
 def taken_down(name: str, cause: str) -> errors.NoCluster:
     return errors.NoCluster(
-        f"Cluster {name} was taken down while it was coming up.",
+        f"Cluster {name} was deleted while it was starting.",
         cause=cause,
         remedy="Run `tpuctl up` again if you still want it.",
     )
@@ -48,17 +48,17 @@ def taken_down(name: str, cause: str) -> errors.NoCluster:
 def conflict(name: str) -> errors.Conflict:
     return errors.Conflict(
         f"Another command changed cluster {name} just now.",
-        cause="This `up` stepped back, so that there are never two slices under one name.",
-        remedy="See `tpuctl status`, and run `up` again if need be.",
+        cause="This command stopped, to avoid creating two TPUs under one name.",
+        remedy="Check `tpuctl status`, and run `tpuctl up` again if needed.",
     )
 
 
 def why_unwanted(stored: ClusterRecord | None, cluster_id: str, roles: Sequence[Role]) -> str:
     """Why the record no longer asks for these roles of this cluster, or "" if it does."""
     if stored is None or stored.id != cluster_id:
-        return "Its record is gone."
+        return "The cluster's record was deleted."
     if stored.tombstone:
-        return f"It ended: {stored.tombstone.reason}."
+        return f"The cluster ended: {stored.tombstone.reason}."
     for role in roles:
         if stored.spec(role) is None:
             return stored.lost or f"Someone deleted its {role.upper()}."

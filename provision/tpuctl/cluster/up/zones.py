@@ -1,4 +1,4 @@
-"""Chooses the regions and the zones. A named zone is binding if it offers the size."""
+"""Chooses the regions and zones to try. A zone that the user names is used if it has the size."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -60,36 +60,32 @@ def place_slice(
     price: Callable[[str], float],
     at_once: bool = False,
 ) -> Placement:
-    """`price` gives the size's in a zone."""
+    """`price` gives the hourly price of the size in a zone."""
     if zones:
         return _in_named_zones(api, size, zones, exact=exact)
-    # Being listed says nothing of stock, so the zones that Google documents come first.
-    everywhere = sorted(
+    # A listed size may have no capacity, so the zones that Google documents come first.
+    all_zones = sorted(
         api.zones(), key=lambda z: (price(z) > 0, z not in size.zones, price(z), _rank(size, z), z)
     )
-    if region and region not in map(region_of, everywhere):
+    if region and region not in map(region_of, all_zones):
         raise NotOffered(
-            f"There is no {size.name} in region {region}.",
-            cause="Google lists no such region for TPUs. Is it spelled right?",
-            remedy=f"Google documents that size in {', '.join(size.zones)}.",
+            f"{size.name} is not offered in region {region}.",
+            cause="Google lists no TPU region with that name. Check the spelling.",
+            remedy=f"Google's documentation lists it in {', '.join(size.zones)}.",
         )
     documented = sorted(size.zones, key=price)
-    best = [z for z in everywhere if not price(z)] + [z for z in documented if z in everywhere]
-    regions = [region] if region else list(dict.fromkeys(map(region_of, best + everywhere)))
+    best = [z for z in all_zones if not price(z)] + [z for z in documented if z in all_zones]
+    regions = [region] if region else list(dict.fromkeys(map(region_of, best + all_zones)))
     for index, some in enumerate([regions] if at_once else [[each] for each in regions]):
-        if found := _offering(
-            api, size, [z for r in some for z in everywhere if region_of(z) == r]
-        ):
+        if found := _offering(api, size, [z for r in some for z in all_zones if region_of(z) == r]):
             return Placement(found, unexplored=tuple(regions[index + len(some) :]))
-    raise _not_offered(size, f"region {region}" if region else "any zone open to this project")
+    raise _not_offered(size, f"region {region}" if region else "any zone that this project can use")
 
 
-def controller_zones(
-    everywhere: Sequence[str], region: str, near: Sequence[str]
-) -> tuple[str, ...]:
-    """Beside the slice if it can be. It only talks to APIs, so any zone of the region will do."""
+def controller_zones(all_zones: Sequence[str], region: str, near: Sequence[str]) -> tuple[str, ...]:
+    """The TPU's zones first. It only talks to APIs, so any zone of the region will do."""
     # AI zones have accelerators but no small machines.
-    usable = [z for z in everywhere if region_of(z) == region and len(z.rpartition("-")[2]) == 1]
+    usable = [z for z in all_zones if region_of(z) == region and len(z.rpartition("-")[2]) == 1]
     if not usable:
         raise BadInput(
             f"There is no region {region}.",
@@ -109,22 +105,22 @@ def no_such_zone(zone: str) -> ZoneHidden:
 
 def _in_named_zones(api: Offers, size: Size, zones: Sequence[str], *, exact: bool) -> Placement:
     found = _offering(api, size, zones, named=True)
-    lacking = " or ".join(zone for zone in zones if zone not in found)
+    missing = " or ".join(zone for zone in zones if zone not in found)
     if found:
-        skipped = f"There is no {size.name} in {lacking}, so it will not be tried."
-        return Placement(found, (skipped,) if lacking else ())
+        skipped = f"Skipping {missing}, where {size.name} is not offered."
+        return Placement(found, (skipped,) if missing else ())
     regions = list(dict.fromkeys(map(region_of, zones)))
     near = (zone for zone in api.zones() if region_of(zone) in regions)
     order = sorted(near, key=lambda z: (regions.index(region_of(z)), _rank(size, z), z))
     nearby = _offering(api, size, order)
     if exact:
         hint = f"Leave out --exact-zone to use {nearby[0]}." if nearby else ""
-        raise _not_offered(size, lacking, hint)
+        raise _not_offered(size, missing, hint)
     if not nearby:
-        raise _not_offered(size, f"{lacking}, or elsewhere in {' or '.join(regions)}")
+        raise _not_offered(size, f"{missing}, or elsewhere in {' or '.join(regions)}")
     moved = (
-        f"There is no {size.name} in {lacking}, so it goes to {nearby[0]}, in the same region. "
-        f"A research grant for {lacking} does not follow it; --exact-zone refuses to move."
+        f"{size.name} is not offered in {missing}, so {nearby[0]} in the same region is used. "
+        f"A research grant for {missing} does not apply there. Add --exact-zone to fail instead."
     )
     return Placement(nearby[:1], (moved,))
 
@@ -150,7 +146,7 @@ def _rank(size: Size, zone: str) -> int:
 
 def _not_offered(size: Size, where: str, hint: str = "") -> NotOffered:
     return NotOffered(
-        f"There is no {size.name} in {where}.",
+        f"{size.name} is not offered in {where}.",
         cause="Google's API does not list that size there.",
-        remedy=hint or f"Google documents it in {', '.join(size.zones)}. Name one with --zone.",
+        remedy=hint or f"Use --zone with one of these: {', '.join(size.zones)}.",
     )
