@@ -58,7 +58,7 @@ class GuestHosts:
                 file.write_text(text)
                 file.chmod(0o600 if "PRIVATE KEY" in text else 0o755 if text[:2] == "#!" else 0o644)
             self.machines[guest] = Machine(self._built / role / "root", folder, guest.chips)
-        guest.gate.listening(22)
+        guest.ssh_auth.listening(22)
         self.machines[guest].switch_on()
 
     def halt(self, guest, *, wipe):
@@ -106,7 +106,7 @@ class GuestHosts:
             "etc/ssh/sshd_config.d/google.conf": (
                 f"ListenAddress {guest.address}\nAuthorizedKeysFile /etc/ssh/keys/%u\n"
             ),
-            "etc/ssh/ssh_host_ed25519_key": _private_key(guest.gate.host_key()),
+            "etc/ssh/ssh_host_ed25519_key": _private_key(guest.ssh_auth.host_key()),
             **{
                 f"etc/ssh/keys/{user}": "".join(f"{k}\n" for name, k in logins if name == user)
                 for user, _ in logins

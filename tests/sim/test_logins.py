@@ -43,7 +43,7 @@ def patch(cloud, mask, **fields):
 def test_metadata_decides_who_logs_in(cloud, node, project, admitted):
     cloud.sim.setup.set_project_metadata(project)
 
-    assert bool(boot(cloud, node).gate.admit("ada", BLOB)) == admitted
+    assert bool(boot(cloud, node).ssh_auth.authorize("ada", BLOB)) == admitted
 
 
 def test_a_patch_replaces_metadata_and_its_key_works_later_still(cloud):
@@ -57,9 +57,9 @@ def test_a_patch_replaces_metadata_and_its_key_works_later_still(cloud):
     assert (list(node["metadata"]), "description" in node) == (["ssh-keys"], False)
     assert cloud.ask(guest, "instance/attributes/old").status == 404
     assert cloud.ask(guest, "instance/attributes/agent-worker-number").body == b"0"
-    assert guest.gate.admit("ada", BLOB) is None
+    assert guest.ssh_auth.authorize("ada", BLOB) is None
     cloud.advance(1)
-    assert guest.gate.admit("ada", BLOB) == "admin"
+    assert guest.ssh_auth.authorize("ada", BLOB) == "admin"
 
 
 def test_setting_an_instances_metadata_takes_its_latest_fingerprint(cloud):
@@ -73,7 +73,7 @@ def test_setting_an_instances_metadata_takes_its_latest_fingerprint(cloud):
     assert cloud.send("POST", f"{vm}/setMetadata", body).status == 200
     assert cloud.send("POST", f"{vm}/setMetadata", body).status == 412
     cloud.advance(2)
-    assert [guest.gate.admit(user, BLOB) for user in ("ada", "root")] == ["admin", None]
+    assert [guest.ssh_auth.authorize(user, BLOB) for user in ("ada", "root")] == ["admin", None]
 
 
 @pytest.mark.parametrize(
@@ -87,15 +87,15 @@ def test_setting_an_instances_metadata_takes_its_latest_fingerprint(cloud):
 )
 def test_os_login_goes_by_profile_and_role(cloud, roles, rights):
     cloud.sim.setup.require_os_login()
-    gate = boot(cloud, {"ssh-keys": f"ada:{KEY}", "enable-oslogin": "FALSE"}).gate
+    auth = boot(cloud, {"ssh-keys": f"ada:{KEY}", "enable-oslogin": "FALSE"}).ssh_auth
     token = cloud.sim.add_user(ADA, [f"roles/{role}" for role in roles.split()])
 
     answer = cloud.send("POST", f"{PROFILE}:importSshPublicKey", {"key": KEY}, token=token)
     name = answer.json["loginProfile"]["posixAccounts"][0]["username"]
-    assert (name, gate.admit(name, BLOB)) == ("ada_example_com", None)
+    assert (name, auth.authorize(name, BLOB)) == ("ada_example_com", None)
     cloud.advance(1)
 
-    assert (gate.admit(name, BLOB), gate.admit("ada", BLOB)) == (rights, None)
+    assert (auth.authorize(name, BLOB), auth.authorize("ada", BLOB)) == (rights, None)
 
 
 def test_a_profile_is_its_owners_alone_and_starts_without_an_account(cloud):

@@ -38,7 +38,9 @@ def admit(tpuctl, gate, user="tpuctl"):
     """Whether each host of the slice would let this key in."""
     tpuctl.wait(5)
     key = base64.b64decode(gate.identity.public.split()[1])
-    return [bool(g.gate.admit(user, key)) for g in tpuctl.guests if g.resource == tpuctl.slice]
+    return [
+        bool(g.ssh_auth.authorize(user, key)) for g in tpuctl.guests if g.resource == tpuctl.slice
+    ]
 
 
 def warnings(tpuctl):

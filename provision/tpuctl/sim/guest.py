@@ -1,4 +1,4 @@
-"""The seam between the simulated APIs and whatever plays their machines."""
+"""The interface between the simulated APIs and whatever runs their machines."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
@@ -11,17 +11,17 @@ LOOPBACK = "127.0.0.1"
 Rights = Literal["user", "admin"]
 
 
-class Gate(Protocol):
-    """What a machine's SSH server needs of Google's guest agent. Safe to call from any thread."""
+class SshAuth(Protocol):
+    """What a machine's SSH server needs from the guest agent. Safe to call from any thread."""
 
     def listening(self, port: int) -> None:
-        """Hear which port the server has for this boot."""
+        """Record the server's port for this boot."""
 
     def host_key(self) -> bytes:
         """The seed of the machine's Ed25519 key."""
 
-    def admit(self, user: str, key: bytes) -> Rights | None:
-        """`key` is a public key in SSH's wire form."""
+    def authorize(self, user: str, key: bytes) -> Rights | None:
+        """Return the user's rights, or None to deny. `key` is in SSH's wire format."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,15 +43,15 @@ class Guest:
     """Variables that point Google's clients at the simulator. They hold no credentials."""
     address: str = LOOPBACK
     """Where its SSH server listens."""
-    gate: Gate | None = None
+    ssh_auth: SshAuth | None = None
     """Without one it has no SSH server."""
 
 
 class Hosts(Protocol):
-    """Plays machines. Its methods are called without the simulator's lock held."""
+    """Runs machines. Its methods are called without the simulator's lock held."""
 
     def refusal(self, count: int) -> str | None:
-        """Say why `count` more TPU hosts cannot be played here, or return None."""
+        """Return why this computer cannot run `count` more TPU hosts, if so."""
 
     def boot(self, guest: Guest) -> None:
         """Power the machine on. Its disk survives from an earlier boot."""

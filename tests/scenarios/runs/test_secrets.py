@@ -182,10 +182,9 @@ def test_the_expiry_is_put_off_once_it_is_within_half_a_year(up):
     ref, patches = discovery.find(session, "bert"), []
 
     def answer(request, serve):
-        if request.method != "PATCH":
-            return serve(request)
-        patches.append((request.target.partition("?")[2], request.body))
-        return Response(200, {}, b"{}")
+        if request.method == "PATCH":
+            patches.append((request.target.partition("?")[2], request.body))
+        return serve(request)
 
     up.traps["user"] = answer
     for days, expected in ((180, []), (185, [("updateMask=ttl", b'{"ttl": "31536000s"}')])):

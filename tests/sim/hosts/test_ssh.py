@@ -281,7 +281,8 @@ def test_a_host_boots_without_asyncssh(tmp_path):
 import pathlib, sys, types, tpuctl.sim.daemon.__main__
 from tpuctl.sim.guest import Guest
 hosts = tpuctl.sim.daemon.__main__.ProcessHosts(pathlib.Path(sys.argv[1]))
-hosts.boot(Guest("host", "vm", 0, 0, {}, print, {}, gate=types.SimpleNamespace(listening=print)))
+auth = types.SimpleNamespace(listening=print)
+hosts.boot(Guest("host", "vm", 0, 0, {}, print, {}, ssh_auth=auth))
 hosts.close()
 sys.exit("asyncssh" in sys.modules)
 """

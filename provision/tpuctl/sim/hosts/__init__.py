@@ -1,1 +1,1 @@
-"""Machines played by real processes. docs/simulator-hosts.md is the reference."""
+"""Runs the simulator's machines as real processes. See docs/contributing/simulator.md."""

@@ -63,7 +63,10 @@ def main() -> NoReturn:
 
 
 def _shorten_tmpdir(root: Path) -> None:
-    """multiprocessing binds sockets there, and a DataLoader hangs if their paths are too long."""
+    """multiprocessing binds sockets there, and a DataLoader hangs if their paths are too long.
+
+    macOS has no /proc, so a job there may need `TMPDIR=/tmp` in its `envs`.
+    """
     short = Path(f"/proc/{os.getpid()}/cwd/tmp")
     with contextlib.suppress(OSError):
         if short.samefile(root / "tmp"):

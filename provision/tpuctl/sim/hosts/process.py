@@ -104,12 +104,12 @@ class ProcessHosts:
             launcher, launcher_end = socket.socketpair()
             inherited.enter_context(launcher_end)
             cleanup.enter_context(launcher)
-            if guest.gate:
+            if guest.ssh_auth:
                 listener = cleanup.enter_context(self._ssh.listen(guest.address))
                 port = listener.getsockname()[1]
                 accounts.prepare(root, port, environment["PATH"])
-                guest.gate.listening(port)
-                host = SshHost(root, guest.gate, listener, launcher)
+                guest.ssh_auth.listening(port)
+                host = SshHost(root, guest.ssh_auth, listener, launcher)
                 self._ssh.add(host)
                 cleanup.callback(self._ssh.remove, host)
             with (root / disk.CONSOLE).open("ab") as console:

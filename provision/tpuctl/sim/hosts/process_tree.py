@@ -1,4 +1,7 @@
-"""Finds and kills every process that a host or a service started, and no other."""
+"""Finds and kills every process that a host or a service started, and no other.
+
+On macOS, an orphan in a new session is missed if it has cleared its environment.
+"""
 
 import contextlib
 import ctypes

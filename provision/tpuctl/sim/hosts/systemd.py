@@ -1,4 +1,7 @@
-"""A small systemd: the `systemctl` commands that a simulated host supports."""
+"""A small systemd: the `systemctl` commands that a simulated host supports.
+
+Unlike systemd, it requires `daemon-reload` for a new unit and rejects an unknown setting.
+"""
 
 from collections.abc import Sequence
 from pathlib import Path

@@ -70,7 +70,7 @@ class Machine:
             metadata=self.metadata.handle,
             environment={**cloud.endpoints(), "STORAGE_EMULATOR_HOST": cloud.base_url},
             address=self.address,
-            gate=self.agent,
+            ssh_auth=self.agent,
         )
 
 

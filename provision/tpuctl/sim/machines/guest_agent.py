@@ -19,7 +19,7 @@ _USER = re.compile(r"[A-Za-z0-9_][A-Za-z0-9_.-]{0,31}")
 
 
 class GuestAgent:
-    """Implements `Gate`, whose methods take the simulator's lock. The others expect it held."""
+    """Implements `SshAuth`, whose methods take the simulator's lock. The others expect it held."""
 
     def __init__(
         self, cloud: Cloud, iam: Iam, identity: Identity, metadata: MetadataServer, *, tpu: bool
@@ -55,7 +55,7 @@ class GuestAgent:
     def host_key(self) -> bytes:
         return self._key_seed
 
-    def admit(self, user: str, key: bytes) -> Rights | None:
+    def authorize(self, user: str, key: bytes) -> Rights | None:
         with self._cloud.locked():
             project = self._cloud.common_metadata
             if self._cloud.os_login_required or is_on(

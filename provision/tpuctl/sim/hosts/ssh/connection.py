@@ -67,7 +67,7 @@ class _Connection(asyncssh.SSHServer):
         return True
 
     def validate_public_key(self, username: str, key: asyncssh.SSHKey) -> bool:
-        self._rights = self._host.auth.admit(username, key.public_data)
+        self._rights = self._host.auth.authorize(username, key.public_data)
         return self._rights is not None
 
     def auth_completed(self) -> None:

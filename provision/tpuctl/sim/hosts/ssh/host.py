@@ -8,13 +8,13 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from tpuctl.sim.guest import Gate
+from tpuctl.sim.guest import SshAuth
 
 
 @dataclass(eq=False)
 class SshHost:
     root: Path
-    auth: Gate
+    auth: SshAuth
     listener: socket.socket
     launcher: socket.socket
     """Leads to the `SessionLauncher` in the host's init process."""
