@@ -8,7 +8,7 @@ set -uo pipefail
 root="${TPUCTL_ROOT:-}"
 agent="$root/run/tpuctl/agent.pyz"
 
-# Writes its input to a file, whole or not at all.
+# Writes its input to a file atomically.
 put() {
     mkdir -p "${1%/*}" && cat >"$1.$$" && mv "$1.$$" "$1" && return
     rm -f "$1.$$"
@@ -40,7 +40,7 @@ if grep -qs '^docker:' "$root/etc/group"; then
     done
 fi
 
-# A job is no login, so after the last logout logind would delete what it keeps in /dev/shm.
+# A job is not a login session, so after the last logout logind would delete what it keeps in /dev/shm.
 loginctl enable-linger tpuctl
 
 # sudo and sshd reset the limits that the agent's unit gives. libtpu needs both of these.
@@ -102,8 +102,8 @@ case $HOME in
             *i*)
                 # A new tmux window is a login shell too, and has a folder of its own choosing.
                 if [ "$PWD" = "$HOME" ] && cd "$HOME/work" && [ -z "${TMUX:-}" ]; then
-                    echo "tpuctl saves ~/work and your home, without ~/.*, keys, caches and venvs."
-                    echo "The rest of this machine is scratch, and is deleted with it."
+                    echo "tpuctl saves ~/work and your home, except ~/.*, keys, caches and venvs."
+                    echo "All other files are lost when this machine is deleted."
                     cat "${TPUCTL_ROOT:-}/run/tpuctl/banner" 2>/dev/null || true
                 fi
                 ;;
@@ -136,7 +136,7 @@ for _ in range(60):
         print(error, file=sys.stderr)
     time.sleep(2)
 else:
-    sys.exit("tpuctl: the metadata server did not hand over the agent")
+    sys.exit("tpuctl: the metadata server did not return the agent")
 PYTHON
 mv "$agent.$$" "$agent"
 

@@ -8,11 +8,11 @@ import time
 from pathlib import Path
 
 from tpuctl.agent.run.process import shell
-from tpuctl.agent.run.process.command import Command, Patience
+from tpuctl.agent.run.process.command import Command, Timeouts
 from tpuctl.agent.run.process.process_tree import adopt_orphans
 
 
-def main(source, grace=30.0, secrets=(), **patience):
+def main(source, grace=30.0, secrets=(), **timeouts):
     here, deadlines = Path.cwd(), []
 
     def deadline():
@@ -31,7 +31,7 @@ def main(source, grace=30.0, secrets=(), **patience):
             deadline=deadline,
             secrets=secrets,
             before_signal=lambda: (here / f".signal-while-running-{command.running()}").touch(),
-            patience=Patience(**patience),
+            timeouts=Timeouts(**timeouts),
         )
         ending = command.run()
     assert not command.running()

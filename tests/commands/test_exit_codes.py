@@ -181,7 +181,10 @@ def test_what_a_job_catches_and_prints_never_kills_it(host):
         ("python -I -c 'raise KeyError(7)'", "KeyError: 7"),
         ("python launch.py", "ValueError: no data"),
         (f"{CRASH} 2>log || true; exit 3", ""),
-        ("sh -c 'kill -9 $$'", "it was ended by SIGKILL, as when the host runs out of memory"),
+        (
+            "sh -c 'kill -9 $$'",
+            "killed by SIGKILL, which often means that the host ran out of memory",
+        ),
     ],
 )
 def test_a_failure_has_its_cause(host, source, cause):

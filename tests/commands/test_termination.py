@@ -157,7 +157,7 @@ def test_a_program_that_stays_is_killed_when_its_time_is_up(host):
 )
 def test_a_job_that_left_on_another_sigterm_has_no_result_until_the_notice_comes(host, source):
     host.start(source, notice=600.0)
-    host.until_printed("waiting to see if the host goes down")
+    host.until_printed("checking for a host shutdown")
 
     assert not host.has(".ending")
     assert host.stop().code == 0

@@ -81,7 +81,7 @@ def test_two_hosts(new_stage, fault):
 
 
 def test_it_fails_if_the_manifest_goes_before_the_files(new_stage, monkeypatch):
-    upload = writer.Snapshots.upload
+    upload = writer.SnapshotWriter.upload
 
     def hasty(self, names, pause):
         for name in self._captured.intersection(names):
@@ -92,7 +92,7 @@ def test_it_fails_if_the_manifest_goes_before_the_files(new_stage, monkeypatch):
             self.publish()
         return upload(self, names, pause)
 
-    monkeypatch.setattr(writer.Snapshots, "upload", hasty)
+    monkeypatch.setattr(writer.SnapshotWriter, "upload", hasty)
 
     with pytest.raises(AssertionError, match=r"did not finish|lost work"):
         sweep(new_stage, UP_SMALL, preempted_after)

@@ -93,7 +93,7 @@ def test_a_container_that_the_job_waits_for_ends_although_somebody_is_logged_in(
 
 def test_a_run_waits_for_a_detached_container_and_gets_its_code(tpuctl, host):
     run = start(tpuctl, host, f"docker run -d --rm {OPTIONS} box {PROGRAM}")
-    run.until_printed("waiting for what runs in the background")
+    run.until_printed("waiting for background processes")
 
     host.run("touch /tmp/go")
 

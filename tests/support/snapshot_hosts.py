@@ -20,7 +20,7 @@ from tpuctl.agent.host.machine import Machine
 from tpuctl.agent.run.files import AttemptFiles
 from tpuctl.agent.run.workspace import Workspace
 from tpuctl.agent.sync.mid_save.job_end import JobEnd
-from tpuctl.agent.sync.snapshots.resume import inherited
+from tpuctl.agent.sync.snapshots.resume import copy_resumed_run
 from tpuctl.protocol.bucket.store import Location
 from tpuctl.protocol.hosts import HostConfig
 from tpuctl.protocol.runs.records import Resumption, RunRequest
@@ -136,8 +136,8 @@ class Host(Disk):
         super().__init__(self.space.folder, gang.cloud)
         self.space.clear()
         self.said, self.bucket, self.ended = [], gang.cloud.bucket(), False
-        inherited(self.bucket, gang.request, leads=True, now=gang.cloud.now)
-        self.files = AttemptFiles(self.space, self.bucket, gang.cloud, None, self.said.append)
+        copy_resumed_run(self.bucket, gang.request, leads=True, now=gang.cloud.now)
+        self.files = AttemptFiles(self.space, self.bucket, gang.cloud, self.said.append)
         self.files.restore_before_setup(gang.secrets)
         for name, text in gang.code.items():
             self.write(f"code/{name}", text)
@@ -147,7 +147,7 @@ class Host(Disk):
     def end(self, code=0, **more):
         self.ended = True
         failed = {"failed_at": self.cloud.now} if code and "sigterm_at" not in more else {}
-        return self.saver.finish(JobEnd(code, self.cloud.now, **failed, **more))
+        return self.files.save_final(JobEnd(code, self.cloud.now, **failed, **more))
 
 
 class Gang:

@@ -46,4 +46,4 @@ def test_a_setup_that_hangs_is_stopped_and_named(tpuctl, tmp_path):
 
     run = tpuctl("run", tmp_path / "hung", "--stall-timeout", "5s", "--json", exit_code=124).json
 
-    assert run["reason"].startswith("its setup stalled: workers 0, 1 printed nothing")
+    assert run["reason"].startswith("setup stalled: workers 0, 1 printed nothing")

@@ -27,7 +27,7 @@ def test_a_crash_that_hangs_in_jaxs_shutdown_barrier_is_reported(tpuctl, job):
 
     assert run.json["reason"] == "the job exited with code 1: ValueError: a bad batch"
     assert run.json["worker"] == 1
-    assert "hangs on its way out" in run.stderr
+    assert "but has not exited" in run.stderr
 
 
 def test_a_setup_that_fails_in_a_pipeline_on_all_hosts_is_reported_as_that(tpuctl, job):

@@ -34,7 +34,7 @@ def test_a_login_lands_in_work_which_is_restored_and_which_down_saves(tpuctl):
     until(lambda: "an SSH login on worker 0" in tpuctl("status").stdout)
 
     greeting = shell(root, "-i")
-    assert "scratch" in greeting and "ends after 1h" in greeting
+    assert "other files are lost" in greeting and "is deleted after 1h" in greeting
     assert greeting.endswith(f"{root}/home/tpuctl/work\n")
     assert shell(root) == f"{root}/home/tpuctl\n"
 

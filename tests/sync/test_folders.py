@@ -105,7 +105,7 @@ def test_a_resumed_run_has_its_own_copy_and_the_new_code_wins(gang):
     gang.code = {"config": "new", "train.py": "new"}
 
     resumed = gang.resume()
-    assert "as the code has its own: config. " in " ".join(resumed.said)
+    assert "files of the same name: config. " in " ".join(resumed.said)
     for name in gang.cloud.names(paths.run_files(1)):
         gang.cloud.bucket().delete(name)
     resumed.write("checkpoints/c", "trained on")

@@ -149,7 +149,7 @@ def test_where_all_shards_do_not_fit_each_host_gets_its_own(gang, monkeypatch):
         found = [host.texts("checkpoints") for host in gang.start()]
         assert found == [{f"step_1/shard_{rank}": f"1 of {rank}"} for rank in range(3)]
         gang.rest(10)
-    with pytest.raises(OSError, match="as many hosts"):
+    with pytest.raises(OSError, match="same number of hosts"):
         gang.start(2)
 
 

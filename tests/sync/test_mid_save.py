@@ -39,7 +39,7 @@ def test_half_a_save_gives_way_to_the_whole_one_before(gang, host, names, attemp
     after = gang.start()
 
     assert steps(after) == ["step 9", "step 9"]
-    assert "not whole" in after.said[0]
+    assert "is incomplete" in after.said[0]
 
 
 @each_layout

@@ -83,7 +83,7 @@ class History:
             return
         self.checked, self.requests_left = len(history), None
         saved = self.gang.saved
-        if saved.newest and "changed or failed" not in str(saved.newest):
+        if saved.newest and "changed, or could not be read" not in str(saved.newest):
             found = {
                 f"{top}/{item.path}": saved.store.read(saved.prefix + item.source)
                 for top, name in FOLDERS.items()
@@ -121,7 +121,7 @@ class History:
             self.gang.rest(0.25)
 
     def _unheard(self):
-        return len({host.saver._snapshots.manifest.number for host in self.gang.hosts}) > 1
+        return len({host.saver._writer.manifest.number for host in self.gang.hosts}) > 1
 
 
 def play(root, seed):
@@ -145,7 +145,7 @@ def test_what_is_restored_is_a_state_that_the_job_had(tmp_path):
 
 
 def no_check_of_pins(patch):
-    patch.setattr("tpuctl.agent.sync.pins._require_same", lambda *_: None)
+    patch.setattr("tpuctl.agent.sync.pins._require_unchanged", lambda *_: None)
 
 
 def any_hosts_manifest_will_do(patch):

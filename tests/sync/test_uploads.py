@@ -85,7 +85,7 @@ def test_the_checkpoint_does_not_wait_long_for_a_large_output(gang, host, notice
     until_stored(gang, host, 1)
 
     assert gang.fetch(checkpoints=True) == {"model": "1"} and gang.fetch() == {}
-    assert "saved alone" in host.said[0]
+    assert "only the checkpoint folder" in host.said[0]
     host.write("checkpoints/model", "2")
     host.end()
     assert gang.start().texts() == {"checkpoints/model": "2", "outputs/samples": "s" * BIG}
@@ -110,7 +110,7 @@ def test_a_save_on_a_notice_is_stored_before_a_large_output(gang, host):
 
     after = gang.start()
     assert after.texts() == {"checkpoints/model": "on the notice"}
-    assert "saved alone" in after.said[-1]
+    assert "only the checkpoint folder" in after.said[-1]
 
 
 def test_an_upload_that_outlasts_the_next_save_still_ends(gang, host):

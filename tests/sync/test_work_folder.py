@@ -32,7 +32,7 @@ class Home(Disk):
             self.machine, Identity(config, 0, ()), self.cloud.bucket(), self.cloud
         )
         self.work_folders._writers = self.writers
-        self.work_folders.direct(allowed=True, leaving="")
+        self.work_folders.configure(allowed=True, leaving="")
 
     def sync(self):
         self.cloud.sleep(PERIOD_SECONDS)
@@ -40,7 +40,7 @@ class Home(Disk):
         return self
 
     def leave(self):
-        self.work_folders.direct(allowed=True, leaving="it is going")
+        self.work_folders.configure(allowed=True, leaving="it is going")
         self.sync()
         assert self.work_folders.finished
 

@@ -1,4 +1,4 @@
-"""On the controller VM: installs the staged tpuctl, starts its controller, and keeps it alive."""
+"""On the controller VM: installs tpuctl from the bucket, and runs and restarts the controller."""
 
 import contextlib
 import logging
@@ -39,7 +39,7 @@ class ControllerService:
 
     def state(self) -> tuple[Literal["installing", "ready", "failed"], str]:
         if self._alive.exists():
-            return ("failed", "it has stopped making its rounds") if self._hung() else ("ready", "")
+            return ("failed", "the controller process is hung") if self._hung() else ("ready", "")
         return ("failed" if self._failures >= _TRIES_BEFORE_FAILED else "installing"), self._problem
 
     def _hung(self) -> bool:
@@ -57,7 +57,7 @@ class ControllerService:
                 program = (str(self._venv / "bin/python"), "-m", "tpuctl.cluster.controller")
                 self._execute("the controller", *program, str(config), str(self._alive))
             except Unreachable as error:
-                # A new grant on the bucket takes minutes to work, so this is no failure.
+                # A new IAM binding on the bucket takes minutes to work, so this is not a failure.
                 log.warning("cannot fetch the controller yet: %s", error)
             except Exception as error:
                 log.warning("%s", error)
@@ -75,7 +75,7 @@ class ControllerService:
             self._bucket.download(entry.path, self._folder / entry.path.rpartition("/")[2])
         wheels = [f"./{wheel.name}" for wheel in self._folder.glob("tpuctl-*.whl")]
         if not wheels:
-            raise Unreachable(f"{self._bucket.location.url(prefix)} holds no wheel")
+            raise Unreachable(f"{self._bucket.location.url(prefix)} has no tpuctl wheel")
         shutil.rmtree(self._venv, ignore_errors=True)
         root, environment = self._machine.root, self._machine.environment
         for step in venv.uv_steps(root, self._machine.index, self._folder):
@@ -107,4 +107,4 @@ class ControllerService:
                 process.wait(_PAUSE_SECONDS)
         if code:
             last = " ".join(self._log.read_text(errors="replace").strip().splitlines()[-2:])
-            raise OSError(f"{what} ended with code {code}: {last[-500:]}")
+            raise OSError(f"{what} exited with code {code}: {last[-500:]}")

@@ -1,4 +1,4 @@
-"""When a host writes its heartbeat: at once with news, and otherwise seldom."""
+"""Decides when a host writes its heartbeat: immediately after a change, and otherwise seldom."""
 
 from dataclasses import replace
 
@@ -9,13 +9,13 @@ _WRITE_SECONDS = 1.1
 _PROGRESS_SECONDS = 3.0
 
 
-def is_due(said: HostRecord | None, news: HostRecord, *, saving: bool) -> bool:
-    """While it is `saving` for a deletion, somebody follows its uploads."""
-    if said is None:
+def heartbeat_is_due(last: HostRecord | None, new: HostRecord, *, saving: bool) -> bool:
+    """While the host is `saving` before a deletion, someone is watching its upload progress."""
+    if last is None:
         return True
-    # That activity or an upload goes on, or that activity takes another form, is no news.
-    use = news.use if said.use and news.use else said.use
-    same = replace(said, at=news.at, used_at=news.used_at, use=use, uploads=news.uploads)
-    if same != news:
-        return news.at >= said.at + _WRITE_SECONDS
-    return news.at >= said.at + (_PROGRESS_SECONDS if saving else HEARTBEAT_SECONDS)
+    # Continued activity or uploading, or another kind of activity, does not count as a change.
+    use = new.use if last.use and new.use else last.use
+    same = replace(last, at=new.at, used_at=new.used_at, use=use, uploads=new.uploads)
+    if same != new:
+        return new.at >= last.at + _WRITE_SECONDS
+    return new.at >= last.at + (_PROGRESS_SECONDS if saving else HEARTBEAT_SECONDS)

@@ -1,16 +1,16 @@
-"""The agent's logic, one step at a time. It never sleeps between steps; its caller does."""
+"""The agent's main loop, one step at a time. The caller sleeps between steps."""
 
 import contextlib
 import logging
 from collections.abc import Callable
 from dataclasses import replace
 
-from tpuctl.agent import heartbeat
 from tpuctl.agent.drain import Drain
 from tpuctl.agent.gcp.http import Unreachable
 from tpuctl.agent.gcp.machines import Machines
 from tpuctl.agent.gcp.metadata import Identity, Metadata
 from tpuctl.agent.gcp.storage import Bucket
+from tpuctl.agent.heartbeat import heartbeat_is_due
 from tpuctl.agent.login import motd
 from tpuctl.agent.login.service import LoginService
 from tpuctl.agent.run.follower import Follower
@@ -18,7 +18,7 @@ from tpuctl.agent.run.leader import Leader
 from tpuctl.agent.run.runner import Runner, Service
 from tpuctl.agent.watchdog.controller import ControllerWatch
 from tpuctl.agent.watchdog.enforce import Watchdog
-from tpuctl.agent.watchdog.policy import Knowledge, Load
+from tpuctl.agent.watchdog.policy import ClusterView, HostState
 from tpuctl.protocol import polling
 from tpuctl.protocol.bucket import paths
 from tpuctl.protocol.bucket.codec import BadRecord
@@ -28,11 +28,10 @@ from tpuctl.protocol.cluster import ClusterRecord
 from tpuctl.protocol.hosts import HostRecord
 from tpuctl.protocol.notify import Notifier
 
-_SLOW = 1.0
-_DUTY_SECONDS = 0.5
+_ERROR_PAUSE_SECONDS = 1.0
+_TASK_SECONDS = 0.5
 _RECORD_SECONDS = 3.0
 _URGENT_SECONDS = 0.05
-_PREEMPTED = "its slice was preempted"
 
 log = logging.getLogger(__name__)
 
@@ -60,16 +59,16 @@ class Agent:
         self._notifier = Notifier(store, clock)
         self._watchdog = Watchdog(me, store, machines, self._notifier, clock)
         self._controller = ControllerWatch(store, machines, self._notifier, clock)
-        self._drain = Drain(me.config, store, logins.work_folders, store.meter.read, clock)
+        self._drain = Drain(me.config.resource, store, logins.work_folders, clock)
         self._follower: Follower | None = None
-        self._known = Knowledge()
-        self._record_due = self._duties_due = 0.0
+        self._view = ClusterView()
+        self._record_due = self._tasks_due = 0.0
         self._stage: tuple[object, ...] = ()
         self._stage_since = 0.0
-        self._said: HostRecord | None = None
-        self._controller_alive = False
+        self._last_heartbeat: HostRecord | None = None
+        self._controller_alive = self._preempted = False
         self._notice = self._maintenance = ""
-        self._unannounced: list[int] = []
+        self._runs_to_notify: list[int] = []
 
     @property
     def working(self) -> bool:
@@ -77,63 +76,64 @@ class Agent:
         return self._drain.saving or (self._follower is not None and self._follower.working)
 
     def give_notice(self, why: str) -> None:
-        """This machine is going away: have the job save its work, and begin no other."""
+        """This machine is going away: let the job save its work, and start no other."""
         self._notice = self._notice or why
-        self._direct_drain()
+        self._update_drain()
 
     def step(self) -> float:
         """Do what is due, and return the seconds until the next step."""
         problem, now = "", self._clock.time()
-        duties: list[Callable[[], None]] = [self._serve_runs]
-        # The notice is read at every step of a job, whose failure it would explain.
+        tasks: list[Callable[[], None]] = [self._serve_runs]
+        # During a job, check for preemption at every step, since it would explain a failure.
         alive = self._follower is not None and self._follower.working
-        if self._runner and (alive or now >= self._duties_due) and self._metadata.preempted():
-            self.give_notice(_PREEMPTED)
-        if now >= self._duties_due:
-            self._duties_due = now + _DUTY_SECONDS
-            duties[:0] = (
+        if self._runner and (alive or now >= self._tasks_due) and self._metadata.preempted():
+            self._preempted = True
+            self.give_notice("the TPU was preempted")
+        if now >= self._tasks_due:
+            self._tasks_due = now + _TASK_SECONDS
+            tasks[:0] = (
                 self._read_record,
-                self._hear_request,
-                self._keep_limits,
-                self._tend_logins,
-                self._beat,
+                self._read_save_request,
+                self._enforce_limits,
+                self._update_logins,
+                self._send_heartbeat,
             )
-            duties.append(self._mind_controller)
+            tasks.append(self._check_controller)
         # Each duty is tried even if the one before it failed: limits must hold in an outage.
-        for duty in duties:
+        for task in tasks:
             try:
-                duty()
+                task()
             except (Unreachable, BadRecord) as error:
                 problem = f"cannot use {self._store.location.url()}: {error}"
                 log.warning(problem)
         self._metadata.report_boot_error(self._me.worker, problem)
-        return _SLOW if problem else self._pause()
+        return _ERROR_PAUSE_SECONDS if problem else self._pause()
 
     def _pause(self) -> float:
         follower, hosts, now = self._follower, self._me.config.hosts, self._clock.time()
         if self._drain.urgent:
-            self._duties_due = now
+            self._tasks_due = now
             return _URGENT_SECONDS
         if follower is None:
-            return _DUTY_SECONDS
+            return _TASK_SECONDS
         if follower.stage != self._stage:
-            # The limits must hear of every attempt, however short.
-            self._stage, self._stage_since, self._duties_due = follower.stage, now, now
+            # The watchdog must see every attempt, however short.
+            self._stage, self._stage_since, self._tasks_due = follower.stage, now, now
         if follower.assignment is None:
             return polling.idle_host(hosts)
         return polling.busy_host(hosts, now - self._stage_since)
 
     @property
     def _record(self) -> ClusterRecord | None:
-        """The cluster's, while it wants this machine."""
-        record = self._known.record
+        """The cluster record, as long as the cluster still wants this machine."""
+        record = self._view.record
         wanted = record and record.wants(self._me.config.resource) and not self._watchdog.reason
         return record if wanted else None
 
     @property
     def _own_record(self) -> ClusterRecord | None:
-        """The cluster's, ended or not, unless the bucket has passed to another."""
-        record = self._known.record
+        """The cluster record, even after its end, unless another cluster now has the bucket."""
+        record = self._view.record
         return record if record and record.id == self._me.config.cluster_id else None
 
     @property
@@ -144,72 +144,72 @@ class Agent:
     def _read_record(self) -> None:
         if self._clock.time() >= self._record_due:
             record = read_record(self._store, ClusterRecord, paths.CLUSTER)
-            self._known = Knowledge(record, self._clock.time())
+            self._view = ClusterView(record, self._clock.time())
             self._record_due = self._clock.time() + _RECORD_SECONDS
 
-    def _hear_request(self) -> None:
+    def _read_save_request(self) -> None:
         if self._own_record:
             busy = self._follower is not None and self._follower.in_attempt
-            # Under a job, stopping it takes longer than a late look does.
+            # During a job, a late poll adds little to the time that stopping the job takes.
             self._drain.poll(
                 _RECORD_SECONDS if busy else polling.save_request(self._me.config.hosts)
             )
 
-    def _mind_controller(self) -> None:
+    def _check_controller(self) -> None:
         follower, record = self._follower, self._record
         if self._leader and follower and record and not self._drain.request:
             run = follower.run if follower.in_attempt else None
-            self._controller.step(record, run, preempted=self._notice == _PREEMPTED)
+            self._controller.step(record, run, preempted=self._preempted)
 
-    def _keep_limits(self) -> None:
+    def _enforce_limits(self) -> None:
         follower, activity = self._follower, self._logins.activity
-        load, printed_at = Load(), 0.0
+        state, printed_at = HostState(), 0.0
         if follower:
-            load = Load(follower.in_attempt, follower.job_alive, follower.may_stall)
+            state = HostState(follower.in_attempt, follower.job_alive, follower.may_stall)
             printed_at = follower.printed_at
-        activity.direct(idle=self._idle, job_alive=load.job_alive, printed_at=printed_at)
+        activity.direct(idle=self._idle, job_alive=state.job_alive, printed_at=printed_at)
         drain = self._drain
-        load = replace(
-            load,
+        state = replace(
+            state,
             used_at=activity.used_at,
             saving=not drain.drained,
             uploads=drain.measure(),
             request=drain.request,
         )
-        self._watchdog.step(self._known, load, controller_alive=self._controller_alive)
+        self._watchdog.step(self._view, state, controller_alive=self._controller_alive)
 
-    def _tend_logins(self) -> None:
+    def _update_logins(self) -> None:
         logins, leaving = self._logins, self._notice or self._watchdog.reason
-        self._direct_drain()
-        self._metadata.tell_use(logins.activity.used_at, ongoing=bool(logins.activity.use))
+        self._update_drain()
+        self._metadata.report_activity(logins.activity.used_at, ongoing=bool(logins.activity.use))
         if record := self._own_record:
             url, now = self._store.location.url(logins.work_folders.prefix), self._clock.time()
-            logins.banner.show(motd.words(record, url, logins.work_folders.summary, leaving, now))
+            logins.banner.show(motd.text(record, url, logins.work_folders.summary, leaving, now))
 
-    def _direct_drain(self) -> None:
+    def _update_drain(self) -> None:
         follower = self._follower
-        self._drain.direct(
+        self._drain.update(
             allowed=self._own_record is not None,
-            ending=self._watchdog.reason,
+            shutdown=self._watchdog.reason,
             notice=self._notice,
             job_alive=follower is not None and follower.job_alive,
             working=follower is not None and follower.working,
         )
 
-    def _beat(self) -> None:
+    def _send_heartbeat(self) -> None:
         state, problem = self._service.state() if self._service else ("ready", "")
         self._controller_alive = state == "ready"
-        logins, said, now = self._logins, self._said, self._clock.time()
+        logins, last, now = self._logins, self._last_heartbeat, self._clock.time()
         drain, record = self._drain, self._own_record
-        # A write after the end could land in a bucket that `down` is emptying. But `down` does not
-        # begin on that while the record lists this machine, whose deletion waits for its answer.
+        # A late write could reach a bucket that `down` is emptying. But `down` does not start on
+        # that while the record lists this machine, whose deletion waits for this heartbeat.
         listed = record and any(each.name == self._me.config.resource for each in record.resources)
-        if not (record and listed) or (drain.drained and said and said.drained):
+        if not (record and listed) or (drain.drained and last and last.drained):
             return
         path = paths.host(self._me.config.resource, self._me.worker)
-        if said is None:
-            self._recall_use(path)
-        news = HostRecord(
+        if last is None:
+            self._load_last_activity(path)
+        heartbeat = HostRecord(
             worker=self._me.worker,
             state=state,
             at=now,
@@ -230,12 +230,12 @@ class Agent:
             saved_for=drain.saved_for,
             drained=drain.drained,
         )
-        if heartbeat.is_due(said, news, saving=drain.saving):
-            write_record(self._store, path, news)
-            self._said = news
+        if heartbeat_is_due(last, heartbeat, saving=drain.saving):
+            write_record(self._store, path, heartbeat)
+            self._last_heartbeat = heartbeat
 
-    def _recall_use(self, path: str) -> None:
-        """Or a reboot would turn the hours of use before it into idle ones."""
+    def _load_last_activity(self, path: str) -> None:
+        """Otherwise a reboot would make the hours of activity before it count as idle."""
         with contextlib.suppress(BadRecord):
             if before := read_record(self._store, HostRecord, path):
                 self._logins.activity.used_at = max(self._logins.activity.used_at, before.used_at)
@@ -247,20 +247,20 @@ class Agent:
         if (follower := self._follower) is None:
             return
         request, run = self._drain.request, follower.run
-        asked = f"{request.who} asked to take it down" if request else ""
-        # It is announced up to an hour ahead, so it stops no job. But a job may leave for it.
+        asked = f"{request.who} ran `tpuctl down`" if request else ""
+        # Maintenance is announced up to an hour ahead, so it stops no job. But a job may exit.
         if follower.just_exited or self._maintenance:
             due = self._metadata.maintenance_due()
-            self._maintenance = "its host is due for maintenance" if due else ""
+            self._maintenance = "the host is scheduled for maintenance" if due else ""
         leaving = self._notice or self._watchdog.reason or asked or self._maintenance
         if self._leader and follower.assignment is None and not leaving:
             self._leader.open(follower.run, follower.attempt)
         follower.step(leaving)
         if self._leader and follower.run != run:
-            self._unannounced.append(run)
+            self._runs_to_notify.append(run)
         if self._leader and follower.assignment:
-            self._leader.direct(follower.run, follower.attempt, self._idle)
-        while self._unannounced and self._known.record:
-            if failure := self._notifier.run_ended(self._known.record, self._unannounced[0]):
+            self._leader.step(follower.run, follower.attempt, self._idle)
+        while self._runs_to_notify and self._view.record:
+            if failure := self._notifier.run_ended(self._view.record, self._runs_to_notify[0]):
                 log.warning(failure)
-            del self._unannounced[0]
+            del self._runs_to_notify[0]

@@ -1,4 +1,4 @@
-"""Repeats a duty in a thread of its own, whatever it raises."""
+"""Runs a task repeatedly in its own thread, whatever it raises."""
 
 import logging
 import threading
@@ -12,9 +12,9 @@ log = logging.getLogger(__name__)
 
 
 class Periodic:
-    def __init__(self, duty: Callable[[], float | None], seconds: float) -> None:
-        """A duty may return its own pause, in place of `seconds`. It begins at once."""
-        self._duty, self._seconds, self._over = duty, seconds, threading.Event()
+    def __init__(self, task: Callable[[], float | None], seconds: float) -> None:
+        """Starts immediately. A task may return the next pause, to replace `seconds`."""
+        self._task, self._seconds, self._stopped = task, seconds, threading.Event()
         self._thread = threading.Thread(target=self._repeat, daemon=True)
         self._thread.start()
 
@@ -22,15 +22,15 @@ class Periodic:
         pass
 
     def __exit__(self, *_: object) -> None:
-        self._over.set()
+        self._stopped.set()
         self._thread.join()
 
     def _repeat(self) -> None:
         pause = 0.0
-        while not self._over.wait(pause):
+        while not self._stopped.wait(pause):
             pause = _AFTER_FAILURE_SECONDS
             try:
-                pause = self._duty() or self._seconds
+                pause = self._task() or self._seconds
             except (Unreachable, OSError) as error:
                 log.warning("will try again: %s", error)
             except Exception:

@@ -126,7 +126,7 @@ def test_without_the_second_role_a_lost_controller_is_reported_and_left_to_up(
 
     tpuctl.until(lambda: warnings)
 
-    assert "may not make VMs" in warnings[0]
+    assert "missing permission compute.instances.create" in warnings[0]
     assert tpuctl.record.resource("vm").name == old and not tpuctl.changes("instances.delete")
     tpuctl.ok(UP_SMALL)
     assert tpuctl.vm != old

@@ -123,6 +123,6 @@ def test_the_banner_says_when_the_cluster_ends_and_activity_does_not_move_that(t
     banner, visitor.typing = visitor.log_in(), True
     tpuctl.until(lambda: not tpuctl.hardware, 100)
 
-    assert "ends at Fri 08:01 UTC (its time limit), or after 1h with no run, typing" in banner
+    assert "is deleted at Fri 08:01 UTC (its time limit), or after 1h idle" in banner
     assert "/work/0000/" in banner
     assert "time limit" in tpuctl.record.tombstone.reason

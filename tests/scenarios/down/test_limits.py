@@ -94,7 +94,7 @@ def test_with_no_controller_a_dead_host_does_not_keep_the_slice_for_ever(tmp_pat
         assert tpuctl.nodes
         tpuctl.wait(500)
 
-        assert_ended(tpuctl, f"worker {dead} had been silent")
+        assert_ended(tpuctl, f"worker {dead} sent no heartbeat")
         assert tpuctl.run().state == "failed"
 
 

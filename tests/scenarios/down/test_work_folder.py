@@ -104,6 +104,6 @@ def test_a_key_that_is_left_out_is_named_in_status_and_the_banner(tpuctl):
     tpuctl.wait(PERIOD_SECONDS + 5)
 
     assert "as it holds a key: id_rsa." in tpuctl.ok("status").err
-    assert "as it holds a key: id_rsa." in visitor.log_in()
+    assert "(contains credentials): id_rsa." in visitor.log_in()
     assert saved(tpuctl) == {"work/0000/tpuctl/notes": "mine"}
     assert "Keys are never saved" in tpuctl.ok("down -y").err

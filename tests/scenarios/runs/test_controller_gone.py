@@ -97,7 +97,7 @@ def test_delete_vm_is_not_undone_and_a_preemption_then_warns(tpuctl, warnings):
     tpuctl.sim.preempt(tpuctl.slice, notice=20)
     tpuctl.wait(20)
 
-    assert tpuctl.instances == [] and "has no controller" in warnings[0]
+    assert tpuctl.instances == [] and "there is no controller VM" in warnings[0]
 
 
 def test_a_refused_replacement_warns_and_is_tried_again_later(tpuctl, warnings):

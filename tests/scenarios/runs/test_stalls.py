@@ -26,7 +26,7 @@ def lasted(run):
 
 
 @pytest.mark.parametrize(
-    ("job", "what"), [(HANG, "it stalled"), ("train setup=1000000", "its setup stalled")]
+    ("job", "what"), [(HANG, "the job stalled"), ("train setup=1000000", "setup stalled")]
 )
 def test_a_hang_with_a_heartbeat_fails_after_an_hour_and_nothing_bills_on(tpuctl, job, what):
     tpuctl.ok(f"{UP_SMALL} --idle 5m --tpu-only")

@@ -176,7 +176,7 @@ class _Service:
             staged = self.bucket.entries(paths.release(self.cluster_id))
             self.installed = any(entry.path.endswith(".whl") for entry in staged)
         if self.hosts.controller_hung:
-            return "failed", "it has stopped making its rounds"
+            return "failed", "the controller process is hung"
         return ("ready" if self.installed else "installing"), ""
 
     def run(self, supervisor: Supervisor) -> float:

@@ -18,7 +18,7 @@ from tpuctl.agent.run.attempt import Progress
 from tpuctl.agent.run.files import AttemptFiles
 from tpuctl.agent.run.workspace import Workspace
 from tpuctl.agent.sync.mid_save.job_end import JobEnd
-from tpuctl.agent.sync.snapshots.resume import inherited
+from tpuctl.agent.sync.snapshots.resume import copy_resumed_run
 from tpuctl.agent.sync.snapshots.saver import Saver
 from tpuctl.protocol.bucket import paths
 from tpuctl.protocol.bucket.store import PreconditionFailed
@@ -59,7 +59,7 @@ class ScriptedWork:
             space.attempt,
             space.me.worker,
         )
-        self._space, self._files = space, AttemptFiles(space, store, clock, None, lambda _: None)
+        self._space, self._files = space, AttemptFiles(space, store, clock, lambda _: None)
         self._saver: Saver | None = None
         self._prepared_at = clock.time() + self._script.setup
         self._started_at: float | None = None
@@ -82,7 +82,9 @@ class ScriptedWork:
             return self._progress
         if self._saver is None:
             now = self._clock.time()
-            if not inherited(self._store, self._space.request, leads=not self._worker, now=now):
+            if not copy_resumed_run(
+                self._store, self._space.request, leads=not self._worker, now=now
+            ):
                 return self._progress
             self._files.restore_before_setup(())
             self._saver = self._files.restore_after_setup(dict)

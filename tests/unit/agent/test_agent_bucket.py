@@ -214,7 +214,7 @@ def test_damage_in_either_direction_is_caught(bucket, host, big, tmp_path):
     upload(bucket, "whole", big)
     host.wire = damage
 
-    with pytest.raises(Unreachable, match="damaged"):
+    with pytest.raises(Unreachable, match="corrupted"):
         bucket.download("whole", tmp_path / "copy")
     with pytest.raises(Unreachable, match="MD5"):
         upload(bucket, "chunked", big)
@@ -298,7 +298,7 @@ def test_a_dropped_kept_connection_is_replaced_and_silence_is_reported():
     send = Connections()
     with HttpServer(serve) as server:
         assert [send("GET", server.url, {}, b"").status for _ in range(2)] == [200, 200]
-        with pytest.raises(Unreachable, match="no answer"):
+        with pytest.raises(Unreachable, match="no response"):
             send("GET", server.url, {}, b"")
 
 

@@ -102,7 +102,7 @@ def test_past_the_limit_the_start_and_the_end_are_kept_and_the_rest_is_counted(
 
     stored = host.stored
     assert stored.startswith(b"".join(lines[:90])) and stored.endswith(b"".join(lines[-4:]))
-    notes = re.findall(rb"\ntpuctl: ([\d,]+) bytes are left out here.*\n", stored)
+    notes = re.findall(rb"\ntpuctl: ([\d,]+) bytes of output were dropped here.*\n", stored)
     left_out = sum(int(count.replace(b",", b"")) for count in notes)
     assert stored.count(b"line ") * 11 + left_out == 3000 * 11
     assert (len(notes) > 1) == bucket_answers
@@ -134,7 +134,7 @@ def test_a_local_copy_of_a_huge_log_keeps_both_ends(tmp_path, monkeypatch):
     logs.save_logs(store_of([b"chunk %03d\n" % n for n in range(100)]), 1, tmp_path)
 
     assert (tmp_path / "worker-0.log").read_text() == (
-        "chunk 000\nchunk 001\n\ntpuctl: 960 bytes are left out of this copy\n"
+        "chunk 000\nchunk 001\n\ntpuctl: 960 bytes of output were dropped of this copy\n"
         "chunk 098\nchunk 099\n"
     )
 
@@ -168,5 +168,5 @@ def test_with_no_spool_at_all_the_last_words_are_kept_and_the_gap_is_named(tmp_p
 
     log.ship(final=True)
 
-    note = b"\ntpuctl: 90 bytes are left out here: the host's disk is full\n"
+    note = b"\ntpuctl: 90 bytes of output were dropped here: the host's disk is full\n"
     assert host.stored == note + b"last words"

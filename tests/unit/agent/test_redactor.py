@@ -4,7 +4,7 @@ import random
 
 import pytest
 
-from tpuctl.agent.run.secrets import Redactor
+from tpuctl.agent.redaction import Redactor
 
 TOKEN = "hf_0123456789"
 KEY = "-----BEGIN KEY-----\r\n  c2VjcmV0IG9uZQ\nc2VjcmV0IHR3bw\n}\n-----END KEY-----\n"

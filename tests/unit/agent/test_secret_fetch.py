@@ -65,8 +65,8 @@ def test_a_new_grant_an_outage_and_a_damaged_answer_are_waited_out(trouble, seco
     ("answer", "seconds", "remedy"),
     [
         (403, 480, "gcloud secrets add-iam-policy-binding hf-token --project 12"),
-        (404, 0, "disabled or gone"),
-        (400, 0, "disabled or gone"),
+        (404, 0, "disabled or destroyed"),
+        (400, 0, "disabled or destroyed"),
         (503, 1800, "Run the job again"),
         (holding(b"a\0b"), 0, "base64"),
     ],

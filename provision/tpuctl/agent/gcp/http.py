@@ -1,4 +1,4 @@
-"""HTTP with kept connections, since a TLS handshake per poll would cost more than the poll."""
+"""An HTTP client with retries and keep-alive. A TLS handshake would cost more than each poll."""
 
 import contextlib
 import functools
@@ -18,12 +18,12 @@ BLOCK_BYTES = 256 * 1024
 
 
 class DiskError(OSError):
-    """The disk's failure, which must not be taken for the network's and tried again."""
+    """A local I/O error, which must not be retried as if it were a network error."""
 
 
 @dataclass(frozen=True)
 class Span:
-    """Each use begins at `start` again, as a retry needs."""
+    """A byte range of a file. Each use starts from `start` again, so a request can be retried."""
 
     file: BinaryIO
     start: int
@@ -63,7 +63,7 @@ TIMEOUT_SECONDS = 30.0
 
 
 class Unreachable(Exception):
-    """A call failed, for now. The status is 0 when no answer came."""
+    """An API call failed. The status is 0 if there was no response."""
 
     def __init__(self, message: str, status: int = 0) -> None:
         super().__init__(message)
@@ -79,7 +79,7 @@ class Reply:
 
 
 Body = bytes | Span
-"""A GET sends none, so its Span is where the body of a successful reply goes."""
+"""For a GET, a Span is where the body of a successful response is written."""
 
 Send = Callable[[str, str, Mapping[str, str], Body], Reply]
 """Takes method, URL, headers and body. Raises Unreachable when no answer comes."""
@@ -95,8 +95,8 @@ class Connections(threading.local):
         parts = urlsplit(url)
         target = f"{parts.path}?{parts.query}" if parts.query else parts.path
         while True:
-            kept = self._open.pop(parts.netloc, None)
-            connection = kept or _connect(parts.scheme, parts.netloc)
+            reused = self._open.pop(parts.netloc, None)
+            connection = reused or _connect(parts.scheme, parts.netloc)
             try:
                 reply = _exchange(connection, method, target, dict(headers), body)
             except DiskError:
@@ -104,10 +104,10 @@ class Connections(threading.local):
                 raise
             except (OSError, http.client.HTTPException) as error:
                 connection.close()
-                # The server may have closed a kept connection. All our calls are safe to repeat.
-                if kept:
+                # The server may have closed an idle connection. All our calls are safe to repeat.
+                if reused:
                     continue
-                raise Unreachable(f"no answer from {parts.netloc} ({error})") from error
+                raise Unreachable(f"no response from {parts.netloc} ({error})") from error
             self._open[parts.netloc] = connection
             return reply
 
@@ -137,9 +137,9 @@ def _exchange(
     connection.request(method, target, None if sink else body or None, headers)
     response = connection.getresponse()
     names = {name.lower(): value for name, value in response.getheaders()}
-    # Read in blocks, a reply that breaks off raises nothing by itself.
+    # When it is read in blocks, a truncated response raises nothing by itself.
     if sink and response.status < 300 and not sink.fill(response.read):
-        raise http.client.HTTPException("the reply was cut short")
+        raise http.client.HTTPException("the response was truncated")
     return Reply(response.status, names, response.read())
 
 

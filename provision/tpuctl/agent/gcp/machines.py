@@ -1,8 +1,9 @@
-"""Deletes and creates machines from inside one. A node that is only powered off still bills."""
+"""Reads, deletes and creates TPUs and VMs from inside one. A TPU that is only powered off bills."""
 
 import json
 import logging
 import re
+from collections.abc import Container
 from dataclasses import dataclass
 from typing import Any
 from urllib.parse import urlencode
@@ -19,12 +20,16 @@ _COLLECTIONS = {
     "instance": "instances",
     "group": "instanceGroupManagers",
 }
+_QUERY = {"queryPath": f"{GUEST_NAMESPACE}/"}
 _KINDS = {
     "node": "tpu.nodes",
     "queued": "tpu.nodes",
     "instance": "compute.instances",
     "group": "compute.instanceGroupManagers",
 }
+
+
+log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -36,28 +41,27 @@ class Machines:
     def may_delete(self) -> bool | None:
         """Whether this machine may delete itself; None if Google did not say."""
         kind = _KINDS[self.config.provisioner]
-        held = self.permitted(f"{kind}.delete", f"{kind}.list")
-        # The probe's 404 proves nothing of an account that may list. For any other, it also
-        # finds a conditional role, which a test on the project misses.
-        return f"{kind}.delete" in held if held else self._probe()
+        granted = self.permitted(f"{kind}.delete", f"{kind}.list")
+        # A 404 from the probe proves nothing if the account may list. For other accounts the probe
+        # also finds a conditional role, which testIamPermissions on the project misses.
+        return f"{kind}.delete" in granted if granted else self._probe()
 
     def permitted(self, *permissions: str) -> list[str] | None:
-        """Those that its account holds on the project; None if that could not be asked."""
+        """The permissions that the service account has on the project, or None if unknown."""
         if (endpoint := self.endpoints.cloudresourcemanager) is None:
             return None
         url = f"{endpoint}/v1/projects/{self.config.project}:testIamPermissions"
-        body = json.dumps({"permissions": permissions}).encode()
         try:
-            reply = self.api.call("POST", url, body, {"Content-Type": "application/json"})
+            answer = self._json("POST", url, json.dumps({"permissions": permissions}))
         except Unreachable:
             return None
-        return list(json.loads(reply.body).get("permissions", ()))
+        return list(answer.get("permissions", ()))
 
     def _probe(self) -> bool | None:
         """Deleting a name that cannot exist is answered with 403, or else with 404."""
         config = self.config
         url = self._url(config.provisioner, config.zone, f"{config.resource}-probe")
-        # Twice, since a no can fail `up`.
+        # Twice, since a denial can make `up` fail.
         for _ in range(2):
             try:
                 self.api.call("DELETE", url, accept=[404])
@@ -74,39 +78,70 @@ class Machines:
         config = self.config
         url = self._url(config.provisioner, config.zone, config.resource)
         try:
-            going = _state(json.loads(self.api.call("GET", url).body)) == "DELETING"
+            deleting = _state(self._json("GET", url)) == "DELETING"
         except Unreachable:
-            going = False
-        if not going:
+            deleting = False
+        if not deleting:
             self._delete(config.provisioner, url)
 
     def delete_other(self, provisioner: Provisioner, zone: str, name: str) -> None:
         url = self._url(provisioner, zone, name)
-        found = json.loads(self.api.call("GET", url, accept=[404]).body)
+        found = self._json("GET", url, accept=[404])
         ours = _labels(provisioner, found).get(ID_LABEL) == self.config.cluster_id
         if ours and _state(found) not in ("DELETING", "STOPPING"):
             self._delete(provisioner, url)
 
     def instance_state(self, zone: str, name: str) -> str | None:
         """None only if Google says that there is no such VM."""
-        reply = self.api.call("GET", self._url("instance", zone, name), accept=[404])
-        return None if reply.status == 404 else str(_state(json.loads(reply.body)))
+        found = self._json("GET", self._url("instance", zone, name), accept=[404])
+        return str(_state(found)) if found else None
 
     def create_instance(self, zone: str, body: str) -> None:
-        url, headers = self._url("instance", zone, ""), {"Content-Type": "application/json"}
-        # 409 is an earlier try whose reply was lost.
-        self.api.call("POST", url.rstrip("/"), body.encode(), headers, accept=[409])
+        # A 409 means that an earlier try succeeded, and its response was lost.
+        self._json("POST", self._url("instance", zone, "").rstrip("/"), body, accept=[409])
+
+    def last_activity(self, provisioner: Provisioner, zone: str, name: str) -> float:
+        """From a resource's guest attributes. 0 if unknown, so that the idle limit still holds."""
+        try:
+            hosts = self._guest_attributes(provisioner, zone, name)
+        except Unreachable as error:
+            log.warning("could not read the guest attributes of %s: %s", name, error)
+            return 0.0
+        items = (item for host in hosts for item in host.get("queryValue", {}).get("items", ()))
+        return latest_timestamp(i.get("value", "") for i in items if i["key"] == GUEST_USE_KEY)
+
+    def _guest_attributes(self, provisioner: Provisioner, zone: str, name: str) -> list[Any]:
+        if provisioner in ("node", "queued"):
+            url = f"{self._url('node', zone, name)}:getGuestAttributes"
+            answer = self._json("POST", url, json.dumps(_QUERY), accept=[404])
+            return list(answer.get("guestAttributes", ()))
+        names = self._group_members(zone, name) if provisioner == "group" else [name]
+        urls = (f"{self._url('instance', zone, each)}/getGuestAttributes" for each in names)
+        return [self._json("GET", f"{url}?{urlencode(_QUERY)}", accept=[404]) for url in urls]
+
+    def _group_members(self, zone: str, name: str) -> list[str]:
+        url = f"{self._url('group', zone, name)}/listManagedInstances"
+        names, query = list[str](), ""
+        while True:
+            page = self._json("POST", url + query, accept=[404])
+            names += (vm["instance"].rpartition("/")[2] for vm in page.get("managedInstances", ()))
+            if not page.get("nextPageToken"):
+                return names
+            query = "?" + urlencode({"pageToken": page["nextPageToken"]})
+
+    def _json(self, method: str, url: str, body: str = "", accept: Container[int] = ()) -> Any:
+        """An accepted error status gives an empty result."""
+        headers = {"Content-Type": "application/json"} if body else {}
+        reply = self.api.call(method, url, body.encode(), headers, accept=accept)
+        return {} if reply.status in accept else json.loads(reply.body)
 
     def _delete(self, provisioner: Provisioner, url: str) -> None:
-        self.api.call(
-            "DELETE", f"{url}?force=true" if provisioner == "queued" else url, accept=[404]
-        )
+        force = "?force=true" if provisioner == "queued" else ""
+        self.api.call("DELETE", url + force, accept=[404])
 
     def _url(self, provisioner: Provisioner, zone: str, name: str) -> str:
-        project, tail = (
-            f"projects/{self.config.project}",
-            f"{zone}/{_COLLECTIONS[provisioner]}/{name}",
-        )
+        project = f"projects/{self.config.project}"
+        tail = f"{zone}/{_COLLECTIONS[provisioner]}/{name}"
         if provisioner in ("node", "queued"):
             return f"{self.endpoints.tpu}/v2/{project}/locations/{tail}"
         return f"{self.endpoints.compute}/compute/v1/{project}/zones/{tail}"
@@ -126,58 +161,3 @@ def _labels(provisioner: Provisioner, found: dict[str, Any]) -> dict[str, str]:
         return dict(found["labels"])
     except (LookupError, ValueError, TypeError):
         return {}
-
-
-_QUERY = {"queryPath": f"{GUEST_NAMESPACE}/"}
-
-log = logging.getLogger(__name__)
-
-
-@dataclass(frozen=True)
-class GuestAttributes:
-    api: Api
-    endpoints: Endpoints
-    project: str
-
-    def used_until(self, provisioner: Provisioner, zone: str, name: str) -> float:
-        """0 if nobody has said so, or if it cannot be known: the limit must still hold then."""
-        try:
-            if provisioner in ("node", "queued"):
-                hosts = self._of_node(zone, name)
-            else:
-                names = self._members(zone, name) if provisioner == "group" else [name]
-                hosts = [self._of_instance(zone, each) for each in names]
-        except Unreachable as error:
-            log.warning("could not read the guest attributes of %s: %s", name, error)
-            return 0.0
-        items = (item for host in hosts for item in host.get("queryValue", {}).get("items", ()))
-        return latest_timestamp(
-            item.get("value", "") for item in items if item["key"] == GUEST_USE_KEY
-        )
-
-    def _of_node(self, zone: str, name: str) -> list[Any]:
-        node = f"{self.endpoints.tpu}/v2/projects/{self.project}/locations/{zone}/nodes/{name}"
-        answer = self._ask("POST", f"{node}:getGuestAttributes", json.dumps(_QUERY))
-        return list(answer.get("guestAttributes", ()))
-
-    def _of_instance(self, zone: str, name: str) -> Any:
-        instance = f"{self._zone(zone)}/instances/{name}"
-        return self._ask("GET", f"{instance}/getGuestAttributes?{urlencode(_QUERY)}")
-
-    def _members(self, zone: str, name: str) -> list[str]:
-        url = f"{self._zone(zone)}/instanceGroupManagers/{name}/listManagedInstances"
-        names, query = list[str](), ""
-        while True:
-            page = self._ask("POST", url + query)
-            names += (vm["instance"].rpartition("/")[2] for vm in page.get("managedInstances", ()))
-            if not page.get("nextPageToken"):
-                return names
-            query = "?" + urlencode({"pageToken": page["nextPageToken"]})
-
-    def _zone(self, zone: str) -> str:
-        return f"{self.endpoints.compute}/compute/v1/projects/{self.project}/zones/{zone}"
-
-    def _ask(self, method: str, url: str, body: str = "") -> Any:
-        headers = {"Content-Type": "application/json"} if body else {}
-        reply = self.api.call(method, url, body.encode(), headers, accept=[404])
-        return {} if reply.status == 404 else json.loads(reply.body)

@@ -1,4 +1,4 @@
-"""The metadata server: who this machine is, its token, and its last way to be heard."""
+"""The metadata server: this machine's identity, access token, notices and guest attributes."""
 
 import contextlib
 import json
@@ -39,7 +39,7 @@ class Identity:
         return self.addresses[self.worker] if self.addresses else ""
 
     def ranked(self, assignment: Assignment) -> "Identity":
-        """As an attempt numbers it, across its slices. The other slices' addresses are unknown."""
+        """This host with its rank across an attempt's slices. Other slices have no addresses."""
         resource, config = self.config.resource, replace(self.config, hosts=assignment.hosts)
         own = next(each for each in assignment.slices if each.resource == resource)
         before = ("",) * assignment.rank(resource, own.first)
@@ -54,7 +54,7 @@ class Metadata:
         self._clock = clock
         self._token = ("", 0.0)
         self._boot_error = ("", 0.0)
-        self._told_use, self._use_due = 0, 0.0
+        self._reported_activity, self._activity_due = 0, 0.0
 
     def identity(self) -> Identity:
         config = decode(HostConfig, self._call(f"attributes/{CONFIG_KEY}"), CONFIG_KEY)
@@ -65,7 +65,7 @@ class Metadata:
             # Entries are name:id:address, or on newer slices a bare host name.
             endpoints = self._call("attributes/worker-network-endpoints").split(",")
         except Unreachable:
-            # Whether a lone Compute TPU has that key is not known, and it needs none.
+            # A single Compute Engine TPU VM may not have that key, and does not need it.
             if config.provisioner != "instance":
                 raise
             endpoints = [self._call("network-interfaces/0/ip")]
@@ -103,36 +103,36 @@ class Metadata:
             return False
 
     def report_boot_error(self, worker: int, problem: str) -> None:
-        """Say why the bucket is silent, where `up` and `status` can read it. "" withdraws it.
+        """Publish why this host cannot use the bucket, for `up` and `status`. "" clears it.
 
         It is repeated with the time, which shows the controller that this host is alive.
         """
-        (said, at), now = self._boot_error, self._clock.time()
-        wait = _BOOT_ERROR_INTERVAL if problem != said else _REPEAT_INTERVAL
-        if now < at + wait or not (problem or said):
+        (reported, at), now = self._boot_error, self._clock.time()
+        wait = _BOOT_ERROR_INTERVAL if problem != reported else _REPEAT_INTERVAL
+        if now < at + wait or not (problem or reported):
             return
-        self._boot_error = (said, now)
+        self._boot_error = (reported, now)
         try:
             path = f"guest-attributes/{GUEST_NAMESPACE}/{GUEST_PROBLEM_KEY}"
             self._call(path, "PUT", str(BootError(now, worker, problem)).encode(errors="replace"))
         except Unreachable:
-            # An organisation policy can turn guest attributes off, and there is no third channel.
+            # An organization policy can turn guest attributes off, and there is no third channel.
             return
         self._boot_error = (problem, now)
 
-    def tell_use(self, used_at: float, *, ongoing: bool) -> None:
-        """For judges that cannot see the heartbeat, be it they or this host who lost the bucket."""
-        # Use that goes on is vouched for until well after the next telling is due.
+    def report_activity(self, used_at: float, *, ongoing: bool) -> None:
+        """Lets other machines apply the idle limit if they, or this host, lose the bucket."""
+        # Ongoing activity is reported as lasting until well after the next report is due.
         until, now = round(used_at + (2 * _REPEAT_INTERVAL if ongoing else 0)), self._clock.time()
-        if until == self._told_use or now < self._use_due:
+        if until == self._reported_activity or now < self._activity_due:
             return
-        self._use_due = now + _REPEAT_INTERVAL
+        self._activity_due = now + _REPEAT_INTERVAL
         with contextlib.suppress(Unreachable):
             self._call(f"guest-attributes/{GUEST_NAMESPACE}/{GUEST_USE_KEY}", "PUT", b"%d" % until)
-            self._told_use = until
+            self._reported_activity = until
 
     def _call(self, path: str, method: str = "GET", body: bytes = b"") -> str:
         reply = self._send(method, self._base + path, {"Metadata-Flavor": "Google"}, body)
         if reply.status != 200:
-            raise Unreachable(f"the metadata server answered {reply.status} for {path}")
+            raise Unreachable(f"the metadata server returned {reply.status} for {path}")
         return reply.body.decode()

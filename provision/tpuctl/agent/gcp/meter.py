@@ -1,4 +1,4 @@
-"""Counts the bytes of files on their way to the bucket, for the limits that wait for them."""
+"""Counts uploaded and pending bytes, so that deletions can wait for uploads."""
 
 import contextlib
 import threading
@@ -32,7 +32,7 @@ class Meter:
             self._sent += size
 
     def add_part(self, path: str, size: int, *, of: int) -> None:
-        """Sending the same bytes again and again is no progress, or `down` would wait for ever."""
+        """Resending the same bytes does not count as progress, or `down` would wait forever."""
         with self._lock:
             self._unstored[path] = self._unstored.get(path, 0) + size
             if self._unstored[path] <= _TRIES * of:
@@ -40,7 +40,7 @@ class Meter:
 
     @contextlib.contextmanager
     def uploading(self, path: str) -> Iterator[None]:
-        """Only the bucket's failures count against a file. One that has changed begins anew."""
+        """Only bucket errors count as a file's retries. A file that has changed starts over."""
         refused = False
         try:
             yield

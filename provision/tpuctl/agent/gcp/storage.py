@@ -1,12 +1,14 @@
 """The bucket, through Cloud Storage's JSON API."""
 
 import base64
+import collections
 import hashlib
 import json
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Executor, Future
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import BinaryIO
+from typing import BinaryIO, TypeVar
 from urllib.parse import quote, urlencode
 
 from tpuctl.agent.gcp.http import BLOCK_BYTES, Api, Body, Span, Unreachable
@@ -22,7 +24,12 @@ from tpuctl.protocol.bucket.store import (
 
 # A multiple of 256 KiB, as resumable uploads require. A broken transfer loses no more than this.
 CHUNK_BYTES = 8 * 1024 * 1024
-_STALLS = 3
+STREAMS = 8
+"""How many transfers run at once."""
+_MAX_STALLS = 3
+
+T = TypeVar("T")
+R = TypeVar("R")
 
 
 @dataclass(frozen=True)
@@ -31,6 +38,28 @@ class Bucket:
     endpoint: str
     location: Location
     meter: Meter = field(default_factory=Meter)
+    pool: Executor | None = None
+
+    def map(self, transfer: Callable[[T], R], items: Iterable[T]) -> Iterator[R]:
+        """Run transfers on the pool. Unlike its own map, this is lazy and leaves none running."""
+        if self.pool is None:
+            yield from map(transfer, items)
+            return
+        running = collections.deque[Future[R]]()
+        try:
+            for item in items:
+                running.append(self.pool.submit(transfer, item))
+                if len(running) >= 8 * STREAMS:
+                    yield running.popleft().result()
+            while running:
+                yield running.popleft().result()
+        finally:
+            for future in [future for future in running if not future.cancel()]:
+                future.exception()
+
+    def each(self, transfer: Callable[[T], object], items: Iterable[T]) -> int:
+        """Like `map`, but wait for all of them and return only their number."""
+        return sum(1 for _ in self.map(transfer, items))
 
     def read(self, path: str) -> Stored | None:
         reply = self.api.call("GET", self._object(path, "/download", alt="media"), accept=[404])
@@ -46,7 +75,7 @@ class Bucket:
             accept=[412],
         )
         if reply.status == 412:
-            # A retry after a lost reply trips over its own first try.
+            # After a lost response, the retry conflicts with its own first try.
             stored = self.read(path)
             if stored and stored.data == data:
                 return stored.generation
@@ -57,7 +86,7 @@ class Bucket:
         return list(self.scan(prefix, start=start))
 
     def scan(self, prefix: str, *, start: str = "") -> Iterator[Entry]:
-        """As `entries`, with only a page in memory."""
+        """Like `entries`, with only a page in memory."""
         root, token = self.location.prefix, None
         while True:
             url = self._objects(
@@ -103,7 +132,13 @@ class Bucket:
         with file.open("w+b") as target:
             self.download_to(path, target)
 
-    def download_to(self, path: str, target: BinaryIO) -> None:
+    def download_to(self, path: str, target: BinaryIO, size: int | None = None) -> None:
+        """An object that is known to be small takes a single request."""
+        if size is not None and size <= BLOCK_BYTES:
+            if (stored := self.read(path)) is None:
+                raise Unreachable(f"{self.location.url(path)} is missing", 404)
+            target.write(stored.data)
+            return
         about = json.loads(self.api.call("GET", self._object(path)).body)
         url = self._object(path, "/download", alt="media", generation=about["generation"])
         digest, size = hashlib.md5(usedforsecurity=False), int(about["size"])
@@ -114,10 +149,10 @@ class Bucket:
             for block in chunk:
                 digest.update(block)
         if about.get("md5Hash") not in (None, base64.b64encode(digest.digest()).decode()):
-            raise Unreachable(f"{self.location.url(path)} was damaged on its way here")
+            raise Unreachable(f"{self.location.url(path)} was corrupted during the download")
 
     def copy(self, path: str, target: "Bucket", new_path: str) -> None:
-        """Within Google, which does a large object in several calls."""
+        """A server-side copy. A large object takes several calls."""
         source, to = (
             quote(bucket.location.prefix + name, "")
             for bucket, name in ((self, path), (target, new_path))
@@ -148,7 +183,7 @@ class Bucket:
             self.meter.add_part(path, max(0, offset + len(block) - hashed), of=size)
             hashed = max(hashed, offset + len(block))
 
-        while stalls < _STALLS:
+        while stalls < _MAX_STALLS:
             # A job may be rewriting the file, so the hash is of the very bytes that are sent.
             # It must precede the last of them, so the last block goes alone, from memory.
             left = size - sent
@@ -169,7 +204,7 @@ class Bucket:
             before, sent = sent, int(kept.rpartition("-")[2]) + 1 if kept else 0
             stalls = 0 if sent > before else stalls + 1
             yield
-        raise Unreachable(f"the upload of {self.location.url(path)} makes no progress")
+        raise Unreachable(f"the upload of {self.location.url(path)} is making no progress")
 
     def _objects(self, route: str = "", *, suffix: str = "", **query: object) -> str:
         given = {key: value for key, value in query.items() if value is not None}

@@ -1,11 +1,9 @@
-"""One process owns a TPU, so a job starts only when the last one has let go."""
+"""Finds the process that holds the TPU. Only one process can use it at a time."""
 
 from collections.abc import Iterator
 from pathlib import Path
 
 from tpuctl.agent.host.open_files import OpenFile, open_under
-
-WAIT_SECONDS = 60.0
 
 
 def holder(root: Path) -> str | None:

@@ -1,4 +1,4 @@
-"""Makes room for an attempt, so that a run which filled the disk does not block the next."""
+"""Detects a full disk, frees space before an attempt, and writes files atomically."""
 
 import contextlib
 import os
@@ -8,13 +8,31 @@ from pathlib import Path
 
 from tpuctl.agent.host.machine import Machine
 
-_LOW_BYTES = 2 * 1024**3
+_FULL_BYTES, _LOW_BYTES = 1024**2, 2 * 1024**3
 _RESERVE_BYTES = 32 * 1024**2
 """Enough for a new virtual environment and a small job, such as one that deletes something."""
 
 
+def disk_is_full(folder: Path) -> bool:
+    with contextlib.suppress(OSError):
+        return shutil.disk_usage(folder).free < _FULL_BYTES
+    return False
+
+
+def write_atomically(file: Path, content: bytes) -> None:
+    file.parent.mkdir(parents=True, exist_ok=True)
+    partial = file.with_suffix(".partial")
+    partial.write_bytes(content)
+    partial.replace(file)
+
+
+def first_missing(path: Path) -> Path:
+    """The topmost directory that creating `path` would create, or else `path`."""
+    return next((each for each in reversed(path.parents) if not each.exists()), path)
+
+
 def make_room(machine: Machine, venv: Path) -> None:
-    """Deletes only what can be made again, and only when space is short."""
+    """If space is short, delete what can be made again, so a full disk blocks no later run."""
     disk = shutil.disk_usage(machine.home)
     if disk.free < min(_LOW_BYTES, disk.total // 10):
         _prune(machine, venv)

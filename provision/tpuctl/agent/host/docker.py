@@ -1,4 +1,4 @@
-"""The host's Docker containers: which one a process is in, whose it is, and how it ends."""
+"""Docker containers on the host: which one a process is in, who owns it, and how to stop it."""
 
 import contextlib
 import http.client
@@ -51,7 +51,7 @@ class Container:
         return self.is_googles_agent or pod_server or self.image.startswith(_GOOGLES_IMAGES)
 
     def stop(self) -> None:
-        """At once. Unlike a signal, this also overrules its restart policy."""
+        """Stops it immediately. Unlike a signal, this also overrides its restart policy."""
         self._post("stop?t=0", _STOP_SECONDS)
 
     def wait(self) -> int:

@@ -19,7 +19,7 @@ _IMAGE_SETTING = re.compile(
 @dataclass(frozen=True)
 class Machine:
     root: Path
-    """"/" on a real host."""
+    """On a real host, /."""
     environment: Mapping[str, str]
     index: PackageIndex | None = None
 

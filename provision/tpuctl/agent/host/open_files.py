@@ -1,4 +1,4 @@
-"""Who has which file open, from /proc. Where there is no /proc, nobody seems to."""
+"""Finds which processes have which files open, from /proc. Without /proc it finds none."""
 
 import contextlib
 import math
@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 Writers = dict[tuple[int, str], float]
-"""The files that are open for writing, by inode and name. One written after its time is not."""
+"""Files open for writing, by inode and name. A file modified after the given time is closed."""
 
 
 @dataclass(frozen=True)

@@ -1,4 +1,4 @@
-"""The cluster's own package index, and its login."""
+"""Downloads from the cluster's package index (--pip-index-url), logging in if it is Google's."""
 
 import base64
 import hashlib

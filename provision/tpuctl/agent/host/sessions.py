@@ -1,4 +1,4 @@
-"""This machine's SSH server, and who is logged in through it."""
+"""This machine's SSH port and login sessions."""
 
 import contextlib
 import re

@@ -1,1 +1,1 @@
-"""Serves the people who log in to a machine."""
+"""Services for the people who log in to a machine."""

@@ -1,30 +1,31 @@
-"""Puts a job's copied `file_mounts` in place, from a bucket or from among its code."""
+"""Copies a job's `file_mounts` to the host, from a bucket or from the job's code."""
 
 import hashlib
 import json
 import shutil
 from collections.abc import Callable, Iterator
-from concurrent.futures import Executor
 from dataclasses import replace
 from pathlib import Path
 
 from tpuctl.agent.gcp.storage import Bucket
+from tpuctl.agent.host.disk import first_missing, write_atomically
 from tpuctl.agent.run.workspace import Workspace
 from tpuctl.protocol.bucket.store import Entry, Location
+from tpuctl.protocol.snapshots.listings import is_safe_path
 
 
-def place(space: Workspace, bucket: Bucket, pool: Executor, stopped: Callable[[], bool]) -> None:
+def place(space: Workspace, bucket: Bucket, stopped: Callable[[], bool]) -> None:
     for copy in space.request.copies:
         target = space.path(copy.path)
-        made = next((p for p in reversed([target, *target.parents]) if not p.exists()), target)
+        created = first_missing(target)
         if copy.source.startswith("gs://"):
             name = hashlib.sha256(repr(copy).encode()).hexdigest()[:24]
             record = space.machine.state / "copies" / name
-            _download(bucket, copy.source, target, record, pool, stopped)
+            _download(bucket, copy.source, target, record, stopped)
         else:
             _copy(space.code / copy.source, target)
-        if made.exists():
-            space.machine.give_to_user(made)
+        if created.exists():
+            space.machine.give_to_user(created)
 
 
 def _copy(source: Path, target: Path) -> None:
@@ -42,7 +43,7 @@ def _copy(source: Path, target: Path) -> None:
 
 
 def _download(
-    ours: Bucket, url: str, target: Path, record: Path, pool: Executor, stopped: Callable[[], bool]
+    ours: Bucket, url: str, target: Path, record: Path, stopped: Callable[[], bool]
 ) -> None:
     """`record` lets the next run on this host skip what has changed on neither side."""
     name, _, path = url.removeprefix("gs://").partition("/")
@@ -63,21 +64,18 @@ def _download(
         if path:
             raise OSError(f"there is nothing to copy at {url}")
         target.mkdir(parents=True, exist_ok=True)
-    stamps = list(pool.map(fetch, wanted))
-    record.parent.mkdir(parents=True, exist_ok=True)
-    record.with_suffix(".new").write_text(json.dumps(stamps))
-    record.with_suffix(".new").replace(record)
+    stamps = list(bucket.map(fetch, wanted))
+    write_atomically(record, json.dumps(stamps).encode())
 
 
 def _objects(bucket: Bucket, path: str, target: Path) -> Iterator[tuple[Entry, Path]]:
-    """The one of that name, or else those in the folder of that name."""
+    """The object with this name, or else the objects in the folder with this name."""
     first = next(bucket.scan(path), None)
     if first and first.path == path:
         yield first, target
         return
     prefix = f"{path}/".lstrip("/")
     for entry in bucket.scan(prefix):
-        parts = entry.path.removeprefix(prefix).split("/")
-        # A folder's placeholder, or a name that would lead out of the target.
-        if not {"", ".", ".."} & set(parts):
-            yield entry, target.joinpath(*parts)
+        # Skips folder placeholders, and names that would lead out of the target.
+        if is_safe_path(name := entry.path.removeprefix(prefix)):
+            yield entry, target / name

@@ -1,8 +1,7 @@
-"""Gets one attempt's folders ready on one host: from an earlier run, or from the last snapshot."""
+"""Restores an attempt's folders on one host from the last snapshot, and sets up their saving."""
 
 import re
 from collections.abc import Callable, Sequence
-from concurrent.futures import Executor
 
 from tpuctl.agent.gcp.storage import Bucket
 from tpuctl.agent.host.open_files import Writers
@@ -10,10 +9,11 @@ from tpuctl.agent.run import frameworks
 from tpuctl.agent.run.folders import RunFolders
 from tpuctl.agent.run.workspace import Workspace
 from tpuctl.agent.sync.folder import Folder
+from tpuctl.agent.sync.mid_save.job_end import JobEnd
 from tpuctl.agent.sync.mid_save.renames import Inotify
 from tpuctl.agent.sync.snapshots.restore import Restore, agree_on_base
 from tpuctl.agent.sync.snapshots.saver import Saver
-from tpuctl.agent.sync.snapshots.writer import Snapshots
+from tpuctl.agent.sync.snapshots.writer import SnapshotWriter
 from tpuctl.protocol.bucket import paths
 from tpuctl.protocol.bucket.store import read_record
 from tpuctl.protocol.clock import Clock
@@ -33,25 +33,20 @@ from tpuctl.protocol.work import name_list
 
 _BEFORE_SETUP = (CHECKPOINTS, OUTPUTS)
 _TITLES = {CHECKPOINTS: "checkpoint folder", OUTPUTS: "output folder", WORKDIR: "working folder"}
-# A line that tells of going on from what exists is no complaint.
+# Errors about an existing path, but not lines that report resuming from one.
 _EXISTS = re.compile(r"(?i)^(?!.*(resuming|skipping|loading)).*((?<!\.)exists|not empty|overwrit)")
 # A manifest travels in an object's metadata, which Google limits to 8 KiB.
-_MAX_SET_ASIDE, _MAX_NAMES = 16, 5000
+_MAX_OLD_WORKDIRS, _MAX_NAMES = 16, 5000
 
 
 class AttemptFiles:
-    """Each method can be called again after the bucket has failed it."""
+    """Each method is safe to retry after an error from the bucket."""
 
     def __init__(
-        self,
-        space: Workspace,
-        bucket: Bucket,
-        clock: Clock,
-        pool: Executor | None,
-        say: Callable[[str], None],
+        self, space: Workspace, bucket: Bucket, clock: Clock, say: Callable[[str], None]
     ) -> None:
         self._space, self._bucket, self._clock = space, bucket, clock
-        self._pool, self._say, self._layout = pool, say, RunFolders(space)
+        self._say, self._layout = say, RunFolders(space)
         hosts = range(space.me.config.hosts)
         self._hosts = sum(frameworks.runs_on(space.request.framework, each) for each in hosts)
         self._folders: dict[str, Folder] = {}
@@ -64,7 +59,7 @@ class AttemptFiles:
         self, secrets: Sequence[str], stopped: Callable[[], bool] = lambda: False
     ) -> None:
         space, bucket, run = self._space, self._bucket, self._space.request.number
-        self._folders = self._folders or self._layout.open(bucket, secrets, self._clock, self._pool)
+        self._folders = self._folders or self._layout.open(bucket, secrets, self._clock)
         if space.attempt == 1 and not space.request.resumes:
             return
         saved = SavedRun(bucket, run)
@@ -74,34 +69,39 @@ class AttemptFiles:
         self._first, snapshot = base.first, saved.find(base.attempt, base.number)
         if snapshot:
             place, roots = (space.me.worker, self._hosts), self._layout.roots
-            self._restore = Restore(bucket, saved, snapshot, place, roots, self._pool, stopped)
+            self._restore = Restore(bucket, saved, snapshot, place, roots, stopped)
             for name in _BEFORE_SETUP:
                 self._restore.into(name, self._folders[name])
         if saved.newest and saved.newest.mid_save:
-            instead = "the one before is used" if snapshot else "the job starts afresh"
-            self._say(f"the last snapshot is not whole ({saved.newest.mid_save}), so {instead}")
+            instead = "an earlier one was restored" if snapshot else "the job starts from scratch"
+            self._say(f"the latest snapshot is incomplete ({saved.newest.mid_save}), so {instead}")
 
     def restore_after_setup(self, writers: Callable[[], Writers]) -> Saver:
-        """Lay the job's own files over its code. What is here then is the start of the attempt."""
+        """Restore the job's files over its code. The result is the baseline for snapshots."""
         space, restore = self._space, self._restore
         clean = restore is not None and self._starts_clean()
         for name, folder in self._folders.items():
             if restore and name not in _BEFORE_SETUP and not (clean and name == WORKDIR):
                 restore.into(name, folder)
-        self._tell()
+        self._report_restored()
         for name, folder in self._folders.items():
-            folder.begin(shipped=name in (WORKDIR, HOME))
+            folder.set_baseline(shipped=name in (WORKDIR, HOME))
         start = Manifest(
             *(space.attempt, self._first, space.me.worker, self._hosts, self._clock.time()),
-            listings=self._set_aside(clean),
+            listings=self._old_workdirs(clean),
             written=restore.snapshot.written if restore else 0,
         )
-        snapshots = Snapshots(
-            self._bucket, space.request.number, start, self._folders, self._clock, self.inotify
-        )
-        tools = (self._clock, self._pool, self._say, writers)
-        self._saver = Saver(space, self._bucket, self._layout, snapshots, *tools)
+        run, bucket, clock = space.request.number, self._bucket, self._clock
+        writer = SnapshotWriter(bucket, run, start, self._folders, clock, self.inotify)
+        self._saver = Saver(bucket, writer, clock, self._say, writers)
         return self._saver
+
+    def save_final(self, end: JobEnd) -> tuple[str, ...]:
+        """Store the final snapshot, and return the files that could not be saved."""
+        unsaved = self._saver.finish(end) if self._saver else ()
+        if (patterns := self._layout.unmatched) and self._space.me.worker == 0:
+            self._say(f"`outputs` matched nothing on worker 0: {', '.join(map(str, patterns))}")
+        return unsaved
 
     def in_the_way(self, output: str) -> str:
         """The restored path that a failed job's last lines complain of, as `mkdir out` would."""
@@ -126,29 +126,23 @@ class AttemptFiles:
         verdict = read_record(self._bucket, Verdict, path)
         if verdict and verdict.in_the_way:
             self._say(
-                f"starting with a clean working folder, as the job failed on finding the restored "
-                f"{verdict.in_the_way}. `tpuctl fetch` still brings the earlier files"
+                f"starting with a clean working folder, because the job failed when it found the "
+                f"restored {verdict.in_the_way}. `tpuctl fetch` still downloads the earlier files"
             )
         return bool(verdict and verdict.in_the_way)
 
-    def _set_aside(self, clean: bool) -> dict[str, Listing]:
-        """A working folder that is not restored may hold results all the same."""
+    def _old_workdirs(self, clean: bool) -> dict[str, Listing]:
+        """Keep listing the working folders that are not restored, as they may hold results."""
         kept: dict[str, Listing] = {}
         for manifest in self._restore.snapshot.manifests if self._restore else ():
             if manifest.rank % self._hosts == self._space.me.worker:
                 listings = manifest.listings
-                kept |= {
-                    name: each
-                    for name, each in listings.items()
-                    if name.startswith(OLD_WORKDIR_PREFIX)
-                }
-                if clean and WORKDIR in listings and listings[WORKDIR].files:
-                    kept[f"{OLD_WORKDIR_PREFIX}{manifest.attempt}/{manifest.rank}"] = listings[
-                        WORKDIR
-                    ]
-        return dict(list(kept.items())[-_MAX_SET_ASIDE:])
+                kept |= {n: listings[n] for n in listings if n.startswith(OLD_WORKDIR_PREFIX)}
+                if clean and (workdir := listings.get(WORKDIR)) and workdir.files:
+                    kept[f"{OLD_WORKDIR_PREFIX}{manifest.attempt}/{manifest.rank}"] = workdir
+        return dict(list(kept.items())[-_MAX_OLD_WORKDIRS:])
 
-    def _tell(self) -> None:
+    def _report_restored(self) -> None:
         found = []
         for name, folder in self._folders.items():
             tops = dict[str, None]()
@@ -158,20 +152,20 @@ class AttemptFiles:
                 if name == WORKDIR and len(self._restored_names) < _MAX_NAMES:
                     self._restored_names.add(path.rpartition("/")[2])
             if tops:
-                found.append(
-                    f"{name_list(list(tops))} in the {_TITLES.get(name, 'home or elsewhere')}"
-                )
+                title = _TITLES.get(name, "home directory or elsewhere")
+                found.append(f"{name_list(list(tops))} in the {title}")
         if (restore := self._restore) and found:
             age = duration(self._clock.time() - restore.snapshot.at)
             self._say(f"restored from the bucket, as of {age} ago: {'; '.join(found)}")
             if restore.snapshot.partial:
-                self._say("the checkpoint folder was saved alone, so the others are older")
+                self._say("that snapshot has only the checkpoint folder, so other files are older")
             if held := [name for each in restore.snapshot.manifests for name in each.held]:
-                self._say(f"still open for writing then, so older or missing: {name_list(held)}")
-            if restore.outweighed:
+                self._say(f"older or missing (still being written at the time): {name_list(held)}")
+            if restore.overridden:
                 self._say(
-                    f"not restored, as the code has its own: {name_list(restore.outweighed)}. "
-                    "To resume from the saved ones, move the local ones away and run again"
+                    f"not restored, because your code has files of the same name: "
+                    f"{name_list(restore.overridden)}. To resume from the saved ones, remove "
+                    "yours from the job's folder and run again"
                 )
             if restore.own_only:
-                self._say("all hosts' files do not fit this disk, so it has only its own")
+                self._say("restored only this host's files: those of all hosts do not fit its disk")

@@ -1,11 +1,10 @@
-"""Which folders of a host belong to a run, and what in them is not worth saving."""
+"""Defines which folders of a host are saved with a run, and what is left out of them."""
 
 import glob
 import os
 import re
 import stat
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import Executor
 from functools import partial
 from pathlib import Path
 
@@ -13,22 +12,10 @@ from tpuctl.agent.gcp.storage import Bucket
 from tpuctl.agent.run.workspace import Workspace
 from tpuctl.agent.sync.folder import Folder
 from tpuctl.agent.sync.pins import Pins
-from tpuctl.agent.sync.tree import Found, Tree, stamp_of
-from tpuctl.agent.sync.uploader import Uploader
+from tpuctl.agent.sync.tree import PathStat, Tree, is_cache, is_excluded_from_home, stamp_of
 from tpuctl.protocol.clock import Clock
 from tpuctl.protocol.snapshots.listings import FILE, LINK, Item
 from tpuctl.protocol.snapshots.manifests import CHECKPOINTS, HOME, NAMED, OUTPUTS, WORKDIR
-
-_ENVIRONMENTS = ("miniconda3", "miniforge3", "anaconda3", "snap")
-
-
-def is_cache(path: str) -> bool:
-    return path.endswith((".egg-info", "/.cache")) or path == ".cache"
-
-
-def is_outside_home(path: str) -> bool:
-    """For a path in a home: its settings, its caches, and `~/work`, which has a copy of its own."""
-    return path.startswith(".") or path in ("work", *_ENVIRONMENTS) or is_cache(path)
 
 
 class RunFolders:
@@ -46,36 +33,28 @@ class RunFolders:
         self._matched = set[Path]()
         self.unmatched: list[Path] = []
 
-    def open(
-        self, bucket: Bucket, secrets: Sequence[str], clock: Clock, pool: Executor | None
-    ) -> dict[str, Folder]:
+    def open(self, bucket: Bucket, secrets: Sequence[str], clock: Clock) -> dict[str, Folder]:
         space, folders = self._space, dict[str, Folder]()
         roots = self.roots | ({NAMED: space.machine.root} if self._patterns else {})
         for name, root in roots.items():
-            tree = Tree(
-                root, self._home, skip=self._skipper(name, root), follow=self._follower(name)
-            )
+            skip, follow = self._skip_rule(name, root), self._follow_rule(name)
+            tree = Tree(root, self._home, skip=skip, follow=follow)
             pins = Pins(tree, space.pins / name, secrets)
-            folders[name] = Folder(
-                tree,
-                pins,
-                Uploader(bucket, pins, clock, pool),
-                clock,
-                scan=partial(self._scan_named, tree, folders) if name == NAMED else None,
-                describe=self._describer(name, root),
-            )
+            describe = partial(self._describe, name, root)
+            scan = partial(self._scan_named, tree, folders) if name == NAMED else None
+            folders[name] = Folder(tree, pins, bucket, clock, scan=scan, describe=describe)
         return folders
 
-    def _skipper(self, name: str, root: Path) -> Callable[[str, bool], bool] | None:
+    def _skip_rule(self, name: str, root: Path) -> Callable[[str, bool], bool] | None:
         others = (*self._mounts, *(self.roots.values() if name == HOME else ()))
-        apart = {p.relative_to(root).as_posix() for p in others if p.is_relative_to(root)}
+        excluded = {p.relative_to(root).as_posix() for p in others if p.is_relative_to(root)}
         if name == HOME:
-            return lambda path, _: path in apart or is_outside_home(path)
+            return lambda path, _: path in excluded or is_excluded_from_home(path)
         if name == WORKDIR:
             return lambda path, folder: (
-                path in apart or (folder and is_cache(path)) or self._ignores(path, folder)
+                path in excluded or (folder and is_cache(path)) or self._ignores(path, folder)
             )
-        return (lambda path, _: path in apart) if apart else None
+        return (lambda path, _: path in excluded) if excluded else None
 
     def _ignores(self, path: str, is_folder: bool) -> bool:
         for ignored, rule in reversed(self._ignore):
@@ -83,8 +62,8 @@ class RunFolders:
                 return ignored
         return False
 
-    def _follower(self, name: str) -> Callable[[str], bool]:
-        """A link among the results stands for its target, unless that is saved in its own place."""
+    def _follow_rule(self, name: str) -> Callable[[str], bool]:
+        """Save a symlinked result as its target, unless the target is saved in its own folder."""
         if name in (WORKDIR, HOME):
             return lambda _: False
         root = self.roots.get(name, self._space.machine.root)
@@ -102,30 +81,21 @@ class RunFolders:
         for name, root in self.roots.items():
             if target.is_relative_to(real := os.path.realpath(root)):
                 inner = target.relative_to(real)
-                hidden = name == HOME and is_outside_home(next(iter(inner.parts), "."))
+                hidden = name == HOME and is_excluded_from_home(next(iter(inner.parts), "."))
                 return "" if hidden else (name / inner).as_posix()
         return ""
 
-    def _describer(self, name: str, root: Path) -> Callable[[Item], Item]:
-        def describe(item: Item) -> Item:
-            alias = ""
-            path = root / item.path
-            named = (
-                name == HOME
-                and item.kind == FILE
-                and not self._matched.isdisjoint((path, *path.parents))
-            )
-            if name == NAMED or named:
-                alias = self._output_name(path)
-            elif item.kind == LINK:
-                alias = self._alias(Path(os.path.realpath(path)))
-            space = self._space
-            return item._replace(attempt=space.attempt, rank=space.me.worker, alias=alias)
+    def _describe(self, name: str, root: Path, item: Item) -> Item:
+        path, alias = root / item.path, ""
+        in_home = name == HOME and item.kind == FILE
+        if name == NAMED or (in_home and not self._matched.isdisjoint((path, *path.parents))):
+            alias = self._fetch_name(path)
+        elif item.kind == LINK:
+            alias = self._alias(Path(os.path.realpath(path)))
+        return item._replace(attempt=self._space.attempt, rank=self._space.me.worker, alias=alias)
 
-        return describe
-
-    def _scan_named(self, tree: Tree, folders: dict[str, Folder]) -> Iterator[Found]:
-        """What `outputs` matches, less what the working folder or the home is saving anyway."""
+    def _scan_named(self, tree: Tree, folders: dict[str, Folder]) -> Iterator[PathStat]:
+        """Yield what `outputs` matches, except files saved with the working folder or the home."""
         matches = {pattern: _matches(pattern) for pattern in self._patterns}
         self.unmatched = [pattern for pattern, found in matches.items() if not found]
         tops = {Path(os.path.normpath(match)) for found in matches.values() for match in found}
@@ -133,24 +103,24 @@ class RunFolders:
         others = [
             (f"{os.path.relpath(self.roots[n], tree.root)}/", folders[n]) for n in (WORKDIR, HOME)
         ]
-        for top in (
-            top for top in tops if tops.isdisjoint(top.parents) and top not in self._mounts
-        ):
+        for top in tops:
+            if top in self._mounts or not tops.isdisjoint(top.parents):
+                continue
             # os.path, since pathlib raises at a mount that root may not enter.
-            inner, lone = os.path.relpath(top, tree.root), os.path.isfile(top)  # noqa: PTH113
-            for path, status in [(inner, top.stat())] if lone else tree.scan(inner):
+            inner, is_file = os.path.relpath(top, tree.root), os.path.isfile(top)  # noqa: PTH113
+            for path, status in [(inner, top.stat())] if is_file else tree.scan(inner):
                 shared = (
                     path.startswith(prefix) and folder.saves(path[len(prefix) :], stamp_of(status))
                     for prefix, folder in others
                 )
-                apart = not any(path.startswith(prefix) for prefix, _ in others)
-                if (stat.S_ISDIR(status.st_mode) and apart) or (
+                outside = not any(path.startswith(prefix) for prefix, _ in others)
+                if (stat.S_ISDIR(status.st_mode) and outside) or (
                     stat.S_ISREG(status.st_mode) and not any(shared)
                 ):
                     yield path, status
 
-    def _output_name(self, path: Path) -> str:
-        """From the working folder; else from the last part of its pattern that has no wildcard."""
+    def _fetch_name(self, path: Path) -> str:
+        """The path from the working folder, or else from its pattern's last wildcard-free part."""
         if path.is_relative_to(self._space.code):
             return path.relative_to(self._space.code).as_posix()
         folders = (

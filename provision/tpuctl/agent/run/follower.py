@@ -1,4 +1,4 @@
-"""What every host does in a run: follow worker 0's commands, and report."""
+"""Every host's part in a run: follow worker 0's commands, and report progress."""
 
 import math
 from dataclasses import replace
@@ -30,12 +30,12 @@ class Follower:
         self._work: Work | None = None
         self._ranked = me
         self._sent: set[str] = set()
-        self._started = self._exited = self._settled = False
+        self._started = self._exited = self._exit_confirmed = False
         self._interruption = ""
         self._transfer_since = math.inf
         self.printed_at = 0.0
         self.may_stall = False
-        """Its run has no --stall-timeout, and so is judged by activity."""
+        """The run has no --stall-timeout, so a stall is detected by activity."""
         self.assignment: Assignment | None = None
         self.run, self.attempt = first_run, 1
         for state in RunStore(store).tail(first_run)[:1]:
@@ -46,7 +46,7 @@ class Follower:
 
     @property
     def stage(self) -> tuple[object, ...]:
-        """Changes with each thing that it hears or reports."""
+        """Changes with each command received and each report sent."""
         return self.run, self.attempt, self.assignment, self._started, self._exited, len(self._sent)
 
     @property
@@ -60,7 +60,7 @@ class Follower:
     @property
     def just_exited(self) -> bool:
         """The job has ended, and the next step's `leaving` will say what that means."""
-        return self.working and self._exited and not self._settled
+        return self.working and self._exited and not self._exit_confirmed
 
     @property
     def transferring(self) -> bool:
@@ -78,7 +78,7 @@ class Follower:
         if self.assignment is None and not leaving:
             self._join()
         if self._work:
-            self._tend(self._work, leaving)
+            self._update(self._work, leaving)
         elif self.assignment and (verdict := self._command(Verdict, "verdict")):
             self._advance(verdict)
 
@@ -94,34 +94,33 @@ class Follower:
         if request is None:
             return
         # The bucket is asked as well as the disk, because maintenance can wipe the disk.
-        salvaged = self._runner.salvage(self._ranked, request, self.attempt)
-        if salvaged or self._store.read(self._path("ready")):
-            why = "its host or agent restarted"
-            self._report(
-                "done", Exit(self._ranked.worker, "interrupted", 1, self._clock.time(), why)
-            )
+        was_running = self._runner.salvage(self._ranked, request, self.attempt)
+        if was_running or self._store.read(self._path("ready")):
+            why = "the host or its agent restarted"
+            end = Exit(self._ranked.worker, "interrupted", 1, self._clock.time(), why)
+            self._report("done", end)
         else:
             self._work = self._runner.begin(self._ranked, request, self.attempt)
             self._transfer_since = math.inf
             self.may_stall = request.stall_timeout is None
 
-    def _tend(self, work: Work, leaving: str) -> None:
+    def _update(self, work: Work, leaving: str) -> None:
         progress = work.progress()
         end, seen_before = progress.exit, self._exited
         self._exited = end is not None
         since = min(self._transfer_since, self._clock.time())
         self._transfer_since = since if end or progress.waits_for_agent else math.inf
         self.printed_at = progress.printed_at
-        # A job can read a notice before this host does, and the TPU can be taken from under it.
-        # So an exit counts only once the notice has been looked for after it.
+        # A job can see a preemption before the agent does, or crash because of one. So an exit
+        # counts only after one more check for a notice.
         if end and end.outcome == "exited":
-            if end.failed or not self._settled:
+            if end.failed or not self._exit_confirmed:
                 self._interruption = self._interruption or leaving
             if self._interruption:
                 end = replace(end, outcome="interrupted", problem=self._interruption)
             elif not seen_before:
                 return
-        self._settled = self._exited
+        self._exit_confirmed = self._exited
         if end and progress.saved:
             self._report("done", end)
             self._work = None
@@ -141,7 +140,7 @@ class Follower:
         else:
             self.attempt += 1
         self.assignment, self._sent, self._interruption = None, set(), ""
-        self._started = self._exited = self._settled = False
+        self._started = self._exited = self._exit_confirmed = False
 
     def _command(self, kind: type[T], name: str) -> T | None:
         return read_record(self._store, kind, paths.command(self.run, self.attempt, name))

@@ -1,4 +1,4 @@
-"""Waits until a grant that was made for this run works. Google can take minutes to honour one."""
+"""Waits for the IAM bindings added for this run to take effect, which can take minutes."""
 
 import json
 from collections.abc import Callable, Mapping, Sequence
@@ -18,11 +18,11 @@ def wait(
     cancelled: Callable[[], bool],
     say: Callable[[str], None],
 ) -> None:
-    """If it never does, the job starts all the same: it may not need the bucket."""
+    """On a timeout the job starts anyway, since it may not need the bucket."""
     deadline = clock.time() + WAIT_SECONDS
     for name, permissions in granted.items():
         query = urlencode({"permissions": permissions}, doseq=True)
-        url, told = f"{own.endpoint}/storage/v1/b/{name}/iam/testPermissions?{query}", False
+        url, announced = f"{own.endpoint}/storage/v1/b/{name}/iam/testPermissions?{query}", False
         while not cancelled():
             reply = own.api.call("GET", url, accept=[400, 403, 404])
             if reply.status != 200:
@@ -30,9 +30,9 @@ def wait(
             if set(json.loads(reply.body).get("permissions", ())) >= set(permissions):
                 break
             if clock.time() > deadline:
-                say(f"the hosts' access to gs://{name} still does not work")
+                say(f"the TPU still has no access to gs://{name}; starting the job anyway")
                 break
-            if not told:
-                say(f"waiting for the hosts' new access to gs://{name} to take effect")
-            told = True
+            if not announced:
+                say(f"waiting for the TPU's new access to gs://{name} to take effect")
+            announced = True
             clock.sleep(1.0)

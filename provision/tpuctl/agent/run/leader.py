@@ -1,4 +1,4 @@
-"""Worker 0's extra work: open each attempt, and give the commands that keep the hosts together."""
+"""Worker 0's part in a run: open each attempt, and tell all hosts when to start and stop."""
 
 from dataclasses import dataclass
 
@@ -16,51 +16,51 @@ from tpuctl.protocol.secrets import bucket_secrets
 
 
 @dataclass
-class _Case:
+class _Current:
     run: int
     attempt: Attempt
-    watch: StallWatch
+    stalls: StallWatch
     secrets: dict[str, str]
 
 
 class Leader:
     def __init__(self, me: Identity, store: Store, runner: Runner, clock: Clock) -> None:
         self._me, self._store, self._runner, self._clock = me, store, runner, clock
-        self._book = RunStore(store)
-        self._case: _Case | None = None
+        self._runs = RunStore(store)
+        self._current: _Current | None = None
 
     def open(self, run: int, attempt: int) -> None:
         """Open the attempt if its run has been requested."""
-        if request := self._book.request(run):
+        if request := self._runs.request(run):
             config = self._me.config
             hosts = config.hosts if request.worker is None else 1
             own = AssignedSlice(config.slice_id, config.resource, hosts, request.worker or 0)
             assignment = Assignment((own,), self._clock.time())
             write_record_once(self._store, paths.command(run, attempt, "opening"), assignment)
 
-    def direct(self, run: int, number: int, idle: float | None) -> None:
+    def step(self, run: int, number: int, idle: float | None) -> None:
         """`idle` is the cluster's idle limit, on which the default for a stall depends."""
-        case, now = self._recall(run, number), self._clock.time()
-        attempt = case.attempt
+        current, now = self._load(run, number), self._clock.time()
+        attempt = current.attempt
         if attempt.verdict or not attempt.assignment.includes(self._me.config.resource):
             return
-        reports = self._book.reports(run, number)
+        reports = self._runs.reports(run, number)
         command = next_command(
             attempt,
             reports,
             cancelled=self._store.read(paths.cancel(run)) is not None,
             now=now,
         )
-        if not (command or attempt.stop) and (why := case.watch.stall(reports, idle, now)):
+        if not (command or attempt.stop) and (why := current.stalls.stall(reports, idle, now)):
             command = Stop("stall", now, why)
         if command is None:
             return
-        # Forgotten first, so that the bucket says what became of the write.
-        self._case = None
+        # Cleared first, so that the next step reads from the bucket whether the write succeeded.
+        self._current = None
         if isinstance(command, Verdict):
             record_verdict(self._store, run, number, command, reports.done)
-            if bucket_secrets.in_bucket(case.secrets) and self._book.state(run).finished:
-                bucket_secrets.discard(self._store, case.secrets)
+            if bucket_secrets.in_bucket(current.secrets) and self._runs.state(run).finished:
+                bucket_secrets.discard(self._store, current.secrets)
         elif isinstance(command, Stop):
             write_record_once(self._store, paths.command(run, number, "stop"), command)
         else:
@@ -68,10 +68,13 @@ class Leader:
             start = Start(f"{address}:{self._runner.free_port()}", now)
             write_record_once(self._store, paths.command(run, number, "start"), start)
 
-    def _recall(self, run: int, number: int) -> _Case:
-        if self._case is None or (self._case.run, self._case.attempt.number) != (run, number):
-            attempt, request = self._book.state(run).attempts[number - 1], self._book.request(run)
+    def _load(self, run: int, number: int) -> _Current:
+        if self._current is None or (self._current.run, self._current.attempt.number) != (
+            run,
+            number,
+        ):
+            attempt, request = self._runs.state(run).attempts[number - 1], self._runs.request(run)
             timeout = request.stall_timeout if request else None
-            watch = StallWatch(self._store, run, attempt, timeout, self._clock.time())
-            self._case = _Case(run, attempt, watch, request.secrets if request else {})
-        return self._case
+            stalls = StallWatch(self._store, run, attempt, timeout, self._clock.time())
+            self._current = _Current(run, attempt, stalls, request.secrets if request else {})
+        return self._current

@@ -1,8 +1,8 @@
-"""Takes a job's output to the bucket, each byte once, by way of a spool that cannot fill the disk.
+"""Uploads a job's output to the bucket, each byte once, through a spool of bounded size.
 
-Output is appended to one file, which is then closed as a numbered piece. A piece is renamed for its
-place in the stored log before it is sent, so that a retry, or the next agent, sends the same bytes.
-While the disk is full, output waits in memory instead, where only its end is kept.
+Output is appended to one file, which is then closed as a numbered piece. A piece is renamed to its
+offset in the stored log before it is sent, so that a retry, or the next agent, sends the same
+bytes. While the disk is full, output waits in memory instead, where only its end is kept.
 """
 
 import contextlib
@@ -22,7 +22,7 @@ _OPEN, _CLOSED, _PLACED = "open", "closed-", "placed-"
 @dataclass(frozen=True)
 class LogLimits:
     whole: int = 1024**3
-    """So much of an attempt's output on one host is kept in full."""
+    """This much of an attempt's output on one host is kept in full."""
     piece: int = 1024**2
     sample: int = 64 * 1024
     """After that, one piece of this size is sent now and then, and the last few at the end."""
@@ -52,7 +52,7 @@ class Log:
         self._pieces: list[Path | bytes] = [*closed]
         self._samples: list[Path] = []
         self._count = int(closed[-1].name[len(_CLOSED) :]) if closed else 0
-        self._memory, self._forgotten = bytearray(), 0
+        self._memory, self._dropped_from_memory = bytearray(), 0
         self._sample_due = 0.0
         self._sending = False
 
@@ -64,7 +64,7 @@ class Log:
             self._memory += data
             if (excess := len(self._memory) - self._limits.memory) > 0:
                 del self._memory[:excess]
-                self._forgotten += excess
+                self._dropped_from_memory += excess
 
     @property
     def unsent(self) -> bool:
@@ -75,18 +75,18 @@ class Log:
         return bool(self._pieces) or len(self._memory) >= self._limits.piece
 
     def resume(self) -> None:
-        """Carry on from where an earlier agent stopped."""
+        """Continue from where an earlier agent stopped."""
         self._offset = sum(entry.size for entry in self._store.entries(paths.log(*self._place)))
 
     def ship(self, *, final: bool = False) -> None:
         with self._lock:
             due = final or self._clock.time() >= self._sample_due
-            if due or not self._flooded:
+            if due or not self._sampling:
                 self._close()
             if self._samples and due and not self._pieces:
                 self._sample_due = self._clock.time() + self._limits.sample_seconds
-                self._promote(len(self._samples) if final else 1)
-            if self._memory and (due or not self._flooded) and not (self._pieces or self._samples):
+                self._queue_samples(len(self._samples) if final else 1)
+            if self._memory and (due or not self._sampling) and not (self._pieces or self._samples):
                 self._sample_due = self._clock.time() + self._limits.sample_seconds
                 self._queue_memory()
             # Only what is there now, or a job that prints without pause would keep us here.
@@ -107,18 +107,19 @@ class Log:
             with (self._folder / _OPEN).open("ab", buffering=0) as output:
                 taken = output.write(data)
             self._size += taken
-            if self._size >= (self._limits.sample if self._flooded else self._limits.piece):
+            if self._size >= (self._limits.sample if self._sampling else self._limits.piece):
                 self._close()
         return taken
 
     def _queue_memory(self) -> None:
-        note = _left_out(self._forgotten, "the host's disk is full") if self._forgotten else b""
+        dropped = self._dropped_from_memory
+        note = _omission_note(dropped, "the host's disk is full") if dropped else b""
         self._pieces.append(note + self._memory)
         self._written += len(self._memory)
-        self._memory, self._forgotten = bytearray(), 0
+        self._memory, self._dropped_from_memory = bytearray(), 0
 
     @property
-    def _flooded(self) -> bool:
+    def _sampling(self) -> bool:
         return self._written >= self._limits.whole
 
     def _close(self) -> None:
@@ -132,20 +133,20 @@ class Log:
             self._memory[:0], self._size = source.read_bytes(), 0
             source.unlink()
             return
-        (self._samples if self._flooded else self._pieces).append(piece)
+        (self._samples if self._sampling else self._pieces).append(piece)
         self._written, self._size = self._written + self._size, 0
-        self._keep(self._limits.samples_kept)
+        self._drop_old_samples(self._limits.samples_kept)
 
-    def _keep(self, count: int) -> None:
+    def _drop_old_samples(self, count: int) -> None:
         while len(self._samples) > count:
             self._dropped += self._samples[0].stat().st_size
             self._samples.pop(0).unlink()
 
-    def _promote(self, count: int) -> None:
-        self._keep(count)
+    def _queue_samples(self, count: int) -> None:
+        self._drop_old_samples(count)
         if self._dropped:
             why = f"past {self._limits.whole:,} bytes, only samples and the end of a log are kept"
-            self._pieces.append(_left_out(self._dropped, why))
+            self._pieces.append(_omission_note(self._dropped, why))
         self._pieces += self._samples
         self._samples, self._dropped = [], 0
 
@@ -168,7 +169,7 @@ class Log:
             piece.unlink()
 
     def _send(self, offset: int, data: bytes) -> None:
-        # It can only have been stored with these very bytes.
+        # If the chunk exists, it has the same bytes.
         with contextlib.suppress(PreconditionFailed):
             self._store.write(paths.log_chunk(*self._place, offset), data, expect=0)
         self._offset = offset + len(data)
@@ -178,11 +179,11 @@ class Log:
         return self._folder / f"{_CLOSED}{self._count:012d}"
 
 
-def _left_out(count: int, why: str) -> bytes:
-    return f"\ntpuctl: {count:,} bytes are left out here: {why}\n".encode()
+def _omission_note(count: int, why: str) -> bytes:
+    return f"\ntpuctl: {count:,} bytes of output were dropped here: {why}\n".encode()
 
 
-_ASK_SECONDS = 3.0
+_POLL_SECONDS = 3.0
 
 
 class LogShipper:
@@ -190,11 +191,13 @@ class LogShipper:
         self, log: Log, store: Store, request: RunRequest, worker: int, hosts: int, clock: Clock
     ) -> None:
         self._log, self._store, self._clock = log, store, clock
-        self._mark = paths.watched(request.number, first=worker == 0)
-        self._prompt = polling.live_logs(worker, hosts)
+        self._marker = paths.watched(request.number, first=worker == 0)
+        self._live_interval = polling.live_logs(worker, hosts)
         # A stall is judged by what has reached the bucket.
-        self._batch = min(polling.LOG_BATCH_SECONDS, (request.stall_timeout or float("inf")) / 10)
-        self._generation, self._ask_due = 0, 0.0
+        self._batch_interval = min(
+            polling.LOG_BATCH_SECONDS, (request.stall_timeout or float("inf")) / 10
+        )
+        self._generation, self._poll_due = 0, 0.0
         self._sent_at = float("-inf")
         # Whoever started the run is most likely still there.
         self._watched_until = clock.time() + polling.WATCH_TTL_SECONDS
@@ -202,19 +205,22 @@ class LogShipper:
     def step(self, *, hurry: bool = False) -> None:
         now = self._clock.time()
         waited = now - self._sent_at
-        if not self._log.unsent or waited < min(self._prompt, self._batch):
+        if not self._log.unsent or waited < min(self._live_interval, self._batch_interval):
             return
-        if hurry or waited >= self._batch or self._log.has_full_piece or self._watched(now):
+        if (
+            hurry
+            or waited >= self._batch_interval
+            or self._log.has_full_piece
+            or self._watched(now)
+        ):
             self._sent_at = now
             self._log.ship()
 
     def _watched(self, now: float) -> bool:
-        """By whether the mark has changed, and not by its time, which is a laptop's."""
-        if now >= max(self._watched_until, self._ask_due):
-            self._ask_due = now + _ASK_SECONDS
-            if (mark := self._store.read(self._mark)) and mark.generation != self._generation:
-                self._generation, self._watched_until = (
-                    mark.generation,
-                    now + polling.WATCH_TTL_SECONDS,
-                )
+        """Uses the marker's generation and not its time, since a laptop's clock may be wrong."""
+        if now >= max(self._watched_until, self._poll_due):
+            self._poll_due = now + _POLL_SECONDS
+            if (marker := self._store.read(self._marker)) and marker.generation != self._generation:
+                self._generation = marker.generation
+                self._watched_until = now + polling.WATCH_TTL_SECONDS
         return now < self._watched_until

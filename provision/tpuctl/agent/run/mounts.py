@@ -3,9 +3,11 @@
 import shlex
 from pathlib import Path
 
+from tpuctl.agent.host.disk import first_missing
 from tpuctl.agent.run.workspace import Workspace
 
 _VERSION = "2.2.0"
+_MOUNT_HINT = "Check that the bucket exists and that the TPU service account can read it"
 
 INSTALL = f"""
 command -v gcsfuse >/dev/null && exit
@@ -28,12 +30,12 @@ def prepare(space: Workspace) -> None:
     release(space)
     _allow_other_users(space.machine.root / "etc/fuse.conf")
     for mount, point in zip(space.request.mounts, points(space), strict=True):
-        made = next((p for p in reversed([point, *point.parents]) if not p.exists()), None)
+        created = first_missing(point)
         point.mkdir(parents=True, exist_ok=True)
         if not any(point.iterdir()):
-            space.machine.give_to_user(made or point)
+            space.machine.give_to_user(created)
         elif point.is_relative_to(space.code):
-            raise OSError(f"cannot mount {mount.url} on {mount.path}, which has files in it")
+            raise OSError(f"cannot mount {mount.url} on {mount.path}: that directory is not empty")
 
 
 def commands(space: Workspace) -> str:
@@ -44,8 +46,8 @@ def commands(space: Workspace) -> str:
         only = ["--only-dir", folder.strip("/")] if folder.strip("/") else []
         access = ["-o", "allow_other,ro" if mount.read_only else "allow_other"]
         words = shlex.join(["gcsfuse", "--implicit-dirs", *only, *access, bucket, str(point)])
-        failure = shlex.quote(f"tpuctl: could not mount {mount.url}; may the hosts read it?")
-        # On its output gcsfuse prints all its settings, as JSON. Errors go to the other stream too.
+        failure = shlex.quote(f"tpuctl: could not mount {mount.url}. {_MOUNT_HINT}")
+        # gcsfuse prints all its settings to stdout. Errors also go to stderr.
         lines.append(f"{words} >/dev/null || {{ echo {failure}; exit 1; }}; ")
     return "".join(lines)
 
@@ -58,7 +60,7 @@ def release(space: Workspace) -> None:
 
 
 def _allow_other_users(settings: Path) -> None:
-    """FUSE keeps even root out of a user's mount, and so `sudo` and the job's containers."""
+    """By default FUSE keeps root out of a user's mount, which breaks `sudo` and containers."""
     with settings.open("a+") as file:
         file.seek(0)
         if "user_allow_other" not in file.read().splitlines():

@@ -1,4 +1,4 @@
-"""What the agent's logic needs from the machine. Simulated inline hosts bring their own."""
+"""Starts attempts on this host, behind interfaces that tests implement without processes."""
 
 import contextlib
 import random
@@ -28,7 +28,7 @@ class Work(Protocol):
     def start(self, start: Start) -> None: ...
 
     def stop(self, *, grace: float, interruption: str = "") -> None:
-        """End it within `grace` seconds. `interruption` says why, if worker 0 did not order it."""
+        """End it within `grace` seconds. `interruption` is the reason, unless worker 0 sent it."""
 
 
 class Runner(Protocol):

@@ -1,4 +1,4 @@
-"""What a SkyPilot task counts on: its variables, ~/sky_workdir, a lenient shell, and conda."""
+"""SkyPilot compatibility: its variables, ~/sky_workdir, its lenient shell, and a conda shim."""
 
 import json
 import re
@@ -7,19 +7,19 @@ from tpuctl.agent.run.workspace import Workspace
 from tpuctl.protocol import conda
 from tpuctl.protocol.runs.records import SKYPILOT_VARIABLES, RunRequest
 
-# SkyPilot's shell goes on after a failure, and tasks count on that to tidy up or to look around.
-# Any other failure still ends the job, which would otherwise succeed by its last `echo`.
-_CHORES = (
+# SkyPilot's shell continues after a failure, and tasks rely on that for cleanup and diagnostics.
+# Any other failure still ends the job, which would otherwise succeed because of its last `echo`.
+_MAY_FAIL = (
     "conda|source|[.]|git clone|rm|rmdir|mkdir|ln|chmod|chown|pkill|killall|fuser|lsof|ls|cat"
     "|grep|which|pip3? (uninstall|show)|apt|apt-get|nvidia-smi|tpu-info|ulimit|sysctl|umount"
 )
-# -E is for work that fails inside a function or a subshell. A pipeline that only a closing chore
-# has failed, as `pip list | grep jax` may, is excused from the check that shell.py puts after it.
+# -E is for work that fails inside a function or a subshell. If only the last command of a pipeline
+# fails and is one of these, as in `pip list | grep jax`, the check that shell.py adds is skipped.
 _LENIENT = f"""
-_tpuctl_chore='^(sudo +(-[^ ]+ +)*)?([A-Z_]+=[^ ]* +)*({_CHORES})( |$)|_tpuctl_absent';
+_tpuctl_may_fail='^(sudo +(-[^ ]+ +)*)?([A-Z_]+=[^ ]* +)*({_MAY_FAIL})( |$)|_tpuctl_absent';
 set +e -E;
 trap '_tpuctl_failed=$? _tpuctl_stages=${{PIPESTATUS[*]}};
-    if [[ $BASH_COMMAND =~ $_tpuctl_chore ]]; then _tpuctl_excused=$_tpuctl_stages;
+    if [[ $BASH_COMMAND =~ $_tpuctl_may_fail ]]; then _tpuctl_excused=$_tpuctl_stages;
     elif [[ ${{_tpuctl_excused:-}} =~ ^(0\\ )+[0-9]+$ && $BASH_COMMAND = "( set -- "* ]];
     then _tpuctl_excused=;
     else exit "$_tpuctl_failed"; fi' ERR;
@@ -41,7 +41,7 @@ conda() {
         case $1 in
             -n | --name | -p | --prefix) name=${2##*/}; shift ;;
             --name=* | --prefix=*) name=${1##*[=/]} ;;
-            TAKE_VALUE) shift ;;
+            WITH_VALUE) shift ;;
             -*) ;;
             *) [ "$verb" != run ] || break; word=${1##*::};
                 case $verb:$word in
@@ -69,22 +69,22 @@ conda() {
         'env list') for word in base $(ls "$envs"); do echo "$word  $envs/$word"; done ;;
         info) echo "$_TPUCTL_CONDA" ;;
         list) pip list ;;
-        --version) echo "conda, as tpuctl stands in for it" ;;
-        PASSED_OVER) ;;
-        *) echo "tpuctl: the hosts have no conda, so conda $verb cannot work" >&2; exit 1 ;;
+        --version) echo "conda (emulated by tpuctl)" ;;
+        IGNORED_VERBS) ;;
+        **) echo "tpuctl: conda $verb is not supported: the TPU has no conda" >&2; exit 1 ;;
     esac;
 };
 export -f conda;
-""".replace("TAKE_VALUE", "|".join(conda.OPTIONS_WITH_VALUE)).replace(
-    "PASSED_OVER", "|".join(conda.IGNORED_COMMANDS)
+""".replace("WITH_VALUE", "|".join(conda.OPTIONS_WITH_VALUE)).replace(
+    "IGNORED_VERBS", "|".join(conda.IGNORED_COMMANDS)
 )
 # A setup runs again because something has changed, and must not skip its installs.
-_FORGET = 'rm -rf "$VIRTUAL_ENV/envs";'
+_REMOVE_ENVS = 'rm -rf "$VIRTUAL_ENV/envs";'
 
 
 def prelude(request: RunRequest, source: str, *, is_setup: bool) -> str:
     """Shell source to go before the job's. It is one line, to keep bash's line numbers true."""
-    parts = [_FORGET * is_setup, _CONDA] * request.conda
+    parts = [_REMOVE_ENVS * is_setup, _CONDA] * request.conda
     if request.skypilot or (request.conda and _AFTER_ACTIVATE.search(source)):
         # A script that looks at exit codes deals with failures itself.
         checks = re.search(r"\$\?|\bset \+e", _AFTER_ACTIVATE.sub("", source))

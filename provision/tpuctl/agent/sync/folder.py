@@ -1,4 +1,7 @@
-"""One saved folder: notices that it has changed, captures it at an instant, and uploads that."""
+"""One synced folder: detects changes, captures the files at an instant, and uploads the capture.
+
+Both a run's snapshots and the mirror of `~/work` are built on this.
+"""
 
 import math
 import stat
@@ -7,36 +10,36 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import Literal
 
-from tpuctl.agent.gcp.http import Unreachable
+from tpuctl.agent.gcp.storage import Bucket
 from tpuctl.agent.host.open_files import Writers
-from tpuctl.agent.sync.index import Index, Row, Seen
-from tpuctl.agent.sync.pins import Changed, Pins
-from tpuctl.agent.sync.tree import Found, Tree, stamp_of
+from tpuctl.agent.sync.index import Index, Row, ScanEntry
+from tpuctl.agent.sync.pins import FileChanged, Pins
+from tpuctl.agent.sync.tree import PathStat, Tree, stamp_of
 from tpuctl.agent.sync.uploader import Destination, Uploader
 from tpuctl.protocol.clock import Clock
 from tpuctl.protocol.snapshots.listings import DELETED, FILE, FOLDER, LINK, Item
 
 _CPU_SHARE = 0.012
-"""Of one core, for scans that find nothing."""
-# A text file that is open for this long is being kept up, and not just replaced.
+"""The share of one core that polling may use."""
+# A text file that is open for this long is a log, and is not just being replaced.
 _LOG_SECONDS = 10.0
 _MAX_LOGS = 5000
 
 
 @dataclass
 class Capture:
-    """How the folder differed from its stored self."""
+    """How the folder differed from its stored version."""
 
     wrote: bool = False
-    """More than logs."""
+    """A file other than a log was written."""
     deleted: bool = False
     newest: float = 0.0
     """When the latest of those writes was."""
-    spoiled: bool = False
-    """A file changed or failed on its way, so its earlier version stands among newer ones."""
-    held: dict[str, tuple[int, str]] = field(default_factory=dict)
+    inconsistent: bool = False
+    """A file changed or failed during the capture, so its old version is mixed with newer files."""
+    open_files: dict[str, tuple[int, str]] = field(default_factory=dict)
     """Files that were open, and stay at their last closed version."""
-    stumbled: set[str] = field(default_factory=set)
+    unstable: set[str] = field(default_factory=set)
     credentials: list[str] = field(default_factory=list)
     failed: dict[str, str] = field(default_factory=dict)
     """What cannot be stored, and why."""
@@ -47,219 +50,214 @@ class Folder:
         self,
         tree: Tree,
         pins: Pins,
-        uploader: Uploader,
+        bucket: Bucket,
         clock: Clock,
         *,
-        scan: Callable[[], Iterator[Found]] | None = None,
+        scan: Callable[[], Iterator[PathStat]] | None = None,
         describe: Callable[[Item], Item] = lambda item: item,
         reuse: bool = True,
     ) -> None:
         """`describe` completes a new item. With `reuse`, a renamed file keeps its object."""
         self.tree, self.index, self.capture = tree, Index(), Capture()
-        self._pins, self._uploader, self._clock = pins, uploader, clock
+        self.pins, self._uploader, self._clock = pins, Uploader(bucket, pins, clock), clock
         self._scan, self._describe, self._reuse = scan or tree.scan, describe, reuse
-        self._busy: dict[str, int] = {}
-        """The stamps of logs and open files, whose changes are no reason to hurry."""
-        self._stumbled = set[str]()
+        self._growing: dict[str, int] = {}
+        """The stamps of logs and open files, whose changes are not urgent."""
+        self._was_unstable = set[str]()
         self._open_since: dict[str, float] = {}
-        self._total = self._polled = 0
+        self._captured_sum = self._polled_sum = 0
         self._captured_at = self._poll_due = 0.0
-        self.news: Literal["", "logs", "files"] = ""
-        self.settled = True
+        self.changed: Literal["", "logs", "files"] = ""
+        self.stable = True
         """Whether the last two polls found the same."""
         self.new_bytes = 0
 
-    def begin(self, *, shipped: bool) -> None:
-        """With `shipped`, all that is here now and was not restored is not the job's to save."""
-        total, self._captured_at = self._see(), self._clock.time()
+    def set_baseline(self, *, shipped: bool) -> None:
+        """With `shipped`, files that are here now and were not restored will not be saved."""
+        total, self._captured_at = self._scan_into_index(), self._clock.time()
         if not shipped:
             # Setup may have changed what was restored.
             if next(self.index.rows(), None):
-                self.distrust()
+                self.mark_dirty()
             return
-        self._total = self._polled = total
-        for seen, old in self.index.changes():
+        self._captured_sum = self._polled_sum = total
+        for scanned, old in self.index.changes():
             if old is None or old.item.kind == DELETED:
-                self.index.put(Row(seen.item(), seen.stamp, seen.inode, False, True))
+                self.index.put(Row(scanned.item(), scanned.stamp, scanned.inode, False, True))
 
     def poll(self, writers: Callable[[], Writers], *, now: bool = False) -> None:
-        """Bring `news` up to date. A large folder is looked at less often."""
+        """Update `changed`. A large folder is scanned less often."""
         if not now and self._clock.time() < self._poll_due:
             return
         began, since = time.thread_time(), self._captured_at * 1e9
         total = busy = size = 0
         for path, status in self._scan():
-            total += (mark := _mark(path, stamp_of(status)))
-            if path in self._busy:
-                busy += mark - _mark(path, self._busy[path])
+            total += (mark := _entry_hash(path, stamp_of(status)))
+            if path in self._growing:
+                busy += mark - _entry_hash(path, self._growing[path])
             if status.st_mtime_ns > since and stat.S_ISREG(status.st_mode):
                 size += status.st_size
         self._poll_due = self._clock.time() + (time.thread_time() - began) / _CPU_SHARE
-        self.settled, self._polled = total - busy == self._polled, total - busy
+        self.stable, self._polled_sum = total - busy == self._polled_sum, total - busy
         # Closing a file changes nothing that a scan could see.
-        held = self.capture.held.values()
-        closed = set(held) - writers().keys() if held or not self.settled else None
-        self.news = "files" if closed or self._polled != self._total else "logs" if busy else ""
-        self.new_bytes = size if self.news else 0
+        open_files = self.capture.open_files.values()
+        closed = set(open_files) - writers().keys() if open_files or not self.stable else None
+        self.changed = (
+            "files" if closed or self._polled_sum != self._captured_sum else "logs" if busy else ""
+        )
+        self.new_bytes = size if self.changed else 0
 
     def take(self, writers: Callable[[], Writers], *, open_files_too: bool = False) -> None:
         """Capture the folder, in place of any capture that has not been committed."""
         self.capture, self._captured_at = Capture(), self._clock.time()
         self.index.unstage()
-        self._pins.clear()
-        self.distrust()
-        total = self._see()
-        self._fold_journals()
-        # After the scan: a file that is closed by now, and was not whole then, has changed since.
+        self.pins.clear()
+        self.mark_dirty()
+        total = self._scan_into_index()
+        self._merge_journals()
+        # Read after the scan: a file that was incomplete then, and is closed now, has a new stamp.
         open_now = writers()
-        for seen, old in self.index.changes():
+        for scanned, old in self.index.changes():
             try:
-                self._stage(seen, old, open_now, open_files_too)
-            except (Changed, FileNotFoundError, NotADirectoryError):
-                self._hold(seen, old)
-                self._stumble(seen.path)
+                self._stage(scanned, old, open_now, open_files_too)
+            except (FileChanged, FileNotFoundError, NotADirectoryError):
+                self._keep_last_closed(scanned, old)
+                self._mark_unstable(scanned.path)
             except OSError as error:
-                self._fail(seen.path, error)
+                self._fail(scanned.path, error)
         for old in self.index.missing():
-            if not self.tree.is_unseen(old.item.path):
+            if not self.tree.is_unscanned(old.item.path):
                 deleted = self._describe(Item(old.item.path, DELETED))
                 self.index.stage(Row(deleted, inherited=old.inherited))
                 self.capture.deleted |= old.item.kind != FOLDER and not old.item.log
-        held = self.capture.held
-        self._busy = {p: s for p, s in self._busy.items() if p in held or self.index.seen(p)}
-        self._open_since = {path: at for path, at in self._open_since.items() if path in held}
-        self.capture.failed |= {path: why for path, why in self.tree.unseen.items() if why}
-        self._total = self._polled = total
-        self.news, self.settled, self.new_bytes = "", True, 0
+        open_files = self.capture.open_files
+        self._growing = {
+            p: s for p, s in self._growing.items() if p in open_files or self.index.scanned(p)
+        }
+        self._open_since = {path: at for path, at in self._open_since.items() if path in open_files}
+        self.capture.failed |= {path: why for path, why in self.tree.unscanned.items() if why}
+        self._captured_sum = self._polled_sum = total
+        self.changed, self.stable, self.new_bytes = "", True, 0
 
     def upload(self, destination: Destination, pause: Callable[[], bool] = lambda: False) -> bool:
-        """Return whether all that was captured is now stored. It can be called again."""
-        outage = None
+        """Return whether the whole capture is now uploaded. Safe to call again."""
         for row, pin, outcome in self._uploader.run(self.index.to_upload(), destination, pause):
             if isinstance(outcome, Row):
                 self.index.note_upload(outcome)
-                self._pins.release(pin)
-            elif isinstance(outcome, Changed):
-                old = self.index.get(row.item.path) or Row(
-                    Item(row.item.path, DELETED), 0, 0, False
-                )
-                self.index.stage(old._replace(rewritten=True))
-                self.capture.spoiled = True
-            elif isinstance(outcome, Unreachable) and outcome.status != 400:
-                outage = outcome
+                self.pins.release(pin)
+            elif isinstance(outcome, FileChanged):
+                absent = Row(Item(row.item.path, DELETED), listed=False)
+                self.index.stage((self.index.get(row.item.path) or absent)._replace(rewritten=True))
+                self.capture.inconsistent = True
             elif outcome:
                 self._fail(row.item.path, outcome)
-        if outage:
-            raise outage
         return next(self.index.to_upload(), None) is None
 
-    @property
-    def masked(self) -> list[str]:
-        return list(self._pins.masked)
-
     def saves(self, path: str, stamp: int) -> bool:
-        """Whether its last capture found that file, and as something other than shipped."""
-        seen, row = self.index.seen(path), self.index.get(path)
+        """Whether the last capture includes this file, which unchanged shipped code is not."""
+        scanned, row = self.index.scanned(path), self.index.get(path)
         shipped = row and not row.item.attempt and row.stamp == stamp
-        return seen is not None and seen.kind == FILE and not shipped
+        return scanned is not None and scanned.kind == FILE and not shipped
 
-    def distrust(self) -> None:
+    def mark_dirty(self) -> None:
         """Have the next poll find the folder changed."""
-        self._total, self._poll_due = -1, 0.0
+        self._captured_sum, self._poll_due = -1, 0.0
 
     def commit(self) -> bool:
         """Return whether the stored folder has changed."""
-        self._uploader.forget()
-        self._pins.clear()
-        self._stumbled = self.capture.stumbled
-        if self.capture.spoiled:
-            self.distrust()
+        self._uploader.abort_paused()
+        self.pins.clear()
+        self._was_unstable = self.capture.unstable
+        if self.capture.inconsistent:
+            self.mark_dirty()
         return self.index.commit()
 
     def close(self) -> None:
-        self._uploader.forget()
-        self._pins.clear()
+        self._uploader.abort_paused()
+        self.pins.clear()
         self.index.close()
 
-    def _see(self) -> int:
+    def _scan_into_index(self) -> int:
         total = 0
 
-        def counted() -> Iterator[Found]:
+        def counted() -> Iterator[PathStat]:
             nonlocal total
             for path, status in self._scan():
-                total += _mark(path, stamp_of(status))
+                total += _entry_hash(path, stamp_of(status))
                 yield path, status
 
-        self.index.see(counted())
+        self.index.record_scan(counted())
         return total
 
-    def _stage(self, seen: Seen, old: Row | None, writers: Writers, open_files_too: bool) -> None:
-        item, path = seen.item(), seen.path
+    def _stage(
+        self, scanned: ScanEntry, old: Row | None, writers: Writers, open_files_too: bool
+    ) -> None:
+        item, path = scanned.item(), scanned.path
         known = old if old and old.item.kind == FILE else None
-        row = Row(item, seen.stamp, seen.inode)
+        row = Row(item, scanned.stamp, scanned.inode)
         row = row._replace(inherited=old.inherited, rewritten=old.rewritten) if old else row
         pin = ""
-        self._busy.pop(path, None)
-        if seen.kind == LINK:
+        self._growing.pop(path, None)
+        if scanned.kind == LINK:
             item = item._replace(source=self.tree.read_link(path))
-        elif seen.kind == FILE:
-            open_until = writers.get((seen.inode, path.rpartition("/")[2]), -math.inf)
-            is_open, now = seen.mtime_ns / 1e9 <= open_until, self._clock.time()
+        elif scanned.kind == FILE:
+            open_until = writers.get((scanned.inode, path.rpartition("/")[2]), -math.inf)
+            is_open, now = scanned.mtime_ns / 1e9 <= open_until, self._clock.time()
             replaces = known and known.item.size and not known.item.log
-            kept_up = not replaces or now >= self._open_since.get(path, now) + _LOG_SECONDS
-            traits = self._pins.examine(seen, known, held_open=is_open and kept_up)
+            long_lived = not replaces or now >= self._open_since.get(path, now) + _LOG_SECONDS
+            traits = self.pins.examine(scanned, known, held_open=is_open and long_lived)
             if traits.secret:
-                self._withhold(seen)
+                self._withhold(scanned)
                 return
             as_it_is = traits.log or (is_open and open_files_too and not replaces)
             if is_open and not (as_it_is or traits.database):
-                self._hold(seen, old)
+                self._keep_last_closed(scanned, old)
                 return
-            if traits.log and len(self._busy) < _MAX_LOGS:
-                self._busy[path] = seen.stamp
-            if known and known.inode == seen.inode and not traits.log:
+            if traits.log and len(self._growing) < _MAX_LOGS:
+                self._growing[path] = scanned.stamp
+            if known and known.inode == scanned.inode and not traits.log:
                 row = row._replace(rewritten=True)
-            source = self.index.source_of(seen.stamp, traits.tail) if self._reuse else ""
+            source = self.index.source_of(scanned.stamp, traits.tail) if self._reuse else ""
             item = item._replace(log=as_it_is, tail=traits.tail, source=source)
-            pin = "" if source else self._pins.take(row._replace(item=item), traits)
+            pin = "" if source else self.pins.take(row._replace(item=item), traits)
         self.index.stage(row._replace(item=self._describe(item)), pin)
-        if seen.kind != FOLDER and not item.log:
+        if scanned.kind != FOLDER and not item.log:
             self.capture.wrote = True
-            self.capture.newest = max(self.capture.newest, seen.mtime_ns / 1e9)
+            self.capture.newest = max(self.capture.newest, scanned.mtime_ns / 1e9)
 
-    def _hold(self, seen: Seen, old: Row | None) -> None:
-        self.capture.held[seen.path] = (seen.inode, seen.path.rpartition("/")[2])
-        self._busy[seen.path] = seen.stamp
-        self._open_since.setdefault(seen.path, self._clock.time())
+    def _keep_last_closed(self, scanned: ScanEntry, old: Row | None) -> None:
+        self.capture.open_files[scanned.path] = (scanned.inode, scanned.path.rpartition("/")[2])
+        self._growing[scanned.path] = scanned.stamp
+        self._open_since.setdefault(scanned.path, self._clock.time())
         if old is None or old.item.kind == DELETED:
-            self.index.unsee(seen.path)
+            self.index.drop_scanned(scanned.path)
 
-    def _withhold(self, seen: Seen) -> None:
-        self.capture.credentials.append(seen.path)
-        self.index.stage(Row(seen.item(), seen.stamp, seen.inode, listed=False))
+    def _withhold(self, scanned: ScanEntry) -> None:
+        self.capture.credentials.append(scanned.path)
+        self.index.stage(Row(scanned.item(), scanned.stamp, scanned.inode, listed=False))
 
-    def _stumble(self, path: str) -> None:
-        """The first time, the capture is tried again. A file that always does must not stop all."""
-        self.capture.stumbled.add(path)
-        self.capture.spoiled = self.capture.spoiled or path not in self._stumbled
+    def _mark_unstable(self, path: str) -> None:
+        """Retry the capture once. A file that keeps failing must not block every snapshot."""
+        self.capture.unstable.add(path)
+        self.capture.inconsistent = self.capture.inconsistent or path not in self._was_unstable
 
     def _fail(self, path: str, error: Exception) -> None:
         self.index.unstage(path)
-        self._stumble(path)
+        self._mark_unstable(path)
         self.capture.failed[path] = getattr(error, "strerror", None) or str(error)
 
-    def _fold_journals(self) -> None:
-        """SQLite's side files are part of its database, whose backup holds what is in them."""
+    def _merge_journals(self) -> None:
+        """Treat SQLite's journal files as part of their database, whose backup includes them."""
         for suffix in ("-wal", "-journal", "-shm"):
-            for journal in self.index.seen_ending(suffix):
-                database = self.index.seen(journal.path.removesuffix(suffix))
-                if database and self._pins.is_database(database.path):
-                    self.index.unsee(journal.path)
+            for journal in self.index.scanned_with_suffix(suffix):
+                database = self.index.scanned(journal.path.removesuffix(suffix))
+                if database and self.pins.is_database(database.path):
+                    self.index.drop_scanned(journal.path)
                     if suffix != "-shm":
                         stamp = hash((database.stamp, journal.stamp))
-                        self.index.resee(database._replace(stamp=stamp))
+                        self.index.put_scanned(database._replace(stamp=stamp))
 
 
-def _mark(path: str, stamp: int) -> int:
-    """Summed over a folder, it tells a change without a list of the files."""
+def _entry_hash(path: str, stamp: int) -> int:
+    """The sum over a folder reveals a change without keeping a list of its files."""
     return 0 if path.endswith("-shm") else hash((path, stamp))

@@ -1,4 +1,4 @@
-"""What one folder held at its last snapshot, at the scan since, and how the two differ.
+"""The index of one folder: its files as last stored, as last scanned, and as staged for upload.
 
 In SQLite, since 100,000 files in a dict would take most of the agent's memory.
 """
@@ -9,7 +9,7 @@ import stat
 from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
-from tpuctl.agent.sync.tree import Found, stamp_of
+from tpuctl.agent.sync.tree import PathStat, stamp_of
 from tpuctl.protocol.snapshots.listings import DELETED, FILE, FOLDER, LINK, Item
 
 _ITEM = "path, kind, size, mtime_ns, mode, source, attempt, rank, log, tail, alias"
@@ -18,7 +18,7 @@ _SCHEMA = f"""
 CREATE TABLE files ({_ROW}, PRIMARY KEY (path)) WITHOUT ROWID;
 CREATE INDEX by_stamp ON files (stamp) WHERE listed;
 CREATE TABLE pending ({_ROW}, pin, PRIMARY KEY (path)) WITHOUT ROWID;
-CREATE TABLE seen (path PRIMARY KEY, kind, size, mtime_ns, mode, stamp, inode) WITHOUT ROWID;
+CREATE TABLE scanned (path PRIMARY KEY, kind, size, mtime_ns, mode, stamp, inode) WITHOUT ROWID;
 CREATE TABLE uploaded (stamp INTEGER PRIMARY KEY, tail, source);
 """
 _KINDS = {stat.S_IFREG: FILE, stat.S_IFDIR: FOLDER, stat.S_IFLNK: LINK}
@@ -26,13 +26,13 @@ _BATCH = 500
 
 
 def open_database() -> sqlite3.Connection:
-    """In memory while it is small, so that a full disk seldom stops it; then in a nameless file."""
+    """A temporary database. It stays in memory while small, so a full disk seldom breaks it."""
     database = sqlite3.connect("", isolation_level=None, check_same_thread=False)
     database.executescript("PRAGMA journal_mode = OFF; PRAGMA cache_size = -2500; BEGIN;")
     return database
 
 
-class Seen(NamedTuple):
+class ScanEntry(NamedTuple):
     path: str
     kind: str
     size: int
@@ -42,7 +42,7 @@ class Seen(NamedTuple):
     inode: int
 
     @classmethod
-    def of(cls, path: str, status: os.stat_result) -> "Seen":
+    def of(cls, path: str, status: os.stat_result) -> "ScanEntry":
         kind, mode = _KINDS[stat.S_IFMT(status.st_mode)], stat.S_IMODE(status.st_mode)
         size, inode = status.st_size if kind == FILE else 0, status.st_ino % 2**63
         return cls(path, kind, size, status.st_mtime_ns, mode, stamp_of(status), inode)
@@ -56,67 +56,68 @@ class Row(NamedTuple):
     stamp: int = 0
     inode: int = 0
     listed: bool = True
-    """It is this host's to list: not shipped, not a credential, and not another host's."""
+    """It goes in this host's listing: it is not shipped code, a credential or another host's."""
     inherited: bool = False
     """The code or another listing has this path, so its deletion has to be listed."""
     rewritten: bool = False
-    """It has been changed in place, so a hard link would not keep it."""
+    """It has been modified in place before, so a hard link would not preserve it."""
+
+    @classmethod
+    def on_disk(cls, item: Item, status: os.stat_result) -> "Row":
+        return cls(item, stamp_of(status), status.st_ino % 2**63)
 
 
 class Index:
     def __init__(self) -> None:
         self.database = open_database()
-        for statement in _SCHEMA.split(";"):
-            self.database.execute(statement)
         self._run = self.database.execute
+        for statement in _SCHEMA.split(";"):
+            self._run(statement)
 
-    def see(self, found: Iterable[Found]) -> None:
-        self._run("DELETE FROM seen")
-        rows = (_stored(Seen.of(path, status)) for path, status in found)
-        self.database.executemany("INSERT OR IGNORE INTO seen VALUES (?,?,?,?,?,?,?)", rows)
+    def record_scan(self, found: Iterable[PathStat]) -> None:
+        self._run("DELETE FROM scanned")
+        rows = (_scan_columns(ScanEntry.of(path, status)) for path, status in found)
+        self.database.executemany("INSERT OR IGNORE INTO scanned VALUES (?,?,?,?,?,?,?)", rows)
 
-    def seen(self, path: str) -> Seen | None:
-        found = self._run("SELECT * FROM seen WHERE path = ?", (os.fsencode(path),)).fetchone()
-        return Seen(path, *found[1:]) if found else None
+    def scanned(self, path: str) -> ScanEntry | None:
+        found = self._run("SELECT * FROM scanned WHERE path = ?", (os.fsencode(path),)).fetchone()
+        return _scan_entry(found) if found else None
 
-    def seen_ending(self, suffix: str) -> list[Seen]:
-        query = "SELECT * FROM seen WHERE substr(path, ?) = ?"
-        found = self._run(query, (-len(suffix), suffix.encode()))
-        return [Seen(os.fsdecode(row[0]), *row[1:]) for row in found]
+    def scanned_with_suffix(self, suffix: str) -> list[ScanEntry]:
+        query = "SELECT * FROM scanned WHERE substr(path, ?) = ?"
+        return list(map(_scan_entry, self._run(query, (-len(suffix), suffix.encode()))))
 
-    def resee(self, seen: Seen) -> None:
-        self._run("REPLACE INTO seen VALUES (?,?,?,?,?,?,?)", _stored(seen))
+    def put_scanned(self, scanned: ScanEntry) -> None:
+        self._run("REPLACE INTO scanned VALUES (?,?,?,?,?,?,?)", _scan_columns(scanned))
 
-    def unsee(self, path: str) -> None:
-        self._run("DELETE FROM seen WHERE path = ?", (os.fsencode(path),))
+    def drop_scanned(self, path: str) -> None:
+        self._run("DELETE FROM scanned WHERE path = ?", (os.fsencode(path),))
 
-    def changes(self) -> Iterator[tuple[Seen, Row | None]]:
+    def changes(self) -> Iterator[tuple[ScanEntry, Row | None]]:
         """What is new or different, with the row that it replaces."""
-        query = """SELECT s.*, f.* FROM seen s LEFT JOIN files f USING (path)
+        query = """SELECT s.*, f.* FROM scanned s LEFT JOIN files f USING (path)
             WHERE (f.stamp IS NOT s.stamp OR (f.listed AND f.mtime_ns != s.mtime_ns
                 AND f.kind = 'folder')) AND s.path > ? ORDER BY s.path LIMIT ?"""
         for found in self._batches(query):
-            old = _row(found[7:]) if found[8] is not None else None
-            yield Seen(os.fsdecode(found[0]), *found[1:7]), old
+            yield _scan_entry(found), _row(found[7:]) if found[8] is not None else None
 
     def missing(self) -> Iterator[Row]:
         query = f"""SELECT * FROM files WHERE kind != '{DELETED}'
-            AND path NOT IN (SELECT path FROM seen) AND path > ? ORDER BY path LIMIT ?"""
+            AND path NOT IN (SELECT path FROM scanned) AND path > ? ORDER BY path LIMIT ?"""
         return map(_row, self._batches(query))
 
-    def own_under(self, folder: str, limit: int) -> Iterator[Seen]:
-        """What is on the disk now, without what was shipped or came from other hosts."""
-        query = """SELECT s.* FROM seen s LEFT JOIN files f USING (path)
+    def own_under(self, folder: str, limit: int) -> Iterator[ScanEntry]:
+        """The scanned entries in a folder, except shipped code and other hosts' files."""
+        query = """SELECT s.* FROM scanned s LEFT JOIN files f USING (path)
             WHERE s.path > ? AND s.path < ? AND (f.listed OR f.stamp IS NOT s.stamp) LIMIT ?"""
-        found = self._run(query, (*_beneath(folder), limit))
-        return (Seen(os.fsdecode(row[0]), *row[1:]) for row in found)
+        return map(_scan_entry, self._run(query, (*_path_range(folder), limit)))
 
     def get(self, path: str) -> Row | None:
         found = self._run("SELECT * FROM files WHERE path = ?", (os.fsencode(path),)).fetchone()
         return _row(found) if found else None
 
     def put(self, row: Row) -> None:
-        self._run(f"REPLACE INTO files VALUES ({'?,' * 15}?)", _flat(row))
+        self._run(f"REPLACE INTO files VALUES ({'?,' * 15}?)", _row_columns(row))
 
     def rows(self) -> Iterator[Row]:
         return map(_row, self._batches("SELECT * FROM files WHERE path > ? ORDER BY path LIMIT ?"))
@@ -128,8 +129,8 @@ class Index:
         return count, int(size)
 
     def stage(self, row: Row, pin: str = "") -> None:
-        """With a pin, it still has to be uploaded."""
-        self._run(f"REPLACE INTO pending VALUES ({'?,' * 16}?)", (*_flat(row), pin))
+        """A row with a pin still has to be uploaded."""
+        self._run(f"REPLACE INTO pending VALUES ({'?,' * 16}?)", (*_row_columns(row), pin))
 
     def unstage(self, path: str | None = None) -> None:
         if path is None:
@@ -141,7 +142,7 @@ class Index:
         """Leave a new folder, and the folders in it, out of the capture."""
         query = f"""DELETE FROM pending WHERE kind = '{FOLDER}' AND NOT inherited
             AND (path = ? OR (path > ? AND path < ?))"""
-        self._run(query, (os.fsencode(top), *_beneath(top)))
+        self._run(query, (os.fsencode(top), *_path_range(top)))
 
     def staged(self) -> Iterator[Row]:
         query = "SELECT * FROM pending WHERE path > ? ORDER BY path LIMIT ?"
@@ -160,7 +161,7 @@ class Index:
         self.stage(row)
 
     def source_of(self, stamp: int, tail: int) -> str:
-        """The object that holds this very file already, perhaps under an earlier name."""
+        """The object that already stores this file, possibly under an earlier name, or ""."""
         query = """SELECT source FROM uploaded WHERE stamp = ?1 AND tail = ?2 UNION ALL
             SELECT source FROM files INDEXED BY by_stamp
             WHERE listed AND stamp = ?1 AND tail = ?2 AND kind = 'file'"""
@@ -187,17 +188,21 @@ class Index:
             after = batch[-1][0]
 
 
-def _beneath(folder: str) -> tuple[bytes, bytes]:
-    """The range of paths in it: "0" follows "/"."""
+def _path_range(folder: str) -> tuple[bytes, bytes]:
+    """The range of paths inside a folder: "0" follows "/"."""
     return os.fsencode(f"{folder}/"), os.fsencode(f"{folder}0")
 
 
-def _stored(seen: Seen) -> tuple[Any, ...]:
+def _scan_columns(scanned: ScanEntry) -> tuple[Any, ...]:
     # As bytes, since a name need not be UTF-8.
-    return (os.fsencode(seen.path), *seen[1:])
+    return (os.fsencode(scanned.path), *scanned[1:])
 
 
-def _flat(row: Row) -> tuple[Any, ...]:
+def _scan_entry(found: Any) -> ScanEntry:
+    return ScanEntry(os.fsdecode(found[0]), *found[1:7])
+
+
+def _row_columns(row: Row) -> tuple[Any, ...]:
     item, encode = row.item, os.fsencode
     return (
         *(encode(item.path), *item[1:5], encode(item.source), *item[6:10], encode(item.alias)),

@@ -1,4 +1,4 @@
-"""A user's folder on the disk: scanning it, opening its files, and putting files into it.
+"""Scans, reads and writes a user's directory tree without following unexpected symlinks.
 
 The agent is root, and a user can swap any part of a path for a link at any moment. So every part is
 opened from its parent's descriptor, which also sets no limit on depth.
@@ -14,7 +14,7 @@ from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import BinaryIO
 
-Found = tuple[str, os.stat_result]
+PathStat = tuple[str, os.stat_result]
 
 _FOLDER = os.O_RDONLY | os.O_DIRECTORY
 # Not blocking, in case a file has just become a pipe.
@@ -25,10 +25,20 @@ _CACHES = frozenset(
 # People run `python -m venv .` in their project, so only the environment's own parts are left out.
 _VENV = frozenset(("pyvenv.cfg", "bin", "etc", "include", "lib", "lib64", "man", "share"))
 _PARTIAL = ".tpuctl-partial-"
+_NOT_HOME = ("work", "miniconda3", "miniforge3", "anaconda3", "snap")
+
+
+def is_cache(path: str) -> bool:
+    return path.endswith((".egg-info", "/.cache")) or path == ".cache"
+
+
+def is_excluded_from_home(path: str) -> bool:
+    """Dotfiles, caches, environments, and `~/work`, which is saved separately."""
+    return path.startswith(".") or path in _NOT_HOME or is_cache(path)
 
 
 def stamp_of(status: os.stat_result) -> int:
-    """Changes when the file does. Not by its ctime, which pinning it changes."""
+    """A hash that changes when the file does. It leaves out ctime, which a hard link changes."""
     if stat.S_ISDIR(status.st_mode):
         return status.st_mode
     return hash((status.st_size, status.st_mtime_ns, status.st_ino, status.st_mode))
@@ -43,24 +53,24 @@ class Tree:
         skip: Callable[[str, bool], bool] | None = None,
         follow: Callable[[str], bool] | None = None,
     ) -> None:
-        """What is made here belongs to the owner of `home`.
+        """New files belong to the owner of `home`.
 
-        `skip` is given a path, and whether it is a folder. `follow` says which links to take for
-        what they lead to; without it none is ever followed, not even the root.
+        `skip` takes a path and whether it is a folder. `follow` says which symlinks to treat as
+        their targets; without it none is followed, not even the root.
         """
         self.root, self._home, self._skip, self._follow = root, home, skip, follow
-        self._links = 0 if follow else os.O_NOFOLLOW
-        self.unseen: dict[str, str] = {}
-        """What the last scan did not look into, with the error unless it is a mount."""
+        self._nofollow = 0 if follow else os.O_NOFOLLOW
+        self.unscanned: dict[str, str] = {}
+        """The paths that the last scan could not enter, with the error, or "" for a mount."""
 
     def without_links(self) -> "Tree":
         return Tree(self.root, self._home)
 
-    def scan(self, top: str = "") -> Iterator[Found]:
-        """Every file, folder and link beneath `top`, folders before what they hold."""
-        self.unseen = {}
+    def scan(self, top: str = "") -> Iterator[PathStat]:
+        """Every file, folder and link beneath `top`, parents first."""
+        self.unscanned = {}
         try:
-            root = self._descend(top.split("/") if top else ())
+            root = self._open_folder(top.split("/") if top else ())
         except (FileNotFoundError, NotADirectoryError):
             return
         status = os.fstat(root)
@@ -72,7 +82,7 @@ class Tree:
                     if not stat.S_ISDIR(found.st_mode):
                         yield path, found
                     elif found.st_dev != status.st_dev:
-                        self.unseen[path] = ""
+                        self.unscanned[path] = ""
                     elif all(found.st_ino != inode for _, inode, _ in stack) and (
                         inner := self._enter(parent, name, path)
                     ):
@@ -85,15 +95,15 @@ class Tree:
             for folder, _, _ in stack:
                 os.close(folder)
 
-    def is_unseen(self, path: str) -> bool:
-        """Whether the last scan would have missed it, so that it is not known to be gone."""
-        return any(f"{path}/".startswith(f"{top}/") or not top for top in self.unseen)
+    def is_unscanned(self, path: str) -> bool:
+        """Whether the last scan could not reach the path, which so may still exist."""
+        return any(f"{path}/".startswith(f"{top}/") or not top for top in self.unscanned)
 
     def _enter(self, parent: int, name: str, path: str) -> int | None:
         try:
-            folder = os.open(name, _FOLDER | self._links, dir_fd=parent)
+            folder = os.open(name, _FOLDER | self._nofollow, dir_fd=parent)
         except OSError as error:
-            self._missed(path, error)
+            self._record_error(path, error)
             return None
         if any(os.access(mark, os.F_OK, dir_fd=folder) for mark in ("conda-meta", "CACHEDIR.TAG")):
             os.close(folder)
@@ -117,24 +127,26 @@ class Tree:
                         if follow and stat.S_ISLNK(found.st_mode) and follow(path):
                             found = entry.stat()
                     except OSError as error:
-                        self._missed(path, error)
+                        self._record_error(path, error)
                         continue
                     if stat.S_IFMT(found.st_mode) in (stat.S_IFREG, stat.S_IFDIR, stat.S_IFLNK):
                         yield name, path, found
         except OSError as error:
-            self._missed(prefix[:-1], error)
+            self._record_error(prefix[:-1], error)
 
-    def _missed(self, path: str, error: OSError) -> None:
+    def _record_error(self, path: str, error: OSError) -> None:
         if not isinstance(error, FileNotFoundError):
             # Only a FUSE mount refuses root.
             mount = error.errno == errno.ENOTCONN or (
                 error.errno == errno.EACCES and os.geteuid() == 0
             )
-            self.unseen[path] = "" if mount else error.strerror or "error"
+            self.unscanned[path] = "" if mount else error.strerror or "error"
 
     def open(self, path: str) -> BinaryIO:
         with self._parent(path) as (folder, name):
-            file = os.fdopen(os.open(name, _FILE | self._links, dir_fd=folder), "rb", buffering=0)
+            file = os.fdopen(
+                os.open(name, _FILE | self._nofollow, dir_fd=folder), "rb", buffering=0
+            )
         if not stat.S_ISREG(os.fstat(file.fileno()).st_mode):
             file.close()
             raise FileNotFoundError(path)
@@ -155,7 +167,7 @@ class Tree:
 
     def hard_link(self, path: str, to: Path) -> None:
         with self._parent(path) as (folder, name):
-            os.link(name, to, src_dir_fd=folder, follow_symlinks=not self._links)
+            os.link(name, to, src_dir_fd=folder, follow_symlinks=not self._nofollow)
 
     def put_file(
         self,
@@ -166,7 +178,7 @@ class Tree:
         *,
         replace: bool = True,
     ) -> os.stat_result:
-        """It appears whole or not at all. Unless `replace`, may raise FileExistsError."""
+        """Write a file atomically. Without `replace`, an existing one raises FileExistsError."""
         partial = _PARTIAL + secrets.token_hex(8)
         with self._parent(path, make=True) as (folder, name):
             flags = os.O_RDWR | os.O_CREAT | os.O_EXCL
@@ -174,7 +186,7 @@ class Tree:
                 with os.fdopen(os.open(partial, flags, 0o600, dir_fd=folder), "w+b") as file:
                     fill(file)
                     file.flush()
-                    self._dress(file.fileno(), mode, mtime_ns)
+                    self._set_attributes(file.fileno(), mode, mtime_ns)
                     status = os.fstat(file.fileno())
                 move = os.rename if replace else os.link
                 move(partial, name, src_dir_fd=folder, dst_dir_fd=folder)
@@ -192,21 +204,21 @@ class Tree:
             return os.stat(name, dir_fd=folder, follow_symlinks=False)
 
     def put_folder(self, path: str, mode: int = 0, mtime_ns: int = 0) -> os.stat_result:
-        folder = self._descend(path.split("/") if path else (), make=True)
+        folder = self._open_folder(path.split("/") if path else (), make=True)
         try:
             if mode:
-                self._dress(folder, mode, mtime_ns)
+                self._set_attributes(folder, mode, mtime_ns)
             return os.fstat(folder)
         finally:
             os.close(folder)
 
-    def remove(self, path: str, *, whole: bool = False) -> None:
-        """If it is there. A folder must be empty, unless it is to go `whole`."""
+    def remove(self, path: str, *, recursive: bool = False) -> None:
+        """Ignores errors. A folder must be empty unless `recursive` is set."""
         with contextlib.suppress(OSError), self._parent(path) as (folder, name):
             status = os.stat(name, dir_fd=folder, follow_symlinks=False)
             if not stat.S_ISDIR(status.st_mode):
                 os.unlink(name, dir_fd=folder)
-            elif whole and status.st_dev == os.fstat(folder).st_dev:
+            elif recursive and status.st_dev == os.fstat(folder).st_dev:
                 shutil.rmtree(self.root / path)
             else:
                 os.rmdir(name, dir_fd=folder)
@@ -214,18 +226,18 @@ class Tree:
     @contextlib.contextmanager
     def _parent(self, path: str, *, make: bool = False) -> Iterator[tuple[int, str]]:
         *parents, name = path.split("/")
-        folder = self._descend(parents, make=make)
+        folder = self._open_folder(parents, make=make)
         try:
             yield folder, name
         finally:
             os.close(folder)
 
-    def _descend(self, parts: Sequence[str], *, make: bool = False) -> int:
+    def _open_folder(self, parts: Sequence[str], *, make: bool = False) -> int:
         folder = os.open(self.root.parent, _FOLDER)
         for part in (self.root.name or ".", *parts):
             try:
-                made = make and _made(part, folder)
-                inner = os.open(part, _FOLDER | self._links, dir_fd=folder)
+                made = make and _mkdir_if_missing(part, folder)
+                inner = os.open(part, _FOLDER | self._nofollow, dir_fd=folder)
             finally:
                 os.close(folder)
             folder = inner
@@ -233,7 +245,7 @@ class Tree:
                 os.fchown(folder, *self._owner())
         return folder
 
-    def _dress(self, descriptor: int, mode: int, mtime_ns: int) -> None:
+    def _set_attributes(self, descriptor: int, mode: int, mtime_ns: int) -> None:
         if os.geteuid() == 0:
             os.fchown(descriptor, *self._owner())
         os.fchmod(descriptor, mode & 0o777)
@@ -241,12 +253,12 @@ class Tree:
             os.utime(descriptor, ns=(mtime_ns, mtime_ns))
 
     def _owner(self) -> tuple[int, int]:
-        # From the home, since an OS Login name is in no file that could be looked up.
+        # Taken from the home directory, since OS Login users are not in /etc/passwd.
         status = self._home.stat()
         return status.st_uid, status.st_gid
 
 
-def _made(name: str, folder: int) -> bool:
+def _mkdir_if_missing(name: str, folder: int) -> bool:
     try:
         os.mkdir(name, 0o755, dir_fd=folder)
     except FileExistsError:

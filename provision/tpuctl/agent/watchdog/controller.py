@@ -1,6 +1,6 @@
 """Worker 0 replaces a controller VM that was deleted, since nothing else would replace the slice.
 
-It keeps to the reconciler's rules: only a 404 means gone, and a resource is recorded before its
+It follows the reconciler's rules: only a 404 means gone, and a resource is recorded before its
 create is sent. The new controller then finds itself in the record, and carries on from there.
 """
 
@@ -23,8 +23,8 @@ from tpuctl.protocol.limits import (
 from tpuctl.protocol.notify import Notifier
 
 RETRY_SECONDS = 300.0
-"""Between two creates. By then the first has landed, or is lost."""
-_LOOK_SECONDS, _HURRIED_LOOK_SECONDS = 30.0, 3.0
+"""The time between two creates. By then the first has either succeeded or been lost."""
+_CHECK_SECONDS, _PREEMPTED_CHECK_SECONDS = 30.0, 3.0
 _CREATE = "compute.instances.create"
 
 log = logging.getLogger(__name__)
@@ -33,59 +33,63 @@ log = logging.getLogger(__name__)
 class ControllerWatch:
     def __init__(self, store: Store, machines: Machines, notifier: Notifier, clock: Clock) -> None:
         self._store, self._machines, self._notifier, self._clock = store, machines, notifier, clock
-        self._looked_at = clock.time()
+        self._checked_at = clock.time()
 
     def step(self, record: ClusterRecord, run: int | None, *, preempted: bool) -> None:
         """`run` is the one in progress. With none, and no preemption, no controller is needed."""
-        pause = _HURRIED_LOOK_SECONDS if preempted else _LOOK_SECONDS
-        if not (run or preempted) or self._clock.time() < self._looked_at + pause:
+        pause = _PREEMPTED_CHECK_SECONDS if preempted else _CHECK_SECONDS
+        if not (run or preempted) or self._clock.time() < self._checked_at + pause:
             return
-        self._looked_at = self._clock.time()
+        self._checked_at = self._clock.time()
         if record.spec("vm") is None:
-            problem = "its slice is being preempted, and it has no controller" * preempted
+            problem = (
+                "the TPU is being preempted, and there is no controller VM" if preempted else ""
+            )
         else:
-            problem = self._tend(record, preempted=preempted)
+            problem = self._repair(record, preempted=preempted)
         if problem and run and (failure := self._notifier.no_controller(record, run, problem)):
             log.warning(failure)
 
-    def _tend(self, record: ClusterRecord, *, preempted: bool) -> str:
+    def _repair(self, record: ClusterRecord, *, preempted: bool) -> str:
         """Return why the cluster is left without a controller, if it is."""
         vm, status, now = record.resource("vm"), record.status("vm"), self._clock.time()
         tries = [failure.at for failure in status.failures]
         tries += [vm.sent_at] if vm and not vm.reported else []
         if not status.established or any(now < at + RETRY_SECONDS for at in tries):
             return ""
-        heard = (
-            max((host.at for host in read_hosts(self._store, vm.name)), default=0.0) if vm else 0
-        )
-        if now < heard + HEARTBEAT_TIMEOUT_SECONDS and not preempted:
+        hosts = read_hosts(self._store, vm.name) if vm else ()
+        last_heartbeat = max((host.at for host in hosts), default=0.0)
+        if now < last_heartbeat + HEARTBEAT_TIMEOUT_SECONDS and not preempted:
             return ""
         try:
             state = self._machines.instance_state(vm.zone, vm.name) if vm else None
             # Before any change: a stopped VM can be started again, but not a deleted one.
             if state in (None, "TERMINATED") and self._machines.permitted(_CREATE) == []:
-                return "its controller VM is gone or stopped, and the hosts may not make VMs"
+                return (
+                    "the controller VM was deleted or stopped, and the TPU's service account "
+                    f"cannot replace it (missing permission {_CREATE})"
+                )
             if vm and state == "TERMINATED":
                 self._machines.delete_other(vm.provisioner, vm.zone, vm.name)
             elif state is None:
-                self._replace(record, vm, min(now, heard + HEARTBEAT_SECONDS))
+                self._replace(record, vm, min(now, last_heartbeat + HEARTBEAT_SECONDS))
         except Unreachable as error:
             log.warning("could not replace the controller: %s", error)
-            return f"its controller VM is silent, and could not be replaced ({error})"
+            return f"the controller VM is not responding, and could not be replaced ({error})"
         return ""
 
     def _replace(self, record: ClusterRecord, old: ResourceRecord | None, ended_at: float) -> None:
         request = read_record(self._store, ControllerRequest, paths.controller_request(record.id))
         if request is None or (spec := record.spec("vm")) is None:
-            raise Unreachable("the last one left no create request")
+            raise Unreachable("its create request is missing from the bucket")
         now, name, rate = self._clock.time(), record.next_name("vm"), spec.rate(request.zone)
         new = ResourceRecord("vm", name, request.zone, spec.machine, rate.hourly, now, now)
         new = replace(new, price_note=rate.note, provisioner="instance")
-        # The agent's client repeats a call that got no answer, so two creates may be out.
+        # The agent's client repeats a call that got no response, so two creates may be pending.
         new = replace(new, straggler_until=now + UNANSWERED_CREATE_SECONDS)
 
         def swap(stored: ClusterRecord) -> ClusterRecord:
-            # Any change since the look may be a `down`, or another's replacement.
+            # Any change since the check may be a `down`, or someone else's replacement.
             if stored != record:
                 return stored
             charges = stored.charges

@@ -1,25 +1,28 @@
-"""Deletes this machine, and with an ended cluster the other too, when nobody else does."""
+"""Deletes this machine, and the others of an ended cluster, if nothing else does so first."""
 
 import contextlib
 import logging
 
 from tpuctl.agent.gcp.http import Unreachable
-from tpuctl.agent.gcp.machines import GuestAttributes, Machines
+from tpuctl.agent.gcp.machines import Machines
 from tpuctl.agent.gcp.metadata import Identity
-from tpuctl.agent.watchdog.policy import Knowledge, Load, ShutdownDecision, ShutdownPolicy
+from tpuctl.agent.watchdog.policy import (
+    ClusterView,
+    HostState,
+    ShutdownDecision,
+    ShutdownPolicy,
+    deletion_delay,
+)
 from tpuctl.protocol import saving
 from tpuctl.protocol.bucket.codec import BadRecord
 from tpuctl.protocol.bucket.store import Store
 from tpuctl.protocol.clock import Clock
 from tpuctl.protocol.cluster import ClusterRecord
 from tpuctl.protocol.hosts import HostRecord, read_hosts
-from tpuctl.protocol.limits import SAVE_GRACE_SECONDS
 from tpuctl.protocol.notify import Notifier
 
 _RETRY_SECONDS = 30.0
 _SAVING_POLL_SECONDS = 3.0
-_DISOWNED_SECONDS = 60.0
-_STUCK_CONTROLLER_SECONDS = 1800.0
 
 log = logging.getLogger(__name__)
 
@@ -29,44 +32,43 @@ class Watchdog:
         self, me: Identity, store: Store, machines: Machines, notifier: Notifier, clock: Clock
     ) -> None:
         self._me, self._machines, self._notifier, self._clock = me, machines, notifier, clock
-        attributes = GuestAttributes(machines.api, machines.endpoints, me.config.project)
-        self._store, self._policy = store, ShutdownPolicy(me, store, attributes, clock)
+        self._store, self._policy = store, ShutdownPolicy(me, store, machines, clock)
         self._others: list[HostRecord] = []
         """The other hosts that would be deleted with this one, as last seen."""
         self._since = self._delete_due = self._probe_due = 0.0
         self.booted_at = self._policy.booted_at
         self.may_delete: bool | None = None
         self.reason = ""
-        """Why this machine is about to go, if it is."""
+        """Why this machine is about to be deleted, or ""."""
 
-    def step(self, known: Knowledge, load: Load, *, controller_alive: bool) -> None:
+    def step(self, view: ClusterView, state: HostState, *, controller_alive: bool) -> None:
         now = self._clock.time()
-        # Not before the bucket's grant works: a role given just before it may be as slow.
-        asks = self._me.worker == 0 and known.record and not self.may_delete
+        # Not until the bucket is readable: a role granted just before that one may be as slow.
+        asks = self._me.worker == 0 and view.record and not self.may_delete
         if asks and now >= self._probe_due:
             self.may_delete, self._probe_due = self._machines.may_delete(), now + _RETRY_SECONDS
-        decision = self._policy.review(known, load)
+        decision = self._policy.review(view, state)
         self._since = self._since if self.reason else now
         self.reason = (decision.reason or "its cluster ended") if decision else ""
         if decision and now >= self._delete_due:
-            stopping = SAVE_GRACE_SECONDS if load.in_attempt else 0.0
-            if now < self._since + max(stopping, self._deference(decision, controller_alive)):
+            delay = deletion_delay(self._me, decision, state, controller_alive=controller_alive)
+            if now < self._since + delay:
                 return
-            if now < self._uploads_end(decision, known.record, load):
+            if now < self._wait_for_uploads_until(decision, view.record, state):
                 # A listing grows with the slice, so only worker 0 looks often.
                 pause = _RETRY_SECONDS if self._me.worker else _SAVING_POLL_SECONDS
                 self._delete_due = now + pause
                 return
             self._delete_due = now + _RETRY_SECONDS
-            self._carry_out(decision)
+            self._delete(decision)
 
-    def _uploads_end(
-        self, decision: ShutdownDecision, record: ClusterRecord | None, load: Load
+    def _wait_for_uploads_until(
+        self, decision: ShutdownDecision, record: ClusterRecord | None, state: HostState
     ) -> float:
         """Until when the machines that would be deleted are kept, for what they have not saved."""
         resources = decision.cluster.resources if decision.cluster else ()
         config = self._me.config
-        # A hard stop does not wait for a bucket that has never said that there is a reason to.
+        # If the bucket cannot be read, use the last heartbeats seen. A hard limit must not wait.
         with contextlib.suppress(Unreachable, BadRecord):
             self._others = [
                 host
@@ -76,22 +78,12 @@ class Watchdog:
             ]
         since, now = self._since, self._clock.time()
         uploads = [host.uploads for host in saving.undrained(self._others, since=since, now=now)]
-        uploads += [load.uploads] if load.saving else []
+        uploads += [state.uploads] if state.saving else []
         if not uploads or record is None or record.id != config.cluster_id:
             return 0.0
-        return saving.wait_until(record, uploads, load.request, since=since, now=now)
+        return saving.wait_until(record, uploads, state.request, since=since, now=now)
 
-    def _deference(self, decision: ShutdownDecision, controller_alive: bool) -> float:
-        """How long others, who can confirm a deletion and record it, get to act first."""
-        turn = 30.0 + self._me.worker if self._me.worker else 0.0
-        if decision.cluster is None:
-            return _DISOWNED_SECONDS + turn
-        if self._me.config.role == "vm":
-            on_record = controller_alive and decision.cluster.tombstone is not None
-            return _STUCK_CONTROLLER_SECONDS if on_record else SAVE_GRACE_SECONDS + 30
-        return (20.0 if decision.cluster.resource("vm") else 5.0) + turn
-
-    def _carry_out(self, decision: ShutdownDecision) -> None:
+    def _delete(self, decision: ShutdownDecision) -> None:
         log.warning("deleting %s: %s", self._me.config.resource, decision.reason)
         cluster, on_tpu = decision.cluster, self._me.config.role == "tpu"
         if cluster:

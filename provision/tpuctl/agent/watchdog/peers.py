@@ -1,4 +1,4 @@
-"""Notices a run that can never end: one of its hosts is dead, and no controller replaces it."""
+"""Detects a run that can never finish: one of its hosts is dead, and no controller replaces it."""
 
 from tpuctl.agent.gcp.http import Unreachable
 from tpuctl.agent.gcp.metadata import Identity
@@ -12,40 +12,40 @@ from tpuctl.protocol.limits import Deadline
 from tpuctl.protocol.runs.store import RunStore
 
 # Longer than a controller, or an attached command, would wait before replacing the slice.
-PATIENCE_SECONDS = 35 * 60.0
+_DEAD_SECONDS = 35 * 60.0
 
 
 class PeerWatch:
     def __init__(self, me: Identity, store: Store) -> None:
         self._me, self._store = me, store
         self._due = 0.0
-        self._beats = HeartbeatMonitor()
+        self._heartbeats = HeartbeatMonitor()
         self._found: Deadline | None = None
 
-    def hopeless(self, record: ClusterRecord, now: float) -> Deadline | None:
+    def stuck_deadline(self, record: ClusterRecord, now: float) -> Deadline | None:
         if now >= self._due and self._me.config.hosts > 1:
-            # A listing grows with the slice, so only two hosts look often.
+            # A listing grows with the slice, so only two hosts check often.
             self._due = now + (60.0 if self._me.worker < 2 else 600.0)
             try:
-                self._found = self._look(record, now)
+                self._found = self._check(record, now)
             except (Unreachable, BadRecord):
-                self._beats.forget()
+                self._heartbeats.forget()
                 self._found = None
         return self._found
 
-    def _look(self, record: ClusterRecord, now: float) -> Deadline | None:
+    def _check(self, record: ClusterRecord, now: float) -> Deadline | None:
         config = self._me.config
         hosts = read_hosts(self._store, config.resource)
-        silences = self._beats.silences(config.resource, config.hosts, hosts, now)
-        dead = [worker for worker, seconds in silences.items() if seconds >= PATIENCE_SECONDS]
-        book = RunStore(self._store)
-        waiting = book.unfinished(record.first_run) if dead else []
-        last = book.request(waiting[-1].number) if waiting else None
+        silences = self._heartbeats.silences(config.resource, config.hosts, hosts, now)
+        dead = [worker for worker, seconds in silences.items() if seconds >= _DEAD_SECONDS]
+        runs = RunStore(self._store)
+        waiting = runs.unfinished(record.first_run) if dead else []
+        last = runs.request(waiting[-1].number) if waiting else None
         # Someone who turned the limits off has asked for the hardware to stay.
         if last is None or not (record.limits.idle or last.down):
             return None
         reason = (
-            f"{workers(dead)} had been silent for {duration(PATIENCE_SECONDS)}, "
-            "and no controller replaced the slice"
+            f"{workers(dead)} sent no heartbeat for {duration(_DEAD_SECONDS)}, "
+            "and no controller replaced the TPU"
         )
         return Deadline("stuck", now, reason)

@@ -1,4 +1,4 @@
-"""Gives a JAX or torch_xla that came without libtpu the one that it needs to drive the TPU."""
+"""Installs the matching libtpu if a job installed JAX or torch_xla without one."""
 
 import shlex
 from collections.abc import Mapping
@@ -15,7 +15,7 @@ def missing(venv: Path, framework: str, environment: Mapping[str, str]) -> str:
     mark = venv / "tpuctl-libtpu"
     if extra is None or "TPUCTL_ON_TPU" not in environment:
         return ""
-    # The job's own libtpu stands. Ours is replaced when the framework's version changes.
+    # The job's own libtpu is kept. Ours is replaced when the framework's version changes.
     outdated = mark.exists() and mark.read_text().strip() != extra.requirement
     if packages.has_libtpu(versions) and not outdated:
         return ""

@@ -1,4 +1,4 @@
-"""The wheels and the Python that the laptop staged, for a host that reaches only Google's APIs."""
+"""Downloads the wheels and the Python that the CLI staged, for hosts with no internet access."""
 
 import shutil
 from pathlib import Path
@@ -10,7 +10,7 @@ from tpuctl.protocol.runs.records import RunRequest
 
 
 def wheels(machine: Machine) -> Path:
-    """Holds just this run's."""
+    """The folder with this run's wheels, and no others."""
     return _folder(machine) / "wheels"
 
 

@@ -1,4 +1,4 @@
-"""Virtual environments, made by uv, on images that may lack even pip."""
+"""Installs uv and creates virtual environments, on images that may not even have pip."""
 
 import platform
 import re
@@ -16,7 +16,7 @@ TOOLS = "opt/tpuctl/bin"
 _UV_WHEEL = rf"uv-{re.escape(UV_VERSION)}-py3-none-manylinux[\w.]*_{platform.machine()}[\w.]*\.whl"
 
 # A first boot runs apt by itself, so its lock is often taken. `update` also fails when any one
-# of an old image's sources has lapsed, which need not stop the install.
+# of an old image's sources has expired, which need not stop the install.
 _DOWNLOAD_UV = f"""
 export DEBIAN_FRONTEND=noninteractive PIP_REQUIRE_VIRTUALENV=0
 for _ in 1 2 3 4 5 6; do
@@ -36,7 +36,7 @@ class Step(NamedTuple):
 
 
 def uv_steps(root: Path, index: PackageIndex | None, staged: Path) -> Iterator[Step]:
-    """For root, unless uv is there. It comes from the `staged` wheels, the index, or pip's own."""
+    """Install uv as root, if it is missing: from the `staged` wheels, the index, or with pip."""
     tools = root / TOOLS
     if (tools / "uv").exists():
         return
@@ -70,12 +70,12 @@ def venv_step(
     if "PIP_NO_INDEX" in environment:
         # Offline, uv would not even take a Python from a mirror on the disk.
         options += ["--no-offline", "--no-index"]
-    what = f"installing Python {python}" if python else "making the virtual environment"
+    what = f"installing Python {python}" if python else "creating the virtual environment"
     return Step(what, [str(root / TOOLS / "uv"), "venv", *options, str(venv)])
 
 
 def is_package_setting(name: str) -> bool:
-    """A job's own are for its packages. Its index or folder of wheels may well lack pip."""
+    """A job's index settings apply only to its own packages. Its index may not have pip."""
     return bool(re.match(r"PIP_(?!CERT|PROXY)|UV_.*(INDEX|LINKS|OFFLINE|HASHES|CONSTRAINT)", name))
 
 

@@ -1,6 +1,6 @@
 """Gives a run's later attempts the package versions that its first `setup` installed.
 
-They are put right after `setup`. A constraints file would break one that upgrades its own choice.
+They are corrected after `setup`. A constraints file would break one that upgrades its own choice.
 """
 
 import json
@@ -47,7 +47,7 @@ def _commit_url(file: Path) -> str:
 def reinstall(
     requirements: list[str], setup: str, code: Path, environment: Mapping[str, str]
 ) -> str:
-    """Source for `bash -e`. Each is sought in turn wherever `setup` had pip look."""
+    """Source for `bash -e`. It tries each index that `setup` used, in turn."""
     sources = dict.fromkeys([*filter(None, _sources(setup, code, environment)), ""])
     return "\n".join(
         " || ".join(

@@ -1,4 +1,4 @@
-"""What a command leaves running when its shell ends: the job itself, or a helper beside it."""
+"""Decides whether what a command leaves running is the job itself or a helper, like TensorBoard."""
 
 import time
 from collections.abc import Callable
@@ -8,13 +8,13 @@ from tpuctl.agent.run.process.exit_reports import ExitReports
 from tpuctl.agent.run.process.process_table import Process
 from tpuctl.agent.run.process.process_tree import Members
 
-_NEVER_END = {
+_SERVERS = {
     *("tensorboard", "tensorboard.main", "xprof", "http.server", "tpu-info", "watch", "tail"),
     *("jupyter", "jupyter-lab", "jupyter-notebook", "sshd", "redis-server", "sleep"),
 }
 _MULTIPLEXERS = {"tmux", "tmux:", "screen", "SCREEN"}
 _FOREGROUND_SECONDS = 10.0
-"""If the shell went on for this long after starting something, it had other work."""
+"""If the shell ran this long after starting a process, that process is not the main work."""
 _QUIET_SECONDS = 3.0
 _BUSY_CORES, _BUSY_BYTES_A_SECOND = 0.1, 100_000
 BUSY_HELPER_SECONDS = 600.0
@@ -34,13 +34,15 @@ class Background:
         self._terminals = {root.pid for root in left if root.name in _MULTIPLEXERS} & self._work
         self._usage = _usage(members)
         self._quiet = False
-        self.code = next((j.code for j in reports.background if self._came_last(j.pid, j.age)), 0)
-        self.gave_up = False
+        self.code = next(
+            (j.code for j in reports.background if self._started_last(j.pid, j.age)), 0
+        )
+        self.timed_out = False
 
-    def goes_on(self, members: Members, ended: dict[int, int]) -> bool:
+    def should_wait(self, members: Members, ended: dict[int, int]) -> bool:
         """`ended` has the codes of processes that have ended since the last call."""
         codes = [code for pid, code in ended.items() if pid in self._work]
-        roots = [root for root in members.roots if not _never_ends(root, members)]
+        roots = [root for root in members.roots if not _is_server(root, members)]
         if not any(root.pid in self._terminals for root in roots):
             # tmux and screen keep no exit code, so that of their last Python stands for it.
             inside = [p for p in self._reports.pythons if self._terminals.intersection(p.lineage)]
@@ -53,7 +55,7 @@ class Background:
             return True
         if time.monotonic() >= self._sampled_at + _QUIET_SECONDS:
             self._sample(members, roots)
-        return not (self._quiet or self.gave_up)
+        return not (self._quiet or self.timed_out)
 
     def _sample(self, members: Members, roots: list[Process]) -> None:
         now, before, self._usage = time.monotonic(), self._usage, _usage(members)
@@ -68,10 +70,10 @@ class Background:
             self._work |= {root.pid for root in roots if _has_python(root, members)}
         busy = cpu > _BUSY_CORES or moved > _BUSY_BYTES_A_SECOND
         self._quiet = not busy and self._work.isdisjoint(pids)
-        self.gave_up = busy and now > self._began + BUSY_HELPER_SECONDS
+        self.timed_out = busy and now > self._began + BUSY_HELPER_SECONDS
 
     def _is_work(self, root: Process, members: Members) -> bool:
-        if not self._came_last(root.pid, root.age):
+        if not self._started_last(root.pid, root.age):
             return False
         if _has_python(root, members):
             return True
@@ -82,7 +84,7 @@ class Background:
         only_waits = all(p.is_shell or p.name == "sleep" for p in members.subtree(root))
         return root.age < 1.0 or not only_waits
 
-    def _came_last(self, pid: int, age: float) -> bool:
+    def _started_last(self, pid: int, age: float) -> bool:
         """Whether no program ran in the foreground after this one began."""
         recent = time.time() - _FOREGROUND_SECONDS
         return age < _FOREGROUND_SECONDS and not any(
@@ -91,14 +93,14 @@ class Background:
         )
 
 
-def _never_ends(root: Process, members: Members) -> bool:
+def _is_server(root: Process, members: Members) -> bool:
     if root.name in _MULTIPLEXERS:
         return root.age > _QUIET_SECONDS and all(p.is_shell for p in members.subtree(root)[1:])
     if root.is_shell or root.name == "sudo":
         below = [child for child in members.children(root) if child.name != "sleep"]
-        servers = [child for child in below if _never_ends(child, members)]
+        servers = [child for child in below if _is_server(child, members)]
         return bool(servers) and all(child in servers or child.pipe(0) for child in below)
-    return root.program in _NEVER_END
+    return root.program in _SERVERS
 
 
 def _has_python(root: Process, members: Members) -> bool:

@@ -1,4 +1,4 @@
-"""Runs one command to its end: starts it, watches it, stops it, and says how it ended."""
+"""Runs one command to completion: starts it, monitors it, stops it, and reports how it ended."""
 
 import signal
 import time
@@ -6,27 +6,27 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from tpuctl.agent.host import device
+from tpuctl.agent.host import device, disk
+from tpuctl.agent.redaction import Redactor
 from tpuctl.agent.run.process import failures
 from tpuctl.agent.run.process.background import BUSY_HELPER_SECONDS, Background
 from tpuctl.agent.run.process.delegated import Delegated
 from tpuctl.agent.run.process.exit_reports import ExitReports, PythonExit
 from tpuctl.agent.run.process.process_tree import Members, ProcessTree
 from tpuctl.agent.run.process.termination import Termination
-from tpuctl.agent.run.secrets import Redactor
 from tpuctl.protocol.formatting import duration
 
-_LOOK_SECONDS, _CLOSE_LOOK_SECONDS = 0.25, 0.1
+_POLL_SECONDS, _FAST_POLL_SECONDS = 0.25, 0.1
 _OUTPUT_KEPT = 8192
 _KILLED = 128 + signal.SIGKILL
 
 
 @dataclass(frozen=True)
-class Patience:
+class Timeouts:
     exit: float = 30.0
-    """For a Python that has failed to leave. JAX waits five minutes there for the other hosts."""
+    """For a crashed Python to exit. JAX would wait five minutes for the other hosts."""
     notice: float = 20.0
-    """For the host's own notice, after a job has left on a SIGTERM that was not ours."""
+    """For a shutdown notice, after the job exited on a SIGTERM that the agent did not send."""
 
 
 @dataclass(frozen=True)
@@ -38,11 +38,11 @@ class Ending:
     """Taken before the clean-up."""
     sigterm_at: float | None = None
     killed: bool = False
-    """The program did not leave by itself: its time ran out, or it hung after a crash."""
+    """The program did not exit by itself: its time ran out, or it hung after a crash."""
     failed_at: float | None = None
-    """When it failed, if it did so unasked. This decides which host failed first."""
+    """When it failed, if it was not being stopped. This decides which host failed first."""
     cause: str = ""
-    """Of a failure, with secrets masked."""
+    """Why it failed, with secrets masked."""
 
     def problem(self, what: str) -> str:
         return f"{what} with code {self.code}" + (f": {self.cause}" if self.cause else "")
@@ -60,21 +60,21 @@ class Command:
         deadline: Callable[[], float | None],
         secrets: Sequence[str] = (),
         before_signal: Callable[[], None] = lambda: None,
-        patience: Patience = Patience(),
+        timeouts: Timeouts = Timeouts(),
         keeps_containers: bool = False,
     ) -> None:
         """Once `deadline` gives a time.monotonic(), the command gets SIGTERM and until then.
 
         `before_signal` is called before the first SIGTERM, and before each SIGKILL. With
-        `keeps_containers`, those that it started go on if it succeeds, as do its systemd units.
+        `keeps_containers`, its containers and systemd units keep running if it succeeds.
         """
         self._words, self._root, self._folder, self._environment = words, root, folder, environment
         self._log, self._deadline, self._secrets = log, deadline, secrets
-        self._before_signal, self._patience = before_signal, patience
+        self._before_signal, self._timeouts = before_signal, timeouts
         self._redactor, self._output = Redactor(secrets), b""
         self._running, self._keeps_containers = False, keeps_containers
         self._hung: PythonExit | None = None
-        self._judged_until = 0.0
+        self._checked_until = 0.0
         self._oom_kills, self._oom_at, self._full_at = failures.oom_kills(), 0.0, 0.0
 
     def running(self) -> bool:
@@ -98,7 +98,7 @@ class Command:
         finally:
             self._delegated.close()
             self._reports.close()
-        return self._explained(self._after_notice(ending))
+        return self._with_cause(self._wait_for_shutdown_notice(ending))
 
     def _watch_then_kill(self) -> Ending:
         try:
@@ -112,9 +112,9 @@ class Command:
             self._log(self._redactor.flush())
 
     def _watch(self) -> Ending:
-        while (code := self._tree.wait(_LOOK_SECONDS)) is None:
+        while (code := self._tree.wait(_POLL_SECONDS)) is None:
             self._tree.reap_orphans()
-            self._look()
+            self._poll()
             if self._deadline() is not None:
                 return self._stop()
         self._reports.read()
@@ -123,69 +123,67 @@ class Command:
         return Ending(code, time.time()) if code else self._await_background()
 
     def _await_background(self) -> Ending:
-        members, began, told = self._tree.members(), time.time(), False
+        members, began, announced = self._tree.members(), time.time(), False
         background = Background(
             self._tree.pid, members, self._reports, lambda: bool(device.holder(self._root))
         )
-        while background.goes_on(
+        while background.should_wait(
             members, self._tree.reap_orphans() | self._delegated.exit_codes(members.all)
         ):
             if self._deadline() is not None:
                 return self._stop()
-            if not told and time.time() > began + 1.0:
-                told = True
-                self._say(f"waiting for what runs in the background: {_names(members)}")
-            time.sleep(_LOOK_SECONDS if told else _CLOSE_LOOK_SECONDS)
-            self._look()
+            if not announced and time.time() > began + 1.0:
+                announced = True
+                self._say(f"waiting for background processes: {_names(members)}")
+            time.sleep(_POLL_SECONDS if announced else _FAST_POLL_SECONDS)
+            self._poll()
             members = self._tree.members()
-        if background.gave_up:
+        if background.timed_out:
             cause = (
                 f"{_names(members)} was still busy in the background after "
                 f"{duration(BUSY_HELPER_SECONDS)}. End the command with `wait`, or with `kill`"
             )
             return Ending(1, time.time(), killed=True, cause=cause)
         if members.all:
-            self._say(f"ending what was left in the background: {_names(members)}")
+            self._say(f"stopping leftover background processes: {_names(members)}")
         return Ending(background.code, time.time())
 
     def _stop(self) -> Ending:
         self._before_signal()
         self._reports.read()
         members, sigterm_at = self._tree.members(), time.time()
-        crashed = next(iter(self._leaving(members)), None)
+        crashed = next(iter(self._failed_but_alive(members)), None)
         termination, orphans = Termination(members), dict[int, int]()
         in_background = self._tree.wait(0) == 0
         while members.all and time.monotonic() < (self._deadline() or 0.0):
             termination.step(members)
-            time.sleep(_CLOSE_LOOK_SECONDS)
+            time.sleep(_FAST_POLL_SECONDS)
             self._tree.wait(0)
             orphans |= self._tree.reap_orphans()
-            self._look()
+            self._poll()
             members = self._tree.members()
         code, killed = self._tree.wait(0 if members.all else 1.0), bool(members.all)
         if in_background:
-            code = (
-                None if killed else max((orphans | self._tree.reap_orphans()).values(), default=0)
-            )
+            orphans |= self._tree.reap_orphans()
+            code = None if killed else max(orphans.values(), default=0)
         if crashed:
             self._hung = crashed
             return Ending(crashed.code, time.time(), sigterm_at, killed, crashed.at)
         return Ending(_KILLED if code is None else code, time.time(), sigterm_at, killed)
 
-    def _look(self) -> None:
+    def _poll(self) -> None:
         self._reports.read()
         self._delegated.note_logins()
         self._note_shortages()
-        due = time.time() - self._patience.exit
-        since, self._judged_until = self._judged_until, due
+        due = time.time() - self._timeouts.exit
+        since, self._checked_until = self._checked_until, due
         if any(each.code and since < each.at <= due for each in self._reports.pythons):
             members = self._tree.members()
-            for python in self._leaving(members):
+            for python in self._failed_but_alive(members):
                 if python.at <= due:
                     self._kill_hung(python, members)
 
-    def _leaving(self, members: Members) -> list[PythonExit]:
-        """The Pythons that have failed, and are still there."""
+    def _failed_but_alive(self, members: Members) -> list[PythonExit]:
         return [
             each
             for each in self._reports.pythons
@@ -198,39 +196,41 @@ class Command:
     def _kill_hung(self, python: PythonExit, members: Members) -> None:
         """Only that program, so that whatever started it decides what its failure means."""
         process, self._hung = members.all[python.pid], python
-        waited = duration(self._patience.exit)
-        self._say(f"{process.program} failed {waited} ago and hangs on its way out; killing it")
+        waited = duration(self._timeouts.exit)
+        self._say(f"{process.program} failed {waited} ago but has not exited; killing it")
         self._before_signal()
         for each in members.subtree(process):
             each.signal(signal.SIGKILL)
 
     def _note_shortages(self) -> None:
-        """As it runs, since a failing program often frees what it took."""
+        """Checked while the job runs, since a failing program often frees its memory and disk."""
         if (kills := failures.oom_kills()) > self._oom_kills:
             self._oom_kills, self._oom_at = kills, time.time()
-        if failures.disk_is_full(self._folder):
+        if disk.disk_is_full(self._folder):
             if not self._full_at:
                 self._say("the host's disk is full")
             self._full_at = time.time()
 
-    def _after_notice(self, ending: Ending) -> Ending:
-        """A shutdown can reach the job before the agent, and a job that left for it is not done."""
+    def _wait_for_shutdown_notice(self, ending: Ending) -> Ending:
+        """A shutdown can reach the job before the agent. A job that exited for one is not done."""
         last = list(self._reports.pythons)[-1:]
-        told = self._reports.shell_got_sigterm or any(
-            python.got_sigterm and python.at > ending.at - self._patience.exit for python in last
+        signaled = self._reports.shell_got_sigterm or any(
+            python.got_sigterm and python.at > ending.at - self._timeouts.exit for python in last
         )
-        if (told or ending.code == 128 + signal.SIGTERM) and self._deadline() is None:
-            self._say("the job got a SIGTERM from elsewhere; waiting to see if the host goes down")
-            until = time.monotonic() + self._patience.notice
+        if (signaled or ending.code == 128 + signal.SIGTERM) and self._deadline() is None:
+            self._say(
+                "the job got a SIGTERM that tpuctl did not send; checking for a host shutdown"
+            )
+            until = time.monotonic() + self._timeouts.notice
             while self._deadline() is None and time.monotonic() < until:
-                time.sleep(_CLOSE_LOOK_SECONDS)
+                time.sleep(_FAST_POLL_SECONDS)
         return ending
 
-    def _explained(self, ending: Ending) -> Ending:
+    def _with_cause(self, ending: Ending) -> Ending:
         if not ending.code or (ending.sigterm_at and not ending.failed_at):
             return ending
         self._note_shortages()
-        code, recent = ending.code, ending.at - self._patience.exit - 30.0
+        code, recent = ending.code, ending.at - self._timeouts.exit - 30.0
         hung = self._hung if self._hung and self._hung.at > recent else None
         if hung and code == _KILLED:
             code = hung.code

@@ -1,4 +1,4 @@
-"""Hears from a command's Pythons and shells how they ended, through a named pipe."""
+"""Receives reports, through a named pipe, of how a command's Python and shell processes ended."""
 
 import contextlib
 import os
@@ -9,6 +9,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
+from tpuctl.agent.host.disk import write_atomically
 from tpuctl.agent.run.process import shell
 from tpuctl.agent.run.process.python_hook import PIPE_VARIABLE
 
@@ -51,7 +52,7 @@ class PythonExit:
 
 @dataclass(frozen=True)
 class BackgroundExit:
-    """A command with `&` that failed before its shell ended, which never asked."""
+    """A command started with `&` that failed, and that its shell never waited for."""
 
     pid: int
     code: int
@@ -60,7 +61,7 @@ class BackgroundExit:
 
 class ExitReports:
     def __init__(self, folder: Path) -> None:
-        """`folder` should be in memory. If nothing can be written there, nothing is heard."""
+        """`folder` should be in memory. If nothing can be written there, there are no reports."""
         self.pythons: deque[PythonExit] = deque(maxlen=200)
         self.background: deque[BackgroundExit] = deque(maxlen=200)
         self.shell_got_sigterm = False
@@ -99,14 +100,14 @@ class ExitReports:
                 *reports, self._rest = (self._rest + os.read(self._pipe, 1 << 16)).split(b"\0")
                 for report in reports:
                     with contextlib.suppress(ValueError):
-                        self._take(*report.decode(errors="replace").split(" ", 5))
+                        self._parse(*report.decode(errors="replace").split(" ", 5))
 
     def close(self) -> None:
         if self._pipe is not None:
             os.close(self._pipe)
             self._pipe = None
 
-    def _take(self, kind: str, *fields: str) -> None:
+    def _parse(self, kind: str, *fields: str) -> None:
         if kind == "python":
             code, sigterm, newest, lineage, message = fields
             pids = tuple(map(int, lineage.split(",")))
@@ -121,8 +122,5 @@ class ExitReports:
 
 
 def _write(file: Path, content: bytes) -> None:
-    """Whole or not at all, as the disk may be full."""
     if not file.exists() or file.read_bytes() != content:
-        partial = file.with_suffix(".partial")
-        partial.write_bytes(content)
-        partial.replace(file)
+        write_atomically(file, content)

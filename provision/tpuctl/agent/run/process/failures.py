@@ -1,18 +1,16 @@
-"""Says why a command failed, in the words that become the run's reason."""
+"""Works out why a command failed, for the run's failure reason."""
 
 import contextlib
 import re
-import shutil
 import signal
 from collections.abc import Iterable
 from pathlib import Path
 
+from tpuctl.agent.redaction import Redactor
 from tpuctl.agent.run.process.exit_reports import PythonExit
-from tpuctl.agent.run.process.python_hook import LONGEST
-from tpuctl.agent.run.secrets import Redactor
+from tpuctl.agent.run.process.python_hook import MAX_MESSAGE_BYTES
 
-_FULL_BYTES = 1024**2
-_LONGEST_SHOWN = 300
+_MAX_SHOWN = 300
 _LAST_TRACEBACK = re.compile(
     r"Traceback \(most recent call last\):\n(?: .*\n)+(\w.*)\n(?:.*\n){0,2}\Z"
 )
@@ -38,10 +36,12 @@ def exception(report: PythonExit | None, output: bytes, secrets: Iterable[str]) 
     else:
         redactor, message = Redactor(secrets), report.message.encode()
         # Where the message was cut, it may end in the beginning of a secret.
-        masked = redactor.feed(message) + (redactor.flush() if len(message) < LONGEST else b"")
+        masked = redactor.feed(message) + (
+            redactor.flush() if len(message) < MAX_MESSAGE_BYTES else b""
+        )
         text = masked.decode(errors="replace")
     text = " ".join(re.sub(r"\x1b\[[0-9;]*m|[\x00-\x1f]", " ", text).split())
-    return text if len(text) <= _LONGEST_SHOWN else f"{text[: _LONGEST_SHOWN - 3]}..."
+    return text if len(text) <= _MAX_SHOWN else f"{text[: _MAX_SHOWN - 3]}..."
 
 
 def cause(code: int, exception: str, *, out_of_memory: bool, disk_full: bool) -> str:
@@ -50,21 +50,15 @@ def cause(code: int, exception: str, *, out_of_memory: bool, disk_full: bool) ->
         causes.append("the host ran out of memory, and the kernel killed a process")
     elif not exception and code - 128 in set(signal.Signals):
         name = signal.Signals(code - 128).name
-        guess = ", as when the host runs out of memory" if name == "SIGKILL" else ""
-        causes.append(f"it was ended by {name}{guess}")
+        guess = ", which often means that the host ran out of memory" if name == "SIGKILL" else ""
+        causes.append(f"it was killed by {name}{guess}")
     if disk_full:
         causes.append("the host's disk is full")
     return "; ".join(filter(None, (*causes, exception)))
 
 
-def disk_is_full(folder: Path) -> bool:
-    with contextlib.suppress(OSError):
-        return shutil.disk_usage(folder).free < _FULL_BYTES
-    return False
-
-
 def oom_kills(root: Path = Path("/")) -> int:
-    """So far: in the agent's control group, or where that is not counted, on the machine."""
+    """The number of OOM kills in the agent's cgroup, or on the machine if that is unavailable."""
     files = [root / "proc/vmstat"]
     with contextlib.suppress(OSError):
         for group in re.findall(r"(?m)^0::/(.*)", (root / "proc/self/cgroup").read_text()):

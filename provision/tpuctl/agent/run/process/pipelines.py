@@ -1,7 +1,7 @@
 """Finds the pipelines and background commands in bash source, and adds a command after each.
 
 `set -o pipefail` would be simpler, but it fails `yes | apt-get ...`, and makes
-`if pip list | grep -q jax` false by chance. No trap can mend that inside a condition.
+`if pip list | grep -q jax` false by chance. No trap can fix that inside a condition.
 """
 
 import re
@@ -31,7 +31,7 @@ def instrumented(
     try:
         scanner.commands("")
     except (IndexError, RecursionError):
-        # It is no valid bash, which says so better.
+        # Invalid syntax: bash will give the better error message.
         return source
     pieces, done = [], 0
     for at, text in sorted(scanner.insertions, key=lambda insertion: insertion[0]):
@@ -107,7 +107,7 @@ class _Scanner:
         return True
 
     def _close(self, pipeline: _Pipeline, *, background: bool = False) -> None:
-        # A job that reads PIPESTATUS looks after its own, and the added command would spoil it.
+        # A job that reads PIPESTATUS checks the codes itself, and an added command would reset it.
         own = _READS_PIPESTATUS.match(self._source[pipeline.end : pipeline.end + 500])
         if pipeline.piped and pipeline.start is not None and not own:
             self.insertions.append((pipeline.start, " { "))

@@ -1,4 +1,4 @@
-"""What the system says of its processes. Without /proc it says less."""
+"""Lists the machine's processes, from /proc, or with less detail from `ps`."""
 
 import contextlib
 import os
@@ -10,6 +10,8 @@ import time
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
+
+from tpuctl.agent.host.open_files import process_ids
 
 _SHELLS = {"bash", "sh", "dash", "zsh", "ksh"}
 
@@ -89,20 +91,19 @@ def all_processes() -> list[Process]:
 def _from_proc() -> Iterator[Process]:
     tick, term = os.sysconf("SC_CLK_TCK"), 1 << (signal.SIGTERM - 1)
     uptime = time.clock_gettime(getattr(time, "CLOCK_BOOTTIME", time.CLOCK_MONOTONIC))
-    for entry in Path("/proc").iterdir():
-        if entry.name.isdigit():
-            with contextlib.suppress(OSError, IndexError):
-                # The name, in brackets, may itself hold spaces and brackets.
-                fields = (entry / "stat").read_bytes().rpartition(b")")[2].split()
-                yield Process(
-                    pid=int(entry.name),
-                    parent=int(fields[1]),
-                    group=int(fields[2]),
-                    zombie=fields[0] == b"Z" and int(fields[17]) <= 1,
-                    age=uptime - int(fields[19]) / tick,
-                    cpu_seconds=sum(map(int, fields[11:15])) / tick,
-                    catches_sigterm=bool(int(fields[31]) & term),
-                )
+    for pid in process_ids():
+        with contextlib.suppress(OSError, IndexError):
+            # The name, in parentheses, may itself contain spaces and parentheses.
+            fields = Path(f"/proc/{pid}/stat").read_bytes().rpartition(b")")[2].split()
+            yield Process(
+                pid=pid,
+                parent=int(fields[1]),
+                group=int(fields[2]),
+                zombie=fields[0] == b"Z" and int(fields[17]) <= 1,
+                age=uptime - int(fields[19]) / tick,
+                cpu_seconds=sum(map(int, fields[11:15])) / tick,
+                catches_sigterm=bool(int(fields[31]) & term),
+            )
 
 
 def _from_ps() -> Iterator[Process]:
@@ -118,6 +119,6 @@ def _from_ps() -> Iterator[Process]:
 
 
 def _seconds(text: str) -> float:
-    """Of [[DAYS-]HOURS:]MINUTES:SECONDS."""
+    """Parse [[DAYS-]HOURS:]MINUTES:SECONDS."""
     parts = reversed(re.split("[-:]", text.replace(",", ".")))
     return sum(float(part) * unit for part, unit in zip(parts, (1, 60, 3600, 86400), strict=False))

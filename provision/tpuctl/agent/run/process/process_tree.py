@@ -1,4 +1,4 @@
-"""Starts a command and can end everything that it started, daemons included."""
+"""Starts a command, and can find and kill every process that it started, daemons included."""
 
 import contextlib
 import ctypes
@@ -30,7 +30,7 @@ class Members:
     """A command's living processes at one moment."""
 
     def __init__(self, processes: Sequence[Process]) -> None:
-        # A mount is the host's doing: a job needs it to the end, and nobody waits for it.
+        # gcsfuse is left out: the job needs its mount until the end, and nothing waits for it.
         self.all = {p.pid: p for p in processes if not p.zombie and p.name != "gcsfuse"}
         self.roots = [p for p in self.all.values() if p.parent not in self.all]
         self.unreaped = [p for p in processes if p.zombie and p.parent == os.getpid()]
@@ -80,19 +80,19 @@ class ProcessTree:
     def wait(self, seconds: float) -> int | None:
         """The first process's exit code as a shell reports it, or None while it runs."""
         try:
-            return _as_shell_has_it(self._main.wait(seconds))
+            return _shell_exit_code(self._main.wait(seconds))
         except subprocess.TimeoutExpired:
             return None
 
     def reap_orphans(self) -> dict[int, int]:
-        """Or they would pile up, and seem alive to a job that waits for one. Gives their codes."""
+        """Return their exit codes. Unreaped, they would seem alive to a job that waits for one."""
         codes = {}
         if sys.platform == "linux":
             peek = os.WEXITED | os.WNOHANG | os.WNOWAIT
             with contextlib.suppress(ChildProcessError):
                 while (ended := os.waitid(os.P_ALL, 0, peek)) and ended.si_pid != self.pid:
                     status = os.waitpid(ended.si_pid, 0)[1]
-                    codes[ended.si_pid] = _as_shell_has_it(os.waitstatus_to_exitcode(status))
+                    codes[ended.si_pid] = _shell_exit_code(os.waitstatus_to_exitcode(status))
         return codes
 
     def members(self) -> Members:
@@ -113,7 +113,7 @@ class ProcessTree:
 
     def _processes(self) -> list[Process]:
         """Parents first, so that no shell goes on to its next command."""
-        if self._left_nothing() and not self._delegated.may_exist():
+        if self._no_processes_left() and not self._delegated.may_exist():
             return []
         table, children = all_processes(), defaultdict(list)
         grouped = {}
@@ -135,8 +135,8 @@ class ProcessTree:
         descend(list(tops))
         return list(found.values())
 
-    def _left_nothing(self) -> bool:
-        """The usual case, told without reading every process of the machine."""
+    def _no_processes_left(self) -> bool:
+        """Detects the usual case without reading every process of the machine."""
         if sys.platform != "linux":
             return False
         with contextlib.suppress(ChildProcessError):
@@ -149,7 +149,7 @@ class ProcessTree:
         return False
 
 
-def _as_shell_has_it(code: int) -> int:
+def _shell_exit_code(code: int) -> int:
     return 128 - code if code < 0 else code
 
 

@@ -19,8 +19,8 @@ if TYPE_CHECKING:
     from typing import Any
 
 PIPE_VARIABLE = "TPUCTL_EXIT_PIPE"
-LONGEST = 3000
-"""Of a message, so that a report is one write, which cannot mix with another's."""
+MAX_MESSAGE_BYTES = 3000
+"""Keeps a report within one atomic pipe write, so that reports cannot interleave."""
 
 
 class _Hook:
@@ -32,7 +32,7 @@ class _Hook:
     def install(self) -> None:
         # Python calls this first on its way out, before it waits for threads or runs `atexit`.
         # sys.excepthook would not do: libraries replace it, and call it for what they caught.
-        shutdown, leave = threading._shutdown, sys.exit  # type: ignore[attr-defined]
+        shutdown, real_exit = threading._shutdown, sys.exit  # type: ignore[attr-defined]
 
         def on_shutdown() -> None:
             try:
@@ -43,34 +43,34 @@ class _Hook:
 
         def exit(status: Any = None) -> Any:
             self._note_exit(status)
-            leave(status)
+            real_exit(status)
 
         # So that it can still be pickled.
         exit.__module__, exit.__qualname__ = "sys", "exit"
         threading._shutdown, sys.exit = on_shutdown, exit  # type: ignore[attr-defined]
         self._watch_sigterm()
-        atexit.register(self._leave)
+        atexit.register(self._at_exit)
 
     def _watch_sigterm(self) -> None:
         hook, install, current = self, _signal.signal, _signal.getsignal
 
-        class Noting:
+        class Wrapped:
             def __init__(self, handler: Any) -> None:
                 self.handler = handler
 
             def __call__(self, *arguments: Any) -> Any:
                 hook._terminated = True
-                _leave_pool_after_task()
+                _exit_pool_after_task()
                 return self.handler(*arguments)
 
-        def bare(handler: Any) -> Any:
-            return handler.handler if isinstance(handler, Noting) else handler
+        def unwrapped(handler: Any) -> Any:
+            return handler.handler if isinstance(handler, Wrapped) else handler
 
         def signal(number: int, handler: Any) -> Any:
-            noted = number == _signal.SIGTERM and callable(handler)
-            return bare(install(number, Noting(handler) if noted else handler))
+            wrap = number == _signal.SIGTERM and callable(handler)
+            return unwrapped(install(number, Wrapped(handler) if wrap else handler))
 
-        _signal.signal, _signal.getsignal = signal, lambda number: bare(current(number))
+        _signal.signal, _signal.getsignal = signal, lambda number: unwrapped(current(number))
 
     def _note_exit(self, status: Any) -> None:
         """Hydra, click and multiprocessing catch an exception, print it and call sys.exit."""
@@ -93,10 +93,12 @@ class _Hook:
         elif self._exit and self._exit[0].f_lasti == self._exit[1]:
             code, message = self._exit[2:]
         self._exit = None
-        if code and (message.startswith("BrokenPipeError") or _pip_lists()) and _reader_left():
+        if code and (message.startswith("BrokenPipeError") or _pip_lists()) and _output_closed():
             code, message, self._broken_pipe = 0, "", True
         head = f"python {code} {self._terminated:d} {_newest_pid()} {','.join(_lineage())} "
-        text = message.replace("\0", "").encode(errors="replace")[:LONGEST] if code else b""
+        text = (
+            message.replace("\0", "").encode(errors="replace")[:MAX_MESSAGE_BYTES] if code else b""
+        )
         try:
             pipe = os.open(self._pipe, os.O_WRONLY | os.O_NONBLOCK)
             os.write(pipe, head.encode() + text + b"\0")
@@ -104,7 +106,7 @@ class _Hook:
         except OSError:
             pass
 
-    def _leave(self) -> None:
+    def _at_exit(self) -> None:
         if self._broken_pipe:
             # As any other program does before `| head`, and by this code a shell can tell.
             os._exit(128 + _signal.SIGPIPE)
@@ -118,13 +120,13 @@ class _Hook:
                 os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
 
 
-def _leave_pool_after_task() -> None:
+def _exit_pool_after_task() -> None:
     """torch_xla.launch trains in a process pool, whose workers would save and then idle."""
     frame: FrameType | None = sys._getframe()
     while frame and frame.f_code.co_name != "_process_worker":
         frame = frame.f_back
     if frame and (tasks := frame.f_locals.get("call_queue")):
-        # None is the pool's own word for "no more".
+        # None is the pool's own signal for a worker to exit.
         tasks.get = lambda *_, **__: None
 
 
@@ -152,7 +154,7 @@ def _pip_lists() -> bool:
     return "pip._internal" in sys.modules and not {"list", "freeze", "show"}.isdisjoint(sys.argv)
 
 
-def _reader_left() -> bool:
+def _output_closed() -> bool:
     """Whether it is the output that broke, and not a socket."""
     import select
 

@@ -1,4 +1,4 @@
-"""The bash that runs a job's `setup` and `run`, made to end with a true exit code."""
+"""Wraps a job's `setup` and `run` in bash so that failures in pipes and background jobs count."""
 
 import subprocess
 
@@ -21,7 +21,7 @@ _AFTER_BACKGROUND = '{ _tpuctl_jobs+=("$!:$SECONDS:KIND:$BASH_SUBSHELL"); } 2>/d
 # After `a | b &`, $! is the subshell that checks the pipeline, so `kill` must reach below it.
 # A background command is noted as PID:SECONDS:KIND:SUBSHELL. All this suits macOS's bash 3.2 too.
 _FUNCTIONS = r"""
-_tpuctl_tell() {
+_tpuctl_report() {
     local IFS=' ';
     [ ! -p "${_FIFO:-}" ] || printf '%s\0' "$*" 1<>"$_FIFO" || :;
 };
@@ -74,12 +74,12 @@ _tpuctl_exit() {
         code=0 began=${job#*:};
         kill -0 "${job%%:*}" || builtin wait "${job%%:*}" || code=$?;
         case $code in 0 | 130 | 137 | 141 | 143) ;;
-            *) _tpuctl_tell background "${job%%:*}" "$code" $((SECONDS - ${began%%:*})) ;;
+            *) _tpuctl_report background "${job%%:*}" "$code" $((SECONDS - ${began%%:*})) ;;
         esac;
     done;
 };
 trap '_tpuctl_pipeline "${PIPESTATUS[@]}" && set -- 0 || set -- $?;
-    _tpuctl_tell sigterm; exit "$1"' TERM;
+    _tpuctl_report sigterm; exit "$1"' TERM;
 """.replace("_FIFO", PIPE_VARIABLE).replace("_PIPEFAIL", _PIPEFAIL)
 
 # In one line, so that bash's messages give the job's own line numbers.

@@ -1,4 +1,4 @@
-"""Who gets SIGTERM when a job must stop: its programs, and nothing that they need for saving.
+"""Chooses which processes get SIGTERM when a job must stop, sparing those that it needs to save.
 
 A data loader's workers and a `tee` die of the signal, and take the program with them before it
 has saved. So the signal goes down the tree only as far as the first process that handles it.
@@ -26,7 +26,7 @@ class Termination:
     def __init__(self, members: Members) -> None:
         # What starts later, as from a shell's trap, is the job's way of saving.
         self._earlier = set(members.all)
-        self._signalled: set[int] = set()
+        self._signaled: set[int] = set()
         self._paused: set[int] = set()
         self._written_at: dict[str, float] = {}
 
@@ -47,12 +47,12 @@ class Termination:
             pass
         elif process.is_shell or process.program == _NOTEBOOK_RUNNER:
             # Before its children, or it would go on to its next command.
-            if not self._drains(process) or any(map(_handles, members.subtree(process))):
+            if not self._drains(process) or any(map(_handles_sigterm, members.subtree(process))):
                 self._terminate(process)
         elif process.catches_sigterm:
             self._terminate(process)
             return
-        elif any(map(_handles, members.subtree(process))):
+        elif any(map(_handles_sigterm, members.subtree(process))):
             self._pause(process)
         elif not self._drains(process):
             self._terminate(process)
@@ -60,20 +60,20 @@ class Termination:
             self._visit(child, members)
 
     def _drains(self, process: Process) -> bool:
-        """The rest of a pipeline ends by itself, once the program's last words are through."""
+        """The rest of a pipeline ends by itself, once the program's last output has passed."""
         if pipe := process.pipe(0):
             return time.monotonic() < self._written_at.get(pipe, 0.0) + _DRAIN_SECONDS
         return process.name == "tee"
 
     def _terminate(self, process: Process) -> None:
-        if process.pid in self._earlier - self._signalled:
-            self._signalled.add(process.pid)
+        if process.pid in self._earlier - self._signaled:
+            self._signaled.add(process.pid)
             process.signal(signal.SIGTERM)
 
     def _pause(self, launcher: Process) -> None:
         """Its death would close its children's pipes, and interrupt those of torch's `spawn`."""
-        if launcher.pid in self._earlier - self._signalled:
-            self._signalled.add(launcher.pid)
+        if launcher.pid in self._earlier - self._signaled:
+            self._signaled.add(launcher.pid)
             self._paused.add(launcher.pid)
             launcher.signal(signal.SIGSTOP)
 
@@ -91,7 +91,7 @@ def _is_program(process: Process) -> bool:
     return not process.is_shell or process.catches_sigterm
 
 
-def _handles(process: Process) -> bool:
+def _handles_sigterm(process: Process) -> bool:
     return process.catches_sigterm and not process.is_shell
 
 

@@ -18,7 +18,7 @@ _ON_PURPOSE = "To use the host's CPU on purpose, pass --env PJRT_DEVICE=CPU."
 
 
 class _Watcher:
-    """A finder that finds nothing. Unlike `torch` itself, its parts are sought only on import."""
+    """An import hook that only observes. A search for a submodule of `torch` means an import."""
 
     def __init__(self) -> None:
         self._imported = self._hooked = self._stepped = False
@@ -51,7 +51,7 @@ def _require_driver() -> None:
 
     if not any(name in sys.modules or find_spec(name) for name in _DRIVERS):
         _stop(
-            "this PyTorch cannot use the TPU, because torch_xla is not installed beside it. Add "
+            "PyTorch cannot use the TPU, because torch_xla is not installed. Add "
             "torch_xla[tpu] to the requirements; `tpuctl init torch` writes an example."
         )
 

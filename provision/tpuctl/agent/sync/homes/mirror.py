@@ -1,4 +1,4 @@
-"""Keeps a person's folder alike with its copy in the bucket, where files keep their names."""
+"""Mirrors one folder to the bucket, one object for each file, and restores it on a new machine."""
 
 import contextlib
 import fcntl
@@ -6,7 +6,6 @@ import filecmp
 import hashlib
 import os
 from collections.abc import Callable, Iterator
-from concurrent.futures import Executor
 from dataclasses import dataclass
 from pathlib import Path
 from typing import BinaryIO
@@ -15,11 +14,9 @@ from tpuctl.agent.gcp.http import Unreachable
 from tpuctl.agent.gcp.storage import Bucket
 from tpuctl.agent.host.open_files import Writers
 from tpuctl.agent.sync.folder import Folder
-from tpuctl.agent.sync.index import Row, Seen
+from tpuctl.agent.sync.index import Row
 from tpuctl.agent.sync.pins import Pins
-from tpuctl.agent.sync.snapshots.restore import fetch_into
-from tpuctl.agent.sync.tree import Found, Tree
-from tpuctl.agent.sync.uploader import Uploader, map_lazily
+from tpuctl.agent.sync.tree import PathStat, Tree
 from tpuctl.protocol.bucket import paths
 from tpuctl.protocol.bucket.codec import BadRecord, decode, encode
 from tpuctl.protocol.bucket.store import Entry, read_record
@@ -28,25 +25,26 @@ from tpuctl.protocol.snapshots.listings import DELETED, FILE, FOLDER, LINK, Item
 from tpuctl.protocol.work import WorkSummary, printable_names
 
 _FS_IOC_GETVERSION = 0x80087601
-_ODD_NAMES = ".tpuctl-names/"
-_DIFFERENT = 1
+_HASHED_NAMES = ".tpuctl-names/"
+_STALE_STAMP = 1
+"""Matches no file, so the next capture uploads or deletes the path."""
 
 
 @dataclass(frozen=True)
-class _Note:
-    """What an object cannot say of its file."""
+class _FileMetadata:
+    """A file's attributes, stored as its object's custom metadata."""
 
     mode: int
     mtime_ns: int
     link: bool = False
     """The object holds its target."""
     path: str = ""
-    """Only where Cloud Storage cannot name an object after it."""
+    """Set only if the path is not a valid object name."""
 
 
 @dataclass(frozen=True)
 class _IndexV1:
-    """Format 1 had no notes."""
+    """Format 1 stored no metadata with each object."""
 
     executable: tuple[str, ...] = ()
 
@@ -59,138 +57,137 @@ class Mirror:
         tree: Tree,
         state: Path,
         clock: Clock,
-        pool: Executor | None = None,
-        foreign: Callable[[os.stat_result], bool] | None = None,
+        saved_by_run: Callable[[os.stat_result], bool] | None = None,
     ) -> None:
-        """`state` is a folder for this copy alone. `foreign` picks new files that others save."""
+        """`state` is this mirror's own folder. `saved_by_run` picks new files to leave out."""
         self._bucket, self._prefix, self._tree, self._state = bucket, prefix, tree, state
-        self._clock, self._pool, self._foreign = clock, pool, foreign
+        self._clock, self._saved_by_run = clock, saved_by_run
         self._folder: Folder | None = None
-        self._identity, self._keys, self._failed = 0, list[str](), dict[str, str]()
+        self._identity, self._credentials, self._failed = 0, list[str](), dict[str, str]()
         self.root, self._restored = tree.root, False
         self.summary = WorkSummary()
 
     def sync(self, writers: Callable[[], Writers], leaving: Callable[[], bool]) -> None:
         """Restore what is missing, unless the machine is leaving, and then save."""
-        if self._folder is None or not self._restored or _identify(self._tree) != self._identity:
-            # What another folder lacks, nobody has deleted.
+        if self._folder is None or not self._restored or _folder_id(self._tree) != self._identity:
+            # If the folder was replaced, its missing files were not deleted by the user.
             self._folder = self._restore(leaving)
         folder, meter = self._folder, self._bucket.meter
         folder.poll(writers, now=leaving())
-        if not (folder.news or folder.capture.failed or (leaving() and folder.capture.held)):
+        if not (
+            folder.changed or folder.capture.failed or (leaving() and folder.capture.open_files)
+        ):
             return
         try:
             folder.take(writers, open_files_too=leaving())
-            if _identify(self._tree) == self._identity:
+            if _folder_id(self._tree) == self._identity:
                 meter.set_pending(self, folder.index.bytes_to_upload())
                 self._save(folder)
         except BaseException:
-            folder.distrust()
+            folder.mark_dirty()
             raise
         meter.set_pending(self, 0)
 
     def _save(self, folder: Folder) -> None:
-        folder.upload(lambda row: (self._object(row.item.path), self._note(row.item)))
+        folder.upload(lambda row: (self._object(row.item.path), self._metadata(row.item)))
         links = (row.item for row in folder.index.staged() if row.item.kind == LINK)
-        for _ in map_lazily(self._pool, self._store_link, links):
-            pass
+        self._bucket.each(self._store_link, links)
         # After the uploads, so that a file that was renamed is in the bucket at every moment.
-        for _ in map_lazily(self._pool, self._bucket.delete, self._gone(folder)):
-            pass
+        self._bucket.each(self._bucket.delete, self._deleted_objects(folder))
         folder.commit()
-        keys = (*self._keys, *folder.capture.credentials)
-        self._keys = [path for path in dict.fromkeys(keys) if folder.index.get(path)]
+        keys = (*self._credentials, *folder.capture.credentials)
+        self._credentials = [path for path in dict.fromkeys(keys) if folder.index.get(path)]
         self._summarize(folder)
 
     def _summarize(self, folder: Folder) -> None:
         failed, (files, size) = self._failed | folder.capture.failed, folder.index.totals()
         self.summary = WorkSummary(
-            files, size, len(failed), printable_names(failed), printable_names(self._keys)
+            files, size, len(failed), printable_names(failed), printable_names(self._credentials)
         )
 
     def _store_link(self, item: Item) -> None:
-        self._bucket.write(self._object(item.path), os.fsencode(item.source), note=self._note(item))
+        self._bucket.write(
+            self._object(item.path), os.fsencode(item.source), note=self._metadata(item)
+        )
 
-    def _gone(self, folder: Folder) -> Iterator[str]:
+    def _deleted_objects(self, folder: Folder) -> Iterator[str]:
         for row in folder.index.staged():
             old = folder.index.get(row.item.path) if row.item.kind in (DELETED, FOLDER) else None
             stored = old and old.listed and old.item.kind in (FILE, LINK)
-            # One that is only no longer looked at, as in a new virtual environment, stays.
+            # A file that is merely no longer scanned, as in a new virtual environment, is kept.
             if stored and (row.item.kind == FOLDER or self._tree.status(row.item.path) is None):
                 yield self._object(row.item.path)
 
     def _object(self, path: str) -> str:
         name = os.fsencode(path)
         plain = len(name) <= 800 and path.isprintable() and path != paths.WORK_INDEX
-        return self._prefix + (path if plain else _ODD_NAMES + hashlib.sha256(name).hexdigest())
+        return self._prefix + (path if plain else _HASHED_NAMES + hashlib.sha256(name).hexdigest())
 
-    def _note(self, item: Item) -> str:
+    def _metadata(self, item: Item) -> str:
         path = "" if self._object(item.path) == self._prefix + item.path else item.path
-        return encode(_Note(item.mode, item.mtime_ns, item.kind == LINK, path)).decode()
+        return encode(_FileMetadata(item.mode, item.mtime_ns, item.kind == LINK, path)).decode()
 
-    def _scan(self) -> Iterator[Found]:
+    def _scan(self) -> Iterator[PathStat]:
         for path, status in self._tree.scan():
-            foreign = self._foreign and self._foreign(status)
-            if not foreign or (self._folder and self._folder.index.get(path)):
+            saved_by_run = self._saved_by_run and self._saved_by_run(status)
+            if not saved_by_run or (self._folder and self._folder.index.get(path)):
                 yield path, status
 
     def _restore(self, leaving: Callable[[], bool]) -> Folder:
         if self._folder:
             self._folder.close()
         self._folder, self._restored, self._failed = None, False, {}
-        pins, mark = Pins(self._tree, self._state / "pins", links=False), self._state / "restored"
-        uploader = Uploader(self._bucket, pins, self._clock, self._pool)
-        folder = Folder(self._tree, pins, uploader, self._clock, scan=self._scan, reuse=False)
-        # It lies on the same disk as the folder, so a new or wiped disk has neither.
-        known = mark.exists() and mark.read_text() == str(_identify(self._tree))
+        pins, marker = Pins(self._tree, self._state / "pins", links=False), self._state / "restored"
+        folder = Folder(self._tree, pins, self._bucket, self._clock, scan=self._scan, reuse=False)
+        # The marker is on the same disk as the folder, so a new or wiped disk has neither.
+        restored_before = marker.exists() and marker.read_text() == str(_folder_id(self._tree))
         whole = True
-        rows = map_lazily(
-            self._pool, lambda each: self._match(*each, known, leaving), self._stored()
-        )
-        for row in rows:
+        for row in self._bucket.map(
+            lambda each: self._restore_file(*each, restored_before, leaving), self._stored_files()
+        ):
             whole = whole and row is not None
             if row and row.stamp:
                 folder.index.put(row)
-        self._identity = _identify(self._tree)
+        self._identity = _folder_id(self._tree)
         self._summarize(folder)
         if whole:
             with contextlib.suppress(OSError):
                 self._state.mkdir(parents=True, exist_ok=True)
-                mark.write_text(str(self._identity))
+                marker.write_text(str(self._identity))
         self._restored = whole or not leaving()
-        folder.distrust()
+        folder.mark_dirty()
         return folder
 
-    def _stored(self) -> Iterator[tuple[Item, Entry]]:
+    def _stored_files(self) -> Iterator[tuple[Item, Entry]]:
         executable: set[str] | None = None
         for entry in self._bucket.scan(self._prefix):
             path, note = entry.path.removeprefix(self._prefix), None
             with contextlib.suppress(BadRecord):
-                note = decode(_Note, entry.note, entry.path)
+                note = decode(_FileMetadata, entry.note, entry.path)
             if note is None and executable is None:
                 executable = set()
                 with contextlib.suppress(BadRecord):
                     index = read_record(self._bucket, _IndexV1, self._prefix + paths.WORK_INDEX)
                     executable = set(index.executable if index else ())
-            note = note or _Note(0o755 if path in (executable or ()) else 0o644, 0)
+            note = note or _FileMetadata(0o755 if path in (executable or ()) else 0o644, 0)
             if path != paths.WORK_INDEX and is_safe_path(note.path or path):
                 kind = LINK if note.link else FILE
                 yield Item(note.path or path, kind, entry.size, note.mtime_ns, note.mode), entry
 
-    def _match(
-        self, item: Item, entry: Entry, known: bool, leaving: Callable[[], bool]
+    def _restore_file(
+        self, item: Item, entry: Entry, restored_before: bool, leaving: Callable[[], bool]
     ) -> Row | None:
-        """The row for a stored file, which is restored if need be. None if it was not."""
+        """Restore a stored file if needed, and return its row, or None if that did not happen."""
         try:
             status = self._tree.status(item.path)
             if status and status.st_mtime_ns == item.mtime_ns and status.st_size == item.size:
-                return _row(item, status)
-            # This disk has held it, so it was the user who changed or deleted it.
-            if known and (status or item.mtime_ns):
-                return Row(item, _DIFFERENT)
+                return Row.on_disk(item, status)
+            # This disk had the file, so it was the user who changed or deleted it.
+            if restored_before and (status or item.mtime_ns):
+                return Row(item, _STALE_STAMP)
             if status is None:
                 with contextlib.suppress(FileExistsError):
-                    return None if leaving() else _row(item, self._put(item, entry))
+                    return None if leaving() else Row.on_disk(item, self._put(item, entry))
             return self._keep_both(item, entry)
         except OSError as error:
             self._failed[item.path] = error.strerror or str(error)
@@ -200,7 +197,7 @@ class Mirror:
         return None
 
     def _keep_both(self, item: Item, entry: Entry) -> Row:
-        """The user was quicker, and never saw the saved file."""
+        """The user created this path before the restore did, and never saw the saved file."""
         other = item._replace(path=f"{item.path}.saved-{entry.generation % 10**6:06d}")
         with contextlib.suppress(FileExistsError):
             self._put(other, entry)
@@ -210,14 +207,14 @@ class Mirror:
         else:
             # It is safe under its new name before the user's replaces it in the bucket.
             self._bucket.copy(entry.path, self._bucket, self._object(other.path))
-        return Row(item, _DIFFERENT)
+        return Row(item, _STALE_STAMP)
 
     def _put(self, item: Item, entry: Entry) -> os.stat_result:
         if item.kind == LINK and (stored := self._bucket.read(entry.path)):
             return self._tree.put_link(item.path, os.fsdecode(stored.data), item.mtime_ns)
 
         def fill(file: BinaryIO) -> None:
-            fetch_into(self._bucket, entry.path, entry.size, file)
+            self._bucket.download_to(entry.path, file, entry.size)
             file.flush()
             # After a power cut it would be empty, and be saved over the good copy.
             os.fsync(file)
@@ -225,12 +222,7 @@ class Mirror:
         return self._tree.put_file(item.path, fill, item.mode, item.mtime_ns, replace=False)
 
 
-def _row(item: Item, status: os.stat_result) -> Row:
-    seen = Seen.of(item.path, status)
-    return Row(item, seen.stamp, seen.inode)
-
-
-def _identify(tree: Tree) -> int:
+def _folder_id(tree: Tree) -> int:
     """Changes when another folder takes this one's place. 0 if there is none."""
     try:
         folder = os.open(tree.root, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW)

@@ -1,4 +1,4 @@
-"""When runs have had this host. What appeared in their home then is theirs to save, or setup's."""
+"""Records when runs were active on this host, so the mirror leaves out the files that they made."""
 
 import contextlib
 import json
@@ -15,7 +15,7 @@ class RunTimes:
     def __init__(self, file: Path) -> None:
         self._file = file
         try:
-            # One that an earlier agent left open ended with that agent.
+            # A span that an earlier agent left open ended when that agent did.
             spans = [(a, min(b, time.time())) for a, b in json.loads(file.read_bytes())]
         except (OSError, ValueError, TypeError):
             spans = []

@@ -1,10 +1,10 @@
-"""Says when each user's `~/work`, and the rest of their home, is restored and saved."""
+"""Schedules the restoring and saving of each user's `~/work` and home directory."""
 
 import logging
 import os
 import re
 import sqlite3
-from concurrent.futures import Executor
+from collections.abc import Hashable
 from pathlib import Path
 
 from tpuctl.agent.gcp.http import Unreachable
@@ -12,51 +12,47 @@ from tpuctl.agent.gcp.metadata import Identity
 from tpuctl.agent.gcp.storage import Bucket
 from tpuctl.agent.host.machine import USER, Machine
 from tpuctl.agent.host.open_files import Writers, being_written
-from tpuctl.agent.run.folders import is_cache, is_outside_home
 from tpuctl.agent.sync.homes.mirror import Mirror
 from tpuctl.agent.sync.homes.run_times import RunTimes
-from tpuctl.agent.sync.tree import Tree
+from tpuctl.agent.sync.tree import Tree, is_cache, is_excluded_from_home
 from tpuctl.protocol.bucket import paths
 from tpuctl.protocol.clock import Clock
 from tpuctl.protocol.work import PERIOD_SECONDS, WorkSummary, printable_names, total
 
 STEP_SECONDS = 0.25
-_AGAIN_SECONDS = 5.0
+_RETRY_SECONDS = 5.0
 _USER = re.compile(r"\w[\w.@-]*", re.ASCII)
 
 log = logging.getLogger(__name__)
 
 
 class WorkFolders:
-    """A thread of its own calls `step`. The agent uses the rest, none of which waits."""
+    """`step` runs in its own thread. The other methods never block."""
 
-    def __init__(
-        self,
-        machine: Machine,
-        me: Identity,
-        bucket: Bucket,
-        clock: Clock,
-        pool: Executor | None = None,
-    ) -> None:
-        self._machine, self._bucket, self._clock, self._pool = machine, bucket, clock, pool
+    def __init__(self, machine: Machine, me: Identity, bucket: Bucket, clock: Clock) -> None:
+        self._machine, self._bucket, self._clock = machine, bucket, clock
         self._worker = me.worker if me.config.role == "tpu" else None
         self.prefix = paths.work(self._worker)
         self.run_times = RunTimes(machine.state / "run-times.json")
         self._mirrors: dict[Path, list[Mirror]] = {}
         self.restored = False
-        """Whether what earlier machines saved is back, so that a job can count on it."""
-        self._allowed, self._leaving = False, ""
-        self._due = 0.0
-        self._tried_for = self._saved_for = ""
+        """Whether the files that earlier machines saved are back, so that a job can use them."""
+        self._allowed, self._due = False, 0.0
+        self._leaving: Hashable = None
+        self._tried_for: Hashable = None
+        self._saved_for: Hashable = None
         self.summary = WorkSummary()
 
-    def direct(self, *, allowed: bool, leaving: str) -> None:
-        """`allowed` while the bucket is this cluster's; `leaving` says why the machine is to go."""
+    def configure(self, *, allowed: bool, leaving: Hashable) -> None:
+        """`allowed` is true while this cluster owns the bucket.
+
+        `leaving` is set when the machine is about to be deleted. Each new value starts a new save.
+        """
         self._allowed, self._leaving = allowed, leaving
 
     @property
     def finished(self) -> bool:
-        """The machine is to go, and a save that began after that was known has ended."""
+        """Whether a save that began after the latest `leaving` has completed."""
         return bool(self._leaving) and (self._saved_for == self._leaving or not self._allowed)
 
     def step(self) -> None:
@@ -64,23 +60,23 @@ class WorkFolders:
             return
         leaving, homes = self._leaving, self._homes()
         # An OS Login user's home appears at the first login, and its files are wanted at once.
-        news = leaving != self._tried_for or homes != self._mirrors.keys()
-        if not news and self._clock.time() < self._due:
+        urgent = leaving != self._tried_for or homes != self._mirrors.keys()
+        if not urgent and self._clock.time() < self._due:
             return
-        self._tried_for, self._due = leaving, self._clock.time() + _AGAIN_SECONDS
+        self._tried_for, self._due = leaving, self._clock.time() + _RETRY_SECONDS
         self._mirrors = {
             home: self._mirrors.get(home) or self._open(home) for home in sorted(homes)
         }
         mirrors: list[Mirror] = []
         for home, (work, rest) in self._mirrors.items():
-            # Every login makes that folder, so a home without it is one of the image's own.
+            # Every login creates ~/work, so a home without it came with the image.
             mirrors += (work, rest) if os.path.lexists(home / "work") else (work,)
-        synced = all([self._sync(mirror) for mirror in mirrors])  # noqa: C419 (each must have its turn)
+        synced = all([self._sync(mirror) for mirror in mirrors])  # noqa: C419 (no short-circuit)
         self.summary = total(mirror.summary for mirror in mirrors)
         self.restored = self.restored or synced
         self._saved_for = leaving if synced or not leaving else self._saved_for
         # Whoever is still logged in may write until the machine is gone.
-        pause = PERIOD_SECONDS if synced and not leaving else _AGAIN_SECONDS
+        pause = PERIOD_SECONDS if synced and not leaving else _RETRY_SECONDS
         self._due = self._clock.time() + pause
 
     def _sync(self, mirror: Mirror) -> bool:
@@ -108,27 +104,13 @@ class WorkFolders:
         state, runs_jobs = self._machine.state / "work" / home.name, home.name == USER
 
         def outside(path: str, _: bool) -> bool:
-            return is_outside_home(path) or (runs_jobs and path == "run")
+            return is_excluded_from_home(path) or (runs_jobs and path == "run")
 
         work = Tree(home / "work", home, skip=lambda path, _: is_cache(path))
-        folders = (
-            (self.prefix, work, state / "work", None),
-            (
-                paths.home(self._worker),
-                Tree(home, home, skip=outside),
-                state / "home",
-                self.run_times.made if runs_jobs else None,
-            ),
-        )
+        rest, bucket, clock = Tree(home, home, skip=outside), self._bucket, self._clock
+        work_prefix, home_prefix = self.prefix, paths.home(self._worker)
+        by_run = self.run_times.made if runs_jobs else None
         return [
-            Mirror(
-                self._bucket,
-                f"{prefix}{home.name}/",
-                tree,
-                folder,
-                self._clock,
-                self._pool,
-                foreign,
-            )
-            for prefix, tree, folder, foreign in folders
+            Mirror(bucket, f"{work_prefix}{home.name}/", work, state / "work", clock),
+            Mirror(bucket, f"{home_prefix}{home.name}/", rest, state / "home", clock, by_run),
         ]

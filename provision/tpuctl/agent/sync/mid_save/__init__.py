@@ -1,4 +1,4 @@
-"""Tells, from the pattern of a job's writes, that it is in the middle of saving.
+"""Detects, from the pattern of a job's writes, that it is in the middle of saving a checkpoint.
 
-These are guesses, and only choose which snapshot is restored. They never mix files from two.
+These heuristics only choose which snapshot is restored. They never mix files from two snapshots.
 """

@@ -1,4 +1,4 @@
-"""When each name was last written: a save is not whole while only some of its files are new."""
+"""Tracks when each file name was written. A save is incomplete while only some files are new."""
 
 import os
 import re
@@ -17,11 +17,11 @@ from tpuctl.agent.sync.mid_save.signs import (
     unnumbered,
 )
 
-_NO_STATE = re.compile(r"\.(csv|tsv|jsonl|db|sqlite3?|png|jpe?g|wandb)\Z")
+_NOT_A_CHECKPOINT = re.compile(r"\.(csv|tsv|jsonl|db|sqlite3?|png|jpe?g|wandb)\Z")
 _TOGETHER_SECONDS = 0.5
-# A folder with more kinds of name than this holds data, and no save.
+# A folder with more name patterns than this holds data, not checkpoints.
 _MAX_NAMES, _MAX_SERIES = 200, 8
-_EVERYWHERE = b"/"
+_ALL_FOLDERS = b"/"
 
 
 class Write(NamedTuple):
@@ -33,7 +33,7 @@ class Write(NamedTuple):
     before: float
     size: int
     fresh: bool
-    """The latest is this attempt's."""
+    """The latest write was in this attempt."""
     renamed: bool
 
 
@@ -51,7 +51,7 @@ class FileHistory:
 
     def note(self, path: str, size: int, at: float, *, fresh: bool, renamed: bool) -> int:
         """Return the size of the file that it follows in its series."""
-        if _NO_STATE.search(path):
+        if _NOT_A_CHECKPOINT.search(path):
             return 0
         folder, _, name = path.rpartition("/")
         self.touch(folder)
@@ -59,10 +59,10 @@ class FileHistory:
         self._record(os.fsencode(folder), unnumbered(name), new)
         # Another host may take over a plain name from one attempt to the next.
         anywhere = NUMBER.sub("#", path)
-        return self._record(_EVERYWHERE, anywhere, new) if fresh or anywhere != path else 0
+        return self._record(_ALL_FOLDERS, anywhere, new) if fresh or anywhere != path else 0
 
-    def settle(self) -> None:
-        """Take what has been noted as whole."""
+    def mark_complete(self) -> None:
+        """Treat the files recorded so far as a complete save."""
         self._touched = {}
 
     def review(self) -> Iterator[Sign]:
@@ -77,12 +77,12 @@ class FileHistory:
 
     def saves(self) -> dict[str, tuple[float, ...]]:
         query = "SELECT name, latest, before FROM writes WHERE scope = ? ORDER BY latest DESC"
-        found = self._run(f"{query} LIMIT {_MAX_SERIES}", (_EVERYWHERE,))
+        found = self._run(f"{query} LIMIT {_MAX_SERIES}", (_ALL_FOLDERS,))
         return {f"{zlib.crc32(name):x}": (round(a, 2), round(b, 2)) for name, a, b in found}
 
     def _review(self, folder: str, new: Write, writes: list[Write]) -> Sign | None:
         name, path = os.fsdecode(new.name), os.fsdecode(new.path)
-        if names_checkpoints(name) and not (self._exists(new) or self._renames.gave_up(name)):
+        if names_checkpoints(name) and not (self._exists(new) or self._renames.was_renamed(name)):
             return Sign((folder, name), f"{path} had been deleted, and not replaced")
         if not (new.fresh and new.before) or new.renamed:
             return None
@@ -96,7 +96,7 @@ class FileHistory:
         return None
 
     def _exists(self, write: Write) -> bool:
-        return self._index.seen(os.fsdecode(write.path)) is not None
+        return self._index.scanned(os.fsdecode(write.path)) is not None
 
     def _record(self, scope: bytes, name: str, new: Write) -> int:
         key, size = (scope, os.fsencode(name)), 0

@@ -1,4 +1,4 @@
-"""Numbered folders, such as checkpoint-100: the newest is not whole while it has fewer entries."""
+"""Tracks numbered folders, such as checkpoint-100. The newest is partial if it has fewer files."""
 
 import re
 from collections.abc import Iterator
@@ -32,8 +32,8 @@ class FolderSeries:
                 trim(self._touched)
             folder = parent
 
-    def settle(self) -> None:
-        """Take what has been noted as whole."""
+    def mark_complete(self) -> None:
+        """Treat the folders recorded so far as complete."""
         list(self.review())
         self._touched = {}
 
@@ -63,24 +63,23 @@ class FolderSeries:
             return None
         folder, pattern = touched[newest], series.rpartition("/")[2]
         if newest not in present:
-            gone = names_checkpoints(pattern) and not self._renames.gave_up(pattern)
+            gone = names_checkpoints(pattern) and not self._renames.was_renamed(pattern)
             return Sign((series,), f"{folder} had been deleted, and not replaced") if gone else None
         count, began = present[newest]
-        before = counts.get(
-            max((number for number in counts if number < newest), default=()), count
-        )
+        previous = max((number for number in counts if number < newest), default=())
+        before = counts.get(previous, count)
         if any(map(int.__lt__, count, before)) and not self._renames.covers(folder):
             return Sign((series, count), f"{folder} had fewer files than the one before it", began)
         return None
 
     def _measure(self, folder: str) -> tuple[int, int, float]:
-        """Its entries, its kinds of name at any depth, and the time of its first file or 0."""
+        """Count its entries and name patterns, and find the time of its first file, or 0."""
         entries, names, first = 0, set(), 0
-        for seen in self._index.own_under(folder, _MAX_ENTRIES):
-            path = seen.path[len(folder) + 1 :]
+        for scanned in self._index.own_under(folder, _MAX_ENTRIES):
+            path = scanned.path[len(folder) + 1 :]
             entries += "/" not in path
-            # By kind, since a run's folder may have saves of its own piling up deeper down.
+            # By pattern, since a run's folder may have saves of its own piling up deeper down.
             names.add(hash(unnumbered(path)))
-            if seen.kind != FOLDER:
-                first = min(first or seen.mtime_ns, seen.mtime_ns) or 1
+            if scanned.kind != FOLDER:
+                first = min(first or scanned.mtime_ns, scanned.mtime_ns) or 1
         return entries, len(names), first / 1e9

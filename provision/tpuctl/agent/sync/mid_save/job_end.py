@@ -1,16 +1,13 @@
-"""What the way in which a job ended says about the files that it wrote last."""
+"""Works out, from how a job ended, which of its last files may be incomplete."""
 
-import math
-from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from tpuctl.agent.host.open_files import Writers
-from tpuctl.agent.run.process.command import Ending
 from tpuctl.agent.sync.mid_save.signs import Sign
 from tpuctl.agent.sync.mid_save.tracker import Shrunk
 
 _LAST_SECONDS = 10.0
-# A writer that is still at it this long after SIGTERM has caught the signal.
+# A writer that is still writing this long after SIGTERM has caught the signal.
 SURVIVED_SECONDS = 0.1
 
 
@@ -20,30 +17,19 @@ class JobEnd:
     at: float
     sigterm_at: float | None = None
     failed_at: float | None = None
-    """When it failed, if it did so unasked."""
+    """When it failed, if it failed before being told to stop."""
     killed: bool = False
     open_at_sigterm: Writers = field(default_factory=dict)
     open_at_sigkill: Writers = field(default_factory=dict)
     last_seen_open: Writers = field(default_factory=dict)
-    """All that there is to go by when the signal was not ours, as for lack of memory."""
-
-    @classmethod
-    def of(cls, ending: Ending, looks: Sequence[tuple[float, Writers]]) -> "JobEnd":
-        """`looks` has what was open just before each signal that we sent, with the time."""
-        at_sigterm = [found for at, found in looks if at <= (ending.sigterm_at or 0.0)][-1:]
-        at_sigkill = (found for _, found in looks if not any(found is each for each in at_sigterm))
-        return cls(
-            *(ending.code, ending.at, ending.sigterm_at, ending.failed_at, ending.killed),
-            open_at_sigterm=next(iter(at_sigterm), {}),
-            open_at_sigkill={file: math.inf for found in at_sigkill for file in found},
-        )
+    """The only evidence if the agent did not send the signal, as with the OOM killer."""
 
     @property
     def finished(self) -> bool:
         return self.code == 0 and self.sigterm_at is None
 
     def clears(self, sign: Sign) -> bool:
-        """A job that leaves by itself has finished a save that it began on SIGTERM."""
+        """A job that exits by itself has finished any save that it began on SIGTERM."""
         on_sigterm = self.sigterm_at is not None and sign.began > self.sigterm_at
         return self.finished or (on_sigterm and not self.killed)
 
@@ -55,7 +41,7 @@ class JobEnd:
         return dict.fromkeys(at_sigterm, self.sigterm_at + SURVIVED_SECONDS) | self.open_at_sigkill
 
     def cut_short(self, shrunk: Shrunk) -> bool:
-        """For a file that is smaller than its predecessor: an exception closes it half-written."""
+        """Whether a shrunken file is incomplete. An exception closes a file half-written."""
         if self.failed_at is not None:
             return shrunk.written_at > self.failed_at - _LAST_SECONDS
         # A version that was captured before the signal had been closed, and is not the one cut.

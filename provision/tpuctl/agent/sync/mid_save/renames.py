@@ -1,4 +1,4 @@
-"""Notices what is renamed into place, which no scan can tell. It needs Linux's inotify."""
+"""Detects files that are renamed into place, which a scan cannot. It uses Linux's inotify."""
 
 import contextlib
 import ctypes
@@ -20,15 +20,15 @@ if sys.platform == "linux":
 
 
 class Inotify:
-    """One serves all folders, as a user may have only 128. Until `start` it notices nothing."""
+    """Shared by all folders, since a user gets only 128 instances. Inactive until `start`."""
 
     def __init__(self) -> None:
         self._events = -1
         self._folders: dict[int, str] = {}
-        self.arrived: dict[str, None] = {}
+        self.renamed_to: dict[str, None] = {}
         """The paths that got their name by a rename."""
-        self.left: dict[str, None] = {}
-        """The kinds of name that were given up by one."""
+        self.renamed_from: dict[str, None] = {}
+        """The name patterns that files had before a rename."""
 
     def start(self) -> None:
         if sys.platform == "linux":
@@ -43,33 +43,33 @@ class Inotify:
     def read(self) -> None:
         with contextlib.suppress(OSError):
             while data := os.read(self._events, 1 << 16):
-                self._take(data)
+                self._parse(data)
 
     def close(self) -> None:
         if self._events >= 0:
             os.close(self._events)
             self._events = -1
 
-    def _take(self, data: bytes) -> None:
+    def _parse(self, data: bytes) -> None:
         offset = 0
         while offset < len(data):
             watch, mask, _, length = _EVENT.unpack_from(data, offset)
             offset += _EVENT.size + length
             name = os.fsdecode(data[offset - length : offset].rstrip(b"\0"))
             path = f"{self._folders.get(watch)}/{name}"
-            self.arrived.pop(path, None)
+            self.renamed_to.pop(path, None)
             if mask & _IGNORED:
                 self._folders.pop(watch, None)
             elif mask & _MOVED_FROM:
-                self.left[unnumbered(name)] = None
-                trim(self.left)
+                self.renamed_from[unnumbered(name)] = None
+                trim(self.renamed_from)
             elif mask & _MOVED_TO:
-                self.arrived[path] = None
-                trim(self.arrived, _MAX_PATHS)
+                self.renamed_to[path] = None
+                trim(self.renamed_to, _MAX_PATHS)
 
 
 class Renames:
-    """Those in one saved folder."""
+    """The renames within one synced folder."""
 
     def __init__(self, inotify: Inotify, root: Path) -> None:
         self._inotify, self._root, self.read = inotify, root, inotify.read
@@ -79,14 +79,14 @@ class Renames:
     def watch(self, folder: str) -> None:
         self._inotify.watch(self._root / folder)
 
-    def gave_up(self, pattern: str) -> bool:
-        """Whether something with a name of that kind has been renamed."""
-        return pattern in self._inotify.left
+    def was_renamed(self, pattern: str) -> bool:
+        """Whether something whose name fits the pattern has been renamed."""
+        return pattern in self._inotify.renamed_from
 
     def covers(self, path: str) -> bool:
         """Whether it, or a folder that it is in, got its name by a rename."""
-        while path and self._inotify.arrived:
-            if f"{self._prefix}/{path}" in self._inotify.arrived:
+        while path and self._inotify.renamed_to:
+            if f"{self._prefix}/{path}" in self._inotify.renamed_to:
                 return True
             path = path.rpartition("/")[0]
         return False

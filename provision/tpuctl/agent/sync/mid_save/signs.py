@@ -1,4 +1,4 @@
-"""A sign of a save under way, and the reading of file names that the signs share."""
+"""A sign that a save is in progress, and the file name patterns that the detectors share."""
 
 import math
 import re
@@ -18,7 +18,7 @@ class Sign(NamedTuple):
     """The same each time that the job passes through this state, whatever the numbers."""
     why: str
     began: float = -math.inf
-    """When the save did."""
+    """When the save began."""
 
 
 def unnumbered(name: str) -> str:

@@ -1,9 +1,9 @@
-"""Gathers the signs that one saved folder shows at each capture, and lets them lapse."""
+"""Collects the signs of a save in progress in one folder, and expires them."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from tpuctl.agent.run.process.failures import disk_is_full
+from tpuctl.agent.host.disk import disk_is_full
 from tpuctl.agent.sync.folder import Folder
 from tpuctl.agent.sync.index import Row
 from tpuctl.agent.sync.mid_save.file_history import FileHistory
@@ -25,22 +25,22 @@ class Shrunk:
     captured_at: float
     inode: int
     snapshot: int
-    """The first that holds it."""
+    """The first snapshot that contains it."""
     on_full_disk: bool
 
 
 class SaveTracker:
     def __init__(self, folder: Folder, inotify: Inotify, rank: int, now: float) -> None:
-        """It learns from what this host wrote there in earlier attempts."""
+        """Starts from the files that this host wrote in earlier attempts."""
         self._folder, self._index, self._began = folder, folder.index, now
         self._renames = Renames(inotify, folder.tree.root)
         self._series = FolderSeries(self._index, self._renames)
         self._history = FileHistory(self._index, self._renames)
-        self._drafts: dict[str, None] = {}
+        self._temporary: dict[str, None] = {}
         self._signs: list[Sign] = []
-        self._shown_for: dict[tuple[object, ...], float] = {}
-        """How long each sign has been shown since there was last none. One that is a job's usual
-        state so lapses for good, and one that it only passes through keeps its force."""
+        self._sign_age: dict[tuple[object, ...], float] = {}
+        """How long each sign has been present since the folder last had none. So a sign that is a
+        job's normal state expires for good, and one that the job only passes through does not."""
         self.shrunk: dict[str, Shrunk] = {}
         self.reviewed_at = self.suspected_at = now
         self.wrote_on_full_disk = False
@@ -49,11 +49,10 @@ class SaveTracker:
                 self._renames.watch(item.path)
             elif item.rank == rank and item.kind != DELETED and not item.log:
                 self._series.note(item.path.rpartition("/")[0])
-                self._history.note(
-                    item.path, item.size, item.mtime_ns / 1e9, fresh=False, renamed=False
-                )
-        self._series.settle()
-        self._history.settle()
+                written_at = item.mtime_ns / 1e9
+                self._history.note(item.path, item.size, written_at, fresh=False, renamed=False)
+        self._series.mark_complete()
+        self._history.mark_complete()
         self.saves = self._history.saves()
 
     def review(self, at: float, snapshot: int) -> None:
@@ -65,35 +64,27 @@ class SaveTracker:
             in_place = self._note(row, at, snapshot, full)
             self.wrote_on_full_disk |= full and in_place
             added, newest = added + in_place, max(newest, row.item.mtime_ns / 1e9)
-        earlier, signs = (
-            self._signs,
-            [
-                *self._series.review(),
-                *self._history.review(),
-                *self._unrenamed(),
-                *self._unclosed(),
-            ],
-        )
+        signs = [*self._series.review(), *self._history.review()]
+        signs += (*self._unrenamed(), *self._unclosed())
         if added >= _BULK_FILES and newest > at - _BULK_SECONDS:
             signs.append(Sign(("bulk",), "many files were being added"))
             # Only the next capture can tell that it has stopped.
-            self._folder.distrust()
-        for key in {sign.key for sign in earlier}:
-            self._shown_for[key] = self._shown_for.get(key, 0.0) + at - self.reviewed_at
-        if {sign.key for sign in signs} - {sign.key for sign in earlier}:
+            self._folder.mark_dirty()
+        earlier = {sign.key for sign in self._signs}
+        for key in earlier:
+            self._sign_age[key] = self._sign_age.get(key, 0.0) + at - self.reviewed_at
+        if {sign.key for sign in signs} - earlier:
             self.suspected_at = at
-        self._shown_for = self._shown_for if signs else {}
+        self._sign_age = self._sign_age if signs else {}
         self._signs, self.reviewed_at, self.saves = signs, at, self._history.saves()
-        self.shrunk = {path: each for path, each in self.shrunk.items() if self._index.seen(path)}
+        self.shrunk = {
+            path: each for path, each in self.shrunk.items() if self._index.scanned(path)
+        }
 
     def signs(self, at: float) -> Iterator[Sign]:
-        """Those that have not lapsed by then."""
-        for sign in self._signs:
-            if (
-                self._shown_for.get(sign.key, 0.0) + at - self.reviewed_at
-                < MID_SAVE_TIMEOUT_SECONDS
-            ):
-                yield sign
+        """The signs that have not expired by `at`."""
+        left = MID_SAVE_TIMEOUT_SECONDS - (at - self.reviewed_at)
+        return (sign for sign in self._signs if self._sign_age.get(sign.key, 0.0) < left)
 
     def _note(self, row: Row, at: float, snapshot: int, full: bool) -> bool:
         """Return whether it is a file that was written in place."""
@@ -104,8 +95,8 @@ class SaveTracker:
             self._history.touch(folder)
             return False
         if TEMPORARY.search(name):
-            self._drafts[item.path] = None
-            trim(self._drafts)
+            self._temporary[item.path] = None
+            trim(self._temporary)
         if item.kind == FOLDER:
             self._renames.watch(item.path)
             self._series.note(item.path if old is None or old.item.kind != FOLDER else "")
@@ -122,15 +113,15 @@ class SaveTracker:
         return not renamed
 
     def _unclosed(self) -> Iterator[Sign]:
-        """The one sign that a first save shows, as it needs no other to be compared with."""
-        for path in self._folder.capture.held:
+        """Open files in a checkpoint folder: the only sign that works for a job's first save."""
+        for path in self._folder.capture.open_files:
             folder = path.rpartition("/")[0]
             if names_checkpoints(unnumbered(folder.rpartition("/")[2])):
                 yield Sign(("open", unnumbered(folder)), f"{path} was still being written")
 
     def _unrenamed(self) -> Iterator[Sign]:
-        """Where a temporary name is in use that the job has been seen to rename into place."""
-        self._drafts = dict.fromkeys(filter(self._index.seen, self._drafts))
-        for path in self._drafts:
-            if self._renames.gave_up(unnumbered(path.rpartition("/")[2])):
+        """Temporary files with a name pattern that the job has renamed into place before."""
+        self._temporary = dict.fromkeys(filter(self._index.scanned, self._temporary))
+        for path in self._temporary:
+            if self._renames.was_renamed(unnumbered(path.rpartition("/")[2])):
                 yield Sign((unnumbered(path),), f"{path} had not been renamed into place yet")

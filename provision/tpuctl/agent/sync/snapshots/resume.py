@@ -1,12 +1,9 @@
-"""Gives a run its own copy of an earlier run's snapshot, which so stays as it was."""
+"""For `run --resume`: copies an earlier run's snapshot into this run, and keeps the original."""
 
 import itertools
-from collections.abc import Iterator
-from concurrent.futures import Executor
 from dataclasses import replace
 
 from tpuctl.agent.gcp.storage import Bucket
-from tpuctl.agent.sync.uploader import map_lazily
 from tpuctl.protocol.bucket import paths
 from tpuctl.protocol.bucket.store import write_record, write_record_once
 from tpuctl.protocol.runs.records import Marker, RunRequest
@@ -15,10 +12,8 @@ from tpuctl.protocol.snapshots.manifests import FOLDERS, Listing, Manifest
 from tpuctl.protocol.snapshots.saved_run import SavedRun
 
 
-def inherited(
-    bucket: Bucket, request: RunRequest, *, leads: bool, now: float, pool: Executor | None = None
-) -> bool:
-    """Whether the copy is there, as attempt 0. The leader makes it, once; the others ask again."""
+def copy_resumed_run(bucket: Bucket, request: RunRequest, *, leads: bool, now: float) -> bool:
+    """Return whether the copy exists, as attempt 0. The leader makes it; other hosts poll."""
     earlier, marker = request.resumes, paths.inherited(request.number)
     if earlier is None or bucket.read(marker):
         return True
@@ -27,53 +22,44 @@ def inherited(
     source = replace(bucket, location=earlier.location)
     saved = SavedRun(source, earlier.run)
     old, new = paths.shared_checkpoints(earlier.run), paths.shared_checkpoints(request.number)
-
-    def copy_shared(path: str) -> None:
-        source.copy(path, bucket, new + path.removeprefix(old))
-
-    shared = sum(1 for _ in map_lazily(pool, copy_shared, (e.path for e in source.scan(old))))
+    shared = source.each(
+        lambda entry: source.copy(entry.path, bucket, new + entry.path.removeprefix(old)),
+        source.scan(old),
+    )
     if not (shared or saved.restorable):
         url = earlier.location.url(saved.prefix)
-        raise OSError(f"{url} holds no whole snapshot, so there is nothing to resume")
+        raise OSError(f"there is nothing to resume: {url} has no complete snapshot")
     for manifest in saved.restorable.manifests if saved.restorable else ():
-        copy = _Copy(source, saved, bucket, request.number, manifest, pool)
-        listings = {n: copy.of(each) for n, each in manifest.listings.items() if n in FOLDERS}
-        part = Manifest(0, 1, manifest.rank, manifest.hosts, manifest.at, listings, final=True)
-        write_record(bucket, paths.manifest(request.number, 0, None, manifest.rank), part)
+        _copy_manifest(manifest, saved, source, bucket, request.number)
     write_record_once(bucket, marker, Marker(now))
     return True
 
 
-class _Copy:
-    def __init__(
-        self,
-        source: Bucket,
-        saved: SavedRun,
-        target: Bucket,
-        run: int,
-        manifest: Manifest,
-        pool: Executor | None,
-    ) -> None:
-        self._source, self._saved, self._target, self._pool = source, saved, target, pool
-        self._prefix, self._manifest = paths.run_files(run), manifest
-        self._objects = itertools.count()
+def _copy_manifest(
+    manifest: Manifest, saved: SavedRun, source: Bucket, target: Bucket, run: int
+) -> None:
+    prefix, serials = paths.run_files(run), itertools.count()
 
-    def of(self, listing: Listing) -> Listing:
+    def new_name(old: str) -> str:
+        name = old.rpartition("/")[2][-200:] or "file"
+        return paths.snapshot_object(0, manifest.rank, 1, next(serials), name)
+
+    def copy_item(item: Item, name: str) -> Item:
+        if item.kind == FILE:
+            source.copy(saved.prefix + item.source, target, prefix + name)
+            item = item._replace(source=name)
+        # Attempts keep their order, and all come before this run's first.
+        return item._replace(attempt=item.attempt - manifest.attempt - 1)
+
+    def copy_listing(listing: Listing) -> Listing:
         if not listing.source:
             return listing
-        named = ((item, self._name(item.source)) for item in self._saved.items(listing))
-        items: Iterator[Item] = map_lazily(self._pool, lambda each: self._copy(*each), named)
-        data, source = encode_listing(items), self._name(listing.source)
-        self._target.write(self._prefix + source, data)
-        return replace(listing, source=source)
+        named = ((item, new_name(item.source)) for item in saved.items(listing))
+        data = encode_listing(source.map(lambda each: copy_item(*each), named))
+        name = new_name(listing.source)
+        target.write(prefix + name, data)
+        return replace(listing, source=name)
 
-    def _name(self, source: str) -> str:
-        name = source.rpartition("/")[2][-200:] or "file"
-        return paths.snapshot_object(0, self._manifest.rank, 1, next(self._objects), name)
-
-    def _copy(self, item: Item, source: str) -> Item:
-        if item.kind == FILE:
-            self._source.copy(self._saved.prefix + item.source, self._target, self._prefix + source)
-            item = item._replace(source=source)
-        # In the same order, and all before this run's first attempt.
-        return item._replace(attempt=item.attempt - self._manifest.attempt - 1)
+    listings = {n: copy_listing(each) for n, each in manifest.listings.items() if n in FOLDERS}
+    copy = Manifest(0, 1, manifest.rank, manifest.hosts, manifest.at, listings, final=True)
+    write_record(target, paths.manifest(run, 0, None, manifest.rank), copy)

@@ -1,50 +1,52 @@
-"""Chooses the instants of an attempt's snapshots, and has all hosts agree on them."""
+"""Decides when a snapshot is due, and has all hosts agree on its instant."""
 
 from pathlib import PurePosixPath
 
 from tpuctl.protocol.bucket import paths
 from tpuctl.protocol.bucket.store import Store, read_record, write_record_once
 from tpuctl.protocol.clock import Clock
-from tpuctl.protocol.snapshots.manifests import SnapshotRequest
+from tpuctl.protocol.snapshots.manifests import Manifest, SnapshotRequest
 
 POLL_SECONDS = 1.0
-_RESTLESS_SECONDS, _LOGS_SECONDS = 5.0, 30.0
-# Each snapshot costs a few writes on every host, so a job that never rests gets one every 15 s.
+_MAX_UNSTABLE_SECONDS, _LOGS_SECONDS = 5.0, 30.0
+# Each snapshot costs a few writes on every host, so a job that writes nonstop gets one every 15 s.
 _BURST, _STEADY_SECONDS = 20, 15.0
 
 
-class Pace:
-    """Says when this host has reason enough for a snapshot."""
+class Trigger:
+    """Decides when this host's changes call for a snapshot."""
 
     def __init__(self, clock: Clock) -> None:
         self._clock = clock
-        self._since: float | None = None
-        self._credit_at, self._logs_due = float("-inf"), clock.time() + POLL_SECONDS
+        self._changed_since: float | None = None
+        self.capture_cpu_seconds = 0.0
+        self._allowed_at, self._logs_due = float("-inf"), clock.time() + POLL_SECONDS
 
-    def wants(self, *, files: bool, logs: bool, settled: bool, hurry: bool) -> bool:
+    def wants(self, *, files: bool, logs: bool, stable: bool, hurry: bool) -> bool:
         now = self._clock.time()
-        self._since = (self._since or now) if files else None
+        self._changed_since = (self._changed_since or now) if files else None
         if hurry:
             return files or logs
         # A pause in the writing is most likely the end of a save.
-        if self._since and (settled or now >= self._since + _RESTLESS_SECONDS):
-            return now >= self._credit_at
+        if self._changed_since and (stable or now >= self._changed_since + _MAX_UNSTABLE_SECONDS):
+            return now >= self._allowed_at
         return logs and not files and now >= self._logs_due
 
-    def taken(self, cpu_seconds: float, seconds: float) -> None:
+    def stored(self, instant: float) -> None:
         now = self._clock.time()
-        self._credit_at = max(self._credit_at, now - _BURST * _STEADY_SECONDS) + _STEADY_SECONDS
-        self._since, self._logs_due = None, now + max(_LOGS_SECONDS, 50 * cpu_seconds, 10 * seconds)
+        self._allowed_at = max(self._allowed_at, now - _BURST * _STEADY_SECONDS) + _STEADY_SECONDS
+        self._changed_since = None
+        # A snapshot for logs alone waits longer if the last one was expensive.
+        cost = max(50 * self.capture_cpu_seconds, 10 * (now - instant))
+        self._logs_due = now + max(_LOGS_SECONDS, cost)
 
 
 class Schedule:
-    def __init__(
-        self, store: Store, run: int, attempt: int, rank: int, hosts: int, clock: Clock
-    ) -> None:
-        self._store, self._place, self._hosts, self._clock = store, (run, attempt), hosts, clock
-        self._interval = max(POLL_SECONDS, hosts / 200)
+    def __init__(self, store: Store, run: int, start: Manifest, clock: Clock) -> None:
+        self._store, self._place, self._clock = store, (run, start.attempt), clock
+        self._hosts, self._interval = start.hosts, max(POLL_SECONDS, start.hosts / 200)
         # Hosts mostly change together, and one of them is enough to ask.
-        self._turn = 2 + rank / 8 if rank else 0.0
+        self._delay = 2 + start.rank / 8 if start.rank else 0.0
         self._read_due = 0.0
         self._ask_due: float | None = None
 
@@ -54,13 +56,12 @@ class Schedule:
         if self._hosts == 1:
             return now if wanted else None
         path = paths.snapshot_request(*self._place, number)
-        self._ask_due = (self._ask_due or now + self._turn) if wanted else None
+        self._ask_due = (self._ask_due or now + self._delay) if wanted else None
         if self._ask_due and now >= self._ask_due:
-            self._ask_due = now + max(self._interval, self._turn)
+            self._ask_due = now + max(self._interval, self._delay)
             if first or self._is_stored(number - 1):
-                write_record_once(
-                    self._store, path, SnapshotRequest(self._clock.time() + 1.25 * self._interval)
-                )
+                instant = self._clock.time() + 1.25 * self._interval
+                write_record_once(self._store, path, SnapshotRequest(instant))
                 self._read_due = now
         if now < self._read_due:
             return None

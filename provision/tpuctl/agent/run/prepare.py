@@ -1,0 +1,87 @@
+"""Prepares a host for an attempt: code, secrets, saved files, packages, mounts and the TPU."""
+
+import time
+
+from tpuctl.agent.host import device
+from tpuctl.agent.host.open_files import being_written
+from tpuctl.agent.run import copies, frameworks, grants, mounts, secrets, skypilot
+from tpuctl.agent.run.context import AttemptContext, PreparationFailed
+from tpuctl.agent.run.files import AttemptFiles
+from tpuctl.agent.run.packages import install, staged
+from tpuctl.agent.sync.snapshots.resume import copy_resumed_run
+from tpuctl.agent.sync.snapshots.saver import Saver
+from tpuctl.protocol.endpoints import Endpoints
+from tpuctl.protocol.secrets import bucket_secrets
+
+_DEVICE_WAIT_SECONDS = 60.0
+
+
+def prepare(context: AttemptContext, files: AttemptFiles) -> Saver:
+    space, bucket, retry, stopped = context.space, context.bucket, context.retry, context.stopped
+    request, machine = space.request, space.machine
+    retry(lambda: space.lay_out(bucket))
+    leads = space.me.worker == 0
+    while not retry(lambda: copy_resumed_run(bucket, request, leads=leads, now=time.time())):
+        context.raise_if_stopped()
+        time.sleep(1.0)
+    context.secrets = _read_secrets(context)
+    space.fill_in_tokens(context.secrets)
+    machine.give_to_user(space.folder)
+    retry(lambda: files.restore_before_setup(list(context.secrets.values()), stopped))
+    retry(lambda: grants.wait(bucket, request.granted, time, cancelled=stopped, say=context.say))
+    retry(lambda: staged.download(machine, request, bucket))
+    skypilot.link_workdir(space)
+    retry(lambda: copies.place(space, bucket, stopped))
+    if not space.is_set_up:
+        _run_setup(context)
+    install.add_libtpu(context)
+    retry(lambda: install.keep_versions(context))
+    if request.mounts:
+        _prepare_mounts(context)
+    if frameworks.frees_device(request.framework, space.me.config.hosts):
+        _wait_for_device(context)
+    files.inotify.start()
+    return retry(lambda: files.restore_after_setup(lambda: being_written(machine.root)))
+
+
+def _read_secrets(context: AttemptContext) -> dict[str, str]:
+    wanted = context.space.request.secrets
+    stored = context.retry(lambda: bucket_secrets.read(context.bucket, wanted))
+    endpoints = Endpoints.from_environment(context.space.machine.environment)
+    versions = {name: version for name, version in wanted.items() if name not in stored}
+    api = context.bucket.api
+    return stored | secrets.fetch(api, endpoints, versions, time, context.stopped, context.say)
+
+
+def _run_setup(context: AttemptContext) -> None:
+    space = context.space
+    if not space.was_set_up:
+        install.make_environment(context)
+    with space.setting_up():
+        source = skypilot.prelude(space.request, space.setup, is_setup=True) + space.setup
+        if space.request.skypilot and space.request.mounts and space.request.setup:
+            _prepare_mounts(context)
+            source = mounts.commands(space) + source
+        try:
+            install.run_as_user(context, "the job's setup", source)
+        finally:
+            mounts.release(space)
+
+
+def _prepare_mounts(context: AttemptContext) -> None:
+    environment = context.space.machine.environment
+    context.run_step("installing gcsfuse", ["bash", "-c", mounts.INSTALL], environment)
+    mounts.prepare(context.space)
+
+
+def _wait_for_device(context: AttemptContext) -> None:
+    root, deadline = context.space.machine.root, time.monotonic() + _DEVICE_WAIT_SECONDS
+    if holder := device.holder(root):
+        context.say(f"waiting for the TPU: {holder}")
+    while holder:
+        if context.stop or time.monotonic() > deadline:
+            raise PreparationFailed(1, f"the TPU is busy: {holder}")
+        time.sleep(0.25)
+        holder = device.holder(root)
+    if device.clear_stale_lock(root):
+        context.say("cleared a stale libtpu lock")
