@@ -13,7 +13,7 @@ class Event:
     """What it is about, such as "bucket", "vm", "tpu" or "run"."""
     message: str
     level: Level = "working"
-    """A "working" event stands until its subject is "done", or "over" with nothing to add."""
+    """A "working" event is shown until its subject is "done", or is cleared by "over"."""
 
 
 OnEvent = Callable[[Event], None]

@@ -17,7 +17,8 @@ def options() -> str:
         "Options of `up`",
         "You can set each option with a flag, with an environment variable, or with a key. The key "
         "works in `tpuctl.toml`, under `resources` in a job file, and as a keyword in Python. "
-        "[Configuration](configuration.md) says which one wins.",
+        "[Configuration](configuration.md) says which one wins. In a file, a repeatable option "
+        "can be a list, and `labels` and `metadata` can be tables.",
         *blocks,
     )
 

@@ -27,6 +27,7 @@ class Step:
     hourly_price: float | None
     """None for the bucket, which is priced by size."""
     price_note: str = ""
+    _zones: tuple[str, ...] = field(default=(), repr=False)
 
 
 @dataclass(frozen=True)
@@ -138,10 +139,9 @@ def _step(cluster_plan: Plan, record: ClusterRecord, spec: MachineSpec) -> Step:
         what += ", queued" * (spec.provisioner == "queued") + ", Compute Engine" * (
             spec.api == "compute"
         )
-    zones = _zones(record, spec)
-    where = " or ".join(zones) if spec.role == "tpu" else zones[0]
+    zones = _zones(record, spec)[: None if spec.role == "tpu" else 1]
     rate = spec.rate(zones[0])
-    return Step(spec.role, action, what, where, rate.hourly, rate.note)
+    return Step(spec.role, action, what, " or ".join(zones), rate.hourly, rate.note, zones)
 
 
 def _fallbacks(cluster_plan: Plan) -> tuple[Fallback, ...]:

@@ -1,4 +1,4 @@
-"""List prices in US dollars. Where one is unknown, a labelled ceiling stands in; never zero."""
+"""List prices in US dollars. Where one is unknown, an upper bound stands in and says so."""
 
 import re
 from dataclasses import asdict, dataclass, replace
@@ -11,7 +11,7 @@ AS_OF = "2026-10-14"
 
 STORAGE_GB_MONTH = 0.02
 
-# Per chip-hour. v2 and v3 price their single-host size apart.
+# Per chip-hour. v2 and v3 price their single-host size separately.
 _ON_DEMAND = {
     "v2-8": {"europe-west4": 1.2375, "asia-east1": 1.305},
     "v2": {"us-central1": 1.50, "europe-west4": 1.50},
@@ -53,16 +53,18 @@ class Price:
     note: str = ""
 
 
-CONTROLLER = Price(0.023, "about; with its disk and address")
+CONTROLLER = Price(0.023, "approximate, with its disk and IP address")
 
 
 def tpu_price(size: Size, region: str, *, spot: bool = False) -> Price:
     if spot and (reported := _SPOT.get((size.generation, region))):
-        return Price(round(reported * size.chips, 4), "the spot price that users reported in 2026")
+        return Price(round(reported * size.chips, 4), "the Spot price that users reported in 2026")
     listed = _ON_DEMAND.get(size.name) or _ON_DEMAND[size.generation]
-    notes = ["a ceiling, as Google lists no spot price"] if spot else []
+    notes = ["an upper bound, because Google publishes no Spot price"] if spot else []
     if region not in listed:
-        notes.append(f"an estimate from the dearest region, as {region} is not listed")
+        notes.append(
+            f"an estimate from the most expensive region, because {region} has no list price"
+        )
     return Price(round(listed.get(region, max(listed.values())) * size.chips, 4), "; ".join(notes))
 
 
@@ -71,12 +73,12 @@ def slice_price(size: Size, region: str, capacity: Capacity) -> Price:
         return Price(round(_FLEX_START[size.generation] * size.chips, 4))
     price = tpu_price(size, region, spot=capacity in ("spot", "preemptible"))
     if capacity == "reserved":
-        return replace(price, note="a ceiling, as a reservation has its own contract")
+        return replace(price, note="an upper bound, because a reservation has its own contract")
     return price
 
 
 def with_boot_disks(price: Price, gigabytes: int) -> Price:
-    """Compute Engine bills a slice's boot disks apart, also under a grant."""
+    """Compute Engine bills a slice's boot disks separately, even under a grant."""
     disks = gigabytes * _DISKS["pd-balanced"] / _HOURS_A_MONTH
     note = f"{price.note or 'the list price'}, plus {gigabytes:,} GB of boot disks"
     return Price(round(price.hourly + disks, 4), note)
@@ -86,7 +88,7 @@ def controller_price(machine_type: str, cpus: int, gigabytes: float) -> Price:
     family = machine_type.partition("-")[0]
     per_cpu, per_gigabyte = _VM_RATES.get(family, _VM_CEILING)
     hourly = round(cpus * per_cpu + gigabytes * per_gigabyte + 0.006, 4)
-    return Price(hourly, CONTROLLER.note if family in _VM_RATES else "a guess, on the high side")
+    return Price(hourly, CONTROLLER.note if family in _VM_RATES else "a high estimate")
 
 
 def is_tpu_host(machine_type: str) -> bool:

@@ -24,8 +24,8 @@ def framework_named(text: str | None) -> Framework | None:
     if text and text.lower() not in FRAMEWORKS:
         raise BadInput(
             f"There is no framework {text!r}.",
-            cause="It is jax, torch or tensorflow.",
-            remedy="For Keras, give the one that it runs on.",
+            cause="tpuctl supports jax, torch and tensorflow.",
+            remedy="For Keras, give its backend.",
         )
     return FRAMEWORKS[text.lower()] if text else None
 
@@ -51,7 +51,7 @@ def runtime_for(
         raise BadInput(
             "TensorFlow cannot run on a slice from Compute Engine.",
             cause="Its tpu-vm-tf-* runtimes come only from the Cloud TPU API.",
-            remedy="Make the cluster with --api tpu.",
+            remedy="Create the cluster with --api tpu.",
         )
     if fitting := [name for name in listed if not _unfit_for_tensorflow(name, size)]:
         return min(fitting, key=_preference)
@@ -102,16 +102,16 @@ def require_fit(framework: str | None, spec: MachineSpec, variables: Collection[
             raise BadInput(
                 f"A TensorFlow job cannot run on the runtime {spec.image}.",
                 cause=cause,
-                remedy="Make a cluster with `tpuctl up --framework tensorflow` and no runtime of "
-                "your own.",
+                remedy="Create a cluster with `tpuctl up --framework tensorflow`, and without "
+                "--runtime-version.",
             )
     elif framework and spec.image.startswith("tpu-vm-tf-"):
         holds = "its servers hold the chips" if "-pod" in spec.image else "brings its own libtpu"
         raise BadInput(
             f"A {framework} job cannot run on the runtime {spec.image}.",
             cause=f"That runtime is made for TensorFlow, and {holds}.",
-            remedy="If this is TensorFlow code, add --framework tensorflow. If not, make a cluster "
-            f"with `tpuctl up --framework {framework}` and no runtime of your own.",
+            remedy="If this is TensorFlow code, add --framework tensorflow. If not, create a "
+            f"cluster with `tpuctl up --framework {framework}`, and without --runtime-version.",
         )
 
 
@@ -127,12 +127,12 @@ def _torch_on_compute(size: Size) -> BadInput:
 
 def _unfit_for_tensorflow(runtime: str, size: Size) -> str | None:
     if not runtime.startswith("tpu-vm-tf-"):
-        return "That runtime is made for JAX and PyTorch, and lacks TensorFlow's TPU support."
+        return "That runtime is made for JAX and PyTorch, and has no TPU support for TensorFlow."
     match = _TENSORFLOW_RUNTIME.fullmatch(runtime)
     if not match or (int(match[1]), int(match[2])) < _OLDEST_TENSORFLOW:
         return "tpuctl sets TensorFlow up only on the -pjrt runtimes of 2.16 and later."
     if size.hosts > 1 and not match["pod"]:
-        return f"A {size.name} has {size.hosts} hosts, which takes a -pod runtime."
+        return f"A {size.name} has {size.hosts} hosts, so it requires a -pod runtime."
     if size.hosts == 1 and match["pod"]:
         return f"A {size.name} has one host, and a -pod runtime is for several."
     if size.generation not in (fits := _SUFFIXES.get(match["suffix"], (size.generation,))):

@@ -1,8 +1,6 @@
-"""How large the files and values that a user hands to tpuctl may be.
+"""Size limits on users' files and values. docs/reference/configuration.md has a table.
 
-docs/reference/configuration.md has a table.
-
-Nothing of a user's is read whole but through `read`: a mistyped path can name a data set.
+A user's file is read whole only through `read`, because a mistyped path can name a dataset.
 """
 
 import re
@@ -40,7 +38,7 @@ ENV_FILE = FileLimit("an env file", 1_000_000)
 IGNORE_FILE = FileLimit("an ignore file", 1_000_000, "List folders or patterns, not each file.")
 REQUIREMENTS = FileLimit("requirements or pyproject.toml", 2_000_000)
 NOTEBOOK = FileLimit("a notebook", 100_000_000, "Clear its outputs in Jupyter, and save it.")
-MANIFEST = FileLimit("a data set's manifest", 50_000_000)
+MANIFEST = FileLimit("a dataset's manifest", 50_000_000)
 CODE = FileLimit("a job's files", 250_000_000, "Keep data in a bucket, and pass it with --data.")
 
 CODE_FILES = 200_000

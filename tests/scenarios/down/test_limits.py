@@ -339,7 +339,7 @@ def test_status_itemises_the_spend_and_says_when_each_limit_falls(tpuctl):
     text, data = tpuctl.ok("status").out, tpuctl.ok("status --json").json
 
     tpu, vm = data["spend"]["items"]
-    assert tpu["cost"] == pytest.approx(0.40, abs=0.03) and "ceiling" in tpu["price_note"]
+    assert tpu["cost"] == pytest.approx(0.40, abs=0.03) and "upper bound" in tpu["price_note"]
     assert 0 < vm["cost"] < 0.001
     assert [limit["limit"] for limit in data["limits"] if limit["falls_at"]] == [
         "idle",

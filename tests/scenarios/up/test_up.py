@@ -51,7 +51,7 @@ def test_a_dry_run_shows_the_price_and_writes_nothing(tpuctl):
         ("vm", "create"),
         ("bucket", "create"),
     ]
-    assert "ceiling" in data["steps"][0]["price_note"]
+    assert "upper bound" in data["steps"][0]["price_note"]
     assert not (tpuctl.root / "home").exists()
 
 

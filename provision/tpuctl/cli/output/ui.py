@@ -30,7 +30,7 @@ class Ui:
     def mark_simulated(self, *, announce: bool) -> None:
         self.simulated, self.hints = True, announce
         if announce:
-            self.note("Simulated: nothing reaches Google, and nothing bills.", "magenta")
+            self.note("Simulated: nothing reaches Google, and nothing costs money.", "magenta")
 
     def command(self, words: str) -> str:
         """A command to suggest. Copied from a simulation, it must not reach the real cloud."""
@@ -78,7 +78,7 @@ class Ui:
         if assume_yes or not self.interactive:
             return assume_yes
         if not self.ask(question):
-            raise TpuctlError("Nothing was changed.", cause="", remedy="")
+            raise TpuctlError("Canceled. Nothing was changed.", cause="", remedy="")
         return True
 
     def fail(self, error: TpuctlError) -> None:

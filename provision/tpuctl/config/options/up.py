@@ -42,7 +42,7 @@ class DoctorArguments(TypedDict, total=False):
     """The options of `up` that `doctor` also takes. None leaves an option to the settings."""
 
     size: Annotated[str | None, Option(
-        "The TPU type, such as v2-8 or v6e-16. `tpuctl sizes` lists them.",
+        "The TPU type, such as v2-8, v5e-4 or v6e-16. `tpuctl sizes` lists them.",
         metavar="SIZE", example="v6e-8", aliases=("--accelerator-type", "--tpu-size", "--type"),
         file_aliases=("accelerators", "accelerator_type"), role="tpu",
     )]
@@ -75,7 +75,8 @@ class DoctorArguments(TypedDict, total=False):
         group=NETWORK, type=SWITCH, aliases=("--no-address",), stored_as="settings.internal_ips",
     )]
     pip_index_url: Annotated[str | None, Option(
-        "Install Python packages from this index instead of PyPI.",
+        "Install Python packages from this index instead of PyPI. The URL cannot contain a "
+        "password.",
         group=NETWORK, metavar="URL", example="https://mirror.example.com/simple/",
         parse=parsers.index_url, stored_as="settings.pip_index_url",
     )]
@@ -176,7 +177,7 @@ class UpArguments(DoctorArguments, total=False):
         parse=parsers.matching(r"https?://[!-~]+", "the http or https URL to post JSON to"),
     )]
     bucket: Annotated[str | None, Option(
-        "Use this existing bucket. tpuctl never deletes it.",
+        "Use an existing bucket, or a folder in it. tpuctl never deletes it.",
         group=ADVANCED, metavar="BUCKET", example="my-bucket",
     )]
     allow_egress: Annotated[bool | None, Option(
@@ -184,7 +185,8 @@ class UpArguments(DoctorArguments, total=False):
         group=ADVANCED, type=SWITCH,
     )]
     data_disk: Annotated[Texts, Option(
-        "Attach an existing disk to the TPU hosts: NAME, or source=NAME,mode=read-only.",
+        "Attach an existing disk to the TPU: NAME, or source=NAME,mode=read-only. Several hosts "
+        "can only read it. Mount it in your job's setup. tpuctl never deletes it.",
         group=ADVANCED, type=LIST, metavar="DISK", example="source=imagenet,mode=read-only",
         parse=parsers.data_disks, show=parsers.show_data_disks, role="tpu", stored_as="spec.disks",
     )]
@@ -194,7 +196,7 @@ class UpArguments(DoctorArguments, total=False):
         parse=parsers.labels, stored_as="settings.labels",
     )]
     metadata: Annotated[Pairs, Option(
-        "Extra metadata for the machines.",
+        "Extra metadata for the machines, except startup-script.",
         group=ADVANCED, type=PAIRS, metavar="K=V,...", example="enable-oslogin=TRUE",
         parse=parsers.metadata, show=parsers.show_metadata, stored_as="settings.metadata",
     )]
@@ -218,13 +220,14 @@ class UpArguments(DoctorArguments, total=False):
         group=ADVANCED, type=SWITCH,
     )]
     machine_type: Annotated[str | None, Option(
-        "The controller VM's machine type. Default: e2-small.",
+        "The controller VM's machine type: x86, with 2 GB or more. Default: e2-small.",
         group=ADVANCED, metavar="TYPE", example="e2-medium",
         parse=parsers.matching(r"|[a-z][-a-z0-9]*", "the name of a Compute Engine machine type"),
         role="vm",
     )]
     boot_timeout: Annotated[Duration, Option(
-        "How long a new machine may take to become ready. Default: 10m.",
+        "How long a new machine may take to become ready. Default: 10m, because a new IAM grant "
+        "can take seven.",
         group=ADVANCED, type=DURATION, metavar="TIME", example="20m",
     )]
     tpu_only: Annotated[bool | None, Option(

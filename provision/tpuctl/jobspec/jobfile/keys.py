@@ -161,7 +161,7 @@ class JobFile(Section):
         description="A command that prepares each host. It runs again when a file or variable "
         "that it may read changes.",
     )
-    python: _Text = Field("", description="The version of Python, such as 3.12.")
+    python: _Text = Field("", description="The Python version, such as 3.12, or a range.")
     envs: Annotated[dict[_Variable, _Text], _table(additionalProperties=True, **_VARIABLES)] = (
         Field({}, description="Environment variables. The job gets each value exactly as typed.")
     )
@@ -170,10 +170,16 @@ class JobFile(Section):
         description="Secret variables. NAME: SECRET reads Secret Manager; NAME alone passes on "
         "the variable from your shell.",
     )
-    data: _Text = Field("", description="A named dataset, a local path or a gs:// URL.")
-    outputs: _Texts = Field((), description="More paths on the hosts to save as outputs.")
+    data: _Text = Field("", description="As --data. A path is relative to this file.")
+    outputs: _Texts = Field(
+        (),
+        description="More paths or patterns on the hosts to save as outputs, such as one in /tmp.",
+    )
     mounts: Annotated[dict[_Text, _Text], _table()] = Field(
-        {}, description="PATH: gs://BUCKET/FOLDER, mounted with gcsfuse."
+        {},
+        description="Buckets to mount with gcsfuse, as PATH: gs://BUCKET/FOLDER. PATH is "
+        "absolute, or starts from ~ or the working folder. It cannot hide a system folder, "
+        "uploaded files or another mount. Both sides can use the variables of the job.",
     )
     framework: Annotated[_Text, BeforeValidator(_lower), _one_of(*FRAMEWORKS, "PyTorch")] = Field(
         "jax", description="jax (the default), torch, tensorflow, or keras for Keras on JAX."
