@@ -1,4 +1,4 @@
-"""Calls that wait on the network, made side by side."""
+"""Threads for calls that wait on the network."""
 
 import contextlib
 import contextvars
@@ -37,19 +37,21 @@ def parallel_map(work: Callable[[T], R], items: Iterable[T]) -> list[R]:
 
 
 class Once:
+    """A cache for concurrent callers: each key's work is done once."""
+
     def __init__(self) -> None:
-        self._lock, self._answers = threading.Lock(), dict[Hashable, Future[Any]]()
+        self._lock, self._results = threading.Lock(), dict[Hashable, Future[Any]]()
         self.slots = threading.Semaphore(_threads.get())
         """To be held around a call to Google."""
 
-    def __call__(self, question: Hashable, work: Callable[[], T]) -> T:
-        """The first to ask does the work. The others get its result, or its error."""
+    def __call__(self, key: Hashable, work: Callable[[], T]) -> T:
+        """The first caller does the work. The others get its result, or its error."""
         mine = Future[T]()
         with self._lock:
-            answer: Future[T] = self._answers.setdefault(question, mine)
-        if answer is mine:
+            first: Future[T] = self._results.setdefault(key, mine)
+        if first is mine:
             settle(mine, work)
-        return answer.result()
+        return first.result()
 
 
 def settle(future: Future[T], work: Callable[[], T]) -> None:
