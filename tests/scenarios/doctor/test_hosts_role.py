@@ -117,7 +117,7 @@ def test_without_the_second_role_a_lost_controller_is_reported_and_left_to_up(
     tpuctl, monkeypatch, how
 ):
     warnings = []
-    monkeypatch.setattr(Notifier, "stranded", lambda _, record, run, why: warnings.append(why))
+    monkeypatch.setattr(Notifier, "no_controller", lambda _, record, run, why: warnings.append(why))
     fix(tpuctl)
     tpuctl.ok(UP_SMALL)
     tpuctl.ok("run -d -- train steps=1000")

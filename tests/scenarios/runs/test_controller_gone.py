@@ -21,7 +21,7 @@ def tpuctl(tmp_path, monkeypatch):
 @pytest.fixture
 def warnings(monkeypatch):
     sent = []
-    monkeypatch.setattr(Notifier, "stranded", lambda _, record, run, why: sent.append(why))
+    monkeypatch.setattr(Notifier, "no_controller", lambda _, record, run, why: sent.append(why))
     return sent
 
 
