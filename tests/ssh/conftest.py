@@ -2,7 +2,7 @@ import contextlib
 
 import pytest
 
-from support.sshd import Gate, Sshd
+from support.sshd import HostAccess, Sshd
 
 
 @pytest.fixture
@@ -12,5 +12,5 @@ def sshd(tmp_path):
 
 
 @pytest.fixture
-def gate(sshd):
-    return Gate(sshd)
+def access(sshd):
+    return HostAccess(sshd)

@@ -97,7 +97,7 @@ def test_cp_goes_to_every_worker_and_comes_back_apart(tpuctl):
     (tpuctl.cwd / "src").mkdir()
     (tpuctl.cwd / "src/a").write_text("a")
 
-    assert "1 file, 1 B, to 2 hosts" in tpuctl("cp", "src", ":").stderr
+    assert "1 file (1 B) to 2 hosts" in tpuctl("cp", "src", ":").stderr
     (work(tpuctl, 0) / "src/a").unlink()
     result = tpuctl("cp", "--worker", "all", "--json", ":src/a", "back", exit_code=1).json
 
@@ -131,7 +131,7 @@ def test_on_a_terminal_a_login_lands_in_work_and_ctrl_c_reaches_the_hosts(tpuctl
 def test_forward_binds_loopback_only_and_explains_a_taken_port(tpuctl, client):
     with socket.create_server(("127.0.0.1", 0)) as server:
         remote = server.getsockname()[1]
-        with pytest.raises(errors.BadInput, match="has it"), client.cluster("bert").forward(remote):
+        with pytest.raises(errors.BadInput, match="in use"), client.cluster("bert").forward(remote):
             pass
         command = tpuctl.start("forward", f"0:{remote}", "--json")
         command.until_printed("Press Ctrl-C")
@@ -157,6 +157,7 @@ def test_a_new_key_and_a_repaired_host_get_in_but_an_impostor_does_not(tpuctl, c
     done = tpuctl("exec", "--", "echo", "in", exit_code=1)
 
     assert done.stdout == "[worker 0] in\n" and "Refused to log in to worker 1" in done.stderr
+    assert "Failed this way on worker 1." in done.stderr
     tpuctl.simulator.change_host_key(node, 1)
 
 

@@ -11,8 +11,8 @@ import pytest
 from support.sshd import USER, needs_sshd
 from support.waiting import eventually
 from tpuctl import errors
-from tpuctl.ssh import openssh, remote
-from tpuctl.ssh.connect import knock
+from tpuctl.ssh import openssh, remote_command
+from tpuctl.ssh.connect import check_login
 from tpuctl.ssh.execute import execute
 from tpuctl.ssh.forward import Forwarding
 from tpuctl.ssh.identity import identity
@@ -45,9 +45,9 @@ while data := far.recv(65536):
 """
 
 
-def run(gate, targets, script, **options):
-    words = script if isinstance(script, list) else remote.words_of(script, shell=True)
-    return execute(gate, targets, words, count=len(targets), **options)
+def run(access, targets, script, **options):
+    words = script if isinstance(script, list) else remote_command.to_argv(script, shell=True)
+    return execute(access, targets, words, count=len(targets), **options)
 
 
 def alive(pids):
@@ -68,106 +68,106 @@ def interrupt():
     raise KeyboardInterrupt
 
 
-def test_words_arrive_as_typed(sshd, gate):
-    (host,) = run(gate, [sshd.target()], PRINT_WORDS).hosts
+def test_words_arrive_as_typed(sshd, access):
+    (host,) = run(access, [sshd.target()], PRINT_WORDS).hosts
 
     assert (host.exit_code, host.stdout, host.stderr) == (0, PRINTED, b"")
 
 
-def test_a_command_starts_in_work_and_its_streams_stay_apart_and_exact(sshd, gate):
+def test_a_command_starts_in_work_and_its_streams_stay_apart_and_exact(sshd, access):
     script = "head -c 5000000 /dev/urandom | tee noise; cat; pwd >/dev/stderr; exit 7"
 
-    (host,) = run(gate, [sshd.target()], script).hosts
+    (host,) = run(access, [sshd.target()], script).hosts
 
     assert host.stdout == (sshd.work / "noise").read_bytes() and len(host.stdout) == 5_000_000
     assert (host.exit_code, host.stderr) == (7, f"{sshd.work}\n".encode())
 
 
-def test_a_missing_program_is_reported_as_a_shell_would(sshd, gate):
-    (host,) = execute(gate, [sshd.target(0)], ["nosuch", "-l"], count=1).hosts
+def test_a_missing_program_is_reported_as_a_shell_would(sshd, access):
+    (host,) = execute(access, [sshd.target(0)], ["nosuch", "-l"], count=1).hosts
 
     assert (host.exit_code, host.stderr) == (127, b"nosuch: command not found\n")
 
 
-def test_a_dead_host_hides_no_other_and_the_first_failure_gives_the_code(sshd, gate):
+def test_a_dead_host_hides_no_other_and_the_first_failure_gives_the_code(sshd, access):
     with socket.socket() as closed:
         closed.bind(("127.0.0.1", 0))
         targets = [*map(sshd.target, range(3)), sshd.target(3, port=closed.getsockname()[1])]
-        result = run(gate, targets, "case $TPUCTL_WORKER_ID in 1) kill -9 $$;; 2) nope;; esac")
+        result = run(access, targets, "case $TPUCTL_WORKER_ID in 1) kill -9 $$;; 2) nope;; esac")
 
     assert [host.exit_code for host in result.hosts] == [0, 137, 127, None]
     assert result.exit_code == 137 and result.hosts[1].stderr == b""
-    assert not result.hosts[3].started and "Nothing is listening" in result.hosts[3].error.cause
+    assert not result.hosts[3].started and "was refused" in result.hosts[3].error.cause
 
 
-def test_ctrl_c_returns_only_when_every_process_has_ended(sshd, gate):
+def test_ctrl_c_returns_only_when_every_process_has_ended(sshd, access):
     pids, script = [], f"sh -c 'trap \"\" TERM; echo $$; exec sleep 600' & {FAMILY}"
 
     with pytest.raises(KeyboardInterrupt):
-        run(gate, [sshd.target()], script, on_output=once_started(pids, 4, interrupt))
+        run(access, [sshd.target()], script, on_output=once_started(pids, 4, interrupt))
 
     assert len(pids) == 4 and alive(pids) == []
 
 
-def test_a_cut_connection_ends_the_command_and_does_not_run_it_again(sshd, gate):
+def test_a_cut_connection_ends_the_command_and_does_not_run_it_again(sshd, access):
     pids, script = [], f"echo ran >>runs; {FAMILY}"
 
-    (host,) = run(gate, [sshd.target()], script, on_output=once_started(pids, 3, sshd.cut)).hosts
+    (host,) = run(access, [sshd.target()], script, on_output=once_started(pids, 3, sshd.cut)).hosts
 
     assert isinstance(host.error, ConnectionLost) and host.started
     assert (sshd.work / "runs").read_text() == "ran\n"
     eventually(lambda: not alive(pids))
 
 
-def test_a_laptop_that_falls_silent_ends_the_command(sshd, gate, monkeypatch):
-    monkeypatch.setattr(remote, "SILENCE_SECONDS", 1)
-    monkeypatch.setattr(remote, "PULSE_SECONDS", 600)
+def test_a_laptop_that_falls_silent_ends_the_command(sshd, access, monkeypatch):
+    monkeypatch.setattr(remote_command, "HEARTBEAT_TIMEOUT_SECONDS", 1)
+    monkeypatch.setattr(remote_command, "HEARTBEAT_SECONDS", 600)
 
-    assert run(gate, [sshd.target()], ["sleep", "600"]).exit_code == 143
+    assert run(access, [sshd.target()], ["sleep", "600"]).exit_code == 143
 
 
-def test_a_daemon_outlives_a_command_that_ends_by_itself(sshd, gate):
+def test_a_daemon_outlives_a_command_that_ends_by_itself(sshd, access):
     script = "(until [ -e go ]; do sleep 0.05; done; touch lived) >/dev/null 2>&1 &"
 
-    assert run(gate, [sshd.target()], script).exit_code == 0
+    assert run(access, [sshd.target()], script).exit_code == 0
     (sshd.work / "go").touch()
 
     eventually((sshd.work / "lived").exists)
 
 
-def test_a_connection_dropped_before_the_login_is_made_again(sshd, gate):
+def test_a_connection_dropped_before_the_login_is_made_again(sshd, access):
     sshd.to_drop = 1
 
-    assert run(gate, [sshd.target()], "echo ran >>runs").exit_code == 0
+    assert run(access, [sshd.target()], "echo ran >>runs").exit_code == 0
     assert (len(sshd.connections), (sshd.work / "runs").read_text()) == (2, "ran\n")
 
 
-def test_a_changed_host_key_is_believed_only_if_google_confirms_it(sshd, gate, tmp_path):
-    gate.pinned = (identity(tmp_path / "old").public,)
-    assert knock(gate, sshd.target()) == (USER, sshd.host_key)
+def test_a_changed_host_key_is_believed_only_if_google_confirms_it(sshd, access, tmp_path):
+    access.pinned = (identity(tmp_path / "old").public,)
+    assert check_login(access, sshd.target()) == (USER, sshd.host_key)
 
-    gate.published, gate.fresh_reads = (identity(tmp_path / "other").public,), 0
-    (host,) = run(gate, [sshd.target()], "touch ran").hosts
+    access.published, access.fresh_reads = (identity(tmp_path / "other").public,), 0
+    (host,) = run(access, [sshd.target()], "touch ran").hosts
 
-    assert isinstance(host.error, WrongHostKey) and gate.fresh_reads == 1
+    assert isinstance(host.error, WrongHostKey) and access.fresh_reads == 1
     assert not sshd.work.exists()
 
 
-def test_a_refused_key_is_explained(sshd, gate, tmp_path):
-    gate.identity = identity(tmp_path / "stranger")
+def test_a_refused_key_is_explained(sshd, access, tmp_path):
+    access.identity = identity(tmp_path / "stranger")
 
-    with pytest.raises(errors.PermissionDenied, match=r"refused tpuctl's SSH key.*Add the key"):
-        knock(gate, sshd.target())
+    with pytest.raises(errors.PermissionDenied, match=r"rejected tpuctl's SSH key.*Add the key"):
+        check_login(access, sshd.target())
 
 
-def test_the_system_ssh_gets_in_through_a_tunnel_with_what_a_knock_learned(sshd, gate):
-    gate.program = Program((sys.executable, "-c", RELAY, str(sshd.port), "100%"), os.environ)
+def test_the_system_ssh_gets_in_through_a_tunnel_with_what_a_trial_login_learned(sshd, access):
+    access.program = Program((sys.executable, "-c", RELAY, str(sshd.port), "100%"), os.environ)
     target, alias = sshd.target(through_iap=True), openssh.Alias("a.b", sshd.identity.path.parent)
-    user, host_key = knock(gate, target)
+    user, host_key = check_login(access, target)
     alias.trust(host_key)
-    line, options = remote.plain(PRINT_WORDS, {}), alias.options(user, gate.identity.path)
+    line, options = remote_command.plain(PRINT_WORDS, {}), alias.options(user, access.identity.path)
 
-    command = openssh.command(os.environ, options, target, gate.program, line, terminal=False)
+    command = openssh.command(os.environ, options, target, access.program, line, terminal=False)
     result = subprocess.run(command.argv, stdin=subprocess.DEVNULL, capture_output=True)
 
     assert (result.returncode, result.stdout, result.stderr) == (0, PRINTED, b"")
@@ -180,17 +180,17 @@ def test_the_system_ssh_gets_in_through_a_tunnel_with_what_a_knock_learned(sshd,
         ("[4003: 'failed to connect to backend']", Unreachable, "35.235.240.0/20"),
     ],
 )
-def test_a_tunnel_that_fails_is_explained(sshd, gate, said, kind, remedy):
+def test_a_tunnel_that_fails_is_explained(sshd, access, said, kind, remedy):
     script = f'echo "ERROR: (gcloud.compute.start-iap-tunnel) Error {said}." >&2; exit 1'
-    gate.program = Program(("/bin/sh", "-c", script), {})
+    access.program = Program(("/bin/sh", "-c", script), {})
 
     with pytest.raises(kind) as refusal:
-        knock(gate, sshd.target(through_iap=True))
+        check_login(access, sshd.target(through_iap=True))
 
     assert refusal.value.cause == f"Error {said}." and remedy in refusal.value.remedy
 
 
-def test_a_forwarded_port_outlasts_a_cut_and_is_freed_at_the_end(sshd, gate):
+def test_a_forwarded_port_outlasts_a_cut_and_is_freed_at_the_end(sshd, access):
     events = []
 
     def exchange(port):
@@ -205,7 +205,7 @@ def test_a_forwarded_port_outlasts_a_cut_and_is_freed_at_the_end(sshd, gate):
         closed.bind(("127.0.0.1", 0))
         remotes = [each.getsockname()[1] for each in (server, closed)]
         listeners = [(listen(Port(0, port)), port) for port in remotes]
-        forwarding = Forwarding(lambda: (gate, sshd.target()), listeners, events.append)
+        forwarding = Forwarding(lambda: (access, sshd.target()), listeners, events.append)
         try:
             served, unserved = (port.local for port in forwarding.ports)
             assert exchange(served) == b"PING"
@@ -217,5 +217,5 @@ def test_a_forwarded_port_outlasts_a_cut_and_is_freed_at_the_end(sshd, gate):
         finally:
             forwarding.close()
 
-    assert f"Nothing answers on the host's port {remotes[1]}" in events[-1].message
-    assert [plug.fileno() for plug, _ in listeners] == [-1, -1]
+    assert f"Nothing is listening on port {remotes[1]}" in events[-1].message
+    assert [sock.fileno() for sock, _ in listeners] == [-1, -1]

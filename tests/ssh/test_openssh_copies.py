@@ -21,7 +21,7 @@ def here(tmp_path):
 
 
 @pytest.fixture
-def cp(sshd, gate, here):
+def cp(sshd, access, here):
     def copy(*paths):
         *sources, destination = paths
         upward = destination.startswith(":")
@@ -30,7 +30,7 @@ def cp(sshd, gate, here):
             if upward
             else Download(here, sources, destination, by_worker=False)
         )
-        return copying.copy(gate, [sshd.target()], copier, "to" if upward else "from").hosts[0]
+        return copying.copy(access, [sshd.target()], copier, "to" if upward else "from").hosts[0]
 
     return copy
 
@@ -93,7 +93,7 @@ def test_a_download_writes_through_no_link_that_is_already_there(sshd, here, cp)
     (here / "out/sub").symlink_to("../private")
     (here / "file").symlink_to("private/file")
 
-    assert "It is a link" in cp(":out", ".").error.cause
+    assert "through this symbolic link" in cp(":out", ".").error.cause
     assert cp(":file", ".").error is None
     assert tree(here / "private") == {}
 
@@ -106,7 +106,7 @@ def test_a_host_cannot_name_a_file_outside_the_target(sshd, here, cp, monkeypatc
     (sshd.work / "stolen").touch()
     monkeypatch.setattr(asyncssh.SFTPClient, "readdir", lie)
 
-    assert "not the name of a file" in cp(":out", "got").error.cause
+    assert "not a valid file name" in cp(":out", "got").error.cause
     assert sorted(tree(here)) == ["got"]
 
 

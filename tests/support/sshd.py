@@ -89,7 +89,7 @@ class Sshd:
             self._servers.append(subprocess.Popen(command, stdin=connection, stdout=connection))
 
 
-class Gate:
+class HostAccess:
     """Stands in for the cloud. `published` is what a fresh read of the host's keys gives."""
 
     def __init__(self, sshd):
@@ -107,11 +107,11 @@ class Gate:
     def tunnel(self, target):
         return self.program
 
-    def admitted(self, target, user, host_key):
+    def record_login(self, target, user, host_key):
         self.seen.append(host_key)
 
-    def mismatch(self, target):
+    def host_key_error(self, target):
         return WrongHostKey("Refused.", cause="Another key.", remedy="None.")
 
-    def absence(self, target):
+    def stopped_error(self, target):
         return None

@@ -1,4 +1,4 @@
-"""A cluster's hosts, over SSH. asyncssh is imported only once one of these is called."""
+"""`Cluster`'s SSH methods: exec, copy, forward and ssh. asyncssh is imported on first use."""
 
 import contextlib
 import importlib
@@ -14,9 +14,9 @@ from tpuctl.events import Event, OnEvent
 from tpuctl.parallel import aside
 from tpuctl.protocol.runs import one_host
 from tpuctl.session import Session
-from tpuctl.ssh import remote
+from tpuctl.ssh import remote_command
 from tpuctl.ssh.results import CopyResult, ExecResult, HostOutput
-from tpuctl.ssh.target import Target, Workers, chosen
+from tpuctl.ssh.target import Target, Workers, select_workers
 
 if TYPE_CHECKING:
     from tpuctl.cluster.ssh.access import SshAccess
@@ -33,14 +33,14 @@ class HostOptions(TypedDict, total=False):
     internal_ip: bool
     """Connect to internal addresses, from inside the hosts' network."""
     tunnel_through_iap: bool
-    """Go through IAP, as is done unasked for a host with no external address."""
+    """Go through IAP, which is the default for a host with no external address."""
     yes: bool
-    """Consent, which another person's cluster needs."""
+    """Required for another person's cluster."""
 
 
 @dataclass(frozen=True)
-class _Reached:
-    gate: "SshAccess"
+class _Selection:
+    access: "SshAccess"
     targets: list[Target]
     count: int
     size: str
@@ -63,27 +63,29 @@ class Hosts:
         on_output: Callable[[HostOutput], object] | None = None,
         **options: Unpack[HostOptions],
     ) -> ExecResult:
-        """Run a command on every worker at once, or on `parallel` at a time; on none twice.
+        """Run a command on every worker at once, or on `parallel` at a time. It is never retried.
 
-        Its words arrive as they are, or with `shell` are joined and read by bash. A host that
+        Arguments are passed unchanged, or with `shell` are joined and run by bash. A host that
         fails or cannot be reached raises nothing: see the result. Output is kept in the result,
         unless `on_output` takes it as it comes. Ctrl-C ends the remote processes.
         On a single worker of a pod, a TPU program uses that host's chips alone.
         """
-        words = remote.words_of(command, shell=shell)
+        argv = remote_command.to_argv(command, shell=shell)
         if parallel is not None and parallel < 1:
             raise errors.BadInput(
-                f"--parallel cannot be {parallel}.", cause="Nothing would run.", remedy="Raise it."
+                f"--parallel cannot be {parallel}.",
+                cause="It is the number of hosts that run the command at once.",
+                remedy="Use 1 or more.",
             )
-        with self._reach(workers, "all", options) as hosts:
+        with self._select(workers, "all", options) as hosts:
             from tpuctl.ssh.execute import execute
 
-            gate, targets, count = hosts.gate, hosts.targets, hosts.count
+            access, targets, count = hosts.access, hosts.targets, hosts.count
             alone = one_host.variables(hosts.size) if len(targets) == 1 < count else {}
             return execute(
-                gate,
+                access,
                 targets,
-                words,
+                argv,
                 count=count,
                 environment=alone,
                 parallel=parallel,
@@ -105,7 +107,7 @@ class Hosts:
         from tpuctl.ssh.upload import Upload
 
         upload = Upload(self._session.settings.folder, _paths(sources), destination)
-        with self._reach(workers, "all", options) as hosts:
+        with self._select(workers, "all", options) as hosts:
             return _copy(hosts, upload, "to")
 
     def copy_from(
@@ -120,19 +122,19 @@ class Hosts:
 
         From "all" or from several workers, each one's go in `destination`/worker-N.
         """
-        with self._reach(workers, 0, options) as hosts:
+        with self._select(workers, 0, options) as hosts:
             from tpuctl.ssh.download import Download
 
             # "all" gives the same layout on a slice of any size.
-            apart = len(hosts.targets) > 1 or str(workers).lower() == "all"
+            by_worker = len(hosts.targets) > 1 or str(workers).lower() == "all"
             folder, (local,) = self._session.settings.folder, _paths(destination)
-            return _copy(hosts, Download(folder, _paths(sources), local, apart), "from")
+            return _copy(hosts, Download(folder, _paths(sources), local, by_worker), "from")
 
     @contextlib.contextmanager
     def forward(
         self, *ports: int | str, worker: int | None = None, **options: Unpack[HostOptions]
     ) -> "Iterator[Forwarding]":
-        """Within the block, each port on 127.0.0.1 leads to that port on worker 0.
+        """Within the block, each port on 127.0.0.1 is forwarded to that port on worker 0.
 
         A port is a number or "LOCAL:REMOTE". "0:6006" picks a free one: see the value's `ports`.
         """
@@ -140,9 +142,9 @@ class Hosts:
         from tpuctl.ssh.ports import Port, listen
 
         def find() -> "tuple[SshAccess, Target]":
-            with self._reach(worker, 0, options) as hosts:
-                stack.callback(hosts.gate.cache.save)
-                return hosts.gate, hosts.targets[0]
+            with self._select(worker, 0, options) as hosts:
+                stack.callback(hosts.access.cache.save)
+                return hosts.access, hosts.targets[0]
 
         wanted = [Port.parse(port) for port in ports]
         with contextlib.ExitStack() as stack:
@@ -161,7 +163,7 @@ class Hosts:
     ) -> "SshCommand":
         """The system's ssh, set to log in to worker 0 or to run a command there. Call its `run`.
 
-        `terminal` asks for one there, as a prompt needs.
+        `terminal` allocates a remote terminal, which an interactive shell needs.
         A login has been tried by the time this returns, so any failure has its explanation.
         """
         from tpuctl.ssh import openssh
@@ -169,80 +171,80 @@ class Hosts:
         environment = self._session.settings.environment
         openssh.program(environment)
         # The host's own profile takes a login on a terminal to ~/work, and shows the banner.
-        words = None if terminal else ["bash", "-l"]
+        argv = None if terminal else ["bash", "-l"]
         if command is not None:
-            words = remote.words_of(command, shell=shell)
-        with self._reach(worker, 0, options) as hosts:
+            argv = remote_command.to_argv(command, shell=shell)
+        with self._select(worker, 0, options) as hosts:
             from tpuctl.ssh.execute import variables
 
-            gate, target = hosts.gate, hosts.targets[0]
-            alias, user = self._introduce(hosts, options)
-            line = remote.plain(words, variables(target, hosts.count)) if words else None
-            tunnel = gate.tunnel(target) if target.through_iap else None
-            settings = alias.options(user, gate.identity.path)
+            access, target = hosts.access, hosts.targets[0]
+            alias, user = self._trust_host(hosts, options)
+            line = remote_command.plain(argv, variables(target, hosts.count)) if argv else None
+            tunnel = access.tunnel(target) if target.through_iap else None
+            settings = alias.options(user, access.identity.path)
             return openssh.command(environment, settings, target, tunnel, line, terminal=terminal)
 
     def ssh_config(self, **options: Unpack[HostOptions]) -> str:
-        """Host blocks for every worker and the controller. They outlast a replaced slice."""
+        """Host blocks for every worker and the controller. They survive a replaced slice."""
         from tpuctl.cluster.ssh.config import config
 
         record = discovery.with_record(self._session, self._ref).require_record()
         if not record.spec("tpu"):
             options["controller"] = True
-        with self._reach(None, 0, options) as hosts:
-            _, user = self._introduce(hosts, options)
-        carried = (name for name, given in options.items() if given and name != "controller")
-        return config(self._session, record, user, [f"--{n.replace('_', '-')}" for n in carried])
+        with self._select(None, 0, options) as hosts:
+            _, user = self._trust_host(hosts, options)
+        flags = (name for name, given in options.items() if given and name != "controller")
+        return config(self._session, record, user, [f"--{n.replace('_', '-')}" for n in flags])
 
     def ssh_proxy(self, *, worker: int | None = None, **options: Unpack[HostOptions]) -> None:
         """Join standard input and output to a host's SSH port. `ssh_config` has ssh call it."""
         from tpuctl.ssh.openssh import relay
 
-        with self._reach(worker, 0, options) as hosts:
-            self._introduce(hosts, options)
-        relay(hosts.gate, hosts.targets[0])
+        with self._select(worker, 0, options) as hosts:
+            self._trust_host(hosts, options)
+        relay(hosts.access, hosts.targets[0])
 
-    def _introduce(self, hosts: _Reached, options: HostOptions) -> "tuple[Alias, str]":
+    def _trust_host(self, hosts: _Selection, options: HostOptions) -> "tuple[Alias, str]":
         from tpuctl.cluster.ssh.config import alias
-        from tpuctl.ssh.connect import knock
+        from tpuctl.ssh.connect import check_login
 
-        user, host_key = knock(hosts.gate, hosts.targets[0])
+        user, host_key = check_login(hosts.access, hosts.targets[0])
         worker = None if options.get("controller") else hosts.targets[0].worker
         host = alias(self._session, self._ref.name, worker)
         host.trust(host_key)
         return host, user
 
     @contextlib.contextmanager
-    def _reach(
+    def _select(
         self, workers: Workers | None, default: Workers, options: HostOptions
-    ) -> Iterator[_Reached]:
+    ) -> Iterator[_Selection]:
         from tpuctl.cluster.ssh.access import SshAccess
         from tpuctl.cluster.ssh.endpoints import locate
 
         session, controller = self._session, options.get("controller", False)
         internal, iap = options.get("internal_ip", False), options.get("tunnel_through_iap", False)
-        _not_both("--worker", "--controller", controller and workers is not None)
-        _not_both("--internal-ip", "--tunnel-through-iap", internal and iap)
+        _reject_both("--worker", "--controller", controller and workers is not None)
+        _reject_both("--internal-ip", "--tunnel-through-iap", internal and iap)
         errors.require_consent(self._ref.foreign_to(session), yes=options.get("yes", False))
-        locating = aside(lambda: locate(session, self._ref, "vm" if controller else "tpu"))
-        # It takes about as long as Google does to answer.
+        pending = aside(lambda: locate(session, self._ref, "vm" if controller else "tpu"))
+        # This import takes about as long as Google's reply, so do both at once.
         importlib.import_module("asyncssh")
-        where = locating.result()
-        numbers = chosen(default if workers is None else workers, where.count)
-        spec = where.record.spec("tpu")
-        gate = SshAccess(session, where, self._on_event)
+        host_map = pending.result()
+        numbers = select_workers(default if workers is None else workers, host_map.count)
+        spec = host_map.record.spec("tpu")
+        access = SshAccess(session, host_map, self._on_event)
         try:
-            targets = gate.targets(numbers, internal=internal, through_iap=iap)
-            yield _Reached(gate, targets, where.count, spec.machine if spec else "")
+            targets = access.targets(numbers, internal=internal, through_iap=iap)
+            yield _Selection(access, targets, host_map.count, spec.machine if spec else "")
         finally:
-            gate.cache.save()
+            access.cache.save()
             self._on_event(Event("ssh", "", "over"))
 
 
-def _copy(hosts: _Reached, copier: "Copier", direction: str) -> CopyResult:
+def _copy(hosts: _Selection, copier: "Copier", direction: str) -> CopyResult:
     from tpuctl.ssh.copying import copy
 
-    result = copy(hosts.gate, hosts.targets, copier, direction)
+    result = copy(hosts.access, hosts.targets, copier, direction)
     for host in result.hosts:
         if host.error:
             host.error.result = result
@@ -251,17 +253,17 @@ def _copy(hosts: _Reached, copier: "Copier", direction: str) -> CopyResult:
 
 
 def _paths(given: AnyPath | Sequence[AnyPath]) -> list[str]:
-    """As text, since a Path would drop the final "/" or "/." that says what is meant."""
+    """As text, since a Path would drop the final "/" or "/." that changes what is copied."""
     paths = [os.fspath(p) for p in ([given] if isinstance(given, str | os.PathLike) else given)]
     if not paths or not all(paths):
         raise errors.BadInput(
-            "What should be copied?", cause="A path is empty.", remedy="Write . for this folder."
+            "Nothing to copy.", cause="A path is empty.", remedy="Use . for the current folder."
         )
     return paths
 
 
-def _not_both(one: str, other: str, both: bool) -> None:
+def _reject_both(one: str, other: str, both: bool) -> None:
     if both:
         raise errors.BadInput(
-            f"{one} cannot go with {other}.", cause="Each rules out the other.", remedy="Drop one."
+            f"{one} cannot be used with {other}.", cause="", remedy="Remove one of them."
         )

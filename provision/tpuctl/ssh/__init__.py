@@ -1,4 +1,4 @@
-"""The hosts at hand: SSH connections, commands, copies and tunnels."""
+"""SSH to the hosts: connections, commands, file copies and port forwarding."""
 
 import warnings
 

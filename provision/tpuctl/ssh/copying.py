@@ -1,4 +1,4 @@
-"""What uploads and downloads share: how paths are spelled, and the fan-out over hosts."""
+"""What uploads and downloads share: path handling, errors, and the fan-out over hosts."""
 
 import asyncio
 import contextlib
@@ -12,11 +12,11 @@ from typing import TypeVar
 import asyncssh
 
 from tpuctl.errors import TpuctlError
-from tpuctl.ssh import loop
-from tpuctl.ssh.connect import BROKEN, Dialler
-from tpuctl.ssh.remote import WORK
+from tpuctl.ssh import event_loop
+from tpuctl.ssh.connect import CONNECTION_ERRORS, Connector
+from tpuctl.ssh.remote_command import WORK
 from tpuctl.ssh.results import CopyResult, HostCopy
-from tpuctl.ssh.target import Gate, Target
+from tpuctl.ssh.target import HostAccess, Target
 
 T = TypeVar("T")
 
@@ -26,20 +26,20 @@ _FILES_AT_ONCE = 16
 
 
 class CopyFailed(TpuctlError):
-    """A file could not be read or written. Those that were finished stay."""
+    """A file could not be read or written. Files that were already copied are kept."""
 
 
 @dataclass
-class Tally:
+class CopyCounts:
     files: int = 0
     bytes: int = 0
     skipped: list[str] = field(default_factory=list)
 
 
-Copier = Callable[[asyncssh.SFTPClient, Target, Tally], Awaitable[None]]
+Copier = Callable[[asyncssh.SFTPClient, Target, CopyCounts], Awaitable[None]]
 
 
-def on_host(path: str) -> bytes:
+def remote_path(path: str) -> bytes:
     """As SFTP wants it, which starts from the home folder. A leading colon is dropped."""
     path = path.removeprefix(":")
     if path == "~" or path.startswith("~/"):
@@ -47,23 +47,23 @@ def on_host(path: str) -> bytes:
     return os.fsencode(posixpath.join(WORK, path or "."))
 
 
-def shown(path: bytes) -> str:
+def display_path(path: bytes) -> str:
     text = posixpath.normpath(path.decode(errors="replace"))
     return text if text.startswith("/") else f"~/{text}"
 
 
-def leaf(path: str) -> str:
-    """The name that a source has inside a folder. With none, its contents go there, as with cp."""
+def base_name(path: str) -> str:
+    """A source's name in the destination folder. Empty if only its contents are copied."""
     name = posixpath.basename(path.rstrip("/"))
     return "" if name in (".", "..") else name
 
 
-def draft_name() -> str:
+def temporary_name() -> str:
     # Not made from the final name, which may already be as long as a name can be.
     return f".tpuctl-{secrets.token_hex(6)}.part"
 
 
-async def each(items: Iterable[T], work: Callable[[T], Awaitable[None]]) -> None:
+async def for_each(items: Iterable[T], work: Callable[[T], Awaitable[None]]) -> None:
     """Several at a time, since a small file costs only round trips."""
     remaining = iter(items)
 
@@ -71,53 +71,60 @@ async def each(items: Iterable[T], work: Callable[[T], Awaitable[None]]) -> None
         for item in remaining:
             await work(item)
 
-    await loop.together(*(one_by_one() for _ in range(_FILES_AT_ONCE)))
+    await event_loop.gather(*(one_by_one() for _ in range(_FILES_AT_ONCE)))
 
 
-def refusal(path: bytes, error: asyncssh.SFTPError) -> Exception:
+def remote_error(path: bytes, error: asyncssh.SFTPError) -> Exception:
     if isinstance(error, asyncssh.SFTPConnectionLost | asyncssh.SFTPNoConnection):
         return error
-    remedy = "Paths after the colon start from ~/work, and wildcards are not expanded there."
+    remedy = "A path after the colon is relative to ~/work, and wildcards in it are not expanded."
     if not isinstance(error, asyncssh.SFTPNoSuchFile):
-        remedy = "Check its permissions, and that the disk has room: `tpuctl exec -- df -h .`"
-    return CopyFailed("", cause=f"{shown(path)}: {error.reason.rstrip('.')}.", remedy=remedy)
+        remedy = "Check the file's permissions, and the free disk space: `tpuctl exec -- df -h .`"
+    return CopyFailed("", cause=f"{display_path(path)}: {error.reason.rstrip('.')}.", remedy=remedy)
 
 
-def copy(gate: Gate, targets: Sequence[Target], copier: Copier, direction: str) -> CopyResult:
+def copy(
+    access: HostAccess, targets: Sequence[Target], copier: Copier, direction: str
+) -> CopyResult:
     """`direction` is "to" or "from". A host that fails has an error in its result."""
 
-    async def everywhere(_: loop.Hand) -> CopyResult:
-        dialler, slots = Dialler(gate), asyncio.Semaphore(_HOSTS_AT_ONCE)
+    async def on_all_hosts(_: event_loop.CallInCaller) -> CopyResult:
+        connector, slots = Connector(access), asyncio.Semaphore(_HOSTS_AT_ONCE)
 
         async def one(target: Target) -> HostCopy:
-            tally = Tally()
+            counts = CopyCounts()
             error: TpuctlError | None = None
             try:
-                async with slots, dialler.link(target) as link:
-                    await _over_sftp(link.connection, copier, target, tally)
+                async with slots, connector.connect(target) as connected:
+                    await _over_sftp(connected.connection, copier, target, counts)
             except CopyFailed as failure:
                 problem = f"Could not copy {direction} {target.title}."
                 error = CopyFailed(problem, cause=failure.cause, remedy=failure.remedy)
             except TpuctlError as failure:
                 error = failure
-            except BROKEN:
-                error = await dialler.loss(target, "Only whole files have their final names.")
-            return HostCopy(target.worker, tally.files, tally.bytes, tuple(tally.skipped), error)
+            except CONNECTION_ERRORS:
+                error = await connector.connection_lost(
+                    target,
+                    "Files that were copied completely are kept; no partial file replaced another.",
+                )
+            return HostCopy(target.worker, counts.files, counts.bytes, tuple(counts.skipped), error)
 
-        return CopyResult(tuple(await loop.together(*map(one, targets))))
+        return CopyResult(tuple(await event_loop.gather(*map(one, targets))))
 
-    return loop.run(everywhere)
+    return event_loop.run(on_all_hosts)
 
 
 async def _over_sftp(
-    connection: asyncssh.SSHClientConnection, copier: Copier, target: Target, tally: Tally
+    connection: asyncssh.SSHClientConnection, copier: Copier, target: Target, counts: CopyCounts
 ) -> None:
     sftp = await connection.start_sftp_client()
     with contextlib.suppress(asyncssh.SFTPError):
         await sftp.mkdir(WORK)
-    await copier(sftp, target, tally)
+    await copier(sftp, target, counts)
 
 
-def local_refusal(error: OSError) -> CopyFailed:
+def local_error(error: OSError) -> CopyFailed:
     cause = f"{error.filename}: {error.strerror}." if error.filename else f"{error.strerror}."
-    return CopyFailed("", cause=cause, remedy="That is on this computer. Fix it, and copy again.")
+    return CopyFailed(
+        "", cause=cause, remedy="That path is on this computer. Fix it, and copy again."
+    )

@@ -1,4 +1,4 @@
-"""Copies files and folders from a host, which is not trusted with where they go."""
+"""Copies files and folders from a host, without trusting the paths that it sends."""
 
 import errno
 import os
@@ -13,7 +13,7 @@ from typing import cast
 import asyncssh
 
 from tpuctl.ssh import copying
-from tpuctl.ssh.copying import CopyFailed, Tally
+from tpuctl.ssh.copying import CopyCounts, CopyFailed
 from tpuctl.ssh.target import Target
 
 
@@ -34,32 +34,34 @@ class Download:
     by_worker: bool
     """Each host's files go in a folder of their own, worker-N."""
 
-    async def __call__(self, sftp: asyncssh.SFTPClient, target: Target, tally: Tally) -> None:
+    async def __call__(self, sftp: asyncssh.SFTPClient, target: Target, counts: CopyCounts) -> None:
         base = self.folder / self.destination
         several = self.by_worker or len(self.sources) > 1
         into = several or self.destination.endswith("/") or base.is_dir()
         base = base / f"worker-{target.worker}" if self.by_worker else base
         links = list[_Item]()
         for source in self.sources:
-            remote, spelled = copying.on_host(source), source.removeprefix(":")
-            name = "" if spelled.rstrip("/") == "~" else copying.leaf(spelled)
+            remote, path = copying.remote_path(source), source.removeprefix(":")
+            name = "" if path.rstrip("/") == "~" else copying.base_name(path)
             try:
                 mode = (await sftp.stat(remote)).permissions or 0
             except asyncssh.SFTPError as error:
-                raise copying.refusal(remote, error) from error
-            # The user's own path may lead through links. What lies below it may not.
+                raise copying.remote_error(remote, error) from error
+            # The user's own path may contain links. The paths below it may not.
             local = base.resolve() / name if into else base.resolve()
             level = [_Item(remote, local, 0, mode)]
             while level:
                 found = list[_Item]()
-                await copying.each(level, partial(_fetch, sftp, tally, found))
+                await copying.for_each(level, partial(_fetch, sftp, counts, found))
                 links += (item for item in found if stat.S_ISLNK(item.mode))
                 level = [item for item in found if not stat.S_ISLNK(item.mode)]
         # Last, so that nothing is written through one, even where names ignore case.
-        await copying.each(links, partial(_fetch, sftp, tally, []))
+        await copying.for_each(links, partial(_fetch, sftp, counts, []))
 
 
-async def _fetch(sftp: asyncssh.SFTPClient, tally: Tally, found: list[_Item], item: _Item) -> None:
+async def _fetch(
+    sftp: asyncssh.SFTPClient, counts: CopyCounts, found: list[_Item], item: _Item
+) -> None:
     try:
         if not item.depth:
             item.local.parent.mkdir(parents=True, exist_ok=True)
@@ -67,22 +69,22 @@ async def _fetch(sftp: asyncssh.SFTPClient, tally: Tally, found: list[_Item], it
             found += await _fetch_folder(sftp, item)
         elif stat.S_ISREG(item.mode):
             size = await _fetch_file(sftp, item)
-            tally.files, tally.bytes = tally.files + 1, tally.bytes + size
+            counts.files, counts.bytes = counts.files + 1, counts.bytes + size
         elif stat.S_ISLNK(item.mode) and await _fetch_link(sftp, item):
-            tally.files += 1
+            counts.files += 1
         else:
-            tally.skipped.append(copying.shown(item.remote))
+            counts.skipped.append(copying.display_path(item.remote))
     except asyncssh.SFTPError as error:
-        raise copying.refusal(item.remote, error) from error
+        raise copying.remote_error(item.remote, error) from error
     except ConnectionError:
         raise
     except OSError as error:
-        raise copying.local_refusal(OSError(error.errno, error.strerror, item.local)) from error
+        raise copying.local_error(OSError(error.errno, error.strerror, item.local)) from error
 
 
 async def _fetch_folder(sftp: asyncssh.SFTPClient, item: _Item) -> list[_Item]:
     if item.local.is_symlink():
-        raise OSError(errno.ELOOP, "It is a link, and the copy would be written through it")
+        raise OSError(errno.ELOOP, "Refusing to write through this symbolic link")
     item.local.mkdir(item.mode & 0o777 | 0o700, exist_ok=True)
     children = []
     for entry in await sftp.readdir(item.remote):
@@ -90,8 +92,8 @@ async def _fetch_folder(sftp: asyncssh.SFTPClient, item: _Item) -> list[_Item]:
         if not name or b"/" in name or b"\0" in name:
             raise CopyFailed(
                 "",
-                cause=f"The host listed {name!r}, which is not the name of a file.",
-                remedy="Its SSH server has been tampered with. Do not trust what it sends.",
+                cause=f"The host listed {name!r}, which is not a valid file name.",
+                remedy="The host's SSH server may have been tampered with. Do not trust its files.",
             )
         if name not in (b".", b".."):
             remote, local = posixpath.join(item.remote, name), item.local / os.fsdecode(name)
@@ -100,33 +102,33 @@ async def _fetch_folder(sftp: asyncssh.SFTPClient, item: _Item) -> list[_Item]:
 
 
 async def _fetch_file(sftp: asyncssh.SFTPClient, item: _Item) -> int:
-    draft, size = item.local.with_name(copying.draft_name()), 0
+    temporary, size = item.local.with_name(copying.temporary_name()), 0
     source = await sftp.open(item.remote, "rb")
     try:
-        with open(draft, "xb", opener=partial(os.open, mode=item.mode & 0o777)) as sink:
+        with open(temporary, "xb", opener=partial(os.open, mode=item.mode & 0o777)) as sink:
             while data := cast(bytes, await source.read(copying.CHUNK_BYTES, size)):
                 size += sink.write(data)
-        draft.replace(item.local)
+        temporary.replace(item.local)
     finally:
-        draft.unlink(missing_ok=True)
+        temporary.unlink(missing_ok=True)
     await source.close()
     return size
 
 
 async def _fetch_link(sftp: asyncssh.SFTPClient, item: _Item) -> bool:
-    """Return False for one that could lead out of the copy."""
-    leads_to = os.fsdecode(await sftp.readlink(item.remote))
-    parts = Path(leads_to).parts
-    climbs = parts.count("..")
+    """Return False for one that could point outside the copy."""
+    link_target = os.fsdecode(await sftp.readlink(item.remote))
+    parts = Path(link_target).parts
+    parents = parts.count("..")
     # After a name, which may itself be a link, nobody can say where ".." leads.
-    if leads_to.startswith("/") or ".." in parts[climbs:] or climbs >= item.depth:
+    if link_target.startswith("/") or ".." in parts[parents:] or parents >= item.depth:
         return False
-    if not leads_to or "\0" in leads_to:
+    if not link_target or "\0" in link_target:
         return False
-    draft = item.local.with_name(copying.draft_name())
+    temporary = item.local.with_name(copying.temporary_name())
     try:
-        draft.symlink_to(leads_to)
-        draft.replace(item.local)
+        temporary.symlink_to(link_target)
+        temporary.replace(item.local)
     finally:
-        draft.unlink(missing_ok=True)
+        temporary.unlink(missing_ok=True)
     return True

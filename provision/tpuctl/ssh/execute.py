@@ -10,20 +10,20 @@ from functools import partial
 import asyncssh
 
 from tpuctl.errors import TpuctlError
-from tpuctl.ssh import loop, remote
-from tpuctl.ssh.connect import BROKEN, Dialler
+from tpuctl.ssh import event_loop, remote_command
+from tpuctl.ssh.connect import CONNECTION_ERRORS, Connector
 from tpuctl.ssh.results import ExecResult, HostOutput, HostResult, Stream
-from tpuctl.ssh.target import Gate, Target
+from tpuctl.ssh.target import HostAccess, Target
 
-_STOP_SECONDS = remote.GRACE_SECONDS + 7.0
+_STOP_SECONDS = remote_command.GRACE_SECONDS + 7.0
 
 Process = asyncssh.SSHClientProcess[bytes]
 
 
 def execute(
-    gate: Gate,
+    access: HostAccess,
     targets: Sequence[Target],
-    words: Sequence[str],
+    argv: Sequence[str],
     *,
     count: int,
     environment: Mapping[str, str] | None = None,
@@ -32,22 +32,22 @@ def execute(
 ) -> ExecResult:
     """`count` is how many workers the slice has. Output is kept unless `on_output` takes it."""
 
-    async def everywhere(hand: loop.Hand) -> ExecResult:
+    async def on_all_hosts(call_in_caller: event_loop.CallInCaller) -> ExecResult:
         # Unbounded unless asked, since the hosts of a TPU program wait for each other.
         slots = asyncio.Semaphore(parallel or len(targets))
-        order = _Order(
-            Dialler(gate),
-            words,
+        command = _Command(
+            Connector(access),
+            argv,
             count,
             environment or {},
             len(targets) == 1,
             slots,
-            hand,
+            call_in_caller,
             on_output,
         )
-        return ExecResult(tuple(await loop.together(*map(order.carry_out, targets))))
+        return ExecResult(tuple(await event_loop.gather(*map(command.run_on, targets))))
 
-    return loop.run(everywhere)
+    return event_loop.run(on_all_hosts)
 
 
 def variables(target: Target, count: int) -> dict[str, int]:
@@ -55,36 +55,36 @@ def variables(target: Target, count: int) -> dict[str, int]:
 
 
 @dataclass(frozen=True)
-class _Order:
-    dialler: Dialler
-    words: Sequence[str]
+class _Command:
+    connector: Connector
+    argv: Sequence[str]
     count: int
     environment: Mapping[str, str]
     alone: bool
     slots: asyncio.Semaphore
-    hand: loop.Hand
+    call_in_caller: event_loop.CallInCaller
     on_output: Callable[[HostOutput], object] | None
 
-    async def carry_out(self, target: Target) -> HostResult:
+    async def run_on(self, target: Target) -> HostResult:
         try:
-            async with self.slots, self.dialler.link(target) as link:
-                result = await self._run(link.connection, target)
+            async with self.slots, self.connector.connect(target) as connected:
+                result = await self._run(connected.connection, target)
         except TpuctlError as error:
             return HostResult(target.worker, None, started=False, error=error)
         if result.exit_code is None:
-            consequence = "The command may have run, in part or whole, so it was not tried again."
-            return replace(result, error=await self.dialler.loss(target, consequence))
+            consequence = "The command was not retried, because it may already have run."
+            return replace(result, error=await self.connector.connection_lost(target, consequence))
         return result
 
     async def _run(self, connection: asyncssh.SSHClientConnection, target: Target) -> HostResult:
         settings = {**variables(target, self.count), **self.environment}
-        line = remote.guarded(self.words, settings, secrets.token_hex(8))
+        line = remote_command.with_watchdog(self.argv, settings, secrets.token_hex(8))
         out, err, code = bytearray(), bytearray(), None
-        with contextlib.suppress(*BROKEN):
+        with contextlib.suppress(*CONNECTION_ERRORS):
             process: Process = await connection.create_process(line, encoding=None)
-            pulse = asyncio.create_task(_pulse(process))
+            heartbeats = asyncio.create_task(_send_heartbeats(process))
             try:
-                await loop.together(
+                await event_loop.gather(
                     self._relay(target, "stdout", process.stdout, out),
                     self._relay(target, "stderr", process.stderr, err),
                 )
@@ -93,40 +93,40 @@ class _Order:
                 await _stop(process)
                 raise
             finally:
-                pulse.cancel()
+                heartbeats.cancel()
             code = process.returncode
         code = 128 - code if code and code < 0 else code
         return HostResult(target.worker, code, bytes(out), bytes(err))
 
     async def _relay(
-        self, target: Target, stream: Stream, source: loop.Reader, kept: bytearray
+        self, target: Target, stream: Stream, source: event_loop.Reader, kept: bytearray
     ) -> None:
-        # Not raised, or the other stream's last words would be dropped.
-        with contextlib.suppress(*BROKEN):
-            while data := await source.read(loop.CHUNK_BYTES):
+        # Not raised, or the end of the other stream would be dropped.
+        with contextlib.suppress(*CONNECTION_ERRORS):
+            while data := await source.read(event_loop.CHUNK_BYTES):
                 if self.on_output:
                     output = HostOutput(target.worker, stream, data, self.alone)
-                    await self.hand(partial(self.on_output, output))
+                    await self.call_in_caller(partial(self.on_output, output))
                 else:
                     kept += data
 
 
-async def _pulse(process: Process) -> None:
-    with contextlib.suppress(*BROKEN):
+async def _send_heartbeats(process: Process) -> None:
+    with contextlib.suppress(*CONNECTION_ERRORS):
         while True:
-            await asyncio.sleep(remote.PULSE_SECONDS)
+            await asyncio.sleep(remote_command.HEARTBEAT_SECONDS)
             process.stdin.write(b"\n")
 
 
 async def _stop(process: Process) -> None:
-    """Tell the guard, and wait for it, so that the TPU is free when tpuctl returns."""
+    """Tell the remote watchdog, and wait for it, so that the TPU is free when tpuctl returns."""
 
-    async def discard(source: loop.Reader) -> None:
-        while await source.read(loop.CHUNK_BYTES):
+    async def discard(source: event_loop.Reader) -> None:
+        while await source.read(event_loop.CHUNK_BYTES):
             pass
 
-    with contextlib.suppress(*BROKEN):
+    with contextlib.suppress(*CONNECTION_ERRORS):
         process.stdin.write_eof()
         async with asyncio.timeout(_STOP_SECONDS):
-            await loop.together(discard(process.stdout), discard(process.stderr))
+            await event_loop.gather(discard(process.stdout), discard(process.stderr))
             await process.wait_closed()

@@ -1,4 +1,4 @@
-"""Carries connections from ports on this computer to ports on a host."""
+"""Forwards ports on this computer to ports on a host."""
 
 import asyncio
 import contextlib
@@ -10,16 +10,16 @@ from functools import partial
 import asyncssh
 
 from tpuctl.events import Event, OnEvent
-from tpuctl.ssh import loop
-from tpuctl.ssh.connect import BROKEN, Dialler
+from tpuctl.ssh import event_loop
+from tpuctl.ssh.connect import CONNECTION_ERRORS, Connector
 from tpuctl.ssh.ports import Port
-from tpuctl.ssh.target import Gate, Target, Unreachable
+from tpuctl.ssh.target import HostAccess, Target, Unreachable
 
 _PAUSES = (1.0, 2.0, 4.0, 8.0, 15.0)
-# Far more than a browser opens. A port that leads back to itself would open them without end.
+# Far more than a browser opens. A port that is forwarded to itself would open them without end.
 _MAX_CONNECTIONS = 256
 
-Find = Callable[[], tuple[Gate, Target]]
+Find = Callable[[], tuple[HostAccess, Target]]
 
 
 class Forwarding:
@@ -28,13 +28,13 @@ class Forwarding:
     def __init__(
         self, find: Find, listeners: Sequence[tuple[socket.socket, int]], on_event: OnEvent
     ) -> None:
-        self.ports = tuple(Port(plug.getsockname()[1], remote) for plug, remote in listeners)
+        self.ports = tuple(Port(sock.getsockname()[1], remote) for sock, remote in listeners)
         """With the local port filled in, where 0 asked for any."""
         self._find, self._listeners, self._on_event = find, listeners, on_event
         self._connection: asyncssh.SSHClientConnection | None = None
         self._up, self._ready = asyncio.Event(), Future[None]()
-        self._silent, self._carriers = set[int](), set[asyncio.Task[None]]()
-        self._background = loop.Background(self._serve)
+        self._warned_ports, self._relays = set[int](), set[asyncio.Task[None]]()
+        self._background = event_loop.Background(self._serve)
         try:
             self._ready.result()
         except BaseException:
@@ -48,10 +48,10 @@ class Forwarding:
     def close(self) -> None:
         self._background.stop()
 
-    async def _serve(self, _: loop.Hand) -> None:
+    async def _serve(self, _: event_loop.CallInCaller) -> None:
         servers = [
-            await asyncio.start_server(partial(self._accept, remote), sock=plug)
-            for plug, remote in self._listeners
+            await asyncio.start_server(partial(self._accept, remote), sock=sock)
+            for sock, remote in self._listeners
         ]
         try:
             await self._stay_connected()
@@ -66,47 +66,49 @@ class Forwarding:
     async def _stay_connected(self) -> None:
         pauses = iter(tuple[float, ...]())
         while True:
-            gate, target = await loop.blocking(self._find)
+            access, target = await event_loop.blocking(self._find)
             try:
-                async with Dialler(gate).link(target) as link:
-                    self._connection, pauses = link.connection, iter(_PAUSES)
+                async with Connector(access).connect(target) as connected:
+                    self._connection, pauses = connected.connection, iter(_PAUSES)
                     self._up.set()
                     if self._ready.done():
-                        self._on_event(Event("ssh", f"connected to {target.title} again", "done"))
+                        self._on_event(Event("ssh", f"reconnected to {target.title}", "done"))
                     else:
                         self._on_event(Event("ssh", "", "over"))
                         self._ready.set_result(None)
-                    await link.connection.wait_closed()
+                    await connected.connection.wait_closed()
                 self._up.clear()
-                self._on_event(Event("ssh", f"lost {target.title}; connecting again"))
+                self._on_event(Event("ssh", f"connection lost; reconnecting to {target.title}"))
             except Unreachable:
                 if (pause := next(pauses, None)) is None:
                     raise
                 await asyncio.sleep(pause)
 
     def _accept(self, port: int, reader: asyncio.StreamReader, near: asyncio.StreamWriter) -> None:
-        if len(self._carriers) >= _MAX_CONNECTIONS:
+        if len(self._relays) >= _MAX_CONNECTIONS:
             near.close()
             return
         # The loop itself holds only a weak reference to a task.
-        self._carriers.add(task := asyncio.create_task(self._carry(port, reader, near)))
-        task.add_done_callback(self._carriers.discard)
+        self._relays.add(task := asyncio.create_task(self._relay(port, reader, near)))
+        task.add_done_callback(self._relays.discard)
 
-    async def _carry(
+    async def _relay(
         self, port: int, reader: asyncio.StreamReader, near: asyncio.StreamWriter
     ) -> None:
-        with contextlib.closing(near), contextlib.suppress(*BROKEN):
+        with contextlib.closing(near), contextlib.suppress(*CONNECTION_ERRORS):
             await self._up.wait()
             assert self._connection
             try:
                 answers, far = await self._connection.open_connection("localhost", port)
             except asyncssh.ChannelOpenError as error:
                 # Once, since a browser keeps asking.
-                if port not in self._silent:
-                    self._silent.add(port)
-                    warning = f"Nothing answers on the host's port {port} ({error.reason})."
+                if port not in self._warned_ports:
+                    self._warned_ports.add(port)
+                    warning = f"Nothing is listening on port {port} of the host ({error.reason})."
                     self._on_event(Event("forward", warning, "warning"))
                 return
-            self._silent.discard(port)
+            self._warned_ports.discard(port)
             with contextlib.closing(far):
-                await loop.together(loop.pump(reader, far), loop.pump(answers, near))
+                await event_loop.gather(
+                    event_loop.pump(reader, far), event_loop.pump(answers, near)
+                )

@@ -1,4 +1,4 @@
-"""Identity-Aware Proxy. Its protocol is not published, so gcloud carries the connection."""
+"""Tunnels through Identity-Aware Proxy (IAP), with gcloud: the protocol is not published."""
 
 import re
 import shlex
@@ -13,25 +13,27 @@ COMMAND_VARIABLE = "TPUCTL_IAP_COMMAND"
 
 
 @dataclass(frozen=True)
-class Place:
+class Destination:
     project: str
     zone: str
     instance: str
     port: int
 
 
-def program(environment: Mapping[str, str], place: Place, acting_as: str | None) -> Program:
-    # The name comes from the host, and must not pass for an option.
-    if not re.fullmatch(r"[a-z][-a-z0-9]*", instance := place.instance.partition(".")[0]):
+def program(
+    environment: Mapping[str, str], destination: Destination, acting_as: str | None
+) -> Program:
+    # The name comes from the host, and must not be taken for an option.
+    if not re.fullmatch(r"[a-z][-a-z0-9]*", instance := destination.instance.partition(".")[0]):
         raise Unreachable(
             "Cannot open a tunnel through IAP.",
-            cause="It needs the name of the host's VM, which the host has not published.",
-            remedy="Try again once it has booted, or use --internal-ip from inside its network.",
+            cause="IAP requires the name of the host's VM, and the host has not reported it yet.",
+            remedy="Wait for the host to boot, or use --internal-ip from inside its network.",
         )
     argv = (
         *_gcloud(environment),
-        *("compute", "start-iap-tunnel", instance, str(place.port), "--listen-on-stdin"),
-        *(f"--project={place.project}", f"--zone={place.zone}", "--verbosity=warning"),
+        *("compute", "start-iap-tunnel", instance, str(destination.port), "--listen-on-stdin"),
+        *(f"--project={destination.project}", f"--zone={destination.zone}", "--verbosity=warning"),
     )
     # Its standard input is the connection, so it must never ask a question.
     more = {"CLOUDSDK_CORE_DISABLE_PROMPTS": "true"}
@@ -54,7 +56,7 @@ def _gcloud(environment: Mapping[str, str]) -> list[str]:
         "Cannot open a tunnel through IAP.",
         cause=f"{COMMAND_VARIABLE} is {given!r}, which is not a program."
         if given
-        else "It is the way to a host with no external address, and takes gcloud, "
+        else "A host with no external IP address is reached through IAP. That requires gcloud, "
         "which is not on PATH.",
         remedy="Install gcloud (https://cloud.google.com/sdk/docs/install) and run "
         "`gcloud auth login`. From inside the hosts' network, add --internal-ip instead.",

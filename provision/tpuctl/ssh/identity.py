@@ -20,38 +20,38 @@ class Identity:
 
 
 def identity(home: Path) -> Identity:
-    """Make the key if it is missing or damaged. Hosts are given a new one at the next login."""
+    """Create the key if it is missing or corrupt. Hosts are given a new one at the next login."""
     path = home / "ssh" / "id_ed25519"
     try:
-        while not (public := _public_half(path)):
+        while not (public := _public_key(path)):
             _generate(path)
         # A copied home folder loses its modes, and ssh ignores a key that others can read.
         if path.stat().st_mode & 0o077:
             path.chmod(0o600)
     except OSError as error:
         raise SetupError(
-            f"Cannot keep an SSH key in {path.parent}.",
+            f"Cannot store an SSH key in {path.parent}.",
             cause=f"{error.strerror}.",
-            remedy="Make that folder yours and writable, or point TPUCTL_HOME at another.",
+            remedy="Make that folder writable, or set TPUCTL_HOME to another folder.",
         ) from error
     return Identity(path, public)
 
 
 def keys_for_new_machines(home: Path, owner: str) -> tuple[str, ...]:
-    """Jobs need no SSH, so a home that cannot hold a key must not stop `up`."""
+    """Jobs need no SSH, so a read-only TPUCTL_HOME must not stop `up`."""
     try:
         return (f"{identity(home).public} {owner}",)
     except SetupError:
         return ()
 
 
-def _public_half(path: Path) -> str | None:
+def _public_key(path: Path) -> str | None:
     try:
         key = formats.load_ssh_private_key(path.read_bytes(), None).public_key()
     except FileNotFoundError:
         return None
     except (ValueError, TypeError, UnsupportedAlgorithm):
-        # Set aside, since it may be a key of the user's that only has a passphrase.
+        # Renamed and not deleted, since it may be a key of the user's that only has a passphrase.
         with contextlib.suppress(FileNotFoundError):
             path.replace(path.with_suffix(".unreadable"))
         return None

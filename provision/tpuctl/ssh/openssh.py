@@ -1,4 +1,4 @@
-"""Command lines and config for the system's ssh, which knows terminals and which editors use."""
+"""Command lines and config for the system's ssh, which interactive shells and editors use."""
 
 import contextlib
 import os
@@ -13,7 +13,7 @@ from pathlib import Path
 from tpuctl.errors import SetupError
 from tpuctl.parallel import aside
 from tpuctl.private import write_privately
-from tpuctl.ssh.target import Gate, Program, Target
+from tpuctl.ssh.target import HostAccess, Program, Target
 
 _CHUNK_BYTES = 256 * 1024
 
@@ -30,7 +30,7 @@ class SshCommand:
             try:
                 code = process.wait()
             except KeyboardInterrupt:
-                # Asked and not killed, so that it puts the terminal back as it was.
+                # SIGTERM and not SIGKILL, so that it restores the terminal.
                 process.terminate()
                 process.wait()
                 raise
@@ -55,7 +55,7 @@ class Alias:
             raise SetupError(
                 f"Cannot write {self.known_hosts}.",
                 cause=f"{error.strerror}.",
-                remedy="Make room, or point TPUCTL_HOME at a folder that you can write to.",
+                remedy="Free some disk space, or set TPUCTL_HOME to a writable folder.",
             ) from error
 
     def options(self, user: str, key: Path) -> dict[str, str]:
@@ -69,7 +69,7 @@ class Alias:
             "StrictHostKeyChecking": "yes",
             "CheckHostIP": "no",
             "UpdateHostKeys": "no",
-            # A preempted host says no goodbye.
+            # A preempted host does not close its connections.
             "ServerAliveInterval": "15",
         }
 
@@ -79,7 +79,7 @@ def program(environment: Mapping[str, str]) -> str:
         return found
     raise SetupError(
         "Cannot start a shell.",
-        cause="There is no ssh on PATH.",
+        cause="The ssh program is not on PATH.",
         remedy="Install OpenSSH's client. `tpuctl exec`, `cp` and `forward` work without it.",
     )
 
@@ -94,7 +94,7 @@ def command(
     terminal: bool,
 ) -> SshCommand:
     options = {**options, "HostName": target.address, "Port": str(target.port)}
-    # The user's own config is read too, and may hold a command for every host.
+    # The user's own config is read too, and may set a command for every host.
     options |= {"RemoteCommand": "none", "LogLevel": "ERROR"}
     if tunnel:
         options["ProxyCommand"] = proxy_command(shlex.join(tunnel.argv))
@@ -113,10 +113,10 @@ def proxy_command(line: str) -> str:
     return line.replace("%", "%%")
 
 
-def relay(gate: Gate, target: Target) -> None:
+def relay(access: HostAccess, target: Target) -> None:
     """Join this process's standard input and output to the host's SSH port, until it closes."""
     if target.through_iap:
-        tunnel = gate.tunnel(target)
+        tunnel = access.tunnel(target)
         SshCommand(tunnel.argv, tunnel.environment).run()
         return
     with contextlib.suppress(OSError), socket.create_connection((target.address, target.port)) as s:

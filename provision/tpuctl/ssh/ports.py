@@ -22,9 +22,9 @@ class Port:
         if port and port.local < 65536 and 0 < port.remote < 65536:
             return port
         raise BadInput(
-            f"{given!r} is not a port.",
-            cause="It takes a number up to 65535, or LOCAL:REMOTE. Only loopback is ever bound.",
-            remedy="Write it like 6006 or 16006:6006. With 0:6006, a free port is picked.",
+            f"{given!r} is not a valid port.",
+            cause="Use a number up to 65535, or LOCAL:REMOTE. tpuctl listens only on 127.0.0.1.",
+            remedy="For example: 6006, 16006:6006, or 0:6006 for any free local port.",
         )
 
 
@@ -33,12 +33,13 @@ def listen(port: Port) -> socket.socket:
         return socket.create_server((LOOPBACK, port.local))
     except OSError as error:
         causes = {
-            errno.EADDRINUSE: "A program on this computer has it, perhaps an earlier forward. "
-            f"`lsof -i :{port.local}` names it.",
-            errno.EACCES: "Ports below 1024 are for root.",
+            errno.EADDRINUSE: "The port is in use on this computer, perhaps by an earlier forward. "
+            f"`lsof -i :{port.local}` shows by which program.",
+            errno.EACCES: "Ports below 1024 require root.",
         }
         raise BadInput(
             f"Cannot listen on port {port.local}.",
             cause=causes.get(error.errno or 0, f"{error.strerror}."),
-            remedy=f"Give another as LOCAL:{port.remote}, or 0:{port.remote} for any that is free.",
+            remedy=f"Choose another local port with LOCAL:{port.remote}, "
+            f"or any free one with 0:{port.remote}.",
         ) from error

@@ -1,4 +1,4 @@
-"""What commands and copies hand back."""
+"""The results of remote commands and file copies."""
 
 from dataclasses import dataclass
 from typing import Literal
@@ -10,13 +10,13 @@ Stream = Literal["stdout", "stderr"]
 
 @dataclass(frozen=True)
 class HostOutput:
-    """Some bytes, as they came. They may end in the middle of a line."""
+    """A chunk of output. It may end in the middle of a line."""
 
     worker: int
     stream: Stream
     data: bytes
     alone: bool
-    """No other host was chosen."""
+    """No other host was selected."""
 
 
 @dataclass(frozen=True)
@@ -49,7 +49,7 @@ class HostCopy:
     files: int = 0
     bytes: int = 0
     skipped: tuple[str, ...] = ()
-    """Devices, sockets and pipes, and downloaded links that lead out of the copy."""
+    """Devices, sockets and pipes, and downloaded symbolic links that point outside the copy."""
     error: TpuctlError | None = None
 
 

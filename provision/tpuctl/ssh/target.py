@@ -1,4 +1,4 @@
-"""A host to connect to, and what a connection needs to be told about it."""
+"""A host to connect to, how to get its keys and user name, and the parsing of --worker."""
 
 import re
 from collections.abc import Iterable, Mapping
@@ -13,7 +13,7 @@ Workers = int | str | Iterable[int]
 
 
 class Unreachable(TpuctlError):
-    """No SSH connection could be made, so nothing was begun on the host."""
+    """No SSH connection could be made, so nothing was started on the host."""
 
 
 class ConnectionLost(TpuctlError):
@@ -21,7 +21,7 @@ class ConnectionLost(TpuctlError):
 
 
 class WrongHostKey(TpuctlError):
-    """Whatever answered could not prove that it is the host."""
+    """The server's host key is not the expected one."""
 
 
 @dataclass(frozen=True)
@@ -34,17 +34,17 @@ class Target:
     through_iap: bool = False
     internal: bool = False
     problem: TpuctlError | None = None
-    """Why there is no point in trying."""
+    """Why a connection cannot succeed, if that is already known."""
 
 
 @dataclass(frozen=True)
 class Login:
     users: tuple[str, ...]
     """To be tried in this order."""
-    patience: float | None = None
-    """How long the key may take to arrive. None if the user is only remembered from before."""
+    wait_seconds: float | None = None
+    """How long the host may take to install the key. None if the user name came from the cache."""
     remedy: str = ""
-    """For when the key is refused all the same."""
+    """Shown if the key is still rejected after that."""
 
 
 @dataclass(frozen=True)
@@ -53,57 +53,57 @@ class Program:
     environment: Mapping[str, str] = field(repr=False)
 
 
-class Gate(Protocol):
-    """Answers for the cloud. Its methods may block, and are called from many threads."""
+class HostAccess(Protocol):
+    """What a connection needs from the cloud. Methods may block, and run in many threads."""
 
     identity: Identity
 
     def host_keys(self, target: Target, *, fresh: bool) -> tuple[str, ...]:
-        """The keys that the host may show. With none, the first that it shows is believed."""
+        """The host's expected keys. With none, the first that it presents is trusted."""
 
     def login(self, target: Target, *, fresh: bool) -> Login:
-        """With `fresh`, nothing is taken from memory, and the key is added if it is missing."""
+        """With `fresh`, the cache is not used, and the key is added if it is missing."""
 
     def tunnel(self, target: Target) -> Program:
-        """Speaks to the host's SSH port on its standard input and output."""
+        """A program that connects its standard input and output to the host's SSH port."""
 
-    def admitted(self, target: Target, user: str, host_key: str) -> None: ...
+    def record_login(self, target: Target, user: str, host_key: str) -> None: ...
 
-    def mismatch(self, target: Target) -> TpuctlError: ...
+    def host_key_error(self, target: Target) -> TpuctlError: ...
 
-    def absence(self, target: Target) -> TpuctlError | None:
+    def stopped_error(self, target: Target) -> TpuctlError | None:
         """After a failure: whether Google now says that the machine has stopped."""
 
 
-def chosen(workers: Workers, count: int) -> list[int]:
+def select_workers(workers: Workers, count: int) -> list[int]:
     """In order, and each only once."""
     if isinstance(workers, str):
-        spans = _spans(workers, count)
+        ranges = _ranges(workers, count)
     else:
-        spans = [(n, n) for n in ([workers] if isinstance(workers, int) else workers)]
-    outside = [n for span in spans for n in span if not 0 <= n < count]
-    if outside or not spans:
+        ranges = [(n, n) for n in ([workers] if isinstance(workers, int) else workers)]
+    outside = [n for bounds in ranges for n in bounds if not 0 <= n < count]
+    if outside or not ranges:
         raise BadInput(
-            f"There is no worker {outside[0]}." if outside else "No worker was chosen.",
+            f"There is no worker {outside[0]}." if outside else "No worker was selected.",
             cause=f"The slice has workers 0 to {count - 1}."
             if count > 1
             else "The slice has only worker 0.",
-            remedy="Choose among those with --worker.",
+            remedy="Select one of those with --worker.",
         )
-    return sorted({n for first, last in spans for n in range(first, last + 1)})
+    return sorted({n for first, last in ranges for n in range(first, last + 1)})
 
 
-def _spans(text: str, count: int) -> list[tuple[int, int]]:
+def _ranges(text: str, count: int) -> list[tuple[int, int]]:
     if text.strip().lower() == "all":
         return [(0, count - 1)]
-    spans = []
+    ranges = []
     for part in text.split(","):
         match = re.fullmatch(r"\s*([0-9]{1,9})(?:-([0-9]{1,9}))?\s*", part)
         if not match or int(match[1]) > int(match[2] or match[1]):
             raise BadInput(
-                f"--worker cannot be {text!r}.",
-                cause="It takes numbers and rising ranges with commas between them, or all.",
-                remedy="Write it like --worker 0,2-5.",
+                f"Invalid value for --worker: {text!r}.",
+                cause="It must be `all`, or numbers and ascending ranges separated by commas.",
+                remedy="For example: --worker 0,2-5",
             )
-        spans.append((int(match[1]), int(match[2] or match[1])))
-    return spans
+        ranges.append((int(match[1]), int(match[2] or match[1])))
+    return ranges

@@ -1,4 +1,4 @@
-"""Copies files and folders to a host. Each file gets its name only once it is whole."""
+"""Copies files and folders to a host. Each file is renamed into place once it is complete."""
 
 import asyncio
 import contextlib
@@ -15,11 +15,11 @@ import asyncssh
 
 from tpuctl.errors import BadInput
 from tpuctl.ssh import copying
-from tpuctl.ssh.connect import BROKEN
-from tpuctl.ssh.copying import Tally
+from tpuctl.ssh.connect import CONNECTION_ERRORS
+from tpuctl.ssh.copying import CopyCounts
 from tpuctl.ssh.target import Target
 
-_TIDY_SECONDS = 3.0
+_CLEANUP_SECONDS = 3.0
 
 
 @dataclass(frozen=True)
@@ -33,33 +33,33 @@ class _Item:
 class Upload:
     def __init__(self, folder: Path, sources: Sequence[str], destination: str) -> None:
         """The sources are listed here, once, and before any host is touched."""
-        self._destination = copying.on_host(destination)
+        self._destination = copying.remote_path(destination)
         self._into = len(sources) > 1 or destination.endswith("/")
         try:
             self._sources = [
-                (os.fsencode(copying.leaf(source)), list(_walk(folder / source, ())))
+                (os.fsencode(copying.base_name(source)), list(_walk(folder / source, ())))
                 for source in sources
             ]
         except OSError as error:
             raise BadInput(
                 f"Cannot read {error.filename}.",
                 cause=f"{error.strerror}.",
-                remedy="Check the path. One on the hosts starts with a colon, as in :results.",
+                remedy="Check the path. One on the hosts must start with a colon, as in :results.",
             ) from error
 
-    async def __call__(self, sftp: asyncssh.SFTPClient, target: Target, tally: Tally) -> None:
+    async def __call__(self, sftp: asyncssh.SFTPClient, target: Target, counts: CopyCounts) -> None:
         base = self._destination
         try:
             into = self._into or await sftp.isdir(base)
             await sftp.makedirs(base if into else posixpath.dirname(base), exist_ok=True)
         except asyncssh.SFTPError as error:
-            raise copying.refusal(base, error) from error
+            raise copying.remote_error(base, error) from error
         for name, items in self._sources:
-            send = partial(_send, sftp, posixpath.join(base, name) if into else base, tally)
+            send = partial(_send, sftp, posixpath.join(base, name) if into else base, counts)
             # A level at a time, so that a folder is there before what is in it.
             by_depth = sorted(items, key=lambda item: len(item.parts))
             for _, level in itertools.groupby(by_depth, lambda item: len(item.parts)):
-                await copying.each(list(level), send)
+                await copying.for_each(list(level), send)
 
 
 def _walk(path: Path, parts: tuple[bytes, ...]) -> Iterator[_Item]:
@@ -71,7 +71,7 @@ def _walk(path: Path, parts: tuple[bytes, ...]) -> Iterator[_Item]:
             yield from _walk(child, (*parts, os.fsencode(child.name)))
 
 
-async def _send(sftp: asyncssh.SFTPClient, root: bytes, tally: Tally, item: _Item) -> None:
+async def _send(sftp: asyncssh.SFTPClient, root: bytes, counts: CopyCounts, item: _Item) -> None:
     final = posixpath.join(root, *item.parts)
     try:
         if stat.S_ISDIR(item.mode):
@@ -79,31 +79,31 @@ async def _send(sftp: asyncssh.SFTPClient, root: bytes, tally: Tally, item: _Ite
                 await sftp.mkdir(final, asyncssh.SFTPAttrs(permissions=item.mode & 0o777 | 0o700))
         elif stat.S_ISREG(item.mode) or stat.S_ISLNK(item.mode):
             size = await _send_file(sftp, item, final)
-            tally.files, tally.bytes = tally.files + 1, tally.bytes + size
+            counts.files, counts.bytes = counts.files + 1, counts.bytes + size
         else:
-            tally.skipped.append(str(item.path))
+            counts.skipped.append(str(item.path))
     except asyncssh.SFTPError as error:
-        raise copying.refusal(final, error) from error
+        raise copying.remote_error(final, error) from error
     except OSError as error:
-        raise copying.local_refusal(error) if error.filename else error from None
+        raise copying.local_error(error) if error.filename else error from None
 
 
 async def _send_file(sftp: asyncssh.SFTPClient, item: _Item, final: bytes) -> int:
-    draft, size = posixpath.join(posixpath.dirname(final), copying.draft_name().encode()), 0
+    temporary, size = posixpath.join(posixpath.dirname(final), copying.temporary_name().encode()), 0
     try:
         if stat.S_ISLNK(item.mode):
-            await sftp.symlink(os.fsencode(item.path.readlink()), draft)
+            await sftp.symlink(os.fsencode(item.path.readlink()), temporary)
         else:
             with item.path.open("rb") as source:
                 sink = await sftp.open(
-                    draft, "xb", asyncssh.SFTPAttrs(permissions=item.mode & 0o777)
+                    temporary, "xb", asyncssh.SFTPAttrs(permissions=item.mode & 0o777)
                 )
                 while data := source.read(copying.CHUNK_BYTES):
                     size += await sink.write(data, size)
                 await sink.close()
-        await sftp.posix_rename(draft, final)
+        await sftp.posix_rename(temporary, final)
     except BaseException:
-        with contextlib.suppress(*BROKEN):
-            await asyncio.wait_for(sftp.remove(draft), _TIDY_SECONDS)
+        with contextlib.suppress(*CONNECTION_ERRORS):
+            await asyncio.wait_for(sftp.remove(temporary), _CLEANUP_SECONDS)
         raise
     return size

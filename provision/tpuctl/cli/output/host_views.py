@@ -1,4 +1,4 @@
-"""The output of commands on the hosts, and how commands and copies ended."""
+"""What `exec` and `cp` print: the hosts' output, exit codes and errors."""
 
 import base64
 import contextlib
@@ -14,12 +14,12 @@ from tpuctl.errors import TpuctlError
 from tpuctl.events import Event
 from tpuctl.ssh.results import CopyResult, ExecResult, HostCopy, HostOutput, HostResult, Stream
 
-_LONGEST_LINE = 1024 * 1024
+_MAX_LINE_BYTES = 1024 * 1024
 _NOT_FOUND = 127
 
 
 class Printer:
-    """Passes a lone host's bytes on untouched. Of several hosts, it marks each whole line."""
+    """Prints a single host's output unchanged. With several, it prefixes each complete line."""
 
     def __init__(self, ui: Ui) -> None:
         self._ui, self._partial = ui, dict[tuple[int, Stream], bytes]()
@@ -30,7 +30,7 @@ class Printer:
             return
         source = (output.worker, output.stream)
         *lines, rest = (self._partial.pop(source, b"") + output.data).split(b"\n")
-        if len(rest) > _LONGEST_LINE:
+        if len(rest) > _MAX_LINE_BYTES:
             lines.append(rest)
         elif rest:
             self._partial[source] = rest
@@ -64,7 +64,7 @@ def printing(ui: Ui) -> Iterator[Printer]:
 
 
 def executed(ui: Ui, result: ExecResult, words: Sequence[str]) -> None:
-    """`words` are those that no shell has read."""
+    """`words` is the command, if it ran without a shell."""
     by_code = defaultdict(list)
     for host in result.hosts:
         if host.exit_code:
@@ -72,13 +72,13 @@ def executed(ui: Ui, result: ExecResult, words: Sequence[str]) -> None:
     for code, workers in by_code.items() if len(result.hosts) > 1 else ():
         ui.note(f"Exit code {code} on {_workers(workers)}.", "red")
     if _NOT_FOUND in by_code and words and re.search(r"^cd$|[\s|;&<>$*=]", words[0]):
-        ui.note("No shell reads the command, unless you add --shell.")
+        ui.note("The command ran without a shell. For cd, pipes or $VARIABLES, add --shell.")
     _failures(ui, result.hosts)
     ui.result({"exit_code": result.exit_code, "hosts": [_executed(h) for h in result.hosts]})
 
 
 def copy(ui: Ui, work: Callable[[], CopyResult], upward: bool) -> None:
-    """Show it in progress and then every host's outcome, where the error would name only one."""
+    """Show progress and then every host's outcome. The raised error describes only one host."""
     code = 0
     if ui.progress.animated:
         ui.progress.show(Event("cp", "copying"))
@@ -94,11 +94,12 @@ def copy(ui: Ui, work: Callable[[], CopyResult], upward: bool) -> None:
         counted = done[:1] if upward else done
         files, size = sum(host.files for host in counted), sum(host.bytes for host in counted)
         ui.note(
-            f"Copied {units.count(files, 'file')}, {units.size(size)}, "
+            f"Copied {units.count(files, 'file')} ({units.size(size)}) "
             f"{'to' if upward else 'from'} {units.count(len(done), 'host')}."
         )
     skipped = dict.fromkeys(path for host in result.hosts for path in host.skipped)
-    ui.warn([f"Left out {path}: it is not a file, or leads out of the copy." for path in skipped])
+    why = "it is a device, socket or pipe, or a link that points outside the copy"
+    ui.warn([f"Skipped {path}: {why}." for path in skipped])
     _failures(ui, result.hosts)
     hosts = [vars(host) | _error(host.error) for host in result.hosts]
     ui.result({"exit_code": code, "hosts": hosts})
@@ -108,17 +109,16 @@ def copy(ui: Ui, work: Callable[[], CopyResult], upward: bool) -> None:
 
 def _failures(ui: Ui, hosts: Sequence[HostResult | HostCopy]) -> None:
     """Each reason once, however many hosts share it."""
-    alike: dict[tuple[str, str], tuple[TpuctlError, list[int]]] = {}
+    by_reason: dict[tuple[str, str], tuple[TpuctlError, list[int]]] = {}
     for host in hosts:
         if error := host.error:
-            alike.setdefault((error.cause, error.remedy), (error, []))[1].append(host.worker)
+            by_reason.setdefault((error.cause, error.remedy), (error, []))[1].append(host.worker)
     # Its JSON goes inside the result.
     as_json, ui.as_json = ui.as_json, False
-    for error, workers in alike.values():
-        problem = error.problem.replace(f"worker {workers[0]}", _workers(workers))
-        if _workers(workers) not in problem and len(workers) < len(hosts):
-            problem = f"{_workers(workers).capitalize()}: {problem}"
-        ui.fail(TpuctlError(problem, cause=error.cause, remedy=error.remedy))
+    for error, workers in by_reason.values():
+        ui.fail(error)
+        if len(hosts) > 1:
+            ui.note(f"  Failed this way on {_workers(workers)}.")
     ui.as_json = as_json
 
 

@@ -18,7 +18,7 @@ from tpuctl.ssh.target import Login, Program, Target, WrongHostKey
 
 
 class SshAccess:
-    """An `ssh.target.Gate` for one command. It makes each call to Google at most once."""
+    """An `ssh.target.HostAccess` for one command. It makes each call to Google at most once."""
 
     def __init__(self, session: Session, host_map: HostMap, on_event: OnEvent) -> None:
         self._session, self._map, self._on_event = session, host_map, on_event
@@ -34,8 +34,8 @@ class SshAccess:
         hosts = self._map.hosts
         if guessed := [str(t.worker) for t in targets if not t.problem and hosts[t.worker].guessed]:
             warning = (
-                f"No agent has reported as worker {', '.join(guessed)}. The VMs that are left "
-                "are numbered by name, which may not be how the TPU numbers them."
+                f"Worker {', '.join(guessed)} has not sent a heartbeat, so the remaining VMs are "
+                "numbered by name. These numbers may differ from the TPU's worker IDs."
             )
             self._on_event(Event("ssh", warning, "warning"))
         return targets
@@ -53,26 +53,26 @@ class SshAccess:
     def tunnel(self, target: Target) -> Program:
         host, cloud = self._map.hosts[target.worker], self._session.cloud
         instance = host.instance or self.cache.get(host.id).instance
-        place = iap.Place(cloud.project, host.machine.zone, instance, target.port)
+        place = iap.Destination(cloud.project, host.machine.zone, instance, target.port)
         return iap.program(self._session.settings.environment, place, cloud.acting_as)
 
-    def admitted(self, target: Target, user: str, host_key: str) -> None:
+    def record_login(self, target: Target, user: str, host_key: str) -> None:
         host_id = self._map.hosts[target.worker].id
         self.cache.set_user(host_id, self._session.cloud.account, user)
         if not self.cache.get(host_id).keys:
             self.cache.set_keys(host_id, (host_key,))
             self.cache.save()
 
-    def mismatch(self, target: Target) -> errors.TpuctlError:
+    def host_key_error(self, target: Target) -> errors.TpuctlError:
         return WrongHostKey(
             f"Refused to log in to {target.title}.",
-            cause="What answered showed a host key that is not this machine's. Its address may "
-            "have passed to another machine, or the connection may be intercepted.",
+            cause="The server's SSH host key is not this machine's. Its IP address may now "
+            "belong to another machine, or someone may be intercepting the connection.",
             remedy="Try again, or add --tunnel-through-iap. If the key was trusted on first use "
             f"and Google has since repaired the host, delete {self.cache.path}.",
         )
 
-    def absence(self, target: Target) -> errors.TpuctlError | None:
+    def stopped_error(self, target: Target) -> errors.TpuctlError | None:
         machine, host_map = self._map.hosts[target.worker].machine, self._map
 
         def check() -> errors.TpuctlError | None:

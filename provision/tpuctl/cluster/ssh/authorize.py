@@ -21,8 +21,8 @@ _CONFLICT_SECONDS = 180.0
 _RETRY_SECONDS = 2.0
 
 _METADATA_REMEDY = (
-    "Google's guest agent installs it. Try again in a minute; "
-    "if that fails the host's disk may be full, or OS Login forced on it."
+    "Try again in a minute: Google's guest agent may still be installing the key. "
+    "If that fails, the host's disk may be full, or the host may require OS Login."
 )
 _OS_LOGIN_REMEDY = (
     "With OS Login, the account needs roles/compute.osAdminLogin (or osLogin) on the project, "
@@ -78,7 +78,7 @@ class KeyAuthorizer:
     def _import_to_os_login(self) -> str:
         cloud = self.session.cloud
         user = cloud.oslogin.import_key(cloud.principal, self.key)
-        note = f"The hosts use OS Login, so you are {user} there. Jobs run as {USER}."
+        note = f"The hosts use OS Login, so you log in as user {user}. Jobs run as user {USER}."
         self.on_event(Event("ssh", note, "note"))
         return user
 
@@ -103,7 +103,9 @@ class KeyAuthorizer:
                     remedy="Try again in a minute.",
                 )
             missing = True
-            self.once("adding", lambda: self.on_event(Event("ssh", "adding your key to the hosts")))
+            self.once(
+                "adding", lambda: self.on_event(Event("ssh", "adding your SSH key to the hosts"))
+            )
             try:
                 with self.once.slots:
                     api.set_metadata(action, machine, wanted)

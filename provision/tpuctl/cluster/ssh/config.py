@@ -1,4 +1,4 @@
-"""Host blocks for ~/.ssh/config, which find their machine anew at every connection."""
+"""Host blocks for ~/.ssh/config, which look up their machine at every connection."""
 
 import os
 import shlex
@@ -14,7 +14,7 @@ from tpuctl.ssh.identity import identity
 from tpuctl.ssh.openssh import Alias
 
 # Editors do not start from a shell. These name files and accounts, and hold no secret.
-_CARRIED = (
+_FORWARDED_VARIABLES = (
     "CLOUDSDK_ACTIVE_CONFIG_NAME",
     "CLOUDSDK_CONFIG",
     "CLOUDSDK_CORE_ACCOUNT",
@@ -38,7 +38,7 @@ def config(session: Session, record: ClusterRecord, user: str, flags: Sequence[s
         which = ["--controller"] if worker is None else ["--worker", str(worker)]
         proxy = _tpuctl(session, ["ssh", "--stdio", "--name", record.name, *which, *flags])
         options = host.options(user, key) | {
-            # It rewrites the known_hosts file, which ssh reads only once the host has spoken.
+            # It rewrites the known_hosts file, which ssh reads only after the host has replied.
             "ProxyCommand": openssh.proxy_command(proxy),
             "ConnectTimeout": str(_CONNECT_SECONDS),
         }
@@ -50,7 +50,7 @@ def config(session: Session, record: ClusterRecord, user: str, flags: Sequence[s
 def _tpuctl(session: Session, words: Sequence[str]) -> str:
     settings, cloud = session.settings, session.cloud
     given = settings.environment
-    variables = {name: given[name] for name in _CARRIED if given.get(name)}
+    variables = {name: given[name] for name in _FORWARDED_VARIABLES if given.get(name)}
     variables["TPUCTL_HOME"] = str(settings.home)
     # What a simulation prints must never lead to the real cloud, nor the other way about.
     variables["TPUCTL_SIM"] = str(int(settings.simulated))

@@ -70,14 +70,16 @@ def stopped_error(
         return None
     spec = record.spec(role)
     spot = spec is not None and spec.capacity in ("spot", "preemptible")
-    cause = f"Google reports {machine.name} as {machine.state}." if machine else "It is gone."
+    cause = (
+        f"Google reports {machine.name} as {machine.state}." if machine else "It no longer exists."
+    )
     if spot and not (machine and machine.state == "PREEMPTED"):
-        cause += " It has most likely been preempted."
+        cause += " It was probably preempted."
     return errors.NoCluster(
         f"The {NOUNS[role]} of cluster {record.name} is not running.",
         cause=cause,
-        remedy=f"`tpuctl status -n {record.name}` shows whether another is on its way. "
-        "If not, run your `tpuctl up` again.",
+        remedy=f"`tpuctl status -n {record.name}` shows whether it is being replaced. "
+        "If not, run `tpuctl up` again.",
     )
 
 
@@ -151,12 +153,14 @@ def _group_hosts(
 def _no_machine(record: ClusterRecord, role: Role) -> errors.NoCluster:
     name, noun = record.name, "TPU" if role == "tpu" else "controller"
     if record.tombstone:
-        cause = f"It has ended: {record.tombstone.reason.rstrip('.')}."
-        remedy = "Make another with `tpuctl up`."
+        cause = f"The cluster has ended: {record.tombstone.reason.rstrip('.')}."
+        remedy = "Create a new one with `tpuctl up`."
     elif record.spec(role):
-        cause = (role == "tpu" and record.lost) or "It is not up yet."
-        remedy = f"`tpuctl status -n {name}` shows how far it is."
+        cause = (role == "tpu" and record.lost) or f"The {noun} is not ready yet."
+        remedy = f"`tpuctl status -n {name}` shows its progress."
     else:
-        cause = (role == "tpu" and record.lost) or "It was not asked for, or has been deleted."
+        cause = (
+            role == "tpu" and record.lost
+        ) or f"The {noun} was never created, or has been deleted."
         remedy = f"Add one with `tpuctl create-{role} -n {name}`."
     return errors.NoCluster(f"Cluster {name} has no {noun}.", cause=cause, remedy=remedy)

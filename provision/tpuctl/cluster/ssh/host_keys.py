@@ -52,15 +52,15 @@ class HostKeys:
             if attempt + 1 >= _READS_WHILE_BOOTING:
                 break
         raise Unreachable(
-            "The host has not published its SSH keys.",
-            cause="Without them it cannot be told from an impostor. It may still be booting.",
-            remedy="Try again in a minute. An image of your own needs Google's guest agent.",
+            "The host has not published its SSH host keys.",
+            cause="tpuctl needs them to verify the host's identity. It may still be booting.",
+            remedy="Try again in a minute. A custom image must include Google's guest agent.",
         )
 
     def _read(self, machine: Machine, attempt: int) -> set[int] | None:
         """Store all its hosts' keys, and return which hosts had any. None if policy forbids."""
         if attempt:
-            self.on_event(Event("ssh", "waiting for the hosts' keys"))
+            self.on_event(Event("ssh", "waiting for the SSH host keys"))
             self.session.clock.sleep(_PAUSE_SECONDS)
         try:
             with self.once.slots:
@@ -83,8 +83,8 @@ class HostKeys:
     def _trust_on_first_use(self, host: Host) -> tuple[str, ...]:
         pinned = self.cache.get(host.id).keys
         warning = (
-            f"The policy {_NO_GUEST_ATTRIBUTES} hides the hosts' SSH keys, so each host's key is "
-            "trusted on first use, and checked from then on."
+            f"Organization policy {_NO_GUEST_ATTRIBUTES} hides the SSH host keys, so each "
+            "host's key is trusted on first use, and verified from then on."
         )
         if not pinned:
             self.once("first use", lambda: self.on_event(Event("ssh", warning, "warning")))

@@ -1,7 +1,7 @@
-"""Runs SSH's event loop beside the calling thread.
+"""Runs SSH's asyncio event loop in a background thread.
 
-So it works inside a notebook's own loop, Ctrl-C arrives where it can be handled, and a reader
-who is slow, such as a pager, never holds up the connections.
+So it works inside a notebook's own loop, Ctrl-C arrives where it can be handled, and a slow
+reader, such as a pager, never blocks the connections.
 """
 
 import asyncio
@@ -20,12 +20,12 @@ T = TypeVar("T")
 CHUNK_BYTES = 256 * 1024
 _OPEN_FILES = 4096
 
-Hand = Callable[[Callable[[], object]], Awaitable[None]]
-"""Has the calling thread make a call, and waits until it has."""
+CallInCaller = Callable[[Callable[[], object]], Awaitable[None]]
+"""Runs a function in the calling thread, and waits for it."""
 
 
 class Background(Generic[T]):
-    def __init__(self, work: Callable[[Hand], Awaitable[T]]) -> None:
+    def __init__(self, work: Callable[[CallInCaller], Awaitable[T]]) -> None:
         _allow_many_files()
         self._calls = queue.SimpleQueue[tuple[Callable[[], object], Future[None]] | None]()
         self._stop, self._ended = Future[None](), threading.Event()
@@ -46,8 +46,8 @@ class Background(Generic[T]):
             self._stop.set_result(None)
         self._ended.wait()
 
-    async def _main(self, work: Callable[[Hand], Awaitable[T]]) -> T:
-        loop, task = asyncio.get_running_loop(), asyncio.ensure_future(work(self._hand))
+    async def _main(self, work: Callable[[CallInCaller], Awaitable[T]]) -> T:
+        loop, task = asyncio.get_running_loop(), asyncio.ensure_future(work(self._call_in_caller))
 
         def cancel(_: object) -> None:
             with contextlib.suppress(RuntimeError):
@@ -56,7 +56,7 @@ class Background(Generic[T]):
         self._stop.add_done_callback(cancel)
         return await task
 
-    async def _hand(self, call: Callable[[], object]) -> None:
+    async def _call_in_caller(self, call: Callable[[], object]) -> None:
         done = Future[None]()
         self._calls.put((call, done))
         await asyncio.wrap_future(done)
@@ -66,7 +66,7 @@ class Background(Generic[T]):
         self._calls.put(None)
 
 
-def run(work: Callable[[Hand], Awaitable[T]]) -> T:
+def run(work: Callable[[CallInCaller], Awaitable[T]]) -> T:
     background = Background(work)
     try:
         return background.wait()
@@ -78,8 +78,8 @@ async def blocking(work: Callable[[], T]) -> T:
     return await asyncio.wrap_future(aside(work))
 
 
-async def together(*works: Awaitable[T]) -> list[T]:
-    """Like `gather`, but however it ends, every one of them has finished cleaning up."""
+async def gather(*works: Awaitable[T]) -> list[T]:
+    """Like `asyncio.gather`, but even after an error all of them have finished cleaning up."""
     tasks = [asyncio.ensure_future(work) for work in works]
     try:
         if tasks:
