@@ -8,7 +8,7 @@ from tpuctl import errors, units
 from tpuctl.cluster.doctor.check import Status
 from tpuctl.cluster.doctor.options import DoctorOptions
 from tpuctl.cluster.doctor.repair import Repair
-from tpuctl.cluster.doctor.run import examine, without_session
+from tpuctl.cluster.doctor.run import run_checks, without_session
 from tpuctl.config.options.up import DoctorArguments
 from tpuctl.config.settings import Settings
 from tpuctl.events import OnEvent
@@ -53,10 +53,10 @@ class DoctorPlan:
         on_event: OnEvent,
         **arguments: Unpack[DoctorArguments],
     ) -> "DoctorPlan":
-        return cls._examined(open_session, DoctorOptions.resolve(settings, arguments), on_event)
+        return cls._checked(open_session, DoctorOptions.resolve(settings, arguments), on_event)
 
     @classmethod
-    def _examined(
+    def _checked(
         cls, open_session: Callable[[], Session], options: DoctorOptions, on_event: OnEvent
     ) -> "DoctorPlan":
         session = None
@@ -65,7 +65,7 @@ class DoctorPlan:
         except (errors.SetupError, errors.Unavailable) as error:
             found = without_session(error)
         else:
-            found = examine(session, options)
+            found = run_checks(session, options)
         checks = tuple(
             Check(name, f.status, f.detail, f.fix, f.commands) for name, f in found.items()
         )
@@ -84,7 +84,7 @@ class DoctorPlan:
 
     @property
     def repairable(self) -> bool:
-        """False when the credentials or the project are at fault. The other checks are not made."""
+        """False after a problem with the credentials or project, which skips the other checks."""
         return self._session is not None
 
     def require_healthy(self) -> None:
@@ -103,14 +103,16 @@ class DoctorPlan:
         return tuple(Change(step.verb, step.what) for step in self._repair().steps())
 
     def apply(self, *, yes: bool = False) -> "DoctorPlan":
-        """Enable the APIs and set up the hosts' account. Return the plan of a new examination."""
+        """Enable the APIs and set up the hosts' account. Return the result of checking again."""
         repair = self._repair()
         if not yes and not self.changes():
             return self
-        errors.require_consent([f"This changes the APIs or the roles of {self.project}."], yes=yes)
+        errors.require_consent(
+            [f"This enables APIs or changes IAM roles in project {self.project}."], yes=yes
+        )
         if not (done := repair.apply(self._on_event)):
             return self
-        after = self._examined(lambda: repair.session, self._options, self._on_event)
+        after = self._checked(lambda: repair.session, self._options, self._on_event)
         return replace(after, changed=tuple(Change(step.verb, step.what) for step in done))
 
     def _repair(self) -> Repair:

@@ -1,7 +1,7 @@
-"""The one place where Google's errors become ours.
+"""Translates Google's errors into ours, each with a cause and a remedy.
 
-The first rule that knows the reason or the message decides, and the code only after them: code 8
-alone can mean a quota, a rate limit or a stock-out, and a 403 need not be about permissions.
+The first rule that matches the reason or message decides, and only then the status code: code 8
+alone can mean a quota, a rate limit or a stockout, and a 403 need not be about permissions.
 """
 
 import re
@@ -17,8 +17,8 @@ _ROLES = {
 }
 ELSEWHERE = "Add --wait 1h to keep trying, or allow other zones with --zone or --region."
 _QUOTA = (
-    "Delete TPUs and VMs that you no longer need, pick a smaller size or another region, or ask "
-    "for more at https://console.cloud.google.com/iam-admin/quotas?project={project}"
+    "Delete TPUs and VMs that you no longer need, pick a smaller size or another region, or "
+    "request more quota at https://console.cloud.google.com/iam-admin/quotas?project={project}"
 )
 _PERMISSION = r"\b[a-z]+\.[a-zA-Z]+\.[a-zA-Z]+\b(?!/)"
 _TOPICS = {"reservation": "(?i)reservation", "vm_quota": "ADDRESS|CPUS|DISK|SSD"}
@@ -33,14 +33,14 @@ class _Rule:
     text: str = "(?!)"
     cause: str = "{message}"
     also_in: tuple[int, ...] = ()
-    """Which of the `_GUARDED` codes it may overrule."""
+    """The `_GUARDED` status codes that it may also match."""
 
-    def fits(self, failure: ApiError) -> bool:
-        guarded = failure.status in _GUARDED and not failure.in_operation
-        if guarded and failure.status not in self.also_in:
+    def matches(self, reply: ApiError) -> bool:
+        guarded = reply.status in _GUARDED and not reply.in_operation
+        if guarded and reply.status not in self.also_in:
             return False
-        known = set(self.reasons) & set(failure.reasons)
-        return bool(known or re.search(self.text, failure.message, re.IGNORECASE))
+        known = set(self.reasons) & set(reply.reasons)
+        return bool(known or re.search(self.text, reply.message, re.IGNORECASE))
 
 
 _UNCLEAR = (408, 499, 500, 502, 503, 504)
@@ -48,9 +48,9 @@ _UNCLEAR = (408, 499, 500, 502, 503, 504)
 # A stray word in the message must change neither meaning.
 _GUARDED = (404, *_UNCLEAR)
 
-_CLOSED = _Rule(
+_ZONE_CLOSED = _Rule(
     errors.ZoneClosed,
-    "Pick another zone or kind of capacity, or ask Google to open this one to the project.",
+    "Try another zone or capacity type (Spot, on-demand), or ask Google for access to this zone.",
     text=r"permission to submit requests|allow.?list|white.?list",
 )
 _RULES = (
@@ -70,7 +70,7 @@ _RULES = (
     _Rule(
         errors.ApiDisabled,
         "Run `gcloud services enable {api}.googleapis.com --project {project}`, "
-        "and give it a minute. `tpuctl doctor --fix` enables all that tpuctl needs.",
+        "and wait a minute. `tpuctl doctor --fix` enables all the APIs that tpuctl needs.",
         ("SERVICE_DISABLED", "accessNotConfigured"),
         "API has not been used in project",
         "{api}.googleapis.com is not enabled in project {project}.",
@@ -92,7 +92,7 @@ _RULES = (
     ),
     _Rule(
         errors.NoProject,
-        "Check the project ID, which is not its display name: `gcloud projects list`.",
+        "Use the project's ID, not its display name. `gcloud projects list` shows the IDs.",
         ("CONSUMER_INVALID",),
         r"Unknown project id|The resource 'projects/[^/']+' was not found"
         r"|The requested project was not found|Permission denied on resource project",
@@ -107,7 +107,7 @@ _RULES = (
     _Rule(errors.GlobalQuotaExceeded, _QUOTA, text=r"quota.*(globally|ALL_REGIONS)"),
     _Rule(
         errors.RegionQuotaExceeded,
-        "Each host takes an external IP address, unless you add --internal-ips. " + _QUOTA,
+        "Each host uses an external IP address, unless you add --internal-ips. " + _QUOTA,
         text="IN_USE_ADDRESSES",
     ),
     _Rule(
@@ -123,7 +123,7 @@ _RULES = (
         # Not "Resource has been exhausted (e.g. check quota)", which Google says of any code 8.
         r"quota.*(exceed|exhaust|reached|used up)|(insufficient|not enough|exceed\w*).{0,40}quota",
     ),
-    _CLOSED,
+    _ZONE_CLOSED,
     _Rule(
         errors.NoCapacity,
         ELSEWHERE,
@@ -143,30 +143,30 @@ _RULES = (
         errors.CreationFailed,
         "Try again, or leave out --spot and --preemptible.",
         text="in state PREEMPTED",
-        cause="It was preempted while it was being created.",
+        cause="The TPU was preempted while it was being created.",
     ),
     _Rule(
         errors.NotOffered,
-        "Pick another zone or kind of capacity, or leave out --zone and let tpuctl choose.",
+        "Try another zone or capacity type (Spot, on-demand), or omit --zone to let tpuctl choose.",
         text=r"not found in zone|not available in zone|does not exist in zone"
         r"|zone \S+ is not supported|not supported for accelerator type",
     ),
     _Rule(
         errors.SetupError,
-        "Add --internal-ips. `tpuctl doctor --internal-ips` says what that needs.",
+        "Add --internal-ips. `tpuctl doctor --internal-ips` checks that the network supports it.",
         text="vmExternalIpAccess",
     ),
     _Rule(
         errors.SetupError,
-        "An organisation policy forbids this. Stay within it, ask for an exception, "
-        "or use a project without it.",
+        "An organization policy forbids this. Change the request to comply, ask your "
+        "administrator for an exception, or use another project.",
         ("orgPolicyConstraintFailed",),
         r"\b(custom)?constraints/\w+\.|not belong to a permitted customer",
     ),
     _Rule(
         errors.SetupError,
-        "Name a network that exists with --network, and if need be --subnetwork: "
-        "`gcloud compute networks subnets list --project {project}`.",
+        "Name an existing network with --network or --subnetwork. "
+        "`gcloud compute networks subnets list --project {project}` shows them.",
         ("NETWORK_NOT_FOUND",),
         r'field "(Sub)?network" cannot be|networks/\S+ was not found'
         "|network resource cannot be found",
@@ -192,7 +192,7 @@ _RULES = (
     ),
     _Rule(
         errors.Conflict,
-        "Wait for its present change to end, and try again.",
+        "The resource may be busy with another operation. Wait a minute and try again.",
         (
             "resourceNotReady",
             "resourceInUseByAnotherResource",
@@ -203,9 +203,9 @@ _RULES = (
 )
 
 _UNAVAILABLE = _Rule(
-    errors.Unavailable, "Try again; see https://status.cloud.google.com if it lasts."
+    errors.Unavailable, "Try again. If the error persists, check https://status.cloud.google.com"
 )
-_REJECTED = _Rule(errors.Rejected, "Change what the message names, and try again.")
+_REJECTED = _Rule(errors.Rejected, "Fix what Google's message describes, and try again.")
 _BY_STATUS = {
     401: _Rule(
         errors.NoCredentials,
@@ -217,21 +217,27 @@ _BY_STATUS = {
         "Check the account ({account}) and the project ({project}). The account needs {role}.",
     ),
     404: _Rule(errors.NotFound, "Check the name and the project ({project})."),
-    409: _Rule(errors.Conflict, "Wait for its present change to end, and try again."),
+    409: _Rule(
+        errors.Conflict,
+        "The resource may be busy with another operation. Wait a minute and try again.",
+    ),
     429: _Rule(errors.RateLimited, "Wait a minute and try again."),
     **dict.fromkeys(_UNCLEAR, _UNAVAILABLE),
 }
 # A create operation that has ended is no longer in doubt, whatever its code.
 _BY_CREATION_STATUS = {
     **_BY_STATUS,
-    # A zone that admits a size and then withholds it says "Reservation not found".
-    404: _CLOSED,
+    # A zone that lists a size but does not offer it to this project says "Reservation not found".
+    404: _ZONE_CLOSED,
     429: _Rule(errors.NoCapacity, ELSEWHERE),
     # A waiting group reports its errors with no status.
     0: _Rule(errors.CreationFailed, ELSEWHERE),
     **dict.fromkeys(
         (409, 499, 500, 503, 504),
-        _Rule(errors.CreationFailed, "Google often reports a stock-out this way. " + ELSEWHERE),
+        _Rule(
+            errors.CreationFailed,
+            "This error often means that the zone is out of capacity. " + ELSEWHERE,
+        ),
     ),
 }
 
@@ -241,30 +247,30 @@ def is_missing_role(error: Exception) -> bool:
     return isinstance(error.__cause__, ApiError) and _rule_for(error.__cause__) is _BY_STATUS[403]
 
 
-def _rule_for(failure: ApiError) -> _Rule:
-    by_status = _BY_CREATION_STATUS if failure.creating else _BY_STATUS
-    fallback = by_status.get(failure.status or 0, _REJECTED)
-    if failure.creating and failure.status == 403 and not re.search(_PERMISSION, failure.message):
+def _rule_for(reply: ApiError) -> _Rule:
+    by_status = _BY_CREATION_STATUS if reply.creating else _BY_STATUS
+    fallback = by_status.get(reply.status or 0, _REJECTED)
+    if reply.creating and reply.status == 403 and not re.search(_PERMISSION, reply.message):
         # IAM denies in the call itself, and names a permission. This denial is the zone's.
-        fallback = _CLOSED
-    return next((rule for rule in _RULES if rule.fits(failure)), fallback)
+        fallback = _ZONE_CLOSED
+    return next((rule for rule in _RULES if rule.matches(reply)), fallback)
 
 
-def translate(failure: ApiError, action: str, *, project: str, account: str) -> errors.TpuctlError:
+def translate(reply: ApiError, action: str, *, project: str, account: str) -> errors.TpuctlError:
     """`action` completes "Could not ...", as in "create TPU bert"."""
-    rule = _rule_for(failure)
-    message = re.sub(r"\s*\[EID: \w+\]", "", failure.message)
+    rule = _rule_for(reply)
+    message = re.sub(r"\s*\[EID: \w+\]", "", reply.message)
     # The remedy says that better.
     message = re.sub(r"; you can try in another zone.*", ".", message)
     facts = {
         "message": message or "Google gave no reason.",
-        "api": failure.api,
+        "api": reply.api,
         "project": project,
         "account": account,
-        "role": _ROLES.get(failure.api, "the permission that the message names"),
+        "role": _ROLES.get(reply.api, "the permission named above"),
     }
     cause, remedy = rule.cause.format(**facts), rule.remedy.format(**facts)
     error = rule.error(f"Could not {action}.", cause=cause, remedy=remedy)
     error.topic = next((topic for topic, text in _TOPICS.items() if re.search(text, message)), "")
-    error.__cause__ = failure
+    error.__cause__ = reply
     return error

@@ -130,7 +130,9 @@ class SecretApi:
 
     def _policy(self, path: str) -> Json:
         query = {"options.requestedPolicyVersion": str(policies.VERSION)}
-        return self.api.get(f"read who may use secret {_name(path)}", f"{path}:getIamPolicy", query)
+        return self.api.get(
+            f"read the IAM policy of secret {_name(path)}", f"{path}:getIamPolicy", query
+        )
 
     @property
     def _collection(self) -> str:

@@ -13,23 +13,23 @@ from tpuctl.cli.output.progress import plain
 from tpuctl.cli.output.ui import Ui, columns
 
 _STYLES = {"ok": "green", "warning": "yellow", "problem": "bold red", "unknown": "dim"}
-_WIDEST = 110
+_MAX_WIDTH = 110
 
 
 def report(ui: Ui, plan: DoctorPlan) -> None:
     width = max(len(check.name) for check in plan.checks)
-    told: set[str] = set()
+    shown: set[str] = set()
     for check in plan.checks:
-        # One disabled API or missing role can stand in the way of several checks.
-        again = check.status == "unknown" and not check.commands and check.fix in told
-        told.add(check.fix)
+        # One disabled API or missing role can block several checks.
+        again = check.status == "unknown" and not check.commands and check.fix in shown
+        shown.add(check.fix)
         _check(ui, check, width, with_fix=not again)
     if ui.as_json:
         return
     if not plan.repairable:
-        ui.note("The other checks have to wait for this.", "dim")
+        ui.note("The other checks were skipped. Fix this first.", "dim")
     if any(change.verb != "enable" for change in plan.changed):
-        ui.note("New roles can take up to seven minutes to work everywhere.")
+        ui.note("New roles can take up to seven minutes to take effect.")
     if plan.healthy:
         ui.say(_summary(plan.checks), "bold")
 
@@ -42,8 +42,6 @@ def changes(ui: Ui, plan: DoctorPlan, planned: Sequence[Change], *, dry_run: boo
     show(f"Plan for project {plan.project}, as {plan.account}:", "bold")
     for line in columns([(change.verb, change.what) for change in planned], indent="  "):
         show(line)
-    if dry_run:
-        ui.note("Dry run: nothing was changed.")
 
 
 def _check(ui: Ui, check: Check, width: int, *, with_fix: bool) -> None:
@@ -65,12 +63,12 @@ def _check(ui: Ui, check: Check, width: int, *, with_fix: bool) -> None:
 def _wrapped(text: str, taken: int) -> list[str]:
     if not sys.stdout.isatty():
         return [" ".join(text.split())]
-    room = max(30, min(_WIDEST, shutil.get_terminal_size().columns) - taken)
+    room = max(30, min(_MAX_WIDTH, shutil.get_terminal_size().columns) - taken)
     return textwrap.wrap(text, room, break_long_words=False, break_on_hyphens=False)
 
 
 def _summary(checks: Sequence[Check]) -> str:
     warnings, unread = (sum(c.status == kind for c in checks) for kind in ("warning", "unknown"))
     rest = [units.count(warnings, "warning")] if warnings else []
-    rest += [f"{units.count(unread, 'check')} could not be made"] if unread else []
+    rest += [f"{units.count(unread, 'check')} could not be completed"] if unread else []
     return "; ".join(["No problems found", *rest]) + "."

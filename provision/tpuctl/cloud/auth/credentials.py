@@ -20,7 +20,7 @@ from google.auth.credentials import Credentials, with_scopes_if_required
 from google.auth.exceptions import GoogleAuthError, TransportError
 from google.auth.transport.requests import Request
 
-from tpuctl.cloud.auth.token_cache import Saved, TokenCache
+from tpuctl.cloud.auth.token_cache import CachedToken, TokenCache
 from tpuctl.cloud.errors import LOG_IN
 from tpuctl.cloud.models import SCOPE
 from tpuctl.cloud.transport.calls import TIMEOUT, Caller
@@ -52,11 +52,11 @@ class Token(Credentials):  # type: ignore[misc]
         self._fetch = fetch
 
     @classmethod
-    def starting_from(cls, saved: Saved | None, fetch: Callable[[], str]) -> "Token":
+    def from_cache(cls, saved: CachedToken | None, fetch: Callable[[], str]) -> "Token":
         credentials = cls(fetch)
         if saved:
             credentials._quota_project_id = saved.quota_project
-            credentials._hold(saved.token)
+            credentials._set(saved.token)
         return credentials
 
     def with_quota_project(self, project: str | None) -> "Token":
@@ -65,9 +65,9 @@ class Token(Credentials):  # type: ignore[misc]
         return other
 
     def refresh(self, request: object) -> None:
-        self._hold(self._fetch())
+        self._set(self._fetch())
 
-    def _hold(self, token: str) -> None:
+    def _set(self, token: str) -> None:
         self.token = token
         now = datetime.datetime.now(datetime.UTC).replace(tzinfo=None)
         self.expiry = now + datetime.timedelta(minutes=10)
@@ -79,25 +79,25 @@ def log_in(settings: Settings, clock: Clock) -> Login:
     if token := settings.environment.get("CLOUDSDK_AUTH_ACCESS_TOKEN", "").strip():
         if not re.fullmatch(_TOKEN, token):
             raise NoCredentials(
-                "CLOUDSDK_AUTH_ACCESS_TOKEN does not hold a token.",
-                cause="It has spaces, line breaks or letters that no token has.",
+                "CLOUDSDK_AUTH_ACCESS_TOKEN is not a valid access token.",
+                cause="It contains spaces, line breaks or non-ASCII characters.",
                 remedy="Unset it, or set it to what `gcloud auth print-access-token` prints.",
             )
         return Login(Token(lambda: token), account)
     named = settings.environment.get("GOOGLE_APPLICATION_CREDENTIALS", "").strip()
     default = settings.gcloud_folder / "application_default_credentials.json"
     if named or default.exists():
-        return _of_file(expand_home(named) if named else default, settings.home, account, call)
-    if _on_google_cloud(settings) and (login := _of_this_vm(settings, call)):
+        return _from_file(expand_home(named) if named else default, settings.home, account, call)
+    if _on_google_cloud(settings) and (login := _from_metadata_server(settings, call)):
         return login
     gcloud = shutil.which("gcloud", path=settings.environment.get("PATH"))
     if account and gcloud:
         cache = TokenCache(settings.home, clock, (account, _gcloud_settings(settings)))
 
         def ask() -> str:
-            return cache.keep(Saved(_ask_gcloud(gcloud, account, settings), account))
+            return cache.save(CachedToken(_gcloud_token(gcloud, account, settings), account))
 
-        return Login(Token.starting_from(cache.load(), ask), account)
+        return Login(Token.from_cache(cache.load(), ask), account)
     raise NoCredentials(
         "You are not logged in to Google Cloud.",
         cause="There is no access token, no Application Default Credentials and no gcloud login.",
@@ -105,23 +105,23 @@ def log_in(settings: Settings, clock: Clock) -> Login:
     )
 
 
-def _of_file(path: Path, home: Path, account: str | None, call: Caller) -> Login:
-    # Read once: a new log-in meanwhile must not change whom a running command acts as.
-    with _usable(path):
+def _from_file(path: Path, home: Path, account: str | None, call: Caller) -> Login:
+    # Read once: a new login meanwhile must not change whom a running command acts as.
+    with _explain_errors(path):
         content = input_limits.SETTINGS.read(path)
     cache = TokenCache(home, call.clock.local, (content, account))
 
-    def afresh() -> Login:
-        with _usable(path):
+    def fresh_login() -> Login:
+        with _explain_errors(path):
             credentials, project = _parse(content)
         login = _refreshed(credentials, project, account, call)
         quota_project = getattr(credentials, "quota_project_id", None)
-        cache.keep(Saved(credentials.token, login.account, login.project, quota_project))
+        cache.save(CachedToken(credentials.token, login.account, login.project, quota_project))
         return login
 
     if (saved := cache.load()) is None:
-        return afresh()
-    token = Token.starting_from(saved, lambda: str(afresh().credentials.token))
+        return fresh_login()
+    token = Token.from_cache(saved, lambda: str(fresh_login().credentials.token))
     return Login(token, saved.account, saved.project)
 
 
@@ -132,7 +132,7 @@ def _gcloud_settings(settings: Settings) -> list[object]:
 
 
 @contextlib.contextmanager
-def _usable(path: Path) -> Iterator[None]:
+def _explain_errors(path: Path) -> Iterator[None]:
     try:
         yield
     except (GoogleAuthError, OSError, ValueError, AttributeError, TypeError) as error:
@@ -144,15 +144,15 @@ def _usable(path: Path) -> Iterator[None]:
 
 
 def _parse(content: bytes) -> tuple[Any, str | None]:
-    # Its warning is about files from strangers. This one is the user's own.
+    # Its warning is about untrusted files. This one is the user's own.
     with warnings.catch_warnings(action="ignore"):
         try:
             fields = json.loads(content)
         except json.JSONDecodeError as error:
-            where = f"It is not JSON at line {error.lineno}: {error.msg}."
-            raise ValueError(where if content.strip() else "It is empty.") from error
+            where = f"The file is not valid JSON at line {error.lineno}: {error.msg}."
+            raise ValueError(where if content.strip() else "The file is empty.") from error
         credentials, project = google.auth.load_credentials_from_dict(fields)
-    # A service account gets no token without a scope. A user keeps the scopes of the log-in,
+    # A service account gets no token without a scope. A user keeps the scopes of the login,
     # which include the email address.
     return with_scopes_if_required(credentials, [SCOPE]), project
 
@@ -185,7 +185,7 @@ def _on_google_cloud(settings: Settings) -> bool:
         return False
 
 
-def _of_this_vm(settings: Settings, call: Caller) -> Login | None:
+def _from_metadata_server(settings: Settings, call: Caller) -> Login | None:
     """None on a VM with no service account. google.auth would ask through any proxy."""
     host = settings.environment.get("GCE_METADATA_HOST") or "metadata.google.internal"
 
@@ -212,7 +212,7 @@ def _of_this_vm(settings: Settings, call: Caller) -> Login | None:
     return Login(Token(token), email.strip()) if email else None
 
 
-def _ask_gcloud(gcloud: str, account: str, settings: Settings) -> str:
+def _gcloud_token(gcloud: str, account: str, settings: Settings) -> str:
     chosen = {
         # The active account may be changed while a command runs.
         "CLOUDSDK_CORE_ACCOUNT": account,
@@ -230,12 +230,14 @@ def _ask_gcloud(gcloud: str, account: str, settings: Settings) -> str:
             timeout=TIMEOUT,
         )
     except (OSError, subprocess.TimeoutExpired) as error:
-        raise _no_token(f"It did not answer: {error}") from error
+        raise _no_token(f"gcloud did not run, or timed out: {error}") from error
     # Wrappers and warnings may print lines of their own first.
     token = answer.stdout.strip().rpartition("\n")[2]
     if answer.returncode or not re.fullmatch(_TOKEN, token):
-        said = re.search("ERROR: (.*)", answer.stderr)
-        raise _no_token(said[1] if said else answer.stderr.strip() or "It printed no token.")
+        reported = re.search("ERROR: (.*)", answer.stderr)
+        raise _no_token(
+            reported[1] if reported else answer.stderr.strip() or "gcloud printed no token."
+        )
     return token
 
 

@@ -1,4 +1,4 @@
-"""Acting as a service account, with short-lived tokens that the person's own credentials fetch."""
+"""Impersonates a service account, with short-lived tokens from the user's own credentials."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -27,7 +27,7 @@ def impersonated(
         return login
     call = Caller("iamcredentials", project, login.account or "your account", GoogleClock(clock))
     api = JsonApi(call, Connection(login.credentials, settings.endpoints, settings.http_adapter))
-    action = f"act as {target}"
+    action = f"impersonate {target}"
     body = {"scope": [SCOPE], "delegates": [_path(delegate) for delegate in delegates]}
 
     def fetch() -> str:
@@ -51,10 +51,10 @@ def _path(email: str) -> str:
 
 
 def _remedy(login: Login, chain: Sequence[str], project: str) -> str:
-    onward = ", as does each account of the chain on the next" if len(chain) > 1 else ""
+    rest = " Each account in the chain needs that role on the next." if len(chain) > 1 else ""
     return (
-        f"Check that it exists and is enabled. {login.account or 'Your account'} needs {_ROLE} on "
-        f"{'the first' if onward else 'it'}{onward}: `gcloud iam service-accounts "
-        f"add-iam-policy-binding {chain[0]} --member {member(login.account or 'YOUR_ADDRESS')} "
-        f"--role {_ROLE} --project {project_of(chain[0]) or project}`."
+        f"Check that {chain[0]} exists and is enabled. {login.account or 'Your account'} needs "
+        f"{_ROLE} on it: `gcloud iam service-accounts add-iam-policy-binding {chain[0]} "
+        f"--member {member(login.account or 'YOUR_ADDRESS')} --role {_ROLE} "
+        f"--project {project_of(chain[0]) or project}`.{rest}"
     )

@@ -1,4 +1,4 @@
-"""Keeps the latest access token, as gcloud does: getting one can take longer than a command."""
+"""Caches the latest access token, as gcloud does: getting one can take longer than a command."""
 
 import contextlib
 import hashlib
@@ -10,11 +10,11 @@ from tpuctl.protocol.bucket.codec import BadRecord, decode, encode
 from tpuctl.protocol.clock import Clock
 
 # Half of a new token's life. One that ends sooner is replaced when Google refuses it.
-_KEPT_SECONDS = 1800.0
+_MAX_AGE_SECONDS = 1800.0
 
 
 @dataclass(frozen=True)
-class Saved:
+class CachedToken:
     token: str = field(repr=False)
     account: str | None
     project: str | None = None
@@ -29,15 +29,15 @@ class TokenCache:
         self._file, self._clock = home / "token.json", clock
         self._source = hashlib.sha256(ascii(source).encode()).hexdigest()
 
-    def load(self) -> Saved | None:
+    def load(self) -> CachedToken | None:
         try:
-            saved = decode(Saved, self._file.read_bytes(), str(self._file))
+            saved = decode(CachedToken, self._file.read_bytes(), str(self._file))
         except (OSError, BadRecord):
             return None
-        fresh = 0 <= self._clock.time() - saved.at < _KEPT_SECONDS
+        fresh = 0 <= self._clock.time() - saved.at < _MAX_AGE_SECONDS
         return saved if fresh and saved.source == self._source else None
 
-    def keep(self, saved: Saved) -> str:
+    def save(self, saved: CachedToken) -> str:
         """Return its token. A home that cannot be written only costs time."""
         with contextlib.suppress(OSError):
             stamped = replace(saved, source=self._source, at=self._clock.time())

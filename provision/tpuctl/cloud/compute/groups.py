@@ -25,20 +25,22 @@ class Templates:
 
     def list(self) -> Listing:
         fields = f"items({_TEMPLATE_FIELDS}),nextPageToken"
-        found = self.calls.items("list the templates", "global/instanceTemplates", fields=fields)
+        found = self.calls.items(
+            "list the instance templates", "global/instanceTemplates", fields=fields
+        )
         return Listing(tuple(map(_parse, found)))
 
     def get(self, zone: str, name: str) -> Machine | None:
         path = f"global/instanceTemplates/{name}"
-        found = self.calls.find(f"read template {name}", path, fields=_TEMPLATE_FIELDS)
+        found = self.calls.find(f"read instance template {name}", path, fields=_TEMPLATE_FIELDS)
         return None if found is None else _parse(found)
 
     def creation(self, request: CreateRequest) -> Callable[[], str]:
-        action = f"create template {request.name}"
+        action = f"create instance template {request.name}"
         return self.calls.insertion(action, "instanceTemplates", template_body(request))
 
     def delete(self, zone: str, name: str) -> str | None:
-        action = f"delete template {name}"
+        action = f"delete instance template {name}"
         return self.calls.delete(action, "instanceTemplates", instanceTemplate=name)
 
 
@@ -47,20 +49,20 @@ class Policies:
     calls: ComputeCalls
 
     def list(self) -> Listing:
-        found, unreachable = self.calls.aggregated("list the policies", "resourcePolicies")
+        found, unreachable = self.calls.aggregated("list the resource policies", "resourcePolicies")
         return Listing(tuple(_parse(p) for p in found if "workloadPolicy" in p), unreachable)
 
     def get(self, zone: str, name: str) -> Machine | None:
         path = f"regions/{region_of(zone)}/resourcePolicies/{name}"
-        found = self.calls.find(f"read policy {name}", path)
+        found = self.calls.find(f"read workload policy {name}", path)
         return None if found is None else _parse(found)
 
     def creation(self, request: CreateRequest) -> Callable[[], str]:
-        action, region = f"create policy {request.name}", region_of(request.zone)
+        action, region = f"create workload policy {request.name}", region_of(request.zone)
         return self.calls.insertion(action, "resourcePolicies", policy_body(request), region=region)
 
     def delete(self, zone: str, name: str) -> str | None:
-        action, region = f"delete policy {name}", region_of(zone)
+        action, region = f"delete workload policy {name}", region_of(zone)
         return self.calls.delete(action, "resourcePolicies", region=region, resourcePolicy=name)
 
 
@@ -85,7 +87,9 @@ class GroupApi:
 
     def get(self, zone: str, name: str) -> Machine | None:
         """Its state is the slice's, derived from the group and its VMs."""
-        found = self.calls.find(f"read group {name}", f"zones/{zone}/instanceGroupManagers/{name}")
+        found = self.calls.find(
+            f"read instance group {name}", f"zones/{zone}/instanceGroupManagers/{name}"
+        )
         if found is None:
             return None
         members, status = self._members(zone, name), found.get("status", {})
@@ -110,7 +114,10 @@ class GroupApi:
 
     def delete(self, zone: str, name: str) -> str | None:
         return self.calls.delete(
-            f"delete group {name}", "instanceGroupManagers", zone=zone, instanceGroupManager=name
+            f"delete instance group {name}",
+            "instanceGroupManagers",
+            zone=zone,
+            instanceGroupManager=name,
         )
 
     def _members(self, zone: str, name: str) -> Sequence[Json]:

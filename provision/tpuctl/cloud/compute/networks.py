@@ -29,7 +29,7 @@ class Subnetwork:
     cidr: str
     google_access: bool
     for_machines: bool
-    """Others are set aside for proxies and the like."""
+    """Others are reserved for proxies and the like."""
 
 
 @dataclass(frozen=True)
@@ -108,7 +108,7 @@ class NetworkApi:
     def host_project(self) -> str | None:
         """The project whose networks this one shares."""
         path = f"{self.api.project_path}/getXpnHost"
-        return self.api.get("look for a shared VPC", path).get("name")
+        return self.api.get("look for a Shared VPC", path).get("name")
 
     def routers(self, network: str, region: str) -> tuple[Router, ...]:
         path = f"projects/{project_in(network)}/regions/{region}/routers"
@@ -138,8 +138,8 @@ class NetworkApi:
             and not rule.get("disabled")
         )
 
-    def policy_lets_in(self, network: str) -> bool:
-        """Whether a firewall policy, which is apart from the rules, allows anything in."""
+    def policy_allows_ingress(self, network: str) -> bool:
+        """Whether a firewall policy, which is separate from the rules, allows any ingress."""
         found = self.api.get("read the firewall policies", f"{network}/getEffectiveFirewalls")
         return any(
             rule.get("action") == "allow" and rule.get("direction") == "INGRESS"

@@ -42,8 +42,9 @@ def full_name(given: str, project: str) -> str:
         return account_email(name, project)
     if not re.fullmatch(r"[-a-z0-9_.]+@[-a-z0-9.]+\.gserviceaccount\.com", name):
         raise errors.BadInput(
-            f"{given!r} is not a service account.",
-            cause="One is named like trainer, or trainer@PROJECT.iam.gserviceaccount.com.",
+            f"{given!r} is not a valid service account name.",
+            cause="Use a name such as trainer, or an address such as "
+            "trainer@PROJECT.iam.gserviceaccount.com.",
             remedy=f"`gcloud iam service-accounts list --project {project}` shows them.",
         )
     return name
@@ -81,7 +82,7 @@ class IamApi:
         return ACT_AS in found.get("permissions", ())
 
     def grants(self, email: str) -> tuple[Grant, ...]:
-        """The roles that others hold on the account."""
+        """The roles that others have on the account."""
         return policies.grants(self._policy(email))
 
     def grant(self, email: str, grant: Grant) -> None:
@@ -130,7 +131,7 @@ class IamApi:
     def _policy(self, email: str) -> Json:
         path = f"{_path(email)}:getIamPolicy"
         query = {"options.requestedPolicyVersion": str(policies.VERSION)}
-        return self.api.send(f"read who may use {email}", "POST", path, None, query)
+        return self.api.send(f"read the IAM policy of {email}", "POST", path, None, query)
 
 
 def _path(email: str) -> str:

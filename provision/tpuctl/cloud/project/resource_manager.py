@@ -39,7 +39,7 @@ class ProjectApi:
 
     def grant(self, grant: Grant) -> None:
         if body := policies.with_grant(self._policy(), grant):
-            action, project = f"give {grant.member} {grant.role}", self.api.call.project
+            action, project = f"grant {grant.role} to {grant.member}", self.api.call.project
             discovery.send(self.api, action, "projects.setIamPolicy", resource=project, body=body)
 
     def forbids_external_ips(self) -> bool:
@@ -54,11 +54,13 @@ class ProjectApi:
         # The newer Organization Policy API would have to be enabled first.
         body = {"constraint": f"constraints/{name}"}
         return self.api.post(
-            f"read the policy {name}", f"{self.api.project_path}:getEffectiveOrgPolicy", body
+            f"read organization policy {name}",
+            f"{self.api.project_path}:getEffectiveOrgPolicy",
+            body,
         )
 
     def _policy(self) -> Json:
         body = {"options": {"requestedPolicyVersion": policies.VERSION}}
         return self.api.post(
-            "read the project's roles", f"{self.api.project_path}:getIamPolicy", body
+            "read the project's IAM policy", f"{self.api.project_path}:getIamPolicy", body
         )

@@ -44,4 +44,4 @@ class BillingApi:
 
     def enabled(self) -> bool:
         path = f"{self.api.project_path}/billingInfo"
-        return bool(self.api.get("read the project's billing", path).get("billingEnabled"))
+        return bool(self.api.get("read the project's billing status", path).get("billingEnabled"))

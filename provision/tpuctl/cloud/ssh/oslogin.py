@@ -25,8 +25,9 @@ class OsLoginApi:
         if account is None:
             raise errors.SetupError(
                 f"Could not {action}.",
-                cause="The hosts use OS Login, and an access token does not say whose it is.",
-                remedy="Set CLOUDSDK_CORE_ACCOUNT to the account's address.",
+                cause="The hosts use OS Login, and tpuctl cannot tell which account your "
+                "access token belongs to.",
+                remedy="Set CLOUDSDK_CORE_ACCOUNT to the account's email address.",
             )
         path = f"users/{quote(account, safe='@')}:importSshPublicKey"
         query = {"projectId": self.api.call.project}
@@ -38,5 +39,5 @@ class OsLoginApi:
         raise errors.SetupError(
             f"{account} has no user name on the hosts.",
             cause="Its OS Login profile has no POSIX account.",
-            remedy="Ask the administrator of its Google Workspace to allow or to make one.",
+            remedy="Ask your Google Workspace administrator to create one.",
         )

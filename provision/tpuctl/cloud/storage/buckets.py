@@ -62,7 +62,7 @@ class StorageApi:
         return BucketInfo(name, found["location"].lower(), {}, 0.0, _regions(found))
 
     def grants(self, name: str) -> tuple[policies.Grant, ...]:
-        action = f"read who may use bucket {name}"
+        action = f"read the IAM policy of bucket {name}"
         query = {"optionsRequestedPolicyVersion": str(policies.VERSION)}
         return policies.grants(self.api.get(action, f"{_path(name)}/iam", query))
 
@@ -102,7 +102,7 @@ class StorageApi:
         )
 
     def grant(self, name: str, member: str, *roles: str, alone: bool = False) -> None:
-        """With `alone`, any other service account that holds all these roles loses them."""
+        """With `alone`, any other service account that has all these roles loses them."""
         bucket, action = self._client.bucket(name), f"give {member} access to bucket {name}"
 
         def add() -> None:

@@ -1,4 +1,4 @@
-"""The objects under one bucket and prefix: `protocol.store.Store`, and files.
+"""Reads, writes and transfers the objects under one bucket and prefix.
 
 Records and logs go as plain requests, since the client takes longer to import than `status` to run.
 """

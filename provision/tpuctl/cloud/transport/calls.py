@@ -46,7 +46,7 @@ class Caller:
     clock: GoogleClock
     tries: int = TRIES
     timeout: float = TIMEOUT
-    """How long its requests wait for an answer."""
+    """For each try."""
 
     def __call__(self, action: str, request: Callable[[], T], *, idempotent: bool = True) -> T:
         """One that is not `idempotent` is retried only after a rate limit, which has no effect."""
@@ -86,7 +86,7 @@ class Caller:
                 raise _connection_failed(action, error, self.timeout) from error
             raise errors.NoCredentials(
                 f"Could not {action}.",
-                cause=f"The credentials do not work: {error.args[0] if error.args else error}",
+                cause=f"Your credentials are not valid: {error.args[0] if error.args else error}",
                 remedy=LOG_IN,
             ) from error
         except Exception as error:
@@ -113,16 +113,20 @@ class Caller:
 
 
 def _connection_failed(action: str, error: Exception, timeout: float) -> errors.Unavailable:
-    cause, remedy = "The connection failed.", "Check the network and any proxy settings."
+    cause, remedy = "The connection failed.", "Check your network and proxy settings."
     # A failure to get a token wraps the same errors.
     inner = error.__cause__ if isinstance(error, TransportError) else error
     if isinstance(inner, requests.Timeout):
-        cause = f"No answer within {timeout:.0f} s."
+        cause = f"The request timed out after {timeout:.0f} seconds."
     elif isinstance(inner, requests.exceptions.ProxyError | requests.exceptions.InvalidSchema):
-        cause = "The proxy that https_proxy, http_proxy or all_proxy names did not work."
+        cause = "Could not use the proxy set in https_proxy, http_proxy or all_proxy."
     elif isinstance(inner, requests.exceptions.SSLError):
         cause = "The TLS handshake failed."
-        remedy = "If a proxy here inspects TLS, set REQUESTS_CA_BUNDLE to its certificate."
+        remedy = "If your proxy inspects TLS, set REQUESTS_CA_BUNDLE to its certificate."
     elif isinstance(inner, InvalidResponse | requests.JSONDecodeError):
-        cause = "The answer was not in the API's format, so it may not be Google's."
-    return errors.Unavailable(f"Could not {action}.", cause=cause, remedy=f"{remedy} Then retry.")
+        cause = (
+            "The response is not in the API's format. A proxy or Wi-Fi login page may have sent it."
+        )
+    return errors.Unavailable(
+        f"Could not {action}.", cause=cause, remedy=f"{remedy} Then try again."
+    )

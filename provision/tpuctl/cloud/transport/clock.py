@@ -32,9 +32,9 @@ class GoogleClock:
         if (date := _date(reply)) is None:
             return
         # The reply was dated at some moment between the request's leaving and now.
-        least, most = date - self.local.time(), date + 1 - sent_at
-        if not least - _TOLERANCE_SECONDS <= self._offset <= most + _TOLERANCE_SECONDS:
-            self._offset = least + 0.5
+        low, high = date - self.local.time(), date + 1 - sent_at
+        if not low - _TOLERANCE_SECONDS <= self._offset <= high + _TOLERANCE_SECONDS:
+            self._offset = low + 0.5
 
 
 def _date(reply: requests.Response) -> float | None:

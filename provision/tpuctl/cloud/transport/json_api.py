@@ -76,7 +76,7 @@ class JsonApi:
             raise errors.SetupError(
                 f"Could not {action}.",
                 cause=f"Other APIs have endpoint overrides and {self.call.api} has none, "
-                "so it was not called.",
+                "so tpuctl did not send your token to it.",
                 remedy=f"Set {override_variable(self.call.api)} too.",
             )
         content = None if body is None else json.dumps(body).encode()

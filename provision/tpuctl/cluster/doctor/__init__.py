@@ -1,4 +1,4 @@
-"""Whether a project is fit for a cluster: the checks of `doctor` and `up`, and the repairs."""
+"""Whether a project is ready for a cluster: the checks of `doctor` and `up`, and `--fix`."""
 
 from tpuctl.cluster.doctor.account import hosts_account
 from tpuctl.cluster.doctor.network_names import resolve_network

@@ -1,4 +1,4 @@
-"""Which service account the machines run as."""
+"""Chooses the service account that the hosts run as."""
 
 from collections.abc import Callable
 
@@ -12,7 +12,7 @@ from tpuctl.session import Session
 OWN_NAME = "tpuctl-hosts"
 ROLE_ID = "tpuctlHosts"
 COMPUTE_ROLE_ID = "tpuctlHostsCompute"
-MARK = "Made by tpuctl doctor."
+CREATED_BY = "Made by tpuctl doctor."
 """In the description of the account and of the role, since neither can have labels."""
 
 
@@ -41,14 +41,15 @@ def hosts_account(
         raise default
     if not default:
         raise errors.SetupError(
-            f"Project {project} has no default Compute service account.",
-            cause="The hosts need an account to run as.",
-            remedy="Run `tpuctl doctor --fix` to make one, or name one with --service-account.",
+            f"Project {project} has no default Compute Engine service account.",
+            cause="The hosts need a service account to run as.",
+            remedy="Run `tpuctl doctor --fix` to create one, or name one with --service-account.",
         )
     if isinstance(own, errors.PermissionDenied | errors.Unavailable):
         warn(
-            f"The hosts will run as Compute Engine's default account, as it is unknown whether "
-            f"{OWN_NAME} exists. {own.cause} If it does, add --service-account {OWN_NAME}."
+            "The hosts will run as Compute Engine's default service account, because tpuctl "
+            f"could not check whether {OWN_NAME} exists. {own.cause} "
+            f"If it does, add --service-account {OWN_NAME}."
         )
     return default
 
@@ -57,14 +58,14 @@ def require_usable(email: str, found: Account | None, project: str) -> None:
     if found is None:
         raise errors.BadInput(
             f"There is no service account {email}.",
-            cause="The hosts were to run as it.",
+            cause="The hosts need a service account to run as.",
             remedy=f"Pick one from `gcloud iam service-accounts list --project {project}`, "
             "or leave out --service-account and run `tpuctl doctor --fix`.",
         )
     if found.disabled:
         raise errors.SetupError(
             f"Service account {email} is disabled.",
-            cause="Hosts that ran as it could reach nothing.",
+            cause="Hosts that run as it cannot call any Google API.",
             remedy=f"Run `gcloud iam service-accounts enable {email}`, "
             "or name another with --service-account.",
         )
@@ -75,11 +76,11 @@ def _own(session: Session) -> str | None:
     try:
         found = session.cloud.glance.iam.account(email)
     except (errors.PermissionDenied, errors.Unavailable):
-        # A cluster keeps its account for life, so one failed read should not choose it. A new
-        # account is refused for a while, but the project's policy shows at once that it is ours.
+        # A cluster keeps its account for life, so one failed read should not choose it. Reads
+        # of a new account fail for a while, but the project's policy shows at once that it is ours.
         grant = Grant(member(email), own_role(session.cloud.project))
         return email if grant in session.cloud.glance.project.grants() else None
-    return email if found and MARK in found.description and not found.disabled else None
+    return email if found and CREATED_BY in found.description and not found.disabled else None
 
 
 def _default_account(session: Session) -> str | None:

@@ -1,4 +1,4 @@
-"""What a check finds, and how several are run."""
+"""The result of a check (`Finding`), and running checks in parallel."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
@@ -11,10 +11,10 @@ from tpuctl.parallel import parallel_map
 T = TypeVar("T")
 S = TypeVar("S")
 
-_TO_READ = "With roles/viewer on that project, you could make this check."
+_VIEWER_HINT = "This check requires roles/viewer on the project."
 
 Status = Literal["ok", "warning", "problem", "unknown"]
-"""A warning is a lesser matter than a problem, or one that something unseen may settle."""
+"""A warning is less serious than a problem, or depends on something that cannot be read."""
 
 
 @dataclass(frozen=True)
@@ -32,15 +32,17 @@ class Finding:
 def unknown(error: TpuctlError) -> Finding:
     # What was being read adds nothing when a whole API is off.
     detail = error.cause if isinstance(error, ApiDisabled) else f"{error.problem} {error.cause}"
-    # The usual advice is a role that may change things, and a check only reads.
-    return Finding("unknown", detail.strip(), _TO_READ if is_missing_role(error) else error.remedy)
+    # The usual advice is an admin role, but a check only reads.
+    return Finding(
+        "unknown", detail.strip(), _VIEWER_HINT if is_missing_role(error) else error.remedy
+    )
 
 
-def refusal(error: TpuctlError) -> Finding:
+def problem_from(error: TpuctlError) -> Finding:
     return Finding("problem", f"{error.problem} {error.cause}", error.remedy)
 
 
-def is_verdict(error: TpuctlError) -> bool:
+def is_conclusive(error: TpuctlError) -> bool:
     """Whether it was concluded from Google's answers, and is not a failure to get one."""
     return error.__cause__ is None and type(error) in (BadInput, SetupError)
 

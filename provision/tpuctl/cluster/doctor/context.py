@@ -1,9 +1,6 @@
-"""What the checks are about, and the reads that several of them share."""
+"""What the checks are given: the planned cluster, and cached reads of the project."""
 
-import threading
-from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Any, TypeVar
 
 from tpuctl import errors
 from tpuctl.cloud.compute.networks import Network, Route, Router, Subnetwork, project_in
@@ -12,19 +9,18 @@ from tpuctl.cloud.project.policies import Grant
 from tpuctl.cloud.project.resource_manager import ProjectInfo
 from tpuctl.cloud.project.setup import Setup
 from tpuctl.cloud.transport.json_api import name_in
-from tpuctl.cluster.doctor.check import Finding, attempt
+from tpuctl.cluster.doctor.check import Finding
 from tpuctl.cluster.doctor.network_names import no_such_subnetwork, only_subnetwork
+from tpuctl.parallel import Once
 from tpuctl.protocol.cluster import MachineSettings, Provisioner
 from tpuctl.session import Session
 
-T = TypeVar("T")
-
-NO_REGION = Finding("unknown", "This depends on the region.", "Add --zone or --region.")
+NO_REGION = Finding("unknown", "This check needs a region.", "Add --zone or --region.")
 
 
 @dataclass(frozen=True)
 class Target:
-    """A cluster, as far as it bears on the project."""
+    """What the checks need to know about the cluster."""
 
     region: str | None
     account: str | None
@@ -55,8 +51,7 @@ class Context:
     session: Session
     apis: Setup
     target: Target
-    _locks: dict[str, threading.Lock] = field(default_factory=dict)
-    _answers: dict[str, Any] = field(default_factory=dict)
+    _once: Once = field(default_factory=Once)
 
     @property
     def project(self) -> str:
@@ -71,17 +66,17 @@ class Context:
     @property
     def account(self) -> str:
         if self.target.account is None:
-            raise errors.TpuctlError("The hosts' account is not known.", cause="", remedy="")
+            raise errors.TpuctlError("The hosts' service account is unknown.", cause="", remedy="")
         return self.target.account
 
     def info(self) -> ProjectInfo:
-        return self.once("project", self.apis.project.get)
+        return self._once("project", self.apis.project.get)
 
     def grants(self) -> tuple[Grant, ...]:
-        return self.once("grants", self.apis.project.grants)
+        return self._once("grants", self.apis.project.grants)
 
     def role(self, name: str) -> Role | None:
-        return self.once(name, lambda: self.apis.iam.role(name))
+        return self._once(name, lambda: self.apis.iam.role(name))
 
     def network_path(self) -> str:
         settings = self.target.settings
@@ -91,27 +86,18 @@ class Context:
 
     def network(self) -> Network | None:
         path = self.network_path()
-        return self.once("network", lambda: self.apis.networks.network(path))
+        return self._once("network", lambda: self.apis.networks.network(path))
 
     def subnetwork(self) -> Subnetwork:
-        return self.once("subnetwork", self._subnetwork)
+        return self._once("subnetwork", self._subnetwork)
 
     def routers(self) -> tuple[Router, ...]:
         path, region = self.network_path(), self.region
-        return self.once("routers", lambda: self.apis.networks.routers(path, region))
+        return self._once("routers", lambda: self.apis.networks.routers(path, region))
 
     def routes(self) -> tuple[Route, ...]:
         path = self.network_path()
-        return self.once("routes", lambda: self.apis.networks.routes(path))
-
-    def once(self, key: str, read: Callable[[], T]) -> T:
-        with self._locks.setdefault(key, threading.Lock()):
-            if key not in self._answers:
-                self._answers[key] = attempt(read)
-        answer: T | errors.TpuctlError = self._answers[key]
-        if isinstance(answer, errors.TpuctlError):
-            raise answer
-        return answer
+        return self._once("routes", lambda: self.apis.networks.routes(path))
 
     def _subnetwork(self) -> Subnetwork:
         api = self.apis.networks

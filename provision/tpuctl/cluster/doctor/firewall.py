@@ -1,4 +1,4 @@
-"""Whether the hosts of a slice may reach each other."""
+"""Checks that the firewall lets the hosts of a slice reach each other."""
 
 import ipaddress
 
@@ -31,14 +31,14 @@ def between_hosts(context: Context) -> Finding | None:
     ]
     if deciding[0] and all(rule and rule.allows for rule in deciding):
         return Finding("ok", f"Rule {deciding[0].name} lets the hosts of a slice reach each other.")
-    if attempt(lambda: api.policy_lets_in(path)) is True:
+    if attempt(lambda: api.policy_allows_ingress(path)) is True:
         return Finding("unknown", "A firewall policy decides whether hosts can reach each other.")
     detail = f"No firewall rule of network {name_in(path)} lets the hosts of a"
-    detail += " slice reach each other, so a job on several would hang."
+    detail += " slice reach each other, so a multi-host job would hang."
     if denial := next((rule for rule in deciding if rule and not rule.allows), None):
-        command = f"{allowing(context, cidr)} --priority {max(0, denial.priority - 1)}"
-        return Finding("warning", detail, f"Overrule {denial.name}:", (command,))
-    return Finding("warning", detail, "Add one:", (allowing(context, cidr),))
+        command = f"{allow_command(context, cidr)} --priority {max(0, denial.priority - 1)}"
+        return Finding("warning", detail, f"Add a rule that overrides {denial.name}:", (command,))
+    return Finding("warning", detail, "Add one:", (allow_command(context, cidr),))
 
 
 def _applies(rule: FirewallRule, cidr: str, names: set[str | None]) -> bool:
@@ -48,7 +48,7 @@ def _applies(rule: FirewallRule, cidr: str, names: set[str | None]) -> bool:
     return from_hosts and (not rule.targets or bool(names & set(rule.targets)))
 
 
-def allowing(context: Context, cidr: str) -> str:
+def allow_command(context: Context, cidr: str) -> str:
     path = context.network_path()
     return (
         f"gcloud compute firewall-rules create {name_in(path)}-allow-tpu-hosts "

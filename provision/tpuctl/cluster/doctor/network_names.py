@@ -1,4 +1,4 @@
-"""From --network and --subnetwork, however they are spelt, to the paths that Google takes."""
+"""Resolves --network and --subnetwork, as names, paths or URLs, to Google's resource paths."""
 
 import re
 from collections.abc import Callable
@@ -22,7 +22,7 @@ _SUBNETWORK = _PROJECT + r"(?:(?:regions/(?P<region>[-a-z0-9]+)/)?subnetworks/)?
 def resolve_network(
     session: Session, network: str | None, subnetwork: str | None, region: str
 ) -> tuple[str, str]:
-    """The values of `network` and `subnetwork` for the record. What is unreadable is passed on."""
+    """The values of `network` and `subnetwork` for the record. Unreadable ones go unchecked."""
     api, project = session.cloud.glance.networks, session.cloud.project
     if not network and not subnetwork:
         return _default_network(api, project, region)
@@ -36,8 +36,8 @@ def resolve_network(
     sub = _parse(_SUBNETWORK, subnetwork, "subnetwork", "regions/REGION/subnetworks")
     if sub["region"] not in (None, region):
         raise errors.BadInput(
-            f"Subnetwork {sub['name']} is in {sub['region']}, and the cluster in {region}.",
-            cause="A machine can use only a subnetwork of its own region.",
+            f"Subnetwork {sub['name']} is in {sub['region']}, but the cluster is in {region}.",
+            cause="A TPU or VM must use a subnetwork in its own region.",
             remedy=f"Use --region {sub['region']}, or a subnetwork in {region}.",
         )
     tail = f"regions/{region}/subnetworks/{sub['name']}"
@@ -55,15 +55,15 @@ def resolve_network(
         )
     if not seen.for_machines:
         raise errors.BadInput(
-            f"Subnetwork {sub['name']} cannot hold the machines.",
-            cause="It is set aside for another purpose, or has no IPv4 range.",
+            f"Subnetwork {sub['name']} cannot be used for TPUs or VMs.",
+            cause="It is reserved for another purpose, or has no IPv4 range.",
             remedy=_listing(path),
         )
     return seen.network, path
 
 
 def _default_network(api: NetworkApi, project: str, region: str) -> tuple[str, str]:
-    """Left unnamed if Google would find it, or if it cannot serve, which the checks then say."""
+    """Empty if Google would choose it anyway, or if it is unusable, which the checks report."""
     found = attempt(lambda: api.network(f"projects/{project}/global/networks/default"))
     if isinstance(found, Network):
         path = attempt(lambda: only_subnetwork(api, found, region))
@@ -80,19 +80,21 @@ def only_subnetwork(api: NetworkApi, network: Network, region: str) -> str:
     automatic = [path for path in paths if name_in(path) == name and network.automatic]
     if len(paths := tuple(automatic) or paths) > 1:
         seen = parallel_map(lambda path: attempt(lambda: api.subnetwork(path)), paths)
-        unfit = {s.path for s in seen if isinstance(s, Subnetwork) and not s.for_machines}
-        paths = tuple(path for path in paths if path not in unfit)
+        reserved = {s.path for s in seen if isinstance(s, Subnetwork) and not s.for_machines}
+        paths = tuple(path for path in paths if path not in reserved)
     if len(paths) > 1:
         raise errors.BadInput(
-            f"Which subnetwork of {name}?",
-            cause=f"In {region} it has {', '.join(sorted(map(name_in, paths)))}.",
+            f"Network {name} has several subnetworks in {region}.",
+            cause=f"They are {', '.join(sorted(map(name_in, paths)))}.",
             remedy=f"Add --subnetwork {min(map(name_in, paths))}, or another of them.",
         )
     if not paths:
         elsewhere = sorted({path.split("/")[3] for path in network.subnetworks} - {region})
         raise errors.SetupError(
-            f"Network {name} has no subnetwork for machines in {region}.",
-            cause=f"It has some in {', '.join(elsewhere)}." if elsewhere else "It has none at all.",
+            f"Network {name} has no usable subnetwork in {region}.",
+            cause=f"It has subnetworks in {', '.join(elsewhere)}."
+            if elsewhere
+            else "It has no others.",
             remedy=f"Pick another region, or run `gcloud compute networks subnets create "
             f"{name}-{region} --network {name} --region {region} --range CIDR "
             f"--enable-private-ip-google-access --project {project_in(network.path)}`.",
@@ -103,7 +105,7 @@ def only_subnetwork(api: NetworkApi, network: Network, region: str) -> str:
 def no_such_network(path: str) -> errors.BadInput:
     return errors.BadInput(
         f"There is no network {name_in(path)}.",
-        cause=f"Project {project_in(path)} has none of that name.",
+        cause=f"Project {project_in(path)} has no network with that name.",
         remedy=f"Pick one from `gcloud compute networks list --project {project_in(path)}`.",
     )
 
@@ -111,7 +113,7 @@ def no_such_network(path: str) -> errors.BadInput:
 def no_such_subnetwork(path: str) -> errors.BadInput:
     return errors.BadInput(
         f"There is no subnetwork {name_in(path)} in {path.split('/')[3]}.",
-        cause=f"Project {project_in(path)} has none of that name there.",
+        cause=f"Project {project_in(path)} has no subnetwork with that name in that region.",
         remedy=_listing(path),
     )
 
@@ -125,7 +127,7 @@ def _parse(pattern: str, given: str, what: str, middle: str) -> dict[str, str]:
     if match := re.fullmatch(pattern, given.strip()):
         return match.groupdict()
     raise errors.BadInput(
-        f"{given!r} is not a {what}.",
+        f"{given!r} is not a valid {what} name.",
         cause=f"--{what} takes a name, or a path like projects/PROJECT/{middle}/NAME.",
         remedy="`gcloud compute networks subnets list --uri` shows the paths.",
     )
@@ -148,7 +150,7 @@ def _locate(
     if isinstance(host, errors.TpuctlError):
         raise errors.BadInput(
             f"Project {own} has no {tail.split('/')[-2].removesuffix('s')} {name_in(tail)}.",
-            cause=f"It may be in a shared VPC, but that is unknown: {host.cause}",
-            remedy=f"Check the name, or give its whole path: projects/HOST_PROJECT/{tail}.",
+            cause=f"It may be in a Shared VPC, which tpuctl could not check: {host.cause}",
+            remedy=f"Check the name, or give its full path: projects/HOST_PROJECT/{tail}.",
         )
     return look(host) if host else (path, None)

@@ -1,87 +1,32 @@
-"""What the organisation's policies and the address quota allow."""
+"""Checks the organization policies that forbid external IP addresses or require Secure Boot."""
 
-from tpuctl.catalog.sizes import region_of
-from tpuctl.cloud.models import Listing, Machine
-from tpuctl.cluster.doctor.check import Finding, attempt
+from tpuctl.cluster.doctor.check import Finding
 from tpuctl.cluster.doctor.context import Context
-from tpuctl.parallel import parallel_map
-from tpuctl.resources import labels
 
 _SHIELDED = "compute.requireShieldedVm"
-_MAX_NAMED = 6
-_STOPPED = ("TERMINATED", "STOPPED", "SUSPENDED")
 
 
 def external_ips(context: Context) -> Finding | None:
     if context.target.settings.internal_ips:
         return None
     if not context.apis.project.forbids_external_ips():
-        return Finding("ok", "No policy forbids external addresses.")
+        return Finding("ok", "No organization policy forbids external IP addresses.")
+    region = f" --region {context.target.region}" if context.target.region else ""
     return Finding(
         "problem",
-        "The policy compute.vmExternalIpAccess forbids external addresses.",
-        "Add --internal-ips. To see what the network needs for that:",
-        (" ".join(("tpuctl doctor --internal-ips", *_region_flag(context))),),
+        "Organization policy compute.vmExternalIpAccess forbids external IP addresses.",
+        "Add --internal-ips. To check that the network supports that, run:",
+        (f"tpuctl doctor --internal-ips{region}",),
     )
 
 
 def shielded_vms(context: Context) -> Finding | None:
     if context.target.settings.secure_boot or not context.apis.project.enforces(_SHIELDED):
         return None
-    # A node's hosts are in a project of Google's, which the policy is not known to reach.
+    # A node's hosts are in a project of Google's, where the policy may not apply.
     certain = bool({"instance", "group"} & set(context.target.provisioners))
     return Finding(
         "problem" if certain else "warning",
-        "The policy compute.requireShieldedVm allows only machines with Secure Boot.",
+        f"Organization policy {_SHIELDED} allows only VMs with Secure Boot.",
         "Add --shielded-secure-boot.",
     )
-
-
-def addresses(context: Context) -> Finding | None:
-    target = context.target
-    if target.settings.internal_ips:
-        return None
-    region = context.region
-    if (quota := context.apis.networks.address_quota(region)) is None:
-        return Finding("ok", f"{region} reports no limit on external addresses.")
-    free = max(0, quota.limit - quota.used)
-    detail = f"{region} has {free} of {quota.limit} external addresses free"
-    detail += f", and the cluster takes {target.machines}."
-    if free >= target.machines:
-        return Finding("ok", detail)
-    holders, complete = _holders(context, region)
-    # The cluster's own machines are either counted already, or about to be deleted.
-    ours = [m for m in holders if target.name and m.labels.get(labels.CLUSTER) == target.name]
-    if min(quota.limit, free + sum(map(_hosts, ours))) >= target.machines:
-        return Finding("ok", detail)
-    if not complete and target.name and quota.limit >= target.machines:
-        return Finding("unknown", detail)
-    others = sorted((m for m in holders if m not in ours), key=_hosts, reverse=True)
-    if others:
-        more = f" and {len(others) - _MAX_NAMED} more" if len(others) > _MAX_NAMED else ""
-        named = ", ".join(f"{m.name} ({_hosts(m)})" for m in others[:_MAX_NAMED])
-        detail += f" Running there: {named}{more}."
-    return Finding(
-        "problem",
-        detail,
-        f"Add --internal-ips, {'delete what you no longer need, ' if quota.used else ''}"
-        "or ask for more IN_USE_ADDRESSES at "
-        f"https://console.cloud.google.com/iam-admin/quotas?project={context.project}",
-    )
-
-
-def _holders(context: Context, region: str) -> tuple[list[Machine], bool]:
-    cloud = context.session.cloud
-    answers = parallel_map(attempt, [lambda: cloud.tpu.list(), lambda: cloud.compute.list()])
-    listings = [answer for answer in answers if isinstance(answer, Listing)]
-    machines = (machine for listing in listings for machine in listing.machines)
-    here = [m for m in machines if region_of(m.zone) == region and m.state not in _STOPPED]
-    return here, len(listings) == len(answers)
-
-
-def _hosts(machine: Machine) -> int:
-    return max(1, len(machine.addresses))
-
-
-def _region_flag(context: Context) -> tuple[str, ...]:
-    return ("--region", context.target.region) if context.target.region else ()

@@ -1,4 +1,4 @@
-"""The permissions that each way of getting a machine takes."""
+"""The IAM permissions that each provisioner requires, and those of the hosts' custom roles."""
 
 from collections.abc import Iterable, Mapping
 
@@ -56,10 +56,10 @@ TELEMETRY = _named("logging.logEntries create", "monitoring.timeSeries create")
 """Google's own agents use these, so that a host that fails to boot leaves a trace."""
 
 HOSTS_ROLE = _NODE | _TO_LIST_NODES | _TO_END_CONTROLLER | TELEMETRY
-"""For slices from the Cloud TPU API. The hosts' bucket is granted by itself."""
+"""For slices from the Cloud TPU API. Access to the bucket is granted separately."""
 
 COMPUTE_ROLE = (_GROUP | _TO_LIST_VMS) - HOSTS_ROLE
-"""For making VMs. Kept apart, since `setMetadata` alone gives root on every VM of the project."""
+"""For creating VMs. Separate, because `setMetadata` alone gives root on every VM of the project."""
 
 _TO_PLAN = (
     _TO_LIST_NODES
@@ -78,14 +78,14 @@ _ROLES = {
 }
 
 
-def to(verb: str, provisioners: Iterable[Provisioner]) -> frozenset[str]:
+def required_to(verb: str, provisioners: Iterable[Provisioner]) -> frozenset[str]:
     """Only those without which it is certain to fail."""
     return frozenset(
         f"{kind}.{verb}" for provisioner in provisioners for kind in _KINDS[provisioner]
     )
 
 
-def of_caller(provisioners: Iterable[Provisioner]) -> frozenset[str]:
+def for_caller(provisioners: Iterable[Provisioner]) -> frozenset[str]:
     return _TO_PLAN.union(*(_ALL[provisioner] for provisioner in provisioners))
 
 
@@ -93,10 +93,10 @@ def roles_with(permissions: Iterable[str]) -> list[str]:
     return sorted({_ROLES[api] for p in permissions if (api := p.partition(".")[0]) in _ROLES})
 
 
-def in_words(permissions: Iterable[str]) -> str:
-    """Of many, it names those that make or delete a machine."""
-    telling = to("create", _KINDS) | to("delete", _KINDS)
-    *first, last = names = sorted(permissions, key=lambda name: (name not in telling, name))
+def describe(permissions: Iterable[str]) -> str:
+    """A list for people. A long one is cut, and starts with those that create or delete."""
+    main = required_to("create", _KINDS) | required_to("delete", _KINDS)
+    *first, last = names = sorted(permissions, key=lambda name: (name not in main, name))
     if len(names) > 4:
         return f"{', '.join(names[:4])} and {len(names) - 4} more"
     return f"{', '.join(first)} and {last}" if first else last

@@ -1,10 +1,18 @@
-"""The checks that `up` makes before it spends. Only what is proven stops it."""
+"""The checks that `up` makes before it creates anything. Only a certain problem stops it."""
 
 from collections.abc import Sequence
 from dataclasses import replace
 
 from tpuctl import errors
-from tpuctl.cluster.doctor import access, check, connectivity, firewall, org_policy, permissions
+from tpuctl.cluster.doctor import (
+    address_quota,
+    check,
+    connectivity,
+    firewall,
+    iam,
+    org_policy,
+    permissions,
+)
 from tpuctl.cluster.doctor.check import Finding
 from tpuctl.cluster.doctor.context import Context, Target
 from tpuctl.cluster.doctor.project import RESOURCE_MANAGER
@@ -18,43 +26,47 @@ def preflight(
     """Return warnings. Raises SetupError for every blocker at once, else RegionQuotaExceeded."""
     whole = _target(record, [spec.role for spec in record.specs])
     context = Context(session, session.cloud.glance, _target(record, roles))
-    # The hosts' account and the quota answer for the machines that exist already, too.
-    of_all = replace(context, target=whole)
+    # The hosts' account and the quota must also cover the machines that already exist.
+    whole_cluster = replace(context, target=whole)
     found = check.run(
         {
-            "permissions": access.caller,
-            "hosts": lambda _: _hosts(of_all, detached=detached, limited=record.limits.any_set),
+            "permissions": iam.caller,
+            "hosts": lambda _: _hosts(
+                whole_cluster, detached=detached, limited=record.limits.any_set
+            ),
             "network": connectivity.network,
             "firewall": firewall.between_hosts,
             "external-ips": org_policy.external_ips,
             "shielded-vms": org_policy.shielded_vms,
-            "addresses": lambda _: org_policy.addresses(of_all),
+            "addresses": lambda _: address_quota.external_addresses(whole_cluster),
             "google-access": connectivity.google_access,
             "package-index": connectivity.package_index,
         },
         context,
     )
-    short = found.pop("addresses", None)
+    quota = found.pop("addresses", None)
     if blockers := [finding for finding in found.values() if finding.status == "problem"]:
         raise _blocked(session.cloud.project, blockers)
-    if short and short.status == "problem":
+    if quota and quota.status == "problem":
         raise errors.RegionQuotaExceeded(
-            f"Too few external addresses are left in {record.region}.",
-            cause=short.detail,
-            remedy=short.remedy,
+            f"Not enough external IP address quota in {record.region}.",
+            cause=quota.detail,
+            remedy=quota.remedy,
         )
     return tuple(f"{f.detail} {f.remedy}" for f in found.values() if f.status == "warning")
 
 
 def hosts_lack_delete(session: Session, record: ClusterRecord, role: Role) -> bool:
-    """Whether the project's policy shows no grant that could yet let them delete that machine.
+    """Whether the project's policy has no grant that lets the hosts delete that machine.
 
     A new grant is in the policy at once, though it takes minutes to work.
     """
     target = _target(record, [role])
-    lack = check.attempt(lambda: access.hosts_lack(Context(session, session.cloud.glance, target)))
-    deletes = permissions.to("delete", target.provisioners)
-    return isinstance(lack, access.Lack) and bool(lack.permissions & deletes)
+    missing = check.attempt(
+        lambda: iam.hosts_missing(Context(session, session.cloud.glance, target))
+    )
+    deletes = permissions.required_to("delete", target.provisioners)
+    return isinstance(missing, iam.Missing) and bool(missing.permissions & deletes)
 
 
 def _target(record: ClusterRecord, roles: Sequence[Role]) -> Target:
@@ -71,34 +83,36 @@ def _target(record: ClusterRecord, roles: Sequence[Role]) -> Target:
 
 
 def _hosts(context: Context, *, detached: bool, limited: bool) -> Finding:
-    lack = access.hosts_lack(context)
-    finding = access.hosts_finding(context, lack)
-    deletes = permissions.to("delete", context.target.provisioners)
-    if limited and lack.permissions & deletes and _cannot_be_settled(context, lack):
+    missing = iam.hosts_missing(context)
+    finding = iam.hosts_finding(context, missing)
+    deletes = permissions.required_to("delete", context.target.provisioners)
+    if limited and missing.permissions & deletes and _hosts_cannot_verify(context, missing):
         detail = (
-            f"{finding.detail} If it does have them, let the hosts confirm that: "
+            f"{finding.detail} If it does have them, enable the API with which the hosts "
+            f"verify that: "
             f"`gcloud services enable {RESOURCE_MANAGER} --project {context.project}`."
         )
         finding = replace(finding, status="problem", detail=detail)
-    if detached and lack.permissions - deletes:
-        return replace(finding, detail=f"{finding.detail} Nor can it make the slice for -d.")
+    if detached and missing.permissions - deletes:
+        return replace(
+            finding, detail=f"{finding.detail} It also cannot create the TPU, as -d requires."
+        )
     if finding.status != "problem":
         return finding
-    if limited and lack.permissions & deletes:
+    if limited and missing.permissions & deletes:
         return replace(
             finding,
-            detail=f"The limit could not be kept. {finding.detail}",
-            fix="Go without limits (--idle off) and run `tpuctl down` yourself, or "
-            + finding.fix[0].lower()
-            + finding.fix[1:],
+            detail=f"The cluster's limits could not be enforced. {finding.detail}",
+            fix="You can turn the limits off (--idle off) and run `tpuctl down` yourself. "
+            f"Otherwise: {finding.fix}",
         )
     return replace(finding, status="warning")
 
 
-def _cannot_be_settled(context: Context, lack: access.Lack) -> bool:
-    """Without Resource Manager the hosts have only the probe, which a mere viewer can pass."""
-    # A conditional role is one that somebody chose, and only the probe can judge it.
-    if not lack.doubt or lack.doubt == access.CONDITIONAL:
+def _hosts_cannot_verify(context: Context, missing: iam.Missing) -> bool:
+    """Without Resource Manager the hosts can only try a call, which a viewer could make too."""
+    # A conditional role is one that somebody chose, and only that trial call can test it.
+    if not missing.doubt or missing.doubt == "conditional":
         return False
     enabled = check.attempt(lambda: context.apis.services.enabled([RESOURCE_MANAGER]))
     return not isinstance(enabled, errors.TpuctlError) and RESOURCE_MANAGER not in enabled

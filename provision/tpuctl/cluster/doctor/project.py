@@ -1,4 +1,4 @@
-"""The project itself: that it exists, is paid for, and has the APIs."""
+"""Checks that the project is active, has billing, and has the required APIs enabled."""
 
 from collections.abc import Callable
 
@@ -26,7 +26,7 @@ def project(context: Context) -> Finding:
 def billing(context: Context) -> Finding:
     enabled = attempt(context.apis.billing.enabled)
     if isinstance(enabled, errors.TpuctlError):
-        # The Billing API is off in most projects, but Compute Engine refuses one that nobody pays.
+        # The Billing API is off in most projects, but Compute Engine fails without billing.
         answer = attempt(context.session.cloud.compute.zones)
         if not isinstance(answer, list | errors.BillingDisabled):
             raise enabled
@@ -36,7 +36,7 @@ def billing(context: Context) -> Finding:
     return Finding(
         "problem",
         f"Project {context.project} has no active billing account.",
-        "Link one. Even a research grant needs it, for the bucket and the controller:",
+        "Link one. Even with free TPUs, the bucket and the controller VM require it:",
         (
             "gcloud billing accounts list",
             f"gcloud billing projects link {context.project} --billing-account ACCOUNT_ID",
@@ -45,21 +45,21 @@ def billing(context: Context) -> Finding:
 
 
 def apis(context: Context) -> Finding:
-    found = disabled(context.session, (secrets.SERVICE,))
+    found = disabled_apis(context.session, (secrets.SERVICE,))
     if not (off := [service for service in found if service in SERVICES]):
         # Not even a warning, which most people would see for ever and never need to act on.
-        aside = " Secret Manager is not; only jobs with secrets need it." if found else ""
-        return Finding("ok", f"Cloud TPU, Compute Engine and Cloud Storage are enabled.{aside}")
+        note = " Secret Manager is disabled; only jobs with secrets need it." if found else ""
+        return Finding("ok", f"Cloud TPU, Compute Engine and Cloud Storage are enabled.{note}")
     return Finding(
         "problem",
-        f"Not enabled: {', '.join(off)}.",
+        f"These APIs are not enabled: {', '.join(off)}.",
         "Run `tpuctl doctor --fix`, or:",
         (f"gcloud services enable {' '.join(off)} --project {context.project}",),
     )
 
 
-def disabled(session: Session, more: tuple[str, ...] = ()) -> list[str]:
-    """Someone who may not list the APIs learns it by calling them, and learns nothing of `more`."""
+def disabled_apis(session: Session, more: tuple[str, ...] = ()) -> list[str]:
+    """Without permission to list the APIs, it calls each one instead, and ignores `more`."""
     wanted = (*SERVICES, *more)
     enabled = attempt(lambda: session.cloud.setup.services.enabled(wanted))
     if not isinstance(enabled, errors.TpuctlError):

@@ -1,4 +1,4 @@
-"""The custom roles of the hosts' account, and the steps that bring them to what they should be."""
+"""The custom roles of the hosts' account, and the steps that create, grant and update them."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -9,19 +9,19 @@ from tpuctl.cloud.project.policies import Grant, member
 from tpuctl.cluster import discovery
 from tpuctl.cluster.doctor.account import (
     COMPUTE_ROLE_ID,
-    MARK,
+    CREATED_BY,
     OWN_NAME,
     ROLE_ID,
     own_account,
     own_role,
 )
 from tpuctl.cluster.doctor.check import attempt
-from tpuctl.cluster.doctor.permissions import COMPUTE_ROLE, HOSTS_ROLE, in_words
-from tpuctl.cluster.doctor.step import Step, not_ours, switched_off
+from tpuctl.cluster.doctor.permissions import COMPUTE_ROLE, HOSTS_ROLE, describe
+from tpuctl.cluster.doctor.step import Step, disabled_error, not_ours_error
 from tpuctl.session import Session
 
 _PERMISSIONS = {ROLE_ID: HOSTS_ROLE, COMPUTE_ROLE_ID: COMPUTE_ROLE}
-_WORDS = {
+_TITLES = {
     ROLE_ID: ("tpuctl hosts", "Lets a cluster replace its TPU and delete its own machines."),
     COMPUTE_ROLE_ID: ("tpuctl hosts, Compute Engine", "Lets a cluster make VMs and groups."),
 }
@@ -31,7 +31,7 @@ _WORDS = {
 class Roles:
     session: Session
     found: Mapping[str, Role | None]
-    """Those that the account is to hold, by id. None for one that was not seen."""
+    """The roles that the account needs, by id. None for one that is missing or unreadable."""
     granted: Sequence[Grant]
     why_compute: str
 
@@ -44,13 +44,13 @@ class Roles:
 
         found, why = {ROLE_ID: look(ROLE_ID)}, ""
         wanted = for_compute or _grant(session, COMPUTE_ROLE_ID) in granted
-        if not wanted and _surplus(found[ROLE_ID]):
+        if not wanted and _compute_permissions(found[ROLE_ID]):
             why = _compute_in_use(session)
         if wanted or why:
             found[COMPUTE_ROLE_ID] = look(COMPUTE_ROLE_ID)
         return cls(session, found, granted, why)
 
-    def making(self) -> list[Step]:
+    def create_steps(self) -> list[Step]:
         steps = []
         for role_id, role in self.found.items():
             make, wanted = partial(self._make, role_id), _PERMISSIONS[role_id]
@@ -59,12 +59,12 @@ class Roles:
                 steps.append(Step("create", what, make, "iam.roles.create"))
             elif role.deleted:
                 steps.append(Step("restore", f"role {role_id}", make, "iam.roles.undelete"))
-            elif lacking := wanted - role.permissions:
-                what = f"{in_words(lacking)} to role {role_id}"
+            elif missing := wanted - role.permissions:
+                what = f"{describe(missing)} to role {role_id}"
                 steps.append(Step("add", what, make, "iam.roles.update"))
         return steps
 
-    def giving(self) -> list[Step]:
+    def grant_steps(self) -> list[Step]:
         steps, needed = [], "resourcemanager.projects.setIamPolicy"
         for role_id in self.found:
             if (grant := _grant(self.session, role_id)) not in self.granted:
@@ -73,19 +73,19 @@ class Roles:
                 steps.append(Step("give", f"role {role_id} to {OWN_NAME}{why}", give, needed))
         return steps
 
-    def narrowing(self) -> list[Step]:
+    def narrow_steps(self) -> list[Step]:
         """An earlier tpuctl put both roles' permissions in one. What others added to it stays."""
-        if not (surplus := _surplus(self.found[ROLE_ID])):
+        if not (extra := _compute_permissions(self.found[ROLE_ID])):
             return []
-        what = f"{in_words(surplus)} from role {ROLE_ID}"
+        what = f"{describe(extra)} from role {ROLE_ID}"
         return [Step("remove", what, self._narrow, "iam.roles.update")]
 
     def _make(self, role_id: str) -> None:
         iam, wanted = self.session.cloud.setup.iam, _PERMISSIONS[role_id]
         name = own_role(self.session.cloud.project, role_id)
         if (role := iam.role(name)) is None:
-            title, description = _WORDS[role_id]
-            iam.create_role(name, title, f"{description} {MARK}", wanted)
+            title, description = _TITLES[role_id]
+            iam.create_role(name, title, f"{description} {CREATED_BY}", wanted)
             return
         if _require_ours(self.session, role).deleted:
             iam.undelete_role(role)
@@ -95,11 +95,11 @@ class Roles:
 
     def _narrow(self) -> None:
         iam = self.session.cloud.setup.iam
-        if (role := iam.role(own_role(self.session.cloud.project))) and _surplus(role):
+        if (role := iam.role(own_role(self.session.cloud.project))) and _compute_permissions(role):
             iam.update_role(role, role.permissions - COMPUTE_ROLE)
 
 
-def _surplus(role: Role | None) -> frozenset[str]:
+def _compute_permissions(role: Role | None) -> frozenset[str]:
     return role.permissions & COMPUTE_ROLE if role else frozenset()
 
 
@@ -109,7 +109,7 @@ def _grant(session: Session, role_id: str) -> Grant:
 
 
 def _compute_in_use(session: Session) -> str:
-    """Why the permissions must move to the other role: without them a group could not end."""
+    """Why the permissions must move to the other role: a group cannot be deleted without them."""
     discovered = discovery.discover(session)
     for ref in (ref for ref in discovered.refs if ref.live):
         record = ref.record
@@ -123,9 +123,9 @@ def _compute_in_use(session: Session) -> str:
 
 def _require_ours(session: Session, role: Role) -> Role:
     role_id = role.name.rpartition("/")[2]
-    if MARK not in role.description:
-        raise not_ours(f"Role {role.name}")
+    if CREATED_BY not in role.description:
+        raise not_ours_error(f"Role {role.name}")
     if role.disabled:
         command = f"roles update {role_id} --stage GA --project {session.cloud.project}"
-        raise switched_off(f"Role {role_id}", command)
+        raise disabled_error(f"Role {role_id}", command)
     return role

@@ -1,4 +1,4 @@
-"""All the checks of `doctor`."""
+"""Runs all the checks of `doctor`, and lists them in order."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import replace
@@ -6,16 +6,17 @@ from dataclasses import replace
 from tpuctl import errors
 from tpuctl.cloud.project.iam import full_name
 from tpuctl.cluster.doctor import (
-    access,
+    address_quota,
     check,
     connectivity,
     firewall,
+    iam,
     org_policy,
     permissions,
     project,
 )
-from tpuctl.cluster.doctor.account import MARK, hosts_account, own_account
-from tpuctl.cluster.doctor.check import Finding, attempt, refusal, unknown
+from tpuctl.cluster.doctor.account import CREATED_BY, hosts_account, own_account
+from tpuctl.cluster.doctor.check import Finding, attempt, problem_from, unknown
 from tpuctl.cluster.doctor.context import NO_REGION, Context, Target
 from tpuctl.cluster.doctor.network_names import resolve_network
 from tpuctl.cluster.doctor.options import DoctorOptions
@@ -27,12 +28,12 @@ Checks = Mapping[str, Callable[[Context], Finding | None]]
 
 def without_session(error: errors.TpuctlError) -> dict[str, Finding]:
     if isinstance(error, errors.NoProject):
-        return {"credentials": Finding("ok", "Found."), "project": refusal(error)}
-    return {"credentials": refusal(error)}
+        return {"credentials": Finding("ok", "Found credentials."), "project": problem_from(error)}
+    return {"credentials": problem_from(error)}
 
 
-def examine(session: Session, options: DoctorOptions) -> dict[str, Finding]:
-    """Only the credentials and the project, if one of these is at fault."""
+def run_checks(session: Session, options: DoctorOptions) -> dict[str, Finding]:
+    """Only the credentials and the project, if either has a problem."""
     if options.service_account:
         full_name(options.service_account, session.cloud.project)
     hosts = options.size.hosts if options.size else 1
@@ -47,12 +48,12 @@ def examine(session: Session, options: DoctorOptions) -> dict[str, Finding]:
         lambda: _paths(session, options),
     ]
     *answers, account, paths = parallel_map(attempt, reads)
-    logged_in = {"credentials": Finding("ok", f"Acting as {session.cloud.account}.")}
+    logged_in = {"credentials": Finding("ok", f"Logged in as {session.cloud.account}.")}
     for answer in answers:
         if isinstance(answer, errors.NoCredentials):
             return without_session(answer)
         if isinstance(answer, errors.NoProject):
-            return logged_in | {"project": refusal(answer)}
+            return logged_in | {"project": problem_from(answer)}
     if isinstance(answers[1], errors.Unavailable) and isinstance(answers[0], errors.Unavailable):
         return without_session(answers[1])
     if isinstance(account, str):
@@ -64,11 +65,11 @@ def examine(session: Session, options: DoctorOptions) -> dict[str, Finding]:
         "project": project.project,
         "billing": project.billing,
         "apis": project.apis,
-        "permissions": lambda s: access.caller(s, permissions.of_caller(s.target.provisioners)),
-        "hosts": _instead(account) or _hosts,
+        "permissions": lambda s: iam.caller(s, permissions.for_caller(s.target.provisioners)),
+        "hosts": _failed_check(account) or _hosts,
         **_network_checks(options, paths),
         "external-ips": org_policy.external_ips,
-        "addresses": org_policy.addresses,
+        "addresses": address_quota.external_addresses,
         "shielded-vms": org_policy.shielded_vms,
     }
     return logged_in | check.run(checks, replace(context, target=target))
@@ -83,11 +84,11 @@ def _paths(session: Session, options: DoctorOptions) -> tuple[str, str] | None:
 def _network_checks(options: DoctorOptions, paths: object) -> Checks:
     if paths is None:
         return {"network": lambda _: NO_REGION}
-    if stopped := _instead(paths):
+    if stopped := _failed_check(paths):
         return {"network": stopped}
 
     def between_hosts(context: Context) -> Finding | None:
-        # With no size named, any may be meant.
+        # With no size given, the user may want a multi-host slice.
         several = replace(context, target=replace(context.target, hosts=2))
         return firewall.between_hosts(context if options.size else several)
 
@@ -100,27 +101,28 @@ def _network_checks(options: DoctorOptions, paths: object) -> Checks:
     }
 
 
-def _instead(answer: object) -> Callable[[Context], Finding] | None:
+def _failed_check(answer: object) -> Callable[[Context], Finding] | None:
     """Stands in for the checks of something that could not be looked up."""
     if not isinstance(answer, errors.TpuctlError):
         return None
-    return lambda _: refusal(answer) if check.is_verdict(answer) else unknown(answer)
+    return lambda _: problem_from(answer) if check.is_conclusive(answer) else unknown(answer)
 
 
 def _hosts(context: Context) -> Finding:
     found = attempt(lambda: context.apis.iam.account(context.account))
     if found is None or (not isinstance(found, errors.TpuctlError) and found.disabled):
-        detail = f"The hosts' account, {context.account}, is {'disabled' if found else 'gone'}."
-        return Finding("problem", detail, "Make another:", ("tpuctl doctor --fix",))
-    made_here = not isinstance(found, errors.TpuctlError) and MARK in found.description
-    # Its role is ours, so it is held to the whole list, which a newer tpuctl may have added to.
+        state = "is disabled" if found else "does not exist"
+        detail = f"The hosts' service account, {context.account}, {state}."
+        return Finding("problem", detail, "Create a new one:", ("tpuctl doctor --fix",))
+    made_here = not isinstance(found, errors.TpuctlError) and CREATED_BY in found.description
+    # Its role is ours, so it needs the whole list, which a newer tpuctl may have extended.
     whole = made_here and context.account == own_account(context.project)
     more = permissions.HOSTS_ROLE - permissions.TELEMETRY
     if context.target.from_compute:
         more |= permissions.COMPUTE_ROLE
-    lack = access.hosts_lack(context, more if whole else frozenset())
-    finding = access.hosts_finding(context, lack)
-    # Roles from further up are seldom given to these accounts, and --fix settles it either way.
-    if lack.permissions and not access.is_users(context):
+    missing = iam.hosts_missing(context, more if whole else frozenset())
+    finding = iam.hosts_finding(context, missing)
+    # These accounts seldom inherit roles, and --fix resolves it either way.
+    if missing.permissions and not iam.is_custom_account(context):
         return replace(finding, status="problem")
     return finding

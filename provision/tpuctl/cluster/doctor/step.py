@@ -1,4 +1,4 @@
-"""One change that `doctor --fix` makes, and its reasons to make none."""
+"""One change that `doctor --fix` makes, and the errors with which it refuses to make one."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -16,18 +16,18 @@ class Step:
     """Google may refuse it for a while because the hosts' account is new."""
 
 
-def not_ours(what: str) -> errors.SetupError:
+def not_ours_error(what: str) -> errors.SetupError:
     return errors.SetupError(
-        f"{what} exists, and tpuctl did not make it.",
-        cause="Changing it could hand out rights to whoever uses it.",
-        remedy="Name an account of your own with --service-account, and `tpuctl doctor` will say "
-        "which roles it lacks.",
+        f"{what} already exists, and tpuctl did not create it.",
+        cause="Changing it could give permissions to whoever uses it.",
+        remedy="Name your own service account with --service-account. `tpuctl doctor` then "
+        "lists the roles that it needs.",
     )
 
 
-def switched_off(what: str, command: str) -> errors.SetupError:
+def disabled_error(what: str, command: str) -> errors.SetupError:
     return errors.SetupError(
         f"{what} has been disabled.",
-        cause="Somebody may have meant that, so it was left as it is.",
+        cause="That may be intentional, so tpuctl did not enable it.",
         remedy=f"Run `gcloud iam {command}`, and then `tpuctl doctor --fix` again.",
     )

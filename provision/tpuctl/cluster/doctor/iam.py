@@ -1,34 +1,49 @@
-"""What the caller may do, which Google will say, and what the hosts may, which it will not."""
+"""Checks the IAM permissions of the user, and of the hosts' service account.
 
+Google reports only the caller's permissions, so the hosts' are worked out from the policies.
+"""
+
+from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import Literal
 
 from tpuctl import errors
 from tpuctl.cloud.project.iam import ACT_AS, Role, project_of
 from tpuctl.cloud.project.policies import Grant, member
-from tpuctl.cluster.doctor import permissions as needs
+from tpuctl.cluster.doctor import permissions
 from tpuctl.cluster.doctor.account import ROLE_ID, own_account, own_role
 from tpuctl.cluster.doctor.check import Finding, Status, attempt
 from tpuctl.cluster.doctor.context import Context
 from tpuctl.parallel import parallel_map
 
 ACCOUNT_USER = "roles/iam.serviceAccountUser"
-CONDITIONAL = "its conditional role applies"
-_HOLD_ALL = {"roles/owner", "roles/editor"}
-_SINGLE = ("user:", "serviceAccount:", "deleted:")
+_ALL_PERMISSIONS_ROLES = {"roles/owner", "roles/editor"}
+_NOT_GROUPS = ("user:", "serviceAccount:", "deleted:")
+
+Doubt = Literal["conditional", "inherited", "group"]
+_DOUBTS: Mapping[Doubt, str] = {
+    "conditional": "its conditional role applies",
+    "inherited": "it inherits them from a folder, the organization or a group",
+    "group": "it has them through a group",
+}
 
 
 @dataclass(frozen=True)
-class Lack:
+class Missing:
     permissions: frozenset[str]
-    doubt: str = ""
-    """How it might hold them all the same. Without one, the lack is proven."""
+    doubt: Doubt | None = None
+    """How the account might have them after all. None if they are certainly missing."""
 
 
 def caller(context: Context, more: frozenset[str] = frozenset()) -> Finding:
-    """Lacking any of `more` is only a warning."""
+    """A missing permission from `more` is only a warning."""
     provisioners, account = context.target.provisioners, context.target.account
-    vital = needs.to("create", provisioners) | needs.to("delete", provisioners) | {ACT_AS}
-    missing = (vital | more) - context.apis.project.permitted(vital | more | {ACT_AS})
+    required = (
+        permissions.required_to("create", provisioners)
+        | permissions.required_to("delete", provisioners)
+        | {ACT_AS}
+    )
+    missing = (required | more) - context.apis.project.permitted(required | more | {ACT_AS})
     # It can be granted on the account alone, and one of another project is not covered by ours.
     if account and (ACT_AS in missing or project_of(account) not in (None, context.project)):
         refused = attempt(lambda: context.apis.iam.may_act_as(account)) is False
@@ -36,25 +51,26 @@ def caller(context: Context, more: frozenset[str] = frozenset()) -> Finding:
     elif not account:
         missing -= {ACT_AS}
     if not missing:
-        return Finding("ok", "You may create and delete the machines.")
+        return Finding("ok", "You have permission to create and delete TPUs and VMs.")
     who = member(context.session.cloud.principal or "YOUR_ADDRESS")
     commands = grant_commands(context, who, missing)
-    detail, fix = f"You lack {_in_words(missing, account)}.", "Ask an owner of the project to run:"
-    if not missing & vital:
+    detail = f"You do not have {_describe(missing, account)}."
+    fix = "Ask an owner of the project to run:"
+    if not missing & required:
         return Finding("warning", detail, fix, commands)
     # A condition on the resource's name fails a test on the project, and passes the real call.
     grants = attempt(context.grants)
     if isinstance(grants, tuple) and any(g.conditional and _may_cover(g, who) for g in grants):
-        return Finding("warning", f"{detail} A conditional role may make up for it.", fix, commands)
+        return Finding("warning", f"{detail} A conditional role may still allow it.", fix, commands)
     return Finding("problem", detail, fix, commands)
 
 
-def hosts_lack(context: Context, more: frozenset[str] = frozenset()) -> Lack:
-    """Worked out from the policies, of what it takes to delete the machines and replace a slice."""
+def hosts_missing(context: Context, more: frozenset[str] = frozenset()) -> Missing:
+    """Of the permissions that it takes to delete the machines and replace a slice."""
     provisioner, account = context.target.slice_provisioner, context.account
-    wanted = needs.to("delete", context.target.provisioners) | more
+    wanted = permissions.required_to("delete", context.target.provisioners) | more
     if provisioner and context.target.controller:
-        wanted |= needs.to("create", [provisioner]) | {ACT_AS}
+        wanted |= permissions.required_to("create", [provisioner]) | {ACT_AS}
     who, grants = member(account), context.grants()
     missing = _not_granted(context, who, grants, wanted)
     if ACT_AS in missing:
@@ -66,31 +82,31 @@ def hosts_lack(context: Context, more: frozenset[str] = frozenset()) -> Lack:
         else:
             missing -= {ACT_AS} - _not_granted(context, who, on_itself, frozenset({ACT_AS}))
             grants += on_itself
-    # The account that --fix made gets its roles from --fix, and not from further up.
+    # The account that --fix made gets its roles from --fix, and never inherits any.
     doubtful = missing and account != own_account(context.project)
-    return Lack(missing, _doubt(context, who, grants) if doubtful else "")
+    return Missing(missing, _doubt(context, who, grants) if doubtful else None)
 
 
-def hosts_finding(context: Context, lack: Lack) -> Finding:
-    account, missing = context.account, lack.permissions
+def hosts_finding(context: Context, found: Missing) -> Finding:
+    account, missing = context.account, found.permissions
     if not missing:
         if outdated := _outdated_role(context):
             return outdated
-        replacing = " and replace a lost slice" if context.target.controller else ""
-        return Finding("ok", f"{account} may delete the machines{replacing}.")
-    deletes = needs.to("delete", context.target.provisioners)
-    losses = [
-        *(["replace a lost slice"] if missing - deletes else []),
+        replacing = " and replace a preempted TPU" if context.target.controller else ""
+        return Finding("ok", f"{account} can delete the machines{replacing}.")
+    deletes = permissions.required_to("delete", context.target.provisioners)
+    abilities = [
+        *(["replace a preempted TPU"] if missing - deletes else []),
         *(["delete the machines when a limit is reached"] if missing & deletes else []),
     ]
-    detail = f"The hosts' account, {account}, lacks {_in_words(missing, 'itself')}"
-    detail += f", unless {lack.doubt}." if lack.doubt else "."
-    detail += f" Without that it cannot {' or '.join(losses)}."
-    status: Status = "warning" if lack.doubt else "problem"
-    if is_users(context):
+    detail = f"The hosts' service account, {account}, does not have {_describe(missing, 'itself')}"
+    detail += f", unless {_DOUBTS[found.doubt]}." if found.doubt else "."
+    detail += f" Without that it cannot {' or '.join(abilities)}."
+    status: Status = "warning" if found.doubt else "problem"
+    if is_custom_account(context):
         commands = grant_commands(context, member(account), missing)
-        return Finding(status, detail, "Give it the roles:", commands)
-    return Finding(status, detail, "Set up an account that can:", (_fix_command(context),))
+        return Finding(status, detail, "Grant it the roles:", commands)
+    return Finding(status, detail, "Set up a service account that can:", (_fix_command(context),))
 
 
 def _outdated_role(context: Context) -> Finding | None:
@@ -99,15 +115,15 @@ def _outdated_role(context: Context) -> Finding | None:
     role = attempt(lambda: context.role(own_role(context.project)))
     if not isinstance(role, Role):
         return None
-    if role.permissions & needs.COMPUTE_ROLE:
+    if role.permissions & permissions.COMPUTE_ROLE:
         detail = (
-            f"Role {ROLE_ID} is wider than it need be: it lets a job start VMs, and change the "
-            "metadata of any VM in the project."
+            f"Role {ROLE_ID} has more permissions than it needs: it lets a job start VMs, and "
+            "change the metadata of any VM in the project."
         )
-        return Finding("warning", detail, "Narrow it:", (_fix_command(context),))
-    if needs.TELEMETRY - role.permissions:
+        return Finding("warning", detail, "Remove them:", (_fix_command(context),))
+    if permissions.TELEMETRY - role.permissions:
         detail = f"Role {ROLE_ID} does not let the hosts write logs and metrics."
-        return Finding("warning", detail, "Add that:", (_fix_command(context),))
+        return Finding("warning", detail, "Add those permissions:", (_fix_command(context),))
     return None
 
 
@@ -115,7 +131,7 @@ def _fix_command(context: Context) -> str:
     return "tpuctl doctor --fix" + " --api compute" * context.target.from_compute
 
 
-def is_users(context: Context) -> bool:
+def is_custom_account(context: Context) -> bool:
     """Whether the hosts' account is neither Google's default one nor ours."""
     return bool(project_of(context.account)) and context.account != own_account(context.project)
 
@@ -123,7 +139,7 @@ def is_users(context: Context) -> bool:
 def grant_commands(context: Context, who: str, missing: frozenset[str]) -> tuple[str, ...]:
     commands = [
         f"gcloud projects add-iam-policy-binding {context.project} --member {who} --role {role}"
-        for role in needs.roles_with(missing)
+        for role in permissions.roles_with(missing)
     ]
     if ACT_AS in missing:
         commands.append(
@@ -138,39 +154,35 @@ def _not_granted(
     context: Context, who: str, grants: tuple[Grant, ...], wanted: frozenset[str]
 ) -> frozenset[str]:
     names = {grant.role for grant in grants if grant.member == who and not grant.conditional}
-    if names & _HOLD_ALL:
+    if names & _ALL_PERMISSIONS_ROLES:
         return frozenset()
     if ACCOUNT_USER in names:
         names, wanted = names - {ACCOUNT_USER}, wanted - {ACT_AS}
     roles = parallel_map(lambda name: attempt(lambda: context.role(name)), sorted(names))
     for role in roles:
-        if (
-            role
-            and not isinstance(role, errors.TpuctlError)
-            and not (role.deleted or role.disabled)
-        ):
+        if isinstance(role, Role) and not (role.deleted or role.disabled):
             wanted -= role.permissions
     if wanted and (unread := [role for role in roles if isinstance(role, errors.TpuctlError)]):
         raise unread[0]
     return wanted
 
 
-def _doubt(context: Context, who: str, grants: tuple[Grant, ...]) -> str:
+def _doubt(context: Context, who: str, grants: tuple[Grant, ...]) -> Doubt | None:
     if any(grant.member == who and grant.conditional for grant in grants):
-        return CONDITIONAL
+        return "conditional"
     info = attempt(context.info)
     if isinstance(info, errors.TpuctlError) or info.parent:
-        return "it inherits them from a folder, the organisation or a group"
-    if any(not grant.member.startswith(_SINGLE) for grant in grants):
-        return "it has them through a group"
-    return ""
+        return "inherited"
+    if any(not grant.member.startswith(_NOT_GROUPS) for grant in grants):
+        return "group"
+    return None
 
 
 def _may_cover(grant: Grant, who: str) -> bool:
-    return grant.member == who or not grant.member.startswith(_SINGLE)
+    return grant.member == who or not grant.member.startswith(_NOT_GROUPS)
 
 
-def _in_words(missing: frozenset[str], account: str | None) -> str:
+def _describe(missing: frozenset[str], account: str | None) -> str:
     acting = [f"{ACT_AS} on {account}"] if ACT_AS in missing else []
-    others = [needs.in_words(missing - {ACT_AS})] if missing - {ACT_AS} else []
+    others = [permissions.describe(missing - {ACT_AS})] if missing - {ACT_AS} else []
     return ", and ".join((*others, *acting))

@@ -1,0 +1,57 @@
+"""Checks that the region's quota of external IP addresses has room for the cluster."""
+
+from tpuctl.catalog.sizes import region_of
+from tpuctl.cloud.models import Listing, Machine
+from tpuctl.cluster.doctor.check import Finding, attempt
+from tpuctl.cluster.doctor.context import Context
+from tpuctl.parallel import parallel_map
+from tpuctl.resources import labels
+
+_MAX_NAMED = 6
+_STOPPED = ("TERMINATED", "STOPPED", "SUSPENDED")
+
+
+def external_addresses(context: Context) -> Finding | None:
+    target = context.target
+    if target.settings.internal_ips:
+        return None
+    region = context.region
+    if (quota := context.apis.networks.address_quota(region)) is None:
+        return Finding("ok", f"{region} reports no limit on external IP addresses.")
+    free = max(0, quota.limit - quota.used)
+    detail = f"{region} has {free} of {quota.limit} external IP addresses free"
+    detail += f", and the cluster needs {target.machines}."
+    if free >= target.machines:
+        return Finding("ok", detail)
+    users, complete = _address_users(context, region)
+    # The cluster's own machines are either counted already, or about to be deleted.
+    ours = [m for m in users if target.name and m.labels.get(labels.CLUSTER) == target.name]
+    if min(quota.limit, free + sum(map(_hosts, ours))) >= target.machines:
+        return Finding("ok", detail)
+    if not complete and target.name and quota.limit >= target.machines:
+        return Finding("unknown", detail)
+    others = sorted((m for m in users if m not in ours), key=_hosts, reverse=True)
+    if others:
+        more = f" and {len(others) - _MAX_NAMED} more" if len(others) > _MAX_NAMED else ""
+        named = ", ".join(f"{m.name} ({_hosts(m)})" for m in others[:_MAX_NAMED])
+        detail += f" In use by: {named}{more}."
+    return Finding(
+        "problem",
+        detail,
+        f"Add --internal-ips, {'delete what you no longer need, ' if quota.used else ''}"
+        "or request more IN_USE_ADDRESSES quota at "
+        f"https://console.cloud.google.com/iam-admin/quotas?project={context.project}",
+    )
+
+
+def _address_users(context: Context, region: str) -> tuple[list[Machine], bool]:
+    cloud = context.session.cloud
+    answers = parallel_map(attempt, [lambda: cloud.tpu.list(), lambda: cloud.compute.list()])
+    listings = [answer for answer in answers if isinstance(answer, Listing)]
+    machines = (machine for listing in listings for machine in listing.machines)
+    here = [m for m in machines if region_of(m.zone) == region and m.state not in _STOPPED]
+    return here, len(listings) == len(answers)
+
+
+def _hosts(machine: Machine) -> int:
+    return max(1, len(machine.addresses))
