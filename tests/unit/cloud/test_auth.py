@@ -275,7 +275,7 @@ def test_gcloud_is_asked_again_when_its_token_is_refused(laptop, script, headers
     ("commands", "cause"),
     [
         ("echo 'WARNING: old' >&2; echo 'ERROR: Reauth failed.' >&2; exit 1", "Reauth failed."),
-        ("exit 0", "It printed no token."),
+        ("exit 0", "gcloud printed no token."),
     ],
 )
 def test_gclouds_own_complaint_is_passed_on(laptop, headers_of, commands, cause):

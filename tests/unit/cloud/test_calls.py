@@ -86,7 +86,7 @@ def test_a_timeout_does_not_mean_absent_and_is_not_waited_out_five_times(
     monkeypatch.setattr(requests.adapters.HTTPAdapter, "send", time_out)
     start = clock.now
 
-    with pytest.raises(errors.Unavailable, match="No answer within 30 s"):
+    with pytest.raises(errors.Unavailable, match="timed out after 30 seconds"):
         look(cloud)
 
     assert clock.now - start < 3 * TIMEOUT
@@ -96,7 +96,7 @@ def test_a_timeout_does_not_mean_absent_and_is_not_waited_out_five_times(
 def test_a_log_in_page_in_place_of_json_is_no_answer(cloud, script, name):
     script.answer("<html>Welcome to the hotel</html>")
 
-    with pytest.raises(errors.Unavailable, match="may not be Google's"):
+    with pytest.raises(errors.Unavailable, match="not in the API's format"):
         LOOKS[name](cloud)
 
 
@@ -230,5 +230,5 @@ def test_other_endpoints_go_through_the_proxy_with_their_token(
 
 
 def test_a_dead_proxy_is_named(remote):
-    with pytest.raises(errors.Unavailable, match="The proxy"):
+    with pytest.raises(errors.Unavailable, match="Could not use the proxy"):
         LOOKS["node"](remote)

@@ -69,7 +69,7 @@ def google_access(context: Context) -> Finding | None:
     elif context.target.slice_provisioner in ("node", "queued"):
         detail = (
             f"Subnetwork {name} reaches Google only through {_THROUGH[route_out]}. "
-            "The Cloud TPU API also requires Private Google Access, and may reject a TPU without it."
+            "The Cloud TPU API also requires Private Google Access, and may reject the TPU."
         )
     else:
         return Finding("ok", f"Google's APIs are reached through {_THROUGH[route_out]}.")
