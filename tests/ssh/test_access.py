@@ -13,9 +13,9 @@ from tpuctl.cluster.ssh.access import SshAccess
 from tpuctl.cluster.ssh.endpoints import locate
 from tpuctl.protocol.bucket.store import Location
 from tpuctl.sim.wire import Request
-from tpuctl.ssh import wire
+from tpuctl.ssh import sockets
 from tpuctl.ssh.identity import identity
-from tpuctl.ssh.target import Target, chosen
+from tpuctl.ssh.target import Target, select_workers
 
 
 @pytest.fixture
@@ -30,14 +30,14 @@ def tpuctl(tmp_path):
 def approach(tpuctl, role="tpu", *, internal=False, **environment):
     session = tpuctl.session(**environment)
     where = locate(session, discovery.find(session, "bert"), role)
-    gate = SshAccess(session, where, tpuctl.events.append)
-    return gate, gate.targets(range(where.count), internal=internal, through_iap=False)
+    access = SshAccess(session, where, tpuctl.events.append)
+    return access, access.targets(range(where.count), internal=internal, through_iap=False)
 
 
-def admit(tpuctl, gate, user="tpuctl"):
+def admit(tpuctl, access, user="tpuctl"):
     """Whether each host of the slice would let this key in."""
     tpuctl.wait(5)
-    key = base64.b64decode(gate.identity.public.split()[1])
+    key = base64.b64decode(access.identity.public.split()[1])
     return [
         bool(g.ssh_auth.authorize(user, key)) for g in tpuctl.guests if g.resource == tpuctl.slice
     ]
@@ -71,22 +71,22 @@ def test_two_people_who_add_keys_at_once_both_get_in(tpuctl, provisioner):
     people = [approach(tpuctl, **tpuctl.colleague(f"{name}@example.com")) for name in "ab"]
 
     # The second has read the metadata before the first changes it.
-    for gate, (target,) in people:
-        gate.login(target, fresh=True)
+    for access, (target,) in people:
+        access.login(target, fresh=True)
 
-    assert [admit(tpuctl, gate) for gate, _ in people] == [[True], [True]]
+    assert [admit(tpuctl, access) for access, _ in people] == [[True], [True]]
 
 
 def test_a_key_is_added_once_a_busy_node_is_free(tpuctl):
     tpuctl.ok(f"{UP_SMALL} --tpu-only")
-    gate, (target,) = approach(tpuctl, **tpuctl.colleague())
+    access, (target,) = approach(tpuctl, **tpuctl.colleague())
     headers = {"authorization": f"Bearer {tpuctl.sim.token}", "content-type": "application/json"}
     path = f"/v2/{tpuctl.nodes[0]['name']}?updateMask=description"
     assert tpuctl.sim.handle(Request("PATCH", path, headers, b'{"description": "x"}')).status == 200
 
-    gate.login(target, fresh=True)
+    access.login(target, fresh=True)
 
-    assert (tpuctl.sim.calls["nodes.patch"], admit(tpuctl, gate)) == (3, [True])
+    assert (tpuctl.sim.calls["nodes.patch"], admit(tpuctl, access)) == (3, [True])
 
 
 @pytest.mark.parametrize(
@@ -98,7 +98,7 @@ def test_a_key_is_added_once_a_busy_node_is_free(tpuctl):
     ],
 )
 def test_a_host_that_cannot_be_reached_gets_a_cause_and_a_remedy(error, internal, words):
-    assert words in str(wire.explain(Target(0, "worker 0", "", 22, internal=internal), error))
+    assert words in str(sockets.explain(Target(0, "worker 0", "", 22, internal=internal), error))
 
 
 def test_a_replacement_made_by_the_controller_has_the_key(tpuctl):
@@ -120,11 +120,11 @@ def test_with_os_login_the_key_goes_to_the_profile(tpuctl, by):
     if by == "policy":
         tpuctl.sim.setup.require_os_login()
     tpuctl.ok(f"{UP_SMALL} --tpu-only" + " --metadata enable-oslogin=true" * (by == "machine"))
-    gate, (target,) = approach(tpuctl, **tpuctl.colleague())
+    access, (target,) = approach(tpuctl, **tpuctl.colleague())
 
-    user = gate.login(target, fresh=False).users[0]
+    user = access.login(target, fresh=False).users[0]
 
-    assert (user, admit(tpuctl, gate, user)) == ("ann_example_com", [True])
+    assert (user, admit(tpuctl, access, user)) == ("ann_example_com", [True])
     assert tpuctl.changes("nodes.patch") == []
 
 
@@ -133,8 +133,8 @@ def test_host_keys_are_read_once_for_a_slice_and_then_remembered(tpuctl):
     before = tpuctl.sim.calls["nodes.getGuestAttributes"]
 
     for _ in range(3):
-        gate, targets = approach(tpuctl)
-        keys = [gate.host_keys(target, fresh=False) for target in targets]
+        access, targets = approach(tpuctl)
+        keys = [access.host_keys(target, fresh=False) for target in targets]
 
     assert all(keys) and tpuctl.sim.calls["nodes.getGuestAttributes"] == before + 1
 
@@ -143,10 +143,10 @@ def test_host_keys_are_read_once_for_a_slice_and_then_remembered(tpuctl):
 def test_where_policy_hides_host_keys_the_first_is_trusted_and_that_is_said(tpuctl, provisioner):
     tpuctl.ok(f"{PROVISIONERS[provisioner]} --tpu-only")
     tpuctl.sim.setup.disable_guest_attributes()
-    gate, (target,) = approach(tpuctl)
+    access, (target,) = approach(tpuctl)
 
-    assert gate.host_keys(target, fresh=False) == ()
-    gate.admitted(target, "tpuctl", "ssh-ed25519 AAAA")
+    assert access.host_keys(target, fresh=False) == ()
+    access.record_login(target, "tpuctl", "ssh-ed25519 AAAA")
 
     assert approach(tpuctl)[0].host_keys(target, fresh=True) == ("ssh-ed25519 AAAA",)
     (warning,) = warnings(tpuctl)
@@ -157,8 +157,8 @@ def test_a_group_is_numbered_by_its_agents_and_can_be_found_without_them(tpuctl)
     tpuctl.ok(
         f"{PROVISIONERS['group']} --tpu-only --internal-ips --pip-index-url http://127.0.0.1:9"
     )
-    gate, targets = approach(tpuctl, TPUCTL_IAP_COMMAND="/bin/sh tunnel")
-    vms = [gate.tunnel(target).argv[4] for target in targets]
+    access, targets = approach(tpuctl, TPUCTL_IAP_COMMAND="/bin/sh tunnel")
+    vms = [access.tunnel(target).argv[4] for target in targets]
     ask = Request("GET", "/computeMetadata/v1/instance/name", {"metadata-flavor": "Google"}, b"")
     assert dict(enumerate(vms)) == {g.worker: g.metadata(ask).body.decode() for g in tpuctl.guests}
 
@@ -175,10 +175,10 @@ def test_a_group_is_numbered_by_its_agents_and_can_be_found_without_them(tpuctl)
 
 def test_without_gcloud_a_tunnel_says_what_it_needs(tpuctl):
     tpuctl.ok(f"{UP_SMALL} --tpu-only")
-    gate, (target,) = approach(tpuctl, TPUCTL_IAP_COMMAND=None, PATH=str(tpuctl.folder))
+    access, (target,) = approach(tpuctl, TPUCTL_IAP_COMMAND=None, PATH=str(tpuctl.folder))
 
     with pytest.raises(errors.SetupError, match=r"gcloud, which is not on PATH.*--internal-ip"):
-        gate.tunnel(target)
+        access.tunnel(target)
 
 
 def test_mistakes_are_refused_before_any_host_is_touched(tpuctl):
@@ -187,12 +187,12 @@ def test_mistakes_are_refused_before_any_host_is_touched(tpuctl):
         "exec": "No command was given",
         "exec ls": "goes after --",
         "exec --worker 2-4 -- ls": "workers 0 to 3",
-        "exec --worker 3-1 -- ls": "rising ranges",
-        "exec --worker 0 --controller -- ls": "cannot go with",
+        "exec --worker 3-1 -- ls": "ascending ranges",
+        "exec --worker 0 --controller -- ls": "cannot be used with",
         "exec --controller -- ls": "has no controller",
         "cp a b": "must start with a colon",
         "cp missing :": "No such file",
-        "forward 0.0.0.0:80:80": "is not a port",
+        "forward 0.0.0.0:80:80": "is not a valid port",
     }
 
     for line, words in refusals.items():
@@ -203,8 +203,8 @@ def test_mistakes_are_refused_before_any_host_is_touched(tpuctl):
 
 
 def test_workers_are_chosen_by_lists_and_ranges():
-    assert chosen("5, 0,2-5", 8) == [0, 2, 3, 4, 5]
-    assert chosen("all", 2) == chosen([1, 0, 1], 2) == [0, 1]
+    assert select_workers("5, 0,2-5", 8) == [0, 2, 3, 4, 5]
+    assert select_workers("all", 2) == select_workers([1, 0, 1], 2) == [0, 1]
 
 
 def test_the_key_is_kept_private_and_made_again_when_damaged(tmp_path):

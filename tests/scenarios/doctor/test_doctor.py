@@ -73,7 +73,7 @@ def test_silence_from_google_is_not_a_clean_bill_of_health(tpuctl):
             "--size v2-32",
             "addresses",
             "problem",
-            "ask",
+            "request more",
         ),
         (lambda s: None, "--internal-ips", "package-index", "warning", "nats create"),
         (lambda s: None, "--network typo", "network", "problem", "networks list"),
@@ -140,7 +140,7 @@ def test_a_disabled_api_is_found_by_someone_who_may_not_list_them(tpuctl):
     tpuctl.sim.disable_service("tpu.googleapis.com")
     tpuctl.fault("error", "serviceusage.*", times=None, status=403)
 
-    assert checks(tpuctl)["apis"]["detail"] == "Not enabled: tpu.googleapis.com."
+    assert checks(tpuctl)["apis"]["detail"] == "These APIs are not enabled: tpu.googleapis.com."
 
 
 def test_an_api_left_out_of_the_overrides_is_not_called_at_google(tpuctl):

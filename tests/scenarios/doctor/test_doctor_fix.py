@@ -171,7 +171,7 @@ def test_a_namesake_of_the_account_is_neither_empowered_nor_used(tpuctl):
         result = tpuctl(FIX)
     tpuctl.ok(UP)
 
-    assert result.code == 4 and "tpuctl did not make it" in result.err
+    assert result.code == 4 and "tpuctl did not create it" in result.err
     assert tpuctl.record.service_account == tpuctl.sim.default_service_account
 
 
@@ -182,7 +182,7 @@ def test_a_namesake_of_the_role_is_left_alone(tpuctl):
     with tpuctl.unchanged():
         result = tpuctl(FIX)
 
-    assert result.code == 4 and "tpuctl did not make it" in result.err
+    assert result.code == 4 and "tpuctl did not create it" in result.err
 
 
 @pytest.mark.parametrize(

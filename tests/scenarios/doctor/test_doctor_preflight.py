@@ -89,7 +89,7 @@ def test_up_names_every_blocker_at_once_and_makes_nothing(tpuctl):
 
 def test_acting_as_the_hosts_may_be_granted_on_the_account_alone(tpuctl, check):
     ann = tpuctl.colleague(roles=["roles/tpu.admin", "roles/compute.instanceAdmin.v1"])
-    with pytest.raises(errors.SetupError, match=r"lack iam\.serviceAccounts\.actAs"):
+    with pytest.raises(errors.SetupError, match=r"do not have iam\.serviceAccounts\.actAs"):
         check(environment=ann)
 
     account = tpuctl.sim.default_service_account
@@ -112,10 +112,10 @@ def test_hosts_proven_powerless_block_only_what_depends_on_them(tpuctl, check):
 
     (warning,) = check()
 
-    assert "replace a lost slice" in warning and "unless" not in warning
-    with pytest.raises(errors.SetupError, match="make the slice for -d"):
+    assert "replace a preempted TPU" in warning and "unless" not in warning
+    with pytest.raises(errors.SetupError, match="cannot create the TPU"):
         check(detached=True)
-    with pytest.raises(errors.SetupError, match="limit could not be kept"):
+    with pytest.raises(errors.SetupError, match="limits could not be enforced"):
         check(limits=Limits(idle=3600))
 
 
@@ -211,12 +211,12 @@ def test_a_bare_name_is_found_in_the_shared_vpc(tpuctl, session, network, subnet
     [
         ("typo", None, REGION, "no network typo"),
         (None, "typo", REGION, "no subnetwork typo"),
-        ("My Network", None, REGION, "is not a network"),
-        ("lab", None, REGION, "it has bench, desk"),
-        ("lab", None, "europe-west4", "has some in us-central1"),
+        ("My Network", None, REGION, "is not a valid network"),
+        ("lab", None, REGION, "They are bench, desk"),
+        ("lab", None, "europe-west4", "has subnetworks in us-central1"),
         ("default", "bench", REGION, "not in network default"),
         (None, BENCH, "europe-west4", "Use --region us-central1"),
-        (None, "proxies", REGION, "cannot hold the machines"),
+        (None, "proxies", REGION, "cannot be used for TPUs"),
     ],
 )
 def test_a_network_that_cannot_serve_is_refused(lab, session, network, subnetwork, region, said):
@@ -229,7 +229,11 @@ def test_a_network_that_cannot_serve_is_refused(lab, session, network, subnetwor
 
 @pytest.mark.parametrize(
     ("given", "said"),
-    [("nobody", "no service account"), ("retired", "is disabled"), (ME, "not a service account")],
+    [
+        ("nobody", "no service account"),
+        ("retired", "is disabled"),
+        (ME, "not a valid service account"),
+    ],
 )
 def test_an_account_that_cannot_serve_is_refused(tpuctl, session, given, said):
     tpuctl.sim.setup.add_service_account("retired", disabled=True)

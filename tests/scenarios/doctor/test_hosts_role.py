@@ -148,8 +148,8 @@ def test_with_the_second_role_worker_0_replaces_the_controller(tpuctl, refusals)
 def test_the_first_release_s_role_is_reported_and_narrowed(tpuctl):
     widen(tpuctl, "compute.zones.list")
 
-    assert "wider than it need be" in tpuctl.ok("doctor").out
-    assert "wider than it need be" in tpuctl.ok(UP_SMALL).err
+    assert "more permissions than it needs" in tpuctl.ok("doctor").out
+    assert "more permissions than it needs" in tpuctl.ok(UP_SMALL).err
     fix(tpuctl)
 
     assert held(tpuctl) == USUAL | {"compute.zones.list"}

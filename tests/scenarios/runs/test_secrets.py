@@ -128,7 +128,7 @@ def test_a_disabled_api_is_refused_with_its_remedy_and_doctor_enables_it(up):
         with pytest.raises(errors.ApiDisabled, match=f"doctor --fix.*enable {SERVICE}"):
             plan(up, wanted)
     assert up.ok("gc --json").json["complete"]
-    assert "Secret Manager is not" in up.ok("doctor").out
+    assert "Secret Manager is disabled" in up.ok("doctor").out
 
     up.ok("doctor --fix -y")
     up.wait(60)
@@ -144,7 +144,7 @@ def test_a_project_that_may_not_have_the_api_is_mended_all_the_same(tpuctl):
     tpuctl.traps["user"] = forbid
     result = tpuctl.ok("doctor --fix -y --json")
 
-    assert "Secret Manager stays off" in result.err
+    assert "Could not enable Secret Manager" in result.err
     assert SERVICE not in str(result.json["changed"])
     assert "tpu.googleapis.com" in str(result.json["changed"])
 

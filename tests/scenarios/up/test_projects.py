@@ -71,7 +71,7 @@ def test_hosts_with_no_route_to_a_package_index_get_packages_through_the_bucket(
     with lab.unchanged():
         assert lab(f"{line} --pip-index-url https://www.python.org/simple").code == 4
 
-    assert "through the bucket" in " ".join(lab.ok(line).err.split())
+    assert "from this computer to the bucket" in " ".join(lab.ok(line).err.split())
 
 
 def test_a_shared_vpcs_subnetwork_sets_the_network_and_the_region(tpuctl):
