@@ -35,11 +35,11 @@ CPU_TUNING = {
 
 
 def play(scratch: Path) -> Path:
-    return named.build("shakespeare", sample=True, cache=scratch, on_progress=print)
+    return named.build("shakespeare", mirror=catalog.SAMPLES, cache=scratch, on_progress=print)
 
 
 def fashion(scratch: Path) -> Path:
-    return named.build("fashion-mnist", sample=False, cache=scratch, on_progress=print)
+    return named.build("fashion-mnist", cache=scratch, on_progress=print)
 
 
 def enlarged_clothes(scratch: Path) -> Path:

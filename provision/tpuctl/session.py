@@ -69,8 +69,9 @@ class Session:
 
 
 def _chain(settings: Settings, given: str | None, project: str) -> list[str]:
-    # Like gcloud's project, its service account is one that a simulation knows nothing of.
-    usual = None if settings.simulated else settings.gcloud("auth", "impersonate_service_account")
+    # As in gcloud, an empty variable switches off the account in its configuration.
+    off = settings.environment.get("CLOUDSDK_AUTH_IMPERSONATE_SERVICE_ACCOUNT") == ""
+    usual = None if off else settings.gcloud("auth", "impersonate_service_account")
     named = given or settings.option("impersonate_service_account") or usual or ""
     names = named if isinstance(named, list) else str(named).split(",")
     return [full_name(str(name), project) for name in names if str(name).strip()]

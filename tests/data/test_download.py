@@ -57,14 +57,14 @@ def server():
 def build(server, cache, *manners):
     mirrors = tuple(f"http://127.0.0.1:{server.server_port}/{manner}" for manner in manners)
     source = catalog.Source(mirrors, PUBLISHED)
-    return named.build("mnist", sample=False, cache=cache, on_progress=print, source=source)
+    return named.build("mnist", cache=cache, on_progress=print, source=source)
 
 
 def test_the_full_set_is_downloaded_once_and_written_as_shards(server, tmp_path):
     folder = build(server, tmp_path, "good")
 
     splits = json.loads((folder / "manifest.json").read_text())["splits"]
-    assert folder.name == named.locate("mnist", sample=False)
+    assert folder.name == named.locate("mnist")
     assert [shard["count"] for shard in splits["train"]["shards"]] == [3, 3, 3, 3, 3, 2, 2, 2]
     assert splits["test"]["count"] == 10
     assert build(server, tmp_path, "good") == folder

@@ -15,7 +15,7 @@ from hypothesis import strategies as st
 from PIL import Image
 
 import tpuctl
-from tpuctl.data.public import named
+from tpuctl.data.public import catalog, named
 from tpuctl.data.tfrecord import example, reader, writer
 from tpuctl.errors import BadInput
 
@@ -44,7 +44,7 @@ def with_list(kind, body):
 
 @pytest.fixture
 def digits(tmp_path):
-    return named.build("mnist", sample=True, cache=tmp_path, on_progress=lambda _: None)
+    return named.build("mnist", mirror=catalog.SAMPLES, cache=tmp_path, on_progress=lambda _: None)
 
 
 @SEEDED

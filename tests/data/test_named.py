@@ -12,7 +12,7 @@ from tpuctl.errors import BadInput, TpuctlError
 
 
 def build_sample(cache, on_progress=lambda _: None):
-    return named.build("mnist", sample=True, cache=cache, on_progress=on_progress)
+    return named.build("mnist", mirror=catalog.SAMPLES, cache=cache, on_progress=on_progress)
 
 
 def sample_split(prefix):
@@ -47,15 +47,15 @@ def test_the_content_cannot_change_unless_the_folder_name_does(tmp_path):
     folder = build_sample(tmp_path)
 
     content = b"".join(path.name.encode() + path.read_bytes() for path in sorted(folder.iterdir()))
-    assert folder == tmp_path / named.locate("mnist", sample=True)
-    assert (folder.name, hashlib.sha256(content).hexdigest()) == (
-        "mnist-sample-v2",
-        "565eb40fb141a8695eac59baf246cd5a4fc361877b7b7e61ce02aa30693a02e6",
+    assert folder == tmp_path / named.locate("mnist", mirror=catalog.SAMPLES)
+    assert (named.locate("mnist"), hashlib.sha256(content).hexdigest()) == (
+        "mnist-v2",
+        "4e3c21596633d180d0d5300c18a6e6a27df6107ac55c0780d38528ec36ee2f56",
     )
 
 
 def test_the_sample_is_never_taken_for_the_full_set():
-    assert named.locate("mnist", sample=True) != named.locate("mnist", sample=False)
+    assert named.locate("mnist", mirror=catalog.SAMPLES) != named.locate("mnist")
 
 
 def test_a_set_is_built_once(tmp_path):
@@ -87,11 +87,11 @@ def test_a_cache_that_cannot_be_written_is_explained(tmp_path):
 
 def test_an_unknown_name_is_refused_with_the_known_ones(tmp_path):
     with pytest.raises(BadInput, match="are: mnist"):
-        named.build("minst", sample=True, cache=tmp_path, on_progress=pytest.fail)
+        named.build("minst", mirror=catalog.SAMPLES, cache=tmp_path, on_progress=pytest.fail)
 
 
 def test_the_fashion_sample_has_named_classes_and_its_licence(tmp_path):
-    folder = named.build("fashion-mnist", sample=True, cache=tmp_path, on_progress=print)
+    folder = named.build("fashion-mnist", mirror=catalog.SAMPLES, cache=tmp_path, on_progress=print)
 
     manifest = made.manifest(folder)
     assert manifest["classes"][9] == "Ankle boot"
@@ -100,15 +100,15 @@ def test_the_fashion_sample_has_named_classes_and_its_licence(tmp_path):
 
 
 def test_the_shakespeare_sample_is_the_whole_play(tmp_path):
-    folder = named.build("shakespeare", sample=True, cache=tmp_path, on_progress=print)
+    folder = named.build("shakespeare", mirror=catalog.SAMPLES, cache=tmp_path, on_progress=print)
 
     play = made.text(folder, "train") + made.text(folder, "test")
     assert play == catalog.ENTRIES["shakespeare"].sample.read_text()
 
 
 def test_a_rehearsal_says_that_cifar10_has_no_sample(tmp_path):
-    with pytest.raises(BadInput, match="no sample"):
-        named.build("cifar10", sample=True, cache=tmp_path, on_progress=pytest.fail)
+    with pytest.raises(BadInput, match="cifar10 is not available offline"):
+        named.build("cifar10", mirror=catalog.SAMPLES, cache=tmp_path, on_progress=pytest.fail)
 
 
 def test_cifar10_is_built_from_its_downloaded_archive(tmp_path):
@@ -119,6 +119,6 @@ def test_cifar10_is_built_from_its_downloaded_archive(tmp_path):
     file = Published("cifar.tar.gz", len(content), hashlib.sha256(content).hexdigest())
 
     source = catalog.Source((), (file,))
-    folder = named.build("cifar10", sample=False, cache=tmp_path, on_progress=print, source=source)
+    folder = named.build("cifar10", cache=tmp_path, on_progress=print, source=source)
 
     assert made.labelled(folder, "train", "test") == made.pairs(images, labels)

@@ -19,7 +19,7 @@ from ruamel.yaml import YAML
 
 from support import loopback
 from tpuctl.data.manifest import Feature, Manifest, Shard
-from tpuctl.data.public import named
+from tpuctl.data.public import catalog, named
 from tpuctl.data.tfrecord import writer
 
 ROOT = Path(__file__).parents[2]
@@ -31,7 +31,7 @@ def job_file(job):
 
 
 def sample(cache):
-    return named.build("mnist", sample=True, cache=cache, on_progress=lambda _: None)
+    return named.build("mnist", mirror=catalog.SAMPLES, cache=cache, on_progress=lambda _: None)
 
 
 def picture(shade, size=(40, 30), mode="RGB", form="PNG"):

@@ -25,6 +25,7 @@ from tpuctl.resources import bootstrap
 from tpuctl.session import Session
 from tpuctl.sim.faults import Fault
 from tpuctl.sim.wire import Request
+from tpuctl.simulation import select
 
 ME = "you@example.com"
 UP = "up -n bert --zone us-central1-a --size v2-32 --spot"
@@ -157,7 +158,7 @@ class Stage:
         return Client(settings=self.settings(**environment), clock=self.clock)
 
     def session(self, **environment):
-        return Session.open(self.settings(**environment), self.clock)
+        return Session.open(select.resolve(self.settings(**environment), sim=False), self.clock)
 
     def colleague(self, email="ann@example.com", roles=("roles/owner",)):
         """The variables of another person, on another laptop."""

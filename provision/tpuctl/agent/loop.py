@@ -47,14 +47,13 @@ class Agent:
         machines: Machines,
         clock: Clock,
         *,
-        simulated: bool,
         logins: LoginService,
         runner: Runner | None = None,
         service: Service | None = None,
     ) -> None:
         self._logins = logins
         self._me, self._metadata, self._store, self._clock = me, metadata, store, clock
-        self._runner, self._service, self._simulated = runner, service, simulated
+        self._runner, self._service = runner, service
         self._leader = Leader(me, store, runner, clock) if runner and me.worker == 0 else None
         self._notifier = Notifier(store, clock)
         self._watchdog = Watchdog(me, store, machines, self._notifier, clock)
@@ -216,7 +215,6 @@ class Agent:
             booted_at=self._watchdog.booted_at,
             address=self._me.address,
             problem=problem,
-            simulated=self._simulated,
             may_delete=self._watchdog.may_delete,
             limits_heard=record.limits.revision,
             instance=self._me.instance,

@@ -55,7 +55,6 @@ def main() -> None:
         bucket,
         Machines(api, endpoints, me.config),
         time,
-        simulated=os.environ.get("TPUCTL_REHEARSAL") == "1",
         runner=HostRunner(machine, bucket, logins.work_folders) if on_tpu else None,
         service=None if on_tpu else ControllerService(machine, me.config, bucket),
         logins=logins,

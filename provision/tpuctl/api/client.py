@@ -18,6 +18,7 @@ from tpuctl.parallel import parallel_map
 from tpuctl.protocol.clock import Clock
 from tpuctl.protocol.cluster import ROLES, Role
 from tpuctl.session import Session
+from tpuctl.simulation import select
 
 if TYPE_CHECKING:
     from tpuctl.api.doctor_plan import DoctorPlan
@@ -45,10 +46,16 @@ class Client:
         clock: Clock = time,
     ) -> None:
         """With `sim`, or TPUCTL_SIM=1, the simulator is started if need be and used instead."""
-        self._settings = settings or Settings()
+        settings = settings or Settings()
+        self._sim = settings.wants_simulator if sim is None else sim
+        self._settings = select.resolve(settings, sim=self._sim, project=project)
         self._project, self._on_event, self._clock = project, on_event, clock
         self._impersonate = impersonate_service_account
-        self._sim = self._settings.wants_simulator if sim is None else sim
+
+    @property
+    def simulated(self) -> bool:
+        """Whether it talks to the simulator and not to Google."""
+        return self._settings.simulated
 
     def plan_up(self, **arguments: "Unpack[UpArguments]") -> "UpPlan":
         """Say what `up` would do and cost. Nothing changes until the plan is applied."""
@@ -125,9 +132,9 @@ class Client:
             return Session.open(
                 self._settings, self._clock, self._project, impersonate=self._impersonate
             )
-        from tpuctl.simulation.connect import simulated
+        from tpuctl.simulation.connect import connected
 
-        return Session.open(simulated(self._settings), self._clock, impersonate=self._impersonate)
+        return Session.open(connected(self._settings), self._clock, impersonate=self._impersonate)
 
     def _plan_up(self, options: "UpOptions") -> "UpPlan":
         from tpuctl.api.up_plan import UpPlan

@@ -55,17 +55,17 @@ class Invocation:
                 cause="Only run, launch, exec, ssh and cp take arguments there.",
                 remedy="Leave it out.",
             )
-        sim = self.sim or self.settings.wants_simulator
-        if sim or self.settings.simulated:
-            self.ui.mark_simulated(announce=self.announce_simulation)
-        return Client(
+        client = Client(
             project=self.project,
             impersonate_service_account=self.impersonate,
-            sim=sim,
+            sim=self.sim or None,
             settings=self.settings,
             on_event=self.ui.progress.show,
             clock=self.clock,
         )
+        if client.simulated:
+            self.ui.mark_simulated(announce=self.announce_simulation)
+        return client
 
     def close(self) -> None:
         if "ui" in self.__dict__:

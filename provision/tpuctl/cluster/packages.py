@@ -44,12 +44,12 @@ class PackagePlan:
     ) -> "PackagePlan":
         settings, spec = session.settings, record.spec("tpu")
         image, index = spec.image if spec else "", record.settings.pip_index_url
-        hosts = plan.Hosts(image, index, billing, settings.on_loopback)
+        hosts = plan.Hosts(image, index, billing)
         loaders = drivers(framework, job.envs)
         choice = plan.choose(job, needs, loaders, hosts, settings)
         staging, with_builds = None, None
         environment = {**settings.environment, **plan.package_settings(job)}
-        if hosts.may_ask(environment) and _cut_off(session, record):
+        if plan.has_index(environment) and _cut_off(session, record):
             from tpuctl.runs.packages import stage
 
             gather = partial(stage.for_job, needs, loaders, choice.python, hosts, environment)
@@ -101,8 +101,8 @@ def stage_for_controller(
     session: Session, record: ClusterRecord, store: ObjectStore, on_event: OnEvent
 ) -> None:
     settings = session.settings
-    hosts = plan.Hosts("", record.settings.pip_index_url, simulated=settings.on_loopback)
-    if not hosts.index and hosts.may_ask(settings.environment) and _cut_off(session, record):
+    needed = not record.settings.pip_index_url and plan.has_index(settings.environment)
+    if needed and _cut_off(session, record):
         from tpuctl.resources import release
         from tpuctl.runs.packages import stage
 

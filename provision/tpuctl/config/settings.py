@@ -7,7 +7,6 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
-from urllib.parse import urlsplit
 
 import platformdirs
 
@@ -28,6 +27,8 @@ class Settings:
     """Where tpuctl.toml is looked for, and what relative paths start from."""
     http_adapter: "BaseAdapter | None" = None
     """Carries the requests to Google's APIs, in place of the network."""
+    simulated: bool = False
+    """Only for labeling output. `simulation.select` sets it."""
 
     @property
     def home(self) -> Path:
@@ -41,15 +42,10 @@ class Settings:
         return self.variable("TPUCTL_SIM").lower() not in ("", "0", "false", "no", "off")
 
     @property
-    def simulated(self) -> bool:
-        """Whether the endpoints are the simulator's. It only marks the output."""
-        return self.environment.get("TPUCTL_REHEARSAL") == "1"
-
-    @property
-    def on_loopback(self) -> bool:
-        """A guess that the hosts are simulated: only the endpoints may have been set."""
-        host = urlsplit(self.endpoints.storage).hostname
-        return self.simulated or host in ("127.0.0.1", "localhost", "::1")
+    def data_mirror(self) -> Path | None:
+        """A folder with a copy of each named data set, to use instead of downloading it."""
+        mirror = self.variable("TPUCTL_DATA_MIRROR")
+        return self.folder / expand_home(mirror) if mirror else None
 
     @property
     def endpoints(self) -> Endpoints:

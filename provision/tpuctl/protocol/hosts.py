@@ -77,7 +77,6 @@ class HostRecord:
     """When this agent started."""
     address: str = ""
     problem: str = ""
-    simulated: bool = False
     may_delete: bool | None = None
     """Worker 0 finds this out."""
     limits_heard: int = 0

@@ -30,8 +30,8 @@ def exports(connection: control.Connection, settings: Settings) -> dict[str, str
     }
 
 
-def simulated(settings: Settings) -> Settings:
-    """Start the simulator if need be. Its token comes first among credentials, so none is read."""
+def connected(settings: Settings) -> Settings:
+    """Start the simulator if needed. Its token takes precedence, so no real credential is read."""
     variables = exports(control.start(folder(settings), transient=True), settings)
     # Google's clients take their proxy settings from the process and nowhere else.
     os.environ["no_proxy"] = variables["no_proxy"]

@@ -119,7 +119,6 @@ class InlineHosts:
             bucket,
             Machines(api, endpoints, me.config),
             self._clock,
-            simulated=True,
             logins=logins,
             runner=runner if on_tpu else None,
             service=service,

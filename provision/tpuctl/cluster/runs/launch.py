@@ -112,8 +112,7 @@ class Launch:
         store, data = session.store(self.ref.location), self.prepared.data
         running = discovery.find(session, self.ref.name) if self.was_up else None
         with postponing_idle(session, running, on_event, needs_tpu=False) as report:
-            sample = session.settings.on_loopback
-            ready = prepare_data(data, store, session.settings, report, sample=sample)
+            ready = prepare_data(data, store, session.settings, report)
             self.packages.download(report)
         on_event(Event("data", "", "over"))
         self.bucket_access.apply(session, on_event)

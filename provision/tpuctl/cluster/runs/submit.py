@@ -17,8 +17,6 @@ from tpuctl.jobspec.setup_key import setup_key
 from tpuctl.protocol.bucket import paths
 from tpuctl.protocol.bucket.codec import encode
 from tpuctl.protocol.bucket.store import PreconditionFailed, Store
-from tpuctl.protocol.cluster import ClusterRecord
-from tpuctl.protocol.hosts import read_hosts
 from tpuctl.protocol.runs.records import Resumption, RunRequest
 from tpuctl.protocol.runs.store import RunStore
 from tpuctl.resources import bucket
@@ -30,8 +28,7 @@ def submit(session: Session, plan: Plan, on_event: OnEvent) -> RunRequest:
     """The caller has already applied `plan.bucket_access`."""
     store, record, data = session.store(plan.ref.location), plan.record, plan.prepared.data
     with postponing_idle(session, replace(plan.ref, record=record), on_event) as report:
-        sample = data.kind == "named" and _hosts_simulated(session, store, record)
-        data_url = stage_data(data, store, session.settings, report, sample=sample)
+        data_url = stage_data(data, store, session.settings, report)
         code = _upload_code(store, plan.prepared.bundle, report)
         plan.packages.upload(store, report)
     if plan.resumes and plan.resumes.bucket_outside(plan.ref):
@@ -122,9 +119,3 @@ def _enqueue(store: Store, draft: RunRequest, first_run: int) -> RunRequest:
         except PreconditionFailed:
             continue
         return request
-
-
-def _hosts_simulated(session: Session, store: Store, record: ClusterRecord) -> bool:
-    """The hosts know best: only the endpoint overrides may have been set here."""
-    hosts = (host for resource in record.resources for host in read_hosts(store, resource.name))
-    return next((host.simulated for host in hosts), session.settings.simulated)

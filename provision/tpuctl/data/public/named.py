@@ -4,7 +4,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 from tpuctl.data import atomic_folder
-from tpuctl.data.convert.convert import convert
+from tpuctl.data.convert.convert import convert, fingerprint
 from tpuctl.data.public import download
 from tpuctl.data.public.catalog import ENTRIES, Source
 from tpuctl.errors import BadInput, TpuctlError
@@ -15,7 +15,7 @@ NAMES = tuple(ENTRIES)
 _VERSION = 2
 
 
-def locate(name: str, *, sample: bool) -> str:
+def locate(name: str, mirror: Path | None = None) -> str:
     """Return the name of the set's folder, in a cache or a bucket."""
     if name not in NAMES:
         raise BadInput(
@@ -23,37 +23,43 @@ def locate(name: str, *, sample: bool) -> str:
             cause=f"The named data sets are: {', '.join(NAMES)}.",
             remedy="Use one of those names.",
         )
-    if sample and ENTRIES[name].sample is None:
+    if mirror is None:
+        return f"{name}-v{_VERSION}"
+    if not (mirror / name).exists():
+        others = [f"Use --data {other}, or" for other in NAMES if (mirror / other).exists()]
         raise BadInput(
-            f"A simulation cannot use {name}.",
-            cause="Simulations download nothing, and tpuctl ships no sample of that set.",
-            remedy="Use --data fashion-mnist, or give the path of your own copy.",
+            f"The data set {name} is not available offline.",
+            cause="A simulation, or a run with TPUCTL_DATA_MIRROR, downloads nothing, and "
+            f"{mirror / name} does not exist.",
+            remedy=f"{others[0] if others else 'Unset that variable, or'} give the path of a copy.",
         )
-    return f"{name}-sample-v{_VERSION}" if sample else f"{name}-v{_VERSION}"
+    # A mirror's copy may be a sample, so it must never be stored under the published set's name.
+    return f"{name}-{mirror.name}-{fingerprint(mirror / name)}-v{_VERSION}"
 
 
 def build(
     name: str,
     *,
-    sample: bool,
+    mirror: Path | None = None,
     cache: Path,
     on_progress: Callable[[str], None],
     source: Source | None = None,
 ) -> Path:
     """Return a folder under `cache` with the set's shards and manifest, making it if need be.
 
-    The sample ships with tpuctl; the full set is downloaded, from `source` if that is given.
+    It is read from the `mirror` folder, or else downloaded, from `source` if that is given.
     """
-    folder = cache / locate(name, sample=sample)
+    folder = cache / locate(name, mirror)
     if atomic_folder.is_complete(folder):
         return folder
     entry = ENTRIES[name]
     try:
-        shipped = entry.sample if sample else None
-        originals = shipped or _full(name, source, cache / "downloads" / name, on_progress)
-        on_progress(f"Writing {folder.name} as TFRecords")
+        downloads = cache / "downloads" / name
+        originals = mirror / name if mirror else _full(name, source, downloads, on_progress)
+        title = f"{name}-{mirror.name}" if mirror else folder.name
+        on_progress(f"Writing {title} as TFRecords")
         with atomic_folder.create(folder) as draft:
-            convert(originals, draft, name=folder.name, classes=entry.classes)
+            convert(originals, draft, name=title, classes=entry.classes)
     except OSError as error:
         raise TpuctlError(
             f"Could not write the data set to {folder}.",

@@ -63,7 +63,7 @@ def upgrade_machine(old: Json) -> Json:
 
 def upgrade_heartbeat(old: Json) -> Json:
     # Those agents said in advance whether they had anything to save.
-    return _renamed(old, {"rehearsal": "simulated"}) | {"drained": not old.get("owes_save")}
+    return old | {"drained": not old.get("owes_save")}
 
 
 def upgrade_assignment(old: Json) -> Json:

@@ -27,7 +27,6 @@ class Hosts:
     index: str = ""
     """The cluster's own package index."""
     billing: bool = False
-    simulated: bool = False
 
     @property
     def python(self) -> str:
@@ -36,10 +35,6 @@ class Hosts:
     @property
     def glibc(self) -> int:
         return 39 if "2404" in self.image else 35
-
-    def may_ask(self, environment: Mapping[str, str]) -> bool:
-        """A simulation reaches no package index but one that was named."""
-        return not self.simulated or bool({"PIP_INDEX_URL", "UV_DEFAULT_INDEX"} & set(environment))
 
 
 @dataclass(frozen=True)
@@ -66,7 +61,7 @@ def choose(
         warnings.append(f"uv has no build of Python {suiting[0]}, so the hosts get its last patch.")
         suiting = [suiting[0].rpartition(".")[0]]
     choice = Choice(suiting[0])
-    if needs.certain and hosts.may_ask(environment):
+    if needs.certain and has_index(environment):
         # Only with the whole list is it known that nothing else brings libtpu.
         drivers = drivers if needs.complete else ()
         asked = (needs.installs[: needs.certain], drivers, suiting, hosts.glibc, hosts.index)
@@ -83,6 +78,12 @@ def choose(
             f"The requirements do not suit Python {suiting[0]}, so the hosts get {choice.python}."
         )
     return replace(choice, warnings=(*warnings, *choice.warnings))
+
+
+def has_index(environment: Mapping[str, str]) -> bool:
+    """With TPUCTL_NO_PYPI=1, this machine contacts a package index only if one is named."""
+    named = not {"PIP_INDEX_URL", "UV_DEFAULT_INDEX"}.isdisjoint(environment)
+    return named or environment.get("TPUCTL_NO_PYPI") != "1"
 
 
 def package_settings(job: Job) -> dict[str, str]:

@@ -26,23 +26,23 @@ if TYPE_CHECKING:
 
 
 def prepare_data(
-    source: DataSource, store: ObjectStore, settings: Settings, on_event: OnEvent, *, sample: bool
+    source: DataSource, store: ObjectStore, settings: Settings, on_event: OnEvent
 ) -> DataSource:
     """Do all that needs no cluster. The bucket is only read, and need not exist."""
     if source.prepared or source.kind not in ("named", "kaggle", "local"):
         return source
-    cache = settings.home / "data"
+    cache, mirror = settings.home / "data", settings.data_mirror
 
     def say(text: str) -> None:
         on_event(Event("data", text))
 
     with data_files.on_disk():
         if source.kind == "named":
-            prefix = paths.data_set(named.locate(source.given, sample=sample))
+            prefix = paths.data_set(named.locate(source.given, mirror))
             present = {entry.path.removeprefix(prefix) for entry in store.entries(prefix)}
             if manifest.FILE_NAME in present and paths.UNFINISHED not in present:
                 return source
-            folder = named.build(source.given, sample=sample, cache=cache, on_progress=say)
+            folder = named.build(source.given, mirror=mirror, cache=cache, on_progress=say)
             return replace(source, prepared=Prepared(prefix, tuple(data_files.tfrecords(folder))))
         name = source.given.removeprefix(kaggle.SCHEME)
         path = source.path or kaggle.fetch(
@@ -57,21 +57,22 @@ def prepare_data(
 
 
 def stage_data(
-    source: DataSource, store: ObjectStore, settings: Settings, on_event: OnEvent, *, sample: bool
+    source: DataSource, store: ObjectStore, settings: Settings, on_event: OnEvent
 ) -> str:
     """Return the data's URL."""
     if source.kind == "pushed":
         return store.location.url(paths.pushed(source.given))
     if source.kind in ("none", "url"):
         return source.given
-    if ready := prepare_data(source, store, settings, on_event, sample=sample).prepared:
+    if ready := prepare_data(source, store, settings, on_event).prepared:
         with data_files.on_disk():
             transfer = Transfer.of(store, ready.prefix, ready.files)
             transfer.apply(lambda text: on_event(Event("data", text)))
-    prefix = ready.prefix if ready else paths.data_set(named.locate(source.given, sample=sample))
+    mirror = settings.data_mirror
+    prefix = ready.prefix if ready else paths.data_set(named.locate(source.given, mirror))
     what = source.given
-    if sample and source.kind == "named":
-        what = f"a sample of {what} that ships with tpuctl; nothing was downloaded"
+    if mirror and source.kind == "named":
+        what = f"{what} from the local {mirror.name} folder; nothing was downloaded"
     form = "In the bucket as it is" if ready and ready.as_it_is else "TFRecords in the bucket"
     on_event(Event("data", f"{form}: {what}", "done"))
     return store.location.url(prefix)
