@@ -75,7 +75,7 @@ class Drain:
     def request(self) -> SaveRequest | None:
         """The unexpired request for this machine, if there is one."""
         request = self._request
-        return request if request and request.asks(self._resource, self._clock.time()) else None
+        return request if request and request.covers(self._resource, self._clock.time()) else None
 
     @property
     def saving(self) -> bool:

@@ -1,1 +1,1 @@
-"""What the laptop, the controller and the hosts agree on. Standard library only; Python 3.10."""
+"""Records and rules that the CLI, the controller and the agent share. Standard library only."""

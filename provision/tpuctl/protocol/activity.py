@@ -1,6 +1,6 @@
-"""The activity of a cluster's hosts, which holds off the idle limit.
+"""Reads whether a cluster's hosts are active, which postpones the idle limit.
 
-It travels in the heartbeats, so it costs no write of its own, and is read only when the idle limit
+Activity is part of each heartbeat, so it costs no extra write. It is read only when the idle limit
 is about to expire.
 """
 
@@ -26,12 +26,12 @@ def with_host_activity(
     now: float,
     guest_activity: GuestActivity,
 ) -> Activity:
-    heard = _every_host(store)
+    heartbeats = _read_heartbeats(store)
     # Lost slices too: a preemption must not turn hours of work into idle ones.
-    used_at = max([activity.used_at, *(h.used_at for hosts in heard.values() for h in hosts)])
+    used_at = max([activity.used_at, *(h.used_at for hosts in heartbeats.values() for h in hosts)])
     uses = []
     for resource in (each for each in record.resources if record.wants(each.name)):
-        hosts = heard.get(resource.name, [])
+        hosts = heartbeats.get(resource.name, [])
         for host in hosts:
             if host.use and now <= host.at + HEARTBEAT_TIMEOUT_SECONDS:
                 where = f"worker {host.worker}" if resource.role == "tpu" else "the controller"
@@ -42,17 +42,17 @@ def with_host_activity(
     return replace(activity, use=uses[0] + more if uses else "", used_at=min(used_at, now))
 
 
-def latest_timestamp(said: Iterable[str]) -> float:
-    """Of the times in guest attributes, to which any process on a host can write anything."""
-    return max((float(text) for text in said if text.isdecimal()), default=0.0)
+def latest_timestamp(values: Iterable[str]) -> float:
+    """The latest valid time in guest attributes. Any process on a host can write those."""
+    return max((float(text) for text in values if text.isdecimal()), default=0.0)
 
 
-def _every_host(store: Store) -> dict[str, list[HostRecord]]:
-    heard: dict[str, list[HostRecord]] = {}
+def _read_heartbeats(store: Store) -> dict[str, list[HostRecord]]:
+    heartbeats: dict[str, list[HostRecord]] = {}
     for entry in store.entries(paths.HOSTS):
         if paths.INTERNAL_OBJECTS.fullmatch(entry.path):
             # A damaged heartbeat of long ago must not switch the idle limit off.
             with contextlib.suppress(BadRecord):
                 host = listed_record(store, HostRecord, entry)
-                heard.setdefault(entry.path.split("/")[1], []).append(host)
-    return heard
+                heartbeats.setdefault(entry.path.split("/")[1], []).append(host)
+    return heartbeats

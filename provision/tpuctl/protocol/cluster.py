@@ -1,4 +1,4 @@
-"""The cluster record: what is wanted, every create that may have been sent, and how it ended."""
+"""The cluster record: the specs, every resource that may have been created, limits and charges."""
 
 from dataclasses import dataclass, field, replace
 from typing import Any, ClassVar, Literal
@@ -16,7 +16,7 @@ ROLES: tuple[Role, ...] = ("tpu", "vm")
 """In the order of creation: the TPU takes longest."""
 
 SliceId = str
-"""Names a place in the cluster, which one resource after another fills.
+"""Identifies a slice across replacements, each of which is a new resource with a new name.
 
 The first slice is "tpu", and further ones are "tpu1", "tpu2". The controller VM, which is made and
 replaced as a slice is, is "vm". So a role is also the id of its first slice.
@@ -29,7 +29,7 @@ def role_of_slice(slice_id: SliceId) -> Role:
 
 @dataclass(frozen=True)
 class DataDisk:
-    """One of the user's. It is attached, and never made or deleted."""
+    """A user's own disk. tpuctl attaches it, but never creates or deletes it."""
 
     name: str
     read_only: bool
@@ -91,9 +91,9 @@ class MachineSpec:
     """The zones where a grant pays for it."""
     wait: float = 0.0
     detached: bool = False
-    """No command waits for the first slice. If that cannot be had, the cluster ends."""
+    """No command waits for the first slice. If that is unavailable, the cluster ends."""
     follows: bool = False
-    """A controller that is made only once the slice is there, as the cluster may yet move."""
+    """A controller created only after the slice, since the cluster may still change zone."""
     external_name: str = ""
     """Reserved for a slice that something else made: its name in Google's API."""
     deletion_policy: Literal["delete", "keep"] = "delete"
@@ -129,7 +129,7 @@ class ResourceRecord:
     answered: bool = False
     """That create is known to have been accepted or refused."""
     straggler_until: float = 0.0
-    """Until when an earlier create, which never got an answer, might still land."""
+    """Until when an earlier create, which got no response, might still succeed."""
     doubt_until: float = 0.0
     """Until when "not found" may be a stale read of something just made."""
     operation: str | None = None
@@ -195,9 +195,9 @@ class ProvisioningStatus:
     """How getting one slice has gone, over all the resources that have been tried for it."""
 
     established: bool = False
-    """Every agent has become ready at least once. Until then a failure takes the spec back."""
+    """Every agent has become ready at least once. Until then a failure removes the spec."""
     wait_until: float = 0.0
-    """Until when it is tried for, round after round."""
+    """Until when creation is retried."""
     failure_count: int = 0
     """Tries in a row that cost money for nothing, or failed for a reason other than capacity."""
     failures: tuple[CreateFailure, ...] = ()
@@ -360,7 +360,7 @@ class ClusterRecord:
         )
 
     def ended(self, reason: str, now: float, *, failure: bool = False) -> "ClusterRecord":
-        """The first reason stands, and nothing takes a tombstone back."""
+        """The first reason is kept, and a tombstone is never removed."""
         return self if self.tombstone else replace(self, tombstone=Tombstone(reason, now, failure))
 
 

@@ -1,4 +1,4 @@
-"""What the hosts' stand-in for conda takes. The laptop refuses a job that asks for more."""
+"""What the hosts' conda shim supports. The CLI rejects a job that needs more."""
 
 # A fixed list, since a conda package's name on PyPI may belong to anyone.
 PYPI_PACKAGES = (
@@ -6,5 +6,5 @@ PYPI_PACKAGES = (
     *("numpy", "scipy", "pandas", "matplotlib", "scikit-learn", "pillow", "h5py", "pyyaml", "tqdm"),
 )
 IGNORED_COMMANDS = ("init", "config", "deactivate", "clean", "tos", "update", "shell.bash")
-"""Subcommands that only look after conda itself."""
+"""Subcommands that only maintain conda itself."""
 OPTIONS_WITH_VALUE = ("-n", "--name", "-p", "--prefix", "-c", "--channel", "--solver")

@@ -1,4 +1,4 @@
-"""Where Google's APIs are. gcloud's override variables move them, on laptops and hosts alike."""
+"""The URLs of Google's APIs. gcloud's endpoint override variables apply, also on the hosts."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass

@@ -1,4 +1,4 @@
-"""Durations, money and workers as people read them, in reasons that hosts write as well."""
+"""Formats durations, money and worker lists for messages, including those that hosts write."""
 
 from collections.abc import Sequence
 
@@ -25,5 +25,5 @@ def workers(numbers: Sequence[int]) -> str:
 
 
 def region_of(place: str) -> str:
-    """Of a zone. A region is its own."""
+    """The region of a zone. A region is returned unchanged."""
     return "-".join(place.split("-")[:2])

@@ -1,4 +1,4 @@
-"""What a machine is told when it is created, and what it says of itself."""
+"""The config that a machine gets when it is created, and the heartbeat that it writes."""
 
 import re
 from dataclasses import dataclass, field
@@ -23,7 +23,7 @@ SSH_PORT = 22
 
 @dataclass(frozen=True)
 class HostConfig:
-    """Travels in the create request's metadata, so it outlives a wiped disk."""
+    """Stored in the machine's metadata, so it survives a wiped disk."""
 
     FORMAT: ClassVar[int] = 2
 
@@ -37,7 +37,7 @@ class HostConfig:
     hosts: int
     location: Location
     deadline: float | None = None
-    """When the time limit or the budget would expire, as things stood at the create."""
+    """When the time limit or the budget would expire, as of the create request."""
     idle: float | None = None
     boot_timeout: float = 0.0
     provisioner: Provisioner = "node"
@@ -61,7 +61,7 @@ class Uploads:
     sent_bytes: int = 0
     """Since its agent started. It grows for as long as bytes are moving."""
     bytes_per_second: float = 0.0
-    """Of its latest uploads. Zero until there have been enough to tell."""
+    """The rate of its latest uploads, or zero until there is enough data."""
     moved_at: float = 0.0
     """When `sent_bytes` last grew."""
 
@@ -78,7 +78,7 @@ class HostRecord:
     address: str = ""
     problem: str = ""
     may_delete: bool | None = None
-    """Worker 0 finds this out."""
+    """Whether the machine has permission to delete itself. Only worker 0 checks."""
     limits_heard: int = 0
     """The revision of the limits that it is enforcing."""
     instance: str = ""
@@ -97,7 +97,7 @@ class HostRecord:
     saved_for: str = ""
     """The id of the `SaveRequest` that it has carried out."""
     drained: bool = False
-    """It has learned that its machine is to go, and has saved since."""
+    """It has finished a save that began after it learned that it will be deleted."""
 
     @staticmethod
     def upgrade(fields: dict[str, Any], version: int) -> dict[str, Any]:

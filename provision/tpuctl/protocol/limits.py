@@ -1,4 +1,4 @@
-"""Spend, and the limits that end a cluster. The controller and every agent judge by these."""
+"""Computes a cluster's cost and when its limits expire. The controller and all agents use this."""
 
 from dataclasses import dataclass
 from typing import Literal
@@ -13,7 +13,7 @@ SAVE_GRACE_SECONDS = 90.0
 SEND_CREATE_SECONDS = 20.0
 """A create is sent within this long of being recorded, or not at all."""
 UNANSWERED_CREATE_SECONDS = 120.0
-"""A create that got no answer is taken to have landed, or to be lost, after this long."""
+"""A create request with no response is assumed to have succeeded or failed after this long."""
 CREATE_TIMEOUT_SECONDS = 45 * 60.0
 """How long Google gets to make a machine."""
 QUEUED_CREATE_TIMEOUT_SECONDS = 150 * 60.0
@@ -30,9 +30,9 @@ class Activity:
     at: float = 0.0
     """When the latest run ended."""
     down_after: str = ""
-    """The latest run's id, if it has ended and asked for the cluster to follow."""
+    """The latest run's id, if it has ended and asked for the cluster to be deleted afterwards."""
     use: str = ""
-    """What makes a host active, in words. It holds off the idle limit, and no more."""
+    """What makes a host active, for display. It only postpones the idle limit."""
     used_at: float = 0.0
 
 
@@ -48,12 +48,12 @@ class Deadline:
 
 
 def read_activity(store: Store, first_run: int) -> Activity:
-    book = RunStore(store)
-    states = book.tail(first_run)
+    runs = RunStore(store)
+    states = runs.tail(first_run)
     if not states or not all(state.finished for state in states):
         return Activity(busy=bool(states))
     ends = [end.at for state in states if (end := state.verdict or state.cancel)]
-    latest = book.request(states[-1].number)
+    latest = runs.request(states[-1].number)
     return Activity(at=max(ends), down_after=latest.id if latest and latest.down else "")
 
 
@@ -95,10 +95,10 @@ def deadlines(record: ClusterRecord, activity: Activity | None, now: float) -> l
         found.append(
             Deadline("grant", limits.grant_ends_at - SAVE_GRACE_SECONDS, "its grant ran out")
         )
-    if activity and (given_up := _replacement_expires(record)):
-        found.append(given_up)
+    if activity and (stuck := _replacement_expires(record)):
+        found.append(stuck)
     if activity and activity.down_after:
-        reason = f"run {activity.down_after} ended, and came from `launch` or had --down"
+        reason = f"run {activity.down_after} ended, and was started with `launch` or --down"
         found.append(Deadline("down", activity.at, reason))
     if activity and (at := _idle_expires(record, activity)) is not None:
         found.append(Deadline("idle", at, f"it was idle for {duration(limits.idle or 0)}"))
@@ -108,7 +108,7 @@ def deadlines(record: ClusterRecord, activity: Activity | None, now: float) -> l
 def expired(
     record: ClusterRecord, activity: Activity | None, now: float, lead_time: float = 0.0
 ) -> Deadline | None:
-    """The hard limits, which wait for no upload, expire `lead_time` seconds early."""
+    """The hard limits, which do not wait for uploads, expire `lead_time` seconds early."""
     due = deadlines(record, activity, now)
     return next((d for d in due if d.at <= now + (lead_time if d.hard else 0.0)), None)
 
@@ -121,7 +121,7 @@ def _budget_expires(record: ClusterRecord, now: float) -> float | None:
     rate = sum(i.hourly for i in record.resources if i.ready_at and not i.ended_at) / 3600
     if not rate:
         return now if left <= 0 else None
-    # Early, so that the time in which the job saves its work is paid for too.
+    # Expire early, so that the budget also covers the time that the job takes to save.
     return now + left / rate - min(SAVE_GRACE_SECONDS, 0.1 * budget / rate)
 
 
@@ -133,7 +133,7 @@ def _replacement_expires(record: ClusterRecord) -> Deadline | None:
     if resource and resource.ready_at:
         return None
     wait = max(REPLACE_TIMEOUT_SECONDS, spec.wait)
-    reason = f"no TPU could be had for {duration(wait)}, to replace the one that it lost"
+    reason = f"it lost its TPU, and no replacement was available for {duration(wait)}"
     return Deadline("stuck", status.lost_at + wait, reason)
 
 
@@ -141,8 +141,8 @@ def _idle_expires(record: ClusterRecord, activity: Activity) -> float | None:
     # A run that waits for capacity keeps the cluster; one with no slice to wait for does not.
     in_use = activity.use or (activity.busy and record.spec("tpu") is not None)
     # Ending a cluster that nobody can delete would leave it billing, and useless as well.
-    dearest = record.resource("tpu") or record.resource("vm")
-    if record.limits.idle is None or in_use or (dearest and dearest.may_delete is False):
+    costliest = record.resource("tpu") or record.resource("vm")
+    if record.limits.idle is None or in_use or (costliest and costliest.may_delete is False):
         return None
     arrivals = (
         resource.reported_at or resource.ready_at or resource.sent_at
@@ -151,25 +151,25 @@ def _idle_expires(record: ClusterRecord, activity: Activity) -> float | None:
     since = max(
         activity.at, activity.used_at, record.created_at, record.limits.renewed_at, *arrivals
     )
-    coming = [
+    booting = [
         (resource.ready_at or (ready_by(resource) if resource.role == "tpu" else resource.sent_at))
         + spec.boot_timeout
         for spec in record.specs
         if (resource := record.resource(spec.slice_id)) and not resource.reported_at
     ]
     # Between two tries there is no resource to show that it is waiting.
-    coming += (
+    booting += (
         status.wait_until + spec.boot_timeout
         for spec in record.specs
         if not (status := record.status(spec.slice_id)).established
     )
-    return max(since + record.limits.idle, *coming, 0.0)
+    return max(since + record.limits.idle, *booting, 0.0)
 
 
 def ready_by(resource: ResourceRecord) -> float:
-    making = (
+    timeout = (
         QUEUED_CREATE_TIMEOUT_SECONDS
         if resource.provisioner == "queued"
         else CREATE_TIMEOUT_SECONDS
     )
-    return max(resource.sent_at, resource.expires_at) + making
+    return max(resource.sent_at, resource.expires_at) + timeout

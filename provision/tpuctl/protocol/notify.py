@@ -1,4 +1,4 @@
-"""Posts news to the `--notify` URL. Whoever sees an event first claims it, so it is sent once."""
+"""Posts events to the `--notify` URL. Each is claimed in the bucket first, so it is sent once."""
 
 import http.client
 import json
@@ -21,7 +21,7 @@ _TRIES = 3
 class _Claim:
     at: float
     token: str
-    """Lets a writer whose reply was lost tell its own claim from a rival's."""
+    """Lets a writer whose reply was lost tell its own claim from another's."""
 
 
 class Notifier:
@@ -32,7 +32,7 @@ class Notifier:
         self._handled: set[str] = set()
 
     def ready(self, record: ClusterRecord) -> str:
-        """Once for each slice, so a replacement is news too."""
+        """Once for each slice, so a replacement is announced too."""
         resource = record.resource("tpu") or record.resource("vm")
         if resource is None or (record.lost and resource.role == "vm"):
             return ""
@@ -47,26 +47,25 @@ class Notifier:
         return self._send(record, f"warning-{run}", "run.warning", f"warns: {text}", {})
 
     def no_controller(self, record: ClusterRecord, run: int, why: str) -> str:
-        text = (
-            f"warns: {why}. If run {run} loses its slice, `tpuctl up -n {record.name}` resumes it."
-        )
+        fix = f"run `tpuctl up -n {record.name}` to resume it"
+        text = f"warns: {why}. If run {run} loses its TPU, {fix}."
         return self._send(record, f"stranded-{run}", "run.warning", text, {})
 
     def run_ended(self, record: ClusterRecord, run: int) -> str:
         key = f"run-{run}"
         if not record.notify or key in self._handled:
             return ""
-        book = RunStore(self._store)
-        request, state = book.request(run), book.state(run)
+        runs = RunStore(self._store)
+        request, state = runs.request(run), runs.state(run)
         if request is None or state.verdict is None:
             return ""
         reason = state.verdict.reason
-        text = f"says that run {request.id} {state.phase}" + (f": {reason}" if reason else "")
-        facts = {"run": request.id, "exit_code": state.verdict.exit_code, "reason": reason}
-        return self._send(record, key, f"run.{state.phase}", text, facts)
+        text = f"reports that run {request.id} {state.phase}" + (f": {reason}" if reason else "")
+        fields = {"run": request.id, "exit_code": state.verdict.exit_code, "reason": reason}
+        return self._send(record, key, f"run.{state.phase}", text, fields)
 
     def _send(
-        self, record: ClusterRecord, key: str, event: str, text: str, facts: dict[str, object]
+        self, record: ClusterRecord, key: str, event: str, text: str, fields: dict[str, object]
     ) -> str:
         if not record.notify or key in self._handled or not self._claim(record, key):
             return ""
@@ -75,7 +74,7 @@ class Notifier:
         body = {"event": event, "text": text, "cluster": record.name, "project": record.project}
         request = urllib.request.Request(
             record.notify,
-            json.dumps({**body, **facts}).encode(),
+            json.dumps({**body, **fields}).encode(),
             {"Content-Type": "application/json"},
         )
         for tried in range(_TRIES):

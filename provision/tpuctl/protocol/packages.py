@@ -1,4 +1,4 @@
-"""What the laptop and the hosts must agree on, to install the same packages."""
+"""Package settings that the CLI and the hosts share, so that both resolve the same packages."""
 
 import re
 from collections.abc import Mapping, Sequence
@@ -44,7 +44,7 @@ def drivers(framework: str, variables: Mapping[str, str]) -> tuple[str, ...]:
 
 
 def tpu_extra(versions: Mapping[str, str], drivers: Sequence[str]) -> TpuExtra | None:
-    """What brings the libtpu that suits these packages, if one of them needs it."""
+    """The requirement that installs the matching libtpu, if one of these packages needs it."""
     for name in drivers:
         if version := versions.get(name):
             first, links = _DRIVERS[name]
@@ -58,7 +58,7 @@ def has_libtpu(versions: Mapping[str, str]) -> bool:
 
 
 def for_uv(environment: Mapping[str, str]) -> dict[str, str]:
-    """With pip's variables repeated under uv's names, since uv does not read them."""
+    """The environment with pip's variables repeated under uv's names, as uv ignores pip's."""
     found = {uv: environment[pip] for pip, uv in _FOR_UV.items() if environment.get(pip)}
     if "UV_EXTRA_INDEX_URL" in found:
         # pip takes the best version of all indexes, and uv the first index that has the name.

@@ -1,13 +1,13 @@
-"""How often the bucket is asked, in seconds.
+"""How often the bucket is polled, in seconds.
 
-A bucket starts out with about 1,000 writes and 5,000 reads a second, so larger slices go slower.
+A new bucket allows about 1,000 writes and 5,000 reads a second, so larger slices poll less often.
 """
 
 LOG_BATCH_SECONDS = 10.0
 """Between a host's uploads of output that nobody follows."""
 WATCH_TTL_SECONDS = 45.0
 WATCH_RENEWAL_SECONDS = 20.0
-"""A reader renews its mark this often, and each renewal holds for WATCH_TTL_SECONDS."""
+"""A command that follows logs renews its marker this often. It lasts WATCH_TTL_SECONDS."""
 
 
 def idle_host(hosts: int) -> float:
@@ -15,7 +15,7 @@ def idle_host(hosts: int) -> float:
 
 
 def busy_host(hosts: int, waited: float) -> float:
-    """Within an attempt. The longer nothing has happened, the less a late look adds to it."""
+    """Within an attempt. The longer nothing has happened, the less a late poll matters."""
     return max(min(waited / 10, 1.0), 0.02, hosts / 400)
 
 
@@ -28,10 +28,10 @@ def reader(waited: float) -> float:
 
 
 def log_listing(pages: int) -> float:
-    """Until the logs are listed again, after a look that took so many pages."""
+    """The pause before logs are listed again, after a listing that took this many pages."""
     return min(0.3 * pages, 5.0) if pages > 2 else 0.0
 
 
 def save_request(hosts: int) -> float:
-    """Outside an attempt. A plain `down` waits for this look."""
+    """Outside an attempt. A plain `down` waits for this poll."""
     return max(0.4, hosts / 100)

@@ -1,7 +1,7 @@
-"""How a deletion waits for a machine's files.
+"""How a deletion waits for a machine to save its files.
 
-A host is asked to save by a `SaveRequest`, or by the end of its machine. It stops its job, scans,
-uploads, and then answers in its heartbeat. So the answer covers all that was written before.
+A `SaveRequest`, or the decision to delete its machine, tells a host to save. It stops its job,
+scans, uploads, and then confirms in its heartbeat. So that covers every file written before.
 """
 
 import contextlib
@@ -17,26 +17,26 @@ from tpuctl.protocol.hosts import HEARTBEAT_TIMEOUT_SECONDS, HostRecord, Uploads
 from tpuctl.protocol.limits import SAVE_GRACE_SECONDS, deadlines
 
 REQUEST_TTL_SECONDS = 60.0
-"""How long a request outlives a `down` that was killed."""
+"""How long a request stays valid after its `down` is killed."""
 MAX_UNATTENDED_SECONDS = 30 * 60.0
 """The longest that hardware waits for uploads when no `down` is there to ask for more."""
 
 _ANSWER_SECONDS = 15.0
 _RATE_MARGIN = 1.5
 _STOP_SECONDS = 30.0
-"""Of SAVE_GRACE_SECONDS, what the job takes to hear of its end and exit."""
+"""The part of SAVE_GRACE_SECONDS that the job takes to get its signal and exit."""
 
 
 @dataclass(frozen=True)
 class SaveRequest:
-    """From an attended `down`, which renews it for as long as it waits."""
+    """Written by `down`, which renews it for as long as it waits."""
 
     id: str
     resources: tuple[str, ...]
     who: str
     expires_at: float
 
-    def asks(self, resource: str, now: float) -> bool:
+    def covers(self, resource: str, now: float) -> bool:
         return resource in self.resources and now < self.expires_at
 
 
@@ -53,11 +53,11 @@ def undrained(hosts: Iterable[HostRecord], *, since: float, now: float) -> list[
     def awaited(host: HostRecord) -> bool:
         if now <= max(since, host.at) + _ANSWER_SECONDS:
             return True
-        # It may be dead, or only cut off for now. That is worth the wait if it has had any use.
+        # The host may be dead or only offline. It is worth waiting for if it was ever used.
         return bool(host.used_at or host.work.files or host.uploads.pending_bytes)
 
-    living = (host for host in hosts if since <= host.at + HEARTBEAT_TIMEOUT_SECONDS)
-    return [host for host in living if not host.drained and awaited(host)]
+    alive = (host for host in hosts if since <= host.at + HEARTBEAT_TIMEOUT_SECONDS)
+    return [host for host in alive if not host.drained and awaited(host)]
 
 
 def wait_until(
@@ -70,9 +70,9 @@ def wait_until(
 ) -> float:
     """Until when machines whose end was decided at `since` are kept, if they have not drained."""
     moving = max((each.moved_at for each in uploads), default=0.0) + SAVE_GRACE_SECONDS
-    patience = max(since + MAX_UNATTENDED_SECONDS, request.expires_at if request else 0.0)
+    longest = max(since + MAX_UNATTENDED_SECONDS, request.expires_at if request else 0.0)
     hard = min((deadline.at for deadline in deadlines(record, None, now)), default=math.inf)
-    return max(since + SAVE_GRACE_SECONDS, min(moving, patience, hard + SAVE_GRACE_SECONDS))
+    return max(since + SAVE_GRACE_SECONDS, min(moving, longest, hard + SAVE_GRACE_SECONDS))
 
 
 def upload_lead_time(uploads: Uploads) -> float:

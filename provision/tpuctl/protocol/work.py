@@ -1,4 +1,4 @@
-"""What is saved of `~/work`, and what is said of it."""
+"""The summary of what is saved of `~/work`, and the shortening of file names for messages."""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
@@ -13,7 +13,7 @@ _MAX_NAMES, _NAME_LENGTH = 3, 80
 class WorkSummary:
     files: int = 0
     bytes: int = 0
-    """Of the files that are in the bucket."""
+    """The total size of the files in the bucket."""
     left_out: int = 0
     """How many files cannot be read, or cannot be restored."""
     biggest: tuple[str, ...] = ()
@@ -29,7 +29,7 @@ class WorkSummary:
 
 
 def printable_names(names: Iterable[str]) -> tuple[str, ...]:
-    """The first few names, short and with nothing that a terminal would act on."""
+    """The first few names, short and with no control characters."""
     first = list(names)[:_MAX_NAMES]
     return tuple("".join(c if c.isprintable() else "?" for c in n[-_NAME_LENGTH:]) for n in first)
 

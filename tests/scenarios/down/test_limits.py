@@ -180,7 +180,7 @@ def test_a_run_does_not_wait_for_capacity_for_ever(tpuctl, monkeypatch, kind):
 
     assert 300 <= seconds_until_gone(tpuctl) <= 500
 
-    assert_ended(tpuctl, "no TPU could be had")
+    assert_ended(tpuctl, "no replacement was available")
     assert tpuctl.ok("runs --json").json[0]["state"] == "failed"
 
 

@@ -66,7 +66,7 @@ def test_the_other_hosts_get_a_moment_to_fail_by_themselves():
     ("second", "worker", "reason"),
     [
         (("exited", 1, 3.0, "no file 10"), None, "on all 2 hosts, no file 0"),
-        (("exited", 1, 3.0, "peer left"), 0, "no file 0 (the first to fail; all 2 hosts did)"),
+        (("exited", 1, 3.0, "peer left"), 0, "no file 0 (the first of 2 hosts to fail)"),
         (("stopped", 1, 3.0), 0, "no file 0"),
     ],
 )

@@ -93,8 +93,8 @@ class Machines:
 
     def instance_state(self, zone: str, name: str) -> str | None:
         """None only if Google says that there is no such VM."""
-        found = self._json("GET", self._url("instance", zone, name), accept=[404])
-        return str(_state(found)) if found else None
+        reply = self.api.call("GET", self._url("instance", zone, name), accept=[404])
+        return None if reply.status == 404 else str(_state(json.loads(reply.body)))
 
     def create_instance(self, zone: str, body: str) -> None:
         # A 409 means that an earlier try succeeded, and its response was lost.

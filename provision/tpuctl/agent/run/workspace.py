@@ -1,4 +1,4 @@
-"""The folders and variables that one attempt gets on one host."""
+"""The folders and environment variables of one attempt on one host."""
 
 import contextlib
 import hashlib
@@ -100,7 +100,7 @@ class Workspace:
         return self.venv / "tpuctl-setup-files"
 
     def path(self, given: str) -> Path:
-        """What a job means by a path: absolute, from its home, or from its working folder."""
+        """Resolve a job's path: absolute, from its home, or from its working folder."""
         if given == "~" or given.startswith("~/"):
             return self.machine.home / given[2:]
         return self.machine.root / given.lstrip("/") if given.startswith("/") else self.code / given
@@ -114,12 +114,12 @@ class Workspace:
     def _remove_folders(self) -> None:
         shutil.rmtree(self.pins, ignore_errors=True)
         if self.folder.exists():
-            # Or the data on a disk or bucket that the last job mounted here would be deleted too.
+            # Otherwise the data on a disk or bucket that the last job mounted would be deleted too.
             self.machine.unmount_under(self.folder)
             shutil.rmtree(self.folder)
 
     def lay_out(self, bucket: Bucket) -> None:
-        """As `clear`, and then put the job's code there."""
+        """Like `clear`, and then put the job's code there."""
         self._remove_folders()
         make_room(self.machine, self.venv)
         self.clear()
@@ -139,9 +139,8 @@ class Workspace:
 
     def fill_in_tokens(self, secrets: Mapping[str, str]) -> None:
         for file in (self.code / name for name in self.request.token_files):
-            text = code_tokens.fill_placeholders(
-                file.read_bytes().decode(errors="surrogateescape"), secrets
-            )
+            text = file.read_bytes().decode(errors="surrogateescape")
+            text = code_tokens.fill_placeholders(text, secrets)
             file.write_bytes(text.encode(errors="surrogateescape"))
 
     def environment(self, coordinator: str = "") -> dict[str, str]:

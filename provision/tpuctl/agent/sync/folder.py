@@ -81,30 +81,30 @@ class Folder:
                 self.mark_dirty()
             return
         self._captured_sum = self._polled_sum = total
-        for scanned, old in self.index.changes():
+        for entry, old in self.index.changes():
             if old is None or old.item.kind == DELETED:
-                self.index.put(Row(scanned.item(), scanned.stamp, scanned.inode, False, True))
+                self.index.put(Row(entry.item(), entry.stamp, entry.inode, False, True))
 
     def poll(self, writers: Callable[[], Writers], *, now: bool = False) -> None:
         """Update `changed`. A large folder is scanned less often."""
         if not now and self._clock.time() < self._poll_due:
             return
         began, since = time.thread_time(), self._captured_at * 1e9
-        total = busy = size = 0
+        total = growing = size = 0
         for path, status in self._scan():
-            total += (mark := _entry_hash(path, stamp_of(status)))
+            total += (entry_hash := _entry_hash(path, stamp_of(status)))
             if path in self._growing:
-                busy += mark - _entry_hash(path, self._growing[path])
+                growing += entry_hash - _entry_hash(path, self._growing[path])
             if status.st_mtime_ns > since and stat.S_ISREG(status.st_mode):
                 size += status.st_size
         self._poll_due = self._clock.time() + (time.thread_time() - began) / _CPU_SHARE
-        self.stable, self._polled_sum = total - busy == self._polled_sum, total - busy
+        self.stable = total - growing == self._polled_sum
+        self._polled_sum = total - growing
         # Closing a file changes nothing that a scan could see.
         open_files = self.capture.open_files.values()
         closed = set(open_files) - writers().keys() if open_files or not self.stable else None
-        self.changed = (
-            "files" if closed or self._polled_sum != self._captured_sum else "logs" if busy else ""
-        )
+        differs = closed or self._polled_sum != self._captured_sum
+        self.changed = "files" if differs else "logs" if growing else ""
         self.new_bytes = size if self.changed else 0
 
     def take(self, writers: Callable[[], Writers], *, open_files_too: bool = False) -> None:
@@ -117,14 +117,14 @@ class Folder:
         self._merge_journals()
         # Read after the scan: a file that was incomplete then, and is closed now, has a new stamp.
         open_now = writers()
-        for scanned, old in self.index.changes():
+        for entry, old in self.index.changes():
             try:
-                self._stage(scanned, old, open_now, open_files_too)
+                self._stage(entry, old, open_now, open_files_too)
             except (FileChanged, FileNotFoundError, NotADirectoryError):
-                self._keep_last_closed(scanned, old)
-                self._mark_unstable(scanned.path)
+                self._keep_last_closed(entry, old)
+                self._mark_unstable(entry.path)
             except OSError as error:
-                self._fail(scanned.path, error)
+                self._fail(entry.path, error)
         for old in self.index.missing():
             if not self.tree.is_unscanned(old.item.path):
                 deleted = self._describe(Item(old.item.path, DELETED))
@@ -155,9 +155,9 @@ class Folder:
 
     def saves(self, path: str, stamp: int) -> bool:
         """Whether the last capture includes this file, which unchanged shipped code is not."""
-        scanned, row = self.index.scanned(path), self.index.get(path)
+        entry, row = self.index.scanned(path), self.index.get(path)
         shipped = row and not row.item.attempt and row.stamp == stamp
-        return scanned is not None and scanned.kind == FILE and not shipped
+        return entry is not None and entry.kind == FILE and not shipped
 
     def mark_dirty(self) -> None:
         """Have the next poll find the folder changed."""
@@ -190,51 +190,51 @@ class Folder:
         return total
 
     def _stage(
-        self, scanned: ScanEntry, old: Row | None, writers: Writers, open_files_too: bool
+        self, entry: ScanEntry, old: Row | None, writers: Writers, open_files_too: bool
     ) -> None:
-        item, path = scanned.item(), scanned.path
+        item, path = entry.item(), entry.path
         known = old if old and old.item.kind == FILE else None
-        row = Row(item, scanned.stamp, scanned.inode)
+        row = Row(item, entry.stamp, entry.inode)
         row = row._replace(inherited=old.inherited, rewritten=old.rewritten) if old else row
         pin = ""
         self._growing.pop(path, None)
-        if scanned.kind == LINK:
+        if entry.kind == LINK:
             item = item._replace(source=self.tree.read_link(path))
-        elif scanned.kind == FILE:
-            open_until = writers.get((scanned.inode, path.rpartition("/")[2]), -math.inf)
-            is_open, now = scanned.mtime_ns / 1e9 <= open_until, self._clock.time()
+        elif entry.kind == FILE:
+            open_until = writers.get((entry.inode, path.rpartition("/")[2]), -math.inf)
+            is_open, now = entry.mtime_ns / 1e9 <= open_until, self._clock.time()
             replaces = known and known.item.size and not known.item.log
             long_lived = not replaces or now >= self._open_since.get(path, now) + _LOG_SECONDS
-            traits = self.pins.examine(scanned, known, held_open=is_open and long_lived)
+            traits = self.pins.examine(entry, known, held_open=is_open and long_lived)
             if traits.secret:
-                self._withhold(scanned)
+                self._withhold(entry)
                 return
             as_it_is = traits.log or (is_open and open_files_too and not replaces)
             if is_open and not (as_it_is or traits.database):
-                self._keep_last_closed(scanned, old)
+                self._keep_last_closed(entry, old)
                 return
             if traits.log and len(self._growing) < _MAX_LOGS:
-                self._growing[path] = scanned.stamp
-            if known and known.inode == scanned.inode and not traits.log:
+                self._growing[path] = entry.stamp
+            if known and known.inode == entry.inode and not traits.log:
                 row = row._replace(rewritten=True)
-            source = self.index.source_of(scanned.stamp, traits.tail) if self._reuse else ""
+            source = self.index.source_of(entry.stamp, traits.tail) if self._reuse else ""
             item = item._replace(log=as_it_is, tail=traits.tail, source=source)
             pin = "" if source else self.pins.take(row._replace(item=item), traits)
         self.index.stage(row._replace(item=self._describe(item)), pin)
-        if scanned.kind != FOLDER and not item.log:
+        if entry.kind != FOLDER and not item.log:
             self.capture.wrote = True
-            self.capture.newest = max(self.capture.newest, scanned.mtime_ns / 1e9)
+            self.capture.newest = max(self.capture.newest, entry.mtime_ns / 1e9)
 
-    def _keep_last_closed(self, scanned: ScanEntry, old: Row | None) -> None:
-        self.capture.open_files[scanned.path] = (scanned.inode, scanned.path.rpartition("/")[2])
-        self._growing[scanned.path] = scanned.stamp
-        self._open_since.setdefault(scanned.path, self._clock.time())
+    def _keep_last_closed(self, entry: ScanEntry, old: Row | None) -> None:
+        self.capture.open_files[entry.path] = (entry.inode, entry.path.rpartition("/")[2])
+        self._growing[entry.path] = entry.stamp
+        self._open_since.setdefault(entry.path, self._clock.time())
         if old is None or old.item.kind == DELETED:
-            self.index.drop_scanned(scanned.path)
+            self.index.drop_scanned(entry.path)
 
-    def _withhold(self, scanned: ScanEntry) -> None:
-        self.capture.credentials.append(scanned.path)
-        self.index.stage(Row(scanned.item(), scanned.stamp, scanned.inode, listed=False))
+    def _withhold(self, entry: ScanEntry) -> None:
+        self.capture.credentials.append(entry.path)
+        self.index.stage(Row(entry.item(), entry.stamp, entry.inode, listed=False))
 
     def _mark_unstable(self, path: str) -> None:
         """Retry the capture once. A file that keeps failing must not block every snapshot."""

@@ -87,8 +87,8 @@ class Index:
         query = "SELECT * FROM scanned WHERE substr(path, ?) = ?"
         return list(map(_scan_entry, self._run(query, (-len(suffix), suffix.encode()))))
 
-    def put_scanned(self, scanned: ScanEntry) -> None:
-        self._run("REPLACE INTO scanned VALUES (?,?,?,?,?,?,?)", _scan_columns(scanned))
+    def put_scanned(self, entry: ScanEntry) -> None:
+        self._run("REPLACE INTO scanned VALUES (?,?,?,?,?,?,?)", _scan_columns(entry))
 
     def drop_scanned(self, path: str) -> None:
         self._run("DELETE FROM scanned WHERE path = ?", (os.fsencode(path),))
@@ -193,9 +193,9 @@ def _path_range(folder: str) -> tuple[bytes, bytes]:
     return os.fsencode(f"{folder}/"), os.fsencode(f"{folder}0")
 
 
-def _scan_columns(scanned: ScanEntry) -> tuple[Any, ...]:
+def _scan_columns(entry: ScanEntry) -> tuple[Any, ...]:
     # As bytes, since a name need not be UTF-8.
-    return (os.fsencode(scanned.path), *scanned[1:])
+    return (os.fsencode(entry.path), *entry[1:])
 
 
 def _scan_entry(found: Any) -> ScanEntry:

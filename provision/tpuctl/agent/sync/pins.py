@@ -56,10 +56,10 @@ class Pins:
         self.masked: dict[str, None] = {}
         """The first few files, other than logs, that were stored with a secret masked."""
 
-    def examine(self, scanned: ScanEntry, old: Row | None, *, held_open: bool) -> FileTraits:
+    def examine(self, entry: ScanEntry, old: Row | None, *, held_open: bool) -> FileTraits:
         """`held_open` means that a writer has it open, and is not just replacing an old version."""
-        with self._tree.open(scanned.path) as file:
-            descriptor, size = file.fileno(), scanned.size
+        with self._tree.open(entry.path) as file:
+            descriptor, size = file.fileno(), entry.size
             short = size <= credentials.MAX_BYTES
             head = os.pread(descriptor, size if short else 1024, 0)
             tail, text = _tail(descriptor, size), bool(head) and b"\0" not in head[:1024]
@@ -68,11 +68,11 @@ class Pins:
                 before = _tail(descriptor, old.item.size)
                 whole = old.item.log or before.endswith(b"\n")
                 appended = whole and zlib.crc32(before) == old.item.tail
-        grows = held_open and not _NOT_A_LOG_NAME.search(scanned.path)
-        log = "tfevents" in scanned.path.rpartition("/")[2] or (
-            text and (appended or grows or bool(_LOG_NAME.search(scanned.path)))
+        grows = held_open and not _NOT_A_LOG_NAME.search(entry.path)
+        log = "tfevents" in entry.path.rpartition("/")[2] or (
+            text and (appended or grows or bool(_LOG_NAME.search(entry.path)))
         )
-        secret = credentials.is_credential(scanned.path, head if short else b"") or (
+        secret = credentials.is_credential(entry.path, head if short else b"") or (
             short and text and not log and any(value in head for value in self._values)
         )
         return FileTraits(zlib.crc32(tail), log, head.startswith(_SQLITE), secret)

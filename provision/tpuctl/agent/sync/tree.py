@@ -96,7 +96,7 @@ class Tree:
                 os.close(folder)
 
     def is_unscanned(self, path: str) -> bool:
-        """Whether the last scan could not reach the path, which so may still exist."""
+        """Whether the last scan could not reach the path, so that it may still exist."""
         return any(f"{path}/".startswith(f"{top}/") or not top for top in self.unscanned)
 
     def _enter(self, parent: int, name: str, path: str) -> int | None:

@@ -133,7 +133,7 @@ class Drainer:
 
     def _refresh_request(self, request: SaveRequest) -> SaveRequest:
         stored, now = read_request(self._store), self._clock.time()
-        if stored and all(stored.asks(name, now) for name in request.resources):
+        if stored and all(stored.covers(name, now) for name in request.resources):
             # Another `down` may have written it since, and an answer to that one is as good.
             self._request = stored
             self.renew_request()

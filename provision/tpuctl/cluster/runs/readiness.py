@@ -58,7 +58,7 @@ def cancel_if_tpu_left(session: Session, ref: ClusterRef, request: RunRequest) -
         write_record_once(store, paths.cancel(request.number), Marker(now))
         require_tpu(session, record)
     resource = record.resource("tpu") if record else None
-    if save_request and resource and save_request.asks(resource.name, now):
+    if save_request and resource and save_request.covers(resource.name, now):
         write_record_once(store, paths.cancel(request.number), Marker(now))
         raise errors.NoCluster(
             f"Cluster {ref.name} cannot run a job.",

@@ -31,7 +31,7 @@ def require_standing(
                 raise unreadable(error) from error
             if why := why_unwanted(stored, record.id, roles):
                 raise taken_down(record.name, why)
-            if not (request and any(request.asks(name, session.clock.time()) for name in names)):
+            if not (request and any(request.covers(name, session.clock.time()) for name in names)):
                 return
             on_event(Event("cluster", f"waiting for a `down` that {request.who} started"))
             session.clock.sleep(POLL_SECONDS)

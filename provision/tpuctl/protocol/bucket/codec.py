@@ -1,4 +1,4 @@
-"""Frozen dataclasses to and from JSON. Each kind of record has its own format number.
+"""Encodes frozen dataclasses as JSON records. Each kind of record has its own format number.
 
 A new field with a default needs no new number: readers ignore what they do not know. For any other
 change, the class raises its `FORMAT` (a ClassVar, 1 if absent) and gets a static method

@@ -1,4 +1,4 @@
-"""What the agent and the laptop both say to Cloud Storage's JSON API about small objects."""
+"""The parts of Cloud Storage's JSON API that the agent's client and the CLI's client share."""
 
 import base64
 import hashlib

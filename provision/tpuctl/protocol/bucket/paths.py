@@ -1,4 +1,4 @@
-"""Where everything lives in the bucket. Numbers are padded so that names sort in order."""
+"""The path of every object in the bucket. Numbers are padded so that names sort in order."""
 
 import re
 
@@ -63,7 +63,7 @@ def work(worker: int | None) -> str:
 
 
 def home(worker: int | None) -> str:
-    """As `work`, for the rest of each home."""
+    """Like `work`, for the rest of each home."""
     return HOMES + work(worker).removeprefix(WORK)
 
 
@@ -196,5 +196,5 @@ def snapshot_object_place(source: str) -> tuple[int, int, int] | None:
 
 
 def shared_checkpoints(run: int) -> str:
-    """The job's own to write, as TPUCTL_CHECKPOINT_URL."""
+    """TPUCTL_CHECKPOINT_URL, which the job writes to directly."""
     return f"{run_files(run)}checkpoints/shared/"

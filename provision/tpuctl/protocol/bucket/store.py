@@ -1,4 +1,4 @@
-"""The little that records need from a bucket. The agent and the laptop each implement it."""
+"""The bucket interface that the agent and the CLI each implement, and record helpers on top."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -66,20 +66,20 @@ def read_record(store: Store, kind: type[T], path: str) -> T | None:
 
 
 def listed_record(store: Store, kind: type[T], entry: Entry) -> T:
-    """The record behind a listed object."""
+    """The record in a listed object, from its metadata if possible."""
     # A copy made by another tool may have lost its metadata.
     stored = None if entry.note else store.read(entry.path)
     return decode(kind, stored.data if stored else entry.note, store.location.url(entry.path))
 
 
 def write_record(store: Store, path: str, record: Any, *, expect: int | None = None) -> None:
-    """Write a small record where listings will show it."""
+    """Write a small record, and repeat it in the object's metadata so that listings include it."""
     data = encode(record)
     store.write(path, data, expect=expect, note=data.decode())
 
 
 def write_record_once(store: Store, path: str, record: Any) -> None:
-    """Write a record that never changes. If one is there, it stands."""
+    """Write a record that never changes. If it already exists, it is kept."""
     try:
         write_record(store, path, record, expect=0)
     except PreconditionFailed:

@@ -1,4 +1,4 @@
-"""Worker 0's decision about an attempt: start it, stop it, or give the verdict."""
+"""Worker 0's rules for an attempt: when to start it, when to stop it, and its verdict."""
 
 import re
 from typing import Literal
@@ -8,9 +8,9 @@ from tpuctl.protocol.runs.records import Attempt, Exit, Reports, Stop, StopReaso
 COORDINATOR_PORTS = range(20000, 30000)
 """Below the ephemeral range, so no outgoing connection takes one before the job binds it."""
 STALL_CODE = 124
-"""As timeout(1) has it."""
+"""The exit code that timeout(1) uses."""
 _SAME_FAILURE_SECONDS = 4.0
-"""After a failure the other hosts get this long to meet the same one, before they are stopped."""
+"""After a failure the other hosts get this long to hit the same error, before they are stopped."""
 
 
 def next_command(
@@ -46,9 +46,9 @@ def _verdict(attempt: Attempt, reports: Reports, *, cancelled: bool, now: float)
     failed = next((end for end in ends if end.failed), None)
     if attempt.stop and attempt.stop.reason == "stall" and not interrupted:
         return Verdict("failed", now, exit_code=STALL_CODE, reason=attempt.stop.detail)
-    # Once a cancel has stopped one host, the others' crashes are only its echo.
-    echo = attempt.stop is not None and attempt.stop.reason == "cancel"
-    if failed and not interrupted and not echo:
+    # Once a cancel has stopped one host, the others' crashes are only a consequence.
+    caused_by_cancel = attempt.stop is not None and attempt.stop.reason == "cancel"
+    if failed and not interrupted and not caused_by_cancel:
         return _failure(failed, ends, now)
     if cancelled or interrupted is None:
         return Verdict("cancelled", now, reason="it was cancelled")
@@ -62,5 +62,5 @@ def _failure(first: Exit, ends: list[Exit], now: float) -> Verdict:
         if len({(end.code, re.sub(r"\d+", "", end.problem)) for end in ends}) == 1:
             reason = f"on all {len(ends)} hosts, {reason}"
             return Verdict("failed", now, exit_code=first.code, reason=reason)
-        reason += f" (the first to fail; all {len(ends)} hosts did)"
+        reason += f" (the first of {len(ends)} hosts to fail)"
     return Verdict("failed", now, exit_code=first.code, worker=first.worker, reason=reason)

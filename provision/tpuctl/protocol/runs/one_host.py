@@ -1,6 +1,6 @@
 """The variables that make the TPU runtime take one host of a pod for a whole slice.
 
-Without them a program that starts on one host waits for the others, for ever.
+Without them a program that starts on one host waits for the others, forever.
 """
 
 # Every host of a pod has four chips. These generations count a slice in chips, the rest in cores.

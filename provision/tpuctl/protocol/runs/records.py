@@ -1,4 +1,4 @@
-"""The records of a run. Each is written once, so none meets the limit of one write a second."""
+"""The records of a run. Each is written once, since an object allows only one write a second."""
 
 from dataclasses import dataclass, field
 from typing import Any, ClassVar, Literal
@@ -50,7 +50,7 @@ class Copy:
     """A file or folder that is put on each host's disk before `setup`."""
 
     path: str
-    """As a mount's."""
+    """Absolute, or from the working folder."""
     source: str
     """A gs:// URL, or a path among the job's code."""
 
@@ -72,7 +72,7 @@ class RunRequest:
     setup_key: str = ""
     """Changes when the setup text does, or a file or variable that it may have read."""
     python: str = ""
-    """A version. Nothing stands for the image's own."""
+    """A version, or "" for the image's own Python."""
     wheels: tuple[str, ...] = ()
     """With `interpreter`, what is staged for hosts that reach only Google's APIs."""
     interpreter: str = ""
@@ -81,7 +81,7 @@ class RunRequest:
     keep_checkpoints: bool = True
     max_restarts: int = 0
     stall_timeout: float | None = None
-    """How long it may print nothing. Zero is for ever, and None judges by all activity."""
+    """How long it may print nothing. Zero is no limit, and None counts any activity."""
     down: bool = False
     """End the cluster when this run has ended and no other is queued."""
     framework: Framework = "jax"
@@ -94,12 +94,12 @@ class RunRequest:
     skypilot: bool = False
     """It is a SkyPilot task: it gets SkyPilot's variables and shell, and mounts during `setup`."""
     conda: bool = False
-    """It calls conda and installs none, so a shell function stands in."""
+    """It calls conda and installs none, so a shell function emulates it."""
     resumes: Resumption | None = None
     hourly: float = 0.0
     """The slice's price when the run was queued."""
     submitted_by: str = ""
-    """As a cluster's owner is written. If it is empty, the run counts as that owner's."""
+    """In the same form as a cluster's owner. Empty means the cluster's owner."""
     granted: dict[str, tuple[str, ...]] = field(default_factory=dict)
     """For each bucket, the permissions that the hosts were given for this run, and wait for."""
     worker: int | None = None
@@ -125,7 +125,7 @@ class Packages:
 
 @dataclass(frozen=True)
 class Marker:
-    """A record whose existence says it all: a cancel request, a fetch, a host that is ready."""
+    """A record that only needs to exist: a cancel request, a fetch, a host that is ready."""
 
     at: float
 
@@ -215,7 +215,7 @@ class Verdict:
     worker: int | None = None
     reason: str = ""
     progress: str = ""
-    """A mark of the run's checkpoints at that time."""
+    """A fingerprint of the run's checkpoints at that time."""
     unsaved: tuple[str, ...] = ()
     withheld: tuple[str, ...] = ()
     in_the_way: str = ""
@@ -233,7 +233,7 @@ class Attempt:
 
 @dataclass(frozen=True)
 class Reports:
-    """What the hosts have said of one attempt."""
+    """The hosts' reports on one attempt."""
 
     ready: frozenset[int] = frozenset()
     exits: tuple[Exit, ...] = ()

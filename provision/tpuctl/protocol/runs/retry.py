@@ -1,4 +1,4 @@
-"""Whether another attempt follows. A user's error and a preemption each have their own budget."""
+"""Decides whether a run gets another attempt. Failures and preemptions have separate limits."""
 
 import hashlib
 from collections.abc import Sequence
@@ -22,20 +22,20 @@ _MAX_UNSAVED = 12
 def record_verdict(
     store: Store, run: int, attempt: int, verdict: Verdict, ends: Sequence[Exit] = ()
 ) -> None:
-    """Store an attempt's verdict, with the decision about the next one. The first stored stands."""
-    book = RunStore(store)
+    """Store an attempt's verdict and whether it is retried. An existing verdict is kept."""
+    runs = RunStore(store)
     unsaved = (
         f"worker {e.worker}: {name}" if ends[1:] else name for e in ends for name in e.unsaved
     )
     withheld = printable_names(dict.fromkeys(name for end in ends for name in end.withheld))
     verdict = replace(verdict, unsaved=tuple(islice(unsaved, _MAX_UNSAVED)), withheld=withheld)
     if verdict.outcome in ("failed", "lost"):
-        request = book.request(run)
+        request = runs.request(run)
         in_the_way = next((end.in_the_way for end in ends if end.failed and end.in_the_way), "")
         verdict = replace(
             verdict, progress=checkpoint_fingerprint(store, run), in_the_way=in_the_way
         )
-        verdict = decide_retry(book.state(run), verdict, request.max_restarts if request else 0)
+        verdict = decide_retry(runs.state(run), verdict, request.max_restarts if request else 0)
     write_record_once(store, paths.command(run, attempt, "verdict"), verdict)
 
 
@@ -57,16 +57,16 @@ def decide_retry(state: RunState, verdict: Verdict, max_restarts: int) -> Verdic
     if state.cancel:
         return replace(verdict, outcome="cancelled", final=True, reason="it was cancelled")
     starts = attempts = 0
-    mark = ""
+    fingerprint = ""
     for attempt, ending in zip(state.attempts, verdicts, strict=True):
-        if ending.progress != mark:
-            mark, starts, attempts = ending.progress, 0, 0
+        if ending.progress != fingerprint:
+            fingerprint, starts, attempts = ending.progress, 0, 0
         elif ending.outcome == "lost":
             starts, attempts = starts + (attempt.start is not None), attempts + 1
     if starts < MAX_STARTS_WITHOUT_PROGRESS and attempts < MAX_ATTEMPTS_WITHOUT_PROGRESS:
         return replace(verdict, final=False)
     reason = (
         f"it was interrupted {attempts} times in a row without storing a new checkpoint "
-        f"(last: {verdict.reason}). Save more often, or leave out --spot"
+        f"(last: {verdict.reason}). Save checkpoints more often, or run without --spot"
     )
     return replace(verdict, final=True, reason=reason)

@@ -60,7 +60,7 @@ class RunStore:
         return [self._state(run, listed[paths.commands(run)]) for run in runs]
 
     def _state(self, run: int, entries: Sequence[Entry]) -> RunState:
-        marks: dict[str, Marker] = {}
+        markers: dict[str, Marker] = {}
         commands: dict[int, dict[str, Any]] = defaultdict(dict)
         for entry in entries:
             path = PurePosixPath(entry.path)
@@ -68,13 +68,13 @@ class RunStore:
                 record = listed_record(self.store, _COMMANDS[path.stem], entry)
                 commands[int(path.parent.name)][path.stem] = record
             elif path.stem in ("cancel", "fetched"):
-                marks[path.stem] = listed_record(self.store, Marker, entry)
+                markers[path.stem] = listed_record(self.store, Marker, entry)
         attempts = (
             Attempt(number, fields.pop("opening"), **fields)
             for number, fields in commands.items()
             if "opening" in fields
         )
-        return RunState(run, tuple(attempts), **marks)
+        return RunState(run, tuple(attempts), **markers)
 
     def reports(self, run: int, attempt: int) -> Reports:
         ready: set[int] = set()

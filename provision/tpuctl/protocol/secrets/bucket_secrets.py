@@ -25,7 +25,7 @@ def read(store: Store, secrets: Mapping[str, str]) -> dict[str, str]:
     for name, path in in_bucket(secrets).items():
         if (stored := store.read(path)) is None:
             raise FileNotFoundError(
-                f"the value of {name} is gone from the bucket. Run the job again"
+                f"the value of {name} is no longer in the bucket. Run the job again"
             )
         values[name] = stored.data.decode(errors="surrogateescape")
     return values

@@ -1,6 +1,6 @@
-"""Tokens that are written in a job's files or commands travel apart from them, as one secret.
+"""Keeps tokens that are hard-coded in a job's files or commands out of the bucket.
 
-A placeholder takes each one's place in the bucket, and the host puts the token back.
+They are replaced by placeholders and passed as one secret. The host puts them back.
 """
 
 import re

@@ -1,7 +1,7 @@
-"""Recognizes credential files, which are left out of whatever goes to a bucket.
+"""Recognizes credential files, which are never uploaded to a bucket.
 
-A file that is taken for one is not stored, so a wrong guess loses work. Hence a file counts only
-if it is little else than a credential: a script, log or model config that quotes one does not.
+A false positive is not stored, which loses work. So a file counts only if it is little more than
+a credential: a script, log or model config that merely contains one does not.
 """
 
 import io
@@ -10,7 +10,7 @@ import re
 from pathlib import Path
 
 MAX_BYTES = 64 * 1024
-"""No larger file is looked into."""
+"""The content of larger files is not inspected."""
 
 # Tokens that their issuer has marked as such: Hugging Face, GitHub, Google and others.
 _TOKEN = re.compile(
@@ -73,7 +73,7 @@ _GOOGLE_LOGIN = re.compile(
     r'(?m)^[ \t]*"(?:private_key": *"-----BEGIN|refresh_token": *"[^"]{8})', re.ASCII
 )
 _UTF_16 = (b"\xff\xfe", b"\xfe\xff")
-_REMARK = re.compile(r"(?:[#;].*|\[[\w .-]+\])?")
+_COMMENT = re.compile(r"(?:[#;].*|\[[\w .-]+\])?")
 _VARIABLE = re.compile(r"(?:export\s+)?[A-Z_][A-Z0-9_]*=")
 _RANDOM = re.compile(r"(?=.*\d)(?=.*[A-Za-z])[\w+/=.~-]{20,}", re.ASCII)
 
@@ -137,7 +137,7 @@ def _is_token_file(name: str, text: str) -> bool:
     named = bool(_DOTENV_NAME.fullmatch(name))
     found, only_logins, only_variables = False, True, not name.endswith(_SOURCE_SUFFIXES)
     for line in map(str.strip, io.StringIO(text, newline=None)):
-        if _REMARK.fullmatch(line):
+        if _COMMENT.fullmatch(line):
             continue
         entry = _ENTRY.fullmatch(line)
         key, value = entry.groups() if entry else ("", line.strip("\"'"))

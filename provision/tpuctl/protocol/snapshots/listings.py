@@ -68,5 +68,5 @@ def version_for(rank: int, versions: Sequence[Item]) -> Item:
 
 
 def is_safe_path(path: str) -> bool:
-    """Whoever can write to the bucket can name a file "../x"."""
+    """Whether a relative path stays in its folder. Anyone with bucket access can store "../x"."""
     return "\0" not in path and all(part not in ("", ".", "..") for part in path.split("/"))

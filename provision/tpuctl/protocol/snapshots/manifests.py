@@ -1,4 +1,4 @@
-"""A run's folders at one instant, on all hosts: the manifests, and which belong together."""
+"""Manifests, and their assembly into snapshots: a run's folders at one instant, on all hosts."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
@@ -12,7 +12,7 @@ OLD_WORKDIR_PREFIX = "attempt-"
 """Begins the name of an earlier attempt's working folder that is kept, but not restored."""
 
 MID_SAVE_TIMEOUT_SECONDS = 600.0
-"""A save that a living job has not finished after this long was never going to be."""
+"""A mid-save mark expires after this long, if the job is still running."""
 
 
 @dataclass(frozen=True)
@@ -37,7 +37,7 @@ class Manifest:
     at: float
     listings: dict[str, Listing] = field(default_factory=dict)
     final: bool = False
-    """The job has ended on this host, which stands with this manifest from then on."""
+    """The job has ended on this host, so this manifest also counts for all later snapshots."""
     mid_save: str = ""
     """Why these files should not be resumed from."""
     void_from: int = 0
@@ -45,9 +45,9 @@ class Manifest:
     written: int = 0
     """The last snapshot in which more than logs changed here."""
     deleted: int = 0
-    """The last in which files were only deleted, until that lapses."""
+    """The last in which files were only deleted, until that mark expires."""
     partial: bool = False
-    """The checkpoint folder went alone, and the others are older."""
+    """Only the checkpoint folder is from this instant. The others are older."""
     whole: int = 0
     """The last that was not partial. What has been uploaded since may yet be listed."""
     saves: dict[str, tuple[float, ...]] = field(default_factory=dict)
@@ -136,7 +136,7 @@ def _mid_save(parts: Sequence[Manifest], finals: dict[int, Manifest]) -> str:
             return final.mid_save
     # One host may well clear away what another has replaced.
     if max(part.deleted for part in parts) > max(part.written for part in parts):
-        return "files had only been deleted"
+        return "files had been deleted, and nothing new saved yet"
     return "only some hosts had saved" if _hosts_disagree(parts) else ""
 
 

@@ -11,7 +11,7 @@ from tpuctl.protocol.snapshots.manifests import Listing, Manifest, Snapshot, ass
 
 
 class SnapshotPruned(Exception):
-    """A newer snapshot has taken this one's place while it was being read."""
+    """The snapshot was deleted in favor of a newer one while it was being read."""
 
 
 class SavedRun:
@@ -46,7 +46,7 @@ class SavedRun:
             return iter(self._upgraded.get(listing.source, ()))
         url = self.store.location.url(self.prefix + listing.source)
         if (stored := self.store.read(self.prefix + listing.source)) is None:
-            raise SnapshotPruned(f"{url} is gone")
+            raise SnapshotPruned(f"{url} no longer exists")
         return decode_listing(stored.data, url)
 
     def versions(self, snapshot: Snapshot, folder: str) -> Iterator[list[Item]]:

@@ -74,9 +74,8 @@ class Mirror:
             self._folder = self._restore(leaving)
         folder, meter = self._folder, self._bucket.meter
         folder.poll(writers, now=leaving())
-        if not (
-            folder.changed or folder.capture.failed or (leaving() and folder.capture.open_files)
-        ):
+        retry = folder.capture.failed or (leaving() and folder.capture.open_files)
+        if not (folder.changed or retry):
             return
         try:
             folder.take(writers, open_files_too=leaving())
@@ -106,9 +105,8 @@ class Mirror:
         )
 
     def _store_link(self, item: Item) -> None:
-        self._bucket.write(
-            self._object(item.path), os.fsencode(item.source), note=self._metadata(item)
-        )
+        target = os.fsencode(item.source)
+        self._bucket.write(self._object(item.path), target, note=self._metadata(item))
 
     def _deleted_objects(self, folder: Folder) -> Iterator[str]:
         for row in folder.index.staged():
