@@ -1,12 +1,13 @@
 """Durations, sizes and money, to and from words."""
 
 import re
+from collections.abc import Sequence
 from datetime import datetime
 
 from tpuctl.errors import BadInput
 from tpuctl.protocol.formatting import SECONDS, dollars, duration
 
-__all__ = ["clock_time", "count", "dollars", "duration", "parse_duration", "size"]
+__all__ = ["clock_time", "count", "dollars", "duration", "first_few", "parse_duration", "size"]
 
 _TERM = r"(\d+(?:\.\d+)?|\.\d+)\s*([dhms])(?:ays?|ours?|rs?|in(?:ute)?s?|ec(?:ond)?s?)?\s*"
 
@@ -43,3 +44,9 @@ def size(count: float) -> str:
 
 def count(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def first_few(names: Sequence[str], limit: int = 5, separator: str = ", ") -> str:
+    """Join names for a message, as in "a, b and 3 more"."""
+    more = f" and {len(names) - limit:,} more" if len(names) > limit else ""
+    return separator.join(names[:limit]) + more

@@ -13,7 +13,7 @@ import pytest
 from support.manual import ROOT, Page, pages, split
 from tpuctl.cli.main import execute, root_command
 from tpuctl.cli.parser import Command
-from tpuctl.jobspec.job import resolve
+from tpuctl.jobspec.resolve import resolve
 
 ALL = pages("README.md", "CHANGELOG.md", "docs/**/*.md")
 FOR_USERS = pages("README.md", "docs/guide/*.md", "docs/reference/*.md")

@@ -13,7 +13,7 @@ from tpuctl.config.options.value_types import SWITCH
 from tpuctl.config.precedence import option_values
 from tpuctl.config.settings import Settings
 from tpuctl.errors import BadInput
-from tpuctl.jobspec.job import resolve
+from tpuctl.jobspec.resolve import resolve
 from tpuctl.protocol.cluster import ClusterRecord, MachineSettings, MachineSpec
 
 every_option = pytest.mark.parametrize("option", UP_OPTIONS.values(), ids=list(UP_OPTIONS))

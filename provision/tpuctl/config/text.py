@@ -18,7 +18,7 @@ def decode_text(data: bytes, errors: str = "strict") -> str:
     from requests.utils import guess_json_utf
 
     text = data.decode(guess_json_utf(data) or "utf-8", errors)  # type: ignore[no-untyped-call]
-    return re.sub(r"\r*\n|\r", "\n", text)
+    return re.sub(r"\r(?:\r*\n)?", "\n", text)
 
 
 def nearest(word: str, known: Collection[str]) -> str | None:

@@ -9,7 +9,8 @@ from dataclasses import dataclass
 from tpuctl.assets import JOBS
 from tpuctl.config.text import nearest
 from tpuctl.errors import BadInput, TpuctlError
-from tpuctl.jobspec.job import Job, bundled_names, resolve
+from tpuctl.jobspec.job import Job, bundled_names
+from tpuctl.jobspec.resolve import resolve
 
 
 @dataclass(frozen=True)
@@ -28,7 +29,7 @@ def help_of(name: str) -> str:
     """From the script itself, which loads no training framework until it has read its flags."""
     script = next(word for word in shlex.split(_job(name).command) if word.endswith(".py"))
     path = os.pathsep.join(filter(None, (str(JOBS), os.environ.get("PYTHONPATH"))))
-    asked = subprocess.run(
+    result = subprocess.run(
         [sys.executable, "-B", script, "--help"],
         cwd=JOBS / name,
         env={**os.environ, "PYTHONPATH": path, "PYTHONUTF8": "1"},
@@ -37,21 +38,21 @@ def help_of(name: str) -> str:
         encoding="utf-8",
         check=False,
     )
-    if asked.returncode:
+    if result.returncode:
         raise TpuctlError(
             f"Could not get the help of {name}.",
-            cause=asked.stderr.strip().rpartition("\n")[2],
-            remedy="Install tpuctl again.",
+            cause=result.stderr.strip().rpartition("\n")[2],
+            remedy="Reinstall tpuctl.",
         )
-    return asked.stdout
+    return result.stdout
 
 
 def _job(name: str) -> Job:
     if name not in (names := bundled_names()):
-        close = nearest(name, names)
+        suggestion = nearest(name, names)
         raise BadInput(
             f"There is no bundled job {name!r}.",
-            cause=f"They are: {', '.join(names)}.",
-            remedy=f"Did you mean {close}?" if close else "`tpuctl jobs` describes them.",
+            cause=f"The bundled jobs are: {', '.join(names)}.",
+            remedy=f"Did you mean {suggestion}?" if suggestion else "`tpuctl jobs` describes them.",
         )
     return resolve(JOBS / name, (), JOBS)

@@ -13,14 +13,16 @@ from tpuctl.config.text import decode_text
 from tpuctl.errors import BadInput
 
 NAME = r"[A-Za-z_][A-Za-z0-9_]*"
-NAME_RULE = "a variable's name has only letters, digits and underscores, and no digit first"
+NAME_RULE = (
+    "a variable's name must use only letters, digits and underscores, and not start with a digit"
+)
 CURLY_QUOTED = re.compile(r"[\u201c\u201e\u2018].*[\u201c\u201d\u2019]", re.DOTALL)
 RETYPE_QUOTES = "Retype them, or put straight quotes around them to keep them."
 
 _ASSIGNMENT = re.compile(rf"(?:export\s+)?({NAME})\s*=\s*(['\"]?)")
 _SINGLE_QUOTED = re.compile(r"(?:\\.|[^'\\])*", re.DOTALL)
-# No file that is read holds one, so it can stand for \$, which python-dotenv has no escape for.
-_DOLLAR = "\0"
+# Stands for \$, for which python-dotenv has no escape. Files with a real NUL are rejected.
+_ESCAPED_DOLLAR = "\0"
 
 
 def collect(
@@ -29,13 +31,13 @@ def collect(
     folder: Path,
     environment: Mapping[str, str],
 ) -> dict[str, str]:
-    """The later of two wins, and every assignment comes after every file."""
+    """Later values override earlier ones, and --env overrides every --env-file."""
     found, shell = dict[str, str](), dict(environment)
     for assignment in assignments:
         name, equals, value = assignment.partition("=")
         if not re.fullmatch(NAME, name):
             raise BadInput(
-                f"--env cannot set {name!r}." if equals else "--env was given no variable's name.",
+                f"--env cannot set {name!r}." if equals else "--env needs a variable's name.",
                 cause=f"{NAME_RULE.capitalize()}.",
                 remedy="Write --env NAME=VALUE, or --env NAME to pass on this shell's value.",
             )
@@ -53,10 +55,10 @@ def collect(
     return read | found
 
 
-def require_passable(
+def require_valid(
     variables: Mapping[str, str], commands: Mapping[str, str], arguments: Sequence[str]
 ) -> None:
-    """Refuse here what would stop the hosts from starting the job at all."""
+    """Reject variables, commands and arguments with which Linux could not start the job."""
     texts = [(f"The variable {name[:60]}", f"{name}={value}") for name, value in variables.items()]
     texts += ((f"The job's `{key}`", text) for key, text in commands.items())
     texts += ((f"Argument {number}", word) for number, word in enumerate(arguments, 1))
@@ -64,11 +66,11 @@ def require_passable(
     remedy = "Put it in a file in the job's folder, and have the job read that."
     for (what, text), size in zip(texts, sizes, strict=True):
         if "\0" in text:
-            cause = "No program can be given one."
-            raise BadInput(f"{what} holds a NUL character.", cause=cause, remedy=remedy)
+            cause = "Linux cannot pass that character to a program."
+            raise BadInput(f"{what} contains a NUL character.", cause=cause, remedy=remedy)
         if size > input_limits.VALUE_BYTES:
             cause = (
-                f"It has {units.size(size)}; the limit is {units.size(input_limits.VALUE_BYTES)}."
+                f"It is {units.size(size)}; the limit is {units.size(input_limits.VALUE_BYTES)}."
             )
             raise BadInput(f"{what} is too long.", cause=cause, remedy=remedy)
     count = len(variables) + len(arguments)
@@ -88,11 +90,11 @@ def _text(path: Path) -> str:
         cause, remedy = f"{error.strerror}.", "--env-file takes a file of NAME=VALUE lines."
         raise BadInput(f"Cannot read {path}.", cause=cause, remedy=remedy) from error
     except UnicodeError as error:
-        cause, remedy = "It is not UTF-8 or UTF-16 text.", "Save it as UTF-8."
+        cause, remedy = "The file is not UTF-8 or UTF-16 text.", "Save it as UTF-8."
         raise BadInput(f"Cannot read {path}.", cause=cause, remedy=remedy) from error
     if "\0" in text:
         line = text.count("\n", 0, text.index("\0")) + 1
-        cause, remedy = "It holds a NUL character.", "Save it as UTF-8 text."
+        cause, remedy = "The line contains a NUL character.", "Save it as UTF-8 text."
         raise BadInput(f"Cannot use {path}, line {line}.", cause=cause, remedy=remedy)
     # Joining two files leaves the second one's byte order mark at the start of a line.
     return text.replace("\n\ufeff", "\n")
@@ -103,46 +105,52 @@ class _BadLine(Exception):
 
 
 def _entries(path: Path, known: Mapping[str, str]) -> Iterator[tuple[str, str]]:
-    # dotenv_values would pass over a bad line, and expand what is in single quotes.
+    # dotenv_values would skip a bad line, and expand what is in single quotes.
     from dotenv.parser import parse_stream
 
-    text = re.sub(r"\\.", lambda pair: _DOLLAR if pair[0] == "\\$" else pair[0], _text(path))
+    text = re.sub(
+        r"\\.", lambda pair: _ESCAPED_DOLLAR if pair[0] == "\\$" else pair[0], _text(path)
+    )
     size = 0
-    for name, value, (typed, line), failed in parse_stream(io.StringIO(text)):
+    for name, value, (raw, line), failed in parse_stream(io.StringIO(text)):
         if name is None and not failed:
             continue
         try:
-            value = _value(name or "", value, typed.strip(), known)
-            _require_room(size := size + len(value), input_limits.VALUES_BYTES)
+            value = _value(name or "", value, raw.strip(), known)
+            _require_size(size := size + len(value), input_limits.VALUES_BYTES)
         except _BadLine as error:
-            line += typed.removesuffix(typed.lstrip()).count("\n")
+            line += raw.removesuffix(raw.lstrip()).count("\n")
             cause, remedy = error.args
             raise BadInput(f"Cannot use {path}, line {line}.", cause=cause, remedy=remedy) from None
         yield str(name), value
 
 
-def _value(name: str, value: str | None, typed: str, known: Mapping[str, str]) -> str:
-    head = _ASSIGNMENT.match(typed)
+def _value(name: str, value: str | None, raw: str, known: Mapping[str, str]) -> str:
+    head = _ASSIGNMENT.match(raw)
     if head and not name:
-        cause = f"The value of {head[1]} opens a quote, and does not end where that closes."
+        cause = f"The value of {head[1]} has an unclosed quote, or text after its closing quote."
         raise _BadLine(cause, "Close it, or put the whole value in the other kind of quote.")
     if not re.fullmatch(NAME, name) or (value is not None and not head):
         remedy = f"Put a value of several lines in quotes. Also, {NAME_RULE}."
-        raise _BadLine("It is not of the form NAME=VALUE.", remedy)
+        raise _BadLine("The line is not of the form NAME=VALUE.", remedy)
     if value is None or not head:
         if name not in known:
-            cause = "It has no = sign, and names no variable of this environment."
+            cause = "The line has no = sign, and is not the name of an environment variable."
             raise _BadLine(cause, "Write NAME=VALUE, with a value of several lines in quotes.")
         return known[name]
-    if head[2] == "'" and (inside := _SINGLE_QUOTED.match(typed, head.end())):
-        # As typed, since a password may hold ${ or two backslashes.
-        return inside[0].replace("\\'", "'").replace(_DOLLAR, "\\$")
+    if head[2] == "'" and (inside := _SINGLE_QUOTED.match(raw, head.end())):
+        # As typed, since a password may contain ${ or two backslashes.
+        return inside[0].replace("\\'", "'").replace(_ESCAPED_DOLLAR, "\\$")
     if head[2]:
-        return _expanded(name, value.replace("\\\n", ""), known).replace(_DOLLAR, "$")
+        return _expanded(name, value.replace("\\\n", ""), known).replace(_ESCAPED_DOLLAR, "$")
     if CURLY_QUOTED.fullmatch(value):
         cause = f"The value of {name} is in curly quotes, which would be part of it."
         raise _BadLine(cause, RETYPE_QUOTES)
-    return _expanded(name, value, known).replace(_DOLLAR + "{", "${").replace(_DOLLAR, "\\$")
+    return (
+        _expanded(name, value, known)
+        .replace(_ESCAPED_DOLLAR + "{", "${")
+        .replace(_ESCAPED_DOLLAR, "\\$")
+    )
 
 
 def _expanded(name: str, value: str, known: Mapping[str, str]) -> str:
@@ -154,19 +162,19 @@ def _expanded(name: str, value: str, known: Mapping[str, str]) -> str:
             parts.append(atom.resolve(known))
         elif atom.name in known or (atom.default is not None and "${" not in atom.default):
             parts.append(atom.resolve(known) or atom.default or "")
-            _require_room(size := size + len(parts[-1]), input_limits.VALUE_BYTES)
+            _require_size(size := size + len(parts[-1]), input_limits.VALUE_BYTES)
         else:
-            # Other tools put nothing there, which spoils a password or makes ${ROOT}/out /out.
+            # Other tools expand it to nothing, which corrupts a password or a path.
             raise _BadLine(
-                f"The value of {name} has a ${{...}} that names no variable set above it or in "
-                "this environment.",
+                f"The value of {name} uses a ${{...}} variable that is not set earlier in the file "
+                "or in this environment.",
                 "Set it, or give a default: ${NAME:-text}. To keep the $, use single quotes.",
             )
     return "".join(parts)
 
 
-def _require_room(size: int, limit: int) -> None:
-    """Twenty lines that each double the one before stand for megabytes."""
+def _require_size(size: int, limit: int) -> None:
+    """Twenty lines that each double the one before expand to megabytes."""
     if size > limit:
         cause = f"The values are too long; the limit is {units.size(limit)}."
         raise _BadLine(cause, "Put them in a file in the job's folder, and have the job read that.")

@@ -1,18 +1,14 @@
-"""Spots a job that seems to give Orbax a local folder. On several hosts it needs a shared one."""
+"""Warns of a job that gives Orbax a local folder. On several hosts, Orbax needs a shared one."""
 
-import json
 import re
-from collections.abc import Iterator
-from pathlib import PurePosixPath
 
+from tpuctl.jobspec import used_files
 from tpuctl.jobspec.bundle.pack import Bundle
 from tpuctl.jobspec.job import Job
 from tpuctl.jobspec.source import Line
 
-_READ = (".py", ".ipynb", ".sh", ".yaml", ".yml", ".toml", ".json", ".gin")
-_MAX_FILES = 200
-_MAX_BYTES = 2_000_000
-_COMMENT = re.compile(r"(^|\s)#.*")
+# Longer lines are data, and would make the patterns slow.
+_MAX_LINE = 500
 _IMPORT = re.compile(r"\b(import|from)\s+orbax\b")
 # Each captures the name, if it is one, that holds the folder.
 _SAVE = re.compile(
@@ -31,7 +27,16 @@ def warnings(job: Job, bundle: Bundle, hosts: int) -> list[str]:
         *(Line(f"the variable {name}", f"{name}={value}") for name, value in job.envs.items()),
         Line("the job's arguments", " ".join(job.arguments)),
     ]
-    lines += _reached(lines, bundle)
+    command = "\n".join(line.code for line in lines)
+    files = used_files.reachable(used_files.read(bundle), command)
+    if "orbax" not in command and not any("orbax" in file.text for file in files):
+        return []
+    lines += (
+        Line(f"{place}, line {number}", code[:_MAX_LINE])
+        for file in files
+        for place, text in file.parts.items()
+        for number, code in enumerate(text.split("\n"), 1)
+    )
     saves = [(line, found[1]) for line in lines if (found := _SAVE.search(line.code))]
     if not saves or not any(_IMPORT.search(line.code) for line in lines):
         return []
@@ -45,52 +50,12 @@ def warnings(job: Job, bundle: Bundle, hosts: int) -> list[str]:
     )
     return [
         f"{suspects[0].place}: Orbax seems to save to a local folder, and on {hosts} hosts it "
-        "needs one that they share. Give it the value of TPUCTL_CHECKPOINT_URL instead, in: "
+        "needs a shared one. Give it the value of TPUCTL_CHECKPOINT_URL instead, in: "
         f"{suspects[0].code.strip()[:120]}"
     ]
 
 
 def _names_a_bucket(code: str) -> bool:
-    """For something other than its input. What comes just before the address tells which."""
+    """Whether the line has a gs:// URL that, by the word before it, is not for input data."""
     before = (found[1] for found in re.finditer(r"(\S*\W*)gs://", code))
     return any(not _INPUT.search(label) for label in before)
-
-
-def _reached(start: list[Line], bundle: Bundle) -> list[Line]:
-    """The lines of the files that `start` names, and of those that these name in turn.
-
-    Going by bare names covers imports, `python -m`, shell scripts and config files alike.
-    """
-    waiting: dict[str, list[str]] = {}
-    for name, member in bundle.members.items():
-        path = PurePosixPath(name)
-        if path.suffix in _READ and member.link is None:
-            word = path.parent.name if path.stem in ("__init__", "__main__") else path.stem
-            waiting.setdefault(word, []).append(name)
-    lines, files = list(start), 0
-    for line in lines:
-        for word in re.findall(r"[\w-]+", line.code):
-            for name in waiting.pop(word, ()):
-                if (files := files + 1) <= _MAX_FILES:
-                    lines += _lines(name, bundle)
-    return lines[len(start) :]
-
-
-def _lines(name: str, bundle: Bundle) -> Iterator[Line]:
-    source = bundle.members[name].source
-    try:
-        if not isinstance(source, bytes):
-            with source.open("rb") as content:
-                source = content.read(_MAX_BYTES)
-        texts = {name: source.decode(errors="replace")}
-        if name.endswith(".ipynb"):
-            cells = enumerate(json.loads(source)["cells"], 1)
-            code = ((number, cell) for number, cell in cells if cell["cell_type"] == "code")
-            texts = {f"{name}, cell {number}": "".join(cell["source"]) for number, cell in code}
-    except (OSError, ValueError, LookupError, TypeError):
-        # Whether it can be packed and run is for others to say.
-        return
-    for place, text in texts.items():
-        for number, line in enumerate(text.splitlines(), 1):
-            # Longer ones are data, and would make the patterns slow.
-            yield Line(f"{place}, line {number}", _COMMENT.sub("", line[:500]))

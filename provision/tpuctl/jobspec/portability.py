@@ -1,4 +1,4 @@
-"""Lines that work only in Colab or Kaggle, and what to write instead."""
+"""Warns of code that works only in Colab or Kaggle, and says what to write instead."""
 
 import re
 
@@ -7,18 +7,18 @@ from tpuctl.jobspec.source import Source
 
 _MAX_PLACES = 4
 _SECRET = 'pass --secret NAME and read os.environ["NAME"]'
-_OUTPUT = 'write under os.environ["TPUCTL_OUTPUT_DIR"], which comes back to you'
+_OUTPUT = 'write under os.environ["TPUCTL_OUTPUT_DIR"], which is downloaded after the run'
 _DATA = 'put the data in a bucket, pass --data gs://... and read os.environ["TPUCTL_DATA_URL"]'
 _DRIVE = f"copy the files to a bucket and list it under `mounts` in a job file, or {_OUTPUT}"
 _COLAB = r"google\.colab(?:\.|\s+import\s.*\b)"
 _ROOT = r"(?<![\w./}-])"
 
-# The first that matches a line speaks for it, so the particular come before the general.
+# The first matching rule is used, so specific rules come before general ones.
 _RULES = (
     (rf"{_COLAB}drive\b", "google.colab.drive", "Colab", _DRIVE),
     (rf"{_COLAB}userdata\b", "google.colab.userdata", "Colab", _SECRET),
     (rf"{_COLAB}auth\b", "google.colab.auth", "Colab", "remove it: the hosts are logged in"),
-    (rf"{_COLAB}files\b", "google.colab.files", "Colab", f"ship inputs beside the code; {_OUTPUT}"),
+    (rf"{_COLAB}files\b", "google.colab.files", "Colab", f"keep inputs beside the code; {_OUTPUT}"),
     (r"\bgoogle(\.|\s+import\s+)colab\b", "google.colab", "Colab", "remove it"),
     (
         r"\bCOLAB_TPU_ADDR\b",
@@ -47,12 +47,7 @@ def warnings(source: Source) -> list[str]:
         if rule := next((rule for rule in _RULES if re.search(rule[0], line.code)), None):
             places.setdefault(rule, []).append(line.place)
     return [
-        f"{_listed(found)}: {what} works only in {where}. Instead, {instead}."
+        f"{units.first_few(found, _MAX_PLACES, '; ')}: {what} works only in {where}. Instead, "
+        f"{instead}."
         for (_, what, where, instead), found in places.items()
     ]
-
-
-def _listed(places: list[str]) -> str:
-    more = len(places) - _MAX_PLACES
-    rest = f" and {units.count(more, 'more line')}" if more > 0 else ""
-    return "; ".join(places[:_MAX_PLACES]) + rest

@@ -1,4 +1,4 @@
-"""Decides when a job's `setup` has to run again, by what it may have read.
+"""Computes the cache key of a job's `setup`, which runs again when anything it may read changes.
 
 A program can read any shipped file and any variable, so by default they all count. Only a setup
 made of commands that are known to read just what they name, such as pip's, counts less.
@@ -15,11 +15,12 @@ from tpuctl.config import input_limits
 from tpuctl.jobspec import shell_words
 from tpuctl.jobspec.bundle.pack import Bundle
 from tpuctl.jobspec.requirements.find import NO_GIT_VERSION
+from tpuctl.jobspec.requirements.lines import logical_lines
 from tpuctl.jobspec.requirements.needs import is_bundled_setup, shipped_text
 
 _VARIABLE = re.compile(r"\$(?:([A-Za-z_]\w*)|\{([A-Za-z_]\w*)\})")
 _SAME_ON_EVERY_RUN = ("HOME", "USER", "VIRTUAL_ENV", "PATH", "TPUCTL_WORKER_ID", "TPUCTL_SIZE")
-_OF_THIS_RUN = re.compile(r"TPUCTL_(?:RUN_ID|OUTPUT_DIR|CHECKPOINT_DIR|CHECKPOINT_URL)")
+_PER_RUN_VARIABLE = re.compile(r"TPUCTL_(?:RUN_ID|OUTPUT_DIR|CHECKPOINT_DIR|CHECKPOINT_URL)")
 # What the known commands, and the compilers that pip may start, take from the environment.
 _TOOL_VARIABLE = re.compile(
     r"(?:PIP|UV|GIT|SSL|CURL|WGET|APT|DEBIAN|CLOUDSDK|CMAKE|CARGO|RUST|LD|SETUPTOOLS)_.*"
@@ -48,7 +49,7 @@ _RUNS_CODE = re.compile(r"\b(?:exec|eval|system|popen|environ|getenv|__import__)
 
 
 def setup_key(setup: str, bundle: Bundle, variables: Mapping[str, str], run_id: str) -> str:
-    """Hosts skip a setup whose key is that of their last. A secret is given by its version."""
+    """Hosts skip a setup with the same key as their last. For a secret, pass its version."""
     inputs = _Inputs(bundle, variables)
     try:
         inputs.shell(setup)
@@ -60,7 +61,7 @@ def setup_key(setup: str, bundle: Bundle, variables: Mapping[str, str], run_id: 
         # What it puts in a run's own folders is gone by the next run.
         named = {posixpath.normpath(word) for word in re.findall(r"[\w./-]+", setup)}
         texts = (setup, *map(inputs.text, named & bundle.members.keys()))
-        facts += [run_id] * any(map(_OF_THIS_RUN.search, texts))
+        facts += [run_id] * any(map(_PER_RUN_VARIABLE.search, texts))
     facts.append(sorted((name, variables.get(name)) for name in used))
     return hashlib.sha256(ascii(facts).encode()).hexdigest()[:24]
 
@@ -165,8 +166,7 @@ class _Inputs:
     def _requirements(self, name: str) -> None:
         if name in self._followed:
             return
-        for line in self._follow(name).replace("\\\n", "").splitlines():
-            line = re.sub(r"(^|\s)#.*", "", line)
+        for _, line in logical_lines(self._follow(name)):
             for variable in re.findall(r"\$\{(\w+)\}", line):
                 self.used.add(variable)
                 _require("://" in line and "file:" not in line)
@@ -174,7 +174,7 @@ class _Inputs:
             self._pip(["".join(word) for word in words], posixpath.dirname(name))
 
     def _editable(self, path: str) -> None:
-        """Its code is used where it lies, unless the build compiles or runs some of it."""
+        """An editable install uses the code in place, unless its build compiles or runs any."""
         inside = self._under(path)
         if not inside:
             return
@@ -193,9 +193,9 @@ class _Inputs:
         _require(not any(_COPIED.search(line) for line in (project + program).splitlines()))
         for name in inside:
             last = posixpath.basename(name)
-            describes = last == "setup.py" or "version" in last or last in program + project
-            describes |= last == "__init__.py" and "__version__" in self.text(name)
-            (self.listed if name.endswith(_CODE) and not describes else self.files).add(name)
+            affects_build = last == "setup.py" or "version" in last or last in program + project
+            affects_build |= last == "__init__.py" and "__version__" in self.text(name)
+            (self.listed if name.endswith(_CODE) and not affects_build else self.files).add(name)
 
     def _follow(self, name: str) -> str:
         member = self.bundle.members.get(name)
@@ -213,7 +213,7 @@ class _Inputs:
         """The shipped files at or below a path."""
         if not path or ("://" in path and "file:" not in path):
             return []
-        # Patterns, and ways around to the working folder.
+        # Wildcards, and indirect paths to the working folder.
         _require(not re.search(r"[*?{]|(?:^|/)run(?:/code|/?$)|^\.\.|^~\+|file:", path))
         name, members = posixpath.normpath(path), self.bundle.members
         found = [n for n in members if name in (".", n) or n.startswith(name + "/")]

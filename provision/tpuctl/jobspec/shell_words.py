@@ -1,4 +1,4 @@
-"""Splits shell source into commands, as far as that can be done without running it."""
+"""Splits shell source into commands. `shlex` cannot: it loses line ends, quotes and pipes."""
 
 import re
 from collections.abc import Iterator

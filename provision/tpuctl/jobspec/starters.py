@@ -1,4 +1,4 @@
-"""Writes a small working job, for a user to make their own."""
+"""`init`: writes a small working job for the user to edit."""
 
 import contextlib
 import os
@@ -20,12 +20,12 @@ class Starter:
 
 
 def write_starter(name: str, folder: str | os.PathLike[str] = ".") -> Starter:
-    """Write all of the starter's files or, if one is in the way, none."""
+    """Write all of the starter's files or, if one already exists, none."""
     name, target = _starter_named(name), Path(folder)
     sources = sorted(path for path in (TEMPLATES / "starters" / name).iterdir() if path.is_file())
-    if taken := [source.name for source in sources if os.path.lexists(target / source.name)]:
+    if existing := [source.name for source in sources if os.path.lexists(target / source.name)]:
         raise BadInput(
-            f"{target.absolute()} already has {', '.join(taken)}.",
+            f"{target.absolute()} already has {', '.join(existing)}.",
             cause="`init` never overwrites a file, so it wrote nothing.",
             remedy=f"Name a new folder, as in `tpuctl init {name} my-model`.",
         )
@@ -53,7 +53,7 @@ def _starter_named(text: str) -> str:
 
 def _copy(sources: list[Path], target: Path) -> None:
     target.mkdir(parents=True, exist_ok=True)
-    # Half a starter would be in the way of the next try.
+    # Half a starter would block the next try.
     with contextlib.ExitStack() as undo:
         for source in sources:
             with (target / source.name).open("xb") as file:

@@ -112,7 +112,7 @@ def test_a_dry_run_ships_nothing(tpuctl):
 @pytest.mark.parametrize(
     ("line", "words"),
     [
-        ("run", "What should run?"),
+        ("run", "There is nothing to run."),
         ("run resnt", "Did you mean resnet?"),
         ("logs", "has no runs"),
         ("fetch 7", "has no run 7"),

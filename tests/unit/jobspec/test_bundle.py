@@ -113,7 +113,7 @@ def test_a_key_is_shipped_only_if_our_own_ignore_file_names_it(job):
     put(job, "a.json", "sub/b.json", text='{"client_id": "1", "refresh_token": "made-up"}')
     put(job, ".gitignore", text="!a.json")
     put(job, ".tpuctlignore", text="!*.json")
-    assert Bundle.of({"": job}).withheld == ("a.json", "sub/b.json")
+    assert Bundle.of({"": job}).credential_files == ("a.json", "sub/b.json")
 
     put(job, ".tpuctlignore", text="!sub/b.json")
 
@@ -142,7 +142,7 @@ def test_too_many_files_are_refused_but_data_does_not_count(job, monkeypatch):
 
     with pytest.raises(BadInput, match=r"limit is 2.*photos"):
         shipped(job)
-    assert list(Bundle.of({"": job}, without=[job.resolve() / "photos"]).members) == ["a.py"]
+    assert list(Bundle.of({"": job}, excluded=[job.resolve() / "photos"]).members) == ["a.py"]
 
 
 def test_the_nearest_ignore_file_decides(job):
@@ -212,7 +212,7 @@ def test_too_much_is_refused_with_the_biggest_file_named(job):
     put(job, "a.py", "weights.bin")
     os.truncate(job / "weights.bin", MAX_BYTES)
 
-    with pytest.raises(BadInput, match=r"biggest: weights\.bin"):
+    with pytest.raises(BadInput, match=r"largest: weights\.bin"):
         shipped(job)
 
 

@@ -3,7 +3,7 @@ import subprocess
 import pytest
 
 from tpuctl.errors import BadInput
-from tpuctl.jobspec.job import resolve
+from tpuctl.jobspec.resolve import resolve
 
 JOB = """\
 name: My Modèl  # café
@@ -64,7 +64,7 @@ def test_values_reach_the_job_as_typed_however_the_file_was_saved(job, encoding,
         ("run: a\nenvs:\n  A: \u201cb\u201d", "line 3.*curly quotes"),
         ("run: train \u2014lr 1", "line 1.*long dash"),
         ("run: echo a: b", "quote"),
-        ("run: [python, train.py]", "takes text"),
+        ("run: [python, train.py]", "must be text"),
         ("run: a\nenvs: [A=1]", "line 2.*NAME: value"),
         ("run: a\nenvs: {MY-KEY: 1}", "envs.MY-KEY"),
         ("run: a\n[x]: b", "Keys should be strings"),
@@ -150,7 +150,7 @@ def test_a_command_ships_its_folder_unless_that_is_home(tmp_path, monkeypatch):
     assert resolve(None, ["python", "a.py"], tmp_path).folders == {"": tmp_path}
     monkeypatch.setenv("HOME", str(tmp_path))
     assert resolve(None, ["python", "a.py"], tmp_path).folders == {}
-    assert "no file is shipped" in resolve(None, ["ls"], tmp_path).warnings[0]
+    assert "no files are uploaded" in resolve(None, ["ls"], tmp_path).warnings[0]
 
 
 def test_a_folder_with_a_job_file_hides_the_bundled_job_of_its_name(tmp_path):
@@ -170,7 +170,7 @@ def test_a_folder_with_a_job_file_hides_the_bundled_job_of_its_name(tmp_path):
         ("python", ["train.py", "a b"], "tpuctl run -- python train.py 'a b'`"),
         ("python train.py", [], "tpuctl run -- python train.py`"),
         ("x" * 300, [], "too long"),
-        (None, [], "What"),
+        (None, [], "nothing to run"),
     ],
 )
 def test_what_is_not_a_job_gets_a_hint(tmp_path, given, arguments, says):

@@ -7,8 +7,8 @@ import pytest
 from ruamel.yaml import YAML
 
 from tpuctl.errors import BadInput
-from tpuctl.jobspec.job import resolve
 from tpuctl.jobspec.jobfile.keys import schema
+from tpuctl.jobspec.resolve import resolve
 
 ROOT = Path(__file__).parents[3]
 MANUAL = "".join(page.read_text() for page in sorted(ROOT.glob("docs/**/*.md")))
@@ -95,7 +95,7 @@ def test_frameworks_have_synonyms(job, word, framework):
         ("resources:\n  accelerators: A100:8", "line 3.*one TPU slice"),
         ("resources:\n  accelerators: {tpu-v2-8: 2}", "one TPU slice"),
         ("resources:\n  size: v3-8\n  accelerators: tpu-v2-8", "line 4.*disagree"),
-        ("resources:\n  cloud: aws", "line 3.*only be 'gcp'"),
+        ("resources:\n  cloud: aws", "line 3.*must be 'gcp'"),
         ("resources:\n  infra: k8s/mine", "line 3.*gcp/REGION"),
         ("resources:\n  autostop: soon", "line 3.*such as 30m"),
         ("resources:\n  accelerator_args: {tpu_vm: false}", "TPU Nodes"),
@@ -103,7 +103,7 @@ def test_frameworks_have_synonyms(job, word, framework):
         ("num_nodes: 2", "line 2.*larger slice"),
         ("framework: tensorflw", "line 2.*mean tensorflow"),
         ("file_mounts:\n  /a: ./local", "line 3.*no file or folder"),
-        ("file_mounts:\n  /a:\n    source: gs://one\n    mode: LINK", "line 5.*only be 'mount'"),
+        ("file_mounts:\n  /a:\n    source: gs://one\n    mode: LINK", "line 5.*must be 'mount'"),
         ("file_mounts:\n  /a:\n    sorce: gs://one", "line 4.*mean `source`"),
         ("mounts:\n  /a: s3://one", "line 3.*gs://"),
         ("mounts:\n  /a: gs://one\n  /a/b: gs://two", "line 4.*overlaps"),

@@ -4,9 +4,9 @@ import pytest
 
 from tpuctl.errors import BadInput
 from tpuctl.jobspec.bundle.pack import Bundle
-from tpuctl.jobspec.job import resolve
 from tpuctl.jobspec.requirements.needs import Needs
 from tpuctl.jobspec.requirements.python_version import candidates
+from tpuctl.jobspec.resolve import resolve
 
 JOB = "run: python a.py\n"
 

@@ -8,8 +8,8 @@ import pytest
 
 from tpuctl.errors import BadInput
 from tpuctl.jobspec.bundle.pack import Bundle
-from tpuctl.jobspec.job import resolve
 from tpuctl.jobspec.requirements.needs import Needs, framework_of
+from tpuctl.jobspec.resolve import resolve
 from tpuctl.jobspec.setup_key import setup_key
 
 BUILD = '[build-system]\nrequires = ["hatchling"]\n'
@@ -353,7 +353,7 @@ def test_lines_for_colab_and_kaggle_are_flagged_but_not_in_prose(put, tmp_path):
         ('{"worksheets": []}', "format 3"),
         ("[]", "no list of cells"),
         ('{"cells": [{"cell_type": "code"}]}', "Cell 1"),
-        ('{"cells": [], "metadata": {"kernelspec": {"language": "R"}}}', "in R"),
+        ('{"cells": [], "metadata": {"kernelspec": {"language": "R"}}}', "language is R"),
     ],
 )
 def test_a_broken_notebook_is_explained(put, tmp_path, text, says):

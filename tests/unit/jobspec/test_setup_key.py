@@ -3,7 +3,8 @@
 import pytest
 
 from tpuctl.jobspec.bundle.pack import Bundle
-from tpuctl.jobspec.job import bundled_names, resolve
+from tpuctl.jobspec.job import bundled_names
+from tpuctl.jobspec.resolve import resolve
 from tpuctl.jobspec.setup_key import setup_key
 
 PIP = "pip install -r requirements.txt"

@@ -120,7 +120,7 @@ def test_source_is_shipped_from_a_folder_that_is_also_an_environment(repo):
     bundle = Bundle.of({"": repo})
 
     sources = [".env/make.py", "env/cartpole.py", "lib/mine.py", "tests/fake/conda-meta/history"]
-    assert (list(bundle.members), bundle.withheld) == (sources, (".env/production",))
+    assert (list(bundle.members), bundle.credential_files) == (sources, (".env/production",))
 
 
 def test_credentials_stay_behind_though_git_tracks_them(repo):
@@ -161,7 +161,7 @@ def test_a_key_stays_behind_though_an_edit_has_spoilt_its_json(repo, damage):
         text=damage.format('{\n "client_id": "1",\n "refresh_token": "made-up-one"'),
     )
 
-    assert Bundle.of({"": repo}).withheld == ("key.json",)
+    assert Bundle.of({"": repo}).credential_files == ("key.json",)
 
 
 @pytest.mark.parametrize(

@@ -12,8 +12,8 @@ from tpuctl.agent.run import skypilot
 from tpuctl.agent.run.process import shell
 from tpuctl.errors import BadInput
 from tpuctl.jobspec.bundle.pack import Bundle
-from tpuctl.jobspec.job import resolve
 from tpuctl.jobspec.jobfile.keys import schema
+from tpuctl.jobspec.resolve import resolve
 from tpuctl.protocol.runs.records import Copy, Mount, RunRequest
 
 TPU = "resources: {accelerators: tpu-v2-8}\n"

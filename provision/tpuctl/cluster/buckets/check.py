@@ -129,7 +129,7 @@ def _require_existing(located: Sequence[LocatedBucket]) -> list[str]:
     absent = [
         each
         for each in located
-        if not (each.info or each.refusal or each.use.is_made or each.use.source == "unused")
+        if not (each.info or each.refusal or each.use.is_created or each.use.source == "unused")
     ]
     # A variable or a line of code may be a leftover that nothing reads.
     if sure := [each.use for each in absent if each.use.source == "job"]:

@@ -14,8 +14,9 @@ from tpuctl.errors import BadInput
 from tpuctl.jobspec import envs
 from tpuctl.jobspec.bundle import credentials
 from tpuctl.jobspec.bundle.pack import Bundle
-from tpuctl.jobspec.job import Job, resolve
+from tpuctl.jobspec.job import Job
 from tpuctl.jobspec.requirements.needs import Needs, framework_of
+from tpuctl.jobspec.resolve import resolve
 from tpuctl.protocol.runs.records import Framework
 from tpuctl.protocol.secrets import code_tokens
 from tpuctl.runs.staging.source import DataSource
@@ -59,7 +60,7 @@ class PreparedJob:
         job = resolve(given, [str(word) for word in arguments], settings.folder, variables)
         secret_in_file = any(detected.is_secret(*item) for item in job.envs.items())
         job, values = _with_options(job, variables, options, settings)
-        envs.require_passable(job.envs, {"run": job.command, "setup": job.setup}, job.arguments)
+        envs.require_valid(job.envs, {"run": job.command, "setup": job.setup}, job.arguments)
 
         with_values = _with_variables(settings, values)
         local_secrets = [name for name, reference in job.secrets.items() if not reference]

@@ -1,4 +1,4 @@
-"""Reads the buckets out of a piece of code, a config file or a command line."""
+"""Finds bucket names in a piece of code, a config file or a command line."""
 
 import itertools
 import re
@@ -12,10 +12,10 @@ Access = Literal["read", "restore", "write"]
 Lookup = Callable[[str], str | None]
 """Gives a variable's value, if it is known."""
 
-HINTS = (b"gs://", b"gcs://", b"bucket(", b"gcsfuse ")
+HINTS = ("gs://", "gcs://", "bucket(", "gcsfuse ")
 """A file with none of these names no bucket."""
 
-# A text with more is a list of files, which goes on as it began.
+# A text with more is a list of files, and the rest of it names the same buckets.
 _MAX_ADDRESSES = 500
 _MAX_VARIABLES = 50
 _VARIABLE = r"\$?\{[^{}\n]{1,200}\}|\$[A-Za-z_]\w*"
@@ -37,10 +37,10 @@ _BUCKET = re.compile(r"[a-z0-9][-a-z0-9_.]{1,220}[a-z0-9]")
 _COPY = re.compile(r"""\b(?:cp|mv|rsync)(?:\s|["'],)""")
 _END_OF_COMMAND = re.compile(r"""["']?(?:\s+--?[-\w]+(?:=\S+)?)*\s*(?:$|[;&|)>\]]|\d>)""")
 _OPTION_WITH_VALUE = re.compile(r"""--?[-\w]+[= ]\S+\s+["']?""")
-_MAKE = re.compile(r"\b(?:gsutil\b.*\bmb|buckets\s+create)\s")
+_CREATE = re.compile(r"\b(?:gsutil\b.*\bmb|buckets\s+create)\s")
 _LABEL = re.compile(r"""(?:--?)?[A-Za-z_][-\w.]+""")
 _CALL = re.compile(r"([\w.]+)\([^()]*$")
-_PASSES_ON = re.compile(r"(?i)(?:get|getenv|join|path|str|field|option|argument)$")
+_WRAPPER_CALL = re.compile(r"(?i)(?:get|getenv|join|path|str|field|option|argument)$")
 _INPUT = re.compile(
     r"(?i)load(?<!upload)|init|restore|resume|pretrain|input|source|read|from|vocab|tokeni|teacher"
     r"|h[eo]ld[-_]?out|check_output"
@@ -62,12 +62,12 @@ class Address:
     """What leads up to it, such as `--output ` or `DATA = "`."""
 
     @property
-    def is_made(self) -> bool:
+    def is_created(self) -> bool:
         """The job itself creates the bucket."""
-        return bool(_MAKE.search(self.before))
+        return bool(_CREATE.search(self.before))
 
 
-def may_be_in(text: str) -> bool:
+def contains_any(text: str) -> bool:
     return bool(_ADDRESS.search(text))
 
 
@@ -113,14 +113,14 @@ def _statement(before: str) -> str:
 
 
 def _access(before: str, label: str, after: str) -> Access:
-    """The nearest word that says anything decides. With none, the job only reads."""
+    """Guess from the nearest telling word, such as "output" or "load". The default is "read"."""
     path, rest = re.split(r"""(?=[\s"',;)]|$)""", after, maxsplit=1)
     if _COPY.search(re.split(r"[;&|]", before)[-1]):
         return "write" if _END_OF_COMMAND.match(rest) else "read"
     if re.match(r"""["'],\s*(?:mode\s*=\s*)?["'][wa]b?["']|.*\.upload_from_""", rest):
         return "write"
     # In `result = train(URL)` the result is not the address, as it is in `out = Path(URL)`.
-    if (call := _CALL.search(label)) and not _PASSES_ON.search(call[1]):
+    if (call := _CALL.search(label)) and not _WRAPPER_CALL.search(call[1]):
         label = call[0]
     # On a command line only the last option is about this address, unless it has its value.
     option = re.split(r"\s(?=--?\w)", label)[-1]
@@ -138,7 +138,7 @@ def _access(before: str, label: str, after: str) -> Access:
 
 
 def _expanded(written: str, lookup: Lookup, within: tuple[str, ...] = ()) -> str:
-    """As a shell, an f-string or a config library would have it. What is not known stays."""
+    """Expand variables as a shell, an f-string or a config library would. Unknown ones stay."""
 
     def value(found: re.Match[str]) -> str:
         expression, _, default = found[0].strip("${}").partition(":-")

@@ -1,4 +1,4 @@
-"""Every bucket that a job names: in its own fields, and in the files that it ships."""
+"""Lists the buckets that a job names, in its fields and files, with the permissions it needs."""
 
 import functools
 import re
@@ -6,20 +6,21 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Literal
 
-from tpuctl.jobspec.buckets import addresses, files
+from tpuctl.jobspec import used_files
+from tpuctl.jobspec.buckets import addresses
 from tpuctl.jobspec.buckets.addresses import Access, Address, Lookup
-from tpuctl.jobspec.buckets.files import ShippedFile
 from tpuctl.jobspec.bundle.pack import Bundle
 from tpuctl.jobspec.job import Job
+from tpuctl.jobspec.used_files import ShippedFile
 
 READ = frozenset({"storage.objects.get", "storage.objects.list"})
 WRITE = frozenset({"storage.objects.create", "storage.objects.delete"})
 METADATA = frozenset({"storage.buckets.get"})
 
-Source = Literal["job", "variable", "code", "unused"]
+Origin = Literal["job", "variable", "code", "unused"]
 """The job's data, mounts, commands or arguments; its variables; a file that the run uses; or one
 that it seems not to use, or a default that it overrides."""
-_SOURCES: tuple[Source, ...] = ("job", "variable", "code", "unused")
+_ORIGINS: tuple[Origin, ...] = ("job", "variable", "code", "unused")
 
 # Each variable in a bucket's name costs a search of the files.
 _MAX_NAMES = 16
@@ -32,29 +33,29 @@ class BucketUse:
     name: str
     place: str
     """Such as "train.py, line 3"."""
-    source: Source
+    source: Origin
     permissions: frozenset[str] = frozenset()
     """What the hosts need on it."""
-    is_made: bool = False
+    is_created: bool = False
     """The job creates it."""
     copied: tuple[str, ...] = ()
     """The objects and folders that the hosts are to copy from it."""
 
 
 def find(job: Job, bundle: Bundle) -> tuple[BucketUse, ...]:
-    """One for each bucket, the surest first."""
+    """One for each bucket, the most certain first."""
     # The job file's fields are in `job` already, as the command line has changed them.
-    own = [name for name, member in bundle.members.items() if _is(member.source, job)]
-    shipped = files.read(bundle, own)
-    orbax = "orbax" in job.setup or any(b"orbax" in file.content for file in shipped)
+    own = [name for name, member in bundle.members.items() if _is_job_file(member.source, job)]
+    shipped = used_files.read(bundle, own)
+    orbax = "orbax" in job.setup or any("orbax" in file.text for file in shipped)
     merged: dict[str, BucketUse] = {}
-    found = sorted(_places(job, shipped), key=lambda each: _SOURCES.index(each[1]))
+    found = sorted(_mentions(job, shipped), key=lambda each: _ORIGINS.index(each[1]))
     for place, source, address in found:
         use = merged.setdefault(address.bucket, BucketUse(address.bucket, place, source))
         if source != "unused":
             needed = use.permissions | _permissions(address.access, orbax=orbax)
             merged[use.name] = replace(
-                use, permissions=needed, is_made=use.is_made or address.is_made
+                use, permissions=needed, is_created=use.is_created or address.is_created
             )
     for copy in job.copies:
         name, _, path = copy.source.removeprefix("gs://").partition("/")
@@ -63,7 +64,7 @@ def find(job: Job, bundle: Bundle) -> tuple[BucketUse, ...]:
     return tuple(merged.values())
 
 
-def _is(source: object, job: Job) -> bool:
+def _is_job_file(source: object, job: Job) -> bool:
     name = getattr(source, "name", None)
     return bool(job.file and name == job.file.name and job.file.samefile(str(source)))
 
@@ -74,9 +75,9 @@ def _permissions(access: Access, *, orbax: bool) -> frozenset[str]:
     return needed | WRITE if access == "write" else needed
 
 
-def _places(job: Job, shipped: list[ShippedFile]) -> Iterator[tuple[str, Source, Address]]:
+def _mentions(job: Job, shipped: list[ShippedFile]) -> Iterator[tuple[str, Origin, Address]]:
     arguments = " ".join(job.arguments)
-    run, setup = map(files.without_comments, (job.command, job.setup))
+    run, setup = map(used_files.without_comments, (job.command, job.setup))
     variables = {name: f"{name}={value}" for name, value in job.envs.items()}
     given = "\n".join((setup, run, arguments))
     lookup = _lookup(job, given, [])
@@ -98,35 +99,37 @@ def _places(job: Job, shipped: list[ShippedFile]) -> Iterator[tuple[str, Source,
     urls = addresses.url_variables("\n".join(variables.values()))
     for address in addresses.find(addresses.with_urls(given, urls), lookup):
         yield "the job's variables", "variable", address
-    naming = [file for file in shipped if _may_name_one(file, urls)]
-    if naming:
+    candidates = [file for file in shipped if _may_name_bucket(file, urls)]
+    if candidates:
         everything = "\n".join((given, *variables.values()))
-        yield from _in_files(job, naming, files.used(shipped, everything), everything, urls)
+        yield from _in_files(
+            job, candidates, used_files.used(shipped, everything), everything, urls
+        )
 
 
-def _may_name_one(file: ShippedFile, urls: Mapping[str, str]) -> bool:
-    if any(hint in file.content for hint in addresses.HINTS) and addresses.may_be_in(file.code):
+def _may_name_bucket(file: ShippedFile, urls: Mapping[str, str]) -> bool:
+    if any(hint in file.text for hint in addresses.HINTS) and addresses.contains_any(file.code):
         return True
-    return any(name.encode() in file.content for name in urls)
+    return any(name in file.text for name in urls)
 
 
 def _in_files(
     job: Job,
-    naming: list[ShippedFile],
+    candidates: list[ShippedFile],
     used: list[ShippedFile],
     given: str,
     urls: Mapping[str, str],
-) -> Iterator[tuple[str, Source, Address]]:
-    overridden = {_folded(key) for key in _KEY.findall(given)}
+) -> Iterator[tuple[str, Origin, Address]]:
+    overridden = {_normalized_key(key) for key in _KEY.findall(given)}
     in_use = {file.name for file in used}
     elsewhere = _lookup(job, "", used)
 
-    def source(file: ShippedFile, address: Address) -> Source:
-        keys = {_folded(word) for word in re.findall(r"[-\w]+", address.before)}
+    def source(file: ShippedFile, address: Address) -> Origin:
+        keys = {_normalized_key(word) for word in re.findall(r"[-\w]+", address.before)}
         is_default = file.is_config or _DEFAULT.search(address.before)
         return "unused" if file.name not in in_use or (is_default and keys & overridden) else "code"
 
-    for file in (file for file in naming if file.name in in_use or not file.is_test):
+    for file in (file for file in candidates if file.name in in_use or not file.is_test):
         lookup = _lookup(job, given, [file], elsewhere if file.name in in_use else None)
         own = {**addresses.url_variables(file.code), **urls} if file.name in in_use else {}
         for place, text in file.parts.items():
@@ -142,16 +145,16 @@ def _lookup(
         if not re.fullmatch(r"[A-Za-z_][-\w]*", name) or value.cache_info().currsize > _MAX_NAMES:
             return None
         known = job.envs.get(name) or job.envs.get(name.upper()) or addresses.assigned(name, given)
-        spellings = {each.encode() for each in (name, name.replace("_", "-"))}
+        spellings = {name, name.replace("_", "-")}
         values = (
             addresses.assigned(name, file.code, python=file.is_python)
             for file in shipped
-            if any(spelling in file.content for spelling in spellings)
+            if any(spelling in file.text for spelling in spellings)
         )
         return known or next(filter(None, values), None) or (otherwise(name) if otherwise else None)
 
     return value
 
 
-def _folded(key: str) -> str:
+def _normalized_key(key: str) -> str:
     return key.strip("-").lower().replace("-", "_")

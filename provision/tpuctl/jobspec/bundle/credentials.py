@@ -1,31 +1,32 @@
-"""Keeps the credentials among a job's files out of the bucket, and tells the user of them."""
+"""Keeps credentials in a job's files out of the bucket, and warns the user about them."""
 
 import hashlib
 import re
 from collections.abc import Collection, Sequence
 from dataclasses import replace
 
+from tpuctl import units
 from tpuctl.jobspec.bundle.pack import Bundle, Member
 from tpuctl.jobspec.job import Job
 from tpuctl.protocol.secrets import code_tokens, credentials
 
-_SHOWN = 12
+_MAX_NAMES = 12
 _CODE = re.compile(r"(?:\.(?:py|ipynb|sh|bash|ya?ml|toml|cfg|conf|ini|gin)|requirements.*\.txt)\Z")
 _CODE_BYTES = 4 << 20
 # A shorter value, such as a database's default password, turns up in code by chance.
-_SHORTEST = 16
+_MIN_SECRET_LENGTH = 16
 
 
-def left_out(names: Sequence[str]) -> str:
+def excluded_warning(names: Sequence[str]) -> str:
     return (
-        f"Left out because they hold credentials: {_some(names)}. To give the job a key or token, "
-        "export it and pass --secret NAME."
+        f"Not uploaded because they contain credentials: {units.first_few(names, _MAX_NAMES)}. "
+        "To give the job a key or token, export it and pass --secret NAME."
     )
 
 
 def without_tokens(job: Job, bundle: Bundle, values: Collection[str]) -> tuple[Job, Bundle, str]:
-    """With placeholders for the tokens, and the secret that holds them. `values` are the run's."""
-    known = [value for value in values if len(value) >= _SHORTEST and "\n" not in value]
+    """Replace tokens, and the secret `values`, with placeholders. Also return them, one a line."""
+    known = [value for value in values if len(value) >= _MIN_SECRET_LENGTH and "\n" not in value]
 
     def tokens_in(text: str) -> set[str]:
         return credentials.find_tokens(text) | {value for value in known if value in text}
@@ -35,30 +36,32 @@ def without_tokens(job: Job, bundle: Bundle, values: Collection[str]) -> tuple[J
     # Longest first, since one may be the start of another.
     tokens = sorted(in_commands.union(*in_files.values()), key=lambda token: (-len(token), token))
 
-    def hidden(text: str) -> str:
+    def redacted(text: str) -> str:
         for line, token in enumerate(tokens):
             text = text.replace(token, code_tokens.placeholder(line))
         return text
 
     def member(name: str) -> Member:
-        content = hidden(_text(bundle, name)).encode(errors="surrogateescape")
+        content = redacted(_text(bundle, name)).encode(errors="surrogateescape")
         digest = hashlib.sha256(content).hexdigest()
         return Member(content, digest, len(content), bundle.members[name].mode)
 
     warnings = list(job.warnings)
-    if bundle.withheld:
+    if bundle.credential_files:
         warnings += [
-            f"{left_out(bundle.withheld)} To ship such a file, put !PATH in .tpuctlignore."
+            f"{excluded_warning(bundle.credential_files)} To upload such a file, put !PATH in "
+            ".tpuctlignore."
         ]
     if places := [*in_files, *["the command"] * bool(in_commands)]:
         warnings += [
-            f"A token is written in {_some(places)}. It travels as a secret, and is masked."
+            f"A token is written in {units.first_few(places, _MAX_NAMES)}. It is sent as a secret, "
+            "and masked in logs."
         ]
     job = replace(
         job,
-        command=hidden(job.command),
-        setup=hidden(job.setup),
-        arguments=tuple(map(hidden, job.arguments)),
+        command=redacted(job.command),
+        setup=redacted(job.setup),
+        arguments=tuple(map(redacted, job.arguments)),
         warnings=tuple(warnings),
     )
     members = {**bundle.members, **{name: member(name) for name in in_files}}
@@ -67,11 +70,6 @@ def without_tokens(job: Job, bundle: Bundle, values: Collection[str]) -> tuple[J
 
 def _text(bundle: Bundle, name: str) -> str:
     """All of a script or config file, and nothing of any other. A large JSON file is data."""
-    most = _CODE_BYTES if _CODE.search(name) else credentials.MAX_BYTES * name.endswith(".json")
+    limit = _CODE_BYTES if _CODE.search(name) else credentials.MAX_BYTES * name.endswith(".json")
     size = bundle.members[name].size
-    return bundle.head(name, size).decode(errors="surrogateescape") if 0 < size <= most else ""
-
-
-def _some(names: Sequence[str]) -> str:
-    more = len(names) - _SHOWN
-    return ", ".join(names[:_SHOWN]) + (f" and {more:,} more" if more > 0 else "")
+    return bundle.head(name, size).decode(errors="surrogateescape") if 0 < size <= limit else ""

@@ -1,4 +1,4 @@
-"""Asks git which files of a repository it keeps, since only git knows all its rules."""
+"""Asks git which files it tracks or ignores, since only git knows all its rules."""
 
 import contextlib
 import os
@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import IO
 
 # A hook that starts tpuctl has these set, perhaps for another repository.
-_LOCATING = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_COMMON_DIR")
+_LOCATION_VARIABLES = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_COMMON_DIR")
 # Reading the index would otherwise start whatever program the repository's config names.
 _GIT = ("git", "-c", "core.fsmonitor=false")
 # With the index, git would search all of it for each path.
@@ -21,21 +21,21 @@ _CHECK_IGNORE = ("check-ignore", "--stdin", "-z", "--verbose", "--non-matching",
 class Repository:
     top: Path
     _tracked: frozenset[str]
-    _questions: IO[bytes]
-    _answers: IO[bytes]
+    _stdin: IO[bytes]
+    _stdout: IO[bytes]
 
     def tracks(self, path: Path) -> bool:
         """A folder is tracked if any file below it is."""
-        return _comparable(path.relative_to(self.top).as_posix()) in self._tracked
+        return _normalized(path.relative_to(self.top).as_posix()) in self._tracked
 
     def ignores(self, path: Path) -> bool:
         if self.tracks(path):
             return False
         # The dot keeps a name that starts with a colon from being read as an option.
-        self._questions.write(b"./" + os.fsencode(path.relative_to(self.top)) + b"\0")
+        self._stdin.write(b"./" + os.fsencode(path.relative_to(self.top)) + b"\0")
         answer = b""
         while answer.count(b"\0") < 4:
-            if not (more := self._answers.read(4096)):
+            if not (more := self._stdout.read(4096)):
                 raise OSError(f"git could not tell whether it ignores {path}")
             answer += more
         _file, _line, pattern, *_ = answer.split(b"\0")
@@ -45,7 +45,9 @@ class Repository:
 @contextlib.contextmanager
 def repository(top: Path) -> Iterator[Repository | None]:
     """None if git is not installed, or will not read the repository."""
-    environment = {name: value for name, value in os.environ.items() if name not in _LOCATING}
+    environment = {
+        name: value for name, value in os.environ.items() if name not in _LOCATION_VARIABLES
+    }
     environment |= {"GIT_FLUSH": "1", "GIT_CEILING_DIRECTORIES": str(top.resolve().parent)}
     try:
         listed = subprocess.run(
@@ -55,7 +57,7 @@ def repository(top: Path) -> Iterator[Repository | None]:
         yield None
         return
     tracked = set[str]()
-    for name in _comparable(os.fsdecode(listed.stdout)).split("\0"):
+    for name in _normalized(os.fsdecode(listed.stdout)).split("\0"):
         while name and name not in tracked:
             tracked.add(name)
             name = name.rpartition("/")[0]
@@ -72,6 +74,6 @@ def repository(top: Path) -> Iterator[Repository | None]:
         yield Repository(top, frozenset(tracked), git.stdin, git.stdout)
 
 
-def _comparable(name: str) -> str:
-    """On macOS, git composes the accents that a name on disk may hold apart."""
+def _normalized(name: str) -> str:
+    """On macOS, git reports composed accents, while names on disk may be decomposed."""
     return unicodedata.normalize("NFC", name)

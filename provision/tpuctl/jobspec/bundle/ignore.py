@@ -1,4 +1,4 @@
-"""Which files are shipped: those that git would keep, less what the ignore files list."""
+"""Chooses the files to upload: those that git would keep, minus what the ignore files list."""
 
 import re
 from collections.abc import Collection, Iterable, Iterator
@@ -8,12 +8,12 @@ from pathlib import Path
 
 from tpuctl.config import input_limits
 from tpuctl.jobspec.bundle import git
-from tpuctl.jobspec.bundle.ignore_files import GITS, OURS, SKYPILOTS, IgnoreFile
+from tpuctl.jobspec.bundle.ignore_files import GITIGNORE, SKYIGNORE, TPUCTLIGNORE, IgnoreFile
 from tpuctl.protocol.secrets.credentials import is_credential_file
 
 RUNS_FOLDER = "tpuctl-runs"
 
-_NEVER = {".git", ".DS_Store", "__pycache__", ".ipynb_checkpoints", RUNS_FOLDER}
+_ALWAYS_EXCLUDED = {".git", ".DS_Store", "__pycache__", ".ipynb_checkpoints", RUNS_FOLDER}
 _LIKELY_SECRETS = re.compile(r"\.envrc|\.env[._-](?!(example|sample|template)$).*|.+\.env")
 _ENVIRONMENT_PARTS = re.compile(
     r"pyvenv\.cfg|s?bin|etc|include|lib(64|exec)?|man|share|ssl|Lib|Scripts"
@@ -23,12 +23,12 @@ _ENVIRONMENT_PARTS = re.compile(
 
 @dataclass(frozen=True)
 class _Rules:
-    """Those in force in one folder. The nearest ignore file comes first."""
+    """The ignore rules in force in one folder. The nearest ignore file comes first."""
 
-    ours: tuple[IgnoreFile, ...] = ()
-    skypilots: tuple[IgnoreFile, ...] = ()
-    gits: tuple[IgnoreFile, ...] = ()
-    """Only those that `repository` does not answer for."""
+    tpuctlignores: tuple[IgnoreFile, ...] = ()
+    skyignores: tuple[IgnoreFile, ...] = ()
+    gitignores: tuple[IgnoreFile, ...] = ()
+    """Only those that git itself cannot be asked about."""
     repository: git.Repository | None = None
     in_environment: bool = False
     """Whether the folder is a virtual or conda environment. It may hold source all the same."""
@@ -45,41 +45,45 @@ class _Rules:
             if rules._git_ignores(inner, is_folder=True):
                 # A job in an ignored folder, such as a bundled one in .venv, is no part of it.
                 return cls()
-            if _ignores(rules.ours, inner, True) or _ignores(rules.skypilots, inner, True):
-                rules = replace(rules, ours=(), skypilots=())
+            if _ignores(rules.tpuctlignores, inner, True) or _ignores(
+                rules.skyignores, inner, True
+            ):
+                rules = replace(rules, tpuctlignores=(), skyignores=())
         return rules
 
     def entering(self, folder: Path, stack: ExitStack) -> "_Rules":
         def read(*names: str) -> Iterator[IgnoreFile]:
             return (IgnoreFile.read(folder, name) for name in names if (folder / name).is_file())
 
-        repository, gits = self.repository, self.gits
+        repository, gitignores = self.repository, self.gitignores
         # A submodule, or a clone, has only its own rules.
         if (folder / ".git").exists():
-            repository, gits = stack.enter_context(git.repository(folder)), ()
-        if repository is None or _is_unreadable_to_git(folder / GITS):
-            gits = (*read(GITS, ".git/info/exclude"), *gits)
+            repository, gitignores = stack.enter_context(git.repository(folder)), ()
+        if repository is None or _is_unreadable_to_git(folder / GITIGNORE):
+            gitignores = (*read(GITIGNORE, ".git/info/exclude"), *gitignores)
         return _Rules(
-            (*read(OURS), *self.ours),
-            (*read(SKYPILOTS), *self.skypilots),
-            gits,
+            (*read(TPUCTLIGNORE), *self.tpuctlignores),
+            (*read(SKYIGNORE), *self.skyignores),
+            gitignores,
             repository,
             in_environment=_is_environment(folder),
             below_dot_env=self.below_dot_env or folder.name == ".env",
         )
 
-    def leave_out(self, path: Path) -> bool:
+    def excludes(self, path: Path) -> bool:
         is_folder = path.is_dir() and not path.is_symlink()
-        if path.name in _NEVER:
+        if path.name in _ALWAYS_EXCLUDED:
             return True
-        if (listed := _ignores(self.ours, path, is_folder)) is None:
-            listed = _ignores(self.skypilots, path, is_folder) or self._git_ignores(path, is_folder)
+        if (listed := _ignores(self.tpuctlignores, path, is_folder)) is None:
+            listed = _ignores(self.skyignores, path, is_folder) or self._git_ignores(
+                path, is_folder
+            )
             if listed and is_folder:
-                listed = not any(file.brings_back_below(path) for file in self.ours)
+                listed = not any(file.reincludes_below(path) for file in self.tpuctlignores)
         return listed or (not self._is_tracked(path) and self._is_installed(path))
 
-    def withhold(self, path: Path) -> bool:
-        """Whether it is a credential file. Only its own name in .tpuctlignore ships one."""
+    def is_credential(self, path: Path) -> bool:
+        """A credential file is uploaded only if .tpuctlignore has !NAME with its exact name."""
         named = _LIKELY_SECRETS.fullmatch(path.name)
         in_env_folder = self.below_dot_env and path.suffix not in (".py", ".ipynb")
         if path.is_dir() or not (named or in_env_folder or is_credential_file(path)):
@@ -87,14 +91,18 @@ class _Rules:
         # Neither `!*.json` nor anything in .gitignore is a decision to ship a key.
         return not any(
             rule and not rule.include and re.split("[!/]", str(rule.pattern))[-1] == path.name
-            for rule in (file.rule(path, is_folder=False) for file in self.ours)
+            for rule in (file.rule(path, is_folder=False) for file in self.tpuctlignores)
         )
 
     def _is_tracked(self, path: Path) -> bool:
         return self.repository is not None and self.repository.tracks(path)
 
     def _git_ignores(self, path: Path, is_folder: bool) -> bool:
-        if self.gits and not self._is_tracked(path) and _ignores(self.gits, path, is_folder):
+        if (
+            self.gitignores
+            and not self._is_tracked(path)
+            and _ignores(self.gitignores, path, is_folder)
+        ):
             return True
         return self.repository is not None and self.repository.ignores(path)
 
@@ -105,19 +113,19 @@ class _Rules:
 
 
 def walk(folder: Path, skipped: Collection[Path]) -> Iterator[tuple[Path, bool]]:
-    """Each file or link of the project, and whether it is a credential, which stays behind."""
+    """Each file or link of the project, and whether it is a credential, which is not uploaded."""
 
     def below(here: Path, above: _Rules, depth: int) -> Iterator[tuple[Path, bool]]:
         input_limits.require_depth(here, depth)
         with ExitStack() as stack:
             rules = above.entering(here, stack)
             for path in here.iterdir():
-                if path in skipped or rules.leave_out(path):
+                if path in skipped or rules.excludes(path):
                     continue
                 if path.is_dir() and not path.is_symlink():
                     yield from below(path, rules, depth + 1)
                 elif path.is_file() or path.is_dir():
-                    yield path, rules.withhold(path)
+                    yield path, rules.is_credential(path)
 
     with ExitStack() as outer:
         yield from below(folder, _Rules.above(folder, outer), 0)
@@ -128,19 +136,19 @@ def is_shipped(path: Path, folder: Path) -> bool:
         rules = _Rules.above(folder, stack)
         for name in path.relative_to(folder).parts:
             rules, folder = rules.entering(folder, stack), folder / name
-            if rules.leave_out(folder):
+            if rules.excludes(folder):
                 return False
     return True
 
 
 def as_expressions(folder: Path | None) -> tuple[str, ...]:
     """The rules of a folder's .tpuctlignore, for the hosts, which have no library to read it."""
-    if folder is None or not (folder / OURS).is_file():
+    if folder is None or not (folder / TPUCTLIGNORE).is_file():
         return ()
     return tuple(
         # pathspec searches, where the hosts match from the start.
         ("+" if rule.include else "-") + re.sub(r"^(?!\^)", "(?s:.*)", rule.regex.pattern)
-        for rule in IgnoreFile.read(folder, OURS).spec.patterns
+        for rule in IgnoreFile.read(folder, TPUCTLIGNORE).spec.patterns
         if rule.regex and rule.include is not None
     )
 

@@ -13,7 +13,7 @@ from tpuctl.config import input_limits
 from tpuctl.config.text import decode_text
 from tpuctl.errors import BadInput
 
-OURS, SKYPILOTS, GITS = ".tpuctlignore", ".skyignore", ".gitignore"
+TPUCTLIGNORE, SKYIGNORE, GITIGNORE = ".tpuctlignore", ".skyignore", ".gitignore"
 
 
 @dataclass(frozen=True)
@@ -29,32 +29,32 @@ class IgnoreFile:
         for number, line in enumerate(unicodedata.normalize("NFC", text).split("\n"), 1):
             if line.startswith("#") or not line.strip():
                 continue
-            # Matching takes time by the power of their number.
+            # Matching time is exponential in the number of stars.
             line = re.sub(r"\*{3,}", "**", line)
             _require_small(file, number, line, len(patterns))
-            pattern = _as_meant(line, name)
-            # git and SkyPilot pass over a line that they cannot use, so theirs may well have one.
+            pattern = _lenient_pattern(line, name)
+            # git and SkyPilot skip invalid lines, so their files may well have some.
             with contextlib.suppress(ValueError, re.error):
                 GitIgnoreSpec.from_lines([pattern])
                 patterns.append(pattern)
                 continue
-            if name == OURS:
+            if name == TPUCTLIGNORE:
                 raise BadInput(
                     f"Cannot use {file}, line {number}.",
-                    cause=f"{line!r} is not a pattern.",
+                    cause=f"{line!r} is not a valid pattern.",
                     remedy="Write patterns as in .gitignore, such as data/ or *.ckpt",
                 )
         return cls(folder, GitIgnoreSpec.from_lines(patterns))
 
     def rule(self, path: Path, *, is_folder: bool) -> RegexPattern | None:
-        """The one that decides about the path. Its `include` is true if it ignores it."""
+        """The deciding pattern for the path. Its `include` is true if it ignores the path."""
         name = path.relative_to(self.folder).as_posix() + "/" * is_folder
         # Whatever the locale, and however macOS has stored its accents.
         name = unicodedata.normalize("NFC", os.fsencode(name).decode(errors="replace"))
         index = self.spec.check_file(name).index
         return None if index is None else self.spec.patterns[index]
 
-    def brings_back_below(self, folder: Path) -> bool:
+    def reincludes_below(self, folder: Path) -> bool:
         """Whether a line such as !data/labels.csv names something in the folder."""
         start = folder.relative_to(self.folder).as_posix() + "/"
         kept = (str(rule.pattern) for rule in self.spec.patterns if rule.include is False)
@@ -72,14 +72,14 @@ def _require_small(file: Path, number: int, line: str, before: int) -> None:
             raise BadInput(f"Cannot use {file}, line {number}.", cause=cause, remedy=remedy)
 
 
-def _as_meant(line: str, file_name: str) -> str:
+def _lenient_pattern(line: str, file_name: str) -> str:
     # A letter from a code page is unknown, so it stands for any letter outside ASCII.
     line = line.replace("\N{REPLACEMENT CHARACTER}", "[\xa1-\uffff]")
-    if file_name not in (OURS, SKYPILOTS):
+    if file_name not in (TPUCTLIGNORE, SKYIGNORE):
         return line
     # git takes indents, end comments, ./ and backslashes literally, and so matches nothing.
     line = re.sub(r"(?<!\\)(?:^|\s)\s*#.*", "", line).strip()
     line = re.sub(r"\\(?=[\w.]|\[\xa1|$)", "/", line)
     line = re.sub(r"^(!?)\./", r"\1/", line)
     # To SkyPilot, data/raw is at any depth unless it starts with a slash.
-    return re.sub(r"^(!?+)(?=[^/]+/.)", r"\1**/", line) if file_name == SKYPILOTS else line
+    return re.sub(r"^(!?+)(?=[^/]+/.)", r"\1**/", line) if file_name == SKYIGNORE else line

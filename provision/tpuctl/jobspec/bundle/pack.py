@@ -16,10 +16,8 @@ from tpuctl import units
 from tpuctl.assets import JOBS
 from tpuctl.config import input_limits
 from tpuctl.errors import BadInput
-from tpuctl.jobspec.bundle import line_endings as line_ends
-from tpuctl.jobspec.bundle.ignore import RUNS_FOLDER, walk
-
-__all__ = ["MAX_BYTES", "RUNS_FOLDER", "Bundle"]
+from tpuctl.jobspec.bundle import line_endings
+from tpuctl.jobspec.bundle.ignore import walk
 
 MAX_BYTES = input_limits.CODE.size
 
@@ -37,8 +35,8 @@ class Member:
 class Bundle:
     members: Mapping[str, Member]
     size: int
-    withheld: tuple[str, ...] = ()
-    """The credential files that were left out."""
+    credential_files: tuple[str, ...] = ()
+    """Those that were left out of the archive."""
     token_files: tuple[str, ...] = ()
     """Those in which a placeholder stands for a token."""
 
@@ -47,15 +45,15 @@ class Bundle:
         cls,
         folders: Mapping[str, Path],
         extra_files: Mapping[str, bytes] | None = None,
-        without: Collection[Path] = (),
+        excluded: Collection[Path] = (),
     ) -> "Bundle":
         """An extra file takes the place of a folder's file of the same name.
 
-        `without` has files and folders to leave out, with the links above them resolved.
+        `excluded` has files and folders to leave out, with the links above them resolved.
         """
         extra = extra_files or {}
         try:
-            found, withheld = _gather(folders, without)
+            found, credential_files = _gather(folders, excluded)
             found = {name: at for name, at in found.items() if name not in extra}
             sizes = {name: _size(*at) for name, at in found.items()}
             sizes |= {name: len(content) for name, content in extra.items()}
@@ -70,7 +68,7 @@ class Bundle:
                 cause=f"{error}.",
                 remedy="Fix the file, or list it in .tpuctlignore.",
             ) from error
-        return cls(members, sum(sizes.values()), tuple(sorted(withheld - extra.keys())))
+        return cls(members, sum(sizes.values()), tuple(sorted(credential_files - extra.keys())))
 
     @property
     def digest(self) -> str:
@@ -107,43 +105,43 @@ class Bundle:
                     entry.size = len(member.source)
                     archive.addfile(entry, io.BytesIO(member.source))
                     continue
-                with _unchanged(member.source, member.digest) as content:
+                with _open_unchanged(member.source, member.digest) as content:
                     status = os.fstat(content.fileno())
                     entry.size, entry.mtime = status.st_size, int(status.st_mtime)
                     archive.addfile(entry, content)
 
 
 def _gather(
-    folders: Mapping[str, Path], without: Collection[Path]
+    folders: Mapping[str, Path], excluded: Collection[Path]
 ) -> tuple[dict[str, tuple[Path, Path]], set[str]]:
-    """Each file and the folder that it came from, by its name in the archive; and the keys."""
+    """Each file and its top folder, by its name in the archive; and the credential files."""
     found: dict[str, tuple[Path, Path]] = {}
-    withheld: set[str] = set()
+    credential_files: set[str] = set()
     for place, folder in folders.items():
         root = folder.resolve()
-        skipped = {folder / p.relative_to(root) for p in without if p.is_relative_to(root)}
+        skipped = {folder / p.relative_to(root) for p in excluded if p.is_relative_to(root)}
         for path, is_credential in walk(folder, skipped):
             name = PurePosixPath(place, path.relative_to(folder))
-            rival = folders.get(name.parts[0])
-            if not place and rival and rival.resolve() != (folder / name.parts[0]).resolve():
+            included = folders.get(name.parts[0])
+            if not place and included and included.resolve() != (folder / name.parts[0]).resolve():
                 raise BadInput(
                     "Cannot pack the job's files.",
-                    cause=f"{rival} and {folder / name.parts[0]} would both be {name.parts[0]}.",
+                    cause=f"{included} and {folder / name.parts[0]} would both be {name.parts[0]}.",
                     remedy="Rename one, or list the second in .tpuctlignore.",
                 )
-            # A link to an included folder gives way to the folder itself.
-            if not place and rival:
+            # A link to an included folder is replaced by the folder itself.
+            if not place and included:
                 continue
             if is_credential:
-                withheld.add(name.as_posix())
+                credential_files.add(name.as_posix())
             else:
                 found[name.as_posix()] = (path, folder)
             _check_count(found)
-    return found, withheld
+    return found, credential_files
 
 
 @contextlib.contextmanager
-def _unchanged(source: Path, digest: str) -> Iterator[BinaryIO]:
+def _open_unchanged(source: Path, digest: str) -> Iterator[BinaryIO]:
     """Other content under the old digest would be run again whenever that digest came back."""
     changed = BadInput(
         "Cannot pack the job's files.",
@@ -167,7 +165,7 @@ def _size(path: Path, root: Path) -> int:
     # Some installers make each of tpuctl's own files a link into their cache.
     if path.is_relative_to(JOBS) and path.is_file():
         return path.stat().st_size
-    # To follow it would ship whatever a cloned repository cares to point at, such as a key.
+    # To follow it would upload whatever a cloned repository cares to point at, such as a key.
     raise BadInput(
         "Cannot pack the job's files.",
         cause=f"{path} is a link to {path.resolve()}, outside the job.",
@@ -181,9 +179,9 @@ def _member(path: Path, root: Path) -> Member:
         link = os.path.relpath(path.resolve(), path.parent.resolve())
         return Member(path, link, link=link)
     with path.open("rb") as content:
-        status, head = path.stat(), content.read(line_ends.HEAD_BYTES)
+        status, head = path.stat(), content.read(line_endings.HEAD_BYTES)
         mode = status.st_mode & 0o755 | 0o400
-        if line_ends.is_unfit(path.name, head):
+        if line_endings.needs_conversion(path.name, head):
             return replace(_extra_member(path.name, head + content.read()), mode=mode)
         content.seek(0)
         digest = hashlib.file_digest(content, "sha256").hexdigest()
@@ -191,8 +189,8 @@ def _member(path: Path, root: Path) -> Member:
 
 
 def _extra_member(name: str, content: bytes) -> Member:
-    if line_ends.is_unfit(name, content[: line_ends.HEAD_BYTES]):
-        content = line_ends.for_linux(content)
+    if line_endings.needs_conversion(name, content[: line_endings.HEAD_BYTES]):
+        content = line_endings.for_linux(content)
     is_program = content.startswith((b"#!", b"\x7fELF"))
     digest = hashlib.sha256(content).hexdigest()
     return Member(content, digest, len(content), 0o755 if is_program else 0o644)
@@ -200,23 +198,23 @@ def _extra_member(name: str, content: bytes) -> Member:
 
 def _check_count(names: Collection[str]) -> None:
     if len(names) > input_limits.CODE_FILES:
-        ((fullest, _),) = Counter(name.partition("/")[0] for name in names).most_common(1)
+        ((largest, _),) = Counter(name.partition("/")[0] for name in names).most_common(1)
         raise BadInput(
             f"The job has too many files; the limit is {input_limits.CODE_FILES:,}.",
-            cause=f"Most are in {fullest}.",
+            cause=f"Most are in {largest}.",
             remedy="List what the job does not need in .tpuctlignore, and keep data in a bucket.",
         )
 
 
 def _check_size(sizes: Mapping[str, int]) -> None:
     if (total := sum(sizes.values())) > MAX_BYTES:
-        # A data set is many small files, none of which would stand out.
+        # A dataset is many small files, none of which would stand out.
         folders: Counter[str] = Counter()
         for name, size in sizes.items():
             folders[name.partition("/")[0] + "/"] += size if "/" in name else 0
         biggest = Counter(sizes).most_common(5) + (+folders).most_common(2)
         raise BadInput(
-            f"The job's files come to {units.size(total)}; the limit is {units.size(MAX_BYTES)}.",
-            cause=f"The biggest: {', '.join(f'{n} ({units.size(s)})' for n, s in biggest)}.",
+            f"The job's files total {units.size(total)}; the limit is {units.size(MAX_BYTES)}.",
+            cause=f"The largest: {', '.join(f'{n} ({units.size(s)})' for n, s in biggest)}.",
             remedy="List what the job does not need in .tpuctlignore, and keep data in a bucket.",
         )

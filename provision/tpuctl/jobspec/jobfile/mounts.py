@@ -1,15 +1,16 @@
-"""Checks a job file's `mounts` and `file_mounts`. A mount hides whatever was in its place."""
+"""Validates a job file's `mounts` and `file_mounts`. A mount hides the files at its path."""
 
 import posixpath
 import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path, PurePosixPath
+from string import Template
 
 from tpuctl.config import input_limits
 from tpuctl.jobspec import script
 from tpuctl.jobspec.bundle.ignore import is_shipped
-from tpuctl.jobspec.jobfile.document import Document, Place
+from tpuctl.jobspec.jobfile.document import Document, KeyPath
 from tpuctl.jobspec.jobfile.keys import FileMount, JobFile
 from tpuctl.protocol.runs.records import Copy, Mount
 from tpuctl.protocol.secrets.credentials import is_credential_file
@@ -18,7 +19,7 @@ HOME = "/home/tpuctl"
 
 _URL = re.compile(r"gs://[a-z0-9][-a-z0-9_.]+[a-z0-9](/[^\x00-\x1f*$]*)?")
 _HOMES = re.compile(r"^(~|\$HOME|\$\{HOME\}|/home/gcpuser)(?=/|$)")
-_NEEDED = re.compile(
+_RESERVED = re.compile(
     r"/(home|opt|tmp)?"
     r"|/(bin|boot|dev|etc|lib|lib32|lib64|proc|root|run|sbin|snap|sys|usr|var)(/.*)?"
     r"|/(opt/tpuctl|tmp/tpu_logs)(/.*)?"
@@ -30,7 +31,7 @@ _NEEDED = re.compile(
 class Mounts:
     document: Document
     folders: dict[str, Path]
-    """What is shipped. Local folders to be copied are added, as local files are to `files`."""
+    """The folders to upload. Local folders to be copied are added here, and files to `files`."""
     variables: Mapping[str, str]
     locate: Callable[[str], Path]
     mounted: list[Mount] = field(default_factory=list)
@@ -43,46 +44,53 @@ class Mounts:
         for path, given in file.file_mounts.items():
             self._file_mount(("file_mounts", path), given)
 
-    def _file_mount(self, place: Place, given: FileMount) -> None:
+    def _file_mount(self, key_path: KeyPath, given: FileMount) -> None:
         source = self._expanded(given.source or (given.name and f"gs://{given.name}"))
         if not source:
-            cause = f"{place[1]} has neither a `source` nor a `name`."
-            self.document.refuse(place, cause, "Add one, as in source: gs://BUCKET/FOLDER")
+            cause = f"{key_path[1]} has neither a `source` nor a `name`."
+            self.document.add_error(key_path, cause, "Add one, as in source: gs://BUCKET/FOLDER")
         elif given.mode != "copy" and "://" not in source:
-            cause = f"tpuctl does not make a bucket of {given.source}, to mount it at {place[1]}."
+            cause = (
+                f"{given.source} is a local path, and only a bucket can be mounted at "
+                f"{key_path[1]}."
+            )
             remedy = "Upload it with `tpuctl data push PATH gs://BUCKET`, and make that the source."
-            self.document.refuse(place, cause, remedy)
+            self.document.add_error(key_path, cause, remedy)
         elif given.mode != "copy":
-            self._mount(place, source)
+            self._mount(key_path, source)
         else:
-            path = self._path(place, hides=False)
-            found = self._url(place, source) if "://" in source else self._ship(place, source)
+            path = self._path(key_path, hides=False)
+            found = (
+                self._url(key_path, source)
+                if "://" in source
+                else self._add_local(key_path, source)
+            )
             if path and found:
                 self.copies.append(Copy(path, found))
 
-    def _mount(self, place: Place, source: str) -> None:
-        path, url = self._path(place, hides=True), self._url(place, source)
+    def _mount(self, key_path: KeyPath, source: str) -> None:
+        path, url = self._path(key_path, hides=True), self._url(key_path, source)
         if path and url:
             self.mounted.append(Mount(path, url))
 
-    def _url(self, place: Place, source: str) -> str | None:
+    def _url(self, key_path: KeyPath, source: str) -> str | None:
         if _URL.fullmatch(source):
             return source.rstrip("/")
-        self.document.refuse(
-            place,
-            f"`{place[0]}` cannot take {source!r} for {place[1]}.",
+        self.document.add_error(
+            key_path,
+            f"`{key_path[0]}` has an invalid source for {key_path[1]}: {source!r}.",
             "Write PATH: gs://BUCKET/FOLDER, with no wildcards, and only variables that the job "
             "sets. Local folders go under `workdir` or `include`.",
         )
         return None
 
-    def _ship(self, place: Place, source: str) -> str | None:
-        """Return where it is among the job's code."""
+    def _add_local(self, key_path: KeyPath, source: str) -> str | None:
+        """Add a local file or folder to the job's code, and return its path there."""
         local, name = self.locate(source), f".tpuctl/file_mounts/{len(self.copies)}"
         if not (local.is_dir() or local.is_file()):
             cause, remedy = f"There is no file or folder {local}.", "Correct its path."
         elif _is_private(local):
-            cause = f"{source} may hold credentials, so it is not shipped."
+            cause = f"{source} may contain credentials, so it is not uploaded."
             remedy = "Remove it. The hosts are logged in to Google; pass a token with --secret."
         elif local.is_dir():
             self.folders[name] = local
@@ -90,45 +98,43 @@ class Mounts:
         else:
             self.files[name] = input_limits.CODE.read(local)
             return name
-        self.document.refuse(place, cause, remedy)
+        self.document.add_error(key_path, cause, remedy)
         return None
 
-    def _path(self, place: Place, *, hides: bool) -> str | None:
-        path = _HOMES.sub(HOME, self._expanded(str(place[1])))
+    def _path(self, key_path: KeyPath, *, hides: bool) -> str | None:
+        path = _HOMES.sub(HOME, self._expanded(str(key_path[1])))
         path = posixpath.normpath(re.sub("/+", "/", path))
         if PurePosixPath(path).is_relative_to(workdir := f"{HOME}/sky_workdir"):
             path = posixpath.relpath(path, workdir)
-        if why := self._unfit(path, hides=hides):
-            cause = f"Nothing can be {'mounted at' if hides else 'copied to'} {place[1]!r}: {why}."
-            self.document.refuse(place, cause, "Use a folder of its own, such as /mnt/data.")
+        if problem := self._path_problem(path, hides=hides):
+            cause = (
+                f"Nothing can be {'mounted at' if hides else 'copied to'} {key_path[1]!r}: "
+                f"{problem}."
+            )
+            self.document.add_error(key_path, cause, "Use a folder of its own, such as /mnt/data.")
             return None
         return path
 
-    def _unfit(self, path: str, *, hides: bool) -> str | None:
+    def _path_problem(self, path: str, *, hides: bool) -> str | None:
         pure = PurePosixPath(path)
         if re.search(r"[\x00-\x1f$]|^~", path):
             return "it has a control character, or a variable that the job does not set"
         if (hides and path == ".") or ".." in pure.parts:
             return "it must be inside the working folder, or absolute"
-        if _NEEDED.fullmatch(path):
-            return "the host needs what is there"
+        if _RESERVED.fullmatch(path):
+            return "the host's system uses that path"
         for other in [*self.mounted, *(self.copies if hides else ())]:
             if pure.is_relative_to(other.path) or PurePosixPath(other.path).is_relative_to(pure):
-                return f"it overlaps what is at {other.path}"
+                return f"it overlaps the mount or copy at {other.path}"
         if hides and not pure.is_absolute() and (root := self.folders.get("")):
             local = root / path
             full = local.is_file() or (local.is_dir() and any(local.iterdir()))
             if pure.parts[0] in self.folders or (full and is_shipped(local, root)):
-                return "it would hide files that the job ships, unless .tpuctlignore lists them"
+                return "it would hide files that the job uploads, unless .tpuctlignore lists them"
         return None
 
     def _expanded(self, text: str) -> str:
-        return expanded(text.strip(), self.variables)
-
-
-def expanded(text: str, variables: Mapping[str, str]) -> str:
-    """With $NAME and ${NAME} filled in. One that is not set stays as it is."""
-    return re.sub(r"\$(?:(\w+)|\{(\w+)\})", lambda m: variables.get(m[1] or m[2], m[0]), text)
+        return Template(text.strip()).safe_substitute(self.variables)
 
 
 def _is_private(local: Path) -> bool:

@@ -11,14 +11,15 @@ from tpuctl import units
 from tpuctl.config import input_limits
 from tpuctl.config.text import decode_text
 from tpuctl.errors import BadInput
+from tpuctl.jobspec.requirements.lines import logical_lines
 from tpuctl.jobspec.requirements.pyproject import Pyproject
 
 NO_GIT_VERSION = "SETUPTOOLS_SCM_PRETEND_VERSION=0.0.0"
-"""For a project that takes its version from git's history, which is not shipped."""
+"""For a project that takes its version from git's history, which is not uploaded."""
 
 _GENERATED = ".tpuctl/from-pyproject.txt"
 _PACKAGE_FILES = ("pyproject.toml", "setup.py", "setup.cfg")
-# uv passes over the last, and puts a cluster's index before the others.
+# uv ignores --trusted-host, and prefers a cluster's index to the file's --index-url.
 _ONLY_PIP_OBEYS = re.compile(r"(?m)^\s*(?:-i|--index-url|--trusted-host)")
 _MENTION = re.compile(
     r"""(?:(-[rce]|--requirement|--constraint|--editable)[\s=]*|(?=\.))["']?([^"'\[;]+)"""
@@ -29,16 +30,16 @@ _MENTION = re.compile(
 class Requirements:
     setup: str
     generated: Mapping[str, bytes] = field(default_factory=dict)
-    needs: tuple[Path, ...] = ()
-    """Files that setup reads, which must be shipped whatever the ignore files say."""
+    files: tuple[Path, ...] = ()
+    """Files that setup reads, which must be uploaded whatever the ignore files say."""
 
 
 def find(start: Path, root: Path, imports: Collection[str], *, alone: bool) -> Requirements | None:
-    """The nearest from `start` up to `root`. With `alone`, the rest of `root` is not shipped."""
+    """The nearest from `start` up to `root`. With `alone`, the rest of `root` is not uploaded."""
     folders = [folder for folder in (start, *start.parents) if folder.is_relative_to(root)]
     for folder in folders:
         if (file := folder / "requirements.txt").is_file():
-            found = _of_list(file, root)
+            found = _of_requirements_file(file, root)
             return found if alone else _with_own_package(found, folders, root, imports)
         project = Pyproject.read(folder / "pyproject.toml")
         locks = [each / "uv.lock" for each in folders[folders.index(folder) :]]
@@ -55,7 +56,7 @@ def find(start: Path, root: Path, imports: Collection[str], *, alone: bool) -> R
     return None
 
 
-def for_our_uv(setup: str, start: Path, root: Path) -> str:
+def ignoring_required_version(setup: str, start: Path, root: Path) -> str:
     """uv would stop at a project's `required-version`, unless it reads none of its settings."""
     folders = (folder for folder in (start, *start.parents) if folder.is_relative_to(root))
     files = (folder / name for folder in folders for name in ("pyproject.toml", "uv.toml"))
@@ -87,14 +88,14 @@ def _of_uv_project(project: Pyproject, lock: Path | None, root: Path) -> Require
     ):
         # uv leaves out a project that names no build system.
         setup += "\n" + _editable(project, root, dependencies=False)
-    return Requirements(setup, needs=(project.file, *filter(None, [lock])))
+    return Requirements(setup, files=(project.file, *filter(None, [lock])))
 
 
 def _with_own_package(
     found: Requirements, folders: list[Path], root: Path, imports: Collection[str]
 ) -> Requirements:
     for folder in folders:
-        # A script that lies in src/ itself finds what is beside it.
+        # A script in src/ itself can already import the packages beside it.
         if folders[0] != folder / "src" and any((folder / "src" / n).is_dir() for n in imports):
             project = Pyproject.read(folder / "pyproject.toml")
             if project.has_src_layout:
@@ -114,39 +115,41 @@ def _prefix(project: Pyproject) -> str:
     return f"{NO_GIT_VERSION} " if from_git else ""
 
 
-def _mentions(name: str, text: str) -> list[str]:
+def _referenced_paths(name: str, text: str) -> list[str]:
     """The local files and folders that a requirements file names, from the working folder."""
     found: list[str] = []
-    for line in text.splitlines():
-        if match := _MENTION.match(re.sub(r"(^|\s)#.*", "", line).strip()):
+    for _, line in logical_lines(text):
+        if match := _MENTION.match(line):
             flag, path = match[1], match[2].strip()
             if flag in ("-e", "--editable"):
-                # Its code is used where it lies, so only its own description matters.
+                # Its code is used in place, so only its packaging files matter.
                 found += (posixpath.join(path, file) for file in _PACKAGE_FILES)
             else:
                 found.append(posixpath.join(posixpath.dirname(name), path) if flag else path)
     return [posixpath.normpath(path) for path in found]
 
 
-def _of_list(file: Path, root: Path) -> Requirements:
-    names, whole = [file.relative_to(root).as_posix()], ""
+def _of_requirements_file(file: Path, root: Path) -> Requirements:
+    names, all_text = [file.relative_to(root).as_posix()], ""
     limit = input_limits.REQUIREMENTS.size
     for name in names:
         listing = name.endswith((".txt", ".in"))
         content = input_limits.REQUIREMENTS.read(root / name) if listing else b""
         text = decode_text(content, errors="replace")
-        whole += text + "\n"
-        inside = (other for other in _mentions(name, text) if not other.startswith(("..", "/")))
+        all_text += text + "\n"
+        inside = (
+            other for other in _referenced_paths(name, text) if not other.startswith(("..", "/"))
+        )
         names += [n for n in dict.fromkeys(inside) if n not in names and (root / n).is_file()]
-        if len(names) > input_limits.REQUIREMENTS_FILES or len(whole) > limit + len(names):
+        if len(names) > input_limits.REQUIREMENTS_FILES or len(all_text) > limit + len(names):
             raise BadInput(
-                f"{file} names too much.",
+                f"{file} includes too many files or requirements.",
                 cause=f"The limit is {input_limits.REQUIREMENTS_FILES} files, and "
                 f"{units.size(limit)} of requirements in all.",
-                remedy="Merge them, or install them by the `setup` of a job file.",
+                remedy="Merge them, or install them in the `setup` of a job file.",
             )
     # The file was written for pip, which takes the best version that any of its indexes has.
-    as_pip = " --index-strategy unsafe-best-match" * ("--extra-index-url" in whole)
-    installer = "pip install" if _ONLY_PIP_OBEYS.search(whole) else f"uv pip install{as_pip}"
+    as_pip = " --index-strategy unsafe-best-match" * ("--extra-index-url" in all_text)
+    installer = "pip install" if _ONLY_PIP_OBEYS.search(all_text) else f"uv pip install{as_pip}"
     setup = f"{installer} -r {shlex.quote(names[0])}"
-    return Requirements(setup, needs=tuple(root / name for name in names))
+    return Requirements(setup, files=tuple(root / name for name in names))

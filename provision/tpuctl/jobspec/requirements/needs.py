@@ -1,10 +1,11 @@
-"""What a job's `setup` will install, and for which Python."""
+"""Works out what a job's `setup` will install, and for which Python."""
 
 import posixpath
 import re
 import shlex
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from string import Template
 from typing import TYPE_CHECKING
 
 from tpuctl.assets import JOBS
@@ -25,21 +26,23 @@ if TYPE_CHECKING:
 KNOWN_SETTING = re.compile(r"PIP_(?:EXTRA_)?INDEX_URL|UV_DEFAULT_INDEX|UV_HTTP_\w+")
 """The variables of a job that are applied when its requirements are checked."""
 
-_SHOWN = 5
+_MAX_ERRORS = 5
 _UV_SETTING = re.compile(
     r"(?m)^\[+tool\.uv\.(?:index|pip)|^(?:override-dep|[\w-]*index|find-links)"
 )
 _INSTALL = re.compile(r"(?:python3? -m |uv )?pip3? (?:-\S+ )*install(?= )")
 # These change neither the files, nor the environment, nor whether what follows is run.
-_NEUTRAL = re.compile(r"(?:echo|true|set -[eux]\w*|set -o|(?:sudo )?apt(?:-get)?|pip3? list) ")
+_NO_SIDE_EFFECTS = re.compile(
+    r"(?:echo|true|set -[eux]\w*|set -o|(?:sudo )?apt(?:-get)?|pip3? list) "
+)
 
 
 @dataclass(frozen=True)
 class Needs:
-    pythons: tuple[python_version.Wanted, ...] = ()
+    pythons: tuple[python_version.PythonRequirement, ...] = ()
     installs: tuple["Install", ...] = ()
     certain: int = 0
-    """So many of the first installs are sure to run just as they were read."""
+    """How many of the first installs are sure to run exactly as parsed."""
     complete: bool = False
     """The job installs nothing else."""
     uv_run: bool = False
@@ -47,7 +50,7 @@ class Needs:
 
     @classmethod
     def of(cls, job: Job, bundle: Bundle) -> "Needs":
-        """Raises for a requirement that is plainly wrong."""
+        """Raises for a requirement that is clearly invalid."""
         installs: list[Install] = []
         certain, sure = 0, not _has_own_settings(job, bundle)
         # What is copied or mounted among the code is not in the bundle.
@@ -60,14 +63,14 @@ class Needs:
             # What an earlier command has installed from its own files needs no index.
             install.provided += installs[-1].provided if installs else ()
             installs.append(install)
-            if sure and install.faults:
-                raise _faulty(install.faults)
-            certain += sure and install.understood
+            if sure and install.errors:
+                raise _requirements_error(install.errors)
+            certain += sure and install.fully_parsed
             # What came from elsewhere may be just what a later command needs.
-            sure = sure and install.understood and not install.sources
+            sure = sure and install.fully_parsed and not install.sources
         pythons = list(job.pythons or _of_job_file(job))
         pythons += [each for i in installs[:certain] for each in i.pythons if each not in pythons]
-        # What a project or an address depends on is not known here.
+        # What a project or a URL depends on is not known here.
         sure = sure and not any(install.local or install.urls for install in installs)
         complete = sure and not _installs_as_it_runs(job, bundle)
         return cls(tuple(pythons), tuple(installs), certain, complete, _is_uv_run(job, bundle))
@@ -90,7 +93,7 @@ def framework_of(job: Job, bundle: Bundle, needs: Needs) -> Framework:
 
 
 def _has_own_settings(job: Job, bundle: Bundle) -> bool:
-    """Such as an index whose address is a secret. They could make anything installable."""
+    """Installer settings, such as an index with a secret URL, could make anything installable."""
     variables = [*job.secrets, *(name for name in job.envs if not KNOWN_SETTING.fullmatch(name))]
     in_project = (
         _UV_SETTING.search(shipped_text(bundle, "pyproject.toml")) and "uv pip" in job.setup
@@ -99,9 +102,9 @@ def _has_own_settings(job: Job, bundle: Bundle) -> bool:
     return bool(in_files) or any(name.startswith(("PIP_", "UV_")) for name in variables)
 
 
-def _of_job_file(job: Job) -> list[python_version.Wanted]:
+def _of_job_file(job: Job) -> list[python_version.PythonRequirement]:
     if job.python:
-        return [python_version.Wanted(job.python, "the job file")]
+        return [python_version.PythonRequirement(job.python, "the job file")]
     root = job.folders.get("")
     return python_version.declared(root, root) if root and job.file else []
 
@@ -109,47 +112,42 @@ def _of_job_file(job: Job) -> list[python_version.Wanted]:
 def _installs(
     script: str, job: Job, bundle: Bundle, followed: set[str]
 ) -> Iterator[tuple["Install | None", bool]]:
-    """Each command's install, if it is one, and whether there is doubt from there on."""
+    """Each command's install, if it is one, and whether the rest of the script is uncertain."""
     if not script:
         return
-    # It loads `packaging`, which a job with no set-up need not wait for.
+    # It loads `packaging`, which a job with no setup need not wait for.
     from tpuctl.jobspec.requirements.install import Reader
 
     for command in shell_words.commands(script):
-        words = [_filled(word, job.envs) for word in command.words]
-        doubt = not command.plain or command.may_fail
+        words = [Template(shlex.split(word)[0]).safe_substitute(job.envs) for word in command.words]
+        uncertain = not command.plain or command.may_fail
         while words and (words[0] in ("then", "else", "do", "!") or re.match(r"\w+=", words[0])):
-            doubt |= words.pop(0) != NO_GIT_VERSION
+            uncertain |= words.pop(0) != NO_GIT_VERSION
         line, reader = " ".join(words) + " ", Reader(bundle, job.folders)
         named = words[1:] if words[:1] in (["bash"], ["sh"]) else words
         file = posixpath.normpath(named[0]) if named else ""
         if match := _INSTALL.match(line):
-            yield reader.pip(words[len(match[0].split()) :]), doubt
+            yield reader.pip(words[len(match[0].split()) :]), uncertain
         elif line.startswith("uv sync "):
             # Without --active it fills an environment of its own.
-            yield reader.sync(words[2:]), doubt or "--active" not in words
+            yield reader.sync(words[2:]), uncertain or "--active" not in words
         elif is_bundled_setup(file, bundle):
             for pins, python in zip(named[1:], ("< '3.11'", ">= '3.11'"), strict=False):
                 install = Reader(bundle, job.folders).pip(["--no-deps", "-r", pins])
                 marked = [f"{pin}; python_version {python}" for pin in install.requirements]
-                yield replace(install, requirements=marked), doubt
+                yield replace(install, requirements=marked), uncertain
         elif file.endswith(".sh") and file in bundle.members and file not in followed:
-            # With no -e of its own, a script goes on past a failure.
+            # With no -e of its own, a script continues past a failure.
             text = shipped_text(bundle, file)
-            yield None, doubt or not re.search(r"(?m)^set -\w*e", text)
+            yield None, uncertain or not re.search(r"(?m)^set -\w*e", text)
             yield from _installs(text, job, bundle, followed | {file})
         else:
-            yield None, not command.plain or not _NEUTRAL.match(line)
+            yield None, not command.plain or not _NO_SIDE_EFFECTS.match(line)
 
 
 def is_bundled_setup(name: str, bundle: Bundle) -> bool:
     """It installs from the files that it is given, and reads nothing else."""
     return name == "trainlib/setup.sh" and shipped_text(bundle, name) == (JOBS / name).read_text()
-
-
-def _filled(word: str, variables: Mapping[str, str]) -> str:
-    (bare,) = shlex.split(word)
-    return re.sub(r"\$\{?(\w+)\}?", lambda found: variables.get(found[1], found[0]), bare)
 
 
 def _named_in(command: str, bundle: Bundle) -> list[str]:
@@ -178,11 +176,11 @@ def shipped_text(bundle: Bundle, name: str) -> str:
     return decode_text(bundle.head(name, input_limits.REQUIREMENTS.size), errors="replace")
 
 
-def _faulty(faults: list[str]) -> BadInput:
-    more = [f"And {len(faults) - _SHOWN} more."] * (len(faults) > _SHOWN)
+def _requirements_error(errors: list[str]) -> BadInput:
+    more = [f"And {len(errors) - _MAX_ERRORS} more."] * (len(errors) > _MAX_ERRORS)
     return BadInput(
         "The job's requirements cannot be installed.",
-        cause="\n".join([*faults[:_SHOWN], *more]),
-        remedy="Name each package as in numpy==2.2.6, or ship the file that it comes from. In a "
+        cause="\n".join([*errors[:_MAX_ERRORS], *more]),
+        remedy="Name each package as in numpy==2.2.6, or add its file to the job's folder. In a "
         "conda environment, `pip list --format=freeze` writes such a list.",
     )

@@ -1,4 +1,4 @@
-"""Reads pyproject.toml, Poetry's included, and the like block at the top of a script."""
+"""Reads pyproject.toml, including Poetry's tables, and a script's inline metadata (PEP 723)."""
 
 import re
 from collections.abc import Iterable
@@ -11,7 +11,6 @@ from tpuctl.config.text import decode_text
 from tpuctl.errors import BadInput
 from tpuctl.protocol.packages import normalized
 
-# PEP 723
 _INLINE = re.compile(r"(?m)^# /// script[ \t]*\n((?:#(?: .*)?\n)+?)# ///[ \t]*$")
 _INLINE_BYTES = 100_000
 
@@ -23,14 +22,14 @@ class Pyproject:
 
     @classmethod
     def read(cls, file: Path) -> "Pyproject":
-        """One that is absent says nothing."""
+        """A missing file reads as an empty one."""
         return cls._of(file, input_limits.REQUIREMENTS.read(file) if file.is_file() else b"")
 
     @classmethod
     def inline(cls, script: Path) -> "Pyproject | None":
         with script.open("rb") as content:
             text = decode_text(content.read(_INLINE_BYTES), errors="replace")
-        if not (block := _INLINE.search(text.replace("\r\n", "\n"))):
+        if not (block := _INLINE.search(text)):
             return None
         table = cls._of(script, re.sub(r"(?m)^# ?", "", block[1]).encode()).table
         return cls(script, {"project": table})
@@ -76,7 +75,7 @@ class Pyproject:
 
     @property
     def is_package(self) -> bool:
-        """Many a pyproject.toml names a build system and has nothing that it could build."""
+        """Whether it can be built. Many projects name a build system but have no package."""
         folder = self.file.parent
         if False in (self.get("tool", "poetry", "package-mode"), self.get("tool", "uv", "package")):
             return False
@@ -89,7 +88,7 @@ class Pyproject:
 
     @property
     def has_src_layout(self) -> bool:
-        """Its packages are under src/, which is none itself, so they import only if installed."""
+        """Its packages are under src/, so they can be imported only once installed."""
         folder = self.file.parent
         # A [project] with no version only lists dependencies, and could not be built.
         versioned = self.get("project", "version") or self.get("project", "dynamic")
@@ -137,7 +136,7 @@ class Pyproject:
     def _list(self, *keys: str) -> list[str]:
         listed = self.get(*keys) or []
         if not isinstance(listed, list) or not all(isinstance(line, str) for line in listed):
-            raise _unreadable(self.file, f"`{keys[-1]}` is not a list of text.")
+            raise _unreadable(self.file, f"`{keys[-1]}` is not a list of strings.")
         return list(listed)
 
     def _from_poetry(self, name: str, want: Any, chosen: set[str]) -> str | None:
@@ -162,7 +161,7 @@ def _unreadable(file: Path, cause: str) -> BadInput:
 
 
 def _ranges(text: str) -> str:
-    # Poetry parts them by a comma or by a space.
+    # Poetry separates them by a comma or by a space.
     parts = re.split(r",|(?<=[\w*])\s+(?=[<>=!^~])", text)
     return ",".join(filter(None, (_range(part.strip()) for part in parts)))
 

@@ -1,14 +1,14 @@
-"""SkyPilot's keys under `resources`, as options of `up`."""
+"""Translates SkyPilot's keys under `resources` into options of `up`."""
 
 import re
 from collections.abc import Iterator
 from typing import Any
 
 from tpuctl.config.options.value_types import SWITCH_WORDS
-from tpuctl.jobspec.jobfile.document import NULLS, Document, Place
+from tpuctl.jobspec.jobfile.document import NULLS, Document, KeyPath
 from tpuctl.jobspec.jobfile.keys import SkyResources
 
-Option = tuple[Place, str, Any]
+Option = tuple[KeyPath, str, Any]
 """The keys below `resources` that gave it, its name, and its value."""
 
 _BOOT_DISK_GB = 100
@@ -26,11 +26,13 @@ def options(document: Document, given: SkyResources) -> Iterator[Option]:
     if "gcp_queued_resource" in arguments.model_fields_set:
         yield ("accelerator_args", "gcp_queued_resource"), "queue", arguments.gcp_queued_resource
     if not arguments.tpu_vm:
-        place = ("resources", "accelerator_args", "tpu_vm")
-        document.refuse(place, "Google has ended TPU Nodes.", "Remove `tpu_vm`.")
+        key_path = ("resources", "accelerator_args", "tpu_vm")
+        document.add_error(key_path, "Google no longer offers TPU Nodes.", "Remove `tpu_vm`.")
     if (where := _infra(given.infra)) is None:
         cause = f"`resources.infra` cannot be {given.infra!r}."
-        document.refuse(("resources", "infra"), cause, "Write gcp, gcp/REGION or gcp/REGION/ZONE.")
+        document.add_error(
+            ("resources", "infra"), cause, "Write gcp, gcp/REGION or gcp/REGION/ZONE."
+        )
     yield from ((("infra",), option, value) for option, value in (where or {}).items())
     for key, candidates in (("any_of", given.any_of), ("ordered", given.ordered)):
         if candidates:
@@ -40,19 +42,21 @@ def options(document: Document, given: SkyResources) -> Iterator[Option]:
 
 
 def max_restarts(document: Document, given: SkyResources) -> int:
-    """Its strategies only choose where to look after a preemption, which `up` settles."""
+    """Its strategies only choose where to look after a preemption, which `up` decides."""
     recovery = given.job_recovery if isinstance(given.job_recovery, dict) else {}
-    _only(document, "job_recovery", recovery, "strategy", "max_restarts_on_errors")
+    _allow_only(document, "job_recovery", recovery, "strategy", "max_restarts_on_errors")
     count = str(recovery.get("max_restarts_on_errors", ""))
     if re.fullmatch(r"[0-9]{1,6}", count):
         return int(count)
     if count not in NULLS:
-        place = ("resources", "job_recovery", "max_restarts_on_errors")
-        document.refuse(place, f"`{place[-1]}` cannot be {count!r}.", "It takes a whole number.")
+        key_path = ("resources", "job_recovery", "max_restarts_on_errors")
+        document.add_error(
+            key_path, f"`{key_path[-1]}` cannot be {count!r}.", "Give a whole number."
+        )
     return 0
 
 
-def doubts(document: Document, given: SkyResources) -> Iterator[str]:
+def warnings(document: Document, given: SkyResources) -> Iterator[str]:
     size = re.fullmatch(r"([0-9]{1,9}) ?(gb?|tb?)?", given.disk_size.strip().lower())
     if size and int(size[1]) * (1024 if "t" in (size[2] or "") else 1) > _BOOT_DISK_GB:
         yield (
@@ -75,10 +79,10 @@ def _size(document: Document, given: object) -> Iterator[Option]:
     if match := re.fullmatch(r"(?:tpu-)?((?:v\d|tpu\d)\w*-\d+)(?::\s*1?)*", word):
         yield ("accelerators",), "size", match[1]
     else:
-        document.refuse(
+        document.add_error(
             ("resources", "accelerators"),
             f"`resources.accelerators` cannot be {given!r}.",
-            "It takes one TPU slice, such as tpu-v2-32. `tpuctl sizes` lists them.",
+            "Give one TPU slice, such as tpu-v2-32. `tpuctl sizes` lists them.",
         )
 
 
@@ -102,12 +106,12 @@ def _zones(document: Document, key: str, candidates: list[dict[str, Any]]) -> It
     else:
         cause = f"`resources.{key}` can only choose among Google's zones."
         remedy = "Give each entry just a `zone`, and the size once, beside the list."
-        document.refuse(("resources", key), cause, remedy)
+        document.add_error(("resources", key), cause, remedy)
 
 
 def _idle(document: Document, given: object) -> Iterator[Option]:
     if isinstance(given, dict):
-        _only(document, "autostop", given, "idle_minutes", "down", "wait_for")
+        _allow_only(document, "autostop", given, "idle_minutes", "down", "wait_for")
         given = given.get("idle_minutes", "true")
     word = str(given).strip().lower()
     if length := re.fullmatch(r"([0-9]{1,6})([mhdw]?)", word):
@@ -117,10 +121,12 @@ def _idle(document: Document, given: object) -> Iterator[Option]:
         yield ("autostop",), "idle", "5m"
     elif word not in SWITCH_WORDS:
         cause = f"`resources.autostop` cannot be {given!r}."
-        document.refuse(("resources", "autostop"), cause, "It takes a time, such as 30m.")
+        document.add_error(("resources", "autostop"), cause, "Give a duration, such as 30m.")
 
 
-def _only(document: Document, section: str, given: dict[str, Any], *keys: str) -> None:
+def _allow_only(document: Document, section: str, given: dict[str, Any], *keys: str) -> None:
     for key in (key for key in given if key not in keys):
-        cause = f"tpuctl does not take `resources.{section}.{key}`."
-        document.refuse(("resources", section, key), cause, f"It takes {', '.join(keys)}.")
+        cause = f"tpuctl does not support `resources.{section}.{key}`."
+        document.add_error(
+            ("resources", section, key), cause, f"The valid keys are {', '.join(keys)}."
+        )

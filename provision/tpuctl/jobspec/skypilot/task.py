@@ -1,4 +1,4 @@
-"""Tells a SkyPilot task from a job file of ours, and puts what differs into our terms."""
+"""Recognizes a SkyPilot task file, and translates its paths and secrets into tpuctl's."""
 
 import re
 from collections.abc import Iterator
@@ -12,7 +12,7 @@ from tpuctl.jobspec.jobfile.mounts import HOME
 from tpuctl.protocol.runs.records import SKYPILOT_VARIABLES
 from tpuctl.protocol.secrets import credentials
 
-_ITS_HOME = re.compile(r"/home/gcpuser(?![\w.-])")
+_SKYPILOT_HOME = re.compile(r"/home/gcpuser(?![\w.-])")
 
 
 def is_task(file: JobFile) -> bool:
@@ -23,30 +23,30 @@ def is_task(file: JobFile) -> bool:
     )
 
 
-def at_our_home(text: str) -> str:
+def _with_tpuctl_home(text: str) -> str:
     """SkyPilot's user on Google Cloud is gcpuser, and tasks spell out its home."""
-    return _ITS_HOME.sub(HOME, text)
+    return _SKYPILOT_HOME.sub(HOME, text)
 
 
 def translated(file: JobFile) -> JobFile:
-    # SkyPilot has a secret's value where we have its name. As a variable, it travels as a secret.
-    written = {
+    # SkyPilot has a secret's value where we have its name. As a variable, it is sent as a secret.
+    literal = {
         name: value
         for name, value in file.secrets.items()
         if credentials.find_tokens(f"{name}={value}") and not value.startswith("projects/")
     }
     return file.model_copy(
         update={
-            "run": at_our_home(file.run),
-            "setup": at_our_home(file.setup),
-            "envs": {name: at_our_home(value) for name, value in file.envs.items()} | written,
-            "secrets": {name: each for name, each in file.secrets.items() if name not in written},
+            "run": _with_tpuctl_home(file.run),
+            "setup": _with_tpuctl_home(file.setup),
+            "envs": {name: _with_tpuctl_home(value) for name, value in file.envs.items()} | literal,
+            "secrets": {name: each for name, each in file.secrets.items() if name not in literal},
         }
     )
 
 
 def local_path(given: str, beside: Path, current: Path) -> Path:
-    """SkyPilot starts from the current folder. That stands where it is the task's project."""
+    """Resolve from the current folder, as SkyPilot does, if that is the task's project."""
     current = current.resolve()
     path = (current / expand_home(given)).resolve()
     in_project = beside.is_relative_to(current) and not script.is_catch_all(current)

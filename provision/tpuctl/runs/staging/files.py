@@ -15,7 +15,7 @@ from tpuctl.config import input_limits
 from tpuctl.data import manifest
 from tpuctl.data.inspect.files import FileSet, is_hidden
 from tpuctl.errors import BadInput
-from tpuctl.jobspec.bundle import credentials as exposure
+from tpuctl.jobspec.bundle import credentials
 from tpuctl.protocol.bucket import paths
 from tpuctl.protocol.bucket.store import Entry
 from tpuctl.protocol.secrets.credentials import is_credential_file
@@ -81,14 +81,14 @@ def everything(path: Path, *, hidden: bool = False) -> tuple[list[LocalFile], li
             left.append(name)
     if not files:
         cause = "It has no file to send." if path.exists() else "There is no such file or folder."
-        remedy = exposure.left_out(keys) if keys else "Check the path."
+        remedy = credentials.excluded_warning(keys) if keys else "Check the path."
         raise BadInput(f"Cannot push {path}.", cause=cause, remedy=remedy)
     if path.is_dir():
         _promised(FileSet.local(path))
     warning = f"Left out {units.count(len(left), 'name')} (hidden, or no plain file): " + ", ".join(
         left[:5] + ["..."] * (len(left) > 5)
     )
-    return files, [warning] * bool(left) + [exposure.left_out(keys)] * bool(keys)
+    return files, [warning] * bool(left) + [credentials.excluded_warning(keys)] * bool(keys)
 
 
 def _walk(
