@@ -15,7 +15,7 @@ if sys.platform == "linux":
     resource.setrlimit(resource.RLIMIT_AS, (10**9, 10**9))
 import json
 from pathlib import Path
-from tpuctl.cluster.runs.prepare import JobOrder
+from tpuctl.cluster.runs.prepare import PreparedJob
 from tpuctl.config.settings import Settings
 from tpuctl.errors import BadInput
 from tpuctl.jobspec.setup_key import setup_key
@@ -26,8 +26,8 @@ try:
     settings.project
     if given == "push":
         everything(Path.cwd())
-    order = JobOrder.of(settings, given, ["a"], options)
-    setup_key(order.job.setup, order.bundle, order.job.envs, "run")
+    prepared = PreparedJob.of(settings, given, ["a"], options)
+    setup_key(prepared.job.setup, prepared.bundle, prepared.job.envs, "run")
     print("accepted")
 except BadInput as error:
     print(error.problem, error.cause, error.remedy)
