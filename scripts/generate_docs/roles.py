@@ -4,7 +4,8 @@ from collections.abc import Iterable
 from itertools import groupby
 
 from scripts.generate_docs.markdown import code, page, table
-from tpuctl.cluster.doctor import account, permissions
+from tpuctl.cluster.doctor import permissions
+from tpuctl.cluster.doctor import service_account
 
 
 def roles() -> str:
@@ -12,9 +13,9 @@ def roles() -> str:
         "Custom roles",
         "`tpuctl doctor --fix` grants these to "
         "[the hosts' service account](../guide/permissions.md#the-hosts-service-account).",
-        f"## {account.ROLE_ID}",
+        f"## {service_account.ROLE_ID}",
         _table(permissions.HOSTS_ROLE),
-        f"## {account.COMPUTE_ROLE_ID}",
+        f"## {service_account.COMPUTE_ROLE_ID}",
         _table(permissions.COMPUTE_ROLE),
     )
 

@@ -13,7 +13,7 @@ import pytest
 from support.sweeps import invariants
 from support.sweeps.stories import OTHER_PROVISIONERS, STORIES, noting, tear_down
 from support.sweeps.traps import Trap, mutates
-from tpuctl.cloud.transport.calls import TRIES
+from tpuctl.cloud.transport.retry import TRIES
 
 # Read now, because the tests run without the user's TPUCTL_* variables.
 FULL = os.environ.get("TPUCTL_FULL_SWEEP") == "1"

@@ -12,7 +12,7 @@ from pathlib import Path
 from live.case import NotRun
 from tpuctl.api.client import Client
 from tpuctl.api.cluster import Cluster
-from tpuctl.cloud.transport.calls import TIMEOUT
+from tpuctl.cloud.transport.retry import TIMEOUT
 from tpuctl.config.settings import Settings
 from tpuctl.protocol.bucket.store import Location
 from tpuctl.resources import labels

@@ -20,7 +20,9 @@ def checked(on_bucket=(), on_project=(), *, may_grant=True, project="1", needs=R
     manager = SimpleNamespace(
         grants=lambda: tuple(on_project), get=lambda: ProjectInfo("1", "ACTIVE", "")
     )
-    cloud = SimpleNamespace(project="lab", storage=storage, glance=SimpleNamespace(project=manager))
+    cloud = SimpleNamespace(
+        project="lab", storage=storage, best_effort=SimpleNamespace(project=manager)
+    )
     info = BucketInfo("data", "us-east5", {}, 0.0, ("us-east5",), project)
     located = [LocatedBucket(BucketUse("data", "the job's data", source, needs), info)]
     return check(SimpleNamespace(cloud=cloud), located, ACCOUNT, "us-east5", allow_egress=False)

@@ -14,16 +14,16 @@ from tpuctl.cloud.ssh.oslogin import OsLoginApi
 from tpuctl.cloud.storage.buckets import StorageApi
 from tpuctl.cloud.tpu.nodes import TpuApi
 from tpuctl.cloud.tpu.queued_resources import QueueApi
-from tpuctl.cloud.transport.calls import Caller
 from tpuctl.cloud.transport.clock import GoogleClock
 from tpuctl.cloud.transport.connection import Connection
 from tpuctl.cloud.transport.json_api import JsonApi
+from tpuctl.cloud.transport.retry import Caller
 from tpuctl.protocol.clock import Clock
 from tpuctl.protocol.cluster import Provisioner
 from tpuctl.protocol.endpoints import Endpoints
 
 if TYPE_CHECKING:
-    from tpuctl.cloud.project.setup import Setup
+    from tpuctl.cloud.setup import Setup
 
 _BEST_EFFORT_SECONDS = 5.0
 
@@ -70,12 +70,12 @@ class Cloud:
         return self._setup(self._call)
 
     @cached_property
-    def glance(self) -> "Setup":
+    def best_effort(self) -> "Setup":
         """Like `setup` with one short try, for answers that are not essential."""
         return self._setup(replace(self._call, tries=1, timeout=_BEST_EFFORT_SECONDS))
 
     def _setup(self, call: Caller) -> "Setup":
         # Late, because the quick commands do not need it.
-        from tpuctl.cloud.project.setup import Setup
+        from tpuctl.cloud.setup import Setup
 
         return Setup.of(call, self._connection)

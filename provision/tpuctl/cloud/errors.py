@@ -15,7 +15,7 @@ _ROLES = {
     "compute": "roles/compute.instanceAdmin.v1",
     "storage": "roles/storage.admin",
 }
-ELSEWHERE = "Add --wait 1h to keep trying, or allow other zones with --zone or --region."
+WAIT_OR_MOVE = "Add --wait 1h to keep trying, or allow other zones with --zone or --region."
 _QUOTA = (
     "Delete TPUs and VMs that you no longer need, pick a smaller size or another region, or "
     "request more quota at https://console.cloud.google.com/iam-admin/quotas?project={project}"
@@ -126,14 +126,14 @@ _RULES = (
     _ZONE_CLOSED,
     _Rule(
         errors.NoCapacity,
-        ELSEWHERE,
+        WAIT_OR_MOVE,
         ("ZONE_RESOURCE_POOL_EXHAUSTED", "ZONE_RESOURCE_POOL_EXHAUSTED_WITH_DETAILS"),
         r"no more capacity|insufficient (reserved )?capacity|not have enough resources",
         also_in=(503,),
     ),
     _Rule(
         errors.NoCapacity,
-        ELSEWHERE,
+        WAIT_OR_MOVE,
         text=r"stock.?out|out of (stock|capacity)|pool.exhausted"
         r"|\b(no|enough|lack of) .{0,20}capacity"
         r"|capacity .{0,30}(unavailable|not available|exhausted)|in (a different|another) zone"
@@ -229,14 +229,14 @@ _BY_CREATION_STATUS = {
     **_BY_STATUS,
     # A zone that lists a size but does not offer it to this project says "Reservation not found".
     404: _ZONE_CLOSED,
-    429: _Rule(errors.NoCapacity, ELSEWHERE),
+    429: _Rule(errors.NoCapacity, WAIT_OR_MOVE),
     # A waiting group reports its errors with no status.
-    0: _Rule(errors.CreationFailed, ELSEWHERE),
+    0: _Rule(errors.CreationFailed, WAIT_OR_MOVE),
     **dict.fromkeys(
         (409, 499, 500, 503, 504),
         _Rule(
             errors.CreationFailed,
-            "This error often means that the zone is out of capacity. " + ELSEWHERE,
+            "This error often means that the zone is out of capacity. " + WAIT_OR_MOVE,
         ),
     ),
 }

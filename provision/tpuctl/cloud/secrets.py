@@ -53,7 +53,7 @@ class SecretApi:
         found = self.api.find(f"read secret {_name(path)}", path)
         return None if found is None else _parse(found)
 
-    def labelled(self, label: str) -> list[Secret]:
+    def with_label(self, label: str) -> list[Secret]:
         # Filtered here: a filter that Google interpreted differently would look like "none".
         found = self.api.items(
             "list the secrets", self._collection, {"pageSize": "1000"}, "secrets"
@@ -83,7 +83,7 @@ class SecretApi:
             # Secret Manager is not in every region that has TPUs.
             return send({"automatic": {}})
 
-    def prolong(self, path: str, seconds: int) -> None:
+    def extend_ttl(self, path: str, seconds: int) -> None:
         action, body = f"extend the expiration of secret {_name(path)}", {"ttl": f"{seconds}s"}
         self.api.send(action, "PATCH", path, body, {"updateMask": "ttl"})
 

@@ -118,4 +118,4 @@ def _cut_off(session: Session, record: ClusterRecord) -> bool:
     from tpuctl.cluster.doctor.context import Context, Target
 
     target = Target(record.region, record.service_account, record.settings, None, 0, False)
-    return connectivity.reaches_only_google(Context(session, session.cloud.glance, target))
+    return connectivity.reaches_only_google(Context(session, session.cloud.best_effort, target))

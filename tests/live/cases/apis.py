@@ -110,9 +110,9 @@ def secrets(project):
     project.will_remove(f"secret {name}", lambda: api.delete(api.path(name)))
     made = api.create(name, project.region, {OWNER: project.session.owner}, {}, 600)
     assert made.location == project.region, f"it is kept in {made.location}"
-    assert name in [each.name for each in api.labelled(OWNER)], "it was not listed"
+    assert name in [each.name for each in api.with_label(OWNER)], "it was not listed"
     if not project.simulated:
-        api.prolong(made.path, 1800)
+        api.extend_ttl(made.path, 1800)
         assert api.get(made.path).expires_at > made.expires_at + 600, "its expiry stayed"
 
 
@@ -130,7 +130,7 @@ def secret_region(project):
 
 def _secrets(project):
     try:
-        project.cloud.setup.secrets.labelled(OWNER)
+        project.cloud.setup.secrets.with_label(OWNER)
     except errors.SetupError as refusal:
         raise NotRun(refusal.cause) from refusal
     return project.cloud.setup.secrets

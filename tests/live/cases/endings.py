@@ -4,7 +4,7 @@ import json
 
 from live.case import NotRun, case
 from tpuctl import errors
-from tpuctl.cluster.doctor.account import own_account
+from tpuctl.cluster.doctor.service_account import own_account
 from tpuctl.resources.machines import ResourceClient
 from tpuctl.simulation import connect
 

@@ -7,7 +7,9 @@ import pytest
 
 from support.stage import ME, UP
 from tpuctl import errors
-from tpuctl.cluster.doctor import hosts_account, preflight, resolve_network
+from tpuctl.cluster.doctor.network_names import resolve_network
+from tpuctl.cluster.doctor.preflight import preflight
+from tpuctl.cluster.doctor.service_account import hosts_account
 from tpuctl.protocol.cluster import ROLES, ClusterRecord, Limits, MachineSettings, MachineSpec
 
 REGION = "us-central1"

@@ -6,7 +6,7 @@ import pytest
 import requests
 
 from tpuctl import errors
-from tpuctl.cloud.transport.calls import TIMEOUT, TRIES
+from tpuctl.cloud.transport.retry import TIMEOUT, TRIES
 from tpuctl.protocol.bucket.store import Location
 from tpuctl.sim.faults import Fault
 from tpuctl.sim.wire import Response

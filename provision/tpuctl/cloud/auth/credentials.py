@@ -23,8 +23,8 @@ from google.auth.transport.requests import Request
 from tpuctl.cloud.auth.token_cache import CachedToken, TokenCache
 from tpuctl.cloud.errors import LOG_IN
 from tpuctl.cloud.models import SCOPE
-from tpuctl.cloud.transport.calls import TIMEOUT, Caller
 from tpuctl.cloud.transport.clock import GoogleClock
+from tpuctl.cloud.transport.retry import TIMEOUT, Caller
 from tpuctl.config import input_limits
 from tpuctl.config.settings import Settings, expand_home
 from tpuctl.errors import NoCredentials

@@ -8,10 +8,10 @@ from tpuctl.cloud.auth.credentials import Login, Token
 from tpuctl.cloud.models import SCOPE
 from tpuctl.cloud.project.iam import project_of
 from tpuctl.cloud.project.policies import member
-from tpuctl.cloud.transport.calls import Caller
 from tpuctl.cloud.transport.clock import GoogleClock
 from tpuctl.cloud.transport.connection import Connection
 from tpuctl.cloud.transport.json_api import JsonApi
+from tpuctl.cloud.transport.retry import Caller
 from tpuctl.config.settings import Settings
 from tpuctl.protocol.clock import Clock
 

@@ -21,8 +21,8 @@ from tpuctl.cloud.models import (
     Operation,
 )
 from tpuctl.cloud.transport import operations
-from tpuctl.cloud.transport.calls import CLIENT_OPTIONS
 from tpuctl.cloud.transport.json_api import Json, JsonApi, key_values, name_in, timestamp
+from tpuctl.cloud.transport.retry import CLIENT_OPTIONS
 
 _WITHOUT_METADATA = (
     "items(name,id,zone,status,machineType,creationTimestamp,networkInterfaces),nextPageToken"

@@ -12,8 +12,8 @@ from google.auth.credentials import AnonymousCredentials
 from tpuctl.cloud.models import BucketInfo
 from tpuctl.cloud.project import policies
 from tpuctl.cloud.storage.objects import ObjectStore
-from tpuctl.cloud.transport.calls import CLIENT_OPTIONS, TRIES
 from tpuctl.cloud.transport.json_api import Json, JsonApi, timestamp
+from tpuctl.cloud.transport.retry import CLIENT_OPTIONS, TRIES
 from tpuctl.errors import Conflict
 from tpuctl.protocol.bucket.store import Location, PreconditionFailed
 

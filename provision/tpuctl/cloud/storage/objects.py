@@ -17,8 +17,8 @@ from urllib.parse import quote
 import google_crc32c
 
 from tpuctl.cloud.api_error import ApiError
-from tpuctl.cloud.transport.calls import CLIENT_OPTIONS, InvalidResponse
 from tpuctl.cloud.transport.json_api import JsonApi
+from tpuctl.cloud.transport.retry import CLIENT_OPTIONS, InvalidResponse
 from tpuctl.errors import NotFound
 from tpuctl.protocol.bucket import json_api as storage_wire
 from tpuctl.protocol.bucket.store import Entry, Location, PreconditionFailed, Stored
@@ -84,7 +84,7 @@ class ObjectStore:
         except NotFound:
             return []
 
-    def holds(self, path: str) -> bool:
+    def exists(self, path: str) -> bool:
         """Whether there is an object or a folder of that name. No more than two are listed."""
         try:
             if next(self._pages(f"{path}/", maxResults="1")):

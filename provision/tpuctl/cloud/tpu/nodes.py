@@ -11,8 +11,8 @@ import requests
 from tpuctl.cloud.create_requests import node_body
 from tpuctl.cloud.models import CreateRequest, HostAddress, Listing, Machine, Operation
 from tpuctl.cloud.transport import operations
-from tpuctl.cloud.transport.calls import CLIENT_OPTIONS
 from tpuctl.cloud.transport.json_api import Json, JsonApi, key_values, name_in, timestamp
+from tpuctl.cloud.transport.retry import CLIENT_OPTIONS
 from tpuctl.errors import NotFound
 
 

@@ -11,8 +11,8 @@ from tpuctl.cloud.create_requests import node_body
 from tpuctl.cloud.models import CreateRequest, Listing, Machine
 from tpuctl.cloud.tpu.nodes import TpuApi, parse_node
 from tpuctl.cloud.transport import discovery
-from tpuctl.cloud.transport.calls import CLIENT_OPTIONS
 from tpuctl.cloud.transport.json_api import Json
+from tpuctl.cloud.transport.retry import CLIENT_OPTIONS
 from tpuctl.errors import Rejected
 
 

@@ -10,8 +10,8 @@ import requests
 
 from tpuctl import errors
 from tpuctl.cloud.api_error import ApiError
-from tpuctl.cloud.transport.calls import Caller
 from tpuctl.cloud.transport.connection import Connection
+from tpuctl.cloud.transport.retry import Caller
 from tpuctl.protocol.endpoints import override_variable
 
 Json = dict[str, Any]

@@ -62,7 +62,7 @@ class HostsAccess:
         members = {self._member, *_EVERYONE}
         if not (missing := wanted - self._held(grants, members, wanted)):
             return Lack(missing)
-        project = self._cloud.glance.project
+        project = self._cloud.best_effort.project
         above = self._once("grants", lambda: attempt(project.grants))
         info = self._once("project", lambda: attempt(project.get))
         if isinstance(above, errors.TpuctlError) or isinstance(info, errors.TpuctlError):
@@ -104,7 +104,7 @@ class HostsAccess:
             # They reach objects only through the bindings that a new bucket starts with.
             return frozenset()
         if grant.role not in _ROLES:
-            iam = self._cloud.glance.iam
+            iam = self._cloud.best_effort.iam
             role = self._once(grant.role, lambda: attempt(lambda: iam.role(grant.role)))
             if not role or isinstance(role, errors.TpuctlError) or role.deleted or role.disabled:
                 return frozenset()

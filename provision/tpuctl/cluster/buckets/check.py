@@ -144,7 +144,7 @@ def _require_existing(located: Sequence[LocatedBucket]) -> list[str]:
 
 def _require_copied(session: Session, located: Sequence[LocatedBucket]) -> None:
     def is_absent(source: tuple[str, str]) -> bool:
-        return attempt(lambda: session.store(Location(source[0])).holds(source[1])) is False
+        return attempt(lambda: session.store(Location(source[0])).exists(source[1])) is False
 
     sources = [(each.use.name, path) for each in located for path in each.use.copied]
     if absent := list(itertools.compress(sources, parallel_map(is_absent, sources))):

@@ -7,7 +7,7 @@ from tpuctl.cloud.compute.networks import Network, Route, Router, Subnetwork, pr
 from tpuctl.cloud.project.iam import Role
 from tpuctl.cloud.project.policies import Grant
 from tpuctl.cloud.project.resource_manager import ProjectInfo
-from tpuctl.cloud.project.setup import Setup
+from tpuctl.cloud.setup import Setup
 from tpuctl.cloud.transport.json_api import name_in
 from tpuctl.cluster.doctor.check import Finding
 from tpuctl.cluster.doctor.network_names import no_such_subnetwork, only_subnetwork

@@ -11,9 +11,9 @@ from tpuctl import errors
 from tpuctl.cloud.project.iam import ACT_AS, Role, project_of
 from tpuctl.cloud.project.policies import Grant, member
 from tpuctl.cluster.doctor import permissions
-from tpuctl.cluster.doctor.account import ROLE_ID, own_account, own_role
 from tpuctl.cluster.doctor.check import Finding, Status, attempt
 from tpuctl.cluster.doctor.context import Context
+from tpuctl.cluster.doctor.service_account import ROLE_ID, own_account, own_role
 from tpuctl.parallel import parallel_map
 
 ACCOUNT_USER = "roles/iam.serviceAccountUser"

@@ -23,7 +23,7 @@ def resolve_network(
     session: Session, network: str | None, subnetwork: str | None, region: str
 ) -> tuple[str, str]:
     """The values of `network` and `subnetwork` for the record. Unreadable ones go unchecked."""
-    api, project = session.cloud.glance.networks, session.cloud.project
+    api, project = session.cloud.best_effort.networks, session.cloud.project
     if not network and not subnetwork:
         return _default_network(api, project, region)
     net = _parse(_NETWORK, network, "network", "global/networks") if network else {}

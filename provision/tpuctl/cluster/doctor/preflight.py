@@ -25,7 +25,7 @@ def preflight(
 ) -> tuple[str, ...]:
     """Return warnings. Raises SetupError for every blocker at once, else RegionQuotaExceeded."""
     whole = _target(record, [spec.role for spec in record.specs])
-    context = Context(session, session.cloud.glance, _target(record, roles))
+    context = Context(session, session.cloud.best_effort, _target(record, roles))
     # The hosts' account and the quota must also cover the machines that already exist.
     whole_cluster = replace(context, target=whole)
     found = check.run(
@@ -56,14 +56,14 @@ def preflight(
     return tuple(f"{f.detail} {f.remedy}" for f in found.values() if f.status == "warning")
 
 
-def hosts_lack_delete(session: Session, record: ClusterRecord, role: Role) -> bool:
+def hosts_cannot_delete(session: Session, record: ClusterRecord, role: Role) -> bool:
     """Whether the project's policy has no grant that lets the hosts delete that machine.
 
     A new grant is in the policy at once, though it takes minutes to work.
     """
     target = _target(record, [role])
     missing = check.attempt(
-        lambda: iam.hosts_missing(Context(session, session.cloud.glance, target))
+        lambda: iam.hosts_missing(Context(session, session.cloud.best_effort, target))
     )
     deletes = permissions.required_to("delete", target.provisioners)
     return isinstance(missing, iam.Missing) and bool(missing.permissions & deletes)

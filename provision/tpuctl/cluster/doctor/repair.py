@@ -12,11 +12,11 @@ from tpuctl.cloud.api_error import google_message
 from tpuctl.cloud.project.iam import ACT_AS, Account
 from tpuctl.cloud.project.policies import Grant, member
 from tpuctl.cluster.doctor import permissions
-from tpuctl.cluster.doctor.account import CREATED_BY, OWN_NAME, own_account
 from tpuctl.cluster.doctor.check import attempt
 from tpuctl.cluster.doctor.iam import ACCOUNT_USER
 from tpuctl.cluster.doctor.project import RESOURCE_MANAGER, SERVICES, disabled_apis, probes
 from tpuctl.cluster.doctor.roles import Roles
+from tpuctl.cluster.doctor.service_account import CREATED_BY, OWN_NAME, own_account
 from tpuctl.cluster.doctor.step import Step, disabled_error, not_ours_error
 from tpuctl.events import Event, OnEvent
 from tpuctl.parallel import parallel_map

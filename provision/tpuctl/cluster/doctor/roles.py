@@ -7,7 +7,9 @@ from functools import partial
 from tpuctl.cloud.project.iam import Role
 from tpuctl.cloud.project.policies import Grant, member
 from tpuctl.cluster import discovery
-from tpuctl.cluster.doctor.account import (
+from tpuctl.cluster.doctor.check import attempt
+from tpuctl.cluster.doctor.permissions import COMPUTE_ROLE, HOSTS_ROLE, describe
+from tpuctl.cluster.doctor.service_account import (
     COMPUTE_ROLE_ID,
     CREATED_BY,
     OWN_NAME,
@@ -15,8 +17,6 @@ from tpuctl.cluster.doctor.account import (
     own_account,
     own_role,
 )
-from tpuctl.cluster.doctor.check import attempt
-from tpuctl.cluster.doctor.permissions import COMPUTE_ROLE, HOSTS_ROLE, describe
 from tpuctl.cluster.doctor.step import Step, disabled_error, not_ours_error
 from tpuctl.session import Session
 

@@ -15,11 +15,11 @@ from tpuctl.cluster.doctor import (
     permissions,
     project,
 )
-from tpuctl.cluster.doctor.account import CREATED_BY, hosts_account, own_account
 from tpuctl.cluster.doctor.check import Finding, attempt, problem_from, unknown
 from tpuctl.cluster.doctor.context import NO_REGION, Context, Target
 from tpuctl.cluster.doctor.network_names import resolve_network
 from tpuctl.cluster.doctor.options import DoctorOptions
+from tpuctl.cluster.doctor.service_account import CREATED_BY, hosts_account, own_account
 from tpuctl.parallel import parallel_map
 from tpuctl.session import Session
 

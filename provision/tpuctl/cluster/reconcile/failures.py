@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 from tpuctl import errors
-from tpuctl.cloud.errors import ELSEWHERE
+from tpuctl.cloud.errors import WAIT_OR_MOVE
 from tpuctl.protocol.cluster import (
     ClusterRecord,
     CreateFailure,
@@ -100,7 +100,7 @@ def summary(what: str, failed: Sequence[CreateFailure], spec: MachineSpec) -> er
 
 
 def creation_failed(cause: str) -> errors.TpuctlError:
-    return errors.CreationFailed("", cause=cause, remedy=ELSEWHERE)
+    return errors.CreationFailed("", cause=cause, remedy=WAIT_OR_MOVE)
 
 
 def queue_timed_out(seconds: float) -> errors.TpuctlError:

@@ -213,7 +213,7 @@ def _granted(session: Session, path: str, grant: Grant) -> bool:
 def _reads_all(session: Session, grant: Grant) -> bool | None:
     """Whether the hosts may read every secret of the project; None if that cannot be told."""
     try:
-        held = session.cloud.glance.project.grants()
+        held = session.cloud.best_effort.project.grants()
     except errors.TpuctlError:
         return None
     return any(replace(grant, role=role) in held for role in _READERS)
@@ -221,7 +221,7 @@ def _reads_all(session: Session, grant: Grant) -> bool | None:
 
 def _in_project(session: Session, path: str) -> bool:
     with contextlib.suppress(errors.TpuctlError):
-        names = (session.cloud.project, session.cloud.glance.project.get().number)
+        names = (session.cloud.project, session.cloud.best_effort.project.get().number)
         return path.split("/")[1] in names
     return False
 

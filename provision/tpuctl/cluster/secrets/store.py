@@ -40,7 +40,7 @@ def location_of(secret: Secret) -> Location | None:
 
 def ours(cloud: Cloud) -> list[Secret]:
     """Those of every cluster in the project."""
-    return [s for s in cloud.setup.secrets.labelled(labels.ID) if cluster_id(s)]
+    return [s for s in cloud.setup.secrets.with_label(labels.ID) if cluster_id(s)]
 
 
 def left_by(session: Session, ref: ClusterRef) -> list[Secret]:
@@ -101,7 +101,7 @@ def ensure(session: Session, location: Location, record: ClusterRecord, variable
             remedy="Delete that secret if it is yours, and try again.",
         )
     if found.expires_at and found.expires_at < session.clock.time() + _LIFE_SECONDS / 2:
-        api.prolong(found.path, _LIFE_SECONDS)
+        api.extend_ttl(found.path, _LIFE_SECONDS)
     return found
 
 

@@ -34,7 +34,7 @@ _OS_LOGIN_REMEDY = (
 def policy_enforced(session: Session, constraint: str) -> bool:
     """False too when the organization policy cannot be read, as many people may not."""
     try:
-        return session.cloud.glance.project.enforces(constraint)
+        return session.cloud.best_effort.project.enforces(constraint)
     except errors.TpuctlError:
         return False
 

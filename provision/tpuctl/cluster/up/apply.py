@@ -4,8 +4,9 @@ import contextlib
 from dataclasses import replace
 
 from tpuctl import errors
-from tpuctl.cluster import discovery, doctor, quota
+from tpuctl.cluster import discovery, quota
 from tpuctl.cluster.discovery import Cache, ClusterRef, unreadable
+from tpuctl.cluster.doctor.preflight import hosts_cannot_delete
 from tpuctl.cluster.down.teardown import Teardown
 from tpuctl.cluster.integrity import Integrity
 from tpuctl.cluster.limits import await_acknowledgement
@@ -250,7 +251,7 @@ class Creator(Policy):
         """Fail at once if the hosts cannot delete themselves and no new role is pending."""
         for role in set(self._plan.fresh) - self._role_pending if record.limits.any_set else ():
             if (resource := record.resource(role)) and resource.may_delete is False:
-                if doctor.hosts_lack_delete(self._session, record, role):
+                if hosts_cannot_delete(self._session, record, role):
                     raise powerless(record)
                 self._role_pending.add(role)
 

@@ -6,7 +6,7 @@ from dataclasses import replace
 from tpuctl import errors
 from tpuctl.catalog import runtimes
 from tpuctl.catalog.sizes import region_of, size_named
-from tpuctl.cluster import doctor
+from tpuctl.cluster.doctor.network_names import resolve_network
 from tpuctl.cluster.up import constraints, stored_options
 from tpuctl.config.options.up import UP_OPTIONS
 from tpuctl.config.up_options import UpOptions
@@ -61,7 +61,7 @@ def _stored_options(
         wanted = {n: v for n, v in options.values.items() if UP_OPTIONS[n].role != "tpu"}
     network, subnetwork = wanted.pop("network", None), wanted.pop("subnetwork", None)
     if (network or subnetwork) and options.region in (None, record.region):
-        paths = doctor.resolve_network(session, network, subnetwork, record.region)
+        paths = resolve_network(session, network, subnetwork, record.region)
         wanted["network"], wanted["subnetwork"] = paths
     if "@" not in wanted.get("service_account", "@"):
         wanted["service_account"] += f"@{record.project}.iam.gserviceaccount.com"

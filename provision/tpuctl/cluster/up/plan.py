@@ -6,8 +6,11 @@ from dataclasses import dataclass, field, replace
 from tpuctl import errors
 from tpuctl.catalog.sizes import region_of
 from tpuctl.cloud.models import BucketInfo
-from tpuctl.cluster import cost, discovery, doctor, egress
+from tpuctl.cluster import cost, discovery, egress
 from tpuctl.cluster.discovery import ClusterRef
+from tpuctl.cluster.doctor.network_names import resolve_network
+from tpuctl.cluster.doctor.preflight import preflight
+from tpuctl.cluster.doctor.service_account import hosts_account
 from tpuctl.cluster.down.bucket import list_contents
 from tpuctl.cluster.integrity import Integrity
 from tpuctl.cluster.limits import with_limits
@@ -124,9 +127,9 @@ def _new_cluster(
     if reused and reused.owner != session.owner:
         raise _name_taken(reused)
     asked = options.machines
-    lookup = aside(lambda: doctor.resolve_network(session, asked.network, asked.subnetwork, region))
+    lookup = aside(lambda: resolve_network(session, asked.network, asked.subnetwork, region))
     account_warnings = list[str]()
-    account = doctor.hosts_account(session, asked.service_account, account_warnings.append)
+    account = hosts_account(session, asked.service_account, account_warnings.append)
     network, subnetwork = lookup.result()
     record = ClusterRecord(
         name=options.name,
@@ -294,7 +297,7 @@ def _with_preflight(session: Session, options: UpOptions, plan: Plan) -> Plan:
         return plan
     limited = replace(record, limits=plan.limits.applied(record.limits, 0.0))
     try:
-        warnings = doctor.preflight(session, limited, to_check, detached=options.detach)
+        warnings = preflight(session, limited, to_check, detached=options.detach)
     except errors.Placement as error:
         if not plan.elsewhere:
             raise

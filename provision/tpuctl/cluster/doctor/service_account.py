@@ -28,7 +28,7 @@ def hosts_account(
     session: Session, given: str | None, warn: Callable[[str], None] = lambda text: None
 ) -> str:
     """The given account, else the one that `doctor --fix` made, else Compute's default one."""
-    project, iam = session.cloud.project, session.cloud.glance.iam
+    project, iam = session.cloud.project, session.cloud.best_effort.iam
     if given:
         email = full_name(given, project)
         if not isinstance(found := attempt(lambda: iam.account(email)), errors.TpuctlError):
@@ -74,12 +74,12 @@ def require_usable(email: str, found: Account | None, project: str) -> None:
 def _own(session: Session) -> str | None:
     email = own_account(session.cloud.project)
     try:
-        found = session.cloud.glance.iam.account(email)
+        found = session.cloud.best_effort.iam.account(email)
     except (errors.PermissionDenied, errors.Unavailable):
         # A cluster keeps its account for life, so one failed read should not choose it. Reads
         # of a new account fail for a while, but the project's policy shows at once that it is ours.
         grant = Grant(member(email), own_role(session.cloud.project))
-        return email if grant in session.cloud.glance.project.grants() else None
+        return email if grant in session.cloud.best_effort.project.grants() else None
     return email if found and CREATED_BY in found.description and not found.disabled else None
 
 
@@ -87,6 +87,8 @@ def _default_account(session: Session) -> str | None:
     try:
         return session.cloud.compute.default_service_account()
     except errors.PermissionDenied:
-        if isinstance(project := attempt(session.cloud.glance.project.get), errors.TpuctlError):
+        if isinstance(
+            project := attempt(session.cloud.best_effort.project.get), errors.TpuctlError
+        ):
             raise
         return f"{project.number}-compute@developer.gserviceaccount.com"

@@ -1,4 +1,4 @@
-"""Every call to Google goes through here, to be retried and to have its errors translated."""
+"""Retries and error translation, for every call to Google."""
 
 import http.client
 from collections.abc import Callable

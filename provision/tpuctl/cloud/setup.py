@@ -7,9 +7,9 @@ from tpuctl.cloud.project.iam import IamApi
 from tpuctl.cloud.project.resource_manager import ProjectApi
 from tpuctl.cloud.project.services import BillingApi, ServiceApi
 from tpuctl.cloud.secrets import SecretApi
-from tpuctl.cloud.transport.calls import Caller
 from tpuctl.cloud.transport.connection import Connection
 from tpuctl.cloud.transport.json_api import JsonApi
+from tpuctl.cloud.transport.retry import Caller
 
 
 @dataclass(frozen=True)
