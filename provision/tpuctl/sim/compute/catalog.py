@@ -65,7 +65,7 @@ class Catalog:
                 cloud, call, "machineType", self._machine_types(call.zone)
             ),
             "machineTypes.aggregatedList": lambda call: aggregated_response(
-                cloud, call, "machineType", self._machine_types(*ZONES)
+                cloud, call, "machineType", self._machine_types(*ZONES), ["zones"]
             ),
             "images.get": self._image,
             "images.getFromFamily": self._image,

@@ -1,14 +1,13 @@
 """Disks and their attachments. Any suitable type can be shared read-only; Google is stricter."""
 
 from collections.abc import Mapping
-from functools import partial
 
-from tpuctl.sim.compute.listing import aggregated_response, link, list_response
+from tpuctl.sim.compute.listing import link, read_handlers
 from tpuctl.sim.compute.operations import Operation, Operations
 from tpuctl.sim.core.call import Call, Handler, Json, timestamp
 from tpuctl.sim.core.cloud import Cloud
 from tpuctl.sim.core.errors import in_use, lookup
-from tpuctl.sim.core.zones import zone_of
+from tpuctl.sim.core.stale_reads import StaleReads
 
 
 class Disks:
@@ -69,19 +68,11 @@ class DisksApi:
         self._operations = operations
 
     def handlers(self) -> Mapping[str, Handler]:
+        cloud, disks = self._cloud, self._disks.by_name
         return {
-            "disks.get": partial(lookup, self._disks.by_name),
-            "disks.list": self._list,
-            "disks.aggregatedList": lambda call: aggregated_response(
-                self._cloud, call, "disk", self._disks.by_name, regional=True
-            ),
+            **read_handlers(cloud, "disk", lambda: disks, StaleReads(cloud), ["zones", "regions"]),
             "disks.delete": self._operations.idempotent(self._delete),
         }
-
-    def _list(self, call: Call) -> Json:
-        disks = self._disks.by_name
-        here = {name: disk for name, disk in disks.items() if zone_of(name) == call.zone}
-        return list_response(self._cloud, call, "disk", here)
 
     def _delete(self, call: Call) -> Operation:
         disk = lookup(self._disks.by_name, call)

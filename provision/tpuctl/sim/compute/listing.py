@@ -1,13 +1,14 @@
-"""Compute's list and aggregated list responses."""
+"""The get, list and aggregatedList methods that Compute's collections share."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Collection, Mapping
 from typing import Any
 
-from tpuctl.sim.core.call import Call, Json, omit_empty
+from tpuctl.sim.core.call import Call, Handler, Json, omit_empty
 from tpuctl.sim.core.cloud import Cloud
 from tpuctl.sim.core.errors import ApiError, not_simulated
 from tpuctl.sim.core.filters import parse_filter
 from tpuctl.sim.core.paging import page
+from tpuctl.sim.core.stale_reads import StaleReads
 from tpuctl.sim.core.zones import REGIONS, ZONES, zone_of
 
 PAGE_SIZE = 500
@@ -17,22 +18,39 @@ def link(cloud: Cloud, resource: str) -> str:
     return f"{cloud.base_url}/compute/v1/{resource}"
 
 
+def read_handlers(
+    cloud: Cloud,
+    kind: str,
+    bodies: Callable[[], Mapping[str, Json]],
+    reads: StaleReads,
+    scopes: Collection[str],
+) -> dict[str, Handler]:
+    """`scopes` are `zones`, `regions` or both. A global kind has neither, and no aggregatedList."""
+
+    def list_scope(call: Call) -> Json:
+        visible, prefix = reads.list(call, bodies()), f"{call.resource}/"
+        here = {name: body for name, body in visible.items() if name.startswith(prefix)}
+        return list_response(cloud, call, kind, here)
+
+    def list_all(call: Call) -> Json:
+        return aggregated_response(cloud, call, kind, reads.list(call, bodies()), scopes)
+
+    handlers: dict[str, Handler] = {
+        f"{_plural(kind)}.get": lambda call: reads.get(call, bodies().get(call.resource)),
+        f"{_plural(kind)}.list": list_scope,
+    }
+    return handlers | ({f"{_plural(kind)}.aggregatedList": list_all} if scopes else {})
+
+
 def list_response(cloud: Cloud, call: Call, kind: str, items: Mapping[str, Json]) -> Json:
     names, token = _page(cloud, call, items)
     return _envelope(cloud, call, f"{kind}List", [items[name] for name in names], token)
 
 
 def aggregated_response(
-    cloud: Cloud,
-    call: Call,
-    kind: str,
-    items: Mapping[str, Json],
-    *,
-    regional: bool = False,
-    zonal: bool = True,
+    cloud: Cloud, call: Call, kind: str, items: Mapping[str, Json], scopes: Collection[str]
 ) -> Json:
-    """`regional` and `zonal` say which scopes this kind of resource has."""
-    unreachable = cloud.faults.unreachable_zones(call) if zonal else []
+    unreachable = cloud.faults.unreachable_zones(call) if "zones" in scopes else []
     # Google no longer documents this parameter, so we assume that partial success is the default.
     if unreachable and call.query.get("returnPartialSuccess") is False:
         raise ApiError(503, f"The zone '{unreachable[0]}' is currently unavailable.")
@@ -41,17 +59,20 @@ def aggregated_response(
     found: dict[str, list[Json]] = {}
     for name in names:
         found.setdefault(zone_of(name), []).append(items[name])
-    places = {f"regions/{region}": region for region in sorted(REGIONS) if regional}
-    places |= {f"zones/{zone}": zone for zone in ZONES if zonal}
-    plural = f"{kind[:-1]}ies" if kind.endswith("y") else f"{kind}s"
-    scopes = {
-        scope: {plural: found[place]}
+    places = {f"regions/{region}": region for region in sorted(REGIONS) if "regions" in scopes}
+    places |= {f"zones/{zone}": zone for zone in ZONES if "zones" in scopes}
+    by_scope = {
+        scope: {_plural(kind): found[place]}
         if place in found
         else _warning(scope, unreachable=place in unreachable)
         for scope, place in places.items()
     }
-    body = _envelope(cloud, call, f"{kind}AggregatedList", scopes, token)
+    body = _envelope(cloud, call, f"{kind}AggregatedList", by_scope, token)
     return body | omit_empty({"unreachables": [f"zones/{zone}" for zone in unreachable]})
+
+
+def _plural(kind: str) -> str:
+    return f"{kind[:-1]}ies" if kind.endswith("y") else f"{kind}s"
 
 
 def _envelope(cloud: Cloud, call: Call, kind: str, items: Any, token: str | None) -> Json:

@@ -36,7 +36,7 @@ class Compute:
 
     def state(self) -> dict[str, list[Json]]:
         return {
-            "instances": [instance.body() for instance in self.instances.by_name.values()],
+            "instances": list(self.instances.bodies().values()),
             "disks": list(self._fleet.disks.by_name.values()),
             "instanceTemplates": list(self.templates.registry.bodies().values()),
             "resourcePolicies": list(self._policies.registry.bodies().values()),

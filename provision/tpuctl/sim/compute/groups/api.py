@@ -8,7 +8,7 @@ from tpuctl.sim.compute.groups.registry import Registry
 from tpuctl.sim.compute.groups.spec import GroupSpec, validate_group
 from tpuctl.sim.compute.instances.api import Instances
 from tpuctl.sim.compute.instances.capacity import check_account
-from tpuctl.sim.compute.listing import PAGE_SIZE, aggregated_response, list_response
+from tpuctl.sim.compute.listing import PAGE_SIZE, list_response, read_handlers
 from tpuctl.sim.compute.operations import Operation, Operations
 from tpuctl.sim.core.call import Call, Handler, Json, omit_empty
 from tpuctl.sim.core.errors import ApiError, already_exists, lookup, not_ready, not_simulated
@@ -45,13 +45,7 @@ class Groups:
         cloud = self._cloud
         return {
             "instanceGroupManagers.insert": self._operations.idempotent(self._insert),
-            "instanceGroupManagers.get": self._get,
-            "instanceGroupManagers.list": lambda call: list_response(
-                cloud, call, _KIND, self._visible(call)
-            ),
-            "instanceGroupManagers.aggregatedList": lambda call: aggregated_response(
-                cloud, call, _KIND, self._visible(call), regional=True
-            ),
+            **read_handlers(cloud, _KIND, self.bodies, self._reads, ["zones", "regions"]),
             "instanceGroupManagers.delete": self._operations.idempotent(self._delete),
             "instanceGroupManagers.listManagedInstances": self._list_members,
             # gcloud asks for these whenever it shows groups.
@@ -83,12 +77,6 @@ class Groups:
         cloud.after(latency, group.finish_creation)
         operation.record("creating")
         return operation
-
-    def _get(self, call: Call) -> Json:
-        return self._reads.get(call, self.bodies().get(call.resource))
-
-    def _visible(self, call: Call) -> dict[str, Json]:
-        return self._reads.list(call, self.bodies())
 
     def _delete(self, call: Call) -> Operation:
         cloud, group = self._cloud, self._find(call)

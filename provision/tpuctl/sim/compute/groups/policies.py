@@ -4,7 +4,7 @@ import re
 
 from tpuctl.sim.compute.groups.registry import Registry
 from tpuctl.sim.compute.instances.properties import check_name
-from tpuctl.sim.compute.listing import aggregated_response, link, list_response
+from tpuctl.sim.compute.listing import link
 from tpuctl.sim.compute.operations import Operation, Operations
 from tpuctl.sim.core.call import Call, Handler, Json
 from tpuctl.sim.core.cloud import Cloud
@@ -24,20 +24,9 @@ class ResourcePolicies:
     def handlers(self) -> dict[str, Handler]:
         return {
             "resourcePolicies.insert": self._operations.idempotent(self._insert),
-            "resourcePolicies.get": self.registry.get,
-            "resourcePolicies.list": self._list,
-            "resourcePolicies.aggregatedList": lambda call: aggregated_response(
-                self._cloud, call, _KIND, self.registry.visible(call), regional=True, zonal=False
-            ),
+            **self.registry.read_handlers(_KIND, ["regions"]),
             "resourcePolicies.delete": self._operations.idempotent(self.registry.delete),
         }
-
-    def _list(self, call: Call) -> Json:
-        visible = self.registry.visible(call)
-        here = {
-            name: body for name, body in visible.items() if name.startswith(f"{call.resource}/")
-        }
-        return list_response(self._cloud, call, _KIND, here)
 
     def _insert(self, call: Call) -> Operation:
         check_name("resource.name", call.body.get("name", ""))

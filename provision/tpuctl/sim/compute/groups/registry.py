@@ -3,10 +3,10 @@
 from dataclasses import dataclass, field
 from functools import partial
 
-from tpuctl.sim.compute.listing import link
+from tpuctl.sim.compute.listing import link, read_handlers
 from tpuctl.sim.compute.operations import Operation, Operations
 from tpuctl.sim.core import validation
-from tpuctl.sim.core.call import Call, Json, timestamp
+from tpuctl.sim.core.call import Call, Handler, Json, timestamp
 from tpuctl.sim.core.cloud import Cloud
 from tpuctl.sim.core.errors import already_exists, in_use, not_found, not_ready
 from tpuctl.sim.core.ids import PROJECT
@@ -62,12 +62,8 @@ class Registry:
         operation.record("creating")
         return operation
 
-    def get(self, call: Call) -> Json:
-        entry = self._entries.get(call.resource)
-        return self._reads.get(call, self._body(entry) if entry else None)
-
-    def visible(self, call: Call) -> dict[str, Json]:
-        return self._reads.list(call, self.bodies())
+    def read_handlers(self, kind: str, scopes: list[str]) -> dict[str, Handler]:
+        return read_handlers(self._cloud, kind, self.bodies, self._reads, scopes)
 
     def delete(self, call: Call) -> Operation:
         cloud, entry = self._cloud, self.usable(call.resource)

@@ -5,7 +5,6 @@ import copy
 from tpuctl.sim.compute.groups.registry import Registry
 from tpuctl.sim.compute.instances.capacity import check_account
 from tpuctl.sim.compute.instances.properties import check_name, validate_properties
-from tpuctl.sim.compute.listing import list_response
 from tpuctl.sim.compute.machine_types import MACHINE_TYPES
 from tpuctl.sim.compute.operations import Operation, Operations
 from tpuctl.sim.core.call import Call, Handler, Json
@@ -24,10 +23,7 @@ class Templates:
     def handlers(self) -> dict[str, Handler]:
         return {
             "instanceTemplates.insert": self._operations.idempotent(self._insert),
-            "instanceTemplates.get": self.registry.get,
-            "instanceTemplates.list": lambda call: list_response(
-                self._fleet.cloud, call, "instanceTemplate", self.registry.visible(call)
-            ),
+            **self.registry.read_handlers("instanceTemplate", scopes=[]),
             "instanceTemplates.delete": self._operations.idempotent(self.registry.delete),
         }
 

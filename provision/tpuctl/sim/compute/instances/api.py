@@ -8,7 +8,7 @@ from tpuctl.sim.compute.instances.properties import validate_metadata
 from tpuctl.sim.compute.instances.scheduling import capacity_wait_seconds
 from tpuctl.sim.compute.instances.spec import InstanceSpec, check_policy, validate_instance
 from tpuctl.sim.compute.instances.tpu_metadata import SlicePosition
-from tpuctl.sim.compute.listing import aggregated_response, link, list_response
+from tpuctl.sim.compute.listing import link, read_handlers
 from tpuctl.sim.compute.operations import Operation, Operations, injected_stockout
 from tpuctl.sim.core.call import Call, Handler, Json
 from tpuctl.sim.core.errors import (
@@ -33,20 +33,16 @@ class Instances:
         self._reads = StaleReads(fleet.cloud)
 
     def handlers(self) -> dict[str, Handler]:
-        cloud = self._cloud
         return {
             "instances.insert": self._operations.idempotent(self._insert),
-            "instances.get": self._get,
-            "instances.list": lambda call: list_response(
-                cloud, call, "instance", self._visible(call)
-            ),
-            "instances.aggregatedList": lambda call: aggregated_response(
-                cloud, call, "instance", self._visible(call)
-            ),
+            **read_handlers(self._cloud, "instance", self.bodies, self._reads, ["zones"]),
             "instances.delete": self._operations.idempotent(self._delete),
             "instances.setMetadata": self._operations.idempotent(self._set_metadata),
             "instances.getGuestAttributes": self._guest_attributes,
         }
+
+    def bodies(self) -> dict[str, Json]:
+        return {name: instance.body() for name, instance in self.by_name.items()}
 
     def validate(self, call: Call) -> InstanceSpec:
         spec = validate_instance(self._fleet, call)
@@ -107,13 +103,6 @@ class Instances:
             self._fleet.retry(partial(self._await_capacity, instance, call, deadline))
         else:
             self._cloud.after(max(0, left), partial(instance.finish_creation, failure))
-
-    def _get(self, call: Call) -> Json:
-        instance = self.by_name.get(call.resource)
-        return self._reads.get(call, instance.body() if instance else None)
-
-    def _visible(self, call: Call) -> dict[str, Json]:
-        return self._reads.list(call, {name: vm.body() for name, vm in self.by_name.items()})
 
     def _delete(self, call: Call) -> Operation:
         instance = lookup(self.by_name, call)
