@@ -190,7 +190,7 @@ class Gang:
         with Download(
             folder, self.request.id, self.root / "laptop", checkpoints=checkpoints
         ) as self.download:
-            self.download.bring(bucket, choose(self.saved))
+            self.download.fetch(bucket, choose(self.saved))
         return texts(folder)
 
     def close(self):

@@ -26,7 +26,7 @@ class Logs:
             self.others.compare_with(Output(0, 1, data))
 
     def shown(self, now, *, last=False):
-        return [(out.worker, out.data) for out in self.others.news(1, 4, now, last=last)]
+        return [(out.worker, out.data) for out in self.others.read_new(1, 4, now, last=last)]
 
 
 @pytest.fixture

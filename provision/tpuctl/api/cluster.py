@@ -147,7 +147,7 @@ class Cluster(Hosts):
     @readable
     def runs(self, *, last: int | None = None) -> list[RunInfo]:
         """The runs in its bucket, oldest first, with those of earlier clusters of this name."""
-        from tpuctl.cluster.runs.stranded import is_stranded, stranded
+        from tpuctl.cluster.runs.stranded import as_stranded, is_stranded
 
         store, now = RunStore(self._store), self._session.clock.time()
         numbers = store.numbers()[-last if last else 0 :]
@@ -156,7 +156,7 @@ class Cluster(Hosts):
         pairs = zip(requests, states, strict=True)
         runs = [describe(request, state, record, now) for request, state in pairs if request]
         if record and not all(run.finished for run in runs) and is_stranded(self._session, record):
-            return [stranded(run, record) for run in runs]
+            return [as_stranded(run, record) for run in runs]
         return runs
 
     @readable

@@ -8,7 +8,6 @@ from tpuctl.api.records import readable
 from tpuctl.api.run import Run
 from tpuctl.api.up_plan import UpPlan
 from tpuctl.cluster.buckets import check as buckets
-from tpuctl.cluster.discovery import ClusterRef
 from tpuctl.cluster.runs.launch import Launch, is_tied_to_region, up_options
 from tpuctl.cluster.runs.prepare import PreparedJob
 from tpuctl.cluster.runs.submit import submit
@@ -16,7 +15,6 @@ from tpuctl.config.settings import Settings
 from tpuctl.config.up_options import UpOptions
 from tpuctl.events import Event, OnEvent
 from tpuctl.jobspec.buckets import uses
-from tpuctl.runs.staging.source import location_of
 from tpuctl.session import Session
 
 
@@ -55,9 +53,7 @@ class LaunchPlan:
             up = plan_up(up_options(settings, prepared, options, idle=None))
         elif up.fallbacks and is_tied_to_region(prepared, located):
             up = plan_up(resolved.placed_in(up.region))
-        url = next(step.description for step in up.steps if step.kind == "bucket")
-        ref = ClusterRef(up.name, up._record.owner, location_of(url), up._record)
-        launch = Launch.check(session, ref, prepared, located, was_up=up.was_up)
+        launch = Launch.check(session, up._ref, prepared, located, was_up=up.was_up)
         return cls(
             up=up,
             job=prepared.job.name,

@@ -23,7 +23,7 @@ from tpuctl.session import Session
 
 if TYPE_CHECKING:
     from tpuctl.api.down_plan import DownPlan
-    from tpuctl.cluster.runs.follow import Watch
+    from tpuctl.cluster.runs.follow import Follower
 
 OnOutput = Callable[[Output], None]
 
@@ -42,8 +42,8 @@ class Run:
         self.id, self.number, self.cluster = request.id, request.number, ref.name
         self.cluster_id = request.cluster_id
         self.submitted_by = request.submitted_by or ref.owner
-        theirs = f"Run {self.id} was submitted by {self.submitted_by}."
-        self.needs_consent = () if self.submitted_by == session.owner else (theirs,)
+        not_yours = f"Run {self.id} was submitted by {self.submitted_by}."
+        self.needs_consent = () if self.submitted_by == session.owner else (not_yours,)
         """A reason to ask before cancelling it, if it is another person's."""
 
     def __repr__(self) -> str:
@@ -52,7 +52,7 @@ class Run:
     @readable
     def info(self) -> RunInfo:
         """The run's current state."""
-        return self._watch().look()
+        return self._follower().poll_once()
 
     @readable
     def waits_for(self) -> int | None:
@@ -65,7 +65,7 @@ class Run:
     @readable
     def wait(self, *, timeout: float | None = None) -> RunInfo:
         """Return when it has ended, however it ended. A TimeoutError does not stop the run."""
-        return self._watch().until_finished(timeout)
+        return self._follower().until_finished(timeout)
 
     @readable
     def logs(
@@ -82,9 +82,9 @@ class Run:
         lines of a worker that fails. `workers` is a list of numbers, or "all". With `tail`, the
         output starts that many lines from the end.
         """
-        watch = self._watch()
-        watch.relay(on_output, workers, tail)
-        return watch.until_finished(None) if follow else watch.look()
+        follower = self._follower()
+        follower.relay(on_output, workers, tail)
+        return follower.until_finished(None) if follow else follower.poll_once()
 
     @readable
     def cancel(self, *, wait: bool = True, yes: bool = False) -> RunInfo:
@@ -141,8 +141,8 @@ class Run:
     def _mark(self, path: str) -> None:
         write_record_once(self._store, path, Marker(self._session.clock.time()))
 
-    def _watch(self) -> "Watch":
+    def _follower(self) -> "Follower":
         # Imported late, so that the hosts already have the run while the reconciler loads.
-        from tpuctl.cluster.runs.follow import Watch
+        from tpuctl.cluster.runs.follow import Follower
 
-        return Watch(self._session, self._ref, self._request, self._on_event)
+        return Follower(self._session, self._ref, self._request, self._on_event)

@@ -66,7 +66,7 @@ class UpPlan:
     """The options that differ from their defaults, wherever they were set."""
     fallbacks: tuple[Fallback, ...]
     """Where else the slice may end up, at another price or in another region."""
-    _record: ClusterRecord = field(repr=False, compare=False)
+    _ref: ClusterRef = field(repr=False, compare=False)
     _launch: Callable[[], Cluster] = field(repr=False, compare=False)
 
     def apply(self, *, yes: bool = False) -> Cluster:
@@ -118,7 +118,7 @@ class UpPlan:
             settings=stored_options.not_default(record),
             fallbacks=_fallbacks(cluster_plan),
             was_up=cluster_plan.was_up,
-            _record=record,
+            _ref=ref,
             _launch=launch,
         )
 

@@ -14,6 +14,7 @@ _ROLES = {
     "tpu": "roles/tpu.admin",
     "compute": "roles/compute.instanceAdmin.v1",
     "storage": "roles/storage.admin",
+    "secretmanager": "roles/secretmanager.admin",
 }
 WAIT_OR_MOVE = "Add --wait 1h to keep trying, or allow other zones with --zone or --region."
 _QUOTA = (

@@ -1,4 +1,4 @@
-"""How a cluster's machines get their Python and packages: by themselves, or through the bucket."""
+"""Plans how the hosts get Python and packages: from an index, or staged through the bucket."""
 
 import shlex
 from collections.abc import Callable
@@ -25,7 +25,7 @@ if TYPE_CHECKING:
 class PackagePlan:
     python: str
     requested: str
-    """What the hosts are told. Nothing stands for the image's own, whatever that proves to be."""
+    """The version in the run's request. Empty means the image's own Python."""
     warnings: tuple[str, ...]
     _planned: "Staging | None"
     _with_builds: "Callable[[], Staging] | None"
@@ -49,14 +49,14 @@ class PackagePlan:
         choice = plan.choose(job, needs, loaders, hosts, settings)
         staging, with_builds = None, None
         environment = {**settings.environment, **plan.package_settings(job)}
-        if plan.has_index(environment) and _cut_off(session, record):
+        if plan.has_index(environment) and _has_no_internet(session, record):
             from tpuctl.runs.packages import stage
 
-            gather = partial(stage.for_job, needs, loaders, choice.python, hosts, environment)
-            staging = gather(may_build=False)
+            plan_staging = partial(stage.for_job, needs, loaders, choice.python, hosts, environment)
+            staging = plan_staging(may_build=False)
             # Even if nothing was left out: uv may have gone back to old versions to find wheels.
             if staging.wheels and not all(each.uv_project for each in needs.installs):
-                with_builds = partial(gather, may_build=True)
+                with_builds = partial(plan_staging, may_build=True)
         by_default = choice.python == hosts.python and not needs.pythons
         warnings = (*choice.warnings, *(staging.warnings if staging else ()))
         requested = "" if by_default else choice.python
@@ -69,13 +69,11 @@ class PackagePlan:
 
     @property
     def wheels(self) -> tuple[str, ...]:
-        return tuple(file.place for file in self._staging.wheels) if self._staging else ()
+        return tuple(file.path for file in self._staging.wheels) if self._staging else ()
 
     @property
     def interpreter(self) -> str:
-        return (
-            self._staging.interpreter.place if self._staging and self._staging.interpreter else ""
-        )
+        return self._staging.interpreter.path if self._staging and self._staging.interpreter else ""
 
     def setup(self, own: str) -> str:
         if not (self._staging and self._staging.locked):
@@ -102,7 +100,7 @@ def stage_for_controller(
 ) -> None:
     settings = session.settings
     needed = not record.settings.pip_index_url and plan.has_index(settings.environment)
-    if needed and _cut_off(session, record):
+    if needed and _has_no_internet(session, record):
         from tpuctl.resources import release
         from tpuctl.runs.packages import stage
 
@@ -111,7 +109,7 @@ def stage_for_controller(
         stage.upload(files, store, paths.release_wheels(record.id), settings.home, on_event)
 
 
-def _cut_off(session: Session, record: ClusterRecord) -> bool:
+def _has_no_internet(session: Session, record: ClusterRecord) -> bool:
     if not record.settings.internal_ips:
         return False
     from tpuctl.cluster.doctor import connectivity

@@ -10,7 +10,7 @@ from tpuctl.cluster import cost
 from tpuctl.cluster.cost import LimitStatus, Spend
 from tpuctl.cluster.discovery import ClusterRef
 from tpuctl.cluster.limits import IdleChecker
-from tpuctl.cluster.runs.stranded import stranded
+from tpuctl.cluster.runs.stranded import as_stranded
 from tpuctl.errors import TpuctlError
 from tpuctl.parallel import Once, parallel_map
 from tpuctl.protocol.bucket import paths
@@ -190,7 +190,7 @@ def status(session: Session, ref: ClusterRef) -> ClusterStatus:
     health = _state(record, machines, busy=activity.busy)
     no_controller = _controller_gone(record, machines.get("vm"))
     if run and health == "lost" and spec and (no_controller or "vm" not in machines):
-        run = stranded(run, record)
+        run = as_stranded(run, record)
     reason = _reason(record) or (f"The TPU is {tpu.state}." if tpu and tpu.health == "lost" else "")
     return replace(
         base,

@@ -1,1 +1,1 @@
-"""Jobs and their runs, seen from the laptop: job files, bundles, logs and outputs."""
+"""A run's files in the bucket: data and packages going up, logs and outputs coming down."""

@@ -1,6 +1,5 @@
-"""Puts a run's files into a local folder, without replacing anything that it did not put there."""
+"""Writes a run's files to a local folder, and never replaces a file that it did not write."""
 
-import base64
 import contextlib
 import filecmp
 import hashlib
@@ -11,12 +10,11 @@ import shutil
 from collections.abc import Callable, Iterator
 from pathlib import Path, PurePosixPath
 
-import google_crc32c
-
 from tpuctl.cloud.storage.objects import ObjectStore
 from tpuctl.parallel import parallel_map
 from tpuctl.protocol.bucket.store import Entry
 from tpuctl.protocol.snapshots.listings import Item
+from tpuctl.runs.checksum import crc32c
 from tpuctl.runs.outputs import Layout
 
 
@@ -28,9 +26,11 @@ class Download:
     ) -> None:
         self._folder, self._run_id = folder, run_id
         place = hashlib.sha256(os.fsencode(folder.resolve())).hexdigest()[:16]
-        self._ledger = state / "fetched" / f"{run_id}-{place}{'-checkpoints' * checkpoints}.json"
+        self._record_file = (
+            state / "fetched" / f"{run_id}-{place}{'-checkpoints' * checkpoints}.json"
+        )
         try:
-            self._written: dict[str, list[int]] = json.loads(self._ledger.read_bytes())
+            self._written: dict[str, list[int]] = json.loads(self._record_file.read_bytes())
         except (OSError, ValueError):
             self._written = {}
         self.renamed: dict[PurePosixPath, PurePosixPath] = {}
@@ -41,12 +41,12 @@ class Download:
         return self
 
     def __exit__(self, *_: object) -> None:
-        # Without it, the next fetch only keeps more.
+        # Without this record, the next fetch only makes extra copies.
         with contextlib.suppress(OSError):
-            self._ledger.parent.mkdir(parents=True, exist_ok=True)
-            self._ledger.write_text(json.dumps(self._written))
+            self._record_file.parent.mkdir(parents=True, exist_ok=True)
+            self._record_file.write_text(json.dumps(self._written))
 
-    def bring(self, store: ObjectStore, layout: Layout) -> None:
+    def fetch(self, store: ObjectStore, layout: Layout) -> None:
         def fetch_one(path: PurePosixPath) -> None:
             item, entry = layout[path].item, layout[path].entry
             if entry:
@@ -55,7 +55,7 @@ class Download:
                 )
             else:
                 self._place(
-                    path, lambda f: _leads_to(f, item.source), lambda f: _link(f, item.source)
+                    path, lambda f: _links_to(f, item.source), lambda f: _link(f, item.source)
                 )
 
         parallel_map(fetch_one, layout)
@@ -71,11 +71,11 @@ class Download:
     ) -> None:
         for choice in self._choices(path):
             file = self._folder / choice
-            if not os.path.lexists(file) or self._written.get(str(choice)) == _stamp(file):
+            if not os.path.lexists(file) or self._written.get(str(choice)) == _fingerprint(file):
                 if not same(file):
                     file.parent.mkdir(parents=True, exist_ok=True)
                     write(file)
-                    self._written[str(choice)] = _stamp(file)
+                    self._written[str(choice)] = _fingerprint(file)
             elif not same(file):
                 continue
             if choice != path:
@@ -84,11 +84,11 @@ class Download:
 
     def _choices(self, path: PurePosixPath) -> Iterator[PurePosixPath]:
         for tried in itertools.count(1):
-            mark = self._run_id if tried == 1 else f"{self._run_id}-{tried}"
+            suffix = self._run_id if tried == 1 else f"{self._run_id}-{tried}"
             if not self._is_reachable(path):
-                choices = [PurePosixPath(mark, path)]
+                choices = [PurePosixPath(suffix, path)]
             else:
-                named = path.with_name(f"{path.stem[:100]}.{mark}{path.suffix[:20]}")
+                named = path.with_name(f"{path.stem[:100]}.{suffix}{path.suffix[:20]}")
                 choices = [path, named] if tried == 1 else [named]
             yield from filter(self._is_reachable, choices)
 
@@ -98,7 +98,7 @@ class Download:
         return not any(p.is_symlink() or (p.exists() and not p.is_dir()) for p in parents)
 
 
-def _stamp(file: Path) -> list[int]:
+def _fingerprint(file: Path) -> list[int]:
     status = file.lstat()
     return [status.st_size, status.st_mtime_ns, status.st_ino]
 
@@ -118,15 +118,9 @@ def _link(file: Path, target: str) -> None:
     file.symlink_to(target)
 
 
-def _leads_to(file: Path, target: str) -> bool:
+def _links_to(file: Path, target: str) -> bool:
     return file.is_symlink() and str(file.readlink()) == target
 
 
 def _same(file: Path, entry: Entry) -> bool:
-    if not file.is_file() or file.stat().st_size != entry.size:
-        return False
-    checksum = google_crc32c.Checksum()
-    with file.open("rb") as content:
-        while block := content.read(1 << 20):
-            checksum.update(block)
-    return base64.b64encode(checksum.digest()).decode() == entry.checksum
+    return file.is_file() and file.stat().st_size == entry.size and crc32c(file) == entry.checksum

@@ -54,7 +54,7 @@ def fetch(
         summary = f"{units.count(len(files), 'file')}, {units.size(outputs.size_of(files))}"
         on_event(Event("fetch", f"downloading {summary}" if files else "downloading the logs"))
         with download, tempfile.TemporaryDirectory() as scratch:
-            download.bring(store, files)
+            download.fetch(store, files)
             if not checkpoints:
                 save_logs(store, request.number, Path(scratch))
             for log in Path(scratch).iterdir():

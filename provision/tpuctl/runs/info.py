@@ -1,6 +1,6 @@
-"""A run as the user sees it."""
+"""`RunInfo`: a run's state, duration and cost, derived from its records."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from tpuctl.protocol.bucket.store import Store
@@ -11,7 +11,7 @@ from tpuctl.protocol.runs.records import RunPhase, RunRequest, RunState
 from tpuctl.protocol.runs.retry import checkpoint_fingerprint
 from tpuctl.protocol.saving import MAX_UNATTENDED_SECONDS
 
-UNSAVED_SECONDS = 30 * 60.0
+NO_CHECKPOINT_SECONDS = 30 * 60.0
 
 
 @dataclass(frozen=True)
@@ -27,7 +27,7 @@ class RunInfo:
     exit_code: int | None = None
     """The job's own, once it has ended. A cancelled run has 1."""
     worker: int | None = None
-    """The one that failed first."""
+    """The worker that failed first."""
     reason: str = ""
     outputs: Path | None = None
     """The local folder, once they have been fetched to one."""
@@ -36,20 +36,26 @@ class RunInfo:
     cost: float = 0.0
     """What the slice cost in that time, by the plan's price."""
     unsaved: tuple[str, ...] = ()
-    """What it made that could not be stored, and why."""
+    """The files that could not be uploaded, and why."""
     withheld: tuple[str, ...] = ()
-    """The first few files that were not stored because they hold a key or a secret."""
+    """The first few files that were not stored because they contain a key or a secret."""
+    _cancel_requested: bool = field(default=False, repr=False, compare=False)
 
     @property
     def finished(self) -> bool:
         return self.exit_code is not None
 
+    @property
+    def cancelled_on_request(self) -> bool:
+        """A user cancelled it, as opposed to its cluster shutting down."""
+        return self.state == "cancelled" and self._cancel_requested
+
 
 def describe(
     request: RunRequest, state: RunState, record: ClusterRecord | None, now: float
 ) -> RunInfo:
-    state = _without_formality(state)
-    info = _standing(request, state, record, now)
+    state = _without_empty_attempt(state)
+    info = _current(request, state, record, now)
     # With its cluster's record gone, nothing says when an attempt with no verdict ended.
     end = info.ended_at or 0.0 if info.finished else now
     spans = ((a.verdict.at if a.verdict else end) - a.assignment.at for a in state.attempts)
@@ -57,7 +63,7 @@ def describe(
     return replace(info, duration=round(seconds, 1), cost=round(seconds / 3600 * request.hourly, 4))
 
 
-def _without_formality(state: RunState) -> RunState:
+def _without_empty_attempt(state: RunState) -> RunState:
     """Hosts open an attempt for a run that was cancelled as it waited, but only to close it."""
     last = state.attempts[-1] if state.attempts else None
     if last and state.cancel and not last.start and last.assignment.at > state.cancel.at:
@@ -65,7 +71,7 @@ def _without_formality(state: RunState) -> RunState:
     return state
 
 
-def _standing(
+def _current(
     request: RunRequest, state: RunState, record: ClusterRecord | None, now: float
 ) -> RunInfo:
     starts = [attempt.start.at for attempt in state.attempts if attempt.start]
@@ -77,6 +83,7 @@ def _standing(
         len(state.attempts),
         request.submitted_at,
         started_at=starts[0] if starts else None,
+        _cancel_requested=state.cancel is not None,
     )
     if verdict := state.verdict:
         ended = replace(info, ended_at=verdict.at, exit_code=verdict.exit_code)
@@ -91,7 +98,7 @@ def _standing(
     if state.finished and state.cancel:
         return replace(cancelled, ended_at=state.cancel.at, reason="it was cancelled")
     if record is None or record.id != request.cluster_id:
-        return replace(cancelled, reason="its cluster was taken down")
+        return replace(cancelled, reason="its cluster was deleted")
     if (end := record.tombstone) is None:
         return info
     # A hard limit may have stopped the job early, to leave time for its uploads.
@@ -107,16 +114,16 @@ def checkpoint_warning(store: Store, state: RunState, record: ClusterRecord, now
     """For a run that a preemption would send back to its start."""
     spec = record.spec("tpu")
     started = next((attempt.start.at for attempt in state.attempts if attempt.start), now)
-    exposed = (
+    preemptible = (
         spec is not None and spec.capacity not in ("on-demand", "reserved") and not state.finished
     )
     if (
-        not exposed
-        or now < started + UNSAVED_SECONDS
+        not preemptible
+        or now < started + NO_CHECKPOINT_SECONDS
         or checkpoint_fingerprint(store, state.number)
     ):
         return ""
     return (
-        f"Run {state.number} has stored no checkpoint in {duration(UNSAVED_SECONDS)}, so a "
-        "preemption would lose all its work. Have it save as it goes, anywhere but /tmp."
+        f"Run {state.number} has saved no checkpoint in {duration(NO_CHECKPOINT_SECONDS)}, so a "
+        "preemption would lose all its work. Save checkpoints as it trains, anywhere but /tmp."
     )

@@ -1,4 +1,4 @@
-"""Reads logs back from their chunks."""
+"""Reads a run's logs from the chunks that the hosts upload."""
 
 import itertools
 import re
@@ -13,11 +13,11 @@ from tpuctl.protocol.bucket import paths
 from tpuctl.protocol.bucket.store import Entry, Store
 
 SAVED_BYTES, SAVED_RUN_BYTES = 100 * 10**6, 10**9
-"""The most that a local copy takes, for a worker and for all of them."""
+"""The size limits of a local copy, for one worker and for all of them."""
 
 _BATCH = 16
 _PAGE = 1000
-_TAIL_BYTES, _LONGEST_TAIL_BYTES = 4 * 10**6, 100 * 10**6
+_TAIL_BYTES, _MAX_TAIL_BYTES = 4 * 10**6, 100 * 10**6
 
 
 @dataclass(frozen=True)
@@ -38,11 +38,11 @@ class LogReader:
         self._offsets: dict[tuple[int, int], int] = defaultdict(int)
         self._stored: dict[int, int] = defaultdict(int)
         self.listings = 0
-        """How many pages its last look took."""
+        """How many pages its last listing took."""
 
-    def news(self, attempt: int, hosts: int) -> Iterator[Output]:
+    def read_new(self, attempt: int, hosts: int) -> Iterator[Output]:
         for entry, data in _read(self._store, self._unread(attempt, hosts)):
-            _, worker, offset = _place(entry)
+            _, worker, offset = _position(entry)
             # A listing of several pages can show a chunk without the one before it.
             if offset == self._offsets[attempt, worker]:
                 self._offsets[attempt, worker] += len(data)
@@ -53,16 +53,16 @@ class LogReader:
         for worker, entries in _by_worker(_chunks(self._store, paths.logs(self._run))).items():
             if self._workers is None or worker in self._workers:
                 for entry in entries:
-                    attempt, _, offset = _place(entry)
+                    attempt, _, offset = _position(entry)
                     self._offsets[attempt, worker] = offset + entry.size
                 yield from _tail(self._store, entries, count)
 
     def _unread(self, attempt: int, hosts: int) -> list[Entry]:
-        # One listing for all shows every old chunk again, which pays until it has as many pages.
+        # One listing for all shows every old chunk again, so it is cheaper only while it is short.
         if self._workers is None and self._stored[attempt] < hosts * _PAGE:
             listed = _chunks(self._store, f"{paths.logs(self._run)}{attempt:04d}/")
             self._stored[attempt], self.listings = len(listed), len(listed) // _PAGE + 1
-            return [e for e in listed if _place(e)[2] >= self._offsets[attempt, _place(e)[1]]]
+            return [e for e in listed if _position(e)[2] >= self._offsets[attempt, _position(e)[1]]]
         workers = range(hosts) if self._workers is None else self._workers
         self.listings = len(workers)
 
@@ -89,19 +89,19 @@ def last_lines(store: Store, run: int, attempt: int, worker: int, count: int) ->
 def save_logs(store: Store, run: int, folder: Path) -> None:
     """One file for each worker, with its attempts in order. A huge one loses its middle."""
     by_worker = _by_worker(_chunks(store, paths.logs(run)))
-    room = min(SAVED_BYTES, SAVED_RUN_BYTES // max(len(by_worker), 1))
+    budget = min(SAVED_BYTES, SAVED_RUN_BYTES // max(len(by_worker), 1))
     for worker, entries in by_worker.items():
         file, start, end = folder / f"worker-{worker}.log", entries, list[Entry]()
-        if (whole := _size(entries)) > room:
-            start, end = _within(entries, room // 2), _within(entries[::-1], room // 2)[::-1]
+        if (total := _size(entries)) > budget:
+            start, end = _within(entries, budget // 2), _within(entries[::-1], budget // 2)[::-1]
         # Also true when a killed `down` has saved it and then deleted some of its chunks.
-        elif file.exists() and file.stat().st_size >= whole:
+        elif file.exists() and file.stat().st_size >= total:
             continue
         folder.mkdir(parents=True, exist_ok=True)
         draft = file.with_suffix(".partial")
         with draft.open("wb") as output:
             output.writelines(data for _, data in _read(store, start))
-            if gap := whole - _size(start) - _size(end):
+            if gap := total - _size(start) - _size(end):
                 output.write(f"\ntpuctl: {gap:,} bytes are left out of this copy\n".encode())
             output.writelines(data for _, data in _read(store, end))
         draft.replace(file)
@@ -110,24 +110,24 @@ def save_logs(store: Store, run: int, folder: Path) -> None:
 def _tail(store: Store, entries: list[Entry], count: int) -> list[Output]:
     """The last lines of one worker's chunks. A progress bar can make one line of gigabytes."""
     pieces: list[Output] = []
-    limit = min(max(_TAIL_BYTES, count * 1000), _LONGEST_TAIL_BYTES)
-    wanted, room = min(count, limit + 1), limit
+    limit = min(max(_TAIL_BYTES, count * 1000), _MAX_TAIL_BYTES)
+    wanted, budget = min(count, limit + 1), limit
     for entry in reversed(entries if count else ()):
-        stored, (attempt, worker, _) = store.read(entry.path), _place(entry)
-        data = (stored.data if stored else b"")[-room:]
+        stored, (attempt, worker, _) = store.read(entry.path), _position(entry)
+        data = (stored.data if stored else b"")[-budget:]
         # The final line's own end does not begin another.
         wanted += not pieces and data.endswith(b"\n")
         before, *lines = data.rsplit(b"\n", wanted)
         enough = len(lines) == wanted
         pieces.append(Output(worker, attempt, data[len(before) + 1 :] if enough else data))
-        wanted, room = wanted - len(lines), room - len(data)
-        if not (enough or room) and _size(entries) > limit:
+        wanted, budget = wanted - len(lines), budget - len(data)
+        if not (enough or budget) and _size(entries) > limit:
             notice = (
                 f"tpuctl: only the last {units.size(limit)} of these lines follow. "
-                "`tpuctl logs` without --tail shows them whole.\n"
+                "`tpuctl logs` without --tail shows them in full.\n"
             )
             pieces.append(Output(worker, attempt, notice.encode()))
-        if enough or not room:
+        if enough or not budget:
             break
     return pieces[::-1]
 
@@ -135,7 +135,7 @@ def _tail(store: Store, entries: list[Entry], count: int) -> list[Output]:
 def _by_worker(entries: list[Entry]) -> dict[int, list[Entry]]:
     found = defaultdict(list)
     for entry in entries:
-        found[_place(entry)[1]].append(entry)
+        found[_position(entry)[1]].append(entry)
     return dict(sorted(found.items()))
 
 
@@ -143,9 +143,9 @@ def _size(entries: list[Entry]) -> int:
     return sum(entry.size for entry in entries)
 
 
-def _within(entries: list[Entry], room: int) -> list[Entry]:
+def _within(entries: list[Entry], budget: int) -> list[Entry]:
     totals = itertools.accumulate(entry.size for entry in entries)
-    return [entry for entry, total in zip(entries, totals, strict=True) if total <= room]
+    return [entry for entry, total in zip(entries, totals, strict=True) if total <= budget]
 
 
 def _read(store: Store, entries: list[Entry]) -> Iterator[tuple[Entry, bytes]]:
@@ -162,7 +162,7 @@ def _chunks(store: Store, prefix: str, start: str = "") -> list[Entry]:
     return [entry for entry in listed if re.search(r"/logs/\d+/\d+/\d+$", entry.path)]
 
 
-def _place(entry: Entry) -> tuple[int, int, int]:
+def _position(entry: Entry) -> tuple[int, int, int]:
     """Attempt, worker and offset."""
     attempt, worker, offset = entry.path.split("/")[-3:]
     return int(attempt), int(worker), int(offset)

@@ -13,8 +13,8 @@ from tpuctl.protocol.bucket.store import Store
 from tpuctl.runs.logs import LogReader, Output, log_sizes
 
 _NUMERIC = b"0123456789abcdef.,+- \t"
-_MAX_SHAPES = 50_000
-_LONGEST_LINE = 64 * 1024
+_MAX_PATTERNS = 50_000
+_MAX_LINE_BYTES = 64 * 1024
 _HOLD_SECONDS = 5.0
 """How long worker 0 has to print the same."""
 _CHOOSE_SECONDS = 10.0
@@ -27,7 +27,7 @@ class OtherWorkers:
         self._store, self._run, self._tail = store, run, tail
         self._readers: dict[int, LogReader] = {}
         self._worker: int | None = None
-        self._on_first: set[bytes] = set()
+        self._on_worker_0: set[bytes] = set()
         self._shown: set[bytes] = set()
         self._partial: dict[int, bytes] = {}
         self._held: deque[tuple[float, Output]] = deque()
@@ -38,27 +38,27 @@ class OtherWorkers:
         return bool(self._shown)
 
     def compare_with(self, output: Output) -> None:
-        """Take note of what worker 0 printed."""
+        """Record what worker 0 printed."""
         lines = self._lines(output)
-        if len(self._on_first) < _MAX_SHAPES:
-            self._on_first.update(map(_shape, set(lines.splitlines()) - {b""}))
+        if len(self._on_worker_0) < _MAX_PATTERNS:
+            self._on_worker_0.update(map(_pattern, set(lines.splitlines()) - {b""}))
 
-    def news(self, attempt: int, hosts: int, now: float, *, last: bool) -> Iterator[Output]:
+    def read_new(self, attempt: int, hosts: int, now: float, *, last: bool) -> Iterator[Output]:
         """`last` says that this attempt will not be asked about again, so nothing is held back."""
         if last or now >= self._choose_due:
             self._choose(attempt, now)
         if self._worker and (last or self.showing or now >= self._read_due):
             self._read_due = now + _READ_SECONDS
             self._read(self._worker, attempt, hosts, now, last=last)
-        if (unfinished := self._partial.get(0)) and len(self._on_first) < _MAX_SHAPES:
-            self._on_first.add(_shape(unfinished))
+        if (unfinished := self._partial.get(0)) and len(self._on_worker_0) < _MAX_PATTERNS:
+            self._on_worker_0.add(_pattern(unfinished))
         while self._held:
             since, line = self._held[0]
-            if (shape := _shape(line.data)) not in self._on_first:
-                if not (last or shape in self._shown or now >= since + _HOLD_SECONDS):
+            if (pattern := _pattern(line.data)) not in self._on_worker_0:
+                if not (last or pattern in self._shown or now >= since + _HOLD_SECONDS):
                     return
-                if len(self._shown) < _MAX_SHAPES:
-                    self._shown.add(shape)
+                if len(self._shown) < _MAX_PATTERNS:
+                    self._shown.add(pattern)
                 yield line
             self._held.popleft()
 
@@ -67,16 +67,16 @@ class OtherWorkers:
         self._choose_due = now + _CHOOSE_SECONDS * pages
         first = sizes.pop(0, 0)
         longest = max(sorted(sizes), key=sizes.__getitem__, default=None)
-        # Where every host floods alike, a second download would show nothing new.
-        alike = first > _LARGE_BYTES and longest and sizes[longest] < first * 1.05
-        self._worker = None if alike else longest
+        # Where every host prints the same flood, a second download would show nothing new.
+        similar = first > _LARGE_BYTES and longest and sizes[longest] < first * 1.05
+        self._worker = None if similar else longest
 
     def _read(self, worker: int, attempt: int, hosts: int, now: float, *, last: bool) -> None:
         outputs: list[Output] = []
         if worker not in self._readers:
             self._readers[worker] = LogReader(self._store, self._run, [worker])
             outputs += () if self._tail is None else self._readers[worker].tail(self._tail)
-        for output in itertools.chain(outputs, self._readers[worker].news(attempt, hosts)):
+        for output in itertools.chain(outputs, self._readers[worker].read_new(attempt, hosts)):
             self._hold(now, Output(worker, output.attempt, self._lines(output)))
         # A progress bar may never end its line.
         rest = self._partial.get(worker, b"")
@@ -87,18 +87,19 @@ class OtherWorkers:
     def _hold(self, now: float, output: Output) -> None:
         for line in output.data.split(b"\n"):
             shown = line.rstrip(b"\r").rpartition(b"\r")[2]
-            if shown and _shape(shown) not in self._on_first:
+            if shown and _pattern(shown) not in self._on_worker_0:
                 self._held.append((now, Output(output.worker, output.attempt, shown + b"\n")))
 
     def _lines(self, output: Output) -> bytes:
         """The lines that this output completes."""
         data = self._partial.pop(output.worker, b"") + output.data
         whole, end, rest = data.rpartition(b"\n")
-        if len(rest) > _LONGEST_LINE:
+        if len(rest) > _MAX_LINE_BYTES:
             return data
         self._partial[output.worker] = rest
         return whole + end
 
 
-def _shape(line: bytes) -> bytes:
+def _pattern(line: bytes) -> bytes:
+    """The line without its numbers, so that all hosts' versions of it compare equal."""
     return line.rstrip(b"\r\n").rpartition(b"\r")[2].translate(None, _NUMERIC)

@@ -46,7 +46,7 @@ def of_outputs(saved: SavedRun) -> Layout:
 
 
 def is_mid_save(saved: SavedRun) -> bool:
-    """Whether the newest outputs are from the middle of a save, and earlier ones are whole."""
+    """Whether the newest outputs are from the middle of a save, and earlier ones are complete."""
     newest, whole = saved.newest, saved.restorable
     return bool(newest and whole and newest.listings(*RESULTS) != whole.listings(*RESULTS))
 
@@ -97,10 +97,10 @@ class _Files:
                 inward = posixpath.relpath(f"/{target}", posixpath.dirname(f"/{item.path}"))
                 found = [Stored(item._replace(path=name, source=inward))]
             else:
-                found = self._behind_link(where, target, name)
+                found = self._link_as_copy(where, target, name)
             yield from ((folder, each) for each in found)
 
-    def _behind_link(self, folder: str, target: str, name: str) -> Iterator[Stored]:
+    def _link_as_copy(self, folder: str, target: str, name: str) -> Iterator[Stored]:
         """A link to another saved folder would lead nowhere here, so it becomes a copy."""
         for item in self._items(folder) if folder in FOLDERS else ():
             if not target or f"{item.path}/".startswith(f"{target}/"):
@@ -132,7 +132,7 @@ def lay_out(found: Iterable[tuple[str, Stored]]) -> Layout:
         for path in _choices(folder, stored.item):
             # As macOS compares names.
             key = PurePosixPath(unicodedata.normalize("NFC", str(path)).casefold())
-            if path in placed and _alike(placed[path], stored):
+            if path in placed and _same_content(placed[path], stored):
                 break
             if key not in files and key not in folders and files.isdisjoint(key.parents):
                 placed[path] = stored
@@ -156,7 +156,7 @@ def _choices(folder: str, item: Item) -> Iterator[PurePosixPath]:
         yield PurePosixPath(f"renamed-{digest[:12]}")
 
 
-def _alike(one: Stored, other: Stored) -> bool:
+def _same_content(one: Stored, other: Stored) -> bool:
     if one.entry and other.entry and one.entry.checksum:
         return (one.entry.size, one.entry.checksum) == (other.entry.size, other.entry.checksum)
     return not (one.entry or other.entry) and one.item.source == other.item.source

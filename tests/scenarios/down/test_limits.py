@@ -272,7 +272,7 @@ def test_run_with_down_spares_a_newer_cluster_of_the_same_name(tpuctl):
 def test_down_waits_for_the_runs_queued_behind_it(tpuctl):
     tpuctl.ok(UP_SMALL)
     tpuctl.ok("run -d --down -- train steps=10")
-    assert "goes down after this one" in tpuctl.ok("run -d -- train steps=10").err
+    assert "is deleted after this run" in tpuctl.ok("run -d -- train steps=10").err
 
     seconds_until_gone(tpuctl)
 

@@ -105,12 +105,12 @@ def test_push_deletes_nothing_and_will_not_falsify_a_manifest(tpuctl, pets):
     tpuctl.ok("data push pets")
     (pets / "train-2.tfrecord").unlink()
     with tpuctl.unchanged():
-        assert "lacks 1 shard" in tpuctl("data push pets").err
+        assert "missing 1 shard" in tpuctl("data push pets").err
         (pets / "manifest.json").unlink()
         assert "has 2 files that pets lacks" in tpuctl("data push pets -y").err
         assert tpuctl.ok("data push pets --keep --json").json["data"] == "pushed:pets"
         (pets / "train-0.tfrecord").write_bytes(b"")
-        assert "would no longer be true" in tpuctl("data push pets --keep -y").err
+        assert "would no longer match its files" in tpuctl("data push pets --keep -y").err
 
 
 def test_files_that_were_removed_locally_go_only_when_asked(tpuctl, pets):

@@ -43,7 +43,7 @@ def test_it_arrives_whole_but_for_credentials_and_history(tpuctl, kind):
     book = RunStore(tpuctl.storage().store(Location(tpuctl.buckets[0]["name"])))
     data = tpuctl.storage().store(location_of(book.request(1).data_url))
     assert {entry.path: data.read(entry.path).data for entry in data.entries("")} == FOLDERS[kind]
-    assert "as it is: ./mine" in said and "credentials: .netrc" in said
+    assert "unconverted: ./mine" in said and "credentials: .netrc" in said
 
 
 def test_a_bundled_job_is_refused_what_it_cannot_read_before_anything_bills(tpuctl):

@@ -1,5 +1,4 @@
 import contextlib
-import json
 from types import SimpleNamespace
 
 import pytest
@@ -42,10 +41,10 @@ def test_launch_spends_nothing_until_the_grant_is_agreed_and_then_gives_only_rea
         refused = tpuctl(f"{line} -- train")
         (planned,) = tpuctl.ok(f"{line} -y --dry-run --json -- train").json["grants"]
 
-    assert refused.code == 2 and "may not read gs://my-data (the job's data)" in refused.err
+    assert refused.code == 2 and "cannot read gs://my-data (the job's data)" in refused.err
     assert (planned["account"], planned["roles"]) == (HOSTS, ["roles/storage.objectViewer"])
 
-    assert f"Gave {HOSTS} roles/storage.objectViewer" in tpuctl.ok(f"{line} -y -- train").err
+    assert f"Granted {HOSTS} roles/storage.objectViewer" in tpuctl.ok(f"{line} -y -- train").err
     assert hosts.read("a").data == b"1"
     with pytest.raises(PermissionDenied):
         hosts.write("b", b"2")
@@ -118,8 +117,8 @@ def test_someone_who_may_only_list_a_bucket_still_learns_where_it_is(tpuctl):
 
 @pytest.mark.parametrize("public", [True, False])
 def test_a_stranger_s_far_bucket_may_be_read_if_it_is_public(tpuctl, public):
-    bucket = json.dumps({"name": "vocabs", "location": "europe-west4"})
-    tpuctl.storage()._transport.send("POST", "/storage/v1/b", bucket, {"project": "sim-project"})
+    bucket = {"name": "vocabs", "location": "europe-west4"}
+    tpuctl.storage().api.send("create", "POST", "b", bucket, {"project": "sim-project"})
     tpuctl.wait(2)
     ann = tpuctl.colleague(roles=["roles/tpu.admin", "roles/browser"])
     tpuctl.storage().grant("vocabs", "allUsers" if public else "allAuthenticatedUsers", READER_ROLE)
@@ -129,7 +128,7 @@ def test_a_stranger_s_far_bucket_may_be_read_if_it_is_public(tpuctl, public):
 
     with contextlib.nullcontext() if public else pytest.raises(BadInput, match="europe-west4"):
         (warning,) = check(session, located, HOSTS, "us-central1", allow_egress=False).warnings
-        assert "its owner pays" in warning
+        assert "owner pays for egress" in warning
 
 
 @pytest.mark.parametrize("command", ["run -d", f"launch {WHERE} -d -y"])

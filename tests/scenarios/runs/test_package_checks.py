@@ -222,8 +222,8 @@ def test_a_lock_that_is_out_of_date_is_not_taken_for_the_truth(tpuctl, launch, i
         return said(tpuctl.ok(f"{LAUNCH} {folder}/a.py --pip-index-url {index.simple} --dry-run"))
 
     assert "uv.lock" not in warned("old", "windows; os_name == 'nt'")
-    assert "uv.lock is out of date, and lacks torch" in warned("old", "torch")
-    assert "uv.lock is out of date, and lacks old>1" in warned("old>1")
+    assert "uv.lock is out of date, and does not have torch" in warned("old", "torch")
+    assert "uv.lock is out of date, and does not have old>1" in warned("old>1")
 
 
 def test_a_tpu_that_bills_does_not_wait_at_every_run_for_an_index_that_is_down(tpuctl):

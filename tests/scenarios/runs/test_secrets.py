@@ -66,7 +66,7 @@ def test_the_users_own_secret_is_pinned_and_granted_with_a_warning(up):
     assert [value_of(up, versions[name]) for name in "ABCD"] == ["new", "old", "new", "old"]
     assert not any(version.endswith("latest") for version in versions.values())
     (warning,) = planned.warnings
-    assert "stays after `down`" in warning
+    assert "`down` does not revoke it" in warning
     assert plan(up, wanted).warnings == ()
     assert not up.record.has_secrets
     up.ok("down")

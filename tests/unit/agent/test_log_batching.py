@@ -102,9 +102,9 @@ def test_following_all_of_a_long_log_does_not_list_it_again_and_again():
         for worker in (0, 1):
             store.write(paths.log_chunk(1, 1, worker, offset), b"x")
     reader = LogReader(store, 1, None)
-    assert len(list(reader.news(1, 2))) == 3000
+    assert len(list(reader.read_new(1, 2))) == 3000
 
     store.write(paths.log_chunk(1, 1, 1, 1500), b"new")
 
-    assert [(each.worker, each.data) for each in reader.news(1, 2)] == [(1, b"new")]
+    assert [(each.worker, each.data) for each in reader.read_new(1, 2)] == [(1, b"new")]
     assert reader.listings == 2

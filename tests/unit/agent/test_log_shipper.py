@@ -40,7 +40,7 @@ class Host:
 
     @property
     def stored(self):
-        return b"".join(output.data for output in LogReader(self.store, 1, [0]).news(1, 1))
+        return b"".join(output.data for output in LogReader(self.store, 1, [0]).read_new(1, 1))
 
     @property
     def on_disk(self):
@@ -125,7 +125,7 @@ def test_the_tail_is_the_last_lines_however_the_log_was_cut(pieces, count):
 
     lines = "".join(pieces).encode().splitlines(keepends=True)
     assert tail == b"".join(lines[-count:] if count else [])
-    assert list(reader.news(1, 1)) == []
+    assert list(reader.read_new(1, 1)) == []
 
 
 def test_a_local_copy_of_a_huge_log_keeps_both_ends(tmp_path, monkeypatch):

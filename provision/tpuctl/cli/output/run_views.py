@@ -1,4 +1,4 @@
-"""A job's output, and how its run ended."""
+"""What `run`, `runs`, `logs` and `fetch` print: a job's output, and how its run ended."""
 
 import re
 import shlex
@@ -23,13 +23,13 @@ DOWN_SKIPPED = {
 }
 
 _MAX_FILES = 12
-_JSON_BYTES = 20 * 10**6
-_LONGEST_LINE = 64 * 1024
-_MOVES = re.compile(rb"\x1b\[\d*[ABCDGK]")
+_MAX_JSON_BYTES = 20 * 10**6
+_MAX_LINE_BYTES = 64 * 1024
+_CURSOR_MOVES = re.compile(rb"\x1b\[\d*[ABCDGK]")
 
 
 class Printer:
-    """Passes one worker's bytes on, untouched but on a terminal, and marks the lines of others."""
+    """Prints the `bare` worker's output as it is, and prefixes other workers' lines."""
 
     def __init__(self, ui: Ui, bare: int | None) -> None:
         self._ui, self._bare = ui, bare
@@ -43,7 +43,7 @@ class Printer:
             self._write(output.data)
             return
         *lines, rest = (self._partial.pop(output.worker, b"") + output.data).split(b"\n")
-        if len(rest) > _LONGEST_LINE:
+        if len(rest) > _MAX_LINE_BYTES:
             lines.append(rest)
         elif rest:
             self._partial[output.worker] = rest
@@ -62,7 +62,7 @@ class Printer:
     def _write_lines(self, worker: int, lines: list[bytes]) -> None:
         if lines:
             if self._filter:
-                lines = [_as_it_ends(line) for line in lines]
+                lines = [_final_state(line) for line in lines]
             marked = b"".join(b"[worker %d] %s\n" % (worker, line) for line in lines)
             self._write(b"\n" + marked if self._mid_line else marked)
 
@@ -78,29 +78,29 @@ class Printer:
         self._mid_line = not data.endswith(b"\n")
 
 
-def _as_it_ends(line: bytes) -> bytes:
-    """A progress bar's last state alone, or it would draw over the worker's mark."""
-    return _MOVES.sub(b"", line).rstrip(b"\r").rpartition(b"\r")[2]
+def _final_state(line: bytes) -> bytes:
+    """A progress bar's last state alone, or it would draw over the worker's prefix."""
+    return _CURSOR_MOVES.sub(b"", line).rstrip(b"\r").rpartition(b"\r")[2]
 
 
 class Transcript:
-    """Output for `--json`, which must hold it all at once, and so keeps only a flood's end."""
+    """Output for `--json`, which is held in memory, so only the end of a huge log is kept."""
 
     def __init__(self) -> None:
         self._outputs: deque[Output] = deque()
         self._size = 0
-        self._cut: set[tuple[int, int]] = set()
+        self._truncated: set[tuple[int, int]] = set()
 
     def __call__(self, output: Output) -> None:
         self._outputs.append(output)
         self._size += len(output.data)
-        while self._size > _JSON_BYTES:
+        while self._size > _MAX_JSON_BYTES:
             oldest = self._outputs.popleft()
             self._size -= len(oldest.data)
-            self._cut.add((oldest.attempt, oldest.worker))
+            self._truncated.add((oldest.attempt, oldest.worker))
 
     def as_json(self) -> list[dict[str, object]]:
-        joined: dict[tuple[int, int], list[bytes]] = {key: [] for key in sorted(self._cut)}
+        joined: dict[tuple[int, int], list[bytes]] = {key: [] for key in sorted(self._truncated)}
         for output in self._outputs:
             joined.setdefault((output.attempt, output.worker), []).append(output.data)
         return [
@@ -108,7 +108,7 @@ class Transcript:
                 "attempt": attempt,
                 "worker": worker,
                 "text": b"".join(data).decode(errors="replace"),
-                "truncated": (attempt, worker) in self._cut,
+                "truncated": (attempt, worker) in self._truncated,
             }
             for (attempt, worker), data in joined.items()
         ]
@@ -133,7 +133,7 @@ def run_plan(ui: Ui, plan: "RunPlan") -> None:
     ):
         ui.say(line)
     if plan.down:
-        ui.say("  Afterwards the cluster goes down.")
+        ui.say("  The cluster is deleted after the run.")
     ui.note("Dry run: nothing was changed.")
     ui.result(plan, dry_run=True)
 
@@ -164,8 +164,8 @@ def listing(ui: Ui, runs: Sequence[RunInfo], now: float) -> None:
 def left_running(ui: Ui, run_id: str, which: str, *, down: bool) -> None:
     if not ui.hints:
         return
-    bill = "the cluster goes down after it" if down else "the cluster still bills"
-    ui.note(f"Run {run_id} goes on without you, and {bill}.")
+    bill = "the cluster is deleted after it" if down else "the cluster is still billing"
+    ui.note(f"Run {run_id} continues in the background, and {bill}.")
     rows = [
         ("Follow it:", ui.command(f"logs -f {which}")),
         ("Get its outputs:", ui.command(f"fetch {which}")),
@@ -184,14 +184,16 @@ def ended(ui: Ui, info: RunInfo) -> None:
         where = "" if info.worker is None else f" on worker {info.worker}"
         ui.note(f"Run {info.id} failed{where}{mark}: {info.reason}", "bold red")
     elif info.finished:
-        why = "" if info.reason == "it was cancelled" else f": {info.reason}"
+        why = "" if info.cancelled_on_request else f": {info.reason}"
         ui.note(f"Run {info.id} was cancelled{mark}{why}.", "bold yellow")
     else:
         ui.note(f"Run {info.id} is {info.state}{mark}.")
     if info.withheld:
-        ui.warn([f"Not saved, as it holds a key or a secret: {', '.join(info.withheld)}."])
+        ui.warn([f"Not saved, because they contain a key or a secret: {', '.join(info.withheld)}."])
     if info.unsaved:
-        ui.warn([f"Not saved: {', '.join(info.unsaved)}. Until the next run, `cp` may get it."])
+        ui.warn(
+            [f"Not saved: {', '.join(info.unsaved)}. Until the next run, you can try `tpuctl cp`."]
+        )
 
 
 def fetched(ui: Ui, folder: Path, base: Path, what: str = "Outputs") -> None:

@@ -1,9 +1,9 @@
-"""Keeps a job's binary output from garbling the terminal, and lets colours and bars through."""
+"""Keeps a job's binary output from garbling the terminal, but passes colors and progress bars."""
 
 import codecs
 import re
 
-# Colour, moving by lines and columns, erasing a line, and hiding the cursor.
+# Color, moving by lines and columns, erasing a line, and hiding the cursor.
 _HARMLESS = r"\x1b\[(?:[\d;:]{0,40}[mABCDGK]|\?25[hl])"
 _CONTROL = re.compile(rf"({_HARMLESS})|[\x00-\x07\x0b\x0c\x0e-\x1f\x7f-\x9f]")
 _UNFINISHED = re.compile(r"\x1b(?:\[[\d;:?]{0,40})?\Z")
@@ -15,7 +15,7 @@ class TerminalFilter:
         self._decoder = codecs.getincrementaldecoder("utf-8")(errors="replace")
         self._held = ""
         self.styled = False
-        """Whether the terminal may have been left in a colour, or without its cursor."""
+        """Whether the terminal may have been left in a color, or without its cursor."""
 
     def __call__(self, data: bytes) -> bytes:
         text = self._held + self._decoder.decode(data)

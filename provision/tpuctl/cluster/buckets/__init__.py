@@ -1,1 +1,1 @@
-"""Checks the buckets that a job names, before a TPU bills: they exist, are near, and are open."""
+"""Checks, before a TPU bills, that a job's buckets exist, are in its region and are accessible."""

@@ -1,4 +1,4 @@
-"""What the hosts' account may do with a bucket. Google will not say, so its policies are read."""
+"""Derives the hosts' permissions on a bucket from IAM policies. Google has no API for that."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -36,16 +36,16 @@ _GROUPS = ("group:", "domain:", "principalSet:")
 
 
 @dataclass(frozen=True)
-class Lack:
+class MissingAccess:
     permissions: frozenset[str]
-    doubt: str = ""
-    """How the account might hold them all the same. Without one, the lack is proven."""
-    narrowed: bool = False
+    unless: str = ""
+    """How the account might still have them. Empty if it certainly does not."""
+    conditional: bool = False
     """It has them under a condition, which somebody chose and a plain grant would undo."""
 
 
 def roles_for(permissions: frozenset[str]) -> tuple[str, ...]:
-    """The least of Google's roles that hold them."""
+    """The smallest predefined roles that include the permissions."""
     on_objects = [WRITER_ROLE] if permissions & WRITE else [READER_ROLE] * bool(permissions & READ)
     return (*on_objects, *[METADATA_ROLE] * bool(permissions & METADATA))
 
@@ -56,50 +56,56 @@ class HostsAccess:
     def __init__(self, session: Session, account: str) -> None:
         self._cloud, self._member, self._once = session.cloud, member(account), Once()
 
-    def lack(self, bucket: BucketInfo, wanted: frozenset[str]) -> Lack:
+    def missing(self, bucket: BucketInfo, wanted: frozenset[str]) -> MissingAccess:
         """Raises if the bucket's policy cannot be read."""
         grants = self._cloud.storage.grants(bucket.name)
         members = {self._member, *_EVERYONE}
-        if not (missing := wanted - self._held(grants, members, wanted)):
-            return Lack(missing)
+        if not (missing := wanted - self._granted(grants, members, wanted)):
+            return MissingAccess(missing)
         project = self._cloud.best_effort.project
-        above = self._once("grants", lambda: attempt(project.grants))
+        project_grants = self._once("grants", lambda: attempt(project.grants))
         info = self._once("project", lambda: attempt(project.get))
-        if isinstance(above, errors.TpuctlError) or isinstance(info, errors.TpuctlError):
-            doubt = "the project's own policy, which could not be read, allows it"
+        if isinstance(project_grants, errors.TpuctlError) or isinstance(info, errors.TpuctlError):
+            unless = "the project's own policy, which could not be read, allows it"
         else:
-            mine = (g.role for g in above if g.member == self._member and not g.conditional)
+            mine = (
+                g.role for g in project_grants if g.member == self._member and not g.conditional
+            )
             members |= {
                 f"{_BASIC_ROLES[r]}:{self._cloud.project}" for r in _BASIC_ROLES.keys() & mine
             }
             if bucket.project_number != info.number:
-                doubt = "it has a role in the bucket's project"
+                unless = "it has a role in the bucket's project"
             else:
-                grants += above
-                doubt = "it inherits a role from a folder or the organisation" * bool(info.parent)
-        if not (missing := wanted - self._held(grants, members, wanted)):
-            return Lack(missing)
+                grants += project_grants
+                unless = "it inherits a role from a folder or the organization" * bool(info.parent)
+        if not (missing := wanted - self._granted(grants, members, wanted)):
+            return MissingAccess(missing)
         for grant in grants:
-            if grant.member == self._member and grant.conditional and self._of(grant) & missing:
-                return Lack(missing, "its conditional role applies", narrowed=True)
-        if not doubt and any(
-            g.member.startswith(_GROUPS) and self._of(g) & missing for g in grants
+            if (
+                grant.member == self._member
+                and grant.conditional
+                and self._permissions_of(grant) & missing
+            ):
+                return MissingAccess(missing, "its conditional role applies", conditional=True)
+        if not unless and any(
+            g.member.startswith(_GROUPS) and self._permissions_of(g) & missing for g in grants
         ):
-            doubt = "it is in a group that may"
-        return Lack(missing, doubt)
+            unless = "it is in a group that has access"
+        return MissingAccess(missing, unless)
 
-    def _held(
+    def _granted(
         self, grants: Iterable[Grant], members: set[str], wanted: frozenset[str]
     ) -> frozenset[str]:
-        held = frozenset[str]()
+        granted = frozenset[str]()
         own = (grant for grant in grants if grant.member in members and not grant.conditional)
         # The roles that need no request come first, and often settle it.
         for grant in sorted(own, key=lambda grant: grant.role not in _ROLES):
-            if not wanted <= held:
-                held |= self._of(grant)
-        return held
+            if not wanted <= granted:
+                granted |= self._permissions_of(grant)
+        return granted
 
-    def _of(self, grant: Grant) -> frozenset[str]:
+    def _permissions_of(self, grant: Grant) -> frozenset[str]:
         if grant.role in _BASIC_ROLES:
             # They reach objects only through the bindings that a new bucket starts with.
             return frozenset()

@@ -1,10 +1,10 @@
-"""Refuses a bucket that is missing or far away, and offers the grant that the hosts lack."""
+"""Rejects a bucket that is missing or in another region, and plans the grants that hosts need."""
 
 import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from tpuctl import errors
+from tpuctl import errors, units
 from tpuctl.cloud.models import BucketInfo
 from tpuctl.cloud.project.policies import member
 from tpuctl.cluster import egress
@@ -16,7 +16,7 @@ from tpuctl.parallel import parallel_map
 from tpuctl.protocol.bucket.store import Location
 from tpuctl.session import Session
 
-# Each costs a request. The surest come first.
+# Each costs a request. The most certain uses come first.
 MAX_BUCKETS = 64
 _SKIP = "--skip-access-check"
 _SET_POLICY = "storage.buckets.setIamPolicy"
@@ -28,7 +28,7 @@ class BucketGrant:
     account: str
     roles: tuple[str, ...]
     permissions: tuple[str, ...]
-    """Those that the account lacks."""
+    """Those that the account is missing."""
     reason: str
 
 
@@ -40,7 +40,7 @@ class AccessPlan:
     @property
     def needs_consent(self) -> tuple[str, ...]:
         return tuple(
-            f"{grant.reason} Going ahead gives it {' and '.join(grant.roles)} on that bucket, "
+            f"{grant.reason} Continuing grants it {' and '.join(grant.roles)} on that bucket, "
             f"for this job and all later ones. To run without that, add {_SKIP}."
             for grant in self.grants
         )
@@ -48,33 +48,33 @@ class AccessPlan:
     def apply(self, session: Session, on_event: OnEvent) -> None:
         for grant in self.grants:
             session.cloud.storage.grant(grant.bucket, member(grant.account), *grant.roles)
-            said = f"Gave {grant.account} {' and '.join(grant.roles)} on gs://{grant.bucket}."
-            on_event(Event("bucket", said, "note"))
+            message = f"Granted {grant.account} {' and '.join(grant.roles)} on gs://{grant.bucket}."
+            on_event(Event("bucket", message, "note"))
 
 
 @dataclass(frozen=True)
 class LocatedBucket:
     use: BucketUse
     info: BucketInfo | None
-    refusal: errors.TpuctlError | None = None
+    error: errors.TpuctlError | None = None
     """Why it could not be read. With neither this nor `info`, there is no such bucket."""
     public: bool = False
     """Anyone may read it and the user does not manage it, so its owner pays for the traffic."""
 
     @property
-    def named(self) -> str:
+    def label(self) -> str:
         return f"gs://{self.use.name} ({self.use.place})"
 
     @property
     def ties_run_to_region(self) -> bool:
         """Whether a run in another region would be refused because of this bucket."""
         # Code often names somebody's public bucket, for a vocabulary say, and its owner pays.
-        public = self.public or (self.use.source == "code" and self.refusal)
+        public = self.public or (self.use.source == "code" and self.error)
         return bool(self.info) and self.use.source != "unused" and not public
 
 
 def locate(session: Session, uses: Sequence[BucketUse], ours: str) -> list[LocatedBucket]:
-    """`ours` is the cluster's bucket, which `up` sees to, and which may not exist yet."""
+    """`ours` is the cluster's bucket, which `up` manages, and which may not exist yet."""
 
     def one(use: BucketUse) -> LocatedBucket:
         found = attempt(lambda: session.cloud.storage.get(use.name))
@@ -87,8 +87,8 @@ def locate(session: Session, uses: Sequence[BucketUse], ours: str) -> list[Locat
         return LocatedBucket(use, placed if isinstance(placed, BucketInfo) else None, found, public)
 
     others = [use for use in uses if use.name != ours]
-    unasked = errors.TpuctlError(f"Only {MAX_BUCKETS} are checked.", cause="", remedy="")
-    rest = [LocatedBucket(use, None, unasked) for use in others[MAX_BUCKETS:]]
+    unchecked = errors.TpuctlError(f"Only {MAX_BUCKETS} are checked.", cause="", remedy="")
+    rest = [LocatedBucket(use, None, unchecked) for use in others[MAX_BUCKETS:]]
     return parallel_map(one, others[:MAX_BUCKETS]) + rest
 
 
@@ -102,26 +102,26 @@ def check(
     check_access: bool = True,
 ) -> AccessPlan:
     """Only reads. Raises for what is sure to fail, or to bill."""
-    warnings = [] if allow_egress else _require_near(located, region)
+    warnings = [] if allow_egress else _require_same_region(located, region)
     if not check_access:
         return AccessPlan(tuple(warnings))
     warnings += _require_existing(located)
-    _require_copied(session, located)
+    _require_copy_sources(session, located)
     needed = [
         each
         for each in located
-        if (each.info or each.refusal) and each.use.permissions - (READ if each.public else set())
+        if (each.info or each.error) and each.use.permissions - (READ if each.public else set())
     ]
     hosts = HostsAccess(session, account)
-    # In a project's code these are mostly public data sets, and one line does for them all.
-    foreign = [each for each in needed if each.refusal and each.use.source == "code"]
+    # In a project's code these are mostly public datasets, so one warning covers them all.
+    unreadable = [each for each in needed if each.error and each.use.source == "code"]
     findings = parallel_map(
-        lambda each: _access(session, hosts, account, each),
-        [each for each in needed if each not in foreign],
+        lambda each: _grant_or_warning(session, hosts, account, each),
+        [each for each in needed if each not in unreadable],
     )
     warnings += [finding for finding in findings if isinstance(finding, str)]
-    if foreign:
-        warnings.append(f"Cannot tell whether the hosts may read {_some(foreign)}.")
+    if unreadable:
+        warnings.append(f"Cannot tell whether the hosts can read {_some(unreadable)}.")
     return AccessPlan(tuple(warnings), tuple(f for f in findings if isinstance(f, BucketGrant)))
 
 
@@ -129,20 +129,22 @@ def _require_existing(located: Sequence[LocatedBucket]) -> list[str]:
     absent = [
         each
         for each in located
-        if not (each.info or each.refusal or each.use.is_created or each.use.source == "unused")
+        if not (each.info or each.error or each.use.is_created or each.use.source == "unused")
     ]
     # A variable or a line of code may be a leftover that nothing reads.
-    if sure := [each.use for each in absent if each.use.source == "job"]:
+    if required := [each.use for each in absent if each.use.source == "job"]:
         raise errors.BadInput(
-            f"The job cannot use {', '.join(f'gs://{use.name}' for use in sure)}.",
-            cause=" ".join(f"There is no bucket named {u.name}, as in {u.place}." for u in sure),
-            remedy="Correct the name, or make the bucket in the TPU's region. If the job makes "
-            f"it or does without it, add {_SKIP}.",
+            f"The job cannot use {', '.join(f'gs://{use.name}' for use in required)}.",
+            cause=" ".join(
+                f"There is no bucket named {u.name}, as in {u.place}." for u in required
+            ),
+            remedy="Correct the name, or create the bucket in the TPU's region. If the job "
+            f"creates it or does not need it, add {_SKIP}.",
         )
     return [f"There is no bucket {_some(absent)}."] if absent else []
 
 
-def _require_copied(session: Session, located: Sequence[LocatedBucket]) -> None:
+def _require_copy_sources(session: Session, located: Sequence[LocatedBucket]) -> None:
     def is_absent(source: tuple[str, str]) -> bool:
         return attempt(lambda: session.store(Location(source[0])).exists(source[1])) is False
 
@@ -155,45 +157,51 @@ def _require_copied(session: Session, located: Sequence[LocatedBucket]) -> None:
         )
 
 
-def _require_near(located: Sequence[LocatedBucket], region: str) -> list[str]:
-    far = [(each, each.info) for each in located if each.info and region not in each.info.regions]
-    if refused := [(info, each.use.place) for each, info in far if each.ties_run_to_region]:
+def _require_same_region(located: Sequence[LocatedBucket], region: str) -> list[str]:
+    remote = [
+        (each, each.info) for each in located if each.info and region not in each.info.regions
+    ]
+    if refused := [(info, each.use.place) for each, info in remote if each.ties_run_to_region]:
         raise egress.refusal(refused, region)
-    if others := [each for each, _ in far]:
-        return [f"Outside {region}, so its owner pays if the run reads it: {_some(others)}."]
+    if others := [each for each, _ in remote]:
+        return [f"Not in {region}, so the bucket's owner pays for egress: {_some(others)}."]
     return []
 
 
-def _access(
+def _grant_or_warning(
     session: Session, hosts: HostsAccess, account: str, found: LocatedBucket
 ) -> BucketGrant | str | None:
     """The grant to offer, or a warning."""
     use, info = found.use, found.info
-    lack = attempt(lambda: hosts.lack(info, use.permissions)) if info else found.refusal
-    if isinstance(lack, errors.TpuctlError):
-        denied = isinstance(lack, errors.PermissionDenied)
-        why = "You may not read its settings." if denied else lack.cause or lack.problem
+    gap = attempt(lambda: hosts.missing(info, use.permissions)) if info else found.error
+    if isinstance(gap, errors.TpuctlError):
+        denied = isinstance(gap, errors.PermissionDenied)
+        why = (
+            "You do not have permission to read its settings."
+            if denied
+            else gap.cause or gap.problem
+        )
         return (
-            f"Cannot tell whether {found.named} is {'' if info else 'in the same region, or '}open "
-            f"to the hosts. {why} Unless it is public, its owner has to run: "
+            f"Cannot tell whether {found.label} is {'' if info else 'in the same region, or '}"
+            f"accessible to the hosts. {why} Unless it is public, its owner has to run: "
             + " && ".join(_commands(use.name, account, use.permissions))
         )
-    if not (lack and lack.permissions):
+    if not (gap and gap.permissions):
         return None
-    reason = f"The hosts' account, {account}, may not {_verb(lack.permissions)} {found.named}"
-    reason += f", unless {lack.doubt}." if lack.doubt else "."
-    if not lack.narrowed and session.cloud.storage.permits(use.name, _SET_POLICY):
-        missing = tuple(sorted(lack.permissions))
-        return BucketGrant(use.name, account, roles_for(lack.permissions), missing, reason)
-    commands = _commands(use.name, account, lack.permissions)
+    reason = f"The hosts' service account, {account}, cannot {_verb(gap.permissions)} {found.label}"
+    reason += f", unless {gap.unless}." if gap.unless else "."
+    if not gap.conditional and session.cloud.storage.permits(use.name, _SET_POLICY):
+        missing = tuple(sorted(gap.permissions))
+        return BucketGrant(use.name, account, roles_for(gap.permissions), missing, reason)
+    commands = _commands(use.name, account, gap.permissions)
     # That the job writes, or uses a bucket that only its code names, is a guess.
-    if lack.doubt or use.source != "job" or not lack.permissions & READ:
+    if gap.unless or use.source != "job" or not gap.permissions & READ:
         return f"{reason} To allow it, its owner has to run: {' && '.join(commands)}"
     raise errors.SetupError(
         f"The job cannot use gs://{use.name}.",
-        cause=f"{reason} You may not change that.",
+        cause=f"{reason} You do not have permission to grant that.",
         remedy="\n  ".join(("Ask the bucket's owner to run:", *commands))
-        + f"\nIf the job brings credentials of its own, add {_SKIP}.",
+        + f"\nIf the job has its own credentials, add {_SKIP}.",
     )
 
 
@@ -208,6 +216,5 @@ def _commands(bucket: str, account: str, permissions: frozenset[str]) -> list[st
     return [f"{start} --member {member(account)} --role {role}" for role in roles_for(permissions)]
 
 
-def _some(located: Sequence[LocatedBucket], most: int = 4) -> str:
-    more = len(located) - most
-    return ", ".join(each.named for each in located[:most]) + f" and {more:,} more" * (more > 0)
+def _some(located: Sequence[LocatedBucket]) -> str:
+    return units.first_few([each.label for each in located], 4)

@@ -1,4 +1,4 @@
-"""Follows a run from the laptop, across recoveries. Without a controller, it stands in for one."""
+"""Follows a run and relays its output. With no controller, it also supervises the cluster."""
 
 import contextlib
 from collections.abc import Callable, Collection
@@ -6,7 +6,7 @@ from collections.abc import Callable, Collection
 from tpuctl import errors
 from tpuctl.cluster.controller.supervisor import STEADY_SECONDS, Supervisor
 from tpuctl.cluster.discovery import ClusterRef, require_current
-from tpuctl.cluster.runs.stranded import is_stranded, stranded
+from tpuctl.cluster.runs.stranded import as_stranded, is_stranded
 from tpuctl.events import Event, OnEvent
 from tpuctl.protocol import polling
 from tpuctl.protocol.bucket import paths
@@ -24,10 +24,10 @@ from tpuctl.units import count
 
 _FAILURE_LINES = 60
 _CONTROLLER_SECONDS = 2 * HEARTBEAT_SECONDS
-"""Short, since standing in for a controller that is only slow does no harm."""
+"""Short, since taking over from a controller that is only slow does no harm."""
 
 
-class Watch:
+class Follower:
     def __init__(
         self, session: Session, ref: ClusterRef, request: RunRequest, on_event: OnEvent
     ) -> None:
@@ -38,9 +38,9 @@ class Watch:
         self._record_due = self._logs_due = 0.0
         self._relay: tuple[LogReader, Callable[[Output], None]] | None = None
         self._others: OtherWorkers | None = None
-        self._marks: set[str] = set()
-        # Hosts take a new attempt for watched, so a short run needs no mark.
-        self._mark_due = request.submitted_at + polling.WATCH_RENEWAL_SECONDS
+        self._watch_markers: set[str] = set()
+        # Hosts assume that a new attempt is being watched, so a short run needs no marker.
+        self._marker_due = request.submitted_at + polling.WATCH_RENEWAL_SECONDS
         self._behind, self._ahead_due = 0, request.submitted_at + 2
         self._failure_lines = 0
         self._attempts_read = 0
@@ -53,63 +53,65 @@ class Watch:
         workers: Collection[int] | str | None,
         tail: int | None = None,
     ) -> None:
-        """Have each look pass on the output that is new."""
-        chosen = None if workers == "all" else self._checked(workers or [0])
+        """Make each poll pass new output to `on_output`."""
+        chosen = None if workers == "all" else self._valid_workers(workers or [0])
         reader = LogReader(self._store, self._request.number, chosen)
         self._others = None if workers else OtherWorkers(self._store, self._request.number, tail)
         for output in () if tail is None else reader.tail(tail):
             self._show(output, on_output)
         self._relay = (reader, on_output)
-        self._marks = {paths.watched(self._request.number, first=not w) for w in chosen or (0, 1)}
+        self._watch_markers = {
+            paths.watched(self._request.number, first=not w) for w in chosen or (0, 1)
+        }
         self._failure_lines = 0 if workers else _FAILURE_LINES if tail is None else tail
 
-    def look(self) -> RunInfo:
-        info, record = self._look(once=True), self._record
+    def poll_once(self) -> RunInfo:
+        info, record = self._poll(once=True), self._record
         if record and info.attempts and not info.finished and is_stranded(self._session, record):
-            return stranded(info, record)
+            return as_stranded(info, record)
         return info
 
-    def _look(self, *, once: bool = False) -> RunInfo:
+    def _poll(self, *, once: bool = False) -> RunInfo:
         if self._session.clock.time() >= self._record_due:
             self._record = read_record(self._store, ClusterRecord, paths.CLUSTER)
             if self._record:
                 validate(self._record, self._ref.location)
-        # The state before the logs: once it shows a verdict, the logs are whole.
+        # The state before the logs: once it shows a verdict, the logs are complete.
         self._state = RunStore(self._store).state(self._request.number)
         for attempt in self._state.attempts[self._attempts_read :]:
-            self._pass_on(attempt, once=once)
+            self._relay_attempt(attempt, once=once)
         return describe(self._request, self._state, self._record, self._session.clock.time())
 
     def until_finished(self, timeout: float | None) -> RunInfo:
-        clock, said = self._session.clock, None
+        clock, shown = self._session.clock, None
         began = clock.time()
         deadline = began + (float("inf") if timeout is None else timeout)
         try:
             while True:
                 try:
-                    if (info := self._look()).finished:
+                    if (info := self._poll()).finished:
                         self._on_event(Event("run", f"{info.id} {info.state}", "over"))
                         return info
                     if self._record and clock.time() >= self._record_due:
-                        self._record_due = clock.time() + self._mind_cluster(self._record)
-                    self._renew_marks()
-                    news = self._news(info)
+                        self._record_due = clock.time() + self._supervise(self._record)
+                    self._renew_markers()
+                    status = self._status_line(info)
                 except errors.Unavailable as error:
-                    news = f"out of touch, and trying again; the run goes on. {error.cause}"
-                if news != said:
-                    self._on_event(Event("run", said := news))
+                    status = f"cannot reach Google, retrying; the run continues. {error.cause}"
+                if status != shown:
+                    self._on_event(Event("run", shown := status))
                 if clock.time() >= deadline:
                     raise TimeoutError(f"Run {self._request.id} has not finished.")
                 clock.sleep(polling.reader(clock.time() - began))
         finally:
             self._supervisor.close()
 
-    def _renew_marks(self) -> None:
+    def _renew_markers(self) -> None:
         now, record = self._session.clock.time(), self._record
-        if now >= self._mark_due and self._state.live_attempt and record and not record.tombstone:
-            self._mark_due = now + polling.WATCH_RENEWAL_SECONDS
-            for path in sorted(self._marks):
-                # Someone who may only read gets the output in batches.
+        if now >= self._marker_due and self._state.live_attempt and record and not record.tombstone:
+            self._marker_due = now + polling.WATCH_RENEWAL_SECONDS
+            for path in sorted(self._watch_markers):
+                # A user with read-only access gets the output in slower batches.
                 with contextlib.suppress(errors.TpuctlError):
                     write_record(self._store, path, Marker(now))
 
@@ -127,17 +129,17 @@ class Watch:
         # Until the start, the hosts are at different points of the same setup.
         if others and hosts > 1 and attempt.start:
             now = self._session.clock.time()
-            for output in others.news(attempt.number, hosts, now, last=last):
+            for output in others.read_new(attempt.number, hosts, now, last=last):
                 if output.worker != failed:
                     on_output(output)
             if others.showing:
-                self._marks.add(paths.watched(self._request.number, first=False))
+                self._watch_markers.add(paths.watched(self._request.number, first=False))
 
-    def _pass_on(self, attempt: Attempt, *, once: bool) -> None:
+    def _relay_attempt(self, attempt: Attempt, *, once: bool) -> None:
         verdict = attempt.verdict
         if self._relay and (verdict or self._session.clock.time() >= self._logs_due):
             reader, on_output = self._relay
-            for output in reader.news(attempt.number, attempt.assignment.hosts):
+            for output in reader.read_new(attempt.number, attempt.assignment.hosts):
                 self._show(output, on_output)
             self._show_others(attempt, on_output, last=once or verdict is not None)
             pause = 0.0 if verdict else polling.log_listing(reader.listings)
@@ -148,50 +150,47 @@ class Watch:
         if verdict:
             self._attempts_read += 1
         if self._relay and verdict and not verdict.final:
-            fate = "failed" if verdict.outcome == "failed" else "was interrupted"
+            outcome = "failed" if verdict.outcome == "failed" else "was interrupted"
             worker = self._request.worker_of(verdict.worker)
-            where_ = "" if worker is None else f" on worker {worker}"
-            self._on_event(
-                Event(
-                    "run", f"Attempt {attempt.number} {fate}{where_}: {verdict.reason}.", "warning"
-                )
-            )
+            on_worker = "" if worker is None else f" on worker {worker}"
+            message = f"Attempt {attempt.number} {outcome}{on_worker}: {verdict.reason}."
+            self._on_event(Event("run", message, "warning"))
 
-    def _news(self, info: RunInfo) -> str:
+    def _status_line(self, info: RunInfo) -> str:
         attempt, record = self._state.live_attempt, self._record
         resource = record.resource("tpu") if record else None
         if record and not record.tombstone and (not resource or resource.phase != "ready"):
-            refused = record.status("tpu").failures
-            why = f" ({refused[-1].zone}: {refused[-1].cause})" if refused else ""
+            failures = record.status("tpu").failures
+            why = f" ({failures[-1].zone}: {failures[-1].cause})" if failures else ""
             spec = record.spec("tpu")
             which = "its" if spec and not record.status("tpu").established else "a new"
-            return f"{info.id} is waiting for {which} slice{why}"
+            return f"{info.id} is waiting for {which} TPU{why}"
         if attempt is None and info.attempts:
             return f"{info.id} is waiting to start again"
         if attempt is None:
-            return f"{info.id} is queued{self._ahead()}"
+            return f"{info.id} is queued{self._behind_which()}"
         again = f" (attempt {attempt.number})" if attempt.number > 1 else ""
         verb = {"preparing": "setting up"}.get(info.state, info.state)
         return f"{info.id} is {verb} on {count(attempt.assignment.hosts, 'host')}{again}"
 
-    def _ahead(self) -> str:
-        """Which run has the slice. Asked seldom, and not of a run that is just being taken up."""
+    def _behind_which(self) -> str:
+        """Name the run that is using the TPU. Checked rarely, and not in a run's first seconds."""
         now = self._session.clock.time()
         if self._record and now >= self._ahead_due:
             self._ahead_due = now + STEADY_SECONDS
-            book = RunStore(self._store)
-            self._behind = book.ahead_of(self._request.number, self._record.first_run) or 0
+            runs = RunStore(self._store)
+            self._behind = runs.ahead_of(self._request.number, self._record.first_run) or 0
         return f" behind run {self._behind}" if self._behind else ""
 
-    def _mind_cluster(self, record: ClusterRecord) -> float:
-        """Return the seconds until it is due again."""
+    def _supervise(self, record: ClusterRecord) -> float:
+        """Do the controller's work if it is missing. Return the seconds until the next check."""
         now = self._session.clock.time()
         if not (record.tombstone or record.spec("tpu") or record.resource("tpu")):
             size = "" if record.status("tpu").former else " --size SIZE"
             raise errors.NoCluster(
                 f"Run {self._request.id} has no TPU to run on.",
-                cause=record.lost or "It was deleted.",
-                remedy=f"It starts after `tpuctl up -n {record.name}{size}`.",
+                cause=record.lost or "The TPU was deleted.",
+                remedy=f"The run starts after `tpuctl up -n {record.name}{size}`.",
             )
         self._warn_once(
             Event("run", checkpoint_warning(self._store, self._state, record, now), "warning")
@@ -212,8 +211,8 @@ class Watch:
         if is_stranded(self._session, record):
             raise errors.NoCluster(
                 f"Run {self._request.id} has no TPU to run on.",
-                cause="Its slice is lost, and no controller is there to replace it.",
-                remedy=f"It resumes when {record.owner} runs `tpuctl up -n {record.name}`.",
+                cause="The TPU was lost, and no controller is running to replace it.",
+                remedy=f"The run resumes when {record.owner} runs `tpuctl up -n {record.name}`.",
             )
         return STEADY_SECONDS
 
@@ -222,7 +221,7 @@ class Watch:
             self._warned.add(event.message)
             self._on_event(event)
 
-    def _checked(self, workers: Collection[int] | str) -> list[int]:
+    def _valid_workers(self, workers: Collection[int] | str) -> list[int]:
         if isinstance(workers, str):
             raise TypeError('workers is a list of numbers, or "all"')
         if list(workers) == [self._request.worker]:

@@ -94,7 +94,7 @@ def plan_run(
     if prepared.down and not record.can_delete_itself:
         raise powerless(record)
     if inherits_down := not prepared.down and auto_down.is_requested(store, record):
-        warnings.append("An earlier run has --down, so the cluster goes down after this one.")
+        warnings.append("An earlier run has --down, so the cluster is deleted after this run.")
     return Plan(
         ref=ref,
         record=record,

@@ -64,7 +64,7 @@ class PreparedJob:
 
         with_values = _with_variables(settings, values)
         local_secrets = [name for name, reference in job.secrets.items() if not reference]
-        found = detected.among(job.envs, with_values.environment, local_secrets)
+        found = detected.find_in(job.envs, with_values.environment, local_secrets)
         data = DataSource.of(job.data, job.data_from or settings.folder)
         data = replace(data, records_only=bool(job.file and job.file.is_relative_to(JOBS)))
         secrets.check_local(with_values, job.secrets)

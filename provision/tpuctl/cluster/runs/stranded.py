@@ -1,4 +1,4 @@
-"""A run whose slice and controller are both gone. Nobody is left to say so in the bucket."""
+"""Detects a run whose TPU and controller are both gone, so that nobody records it in the bucket."""
 
 import contextlib
 from dataclasses import replace
@@ -16,8 +16,8 @@ def is_gone(session: Session, record: ClusterRecord, role: Role) -> bool:
         return True
     if resource.phase != "ready":
         return False
-    seen = ResourceClient(session.cloud, record, resource).observe()
-    return seen is None or seen.phase in ("lost", "deleting")
+    observed = ResourceClient(session.cloud, record, resource).observe()
+    return observed is None or observed.phase in ("lost", "deleting")
 
 
 def is_stranded(session: Session, record: ClusterRecord | None) -> bool:
@@ -27,9 +27,9 @@ def is_stranded(session: Session, record: ClusterRecord | None) -> bool:
     return False
 
 
-def stranded(run: RunInfo, record: ClusterRecord) -> RunInfo:
+def as_stranded(run: RunInfo, record: ClusterRecord) -> RunInfo:
     reason = (
-        "its slice is lost, and no controller is there to replace it; "
+        "its TPU was lost, and no controller is running to replace it; "
         f"it resumes with `tpuctl logs -f -n {record.name}` or `tpuctl up -n {record.name}`"
     )
     return run if run.finished else replace(run, state="queued", reason=reason)

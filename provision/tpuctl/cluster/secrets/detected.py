@@ -1,7 +1,7 @@
-"""Secrets that were given as ordinary variables, as in `--env HF_TOKEN`.
+"""Detects secrets that were given as ordinary variables, as in `--env HF_TOKEN`.
 
-They go through Secret Manager like the others. Nobody asked for that, though, so a project that
-cannot use it still gets its run: the values then wait in the bucket, until the run ends.
+They are stored in Secret Manager like the others. The user did not ask for that, so a project that
+cannot use Secret Manager still gets its run: the values are kept in the bucket until the run ends.
 """
 
 import contextlib
@@ -20,9 +20,9 @@ from tpuctl.protocol.cluster import ClusterRecord
 from tpuctl.protocol.secrets import credentials
 from tpuctl.session import Session, token
 
-# USE_AUTH_TOKEN=true is none, and masking it would shred the log.
-_SHORTEST = 8
-_HOLDS_SECRET = re.compile(
+# USE_AUTH_TOKEN=true is not a secret, and masking it would shred the log.
+_MIN_LENGTH = 8
+_CONTAINS_SECRET = re.compile(
     r"PRIVATE KEY-----|://[^/\s:@]*:[^/\s@]+@|hooks\.slack\.com/services/|discord\.com/api/webhooks/"
 )
 _PATH_OR_MARKUP = re.compile(r"(?:\.{0,2}|~)/[\w./-]*\.\w+|<.*>|\[\w+\]")
@@ -31,21 +31,21 @@ _UNUSABLE = (errors.SetupError, errors.Rejected, errors.BadInput)
 
 def is_secret(name: str, value: str) -> bool:
     named = credentials.is_secret_name(name) and not _PATH_OR_MARKUP.fullmatch(value)
-    shaped = credentials.contains_token(value) or bool(_HOLDS_SECRET.search(value))
-    return shaped or (named and len(value.strip()) >= _SHORTEST)
+    shaped = credentials.contains_token(value) or bool(_CONTAINS_SECRET.search(value))
+    return shaped or (named and len(value.strip()) >= _MIN_LENGTH)
 
 
-def among(
+def find_in(
     variables: Mapping[str, str], environment: Mapping[str, str], declared: Collection[str]
 ) -> dict[str, str]:
-    """Those that are secrets, or hold one, as HEADER=Bearer ${API_TOKEN} does once expanded.
+    """The variables that are or contain a secret, as HEADER=Bearer ${API_TOKEN} does once expanded.
 
     `declared` names the variables of `environment` that are the run's secrets.
     """
     known = {
         value
         for name, value in (*variables.items(), *environment.items())
-        if len(value) >= _SHORTEST and (name in declared or is_secret(name, value))
+        if len(value) >= _MIN_LENGTH and (name in declared or is_secret(name, value))
     }
     return {
         name: value
@@ -66,33 +66,37 @@ def plan(
             session.store(ref.location).write(path, values[name].encode(errors="surrogateescape"))
         return places
 
-    def notice(error: errors.TpuctlError) -> str:
+    def warning(error: errors.TpuctlError) -> str:
         return (
-            f"Secret Manager cannot be used, so the cluster's bucket holds {', '.join(values)} "
-            "until the run ends. Whoever can read the bucket can read that meanwhile; logs are "
-            f"still masked. {error.cause} {error.remedy}"
+            f"Secret Manager cannot be used, so {', '.join(values)} will be kept in the cluster's "
+            "bucket until the run ends. Anyone who can read the bucket can read the values; logs "
+            f"are still masked. {error.cause} {error.remedy}"
         )
 
     settings = replace(session.settings, environment={**session.settings.environment, **values})
     try:
         managed = stage.plan(
-            replace(session, settings=settings), ref, record, dict.fromkeys(values, ""), sure=True
+            replace(session, settings=settings),
+            ref,
+            record,
+            dict.fromkeys(values, ""),
+            require_access=True,
         )
     except _UNUSABLE as error:
-        return SecretsPlan((notice(error),), to_bucket)
+        return SecretsPlan((warning(error),), to_bucket)
 
     def apply(on_event: OnEvent) -> dict[str, str]:
         try:
             return managed.apply(on_event)
         except _UNUSABLE as error:
-            on_event(Event("secret", notice(error), "warning"))
+            on_event(Event("secret", warning(error), "warning"))
             return to_bucket(on_event)
 
     return SecretsPlan(managed.warnings, apply)
 
 
 def discard_all(session: Session, ref: ClusterRef) -> None:
-    """For a bucket that outlives its cluster: those of runs that no host saw to their end."""
+    """Delete the secrets that unfinished runs left in a bucket that outlives its cluster."""
     store = session.store(ref.location)
     with contextlib.suppress(errors.NotFound, BadRecord):
         now = with_record(session, ref).record

@@ -1,4 +1,4 @@
-"""What a run asks for as secrets, checked without a call and without ever quoting a value.
+"""Validates the names of a run's secrets, with no API call and without ever quoting a value.
 
 People put a value where its name belongs, as in `--secret $HF_TOKEN`. So a variable is quoted only
 if it looks like one, and a secret's name only once Google has confirmed it.
@@ -13,7 +13,7 @@ from tpuctl.config.settings import Settings
 from tpuctl.errors import BadInput
 
 _VARIABLE = r"[A-Za-z_][A-Za-z0-9_]{0,127}"
-_WORDS = r"(?:[A-Z]{0,14}+\d{0,3}+[A-Z]?+(?:_|\Z))++"
+_UPPERCASE_WORDS = r"(?:[A-Z]{0,14}+\d{0,3}+[A-Z]?+(?:_|\Z))++"
 _REFERENCE = re.compile(
     r"(?:(?://secretmanager\.googleapis\.com/)?projects/(?P<project>[a-z0-9][-a-z0-9.:]*)/secrets/)?"
     r"(?P<name>[-\w]{1,255})(?:(?::|/versions/)(?P<version>[-\w]{1,63}))?",
@@ -26,7 +26,7 @@ _FORMS = "NAME, NAME:VERSION or projects/PROJECT/secrets/NAME"
 
 @dataclass(frozen=True)
 class Reference:
-    """To one of the user's own secrets."""
+    """A secret that the user already has in Secret Manager."""
 
     project: str | None
     name: str
@@ -41,14 +41,15 @@ def local_values(settings: Settings, wanted: Mapping[str, str]) -> dict[str, byt
         if not value:
             state = "empty" if variable in settings.environment else "not set"
             raise BadInput(
-                f"There is no value for {shown(settings, variable)}.",
-                cause=_slip(settings, variable) or f"That variable is {state} here.",
+                f"There is no value for {describe(settings, variable)}.",
+                cause=_value_given_as_name(settings, variable)
+                or f"That variable is {state} in this shell.",
                 remedy="Export the variable, and give its name alone: --secret HF_TOKEN.",
             )
         if len(value) > MAX_BYTES:
             raise BadInput(
                 f"The value of {variable} is too large for a secret.",
-                cause=f"Secret Manager holds {MAX_BYTES // 1024} KiB at most.",
+                cause=f"Secret Manager's limit is {MAX_BYTES // 1024} KiB.",
                 remedy="Keep it encrypted in a file, and make the key the secret.",
             )
         values[variable] = value
@@ -73,33 +74,39 @@ def references(settings: Settings, wanted: Mapping[str, str]) -> dict[str, Refer
             found[variable] = Reference(match["project"], match["name"], version)
             continue
         raise BadInput(
-            f"Cannot use what was given for {shown(settings, variable)}.",
+            f"Invalid Secret Manager name for {describe(settings, variable)}.",
             cause=cause,
-            remedy=f"Name a secret in Secret Manager. {instead(settings, variable)}",
+            remedy=f"Name a secret in Secret Manager. {value_hint(settings, variable)}",
         )
     return found
 
 
-def shown(settings: Settings, variable: str) -> str:
-    known = variable in settings.environment
-    plain = re.fullmatch(_WORDS, variable) and not _slip(settings, variable)
-    return f"the secret {variable}" if known or plain else "one of the secrets"
+def describe(settings: Settings, variable: str) -> str:
+    return f"the secret {variable}" if _safe_to_show(settings, variable) else "one of the secrets"
 
 
-def instead(settings: Settings, variable: str) -> str:
-    name = variable if shown(settings, variable).endswith(f" {variable}") else "NAME"
+def value_hint(settings: Settings, variable: str) -> str:
+    name = variable if _safe_to_show(settings, variable) else "NAME"
     return f"To pass a value, export it as {name} and use --secret {name}."
+
+
+def _safe_to_show(settings: Settings, variable: str) -> bool:
+    looks_like_name = re.fullmatch(_UPPERCASE_WORDS, variable)
+    return variable in settings.environment or bool(
+        looks_like_name and not _value_given_as_name(settings, variable)
+    )
 
 
 def _check_variable(settings: Settings, variable: str) -> None:
     if not re.fullmatch(_VARIABLE, variable) or re.fullmatch(_TOKEN, variable):
         raise BadInput(
             "One of the secrets is not named like an environment variable.",
-            cause=_slip(settings, variable) or "It is not shown here, in case it holds a value.",
+            cause=_value_given_as_name(settings, variable)
+            or "The name is not shown, in case it is a secret value.",
             remedy="Export the variable, and give its name alone: --secret HF_TOKEN.",
         )
 
 
-def _slip(settings: Settings, text: str) -> str:
+def _value_given_as_name(settings: Settings, text: str) -> str:
     holders = (name for name, value in settings.environment.items() if text and value == text)
-    return next((f"What was given is the value of {name}, not a name." for name in holders), "")
+    return next((f"You gave the value of {name}, not a name." for name in holders), "")

@@ -1,4 +1,4 @@
-"""Gets a run's secrets ready in Secret Manager, so that its request need only name versions."""
+"""Stores a run's secrets in Secret Manager, so that its request contains only version names."""
 
 import contextlib
 from collections.abc import Callable, Iterator, Mapping
@@ -10,8 +10,7 @@ from tpuctl.cloud.project.policies import Grant
 from tpuctl.cloud.secrets import ACCESSOR, SERVICE, Secret
 from tpuctl.cluster.discovery import ClusterRef
 from tpuctl.cluster.integrity import Integrity
-from tpuctl.cluster.secrets import names as secret_names
-from tpuctl.cluster.secrets import store as secret_store
+from tpuctl.cluster.secrets import names, store
 from tpuctl.cluster.secrets.names import Reference
 from tpuctl.config.settings import Settings
 from tpuctl.events import Event, OnEvent, ignore
@@ -22,7 +21,7 @@ from tpuctl.protocol.cluster import ClusterRecord
 from tpuctl.session import Session
 
 _READERS = (ACCESSOR, "roles/secretmanager.admin", "roles/owner")
-_SHORTEST_MASKED = 4
+_MIN_MASKED_LENGTH = 4
 
 
 @dataclass(frozen=True)
@@ -36,21 +35,23 @@ class SecretsPlan:
 
 
 def check_local(settings: Settings, wanted: Mapping[str, str]) -> None:
-    """Refuse whatever is wrong on its face, without a call."""
-    secret_names.local_values(settings, wanted)
-    secret_names.references(settings, wanted)
+    """The checks that need no API call."""
+    names.local_values(settings, wanted)
+    names.references(settings, wanted)
 
 
 def check(session: Session, wanted: Mapping[str, str]) -> dict[str, str]:
     """All the checks that need no cluster. Returns the versions of the user's own secrets."""
-    values = secret_names.local_values(session.settings, wanted)
-    named = secret_names.references(session.settings, wanted)
+    values = names.local_values(session.settings, wanted)
+    named = names.references(session.settings, wanted)
     if values:
         api = session.cloud.setup.secrets
         # Any name will do: "not found" shows that the API is on, and open to this account.
-        with _advising(session):
+        with _explaining_disabled_api(session):
             api.get(api.path("tpuctl"))
-    pinned = parallel_map(lambda variable: _pin(session, variable, named[variable]), named)
+    pinned = parallel_map(
+        lambda variable: _resolve_version(session, variable, named[variable]), named
+    )
     return dict(zip(named, pinned, strict=True))
 
 
@@ -60,64 +61,66 @@ def plan(
     record: ClusterRecord,
     wanted: Mapping[str, str],
     *,
-    sure: bool = False,
+    require_access: bool = False,
 ) -> SecretsPlan:
-    """`wanted` gives each variable its secret's name, or "" to take its value from here.
+    """`wanted` gives each variable its secret's name, or "" to use the local variable's value.
 
-    With `sure`, a value is stored only if the hosts are known to be able to read it.
+    With `require_access`, a value is stored only if the hosts are known to be able to read it.
     """
-    pinned, values = check(session, wanted), secret_names.local_values(session.settings, wanted)
+    pinned, values = check(session, wanted), names.local_values(session.settings, wanted)
     if wanted:
         Integrity.of(session, ref).require(record)
     grant = Grant(policies.member(record.service_account), ACCESSOR)
     own = dict.fromkeys(version.partition("/versions/")[0] for version in pinned.values())
-    closed = [path for path in own if not _granted(session, path, grant)]
-    if closed and _reads_all(session, grant):
-        closed = [path for path in closed if not _in_project(session, path)]
+    needs_grant = [path for path in own if not _granted(session, path, grant)]
+    if needs_grant and _has_project_access(session, grant):
+        needs_grant = [path for path in needs_grant if not _in_project(session, path)]
     warnings = [
-        f"{record.service_account} gets to read secret {path.rpartition('/')[2]}, and so does "
-        "every job that runs as it. The grant stays after `down`."
-        for path in closed
+        f"{record.service_account} will get read access to secret {path.rpartition('/')[2]}, "
+        "for every job that runs as that account. `down` does not revoke it."
+        for path in needs_grant
     ]
     warnings += (
         f"The value of {variable} is too short to be masked in logs."
         for variable, value in values.items()
-        if len(value.decode(errors="replace").strip()) < _SHORTEST_MASKED
+        if len(value.decode(errors="replace").strip()) < _MIN_MASKED_LENGTH
     )
 
     def apply(on_event: OnEvent) -> dict[str, str]:
         stored = dict[str, str]()
         if values:
             on_event(Event("secret", f"storing {', '.join(values)} in Secret Manager"))
-            with _advising(session):
-                stored = _store(session, ref, record, values, grant, None if sure else on_event)
+            with _explaining_disabled_api(session):
+                stored = _store(
+                    session, ref, record, values, grant, None if require_access else on_event
+                )
             on_event(Event("secret", f"{', '.join(values)} stored until `down`", "done"))
-        for path in closed:
+        for path in needs_grant:
             try:
                 session.cloud.setup.secrets.grant(path, grant)
             except errors.SetupError:
-                on_event(_ungranted(path, grant))
+                on_event(_grant_warning(path, grant))
         return {variable: (pinned | stored)[variable] for variable in wanted}
 
     return SecretsPlan(tuple(warnings), apply)
 
 
-def _pin(session: Session, variable: str, given: Reference) -> str:
+def _resolve_version(session: Session, variable: str, given: Reference) -> str:
     project = given.project or session.cloud.project
-    problem = f"Could not find {secret_names.shown(session.settings, variable)}."
+    problem = f"Could not find {names.describe(session.settings, variable)}."
     path = f"projects/{project}/secrets/{given.name}/versions/{given.version}"
     try:
-        with _advising(session):
+        with _explaining_disabled_api(session):
             version = session.cloud.setup.secrets.version(path)
     except errors.TpuctlError as error:
-        # Google's words quote the name, which may be a value.
+        # Google's message quotes the name, which may be a value.
         cause = error.cause.replace(given.name, "NAME")
         cause = cause.replace(f"versions/{given.version}", "versions/VERSION")
         kind, remedy = type(error), error.remedy
         if isinstance(error, errors.NotFound):
             kind, cause = errors.BadInput, f"Project {project} has no such secret or version."
             remedy = f"`gcloud secrets list --project {project}` shows the names. "
-            remedy += secret_names.instead(session.settings, variable)
+            remedy += names.value_hint(session.settings, variable)
         elif isinstance(error, errors.PermissionDenied) and "secretmanager." in cause:
             remedy = "Check its name. You need roles/secretmanager.viewer on it."
         raise kind(problem, cause=cause, remedy=remedy) from None
@@ -136,44 +139,44 @@ def _store(
     record: ClusterRecord,
     values: Mapping[str, bytes],
     grant: Grant,
-    on_doubt: OnEvent | None,
+    on_warning: OnEvent | None,
 ) -> dict[str, str]:
-    store = session.store(ref.location)
+    bucket = session.store(ref.location)
 
-    def lives(now: ClusterRecord | None) -> bool:
+    def is_live(now: ClusterRecord | None) -> bool:
         return now is not None and now.id == record.id and now.tombstone is None
 
     def mark(now: ClusterRecord) -> ClusterRecord:
-        return replace(now, has_secrets=True) if lives(now) else now
+        return replace(now, has_secrets=True) if is_live(now) else now
 
     def make(variable: str) -> Secret:
-        return secret_store.ensure(session, ref.location, record, variable)
+        return store.ensure(session, ref.location, record, variable)
 
     def fill(variable: str) -> str:
-        _open(session, made[variable], grant, on_doubt)
+        _allow_hosts(session, made[variable], grant, on_warning)
         return _version(session, made[variable], values[variable])
 
     marked = None
     # The bucket itself may go between the read and the write.
     with contextlib.suppress(errors.NotFound):
-        marked = update_record(store, ClusterRecord, paths.CLUSTER, mark)
-    if lives(marked):
+        marked = update_record(bucket, ClusterRecord, paths.CLUSTER, mark)
+    if is_live(marked):
         made = dict(zip(values, parallel_map(make, values), strict=True))
         # `down` lists secrets after it writes the tombstone. With none there now it will see
-        # these, and with one they are ours to delete. Only then may they hold a value.
-        if lives(read_record(store, ClusterRecord, paths.CLUSTER)):
+        # these, and with one they are ours to delete. Only then may they get a value.
+        if is_live(read_record(bucket, ClusterRecord, paths.CLUSTER)):
             with contextlib.suppress(errors.NotFound):
                 return dict(zip(values, parallel_map(fill, values), strict=True))
-        if lives(read_record(store, ClusterRecord, paths.CLUSTER)):
+        if is_live(read_record(bucket, ClusterRecord, paths.CLUSTER)):
             raise errors.Unavailable(
                 "Could not store the secrets.",
-                cause="One was not found just after it was made.",
+                cause="A secret was not found just after it was created.",
                 remedy="Try again.",
             )
-        parallel_map(lambda secret: secret_store.remove(session, secret), made.values())
+        parallel_map(lambda secret: store.remove(session, secret), made.values())
     raise errors.NoCluster(
         f"Cluster {record.name} cannot run a job.",
-        cause="It has ended, so no secret was stored.",
+        cause="The cluster has shut down, so no secret was stored.",
         remedy=f"Run `tpuctl up -n {record.name} --size SIZE`.",
     )
 
@@ -182,19 +185,21 @@ def _version(session: Session, secret: Secret, value: bytes) -> str:
     api = session.cloud.setup.secrets
     # The value itself is compared, since a stored hash would let any viewer test guesses.
     with contextlib.suppress(errors.NotFound, errors.PermissionDenied, errors.Rejected):
-        latest, held = api.access(f"{secret.path}/versions/latest")
-        if held == value:
+        latest, current = api.access(f"{secret.path}/versions/latest")
+        if current == value:
             return latest
     return api.add_version(secret.path, value)
 
 
-def _open(session: Session, secret: Secret, grant: Grant, on_doubt: OnEvent | None) -> None:
+def _allow_hosts(
+    session: Session, secret: Secret, grant: Grant, on_warning: OnEvent | None
+) -> None:
     try:
         session.cloud.setup.secrets.grant(secret.path, grant)
     except errors.PermissionDenied as error:
-        # An Editor may make a secret, but not say who reads it.
-        if (reads := _reads_all(session, grant)) is None and on_doubt:
-            on_doubt(_ungranted(secret.path, grant))
+        # An Editor may create a secret, but not grant access to it.
+        if (reads := _has_project_access(session, grant)) is None and on_warning:
+            on_warning(_grant_warning(secret.path, grant))
         elif not reads:
             error.remedy = (
                 f"You need roles/secretmanager.admin, or else the hosts need {ACCESSOR} "
@@ -210,13 +215,13 @@ def _granted(session: Session, path: str, grant: Grant) -> bool:
         return False
 
 
-def _reads_all(session: Session, grant: Grant) -> bool | None:
+def _has_project_access(session: Session, grant: Grant) -> bool | None:
     """Whether the hosts may read every secret of the project; None if that cannot be told."""
     try:
-        held = session.cloud.best_effort.project.grants()
+        current = session.cloud.best_effort.project.grants()
     except errors.TpuctlError:
         return None
-    return any(replace(grant, role=role) in held for role in _READERS)
+    return any(replace(grant, role=role) in current for role in _READERS)
 
 
 def _in_project(session: Session, path: str) -> bool:
@@ -226,27 +231,24 @@ def _in_project(session: Session, path: str) -> bool:
     return False
 
 
-def _ungranted(path: str, grant: Grant) -> Event:
+def _grant_warning(path: str, grant: Grant) -> Event:
     _, project, _, name = path.split("/")
     message = (
-        f"You may not let the hosts read secret {name}. Unless they already can, the run will "
-        f"fail. Its owner can run `gcloud secrets add-iam-policy-binding {name} "
+        f"You do not have permission to let the hosts read secret {name}. Unless they already can, "
+        "the run will fail. The secret's owner can run `gcloud secrets add-iam-policy-binding "
+        f"{name} "
         f"--project {project} --member {grant.member} --role {grant.role}`."
     )
     return Event("secret", message, "warning")
 
 
 @contextlib.contextmanager
-def _advising(session: Session) -> Iterator[None]:
+def _explaining_disabled_api(session: Session) -> Iterator[None]:
     try:
         yield
     except errors.ApiDisabled as error:
         error.remedy = (
             f"Run `tpuctl doctor --fix`, or `gcloud services enable {SERVICE} "
-            f"--project {session.cloud.project}`, and give it a minute."
+            f"--project {session.cloud.project}`, and wait a minute."
         )
-        raise
-    except errors.PermissionDenied as error:
-        role = "roles/secretmanager.admin"
-        error.remedy = error.remedy.replace("the permission that the message names", role)
         raise

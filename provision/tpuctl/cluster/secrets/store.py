@@ -1,4 +1,4 @@
-"""The secrets that tpuctl stores for a cluster: how they are made, told from others and removed."""
+"""Creates, lists and deletes the secrets that tpuctl stores for a cluster."""
 
 import contextlib
 from dataclasses import replace
@@ -14,13 +14,13 @@ from tpuctl.protocol.cluster import ClusterRecord
 from tpuctl.resources import labels, machines
 from tpuctl.session import Session
 
-_PLACE = "tpuctl-location"
+_LOCATION_ANNOTATION = "tpuctl-location"
 """The annotation that leads from a secret to its cluster's record."""
 
 # Nothing can renew a secret while a run goes on, and each new attempt reads it again. So the
 # expiry has to outlast any run, and only catches what everybody forgot.
-_LIFE_SECONDS = 365 * 86400
-_GONE_SECONDS = 60.0
+_TTL_SECONDS = 365 * 86400
+_DELETE_TIMEOUT_SECONDS = 60.0
 
 
 def name_for(record: ClusterRecord, variable: str) -> str:
@@ -34,7 +34,7 @@ def cluster_id(secret: Secret) -> str | None:
 
 
 def location_of(secret: Secret) -> Location | None:
-    bucket, _, prefix = secret.annotations.get(_PLACE, "").partition("/")
+    bucket, _, prefix = secret.annotations.get(_LOCATION_ANNOTATION, "").partition("/")
     return Location(bucket, prefix) if bucket else None
 
 
@@ -44,7 +44,7 @@ def ours(cloud: Cloud) -> list[Secret]:
 
 
 def left_by(session: Session, ref: ClusterRef) -> list[Secret]:
-    """What is to go with the cluster. Makes no call if it is known never to have had a secret."""
+    """The secrets to delete with the cluster. Makes no call if its record says it has none."""
     record = ref.record
     if not (record.has_secrets if record else ref.machines or ref.bucket or ref.problem):
         return []
@@ -67,12 +67,12 @@ def left_by(session: Session, ref: ClusterRef) -> list[Secret]:
 
 
 def unlisted(ref: ClusterRef) -> str:
-    """Stands for the names that could not be listed."""
+    """A pattern to show in place of names that could not be listed."""
     return name_for(ref.record, "*") if ref.record else f"tpuctl-{ref.name}-*"
 
 
 def note_gone(session: Session, ref: ClusterRef) -> None:
-    """So that whoever uses a kept bucket next needs no rights in Secret Manager."""
+    """Clear `has_secrets`, so that a kept bucket's next user needs no Secret Manager access."""
 
     def cleared(now: ClusterRecord) -> ClusterRecord:
         same = ref.record and now.id == ref.record.id and now.tombstone
@@ -88,11 +88,11 @@ def ensure(session: Session, location: Location, record: ClusterRecord, variable
     api, name = session.cloud.setup.secrets, name_for(record, variable)
     found = api.get(api.path(name))
     if found is None:
-        marks = labels.of_machine(record.name, record.owner, record.id)
-        place = {_PLACE: f"{location.bucket}/{location.prefix}"}
+        our_labels = labels.of_machine(record.name, record.owner, record.id)
+        annotations = {_LOCATION_ANNOTATION: f"{location.bucket}/{location.prefix}"}
         # Another `run` made it meanwhile, or our own first try did.
         with contextlib.suppress(errors.Conflict):
-            return api.create(name, record.region, marks, place, _LIFE_SECONDS)
+            return api.create(name, record.region, our_labels, annotations, _TTL_SECONDS)
         found = api.get(api.path(name))
     if found is None or cluster_id(found) != record.id:
         raise errors.Conflict(
@@ -100,15 +100,15 @@ def ensure(session: Session, location: Location, record: ClusterRecord, variable
             cause=f"The name {name} is taken by a secret without this cluster's labels.",
             remedy="Delete that secret if it is yours, and try again.",
         )
-    if found.expires_at and found.expires_at < session.clock.time() + _LIFE_SECONDS / 2:
-        api.extend_ttl(found.path, _LIFE_SECONDS)
+    if found.expires_at and found.expires_at < session.clock.time() + _TTL_SECONDS / 2:
+        api.extend_ttl(found.path, _TTL_SECONDS)
     return found
 
 
 def remove(session: Session, secret: Secret) -> None:
-    """Return only once it has been seen to be gone."""
+    """Delete the secret, and wait until Google no longer shows it."""
     api, clock = session.cloud.setup.secrets, session.clock
-    deadline = clock.time() + _GONE_SECONDS
+    deadline = clock.time() + _DELETE_TIMEOUT_SECONDS
     api.delete(secret.path)
     while api.get(secret.path) is not None:
         if clock.time() > deadline:

@@ -1,4 +1,4 @@
-"""Chooses a run's Python, and finds out whether its requirements can be installed."""
+"""Chooses a run's Python, and checks that its requirements can be installed."""
 
 import contextlib
 import hashlib
@@ -16,9 +16,9 @@ from tpuctl.jobspec.requirements import python_version
 from tpuctl.jobspec.requirements.needs import KNOWN_SETTING, Needs
 
 _SECONDS, _SECONDS_WHILE_BILLING = 90.0, 15.0
-_ASK_AGAIN_SECONDS = 3600.0
+_RETRY_SECONDS = 3600.0
 _SETTING = re.compile(r"(PIP|UV)_.*")
-_DRIVE_A_TPU = {"torch-xla", "torch-tpu", "jax", "tensorflow", "tensorflow-tpu"}
+_TPU_FRAMEWORKS = {"torch-xla", "torch-tpu", "jax", "tensorflow", "tensorflow-tpu"}
 
 
 @dataclass(frozen=True)
@@ -48,34 +48,37 @@ class Choice:
 def choose(
     job: Job, needs: Needs, drivers: Sequence[str], hosts: Hosts, settings: Settings
 ) -> Choice:
-    """The first Python that suits the project, and for which its requirements resolve."""
-    suiting = python_version.candidates(needs.pythons, hosts.python)
-    if not needs.certain and suiting[0].count(".") == 1:
-        return Choice(suiting[0])
+    """The first Python that the project allows, and for which its requirements resolve."""
+    candidates = python_version.candidates(needs.pythons, hosts.python)
+    if not needs.certain and candidates[0].count(".") == 1:
+        return Choice(candidates[0])
     # As on the hosts, this machine's own package settings do not count.
     environment = {k: v for k, v in settings.environment.items() if not _SETTING.fullmatch(k)}
     environment |= {"PIP_INDEX_URL": hosts.index} if hosts.index else {}
     environment |= package_settings(job)
     warnings = []
-    if suiting[0].count(".") == 2 and not _is_built(suiting[0], environment):
-        warnings.append(f"uv has no build of Python {suiting[0]}, so the hosts get its last patch.")
-        suiting = [suiting[0].rpartition(".")[0]]
-    choice = Choice(suiting[0])
+    if candidates[0].count(".") == 2 and not _uv_has_build(candidates[0], environment):
+        warnings.append(
+            f"uv has no build of Python {candidates[0]}, so the hosts get its latest patch release."
+        )
+        candidates = [candidates[0].rpartition(".")[0]]
+    choice = Choice(candidates[0])
     if needs.certain and has_index(environment):
         # Only with the whole list is it known that nothing else brings libtpu.
         drivers = drivers if needs.complete else ()
-        asked = (needs.installs[: needs.certain], drivers, suiting, hosts.glibc, hosts.index)
-        digest = hashlib.sha256(ascii((asked, package_settings(job))).encode()).hexdigest()
-        memo = settings.home / "packages/resolved" / digest[:32]
-        choice = _remembered(memo, hosts) or _resolve(
-            needs, drivers, suiting, hosts, environment, memo
+        inputs = (needs.installs[: needs.certain], drivers, candidates, hosts.glibc, hosts.index)
+        digest = hashlib.sha256(ascii((inputs, package_settings(job))).encode()).hexdigest()
+        cache_file = settings.home / "packages/resolved" / digest[:32]
+        choice = _read_cache(cache_file, hosts) or _resolve(
+            needs, drivers, candidates, hosts, environment, cache_file
         )
     # A TensorFlow runtime brings its own driver, and a job that has chosen the CPU needs none.
     if needs.complete and "torch-xla" in drivers:
         _require_driver(choice.names)
-    if choice.python != suiting[0]:
+    if choice.python != candidates[0]:
         warnings.append(
-            f"The requirements do not suit Python {suiting[0]}, so the hosts get {choice.python}."
+            f"The requirements do not support Python {candidates[0]}, so the hosts get "
+            f"{choice.python}."
         )
     return replace(choice, warnings=(*warnings, *choice.warnings))
 
@@ -90,23 +93,23 @@ def package_settings(job: Job) -> dict[str, str]:
     return {name: value for name, value in job.envs.items() if KNOWN_SETTING.fullmatch(name)}
 
 
-def _is_built(python: str, environment: Mapping[str, str]) -> bool:
+def _uv_has_build(python: str, environment: Mapping[str, str]) -> bool:
     from tpuctl.runs.packages.uv import Uv
 
     return bool(Uv(environment, 0, time.monotonic() + _SECONDS).interpreter(python))
 
 
-def _remembered(file: Path, hosts: Hosts) -> Choice | None:
+def _read_cache(file: Path, hosts: Hosts) -> Choice | None:
     with contextlib.suppress(OSError, ValueError):
         python, names = json.loads(file.read_bytes())
         # Where the index is out of reach, every run would wait for it while the TPU bills.
-        lately = time.time() - file.stat().st_mtime < _ASK_AGAIN_SECONDS
-        if names is not None or (hosts.billing and lately):
+        recent = time.time() - file.stat().st_mtime < _RETRY_SECONDS
+        if names is not None or (hosts.billing and recent):
             return Choice(python, frozenset(names or ()))
     return None
 
 
-def _remember(file: Path, python: str, names: list[str] | None) -> None:
+def _write_cache(file: Path, python: str, names: list[str] | None) -> None:
     """With no `names`, the index gave no answer."""
     with contextlib.suppress(OSError):
         file.parent.mkdir(parents=True, exist_ok=True)
@@ -116,17 +119,17 @@ def _remember(file: Path, python: str, names: list[str] | None) -> None:
 def _resolve(
     needs: Needs,
     drivers: Sequence[str],
-    suiting: Sequence[str],
+    candidates: Sequence[str],
     hosts: Hosts,
     environment: Mapping[str, str],
-    memo: Path,
+    cache_file: Path,
 ) -> Choice:
-    from tpuctl.runs.packages.resolution import NoAnswer, Unsatisfiable
+    from tpuctl.runs.packages.resolution import Inconclusive, Unsatisfiable
     from tpuctl.runs.packages.uv import Uv
 
     seconds = _SECONDS_WHILE_BILLING if hosts.billing else _SECONDS
     uv, reasons = Uv(environment, hosts.glibc, time.monotonic() + seconds), []
-    for python in suiting:
+    for python in candidates:
         versions = dict[str, str]()
         try:
             for install in needs.installs[: needs.certain]:
@@ -134,29 +137,29 @@ def _resolve(
             uv.libtpu(versions, drivers, python)
         except Unsatisfiable as error:
             reasons.append(str(error))
-        except NoAnswer as error:
+        except Inconclusive as error:
             # Once they bill, the hosts are about to find out for themselves.
-            said = (f"The requirements were not checked: {error}.",) * (not hosts.billing)
-            _remember(memo, python, None)
-            return Choice(python, warnings=said)
+            warnings = (f"The requirements were not checked: {error}.",) * (not hosts.billing)
+            _write_cache(cache_file, python, None)
+            return Choice(python, warnings=warnings)
         else:
             names = versions.keys() | needs.names
-            _remember(memo, python, sorted(names))
+            _write_cache(cache_file, python, sorted(names))
             return Choice(python, frozenset(names))
-    others = f" Nor do they for {', '.join(suiting[1:])}." * bool(suiting[1:])
+    others = f" They also fail for {', '.join(candidates[1:])}." * bool(candidates[1:])
     raise BadInput(
         "The job's requirements cannot be installed.",
-        cause=f"They do not resolve for Python {suiting[0]} on Linux.{others}\n{reasons[0]}",
+        cause=f"They do not resolve for Python {candidates[0]} on Linux.{others}\n{reasons[0]}",
         remedy="Correct the name or loosen the version. For another Python, set `python:` in a "
         "job file, or write a .python-version file.",
     )
 
 
 def _require_driver(names: Set[str]) -> None:
-    if "torch" in names and not _DRIVE_A_TPU.intersection(names):
+    if "torch" in names and not _TPU_FRAMEWORKS.intersection(names):
         raise BadInput(
             "This job would leave the TPU unused.",
-            cause="It installs PyTorch without torch_xla, which is what drives a TPU.",
+            cause="The job installs PyTorch without torch_xla, which PyTorch needs to use a TPU.",
             remedy="Add torch_xla[tpu] to its requirements; `tpuctl init torch` writes an example. "
             "To use the hosts' CPUs on purpose, pass --env PJRT_DEVICE=CPU.",
         )

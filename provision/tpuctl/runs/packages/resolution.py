@@ -1,4 +1,4 @@
-"""What uv has resolved, narrowed to the files that the hosts would take."""
+"""Reads uv's resolution, and selects the files that the hosts would install."""
 
 import hashlib
 import re
@@ -14,21 +14,21 @@ from packaging import markers, pylock, tags
 
 
 class Unsatisfiable(Exception):
-    """The hosts would fail too."""
+    """The requirements conflict or do not exist, so the hosts would fail too."""
 
-    def __init__(self, reason: str, said: str = "") -> None:
+    def __init__(self, reason: str, stderr: str = "") -> None:
         super().__init__(reason)
-        self.source_only = re.findall(r"Wheels are required for `([^`]+)`", said)
-        self.wheels_only = re.findall(r"source distribution is required for `([^`]+)`", said)
+        self.source_only = re.findall(r"Wheels are required for `([^`]+)`", stderr)
+        self.wheels_only = re.findall(r"source distribution is required for `([^`]+)`", stderr)
 
 
-class NoAnswer(Exception):
-    """The hosts may well succeed."""
+class Inconclusive(Exception):
+    """The check could not be completed here. The hosts may well succeed."""
 
 
 @dataclass(frozen=True)
 class Download:
-    place: str
+    path: str
     """FOLDER/NAME, in a cache or a bucket. The folder tells files of one name apart."""
     url: str
     sha256: str = ""
@@ -38,8 +38,8 @@ class Download:
 class Resolved:
     versions: dict[str, str]
     files: tuple[Download, ...]
-    elsewhere: tuple[str, ...]
-    """The packages that come from a repository or an address of their own."""
+    from_urls: tuple[str, ...]
+    """The packages that come from a repository or a URL, and not from an index."""
     unbuilt: tuple[str, ...] = ()
     """Those whose dependencies were left out, since only a build would tell them."""
 
@@ -51,7 +51,7 @@ def select(text: str, python: str, glibc: int) -> Resolved:
     except pylock.PylockSelectError as error:
         raise Unsatisfiable(f"{error}.") from error
     except pylock.PylockValidationError as error:
-        raise NoAnswer(str(error)) from error
+        raise Inconclusive(str(error)) from error
     files = tuple(
         _download(file)
         for _, file in chosen

@@ -1,4 +1,4 @@
-"""Brings Python and packages to machines that reach only Google's APIs, through the bucket."""
+"""Stages Python and packages in the bucket, for machines with no internet access."""
 
 import contextlib
 import hashlib
@@ -23,14 +23,14 @@ from tpuctl.jobspec.requirements.needs import Needs
 from tpuctl.parallel import parallel_map
 from tpuctl.protocol import packages
 from tpuctl.runs.packages.plan import Hosts
-from tpuctl.runs.packages.resolution import Download, NoAnswer, Resolved, Unsatisfiable
+from tpuctl.runs.packages.resolution import Download, Inconclusive, Resolved, Unsatisfiable
 from tpuctl.runs.packages.uv import Uv
 
 _SECONDS = 600.0
 _UV = f"uv=={packages.UV_VERSION}"
 # What a new environment starts with, and what building a package usually asks for.
 _TOOLS = (_UV, "pip", "setuptools", "wheel")
-_WAY_OUT = "Or give the hosts a way to an index: Cloud NAT, or `up --pip-index-url`."
+_OR_CONNECT = "Or give the hosts access to a package index, with Cloud NAT or `up --pip-index-url`."
 
 
 @dataclass(frozen=True)
@@ -66,23 +66,23 @@ def for_job(
         raise BadInput(
             "`uv run` cannot install the project on hosts that reach only Google's APIs.",
             cause="It downloads the packages by itself.",
-            remedy=f"Name only the script, or use `python` in its place. {_WAY_OUT}",
+            remedy=f"Name only the script, or use `python` in its place. {_OR_CONNECT}",
         )
     ours = [Install(list(_TOOLS)), *_tensorflow(hosts.image)]
-    held = [pin for install in ours[1:2] for pin in install.requirements]
+    pins = [pin for install in ours[1:2] for pin in install.requirements]
     with _explained():
         resolved, locked = [uv.resolve(install, python) for install in ours], []
     for number, install in enumerate(needs.installs):
         if install.locks_first and number == needs.certain:
             # Locking asks the index about every extra, group and system.
             with _explained():
-                raise NoAnswer("`uv sync` has no uv.lock to go by. Run `uv lock`")
+                raise Inconclusive("`uv sync` needs a uv.lock. Run `uv lock`")
         # A command that may never run must not stop the job.
-        doubt = contextlib.suppress(*() if number < needs.certain else (BadInput,))
-        with doubt, _explained():
-            found = uv.resolve(replace(install, constraints=install.constraints + held), python)
-            if elsewhere := [*install.urls, *found.elsewhere]:
-                raise NoAnswer(f"{elsewhere[0]} comes from an address of its own")
+        optional = contextlib.suppress(*() if number < needs.certain else (BadInput,))
+        with optional, _explained():
+            found = uv.resolve(replace(install, constraints=install.constraints + pins), python)
+            if urls := [*install.urls, *found.from_urls]:
+                raise Inconclusive(f"{urls[0]} is installed from a URL")
             resolved.append(found)
             if install.uv_project:
                 locked += [f"{name}=={version}" for name, version in found.versions.items()]
@@ -91,14 +91,17 @@ def for_job(
     versions = {name: version for each in resolved for name, version in each.versions.items()}
     with _explained():
         resolved.append(uv.libtpu(versions, drivers, python))
-    unforeseen = (
-        "The hosts reach only Google's APIs. They get the packages that `setup` plainly names, "
+    incomplete = (
+        "The hosts reach only Google's APIs. They get the packages that `setup` names directly, "
         "and can download nothing else."
     )
     unbuilt = (name for each in resolved for name in each.unbuilt)
     sources = ", ".join(name for name in unbuilt if not name.endswith(".whl"))
-    builds = f"To name their dependencies, these may run build scripts on this machine: {sources}."
-    warnings = (unforeseen,) * (not needs.complete) + (builds,) * bool(sources)
+    builds = (
+        "To find their dependencies, these packages may run build scripts on this machine: "
+        f"{sources}."
+    )
+    warnings = (incomplete,) * (not needs.complete) + (builds,) * bool(sources)
     return Staging(_files(resolved), interpreter, tuple(locked), warnings)
 
 
@@ -110,10 +113,10 @@ def for_pins(pins: Sequence[str], python: str, environment: Mapping[str, str]) -
 
 def fetch(files: Sequence[Download], home: Path, on_event: OnEvent) -> list[Path]:
     """Into this machine's cache, unless they are there."""
-    targets = [home / "packages/files" / file.place for file in files]
-    if absent := [pair for pair in zip(files, targets, strict=True) if not pair[1].exists()]:
-        on_event(Event("python", f"downloading {units.count(len(absent), 'file')}"))
-        parallel_map(lambda pair: _download(*pair), absent)
+    targets = [home / "packages/files" / file.path for file in files]
+    if missing := [pair for pair in zip(files, targets, strict=True) if not pair[1].exists()]:
+        on_event(Event("python", f"downloading {units.count(len(missing), 'file')}"))
+        parallel_map(lambda pair: _download(*pair), missing)
         on_event(Event("python", "", "over"))
     return targets
 
@@ -121,13 +124,13 @@ def fetch(files: Sequence[Download], home: Path, on_event: OnEvent) -> list[Path
 def upload(
     files: Sequence[Download], store: ObjectStore, prefix: str, home: Path, on_event: OnEvent
 ) -> None:
-    there = {entry.path for entry in store.entries(prefix)}
-    absent = [file for file in files if prefix + file.place not in there]
-    if local := fetch(absent, home, on_event):
+    uploaded = {entry.path for entry in store.entries(prefix)}
+    missing = [file for file in files if prefix + file.path not in uploaded]
+    if local := fetch(missing, home, on_event):
         size = units.size(sum(path.stat().st_size for path in local))
         on_event(Event("python", f"uploading {units.count(len(local), 'file')}, {size}"))
-        pairs = zip(absent, local, strict=True)
-        parallel_map(lambda pair: store.upload(prefix + pair[0].place, pair[1]), pairs)
+        pairs = zip(missing, local, strict=True)
+        parallel_map(lambda pair: store.upload(prefix + pair[0].path, pair[1]), pairs)
     on_event(Event("python", f"in the bucket: {units.count(len(files), 'file')}", "done"))
 
 
@@ -141,18 +144,19 @@ def _tensorflow(image: str) -> list[Install]:
 
 
 def _files(resolved: Iterable[Resolved]) -> tuple[Download, ...]:
-    return tuple({file.place: file for each in resolved for file in each.files}.values())
+    return tuple({file.path: file for each in resolved for file in each.files}.values())
 
 
 @contextlib.contextmanager
 def _explained() -> Iterator[None]:
     try:
         yield
-    except (Unsatisfiable, NoAnswer) as error:
+    except (Unsatisfiable, Inconclusive) as error:
         raise BadInput(
-            "Cannot gather the packages for machines that reach only Google's APIs.",
+            "Cannot download the packages for machines that reach only Google's APIs.",
             cause=f"{str(error).rstrip('.')}.",
-            remedy=f"Each must be on an index that this machine reaches, or be shipped. {_WAY_OUT}",
+            remedy="Each must be on an index that this machine can reach, or among the job's "
+            f"files. {_OR_CONNECT}",
         ) from error
 
 
@@ -180,6 +184,6 @@ def _download(file: Download, target: Path) -> None:
             # Its text would show the address, and any password in that.
             cause = f"{address.hostname or address.path} could not be reached, or broke off."
         if cause:
-            remedy = f"Check your connection and proxy, and try again. {_WAY_OUT}"
+            remedy = f"Check your connection and proxy, and try again. {_OR_CONNECT}"
             raise TpuctlError(f"Could not download {target.name}.", cause=cause, remedy=remedy)
         draft.replace(target)

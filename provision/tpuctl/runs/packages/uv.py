@@ -1,4 +1,4 @@
-"""Asks uv, on this machine, what the hosts would install."""
+"""Runs uv on this machine to resolve what the hosts would install."""
 
 import json
 import re
@@ -19,7 +19,7 @@ from tpuctl.jobspec.requirements.install import Install
 from tpuctl.protocol.packages import for_uv, has_libtpu, normalized, tpu_extra
 from tpuctl.runs.packages.resolution import (
     Download,
-    NoAnswer,
+    Inconclusive,
     Resolved,
     Unsatisfiable,
     host_markers,
@@ -28,8 +28,8 @@ from tpuctl.runs.packages.resolution import (
 
 _MAX_SOURCE_ONLY = 20
 _DEFAULT_INDEX = ("PIP_INDEX_URL", "UV_DEFAULT_INDEX", "UV_INDEX_URL")
-# An index that refused, or lacked a login, has said nothing of the package.
-_NO_VERDICT = re.compile(r"\b40[13]\b|network was disabled|URL dependenc")
+# If the index denied access, it is not known whether the package exists.
+_INDEX_REFUSED = re.compile(r"\b40[13]\b|network was disabled|URL dependenc")
 
 
 @dataclass(frozen=True)
@@ -55,14 +55,14 @@ class Uv:
                     self._compile(install, unbuilt, excluded, python), python, self.glibc
                 )
             except Unsatisfiable as error:
-                # The hosts will build those. Here they stand without their dependencies.
+                # The hosts will build those. Here they are resolved without dependencies.
                 if not (error.source_only or error.wheels_only):
                     raise
                 unbuilt += error.source_only
                 excluded += error.wheels_only
             else:
                 return replace(found, unbuilt=(*unbuilt, *install.local * (not self.may_build)))
-        raise NoAnswer("too many of them have no wheel")
+        raise Inconclusive("too many packages have no wheel")
 
     def libtpu(self, versions: Mapping[str, str], drivers: Sequence[str], python: str) -> Resolved:
         """What the hosts would add to these packages, so that they can use the TPU."""
@@ -76,9 +76,9 @@ class Uv:
         """The build that the hosts' uv would download, if there is one."""
         request = f"cpython-{python}-linux-x86_64-gnu"
         listing = ("list", request, "--only-downloads", "--all-platforms", "--all-arches")
-        # Away from the current folder, whose uv.toml may be a stranger's.
-        elsewhere = ("--directory", Path(sys.executable).anchor)
-        found = json.loads(self._call("python", *listing, *elsewhere, "--output-format", "json"))
+        # Away from the current folder, whose uv.toml may be untrusted.
+        directory = ("--directory", Path(sys.executable).anchor)
+        found = json.loads(self._call("python", *listing, *directory, "--output-format", "json"))
         if not found:
             return None
         place = "/".join(found[0]["url"].split("/")[-2:])
@@ -93,7 +93,9 @@ class Uv:
             version = found.versions.get(normalized(wanted.name))
             applies = not wanted.marker or wanted.marker.evaluate(host)
             if applies and not (version and wanted.specifier.contains(version, prereleases=True)):
-                raise NoAnswer(f"uv.lock is out of date, and lacks {wanted}. Run `uv lock`")
+                raise Inconclusive(
+                    f"uv.lock is out of date, and does not have {wanted}. Run `uv lock`"
+                )
         return found
 
     def _compile(
@@ -102,11 +104,11 @@ class Uv:
         lines = [*install.sources, *install.requirements, *install.local * self.may_build]
         # uv would fill in this machine's variables, and send them to whichever index is named.
         if any(re.search(r"\$\{|[\r\n]", line) for line in (*lines, *install.constraints)):
-            raise NoAnswer("one of them names a variable, or has a line break in it")
+            raise Inconclusive("a requirement contains a variable or a line break")
         # Told that a package needs nothing, uv checks its version and Python without a build.
-        told = ", ".join(f'{{name = "{name}"}}' for name in dict.fromkeys(unbuilt))
+        metadata = ", ".join(f'{{name = "{name}"}}' for name in dict.fromkeys(unbuilt))
         files = {"requirements": lines, "constraints": install.constraints, "excludes": excluded}
-        files["uv.toml"] = [f"dependency-metadata = [{told}]"]
+        files["uv.toml"] = [f"dependency-metadata = [{metadata}]"]
         uv = self
         if any(line.startswith("--index-url") for line in install.sources):
             # pip puts an option before a variable, and uv a variable before a file.
@@ -134,11 +136,11 @@ class Uv:
 
     def _call(self, *words: str) -> str:
         settings = {"UV_PYTHON_DOWNLOADS": "never", "UV_NO_WRAP": "1", "NO_COLOR": "1"}
-        patience = {"UV_HTTP_RETRIES": "1", "UV_HTTP_CONNECT_TIMEOUT": "4", "UV_SYSTEM_CERTS": "1"}
+        network = {"UV_HTTP_RETRIES": "1", "UV_HTTP_CONNECT_TIMEOUT": "4", "UV_SYSTEM_CERTS": "1"}
         try:
             done = subprocess.run(
                 [find_uv_bin(), "--quiet", *words],
-                env={**patience, **for_uv(self.environment), **settings},
+                env={**network, **for_uv(self.environment), **settings},
                 stdin=subprocess.DEVNULL,
                 capture_output=True,
                 encoding="utf-8",
@@ -146,11 +148,11 @@ class Uv:
                 check=False,
             )
         except subprocess.TimeoutExpired:
-            raise NoAnswer("the package index took too long") from None
+            raise Inconclusive("the package index timed out") from None
         if done.returncode == 0:
             return done.stdout
-        said = done.stderr.strip()
-        if "No solution found" in said and not _NO_VERDICT.search(said):
-            reason = said.partition("cause:")[2].partition("hint:")[0]
-            raise Unsatisfiable(" ".join(reason.replace(".99)", ")").split()), said)
-        raise NoAnswer(" ".join(re.sub(r"\b(error|cause|hint):", "", said).split())[-300:])
+        stderr = done.stderr.strip()
+        if "No solution found" in stderr and not _INDEX_REFUSED.search(stderr):
+            reason = stderr.partition("cause:")[2].partition("hint:")[0]
+            raise Unsatisfiable(" ".join(reason.replace(".99)", ")").split()), stderr)
+        raise Inconclusive(" ".join(re.sub(r"\b(error|cause|hint):", "", stderr).split())[-300:])

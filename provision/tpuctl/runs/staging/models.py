@@ -1,4 +1,4 @@
-"""Tells a saved model or tokenizer from a data set. Its vocabulary would pass for a text."""
+"""Tells a saved model or tokenizer from a dataset, so that it is uploaded unconverted."""
 
 import re
 from collections.abc import Collection
@@ -11,15 +11,15 @@ _MODEL_FILE = re.compile(
 # These hold data as often as weights.
 _ARRAYS = (".npz", ".npy", ".bin", ".pkl")
 _CONFIGS = ("config.json", "params.json", "model_index.json")
-_PICTURES = (".jpg", ".jpeg", ".png", ".webp", ".bmp", ".gif", ".tif", ".tiff")
+_IMAGES = (".jpg", ".jpeg", ".png", ".webp", ".bmp", ".gif", ".tif", ".tiff")
 # A model card has a few figures.
 _MAX_FIGURES = 20
 
 
 def is_model(names: Collection[str]) -> bool:
     """`names` are a folder's files. A checkpoint left among photos does not make them a model."""
-    pictures = sum(name.lower().endswith(_PICTURES) for name in names)
-    if pictures > max(_MAX_FIGURES, len(names) // 2):
+    images = sum(name.lower().endswith(_IMAGES) for name in names)
+    if images > max(_MAX_FIGURES, len(names) // 2):
         return False
     if any(map(_MODEL_FILE.search, names)):
         return True

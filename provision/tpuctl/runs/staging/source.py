@@ -1,4 +1,4 @@
-"""Works out what `--data` means."""
+"""Resolves the value of `--data`: a name, a local path, a gs:// URL or a Kaggle dataset."""
 
 import os
 import re
@@ -20,12 +20,12 @@ PUSHED_NAME = re.compile(r"[A-Za-z0-9][\w.-]{0,99}", re.ASCII)
 
 
 @dataclass(frozen=True)
-class Prepared:
-    """Files that are ready to go up, and their place in a cluster's bucket."""
+class PreparedData:
+    """Files that are ready to upload, and their prefix in a cluster's bucket."""
 
     prefix: str
     files: tuple[LocalFile, ...]
-    as_it_is: bool = False
+    unconverted: bool = False
 
 
 @dataclass(frozen=True)
@@ -35,7 +35,7 @@ class DataSource:
     given: str = ""
     path: Path | None = None
     """Set if something local has this name, whatever the kind."""
-    prepared: Prepared | None = None
+    prepared: PreparedData | None = None
     records_only: bool = False
     """The job is a bundled one, which can read nothing but TFRecords."""
 
@@ -53,22 +53,22 @@ class DataSource:
         kind, colon, name = given.partition(":")
         if colon and kind in ("named", "pushed"):
             if not (name in named.NAMES if kind == "named" else PUSHED_NAME.fullmatch(name)):
-                raise _unknown(name, f"No {kind} set has that name.", [])
+                raise _unknown(name, f"No {kind} dataset has that name.", [])
             local = folder / name if os.access(folder / name, os.F_OK) else None
             return cls("named" if kind == "named" else "pushed", name, local)
         path = folder / expand_home(given)
         found = Path(os.path.normpath(path)) if os.access(path, os.F_OK) else None
         if given in named.NAMES:
-            # A folder of that name with a job file is a job for the set, and no rival to it.
+            # A folder of that name with a job file is a job for that dataset, and not data.
             if found and not (found / "job.yaml").exists():
-                raise _ambiguous(given, "named", f"It is both {found} and a set that tpuctl knows.")
+                raise _ambiguous(given, "named", f"It is both {found} and a built-in dataset.")
             return cls("named", given, found)
         if PUSHED_NAME.fullmatch(given):
             return cls("word", given, found)
         if found:
             return cls("local", given, found)
         cause = f"There is no file or folder {path}."
-        raise _unknown(given, "Only gs:// URLs are read." if "://" in given else cause, [])
+        raise _unknown(given, "Only gs:// URLs are supported." if "://" in given else cause, [])
 
     def resolve(self, store: Store) -> "DataSource":
         if self.kind not in ("word", "pushed"):
@@ -79,14 +79,15 @@ class DataSource:
                 return replace(self, kind="local")
             names = sorted({entry.path.split("/")[1] for entry in store.entries(paths.PUSHED)})
             if self.kind == "pushed":
-                raise _unknown(self.given, "It was not pushed to this cluster.", names)
-            cause = f"It is no file or folder here, nor a named set ({', '.join(named.NAMES)}), "
-            raise _unknown(self.given, cause + "nor was it pushed to this cluster.", names)
+                raise _unknown(self.given, "It has not been pushed to this cluster.", names)
+            cause = "No local file or folder has that name, and it was not pushed to this cluster. "
+            cause += f"The built-in datasets are {', '.join(named.NAMES)}."
+            raise _unknown(self.given, cause, names)
         if prefix + paths.UNFINISHED in present:
             raise BadInput(
                 f"Only part of {self.given} is in the bucket.",
                 cause="Its `data push` has not finished.",
-                remedy="Run the same `tpuctl data push` again: it goes on where it stopped.",
+                remedy="Run the same `tpuctl data push` again: it continues where it stopped.",
             )
         if self.kind == "word" and self.path and (other := _difference(self.path, prefix, present)):
             cause = f"{self.path} is not what was pushed under that name: they differ in {other}."
@@ -95,7 +96,7 @@ class DataSource:
 
     @property
     def local_paths(self) -> set[Path]:
-        """What to leave out of the job's code, since it goes up by itself."""
+        """What to leave out of the job's code, since it is uploaded separately."""
         if not self.path or self.kind == "named":
             return set()
         # The last part may be a link to a bigger disk, which is as much the data's as its target.
@@ -106,7 +107,7 @@ def location_of(url: str) -> Location:
     bucket, _, prefix = url.removeprefix("gs://").partition("/")
     if not re.fullmatch(r"[a-z0-9][-a-z0-9_.]+[a-z0-9]", bucket):
         raise BadInput(
-            f"{url} names no bucket.",
+            f"{url} has an invalid bucket name.",
             cause="A bucket's name has lower-case letters, digits, dashes, dots and underscores.",
             remedy="Write it like gs://my-bucket/photos.",
         )
@@ -115,20 +116,20 @@ def location_of(url: str) -> Location:
 
 def _difference(path: Path, prefix: str, present: Mapping[str, Entry]) -> str:
     """A file in which the local data and the pushed differ, if there is one."""
-    there = {key.removeprefix(prefix): entry for key, entry in present.items()}
+    pushed = {key.removeprefix(prefix): entry for key, entry in present.items()}
     with on_disk():
         try:
             files = everything(path)[0]
         except BadInput:
             files = []
-        if names := there.keys() ^ {file.name for file in files}:
+        if names := pushed.keys() ^ {file.name for file in files}:
             return min(names)
-        same = parallel_map(lambda file: file.equals(there[file.name]), files)
+        same = parallel_map(lambda file: file.equals(pushed[file.name]), files)
     return next((file.name for file, equal in zip(files, same, strict=True) if not equal), "")
 
 
 def _ambiguous(given: str, kind: str, cause: str) -> BadInput:
-    again = f" `tpuctl data push {given}` brings the pushed one up to date." * (kind == "pushed")
+    again = f" `tpuctl data push {given}` updates the pushed one." * (kind == "pushed")
     return BadInput(
         f"Cannot tell which data {given!r} means.",
         cause=cause,
@@ -137,11 +138,11 @@ def _ambiguous(given: str, kind: str, cause: str) -> BadInput:
 
 
 def _unknown(given: str, cause: str, pushed: list[str]) -> BadInput:
-    close = nearest(given, [*named.NAMES, *pushed])
+    suggestion = nearest(given, [*named.NAMES, *pushed])
     return BadInput(
-        f"There is no data set {given!r}.",
+        f"There is no dataset {given!r}.",
         cause=cause,
-        remedy=f"Did you mean {close}?"
-        if close
+        remedy=f"Did you mean {suggestion}?"
+        if suggestion
         else "Give a name from `tpuctl data ls`, a path, a gs:// URL or kaggle:NAME.",
     )

@@ -6,6 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from tpuctl import units
 from tpuctl.cloud.storage.objects import ObjectStore
 from tpuctl.config.settings import Settings
 from tpuctl.data import atomic_folder, manifest
@@ -18,7 +19,7 @@ from tpuctl.protocol.bucket import paths
 from tpuctl.runs.staging import files as data_files
 from tpuctl.runs.staging.files import LocalFile
 from tpuctl.runs.staging.models import is_model
-from tpuctl.runs.staging.source import DataSource, Prepared
+from tpuctl.runs.staging.source import DataSource, PreparedData
 from tpuctl.runs.staging.transfer import Transfer
 
 if TYPE_CHECKING:
@@ -43,17 +44,19 @@ def prepare_data(
             if manifest.FILE_NAME in present and paths.UNFINISHED not in present:
                 return source
             folder = named.build(source.given, mirror=mirror, cache=cache, on_progress=say)
-            return replace(source, prepared=Prepared(prefix, tuple(data_files.tfrecords(folder))))
+            return replace(
+                source, prepared=PreparedData(prefix, tuple(data_files.tfrecords(folder)))
+            )
         name = source.given.removeprefix(kaggle.SCHEME)
         path = source.path or kaggle.fetch(
             name, cache=cache, environment=settings.environment, on_progress=say
         )
         files = _as_records(path, cache, on_event, required=source.records_only)
-        if as_it_is := not files:
-            files = _as_it_is(path, on_event)
+        if unconverted := not files:
+            files = _unconverted_files(path, on_event)
         say(f"checking {source.given}")
         prefix = paths.local_data(data_files.digest(files))
-        return replace(source, prepared=Prepared(prefix, tuple(files), as_it_is))
+        return replace(source, prepared=PreparedData(prefix, tuple(files), unconverted))
 
 
 def stage_data(
@@ -73,13 +76,15 @@ def stage_data(
     what = source.given
     if mirror and source.kind == "named":
         what = f"{what} from the local {mirror.name} folder; nothing was downloaded"
-    form = "In the bucket as it is" if ready and ready.as_it_is else "TFRecords in the bucket"
+    form = (
+        "in the bucket, unconverted" if ready and ready.unconverted else "TFRecords in the bucket"
+    )
     on_event(Event("data", f"{form}: {what}", "done"))
     return store.location.url(prefix)
 
 
 def _as_records(path: Path, cache: Path, on_event: OnEvent, *, required: bool) -> list[LocalFile]:
-    """Empty if it is to go as it is."""
+    """The data as TFRecord files, or nothing if it is to be uploaded unconverted."""
     file_set = data_files.file_set_of(path)
     if not (required or file_set.read_manifest()):
         if is_model(file_set.sizes):
@@ -87,7 +92,7 @@ def _as_records(path: Path, cache: Path, on_event: OnEvent, *, required: bool) -
         # Another tool's records need the files beside them, as those of TensorFlow Datasets do.
         if records := data_files.records_on(file_set, None):
             return records if len(records) == len(file_set.sizes) else []
-    elif records := data_files.records_on(file_set, lambda others: _not_used(others, on_event)):
+    elif records := data_files.records_on(file_set, lambda others: _warn_unused(others, on_event)):
         return records
     try:
         return data_files.tfrecords(_convert(path, cache, on_event))
@@ -95,18 +100,17 @@ def _as_records(path: Path, cache: Path, on_event: OnEvent, *, required: bool) -
         if isinstance(error, NotADataSet) and file_set.sizes and not required:
             return []
         quoted, remedy = shlex.quote(str(path)), error.remedy
-        if "data convert" in remedy:
-            remedy += f"\nOptions go after `tpuctl data convert {quoted} OUT`; then use --data OUT."
+        remedy += f"\nTo pass options, run `tpuctl data convert {quoted} OUT`, then use --data OUT."
         push = f"`tpuctl data push {quoted} NAME`"
         remedy += f"\nIf your job reads these files as they are: {push}, then --data NAME."
         raise BadInput(error.problem, cause=error.cause, remedy=remedy) from error
 
 
-def _as_it_is(path: Path, on_event: OnEvent) -> list[LocalFile]:
+def _unconverted_files(path: Path, on_event: OnEvent) -> list[LocalFile]:
     if is_catch_all(path.resolve()):
-        cause = "That would upload all of it, with whatever private files are there."
-        remedy = "Give the folder that holds just the data."
-        raise BadInput(f"{path} is no data set.", cause=cause, remedy=remedy)
+        cause = "That would upload all of it, including any private files there."
+        remedy = "Give a folder that contains only the data."
+        raise BadInput(f"{path} is not a dataset.", cause=cause, remedy=remedy)
     files, warnings = data_files.everything(path, hidden=True)
     for warning in warnings:
         on_event(Event("data", warning, "warning"))
@@ -125,26 +129,26 @@ def _convert(path: Path, cache: Path, on_event: OnEvent) -> Path:
     facts = ", ".join([*splits, *classes, *sorted(set(converted.encodings.values()))])
     for note in (f"Read {path.name} as {converted.kind}: {facts}.", *converted.notes):
         on_event(Event("data", note, "note"))
-    _not_used(converted.skipped, on_event)
+    _warn_unused(converted.skipped, on_event)
     return folder
 
 
-def _not_used(names: Sequence[str], on_event: OnEvent) -> None:
+def _warn_unused(names: Sequence[str], on_event: OnEvent) -> None:
     if names:
-        some = ", ".join([*names[:5], *["..."] * (len(names) > 5)])
-        on_event(Event("data", f"Files not used ({len(names):,}): {some}", "warning"))
+        message = f"Files not used ({len(names):,}): {units.first_few(names)}"
+        on_event(Event("data", message, "warning"))
 
 
 def narrator(name: str, on_event: OnEvent) -> "Callable[[Progress], None]":
     """Turns a conversion's many reports into few events, since a pipe gets a line for each."""
-    told = ""
+    last = ""
 
     def tell(progress: "Progress") -> None:
-        nonlocal told
+        nonlocal last
         text = f"converting {name}: {progress.stage}"
         if progress.total and progress.total >= 1000:
             text += f" {progress.done * 10 // progress.total * 10}%"
-        if text != told:
-            on_event(Event("data", told := text))
+        if text != last:
+            on_event(Event("data", last := text))
 
     return tell

@@ -1,4 +1,4 @@
-"""Makes a prefix in a bucket hold some files, in such a way that half a set never looks whole."""
+"""Uploads files to a prefix in a bucket, so that a partial upload never looks complete."""
 
 import threading
 from collections.abc import Callable, Sequence
@@ -22,7 +22,7 @@ class Transfer:
     """What is missing or different."""
     replaced: tuple[str, ...]
     strays: tuple[str, ...]
-    """What is there and not here."""
+    """The files that are only in the bucket."""
     deleted: tuple[str, ...]
     _manifests: tuple[LocalFile, ...]
     _present: dict[str, Entry]
@@ -35,10 +35,10 @@ class Transfer:
         files: Sequence[LocalFile],
         deletes: Callable[[str], bool] = lambda name: False,
     ) -> "Transfer":
-        """`deletes` says which of the files that are only in the bucket are to go."""
+        """`deletes` says which of the files that are only in the bucket are to be deleted."""
         present = {entry.path[len(prefix) :]: entry for entry in store.entries(prefix)}
         same = parallel_map(lambda file: file.equals(present.get(file.name)), files)
-        send = [file for file, there in zip(files, same, strict=True) if not there]
+        send = [file for file, unchanged in zip(files, same, strict=True) if not unchanged]
         replaced = [file.name for file in send if file.name in present]
         strays = present.keys() - {file.name for file in files} - {paths.UNFINISHED}
         strays = {name for name in strays if name and not name.endswith("/")}
@@ -46,7 +46,7 @@ class Transfer:
         for name in strays - deleted:
             if changed := [other for other in replaced if _covers(name, other)]:
                 raise BadInput(
-                    f"{store.location.url(prefix + name)} would no longer be true.",
+                    f"{store.location.url(prefix + name)} would no longer match its files.",
                     cause=f"{changed[0]} would change, and the folder has no manifest to match.",
                     remedy="Push under another name, or delete that manifest first.",
                 )
@@ -71,7 +71,7 @@ class Transfer:
         return sum(file.size for file in self.send)
 
     def apply(self, on_progress: Callable[[str], None]) -> None:
-        """A manifest is withdrawn before its shards change, and goes up after them."""
+        """A manifest is deleted before its shards change, and uploaded after them."""
         store, marker = self.store, self.prefix + paths.UNFINISHED
         marked = paths.UNFINISHED in self._present
         if (self.send or self.deleted) and not marked:
@@ -79,17 +79,19 @@ class Transfer:
         for file in self._manifests:
             if old := self._present.get(file.name):
                 store.delete(old.path)
-        meter = _Meter(self.send, on_progress)
+        progress = _Progress(self.send, on_progress)
 
         def upload(file: LocalFile) -> None:
-            store.upload(self.prefix + file.name, file.path, lambda at: meter.reach(file.name, at))
+            store.upload(
+                self.prefix + file.name, file.path, lambda at: progress.update(file.name, at)
+            )
 
         try:
             parallel_map(upload, [file for file in self.send if not _is_manifest(file.name)])
             parallel_map(lambda name: store.delete(self.prefix + name), self.deleted)
             parallel_map(upload, self._manifests)
         finally:
-            meter.closed = True
+            progress.closed = True
         if self.send or self.deleted or marked:
             store.delete(marker)
 
@@ -98,22 +100,22 @@ class _Abandoned(Exception):
     """Ends the other threads' uploads, which Python would otherwise wait for on its way out."""
 
 
-class _Meter:
+class _Progress:
     def __init__(self, files: Sequence[LocalFile], on_progress: Callable[[str], None]) -> None:
         self.closed, self._on_progress, self._lock = False, on_progress, threading.Lock()
         self._reached = dict.fromkeys((file.name for file in files), 0)
-        self._total, self._done, self._told = sum(file.size for file in files), 0, -1
+        self._total, self._done, self._reported_step = sum(file.size for file in files), 0, -1
         # A line for every twentieth, but not for every few kilobytes.
         self._step = max(self._total // 20, 10**7)
 
-    def reach(self, name: str, position: int) -> None:
+    def update(self, name: str, position: int) -> None:
         if self.closed:
             raise _Abandoned
         with self._lock:
             self._done += position - self._reached.get(name, position)
             self._reached[name] = position
-            if (step := self._done // self._step) > self._told:
-                self._told = step
+            if (step := self._done // self._step) > self._reported_step:
+                self._reported_step = step
                 files, total = units.count(len(self._reached), "file"), units.size(self._total)
                 so_far = f"{units.size(self._done)} of " if step else ""
                 self._on_progress(f"uploading {files}, {so_far}{total}")
