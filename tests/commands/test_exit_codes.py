@@ -183,7 +183,7 @@ def test_what_a_job_catches_and_prints_never_kills_it(host):
         (f"{CRASH} 2>log || true; exit 3", ""),
         (
             "sh -c 'kill -9 $$'",
-            "killed by SIGKILL, which often means that the host ran out of memory",
+            "it was killed by SIGKILL, which often means that the host ran out of memory",
         ),
     ],
 )
