@@ -4,8 +4,7 @@ from collections.abc import Iterable
 from itertools import groupby
 
 from scripts.generate_docs.markdown import code, page, table
-from tpuctl.cluster.doctor import permissions
-from tpuctl.cluster.doctor import service_account
+from tpuctl.cluster.doctor import permissions, service_account
 
 
 def roles() -> str:

@@ -98,7 +98,7 @@ class Agent:
                 self._send_heartbeat,
             )
             tasks.append(self._check_controller)
-        # Each duty is tried even if the one before it failed: limits must hold in an outage.
+        # Each task is tried even if the one before it failed: limits must hold in an outage.
         for task in tasks:
             try:
                 task()

@@ -116,7 +116,7 @@ class MachineSpec:
 
 @dataclass(frozen=True)
 class ResourceRecord:
-    """A resource that exists or may come to. Recorded before its create, dropped once seen gone."""
+    """A resource that may exist. Recorded before its create, and dropped once confirmed deleted."""
 
     slice_id: SliceId
     name: str
@@ -209,7 +209,7 @@ class ProvisioningStatus:
     """The last spec that came up, which an `up` that names no size asks for again."""
 
     def awaited(self, now: float) -> bool:
-        """Whether it has yet to come, and is still being waited for."""
+        """Whether the slice has never been ready, and is still being waited for."""
         return not self.established and now < self.wait_until
 
 

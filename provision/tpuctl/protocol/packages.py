@@ -37,7 +37,7 @@ def drivers(framework: str, variables: Mapping[str, str]) -> tuple[str, ...]:
     """The packages that would load libtpu, best first. None if the job has chosen otherwise."""
     if framework == "tensorflow" or "TPU_LIBRARY_PATH" in variables:
         return ()
-    # A job is taken for JAX's by default, and its torch_xla may come by a way that is not seen.
+    # The framework defaults to JAX, so such a job may still install torch_xla.
     names = ("torch-xla", "jax") if framework == "torch" else ("jax", "torch-xla")
     on_tpu = [name for name in names if "tpu" in (variables.get(_DEVICE[name]) or "tpu").lower()]
     return () if framework == "torch" and "torch-xla" not in on_tpu else tuple(on_tpu)

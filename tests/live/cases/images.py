@@ -113,7 +113,7 @@ def logind(tpu):
 def containers(tpu):
     listed = tpu.shell("sudo docker ps --format 'saw: /{{.Names}} {{.Image}}' || true")
     pairs = [line.split() for line in listed.split("; ") if line]
-    strange = [pair for pair in pairs if not Container(Path(), "", *pair).is_googles]
+    strange = [pair for pair in pairs if not Container(Path(), "", *pair).is_google_container]
     assert not strange, f"it does not know {strange}"
     return " ".join(name for name, _ in pairs) or "there are none"
 

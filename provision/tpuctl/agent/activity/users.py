@@ -56,7 +56,7 @@ class UserProcesses:
         cgroup = self._proc.read(pid, "cgroup")
         if id := container_id(cgroup):
             if id not in self._containers:
-                self._containers[id] = not Container.read(self._root, id).is_googles_agent
+                self._containers[id] = not Container.read(self._root, id).is_google_agent
             return self._containers[id]
         if _USER_CGROUP.search(cgroup) or _POD_SERVER.search(self._proc.read(pid, "cmdline")):
             return True

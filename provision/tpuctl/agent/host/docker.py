@@ -9,16 +9,16 @@ from dataclasses import dataclass
 from pathlib import Path
 
 _CGROUP = re.compile(rb"/docker[-/]([0-9a-f]{64})")
-_GOOGLES_NAME = re.compile(
+_GOOGLE_AGENT_NAME = re.compile(
     r"/(instance_agent|vbarcontrolagent|healthagent|monitoringagent"
     r"|(google-)?(runtime-monitor|collectd))"
 )
-_GOOGLES_IMAGES = "gcr.io/cloud-tpu-v2-images/"
+_GOOGLE_IMAGES = "gcr.io/cloud-tpu-v2-images/"
 _STOP_SECONDS = 15.0
 
 
 def container_id(cgroup: bytes) -> str | None:
-    """`cgroup` is what /proc says of a process."""
+    """`cgroup` is the content of /proc/PID/cgroup."""
     found = _CGROUP.search(cgroup)
     return found[1].decode() if found else None
 
@@ -40,15 +40,15 @@ class Container:
         return cls(root, id)
 
     @property
-    def is_googles_agent(self) -> bool:
-        agent_image = re.match(rf"{re.escape(_GOOGLES_IMAGES)}[\w-]*agent", self.image)
-        return bool(agent_image or _GOOGLES_NAME.fullmatch(self.name))
+    def is_google_agent(self) -> bool:
+        agent_image = re.match(rf"{re.escape(_GOOGLE_IMAGES)}[\w-]*agent", self.image)
+        return bool(agent_image or _GOOGLE_AGENT_NAME.fullmatch(self.name))
 
     @property
-    def is_googles(self) -> bool:
-        """Besides its agents there is `tpu-runtime`, the pod server that works for TensorFlow."""
+    def is_google_container(self) -> bool:
+        """Google's agents, and `tpu-runtime`, the pod server that runs TensorFlow's work."""
         pod_server = self.name == "/tpu-runtime"
-        return self.is_googles_agent or pod_server or self.image.startswith(_GOOGLES_IMAGES)
+        return self.is_google_agent or pod_server or self.image.startswith(_GOOGLE_IMAGES)
 
     def stop(self) -> None:
         """Stops it immediately. Unlike a signal, this also overrides its restart policy."""

@@ -52,7 +52,7 @@ class Machine:
         # Unlike su and runuser, setpriv opens no PAM session, which would reset the unit's limits.
         return ["setpriv", f"--reuid={USER}", f"--regid={USER}", "--init-groups", "--", *command]
 
-    def give_to_user(self, folder: Path) -> None:
+    def chown_to_user(self, folder: Path) -> None:
         subprocess.run(["chown", "-R", f"{USER}:", str(folder)], check=True, env=self.environment)
 
     def mounts_under(self, folder: Path) -> list[Path]:

@@ -22,7 +22,7 @@ class PackageIndex:
 
     def variables(self, *, logged_in: bool) -> dict[str, str]:
         url = self.url
-        if logged_in and self._is_googles:
+        if logged_in and self._is_artifact_registry:
             url = url.replace("://", f"://{_LOGIN}:{quote(self.token(), safe='')}@", 1)
         return {"PIP_INDEX_URL": url}
 
@@ -40,14 +40,14 @@ class PackageIndex:
         partial.replace(folder / link[2])
 
     @property
-    def _is_googles(self) -> bool:
-        """Artifact Registry. No other server is ever shown the machine's token."""
+    def _is_artifact_registry(self) -> bool:
+        """No other server is ever sent the machine's token."""
         parts = urlsplit(self.url)
         return parts.scheme == "https" and (parts.hostname or "").endswith(".pkg.dev")
 
     def _download(self, url: str, file: Path) -> None:
         request = urllib.request.Request(url)
-        if self._is_googles and urlsplit(url)[:2] == urlsplit(self.url)[:2]:
+        if self._is_artifact_registry and urlsplit(url)[:2] == urlsplit(self.url)[:2]:
             secret = base64.b64encode(f"{_LOGIN}:{self.token()}".encode()).decode()
             request.add_unredirected_header("Authorization", f"Basic {secret}")
         try:

@@ -25,7 +25,7 @@ def place(space: Workspace, bucket: Bucket, stopped: Callable[[], bool]) -> None
         else:
             _copy(space.code / copy.source, target)
         if created.exists():
-            space.machine.give_to_user(created)
+            space.machine.chown_to_user(created)
 
 
 def _copy(source: Path, target: Path) -> None:

@@ -33,7 +33,7 @@ def prepare(space: Workspace) -> None:
         created = first_missing(point)
         point.mkdir(parents=True, exist_ok=True)
         if not any(point.iterdir()):
-            space.machine.give_to_user(created)
+            space.machine.chown_to_user(created)
         elif point.is_relative_to(space.code):
             raise OSError(f"cannot mount {mount.url} on {mount.path}: that directory is not empty")
 

@@ -19,14 +19,14 @@ _DEVICE_WAIT_SECONDS = 60.0
 def prepare(context: AttemptContext, files: AttemptFiles) -> Saver:
     space, bucket, retry, stopped = context.space, context.bucket, context.retry, context.stopped
     request, machine = space.request, space.machine
-    retry(lambda: space.lay_out(bucket))
+    retry(lambda: space.unpack_code(bucket))
     leads = space.me.worker == 0
     while not retry(lambda: copy_resumed_run(bucket, request, leads=leads, now=time.time())):
         context.raise_if_stopped()
         time.sleep(1.0)
     context.secrets = _read_secrets(context)
     space.fill_in_tokens(context.secrets)
-    machine.give_to_user(space.folder)
+    machine.chown_to_user(space.folder)
     retry(lambda: files.restore_before_setup(list(context.secrets.values()), stopped))
     retry(lambda: grants.wait(bucket, request.granted, time, cancelled=stopped, say=context.say))
     retry(lambda: staged.download(machine, request, bucket))

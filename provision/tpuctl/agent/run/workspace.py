@@ -118,7 +118,7 @@ class Workspace:
             self.machine.unmount_under(self.folder)
             shutil.rmtree(self.folder)
 
-    def lay_out(self, bucket: Bucket) -> None:
+    def unpack_code(self, bucket: Bucket) -> None:
         """Like `clear`, and then put the job's code there."""
         self._remove_folders()
         make_room(self.machine, self.venv)

@@ -106,7 +106,7 @@ class Index:
             AND path NOT IN (SELECT path FROM scanned) AND path > ? ORDER BY path LIMIT ?"""
         return map(_row, self._batches(query))
 
-    def own_under(self, folder: str, limit: int) -> Iterator[ScanEntry]:
+    def own_entries_in(self, folder: str, limit: int) -> Iterator[ScanEntry]:
         """The scanned entries in a folder, except shipped code and other hosts' files."""
         query = """SELECT s.* FROM scanned s LEFT JOIN files f USING (path)
             WHERE s.path > ? AND s.path < ? AND (f.listed OR f.stamp IS NOT s.stamp) LIMIT ?"""

@@ -25,7 +25,7 @@ SECRETS = f"{STAGED}secrets/"
 PACKAGES = f"{STAGED}packages/"
 """Wheels and Pythons, for hosts that reach only Google's APIs."""
 PUSHED = "data/"
-"""The user's own, from `data push`."""
+"""The user's data, from `data push`."""
 UNFINISHED = ".tpuctl-unfinished"
 """Beside a data set's files, for as long as some are still to be uploaded."""
 

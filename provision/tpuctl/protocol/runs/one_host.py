@@ -1,4 +1,4 @@
-"""The variables that make the TPU runtime take one host of a pod for a whole slice.
+"""The variables that make the TPU runtime treat one host of a pod as a whole slice.
 
 Without them a program that starts on one host waits for the others, forever.
 """

@@ -46,13 +46,13 @@ def uv_steps(root: Path, index: PackageIndex | None, staged: Path) -> Iterator[S
         if any(staged.glob("uv-*.whl")):
             source = staged
         elif index:
-            # A network with an index of its own may have no way to apt's mirrors.
+            # A network with a private index may not be able to reach apt's mirrors.
             index.fetch("uv", _UV_WHEEL, source := scratch)
         else:
             yield Step("installing uv", ["bash", "-c", _DOWNLOAD_UV, name])
             source = scratch
         with zipfile.ZipFile(max(source.glob("uv-*.whl"))) as wheel:
-            # uv goes last, as the sign that both are there.
+            # uv is installed last, since its presence means that both are there.
             for program in ("uvx", "uv"):
                 (member,) = (n for n in wheel.namelist() if n.endswith(f"/scripts/{program}"))
                 unpacked = Path(wheel.extract(member, scratch))
@@ -63,7 +63,7 @@ def uv_steps(root: Path, index: PackageIndex | None, staged: Path) -> Iterator[S
 def venv_step(
     root: Path, venv: Path, environment: Mapping[str, str], python: str = "", *, pip: bool = True
 ) -> Step:
-    """With no `python`, the image's. uv downloads a version that the image lacks."""
+    """Defaults to the image's Python. uv downloads a version that is not installed."""
     wanted = python or shutil.which("python3", path=environment.get("PATH")) or "python3"
     # The project's settings for uv are for its own packages, and may even ask for another uv.
     options = ["--quiet", "--no-project", "--no-config", *["--seed"] * pip, "--python", wanted]

@@ -44,7 +44,7 @@ class Background:
         codes = [code for pid, code in ended.items() if pid in self._work]
         roots = [root for root in members.roots if not _is_server(root, members)]
         if not any(root.pid in self._terminals for root in roots):
-            # tmux and screen keep no exit code, so that of their last Python stands for it.
+            # tmux and screen keep no exit code, so use that of the last Python inside them.
             inside = [p for p in self._reports.pythons if self._terminals.intersection(p.lineage)]
             codes += [python.code for python in inside[-1:]]
         self.code = self.code or next((code for code in codes if code not in (0, 141, 143)), 0)

@@ -104,7 +104,7 @@ class Delegated:
     def _classify(self, top: Process, cgroup: bytes, ours: bool) -> None:
         id = container_id(cgroup)
         container = Container.read(self._root, id) if id else None
-        self._ours[top.pid] = ours and not (container and container.is_googles)
+        self._ours[top.pid] = ours and not (container and container.is_google_container)
         # What `docker exec` started is ended alone, without its container.
         if container and self._ours[top.pid] and top.is_init:
             self._containers[top.pid] = container

@@ -101,7 +101,7 @@ _tpuctl_source() (
     cd "$_tpuctl_folder"
     grep '^[[:space:]]*[^#[:space:]]' <<<"${{BASH_EXECUTION_STRING-$(cat "$0")}}"
 )
-# Before each command. `... | tee` is never a test, so its failure is one wherever it stands.
+# Before each command. `... | tee` is never a test, so its failure counts anywhere.
 _tpuctl_tee() {{
     local IFS=' ' line=${{_tpuctl_tee_line:-}} before=${{_tpuctl_codes:-}} code=0
     _tpuctl_tee_line=

@@ -37,7 +37,7 @@ class _FileMetadata:
     mode: int
     mtime_ns: int
     link: bool = False
-    """The object holds its target."""
+    """A symlink. The object's content is its target."""
     path: str = ""
     """Set only if the path is not a valid object name."""
 

@@ -21,7 +21,7 @@ class RunTimes:
             spans = []
         self._spans: list[tuple[float, float]] = spans
 
-    def made(self, status: os.stat_result) -> bool:
+    def created_by_run(self, status: os.stat_result) -> bool:
         for began, ended in reversed(self._spans):
             if status.st_ctime >= began:
                 return status.st_ctime <= ended

@@ -109,7 +109,7 @@ class WorkFolders:
         work = Tree(home / "work", home, skip=lambda path, _: is_cache(path))
         rest, bucket, clock = Tree(home, home, skip=outside), self._bucket, self._clock
         work_prefix, home_prefix = self.prefix, paths.home(self._worker)
-        by_run = self.run_times.made if runs_jobs else None
+        by_run = self.run_times.created_by_run if runs_jobs else None
         return [
             Mirror(bucket, f"{work_prefix}{home.name}/", work, state / "work", clock),
             Mirror(bucket, f"{home_prefix}{home.name}/", rest, state / "home", clock, by_run),

@@ -12,9 +12,9 @@ from tpuctl.agent.sync.mid_save.signs import (
     NUMBER,
     TEMPORARY,
     Sign,
-    names_checkpoints,
-    trim,
-    unnumbered,
+    is_checkpoint_pattern,
+    keep_newest,
+    name_pattern,
 )
 
 _NOT_A_CHECKPOINT = re.compile(r"\.(csv|tsv|jsonl|db|sqlite3?|png|jpe?g|wandb)\Z")
@@ -47,7 +47,7 @@ class FileHistory:
 
     def touch(self, folder: str) -> None:
         self._touched[folder] = None
-        trim(self._touched)
+        keep_newest(self._touched)
 
     def note(self, path: str, size: int, at: float, *, fresh: bool, renamed: bool) -> int:
         """Return the size of the file that it follows in its series."""
@@ -56,7 +56,7 @@ class FileHistory:
         folder, _, name = path.rpartition("/")
         self.touch(folder)
         new = Write(b"", os.fsencode(path), at, 0.0, size, fresh, renamed)
-        self._record(os.fsencode(folder), unnumbered(name), new)
+        self._record(os.fsencode(folder), name_pattern(name), new)
         # Another host may take over a plain name from one attempt to the next.
         anywhere = NUMBER.sub("#", path)
         return self._record(_ALL_FOLDERS, anywhere, new) if fresh or anywhere != path else 0
@@ -82,7 +82,9 @@ class FileHistory:
 
     def _review(self, folder: str, new: Write, writes: list[Write]) -> Sign | None:
         name, path = os.fsdecode(new.name), os.fsdecode(new.path)
-        if names_checkpoints(name) and not (self._exists(new) or self._renames.was_renamed(name)):
+        if is_checkpoint_pattern(name) and not (
+            self._exists(new) or self._renames.was_renamed(name)
+        ):
             return Sign((folder, name), f"{path} had been deleted, and not replaced")
         if not (new.fresh and new.before) or new.renamed:
             return None

@@ -5,7 +5,13 @@ from collections.abc import Iterator
 
 from tpuctl.agent.sync.index import Index
 from tpuctl.agent.sync.mid_save.renames import Renames
-from tpuctl.agent.sync.mid_save.signs import NUMBER, Sign, names_checkpoints, trim, unnumbered
+from tpuctl.agent.sync.mid_save.signs import (
+    NUMBER,
+    Sign,
+    is_checkpoint_pattern,
+    keep_newest,
+    name_pattern,
+)
 from tpuctl.protocol.snapshots.listings import FOLDER
 
 _DATED = re.compile(r"\d\d[-:]\d\d[-:]\d\d")
@@ -24,12 +30,12 @@ class FolderSeries:
     def note(self, folder: str) -> None:
         while NUMBER.search(folder):
             parent, _, name = folder.rpartition("/")
-            if (pattern := unnumbered(name)) != name and not _DATED.search(name):
+            if (pattern := name_pattern(name)) != name and not _DATED.search(name):
                 touched = self._touched.setdefault(f"{parent}/{pattern}", {})
                 touched[tuple(map(int, NUMBER.findall(name)))] = folder
                 if len(touched) > 2:
                     del touched[min(touched)]
-                trim(self._touched)
+                keep_newest(self._touched)
             folder = parent
 
     def mark_complete(self) -> None:
@@ -43,7 +49,7 @@ class FolderSeries:
             if sign := self._review(series, touched):
                 self._touched[series] = touched
                 yield sign
-        trim(self._counts)
+        keep_newest(self._counts)
 
     def _review(self, series: str, touched: dict[Number, str]) -> Sign | None:
         counts = self._counts[series] = self._counts.pop(series, {})
@@ -63,7 +69,7 @@ class FolderSeries:
             return None
         folder, pattern = touched[newest], series.rpartition("/")[2]
         if newest not in present:
-            gone = names_checkpoints(pattern) and not self._renames.was_renamed(pattern)
+            gone = is_checkpoint_pattern(pattern) and not self._renames.was_renamed(pattern)
             return Sign((series,), f"{folder} had been deleted, and not replaced") if gone else None
         count, began = present[newest]
         previous = max((number for number in counts if number < newest), default=())
@@ -75,11 +81,11 @@ class FolderSeries:
     def _measure(self, folder: str) -> tuple[int, int, float]:
         """Count its entries and name patterns, and find the time of its first file, or 0."""
         entries, names, first = 0, set(), 0
-        for scanned in self._index.own_under(folder, _MAX_ENTRIES):
+        for scanned in self._index.own_entries_in(folder, _MAX_ENTRIES):
             path = scanned.path[len(folder) + 1 :]
             entries += "/" not in path
             # By pattern, since a run's folder may have saves of its own piling up deeper down.
-            names.add(hash(unnumbered(path)))
+            names.add(hash(name_pattern(path)))
             if scanned.kind != FOLDER:
                 first = min(first or scanned.mtime_ns, scanned.mtime_ns) or 1
         return entries, len(names), first / 1e9

@@ -40,7 +40,7 @@ class JobEnd:
         at_sigterm = self.open_at_sigterm if self.code else {}
         return dict.fromkeys(at_sigterm, self.sigterm_at + SURVIVED_SECONDS) | self.open_at_sigkill
 
-    def cut_short(self, shrunk: Shrunk) -> bool:
+    def is_truncated(self, shrunk: Shrunk) -> bool:
         """Whether a shrunken file is incomplete. An exception closes a file half-written."""
         if self.failed_at is not None:
             return shrunk.written_at > self.failed_at - _LAST_SECONDS

@@ -7,7 +7,7 @@ import struct
 import sys
 from pathlib import Path
 
-from tpuctl.agent.sync.mid_save.signs import trim, unnumbered
+from tpuctl.agent.sync.mid_save.signs import keep_newest, name_pattern
 
 _MOVED_FROM, _MOVED_TO, _CREATE, _IGNORED, _ONLY_FOLDERS = 0x40, 0x80, 0x100, 0x8000, 0x1000000
 _MASK = _MOVED_FROM | _MOVED_TO | _CREATE | _ONLY_FOLDERS
@@ -61,11 +61,11 @@ class Inotify:
             if mask & _IGNORED:
                 self._folders.pop(watch, None)
             elif mask & _MOVED_FROM:
-                self.renamed_from[unnumbered(name)] = None
-                trim(self.renamed_from)
+                self.renamed_from[name_pattern(name)] = None
+                keep_newest(self.renamed_from)
             elif mask & _MOVED_TO:
                 self.renamed_to[path] = None
-                trim(self.renamed_to, _MAX_PATHS)
+                keep_newest(self.renamed_to, _MAX_PATHS)
 
 
 class Renames:

@@ -21,14 +21,14 @@ class Sign(NamedTuple):
     """When the save began."""
 
 
-def unnumbered(name: str) -> str:
+def name_pattern(name: str) -> str:
     return _SERIAL.sub(lambda match: match[1] or "#", name)
 
 
-def names_checkpoints(pattern: str) -> bool:
+def is_checkpoint_pattern(pattern: str) -> bool:
     return "#" in pattern and bool(_CHECKPOINT.search(pattern)) and not TEMPORARY.search(pattern)
 
 
-def trim(recent: dict[str, Any], size: int = MAX_WATCHED) -> None:
+def keep_newest(recent: dict[str, Any], size: int = MAX_WATCHED) -> None:
     while len(recent) > size:
         del recent[next(iter(recent))]

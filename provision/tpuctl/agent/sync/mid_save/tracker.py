@@ -9,7 +9,13 @@ from tpuctl.agent.sync.index import Row
 from tpuctl.agent.sync.mid_save.file_history import FileHistory
 from tpuctl.agent.sync.mid_save.folder_series import FolderSeries
 from tpuctl.agent.sync.mid_save.renames import Inotify, Renames
-from tpuctl.agent.sync.mid_save.signs import TEMPORARY, Sign, names_checkpoints, trim, unnumbered
+from tpuctl.agent.sync.mid_save.signs import (
+    TEMPORARY,
+    Sign,
+    is_checkpoint_pattern,
+    keep_newest,
+    name_pattern,
+)
 from tpuctl.protocol.snapshots.listings import DELETED, FOLDER
 from tpuctl.protocol.snapshots.manifests import MID_SAVE_TIMEOUT_SECONDS
 
@@ -96,7 +102,7 @@ class SaveTracker:
             return False
         if TEMPORARY.search(name):
             self._temporary[item.path] = None
-            trim(self._temporary)
+            keep_newest(self._temporary)
         if item.kind == FOLDER:
             self._renames.watch(item.path)
             self._series.note(item.path if old is None or old.item.kind != FOLDER else "")
@@ -109,19 +115,19 @@ class SaveTracker:
         self.shrunk.pop(item.path, None)
         if not renamed and item.size < (old.item.size if old and old.item.size else size):
             self.shrunk[item.path] = Shrunk(written_at, at, row.inode, snapshot, full)
-            trim(self.shrunk)
+            keep_newest(self.shrunk)
         return not renamed
 
     def _unclosed(self) -> Iterator[Sign]:
         """Open files in a checkpoint folder: the only sign that works for a job's first save."""
         for path in self._folder.capture.open_files:
             folder = path.rpartition("/")[0]
-            if names_checkpoints(unnumbered(folder.rpartition("/")[2])):
-                yield Sign(("open", unnumbered(folder)), f"{path} was still being written")
+            if is_checkpoint_pattern(name_pattern(folder.rpartition("/")[2])):
+                yield Sign(("open", name_pattern(folder)), f"{path} was still being written")
 
     def _unrenamed(self) -> Iterator[Sign]:
         """Temporary files with a name pattern that the job has renamed into place before."""
         self._temporary = dict.fromkeys(filter(self._index.scanned, self._temporary))
         for path in self._temporary:
-            if self._renames.was_renamed(unnumbered(path.rpartition("/")[2])):
-                yield Sign((unnumbered(path),), f"{path} had not been renamed into place yet")
+            if self._renames.was_renamed(name_pattern(path.rpartition("/")[2])):
+                yield Sign((name_pattern(path),), f"{path} had not been renamed into place yet")

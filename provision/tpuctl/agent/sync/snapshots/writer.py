@@ -140,7 +140,7 @@ class SnapshotWriter:
             if not (end and end.clears(sign))
         )
         shrunk = [each for tracker in self._trackers.values() for each in tracker.shrunk.items()]
-        torn = [(path, each) for path, each in shrunk if end and end.cut_short(each)]
+        torn = [(path, each) for path, each in shrunk if end and end.is_truncated(each)]
         reason = f"the job failed while writing {torn[0][0]}" if torn else next(signs, "")
         since = at - MID_SAVE_TIMEOUT_SECONDS
         if self._on_full_disk or any(s.on_full_disk and s.written_at > since for _, s in shrunk):
