@@ -225,18 +225,16 @@ def test_down_cannot_be_turned_on_another_cluster(tpuctl, whole):
 
 
 def test_down_cannot_be_turned_on_a_folder_of_the_user_s(tpuctl):
+    tpuctl.ok(UP)
+    node, spec = tpuctl.nodes[0], tpuctl.record.spec("tpu")
     tpuctl.storage().create("shared", "us-central1", {})
     data = tpuctl.storage().store(Location("shared", "imagenet/"))
     data.write("shard", b"1")
-    tpuctl.ok(UP)
-    node = tpuctl.nodes[0]
     config = json.loads(node["metadata"][CONFIG_KEY])
     config |= {"resource": "decoy", "location": {"bucket": "shared", "prefix": "imagenet/"}}
     tpuctl.hosts.broken.add(("tpu", 0))
     marks = (node["labels"], {CONFIG_KEY: json.dumps(config)})
-    request = CreateRequest(
-        "decoy", ZONE, replace(tpuctl.record.spec("tpu"), machine="v2-8"), WEAK, *marks
-    )
+    request = CreateRequest("decoy", ZONE, replace(spec, machine="v2-8"), WEAK, *marks)
     tpuctl.session().cloud.tpu.creation(request)()
     tpuctl.wait(2)
 
