@@ -14,24 +14,24 @@ if TYPE_CHECKING:
     from tpuctl.api.client import Client
     from tpuctl.config.settings import Settings
 
-_THE_USERS = ("TPUCTL_", "CLOUDSDK_", "GOOGLE_", "GCLOUD_", "STORAGE_EMULATOR")
+_USER_VARIABLES = ("TPUCTL_", "CLOUDSDK_", "GOOGLE_", "GCLOUD_", "STORAGE_EMULATOR")
 
 
 @dataclass(frozen=True)
 class Simulation:
-    """A simulated project of one test's own. Jobs really run, as you, on this machine."""
+    """A simulated project for one test. Jobs really run, as you, on this machine."""
 
     client: "Client"
     _settings: "Settings"
 
     def preempt(self, cluster: str | None = None, *, notice: float = 0.0) -> str:
-        """Take a cluster's slice away, and return the slice's name."""
+        """Preempt a cluster's TPU slice, and return the slice's name."""
         from tpuctl.simulation import connect
 
         return connect.preempt(self._settings, cluster, notice=notice)
 
     def fault(self, kind: str, call: str = "*", **details: object) -> None:
-        """As `tpuctl sim fault`. `times=None` is for ever."""
+        """Inject a fault, as `tpuctl sim fault` does. With `times=None` it never stops."""
         self._simulator.inject(kind=kind, call=call, **details)
 
     def clear_faults(self) -> None:
@@ -42,7 +42,7 @@ class Simulation:
         return list(self._simulator.history())
 
     def resources(self) -> list[str]:
-        """The names of all that is in the project now. Empty means a zero bill."""
+        """The names of all resources in the project. Empty means that nothing is billing."""
         state = self._simulator.state()
         kinds = (things for things in state.values() if isinstance(things, list))
         return [thing["name"].rpartition("/")[2] for things in kinds for thing in things]
@@ -64,7 +64,7 @@ def tpuctl_sim(
     from tpuctl.simulation import connect
 
     scratch = tmp_path_factory.mktemp("tpuctl")
-    for name in [name for name in os.environ if name.startswith(_THE_USERS)]:
+    for name in [name for name in os.environ if name.startswith(_USER_VARIABLES)]:
         monkeypatch.delenv(name)
     monkeypatch.setenv("TPUCTL_HOME", str(scratch / "home"))
     monkeypatch.setenv("CLOUDSDK_CONFIG", str(scratch / "gcloud"))

@@ -34,13 +34,13 @@ def test_without_the_labels(new_stage, monkeypatch):
 
 
 def test_without_the_look_after_a_delete(new_stage, monkeypatch):
-    gone = decide._gone
+    gone = decide._is_gone
 
     def trusting(resource, observation, now):
         deleting = observation.seen and observation.seen.phase == "deleting"
         return deleting or observation.delete_accepted or gone(resource, observation, now)
 
-    monkeypatch.setattr(decide, "_gone", trusting)
+    monkeypatch.setattr(decide, "_is_gone", trusting)
 
     with pytest.raises(AssertionError, match="leak"):
         crash_sweep(new_stage, STORIES["down"], after=False, then=down)

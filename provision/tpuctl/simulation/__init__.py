@@ -1,1 +1,1 @@
-"""Joins tpuctl to its simulator, which otherwise share only the wire."""
+"""Connects tpuctl to its simulator. Otherwise the two share only Google's HTTP APIs."""

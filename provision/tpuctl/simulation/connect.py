@@ -1,4 +1,4 @@
-"""Points tpuctl at the background simulator."""
+"""Starts, stops and controls the background simulator, and points tpuctl at it."""
 
 import os
 from collections.abc import Mapping
@@ -54,14 +54,14 @@ def running(settings: Settings) -> control.Connection:
     if connection is None:
         raise TpuctlError(
             "The simulator is not running.",
-            cause="It keeps everything in memory, so there is nothing to show or change.",
-            remedy="Start it with `tpuctl sim start`, or by any command with --sim.",
+            cause="The simulator keeps its project in memory, so there is nothing to show or change.",
+            remedy="Start it with `tpuctl sim start`, or run any command with --sim.",
         )
     return connection
 
 
 def preempt(settings: Settings, cluster: str | None, *, notice: float) -> str:
-    """Return the name of the slice that is being taken away."""
+    """Return the name of the TPU slice that is being preempted."""
     connection = running(settings)
     state, nodes = connection.state(), dict[str, str]()
     hosts = (vm for vm in state["instances"] if is_tpu_host(vm["machineType"].split("/")[-1]))
@@ -74,9 +74,9 @@ def preempt(settings: Settings, cluster: str | None, *, notice: float) -> str:
     chosen = [node for name, node in nodes.items() if cluster in (None, name)]
     if len(chosen) != 1:
         raise BadInput(
-            "Which slice should be preempted?" if chosen else "There is no such slice to preempt.",
-            cause=f"These clusters have one: {', '.join(nodes)}." if nodes else "None is up.",
-            remedy="Name its cluster with --name.",
+            "More than one cluster has a TPU." if chosen else "There is no such TPU to preempt.",
+            cause=f"Clusters with a running TPU: {', '.join(nodes) or 'none'}.",
+            remedy="Choose one with --name." if nodes else "Create one with `tpuctl --sim up`.",
         )
     connection.preempt(chosen[0], notice=notice)
     return chosen[0]

@@ -26,12 +26,12 @@ def idle_limit(tpuctl):
 @pytest.mark.parametrize("parts", ["", "--tpu-only"])
 def test_typing_on_any_worker_holds_off_idleness_until_it_ends(tpuctl, parts):
     tpuctl.ok(f"{UP} --idle 1m {parts}")
-    visitor = tpuctl.hosts.visitor(tpuctl.slice, 2)
-    visitor.typing = True
+    host_user = tpuctl.hosts.user_at(tpuctl.slice, 2)
+    host_user.typing = True
     tpuctl.wait(130)
 
     assert "not counting now: typing in a terminal on worker 2" in tpuctl.ok("status").out
-    visitor.typing, left = False, tpuctl.clock.time()
+    host_user.typing, left = False, tpuctl.clock.time()
     tpuctl.until(lambda: not tpuctl.hardware, 150)
     assert left + 55 <= tpuctl.record.tombstone.at <= left + 75
     assert "idle" in tpuctl.record.tombstone.reason
@@ -40,14 +40,14 @@ def test_typing_on_any_worker_holds_off_idleness_until_it_ends(tpuctl, parts):
 @pytest.mark.parametrize("parts", ["", "--tpu-only"])
 def test_work_that_outlives_its_login_keeps_a_cluster_until_an_hour_after_it_ends(patient, parts):
     patient.ok(f"{UP_SMALL} {parts}")
-    visitor = patient.hosts.visitor(patient.slice)
-    visitor.log_in()
-    visitor.bytes_per_second = 25_000
-    visitor.log_out()
+    host_user = patient.hosts.user_at(patient.slice)
+    host_user.log_in()
+    host_user.bytes_per_second = 25_000
+    host_user.log_out()
     patient.wait(5000)
     assert idle_limit(patient).held_by == "disk or network use by python on worker 0"
 
-    visitor.bytes_per_second, ended = 0, patient.clock.time()
+    host_user.bytes_per_second, ended = 0, patient.clock.time()
     patient.wait(700)
     assert ended + 3000 < idle_limit(patient).falls_at <= ended + 3600
     patient.wait(3100)
@@ -56,9 +56,9 @@ def test_work_that_outlives_its_login_keeps_a_cluster_until_an_hour_after_it_end
 
 def test_a_forgotten_terminal_and_a_process_asleep_on_the_tpu_do_not_keep_a_cluster(patient):
     patient.ok(UP_SMALL)
-    visitor = patient.hosts.visitor(patient.slice)
-    visitor.log_in()
-    visitor.holds_tpu, visitor.cores, visitor.bytes_per_second = True, 0.01, 2_000
+    host_user = patient.hosts.user_at(patient.slice)
+    host_user.log_in()
+    host_user.holds_tpu, host_user.cores, host_user.bytes_per_second = True, 0.01, 2_000
 
     patient.wait(3500)
     assert patient.slices
@@ -70,17 +70,17 @@ def test_commands_over_ssh_and_work_on_the_controller_count(tpuctl):
     tpuctl.ok(f"{UP_SMALL} --idle 1m")
     for _ in range(3):
         tpuctl.wait(40)
-        tpuctl.hosts.visitor(tpuctl.slice).log_in()
+        tpuctl.hosts.user_at(tpuctl.slice).log_in()
     assert idle_limit(tpuctl).held_by == "an SSH login on worker 0"
 
-    tpuctl.hosts.visitor(tpuctl.vm).cores = 0.1
+    tpuctl.hosts.user_at(tpuctl.vm).cores = 0.1
     tpuctl.wait(130)
     assert idle_limit(tpuctl).held_by == "CPU use by python on the controller"
 
 
 def test_a_reboot_does_not_turn_past_activity_into_idleness(tpuctl):
     tpuctl.ok(f"{UP_SMALL} --idle 2m --tpu-only")
-    tpuctl.hosts.visitor(tpuctl.slice).typing = True
+    tpuctl.hosts.user_at(tpuctl.slice).typing = True
     tpuctl.wait(200)
     rebooted = tpuctl.clock.time()
     tpuctl.sim.reboot(tpuctl.slice, 0)
@@ -92,8 +92,8 @@ def test_a_reboot_does_not_turn_past_activity_into_idleness(tpuctl):
 @pytest.mark.parametrize("way", [UP, PROVISIONERS["group"]], ids=["node", "group"])
 def test_without_the_bucket_work_on_another_machine_still_counts(patient, way):
     patient.ok(f"{way} --idle 5m")
-    worker = patient.hosts.visitor(patient.slice, 1)
-    controller = patient.hosts.visitor(patient.vm)
+    worker = patient.hosts.user_at(patient.slice, 1)
+    controller = patient.hosts.user_at(patient.vm)
     patient.fault("error", "objects.*", status=403, times=None)
     worker.cores = 1
     patient.wait(600)
@@ -108,7 +108,7 @@ def test_without_the_bucket_work_on_another_machine_still_counts(patient, way):
 
 def test_activity_does_not_get_a_preempted_slice_replaced_nor_is_it_forgotten(tpuctl):
     tpuctl.ok(f"{UP_SMALL} --idle 2m")
-    tpuctl.hosts.visitor(tpuctl.slice).typing = True
+    tpuctl.hosts.user_at(tpuctl.slice).typing = True
     tpuctl.wait(220)
     tpuctl.sim.preempt(tpuctl.slice)
     tpuctl.wait(80)
@@ -119,8 +119,8 @@ def test_activity_does_not_get_a_preempted_slice_replaced_nor_is_it_forgotten(tp
 
 def test_the_banner_says_when_the_cluster_ends_and_activity_does_not_move_that(tpuctl):
     tpuctl.ok(f"{UP_SMALL} --ttl 1m")
-    visitor = tpuctl.hosts.visitor(tpuctl.slice)
-    banner, visitor.typing = visitor.log_in(), True
+    host_user = tpuctl.hosts.user_at(tpuctl.slice)
+    banner, host_user.typing = host_user.log_in(), True
     tpuctl.until(lambda: not tpuctl.hardware, 100)
 
     assert "is deleted at Fri 08:01 UTC (its time limit), or after 1h idle" in banner

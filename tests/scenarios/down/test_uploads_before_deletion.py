@@ -47,15 +47,15 @@ def block_uploads(tpuctl):
 
 def slow_upload(tpuctl, seconds, worker=0):
     """A file in ~/work whose bytes move for so long. Returns when it will have arrived."""
-    visitor, arrives = tpuctl.hosts.visitor(tpuctl.slice, worker), tpuctl.clock.time() + seconds
+    host_user, arrives = tpuctl.hosts.user_at(tpuctl.slice, worker), tpuctl.clock.time() + seconds
     block_uploads(tpuctl)
-    visitor.write("model", "large")
-    visitor.meter.note_rate(RATE, 1)
+    host_user.write("model", "large")
+    host_user.meter.note_rate(RATE, 1)
 
     def move():
         left = max(0, arrives - tpuctl.clock.time())
-        visitor.meter.set_pending("test", int(left * RATE))
-        visitor.meter.add_sent(RATE)
+        host_user.meter.set_pending("test", int(left * RATE))
+        host_user.meter.add_sent(RATE)
         if not left:
             tpuctl.clock.on_tick.remove(move)
             tpuctl.sim.clear_faults()
@@ -76,7 +76,7 @@ def assert_usable(tpuctl):
 @pytest.mark.parametrize("line", ["down", "delete-tpu", None], ids=["down", "delete-tpu", "API"])
 def test_a_file_that_no_scan_or_heartbeat_has_seen_is_saved(tpuctl, line):
     tpuctl.ok(UP)
-    tpuctl.hosts.visitor(tpuctl.slice, 2).write("result", "a moment ago")
+    tpuctl.hosts.user_at(tpuctl.slice, 2).write("result", "a moment ago")
     began = tpuctl.clock.time()
 
     _ = tpuctl.ok(line) if line else tpuctl.client().cluster().down()
@@ -88,8 +88,10 @@ def test_a_file_that_no_scan_or_heartbeat_has_seen_is_saved(tpuctl, line):
 @pytest.mark.parametrize("roles", ["", "--tpu-only"])
 def test_a_limit_saves_what_a_job_wrote_to_the_work_folder_at_its_very_end(tpuctl, roles):
     tpuctl.ok(f"{UP} {roles}")
-    visitor = tpuctl.hosts.visitor(tpuctl.slice, 3)
-    tpuctl.when(lambda: tpuctl.has("reports/*/0003-done.json"), lambda: visitor.write("model", "w"))
+    host_user = tpuctl.hosts.user_at(tpuctl.slice, 3)
+    tpuctl.when(
+        lambda: tpuctl.has("reports/*/0003-done.json"), lambda: host_user.write("model", "w")
+    )
 
     tpuctl.ok("run -d --down -- train")
     tpuctl.until(lambda: not tpuctl.hardware)
@@ -212,9 +214,9 @@ def test_uploads_that_have_stopped_refuse_and_the_interrupted_run_resumes(tpuctl
     tpuctl.ok(UP_SMALL)
     tpuctl.ok("run -d -- train steps=40 checkpoint=5")
     tpuctl.wait(15)
-    visitor = tpuctl.hosts.visitor(tpuctl.slice)
-    visitor.write("model", "stuck")
-    visitor.meter.set_pending("test", 3_000_000)
+    host_user = tpuctl.hosts.user_at(tpuctl.slice)
+    host_user.write("model", "stuck")
+    host_user.meter.set_pending("test", 3_000_000)
     block_uploads(tpuctl)
 
     refused = tpuctl(line)
@@ -228,7 +230,7 @@ def test_uploads_that_have_stopped_refuse_and_the_interrupted_run_resumes(tpuctl
 def test_a_limit_ends_the_bill_whatever_cannot_be_saved(tpuctl, unreadable, limit):
     tpuctl.ok(UP_SMALL)
     unreadable.append("model.bin")
-    tpuctl.hosts.visitor(tpuctl.slice).write("model", "stuck")
+    tpuctl.hosts.user_at(tpuctl.slice).write("model", "stuck")
     block_uploads(tpuctl)
 
     tpuctl.ok(f"extend {limit}")
@@ -245,7 +247,7 @@ def test_a_dead_host_is_named_and_the_others_are_saved(tpuctl, dead):
     tpuctl.ok("run -d -- train steps=1000")
     tpuctl.wait(10)
     tpuctl.sim.power_off(tpuctl.slice, dead)
-    tpuctl.hosts.visitor(tpuctl.slice, 1).write("notes", "mine")
+    tpuctl.hosts.user_at(tpuctl.slice, 1).write("notes", "mine")
     began = tpuctl.clock.time()
 
     down = tpuctl.ok("down -y")
@@ -270,7 +272,7 @@ def test_a_host_that_cannot_reach_the_bucket_refuses_only_if_it_was_used(tpuctl,
     account = tpuctl.record.service_account
     tpuctl.fault("error", "objects.*", principal=account, times=None)
     if used:
-        tpuctl.hosts.visitor(tpuctl.slice).log_in()
+        tpuctl.hosts.user_at(tpuctl.slice).log_in()
 
     down = tpuctl("down")
 

@@ -19,13 +19,13 @@ def saved(tpuctl):
 
 
 def visit(tpuctl, resource, worker=0, user="tpuctl", **files):
-    visitor = tpuctl.hosts.visitor(resource, worker)
-    visitor.log_in(user)
+    host_user = tpuctl.hosts.user_at(resource, worker)
+    host_user.log_in(user)
     tpuctl.wait(4)
     for name, text in files.items():
-        visitor.write(name, text, user)
-    visitor.log_out()
-    return visitor
+        host_user.write(name, text, user)
+    host_user.log_out()
+    return host_user
 
 
 def test_down_saves_it_and_keeps_the_bucket_and_the_next_cluster_has_it_back(tpuctl):
@@ -46,7 +46,7 @@ def test_down_saves_it_and_keeps_the_bucket_and_the_next_cluster_has_it_back(tpu
     tpuctl.ok(UP)
     ann = visit(tpuctl, tpuctl.slice, 3, "ann_example_com")
     assert ann.texts("ann_example_com") == {"notes": "hers"}
-    texts = [tpuctl.hosts.visitor(tpuctl.slice, worker).texts() for worker in range(4)]
+    texts = [tpuctl.hosts.user_at(tpuctl.slice, worker).texts() for worker in range(4)]
     assert texts == [{}, {"model": "mine"}, {}, {}]
 
 
@@ -63,8 +63,8 @@ def test_delete_tpu_saves_it_and_a_smaller_slice_leaves_the_other_copies_alone(t
 @pytest.mark.parametrize("parts", ["", "--tpu-only"])
 def test_a_limit_waits_for_another_workers_files_through_a_slow_save(tpuctl, parts):
     tpuctl.ok(f"{UP} --ttl 30s {parts}")
-    visitor = visit(tpuctl, tpuctl.slice, 3)
-    visitor.write("late", "just in time")
+    host_user = visit(tpuctl, tpuctl.slice, 3)
+    host_user.write("late", "just in time")
     outage = tpuctl.fault("error", "objects.insert", resource="*/work/*", times=None)
     tpuctl.until(lambda: tpuctl.record.tombstone)
     tpuctl.wait(40)
@@ -77,12 +77,12 @@ def test_a_limit_waits_for_another_workers_files_through_a_slow_save(tpuctl, par
 
 def test_it_is_saved_every_minute_and_at_a_preemption_notice(tpuctl):
     tpuctl.ok(UP_SMALL)
-    visitor = visit(tpuctl, tpuctl.slice, first="1")
+    host_user = visit(tpuctl, tpuctl.slice, first="1")
     tpuctl.wait(PERIOD_SECONDS)
     assert saved(tpuctl) == {"work/0000/tpuctl/first": "1"}
 
-    visitor.write("second", "2")
-    (visitor.work() / "first").unlink()
+    host_user.write("second", "2")
+    (host_user.work() / "first").unlink()
     tpuctl.sim.preempt(tpuctl.slice, notice=10)
     tpuctl.wait(10)
     assert saved(tpuctl) == {"work/0000/tpuctl/second": "2"}
@@ -90,9 +90,9 @@ def test_it_is_saved_every_minute_and_at_a_preemption_notice(tpuctl):
 
 def test_a_folder_that_the_user_has_emptied_no_longer_keeps_the_bucket(tpuctl):
     tpuctl.ok(UP_SMALL)
-    visitor = visit(tpuctl, tpuctl.slice, notes="spent")
+    host_user = visit(tpuctl, tpuctl.slice, notes="spent")
     tpuctl.until(lambda: tpuctl.has("work/*"))
-    (visitor.work() / "notes").unlink()
+    (host_user.work() / "notes").unlink()
     tpuctl.ok("down")
 
     assert tpuctl.everything == []
@@ -100,10 +100,10 @@ def test_a_folder_that_the_user_has_emptied_no_longer_keeps_the_bucket(tpuctl):
 
 def test_a_key_that_is_left_out_is_named_in_status_and_the_banner(tpuctl):
     tpuctl.ok(UP_SMALL)
-    visitor = visit(tpuctl, tpuctl.slice, notes="mine", id_rsa="made up")
+    host_user = visit(tpuctl, tpuctl.slice, notes="mine", id_rsa="made up")
     tpuctl.wait(PERIOD_SECONDS + 5)
 
     assert "as it holds a key: id_rsa." in tpuctl.ok("status").err
-    assert "(contains credentials): id_rsa." in visitor.log_in()
+    assert "(contains credentials): id_rsa." in host_user.log_in()
     assert saved(tpuctl) == {"work/0000/tpuctl/notes": "mine"}
     assert "Keys are never saved" in tpuctl.ok("down -y").err

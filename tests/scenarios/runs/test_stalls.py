@@ -31,7 +31,7 @@ def lasted(run):
 def test_a_hang_with_a_heartbeat_fails_after_an_hour_and_nothing_bills_on(tpuctl, job, what):
     tpuctl.ok(f"{UP_SMALL} --idle 5m --tpu-only")
     tpuctl.ok(f"run -d -- {job}")
-    heartbeat = tpuctl.hosts.visitor(tpuctl.slice)
+    heartbeat = tpuctl.hosts.user_at(tpuctl.slice)
     heartbeat.cores, heartbeat.bytes_per_second = 0.01, 2_000
 
     tpuctl.wait(HOUR + 1000)
@@ -47,7 +47,7 @@ def test_a_hang_with_a_heartbeat_fails_after_an_hour_and_nothing_bills_on(tpuctl
 def test_a_longer_idle_period_or_a_held_tpu_gives_it_longer(tpuctl, idle, holds_tpu, hours):
     tpuctl.ok(f"{UP_SMALL} --idle {idle} --tpu-only")
     tpuctl.ok(f"run -d --down -- {HANG}")
-    tpuctl.hosts.visitor(tpuctl.slice).holds_tpu = holds_tpu
+    tpuctl.hosts.user_at(tpuctl.slice).holds_tpu = holds_tpu
 
     tpuctl.wait(hours * HOUR + 700)
 
@@ -58,7 +58,7 @@ def test_a_longer_idle_period_or_a_held_tpu_gives_it_longer(tpuctl, idle, holds_
 def test_silent_work_on_one_host_is_no_stall(tpuctl):
     tpuctl.ok(f"{UP} --tpu-only")
     tpuctl.ok("run -d -- train steps=4500 quiet=5")
-    tpuctl.hosts.visitor(tpuctl.slice, 3).cores = 0.06
+    tpuctl.hosts.user_at(tpuctl.slice, 3).cores = 0.06
 
     tpuctl.wait(4700)
 
@@ -87,7 +87,7 @@ def test_a_job_that_prints_or_is_allowed_to_sleep_is_left_alone(tpuctl, up, run,
 def test_a_stall_timeout_stops_a_job_or_a_setup_that_spins(tpuctl, job):
     tpuctl.ok(f"{UP_SMALL} --tpu-only")
     tpuctl.ok(f"run -d --stall-timeout 10m -- {job}")
-    spinning = tpuctl.hosts.visitor(tpuctl.slice)
+    spinning = tpuctl.hosts.user_at(tpuctl.slice)
     spinning.cores, spinning.holds_tpu = 1, True
 
     run = tpuctl.finish(seconds=1100)
@@ -114,7 +114,7 @@ def test_time_in_which_a_host_cannot_reach_the_bucket_is_no_stall(tpuctl, worker
 def test_a_hung_job_does_not_bill_for_ever_when_the_bucket_never_returns(tpuctl, cores, stays):
     tpuctl.ok(f"{UP_SMALL} --tpu-only")
     tpuctl.ok(f"run -d -- {HANG}")
-    tpuctl.hosts.visitor(tpuctl.slice).cores = cores
+    tpuctl.hosts.user_at(tpuctl.slice).cores = cores
     tpuctl.wait(300)
     tpuctl.fault("error", "objects.*", status=403, times=None)
 

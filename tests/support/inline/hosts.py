@@ -12,7 +12,7 @@ from typing import Literal
 from urllib.parse import urlsplit
 
 from support.inline.job import ScriptedRunner
-from support.inline.user import Visitor
+from support.inline.user import HostUser
 from tpuctl.agent.gcp.http import Api, Body, Reply, Span, Unreachable
 from tpuctl.agent.gcp.machines import Machines
 from tpuctl.agent.gcp.metadata import Metadata
@@ -77,7 +77,7 @@ class InlineHosts:
         self._clock, self._pace = clock, pace
         self._programs: dict[Guest, list[_Program]] = {}
         self._disks: dict[Guest, set[tuple[int, int]]] = defaultdict(set)
-        self._visitors: dict[Guest, Visitor] = {}
+        self._users: dict[Guest, HostUser] = {}
         self._folder = tempfile.TemporaryDirectory(prefix="tpuctl-inline-")
         self.simulator: Simulator
         self.adapter = None
@@ -87,10 +87,10 @@ class InlineHosts:
         self.controller_hung = False
         """While this is set, the controller program does nothing, though its agent lives."""
 
-    def visitor(self, resource: str, worker: int = 0) -> Visitor:
-        """Somebody at that host of a slice, or at the controller VM."""
-        guests = (g for g in self._visitors if (g.resource, g.worker) == (resource, worker))
-        return self._visitors[next(guests)]
+    def user_at(self, resource: str, worker: int = 0) -> HostUser:
+        """The user at that host of a slice, or at the controller VM."""
+        guests = (g for g in self._users if (g.resource, g.worker) == (resource, worker))
+        return self._users[next(guests)]
 
     def refusal(self, count: int) -> str | None:
         return None
@@ -98,7 +98,7 @@ class InlineHosts:
     def boot(self, guest: Guest) -> None:
         if CONFIG_KEY not in guest.attributes:
             return
-        send = _Wire(self.simulator, guest)
+        send = _AgentTransport(self.simulator, guest)
         metadata = Metadata(send, _METADATA, self._clock)
         me = metadata.identity()
         if (me.config.role, me.worker) in self.broken:
@@ -108,9 +108,9 @@ class InlineHosts:
         bucket = Bucket(api, endpoints.storage, me.config.location)
         on_tpu = me.config.role == "tpu"
         service = None if on_tpu else _Service(self, bucket, me.config.cluster_id)
-        if guest not in self._visitors:
-            self._visitors[guest] = Visitor(Path(self._folder.name, guest.name), self._clock)
-        logins = self._visitors[guest].logins(me, bucket)
+        if guest not in self._users:
+            self._users[guest] = HostUser(Path(self._folder.name, guest.name), self._clock)
+        logins = self._users[guest].logins(me, bucket)
         machine = Machine(Path(self._folder.name, guest.name), {})
         runner = ScriptedRunner(bucket, self._clock, machine, self._disks[guest])
         agent = Agent(
@@ -138,12 +138,12 @@ class InlineHosts:
         self._programs.pop(guest, None)
         if wipe:
             self._disks.pop(guest, None)
-            if self._visitors.pop(guest, None):
+            if self._users.pop(guest, None):
                 shutil.rmtree(Path(self._folder.name, guest.name))
 
     def close(self) -> None:
         self._programs.clear()
-        self._visitors.clear()
+        self._users.clear()
         self._folder.cleanup()
 
     def step(self) -> None:
@@ -183,7 +183,7 @@ class _Service:
 
 
 @dataclass(frozen=True)
-class _Wire:
+class _AgentTransport:
     """The agent's HTTP, without a socket."""
 
     simulator: Simulator

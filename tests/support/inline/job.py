@@ -1,4 +1,4 @@
-"""The job that inline hosts play in place of a process: it counts steps, one a second.
+"""The job that inline hosts run in place of a process: it counts steps, one a second.
 
 Its arguments say how it behaves, as in `tpuctl run -- train steps=60 checkpoint=10 fail=2:7`.
 Its files are real, and the agent's own code saves and restores them.

@@ -1,4 +1,4 @@
-"""Plays a person at an inline host, and the processes there, a job's too.
+"""A scripted user of an inline host, who also stands in for the activity of its processes.
 
 The files are real, and the agent's own code saves them.
 """
@@ -17,7 +17,7 @@ from tpuctl.agent.sync.homes.work_folders import WorkFolders
 from tpuctl.protocol.clock import Clock
 
 
-class Visitor:
+class HostUser:
     def __init__(self, root: Path, clock: Clock) -> None:
         self._root, self._clock = root, clock
         self.stop_working()

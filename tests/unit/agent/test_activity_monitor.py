@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from support.inline.hosts import VirtualClock
-from support.inline.user import Visitor
+from support.inline.user import HostUser
 from tpuctl.agent.activity.monitor import ActivityMonitor
 from tpuctl.agent.activity.procfs import ProcFs
 from tpuctl.agent.activity.sampler import ProcSampler
@@ -25,7 +25,7 @@ class Host:
 
     def __init__(self, folder, idle):
         self.clock = VirtualClock(1000.0, 1.0)
-        self.user = Visitor(folder, self.clock)
+        self.user = HostUser(folder, self.clock)
         self.monitor = ActivityMonitor(self.clock, self.user, lambda: self.user.holds_tpu)
         self.monitor.direct(idle=idle, job_alive=False)
         self.clock.on_tick.append(self.monitor.look)

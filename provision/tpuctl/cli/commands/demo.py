@@ -28,7 +28,7 @@ def demo(
     It runs up, run and down, and survives a preemption. The training is real, on your CPU.
     """
     from tpuctl.catalog.sizes import size_named
-    from tpuctl.simulation.sandbox import CheckpointAlarm, require_training, sandbox
+    from tpuctl.simulation.demo import CheckpointWatcher, require_training, temporary_simulator
 
     it = of(context)
     require_training()
@@ -37,7 +37,7 @@ def demo(
     it.ui.note(
         "A simulation: Google Cloud is simulated, and the training is real, on this CPU.", "magenta"
     )
-    with sandbox(it.settings) as settings:
+    with temporary_simulator(it.settings) as settings:
         running = Invocation(settings, announce_simulation=False)
 
         def play(story: str, *words: str, within: Invocation | None = None) -> None:
@@ -54,7 +54,7 @@ def demo(
             play("A checkpoint is in the bucket. Now Google preempts the TPU.", "sim", "preempt")
             it.ui.note("\n# The controller creates a new TPU, and the run resumes.", "dim")
 
-        running.clock = CheckpointAlarm(settings, preempt)
+        running.clock = CheckpointWatcher(settings, preempt)
         where = ("--zone", zone, "--size", size, "--spot")
         outputs = ("--to", str(keep.absolute())) if keep else ()
         train = ("run", "resnet", *outputs, "--", *_SCHEDULE)

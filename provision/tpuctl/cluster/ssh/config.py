@@ -53,7 +53,7 @@ def _tpuctl(session: Session, words: Sequence[str]) -> str:
     variables = {name: given[name] for name in _FORWARDED_VARIABLES if given.get(name)}
     variables["TPUCTL_HOME"] = str(settings.home)
     # What a simulation prints must never lead to the real cloud, nor the other way about.
-    variables["TPUCTL_SIM"] = str(int(settings.simulated))
+    variables["TPUCTL_SIM"] = settings.variable("TPUCTL_SIM")
     if cloud.acting_as:
         variables["TPUCTL_IMPERSONATE_SERVICE_ACCOUNT"] = cloud.acting_as
     start = "env"
