@@ -13,20 +13,20 @@ from unittest import mock
 import tensorflow as tf
 from google.oauth2.credentials import Credentials
 
-from trainlib import storage, survey
-from trainlib.decoding import Decoder
-from trainlib.inputs import Images
-from trainlib.manifest import Manifest
+from trainlib.classifier.decoding import Decoder
+from trainlib.classifier.inputs import ImageInputs
+from trainlib.data import storage
+from trainlib.data.manifest import Manifest
 
 BATCH, SHAPE = 64, (224, 224, 3)
 
 
 def job(source: storage.Source, data: Manifest) -> Iterator[Any]:
-    return Images(source, data, SHAPE, "crop").training(BATCH, seed=0, first_step=0)
+    return ImageInputs(source, data, SHAPE, "crop").training(BATCH, seed=0, first_step=0)
 
 
 def plain(source: storage.Source, data: Manifest) -> Iterator[Any]:
-    fitted = Decoder(data, SHAPE, "random", "label").fitted
+    resized_image = Decoder(data, SHAPE, "random", "label").resized_image
     features = {
         "image/encoded": tf.io.FixedLenFeature((), tf.string),
         "label": tf.io.FixedLenFeature((), tf.int64),
@@ -34,13 +34,16 @@ def plain(source: storage.Source, data: Manifest) -> Iterator[Any]:
 
     def decode(record: Any) -> tuple[Any, Any]:
         parsed = tf.io.parse_single_example(record, features)
-        image = fitted(parsed["image/encoded"], tf.random.uniform([2], 0, 2**30, tf.int32))
+        image = resized_image(parsed["image/encoded"], tf.random.uniform([2], 0, 2**30, tf.int32))
         return tf.image.random_flip_left_right(image), parsed["label"]
 
-    files = map(str, source.fetch([shard.file for shard in data.train.shards]))
-    records = tf.data.TFRecordDataset(list(files)).repeat().shuffle(1024)
-    batches = records.map(decode, tf.data.AUTOTUNE).batch(BATCH).prefetch(2)
-    yield from batches.as_numpy_iterator()
+    with tempfile.TemporaryDirectory() as folder:
+        files = [Path(folder, shard.file) for shard in data.train.shards]
+        for file in files:
+            file.write_bytes(source.read(file.name))
+        records = tf.data.TFRecordDataset(list(map(str, files))).repeat().shuffle(1024)
+        batches = records.map(decode, tf.data.AUTOTUNE).batch(BATCH).prefetch(2)
+        yield from batches.as_numpy_iterator()
 
 
 def main(how: str, url: str, scratch: Path) -> None:
@@ -48,7 +51,7 @@ def main(how: str, url: str, scratch: Path) -> None:
     login = Credentials(os.environ["CLOUDSDK_AUTH_ACCESS_TOKEN"]), None
     with mock.patch("google.auth.default", return_value=login):
         source = storage.open_source(url, scratch, cache_bytes=0)
-    data = survey.describe(source, url)
+    data = Manifest.parse(source.read("manifest.json"))
     steps, began = data.train.count // BATCH, time.process_time()
     for _ in itertools.islice({"job": job, "plain": plain}[how](source, data), steps):
         pass

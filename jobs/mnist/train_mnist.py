@@ -1,4 +1,4 @@
-"""Train a small convolutional network on digits or other small images, across the whole slice."""
+"""Train a small convolutional network on digits or other small images, on every host."""
 
 import os
 import sys
@@ -9,13 +9,13 @@ from typing import Any
 # On a host trainlib is beside this file. In a checkout it is one folder up.
 sys.path.append(str(Path(__file__).resolve().parents[1]))
 
-from trainlib import flags, launch
-from trainlib.host import is_rehearsal
-from trainlib.job import Classifier
-from trainlib.schedule import Recipe
+from trainlib import flags
+from trainlib.classifier.config import Classifier
+from trainlib.host import is_simulated
+from trainlib.training.schedule import Hyperparameters
 
-FULL = Recipe(epochs=15, batch_size=128, learning_rate=3e-3)
-REHEARSAL = Recipe(epochs=4, batch_size=64, learning_rate=6e-3, largest_batch=64)
+DEFAULTS = Hyperparameters(epochs=15, batch_size=128, learning_rate=3e-3)
+SHORT_SCHEDULE = Hyperparameters(epochs=4, batch_size=64, learning_rate=6e-3, max_batch_size=64)
 
 
 def network(image_shape: tuple[int, ...], classes: int, *, width: int) -> Any:
@@ -39,18 +39,11 @@ def network(image_shape: tuple[int, ...], classes: int, *, width: int) -> Any:
 
 
 def main() -> None:
-    rehearsal = is_rehearsal(os.environ)
-    chosen = flags.image_parser("mnist", __doc__).parse_args()
-    launch.main(
-        Classifier(
-            partial(network, width=16 if rehearsal else 32),
-            REHEARSAL if rehearsal else FULL,
-            flags.Options.from_flags(chosen),
-            flags.ImageOptions.from_flags(chosen),
-            encoded_size=32,
-            augments=False,
-        )
-    )
+    simulated = is_simulated(os.environ)
+    args = flags.image_parser("mnist", __doc__).parse_args()
+    build = partial(network, width=16 if simulated else 32)
+    defaults = SHORT_SCHEDULE if simulated else DEFAULTS
+    Classifier(args, build, defaults, encoded_size=32, augments=False).main()
 
 
 if __name__ == "__main__":

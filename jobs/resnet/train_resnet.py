@@ -1,4 +1,4 @@
-"""Train a residual network on any images, from digits to ImageNet, across the whole slice."""
+"""Train a ResNet on any images, from digits to ImageNet, on every host of the slice."""
 
 import argparse
 import os
@@ -9,53 +9,46 @@ from typing import Any
 # On a host trainlib is beside this file. In a checkout it is one folder up.
 sys.path.append(str(Path(__file__).resolve().parents[1]))
 
-from trainlib import flags, launch
-from trainlib.host import is_rehearsal
-from trainlib.job import Classifier
-from trainlib.schedule import Recipe
+from trainlib import flags
+from trainlib.classifier.config import Classifier
+from trainlib.host import is_simulated
+from trainlib.training.schedule import Hyperparameters
 
-FULL = Recipe(epochs=30, batch_size=128, learning_rate=5e-3, weight_decay=0.05)
+DEFAULTS = Hyperparameters(epochs=30, batch_size=128, learning_rate=5e-3, weight_decay=0.05)
 # A network with a hundred times the weights needs a gentler rate.
-BOTTLENECK = Recipe(epochs=90, batch_size=256, learning_rate=1e-3, weight_decay=0.1)
-REHEARSAL = Recipe(epochs=2, batch_size=64, learning_rate=1e-2, largest_batch=64)
+BOTTLENECK = Hyperparameters(epochs=90, batch_size=256, learning_rate=1e-3, weight_decay=0.1)
+SHORT_SCHEDULE = Hyperparameters(epochs=2, batch_size=64, learning_rate=1e-2, max_batch_size=64)
 
 DEPTHS = (8, 14, 20, 26, 32, 38, 44, 50)
 
 
 def main() -> None:
-    rehearsal = is_rehearsal(os.environ)
+    simulated = is_simulated(os.environ)
     parser = flags.image_parser("resnet", __doc__)
     parser.add_argument(
         "--depth",
         type=_depth,
-        default=8 if rehearsal else 20,
+        default=8 if simulated else 20,
         metavar="N",
-        help="layers: 8, 14, 20 and so on to 44, or 50 for the wide network of bottleneck blocks "
-        "that suits ImageNet (default: 20; 8 in a simulation)",
+        help="number of layers: 8, 14, 20 and so on to 44 for the CIFAR networks, or 50 for "
+        "ImageNet's ResNet-50 (default: 20, or 8 in a simulation)",
     )
-    chosen = parser.parse_args()
+    args = parser.parse_args()
 
     def network(image_shape: tuple[int, ...], classes: int) -> Any:
         # Not at the top: Keras must load after trainlib has set it up, and --help need not wait.
-        from residual import resnet
+        from resnet_model import resnet
 
         # Halving the image at once leaves a CPU a quarter of the arithmetic.
-        return resnet(image_shape, classes, depth=chosen.depth, first_stride=2 if rehearsal else 1)
+        return resnet(image_shape, classes, depth=args.depth, first_stride=2 if simulated else 1)
 
-    full = BOTTLENECK if chosen.depth == 50 else FULL
-    launch.main(
-        Classifier(
-            network,
-            REHEARSAL if rehearsal else full,
-            flags.Options.from_flags(chosen),
-            flags.ImageOptions.from_flags(chosen),
-            encoded_size=32 if rehearsal else 224,
-        )
-    )
+    full = BOTTLENECK if args.depth == 50 else DEFAULTS
+    defaults = SHORT_SCHEDULE if simulated else full
+    Classifier(args, network, defaults, encoded_size=32 if simulated else 224).main()
 
 
 def _depth(text: str) -> int:
-    depth = flags.whole_number(DEPTHS[0], DEPTHS[-1])(text)
+    depth = flags.int_in_range(DEPTHS[0], DEPTHS[-1])(text)
     if depth not in DEPTHS:
         below = max(each for each in DEPTHS if each < depth)
         raise argparse.ArgumentTypeError(

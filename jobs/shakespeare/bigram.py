@@ -1,4 +1,4 @@
-"""The model to beat: it predicts a character from counts of what followed the one before."""
+"""The baseline: a bigram model, which predicts a character from the one before it."""
 
 import math
 from collections import Counter
@@ -11,13 +11,13 @@ from characters import Codes, preceding
 class Bigram:
     """Smoothed by Witten and Bell's method, which has no constant to tune."""
 
-    def __init__(self, passages: Iterable[Codes], alphabet_size: int) -> None:
-        # Sparse, since a table for an alphabet of many thousands would not fit in memory.
+    def __init__(self, passages: Iterable[Codes], vocabulary_size: int) -> None:
+        # Sparse, since a table for a vocabulary of many thousands would not fit in memory.
         self._pairs: Counter[tuple[int, int]] = Counter()
-        singles = np.ones(alphabet_size)
+        singles = np.ones(vocabulary_size)
         for passage in passages:
             self._pairs.update(_pairs(passage[:-1], passage[1:]))
-            singles += np.bincount(passage, minlength=alphabet_size)
+            singles += np.bincount(passage, minlength=vocabulary_size)
         self._frequencies: list[float] = (singles / singles.sum()).tolist()
         self._followers = Counter(first for first, _ in self._pairs)
         self._totals: Counter[int] = Counter()

@@ -1,48 +1,44 @@
-"""The character model, its compiled steps, and its writing."""
+"""The character-level LSTM, its compiled steps, and text generation."""
 
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 import keras
 import numpy as np
-from characters import Codes, Sequences
+from characters import Codes
 from jax.sharding import PartitionSpec
 
-from trainlib.schedule import Schedule
-from trainlib.team import Team
-from trainlib.trainer import State, Stepper, classified, warm_then_cosine
+from trainlib.distributed import ProcessGroup
+from trainlib.training.schedule import Schedule
+from trainlib.training.trainer import LearningRates, State, Trainer, classification_sums
 
 
-def network(alphabet_size: int, width: int) -> Any:
+def network(vocabulary_size: int, width: int) -> Any:
     """It takes rows of character numbers, and gives the logits of the character after each."""
     layers = keras.layers
     return keras.Sequential(
         [
             keras.Input((None,), dtype="int32"),
             # Of unit size, which is what the first weights of an LSTM are scaled for.
-            layers.Embedding(alphabet_size, width, keras.initializers.RandomNormal(stddev=1.0)),
+            layers.Embedding(vocabulary_size, width, keras.initializers.RandomNormal(stddev=1.0)),
             layers.LSTM(width, return_sequences=True),
             layers.LSTM(width, return_sequences=True),
-            layers.Dense(alphabet_size, dtype="float32"),
+            layers.Dense(vocabulary_size, dtype="float32"),
         ],
         name=f"lstm-{width}",
     )
 
 
-class Predictor(Stepper):
-    def __init__(self, model: Any, schedule: Schedule, team: Team) -> None:
-        optimizer = keras.optimizers.RMSprop(warm_then_cosine(schedule), global_clipnorm=1.0)
-        super().__init__(model, optimizer, team)
+class LstmTrainer(Trainer):
+    def __init__(self, model: Any, schedule: Schedule, group: ProcessGroup) -> None:
+        optimizer = keras.optimizers.RMSprop(LearningRates(schedule), global_clipnorm=1.0)
+        super().__init__(model, optimizer, group)
 
-    def _spread(self, batch: Sequences) -> tuple[Any, Any]:
-        return self._team.combine(batch.inputs), self._team.combine(batch.targets)
-
-    def _updated(self, state: State, inputs: Any, targets: Any, votes: Any) -> tuple[State, Any]:
-        mesh = self._team.replicated.mesh
+    def _gradients(self, state: State, inputs: Any, targets: Any) -> Any:
+        mesh = self._group.replicated.mesh
 
         def objective(trainable: list[Any], state: State, *batch: Any) -> tuple[Any, Any]:
-            totals = self._scored(state._replace(trainable=trainable), *batch)
+            totals = self._evaluate_batch(state._replace(trainable=trainable), *batch)
             return totals[0], totals
 
         def summed(state: State, *batch: Any) -> Any:
@@ -54,18 +50,15 @@ class Predictor(Stepper):
         gradients, totals = jax.shard_map(
             summed, mesh=mesh, in_specs=(whole, by_row, by_row), out_specs=whole, check_vma=False
         )(state, inputs, targets)
-        trainable, optimizer = self._optimizer.stateless_apply(
-            state.optimizer, [each / totals[2] for each in gradients], state.trainable
-        )
-        return State(trainable, state.fixed, optimizer), jnp.append(totals, votes.sum())
+        return [each / totals[2] for each in gradients], (state.non_trainable, totals)
 
-    def _scored(self, state: State, inputs: Any, targets: Any) -> Any:
-        logits, _ = self._model.stateless_call(state.trainable, state.fixed, inputs)
-        return classified(logits.reshape(-1, logits.shape[-1]), targets.reshape(-1))
+    def _evaluate_batch(self, state: State, inputs: Any, targets: Any) -> Any:
+        logits, _ = self._model.stateless_call(state.trainable, state.non_trainable, inputs)
+        return classification_sums(logits.reshape(-1, logits.shape[-1]), targets.reshape(-1))
 
 
-def continuations(
-    model: Any, opening: Codes, *, count: int, length: int, temperature: float, seed: int
+def generate(
+    model: Any, prompt: Codes, *, count: int, length: int, temperature: float, seed: int
 ) -> Codes:
     """Return `count` rows, each predicted one character at a time from the state so far."""
     embedding, *recurrent, head = model.layers
@@ -80,12 +73,12 @@ def continuations(
 
     compiled, random = jax.jit(predict), np.random.default_rng(seed)
     memory = [layer.get_initial_state(count) for layer in recurrent]
-    text = np.zeros((count, len(opening) + length), np.int32)
-    text[:, : len(opening)] = opening
+    text = np.zeros((count, len(prompt) + length), np.int32)
+    text[:, : len(prompt)] = prompt
     for at in range(1, text.shape[1]):
         logits, memory = compiled(text[:, at - 1], memory)
-        if at >= len(opening):
+        if at >= len(prompt):
             scores = np.asarray(logits) / temperature
             # The largest score, after Gumbel noise, is a draw from the softmax.
             text[:, at] = (scores + random.gumbel(size=scores.shape)).argmax(axis=1)
-    return text[:, len(opening) :]
+    return text[:, len(prompt) :]

@@ -1,28 +1,13 @@
-"""Train two LSTM layers to predict the next character of a text, and then let them write."""
+"""Train a two-layer LSTM to predict the next character of a text, and then generate samples."""
 
 import argparse
 import sys
-from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING
 
-# A host has trainlib beside this file. Until the job is shipped, it is one folder up.
+# On a host trainlib is beside this file. In a checkout it is one folder up.
 sys.path.append(str(Path(__file__).resolve().parents[1]))
 
 from trainlib import flags, launch
-from trainlib.host import Host
-
-if TYPE_CHECKING:
-    from trainlib.team import Team
-
-
-def train(given: argparse.Namespace, host: Host, team: "Team", scratch: Path) -> int:
-    # Not at the top: Keras must load after trainlib has set it up, and --help need not wait.
-    import text_run
-
-    options = flags.Options.from_flags(given)
-    job = text_run.Job(options, given.width, given.seed_line, given.temperature)
-    return text_run.train(job, host, team, scratch)
 
 
 def temperature(text: str) -> float:
@@ -35,23 +20,23 @@ def main() -> None:
     parser = flags.parser("shakespeare", __doc__)
     parser.add_argument(
         "--width",
-        type=flags.whole_number(1),
+        type=flags.int_in_range(1),
         metavar="N",
-        help="of the embedding and of each LSTM (default: 512; 64 in a simulation)",
+        help="size of the embedding and of each LSTM (default: 512, or 64 in a simulation)",
     )
     parser.add_argument(
         "--seed-line",
         metavar="TEXT",
-        help="what the samples continue (default: a line of the held-out text)",
+        help="the prompt that the samples continue (default: a line of the test text)",
     )
     parser.add_argument(
         "--temperature",
         type=temperature,
         default=0.8,
         metavar="X",
-        help="lower gives safer samples, and higher wilder ones (default: 0.8)",
+        help="sampling temperature, from 0.01 (repetitive) to 10 (random) (default: 0.8)",
     )
-    launch.run(partial(train, parser.parse_args()))
+    launch.main(parser.parse_args(), "text_training")
 
 
 if __name__ == "__main__":

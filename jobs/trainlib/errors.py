@@ -1,4 +1,4 @@
-"""Failures that a job explains in a sentence or two, where a traceback would not help."""
+"""Errors that a job prints as a short message, without a traceback."""
 
 
 class JobError(Exception):

@@ -1,4 +1,4 @@
-"""The command line that every bundled job shares."""
+"""The command-line flags that the bundled jobs share."""
 
 import argparse
 import math
@@ -30,69 +30,63 @@ class Options:
         return cls(**{name: getattr(flags, name) for name in cls.__dataclass_fields__})
 
 
-@dataclass(frozen=True)
-class ImageOptions:
-    image_size: int | None = None
-    augment: str | None = None
-
-    @classmethod
-    def from_flags(cls, flags: argparse.Namespace) -> "ImageOptions":
-        return cls(flags.image_size, flags.augment)
-
-
 def parser(job: str, description: str | None) -> argparse.ArgumentParser:
     flags = argparse.ArgumentParser(prog=job, description=description, allow_abbrev=False)
-    count = whole_number(1)
+    count = int_in_range(1)
     length = flags.add_mutually_exclusive_group()
-    length.add_argument("--epochs", type=count, metavar="N", help="passes over the training data")
-    length.add_argument("--steps", type=count, metavar="N", help="train for this many batches")
+    length.add_argument(
+        "--epochs", type=count, metavar="N", help="number of passes over the training data"
+    )
+    length.add_argument("--steps", type=count, metavar="N", help="number of batches to train on")
     flags.add_argument(
         "--batch-size",
         type=count,
         metavar="N",
-        help="examples per step over all devices together (default: to suit the slice)",
+        help="global batch size, a multiple of the number of devices (default: 32 per device, "
+        "within the job's own limits, and not growing past 2%% of the data)",
     )
     flags.add_argument(
         "--learning-rate",
-        type=_rate,
+        type=_positive_float,
         metavar="X",
-        help="the peak, between warm-up and cosine decay (default: to suit the batch size)",
+        help="peak rate, after a warmup over 10%% of the steps and before a cosine decay "
+        "(default: the job's own, scaled by the square root of the batch size)",
     )
     flags.add_argument(
         "--checkpoint-every",
         type=count,
         metavar="STEPS",
-        help="steps between checkpoints (default: by the clock, every 30 s; 5 s in a simulation)",
+        help="steps between checkpoints (default: every 30 s, or 5 s in a simulation)",
     )
     flags.add_argument(
         "--report-every",
         type=count,
         metavar="STEPS",
-        help="steps between scores on the held-out data (default: 20 in all; 8 in a simulation)",
+        help="steps between evaluations (default: 20 evaluations per run, or 8 in a simulation)",
     )
     flags.add_argument(
         "--pace",
-        type=_rate,
+        type=_positive_float,
         metavar="SECONDS",
-        help="let no step take less, which leaves time to simulate a preemption",
+        help="minimum time per step, to leave time for simulating a preemption",
     )
     flags.add_argument(
         "--precision",
         choices=("float32", "bfloat16"),
-        help="for computing; weights stay float32 (default: bfloat16 on a TPU, else float32)",
+        help="compute type; weights stay float32 (default: bfloat16 on a TPU, else float32)",
     )
     flags.add_argument(
         "--seed",
-        type=whole_number(0, 2**31 - 1),
+        type=int_in_range(0, 2**31 - 1),
         default=0,
         metavar="N",
-        help="for the first weights and the order of the data (default: 0)",
+        help="seed for the initial weights, data order and augmentation (default: 0)",
     )
     flags.add_argument(
         "--cache-mb",
-        type=whole_number(0),
+        type=int_in_range(0),
         metavar="N",
-        help="disk for copies of the bucket's files on each host (default: half of what is free)",
+        help="disk space for caching data files on each host (default: half of the free space)",
     )
     return flags
 
@@ -101,31 +95,34 @@ def image_parser(job: str, description: str | None) -> argparse.ArgumentParser:
     flags = parser(job, description)
     flags.add_argument(
         "--image-size",
-        type=whole_number(8, 1024),
+        type=int_in_range(8, 1024),
         metavar="PIXELS",
-        help="resize to this square (default: raw images as they are, others to suit the job)",
+        help="resize images to this square (default: raw images keep their size; JPEG and PNG "
+        "get the model's usual size, such as 224, or 32 for mnist and in a simulation)",
     )
     flags.add_argument(
         "--augment",
         choices=("none", "shift", "flip", "crop"),
-        help="shift by a few pixels; also flip left to right; or crop at random and flip "
-        "(default: to suit the job and the data)",
+        help="shift moves images by up to 1/8 of their side; flip also mirrors half of them; "
+        "crop takes a random part and mirrors half (default: none for mnist; otherwise shift if "
+        "the class names look like digits, letters or directions, else flip for raw images and "
+        "crop for JPEG and PNG). Use shift for writing, which must not be mirrored",
     )
     return flags
 
 
-def whole_number(least: int, most: float = math.inf) -> Callable[[str], int]:
-    bounds = f"of at least {least}" if most == math.inf else f"from {least} to {most}"
+def int_in_range(minimum: int, most: float = math.inf) -> Callable[[str], int]:
+    bounds = f"of at least {minimum}" if most == math.inf else f"from {minimum} to {most}"
 
     def parse(text: str) -> int:
-        if not text.isdecimal() or not least <= int(text) <= most:
+        if not text.isdecimal() or not minimum <= int(text) <= most:
             raise argparse.ArgumentTypeError(f"{text!r} is not a whole number {bounds}")
         return int(text)
 
     return parse
 
 
-def _rate(text: str) -> float:
+def _positive_float(text: str) -> float:
     try:
         rate = float(text)
     except ValueError:

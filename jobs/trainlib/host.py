@@ -1,4 +1,4 @@
-"""This process's place in the run, as the agent describes it in the environment."""
+"""Host: this worker's settings, from the TPUCTL_* environment variables."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -13,7 +13,7 @@ class Host:
     workers: int
     coordinator: str
     size: str | None
-    rehearsal: bool
+    simulated: bool
     data_url: str
     checkpoint_dir: Path
     output_dir: Path
@@ -24,7 +24,7 @@ class Host:
         """Only the data is required, so that a job also runs by hand on one machine."""
         workers = int(environ.get("TPUCTL_NUM_WORKERS", "1"))
         if not environ.get("TPUCTL_DATA_URL"):
-            raise UsageError("There is no data: set TPUCTL_DATA_URL to a gs:// URL or a folder.")
+            raise UsageError("No data was given: set TPUCTL_DATA_URL to a gs:// URL or a folder.")
         if workers > 1 and not environ.get("TPUCTL_COORDINATOR"):
             raise UsageError("With several hosts, set TPUCTL_COORDINATOR to worker 0's ip:port.")
         return cls(
@@ -32,7 +32,7 @@ class Host:
             workers=workers,
             coordinator=environ.get("TPUCTL_COORDINATOR", ""),
             size=environ.get("TPUCTL_SIZE") or None,
-            rehearsal=is_rehearsal(environ),
+            simulated=is_simulated(environ),
             data_url=environ["TPUCTL_DATA_URL"],
             checkpoint_dir=Path(environ.get("TPUCTL_CHECKPOINT_DIR", "checkpoints")),
             output_dir=Path(environ.get("TPUCTL_OUTPUT_DIR", "outputs")),
@@ -40,14 +40,14 @@ class Host:
         )
 
     @property
-    def leads(self) -> bool:
+    def is_leader(self) -> bool:
         """Worker 0 prints and writes: the user watches its log, whatever its number in JAX."""
         return self.worker == 0
 
-    def say(self, line: str) -> None:
-        if self.leads:
+    def log(self, line: str) -> None:
+        if self.is_leader:
             print(line, flush=True)
 
 
-def is_rehearsal(environ: Mapping[str, str]) -> bool:
+def is_simulated(environ: Mapping[str, str]) -> bool:
     return environ.get("TPUCTL_REHEARSAL") == "1"

@@ -1,40 +1,31 @@
-"""Runs a job as a process: sets the libraries up in the right order, and exits without hanging."""
+"""The entry point of every job: imports the frameworks in the right order, and exits cleanly."""
 
+import argparse
+import importlib
 import os
 import sys
 import traceback
 import warnings
-from collections.abc import Callable
 from pathlib import Path
-from typing import TYPE_CHECKING, NoReturn
+from typing import NoReturn
 
 from trainlib.errors import JobError
+from trainlib.flags import Options
 from trainlib.host import Host
-from trainlib.job import Classifier
-from trainlib.quiet import muted
+from trainlib.native_logs import suppressed
 from trainlib.scratch import scratch_folder
 
-if TYPE_CHECKING:
-    from trainlib.team import Team
 
-Train = Callable[[Host, "Team", Path], int]
+def main(args: argparse.Namespace, module: str, config: object = None) -> NoReturn:
+    """Call the module's `train(run, config or args)`, and exit with the code that it returns.
 
-
-def main(job: Classifier) -> NoReturn:
-    def train(host: Host, team: "Team", scratch: Path) -> int:
-        from trainlib import classify
-
-        return classify.train(job, host, team, scratch)
-
-    run(train)
-
-
-def run(train: Train) -> NoReturn:
-    """`train` gets a scratch folder, may import Keras and TensorFlow, and returns the exit code."""
+    The module is given by name, because it may import Keras only after this has set it up.
+    """
     code = 1
     try:
         with scratch_folder() as scratch:
-            code = _run(train, Host.from_environment(os.environ), Path(scratch))
+            host = Host.from_environment(os.environ)
+            code = _run(module, config or args, host, Options.from_flags(args), Path(scratch))
     except JobError as error:
         code = error.exit_code
         print(f"Error: {error}", file=sys.stderr)
@@ -47,42 +38,42 @@ def run(train: Train) -> NoReturn:
         os._exit(code)
 
 
-def _run(train: Train, host: Host, scratch: Path) -> int:
-    if host.rehearsal:
-        host.say("Simulation: a short schedule on CPU, with a sample of the data and no downloads.")
-    _configure(host)
-    from trainlib.team import Team
+def _run(module: str, config: object, host: Host, options: Options, scratch: Path) -> int:
+    if host.simulated:
+        host.log("Simulation: using a short training schedule.")
+    _configure()
+    from trainlib.distributed import ProcessGroup
 
-    team = Team(host)
-    host.say(
-        f"Running on {_counted(team.processes, 'host')} "
-        f"with {_counted(team.devices, f'{team.platform.upper()} device')}."
+    group = ProcessGroup(host)
+    host.log(
+        f"Running on {_counted(group.processes, 'host')} "
+        f"with {_counted(group.devices, f'{group.platform.upper()} device')}."
     )
     _import_tensorflow()
-    code = train(host, team, scratch)
-    team.leave()
+    from trainlib.run import Run
+
+    code: int = importlib.import_module(module).train(Run(host, group, options, scratch), config)
+    group.shutdown()
     return code
 
 
-def _configure(host: Host) -> None:
+def _configure() -> None:
     os.environ["KERAS_BACKEND"] = "jax"
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "2")
-    # Otherwise the storage client reads the bucket's metadata, which hosts have no right to.
+    # Otherwise the storage client reads the bucket's metadata, which hosts may not do.
     os.environ.setdefault("DISABLE_GCS_PYTHON_CLIENT_OTEL_BUCKET_METADATA", "true")
     # Google's clients warn that Python 3.10 is old. The TPU image chooses it, not the user.
     warnings.filterwarnings("ignore", category=FutureWarning, module=r"google\.")
-    if host.rehearsal:
-        os.environ["JAX_PLATFORMS"] = "cpu"
 
 
 def _import_tensorflow() -> None:
-    """Load TensorFlow for tf.data alone, once JAX holds the chips: only one library can."""
+    """Load TensorFlow for tf.data alone, after JAX has opened the TPU: only one library can."""
     # Google's TensorFlow images set these so that TensorFlow loads libtpu on import.
     os.environ.pop("TF_PLUGGABLE_DEVICE_LIBRARY_PATH", None)
     os.environ.pop("NEXT_PLUGGABLE_DEVICE_USE_C_API", None)
     os.environ["TPU_LOAD_LIBRARY"] = "0"
     os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "0")
-    with muted(sys.stderr):
+    with suppressed(sys.stderr):
         import tensorflow as tf
 
         tf.config.set_visible_devices(tf.config.list_physical_devices("CPU"))

@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
 
-from trainlib import augment
-from trainlib.manifest import Kind, Manifest, Split
+from trainlib.classifier import augment
+from trainlib.data.manifest import Kind, Manifest, Split
 
 
 @pytest.mark.parametrize(
@@ -22,7 +22,7 @@ from trainlib.manifest import Kind, Manifest, Split
 def test_only_what_keeps_its_meaning_in_a_mirror_is_flipped(name, classes, kind, suited):
     data = Manifest(name, (), tuple(classes.split()), Split(()), Split(()), kind)
 
-    assert augment.suited_to(data) == suited
+    assert augment.default_for(data) == suited
 
 
 @pytest.mark.parametrize(

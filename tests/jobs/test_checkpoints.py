@@ -1,15 +1,15 @@
 import numpy as np
 import pytest
 
-from trainlib import checkpoints, outputs
 from trainlib.errors import JobError
-from trainlib.history import History, Score
+from trainlib.training import checkpoints
+from trainlib.training.history import History, Metrics
 
 
 def checkpoint(step):
     # More than ten arrays, so that an order by name would be wrong.
     arrays = [np.full((2, n), step + n, np.float32) for n in range(12)] + [np.array(7, np.uint32)]
-    history = History([Score(step, 0.5, 0.25, 64)], [Score(step, 0.4, 0.75, 1000)], [3])
+    history = History([Metrics(step, 0.5, 0.25, 64)], [Metrics(step, 0.4, 0.75, 1000)], [3])
     return checkpoints.Checkpoint(step, arrays, history)
 
 
@@ -56,5 +56,7 @@ def test_a_host_whose_weights_differ_by_one_bit_fails_the_job():
     drifted = [weights[0].copy()]
     drifted[0][2, 2] = np.nextafter(np.float32(1), np.float32(2))
 
-    with pytest.raises(JobError, match="worker 2 are not those of worker 0"):
-        outputs.require_equal([outputs.digest(each) for each in (weights, weights, drifted)])
+    with pytest.raises(JobError, match="worker 2 differs from worker 0"):
+        checkpoints.require_equal(
+            [checkpoints.digest(each) for each in (weights, weights, drifted)]
+        )

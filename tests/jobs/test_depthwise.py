@@ -11,7 +11,7 @@ pytestmark = pytest.mark.slow
 
 COMPARE = """
 import jax, keras, numpy as np
-from depthwise import quicken_on_cpu
+from depthwise import use_matmul_on_cpu
 
 random = np.random.default_rng(0)
 images = random.normal(size=(2, 13, 11, 3)).astype("float32")
@@ -23,7 +23,7 @@ layers = [
 model = keras.Sequential([keras.Input(images.shape[1:]), *layers])
 model.set_weights([random.normal(size=weight.shape) for weight in model.weights])
 theirs = jax.jit(lambda x: model(x))(images)
-quicken_on_cpu(model)
+use_matmul_on_cpu(model)
 assert "conv_general" not in str(jax.make_jaxpr(lambda x: model(x))(images))
 np.testing.assert_allclose(jax.jit(lambda x: model(x))(images), theirs, rtol=1e-4, atol=1e-3)
 """

@@ -11,16 +11,16 @@ import pytest
 from PIL import Image
 
 from support import bundled
+from trainlib.data.manifest import Kind, Manifest, Split
 from trainlib.errors import JobError
-from trainlib.manifest import Kind, Manifest, Split
 
 sys.path.extend(str(bundled.JOBS / job) for job in ("shakespeare", "dcgan"))
 
-import pictures
+import gan_images
 from bigram import Bigram
-from characters import LENGTH, PADDING, Alphabet, each_once, excerpts
+from characters import LENGTH, PADDING, Vocabulary, evaluation_batches, random_sequences
 
-ABC = Alphabet("abc")
+ABC = Vocabulary("abc")
 
 
 def images(*shape):
@@ -39,16 +39,16 @@ def test_help_needs_only_the_standard_library(job, tmp_path):
 class TestText:
     def test_any_characters_survive_numbering(self):
         text = "naïve 王\n🎭"
-        alphabet = Alphabet(set(text))
+        vocabulary = Vocabulary(set(text))
 
-        assert alphabet.decode(alphabet.encode(text)) == text
+        assert vocabulary.decode(vocabulary.encode(text)) == text
 
-    @pytest.mark.parametrize("stranger", ["A", "z", "\udc80"])
-    def test_a_character_outside_the_vocabulary_is_named(self, stranger):
+    @pytest.mark.parametrize("unknown", ["A", "z", "\udc80"])
+    def test_a_character_outside_the_vocabulary_is_named(self, unknown):
         with pytest.raises(JobError) as raised:
-            ABC.encode(f"ab{stranger}")
+            ABC.encode(f"ab{unknown}")
 
-        assert repr(stranger) in str(raised.value)
+        assert repr(unknown) in str(raised.value)
 
     @pytest.mark.parametrize("length", [1, 100, 101, 77_777])
     @pytest.mark.parametrize(("processes", "local_devices"), [(1, 1), (2, 4), (5, 3)])
@@ -56,7 +56,9 @@ class TestText:
         text = np.arange(length, dtype=np.int32)
 
         hosts = [
-            each_once(text, process=process, processes=processes, local_devices=local_devices)
+            evaluation_batches(
+                text, process=process, processes=processes, local_devices=local_devices
+            )
             for process in range(processes)
         ]
 
@@ -68,13 +70,13 @@ class TestText:
         assert np.array_equal(inputs[real], (targets[real] - 1) % length)
 
     def test_excerpts_reach_both_ends_of_a_passage(self):
-        batch = excerpts([np.arange(1010, dtype=np.int32)] * 500, np.random.default_rng(0))
+        batch = random_sequences([np.arange(1010, dtype=np.int32)] * 500, np.random.default_rng(0))
 
         assert np.array_equal(batch.targets, batch.inputs + 1)
         assert set(batch.targets.flat) == set(range(1, 1010))
 
     def test_a_short_passage_is_padded(self):
-        batch = excerpts([ABC.encode("abc")], np.random.default_rng(0))
+        batch = random_sequences([ABC.encode("abc")], np.random.default_rng(0))
 
         assert batch.targets.tolist() == [[1, 2] + [PADDING] * (LENGTH - 2)]
 
@@ -109,7 +111,9 @@ class TestPictures:
     def test_small_images_stay_and_others_are_scaled(self, stored, size, drawn):
         data = images(*stored)
 
-        pixels = pictures.decode(b"\7" * math.prod(stored), data, pictures.shape_for(data, size))
+        pixels = gan_images.decode(
+            b"\7" * math.prod(stored), data, gan_images.shape_for(data, size)
+        )
 
         assert np.array_equal(pixels, np.full(drawn, 7))
 
@@ -117,19 +121,19 @@ class TestPictures:
         data, png = replace(images(), kind=Kind.ENCODED), io.BytesIO()
         Image.new("L", (50, 90), 7).save(png, "png")
 
-        pixels = pictures.decode(png.getvalue(), data, pictures.shape_for(data, None))
+        pixels = gan_images.decode(png.getvalue(), data, gan_images.shape_for(data, None))
 
         assert np.array_equal(pixels, np.full((32, 32, 3), 7))
 
     def test_images_that_are_neither_grey_nor_colour_are_refused(self):
         with pytest.raises(JobError, match="have 5 channels"):
-            pictures.shape_for(images(8, 8, 5), None)
+            gan_images.shape_for(images(8, 8, 5), None)
 
     @pytest.mark.parametrize("channels", [1, 3])
     def test_a_grid_runs_in_rows(self, channels):
         four = np.arange(4, dtype=np.uint8).repeat(3 * 5 * channels).reshape(4, 3, 5, channels)
 
-        grid = np.asarray(Image.open(io.BytesIO(pictures.grid(four))).convert("L"))
+        grid = np.asarray(Image.open(io.BytesIO(gan_images.grid(four))).convert("L"))
 
         assert grid.shape == (8, 12)
         assert grid[::7, ::11].tolist() == [[0, 1], [2, 3]]

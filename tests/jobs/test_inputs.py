@@ -4,26 +4,33 @@ import gzip
 import importlib
 from dataclasses import replace
 from itertools import islice
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 
 from support import bundled
 from tpuctl.data.tfrecord import writer
+from trainlib.data.manifest import Manifest
+from trainlib.data.storage import Folder
 from trainlib.errors import JobError
-from trainlib.storage import Folder
 
 pytestmark = pytest.mark.slow
 
 SHAPE = (28, 28, 1)
 COLOUR = (16, 16, 3)
+ALONE = SimpleNamespace(process=0, processes=1, all_gather=lambda value: [value])
 
 
 def opened(folder, shape=SHAPE, augmentation="none", host=0, hosts=1):
     # Not at the top, where merely collecting the tests would load TensorFlow.
-    inputs, survey = (importlib.import_module(f"trainlib.{name}") for name in ("inputs", "survey"))
-    data = survey.describe(Folder(folder), str(folder))
-    return inputs.Images(Folder(folder), data, shape, augmentation, host, hosts)
+    inputs = importlib.import_module("trainlib.classifier.inputs")
+    imagenet = importlib.import_module("trainlib.data.imagenet")
+    if (manifest := folder / "manifest.json").exists():
+        data = Manifest.parse(manifest.read_bytes())
+    else:
+        data = imagenet.describe(Folder(folder), str(folder), ALONE)
+    return inputs.ImageInputs(Folder(folder), data, shape, augmentation, host, hosts)
 
 
 def seen(batches):
@@ -101,7 +108,7 @@ def test_imagenets_files_need_no_manifest_and_may_hold_any_picture(tmp_path):
 @pytest.mark.parametrize(
     ("image", "label", "message"),
     [
-        (b"not a picture", 1, "is not one of JPEG or PNG images.*Unknown image file format"),
+        (b"not a picture", 1, "expected format .JPEG or PNG images.*Unknown image file format"),
         (bundled.picture(0), -3, "has the label -3, but its classes are numbered from 1 to 2"),
     ],
     ids=["picture", "label"],

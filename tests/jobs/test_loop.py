@@ -1,4 +1,4 @@
-"""The training loop, around a learner that only counts."""
+"""The training loop, around a trainer that only counts."""
 
 import itertools
 import os
@@ -11,17 +11,20 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
-from trainlib import checkpoints, reports, scratch
+from trainlib import scratch
 from trainlib.errors import UsageError
-from trainlib.history import Score
 from trainlib.host import Host
-from trainlib.loop import Loop
-from trainlib.schedule import Schedule
+from trainlib.outputs import plots
+from trainlib.training import checkpoints
+from trainlib.training.history import Metrics
+from trainlib.training.loop import Loop
+from trainlib.training.schedule import Schedule
 
-ALONE = SimpleNamespace(gather=lambda value: [value], from_leader=list)
-LEARNER = SimpleNamespace(
-    train=lambda batch, step, vote_to_stop: (Score(step, step, 0.5, 8, {"other": 2.0}), False),
-    evaluate=lambda batches, step: Score(step, 0.0, 1.0, 8),
+ALONE = SimpleNamespace(all_gather=lambda value: [value], broadcast=list)
+NO_EVENTS = SimpleNamespace(scalars=list)
+TRAINER = SimpleNamespace(
+    train=lambda batch, step, vote_to_stop: (Metrics(step, step, 0.5, 8, {"other": 2.0}), False),
+    evaluate=lambda batches, step: Metrics(step, 0.0, 1.0, 8),
     snapshot=lambda: [np.ones(1)],
     restore=lambda snapshot: None,
 )
@@ -31,7 +34,7 @@ LEARNER = SimpleNamespace(
 def train(tmp_path):
     def train(steps, batch_size=8):
         host = Host(0, 1, "", None, False, "", tmp_path / "checkpoints", tmp_path / "outputs")
-        loop = Loop(host, ALONE, LEARNER, Schedule(steps, batch_size, 0.1, 5001), None)
+        loop = Loop(host, ALONE, TRAINER, Schedule(steps, batch_size, 0.1, 5001), NO_EVENTS, None)
         loop.resume()
         loop.run(itertools.count(), [])
         return checkpoints.load_latest(host.checkpoint_dir, pytest.fail)
@@ -45,7 +48,7 @@ def test_a_long_runs_history_holds_means_and_stays_small(train, capsys):
     points = train(20_000).history.training
 
     assert len(points) < 2100
-    assert points[0] == Score(10, 5.5, 0.5, 80, {"other": 2.0})
+    assert points[0] == Metrics(10, 5.5, 0.5, 80, {"other": 2.0})
     assert (points[-1].step, sum(point.examples for point in points)) == (20_000, 160_000)
     assert "step  5001/20000  loss 2501.0000" in capsys.readouterr().out
 
@@ -66,7 +69,7 @@ def test_a_checkpoint_is_not_continued_on_a_schedule_that_it_does_not_fit(train,
 def test_the_confusion_matrix_takes_names_that_its_font_lacks():
     labels = np.array([0, 1])
 
-    assert reports.confusion(labels, labels, ["猫", "$5 or $10"]).startswith(b"\x89PNG")
+    assert plots.confusion(labels, labels, ["猫", "$5 or $10"]).startswith(b"\x89PNG")
 
 
 def test_a_killed_attempts_scratch_folder_is_removed_and_a_live_ones_is_not(tmp_path, monkeypatch):

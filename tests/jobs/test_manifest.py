@@ -4,8 +4,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from trainlib.data.manifest import Kind, Manifest, Shard, Split
 from trainlib.errors import JobError
-from trainlib.manifest import Kind, Manifest, Shard, Split
 
 
 def test_jobs_understand_the_manifest_that_tpuctl_writes(digits):
@@ -23,7 +23,7 @@ def test_text_is_understood_and_an_image_job_explains_that_it_cannot_use_it(digi
     manifest = Manifest.parse(json.dumps(document).encode())
 
     assert manifest.vocabulary == ("a", "b")
-    with pytest.raises(JobError, match=r"hamlet holds text, but .* raw images.* shakespeare"):
+    with pytest.raises(JobError, match=r"hamlet contains text, but .* raw images.* shakespeare"):
         manifest.require(Kind.RAW)
 
 
@@ -35,10 +35,10 @@ def test_every_example_goes_to_exactly_one_process(counts, processes):
 
     taken = []
     for process in range(processes):
-        portion = split.portion(process, processes)
-        read = [record for file in portion.files for record in records[file]]
-        share = read[portion.offset :: portion.stride]
-        assert len(share) == portion.count
+        assignment = split.assignment(process, processes)
+        read = [record for file in assignment.files for record in records[file]]
+        share = read[assignment.offset :: assignment.stride]
+        assert len(share) == assignment.count
         taken += share
 
     assert sorted(taken) == [record for held in records.values() for record in held]
@@ -46,7 +46,7 @@ def test_every_example_goes_to_exactly_one_process(counts, processes):
 
 @pytest.mark.parametrize("processes", [1, 2, 3, 4, 12, 48, 256])
 def test_shares_are_even_also_with_more_processes_than_shards(processes):
-    sizes = Split(tuple(Shard(f"f{n}", 7500) for n in range(8))).portion_sizes(processes)
+    sizes = Split(tuple(Shard(f"f{n}", 7500) for n in range(8))).counts_per_process(processes)
 
     assert max(sizes) - min(sizes) <= 1
 
@@ -54,10 +54,10 @@ def test_shares_are_even_also_with_more_processes_than_shards(processes):
 def test_a_host_fetches_only_the_shards_that_it_reads():
     split = Split(tuple(Shard(f"f{n}", 7500) for n in range(8)))
 
-    assert split.portion(1, 4).files == ("f1", "f5")
-    assert split.portion(9, 256).files == ("f1",)
+    assert split.assignment(1, 4).files == ("f1", "f5")
+    assert split.assignment(9, 256).files == ("f1",)
     odd = Split(tuple(Shard(f"f{n}", 7500) for n in range(1001)))
-    assert [len(odd.portion(host, 4).files) for host in range(4)] == [251, 250, 250, 250]
+    assert [len(odd.assignment(host, 4).files) for host in range(4)] == [251, 250, 250, 250]
 
 
 @pytest.mark.parametrize(

@@ -6,10 +6,10 @@ from itertools import islice
 import pytest
 
 from tpuctl.data.tfrecord.writer import frame
+from trainlib.data.manifest import Shard, Split
+from trainlib.data.records import RecordReader, parse_records
+from trainlib.data.storage import Cache
 from trainlib.errors import JobError
-from trainlib.manifest import Shard, Split
-from trainlib.records import Share, unframe
-from trainlib.storage import Cache
 
 FILES = {f"f{n}": [b"%02d-%02d" % (n, at) for at in range(10 + n % 2)] for n in range(20)}
 SPLIT = Split(tuple(Shard(name, len(records)) for name, records in FILES.items()))
@@ -37,15 +37,17 @@ def remote(tmp_path):
 
 
 def shuffled(remote, count, *, seed=0, skip=0, window=WINDOW):
-    return list(islice(Share(remote, SPLIT, 0, 1, window).shuffled(seed=seed, skip=skip), count))
+    return list(
+        islice(RecordReader(remote, SPLIT, 0, 1, window).shuffled(seed=seed, skip=skip), count)
+    )
 
 
 @pytest.mark.parametrize("hosts", [1, 2, 3, 8, 64])
 def test_the_hosts_together_read_each_record_once(remote, hosts):
-    shares = [list(Share(remote, SPLIT, host, hosts).once()) for host in range(hosts)]
+    shares = [list(RecordReader(remote, SPLIT, host, hosts).once()) for host in range(hosts)]
 
     assert sorted(record for share in shares for record in share) == EVERY
-    assert list(map(len, shares)) == SPLIT.portion_sizes(hosts)
+    assert list(map(len, shares)) == SPLIT.counts_per_process(hosts)
 
 
 @pytest.mark.parametrize("window", [1, WINDOW, 2**30])
@@ -60,7 +62,7 @@ def test_each_pass_has_every_record_in_a_new_order(remote, window):
 
 def test_the_cache_stays_within_its_bound_and_spares_downloads(remote, tmp_path):
     for name in [*FILES] * 3:
-        assert unframe(remote.read(name), name) == FILES[name]
+        assert parse_records(remote.read(name), name) == FILES[name]
 
     assert 0 < sum(path.stat().st_size for path in tmp_path.iterdir()) <= CACHE
     assert Counter(remote.downloads.values()) == {1: 2, 3: 18}
@@ -79,20 +81,20 @@ def test_resuming_does_not_download_what_it_skips(remote):
 
 @pytest.mark.parametrize("kept", [22, 30, 35, 41])
 def test_a_file_cut_short_is_named_with_the_place(kept):
-    with pytest.raises(JobError, match="f0 is cut short or damaged at byte 21"):
-        unframe((frame(b"whole") * 2)[:kept], "f0")
+    with pytest.raises(JobError, match="f0 is truncated or damaged at byte 21"):
+        parse_records((frame(b"whole") * 2)[:kept], "f0")
 
 
 def test_a_changed_byte_is_noticed():
     with pytest.raises(JobError, match="damaged at byte 0"):
-        unframe(frame(b"whole").replace(b"whole", b"whale"), "f0")
+        parse_records(frame(b"whole").replace(b"whole", b"whale"), "f0")
 
 
 def test_a_file_that_lacks_whole_records_is_noticed(remote):
-    with pytest.raises(JobError, match="f0 holds 10 records, but should hold 12"):
-        list(Share(remote, Split((Shard("f0", 12),)), 0, 1).once())
+    with pytest.raises(JobError, match="f0 has 10 records, but should have 12"):
+        list(RecordReader(remote, Split((Shard("f0", 12),)), 0, 1).once())
 
 
 def test_a_host_with_nothing_to_train_on_says_so(remote):
     with pytest.raises(JobError, match="too few to give some to each of 512 hosts"):
-        Share(remote, SPLIT, 511, 512).shuffled(seed=0)
+        RecordReader(remote, SPLIT, 511, 512).shuffled(seed=0)

@@ -2,13 +2,13 @@ import pytest
 
 from trainlib.errors import UsageError
 from trainlib.flags import Options
-from trainlib.schedule import Recipe, plan
+from trainlib.training.schedule import Hyperparameters, plan
 
-RECIPE = Recipe(epochs=15, batch_size=128, learning_rate=1e-3)
+DEFAULTS = Hyperparameters(epochs=15, batch_size=128, learning_rate=1e-3)
 
 
 def planned(devices, examples=60_000, **options):
-    return plan(RECIPE, Options(**options), examples=examples, devices=devices, rehearsal=False)
+    return plan(DEFAULTS, Options(**options), examples=examples, devices=devices, simulated=False)
 
 
 @pytest.mark.parametrize(
@@ -21,7 +21,7 @@ def test_the_batch_grows_with_the_slice_only_so_far_and_always_divides(devices, 
 
 def test_a_small_data_set_gets_a_small_batch_and_enough_steps_unless_the_length_is_given():
     def photos(**options):
-        return plan(RECIPE, Options(**options), examples=500, devices=32, rehearsal=False)
+        return plan(DEFAULTS, Options(**options), examples=500, devices=32, simulated=False)
 
     assert (photos().batch_size, photos().steps) == (128, 1000)
     assert photos(epochs=2).steps == 8
@@ -47,8 +47,8 @@ def test_any_number_of_steps_leaves_time_to_decay_and_a_short_log(steps):
 
 
 def test_the_rate_ramps_up_holds_and_decays():
-    recipe = Recipe(epochs=1, batch_size=128, learning_rate=1.0, hold=0.2)
-    schedule = plan(recipe, Options(steps=100), examples=1, devices=1, rehearsal=False)
+    defaults = Hyperparameters(epochs=1, batch_size=128, learning_rate=1.0, hold=0.2)
+    schedule = plan(defaults, Options(steps=100), examples=1, devices=1, simulated=False)
 
     rates = [schedule.rate(done) for done in range(100)]
 

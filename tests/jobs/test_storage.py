@@ -10,12 +10,13 @@ from urllib.parse import unquote, urlsplit
 import pytest
 
 from support import bundled
+from trainlib.data.storage import open_source
 from trainlib.errors import JobError
-from trainlib.storage import open_source
 
 FETCH = """
 import pathlib, sys
-from trainlib import errors, storage
+from trainlib import errors
+from trainlib.data import storage
 try:
     source = storage.open_source("gs://bucket/data/set/", pathlib.Path.cwd(), lambda _: None)
     print(source.sizes() if sys.argv[1] == "*" else source.read(sys.argv[1]).decode())
@@ -85,7 +86,7 @@ def test_a_host_uses_its_own_token_and_waits_for_a_new_grant_to_work(fetch):
 def test_a_lasting_refusal_names_the_object_and_the_remedy(fetch):
     said = fetch("shard", refusals=100)
 
-    assert "may not read gs://bucket/data/set/shard" in said
+    assert "no permission to read gs://bucket/data/set/shard" in said
     assert "service account" in said
 
 
@@ -100,6 +101,6 @@ def test_a_missing_object_is_named(fetch):
 def test_a_local_folder_is_read_in_place(digits, tmp_path):
     source = open_source(str(digits), tmp_path)
 
-    assert source.fetch(["manifest.json"]) == [digits / "manifest.json"]
+    assert source.read("manifest.json") == (digits / "manifest.json").read_bytes()
     with pytest.raises(JobError, match=r"there is no .*/other"):
-        source.fetch(["other"])
+        source.read("other")

@@ -74,7 +74,7 @@ class TestMnistOnTwoHosts:
         openings = {line.split()[0] for line in leader.log.splitlines()}
         assert openings == {
             *("Simulation:", "Running", "Data:", "Model:", "Training", "step"),
-            *("Done:", "It", "Wrote"),
+            *("Done:", "Speed:", "Wrote"),
         }
         assert (other.log, other.checkpoints, other.outputs.exists()) == ("", [], False)
 
@@ -116,7 +116,7 @@ def test_an_error_on_one_host_ends_it_without_waiting_for_the_others(digits, tmp
     with bundled.running("mnist", tmp_path, data=[digits, damaged], hosts=2) as (_, other):
         assert other.exit_code() == 1
 
-    assert re.fullmatch(r"Error: The data's test-\S+ is cut short or damaged at .*\n", other.log)
+    assert re.fullmatch(r"Error: The data's test-\S+ is truncated or damaged at .*\n", other.log)
 
 
 def test_a_classifier_refuses_images_that_are_all_of_one_class(tmp_path):

@@ -1,0 +1,1 @@
+"""Image classification, as the mnist, resnet and efficientnet jobs share it."""
