@@ -21,12 +21,12 @@ from nbclient import NotebookClient
 from nbclient.exceptions import CellExecutionError, DeadKernelError
 
 SAVE_SECONDS = 2.0
-SHORTEST_MASKED = 4
-STRUCTURAL = ("cell_type", "output_type", "name", "id")
-"""Keys of a cell or an output whose own text the format prescribes."""
+MIN_MASKED_LENGTH = 4
+STRUCTURAL_KEYS = ("cell_type", "output_type", "name", "id")
+"""Keys of a cell or an output whose values the notebook format fixes, so they are never masked."""
 MAX_CHARACTERS = 1_000_000
-"""Of one stream in the saved copy. The log gets all of it."""
-CUT = "[Earlier output is only in the log.]\n"
+"""The most of one stream that the saved copy keeps. The log gets all of it."""
+TRUNCATED_NOTE = "[Earlier output is only in the log.]\n"
 
 
 class Runner(NotebookClient):
@@ -36,7 +36,7 @@ class Runner(NotebookClient):
         # A cell's last outputs can be far behind its reply, and the default gives up on them.
         super().__init__(notebook, manager, timeout=None, iopub_timeout=600, startup_timeout=600)
         self.copy, self.unsaved, self.stopped = copy, True, False
-        self.secrets = Secrets()
+        self.secrets = SecretMasker()
 
     def output(self, outs: Any, msg: Any, display_id: Any, cell_index: int) -> Any:
         if msg["msg_type"] == "stream":
@@ -52,7 +52,7 @@ class Runner(NotebookClient):
             if len(outs) > 1 and outs[-2].get("name") == added.name:
                 added.text = outs.pop(-2).text + added.text
             if len(added.text) > MAX_CHARACTERS:
-                added.text = CUT + added.text[-MAX_CHARACTERS // 2 :]
+                added.text = TRUNCATED_NOTE + added.text[-MAX_CHARACTERS // 2 :]
         return added
 
     def end_streams(self, index: int) -> None:
@@ -82,7 +82,7 @@ class Runner(NotebookClient):
         self.save()
 
     async def run_cells(self, name: str) -> int | str:
-        """An exit code, or for code 1 the words that become the run's reason."""
+        """Return an exit code, or a message: `sys.exit` prints that, and exits with code 1."""
         for index, cell in enumerate(self.nb.cells):
             if self.stopped:
                 break
@@ -94,7 +94,7 @@ class Runner(NotebookClient):
                     return code
                 return f"{name} failed in cell {index + 1}: {error.ename}: {error.evalue}"
             except DeadKernelError:
-                return f"the kernel died in cell {index + 1} of {name}: a crash, or no memory"
+                return f"the kernel died in cell {index + 1} of {name}: a crash, or out of memory"
             finally:
                 self.end_streams(index)
             self.unsaved = True
@@ -105,28 +105,28 @@ class Runner(NotebookClient):
         return 0
 
 
-class Secrets:
+class SecretMasker:
     """The agent masks secrets in the log, but the notebook's copy does not pass through it."""
 
     def __init__(self) -> None:
         names = os.environ.get("TPUCTL_SECRETS", "").split(",")
         lines = {line.strip() for name in names for line in os.environ.get(name, "").splitlines()}
-        spellings = {
-            spelling
+        variants = {
+            variant
             for line in lines
-            if len(line) >= SHORTEST_MASKED
+            if len(line) >= MIN_MASKED_LENGTH
             for text in (line, repr(line)[1:-1], json.dumps(line)[1:-1], in_url(line))
-            for spelling in (text, html.escape(text), html.escape(text, quote=False))
+            for variant in (text, html.escape(text), html.escape(text, quote=False))
         }
-        self.spellings = sorted(spellings, key=len, reverse=True)
+        self.variants = sorted(variants, key=len, reverse=True)
         self.held: dict[str, str] = {}
 
     def stream(self, name: str, text: str) -> str:
         """Holds back what may be a value's beginning: a save or a cut may come before its end."""
-        text = self.hide(self.held.pop(name, "") + text)
-        longest = len(self.spellings[0]) if self.spellings else 0
+        text = self.mask(self.held.pop(name, "") + text)
+        longest = len(self.variants[0]) if self.variants else 0
         for at in range(max(len(text) - longest, 0), len(text)):
-            if any(spelling.startswith(text[at:]) for spelling in self.spellings):
+            if any(variant.startswith(text[at:]) for variant in self.variants):
                 self.held[name] = text[at:]
                 return text[:at]
         return text
@@ -136,29 +136,29 @@ class Secrets:
         return held
 
     def notebook(self, notebook: Any) -> Any:
-        if not self.spellings:
+        if not self.variants:
             return notebook
-        return nbformat.from_dict(self.hide_fields(notebook))  # type: ignore[no-untyped-call]
+        return nbformat.from_dict(self.mask_fields(notebook))  # type: ignore[no-untyped-call]
 
-    def hide_fields(self, part: dict[str, Any]) -> dict[str, Any]:
-        """Of the notebook, a cell or an output."""
-        hidden = dict(part)
+    def mask_fields(self, part: dict[str, Any]) -> dict[str, Any]:
+        """`part` is the notebook, a cell or an output."""
+        masked = dict(part)
         for key, value in part.items():
             if key in ("cells", "outputs"):
-                hidden[key] = [self.hide_fields(each) for each in value]
+                masked[key] = [self.mask_fields(each) for each in value]
             elif key == "data":
-                hidden[key] = {kind: self.hide(content) for kind, content in value.items()}
-            elif key not in STRUCTURAL:
-                hidden[key] = self.hide(value)
-        return hidden
+                masked[key] = {kind: self.mask(content) for kind, content in value.items()}
+            elif key not in STRUCTURAL_KEYS:
+                masked[key] = self.mask(value)
+        return masked
 
-    def hide(self, value: Any) -> Any:
+    def mask(self, value: Any) -> Any:
         if isinstance(value, dict):
-            return {self.hide(key): self.hide(item) for key, item in value.items()}
+            return {self.mask(key): self.mask(item) for key, item in value.items()}
         if isinstance(value, list):
-            return [self.hide(item) for item in value]
-        for spelling in self.spellings if isinstance(value, str) else ():
-            value = value.replace(spelling, "***")
+            return [self.mask(item) for item in value]
+        for variant in self.variants if isinstance(value, str) else ():
+            value = value.replace(variant, "***")
         return value
 
 
@@ -189,7 +189,7 @@ def show(kind: str, content: dict[str, Any]) -> None:
 
 async def execute(path: Path, arguments: list[str], sockets: str) -> int | str:
     notebook = nbformat.v4.reads(path.read_text("utf-8"))  # type: ignore[no-untyped-call]
-    leads = os.environ.get("TPUCTL_WORKER_ID", "0") == "0"
+    is_leader = os.environ.get("TPUCTL_WORKER_ID", "0") == "0"
     # With no folder to look in, "python3" is this very interpreter, whatever the notebook names.
     manager = AsyncKernelManager(
         kernel_name="python3",
@@ -198,9 +198,9 @@ async def execute(path: Path, arguments: list[str], sockets: str) -> int | str:
         ip=f"{sockets}/k",
         connection_file=f"{sockets}/kernel.json",
     )
-    copy = Path(os.environ["TPUCTL_OUTPUT_DIR"], path.name) if leads else None
+    copy = Path(os.environ["TPUCTL_OUTPUT_DIR"], path.name) if is_leader else None
     runner = Runner(notebook, manager, copy)
-    # Uncaptured, the last words of a library that aborts the kernel still reach the log.
+    # Uncaptured, the last message of a library that aborts the kernel still reaches the log.
     runner.extra_arguments = ["--IPKernelApp.capture_fd_output=False"]
     asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, runner.stop)
     saving = asyncio.create_task(runner.keep_saving())

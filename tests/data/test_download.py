@@ -24,7 +24,7 @@ def generated():
 
 FILES = dict(generated())
 PUBLISHED = tuple(
-    download.Published(name, len(content), hashlib.sha256(content).hexdigest())
+    download.RemoteFile(name, len(content), hashlib.sha256(content).hexdigest())
     for name, content in FILES.items()
 )
 
@@ -74,10 +74,10 @@ def test_the_full_set_is_downloaded_once_and_written_as_shards(server, tmp_path)
 @pytest.mark.parametrize(
     ("manner", "cause"),
     [
-        ("gone", "answered HTTP 404"),
+        ("gone", "returned HTTP 404"),
         ("altered", "wrong SHA-256"),
         ("long", "sent more than"),
-        ("cut", "broke off"),
+        ("cut", "closed the connection"),
     ],
 )
 def test_a_bad_mirror_is_explained_and_the_next_one_is_tried(server, tmp_path, manner, cause):
@@ -93,7 +93,7 @@ def test_a_silent_mirror_is_given_up_on(tmp_path):
     with socket.create_server(("127.0.0.1", 0)) as silent:
         mirror = f"http://127.0.0.1:{silent.getsockname()[1]}"
 
-        with pytest.raises(TpuctlError, match="did not answer within"):
+        with pytest.raises(TpuctlError, match="timed out after"):
             download.fetch(PUBLISHED[0], [mirror], into=tmp_path, on_progress=print, timeout=0.05)
 
 

@@ -104,9 +104,9 @@ def test_the_key_file_is_used_and_a_broken_one_is_not_quoted(fetch, site, tmp_pa
     ("status", "variables", "words", "code"),
     [
         (302, {}, "No Kaggle key", 4),
-        (401, PAIR, "did not accept your key", 4),
+        (401, PAIR, "key was rejected", 4),
         (403, PAIR, "competitions/digit-recognizer/rules", 4),
-        (404, PAIR, "none of that name", 2),
+        (404, PAIR, "does not exist", 2),
         (500, PAIR, "HTTP 500", 1),
     ],
 )
@@ -125,14 +125,14 @@ def test_a_bad_archive_leaves_no_file_anywhere(fetch, storage, tmp_path, member)
     name = str(tmp_path / "out") if member == "ABSOLUTE" else member
     storage.body = zipped({"fine": "a", name: "b"}) if name else storage.body[:-30]
 
-    with pytest.raises(TpuctlError, match="outside itself" if name else "not a whole zip"):
+    with pytest.raises(TpuctlError, match="leads outside it" if name else "not a complete zip"):
         fetch()
     assert [path for path in tmp_path.rglob("*") if path.is_file()] == []
 
 
 @pytest.mark.parametrize("name", ["", "../x", "a/b/c", "a?b"])
 def test_a_name_cannot_change_the_route(fetch, site, name):
-    with pytest.raises(TpuctlError, match="names nothing"):
+    with pytest.raises(TpuctlError, match="not a valid Kaggle name"):
         fetch(name)
     assert site.asked == []
 

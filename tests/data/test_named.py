@@ -7,7 +7,7 @@ import pytest
 from data import made
 from tpuctl.data import atomic_folder
 from tpuctl.data.public import catalog, named
-from tpuctl.data.public.download import Published
+from tpuctl.data.public.download import RemoteFile
 from tpuctl.errors import BadInput, TpuctlError
 
 
@@ -116,7 +116,7 @@ def test_cifar10_is_built_from_its_downloaded_archive(tmp_path):
     (downloads := tmp_path / "downloads" / "cifar10").mkdir(parents=True)
     content = made.tar({"cifar/data_batch_1.bin": made.cifar_binary(images, labels)})
     (downloads / "cifar.tar.gz").write_bytes(content)
-    file = Published("cifar.tar.gz", len(content), hashlib.sha256(content).hexdigest())
+    file = RemoteFile("cifar.tar.gz", len(content), hashlib.sha256(content).hexdigest())
 
     source = catalog.Source((), (file,))
     folder = named.build("cifar10", cache=tmp_path, on_progress=print, source=source)

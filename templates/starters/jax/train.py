@@ -15,13 +15,13 @@ from jax.sharding import PartitionSpec as P
 
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("--steps", type=int, default=1000)
-# tpuctl copies a checkpoint to the bucket once it has stayed the same for two seconds.
+# tpuctl uploads the checkpoint folder as the job runs, and restores it after a preemption.
 parser.add_argument("--save-every", type=int, default=250)
 args = parser.parse_args()
 
 CHECKPOINT = Path(os.getenv("TPUCTL_CHECKPOINT_DIR", "tpuctl-runs/jax"), "state.npz")
 METRICS = Path(os.getenv("TPUCTL_OUTPUT_DIR", "tpuctl-runs/jax"), "metrics.json")
-WRITES = os.getenv("TPUCTL_WORKER_ID", "0") == "0"
+IS_WORKER_0 = os.getenv("TPUCTL_WORKER_ID", "0") == "0"
 
 if "JAX_COORDINATOR_ADDRESS" in os.environ:
     jax.distributed.initialize()
@@ -41,7 +41,7 @@ def batch(step):
     return [jax.make_array_from_process_local_data(by_example, share) for share in (x, y)]
 
 
-def measure(params, x, y):
+def loss_and_accuracy(params, x, y):
     logits = jax.nn.relu(x @ params["hidden"]) @ params["output"]
     loss = -(jax.nn.log_softmax(logits) * jax.nn.one_hot(y, 4)).sum(axis=1).mean()
     return loss, (logits.argmax(axis=1) == y).mean()
@@ -49,12 +49,12 @@ def measure(params, x, y):
 
 @functools.partial(jax.jit, out_shardings=replicated)
 def update(params, x, y):
-    gradients, _ = jax.grad(measure, has_aux=True)(params, x, y)
+    gradients, _ = jax.grad(loss_and_accuracy, has_aux=True)(params, x, y)
     return jax.tree.map(lambda value, gradient: value - 0.1 * gradient, params, gradients)
 
 
 def save(params, step):
-    # Under another name until it is whole, so that a preemption cannot leave half a checkpoint.
+    # Write and then rename, so that a preemption cannot leave half a checkpoint.
     partial = CHECKPOINT.with_suffix(".tmp.npz")
     partial.parent.mkdir(parents=True, exist_ok=True)
     np.savez(partial, step=step, **jax.device_get(params))
@@ -73,15 +73,17 @@ else:
 
 for step in range(start + 1, args.steps + 1):
     params = jax.block_until_ready(update(params, *batch(step)))
-    # After a SIGTERM on any host, this is true on all of them at one and the same step.
+    # After a SIGTERM on any host, this is true on all of them at the same step.
     stopping = multihost_utils.reached_preemption_sync_point(step)
-    if WRITES and (stopping or step % args.save_every == 0 or step == args.steps):
+    if IS_WORKER_0 and (stopping or step % args.save_every == 0 or step == args.steps):
         save(params, step)
     if stopping:
         sys.exit(143)
 
-loss, accuracy = map(float, jax.jit(measure)(params, *batch(0)))  # no step trains on batch 0
-if WRITES:
+loss, accuracy = map(
+    float, jax.jit(loss_and_accuracy)(params, *batch(0))
+)  # no step trains on batch 0
+if IS_WORKER_0:
     metrics = {"loss": loss, "accuracy": accuracy, "steps": max(start, args.steps)}
     METRICS.parent.mkdir(parents=True, exist_ok=True)
     METRICS.write_text(json.dumps({**metrics, "resumed_from_step": start}))

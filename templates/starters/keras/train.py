@@ -16,13 +16,13 @@ from jax.experimental import multihost_utils
 
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("--steps", type=int, default=1000)
-# tpuctl copies a checkpoint to the bucket once it has stayed the same for two seconds.
+# tpuctl uploads the checkpoint folder as the job runs, and restores it after a preemption.
 parser.add_argument("--save-every", type=int, default=250)
 args = parser.parse_args()
 
 CHECKPOINT = Path(os.getenv("TPUCTL_CHECKPOINT_DIR", "tpuctl-runs/keras"), "state.npz")
 METRICS = Path(os.getenv("TPUCTL_OUTPUT_DIR", "tpuctl-runs/keras"), "metrics.json")
-WRITES = os.getenv("TPUCTL_WORKER_ID", "0") == "0"
+IS_WORKER_0 = os.getenv("TPUCTL_WORKER_ID", "0") == "0"
 
 if "JAX_COORDINATOR_ADDRESS" in os.environ:
     jax.distributed.initialize()
@@ -56,7 +56,7 @@ def save(step):
     partial = CHECKPOINT.with_suffix(".tmp.npz")
     partial.parent.mkdir(parents=True, exist_ok=True)
     np.savez(partial, *(variable.numpy() for variable in state))
-    # Under another name until now, so that a preemption cannot leave half a checkpoint.
+    # Renamed only now, so that a preemption cannot leave half a checkpoint.
     partial.replace(CHECKPOINT)
     print(f"Saved step {step}.")
 
@@ -67,17 +67,17 @@ if CHECKPOINT.exists():
     print(f"Resumed from step {model.optimizer.iterations.numpy()}.")
 start = int(model.optimizer.iterations.numpy())
 
-for turn, done in enumerate(range(start, args.steps, args.save_every)):
+for iteration, done in enumerate(range(start, args.steps, args.save_every)):
     steps = min(args.save_every, args.steps - done)
     model.fit(batches(done + 1), steps_per_epoch=steps, shuffle=False, verbose=0)
-    if WRITES:
+    if IS_WORKER_0:
         save(done + steps)
-    # After a SIGTERM on any host, this is true on all of them in one and the same turn.
-    if multihost_utils.reached_preemption_sync_point(turn):
+    # After a SIGTERM on any host, this is true on all of them at the same iteration.
+    if multihost_utils.reached_preemption_sync_point(iteration):
         sys.exit(143)
 
 loss, accuracy = model.evaluate(batches(0), steps=1, verbose=0)  # no step trains on batch 0
-if WRITES:
+if IS_WORKER_0:
     metrics = {"loss": loss, "accuracy": accuracy, "steps": max(start, args.steps)}
     METRICS.parent.mkdir(parents=True, exist_ok=True)
     METRICS.write_text(json.dumps({**metrics, "resumed_from_step": start}))

@@ -57,7 +57,7 @@ def train(rank, args):
         else:
             optimizer.step()
         if writes and (step % args.save_every == 0 or step == args.steps):
-            # Under another name until it is whole, so that a preemption cannot leave half of it.
+            # Write and then rename, so that a preemption cannot leave half a checkpoint.
             partial = CHECKPOINT.with_suffix(".tmp")
             partial.parent.mkdir(parents=True, exist_ok=True)
             state = {"step": step, "model": model.state_dict(), "optimizer": optimizer.state_dict()}
@@ -79,7 +79,7 @@ def train(rank, args):
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--steps", type=int, default=1000)
-    # tpuctl copies a checkpoint to the bucket once it has stayed the same for two seconds.
+    # tpuctl uploads the checkpoint folder as the job runs, and restores it after a preemption.
     parser.add_argument("--save-every", type=int, default=250)
     if XLA:
         torch_xla.launch(train, args=(parser.parse_args(),))

@@ -1,1 +1,1 @@
-"""Public data sets: those that a job can name, and Kaggle's."""
+"""Public datasets: the built-in ones that --data accepts by name, and Kaggle's."""

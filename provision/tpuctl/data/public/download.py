@@ -1,4 +1,4 @@
-"""Fetches a file of known content from the first mirror that has it."""
+"""Downloads a file with a known SHA-256 from the first mirror that has it."""
 
 import hashlib
 import tempfile
@@ -13,7 +13,7 @@ from tpuctl.errors import TpuctlError
 
 
 @dataclass(frozen=True)
-class Published:
+class RemoteFile:
     name: str
     size: int
     sha256: str
@@ -27,7 +27,7 @@ class _MirrorFailed(Exception):
 
 
 def fetch(
-    file: Published,
+    file: RemoteFile,
     mirrors: Sequence[str],
     *,
     into: Path,
@@ -56,22 +56,22 @@ def fetch(
     )
 
 
-def _get(url: str, file: Published, timeout: float) -> bytes:
+def _get(url: str, file: RemoteFile, timeout: float) -> bytes:
     content = bytearray()
     try:
         with requests.get(url, stream=True, timeout=timeout) as response:
             if not response.ok:
-                raise _MirrorFailed(f"answered HTTP {response.status_code}")
+                raise _MirrorFailed(f"returned HTTP {response.status_code}")
             for chunk in response.iter_content(1 << 16):
                 content += chunk
                 if len(content) > file.size:
                     raise _MirrorFailed(f"sent more than the {file.size:,} bytes expected")
     except requests.Timeout as error:
-        raise _MirrorFailed(f"did not answer within {timeout:g} s") from error
+        raise _MirrorFailed(f"timed out after {timeout:g} s") from error
     except requests.exceptions.SSLError as error:
-        raise _MirrorFailed("could not be verified over TLS") from error
+        raise _MirrorFailed("failed TLS verification") from error
     except requests.RequestException as error:
-        raise _MirrorFailed("could not be reached, or broke off") from error
+        raise _MirrorFailed("could not be reached, or closed the connection") from error
     if not file.matches(bytes(content)):
         raise _MirrorFailed("sent a file with the wrong SHA-256")
     return bytes(content)

@@ -1,4 +1,4 @@
-"""Downloads a competition's or a data set's files from Kaggle, with the user's own key."""
+"""Downloads the files of a Kaggle competition or dataset, with the user's own key."""
 
 import base64
 import json
@@ -25,8 +25,8 @@ KEY_FILE = "kaggle.json"
 _NAME = re.compile(r"\w[\w.-]*(/\w[\w.-]*)?", re.ASCII)
 _TOKEN_FILES = ("access_token", "access_token.txt")
 _TIMEOUT = 60
-_GET_A_KEY = (
-    f"Make one at {ADDRESS}/settings, under API. Save a token as ~/.kaggle/access_token, or "
+_HOW_TO_GET_A_KEY = (
+    f"Create a key at {ADDRESS}/settings, under API. Save a token as ~/.kaggle/access_token, or "
     f"export it as KAGGLE_API_TOKEN. An older key goes in ~/.kaggle/{KEY_FILE}, or in "
     "KAGGLE_USERNAME and KAGGLE_KEY."
 )
@@ -35,8 +35,8 @@ _GET_A_KEY = (
 def check(name: str) -> None:
     if not _NAME.fullmatch(name):
         raise errors.BadInput(
-            f"{SCHEME}{name} names nothing on Kaggle.",
-            cause="It takes the end of the page's address: a competition, or OWNER/DATASET.",
+            f"{SCHEME}{name} is not a valid Kaggle name.",
+            cause="Use the end of the page's URL: COMPETITION, or OWNER/DATASET.",
             remedy=f"Write it like {SCHEME}digit-recognizer.",
         )
 
@@ -55,9 +55,9 @@ def fetch(
     if folder.is_dir():
         return folder
     key = authorization(environment)
-    # Public data sets need no key.
+    # Public datasets need no key.
     if not key and "/" not in name:
-        raise _refusal(name, 401, has_key=False)
+        raise _access_error(name, 401, has_key=False)
     folder.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(prefix=".", dir=folder.parent) as scratch:
         archive, draft = Path(scratch, "archive.zip"), Path(scratch, "files")
@@ -83,40 +83,44 @@ def authorization(environment: Mapping[str, str]) -> str | None:
     if token := environment.get("KAGGLE_API_TOKEN", "").strip():
         # Kaggle's own client takes a path here too.
         is_file = os.path.isfile(token)  # noqa: PTH113 (a token can be too long for Path.is_file)
-        return _bearer(_saved(Path(token)).strip() if is_file else token, "KAGGLE_API_TOKEN")
+        return _bearer(
+            _read_key_file(Path(token)).strip() if is_file else token, "KAGGLE_API_TOKEN"
+        )
     pair = [environment.get(f"KAGGLE_{part}", "").strip() for part in ("USERNAME", "KEY")]
     if all(pair):
         return _basic(*pair)
     # Kaggle's client looks for a token in ~/.kaggle whatever KAGGLE_CONFIG_DIR says.
     for folder in [*folders, home / ".kaggle"]:
         for file in (folder / name for name in _TOKEN_FILES):
-            if file.is_file() and (token := _saved(file).strip()):
+            if file.is_file() and (token := _read_key_file(file).strip()):
                 return _bearer(token, str(file))
         if folder in folders and (file := folder / KEY_FILE).is_file():
             try:
-                saved = json.loads(_saved(file))
+                saved = json.loads(_read_key_file(file))
                 pair = [saved["username"].strip(), saved["key"].strip()]
                 if not all(re.fullmatch(r"[!-~]+", part) for part in pair):
-                    raise _unusable(file, "Its username or key is empty, or has odd characters.")
+                    raise _invalid_key(
+                        file, "Its username or key is empty, or has invalid characters."
+                    )
                 return _basic(*pair)
             except (ValueError, KeyError, TypeError, AttributeError):
                 # The original error carries the file's text.
-                raise _unusable(file, "It should be JSON, with a username and a key.") from None
+                raise _invalid_key(file, "It should be JSON, with a username and a key.") from None
     return None
 
 
-def _saved(file: Path) -> str:
+def _read_key_file(file: Path) -> str:
     try:
         return decode_text(input_limits.SETTINGS.read(file))
     except OSError as error:
-        raise _unusable(file, f"{error.strerror}.") from error
+        raise _invalid_key(file, f"{error.strerror}.") from error
     except ValueError:
-        raise _unusable(file, "It is not text in UTF-8 or UTF-16.") from None
+        raise _invalid_key(file, "It is not text in UTF-8 or UTF-16.") from None
 
 
 def _bearer(token: str, origin: str) -> str:
     if not re.fullmatch(r"[\w.~+/=-]+", token, re.ASCII):
-        raise _unusable(origin, "It has spaces, quotes or other characters that no token has.")
+        raise _invalid_key(origin, "The token has spaces, quotes or other invalid characters.")
     return f"Bearer {token}"
 
 
@@ -124,15 +128,15 @@ def _basic(username: str, key: str) -> str:
     return "Basic " + base64.b64encode(f"{username}:{key}".encode()).decode()
 
 
-def _unusable(origin: Path | str, cause: str) -> errors.NoCredentials:
-    return errors.NoCredentials(f"Cannot use {origin}.", cause=cause, remedy=_GET_A_KEY)
+def _invalid_key(origin: Path | str, cause: str) -> errors.NoCredentials:
+    return errors.NoCredentials(f"Cannot use {origin}.", cause=cause, remedy=_HOW_TO_GET_A_KEY)
 
 
 def _download(
     name: str, key: str | None, address: str, archive: Path, on_progress: Callable[[str], None]
 ) -> None:
     def sign(request: requests.PreparedRequest) -> requests.PreparedRequest:
-        # Kaggle redirects to a storage service, which has no business with the key.
+        # Kaggle redirects to a storage service, which must not get the key.
         if key and urlsplit(str(request.url))[:2] == urlsplit(address)[:2]:
             request.headers["Authorization"] = key
         return request
@@ -148,15 +152,15 @@ def _download(
                 if reply.status_code == 200:
                     return _save(name, reply, archive, on_progress)
                 if not reply.is_redirect:
-                    raise _refusal(name, reply.status_code, has_key=bool(key))
+                    raise _access_error(name, reply.status_code, has_key=bool(key))
                 url = urljoin(url, reply.headers["location"])
             if urlsplit(url).path.endswith("/rules"):
-                raise _refusal(name, 403, has_key=bool(key))
+                raise _access_error(name, 403, has_key=bool(key))
             if urlsplit(url).scheme not in ("https", urlsplit(address).scheme):
-                raise _failed(name, "Kaggle pointed at an address without TLS.")
+                raise _failed(name, "Kaggle redirected to a URL without TLS.")
     except requests.RequestException as error:
         # Not chained: it would show the signed address.
-        cause = f"The connection failed, or broke off ({type(error).__name__})."
+        cause = f"The connection failed or was interrupted ({type(error).__name__})."
         raise _failed(name, cause) from None
     raise _failed(name, "Kaggle kept redirecting.")
 
@@ -164,12 +168,12 @@ def _download(
 def _save(
     name: str, reply: requests.Response, archive: Path, on_progress: Callable[[str], None]
 ) -> None:
-    done, told = 0, 0
+    done, reported = 0, 0
     with archive.open("wb") as file:
         for piece in reply.iter_content(1 << 20):
             done += file.write(piece)
-            if done > told * 1.2 + 10**7:
-                on_progress(f"downloading {name} from Kaggle: {units.size(told := done)}")
+            if done > reported * 1.2 + 10**7:
+                on_progress(f"downloading {name} from Kaggle: {units.size(reported := done)}")
 
 
 def _unpack(name: str, archive: Path, into: Path) -> None:
@@ -179,26 +183,28 @@ def _unpack(name: str, archive: Path, into: Path) -> None:
             members = [member for member in packed.infolist() if not member.is_dir()]
             needed, free = sum(m.file_size for m in members), shutil.disk_usage(archive).free
             if needed > free:
-                cause = f"It unpacks to {units.size(needed)}, and {units.size(free)} are free."
-                raise _failed(name, cause, "Make room, or set TPUCTL_HOME to a larger disk.")
+                cause = (
+                    f"Unpacking needs {units.size(needed)}, but only {units.size(free)} is free."
+                )
+                raise _failed(name, cause, "Free up space, or set TPUCTL_HOME to a larger disk.")
             into.mkdir()
             for member in members:
                 path = PurePosixPath(member.filename.replace("\\", "/"))
                 if path.is_absolute() or ".." in path.parts or not path.parts:
-                    cause = f"Its archive has a file outside itself: {member.filename!r}."
-                    raise _failed(name, cause, "Do not use this data set.")
+                    cause = f"The archive has a path that leads outside it: {member.filename!r}."
+                    raise _failed(name, cause, "Do not use this dataset.")
                 (into / path).parent.mkdir(parents=True, exist_ok=True)
                 with packed.open(member) as source, (into / path).open("wb") as target:
                     shutil.copyfileobj(source, target)
     except (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError) as error:
-        raise _failed(name, f"What came is not a whole zip archive: {error}.") from error
+        raise _failed(name, f"The download is not a complete zip archive: {error}.") from error
 
 
-def _refusal(name: str, status: int, *, has_key: bool) -> errors.TpuctlError:
+def _access_error(name: str, status: int, *, has_key: bool) -> errors.TpuctlError:
     problem = f"Kaggle does not let you download {name}."
     if status == 401 or (status == 403 and not has_key):
-        cause = "It did not accept your key." if has_key else "No Kaggle key was found."
-        return errors.NoCredentials(problem, cause=cause, remedy=_GET_A_KEY)
+        cause = "Your Kaggle key was rejected." if has_key else "No Kaggle key was found."
+        return errors.NoCredentials(problem, cause=cause, remedy=_HOW_TO_GET_A_KEY)
     if status == 403 and "/" not in name:
         return errors.PermissionDenied(
             problem,
@@ -208,10 +214,10 @@ def _refusal(name: str, status: int, *, has_key: bool) -> errors.TpuctlError:
     if status in (403, 404):
         return errors.BadInput(
             problem,
-            cause="There is none of that name, or it is private.",
-            remedy=f"Write a competition as {SCHEME}NAME, and a data set as {SCHEME}OWNER/NAME.",
+            cause="It does not exist, or it is private.",
+            remedy=f"Write a competition as {SCHEME}NAME, and a dataset as {SCHEME}OWNER/NAME.",
         )
-    return _failed(name, f"Kaggle answered HTTP {status}.")
+    return _failed(name, f"Kaggle returned HTTP {status}.")
 
 
 def _failed(name: str, cause: str, remedy: str = "Try again later.") -> errors.TpuctlError:
