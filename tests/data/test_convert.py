@@ -1,6 +1,7 @@
 """What holds for every conversion: seeded properties, the destination, and the command."""
 
 import json
+import os
 import random
 import subprocess
 import sys
@@ -138,6 +139,15 @@ def test_the_named_sets_load_neither_numpy_nor_pillow_until_they_convert():
     code = "import sys, tpuctl.data.public.named; print({'numpy', 'PIL'} & set(sys.modules))"
 
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "set()\n"
+
+
+def test_a_name_that_the_locale_cannot_print_is_escaped(source, tmp_path):
+    command = [sys.executable, "-m", "tpuctl", "data", "convert", source, tmp_path / "out"]
+    environment = os.environ | {"PYTHONIOENCODING": "ascii"}
+
+    said = subprocess.check_output([*command, "--classes", "Bär,b,c,d"], env=environment)
+
+    assert rb"classes (4): B\xe4r (10)" in said
 
 
 def test_the_command_reports_counts_and_skipped_files(source, tmp_path):

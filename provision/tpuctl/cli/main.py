@@ -2,6 +2,7 @@
 
 import functools
 import gc as collector
+import io
 import signal
 import sys
 from collections.abc import Callable, Sequence
@@ -154,6 +155,9 @@ def main() -> None:
     for number in (signal.SIGTERM, signal.SIGHUP):
         if signal.getsignal(number) is not signal.SIG_IGN:
             signal.signal(number, signal.default_int_handler)
+    # File and class names may have characters that the locale cannot print.
+    if isinstance(sys.stdout, io.TextIOWrapper) and sys.stdout.encoding != "utf-8":
+        sys.stdout.reconfigure(errors="backslashreplace")
     # Imports make many objects and no garbage, and scanning them takes a fifth of a short command.
     # So collections are rare, and the one at exit has nothing to scan.
     collector.set_threshold(200_000)
