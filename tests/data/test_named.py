@@ -16,14 +16,12 @@ def build_sample(cache, on_progress=lambda _: None):
 
 
 def sample_split(prefix):
-    return made.idx_examples(catalog.ENTRIES["mnist"].sample, prefix)
+    return made.idx_examples(catalog.SAMPLES / "mnist", prefix)
 
 
 def test_the_shipped_sample_is_small_balanced_shuffled_and_credited():
-    assert (
-        sum(path.stat().st_size for path in catalog.ENTRIES["mnist"].sample.iterdir()) < 2_000_000
-    )
-    assert "Attribution-ShareAlike" in (catalog.ENTRIES["mnist"].sample / "NOTICE").read_text()
+    assert sum(path.stat().st_size for path in (catalog.SAMPLES / "mnist").iterdir()) < 2_000_000
+    assert "Attribution-ShareAlike" in (catalog.SAMPLES / "mnist" / "NOTICE").read_text()
     for prefix, each in (("train", 400), ("t10k", 100)):
         labels = [label for _, label in sample_split(prefix)]
         assert Counter(labels) == dict.fromkeys(range(10), each)
@@ -81,7 +79,7 @@ def test_an_interrupted_build_leaves_nothing(tmp_path):
 def test_a_cache_that_cannot_be_written_is_explained(tmp_path):
     (tmp_path / "file").touch()
 
-    with pytest.raises(TpuctlError, match="Could not write the data set"):
+    with pytest.raises(TpuctlError, match="Could not write the dataset"):
         build_sample(tmp_path / "file" / "cache")
 
 
@@ -96,14 +94,14 @@ def test_the_fashion_sample_has_named_classes_and_its_licence(tmp_path):
     manifest = made.manifest(folder)
     assert manifest["classes"][9] == "Ankle boot"
     assert [split["count"] for split in manifest["splits"].values()] == [1600, 400]
-    assert "Zalando SE" in (catalog.ENTRIES["fashion-mnist"].sample / "NOTICE").read_text()
+    assert "Zalando SE" in (catalog.SAMPLES / "fashion-mnist" / "NOTICE").read_text()
 
 
 def test_the_shakespeare_sample_is_the_whole_play(tmp_path):
     folder = named.build("shakespeare", mirror=catalog.SAMPLES, cache=tmp_path, on_progress=print)
 
     play = made.text(folder, "train") + made.text(folder, "test")
-    assert play == catalog.ENTRIES["shakespeare"].sample.read_text()
+    assert play == (catalog.SAMPLES / "shakespeare/hamlet.txt").read_text()
 
 
 def test_a_rehearsal_says_that_cifar10_has_no_sample(tmp_path):

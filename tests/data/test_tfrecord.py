@@ -57,7 +57,6 @@ def test_tensorflow_writes_the_same_bytes_and_reads_our_shards(tmp_path):
 
     assert (tmp_path / "ours").read_bytes() == (tmp_path / "theirs").read_bytes()
     expected = [
-        f"{label} {it.hex()}"
-        for it, label in made.idx_examples(catalog.ENTRIES["mnist"].sample, "t10k")
+        f"{label} {it.hex()}" for it, label in made.idx_examples(catalog.SAMPLES / "mnist", "t10k")
     ]
     assert sorted(read.splitlines()) == sorted(expected)

@@ -76,7 +76,7 @@ def test_shakespeare_beats_the_bigram_model(shakespeare):
 
 
 def test_the_saved_model_has_the_reported_loss_on_the_last_tenth_of_the_play(shakespeare):
-    play = catalog.ENTRIES["shakespeare"].sample.read_text()
+    play = (catalog.SAMPLES / "shakespeare/hamlet.txt").read_text()
     text = numbered(shakespeare.outputs, play[-(len(play) // 10) :])
     rows = np.pad(np.roll(text, 1), (0, -len(text) % 100)).reshape(-1, 100)
 

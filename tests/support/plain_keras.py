@@ -20,6 +20,6 @@ print(json.dumps({"accuracy": float((logits.argmax(1) == labels).mean()), "loss"
 
 
 def scores(model, home):
-    command = [sys.executable, "-c", _SCRIPT, model, catalog.ENTRIES["mnist"].sample]
+    command = [sys.executable, "-c", _SCRIPT, model, catalog.SAMPLES / "mnist"]
     environment = bundled.environment(home, KERAS_BACKEND="jax")
     return json.loads(subprocess.check_output(command, env=environment))

@@ -15,12 +15,6 @@ if TYPE_CHECKING:
 
 _MAX_CLASSES = 30
 _BAR = 20
-_ABOUT = {
-    "mnist": "70,000 handwritten digits, 28x28, grayscale",
-    "fashion-mnist": "70,000 clothing items in 10 classes, 28x28, grayscale",
-    "cifar10": "60,000 photos in 10 classes, 32x32, color",
-    "shakespeare": "Plays, as plain text",
-}
 
 
 def inspection(ui: Ui, found: "Inspection") -> None:
@@ -93,7 +87,7 @@ def pushed(ui: Ui, plan: "PushPlan", *, dry_run: bool) -> None:
 
 
 def listing(ui: Ui, cluster: str | None, held: Sequence["DataSet"]) -> None:
-    about = {name: _ABOUT.get(name, "") for name in ENTRIES}
+    about = {name: entry.description for name, entry in ENTRIES.items()}
     table(ui, ("BUILT-IN", "DESCRIPTION"), list(about.items()))
     rows = [
         (

@@ -1,4 +1,4 @@
-"""Where the named data sets are published, and what their classes are called."""
+"""The built-in datasets: their descriptions, download URLs, checksums and class names."""
 
 from dataclasses import dataclass
 from pathlib import Path
@@ -6,6 +6,7 @@ from pathlib import Path
 from tpuctl.data.public.download import RemoteFile
 
 SAMPLES = Path(__file__).parent / "samples"
+"""Small samples that ship with tpuctl, laid out as a data mirror. Simulations use them."""
 
 
 @dataclass(frozen=True)
@@ -16,14 +17,15 @@ class Source:
 
 @dataclass(frozen=True)
 class Entry:
+    description: str
     full: Source
-    sample: Path | None = None
     classes: tuple[str, ...] = ()
     installed: Path | None = None
     """Where a system package keeps the same files, which saves the download."""
 
 
 _MNIST = Entry(
+    "70,000 handwritten digits, 28x28, grayscale",
     Source(
         mirrors=(
             "https://storage.googleapis.com/cvdf-datasets/mnist",
@@ -53,10 +55,10 @@ _MNIST = Entry(
             ),
         ),
     ),
-    sample=SAMPLES / "mnist",
 )
 
 _FASHION_MNIST = Entry(
+    "70,000 clothing items in 10 classes, 28x28, grayscale",
     Source(
         mirrors=(
             "https://storage.googleapis.com/tensorflow/tf-keras-datasets",
@@ -85,7 +87,6 @@ _FASHION_MNIST = Entry(
             ),
         ),
     ),
-    sample=SAMPLES / "fashion-mnist",
     classes=(
         "T-shirt/top",
         "Trouser",
@@ -103,6 +104,7 @@ _FASHION_MNIST = Entry(
 )
 
 _CIFAR_10 = Entry(
+    "60,000 photos in 10 classes, 32x32, color",
     Source(
         mirrors=("https://www.cs.toronto.edu/~kriz",),
         files=(
@@ -112,11 +114,12 @@ _CIFAR_10 = Entry(
                 "c4a38c50a1bc5f3a1c5537f2155ab9d68f9f25eb1ed8d9ddda3db29a59bca1dd",
             ),
         ),
-    )
+    ),
 )
 
 # Andrej Karpathy's "tiny Shakespeare", at a fixed commit.
 _SHAKESPEARE = Entry(
+    "Plays, as plain text",
     Source(
         mirrors=(
             "https://raw.githubusercontent.com/karpathy/char-rnn/"
@@ -130,7 +133,6 @@ _SHAKESPEARE = Entry(
             ),
         ),
     ),
-    sample=SAMPLES / "shakespeare" / "hamlet.txt",
 )
 
 ENTRIES = {

@@ -1,4 +1,4 @@
-"""The data sets that a job can ask for by name."""
+"""Downloads and converts the built-in datasets, which --data accepts by name."""
 
 from collections.abc import Callable
 from pathlib import Path
@@ -16,11 +16,11 @@ _VERSION = 2
 
 
 def locate(name: str, mirror: Path | None = None) -> str:
-    """Return the name of the set's folder, in a cache or a bucket."""
+    """Return the name of the dataset's folder, in a cache or a bucket."""
     if name not in NAMES:
         raise BadInput(
-            f"There is no data set named {name!r}.",
-            cause=f"The named data sets are: {', '.join(NAMES)}.",
+            f"There is no built-in dataset named {name!r}.",
+            cause=f"The built-in datasets are: {', '.join(NAMES)}.",
             remedy="Use one of those names.",
         )
     if mirror is None:
@@ -28,7 +28,7 @@ def locate(name: str, mirror: Path | None = None) -> str:
     if not (mirror / name).exists():
         others = [f"Use --data {other}, or" for other in NAMES if (mirror / other).exists()]
         raise BadInput(
-            f"The data set {name} is not available offline.",
+            f"The dataset {name} is not available offline.",
             cause="A simulation, or a run with TPUCTL_DATA_MIRROR, downloads nothing, and "
             f"{mirror / name} does not exist.",
             remedy=f"{others[0] if others else 'Unset that variable, or'} give the path of a copy.",
@@ -45,7 +45,7 @@ def build(
     on_progress: Callable[[str], None],
     source: Source | None = None,
 ) -> Path:
-    """Return a folder under `cache` with the set's shards and manifest, making it if need be.
+    """Return a folder under `cache` with the dataset's shards and manifest, built if necessary.
 
     It is read from the `mirror` folder, or else downloaded, from `source` if that is given.
     """
@@ -62,7 +62,7 @@ def build(
             convert(originals, draft, name=title, classes=entry.classes)
     except OSError as error:
         raise TpuctlError(
-            f"Could not write the data set to {folder}.",
+            f"Could not write the dataset to {folder}.",
             cause=f"{error.strerror}.",
             remedy="Delete that folder if it exists, and check that its disk is writable and "
             "not full.",
