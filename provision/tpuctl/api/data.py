@@ -86,7 +86,7 @@ def plan_push(
         count = units.count(len(deleted), "file")
         if not delete:
             raise errors.BadInput(
-                f"{url} has {count} that {path.name} lacks, such as {deleted[0]}.",
+                f"{url} has {count} missing from {path.name}, such as {deleted[0]}.",
                 cause="Jobs would still read such files, but the bucket may have the only copy.",
                 remedy="Add --delete to delete them from the bucket, or --keep to keep them.",
             )

@@ -107,7 +107,7 @@ def test_push_deletes_nothing_and_will_not_falsify_a_manifest(tpuctl, pets):
     with tpuctl.unchanged():
         assert "missing 1 shard" in tpuctl("data push pets").err
         (pets / "manifest.json").unlink()
-        assert "has 2 files that pets lacks" in tpuctl("data push pets -y").err
+        assert "has 2 files missing from pets" in tpuctl("data push pets -y").err
         assert tpuctl.ok("data push pets --keep --json").json["data"] == "pushed:pets"
         (pets / "train-0.tfrecord").write_bytes(b"")
         assert "would no longer match its files" in tpuctl("data push pets --keep -y").err
