@@ -54,7 +54,7 @@ def running(settings: Settings) -> control.Connection:
     if connection is None:
         raise TpuctlError(
             "The simulator is not running.",
-            cause="The simulator keeps its project in memory, so there is nothing to show or change.",
+            cause="Its project exists only in memory, so there is nothing to show or change.",
             remedy="Start it with `tpuctl sim start`, or run any command with --sim.",
         )
     return connection

@@ -8,6 +8,7 @@ import pytest
 import tpuctl
 from support import bundled
 from support.wheels import wheel
+from tpuctl.agent.run.packages.venv import venv_step
 from tpuctl.sim.hosts import shim_installer
 
 
@@ -141,6 +142,15 @@ def test_uv_works_on_layers_with_tpuctls_python_whichever_is_asked_for(shell, ro
     assert result.returncode == 0, result.stderr
     assert "in place of 3.8" in result.stdout and result.stdout.endswith(f"{root}/env\n")
     assert installed(root) == ["novel-1.0.dist-info"]
+
+
+def test_the_agent_can_make_its_environment_with_no_index(shell, root):
+    step = venv_step(root, root / "env", {"PIP_NO_INDEX": "1", "PATH": f"{root}/sbin"})
+
+    result = shell(shlex.join(step.command))
+
+    assert result.returncode == 0, result.stderr
+    assert (root / "env/bin/pip").exists()
 
 
 def set_up_bundled_job(layer):

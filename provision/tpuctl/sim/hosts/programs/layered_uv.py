@@ -45,9 +45,10 @@ def main(base: str, *arguments: str) -> None:
     active = Path(os.environ.get("VIRTUAL_ENV") or ".venv")
     project = active if options.active else options.project / ".venv"
     if verb == "venv":
-        _create_venv(
-            base, options.python, *(rest if any(w[0] != "-" for w in rest) else [*rest, ".venv"])
-        )
+        # A layer needs no index, so these two change nothing.
+        rest = [word for word in rest if word not in ("--no-offline", "--no-index")]
+        has_folder = any(not word.startswith("-") for word in rest)
+        _create_venv(base, options.python, *rest, *[".venv"] * (not has_folder))
     elif verb == "pip":
         python = Path(options.python) if "/" in options.python else active
         venv = python.parents[1] if python.is_file() else python
