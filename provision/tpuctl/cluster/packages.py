@@ -10,7 +10,7 @@ from tpuctl.cloud.storage.objects import ObjectStore
 from tpuctl.config.settings import Settings
 from tpuctl.events import OnEvent
 from tpuctl.jobspec.job import Job
-from tpuctl.jobspec.requirements.needs import Needs
+from tpuctl.jobspec.requirements.dependencies import Dependencies
 from tpuctl.protocol.bucket import paths
 from tpuctl.protocol.cluster import ClusterRecord
 from tpuctl.protocol.packages import drivers
@@ -37,7 +37,7 @@ class PackagePlan:
         session: Session,
         record: ClusterRecord,
         job: Job,
-        needs: Needs,
+        deps: Dependencies,
         framework: str,
         *,
         billing: bool,
@@ -46,18 +46,18 @@ class PackagePlan:
         image, index = spec.image if spec else "", record.settings.pip_index_url
         hosts = plan.Hosts(image, index, billing)
         loaders = drivers(framework, job.envs)
-        choice = plan.choose(job, needs, loaders, hosts, settings)
+        choice = plan.choose(job, deps, loaders, hosts, settings)
         staging, with_builds = None, None
         environment = {**settings.environment, **plan.package_settings(job)}
         if plan.has_index(environment) and _has_no_internet(session, record):
             from tpuctl.runs.packages import stage
 
-            plan_staging = partial(stage.for_job, needs, loaders, choice.python, hosts, environment)
+            plan_staging = partial(stage.for_job, deps, loaders, choice.python, hosts, environment)
             staging = plan_staging(may_build=False)
             # Even if nothing was left out: uv may have gone back to old versions to find wheels.
-            if staging.wheels and not all(each.uv_project for each in needs.installs):
+            if staging.wheels and not all(each.uv_project for each in deps.installs):
                 with_builds = partial(plan_staging, may_build=True)
-        by_default = choice.python == hosts.python and not needs.pythons
+        by_default = choice.python == hosts.python and not deps.pythons
         warnings = (*choice.warnings, *(staging.warnings if staging else ()))
         requested = "" if by_default else choice.python
         return cls(choice.python, requested, warnings, staging, with_builds, settings)
@@ -84,15 +84,11 @@ class PackagePlan:
     def download(self, on_event: OnEvent) -> None:
         """The part of `upload` that needs no cluster."""
         if self._staging:
-            from tpuctl.runs.packages import stage
-
-            stage.fetch(self._staging.files, self._settings.home, on_event)
+            self._staging.download(self._settings.home, on_event)
 
     def upload(self, store: ObjectStore, on_event: OnEvent) -> None:
         if self._staging and self._staging.files:
-            from tpuctl.runs.packages import stage
-
-            stage.upload(self._staging.files, store, paths.PACKAGES, self._settings.home, on_event)
+            self._staging.upload(store, paths.PACKAGES, self._settings.home, on_event)
 
 
 def stage_for_controller(
@@ -105,8 +101,8 @@ def stage_for_controller(
         from tpuctl.runs.packages import stage
 
         pins = release.REQUIREMENTS.read_text().splitlines()
-        files = stage.for_pins(pins, release.PYTHON, settings.environment).files
-        stage.upload(files, store, paths.release_wheels(record.id), settings.home, on_event)
+        staging = stage.for_pins(pins, release.PYTHON, settings.environment)
+        staging.upload(store, paths.release_wheels(record.id), settings.home, on_event)
 
 
 def _has_no_internet(session: Session, record: ClusterRecord) -> bool:

@@ -1,4 +1,4 @@
-"""The jobs that come with tpuctl, and their own help."""
+"""The example jobs that are bundled with tpuctl, and their own help."""
 
 import os
 import shlex
@@ -51,8 +51,8 @@ def _job(name: str) -> Job:
     if name not in (names := bundled_names()):
         suggestion = nearest(name, names)
         raise BadInput(
-            f"There is no bundled job {name!r}.",
-            cause=f"The bundled jobs are: {', '.join(names)}.",
+            f"There is no example job {name!r}.",
+            cause=f"The example jobs are: {', '.join(names)}.",
             remedy=f"Did you mean {suggestion}?" if suggestion else "`tpuctl jobs` describes them.",
         )
     return resolve(JOBS / name, (), JOBS)

@@ -79,7 +79,7 @@ def _no_job(given: str, path: Path, arguments: Sequence[str]) -> BadInput:
     suggestion = nearest(given, [*bundled_names(), *beside])
     return BadInput(
         f"There is no job {given!r}.",
-        cause="No file or folder has that name. The bundled jobs are "
+        cause="No file or folder has that name. The example jobs are "
         f"{', '.join(bundled_names())}.",
         remedy=f"Did you mean {suggestion}?"
         if suggestion

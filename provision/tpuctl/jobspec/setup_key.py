@@ -14,9 +14,9 @@ from dataclasses import dataclass, field
 from tpuctl.config import input_limits
 from tpuctl.jobspec import shell_words
 from tpuctl.jobspec.bundle.pack import Bundle
+from tpuctl.jobspec.requirements.dependencies import is_bundled_setup, shipped_text
 from tpuctl.jobspec.requirements.find import NO_GIT_VERSION
 from tpuctl.jobspec.requirements.lines import logical_lines
-from tpuctl.jobspec.requirements.needs import is_bundled_setup, shipped_text
 
 _VARIABLE = re.compile(r"\$(?:([A-Za-z_]\w*)|\{([A-Za-z_]\w*)\})")
 _SAME_ON_EVERY_RUN = ("HOME", "USER", "VIRTUAL_ENV", "PATH", "TPUCTL_WORKER_ID", "TPUCTL_SIZE")

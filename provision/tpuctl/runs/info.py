@@ -117,11 +117,8 @@ def checkpoint_warning(store: Store, state: RunState, record: ClusterRecord, now
     preemptible = (
         spec is not None and spec.capacity not in ("on-demand", "reserved") and not state.finished
     )
-    if (
-        not preemptible
-        or now < started + NO_CHECKPOINT_SECONDS
-        or checkpoint_fingerprint(store, state.number)
-    ):
+    too_early = now < started + NO_CHECKPOINT_SECONDS
+    if not preemptible or too_early or checkpoint_fingerprint(store, state.number):
         return ""
     return (
         f"Run {state.number} has saved no checkpoint in {duration(NO_CHECKPOINT_SECONDS)}, so a "

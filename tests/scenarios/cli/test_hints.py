@@ -27,7 +27,7 @@ def test_a_queued_run_points_to_the_one_that_it_waits_for(tpuctl):
 
     queued = tpuctl.ok("run -d -- train steps=1")
 
-    assert "It waits for run 1 to end" in queued.err
+    assert "is waiting for run 1 to end" in queued.err
     assert tpuctl.ok(hint(tpuctl.ok("logs").err, "logs") + " --json").json["number"] == 1
 
 

@@ -80,7 +80,7 @@ def test_a_missing_bucket_is_named_unless_the_job_makes_it(tpuctl):
 
     result = tpuctl(f"{line} -- train --data gs://my-dtaa/x")
 
-    assert result.code == 2 and "no bucket named my-dtaa, as in the job's arguments" in result.err
+    assert result.code == 2 and "no bucket named my-dtaa (the job's arguments)" in result.err
     assert "my-new" not in tpuctl.ok(f"{line} -- gsutil mb gs://my-new").err
 
 

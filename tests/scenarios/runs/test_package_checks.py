@@ -184,7 +184,7 @@ def test_staging_runs_build_scripts_only_once_the_launch_is_agreed_to(
 
     planned = tpuctl.ok(f"{LAUNCH} {source} --internal-ips --dry-run")
 
-    assert "may run build scripts on this machine: built" in said(planned)
+    assert "build scripts may run on this machine: built" in said(planned)
     assert not mark.exists()
     with tpuctl.unchanged():
         assert tpuctl(f"{LAUNCH} {source} --internal-ips --yes").code == 2

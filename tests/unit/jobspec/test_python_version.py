@@ -4,7 +4,7 @@ import pytest
 
 from tpuctl.errors import BadInput
 from tpuctl.jobspec.bundle.pack import Bundle
-from tpuctl.jobspec.requirements.needs import Needs
+from tpuctl.jobspec.requirements.dependencies import Dependencies
 from tpuctl.jobspec.requirements.python_version import candidates
 from tpuctl.jobspec.resolve import resolve
 
@@ -20,7 +20,9 @@ def chosen(folder, files, image="3.10"):
         (folder / name).parent.mkdir(exist_ok=True)
         (folder / name).write_bytes(text if isinstance(text, bytes) else text.encode())
     job = resolve("." if "job.yaml" in files else "a.py", [], folder)
-    return candidates(Needs.of(job, Bundle.of(job.folders, job.extra_files)).pythons, image)[0]
+    return candidates(Dependencies.of(job, Bundle.of(job.folders, job.extra_files)).pythons, image)[
+        0
+    ]
 
 
 @pytest.mark.parametrize(

@@ -8,7 +8,7 @@ import pytest
 
 from tpuctl.errors import BadInput
 from tpuctl.jobspec.bundle.pack import Bundle
-from tpuctl.jobspec.requirements.needs import Needs, framework_of
+from tpuctl.jobspec.requirements.dependencies import Dependencies, framework_of
 from tpuctl.jobspec.resolve import resolve
 from tpuctl.jobspec.setup_key import setup_key
 
@@ -40,7 +40,7 @@ def bundle(job):
 
 
 def framework(job):
-    return job.framework or framework_of(job, bundle(job), Needs.of(job, bundle(job)))
+    return job.framework or framework_of(job, bundle(job), Dependencies.of(job, bundle(job)))
 
 
 def notebook(*cells):

@@ -81,7 +81,7 @@ def run(
     if dry_run:
         run_views.run_plan(it.ui, plan)
     else:
-        _see_through(context, plan.apply(yes=yes))
+        _follow_run(context, plan.apply(yes=yes))
 
 
 @from_table(
@@ -116,7 +116,7 @@ def launch(
         it.ui, plan.up, dry_run=dry_run, then=then, grants=plan.grants, python=plan.python
     )
     if not dry_run:
-        _see_through(context, plan.apply(yes=it.ui.confirm("Go ahead?", assume_yes=yes)))
+        _follow_run(context, plan.apply(yes=it.ui.confirm("Go ahead?", assume_yes=yes)))
 
 
 def runs(
@@ -164,7 +164,7 @@ def logs(
     found = it.client.cluster(name).find_run(which)
     bare = None if worker == "all" else 0 if found.worker else int(worker or 0)
     printer = run_views.Printer(it.ui, bare=bare)
-    with _detachable(it, found, name):
+    with _leaving_run_on_interrupt(it, found, name):
         info = found.logs(
             kept if it.as_json else printer, follow=follow, workers=workers, tail=tail
         )
@@ -198,14 +198,14 @@ def cancel(
     if info.finished:
         it.ui.note("The run has already ended, so there is nothing to cancel.")
     elif dry_run:
-        it.ui.note(f"Dry run: run {info.id} would be cancelled.")
+        it.ui.note(f"Dry run: run {info.id} would be canceled.")
     else:
         if found.needs_consent:
             yes = it.ui.confirm(f"{found.needs_consent[0]} Cancel it?", assume_yes=yes)
         info = found.cancel(yes=yes)
     run_views.ended(it.ui, info)
     if (other := cluster.status().run) and not other.finished and other.id != info.id:
-        command = it.ui.command(f"cancel {_which(other.number, name)}")
+        command = it.ui.command(f"cancel {_run_arguments(other.number, name)}")
         it.ui.note(f"Run {other.id} is still {other.state}: `{command}` stops it.")
     it.ui.result(info)
 
@@ -251,23 +251,23 @@ def _job(context: typer.Context) -> tuple[str | None, list[str]]:
     return named[0] if named else None, words
 
 
-def _see_through(context: typer.Context, started: "Run") -> None:
+def _follow_run(context: typer.Context, started: "Run") -> None:
     from tpuctl.cli.output import run_views
 
     it, flags = of(context), context.params
     name, to = flags["name"], flags["to"] and Path(flags["to"])
     if flags["detach"]:
         it.ui.say(started.id)
-        run_views.left_running(it.ui, started.id, _which(started.number, name), down=started.down)
+        run_views.left_running(it.ui, started, _run_arguments(started.number, name))
         _note_queue(it, started, name)
         it.ui.result(started.info())
         return
     printer = run_views.Printer(it.ui, bare=0)
-    with _detachable(it, started, name):
+    with _leaving_run_on_interrupt(it, started, name):
         info = started.logs(printer, follow=True)
     printer.finish()
     run_views.ended(it.ui, info)
-    info = replace(info, outputs=_collect(it, started, name, to, yes=flags["yes"]))
+    info = replace(info, outputs=_fetch_outputs(it, started, name, to, yes=flags["yes"]))
     down = {"down": _take_down(it, started)} if started.down else {}
     _note_checkpoints(it, started, name)
     it.ui.result(info, **down)
@@ -276,14 +276,14 @@ def _see_through(context: typer.Context, started: "Run") -> None:
 
 def _note_checkpoints(it: Invocation, run: "Run", name: str | None) -> None:
     if run.has_checkpoints():
-        command = it.ui.command(f"fetch {_which(run.number, name)} --checkpoints")
-        it.ui.note(f"Its checkpoints are in the bucket: `{command}` gets them.")
+        command = it.ui.command(f"fetch {_run_arguments(run.number, name)} --checkpoints")
+        it.ui.note(f"The run's checkpoints are in the bucket. `{command}` downloads them.")
 
 
 def _note_queue(it: Invocation, waiting: "Run", name: str | None) -> None:
     if waiting.number > 1 and (ahead := waiting.waits_for()):
-        command = it.ui.command(f"logs -f {_which(ahead, name)}")
-        it.ui.note(f"It waits for run {ahead} to end: `{command}` follows that one.")
+        command = it.ui.command(f"logs -f {_run_arguments(ahead, name)}")
+        it.ui.note(f"The run is waiting for run {ahead} to end. `{command}` follows run {ahead}.")
 
 
 def _take_down(it: Invocation, ended: "Run") -> "DownResult | None":
@@ -297,7 +297,7 @@ def _take_down(it: Invocation, ended: "Run") -> "DownResult | None":
     return result
 
 
-def _collect(
+def _fetch_outputs(
     it: Invocation, ended: "Run", name: str | None, to: Path | None, *, yes: bool
 ) -> Path | None:
     from tpuctl import units
@@ -306,8 +306,8 @@ def _collect(
     size = ended.output_bytes()
     question = f"Download {units.size(size)} of outputs?"
     if size > ASK_ABOVE_BYTES and not (yes or (it.ui.interactive and it.ui.ask(question))):
-        command = it.ui.command(f"fetch {_which(ended.number, name)}")
-        it.ui.note(f"{units.size(size)} of outputs stay in the bucket: `{command}` gets them.")
+        command = it.ui.command(f"fetch {_run_arguments(ended.number, name)}")
+        it.ui.note(f"{units.size(size)} of outputs stay in the bucket. `{command}` downloads them.")
         return None
     folder = ended.fetch(to)
     run_views.fetched(it.ui, folder, it.settings.folder)
@@ -315,27 +315,23 @@ def _collect(
 
 
 @contextlib.contextmanager
-def _detachable(it: Invocation, followed: "Run", name: str | None) -> Iterator[None]:
+def _leaving_run_on_interrupt(it: Invocation, followed: "Run", name: str | None) -> Iterator[None]:
     from tpuctl.cli.output import run_views
 
     try:
         yield
     except KeyboardInterrupt:
         it.ui.note()
-        run_views.left_running(
-            it.ui, followed.id, _which(followed.number, name), down=followed.down
-        )
+        run_views.left_running(it.ui, followed, _run_arguments(followed.number, name))
         it.ui.result({"id": followed.id, "state": "detached", "exit_code": None})
         raise
     except BrokenPipeError:
         # As with `| head`. Python would try the pipe once more on its way out.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         if not followed.info().finished:
-            run_views.left_running(
-                it.ui, followed.id, _which(followed.number, name), down=followed.down
-            )
+            run_views.left_running(it.ui, followed, _run_arguments(followed.number, name))
         raise typer.Exit(141) from None
 
 
-def _which(number: int, name: str | None) -> str:
+def _run_arguments(number: int, name: str | None) -> str:
     return f"{number} -n {name}" if name else str(number)

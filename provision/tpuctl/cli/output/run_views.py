@@ -15,6 +15,7 @@ from tpuctl.runs.info import RunInfo
 from tpuctl.runs.logs import Output
 
 if TYPE_CHECKING:
+    from tpuctl.api.run import Run
     from tpuctl.api.run_plan import RunPlan
 
 DOWN_SKIPPED = {
@@ -122,12 +123,9 @@ def run_plan(ui: Ui, plan: "RunPlan") -> None:
     code = f"{units.count(plan.files, 'file')}, {units.size(plan.bytes)}"
     rows = [("code", code), ("data", plan.data), ("setup", plan.setup), ("run", command)]
     rows += [("worker", "" if plan.worker is None else f"{plan.worker}, with its own chips")]
-    rows += [
-        ("framework", plan.framework),
-        ("python", plan.python),
-        ("resumes", plan.resumes or ""),
-    ]
-    rows += [("envs", " ".join(plan.envs)), ("secrets", " ".join(plan.secrets))]
+    rows += [("framework", plan.framework), ("python", plan.python)]
+    rows += [("resumes", plan.resumes or ""), ("envs", " ".join(plan.envs))]
+    rows += [("secrets", " ".join(plan.secrets))]
     for line in columns(
         [(key, text.strip().replace("\n", "; ")) for key, text in rows if text], indent="  "
     ):
@@ -147,25 +145,23 @@ def listing(ui: Ui, runs: Sequence[RunInfo], now: float) -> None:
             units.duration(run.duration).replace(" ", ""),
             units.dollars(run.cost).replace("under ", "<"),
             units.duration(now - run.submitted_at).replace(" ", ""),
-            run.reason if run.state == "failed" else "",
+            " ".join(run.reason.split()) if run.state == "failed" else "",
         )
         for run in runs
     ]
     if rows:
         head = ("RUN", "STATE", "ATTEMPTS", "DURATION", "COST", "AGE", "")
-        table(
-            ui, head, [(*row[:-1], " ".join(row[-1].split())) for row in rows], right=(2, 3, 4, 5)
-        )
+        table(ui, head, rows, right=(2, 3, 4, 5))
     else:
         ui.note("Nothing has been run on this cluster.")
     ui.result(runs)
 
 
-def left_running(ui: Ui, run_id: str, which: str, *, down: bool) -> None:
+def left_running(ui: Ui, run: "Run", which: str) -> None:
     if not ui.hints:
         return
-    bill = "the cluster is deleted after it" if down else "the cluster is still billing"
-    ui.note(f"Run {run_id} continues in the background, and {bill}.")
+    bill = "the cluster is deleted after it" if run.down else "the cluster is still billing"
+    ui.note(f"Run {run.id} continues in the background, and {bill}.")
     rows = [
         ("Follow it:", ui.command(f"logs -f {which}")),
         ("Get its outputs:", ui.command(f"fetch {which}")),
@@ -185,11 +181,11 @@ def ended(ui: Ui, info: RunInfo) -> None:
         ui.note(f"Run {info.id} failed{where}{mark}: {info.reason}", "bold red")
     elif info.finished:
         why = "" if info.cancelled_on_request else f": {info.reason}"
-        ui.note(f"Run {info.id} was cancelled{mark}{why}.", "bold yellow")
+        ui.note(f"Run {info.id} was canceled{mark}{why}.", "bold yellow")
     else:
         ui.note(f"Run {info.id} is {info.state}{mark}.")
     if info.withheld:
-        ui.warn([f"Not saved, because they contain a key or a secret: {', '.join(info.withheld)}."])
+        ui.warn([f"Not saved (contains credentials or a secret): {', '.join(info.withheld)}."])
     if info.unsaved:
         ui.warn(
             [f"Not saved: {', '.join(info.unsaved)}. Until the next run, you can try `tpuctl cp`."]

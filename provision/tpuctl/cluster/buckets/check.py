@@ -135,9 +135,7 @@ def _require_existing(located: Sequence[LocatedBucket]) -> list[str]:
     if required := [each.use for each in absent if each.use.source == "job"]:
         raise errors.BadInput(
             f"The job cannot use {', '.join(f'gs://{use.name}' for use in required)}.",
-            cause=" ".join(
-                f"There is no bucket named {u.name}, as in {u.place}." for u in required
-            ),
+            cause=" ".join(f"There is no bucket named {u.name} ({u.place})." for u in required),
             remedy="Correct the name, or create the bucket in the TPU's region. If the job "
             f"creates it or does not need it, add {_SKIP}.",
         )

@@ -96,7 +96,7 @@ class Launch:
             check_access=prepared.check_access,
         )
         framework = prepared.framework or "jax"
-        packages = PackagePlan.of(session, record, job, prepared.needs, framework, billing=was_up)
+        packages = PackagePlan.of(session, record, job, prepared.deps, framework, billing=was_up)
         warnings += [*access.warnings, *packages.warnings]
         if resumes and (bucket := resumes.bucket_outside(ref)) and not prepared.allow_egress:
             warnings += egress.check_names(session, [bucket], record.region)

@@ -84,7 +84,7 @@ def plan_run(
         Integrity.of(session, ref).require(record)
     billing = bool(resource and resource.reported)
     packages = packages or PackagePlan.of(
-        session, record, job, prepared.needs, framework, billing=billing
+        session, record, job, prepared.deps, framework, billing=billing
     )
     warnings += [*bucket_access.warnings, *packages.warnings]
     if (size := job.resources.get("size")) and size_named(size).name != spec.machine:

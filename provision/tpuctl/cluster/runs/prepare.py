@@ -15,7 +15,7 @@ from tpuctl.jobspec import envs
 from tpuctl.jobspec.bundle import credentials
 from tpuctl.jobspec.bundle.pack import Bundle
 from tpuctl.jobspec.job import Job
-from tpuctl.jobspec.requirements.needs import Needs, framework_of
+from tpuctl.jobspec.requirements.dependencies import Dependencies, framework_of
 from tpuctl.jobspec.resolve import resolve
 from tpuctl.protocol.runs.records import Framework
 from tpuctl.protocol.secrets import code_tokens
@@ -29,7 +29,7 @@ class PreparedJob:
     job: Job
     data: DataSource
     bundle: Bundle
-    needs: Needs
+    deps: Dependencies
     framework: Framework | None
     """None for a bare command with no sign of one: the cluster's framework is then used."""
     resume: str | None
@@ -75,8 +75,8 @@ class PreparedJob:
         excluded = {*data.local_paths, *(file.resolve() for file in private)}
         bundle = Bundle.of(job.folders, job.extra_files, excluded)
         job = replace(job, envs={k: v for k, v in job.envs.items() if k not in found})
-        needs = Needs.of(job, bundle)
-        framework = job.framework or framework_of(job, bundle, needs)
+        deps = Dependencies.of(job, bundle)
+        framework = job.framework or framework_of(job, bundle, deps)
         secret_values = {*(with_values.environment[k] for k in local_secrets), *found.values()}
         job, bundle, tokens = credentials.without_tokens(job, bundle, secret_values)
         resume = options.get("resume")
@@ -84,7 +84,7 @@ class PreparedJob:
             job=job,
             data=data,
             bundle=bundle,
-            needs=needs,
+            deps=deps,
             framework=framework_named(options.get("framework"))
             or (framework if given or framework != "jax" else None),
             resume=None if resume is None else str(resume),

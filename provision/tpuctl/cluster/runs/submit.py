@@ -99,12 +99,12 @@ def _upload_code(store: ObjectStore, bundle: Bundle, on_event: OnEvent) -> str |
         return None
     path = paths.bundle(bundle.digest)
     summary = f"{units.count(len(bundle.members), 'file')}, {units.size(bundle.size)}"
-    if not store.entries(path):
+    if not (unchanged := store.entries(path)):
         on_event(Event("code", f"uploading {summary}"))
         with tempfile.TemporaryDirectory() as scratch:
             bundle.write(archive := Path(scratch, "code.tar.gz"))
             store.upload(path, archive)
-    on_event(Event("code", f"in the bucket: {summary}", "done"))
+    on_event(Event("code", f"{'already ' if unchanged else ''}uploaded {summary}", "done"))
     return path
 
 

@@ -63,11 +63,7 @@ class Bundle:
                 for name in sorted(sizes)
             }
         except (OSError, UnicodeError) as error:
-            raise BadInput(
-                "Cannot pack the job's files.",
-                cause=f"{error}.",
-                remedy="Fix the file, or list it in .tpuctlignore.",
-            ) from error
+            raise _cannot_pack(f"{error}.", "Fix the file, or list it in .tpuctlignore.") from error
         return cls(members, sum(sizes.values()), tuple(sorted(credential_files - extra.keys())))
 
     @property
@@ -124,11 +120,8 @@ def _gather(
             name = PurePosixPath(place, path.relative_to(folder))
             included = folders.get(name.parts[0])
             if not place and included and included.resolve() != (folder / name.parts[0]).resolve():
-                raise BadInput(
-                    "Cannot pack the job's files.",
-                    cause=f"{included} and {folder / name.parts[0]} would both be {name.parts[0]}.",
-                    remedy="Rename one, or list the second in .tpuctlignore.",
-                )
+                cause = f"{included} and {folder / name.parts[0]} would both be {name.parts[0]}."
+                raise _cannot_pack(cause, "Rename one, or list the second in .tpuctlignore.")
             # A link to an included folder is replaced by the folder itself.
             if not place and included:
                 continue
@@ -143,11 +136,8 @@ def _gather(
 @contextlib.contextmanager
 def _open_unchanged(source: Path, digest: str) -> Iterator[BinaryIO]:
     """Other content under the old digest would be run again whenever that digest came back."""
-    changed = BadInput(
-        "Cannot pack the job's files.",
-        cause=f"{source} changed while they were being packed.",
-        remedy="Try again. If a program keeps writing it, list it in .tpuctlignore.",
-    )
+    remedy = "Try again. If a program keeps writing it, list it in .tpuctlignore."
+    changed = _cannot_pack(f"{source} changed while they were being packed.", remedy)
     if not source.is_file():
         raise changed
     with source.open("rb") as content:
@@ -166,12 +156,15 @@ def _size(path: Path, root: Path) -> int:
     if path.is_relative_to(JOBS) and path.is_file():
         return path.stat().st_size
     # To follow it would upload whatever a cloned repository cares to point at, such as a key.
-    raise BadInput(
-        "Cannot pack the job's files.",
-        cause=f"{path} is a link to {path.resolve()}, outside the job.",
-        remedy="List the link in .tpuctlignore. If the job needs what it points at, copy that "
+    raise _cannot_pack(
+        f"{path} is a link to {path.resolve()}, outside the job.",
+        "List the link in .tpuctlignore. If the job needs what it points at, copy that "
         "in, or name its folder under `include`.",
     )
+
+
+def _cannot_pack(cause: str, remedy: str) -> BadInput:
+    return BadInput("Cannot pack the job's files.", cause=cause, remedy=remedy)
 
 
 def _member(path: Path, root: Path) -> Member:

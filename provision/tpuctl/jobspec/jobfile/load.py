@@ -119,7 +119,8 @@ def _explain(problem: dict[str, Any]) -> tuple[KeyPath, str, str]:
         return key_path, f"`secrets`: {NAME_RULE}.", "Correct it."
     what = _PROBLEMS.get(problem["type"], problem["msg"].removeprefix("Value error, "))
     what = what.replace("Input should be", "must be")
-    return key_path, f"`{dotted(key_path)}`: {what}.", "Correct it, or remove it."
+    separator = " " if problem["type"] not in ("value_error", "string_pattern_mismatch") else ": "
+    return key_path, f"`{dotted(key_path)}`{separator}{what}.", "Correct it, or remove it."
 
 
 def _valid_keys(parent: KeyPath) -> list[str]:

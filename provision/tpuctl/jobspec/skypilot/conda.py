@@ -13,6 +13,7 @@ from tpuctl.config import input_limits
 from tpuctl.config.text import decode_text
 from tpuctl.jobspec.jobfile.document import Document
 from tpuctl.jobspec.jobfile.keys import JobFile
+from tpuctl.jobspec.used_files import without_comments
 from tpuctl.protocol.conda import IGNORED_COMMANDS, OPTIONS_WITH_VALUE, PYPI_PACKAGES
 
 _INSTALLER = re.compile(
@@ -41,7 +42,7 @@ def check(
     document: Document, file: JobFile, variables: Mapping[str, str], scripts: Path | None
 ) -> Conda | None:
     """None if the job uses no conda, or installs its own. `scripts` is its working folder."""
-    texts = [(key, script, _code(text)) for key, script, text in _shell_sources(file, scripts)]
+    texts = [(key, script, _joined(text)) for key, script, text in _shell_sources(file, scripts)]
     if any(_INSTALLER.search(text) for _, _, text in texts):
         return None
     known, pythons, used = dict(variables), [file.python] if file.python else [], False
@@ -84,8 +85,8 @@ def _shell_sources(file: JobFile, scripts: Path | None) -> Iterator[tuple[str, s
                 yield key, name, decode_text(head, errors="replace")
 
 
-def _code(text: str) -> str:
-    return re.sub(r"(?m)(?:^|(?<=\s))#.*", "", text).replace("\\\n", " ")
+def _joined(text: str) -> str:
+    return without_comments(text).replace("\\\n", " ")
 
 
 def _parsed(call: str) -> tuple[str, list[str]]:

@@ -13,7 +13,7 @@ from tpuctl.config.settings import Settings
 from tpuctl.errors import BadInput
 from tpuctl.jobspec.job import Job
 from tpuctl.jobspec.requirements import python_version
-from tpuctl.jobspec.requirements.needs import KNOWN_SETTING, Needs
+from tpuctl.jobspec.requirements.dependencies import KNOWN_SETTING, Dependencies
 
 _SECONDS, _SECONDS_WHILE_BILLING = 90.0, 15.0
 _RETRY_SECONDS = 3600.0
@@ -46,11 +46,11 @@ class Choice:
 
 
 def choose(
-    job: Job, needs: Needs, drivers: Sequence[str], hosts: Hosts, settings: Settings
+    job: Job, deps: Dependencies, drivers: Sequence[str], hosts: Hosts, settings: Settings
 ) -> Choice:
     """The first Python that the project allows, and for which its requirements resolve."""
-    candidates = python_version.candidates(needs.pythons, hosts.python)
-    if not needs.certain and candidates[0].count(".") == 1:
+    candidates = python_version.candidates(deps.pythons, hosts.python)
+    if not deps.certain and candidates[0].count(".") == 1:
         return Choice(candidates[0])
     # As on the hosts, this machine's own package settings do not count.
     environment = {k: v for k, v in settings.environment.items() if not _SETTING.fullmatch(k)}
@@ -63,17 +63,17 @@ def choose(
         )
         candidates = [candidates[0].rpartition(".")[0]]
     choice = Choice(candidates[0])
-    if needs.certain and has_index(environment):
+    if deps.certain and has_index(environment):
         # Only with the whole list is it known that nothing else brings libtpu.
-        drivers = drivers if needs.complete else ()
-        inputs = (needs.installs[: needs.certain], drivers, candidates, hosts.glibc, hosts.index)
+        drivers = drivers if deps.complete else ()
+        inputs = (deps.installs[: deps.certain], drivers, candidates, hosts.glibc, hosts.index)
         digest = hashlib.sha256(ascii((inputs, package_settings(job))).encode()).hexdigest()
         cache_file = settings.home / "packages/resolved" / digest[:32]
         choice = _read_cache(cache_file, hosts) or _resolve(
-            needs, drivers, candidates, hosts, environment, cache_file
+            deps, drivers, candidates, hosts, environment, cache_file
         )
     # A TensorFlow runtime brings its own driver, and a job that has chosen the CPU needs none.
-    if needs.complete and "torch-xla" in drivers:
+    if deps.complete and "torch-xla" in drivers:
         _require_driver(choice.names)
     if choice.python != candidates[0]:
         warnings.append(
@@ -117,7 +117,7 @@ def _write_cache(file: Path, python: str, names: list[str] | None) -> None:
 
 
 def _resolve(
-    needs: Needs,
+    deps: Dependencies,
     drivers: Sequence[str],
     candidates: Sequence[str],
     hosts: Hosts,
@@ -132,7 +132,7 @@ def _resolve(
     for python in candidates:
         versions = dict[str, str]()
         try:
-            for install in needs.installs[: needs.certain]:
+            for install in deps.installs[: deps.certain]:
                 versions |= uv.resolve(install, python).versions
             uv.libtpu(versions, drivers, python)
         except Unsatisfiable as error:
@@ -143,7 +143,7 @@ def _resolve(
             _write_cache(cache_file, python, None)
             return Choice(python, warnings=warnings)
         else:
-            names = versions.keys() | needs.names
+            names = versions.keys() | deps.names
             _write_cache(cache_file, python, sorted(names))
             return Choice(python, frozenset(names))
     others = f" They also fail for {', '.join(candidates[1:])}." * bool(candidates[1:])

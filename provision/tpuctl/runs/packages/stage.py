@@ -18,8 +18,8 @@ from tpuctl import units
 from tpuctl.cloud.storage.objects import ObjectStore
 from tpuctl.errors import BadInput, TpuctlError
 from tpuctl.events import Event, OnEvent
+from tpuctl.jobspec.requirements.dependencies import Dependencies
 from tpuctl.jobspec.requirements.install import Install
-from tpuctl.jobspec.requirements.needs import Needs
 from tpuctl.parallel import parallel_map
 from tpuctl.protocol import packages
 from tpuctl.runs.packages.plan import Hosts
@@ -30,11 +30,17 @@ _SECONDS = 600.0
 _UV = f"uv=={packages.UV_VERSION}"
 # What a new environment starts with, and what building a package usually asks for.
 _TOOLS = (_UV, "pip", "setuptools", "wheel")
+_ONLY_NAMED_PACKAGES = (
+    "The hosts reach only Google's APIs. They get the packages that `setup` names directly, "
+    "and can download nothing else."
+)
 _OR_CONNECT = "Or give the hosts access to a package index, with Cloud NAT or `up --pip-index-url`."
 
 
 @dataclass(frozen=True)
 class Staging:
+    """The files to download here and upload to the bucket."""
+
     wheels: tuple[Download, ...] = ()
     interpreter: Download | None = None
     locked: tuple[str, ...] = ()
@@ -45,106 +51,17 @@ class Staging:
     def files(self) -> tuple[Download, ...]:
         return (*self.wheels, *filter(None, [self.interpreter]))
 
+    def download(self, home: Path, on_event: OnEvent) -> None:
+        _cached(self.files, home, on_event)
 
-def for_job(
-    needs: Needs,
-    drivers: Sequence[str],
-    python: str,
-    hosts: Hosts,
-    environment: Mapping[str, str],
-    *,
-    may_build: bool,
-) -> Staging:
-    """`environment` is this machine's, since it is from here that the files are fetched."""
-    deadline = time.monotonic() + _SECONDS
-    uv = Uv(environment, hosts.glibc, deadline, user_config=True, may_build=may_build)
-    with _explained():
-        interpreter = uv.interpreter(python) if python != hosts.python else None
-    if hosts.index:
-        return Staging(interpreter=interpreter)
-    if needs.uv_run:
-        raise BadInput(
-            "`uv run` cannot install the project on hosts that reach only Google's APIs.",
-            cause="It downloads the packages by itself.",
-            remedy=f"Name only the script, or use `python` in its place. {_OR_CONNECT}",
-        )
-    ours = [Install(list(_TOOLS)), *_tensorflow(hosts.image)]
-    pins = [pin for install in ours[1:2] for pin in install.requirements]
-    with _explained():
-        resolved, locked = [uv.resolve(install, python) for install in ours], []
-    for number, install in enumerate(needs.installs):
-        if install.locks_first and number == needs.certain:
-            # Locking asks the index about every extra, group and system.
-            with _explained():
-                raise Inconclusive("`uv sync` needs a uv.lock. Run `uv lock`")
-        # A command that may never run must not stop the job.
-        optional = contextlib.suppress(*() if number < needs.certain else (BadInput,))
-        with optional, _explained():
-            found = uv.resolve(replace(install, constraints=install.constraints + pins), python)
-            if urls := [*install.urls, *found.from_urls]:
-                raise Inconclusive(f"{urls[0]} is installed from a URL")
-            resolved.append(found)
-            if install.uv_project:
-                locked += [f"{name}=={version}" for name, version in found.versions.items()]
-            if install.build:
-                resolved.append(uv.resolve(Install([*install.build, "editables"]), python))
-    versions = {name: version for each in resolved for name, version in each.versions.items()}
-    with _explained():
-        resolved.append(uv.libtpu(versions, drivers, python))
-    incomplete = (
-        "The hosts reach only Google's APIs. They get the packages that `setup` names directly, "
-        "and can download nothing else."
-    )
-    unbuilt = (name for each in resolved for name in each.unbuilt)
-    sources = ", ".join(name for name in unbuilt if not name.endswith(".whl"))
-    builds = (
-        "To find their dependencies, these packages may run build scripts on this machine: "
-        f"{sources}."
-    )
-    warnings = (incomplete,) * (not needs.complete) + (builds,) * bool(sources)
-    return Staging(_files(resolved), interpreter, tuple(locked), warnings)
-
-
-def for_pins(pins: Sequence[str], python: str, environment: Mapping[str, str]) -> Staging:
-    uv = Uv(environment, Hosts("").glibc, time.monotonic() + _SECONDS, user_config=True)
-    with _explained():
-        return Staging(_files([uv.resolve(Install([*pins, _UV], no_deps=True), python)]))
-
-
-def fetch(files: Sequence[Download], home: Path, on_event: OnEvent) -> list[Path]:
-    """Into this machine's cache, unless they are there."""
-    targets = [home / "packages/files" / file.path for file in files]
-    if missing := [pair for pair in zip(files, targets, strict=True) if not pair[1].exists()]:
-        on_event(Event("python", f"downloading {units.count(len(missing), 'file')}"))
-        parallel_map(lambda pair: _download(*pair), missing)
-        on_event(Event("python", "", "over"))
-    return targets
-
-
-def upload(
-    files: Sequence[Download], store: ObjectStore, prefix: str, home: Path, on_event: OnEvent
-) -> None:
-    uploaded = {entry.path for entry in store.entries(prefix)}
-    missing = [file for file in files if prefix + file.path not in uploaded]
-    if local := fetch(missing, home, on_event):
-        size = units.size(sum(path.stat().st_size for path in local))
-        on_event(Event("python", f"uploading {units.count(len(local), 'file')}, {size}"))
-        pairs = zip(missing, local, strict=True)
-        parallel_map(lambda pair: store.upload(prefix + pair[0].path, pair[1]), pairs)
-    on_event(Event("python", f"in the bucket: {units.count(len(files), 'file')}", "done"))
-
-
-def _tensorflow(image: str) -> list[Install]:
-    """As the hosts of a TensorFlow runtime install it, before a job's `setup`."""
-    if not (named := re.search(r"-tf-(\d+\.\d+\.\d+)", image)):
-        return []
-    version = named[1]
-    plain = [f"tensorflow=={version}", f"tf-keras~={version.rpartition('.')[0]}.0"]
-    return [Install(plain), Install([f"tensorflow-tpu=={version}"], no_deps=True)]
-
-
-def _files(resolved: Iterable[Resolved]) -> tuple[Download, ...]:
-    return tuple({file.path: file for each in resolved for file in each.files}.values())
+    def upload(self, store: ObjectStore, prefix: str, home: Path, on_event: OnEvent) -> None:
+        uploaded = {entry.path for entry in store.entries(prefix)}
+        missing = [file for file in self.files if prefix + file.path not in uploaded]
+        if local := _cached(missing, home, on_event):
+            size = units.size(sum(path.stat().st_size for path in local.values()))
+            on_event(Event("python", f"uploading {units.count(len(local), 'file')}, {size}"))
+            parallel_map(lambda file: store.upload(prefix + file.path, local[file]), local)
+        on_event(Event("python", f"{units.count(len(self.files), 'file')} in the bucket", "done"))
 
 
 @contextlib.contextmanager
@@ -158,6 +75,83 @@ def _explained() -> Iterator[None]:
             remedy="Each must be on an index that this machine can reach, or among the job's "
             f"files. {_OR_CONNECT}",
         ) from error
+
+
+@_explained()
+def for_job(
+    deps: Dependencies,
+    drivers: Sequence[str],
+    python: str,
+    hosts: Hosts,
+    environment: Mapping[str, str],
+    *,
+    may_build: bool,
+) -> Staging:
+    """`environment` is this machine's, since it is from here that the files are fetched."""
+    deadline = time.monotonic() + _SECONDS
+    uv = Uv(environment, hosts.glibc, deadline, user_config=True, may_build=may_build)
+    interpreter = uv.interpreter(python) if python != hosts.python else None
+    if hosts.index:
+        return Staging(interpreter=interpreter)
+    if deps.uv_run:
+        raise BadInput(
+            "`uv run` cannot install the project on hosts that reach only Google's APIs.",
+            cause="`uv run` downloads the packages by itself.",
+            remedy=f"Name only the script, or use `python` in its place. {_OR_CONNECT}",
+        )
+    ours = [Install(list(_TOOLS)), *_tensorflow(hosts.image)]
+    pins = [pin for install in ours[1:2] for pin in install.requirements]
+    resolved, locked = [uv.resolve(install, python) for install in ours], []
+    for number, install in enumerate(deps.installs):
+        if install.locks_first and number == deps.certain:
+            # Locking asks the index about every extra, group and system.
+            raise Inconclusive("`uv sync` needs a uv.lock. Run `uv lock`")
+        # A command that may never run must not stop the job.
+        with contextlib.suppress(*() if number < deps.certain else (Unsatisfiable, Inconclusive)):
+            found = uv.resolve(replace(install, constraints=install.constraints + pins), python)
+            if urls := [*install.urls, *found.from_urls]:
+                raise Inconclusive(f"{urls[0]} is installed from a URL")
+            resolved.append(found)
+            if install.uv_project:
+                locked += [f"{name}=={version}" for name, version in found.versions.items()]
+            if install.build:
+                resolved.append(uv.resolve(Install([*install.build, "editables"]), python))
+    versions = {name: version for each in resolved for name, version in each.versions.items()}
+    resolved.append(uv.libtpu(versions, drivers, python))
+    warnings: tuple[str, ...] = () if deps.complete else (_ONLY_NAMED_PACKAGES,)
+    unbuilt = (name for each in resolved for name in each.unbuilt)
+    if sources := ", ".join(name for name in unbuilt if not name.endswith(".whl")):
+        warnings += (f"To find dependencies, build scripts may run on this machine: {sources}.",)
+    return Staging(_files(resolved), interpreter, tuple(locked), warnings)
+
+
+@_explained()
+def for_pins(pins: Sequence[str], python: str, environment: Mapping[str, str]) -> Staging:
+    uv = Uv(environment, Hosts("").glibc, time.monotonic() + _SECONDS, user_config=True)
+    return Staging(_files([uv.resolve(Install([*pins, _UV], no_deps=True), python)]))
+
+
+def _cached(files: Sequence[Download], home: Path, on_event: OnEvent) -> dict[Download, Path]:
+    """Each file's path in this machine's cache, after downloading those that are missing."""
+    local = {file: home / "packages/files" / file.path for file in files}
+    if missing := [file for file in files if not local[file].exists()]:
+        on_event(Event("python", f"downloading {units.count(len(missing), 'file')}"))
+        parallel_map(lambda file: _download(file, local[file]), missing)
+        on_event(Event("python", "", "over"))
+    return local
+
+
+def _tensorflow(image: str) -> list[Install]:
+    """As the hosts of a TensorFlow runtime install it, before a job's `setup`."""
+    if not (named := re.search(r"-tf-(\d+\.\d+\.\d+)", image)):
+        return []
+    version = named[1]
+    plain = [f"tensorflow=={version}", f"tf-keras~={version.rpartition('.')[0]}.0"]
+    return [Install(plain), Install([f"tensorflow-tpu=={version}"], no_deps=True)]
+
+
+def _files(resolved: Iterable[Resolved]) -> tuple[Download, ...]:
+    return tuple({file.path: file for each in resolved for file in each.files}.values())
 
 
 def _download(file: Download, target: Path) -> None:

@@ -108,7 +108,7 @@ def _walk(
 
 def tfrecords(path: Path, on_unused: Callable[[list[str]], None] | None = None) -> list[LocalFile]:
     """Its shards and their manifest. Empty if it is something else."""
-    return records_on(file_set_of(path), on_unused)
+    return tfrecords_in(file_set_of(path), on_unused)
 
 
 def file_set_of(path: Path) -> FileSet:
@@ -118,7 +118,9 @@ def file_set_of(path: Path) -> FileSet:
     return file_set
 
 
-def records_on(file_set: FileSet, on_unused: Callable[[list[str]], None] | None) -> list[LocalFile]:
+def tfrecords_in(
+    file_set: FileSet, on_unused: Callable[[list[str]], None] | None
+) -> list[LocalFile]:
     if not (names := _manifest_files(file_set)):
         names = file_set.shards(None)
         # Text is sharded under such names too.

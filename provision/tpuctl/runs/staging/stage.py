@@ -44,9 +44,8 @@ def prepare_data(
             if manifest.FILE_NAME in present and paths.UNFINISHED not in present:
                 return source
             folder = named.build(source.given, mirror=mirror, cache=cache, on_progress=say)
-            return replace(
-                source, prepared=PreparedData(prefix, tuple(data_files.tfrecords(folder)))
-            )
+            files = data_files.tfrecords(folder)
+            return replace(source, prepared=PreparedData(prefix, tuple(files)))
         name = source.given.removeprefix(kaggle.SCHEME)
         path = source.path or kaggle.fetch(
             name, cache=cache, environment=settings.environment, on_progress=say
@@ -76,9 +75,7 @@ def stage_data(
     what = source.given
     if mirror and source.kind == "named":
         what = f"{what} from the local {mirror.name} folder; nothing was downloaded"
-    form = (
-        "in the bucket, unconverted" if ready and ready.unconverted else "TFRecords in the bucket"
-    )
+    form = "uploaded unconverted" if ready and ready.unconverted else "TFRecords in the bucket"
     on_event(Event("data", f"{form}: {what}", "done"))
     return store.location.url(prefix)
 
@@ -90,9 +87,11 @@ def _as_records(path: Path, cache: Path, on_event: OnEvent, *, required: bool) -
         if is_model(file_set.sizes):
             return []
         # Another tool's records need the files beside them, as those of TensorFlow Datasets do.
-        if records := data_files.records_on(file_set, None):
+        if records := data_files.tfrecords_in(file_set, None):
             return records if len(records) == len(file_set.sizes) else []
-    elif records := data_files.records_on(file_set, lambda others: _warn_unused(others, on_event)):
+    elif records := data_files.tfrecords_in(
+        file_set, lambda others: _warn_unused(others, on_event)
+    ):
         return records
     try:
         return data_files.tfrecords(_convert(path, cache, on_event))

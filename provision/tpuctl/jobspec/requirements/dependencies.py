@@ -38,7 +38,7 @@ _NO_SIDE_EFFECTS = re.compile(
 
 
 @dataclass(frozen=True)
-class Needs:
+class Dependencies:
     pythons: tuple[python_version.PythonRequirement, ...] = ()
     installs: tuple["Install", ...] = ()
     certain: int = 0
@@ -49,7 +49,7 @@ class Needs:
     """Its command is a `uv run` that would first fill an environment of its own."""
 
     @classmethod
-    def of(cls, job: Job, bundle: Bundle) -> "Needs":
+    def of(cls, job: Job, bundle: Bundle) -> "Dependencies":
         """Raises for a requirement that is clearly invalid."""
         installs: list[Install] = []
         certain, sure = 0, not _has_own_settings(job, bundle)
@@ -80,16 +80,16 @@ class Needs:
         return {name for install in self.installs for name in install.names}
 
 
-def framework_of(job: Job, bundle: Bundle, needs: Needs) -> Framework:
+def framework_of(job: Job, bundle: Bundle, deps: Dependencies) -> Framework:
     """For a job that does not name one: by its code, and else by its requirements."""
     root = job.folders.get("")
     scripts = [name for name in _named_in(job.command, bundle) if name.endswith(".py")]
     source = job.source or (Source.of(root / scripts[0], root) if root and scripts else Source())
     if source.framework != "jax" or source.imports & {"jax", "flax"}:
         return source.framework
-    if needs.names & {"torch-xla", "torch-tpu"}:
+    if deps.names & {"torch-xla", "torch-tpu"}:
         return "torch"
-    return "tensorflow" if "tensorflow-tpu" in needs.names else "jax"
+    return "tensorflow" if "tensorflow-tpu" in deps.names else "jax"
 
 
 def _has_own_settings(job: Job, bundle: Bundle) -> bool:
