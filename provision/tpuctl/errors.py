@@ -16,6 +16,11 @@ class TpuctlError(Exception):
         self.topic = ""
         """What Google's message is about, where it matters: "reservation" or "vm_quota"."""
 
+    @property
+    def summary(self) -> str:
+        """What failed and why, without the remedy."""
+        return f"{self.problem} {self.cause}".strip()
+
     def __str__(self) -> str:
         return f"{self.problem} {self.cause} {self.remedy}"
 

@@ -7,6 +7,7 @@ import pytest
 from tpuctl import errors
 from tpuctl.cluster.controller import policy as supervisor
 from tpuctl.cluster.reconcile.decide import Observation
+from tpuctl.cluster.reconcile.loop import StepResult
 from tpuctl.cluster.up import policy as up
 from tpuctl.cluster.up.plan import Plan
 from tpuctl.protocol.bucket.store import Location
@@ -97,7 +98,7 @@ def test_up_counts_its_wait_from_when_it_writes_the_record():
 
 
 def test_a_second_up_changes_nothing_unless_the_tpu_is_broken():
-    replacing = plan(NEW.with_resource(READY), broken=("tpu",))
+    replacing = plan(NEW.with_resource(READY), lost_roles=("tpu",))
 
     assert up.merged_record(plan(UP), UP, NOW) == UP
     assert not up.merged_record(replacing, UP, NOW).status("tpu").established
@@ -128,7 +129,8 @@ def test_up_stops_if_another_command_changed_the_cluster(stored, error):
 def test_up_is_done_when_ready_or_if_detached_once_google_answers(
     record, phase, attached, detached
 ):
-    seen = {"node": Observation(Observed(phase, phase.upper(), ours=True))}
+    observation = Observation(Observed(phase, phase.upper(), ours=True))
+    result = StepResult(record, {"node": observation}, {}, NOW)
 
-    assert up.is_done(record, seen, ["tpu"], detach=False) is attached
-    assert up.is_done(record, seen, ["tpu"], detach=True) is detached
+    assert up.is_done(record, result, ["tpu"], detach=False) is attached
+    assert up.is_done(record, result, ["tpu"], detach=True) is detached

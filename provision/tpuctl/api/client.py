@@ -22,10 +22,10 @@ from tpuctl.simulation import select
 
 if TYPE_CHECKING:
     from tpuctl.api.doctor_plan import DoctorPlan
-    from tpuctl.api.down_plan import DownPlan
     from tpuctl.api.gc_plan import GcPlan
     from tpuctl.api.launch_plan import LaunchPlan
     from tpuctl.api.up_plan import UpPlan
+    from tpuctl.cluster.down.plan import DownPlan
     from tpuctl.cluster.status import ClusterStatus
     from tpuctl.config.options.run import LaunchOptions
     from tpuctl.config.options.up import DoctorArguments, UpArguments
@@ -85,10 +85,10 @@ class Client:
         self, name: str | None = None, *, only: Role | None = None, purge: bool = False
     ) -> "DownPlan":
         """Say what `down` would delete. With `only`, just that machine, unless it is the last."""
-        from tpuctl.api.down_plan import DownPlan
+        from tpuctl.cluster.down.plan import make
 
         name, roles = self._name(name), (only,) if only else ROLES
-        return DownPlan.of(self._session, name, roles, purge=purge, on_event=self._on_event)
+        return make(self._session, name, roles, purge=purge, on_event=self._on_event)
 
     def plan_gc(self) -> "GcPlan":
         """List all that bills or holds quota. Applying the plan deletes the user's orphans."""

@@ -20,9 +20,9 @@ from tpuctl.session import Session
 
 if TYPE_CHECKING:
     from tpuctl.api.data import DataSet, PushPlan
-    from tpuctl.api.down_plan import DownPlan
     from tpuctl.api.run import Run
     from tpuctl.api.run_plan import RunPlan
+    from tpuctl.cluster.down.plan import DownPlan
     from tpuctl.cluster.down.teardown import DownResult
     from tpuctl.cluster.status import ClusterStatus
     from tpuctl.config.options.run import RunOptions
@@ -241,6 +241,6 @@ class Cluster(Hosts):
         require_standing(self._session, self._store, record, roles, self._on_event)
 
     def _plan_down(self, *, purge: bool) -> "DownPlan":
-        from tpuctl.api.down_plan import DownPlan
+        from tpuctl.cluster.down.plan import make
 
-        return DownPlan.of(self._session, self.name, ROLES, purge=purge, on_event=self._on_event)
+        return make(self._session, self.name, ROLES, purge=purge, on_event=self._on_event)

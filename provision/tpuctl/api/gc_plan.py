@@ -78,7 +78,7 @@ class GcPlan:
         if self.unread:
             unconfirmed.append("resources that could not be listed")
         if unconfirmed:
-            causes = [f"{e.problem} {e.cause}".strip() for e in deleter.failures]
+            causes = [e.summary for e in deleter.failures]
             remedies = [e.remedy for e in deleter.failures]
             error = errors.StillBilling(
                 unconfirmed,

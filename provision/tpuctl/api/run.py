@@ -22,7 +22,7 @@ from tpuctl.runs.logs import Output
 from tpuctl.session import Session
 
 if TYPE_CHECKING:
-    from tpuctl.api.down_plan import DownPlan
+    from tpuctl.cluster.down.plan import DownPlan
     from tpuctl.cluster.runs.follow import Follower
 
 OnOutput = Callable[[Output], None]
@@ -128,9 +128,9 @@ class Run:
 
     def plan_down(self) -> "DownPlan | auto_down.SkipReason":
         """The `down` that follows a run with `down=True`, or the reason to skip it."""
-        from tpuctl.api.down_plan import DownPlan
+        from tpuctl.cluster.down.plan import make
 
-        plan = DownPlan.of(self._session, self.cluster, ROLES, purge=False, on_event=self._on_event)
+        plan = make(self._session, self.cluster, ROLES, purge=False, on_event=self._on_event)
         reason = auto_down.skip_reason(
             name_reused=plan.is_for_another_than(self.cluster_id),
             has_resources=bool(plan.deletes or plan.keeps),

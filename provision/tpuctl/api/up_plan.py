@@ -107,7 +107,7 @@ class UpPlan:
             budget=limits.budget,
             changes=limits != record.limits
             or cluster_plan.notify is not None
-            or bool(cluster_plan.joined and cluster_plan.wait)
+            or bool(cluster_plan.pending_roles and cluster_plan.wait)
             or any(step.action != "keep" for step in steps),
             warnings=(*cluster_plan.warnings, *_where_it_waits(cluster_plan)),
             needs_consent=ref.foreign_to(session),
@@ -129,7 +129,7 @@ def _step(cluster_plan: Plan, record: ClusterRecord, spec: MachineSpec) -> Step:
     if spec.role in cluster_plan.roles:
         if resource is None:
             action = "create"
-        elif spec.role in cluster_plan.broken or resource.retired:
+        elif spec.role in cluster_plan.lost_roles or resource.retired:
             action = "replace"
         elif not resource.reported:
             action = "finish"
@@ -146,8 +146,10 @@ def _step(cluster_plan: Plan, record: ClusterRecord, spec: MachineSpec) -> Step:
 
 def _fallbacks(cluster_plan: Plan) -> tuple[Fallback, ...]:
     spec = cluster_plan.record.spec("tpu")
-    found = [Fallback(r.zone, r.hourly) for r in spec.rates] if spec and cluster_plan.fresh else []
-    for stop in cluster_plan.elsewhere:
+    found = (
+        [Fallback(r.zone, r.hourly) for r in spec.rates] if spec and cluster_plan.new_roles else []
+    )
+    for stop in cluster_plan.other_regions:
         found += (Fallback(zone, constraints.rate(stop, zone).hourly) for zone in stop.zones)
         if stop.region and not stop.zones:
             found.append(Fallback(stop.region, constraints.rate(stop, stop.region).hourly))
@@ -156,7 +158,9 @@ def _fallbacks(cluster_plan: Plan) -> tuple[Fallback, ...]:
 
 def _where_it_waits(cluster_plan: Plan) -> tuple[str, ...]:
     if not (
-        cluster_plan.detach and cluster_plan.wait and any(s.zones for s in cluster_plan.elsewhere)
+        cluster_plan.detach
+        and cluster_plan.wait
+        and any(s.zones for s in cluster_plan.other_regions)
     ):
         return ()
     return (

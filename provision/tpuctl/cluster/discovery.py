@@ -2,7 +2,6 @@
 
 import contextlib
 import hashlib
-import os
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -13,6 +12,7 @@ from tpuctl.cloud.models import BucketInfo, Machine
 from tpuctl.cluster.listing import Kind, Lister
 from tpuctl.config.names import default_name
 from tpuctl.parallel import parallel_map
+from tpuctl.private import write_privately
 from tpuctl.protocol.bucket import paths
 from tpuctl.protocol.bucket.codec import BadRecord, NewerFormat, decode, encode
 from tpuctl.protocol.bucket.store import Location, read_record
@@ -239,12 +239,8 @@ class Cache:
         return found
 
     def remember(self, name: str, owner: str, location: Location) -> None:
-        file = self._file(location)
-        draft = file.with_suffix(f".{os.getpid()}.tmp")
         with contextlib.suppress(OSError):
-            self._folder.mkdir(parents=True, exist_ok=True)
-            draft.write_bytes(encode(Remembered(name, owner, location)))
-            draft.replace(file)
+            write_privately(self._file(location), encode(Remembered(name, owner, location)))
 
     def forget(self, location: Location) -> None:
         with contextlib.suppress(OSError):

@@ -184,7 +184,7 @@ def status(session: Session, ref: ClusterRef) -> ClusterStatus:
             warning = "" if record.tombstone else checkpoint_warning(store, state, record, now)
     except TpuctlError as error:
         # What bills matters more than what runs, so the rest is still shown.
-        activity, warning = Activity(busy=True), f"{error.problem} {error.cause}"
+        activity, warning = Activity(busy=True), error.summary
     billing = [m for m in machines.values() if m.health != "lost" and m.state not in _UNBILLED]
     waiting = spec and record.status("tpu").awaited(now) and not record.tombstone
     health = _state(record, machines, busy=activity.busy)

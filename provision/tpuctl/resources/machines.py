@@ -22,7 +22,7 @@ from tpuctl.resources import bucket, labels
 from tpuctl.resources.kinds import Phase, ResourceKind, api_of, kinds_of, phase_of
 from tpuctl.resources.spec import create_request
 
-NOUNS: Mapping[Role, str] = {"tpu": "TPU", "vm": "VM"}
+NOUNS: Mapping[str, str] = {"tpu": "TPU", "vm": "VM"}
 
 
 @dataclass(frozen=True)

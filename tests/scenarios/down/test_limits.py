@@ -34,7 +34,7 @@ def assert_ended(tpuctl, why):
 
 def test_an_idle_cluster_deletes_its_hardware_after_an_hour_by_default(tmp_path):
     with Stage(tmp_path, pace=30) as tpuctl:
-        assert "deletes itself after 1h with no run" in tpuctl.ok(UP_SMALL).err
+        assert "deleted automatically after 1h idle" in tpuctl.ok(UP_SMALL).err
         tpuctl.wait(3500)
         assert len(tpuctl.hardware) == 3
         tpuctl.wait(400)
@@ -81,7 +81,7 @@ def test_a_hard_stop_does_not_need_the_bucket(tpuctl):
     assert seconds_until_gone(tpuctl) <= 60
     tpuctl.sim.clear_faults()
     assert_ended(tpuctl, "time limit")
-    assert "has run out" in tpuctl(UP_SMALL).err
+    assert "has expired" in tpuctl(UP_SMALL).err
 
 
 @pytest.mark.parametrize("dead", [0, 2])
@@ -306,7 +306,7 @@ def test_extend_names_a_host_that_has_not_heard(tpuctl):
         ("extend --ttl 5", "with a unit"),
         ("extend --budget -1", "above zero"),
         ("extend --budget nan", "above zero"),
-        ("extend --budget 0.01", "at once"),
+        ("extend --budget 0.01", "immediately"),
         ("up -n bert --notify hooks.example", "URL"),
     ],
 )
@@ -346,7 +346,7 @@ def test_status_itemises_the_spend_and_says_when_each_limit_falls(tpuctl):
         "ttl",
         "budget",
     ]
-    assert "expires in 1h 58m" in text and "expires in 27m" in text
+    assert "deleted in 1h 58m" in text and "deleted in 27 min" in text
 
 
 @pytest.mark.parametrize("limit", ["--ttl 1h", "--budget 5", ""])
@@ -366,7 +366,7 @@ def test_up_waits_for_a_new_role_that_lets_the_hosts_delete_themselves(tpuctl):
     tpuctl.ok("doctor --fix -y")
     tpuctl.sim.latencies["iam.grant"] = 1
 
-    assert "right to delete" in tpuctl.ok(f"{UP_SMALL} --idle 1m").err
+    assert "permission to delete" in tpuctl.ok(f"{UP_SMALL} --idle 1m").err
     tpuctl.until(lambda: not tpuctl.hardware)
 
 

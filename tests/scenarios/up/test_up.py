@@ -7,7 +7,7 @@ def test_up_makes_a_bucket_a_vm_and_a_slice_in_one_region(tpuctl):
     result = tpuctl.ok("up -n bert --zone us-central1-f --size v2-32 --preemptible --json")
 
     (node,), (vm,), (bucket,) = tpuctl.nodes, tpuctl.instances, tpuctl.buckets
-    assert "no v2-32 in us-central1-f, so it goes to us-central1-a" in result.err
+    assert "v2-32 is not offered in us-central1-f, so us-central1-a" in result.err
     assert "/us-central1-a/" in node["name"]
     assert (node["state"], node["schedulingConfig"]) == ("READY", {"preemptible": True})
     assert (short(vm["zone"]), short(vm["machineType"])) == ("us-central1-a", "e2-small")

@@ -4,17 +4,18 @@ from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING
 
 from tpuctl import units
+from tpuctl.catalog.sizes import region_of
 from tpuctl.cli.output.ui import Ui, columns, table
 from tpuctl.cluster.cost import LimitStatus, Spend
 from tpuctl.cluster.status import ClusterStatus, HostStatus, MachineStatus
+from tpuctl.resources.machines import NOUNS
 
 if TYPE_CHECKING:
-    from tpuctl.api.down_plan import DownPlan
     from tpuctl.api.up_plan import UpPlan
     from tpuctl.cluster.down.bucket import Kept
+    from tpuctl.cluster.down.plan import DownPlan
     from tpuctl.cluster.down.teardown import DownResult
 
-_NOUNS = {"tpu": "TPU", "vm": "VM"}
 _COLORS = {
     "ready": "green",
     "lost": "red",
@@ -41,9 +42,9 @@ def up_plan(ui: Ui, plan: "UpPlan", *, dry_run: bool, then: str = "", **more: ob
         rows = [
             (
                 step.action,
-                _NOUNS.get(step.kind, step.kind),
+                NOUNS.get(step.kind, step.kind),
                 step.description,
-                _in_short(step.location),
+                _in_short(step._zones) or step.location,
                 step.price_note if step.hourly_price is None else _hourly(step.hourly_price),
             )
             for step in plan.steps
@@ -54,7 +55,7 @@ def up_plan(ui: Ui, plan: "UpPlan", *, dry_run: bool, then: str = "", **more: ob
         show(f"  Total: {_hourly(plan.hourly_price)} ({each_minute} per minute).")
         for step in plan.steps:
             if step.kind == "tpu" and step.price_note:
-                show(f"  The TPU's price is {step.price_note}.")
+                show(f"  TPU price: {step.price_note}.")
         for line in filter(None, (*_fallback_lines(plan), then, _auto_delete(plan))):
             show(f"  {line}")
         if plan.settings:
@@ -68,10 +69,9 @@ def up_plan(ui: Ui, plan: "UpPlan", *, dry_run: bool, then: str = "", **more: ob
         ui.result(plan, dry_run=True, **more)
 
 
-def _in_short(places: str) -> str:
-    first, *more = places.split(" or ")
-    region = first.rpartition("-")[0]
-    return ", ".join([first, *(zone.removeprefix(region) for zone in more)])
+def _in_short(zones: Sequence[str]) -> str:
+    """As in "us-central1-a, -b"."""
+    return ", ".join([*zones[:1], *(zone.removeprefix(region_of(zones[0])) for zone in zones[1:])])
 
 
 def _fallback_lines(plan: "UpPlan") -> list[str]:
@@ -182,7 +182,7 @@ def _labeled(label: str, lines: Sequence[str]) -> list[tuple[str, str]]:
 def _spend(spend: Spend) -> list[str]:
     rows = [
         (
-            f"{_NOUNS[item.part]} {item.machine}",
+            f"{NOUNS[item.part]} {item.machine}",
             f"{units.duration(item.seconds)} at {_hourly(item.hourly)}",
             units.dollars(item.cost),
             f"({item.price_note})" if item.part == "tpu" and item.price_note else "",
@@ -254,7 +254,7 @@ def gone(ui: Ui, plan: "DownPlan", result: "DownResult", *, show: Show) -> None:
     if not result.deleted:
         show(f"There is nothing to delete{_simulated(ui)}.")
     elif plan.ends_cluster:
-        rest = "Only its bucket is left." if result.kept else "Nothing is billing any more."
+        rest = "Only its bucket is left." if result.kept else "Nothing is billing anymore."
         show(f"Cluster {plan.name} is down{_simulated(ui)}. {rest}", "bold")
     else:
         deleted = " and ".join(map(str, result.deleted))

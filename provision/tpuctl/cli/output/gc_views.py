@@ -11,6 +11,7 @@ from tpuctl.api.gc_plan import GcPlan
 from tpuctl.cli.output.ui import Ui, table
 from tpuctl.cluster.gc.delete import GcResult
 from tpuctl.cluster.gc.report import Finding
+from tpuctl.resources.machines import NOUNS
 
 _HEADINGS = {
     "orphaned": ("Orphaned", "bold red"),
@@ -20,7 +21,6 @@ _HEADINGS = {
     "theirs": ("Owned by other users", "bold"),
     "foreign": ("Not created by tpuctl", "bold"),
 }
-_NOUNS = {"tpu": "TPU", "vm": "VM"}
 _HEAD = ("KIND", "NAME", "ZONE", "STATE", "AGE", "OWNER", "PRICE", "VERDICT", "WHY")
 _WIDEST = 100
 
@@ -96,7 +96,7 @@ def _paragraphs(ui: Ui, resources: Sequence[Finding]) -> None:
     for verdict, some in groupby(resources, lambda found: found.verdict):
         ui.say(*_HEADINGS[verdict])
         for found in some:
-            title, price = f"  {_NOUNS.get(found.kind, found.kind)} {found.name}  ", _price(found)
+            title, price = f"  {NOUNS.get(found.kind, found.kind)} {found.name}  ", _price(found)
             ui.say(title + price.rjust(width - len(title)))
             age = "" if found.age is None else f"{units.duration(found.age)} old"
             facts = ", ".join(filter(None, (found.type, found.zone, found.state, age, found.owner)))

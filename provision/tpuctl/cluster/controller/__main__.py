@@ -17,7 +17,7 @@ def main(config_file: Path, alive_file: Path) -> None:
     logging.basicConfig(level=logging.INFO, format="%(asctime)s %(message)s")
     config = decode(HostConfig, config_file.read_bytes(), str(config_file))
     session = Session.open(Settings(), time, config.project)
-    supervisor = Supervisor(session, config.location, config.cluster_id, _log, home=config.resource)
+    supervisor = Supervisor(session, config.location, config.cluster_id, _log, vm=config.resource)
     while True:
         pause = supervisor.step()
         if supervisor.has_read_record:

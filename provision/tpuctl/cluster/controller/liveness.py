@@ -28,20 +28,17 @@ class LivenessMonitor:
         resource, spec = (record.resource("tpu"), record.spec("tpu")) if record else (None, None)
         observation = result.observations.get(resource.name) if result and resource else None
         self.dead = None
-        if (
-            not (record and resource and spec and observation and observation.seen)
-            or observation.hosts is None
-        ):
+        seen, hosts = (observation.seen, observation.hosts) if observation else (None, None)
+        if not (record and resource and spec and seen) or hosts is None:
             self._heartbeats.forget()
             return
-        silences = self._heartbeats.silences(resource.name, spec.hosts, observation.hosts, now)
-        timeout = DEAD_SECONDS if observation.seen.phase == "ready" else REPAIR_SECONDS
+        silences = self._heartbeats.silences(resource.name, spec.hosts, hosts, now)
+        timeout = DEAD_SECONDS if seen.phase == "ready" else REPAIR_SECONDS
         silent = {worker: seconds for worker, seconds in silences.items() if seconds > timeout}
         if silent and activity.busy and resource.phase == "ready" and now >= self._next_check:
             self._next_check = now + _CHECK_SECONDS
-            if dead := self._dead_workers(
-                ResourceClient(self._session.cloud, record, resource), silent, spec.hosts
-            ):
+            client = ResourceClient(self._session.cloud, record, resource)
+            if dead := self._dead_workers(client, silent, spec.hosts):
                 quiet = duration(min(silent[worker] for worker in dead))
                 reason = f"TPU {resource.name} had no heartbeat from {workers(dead)} for {quiet}."
                 self.dead = resource.name, reason

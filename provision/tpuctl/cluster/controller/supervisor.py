@@ -31,26 +31,20 @@ STEADY_SECONDS = 5.0
 
 class Supervisor(Policy):
     def __init__(
-        self,
-        session: Session,
-        location: Location,
-        cluster_id: str,
-        on_event: OnEvent,
-        home: str = "",
+        self, session: Session, location: Location, cluster_id: str, on_event: OnEvent, vm: str = ""
     ) -> None:
-        """`home` names the VM that this runs on, if it runs on one of the cluster's."""
-        self._session, self._id, self._home, self._on_event = session, cluster_id, home, on_event
+        """`vm` names the VM that this runs on, if it runs on one of the cluster's."""
+        self._session, self._id, self._vm, self._on_event = session, cluster_id, vm, on_event
         self._store = session.store(location)
-        self._reconciler = Reconciler(session.cloud, self._store, session.clock)
+        self._reconciler = Reconciler(session, self._store)
         self._notifier = Notifier(self._store, session.clock)
         self._liveness = LivenessMonitor(session)
         self._idle = IdleChecker(session.cloud, self._store)
-        self._integrity = None if home else Integrity(session, location)
+        self._integrity = None if vm else Integrity(session, location)
         self._activity = Activity()
         self._has_observed = self._staged = self._check_failed = False
         self.has_read_record = False
-        """Whether it has ever read the record."""
-        self.distrust: errors.SetupError | None = None
+        self.integrity_error: errors.SetupError | None = None
         """Set on a laptop when the record fails its checksums, so that nothing is created."""
 
     def step(self) -> float:
@@ -60,7 +54,7 @@ class Supervisor(Policy):
             self._liveness.update(result, self._activity)
             self._has_observed |= result is not None
             for api_error in self._reconciler.api_errors.values():
-                self._warn(f"{api_error.error.problem} {api_error.error.cause}")
+                self._warn(api_error.error.summary)
             if result is None or result.record is None:
                 return STEADY_SECONDS
             steady = policy.is_steady(result.record) or bool(result.unavailable)
@@ -86,11 +80,8 @@ class Supervisor(Policy):
         # The hard limits first, since they need nothing more from the bucket.
         if (deadline := expired(record, None, now)) is None or not self._has_observed:
             self._activity = read_activity(self._store, record.first_run)
-            deadline = (
-                None
-                if policy.awaits_first_slice(record)
-                else self._idle.expired(record, self._activity, now)
-            )
+            waiting = policy.awaits_first_slice(record)
+            deadline = None if waiting else self._idle.expired(record, self._activity, now)
         # Until it has been observed, a TPU that is already gone still counts toward the budget.
         if deadline and (self._has_observed or deadline.limit != "budget"):
             return record.ended(deadline.reason, now, failure=deadline.limit == "stuck")
@@ -101,14 +92,14 @@ class Supervisor(Policy):
         return record if record.specs else record.ended(record.lost, now)
 
     def _maintain(self, record: ClusterRecord, spec: MachineSpec, now: float) -> ClusterRecord:
-        busy, on_controller = self._activity.busy, bool(self._home)
+        busy, on_controller = self._activity.busy, bool(self._vm)
         action = policy.next_action(record, spec, now, busy=busy, on_controller=on_controller)
         if action is None or (action in policy.NEEDS_LEASE and not self._reconciler.lease.hold()):
             return record
-        usage = (
-            quota.usage(self._session.cloud, record.failures, spec) if action == "give_up" else ""
+        failed = record.failures if action == "give_up" else ()
+        return policy.apply(
+            record, spec, action, now, quota.usage(self._session.cloud, failed, spec)
         )
-        return policy.apply(record, spec, action, now, usage)
 
     def may_create(self, record: ClusterRecord) -> bool:
         if record.spec("tpu") is None or record.outdated:
@@ -121,14 +112,17 @@ class Supervisor(Policy):
                 self._integrity.require(record)
             except errors.SetupError as error:
                 # Only the second time, since a single 403 looks the same.
-                self.distrust, self._check_failed = error if self._check_failed else None, True
+                self.integrity_error, self._check_failed = (
+                    error if self._check_failed else None,
+                    True,
+                )
                 return False
-        self.distrust, self._check_failed = None, False
+        self.integrity_error, self._check_failed = None, False
         return self._activity.busy or not record.status("tpu").established
 
     def may_delete(self, record: ClusterRecord, resource: ResourceRecord) -> bool:
         """The controller deletes itself last, so that it can confirm that the TPU is gone."""
-        if resource.name != self._home or record.tombstone is None:
+        if resource.name != self._vm or record.tombstone is None:
             return True
         if record.resource("tpu"):
             return False
@@ -137,12 +131,12 @@ class Supervisor(Policy):
 
     def _stage_own_request(self, record: ClusterRecord) -> None:
         """So that worker 0, which has none of Google's clients, can replace this VM."""
-        spec, home = record.spec("vm"), record.resource("vm")
-        if self._staged or not (spec and home and home.name == self._home) or record.tombstone:
+        spec, own = record.spec("vm"), record.resource("vm")
+        if self._staged or not (spec and own and own.name == self._vm) or record.tombstone:
             return
-        request = create_request(record, spec, home, self._store.location)
+        request = create_request(record, spec, own, self._store.location)
         body = json.dumps(instance_body(request, record.project))
-        staged = ControllerRequest(home.name, home.zone, body)
+        staged = ControllerRequest(own.name, own.zone, body)
         self._store.write(paths.controller_request(record.id), encode(staged))
         self._staged = True
 
@@ -165,7 +159,7 @@ class Supervisor(Policy):
         try:
             self._warn(send(record))
         except errors.TpuctlError as error:
-            self._warn(f"{error.problem} {error.cause}")
+            self._warn(error.summary)
 
     def _warn(self, text: str) -> None:
         if text:

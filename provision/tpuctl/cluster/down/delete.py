@@ -1,18 +1,14 @@
 """Deletes machines: runs the reconciler until each one is confirmed to be gone."""
 
-from collections.abc import Callable, Iterable
+from collections import defaultdict
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 
 from tpuctl import errors
+from tpuctl.cloud.models import Machine
 from tpuctl.cluster.discovery import ClusterRef, unreadable
-from tpuctl.cluster.reconcile.loop import (
-    POLL_SECONDS,
-    RECORD,
-    WAITING_POLL_SECONDS,
-    Policy,
-    Reconciler,
-    StepResult,
-)
+from tpuctl.cluster.reconcile import loop
+from tpuctl.cluster.reconcile.loop import Policy, Reconciler, StepResult
 from tpuctl.cluster.reconcile.progress import ProgressReporter
 from tpuctl.events import OnEvent
 from tpuctl.protocol.bucket.codec import BadRecord, NewerFormat
@@ -20,6 +16,7 @@ from tpuctl.protocol.cluster import ClusterRecord, ResourceRecord
 from tpuctl.protocol.limits import QUEUED_CREATE_TIMEOUT_SECONDS
 from tpuctl.resources import labels
 from tpuctl.resources.kinds import ResourceKind, api_of, kinds_of
+from tpuctl.resources.machines import cluster_id, untracked
 from tpuctl.session import Session
 
 _DEADLINE_SECONDS = 30 * 60.0
@@ -97,17 +94,19 @@ class Deleter:
             idle = observations and all(
                 not each.ours or each.ours.delete_blocked for each in observations
             )
-            clock.sleep(WAITING_POLL_SECONDS if idle else POLL_SECONDS)
+            clock.sleep(loop.WAITING_POLL_SECONDS if idle else loop.POLL_SECONDS)
 
-    def delete_untracked(
-        self, ref: ClusterRef, cluster_id: str, resources: Iterable[ResourceRecord]
-    ) -> None:
+    def delete_untracked(self, ref: ClusterRef, machines: Sequence[Machine]) -> None:
         """Delete machines that no stored record lists, by a record in memory that does."""
-        session = self.session
-        blank = ClusterRecord(ref.name, cluster_id, "", ref.owner, "", 0.0, "")
-        record = replace(blank, resources=tuple(resources)).ended("no record lists it", 0.0)
-        reconciler = Reconciler(session.cloud, session.store(ref.location), session.clock)
-        self.delete(reconciler.in_memory(record), record, lambda same: same)
+        by_id: dict[str, dict[str, ResourceRecord]] = defaultdict(dict)
+        for machine in machines:
+            resources = by_id[cluster_id(machine) or ""]
+            self.remaining[machine.root] = resources.setdefault(machine.root, untracked(machine))
+        reconciler = Reconciler(self.session, self.session.store(ref.location))
+        for id_, resources in by_id.items():
+            blank = ClusterRecord(ref.name, id_, "", ref.owner, "", 0.0, "")
+            record = replace(blank, resources=tuple(resources.values())).ended("untracked", 0.0)
+            self.delete(reconciler.in_memory(record), record, lambda same: same)
 
     def _step(self, reconciler: Reconciler, policy: Policy) -> tuple[StepResult | None, bool]:
         """Also returns whether the stored record is missing, damaged or out of reach."""
@@ -117,7 +116,7 @@ class Deleter:
             raise unreadable(error) from error
         except BadRecord:
             return None, True
-        api_error = reconciler.api_errors.get(RECORD)
+        api_error = reconciler.api_errors.get(loop.RECORD)
         if api_error and self.session.clock.time() > api_error.since + _RECORD_RETRY_SECONDS:
             self.error = api_error.error
             return result, True

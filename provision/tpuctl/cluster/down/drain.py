@@ -68,7 +68,7 @@ class Drainer:
                     # `run` queues and then looks for a request, so one of the two sees the other.
                     queued = RunStore(self._store).unfinished(record.first_run)
                     reasons = [
-                        f"Run {state.number} was just queued, and would be canceled."
+                        f"Run {state.number} was just queued, and would be cancelled."
                         for state in queued
                     ]
                     errors.require_consent(reasons, yes=False)

@@ -1,15 +1,16 @@
-"""Works out what `down` would delete and keep. It only reads."""
+"""Works out what `down` would delete and keep. Nothing changes until the plan is applied."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
 
 from tpuctl import errors
 from tpuctl.cluster import discovery
 from tpuctl.cluster.discovery import ClusterRef
 from tpuctl.cluster.down import bucket, unsaved
 from tpuctl.cluster.down.bucket import Kept, list_contents
-from tpuctl.cluster.down.teardown import Item, ends_cluster
-from tpuctl.cluster.secrets import store
+from tpuctl.cluster.down.teardown import DownResult, Item, Teardown, ends_cluster
+from tpuctl.cluster.secrets import detected, store
+from tpuctl.events import OnEvent
 from tpuctl.parallel import parallel_map
 from tpuctl.protocol.bucket.codec import BadRecord
 from tpuctl.protocol.cluster import ROLES, ResourceRecord, Role
@@ -20,23 +21,42 @@ from tpuctl.session import Session
 
 
 @dataclass(frozen=True)
-class Plan:
-    refs: tuple[ClusterRef, ...]
-    """The clusters of this name, the live one first."""
+class DownPlan:
+    name: str | None
+    id: str | None
+    project: str
+    ends_cluster: bool
     deletes: tuple[Item, ...]
     keeps: tuple[Kept, ...]
     unfinished_runs: tuple[int, ...]
     warnings: tuple[str, ...]
     needs_consent: tuple[str, ...]
+    """Why applying it needs `yes`: it would destroy data, a live run or someone else's cluster."""
+    simulated: bool
+    _remove: Callable[[bool], DownResult] = field(repr=False, compare=False)
+
+    def apply(self, *, yes: bool = False) -> DownResult:
+        """Return once each resource is confirmed to be deleted; otherwise raise StillBilling.
+
+        Unless the plan purges, a file that a host cannot save raises NeedsConsent instead.
+        """
+        errors.require_consent(self.needs_consent, yes=yes)
+        return self._remove(yes)
+
+    def is_for_another_than(self, cluster_id: str) -> bool:
+        """Whether a later cluster is known to have taken the name."""
+        return self.id not in (None, cluster_id)
 
 
-def make(session: Session, name: str | None, roles: Sequence[Role], *, purge: bool) -> Plan:
+def make(
+    session: Session, name: str | None, roles: Sequence[Role], *, purge: bool, on_event: OnEvent
+) -> DownPlan:
     refs, warnings = _refs(session, name, roles)
     deletes, keeps, consent = list[Item](), list[Kept](), list[str]()
     runs = [_live_runs(session, ref) for ref in refs if "tpu" in roles]
     unfinished = [number for numbers in runs for number in numbers or ()]
     consent += ["Could not read the bucket to check for unfinished runs."] if None in runs else []
-    consent += (f"Run {number} has not finished, and would be canceled." for number in unfinished)
+    consent += (f"Run {number} has not finished, and would be cancelled." for number in unfinished)
     for ref in refs:
         if isinstance(ref.problem, errors.NewerRecord):
             raise ref.problem
@@ -53,8 +73,29 @@ def make(session: Session, name: str | None, roles: Sequence[Role], *, purge: bo
             else:
                 deletes.append(Item.of_ref(ref))
 
-    reasons = tuple(dict.fromkeys(consent))
-    return Plan(tuple(refs), tuple(deletes), tuple(keeps), tuple(unfinished), warnings, reasons)
+    def remove(yes: bool) -> DownResult:
+        reason = f"{session.owner} deleted it"
+        result = Teardown(session, on_event, save_first=True, may_end_runs=yes).run(
+            refs, roles, reason=reason, purge=purge
+        )
+        for ref in refs:
+            if result.kept and ends_cluster(ref, roles):
+                detected.discard_all(session, ref)
+        return result
+
+    return DownPlan(
+        refs[0].name if refs else name,
+        refs[0].id if refs else None,
+        session.cloud.project,
+        all(ends_cluster(ref, roles) for ref in refs),
+        tuple(deletes),
+        tuple(keeps),
+        tuple(unfinished),
+        warnings,
+        tuple(dict.fromkeys(consent)),
+        session.settings.simulated,
+        remove,
+    )
 
 
 def _refs(

@@ -19,12 +19,12 @@ from tpuctl.events import Event, OnEvent
 from tpuctl.protocol.bucket import paths
 from tpuctl.protocol.bucket.codec import BadRecord
 from tpuctl.protocol.bucket.store import Store, write_record_once
-from tpuctl.protocol.cluster import ROLES, ClusterRecord, ResourceRecord, Role
+from tpuctl.protocol.cluster import ClusterRecord, ResourceRecord, Role
 from tpuctl.protocol.notify import Notifier
 from tpuctl.protocol.runs.records import Marker
 from tpuctl.protocol.runs.store import RunStore
 from tpuctl.resources import bucket
-from tpuctl.resources.machines import NOUNS, cluster_id, role_of, untracked
+from tpuctl.resources.machines import NOUNS, cluster_id, role_of
 from tpuctl.session import Session
 
 
@@ -53,7 +53,7 @@ class Item:
         return cls("bucket", ref.location.bucket, ref.bucket.location if ref.bucket else "")
 
     def __str__(self) -> str:
-        noun = next((NOUNS[role] for role in ROLES if role == self.kind), self.kind)
+        noun = NOUNS.get(self.kind, self.kind)
         return f"{noun} {self.name}" + (f" in {self.location}" if self.location else "")
 
 
@@ -134,8 +134,7 @@ class Teardown:
         tpu_gone = "\nThe TPU itself is gone. Its policy and template cost nothing."
         still_billing = errors.StillBilling(
             [*map(str, result.remaining), *unlisted],
-            cause=f"{failure.problem} {failure.cause}".strip()
-            + tpu_gone * bool(left.keys() & free),
+            cause=failure.summary + tpu_gone * bool(left.keys() & free),
             remedy=f"{failure.remedy} Run `tpuctl down -n {refs[0].name}` to finish.".strip(),
         )
         still_billing.result = result
@@ -153,10 +152,7 @@ class Teardown:
         session = self._session
         if ref.problem:
             ref = discovery.with_record(session, ref)
-        reconciler = reconciler or Reconciler(
-            session.cloud, session.store(ref.location), session.clock
-        )
-
+        reconciler = reconciler or Reconciler(session, session.store(ref.location))
         saved: set[str] = set()
 
         def withdraw(record: ClusterRecord) -> ClusterRecord:
@@ -189,7 +185,7 @@ class Teardown:
         whole = ref.record is None or ends_cluster(ref, roles)
         if ref.live and whole and not self._deleter.remaining:
             self._delete_untracked(ref, roles)
-        # A record that exists but out of reach may list a create that is still in flight.
+        # A record that exists but cannot be read may list a create that is still in flight.
         if ref.problem and not isinstance(ref.problem, errors.UnreadableRecord):
             raise ref.problem
         if ref.record is None:
@@ -218,10 +214,8 @@ class Teardown:
         except errors.PermissionDenied as error:
             if ref.record:
                 raise
-            warning = (
-                "The cluster's record is missing, and it may have left secrets in Secret Manager."
-            )
-            self._on_event(Event("secret", f"{warning} {error.problem} {error.cause}", "warning"))
+            warning = "The cluster's record is missing, so it may have left secrets behind."
+            self._on_event(Event("secret", f"{warning} {error.summary}", "warning"))
             secrets = []
         result.remaining[-1:] = map(Item.of_secret, secrets)
         for secret in secrets:
@@ -250,22 +244,17 @@ class Teardown:
         # Twice, since a controller that is still alive in the first round can replace its slice.
         for _ in range(2):
             discovered = discovery.discover(self._session, ref.name, deep=ref.record is None)
-            untracked_resources = {
-                (cluster_id(machine), machine.root): untracked(machine)
-                for found in discovered.refs
-                for machine in reversed(found.machines)
-                if cluster_id(machine) in ids and (ref.record or role_of(machine) in roles)
-            }
             if ref.record is None:
                 _require_complete(discovered)
-            if not untracked_resources:
+            machines = [
+                machine
+                for found in discovered.refs
+                for machine in found.machines
+                if cluster_id(machine) in ids and (ref.record or role_of(machine) in roles)
+            ]
+            if not machines:
                 return
-            self._deleter.remaining.update(
-                {resource.name: resource for resource in untracked_resources.values()}
-            )
-            for id_ in ids:
-                if resources := [r for (of, _), r in untracked_resources.items() if of == id_]:
-                    self._deleter.delete_untracked(ref, id_ or "", resources)
+            self._deleter.delete_untracked(ref, machines)
 
     def _remove_bucket(self, ref: ClusterRef, *, purge: bool) -> None:
         url = ref.location.url()

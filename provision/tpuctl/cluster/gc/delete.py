@@ -3,29 +3,26 @@
 It never ends a cluster or changes a live one's record, so it cannot take anything from an `up`.
 """
 
+from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 
 from tpuctl import errors
+from tpuctl.cloud.models import Machine
 from tpuctl.cluster.discovery import ClusterRef
 from tpuctl.cluster.down.delete import Deleter
 from tpuctl.cluster.down.teardown import DownResult, Item, Teardown
+from tpuctl.cluster.gc import classify
+from tpuctl.cluster.gc.classify import Classification
 from tpuctl.cluster.gc.inventory import KINDS
-from tpuctl.cluster.gc.orphans import (
-    Classification,
-    classify_bucket,
-    classify_disk,
-    classify_machine,
-    classify_secret,
-)
 from tpuctl.cluster.gc.report import Finding, users_of
 from tpuctl.cluster.reconcile.loop import POLL_SECONDS
 from tpuctl.cluster.secrets import store as secret_store
 from tpuctl.events import Event, OnEvent
-from tpuctl.protocol.cluster import ROLES, ResourceRecord
+from tpuctl.protocol.cluster import ROLES
 from tpuctl.resources.kinds import api_of
-from tpuctl.resources.machines import cluster_id, untracked
+from tpuctl.resources.machines import cluster_id
 from tpuctl.session import Session
 
 _DISK_SECONDS = 600.0
@@ -72,8 +69,8 @@ class OrphanDeleter:
 
     def _machines(self, orphans: Sequence[Finding]) -> None:
         ended: ClusterRef | None = None
-        by_cluster_id: dict[str, tuple[ClusterRef, dict[str, ResourceRecord]]] = {}
-        items: dict[str, list[Item]] = {}
+        untracked: list[Machine] = []
+        items: dict[str, list[Item]] = defaultdict(list)
         recorded: set[str] = set()
         for orphan in orphans:
             try:
@@ -85,45 +82,34 @@ class OrphanDeleter:
             if machine is None:
                 self._move_to(orphan.item, self.result.deleted)
                 continue
-            classification = classify_machine(self._session, machine)
-            if (
-                not self._still_orphaned(orphan, classification)
-                or (ref := classification.ref) is None
-            ):
+            classification = classify.of_machine(self._session, machine)
+            if not (self._still_orphaned(orphan, classification) and classification.ref):
                 continue
-            record, owner = ref.record, cluster_id(machine) or ""
-            names = [i.name for i in record.resources] if record and record.id == owner else []
-            items.setdefault(machine.root, []).append(orphan.item)
-            if record and record.tombstone and machine.root in names:
+            ref, record = classification.ref, classification.ref.record
+            items[machine.root].append(orphan.item)
+            ours = record.resources if record and record.id == cluster_id(machine) else ()
+            if record and record.tombstone and machine.root in (each.name for each in ours):
                 # By its own record, the reconciler knows to let a job finish saving.
                 ended = ref
                 recorded.add(machine.root)
             else:
-                by_cluster_id.setdefault(owner, (ref, {}))[1].setdefault(
-                    machine.root, untracked(machine)
-                )
-        for owner, (ref, resources) in by_cluster_id.items():
-            self._attempt(
-                partial(self._delete_untracked, ref, owner, list(resources.values()), items)
-            )
+                untracked.append(machine)
+        if untracked:
+            self._attempt(partial(self._delete_untracked, ref, untracked, items))
         if ended:
             self._tear_down(ended, keep_bucket=True)
             for item in (item for root in recorded for item in items[root]):
                 self._move_to(item, self.result.deleted)
 
     def _delete_untracked(
-        self,
-        ref: ClusterRef,
-        owner: str,
-        resources: Sequence[ResourceRecord],
-        items: Mapping[str, list[Item]],
+        self, ref: ClusterRef, machines: Sequence[Machine], items: Mapping[str, list[Item]]
     ) -> None:
         deleter = Deleter(self._session, self._on_event, check_owner=True)
         try:
-            deleter.delete_untracked(ref, owner, resources)
+            deleter.delete_untracked(ref, machines)
         finally:
-            for resource in resources:
-                for item in () if resource.name in deleter.remaining else items[resource.name]:
+            for machine in machines:
+                for item in () if machine.root in deleter.remaining else items[machine.root]:
                     self._move_to(item, self.result.deleted)
         if deleter.error:
             raise deleter.error
@@ -132,7 +118,7 @@ class OrphanDeleter:
         compute, clock = self._session.cloud.compute, self._session.clock
         zone, name = orphan.zone, orphan.name
         if disk := compute.disk(zone, name):
-            if not self._still_orphaned(orphan, classify_disk(self._session, disk)):
+            if not self._still_orphaned(orphan, classify.of_disk(self._session, disk)):
                 return
             self._on_event(Event("disk", f"deleting {name}"))
             operation, deadline = compute.delete_disk(zone, name), clock.time() + _DISK_SECONDS
@@ -142,9 +128,7 @@ class OrphanDeleter:
                     raise state.error
                 if clock.time() > deadline:
                     cause = "Google had not finished after 10 minutes."
-                    raise errors.Unavailable(
-                        f"Timed out deleting disk {name}.", cause=cause, remedy=""
-                    )
+                    raise errors.Unavailable(f"Timed out deleting {name}.", cause=cause, remedy="")
                 clock.sleep(POLL_SECONDS)
             self._on_event(Event("disk", f"{name} deleted", "done"))
         self._move_to(orphan.item, self.result.deleted)
@@ -152,7 +136,7 @@ class OrphanDeleter:
     def _secret(self, orphan: Finding) -> None:
         api = self._session.cloud.setup.secrets
         if secret := api.get(api.path(orphan.name)):
-            if not self._still_orphaned(orphan, classify_secret(self._session, secret)):
+            if not self._still_orphaned(orphan, classify.of_secret(self._session, secret)):
                 return
             secret_store.remove(self._session, secret)
             self._on_event(Event("secret", f"{secret.name} deleted", "done"))
@@ -167,7 +151,7 @@ class OrphanDeleter:
             spared = [m for m in self._of_kind(*KINDS) if m.item in result.spared]
             # A machine that came after the plan's listings has a record, which is read again here.
             users = users_of(orphan.name, spared)
-            classification = classify_bucket(session, info, users, every_machine_seen=True)
+            classification = classify.of_bucket(session, info, users, every_machine_seen=True)
             if not self._still_orphaned(orphan, classification) or classification.ref is None:
                 return
             if kept := self._tear_down(classification.ref, keep_bucket=False).kept:

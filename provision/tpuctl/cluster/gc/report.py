@@ -9,15 +9,9 @@ from tpuctl.catalog.sizes import region_of, size_named
 from tpuctl.cloud.models import BucketInfo, Disk, Machine
 from tpuctl.cloud.secrets import Secret
 from tpuctl.cluster.down.teardown import Item
+from tpuctl.cluster.gc import classify
+from tpuctl.cluster.gc.classify import Classification, Verdict
 from tpuctl.cluster.gc.inventory import Inventory
-from tpuctl.cluster.gc.orphans import (
-    Classification,
-    Verdict,
-    classify_bucket,
-    classify_disk,
-    classify_machine,
-    classify_secret,
-)
 from tpuctl.cluster.listing import Kind
 from tpuctl.parallel import parallel_map
 from tpuctl.resources import labels
@@ -74,7 +68,7 @@ def findings(session: Session, inventory: Inventory) -> list[Finding]:
         users = users_of(info.name, staying)
         seen = inventory.has_every_machine
         return _bucket(
-            session, info, classify_bucket(session, info, users, every_machine_seen=seen)
+            session, info, classify.of_bucket(session, info, users, every_machine_seen=seen)
         )
 
     found += parallel_map(lambda disk: _disk(session, disk), inventory.disks)
@@ -94,7 +88,7 @@ def users_of(bucket: str, machines: list[Finding]) -> list[str]:
 
 def _machine(session: Session, kind: Kind, machine: Machine) -> Finding:
     what = units.count(machine.count, "VM") if kind == "group" else machine.type
-    classification, price = classify_machine(session, machine), _price(kind, machine)
+    classification, price = classify.of_machine(session, machine), _price(kind, machine)
     record = classification.ref.record if classification.ref else None
     tpu = record.resource("tpu") if record and record.under_grant else None
     if price[0] and tpu and tpu.name == machine.root:
@@ -125,12 +119,12 @@ def _disk(session: Session, disk: Disk) -> Finding:
     monthly = prices.disk_monthly(disk.type, disk.gigabytes, regional=disk.regional)
     note = f"not known for {disk.type}" if monthly is None else "an estimate"
     state = ("ATTACHED" if disk.users else "UNATTACHED") if disk.state == "READY" else disk.state
-    what, classification = f"{disk.gigabytes} GB {disk.type}", classify_disk(session, disk)
+    what, classification = f"{disk.gigabytes} GB {disk.type}", classify.of_disk(session, disk)
     return _finding(session, "disk", disk, what, state, (monthly, note), classification)
 
 
 def _secret(session: Session, secret: Secret) -> Finding:
-    classification = classify_secret(session, secret)
+    classification = classify.of_secret(session, secret)
     return _finding(session, "secret", secret, "", "", _SECRET_PRICE, classification)
 
 

@@ -5,26 +5,20 @@ from dataclasses import dataclass, replace
 from typing import Protocol
 
 from tpuctl import errors
-from tpuctl.cloud.client import Cloud
 from tpuctl.cluster.reconcile import backoff
 from tpuctl.cluster.reconcile.clock_skew import without_future_times
-from tpuctl.cluster.reconcile.decide import (
-    CreateResponse,
-    Decision,
-    Observation,
-    decide,
-)
+from tpuctl.cluster.reconcile.decide import CreateResponse, Decision, Observation, decide
 from tpuctl.cluster.reconcile.lease import Lease
 from tpuctl.cluster.reconcile.memory_store import MemoryStore
 from tpuctl.cluster.reconcile.observe import Observer
 from tpuctl.protocol.bucket import paths
 from tpuctl.protocol.bucket.codec import decode, encode
 from tpuctl.protocol.bucket.store import PreconditionFailed, Store
-from tpuctl.protocol.clock import Clock
 from tpuctl.protocol.cluster import ClusterRecord, ResourceRecord, SliceId
 from tpuctl.protocol.limits import SEND_CREATE_SECONDS, UNANSWERED_CREATE_SECONDS
 from tpuctl.resources.machines import Observed, ResourceClient
 from tpuctl.resources.validation import validate
+from tpuctl.session import Session
 
 POLL_SECONDS = 1.0
 WAITING_POLL_SECONDS = 5.0
@@ -77,6 +71,11 @@ class StepResult:
     unavailable: Mapping[SliceId, errors.TpuctlError]
     at: float
 
+    def seen(self, resource: ResourceRecord | None) -> Observed | None:
+        """None if it does not exist, or could not be read."""
+        observation = self.observations.get(resource.name) if resource else None
+        return observation.seen if observation else None
+
     @property
     def pause(self) -> float:
         """Seconds until the next step. Longer during a wait for capacity, which can last hours."""
@@ -84,12 +83,9 @@ class StepResult:
         if record is None:
             return POLL_SECONDS
         for resource in record.resources:
-            seen = (
-                observation.seen if (observation := self.observations.get(resource.name)) else None
-            )
-            queued = seen and (
-                seen.delete_blocked or (seen.phase == "waiting" and not resource.retired)
-            )
+            seen = self.seen(resource)
+            waiting = seen and seen.phase == "waiting" and not resource.retired
+            queued = waiting or (seen and seen.delete_blocked)
             waited = self.at > resource.sent_at + WAITING_POLL_SECONDS
             if not (resource.phase == "ready" or (queued and waited)):
                 return POLL_SECONDS
@@ -98,15 +94,16 @@ class StepResult:
 
 
 class Reconciler:
-    def __init__(self, cloud: Cloud, store: Store, clock: Clock) -> None:
-        self._cloud, self._store, self._clock = cloud, store, clock
-        self._observer = Observer(store, clock)
+    def __init__(self, session: Session, store: Store) -> None:
+        self._session, self._store = session, store
+        self._cloud, self._clock = session.cloud, session.clock
+        self._observer = Observer(store, session.clock)
         self._responses: dict[str, CreateResponse] = {}
         self._deletions: dict[tuple[str, str], str] = {}
         self._retry_delete_at: dict[str, float] = {}
         self._deletes_accepted: set[str] = set()
         self._late_creates: dict[tuple[str, str], ResourceRecord] = {}
-        self.lease = Lease(store, clock)
+        self.lease = Lease(store, session.clock)
         self.api_errors: dict[str, ApiError] = {}
         self.last_known: ClusterRecord | None = None
 
@@ -149,7 +146,7 @@ class Reconciler:
         """A reconciler that keeps the record in memory, to delete without a working bucket."""
         store = MemoryStore(self._store.location)
         store.write(paths.CLUSTER, encode(record))
-        other = Reconciler(self._cloud, store, self._clock)
+        other = Reconciler(self._session, store)
         other._responses, other._deletes_accepted = self._responses, self._deletes_accepted
         return other
 

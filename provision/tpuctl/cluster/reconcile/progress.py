@@ -25,11 +25,10 @@ class ProgressReporter:
 
     def warn_of_failures(self, result: StepResult) -> None:
         for failure in result.record.failures if result.record else ():
-            if not issubclass(error_class(failure), errors.Placement | errors.Unavailable):
-                continue
+            of_zone = issubclass(error_class(failure), errors.Placement | errors.Unavailable)
             # Once, or a long wait would repeat it every round.
             key = (failure.role, failure.zone, failure.error)
-            if key not in self._warned:
+            if of_zone and key not in self._warned:
                 text = f"Could not create the {NOUNS[failure.role]} in {failure.zone}"
                 self._on_event(Event(failure.role, f"{text}: {failure.cause}", "warning"))
             self._warned.add(key)
@@ -45,17 +44,12 @@ class ProgressReporter:
 
     def _event(self, record: ClusterRecord, role: Role, result: StepResult) -> Event | None:
         resource, other = record.resource(role), self._reconciler.lease.other_holder
+        wanted = record.spec(role) is not None and not record.tombstone
         if resource is None and (last := self._last.pop(role, None)):
-            existed = last.name in self._existed and not (
-                record.spec(role) and not record.tombstone and not last.ready_at
-            )
+            # A create that failed and will be retried is not worth a "deleted" line.
+            existed = last.name in self._existed and (last.ready_at or not wanted)
             return Event(role, f"{last.name} deleted", "done" if existed else "over")
-        if (
-            other
-            and record.spec(role)
-            and not record.tombstone
-            and not (resource and resource.answered)
-        ):
+        if other and wanted and not (resource and resource.answered):
             return Event(role, f"waiting for another tpuctl process ({other.who}) to finish")
         if resource is None:
             return _paused_event(record, role, result.at)
@@ -87,21 +81,14 @@ def _paused_event(record: ClusterRecord, role: Role, now: float) -> Event | None
 
 
 def _deleting_text(resource: ResourceRecord, observation: Observation | None, now: float) -> str:
-    if (
-        observation
-        and observation.seen
-        and observation.seen.delete_blocked
-        and observation.seen.phase != "lost"
-    ):
+    seen = observation.seen if observation else None
+    if seen and seen.delete_blocked and seen.phase != "lost":
         return (
             f"Google is provisioning {resource.name}, and will not delete it before that is done; "
             "this can take two hours"
         )
-    if (
-        observation
-        and observation.ours is None
-        and (resource.operation or now < settled_at(resource))
-    ):
+    in_flight = resource.operation or now < settled_at(resource)
+    if observation and observation.ours is None and in_flight:
         return f"waiting up to 2 minutes in case Google still creates {resource.name}"
     if observation and is_saving(resource, observation, now):
         return saving_text([host for host in observation.hosts or () if not host.drained])
@@ -114,12 +101,8 @@ def _creating_event(
     role, spec = resource.role, record.spec(resource.slice_id)
     if spec is None:
         return None
-    if (
-        observation
-        and observation.seen
-        and observation.seen.phase == "waiting"
-        and resource.expires_at
-    ):
+    seen = observation.seen if observation else None
+    if seen and seen.phase == "waiting" and resource.expires_at:
         until = clock_time(resource.expires_at)
         more = resource.expires_at + 5 < record.status(resource.slice_id).wait_until
         then = ", then the next zone is tried" * more
@@ -127,9 +110,10 @@ def _creating_event(
         return Event(role, f"{spec.machine} is in {where}, until {until}{then}")
     if resource.ready_at is None:
         return Event(role, f"creating {spec.machine} in {resource.zone}")
-    if observation is None or observation.seen is None or observation.seen.phase != "ready":
-        state = observation.seen.state if observation and observation.seen else "not responding"
-        return Event(role, f"waiting: {resource.name} is {state}")
+    if not (observation and seen and seen.phase == "ready"):
+        return Event(
+            role, f"waiting: {resource.name} is {seen.state if seen else 'not responding'}"
+        )
     if resource.reported:
         what = count(spec.hosts, "host") if role == "tpu" else "controller"
         return Event(role, f"{resource.name} is ready ({what}, {resource.zone})", "done")

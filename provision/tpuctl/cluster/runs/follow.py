@@ -204,8 +204,8 @@ class Follower:
             require_current(record)
         if not self._ref.foreign_to(self._session):
             pause = self._supervisor.step()
-            if self._supervisor.distrust and not record.resource("tpu"):
-                raise self._supervisor.distrust
+            if self._supervisor.integrity_error and not record.resource("tpu"):
+                raise self._supervisor.integrity_error
             return pause
         # Following another person's run must not spend their money.
         if is_stranded(self._session, record):

@@ -38,11 +38,11 @@ class Creator(Policy):
         self._session, self._plan, self._on_event = session, plan, on_event
         self._claim = claim
         self._store = session.store(plan.location)
-        self._reconciler = Reconciler(session.cloud, self._store, session.clock)
+        self._reconciler = Reconciler(session, self._store)
         self._recorded = self._fully_rolled_back = False
         self._deleted_roles: tuple[Role, ...] | None = None
         self._checked_unique = not plan.new
-        self._hosts_granted = not plan.fresh
+        self._hosts_granted = not plan.new_roles
         self._busy_since: dict[str, float] = {}
         self._role_pending: set[Role] = set()
         self._integrity = Integrity(session, plan.location, plan.bucket)
@@ -51,29 +51,20 @@ class Creator(Policy):
     def run(self) -> ClusterRecord:
         if self._plan.leftovers:
             teardown = Teardown(self._session, self._on_event)
-            teardown.run(
-                self._plan.leftovers, ROLES, reason="the cluster had ended", keep_bucket=True
-            )
+            teardown.run(self._plan.leftovers, ROLES, reason="it had ended", keep_bucket=True)
         try:
             record = self._bring_up()
         except BadRecord as error:
             raise unreadable(error) from error
         except KeyboardInterrupt:
             self._roll_back(None)
-            raise errors.Interrupted(
-                "Interrupted.",
-                cause="",
-                remedy=""
-                if self._plan.new and self._fully_rolled_back
-                else "`tpuctl status` shows what is still running.",
-            ) from None
+            nothing_left = self._plan.new and self._fully_rolled_back
+            remedy = "" if nothing_left else "`tpuctl status` shows what is still running."
+            raise errors.Interrupted("Interrupted.", cause="", remedy=remedy) from None
         except Exception as error:
             if self._claim and self._claim.park(error, self._plan, self._reconciler):
                 raise
-            failure = (
-                f"{error.problem} {error.cause}" if isinstance(error, errors.TpuctlError) else ""
-            )
-            self._roll_back(failure or repr(error))
+            self._roll_back(error.summary if isinstance(error, errors.TpuctlError) else repr(error))
             raise
         finally:
             self._reconciler.lease.release()
@@ -93,12 +84,10 @@ class Creator(Policy):
                 raise
             if self._recorded or plan.creates_bucket or not plan.new:
                 self._deleted_roles = ROLES
-                raise races.taken_down(
-                    plan.record.name, "The cluster's bucket was deleted."
-                ) from error
+                raise races.taken_down(plan.record.name, "Its bucket was deleted.") from error
         # The `down` of the name's last cluster has finished since the plan was made.
         self._plan = replace(plan, creates_bucket=True)
-        self._reconciler = Reconciler(self._session.cloud, self._store, self._session.clock)
+        self._reconciler = Reconciler(self._session, self._store)
         return self._bring_up()
 
     def _bucket_exists(self) -> bool:
@@ -107,12 +96,12 @@ class Creator(Policy):
     def _prepare_bucket(self) -> None:
         cloud, record, location = self._session.cloud, self._plan.record, self._plan.location
         Cache(self._session).remember(record.name, record.owner, location)
-        asked, made = checksums.of_record(record, location), False
-        asked |= checksums.of_notify(replace(record, notify=self._plan.notify), location)
+        labels, created = checksums.of_record(record, location), False
+        labels |= checksums.of_notify(replace(record, notify=self._plan.notify), location)
         if self._plan.creates_bucket:
             self._on_event(Event("bucket", f"creating {location.url()}"))
-            made = bucket.create(cloud, location, record, asked)
-        if not self._integrity.approve(asked, stored=made):
+            created = bucket.create(cloud, location, record, labels)
+        if not self._integrity.approve(labels, stored=created):
             warning = (
                 f"You do not have permission to set labels on bucket {location.bucket}, so the "
                 "checksums of the cluster's record are stored on this computer. Only this "
@@ -180,7 +169,7 @@ class Creator(Policy):
         try:
             self._integrity.remove_stale(record)
         except errors.TpuctlError as error:
-            warning = f"{error.problem} {error.cause} The next `up` removes its old checksums."
+            warning = f"{error.summary} The next `up` removes its old checksums."
             self._on_event(Event("bucket", warning, "warning"))
 
     def desired(self, stored: ClusterRecord | None) -> ClusterRecord | None:
@@ -234,7 +223,7 @@ class Creator(Policy):
         record = result.record
         why = races.why_unwanted(record, self._plan.record.id, self._fallback.roles)
         if why or record is None:
-            ended = record is None or record.id != self._plan.record.id or record.tombstone
+            ended = races.why_unwanted(record, self._plan.record.id)
             self._deleted_roles = ROLES if ended else ()
             raise races.taken_down(self._plan.record.name, why)
         for slice_id, failure in result.unavailable.items():
@@ -242,14 +231,14 @@ class Creator(Policy):
             if role == "vm" and self._fallback.handles(record, failure):
                 continue
             # A TPU that a run is waiting for is not rolled back, so wait for its deletion.
-            if role in self._plan.fresh or (role in self._plan.roles and gone):
+            if role in self._plan.new_roles or (role in self._plan.roles and gone):
                 spec = record.spec(slice_id)
                 raise quota.explained(self._session.cloud, failure, spec) if spec else failure
         return record
 
     def _require_enforceable_limits(self, record: ClusterRecord) -> None:
         """Fail at once if the hosts cannot delete themselves and no new role is pending."""
-        for role in set(self._plan.fresh) - self._role_pending if record.limits.any_set else ():
+        for role in set(self._plan.new_roles) - self._role_pending if record.limits.any_set else ():
             if (resource := record.resource(role)) and resource.may_delete is False:
                 if hosts_cannot_delete(self._session, record, role):
                     raise powerless(record)
@@ -260,8 +249,7 @@ class Creator(Policy):
         roles, now = self._fallback.roles, self._session.clock.time()
         for role in roles:
             resource = record.resource(role)
-            observation = result.observations.get(resource.name) if resource else None
-            seen = observation.seen if observation else None
+            seen = result.seen(resource)
             if resource and resource.phase == "ready" and seen and seen.phase != "ready":
                 since = self._busy_since.setdefault(resource.name, now)
                 if seen.state in ("STOPPED", "SUSPENDED") or now > since + _BUSY_SECONDS:
@@ -271,27 +259,24 @@ class Creator(Policy):
                         remedy=f"Start it with gcloud, or run `tpuctl delete-{role}` and then "
                         "`tpuctl up` again.",
                     )
-        done = policy.is_done(record, result.observations, roles, detach=self._plan.detach)
+        done = policy.is_done(record, result, roles, detach=self._plan.detach)
         return done and not self._fallback.pending(record)
 
     def _roll_back(self, failure: str | None) -> None:
         """`failure` says what went wrong. It is None after Ctrl-C."""
         self._delete_created(failure)
-        known = self._reconciler.last_known
-        if self._plan.new and not (
-            known and known.id == self._plan.record.id and not known.tombstone
-        ):
+        if self._plan.new and races.why_unwanted(self._reconciler.last_known, self._plan.record.id):
             self._integrity.withdraw(self._plan.record.id)
 
     def _delete_created(self, failure: str | None) -> None:
         plan, record = self._plan, self._reconciler.last_known
-        if not (plan.fresh or self._deleted_roles is not None):
+        if not (plan.new_roles or self._deleted_roles is not None):
             return
         if not (record or plan.creates_bucket):
             return
         if record and record.id != plan.record.id:
             record = None
-        roles, self._fully_rolled_back = (*plan.fresh, *(self._deleted_roles or ())), True
+        roles, self._fully_rolled_back = (*plan.new_roles, *(self._deleted_roles or ())), True
         if record and "tpu" in roles and not self._deleted_roles and self._in_use(record):
             roles, self._fully_rolled_back = tuple(role for role in roles if role != "tpu"), False
             warning = "A run has started on the TPU, so it was kept. It bills until `tpuctl down`."

@@ -82,7 +82,6 @@ class Claim:
             )
 
     def _check(self, stored: ClusterRecord | None) -> None:
-        ours = stored and self.record and stored.id == self.record.id
-        if not (stored and ours and not stored.tombstone):
+        if self.record and races.why_unwanted(stored, self.record.id):
             cause = "Another `down` or `up` stopped the search for a TPU."
             raise races.taken_down(self._first.record.name, cause)

@@ -36,7 +36,7 @@ class ControllerFallback:
             record.spec("vm"),
             isinstance(failure, errors.NotOffered | errors.NoCapacity),
         )
-        if not (spec and unavailable and "vm" in self._plan.fresh):
+        if not (spec and unavailable and "vm" in self._plan.new_roles):
             return False
         self._failed.add(spec.machine)
         self._next = self._next_spec(spec)

@@ -5,10 +5,10 @@ from dataclasses import replace
 from tpuctl import errors, units
 from tpuctl.cluster import quota
 from tpuctl.cluster.reconcile import backoff, failures
-from tpuctl.cluster.up import plan, races
+from tpuctl.cluster.up import races
 from tpuctl.cluster.up.apply import Creator
 from tpuctl.cluster.up.claim import Claim
-from tpuctl.cluster.up.plan import Plan
+from tpuctl.cluster.up.plan import Plan, make
 from tpuctl.config.limit_change import LimitChange
 from tpuctl.config.up_options import UpOptions
 from tpuctl.events import Event, OnEvent
@@ -21,15 +21,13 @@ Created = tuple[ClusterRecord, Location]
 _CHECK_SECONDS = 5.0
 
 
-def bring_up(
-    session: Session, options: UpOptions, cluster_plan: Plan, on_event: OnEvent
-) -> Created:
-    spec = cluster_plan.record.spec("tpu")
-    if not (spec and cluster_plan.elsewhere):
-        return Creator(session, cluster_plan, on_event).run(), cluster_plan.location
-    claim = Claim(session, cluster_plan, on_event)
+def bring_up(session: Session, options: UpOptions, plan: Plan, on_event: OnEvent) -> Created:
+    spec = plan.record.spec("tpu")
+    if not (spec and plan.other_regions):
+        return Creator(session, plan, on_event).run(), plan.location
+    claim = Claim(session, plan, on_event)
     try:
-        created = _RegionSearch(session, options, cluster_plan, spec, claim, on_event).run()
+        created = _RegionSearch(session, options, plan, spec, claim, on_event).run()
     except BaseException:
         claim.release()
         raise
@@ -37,7 +35,7 @@ def bring_up(
         claim.release()
     except errors.StillBilling as error:
         # Only an empty bucket is at stake, and the caller must still get the cluster.
-        warning = f"{error.problem} {error.cause} `tpuctl down` will delete it."
+        warning = f"{error.summary} `tpuctl down` will delete it."
         on_event(Event("bucket", warning, "warning"))
     return created
 
@@ -55,7 +53,7 @@ class _RegionSearch:
         self._session, self._first, self._spec, self._on_event = session, first, spec, on_event
         self._claim, now = claim, session.clock.time()
         home = replace(options, zones=spec.zones, region=first.record.region, exact_zone=True)
-        self._regions = [home, *first.elsewhere]
+        self._regions = [home, *first.other_regions]
         # Once for all regions, or each would restart --ttl.
         self._limits = first.limits.applied(first.record.limits, now)
         self._deadline = now + min(first.wait, self._limits.ttl or first.wait)
@@ -88,9 +86,8 @@ class _RegionSearch:
         if not self._spec.queue:
             return 0.0, False
         share = len(remaining[0].zones) / sum(len(options.zones) for options in remaining)
-        return max(
-            1.0, self._seconds_left * (1 if self._first.detach else share)
-        ), self._first.detach
+        detach = self._first.detach
+        return max(1.0, self._seconds_left * (1 if detach else share)), detach
 
     def _pause(self) -> None:
         clock, until = self._session.clock, units.clock_time(self._deadline)
@@ -102,20 +99,17 @@ class _RegionSearch:
 
     def _try(self, options: UpOptions, wait: float, detach: bool) -> Created | None:
         self._claim.require_standing()
-        cluster_plan = self._plan(options, detach) if self._failures else self._first
-        if cluster_plan is None or cluster_plan.region_error:
-            if cluster_plan and cluster_plan.region_error:
-                self._failures[options.region] = self._as_failures(
-                    options, cluster_plan.region_error
-                )
+        plan = self._plan(options, detach) if self._failures else self._first
+        if plan and plan.region_error:
+            self._note_failure(options, plan.region_error)
+        if plan is None or plan.region_error:
             return None
-        record = replace(cluster_plan.record, limits=self._limits)
+        record = replace(plan.record, limits=self._limits)
         # Each region may have a grant of its own.
-        limits = LimitChange(grant_ends_at=cluster_plan.limits.grant_ends_at)
-        cluster_plan = replace(cluster_plan, record=record, limits=limits, wait=wait, detach=detach)
+        limits = LimitChange(grant_ends_at=plan.limits.grant_ends_at)
+        plan = replace(plan, record=record, limits=limits, wait=wait, detach=detach)
         try:
-            launch = Creator(self._session, cluster_plan, self._on_event, self._claim)
-            return launch.run(), cluster_plan.location
+            return Creator(self._session, plan, self._on_event, self._claim).run(), plan.location
         except (errors.Placement, errors.Unavailable) as error:
             if not isinstance(error.result, failures.FailureReport):
                 raise
@@ -126,43 +120,40 @@ class _RegionSearch:
 
     def _plan(self, options: UpOptions, detach: bool) -> Plan | None:
         try:
-            cluster_plan = plan.make(self._session, options)
+            plan = make(self._session, options)
         except (errors.Placement, errors.Unavailable) as error:
-            not_requested = isinstance(error, errors.NotOffered) and not options.zones
-            self._failures[options.region] = (
-                () if not_requested else self._as_failures(options, error)
-            )
+            self._note_failure(options, error)
+            if isinstance(error, errors.NotOffered) and not options.zones:
+                # Nobody asked for this region, so it is not worth a line in the error.
+                self._failures[options.region] = ()
             return None
         except (errors.BadInput, errors.SetupError) as error:
             if type(error) not in (errors.BadInput, errors.SetupError):
                 raise
             # Such as a subnetwork, or a NAT, that only some regions have.
-            why = f"{error.problem} {error.cause}"
-            not_offered = errors.NotOffered("", cause=why, remedy=error.remedy)
-            self._failures[options.region] = self._as_failures(options, not_offered)
+            self._note_failure(
+                options, errors.NotOffered("", cause=error.summary, remedy=error.remedy)
+            )
             return None
-        if not cluster_plan.new:
+        if not plan.new:
             raise races.conflict(options.name)
-        record, spec = cluster_plan.record, cluster_plan.record.spec("tpu") or self._spec
+        record, spec = plan.record, plan.record.spec("tpu") or self._spec
         note = f"Trying {options.region}, where it costs {units.dollars(spec.hourly)}/h."
-        self._on_event(
-            Event("cluster", f"Waiting in {options.region}." if detach else note, "note")
-        )
-        for warning in set(cluster_plan.warnings) - set(self._first.warnings):
+        note = f"Waiting in {options.region}." if detach else note
+        self._on_event(Event("cluster", note, "note"))
+        for warning in set(plan.warnings) - set(self._first.warnings):
             self._on_event(Event("cluster", warning, "warning"))
         # The TPU may well fail here too, so create the controller only after it.
         if (controller := record.spec("vm")) and not detach:
             record = record.with_spec(replace(controller, follows=True))
-        others = (ref for ref in cluster_plan.leftovers if ref.location != self._claim.location)
-        return replace(cluster_plan, record=record, leftovers=tuple(others))
+        others = (ref for ref in plan.leftovers if ref.location != self._claim.location)
+        return replace(plan, record=record, leftovers=tuple(others))
 
-    def _as_failures(
-        self, options: UpOptions, error: errors.TpuctlError
-    ) -> tuple[CreateFailure, ...]:
+    def _note_failure(self, options: UpOptions, error: errors.TpuctlError) -> None:
         cause, now = " ".join(error.cause.split()), self._session.clock.time()
         places = options.zones or (options.region or "",)
         failure = replace(failures.create_failure("tpu", "", error, now), cause=cause)
-        return tuple(replace(failure, zone=place) for place in places)
+        self._failures[options.region] = tuple(replace(failure, zone=place) for place in places)
 
     def _failure(self) -> errors.TpuctlError:
         failed = [failure for some in self._failures.values() for failure in some]

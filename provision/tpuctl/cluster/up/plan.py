@@ -42,7 +42,7 @@ class Plan:
     leftovers: tuple[ClusterRef, ...] = ()
     """Ended clusters of this name that still have machines, and parked ones."""
     warnings: tuple[str, ...] = ()
-    broken: tuple[Role, ...] = ()
+    lost_roles: tuple[Role, ...] = ()
     """Roles that were up, and are lost."""
     limits: LimitChange = field(default_factory=LimitChange)
     """Time limits count from when the plan is applied."""
@@ -51,9 +51,9 @@ class Plan:
     """How long to keep trying for the TPU, from when the plan is applied."""
     detach: bool = False
     """Return once the controller is ready to keep trying."""
-    joined: tuple[Role, ...] = ()
+    pending_roles: tuple[Role, ...] = ()
     """Roles that the controller is already trying for, and that this `up` only waits for."""
-    elsewhere: tuple[UpOptions, ...] = ()
+    other_regions: tuple[UpOptions, ...] = ()
     """The same cluster in each other region that is allowed, should this one fail."""
     bucket: BucketInfo | None = None
     """That of a live cluster, as it was read."""
@@ -67,14 +67,14 @@ class Plan:
         return any(resource.reported for resource in self.record.resources)
 
     @property
-    def fresh(self) -> tuple[Role, ...]:
+    def new_roles(self) -> tuple[Role, ...]:
         """The roles that have never been up. A failure rolls back only these."""
         return tuple(
             spec.role
             for spec in self.record.specs
             if spec.role in self.roles
             and not self.record.status(spec.slice_id).established
-            and spec.role not in self.joined
+            and spec.role not in self.pending_roles
         )
 
 
@@ -172,7 +172,7 @@ def _new_cluster(
         leftovers=tuple(s for s in refs if s.live or (s.record and s.record.has_secrets)),
         warnings=(*notes, *unused_buckets, *account_warnings),
         limits=_limits(options, record),
-        elsewhere=tuple(placed.placed_in(other) for other in moves),
+        other_regions=tuple(placed.placed_in(other) for other in moves),
         notify=options.notify,
     )
     return _with_preflight(session, options, plan)
@@ -233,22 +233,22 @@ def _existing_cluster(
             note = f"The cluster is in {record.region}, so {', '.join(skipped)} will not be tried."
             placement = replace(placement, warnings=(note, *placement.warnings))
     established = [each for each in record.specs if record.status(each.slice_id).established]
-    joined = tuple(s.role for s in record.specs if s.detached and s not in established)
+    pending_roles = tuple(s.role for s in record.specs if s.detached and s not in established)
     record = _with_specs(session, here, record, placement.zones or here.zones)
     limits = _limits(options, record).unless_same(record.limits)
-    broken = tuple(s.role for s in established if _is_lost(session, record, s.role))
+    lost_roles = tuple(s.role for s in established if _is_lost(session, record, s.role))
     store = session.store(ref.location)
     beats = {
         resource.name: [host.at for host in read_hosts(store, resource.name)]
         for resource in record.resources
-        if resource.role in broken and resource.reported
+        if resource.role in lost_roles and resource.reported
     }
     with_limits(cost.with_end_times(record, beats, now), limits, now)
     # A slice that a run is waiting for is being recovered. Any other is requested as new.
-    recovering = "tpu" in broken and read_activity(store, record.first_run).busy
+    recovering = "tpu" in lost_roles and read_activity(store, record.first_run).busy
     for lost in record.specs:
         if (
-            lost.role in broken
+            lost.role in lost_roles
             and lost.role in options.roles
             and not (recovering and lost.role == "tpu")
         ):
@@ -260,10 +260,10 @@ def _existing_cluster(
         new=False,
         creates_bucket=False,
         warnings=placement.warnings,
-        broken=broken,
+        lost_roles=lost_roles,
         limits=limits,
         notify=options.notify if options.notify != record.notify else None,
-        joined=joined,
+        pending_roles=pending_roles,
         bucket=info,
     )
     return _with_preflight(session, options, plan)
@@ -284,7 +284,7 @@ def _with_preflight(session: Session, options: UpOptions, plan: Plan) -> Plan:
             cause="The controller keeps requesting the TPU after this command exits.",
             remedy="Remove --tpu-only, or run `tpuctl create-vm` first.",
         )
-    wait = options.slice.wait or (spec.wait if spec and "tpu" in plan.fresh else 0.0)
+    wait = options.slice.wait or (spec.wait if spec and "tpu" in plan.new_roles else 0.0)
     plan = replace(
         plan,
         wait=wait,
@@ -292,14 +292,14 @@ def _with_preflight(session: Session, options: UpOptions, plan: Plan) -> Plan:
         any_controller=not options.machines.controller_type,
     )
     # What is being created has been checked, and now counts against the quotas itself.
-    to_check = [role for role in plan.fresh if not record.resource(role)]
+    to_check = [role for role in plan.new_roles if not record.resource(role)]
     if not to_check:
         return plan
     limited = replace(record, limits=plan.limits.applied(record.limits, 0.0))
     try:
         warnings = preflight(session, limited, to_check, detached=options.detach)
     except errors.Placement as error:
-        if not plan.elsewhere:
+        if not plan.other_regions:
             raise
         return replace(plan, region_error=error)
     if wait > (limited.limits.ttl or wait):

@@ -1,9 +1,9 @@
 """What `up` writes to the cluster record and when it is done, as pure functions."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 
-from tpuctl.cluster.reconcile.decide import Observation
+from tpuctl.cluster.reconcile.loop import StepResult
 from tpuctl.cluster.up import races
 from tpuctl.cluster.up.plan import Plan
 from tpuctl.protocol.cluster import ClusterRecord, MachineSpec, Role
@@ -33,8 +33,8 @@ def merged_record(plan: Plan, stored: ClusterRecord | None, now: float) -> Clust
         present, resource = stored.spec(spec.slice_id), stored.resource(spec.slice_id)
         if present and (present.machine, present.capacity) != (spec.machine, spec.capacity):
             raise races.conflict(plan.record.name)
-        ready = present and resource and resource.reported and spec.role not in plan.broken
-        if spec.role in plan.joined:
+        ready = present and resource and resource.reported and spec.role not in plan.lost_roles
+        if spec.role in plan.pending_roles:
             stored = _request(plan, stored, present, now) if present and plan.wait else stored
         elif spec.role in plan.roles and not ready:
             established = plan.record.status(spec.slice_id).established and present is not None
@@ -45,18 +45,13 @@ def merged_record(plan: Plan, stored: ClusterRecord | None, now: float) -> Clust
 
 
 def is_done(
-    record: ClusterRecord,
-    observations: Mapping[str, Observation],
-    roles: Sequence[Role],
-    *,
-    detach: bool,
+    record: ClusterRecord, result: StepResult, roles: Sequence[Role], *, detach: bool
 ) -> bool:
     """Whether each of `roles` is ready. With `detach`, the TPU only has to be requested."""
 
     def done(role: Role) -> bool:
         resource = record.resource(role)
-        observation = observations.get(resource.name) if resource else None
-        seen = observation.seen if observation else None
+        seen = result.seen(resource)
         if role == "tpu" and detach and not (resource and resource.reported):
             # Wait for Google's first answer, which may be an error that waiting would not fix.
             return bool(record.failures or (seen and seen.phase != "prepared"))
@@ -68,7 +63,7 @@ def is_done(
 def _request(plan: Plan, record: ClusterRecord, spec: MachineSpec, now: float) -> ClusterRecord:
     """Add the spec, with --wait counted from now."""
     until = now + plan.wait if plan.wait else 0.0
-    if spec.role in plan.joined:
+    if spec.role in plan.pending_roles:
         until = max(until, record.status(spec.slice_id).wait_until)
     else:
         detached = plan.detach and spec.role == "tpu"

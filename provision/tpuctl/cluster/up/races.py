@@ -53,7 +53,7 @@ def conflict(name: str) -> errors.Conflict:
     )
 
 
-def why_unwanted(stored: ClusterRecord | None, cluster_id: str, roles: Sequence[Role]) -> str:
+def why_unwanted(stored: ClusterRecord | None, cluster_id: str, roles: Sequence[Role] = ()) -> str:
     """Why the record no longer asks for these roles of this cluster, or "" if it does."""
     if stored is None or stored.id != cluster_id:
         return "The cluster's record was deleted."

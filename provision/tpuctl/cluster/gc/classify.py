@@ -44,7 +44,7 @@ class Classification:
 FOREIGN = Classification("foreign", "Not created by tpuctl.")
 
 
-def classify_machine(session: Session, machine: Machine) -> Classification:
+def of_machine(session: Session, machine: Machine) -> Classification:
     """`machine` must have been read before this reads its record.
 
     A resource is recorded before its create is sent, so a record read later than the machine
@@ -58,14 +58,14 @@ def classify_machine(session: Session, machine: Machine) -> Classification:
     if ref.problem:
         return _unknown(ref, ref.problem)
     try:
-        return _classify_own_machine(session, machine, ref)
+        return _of_own_machine(session, machine, ref)
     except BadRecord as error:
         return _unknown(ref, unreadable(error))
     except errors.TpuctlError as error:
         return _unknown(ref, error)
 
 
-def classify_disk(session: Session, disk: Disk) -> Classification:
+def of_disk(session: Session, disk: Disk) -> Classification:
     if disk.regional or labels.CLUSTER not in disk.labels or labels.ID not in disk.labels:
         return FOREIGN
     name = disk.labels[labels.CLUSTER]
@@ -82,7 +82,7 @@ def classify_disk(session: Session, disk: Disk) -> Classification:
     return Classification("orphaned", f"Left by cluster {name}, and not attached to a VM.")
 
 
-def classify_secret(session: Session, secret: Secret) -> Classification:
+def of_secret(session: Session, secret: Secret) -> Classification:
     """Like a machine, it must have been read before this reads its record."""
     if (cluster := store.cluster_id(secret)) is None:
         return FOREIGN
@@ -105,7 +105,7 @@ def classify_secret(session: Session, secret: Secret) -> Classification:
     return Classification("in-use", f"In use by cluster {name}.", ref)
 
 
-def classify_bucket(
+def of_bucket(
     session: Session, info: BucketInfo, users: Sequence[str], *, every_machine_seen: bool
 ) -> Classification:
     """`users` names the machines that keep their records in it, and are not being deleted."""
@@ -117,14 +117,14 @@ def classify_bucket(
         contents = list_contents(session.store(ref.location))
     except errors.TpuctlError as error:
         return _unknown(ref, error) if ref.owner == session.owner else _theirs(ref)
-    classification = _classify_listed_bucket(session, ref, info, contents, users)
+    classification = _of_listed_bucket(session, ref, info, contents, users)
     if classification.verdict == "orphaned" and not ref.record and not every_machine_seen:
         cause = "It has no record, and a machine that could not be listed may be using it."
         classification = _unknown(ref, errors.Unavailable("", cause=cause, remedy=""))
     return replace(classification, size=contents.size)
 
 
-def _classify_own_machine(session: Session, machine: Machine, ref: ClusterRef) -> Classification:
+def _of_own_machine(session: Session, machine: Machine, ref: ClusterRef) -> Classification:
     record, name = ref.record, ref.name
     if record is None or record.id != cluster_id(machine):
         if config_of(machine) is None:
@@ -141,22 +141,19 @@ def _classify_own_machine(session: Session, machine: Machine, ref: ClusterRef) -
         return Classification("orphaned", f"The record of cluster {name} does not list it.", ref)
     if record.tombstone:
         return Classification("orphaned", _ended(record), ref)
-    if (
-        role_of(machine) == "tpu"
-        and _is_lost(session, record, machine)
-        and not _has_controller(session, record)
-    ):
-        if not RunStore(session.store(ref.location)).unfinished(record.first_run):
-            state = machine.state.lower() if machine.provisioner == "node" else "lost"
-            why = f"cluster {name} has no controller and no unfinished run"
-            return Classification("orphaned", f"The TPU was {state}, and {why}.", ref)
-        return Classification(
-            "in-use", f"A run of cluster {name} is waiting for it to be replaced.", ref
-        )
+    lost = role_of(machine) == "tpu" and _is_lost(session, record, machine)
+    if lost and not _has_controller(session, record):
+        if RunStore(session.store(ref.location)).unfinished(record.first_run):
+            return Classification(
+                "in-use", f"A run on cluster {name} is waiting for a new TPU.", ref
+            )
+        state = machine.state.lower() if machine.provisioner == "node" else "lost"
+        why = f"cluster {name} has no controller and no unfinished run"
+        return Classification("orphaned", f"The TPU was {state}, and {why}.", ref)
     return Classification("in-use", f"In use by cluster {name}.", ref)
 
 
-def _classify_listed_bucket(
+def _of_listed_bucket(
     session: Session, ref: ClusterRef, info: BucketInfo, contents: Contents, users: Sequence[str]
 ) -> Classification:
     # One person's `up` can reuse the bucket that another's cluster left, so both owners count.
@@ -219,12 +216,9 @@ def _ended(record: ClusterRecord) -> str:
 
 
 def _theirs(ref: ClusterRef) -> Classification:
-    if not ref.owner:
-        return Classification("theirs", f"Part of cluster {ref.name}, but has no owner label.", ref)
-    return Classification(
-        "theirs", f"Part of cluster {ref.name}, which belongs to {ref.owner}.", ref
-    )
+    whose = f"which belongs to {ref.owner}" if ref.owner else "but has no owner label"
+    return Classification("theirs", f"Part of cluster {ref.name}, {whose}.", ref)
 
 
 def _unknown(ref: ClusterRef | None, error: errors.TpuctlError) -> Classification:
-    return Classification("unknown", f"{error.problem} {error.cause}".strip(), ref, error=error)
+    return Classification("unknown", error.summary, ref, error=error)
