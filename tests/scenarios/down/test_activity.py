@@ -30,7 +30,7 @@ def test_typing_on_any_worker_holds_off_idleness_until_it_ends(tpuctl, parts):
     host_user.typing = True
     tpuctl.wait(130)
 
-    assert "not counting now: typing in a terminal on worker 2" in tpuctl.ok("status").out
+    assert "not idle: typing in a terminal on worker 2" in tpuctl.ok("status").out
     host_user.typing, left = False, tpuctl.clock.time()
     tpuctl.until(lambda: not tpuctl.hardware, 150)
     assert left + 55 <= tpuctl.record.tombstone.at <= left + 75

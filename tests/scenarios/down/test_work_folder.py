@@ -103,7 +103,7 @@ def test_a_key_that_is_left_out_is_named_in_status_and_the_banner(tpuctl):
     host_user = visit(tpuctl, tpuctl.slice, notes="mine", id_rsa="made up")
     tpuctl.wait(PERIOD_SECONDS + 5)
 
-    assert "as it holds a key: id_rsa." in tpuctl.ok("status").err
+    assert "are not saved: id_rsa." in tpuctl.ok("status").err
     assert "(contains credentials): id_rsa." in host_user.log_in()
     assert saved(tpuctl) == {"work/0000/tpuctl/notes": "mine"}
-    assert "Keys are never saved" in tpuctl.ok("down -y").err
+    assert "Credential files are never saved" in tpuctl.ok("down -y").err
