@@ -46,7 +46,7 @@ class GuestHosts:
         """More files for the images of machines that are yet to be made: text by path."""
         self.machines = {}
 
-    def refusal(self, count):
+    def memory_problem(self, count):
         return None
 
     def boot(self, guest):

@@ -24,7 +24,7 @@ class RecordedHosts:
         self.guests = []
         self.reason = None
 
-    def refusal(self, count):
+    def memory_problem(self, count):
         return self.reason
 
     def boot(self, guest):

@@ -37,7 +37,7 @@ def test_hosts_boot_some_time_after_the_node_is_ready(cloud):
 
 def test_hosts_may_call_the_simulator_while_it_calls_them(cloud):
     seen = []
-    cloud.hosts.refusal = lambda _: seen.append(cloud.states())
+    cloud.hosts.memory_problem = lambda _: seen.append(cloud.states())
     cloud.hosts.boot = lambda _: seen.append(cloud.states())
 
     cloud.create_node(acceleratorType="v3-8")

@@ -50,7 +50,7 @@ class Guest:
 class Hosts(Protocol):
     """Runs machines. Its methods are called without the simulator's lock held."""
 
-    def refusal(self, count: int) -> str | None:
+    def memory_problem(self, count: int) -> str | None:
         """Return why this computer cannot run `count` more TPU hosts, if so."""
 
     def boot(self, guest: Guest) -> None:

@@ -165,17 +165,17 @@ def test_a_folder_in_use_is_not_swept(hosts, boot):
 
 
 def test_a_slice_that_does_not_fit_is_refused_with_a_size_that_does(hosts, boot):
-    assert hosts.refusal(5) is None
-    assert "such as v2-32" in hosts.refusal(16)
+    assert hosts.memory_problem(5) is None
+    assert "such as v2-32" in hosts.memory_problem(16)
 
     boot("", chips=0)
-    assert hosts.refusal(5) is None
+    assert hosts.memory_problem(5) is None
 
     tpu = boot("")
-    assert "already running 1" in hosts.refusal(5)
+    assert "already running 1" in hosts.memory_problem(5)
 
     hosts.halt(tpu.guest, wipe=True)
-    assert hosts.refusal(5) is None
+    assert hosts.memory_problem(5) is None
 
 
 def test_a_full_machine_asks_for_a_cluster_to_go():

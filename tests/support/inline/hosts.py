@@ -92,7 +92,7 @@ class InlineHosts:
         guests = (g for g in self._users if (g.resource, g.worker) == (resource, worker))
         return self._users[next(guests)]
 
-    def refusal(self, count: int) -> str | None:
+    def memory_problem(self, count: int) -> str | None:
         return None
 
     def boot(self, guest: Guest) -> None:

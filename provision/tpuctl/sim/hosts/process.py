@@ -57,7 +57,7 @@ class ProcessHosts:
         self._ssh = SshServer()
         self._lock = threading.Lock()
 
-    def refusal(self, count: int) -> str | None:
+    def memory_problem(self, count: int) -> str | None:
         # A copy instead of the lock, so that a create request never waits for a halt.
         running = sum(1 for host in self._running.copy().values() if host.guest.chips)
         return memory.refusal(count, running=running, available=self._memory)

@@ -99,12 +99,12 @@ class Fleet:
         """Retry for capacity later. A zero delay would loop forever during a stock-out."""
         self.cloud.after(max(self.cloud.latencies["capacity.retry"], _MIN_RETRY_SECONDS), attempt)
 
-    def refusal(self, count: int) -> str | None:
+    def memory_problem(self, count: int) -> str | None:
         if self._hosts is None:
             return None
         hosts = self._hosts
         with self.cloud.unlocked():
-            return hosts.refusal(count)
+            return hosts.memory_problem(count)
 
     def start(self, machines: Sequence[Machine]) -> None:
         for machine in machines:

@@ -63,8 +63,8 @@ class Groups:
         return validate_group(self._fleet, call, self._templates, self._policies)
 
     def _insert(self, call: Call) -> Operation:
-        if refusal := self._fleet.refusal(self._validate(call).size):
-            raise ApiError(400, refusal)
+        if problem := self._fleet.memory_problem(self._validate(call).size):
+            raise ApiError(400, problem)
         # Validate again, because checking the hosts released the lock.
         cloud, spec = self._cloud, self._validate(call)
         operation = self._operations.begin(call, cloud.random_id())

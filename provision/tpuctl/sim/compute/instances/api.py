@@ -76,8 +76,8 @@ class Instances:
         scheduling = spec.properties.scheduling
         wait = capacity_wait_seconds(call.body.get("params", {}), scheduling)
         if spec.properties.machine.tpu:
-            if refusal := self._fleet.refusal(1):
-                raise ApiError(400, refusal)
+            if problem := self._fleet.memory_problem(1):
+                raise ApiError(400, problem)
             # Validate again, because checking the hosts released the lock.
             spec = self.validate(call)
         faults = OUTCOME_KINDS if scheduling.flex else OPERATION_KINDS

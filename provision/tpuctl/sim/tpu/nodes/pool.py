@@ -57,8 +57,8 @@ class Pool:
     ) -> None:
         """Raise unless the name, the quota, the disks and this computer's memory are available."""
         self._check_project(spec, cores, check_names)
-        if refusal := self._fleet.refusal(spec.size.hosts):
-            raise ApiError(400, refusal, grpc="FAILED_PRECONDITION")
+        if problem := self._fleet.memory_problem(spec.size.hosts):
+            raise ApiError(400, problem, grpc="FAILED_PRECONDITION")
         # Check again, because checking the hosts released the lock.
         self._check_project(spec, cores, check_names)
 
