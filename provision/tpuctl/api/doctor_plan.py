@@ -108,7 +108,7 @@ class DoctorPlan:
         if not yes and not self.changes():
             return self
         errors.require_consent(
-            [f"This enables APIs or changes IAM roles in project {self.project}."], yes=yes
+            [f"--fix would enable APIs or change IAM roles in project {self.project}."], yes=yes
         )
         if not (done := repair.apply(self._on_event)):
             return self

@@ -1,4 +1,7 @@
-"""`Cloud`: all of Google's APIs, for one account and project."""
+"""`Cloud`: all of Google's APIs, for one account and project.
+
+Most are imported on first use, because the quick commands need few of them.
+"""
 
 from dataclasses import replace
 from functools import cached_property
@@ -7,13 +10,7 @@ from typing import TYPE_CHECKING
 from requests.adapters import BaseAdapter
 
 from tpuctl.cloud.auth.credentials import Login
-from tpuctl.cloud.compute.calls import ComputeCalls
-from tpuctl.cloud.compute.groups import GroupApi
-from tpuctl.cloud.compute.instances import ComputeApi
-from tpuctl.cloud.ssh.oslogin import OsLoginApi
 from tpuctl.cloud.storage.buckets import StorageApi
-from tpuctl.cloud.tpu.nodes import TpuApi
-from tpuctl.cloud.tpu.queued_resources import QueueApi
 from tpuctl.cloud.transport.clock import GoogleClock
 from tpuctl.cloud.transport.connection import Connection
 from tpuctl.cloud.transport.json_api import JsonApi
@@ -23,7 +20,12 @@ from tpuctl.protocol.cluster import Provisioner
 from tpuctl.protocol.endpoints import Endpoints
 
 if TYPE_CHECKING:
+    from tpuctl.cloud.compute.groups import GroupApi
+    from tpuctl.cloud.compute.instances import ComputeApi
     from tpuctl.cloud.setup import Setup
+    from tpuctl.cloud.ssh.oslogin import OsLoginApi
+    from tpuctl.cloud.tpu.nodes import TpuApi
+    from tpuctl.cloud.tpu.queued_resources import QueueApi
 
 _BEST_EFFORT_SECONDS = 5.0
 
@@ -39,7 +41,7 @@ class Cloud:
     ) -> None:
         self.project = project
         self.principal = (login.acting_as or login.account or "").lower() or None
-        """The address that Google takes the calls to come from, if it is known."""
+        """The email address that Google sees as the caller, if it is known."""
         self.acting_as = login.acting_as
         self.account = login.account or "the access token's account"
         if login.acting_as:
@@ -51,19 +53,44 @@ class Cloud:
             credentials = credentials.with_quota_project(None)
         self._connection = Connection(credentials, endpoints, adapter)
         self._call = Caller("", project, self.account, self.clock)
-        self.tpu = TpuApi(self.api("tpu"))
-        self.queue = QueueApi(self.tpu)
-        self.compute = ComputeApi(ComputeCalls(self.api("compute")))
-        self.groups = GroupApi(self.compute.calls)
         self.storage = StorageApi(self.api("storage"))
-        self.oslogin = OsLoginApi(self.api("oslogin"))
 
     def api(self, name: str) -> JsonApi:
         return JsonApi(replace(self._call, api=name), self._connection)
 
-    def hosts_api(self, provisioner: Provisioner) -> TpuApi | ComputeApi:
+    def hosts_api(self, provisioner: Provisioner) -> "TpuApi | ComputeApi":
         """The API that has such a machine's hosts and operations."""
         return self.tpu if provisioner in ("node", "queued") else self.compute
+
+    @cached_property
+    def tpu(self) -> "TpuApi":
+        from tpuctl.cloud.tpu.nodes import TpuApi
+
+        return TpuApi(self.api("tpu"))
+
+    @cached_property
+    def queue(self) -> "QueueApi":
+        from tpuctl.cloud.tpu.queued_resources import QueueApi
+
+        return QueueApi(self.tpu)
+
+    @cached_property
+    def compute(self) -> "ComputeApi":
+        from tpuctl.cloud.compute.instances import ComputeApi
+
+        return ComputeApi(self.api("compute"))
+
+    @cached_property
+    def groups(self) -> "GroupApi":
+        from tpuctl.cloud.compute.groups import GroupApi
+
+        return GroupApi(self.compute.calls)
+
+    @cached_property
+    def oslogin(self) -> "OsLoginApi":
+        from tpuctl.cloud.ssh.oslogin import OsLoginApi
+
+        return OsLoginApi(self.api("oslogin"))
 
     @cached_property
     def setup(self) -> "Setup":
@@ -75,7 +102,6 @@ class Cloud:
         return self._setup(replace(self._call, tries=1, timeout=_BEST_EFFORT_SECONDS))
 
     def _setup(self, call: Caller) -> "Setup":
-        # Late, because the quick commands do not need it.
         from tpuctl.cloud.setup import Setup
 
         return Setup.of(call, self._connection)

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from tpuctl import errors
 from tpuctl.cloud.api_error import ApiError
 
-_ROLES = {
+ADMIN_ROLES = {
     "tpu": "roles/tpu.admin",
     "compute": "roles/compute.instanceAdmin.v1",
     "storage": "roles/storage.admin",
@@ -268,7 +268,7 @@ def translate(reply: ApiError, action: str, *, project: str, account: str) -> er
         "api": reply.api,
         "project": project,
         "account": account,
-        "role": _ROLES.get(reply.api, "the permission named above"),
+        "role": ADMIN_ROLES.get(reply.api, "the permission named above"),
     }
     cause, remedy = rule.cause.format(**facts), rule.remedy.format(**facts)
     error = rule.error(f"Could not {action}.", cause=cause, remedy=remedy)

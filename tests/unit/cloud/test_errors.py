@@ -7,8 +7,11 @@ import pytest
 
 from tpuctl import errors
 from tpuctl.cloud.api_error import ApiError
+from tpuctl.cloud.auth.credentials import Login, Token
+from tpuctl.cloud.client import Cloud
 from tpuctl.cloud.errors import translate
 from tpuctl.protocol.bucket.store import Location, PreconditionFailed
+from tpuctl.protocol.endpoints import Endpoints
 
 LINES = Path(__file__).with_name("refusals.jsonl").read_text().splitlines()
 SAMPLES = [json.loads(line) for line in LINES]
@@ -121,6 +124,17 @@ def test_a_download_refused_in_bare_text_is_understood(cloud, script):
 
     with pytest.raises(errors.BillingDisabled):
         cloud.storage.store(Location("shelf")).read("a")
+
+
+def test_a_failure_to_enable_an_api_is_not_blamed_on_the_tpu_api(script, clock):
+    script.answer({"name": "operations/1"}, {"done": True, "error": {"code": 7, "message": "No."}})
+    endpoints = Endpoints(*[script.url] * 3, serviceusage=script.url)
+    cloud = Cloud("my-project", Login(Token(lambda: "token"), None), endpoints, clock)
+
+    with pytest.raises(errors.PermissionDenied) as raised:
+        cloud.setup.services.enable(["tpu.googleapis.com"], until=clock.time() + 60)
+
+    assert "roles/tpu.admin" not in raised.value.remedy
 
 
 def test_a_failed_precondition_is_stale(cloud, script):

@@ -2,9 +2,11 @@
 
 import json
 import uuid
+from dataclasses import replace
 
 import pytest
 
+from tpuctl.catalog.sizes import SIZES
 from tpuctl.cloud.models import SCOPE, Operation
 from tpuctl.resources.kinds import phase_of
 
@@ -35,6 +37,17 @@ def test_a_node_is_asked_for_with_labels_an_address_and_an_account(
         "serviceAccount": {"email": wanted.service_account, "scope": [SCOPE]},
         "schedulingConfig": scheduling,
     }
+
+
+@pytest.mark.parametrize("size", {s.generation: s.name for s in SIZES if s.api == "tpu"}.values())
+def test_the_tpu_client_can_send_a_topology_for_every_generation(cloud, script, spec, size):
+    script.answer({"name": "op"})
+    request = spec("tpu")
+
+    cloud.tpu.creation(replace(request, spec=replace(request.spec, machine=size, topology="2x2")))()
+
+    sent = json.loads(script.seen[0].body)["acceleratorConfig"]
+    assert sent["type"] and sent["topology"] == "2x2"
 
 
 def test_an_instance_is_asked_for_with_a_disk_that_dies_with_it(cloud, script, spec):

@@ -49,7 +49,7 @@ def _check(ui: Ui, check: Check, width: int, *, with_fix: bool) -> None:
     indent = " " * (len("unknown") + len(head))
     first, *rest = _wrapped(check.detail, len(indent))
     ui.say(Text(f"{check.status:<7}", _STYLES[check.status]) + Text(head, "bold") + plain(first))
-    fix = check.fix.replace("`tpuctl ", f"`{ui.command('')}") if with_fix else ""
+    fix = ui.suggested(check.fix) if with_fix else ""
     for line in (*rest, *(_wrapped(fix, len(indent)) if fix else ())):
         ui.say(indent + line)
     for command in check.commands if with_fix else ():

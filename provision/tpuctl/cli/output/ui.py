@@ -25,7 +25,7 @@ class Ui:
         self._flag = " --sim" if sim_flag else ""
         self._out = Console(highlight=False, soft_wrap=not sys.stdout.isatty())
         self._err = Console(stderr=True, highlight=False, soft_wrap=not sys.stderr.isatty())
-        self.progress = Progress(self._err, self._suggested)
+        self.progress = Progress(self._err, self.suggested)
 
     def mark_simulated(self, *, announce: bool) -> None:
         self.simulated, self.hints = True, announce
@@ -36,7 +36,7 @@ class Ui:
         """A command to suggest. Copied from a simulation, it must not reach the real cloud."""
         return f"tpuctl{self._flag} {words}"
 
-    def _suggested(self, text: str) -> str:
+    def suggested(self, text: str) -> str:
         """The same for the commands in a message from below, which knows of no flags."""
         return re.sub(r"`tpuctl (?!--sim)", f"`tpuctl{self._flag} ", text)
 
@@ -52,7 +52,7 @@ class Ui:
 
     def warn(self, warnings: Sequence[str]) -> None:
         for warning in warnings:
-            self.note(Text("Warning: ", "yellow") + plain(self._suggested(warning)))
+            self.note(Text("Warning: ", "yellow") + plain(self.suggested(warning)))
 
     def result(self, value: object, **more: object) -> None:
         if self.as_json:
@@ -82,7 +82,7 @@ class Ui:
         return True
 
     def fail(self, error: TpuctlError) -> None:
-        remedy = self._suggested(error.remedy)
+        remedy = self.suggested(error.remedy)
         self.note(
             Text("Error: " if error.exit_code != 130 else "", "bold red") + plain(error.problem)
         )

@@ -2,7 +2,6 @@
 
 import json
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 from urllib.parse import quote
@@ -29,9 +28,9 @@ _WITHOUT_METADATA = (
 )
 
 
-@dataclass(frozen=True)
 class ComputeApi:
-    calls: ComputeCalls
+    def __init__(self, api: JsonApi) -> None:
+        self.calls = ComputeCalls(api)
 
     def default_service_account(self) -> str | None:
         return self._project("defaultServiceAccount").get("defaultServiceAccount")

@@ -105,7 +105,7 @@ def only_subnetwork(api: NetworkApi, network: Network, region: str) -> str:
 def no_such_network(path: str) -> errors.BadInput:
     return errors.BadInput(
         f"There is no network {name_in(path)}.",
-        cause=f"Project {project_in(path)} has no network with that name.",
+        cause=f"tpuctl looked for it in project {project_in(path)}.",
         remedy=f"Pick one from `gcloud compute networks list --project {project_in(path)}`.",
     )
 
@@ -113,7 +113,7 @@ def no_such_network(path: str) -> errors.BadInput:
 def no_such_subnetwork(path: str) -> errors.BadInput:
     return errors.BadInput(
         f"There is no subnetwork {name_in(path)} in {path.split('/')[3]}.",
-        cause=f"Project {project_in(path)} has no subnetwork with that name in that region.",
+        cause=f"tpuctl looked for it in project {project_in(path)}.",
         remedy=_listing(path),
     )
 

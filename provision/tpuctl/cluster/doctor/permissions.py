@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Mapping
 
+from tpuctl.cloud.errors import ADMIN_ROLES
 from tpuctl.protocol.cluster import Provisioner
 
 
@@ -71,12 +72,6 @@ _TO_PLAN = (
     )
 )
 
-_ROLES = {
-    "tpu": "roles/tpu.admin",
-    "compute": "roles/compute.instanceAdmin.v1",
-    "storage": "roles/storage.admin",
-}
-
 
 def required_to(verb: str, provisioners: Iterable[Provisioner]) -> frozenset[str]:
     """Only those without which it is certain to fail."""
@@ -90,7 +85,8 @@ def for_caller(provisioners: Iterable[Provisioner]) -> frozenset[str]:
 
 
 def roles_with(permissions: Iterable[str]) -> list[str]:
-    return sorted({_ROLES[api] for p in permissions if (api := p.partition(".")[0]) in _ROLES})
+    apis = {permission.partition(".")[0] for permission in permissions}
+    return sorted(role for api, role in ADMIN_ROLES.items() if api in apis)
 
 
 def describe(permissions: Iterable[str]) -> str:

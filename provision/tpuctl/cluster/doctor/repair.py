@@ -105,7 +105,8 @@ class Repair:
 
     def _act_as_step(self, user: str) -> Step:
         iam, grant = self.session.cloud.setup.iam, Grant(member(user), ACCOUNT_USER)
-        what = f"{OWN_NAME} act as itself" if user == self._email else f"{user} act as {OWN_NAME}"
+        who = "the hosts" if user == self._email else user
+        what = f"{who} create TPUs and VMs that run as {OWN_NAME} ({ACCOUNT_USER})"
         needed = "iam.serviceAccounts.setIamPolicy"
         return Step("let", what, lambda: iam.grant(self._email, grant), needed, on_account=True)
 

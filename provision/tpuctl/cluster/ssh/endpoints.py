@@ -97,9 +97,8 @@ def _locate(session: Session, ref: ClusterRef, role: Role) -> HostMap:
     if resource.provisioner == "group":
         hosts = _group_hosts(machines, heartbeats, spec.hosts)
     else:
-        hosts = {
-            n: _host(machines[0], n, heartbeats.get(n)) for n in range(len(machines[0].addresses))
-        }
+        (machine,) = machines
+        hosts = {n: _host(machine, n, heartbeats.get(n)) for n in range(len(machine.addresses))}
     hosts = {worker: host for worker, host in hosts.items() if host.address.internal}
     if not hosts:
         raise _no_machine(record, role)
@@ -108,8 +107,8 @@ def _locate(session: Session, ref: ClusterRef, role: Role) -> HostMap:
 
 def _machines(session: Session, record: ClusterRecord, resource: ResourceRecord) -> list[Machine]:
     if resource.provisioner == "group":
-        labelled = session.cloud.compute.with_label(resource.zone, ID_LABEL, record.id)
-        return [vm for vm in labelled if re.fullmatch(rf"{resource.name}-[a-z0-9]+", vm.name)]
+        labeled = session.cloud.compute.with_label(resource.zone, ID_LABEL, record.id)
+        return [vm for vm in labeled if re.fullmatch(rf"{resource.name}-[a-z0-9]+", vm.name)]
     found = session.cloud.hosts_api(resource.provisioner).get(resource.zone, resource.name)
     # An SSH key may be added to it, so a matching name is not enough.
     ours = found and (
@@ -152,15 +151,14 @@ def _group_hosts(
 
 def _no_machine(record: ClusterRecord, role: Role) -> errors.NoCluster:
     name, noun = record.name, "TPU" if role == "tpu" else "controller"
+    lost = record.lost if role == "tpu" else ""
     if record.tombstone:
         cause = f"The cluster has ended: {record.tombstone.reason.rstrip('.')}."
         remedy = "Create a new one with `tpuctl up`."
     elif record.spec(role):
-        cause = (role == "tpu" and record.lost) or f"The {noun} is not ready yet."
+        cause = lost or f"The {noun} is not ready yet."
         remedy = f"`tpuctl status -n {name}` shows its progress."
     else:
-        cause = (
-            role == "tpu" and record.lost
-        ) or f"The {noun} was never created, or has been deleted."
+        cause = lost or f"The {noun} was never created, or has been deleted."
         remedy = f"Add one with `tpuctl create-{role} -n {name}`."
     return errors.NoCluster(f"Cluster {name} has no {noun}.", cause=cause, remedy=remedy)
