@@ -46,9 +46,13 @@ class LstmTrainer(Trainer):
             return jax.lax.psum(own, mesh.axis_names)
 
         # Left to itself, XLA adds up the devices' gradients at each of the hundred characters.
-        whole, by_row = PartitionSpec(), PartitionSpec(mesh.axis_names)
+        replicated, by_row = PartitionSpec(), PartitionSpec(mesh.axis_names)
         gradients, totals = jax.shard_map(
-            summed, mesh=mesh, in_specs=(whole, by_row, by_row), out_specs=whole, check_vma=False
+            summed,
+            mesh=mesh,
+            in_specs=(replicated, by_row, by_row),
+            out_specs=replicated,
+            check_vma=False,
         )(state, inputs, targets)
         return [each / totals[2] for each in gradients], (state.non_trainable, totals)
 

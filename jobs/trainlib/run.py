@@ -11,7 +11,7 @@ from typing import Any
 import jax
 import keras
 
-from trainlib.data import imagenet, manifest, storage
+from trainlib.data import dataset, storage
 from trainlib.data.manifest import Kind, Manifest
 from trainlib.distributed import ProcessGroup
 from trainlib.flags import Options
@@ -41,12 +41,7 @@ class Run:
 
     def dataset(self, *kinds: Kind) -> Manifest:
         """Describe the data, which must be of one of these kinds. Every host must call this."""
-        try:
-            data = Manifest.parse(self.source.read(manifest.FILE_NAME))
-        except storage.MissingFile:
-            if Kind.ENCODED not in kinds:
-                raise
-            data = imagenet.describe(self.source, self.host.data_url, self.group)
+        data = dataset.describe(self.source, self.host.data_url, self.group)
         data.require(*kinds)
         return data
 

@@ -1,7 +1,7 @@
 """Durations, sizes and money, to and from words."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable
 from datetime import datetime
 
 from tpuctl.errors import BadInput
@@ -46,7 +46,8 @@ def count(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 
-def first_few(names: Sequence[str], limit: int = 5, separator: str = ", ") -> str:
+def first_few(names: Iterable[str], limit: int = 5, separator: str = ", ") -> str:
     """Join names for a message, as in "a, b and 3 more"."""
-    more = f" and {len(names) - limit:,} more" if len(names) > limit else ""
-    return separator.join(names[:limit]) + more
+    listed = list(names)
+    more = f" and {len(listed) - limit:,} more" if len(listed) > limit else ""
+    return separator.join(listed[:limit]) + more

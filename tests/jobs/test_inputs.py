@@ -11,7 +11,6 @@ import pytest
 
 from support import bundled
 from tpuctl.data.tfrecord import writer
-from trainlib.data.manifest import Manifest
 from trainlib.data.storage import Folder
 from trainlib.errors import JobError
 
@@ -25,11 +24,8 @@ ALONE = SimpleNamespace(process=0, processes=1, all_gather=lambda value: [value]
 def opened(folder, shape=SHAPE, augmentation="none", host=0, hosts=1):
     # Not at the top, where merely collecting the tests would load TensorFlow.
     inputs = importlib.import_module("trainlib.classifier.inputs")
-    imagenet = importlib.import_module("trainlib.data.imagenet")
-    if (manifest := folder / "manifest.json").exists():
-        data = Manifest.parse(manifest.read_bytes())
-    else:
-        data = imagenet.describe(Folder(folder), str(folder), ALONE)
+    dataset = importlib.import_module("trainlib.data.dataset")
+    data = dataset.describe(Folder(folder), str(folder), ALONE)
     return inputs.ImageInputs(Folder(folder), data, shape, augmentation, host, hosts)
 
 

@@ -16,7 +16,7 @@ _CENTER_CROP = 0.875
 
 
 class Decoder:
-    """`crop` is "whole", "center" or "random". `number` names the integer feature to read."""
+    """`crop` is "none", "center" or "random". `number` is the integer feature: a label or index."""
 
     def __init__(self, data: Manifest, shape: tuple[int, ...], crop: str, number: str) -> None:
         self._data, self._shape, self._crop, self._number = data, shape, crop, number
@@ -52,7 +52,7 @@ class Decoder:
         if raw:
             pixels = tf.io.decode_raw(images, tf.uint8)
             images = tf.reshape(pixels, (count, *self._data.image_shape))
-            if self._data.image_shape == self._shape and self._crop == "whole":
+            if self._data.image_shape == self._shape and self._crop == "none":
                 return images, parsed[self._number]
         each = tf.data.Dataset.from_tensor_slices((images, seeds))
         resized_image = each.map(self.resized_image, num_parallel_calls=os.cpu_count()).batch(count)

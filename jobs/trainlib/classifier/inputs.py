@@ -40,7 +40,7 @@ class ImageInputs:
 
     def training(self, batch_size: int, *, seed: int, first_step: int) -> Iterator[Batch]:
         """Yield batches forever. A resumed run gets just those it would have had next."""
-        crop = "random" if self.augmentation == "crop" else "whole"
+        crop = "random" if self.augmentation == "crop" else "none"
         decode = Decoder(self.data, self.shape, crop, self.data.label_feature)
 
         def prepared(numbered: tuple[int, list[bytes]]) -> Batch:
@@ -72,7 +72,7 @@ class ImageInputs:
     ) -> Iterator[Batch]:
         """Hosts must keep in step, so all pad their shares to the same number of full batches."""
         size = self._scoring_batch_size(devices)
-        crop = "center" if self.augmentation == "crop" else "whole"
+        crop = "center" if self.augmentation == "crop" else "none"
         decode = Decoder(self.data, self.shape, crop, feature)
 
         def padded(records: list[bytes]) -> Batch:

@@ -19,12 +19,12 @@ class Hyperparameters:
     epochs: int
     batch_size: int
     learning_rate: float
-    # Past this, a small data set gives too few updates to learn from.
+    # Past this, a small dataset gives too few updates to learn from.
     max_batch_size: int = 2048
     weight_decay: float = 0.0
     # The share of the steps for which the rate stays at its peak.
     hold: float = 0.0
-    # On real hosts, so that a small data set is not left after a handful of updates.
+    # On real hosts, so that a small dataset still gets enough updates.
     min_steps: int = 1000
 
 

@@ -7,9 +7,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 
-from tpuctl.data.errors import first_few
 from tpuctl.data.sources.files import File
 from tpuctl.data.sources.model import ReadContext
+from tpuctl.units import first_few
 
 _SPELLINGS = {
     "train": "train|training|trn|trainval|entrenamiento|entrainement|entraînement|treino"

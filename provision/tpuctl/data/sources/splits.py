@@ -28,9 +28,9 @@ def resolve(found: Dataset, context: ReadContext) -> dict[str, Split]:
         context.notes.append("The test split is the source's validation split.")
     else:
         train, test = _hold_out(train, context)
-        lacks = "labeled test split" if unlabelled else "test split"
+        missing = "labeled test split" if unlabelled else "test split"
         share = "10% of each class (at least one example)"
-        context.notes.append(f"The source has no {lacks}, so {share} was held out.")
+        context.notes.append(f"The source has no {missing}, so {share} was held out.")
     return {"train": train, "test": test, **unlabelled}
 
 

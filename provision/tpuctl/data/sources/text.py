@@ -7,12 +7,13 @@ from collections.abc import Iterable, Iterator, Sequence
 import numpy as np
 
 from tpuctl.data import limits
-from tpuctl.data.errors import cannot_convert, first_few, unreadable
+from tpuctl.data.errors import cannot_convert, unreadable
 from tpuctl.data.manifest import Feature
 from tpuctl.data.sources import decoding, split_names, splits
 from tpuctl.data.sources.files import File
 from tpuctl.data.sources.model import Dataset, ReadContext, Split
 from tpuctl.data.sources.spool import Spool
+from tpuctl.units import first_few
 
 # Ten sequences of 100 characters, each with the character that follows it.
 PASSAGE_LENGTH = 1010

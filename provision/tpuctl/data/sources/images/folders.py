@@ -4,8 +4,8 @@ from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
-from tpuctl.data.errors import first_few
 from tpuctl.data.sources import classes, split_names
+from tpuctl.units import first_few
 
 Folder = tuple[str, ...]
 

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from tpuctl.data import limits
-from tpuctl.data.errors import cannot_convert, first_few
+from tpuctl.data.errors import cannot_convert
 from tpuctl.data.sources import classes, split_names, splits
 from tpuctl.data.sources.files import File
 from tpuctl.data.sources.images import file_names, formats, labeling
@@ -15,6 +15,7 @@ from tpuctl.data.sources.images.merge_labels import ImageLabels
 from tpuctl.data.sources.images.store import ImageFiles
 from tpuctl.data.sources.model import NO_LABELS, Dataset, ReadContext, Split
 from tpuctl.data.sources.tables.reader import JSON_SUFFIXES
+from tpuctl.units import first_few
 
 _TABLES = (".csv", ".tsv", ".txt", ".lst", *JSON_SUFFIXES)
 _UNREAD = (".xlsx", ".xls", ".ods", ".parquet", ".mat", ".xml", ".npy", ".pkl", ".h5", ".cls")

@@ -5,10 +5,11 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
-from tpuctl.data.errors import cannot_convert, first_few
+from tpuctl.data.errors import cannot_convert
 from tpuctl.data.sources import classes
 from tpuctl.data.sources.tables import columns
 from tpuctl.data.sources.tables.reader import Row, Table, number_in
+from tpuctl.units import first_few
 
 LABEL_COLUMN_HINT = (
     "Add `data convert --label-column COLUMN`, or `--label-column none` to ignore the table."

@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from contextlib import closing
 from dataclasses import dataclass, field
 
-from tpuctl.data.errors import cannot_convert, first_few
+from tpuctl.data.errors import cannot_convert
 from tpuctl.data.sources import classes, split_names
 from tpuctl.data.sources.files import File
 from tpuctl.data.sources.images import file_names, label_columns
@@ -17,6 +17,7 @@ from tpuctl.data.sources.images.label_columns import Labels
 from tpuctl.data.sources.tables import columns
 from tpuctl.data.sources.tables.reader import Table, number_in
 from tpuctl.errors import BadInput
+from tpuctl.units import first_few
 
 _CELLS_SEARCHED = 400_000
 _FEW_ROWS = 5

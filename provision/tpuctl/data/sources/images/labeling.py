@@ -4,7 +4,7 @@ import re
 from collections import Counter
 from collections.abc import Sequence
 
-from tpuctl.data.errors import cannot_convert, first_few
+from tpuctl.data.errors import cannot_convert
 from tpuctl.data.sources import classes, split_names
 from tpuctl.data.sources.files import File
 from tpuctl.data.sources.images import file_names, folders, label_tables, merge_labels
@@ -13,6 +13,7 @@ from tpuctl.data.sources.images.merge_labels import ImageLabels
 from tpuctl.data.sources.model import NO_LABELS, ReadContext
 from tpuctl.data.sources.tables.reader import open_table
 from tpuctl.errors import BadInput
+from tpuctl.units import first_few
 
 ABOUT_LABELS = re.compile(r"label|annot|class|truth|target|metadata|split|^y(\b|_)")
 # If two sources disagree on an image's split, the higher rank wins, so it is not trained on.

@@ -3,12 +3,13 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from tpuctl.data.errors import cannot_convert, first_few
+from tpuctl.data.errors import cannot_convert
 from tpuctl.data.sources import classes
 from tpuctl.data.sources.files import File
 from tpuctl.data.sources.images.label_columns import LABEL_COLUMN_HINT, Labels
 from tpuctl.data.sources.images.label_tables import Listing
 from tpuctl.data.sources.model import ReadContext
+from tpuctl.units import first_few
 
 _MIN_PLACEHOLDER_ROWS = 10
 _TABLE_OR_FOLDERS = (

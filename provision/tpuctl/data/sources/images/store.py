@@ -5,12 +5,12 @@ import threading
 import time
 from collections.abc import Sequence
 
-from tpuctl.data.errors import first_few
 from tpuctl.data.manifest import Feature
 from tpuctl.data.sources.files import File
 from tpuctl.data.sources.images import transcode
 from tpuctl.data.sources.model import ReadContext
 from tpuctl.errors import BadInput
+from tpuctl.units import first_few
 
 _MAX_RAW_SIDE = 96
 # Cameras and scanners keep 10, 12 or 14 bits in 16. Taking the upper 8 would leave them black.

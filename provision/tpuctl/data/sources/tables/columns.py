@@ -3,9 +3,10 @@
 import re
 from collections.abc import Collection, Sequence
 
-from tpuctl.data.errors import cannot_convert, first_few
+from tpuctl.data.errors import cannot_convert
 from tpuctl.data.sources import split_names
 from tpuctl.data.sources.tables.reader import Table
+from tpuctl.units import first_few
 
 MISSING = ("", "NA", "N/A", "n/a", "#N/A", "NaN", "nan", "NULL", "null", "<NA>", "\\N")
 

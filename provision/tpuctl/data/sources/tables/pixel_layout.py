@@ -7,13 +7,14 @@ from collections.abc import Sequence
 from contextlib import closing
 from dataclasses import dataclass
 
-from tpuctl.data.errors import cannot_convert, first_few
+from tpuctl.data.errors import cannot_convert
 from tpuctl.data.sources import pixels
 from tpuctl.data.sources.model import NO_LABELS
 from tpuctl.data.sources.pixels import Shape
 from tpuctl.data.sources.tables import columns
 from tpuctl.data.sources.tables.reader import Table, cells, number_in
 from tpuctl.errors import BadInput
+from tpuctl.units import first_few
 
 _PIXEL_NAME = re.compile(r"(\D*?)[ _.-]*(\d{1,7})(?:[x_,](\d{1,4}))?(?:[x_,](\d))?(\D*)")
 _LABEL_COLUMN_HINT = (

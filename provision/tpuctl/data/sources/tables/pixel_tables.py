@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tpuctl.data import limits
-from tpuctl.data.errors import FIX_ROW, cannot_convert, first_few
+from tpuctl.data.errors import FIX_ROW, cannot_convert
 from tpuctl.data.sources import classes, pixels, split_names
 from tpuctl.data.sources.files import File
 from tpuctl.data.sources.model import NO_LABELS, Dataset, ReadContext
@@ -18,6 +18,7 @@ from tpuctl.data.sources.tables import columns, pixel_layout, pixel_rows
 from tpuctl.data.sources.tables.pixel_layout import Layout
 from tpuctl.data.sources.tables.pixel_rows import Batch
 from tpuctl.data.sources.tables.reader import Table, number_in, open_table
+from tpuctl.units import first_few
 
 KIND = "CSV of pixels"
 _PAIR = "Name each pair of files alike, as in x_train.csv and y_train.csv."
@@ -75,14 +76,11 @@ def read(files: Sequence[File], others: Sequence[File], context: ReadContext) ->
     for file, split in sorted(assigned.items(), key=lambda it: it[1] != "train"):
         table = open_table(file, context)
         layout = pixel_layout.find(table)
-        beside = (
-            None if layout.label is not None else _separate_labels(table, layout, split, others)
-        )
-        if beside and beside[0] in used:
-            raise cannot_convert(
-                file.where, f"The labels in {beside[0].name} belong to another file.", _PAIR
-            )
-        used += [file, beside[0]] if beside else [file]
+        label_file, file_labels = _separate_labels(table, layout, split, others)
+        if label_file and label_file in used:
+            cause = f"The labels in {label_file.name} belong to another file."
+            raise cannot_convert(file.where, cause, _PAIR)
+        used += [file, label_file] if label_file else [file]
         done, scale = 0, 0
         for batch in pixel_rows.batches(table, layout):
             if shape is None or shape.size != layout.shape.size:
@@ -90,23 +88,23 @@ def read(files: Sequence[File], others: Sequence[File], context: ReadContext) ->
             scale = scale or pixel_rows.scale_of(file, batch, context)
             images = shape.images(pixel_rows.as_bytes(table, layout, batch, scale))
             written = batch.labels
-            if beside:
-                written = (beside[1][done : done + len(written)] + written)[: len(written)]
+            if label_file:
+                written = (file_labels[done : done + len(written)] + written)[: len(written)]
             done += len(written)
             for name, chosen in _by_split(table, layout, batch, split).items():
                 ours = [written[at] for at in chosen]
                 if (
                     name == "unlabelled"
-                    or (layout.label is None and not beside)
+                    or (layout.label is None and not label_file)
                     or (name != "train" and all(it in (*columns.MISSING, "?") for it in ours))
                 ):
                     raw.add(file.where, "unlabelled", images[chosen], None)
                 else:
                     codes = labels.encode(file, [batch.rows[at] for at in chosen], ours)
                     raw.add(file.where, name, images[chosen], codes)
-        if beside and done != len(beside[1]):
-            cause = f"It has {len(beside[1]):,} labels, and {file.name} has {done:,} images."
-            raise cannot_convert(beside[0].where, cause, "Give it one row for each image.")
+        if label_file and done != len(file_labels):
+            cause = f"It has {len(file_labels):,} labels, and {file.name} has {done:,} images."
+            raise cannot_convert(label_file.where, cause, "Give it one row for each image.")
     if not labels.codes and context.label_column not in (None, NO_LABELS, "first", "last"):
         cause = f"It has no column {context.label_column!r} besides the pixels."
         raise cannot_convert(used[0].where, cause, "Check --label-column.")
@@ -138,11 +136,13 @@ def _require_one_set(assigned: Mapping[File, str], context: ReadContext) -> None
 
 def _separate_labels(
     table: Table, layout: Layout, split: str, others: Sequence[File]
-) -> tuple[File, list[str]] | None:
+) -> tuple[File | None, list[str]]:
     """Return the labels that y_train.csv has for X_train.csv, one for each image."""
+    if layout.label is not None or table.context.label_column == NO_LABELS:
+        return None, []
     fitting = [
         other
-        for other in (others if table.context.label_column != NO_LABELS else ())
+        for other in others
         if (split_names.of_file(other) or "train") == split
         and _LABEL_FILE.match(" ".join(split_names.words(other.parts[-1])))
     ]
@@ -152,7 +152,7 @@ def _separate_labels(
         cause = f"Its labels could be in any of {first_few(it.name for it in fitting)}."
         raise cannot_convert(table.file.where, cause, _PAIR)
     if not fitting:
-        return None
+        return None, []
     return fitting[0], _matched(table, layout, open_table(fitting[0], table.context))
 
 

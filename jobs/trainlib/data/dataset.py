@@ -1,4 +1,4 @@
-"""Describes a dataset that has no manifest, from TFRecord files in ImageNet's usual layout."""
+"""Describes a dataset from its manifest, or else from TFRecord files in ImageNet's usual layout."""
 
 from typing import TYPE_CHECKING
 
@@ -17,10 +17,15 @@ _LABEL = "image/class/label"
 
 
 def describe(source: storage.Source, url: str, group: "ProcessGroup") -> Manifest:
-    """Every host must call this, as they share the work of counting.
+    """Every host must call this, as they share the work of counting."""
+    try:
+        return Manifest.parse(source.read(manifest.FILE_NAME))
+    except storage.MissingFile:
+        return _from_imagenet_layout(source, url, group)
 
-    The size of the training split is estimated, so epochs and the position after a resume are too.
-    """
+
+def _from_imagenet_layout(source: storage.Source, url: str, group: "ProcessGroup") -> Manifest:
+    """The training split's size is estimated, so epochs and the position after a resume are too."""
     sizes, process, processes = source.sizes(), group.process, group.processes
     train, validation = (
         sorted(name for name in sizes if name.startswith(prefix))
