@@ -132,7 +132,7 @@ def test_a_set_is_counted_by_split_and_class(digits):
 
     found = tpuctl.inspect_data(digits)
 
-    assert found.manifest == digits.name and not found.warnings
+    assert found.manifest == "mnist-samples" and not found.warnings
     assert [(f.name, f.type, f.range) for f in found.features] == [
         ("image", "bytes", (784, 784)),
         ("label", "int64", (0, 9)),
