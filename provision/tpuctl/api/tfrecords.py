@@ -34,13 +34,13 @@ def convert_data(
     The options are those of `tpuctl data convert`.
     """
     from tpuctl.data.convert.convert import convert
-    from tpuctl.runs.staging.stage import narrator
+    from tpuctl.runs.staging.stage import conversion_progress
 
     path = expand_home(source)
     converted = convert(
         path,
         expand_home(out),
-        on_progress=narrator(path.name, on_event),
+        on_progress=conversion_progress(path.name, on_event),
         classes=classes,
         label_column=label_column,
         encoding=encoding,

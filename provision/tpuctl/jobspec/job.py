@@ -40,7 +40,7 @@ class Job:
     restore_workdir: bool = True
     description: str = ""
     framework: Framework | None = None
-    """None if only its code and requirements can tell."""
+    """None if it is to be detected from the job's code and requirements."""
     secrets: Mapping[str, str] = field(default_factory=dict)
     """For each variable, its secret in Secret Manager, or "" to take it from this environment."""
     outputs: tuple[str, ...] = ()

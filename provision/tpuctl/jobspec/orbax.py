@@ -1,5 +1,6 @@
 """Warns of a job that gives Orbax a local folder. On several hosts, Orbax needs a shared one."""
 
+import itertools
 import re
 
 from tpuctl.jobspec import used_files
@@ -7,6 +8,9 @@ from tpuctl.jobspec.bundle.pack import Bundle
 from tpuctl.jobspec.job import Job
 from tpuctl.jobspec.source import Line
 
+_MAX_FILES = 200
+# A file with none of these matches none of the patterns below.
+_HINTS = ("orbax", "heckpoint", "CHECKPOINT", "ckptr", "CKPTR", "primary_host", "gs://")
 # Longer lines are data, and would make the patterns slow.
 _MAX_LINE = 500
 _IMPORT = re.compile(r"\b(import|from)\s+orbax\b")
@@ -28,12 +32,14 @@ def warnings(job: Job, bundle: Bundle, hosts: int) -> list[str]:
         Line("the job's arguments", " ".join(job.arguments)),
     ]
     command = "\n".join(line.code for line in lines)
-    files = used_files.reachable(used_files.read(bundle), command)
-    if "orbax" not in command and not any("orbax" in file.text for file in files):
+    shipped = used_files.read(bundle)
+    if "orbax" not in command and not any("orbax" in file.text for file in shipped):
         return []
+    files = itertools.islice(used_files.reachable(shipped, command), _MAX_FILES)
     lines += (
         Line(f"{place}, line {number}", code[:_MAX_LINE])
         for file in files
+        if any(hint in file.text for hint in _HINTS)
         for place, text in file.parts.items()
         for number, code in enumerate(text.split("\n"), 1)
     )

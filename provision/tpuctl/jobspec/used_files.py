@@ -124,25 +124,23 @@ def read(bundle: Bundle, skipped: Iterable[str] = ()) -> list[ShippedFile]:
     ]
 
 
-def reachable(files: list[ShippedFile], command: str) -> list[ShippedFile]:
+def reachable(files: list[ShippedFile], command: str) -> Iterator[ShippedFile]:
     """The files that `command` names, and those that they name in turn, nearest first."""
     waiting: dict[str, list[ShippedFile]] = {}
     for file in _without_unused_tests(files, command):
         waiting.setdefault(file.short_name, []).append(file)
-    reached: list[ShippedFile] = []
     pending = [command]
     for text in pending:
         for name in sorted(waiting.keys() & set(_WORD.findall(text))):
             for file in _referred_to(waiting[name], text):
                 waiting[name].remove(file)
-                reached.append(file)
+                yield file
                 pending.append(file.references())
-    return reached
 
 
 def used(files: list[ShippedFile], command: str) -> list[ShippedFile]:
     """The reachable files, and the config files that may be loaded without being named."""
-    reached = reachable(files, command)
+    reached = list(reachable(files, command))
     # A library may load a config file that nothing names. But where one of several was chosen, as
     # with configs/us.yaml and configs/eu.yaml, the others are not used.
     chosen = {(file.path.parent, file.suffix) for file in reached}

@@ -33,7 +33,7 @@ def find_request(session: Session, ref: ClusterRef, which: str) -> RunRequest | 
 
 
 def find(session: Session, current: ClusterRef | None, name: str, given: str) -> EarlierRun:
-    """`given` is RUN or CLUSTER/RUN. A whole id is looked for in all the user's buckets."""
+    """`given` is RUN or CLUSTER/RUN. A full ID is looked for in all the user's buckets."""
     cluster, _, which = given.rpartition("/")
     request = find_request(session, current, which) if current and not cluster else None
     found = [(current, request)] if current and request else []

@@ -1,11 +1,13 @@
-"""Downloads a file with a known SHA-256 from the first mirror that has it."""
+"""Downloads a file and verifies its checksum, from one URL or from the first mirror that has it."""
 
 import hashlib
+import math
 import tempfile
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from urllib.parse import urlsplit
+from urllib.request import url2pathname
 
 import requests
 
@@ -22,8 +24,8 @@ class RemoteFile:
         return hashlib.sha256(content).hexdigest() == self.sha256
 
 
-class _MirrorFailed(Exception):
-    """Its message finishes a sentence that starts with the mirror's name."""
+class DownloadFailed(Exception):
+    """Its message names the host but never the URL, which may contain a password."""
 
 
 def fetch(
@@ -43,11 +45,11 @@ def fetch(
         host = urlsplit(mirror).netloc
         on_progress(f"Downloading {file.name} ({file.size / 1e6:.1f} MB) from {host}")
         try:
-            content = _get(f"{mirror}/{file.name}", file, timeout)
-        except _MirrorFailed as failure:
-            failures.append(f"{host} {failure}")
+            url = f"{mirror}/{file.name}"
+            to_file(url, target, sha256=file.sha256, max_size=file.size, timeout=timeout)
+        except DownloadFailed as failure:
+            failures.append(str(failure))
         else:
-            _store(content, target)
             return target
     raise TpuctlError(
         f"Could not download {file.name}.",
@@ -56,30 +58,37 @@ def fetch(
     )
 
 
-def _get(url: str, file: RemoteFile, timeout: float) -> bytes:
-    content = bytearray()
-    try:
-        with requests.get(url, stream=True, timeout=timeout) as response:
-            if not response.ok:
-                raise _MirrorFailed(f"returned HTTP {response.status_code}")
-            for chunk in response.iter_content(1 << 16):
-                content += chunk
-                if len(content) > file.size:
-                    raise _MirrorFailed(f"sent more than the {file.size:,} bytes expected")
-    except requests.Timeout as error:
-        raise _MirrorFailed(f"timed out after {timeout:g} s") from error
-    except requests.exceptions.SSLError as error:
-        raise _MirrorFailed("failed TLS verification") from error
-    except requests.RequestException as error:
-        raise _MirrorFailed("could not be reached, or closed the connection") from error
-    if not file.matches(bytes(content)):
-        raise _MirrorFailed("sent a file with the wrong SHA-256")
-    return bytes(content)
-
-
-def _store(content: bytes, target: Path) -> None:
+def to_file(
+    url: str, target: Path, *, sha256: str, timeout: float, max_size: float = math.inf
+) -> None:
+    """Write `target` completely or not at all. An empty `sha256` is not checked."""
+    host, digest = urlsplit(url).hostname or url, hashlib.sha256()
     target.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(prefix=".", dir=target.parent) as scratch:
-        draft = Path(scratch, target.name)
-        draft.write_bytes(content)
+        with (draft := Path(scratch, "draft")).open("wb") as output:
+            for chunk in _chunks(url, host, timeout):
+                digest.update(chunk)
+                output.write(chunk)
+                if output.tell() > max_size:
+                    raise DownloadFailed(f"{host} sent more than the {max_size:,} bytes expected")
+        if sha256 not in ("", digest.hexdigest()):
+            raise DownloadFailed(f"{host} sent a file with the wrong SHA-256")
         draft.replace(target)
+
+
+def _chunks(url: str, host: str, timeout: float) -> Iterator[bytes]:
+    try:
+        if url.startswith("file:"):
+            with Path(url2pathname(urlsplit(url).path)).open("rb") as file:
+                yield from iter(lambda: file.read(1 << 20), b"")
+            return
+        with requests.get(url, stream=True, timeout=timeout) as response:
+            if not response.ok:
+                raise DownloadFailed(f"{host} returned HTTP {response.status_code}")
+            yield from response.iter_content(1 << 16)
+    except requests.Timeout as error:
+        raise DownloadFailed(f"{host} timed out after {timeout:g} s") from error
+    except requests.exceptions.SSLError as error:
+        raise DownloadFailed(f"{host} failed TLS verification") from error
+    except OSError as error:
+        raise DownloadFailed(f"{host} could not be reached, or closed the connection") from error

@@ -31,7 +31,7 @@ class _Rules:
     """Only those that git itself cannot be asked about."""
     repository: git.Repository | None = None
     in_environment: bool = False
-    """Whether the folder is a virtual or conda environment. It may hold source all the same."""
+    """Whether the folder is a virtual or conda environment. It may still contain source."""
     below_dot_env: bool = False
 
     @classmethod

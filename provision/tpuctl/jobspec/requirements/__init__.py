@@ -1,1 +1,1 @@
-"""The Python and the packages that a job needs, as far as its files tell."""
+"""The Python version and the packages that a job needs, as read from its files."""

@@ -60,7 +60,7 @@ class Pyproject:
 
     @property
     def is_dynamic(self) -> bool:
-        """Only a build can tell its dependencies."""
+        """Its dependencies are known only after a build."""
         if self.get("tool", "poetry"):
             return False
         return not self.get("project") or "dependencies" in self._list("project", "dynamic")

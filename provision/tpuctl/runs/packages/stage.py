@@ -1,21 +1,15 @@
 """Stages Python and packages in the bucket, for machines with no internet access."""
 
 import contextlib
-import hashlib
 import re
-import shutil
-import tempfile
 import time
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from urllib.parse import urlsplit
-from urllib.request import url2pathname
-
-import requests
 
 from tpuctl import units
 from tpuctl.cloud.storage.objects import ObjectStore
+from tpuctl.data.public import download
 from tpuctl.errors import BadInput, TpuctlError
 from tpuctl.events import Event, OnEvent
 from tpuctl.jobspec.requirements.dependencies import Dependencies
@@ -155,29 +149,11 @@ def _files(resolved: Iterable[Resolved]) -> tuple[Download, ...]:
 
 
 def _download(file: Download, target: Path) -> None:
-    target.parent.mkdir(parents=True, exist_ok=True)
-    address = urlsplit(file.url)
-    with tempfile.TemporaryDirectory(prefix=".", dir=target.parent) as scratch:
-        draft = Path(scratch, "draft")
-        try:
-            if address.scheme == "file":
-                shutil.copyfile(url2pathname(address.path), draft)
-            else:
-                with (
-                    requests.get(file.url, stream=True, timeout=60) as reply,
-                    draft.open("wb") as to,
-                ):
-                    reply.raise_for_status()
-                    to.writelines(reply.iter_content(1 << 20))
-            with draft.open("rb") as content:
-                digest = hashlib.file_digest(content, "sha256").hexdigest()
-            cause = "It has the wrong SHA-256." if file.sha256 not in ("", digest) else ""
-        except requests.HTTPError as error:
-            cause = f"{address.hostname} answered HTTP {error.response.status_code}."
-        except OSError:
-            # Its text would show the address, and any password in that.
-            cause = f"{address.hostname or address.path} could not be reached, or broke off."
-        if cause:
-            remedy = f"Check your connection and proxy, and try again. {_OR_CONNECT}"
-            raise TpuctlError(f"Could not download {target.name}.", cause=cause, remedy=remedy)
-        draft.replace(target)
+    try:
+        download.to_file(file.url, target, sha256=file.sha256, timeout=60)
+    except (download.DownloadFailed, OSError) as failure:
+        raise TpuctlError(
+            f"Could not download {target.name}.",
+            cause=f"{failure}.",
+            remedy=f"Check your connection and proxy, and try again. {_OR_CONNECT}",
+        ) from None

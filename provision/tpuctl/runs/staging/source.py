@@ -31,7 +31,7 @@ class PreparedData:
 @dataclass(frozen=True)
 class DataSource:
     kind: Literal["none", "url", "named", "kaggle", "local", "pushed", "word"]
-    """A word is a pushed name or a local path: only the cluster's bucket can tell."""
+    """A "word" is a pushed name or a local path. `resolve` looks in the bucket to decide."""
     given: str = ""
     path: Path | None = None
     """Set if something local has this name, whatever the kind."""

@@ -122,7 +122,7 @@ def _convert(path: Path, cache: Path, on_event: OnEvent) -> Path:
     folder = cache / "converted" / fingerprint(path)
     if atomic_folder.is_complete(folder):
         return folder
-    converted = convert(path, folder, on_progress=narrator(path.name, on_event))
+    converted = convert(path, folder, on_progress=conversion_progress(path.name, on_event))
     splits = (f"{count:,} {split}" for split, count in converted.counts.items())
     classes = [f"{len(converted.classes):,} classes"] * bool(converted.classes)
     facts = ", ".join([*splits, *classes, *sorted(set(converted.encodings.values()))])
@@ -138,11 +138,11 @@ def _warn_unused(names: Sequence[str], on_event: OnEvent) -> None:
         on_event(Event("data", message, "warning"))
 
 
-def narrator(name: str, on_event: OnEvent) -> "Callable[[Progress], None]":
+def conversion_progress(name: str, on_event: OnEvent) -> "Callable[[Progress], None]":
     """Turns a conversion's many reports into few events, since a pipe gets a line for each."""
     last = ""
 
-    def tell(progress: "Progress") -> None:
+    def report(progress: "Progress") -> None:
         nonlocal last
         text = f"converting {name}: {progress.stage}"
         if progress.total and progress.total >= 1000:
@@ -150,4 +150,4 @@ def narrator(name: str, on_event: OnEvent) -> "Callable[[Progress], None]":
         if text != last:
             on_event(Event("data", last := text))
 
-    return tell
+    return report
