@@ -48,14 +48,12 @@ class Cluster(Hosts):
     def __exit__(self, *_: object) -> None:
         """Take it down, ending any run, unless `up` found it already there."""
         if self._adopted:
-            note = (
-                f"Cluster {self.name} already existed, so it was not deleted and is still billing."
-            )
+            note = f"Cluster {self.name} already existed, so it is left running, and still bills."
             self._on_event(Event("cluster", note, "warning"))
             return
         plan = self._plan_down(purge=False)
         if not (self._ref.record and plan.is_for_another_than(self._ref.record.id)):
-            plan.apply(yes=not self._ref.foreign_to(self._session))
+            plan.apply(yes=not self._ref.owner_warnings(self._session))
 
     @readable
     def status(self, *, refresh: bool = True) -> "ClusterStatus":
@@ -187,7 +185,7 @@ class Cluster(Hosts):
         if dry_run:
             preview = limits.with_limits(ref.require_record(), change, session.clock.time())
             return status(session, replace(ref, record=preview))
-        errors.require_consent(ref.foreign_to(session), yes=yes)
+        errors.require_consent(ref.owner_warnings(session), yes=yes)
         limits.extend(session, self._store, ref.require_record(), change, self._on_event)
         return self.status()
 
@@ -204,9 +202,7 @@ class Cluster(Hosts):
         latest = max(store.numbers(), default=0)
         raise errors.BadInput(
             f"Cluster {self.name} has no run{'s' if which is None else f' {which}'}.",
-            cause=f"The latest run is number {latest}."
-            if latest
-            else "Nothing has been run on it.",
+            cause=f"The latest is run {latest}." if latest else "Nothing has been run on it.",
             remedy="Use a run's number or ID." if latest else "Try `tpuctl run mnist`.",
         )
 
@@ -233,12 +229,12 @@ class Cluster(Hosts):
         """Delete the hardware, and the bucket unless it holds the only copy of something."""
         return self._plan_down(purge=purge).apply(yes=yes)
 
-    def _require_standing(self) -> None:
-        from tpuctl.cluster.up.races import require_standing
+    def _require_not_deleted(self) -> None:
+        from tpuctl.cluster.up.races import require_not_deleted
 
         record = self._ref.require_record()
         roles = [spec.role for spec in record.specs]
-        require_standing(self._session, self._store, record, roles, self._on_event)
+        require_not_deleted(self._session, self._store, record, roles, self._on_event)
 
     def _plan_down(self, *, purge: bool) -> "DownPlan":
         from tpuctl.cluster.down.plan import make

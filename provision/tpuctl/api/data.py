@@ -74,7 +74,7 @@ def plan_push(
                 warnings += egress.check_names(session, others, record.region)
         else:
             store, prefix = session.store(ref.location), paths.pushed(_checked_name(to))
-            consent += ref.foreign_to(session)
+            consent += ref.owner_warnings(session)
         on_event(Event("data", f"comparing {units.count(len(files), 'file')} with the bucket"))
         transfer = Transfer.of(store, prefix, files, lambda n: delete is not False and removed(n))
         url = store.location.url(prefix)
@@ -96,7 +96,7 @@ def plan_push(
 
     def send() -> None:
         # Someone else's cluster is not kept alive by an upload that has nothing to do with it.
-        mine = ref if ref and (prefix or not ref.foreign_to(session)) else None
+        mine = ref if ref and (prefix or not ref.owner_warnings(session)) else None
         with (
             data_files.on_disk(),
             postponing_idle(session, mine, on_event, needs_tpu=False) as tell,

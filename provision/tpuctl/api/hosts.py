@@ -225,7 +225,7 @@ class Hosts:
         internal, iap = options.get("internal_ip", False), options.get("tunnel_through_iap", False)
         _reject_both("--worker", "--controller", controller and workers is not None)
         _reject_both("--internal-ip", "--tunnel-through-iap", internal and iap)
-        errors.require_consent(self._ref.foreign_to(session), yes=options.get("yes", False))
+        errors.require_consent(self._ref.owner_warnings(session), yes=options.get("yes", False))
         pending = aside(lambda: locate(session, self._ref, "vm" if controller else "tpu"))
         # This import takes about as long as Google's reply, so do both at once.
         importlib.import_module("asyncssh")

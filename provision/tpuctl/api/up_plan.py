@@ -110,7 +110,7 @@ class UpPlan:
             or bool(cluster_plan.pending_roles and cluster_plan.wait)
             or any(step.action != "keep" for step in steps),
             warnings=(*cluster_plan.warnings, *_where_it_waits(cluster_plan)),
-            needs_consent=ref.foreign_to(session),
+            needs_consent=ref.owner_warnings(session),
             simulated=session.settings.simulated,
             api=tpu.api if tpu else None,
             wait=cluster_plan.wait or None,

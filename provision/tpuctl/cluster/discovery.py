@@ -49,7 +49,7 @@ class ClusterRef:
         wanted = record is not None and (record.tombstone is None or bool(record.resources))
         return wanted or bool(self.machines) or self.problem is not None
 
-    def foreign_to(self, session: Session) -> tuple[str, ...]:
+    def owner_warnings(self, session: Session) -> tuple[str, ...]:
         """A reason to ask for confirmation before changing it, if it is someone else's."""
         theirs = self.owner != session.owner
         return (f"Cluster {self.name} belongs to {self.owner}, not to you.",) if theirs else ()
@@ -71,9 +71,12 @@ class Discovery:
     """The listings that failed, so there may be more clusters."""
     unreachable: tuple[str, ...] = ()
 
-    def require_complete(self) -> None:
+    def require_complete(self, *, every_zone: bool = False) -> None:
         for gap in self.gaps.values():
             raise gap
+        if every_zone and self.unreachable:
+            cause = f"Google did not respond for {', '.join(self.unreachable)}."
+            raise errors.Unavailable("Could not check every zone.", cause=cause, remedy="")
 
 
 def discover(

@@ -103,9 +103,8 @@ class Integrity:
         """For a bucket that outlives the cluster. The next `up` there removes what this cannot."""
         with contextlib.suppress(errors.TpuctlError):
             labels = self._read()
-            self._change(
-                labels, {}, checksums.at(labels | self._local(), self._location, cluster_id)
-            )
+            ours = checksums.at(labels | self._local(), self._location, cluster_id)
+            self._change(labels, {}, ours)
 
     def _is_live(self, record: ClusterRecord) -> bool:
         now = read_record(self._session.store(self._location), ClusterRecord, paths.CLUSTER)

@@ -5,7 +5,6 @@ from dataclasses import replace
 from tpuctl import errors, units
 from tpuctl.cloud.client import Cloud
 from tpuctl.config.limit_change import LimitChange, powerless
-from tpuctl.errors import TpuctlError
 from tpuctl.events import Event, OnEvent
 from tpuctl.protocol.activity import latest_timestamp, with_host_activity
 from tpuctl.protocol.bucket import paths
@@ -23,11 +22,7 @@ _ACKNOWLEDGE_SECONDS = 60.0
 def with_limits(record: ClusterRecord, change: LimitChange, now: float) -> ClusterRecord:
     """Raises if the new limits could not be enforced, or would end the cluster at once."""
     if record.tombstone:
-        raise errors.NoCluster(
-            f"Cluster {record.name} has already ended.",
-            cause=f"Reason: {record.tombstone.reason}.",
-            remedy=f"`tpuctl up -n {record.name} --size SIZE` creates a new one.",
-        )
+        raise _ended(record.name, record.tombstone.reason)
     if change.sets_any and not record.can_delete_itself:
         raise powerless(record)
     record = replace(record, limits=change.applied(record.limits, now))
@@ -63,12 +58,14 @@ def extend(
         return with_limits(current, change, session.clock.time())
 
     stored = update_record(store, ClusterRecord, paths.CLUSTER, apply)
-    await_acknowledgement(
-        session,
-        store,
-        stored or with_limits(record.ended("it is gone", 0.0), change, 0.0),
-        on_event,
-    )
+    if stored is None:
+        raise _ended(record.name, "its record was deleted")
+    await_acknowledgement(session, store, stored, on_event)
+
+
+def _ended(name: str, reason: str) -> errors.NoCluster:
+    remedy = f"`tpuctl up -n {name} --size SIZE` creates a new one."
+    return errors.NoCluster(f"Cluster {name} has ended.", cause=f"Reason: {reason}.", remedy=remedy)
 
 
 def await_acknowledgement(
@@ -93,9 +90,7 @@ def _unacknowledged(session: Session, store: Store, revision: int) -> list[str]:
     for resource in record.resources if record and not record.tombstone else ():
         behind = [h.worker for h in read_hosts(store, resource.name) if h.limits_heard < revision]
         # A machine that is gone enforces nothing.
-        seen = (
-            ResourceClient(session.cloud, record, resource).observe() if record and behind else None
-        )
+        seen = record and behind and ResourceClient(session.cloud, record, resource).observe()
         if seen and seen.phase != "lost" and not resource.retired:
             pending.append(workers(behind) if resource.role == "tpu" else "the controller")
     return pending
@@ -108,11 +103,10 @@ class IdleChecker:
 
     def read(self, record: ClusterRecord, activity: Activity, now: float) -> Activity:
         def guest_activity(resource: ResourceRecord) -> float:
+            client = ResourceClient(self._cloud, record, resource)
             try:
-                return latest_timestamp(
-                    ResourceClient(self._cloud, record, resource).guest_attribute(GUEST_USE_KEY)
-                )
-            except TpuctlError:
+                return latest_timestamp(client.guest_attribute(GUEST_USE_KEY))
+            except errors.TpuctlError:
                 # A policy may forbid guest attributes, and the limit must hold all the same.
                 return 0.0
 

@@ -154,20 +154,14 @@ def status(session: Session, ref: ClusterRef) -> ClusterStatus:
         partial(store.entries, paths.HOSTS),
         partial(_latest_snapshots, store, record.first_run),
     )
-    machines: dict[Role, MachineStatus] = {
-        resource.role: machine for resource, machine in zip(record.resources, statuses, strict=True)
-    }
+    machines = dict(zip((resource.role for resource in record.resources), statuses, strict=True))
     tpu, spec = machines.get("tpu"), record.spec("tpu")
     now = session.clock.time()
     lost = (machine for machine in machines.values() if machine.health == "lost")
     beats = {m.name: [host.heard_at for host in m.hosts if host.heard_at] for m in lost}
     billed = cost.with_end_times(record, beats, now)
     # Hosts that could not reach the bucket enforced a hard limit, and could not record it.
-    if (
-        machines
-        and all(m.state == "ABSENT" for m in machines.values())
-        and (due := expired(record, None, now))
-    ):
+    if {m.state for m in machines.values()} == {"ABSENT"} and (due := expired(record, None, now)):
         record, billed = record.ended(due.reason, due.at), billed.ended(due.reason, due.at)
     activity, run, more, warning = Activity(), None, list[str](), ""
     resumable = None

@@ -66,11 +66,9 @@ class ResourceClient:
         return api_of(self.cloud, kind).delete(self.resource.zone, self.resource.name)
 
     def operation(self, name: str, verb: Literal["create", "delete"]) -> Operation:
-        api, action = (
-            self.cloud.hosts_api(self.resource.provisioner),
-            f"{verb} {title(self.resource)}",
-        )
-        return api.operation(self.resource.zone, name, action, creating=verb == "create")
+        resource, api = self.resource, self.cloud.hosts_api(self.resource.provisioner)
+        action = f"{verb} {NOUNS[resource.role]} {resource.name} in {resource.zone}"
+        return api.operation(resource.zone, name, action, creating=verb == "create")
 
     def boot_errors(self, since: float = 0.0) -> dict[int, str]:
         """Why agents cannot use the bucket, by worker. A living one repeats it every minute."""
@@ -97,10 +95,6 @@ class ResourceClient:
             return None
         phase, ours = phase_of(kind, machine.state), cluster_id(machine) == self.record.id
         return Observed(phase, machine.state, ours, kind, error=machine.error)
-
-
-def title(resource: ResourceRecord) -> str:
-    return f"{NOUNS[resource.role]} {resource.name} in {resource.zone}"
 
 
 def config_of(machine: Machine) -> HostConfig | None:

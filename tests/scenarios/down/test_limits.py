@@ -302,7 +302,7 @@ def test_extend_names_a_host_that_has_not_heard(tpuctl):
 @pytest.mark.parametrize(
     ("line", "words"),
     [
-        ("extend", "Which limit"),
+        ("extend", "No limit was given"),
         ("extend --ttl 5", "with a unit"),
         ("extend --budget -1", "above zero"),
         ("extend --budget nan", "above zero"),

@@ -163,7 +163,7 @@ def _bring_up(context: typer.Context, options: dict[str, Any], *, dry_run: bool,
         cluster = plan.apply(yes=it.ui.confirm("Go ahead?", assume_yes=yes or harmless))
         arrived = cluster.status(refresh=False)
         # Last of all, or the status could show the work of a `down` that began meanwhile.
-        cluster._require_standing()
+        cluster._require_not_deleted()
         cluster_views.arrived(it.ui, arrived, changed=plan.changes, named=named)
 
 

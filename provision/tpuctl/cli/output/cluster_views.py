@@ -16,17 +16,12 @@ if TYPE_CHECKING:
     from tpuctl.cluster.down.plan import DownPlan
     from tpuctl.cluster.down.teardown import DownResult
 
-_COLORS = {
-    "ready": "green",
-    "lost": "red",
-    "degraded": "yellow",
-    "recovering": "yellow",
-    "unknown": "yellow",
-}
+_COLORS = {"ready": "green", "lost": "red"}
+_COLORS |= dict.fromkeys(("degraded", "recovering", "unknown"), "yellow")
 _CONDITIONS = {
     "idle": " if idle",
     "budget": " at the current price",
-    "grant": ", as the grant ends",
+    "grant": ", when the grant ends",
 }
 _MAX_HOSTS = 8
 
@@ -58,11 +53,8 @@ def up_plan(ui: Ui, plan: "UpPlan", *, dry_run: bool, then: str = "", **more: ob
                 show(f"  TPU price: {step.price_note}.")
         for line in filter(None, (*_fallback_lines(plan), then, _auto_delete(plan))):
             show(f"  {line}")
-        if plan.settings:
-            show(
-                "  Options: "
-                + " ".join(f"--{k.replace('_', '-')}={v}" for k, v in plan.settings.items())
-            )
+        if flags := [f"--{key.replace('_', '-')}={value}" for key, value in plan.settings.items()]:
+            show(f"  Options: {' '.join(flags)}")
         show(f"  List prices as of {plan.prices_as_of}.", "dim")
     if dry_run:
         ui.note("Dry run: nothing was changed.")
@@ -82,9 +74,8 @@ def _fallback_lines(plan: "UpPlan") -> list[str]:
     lines = [f"If there is no capacity, tpuctl tries {', then '.join(places)}."] if places else []
     if plan.wait:
         who = "The controller" if plan.detach else "This command"
-        lines.append(
-            f"{who} waits up to {units.duration(plan.wait)} for a TPU, which bills once created."
-        )
+        wait = units.duration(plan.wait)
+        lines.append(f"{who} waits up to {wait} for a TPU, which bills once created.")
     if plan.wait and not plan.detach:
         lines.append("Ctrl-C cancels the request. Add -d to have the controller VM wait instead.")
     return lines
@@ -104,9 +95,7 @@ def arrived(ui: Ui, status: ClusterStatus, *, changed: bool, named: bool) -> Non
     what = f"{what} in {status.zone}, {_hourly(status.hourly_price)}"
     if status.size and status.state == "starting":
         until = f" until {units.clock_time(status.wait_ends_at)}" if status.wait_ends_at else ""
-        what = (
-            f"the controller will keep requesting a {status.size}{until}. You can queue a run now"
-        )
+        what = f"its controller keeps requesting a {status.size}{until}. You can queue a run now"
     verb = "is" if changed else "was already"
     ui.say(f"Cluster {status.name} {verb} {status.state}{_simulated(ui)}: {what}.", "bold")
     name = f" -n {status.name}" if named else ""
@@ -119,30 +108,25 @@ def arrived(ui: Ui, status: ClusterStatus, *, changed: bool, named: bool) -> Non
 
 def status(ui: Ui, cluster: ClusterStatus, now: float) -> None:
     verb = "has" if cluster.state == "ended" else "is"
-    ui.say(
-        f"Cluster {cluster.name} {verb} {cluster.state}{_simulated(ui)}",
-        f"bold {_COLORS.get(cluster.state, '')}",
-    )
+    style = f"bold {_COLORS.get(cluster.state, '')}"
+    ui.say(f"Cluster {cluster.name} {verb} {cluster.state}{_simulated(ui)}", style)
     rows = [("Project", cluster.project), ("Owner", cluster.owner), ("Bucket", cluster.url)]
     if cluster.reason:
         when = f" ({units.clock_time(cluster.ended_at)})" if cluster.ended_at else ""
         first, *more = cluster.reason.splitlines()
         rows[:0] = _labeled("Reason", [first + when, *more])
     if cluster.wait_ends_at:
-        rows.append(
-            ("Waiting", f"for a {cluster.size}, until {units.clock_time(cluster.wait_ends_at)}")
-        )
+        until = units.clock_time(cluster.wait_ends_at)
+        rows.append(("Waiting", f"for a {cluster.size}, until {until}"))
     if cluster.tpu and cluster.state != "ended":
-        rows.append(
-            ("TPU", _machine(cluster.tpu, f"{cluster.tpu.type} {cluster.capacity or ''}".strip()))
-        )
+        rows.append(("TPU", _machine(cluster.tpu, cluster.capacity)))
         rows += _labeled("Hosts", _hosts(cluster.hosts, now))
     if cluster.vm and cluster.state != "ended":
         controller = "".join(f", controller {_health(host, now)}" for host in cluster.vm.hosts)
-        rows.append(("VM", _machine(cluster.vm, cluster.vm.type) + controller))
+        rows.append(("VM", _machine(cluster.vm) + controller))
     if cluster.created_at and cluster.state != "ended":
-        age = units.duration(now - cluster.created_at)
-        rows.append(("Price", f"{_hourly(cluster.hourly_price)}; up for {age}"))
+        uptime = units.duration(now - cluster.created_at)
+        rows.append(("Price", f"{_hourly(cluster.hourly_price)}; up for {uptime}"))
     if cluster.created_at:
         rows += _labeled("Spent", _spend(cluster.spend))
     if cluster.created_at and not cluster.ended_at:
@@ -222,9 +206,7 @@ def listing(ui: Ui, clusters: Sequence[ClusterStatus], now: float) -> None:
             cluster.size or "-",
             cluster.zone or cluster.region or "-",
             _hourly(cluster.hourly_price),
-            units.duration(now - cluster.created_at).replace(" ", "")
-            if cluster.created_at
-            else "-",
+            age(cluster.created_at and now - cluster.created_at),
             cluster.owner,
         )
         for cluster in clusters
@@ -258,10 +240,8 @@ def gone(ui: Ui, plan: "DownPlan", result: "DownResult", *, show: Show) -> None:
         show(f"Cluster {plan.name} is down{_simulated(ui)}. {rest}", "bold")
     else:
         deleted = " and ".join(map(str, result.deleted))
-        show(
-            f"Deleted {deleted}{_simulated(ui)}. The rest of cluster {plan.name} is still billing.",
-            "bold",
-        )
+        rest = f"The rest of cluster {plan.name} is still billing."
+        show(f"Deleted {deleted}{_simulated(ui)}. {rest}", "bold")
     for kept in result.kept:
         _kept(ui, kept, plan.name, show)
     if result.logs and ui.hints:
@@ -278,10 +258,10 @@ def _kept(ui: Ui, kept: "Kept", name: str | None, show: Show) -> None:
     show(f"`{ui.command(f'down -n {name} --purge')}` deletes these files too.")
 
 
-def _machine(machine: MachineStatus, what: str) -> str:
-    problem = f" ({machine.problem})" if machine.problem else ""
-    what = f", {what}" if machine.type else ""
-    return f"{machine.name}{what}, {machine.zone}, {machine.state}{problem}"
+def _machine(machine: MachineStatus, capacity: str | None = None) -> str:
+    kind = " ".join(filter(None, (machine.type, capacity)))
+    facts = ", ".join(filter(None, (machine.name, kind, machine.zone, machine.state)))
+    return f"{facts} ({machine.problem})" if machine.problem else facts
 
 
 def _hosts(hosts: Sequence[HostStatus], now: float) -> list[str]:
@@ -296,6 +276,11 @@ def _health(host: HostStatus, now: float) -> str:
     silent = host.state == "silent" and host.heard_at
     state = f"no heartbeat for {units.duration(now - silent)}" if silent else host.state
     return state + (f": {host.problem}" if host.problem else "")
+
+
+def age(seconds: float | None) -> str:
+    """For a table's cell, without spaces so that awk can count the columns."""
+    return "-" if seconds is None else units.duration(seconds).replace(" ", "")
 
 
 def _hourly(price: float) -> str:

@@ -8,6 +8,7 @@ from itertools import groupby
 
 from tpuctl import units
 from tpuctl.api.gc_plan import GcPlan
+from tpuctl.cli.output.cluster_views import age
 from tpuctl.cli.output.ui import Ui, table
 from tpuctl.cluster.gc.delete import GcResult
 from tpuctl.cluster.gc.report import Finding
@@ -28,9 +29,8 @@ _WIDEST = 100
 def listing(ui: Ui, plan: GcPlan) -> None:
     if not plan.resources:
         if plan.complete:
-            ui.say(
-                f"Project {plan.project} has no TPU, queued resource, VM, group, disk or bucket."
-            )
+            kinds = "TPU, queued resource, VM, group, disk or bucket"
+            ui.say(f"Project {plan.project} has no {kinds}.")
         return
     if sys.stdout.isatty():
         _paragraphs(ui, plan.resources)
@@ -56,9 +56,8 @@ def next_step(ui: Ui, plan: GcPlan, *, dry_run: bool) -> None:
         deletions(ui, plan, show=ui.say)
         ui.note("Dry run: nothing was changed.")
     elif plan.deletes:
-        ui.note(
-            f"`{ui.command('gc --delete')}` deletes {units.count(len(plan.deletes), 'orphan')}."
-        )
+        orphans = units.count(len(plan.deletes), "orphan")
+        ui.note(f"`{ui.command('gc --delete')}` deletes {orphans}.")
 
 
 def collected(ui: Ui, result: GcResult) -> None:
@@ -75,14 +74,12 @@ def collected(ui: Ui, result: GcResult) -> None:
 
 
 def _row(found: Finding) -> tuple[str, ...]:
-    """No cell but the last has a space, so that awk can count them."""
-    age = "-" if found.age is None else units.duration(found.age).replace(" ", "")
     return (
         found.kind,
         found.name,
         found.zone,
         found.state or "-",
-        age,
+        age(found.age),
         found.owner or "-",
         _price(found),
         found.verdict,
@@ -98,8 +95,8 @@ def _paragraphs(ui: Ui, resources: Sequence[Finding]) -> None:
         for found in some:
             title, price = f"  {NOUNS.get(found.kind, found.kind)} {found.name}  ", _price(found)
             ui.say(title + price.rjust(width - len(title)))
-            age = "" if found.age is None else f"{units.duration(found.age)} old"
-            facts = ", ".join(filter(None, (found.type, found.zone, found.state, age, found.owner)))
+            old = "" if found.age is None else f"{units.duration(found.age)} old"
+            facts = ", ".join(filter(None, (found.type, found.zone, found.state, old, found.owner)))
             why = f"{'' if verdict == 'foreign' else found.reason} {_price_note(found)}".strip()
             for line in (*wrapper.wrap(facts), *wrapper.wrap(why)):
                 ui.say(line, "dim")

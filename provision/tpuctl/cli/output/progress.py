@@ -4,7 +4,7 @@ import contextlib
 import re
 import time
 from collections.abc import Callable
-from functools import cached_property
+from functools import partial
 from typing import TYPE_CHECKING
 
 from rich.console import Console
@@ -65,10 +65,11 @@ class Progress:
                 self._line(Text("·", "dim"), event, 0)
             elif self._live is None:
                 from rich.live import Live
+                from rich.spinner import Spinner
 
                 self._live = Live(
                     console=self._console,
-                    get_renderable=self._table,
+                    get_renderable=partial(self._table, Spinner("dots", style="cyan")),
                     transient=True,
                     redirect_stdout=False,
                     refresh_per_second=8,
@@ -80,13 +81,7 @@ class Progress:
         subject = Text(f" {event.subject:<7}", "bold")
         self._console.print(Text.assemble(mark, subject, plain(event.message), (took, "dim")))
 
-    @cached_property
-    def _spinner(self) -> "Spinner":
-        from rich.spinner import Spinner
-
-        return Spinner("dots", style="cyan")
-
-    def _table(self) -> "Table":
+    def _table(self, spinner: "Spinner") -> "Table":
         from rich.table import Table
 
         table = Table.grid(padding=(0, 1))
@@ -94,7 +89,5 @@ class Progress:
         table.add_column(width=6)
         for subject, (message, since) in self._working.items():
             clock = (f"  {units.duration(time.monotonic() - since)}", "dim")
-            table.add_row(
-                self._spinner, Text(subject, "bold"), Text.assemble(plain(message), clock)
-            )
+            table.add_row(spinner, Text(subject, "bold"), Text.assemble(plain(message), clock))
         return table

@@ -61,7 +61,7 @@ def make(
         if isinstance(ref.problem, errors.NewerRecord):
             raise ref.problem
         deletes += _hardware(ref, ROLES if ref.record and ends_cluster(ref, roles) else roles)
-        consent += ref.foreign_to(session)
+        consent += ref.owner_warnings(session)
         warnings += _left_out(session, ref, roles)
         deletes += _secrets(session, ref) if ends_cluster(ref, roles) else ()
         if ends_cluster(ref, roles) and (ref.bucket or ref.record or ref.problem):

@@ -191,9 +191,8 @@ class Teardown:
         if ref.record is None:
             return ref
         last = reconciler.last_known
-        return replace(
-            ref, record=withdraw(last if last and last.id == ref.record.id else ref.record)
-        )
+        record = last if last and last.id == ref.record.id else ref.record
+        return replace(ref, record=withdraw(record))
 
     def _cancel_runs(self, bucket_store: Store, record: ClusterRecord) -> None:
         """Otherwise they would restart on the cluster's next TPU."""
@@ -245,7 +244,8 @@ class Teardown:
         for _ in range(2):
             discovered = discovery.discover(self._session, ref.name, deep=ref.record is None)
             if ref.record is None:
-                _require_complete(discovered)
+                # With no record, the listings are the only proof.
+                discovered.require_complete(every_zone=True)
             machines = [
                 machine
                 for found in discovered.refs
@@ -271,14 +271,3 @@ class Teardown:
         else:
             self._result.deleted.append(Item.of_ref(ref))
         self._on_event(Event("bucket", f"{url} {'kept' if kept else 'deleted'}", "done"))
-
-
-def _require_complete(discovered: discovery.Discovery) -> None:
-    """With no record, the listings are the only proof."""
-    discovered.require_complete()
-    if discovered.unreachable:
-        raise errors.Unavailable(
-            "Could not check every zone for the cluster's machines.",
-            cause=f"Google did not respond for {', '.join(discovered.unreachable)}.",
-            remedy="",
-        )

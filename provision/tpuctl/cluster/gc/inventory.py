@@ -76,8 +76,6 @@ def take_inventory(cloud: Cloud) -> Inventory:
     # Imported here, since imports that race in threads can deadlock.
     _ = cloud.setup
     parallel_map(lambda task: task(), (of_tpu, of_compute, of_storage, of_secrets))
-    found.gaps = sorted(
-        lister.failed + lister.unreachable,
-        key=lambda gap: (list(PLURALS).index(gap.kind), gap.zone or ""),
-    )
+    found.gaps = lister.failed + lister.unreachable
+    found.gaps.sort(key=lambda gap: (list(PLURALS).index(gap.kind), gap.zone or ""))
     return found

@@ -82,9 +82,8 @@ def decide(
 ) -> Decision:
     used = {resource.slice_id for resource in record.resources if resource.ready_at}
     for resource in record.resources:
-        record = _update_resource(
-            record, resource, observations.get(resource.name), responses.get(resource.name), now
-        )
+        observation, response = observations.get(resource.name), responses.get(resource.name)
+        record = _update_resource(record, resource, observation, response, now)
     creates, unavailable = list[ResourceRecord](), {}
     for spec in () if record.tombstone else record.specs:
         current, record = record.resource(spec.slice_id), backoff.with_new_round(record, spec, now)
@@ -149,9 +148,7 @@ def _update_resource(
         if record.tombstone or spec is None:
             reason = record.tombstone.reason if record.tombstone else "no longer requested"
             resource = replace(resource, retired=reason, spare_until=now + SAVE_GRACE_SECONDS)
-        elif error := error or (
-            _failure(record, resource, spec, observation, now) if observation else None
-        ):
+        elif error := error or _failure(record, resource, spec, observation, now):
             record = _with_failure(record, resource, error, now)
             resource = replace(resource, retired=error.cause)
         elif (
@@ -168,17 +165,13 @@ def _update_resource(
         if status.established and not (status.lost_at or record.tombstone):
             record = record.with_status(resource.slice_id, lost_at=now)
         others = tuple(other for other in record.resources if other.name != resource.name)
-        return replace(
-            record, resources=others, charges=add_charge(record.charges, charge(resource, now))
-        )
+        charges = add_charge(record.charges, charge(resource, now))
+        return replace(record, resources=others, charges=charges)
     return record.with_resource(resource)
 
 
 def _with_failure(
-    record: ClusterRecord,
-    resource: ResourceRecord,
-    error: errors.TpuctlError,
-    now: float,
+    record: ClusterRecord, resource: ResourceRecord, error: errors.TpuctlError, now: float
 ) -> ClusterRecord:
     if resource.reported:
         is_tpu = resource.role == "tpu"
@@ -227,12 +220,9 @@ def _with_observation(
             resource = replace(resource, may_delete=host.may_delete)
     ended = seen.phase == "lost" if seen else now >= resource.doubt_until
     if resource.ready_at and not resource.ended_at and ended:
-        resource = replace(
-            resource,
-            ended_at=stopped_at(
-                [host.at for host in observation.hosts or ()], now, retired=bool(resource.retired)
-            ),
-        )
+        heartbeats = [host.at for host in observation.hosts or ()]
+        ended_at = stopped_at(heartbeats, now, retired=bool(resource.retired))
+        resource = replace(resource, ended_at=ended_at)
     if observation.delete_accepted or (seen and seen.phase == "deleting" and resource.retired):
         resource = replace(resource, operation=None, doubt_until=0.0)
     return resource
@@ -242,18 +232,19 @@ def _failure(
     record: ClusterRecord,
     resource: ResourceRecord,
     spec: MachineSpec,
-    observation: Observation,
+    observation: Observation | None,
     now: float,
 ) -> errors.TpuctlError | None:
     """Why a resource that is still wanted must be given up, if it must."""
+    if observation is None:
+        return None
     seen, noun = observation.seen, NOUNS[resource.role]
     # Failed tries are not named, so that equal ones can be shown as one.
     subject = f"{noun} {resource.name}" if resource.reported else f"The {noun}"
     if seen is None:
         if not resource.answered:
-            return (
-                failures.no_response() if now > resource.recorded_at + UNANSWERED_SECONDS else None
-            )
+            overdue = now > resource.recorded_at + UNANSWERED_SECONDS
+            return failures.no_response() if overdue else None
         if resource.operation is None and now >= resource.doubt_until:
             return failures.creation_failed(f"{subject} no longer exists.")
     elif not seen.ours:
@@ -265,10 +256,8 @@ def _failure(
     elif seen.phase == "lost" or (seen.phase == "deleting" and resource.operation is None):
         return failures.creation_failed(f"{subject} was {_how_lost(seen, spec)}.")
     if resource.ready_at is None:
-        overdue = failures.creation_failed(
-            f"{subject} was not ready after {duration(now - resource.sent_at)}."
-        )
-        return overdue if now > ready_by(resource) else None
+        cause = f"{subject} was not ready after {duration(now - resource.sent_at)}."
+        return failures.creation_failed(cause) if now > ready_by(resource) else None
     if resource.reported or seen is None or observation.hosts is None:
         return None
     late = now > resource.ready_at + spec.boot_timeout

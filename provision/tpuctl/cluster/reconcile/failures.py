@@ -86,14 +86,12 @@ def summary(what: str, failed: Sequence[CreateFailure], spec: MachineSpec) -> er
     if len(rows) > 1 and zone_failed and issubclass(error, errors.NotOffered | errors.Unavailable):
         # Whatever the last zone said, the search as a whole found no hardware.
         error = errors.NoCapacity
-    remedies = dict.fromkeys(
-        _remedy(r, spec) for r in failed if _reason(r) in ("quota", _reason(last))
-    )
+    advised = (r for r in failed if _reason(r) in ("quota", _reason(last)))
     where = " or ".join(zones) if len(zones) <= 3 else f"any of {len(zones)} zones"
     found = error(
         f"Could not create {what} in {where}.",
         cause=_table(list(rows.values())) if len(rows) > 1 else last.cause,
-        remedy="\n".join(remedies),
+        remedy="\n".join(dict.fromkeys(_remedy(r, spec) for r in advised)),
     )
     found.result = FailureReport(tuple(rows.values()), tuple(failed))
     return found
@@ -111,9 +109,7 @@ def queue_timed_out(seconds: float) -> errors.TpuctlError:
 
 def no_response() -> errors.TpuctlError:
     remedy = "Check the network and https://status.cloud.google.com, and try again."
-    return errors.Unavailable(
-        "", cause="Google did not respond to the request for two minutes.", remedy=remedy
-    )
+    return errors.Unavailable("", cause="Google did not respond for two minutes.", remedy=remedy)
 
 
 def boot_failed(
@@ -173,9 +169,8 @@ def _remedy(failure: CreateFailure, spec: MachineSpec) -> str:
 
 
 def _reason(failure: CreateFailure) -> str:
-    return next(
-        (word for error, word in _REASONS if issubclass(error_class(failure), error)), "error"
-    )
+    found = error_class(failure)
+    return next((word for error, word in _REASONS if issubclass(found, error)), "error")
 
 
 def _table(rows: Sequence[ZoneReport]) -> str:

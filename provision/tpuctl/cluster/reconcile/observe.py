@@ -33,10 +33,8 @@ class Observer:
             observation = replace(observation, remainder=client.remainder())
         ready = seen is not None and seen.phase == "ready"
         if ready and not resource.reported and client.record.wants(resource.name):
-            hosts = read_hosts(self._store, resource.name)
-            observation = replace(
-                observation, hosts=hosts, boot_errors=self._read_boot_errors(client)
-            )
+            hosts, errors = read_hosts(self._store, resource.name), self._read_boot_errors(client)
+            observation = replace(observation, hosts=hosts, boot_errors=errors)
         elif ready or (resource.ready_at and not resource.ended_at):
             # A bucket that does not answer must not hold up a deletion.
             with contextlib.suppress(TpuctlError):
@@ -71,12 +69,8 @@ class Observer:
             attempt = state.live_attempt
             if attempt and attempt.assignment.includes(client.resource.name):
                 reason = (client.resource.retired or "its TPU is gone").removesuffix(".")
-                record_verdict(
-                    self._store,
-                    state.number,
-                    attempt.number,
-                    Verdict("lost", self._clock.time(), reason=reason),
-                )
+                verdict = Verdict("lost", self._clock.time(), reason=reason)
+                record_verdict(self._store, state.number, attempt.number, verdict)
 
     def _job_running(self, client: ResourceClient) -> bool:
         try:

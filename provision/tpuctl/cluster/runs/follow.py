@@ -202,7 +202,7 @@ class Follower:
                 return STEADY_SECONDS if self._state.phase == "running" else 1.0
         if not record.resource("tpu"):
             require_current(record)
-        if not self._ref.foreign_to(self._session):
+        if not self._ref.owner_warnings(self._session):
             pause = self._supervisor.step()
             if self._supervisor.integrity_error and not record.resource("tpu"):
                 raise self._supervisor.integrity_error

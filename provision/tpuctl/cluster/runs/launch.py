@@ -102,7 +102,7 @@ class Launch:
             warnings += egress.check_names(session, [bucket], record.region)
         consent = [f"Cluster {ref.name} is already up, and would be deleted after this run."]
         consent = consent if was_up else []
-        consent += resumes.ref.foreign_to(session) if resumes else ()
+        consent += resumes.ref.owner_warnings(session) if resumes else ()
         consent += access.needs_consent
         prepared = replace(prepared, data=data, down=True)
         return cls(ref, was_up, prepared, access, packages, tuple(warnings), tuple(consent))

@@ -110,8 +110,8 @@ def plan_run(
         down=prepared.down or inherits_down,
         warnings=tuple(warnings),
         needs_consent=(
-            *ref.foreign_to(session),
-            *(resumes.ref.foreign_to(session) if resumes and resume_bucket else ()),
+            *ref.owner_warnings(session),
+            *(resumes.ref.owner_warnings(session) if resumes and resume_bucket else ()),
             *bucket_access.needs_consent,
         ),
     )

@@ -69,7 +69,7 @@ class Creator(Policy):
         finally:
             self._reconciler.lease.release()
         self._announce(record)
-        races.require_standing(
+        races.require_not_deleted(
             self._session, self._store, record, self._fallback.roles, self._on_event
         )
         return record
@@ -139,7 +139,7 @@ class Creator(Policy):
         staged = False
         while True:
             if self._claim and self._claim.location != self._plan.location:
-                self._claim.require_standing()
+                self._claim.require_not_deleted()
             result = reconciler.step(self)
             if result:
                 self._recorded = True

@@ -58,7 +58,7 @@ class Claim:
             self._check(stored)
         return self.record is not None
 
-    def require_standing(self) -> None:
+    def require_not_deleted(self) -> None:
         if self.record:
             with contextlib.suppress(errors.Unavailable):
                 self._check(

@@ -95,10 +95,10 @@ class _RegionSearch:
         end = clock.time() + min(backoff.ROUND_SECONDS, self._seconds_left)
         while clock.time() < end:
             clock.sleep(min(_CHECK_SECONDS, end - clock.time()))
-            self._claim.require_standing()
+            self._claim.require_not_deleted()
 
     def _try(self, options: UpOptions, wait: float, detach: bool) -> Created | None:
-        self._claim.require_standing()
+        self._claim.require_not_deleted()
         plan = self._plan(options, detach) if self._failures else self._first
         if plan and plan.region_error:
             self._note_failure(options, plan.region_error)

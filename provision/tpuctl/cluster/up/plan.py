@@ -103,7 +103,7 @@ def _make(session: Session, options: UpOptions) -> Plan:
                 # Labels count only in a bucket that is the project's, or that was named.
                 labeled = info if ref.location == given else ref.bucket
                 return _existing_cluster(session, options, ref, given, labeled)
-            if ref.foreign_to(session):
+            if ref.owner_warnings(session):
                 raise _name_taken(ref)
     return _new_cluster(session, options, refs, given, info)
 
@@ -148,7 +148,7 @@ def _new_cluster(
     )
     zones = [zone for zone in placement.zones if all_regions or region_of(zone) == region]
     placed = replace(
-        options, zones=placement.zones if not placement.unexplored else (), exact_zone=True
+        options, zones=() if placement.unexplored else placement.zones, exact_zone=True
     )
     moves = [r for r in regions if r != region and r not in map(region_of, zones)]
     if info and not options.allow_egress:
@@ -205,11 +205,8 @@ def _existing_cluster(
     integrity.require(record)
     diff.require_none(session, options, record, ref.location, given)
     here, placement = options.placed_in(record.region), Placement(())
-    if (
-        "tpu" in options.roles
-        and not record.spec("tpu")
-        and (former := record.status("tpu").former)
-    ):
+    adds_tpu = "tpu" in options.roles and not record.spec("tpu")
+    if adds_tpu and (former := record.status("tpu").former):
         if options.slice.size is None:
             record = record.with_spec(replace(former, detached=False))
             integrity.require(record)
@@ -221,12 +218,10 @@ def _existing_cluster(
                 remedy="Omit --size to get the same TPU again, run this in the grant's folder, "
                 "or add --paid.",
             )
-    if "tpu" in options.roles and not record.spec("tpu"):
+    if adds_tpu and not record.spec("tpu"):
         default = session.settings.gcloud("compute", "zone") or ""
-        if (
-            not (options.zones or options.region or options.grants)
-            and region_of(default) == record.region
-        ):
+        chosen = options.zones or options.region or options.grants
+        if not chosen and region_of(default) == record.region:
             here = replace(here, zones=(default,))
         placement = constraints.placement(session, here)
         if skipped := [zone for zone in options.zones if region_of(zone) != record.region]:
@@ -246,13 +241,9 @@ def _existing_cluster(
     with_limits(cost.with_end_times(record, beats, now), limits, now)
     # A slice that a run is waiting for is being recovered. Any other is requested as new.
     recovering = "tpu" in lost_roles and read_activity(store, record.first_run).busy
-    for lost in record.specs:
-        if (
-            lost.role in lost_roles
-            and lost.role in options.roles
-            and not (recovering and lost.role == "tpu")
-        ):
-            record = record.with_status(lost.slice_id, established=False)
+    for role in lost_roles:
+        if role in options.roles and not (recovering and role == "tpu"):
+            record = record.with_status(role, established=False)
     plan = Plan(
         record,
         ref.location,
@@ -270,7 +261,7 @@ def _existing_cluster(
 
 
 def _limits(options: UpOptions, record: ClusterRecord) -> LimitChange:
-    """With the end of the slice's grant, which another `up` elsewhere if that has been renewed."""
+    """With the end of the slice's grant, which another `up` moves if that has been renewed."""
     spec = record.spec("tpu")
     end = grants.ends_at(options.valid_grants, spec) if spec else None
     return replace(options.limits, grant_ends_at=end)
@@ -285,12 +276,8 @@ def _with_preflight(session: Session, options: UpOptions, plan: Plan) -> Plan:
             remedy="Remove --tpu-only, or run `tpuctl create-vm` first.",
         )
     wait = options.slice.wait or (spec.wait if spec and "tpu" in plan.new_roles else 0.0)
-    plan = replace(
-        plan,
-        wait=wait,
-        detach=options.detach,
-        any_controller=not options.machines.controller_type,
-    )
+    any_controller = not options.machines.controller_type
+    plan = replace(plan, wait=wait, detach=options.detach, any_controller=any_controller)
     # What is being created has been checked, and now counts against the quotas itself.
     to_check = [role for role in plan.new_roles if not record.resource(role)]
     if not to_check:

@@ -15,7 +15,7 @@ from tpuctl.protocol.saving import read_request
 from tpuctl.session import Session
 
 
-def require_standing(
+def require_not_deleted(
     session: Session, store: Store, record: ClusterRecord, roles: Sequence[Role], on_event: OnEvent
 ) -> None:
     """Wait for a `down` that has started and may still be refused. Raise if it goes ahead."""
