@@ -18,6 +18,6 @@ def unreadable(
     return BadInput(f"Could not read {path}.", cause=cause, remedy=remedy)
 
 
-def cannot_convert(path: Path, cause: str, remedy: str) -> BadInput:
+def rejected(path: Path, cause: str, remedy: str) -> BadInput:
     """For a source that is intact, but ambiguous or unsupported."""
     return BadInput(f"Cannot convert {path}.", cause=cause, remedy=remedy)

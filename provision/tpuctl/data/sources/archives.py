@@ -11,7 +11,7 @@ from typing import IO
 
 from tpuctl.config import input_limits
 from tpuctl.data import limits
-from tpuctl.data.errors import cannot_convert, unreadable
+from tpuctl.data.errors import rejected, unreadable
 from tpuctl.data.sources import split_names
 from tpuctl.data.sources.files import File, walk
 
@@ -78,7 +78,7 @@ def _zipped(file: File, byte_limit: int) -> Iterator[tuple[str, Iterator[bytes]]
         )
         if any(it.flag_bits & 1 or it.compress_type not in _METHODS for it in members):
             cause = "The archive has a password, or a compression method that Python cannot read."
-            raise cannot_convert(file.where, cause, "Unpack the archive yourself.")
+            raise rejected(file.where, cause, "Unpack the archive yourself.")
         for member in members:
             with archive.open(member) as content:
                 yield member.filename, _chunks(file, member.filename, content)
@@ -95,7 +95,7 @@ def _tarred(file: File, byte_limit: int) -> Iterator[tuple[str, Iterator[bytes]]
                 yield member.name, _chunks(file, member.name, content)
             elif not member.isdir():
                 cause = f"Its member {member.name!r} is a link or a device."
-                raise cannot_convert(file.where, cause, "Unpack the archive yourself.")
+                raise rejected(file.where, cause, "Unpack the archive yourself.")
         # tarfile takes a damaged or missing header for the end, and stops short of gzip's CRC.
         padding = 0
         while chunk := stream.read(_CHUNK_SIZE):

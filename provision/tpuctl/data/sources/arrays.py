@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tpuctl.data import limits
-from tpuctl.data.errors import cannot_convert, unreadable
+from tpuctl.data.errors import rejected, unreadable
 from tpuctl.data.sources import classes, pixels, split_names
 from tpuctl.data.sources.files import File
 from tpuctl.data.sources.model import Dataset, Int32Array, ReadContext
@@ -41,9 +41,7 @@ def read(files: Sequence[File], context: ReadContext) -> Dataset:
     for split, (images, labels) in pairs.items():
         array = arrays[images]
         if array.dtype.kind not in "uifb":
-            raise cannot_convert(
-                images.where, f"Its values are {array.dtype}, not numbers.", _REMEDY
-            )
+            raise rejected(images.where, f"Its values are {array.dtype}, not numbers.", _REMEDY)
         if array.ndim == 2 and array.size and not (shape and shape.size == array.shape[1]):
             shape = _flat_shape(images, array, context)
         array = _as_images(images, shape.images(array) if shape and array.ndim == 2 else array)
@@ -57,7 +55,7 @@ def read(files: Sequence[File], context: ReadContext) -> Dataset:
     used = [file for pair in pairs.values() for file in pair if file]
     for file in arrays if len(pairs) == 1 else ():
         if file not in used and re.search("split|subset|partition", file.base):
-            raise cannot_convert(
+            raise rejected(
                 file.where,
                 "This array seems to assign the splits, which is not supported.",
                 _REMEDY,
@@ -77,7 +75,7 @@ def _open(file: File) -> NDArray[Any]:
     if re.search(rb"'descr': '\|O'", file.head()):
         cause = "It contains pickled objects, which are not loaded because they can run code."
         remedy = "Save images of one size as numbers, and names with .astype(str)."
-        raise cannot_convert(file.where, cause, remedy)
+        raise rejected(file.where, cause, remedy)
     try:
         # Mapping never unpickles, and fails on a file shorter than its header says.
         array: NDArray[Any] = np.lib.format.open_memmap(file.path, mode="r")
@@ -108,13 +106,13 @@ def _pair(
     shapes = ", ".join(f"{file.name} {array.shape}" for file, array in arrays.items())
     cause = f"The {split} split needs one array of images and one of labels, but has {shapes}."
     remedy = f"{_REMEDY} To pick one of several label arrays, use `data convert --label-column`."
-    raise cannot_convert(context.source, cause, remedy)
+    raise rejected(context.source, cause, remedy)
 
 
 def _flat_shape(file: File, array: NDArray[Any], context: ReadContext) -> pixels.Shape:
     if not (shape := pixels.shape_of(array.shape[1], context)):
         cause = f"Each row has {array.shape[1]:,} values, which is not {pixels.expected(context)}."
-        raise cannot_convert(file.where, cause, pixels.SHAPE_HINT)
+        raise rejected(file.where, cause, pixels.SHAPE_HINT)
     return pixels.with_channel_order(shape, array, file, context)
 
 
@@ -136,7 +134,7 @@ def _scale(file: File, images: NDArray[Any], context: ReadContext) -> int:
     if images.dtype.kind == "f" and any((it != np.rint(it)).any() for it in _batches(images)):
         if not any((batch > _MIN_BRIGHTEST_PIXEL).any() for batch in _batches(images)):
             cause = f"The pixels are fractions up to {images.max():g}, so their scale is unclear."
-            raise cannot_convert(file.where, cause, _UNSCALED)
+            raise rejected(file.where, cause, _UNSCALED)
         context.notes.append(f"The pixels of {file.name} were rounded to whole numbers.")
     return 1
 
@@ -147,7 +145,7 @@ def _as_bytes(file: File, batch: NDArray[Any], scale: int, done: int) -> NDArray
     fits = ((batch >= 0) & (batch <= 255)).reshape(len(batch), -1).all(axis=1)
     if not fits.all():
         cause = f"Image {done + int(fits.argmin()) + 1:,} has a pixel that is not from 0 to 255."
-        raise cannot_convert(file.where, cause, _UNSCALED)
+        raise rejected(file.where, cause, _UNSCALED)
     values: NDArray[np.uint8] = np.rint(batch.astype(np.float32) * scale).astype(np.uint8)
     return values
 
@@ -164,7 +162,7 @@ def _labels(file: File, labels: NDArray[Any]) -> Int32Array | list[str]:
     elif labels.ndim == 2 and labels.dtype.kind in "uifb" and labels.size:
         labels = _from_one_hot(file, labels)
     if labels.ndim != 1 or labels.dtype.kind not in "SUuifb":
-        raise cannot_convert(file.where, "It must have one number or name for each image.", _REMEDY)
+        raise rejected(file.where, "It must have one number or name for each image.", _REMEDY)
     if labels.dtype.kind in "SU":
         return _names(labels)
     values = labels.astype(np.float64)
@@ -172,9 +170,7 @@ def _labels(file: File, labels: NDArray[Any]) -> Int32Array | list[str]:
     if not fits.all():
         at, most = int(fits.argmin()), limits.MAX_CLASSES - 1
         cause = f"Label {at + 1:,} is not a whole number from 0 to {most:,}, but {values[at]:g}."
-        raise cannot_convert(
-            file.where, cause, "Give each image a class: a name, or a number from 0."
-        )
+        raise rejected(file.where, cause, "Give each image a class: a name, or a number from 0.")
     return values.astype(np.int32)
 
 
@@ -185,7 +181,7 @@ def _from_one_hot(file: File, labels: NDArray[Any]) -> NDArray[Any]:
         raise classes.several_labels(file.where, f"Row {at + 1:,} has {marks[at]} labels.")
     if not (fits := (labels == 1).any(axis=1)).all():
         cause = f"Row {int(fits.argmin()) + 1:,} has no 1 to mark its class."
-        raise cannot_convert(file.where, cause, "Give each image one label.")
+        raise rejected(file.where, cause, "Give each image one label.")
     numbers: NDArray[Any] = labels.argmax(axis=1)
     return numbers
 
@@ -196,7 +192,7 @@ def _numbers(file: File, labels: Int32Array | list[str], names: Sequence[str]) -
         spelled = {name: numbers[classes.key(name)] for name in set(labels)}
         return np.array([spelled[name] for name in labels], np.int32)
     if names:
-        raise cannot_convert(
+        raise rejected(
             file.where, "Its labels are numbers, and another split's are names.", _REMEDY
         )
     return labels

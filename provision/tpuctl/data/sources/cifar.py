@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tpuctl.data import limits
-from tpuctl.data.errors import cannot_convert, unreadable
+from tpuctl.data.errors import rejected, unreadable
 from tpuctl.data.sources import safe_pickle, split_names
 from tpuctl.data.sources.files import File
 from tpuctl.data.sources.model import Dataset, ReadContext
@@ -87,10 +87,10 @@ def _pickled(file: File) -> Iterator[Batch]:
             shape, pixels = data.rows_of_bytes() or (None, b"")
         case _:
             cause = "The file is a pickle, but without CIFAR-10's data and labels."
-            raise cannot_convert(file.where, cause, _OTHER_SETS)
+            raise rejected(file.where, cause, _OTHER_SETS)
     if shape != (len(labels), _PIXELS) or len(pixels) != len(labels) * _PIXELS:
         cause = f"Its data is not {_PIXELS:,} bytes for each of its {len(labels):,} labels."
-        raise cannot_convert(file.where, cause, _OTHER_SETS)
+        raise rejected(file.where, cause, _OTHER_SETS)
     for number, label in enumerate(labels, 1):
         if not isinstance(label, int) or not 0 <= label < len(_CLASSES):
             raise unreadable(

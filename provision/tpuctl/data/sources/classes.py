@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from pathlib import Path
 
-from tpuctl.data.errors import FIX_ROW, cannot_convert
+from tpuctl.data.errors import FIX_ROW, rejected
 from tpuctl.data.sources import split_names
 from tpuctl.data.sources.files import File
 from tpuctl.data.sources.model import ReadContext
@@ -60,9 +60,7 @@ def require_single(path: Path, column: str, labels: Collection[str]) -> None:
         if (number := number_in(label)) is not None:
             if not number.is_integer():
                 cause = f"The label {label!r} is not a whole number. Regression is not supported."
-                raise cannot_convert(
-                    path, cause, "Give each image a class: a name or a whole number."
-                )
+                raise rejected(path, cause, "Give each image a class: a name or a whole number.")
             continue
         members = [it for it in re.split(r"""[\s,;|\[\]'"]+""", label) if it]
         if len(members) > 1 and (
@@ -82,14 +80,12 @@ def lone_word(counts: Mapping[str, int]) -> str | None:
 
 def lone_word_error(path: Path, row: int, label: str) -> BadInput:
     cause = f"Row {row:,} has the label {label!r}, and all others are numbers."
-    return cannot_convert(path, cause, FIX_ROW)
+    return rejected(path, cause, FIX_ROW)
 
 
 def several_labels(path: Path, evidence: str) -> BadInput:
     cause = f"{evidence} An image may have only one label: multi-label data is not supported."
-    return cannot_convert(
-        path, cause, "Give each image one label, or have your job read the files."
-    )
+    return rejected(path, cause, "Give each image one label, or have your job read the files.")
 
 
 def name_files(files: Iterable[File]) -> list[File]:

@@ -4,7 +4,7 @@ import re
 from collections import defaultdict
 from collections.abc import Sequence
 
-from tpuctl.data.errors import NotADataSet, cannot_convert
+from tpuctl.data.errors import NotADataSet, rejected
 from tpuctl.data.sources import (
     archives,
     arrays,
@@ -82,14 +82,12 @@ def read(kinds: Kinds, context: ReadContext) -> Dataset:
 
         return image_files.read(images, others, context)
     if kinds["records"]:
-        raise cannot_convert(
+        raise rejected(
             context.source, "It is already in TFRecord format.", "Pass it directly to --data."
         )
     if len(kinds["archive"]) > 1 or (kinds["archive"] and not kinds["text"]):
         cause = f"It contains archives, such as {kinds['archive'][0].name}."
-        raise cannot_convert(
-            context.source, cause, "Give one of them, or unpack them into one folder."
-        )
+        raise rejected(context.source, cause, "Give one of them, or unpack them into one folder.")
     # Notes beside a dataset of another kind are not the data.
     data = [
         file
@@ -103,9 +101,7 @@ def read(kinds: Kinds, context: ReadContext) -> Dataset:
         return text.read(kinds["readme"], context)
     if kinds["credential"]:
         cause = f"{kinds['credential'][0].name} contains credentials."
-        raise cannot_convert(
-            context.source, cause, "Export a key or token, and pass --secret NAME."
-        )
+        raise rejected(context.source, cause, "Export a key or token, and pass --secret NAME.")
     raise _unsupported(data or kinds["unsupported"], kinds, context)
 
 

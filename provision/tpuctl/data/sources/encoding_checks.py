@@ -8,7 +8,7 @@ import codecs
 import re
 from collections.abc import Mapping
 
-from tpuctl.data.errors import cannot_convert
+from tpuctl.data.errors import rejected
 from tpuctl.data.sources import decoding
 from tpuctl.data.sources.files import File
 from tpuctl.data.sources.model import ReadContext
@@ -62,7 +62,7 @@ def _unclear(file: File, sample: bytes, candidates: list[str]) -> BadInput:
     names = dict.fromkeys([*candidates, "cp1252"])
     line = max(sample.splitlines()[:2000], key=lambda it: len({_quote(it, to) for to in names}))
     quotes = ", ".join(f"{name} gives {_quote(line, name)}" for name in names)
-    return cannot_convert(
+    return rejected(
         file.where,
         f"The file is not valid UTF-8, and its encoding is unclear: {quotes}.",
         "Give the one that looks right with `data convert --encoding`, or save the file as UTF-8. "

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tpuctl.data import limits
-from tpuctl.data.errors import cannot_convert, unreadable
+from tpuctl.data.errors import rejected, unreadable
 from tpuctl.data.sources import split_names
 from tpuctl.data.sources.files import File
 from tpuctl.data.sources.model import Dataset, ReadContext
@@ -40,7 +40,7 @@ def _only(files: Sequence[File], what: str, context: ReadContext) -> File:
     names = ", ".join(file.name for file in files)
     cause = f"Several IDX files have {what}: {names}." if files else f"The {what} are missing."
     remedy = "Give a folder with one IDX file of images and one of labels for each split."
-    raise cannot_convert(context.source, cause, remedy)
+    raise rejected(context.source, cause, remedy)
 
 
 def _add(raw: RawImages, split: str, images: File, labels: File) -> None:
@@ -66,7 +66,7 @@ def _header(file: File, content: io.BufferedIOBase) -> tuple[int, ...]:
     start = content.read(4)
     if start.startswith(b"\0\0") and start[2:3] in (b"\x09", b"\x0b", b"\x0c", b"\x0d", b"\x0e"):
         cause = "It has signed or floating-point values. Only IDX of unsigned bytes is supported."
-        raise cannot_convert(file.where, cause, "Save the images and labels in an .npz.")
+        raise rejected(file.where, cause, "Save the images and labels in an .npz.")
     if len(start) < 4 or not start.startswith(MAGIC):
         raise unreadable(file.where, "The IDX header at byte 0 is invalid.")
     sizes = content.read(4 * start[3])

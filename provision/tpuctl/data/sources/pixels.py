@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tpuctl.data import limits
-from tpuctl.data.errors import cannot_convert
+from tpuctl.data.errors import rejected
 from tpuctl.data.sources.files import File
 from tpuctl.data.sources.model import ReadContext
 from tpuctl.errors import BadInput
@@ -76,7 +76,7 @@ def with_channel_order(shape: Shape, rows: NDArray[Any], file: File, context: Re
         return shape
     if max(shape.height, shape.width) > limits.MAX_ARRAY_SIDE:
         cause = f"Its images have more than {limits.MAX_ARRAY_SIDE:,} pixels a side."
-        raise cannot_convert(file.where, cause, "Save them as image files.")
+        raise rejected(file.where, cause, "Save them as image files.")
     interleaved_shape, planar_shape = (
         Shape(shape.height, shape.width, 3, it) for it in (False, True)
     )

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from tpuctl.data.errors import cannot_convert
+from tpuctl.data.errors import rejected
 from tpuctl.data.sources.model import Dataset, Int32Array, ReadContext, Split
 from tpuctl.errors import BadInput
 
@@ -42,7 +42,7 @@ def note_skipped_validation(what: str, context: ReadContext) -> None:
 def nothing_to_train_on(context: ReadContext) -> BadInput:
     cause = "All labeled examples are in a test or validation split, which is never trained on."
     remedy = "Add the training split. If this data is meant for training, rename it."
-    return cannot_convert(context.source, cause, remedy)
+    return rejected(context.source, cause, remedy)
 
 
 def permutation(count: int, *, seed: int) -> Int32Array:
@@ -62,7 +62,7 @@ def _hold_out(part: Split, context: ReadContext) -> tuple[Split, Split]:
             held[order[start : start + max(1, (count + 5) // 10)]] = True
     if not held.any():
         cause = "No class has two examples, so none can be held out for testing."
-        raise cannot_convert(context.source, cause, "Add examples, or a test split.")
+        raise rejected(context.source, cause, "Add examples, or a test split.")
     train, test = (
         replace(part, positions=part.positions[chosen], numbers=part.numbers[chosen])
         for chosen in (~held, held)

@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tpuctl.data import limits
-from tpuctl.data.errors import cannot_convert
+from tpuctl.data.errors import rejected
 from tpuctl.data.manifest import Feature
 from tpuctl.data.sources.files import File
 from tpuctl.data.sources.model import Dataset, ReadContext, Split
@@ -86,7 +86,7 @@ class RawImages:
         self._shape = self._shape or images.shape[1:]
         if images.shape[1:] != self._shape:
             cause = f"Its images have the shape {images.shape[1:]}, and others have {self._shape}."
-            raise cannot_convert(path, cause, "Convert the two datasets separately.")
+            raise rejected(path, cause, "Convert the two datasets separately.")
         count, start = len(images), len(self._spool)
         positions, numbers = self._splits.setdefault(split, (array("i"), array("i")))
         positions.extend(range(start, start + count))
@@ -96,7 +96,7 @@ class RawImages:
 
     def dataset(self, kind: str, used: Sequence[File], classes: tuple[str, ...] = ()) -> Dataset:
         if not self._splits:
-            raise cannot_convert(
+            raise rejected(
                 self._context.source, "It contains no images.", "Check that it is complete."
             )
         parts = {
@@ -116,7 +116,7 @@ def image_shape(path: Path, shape: Sequence[int]) -> tuple[int, int, int]:
     if len(shape) not in (3, 4) or 0 in shape or (len(shape) == 4 and shape[3] not in (1, 3)):
         cause = f"Its shape {tuple(shape)} is not that of grayscale or RGB images."
         remedy = "Save them as (count, height, width), or (count, height, width, 1 or 3)."
-        raise cannot_convert(path, cause, remedy)
+        raise rejected(path, cause, remedy)
     limits.require(path, max(shape[1:3]), limits.MAX_ARRAY_SIDE, "pixels a side")
     limits.require(path, shape[0], limits.MAX_EXAMPLES, "examples")
     return shape[1], shape[2], shape[3] if len(shape) == 4 else 1

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator, Sequence
 import numpy as np
 
 from tpuctl.data import limits
-from tpuctl.data.errors import cannot_convert, unreadable
+from tpuctl.data.errors import rejected, unreadable
 from tpuctl.data.manifest import Feature
 from tpuctl.data.sources import decoding, split_names, splits
 from tpuctl.data.sources.files import File
@@ -35,7 +35,7 @@ def read(files: Sequence[File], context: ReadContext) -> Dataset:
     if (length := min(lengths)) < 10:
         part = "The text" if len(groups) == 1 else "One of its splits"
         cause = f"{part} has {length} characters, too few to train or test on."
-        raise cannot_convert(context.source, cause, "Give a longer text.")
+        raise rejected(context.source, cause, "Give a longer text.")
     spool, cut = Spool(context), lengths[0] if len(groups) > 1 else length - length // 10
     for passages in _passages(itertools.chain(*(_pieces(it, context) for it in groups)), cut):
         spool.add([passage.encode() for passage in passages])

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from tpuctl.data import limits
-from tpuctl.data.errors import cannot_convert
+from tpuctl.data.errors import rejected
 from tpuctl.data.sources import classes, split_names, splits
 from tpuctl.data.sources.files import File
 from tpuctl.data.sources.images import file_names, formats, labeling
@@ -81,7 +81,7 @@ def _check_unsupported_formats(
     odd = [file for file in odd if file.base.rpartition(".")[0] not in stems]
     if len(odd) * 10 > len(images):
         cause = f"{len(odd):,} of its images, such as {odd[0].name}, are in an unsupported format."
-        raise cannot_convert(context.source, cause, "Save them as PNG or JPEG, or remove them.")
+        raise rejected(context.source, cause, "Save them as PNG or JPEG, or remove them.")
     if odd:
         context.notes.append(
             f"Images in an unsupported format were skipped: {len(odd):,}, such as {odd[0].name}."
@@ -103,10 +103,10 @@ def _require_labels_were_read(
                 f"The labels are in one file per image, such as {sidecars[0]}. "
                 "Boxes, masks and captions are not supported, only one class for each image."
             )
-            raise cannot_convert(context.source, cause, _NO_LABELS_HINT)
+            raise rejected(context.source, cause, _NO_LABELS_HINT)
         for file in unread:
             if not file.base.endswith(".txt") or labeling.ABOUT_LABELS.search(file.base):
-                raise cannot_convert(
+                raise rejected(
                     file.where, f"The images have no classes. {_why(file)}", _ADD_CSV_HINT
                 )
     if not {"test", "val"} & set(labeled.splits):
@@ -114,7 +114,7 @@ def _require_labels_were_read(
             is_held = split_names.parse(file.base.rpartition(".")[0]).certain in ("test", "val")
             if _SPLIT_LIST.search(file.base) or (is_held and file.base.endswith(_UNREAD)):
                 cause = f"This file seems to assign the splits. {_why(file)}"
-                raise cannot_convert(file.where, cause, _ADD_CSV_HINT)
+                raise rejected(file.where, cause, _ADD_CSV_HINT)
 
 
 def _why(file: File) -> str:
@@ -137,7 +137,7 @@ def _members(images: Sequence[File], labeled: ImageLabels, context: ReadContext)
                 "Put each image in train/CLASS/, or add a CSV with the columns file and label. "
                 "If they have no classes, add `data convert --label-column none`."
             )
-            raise cannot_convert(context.source, cause, remedy)
+            raise rejected(context.source, cause, remedy)
         context.notes.append(
             "The images have no labels, so they are all of one class. To label them, put each "
             "class in a folder, or add a CSV with the columns file and label."
@@ -184,5 +184,5 @@ def _numbers(split: str, members: Sequence[tuple[File, str]], names: Sequence[st
     for file, name in members:
         if spelled[name] < 0:
             cause = f"Its class, {name!r}, has no training images."
-            raise cannot_convert(file.where, cause, "Give every split the same classes.")
+            raise rejected(file.where, cause, "Give every split the same classes.")
     return [spelled[name] for _, name in members]

@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
-from tpuctl.data.errors import cannot_convert
+from tpuctl.data.errors import rejected
 from tpuctl.data.sources import classes
 from tpuctl.data.sources.tables import columns
 from tpuctl.data.sources.tables.reader import Row, Table, number_in
@@ -82,11 +82,9 @@ def find(
         return None
     listed = first_few((columns.describe(names, at) for at in repeating or candidates), 10)
     if repeating:
-        raise cannot_convert(
-            path, f"Any of its columns {listed} could be the label.", LABEL_COLUMN_HINT
-        )
+        raise rejected(path, f"Any of its columns {listed} could be the label.", LABEL_COLUMN_HINT)
     cause = f"The table has no column of classes: {listed} are captions or measurements."
-    raise cannot_convert(path, cause, LABEL_COLUMN_HINT)
+    raise rejected(path, cause, LABEL_COLUMN_HINT)
 
 
 def _label(cell: str) -> str:

@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from contextlib import closing
 from dataclasses import dataclass, field
 
-from tpuctl.data.errors import cannot_convert
+from tpuctl.data.errors import rejected
 from tpuctl.data.sources import classes, split_names
 from tpuctl.data.sources.files import File
 from tpuctl.data.sources.images import file_names, label_columns
@@ -76,7 +76,7 @@ def read(
             paths = first_few("/".join(index.parts[at]) for at in found)
             cause = f"Row {number:,} names {row[key]!r}, which could be any of {paths}."
             remedy = "Use paths in that column, not just file names."
-            listing.problem = listing.problem or cannot_convert(table.file.where, cause, remedy)
+            listing.problem = listing.problem or rejected(table.file.where, cause, remedy)
             listing.images += found
             listing.splits += [None] * len(found)
         elif found and not _is_elsewhere(places[found[0]].split, split, row[key]):
@@ -118,7 +118,7 @@ def _key_column(table: Table, index: Index) -> int | None:
         one, other = best[:2]
         if any(_stem(row[one]) != _stem(row[other]) for row in rows[_FEW_ROWS:] if row[other:]):
             cause = f"Both column {one + 1} and column {other + 1} could name the images."
-            raise cannot_convert(table.file.where, cause, "Rename the right column to image_id.")
+            raise rejected(table.file.where, cause, "Rename the right column to image_id.")
     return best[0] if best else None
 
 

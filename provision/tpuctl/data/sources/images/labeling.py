@@ -4,7 +4,7 @@ import re
 from collections import Counter
 from collections.abc import Sequence
 
-from tpuctl.data.errors import cannot_convert
+from tpuctl.data.errors import rejected
 from tpuctl.data.sources import classes, split_names
 from tpuctl.data.sources.files import File
 from tpuctl.data.sources.images import file_names, folders, label_tables, merge_labels
@@ -37,7 +37,7 @@ def label(images: Sequence[File], tables: Sequence[File], context: ReadContext) 
     wanted = context.label_column
     if wanted not in (None, NO_LABELS) and not any(it.labels or it.problem for it in listings):
         cause = f"No table that lists its images has the column {wanted!r}."
-        raise cannot_convert(context.source, cause, "Check --label-column.")
+        raise rejected(context.source, cause, "Check --label-column.")
     context.notes.extend(layout.notes)
     _split_by_tables(result, listings, context)
     if not merge_labels.merge(result, listings, context) and layout.ambiguity:
@@ -46,7 +46,7 @@ def label(images: Sequence[File], tables: Sequence[File], context: ReadContext) 
             "move them into a folder called train. If the inner ones are the classes, add a CSV "
             "with the columns file and label."
         )
-        raise cannot_convert(context.source, layout.ambiguity, remedy)
+        raise rejected(context.source, layout.ambiguity, remedy)
     _use_file_names(result, [parts[-1] for parts in index.parts], context)
     return result
 
@@ -93,7 +93,7 @@ def _split_by_tables(
     )
     if len(train & test) * 10 > len(train):
         cause = f"{first_few(moved)} list {len(train & test):,} images as both train and test."
-        raise cannot_convert(context.source, cause, "Keep the lists of one split or fold only.")
+        raise rejected(context.source, cause, "Keep the lists of one split or fold only.")
     if moved:
         context.notes.append(f"Splits are from {first_few(moved)}.")
     if any("train" in it.splits for it in listings if it.file.name in moved):

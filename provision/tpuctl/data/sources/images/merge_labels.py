@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from tpuctl.data.errors import cannot_convert
+from tpuctl.data.errors import rejected
 from tpuctl.data.sources import classes
 from tpuctl.data.sources.files import File
 from tpuctl.data.sources.images.label_columns import LABEL_COLUMN_HINT, Labels
@@ -52,7 +52,7 @@ def merge(result: ImageLabels, listings: Sequence[Listing], context: ReadContext
             usable.append((listing, labels))
         elif labels and trains and not labels.left_out:
             cause = f"The classes could be its {labels.column}, or the folder names."
-            raise cannot_convert(listing.file.where, cause, _TABLE_OR_FOLDERS)
+            raise rejected(listing.file.where, cause, _TABLE_OR_FOLDERS)
         elif listing.problem and (context.label_column or (needed and not is_test)):
             raise listing.problem
     if overrule:
@@ -97,7 +97,7 @@ def _require_other_names(
     for at, label in zip(listing.images, labels.values, strict=True):
         if label and (folder := folder_labels[at]) and classes.key(label) != classes.key(folder):
             cause = f"It gives the label {label!r} to an image in the class folder {folder!r}."
-            raise cannot_convert(listing.file.where, cause, _TABLE_OR_FOLDERS)
+            raise rejected(listing.file.where, cause, _TABLE_OR_FOLDERS)
 
 
 def _apply(
@@ -119,7 +119,7 @@ def _apply(
                 cause = (
                     f"It has {label!r} for an image that {given[at].file.name} has as {earlier!r}."
                 )
-                raise cannot_convert(
+                raise rejected(
                     listing.file.where, cause, f"Remove one of the two tables. {LABEL_COLUMN_HINT}"
                 )
             result.labels[at], given[at] = label, listing

@@ -10,7 +10,7 @@ import numpy as np
 from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
 
 from tpuctl.data import limits
-from tpuctl.data.errors import cannot_convert, unreadable
+from tpuctl.data.errors import rejected, unreadable
 from tpuctl.data.sources.files import File
 from tpuctl.errors import BadInput
 
@@ -113,7 +113,7 @@ class Converter:
                 f"Its pixels run from {values.min():g} to {values.max():g}, "
                 "so it is not clear which values are black and white."
             )
-            raise cannot_convert(file.where, cause, _READABLE)
+            raise rejected(file.where, cause, _READABLE)
         white = self.white(is_float)
         kind = "floating-point" if is_float else "16-bit"
         self.changed(file, f"have {kind} pixels: 0 to {white:g} is now 0 to 255")
@@ -181,7 +181,7 @@ def _opened(
         raise
     except Image.DecompressionBombError as error:
         cause = f"It has more than the limit of {limits.MAX_IMAGE_PIXELS:,} pixels."
-        raise cannot_convert(path, cause, "Shrink or remove it.") from error
+        raise rejected(path, cause, "Shrink or remove it.") from error
     except Exception as error:  # Pillow's decoders fail with errors of many kinds.
         raise _failure(file, content, error) from error
 
@@ -190,13 +190,13 @@ def _failure(file: File, content: bytes, error: Exception) -> BadInput:
     if isinstance(error, OSError) and error.strerror:
         return unreadable(file.where, f"{error.strerror}.", "Check the file's permissions.")
     if content.startswith(b"version https://git-lfs"):
-        return cannot_convert(
+        return rejected(
             file.where, "It is a Git LFS pointer, not the image.", "Run `git lfs pull`."
         )
     is_unknown = isinstance(error, UnidentifiedImageError)
     for magic, cause in _UNSUPPORTED.items():
         if is_unknown and re.match(magic, content, re.S):
-            return cannot_convert(file.where, cause, _READABLE)
+            return rejected(file.where, cause, _READABLE)
     what = "has no known image header" if is_unknown else f"is truncated or damaged: {error}"
     cause = f"The file ({len(content):,} bytes) {what}."
     return unreadable(file.where, cause, "Replace or remove it.")

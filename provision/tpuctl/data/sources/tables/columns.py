@@ -3,7 +3,7 @@
 import re
 from collections.abc import Collection, Sequence
 
-from tpuctl.data.errors import cannot_convert
+from tpuctl.data.errors import rejected
 from tpuctl.data.sources import split_names
 from tpuctl.data.sources.tables.reader import Table
 from tpuctl.units import first_few
@@ -71,5 +71,5 @@ def splits_in(table: Table, name: str, values: Collection[str]) -> dict[str, str
     if is_named and (spelled or re.search("split|partition", plain(name))):
         odd = first_few(map(repr, sorted(values - spelled.keys())))
         cause = f"The column {name!r} gives the splits, but has unknown values: {odd}."
-        raise cannot_convert(table.file.where, cause, "Use train, val or test in that column.")
+        raise rejected(table.file.where, cause, "Use train, val or test in that column.")
     return None

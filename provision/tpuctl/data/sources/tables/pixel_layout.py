@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from contextlib import closing
 from dataclasses import dataclass
 
-from tpuctl.data.errors import cannot_convert
+from tpuctl.data.errors import rejected
 from tpuctl.data.sources import pixels
 from tpuctl.data.sources.model import NO_LABELS
 from tpuctl.data.sources.pixels import Shape
@@ -50,9 +50,7 @@ def find(table: Table) -> Layout:
     names, first_row = table.header(lambda row: _is_data(row) and not _is_count(row))
     rows = [row for number, row in table.head if number >= first_row]
     if not rows and len(names) >= pixels.MIN_PIXELS:
-        raise cannot_convert(
-            file.where, "It has a header, but no rows.", "Check that it is complete."
-        )
+        raise rejected(file.where, "It has a header, but no rows.", "Check that it is complete.")
     titles = [str(at) for at, row in table.head if at < first_row and row != names]
     if titles:
         context.notes.append(f"Title rows skipped in {file.name}: {first_few(titles)}.")
@@ -83,9 +81,7 @@ def find(table: Table) -> Layout:
     is_numbered = sum(any(map(str.isdigit, names[at])) or not names[at] for at in image if names)
     if names and not packed and not context.shape and is_numbered * 2 < len(image):
         cause = f"Its columns, such as {names[image[0]]!r}, are not named like pixels."
-        raise cannot_convert(
-            file.where, cause, "If they are pixels, add `data convert --shape HxW`."
-        )
+        raise rejected(file.where, cause, "If they are pixels, add `data convert --shape HxW`.")
     if left := sorted(set(free) - {label, *image}):
         listed = first_few(columns.describe(names, at) for at in left)
         context.notes.append(f"Unused columns of {file.name}: {listed}.")
@@ -102,7 +98,7 @@ def _no_image(table: Table, count: int) -> BadInput:
     if not count:
         cause = "Each row has several lists of numbers, but only one image per row is supported."
     remedy = f"Give each image one row, with a label and the pixels. {pixels.SHAPE_HINT}"
-    return cannot_convert(table.file.where, cause, remedy)
+    return rejected(table.file.where, cause, remedy)
 
 
 def _mostly_numbers(row: Sequence[str]) -> bool:
@@ -182,7 +178,7 @@ def _label(
         candidates = candidates or [_label_side(table, first_row, rest[0], rest[-1])]
     if len(candidates) > 1:
         listed = first_few((columns.describe(names, at) for at in candidates), 10)
-        raise cannot_convert(
+        raise rejected(
             file.where, f"Any of its columns {listed} could be the label.", _LABEL_COLUMN_HINT
         )
     return candidates[0] if candidates else None
@@ -205,7 +201,7 @@ def _label_side(table: Table, first_row: int, left: int, right: int) -> int:
         if test(seen[left]) != test(seen[right]):
             return left if test(seen[left]) else right
     cause = "No header names the label column, and both the first and the last could be it."
-    raise cannot_convert(table.file.where, cause, _LABEL_COLUMN_HINT)
+    raise rejected(table.file.where, cause, _LABEL_COLUMN_HINT)
 
 
 def _like_labels(seen: Counter[str]) -> bool:

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from tpuctl.data.errors import FIX_ROW, cannot_convert, unreadable
+from tpuctl.data.errors import FIX_ROW, rejected, unreadable
 from tpuctl.data.sources.files import File
 from tpuctl.data.sources.model import ReadContext
 from tpuctl.data.sources.tables import pixel_layout
@@ -132,6 +132,4 @@ def _bad_pixel(
     table: Table, layout: Layout, row: int, at: int, cell: str, fault: str, remedy: str
 ) -> Exception:
     place = f"column {layout.pixels[at] + 1:,}" if len(layout.pixels) > 1 else f"pixel {at + 1:,}"
-    return cannot_convert(
-        table.file.where, f"Row {row:,}, {place} has {cell[:40]!r}, {fault}.", remedy
-    )
+    return rejected(table.file.where, f"Row {row:,}, {place} has {cell[:40]!r}, {fault}.", remedy)

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tpuctl.data import limits
-from tpuctl.data.errors import FIX_ROW, cannot_convert
+from tpuctl.data.errors import FIX_ROW, rejected
 from tpuctl.data.sources import classes, pixels, split_names
 from tpuctl.data.sources.files import File
 from tpuctl.data.sources.model import NO_LABELS, Dataset, ReadContext
@@ -51,15 +51,13 @@ class _Labels:
         for label, number in numbers.items():
             file, row = self.first_seen[label]
             if label in columns.MISSING:
-                raise cannot_convert(file.where, f"Row {row:,} has no label.", FIX_ROW)
+                raise rejected(file.where, f"Row {row:,} has no label.", FIX_ROW)
             if label == lone_word:
                 raise classes.lone_word_error(file.where, row, label)
             if number is not None and not (number.is_integer() and number < limits.MAX_CLASSES):
                 most = limits.MAX_CLASSES - 1
                 cause = f"Row {row:,} has the label {label!r}, not a class from 0 to {most:,}."
-                raise cannot_convert(
-                    file.where, cause, "Give each image a class: a name or a number."
-                )
+                raise rejected(file.where, cause, "Give each image a class: a name or a number.")
         if not words and all((it or 0) >= 0 for it in numbers.values()):
             return (), np.array(list(numbers.values()), np.int32)
         classes.require_single(context.source, "", self.codes)
@@ -79,7 +77,7 @@ def read(files: Sequence[File], others: Sequence[File], context: ReadContext) ->
         label_file, file_labels = _separate_labels(table, layout, split, others)
         if label_file and label_file in used:
             cause = f"The labels in {label_file.name} belong to another file."
-            raise cannot_convert(file.where, cause, _PAIR)
+            raise rejected(file.where, cause, _PAIR)
         used += [file, label_file] if label_file else [file]
         done, scale = 0, 0
         for batch in pixel_rows.batches(table, layout):
@@ -104,10 +102,10 @@ def read(files: Sequence[File], others: Sequence[File], context: ReadContext) ->
                     raw.add(file.where, name, images[chosen], codes)
         if label_file and done != len(file_labels):
             cause = f"It has {len(file_labels):,} labels, and {file.name} has {done:,} images."
-            raise cannot_convert(label_file.where, cause, "Give it one row for each image.")
+            raise rejected(label_file.where, cause, "Give it one row for each image.")
     if not labels.codes and context.label_column not in (None, NO_LABELS, "first", "last"):
         cause = f"It has no column {context.label_column!r} besides the pixels."
-        raise cannot_convert(used[0].where, cause, "Check --label-column.")
+        raise rejected(used[0].where, cause, "Check --label-column.")
     names, numbers = labels.resolve(context)
     found = raw.dataset(KIND, used, names)
     parts = {
@@ -129,7 +127,7 @@ def _require_one_set(assigned: Mapping[File, str], context: ReadContext) -> None
     )
     if len(train & held) > 1:
         cause = f"It contains several datasets: {first_few(file.name for file in assigned)}."
-        raise cannot_convert(context.source, cause, "Put each dataset in its own folder.")
+        raise rejected(context.source, cause, "Put each dataset in its own folder.")
     if len(joined := [file.name for file, split in assigned.items() if split == "train"]) > 1:
         context.notes.append(f"These files were joined for training: {first_few(joined)}.")
 
@@ -150,7 +148,7 @@ def _separate_labels(
     fitting = [it for it in fitting if _ROLE.sub("", it.name) == own] or fitting
     if len(fitting) > 1:
         cause = f"Its labels could be in any of {first_few(it.name for it in fitting)}."
-        raise cannot_convert(table.file.where, cause, _PAIR)
+        raise rejected(table.file.where, cause, _PAIR)
     if not fitting:
         return None, []
     return fitting[0], _matched(table, layout, open_table(fitting[0], table.context))
@@ -161,7 +159,7 @@ def _matched(images: Table, layout: Layout, labels: Table) -> list[str]:
     name, path, rows = images.file.name, labels.file.where, [row for _, row in labels.rows()]
     if max(map(len, rows), default=3) > 2:
         cause = f"It has several columns, so its labels for {name} are not clear."
-        raise cannot_convert(path, cause, "Give it one label in each row.")
+        raise rejected(path, cause, "Give it one label in each row.")
     key = next((at for at, it in enumerate(layout.names) if columns.is_id(it)), None)
     ids = [
         line.split(images.separator, (key or 0) + 1)[key or 0 :][:1]
@@ -181,7 +179,7 @@ def _matched(images: Table, layout: Layout, labels: Table) -> list[str]:
     # An index without a name may have been reset in one table and not in the other.
     if not layout.names[key] or len(found) < len(rows) or not found.keys() >= set(ours):
         cause = f"Its ids do not match those of {name}, so labels cannot be matched to images."
-        raise cannot_convert(path, cause, "Give both the same ids, or remove them to match by row.")
+        raise rejected(path, cause, "Give both the same ids, or remove them to match by row.")
     images.context.notes.append(f"{note}, by id.")
     return [found[it] for it in ours]
 
@@ -195,6 +193,6 @@ def _by_split(table: Table, layout: Layout, batch: Batch, split: str) -> dict[st
     for at, value in enumerate(batch.splits):
         if value not in meanings:
             cause = f"Row {batch.rows[at]:,} has {value[:40]!r} where others name their split."
-            raise cannot_convert(table.file.where, cause, "Use train, val or test in that column.")
+            raise rejected(table.file.where, cause, "Use train, val or test in that column.")
         members.setdefault(meanings[value], []).append(at)
     return members
