@@ -19,13 +19,13 @@ from tpuctl.cluster.runs.prepare import PreparedJob
 from tpuctl.config.settings import Settings
 from tpuctl.errors import BadInput
 from tpuctl.jobspec.setup_key import setup_key
-from tpuctl.runs.staging.files import everything
+from tpuctl.runs.staging.files import list_files
 given, options = json.loads(sys.argv[1])
 try:
     settings = Settings()
     settings.project
     if given == "push":
-        everything(Path.cwd())
+        list_files(Path.cwd())
     prepared = PreparedJob.of(settings, given, ["a"], options)
     setup_key(prepared.job.setup, prepared.bundle, prepared.job.envs, "run")
     print("accepted")

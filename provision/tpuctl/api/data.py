@@ -65,8 +65,8 @@ def plan_push(
         # A single file says nothing of its neighbors.
         return path.is_dir() and not os.path.lexists(path / name)
 
-    with data_files.on_disk():
-        files, warnings = data_files.everything(path)
+    with data_files.disk_errors():
+        files, warnings = data_files.list_files(path)
         if to.startswith("gs://") or ref is None:
             store, prefix = session.store(location_of(to)), ""
             others = {store.location.bucket} - {ref.location.bucket if ref else ""}
@@ -92,13 +92,13 @@ def plan_push(
             )
         consent.append(f"The push would delete {count} in {url}, such as {deleted[0]}.")
     # The name alone would be ambiguous beside a folder that holds only part of the set.
-    spelling = to if transfer.strays == deleted else f"pushed:{to}"
+    spelling = to if transfer.only_remote == deleted else f"pushed:{to}"
 
     def send() -> None:
         # Someone else's cluster is not kept alive by an upload that has nothing to do with it.
         mine = ref if ref and (prefix or not ref.owner_warnings(session)) else None
         with (
-            data_files.on_disk(),
+            data_files.disk_errors(),
             postponing_idle(session, mine, on_event, needs_tpu=False) as tell,
         ):
             transfer.apply(lambda text: tell(Event("data", text)))

@@ -58,7 +58,7 @@ def inspect_data(
     on_event: OnEvent = ignore,
 ) -> inspection.Inspection:
     """Read every record of a file, a folder or a gs:// URL. Damage raises BadInput."""
-    with data_files.on_disk():
+    with data_files.disk_errors():
         is_url = str(source).startswith("gs://")
         found = inspection.inspect(
             _bucket_files(str(source), client) if is_url else FileSet.local(expand_home(source)),

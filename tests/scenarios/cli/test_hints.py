@@ -23,7 +23,7 @@ def test_down_names_the_run_that_is_unfetched_and_not_the_latest(tpuctl):
 
 def test_a_queued_run_points_to_the_one_that_it_waits_for(tpuctl):
     tpuctl.ok(UP_SMALL)
-    assert "waits for" not in tpuctl.ok("run -d -- train steps=20").err
+    assert "waiting for run" not in tpuctl.ok("run -d -- train steps=20").err
 
     queued = tpuctl.ok("run -d -- train steps=1")
 

@@ -46,7 +46,7 @@ def test_an_attached_run_sits_out_an_outage(tpuctl):
 
     result = tpuctl.ok("run -- train steps=20")
 
-    assert "out of touch" in result.err and result.out.count("\n") == 20
+    assert "cannot reach Google, retrying" in result.err and result.out.count("\n") == 20
 
 
 def test_a_users_error_ends_the_run(tpuctl):

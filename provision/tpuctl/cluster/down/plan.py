@@ -132,10 +132,10 @@ def _hardware(ref: ClusterRef, roles: Sequence[Role]) -> list[Item]:
 
 def _secrets(session: Session, ref: ClusterRef) -> list[Item]:
     try:
-        return [Item.of_secret(secret) for secret in store.left_by(session, ref)]
+        return [Item.of_secret(secret) for secret in store.of_cluster(session, ref)]
     except errors.TpuctlError:
         # It must not stand in the way of deleting the hardware, after which it is tried again.
-        return [Item("secret", store.unlisted(ref))] if ref.record else []
+        return [Item("secret", store.name_pattern(ref))] if ref.record else []
 
 
 def _live_runs(session: Session, ref: ClusterRef) -> list[int] | None:

@@ -207,9 +207,9 @@ class Teardown:
     def _remove_secrets(self, ref: ClusterRef) -> None:
         """Before the bucket goes, since only its record says that there are any."""
         session, result = self._session, self._result
-        result.remaining.append(Item("secret", store.unlisted(ref)))
+        result.remaining.append(Item("secret", store.name_pattern(ref)))
         try:
-            secrets = store.left_by(session, ref)
+            secrets = store.of_cluster(session, ref)
         except errors.PermissionDenied as error:
             if ref.record:
                 raise
@@ -227,7 +227,7 @@ class Teardown:
             result.deleted.append(Item.of_secret(secret))
             self._on_event(Event("secret", f"{secret.name} deleted", "done"))
         if not result.remaining:
-            store.note_gone(session, ref)
+            store.mark_deleted(session, ref)
 
     def _notify(self, ref: ClusterRef, record: ClusterRecord | None) -> None:
         if ref.live and record and record.tombstone and not self._deleter.remaining:

@@ -71,7 +71,7 @@ def take_inventory(cloud: Cloud) -> Inventory:
         found.buckets = lister.buckets()
 
     def of_secrets() -> None:
-        found.secrets = lister.items("secret", lambda: (store.ours(cloud), ()))
+        found.secrets = lister.items("secret", lambda: (store.list_all(cloud), ()))
 
     # Imported here, since imports that race in threads can deadlock.
     _ = cloud.setup

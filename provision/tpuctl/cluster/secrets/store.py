@@ -38,18 +38,18 @@ def location_of(secret: Secret) -> Location | None:
     return Location(bucket, prefix) if bucket else None
 
 
-def ours(cloud: Cloud) -> list[Secret]:
+def list_all(cloud: Cloud) -> list[Secret]:
     """Those of every cluster in the project."""
     return [s for s in cloud.setup.secrets.with_label(labels.ID) if cluster_id(s)]
 
 
-def left_by(session: Session, ref: ClusterRef) -> list[Secret]:
+def of_cluster(session: Session, ref: ClusterRef) -> list[Secret]:
     """The secrets to delete with the cluster. Makes no call if its record says it has none."""
     record = ref.record
     if not (record.has_secrets if record else ref.machines or ref.bucket or ref.problem):
         return []
     try:
-        named = [s for s in ours(session.cloud) if s.labels[labels.CLUSTER] == ref.name]
+        named = [s for s in list_all(session.cloud) if s.labels[labels.CLUSTER] == ref.name]
     except errors.SetupError as error:
         # Most projects never use Secret Manager, and a lost record must not make them need it.
         if record or isinstance(error, errors.NoCredentials | errors.PermissionDenied):
@@ -66,12 +66,12 @@ def left_by(session: Session, ref: ClusterRef) -> list[Secret]:
     return sorted((s for s in named if cluster_id(s) in ids), key=lambda secret: secret.name)
 
 
-def unlisted(ref: ClusterRef) -> str:
+def name_pattern(ref: ClusterRef) -> str:
     """A pattern to show in place of names that could not be listed."""
     return name_for(ref.record, "*") if ref.record else f"tpuctl-{ref.name}-*"
 
 
-def note_gone(session: Session, ref: ClusterRef) -> None:
+def mark_deleted(session: Session, ref: ClusterRef) -> None:
     """Clear `has_secrets`, so that a kept bucket's next user needs no Secret Manager access."""
 
     def cleared(now: ClusterRecord) -> ClusterRecord:

@@ -42,7 +42,7 @@ class LocalFile:
 
 
 @contextlib.contextmanager
-def on_disk() -> Iterator[None]:
+def disk_errors() -> Iterator[None]:
     """Turn errors of the local disk into BadInput."""
     try:
         yield
@@ -54,7 +54,7 @@ def on_disk() -> Iterator[None]:
         ) from error
 
 
-def everything(path: Path, *, hidden: bool = False) -> tuple[list[LocalFile], list[str]]:
+def list_files(path: Path, *, hidden: bool = False) -> tuple[list[LocalFile], list[str]]:
     """The files to upload from a folder that is not converted, and warnings about the rest."""
     skips = (lambda each: each.name in _NEVER_DATA) if hidden else is_hidden
     if path.is_file():

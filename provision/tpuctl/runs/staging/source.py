@@ -14,7 +14,7 @@ from tpuctl.errors import BadInput
 from tpuctl.parallel import parallel_map
 from tpuctl.protocol.bucket import paths
 from tpuctl.protocol.bucket.store import Entry, Location, Store
-from tpuctl.runs.staging.files import LocalFile, everything, on_disk
+from tpuctl.runs.staging.files import LocalFile, disk_errors, list_files
 
 PUSHED_NAME = re.compile(r"[A-Za-z0-9][\w.-]{0,99}", re.ASCII)
 
@@ -117,9 +117,9 @@ def location_of(url: str) -> Location:
 def _difference(path: Path, prefix: str, present: Mapping[str, Entry]) -> str:
     """A file in which the local data and the pushed differ, if there is one."""
     pushed = {key.removeprefix(prefix): entry for key, entry in present.items()}
-    with on_disk():
+    with disk_errors():
         try:
-            files = everything(path)[0]
+            files = list_files(path)[0]
         except BadInput:
             files = []
         if names := pushed.keys() ^ {file.name for file in files}:

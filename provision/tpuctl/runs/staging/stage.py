@@ -37,7 +37,7 @@ def prepare_data(
     def say(text: str) -> None:
         on_event(Event("data", text))
 
-    with data_files.on_disk():
+    with data_files.disk_errors():
         if source.kind == "named":
             prefix = paths.data_set(named.locate(source.given, mirror))
             present = {entry.path.removeprefix(prefix) for entry in store.entries(prefix)}
@@ -67,7 +67,7 @@ def stage_data(
     if source.kind in ("none", "url"):
         return source.given
     if ready := prepare_data(source, store, settings, on_event).prepared:
-        with data_files.on_disk():
+        with data_files.disk_errors():
             transfer = Transfer.of(store, ready.prefix, ready.files)
             transfer.apply(lambda text: on_event(Event("data", text)))
     mirror = settings.data_mirror
@@ -110,7 +110,7 @@ def _unconverted_files(path: Path, on_event: OnEvent) -> list[LocalFile]:
         cause = "That would upload all of it, including any private files there."
         remedy = "Give a folder that contains only the data."
         raise BadInput(f"{path} is not a dataset.", cause=cause, remedy=remedy)
-    files, warnings = data_files.everything(path, hidden=True)
+    files, warnings = data_files.list_files(path, hidden=True)
     for warning in warnings:
         on_event(Event("data", warning, "warning"))
     return files

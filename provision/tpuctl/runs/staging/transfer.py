@@ -21,7 +21,7 @@ class Transfer:
     send: tuple[LocalFile, ...]
     """What is missing or different."""
     replaced: tuple[str, ...]
-    strays: tuple[str, ...]
+    only_remote: tuple[str, ...]
     """The files that are only in the bucket."""
     deleted: tuple[str, ...]
     _manifests: tuple[LocalFile, ...]
@@ -40,10 +40,10 @@ class Transfer:
         same = parallel_map(lambda file: file.equals(present.get(file.name)), files)
         send = [file for file, unchanged in zip(files, same, strict=True) if not unchanged]
         replaced = [file.name for file in send if file.name in present]
-        strays = present.keys() - {file.name for file in files} - {paths.UNFINISHED}
-        strays = {name for name in strays if name and not name.endswith("/")}
-        deleted = set(filter(deletes, strays))
-        for name in strays - deleted:
+        only_remote = present.keys() - {file.name for file in files} - {paths.UNFINISHED}
+        only_remote = {name for name in only_remote if name and not name.endswith("/")}
+        deleted = set(filter(deletes, only_remote))
+        for name in only_remote - deleted:
             if changed := [other for other in replaced if _covers(name, other)]:
                 raise BadInput(
                     f"{store.location.url(prefix + name)} would no longer match its files.",
@@ -60,7 +60,7 @@ class Transfer:
             prefix,
             tuple(send),
             tuple(replaced),
-            tuple(sorted(strays)),
+            tuple(sorted(only_remote)),
             tuple(sorted(deleted)),
             tuple(manifests),
             present,
