@@ -177,9 +177,8 @@ def test_a_ban_on_external_addresses_shows_only_on_the_vms(cloud):
     assert "error" not in cloud.operation(started)
     assert members[0]["lastAttempt"]["errors"]["errors"][0]["code"] == "CONDITION_NOT_MET"
     assert "instanceStatus" not in members[0]
-    assert (
-        "creation failed: Constraint" in members[0]["lastAttempt"]["errors"]["errors"][0]["message"]
-    )
+    errors = cloud.send("GET", f"{GROUPS}/slice/listErrors").json["items"]
+    assert "creation failed: Constraint" in errors[0]["error"]["message"]
 
 
 def test_a_groups_vms_need_a_route_to_google(cloud):
@@ -260,7 +259,7 @@ def test_every_answer_fits_its_schema(cloud, wait):
     cloud.advance(wait)
     api = document("compute")
     lists = ("resourcePolicies", "instanceGroupManagers", "machineTypes")
-    reads = [TEMPLATES, POLICIES, GROUPS, INSTANCES]
+    reads = [TEMPLATES, POLICIES, GROUPS, INSTANCES, f"{GROUPS}/slice/listErrors"]
     reads += [f"{ROOT}/aggregated/{kind}" for kind in lists]
 
     for verb, path in [("POST", f"{GROUPS}/slice/listManagedInstances"), *product(["GET"], reads)]:

@@ -17,6 +17,7 @@ _VERBS = MappingProxyType(
         "aggregatedList": "list",
         "getXpnHost": "get",
         "insert": "create",
+        "listErrors": "list",
         "listManagedInstances": "list",
         "patch": "update",
         "wait": "get",
@@ -26,6 +27,7 @@ _EXTRA_PERMISSIONS = MappingProxyType(
     {
         "instanceGroupManagers.insert": "compute.instanceGroups.create",
         "instanceGroupManagers.delete": "compute.instanceGroups.delete",
+        "instanceGroupManagers.listErrors": "compute.instanceGroupManagers.get",
         "instanceGroupManagers.listManagedInstances": "compute.instanceGroupManagers.get",
     }
 )

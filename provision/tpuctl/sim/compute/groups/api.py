@@ -48,6 +48,7 @@ class Groups:
             **read_handlers(cloud, _KIND, self.bodies, self._reads, ["zones", "regions"]),
             "instanceGroupManagers.delete": self._operations.idempotent(self._delete),
             "instanceGroupManagers.listManagedInstances": self._list_members,
+            "instanceGroupManagers.listErrors": self._list_errors,
             # gcloud asks for these whenever it shows groups.
             "instanceGroups.list": self._list_plain,
             "autoscalers.list": lambda call: list_response(cloud, call, "autoscaler", {}),
@@ -97,6 +98,13 @@ class Groups:
         return omit_empty(
             {"managedInstances": [members[name] for name in names], "nextPageToken": token}
         )
+
+    def _list_errors(self, call: Call) -> Json:
+        errors = views.errors(self._cloud, self._find(call))
+        if call.query.keys() & {"filter", "orderBy"}:
+            raise ApiError(400, "listErrors supports neither filter nor orderBy.")
+        keys, token = page(self._cloud, call, errors, PAGE_SIZE)
+        return omit_empty({"items": [errors[key] for key in keys], "nextPageToken": token})
 
     def _list_plain(self, call: Call) -> Json:
         """Each manager has an instance group of the same name, which contains its VMs."""

@@ -5,6 +5,7 @@ Hardware faults that heal by restarting the slice are not simulated.
 """
 
 import string
+from collections import deque
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
@@ -53,6 +54,7 @@ class Group:
         """The VMs that exist, by short name."""
         self.last_failure: Failure | None = None
         """Why the last attempt to create the VMs failed."""
+        self.failures: deque[tuple[float, Failure]] = deque(maxlen=100)
         self.failed = False
         self.deleting = False
         self._fleet = fleet
@@ -124,6 +126,7 @@ class Group:
         self.checked_at = self._cloud.now
         self.last_failure = self._create_members()
         if self.last_failure:
+            self.failures.append((self._cloud.now, self.last_failure))
             self._fleet.retry(self._attempt)
             return
         self._filled = True

@@ -62,6 +62,22 @@ def managed_instances(cloud: Cloud, group: Group) -> dict[str, Json]:
     return views
 
 
+def errors(cloud: Cloud, group: Group) -> dict[str, Json]:
+    """Every failed attempt, once for each VM, under keys that sort the newest first."""
+    return {
+        f"{age:04}/{name}": {
+            "error": _errors(_for_instance(name, failure))["errors"][0],
+            "timestamp": timestamp(at),
+            "instanceActionDetails": {
+                "action": "CREATING",
+                "instance": link(cloud, f"{_zone(group)}/instances/{name}"),
+            },
+        }
+        for age, (at, failure) in enumerate(reversed(group.failures))
+        for name in group.names
+    }
+
+
 def _status(group: Group) -> Json:
     statuses = Counter(vm.status.lower() for vm in group.members.values())
     statuses["nonExistent"] = group.spec.size - len(group.members) if group.creating else 0
