@@ -10,7 +10,6 @@ from tpuctl.agent.gcp.http import Unreachable
 from tpuctl.agent.gcp.machines import Machines
 from tpuctl.agent.gcp.metadata import Identity, Metadata
 from tpuctl.agent.gcp.storage import Bucket
-from tpuctl.agent.heartbeat import heartbeat_is_due
 from tpuctl.agent.login import motd
 from tpuctl.agent.login.service import LoginService
 from tpuctl.agent.run.follower import Follower
@@ -25,13 +24,16 @@ from tpuctl.protocol.bucket.codec import BadRecord
 from tpuctl.protocol.bucket.store import read_record, write_record
 from tpuctl.protocol.clock import Clock
 from tpuctl.protocol.cluster import ClusterRecord
-from tpuctl.protocol.hosts import HostRecord
+from tpuctl.protocol.hosts import HEARTBEAT_SECONDS, HostRecord
 from tpuctl.protocol.notify import Notifier
 
 _ERROR_PAUSE_SECONDS = 1.0
 _TASK_SECONDS = 0.5
 _RECORD_SECONDS = 3.0
 _URGENT_SECONDS = 0.05
+_WRITE_SECONDS = 1.1
+"""Google allows one write a second to an object."""
+_PROGRESS_SECONDS = 3.0
 
 log = logging.getLogger(__name__)
 
@@ -228,7 +230,7 @@ class Agent:
             saved_for=drain.saved_for,
             drained=drain.drained,
         )
-        if heartbeat_is_due(last, heartbeat, saving=drain.saving):
+        if _heartbeat_is_due(last, heartbeat, saving=drain.saving):
             write_record(self._store, path, heartbeat)
             self._last_heartbeat = heartbeat
 
@@ -262,3 +264,15 @@ class Agent:
             if failure := self._notifier.run_ended(self._view.record, self._runs_to_notify[0]):
                 log.warning(failure)
             del self._runs_to_notify[0]
+
+
+def _heartbeat_is_due(last: HostRecord | None, new: HostRecord, *, saving: bool) -> bool:
+    """While the host is `saving` before a deletion, someone is watching its upload progress."""
+    if last is None:
+        return True
+    # Continued activity or uploading, or another kind of activity, does not count as a change.
+    use = new.use if last.use and new.use else last.use
+    same = replace(last, at=new.at, used_at=new.used_at, use=use, uploads=new.uploads)
+    if same != new:
+        return new.at >= last.at + _WRITE_SECONDS
+    return new.at >= last.at + (_PROGRESS_SECONDS if saving else HEARTBEAT_SECONDS)

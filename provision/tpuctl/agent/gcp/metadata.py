@@ -91,16 +91,15 @@ class Metadata:
         return token
 
     def preempted(self) -> bool:
-        try:
-            return self._call("preempted").strip() == "TRUE"
-        except Unreachable:
-            return False
+        return self._notice("preempted") == "TRUE"
 
     def maintenance_due(self) -> bool:
-        try:
-            return self._call("maintenance-event").startswith("TERMINATE")
-        except Unreachable:
-            return False
+        return self._notice("maintenance-event").startswith("TERMINATE")
+
+    def _notice(self, key: str) -> str:
+        with contextlib.suppress(Unreachable):
+            return self._call(key).strip()
+        return ""
 
     def report_boot_error(self, worker: int, problem: str) -> None:
         """Publish why this host cannot use the bucket, for `up` and `status`. "" clears it.

@@ -153,15 +153,11 @@ class Bucket:
 
     def copy(self, path: str, target: "Bucket", new_path: str) -> None:
         """A server-side copy. A large object takes several calls."""
-        source, to = (
-            quote(bucket.location.prefix + name, "")
-            for bucket, name in ((self, path), (target, new_path))
-        )
+        source, to = self._quoted(path), target._quoted(new_path)
         suffix, token = f"/{source}/rewriteTo/b/{target.location.bucket}/o/{to}", None
         while True:
-            answer = json.loads(
-                self.api.call("POST", self._objects(suffix=suffix, rewriteToken=token)).body
-            )
+            url = self._objects(suffix=suffix, rewriteToken=token)
+            answer = json.loads(self.api.call("POST", url).body)
             if answer.get("done"):
                 return
             token = answer["rewriteToken"]
@@ -169,10 +165,8 @@ class Bucket:
     def _upload_in_chunks(
         self, path: str, source: BinaryIO, size: int, note: str, check: Callable[[], None]
     ) -> Iterator[None]:
-        about = {"name": self.location.prefix + path} | (
-            {"metadata": {RECORD_METADATA_KEY: note}} if note else {}
-        )
-        resource = json.dumps(about).encode()
+        metadata = {"metadata": {RECORD_METADATA_KEY: note}} if note else {}
+        resource = json.dumps({"name": self.location.prefix + path, **metadata}).encode()
         url = self._objects("/upload", uploadType="resumable")
         opened = self.api.call("POST", url, resource, {"Content-Type": "application/json"})
         digest, hashed, sent, stalls = hashlib.md5(usedforsecurity=False), 0, 0, 0
@@ -212,4 +206,7 @@ class Bucket:
         return f"{url}?{urlencode(given, quote_via=quote)}" if given else url
 
     def _object(self, path: str, route: str = "", **query: object) -> str:
-        return self._objects(route, suffix="/" + quote(self.location.prefix + path, ""), **query)
+        return self._objects(route, suffix=f"/{self._quoted(path)}", **query)
+
+    def _quoted(self, path: str) -> str:
+        return quote(self.location.prefix + path, "")

@@ -1,14 +1,18 @@
 """Finds the process that holds the TPU. Only one process can use it at a time."""
 
-from collections.abc import Iterator
 from pathlib import Path
 
-from tpuctl.agent.host.open_files import OpenFile, open_under
+from tpuctl.agent.host.open_files import open_under
 
 
 def holder(root: Path) -> str | None:
     """Name a process that holds the TPU."""
-    return next((f"{file.holder} holds {file.path}" for file in _held(root)), None)
+    for file in open_under(root / "dev"):
+        # v2 to v4 are /dev/accel*; later ones are vfio groups.
+        group = file.path.parent.name == "vfio" and file.path.name.isdigit()
+        if group or file.path.name.startswith("accel"):
+            return f"{file.holder} holds {file.path}"
+    return None
 
 
 def clear_stale_lock(root: Path) -> bool:
@@ -18,11 +22,3 @@ def clear_stale_lock(root: Path) -> bool:
     except FileNotFoundError:
         return False
     return True
-
-
-def _held(root: Path) -> Iterator[OpenFile]:
-    """v2 to v4 are /dev/accel*; later ones are vfio groups."""
-    for file in open_under(root / "dev"):
-        group = file.path.parent.name == "vfio" and file.path.name.isdigit()
-        if group or file.path.name.startswith("accel"):
-            yield file

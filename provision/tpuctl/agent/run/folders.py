@@ -27,7 +27,7 @@ class RunFolders:
             WORKDIR: space.code,
             HOME: self._home,
         }
-        self._mounts = [space.path(mount.path) for mount in space.request.mounts]
+        self._mounts = space.mount_points.values()
         self._ignore = [(rule[0] == "+", re.compile(rule[1:])) for rule in space.request.ignore]
         self._patterns = [space.path(given) for given in space.request.outputs]
         self._matched = set[Path]()

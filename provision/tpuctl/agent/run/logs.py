@@ -126,8 +126,9 @@ class Log:
         source = self._folder / _OPEN
         if not source.exists() or not source.stat().st_size:
             return
+        self._count += 1
         try:
-            piece = source.rename(self._next_name())
+            piece = source.rename(self._folder / f"{_CLOSED}{self._count:012d}")
         except OSError:
             # Even a new name can need a block.
             self._memory[:0], self._size = source.read_bytes(), 0
@@ -173,10 +174,6 @@ class Log:
         with contextlib.suppress(PreconditionFailed):
             self._store.write(paths.log_chunk(*self._place, offset), data, expect=0)
         self._offset = offset + len(data)
-
-    def _next_name(self) -> Path:
-        self._count += 1
-        return self._folder / f"{_CLOSED}{self._count:012d}"
 
 
 def _omission_note(count: int, why: str) -> bytes:

@@ -22,14 +22,10 @@ apt-get -o DPkg::Lock::Timeout=300 install -y "$folder/gcsfuse.deb" >/dev/null
 """
 
 
-def points(space: Workspace) -> list[Path]:
-    return [space.path(mount.path) for mount in space.request.mounts]
-
-
 def prepare(space: Workspace) -> None:
     release(space)
     _allow_other_users(space.machine.root / "etc/fuse.conf")
-    for mount, point in zip(space.request.mounts, points(space), strict=True):
+    for mount, point in space.mount_points.items():
         created = first_missing(point)
         point.mkdir(parents=True, exist_ok=True)
         if not any(point.iterdir()):
@@ -41,7 +37,7 @@ def prepare(space: Workspace) -> None:
 def commands(space: Workspace) -> str:
     """Shell source, to go before the job's."""
     lines = []
-    for mount, point in zip(space.request.mounts, points(space), strict=True):
+    for mount, point in space.mount_points.items():
         bucket, _, folder = mount.url.removeprefix("gs://").partition("/")
         only = ["--only-dir", folder.strip("/")] if folder.strip("/") else []
         access = ["-o", "allow_other,ro" if mount.read_only else "allow_other"]
@@ -54,7 +50,7 @@ def commands(space: Workspace) -> str:
 
 def release(space: Workspace) -> None:
     """A mount whose gcsfuse was killed stays, and fails every call."""
-    for point in points(space):
+    for point in space.mount_points.values():
         if point in space.machine.mounts_under(point.parent):
             space.machine.unmount_under(point)
 

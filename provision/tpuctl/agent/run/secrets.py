@@ -1,7 +1,6 @@
 """Reads a run's secrets from Secret Manager."""
 
 import base64
-import functools
 import json
 from collections.abc import Callable, Mapping
 
@@ -90,15 +89,10 @@ def _explain(variable: str, version: str, error: Unreachable) -> str:
 
 
 def _crc32c(data: bytes) -> int:
-    table, crc = _crc_table(), 0xFFFFFFFF
+    """Bit by bit, since a secret has 64 KiB at most."""
+    crc = 0xFFFFFFFF
     for byte in data:
-        crc = table[(crc ^ byte) & 0xFF] ^ (crc >> 8)
+        crc ^= byte
+        for _ in range(8):
+            crc = (crc >> 1) ^ (0x82F63B78 if crc & 1 else 0)
     return crc ^ 0xFFFFFFFF
-
-
-@functools.cache
-def _crc_table() -> tuple[int, ...]:
-    entries = list(range(256))
-    for _ in range(8):
-        entries = [(entry >> 1) ^ (0x82F63B78 if entry & 1 else 0) for entry in entries]
-    return tuple(entries)

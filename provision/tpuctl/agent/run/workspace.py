@@ -5,7 +5,6 @@ import hashlib
 import shutil
 import tarfile
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
 from pathlib import Path
 
 from tpuctl.agent.gcp.metadata import Identity
@@ -22,47 +21,23 @@ from tpuctl.protocol.runs.records import RunRequest
 from tpuctl.protocol.secrets import code_tokens
 
 
-@dataclass(frozen=True)
 class Workspace:
-    machine: Machine
-    me: Identity
-    request: RunRequest
-    attempt: int
-
-    @property
-    def spool(self) -> Path:
-        return self.machine.state / "logs" / f"{self.request.id}-{self.attempt}"
-
-    @property
-    def pins(self) -> Path:
-        return self.machine.state / "pins"
-
-    @property
-    def setup(self) -> str:
-        return frameworks.prelude(self.request.framework) + self.request.setup
-
-    @property
-    def folder(self) -> Path:
+    def __init__(self, machine: Machine, me: Identity, request: RunRequest, attempt: int) -> None:
+        self.machine, self.me, self.request, self.attempt = machine, me, request, attempt
+        self.spool = machine.state / "logs" / f"{request.id}-{attempt}"
+        self.pins = machine.state / "pins"
         # The same for every run, so that an editable install made by a cached setup stays valid.
-        return self.machine.home / "run"
-
-    @property
-    def code(self) -> Path:
-        return self.folder / "code"
-
-    @property
-    def outputs(self) -> Path:
-        return self.folder / "outputs"
-
-    @property
-    def checkpoints(self) -> Path:
-        return self.folder / "checkpoints"
-
-    @property
-    def venv(self) -> Path:
-        """One for each Python and setup text, so new requirements install only the difference."""
-        digest = hashlib.sha256(f"{self.request.python}{self.setup}".encode()).hexdigest()
-        return self.machine.home / f".venv-{digest[:12]}"
+        self.folder = machine.home / "run"
+        self.code = self.folder / "code"
+        self.outputs = self.folder / "outputs"
+        self.checkpoints = self.folder / "checkpoints"
+        self.mount_points = {mount: self.path(mount.path) for mount in request.mounts}
+        self.setup = frameworks.prelude(request.framework) + request.setup
+        # One venv for each Python and setup text, so new requirements install only the difference.
+        digest = hashlib.sha256(f"{request.python}{self.setup}".encode()).hexdigest()
+        self.venv = machine.home / f".venv-{digest[:12]}"
+        self._setup_mark = self.venv / "tpuctl-setup-key"
+        self._setup_files = self.venv / "tpuctl-setup-files"
 
     @property
     def is_set_up(self) -> bool:
@@ -90,14 +65,6 @@ class Workspace:
         shutil.rmtree(self._setup_files, ignore_errors=True)
         shutil.copytree(self.code, self._setup_files, symlinks=True, ignore=skip)
         self._setup_mark.write_text(self.request.setup_key)
-
-    @property
-    def _setup_mark(self) -> Path:
-        return self.venv / "tpuctl-setup-key"
-
-    @property
-    def _setup_files(self) -> Path:
-        return self.venv / "tpuctl-setup-files"
 
     def path(self, given: str) -> Path:
         """Resolve a job's path: absolute, from its home, or from its working folder."""

@@ -9,17 +9,12 @@ from dataclasses import replace
 
 from tpuctl.agent.gcp.http import Unreachable
 from tpuctl.agent.gcp.machines import Machines
+from tpuctl.protocol import limits
 from tpuctl.protocol.bucket import paths
 from tpuctl.protocol.bucket.store import Store, read_record, update_record
 from tpuctl.protocol.clock import Clock
 from tpuctl.protocol.cluster import ClusterRecord, ControllerRequest, ResourceRecord
 from tpuctl.protocol.hosts import HEARTBEAT_SECONDS, HEARTBEAT_TIMEOUT_SECONDS, read_hosts
-from tpuctl.protocol.limits import (
-    SEND_CREATE_SECONDS,
-    UNANSWERED_CREATE_SECONDS,
-    add_charge,
-    charge,
-)
 from tpuctl.protocol.notify import Notifier
 
 RETRY_SECONDS = 300.0
@@ -86,7 +81,7 @@ class ControllerWatch:
         new = ResourceRecord("vm", name, request.zone, spec.machine, rate.hourly, now, now)
         new = replace(new, price_note=rate.note, provisioner="instance")
         # The agent's client repeats a call that got no response, so two creates may be pending.
-        new = replace(new, straggler_until=now + UNANSWERED_CREATE_SECONDS)
+        new = replace(new, straggler_until=now + limits.UNANSWERED_CREATE_SECONDS)
 
         def swap(stored: ClusterRecord) -> ClusterRecord:
             # Any change since the check may be a `down`, or someone else's replacement.
@@ -95,13 +90,17 @@ class ControllerWatch:
             charges = stored.charges
             if old:
                 last = replace(old, ended_at=old.ended_at or ended_at)
-                charges = add_charge(charges, charge(last, now))
+                charges = limits.add_charge(charges, limits.charge(last, now))
             resources = (*(each for each in stored.resources if each != old), new)
             return replace(
                 stored, resources=resources, charges=charges, incarnation=stored.incarnation + 1
             )
 
         stored = update_record(self._store, ClusterRecord, paths.CLUSTER, swap)
-        if stored and new in stored.resources and self._clock.time() <= now + SEND_CREATE_SECONDS:
+        if (
+            stored
+            and new in stored.resources
+            and self._clock.time() <= now + limits.SEND_CREATE_SECONDS
+        ):
             log.warning("the controller is gone: creating %s", name)
             self._machines.create_instance(request.zone, request.body.replace(request.name, name))

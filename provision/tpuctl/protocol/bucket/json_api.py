@@ -16,7 +16,8 @@ def multipart(
     name: str, data: bytes, note: str, kind: str | None = None
 ) -> tuple[bytes, dict[str, str]]:
     """The body and headers of an upload, which Google refuses if it arrives damaged."""
-    resource: dict[str, Any] = {"name": name, "md5Hash": _md5(data)}
+    md5 = base64.b64encode(hashlib.md5(data, usedforsecurity=False).digest()).decode()
+    resource: dict[str, Any] = {"name": name, "md5Hash": md5}
     if note:
         resource["metadata"] = {RECORD_METADATA_KEY: note}
     kind = kind or ("application/json" if name.endswith(".json") else "application/octet-stream")
@@ -40,7 +41,3 @@ def entries_of(page: Mapping[str, Any], root: str) -> list[Entry]:
         )
         for item in page.get("items", ())
     ]
-
-
-def _md5(data: bytes) -> str:
-    return base64.b64encode(hashlib.md5(data, usedforsecurity=False).digest()).decode()

@@ -7,6 +7,7 @@ from tpuctl.agent.run import skypilot
 from tpuctl.agent.run.context import AttemptContext
 from tpuctl.agent.run.packages import libtpu, staged, venv, versions
 from tpuctl.agent.run.process import shell
+from tpuctl.agent.run.workspace import Workspace
 from tpuctl.protocol.bucket import paths
 from tpuctl.protocol.bucket.codec import encode
 from tpuctl.protocol.bucket.store import read_record
@@ -22,7 +23,7 @@ def make_environment(context: AttemptContext) -> None:
         context.run_step(step.what, step.command, machine.environment)
     own = {**space.request.envs, **context.secrets}.items()
     kept = {name: value for name, value in own if not venv.is_package_setting(name)}
-    bare = replace(space, request=replace(space.request, envs=kept))
+    bare = Workspace(machine, space.me, replace(space.request, envs=kept), space.attempt)
     environment = for_uv(bare.environment() | machine.index_login())
     step = venv.venv_step(machine.root, space.venv, environment, space.request.python)
     context.run_step(step.what, machine.as_user(step.command), environment)

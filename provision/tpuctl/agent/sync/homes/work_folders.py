@@ -1,10 +1,14 @@
 """Schedules the restoring and saving of each user's `~/work` and home directory."""
 
+import contextlib
+import json
 import logging
+import math
 import os
 import re
 import sqlite3
-from collections.abc import Hashable
+import time
+from collections.abc import Hashable, Iterator
 from pathlib import Path
 
 from tpuctl.agent.gcp.http import Unreachable
@@ -13,7 +17,6 @@ from tpuctl.agent.gcp.storage import Bucket
 from tpuctl.agent.host.machine import USER, Machine
 from tpuctl.agent.host.open_files import Writers, being_written
 from tpuctl.agent.sync.homes.mirror import Mirror
-from tpuctl.agent.sync.homes.run_times import RunTimes
 from tpuctl.agent.sync.tree import Tree, is_cache, is_excluded_from_home
 from tpuctl.protocol.bucket import paths
 from tpuctl.protocol.clock import Clock
@@ -21,9 +24,43 @@ from tpuctl.protocol.work import PERIOD_SECONDS, WorkSummary, printable_names, t
 
 STEP_SECONDS = 0.25
 _RETRY_SECONDS = 5.0
+_MAX_SPANS = 1000
 _USER = re.compile(r"\w[\w.@-]*", re.ASCII)
 
 log = logging.getLogger(__name__)
+
+
+class RunTimes:
+    """When runs were active on this host, so that the mirror leaves out the files they made."""
+
+    def __init__(self, file: Path) -> None:
+        self._file = file
+        try:
+            # A span that an earlier agent left open ended when that agent did.
+            spans = [(a, min(b, time.time())) for a, b in json.loads(file.read_bytes())]
+        except (OSError, ValueError, TypeError):
+            spans = []
+        self._spans: list[tuple[float, float]] = spans
+
+    def created_by_run(self, status: os.stat_result) -> bool:
+        for began, ended in reversed(self._spans):
+            if status.st_ctime >= began:
+                return status.st_ctime <= ended
+        return False
+
+    @contextlib.contextmanager
+    def running(self) -> Iterator[None]:
+        earlier, began = self._spans[-_MAX_SPANS:], time.time()
+        self._store([*earlier, (began, math.inf)])
+        try:
+            yield
+        finally:
+            self._store([*earlier, (began, time.time())])
+
+    def _store(self, spans: list[tuple[float, float]]) -> None:
+        self._spans = spans
+        with contextlib.suppress(OSError):
+            self._file.write_text(json.dumps(spans))
 
 
 class WorkFolders:

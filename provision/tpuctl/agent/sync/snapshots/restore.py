@@ -13,15 +13,8 @@ from tpuctl.agent.sync.index import Row, ScanEntry
 from tpuctl.agent.sync.tree import Tree, stamp_of
 from tpuctl.protocol.bucket import paths
 from tpuctl.protocol.bucket.store import read_record, write_record_once
-from tpuctl.protocol.snapshots.listings import (
-    DELETED,
-    FILE,
-    FOLDER,
-    LINK,
-    Item,
-    is_safe_path,
-    version_for,
-)
+from tpuctl.protocol.snapshots import listings
+from tpuctl.protocol.snapshots.listings import DELETED, FILE, FOLDER, LINK, Item
 from tpuctl.protocol.snapshots.manifests import (
     FOLDERS,
     HOME,
@@ -105,14 +98,16 @@ class Restore:
         for item, *_ in self._saved.versions(newest, HOME):
             # Only inside the job's own folders, since people keep files in that home too.
             inside = hash(item.path.rpartition("/")[0]) in known
-            if inside and hash(item.path) not in known and is_safe_path(item.path):
+            if inside and hash(item.path) not in known and listings.is_safe_path(item.path):
                 home.remove(item.path, recursive=True)
 
     def _choose(self, name: str, versions: Sequence[Item]) -> tuple[Item, bool] | None:
         """This host's version of a path, and whether it stays in this host's listing."""
-        item = version_for(self._rank, versions)
+        item = listings.version_for(self._rank, versions)
         listed = item.rank % self._hosts == self._rank
-        if not is_safe_path(item.path) or (self.own_only and not listed and item.kind == FILE):
+        if not listings.is_safe_path(item.path) or (
+            self.own_only and not listed and item.kind == FILE
+        ):
             return None
         if item.kind == DELETED:
             # A deletion is listed only while there is a file for it to override.
@@ -164,4 +159,4 @@ class Restore:
         if len(snapshot.manifests) == 1 or upper_bound <= room:
             return True
         every_path = (each for name in FOLDERS for each in self._saved.versions(snapshot, name))
-        return sum(version_for(self._rank, each).size for each in every_path) <= room
+        return sum(listings.version_for(self._rank, each).size for each in every_path) <= room

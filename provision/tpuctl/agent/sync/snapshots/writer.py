@@ -3,7 +3,7 @@
 import itertools
 import re
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
 
@@ -17,7 +17,7 @@ from tpuctl.agent.sync.mid_save.tracker import SaveTracker
 from tpuctl.protocol.bucket import paths
 from tpuctl.protocol.bucket.store import write_record
 from tpuctl.protocol.clock import Clock
-from tpuctl.protocol.snapshots.listings import FILE, LINK, Item, encode_listing
+from tpuctl.protocol.snapshots.listings import encode_listing
 from tpuctl.protocol.snapshots.manifests import (
     CHECKPOINTS,
     MID_SAVE_TIMEOUT_SECONDS,
@@ -189,17 +189,11 @@ class SnapshotWriter:
         return paths.snapshot_object(*place, name)
 
     def _write_listing(self, name: str) -> Listing:
-        prefix, count, files, size = paths.run_files(self.run), 0, 0, 0
-
-        def items() -> Iterator[Item]:
-            nonlocal count, files, size
-            for item in (row.item for row in self.folders[name].index.rows() if row.listed):
-                count, files = count + 1, files + (item.kind in (FILE, LINK))
-                size += item.size
-                yield item._replace(source=item.source.removeprefix(prefix))
-
-        data = encode_listing(items())
-        source = self._source(f"{name}.jsonl.gz") if count else ""
-        if source:
-            self._bucket.write(prefix + source, data)
-        return Listing(source, files, size)
+        prefix, index = paths.run_files(self.run), self.folders[name].index
+        if not any(row.listed for row in index.rows()):
+            return Listing("")
+        items = (row.item for row in index.rows() if row.listed)
+        data = encode_listing(i._replace(source=i.source.removeprefix(prefix)) for i in items)
+        source = self._source(f"{name}.jsonl.gz")
+        self._bucket.write(prefix + source, data)
+        return Listing(source, *index.totals())
