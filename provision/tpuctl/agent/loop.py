@@ -168,7 +168,7 @@ class Agent:
         if follower:
             state = HostState(follower.in_attempt, follower.job_alive, follower.may_stall)
             printed_at = follower.printed_at
-        activity.direct(idle=self._idle, job_alive=state.job_alive, printed_at=printed_at)
+        activity.configure(idle=self._idle, job_alive=state.job_alive, printed_at=printed_at)
         drain = self._drain
         state = replace(
             state,

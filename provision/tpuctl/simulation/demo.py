@@ -14,7 +14,6 @@ from tpuctl.config.settings import Settings
 from tpuctl.errors import TpuctlError
 from tpuctl.protocol.bucket import paths
 from tpuctl.protocol.snapshots.manifests import CHECKPOINTS
-from tpuctl.sim.daemon import control
 from tpuctl.simulation import connect
 
 _TRAINING = ("jax", "keras", "tensorflow", "matplotlib")
@@ -37,7 +36,7 @@ def temporary_simulator(settings: Settings) -> Iterator[Settings]:
         own = Settings({**others, "TPUCTL_HOME": scratch, "TPUCTL_NAME": "demo"}, Path(scratch))
         try:
             # Tied to this process, so that it ends even if this one is killed.
-            control.start(connect.folder(own), parent=os.getpid())
+            connect.start(own, {}, parent=os.getpid())
             yield own
         finally:
             previous = signal.signal(signal.SIGINT, signal.SIG_IGN)

@@ -155,7 +155,7 @@ class InlineHosts:
 
 def _step(agent: Agent, logins: LoginService) -> float:
     """In turn, what a real host does in three threads."""
-    logins.activity.look()
+    logins.activity.poll()
     pause = agent.step()
     logins.work_folders.step()
     return pause

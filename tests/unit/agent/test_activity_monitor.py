@@ -27,8 +27,8 @@ class Host:
         self.clock = VirtualClock(1000.0, 1.0)
         self.user = HostUser(folder, self.clock)
         self.monitor = ActivityMonitor(self.clock, self.user, lambda: self.user.holds_tpu)
-        self.monitor.direct(idle=idle, job_alive=False)
-        self.clock.on_tick.append(self.monitor.look)
+        self.monitor.configure(idle=idle, job_alive=False)
+        self.clock.on_tick.append(self.monitor.poll)
 
 
 @pytest.mark.parametrize("idle", [3600, None, 20])
@@ -64,11 +64,11 @@ def test_a_burst_is_active_for_ten_minutes_and_idleness_counts_from_its_end(tmp_
 
 def test_what_a_run_did_is_activity_but_no_use_outside_runs(tmp_path):
     host = Host(tmp_path, 3600)
-    host.monitor.direct(idle=3600, job_alive=True)
+    host.monitor.configure(idle=3600, job_alive=True)
     host.user.cores = 8
     host.clock.sleep(50)
     host.user.cores = 0
-    host.monitor.direct(idle=3600, job_alive=False)
+    host.monitor.configure(idle=3600, job_alive=False)
     host.clock.sleep(50)
 
     assert host.monitor.used_at and not host.monitor.use
@@ -99,9 +99,11 @@ class Proc:
     def end(self, pid):
         (self.folder / str(pid) / "stat").unlink()
 
-    def users(self, *, runs_jobs=True):
+    def users(self, *, runs_jobs=True, **rules):
         root = self.folder.parent
-        return UserProcesses(self.fs, root, AGENT, ActivityRules(), runs_jobs=runs_jobs).find()
+        return UserProcesses(
+            self.fs, root, AGENT, ActivityRules(**rules), runs_jobs=runs_jobs
+        ).find()
 
 
 @pytest.fixture
@@ -154,6 +156,17 @@ def test_what_the_agent_starts_counts_only_if_it_is_a_job(proc, runs_jobs):
     proc.put(PID + 1, PID, cgroup="/system.slice/tpuctl-agent.service")
 
     assert sorted(proc.users(runs_jobs=runs_jobs)) == [PID, PID + 1] * runs_jobs
+
+
+def test_overrides_can_add_an_account_and_leave_out_other_hosts_processes(proc):
+    service = "/system.slice/x.service"
+    proc.put(PID, 1, cgroup=service, uid=7)
+    proc.put(PID + 1, PID, cgroup=service, uid=501)
+    proc.put(PID + 2, 1, cgroup=service, uid=501)
+
+    assert not proc.users()
+    assert sorted(proc.users(uids=(501,))) == [PID + 1, PID + 2]
+    assert list(proc.users(uids=(501,), top_pid=PID)) == [PID + 1]
 
 
 def cpu_sampler(proc):

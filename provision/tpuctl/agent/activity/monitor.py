@@ -14,7 +14,7 @@ from tpuctl.protocol.clock import Clock
 WINDOW_SECONDS = 600.0
 CORES = 0.05
 BYTES_PER_SECOND = 10_000_000 / WINDOW_SECONDS
-LOOK_SECONDS = 0.1
+POLL_SECONDS = 0.1
 
 _SAMPLES_PER_WINDOW = 20
 _MIN_INTERVAL = 1.0
@@ -40,7 +40,7 @@ class Sampler(Protocol):
 
 
 class ActivityMonitor:
-    """One thread calls `look`, and any may read the results."""
+    """One thread calls `poll`, and any may read the results."""
 
     def __init__(self, clock: Clock, sampler: Sampler, tpu_held: Callable[[], bool]) -> None:
         self._clock, self._sampler, self._tpu_held = clock, sampler, tpu_held
@@ -54,7 +54,7 @@ class ActivityMonitor:
         self.holds_tpu = False
         """Whether the TPU is held while a job is quiet."""
 
-    def direct(self, *, idle: float | None, job_alive: bool, printed_at: float = 0.0) -> None:
+    def configure(self, *, idle: float | None, job_alive: bool, printed_at: float = 0.0) -> None:
         """`idle` is the idle limit. `printed_at` is when the job last printed."""
         self._printed_at = printed_at
         self._window = min(WINDOW_SECONDS, idle or WINDOW_SECONDS)
@@ -66,7 +66,7 @@ class ActivityMonitor:
         """What makes this host active outside a run, if anything does."""
         return self._reason if self._clock.time() < self.used_at + self._window else ""
 
-    def look(self) -> None:
+    def poll(self) -> None:
         now = self._clock.time()
         if self._printed_at > self.used_at:
             self._record("", self._printed_at, in_run=True)

@@ -4,7 +4,7 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 
-from tpuctl.agent.activity.monitor import LOOK_SECONDS, ActivityMonitor
+from tpuctl.agent.activity.monitor import POLL_SECONDS, ActivityMonitor
 from tpuctl.agent.activity.sampler import ProcSampler
 from tpuctl.agent.gcp.metadata import Identity
 from tpuctl.agent.gcp.storage import STREAMS, Bucket
@@ -30,6 +30,6 @@ def start_login_service(machine: Machine, me: Identity, bucket: Bucket) -> Login
     sampler = ProcSampler(machine.root, runs_jobs=me.config.role == "tpu")
     activity = ActivityMonitor(time, sampler, lambda: device.holder(machine.root) is not None)
     work_folders = WorkFolders(machine, me, replace(bucket, pool=ThreadPoolExecutor(STREAMS)), time)
-    Periodic(activity.look, LOOK_SECONDS)
+    Periodic(activity.poll, POLL_SECONDS)
     Periodic(work_folders.step, STEP_SECONDS)
     return LoginService(activity, work_folders, Banner(machine.root), ssh_port(machine.root))
