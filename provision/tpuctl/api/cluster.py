@@ -145,7 +145,7 @@ class Cluster(Hosts):
     @readable
     def runs(self, *, last: int | None = None) -> list[RunInfo]:
         """The runs in its bucket, oldest first, with those of earlier clusters of this name."""
-        from tpuctl.cluster.runs.stranded import as_stranded, is_stranded
+        from tpuctl.cluster.runs.readiness import as_stranded, is_stranded
 
         store, now = RunStore(self._store), self._session.clock.time()
         numbers = store.numbers()[-last if last else 0 :]

@@ -10,7 +10,7 @@ from tpuctl.cluster import cost
 from tpuctl.cluster.cost import LimitStatus, Spend
 from tpuctl.cluster.discovery import ClusterRef
 from tpuctl.cluster.limits import IdleChecker
-from tpuctl.cluster.runs.stranded import as_stranded
+from tpuctl.cluster.runs.readiness import as_stranded
 from tpuctl.errors import TpuctlError
 from tpuctl.parallel import Once, parallel_map
 from tpuctl.protocol.bucket import paths

@@ -1,5 +1,6 @@
 """Reads and validates a Jupyter notebook."""
 
+import contextlib
 import json
 import re
 from pathlib import Path
@@ -48,18 +49,14 @@ def read(file: Path) -> dict[str, Any]:
             raise invalid(f"Cell {number} has no text as its source.")
         if cell.get("cell_type") not in ("code", "markdown", "raw"):
             raise invalid(f"Cell {number} is not of the type code, markdown or raw.")
-    language = str(_nested(notebook, "metadata", "kernelspec", "language") or "python")
+    language = "python"
+    with contextlib.suppress(KeyError, TypeError):
+        language = str(notebook["metadata"]["kernelspec"]["language"] or language)
     if not language.lower().startswith("python"):
         raise invalid(
             f"Its language is {language}.", "Only Python notebooks run directly. Write a job.yaml."
         )
     return notebook
-
-
-def _nested(value: Any, *keys: str) -> Any:
-    for key in keys:
-        value = value.get(key) if isinstance(value, dict) else None
-    return value
 
 
 def without_outputs(file: Path) -> bytes:

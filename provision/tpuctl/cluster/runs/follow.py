@@ -6,7 +6,7 @@ from collections.abc import Callable, Collection
 from tpuctl import errors
 from tpuctl.cluster.controller.supervisor import STEADY_SECONDS, Supervisor
 from tpuctl.cluster.discovery import ClusterRef, require_current
-from tpuctl.cluster.runs.stranded import as_stranded, is_stranded
+from tpuctl.cluster.runs.readiness import as_stranded, is_stranded
 from tpuctl.events import Event, OnEvent
 from tpuctl.protocol import polling
 from tpuctl.protocol.bucket import paths

@@ -100,8 +100,8 @@ class Launch:
         warnings += [*access.warnings, *packages.warnings]
         if resumes and (bucket := resumes.bucket_outside(ref)) and not prepared.allow_egress:
             warnings += egress.check_names(session, [bucket], record.region)
-        consent = [f"Cluster {ref.name} is already up, and would be deleted after this run."]
-        consent = consent if was_up else []
+        already_up = f"Cluster {ref.name} is already up, and would be deleted after this run."
+        consent = [already_up] if was_up else []
         consent += resumes.ref.owner_warnings(session) if resumes else ()
         consent += access.needs_consent
         prepared = replace(prepared, data=data, down=True)

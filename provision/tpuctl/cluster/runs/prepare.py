@@ -55,7 +55,10 @@ class PreparedJob:
         if isinstance(given, list | tuple):
             raise TypeError("job is a name or a path. For a bare command, give None and then args")
         env_files = _as_list(options.get("env_file"))
-        assignments = _assignments(options.get("env"))
+        env = options.get("env")
+        assignments = (
+            [f"{k}={v}" for k, v in env.items()] if isinstance(env, Mapping) else _as_list(env)
+        )
         variables = envs.collect(assignments, env_files, settings.folder, settings.environment)
         job = resolve(given, [str(word) for word in arguments], settings.folder, variables)
         secret_in_file = any(detected.is_secret(*item) for item in job.envs.items())
@@ -121,10 +124,6 @@ def _with_options(
     if (restarts := options.get("max_restarts")) is not None:
         job = replace(job, max_restarts=int(restarts))
     return job, values
-
-
-def _assignments(env: object) -> list[str]:
-    return [f"{k}={v}" for k, v in env.items()] if isinstance(env, Mapping) else _as_list(env)
 
 
 def _with_variables(settings: Settings, values: Mapping[str, str]) -> Settings:

@@ -1,17 +1,18 @@
-"""Checks that a cluster has a TPU on which a queued run would start."""
+"""Whether a cluster has a TPU for a run: when the run is queued, and while it waits."""
 
 import contextlib
+from dataclasses import replace
 
 from tpuctl import errors
 from tpuctl.cluster import discovery
 from tpuctl.cluster.discovery import ClusterRef
-from tpuctl.cluster.runs.stranded import is_gone
 from tpuctl.protocol.bucket import paths
 from tpuctl.protocol.bucket.store import write_record_once
-from tpuctl.protocol.cluster import ClusterRecord, MachineSpec
+from tpuctl.protocol.cluster import ROLES, ClusterRecord, MachineSpec, Role
 from tpuctl.protocol.runs.records import Marker, RunRequest
 from tpuctl.protocol.saving import read_request
 from tpuctl.resources.machines import ResourceClient
+from tpuctl.runs.info import RunInfo
 from tpuctl.session import Session
 
 
@@ -27,7 +28,7 @@ def require_tpu(session: Session, record: ClusterRecord) -> MachineSpec:
         return spec
     elif status.awaited(session.clock.time()):
         cause = "`tpuctl up` is still waiting for its TPU. Only `up -d` accepts runs meanwhile."
-    elif status.established and not is_gone(session, record, "vm"):
+    elif status.established and not _is_gone(session, record, "vm"):
         # If the slice is lost, a queued run is what makes the controller replace it.
         return spec
     elif resource is None or resource.phase != "ready":
@@ -65,3 +66,29 @@ def cancel_if_tpu_left(session: Session, ref: ClusterRef, request: RunRequest) -
             cause=f"{save_request.who} is deleting its TPU.",
             remedy=f"When that has finished, run `tpuctl up -n {ref.name} --size SIZE`.",
         )
+
+
+def _is_gone(session: Session, record: ClusterRecord, role: Role) -> bool:
+    resource = record.resource(role)
+    if resource is None or resource.phase == "retired":
+        return True
+    if resource.phase != "ready":
+        return False
+    observed = ResourceClient(session.cloud, record, resource).observe()
+    return observed is None or observed.phase in ("lost", "deleting")
+
+
+def is_stranded(session: Session, record: ClusterRecord | None) -> bool:
+    """Whether the TPU and the controller are both gone. Nobody is left to record that."""
+    if record and not record.tombstone and record.status("tpu").established:
+        with contextlib.suppress(errors.TpuctlError):
+            return all(_is_gone(session, record, role) for role in ROLES)
+    return False
+
+
+def as_stranded(run: RunInfo, record: ClusterRecord) -> RunInfo:
+    reason = (
+        "its TPU was lost, and no controller is running to replace it; "
+        f"it resumes with `tpuctl logs -f -n {record.name}` or `tpuctl up -n {record.name}`"
+    )
+    return run if run.finished else replace(run, state="queued", reason=reason)

@@ -42,7 +42,10 @@ def check(
     document: Document, file: JobFile, variables: Mapping[str, str], scripts: Path | None
 ) -> Conda | None:
     """None if the job uses no conda, or installs its own. `scripts` is its working folder."""
-    texts = [(key, script, _joined(text)) for key, script, text in _shell_sources(file, scripts)]
+    texts = [
+        (key, script, without_comments(text).replace("\\\n", " "))
+        for key, script, text in _shell_sources(file, scripts)
+    ]
     if any(_INSTALLER.search(text) for _, _, text in texts):
         return None
     known, pythons, used = dict(variables), [file.python] if file.python else [], False
@@ -83,10 +86,6 @@ def _shell_sources(file: JobFile, scripts: Path | None) -> Iterator[tuple[str, s
                 with (scripts / name).open("rb") as content:
                     head = content.read(input_limits.JOB_FILE.size)
                 yield key, name, decode_text(head, errors="replace")
-
-
-def _joined(text: str) -> str:
-    return without_comments(text).replace("\\\n", " ")
 
 
 def _parsed(call: str) -> tuple[str, list[str]]:
