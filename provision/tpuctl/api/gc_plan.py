@@ -7,13 +7,23 @@ from tpuctl import errors
 from tpuctl.catalog import prices
 from tpuctl.cluster.down.teardown import Item
 from tpuctl.cluster.gc.delete import GcResult, OrphanDeleter
-from tpuctl.cluster.gc.inventory import PLURALS, take_inventory
 from tpuctl.cluster.gc.report import Finding, findings
 from tpuctl.cluster.listing import Gap, Kind
 from tpuctl.events import OnEvent
 from tpuctl.session import Session
 
 _MAX_ZONES = 4
+_PLURALS: dict[Kind, str] = {
+    "tpu": "TPUs",
+    "queued": "queued resources",
+    "vm": "VMs",
+    "group": "instance groups",
+    "policy": "workload policies",
+    "template": "instance templates",
+    "disk": "disks",
+    "secret": "secrets",
+    "bucket": "buckets",
+}
 
 
 @dataclass(frozen=True)
@@ -36,9 +46,8 @@ class GcPlan:
 
     @classmethod
     def of(cls, session: Session, on_event: OnEvent) -> "GcPlan":
-        inventory = take_inventory(session.cloud)
-        found = findings(session, inventory)
-        gaps = [gap for gap in inventory.gaps if _matters(session, gap, found)]
+        found, gaps = findings(session)
+        gaps = [gap for gap in gaps if _matters(session, gap, found)]
         return cls(
             session.cloud.project,
             session.owner,
@@ -124,7 +133,7 @@ def _describe_gaps(gaps: Sequence[Gap]) -> list[str]:
         zones = [gap.zone for gap in same if gap.zone]
         more = f" and {len(zones) - _MAX_ZONES} more" if len(zones) > _MAX_ZONES else ""
         where = f" in {', '.join(zones[:_MAX_ZONES])}{more}" if zones else ""
-        lines.append(f"Could not list {PLURALS[kind]}{where}. {same[0].cause}")
+        lines.append(f"Could not list {_PLURALS[kind]}{where}. {same[0].cause}")
     return lines
 
 

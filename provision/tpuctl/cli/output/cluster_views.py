@@ -236,7 +236,7 @@ def gone(ui: Ui, plan: "DownPlan", result: "DownResult", *, show: Show) -> None:
     if not result.deleted:
         show(f"There is nothing to delete{_simulated(ui)}.")
     elif plan.ends_cluster:
-        rest = "Only its bucket is left." if result.kept else "Nothing is billing anymore."
+        rest = "Only its bucket is left." if result.kept else "It is no longer billing."
         show(f"Cluster {plan.name} is down{_simulated(ui)}. {rest}", "bold")
     else:
         deleted = " and ".join(map(str, result.deleted))

@@ -1,7 +1,8 @@
-"""Turns the inventory into what `gc` shows: each resource with its price and its verdict."""
+"""Lists everything in the project that bills or uses quota, each with its price and verdict."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import get_args
+from typing import Any, get_args
 
 from tpuctl import errors, units
 from tpuctl.catalog import prices
@@ -11,19 +12,27 @@ from tpuctl.cloud.secrets import Secret
 from tpuctl.cluster.down.teardown import Item
 from tpuctl.cluster.gc import classify
 from tpuctl.cluster.gc.classify import Classification, Verdict
-from tpuctl.cluster.gc.inventory import Inventory
-from tpuctl.cluster.listing import Kind
+from tpuctl.cluster.listing import Gap, Kind, Lister
+from tpuctl.cluster.secrets import store
 from tpuctl.parallel import parallel_map
 from tpuctl.resources import labels
+from tpuctl.resources.kinds import ResourceKind
+from tpuctl.resources.machines import cluster_id
 from tpuctl.session import Session
+
+KINDS: dict[Kind, ResourceKind] = {
+    "tpu": "node",
+    "queued": "queued",
+    "vm": "instance",
+    "group": "group",
+    "policy": "policy",
+    "template": "template",
+}
+"""The kinds that a slice or a VM is made of."""
 
 _IDLE_NODE = ("PREEMPTED", "TERMINATED", "STOPPED")
 _IDLE_VM = ("TERMINATED", "STOPPED", "SUSPENDED")
-_FREE = {
-    "group": "its VMs are listed separately",
-    "policy": "free",
-    "template": "free",
-}
+_FREE = {"group": "its VMs are listed separately", "policy": "free", "template": "free"}
 _WAITING = ("CREATING", "ACCEPTED", "WAITING_FOR_RESOURCES", "PROVISIONING")
 _SECRET_PRICE = 0.06, "per version"
 
@@ -59,23 +68,38 @@ class Finding:
         return self._classification
 
 
-def findings(session: Session, inventory: Inventory) -> list[Finding]:
-    """What needs attention comes first."""
-    found = parallel_map(lambda pair: _machine(session, *pair), inventory.machines)
-    staying = [f for f in found if f.verdict != "orphaned"]
-
-    def of_bucket(info: BucketInfo) -> Finding:
-        users = users_of(info.name, staying)
-        seen = inventory.has_every_machine
-        return _bucket(
-            session, info, classify.of_bucket(session, info, users, every_machine_seen=seen)
-        )
-
-    found += parallel_map(lambda disk: _disk(session, disk), inventory.disks)
-    found += parallel_map(lambda secret: _secret(session, secret), inventory.secrets)
-    found += parallel_map(of_bucket, inventory.buckets)
+def findings(session: Session) -> tuple[list[Finding], list[Gap]]:
+    """The resources, with those that need attention first, and the listings that failed."""
+    cloud, lister = session.cloud, Lister(session.cloud)
+    # Imported here, since imports that race in threads can deadlock.
+    _ = cloud.tpu, cloud.queue, cloud.compute, cloud.groups, cloud.setup
+    listings: dict[Kind, Callable[[], list[Any]]] = {
+        "tpu": lambda: lister.machines("tpu", cloud.tpu.list),
+        "queued": lister.queued_resources,
+        "vm": lambda: lister.machines("vm", cloud.compute.list),
+        "group": lambda: lister.machines("group", cloud.groups.list),
+        "policy": lambda: lister.machines("policy", cloud.groups.policies.list),
+        "template": lambda: lister.machines("template", cloud.groups.templates.list),
+        "disk": lambda: lister.items("disk", cloud.compute.disks),
+        "secret": lambda: lister.items("secret", lambda: (store.list_all(cloud), ())),
+        "bucket": lister.buckets,
+    }
+    listed = dict(zip(listings, parallel_map(lambda call: call(), listings.values()), strict=True))
+    # Templates and policies are free, so only those that tpuctl created are of interest.
+    free = ("policy", "template")
+    machines = [(k, m) for k in KINDS for m in listed[k] if k not in free or cluster_id(m)]
+    found = parallel_map(lambda pair: _machine(session, *pair), machines)
+    staying, gaps = (
+        [f for f in found if f.verdict != "orphaned"],
+        lister.failed + lister.unreachable,
+    )
+    complete = not any(gap.kind in KINDS for gap in gaps)
+    found += parallel_map(lambda disk: _disk(session, disk), listed["disk"])
+    found += parallel_map(lambda secret: _secret(session, secret), listed["secret"])
+    found += parallel_map(lambda info: _bucket(session, info, staying, complete), listed["bucket"])
     verdicts, kinds = get_args(Verdict), get_args(Kind)
-    return sorted(found, key=lambda f: (verdicts.index(f.verdict), kinds.index(f.kind), f.name))
+    found.sort(key=lambda f: (verdicts.index(f.verdict), kinds.index(f.kind), f.name))
+    return found, sorted(gaps, key=lambda gap: (kinds.index(gap.kind), gap.zone or ""))
 
 
 def users_of(bucket: str, machines: list[Finding]) -> list[str]:
@@ -128,7 +152,9 @@ def _secret(session: Session, secret: Secret) -> Finding:
     return _finding(session, "secret", secret, "", "", _SECRET_PRICE, classification)
 
 
-def _bucket(session: Session, info: BucketInfo, classification: Classification) -> Finding:
+def _bucket(session: Session, info: BucketInfo, machines: list[Finding], complete: bool) -> Finding:
+    users = users_of(info.name, machines)
+    classification = classify.of_bucket(session, info, users, every_machine_seen=complete)
     if (size := classification.size) is None:
         price = None, "its objects were not listed"
         return _finding(session, "bucket", info, "", "", price, classification)

@@ -80,7 +80,8 @@ class Creator(Policy):
             self._prepare_bucket()
             return self._converge()
         except errors.NotFound as error:
-            if not bucket.is_own(plan.location) or self._bucket_exists():
+            storage = self._session.cloud.storage
+            if not bucket.is_own(plan.location) or storage.get(plan.location.bucket):
                 raise
             if self._recorded or plan.creates_bucket or not plan.new:
                 self._deleted_roles = ROLES
@@ -89,9 +90,6 @@ class Creator(Policy):
         self._plan = replace(plan, creates_bucket=True)
         self._reconciler = Reconciler(self._session, self._store)
         return self._bring_up()
-
-    def _bucket_exists(self) -> bool:
-        return self._session.cloud.storage.get(self._plan.location.bucket) is not None
 
     def _prepare_bucket(self) -> None:
         cloud, record, location = self._session.cloud, self._plan.record, self._plan.location
