@@ -129,3 +129,14 @@ def test_commands_and_flags_in_the_text_exist(page):
 )
 def test_a_mistake_in_the_text_is_noticed(code):
     assert unknown_words(code)
+
+
+def test_the_source_paths_on_the_architecture_page_exist():
+    page = (ROOT / "docs/contributing/architecture.md").read_text()
+    # The table of the bucket's paths looks the same.
+    outside = re.sub(r"(?s)\| Path \|.*?\n\n", "", page)
+    paths = re.findall(r"`([a-z_]+/[a-z_/0-9.]*)`", outside)
+
+    assert len(paths) > 40
+    bases = (ROOT, ROOT / "provision/tpuctl")
+    assert [path for path in paths if not any((base / path).exists() for base in bases)] == []
