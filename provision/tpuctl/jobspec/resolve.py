@@ -4,6 +4,7 @@ import re
 import shlex
 import shutil
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from tpuctl.assets import JOBS
@@ -11,7 +12,7 @@ from tpuctl.config.settings import expand_home
 from tpuctl.config.text import nearest
 from tpuctl.errors import BadInput
 from tpuctl.jobspec import script
-from tpuctl.jobspec.job import FILE_NAMES, Job, bundled_names, slug
+from tpuctl.jobspec.job import FILE_NAMES, Job, bundled_names
 
 
 def resolve(
@@ -45,7 +46,7 @@ def _resolve(
 
         return read_job_file(file or JOBS / given / "job.yaml", arguments, folder, variables)
     if script.is_script(path):
-        return _from_inferred(path.stem, script.of_script(path, folder), arguments)
+        return replace(script.of_script(path, folder), arguments=tuple(arguments))
     raise _no_job(str(given), path, arguments)
 
 
@@ -94,18 +95,4 @@ def _of_command(words: Sequence[str], folder: Path) -> Job:
             cause="Neither a job nor a command was given.",
             remedy="Try `tpuctl run mnist`, `tpuctl run train.py` or `tpuctl run -- COMMAND`.",
         )
-    return _from_inferred(Path(words[0]).name, script.of_command(words, folder), words)
-
-
-def _from_inferred(name: str, inferred: script.InferredJob, arguments: Sequence[str]) -> Job:
-    return Job(
-        name=slug(name),
-        command=inferred.command,
-        arguments=tuple(arguments),
-        folders=inferred.folders,
-        setup=inferred.setup,
-        pythons=tuple(inferred.pythons),
-        source=inferred.source,
-        extra_files=inferred.extra_files,
-        warnings=tuple(inferred.warnings),
-    )
+    return script.of_command(words, folder)

@@ -5,13 +5,14 @@ import re
 import shlex
 import sys
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import replace
 from pathlib import Path
 
 from tpuctl.assets import TEMPLATES
 from tpuctl.config import input_limits
 from tpuctl.jobspec import notebook, portability
 from tpuctl.jobspec.bundle.ignore import is_shipped
+from tpuctl.jobspec.job import Job, slug
 from tpuctl.jobspec.requirements import find, python_version
 from tpuctl.jobspec.requirements.pyproject import Pyproject
 from tpuctl.jobspec.source import Source
@@ -35,17 +36,6 @@ _WELL_KNOWN = {
 _TORCH_XLA = {"torch": "torch==2.9.0", "torch_xla": "torch_xla[tpu]==2.9.0"}
 
 
-@dataclass
-class InferredJob:
-    command: str
-    folders: dict[str, Path] = field(default_factory=dict)
-    setup: str = ""
-    pythons: list[python_version.PythonRequirement] = field(default_factory=list)
-    source: Source | None = None
-    extra_files: dict[str, bytes] = field(default_factory=dict)
-    warnings: list[str] = field(default_factory=list)
-
-
 def is_script(path: Path) -> bool:
     return path.is_file() and (path.suffix.lower() in _INTERPRETERS or os.access(path, os.X_OK))
 
@@ -55,61 +45,56 @@ def contains_home(folder: Path) -> bool:
     return Path.home().resolve().is_relative_to(folder.resolve())
 
 
-def of_script(script: Path, here: Path) -> InferredJob:
+def of_script(script: Path, here: Path) -> Job:
     script, here = script.parent.resolve() / script.name, here.resolve()
     root = _project_root(script, here)
     if not script.resolve().is_relative_to(root):
-        return of_script(script.resolve(), here)
+        return replace(of_script(script.resolve(), here), name=slug(script.stem))
     name, kind = script.relative_to(root).as_posix(), script.suffix.lower()
     word = shlex.quote(name if kind in _INTERPRETERS and name[0] != "-" else f"./{name}")
-    job = InferredJob(f'{_INTERPRETERS.get(kind, "")} {word} "$@"'.lstrip(), {"": root})
+    job = Job(slug(script.stem), f'{_INTERPRETERS.get(kind, "")} {word} "$@"'.lstrip())
     if is_catch_all(root):
-        job.folders = {}
-        job.warnings.append(
-            f"{root} is not a project folder, so only {name} and its requirements are uploaded."
-        )
-    _add_requirements(job, script, root)
+        only = f"{root} is not a project folder, so only {name} and its requirements are uploaded."
+        job = _with_requirements(_warn(job, only), script, root)
+    else:
+        job = _with_requirements(replace(job, folders={"": root}), script, root)
     if kind == ".ipynb":
         # Its old outputs can be most of its size, and must not be mistaken for this run's.
-        job.extra_files[name] = notebook.without_outputs(script)
+        files = {**job.extra_files, name: notebook.without_outputs(script)}
         for file in ("notebook_runner.py", "notebook_shell.py"):
-            job.extra_files[f".tpuctl/{file}"] = (TEMPLATES / file).read_bytes()
-        job.setup = f"{job.setup}\nuv pip install --quiet nbclient ipykernel".lstrip()
+            files[f".tpuctl/{file}"] = (TEMPLATES / file).read_bytes()
+        setup = f"{job.setup}\nuv pip install --quiet nbclient ipykernel".lstrip()
+        job = replace(job, extra_files=files, setup=setup)
     else:
-        _always_include(job, [script], root)
-    job.setup = find.ignoring_required_version(job.setup, script.parent, root)
-    return job
+        job = _including(job, [script], root)
+    return replace(job, setup=find.ignoring_required_version(job.setup, script.parent, root))
 
 
-def of_command(words: Sequence[str], here: Path) -> InferredJob:
-    if is_catch_all(here.resolve()):
+def of_command(words: Sequence[str], here: Path) -> Job:
+    job, root = Job(slug(Path(words[0]).name), '"$@"', tuple(words)), here.resolve()
+    if is_catch_all(root):
         what = "is or contains your home folder" if contains_home(here) else "is not a project"
-        warning = f"The current folder {what}, so no files are uploaded."
-        return InferredJob('"$@"', warnings=[warning])
-    job, root = InferredJob('"$@"', {"": here}), here.resolve()
+        return _warn(job, f"The current folder {what}, so no files are uploaded.")
+    job = replace(job, folders={"": here})
     if re.fullmatch(r"python3?", words[0]):
         first = next((word for word in words[1:] if not word.startswith("-")), "")
         module = first.replace(".", "/")
         names = [f"{module}.py", f"src/{module}.py"] if "-m" in words[1:3] else [first]
         scripts = ((root / name).resolve() for name in names if re.fullmatch(r".{1,200}\.py", name))
         script = next((each for each in scripts if each.is_file() and root in each.parents), None)
-        _add_requirements(job, script, root)
-        job.setup = find.ignoring_required_version(
-            job.setup, script.parent if script else root, root
-        )
-        return job
-    job.pythons = python_version.declared(root, root)
+        job, start = _with_requirements(job, script, root), script.parent if script else root
+        return replace(job, setup=find.ignoring_required_version(job.setup, start, root))
     found = [name for name in _PROJECT_FILES[:2] if (root / name).is_file()]
     if found and words[0] != "uv":
-        job.warnings.append(
+        job = _warn(
+            job,
             f"{found[0]} is not installed for this command. tpuctl installs it only for a script, "
-            "or a command that starts with `python`. For other commands, write a job.yaml with "
-            "`setup`."
+            "or a command that starts with `python`. Otherwise, write a job.yaml with `setup`.",
         )
-    return job
+    return replace(job, pythons=tuple(python_version.declared(root, root)))
 
 
-def implied_by(run: str, root: Path) -> InferredJob:
+def implied_by(run: str, root: Path) -> Job:
     """Infer `setup` for a job file that has none, if its script needs packages."""
     line = re.search(r"(?m)^[ \t]*(python3? [^\n;&|<>]+)", run)
     if line and "install" not in run and any((root / n).is_file() for n in _PROJECT_FILES):
@@ -118,7 +103,7 @@ def implied_by(run: str, root: Path) -> InferredJob:
         needs_packages = source.imports - sys.stdlib_module_names or source.own_packages
         if needs_packages and not source.has(r"\bpip3?\W+install\b"):
             return job
-    return InferredJob(run)
+    return Job("", run)
 
 
 def _project_root(script: Path, here: Path) -> Path:
@@ -145,39 +130,36 @@ def is_catch_all(folder: Path) -> bool:
     )
 
 
-def _add_requirements(job: InferredJob, script: Path | None, root: Path) -> None:
-    job.source = source = Source.of(script, root) if script else Source()
-    job.warnings += portability.warnings(source)
+def _with_requirements(job: Job, script: Path | None, root: Path) -> Job:
+    source = Source.of(script, root) if script else Source()
     start, alone = script.parent if script else root, not job.folders
     # A .python-version in a home folder is a general default, and not this script's choice.
-    job.pythons = [] if alone else python_version.declared(start, root)
+    pythons = [] if alone else python_version.declared(start, root)
     if script and script.suffix == ".py" and (inline := Pyproject.inline(script)):
         if inline.python:
-            job.pythons = [python_version.PythonRequirement(inline.python, script.name)]
+            pythons = [python_version.PythonRequirement(inline.python, script.name)]
         found = find.of_project(inline, root, alone=True)
     else:
         found = find.find(start, root, source.own_packages, alone=alone)
+    job = _warn(replace(job, source=source, pythons=tuple(pythons)), *portability.warnings(source))
     if found:
-        job.setup = found.setup
-        job.extra_files |= found.generated
-        _always_include(job, found.files, root)
-        return
-    top = _repository(root)
-    if top and (above := next(filter(Path.is_file, (top / n for n in _PROJECT_FILES[:2])), None)):
-        job.warnings += [f"{above} is not used. To use it, run tpuctl in {top}."] * (top != root)
+        job = replace(job, setup=found.setup, extra_files=found.generated)
+        return _including(job, found.files, root)
+    top = _repository(root) or root
+    above = next(filter(Path.is_file, (top / name for name in _PROJECT_FILES[:2])), None)
+    if above and top != root:
+        job = _warn(job, f"{above} is not used. To use it, run tpuctl in {top}.")
     if not alone and (root / "setup.py").is_file():
-        job.warnings.append(
-            "The dependencies in setup.py are not installed. To install them, put `-e .` in a "
-            "requirements.txt."
-        )
-    _guess_packages(job, source)
+        remedy = "To install them, put `-e .` in a requirements.txt."
+        job = _warn(job, f"The dependencies in setup.py are not installed. {remedy}")
+    return _with_guessed_packages(job, source)
 
 
-def _guess_packages(job: InferredJob, source: Source) -> None:
+def _with_guessed_packages(job: Job, source: Source) -> Job:
     """Install the well-known packages that the code imports. Unlike Colab, hosts have none."""
     if source.framework == "tensorflow":
         # Its hosts install the runtime's own version, and anything newer could displace that.
-        return
+        return job
     wanted = source.imports & {*_WELL_KNOWN, "torch_xla", "tensorflow"}
     missing = {n for n in wanted if not source.has(rf"\bpip3?\s+install\b.*\s\W?{n}\b")}
     known = dict(_WELL_KNOWN)
@@ -187,19 +169,20 @@ def _guess_packages(job: InferredJob, source: Source) -> None:
         known |= _TORCH_XLA
         missing.add("torch")
     elif cpu_only := sorted(missing & {"torch", "tensorflow"}) * (source.framework != "torch"):
-        job.warnings.append(
-            f"The code imports {cpu_only[0]}, but never uses the TPU. "
-            f"`tpuctl init {cpu_only[0]}` writes a job that does."
-        )
-    packages = sorted(known[name] for name in missing & known.keys())
-    if packages:
-        job.setup = f"uv pip install --quiet {shlex.join(packages)}"
-        job.warnings.append(
-            f"There is no requirements.txt, so the hosts install {', '.join(packages)}."
-        )
+        remedy = f"`tpuctl init {cpu_only[0]}` writes a job that does."
+        job = _warn(job, f"The code imports {cpu_only[0]}, but never uses the TPU. {remedy}")
+    if not (packages := sorted(known[name] for name in missing & known.keys())):
+        return job
+    job = replace(job, setup=f"uv pip install --quiet {shlex.join(packages)}")
+    return _warn(job, f"There is no requirements.txt, so the hosts install {', '.join(packages)}.")
 
 
-def _always_include(job: InferredJob, files: Sequence[Path], root: Path) -> None:
-    for file in files:
-        if not (job.folders and is_shipped(file, root)):
-            job.extra_files[file.relative_to(root).as_posix()] = input_limits.CODE.read(file)
+def _including(job: Job, files: Sequence[Path], root: Path) -> Job:
+    """Add files that the run cannot do without, even if an ignore file lists them."""
+    missing = (file for file in files if not (job.folders and is_shipped(file, root)))
+    added = {file.relative_to(root).as_posix(): input_limits.CODE.read(file) for file in missing}
+    return replace(job, extra_files={**job.extra_files, **added})
+
+
+def _warn(job: Job, *warnings: str) -> Job:
+    return replace(job, warnings=(*job.warnings, *warnings))

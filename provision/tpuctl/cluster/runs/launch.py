@@ -116,9 +116,6 @@ class Launch:
             self.packages.download(report)
         on_event(Event("data", "", "over"))
         self.bucket_access.apply(session, on_event)
-        # The hosts decide between a named set and its sample; either way, the cache is warm.
-        if data.kind == "named":
-            return self
         return replace(self, prepared=replace(self.prepared, data=ready))
 
     def plan_run(self, session: Session, created: ClusterRef) -> Plan:

@@ -37,7 +37,7 @@ def read_job_file(
     restarts = resources.max_restarts(document, file.resources)
     document.raise_errors()
     given_setup = file.setup or is_task or "" not in folders
-    implied = script.InferredJob("") if given_setup else script.implied_by(file.run, folders[""])
+    implied = Job("", "") if given_setup else script.implied_by(file.run, folders[""])
     return Job(
         name=slug(file.name or (here.name if path.name in FILE_NAMES else path.stem)),
         command=with_arguments(file.run, path) if arguments else file.run.rstrip(),
