@@ -14,10 +14,9 @@ from tpuctl import errors
 from tpuctl.ssh import openssh, remote_command
 from tpuctl.ssh.connect import check_login
 from tpuctl.ssh.execute import execute
-from tpuctl.ssh.forward import Forwarding
+from tpuctl.ssh.forward import Forwarding, Port, listen
 from tpuctl.ssh.identity import identity
-from tpuctl.ssh.ports import Port, listen
-from tpuctl.ssh.target import ConnectionLost, Program, Unreachable, WrongHostKey
+from tpuctl.ssh.target import ConnectionLost, SshCommand, Unreachable, WrongHostKey
 
 pytestmark = [needs_sshd, pytest.mark.slow]
 
@@ -161,7 +160,7 @@ def test_a_refused_key_is_explained(sshd, access, tmp_path):
 
 
 def test_the_system_ssh_gets_in_through_a_tunnel_with_what_a_trial_login_learned(sshd, access):
-    access.program = Program((sys.executable, "-c", RELAY, str(sshd.port), "100%"), os.environ)
+    access.program = SshCommand((sys.executable, "-c", RELAY, str(sshd.port), "100%"), os.environ)
     target, alias = sshd.target(through_iap=True), openssh.Alias("a.b", sshd.identity.path.parent)
     user, host_key = check_login(access, target)
     alias.trust(host_key)
@@ -182,7 +181,7 @@ def test_the_system_ssh_gets_in_through_a_tunnel_with_what_a_trial_login_learned
 )
 def test_a_tunnel_that_fails_is_explained(sshd, access, said, kind, remedy):
     script = f'echo "ERROR: (gcloud.compute.start-iap-tunnel) Error {said}." >&2; exit 1'
-    access.program = Program(("/bin/sh", "-c", script), {})
+    access.program = SshCommand(("/bin/sh", "-c", script), {})
 
     with pytest.raises(kind) as refusal:
         check_login(access, sshd.target(through_iap=True))

@@ -16,13 +16,13 @@ from tpuctl.protocol.runs import one_host
 from tpuctl.session import Session
 from tpuctl.ssh import remote_command
 from tpuctl.ssh.results import CopyResult, ExecResult, HostOutput
-from tpuctl.ssh.target import Target, Workers, select_workers
+from tpuctl.ssh.target import SshCommand, Target, Workers, select_workers
 
 if TYPE_CHECKING:
     from tpuctl.cluster.ssh.access import SshAccess
     from tpuctl.ssh.copying import Copier
     from tpuctl.ssh.forward import Forwarding
-    from tpuctl.ssh.openssh import Alias, SshCommand
+    from tpuctl.ssh.openssh import Alias
 
 AnyPath = str | os.PathLike[str]
 
@@ -138,8 +138,7 @@ class Hosts:
 
         A port is a number or "LOCAL:REMOTE". "0:6006" picks a free one: see the value's `ports`.
         """
-        from tpuctl.ssh.forward import Forwarding
-        from tpuctl.ssh.ports import Port, listen
+        from tpuctl.ssh.forward import Forwarding, Port, listen
 
         def find() -> "tuple[SshAccess, Target]":
             with self._select(worker, 0, options) as hosts:
@@ -160,7 +159,7 @@ class Hosts:
         shell: bool = False,
         terminal: bool = False,
         **options: Unpack[HostOptions],
-    ) -> "SshCommand":
+    ) -> SshCommand:
         """The system's ssh, set to log in to worker 0 or to run a command there. Call its `run`.
 
         `terminal` allocates a remote terminal, which an interactive shell needs.

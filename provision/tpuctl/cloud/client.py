@@ -104,4 +104,4 @@ class Cloud:
     def _setup(self, call: Caller) -> "Setup":
         from tpuctl.cloud.setup import Setup
 
-        return Setup.of(call, self._connection)
+        return Setup(call, self._connection)

@@ -1,12 +1,15 @@
 """What the APIs take and return, without their client libraries' types."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 from tpuctl.errors import TpuctlError
 from tpuctl.protocol.cluster import MachineSettings, MachineSpec, Provisioner
 
 SCOPE = "https://www.googleapis.com/auth/cloud-platform"
+
+Attributes = Sequence[Mapping[str, str]]
+"""The guest attributes of each host of a machine, by key."""
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,6 @@
 """The APIs that read and change how a project is set up, in one object."""
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from tpuctl.cloud.compute.networks import NetworkApi
 from tpuctl.cloud.project.iam import IamApi
@@ -12,17 +12,8 @@ from tpuctl.cloud.transport.json_api import JsonApi
 from tpuctl.cloud.transport.retry import Caller
 
 
-@dataclass(frozen=True)
 class Setup:
-    project: ProjectApi
-    iam: IamApi
-    services: ServiceApi
-    billing: BillingApi
-    networks: NetworkApi
-    secrets: SecretApi
-
-    @classmethod
-    def of(cls, call: Caller, connection: Connection) -> "Setup":
+    def __init__(self, call: Caller, connection: Connection) -> None:
         # With a quota project these APIs would have to be enabled in it, which in a new project
         # they are not. `JsonApi` names one when Google asks for it.
         if getattr(connection.credentials, "quota_project_id", None):
@@ -32,11 +23,9 @@ class Setup:
         def api(name: str) -> JsonApi:
             return JsonApi(replace(call, api=name), connection)
 
-        return cls(
-            ProjectApi(api("cloudresourcemanager")),
-            IamApi(api("iam")),
-            ServiceApi(api("serviceusage")),
-            BillingApi(api("cloudbilling")),
-            NetworkApi(api("compute")),
-            SecretApi(api("secretmanager")),
-        )
+        self.project = ProjectApi(api("cloudresourcemanager"))
+        self.iam = IamApi(api("iam"))
+        self.services = ServiceApi(api("serviceusage"))
+        self.billing = BillingApi(api("cloudbilling"))
+        self.networks = NetworkApi(api("compute"))
+        self.secrets = SecretApi(api("secretmanager"))

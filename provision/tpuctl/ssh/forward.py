@@ -2,17 +2,20 @@
 
 import asyncio
 import contextlib
+import errno
+import re
 import socket
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future
+from dataclasses import dataclass
 from functools import partial
 
 import asyncssh
 
+from tpuctl.errors import BadInput
 from tpuctl.events import Event, OnEvent
 from tpuctl.ssh import event_loop
 from tpuctl.ssh.connect import CONNECTION_ERRORS, Connector
-from tpuctl.ssh.ports import Port
 from tpuctl.ssh.target import HostAccess, Target, Unreachable
 
 _PAUSES = (1.0, 2.0, 4.0, 8.0, 15.0)
@@ -20,6 +23,41 @@ _PAUSES = (1.0, 2.0, 4.0, 8.0, 15.0)
 _MAX_CONNECTIONS = 256
 
 Find = Callable[[], tuple[HostAccess, Target]]
+
+
+@dataclass(frozen=True)
+class Port:
+    local: int
+    remote: int
+
+    @classmethod
+    def parse(cls, given: int | str) -> "Port":
+        match = re.fullmatch(r"(?:([0-9]{1,5}):)?([0-9]{1,5})", str(given).strip())
+        port = cls(int(match[1] or match[2]), int(match[2])) if match else None
+        if port and port.local < 65536 and 0 < port.remote < 65536:
+            return port
+        raise BadInput(
+            f"{given!r} is not a valid port.",
+            cause="Use a number up to 65535, or LOCAL:REMOTE. tpuctl listens only on 127.0.0.1.",
+            remedy="For example: 6006, 16006:6006, or 0:6006 for any free local port.",
+        )
+
+
+def listen(port: Port) -> socket.socket:
+    try:
+        return socket.create_server(("127.0.0.1", port.local))
+    except OSError as error:
+        causes = {
+            errno.EADDRINUSE: "The port is in use on this computer, perhaps by an earlier forward. "
+            f"`lsof -i :{port.local}` shows by which program.",
+            errno.EACCES: "Ports below 1024 require root.",
+        }
+        raise BadInput(
+            f"Cannot listen on port {port.local}.",
+            cause=causes.get(error.errno or 0, f"{error.strerror}."),
+            remedy=f"Choose another local port with LOCAL:{port.remote}, "
+            f"or any free one with 0:{port.remote}.",
+        ) from error
 
 
 class Forwarding:

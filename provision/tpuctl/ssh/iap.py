@@ -4,27 +4,23 @@ import re
 import shlex
 import shutil
 from collections.abc import Mapping
-from dataclasses import dataclass
 
 from tpuctl.errors import SetupError
-from tpuctl.ssh.target import Program, Unreachable
+from tpuctl.ssh.target import SshCommand, Unreachable
 
 COMMAND_VARIABLE = "TPUCTL_IAP_COMMAND"
 
 
-@dataclass(frozen=True)
-class Destination:
-    project: str
-    zone: str
-    instance: str
-    port: int
-
-
 def program(
-    environment: Mapping[str, str], destination: Destination, acting_as: str | None
-) -> Program:
+    environment: Mapping[str, str],
+    project: str,
+    zone: str,
+    vm: str,
+    port: int,
+    acting_as: str | None,
+) -> SshCommand:
     # The name comes from the host, and must not be taken for an option.
-    if not re.fullmatch(r"[a-z][-a-z0-9]*", instance := destination.instance.partition(".")[0]):
+    if not re.fullmatch(r"[a-z][-a-z0-9]*", instance := vm.partition(".")[0]):
         raise Unreachable(
             "Cannot open a tunnel through IAP.",
             cause="IAP requires the name of the host's VM, and the host has not reported it yet.",
@@ -32,14 +28,14 @@ def program(
         )
     argv = (
         *_gcloud(environment),
-        *("compute", "start-iap-tunnel", instance, str(destination.port), "--listen-on-stdin"),
-        *(f"--project={destination.project}", f"--zone={destination.zone}", "--verbosity=warning"),
+        *("compute", "start-iap-tunnel", instance, str(port), "--listen-on-stdin"),
+        *(f"--project={project}", f"--zone={zone}", "--verbosity=warning"),
     )
     # Its standard input is the connection, so it must never ask a question.
     more = {"CLOUDSDK_CORE_DISABLE_PROMPTS": "true"}
     if acting_as:
         more["CLOUDSDK_AUTH_IMPERSONATE_SERVICE_ACCOUNT"] = acting_as
-    return Program(argv, {**environment, **more})
+    return SshCommand(argv, {**environment, **more})
 
 
 def _gcloud(environment: Mapping[str, str]) -> list[str]:

@@ -5,36 +5,16 @@ import os
 import shlex
 import shutil
 import socket
-import subprocess
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
 
 from tpuctl.errors import SetupError
 from tpuctl.parallel import aside
 from tpuctl.private import write_privately
-from tpuctl.ssh.target import HostAccess, Program, Target
+from tpuctl.ssh.target import HostAccess, SshCommand, Target
 
 _CHUNK_BYTES = 256 * 1024
-
-
-@dataclass(frozen=True)
-class SshCommand:
-    argv: tuple[str, ...]
-    environment: Mapping[str, str] = field(repr=False)
-    """A tunnel through IAP takes its credentials from here."""
-
-    def run(self) -> int:
-        """Run it on this process's terminal, and return its exit code."""
-        with subprocess.Popen(self.argv, env=self.environment) as process:
-            try:
-                code = process.wait()
-            except KeyboardInterrupt:
-                # SIGTERM and not SIGKILL, so that it restores the terminal.
-                process.terminate()
-                process.wait()
-                raise
-        return 128 - code if code < 0 else code
 
 
 @dataclass(frozen=True)
@@ -88,7 +68,7 @@ def command(
     environment: Mapping[str, str],
     options: Mapping[str, str],
     target: Target,
-    tunnel: Program | None,
+    tunnel: SshCommand | None,
     line: str | None,
     *,
     terminal: bool,
@@ -116,8 +96,7 @@ def proxy_command(line: str) -> str:
 def relay(access: HostAccess, target: Target) -> None:
     """Join this process's standard input and output to the host's SSH port, until it closes."""
     if target.through_iap:
-        tunnel = access.tunnel(target)
-        SshCommand(tunnel.argv, tunnel.environment).run()
+        access.tunnel(target).run()
         return
     with contextlib.suppress(OSError), socket.create_connection((target.address, target.port)) as s:
         s.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)

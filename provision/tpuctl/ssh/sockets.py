@@ -13,7 +13,7 @@ from subprocess import PIPE
 
 from tpuctl.errors import PermissionDenied, TpuctlError
 from tpuctl.ssh.event_loop import pump
-from tpuctl.ssh.target import Program, Target, Unreachable
+from tpuctl.ssh.target import SshCommand, Target, Unreachable
 
 CONNECT_SECONDS = 12.0
 IAP_RANGE = "35.235.240.0/20"
@@ -50,7 +50,7 @@ async def direct(target: Target) -> AsyncIterator[HostSocket]:
 
 
 @contextlib.asynccontextmanager
-async def tunneled(program: Program) -> AsyncIterator[HostSocket]:
+async def tunneled(program: SshCommand) -> AsyncIterator[HostSocket]:
     # Pipes, as ssh gives it: gcloud makes its input non-blocking, which a shared socket would
     # pass on to its output. In a session of its own, it survives Ctrl-C, so we can clean up.
     process = await asyncio.create_subprocess_exec(

@@ -1,6 +1,7 @@
 """A host to connect to, how to get its keys and user name, and the parsing of --worker."""
 
 import re
+import subprocess
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Protocol
@@ -48,9 +49,24 @@ class Login:
 
 
 @dataclass(frozen=True)
-class Program:
+class SshCommand:
+    """A local program that connects to a host: ssh, or gcloud's tunnel through IAP."""
+
     argv: tuple[str, ...]
     environment: Mapping[str, str] = field(repr=False)
+    """A tunnel through IAP takes its credentials from here."""
+
+    def run(self) -> int:
+        """Run it on this process's terminal, and return its exit code."""
+        with subprocess.Popen(self.argv, env=self.environment) as process:
+            try:
+                code = process.wait()
+            except KeyboardInterrupt:
+                # SIGTERM and not SIGKILL, so that it restores the terminal.
+                process.terminate()
+                process.wait()
+                raise
+        return 128 - code if code < 0 else code
 
 
 class HostAccess(Protocol):
@@ -64,7 +80,7 @@ class HostAccess(Protocol):
     def login(self, target: Target, *, fresh: bool) -> Login:
         """With `fresh`, the cache is not used, and the key is added if it is missing."""
 
-    def tunnel(self, target: Target) -> Program:
+    def tunnel(self, target: Target) -> SshCommand:
         """A program that connects its standard input and output to the host's SSH port."""
 
     def record_login(self, target: Target, user: str, host_key: str) -> None: ...

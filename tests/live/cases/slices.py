@@ -145,7 +145,7 @@ def _logs_in(tpu, **options):
         if tpu.record.spec("tpu").api == "tpu"
         else None
     )
-    published = tpu.project.cloud.tpu.host_keys(node) if node else []
+    published = tpu.project.cloud.tpu.guest_attributes(node.zone, node.name, "") if node else []
     assert not node or len(published) == tpu.hosts, f"{len(published)} hosts published keys"
 
 

@@ -66,17 +66,9 @@ class Policies:
         return self.calls.delete(action, "resourcePolicies", region=region, resourcePolicy=name)
 
 
-@dataclass(frozen=True)
 class GroupApi:
-    calls: ComputeCalls
-
-    @property
-    def templates(self) -> Templates:
-        return Templates(self.calls)
-
-    @property
-    def policies(self) -> Policies:
-        return Policies(self.calls)
+    def __init__(self, calls: ComputeCalls) -> None:
+        self.calls, self.templates, self.policies = calls, Templates(calls), Policies(calls)
 
     def list(self) -> Listing:
         """Every managed group. A regional one has its region for a zone."""

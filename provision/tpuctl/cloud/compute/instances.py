@@ -2,8 +2,6 @@
 
 import json
 from collections.abc import Callable, Mapping, Sequence
-from functools import cached_property
-from typing import Any
 from urllib.parse import quote
 
 from tpuctl import errors
@@ -11,6 +9,7 @@ from tpuctl.cloud.api_error import google_status
 from tpuctl.cloud.compute.calls import ComputeCalls, request_id
 from tpuctl.cloud.create_requests import instance_body
 from tpuctl.cloud.models import (
+    Attributes,
     CreateRequest,
     Disk,
     HostAddress,
@@ -96,7 +95,7 @@ class ComputeApi:
             return self.calls.insertion(action, "instances", body, zone=request.zone)
         from google.cloud import compute_v1
 
-        client = self._client
+        client = self.calls.api.connection.client("compute", compute_v1.InstancesClient)
         arguments = {
             "project": self.calls.project,
             "zone": request.zone,
@@ -117,13 +116,14 @@ class ComputeApi:
         path = self.calls.operation_path(zone, name)
         return operations.read(self.calls.api, action, path, creating=creating)
 
-    def guest_attributes(self, zone: str, name: str, namespace: str) -> Sequence[Mapping[str, str]]:
-        """By key. As a sequence of one host, to match `TpuApi`."""
-        return self._attributes(self.calls.api, zone, name, namespace)
-
-    def host_keys(self, vm: Machine) -> Sequence[Mapping[str, str]]:
-        """One try, because Google allows ten a minute."""
-        return self._attributes(self.calls.api.without_retries(), vm.zone, vm.name, "hostkeys")
+    def guest_attributes(
+        self, zone: str, name: str, namespace: str, *, retry: bool = True
+    ) -> Attributes:
+        api = self.calls.api if retry else self.calls.api.without_retries()
+        path = self.calls.path(f"{_path(zone, 'instances', name)}/getGuestAttributes")
+        action = f"read the guest attributes of VM {name}"
+        found = api.find(action, path, {"queryPath": f"{namespace}/"})
+        return [] if found is None else [key_values(found.get("queryValue", {}))]
 
     def set_metadata(self, action: str, vm: Machine, metadata: Mapping[str, str]) -> None:
         """Replace all of it, in one try. Raises Conflict if it has changed since `vm` was read."""
@@ -142,24 +142,9 @@ class ComputeApi:
                 ) from error
             raise
 
-    def _attributes(
-        self, api: JsonApi, zone: str, name: str, namespace: str
-    ) -> Sequence[Mapping[str, str]]:
-        path = self.calls.path(f"{_path(zone, 'instances', name)}/getGuestAttributes")
-        found = api.find(
-            f"read the guest attributes of VM {name}", path, {"queryPath": f"{namespace}/"}
-        )
-        return [] if found is None else [key_values(found.get("queryValue", {}))]
-
     def _project(self, field: str) -> Json:
         api = self.calls.api
         return api.get(f"read project {self.calls.project}", api.project_path, {"fields": field})
-
-    @cached_property
-    def _client(self) -> Any:
-        from google.cloud import compute_v1
-
-        return self.calls.api.connection.client("compute", compute_v1.InstancesClient)
 
 
 def _path(zone: str, kind: str, name: str) -> str:

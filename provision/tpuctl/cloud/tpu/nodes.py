@@ -1,7 +1,7 @@
 """TPU nodes, and the sizes and runtime versions that each zone offers."""
 
 import json
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -9,7 +9,7 @@ from typing import Any
 import requests
 
 from tpuctl.cloud.create_requests import node_body
-from tpuctl.cloud.models import CreateRequest, HostAddress, Listing, Machine, Operation
+from tpuctl.cloud.models import Attributes, CreateRequest, HostAddress, Listing, Machine, Operation
 from tpuctl.cloud.transport import operations
 from tpuctl.cloud.transport.json_api import Json, JsonApi, key_values, name_in, timestamp
 from tpuctl.cloud.transport.retry import CLIENT_OPTIONS
@@ -88,14 +88,18 @@ class TpuApi:
     def operation(self, zone: str, name: str, action: str, *, creating: bool = False) -> Operation:
         return operations.read(self.api, action, name, creating=creating)
 
-    def guest_attributes(self, zone: str, name: str, namespace: str) -> Sequence[Mapping[str, str]]:
-        """Each host's, by key, in the order of the workers."""
-        return self._attributes(self.api, zone, name, {"queryPath": f"{namespace}/"})
-
-    def host_keys(self, node: Machine) -> Sequence[Mapping[str, str]]:
-        """One try, because Google allows ten a minute."""
-        # With no query path, as gcloud asks: the VM's name is in another namespace.
-        return self._attributes(self.api.without_retries(), node.zone, node.name, {})
+    def guest_attributes(
+        self, zone: str, name: str, namespace: str, *, retry: bool = True
+    ) -> Attributes:
+        """In the order of the workers. With an empty namespace, those of all namespaces."""
+        api = self.api if retry else self.api.without_retries()
+        path = f"{self._path(zone, name)}:getGuestAttributes"
+        body = {"queryPath": f"{namespace}/"} if namespace else {}
+        try:
+            found = api.post(f"read the guest attributes of TPU {name}", path, body)
+        except NotFound:
+            return []
+        return [key_values(host.get("queryValue", {})) for host in found.get("guestAttributes", ())]
 
     def set_metadata(self, action: str, node: Machine, metadata: Mapping[str, str]) -> None:
         """Replace all of it, in one try. A node has no fingerprint to detect a lost update."""
@@ -103,16 +107,6 @@ class TpuApi:
         query = {"updateMask": "metadata"}
         started = self.api.without_retries().send(action, "PATCH", path, body, query)
         operations.wait(self.api, action, started["name"], started)
-
-    def _attributes(
-        self, api: JsonApi, zone: str, name: str, query: Json
-    ) -> Sequence[Mapping[str, str]]:
-        action, path = f"read the guest attributes of TPU {name}", self._path(zone, name)
-        try:
-            hosts = api.post(action, f"{path}:getGuestAttributes", query).get("guestAttributes", ())
-        except NotFound:
-            return []
-        return [key_values(host.get("queryValue", {})) for host in hosts]
 
     def _path(self, zone: str, name: str) -> str:
         return f"{self.location(zone)}/nodes/{name}"

@@ -14,7 +14,7 @@ from tpuctl.session import Session
 from tpuctl.ssh import iap
 from tpuctl.ssh.host_cache import HostCache
 from tpuctl.ssh.identity import identity
-from tpuctl.ssh.target import Login, Program, Target, WrongHostKey
+from tpuctl.ssh.target import Login, SshCommand, Target, WrongHostKey
 
 
 class SshAccess:
@@ -50,11 +50,11 @@ class SshAccess:
             return Login((cached.user,))
         return self._authorizer.authorize(host.machine)
 
-    def tunnel(self, target: Target) -> Program:
+    def tunnel(self, target: Target) -> SshCommand:
         host, cloud = self._map.hosts[target.worker], self._session.cloud
         instance = host.instance or self.cache.get(host.id).instance
-        place = iap.Destination(cloud.project, host.machine.zone, instance, target.port)
-        return iap.program(self._session.settings.environment, place, cloud.acting_as)
+        environment, zone = self._session.settings.environment, host.machine.zone
+        return iap.program(environment, cloud.project, zone, instance, target.port, cloud.acting_as)
 
     def record_login(self, target: Target, user: str, host_key: str) -> None:
         host_id = self._map.hosts[target.worker].id

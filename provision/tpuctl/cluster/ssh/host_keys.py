@@ -62,9 +62,12 @@ class HostKeys:
         if attempt:
             self.on_event(Event("ssh", "waiting for the SSH host keys"))
             self.session.clock.sleep(_PAUSE_SECONDS)
+        api = self.session.cloud.hosts_api(machine.provisioner)
+        # A node's host also publishes its VM's name, in another namespace. gcloud asks likewise.
+        namespace = "" if machine.is_node else "hostkeys"
         try:
             with self.once.slots:
-                blocks = self.session.cloud.hosts_api(machine.provisioner).host_keys(machine)
+                blocks = api.guest_attributes(machine.zone, machine.name, namespace, retry=False)
         except errors.Unavailable:
             raise
         except errors.TpuctlError as error:
