@@ -29,7 +29,7 @@ def test_another_small_type_is_taken_and_its_price_told(tpuctl, how):
 
     result = tpuctl.ok(UP_SMALL)
 
-    assert "Trying n1-standard-1, $0.05/h" in result.err
+    assert "Trying n1-standard-1 ($0.05/h)" in result.err
     assert tpuctl.instances[0]["machineType"].endswith("/n1-standard-1")
     assert tpuctl.node.endswith("-tpu-1")
     with tpuctl.unchanged():
