@@ -10,7 +10,7 @@ import inspect
 import pkgutil
 import re
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 from itertools import pairwise
 from typing import Any
@@ -73,7 +73,8 @@ def _members(cls: type) -> Iterator[Member]:
                 text = ast.literal_eval(after.value) if isinstance(after, ast.Expr) else ""
                 yield Member(name, _type(node.annotation), " ".join(text.split()), base.__module__)
             elif isinstance(node, ast.FunctionDef) and _is_for_users(node, cls):
-                yield _function(node, base.__module__)
+                method = _function(node, base.__module__)
+                yield replace(method, signature=method.signature.replace("__init__", "Client"))
 
 
 def _is_for_users(method: ast.FunctionDef, cls: type) -> bool:
