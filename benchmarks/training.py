@@ -47,17 +47,18 @@ def enlarged_clothes(scratch: Path) -> Path:
     sample = catalog.SAMPLES / "fashion-mnist"
     pixels = gzip.decompress((sample / "train-images-idx3-ubyte.gz").read_bytes())[16:]
     labels = gzip.decompress((sample / "train-labels-idx1-ubyte.gz").read_bytes())[8:]
+    encode = writer.BatchEncoder("image/encoded", "image/class/label")
 
-    def example(number: int) -> writer.Example:
+    def record(number: int) -> bytes:
         picture = Image.frombytes("L", (28, 28), pixels[number * 784 :]).convert("RGB")
         encoded = io.BytesIO()
         picture.resize((500 - number, 300 + number)).save(encoded, "JPEG")
-        return {"image/encoded": encoded.getvalue(), "image/class/label": labels[number] + 1}
+        return encode([encoded.getvalue()], [labels[number] + 1])
 
     scratch.mkdir()
-    writer.write(scratch / "train-00000-of-00002", map(example, range(32)))
-    writer.write(scratch / "train-00001-of-00002", map(example, range(32, 64)))
-    writer.write(scratch / "validation-00000-of-00001", map(example, range(64, 80)))
+    (scratch / "train-00000-of-00002").write_bytes(b"".join(map(record, range(32))))
+    (scratch / "train-00001-of-00002").write_bytes(b"".join(map(record, range(32, 64))))
+    (scratch / "validation-00000-of-00001").write_bytes(b"".join(map(record, range(64, 80))))
     return scratch
 
 

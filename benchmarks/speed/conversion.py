@@ -12,7 +12,7 @@ from benchmarks.speed.timing import TPUCTL, Timed, User, in_turn
 _ROUNDS = 5
 _PLAIN = Path(__file__).with_name("plain_writer.py")
 _WITHOUT_IMPORTS = """
-import sys, time, tpuctl.data.convert.steps
+import sys, time, tpuctl.data.convert.convert
 from pathlib import Path
 from tpuctl.data.convert.convert import convert
 began = time.perf_counter()

@@ -11,7 +11,8 @@ import numpy as np
 import pytest
 
 from data import made
-from tpuctl.data.convert.convert import Progress, convert, fingerprint
+from tpuctl.data.convert.convert import Progress, convert
+from tpuctl.data.convert.fingerprint import fingerprint
 from tpuctl.errors import BadInput
 
 

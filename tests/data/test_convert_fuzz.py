@@ -84,7 +84,7 @@ def test_a_damaged_source_is_converted_whole_or_refused_by_name(tmp_path, kind):
     "options", [{}, {"restart_marker_rows": 1}, {"optimize": True, "subsampling": 0}], ids=str
 )
 def test_skipping_a_jpegs_scan_passes_only_what_decoding_it_would(tmp_path, monkeypatch, options):
-    converter = transcode.Converter(lambda *_: None, lambda _: 255)
+    converter = transcode.Converter([])
 
     def passes():
         try:

@@ -73,10 +73,18 @@ def test_too_few_accents_to_go_by_are_refused_with_the_readings(tmp_path, encodi
     assert whole(run(tmp_path, files, encoding=encoding)) == text
 
 
-def test_a_named_encoding_leaves_the_utf_8_files_beside_it_alone(tmp_path):
-    files = {"a.txt": FRENCH.encode("cp1252"), "b.txt": FRENCH.encode()}
+def test_a_named_encoding_wins_and_a_utf_8_file_that_it_garbles_is_quoted(tmp_path):
+    files = {"a.txt": FRENCH.encode(), "b.txt": FRENCH.encode("cp1252")}
 
-    assert whole(run(tmp_path, files, encoding="cp1252")) == FRENCH * 2
+    converted = run(tmp_path, files, encoding="cp1252")
+
+    assert whole(converted) == FRENCH.encode().decode("cp1252") + FRENCH
+    assert converted.notes[-1].startswith('a.txt was read as cp1252: "bac est parti Ã')
+
+
+@pytest.mark.parametrize("saved_as", ["utf-8", "utf-8-sig"])
+def test_naming_utf_8_reads_it_with_or_without_a_byte_order_mark(tmp_path, saved_as):
+    assert whole(run(tmp_path, {"a.txt": FRENCH.encode(saved_as)}, encoding="utf-8")) == FRENCH
 
 
 @pytest.mark.parametrize("text", ["The end.\n\x1a" * 3, "\x1b[32mDone\x1b[0m\n" * 3], ids=len)

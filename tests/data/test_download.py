@@ -56,8 +56,8 @@ def server():
 
 def build(server, cache, *manners):
     mirrors = tuple(f"http://127.0.0.1:{server.server_port}/{manner}" for manner in manners)
-    source = catalog.Source(mirrors, PUBLISHED)
-    return named.build("mnist", cache=cache, on_progress=print, source=source)
+    entry = catalog.Entry("Digits", mirrors, PUBLISHED)
+    return named.build("mnist", cache=cache, on_progress=print, entry=entry)
 
 
 def test_the_full_set_is_downloaded_once_and_written_as_shards(server, tmp_path):
@@ -110,5 +110,5 @@ def test_files_put_in_the_cache_by_hand_are_used_if_they_are_right(server, tmp_p
 
 
 def test_the_real_source_is_https_and_has_the_files_that_are_converted():
-    assert all(mirror.startswith("https://") for mirror in catalog.ENTRIES["mnist"].full.mirrors)
-    assert {file.name for file in catalog.ENTRIES["mnist"].full.files} == set(FILES)
+    assert all(mirror.startswith("https://") for mirror in catalog.ENTRIES["mnist"].mirrors)
+    assert {file.name for file in catalog.ENTRIES["mnist"].files} == set(FILES)

@@ -15,13 +15,16 @@ from hypothesis import strategies as st
 from PIL import Image
 
 import tpuctl
+from support import tfrecords
 from tpuctl.data.public import catalog, named
-from tpuctl.data.tfrecord import example, reader, writer
+from tpuctl.data.tfrecord import example, reader
 from tpuctl.errors import BadInput
 
 PACKINGS = {"": bytes, "gzip": gzip.compress, "zlib": zlib.compress}
 SEEDED = settings(derandomize=True, deadline=None, database=None, max_examples=60)
-FRAMES = [writer.frame(writer.encode({"label": n, "image": bytes([n]) * 9})) for n in range(3)]
+FRAMES = [
+    tfrecords.frame(tfrecords.encode({"label": n, "image": bytes([n]) * 9})) for n in range(3)
+]
 WHOLE = b"".join(FRAMES)
 
 
@@ -50,7 +53,7 @@ def digits(tmp_path):
 @SEEDED
 @given(st.dictionaries(st.text(), st.binary() | st.integers(-(2**63), 2**63 - 1)))
 def test_what_is_encoded_is_decoded(features):
-    decoded = example.decode(writer.encode(features))
+    decoded = example.decode(tfrecords.encode(features))
 
     assert {k: v.items for k, v in decoded.items()} == {k: [v] for k, v in features.items()}
 
@@ -58,12 +61,12 @@ def test_what_is_encoded_is_decoded(features):
 @SEEDED
 @given(st.lists(st.binary(max_size=400)), st.sampled_from(sorted(PACKINGS)))
 def test_records_come_back_however_they_are_packed(records, packing):
-    assert payloads(PACKINGS[packing](b"".join(map(writer.frame, records)))) == records
+    assert payloads(PACKINGS[packing](b"".join(map(tfrecords.frame, records)))) == records
 
 
 @pytest.mark.parametrize("length", [0x9C78, 0x0178, 0x088B1F])
 def test_a_first_length_that_spells_a_signature_is_not_taken_for_compression(length):
-    assert payloads(writer.frame(bytes(length))) == [bytes(length)]
+    assert payloads(tfrecords.frame(bytes(length))) == [bytes(length)]
 
 
 def test_gzip_files_that_were_joined_are_read_to_the_end():
@@ -104,7 +107,7 @@ def test_a_compressed_file_that_is_cut_anywhere_is_refused(packing):
 @pytest.mark.parametrize(("length", "words"), [(2**60, "2 GiB"), (2**31 - 1, "ends after 3 of")])
 def test_an_absurd_length_is_refused_without_asking_for_that_much(length, words):
     claim, asked = struct.pack("<Q", length), []
-    file = io.BytesIO(claim + writer.frame(claim)[-4:] + b"abc")
+    file = io.BytesIO(claim + tfrecords.frame(claim)[-4:] + b"abc")
 
     with pytest.raises(BadInput, match=words):
         list(reader.Records(lambda size: asked.append(size) or file.read(size), "a"))
@@ -144,7 +147,7 @@ def test_a_set_is_counted_by_split_and_class(digits):
 def test_a_missing_shard_and_one_cut_between_records_are_caught_by_the_manifest(digits):
     gone, cut = sorted(digits.glob("train-*"))[:2]
     gone.unlink()
-    cut.write_bytes(writer.frame(payloads(cut.read_bytes())[0]))
+    cut.write_bytes(tfrecords.frame(payloads(cut.read_bytes())[0]))
 
     message = failure(digits)
 
@@ -171,7 +174,7 @@ def test_every_damaged_file_is_named_even_one_with_a_bad_start(tmp_path):
     ],
 )
 def test_records_of_another_kind_are_explained(tmp_path, name, payload, words):
-    (tmp_path / name).write_bytes(writer.frame(payload))
+    (tmp_path / name).write_bytes(tfrecords.frame(payload))
 
     assert words in failure(tmp_path / name)
 
@@ -187,7 +190,7 @@ def test_the_sheet_samples_the_whole_of_a_sorted_file(tmp_path, manner):
             "square": {"image": picture.tobytes()},
         }[manner] | {"label": label}
 
-    writer.write(tmp_path / "a", [features(0, "red")] * 100 + [features(1, "blue")] * 100)
+    tfrecords.write(tmp_path / "a", [features(0, "red")] * 100 + [features(1, "blue")] * 100)
 
     tpuctl.inspect_data(tmp_path / "a", sheet=tmp_path / "a.png")
 
@@ -197,7 +200,7 @@ def test_the_sheet_samples_the_whole_of_a_sorted_file(tmp_path, manner):
 
 
 def test_a_sheet_of_no_images_is_refused(tmp_path):
-    writer.write(tmp_path / "a", [{"text": b"words " * 24}])
+    tfrecords.write(tmp_path / "a", [{"text": b"words " * 24}])
 
     assert "no images" in failure(tmp_path / "a", sheet=tmp_path / "a.png")
     assert not (tmp_path / "a.png").exists()

@@ -116,7 +116,7 @@ def test_cifar10_is_built_from_its_downloaded_archive(tmp_path):
     (downloads / "cifar.tar.gz").write_bytes(content)
     file = RemoteFile("cifar.tar.gz", len(content), hashlib.sha256(content).hexdigest())
 
-    source = catalog.Source((), (file,))
-    folder = named.build("cifar10", cache=tmp_path, on_progress=print, source=source)
+    entry = catalog.Entry("Photos", (), (file,))
+    folder = named.build("cifar10", cache=tmp_path, on_progress=print, entry=entry)
 
     assert made.labelled(folder, "train", "test") == made.pairs(images, labels)

@@ -5,7 +5,7 @@ import sys
 import pytest
 
 from data import made
-from support import bundled
+from support import bundled, tfrecords
 from tpuctl.data.public import catalog
 from tpuctl.data.tfrecord import writer
 
@@ -26,10 +26,6 @@ for record in tf.data.TFRecordDataset(glob.glob(sys.argv[2] + "/test-*")).as_num
 """
 
 
-def test_the_order_of_the_features_does_not_change_the_bytes():
-    assert writer.encode({"a": 1, "b": b"x"}) == writer.encode({"b": b"x", "a": 1})
-
-
 @pytest.mark.parametrize("keys", [("image", "label"), ("text", "index")])
 def test_the_fast_recorder_writes_the_same_bytes(keys):
     record = writer.BatchEncoder(*keys)
@@ -37,7 +33,7 @@ def test_the_fast_recorder_writes_the_same_bytes(keys):
     for size in (0, 1, *range(80, 135), *range(16330, 16390)):
         for number in (0, 127, 128, 2**40):
             example = {keys[0]: b"x" * size, keys[1]: number}
-            framed = writer.frame(writer.encode(example))
+            framed = tfrecords.frame(tfrecords.encode(example))
             assert record([b"x" * size] * 2, [number] * 2) == framed * 2
 
 
@@ -45,7 +41,7 @@ def test_the_fast_recorder_writes_the_same_bytes(keys):
 def test_tensorflow_writes_the_same_bytes_and_reads_our_shards(tmp_path):
     numbers = [0, 1, 127, 128, 16384, 2**63 - 1, -1, -(2**63)]
     examples = [{"number": number, "blob": b"x" * (number % 20000)} for number in numbers]
-    writer.write(tmp_path / "ours", examples)
+    tfrecords.write(tmp_path / "ours", examples)
     arguments = [json.dumps(numbers), bundled.sample(tmp_path)]
 
     read = subprocess.check_output(

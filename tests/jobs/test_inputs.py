@@ -9,8 +9,7 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
-from support import bundled
-from tpuctl.data.tfrecord import writer
+from support import bundled, tfrecords
 from trainlib.data.storage import Folder
 from trainlib.errors import JobError
 
@@ -41,7 +40,7 @@ def seen(batches):
 
 def as_imagenet(folder, name, *labelled):
     examples = ({"image/encoded": image, "image/class/label": label} for image, label in labelled)
-    writer.write(folder / name, examples)
+    tfrecords.write(folder / name, examples)
 
 
 @pytest.mark.parametrize(
@@ -133,6 +132,6 @@ def test_a_folder_of_something_else_is_explained(tmp_path):
         opened(tmp_path)
 
     for name in ("train-0", "validation-0"):
-        writer.write(tmp_path / name, [{"audio": b""}])
+        tfrecords.write(tmp_path / name, [{"audio": b""}])
     with pytest.raises(JobError, match="train-0 have no 'image/class/label'"):
         opened(tmp_path)

@@ -5,7 +5,7 @@ from itertools import islice
 
 import pytest
 
-from tpuctl.data.tfrecord.writer import frame
+from support.tfrecords import frame
 from trainlib.data.manifest import Shard, Split
 from trainlib.data.records import RecordReader, parse_records
 from trainlib.data.storage import Cache

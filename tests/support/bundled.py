@@ -17,10 +17,9 @@ import numpy as np
 from PIL import Image
 from ruamel.yaml import YAML
 
-from support import loopback
+from support import loopback, tfrecords
 from tpuctl.data.manifest import Feature, Manifest, Shard
 from tpuctl.data.public import catalog, named
-from tpuctl.data.tfrecord import writer
 
 ROOT = Path(__file__).parents[2]
 JOBS = ROOT / "jobs"
@@ -52,7 +51,7 @@ def shades(folder, *, encoded=False, files=3, classes=("dark", "dim", "light"), 
     def shard(split, index):
         name = f"{split}-{index:05d}-of-{files:05d}.tfrecord"
         examples = (example(split, n) for n in range(index, counts[split], files))
-        return Shard(name, writer.write(folder / name, examples))
+        return Shard(name, tfrecords.write(folder / name, examples))
 
     folder.mkdir(exist_ok=True)
     splits = {split: tuple(shard(split, index) for index in range(files)) for split in counts}

@@ -89,7 +89,7 @@ class ImageInputs:
         return prefetch(padded, itertools.chain(groups, itertools.repeat([], empty)), threads=2)
 
     def _scoring_batch_size(self, devices: int) -> int:
-        """One size forevery split, so that one compiled program scores them all."""
+        """One size for every split, so that one compiled program scores them all."""
         limit = min(_MAX_PER_DEVICE, math.ceil(_PIXELS_PER_DEVICE / math.prod(self.shape[:2])))
         per_device = math.ceil(max(self.data.test.counts_per_process(self.processes)) / devices)
         return math.ceil(per_device / math.ceil(per_device / limit)) * devices

@@ -70,7 +70,6 @@ def inspect_data(
 
 
 def _bucket_files(url: str, client: Client | None) -> FileSet:
-
     location = location_of(url)
     store, path = (client or Client())._session.store(Location(location.bucket)), location.prefix
     listed = {entry.path: entry for entry in store.entries(path.rstrip("/"))}

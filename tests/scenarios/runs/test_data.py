@@ -5,11 +5,11 @@ import time
 
 import pytest
 
+from support import tfrecords
 from support.stage import UP_SMALL
 from tpuctl.api.client import Client
 from tpuctl.cluster.runs import keepalive
 from tpuctl.data.manifest import Feature, Manifest, Shard
-from tpuctl.data.tfrecord import writer
 from tpuctl.jobspec.bundle import pack as bundle
 from tpuctl.jobspec.job import bundled_names
 from tpuctl.protocol.bucket.store import Location
@@ -25,7 +25,7 @@ def write_set(folder, label=1):
     folder.mkdir(parents=True, exist_ok=True)
     names = [f"train-{n}.tfrecord" for n in range(3)]
     for name in names:
-        writer.write(folder / name, [{"label": label if name == names[0] else 0}] * 2)
+        tfrecords.write(folder / name, [{"label": label if name == names[0] else 0}] * 2)
     shards = tuple(Shard(name, 2) for name in names)
     Manifest("pets", {"label": Feature("int64")}, ("cat", "dog"), {"train": shards}).write(folder)
 
@@ -192,7 +192,7 @@ def test_push_sends_linked_folders_and_the_hidden_files_of_a_format(tpuctl, pets
 def test_a_url_needs_no_cluster_but_is_checked_against_one(tpuctl, pets):
     tpuctl.storage().create("far-data", "europe-west4", {})
     (pets / "manifest.json").unlink()
-    (pets / "big").write_bytes(gzip.compress(writer.frame(b"") * 9000, compresslevel=0))
+    (pets / "big").write_bytes(gzip.compress(tfrecords.frame(b"") * 9000, compresslevel=0))
 
     tpuctl.ok("data push pets gs://far-data/a")
     tpuctl.ok(UP)
@@ -237,7 +237,7 @@ def test_a_job_files_data_starts_from_its_folder_and_is_not_shipped_as_code(tpuc
 def test_only_real_records_are_staged_as_they_are_and_the_rest_is_named(tpuctl, pets):
     (pets / "notes.md").write_text("Collected in May.")
     (books := tpuctl.folder / "books").mkdir()
-    (books / "events.out.tfevents.1").write_bytes(writer.frame(b"\x09" + bytes(8)))
+    (books / "events.out.tfevents.1").write_bytes(tfrecords.frame(b"\x09" + bytes(8)))
     (books / "part-00000-of-00001").write_text(PLAY)
     tpuctl.ok(UP)
 
@@ -257,7 +257,7 @@ def test_a_source_with_a_conversion_inside_it_is_not_mistaken_for_either(tpuctl)
 
 
 def test_a_file_that_goes_up_in_pieces_arrives_whole_and_reports_on_the_way(tpuctl):
-    (tpuctl.folder / "big").write_bytes(writer.frame(writer.encode({"x": bytes(10**6)})) * 13)
+    (tpuctl.folder / "big").write_bytes(tfrecords.frame(tfrecords.encode({"x": bytes(10**6)})) * 13)
     tpuctl.storage().create("my-data", "us-central1", {})
 
     assert "of 13.0 MB" in tpuctl.ok("data push big gs://my-data").err

@@ -2,8 +2,8 @@
 
 import pytest
 
+from support import tfrecords
 from support.stage import UP_SMALL
-from tpuctl.data.tfrecord import writer
 from tpuctl.protocol.bucket.store import Location
 from tpuctl.protocol.runs.store import RunStore
 from tpuctl.runs.staging.models import is_model
@@ -21,7 +21,7 @@ FOLDERS = {
     },
     "tokens": {"train.bin": BINARY, "val.bin": BINARY},
     "another tool's records": {
-        "1.0.0/a-train.tfrecord-00000-of-00001": writer.frame(writer.encode({"x": 1})),
+        "1.0.0/a-train.tfrecord-00000-of-00001": tfrecords.frame(tfrecords.encode({"x": 1})),
         "1.0.0/dataset_info.json": b"{}",
     },
 }

@@ -14,7 +14,7 @@ from tpuctl.cli.invocation import of
 
 if TYPE_CHECKING:
     from tpuctl.cli.output.ui import Ui
-    from tpuctl.data.convert.result import Converted, Progress
+    from tpuctl.data.convert.convert import Converted, Progress
 
 _CLASSES_SHOWN = 12
 _SKIPPED_SHOWN = 10
@@ -55,8 +55,7 @@ def convert(
         str | None,
         typer.Option(
             metavar="NAME",
-            help="The encoding of text and tables that are not Unicode, such as cp1251. "
-            "Default: detected.",
+            help="The encoding of all text files and tables, such as cp1251. Default: detected.",
         ),
     ] = None,
     shape: Annotated[

@@ -1,6 +1,5 @@
 """Checks that the output folder is safe to replace, and moves an earlier conversion aside."""
 
-import json
 from pathlib import Path
 
 from tpuctl.config import input_limits
@@ -32,14 +31,12 @@ def move_aside(out: Path, into: Path) -> None:
 
 
 def _listed(out: Path) -> set[str]:
+    path = out / manifest.FILE_NAME
     try:
-        document = json.loads(input_limits.MANIFEST.read(out / manifest.FILE_NAME))
-        if document["format"] != manifest.FORMAT:
-            return set()
-        splits = document["splits"].values()
-        return {manifest.FILE_NAME, *(part["file"] for split in splits for part in split["shards"])}
-    except (OSError, ValueError, LookupError, TypeError, AttributeError):
+        declared = manifest.ManifestInfo.parse(input_limits.MANIFEST.read(path), str(path))
+    except (OSError, BadInput):
         return set()
+    return {path.name, *declared.shards} if declared else set()
 
 
 def _cannot_write(out: Path, cause: str) -> BadInput:

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from PIL import Image, ImageDraw, ImageFont, ImageOps
 
-from tpuctl.data.inspect.manifest import ManifestInfo
+from tpuctl.data.manifest import ManifestInfo
 from tpuctl.data.tfrecord.example import Values
 from tpuctl.errors import BadInput
 
@@ -46,7 +46,6 @@ class ContactSheet:
             self._sample[place : place + 1] = [(labels, example[name].items[0], shape)]
 
     def save(self) -> None:
-
         sample = sorted(
             self._sample, key=lambda k: (not k[0], [(isinstance(x, str), x) for x in k[0]])
         )
@@ -95,7 +94,6 @@ def _stated_shape(example: Mapping[str, Values]) -> tuple[int, ...]:
 
 
 def _tile(content: bytes, shape: tuple[int, ...]) -> Image.Image | None:
-
     # Raw pixels can begin like a file of some format, but a file hardly has their very size.
     image = _raw(content, shape) or _decoded(content) or _square(content)
     if image is None:
@@ -107,7 +105,6 @@ def _tile(content: bytes, shape: tuple[int, ...]) -> Image.Image | None:
 
 
 def _raw(content: bytes, shape: tuple[int, ...]) -> Image.Image | None:
-
     if len(shape) < 2 or min(shape) < 1:
         return None
     channels, rest = divmod(len(content), shape[0] * shape[1])
@@ -121,7 +118,6 @@ def _square(content: bytes) -> Image.Image | None:
 
 
 def _decoded(content: bytes) -> Image.Image | None:
-
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("error", Image.DecompressionBombWarning)

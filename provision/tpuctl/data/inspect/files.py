@@ -1,14 +1,14 @@
 """Lists the files of a dataset, in a local folder or a bucket, and finds its shards."""
 
-import os
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
+from itertools import filterfalse
 from pathlib import Path
 from typing import BinaryIO
 
 from tpuctl.config import input_limits
 from tpuctl.data import manifest
-from tpuctl.data.inspect.manifest import ManifestInfo
+from tpuctl.data.manifest import ManifestInfo
 from tpuctl.data.tfrecord import reader
 from tpuctl.errors import BadInput
 
@@ -25,8 +25,7 @@ class FileSet:
     @classmethod
     def local(cls, path: Path) -> "FileSet":
         if path.is_dir():
-            root, only = path, None
-            files = [file for file in walk(path) if file.is_file() and not is_hidden(file)]
+            root, only, files = path, None, list(_walk(path))
         elif path.is_file():
             root, only = path.parent, path.name
             files = [file for file in (path, root / manifest.FILE_NAME) if file.is_file()]
@@ -76,14 +75,11 @@ def is_hidden(path: Path) -> bool:
     return path.name.startswith(".")
 
 
-def walk(folder: Path, depth: int = 0) -> Iterator[Path]:
-    """Its files, and the folders that are not entered: hidden ones, and links, which may loop."""
+def _walk(folder: Path, depth: int = 0) -> Iterator[Path]:
+    """Yield the files that are not hidden. Links to folders may loop, and are not followed."""
     input_limits.require_depth(folder, depth)
-    with os.scandir(folder) as entries:
-        found = sorted(entries, key=lambda entry: entry.name)
-    for entry in found:
-        path = folder / entry.name
-        if entry.is_dir(follow_symlinks=False) and not is_hidden(path):
-            yield from walk(path, depth + 1)
-        else:
+    for path in sorted(filterfalse(is_hidden, folder.iterdir())):
+        if path.is_file():
             yield path
+        elif path.is_dir() and not path.is_symlink():
+            yield from _walk(path, depth + 1)

@@ -10,8 +10,8 @@ from pathlib import Path
 from tpuctl import units
 from tpuctl.data import manifest
 from tpuctl.data.inspect.files import FileSet
-from tpuctl.data.inspect.manifest import ManifestInfo
 from tpuctl.data.inspect.stats import FeatureInfo, Stats, labels_of
+from tpuctl.data.manifest import ManifestInfo
 from tpuctl.data.tfrecord import example, reader
 from tpuctl.errors import BadInput
 

@@ -20,9 +20,6 @@ class RemoteFile:
     size: int
     sha256: str
 
-    def matches(self, content: bytes) -> bool:
-        return hashlib.sha256(content).hexdigest() == self.sha256
-
 
 class DownloadFailed(Exception):
     """Its message names the host but never the URL, which may contain a password."""
@@ -38,7 +35,7 @@ def fetch(
 ) -> Path:
     """Return the verified file in `into`, downloading it only if it is not there already."""
     target = into / file.name
-    if target.is_file() and file.matches(target.read_bytes()):
+    if target.is_file() and hashlib.sha256(target.read_bytes()).hexdigest() == file.sha256:
         return target
     failures = []
     for mirror in mirrors:

@@ -4,9 +4,9 @@ from collections.abc import Callable
 from pathlib import Path
 
 from tpuctl.data import atomic_folder
-from tpuctl.data.convert.convert import convert, fingerprint
+from tpuctl.data.convert.fingerprint import fingerprint
 from tpuctl.data.public import download
-from tpuctl.data.public.catalog import ENTRIES, Source
+from tpuctl.data.public.catalog import ENTRIES, Entry
 from tpuctl.errors import BadInput, TpuctlError
 
 NAMES = tuple(ENTRIES)
@@ -43,19 +43,22 @@ def build(
     mirror: Path | None = None,
     cache: Path,
     on_progress: Callable[[str], None],
-    source: Source | None = None,
+    entry: Entry | None = None,
 ) -> Path:
     """Return a folder under `cache` with the dataset's shards and manifest, built if necessary.
 
-    It is read from the `mirror` folder, or else downloaded, from `source` if that is given.
+    It is read from the `mirror` folder, or else downloaded, as `entry` or the catalog says.
     """
     folder = cache / locate(name, mirror)
     if atomic_folder.is_complete(folder):
         return folder
-    entry = ENTRIES[name]
+    # It loads NumPy, which no other command should wait for.
+    from tpuctl.data.convert.convert import convert
+
+    entry = entry or ENTRIES[name]
     try:
         downloads = cache / "downloads" / name
-        originals = mirror / name if mirror else _full(name, source, downloads, on_progress)
+        originals = mirror / name if mirror else _originals(entry, downloads, on_progress)
         title = f"{name}-{mirror.name}" if mirror else folder.name
         on_progress(f"Writing {title} as TFRecords")
         with atomic_folder.create(folder) as draft:
@@ -70,14 +73,9 @@ def build(
     return folder
 
 
-def _full(
-    name: str, source: Source | None, downloads: Path, on_progress: Callable[[str], None]
-) -> Path:
-    entry = ENTRIES[name]
-    if source is None:
-        source, installed = entry.full, entry.installed
-        if installed and all((installed / file.name).is_file() for file in source.files):
-            return installed
-    for file in source.files:
-        download.fetch(file, source.mirrors, into=downloads, on_progress=on_progress)
-    return downloads if len(source.files) > 1 else downloads / source.files[0].name
+def _originals(entry: Entry, downloads: Path, on_progress: Callable[[str], None]) -> Path:
+    if entry.installed and all((entry.installed / file.name).is_file() for file in entry.files):
+        return entry.installed
+    for file in entry.files:
+        download.fetch(file, entry.mirrors, into=downloads, on_progress=on_progress)
+    return downloads if len(entry.files) > 1 else downloads / entry.files[0].name

@@ -188,9 +188,7 @@ def _from_one_hot(file: File, labels: NDArray[Any]) -> NDArray[Any]:
 
 def _numbers(file: File, labels: Int32Array | list[str], names: Sequence[str]) -> Int32Array:
     if isinstance(labels, list):
-        numbers = {classes.key(name): at for at, name in enumerate(names)}
-        spelled = {name: numbers[classes.key(name)] for name in set(labels)}
-        return np.array([spelled[name] for name in labels], np.int32)
+        return np.array(classes.numbered(labels, names), np.int32)
     if names:
         raise rejected(
             file.where, "Its labels are numbers, and another split's are names.", _REMEDY

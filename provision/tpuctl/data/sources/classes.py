@@ -4,6 +4,7 @@ import re
 import unicodedata
 from collections import Counter
 from collections.abc import Collection, Iterable, Mapping, Sequence
+from functools import cache
 from pathlib import Path
 
 from tpuctl.data.errors import FIX_ROW, rejected
@@ -52,6 +53,12 @@ def ordered(labels: Mapping[str, int], context: ReadContext) -> tuple[str, ...]:
         for same, (it, *_) in spellings.items()
     ]
     return tuple(sorted(names, key=natural_sort_key))
+
+
+def numbered(labels: Iterable[str], names: Sequence[str]) -> list[int]:
+    """Return the place of each label's class among `names`, or -1 if it has none."""
+    places = {key(name): at for at, name in enumerate(names)}
+    return list(map(cache(lambda label: places.get(key(label), -1)), labels))
 
 
 def require_single(path: Path, column: str, labels: Collection[str]) -> None:
@@ -118,12 +125,12 @@ def _names_in(table: Table, numbers: Collection[int]) -> dict[int, str]:
     if table.separator == " ":
         rows = [[row[0].rstrip(":.") or row[0], *row[1:]] for row in rows]
     for at in (0, -1):
-        numbered = [row for row in rows if len(row) > 1 and key(row[at]).isdecimal()]
-        if len(numbered) * 2 > len(rows):
-            rests = (row[1:] if at == 0 else row[:-1] for row in numbered)
+        indexed = [row for row in rows if len(row) > 1 and key(row[at]).isdecimal()]
+        if len(indexed) * 2 > len(rows):
+            rests = (row[1:] if at == 0 else row[:-1] for row in indexed)
             names = [" ".join(it) if table.separator == " " else it[0] for it in rests]
-            found = dict(zip((int(key(row[at])) for row in numbered), names, strict=True))
-            return found if len(found) == len(set(names)) == len(numbered) else {}
+            found = dict(zip((int(key(row[at])) for row in indexed), names, strict=True))
+            return found if len(found) == len(set(names)) == len(indexed) else {}
     if len(rows) == 1 and table.separator != " ":
         names = rows[0]
     else:

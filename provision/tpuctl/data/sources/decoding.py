@@ -1,5 +1,6 @@
 """Turns a file's bytes into text, in the encoding that chardet detects or `--encoding` names."""
 
+import codecs
 import io
 import re
 from collections.abc import Iterator
@@ -10,6 +11,7 @@ from tpuctl.data import limits
 from tpuctl.data.errors import unreadable
 from tpuctl.data.sources.files import File
 from tpuctl.data.sources.model import ReadContext
+from tpuctl.errors import BadInput
 
 _SAMPLE_BYTES = 1 << 16
 # chardet knows three times as many, and a rare one often wins on a text with few accents.
@@ -23,6 +25,21 @@ _COMMON_ENCODINGS = (
 )
 # Only these bytes tell binary data, UTF-16 and ISO 2022 from plain ASCII.
 _CONTROL = re.compile(rb"[\0-\x08\x0e-\x19\x1c-\x1f]|\x1b\$")
+
+
+def parse_option(encoding: str) -> str:
+    """Return Python's name for the value of `--encoding`."""
+    try:
+        "a".encode(encoding)
+    except (LookupError, ValueError) as error:
+        raise BadInput(
+            f"There is no text encoding called {encoding!r}.",
+            cause="--encoding takes Python's names for encodings.",
+            remedy="Give one such as utf-8, cp1252, cp1251, shift_jis or gb18030.",
+        ) from error
+    name = codecs.lookup(encoding).name
+    # This one reads UTF-8 with or without the byte order mark that Windows adds.
+    return "utf-8-sig" if name == "utf-8" else name
 
 
 def detect(file: File, context: ReadContext) -> list[tuple[str, float]]:
@@ -47,13 +64,15 @@ def detect(file: File, context: ReadContext) -> list[tuple[str, float]]:
     return context.detected[file]
 
 
+def encoding_of(file: File, context: ReadContext) -> str:
+    detected = next((name for name, _ in detect(file, context)), "utf-8")
+    return context.encoding or detected
+
+
 @contextmanager
 def open_text(file: File, context: ReadContext) -> Iterator[TextIO]:
     """Yield the text, with every kind of line ending as a newline."""
-    best = next((name for name, _ in detect(file, context)), "")
-    # One --encoding serves a whole folder, whose other files may be valid Unicode.
-    encoding = best if best.startswith("utf") else context.encoding or best or "utf-8"
-    context.encodings[file] = encoding
+    encoding = encoding_of(file, context)
     with file.open() as content, io.TextIOWrapper(cast(BinaryIO, content), encoding) as text:
         try:
             yield text

@@ -16,7 +16,7 @@ from tpuctl.data.sources import (
     text,
 )
 from tpuctl.data.sources.files import File
-from tpuctl.data.sources.images import file_names, formats
+from tpuctl.data.sources.images import file_names
 from tpuctl.data.sources.model import NO_LABELS, Dataset, ReadContext
 from tpuctl.data.sources.tables import pixel_layout, pixel_tables
 from tpuctl.data.sources.tables.reader import number_in, open_table
@@ -33,11 +33,29 @@ _REMEDY = (
 _MANY_IMAGES = 100
 # A long text with a few images is an illustrated book.
 _FIGURES, _BOOK_BYTES = 10, 20_000
+# Enough for an .npz in a .zip, and an end to archives that contain themselves.
+_MAX_NESTED = 2
 
 Kinds = defaultdict[str, list[File]]
 
 
-def group_by_kind(files: Sequence[File]) -> Kinds:
+def unpack(members: list[File], context: ReadContext) -> tuple[list[File], Kinds]:
+    """Unpack the archives that the data is in. Return all files, and those to read by kind."""
+    kinds = _group_by_kind(members)
+    for depth in range(_MAX_NESTED):
+        if packed := _archives_to_unpack(kinds):
+            into = context.scratch / f"unpacked-{depth}"
+            inner = archives.unpack(packed, into, context.byte_limit)
+            outer = [file for file in members if file not in packed]
+            members, kinds = [*inner, *outer], _group_by_kind(inner)
+            # Tables next to an archive label its images, but notes are no part of its text.
+            beside = [it for it in outer if kinds["image"] or it.base.endswith(".csv")]
+            for kind, found_beside in _group_by_kind(beside).items():
+                kinds[kind] += found_beside
+    return members, kinds
+
+
+def _group_by_kind(files: Sequence[File]) -> Kinds:
     """Files that may be text are "unknown" here: looking closer is slow, and seldom needed."""
     kinds: Kinds = defaultdict(list)
     for file in files:
@@ -46,7 +64,7 @@ def group_by_kind(files: Sequence[File]) -> Kinds:
     return kinds
 
 
-def archives_to_unpack(kinds: Kinds) -> list[File]:
+def _archives_to_unpack(kinds: Kinds) -> list[File]:
     """Return the archives that the data is in, if there is no other data beside them."""
     found = kinds["archive"]
     if any(kinds[kind] for kind in _BINARY) or len(kinds["image"]) > 1:
@@ -111,7 +129,7 @@ def _unsupported(files: Sequence[File], kinds: Kinds, context: ReadContext) -> B
         return NotADataSet(
             problem, cause="No data in a supported format was found.", remedy=_REMEDY
         )
-    if file.base.endswith(formats.OTHER_SUFFIXES):
+    if file.base.endswith(file_types.UNSUPPORTED_IMAGES):
         cause = f"{file.name} is an image in a format that is not supported."
         return NotADataSet(problem, cause=cause, remedy="Save the images as PNG or JPEG.")
     remedy = f"{_REMEDY} To train on text from it, save only that text in a .txt file."
@@ -132,14 +150,14 @@ def _size(files: Sequence[File]) -> int:
 def _kind(file: File) -> str:
     name = file.name.rpartition("/")[2].lower()
     # Names count too, so that a damaged file is reported and not skipped as something else.
-    if name.endswith(formats.SUFFIXES):
+    if name.endswith(file_types.IMAGES):
         return "image"
-    if file_types.by_name(file) or file.base.endswith(formats.OTHER_SUFFIXES):
+    if file_types.by_name(file) or file.base.endswith(file_types.UNSUPPORTED_IMAGES):
         return "unsupported"
     if re.search(r"\.tfrec|-\d{5}-of-\d{5}", name):
         return "records"
     head = file.head()
-    if formats.MAGIC.match(head):
+    if file_types.IMAGE_MAGIC.match(head):
         return "image"
     if archives.is_archive(head):
         return "archive"

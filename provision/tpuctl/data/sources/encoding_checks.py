@@ -1,56 +1,49 @@
 """Stops a conversion whose encoding is unknown or in doubt. It never picks an encoding itself.
 
-chardet always names one, and is wrong for UTF-8 with one bad byte and often for a text with few
-accents. Training on garbled text or class names would go unnoticed.
+chardet names one for any text, and none of its options says that it is unsure: it is as confident
+of a wrong code page for UTF-8 with one bad byte as of a right one for a text with few accents.
 """
 
-import codecs
 import re
-from collections.abc import Mapping
 
 from tpuctl.data.errors import rejected
 from tpuctl.data.sources import decoding
 from tpuctl.data.sources.files import File
-from tpuctl.data.sources.model import ReadContext
-from tpuctl.errors import BadInput
+from tpuctl.data.sources.model import Dataset, ReadContext
+from tpuctl.data.sources.tables import pixel_tables
 
 # Below these chardet often misreads a table. The lead is over the next encoding that gives other
 # text, as a share of the confidence. Windows-1252 is so common that any lead is enough for it.
 _MIN_CONFIDENCE, _MIN_LEAD = 0.05, 0.05
 
 
-def parse_option(encoding: str) -> str:
-    """Return Python's name for the value of `--encoding`."""
-    try:
-        "a".encode(encoding)
-    except (LookupError, ValueError) as error:
-        raise BadInput(
-            f"There is no text encoding called {encoding!r}.",
-            cause="--encoding takes Python's names for encodings.",
-            remedy="Give one such as utf-8, cp1252, cp1251, shift_jis or gb18030.",
-        ) from error
-    return codecs.lookup(encoding).name
-
-
-def require_clear(encodings: Mapping[File, str], context: ReadContext) -> None:
-    """Unicode is certain. Reject any other guess that is in doubt, and quote the accepted ones."""
+def require_clear(found: Dataset, context: ReadContext) -> dict[File, str]:
+    """Return each text file's encoding. Reject a guess that is in doubt, and quote the others."""
+    used = set(found.used)
+    encodings = {it: decoding.encoding_of(it, context) for it in context.detected if it in used}
+    # Of a table of pixels, only the classes' names can depend on the encoding.
+    if found.kind == pixel_tables.KIND and "".join(found.classes).isascii():
+        return encodings
     notes = {}
     for file, encoding in encodings.items():
-        is_certain = encoding in ("ascii", context.encoding) or encoding.startswith("utf")
-        if is_certain or (sample := decoding.sample(file, context)).isascii():
+        if encoding.startswith(("ascii", "utf")):
             continue
-        by_text: dict[str, tuple[str, float]] = {}
-        for name, confidence in decoding.detect(file, context):
-            by_text.setdefault(sample.decode(name, "replace"), (name, confidence))
-        best, second = [*(confidence for _, confidence in by_text.values()), 0][:2]
-        is_clear = best >= _MIN_CONFIDENCE and second <= best * (1 - _MIN_LEAD)
-        if not (is_clear or (encoding == "cp1252" and best > second)) or _is_mostly_utf8(sample):
-            raise _unclear(file, sample, [name for name, _ in by_text.values()][:3])
+        if (sample := decoding.sample(file, context)).isascii():
+            continue
+        candidates = decoding.detect(file, context)
+        if not context.encoding:
+            _require_lead(file, sample, candidates)
+            hint = "give its encoding with `data convert --encoding`"
+        elif candidates and candidates[0][0].startswith("utf"):
+            hint = f"it is {candidates[0][0]}: save all files in one encoding"
+        else:
+            continue
         notes[encoding] = (
             f"{file.name} was read as {encoding}: {_quote(sample, encoding)}. "
-            "If that looks wrong, give its encoding with `data convert --encoding`."
+            f"If that looks wrong, {hint}."
         )
     context.notes.extend(notes.values())
+    return encodings
 
 
 def _is_mostly_utf8(sample: bytes) -> bool:
@@ -58,11 +51,18 @@ def _is_mostly_utf8(sample: bytes) -> bool:
     return non_ascii.count("\ufffd") * 2 <= len(non_ascii)
 
 
-def _unclear(file: File, sample: bytes, candidates: list[str]) -> BadInput:
-    names = dict.fromkeys([*candidates, "cp1252"])
+def _require_lead(file: File, sample: bytes, candidates: list[tuple[str, float]]) -> None:
+    by_text: dict[str, tuple[str, float]] = {}
+    for name, confidence in candidates:
+        by_text.setdefault(sample.decode(name, "replace"), (name, confidence))
+    (encoding, best), (_, second) = [*by_text.values(), ("", 0.0)][:2]
+    is_clear = best >= _MIN_CONFIDENCE and second <= best * (1 - _MIN_LEAD)
+    if (is_clear or (encoding == "cp1252" and best > second)) and not _is_mostly_utf8(sample):
+        return
+    names = dict.fromkeys([*(name for name, _ in list(by_text.values())[:3]), "cp1252"])
     line = max(sample.splitlines()[:2000], key=lambda it: len({_quote(it, to) for to in names}))
     quotes = ", ".join(f"{name} gives {_quote(line, name)}" for name in names)
-    return rejected(
+    raise rejected(
         file.where,
         f"The file is not valid UTF-8, and its encoding is unclear: {quotes}.",
         "Give the one that looks right with `data convert --encoding`, or save the file as UTF-8. "

@@ -1,4 +1,4 @@
-"""Recognizes the file types that are not plain text, such as JSON, tables and Parquet."""
+"""Recognizes the file types that are not plain text, such as images, JSON, tables and Parquet."""
 
 import json
 import re
@@ -7,6 +7,17 @@ from collections import Counter
 from tpuctl.data.sources.files import File
 
 TABLE, DOCUMENT, _JSON = "a table", "a document", "JSON"
+IMAGES = (
+    *(".jpg", ".jpeg", ".jfif", ".png", ".gif", ".bmp", ".webp", ".avif"),
+    *(".tif", ".tiff", ".ppm", ".pgm", ".pbm"),
+)
+UNSUPPORTED_IMAGES = (
+    *(".heic", ".heif", ".jp2", ".jxl", ".svg", ".psd", ".exr", ".tga", ".dng", ".cr2", ".nef"),
+    *(".arw", ".dcm", ".dicom", ".nii", ".fits"),
+)
+IMAGE_MAGIC = re.compile(
+    rb"\xff\xd8\xff|\x89PNG|GIF8[79]a|BM....\0\0\0\0|RIFF....WEBP|II\*\0|MM\0\*|....ftypavif", re.S
+)
 
 _BY_SUFFIX = {
     _JSON: "json ipynb geojson",

@@ -14,6 +14,7 @@ from tpuctl.data.sources.files import File
 NO_LABELS = "none"
 """As the label column: take no labels from a table."""
 
+Key = Literal["label", "index"]
 Int32Array = NDArray[np.int32]
 """Memory holds 12 bytes of these for each example, so they are as narrow as the limits allow."""
 
@@ -41,7 +42,7 @@ class Split:
     store: ExampleStore
     positions: Int32Array
     numbers: Int32Array
-    key: Literal["label", "index"] = "label"
+    key: Key = "label"
 
 
 @dataclass(frozen=True)
@@ -71,5 +72,3 @@ class ReadContext:
     notes: list[str] = field(default_factory=list)
     detected: dict[File, list[tuple[str, float]]] = field(default_factory=dict)
     """The cache of `decoding.detect`."""
-    encodings: dict[File, str] = field(default_factory=dict)
-    """The encoding that each file was read in."""

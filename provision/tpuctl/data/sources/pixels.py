@@ -2,7 +2,7 @@
 
 import math
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -77,13 +77,9 @@ def with_channel_order(shape: Shape, rows: NDArray[Any], file: File, context: Re
     if max(shape.height, shape.width) > limits.MAX_ARRAY_SIDE:
         cause = f"Its images have more than {limits.MAX_ARRAY_SIDE:,} pixels a side."
         raise rejected(file.where, cause, "Save them as image files.")
-    interleaved_shape, planar_shape = (
-        Shape(shape.height, shape.width, 3, it) for it in (False, True)
-    )
     sample = np.nan_to_num(rows[:256].astype(np.float32)).clip(0, 255)
-    planar = _roughness(planar_shape.images(sample)) < 0.9 * _roughness(
-        interleaved_shape.images(sample)
-    )
+    roughness = {it: _roughness(replace(shape, planar=it).images(sample)) for it in (False, True)}
+    planar = roughness[True] < 0.9 * roughness[False]
     side = f"{shape.height}x{shape.width}"
     order, other = (
         ("all red, then all green, then all blue", f"{side}x3")
@@ -94,7 +90,7 @@ def with_channel_order(shape: Shape, rows: NDArray[Any], file: File, context: Re
         f"The rows of {file.name} were read as {order}. "
         f"For the other order, add `data convert --shape {other}`."
     )
-    return planar_shape if planar else interleaved_shape
+    return replace(shape, planar=planar)
 
 
 def _roughness(images: NDArray[Any]) -> float:

@@ -19,7 +19,9 @@ from tpuctl.data.sources.model import Dataset, ReadContext, Split
 BATCH_BYTES = 1 << 20
 
 
-class _Spool:
+class Spool:
+    """For examples of one length, which need no index."""
+
     decodes = False
 
     def __init__(self, context: ReadContext) -> None:
@@ -30,7 +32,7 @@ class _Spool:
     def __len__(self) -> int:
         return self._count
 
-    def _append(self, content: bytes, count: int) -> None:
+    def append(self, content: bytes, count: int) -> None:
         self._count, self.size = self._count + count, self.size + len(content)
         limits.require(self._context.source, self.size, self._context.byte_limit, "bytes unpacked")
         limits.require(self._context.source, len(self), limits.MAX_EXAMPLES, "examples")
@@ -38,12 +40,16 @@ class _Spool:
             file.write(content)
         self._context.advance(count)
 
-    def _read(self, lengths: Iterable[int], offsets: Iterable[int]) -> list[bytes]:
+    def fetch(self, positions: Sequence[int]) -> list[bytes]:
         with self._path.open("rb", buffering=0) as file:
-            return list(map(os.pread, repeat(file.fileno()), lengths, offsets))
+            return list(map(os.pread, repeat(file.fileno()), *self._lengths_and_offsets(positions)))
+
+    def _lengths_and_offsets(self, positions: Sequence[int]) -> tuple[Iterable[int], Iterable[int]]:
+        each = self.size // len(self)
+        return repeat(each), [at * each for at in positions]
 
 
-class Spool(_Spool):
+class IndexedSpool(Spool):
     """For examples of any lengths."""
 
     def __init__(self, context: ReadContext) -> None:
@@ -52,23 +58,11 @@ class Spool(_Spool):
 
     def add(self, examples: Sequence[bytes]) -> None:
         self._ends.extend(self.size + end for end in accumulate(map(len, examples)))
-        self._append(b"".join(examples), len(examples))
+        self.append(b"".join(examples), len(examples))
 
-    def fetch(self, positions: Sequence[int]) -> list[bytes]:
+    def _lengths_and_offsets(self, positions: Sequence[int]) -> tuple[Iterable[int], Iterable[int]]:
         ends = self._ends
-        lengths = (ends[at + 1] - ends[at] for at in positions)
-        return self._read(lengths, (ends[at] for at in positions))
-
-
-class _FixedLengthSpool(_Spool):
-    """For examples of one length, which need no index."""
-
-    def add(self, images: NDArray[np.uint8]) -> None:
-        self._append(images.tobytes(), len(images))
-
-    def fetch(self, positions: Sequence[int]) -> list[bytes]:
-        each = self.size // len(self)
-        return self._read(repeat(each), [at * each for at in positions])
+        return [ends[at + 1] - ends[at] for at in positions], [ends[at] for at in positions]
 
 
 class RawImages:
@@ -76,7 +70,7 @@ class RawImages:
 
     def __init__(self, context: ReadContext) -> None:
         self._context = context
-        self._spool = _FixedLengthSpool(context)
+        self._spool = Spool(context)
         self._shape: tuple[int, ...] = ()
         self._splits: dict[str, tuple[array[int], array[int]]] = {}
 
@@ -92,7 +86,7 @@ class RawImages:
         positions.extend(range(start, start + count))
         rows = range(len(numbers) + 1, len(numbers) + 1 + count)
         numbers.extend(rows if labels is None else labels.tolist())
-        self._spool.add(images)
+        self._spool.append(images.tobytes(), count)
 
     def dataset(self, kind: str, used: Sequence[File], classes: tuple[str, ...] = ()) -> Dataset:
         if not self._splits:

@@ -12,7 +12,7 @@ from tpuctl.data.manifest import Feature
 from tpuctl.data.sources import decoding, split_names, splits
 from tpuctl.data.sources.files import File
 from tpuctl.data.sources.model import Dataset, ReadContext, Split
-from tpuctl.data.sources.spool import Spool
+from tpuctl.data.sources.spool import IndexedSpool
 from tpuctl.units import first_few
 
 # Ten sequences of 100 characters, each with the character that follows it.
@@ -36,7 +36,7 @@ def read(files: Sequence[File], context: ReadContext) -> Dataset:
         part = "The text" if len(groups) == 1 else "One of its splits"
         cause = f"{part} has {length} characters, too few to train or test on."
         raise rejected(context.source, cause, "Give a longer text.")
-    spool, cut = Spool(context), lengths[0] if len(groups) > 1 else length - length // 10
+    spool, cut = IndexedSpool(context), lengths[0] if len(groups) > 1 else length - length // 10
     for passages in _passages(itertools.chain(*(_pieces(it, context) for it in groups)), cut):
         spool.add([passage.encode() for passage in passages])
     train, test = np.split(np.arange(len(spool), dtype=np.int32), [-(-cut // PASSAGE_LENGTH)])

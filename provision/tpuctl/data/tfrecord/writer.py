@@ -1,18 +1,15 @@
-"""Writes TFRecord files of tf.train.Example messages.
+"""Encodes tf.train.Example messages as the records of a TFRecord file.
 
 The format is small enough to encode by hand, which spares the CLI the import of TensorFlow,
 and is several times as fast as building each message with protobuf.
 """
 
 import struct
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from functools import lru_cache
 from itertools import chain
-from pathlib import Path
 
 import google_crc32c
-
-Example = Mapping[str, bytes | int]
 
 # Field numbers in TensorFlow's feature.proto.
 _BYTES_LIST = 1
@@ -21,18 +18,8 @@ _INT64_LIST = 3
 _CRC = struct.Struct("<I")
 
 
-def write(path: Path, examples: Iterable[Example]) -> int:
-    """Write one shard and return how many examples it holds."""
-    count = 0
-    with path.open("wb") as shard:
-        for example in examples:
-            shard.write(frame(encode(example)))
-            count += 1
-    return count
-
-
 class BatchEncoder:
-    """Does `frame(encode(...))` for many examples of bytes and a number, several times as fast.
+    """Returns the records of many examples, each of some bytes and a number from 0.
 
     All that surrounds the bytes depends only on their length and the number, so it is remembered.
     """
@@ -52,7 +39,8 @@ class BatchEncoder:
 
     def _build_framing(self, size: int, number: int) -> tuple[bytes, bytes, bytes]:
         bytes_key, number_key = self._keys
-        entry = _entry(number_key, number)
+        entry = _number_entry(number_key, number)
+        # Sorted by name, as TensorFlow does when it is asked to be deterministic.
         first, last = (b"", entry) if number_key > bytes_key else (entry, b"")
         # From the inside out: the value, its list, the feature and the entry; then the whole.
         before = _field_start(_BYTES_LIST, _field_start(1, b"", size), size)
@@ -64,25 +52,9 @@ class BatchEncoder:
         return length + masked_crc(length), before, last
 
 
-def frame(payload: bytes) -> bytes:
-    length = struct.pack("<Q", len(payload))
-    return b"".join((length, masked_crc(length), payload, masked_crc(payload)))
-
-
-def encode(example: Example) -> bytes:
-    """Serialize as TensorFlow does when it is asked to be deterministic: sorted by name."""
-    return _field(1, b"".join(_entry(name, example[name]) for name in sorted(example)))
-
-
-def _entry(name: str, value: bytes | int) -> bytes:
-    return _field(1, _field(1, name.encode()) + _field(2, _feature(value)))
-
-
-def _feature(value: bytes | int) -> bytes:
-    if isinstance(value, bytes):
-        return _field(_BYTES_LIST, _field(1, value))
-    (twos_complement,) = struct.unpack("<Q", struct.pack("<q", value))
-    return _field(_INT64_LIST, _field(1, _varint(twos_complement)))
+def _number_entry(name: str, number: int) -> bytes:
+    feature = _field(_INT64_LIST, _field(1, _varint(number)))
+    return _field(1, _field(1, name.encode()) + _field(2, feature))
 
 
 def _field(number: int, body: bytes) -> bytes:

@@ -10,6 +10,7 @@ from tpuctl import units
 from tpuctl.cloud.storage.objects import ObjectStore
 from tpuctl.config.settings import Settings
 from tpuctl.data import atomic_folder, manifest
+from tpuctl.data.convert.fingerprint import fingerprint
 from tpuctl.data.errors import NotADataSet
 from tpuctl.data.public import kaggle, named
 from tpuctl.errors import BadInput
@@ -117,11 +118,11 @@ def _unconverted_files(path: Path, on_event: OnEvent) -> list[LocalFile]:
 
 
 def _convert(path: Path, cache: Path, on_event: OnEvent) -> Path:
-    from tpuctl.data.convert.convert import convert, fingerprint
-
     folder = cache / "converted" / fingerprint(path)
     if atomic_folder.is_complete(folder):
         return folder
+    from tpuctl.data.convert.convert import convert
+
     converted = convert(path, folder, on_progress=conversion_progress(path.name, on_event))
     splits = (f"{count:,} {split}" for split, count in converted.counts.items())
     classes = [f"{len(converted.classes):,} classes"] * bool(converted.classes)

@@ -5,11 +5,10 @@ from collections import Counter
 from collections.abc import Sequence
 from functools import cached_property
 
-from tpuctl.data.sources import split_names
+from tpuctl.data.sources import file_types, split_names
 from tpuctl.data.sources.files import File
-from tpuctl.data.sources.images import formats
 
-_SUFFIXES = (*formats.SUFFIXES, *formats.OTHER_SUFFIXES)
+_SUFFIXES = (*file_types.IMAGES, *file_types.UNSUPPORTED_IMAGES)
 _MASKS = re.compile(
     r"(?i)(.*[_ -])?(masks?|trimaps?|segmentation\w*|ground_?truth|gt|labels|annotations?|targets?)"
 )

@@ -2,12 +2,13 @@
 
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 from tpuctl.data.sources import classes, split_names
 from tpuctl.units import first_few
 
 Folder = tuple[str, ...]
+_Tree = dict[str, "_Tree"]
 
 # Keras reads only class folders, so people put unlabeled images in one with such a name.
 _NO_CLASS = ("unknown", "none", "nolabel", "noclass", "dummy", "mixed")
@@ -29,19 +30,6 @@ class FolderLayout:
     """Why the classes cannot be trusted, unless a table gives them."""
 
 
-@dataclass
-class _Node:
-    children: dict[str, "_Node"] = field(default_factory=dict)
-
-    def class_folders(self) -> set[str]:
-        """Return the folders under it that could be classes, past any lone one in between."""
-        if len(self.children) == 1 and (
-            deeper := next(iter(self.children.values())).class_folders()
-        ):
-            return deeper
-        return {name for name in self.children if _may_name_a_class(name)}
-
-
 @dataclass(frozen=True)
 class _Path:
     """A folder, with the names of splits taken out."""
@@ -56,11 +44,11 @@ class _Path:
 
 
 def infer_layout(counts: Mapping[Folder, int]) -> FolderLayout:
-    root = _Node()
+    root: _Tree = {}
     for folder in counts:
         node = root
         for name in folder:
-            node = node.children.setdefault(name, _Node())
+            node = node.setdefault(name, {})
     paths = [it for it in _walk(root, _Path(())) if it.folder in counts]
     inside = [it for it in paths if not it.outside]
     train = [it for it in inside if it.split in ("train", None)]
@@ -86,30 +74,36 @@ def _may_name_a_class(name: str) -> bool:
     return not split_names.is_filler(name) and not split_names.parse(name).certain
 
 
-def _walk(node: _Node, path: _Path) -> Iterator[_Path]:
+def _class_folders(node: _Tree) -> set[str]:
+    """Return the folders under it that could be classes, past any lone one in between."""
+    deeper = _class_folders(*node.values()) if len(node) == 1 else None
+    return deeper or set(filter(_may_name_a_class, node))
+
+
+def _walk(node: _Tree, path: _Path) -> Iterator[_Path]:
     splits = {} if path.outside else _splits_among(node, path.split)
     is_split = "train" in splits.values()
     # cat_train and dog_train are classes too, and so are cat_test and dog_test beside cat and dog.
     rests = {split_names.parse(it).rest for it in splits if splits[it] == "train" or not is_split}
-    flat = {name for name, child in node.children.items() if not child.class_folders()}
+    flat = {name for name, child in node.items() if not _class_folders(child)}
     yield _Path(path.folder, outside=True) if is_split and not path.split else path
-    for name, child in node.children.items():
+    for name, child in node.items():
         folder = (*path.folder, name)
         if name in splits:
             own = split_names.without_split(name) if len(rests) > 1 and all(rests) else ""
             names = (*path.names, own) if own else path.names
             inner = _Path(folder, splits[name], names, len(names), folder)
         # A folder that holds its siblings' classes again is a copy of them, or another split.
-        elif path.outside or is_split or len(child.class_folders() & flat) > 1:
+        elif path.outside or is_split or len(_class_folders(child) & flat) > 1:
             inner = _Path(folder, outside=True)
         else:
             inner = _Path(folder, path.split, (*path.names, name), path.before, path.origin)
         yield from _walk(child, inner)
 
 
-def _splits_among(node: _Node, within: str | None) -> dict[str, str]:
+def _splits_among(node: _Tree, within: str | None) -> dict[str, str]:
     """Return the folders that are splits. A class may be called train, valid or test_tube."""
-    parsed = {name: split_names.parse(name) for name in node.children}
+    parsed = {name: split_names.parse(name) for name in node}
     named = {name: it.split for name, it in parsed.items() if it.split}
     plain = {it.rest for it in parsed.values() if not it.split}
     # One such pair, as tube and test_tube, may be two classes.
@@ -117,12 +111,12 @@ def _splits_among(node: _Node, within: str | None) -> dict[str, str]:
     found = {}
     for name, split in named.items():
         others = [other for other in named if named[other] != split]
-        class_folders = node.children[name].class_folders()
+        class_folders = _class_folders(node[name])
         is_paired = any(parsed[other].rest == parsed[name].rest for other in others)
         is_paired |= len(duplicates) > 1 and parsed[name].rest in duplicates
         is_like_another = any(
-            len(class_folders & child.class_folders()) > 1
-            for other, child in node.children.items()
+            len(class_folders & _class_folders(child)) > 1
+            for other, child in node.items()
             if other != name
         )
         if (
@@ -136,11 +130,11 @@ def _splits_among(node: _Node, within: str | None) -> dict[str, str]:
         return {name: within for name, split in found.items() if split != "train"}
     flat = [
         name
-        for name, child in node.children.items()
-        if name not in found and _may_name_a_class(name) and not child.class_folders()
+        for name, child in node.items()
+        if name not in found and _may_name_a_class(name) and not _class_folders(child)
     ]
     for name, split in list(found.items()):
-        if node.children[name].class_folders() or not (split == "train" or name.lower() == "valid"):
+        if _class_folders(node[name]) or not (split == "train" or name.lower() == "valid"):
             continue
         is_alone = len(found) == 1 and split != within
         if (flat and (is_alone or within)) or (split == "train" and len(flat) > 1):

@@ -8,12 +8,12 @@ import numpy as np
 
 from tpuctl.data import limits
 from tpuctl.data.errors import rejected
-from tpuctl.data.sources import classes, split_names, splits
+from tpuctl.data.sources import classes, file_types, split_names, splits
 from tpuctl.data.sources.files import File
-from tpuctl.data.sources.images import file_names, formats, labeling
+from tpuctl.data.sources.images import file_names, labeling
 from tpuctl.data.sources.images.merge_labels import ImageLabels
 from tpuctl.data.sources.images.store import ImageFiles
-from tpuctl.data.sources.model import NO_LABELS, Dataset, ReadContext, Split
+from tpuctl.data.sources.model import NO_LABELS, Dataset, Key, ReadContext, Split
 from tpuctl.data.sources.tables.reader import JSON_SUFFIXES
 from tpuctl.units import first_few
 
@@ -61,20 +61,18 @@ def read(images: Sequence[File], others: Sequence[File], context: ReadContext) -
     store, parts, start = ImageFiles(files, context), {}, 0
     for split, values in numbers.items():
         positions = np.arange(start, start := start + len(values), dtype=np.int32)
-        parts[split] = Split(
-            store,
-            positions,
-            np.array(values, np.int32),
-            "index" if split == "unlabelled" else "label",
-        )
+        key: Key = "index" if split == "unlabelled" else "label"
+        parts[split] = Split(store, positions, np.array(values, np.int32), key)
     used = [*files, *labeled.tables]
-    return Dataset("image folders", store.key, store.feature, parts, used, names, (), store.changes)
+    return Dataset(
+        "image folders", store.key, store.feature, parts, used, names, (), store.converter.changes
+    )
 
 
 def _check_unsupported_formats(
     images: Sequence[File], others: Sequence[File], context: ReadContext
 ) -> None:
-    odd = [file for file in others if file.base.endswith(formats.OTHER_SUFFIXES)]
+    odd = [file for file in others if file.base.endswith(file_types.UNSUPPORTED_IMAGES)]
     # Medical sets often have each image twice, as DICOM and as JPEG. Numbers repeat by chance.
     stems = {file.base.rpartition(".")[0] for file in images} if odd else set()
     stems = {stem for stem in stems if not stem.isdecimal()}
@@ -179,10 +177,9 @@ def _note_left_out(files: Sequence[File], why: str, context: ReadContext) -> Non
 def _numbers(split: str, members: Sequence[tuple[File, str]], names: Sequence[str]) -> list[int]:
     if split == "unlabelled":
         return list(range(1, len(members) + 1))
-    labels = {classes.key(name): at for at, name in enumerate(names)}
-    spelled = {name: labels.get(classes.key(name), -1) for name in {name for _, name in members}}
-    for file, name in members:
-        if spelled[name] < 0:
-            cause = f"Its class, {name!r}, has no training images."
-            raise rejected(file.where, cause, "Give every split the same classes.")
-    return [spelled[name] for _, name in members]
+    numbers = classes.numbered((name for _, name in members), names)
+    if -1 in numbers:
+        file, name = members[numbers.index(-1)]
+        cause = f"Its class, {name!r}, has no training images."
+        raise rejected(file.where, cause, "Give every split the same classes.")
+    return numbers

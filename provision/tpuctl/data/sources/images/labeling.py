@@ -74,14 +74,13 @@ def _listings(
 def _split_by_tables(
     result: ImageLabels, listings: Sequence[Listing], context: ReadContext
 ) -> None:
-    moved: dict[str, None] = {}
     for listing in listings:
         for image, split in zip(listing.images, listing.splits, strict=True):
             if _RANK[split] > _RANK[result.splits[image]]:
                 result.splits[image], result.outside[image] = split, False
-                if listing.file.name not in moved:
-                    moved[listing.file.name] = None
+                if listing.file not in result.tables:
                     result.tables.append(listing.file)
+    moved = [file.name for file in result.tables]
     train, test = (
         {
             at

@@ -1,4 +1,4 @@
-"""Serves image files as examples, and counts the changes that converting them made."""
+"""Serves image files as examples: raw if all are small and of one size, or else encoded."""
 
 import math
 import threading
@@ -13,8 +13,6 @@ from tpuctl.errors import BadInput
 from tpuctl.units import first_few
 
 _MAX_RAW_SIDE = 96
-# Cameras and scanners keep 10, 12 or 14 bits in 16. Taking the upper 8 would leave them black.
-_WHITE_LEVELS = {False: (255, 1023, 4095, 16383, 65535), True: (1, 255)}
 _SEARCH_SECONDS = 10
 
 
@@ -23,11 +21,9 @@ class ImageFiles:
 
     def __init__(self, files: Sequence[File], context: ReadContext) -> None:
         self._files, self._context = files, context
-        self._lock = threading.RLock()
-        self._changes: dict[str, set[str]] = {}
-        self._whites: dict[bool, float] = {}
+        self._lock = threading.Lock()
         self._error: BadInput | None = None
-        self._converter = transcode.Converter(self._changed, self._white)
+        self.converter = transcode.Converter(files)
         try:
             self._shape = self._raw_shape()
         except BadInput as error:
@@ -45,31 +41,10 @@ class ImageFiles:
     def fetch(self, positions: Sequence[int]) -> list[bytes]:
         try:
             if self._shape:
-                return [self._converter.raw(self._files[at], self._shape[2]) for at in positions]
-            return [self._converter.encoded(self._files[at]) for at in positions]
+                return [self.converter.raw(self._files[at], self._shape[2]) for at in positions]
+            return [self.converter.encoded(self._files[at]) for at in positions]
         except BadInput as error:
             raise self._with_other_bad_files(error) from error
-
-    def changes(self) -> list[str]:
-        return [
-            f"Images that {change}: {len(names):,}, such as {min(names)}."
-            for change, names in sorted(self._changes.items())
-        ]
-
-    def _changed(self, file: File, change: str) -> None:
-        self._changes.setdefault(change, set()).add(file.name)
-
-    def _white(self, is_float: bool) -> float:
-        """One scale for all images, so that a dark one stays darker than a bright one."""
-        with self._lock:
-            if is_float not in self._whites:
-                *lower, highest = _WHITE_LEVELS[is_float]
-                top = 0.0
-                for file in self._files:
-                    if (top := max(top, transcode.brightest(file, is_float))) > lower[-1]:
-                        break
-                self._whites[is_float] = next((it for it in lower if top <= it), highest)
-            return self._whites[is_float]
 
     def _with_other_bad_files(self, first: BadInput) -> BadInput:
         """Scraped sets have many bad files, and finding one per run would take hours."""
@@ -79,7 +54,7 @@ class ImageFiles:
                 checked, deadline = 0, time.monotonic() + _SEARCH_SECONDS
                 while checked < len(self._files) and time.monotonic() < deadline:
                     try:
-                        self._converter.encoded(self._files[checked])
+                        self.converter.encoded(self._files[checked])
                     except BadInput as error:
                         errors.append((self._files[checked].name, error))
                     checked += 1

@@ -2,9 +2,9 @@
 
 import io
 import re
-from collections.abc import Callable, Iterator
+import threading
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
 
 import numpy as np
 from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
@@ -20,6 +20,8 @@ _READABLE = "Save it as an 8-bit PNG or JPEG, or remove it."
 _FORMATS = ("JPEG", "PNG", "GIF", "BMP", "WEBP", "TIFF", "PPM", "AVIF")
 _SCAN, _END = b"\xff\xda", b"\xff\xd9"
 _NEAR_WHITE = 240
+# Cameras and scanners keep 10, 12 or 14 bits in 16. Taking the upper 8 would leave them black.
+_WHITE_LEVELS = {False: (255, 1023, 4095, 16383, 65535), True: (1, 255)}
 _HIGH_BIT_DEPTH = ("I", "I;16", "I;16B", "I;16L", "F")
 _GRAY = ("1", "L", "LA", *_HIGH_BIT_DEPTH)
 _UNSUPPORTED = {
@@ -30,12 +32,13 @@ _UNSUPPORTED = {
 }
 
 
-@dataclass(frozen=True)
 class Converter:
-    changed: Callable[[File, str], None]
-    """Called with a description of each change that is made to an image."""
-    white: Callable[[bool], float]
-    """Gives the value that becomes 255, in the source's floating-point or 16-bit images."""
+    """Converts the images of one source, and counts the changes that it made."""
+
+    def __init__(self, files: Sequence[File]) -> None:
+        self._files, self._lock = files, threading.Lock()
+        self._changes: dict[str, set[str]] = {}
+        self._whites: dict[bool, float] = {}
 
     def raw(self, file: File, channels: int) -> bytes:
         with _opened(file) as (image, content):
@@ -66,18 +69,39 @@ class Converter:
                 upright.save(result, "PNG", compress_level=3)
             return result.getvalue()
 
+    def changes(self) -> list[str]:
+        return [
+            f"Images that {change}: {len(names):,}, such as {min(names)}."
+            for change, names in sorted(self._changes.items())
+        ]
+
+    def _changed(self, file: File, change: str) -> None:
+        self._changes.setdefault(change, set()).add(file.name)
+
+    def _white(self, is_float: bool) -> float:
+        """One scale for all images, so that a dark one stays darker than a bright one."""
+        with self._lock:
+            if is_float not in self._whites:
+                *lower, highest = _WHITE_LEVELS[is_float]
+                top = 0.0
+                for file in self._files:
+                    if (top := max(top, _brightest(file, is_float))) > lower[-1]:
+                        break
+                self._whites[is_float] = next((it for it in lower if top <= it), highest)
+            return self._whites[is_float]
+
     def _note_losses(self, file: File, image: Image.Image, content: bytes) -> None:
         # A phone's JPEG has a preview or a depth map for its second frame.
         if image.format != "MPO" and getattr(image, "is_animated", False):
-            self.changed(file, "have several frames or pages, of which the first is used")
+            self._changed(file, "have several frames or pages, of which the first is used")
         tags = getattr(image, "tag_v2", {})
         bits = content[24] if image.format == "PNG" else max(tags.get(258) or [8])
         if bits > 8 and image.mode not in _HIGH_BIT_DEPTH:
-            self.changed(file, "have 16-bit colors, of which the upper 8 bits are used")
+            self._changed(file, "have 16-bit colors, of which the upper 8 bits are used")
         if tags.get(277, 0) > len(image.getbands()):
-            self.changed(file, "have more channels than red, green and blue, which were dropped")
+            self._changed(file, "have more channels than red, green and blue, which were dropped")
         if _orientation(image) != 1:
-            self.changed(file, "were rotated upright by their EXIF tag")
+            self._changed(file, "were rotated upright by their EXIF tag")
 
     def _normalized(self, file: File, image: Image.Image) -> Image.Image:
         """Return it upright, in 8-bit gray or RGB, and on white where it was transparent."""
@@ -87,7 +111,7 @@ class Converter:
         if image.mode in _HIGH_BIT_DEPTH:
             return self._to_8_bits(file, image)
         if image.mode in ("CMYK", "LAB"):
-            self.changed(file, f"were {image.mode}, and are now RGB")
+            self._changed(file, f"were {image.mode}, and are now RGB")
         if image.has_transparency_data:
             image = image.convert("RGBA")
             if image.getchannel("A").getextrema() != (255, 255):
@@ -97,13 +121,13 @@ class Converter:
     def _flattened(self, file: File, image: Image.Image) -> Image.Image:
         # Some programs leave the fourth channel at zero, and mean nothing by it.
         if not image.getbbox() and len(set(image.convert("L").getextrema())) > 1:
-            self.changed(file, "are transparent everywhere, which was ignored")
+            self._changed(file, "are transparent everywhere, which was ignored")
             return image
         flat = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image)
         if np.asarray(flat).min() >= _NEAR_WHITE and image.getbbox():
-            self.changed(file, "are white on a transparent background, which is now black")
+            self._changed(file, "are white on a transparent background, which is now black")
             return Image.alpha_composite(Image.new("RGBA", image.size, "black"), image)
-        self.changed(file, "have transparent parts, which are now white")
+        self._changed(file, "have transparent parts, which are now white")
         return flat
 
     def _to_8_bits(self, file: File, image: Image.Image) -> Image.Image:
@@ -114,9 +138,9 @@ class Converter:
                 "so it is not clear which values are black and white."
             )
             raise rejected(file.where, cause, _READABLE)
-        white = self.white(is_float)
+        white = self._white(is_float)
         kind = "floating-point" if is_float else "16-bit"
-        self.changed(file, f"have {kind} pixels: 0 to {white:g} is now 0 to 255")
+        self._changed(file, f"have {kind} pixels: 0 to {white:g} is now 0 to 255")
         scaled = np.rint(values * (255 / white)) if is_float else values // ((white + 1) // 256)
         return Image.fromarray(scaled.astype(np.uint8))
 
@@ -131,7 +155,7 @@ def shape(file: File) -> tuple[int, int, int]:
         return height, width, 1 if image.mode in _GRAY else 3
 
 
-def brightest(file: File, is_float: bool) -> float:
+def _brightest(file: File, is_float: bool) -> float:
     """Return 0 for an image that is not of floating-point or of 16-bit pixels, as asked."""
     with _opened(file) as (image, _):
         if image.mode in _HIGH_BIT_DEPTH and (image.mode == "F") == is_float:

@@ -62,8 +62,7 @@ class _Labels:
             return (), np.array(list(numbers.values()), np.int32)
         classes.require_single(context.source, "", self.codes)
         names = classes.ordered(self.counts, context)
-        labels = {classes.key(name): at for at, name in enumerate(names)}
-        return names, np.array([labels[classes.key(it)] for it in self.codes], np.int32)
+        return names, np.array(classes.numbered(self.codes, names), np.int32)
 
 
 def read(files: Sequence[File], others: Sequence[File], context: ReadContext) -> Dataset:

@@ -122,9 +122,8 @@ def _lines(file: File, context: ReadContext) -> Generator[tuple[int, str]]:
         for number in itertools.count(1):
             if not (line := text.readline(limits.MAX_ROW_CHARACTERS + 1)):
                 return
-            if (size := size + len(line)) > context.byte_limit or len(
-                line
-            ) > limits.MAX_ROW_CHARACTERS:
+            size += len(line)
+            if size > context.byte_limit or len(line) > limits.MAX_ROW_CHARACTERS:
                 limits.require(path, len(line), limits.MAX_ROW_CHARACTERS, "characters in a row")
                 limits.require(path, size, context.byte_limit, "bytes unpacked")
             if line.strip(_BLANK) and not _NO_ROW.match(line):
