@@ -61,7 +61,7 @@ def settle(future: Future[T], work: Callable[[], T]) -> None:
         future.set_exception(error)
 
 
-def aside(work: Callable[[], T]) -> Future[T]:
+def in_background(work: Callable[[], T]) -> Future[T]:
     """Start it in a thread that, unlike a pool's, cannot keep an interrupted program alive."""
     future = Future[T]()
     future.set_running_or_notify_cancel()

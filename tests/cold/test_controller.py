@@ -8,7 +8,7 @@ import pytest
 from support import loopback
 from support.pythons import find_python
 from tpuctl.protocol.packages import UV_VERSION
-from tpuctl.resources.release import REQUIREMENTS
+from tpuctl.resources.controller_wheel import REQUIREMENTS
 
 pytestmark = [pytest.mark.slow, pytest.mark.installs]
 

@@ -14,7 +14,7 @@ from live.cases import CASES
 from live.project import Coming, Project, Slice
 from live.report import ERROR, HOLDS, NOT_RUN, NOTED, WRONG, Result
 from tpuctl import errors
-from tpuctl.parallel import aside
+from tpuctl.parallel import in_background
 
 _SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 _BESIDES = (
@@ -152,7 +152,7 @@ class LiveCheck:
 
     def _run_during_up(self, spec, name):
         project = self.project
-        coming = aside(lambda: self._plan(spec, name).apply())
+        coming = in_background(lambda: self._plan(spec, name).apply())
 
         def overtake():
             # If this comes before `up` has recorded anything, the later removal sees to it.

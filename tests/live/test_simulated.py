@@ -13,8 +13,8 @@ from live import clusters, report
 from live.cases import CASES, images
 from live.main import parse
 from support.executable import EMPTY_CLOUD, Tpuctl
+from tpuctl.config.resolved_options import UpOptions
 from tpuctl.config.settings import Settings
-from tpuctl.config.up_options import UpOptions
 from tpuctl.sim.core.ids import PROJECT, PROJECT_NUMBER
 
 ROOT = Path(__file__).parents[2]

@@ -8,7 +8,7 @@ import pytest
 
 from support.stage import PROVISIONERS, UP, UP_SMALL, Stage
 from tpuctl import errors
-from tpuctl.cluster import discovery
+from tpuctl.cluster import lookup
 from tpuctl.cluster.ssh.access import SshAccess
 from tpuctl.cluster.ssh.endpoints import locate
 from tpuctl.protocol.bucket.store import Location
@@ -29,7 +29,7 @@ def tpuctl(tmp_path):
 
 def approach(tpuctl, role="tpu", *, internal=False, **environment):
     session = tpuctl.session(**environment)
-    where = locate(session, discovery.find(session, "bert"), role)
+    where = locate(session, lookup.find(session, "bert"), role)
     access = SshAccess(session, where, tpuctl.events.append)
     return access, access.targets(range(where.count), internal=internal, through_iap=False)
 

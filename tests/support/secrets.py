@@ -3,7 +3,7 @@
 import json
 
 from support.stage import short
-from tpuctl.cluster import discovery
+from tpuctl.cluster import lookup
 from tpuctl.cluster.secrets import stage as secrets
 from tpuctl.sim.wire import Request
 
@@ -13,7 +13,7 @@ SERVICE = "secretmanager.googleapis.com"
 
 def plan(stage, wanted=None, **environment):
     session = stage.session(**{"HF_TOKEN": VALUE, **environment})
-    ref = discovery.find(session, "bert")
+    ref = lookup.find(session, "bert")
     return secrets.plan(session, ref, ref.record, wanted or {"HF_TOKEN": ""})
 
 

@@ -5,7 +5,7 @@ import pytest
 from support import format_1
 from support.executable import Tpuctl
 from support.process_cluster import ONE_HOST, TWO_HOSTS, until, up
-from tpuctl.cluster.discovery import Remembered
+from tpuctl.cluster.lookup import Remembered
 from tpuctl.protocol.bucket.codec import decode
 
 pytestmark = pytest.mark.slow

@@ -12,7 +12,7 @@ from tpuctl.agent.gcp.metadata import Identity
 from tpuctl.agent.host.machine import Machine
 from tpuctl.agent.sync.homes.work_folders import WorkFolders
 from tpuctl.protocol.hosts import HostConfig
-from tpuctl.protocol.work import PERIOD_SECONDS
+from tpuctl.protocol.work_summary import PERIOD_SECONDS
 
 PREFIX = "work/0000/tpuctl/"
 KEY = "-----BEGIN RSA PRIVATE KEY-----\nFAKE\n-----END RSA PRIVATE KEY-----\n"

@@ -18,7 +18,7 @@ from pathlib import Path
 from tpuctl.cluster.runs.prepare import PreparedJob
 from tpuctl.config.settings import Settings
 from tpuctl.errors import BadInput
-from tpuctl.jobspec.setup_key import setup_key
+from tpuctl.jobspec.setup_cache_key import setup_key
 from tpuctl.runs.staging.files import list_files
 given, options = json.loads(sys.argv[1])
 try:

@@ -9,8 +9,8 @@ from typing import NamedTuple
 from tpuctl.agent.gcp.storage import Bucket
 from tpuctl.agent.sync.homes.work_folders import WorkFolders
 from tpuctl.protocol.clock import Clock
+from tpuctl.protocol.drain import SaveRequest, read_request
 from tpuctl.protocol.hosts import Uploads
-from tpuctl.protocol.saving import SaveRequest, read_request
 
 _SAMPLE_SECONDS = 10.0
 _URGENT_SECONDS = 2.0

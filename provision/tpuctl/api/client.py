@@ -1,4 +1,4 @@
-"""The way in: one account in one project. Each plan is imported by the call that makes it."""
+"""`Client`, the entry point of the API. Each plan is imported by the call that makes it."""
 
 import time
 from collections.abc import Sequence
@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Unpack, cast
 
 from tpuctl import errors
 from tpuctl.api.cluster import Cluster
-from tpuctl.cluster import discovery
+from tpuctl.cluster import lookup
 from tpuctl.config.names import cluster_name
 from tpuctl.config.options.option import require_known
 from tpuctl.config.options.run import LAUNCH_OPTIONS, RUN_OPTIONS
@@ -29,7 +29,7 @@ if TYPE_CHECKING:
     from tpuctl.cluster.status import ClusterStatus
     from tpuctl.config.options.run import LaunchOptions
     from tpuctl.config.options.up import DoctorArguments, UpArguments
-    from tpuctl.config.up_options import UpOptions
+    from tpuctl.config.resolved_options import UpOptions
 
 
 class Client:
@@ -59,7 +59,7 @@ class Client:
 
     def plan_up(self, **arguments: "Unpack[UpArguments]") -> "UpPlan":
         """Say what `up` would do and cost. Nothing changes until the plan is applied."""
-        from tpuctl.config.up_options import UpOptions
+        from tpuctl.config.resolved_options import UpOptions
 
         return self._plan_up(UpOptions.resolve(self._settings, arguments))
 
@@ -69,7 +69,7 @@ class Client:
         args: Sequence[str] = (),
         **options: "Unpack[LaunchOptions]",
     ) -> "LaunchPlan":
-        """Say what `launch` would make and cost. The job is checked here, before anything bills."""
+        """Say what `launch` would create and cost. The job is checked first, at no cost."""
         from tpuctl.api.launch_plan import LaunchPlan
         from tpuctl.cluster.runs.prepare import PreparedJob
         from tpuctl.config.options.run import RunOptions
@@ -91,28 +91,28 @@ class Client:
         return make(self._session, name, roles, purge=purge, on_event=self._on_event)
 
     def plan_gc(self) -> "GcPlan":
-        """List all that bills or holds quota. Applying the plan deletes the user's orphans."""
+        """List what costs money or uses quota. Applying the plan deletes your orphans."""
         from tpuctl.api.gc_plan import GcPlan
 
         return GcPlan.of(self._session, self._on_event)
 
     def plan_doctor(self, **arguments: "Unpack[DoctorArguments]") -> "DoctorPlan":
-        """Check the project. Applying the plan enables the APIs and makes the hosts' account."""
+        """Check the project. Applying the plan enables the APIs and creates the hosts' account."""
         from tpuctl.api.doctor_plan import DoctorPlan
 
         return DoctorPlan.of(lambda: self._session, self._settings, self._on_event, **arguments)
 
     def cluster(self, name: str | None = None) -> Cluster:
-        """The named cluster, or else the user's only one."""
+        """The named cluster, or else your only one."""
         name = self._name(name)
-        ref = discovery.find(self._session, name)
+        ref = lookup.find(self._session, name)
         return Cluster(self._session, ref, self._on_event)
 
     def ls(self) -> "list[ClusterStatus]":
         """Every cluster in the project, whoever owns it, and ended ones whose bucket was kept."""
         from tpuctl.cluster.status import status
 
-        discovered = discovery.discover(self._session)
+        discovered = lookup.discover(self._session)
         gaps = list(discovered.gaps.values())
         if gaps and (not discovered.refs or isinstance(gaps[0], errors.NoCredentials)):
             raise gaps[0]
@@ -123,7 +123,7 @@ class Client:
         return parallel_map(lambda ref: status(self._session, ref), discovered.refs)
 
     def now(self) -> float:
-        """The time by Google's clock, which all times in results are by, once it has been asked."""
+        """The current time by Google's clock, which all times in results use."""
         return self._session.clock.time()
 
     @cached_property
@@ -149,7 +149,7 @@ class Client:
         return UpPlan.of(self._session, options, cluster_plan, self._on_event)
 
     def _name_to_extend(self, name: str | None) -> str:
-        return self._name(name) or discovery.name_to_extend(self._session)
+        return self._name(name) or lookup.name_to_extend(self._session)
 
     def _name(self, name: str | None) -> str | None:
         configured = self._settings.option("name")

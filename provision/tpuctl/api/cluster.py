@@ -6,10 +6,10 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Self, Unpack
 
 from tpuctl import errors
-from tpuctl.api.hosts import Hosts
-from tpuctl.api.records import readable
-from tpuctl.cluster import discovery
-from tpuctl.cluster.discovery import ClusterRef
+from tpuctl.api.error_translation import readable
+from tpuctl.api.ssh import Hosts
+from tpuctl.cluster import lookup
+from tpuctl.cluster.lookup import ClusterRef
 from tpuctl.config.limit_change import LimitChange, LimitValue
 from tpuctl.events import Event, OnEvent
 from tpuctl.parallel import parallel_map
@@ -57,10 +57,10 @@ class Cluster(Hosts):
 
     @readable
     def status(self, *, refresh: bool = True) -> "ClusterStatus":
-        """Without `refresh`, the record is taken as it was when this handle was made."""
+        """Its machines, cost and latest run. `refresh=False` skips rereading its record."""
         from tpuctl.cluster.status import status
 
-        ref = discovery.with_record(self._session, self._ref) if refresh else self._ref
+        ref = lookup.with_record(self._session, self._ref) if refresh else self._ref
         if ref.problem and type(ref.problem) is not errors.UnreadableRecord:
             raise ref.problem
         return status(self._session, ref)
@@ -89,7 +89,7 @@ class Cluster(Hosts):
         args: Sequence[str] = (),
         **options: "Unpack[RunOptions]",
     ) -> "RunPlan":
-        """Say what `run` would ship and start. Nothing changes until the plan is applied."""
+        """Say what `run` would upload and start. Nothing changes until the plan is applied."""
         from tpuctl.api.run_plan import RunPlan
         from tpuctl.cluster.runs.plan import plan_run
         from tpuctl.cluster.runs.prepare import PreparedJob
@@ -131,7 +131,7 @@ class Cluster(Hosts):
         """
         from tpuctl.api.data import plan_push
 
-        session, ref = self._session, discovery.with_record(self._session, self._ref)
+        session, ref = self._session, lookup.with_record(self._session, self._ref)
         return plan_push(
             session, ref, folder, to, self._on_event, allow_egress=allow_egress, delete=delete
         )
@@ -150,7 +150,7 @@ class Cluster(Hosts):
         store, now = RunStore(self._store), self._session.clock.time()
         numbers = store.numbers()[-last if last else 0 :]
         states, requests = store.states(numbers), parallel_map(store.request, numbers)
-        record = discovery.with_record(self._session, self._ref).record
+        record = lookup.with_record(self._session, self._ref).record
         pairs = zip(requests, states, strict=True)
         runs = [describe(request, state, record, now) for request, state in pairs if request]
         if record and not all(run.finished for run in runs) and is_stranded(self._session, record):
@@ -181,7 +181,7 @@ class Cluster(Hosts):
                 cause="`extend` changes a cluster's idle timeout, time limit or budget.",
                 remedy="Add --idle, --ttl or --budget, as in --ttl 2h.",
             )
-        ref = discovery.with_record(session, self._ref)
+        ref = lookup.with_record(session, self._ref)
         if dry_run:
             preview = limits.with_limits(ref.require_record(), change, session.clock.time())
             return status(session, replace(ref, record=preview))
@@ -191,7 +191,7 @@ class Cluster(Hosts):
 
     @readable
     def find_run(self, which: str | int | None = None) -> "Run":
-        """By id or number; the latest by default."""
+        """Find a run by its id or number; by default the latest."""
         from tpuctl.api.run import Run
         from tpuctl.cluster.runs.resume import find_request
 
@@ -208,7 +208,7 @@ class Cluster(Hosts):
 
     @readable
     def find_own_run(self) -> "Run":
-        """The latest that you submitted."""
+        """The latest run that you submitted."""
         from tpuctl.api.run import Run
 
         store = RunStore(self._store)
@@ -226,7 +226,7 @@ class Cluster(Hosts):
         )
 
     def down(self, *, purge: bool = False, yes: bool = False) -> "DownResult":
-        """Delete the hardware, and the bucket unless it holds the only copy of something."""
+        """Delete the machines, and the bucket unless it has the only copy of something."""
         return self._plan_down(purge=purge).apply(yes=yes)
 
     def _require_not_deleted(self) -> None:

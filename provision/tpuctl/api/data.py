@@ -16,7 +16,7 @@ from tpuctl.runs.staging import files as data_files
 from tpuctl.runs.staging.source import PUSHED_NAME, location_of
 
 if TYPE_CHECKING:
-    from tpuctl.cluster.discovery import ClusterRef
+    from tpuctl.cluster.lookup import ClusterRef
     from tpuctl.session import Session
 
 

@@ -4,15 +4,15 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 
 from tpuctl import errors
-from tpuctl.api.records import readable
+from tpuctl.api.error_translation import readable
 from tpuctl.api.run import Run
 from tpuctl.api.up_plan import UpPlan
 from tpuctl.cluster.buckets import check as buckets
 from tpuctl.cluster.runs.launch import Launch, is_tied_to_region, up_options
 from tpuctl.cluster.runs.prepare import PreparedJob
 from tpuctl.cluster.runs.submit import submit
+from tpuctl.config.resolved_options import UpOptions
 from tpuctl.config.settings import Settings
-from tpuctl.config.up_options import UpOptions
 from tpuctl.events import Event, OnEvent
 from tpuctl.jobspec.buckets import uses
 from tpuctl.session import Session

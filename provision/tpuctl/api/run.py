@@ -5,11 +5,11 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from tpuctl import errors
-from tpuctl.api.records import readable
-from tpuctl.cluster.discovery import ClusterRef, with_record
+from tpuctl.api.error_translation import readable
+from tpuctl.cluster.lookup import ClusterRef, with_record
 from tpuctl.cluster.runs import auto_down
+from tpuctl.config.names import RUNS_FOLDER
 from tpuctl.events import Event, OnEvent
-from tpuctl.jobspec.bundle.ignore import RUNS_FOLDER
 from tpuctl.protocol.bucket import paths
 from tpuctl.protocol.bucket.store import write_record_once
 from tpuctl.protocol.cluster import ROLES
@@ -38,7 +38,7 @@ class Run:
         self._store = session.store(ref.location)
         self.down = request.down
         self.worker = request.worker
-        """The one host of a pod that it runs on, if so. Its output is numbered 0 all the same."""
+        """The host that it runs on, if it uses only one. Its output still counts as worker 0's."""
         self.id, self.number, self.cluster = request.id, request.number, ref.name
         self.cluster_id = request.cluster_id
         self.submitted_by = request.submitted_by or ref.owner

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from tpuctl import errors
-from tpuctl.api.records import readable
+from tpuctl.api.error_translation import readable
 from tpuctl.api.run import Run
 from tpuctl.cluster.buckets.check import BucketGrant
 from tpuctl.cluster.runs.plan import Plan

@@ -1,4 +1,4 @@
-"""One call for each of the usual jobs. `Client` has the plans, progress events and the rest."""
+"""One function for each common task. `Client` has the plans, progress events and the rest."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -14,7 +14,7 @@ from tpuctl.events import Event
 
 
 def up(*, client: Client | None = None, **options: Unpack[UpArguments]) -> Cluster:
-    """Bring up a bucket, a controller VM and a slice, or finish bringing them up."""
+    """Create a TPU slice, a controller VM and a bucket, or finish creating them."""
     return (client or Client()).plan_up(**options).apply()
 
 
@@ -26,7 +26,7 @@ def launch(
     client: Client | None = None,
     **options: Unpack[LaunchOptions],
 ) -> Run:
-    """Bring up a cluster and queue one run, after which the hosts delete the hardware."""
+    """Create a cluster and queue one run. The cluster deletes itself when the run ends."""
     client = client or Client()
     plan = client.plan_launch(job, args, **options)
     for warning in plan.warnings:

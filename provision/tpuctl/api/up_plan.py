@@ -6,11 +6,11 @@ from typing import Literal
 
 from tpuctl.api.cluster import Cluster
 from tpuctl.catalog import prices
-from tpuctl.cluster.discovery import ClusterRef
-from tpuctl.cluster.up import constraints, stored_options
+from tpuctl.cluster.lookup import ClusterRef
+from tpuctl.cluster.up import pricing, stored_options
 from tpuctl.cluster.up.failover import bring_up
 from tpuctl.cluster.up.plan import Plan
-from tpuctl.config.up_options import UpOptions
+from tpuctl.config.resolved_options import UpOptions
 from tpuctl.errors import require_consent
 from tpuctl.events import OnEvent
 from tpuctl.protocol.cluster import ClusterRecord, MachineSpec
@@ -33,7 +33,7 @@ class Step:
 @dataclass(frozen=True)
 class Fallback:
     location: str
-    """A zone; or a region, which is yet to be asked whether it has the size."""
+    """A zone, or a region that has not been checked for the size yet."""
     hourly_price: float
 
 
@@ -150,9 +150,9 @@ def _fallbacks(cluster_plan: Plan) -> tuple[Fallback, ...]:
         [Fallback(r.zone, r.hourly) for r in spec.rates] if spec and cluster_plan.new_roles else []
     )
     for stop in cluster_plan.other_regions:
-        found += (Fallback(zone, constraints.rate(stop, zone).hourly) for zone in stop.zones)
+        found += (Fallback(zone, pricing.rate(stop, zone).hourly) for zone in stop.zones)
         if stop.region and not stop.zones:
-            found.append(Fallback(stop.region, constraints.rate(stop, stop.region).hourly))
+            found.append(Fallback(stop.region, pricing.rate(stop, stop.region).hourly))
     return tuple(found)
 
 

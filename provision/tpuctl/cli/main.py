@@ -12,17 +12,29 @@ import typer
 
 from tpuctl import __version__
 from tpuctl.cli import completion
-from tpuctl.cli.commands import cluster, data, demo, doctor, gc, hosts, init, jobs, run, sim, sizes
+from tpuctl.cli.commands import (
+    cluster,
+    data,
+    demo,
+    doctor,
+    example_jobs,
+    gc,
+    init,
+    runs,
+    sim,
+    sizes,
+    ssh,
+)
 from tpuctl.cli.help import GLOBAL
 from tpuctl.cli.invocation import Invocation
 from tpuctl.cli.parser import Command, Group
 from tpuctl.errors import BadInput, TpuctlError
 
 COMMANDS: dict[str, tuple[Callable[..., None] | typer.Typer, ...]] = {
-    "Main commands": (cluster.up, run.run, cluster.status, cluster.down, run.launch),
-    "Getting started": (demo.demo, doctor.doctor, sizes.sizes, init.init, jobs.jobs),
-    "Runs and data": (run.runs, run.logs, run.cancel, run.fetch, data.app),
-    "SSH": (hosts.ssh, hosts.exec_, hosts.cp, hosts.forward),
+    "Main commands": (cluster.up, runs.run, cluster.status, cluster.down, runs.launch),
+    "Getting started": (demo.demo, doctor.doctor, sizes.sizes, init.init, example_jobs.jobs),
+    "Runs and data": (runs.runs, runs.logs, runs.cancel, runs.fetch, data.app),
+    "SSH": (ssh.ssh, ssh.exec_, ssh.cp, ssh.forward),
     "Costs": (cluster.ls, cluster.extend, gc.gc),
     "Only the TPU or the VM": (
         *(cluster.create_tpu, cluster.delete_tpu, cluster.create_vm, cluster.delete_vm),

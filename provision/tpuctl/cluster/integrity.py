@@ -11,7 +11,7 @@ from pathlib import Path
 
 from tpuctl import errors
 from tpuctl.cloud.models import BucketInfo
-from tpuctl.cluster.discovery import Cache, ClusterRef
+from tpuctl.cluster.lookup import Cache, ClusterRef
 from tpuctl.protocol.bucket import paths
 from tpuctl.protocol.bucket.store import Location, read_record
 from tpuctl.protocol.cluster import ClusterRecord

@@ -97,11 +97,11 @@ def stage_for_controller(
     settings = session.settings
     needed = not record.settings.pip_index_url and plan.has_index(settings.environment)
     if needed and _has_no_internet(session, record):
-        from tpuctl.resources import release
+        from tpuctl.resources import controller_wheel
         from tpuctl.runs.packages import stage
 
-        pins = release.REQUIREMENTS.read_text().splitlines()
-        staging = stage.for_pins(pins, release.PYTHON, settings.environment)
+        pins = controller_wheel.REQUIREMENTS.read_text().splitlines()
+        staging = stage.for_pins(pins, controller_wheel.PYTHON, settings.environment)
         staging.upload(store, paths.release_wheels(record.id), settings.home, on_event)
 
 

@@ -8,8 +8,8 @@ from typing import Any, Literal, TypeVar
 
 from tpuctl.cluster import cost
 from tpuctl.cluster.cost import LimitStatus, Spend
-from tpuctl.cluster.discovery import ClusterRef
 from tpuctl.cluster.limits import IdleChecker
+from tpuctl.cluster.lookup import ClusterRef
 from tpuctl.cluster.runs.readiness import as_stranded
 from tpuctl.errors import TpuctlError
 from tpuctl.parallel import Once, parallel_map
@@ -22,7 +22,7 @@ from tpuctl.protocol.limits import Activity, expired, read_activity
 from tpuctl.protocol.runs.store import RunStore
 from tpuctl.protocol.snapshots.manifests import FOLDERS
 from tpuctl.protocol.snapshots.saved_run import SavedRun
-from tpuctl.protocol.work import WorkSummary
+from tpuctl.protocol.work_summary import WorkSummary
 from tpuctl.resources.machines import ResourceClient
 from tpuctl.runs.info import RunInfo, checkpoint_warning, describe
 from tpuctl.session import Session

@@ -1,4 +1,4 @@
-"""What a cluster may be called."""
+"""Default names, and what a cluster may be called."""
 
 import getpass
 import re
@@ -6,6 +6,8 @@ import re
 from tpuctl.errors import BadInput
 
 MAX_NAME = 24
+RUNS_FOLDER = "tpuctl-runs"
+"""Where `fetch` downloads to by default. It is never uploaded with a job."""
 
 
 def cluster_name(text: str | None) -> str | None:

@@ -20,7 +20,7 @@ from tpuctl.protocol.hosts import (
 )
 from tpuctl.resources import bucket, labels
 from tpuctl.resources.kinds import Phase, ResourceKind, api_of, kinds_of, phase_of
-from tpuctl.resources.spec import create_request
+from tpuctl.resources.machine_request import create_request
 
 NOUNS: Mapping[str, str] = {"tpu": "TPU", "vm": "VM"}
 

@@ -12,7 +12,7 @@ from tpuctl.protocol.bucket import paths
 from tpuctl.protocol.runs.records import RunRequest
 from tpuctl.protocol.snapshots.manifests import CHECKPOINTS
 from tpuctl.protocol.snapshots.saved_run import SavedRun, SnapshotPruned
-from tpuctl.protocol.work import name_list
+from tpuctl.protocol.work_summary import name_list
 from tpuctl.runs import outputs
 from tpuctl.runs.download import Download
 from tpuctl.runs.logs import save_logs

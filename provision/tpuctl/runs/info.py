@@ -5,11 +5,11 @@ from pathlib import Path
 
 from tpuctl.protocol.bucket.store import Store
 from tpuctl.protocol.cluster import ClusterRecord
+from tpuctl.protocol.drain import MAX_UNATTENDED_SECONDS
 from tpuctl.protocol.formatting import duration
 from tpuctl.protocol.limits import SAVE_GRACE_SECONDS, deadlines
 from tpuctl.protocol.runs.records import RunPhase, RunRequest, RunState
 from tpuctl.protocol.runs.retry import checkpoint_fingerprint
-from tpuctl.protocol.saving import MAX_UNATTENDED_SECONDS
 
 NO_CHECKPOINT_SECONDS = 30 * 60.0
 

@@ -13,7 +13,7 @@ from collections.abc import Awaitable, Callable
 from concurrent.futures import Future
 from typing import Generic, Protocol, TypeVar
 
-from tpuctl.parallel import aside
+from tpuctl.parallel import in_background
 
 T = TypeVar("T")
 
@@ -29,7 +29,7 @@ class Background(Generic[T]):
         _allow_many_files()
         self._calls = queue.SimpleQueue[tuple[Callable[[], object], Future[None]] | None]()
         self._stop, self._ended = Future[None](), threading.Event()
-        self._result = aside(lambda: asyncio.run(self._main(work)))
+        self._result = in_background(lambda: asyncio.run(self._main(work)))
         self._result.add_done_callback(self._end)
 
     def wait(self) -> T:
@@ -75,7 +75,7 @@ def run(work: Callable[[CallInCaller], Awaitable[T]]) -> T:
 
 
 async def blocking(work: Callable[[], T]) -> T:
-    return await asyncio.wrap_future(aside(work))
+    return await asyncio.wrap_future(in_background(work))
 
 
 async def gather(*works: Awaitable[T]) -> list[T]:

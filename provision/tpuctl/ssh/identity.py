@@ -9,7 +9,7 @@ from cryptography.hazmat.primitives import serialization as formats
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
 from tpuctl.errors import SetupError
-from tpuctl.private import write_privately
+from tpuctl.private_files import write_privately
 
 
 @dataclass(frozen=True)

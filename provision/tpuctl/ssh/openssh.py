@@ -10,8 +10,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from tpuctl.errors import SetupError
-from tpuctl.parallel import aside
-from tpuctl.private import write_privately
+from tpuctl.parallel import in_background
+from tpuctl.private_files import write_privately
 from tpuctl.ssh.target import HostAccess, SshCommand, Target
 
 _CHUNK_BYTES = 256 * 1024
@@ -106,7 +106,7 @@ def relay(access: HostAccess, target: Target) -> None:
                 s.sendall(data)
             s.shutdown(socket.SHUT_WR)
 
-        aside(send)
+        in_background(send)
         while data := s.recv(_CHUNK_BYTES):
             while data:
                 data = data[os.write(1, data) :]

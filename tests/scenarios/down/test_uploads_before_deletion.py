@@ -9,9 +9,9 @@ from tpuctl import errors
 from tpuctl.agent.sync.homes.work_folders import WorkFolders
 from tpuctl.protocol.bucket import paths
 from tpuctl.protocol.bucket.store import Location, write_record
+from tpuctl.protocol.drain import MAX_UNATTENDED_SECONDS, REQUEST_TTL_SECONDS
 from tpuctl.protocol.limits import SAVE_GRACE_SECONDS
 from tpuctl.protocol.runs.records import Exit
-from tpuctl.protocol.saving import MAX_UNATTENDED_SECONDS, REQUEST_TTL_SECONDS
 
 pytestmark = pytest.mark.slow
 

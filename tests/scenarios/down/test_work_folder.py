@@ -3,7 +3,7 @@
 import pytest
 
 from support.stage import UP, UP_SMALL, Stage
-from tpuctl.protocol.work import PERIOD_SECONDS
+from tpuctl.protocol.work_summary import PERIOD_SECONDS
 
 
 @pytest.fixture

@@ -6,7 +6,7 @@ import pytest
 from support.stage import UP_SMALL
 from tpuctl.agent.gcp.http import Api, Reply
 from tpuctl.agent.gcp.storage import Bucket
-from tpuctl.agent.run import grants
+from tpuctl.agent.run import iam_wait
 from tpuctl.cluster.buckets.check import check, locate
 from tpuctl.errors import BadInput, NeedsConsent, PermissionDenied
 from tpuctl.jobspec.buckets.uses import READ, BucketUse
@@ -157,6 +157,6 @@ def test_a_host_waits_until_its_new_grant_works(tpuctl, hosts):
     tokens = SimpleNamespace(token=lambda fresh: token)
     own, said = Bucket(Api(send, tokens, tpuctl.clock), "", Location("own")), []
     wanted = {"my-data": ("storage.objects.get", "storage.objects.list")}
-    grants.wait(own, wanted, tpuctl.clock, cancelled=lambda: False, say=said.append)
+    iam_wait.wait(own, wanted, tpuctl.clock, cancelled=lambda: False, say=said.append)
 
     assert hosts.read("a") and len(said) == 1

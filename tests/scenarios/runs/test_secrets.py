@@ -11,7 +11,7 @@ from support.secrets import SERVICE, VALUE, add_lookalike, call, names, plan, re
 from support.stage import UP_SMALL
 from tpuctl import errors
 from tpuctl.cloud.secrets import ACCESSOR
-from tpuctl.cluster import discovery
+from tpuctl.cluster import lookup
 from tpuctl.cluster.secrets import stage as secrets
 from tpuctl.cluster.secrets import store
 from tpuctl.sim.wire import Response
@@ -179,7 +179,7 @@ def test_lost_answers_do_no_harm(up):
 def test_the_expiry_is_put_off_once_it_is_within_half_a_year(up):
     plan(up).apply()
     session = up.session()
-    ref, patches = discovery.find(session, "bert"), []
+    ref, patches = lookup.find(session, "bert"), []
 
     def answer(request, serve):
         if request.method == "PATCH":

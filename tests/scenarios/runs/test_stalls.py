@@ -7,7 +7,7 @@ import pytest
 
 from support.inline.job import ScriptedWork
 from support.stage import PROVISIONERS, UP, UP_SMALL, Stage
-from tpuctl.agent.gcp.meter import Meter
+from tpuctl.agent.gcp.upload_meter import Meter
 from tpuctl.protocol.bucket.store import Location
 from tpuctl.protocol.hosts import Uploads, read_hosts
 

@@ -2,7 +2,7 @@ from dataclasses import replace
 
 import pytest
 
-from tpuctl.protocol.runs.gang import next_command
+from tpuctl.protocol.runs.leader_rules import next_command
 from tpuctl.protocol.runs.records import (
     AssignedSlice,
     Assignment,

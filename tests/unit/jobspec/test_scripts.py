@@ -10,7 +10,7 @@ from tpuctl.errors import BadInput
 from tpuctl.jobspec.bundle.pack import Bundle
 from tpuctl.jobspec.requirements.dependencies import Dependencies, framework_of
 from tpuctl.jobspec.resolve import resolve
-from tpuctl.jobspec.setup_key import setup_key
+from tpuctl.jobspec.setup_cache_key import setup_key
 
 BUILD = '[build-system]\nrequires = ["hatchling"]\n'
 PROJECT = '[project]\nname = "my-lib"\nversion = "1"\ndependencies = ["einops>=0.8"]\n'

@@ -5,7 +5,7 @@ import pytest
 from tpuctl.jobspec.bundle.pack import Bundle
 from tpuctl.jobspec.job import bundled_names
 from tpuctl.jobspec.resolve import resolve
-from tpuctl.jobspec.setup_key import setup_key
+from tpuctl.jobspec.setup_cache_key import setup_key
 
 PIP = "pip install -r requirements.txt"
 SYNC = "uv sync --active --inexact"

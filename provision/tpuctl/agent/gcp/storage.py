@@ -12,7 +12,7 @@ from typing import BinaryIO, TypeVar
 from urllib.parse import quote, urlencode
 
 from tpuctl.agent.gcp.http import BLOCK_BYTES, Api, Body, Span, Unreachable
-from tpuctl.agent.gcp.meter import Meter
+from tpuctl.agent.gcp.upload_meter import Meter
 from tpuctl.protocol.bucket.json_api import LIST_FIELDS, entries_of, multipart
 from tpuctl.protocol.bucket.store import (
     RECORD_METADATA_KEY,

@@ -8,7 +8,7 @@ from tpuctl.agent.host.disk import write_atomically
 from tpuctl.protocol.cluster import ClusterRecord
 from tpuctl.protocol.formatting import duration
 from tpuctl.protocol.limits import deadlines
-from tpuctl.protocol.work import WorkSummary
+from tpuctl.protocol.work_summary import WorkSummary
 
 FILE = "run/tpuctl/banner"
 

@@ -16,11 +16,12 @@ from tpuctl.agent.host.open_files import Writers
 from tpuctl.agent.periodic import Periodic
 from tpuctl.agent.run import frameworks, mounts, outcome, skypilot
 from tpuctl.agent.run.context import AttemptContext, PreparationFailed
-from tpuctl.agent.run.files import AttemptFiles
+from tpuctl.agent.run.environment import job_environment
 from tpuctl.agent.run.logs import LogShipper
 from tpuctl.agent.run.prepare import prepare
 from tpuctl.agent.run.process import shell
 from tpuctl.agent.run.process.command import Ending
+from tpuctl.agent.run.saved_files import AttemptFiles
 from tpuctl.agent.run.secrets import SecretError
 from tpuctl.agent.run.workspace import Workspace
 from tpuctl.agent.sync.homes.work_folders import WorkFolders
@@ -134,7 +135,9 @@ class Job:
 
     def _run_job(self, saver: Saver) -> JobEnd:
         space, request, secrets = self._space, self._space.request, self._context.secrets
-        environment = skypilot.variables(space) | space.environment(self._coordinator) | secrets
+        environment = (
+            skypilot.variables(space) | job_environment(space, self._coordinator) | secrets
+        )
         prelude = skypilot.prelude(request, request.command, is_setup=False)
         source = mounts.commands(space) + prelude + request.command
         words = (fill_placeholders(w, secrets) for w in (source, request.name, *request.arguments))

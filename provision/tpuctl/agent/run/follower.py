@@ -5,6 +5,7 @@ from dataclasses import replace
 from typing import TypeVar
 
 from tpuctl.agent.gcp.metadata import Identity
+from tpuctl.agent.run.process.termination import GRACE_SECONDS
 from tpuctl.agent.run.runner import Runner, Work
 from tpuctl.protocol.bucket import paths
 from tpuctl.protocol.bucket.store import Store, read_record, write_record_once
@@ -14,8 +15,6 @@ from tpuctl.protocol.runs.store import RunStore
 
 T = TypeVar("T")
 
-# After a failure the survivors are usually stuck in a collective, and waiting costs money.
-GRACE_SECONDS = {"failure": 2.0, "cancel": 20.0, "interruption": 20.0, "stall": 20.0}
 # A shorter transfer is not worth a heartbeat of its own.
 _TRANSFER_SECONDS = 2.0
 

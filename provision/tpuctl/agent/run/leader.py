@@ -8,7 +8,7 @@ from tpuctl.agent.run.stall import StallWatch
 from tpuctl.protocol.bucket import paths
 from tpuctl.protocol.bucket.store import Store, write_record_once
 from tpuctl.protocol.clock import Clock
-from tpuctl.protocol.runs.gang import next_command
+from tpuctl.protocol.runs.leader_rules import next_command
 from tpuctl.protocol.runs.records import AssignedSlice, Assignment, Attempt, Start, Stop, Verdict
 from tpuctl.protocol.runs.retry import record_verdict
 from tpuctl.protocol.runs.store import RunStore

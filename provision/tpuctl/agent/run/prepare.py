@@ -4,10 +4,10 @@ import time
 
 from tpuctl.agent.host import device
 from tpuctl.agent.host.open_files import being_written
-from tpuctl.agent.run import copies, frameworks, grants, mounts, secrets, skypilot
+from tpuctl.agent.run import file_mounts, frameworks, iam_wait, mounts, secrets, skypilot
 from tpuctl.agent.run.context import AttemptContext, PreparationFailed
-from tpuctl.agent.run.files import AttemptFiles
 from tpuctl.agent.run.packages import install, staged
+from tpuctl.agent.run.saved_files import AttemptFiles
 from tpuctl.agent.sync.snapshots.resume import copy_resumed_run
 from tpuctl.agent.sync.snapshots.saver import Saver
 from tpuctl.protocol.endpoints import Endpoints
@@ -28,10 +28,10 @@ def prepare(context: AttemptContext, files: AttemptFiles) -> Saver:
     space.fill_in_tokens(context.secrets)
     machine.chown_to_user(space.folder)
     retry(lambda: files.restore_before_setup(list(context.secrets.values()), stopped))
-    retry(lambda: grants.wait(bucket, request.granted, time, cancelled=stopped, say=context.say))
+    retry(lambda: iam_wait.wait(bucket, request.granted, time, cancelled=stopped, say=context.say))
     retry(lambda: staged.download(machine, request, bucket))
     skypilot.link_workdir(space)
-    retry(lambda: copies.place(space, bucket, stopped))
+    retry(lambda: file_mounts.place(space, bucket, stopped))
     if not space.is_set_up:
         _run_setup(context)
     install.add_libtpu(context)

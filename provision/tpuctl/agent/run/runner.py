@@ -16,7 +16,7 @@ from tpuctl.agent.run.logs import Log
 from tpuctl.agent.run.process.delegated import Delegated
 from tpuctl.agent.run.workspace import Workspace
 from tpuctl.agent.sync.homes.work_folders import WorkFolders
-from tpuctl.protocol.runs.gang import COORDINATOR_PORTS
+from tpuctl.protocol.runs.leader_rules import COORDINATOR_PORTS
 from tpuctl.protocol.runs.records import RunRequest, Start
 
 

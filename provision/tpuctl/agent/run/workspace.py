@@ -1,4 +1,4 @@
-"""The folders and environment variables of one attempt on one host."""
+"""The folders of one attempt on one host."""
 
 import contextlib
 import hashlib
@@ -11,12 +11,7 @@ from tpuctl.agent.gcp.metadata import Identity
 from tpuctl.agent.gcp.storage import Bucket
 from tpuctl.agent.host.disk import make_room
 from tpuctl.agent.host.machine import Machine
-from tpuctl.agent.host.overrides import Overrides
 from tpuctl.agent.run import frameworks
-from tpuctl.agent.run.packages import staged
-from tpuctl.agent.run.packages.venv import activated
-from tpuctl.protocol.bucket import paths
-from tpuctl.protocol.runs import one_host
 from tpuctl.protocol.runs.records import RunRequest
 from tpuctl.protocol.secrets import code_tokens
 
@@ -109,33 +104,3 @@ class Workspace:
             text = file.read_bytes().decode(errors="surrogateescape")
             text = code_tokens.fill_placeholders(text, secrets)
             file.write_bytes(text.encode(errors="surrogateescape"))
-
-    def environment(self, coordinator: str = "") -> dict[str, str]:
-        me, request = self.me, self.request
-        shared = me.config.location.url(paths.shared_checkpoints(request.number))
-        defaults = {
-            **activated(self.machine.user_environment, self.venv, self.machine.root),
-            "PYTHONUNBUFFERED": "1",
-            **frameworks.variables(request.framework, me, coordinator, self.venv),
-        }
-        if request.worker is not None:
-            defaults |= one_host.variables(me.config.machine, request.framework)
-        fixed = {
-            **staged.variables(self.machine, request),
-            "TPUCTL_WORKER_ID": str(me.worker),
-            "TPUCTL_NUM_WORKERS": str(me.config.hosts),
-            "TPUCTL_WORKER_IPS": ",".join(me.addresses),
-            "TPUCTL_COORDINATOR": coordinator,
-            "TPUCTL_SECRETS": ",".join(request.secrets),
-            "TPUCTL_SIZE": me.config.machine,
-            "TPUCTL_RUN_ID": request.id,
-            "TPUCTL_ATTEMPT": str(self.attempt),
-            "TPUCTL_DATA_URL": request.data_url,
-            "TPUCTL_CHECKPOINT_DIR": str(self.checkpoints),
-            "TPUCTL_CHECKPOINT_URL": shared,
-            "TPUCTL_OUTPUT_DIR": str(self.outputs),
-        }
-        defaults = Overrides.read(self.machine.root).apply(
-            defaults | fixed, request.framework, "run" if coordinator else "setup"
-        )
-        return defaults | request.envs | fixed

@@ -13,7 +13,7 @@ from tpuctl.agent.watchdog.policy import (
     ShutdownPolicy,
     deletion_delay,
 )
-from tpuctl.protocol import saving
+from tpuctl.protocol import drain
 from tpuctl.protocol.bucket.codec import BadRecord
 from tpuctl.protocol.bucket.store import Store
 from tpuctl.protocol.clock import Clock
@@ -77,11 +77,11 @@ class Watchdog:
                 if (name, host.worker) != (config.resource, self._me.worker)
             ]
         since, now = self._since, self._clock.time()
-        uploads = [host.uploads for host in saving.undrained(self._others, since=since, now=now)]
+        uploads = [host.uploads for host in drain.undrained(self._others, since=since, now=now)]
         uploads += [state.uploads] if state.saving else []
         if not uploads or record is None or record.id != config.cluster_id:
             return 0.0
-        return saving.wait_until(record, uploads, state.request, since=since, now=now)
+        return drain.wait_until(record, uploads, state.request, since=since, now=now)
 
     def _delete(self, decision: ShutdownDecision) -> None:
         log.warning("deleting %s: %s", self._me.config.resource, decision.reason)

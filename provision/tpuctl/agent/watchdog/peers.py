@@ -6,7 +6,7 @@ from tpuctl.protocol.bucket.codec import BadRecord
 from tpuctl.protocol.bucket.store import Store
 from tpuctl.protocol.cluster import ClusterRecord
 from tpuctl.protocol.formatting import duration, workers
-from tpuctl.protocol.heartbeats import HeartbeatMonitor
+from tpuctl.protocol.heartbeat_monitor import HeartbeatMonitor
 from tpuctl.protocol.hosts import read_hosts
 from tpuctl.protocol.limits import Deadline
 from tpuctl.protocol.runs.store import RunStore

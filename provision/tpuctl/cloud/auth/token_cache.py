@@ -5,7 +5,7 @@ import hashlib
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from tpuctl.private import write_privately
+from tpuctl.private_files import write_privately
 from tpuctl.protocol.bucket.codec import BadRecord, decode, encode
 from tpuctl.protocol.clock import Clock
 

@@ -3,7 +3,7 @@
 from tpuctl import errors
 from tpuctl.cluster.reconcile.loop import StepResult
 from tpuctl.protocol.formatting import duration, workers
-from tpuctl.protocol.heartbeats import HeartbeatMonitor
+from tpuctl.protocol.heartbeat_monitor import HeartbeatMonitor
 from tpuctl.protocol.limits import Activity
 from tpuctl.resources.machines import ResourceClient
 from tpuctl.session import Session

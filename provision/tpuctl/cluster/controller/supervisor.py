@@ -22,7 +22,7 @@ from tpuctl.protocol.cluster import ClusterRecord, ControllerRequest, MachineSpe
 from tpuctl.protocol.limits import Activity, expired, read_activity
 from tpuctl.protocol.notify import Notifier
 from tpuctl.protocol.runs.store import RunStore
-from tpuctl.resources.spec import create_request
+from tpuctl.resources.machine_request import create_request
 from tpuctl.runs.info import checkpoint_warning
 from tpuctl.session import Session
 

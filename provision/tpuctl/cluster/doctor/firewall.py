@@ -6,7 +6,7 @@ from tpuctl.cloud.compute.networks import FirewallRule, project_in
 from tpuctl.cloud.transport.json_api import name_in
 from tpuctl.cluster.doctor.check import Finding, attempt
 from tpuctl.cluster.doctor.context import Context
-from tpuctl.protocol.runs.gang import COORDINATOR_PORTS
+from tpuctl.protocol.runs.leader_rules import COORDINATOR_PORTS
 
 # libtpu's; torch_xla's, one for each chip of a host; and those of the job's coordinator.
 _SLICE_PORTS = (range(8471, 8472), range(8476, 8484), COORDINATOR_PORTS)

@@ -6,9 +6,9 @@ from tpuctl.catalog.sizes import Size, region_of
 from tpuctl.config.options.option import require_known
 from tpuctl.config.options.up import DOCTOR_OPTIONS, DoctorArguments
 from tpuctl.config.precedence import option_values
+from tpuctl.config.resolved_options import MachineOptions, sole_region
 from tpuctl.config.settings import Settings
 from tpuctl.config.slice_options import SliceOptions
-from tpuctl.config.up_options import MachineOptions, sole_region
 from tpuctl.protocol.cluster import MachineSettings, Provisioner
 
 

@@ -6,7 +6,7 @@ from functools import partial
 
 from tpuctl.cloud.project.iam import Role
 from tpuctl.cloud.project.policies import Grant, member
-from tpuctl.cluster import discovery
+from tpuctl.cluster import lookup
 from tpuctl.cluster.doctor.check import attempt
 from tpuctl.cluster.doctor.permissions import COMPUTE_ROLE, HOSTS_ROLE, describe
 from tpuctl.cluster.doctor.service_account import (
@@ -110,7 +110,7 @@ def _grant(session: Session, role_id: str) -> Grant:
 
 def _compute_in_use(session: Session) -> str:
     """Why the permissions must move to the other role: a group cannot be deleted without them."""
-    discovered = discovery.discover(session)
+    discovered = lookup.discover(session)
     for ref in (ref for ref in discovered.refs if ref.live):
         record = ref.record
         if record is None or (

@@ -8,8 +8,8 @@ from pathlib import Path
 
 from tpuctl import errors
 from tpuctl.catalog import prices
-from tpuctl.cluster.discovery import Cache, ClusterRef
 from tpuctl.cluster.integrity import Integrity
+from tpuctl.cluster.lookup import Cache, ClusterRef
 from tpuctl.parallel import parallel_map
 from tpuctl.protocol.bucket import paths
 from tpuctl.protocol.bucket.codec import BadRecord, NewerFormat

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 
 from tpuctl import errors
 from tpuctl.cloud.models import Machine
-from tpuctl.cluster.discovery import ClusterRef, unreadable
+from tpuctl.cluster.lookup import ClusterRef, unreadable
 from tpuctl.cluster.reconcile import loop
 from tpuctl.cluster.reconcile.loop import Policy, Reconciler, StepResult
 from tpuctl.cluster.reconcile.progress import ProgressReporter

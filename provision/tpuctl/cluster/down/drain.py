@@ -16,10 +16,10 @@ from tpuctl.protocol.bucket import paths
 from tpuctl.protocol.bucket.codec import BadRecord
 from tpuctl.protocol.bucket.store import Store, read_record, write_record
 from tpuctl.protocol.cluster import ClusterRecord, ResourceRecord
+from tpuctl.protocol.drain import REQUEST_TTL_SECONDS, SaveRequest, read_request
 from tpuctl.protocol.hosts import HEARTBEAT_TIMEOUT_SECONDS, HostRecord, read_hosts
 from tpuctl.protocol.limits import SAVE_GRACE_SECONDS
 from tpuctl.protocol.runs.store import RunStore
-from tpuctl.protocol.saving import REQUEST_TTL_SECONDS, SaveRequest, read_request
 from tpuctl.resources.machines import ResourceClient
 from tpuctl.session import Session, token
 

@@ -4,11 +4,11 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
 from tpuctl import errors
-from tpuctl.cluster import discovery
-from tpuctl.cluster.discovery import ClusterRef
+from tpuctl.cluster import lookup
 from tpuctl.cluster.down import bucket, unsaved
 from tpuctl.cluster.down.bucket import Kept, list_contents
 from tpuctl.cluster.down.teardown import DownResult, Item, Teardown, ends_cluster
+from tpuctl.cluster.lookup import ClusterRef
 from tpuctl.cluster.secrets import detected, store
 from tpuctl.events import OnEvent
 from tpuctl.parallel import parallel_map
@@ -101,12 +101,12 @@ def make(
 def _refs(
     session: Session, name: str | None, roles: Sequence[Role]
 ) -> tuple[list[ClusterRef], tuple[str, ...]]:
-    discovered = discovery.discover(session, name)
-    refs = discovery.choose(session, discovered.refs, name)
+    discovered = lookup.discover(session, name)
+    refs = lookup.choose(session, discovered.refs, name)
     if not any(ref.record for ref in refs if ref.live):
         # Without a record, only a deep listing finds a request that is still in Google's queue.
-        discovered = discovery.discover(session, name, deep=True)
-        refs = discovery.choose(session, discovered.refs, name)
+        discovered = lookup.discover(session, name, deep=True)
+        refs = lookup.choose(session, discovered.refs, name)
     if not any(ref.live for ref in refs):
         # "Nothing to delete" can be said only if every listing worked.
         discovered.require_complete()

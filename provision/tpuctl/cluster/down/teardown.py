@@ -7,12 +7,12 @@ from pathlib import Path
 
 from tpuctl import errors
 from tpuctl.cloud.secrets import Secret
-from tpuctl.cluster import discovery
-from tpuctl.cluster.discovery import ClusterRef
+from tpuctl.cluster import lookup
 from tpuctl.cluster.down.bucket import Kept, delete_or_keep
 from tpuctl.cluster.down.delete import Deleter, unwanted
 from tpuctl.cluster.down.drain import Drainer
 from tpuctl.cluster.integrity import Integrity
+from tpuctl.cluster.lookup import ClusterRef
 from tpuctl.cluster.reconcile.loop import Reconciler
 from tpuctl.cluster.secrets import store
 from tpuctl.events import Event, OnEvent
@@ -151,7 +151,7 @@ class Teardown:
         """Returns the cluster with its record as last seen, which a `run` may have added to."""
         session = self._session
         if ref.problem:
-            ref = discovery.with_record(session, ref)
+            ref = lookup.with_record(session, ref)
         reconciler = reconciler or Reconciler(session, session.store(ref.location))
         saved: set[str] = set()
 
@@ -242,7 +242,7 @@ class Teardown:
         ids |= {ref.record.id} if ref.record else set()
         # Twice, since a controller that is still alive in the first round can replace its slice.
         for _ in range(2):
-            discovered = discovery.discover(self._session, ref.name, deep=ref.record is None)
+            discovered = lookup.discover(self._session, ref.name, deep=ref.record is None)
             if ref.record is None:
                 # With no record, the listings are the only proof.
                 discovered.require_complete(every_zone=True)

@@ -10,7 +10,7 @@ from tpuctl.protocol.cluster import ClusterRecord, ResourceRecord
 from tpuctl.protocol.formatting import workers
 from tpuctl.protocol.hosts import GUEST_USE_KEY, HostRecord
 from tpuctl.protocol.runs.store import RunStore
-from tpuctl.protocol.work import printable_names
+from tpuctl.protocol.work_summary import printable_names
 from tpuctl.resources.machines import ResourceClient
 
 _MAX_LINES = 8

@@ -7,8 +7,8 @@ from typing import Literal
 from tpuctl import errors
 from tpuctl.cloud.models import BucketInfo, Disk, Machine
 from tpuctl.cloud.secrets import Secret
-from tpuctl.cluster.discovery import ClusterRef, ref_of, unreadable, with_record
 from tpuctl.cluster.down.bucket import Contents, list_contents
+from tpuctl.cluster.lookup import ClusterRef, ref_of, unreadable, with_record
 from tpuctl.cluster.secrets import store
 from tpuctl.protocol.bucket.codec import BadRecord
 from tpuctl.protocol.bucket.store import Location

@@ -10,12 +10,12 @@ from functools import partial
 
 from tpuctl import errors
 from tpuctl.cloud.models import Machine
-from tpuctl.cluster.discovery import ClusterRef
 from tpuctl.cluster.down.delete import Deleter
 from tpuctl.cluster.down.teardown import DownResult, Item, Teardown
 from tpuctl.cluster.gc import classify
 from tpuctl.cluster.gc.classify import Classification
 from tpuctl.cluster.gc.report import KINDS, Finding, users_of
+from tpuctl.cluster.lookup import ClusterRef
 from tpuctl.cluster.reconcile.loop import POLL_SECONDS
 from tpuctl.cluster.secrets import store as secret_store
 from tpuctl.events import Event, OnEvent

@@ -23,7 +23,7 @@ from tpuctl.protocol.cluster import (
     ProvisioningStatus,
     ResourceRecord,
 )
-from tpuctl.resources.spec import MIN_WAIT_SECONDS
+from tpuctl.resources.machine_request import MIN_WAIT_SECONDS
 
 ROUND_SECONDS = 60.0
 """The pause between two rounds of the zones."""

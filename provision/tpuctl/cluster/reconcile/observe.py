@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from tpuctl.cluster.reconcile.decide import Observation
 from tpuctl.errors import TpuctlError
-from tpuctl.protocol import saving
+from tpuctl.protocol import drain
 from tpuctl.protocol.bucket.store import Store
 from tpuctl.protocol.clock import Clock
 from tpuctl.protocol.hosts import read_hosts
@@ -55,12 +55,12 @@ class Observer:
             return replace(observation, saving_work=True)
         now, grace_until = self._clock.time(), client.resource.spare_until
         since = grace_until - SAVE_GRACE_SECONDS if grace_until else now
-        uploads = [h.uploads for h in saving.undrained(observation.hosts, since=since, now=now)]
+        uploads = [h.uploads for h in drain.undrained(observation.hosts, since=since, now=now)]
         request = None
-        if uploads and now >= since + saving.MAX_UNATTENDED_SECONDS:
+        if uploads and now >= since + drain.MAX_UNATTENDED_SECONDS:
             with contextlib.suppress(TpuctlError):
-                request = saving.read_request(self._store)
-        until = saving.wait_until(client.record, uploads, request, since=since, now=now)
+                request = drain.read_request(self._store)
+        until = drain.wait_until(client.record, uploads, request, since=since, now=now)
         return replace(observation, saving_work=bool(uploads), save_until=until)
 
     def end_lost_attempts(self, client: ResourceClient) -> None:

@@ -5,7 +5,7 @@ from collections.abc import Callable, Collection
 
 from tpuctl import errors
 from tpuctl.cluster.controller.supervisor import STEADY_SECONDS, Supervisor
-from tpuctl.cluster.discovery import ClusterRef, require_current
+from tpuctl.cluster.lookup import ClusterRef, require_current
 from tpuctl.cluster.runs.readiness import as_stranded, is_stranded
 from tpuctl.events import Event, OnEvent
 from tpuctl.protocol import polling

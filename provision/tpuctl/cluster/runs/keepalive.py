@@ -5,7 +5,7 @@ import threading
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 
-from tpuctl.cluster.discovery import ClusterRef
+from tpuctl.cluster.lookup import ClusterRef
 from tpuctl.cluster.runs.readiness import require_tpu
 from tpuctl.errors import NoCluster, TpuctlError
 from tpuctl.events import Event, OnEvent

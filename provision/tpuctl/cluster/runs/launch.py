@@ -6,9 +6,9 @@ from typing import Any
 
 from tpuctl import errors
 from tpuctl.catalog import runtimes
-from tpuctl.cluster import discovery, egress
+from tpuctl.cluster import egress, lookup
 from tpuctl.cluster.buckets import check as buckets
-from tpuctl.cluster.discovery import ClusterRef
+from tpuctl.cluster.lookup import ClusterRef
 from tpuctl.cluster.packages import PackagePlan
 from tpuctl.cluster.runs import resume
 from tpuctl.cluster.runs.keepalive import postponing_idle
@@ -16,8 +16,8 @@ from tpuctl.cluster.runs.plan import Plan, plan_run
 from tpuctl.cluster.runs.prepare import PreparedJob
 from tpuctl.cluster.secrets import stage as secrets
 from tpuctl.config.options.up import UP_OPTIONS
+from tpuctl.config.resolved_options import UpOptions
 from tpuctl.config.settings import Settings
-from tpuctl.config.up_options import UpOptions
 from tpuctl.events import Event, OnEvent
 from tpuctl.jobspec import orbax
 from tpuctl.runs.staging.stage import prepare_data
@@ -110,7 +110,7 @@ class Launch:
     def before_up(self, session: Session, on_event: OnEvent) -> "Launch":
         """Download and convert what the job needs, and grant access, while nothing bills."""
         store, data = session.store(self.ref.location), self.prepared.data
-        running = discovery.find(session, self.ref.name) if self.was_up else None
+        running = lookup.find(session, self.ref.name) if self.was_up else None
         with postponing_idle(session, running, on_event, needs_tpu=False) as report:
             ready = prepare_data(data, store, session.settings, report)
             self.packages.download(report)

@@ -5,10 +5,10 @@ from dataclasses import dataclass, replace
 from tpuctl import errors
 from tpuctl.catalog import runtimes
 from tpuctl.catalog.sizes import size_named
-from tpuctl.cluster import discovery, egress
+from tpuctl.cluster import egress, lookup
 from tpuctl.cluster.buckets import check as buckets
-from tpuctl.cluster.discovery import ClusterRef
 from tpuctl.cluster.integrity import Integrity
+from tpuctl.cluster.lookup import ClusterRef
 from tpuctl.cluster.packages import PackagePlan
 from tpuctl.cluster.runs import auto_down, resume
 from tpuctl.cluster.runs.prepare import PreparedJob
@@ -53,8 +53,8 @@ def plan_run(
 ) -> Plan:
     """`launch` passes `bucket_access` and `packages`, which it planned before it ran `up`."""
     store, job = session.store(ref.location), prepared.job
-    record = discovery.with_record(session, ref).require_record()
-    discovery.require_current(record)
+    record = lookup.with_record(session, ref).require_record()
+    lookup.require_current(record)
     spec, resource = require_tpu(session, record), record.resource("tpu")
     framework = prepared.framework or runtimes.framework_of(spec)
     runtimes.require_fit(framework, spec, job.envs)

@@ -4,13 +4,13 @@ import contextlib
 from dataclasses import replace
 
 from tpuctl import errors
-from tpuctl.cluster import discovery
-from tpuctl.cluster.discovery import ClusterRef
+from tpuctl.cluster import lookup
+from tpuctl.cluster.lookup import ClusterRef
 from tpuctl.protocol.bucket import paths
 from tpuctl.protocol.bucket.store import write_record_once
 from tpuctl.protocol.cluster import ROLES, ClusterRecord, MachineSpec, Role
+from tpuctl.protocol.drain import read_request
 from tpuctl.protocol.runs.records import Marker, RunRequest
-from tpuctl.protocol.saving import read_request
 from tpuctl.resources.machines import ResourceClient
 from tpuctl.runs.info import RunInfo
 from tpuctl.session import Session
@@ -54,7 +54,7 @@ def cancel_if_tpu_left(session: Session, ref: ClusterRef, request: RunRequest) -
     save_request = None
     with contextlib.suppress(errors.TpuctlError):
         save_request = read_request(store)
-    record = discovery.with_record(session, ref).record
+    record = lookup.with_record(session, ref).record
     if record and (record.tombstone or record.spec("tpu") is None):
         write_record_once(store, paths.cancel(request.number), Marker(now))
         require_tpu(session, record)

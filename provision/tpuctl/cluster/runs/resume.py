@@ -3,8 +3,8 @@
 from typing import NamedTuple
 
 from tpuctl import errors
-from tpuctl.cluster import discovery
-from tpuctl.cluster.discovery import ClusterRef
+from tpuctl.cluster import lookup
+from tpuctl.cluster.lookup import ClusterRef
 from tpuctl.protocol.bucket import paths
 from tpuctl.protocol.runs.records import RunRequest
 from tpuctl.protocol.runs.store import RunStore
@@ -38,7 +38,7 @@ def find(session: Session, current: ClusterRef | None, name: str, given: str) ->
     request = find_request(session, current, which) if current and not cluster else None
     found = [(current, request)] if current and request else []
     if not found:
-        refs = discovery.discover(session, thorough=False).refs
+        refs = lookup.discover(session, thorough=False).refs
         anywhere = not cluster and "-" in which
         for ref in refs:
             matches = ref.owner == session.owner if anywhere else ref.name == (cluster or name)
@@ -57,7 +57,7 @@ def find(session: Session, current: ClusterRef | None, name: str, given: str) ->
 
 def _require_resumable(session: Session, ref: ClusterRef, request: RunRequest) -> None:
     store, number = session.store(ref.location), request.number
-    record = discovery.with_record(session, ref).record
+    record = lookup.with_record(session, ref).record
     if not describe(request, RunStore(store).state(number), record, session.clock.time()).finished:
         raise errors.BadInput(
             f"Cannot resume run {request.id}.",

@@ -13,7 +13,7 @@ from tpuctl.cluster.runs.readiness import cancel_if_tpu_left
 from tpuctl.events import Event, OnEvent
 from tpuctl.jobspec.bundle import ignore
 from tpuctl.jobspec.bundle.pack import Bundle
-from tpuctl.jobspec.setup_key import setup_key
+from tpuctl.jobspec.setup_cache_key import setup_key
 from tpuctl.protocol.bucket import paths
 from tpuctl.protocol.bucket.codec import encode
 from tpuctl.protocol.bucket.store import PreconditionFailed, Store

@@ -10,7 +10,7 @@ from collections.abc import Collection, Mapping
 from dataclasses import replace
 
 from tpuctl import errors
-from tpuctl.cluster.discovery import ClusterRef, with_record
+from tpuctl.cluster.lookup import ClusterRef, with_record
 from tpuctl.cluster.secrets import stage
 from tpuctl.cluster.secrets.stage import SecretsPlan
 from tpuctl.events import Event, OnEvent

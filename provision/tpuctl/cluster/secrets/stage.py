@@ -8,8 +8,8 @@ from tpuctl import errors
 from tpuctl.cloud.project import policies
 from tpuctl.cloud.project.policies import Grant
 from tpuctl.cloud.secrets import ACCESSOR, SERVICE, Secret
-from tpuctl.cluster.discovery import ClusterRef
 from tpuctl.cluster.integrity import Integrity
+from tpuctl.cluster.lookup import ClusterRef
 from tpuctl.cluster.secrets import names, store
 from tpuctl.cluster.secrets.names import Reference
 from tpuctl.config.settings import Settings

@@ -6,7 +6,7 @@ from dataclasses import replace
 from tpuctl import errors
 from tpuctl.cloud.client import Cloud
 from tpuctl.cloud.secrets import Secret
-from tpuctl.cluster.discovery import ClusterRef, with_record
+from tpuctl.cluster.lookup import ClusterRef, with_record
 from tpuctl.protocol.bucket import paths
 from tpuctl.protocol.bucket.codec import BadRecord
 from tpuctl.protocol.bucket.store import Location, update_record

@@ -8,7 +8,7 @@ from tpuctl.cloud.ssh import oslogin
 from tpuctl.cloud.ssh.metadata_keys import USER, with_keys
 from tpuctl.cluster.ssh.endpoints import reread
 from tpuctl.events import Event, OnEvent
-from tpuctl.parallel import Once, aside
+from tpuctl.parallel import Once, in_background
 from tpuctl.session import Session
 from tpuctl.ssh.target import Login, Unreachable
 
@@ -67,7 +67,7 @@ class KeyAuthorizer:
 
     def _project_os_login(self) -> tuple[bool | None, bool]:
         """Whether the project's metadata enables OS Login, and whether a policy requires it."""
-        required = aside(lambda: policy_enforced(self.session, _REQUIRE_OS_LOGIN))
+        required = in_background(lambda: policy_enforced(self.session, _REQUIRE_OS_LOGIN))
         try:
             enabled = oslogin.enabled_by(self.session.cloud.compute.project_metadata())
         except errors.SetupError:

@@ -6,9 +6,9 @@ from dataclasses import dataclass
 
 from tpuctl import errors
 from tpuctl.cloud.models import HostAddress, Machine
-from tpuctl.cluster import discovery
-from tpuctl.cluster.discovery import ClusterRef
-from tpuctl.parallel import aside
+from tpuctl.cluster import lookup
+from tpuctl.cluster.lookup import ClusterRef
+from tpuctl.parallel import in_background
 from tpuctl.protocol.bucket.codec import BadRecord
 from tpuctl.protocol.cluster import ClusterRecord, ResourceRecord, Role
 from tpuctl.protocol.hosts import CONFIG_KEY, ID_LABEL, SSH_PORT, HostRecord, read_hosts
@@ -56,7 +56,7 @@ def locate(session: Session, ref: ClusterRef, role: Role) -> HostMap:
     try:
         return _locate(session, ref, role)
     except errors.NoCluster:
-        return _locate(session, discovery.with_record(session, ref), role)
+        return _locate(session, lookup.with_record(session, ref), role)
 
 
 def reread(session: Session, machine: Machine) -> Machine | None:
@@ -88,7 +88,7 @@ def _locate(session: Session, ref: ClusterRef, role: Role) -> HostMap:
     spec, resource = record.spec(role), record.resource(role)
     if record.tombstone or not spec or not resource:
         raise _no_machine(record, role)
-    pending = aside(lambda: _heartbeats(session, ref, resource))
+    pending = in_background(lambda: _heartbeats(session, ref, resource))
     machines = _machines(session, record, resource)
     if all(stopped_error(record, role, machine) for machine in machines):
         error = stopped_error(record, role, next(iter(machines), None))

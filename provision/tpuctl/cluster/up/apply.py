@@ -4,12 +4,12 @@ import contextlib
 from dataclasses import replace
 
 from tpuctl import errors
-from tpuctl.cluster import discovery, quota
-from tpuctl.cluster.discovery import Cache, ClusterRef, unreadable
+from tpuctl.cluster import lookup, quota
 from tpuctl.cluster.doctor.preflight import hosts_cannot_delete
 from tpuctl.cluster.down.teardown import Teardown
 from tpuctl.cluster.integrity import Integrity
 from tpuctl.cluster.limits import await_acknowledgement
+from tpuctl.cluster.lookup import Cache, ClusterRef, unreadable
 from tpuctl.cluster.reconcile.loop import POLL_SECONDS, Policy, Reconciler, StepResult
 from tpuctl.cluster.reconcile.progress import ProgressReporter
 from tpuctl.cluster.up import policy, races
@@ -23,7 +23,7 @@ from tpuctl.protocol.cluster import ROLES, ClusterRecord, Role, role_of_slice
 from tpuctl.protocol.limits import read_activity
 from tpuctl.protocol.notify import Notifier
 from tpuctl.protocol.runs.store import RunStore
-from tpuctl.resources import bucket, checksums, release
+from tpuctl.resources import bucket, checksums, controller_wheel
 from tpuctl.session import Session
 from tpuctl.ssh.identity import keys_for_new_machines
 
@@ -150,7 +150,7 @@ class Creator(Policy):
                 if not staged:
                     with contextlib.suppress(errors.Unavailable):
                         if "vm" in self._plan.roles:
-                            release.stage(self._store, record.id)
+                            controller_wheel.stage(self._store, record.id)
                         staged = True
                     with contextlib.suppress(errors.TpuctlError):
                         self._integrity.remove_stale(record)
@@ -209,7 +209,7 @@ class Creator(Policy):
     def _require_unique_name(self, record: ClusterRecord) -> None:
         """Each `up` writes its record before listing, so of two, at least one sees the other."""
         if not self._checked_unique:
-            discovered = discovery.discover(self._session, record.name, thorough=False)
+            discovered = lookup.discover(self._session, record.name, thorough=False)
             if not isinstance(discovered.gaps.get("bucket"), errors.PermissionDenied):
                 discovered.require_complete()
             others = (ref for ref in discovered.refs if ref.location != self._plan.location)

@@ -4,10 +4,10 @@ import contextlib
 from dataclasses import replace
 
 from tpuctl import errors
-from tpuctl.cluster import discovery
-from tpuctl.cluster.discovery import ClusterRef
+from tpuctl.cluster import lookup
 from tpuctl.cluster.down.delete import Deleter
 from tpuctl.cluster.down.teardown import Teardown
+from tpuctl.cluster.lookup import ClusterRef
 from tpuctl.cluster.reconcile.failures import FailureReport
 from tpuctl.cluster.reconcile.loop import Reconciler
 from tpuctl.cluster.up import races
@@ -69,7 +69,7 @@ class Claim:
         first, record = self._first, self.record
         if record is None:
             return
-        ref = discovery.with_record(
+        ref = lookup.with_record(
             self._session, ClusterRef(record.name, record.owner, self.location)
         )
         # A later attempt in this region, if rolled back, leaves the bucket for us to delete.

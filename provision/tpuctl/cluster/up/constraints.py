@@ -4,36 +4,15 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from tpuctl import errors
-from tpuctl.catalog import prices, runtimes
-from tpuctl.catalog.sizes import FLEX_START_ZONES, Size, region_of
-from tpuctl.cloud.create_requests import TPU_BOOT_DISK_GB
+from tpuctl.catalog import runtimes
+from tpuctl.catalog.sizes import FLEX_START_ZONES, region_of
 from tpuctl.cloud.models import Disk
+from tpuctl.cluster.up.pricing import grant_zones, rate, required_size
 from tpuctl.cluster.up.zones import ComputeOffers, Offers, Placement, place_slice
 from tpuctl.config import grants
 from tpuctl.config.options.parsers import DiskOption
-from tpuctl.config.up_options import UpOptions
-from tpuctl.protocol.cluster import Rate
+from tpuctl.config.resolved_options import UpOptions
 from tpuctl.session import Session
-
-
-def required_size(options: UpOptions) -> Size:
-    if options.slice.size is None:
-        raise errors.BadInput(
-            "No TPU size was given.",
-            cause="There is no default, because prices differ by a factor of 1,000.",
-            remedy="Add --size, as in --size v2-8. `tpuctl sizes` lists them.",
-        )
-    return options.slice.size
-
-
-def rate(options: UpOptions, zone: str) -> Rate:
-    size, requested = required_size(options), options.slice
-    price = prices.slice_price(size, region_of(zone), requested.capacity or "on-demand")
-    if zone in grant_zones(options):
-        price = prices.Price(0.0, "free under your grant")
-    if requested.api_for(size) == "compute":
-        price = prices.with_boot_disks(price, size.hosts * TPU_BOOT_DISK_GB)
-    return Rate(zone, price.hourly, price.note)
 
 
 def placement(session: Session, options: UpOptions, data_regions: Sequence[str] = ()) -> Placement:
@@ -80,12 +59,6 @@ def with_default_place(
     if zone:
         return replace(options, zones=(zone,), region=region_of(zone))
     return options.placed_in(data_regions[0]) if data_regions else options
-
-
-def grant_zones(options: UpOptions) -> tuple[str, ...]:
-    size, requested = required_size(options), options.slice
-    kind = requested.capacity or "on-demand"
-    return grants.free_zones(options.valid_grants, size, kind, requested.api_for(size))
 
 
 def _within_grant(options: UpOptions, data_regions: Sequence[str]) -> UpOptions:

@@ -9,7 +9,7 @@ from tpuctl.catalog.sizes import region_of, size_named
 from tpuctl.cluster.doctor.network_names import resolve_network
 from tpuctl.cluster.up import constraints, stored_options
 from tpuctl.config.options.up import UP_OPTIONS
-from tpuctl.config.up_options import UpOptions
+from tpuctl.config.resolved_options import UpOptions
 from tpuctl.protocol.bucket.store import Location
 from tpuctl.protocol.cluster import ClusterRecord, MachineSpec
 from tpuctl.session import Session

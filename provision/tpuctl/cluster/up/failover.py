@@ -10,7 +10,7 @@ from tpuctl.cluster.up.apply import Creator
 from tpuctl.cluster.up.claim import Claim
 from tpuctl.cluster.up.plan import Plan, make
 from tpuctl.config.limit_change import LimitChange
-from tpuctl.config.up_options import UpOptions
+from tpuctl.config.resolved_options import UpOptions
 from tpuctl.events import Event, OnEvent
 from tpuctl.protocol.bucket.store import Location
 from tpuctl.protocol.cluster import ClusterRecord, CreateFailure, MachineSpec

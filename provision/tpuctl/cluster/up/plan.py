@@ -6,21 +6,21 @@ from dataclasses import dataclass, field, replace
 from tpuctl import errors
 from tpuctl.catalog.sizes import region_of
 from tpuctl.cloud.models import BucketInfo
-from tpuctl.cluster import cost, discovery, egress
-from tpuctl.cluster.discovery import ClusterRef
+from tpuctl.cluster import cost, egress, lookup
 from tpuctl.cluster.doctor.network_names import resolve_network
 from tpuctl.cluster.doctor.preflight import preflight
 from tpuctl.cluster.doctor.service_account import hosts_account
 from tpuctl.cluster.down.bucket import list_contents
 from tpuctl.cluster.integrity import Integrity
 from tpuctl.cluster.limits import with_limits
-from tpuctl.cluster.up import constraints, diff
+from tpuctl.cluster.lookup import ClusterRef
+from tpuctl.cluster.up import constraints, diff, pricing
 from tpuctl.cluster.up.spec import of_controller, of_slice
 from tpuctl.cluster.up.zones import Placement
 from tpuctl.config import grants
 from tpuctl.config.limit_change import DEFAULT_IDLE, LimitChange
-from tpuctl.config.up_options import UpOptions
-from tpuctl.parallel import aside
+from tpuctl.config.resolved_options import UpOptions
+from tpuctl.parallel import in_background
 from tpuctl.protocol.bucket.store import Location
 from tpuctl.protocol.cluster import ClusterRecord, Limits, Role
 from tpuctl.protocol.hosts import read_hosts
@@ -87,7 +87,7 @@ def make(session: Session, options: UpOptions) -> Plan:
 
 
 def _make(session: Session, options: UpOptions) -> Plan:
-    discovered = discovery.discover(session, options.name)
+    discovered = lookup.discover(session, options.name)
     for kind, gap in discovered.gaps.items():
         # Someone who brings a bucket may not be allowed to list the project's.
         if not (kind == "bucket" and options.bucket and isinstance(gap, errors.PermissionDenied)):
@@ -96,7 +96,7 @@ def _make(session: Session, options: UpOptions) -> Plan:
     given = bucket.users_location(options.bucket, options.name) if options.bucket else None
     info = _users_bucket(session, given) if given else None
     if given and all(ref.location != given for ref in refs):
-        refs.append(discovery.with_record(session, ClusterRef(options.name, session.owner, given)))
+        refs.append(lookup.with_record(session, ClusterRef(options.name, session.owner, given)))
     for ref in refs:
         if ref.live and (record := ref.require_record()).tombstone is None:
             if not record.parked:
@@ -127,10 +127,12 @@ def _new_cluster(
     if reused and reused.owner != session.owner:
         raise _name_taken(reused)
     asked = options.machines
-    lookup = aside(lambda: resolve_network(session, asked.network, asked.subnetwork, region))
+    networks = in_background(
+        lambda: resolve_network(session, asked.network, asked.subnetwork, region)
+    )
     account_warnings = list[str]()
     account = hosts_account(session, asked.service_account, account_warnings.append)
-    network, subnetwork = lookup.result()
+    network, subnetwork = networks.result()
     record = ClusterRecord(
         name=options.name,
         id=token(6),
@@ -200,7 +202,7 @@ def _existing_cluster(
     info: BucketInfo | None,
 ) -> Plan:
     record, now = ref.require_record(), session.clock.time()
-    discovery.require_current(record)
+    lookup.require_current(record)
     integrity = Integrity(session, ref.location, info)
     integrity.require(record)
     diff.require_none(session, options, record, ref.location, given)
@@ -299,7 +301,7 @@ def _with_specs(
 ) -> ClusterRecord:
     if "tpu" in options.roles and not record.spec("tpu"):
         spec = of_slice(session, options, zones)
-        free = tuple(zone for zone in zones if zone in constraints.grant_zones(options))
+        free = tuple(zone for zone in zones if zone in pricing.grant_zones(options))
         record = record.with_spec(replace(spec, grant_zones=free))
     if "vm" in options.roles and not record.spec("vm"):
         near = replace(options, zones=tuple(zones))

@@ -4,14 +4,14 @@ import contextlib
 from collections.abc import Sequence
 
 from tpuctl import errors
-from tpuctl.cluster.discovery import unreadable
+from tpuctl.cluster.lookup import unreadable
 from tpuctl.cluster.reconcile.loop import POLL_SECONDS
 from tpuctl.events import Event, OnEvent
 from tpuctl.protocol.bucket import paths
 from tpuctl.protocol.bucket.codec import BadRecord
 from tpuctl.protocol.bucket.store import Store, read_record
 from tpuctl.protocol.cluster import ClusterRecord, Role
-from tpuctl.protocol.saving import read_request
+from tpuctl.protocol.drain import read_request
 from tpuctl.session import Session
 
 

@@ -6,12 +6,12 @@ from dataclasses import replace
 
 from tpuctl import errors
 from tpuctl.catalog import prices, runtimes, topology
-from tpuctl.cluster.up import constraints, stored_options
+from tpuctl.cluster.up import pricing, stored_options
 from tpuctl.cluster.up.zones import controller_zones, no_such_zone
 from tpuctl.config.options.value_types import OFF
 from tpuctl.config.precedence import stored_fields
+from tpuctl.config.resolved_options import UpOptions
 from tpuctl.config.slice_options import MAX_RUN_SECONDS, MIN_RUN_SECONDS
-from tpuctl.config.up_options import UpOptions
 from tpuctl.protocol.cluster import MachineSpec
 from tpuctl.session import Session
 
@@ -23,8 +23,8 @@ _RESERVED_SECONDS = 600.0
 
 
 def of_slice(session: Session, options: UpOptions, zones: Sequence[str]) -> MachineSpec:
-    size, tpu = constraints.required_size(options), options.slice
-    first, *rest = (constraints.rate(options, zone) for zone in zones)
+    size, tpu = pricing.required_size(options), options.slice
+    first, *rest = (pricing.rate(options, zone) for zone in zones)
     api = tpu.api_for(size)
     needs_list = api == "tpu" and (tpu.runtime or tpu.framework == "tensorflow")
     listed = _runtimes(session, zones[0]) if needs_list else set()
@@ -78,7 +78,7 @@ def _default_wait(options: UpOptions) -> float:
     if tpu.queue or tpu.capacity == "flex-start":
         return _QUEUE_SECONDS
     # A reservation goes through the queue too, but either has room at once or is mistyped.
-    return _RESERVED_SECONDS if tpu.queues(constraints.required_size(options)) else 0.0
+    return _RESERVED_SECONDS if tpu.queues(pricing.required_size(options)) else 0.0
 
 
 def priced(session: Session, machine: str, zones: Sequence[str]) -> prices.Price:

@@ -5,7 +5,7 @@ from typing import Any
 from tpuctl.catalog import topology
 from tpuctl.catalog.sizes import Size, size_named
 from tpuctl.config.options.up import UP_OPTIONS
-from tpuctl.config.up_options import UpOptions
+from tpuctl.config.resolved_options import UpOptions
 from tpuctl.protocol.cluster import ClusterRecord, DataDisk
 
 

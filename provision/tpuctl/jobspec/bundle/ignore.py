@@ -7,11 +7,10 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from tpuctl.config import input_limits
+from tpuctl.config.names import RUNS_FOLDER
 from tpuctl.jobspec.bundle import git
 from tpuctl.jobspec.bundle.ignore_files import GITIGNORE, SKYIGNORE, TPUCTLIGNORE, IgnoreFile
 from tpuctl.protocol.secrets.credentials import is_credential_file
-
-RUNS_FOLDER = "tpuctl-runs"
 
 _ALWAYS_EXCLUDED = {".git", ".DS_Store", "__pycache__", ".ipynb_checkpoints", RUNS_FOLDER}
 _LIKELY_SECRETS = re.compile(r"\.envrc|\.env[._-](?!(example|sample|template)$).*|.+\.env")

@@ -10,7 +10,7 @@ from tpuctl.protocol.bucket.store import Store, write_record_once
 from tpuctl.protocol.runs.records import Exit, RunState, Verdict
 from tpuctl.protocol.runs.store import RunStore
 from tpuctl.protocol.snapshots.saved_run import SavedRun
-from tpuctl.protocol.work import printable_names
+from tpuctl.protocol.work_summary import printable_names
 
 MAX_STARTS_WITHOUT_PROGRESS = 5
 """A run ends when it is lost this often in a row, after starting, with no new checkpoint."""

@@ -5,6 +5,7 @@ from dataclasses import replace
 
 from tpuctl.agent.run import skypilot
 from tpuctl.agent.run.context import AttemptContext
+from tpuctl.agent.run.environment import job_environment
 from tpuctl.agent.run.packages import libtpu, staged, venv, versions
 from tpuctl.agent.run.process import shell
 from tpuctl.agent.run.workspace import Workspace
@@ -24,7 +25,7 @@ def make_environment(context: AttemptContext) -> None:
     own = {**space.request.envs, **context.secrets}.items()
     kept = {name: value for name, value in own if not venv.is_package_setting(name)}
     bare = Workspace(machine, space.me, replace(space.request, envs=kept), space.attempt)
-    environment = for_uv(bare.environment() | machine.index_login())
+    environment = for_uv(job_environment(bare) | machine.index_login())
     step = venv.venv_step(machine.root, space.venv, environment, space.request.python)
     context.run_step(step.what, machine.as_user(step.command), environment)
 
@@ -34,13 +35,13 @@ def run_as_user(context: AttemptContext, what: str, source: str) -> None:
     words = machine.as_user(shell.command(fill_placeholders(source, context.secrets), "setup"))
     # A job's own PIP_INDEX_URL takes precedence.
     login = {k: v for k, v in machine.index_login().items() if k not in space.request.envs}
-    variables = {**skypilot.variables(space), **space.environment(), **login, **context.secrets}
+    variables = {**skypilot.variables(space), **job_environment(space), **login, **context.secrets}
     context.run_step(what, words, for_uv(variables), quiet=0.0)
 
 
 def add_libtpu(context: AttemptContext) -> None:
     space = context.space
-    if source := libtpu.missing(space.venv, space.request.framework, space.environment()):
+    if source := libtpu.missing(space.venv, space.request.framework, job_environment(space)):
         run_as_user(context, "installing libtpu", source)
 
 
@@ -55,5 +56,5 @@ def keep_versions(context: AttemptContext) -> None:
     elif changed := sorted(set(first.requirements.values()) - set(present.values())):
         what = "installing the versions that this run began with"
         context.say(f"{what}: {', '.join(changed)}")
-        variables = {**space.environment(), **context.secrets}
+        variables = {**job_environment(space), **context.secrets}
         run_as_user(context, what, versions.reinstall(changed, space.setup, space.code, variables))

@@ -1,4 +1,4 @@
-"""Chooses which processes get SIGTERM when a job must stop, sparing those that it needs to save.
+"""How a job is stopped: which processes get SIGTERM, and how long they have before SIGKILL.
 
 A data loader's workers and a `tee` die of the signal, and take the program with them before it
 has saved. So the signal goes down the tree only as far as the first process that handles it.
@@ -9,6 +9,9 @@ import time
 
 from tpuctl.agent.run.process.process_table import Process
 from tpuctl.agent.run.process.process_tree import Members
+
+# After a failure the survivors are usually stuck in a collective, and waiting costs money.
+GRACE_SECONDS = {"failure": 2.0, "cancel": 20.0, "interruption": 20.0, "stall": 20.0}
 
 # These end when their child does. Given the signal, they would leave early, or send it to a
 # whole process group, loaders included.

@@ -22,7 +22,7 @@ from tpuctl.protocol.bucket.codec import BadRecord, decode, encode
 from tpuctl.protocol.bucket.store import Entry, read_record
 from tpuctl.protocol.clock import Clock
 from tpuctl.protocol.snapshots.listings import DELETED, FILE, FOLDER, LINK, Item, is_safe_path
-from tpuctl.protocol.work import WorkSummary, printable_names
+from tpuctl.protocol.work_summary import WorkSummary, printable_names
 
 _FS_IOC_GETVERSION = 0x80087601
 _HASHED_NAMES = ".tpuctl-names/"

@@ -20,7 +20,7 @@ from tpuctl.agent.sync.homes.mirror import Mirror
 from tpuctl.agent.sync.tree import Tree, is_cache, is_excluded_from_home
 from tpuctl.protocol.bucket import paths
 from tpuctl.protocol.clock import Clock
-from tpuctl.protocol.work import PERIOD_SECONDS, WorkSummary, printable_names, total
+from tpuctl.protocol.work_summary import PERIOD_SECONDS, WorkSummary, printable_names, total
 
 STEP_SECONDS = 0.25
 _RETRY_SECONDS = 5.0

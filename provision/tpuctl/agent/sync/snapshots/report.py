@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 from tpuctl.agent.sync.folder import Folder
 from tpuctl.protocol.snapshots.manifests import CHECKPOINTS, WORKDIR, Manifest
-from tpuctl.protocol.work import name_list, printable_names
+from tpuctl.protocol.work_summary import name_list, printable_names
 
 _LARGE_WORKDIR_BYTES, _MAX_WARNINGS = 10 * 10**9, 20
 

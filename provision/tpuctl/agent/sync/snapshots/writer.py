@@ -24,7 +24,7 @@ from tpuctl.protocol.snapshots.manifests import (
     Listing,
     Manifest,
 )
-from tpuctl.protocol.work import printable_names
+from tpuctl.protocol.work_summary import printable_names
 
 _TRIES, _RETRY_SECONDS = 4, 2.0
 _PLAIN_NAME = re.compile(r"[^\x00-\x1f\x7f\ud800-\udfff#*?\[\]]{1,200}")

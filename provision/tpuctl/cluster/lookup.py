@@ -12,7 +12,7 @@ from tpuctl.cloud.models import BucketInfo, Machine
 from tpuctl.cluster.listing import Kind, Lister
 from tpuctl.config.names import default_name
 from tpuctl.parallel import parallel_map
-from tpuctl.private import write_privately
+from tpuctl.private_files import write_privately
 from tpuctl.protocol.bucket import paths
 from tpuctl.protocol.bucket.codec import BadRecord, NewerFormat, decode, encode
 from tpuctl.protocol.bucket.store import Location, read_record

@@ -8,10 +8,10 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, TypedDict, Unpack
 
 from tpuctl import errors
-from tpuctl.cluster import discovery
-from tpuctl.cluster.discovery import ClusterRef
+from tpuctl.cluster import lookup
+from tpuctl.cluster.lookup import ClusterRef
 from tpuctl.events import Event, OnEvent
-from tpuctl.parallel import aside
+from tpuctl.parallel import in_background
 from tpuctl.protocol.runs import one_host
 from tpuctl.session import Session
 from tpuctl.ssh import remote_command
@@ -187,7 +187,7 @@ class Hosts:
         """Host blocks for every worker and the controller. They survive a replaced slice."""
         from tpuctl.cluster.ssh.config import config
 
-        record = discovery.with_record(self._session, self._ref).require_record()
+        record = lookup.with_record(self._session, self._ref).require_record()
         if not record.spec("tpu"):
             options["controller"] = True
         with self._select(None, 0, options) as hosts:
@@ -225,7 +225,7 @@ class Hosts:
         _reject_both("--worker", "--controller", controller and workers is not None)
         _reject_both("--internal-ip", "--tunnel-through-iap", internal and iap)
         errors.require_consent(self._ref.owner_warnings(session), yes=options.get("yes", False))
-        pending = aside(lambda: locate(session, self._ref, "vm" if controller else "tpu"))
+        pending = in_background(lambda: locate(session, self._ref, "vm" if controller else "tpu"))
         # This import takes about as long as Google's reply, so do both at once.
         importlib.import_module("asyncssh")
         host_map = pending.result()

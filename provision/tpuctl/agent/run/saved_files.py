@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from tpuctl.agent.gcp.storage import Bucket
 from tpuctl.agent.host.open_files import Writers
 from tpuctl.agent.run import frameworks
-from tpuctl.agent.run.folders import RunFolders
+from tpuctl.agent.run.saved_folders import RunFolders
 from tpuctl.agent.run.workspace import Workspace
 from tpuctl.agent.sync.folder import Folder
 from tpuctl.agent.sync.mid_save.job_end import JobEnd
@@ -29,7 +29,7 @@ from tpuctl.protocol.snapshots.manifests import (
     Manifest,
 )
 from tpuctl.protocol.snapshots.saved_run import SavedRun
-from tpuctl.protocol.work import name_list
+from tpuctl.protocol.work_summary import name_list
 
 _BEFORE_SETUP = (CHECKPOINTS, OUTPUTS)
 _TITLES = {CHECKPOINTS: "checkpoint folder", OUTPUTS: "output folder", WORKDIR: "working folder"}

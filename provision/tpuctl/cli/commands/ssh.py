@@ -11,7 +11,7 @@ from tpuctl.config.options.option import ADVANCED
 from tpuctl.errors import BadInput
 
 if TYPE_CHECKING:
-    from tpuctl.api.hosts import HostOptions
+    from tpuctl.api.ssh import HostOptions
 
 
 Worker = Annotated[
@@ -126,12 +126,12 @@ def exec_(
       tpuctl exec -- df -h
       tpuctl exec --worker 0,2-5 --shell -- 'ps aux | grep python'
     """
-    from tpuctl.cli.output import host_views
+    from tpuctl.cli.output import ssh_views
 
     it, options = of(context), _options(controller, internal_ip, tunnel_through_iap, yes)
     words, it.trailing = it.trailing or [], None
     _refuse(stray, "exec")
-    with host_views.printing(it.ui) as printer:
+    with ssh_views.printing(it.ui) as printer:
         result = it.client.cluster(name).exec(
             words,
             workers=workers,
@@ -140,7 +140,7 @@ def exec_(
             on_output=None if it.as_json else printer,
             **options,
         )
-    host_views.executed(it.ui, result, [] if shell else words)
+    ssh_views.executed(it.ui, result, [] if shell else words)
     raise typer.Exit(result.exit_code)
 
 
@@ -168,7 +168,7 @@ def cp(
       tpuctl cp :results .
       tpuctl cp --worker all :/tmp/tpu_logs logs
     """
-    from tpuctl.cli.output import host_views
+    from tpuctl.cli.output import ssh_views
 
     it, options = of(context), _options(controller, internal_ip, tunnel_through_iap, yes)
     words, it.trailing = it.trailing or [], None
@@ -182,7 +182,7 @@ def cp(
         )
     cluster = it.client.cluster(name)
     copy = cluster.copy_to if upward else cluster.copy_from
-    host_views.copy(it.ui, lambda: copy(sources, destination, workers=workers, **options), upward)
+    ssh_views.copy(it.ui, lambda: copy(sources, destination, workers=workers, **options), upward)
 
 
 def forward(

@@ -4,7 +4,7 @@ import functools
 from collections.abc import Callable
 from typing import ParamSpec, TypeVar
 
-from tpuctl.cluster.discovery import unreadable
+from tpuctl.cluster.lookup import unreadable
 from tpuctl.protocol.bucket.codec import BadRecord
 
 P = ParamSpec("P")
