@@ -6,7 +6,6 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Unpack, cast
 
-from tpuctl import errors
 from tpuctl.api.cluster import Cluster
 from tpuctl.cluster import lookup
 from tpuctl.config.names import cluster_name
@@ -114,9 +113,9 @@ class Client:
 
         discovered = lookup.discover(self._session)
         gaps = list(discovered.gaps.values())
-        if gaps and (not discovered.refs or isinstance(gaps[0], errors.NoCredentials)):
+        if gaps and not discovered.refs:
             raise gaps[0]
-        doubts = [f"{gap.problem} {gap.cause}" for gap in gaps]
+        doubts = [gap.summary for gap in gaps]
         doubts += [f"Google could not list {zone}." for zone in discovered.unreachable]
         for doubt in doubts:
             self._on_event(Event("ls", f"{doubt} There may be more.", "warning"))

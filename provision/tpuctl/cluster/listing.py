@@ -50,15 +50,8 @@ class Lister:
     def queued_resources(self) -> list[Machine]:
         """This takes one call for each zone."""
         queue = self._cloud.queue
-
-        def in_zone(zone: str) -> Listing:
-            try:
-                return queue.list(zone)
-            except errors.NotOffered:
-                return Listing(())
-
         zones = self.items("queued", lambda: (self._cloud.tpu.zones(), ()))
-        found = parallel_map(lambda z: self.machines("queued", partial(in_zone, z), z), zones)
+        found = parallel_map(lambda z: self.machines("queued", partial(queue.list, z), z), zones)
         return [machine for machines in found for machine in machines]
 
     def items(

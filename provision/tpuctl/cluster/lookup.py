@@ -105,9 +105,11 @@ def discover(
                 refs[ref.location] = replace(ref, machines=(*ref.machines, machine))
     wanted = [ref for ref in refs.values() if name in (None, ref.name)]
     read = parallel_map(lambda ref: with_record(session, ref), wanted)
+    # A zone that is closed to the project must not keep `down` from ever finishing.
+    failed = (g for g in lister.failed if not (g.zone and isinstance(g.error, errors.NotOffered)))
     return Discovery(
         tuple(sorted((ref for ref in read if ref.live or ref.record or ref.bucket), key=_order)),
-        {gap.kind: gap.error for gap in lister.failed},
+        {gap.kind: gap.error for gap in failed},
         tuple(sorted({gap.zone for gap in lister.unreachable if gap.zone})),
     )
 

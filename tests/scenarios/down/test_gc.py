@@ -236,6 +236,16 @@ def test_a_zone_that_was_not_read_is_not_empty(tpuctl, kind, call, status, what,
     assert tpuctl.everything == []
 
 
+def test_a_zone_that_a_policy_hides_is_not_empty(tpuctl):
+    hidden = {"status": 403, "message": f"Location {ZONE} is not found or access is unauthorized."}
+    tpuctl.fault("error", "queuedResources.list", zone=ZONE, times=None, **hidden)
+
+    listing = tpuctl("gc --json")
+
+    assert [gap["zone"] for gap in listing.json["unread"]] == [ZONE]
+    assert listing.code != 0
+
+
 def test_a_disabled_api_is_named_and_the_others_are_still_listed(tpuctl):
     tpuctl.sim.add_disk(ZONE, "data")
     tpuctl.sim.disable_service("tpu.googleapis.com")
