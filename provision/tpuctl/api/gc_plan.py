@@ -11,6 +11,7 @@ from tpuctl.cluster.gc.report import Finding, findings
 from tpuctl.cluster.listing import Gap, Kind
 from tpuctl.events import OnEvent
 from tpuctl.session import Session
+from tpuctl.units import first_few
 
 _MAX_ZONES = 4
 _PLURALS: dict[Kind, str] = {
@@ -131,8 +132,7 @@ def _describe_gaps(gaps: Sequence[Gap]) -> list[str]:
     lines = []
     for (kind, _), same in groups.items():
         zones = [gap.zone for gap in same if gap.zone]
-        more = f" and {len(zones) - _MAX_ZONES} more" if len(zones) > _MAX_ZONES else ""
-        where = f" in {', '.join(zones[:_MAX_ZONES])}{more}" if zones else ""
+        where = f" in {first_few(zones, _MAX_ZONES)}" if zones else ""
         lines.append(f"Could not list {_PLURALS[kind]}{where}. {same[0].cause}")
     return lines
 

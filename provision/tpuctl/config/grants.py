@@ -116,7 +116,7 @@ def _grant(table: object) -> Grant:
     try:
         places, owner = tuple(map(zone_named, zones)), str(project) if project else None
     except BadInput as error:
-        raise _wrong(f"{error.problem} {error.cause}") from error
+        raise _wrong(error.summary) from error
     return Grant(places, named, tuple(dict.fromkeys(kinds)), api, owner, until)
 
 

@@ -16,7 +16,7 @@ from tpuctl.jobspec import shell_words
 from tpuctl.jobspec.bundle.pack import Bundle
 from tpuctl.jobspec.requirements.dependencies import is_bundled_setup, shipped_text
 from tpuctl.jobspec.requirements.find import NO_GIT_VERSION
-from tpuctl.jobspec.requirements.lines import logical_lines
+from tpuctl.jobspec.requirements.lines import PATH_OPTIONS, logical_lines, pip_option
 
 _VARIABLE = re.compile(r"\$(?:([A-Za-z_]\w*)|\{([A-Za-z_]\w*)\})")
 _SAME_ON_EVERY_RUN = ("HOME", "USER", "VIRTUAL_ENV", "PATH", "TPUCTL_WORKER_ID", "TPUCTL_SIZE")
@@ -32,8 +32,6 @@ _PIP = re.compile(r"(?:python[\d.]* -m |uv )?pip[\d.]* (?:-\S+ )*(?:install|unin
 _READS_ITS_ARGUMENTS = re.compile(
     r"(?:echo|true|set|mkdir|apt|apt-get|git clone|wget|curl|tar|unzip|gsutil|gcloud storage) "
 )
-_PIP_OPTION = re.compile(r"(-[rcef]|--(?:requirement|constraint|editable|find-links))=?(.*)")
-_LISTS = ("-r", "-c", "--requirement", "--constraint")
 
 _CODE = (".py", ".ipynb", ".sh")
 _PLAIN_BACKEND = re.compile(r"setuptools\.|hatchling\.|flit_core\.|poetry\.|pdm\.|uv_build")
@@ -140,22 +138,23 @@ class _Inputs:
     def _pip(self, words: Sequence[str], beside: str) -> None:
         option = ""
         for word in words:
-            if match := _PIP_OPTION.fullmatch(word):
-                option, word = match[1], match[2]
+            # Short options can be joined, as in -qr, and pip has more than `pip_option` knows.
+            _require(not re.fullmatch(r"-[a-zA-Z]+[rcef]", word))
+            if word.startswith("-") and (parsed := pip_option(word))[0] in PATH_OPTIONS:
+                option, word = parsed
                 if not word:
                     continue
             path = re.sub(r"^(?:[\w.,\[\]-]*@)?file:(?://)?|\[[^\[\]]*\]$|#.*", "", word)
-            if option in _LISTS:
+            if option in ("requirement", "constraint"):
                 if "://" not in word:
                     self._requirements(posixpath.normpath(posixpath.join(beside, path)))
-            elif option in ("-e", "--editable"):
+            elif option == "editable":
                 self._editable(path)
             elif option:
                 self._add(path)
                 self._add(posixpath.join(beside, path))
             elif word.startswith("-"):
-                # Other options can name a file too, and short ones can be joined, as in -qr.
-                _require(not re.fullmatch(r"-[a-zA-Z]+[rcef]", word))
+                # Other options can name a file too.
                 if "=" in word and not word.startswith("--hash"):
                     self._add(word.rpartition("=")[2])
             elif "/" in path or path.startswith(".") or path in self.bundle.members:

@@ -97,6 +97,7 @@ def test_any_other_setup_is_repeated_for_any_file_or_variable(reruns, setup, fil
     ("setup", "files", "changed"),
     [
         ("pip install -r ./requirements.txt", {}, "requirements.txt"),
+        ("pip install -qrrequirements.txt", {}, "requirements.txt"),
         ("pip install -r 'a b/c.txt'", {"a b/c.txt": "-r d.pip", "a b/d.pip": ""}, "a b/d.pip"),
         (
             PIP,

@@ -130,5 +130,5 @@ def _if_any(it: Invocation, name: str | None, *absent: type[TpuctlError]) -> "Cl
     except absent as error:
         if name:
             raise
-        it.ui.note(f"Continuing without a cluster. {error.problem} {error.cause}", "dim")
+        it.ui.note(f"Continuing without a cluster. {error.summary}", "dim")
         return None

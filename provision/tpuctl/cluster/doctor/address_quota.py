@@ -6,6 +6,7 @@ from tpuctl.cluster.doctor.check import Finding, attempt
 from tpuctl.cluster.doctor.context import Context
 from tpuctl.parallel import parallel_map
 from tpuctl.resources import labels
+from tpuctl.units import first_few
 
 _MAX_NAMED = 6
 _STOPPED = ("TERMINATED", "STOPPED", "SUSPENDED")
@@ -32,9 +33,8 @@ def external_addresses(context: Context) -> Finding | None:
         return Finding("unknown", detail)
     others = sorted((m for m in users if m not in ours), key=_hosts, reverse=True)
     if others:
-        more = f" and {len(others) - _MAX_NAMED} more" if len(others) > _MAX_NAMED else ""
-        named = ", ".join(f"{m.name} ({_hosts(m)})" for m in others[:_MAX_NAMED])
-        detail += f" In use by: {named}{more}."
+        named = (f"{m.name} ({_hosts(m)})" for m in others)
+        detail += f" In use by: {first_few(named, _MAX_NAMED)}."
     return Finding(
         "problem",
         detail,

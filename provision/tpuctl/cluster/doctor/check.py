@@ -31,15 +31,13 @@ class Finding:
 
 def unknown(error: TpuctlError) -> Finding:
     # What was being read adds nothing when a whole API is off.
-    detail = error.cause if isinstance(error, ApiDisabled) else f"{error.problem} {error.cause}"
+    detail = error.cause if isinstance(error, ApiDisabled) else error.summary
     # The usual advice is an admin role, but a check only reads.
-    return Finding(
-        "unknown", detail.strip(), _VIEWER_HINT if is_missing_role(error) else error.remedy
-    )
+    return Finding("unknown", detail, _VIEWER_HINT if is_missing_role(error) else error.remedy)
 
 
 def problem_from(error: TpuctlError) -> Finding:
-    return Finding("problem", f"{error.problem} {error.cause}", error.remedy)
+    return Finding("problem", error.summary, error.remedy)
 
 
 def is_conclusive(error: TpuctlError) -> bool:

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Mapping
 
 from tpuctl.cloud.errors import ADMIN_ROLES
 from tpuctl.protocol.cluster import Provisioner
+from tpuctl.units import first_few
 
 
 def _named(*groups: str) -> frozenset[str]:
@@ -94,5 +95,5 @@ def describe(permissions: Iterable[str]) -> str:
     main = required_to("create", _KINDS) | required_to("delete", _KINDS)
     *first, last = names = sorted(permissions, key=lambda name: (name not in main, name))
     if len(names) > 4:
-        return f"{', '.join(names[:4])} and {len(names) - 4} more"
+        return first_few(names, 4)
     return f"{', '.join(first)} and {last}" if first else last

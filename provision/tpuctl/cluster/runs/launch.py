@@ -6,13 +6,13 @@ from typing import Any
 
 from tpuctl import errors
 from tpuctl.catalog import runtimes
-from tpuctl.cluster import egress, lookup
+from tpuctl.cluster import lookup
 from tpuctl.cluster.buckets import check as buckets
 from tpuctl.cluster.lookup import ClusterRef
 from tpuctl.cluster.packages import PackagePlan
 from tpuctl.cluster.runs import resume
 from tpuctl.cluster.runs.keepalive import postponing_idle
-from tpuctl.cluster.runs.plan import Plan, plan_run
+from tpuctl.cluster.runs.plan import Plan, check_buckets, plan_run
 from tpuctl.cluster.runs.prepare import PreparedJob
 from tpuctl.cluster.secrets import stage as secrets
 from tpuctl.config.options.up import UP_OPTIONS
@@ -87,19 +87,11 @@ class Launch:
         if spec := record.spec("tpu"):
             warnings += orbax.warnings(job, prepared.bundle, spec.hosts)
         resumes = resume.find(session, None, ref.name, prepared.resume) if prepared.resume else None
-        access = buckets.check(
-            session,
-            located,
-            record.service_account,
-            record.region,
-            allow_egress=prepared.allow_egress,
-            check_access=prepared.check_access,
-        )
+        resume_bucket = resumes.bucket_outside(ref) if resumes else None
+        access = check_buckets(session, record, prepared, located, resume_bucket)
         framework = prepared.framework or "jax"
         packages = PackagePlan.of(session, record, job, prepared.deps, framework, billing=was_up)
         warnings += [*access.warnings, *packages.warnings]
-        if resumes and (bucket := resumes.bucket_outside(ref)) and not prepared.allow_egress:
-            warnings += egress.check_names(session, [bucket], record.region)
         already_up = f"Cluster {ref.name} is already up, and would be deleted after this run."
         consent = [already_up] if was_up else []
         consent += resumes.ref.owner_warnings(session) if resumes else ()

@@ -1,5 +1,6 @@
 """Plans a run: checks a prepared job against its cluster, and changes nothing."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from tpuctl import errors
@@ -68,16 +69,11 @@ def plan_run(
     prepared = replace(prepared, data=prepared.data.resolve(store))
     warnings = [*job.warnings, *(warning for each in secret_plans for warning in each.warnings)]
     warnings += orbax.warnings(job, prepared.bundle, hosts) + runtimes.warnings(spec)
-    if resume_bucket := resumes and resumes.bucket_outside(ref):
+    if resume_bucket := resumes.bucket_outside(ref) if resumes else None:
         warnings.append(f"{record.service_account} will get read access to gs://{resume_bucket}.")
-    bucket_access = bucket_access or buckets.check(
-        session,
-        buckets.locate(session, uses.find(job, prepared.bundle), ref.location.bucket),
-        record.service_account,
-        record.region,
-        allow_egress=prepared.allow_egress,
-        check_access=prepared.check_access,
-    )
+    if bucket_access is None:
+        located = buckets.locate(session, uses.find(job, prepared.bundle), ref.location.bucket)
+        bucket_access = check_buckets(session, record, prepared, located, resume_bucket)
     # A job can edit the record, so verify it before it makes us grant a role or fetch packages.
     machines = record.settings
     if resume_bucket or bucket_access.grants or machines.pip_index_url or machines.internal_ips:
@@ -89,8 +85,6 @@ def plan_run(
     warnings += [*bucket_access.warnings, *packages.warnings]
     if (size := job.resources.get("size")) and size_named(size).name != spec.machine:
         warnings.append(f"The job asks for a {size}, but runs on this cluster's {spec.machine}.")
-    if resume_bucket and not prepared.allow_egress:
-        warnings += egress.check_names(session, [resume_bucket], record.region)
     if prepared.down and not record.can_delete_itself:
         raise powerless(record)
     if inherits_down := not prepared.down and auto_down.is_requested(store, record):
@@ -115,6 +109,23 @@ def plan_run(
             *bucket_access.needs_consent,
         ),
     )
+
+
+def check_buckets(
+    session: Session,
+    record: ClusterRecord,
+    prepared: PreparedJob,
+    located: Sequence[buckets.LocatedBucket],
+    resume_bucket: str | None,
+) -> buckets.AccessPlan:
+    """Check the job's own buckets, and the region of the one that it resumes from."""
+    account, region = record.service_account, record.region
+    allow_egress, check_access = prepared.allow_egress, prepared.check_access
+    plan = buckets.check(
+        session, located, account, region, allow_egress=allow_egress, check_access=check_access
+    )
+    names = [resume_bucket] if resume_bucket and not allow_egress else []
+    return replace(plan, warnings=(*plan.warnings, *egress.check_names(session, names, region)))
 
 
 def _single_worker(worker: int | None, spec: MachineSpec, framework: str) -> int | None:

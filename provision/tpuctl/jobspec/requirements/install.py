@@ -14,23 +14,11 @@ from tpuctl.config.text import decode_text
 from tpuctl.errors import BadInput
 from tpuctl.jobspec.bundle.pack import Bundle
 from tpuctl.jobspec.requirements import python_version
-from tpuctl.jobspec.requirements.lines import logical_lines
+from tpuctl.jobspec.requirements.lines import PATH_OPTIONS, logical_lines, pip_option
 from tpuctl.jobspec.requirements.pyproject import Pyproject
 from tpuctl.protocol.packages import normalized
 from tpuctl.protocol.secrets.credentials import find_tokens
 
-_SHORT = {
-    "r": "requirement",
-    "c": "constraint",
-    "e": "editable",
-    "f": "find-links",
-    "i": "index-url",
-}
-_UV_ALIASES = {
-    "requirements": "requirement",
-    "constraints": "constraint",
-    "default-index": "index-url",
-}
 _INDEX_OPTIONS = ("find-links", "index-url", "extra-index-url")
 _IGNORED = re.compile(
     r"quiet|verbose|upgrade|pre|(force-)?reinstall|no-cache(-dir)?|no-input|no-warn-.*|no-compile"
@@ -101,8 +89,8 @@ class Reader:
             if not word.startswith("-"):
                 self._requirement(word, place)
                 continue
-            name, value = _option(word)
-            if name in (*_SHORT.values(), *_INDEX_OPTIONS):
+            name, value = pip_option(word)
+            if name in (*PATH_OPTIONS, *_INDEX_OPTIONS):
                 self._source(name, value or next(remaining, ""), place, folder_of_file)
             elif _IGNORED_WITH_VALUE.fullmatch(name):
                 value = value or next(remaining, "")
@@ -118,7 +106,7 @@ class Reader:
         """`words` follow `uv sync`."""
         place, extras, remaining = ".", [], iter(words)
         for word in remaining:
-            name, value = _option(word)
+            name, value = pip_option(word)
             if name in ("project", "python", "extra", "group", "no-group"):
                 value = value or next(remaining, "")
                 place = value if name == "project" else place
@@ -282,14 +270,6 @@ class Reader:
         if first in self.folders:
             return self.folders[first].resolve() / rest
         return self.folders.get("", Path()).resolve() / name
-
-
-def _option(word: str) -> tuple[str, str]:
-    """Its long name and any value that is joined to it. Flags such as -qU have no name."""
-    if short := re.fullmatch(r"-[qvUI]*(?:([rcefi])=?(.*))?", word):
-        return _SHORT.get(short[1] or "", ""), short[2] or ""
-    name, _, value = word.removeprefix("--").partition("=")
-    return _UV_ALIASES.get(name, name), value
 
 
 def _split(line: str) -> list[str]:
