@@ -77,9 +77,8 @@ def convert(
                 source, draft.parent, byte_limit, advance, label_column, encoding, shape
             )
             members, kinds = detect.unpack(members, context)
-            found = class_names.from_file(
-                detect.read(kinds, context), members, context, given=bool(classes)
-            )
+            found = detect.read(kinds, context)
+            found = class_names.from_file(found, members, context, given=bool(classes))
             encodings = encoding_checks.require_clear(found, context)
             parts = splits.resolve(found, context)
             names = class_names.final(found, parts, classes, source)

@@ -22,13 +22,10 @@ Int32Array = NDArray[np.int32]
 class ExampleStore(Protocol):
     """Gives any example's bytes by position, so that a shuffle moves only numbers."""
 
-    @property
-    def size(self) -> int:
-        """About how many bytes all examples take."""
-
-    @property
-    def decodes(self) -> bool:
-        """Whether a fetch is work for a core, and so gains from threads."""
+    size: int
+    """About how many bytes all examples take."""
+    decodes: bool
+    """Whether a fetch is work for a core, and so gains from threads."""
 
     def __len__(self) -> int: ...
 
