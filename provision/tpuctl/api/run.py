@@ -2,12 +2,11 @@
 
 from collections.abc import Callable, Collection
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Literal
 
 from tpuctl import errors
 from tpuctl.api.error_translation import readable
 from tpuctl.cluster.lookup import ClusterRef, with_record
-from tpuctl.cluster.runs import auto_down
 from tpuctl.config.names import RUNS_FOLDER
 from tpuctl.events import Event, OnEvent
 from tpuctl.protocol.bucket import paths
@@ -126,17 +125,18 @@ class Run:
             self._mark(paths.fetched(self.number))
         return target
 
-    def plan_down(self) -> "DownPlan | auto_down.SkipReason":
-        """The `down` that follows a run with `down=True`, or the reason to skip it."""
+    def plan_down(self) -> 'DownPlan | Literal["already_down", "runs_queued"]':
+        """The `down` that follows a run with `down=True`, or the reason to skip it.
+
+        The hosts delete the hardware by themselves. This confirms that, and removes the bucket.
+        """
         from tpuctl.cluster.down.plan import make
 
         plan = make(self._session, self.cluster, ROLES, purge=False, on_event=self._on_event)
-        reason = auto_down.skip_reason(
-            name_reused=plan.is_for_another_than(self.cluster_id),
-            has_resources=bool(plan.deletes or plan.keeps),
-            unfinished_runs=plan.unfinished_runs,
-        )
-        return reason or plan
+        # A newer cluster may have the same name.
+        if plan.is_for_another_than(self.cluster_id) or not (plan.deletes or plan.keeps):
+            return "already_down"
+        return "runs_queued" if plan.unfinished_runs else plan
 
     def _mark(self, path: str) -> None:
         write_record_once(self._store, path, Marker(self._session.clock.time()))

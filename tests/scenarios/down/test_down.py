@@ -183,6 +183,18 @@ def test_down_finds_the_machines_by_label_when_the_record_is_lost(tpuctl, damage
     assert tpuctl.everything == []
 
 
+def test_a_zone_that_a_policy_hides_does_not_stop_a_down_without_a_record(tpuctl):
+    store = tpuctl.storage().store(Location(tpuctl.ok(f"{UP_SMALL} --json").json["bucket"]))
+    store.delete("cluster.json")
+    hidden = {"status": 403, "message": "Location x is not found or access is unauthorized."}
+    fault = tpuctl.fault("error", "queuedResources.list", zone="us-east5-a", times=None, **hidden)
+
+    tpuctl.ok("down")
+
+    assert fault.fired
+    assert tpuctl.everything == []
+
+
 def test_a_users_bucket_is_used_under_a_prefix_and_never_deleted(tpuctl):
     storage = tpuctl.storage()
     storage.create("my-data", "us-central1", {})

@@ -11,7 +11,7 @@ from tpuctl.cluster.buckets import check as buckets
 from tpuctl.cluster.integrity import Integrity
 from tpuctl.cluster.lookup import ClusterRef
 from tpuctl.cluster.packages import PackagePlan
-from tpuctl.cluster.runs import auto_down, resume
+from tpuctl.cluster.runs import resume
 from tpuctl.cluster.runs.prepare import PreparedJob
 from tpuctl.cluster.runs.readiness import require_tpu
 from tpuctl.cluster.secrets import detected
@@ -21,6 +21,7 @@ from tpuctl.jobspec import orbax
 from tpuctl.jobspec.buckets import uses
 from tpuctl.protocol.cluster import ClusterRecord, MachineSpec
 from tpuctl.protocol.runs.records import Framework
+from tpuctl.protocol.runs.store import RunStore
 from tpuctl.session import Session
 from tpuctl.units import count
 
@@ -87,7 +88,7 @@ def plan_run(
         warnings.append(f"The job asks for a {size}, but runs on this cluster's {spec.machine}.")
     if prepared.down and not record.can_delete_itself:
         raise powerless(record)
-    if inherits_down := not prepared.down and auto_down.is_requested(store, record):
+    if inherits_down := not prepared.down and _queue_ends_with_down(RunStore(store), record):
         warnings.append("An earlier run has --down, so the cluster is deleted after this run.")
     return Plan(
         ref=ref,
@@ -126,6 +127,12 @@ def check_buckets(
     )
     names = [resume_bucket] if resume_bucket and not allow_egress else []
     return replace(plan, warnings=(*plan.warnings, *egress.check_names(session, names, region)))
+
+
+def _queue_ends_with_down(runs: RunStore, record: ClusterRecord) -> bool:
+    """Whether the last unfinished run has --down. A run queued behind it inherits that."""
+    requests = (runs.request(state.number) for state in runs.unfinished(record.first_run)[-1:])
+    return any(request and request.down for request in requests)
 
 
 def _single_worker(worker: int | None, spec: MachineSpec, framework: str) -> int | None:
