@@ -99,7 +99,9 @@ def _function(node: ast.FunctionDef, module: str) -> Member:
 
 
 def _type(annotation: Any) -> str:
-    text = ast.unparse(annotation)
+    text = (
+        str(annotation.value) if isinstance(annotation, ast.Constant) else ast.unparse(annotation)
+    )
     return text if "Literal" in text else text.replace("'", "")
 
 
