@@ -132,7 +132,7 @@ def test_a_job_that_trips_over_its_restored_folder_is_tried_once_more_without_it
     run = cluster("run", folder, "--max-restarts", "1", "--json")
 
     assert (run.json["state"], run.json["attempts"]) == ("succeeded", 3)
-    assert "clean working folder" in run.stderr
+    assert "clean working directory" in run.stderr
     assert texts(run.json["outputs"]) == {"out/model": "3\n", "attempt-2/out/model": "1\n"}
 
 

@@ -25,7 +25,7 @@ def framework_named(text: str | None) -> Framework | None:
         raise BadInput(
             f"There is no framework {text!r}.",
             cause="tpuctl supports jax, torch and tensorflow.",
-            remedy="For Keras, give its backend.",
+            remedy="Use one of those. For Keras, use the name of its backend.",
         )
     return FRAMEWORKS[text.lower()] if text else None
 

@@ -1,6 +1,8 @@
 """Typer's command classes, with our help, gcloud's flag names, and hints for common mistakes."""
 
 import difflib
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import typer
@@ -25,11 +27,29 @@ _NOT_NEEDED = {
     ),
 }
 _PASS_THROUGH = {"run": "JOB --", "launch": "JOB --", "exec": "-- COMMAND"}
+_OUR_COMMANDS = {
+    "create": "up",
+    "delete": "down",
+    "describe": "status",
+    "scp": "cp",
+    "help": "--help",
+}
+"""By spelling alone, `delete` would lead to delete-vm, which leaves the TPU billing."""
 
 
 class Group(TyperGroup):
     def format_help(self, ctx: Any, formatter: Any) -> None:
         help.write(self, ctx, formatter)
+
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        with _explaining_unknown_options(ctx, args):
+            return super().parse_args(ctx, list(args))
+
+    def resolve_command(self, ctx: Any, args: list[str]) -> Any:
+        if args[0] in _OUR_COMMANDS and not (ctx.parent or ctx.resilient_parsing):
+            remedy = f"Did you mean `tpuctl {_OUR_COMMANDS[args[0]]}`?"
+            raise BadInput(f"There is no command {args[0]!r}.", cause="", remedy=remedy)
+        return super().resolve_command(ctx, args)
 
 
 class Command(TyperCommand):
@@ -40,21 +60,14 @@ class Command(TyperCommand):
         help.write(self, ctx, formatter)
 
     def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
-        flags = {flag for parameter in self.params for flag in parameter.opts}
+        flags = _flags(self)
         aliases = {alias: flag for alias, flag in _ALIASES.items() if flag in flags}
         ctx.token_normalize_func = lambda word: aliases.get(f"--{word}", f"--{word}")[2:]
         if ctx.resilient_parsing:
             return super().parse_args(ctx, args)
         _require_one_spelling(args, aliases)
-        try:
+        with _explaining_unknown_options(ctx, args):
             extra = super().parse_args(ctx, list(args))
-        except typer.TyperException as error:
-            flag = getattr(error, "option_name", None)
-            if flag and flag not in flags:
-                # Of -la, the parser names only -l.
-                typed = (word for word in args if word.startswith(flag) and len(flag) == 2)
-                raise _no_such_option(ctx, next(typed, flag), flags) from None
-            raise
         if extra:
             raise _unexpected(ctx, extra[0], takes_name="--name" in flags)
         if model := ctx.params.pop("provisioning_model", None):
@@ -76,12 +89,31 @@ def _require_one_spelling(args: list[str], aliases: dict[str, str]) -> None:
             )
 
 
+@contextmanager
+def _explaining_unknown_options(context: Any, args: list[str]) -> Iterator[None]:
+    try:
+        yield
+    except typer.TyperException as error:
+        flag, flags = getattr(error, "option_name", None), _flags(context.command)
+        if flag and flag not in flags:
+            # Of -la, the parser names only -l.
+            typed = (word for word in args if word.startswith(flag) and len(flag) == 2)
+            raise _no_such_option(context, next(typed, flag), flags) from None
+        raise
+
+
+def _flags(command: Any) -> set[str]:
+    return {flag for parameter in command.params for flag in parameter.opts}
+
+
 def _no_such_option(context: Any, flag: str, flags: set[str]) -> BadInput:
     command = context.command_path
     close = difflib.get_close_matches(flag, flags, 1, 0.8) if flag.startswith("--") else []
     cause, remedy = "", f"`{command} --help` lists its options."
     if close:
         remedy = f"Did you mean {close[0]}?"
+    elif isinstance(context.command, Group):
+        remedy = f"If it is an option of a command, write `{command} COMMAND {flag}`."
     elif where := _PASS_THROUGH.get(context.info_name):
         cause = "Everything before `--` is for tpuctl, and everything after it is passed on."
         remedy = f"To pass it on, write `{command} {where} {flag}`."

@@ -73,7 +73,7 @@ def of_script(script: Path, here: Path) -> Job:
 def of_command(words: Sequence[str], here: Path) -> Job:
     job, root = Job(slug(Path(words[0]).name), '"$@"', tuple(words)), here.resolve()
     if is_catch_all(root):
-        what = "is or contains your home folder" if contains_home(here) else "is not a project"
+        what = "is or contains your home directory" if contains_home(here) else "is not a project"
         return _warn(job, f"The current folder {what}, so no files are uploaded.")
     job = replace(job, folders={"": here})
     if re.fullmatch(r"python3?", words[0]):

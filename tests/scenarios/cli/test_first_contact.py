@@ -92,6 +92,22 @@ def test_flags_beat_variables_which_beat_the_project_file_and_gcloud(tpuctl):
     assert "Did you mean 'size'?" in tpuctl("up").err
 
 
+@pytest.mark.parametrize(
+    ("typed", "hint"),
+    [
+        ("delete", "`tpuctl down`"),
+        ("create --size v2-8", "`tpuctl up`"),
+        ("help", "`tpuctl --help`"),
+        ("--size v2-8 up", "`tpuctl COMMAND --size`"),
+        ("--jsno ls", "Did you mean --json?"),
+    ],
+)
+def test_a_wrong_command_or_a_misplaced_option_gets_the_right_one(tpuctl, typed, hint):
+    result = tpuctl(typed)
+
+    assert (result.code, hint in result.err) == (2, True), result.err
+
+
 def test_status_and_ls_with_no_cluster(tpuctl):
     assert tpuctl.ok("ls --json").json == []
     result = tpuctl("status")

@@ -5,6 +5,7 @@ import re
 import pytest
 
 from support.stage import UP_SMALL
+from tpuctl.cli.output.ui import Ui
 
 
 def hint(text, command):
@@ -52,3 +53,21 @@ def test_a_misplaced_word_gets_a_hint_that_keeps_a_rehearsal_one(tpuctl, flag, l
 
     assert result.code == 2
     assert f"`tpuctl {flag}{suggested}`" in result.err
+
+
+def test_status_says_how_to_get_back_a_deleted_tpu(tpuctl):
+    tpuctl.ok(UP_SMALL)
+    tpuctl.ok("delete-tpu")
+
+    tpuctl.ok(hint(tpuctl.ok("status").out, "create-tpu"))
+
+    assert len(tpuctl.nodes) == 1
+
+
+def test_every_down_that_a_simulation_suggests_is_simulated(tpuctl, monkeypatch):
+    # With a real --sim, the command would start a simulator of its own.
+    monkeypatch.setattr(Ui, "command", lambda _, words: f"tpuctl --sim {words}")
+
+    for line in (f"{UP_SMALL} --idle off", "status", "extend --ttl off"):
+        result = tpuctl.ok(line)
+        assert "bills until you run `tpuctl --sim down`" in result.out + result.err

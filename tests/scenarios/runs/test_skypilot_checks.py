@@ -31,4 +31,4 @@ def test_requirements_that_arrive_by_a_link_or_a_copy_are_not_missed(tpuctl, fol
     copies = "{~/tools: ./vendor, tools: ./vendor}"
     (tpuctl.folder / "task.yaml").write_text(f"run: train\nsetup: {setup}\nfile_mounts: {copies}")
 
-    assert "Then tpuctl runs task" in tpuctl.ok(LAUNCH).out
+    assert "Then tpuctl runs 'task'" in tpuctl.ok(LAUNCH).out

@@ -142,7 +142,7 @@ def test_arguments_with_no_clear_place_are_refused(job, script):
 def test_a_job_file_never_ships_the_home_folder(job, tmp_path, monkeypatch):
     monkeypatch.setenv("HOME", str(tmp_path / "bert"))
 
-    with pytest.raises(BadInput, match="home folder"):
+    with pytest.raises(BadInput, match="home directory"):
         job("run: a")
 
 

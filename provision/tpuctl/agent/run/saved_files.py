@@ -32,7 +32,7 @@ from tpuctl.protocol.snapshots.saved_run import SavedRun
 from tpuctl.protocol.work_summary import name_list
 
 _BEFORE_SETUP = (CHECKPOINTS, OUTPUTS)
-_TITLES = {CHECKPOINTS: "checkpoint folder", OUTPUTS: "output folder", WORKDIR: "working folder"}
+_TITLES = {CHECKPOINTS: "checkpoint folder", OUTPUTS: "output folder", WORKDIR: "working directory"}
 # Errors about an existing path, but not lines that report resuming from one.
 _EXISTS = re.compile(r"(?i)^(?!.*(resuming|skipping|loading)).*((?<!\.)exists|not empty|overwrit)")
 # A manifest travels in an object's metadata, which Google limits to 8 KiB.
@@ -126,7 +126,7 @@ class AttemptFiles:
         verdict = read_record(self._bucket, Verdict, path)
         if verdict and verdict.in_the_way:
             self._say(
-                f"starting with a clean working folder, because the job failed when it found the "
+                "starting with a clean working directory, because the job failed when it found the "
                 f"restored {verdict.in_the_way}. `tpuctl fetch` still downloads the earlier files"
             )
         return bool(verdict and verdict.in_the_way)

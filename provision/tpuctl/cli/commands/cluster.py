@@ -28,6 +28,8 @@ def _options_for(role: "Role") -> Iterator[Option]:
     for option in UP_OPTIONS.values():
         if option.name == "name":
             yield replace(option, help="The cluster. Default: your only one, or your login name.")
+        elif option.name == "zone" and role == "vm":
+            yield replace(option, help="The zone for the VM. Repeat it to try several in order.")
         elif option.role in (None, role) and option.name not in ("tpu_only", "vm_only"):
             yield option
 
@@ -83,7 +85,12 @@ def ls(context: typer.Context) -> None:
     cluster_views.listing(it.ui, it.client.ls(), it.client.now())
 
 
-@from_table(option for option in UP_OPTIONS.values() if option.group == LIMITS)
+# Without the default of `up`: a limit that is left out stays as it is.
+@from_table(
+    replace(option, help=option.help.partition(" Default:")[0])
+    for option in UP_OPTIONS.values()
+    if option.group == LIMITS
+)
 def extend(
     context: typer.Context,
     name: Name = None,
@@ -93,8 +100,8 @@ def extend(
 ) -> None:
     """Change a cluster's idle, time or budget limit.
 
-    Give a limit the value off to remove it. The command returns when the hosts have confirmed the
-    change.
+    To remove a limit, set it to off. Limits that you leave out stay as they are. The command
+    returns when the hosts have confirmed the change.
 
     \b
       tpuctl extend --ttl 4h

@@ -26,7 +26,7 @@ if TYPE_CHECKING:
 ASK_ABOVE_BYTES = 10**9
 
 Which = Annotated[
-    str | None, typer.Argument(metavar="RUN", help="A run's number or id. Default: the latest.")
+    str | None, typer.Argument(metavar="RUN", help="A run's number or ID. Default: the latest.")
 ]
 
 
@@ -111,7 +111,7 @@ def launch(
     target, arguments = _job(context)
     plan = it.client.plan_launch(target, arguments, **given(options))
     it.ui.warn([w for w in (*plan.warnings, *plan.needs_consent) if w not in plan.up.needs_consent])
-    then = f"Then tpuctl runs {plan.job} with Python {plan.python}, and deletes the cluster."
+    then = f"Then tpuctl runs {plan.job!r} with Python {plan.python}, and deletes the cluster."
     cluster_views.up_plan(
         it.ui, plan.up, dry_run=dry_run, then=then, grants=plan.grants, python=plan.python
     )
@@ -179,7 +179,7 @@ def cancel(
     context: typer.Context,
     which: Annotated[
         str | None,
-        typer.Argument(metavar="RUN", help="A run's number or id. Default: your own latest."),
+        typer.Argument(metavar="RUN", help="A run's number or ID. Default: your own latest."),
     ] = None,
     name: Name = None,
     dry_run: DryRun = False,
@@ -198,7 +198,7 @@ def cancel(
     if info.finished:
         it.ui.note("The run has already ended, so there is nothing to cancel.")
     elif dry_run:
-        it.ui.note(f"Dry run: run {info.id} would be canceled.")
+        it.ui.note(f"Dry run: run {info.id} would be cancelled.")
     else:
         if found.needs_consent:
             yes = it.ui.confirm(f"{found.needs_consent[0]} Cancel it?", assume_yes=yes)

@@ -51,7 +51,7 @@ def up_plan(ui: Ui, plan: "UpPlan", *, dry_run: bool, then: str = "", **more: ob
         for step in plan.steps:
             if step.kind == "tpu" and step.price_note:
                 show(f"  TPU price: {step.price_note}.")
-        for line in filter(None, (*_fallback_lines(plan), then, _auto_delete(plan))):
+        for line in filter(None, (*_fallback_lines(plan), then, _auto_delete(ui, plan))):
             show(f"  {line}")
         if flags := [f"--{key.replace('_', '-')}={value}" for key, value in plan.settings.items()]:
             show(f"  Options: {' '.join(flags)}")
@@ -81,12 +81,12 @@ def _fallback_lines(plan: "UpPlan") -> list[str]:
     return lines
 
 
-def _auto_delete(plan: "UpPlan") -> str:
+def _auto_delete(ui: Ui, plan: "UpPlan") -> str:
     limits = [f"after {units.duration(plan.idle)} idle"] if plan.idle else []
     limits += [f"after {units.duration(plan.ttl)} in total"] if plan.ttl else []
     limits += [f"once they have cost {units.dollars(plan.budget)}"] if plan.budget else []
     if not limits:
-        return "No limit is set, so the cluster bills until you run `tpuctl down`."
+        return f"No limit is set, so the cluster bills until you run `{ui.command('down')}`."
     return f"The machines are deleted automatically {', or '.join(limits)}."
 
 
@@ -121,6 +121,9 @@ def status(ui: Ui, cluster: ClusterStatus, now: float) -> None:
     if cluster.tpu and cluster.state != "ended":
         rows.append(("TPU", _machine(cluster.tpu, cluster.capacity)))
         rows += _labeled("Hosts", _hosts(cluster.hosts, now))
+    elif cluster.state == "ready":
+        create = ui.command(f"create-tpu -n {cluster.name}")
+        rows.append(("TPU", f"none; `{create}` adds one"))
     if cluster.vm and cluster.state != "ended":
         controller = "".join(f", controller {_health(host, now)}" for host in cluster.vm.hosts)
         rows.append(("VM", _machine(cluster.vm) + controller))
@@ -130,9 +133,10 @@ def status(ui: Ui, cluster: ClusterStatus, now: float) -> None:
     if cluster.created_at:
         rows += _labeled("Spent", _spend(cluster.spend))
     if cluster.created_at and not cluster.ended_at:
-        rows += _labeled("Limits", _limits(cluster, now))
+        rows += _labeled("Limits", _limits(ui, cluster, now))
     if run := cluster.run:
-        rows.append(("Run", f"{run.id} {run.state}" + (f": {run.reason}" if run.reason else "")))
+        why = f": {run.reason}" if run.reason and not run.cancelled_on_request else ""
+        rows.append(("Run", f"{run.id} {run.state}{why}"))
     if cluster.snapshot_at:
         rows.append(("Saved", f"the run's files, {units.duration(now - cluster.snapshot_at)} ago"))
     for line in columns(rows, indent="  "):
@@ -154,7 +158,7 @@ def status(ui: Ui, cluster: ClusterStatus, now: float) -> None:
 def extended(ui: Ui, cluster: ClusterStatus, now: float, *, dry_run: bool) -> None:
     verb = "would be" if dry_run else "are now"
     ui.say(f"The limits of cluster {cluster.name} {verb}{_simulated(ui)}:", "bold")
-    for line in _limits(cluster, now):
+    for line in _limits(ui, cluster, now):
         ui.say(f"  {line}")
     ui.result(cluster, **({"dry_run": True} if dry_run else {}))
 
@@ -176,12 +180,12 @@ def _spend(spend: Spend) -> list[str]:
     return [f"{units.dollars(spend.total)} at list prices", *columns(rows)]
 
 
-def _limits(cluster: ClusterStatus, now: float) -> list[str]:
+def _limits(ui: Ui, cluster: ClusterStatus, now: float) -> list[str]:
     rows = []
     for limit in cluster.limits:
         value = units.dollars if limit.limit == "budget" else units.duration
         rows.append((limit.limit, value(limit.value) if limit.value else "", _effect(limit, now)))
-    return columns(rows) or ["none, so it bills until you run `tpuctl down`"]
+    return columns(rows) or [f"none, so it bills until you run `{ui.command('down')}`"]
 
 
 def _effect(limit: LimitStatus, now: float) -> str:

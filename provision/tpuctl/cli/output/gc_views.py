@@ -29,7 +29,7 @@ _WIDEST = 100
 def listing(ui: Ui, plan: GcPlan) -> None:
     if not plan.resources:
         if plan.complete:
-            kinds = "TPU, queued resource, VM, group, disk or bucket"
+            kinds = "TPU, queued resource, VM, instance group, disk or bucket"
             ui.say(f"Project {plan.project} has no {kinds}.")
         return
     if sys.stdout.isatty():

@@ -181,7 +181,7 @@ def ended(ui: Ui, info: RunInfo) -> None:
         ui.note(f"Run {info.id} failed{where}{mark}: {info.reason}", "bold red")
     elif info.finished:
         why = "" if info.cancelled_on_request else f": {info.reason}"
-        ui.note(f"Run {info.id} was canceled{mark}{why}.", "bold yellow")
+        ui.note(f"Run {info.id} was cancelled{mark}{why}.", "bold yellow")
     else:
         ui.note(f"Run {info.id} is {info.state}{mark}.")
     if info.withheld:

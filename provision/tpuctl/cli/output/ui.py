@@ -78,7 +78,7 @@ class Ui:
         if assume_yes or not self.interactive:
             return assume_yes
         if not self.ask(question):
-            raise TpuctlError("Canceled. Nothing was changed.", cause="", remedy="")
+            raise TpuctlError("Cancelled. Nothing was changed.", cause="", remedy="")
         return True
 
     def fail(self, error: TpuctlError) -> None:

@@ -114,7 +114,7 @@ def _checkpoints_obsolete(store: Store, run: int) -> bool:
 
 def _of_work(store: Store, entries: list[Entry]) -> str:
     parts = []
-    for prefix, what in ((paths.WORK, "~/work"), (paths.HOMES, "home folders")):
+    for prefix, what in ((paths.WORK, "~/work"), (paths.HOMES, "home directories")):
         files = (e for e in entries if e.path.startswith(prefix))
         if number := sum(not paths.INTERNAL_OBJECTS.fullmatch(entry.path) for entry in files):
             parts.append(f"{count(number, 'file')} from {what} (in {store.location.url(prefix)})")

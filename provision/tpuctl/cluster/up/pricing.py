@@ -13,7 +13,7 @@ def required_size(options: UpOptions) -> Size:
     if options.slice.size is None:
         raise errors.BadInput(
             "No TPU size was given.",
-            cause="There is no default, because prices differ by a factor of 1,000.",
+            cause="There is no default, because prices range from about $1 to over $1,000 an hour.",
             remedy="Add --size, as in --size v2-8. `tpuctl sizes` lists them.",
         )
     return options.slice.size

@@ -135,7 +135,8 @@ class UpArguments(DoctorArguments, total=False):
     )]
 
     idle: Annotated[Duration, Option(
-        "Delete the TPU and the VM when nothing has run for this long, or off. Default: 1h.",
+        "Delete the TPU and the VM after they have been idle this long. To disable, use off. "
+        "Default: 1h.",
         group=LIMITS, type=DURATION_OR_OFF, metavar="TIME", example="30m",
     )]
     ttl: Annotated[Duration, Option(
@@ -226,8 +227,8 @@ class UpArguments(DoctorArguments, total=False):
         role="vm",
     )]
     boot_timeout: Annotated[Duration, Option(
-        "How long a new machine may take to become ready. Default: 10m, because a new IAM grant "
-        "can take seven.",
+        "How long a new machine may take to become ready. Default: 10m, because new IAM "
+        "permissions can take seven minutes to work.",
         group=ADVANCED, type=DURATION, metavar="TIME", example="20m",
     )]
     tpu_only: Annotated[bool | None, Option(

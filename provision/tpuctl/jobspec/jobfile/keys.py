@@ -153,7 +153,7 @@ class JobFile(Section):
     )
     include: _Texts = Field(
         (),
-        description="More folders to upload. Each appears in the working folder under its own "
+        description="More folders to upload. Each appears in the working directory under its own "
         "name.",
     )
     setup: _Text = Field(
@@ -178,7 +178,7 @@ class JobFile(Section):
     mounts: Annotated[dict[_Text, _Text], _table()] = Field(
         {},
         description="Buckets to mount with gcsfuse, as PATH: gs://BUCKET/FOLDER. PATH is "
-        "absolute, or starts from ~ or the working folder. It cannot hide a system folder, "
+        "absolute, or starts from ~ or the working directory. It cannot hide a system folder, "
         "uploaded files or another mount. Both sides can use the variables of the job.",
     )
     framework: Annotated[_Text, BeforeValidator(_lower), _one_of(*FRAMEWORKS, "PyTorch")] = Field(
@@ -192,7 +192,7 @@ class JobFile(Section):
     restore_workdir: _Switch = Field(
         True,
         description="If false, each attempt starts without the files that earlier attempts wrote "
-        "in the working folder.",
+        "in the working directory.",
     )
     resources: Resources = Field(  # type: ignore[valid-type]
         default_factory=Resources, description="Options of `tpuctl up`, for `tpuctl launch`."

@@ -120,7 +120,7 @@ class Mounts:
         if re.search(r"[\x00-\x1f$]|^~", path):
             return "it has a control character, or a variable that the job does not set"
         if (hides and path == ".") or ".." in pure.parts:
-            return "it must be inside the working folder, or absolute"
+            return "it must be inside the working directory, or absolute"
         if _RESERVED.fullmatch(path):
             return "the host's system uses that path"
         for other in [*self.mounted, *(self.copies if hides else ())]:

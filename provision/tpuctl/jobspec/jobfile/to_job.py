@@ -91,7 +91,7 @@ def _folders(
         if script.is_catch_all(folder):
             cause = f"The job would upload all of {folder}, including any private files there."
             if script.contains_home(folder):
-                cause = "The job would upload your whole home folder, including your keys."
+                cause = "The job would upload your whole home directory, including your keys."
             remedy = "Move the job to a folder of its own, or name one as `workdir`."
         elif name in folders:
             cause = f"The job includes two folders named {name}."

@@ -20,8 +20,8 @@ class SaveReport:
             self._warn("saved only the checkpoint folder for now; the others are still uploading")
         if manifest.listings[WORKDIR].bytes > _LARGE_WORKDIR_BYTES:
             self._warn(
-                "the job has put over 10 GB in its working folder, and all of it is being saved. "
-                "To leave data out, list it in .tpuctlignore or keep it in /tmp"
+                "the job has put over 10 GB in its working directory, and all of it is being "
+                "saved. To leave data out, list it in .tpuctlignore or keep it in /tmp"
             )
         for folder in self._folders:
             if failed := folder.capture.failed:
