@@ -73,7 +73,7 @@ class Cluster(Hosts):
         yes: bool = False,
         **options: "Unpack[RunOptions]",
     ) -> "Run":
-        """Queue a bundled job, a folder, a job file, a script or a notebook.
+        """Queue an example job, a folder, a job file, a script or a notebook.
 
         With no job, `args` is the command. The options are the flags of `tpuctl run`.
         """

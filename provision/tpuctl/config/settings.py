@@ -43,7 +43,7 @@ class Settings:
 
     @property
     def data_mirror(self) -> Path | None:
-        """A folder with a copy of each named data set, to use instead of downloading it."""
+        """A folder with a copy of each built-in dataset, to use instead of downloading it."""
         mirror = self.variable("TPUCTL_DATA_MIRROR")
         return self.folder / expand_home(mirror) if mirror else None
 
