@@ -1,4 +1,4 @@
-"""The command-line flags that the bundled jobs share."""
+"""The command-line flags that the example jobs share."""
 
 import argparse
 import math

@@ -66,6 +66,7 @@ def test_every_size_is_found_by_its_own_name():
         ("TPU v4 32", "v4-32"),
         ("trillium-4", "v6e-4"),
         ("v7x-8", "tpu7x-8"),
+        ("v7-8", "tpu7x-8"),
     ],
 )
 def test_other_spellings_are_understood(text, name):

@@ -101,7 +101,7 @@ FORMER_ZONES = ("us-central1-f",)
 
 _SPELLINGS = {
     **{generation.name: generation.name for generation in _GENERATIONS},
-    **{"v5litepod": "v5e", "v5lite": "v5e", "7x": "tpu7x", "v7x": "tpu7x"},
+    **{"v5litepod": "v5e", "v5lite": "v5e", "7x": "tpu7x", "v7x": "tpu7x", "v7": "tpu7x"},
     **{"trillium": "v6e", "ironwood": "tpu7x"},
 }
 

@@ -133,7 +133,7 @@ def root_command() -> Any:
     for each in everything:
         everything += getattr(each, "commands", {}).values()
         each.params += [] if each is root else shared
-        each.add_help_option, each.no_args_is_help = False, isinstance(each, Group)
+        each.add_help_option = False
     return root
 
 

@@ -42,7 +42,10 @@ class Group(TyperGroup):
         help.write(self, ctx, formatter)
 
     def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
-        with _explaining_unknown_options(ctx, args):
+        if not args and not ctx.resilient_parsing:
+            typer.echo(ctx.get_help())
+            raise typer.Exit(BadInput.exit_code)
+        with _explaining_errors(ctx, args):
             return super().parse_args(ctx, list(args))
 
     def resolve_command(self, ctx: Any, args: list[str]) -> Any:
@@ -66,7 +69,7 @@ class Command(TyperCommand):
         if ctx.resilient_parsing:
             return super().parse_args(ctx, args)
         _require_one_spelling(args, aliases)
-        with _explaining_unknown_options(ctx, args):
+        with _explaining_errors(ctx, args):
             extra = super().parse_args(ctx, list(args))
         if extra:
             raise _unexpected(ctx, extra[0], takes_name="--name" in flags)
@@ -90,7 +93,7 @@ def _require_one_spelling(args: list[str], aliases: dict[str, str]) -> None:
 
 
 @contextmanager
-def _explaining_unknown_options(context: Any, args: list[str]) -> Iterator[None]:
+def _explaining_errors(context: Any, args: list[str]) -> Iterator[None]:
     try:
         yield
     except typer.TyperException as error:
@@ -99,7 +102,8 @@ def _explaining_unknown_options(context: Any, args: list[str]) -> Iterator[None]
             # Of -la, the parser names only -l.
             typed = (word for word in args if word.startswith(flag) and len(flag) == 2)
             raise _no_such_option(context, next(typed, flag), flags) from None
-        raise
+        remedy = f"`{context.command_path} --help` shows what it takes."
+        raise BadInput(error.format_message(), cause="", remedy=remedy) from None
 
 
 def _flags(command: Any) -> set[str]:

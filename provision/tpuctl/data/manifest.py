@@ -1,6 +1,6 @@
 """manifest.json: the features, classes and shards of a dataset.
 
-It is written last, so it also marks the dataset as complete. The bundled jobs have their own
+It is written last, so it also marks the dataset as complete. The example jobs have their own
 parser (jobs/trainlib/data/manifest.py), because tpuctl is not installed on hosts.
 """
 

@@ -23,7 +23,7 @@ class Job:
     command: str
     arguments: tuple[str, ...] = ()
     folders: Mapping[str, Path] = field(default_factory=dict)
-    """What to upload, by its path in the working folder. "" is that folder itself."""
+    """What to upload, by its path in the working directory. "" is that folder itself."""
     setup: str = ""
     python: str | None = None
     """The version that it asks for, such as "3.12". None leaves that to the project's files."""
@@ -54,7 +54,7 @@ class Job:
     resources: Mapping[str, Any] = field(default_factory=dict)
     """Options of `up`, for `inferred`."""
     extra_files: Mapping[str, bytes] = field(default_factory=dict)
-    """More files to upload, by their path in the working folder."""
+    """More files to upload, by their path in the working directory."""
     warnings: tuple[str, ...] = ()
     file: Path | None = None
     """The job file, if there is one."""

@@ -93,7 +93,7 @@ class _Inputs:
             if _PIP.match(line):
                 self._pip(words[1:], "")
             elif line.startswith("uv sync --active ") and "--no-editable" not in words:
-                # Its members and other local sources can only be in the working folder.
+                # Its members and other local sources can only be in the working directory.
                 projects = (n for n in self.bundle.members if n.endswith("pyproject.toml"))
                 for project in projects:
                     self._editable(posixpath.dirname(project) or ".")
@@ -212,7 +212,7 @@ class _Inputs:
         """The shipped files at or below a path."""
         if not path or ("://" in path and "file:" not in path):
             return []
-        # Wildcards, and indirect paths to the working folder.
+        # Wildcards, and indirect paths to the working directory.
         _require(not re.search(r"[*?{]|(?:^|/)run(?:/code|/?$)|^\.\.|^~\+|file:", path))
         name, members = posixpath.normpath(path), self.bundle.members
         found = [n for n in members if name in (".", n) or n.startswith(name + "/")]

@@ -20,6 +20,7 @@ def test_no_help_shows_a_python_type_or_doubled_brackets(tpuctl):
     ("line", "remedy"),
     [
         ("up bert --size v2-8", "-n bert"),
+        ("init", "`tpuctl init --help`"),
         ("down -y bert", "-n bert"),
         ("down -n bert --zone us-central1-a", "Leave it out"),
         ("up --size v2-8 --scopes=cloud-platform", "--service-account"),
@@ -29,3 +30,11 @@ def test_a_habit_from_gcloud_gets_our_way_of_saying_it(tpuctl, line, remedy):
     result = tpuctl(line)
 
     assert (result.code, remedy in result.err) == (2, True), result.err
+
+
+def test_the_first_screen_of_help_has_the_main_commands(tpuctl):
+    result = tpuctl("")
+
+    first_screen = result.out.splitlines()[:24]
+    assert result.code == 2
+    assert {"up", "run", "status", "down"} <= {line.split()[0] for line in first_screen if line}

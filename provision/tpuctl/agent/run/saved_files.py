@@ -132,7 +132,7 @@ class AttemptFiles:
         return bool(verdict and verdict.in_the_way)
 
     def _old_workdirs(self, clean: bool) -> dict[str, Listing]:
-        """Keep listing the working folders that are not restored, as they may hold results."""
+        """Keep listing the working directorys that are not restored, as they may hold results."""
         kept: dict[str, Listing] = {}
         for manifest in self._restore.snapshot.manifests if self._restore else ():
             if manifest.rank % self._hosts == self._space.me.worker:

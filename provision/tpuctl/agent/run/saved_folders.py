@@ -95,7 +95,7 @@ class RunFolders:
         return item._replace(attempt=self._space.attempt, rank=self._space.me.worker, alias=alias)
 
     def _scan_named(self, tree: Tree, folders: dict[str, Folder]) -> Iterator[PathStat]:
-        """Yield what `outputs` matches, except files saved with the working folder or the home."""
+        """Yield what `outputs` matches, except files saved with the working or home directory."""
         matches = {pattern: _matches(pattern) for pattern in self._patterns}
         self.unmatched = [pattern for pattern, found in matches.items() if not found]
         tops = {Path(os.path.normpath(match)) for found in matches.values() for match in found}
@@ -120,7 +120,7 @@ class RunFolders:
                     yield path, status
 
     def _fetch_name(self, path: Path) -> str:
-        """The path from the working folder, or else from its pattern's last wildcard-free part."""
+        """The path from the working directory, or from its pattern's last wildcard-free part."""
         if path.is_relative_to(self._space.code):
             return path.relative_to(self._space.code).as_posix()
         folders = (

@@ -62,7 +62,7 @@ class Workspace:
         self._setup_mark.write_text(self.request.setup_key)
 
     def path(self, given: str) -> Path:
-        """Resolve a job's path: absolute, from its home, or from its working folder."""
+        """Resolve a job's path: absolute, from its home, or from its working directory."""
         if given == "~" or given.startswith("~/"):
             return self.machine.home / given[2:]
         return self.machine.root / given.lstrip("/") if given.startswith("/") else self.code / given

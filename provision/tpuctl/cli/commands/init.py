@@ -42,7 +42,7 @@ def init(
         ui.mark_simulated(announce=False)
     ui.say(f"Wrote {', '.join(starter.files)} to {starter.folder}.")
     if not ui.as_json:
-        # A bare word could be taken for a bundled job's name.
+        # A bare word could be taken for an example job's name.
         job = str(folder) if folder.is_absolute() or folder == Path() else f"./{folder}"
         if starter.name == "tensorflow":
             ui.note(f"Create its cluster with `{ui.command('up --framework tensorflow')}`.", "dim")

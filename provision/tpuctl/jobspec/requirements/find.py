@@ -116,7 +116,7 @@ def _prefix(project: Pyproject) -> str:
 
 
 def _referenced_paths(name: str, text: str) -> list[str]:
-    """The local files and folders that a requirements file names, from the working folder."""
+    """The local files and folders that a requirements file names, from the working directory."""
     found: list[str] = []
     for _, line in logical_lines(text):
         if match := _MENTION.match(line):

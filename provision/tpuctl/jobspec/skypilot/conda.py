@@ -41,7 +41,7 @@ class Conda:
 def check(
     document: Document, file: JobFile, variables: Mapping[str, str], scripts: Path | None
 ) -> Conda | None:
-    """None if the job uses no conda, or installs its own. `scripts` is its working folder."""
+    """None if the job uses no conda, or installs its own. `scripts` is its working directory."""
     texts = [
         (key, script, without_comments(text).replace("\\\n", " "))
         for key, script, text in _shell_sources(file, scripts)

@@ -40,7 +40,7 @@ class Resumption:
 @dataclass(frozen=True)
 class Mount:
     path: str
-    """Absolute, or from the working folder."""
+    """Absolute, or from the working directory."""
     url: str
     read_only: bool = False
 
@@ -50,7 +50,7 @@ class Copy:
     """A file or folder that is put on each host's disk before `setup`."""
 
     path: str
-    """Absolute, or from the working folder."""
+    """Absolute, or from the working directory."""
     source: str
     """A gs:// URL, or a path among the job's code."""
 
@@ -88,7 +88,7 @@ class RunRequest:
     secrets: dict[str, str] = field(default_factory=dict)
     """For each variable, the name of a version in Secret Manager, or a path in the bucket."""
     outputs: tuple[str, ...] = ()
-    """More paths to upload: absolute, from ~, or from the working folder."""
+    """More paths to upload: absolute, from ~, or from the working directory."""
     mounts: tuple[Mount, ...] = ()
     copies: tuple[Copy, ...] = ()
     skypilot: bool = False
@@ -108,7 +108,7 @@ class RunRequest:
     ignore: tuple[str, ...] = ()
     """The rules of .tpuctlignore: "+" (ignore) or "-" (include again), then a regular expression.
 
-    The last that `re.match`es decides. Paths start from the working folder; a folder's ends in "/".
+    The last `re.match` decides. Paths start from the working directory; a folder's ends in "/".
     """
 
     def worker_of(self, rank: int | None) -> int | None:
@@ -196,7 +196,7 @@ class Exit:
     withheld: tuple[str, ...] = ()
     """The first few files that were left out for holding a key or a secret."""
     in_the_way: str = ""
-    """A restored path of the working folder, if the job failed because that exists."""
+    """A restored path of the working directory, if the job failed because that exists."""
     unsaved: tuple[str, ...] = ()
     """Files that could not be stored."""
 
@@ -219,7 +219,7 @@ class Verdict:
     unsaved: tuple[str, ...] = ()
     withheld: tuple[str, ...] = ()
     in_the_way: str = ""
-    """As in `Exit`. The next attempt then starts with a clean working folder."""
+    """As in `Exit`. The next attempt then starts with a clean working directory."""
 
 
 @dataclass(frozen=True)

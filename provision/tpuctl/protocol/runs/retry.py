@@ -51,7 +51,7 @@ def decide_retry(state: RunState, verdict: Verdict, max_restarts: int) -> Verdic
     """`verdict` is for the state's last attempt."""
     verdicts = [attempt.verdict or verdict for attempt in state.attempts]
     if verdict.outcome == "failed":
-        # The next attempt restores no working folder, so it cannot fail in that way.
+        # The next attempt restores no working directory, so it cannot fail in that way.
         failures = sum(each.outcome == "failed" and not each.in_the_way for each in verdicts)
         return replace(verdict, final=failures > max_restarts or state.cancel is not None)
     if state.cancel:

@@ -9,7 +9,7 @@ FOLDERS = (CHECKPOINTS, OUTPUTS, WORKDIR, HOME, NAMED)
 """`named` is what the job file's `outputs` matches, by its path from the root."""
 
 OLD_WORKDIR_PREFIX = "attempt-"
-"""Begins the name of an earlier attempt's working folder that is kept, but not restored."""
+"""Begins the name of an earlier attempt's working directory that is kept, but not restored."""
 
 MID_SAVE_TIMEOUT_SECONDS = 600.0
 """A mid-save mark expires after this long, if the job is still running."""
