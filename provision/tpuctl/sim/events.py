@@ -19,7 +19,7 @@ class MachineEvents:
 
     def __init__(self, fleet: Fleet, nodes: Mapping[str, Node], compute: Compute) -> None:
         self._fleet = fleet
-        self._targets = (nodes, compute.instances.by_name, compute.groups.by_name)
+        self._targets = (nodes, compute.instances.table.by_name, compute.groups.table.by_name)
 
     def tick(self) -> None:
         """Run everything that is due, then boot and halt the guests that it affects."""

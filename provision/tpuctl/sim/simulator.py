@@ -9,14 +9,15 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, MutableMapping
 from dataclasses import replace
 from email.utils import formatdate
+from typing import Any
 
-from tpuctl.sim.compute import preexisting
 from tpuctl.sim.compute.machine_types import GENERATIONS
 from tpuctl.sim.compute.service import Compute
-from tpuctl.sim.core.call import Caller, Json
+from tpuctl.sim.core.call import PROJECT_APIS, Caller, Json
+from tpuctl.sim.core.capacity import COMPUTE_METRICS, TPU_FAMILY_METRIC
 from tpuctl.sim.core.cloud import Cloud, Mutation
 from tpuctl.sim.core.ids import PROJECT, PROJECT_NUMBER
-from tpuctl.sim.core.quotas import COMPUTE_METRICS, TPU_FAMILY_METRIC
+from tpuctl.sim.core.resources import Table
 from tpuctl.sim.core.zones import ZONES, region_of
 from tpuctl.sim.events import MachineEvents
 from tpuctl.sim.faults import Fault
@@ -67,7 +68,7 @@ class Simulator(MachineEvents):
         self._fleet = Fleet(cloud, self._iam, hosts)
         self._nodes = Nodes(self._fleet)
         self._compute = compute = Compute(self._fleet)
-        super().__init__(self._fleet, self._nodes.by_name, compute)
+        super().__init__(self._fleet, self._nodes.table.by_name, compute)
         self._store = store = Store(cloud, self._iam)
         self._secrets = SecretStore(cloud, self._iam)
         self.setup = Setup(cloud, self._iam, self._secrets)
@@ -81,10 +82,9 @@ class Simulator(MachineEvents):
             | uploads.handlers()
             | Compose(store, uploads).handlers()
             | Copies(store, uploads).handlers(),
+            **dict.fromkeys(PROJECT_APIS, self.setup.handlers()),
         }
-        for api, handlers in self.setup.apis().items():
-            apis[api] = apis.get(api, {}) | handlers
-        self._gateway = Gateway(cloud, self._iam, apis, compute.templates.registry.bodies)
+        self._gateway = Gateway(cloud, self._iam, apis, compute.prerequisites.templates.bodies)
         self.latencies: MutableMapping[str, float] = cloud.latencies
         self.calls: Counter[str] = self._gateway.calls
         self.token = self.add_user(self.user, ["roles/owner"])
@@ -139,10 +139,13 @@ class Simulator(MachineEvents):
     def state(self) -> Json:
         with self._cloud.locked():
             buckets = sorted(self._store.buckets.items())
+            tables: dict[str, Table[Any]] = {
+                "nodes": self._nodes.table,
+                "queuedResources": self._nodes.queue.table,
+                **self._compute.tables(),
+            }
             state = {
-                "nodes": [node.body() for node in self._nodes.by_name.values()],
-                "queuedResources": self._nodes.queue.bodies(),
-                **self._compute.state(),
+                **{kind: list(table.bodies().values()) for kind, table in tables.items()},
                 "secrets": [secret.body for secret in self._secrets.by_id.values()],
                 "buckets": [bucket.body for _, bucket in buckets],
                 "objects": {name: sorted(bucket.objects) for name, bucket in buckets},
@@ -234,7 +237,7 @@ class Simulator(MachineEvents):
         if size not in SIZES and not any(generation.has_size(size) for generation in GENERATIONS):
             raise ValueError(f"{size!r} is not a TPU size.")
         with self._cloud.locked():
-            self._fleet.reservations.add(zone, name, size, count, calendar=calendar)
+            self._cloud.reservations.add(zone, name, size, count, calendar=calendar)
 
     def add_queued_resource(self, zone: str, name: str, **fields: object) -> None:
         """List a resource that never changes. `fields` are the API's own, as in the next two."""
@@ -243,14 +246,11 @@ class Simulator(MachineEvents):
 
     def add_instance_group(self, zone_or_region: str, name: str, **fields: object) -> None:
         with self._cloud.locked():
-            groups = self._compute.groups.preexisting
-            preexisting.add_group(self._cloud, groups, zone_or_region, name, fields)
+            self._compute.add_group(zone_or_region, name, fields)
 
     def add_disk(self, zone_or_region: str, name: str, **fields: object) -> None:
         with self._cloud.locked():
-            preexisting.add_disk(
-                self._cloud, self._fleet.disks.by_name, zone_or_region, name, fields
-            )
+            self._compute.add_disk(zone_or_region, name, fields)
 
     @property
     def page_size(self) -> int | None:

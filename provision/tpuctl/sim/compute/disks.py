@@ -1,31 +1,30 @@
 """Disks and their attachments. Any suitable type can be shared read-only; Google is stricter."""
 
-from collections.abc import Mapping
-
-from tpuctl.sim.compute.listing import link, read_handlers
-from tpuctl.sim.compute.operations import Operation, Operations
-from tpuctl.sim.core.call import Call, Handler, Json, timestamp
+from tpuctl.sim.compute.listing import link, read_handlers, standard_fields
+from tpuctl.sim.compute.operations import Operation
+from tpuctl.sim.core.call import Call, Handler, Json
 from tpuctl.sim.core.cloud import Cloud
 from tpuctl.sim.core.errors import in_use, lookup
-from tpuctl.sim.core.stale_reads import StaleReads
+from tpuctl.sim.core.operations import idempotent
+from tpuctl.sim.core.resources import Resource, Table
 
 
 class Disks:
     """Disks and their users are named in full: `projects/P/zones/Z/disks/NAME`."""
 
     def __init__(self, cloud: Cloud) -> None:
-        self.by_name: dict[str, Json] = {}
+        self.table = Table[Resource](cloud)
+        self.by_name = self.table.static
         self._cloud = cloud
         self._modes: dict[str, dict[str, str]] = {}
 
+    def handlers(self) -> dict[str, Handler]:
+        reads = read_handlers(self.table, "disk", ["zones", "regions"])
+        return reads | {"disks.delete": idempotent(self._delete)}
+
     def create(self, name: str, fields: Json) -> None:
-        self.by_name[name] = {
-            "kind": "compute#disk",
-            "id": self._cloud.random_id(),
-            "creationTimestamp": timestamp(self._cloud.now),
-            "status": "READY",
-            **fields,
-        }
+        standard = standard_fields(self._cloud, "disk", name, self._cloud.random_id())
+        self.by_name[name] = standard | {"status": "READY"} | fields
 
     def conflict(self, name: str, mode: str, *, machines: int = 1) -> str | None:
         """Return why the disk cannot be attached to this many more machines in this mode, if so."""
@@ -39,7 +38,7 @@ class Disks:
             return f"The disk resource '{name}' can be attached to several VMs only as READ_ONLY."
         return None
 
-    def attach(self, name: str, user: str, mode: str = "READ_WRITE") -> None:
+    def attach(self, name: str, user: str, mode: str) -> None:
         """`user` is a node or an instance. Call `conflict` first."""
         self._modes.setdefault(name, {})[user] = mode
         self._show_users(name)
@@ -50,34 +49,17 @@ class Disks:
             if modes.pop(user, None):
                 self._show_users(name)
 
-    def delete(self, name: str) -> None:
-        if users := self.by_name[name].get("users"):
-            raise in_use("disk", name, users[0])
-        del self.by_name[name]
+    def _delete(self, call: Call) -> Operation:
+        disk = lookup(self.by_name, call)
+        if users := disk.get("users"):
+            raise in_use("disk", call.resource, users[0])
+        del self.by_name[call.resource]
+        operation = Operation(self._cloud, call, disk["id"], faults=())
+        operation.record("deleted")
+        self._cloud.after(0, operation.finish)
+        return operation
 
     def _show_users(self, name: str) -> None:
         self.by_name[name]["users"] = [link(self._cloud, user) for user in self._modes[name]]
         if not self._modes[name]:
             del self.by_name[name]["users"], self._modes[name]
-
-
-class DisksApi:
-    def __init__(self, cloud: Cloud, disks: Disks, operations: Operations) -> None:
-        self._cloud = cloud
-        self._disks = disks
-        self._operations = operations
-
-    def handlers(self) -> Mapping[str, Handler]:
-        cloud, disks = self._cloud, self._disks.by_name
-        return {
-            **read_handlers(cloud, "disk", lambda: disks, StaleReads(cloud), ["zones", "regions"]),
-            "disks.delete": self._operations.idempotent(self._delete),
-        }
-
-    def _delete(self, call: Call) -> Operation:
-        disk = lookup(self._disks.by_name, call)
-        self._disks.delete(call.resource)
-        operation = self._operations.begin(call, disk["id"], faults=())
-        operation.record("deleted")
-        self._cloud.after(0, operation.finish)
-        return operation

@@ -1,14 +1,14 @@
 """The get, list and aggregatedList methods that Compute's collections share."""
 
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Collection, Mapping
 from typing import Any
 
-from tpuctl.sim.core.call import Call, Handler, Json, omit_empty
+from tpuctl.sim.core.call import Call, Handler, Json, last_segment, omit_empty, timestamp
 from tpuctl.sim.core.cloud import Cloud
 from tpuctl.sim.core.errors import ApiError, not_simulated
 from tpuctl.sim.core.filters import parse_filter
 from tpuctl.sim.core.paging import page
-from tpuctl.sim.core.stale_reads import StaleReads
+from tpuctl.sim.core.resources import Table
 from tpuctl.sim.core.zones import REGIONS, ZONES, zone_of
 
 PAGE_SIZE = 500
@@ -18,25 +18,30 @@ def link(cloud: Cloud, resource: str) -> str:
     return f"{cloud.base_url}/compute/v1/{resource}"
 
 
-def read_handlers(
-    cloud: Cloud,
-    kind: str,
-    bodies: Callable[[], Mapping[str, Json]],
-    reads: StaleReads,
-    scopes: Collection[str],
-) -> dict[str, Handler]:
+def standard_fields(cloud: Cloud, kind: str, resource: str, id: str) -> Json:
+    """The fields that Google gives every new resource."""
+    return {
+        "kind": f"compute#{kind}",
+        "id": id,
+        "name": last_segment(resource),
+        "creationTimestamp": timestamp(cloud.now),
+        "selfLink": link(cloud, resource),
+    }
+
+
+def read_handlers(table: Table[Any], kind: str, scopes: Collection[str]) -> dict[str, Handler]:
     """`scopes` are `zones`, `regions` or both. A global kind has neither, and no aggregatedList."""
 
     def list_scope(call: Call) -> Json:
-        visible, prefix = reads.list(call, bodies()), f"{call.resource}/"
+        visible, prefix = table.list(call), f"{call.resource}/"
         here = {name: body for name, body in visible.items() if name.startswith(prefix)}
-        return list_response(cloud, call, kind, here)
+        return list_response(table.cloud, call, kind, here)
 
     def list_all(call: Call) -> Json:
-        return aggregated_response(cloud, call, kind, reads.list(call, bodies()), scopes)
+        return aggregated_response(table.cloud, call, kind, table.list(call), scopes)
 
     handlers: dict[str, Handler] = {
-        f"{_plural(kind)}.get": lambda call: reads.get(call, bodies().get(call.resource)),
+        f"{_plural(kind)}.get": table.get,
         f"{_plural(kind)}.list": list_scope,
     }
     return handlers | ({f"{_plural(kind)}.aggregatedList": list_all} if scopes else {})

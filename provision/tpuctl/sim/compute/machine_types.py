@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from types import MappingProxyType
 
-from tpuctl.sim.core.quotas import TPU_FAMILY_METRIC, Demand
+from tpuctl.sim.core.capacity import TPU_FAMILY_METRIC, Demand
 from tpuctl.sim.core.topology import chips_in, is_made_of_cubes
 from tpuctl.sim.core.zones import V5P_ZONES, V6E_ZONES, is_ai_zone, region_of
 

@@ -5,10 +5,10 @@ from functools import partial
 
 from tpuctl.sim.compute.listing import link, list_response
 from tpuctl.sim.core.call import Call, Handler, Json, last_segment, omit_empty
+from tpuctl.sim.core.capacity import COMPUTE_METRICS, Demand
 from tpuctl.sim.core.cloud import Cloud
 from tpuctl.sim.core.errors import lookup
 from tpuctl.sim.core.ids import HOST_PROJECT
-from tpuctl.sim.core.quotas import COMPUTE_METRICS, Demand
 from tpuctl.sim.core.zones import ZONES, region_of
 from tpuctl.sim.project.networks import Nat, Network
 

@@ -3,17 +3,16 @@
 from collections.abc import Collection
 
 from tpuctl.sim.compute.listing import link
-from tpuctl.sim.core.call import Call, Handler, Json, timestamp
+from tpuctl.sim.core.call import Call, Json, timestamp
 from tpuctl.sim.core.cloud import Cloud
-from tpuctl.sim.core.errors import invalid_field, not_found
+from tpuctl.sim.core.errors import not_found
 from tpuctl.sim.core.ids import PROJECT
-from tpuctl.sim.core.operations import BaseOperation, Failure, OperationTable
-from tpuctl.sim.core.validation import UUID
+from tpuctl.sim.core.operations import BaseOperation, Failure
 from tpuctl.sim.faults import OUTCOME_KINDS, Fault
 
 
-def deleted_during_creation(name: str) -> Failure:
-    return Failure("RESOURCE_NOT_FOUND", not_found("compute", name).message, 404)
+def error_list(failure: Failure) -> Json:
+    return {"errors": [{"code": failure.code, "message": failure.message}]}
 
 
 def injected_failure(fault: Fault, zone: str) -> Failure:
@@ -36,18 +35,20 @@ def injected_stockout(cloud: Cloud, call: Call) -> Failure | None:
 
 class Operation(BaseOperation):
     def __init__(
-        self, cloud: Cloud, call: Call, target_id: str, faults: Collection[str] = ()
+        self, cloud: Cloud, call: Call, target_id: str = "", faults: Collection[str] = OUTCOME_KINDS
     ) -> None:
+        """Without a `target_id` the target is new, and gets one."""
+        self.target_id = target_id or cloud.random_id()
         # An operation lives where its target does: in a zone, in a region or globally.
         scope = call.resource.rsplit("/", 2)[0]
         super().__init__(cloud, call, scope, faults)
-        self.body = {
+        self.body |= {
             "kind": "compute#operation",
             "id": cloud.random_id(),
             "name": self.id,
             "operationType": call.name.partition(".")[2],
             "targetLink": link(cloud, call.resource),
-            "targetId": target_id,
+            "targetId": self.target_id,
             "status": "RUNNING",
             "user": call.caller.email,
             "progress": 0,
@@ -60,6 +61,10 @@ class Operation(BaseOperation):
         if request_id := call.query.get("requestId"):
             self.body["clientOperationId"] = request_id
 
+    def fail_as_deleted(self) -> None:
+        message = not_found("compute", self.call.resource).message
+        self.fail(Failure("RESOURCE_NOT_FOUND", message, 404))
+
     def _injected(self, fault: Fault) -> Failure:
         return injected_failure(fault, self.call.zone)
 
@@ -67,28 +72,7 @@ class Operation(BaseOperation):
         self.body |= {"status": "DONE", "progress": 100, "endTime": timestamp(self._cloud.now)}
         if failure := self.failure:
             self.body |= {
-                "error": {"errors": [{"code": failure.code, "message": failure.message}]},
+                "error": error_list(failure),
                 "httpErrorStatusCode": failure.status,
                 "httpErrorMessage": str(failure.code).replace("_", " "),
             }
-
-
-class Operations(OperationTable[Operation]):
-    def handlers(self) -> dict[str, Handler]:
-        # `wait` may return before the operation is done, so it never has to sleep.
-        return {
-            f"{scope}Operations.{verb}": self.get
-            for scope in ("zone", "region", "global")
-            for verb in ("get", "wait")
-        }
-
-    def begin(
-        self, call: Call, target_id: str, faults: Collection[str] = OUTCOME_KINDS
-    ) -> Operation:
-        return self._add(Operation(self._cloud, call, target_id, faults))
-
-    def _request_id(self, call: Call) -> str | None:
-        given: str | None = call.query.get("requestId")
-        if given is not None and not (UUID.fullmatch(given) and given.strip("0-")):
-            raise invalid_field("requestId", given, "Must be a non-zero UUID.")
-        return given

@@ -8,8 +8,8 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 
-from tpuctl.sim.core.call import PROJECT_APIS, Call
-from tpuctl.sim.core.quotas import Quotas
+from tpuctl.sim.core.call import PROJECT_APIS, Call, Json
+from tpuctl.sim.core.capacity import Quotas, Reservations
 from tpuctl.sim.faults import Faults
 from tpuctl.sim.latencies import Latencies
 from tpuctl.sim.oslogin.profiles import Profile
@@ -36,7 +36,10 @@ class Cloud:
         self.latencies = Latencies(latencies)
         self.faults = Faults()
         self.quotas = Quotas()
+        self.reservations = Reservations()
         self.networks = Networks()
+        self.operations: dict[str, Json] = {}
+        """The bodies of the TPU and Compute APIs' operations, by full name."""
         self.history: list[Mutation] = []
         self.base_url = "http://127.0.0.1"
         self.page_size: int | None = None
@@ -77,6 +80,10 @@ class Cloud:
 
     def record_call(self, call: Call, effect: str, resource: str | None = None) -> None:
         self.record(call.name, resource or call.resource, call.caller.email, effect)
+
+    def release_capacity(self, holder: str) -> None:
+        self.quotas.release(holder)
+        self.reservations.release(holder)
 
     def random_hex(self, digits: int) -> str:
         return f"{self._random.getrandbits(4 * digits):0{digits}x}"

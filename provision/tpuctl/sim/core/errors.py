@@ -107,6 +107,10 @@ def guest_attributes_forbidden(status: int) -> ApiError:
     return ApiError(status, f"Constraint {constraint} violated.", grpc="FAILED_PRECONDITION")
 
 
+def bad_request(message: str) -> ApiError:
+    return ApiError(400, f"Cloud TPU received a bad request. {message}")
+
+
 def invalid_field(field: str, value: object, why: str) -> ApiError:
     return ApiError(400, f"Invalid value for field '{field}': '{value}'. {why}")
 

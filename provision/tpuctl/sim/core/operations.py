@@ -1,13 +1,16 @@
 """Long-running operations: what the TPU and Compute APIs have in common."""
 
+import re
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection
 from dataclasses import dataclass
-from typing import Generic, TypeVar
 
 from tpuctl.sim.core.call import Call, Handler, Json
 from tpuctl.sim.core.cloud import Cloud
-from tpuctl.sim.core.errors import lookup
+from tpuctl.sim.core.errors import bad_request, invalid_field
 from tpuctl.sim.faults import Fault
+
+_UUID = re.compile(r"[0-9a-fA-F]{8}(-[0-9a-fA-F]{4}){3}-[0-9a-fA-F]{12}")
 
 
 @dataclass(frozen=True)
@@ -21,14 +24,13 @@ class Failure:
     """The HTTP status, which only Compute reports."""
 
 
-class BaseOperation:
-    body: Json
-
+class BaseOperation(ABC):
     def __init__(self, cloud: Cloud, call: Call, scope: str, faults: Collection[str]) -> None:
         """`faults` are the kinds of injected fault that may fire on it."""
         self.call = call
         self.id = f"operation-{int(cloud.now * 1000)}-{cloud.random_hex(13)}-{cloud.random_hex(8)}"
         self.name = f"{scope}/operations/{self.id}"
+        self.body = cloud.operations[self.name] = {}
         self._cloud = cloud
         fault = cloud.faults.take(call, faults)
         self._stuck = fault is not None and fault.kind == "stuck-operation"
@@ -46,52 +48,35 @@ class BaseOperation:
     def record(self, effect: str) -> None:
         self._cloud.record_call(self.call, effect)
 
-    def finish_creation(self, resource: Json | None = None) -> None:
-        self.finish(resource)
-        self.record("rolled back" if self.failure else "created")
+    @abstractmethod
+    def fail_as_deleted(self) -> None:
+        """Fail a create because its resource was deleted first."""
 
-    def finish_deletion(self, *, already_gone: bool = False) -> None:
-        self.finish()
-        if not already_gone:
-            self.record("delete failed" if self.failure else "deleted")
+    @abstractmethod
+    def _injected(self, fault: Fault) -> Failure: ...
 
-    def _injected(self, fault: Fault) -> Failure:
-        raise NotImplementedError
-
-    def _show_result(self, resource: Json | None) -> None:
-        raise NotImplementedError
+    @abstractmethod
+    def _show_result(self, resource: Json | None) -> None: ...
 
 
-_Operation = TypeVar("_Operation", bound=BaseOperation)
+def idempotent(start: Callable[[Call], BaseOperation]) -> Handler:
+    """Answer a repeated `requestId` with the first call's operation, even one that failed."""
+    started: dict[tuple[str, str], BaseOperation] = {}
 
+    def handle(call: Call) -> Json:
+        given = call.query.get("requestId")
+        if call.api == "tpu" and given and not _UUID.fullmatch(given):
+            raise bad_request(f'The request ID "{given}" is not a UUID.')
+        if (
+            call.api == "compute"
+            and given is not None
+            and not (_UUID.fullmatch(given) and given.strip("0-"))
+        ):
+            raise invalid_field("requestId", given, "Must be a non-zero UUID.")
+        if not given:
+            return start(call).body
+        if (given, call.resource) not in started:
+            started[given, call.resource] = start(call)
+        return started[given, call.resource].body
 
-class OperationTable(Generic[_Operation]):
-    def __init__(self, cloud: Cloud) -> None:
-        self._cloud = cloud
-        self._by_name: dict[str, _Operation] = {}
-        self._by_request: dict[tuple[str, str, str], _Operation] = {}
-
-    def get(self, call: Call) -> Json:
-        return lookup(self._by_name, call).body
-
-    def idempotent(self, start: Callable[[Call], _Operation]) -> Handler:
-        """Answer a repeated `requestId` with the first call's operation, even one that failed."""
-
-        def handle(call: Call) -> Json:
-            request_id = self._request_id(call)
-            if not request_id:
-                return start(call).body
-            key = (request_id, call.name, call.resource)
-            if key not in self._by_request:
-                self._by_request[key] = start(call)
-            return self._by_request[key].body
-
-        return handle
-
-    def _add(self, operation: _Operation) -> _Operation:
-        self._by_name[operation.name] = operation
-        return operation
-
-    def _request_id(self, call: Call) -> str | None:
-        """Return the call's `requestId`, or raise if this API rejects it."""
-        raise NotImplementedError
+    return handle

@@ -12,6 +12,7 @@ from urllib.parse import parse_qsl
 
 from tpuctl.sim.core.call import REST_ONLY_APIS, Json, parse_duration, parse_timestamp
 from tpuctl.sim.core.errors import ApiError, invalid_field
+from tpuctl.sim.gateway import discovery
 from tpuctl.sim.gateway.discovery import Document, Method
 
 _INTEGER = re.compile(r"-?[0-9]{1,20}")
@@ -59,10 +60,11 @@ def parse_body(document: Document, method: Method, raw: bytes) -> Json:
     return checked
 
 
-def check_resource(api: Document, schema: str, body: Json) -> Json:
+def check_resource(api: str, schema: str, body: Json) -> Json:
     """Check a resource that was given in Python, not in a request. Raises ValueError."""
+    source = discovery.document(api)
     try:
-        checked: Json = _check(api, api.schemas[schema], json.loads(json.dumps(body)), schema)
+        checked: Json = _check(source, source.schemas[schema], json.loads(json.dumps(body)), schema)
     except ApiError as error:
         raise ValueError(error.message) from error
     return checked

@@ -8,7 +8,7 @@ from functools import partial
 
 from tpuctl.sim.compute.disks import Disks
 from tpuctl.sim.core.cloud import Cloud
-from tpuctl.sim.core.reservations import Reservations
+from tpuctl.sim.core.errors import wrong_state
 from tpuctl.sim.guest import LOOPBACK, Guest, Hosts
 from tpuctl.sim.iam.auth import Iam
 from tpuctl.sim.machines.guest_agent import GuestAgent
@@ -18,16 +18,14 @@ _MIN_RETRY_SECONDS = 0.05
 
 
 class Machine:
-    def __init__(self, fleet: "Fleet", identity: Identity, *, worker: int, chips: int) -> None:
+    def __init__(self, fleet: "Fleet", identity: Identity) -> None:
         self.identity = identity
         self.metadata = MetadataServer(fleet.cloud, fleet.iam, identity, self._is_online)
-        self.agent = GuestAgent(fleet.cloud, fleet.iam, identity, self.metadata, tpu=chips > 0)
+        self.agent = GuestAgent(fleet.cloud, fleet.iam, self.metadata)
         # Only Linux routes all of 127/8 to loopback by default.
         self.address = fleet.next_address(1) if sys.platform == "linux" else LOOPBACK
         self.powered = False
         self._fleet = fleet
-        self._worker = worker
-        self._chips = chips
         self._guest: Guest | None = None
         self._destroyed = False
         fleet.machines[identity.zone, identity.name] = self
@@ -62,10 +60,10 @@ class Machine:
     def _describe(self) -> Guest:
         cloud, resource = self._fleet.cloud, self.identity.group or self.identity.resource
         return Guest(
-            name=f"{resource}-w{self._worker}-{self.identity.id[-8:]}",
+            name=f"{resource}-w{self.identity.worker}-{self.identity.id[-8:]}",
             resource=resource,
-            worker=self._worker,
-            chips=self._chips,
+            worker=self.identity.worker,
+            chips=self.identity.chips,
             attributes=self.metadata.attributes,
             metadata=self.metadata.handle,
             environment={**cloud.endpoints(), "STORAGE_EMULATOR_HOST": cloud.base_url},
@@ -81,7 +79,6 @@ class Fleet:
         self.cloud = cloud
         self.iam = iam
         self.disks = Disks(cloud)
-        self.reservations = Reservations()
         self.machines: dict[tuple[str, str], Machine] = {}
         """By zone and name."""
         self._hosts = hosts
@@ -99,16 +96,23 @@ class Fleet:
         """Retry for capacity later. A zero delay would loop forever during a stock-out."""
         self.cloud.after(max(self.cloud.latencies["capacity.retry"], _MIN_RETRY_SECONDS), attempt)
 
-    def memory_problem(self, count: int) -> str | None:
-        if self._hosts is None:
-            return None
-        hosts = self._hosts
-        with self.cloud.unlocked():
-            return hosts.memory_problem(count)
+    def check_memory(self, count: int) -> None:
+        """Raise unless this computer can run `count` more TPU hosts. Briefly releases the lock."""
+        if (hosts := self._hosts) is not None:
+            with self.cloud.unlocked():
+                if problem := hosts.memory_problem(count):
+                    raise wrong_state(problem)
 
     def start(self, machines: Sequence[Machine]) -> None:
         for machine in machines:
             self.cloud.after(self.cloud.latencies["boot"], machine.boot)
+
+    def preempt(self, machines: Sequence[Machine], *, notice: float, stagger: float) -> float:
+        """Destroy the machines one by one. Returns the delay until the API may show it."""
+        for rank, machine in enumerate(machines):
+            machine.metadata.preempted = notice > 0
+            self.cloud.after(notice + rank * stagger, machine.destroy)
+        return notice + len(machines) * stagger
 
     def enqueue(self, action: Callable[[Hosts], None]) -> None:
         if self._hosts is not None:

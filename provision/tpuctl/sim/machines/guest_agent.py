@@ -13,7 +13,7 @@ from tpuctl.sim.core.cloud import Cloud
 from tpuctl.sim.guest import Rights
 from tpuctl.sim.iam.auth import Iam
 from tpuctl.sim.machines import ssh_keys
-from tpuctl.sim.machines.metadata_server import Identity, MetadataServer, is_on
+from tpuctl.sim.machines.metadata_server import MetadataServer, is_on
 
 _USER = re.compile(r"[A-Za-z0-9_][A-Za-z0-9_.-]{0,31}")
 
@@ -21,16 +21,13 @@ _USER = re.compile(r"[A-Za-z0-9_][A-Za-z0-9_.-]{0,31}")
 class GuestAgent:
     """Implements `SshAuth`, whose methods take the simulator's lock. The others expect it held."""
 
-    def __init__(
-        self, cloud: Cloud, iam: Iam, identity: Identity, metadata: MetadataServer, *, tpu: bool
-    ) -> None:
+    def __init__(self, cloud: Cloud, iam: Iam, metadata: MetadataServer) -> None:
         self.port: int | None = None
         """Where the machine's SSH server listens, if it has ever had one."""
         self._cloud = cloud
         self._iam = iam
-        self._identity = identity
+        self._identity = metadata.identity
         self._metadata = metadata
-        self._tpu = tpu
         self._key_seed = secrets.token_bytes(32)
         self._applied_metadata: Mapping[str, str] = {}
 
@@ -66,7 +63,7 @@ class GuestAgent:
 
     def _by_metadata(self, user: str, key: bytes) -> Rights | None:
         # Debian's image has `PermitRootLogin no`; the TPU images are Ubuntu's.
-        if not _USER.fullmatch(user) or (user == "root" and not self._tpu):
+        if not _USER.fullmatch(user) or (user == "root" and not self._identity.chips):
             return None
         sources = [self._applied_metadata]
         if not is_on("block-project-ssh-keys", self._applied_metadata):

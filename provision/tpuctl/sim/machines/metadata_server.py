@@ -10,6 +10,7 @@ from urllib.parse import parse_qsl, unquote
 
 from tpuctl.sim.core.call import Caller, Json
 from tpuctl.sim.core.cloud import Cloud
+from tpuctl.sim.core.ids import PROJECT, PROJECT_NUMBER
 from tpuctl.sim.iam.auth import Iam
 from tpuctl.sim.wire import Request, Response
 
@@ -20,6 +21,8 @@ _GUEST_VALUE_BYTES = 256 * 1024
 _GUEST_QUERIES_A_MINUTE = 10
 _TOKEN_LIFETIME = 3600
 _TOKEN_RENEWAL = 300
+# A node's hosts run in a project of Google's, so their metadata server does not name the user's.
+_TENANT_PROJECT = ("b5f1c0de7a3e9d2c4-tp", "987654321098")
 
 
 @dataclass(frozen=True)
@@ -28,8 +31,8 @@ class Identity:
     name: str
     id: str
     zone: str
-    project: str
-    project_number: str
+    worker: int
+    chips: int
     attributes: Mapping[str, str]
     """The metadata that the user gave."""
     added: Mapping[str, str]
@@ -52,7 +55,7 @@ class MetadataServer:
         self.attributes = {**identity.attributes, **identity.added}
         self._cloud = cloud
         self._iam = iam
-        self._identity = identity
+        self.identity = identity
         self._online = online
         self._guest_attributes: dict[str, str | Callable[[], str]] = {}
         self._guest_queries: deque[float] = deque(maxlen=_GUEST_QUERIES_A_MINUTE)
@@ -77,17 +80,21 @@ class MetadataServer:
                 return self._guest_query(request, path[len(_GUEST_ATTRIBUTES) + 1 :], recursive)
             if request.method != "GET":
                 return _text("Method not allowed", 405)
-            return self._read(path, recursive)
+            account = self.identity.account
+            for alias in ("default", account):
+                if account and path == f"instance/service-accounts/{alias}/token":
+                    return self._access_token(account)
+            return _look_up(self._tree(), path, recursive)
 
     @property
     def has_guest_attributes(self) -> bool:
         cloud = self._cloud
         requested = is_on("enable-guest-attributes", self.attributes, cloud.common_metadata)
-        return cloud.guest_attributes_allowed and (self._identity.in_node or requested)
+        return cloud.guest_attributes_allowed and (self.identity.in_node or requested)
 
     def replace_attributes(self, given: Mapping[str, str]) -> None:
         # In place, because the guest holds this mapping too.
-        wanted = {**given, **self._identity.added}
+        wanted = {**given, **self.identity.added}
         self.attributes.update(wanted)
         for key in self.attributes.keys() - wanted.keys():
             del self.attributes[key]
@@ -108,34 +115,25 @@ class MetadataServer:
                 items.append({"namespace": namespace, "key": key, "value": text})
         return items
 
-    def _read(self, path: str, recursive: bool) -> Response:
-        account = self._identity.account
-        match path.split("/"):
-            case ["instance", "service-accounts", alias, "token"] if account:
-                return (
-                    self._access_token(account) if alias in ("default", account) else _not_found()
-                )
-            case _:
-                return _look_up(self._tree(), path, recursive)
-
     def _tree(self) -> Json:
-        me = self._identity
+        me = self.identity
+        project, number = _TENANT_PROJECT if me.in_node else (PROJECT, PROJECT_NUMBER)
         account = {"aliases": ["default"], "email": me.account, "scopes": list(me.scopes)}
         return {
             "instance": {
                 "attributes": dict(self.attributes),
-                "hostname": f"{me.name}.{me.zone}.c.{me.project}.internal",
+                "hostname": f"{me.name}.{me.zone}.c.{project}.internal",
                 "id": int(me.id),
                 "maintenance-event": self.maintenance_event,
                 "name": me.name,
                 "preempted": "TRUE" if self.preempted else "FALSE",
                 "service-accounts": {"default": account, me.account: account} if me.account else {},
-                "zone": f"projects/{me.project_number}/zones/{me.zone}",
+                "zone": f"projects/{number}/zones/{me.zone}",
             },
             "project": {
                 "attributes": {} if me.in_node else dict(self._cloud.common_metadata),
-                "numeric-project-id": int(me.project_number),
-                "project-id": me.project,
+                "numeric-project-id": int(number),
+                "project-id": project,
             },
             "universe": {"universe-domain": "googleapis.com"},
         }
@@ -144,7 +142,7 @@ class MetadataServer:
         now = self._cloud.now
         # Google returns the same token until it nearly expires, so `expires_in` can be short.
         if self._token_expires - now <= _TOKEN_RENEWAL:
-            me = self._identity
+            me = self.identity
             machine = f"{me.group}/{me.resource}" if me.group else me.resource
             caller = Caller(account, frozenset(me.scopes), machine)
             self._token = self._iam.issue(caller, lifetime=_TOKEN_LIFETIME, online=self._online)

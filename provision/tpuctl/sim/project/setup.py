@@ -2,14 +2,12 @@
 
 from collections.abc import Iterable, Mapping
 
-from tpuctl.sim.compute.networks import NetworksApi
 from tpuctl.sim.core import validation
-from tpuctl.sim.core.call import PROJECT_APIS, Handler, last_segment
+from tpuctl.sim.core.call import Handler, last_segment
 from tpuctl.sim.core.cloud import Cloud
 from tpuctl.sim.core.errors import ApiError
 from tpuctl.sim.core.ids import HOST_PROJECT, PROJECT
 from tpuctl.sim.core.zones import REGIONS
-from tpuctl.sim.gateway.discovery import document
 from tpuctl.sim.gateway.schema import check_resource
 from tpuctl.sim.iam.auth import DEFAULT_SERVICE_ACCOUNT, Account, Iam, member_of
 from tpuctl.sim.iam.custom_roles import CustomRoles
@@ -35,21 +33,18 @@ class Setup:
         self._networks = cloud.networks
         self._compute_is_new = False
         self._wants_default_network = True
-        self._handlers = (
+
+    def handlers(self) -> dict[str, Handler]:
+        """Those of all the project's APIs, whose call names begin with the API's."""
+        cloud, iam = self._cloud, self._iam
+        return (
             ResourceManager(cloud, iam).handlers()
             | ServiceUsage(cloud, iam, self._enabled).handlers()
             | ServiceAccounts(cloud, iam).handlers()
             | CustomRoles(cloud, iam).handlers()
             | OsLogin(cloud).handlers()
-            | SecretsApi(secrets).handlers()
+            | SecretsApi(self._secrets).handlers()
         )
-
-    def apis(self) -> dict[str, dict[str, Handler]]:
-        """Handlers by API and call name. Those under `compute` join Compute's others."""
-        apis: dict[str, dict[str, Handler]] = {api: {} for api in PROJECT_APIS}
-        for name, handler in self._handlers.items():
-            apis[name.partition(".")[0]][name] = handler
-        return apis | {"compute": NetworksApi(self._cloud).handlers()}
 
     # Services and constraints
 
@@ -140,7 +135,7 @@ class Setup:
         purpose: str = "PRIVATE",
     ) -> str:
         _check_region(region)
-        check_resource(document("compute"), "Subnetwork", {"purpose": purpose})
+        check_resource("compute", "Subnetwork", {"purpose": purpose})
         with self._cloud.locked():
             subnetwork = self._network(network).add_subnetwork(name, region)
             subnetwork.private_access, subnetwork.purpose = private_access, purpose
@@ -172,7 +167,7 @@ class Setup:
 
     def add_firewall(self, name: str, network: str, **fields: object) -> None:
         """`fields` are the API's own. The rule is listed, but it stops no traffic."""
-        check_resource(document("compute"), "Firewall", fields)
+        check_resource("compute", "Firewall", fields)
         with self._cloud.locked():
             self._network(network).firewalls[name] = fields
 

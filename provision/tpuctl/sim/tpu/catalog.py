@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from types import MappingProxyType
 
 from tpuctl.sim.core.call import Json
-from tpuctl.sim.core.quotas import Demand
+from tpuctl.sim.core.capacity import Demand
 from tpuctl.sim.core.topology import chips_in, is_made_of_cubes
 from tpuctl.sim.core.zones import V5P_ZONES, V6E_ZONES
 

@@ -3,11 +3,11 @@
 That `DO_NOTHING` and `automaticRestart` are required is a guess from Google's samples.
 """
 
+import copy
 import re
 from dataclasses import dataclass, replace
 
-from tpuctl.sim.compute.groups.registry import Entry, Registry
-from tpuctl.sim.compute.groups.templates import instance_request
+from tpuctl.sim.compute.groups.prerequisites import Prerequisite, Prerequisites, usable
 from tpuctl.sim.compute.instances.properties import check_name
 from tpuctl.sim.compute.instances.scheduling import Scheduling
 from tpuctl.sim.compute.instances.spec import InstanceSpec, validate_instance
@@ -16,6 +16,7 @@ from tpuctl.sim.core import validation
 from tpuctl.sim.core.call import Call, Json, last_segment
 from tpuctl.sim.core.errors import ApiError, invalid_field, not_simulated
 from tpuctl.sim.core.ids import PROJECT, PROJECT_NUMBER
+from tpuctl.sim.core.resources import Table
 from tpuctl.sim.core.topology import chips_in
 from tpuctl.sim.core.zones import region_of
 from tpuctl.sim.machines.fleet import Fleet
@@ -30,19 +31,16 @@ _UNSIMULATED = (
 
 @dataclass(frozen=True)
 class GroupSpec:
-    template: Entry
-    policy: Entry
+    template: Prerequisite
+    policy: Prerequisite
+    topology: str
     base_name: str
     size: int
     sample: InstanceSpec
     """The spec of each of its VMs."""
 
-    @property
-    def topology(self) -> str:
-        return _topology(self.policy)
 
-
-def validate_group(fleet: Fleet, call: Call, templates: Registry, policies: Registry) -> GroupSpec:
+def validate_group(fleet: Fleet, call: Call, prerequisites: Prerequisites) -> GroupSpec:
     body = call.body
     check_name("resource.name", body.get("name", ""))
     if used := [field for field in _UNSIMULATED if body.get(field)]:
@@ -51,19 +49,28 @@ def validate_group(fleet: Fleet, call: Call, templates: Registry, policies: Regi
     if not _BASE_NAME.fullmatch(base_name):
         why = f"Must be a match of regex '{_BASE_NAME.pattern}'"
         raise invalid_field("resource.baseInstanceName", base_name, why)
-    template = _template(body, templates)
-    policy = _policy(body, call.zone, policies)
+    template = _template(body, prerequisites.templates)
+    policy = _policy(body, call.zone, prerequisites.policies)
     sample = validate_instance(fleet, member_call(call, template, f"{base_name}-0000"))
+    topology = policy.fields["workloadPolicy"]["acceleratorTopology"]
     _check_policies(body)
-    _check_shape(body, sample.properties.machine, _topology(policy))
+    _check_shape(body, sample.properties.machine, topology)
     _check_scheduling(sample.properties.scheduling)
     _check_disks(fleet, template, sample)
-    return GroupSpec(template, policy, base_name, body["targetSize"], sample)
+    return GroupSpec(template, policy, topology, base_name, body["targetSize"], sample)
 
 
-def member_call(call: Call, template: Entry, name: str) -> Call:
+def member_call(call: Call, template: Prerequisite, name: str) -> Call:
     """Turn a group's insert into the insert of one of its VMs."""
-    body = instance_request(template.fields, call.zone, name)
+    zone = f"zones/{call.zone}"
+    body: Json = copy.deepcopy(template.fields["properties"])
+    body |= {"name": name, "machineType": f"{zone}/machineTypes/{body['machineType']}"}
+    body.pop("resourceManagerTags", None)
+    boot = body["disks"][0]["initializeParams"]
+    if "diskType" in boot:
+        boot["diskType"] = f"{zone}/diskTypes/{boot['diskType']}"
+    for disk in body["disks"][1:]:
+        disk["source"] = f"{zone}/disks/{disk['source']}"
     origins = {"instance-template": template.name, "created-by": call.resource}
     # Google writes these two with the project's number, not its name.
     items = [
@@ -71,34 +78,28 @@ def member_call(call: Call, template: Entry, name: str) -> Call:
         for key, path in origins.items()
     ]
     body["metadata"] = {"items": [*body.get("metadata", {}).get("items", ()), *items]}
-    resource = f"projects/{PROJECT}/zones/{call.zone}/instances/{name}"
+    resource = f"projects/{PROJECT}/{zone}/instances/{name}"
     return replace(call, resource=resource, body=body, query={})
 
 
-def _topology(policy: Entry) -> str:
-    return str(policy.fields["workloadPolicy"]["acceleratorTopology"])
-
-
-def _template(body: Json, templates: Registry) -> Entry:
+def _template(body: Json, templates: Table[Prerequisite]) -> Prerequisite:
     requested = body.get("instanceTemplate", "")
     if validation.relative(requested).startswith("regions/"):
         raise not_simulated("regional instance templates")
     if validation.relative(requested) != f"global/instanceTemplates/{last_segment(requested)}":
         raise invalid_field("resource.instanceTemplate", requested, "The URL is malformed.")
-    return templates.usable(requested)
+    return usable(templates, requested)
 
 
-def _policy(body: Json, zone: str, policies: Registry) -> Entry:
+def _policy(body: Json, zone: str, policies: Table[Prerequisite]) -> Prerequisite:
     requested = body.get("resourcePolicies", {}).get("workloadPolicy")
     if requested is None:
         raise not_simulated("groups without a workload policy")
-    if (
-        validation.relative(requested)
-        != f"regions/{region_of(zone)}/resourcePolicies/{last_segment(requested)}"
-    ):
+    expected = f"regions/{region_of(zone)}/resourcePolicies/{last_segment(requested)}"
+    if validation.relative(requested) != expected:
         why = "Must be the URL of a resource policy in the group's region."
         raise invalid_field("resource.resourcePolicies.workloadPolicy", requested, why)
-    return policies.usable(requested)
+    return usable(policies, requested)
 
 
 def _check_policies(body: Json) -> None:
@@ -137,7 +138,7 @@ def _check_scheduling(scheduling: Scheduling) -> None:
         raise invalid_field("resource.instanceTemplate", "", why)
 
 
-def _check_disks(fleet: Fleet, template: Entry, sample: InstanceSpec) -> None:
+def _check_disks(fleet: Fleet, template: Prerequisite, sample: InstanceSpec) -> None:
     if "diskName" in template.fields["properties"]["disks"][0]["initializeParams"]:
         why = "Several VMs cannot be made from a template that names its boot disk."
         raise invalid_field("resource.instanceTemplate", "", why)

@@ -7,87 +7,62 @@ from tpuctl.sim.compute.instances.instance import Instance
 from tpuctl.sim.compute.instances.properties import validate_metadata
 from tpuctl.sim.compute.instances.scheduling import capacity_wait_seconds
 from tpuctl.sim.compute.instances.spec import InstanceSpec, check_policy, validate_instance
-from tpuctl.sim.compute.instances.tpu_metadata import SlicePosition
 from tpuctl.sim.compute.listing import link, read_handlers
-from tpuctl.sim.compute.operations import Operation, Operations, injected_stockout
+from tpuctl.sim.compute.operations import Operation, injected_stockout
 from tpuctl.sim.core.call import Call, Handler, Json
 from tpuctl.sim.core.errors import (
     ApiError,
     already_exists,
     guest_attributes_forbidden,
     invalid_field,
-    lookup,
     not_ready,
 )
-from tpuctl.sim.core.stale_reads import StaleReads
+from tpuctl.sim.core.operations import idempotent
+from tpuctl.sim.core.resources import Table
 from tpuctl.sim.faults import OPERATION_KINDS, OUTCOME_KINDS
 from tpuctl.sim.machines.fleet import Fleet
 
 
 class Instances:
-    def __init__(self, fleet: Fleet, operations: Operations) -> None:
-        self.by_name: dict[str, Instance] = {}
-        self._fleet = fleet
+    def __init__(self, fleet: Fleet) -> None:
+        self.table = Table[Instance](fleet.cloud)
+        self.fleet = fleet
         self._cloud = fleet.cloud
-        self._operations = operations
-        self._reads = StaleReads(fleet.cloud)
 
     def handlers(self) -> dict[str, Handler]:
         return {
-            "instances.insert": self._operations.idempotent(self._insert),
-            **read_handlers(self._cloud, "instance", self.bodies, self._reads, ["zones"]),
-            "instances.delete": self._operations.idempotent(self._delete),
-            "instances.setMetadata": self._operations.idempotent(self._set_metadata),
+            "instances.insert": idempotent(self._insert),
+            **read_handlers(self.table, "instance", ["zones"]),
+            "instances.delete": idempotent(self._delete),
+            "instances.setMetadata": idempotent(self._set_metadata),
             "instances.getGuestAttributes": self._guest_attributes,
         }
 
-    def bodies(self) -> dict[str, Json]:
-        return {name: instance.body() for name, instance in self.by_name.items()}
-
     def validate(self, call: Call) -> InstanceSpec:
-        spec = validate_instance(self._fleet, call)
+        spec = validate_instance(self.fleet, call)
         check_policy(self._cloud, spec)
-        if spec.name in self.by_name:
+        if spec.name in self.table:
             raise already_exists("compute", spec.name)
-        if (disk := next(iter(spec.attachments))) in self._fleet.disks.by_name:
+        if (disk := next(iter(spec.attachments))) in self.fleet.disks.by_name:
             raise already_exists("compute", disk)
         return spec
-
-    def add(
-        self, spec: InstanceSpec, creation: Operation, position: SlicePosition | None = None
-    ) -> Instance:
-        """Create a validated instance. It is PENDING until `provision` is called."""
-        instance = self.by_name[spec.name] = Instance(self._fleet, spec, creation, position)
-        instance.watchers.append(partial(self._remove_if_deleted, instance))
-        self._reads.record_change(
-            spec.name, before=None, latency=self._cloud.latencies["instances.insert"]
-        )
-        creation.record("creating")
-        return instance
-
-    def begin_deletion(self, instance: Instance, deletion: Operation) -> None:
-        latency = self._cloud.latencies[deletion.call.name]
-        self._reads.record_change(instance.name, before=instance.body(), latency=latency)
-        instance.begin_deletion()
-        deletion.record("deleting")
 
     def _insert(self, call: Call) -> Operation:
         cloud, spec = self._cloud, self.validate(call)
         scheduling = spec.properties.scheduling
         wait = capacity_wait_seconds(call.body.get("params", {}), scheduling)
         if spec.properties.machine.tpu:
-            if problem := self._fleet.memory_problem(1):
-                raise ApiError(400, problem)
+            self.fleet.check_memory(1)
             # Validate again, because checking the hosts released the lock.
             spec = self.validate(call)
         faults = OUTCOME_KINDS if scheduling.flex else OPERATION_KINDS
-        operation = self._operations.begin(call, cloud.random_id(), faults)
-        capacity.check_account(self._fleet, operation, spec.properties)
-        instance = self.add(spec, operation)
+        operation = Operation(cloud, call, faults=faults)
+        capacity.check_account(self.fleet.iam, operation, spec.properties)
+        instance = Instance(self.fleet, self.table, spec, operation)
         if scheduling.flex and not operation.failure:
             self._await_capacity(instance, call, cloud.now + wait)
         else:
-            operation.failure = operation.failure or capacity.claim(self._fleet, spec.name, spec)
+            operation.failure = operation.failure or capacity.claim(self._cloud, spec.name, spec)
             instance.provision()
         return operation
 
@@ -95,36 +70,34 @@ class Instances:
         if not instance.pending:
             return
         failure = injected_stockout(self._cloud, call)
-        failure = failure or capacity.claim(self._fleet, instance.name, instance.spec)
+        failure = failure or capacity.claim(self._cloud, instance.name, instance.spec)
         left = deadline - self._cloud.now
         if failure is None:
             instance.provision()
         elif left > self._cloud.latencies["capacity.retry"]:
-            self._fleet.retry(partial(self._await_capacity, instance, call, deadline))
+            self.fleet.retry(partial(self._await_capacity, instance, call, deadline))
         else:
             self._cloud.after(max(0, left), partial(instance.finish_creation, failure))
 
     def _delete(self, call: Call) -> Operation:
-        instance = lookup(self.by_name, call)
+        instance = self.table.find(call)
         if instance.spec.body["deletionProtection"]:
             why = "Resource cannot be deleted if it's protected against deletion."
             raise invalid_field("resource.deletionProtection", "true", why)
-        operation = self._operations.begin(call, instance.id)
-        self.begin_deletion(instance, operation)
-        finish = partial(instance.finish_deletion, operation)
-        self._cloud.after(self._cloud.latencies[call.name], finish)
+        operation = Operation(self._cloud, call, instance.id)
+        instance.delete(operation)
         return operation
 
     def _set_metadata(self, call: Call) -> Operation:
-        instance, items = lookup(self.by_name, call), call.body.get("items", [])
+        instance, items = self.table.find(call), call.body.get("items", [])
         attributes = validate_metadata(items, "resource")
         if instance.creating or instance.status == "STOPPING":
             raise not_ready(instance.name)
         if call.body.get("fingerprint") != instance.body()["metadata"]["fingerprint"]:
             message = "Supplied fingerprint does not match current metadata fingerprint."
             raise ApiError(412, message)
-        operation = self._operations.begin(call, instance.id)
-        capacity.check_account(self._fleet, operation, instance.spec.properties)
+        operation = Operation(self._cloud, call, instance.id)
+        capacity.check_account(self.fleet.iam, operation, instance.spec.properties)
         if not operation.failure:
             # Immediately, so that the second of two racing writers has a stale fingerprint.
             instance.show_metadata(items)
@@ -139,7 +112,7 @@ class Instances:
         return operation
 
     def _guest_attributes(self, call: Call) -> Json:
-        machine = lookup(self.by_name, call).machines[0]
+        machine = self.table.find(call).machines[0]
         key, path = call.query.get("variableKey"), call.query.get("queryPath", "")
         if not self._cloud.guest_attributes_allowed:
             raise guest_attributes_forbidden(412)
@@ -156,7 +129,3 @@ class Instances:
         if key:
             return body | {"variableKey": key, "variableValue": items[0]["value"]}
         return body | {"queryPath": path, "queryValue": {"items": items}}
-
-    def _remove_if_deleted(self, instance: Instance) -> None:
-        if instance.gone:
-            del self.by_name[instance.name]

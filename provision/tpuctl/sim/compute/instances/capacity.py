@@ -6,14 +6,15 @@ Guesses: flex-start uses only the spot quota, TPUs need no `CPUS`, and a reserva
 from tpuctl.sim.compute.instances.properties import Properties
 from tpuctl.sim.compute.instances.spec import InstanceSpec
 from tpuctl.sim.compute.operations import Operation
+from tpuctl.sim.core.capacity import Demand, regional
+from tpuctl.sim.core.cloud import Cloud
 from tpuctl.sim.core.operations import Failure
-from tpuctl.sim.core.quotas import Demand, regional
-from tpuctl.sim.machines.fleet import Fleet
+from tpuctl.sim.iam.auth import Iam
 
 
-def claim(fleet: Fleet, holder: str, spec: InstanceSpec, count: int = 1) -> Failure | None:
+def claim(cloud: Cloud, holder: str, spec: InstanceSpec, count: int = 1) -> Failure | None:
     """Claim the quota and reservation for `count` such VMs, all or nothing."""
-    quotas, demands = fleet.cloud.quotas, _demands(spec, count)
+    quotas, demands = cloud.quotas, _demands(spec, count)
     for demand in demands:
         if not quotas.allows(demand):
             limit = f"{quotas.limit(demand):.1f} in region {demand.place}"
@@ -21,26 +22,17 @@ def claim(fleet: Fleet, holder: str, spec: InstanceSpec, count: int = 1) -> Fail
             return Failure("QUOTA_EXCEEDED", message, 403)
     machine, name = spec.properties.machine, spec.properties.scheduling.reservation
     size = machine.tpu.size(machine.chips * count) if machine.tpu else machine.name
-    if name and not fleet.reservations.hold(holder, spec.zone, size, name):
+    if name and not cloud.reservations.hold(holder, spec.zone, size, name):
         message = f"Specified reservation '{name}' does not have available resources for {size}."
         return Failure("ZONE_RESOURCE_POOL_EXHAUSTED", message, 503)
     quotas.hold(holder, demands)
     return None
 
 
-def release(fleet: Fleet, holder: str) -> None:
-    fleet.cloud.quotas.release(holder)
-    fleet.reservations.release(holder)
-
-
-def check_account(fleet: Fleet, operation: Operation, properties: Properties) -> None:
+def check_account(iam: Iam, operation: Operation, properties: Properties) -> None:
     """Make the operation fail unless its caller may act as the VM's service account."""
     account, call = properties.account, operation.call
-    if (
-        operation.failure
-        or not account
-        or fleet.iam.may_act_as(call.caller.email, account["email"])
-    ):
+    if operation.failure or not account or iam.may_act_as(call.caller.email, account["email"]):
         return
     message = (
         f"The user does not have access to service account '{account['email']}'.  "
@@ -56,7 +48,5 @@ def _demands(spec: InstanceSpec, count: int) -> list[Demand]:
     if machine.tpu is None:
         return [regional("CPUS", spec.zone, count * machine.cpus), addresses]
     chips = 0 if scheduling.reservation else count * machine.chips
-    return [
-        machine.tpu.demand(spec.zone, chips, spot=scheduling.spot or scheduling.flex),
-        addresses,
-    ]
+    spot = scheduling.spot or scheduling.flex
+    return [machine.tpu.demand(spec.zone, chips, spot=spot), addresses]

@@ -41,7 +41,7 @@ def validate_instance(fleet: Fleet, call: Call) -> InstanceSpec:
         raise not_simulated("single instances from templates")
     properties = validate_properties(fleet, body, _machine_type(call), "resource")
     reservation = properties.scheduling.reservation
-    if reservation and not fleet.reservations.find(call.zone, reservation):
+    if reservation and not cloud.reservations.find(call.zone, reservation):
         why = f"Specified reservations [{reservation}] do not exist."
         raise invalid_field("resource.reservationAffinity", "", why)
     disk = _boot_disk(cloud, call, properties)

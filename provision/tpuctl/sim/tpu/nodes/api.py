@@ -3,20 +3,19 @@
 from functools import partial
 
 from tpuctl.sim.core.call import Call, Handler, Json, omit_empty
-from tpuctl.sim.core.errors import ApiError, guest_attributes_forbidden, lookup
+from tpuctl.sim.core.errors import ApiError, bad_request, guest_attributes_forbidden, lookup
 from tpuctl.sim.core.ids import PROJECT
-from tpuctl.sim.core.operations import Failure
+from tpuctl.sim.core.operations import Failure, idempotent
 from tpuctl.sim.core.paging import paged
 from tpuctl.sim.core.zones import zone_of
 from tpuctl.sim.faults import OPERATION_KINDS
 from tpuctl.sim.machines.fleet import Fleet
-from tpuctl.sim.tpu.errors import bad_request
 from tpuctl.sim.tpu.locations import PAGE_SIZE
+from tpuctl.sim.tpu.nodes.node import Node
 from tpuctl.sim.tpu.nodes.pool import Pool
 from tpuctl.sim.tpu.nodes.spec import validate_node, validate_patch
-from tpuctl.sim.tpu.operations import Operation, Operations
+from tpuctl.sim.tpu.operations import Operation, failed_operation, for_version
 from tpuctl.sim.tpu.queued.api import Queue
-from tpuctl.sim.tpu.versions import for_version
 
 _STILL_PROVISIONING = Failure(
     9, "DeleteNode is not supported while the node's queued resource is PROVISIONING"
@@ -27,21 +26,19 @@ class Nodes:
     def __init__(self, fleet: Fleet) -> None:
         self._fleet = fleet
         self._cloud = fleet.cloud
-        self._operations = Operations(fleet.cloud)
         self.pool = Pool(fleet)
-        self._reads = self.pool.reads
-        self.by_name = self.pool.nodes
-        self.queue = Queue(fleet, self.pool, self._operations)
+        self.table = self.pool.nodes
+        self.queue = Queue(self.pool)
 
     def handlers(self) -> dict[str, Handler]:
         return {
-            "nodes.create": self._operations.idempotent(self._create),
-            "nodes.get": self._get,
+            "nodes.create": idempotent(self._create),
+            "nodes.get": lambda call: for_version(call, "Node", self.table.get(call)),
             "nodes.list": self._list,
-            "nodes.delete": self._operations.idempotent(self._delete),
+            "nodes.delete": idempotent(self._delete),
             "nodes.patch": self._patch,
             "nodes.getGuestAttributes": self._guest_attributes,
-            "operations.get": self._operations.get,
+            "operations.get": partial(lookup, self._cloud.operations),
             **self.queue.handlers(),
         }
 
@@ -52,51 +49,47 @@ class Nodes:
         cores = spec.size.demand(spec.zone, spot=spec.scheduled("spot", "preemptible"))
         pool.check_available(spec, cores, lambda: self.queue.check_node_name_free(spec.name))
 
-        operation = self._operations.begin(call, OPERATION_KINDS)
+        operation = Operation(self._cloud, call, OPERATION_KINDS)
         operation.failure = operation.failure or pool.zone_failure(spec) or pool.try_reserve(spec)
-        pool.create(spec, operation, demands=[cores])
+        self._cloud.quotas.hold(
+            spec.name, [cores] if operation.failure else [cores, spec.addresses]
+        )
+        Node(self._fleet, self.table, spec, operation)
         return operation
-
-    def _get(self, call: Call) -> Json:
-        node = self.by_name.get(call.resource)
-        body = self._reads.get(call, node.body() if node else None)
-        return for_version(call, "Node", body)
 
     def _list(self, call: Call) -> Json:
         unreachable = [] if call.zone else self._cloud.faults.unreachable_zones(call)
-        seen = self._reads.list(call, {name: node.body() for name, node in self.by_name.items()})
         reached = {
             name: for_version(call, "Node", body)
-            for name, body in seen.items()
+            for name, body in self.table.list(call).items()
             if zone_of(name) not in unreachable
         }
         zones = [f"projects/{PROJECT}/locations/{zone}" for zone in unreachable]
-        return paged(self._cloud, call, "nodes", reached, PAGE_SIZE) | omit_empty(
-            {"unreachable": zones}
-        )
+        listed = paged(self._cloud, call, "nodes", reached, PAGE_SIZE)
+        return listed | omit_empty({"unreachable": zones})
 
     def _delete(self, call: Call) -> Operation:
-        node = lookup(self.by_name, call)
+        node = self.table.find(call)
         if node.queued and node.creating:
-            return self._operations.begin_failed(call, _STILL_PROVISIONING)
-        operation = self._operations.begin(call)
-        self.pool.delete(node, operation)
+            return failed_operation(self._cloud, call, _STILL_PROVISIONING)
+        operation = Operation(self._cloud, call)
+        node.delete(operation)
         return operation
 
     def _patch(self, call: Call) -> Json:
-        node, changes = lookup(self.by_name, call), validate_patch(call)
+        node, changes = self.table.find(call), validate_patch(call)
         if node.state != "READY":
             raise bad_request(f"update is not supported while in state {node.state}")
         if node.updating:
             raise ApiError(409, "unable to queue the operation", grpc="ABORTED")
-        operation = self._operations.begin(call)
+        operation = Operation(self._cloud, call)
         node.updating = True
         finish = partial(node.finish_update, operation, changes)
         self._cloud.after(self._cloud.latencies[call.name], finish)
         return operation.body
 
     def _guest_attributes(self, call: Call) -> Json:
-        node, path = lookup(self.by_name, call), call.body.get("queryPath", "")
+        node, path = self.table.find(call), call.body.get("queryPath", "")
         machines = {str(worker): machine for worker, machine in enumerate(node.machines)}
         if not self._cloud.guest_attributes_allowed:
             raise guest_attributes_forbidden(400)

@@ -9,37 +9,40 @@ from functools import partial
 
 from tpuctl.sim.core.call import Json, omit_empty, timestamp
 from tpuctl.sim.core.cloud import GOOGLE
-from tpuctl.sim.core.operations import Failure
+from tpuctl.sim.core.ids import PROJECT, PROJECT_NUMBER
+from tpuctl.sim.core.operations import BaseOperation, Failure
+from tpuctl.sim.core.resources import Resource, Table
+from tpuctl.sim.core.topology import tpu_env
 from tpuctl.sim.guest import LOOPBACK
 from tpuctl.sim.machines.fleet import Fleet, Machine
-from tpuctl.sim.tpu.nodes import workers
+from tpuctl.sim.machines.metadata_server import Identity
 from tpuctl.sim.tpu.nodes.spec import NodeSpec
-from tpuctl.sim.tpu.operations import Operation
+from tpuctl.sim.tpu.operations import DELETED_IN_CREATION, Operation
 
 _PREEMPTIBLE_LIFETIME = 24 * 3600
 _PREEMPTED_IN_CREATION = Failure(
     3, "Cloud TPU received a bad request. update is not supported while in state PREEMPTED"
 )
-_DELETED_IN_CREATION = Failure(10, "The node was deleted before its creation had finished.")
 
 
-class Node:
+class Node(Resource):
     def __init__(
-        self, fleet: Fleet, spec: NodeSpec, creation: Operation, on_deleted: Callable[[], None]
+        self,
+        fleet: Fleet,
+        table: Table["Node"],
+        spec: NodeSpec,
+        creation: Operation,
+        on_removed: Callable[[], None] = lambda: None,
     ) -> None:
-        self.name = creation.call.resource
-        self.machines = workers.build(fleet, spec)
+        super().__init__(table, creation, fleet.cloud.latencies["nodes.create"])
+        self.machines = _build_hosts(fleet, spec)
         self.reclaimed = False
         """Whether Google, not a user, is deleting it."""
         self.updating = False
         self._fleet = fleet
-        self._cloud = fleet.cloud
         self._spec = spec
-        self._on_deleted = on_deleted
+        self._notify_removed = on_removed
         self._state = "CREATING"
-        self._creation: Operation | None = creation
-        self._deletions = 0
-        self._gone = False
         self._fixed = {
             "name": self.name,
             "id": self._cloud.random_id(),
@@ -47,10 +50,8 @@ class Node:
             "apiVersion": "V2",
             **spec.body,
         }
-
-    @property
-    def creating(self) -> bool:
-        return self._creation is not None
+        for disk in spec.body.get("dataDisks", ()):
+            fleet.disks.attach(disk["sourceDisk"], self.name, disk["mode"])
 
     @property
     def queued(self) -> bool:
@@ -68,24 +69,13 @@ class Node:
             body["health"] = "HEALTHY"
         return body
 
-    def finish_creation(self) -> None:
-        if self._creation is None or self._deletions:
-            return
-        creation, self._creation = self._creation, None
-        if creation.failure:
-            self._remove()
-            creation.finish_creation()
-            return
-        self._state = "READY"
-        self._fleet.start(self.machines)
-        creation.finish_creation(self.body())
-        if self._spec.scheduled("preemptible"):
-            expire = partial(self.preempt, notice=0, stagger=0, state="TERMINATED")
-            self._cloud.after(_PREEMPTIBLE_LIFETIME, expire)
+    def finish_creation(self, failure: Failure | None = None) -> None:
+        if not self._deletions:
+            super().finish_creation(failure)
 
     def finish_update(self, update: Operation, changes: Json) -> None:
         self.updating = False
-        if self._gone or self.state != "READY":
+        if self.gone or self.state != "READY":
             update.failure = Failure(10, "The node ended before its update had finished.")
         if update.failure:
             update.finish()
@@ -97,50 +87,47 @@ class Node:
         update.finish(self.body())
         update.record("updated")
 
-    def begin_deletion(self) -> None:
-        self._deletions += 1
-
-    def finish_deletion(self, deletion: Operation) -> None:
-        self._deletions -= 1
-        deletion.finish_deletion(already_gone=self._gone)
-        if deletion.failure:
-            if self._creation and not self._deletions:
-                self._end_creation(_DELETED_IN_CREATION)
-                self._state = "TERMINATED"
-        elif not self._gone:
-            self._remove()
-
     def preempt(self, *, notice: float, stagger: float, state: str) -> None:
-        for position, machine in enumerate(self.machines):
-            machine.metadata.preempted = notice > 0
-            self._cloud.after(notice + position * stagger, machine.destroy)
+        delay = self._fleet.preempt(self.machines, notice=notice, stagger=stagger)
         self._end_creation(_PREEMPTED_IN_CREATION)
-        delay = 0 if self._state == "CREATING" else notice + len(self.machines) * stagger
-        self._cloud.after(delay, partial(self._show_preempted, state))
+        show = partial(self._show_preempted, state)
+        self._cloud.after(0 if self._state == "CREATING" else delay, show)
 
     def reclaim(self, cause: str) -> None:
         """Delete it as Google, which happens to a queued resource's node."""
-        if self._gone or self.reclaimed:
+        if self.gone or self.reclaimed:
             return
         self.reclaimed = True
-        self.begin_deletion()
+        self._deletions += 1
         self._cloud.record(cause, self.name, GOOGLE, "deleting")
-        self._cloud.after(self._cloud.latencies["nodes.delete"], partial(self._drop, cause))
+        self._cloud.after(self._cloud.latencies["nodes.delete"], partial(self.vanish, cause))
 
-    def vanish(self) -> None:
-        self._drop("sim.vanish")
+    def _on_created(self) -> None:
+        self._state = "READY"
+        self._fleet.start(self.machines)
+        if self._spec.scheduled("preemptible"):
+            expire = partial(self.preempt, notice=0, stagger=0, state="TERMINATED")
+            self._cloud.after(_PREEMPTIBLE_LIFETIME, expire)
+
+    def _finish_deletion(self, deletion: BaseOperation) -> None:
+        super()._finish_deletion(deletion)
+        if self.creating and not self._deletions:
+            # The delete failed, but it has interrupted the creation.
+            self._end_creation(DELETED_IN_CREATION)
+            self._state = "TERMINATED"
+
+    def _on_removed(self) -> None:
+        for machine in self.machines:
+            machine.destroy()
+        self._fleet.disks.detach(self.name)
+        self._notify_removed()
 
     def _endpoint(self, machine: Machine) -> Json:
         access = {"externalIp": machine.address} if self._spec.external_ips else {}
         return {"ipAddress": LOOPBACK, "port": 8470, "accessConfig": access}
 
-    def _drop(self, cause: str) -> None:
-        if not self._gone:
-            self._cloud.record(cause, self.name, GOOGLE, "deleted")
-            self._remove()
-
     def _show_preempted(self, state: str) -> None:
-        if not self._gone and self._state in ("CREATING", "READY"):
+        if not self.gone and self._state in ("CREATING", "READY"):
             self._state = state
             self._cloud.record("sim.preempt", self.name, GOOGLE, "preempted")
             if self.queued:
@@ -151,9 +138,50 @@ class Node:
             self._creation.fail(failure)
             self._creation = None
 
-    def _remove(self) -> None:
-        self._gone = True
-        self._end_creation(_DELETED_IN_CREATION)
-        for machine in self.machines:
-            machine.destroy()
-        self._on_deleted()
+
+def _build_hosts(fleet: Fleet, spec: NodeSpec) -> list[Machine]:
+    """Each host's metadata gives it its place in the slice."""
+    size, account = spec.size, spec.body["serviceAccount"]
+    stem = f"t1v-n-{fleet.cloud.random_hex(8)}-w"
+    ids = [fleet.cloud.random_id() for _ in range(size.hosts)]
+    # Jobs really connect to these addresses, and only 127.0.0.1 works on every system.
+    endpoints = ",".join(f"{stem}-{worker}:{id}:{LOOPBACK}" for worker, id in enumerate(ids))
+    machines = []
+    for worker, id in enumerate(ids):
+        added = {
+            "accelerator-type": size.name,
+            "agent-worker-number": str(worker),
+            "instance-id": spec.id,
+            "tpu-env": _tpu_env(spec, worker),
+            "worker-network-endpoints": endpoints,
+        }
+        identity = Identity(
+            resource=spec.id,
+            name=f"{stem}-{worker}",
+            id=id,
+            zone=spec.zone,
+            worker=worker,
+            chips=size.chips // size.hosts,
+            attributes=spec.body.get("metadata", {}),
+            added=added,
+            account=account["email"],
+            scopes=tuple(account["scope"]),
+            subnetwork=spec.body["networkConfig"]["subnetwork"],
+            external_ip=spec.external_ips,
+            in_node=True,
+        )
+        machines.append(Machine(fleet, identity))
+    return machines
+
+
+def _tpu_env(spec: NodeSpec, worker: int) -> str:
+    values = {
+        "ACCELERATOR_TYPE": spec.size.name,
+        "CONSUMER_PROJECT_ID": PROJECT,
+        "CONSUMER_PROJECT_NUMBER": PROJECT_NUMBER,
+        "NODE_ID": spec.id,
+        "PREEMPTIBLE": str(spec.scheduled("preemptible", "spot")).lower(),
+        "WORKER_ID": worker,
+        "ZONE": spec.zone,
+    }
+    return tpu_env(spec.size.topology, spec.size.hosts, values)

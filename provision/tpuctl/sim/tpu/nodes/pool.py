@@ -1,4 +1,4 @@
-"""All nodes, direct or queued, with the quota, reservations and disks that they use.
+"""All nodes, direct or queued, and whether the project has room for another.
 
 Guesses: reserved slices also use the on-demand quota, nodes and queued resources share one rate
 limit, and a bad data disk fails the call but a forbidden external IP only the operation.
@@ -6,20 +6,18 @@ limit, and a bad data disk fails the call but a forbidden external IP only the o
 
 import math
 from collections import deque
-from collections.abc import Callable, Sequence
-from functools import partial
+from collections.abc import Callable
 
-from tpuctl.sim.core.errors import ApiError, already_exists
+from tpuctl.sim.core.call import last_segment
+from tpuctl.sim.core.capacity import Demand
+from tpuctl.sim.core.errors import ApiError, already_exists, bad_request
 from tpuctl.sim.core.ids import PROJECT_NUMBER
 from tpuctl.sim.core.operations import Failure
-from tpuctl.sim.core.quotas import Demand, regional
-from tpuctl.sim.core.stale_reads import StaleReads
+from tpuctl.sim.core.resources import Table
 from tpuctl.sim.machines.fleet import Fleet
-from tpuctl.sim.tpu.errors import bad_request
-from tpuctl.sim.tpu.nodes import data_disks
+from tpuctl.sim.tpu.catalog import Size
 from tpuctl.sim.tpu.nodes.node import Node
 from tpuctl.sim.tpu.nodes.spec import NodeSpec
-from tpuctl.sim.tpu.operations import Operation
 
 _NO_RESERVATION = Failure(
     9, "Insufficient reserved capacity. Contact customer support to increase your reservation."
@@ -32,11 +30,10 @@ _NO_EXTERNAL_IPS = Failure(
 
 class Pool:
     def __init__(self, fleet: Fleet) -> None:
-        self.nodes: dict[str, Node] = {}
-        self.reads = StaleReads(fleet.cloud)
+        self.nodes = Table[Node](fleet.cloud)
         self.closed_zones: set[str] = set()
         self.creates_per_minute = math.inf
-        self._fleet = fleet
+        self.fleet = fleet
         self._cloud = fleet.cloud
         self._creates: deque[float] = deque()
 
@@ -57,8 +54,7 @@ class Pool:
     ) -> None:
         """Raise unless the name, the quota, the disks and this computer's memory are available."""
         self._check_project(spec, cores, check_names)
-        if problem := self._fleet.memory_problem(spec.size.hosts):
-            raise ApiError(400, problem, grpc="FAILED_PRECONDITION")
+        self.fleet.check_memory(spec.size.hosts)
         # Check again, because checking the hosts released the lock.
         self._check_project(spec, cores, check_names)
 
@@ -77,52 +73,27 @@ class Pool:
             return Failure(3, bad_request(problem).message)
         if spec.external_ips and not self._cloud.networks.external_ips_allowed:
             return _NO_EXTERNAL_IPS
-        if not self._cloud.quotas.allows(_addresses(spec)):
+        if not self._cloud.quotas.allows(spec.addresses):
             return _NO_ADDRESSES
-        if spec.scheduled("reserved") and not self._fleet.reservations.hold(
+        if spec.scheduled("reserved") and not self._cloud.reservations.hold(
             spec.name, spec.zone, spec.size.name, spec.reservation
         ):
             return _NO_RESERVATION
         return None
 
-    def create(
-        self,
-        spec: NodeSpec,
-        operation: Operation,
-        *,
-        demands: Sequence[Demand] = (),
-        after_deletion: Callable[[], None] = lambda: None,
-    ) -> Node:
-        cloud = self._cloud
-        node = Node(
-            self._fleet, spec, operation, partial(self._on_deleted, spec.name, after_deletion)
-        )
-        self.nodes[node.name] = node
-        cloud.quotas.hold(node.name, demands if operation.failure else [*demands, _addresses(spec)])
-        for disk in spec.body.get("dataDisks", ()):
-            self._fleet.disks.attach(disk["sourceDisk"], node.name, disk["mode"])
-        latency = cloud.latencies["nodes.create"]
-        self.reads.record_change(node.name, before=None, latency=latency)
-        cloud.after(latency, node.finish_creation)
-        operation.record("creating")
-        return node
-
-    def delete(self, node: Node, operation: Operation) -> None:
-        latency = self._cloud.latencies["nodes.delete"]
-        self.reads.record_change(node.name, before=node.body(), latency=latency)
-        node.begin_deletion()
-        self._cloud.after(latency, partial(node.finish_deletion, operation))
-        operation.record("deleting")
-
-    def _on_deleted(self, name: str, after_deletion: Callable[[], None]) -> None:
-        del self.nodes[name]
-        self._cloud.quotas.release(name)
-        self._fleet.reservations.release(name)
-        self._fleet.disks.detach(name)
-        after_deletion()
-
     def _disk_problem(self, spec: NodeSpec) -> str | None:
-        return data_disks.problem(self._fleet.disks, spec.body.get("dataDisks", []), spec.size)
+        """Return why the node's data disks cannot be attached now, if so."""
+        disks, size = self.fleet.disks, spec.size
+        for disk in spec.body.get("dataDisks", ()):
+            name = disk["sourceDisk"]
+            if name not in disks.by_name:
+                return f'The field "SourceDisk" cannot be "{name}": requested resource not found'
+            kind = last_segment(disks.by_name[name].get("type", ""))
+            if not _supports(size, kind):
+                return f'A disk of type "{kind}" cannot be attached to "{size.name}".'
+            if conflict := disks.conflict(name, disk["mode"], machines=size.hosts):
+                return conflict
+        return None
 
     def _check_project(
         self, spec: NodeSpec, cores: Demand, check_names: Callable[[], None]
@@ -144,5 +115,10 @@ class Pool:
         raise ApiError(429, message, details=[detail])
 
 
-def _addresses(spec: NodeSpec) -> Demand:
-    return regional("IN_USE_ADDRESSES", spec.zone, spec.size.hosts * spec.external_ips)
+def _supports(size: Size, kind: str) -> bool:
+    """Google names only pd-balanced; we accept any Persistent Disk."""
+    if size.family.type == "V6E":
+        return kind in ("hyperdisk-balanced", "hyperdisk-ml")
+    if kind == "hyperdisk-ml":
+        return size.family.type in ("V5LITE_POD", "V5P")
+    return kind.startswith("pd-")

@@ -1,20 +1,21 @@
 """Validates a request for a node, and fills in the defaults."""
 
+import re
 from dataclasses import dataclass
 
 from tpuctl.sim.core import validation
 from tpuctl.sim.core.call import Call, Json, omit_empty
-from tpuctl.sim.core.errors import ApiError, not_simulated
+from tpuctl.sim.core.capacity import Demand, regional
+from tpuctl.sim.core.errors import ApiError, bad_request, not_simulated
 from tpuctl.sim.core.ids import PROJECT
 from tpuctl.sim.iam.auth import CLOUD_PLATFORM, DEFAULT_SERVICE_ACCOUNT, Iam
 from tpuctl.sim.iam.roles import ACT_AS
 from tpuctl.sim.machines.fleet import Fleet
 from tpuctl.sim.project.networks import BadNetwork, Networks
 from tpuctl.sim.tpu.catalog import OFFERED, SIZES, Size, size_for_config
-from tpuctl.sim.tpu.errors import bad_request
-from tpuctl.sim.tpu.nodes import data_disks
 
 _DESCRIPTION_LENGTH = 512
+_DISK_PATH = re.compile(r"zones/([^/]+)/disks/[^/]+")
 _PATCHABLE = ("description", "labels", "metadata", "tags")
 _EXTERNAL_IPS = ("network_config.enable_external_ips", "networkConfig.enableExternalIps")
 _KEPT_AS_SENT = ("description", "runtimeVersion", "labels", "metadata", "tags")
@@ -41,6 +42,10 @@ class NodeSpec:
     def external_ips(self) -> bool:
         return "enableExternalIps" in self.body["networkConfig"]
 
+    @property
+    def addresses(self) -> Demand:
+        return regional("IN_USE_ADDRESSES", self.zone, self.size.hosts * self.external_ips)
+
 
 def validate_node(fleet: Fleet, call: Call, name: str, body: Json) -> NodeSpec:
     """`body` is a node, sent alone or inside a queued resource."""
@@ -53,11 +58,12 @@ def validate_node(fleet: Fleet, call: Call, name: str, body: Json) -> NodeSpec:
         if body.get(field):
             raise not_simulated(f"nodes with {field}")
     size = _size(body, call.zone)
-    _check_fields(body, size)
-    disks = data_disks.validate(body.get("dataDisks", []), call.zone)
-    filled = omit_empty(
-        {field: body.get(field) for field in _KEPT_AS_SENT} | {"dataDisks": disks}
-    ) | {
+    if (runtime := body.get("runtimeVersion", "")) not in size.runtimes:
+        raise bad_request(f'The runtime version "{runtime}" cannot be used with "{size.name}".')
+    _check_patchable(body)
+    disks = _data_disks(body.get("dataDisks", []), call.zone)
+    optional = {field: body.get(field) for field in _KEPT_AS_SENT} | {"dataDisks": disks}
+    filled = omit_empty(optional) | {
         "acceleratorType": size.name,
         "acceleratorConfig": size.config,
         "schedulingConfig": _scheduling(body.get("schedulingConfig", {})),
@@ -105,13 +111,6 @@ def _scheduling(config: Json) -> Json:
     return scheduling
 
 
-def _check_fields(body: Json, size: Size) -> None:
-    runtime = body.get("runtimeVersion", "")
-    if runtime not in size.runtimes:
-        raise bad_request(f'The runtime version "{runtime}" cannot be used with "{size.name}".')
-    _check_patchable(body)
-
-
 def _check_patchable(body: Json) -> None:
     if len(body.get("description", "")) > _DESCRIPTION_LENGTH:
         raise bad_request(f"The description is longer than {_DESCRIPTION_LENGTH} characters.")
@@ -145,3 +144,23 @@ def _account(iam: Iam, call: Call, requested: Json) -> Json:
     if not iam.may_act_as(call.caller.email, email):
         raise ApiError(403, f"Permission '{ACT_AS}' denied on service account {email}")
     return {"email": email, "scope": requested.get("scope") or [CLOUD_PLATFORM]}
+
+
+def _data_disks(requested: list[Json], zone: str) -> list[Json]:
+    """Return each disk with its full name and its mode."""
+    disks: dict[str, Json] = {}
+    for disk in requested:
+        if disk.get("workerIds"):
+            raise not_simulated("data disks for some workers only")
+        source = disk.get("sourceDisk", "")
+        path = _DISK_PATH.fullmatch(validation.relative(source)) if "projects/" in source else None
+        if path is None:
+            raise bad_request(f'"{source}" is not the full path of a disk in this project.')
+        if path[1] != zone:
+            raise bad_request(f'The disk "{source}" is not in the node\'s zone, {zone}.')
+        name = f"projects/{PROJECT}/{path[0]}"
+        if name in disks:
+            raise bad_request(f'The disk "{source}" is given twice.')
+        mode = "READ_ONLY" if disk.get("mode") == "READ_ONLY" else "READ_WRITE"
+        disks[name] = {"sourceDisk": name, "mode": mode}
+    return list(disks.values())

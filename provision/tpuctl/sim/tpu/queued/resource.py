@@ -5,18 +5,16 @@ counts from ACTIVE; a full reservation fails the request; and an expired request
 """
 
 import math
-from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 
 from tpuctl.sim.core.call import Call, Json, timestamp
 from tpuctl.sim.core.cloud import GOOGLE
-from tpuctl.sim.core.operations import Failure
-from tpuctl.sim.machines.fleet import Fleet
-from tpuctl.sim.tpu.errors import rpc_status
+from tpuctl.sim.core.operations import BaseOperation, Failure
+from tpuctl.sim.core.resources import Resource, Table
 from tpuctl.sim.tpu.nodes.node import Node
 from tpuctl.sim.tpu.nodes.pool import Pool
-from tpuctl.sim.tpu.operations import Operation
+from tpuctl.sim.tpu.operations import Operation, rpc_status
 from tpuctl.sim.tpu.queued.spec import QueuedSpec
 
 _WAITING = "WAITING_FOR_RESOURCES"
@@ -24,28 +22,18 @@ _DELETABLE = ("ACCEPTED", _WAITING, "SUSPENDED", "FAILED")
 _EXPIRED = Failure(4, "The request was not fulfilled within the time that its policy allows.")
 
 
-class QueuedResource:
+class QueuedResource(Resource):
     def __init__(
-        self,
-        fleet: Fleet,
-        pool: Pool,
-        request: QueuedSpec,
-        call: Call,
-        on_deleted: Callable[[], object],
+        self, pool: Pool, table: Table["QueuedResource"], spec: QueuedSpec, creation: Operation
     ) -> None:
-        self.name = call.resource
-        self.node_name = request.node.name
-        self._fleet = fleet
-        self._cloud = fleet.cloud
+        super().__init__(table, creation, latency=0)
+        self.node_name = spec.node.name
         self._pool = pool
-        self._spec = request
-        self._call = call
-        self._on_deleted = on_deleted
+        self._spec = spec
+        self._call = call = creation.call
         self._node: Node | None = None
         self._state = "CREATING"
         """Its state while it has no node and is not being deleted."""
-        self._deleting = False
-        self._gone = False
         self._initiator = "USER"
         self._error: Json = {}
         self._fixed = call.body | {"name": self.name, "createTime": timestamp(self._cloud.now)}
@@ -55,11 +43,11 @@ class QueuedResource:
         if self._node:
             following = {"CREATING": "PROVISIONING", "READY": "ACTIVE"}
             return following.get(self._node.state, "SUSPENDING")
-        return "DELETING" if self._deleting else self._state
+        return "DELETING" if self._deletions else self._state
 
     @property
     def waiting(self) -> bool:
-        return self._state in ("CREATING", _WAITING) and not self._node and not self._gone
+        return self._state in ("CREATING", _WAITING) and not self._node and not self.gone
 
     def body(self) -> Json:
         name = self.state
@@ -71,17 +59,6 @@ class QueuedResource:
             state["stateInitiator"] = "SERVICE" if reclaimed else self._initiator
         return self._fixed | {"state": state}
 
-    def finish_creation(self, creation: Operation) -> None:
-        if creation.failure:
-            self._remove()
-            creation.finish_creation()
-            return
-        self._state = _WAITING
-        creation.finish_creation(self.body())
-        self._cloud.after(self._spec.valid_after - self._cloud.now, self._ask_for_capacity)
-        if self._spec.valid_until < math.inf:
-            self._cloud.after(self._spec.valid_until - self._cloud.now, self._expire)
-
     def deletion_failure(self, *, force: bool) -> Failure | None:
         if self.state in _DELETABLE or (force and self.state == "ACTIVE"):
             return None
@@ -91,27 +68,23 @@ class QueuedResource:
             f"(must be one of [{' '.join(_DELETABLE)}])",
         )
 
-    def delete(self, deletion: Operation) -> None:
-        self._deleting = True
-        deletion.record("deleting")
+    def _on_created(self) -> None:
+        self._state = _WAITING
+        self._cloud.after(self._spec.valid_after - self._cloud.now, self._ask_for_capacity)
+        if self._spec.valid_until < math.inf:
+            self._cloud.after(self._spec.valid_until - self._cloud.now, self._expire)
+
+    def _delete_parts(self, deletion: BaseOperation) -> None:
         if self._node:
             own = self._on_node(deletion.call, "nodes.delete")
             own.failure = deletion.failure
-            self._pool.delete(self._node, own)
-        latency = self._cloud.latencies["nodes.delete"]
-        self._cloud.after(latency, partial(self._finish_deletion, deletion))
-
-    def _finish_deletion(self, deletion: Operation) -> None:
-        self._deleting = False
-        if not deletion.failure:
-            self._remove()
-        deletion.finish_deletion()
+            self._node.delete(own)
 
     def _ask_for_capacity(self) -> None:
         if not self.waiting:
             return
-        if self._deleting or self._cloud.faults.take(self._call, ("stockout",)):
-            self._fleet.retry(self._ask_for_capacity)
+        if self._deletions or self._cloud.faults.take(self._call, ("stockout",)):
+            self._pool.fleet.retry(self._ask_for_capacity)
         elif failure := self._pool.try_reserve(self._spec.node):
             self._fail(failure)
         else:
@@ -126,13 +99,14 @@ class QueuedResource:
             spec = replace(spec, body=spec.body | {"schedulingConfig": scheduling})
         self._record("provisioning")
         creation = self._on_node(self._call, "nodes.create")
-        self._node = node = self._pool.create(spec, creation, after_deletion=self._suspend)
+        cloud.quotas.hold(spec.name, [spec.addresses])
+        self._node = node = Node(self._pool.fleet, self._pool.nodes, spec, creation, self._suspend)
         if request.flex_start:
             cloud.after(end - cloud.now, partial(node.reclaim, "sim.expire"))
 
     def _on_node(self, call: Call, name: str) -> Operation:
-        """The operation that Google runs on the caller's behalf, which nobody can poll."""
-        return Operation(self._cloud, replace(call, name=name, resource=self.node_name))
+        """The operation that Google runs on the caller's behalf, whose name nobody learns."""
+        return Operation(self._cloud, replace(call, name=name, resource=self.node_name), faults=())
 
     def _suspend(self) -> None:
         if self._node and self._node.reclaimed:
@@ -150,8 +124,3 @@ class QueuedResource:
 
     def _record(self, effect: str) -> None:
         self._cloud.record("sim.queue", self.name, GOOGLE, effect)
-
-    def _remove(self) -> None:
-        self._gone = True
-        self._cloud.quotas.release(self.name)
-        self._on_deleted()

@@ -9,13 +9,12 @@ import re
 from dataclasses import dataclass, replace
 
 from tpuctl.sim.core.call import Call, Json, parse_duration, parse_timestamp
-from tpuctl.sim.core.errors import not_simulated
+from tpuctl.sim.core.capacity import Demand
+from tpuctl.sim.core.errors import bad_request, not_simulated
 from tpuctl.sim.core.ids import PROJECT, PROJECT_NUMBER
 from tpuctl.sim.core.operations import Failure
-from tpuctl.sim.core.quotas import Demand
 from tpuctl.sim.machines.fleet import Fleet
 from tpuctl.sim.tpu.catalog import FLEX_START_ZONES
-from tpuctl.sim.tpu.errors import bad_request
 from tpuctl.sim.tpu.nodes.spec import NodeSpec, validate_node
 
 _ID = re.compile(r"[A-Za-z0-9_.~+%-]+")
@@ -65,7 +64,7 @@ def validate_queued(fleet: Fleet, call: Call) -> QueuedSpec:
         raise bad_request("The tier is set on the queued resource, not in its node.")
     filled = node.body | {"schedulingConfig": scheduling, "queuedResource": call.resource}
     node = replace(node, body=filled, reservation=_reservation(body, call.zone))
-    booked = fleet.reservations.find(call.zone, node.reservation or "")
+    booked = fleet.cloud.reservations.find(call.zone, node.reservation or "")
     if booked and booked.calendar and body.get("provisioningModel") != "RESERVATION_BOUND":
         raise bad_request("A reservation in calendar mode needs the model RESERVATION_BOUND.")
     after, until = _window(body.get("queueingPolicy", {}), now)
