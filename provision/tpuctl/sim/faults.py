@@ -70,22 +70,15 @@ class Fault:
         )
 
 
-class Faults:
-    def __init__(self) -> None:
-        self._armed: list[Fault] = []
-
-    def add(self, fault: Fault) -> None:
-        self._armed.append(fault)
-
-    def clear(self) -> None:
-        self._armed.clear()
+class Faults(list[Fault]):
+    """The injected faults, in order."""
 
     def armed(self, kind: str) -> list[Fault]:
-        return [fault for fault in self._armed if fault.kind == kind]
+        return [fault for fault in self if fault.kind == kind]
 
     def take(self, call: Call, kinds: Collection[str]) -> Fault | None:
         """Fire and return the first injected fault of these kinds that applies to this call."""
-        for fault in self._armed:
+        for fault in self:
             if fault.kind in kinds and fault.fires_on(call, resource=call.resource, zone=call.zone):
                 return fault
         return None

@@ -3,28 +3,25 @@
 import math
 from collections import UserDict
 from collections.abc import Mapping
-from types import MappingProxyType
 
-DEFAULTS = MappingProxyType(
-    {
-        "nodes.create": 1.0,
-        "nodes.delete": 1.0,
-        "nodes.patch": 1.0,
-        "instances.insert": 1.0,
-        "instances.delete": 1.0,
-        "instances.setMetadata": 1.0,
-        "instanceTemplates.insert": 1.0,
-        "instanceTemplates.delete": 1.0,
-        "resourcePolicies.insert": 1.0,
-        "resourcePolicies.delete": 1.0,
-        "instanceGroupManagers.insert": 1.0,
-        "instanceGroupManagers.delete": 1.0,
-        "capacity.retry": 5.0,
-        "boot": 0.0,
-        "iam.grant": 1.0,
-        "ssh.keys": 1.0,
-    }
-)
+DEFAULTS = {
+    "nodes.create": 1.0,
+    "nodes.delete": 1.0,
+    "nodes.patch": 1.0,
+    "instances.insert": 1.0,
+    "instances.delete": 1.0,
+    "instances.setMetadata": 1.0,
+    "instanceTemplates.insert": 1.0,
+    "instanceTemplates.delete": 1.0,
+    "resourcePolicies.insert": 1.0,
+    "resourcePolicies.delete": 1.0,
+    "instanceGroupManagers.insert": 1.0,
+    "instanceGroupManagers.delete": 1.0,
+    "capacity.retry": 5.0,
+    "boot": 0.0,
+    "iam.grant": 1.0,
+    "ssh.keys": 1.0,
+}
 
 
 class Latencies(UserDict[str, float]):

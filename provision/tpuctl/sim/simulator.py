@@ -29,10 +29,8 @@ from tpuctl.sim.machines.fleet import Fleet
 from tpuctl.sim.project.setup import Setup
 from tpuctl.sim.secrets.store import SecretStore
 from tpuctl.sim.storage.buckets import Buckets
-from tpuctl.sim.storage.compose import Compose
 from tpuctl.sim.storage.copies import Copies
 from tpuctl.sim.storage.objects import Objects
-from tpuctl.sim.storage.policies import Policies
 from tpuctl.sim.storage.store import Store
 from tpuctl.sim.storage.uploads import Uploads
 from tpuctl.sim.tpu import locations
@@ -77,12 +75,10 @@ class Simulator(MachineEvents):
             "tpu": locations.handlers(cloud) | self._nodes.handlers(),
             "compute": compute.handlers(),
             "storage": Buckets(store).handlers()
-            | Policies(store).handlers()
             | Objects(store).handlers()
             | uploads.handlers()
-            | Compose(store, uploads).handlers()
             | Copies(store, uploads).handlers(),
-            **dict.fromkeys(PROJECT_APIS, self.setup.handlers()),
+            **dict.fromkeys(PROJECT_APIS, self.setup.handlers() | self._fleet.os_login.handlers()),
         }
         self._gateway = Gateway(cloud, self._iam, apis, compute.prerequisites.templates.bodies)
         self.latencies: MutableMapping[str, float] = cloud.latencies
@@ -163,8 +159,12 @@ class Simulator(MachineEvents):
             raise ValueError(f"No simulated call matches {fault.call!r}.")
         _check_zone(fault.zone)
         with self._cloud.locked():
-            self._cloud.faults.add(fault)
+            self._cloud.faults.append(fault)
         return fault
+
+    @property
+    def faults(self) -> list[Fault]:
+        return list(self._cloud.faults)
 
     def clear_faults(self) -> None:
         with self._cloud.locked():
@@ -241,6 +241,7 @@ class Simulator(MachineEvents):
 
     def add_queued_resource(self, zone: str, name: str, **fields: object) -> None:
         """List a resource that never changes. `fields` are the API's own, as in the next two."""
+        _check_zone(zone)
         with self._cloud.locked():
             self._nodes.queue.add_preexisting(zone, name, fields)
 

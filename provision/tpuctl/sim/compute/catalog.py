@@ -1,7 +1,6 @@
 """Compute's read-only resources: the project, zones, machine types and public images."""
 
 import re
-from types import MappingProxyType
 
 from tpuctl.sim.compute.listing import aggregated_response, link, list_response
 from tpuctl.sim.compute.machine_types import MACHINE_TYPES, UBUNTU_22, UBUNTU_24, MachineType
@@ -14,17 +13,15 @@ from tpuctl.sim.iam.auth import DEFAULT_SERVICE_ACCOUNT
 
 IMAGE_GB = 10
 
-_IMAGES = MappingProxyType(
-    {
-        ("debian-cloud", "debian-12"): "debian-12-bookworm-v20261013",
-        ("debian-cloud", "debian-13"): "debian-13-trixie-v20261013",
-        ("debian-cloud", "debian-13-arm64"): "debian-13-trixie-arm64-v20261013",
-        ("ubuntu-os-accelerator-images", UBUNTU_22): f"{UBUNTU_22}-v20261013",
-        ("ubuntu-os-accelerator-images", UBUNTU_24): f"{UBUNTU_24}-v20261013",
-        ("ubuntu-os-cloud", "ubuntu-2204-lts"): "ubuntu-2204-jammy-v20261013",
-        ("ubuntu-os-cloud", "ubuntu-2404-lts-amd64"): "ubuntu-2404-noble-amd64-v20261013",
-    }
-)
+_IMAGES = {
+    ("debian-cloud", "debian-12"): "debian-12-bookworm-v20261013",
+    ("debian-cloud", "debian-13"): "debian-13-trixie-v20261013",
+    ("debian-cloud", "debian-13-arm64"): "debian-13-trixie-arm64-v20261013",
+    ("ubuntu-os-accelerator-images", UBUNTU_22): f"{UBUNTU_22}-v20261013",
+    ("ubuntu-os-accelerator-images", UBUNTU_24): f"{UBUNTU_24}-v20261013",
+    ("ubuntu-os-cloud", "ubuntu-2204-lts"): "ubuntu-2204-jammy-v20261013",
+    ("ubuntu-os-cloud", "ubuntu-2404-lts-amd64"): "ubuntu-2404-noble-amd64-v20261013",
+}
 _IMAGE_PATH = re.compile(
     r"projects/([^/]+)/(?:(?:global/images/family|zones/[^/]+/imageFamilyViews)/([^/]+)"
     r"|global/images/([^/]+))$"

@@ -1,8 +1,6 @@
 """The machine types in each zone, and the slices that the TPU types can form."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass
-from types import MappingProxyType
 
 from tpuctl.sim.core.capacity import TPU_FAMILY_METRIC, Demand
 from tpuctl.sim.core.topology import chips_in, is_made_of_cubes
@@ -105,4 +103,4 @@ _ALL = (
     MachineType("ct6e-standard-8t", 360, 1440, _HYPERDISK, tpu=_V6E, chips=8),
     MachineType("tpu7x-standard-4t", 224, 960, _HYPERDISK, tpu=_TPU7X, chips=4),
 )
-MACHINE_TYPES: Mapping[str, MachineType] = MappingProxyType({kind.name: kind for kind in _ALL})
+MACHINE_TYPES = {kind.name: kind for kind in _ALL}

@@ -12,7 +12,6 @@ from tpuctl.sim.core.call import PROJECT_APIS, Call, Json
 from tpuctl.sim.core.capacity import Quotas, Reservations
 from tpuctl.sim.faults import Faults
 from tpuctl.sim.latencies import Latencies
-from tpuctl.sim.oslogin.profiles import Profile
 from tpuctl.sim.project.networks import Networks
 
 GOOGLE = "google"
@@ -49,7 +48,6 @@ class Cloud:
         self.os_login_required = False
         self.guest_attributes_allowed = True
         self.common_metadata: dict[str, str] = {}
-        self.login_profiles: dict[str, Profile] = {}
         self._clock = clock
         self._random = random.SystemRandom() if seed is None else random.Random(seed)
         self._lock = threading.Lock()

@@ -1,9 +1,8 @@
 """API errors and their JSON bodies. Wording is a guess wherever we had no real sample."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from http import HTTPStatus
-from types import MappingProxyType
 from typing import TypeVar
 
 from tpuctl.sim.core.call import REST_ONLY_APIS, Call, Json, json_response, omit_empty
@@ -11,23 +10,21 @@ from tpuctl.sim.wire import Response
 
 _T = TypeVar("_T")
 # For each HTTP status: the gRPC name that newer APIs give, and the reason that older ones do.
-_NAMES = MappingProxyType(
-    {
-        400: ("INVALID_ARGUMENT", "invalid"),
-        401: ("UNAUTHENTICATED", "authError"),
-        403: ("PERMISSION_DENIED", "forbidden"),
-        404: ("NOT_FOUND", "notFound"),
-        409: ("ALREADY_EXISTS", "conflict"),
-        412: ("FAILED_PRECONDITION", "conditionNotMet"),
-        416: ("OUT_OF_RANGE", "requestedRangeNotSatisfiable"),
-        429: ("RESOURCE_EXHAUSTED", "rateLimitExceeded"),
-        500: ("INTERNAL", "backendError"),
-        501: ("UNIMPLEMENTED", "notImplemented"),
-        502: ("UNAVAILABLE", "backendError"),
-        503: ("UNAVAILABLE", "backendError"),
-        504: ("DEADLINE_EXCEEDED", "backendError"),
-    }
-)
+_NAMES = {
+    400: ("INVALID_ARGUMENT", "invalid"),
+    401: ("UNAUTHENTICATED", "authError"),
+    403: ("PERMISSION_DENIED", "forbidden"),
+    404: ("NOT_FOUND", "notFound"),
+    409: ("ALREADY_EXISTS", "conflict"),
+    412: ("FAILED_PRECONDITION", "conditionNotMet"),
+    416: ("OUT_OF_RANGE", "requestedRangeNotSatisfiable"),
+    429: ("RESOURCE_EXHAUSTED", "rateLimitExceeded"),
+    500: ("INTERNAL", "backendError"),
+    501: ("UNIMPLEMENTED", "notImplemented"),
+    502: ("UNAVAILABLE", "backendError"),
+    503: ("UNAVAILABLE", "backendError"),
+    504: ("DEADLINE_EXCEEDED", "backendError"),
+}
 
 
 @dataclass(eq=False)
@@ -64,6 +61,13 @@ def error_info(reason: str, **metadata: str) -> Json:
 
 def not_simulated(what: str) -> ApiError:
     return ApiError(501, f"Google has {what}, but the tpuctl simulator does not simulate it.")
+
+
+def reject_unsimulated(what: str, given: Mapping[str, object], names: Iterable[str]) -> None:
+    """Raise 501 if any of these fields or parameters is set."""
+    for name in names:
+        if given.get(name):
+            raise not_simulated(f"{what} with {name}")
 
 
 def unauthenticated() -> ApiError:
@@ -117,3 +121,16 @@ def invalid_field(field: str, value: object, why: str) -> ApiError:
 
 def _subject(api: str, resource: str) -> str:
     return f"Resource '{resource}'" if api == "tpu" else f"The resource '{resource}'"
+
+
+def generic_denial() -> ApiError:
+    return ApiError(403, "The caller does not have permission")
+
+
+def concurrent_change() -> ApiError:
+    return ApiError(
+        409,
+        "There were concurrent policy changes. "
+        "Please retry the whole read-modify-write with exponential backoff.",
+        grpc="ABORTED",
+    )

@@ -2,7 +2,6 @@
 
 import base64
 from collections.abc import Iterable, Mapping
-from itertools import islice
 
 from tpuctl.sim.core.call import Call, Json, omit_empty
 from tpuctl.sim.core.cloud import Cloud
@@ -26,12 +25,11 @@ def page(
         raise ApiError(400, f"Invalid page size: {requested}.")
     size = min(requested, maximum, cloud.page_size or maximum)
     start = _decode(call.query.get("pageToken", ""))
-    found = list(islice((key for key in sorted(keys) if key > start), size + 1))
+    found = sorted(key for key in keys if key > start)
     if len(found) <= size:
         return found, None
-    return found[:size], base64.urlsafe_b64encode(
-        f"{_TOKEN_PREFIX}{found[size - 1]}".encode()
-    ).decode()
+    token = base64.urlsafe_b64encode(f"{_TOKEN_PREFIX}{found[size - 1]}".encode())
+    return found[:size], token.decode()
 
 
 def _decode(token: str) -> str:

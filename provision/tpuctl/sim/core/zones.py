@@ -1,25 +1,21 @@
 """The regions and zones that the simulated project can see."""
 
-from types import MappingProxyType
-
-_SUFFIXES = MappingProxyType(
-    {
-        "asia-east1": "a b c",
-        "asia-northeast1": "a b c",
-        "asia-southeast1": "a b c",
-        "europe-west1": "b c d",
-        "europe-west2": "a b c",
-        "europe-west4": "a b c",
-        "southamerica-west1": "a b c",
-        "us-central1": "a ai1a b c f",
-        "us-central2": "b",
-        "us-east1": "b c d",
-        "us-east5": "a b c",
-        "us-south1": "a ai1b b c",
-        "us-west1": "a b c",
-        "us-west4": "a b c",
-    }
-)
+_SUFFIXES = {
+    "asia-east1": "a b c",
+    "asia-northeast1": "a b c",
+    "asia-southeast1": "a b c",
+    "europe-west1": "b c d",
+    "europe-west2": "a b c",
+    "europe-west4": "a b c",
+    "southamerica-west1": "a b c",
+    "us-central1": "a ai1a b c f",
+    "us-central2": "b",
+    "us-east1": "b c d",
+    "us-east5": "a b c",
+    "us-south1": "a ai1b b c",
+    "us-west1": "a b c",
+    "us-west4": "a b c",
+}
 
 REGIONS = frozenset(_SUFFIXES)
 ZONES = tuple(f"{region}-{end}" for region, ends in _SUFFIXES.items() for end in ends.split())

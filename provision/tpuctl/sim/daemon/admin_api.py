@@ -14,6 +14,7 @@ from tpuctl.sim.wire import Request, Response
 
 IDLE_SECONDS = 600.0
 _MACHINES = ("nodes", "instanceGroupManagers", "instances")
+_WORTH_KEEPING = (*_MACHINES, "queuedResources", "buckets", "secrets")
 
 
 class Lifetime:
@@ -45,9 +46,7 @@ class Lifetime:
                 self._calls_seen, self._last_used = calls, now
             if self._transient and now - self._last_used >= IDLE_SECONDS:
                 state = simulator.state()
-                if not any(
-                    state[kind] for kind in (*_MACHINES, "queuedResources", "buckets", "secrets")
-                ):
+                if not any(state[kind] for kind in _WORTH_KEEPING):
                     self.end()
                 self._last_used = now
             return not self._ended
@@ -59,7 +58,6 @@ class ControlApi:
     def __init__(self, simulator: Simulator, lifetime: Lifetime) -> None:
         self._simulator = simulator
         self._lifetime = lifetime
-        self._faults: list[Fault] = []
         self._actions: Mapping[str, Callable[..., object]] = {
             "attach": self._attach,
             "state": simulator.state,
@@ -70,8 +68,8 @@ class ControlApi:
             "change_host_key": simulator.change_host_key,
             "vanish": simulator.vanish,
             "inject": self._inject,
-            "faults": lambda: [_describe(fault) for fault in self._faults],
-            "clear_faults": self._clear_faults,
+            "faults": lambda: [_describe(fault) for fault in simulator.faults],
+            "clear_faults": simulator.clear_faults,
         }
 
     def __call__(self, request: Request) -> Response:
@@ -102,11 +100,7 @@ class ControlApi:
         known = [field.name for field in dataclasses.fields(Fault) if field.init]
         if unknown := sorted(fields.keys() - known):
             raise ValueError(f"Unknown fault field {unknown[0]!r}; choose from {', '.join(known)}.")
-        self._faults.append(self._simulator.inject(Fault(**fields)))
-
-    def _clear_faults(self) -> None:
-        self._simulator.clear_faults()
-        self._faults.clear()
+        self._simulator.inject(Fault(**fields))
 
     def _list_machines_hint(self) -> str:
         state = self._simulator.state()

@@ -6,7 +6,14 @@ Which APIs answer a user while they are disabled is a guess.
 from tpuctl.sim.compute.networks import NETWORK_READS
 from tpuctl.sim.core.call import PROJECT_APIS, Call
 from tpuctl.sim.core.cloud import Cloud
-from tpuctl.sim.core.errors import ApiError, error_info, invalid_field, not_found, not_simulated
+from tpuctl.sim.core.errors import (
+    ApiError,
+    error_info,
+    generic_denial,
+    invalid_field,
+    not_found,
+    not_simulated,
+)
 from tpuctl.sim.core.ids import HOST_PROJECT, PROJECT, PROJECT_NUMBER
 from tpuctl.sim.core.zones import REGIONS, ZONES
 from tpuctl.sim.gateway.discovery import Method
@@ -17,7 +24,6 @@ from tpuctl.sim.gateway.required_permissions import (
     required_permissions,
 )
 from tpuctl.sim.iam.auth import Iam, is_service_account
-from tpuctl.sim.iam.errors import generic_denial
 from tpuctl.sim.project.networks import in_host_project
 from tpuctl.sim.project.service_usage import TITLES
 

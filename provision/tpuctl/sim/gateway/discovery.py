@@ -6,12 +6,11 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cache
 from pathlib import Path
-from types import MappingProxyType
 from urllib.parse import unquote
 
 from tpuctl.sim.core.call import PROJECT_APIS, REST_ONLY_APIS, Json
 
-VERSIONS = MappingProxyType({"tpu": "v2"} | dict.fromkeys(REST_ONLY_APIS + PROJECT_APIS, "v1"))
+VERSIONS = {"tpu": "v2"} | dict.fromkeys(REST_ONLY_APIS + PROJECT_APIS, "v1")
 
 
 @dataclass(frozen=True)

@@ -6,35 +6,28 @@ from collections import Counter
 from collections.abc import Mapping
 from functools import partial
 from http.client import responses
-from types import MappingProxyType
 
 from tpuctl.sim.core.call import PROJECT_APIS, REST_ONLY_APIS, Call, Caller, Handler, json_response
 from tpuctl.sim.core.cloud import Cloud
 from tpuctl.sim.core.errors import ApiError, not_simulated, unauthenticated
 from tpuctl.sim.faults import TRANSPORT_KINDS, Fault, NoReply
-from tpuctl.sim.gateway import access, batch, partial_response
+from tpuctl.sim.gateway import access, multipart, partial_response
 from tpuctl.sim.gateway.discovery import Document, Method, document
 from tpuctl.sim.gateway.parsing import read_call
 from tpuctl.sim.gateway.required_permissions import Templates
 from tpuctl.sim.iam.auth import ANONYMOUS, Iam
 from tpuctl.sim.wire import Request, Response
 
-_PREFIXES = MappingProxyType(
-    {f"/{version}/": ("tpu", version) for version in ("v2", "v2alpha1")}
-    | {f"/{api}/v1/": (api, "v1") for api in REST_ONLY_APIS + PROJECT_APIS}
-)
-_BATCHES = MappingProxyType(
-    {"/batch/storage/v1": ("storage", 100), "/batch/compute/v1": ("compute", 1000)}
-)
+_PREFIXES = {f"/{api}/v1/": (api, "v1") for api in REST_ONLY_APIS + PROJECT_APIS}
+_PREFIXES |= {f"/{version}/": ("tpu", version) for version in ("v2", "v2alpha1")}
+_BATCHES = {"/batch/storage/v1": ("storage", 100), "/batch/compute/v1": ("compute", 1000)}
 _MEDIA_PREFIX = re.compile(r"(/resumable/upload|/upload|/download)(?=/storage/v1/)")
 _SESSION = re.compile(r"[?&]upload_id=([^&]*)")
-_FAULT_MESSAGES = MappingProxyType(
-    {
-        429: "Rate Limit Exceeded",
-        500: "Internal error encountered.",
-        503: "The service is currently unavailable.",
-    }
-)
+_FAULT_MESSAGES = {
+    429: "Rate Limit Exceeded",
+    500: "Internal error encountered.",
+    503: "The service is currently unavailable.",
+}
 
 
 class Gateway:
@@ -52,7 +45,7 @@ class Gateway:
         self._templates = templates
 
     def call_names(self) -> list[str]:
-        return sorted(name for handlers in self._apis.values() for name in handlers)
+        return [name for handlers in self._apis.values() for name in handlers]
 
     def handle(self, request: Request) -> Response:
         path = request.target.partition("?")[0]
@@ -60,7 +53,7 @@ class Gateway:
             return self._handle_one(request)
         api, maximum = _BATCHES[path]
         try:
-            return batch.run(request, self._handle_one, maximum)
+            return multipart.run_batch(request, self._handle_one, maximum)
         except ApiError as error:
             return error.response(api)
 
@@ -113,7 +106,7 @@ class Gateway:
             return ANONYMOUS
         if session is None:
             return self._iam.authenticate(request.headers.get("authorization", ""))
-        if owner := self._iam.session_owner(session):
+        if owner := self._iam.upload_owners.get(session):
             return owner
         raise ApiError(404, "No such upload.")
 

@@ -57,11 +57,8 @@ def _split_upload(request: Request, query: Mapping[str, Any]) -> tuple[bytes, by
         parts = multipart.split(request.headers.get("content-type", ""), request.body)
         if len(parts) != 2:
             raise ApiError(400, "A multipart upload must have two parts.", "badContent")
-        data_type, raw, media = (
-            parts[1].headers.get("content-type", ""),
-            parts[0].body,
-            parts[1].body,
-        )
+        data_type = parts[1].headers.get("content-type", "")
+        raw, media = parts[0].body, parts[1].body
     else:
         raise ApiError(400, f"Invalid value for parameter 'uploadType': '{kind}'.")
     return raw, media, replace(request, headers={**request.headers, "content-type": data_type})

@@ -4,7 +4,6 @@ Those beyond the method's own are unconfirmed; where in doubt, we require more.
 """
 
 from collections.abc import Callable, Iterator, Mapping
-from types import MappingProxyType
 from typing import NamedTuple
 
 from tpuctl.sim.core.call import Call, Json, last_segment
@@ -12,25 +11,21 @@ from tpuctl.sim.core.ids import PROJECT
 from tpuctl.sim.core.zones import region_of
 from tpuctl.sim.project.networks import full_path
 
-_VERBS = MappingProxyType(
-    {
-        "aggregatedList": "list",
-        "getXpnHost": "get",
-        "insert": "create",
-        "listErrors": "list",
-        "listManagedInstances": "list",
-        "patch": "update",
-        "wait": "get",
-    }
-)
-_EXTRA_PERMISSIONS = MappingProxyType(
-    {
-        "instanceGroupManagers.insert": "compute.instanceGroups.create",
-        "instanceGroupManagers.delete": "compute.instanceGroups.delete",
-        "instanceGroupManagers.listErrors": "compute.instanceGroupManagers.get",
-        "instanceGroupManagers.listManagedInstances": "compute.instanceGroupManagers.get",
-    }
-)
+_VERBS = {
+    "aggregatedList": "list",
+    "getXpnHost": "get",
+    "insert": "create",
+    "listErrors": "list",
+    "listManagedInstances": "list",
+    "patch": "update",
+    "wait": "get",
+}
+_EXTRA_PERMISSIONS = {
+    "instanceGroupManagers.insert": "compute.instanceGroups.create",
+    "instanceGroupManagers.delete": "compute.instanceGroups.delete",
+    "instanceGroupManagers.listErrors": "compute.instanceGroupManagers.get",
+    "instanceGroupManagers.listManagedInstances": "compute.instanceGroupManagers.get",
+}
 
 
 Templates = Callable[[], Mapping[str, Json]]

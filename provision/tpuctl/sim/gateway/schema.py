@@ -6,7 +6,6 @@ Compute and Storage may ignore an unknown field or parameter; the simulator reje
 import json
 import re
 from collections.abc import Mapping
-from types import MappingProxyType
 from typing import Any
 from urllib.parse import parse_qsl
 
@@ -18,12 +17,14 @@ from tpuctl.sim.gateway.discovery import Document, Method
 _INTEGER = re.compile(r"-?[0-9]{1,20}")
 _INTEGER_FORMATS = ("int64", "uint64")
 
-_PARSERS = MappingProxyType({"google-datetime": parse_timestamp, "google-duration": parse_duration})
+_PARSERS = {"google-datetime": parse_timestamp, "google-duration": parse_duration}
 # The TPU client sends enums by number. Discovery lists only their names, in order, and the
 # numbers have gaps. Each enum is known here by the two names after the unspecified one.
-_SKIPPED_NUMBERS: Mapping[tuple[str, ...], tuple[int, ...]] = MappingProxyType(
-    {("V2", "V3"): (1, 3, 5, 6, 8), ("HEALTHY", "TIMEOUT"): (2,), ("CREATING", "READY"): (7,)}
-)
+_SKIPPED_NUMBERS: Mapping[tuple[str, ...], tuple[int, ...]] = {
+    ("V2", "V3"): (1, 3, 5, 6, 8),
+    ("HEALTHY", "TIMEOUT"): (2,),
+    ("CREATING", "READY"): (7,),
+}
 
 
 def parse_query(document: Document, method: Method, raw: str) -> dict[str, Any]:

@@ -4,9 +4,9 @@ import math
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 
-from tpuctl.sim.core.call import Caller
+from tpuctl.sim.core.call import Call, Caller
 from tpuctl.sim.core.cloud import Cloud
-from tpuctl.sim.core.errors import unauthenticated
+from tpuctl.sim.core.errors import ApiError, error_info, generic_denial, unauthenticated
 from tpuctl.sim.core.ids import PROJECT, PROJECT_NUMBER
 from tpuctl.sim.faults import NoReply
 from tpuctl.sim.iam.policy import Grant, Policy
@@ -41,9 +41,10 @@ class Iam:
         self.accounts: dict[str, Account] = {}
         self.custom_roles: dict[str, dict[str, float]] = {}
         """For each active role, when each of its permissions takes effect."""
+        self.upload_owners: dict[str, Caller] = {}
+        """By the ID of a resumable upload, which is a credential for that upload alone."""
         self._cloud = cloud
         self._tokens: dict[str, _Token] = {}
-        self._sessions: dict[str, Caller] = {}
         self.set_roles(DEFAULT_SERVICE_ACCOUNT, ["roles/editor"])
 
     def set_roles(self, email: str, roles: Iterable[str]) -> None:
@@ -63,17 +64,24 @@ class Iam:
     def has_service_account(self, email: str) -> bool:
         return email in self.accounts and self.accounts[email].visible_at <= self._cloud.now
 
-    def allows(self, email: str, permission: str) -> bool:
-        return self.allows_by(self.policy, email, permission)
-
-    def allows_on_account(self, email: str, permission: str, account_email: str) -> bool:
-        account = self.accounts.get(account_email)
-        return self.allows(email, permission) or (
-            account is not None and self.allows_by(account.policy, email, permission)
+    def allows(self, email: str, permission: str, on: Policy | None = None) -> bool:
+        """Whether the project's policy grants it, or else the policy `on` the resource."""
+        now, member = self._cloud.now, member_of(email)
+        roles = self.policy.roles_of(member, now) + (on.roles_of(member, now) if on else [])
+        return any(
+            grants(role, permission)
+            if role in ROLES
+            else self.custom_roles.get(role, {}).get(permission, math.inf) <= now
+            for role in roles
         )
 
+    def require(self, call: Call, permission: str, on: Policy | None = None) -> None:
+        if not self.allows(call.caller.email, permission, on):
+            raise denied(call, permission)
+
     def may_act_as(self, caller_email: str, account_email: str) -> bool:
-        return self.allows_on_account(caller_email, ACT_AS, account_email)
+        account = self.accounts.get(account_email)
+        return self.allows(caller_email, ACT_AS, account.policy if account else None)
 
     def memberships(self, email: str) -> set[str]:
         """Every `member` of a bucket's policy that includes this principal."""
@@ -110,23 +118,23 @@ class Iam:
             raise unauthenticated()
         return token.caller
 
-    def open_session(self, caller: Caller) -> str:
-        """Return the id of a resumable upload, which is a credential for that upload alone."""
-        session = self._cloud.random_hex(40)
-        self._sessions[session] = caller
-        return session
 
-    def session_owner(self, session: str) -> Caller | None:
-        return self._sessions.get(session)
-
-    def allows_by(self, policy: Policy, email: str, permission: str) -> bool:
-        now = self._cloud.now
-        return any(
-            grants(role, permission)
-            if role in ROLES
-            else self.custom_roles.get(role, {}).get(permission, math.inf) <= now
-            for role in policy.roles_of(member_of(email), now)
+def denied(call: Call, permission: str) -> ApiError:
+    """A missing permission, in the words of the APIs that check for themselves."""
+    if call.api in ("cloudresourcemanager", "cloudbilling"):
+        return generic_denial()
+    message = f"Permission '{permission}' denied on resource (or it may not exist)."
+    if call.api == "storage":
+        on_object = ".objects." in permission and not permission.endswith("list")
+        return ApiError(
+            403,
+            f"{call.caller.email} does not have {permission} access to the Google Cloud Storage "
+            f"{'object' if on_object else 'bucket'}. {message}",
         )
+    if call.api == "secretmanager":
+        message = message.replace("on resource", f"for resource '{call.resource}'")
+    reason = "AUTH_PERMISSION_DENIED" if call.api == "serviceusage" else "IAM_PERMISSION_DENIED"
+    return ApiError(403, message, details=[error_info(reason, permission=permission)])
 
 
 def member_of(email: str) -> str:

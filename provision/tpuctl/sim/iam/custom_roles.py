@@ -5,9 +5,8 @@ from dataclasses import dataclass
 
 from tpuctl.sim.core.call import Call, Handler, Json, omit_empty
 from tpuctl.sim.core.cloud import Cloud
-from tpuctl.sim.core.errors import ApiError, wrong_state
+from tpuctl.sim.core.errors import ApiError, concurrent_change, wrong_state
 from tpuctl.sim.iam.auth import Iam
-from tpuctl.sim.iam.errors import concurrent_change, require
 from tpuctl.sim.iam.permissions import ON_PROJECTS
 from tpuctl.sim.iam.policy import etag
 from tpuctl.sim.iam.roles import ROLES, permissions_of
@@ -62,7 +61,7 @@ class CustomRoles:
         }
 
     def _create(self, call: Call) -> Json:
-        require(self._iam, call, "iam.roles.create")
+        self._iam.require(call, "iam.roles.create")
         role_id, requested = call.body.get("roleId", ""), call.body.get("role", {})
         name = f"{call.resource}/{role_id}"
         if not _ID.fullmatch(role_id):
@@ -105,7 +104,7 @@ class CustomRoles:
         return self._save(call, role, "undeleted")
 
     def _open(self, call: Call, verb: str) -> _Role:
-        require(self._iam, call, f"iam.roles.{verb}")
+        self._iam.require(call, f"iam.roles.{verb}")
         role = self._roles.get(call.resource)
         if role is None:
             raise _not_found(call)

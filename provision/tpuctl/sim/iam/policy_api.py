@@ -9,10 +9,9 @@ from collections.abc import Callable, Collection
 
 from tpuctl.sim.core.call import Call, Json, omit_empty
 from tpuctl.sim.core.cloud import Cloud
-from tpuctl.sim.core.errors import ApiError
+from tpuctl.sim.core.errors import ApiError, concurrent_change
 from tpuctl.sim.core.ids import PROJECT
 from tpuctl.sim.iam.auth import Iam, is_service_account
-from tpuctl.sim.iam.errors import concurrent_change
 from tpuctl.sim.iam.policy import Grant, Policy, etag
 from tpuctl.sim.iam.roles import BASIC_ROLES
 

@@ -7,7 +7,6 @@ of Google's answers, in iann0036/iam-dataset on GitHub. The rest are unconfirmed
 
 from fnmatch import fnmatchcase
 from functools import cache
-from types import MappingProxyType
 
 from tpuctl.sim.iam.permissions import PERMISSIONS
 
@@ -61,87 +60,84 @@ _EDITOR = (
 )
 
 # Globs. One that begins with a minus excludes.
-_PERMISSIONS = MappingProxyType(
-    {
-        "roles/owner": (
-            _EDITOR
-            + _accounts("setIamPolicy undelete")
-            + "iam.roles.* iap.* resourcemanager.* secretmanager.*"
-        ),
-        "roles/editor": _EDITOR + "-*.setIamPolicy",
-        "roles/viewer": _VIEWER,
-        "roles/browser": _PROJECT + "resourcemanager.projects.getIamPolicy",
-        "roles/tpu.admin": _PROJECT + "tpu.*",
-        "roles/tpu.viewer": _VIEW_TPU,
-        "roles/compute.admin": _VIEW_COMPUTE + "compute.*",
-        "roles/compute.instanceAdmin.v1": (
-            _VIEW_COMPUTE
-            + _USE_NETWORKS
-            + _each("autoscalers disks images instanceGroupManagers instanceGroups", "*")
-            + _each("instanceTemplates instances projects resourcePolicies", "*")
-            + "compute.addresses.use -compute.subnetworks.getIamPolicy "
-            + "-compute.networks.getEffectiveFirewalls"
-        ),
-        "roles/compute.networkUser": (
-            _VIEW_NETWORKS + _USE_NETWORKS + "compute.networks.getEffectiveFirewalls"
-        ),
-        "roles/compute.networkViewer": (
-            _VIEW_NETWORKS
-            + _each("acceleratorTypes autoscalers instanceGroupManagers instanceGroups", "get list")
-            + _each("instances machineTypes", "get list getGuestAttributes getSerialPortOutput")
-            + "compute.networks.getEffectiveFirewalls"
-        ),
-        "roles/compute.osAdminLogin": _OS_LOGIN + "compute.instances.osAdminLogin",
-        "roles/compute.osLogin": _OS_LOGIN,
-        "roles/compute.viewer": _VIEW_COMPUTE,
-        "roles/iam.roleAdmin": (
-            "iam.roles.* resourcemanager.projects.get resourcemanager.projects.getIamPolicy"
-        ),
-        "roles/iam.serviceAccountAdmin": (
-            _PROJECT
-            + _accounts("create delete disable enable get list undelete update ?etIamPolicy")
-        ),
-        "roles/iam.serviceAccountCreator": _PROJECT + _accounts("create get list"),
-        "roles/iam.serviceAccountTokenCreator": (
-            _PROJECT + _accounts("get list getAccessToken getOpenIdToken implicitDelegation sign*")
-        ),
-        "roles/iam.serviceAccountUser": _PROJECT + _accounts("actAs get list"),
-        "roles/iap.tunnelResourceAccessor": "iap.tunnelInstances.accessViaIAP",
-        "roles/logging.logWriter": "logging.logEntries.create logging.logEntries.route",
-        "roles/monitoring.metricWriter": (
-            "monitoring.metricDescriptors.* monitoring.timeSeries.create"
-        ),
-        "roles/orgpolicy.policyViewer": "orgpolicy.policy.get",
-        "roles/resourcemanager.projectIamAdmin": (
-            "resourcemanager.projects.get resourcemanager.projects.?etIamPolicy"
-        ),
-        "roles/secretmanager.admin": _PROJECT + "secretmanager.*",
-        "roles/secretmanager.secretVersionAdder": _PROJECT + "secretmanager.versions.add",
-        "roles/secretmanager.viewer": _PROJECT
-        + _each("secrets versions", "get* list", "secretmanager"),
-        "roles/secretmanager.secretAccessor": _PROJECT + "secretmanager.versions.access",
-        "roles/serviceusage.serviceUsageAdmin": _USAGE + "serviceusage.*",
-        "roles/serviceusage.serviceUsageConsumer": _USAGE + "serviceusage.services.use",
-        "roles/serviceusage.serviceUsageViewer": _USAGE,
-        "roles/storage.admin": _PROJECT + "orgpolicy.policy.get storage.*",
-        "roles/storage.bucketViewer": "storage.buckets.get storage.buckets.list",
-        "roles/storage.objectAdmin": _PROJECT + "orgpolicy.policy.get storage.objects.*",
-        "roles/storage.objectUser": (
-            _PROJECT + "orgpolicy.policy.get storage.objects.* -*.?etIamPolicy"
-        ),
-        "roles/storage.objectCreator": _PROJECT + "orgpolicy.policy.get storage.objects.create",
-        "roles/storage.objectViewer": _PROJECT + "storage.objects.get storage.objects.list",
-        "roles/storage.legacyBucketOwner": (
-            _WRITE_BUCKET + "storage.buckets.update storage.buckets.?etIamPolicy"
-        ),
-        "roles/storage.legacyBucketWriter": _WRITE_BUCKET,
-        "roles/storage.legacyBucketReader": "storage.buckets.get storage.objects.list",
-        "roles/storage.legacyObjectOwner": (
-            "storage.objects.get storage.objects.update storage.objects.?etIamPolicy"
-        ),
-        "roles/storage.legacyObjectReader": "storage.objects.get",
-    }
-)
+_PERMISSIONS = {
+    "roles/owner": (
+        _EDITOR
+        + _accounts("setIamPolicy undelete")
+        + "iam.roles.* iap.* resourcemanager.* secretmanager.*"
+    ),
+    "roles/editor": _EDITOR + "-*.setIamPolicy",
+    "roles/viewer": _VIEWER,
+    "roles/browser": _PROJECT + "resourcemanager.projects.getIamPolicy",
+    "roles/tpu.admin": _PROJECT + "tpu.*",
+    "roles/tpu.viewer": _VIEW_TPU,
+    "roles/compute.admin": _VIEW_COMPUTE + "compute.*",
+    "roles/compute.instanceAdmin.v1": (
+        _VIEW_COMPUTE
+        + _USE_NETWORKS
+        + _each("autoscalers disks images instanceGroupManagers instanceGroups", "*")
+        + _each("instanceTemplates instances projects resourcePolicies", "*")
+        + "compute.addresses.use -compute.subnetworks.getIamPolicy "
+        + "-compute.networks.getEffectiveFirewalls"
+    ),
+    "roles/compute.networkUser": (
+        _VIEW_NETWORKS + _USE_NETWORKS + "compute.networks.getEffectiveFirewalls"
+    ),
+    "roles/compute.networkViewer": (
+        _VIEW_NETWORKS
+        + _each("acceleratorTypes autoscalers instanceGroupManagers instanceGroups", "get list")
+        + _each("instances machineTypes", "get list getGuestAttributes getSerialPortOutput")
+        + "compute.networks.getEffectiveFirewalls"
+    ),
+    "roles/compute.osAdminLogin": _OS_LOGIN + "compute.instances.osAdminLogin",
+    "roles/compute.osLogin": _OS_LOGIN,
+    "roles/compute.viewer": _VIEW_COMPUTE,
+    "roles/iam.roleAdmin": (
+        "iam.roles.* resourcemanager.projects.get resourcemanager.projects.getIamPolicy"
+    ),
+    "roles/iam.serviceAccountAdmin": (
+        _PROJECT + _accounts("create delete disable enable get list undelete update ?etIamPolicy")
+    ),
+    "roles/iam.serviceAccountCreator": _PROJECT + _accounts("create get list"),
+    "roles/iam.serviceAccountTokenCreator": (
+        _PROJECT + _accounts("get list getAccessToken getOpenIdToken implicitDelegation sign*")
+    ),
+    "roles/iam.serviceAccountUser": _PROJECT + _accounts("actAs get list"),
+    "roles/iap.tunnelResourceAccessor": "iap.tunnelInstances.accessViaIAP",
+    "roles/logging.logWriter": "logging.logEntries.create logging.logEntries.route",
+    "roles/monitoring.metricWriter": (
+        "monitoring.metricDescriptors.* monitoring.timeSeries.create"
+    ),
+    "roles/orgpolicy.policyViewer": "orgpolicy.policy.get",
+    "roles/resourcemanager.projectIamAdmin": (
+        "resourcemanager.projects.get resourcemanager.projects.?etIamPolicy"
+    ),
+    "roles/secretmanager.admin": _PROJECT + "secretmanager.*",
+    "roles/secretmanager.secretVersionAdder": _PROJECT + "secretmanager.versions.add",
+    "roles/secretmanager.viewer": _PROJECT
+    + _each("secrets versions", "get* list", "secretmanager"),
+    "roles/secretmanager.secretAccessor": _PROJECT + "secretmanager.versions.access",
+    "roles/serviceusage.serviceUsageAdmin": _USAGE + "serviceusage.*",
+    "roles/serviceusage.serviceUsageConsumer": _USAGE + "serviceusage.services.use",
+    "roles/serviceusage.serviceUsageViewer": _USAGE,
+    "roles/storage.admin": _PROJECT + "orgpolicy.policy.get storage.*",
+    "roles/storage.bucketViewer": "storage.buckets.get storage.buckets.list",
+    "roles/storage.objectAdmin": _PROJECT + "orgpolicy.policy.get storage.objects.*",
+    "roles/storage.objectUser": (
+        _PROJECT + "orgpolicy.policy.get storage.objects.* -*.?etIamPolicy"
+    ),
+    "roles/storage.objectCreator": _PROJECT + "orgpolicy.policy.get storage.objects.create",
+    "roles/storage.objectViewer": _PROJECT + "storage.objects.get storage.objects.list",
+    "roles/storage.legacyBucketOwner": (
+        _WRITE_BUCKET + "storage.buckets.update storage.buckets.?etIamPolicy"
+    ),
+    "roles/storage.legacyBucketWriter": _WRITE_BUCKET,
+    "roles/storage.legacyBucketReader": "storage.buckets.get storage.objects.list",
+    "roles/storage.legacyObjectOwner": (
+        "storage.objects.get storage.objects.update storage.objects.?etIamPolicy"
+    ),
+    "roles/storage.legacyObjectReader": "storage.objects.get",
+}
 
 ROLES = frozenset(_PERMISSIONS)
 

@@ -20,8 +20,7 @@ from tpuctl.sim.core.errors import ApiError, not_simulated, wrong_state
 from tpuctl.sim.core.ids import PROJECT
 from tpuctl.sim.core.paging import paged
 from tpuctl.sim.iam import policy_api
-from tpuctl.sim.iam.auth import Account, Iam
-from tpuctl.sim.iam.errors import denied, require
+from tpuctl.sim.iam.auth import Account, Iam, denied
 from tpuctl.sim.iam.permissions import PERMISSIONS
 from tpuctl.sim.iam.roles import BASIC_ROLES
 
@@ -76,13 +75,13 @@ class ServiceAccounts:
 
     def _list(self, call: Call) -> Json:
         iam = self._iam
-        require(iam, call, "iam.serviceAccounts.list")
+        iam.require(call, "iam.serviceAccounts.list")
         maximum = _MAX_PAGE_SIZE if call.query.get("pageSize") else _DEFAULT_PAGE_SIZE
         visible = {e: _body(one) for e, one in iam.accounts.items() if iam.has_service_account(e)}
         return paged(self._cloud, call, "accounts", visible, maximum)
 
     def _create(self, call: Call) -> Json:
-        require(self._iam, call, "iam.serviceAccounts.create")
+        self._iam.require(call, "iam.serviceAccounts.create")
         name, requested = call.body.get("accountId", ""), call.body.get("serviceAccount", {})
         if not _ID.fullmatch(name):
             raise ApiError(400, f'The account ID "{name}" does not match "{_ID.pattern}".')
@@ -120,9 +119,7 @@ class ServiceAccounts:
         account = self._find(call)
         if account is None:
             raise _unknown_account()
-        allows = partial(
-            self._iam.allows_on_account, call.caller.email, account_email=account.email
-        )
+        allows = partial(self._iam.allows, call.caller.email, on=account.policy)
         return policy_api.test_permissions(call, _ON_ACCOUNTS, allows)
 
     def _token(self, call: Call) -> Json:
@@ -149,11 +146,10 @@ class ServiceAccounts:
 
     def _open(self, call: Call, verb: str) -> Account:
         permission, account = f"iam.serviceAccounts.{verb}", self._find(call)
-        email = account.email if account else ""
         # With `projects/-` there is no project policy to check, so a missing account is a 403.
-        hidden = account is None and (call.path["projectsId"] == "-" or self._is_propagating(call))
-        if hidden or not self._iam.allows_on_account(call.caller.email, permission, email):
+        if account is None and (call.path["projectsId"] == "-" or self._is_propagating(call)):
             raise denied(call, permission)
+        self._iam.require(call, permission, account.policy if account else None)
         if account is None:
             raise _unknown_account()
         return account

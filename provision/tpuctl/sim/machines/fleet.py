@@ -13,6 +13,7 @@ from tpuctl.sim.guest import LOOPBACK, Guest, Hosts
 from tpuctl.sim.iam.auth import Iam
 from tpuctl.sim.machines.guest_agent import GuestAgent
 from tpuctl.sim.machines.metadata_server import Identity, MetadataServer
+from tpuctl.sim.machines.os_login import OsLogin
 
 _MIN_RETRY_SECONDS = 0.05
 
@@ -21,7 +22,7 @@ class Machine:
     def __init__(self, fleet: "Fleet", identity: Identity) -> None:
         self.identity = identity
         self.metadata = MetadataServer(fleet.cloud, fleet.iam, identity, self._is_online)
-        self.agent = GuestAgent(fleet.cloud, fleet.iam, self.metadata)
+        self.agent = GuestAgent(fleet.cloud, fleet.iam, fleet.os_login, self.metadata)
         # Only Linux routes all of 127/8 to loopback by default.
         self.address = fleet.next_address(1) if sys.platform == "linux" else LOOPBACK
         self.powered = False
@@ -79,6 +80,7 @@ class Fleet:
         self.cloud = cloud
         self.iam = iam
         self.disks = Disks(cloud)
+        self.os_login = OsLogin(cloud)
         self.machines: dict[tuple[str, str], Machine] = {}
         """By zone and name."""
         self._hosts = hosts

@@ -14,6 +14,7 @@ from tpuctl.sim.guest import Rights
 from tpuctl.sim.iam.auth import Iam
 from tpuctl.sim.machines import ssh_keys
 from tpuctl.sim.machines.metadata_server import MetadataServer, is_on
+from tpuctl.sim.machines.os_login import OsLogin
 
 _USER = re.compile(r"[A-Za-z0-9_][A-Za-z0-9_.-]{0,31}")
 
@@ -21,11 +22,12 @@ _USER = re.compile(r"[A-Za-z0-9_][A-Za-z0-9_.-]{0,31}")
 class GuestAgent:
     """Implements `SshAuth`, whose methods take the simulator's lock. The others expect it held."""
 
-    def __init__(self, cloud: Cloud, iam: Iam, metadata: MetadataServer) -> None:
+    def __init__(self, cloud: Cloud, iam: Iam, os_login: OsLogin, metadata: MetadataServer) -> None:
         self.port: int | None = None
         """Where the machine's SSH server listens, if it has ever had one."""
         self._cloud = cloud
         self._iam = iam
+        self._profiles = os_login.profiles
         self._identity = metadata.identity
         self._metadata = metadata
         self._key_seed = secrets.token_bytes(32)
@@ -55,9 +57,8 @@ class GuestAgent:
     def authorize(self, user: str, key: bytes) -> Rights | None:
         with self._cloud.locked():
             project = self._cloud.common_metadata
-            if self._cloud.os_login_required or is_on(
-                "enable-oslogin", self._applied_metadata, project
-            ):
+            requested = is_on("enable-oslogin", self._applied_metadata, project)
+            if self._cloud.os_login_required or requested:
                 return self._by_profile(user, key)
             return self._by_metadata(user, key)
 
@@ -75,7 +76,7 @@ class GuestAgent:
 
     def _by_profile(self, user: str, key: bytes) -> Rights | None:
         iam, account = self._iam, self._identity.account
-        for email, profile in self._cloud.login_profiles.items():
+        for email, profile in self._profiles.items():
             if profile.username != user or not profile.accepts(key, self._cloud.now):
                 continue
             # Whoever logs in can use the machine's token.

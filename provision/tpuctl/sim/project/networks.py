@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from tpuctl.sim.core.call import Caller, Json, last_segment
+from tpuctl.sim.core.errors import ApiError
 from tpuctl.sim.core.ids import HOST_PROJECT, PROJECT, PROJECT_NUMBER
 from tpuctl.sim.core.zones import REGIONS, region_of
 from tpuctl.sim.iam.roles import grants
@@ -26,9 +27,9 @@ class BadNetwork(Exception):
     field: Literal["network", "subnetwork"]
     value: str
     """The value in the request."""
-    kind: Literal["malformed", "missing", "unfit", "denied"]
     why: str
     """A sentence, in Compute's words."""
+    missing: bool = False
 
 
 @dataclass
@@ -123,7 +124,7 @@ class Networks:
         if parent and not subnetwork:
             if not parent.auto:
                 why = "Subnetwork should be specified for custom subnetmode network"
-                raise BadNetwork("subnetwork", "", "unfit", why)
+                raise BadNetwork("subnetwork", "", why)
             name = last_segment(parent.path)
             subnetwork = f"projects/{parent.project}/regions/{region}/subnetworks/{name}"
         found = self._subnetwork(caller, subnetwork, region, bare_names)
@@ -135,7 +136,7 @@ class Networks:
             why = "Subnetwork must have purpose=PRIVATE."
         else:
             return found
-        raise BadNetwork("subnetwork", subnetwork, "unfit", why)
+        raise BadNetwork("subnetwork", subnetwork, why)
 
     def reaches_google(self, subnetwork_path: str, *, external_ip: bool) -> bool:
         subnetwork = self.subnetwork(subnetwork_path)
@@ -154,10 +155,10 @@ class Networks:
         link = f"global/networks/{link}" if bare_names and "/" not in link else link
         path = full_path(link, "networks")
         if path is None:
-            raise BadNetwork("network", requested, "malformed", "The URL is malformed.")
+            raise BadNetwork("network", requested, "The URL is malformed.")
         if path not in self.by_path:
             why = "The referenced network resource cannot be found."
-            raise BadNetwork("network", requested or "default", "missing", why)
+            raise BadNetwork("network", requested or "default", why, missing=True)
         return self.by_path[path]
 
     def _subnetwork(
@@ -168,15 +169,14 @@ class Networks:
             f"regions/{region}/subnetworks/{requested}" if bare else requested, "subnetworks"
         )
         if path is None:
-            raise BadNetwork("subnetwork", requested, "malformed", "The URL is malformed.")
+            raise BadNetwork("subnetwork", requested, "The URL is malformed.")
         permission = "compute.subnetworks.use"
         if in_host_project(path) and not self.host_allows(caller.email, permission):
-            why = f"Required '{permission}' permission for '{path}'"
-            raise BadNetwork("subnetwork", requested, "denied", why)
+            raise ApiError(403, f"Required '{permission}' permission for '{path}'")
         if found := self.subnetwork(path):
             return found
         why = "The referenced subnetwork resource cannot be found."
-        raise BadNetwork("subnetwork", requested, "missing", why)
+        raise BadNetwork("subnetwork", requested, why, missing=True)
 
 
 def full_path(link: str, collection: str) -> str | None:

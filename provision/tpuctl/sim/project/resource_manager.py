@@ -8,7 +8,6 @@ from tpuctl.sim.core.errors import ApiError, not_simulated
 from tpuctl.sim.core.ids import PROJECT, PROJECT_NUMBER
 from tpuctl.sim.iam import policy_api
 from tpuctl.sim.iam.auth import Iam
-from tpuctl.sim.iam.errors import require
 from tpuctl.sim.iam.permissions import ON_PROJECTS
 from tpuctl.sim.project.networks import in_host_project
 
@@ -29,7 +28,7 @@ class ResourceManager:
         }
 
     def _get(self, call: Call) -> Json:
-        require(self._iam, call, "resourcemanager.projects.get")
+        self._iam.require(call, "resourcemanager.projects.get")
         return {
             "projectId": PROJECT,
             "projectNumber": PROJECT_NUMBER,
@@ -39,12 +38,12 @@ class ResourceManager:
         }
 
     def _get_policy(self, call: Call) -> Json:
-        require(self._iam, call, "resourcemanager.projects.getIamPolicy")
+        self._iam.require(call, "resourcemanager.projects.getIamPolicy")
         version = call.body.get("options", {}).get("requestedPolicyVersion", 0)
         return policy_api.read(self._iam.policy, version)
 
     def _set_policy(self, call: Call) -> Json:
-        require(self._iam, call, "resourcemanager.projects.setIamPolicy")
+        self._iam.require(call, "resourcemanager.projects.setIamPolicy")
         return policy_api.write(
             self._cloud, self._iam, call, self._iam.policy, _grantable_on_project
         )
@@ -55,7 +54,7 @@ class ResourceManager:
         return policy_api.test_permissions(call, ON_PROJECTS, partial(allows, call.caller.email))
 
     def _org_policy(self, call: Call) -> Json:
-        require(self._iam, call, "orgpolicy.policy.get")
+        self._iam.require(call, "orgpolicy.policy.get")
         cloud, name = self._cloud, call.body.get("constraint", "")
         if name == "constraints/compute.vmExternalIpAccess":
             allowed = cloud.networks.external_ips_allowed
@@ -72,7 +71,7 @@ class ResourceManager:
         raise ApiError(400, f"Invalid constraint name: '{name}'.")
 
     def _billing(self, call: Call) -> Json:
-        require(self._iam, call, "resourcemanager.projects.get")
+        self._iam.require(call, "resourcemanager.projects.get")
         info: Json = {"name": call.resource, "projectId": PROJECT}
         if self._cloud.billing:
             info["billingAccountName"] = "billingAccounts/000000-000000-000000"

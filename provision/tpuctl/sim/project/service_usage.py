@@ -5,7 +5,6 @@ Guesses: which services a new project has, and which need billing.
 
 from collections.abc import Callable, Sequence
 from functools import partial
-from types import MappingProxyType
 
 from tpuctl.sim.core.call import Call, Handler, Json, last_segment
 from tpuctl.sim.core.cloud import Cloud
@@ -13,25 +12,22 @@ from tpuctl.sim.core.errors import ApiError, error_info
 from tpuctl.sim.core.ids import PROJECT_NUMBER
 from tpuctl.sim.core.paging import paged
 from tpuctl.sim.iam.auth import Iam
-from tpuctl.sim.iam.errors import require
 
-TITLES = MappingProxyType(
-    {
-        "cloudbilling.googleapis.com": "Cloud Billing API",
-        "cloudresourcemanager.googleapis.com": "Cloud Resource Manager API",
-        "compute.googleapis.com": "Compute Engine API",
-        "iam.googleapis.com": "Identity and Access Management (IAM) API",
-        "iamcredentials.googleapis.com": "IAM Service Account Credentials API",
-        "iap.googleapis.com": "Cloud Identity-Aware Proxy API",
-        "logging.googleapis.com": "Cloud Logging API",
-        "monitoring.googleapis.com": "Cloud Monitoring API",
-        "oslogin.googleapis.com": "Cloud OS Login API",
-        "secretmanager.googleapis.com": "Secret Manager API",
-        "serviceusage.googleapis.com": "Service Usage API",
-        "storage.googleapis.com": "Cloud Storage API",
-        "tpu.googleapis.com": "Cloud TPU API",
-    }
-)
+TITLES = {
+    "cloudbilling.googleapis.com": "Cloud Billing API",
+    "cloudresourcemanager.googleapis.com": "Cloud Resource Manager API",
+    "compute.googleapis.com": "Compute Engine API",
+    "iam.googleapis.com": "Identity and Access Management (IAM) API",
+    "iamcredentials.googleapis.com": "IAM Service Account Credentials API",
+    "iap.googleapis.com": "Cloud Identity-Aware Proxy API",
+    "logging.googleapis.com": "Cloud Logging API",
+    "monitoring.googleapis.com": "Cloud Monitoring API",
+    "oslogin.googleapis.com": "Cloud OS Login API",
+    "secretmanager.googleapis.com": "Secret Manager API",
+    "serviceusage.googleapis.com": "Service Usage API",
+    "storage.googleapis.com": "Cloud Storage API",
+    "tpu.googleapis.com": "Cloud TPU API",
+}
 ENABLED_BY_DEFAULT = frozenset(
     f"{name}.googleapis.com" for name in ("logging", "monitoring", "serviceusage", "storage")
 )
@@ -63,11 +59,11 @@ class ServiceUsage:
         }
 
     def _get(self, call: Call) -> Json:
-        require(self._iam, call, "serviceusage.services.get")
+        self._iam.require(call, "serviceusage.services.get")
         return self._body(_known(last_segment(call.resource)))
 
     def _batch_get(self, call: Call) -> Json:
-        require(self._iam, call, "serviceusage.services.get")
+        self._iam.require(call, "serviceusage.services.get")
         names = call.query.get("names", [])
         if not 0 < len(names) <= _MAX_READ:
             raise ApiError(400, f"Between 1 and {_MAX_READ} services can be read at once.")
@@ -77,7 +73,7 @@ class ServiceUsage:
         return {"services": [self._body(_known(last_segment(name))) for name in names]}
 
     def _list(self, call: Call) -> Json:
-        require(self._iam, call, "serviceusage.services.list")
+        self._iam.require(call, "serviceusage.services.list")
         wanted, size = call.query.get("filter", ""), call.query.get("pageSize", 0)
         if wanted not in ("", "state:ENABLED", "state:DISABLED"):
             raise ApiError(400, f"Invalid filter: '{wanted}'.")
@@ -105,7 +101,7 @@ class ServiceUsage:
         )
 
     def _begin(self, call: Call, names: Sequence[str], response: Callable[[], Json]) -> Json:
-        require(self._iam, call, "serviceusage.services.enable")
+        self._iam.require(call, "serviceusage.services.enable")
         cloud = self._cloud
         off = [name for name in names if self._state(_known(name)) == "DISABLED"]
         if not off:
@@ -138,7 +134,7 @@ class ServiceUsage:
         self._cloud.disabled_services.discard(name)
 
     def _operation(self, call: Call) -> Json:
-        require(self._iam, call, "serviceusage.operations.get")
+        self._iam.require(call, "serviceusage.operations.get")
         if call.resource not in self._operations:
             raise ApiError(400, f"Invalid operation name '{call.resource}'.")
         return self._operations[call.resource]

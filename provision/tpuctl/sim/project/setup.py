@@ -13,7 +13,6 @@ from tpuctl.sim.iam.auth import DEFAULT_SERVICE_ACCOUNT, Account, Iam, member_of
 from tpuctl.sim.iam.custom_roles import CustomRoles
 from tpuctl.sim.iam.policy import Grant
 from tpuctl.sim.iam.service_accounts import ServiceAccounts, email_of
-from tpuctl.sim.oslogin.api import OsLogin
 from tpuctl.sim.project.networks import DefaultRoute, Nat, Network, Subnetwork
 from tpuctl.sim.project.resource_manager import ResourceManager
 from tpuctl.sim.project.service_usage import ENABLED_BY_DEFAULT, TITLES, ServiceUsage
@@ -35,14 +34,13 @@ class Setup:
         self._wants_default_network = True
 
     def handlers(self) -> dict[str, Handler]:
-        """Those of all the project's APIs, whose call names begin with the API's."""
+        """Those of the APIs that arrange the project. Each call's name begins with its API's."""
         cloud, iam = self._cloud, self._iam
         return (
             ResourceManager(cloud, iam).handlers()
             | ServiceUsage(cloud, iam, self._enabled).handlers()
             | ServiceAccounts(cloud, iam).handlers()
             | CustomRoles(cloud, iam).handlers()
-            | OsLogin(cloud).handlers()
             | SecretsApi(self._secrets).handlers()
         )
 

@@ -101,8 +101,10 @@ class SecretsApi:
         )
 
     def _test(self, call: Call) -> Json:
-        held = policy_api.test_permissions(call, _ON_SECRETS, partial(self._secrets.allows, call))
-        return held if call.path["secretsId"] in self._secrets.by_id else {}
+        policy = self._secrets.policy(call)
+        allows = partial(self._secrets.iam.allows, call.caller.email, on=policy)
+        held = policy_api.test_permissions(call, _ON_SECRETS, allows)
+        return held if policy else {}
 
     def _access(self, call: Call) -> Json:
         version = self._version(call, "access")

@@ -19,7 +19,7 @@ from tpuctl.sim.core.call import (
     timestamp,
 )
 from tpuctl.sim.core.cloud import GOOGLE, Cloud
-from tpuctl.sim.core.errors import ApiError, error_info, not_simulated
+from tpuctl.sim.core.errors import ApiError, not_simulated, reject_unsimulated
 from tpuctl.sim.core.ids import PROJECT, PROJECT_NUMBER
 from tpuctl.sim.core.zones import REGIONS
 from tpuctl.sim.iam.auth import Iam
@@ -95,22 +95,14 @@ class SecretStore:
         secret.versions.append(Version(body, data))
         return secret.versions[-1]
 
-    def allows(self, call: Call, permission: str) -> bool:
-        secret, email = self.by_id.get(call.path.get("secretsId", "")), call.caller.email
-        return self.iam.allows(email, permission) or (
-            secret is not None and self.iam.allows_by(secret.policy, email, permission)
-        )
+    def policy(self, call: Call) -> Policy | None:
+        secret = self.by_id.get(call.path.get("secretsId", ""))
+        return secret.policy if secret else None
 
     def require(self, call: Call, permission: str) -> None:
         if "locationsId" in call.path:
             raise not_simulated("regional secrets")
-        if not self.allows(call, permission):
-            raise ApiError(
-                403,
-                f"Permission '{permission}' denied for resource '{call.resource}' "
-                "(or it may not exist).",
-                details=[error_info("IAM_PERMISSION_DENIED", permission=permission)],
-            )
+        self.iam.require(call, permission, self.policy(call))
 
     def open(self, call: Call, permission: str) -> Secret:
         """Only a caller who holds the permission on the project learns that a secret is absent."""
@@ -126,12 +118,11 @@ class SecretStore:
     def _expiry(self, requested: Json) -> float:
         if "ttl" in requested and "expireTime" in requested:
             raise ApiError(400, "Only one of ttl and expire_time can be set.")
+        expires = math.inf
         if "ttl" in requested:
             expires = self.cloud.now + parse_duration(requested["ttl"])
-        else:
-            expires = (
-                parse_timestamp(requested["expireTime"]) if "expireTime" in requested else math.inf
-            )
+        elif "expireTime" in requested:
+            expires = parse_timestamp(requested["expireTime"])
         if expires < self.cloud.now + _MIN_TTL_SECONDS:
             raise ApiError(400, f"A secret cannot expire in less than {_MIN_TTL_SECONDS} seconds.")
         return expires
@@ -159,9 +150,7 @@ def secret_not_found(id: str, *, or_empty: bool) -> ApiError:
 
 
 def _check_fields(requested: Json) -> None:
-    for name in _UNSIMULATED:
-        if requested.get(name):
-            raise not_simulated(f"secrets with {name}")
+    reject_unsimulated("secrets", requested, _UNSIMULATED)
     if problem := validation.label_problem(requested.get("labels", {})):
         raise ApiError(400, problem)
     notes = requested.get("annotations", {})

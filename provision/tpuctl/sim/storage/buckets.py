@@ -1,4 +1,7 @@
-"""The `buckets` methods. Soft delete is on by default, but deleted objects are not kept."""
+"""The `buckets` methods, including those on a bucket's IAM policy.
+
+Soft delete is on by default, but deleted objects are not kept. Custom roles cannot be granted here.
+"""
 
 import re
 
@@ -8,7 +11,9 @@ from tpuctl.sim.core.errors import ApiError, not_simulated
 from tpuctl.sim.core.ids import PROJECT_NUMBER
 from tpuctl.sim.core.paging import paged
 from tpuctl.sim.core.zones import REGIONS
-from tpuctl.sim.iam.policy import Policy
+from tpuctl.sim.iam import policy_api
+from tpuctl.sim.iam.policy import Grant, Policy
+from tpuctl.sim.iam.roles import ROLES
 from tpuctl.sim.storage.store import (
     BUCKET_GRANTS,
     OBJECT_GRANTS,
@@ -16,9 +21,9 @@ from tpuctl.sim.storage.store import (
     Bucket,
     Store,
     check_preconditions,
-    denied,
     etag,
     merged,
+    precondition_failed,
 )
 from tpuctl.sim.wire import Response
 
@@ -26,6 +31,8 @@ _NAME = re.compile(r"(?!goog)(?!.*g[o0]{2}gle)[a-z0-9][a-z0-9_.-]{1,61}[a-z0-9]"
 _MULTI_REGIONS = ("US", "EU", "ASIA")
 _CLASSES = ("STANDARD", "NEARLINE", "COLDLINE", "ARCHIVE", "REGIONAL", "MULTI_REGIONAL")
 _DAY = 24 * 3600
+_PUBLIC = ("allUsers", "allAuthenticatedUsers")
+_BASIC_ROLE_MEMBERS = ("projectOwner", "projectEditor", "projectViewer")
 _FIXED = (
     *("kind", "id", "name", "selfLink", "projectNumber", "location", "locationType"),
     *("generation", "metageneration", "etag", "timeCreated", "updated"),
@@ -45,11 +52,14 @@ class Buckets:
             "buckets.patch": self._patch,
             "buckets.delete": self._delete,
             "buckets.getStorageLayout": self._layout,
+            "buckets.getIamPolicy": self._get_policy,
+            "buckets.setIamPolicy": self._set_policy,
+            "buckets.testIamPermissions": self._test_permissions,
             "managedFolders.list": self._managed_folders,
         }
 
     def _insert(self, call: Call) -> Json:
-        self._require(call, "storage.buckets.create")
+        self._store.iam.require(call, "storage.buckets.create")
         name, location = call.body.get("name") or "", (call.body.get("location") or "US").upper()
         if not _NAME.fullmatch(name):
             raise ApiError(400, f"Invalid bucket name: '{name}'")
@@ -86,7 +96,7 @@ class Buckets:
         return bucket.body
 
     def _list(self, call: Call) -> Json:
-        self._require(call, "storage.buckets.list")
+        self._store.iam.require(call, "storage.buckets.list")
         if call.query.get("softDeleted"):
             raise not_simulated("soft-deleted buckets")
         buckets, prefix = self._store.buckets, call.query.get("prefix", "")
@@ -96,7 +106,7 @@ class Buckets:
     def _patch(self, call: Call) -> Json:
         bucket = self._store.open(call, "storage.buckets.update")
         check_preconditions(call, bucket.body)
-        update(self._store, call, bucket, _configured(bucket.body, call.body))
+        self._update(call, bucket, _configured(bucket.body, call.body))
         return bucket.body
 
     def _delete(self, call: Call) -> Response:
@@ -119,9 +129,53 @@ class Buckets:
         self._store.open(call, "storage.objects.list")
         return {"kind": "storage#managedFolders"}
 
-    def _require(self, call: Call, permission: str) -> None:
-        if not self._store.iam.allows(call.caller.email, permission):
-            raise denied(call, permission)
+    def _get_policy(self, call: Call) -> Json:
+        return _policy(self._store.open(call, "storage.buckets.getIamPolicy"))
+
+    def _set_policy(self, call: Call) -> Json:
+        bucket = self._store.open(call, "storage.buckets.setIamPolicy")
+        if call.body.get("etag") not in (None, bucket.body["etag"]):
+            raise precondition_failed()
+        wanted = [
+            grant
+            for binding in call.body.get("bindings") or ()
+            for grant in self._grants(bucket, binding)
+        ]
+        self._update(call, bucket, bucket.body)
+        bucket.policy.replace(wanted, self._cloud.now + self._cloud.latencies["iam.grant"])
+        return _policy(bucket)
+
+    def _test_permissions(self, call: Call) -> Json:
+        bucket, requested = self._store.open(call, None), call.query["permissions"]
+        for permission in requested:
+            if not permission.startswith("storage."):
+                raise ApiError(400, f"{permission} is not a valid Google Cloud Storage permission.")
+        held = [name for name in requested if self._store.allows(call, bucket, name)]
+        return omit_empty({"kind": "storage#testIamPermissionsResponse", "permissions": held})
+
+    def _grants(self, bucket: Bucket, binding: Json) -> list[Grant]:
+        role, members = binding.get("role") or "", binding.get("members") or []
+        if binding.get("condition"):
+            raise not_simulated("conditional role bindings")
+        if role not in ROLES or not role.startswith("roles/storage."):
+            raise ApiError(400, f"Role {role} is not supported for this resource.")
+        for member in members:
+            if member not in _PUBLIC:
+                policy_api.check_member(self._store.iam, member, _BASIC_ROLE_MEMBERS)
+            elif bucket.body["iamConfiguration"]["publicAccessPrevention"] == "enforced":
+                raise ApiError(412, f"Public access prevention does not allow {member}.")
+        return [Grant(role, member) for member in members]
+
+    def _update(self, call: Call, bucket: Bucket, body: Json) -> None:
+        """Commit a change of metadata or policy, which share one rate limit and one version."""
+        now = self._cloud.now
+        if now - bucket.updated < WRITE_INTERVAL:
+            limit = "the rate limit for bucket metadata updates"
+            raise ApiError(429, f"The bucket {bucket.name} exceeded {limit}.")
+        version = int(body["metageneration"]) + 1
+        stamps = {"metageneration": str(version), "etag": etag(version), "updated": timestamp(now)}
+        bucket.body, bucket.updated = body | stamps, now
+        self._cloud.record_call(call, "updated")
 
     def _check_free(self, name: str) -> None:
         if name in self._store.buckets:
@@ -135,16 +189,12 @@ class Buckets:
             )
 
 
-def update(store: Store, call: Call, bucket: Bucket, body: Json) -> None:
-    """Commit a change of metadata or policy, which share one rate limit and one version."""
-    now = store.cloud.now
-    if now - bucket.updated < WRITE_INTERVAL:
-        message = f"The bucket {bucket.name} exceeded the rate limit for bucket metadata updates."
-        raise ApiError(429, message)
-    version = int(body["metageneration"]) + 1
-    stamps = {"metageneration": str(version), "etag": etag(version), "updated": timestamp(now)}
-    bucket.body, bucket.updated = body | stamps, now
-    store.cloud.record_call(call, "updated")
+def _policy(bucket: Bucket) -> Json:
+    return policy_api.read(bucket.policy, 1) | {
+        "kind": "storage#policy",
+        "resourceId": f"projects/_/buckets/{bucket.name}",
+        "etag": bucket.body["etag"],
+    }
 
 
 def _configured(current: Json, patch: Json) -> Json:

@@ -1,4 +1,4 @@
-"""`objects.copy` and `objects.rewrite`."""
+"""`objects.copy`, `rewrite`, and `compose`, which joins the parts of a parallel upload."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
@@ -8,8 +8,9 @@ from tpuctl.sim.core.call import Call, Handler, Json
 from tpuctl.sim.core.errors import ApiError, not_simulated
 from tpuctl.sim.storage.objects import find
 from tpuctl.sim.storage.store import Blob, Store
-from tpuctl.sim.storage.uploads import KEPT_AS_SENT, Uploads, as_upload
+from tpuctl.sim.storage.uploads import KEPT_AS_SENT, Uploads
 
+_MAX_SOURCES = 32
 _MIB = 1024 * 1024
 _STEP = 8 * _MIB
 """Google copies for up to 30 seconds a call. This is small, so that tests reach a second call."""
@@ -30,7 +31,11 @@ class Copies:
         self._rewrites: dict[str, _Rewrite] = {}
 
     def handlers(self) -> dict[str, Handler]:
-        return {"objects.copy": self._copy, "objects.rewrite": self._rewrite}
+        return {
+            "objects.copy": self._copy,
+            "objects.rewrite": self._rewrite,
+            "objects.compose": self._compose,
+        }
 
     def _copy(self, call: Call) -> Json:
         source, upload, moves = self._validate(call)
@@ -67,6 +72,44 @@ class Copies:
         self._rewrites[token] = _Rewrite(call, generation, done)
         return progress | {"rewriteToken": token}
 
+    def _compose(self, call: Call) -> Json:
+        if "kmsKeyName" in call.query:
+            raise not_simulated("customer-managed keys")
+        requested, name = call.body.get("sourceObjects") or [], call.path["destinationObject"]
+        if not requested:
+            raise ApiError(400, "You must provide at least one source component.", "required")
+        if len(requested) > _MAX_SOURCES:
+            raise ApiError(
+                400,
+                f"The number of source components provided ({len(requested)}) exceeds the maximum "
+                f"({_MAX_SOURCES})",
+            )
+        call = replace(call, path={**call.path, "bucket": call.path["destinationBucket"]})
+        sources = [self._component(call, each) for each in requested]
+        if len({source.body["storageClass"] for source in sources}) > 1:
+            raise ApiError(400, "All source objects must have the same storage class.")
+        deleting = bool(call.body.get("deleteSourceObjects"))
+        bucket = self._store.open(call, "storage.objects.delete" if deleting else None)
+        # gcloud sends the first part's checksums here, so Google cannot be checking them.
+        settings = {**(call.body.get("destination") or {}), "md5Hash": None, "crc32c": None}
+        body = {"storageClass": sources[0].body["storageClass"]} | settings
+        upload = _as_upload(call, body, b"".join(source.data for source in sources))
+        count = sum(source.body.get("componentCount", 1) for source in sources)
+        made = self._uploads.commit(upload, "", components=count)
+        for part in sorted({each["name"] for each in requested} - {name} if deleting else ()):
+            del bucket.objects[part]
+            self._store.cloud.record_call(call, "deleted", f"gs://{bucket.name}/{part}")
+        return made
+
+    def _component(self, call: Call, requested: Json) -> Blob:
+        if not requested.get("name"):
+            raise ApiError(400, "Required parameter: sourceObjects.name", "required")
+        query = {"generation": requested.get("generation")}
+        if (match := requested.get("objectPreconditions", {}).get("ifGenerationMatch")) is not None:
+            query["ifGenerationMatch"] = int(match)
+        read = replace(call, path={**call.path, "object": requested["name"]}, query=query)
+        return find(read, self._store.open(read, "storage.objects.get"))
+
     def _commit(self, source: Blob, upload: Call) -> Json:
         return self._uploads.commit(upload, "", components=source.body.get("componentCount", 0))
 
@@ -98,10 +141,21 @@ class Copies:
         origin = self._store.open(read, "storage.objects.get")
         source = find(read, origin)
         inherited = {key: source.body.get(key) for key in ("contentType", *KEPT_AS_SENT)}
-        upload = as_upload(call, call.body or inherited, source.data)
+        upload = _as_upload(call, call.body or inherited, source.data)
         target = self._uploads.validate(upload).body
         place = (target["location"], call.body.get("storageClass") or target["storageClass"])
         return source, upload, place != (origin.body["location"], source.body["storageClass"])
+
+
+def _as_upload(call: Call, body: Json, data: bytes) -> Call:
+    """The upload that writes the destination of a copy, a rewrite or a compose."""
+    query = {**call.query, "name": call.path["destinationObject"]}
+    if "destinationPredefinedAcl" in query:
+        query["predefinedAcl"] = query["destinationPredefinedAcl"]
+    path = {"bucket": call.path["destinationBucket"]}
+    # The request's own content type is that of its JSON, not of the object.
+    request = replace(call.request, headers={})
+    return replace(call, path=path, query=query, body=body, media=data, request=request)
 
 
 def _about_source(query: Mapping[str, Any]) -> Json:

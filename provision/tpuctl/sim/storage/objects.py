@@ -3,12 +3,13 @@
 import re
 
 from tpuctl.sim.core.call import Call, Handler, Json, omit_empty
-from tpuctl.sim.core.errors import ApiError, not_simulated
+from tpuctl.sim.core.errors import ApiError, reject_unsimulated
 from tpuctl.sim.core.paging import page
 from tpuctl.sim.storage.store import Blob, Bucket, Store, check_preconditions
 from tpuctl.sim.wire import Response
 
 _RANGE = re.compile(r"bytes=(?:([0-9]+)-([0-9]*)|-([0-9]+))")
+_UNSIMULATED = ("matchGlob", "filter", "softDeleted", "includeTrailingDelimiter")
 
 
 class Objects:
@@ -36,9 +37,7 @@ class Objects:
 
     def _list(self, call: Call) -> Json:
         bucket, query = self._store.open(call, "storage.objects.list"), call.query
-        for parameter in ("matchGlob", "filter", "softDeleted", "includeTrailingDelimiter"):
-            if query.get(parameter):
-                raise not_simulated(f"listing objects with {parameter}")
+        reject_unsimulated("listing objects", query, _UNSIMULATED)
         prefix, delimiter = query.get("prefix", ""), query.get("delimiter")
         start, end = query.get("startOffset", ""), query.get("endOffset")
         names, folders = set(), set()

@@ -10,7 +10,7 @@ from tpuctl.sim.core.call import Call, Json
 from tpuctl.sim.core.cloud import Cloud
 from tpuctl.sim.core.errors import ApiError
 from tpuctl.sim.core.ids import PROJECT
-from tpuctl.sim.iam.auth import Iam
+from tpuctl.sim.iam.auth import Iam, denied
 from tpuctl.sim.iam.policy import Grant, Policy
 from tpuctl.sim.iam.roles import grants
 
@@ -86,15 +86,6 @@ class Store:
             active += OBJECT_GRANTS
         members = self.iam.memberships(call.caller.email)
         return any(member in members and grants(role, permission) for role, member, _ in active)
-
-
-def denied(call: Call, permission: str) -> ApiError:
-    kind = "object" if ".objects." in permission and not permission.endswith("list") else "bucket"
-    return ApiError(
-        403,
-        f"{call.caller.email} does not have {permission} access to the Google Cloud Storage "
-        f"{kind}. Permission '{permission}' denied on resource (or it may not exist).",
-    )
 
 
 def check_preconditions(call: Call, current: Json | None) -> None:

@@ -6,6 +6,7 @@ from urllib.parse import quote, urlencode
 
 from tpuctl.sim.core.call import Call, Handler, Json, omit_empty, timestamp
 from tpuctl.sim.core.errors import ApiError, not_simulated
+from tpuctl.sim.iam.auth import denied
 from tpuctl.sim.storage.store import (
     WRITE_INTERVAL,
     Blob,
@@ -13,7 +14,6 @@ from tpuctl.sim.storage.store import (
     Store,
     check_preconditions,
     checksums,
-    denied,
     etag,
     merged,
 )
@@ -48,7 +48,8 @@ class Uploads:
         if call.query.get("uploadType") != "resumable":
             return self.commit(call, call.request.headers.get("x-goog-hash", ""))
         self.validate(call)
-        session = self._store.iam.open_session(call.caller)
+        session = self._cloud.random_hex(40)
+        self._store.iam.upload_owners[session] = call.caller
         self._sessions[session] = _Session(call)
         query = urlencode({"uploadType": "resumable", "name": _name(call), "upload_id": session})
         url = f"{self._cloud.base_url}/upload/storage/v1/b/{call.path['bucket']}/o?{query}"
@@ -79,10 +80,8 @@ class Uploads:
         if name in (".", "..") or re.search(r"[\r\n]", name) or len(name.encode()) > _NAME_BYTES:
             raise ApiError(400, "The specified object name is not valid.")
         custom = call.body.get("metadata") or {}
-        if (
-            sum(len(f"{key}{text or ''}".encode()) for key, text in custom.items())
-            > _METADATA_BYTES
-        ):
+        size = sum(len(f"{key}{text or ''}".encode()) for key, text in custom.items())
+        if size > _METADATA_BYTES:
             raise ApiError(400, f"Custom metadata is larger than {_METADATA_BYTES} bytes.")
         if call.body.get("contentEncoding") or call.query.get("contentEncoding"):
             raise not_simulated("objects with a content encoding")
@@ -133,17 +132,6 @@ class Uploads:
         bucket.objects[name] = Blob(body, call.media)
         bucket.written[name] = now
         return body
-
-
-def as_upload(call: Call, body: Json, data: bytes) -> Call:
-    """The upload that writes the destination of a copy, a rewrite or a compose."""
-    query = {**call.query, "name": call.path["destinationObject"]}
-    if "destinationPredefinedAcl" in query:
-        query["predefinedAcl"] = query["destinationPredefinedAcl"]
-    path = {"bucket": call.path["destinationBucket"]}
-    # The request's own content type is that of its JSON, not of the object.
-    request = replace(call.request, headers={})
-    return replace(call, path=path, query=query, body=body, media=data, request=request)
 
 
 def _name(call: Call) -> str:

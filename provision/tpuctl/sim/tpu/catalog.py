@@ -5,31 +5,25 @@ Guesses: which runtimes fit which size, and most quota names.
 
 import re
 from dataclasses import dataclass
-from types import MappingProxyType
 
 from tpuctl.sim.core.call import Json
 from tpuctl.sim.core.capacity import Demand
 from tpuctl.sim.core.topology import chips_in, is_made_of_cubes
 from tpuctl.sim.core.zones import V5P_ZONES, V6E_ZONES
 
-_TOPOLOGIES_2D = MappingProxyType(
-    {1: "1x1", 4: "2x2", 8: "2x4", 16: "4x4", 32: "4x8", 64: "8x8", 128: "8x16", 256: "16x16"}
-    | {512: "16x32", 1024: "32x32"}
-)
-_TOPOLOGIES_3D = MappingProxyType(
-    {4: "2x2x1", 8: "2x2x2", 16: "2x2x4", 32: "2x4x4", 64: "4x4x4", 128: "4x4x8", 256: "4x8x8"}
-    | {512: "8x8x8", 1024: "8x8x16", 2048: "8x16x16", 4096: "16x16x16", 6144: "16x16x24"}
+_TOPOLOGIES_2D = ("1x1", "2x2", "2x4", "4x4", "4x8", "8x8", "8x16", "16x16", "16x32", "32x32")
+_TOPOLOGIES_3D = (
+    *("2x2x1", "2x2x2", "2x2x4", "2x4x4", "4x4x4", "4x4x8", "4x8x8"),
+    *("8x8x8", "8x8x16", "8x16x16", "16x16x16", "16x16x24"),
 )
 _TYPES_3D = ("V4", "V5P")
 _CUBOID = re.compile(r"[1-9][0-9]?x[1-9][0-9]?x[1-9][0-9]?")
 _BASE_RUNTIMES = ("tpu-ubuntu2204-base", "tpu-vm-base")
-_RUNTIMES = MappingProxyType(
-    {
-        "v5litepod": ("v2-alpha-tpuv5-lite", "tpu-ubuntu2204-base"),
-        "v5p": ("v2-alpha-tpuv5",),
-        "v6e": ("v2-alpha-tpuv6e",),
-    }
-)
+_RUNTIMES = {
+    "v5litepod": ("v2-alpha-tpuv5-lite", "tpu-ubuntu2204-base"),
+    "v5p": ("v2-alpha-tpuv5",),
+    "v6e": ("v2-alpha-tpuv6e",),
+}
 _TENSORFLOW_VERSIONS = ("2.15.0", "2.16.1", "2.17.0", "2.18.0", "2.19.0")
 _SPLIT_BY_GENERATION = ("2.18.0",)
 
@@ -72,10 +66,8 @@ class Size:
 
     @property
     def topology(self) -> str:
-        return (
-            self.shape
-            or (_TOPOLOGIES_3D if self.family.type in _TYPES_3D else _TOPOLOGIES_2D)[self.chips]
-        )
+        defaults = _TOPOLOGIES_3D if self.family.type in _TYPES_3D else _TOPOLOGIES_2D
+        return self.shape or next(shape for shape in defaults if chips_in(shape) == self.chips)
 
     @property
     def config(self) -> Json:
@@ -124,21 +116,17 @@ _FAMILIES = (
     Family("v6e", (1, *_doubling(4, 256)), V6E_ZONES, "TPUV6E{}", (512, 1536)),
 )
 _ALL = tuple(Size(family, number) for family in _FAMILIES for number in family.numbers)
-SIZES = MappingProxyType({size.name: size for size in _ALL})
-OFFERED = MappingProxyType(
-    {
-        zone: tuple(size for size in _ALL if zone in size.family.zones)
-        for family in _FAMILIES
-        for zone in family.zones
-    }
-)
-FLEX_START_ZONES = MappingProxyType(
-    {
-        "V5LITE_POD": ("us-west4-a",),
-        "V5P": ("us-east5-a",),
-        "V6E": ("asia-northeast1-b", "us-east5-a", "us-south1-ai1b"),
-    }
-)
+SIZES = {size.name: size for size in _ALL}
+OFFERED = {
+    zone: tuple(size for size in _ALL if zone in size.family.zones)
+    for family in _FAMILIES
+    for zone in family.zones
+}
+FLEX_START_ZONES = {
+    "V5LITE_POD": ("us-west4-a",),
+    "V5P": ("us-east5-a",),
+    "V6E": ("asia-northeast1-b", "us-east5-a", "us-south1-ai1b"),
+}
 
 
 def size_for_config(config: Json) -> Size | None:

@@ -14,7 +14,7 @@ from tpuctl.sim.compute.instances.spec import InstanceSpec, validate_instance
 from tpuctl.sim.compute.machine_types import MachineType
 from tpuctl.sim.core import validation
 from tpuctl.sim.core.call import Call, Json, last_segment
-from tpuctl.sim.core.errors import ApiError, invalid_field, not_simulated
+from tpuctl.sim.core.errors import ApiError, invalid_field, not_simulated, reject_unsimulated
 from tpuctl.sim.core.ids import PROJECT, PROJECT_NUMBER
 from tpuctl.sim.core.resources import Table
 from tpuctl.sim.core.topology import chips_in
@@ -43,8 +43,7 @@ class GroupSpec:
 def validate_group(fleet: Fleet, call: Call, prerequisites: Prerequisites) -> GroupSpec:
     body = call.body
     check_name("resource.name", body.get("name", ""))
-    if used := [field for field in _UNSIMULATED if body.get(field)]:
-        raise not_simulated(f"groups with {used[0]}")
+    reject_unsimulated("groups", body, _UNSIMULATED)
     base_name = body.get("baseInstanceName") or body["name"]
     if not _BASE_NAME.fullmatch(base_name):
         why = f"Must be a match of regex '{_BASE_NAME.pattern}'"

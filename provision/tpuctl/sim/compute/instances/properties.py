@@ -8,7 +8,13 @@ from tpuctl.sim.compute.machine_types import MachineType
 from tpuctl.sim.core import validation
 from tpuctl.sim.core.call import Json
 from tpuctl.sim.core.cloud import Cloud
-from tpuctl.sim.core.errors import ApiError, invalid_field, not_found, not_simulated
+from tpuctl.sim.core.errors import (
+    ApiError,
+    invalid_field,
+    not_found,
+    not_simulated,
+    reject_unsimulated,
+)
 from tpuctl.sim.iam.auth import DEFAULT_SERVICE_ACCOUNT, Iam
 from tpuctl.sim.machines.fleet import Fleet
 
@@ -35,8 +41,7 @@ def validate_properties(fleet: Fleet, fields: Json, machine: MachineType, root: 
     for tag in fields.get("tags", {}).get("items", ()):
         check_name(f"{root}.tags.items", tag)
     _check_labels(f"{root}.labels", fields.get("labels", {}))
-    if fields.get("guestAccelerators"):
-        raise not_simulated("instances with guestAccelerators")
+    reject_unsimulated("instances", fields, ["guestAccelerators"])
     _check_interfaces(fields.get("networkInterfaces", []), root)
     # Google's samples set this, so we assume that it is required.
     threads = fields.get("advancedMachineFeatures", {}).get("threadsPerCore")

@@ -93,8 +93,6 @@ def _interface(cloud: Cloud, call: Call) -> Json:
             call.caller, call.zone, requested.get("network", ""), requested.get("subnetwork", "")
         )
     except BadNetwork as bad:
-        if bad.kind == "denied":
-            raise ApiError(403, bad.why) from bad
         field = f"resource.networkInterfaces[0].{bad.field}"
         raise invalid_field(field, bad.value, bad.why) from bad
     interface: Json = {

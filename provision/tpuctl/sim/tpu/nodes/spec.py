@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from tpuctl.sim.core import validation
 from tpuctl.sim.core.call import Call, Json, omit_empty
 from tpuctl.sim.core.capacity import Demand, regional
-from tpuctl.sim.core.errors import ApiError, bad_request, not_simulated
+from tpuctl.sim.core.errors import ApiError, bad_request, not_simulated, reject_unsimulated
 from tpuctl.sim.core.ids import PROJECT
 from tpuctl.sim.iam.auth import CLOUD_PLATFORM, DEFAULT_SERVICE_ACCOUNT, Iam
 from tpuctl.sim.iam.roles import ACT_AS
@@ -54,9 +54,7 @@ def validate_node(fleet: Fleet, call: Call, name: str, body: Json) -> NodeSpec:
         raise bad_request(f'The requested zone "{call.zone}" is not supported.')
     if not validation.NAME.fullmatch(name):
         raise bad_request(f'The node ID "{name}" must match "{validation.NAME.pattern}".')
-    for field in ("networkConfigs", "bootDiskConfig"):
-        if body.get(field):
-            raise not_simulated(f"nodes with {field}")
+    reject_unsimulated("nodes", body, ("networkConfigs", "bootDiskConfig"))
     size = _size(body, call.zone)
     if (runtime := body.get("runtimeVersion", "")) not in size.runtimes:
         raise bad_request(f'The runtime version "{runtime}" cannot be used with "{size.name}".')
@@ -129,9 +127,7 @@ def _network(networks: Networks, call: Call, config: Json) -> Json:
     try:
         found = networks.attach(call.caller, call.zone, network, subnetwork, bare_names=True)
     except BadNetwork as error:
-        if error.kind == "denied":
-            raise ApiError(403, error.why) from error
-        why = "requested resource not found" if error.kind == "missing" else error.why
+        why = "requested resource not found" if error.missing else error.why
         field = error.field.title()
         raise bad_request(f'The field "{field}" cannot be "{error.value}": {why}') from error
     return omit_empty(config) | {"network": found.network, "subnetwork": found.path}

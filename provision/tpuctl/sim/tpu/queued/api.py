@@ -8,7 +8,6 @@ from tpuctl.sim.core.ids import PROJECT
 from tpuctl.sim.core.operations import idempotent
 from tpuctl.sim.core.paging import paged
 from tpuctl.sim.core.resources import Table
-from tpuctl.sim.core.zones import ZONES
 from tpuctl.sim.gateway.schema import check_resource
 from tpuctl.sim.tpu.locations import PAGE_SIZE
 from tpuctl.sim.tpu.nodes.pool import Pool
@@ -33,8 +32,6 @@ class Queue:
 
     def add_preexisting(self, zone: str, name: str, fields: Json) -> None:
         """List one that never changes, holds no quota and makes no node."""
-        if zone not in ZONES:
-            raise ValueError(f"The simulator has no zone {zone}.")
         full_name = f"projects/{PROJECT}/locations/{zone}/queuedResources/{name}"
         body = {
             "name": full_name,

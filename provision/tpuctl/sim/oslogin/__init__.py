@@ -1,1 +1,0 @@
-"""The OS Login API, v1."""
