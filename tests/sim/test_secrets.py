@@ -77,6 +77,24 @@ def test_a_list_is_filtered_and_newest_first(cloud, wanted, found):
     assert "".join(secret["name"][-1] for secret in listed) == found
 
 
+@pytest.mark.parametrize(
+    ("wanted", "status"),
+    [
+        ("labels.owner=al*", 200),
+        ('labels.owner="al -x"', 200),
+        ("owner=al", 400),
+        ("labels.owner eq al", 400),
+        ("NOT labels.owner=al", 501),
+    ],
+)
+def test_a_secret_filter_does_not_follow_computes_syntax(cloud, wanted, status):
+    create(cloud, labels={"owner": "al"})
+
+    listed = cloud.send("GET", f"{SECRETS}?filter={quote(wanted)}")
+
+    assert (listed.status, listed.json.get("secrets")) == (status, None)
+
+
 def test_a_secret_is_deleted_when_its_latest_ttl_ends(cloud):
     assert "expireTime" in create(cloud, ttl="60s").json
     cloud.advance(30)

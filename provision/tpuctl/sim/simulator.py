@@ -27,7 +27,7 @@ from tpuctl.sim.guest import Hosts
 from tpuctl.sim.iam.auth import CLOUD_PLATFORM, DEFAULT_SERVICE_ACCOUNT, Iam
 from tpuctl.sim.machines.fleet import Fleet
 from tpuctl.sim.project.setup import Setup
-from tpuctl.sim.secrets.store import SecretStore
+from tpuctl.sim.secrets import Secrets
 from tpuctl.sim.storage.buckets import Buckets
 from tpuctl.sim.storage.copies import Copies
 from tpuctl.sim.storage.objects import Objects
@@ -68,7 +68,7 @@ class Simulator(MachineEvents):
         self._compute = compute = Compute(self._fleet)
         super().__init__(self._fleet, self._nodes.table.by_name, compute)
         self._store = store = Store(cloud, self._iam)
-        self._secrets = SecretStore(cloud, self._iam)
+        self._secrets = Secrets(cloud, self._iam)
         self.setup = Setup(cloud, self._iam, self._secrets)
         uploads = Uploads(store)
         apis = {

@@ -87,7 +87,7 @@ def root(tmp_path):
     """A host's folder with its shims, and nothing running."""
     root = tmp_path / "a host"
     disk.prepare(root, chips=0, script="")
-    shim_installer.install(root, python=shim_installer.describe_python(), control_socket="run/none")
+    shim_installer.install(root, *shim_installer.describe_python(), control_socket="run/none")
     return root
 
 

@@ -1,5 +1,4 @@
 import importlib.metadata
-import json
 import shlex
 
 import psutil
@@ -118,8 +117,8 @@ def test_what_cannot_be_found_fails(layer, arguments):
 @pytest.mark.slow
 def test_pip_works_when_tpuctls_environment_has_none(layer, root):
     pytest.importorskip("ensurepip")
-    python = json.loads(shim_installer.describe_python()) | {"packages": []}
-    shim_installer.install(root, python=json.dumps(python), control_socket="run/none")
+    python, _ = shim_installer.describe_python()
+    shim_installer.install(root, python, "", control_socket="run/none")
     wheel(root, "novel")
 
     result = layer("python -m pip install -f . novel 'other; python_version < \"3\"'")
@@ -167,8 +166,8 @@ def test_the_real_setup_of_the_bundled_jobs_installs_nothing_and_says_little(lay
 
 
 def test_without_the_train_extra_the_setup_says_how_to_install_it(layer, root):
-    bare = json.loads(shim_installer.describe_python()) | {"packages": [str(root / "opt")]}
-    shim_installer.install(root, python=json.dumps(bare), control_socket="run/none")
+    interpreter, _ = shim_installer.describe_python()
+    shim_installer.install(root, interpreter, str(root / "opt"), control_socket="run/none")
 
     result = set_up_bundled_job(layer)
 

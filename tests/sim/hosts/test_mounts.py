@@ -19,9 +19,7 @@ def host(cloud, root, monkeypatch):
     with Server(cloud.sim) as api, HttpServer(cloud.hosts.guests[0].metadata) as metadata:
         monkeypatch.setenv("GCE_METADATA_HOST", f"127.0.0.1:{metadata.port}")
         monkeypatch.setenv("STORAGE_EMULATOR_HOST", api.url)
-        shim_installer.install(
-            root, python=shim_installer.describe_python(), control_socket="run/none"
-        )
+        shim_installer.install(root, *shim_installer.describe_python(), control_socket="run/none")
         # Nothing but shims is on the PATH, so a missing one cannot fall through to the real thing.
         options = {"cwd": root, "env": {"PATH": f"{root}/sbin"}, "capture_output": True}
         yield lambda script: subprocess.run(["/bin/sh", "-ec", script], text=True, **options)

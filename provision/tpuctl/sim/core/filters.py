@@ -1,5 +1,6 @@
 """The `filter` parameter of Compute's and Secret Manager's lists."""
 
+import glob
 import re
 from collections.abc import Callable
 from fnmatch import fnmatchcase
@@ -15,11 +16,11 @@ _COMPARISON = re.compile(
 _Test = Callable[[Json], bool]
 
 
-def parse_filter(text: str, *, substrings: bool = False) -> _Test:
+def parse_filter(text: str, *, secrets: bool = False) -> _Test:
     """Parse comparisons that are side by side or joined by AND and OR. OR binds more tightly.
 
-    With `substrings`, `:` matches any part of a value in either case, as we assume that Secret
-    Manager does: `labels.owner:al` also finds alice.
+    With `secrets`, terms are on the name or a label, and `=` has no wildcards. We assume that `:`
+    matches any part of a value in either case: `labels.owner:al` also finds alice.
     """
     tokens = _COMPARISON.findall(text)[::-1]
     malformed = invalid_field("filter", text, "Invalid list filter expression.")
@@ -50,8 +51,12 @@ def parse_filter(text: str, *, substrings: bool = False) -> _Test:
         elif tokens and tokens[-1][0]:
             field, operator, value = tokens.pop()[:3]
             value = value.strip("\"'")
-            if substrings and operator == ":" and value != "*":
+            if secrets and (operator.isalpha() or not re.fullmatch(r"name|labels\..+", field)):
+                raise malformed
+            if secrets and operator == ":" and value != "*":
                 operator, value = "eq", f"(?i).*{re.escape(value)}.*"
+            elif secrets and operator in ("=", "!="):
+                value = glob.escape(value)
             return _comparison(field, operator, value)
         raise malformed
 

@@ -64,19 +64,20 @@ def idempotent(start: Callable[[Call], BaseOperation]) -> Handler:
     started: dict[tuple[str, str], BaseOperation] = {}
 
     def handle(call: Call) -> Json:
-        given = call.query.get("requestId")
-        if call.api == "tpu" and given and not _UUID.fullmatch(given):
-            raise bad_request(f'The request ID "{given}" is not a UUID.')
-        if (
-            call.api == "compute"
-            and given is not None
-            and not (_UUID.fullmatch(given) and given.strip("0-"))
-        ):
-            raise invalid_field("requestId", given, "Must be a non-zero UUID.")
-        if not given:
+        if not (given := _request_id(call)):
             return start(call).body
         if (given, call.resource) not in started:
             started[given, call.resource] = start(call)
         return started[given, call.resource].body
 
     return handle
+
+
+def _request_id(call: Call) -> str | None:
+    given: str | None = call.query.get("requestId")
+    if call.api == "tpu":
+        if given and not _UUID.fullmatch(given):
+            raise bad_request(f'The request ID "{given}" is not a UUID.')
+    elif given is not None and not (_UUID.fullmatch(given) and given.strip("0-")):
+        raise invalid_field("requestId", given, "Must be a non-zero UUID.")
+    return given

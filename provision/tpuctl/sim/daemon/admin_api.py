@@ -111,8 +111,7 @@ class ControlApi:
 
 
 def _describe(fault: Fault) -> dict[str, object]:
-    fields = {name: value for name, value in vars(fault).items() if not name.startswith("_")}
-    return {**fields, "fired": fault.fired}
+    return {name: value for name, value in dataclasses.asdict(fault).items() if name[0] != "_"}
 
 
 def _error(status: int, problem: str, *, cause: str, remedy: str) -> Response:

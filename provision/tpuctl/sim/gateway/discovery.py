@@ -1,9 +1,10 @@
 """Loads Google's discovery documents, and routes a request line to its method."""
 
 import importlib.util
+import itertools
 import json
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 from urllib.parse import unquote
@@ -24,29 +25,29 @@ class Method:
     scopes: frozenset[str]
 
 
-@dataclass
-class _Branch:
-    literals: dict[str, "_Branch"] = field(default_factory=dict)
-    variable: "_Branch | None" = None
-    methods: dict[str, Method] = field(default_factory=dict)
-
-
 class Document:
     def __init__(self, api: str, source: Json) -> None:
         self.api = api
         self.version: str = source["version"]
         self.schemas: Mapping[str, Json] = source["schemas"]
-        self._root = _Branch()
+        self._routes: dict[tuple[str | None, ...], Method] = {}
+        """By HTTP verb and path segments, with None for each variable."""
         for method in _methods(source):
             self._add(source, method)
+        # Which segments are variables. Sorted, so that a literal wins over a variable.
+        self._shapes = sorted({tuple(part is None for part in key[1:]) for key in self._routes})
 
     def route(self, verb: str, path: str) -> tuple[Method, dict[str, str]] | None:
         """Find the method for a percent-encoded path, and the values of its path variables."""
-        found = _descend(self._root, verb, self._segments(path), ())
-        if found is None:
-            return None
-        method, values = found
-        return method, dict(zip(method.variables, map(unquote, values), strict=True))
+        segments = self._segments(path)
+        for shape in (shape for shape in self._shapes if len(shape) == len(segments)):
+            key = (
+                None if variable else part for part, variable in zip(segments, shape, strict=True)
+            )
+            values = [unquote(part) for part in itertools.compress(segments, shape)]
+            if (method := self._routes.get((verb, *key))) and all(values):
+                return method, dict(zip(method.variables, values, strict=True))
+        return None
 
     def _segments(self, path: str) -> list[str]:
         segments = path.lstrip("/").split("/")
@@ -56,20 +57,13 @@ class Document:
         return segments
 
     def _add(self, source: Json, method: Json) -> None:
-        branch, variables = self._root, []
-        path = source["servicePath"] + method.get("flatPath", method["path"])
-        for segment in self._segments(path):
-            if segment.startswith("{"):
-                variables.append(segment.strip("{+}"))
-                branch.variable = branch.variable or _Branch()
-                branch = branch.variable
-            else:
-                branch = branch.literals.setdefault(segment, _Branch())
+        segments = self._segments(source["servicePath"] + method.get("flatPath", method["path"]))
+        key = (None if part.startswith("{") else part for part in segments)
         parameters = source["parameters"] | method.get("parameters", {})
         name = ".".join(method["id"].split(".")[-2:])
-        branch.methods[method["httpMethod"]] = Method(
+        self._routes[method["httpMethod"], *key] = Method(
             name=f"{self.api}.{name}" if self.api in PROJECT_APIS else name,
-            variables=tuple(variables),
+            variables=tuple(part.strip("{+}") for part in segments if part.startswith("{")),
             query={name: p for name, p in parameters.items() if p["location"] == "query"},
             path={name: p for name, p in parameters.items() if p["location"] == "path"},
             request=method.get("request", {}).get("$ref"),
@@ -96,16 +90,3 @@ def _methods(resource: Json) -> Iterator[Json]:
     yield from resource.get("methods", {}).values()
     for child in resource.get("resources", {}).values():
         yield from _methods(child)
-
-
-def _descend(
-    branch: _Branch, verb: str, segments: Sequence[str], values: tuple[str, ...]
-) -> tuple[Method, tuple[str, ...]] | None:
-    if not segments:
-        return (branch.methods[verb], values) if verb in branch.methods else None
-    head, rest = segments[0], segments[1:]
-    if head in branch.literals and (found := _descend(branch.literals[head], verb, rest, values)):
-        return found
-    if branch.variable and head:
-        return _descend(branch.variable, verb, rest, (*values, head))
-    return None

@@ -32,12 +32,13 @@ def command(folder_lock: int, launcher: int, tensorflow_version: str) -> list[st
     imports = [str(Path(__file__).parents[3]), str(Path(psutil.__file__).parents[1])]
     program = f"import sys; sys.path += {imports!r}; from {__name__} import main; main()"
     python = shim_installer.describe_python()
-    arguments = [str(folder_lock), python, str(launcher), tensorflow_version]
+    arguments = [str(folder_lock), str(launcher), tensorflow_version, *python]
     return [sys.executable, "-I", "-S", "-c", program, *arguments]
 
 
 def main() -> NoReturn:
-    os.set_inheritable(int(sys.argv[1]), False)
+    folder_lock, launcher, tensorflow_version, python, packages = sys.argv[1:]
+    os.set_inheritable(int(folder_lock), False)
     root = Path(os.environ["TPUCTL_ROOT"])
     _shorten_tmpdir(root)
     tree = ProcessTree(Marker(BOOT_VARIABLE, os.environ[BOOT_VARIABLE]))
@@ -53,9 +54,9 @@ def main() -> NoReturn:
     signal.signal(signal.SIGTERM, lambda *_: power_off(wipe=False))
     signal.pthread_sigmask(signal.SIG_SETMASK, ())
     try:
-        shim_installer.install(root, python=sys.argv[2], control_socket=_SOCKET)
-        overrides.write(root, tensorflow_version=sys.argv[4])
-        _run(root, SessionLauncher(int(sys.argv[3])))
+        shim_installer.install(root, python, packages, control_socket=_SOCKET)
+        overrides.write(root, tensorflow_version)
+        _run(root, SessionLauncher(int(launcher)))
     except Exception:
         tree.kill()
         raise

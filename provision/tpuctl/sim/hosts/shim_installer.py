@@ -1,6 +1,5 @@
 """Puts shims for the privileged commands, `python3` and `uv` first on a host's PATH."""
 
-import json
 import os
 import shlex
 import site
@@ -17,24 +16,19 @@ _ALIASES = {
 }
 
 
-def describe_python() -> str:
-    """Where the caller's interpreter and packages are, as JSON for `install`."""
+def describe_python() -> tuple[str, str]:
+    """The caller's interpreter, and the search path of its packages, for `install`."""
     folders = [
         *filter(None, os.environ.get("PYTHONPATH", "").split(os.pathsep)),
         *([site.getusersitepackages()] if site.ENABLE_USER_SITE else []),
         *site.getsitepackages(),
     ]
-    return json.dumps(
-        {
-            # The interpreter behind the virtual environment is new enough, and has no tpuctl.
-            "executable": getattr(sys, "_base_executable", sys.executable),
-            "packages": [str(path.resolve()) for path in map(Path, folders) if path.is_dir()],
-        }
-    )
+    packages = (str(path.resolve()) for path in map(Path, folders) if path.is_dir())
+    # The interpreter behind the virtual environment is new enough, and has no tpuctl.
+    return getattr(sys, "_base_executable", sys.executable), os.pathsep.join(packages)
 
 
-def install(root: Path, *, python: str, control_socket: str) -> None:
-    described = json.loads(python)
+def install(root: Path, python: str, packages: str, *, control_socket: str) -> None:
     # Written into each shim, so that they also work for a caller that has cleared its environment.
     variables = {
         "shim_root": str(root),
@@ -42,8 +36,8 @@ def install(root: Path, *, python: str, control_socket: str) -> None:
         "shim_metadata": os.environ.get("GCE_METADATA_HOST", ""),
         "shim_storage": os.environ.get("STORAGE_EMULATOR_HOST", ""),
         "shim_programs": str(_HERE / "programs"),
-        "shim_python": described["executable"],
-        "shim_packages": os.pathsep.join(described["packages"]),
+        "shim_python": python,
+        "shim_packages": packages,
     }
     header = "".join(f"{name}={shlex.quote(value)}\n" for name, value in variables.items())
     for source in (_HERE / "shims").glob("*.sh"):

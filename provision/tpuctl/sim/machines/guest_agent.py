@@ -69,10 +69,8 @@ class GuestAgent:
         sources = [self._applied_metadata]
         if not is_on("block-project-ssh-keys", self._applied_metadata):
             sources.append(self._cloud.common_metadata)
-        for entry in ssh_keys.entries("\n".join(source.get("ssh-keys", "") for source in sources)):
-            if (entry.user, entry.blob) == (user, key) and self._cloud.now < entry.expires:
-                return "admin"
-        return None
+        keys = "\n".join(source.get("ssh-keys", "") for source in sources)
+        return "admin" if ssh_keys.accepts(keys, user, key, self._cloud.now) else None
 
     def _by_profile(self, user: str, key: bytes) -> Rights | None:
         iam, account = self._iam, self._identity.account

@@ -4,17 +4,9 @@ import base64
 import json
 import math
 import struct
-from collections.abc import Iterator
 from datetime import datetime
-from typing import NamedTuple
 
 HOST_KEY_TYPE = "ssh-ed25519"
-
-
-class Entry(NamedTuple):
-    user: str
-    blob: bytes
-    expires: float
 
 
 def blob_of(text: str) -> bytes | None:
@@ -27,12 +19,11 @@ def blob_of(text: str) -> bytes | None:
     return blob if blob.startswith(_string(kind.encode())) else None
 
 
-def entries(ssh_keys: str) -> Iterator[Entry]:
-    """The usable lines of an `ssh-keys` value. The guest agent skips the others silently."""
-    for line in ssh_keys.split("\n"):
-        user, _, key = line.strip().partition(":")
-        if blob := blob_of(key):
-            yield Entry(user, blob, _expiry(key))
+def accepts(ssh_keys: str, user: str, blob: bytes, now: float) -> bool:
+    """Whether an `ssh-keys` value has this key. The guest agent skips bad lines silently."""
+    lines = (line.strip().partition(":") for line in ssh_keys.split("\n"))
+    keys = (key for name, _, key in lines if name == user)
+    return any(blob_of(key) == blob and now < _expiry(key) for key in keys)
 
 
 def public_host_key(seed: bytes) -> str:

@@ -16,8 +16,7 @@ from tpuctl.sim.iam.service_accounts import ServiceAccounts, email_of
 from tpuctl.sim.project.networks import DefaultRoute, Nat, Network, Subnetwork
 from tpuctl.sim.project.resource_manager import ResourceManager
 from tpuctl.sim.project.service_usage import ENABLED_BY_DEFAULT, TITLES, ServiceUsage
-from tpuctl.sim.secrets.api import SecretsApi
-from tpuctl.sim.secrets.store import SecretStore
+from tpuctl.sim.secrets import Secrets
 
 
 class Setup:
@@ -25,7 +24,7 @@ class Setup:
 
     host_project = HOST_PROJECT
 
-    def __init__(self, cloud: Cloud, iam: Iam, secrets: SecretStore) -> None:
+    def __init__(self, cloud: Cloud, iam: Iam, secrets: Secrets) -> None:
         self._cloud = cloud
         self._iam = iam
         self._secrets = secrets
@@ -41,7 +40,7 @@ class Setup:
             | ServiceUsage(cloud, iam, self._enabled).handlers()
             | ServiceAccounts(cloud, iam).handlers()
             | CustomRoles(cloud, iam).handlers()
-            | SecretsApi(self._secrets).handlers()
+            | self._secrets.handlers()
         )
 
     # Services and constraints

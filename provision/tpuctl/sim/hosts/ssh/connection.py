@@ -73,10 +73,8 @@ class _Connection(asyncssh.SSHServer):
     def auth_completed(self) -> None:
         assert self._connection is not None
         host, info = self._host, self._connection.get_extra_info
-        account, number = (
-            accounts.find_or_create(host.root, info("username")),
-            next(host.session_ids),
-        )
+        account = accounts.find_or_create(host.root, info("username"))
+        number = next(host.session_ids)
         (peer, peer_port), (address, port) = info("peername"), info("sockname")
         self._session_file = accounts.write_session_file(host.root, number, account, peer)
         environment = {

@@ -1,1 +1,0 @@
-"""Secret Manager, v1: global secrets and their versions."""
