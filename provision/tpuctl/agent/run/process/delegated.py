@@ -69,7 +69,9 @@ class Delegated:
             return []
         self.note_logins()
         now = time.time()
-        recent = sorted((p for p in table if now - p.age > self._started_at), key=lambda p: p.age)
+        # Ages come in clock ticks, so the command's first process can seem older than the command.
+        new = (p for p in table if p.pid in tree or now - p.age > self._started_at)
+        recent = sorted(new, key=lambda p: p.age)
         tops = [p for p in recent if p.pid in cgroups and self._is_top(p, cgroups[p.pid])]
         client_of: dict[int, int] = {}
         for client in filter(_is_client, recent):
