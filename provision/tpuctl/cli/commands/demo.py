@@ -51,7 +51,10 @@ def demo(
 
         def preempt() -> None:
             running.ui.progress.pause()
-            play("A checkpoint is in the bucket. Now Google preempts the TPU.", "sim", "preempt")
+            play(
+                "A checkpoint is in the bucket. Now Google preempts the TPU.",
+                *("sim", "preempt", "--notice", "5"),
+            )
             it.ui.note("\n# The controller creates a new TPU, and the run resumes.", "dim")
 
         running.clock = CheckpointWatcher(settings, preempt)
