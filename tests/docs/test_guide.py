@@ -38,6 +38,7 @@ def test_every_page_has_commands_that_a_test_here_runs():
     assert on_real_hosts | set(ON_INLINE_HOSTS) == set(GUIDE)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ON_INLINE_HOSTS)
 def test_the_page_works_and_leaves_no_machine(name, tmp_path, monkeypatch):
     monkeypatch.setattr(Ui, "interactive", True)

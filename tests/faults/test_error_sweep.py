@@ -126,6 +126,7 @@ def operations_that_never_end(stage):
     return [stage.fault("stuck-operation", times=None)]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "quirk", [stale_reads, stale_lists, one_item_pages, operations_that_never_end]
 )

@@ -44,6 +44,7 @@ def train(tmp_path):
     signal.signal(signal.SIGTERM, handler)
 
 
+@pytest.mark.slow
 def test_a_long_runs_history_holds_means_and_stays_small(train, capsys):
     points = train(20_000).history.training
 

@@ -42,6 +42,7 @@ def test_half_a_save_gives_way_to_the_whole_one_before(gang, host, names, attemp
     assert "is incomplete" in after.said[0]
 
 
+@pytest.mark.slow
 @each_layout
 def test_a_slow_save_counts_once_it_is_complete(gang, host, names):
     for step in (1, 2, 3):
@@ -130,6 +131,7 @@ def test_a_draft_of_the_kind_that_the_job_renames_into_place_is_not_restored(gan
     assert gang.start().texts("checkpoints") == {"step_1/weights": "step 1"}
 
 
+@pytest.mark.slow
 @each_layout
 @pytest.mark.parametrize("how", ["ten minutes", "exit 0", "a save on SIGTERM"])
 def test_the_suspicion_lapses(gang, host, names, how):

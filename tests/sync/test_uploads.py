@@ -177,6 +177,7 @@ def test_pruning_goes_on_when_worker_0_has_finished(gang):
     assert gang.start()[0].texts() == {"outputs/early": "x", "checkpoints/model": "6"}
 
 
+@pytest.mark.slow
 def test_a_job_that_never_rests_gets_a_snapshot_every_quarter_minute(gang, host):
     for step in range(1200):
         host.write("checkpoints/fast", str(step))

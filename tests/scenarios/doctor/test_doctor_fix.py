@@ -60,6 +60,7 @@ def writes(request):
     return request.method != "GET" and not any(read in request.target for read in reads)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("up", "kind"),
     [

@@ -56,6 +56,7 @@ def test_the_simulator_dates_its_replies_by_its_own_clock(tpuctl):
     assert parsedate_to_datetime(reply.headers["Date"]).timestamp() == tpuctl.clock.time()
 
 
+@pytest.mark.slow
 @either_way
 @pytest.mark.parametrize(
     ("limit", "seconds", "reason"),

@@ -37,6 +37,7 @@ def assert_finishes_and_nothing_bills(tpuctl):
     invariants.assert_no_duplicates(tpuctl)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("how", ["deleted", "stopped"])
 def test_worker_0_replaces_it_and_the_run_survives_a_later_preemption(tpuctl, how):
     start_run(tpuctl)
@@ -51,6 +52,7 @@ def test_worker_0_replaces_it_and_the_run_survives_a_later_preemption(tpuctl, ho
     assert_finishes_and_nothing_bills(tpuctl)
 
 
+@pytest.mark.slow
 def test_a_preemption_notice_replaces_it_at_once(tpuctl):
     start_run(tpuctl)
     tpuctl.sim.vanish(tpuctl.vm)
@@ -60,6 +62,7 @@ def test_a_preemption_notice_replaces_it_at_once(tpuctl):
     assert_finishes_and_nothing_bills(tpuctl)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("remedy", ["logs -f", UP_SMALL])
 def test_with_nothing_left_alive_every_view_says_so_and_the_remedy_works(tpuctl, remedy):
     start_run(tpuctl)

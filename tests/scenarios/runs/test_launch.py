@@ -130,6 +130,7 @@ def test_tail_starts_at_the_last_lines_and_can_go_on(tpuctl):
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("then", "which"),
     [

@@ -68,6 +68,7 @@ def test_a_queued_resource_always_has_an_expiry(tpuctl, flags, seconds):
     assert seconds - 5 <= float(expiry.rstrip("s")) <= seconds
 
 
+@pytest.mark.slow
 @waiters
 def test_one_request_keeps_its_place_until_there_is_room(tpuctl, up):
     sold_out(tpuctl)
@@ -80,6 +81,7 @@ def test_one_request_keeps_its_place_until_there_is_room(tpuctl, up):
     assert sum(i["seconds"] for i in result.json["spend"]["items"] if i["part"] == "tpu") < 10
 
 
+@pytest.mark.slow
 @waiters
 @pytest.mark.parametrize("ending", ["expiry", "ctrl-c", "down"])
 def test_a_request_that_is_given_up_is_deleted(tpuctl, up, ending):
@@ -99,6 +101,7 @@ def test_a_request_that_is_given_up_is_deleted(tpuctl, up, ending):
     assert tpuctl.everything == []
 
 
+@pytest.mark.slow
 def test_several_zones_share_the_wait_and_never_queue_at_once(tpuctl):
     sold_out(tpuctl, zone=B)
 

@@ -144,6 +144,7 @@ def test_a_bucket_of_ones_own_keeps_the_search_in_its_region(tpuctl):
     assert "--allow-egress" in tpuctl(f"{FAR} --bucket mine").err
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("up", [TWO, FAR])
 def test_wait_keeps_trying_and_is_not_idleness(tpuctl, up):
     sold_out(tpuctl, times=6)
@@ -154,6 +155,7 @@ def test_wait_keeps_trying_and_is_not_idleness(tpuctl, up):
     invariants.assert_no_duplicates(tpuctl)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("up", [TWO, FAR])
 def test_a_wait_that_runs_out_fails_on_time_and_leaves_nothing(tpuctl, up):
     sold_out(tpuctl)

@@ -48,6 +48,7 @@ def settings(machine):
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("up", PROVISIONERS.values(), ids=PROVISIONERS)
 def test_every_machine_is_fitted_and_so_is_a_replacement(lab, up):
     lab.ok(f"{up} {FITTED}")

@@ -75,6 +75,7 @@ def test_the_controllers_agent_deletes_the_slice_when_the_controller_hangs(tpuct
     assert tpuctl.nodes == tpuctl.instances == tpuctl.state["queuedResources"] == []
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("command", ["down -y", "gc --delete"])
 def test_without_its_record_every_piece_is_still_found_and_deleted(tpuctl, up, command):
     tpuctl.ok(up)
@@ -85,6 +86,7 @@ def test_without_its_record_every_piece_is_still_found_and_deleted(tpuctl, up, c
     assert tpuctl.hardware == []
 
 
+@pytest.mark.slow
 def test_a_host_that_cannot_use_the_bucket_is_named_with_its_reason(tpuctl, up):
     tpuctl.fault("error", "objects.*", status=403, principal="*-tpu-*", times=None)
 

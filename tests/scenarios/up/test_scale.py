@@ -68,6 +68,7 @@ def test_following_a_run_takes_no_more_requests_on_256_hosts_than_on_4(large, tm
         assert many == asked(small)
 
 
+@pytest.mark.slow
 def test_hosts_are_told_who_follows_them_and_nothing_of_it_outlives_down(tpuctl):
     tpuctl.ok(UP)
     tpuctl.ok("run -d -- train steps=100 output=0")

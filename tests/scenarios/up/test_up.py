@@ -218,6 +218,7 @@ def test_every_page_of_every_list_is_read(tpuctl):
     assert tpuctl.everything == []
 
 
+@pytest.mark.slow
 def test_a_slice_of_64_hosts_comes_up_runs_and_goes(tpuctl):
     tpuctl.sim.set_quota("v2-512", 512)
     tpuctl.sim.set_quota("IN_USE_ADDRESSES", 100)
