@@ -7,7 +7,7 @@ import pytest
 
 from support.process_cluster import ONE_HOST, until, up
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, pytest.mark.long]
 
 # The pace keeps the end of the 250 steps far from every preemption, however fast the machine.
 SCHEDULE = ("--checkpoint-every", "25", "--pace", "0.1")
