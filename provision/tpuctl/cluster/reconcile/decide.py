@@ -24,7 +24,8 @@ from tpuctl.resources.machines import NOUNS, Observed
 
 RESEND_SECONDS = 10.0
 STALE_READ_SECONDS = 30.0
-UNANSWERED_SECONDS = 120.0
+_RESEND_LIMIT_SECONDS = 120.0
+"""How long after it was first recorded an unanswered create counts as overdue."""
 _STAGE_SECONDS = 30.0
 
 
@@ -243,7 +244,7 @@ def _failure(
     subject = f"{noun} {resource.name}" if resource.reported else f"The {noun}"
     if seen is None:
         if not resource.answered:
-            overdue = now > resource.recorded_at + UNANSWERED_SECONDS
+            overdue = now > resource.recorded_at + _RESEND_LIMIT_SECONDS
             return failures.no_response() if overdue else None
         if resource.operation is None and now >= resource.doubt_until:
             return failures.creation_failed(f"{subject} no longer exists.")
