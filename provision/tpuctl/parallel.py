@@ -2,6 +2,7 @@
 
 import contextlib
 import contextvars
+import math
 import threading
 from collections.abc import Callable, Hashable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -43,7 +44,10 @@ def parallel_map(work: Callable[[T], R], items: Iterable[T]) -> list[R]:
 
 
 def map_in_batches(
-    work: Callable[[T], R], items: Iterable[T], size: Callable[[T], int], max_bytes: int
+    work: Callable[[T], R],
+    items: Iterable[T],
+    size: Callable[[T], int] = lambda _: 0,
+    max_bytes: float = math.inf,
 ) -> Iterator[R]:
     """Like `parallel_map`, but lazy, and with about `max_bytes` of results in memory."""
     batch, total = list[T](), 0

@@ -1,7 +1,7 @@
 """Steps that the scenarios of pools share."""
 
 from support.queue import places
-from tpuctl.protocol.cluster import slice_index
+from tpuctl.protocol.machine_spec import slice_index
 
 
 def ready(tpuctl):

@@ -5,9 +5,10 @@ import pytest
 from tpuctl import errors
 from tpuctl.cloud.models import Operation
 from tpuctl.cluster.reconcile.decide import CreateResponse, Observation, decide
-from tpuctl.protocol.cluster import ClusterRecord, MachineSpec, ResourceRecord
+from tpuctl.protocol.cluster import ClusterRecord, ResourceRecord
 from tpuctl.protocol.hosts import HostRecord
 from tpuctl.protocol.limits import UNANSWERED_CREATE_SECONDS
+from tpuctl.protocol.machine_spec import MachineSpec
 from tpuctl.resources.machines import Observed
 
 NOW = 10_000.0

@@ -14,7 +14,8 @@ from tpuctl.config.precedence import option_values
 from tpuctl.config.settings import Settings
 from tpuctl.errors import BadInput
 from tpuctl.jobspec.resolve import resolve
-from tpuctl.protocol.cluster import ClusterRecord, MachineSettings, MachineSpec
+from tpuctl.protocol.cluster import ClusterRecord
+from tpuctl.protocol.machine_spec import MachineSettings, MachineSpec
 
 every_option = pytest.mark.parametrize("option", UP_OPTIONS.values(), ids=list(UP_OPTIONS))
 

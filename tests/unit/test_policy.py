@@ -11,7 +11,8 @@ from tpuctl.cluster.reconcile.loop import StepResult
 from tpuctl.cluster.up import policy as up
 from tpuctl.cluster.up.plan import Plan
 from tpuctl.protocol.bucket.store import Location
-from tpuctl.protocol.cluster import ClusterRecord, CreateFailure, MachineSpec, ResourceRecord
+from tpuctl.protocol.cluster import ClusterRecord, CreateFailure, ResourceRecord
+from tpuctl.protocol.machine_spec import MachineSpec
 from tpuctl.resources.machines import Observed
 
 NOW = 10_000.0

@@ -15,7 +15,7 @@ from tpuctl.config.settings import Settings
 from tpuctl.events import Event, OnEvent, ignore
 from tpuctl.parallel import parallel_map
 from tpuctl.protocol.clock import Clock
-from tpuctl.protocol.cluster import ROLES, Role
+from tpuctl.protocol.machine_spec import ROLES, Role
 from tpuctl.session import Session
 from tpuctl.simulation import select
 

@@ -15,8 +15,9 @@ from tpuctl.config.limit_change import LimitChange, LimitValue
 from tpuctl.config.names import RUNS_FOLDER
 from tpuctl.events import Event, OnEvent
 from tpuctl.parallel import parallel_map
-from tpuctl.protocol.cluster import ROLES, ClusterRecord
+from tpuctl.protocol.cluster import ClusterRecord
 from tpuctl.protocol.formatting import numbered
+from tpuctl.protocol.machine_spec import ROLES
 from tpuctl.protocol.runs.records import RunState
 from tpuctl.protocol.runs.store import RunStore
 from tpuctl.runs.info import RunInfo, describe

@@ -13,7 +13,7 @@ from tpuctl.config.names import RUNS_FOLDER
 from tpuctl.events import Event, OnEvent
 from tpuctl.protocol.bucket import paths
 from tpuctl.protocol.bucket.store import write_record_once
-from tpuctl.protocol.cluster import ROLES
+from tpuctl.protocol.machine_spec import ROLES
 from tpuctl.protocol.runs.records import Cancel, Marker, RunRequest
 from tpuctl.protocol.runs.store import RunStore
 from tpuctl.protocol.snapshots.manifests import CHECKPOINTS

@@ -15,7 +15,8 @@ from tpuctl.config.resolved_options import UpOptions
 from tpuctl.errors import require_consent
 from tpuctl.events import OnEvent
 from tpuctl.protocol.adoption import AdoptedTpu, adopted_by
-from tpuctl.protocol.cluster import ClusterRecord, MachineSpec, slice_index
+from tpuctl.protocol.cluster import ClusterRecord
+from tpuctl.protocol.machine_spec import MachineSpec, slice_index
 from tpuctl.session import Session
 from tpuctl.units import count
 

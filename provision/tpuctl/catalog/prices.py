@@ -4,7 +4,7 @@ import re
 from dataclasses import asdict, dataclass, replace
 
 from tpuctl.catalog.sizes import SIZES, TPU_HOSTS, Size, generation_named, region_of, size_named
-from tpuctl.protocol.cluster import Capacity
+from tpuctl.protocol.machine_spec import Capacity
 
 AS_OF = "2026-10-14"
 """When https://cloud.google.com/tpu/pricing gave the on-demand figures."""

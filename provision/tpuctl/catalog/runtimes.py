@@ -5,7 +5,7 @@ from collections.abc import Collection
 
 from tpuctl.catalog.sizes import Size, size_named
 from tpuctl.errors import BadInput
-from tpuctl.protocol.cluster import MachineSpec
+from tpuctl.protocol.machine_spec import MachineSpec
 from tpuctl.protocol.runs.records import FRAMEWORKS, Framework
 
 _TENSORFLOW_VERSION = (2, 18, 0)

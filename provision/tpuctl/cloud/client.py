@@ -16,8 +16,8 @@ from tpuctl.cloud.transport.connection import Connection
 from tpuctl.cloud.transport.json_api import JsonApi
 from tpuctl.cloud.transport.retry import Caller
 from tpuctl.protocol.clock import Clock
-from tpuctl.protocol.cluster import Provisioner
 from tpuctl.protocol.endpoints import Endpoints
+from tpuctl.protocol.machine_spec import Provisioner
 
 if TYPE_CHECKING:
     from tpuctl.cloud.compute.groups import GroupApi

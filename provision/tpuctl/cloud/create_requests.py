@@ -9,8 +9,8 @@ from collections.abc import Mapping
 
 from tpuctl.cloud.models import SCOPE, CreateRequest
 from tpuctl.cloud.transport.json_api import Json
-from tpuctl.protocol.cluster import MachineSpec
 from tpuctl.protocol.formatting import region_of
+from tpuctl.protocol.machine_spec import MachineSpec
 
 BOOT_DISK_GB = 10
 TPU_BOOT_DISK_GB = 100

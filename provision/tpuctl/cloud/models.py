@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 from tpuctl.errors import TpuctlError
-from tpuctl.protocol.cluster import Capacity, MachineSettings, MachineSpec, Provisioner
+from tpuctl.protocol.machine_spec import Capacity, MachineSettings, MachineSpec, Provisioner
 
 SCOPE = "https://www.googleapis.com/auth/cloud-platform"
 

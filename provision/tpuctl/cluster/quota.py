@@ -7,7 +7,8 @@ from tpuctl.catalog.sizes import TPU_HOSTS, region_of
 from tpuctl.cloud.client import Cloud
 from tpuctl.cloud.models import Machine
 from tpuctl.cluster.reconcile import failures
-from tpuctl.protocol.cluster import CreateFailure, MachineSpec
+from tpuctl.protocol.cluster import CreateFailure
+from tpuctl.protocol.machine_spec import MachineSpec
 from tpuctl.resources import labels
 
 _MAX_LINES = 10

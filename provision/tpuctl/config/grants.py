@@ -9,7 +9,7 @@ from typing import get_args
 from tpuctl.catalog.sizes import Size, generation_named, size_named, zone_named
 from tpuctl.config.project_file import PROJECT_FILE
 from tpuctl.errors import BadInput
-from tpuctl.protocol.cluster import Capacity, MachineSpec
+from tpuctl.protocol.machine_spec import Capacity, MachineSpec
 
 _KEYS = ("zones", "generations", "kinds")
 _EXAMPLE = 'grant = [{ zones = ["us-east1-d"], generations = ["v6e"], kinds = ["spot"] }]'

@@ -16,7 +16,7 @@ from tpuctl.config.precedence import option_values, stored_fields
 from tpuctl.config.settings import Settings
 from tpuctl.config.slice_options import SliceOptions
 from tpuctl.errors import BadInput
-from tpuctl.protocol.cluster import ROLES, MachineSettings, Role
+from tpuctl.protocol.machine_spec import ROLES, MachineSettings, Role
 
 DEFAULT_BOOT_TIMEOUT = 600.0
 

@@ -9,7 +9,7 @@ from tpuctl.catalog import topology as shapes
 from tpuctl.catalog.sizes import FLEX_START_ZONES, Size, size_named
 from tpuctl.config.options.parsers import DiskOption
 from tpuctl.errors import BadInput
-from tpuctl.protocol.cluster import Capacity
+from tpuctl.protocol.machine_spec import Capacity
 from tpuctl.protocol.runs.records import Framework
 
 MAX_RUN_SECONDS = 7 * 86400.0

@@ -2,8 +2,9 @@
 
 from dataclasses import dataclass, replace
 
-from tpuctl.protocol.cluster import ClusterRecord, ExternalTpu
+from tpuctl.protocol.cluster import ClusterRecord
 from tpuctl.protocol.formatting import dollars
+from tpuctl.protocol.machine_spec import ExternalTpu
 
 GRANT_NOTE = "free only while your grant lasts"
 

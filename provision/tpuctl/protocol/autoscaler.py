@@ -8,7 +8,8 @@ from tpuctl.protocol import scaling
 from tpuctl.protocol.activity import GuestActivity, last_active
 from tpuctl.protocol.bucket.codec import BadRecord
 from tpuctl.protocol.bucket.store import Store
-from tpuctl.protocol.cluster import ClusterRecord, ResourceRecord, SliceId
+from tpuctl.protocol.cluster import ClusterRecord, ResourceRecord
+from tpuctl.protocol.machine_spec import SliceId
 from tpuctl.protocol.runs import lost_attempts
 from tpuctl.protocol.runs.records import RunRequest, RunState, Verdict
 from tpuctl.protocol.runs.store import RunStore, next_claim

@@ -2,7 +2,8 @@
 
 from collections.abc import Collection, Iterable, Sequence
 
-from tpuctl.protocol.cluster import ClusterRecord, ResourceRecord, slice_index
+from tpuctl.protocol.cluster import ClusterRecord, ResourceRecord
+from tpuctl.protocol.machine_spec import slice_index
 
 SECONDS = {"d": 86400, "h": 3600, "m": 60, "s": 1}
 _MAX_RANGES = 12

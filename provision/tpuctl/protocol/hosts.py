@@ -6,7 +6,7 @@ from typing import Any, ClassVar, Literal
 
 from tpuctl.protocol.bucket import format1, paths
 from tpuctl.protocol.bucket.store import Location, Store, listed_record
-from tpuctl.protocol.cluster import Provisioner, Role, SliceId, role_of_slice
+from tpuctl.protocol.machine_spec import Provisioner, Role, SliceId, role_of_slice
 from tpuctl.protocol.utilization import Utilization
 from tpuctl.protocol.work_summary import WorkSummary
 

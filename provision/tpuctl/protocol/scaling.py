@@ -14,9 +14,10 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
-from tpuctl.protocol.cluster import ClusterRecord, MultisliceWait, ResourceRecord, SliceId
+from tpuctl.protocol.cluster import ClusterRecord, MultisliceWait, ResourceRecord
 from tpuctl.protocol.formatting import duration
 from tpuctl.protocol.limits import MAX_FAILURES, SAVE_GRACE_SECONDS
+from tpuctl.protocol.machine_spec import SliceId
 
 QUIET_SECONDS = 15.0
 """In place of the idle period, where there is none to wait for. A sweep's next run comes sooner."""

@@ -11,7 +11,8 @@ from collections.abc import Mapping
 from typing import Any
 
 from tpuctl.protocol.bucket.store import Location
-from tpuctl.protocol.cluster import ClusterRecord, MachineSpec, slice_id_of
+from tpuctl.protocol.cluster import ClusterRecord
+from tpuctl.protocol.machine_spec import MachineSpec, slice_id_of
 
 Labels = dict[str, str]
 

@@ -5,7 +5,8 @@ from typing import Literal, Protocol
 
 from tpuctl.cloud.client import Cloud
 from tpuctl.cloud.models import CreateRequest, Machine
-from tpuctl.protocol.cluster import Provisioner, ResourceRecord
+from tpuctl.protocol.cluster import ResourceRecord
+from tpuctl.protocol.machine_spec import Provisioner
 
 ResourceKind = Literal["node", "queued", "instance", "template", "policy", "group"]
 Phase = Literal["prepared", "waiting", "creating", "ready", "busy", "lost", "deleting"]

@@ -6,9 +6,10 @@ from tpuctl.cloud.create_requests import labels_as_description
 from tpuctl.cloud.models import CreateRequest
 from tpuctl.cloud.ssh.metadata_keys import with_keys
 from tpuctl.protocol.bucket.store import Location
-from tpuctl.protocol.cluster import ClusterRecord, MachineSpec, ResourceRecord
+from tpuctl.protocol.cluster import ClusterRecord, ResourceRecord
 from tpuctl.protocol.hosts import CONFIG_KEY, HostConfig
 from tpuctl.protocol.limits import deadlines
+from tpuctl.protocol.machine_spec import MachineSpec
 from tpuctl.resources import bootstrap, labels
 
 MIN_WAIT_SECONDS = 90.0

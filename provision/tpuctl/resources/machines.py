@@ -11,7 +11,7 @@ from tpuctl.errors import TpuctlError
 from tpuctl.parallel import parallel_map
 from tpuctl.protocol.bucket.codec import BadRecord, decode
 from tpuctl.protocol.bucket.store import Location
-from tpuctl.protocol.cluster import ClusterRecord, MachineSpec, ResourceRecord, Role
+from tpuctl.protocol.cluster import ClusterRecord, ResourceRecord
 from tpuctl.protocol.hosts import (
     CONFIG_KEY,
     GUEST_NAMESPACE,
@@ -19,6 +19,7 @@ from tpuctl.protocol.hosts import (
     BootError,
     HostConfig,
 )
+from tpuctl.protocol.machine_spec import MachineSpec, Role
 from tpuctl.resources import bucket, labels
 from tpuctl.resources.kinds import Phase, ResourceKind, api_of, kinds_of, phase_of
 from tpuctl.resources.machine_request import create_request

@@ -10,7 +10,8 @@ from tpuctl.config.names import NODE_NAME
 from tpuctl.protocol.bucket import paths
 from tpuctl.protocol.bucket.codec import BadRecord
 from tpuctl.protocol.bucket.store import Location
-from tpuctl.protocol.cluster import MAX_SLICES, ClusterRecord
+from tpuctl.protocol.cluster import ClusterRecord
+from tpuctl.protocol.machine_spec import MAX_SLICES
 from tpuctl.resources import bucket
 
 ZONE = r"[a-z]+-[a-z]+\d+-[a-z0-9]+"

@@ -5,10 +5,11 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from tpuctl.protocol.bucket.store import Store
-from tpuctl.protocol.cluster import ClusterRecord, slice_index
+from tpuctl.protocol.cluster import ClusterRecord
 from tpuctl.protocol.drain import MAX_UNATTENDED_SECONDS
 from tpuctl.protocol.formatting import duration
 from tpuctl.protocol.limits import SAVE_GRACE_SECONDS, deadlines
+from tpuctl.protocol.machine_spec import slice_index
 from tpuctl.protocol.runs.records import RunPhase, RunState, RunSummary
 from tpuctl.protocol.runs.retry import latest_checkpoint
 from tpuctl.runs.record import masking

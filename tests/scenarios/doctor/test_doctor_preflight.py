@@ -10,7 +10,8 @@ from tpuctl import errors
 from tpuctl.cluster.doctor.network_names import resolve_network
 from tpuctl.cluster.doctor.preflight import preflight
 from tpuctl.cluster.doctor.service_account import hosts_account
-from tpuctl.protocol.cluster import ROLES, ClusterRecord, Limits, MachineSettings, MachineSpec
+from tpuctl.protocol.cluster import ClusterRecord, Limits
+from tpuctl.protocol.machine_spec import ROLES, MachineSettings, MachineSpec
 
 REGION = "us-central1"
 LAB = "projects/sim-project/global/networks/lab"

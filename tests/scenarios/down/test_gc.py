@@ -8,9 +8,11 @@ from tpuctl import errors
 from tpuctl.cloud.models import CreateRequest
 from tpuctl.protocol.bucket.codec import encode
 from tpuctl.protocol.bucket.store import Location
-from tpuctl.protocol.cluster import MachineSpec
 from tpuctl.protocol.hosts import CONFIG_KEY
+from tpuctl.protocol.machine_spec import MachineSpec
 from tpuctl.resources import labels
+
+pytestmark = pytest.mark.slow
 
 ZONE = "us-central1-b"
 MINE = labels.of_machine("old", labels.as_value(ME), "abcde")

@@ -8,7 +8,7 @@ import pytest
 from support.queue import places, running, runs_of, up_pool
 from support.stage import UP_SMALL, Stage
 from tpuctl.protocol.bucket.store import Location
-from tpuctl.protocol.cluster import slice_index
+from tpuctl.protocol.machine_spec import slice_index
 from tpuctl.protocol.runs.records import Assignment, Attempt, RunState, Verdict
 
 pytestmark = pytest.mark.slow

@@ -11,8 +11,9 @@ from tpuctl.errors import Conflict, PermissionDenied
 from tpuctl.protocol.bucket import paths
 from tpuctl.protocol.bucket.codec import encode
 from tpuctl.protocol.bucket.store import Location, read_record, update_record
-from tpuctl.protocol.cluster import ClusterRecord, DataDisk, MachineSettings
+from tpuctl.protocol.cluster import ClusterRecord
 from tpuctl.protocol.hosts import CONFIG_KEY
+from tpuctl.protocol.machine_spec import DataDisk, MachineSettings
 from tpuctl.protocol.runs.store import RunStore
 from tpuctl.resources import checksums
 from tpuctl.sim.server import HttpServer
@@ -27,8 +28,7 @@ pytestmark = pytest.mark.slow
 
 
 @pytest.fixture
-def tpuctl(tmp_path, monkeypatch):
-    monkeypatch.setattr("tpuctl.resources.bootstrap.agent_zipapp", bytes)
+def tpuctl(tmp_path):
     with Stage(tmp_path, pace=2) as stage:
         stage.sim.setup.add_service_account(ADMIN, ["roles/editor"])
         stage.hosts_token = stage.sim.add_user(WEAK, ["roles/tpu.admin"])

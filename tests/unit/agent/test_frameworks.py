@@ -13,8 +13,8 @@ from tpuctl.agent.run.packages import libtpu
 from tpuctl.catalog.runtimes import require_fit, runtime_for
 from tpuctl.catalog.sizes import size_named
 from tpuctl.errors import BadInput
-from tpuctl.protocol.cluster import MachineSpec
 from tpuctl.protocol.hosts import HostConfig
+from tpuctl.protocol.machine_spec import MachineSpec
 
 FRAMEWORKS = ("jax", "torch", "tensorflow")
 COORDINATOR = "10.0.0.1:20123"

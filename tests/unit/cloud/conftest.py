@@ -9,8 +9,8 @@ import pytest
 from tpuctl.cloud.auth.credentials import Login, Token
 from tpuctl.cloud.client import Cloud
 from tpuctl.cloud.models import CreateRequest
-from tpuctl.protocol.cluster import MachineSpec
 from tpuctl.protocol.endpoints import Endpoints
+from tpuctl.protocol.machine_spec import MachineSpec
 from tpuctl.sim.faults import NoReply
 from tpuctl.sim.server import HttpServer, Server
 from tpuctl.sim.simulator import Simulator

@@ -10,9 +10,9 @@ from urllib.parse import urlencode
 
 from tpuctl.agent.gcp.http import Api, Unreachable
 from tpuctl.protocol.activity import latest_timestamp
-from tpuctl.protocol.cluster import Provisioner
 from tpuctl.protocol.endpoints import Endpoints
 from tpuctl.protocol.hosts import GUEST_NAMESPACE, GUEST_USE_KEY, ID_LABEL, HostConfig
+from tpuctl.protocol.machine_spec import Provisioner
 
 _COLLECTIONS = {
     "node": "nodes",

@@ -14,8 +14,8 @@ from pathlib import Path
 
 from tpuctl.agent.host.machine import WRAPPERS, Machine
 from tpuctl.protocol.bucket.codec import decode
-from tpuctl.protocol.cluster import Provisioner
 from tpuctl.protocol.hosts import HostConfig
+from tpuctl.protocol.machine_spec import Provisioner
 
 CONFIG_FILE = "opt/tpuctl/config.json"
 _RESERVED = "reserved-paths"

@@ -6,9 +6,10 @@ from pathlib import Path
 
 from tpuctl.agent.host.disk import write_atomically
 from tpuctl.protocol.adoption import adopted_by
-from tpuctl.protocol.cluster import ClusterRecord, SliceId, role_of_slice, slice_index
+from tpuctl.protocol.cluster import ClusterRecord
 from tpuctl.protocol.formatting import duration
 from tpuctl.protocol.limits import deadlines
+from tpuctl.protocol.machine_spec import SliceId, role_of_slice, slice_index
 from tpuctl.protocol.work_summary import WorkSummary
 
 FILE = "run/tpuctl/banner"

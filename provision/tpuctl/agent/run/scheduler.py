@@ -12,8 +12,9 @@ from tpuctl.agent.gcp.metadata import Identity
 from tpuctl.protocol.bucket import paths
 from tpuctl.protocol.bucket.store import PreconditionFailed, Store, write_record, write_record_once
 from tpuctl.protocol.clock import Clock
-from tpuctl.protocol.cluster import ClusterRecord, slice_index
+from tpuctl.protocol.cluster import ClusterRecord
 from tpuctl.protocol.hosts import read_hosts
+from tpuctl.protocol.machine_spec import slice_index
 from tpuctl.protocol.runs import lost_attempts
 from tpuctl.protocol.runs.records import (
     AssignedSlice,

@@ -229,6 +229,8 @@ class Index:
         return count > 0
 
     def close(self) -> None:
+        # It is megabytes, and a finished attempt's objects wait long for the garbage collector.
+        self._baseline = []
         self.database.close()
 
     def _batches(self, query: str, *, listed: bool = False) -> Iterator[Any]:

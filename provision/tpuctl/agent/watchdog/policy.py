@@ -14,7 +14,7 @@ from tpuctl.protocol.bucket import paths
 from tpuctl.protocol.bucket.codec import BadRecord
 from tpuctl.protocol.bucket.store import Store, update_record
 from tpuctl.protocol.clock import Clock
-from tpuctl.protocol.cluster import ClusterRecord, Provisioner, ResourceRecord
+from tpuctl.protocol.cluster import ClusterRecord, ResourceRecord
 from tpuctl.protocol.drain import SaveRequest, upload_lead_time
 from tpuctl.protocol.hosts import Uploads
 from tpuctl.protocol.limits import (
@@ -25,6 +25,7 @@ from tpuctl.protocol.limits import (
     read_activity,
     ready_by,
 )
+from tpuctl.protocol.machine_spec import Provisioner
 
 _CHECK_SECONDS = 5.0
 _MIN_OUTAGE_SECONDS = 300.0

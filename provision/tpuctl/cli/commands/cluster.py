@@ -12,7 +12,7 @@ from tpuctl.config.options.option import LIMITS, Option
 from tpuctl.config.options.up import UP_OPTIONS
 
 if TYPE_CHECKING:
-    from tpuctl.protocol.cluster import Role
+    from tpuctl.protocol.machine_spec import Role
 
 Purge = Annotated[
     bool,

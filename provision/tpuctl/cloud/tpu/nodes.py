@@ -22,7 +22,7 @@ from tpuctl.cloud.transport import operations
 from tpuctl.cloud.transport.json_api import Json, JsonApi, key_values, name_in, timestamp
 from tpuctl.cloud.transport.retry import CLIENT_OPTIONS
 from tpuctl.errors import NotFound
-from tpuctl.protocol.cluster import Capacity
+from tpuctl.protocol.machine_spec import Capacity
 
 
 @dataclass(frozen=True)

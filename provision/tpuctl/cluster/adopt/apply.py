@@ -26,9 +26,10 @@ from tpuctl.events import Event, OnEvent
 from tpuctl.protocol.bucket import paths
 from tpuctl.protocol.bucket.codec import BadRecord, decode, encode
 from tpuctl.protocol.bucket.store import PreconditionFailed, read_record, update_record
-from tpuctl.protocol.cluster import ROLES, ClusterRecord, ExternalTpu, ResourceRecord
+from tpuctl.protocol.cluster import ClusterRecord, ResourceRecord
 from tpuctl.protocol.formatting import duration, workers
 from tpuctl.protocol.hosts import HEARTBEAT_TIMEOUT_SECONDS, read_hosts
+from tpuctl.protocol.machine_spec import ROLES, ExternalTpu
 from tpuctl.protocol.notify import Notifier
 from tpuctl.protocol.runs.store import RunStore
 from tpuctl.resources import bootstrap, bucket, checksums

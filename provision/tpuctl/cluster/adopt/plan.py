@@ -17,8 +17,9 @@ from tpuctl.cluster.up.plan import Plan
 from tpuctl.config import grants
 from tpuctl.config.resolved_options import UpOptions
 from tpuctl.config.slice_options import SliceOptions
-from tpuctl.protocol.cluster import ClusterRecord, ExternalTpu, MachineSettings, MachineSpec
+from tpuctl.protocol.cluster import ClusterRecord
 from tpuctl.protocol.hosts import HEARTBEAT_TIMEOUT_SECONDS, read_hosts
+from tpuctl.protocol.machine_spec import ExternalTpu, MachineSettings, MachineSpec
 from tpuctl.resources import bucket
 from tpuctl.resources.machines import ResourceClient
 from tpuctl.session import Session, token

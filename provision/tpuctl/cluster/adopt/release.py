@@ -16,8 +16,9 @@ from tpuctl.cluster.adopt.claims import Claim
 from tpuctl.cluster.lookup import ClusterRef
 from tpuctl.events import Event, OnEvent, ignore
 from tpuctl.protocol.adoption import GRANT_NOTE, AdoptedTpu, adopted_by
-from tpuctl.protocol.cluster import ClusterRecord, ExternalTpu
+from tpuctl.protocol.cluster import ClusterRecord
 from tpuctl.protocol.formatting import workers
+from tpuctl.protocol.machine_spec import ExternalTpu
 from tpuctl.resources import bucket, labels
 from tpuctl.session import Session
 

@@ -5,9 +5,10 @@ from typing import Literal
 
 from tpuctl import errors
 from tpuctl.cluster.reconcile import backoff, failures
-from tpuctl.protocol.cluster import ClusterRecord, MachineSpec
+from tpuctl.protocol.cluster import ClusterRecord
 from tpuctl.protocol.hosts import HostRecord
 from tpuctl.protocol.limits import MAX_FAILURES
+from tpuctl.protocol.machine_spec import MachineSpec
 
 Action = Literal["retry", "await_role", "give_up", "drop_unused", "end_cluster"]
 

@@ -20,8 +20,9 @@ from tpuctl.protocol.autoscaler import Autoscaler
 from tpuctl.protocol.bucket import paths
 from tpuctl.protocol.bucket.codec import BadRecord, encode
 from tpuctl.protocol.bucket.store import Location
-from tpuctl.protocol.cluster import ClusterRecord, ControllerRequest, MachineSpec, ResourceRecord
+from tpuctl.protocol.cluster import ClusterRecord, ControllerRequest, ResourceRecord
 from tpuctl.protocol.limits import Activity, expired, read_activity
+from tpuctl.protocol.machine_spec import MachineSpec
 from tpuctl.protocol.notify import Notifier
 from tpuctl.protocol.runs.store import RunStore
 from tpuctl.resources.machine_request import create_request

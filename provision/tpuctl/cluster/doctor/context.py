@@ -12,7 +12,7 @@ from tpuctl.cloud.transport.json_api import name_in
 from tpuctl.cluster.doctor.check import Finding
 from tpuctl.cluster.doctor.network_names import no_such_subnetwork, only_subnetwork
 from tpuctl.parallel import Once
-from tpuctl.protocol.cluster import MachineSettings, Provisioner
+from tpuctl.protocol.machine_spec import MachineSettings, Provisioner
 from tpuctl.session import Session
 
 NO_REGION = Finding("unknown", "This check needs a region.", "Add --zone or --region.")

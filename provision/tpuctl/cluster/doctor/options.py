@@ -9,7 +9,7 @@ from tpuctl.config.precedence import option_values
 from tpuctl.config.resolved_options import MachineOptions, sole_region
 from tpuctl.config.settings import Settings
 from tpuctl.config.slice_options import SliceOptions
-from tpuctl.protocol.cluster import MachineSettings, Provisioner
+from tpuctl.protocol.machine_spec import MachineSettings, Provisioner
 
 
 @dataclass(frozen=True)

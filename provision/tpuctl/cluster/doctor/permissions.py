@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Mapping
 
 from tpuctl.cloud.errors import ADMIN_ROLES
-from tpuctl.protocol.cluster import Provisioner
+from tpuctl.protocol.machine_spec import Provisioner
 from tpuctl.protocol.runs.images import PULL_PERMISSION
 from tpuctl.units import first_few
 

@@ -16,7 +16,8 @@ from tpuctl.cluster.doctor import (
 from tpuctl.cluster.doctor.check import Finding
 from tpuctl.cluster.doctor.context import Context, Target
 from tpuctl.cluster.doctor.project import RESOURCE_MANAGER
-from tpuctl.protocol.cluster import ClusterRecord, Role
+from tpuctl.protocol.cluster import ClusterRecord
+from tpuctl.protocol.machine_spec import Role
 from tpuctl.session import Session
 
 

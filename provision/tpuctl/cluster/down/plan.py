@@ -18,9 +18,10 @@ from tpuctl.events import OnEvent
 from tpuctl.parallel import parallel_map
 from tpuctl.protocol.adoption import AdoptedTpu
 from tpuctl.protocol.bucket.codec import BadRecord
-from tpuctl.protocol.cluster import ROLES, ResourceRecord, Role
+from tpuctl.protocol.cluster import ResourceRecord
 from tpuctl.protocol.formatting import numbered
 from tpuctl.protocol.hosts import read_hosts
+from tpuctl.protocol.machine_spec import ROLES, Role
 from tpuctl.protocol.runs.store import RunStore
 from tpuctl.resources.machines import untracked
 from tpuctl.session import Session

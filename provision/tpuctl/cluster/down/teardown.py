@@ -23,7 +23,8 @@ from tpuctl.protocol.adoption import AdoptedTpu
 from tpuctl.protocol.bucket import paths
 from tpuctl.protocol.bucket.codec import BadRecord
 from tpuctl.protocol.bucket.store import Store, write_record_once
-from tpuctl.protocol.cluster import ClusterRecord, ResourceRecord, Role
+from tpuctl.protocol.cluster import ClusterRecord, ResourceRecord
+from tpuctl.protocol.machine_spec import Role
 from tpuctl.protocol.notify import Notifier
 from tpuctl.protocol.runs.records import Cancel
 from tpuctl.protocol.runs.store import RunStore

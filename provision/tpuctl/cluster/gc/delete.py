@@ -19,7 +19,7 @@ from tpuctl.cluster.lookup import ClusterRef
 from tpuctl.cluster.reconcile.loop import POLL_SECONDS
 from tpuctl.cluster.secrets import store as secret_store
 from tpuctl.events import Event, OnEvent
-from tpuctl.protocol.cluster import ROLES
+from tpuctl.protocol.machine_spec import ROLES
 from tpuctl.resources.kinds import api_of
 from tpuctl.resources.machines import cluster_id
 from tpuctl.session import Session

@@ -5,7 +5,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from tpuctl.protocol.cluster import ClusterRecord, Role
+from tpuctl.protocol.cluster import ClusterRecord
+from tpuctl.protocol.machine_spec import Role
 from tpuctl.protocol.runs.records import RunState
 from tpuctl.runs.time_split import of_attempt
 

@@ -16,14 +16,8 @@ from dataclasses import replace
 from tpuctl import errors
 from tpuctl.catalog.sizes import region_of
 from tpuctl.cluster.reconcile import failures
-from tpuctl.protocol.cluster import (
-    ClusterRecord,
-    CreateFailure,
-    MachineSpec,
-    ProvisioningStatus,
-    ResourceRecord,
-    Role,
-)
+from tpuctl.protocol.cluster import ClusterRecord, CreateFailure, ProvisioningStatus, ResourceRecord
+from tpuctl.protocol.machine_spec import MachineSpec, Role
 from tpuctl.resources.machine_request import MIN_WAIT_SECONDS
 
 ROUND_SECONDS = 60.0

@@ -10,7 +10,7 @@ from tpuctl import errors
 from tpuctl.cloud.models import Operation
 from tpuctl.cluster.reconcile import adopted, backoff, failures, overlap
 from tpuctl.config.limit_change import powerless
-from tpuctl.protocol.cluster import ROLES, ClusterRecord, MachineSpec, ResourceRecord, SliceId
+from tpuctl.protocol.cluster import ClusterRecord, ResourceRecord
 from tpuctl.protocol.formatting import duration
 from tpuctl.protocol.hosts import HEARTBEAT_SECONDS, HostRecord
 from tpuctl.protocol.limits import (
@@ -20,6 +20,7 @@ from tpuctl.protocol.limits import (
     charge,
     ready_by,
 )
+from tpuctl.protocol.machine_spec import ROLES, MachineSpec, SliceId
 from tpuctl.resources.machines import NOUNS, Observed
 
 RESEND_SECONDS = 10.0

@@ -6,16 +6,10 @@ from dataclasses import dataclass, field
 
 from tpuctl import errors
 from tpuctl.cloud.errors import WAIT_OR_MOVE
-from tpuctl.protocol.cluster import (
-    ClusterRecord,
-    CreateFailure,
-    MachineSpec,
-    ResourceRecord,
-    Role,
-    SliceId,
-)
+from tpuctl.protocol.cluster import ClusterRecord, CreateFailure, ResourceRecord
 from tpuctl.protocol.formatting import duration, workers
 from tpuctl.protocol.hosts import HostRecord
+from tpuctl.protocol.machine_spec import MachineSpec, Role, SliceId
 
 _REASONS = (
     (errors.NoCapacity, "no capacity"),

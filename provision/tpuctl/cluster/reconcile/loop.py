@@ -15,8 +15,9 @@ from tpuctl.parallel import parallel_map
 from tpuctl.protocol.bucket import paths
 from tpuctl.protocol.bucket.codec import decode, encode
 from tpuctl.protocol.bucket.store import PreconditionFailed, Store, write_record_once
-from tpuctl.protocol.cluster import ROLES, ClusterRecord, ResourceRecord, SliceId
+from tpuctl.protocol.cluster import ClusterRecord, ResourceRecord
 from tpuctl.protocol.limits import SEND_CREATE_SECONDS, UNANSWERED_CREATE_SECONDS
+from tpuctl.protocol.machine_spec import ROLES, SliceId
 from tpuctl.resources.machines import Observed, ResourceClient
 from tpuctl.resources.validation import validate
 from tpuctl.session import Session

@@ -12,7 +12,8 @@ from collections import Counter
 from collections.abc import Sequence
 
 from tpuctl import errors
-from tpuctl.protocol.cluster import ClusterRecord, MachineSpec, ResourceRecord, SliceId
+from tpuctl.protocol.cluster import ClusterRecord, ResourceRecord
+from tpuctl.protocol.machine_spec import MachineSpec, SliceId
 from tpuctl.protocol.runs.records import RunState, Verdict
 from tpuctl.protocol.runs.retry import decide_retry
 from tpuctl.resources.machines import Observed

@@ -8,8 +8,9 @@ from tpuctl.cluster.reconcile.decide import Observation, is_saving, settled_at
 from tpuctl.cluster.reconcile.failures import error_class, unready_hosts
 from tpuctl.cluster.reconcile.loop import Reconciler, StepResult
 from tpuctl.events import Event, OnEvent
-from tpuctl.protocol.cluster import ClusterRecord, ResourceRecord, SliceId, role_of_slice
+from tpuctl.protocol.cluster import ClusterRecord, ResourceRecord
 from tpuctl.protocol.hosts import HostRecord
+from tpuctl.protocol.machine_spec import SliceId, role_of_slice
 from tpuctl.resources.machines import NOUNS
 from tpuctl.units import clock_time, count, size
 

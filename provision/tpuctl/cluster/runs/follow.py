@@ -13,8 +13,9 @@ from tpuctl.parallel import ahead
 from tpuctl.protocol import polling
 from tpuctl.protocol.bucket import paths
 from tpuctl.protocol.bucket.store import read_record, write_record
-from tpuctl.protocol.cluster import ClusterRecord, slice_index
+from tpuctl.protocol.cluster import ClusterRecord
 from tpuctl.protocol.hosts import HEARTBEAT_SECONDS, read_hosts
+from tpuctl.protocol.machine_spec import slice_index
 from tpuctl.protocol.runs.records import Attempt, Marker, RunRequest, RunState
 from tpuctl.protocol.runs.store import RunStore
 from tpuctl.resources.validation import validate

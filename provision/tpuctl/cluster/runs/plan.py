@@ -23,7 +23,8 @@ from tpuctl.jobspec.buckets import uses
 from tpuctl.jobspec.job import Job
 from tpuctl.parallel import ahead
 from tpuctl.protocol.adoption import adopted_by
-from tpuctl.protocol.cluster import ClusterRecord, MachineSpec
+from tpuctl.protocol.cluster import ClusterRecord
+from tpuctl.protocol.machine_spec import MachineSpec
 from tpuctl.protocol.runs.records import Framework
 from tpuctl.protocol.runs.store import RunStore
 from tpuctl.runs.code_upload import is_stored

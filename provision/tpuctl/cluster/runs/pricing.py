@@ -2,7 +2,8 @@
 
 from tpuctl.catalog import prices
 from tpuctl.catalog.sizes import region_of, size_named
-from tpuctl.protocol.cluster import ClusterRecord, MachineSpec, Rate
+from tpuctl.protocol.cluster import ClusterRecord
+from tpuctl.protocol.machine_spec import MachineSpec, Rate
 
 
 def current_rate(record: ClusterRecord, spec: MachineSpec) -> Rate:

@@ -9,8 +9,9 @@ from tpuctl.cluster.lookup import ClusterRef
 from tpuctl.protocol.adoption import how_to_resume
 from tpuctl.protocol.bucket import paths
 from tpuctl.protocol.bucket.store import write_record_once
-from tpuctl.protocol.cluster import ROLES, ClusterRecord, MachineSpec, ResourceRecord, Role
+from tpuctl.protocol.cluster import ClusterRecord, ResourceRecord
 from tpuctl.protocol.drain import read_request
+from tpuctl.protocol.machine_spec import ROLES, MachineSpec, Role
 from tpuctl.protocol.runs.records import Marker, RunRequest
 from tpuctl.resources.machines import ResourceClient
 from tpuctl.runs.info import RunInfo

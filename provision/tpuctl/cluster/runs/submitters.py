@@ -4,14 +4,12 @@ from collections import defaultdict
 from collections.abc import Collection, Iterator
 
 from tpuctl.cluster.lookup import ClusterRef
-from tpuctl.parallel import parallel_map
+from tpuctl.parallel import map_in_batches
 from tpuctl.protocol.bucket.codec import BadRecord
 from tpuctl.protocol.bucket.store import Entry
 from tpuctl.protocol.formatting import numbered
 from tpuctl.protocol.runs.store import RunStore
 from tpuctl.session import Session
-
-_BATCH = 64
 
 
 def newest_first(
@@ -28,9 +26,7 @@ def newest_first(
 
     listed = runs.listed(min(numbers)) if numbers else runs.listed() if numbers is None else {}
     wanted = sorted(listed.keys() & (listed if numbers is None else numbers), reverse=True)
-    for first in range(0, len(wanted), _BATCH):
-        batch = wanted[first : first + _BATCH]
-        yield from zip(batch, parallel_map(lambda run: submitter(listed[run]), batch), strict=True)
+    return map_in_batches(lambda run: (run, submitter(listed[run])), wanted)
 
 
 def of_others(session: Session, ref: ClusterRef, numbers: Collection[int]) -> list[int]:

@@ -9,9 +9,9 @@ from tpuctl.cluster.ssh.endpoints import HostMap, reread, stopped_error
 from tpuctl.cluster.ssh.host_keys import HostKeys
 from tpuctl.events import Event, OnEvent
 from tpuctl.parallel import Once
-from tpuctl.protocol.cluster import slice_index
 from tpuctl.protocol.formatting import hosts_in_words
 from tpuctl.protocol.hosts import SSH_PORT
+from tpuctl.protocol.machine_spec import slice_index
 from tpuctl.session import Session
 from tpuctl.ssh import iap
 from tpuctl.ssh.host_cache import HostCache

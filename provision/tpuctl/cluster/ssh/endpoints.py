@@ -13,13 +13,7 @@ from tpuctl.cluster.integrity import Integrity
 from tpuctl.cluster.lookup import ClusterRef
 from tpuctl.parallel import in_background
 from tpuctl.protocol.bucket.codec import BadRecord
-from tpuctl.protocol.cluster import (
-    ClusterRecord,
-    ResourceRecord,
-    SliceId,
-    role_of_slice,
-    slice_index,
-)
+from tpuctl.protocol.cluster import ClusterRecord, ResourceRecord
 from tpuctl.protocol.formatting import numbered
 from tpuctl.protocol.hosts import (
     CONFIG_KEY,
@@ -30,6 +24,7 @@ from tpuctl.protocol.hosts import (
     HostRecord,
     read_hosts,
 )
+from tpuctl.protocol.machine_spec import SliceId, role_of_slice, slice_index
 from tpuctl.resources.machines import NOUNS
 from tpuctl.session import Session
 

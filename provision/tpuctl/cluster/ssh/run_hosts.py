@@ -2,8 +2,8 @@
 
 from tpuctl import errors
 from tpuctl.cluster.lookup import ClusterRef, require_current, with_record
-from tpuctl.protocol.cluster import slice_index
 from tpuctl.protocol.formatting import numbered
+from tpuctl.protocol.machine_spec import slice_index
 from tpuctl.protocol.runs.records import RunRequest
 from tpuctl.protocol.runs.store import RunStore
 from tpuctl.session import Session

@@ -8,8 +8,9 @@ from tpuctl.cluster.lookup import ClusterRef
 from tpuctl.cluster.ssh.endpoints import HostMap, locate, locate_as_recorded
 from tpuctl.events import Event, OnEvent
 from tpuctl.parallel import parallel_map
-from tpuctl.protocol.cluster import ClusterRecord, slice_id_of, slice_index
+from tpuctl.protocol.cluster import ClusterRecord
 from tpuctl.protocol.formatting import numbered
+from tpuctl.protocol.machine_spec import slice_id_of, slice_index
 from tpuctl.session import Session
 from tpuctl.ssh.target import Workers, is_all, select_slices
 

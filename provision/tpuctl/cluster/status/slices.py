@@ -6,7 +6,8 @@ from typing import Literal
 
 from tpuctl.cluster.status.machines import MachineStatus, State
 from tpuctl.parallel import parallel_map
-from tpuctl.protocol.cluster import ClusterRecord, ResourceRecord, SliceId, slice_index
+from tpuctl.protocol.cluster import ClusterRecord, ResourceRecord
+from tpuctl.protocol.machine_spec import SliceId, slice_index
 from tpuctl.protocol.runs.records import RunState
 from tpuctl.protocol.runs.store import RunStore
 from tpuctl.runs.info import RunInfo

@@ -13,8 +13,9 @@ from tpuctl.cluster.top.outliers import with_differences
 from tpuctl.protocol.bucket import paths
 from tpuctl.protocol.bucket.codec import BadRecord
 from tpuctl.protocol.bucket.store import Store, listed_record
-from tpuctl.protocol.cluster import ClusterRecord, ResourceRecord, slice_index
+from tpuctl.protocol.cluster import ClusterRecord, ResourceRecord
 from tpuctl.protocol.hosts import HostRecord
+from tpuctl.protocol.machine_spec import slice_index
 from tpuctl.protocol.runs.records import Attempt
 from tpuctl.protocol.runs.store import RunStore
 from tpuctl.protocol.utilization import idle_tpu_warning

@@ -21,8 +21,9 @@ from tpuctl.cluster.up.plan import Plan
 from tpuctl.config.limit_change import LimitChange, powerless
 from tpuctl.events import Event, OnEvent
 from tpuctl.protocol.bucket.codec import BadRecord
-from tpuctl.protocol.cluster import ROLES, ClusterRecord, Role, role_of_slice
+from tpuctl.protocol.cluster import ClusterRecord
 from tpuctl.protocol.limits import read_activity
+from tpuctl.protocol.machine_spec import ROLES, Role, role_of_slice
 from tpuctl.protocol.notify import Notifier
 from tpuctl.protocol.runs.store import RunStore
 from tpuctl.resources import bucket, checksums, controller_wheel

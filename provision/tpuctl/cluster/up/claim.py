@@ -15,7 +15,8 @@ from tpuctl.cluster.up.plan import Plan
 from tpuctl.events import OnEvent
 from tpuctl.protocol.bucket import paths
 from tpuctl.protocol.bucket.store import read_record
-from tpuctl.protocol.cluster import ROLES, ClusterRecord
+from tpuctl.protocol.cluster import ClusterRecord
+from tpuctl.protocol.machine_spec import ROLES
 from tpuctl.session import Session
 
 _PARKED_REASON = "`up` found no TPU here, and is trying other regions."

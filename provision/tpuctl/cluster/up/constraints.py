@@ -12,7 +12,7 @@ from tpuctl.cluster.up.zones import ComputeOffers, Offers, Placement, place_slic
 from tpuctl.config import grants
 from tpuctl.config.options.parsers import DiskOption
 from tpuctl.config.resolved_options import UpOptions
-from tpuctl.protocol.cluster import MAX_POOL_HOSTS, MachineSpec
+from tpuctl.protocol.machine_spec import MAX_POOL_HOSTS, MachineSpec
 from tpuctl.session import Session
 
 

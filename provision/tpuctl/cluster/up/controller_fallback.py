@@ -10,7 +10,8 @@ from tpuctl.cluster.integrity import Integrity
 from tpuctl.cluster.up.plan import Plan
 from tpuctl.cluster.up.spec import priced
 from tpuctl.events import Event, OnEvent
-from tpuctl.protocol.cluster import ClusterRecord, MachineSpec
+from tpuctl.protocol.cluster import ClusterRecord
+from tpuctl.protocol.machine_spec import MachineSpec
 from tpuctl.resources import checksums
 from tpuctl.session import Session
 

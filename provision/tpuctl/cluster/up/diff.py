@@ -11,7 +11,8 @@ from tpuctl.cluster.up import constraints, stored_options
 from tpuctl.config.options.up import UP_OPTIONS
 from tpuctl.config.resolved_options import UpOptions
 from tpuctl.protocol.bucket.store import Location
-from tpuctl.protocol.cluster import ClusterRecord, MachineSpec
+from tpuctl.protocol.cluster import ClusterRecord
+from tpuctl.protocol.machine_spec import MachineSpec
 from tpuctl.session import Session
 
 _Row = tuple[str, object, object]

@@ -13,7 +13,8 @@ from tpuctl.config.limit_change import LimitChange
 from tpuctl.config.resolved_options import UpOptions
 from tpuctl.events import Event, OnEvent
 from tpuctl.protocol.bucket.store import Location
-from tpuctl.protocol.cluster import ClusterRecord, CreateFailure, MachineSpec
+from tpuctl.protocol.cluster import ClusterRecord, CreateFailure
+from tpuctl.protocol.machine_spec import MachineSpec
 from tpuctl.session import Session
 
 Created = tuple[ClusterRecord, Location]

@@ -24,9 +24,10 @@ from tpuctl.config.limit_change import DEFAULT_IDLE, LimitChange
 from tpuctl.config.resolved_options import UpOptions
 from tpuctl.parallel import in_background, parallel_map
 from tpuctl.protocol.bucket.store import Location
-from tpuctl.protocol.cluster import ClusterRecord, Limits, Role, SliceId
+from tpuctl.protocol.cluster import ClusterRecord, Limits
 from tpuctl.protocol.hosts import read_hosts
 from tpuctl.protocol.limits import read_activity
+from tpuctl.protocol.machine_spec import Role, SliceId
 from tpuctl.resources import bucket
 from tpuctl.resources.machines import ResourceClient
 from tpuctl.session import Session, token

@@ -7,7 +7,8 @@ from tpuctl.cluster.reconcile import backoff
 from tpuctl.cluster.reconcile.loop import StepResult
 from tpuctl.cluster.up import races
 from tpuctl.cluster.up.plan import Plan
-from tpuctl.protocol.cluster import ClusterRecord, MachineSpec, ResourceRecord, Role
+from tpuctl.protocol.cluster import ClusterRecord, ResourceRecord
+from tpuctl.protocol.machine_spec import MachineSpec, Role
 
 
 def is_free(stored: ClusterRecord | None) -> bool:

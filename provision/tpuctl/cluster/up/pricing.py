@@ -6,7 +6,7 @@ from tpuctl.catalog.sizes import Size, region_of
 from tpuctl.cloud.create_requests import TPU_BOOT_DISK_GB
 from tpuctl.config import grants
 from tpuctl.config.resolved_options import UpOptions
-from tpuctl.protocol.cluster import Rate
+from tpuctl.protocol.machine_spec import Rate
 
 
 def required_size(options: UpOptions) -> Size:

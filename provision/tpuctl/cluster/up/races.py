@@ -10,8 +10,9 @@ from tpuctl.events import Event, OnEvent
 from tpuctl.protocol.bucket import paths
 from tpuctl.protocol.bucket.codec import BadRecord
 from tpuctl.protocol.bucket.store import Store, read_record
-from tpuctl.protocol.cluster import ClusterRecord, Role
+from tpuctl.protocol.cluster import ClusterRecord
 from tpuctl.protocol.drain import read_request
+from tpuctl.protocol.machine_spec import Role
 from tpuctl.session import Session
 
 

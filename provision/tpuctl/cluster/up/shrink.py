@@ -11,7 +11,8 @@ from tpuctl.cluster.reconcile.loop import Reconciler
 from tpuctl.cluster.runs import submitters
 from tpuctl.events import Event, OnEvent
 from tpuctl.parallel import parallel_map
-from tpuctl.protocol.cluster import ClusterRecord, ResourceRecord, SliceId
+from tpuctl.protocol.cluster import ClusterRecord, ResourceRecord
+from tpuctl.protocol.machine_spec import SliceId
 from tpuctl.protocol.runs.records import RunState
 from tpuctl.protocol.runs.store import RunStore
 from tpuctl.session import Session

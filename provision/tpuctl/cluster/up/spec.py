@@ -12,7 +12,7 @@ from tpuctl.config.options.value_types import OFF
 from tpuctl.config.precedence import stored_fields
 from tpuctl.config.resolved_options import UpOptions
 from tpuctl.config.slice_options import MAX_RUN_SECONDS, MIN_RUN_SECONDS
-from tpuctl.protocol.cluster import MachineSpec
+from tpuctl.protocol.machine_spec import MachineSpec
 from tpuctl.session import Session
 
 CONTROLLER_MACHINE = "e2-small"

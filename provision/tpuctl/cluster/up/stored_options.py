@@ -6,7 +6,8 @@ from tpuctl.catalog import topology
 from tpuctl.catalog.sizes import Size, size_named
 from tpuctl.config.options.up import UP_OPTIONS
 from tpuctl.config.resolved_options import UpOptions
-from tpuctl.protocol.cluster import ClusterRecord, DataDisk
+from tpuctl.protocol.cluster import ClusterRecord
+from tpuctl.protocol.machine_spec import DataDisk
 
 
 def requested(options: UpOptions, size: Size, api: str) -> dict[str, Any]:

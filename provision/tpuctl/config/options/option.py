@@ -12,7 +12,7 @@ from tpuctl.config.options.value_types import (
     ValueType,
 )
 from tpuctl.errors import BadInput
-from tpuctl.protocol.cluster import Role
+from tpuctl.protocol.machine_spec import Role
 
 COMMON = "Options"
 CAPACITY = "Capacity (on-demand, unless you choose another type)"

@@ -8,7 +8,7 @@ from urllib.parse import urlsplit
 from tpuctl.catalog.sizes import REGION, zone_named
 from tpuctl.config.options.value_types import InvalidValue
 from tpuctl.errors import BadInput
-from tpuctl.protocol.cluster import MAX_SLICES, DataDisk
+from tpuctl.protocol.machine_spec import MAX_SLICES, DataDisk
 
 _DISK = re.compile(
     r"(?:.*?projects/(?P<project>[^/]+)/)?(?:zones/(?P<zone>[^/]+)/disks/)?(?P<name>[a-z][-a-z0-9]*)"

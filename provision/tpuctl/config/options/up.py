@@ -29,7 +29,7 @@ from tpuctl.config.options.value_types import (
     SWITCH,
     WORDS,
 )
-from tpuctl.protocol.cluster import MAX_SLICES
+from tpuctl.protocol.machine_spec import MAX_SLICES
 
 Texts = str | Sequence[str] | None
 Pairs = Mapping[str, str] | Texts

@@ -5,7 +5,8 @@ from typing import Any, ClassVar, Literal
 
 from tpuctl.protocol.bucket import format1
 from tpuctl.protocol.bucket.store import Location
-from tpuctl.protocol.cluster import ClusterRecord, SliceId
+from tpuctl.protocol.cluster import ClusterRecord
+from tpuctl.protocol.machine_spec import SliceId
 from tpuctl.protocol.runs.images import Image
 
 RunPhase = Literal["queued", "preparing", "running", "stopping", "succeeded", "failed", "cancelled"]

@@ -21,7 +21,7 @@ from tpuctl.agent.sync.homes.mirror import Mirror
 from tpuctl.agent.sync.tree import Tree, is_cache, is_excluded_from_home
 from tpuctl.protocol.bucket import paths
 from tpuctl.protocol.clock import Clock
-from tpuctl.protocol.cluster import slice_index
+from tpuctl.protocol.machine_spec import slice_index
 from tpuctl.protocol.work_summary import PERIOD_SECONDS, WorkSummary, printable_names, total
 
 STEP_SECONDS = 0.25
