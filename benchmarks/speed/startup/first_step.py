@@ -3,7 +3,6 @@
 import json
 import statistics
 import time
-from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple
 
@@ -11,12 +10,12 @@ from benchmarks.speed.figures import Figures, Ratio
 from benchmarks.speed.lifecycle import BOOT
 from benchmarks.speed.rig import ZONE
 from benchmarks.speed.startup.project import PIP, SIZE, UV, Project, project
-from benchmarks.speed.timing import in_turn, until
+from benchmarks.speed.timing import until
 from tpuctl.protocol.bucket import paths
 
 # Google gives 2 to 5 minutes for deleting a slice, and no figure for creating one.
 DELETE, CREATE, CREATE_VM = 120.0, 120.0, 30.0
-MEGABYTES, ROUNDS = 2000, 1
+MEGABYTES = 2000
 _BUCKET = "gs://plain"
 
 
@@ -42,7 +41,7 @@ def restart(scratch: Path) -> Figures:
             own = _resume_by_hand(job, install)
             return _Seconds(DELETE + CREATE + BOOT + own, own)
 
-        tpuctl, pip, uv = _medians(ours, lambda: by_hand(PIP), lambda: by_hand(UV))
+        tpuctl, pip, uv = ours(), by_hand(PIP), by_hand(UV)
     work = "preemption to the first step"
     yield Ratio(work, tpuctl.whole, "in turn, with pip", pip.whole, at_most=0.5)
     yield Ratio("  without Google's time", tpuctl.own, "in turn, with pip", pip.own)
@@ -75,7 +74,7 @@ def launch(scratch: Path) -> Figures:
             user.gcloud("storage", "buckets", "delete", _BUCKET)
             return _Seconds(seconds, seconds - CREATE_VM - CREATE - BOOT)
 
-        tpuctl, pip = _medians(ours, scripts)
+        tpuctl, pip = ours(), scripts()
     yield Ratio(
         "launch to the first step", tpuctl.whole, "scripts, scp, pip", pip.whole, at_most=0.5
     )
@@ -104,11 +103,6 @@ def _from_boot(folder: Path, setup: str) -> float:
             return job.first_step(resumed=True) - job.booted_at
 
         return statistics.median(once() for _ in range(3))
-
-
-def _medians(*rivals: Callable[[], _Seconds]) -> list[_Seconds]:
-    sides = in_turn(ROUNDS, *rivals)
-    return [_Seconds(*map(statistics.median, zip(*tries, strict=True))) for tries in sides]
 
 
 def _set_latencies(job: Project, delete: float, create: float, boot: float) -> None:

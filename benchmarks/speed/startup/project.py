@@ -34,7 +34,8 @@ class EmptyHosts(ProcessHosts):
         if guest.chips and (script := guest.attributes.get("startup-script")):
             shim = shlex.quote(f'#!/bin/sh\n{_NO_PIP_SETTINGS}\nexec {_PYTHON} "$@"\n')
             swap = f'printf %s {shim} >"$TPUCTL_ROOT/sbin/python3"\n'
-            swap += 'rm "$TPUCTL_ROOT/opt/tpuctl/bin/uv"\n'
+            # The simulator's stand-in for uv calls pip.
+            swap += 'rm "$TPUCTL_ROOT/opt/tpuctl/bin/uv" "$TPUCTL_ROOT/sbin/uv"\n'
             attributes = {**guest.attributes, "startup-script": swap + script}
             guest = dataclasses.replace(guest, attributes=attributes)
         super().boot(guest)
