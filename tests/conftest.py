@@ -1,5 +1,6 @@
 """Keeps every test but the live one on loopback and away from the user's own settings."""
 
+import gc
 import os
 import signal
 import sys
@@ -11,6 +12,8 @@ from support import loopback
 sys.addaudithook(loopback.GUARD)
 # A shell's background job ignores SIGINT, and would hand that down. A handler is not.
 signal.signal(signal.SIGINT, signal.default_int_handler)
+# With Google's clients loaded, each full collection scans millions of objects.
+gc.set_threshold(50_000)
 
 # Started last, one of these would keep a worker busy long after the others have run out of work.
 LONGEST_FIRST = ("libraries/", "faults/", "e2e/", "survival/", "jobs/", "cold/", "hosts/")

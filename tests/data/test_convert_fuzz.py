@@ -15,6 +15,8 @@ from tpuctl.data.sources.files import File
 from tpuctl.data.sources.images import jpeg, transcode
 from tpuctl.errors import BadInput
 
+pytestmark = pytest.mark.slow
+
 ROUNDS = int(os.environ.get("FUZZ_ROUNDS", "25"))
 SEED = os.environ.get("FUZZ_SEED", "0")
 

@@ -7,7 +7,7 @@ from support.sweeps.walk import OneSliceWalk, walk
 
 @pytest.mark.slow
 @pytest.mark.parametrize(
-    "seed", [0, 1, *(pytest.param(seed, marks=pytest.mark.long) for seed in (2, 3))]
+    "seed", [0, *(pytest.param(seed, marks=pytest.mark.long) for seed in (1, 2, 3))]
 )
 def test_random_walks_keep_every_promise(seed):
     assert walk(OneSliceWalk, 50, seed) >= 50

@@ -15,6 +15,8 @@ from support import bundled
 from trainlib.data.storage import open_source
 from trainlib.errors import JobError
 
+pytestmark = pytest.mark.slow
+
 FETCH = """
 import pathlib, sys
 from trainlib import errors

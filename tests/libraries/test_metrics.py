@@ -29,7 +29,9 @@ def saved_metrics(folder, scratch):
         return RunMetrics(gang.cloud.bucket(), gang.saved, succeeded=True).final()
 
 
-@pytest.mark.parametrize(("framework", "loggers"), [("tensorflow", 4), ("torch", 5)])
+@pytest.mark.parametrize(
+    ("framework", "loggers"), [pytest.param("tensorflow", 4, marks=pytest.mark.long), ("torch", 5)]
+)
 def test_each_loggers_last_values_are_read(tmp_path, framework, loggers):
     path = f"{library_path()}:{JOBS}"
     variables = {**OFFLINE, "PYTHONPATH": path, "KERAS_BACKEND": "tensorflow"}

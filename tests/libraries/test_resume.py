@@ -24,24 +24,18 @@ FRAMEWORKS = {
     "keras": "jax",
     "orbax": "jax",
 }
-# For each library, the case that it is most likely to get wrong. `make long` runs the others.
-ALWAYS = {
-    "transformers": ("inside", 0),
-    "lightning": ("between", NOTICE),
-    "torch": ("inside", NOTICE),
-    "tensorflow": ("between", 0),
-    "keras": ("inside", 0),
-    "orbax": ("inside", 0),
-}
+LIBRARIES = ("transformers", "lightning", "torch", "tensorflow", "keras", "orbax")
+# A save by renaming, one in place and one of many files. `make long` runs the other cases.
+ALWAYS = {("orbax", "inside", 0), ("torch", "inside", NOTICE), ("transformers", "inside", 0)}
 CASES = [
     pytest.param(
         library,
         pause,
         notice,
         id=f"{library}-{pause}-{'notice' if notice else 'unannounced'}",
-        marks=[] if (pause, notice) == ALWAYS[library] else [pytest.mark.long],
+        marks=[] if (library, pause, notice) in ALWAYS else [pytest.mark.long],
     )
-    for library in ALWAYS
+    for library in LIBRARIES
     for pause in ("between", "inside")
     for notice in (0, NOTICE)
 ]

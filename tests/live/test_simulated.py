@@ -56,6 +56,7 @@ def outcomes(text):
     return {name: said for said, name in re.findall(r"(?m)^(\w+(?: run)?) +([\w/-]+): ", text)}
 
 
+@pytest.mark.long
 @pytest.mark.slow
 def test_every_case_that_the_simulator_can_play_holds_and_nothing_is_left_or_given_away(tmp_path):
     playable = [case for case in CASES if case.simulated]

@@ -6,12 +6,14 @@ import io
 import json
 import re
 import shlex
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
+from unittest import mock
 
 from support.inline import transport
 from support.inline.hosts import inline_simulator
 from support.sweeps.traps import Kill, Killed, Pause, is_a
 from tpuctl import parallel
+from tpuctl.agent.sync.homes import work_folders
 from tpuctl.api.client import Client
 from tpuctl.cli.invocation import Invocation
 from tpuctl.cli.main import execute
@@ -101,6 +103,9 @@ class Stage:
 
     def __enter__(self):
         self._cleanup.callback(self.sim.close)
+        # Inline hosts neither boot from the agent's archive nor have processes, and both are slow.
+        self._cleanup.enter_context(mock.patch.object(bootstrap, "agent_zipapp", bytes))
+        self._cleanup.enter_context(mock.patch.object(work_folders, "being_written", lambda _: {}))
         if self._sweep:
             self._cleanup.enter_context(parallel.max_threads(1))
         return self
@@ -110,10 +115,6 @@ class Stage:
 
     def serve(self, request):
         """Every request of the command line, and of the controller program, comes through here."""
-        if self._sweep and len(request.body) > 100_000 and "/upload/" not in request.target:
-            # Inline hosts do not boot from the agent's archive, and it would slow every reply.
-            archive = bootstrap.as_metadata(bootstrap.agent_zipapp()).encode()
-            request = replace(request, body=request.body.replace(archive, b""))
         mine = request.headers.get("authorization") == f"Bearer {self.sim.token}"
         trap = self.traps.get("user" if mine else "controller")
         return trap(request, self.sim.handle) if trap else self.sim.handle(request)

@@ -7,6 +7,8 @@ import pytest
 
 from tpuctl.protocol.snapshots.manifests import MID_SAVE_TIMEOUT_SECONDS
 
+pytestmark = pytest.mark.slow
+
 
 def shards(step, hosts):
     return {f"step_{step}/shard_{rank}": f"{step} of {rank}" for rank in range(hosts)}

@@ -6,6 +6,8 @@ from support.stage import UP, Stage
 from tpuctl.protocol.bucket import paths
 from tpuctl.protocol.bucket.store import Location
 
+pytestmark = pytest.mark.slow
+
 LONG = "train steps=100000"
 
 

@@ -4,6 +4,8 @@ import pytest
 
 from support.stage import PROVISIONERS, UP, UP_SMALL, Stage
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def tpuctl(tmp_path):
@@ -37,7 +39,6 @@ def test_typing_on_any_worker_holds_off_idleness_until_it_ends(tpuctl, parts):
     assert "idle" in tpuctl.record.tombstone.reason
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("parts", ["", "--tpu-only"])
 def test_work_that_outlives_its_login_keeps_a_cluster_until_an_hour_after_it_ends(patient, parts):
     patient.ok(f"{UP_SMALL} {parts}")
@@ -55,7 +56,6 @@ def test_work_that_outlives_its_login_keeps_a_cluster_until_an_hour_after_it_end
     assert not patient.hardware
 
 
-@pytest.mark.slow
 def test_a_forgotten_terminal_and_a_process_asleep_on_the_tpu_do_not_keep_a_cluster(patient):
     patient.ok(UP_SMALL)
     host_user = patient.hosts.user_at(patient.slice)

@@ -15,6 +15,8 @@ from tpuctl.protocol.bucket.store import Location
 from tpuctl.protocol.cluster import LeaseRecord
 from tpuctl.sim.wire import Request
 
+pytestmark = pytest.mark.slow
+
 HOURS = 8 * 3600
 either_way = pytest.mark.parametrize("error", [HOURS, -HOURS], ids=["fast", "slow"])
 
@@ -56,7 +58,6 @@ def test_the_simulator_dates_its_replies_by_its_own_clock(tpuctl):
     assert parsedate_to_datetime(reply.headers["Date"]).timestamp() == tpuctl.clock.time()
 
 
-@pytest.mark.slow
 @either_way
 @pytest.mark.parametrize(
     ("limit", "seconds", "reason"),

@@ -5,6 +5,8 @@ from support.queue import up_pool
 from support.stage import ADOPT, ME, UP_SMALL
 from support.sweeps.traps import Kill
 
+pytestmark = pytest.mark.slow
+
 LAUNCH = UP_SMALL.replace("up", "launch", 1)
 
 
@@ -68,7 +70,6 @@ def test_launch_prints_the_total(tpuctl):
     assert cost(tpuctl, "-n gpt")["total"] == 0
 
 
-@pytest.mark.slow
 def test_a_reused_bucket_keeps_the_charges_of_its_earlier_clusters(tpuctl):
     totals = []
     for _ in range(3):
@@ -82,7 +83,6 @@ def test_a_reused_bucket_keeps_the_charges_of_its_earlier_clusters(tpuctl):
     assert [each["cost"] for each in cost(tpuctl)["clusters"]] == totals
 
 
-@pytest.mark.slow
 def test_a_cluster_in_its_bucket_and_in_the_history_counts_once(tpuctl):
     tpuctl.ok(UP_SMALL)
     tpuctl.ok("run -- train")
@@ -97,7 +97,6 @@ def test_a_cluster_in_its_bucket_and_in_the_history_counts_once(tpuctl):
     assert len(tpuctl.ok("runs --json").json) == 2
 
 
-@pytest.mark.slow
 def test_a_cluster_that_deleted_itself_stops_counting(tpuctl):
     tpuctl.ok(f"{LAUNCH} -d -- train steps=30")
     began, rate = tpuctl.record.created_at, sum(hourly(tpuctl))
@@ -113,7 +112,6 @@ def test_a_cluster_that_deleted_itself_stops_counting(tpuctl):
     assert tpuctl.ok("down --json").json["spend"]["total"] == approx(report["total"], abs=0.001)
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("deleted", [False, True])
 def test_since_counts_only_the_part_inside_the_period(tpuctl, deleted):
     tpuctl.ok(UP_SMALL)
@@ -143,7 +141,6 @@ def test_a_run_is_its_submitters_and_idle_time_the_owners(tpuctl):
     assert people[ME]["runs"] == 0 < people[ME]["idle"]
 
 
-@pytest.mark.slow
 def test_a_preempted_multislice_run_adds_up(tpuctl):
     first, _ = up_pool(tpuctl, 2)
     tpuctl.ok("run -d --slices 2 -- train steps=40 checkpoint=5")

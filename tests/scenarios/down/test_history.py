@@ -10,6 +10,8 @@ from tpuctl.protocol.bucket.store import Location
 from tpuctl.protocol.snapshots.saved_run import SavedRun
 from tpuctl.runs import logs
 
+pytestmark = pytest.mark.slow
+
 LAUNCH = UP_SMALL.replace("up", "launch", 1)
 
 
@@ -32,7 +34,6 @@ def run_with_metrics(tpuctl, text=b'{"loss": 0.25}'):
     store_of(tpuctl).write("runs/000001/checkpoints/shared/metrics.json", text)
 
 
-@pytest.mark.slow
 def test_runs_and_logs_read_the_same_once_the_bucket_is_gone(tpuctl):
     tpuctl.ok(UP_SMALL)
     tpuctl.ok("run -d -- train steps=40 checkpoint=5")
@@ -52,7 +53,6 @@ def test_runs_and_logs_read_the_same_once_the_bucket_is_gone(tpuctl):
     assert archive.stat().st_mode & 0o077 == archive.parent.stat().st_mode & 0o077 == 0
 
 
-@pytest.mark.slow
 def test_every_launch_is_listed_and_a_number_means_the_latest(tpuctl):
     first = tpuctl.ok(f"{LAUNCH} --json -- train steps=2").json["id"]
     second = tpuctl.ok(f"{LAUNCH} --json -- train steps=4").json["id"]
@@ -115,7 +115,6 @@ def test_metrics_and_code_are_kept_but_no_secret(tpuctl):
     assert b"hunter2" not in archives(tpuctl)[0].read_bytes()
 
 
-@pytest.mark.slow
 def test_a_run_is_shown_drawn_and_repeated_after_its_bucket_has_gone(tpuctl):
     (tpuctl.folder / "job.yaml").write_text("run: train $@\n")
     tpuctl.ok(UP_SMALL)
@@ -140,7 +139,6 @@ def test_what_is_over_the_limit_is_named(tpuctl, monkeypatch):
     assert tpuctl.ok("logs").out == steps(1, 3)
 
 
-@pytest.mark.slow
 def test_the_oldest_clusters_lose_their_files_and_keep_their_records(tpuctl, monkeypatch):
     monkeypatch.setattr(save, "MAX_TOTAL_BYTES", 1_500_000)
     for _ in range(2):
@@ -203,7 +201,6 @@ def test_a_listing_that_a_job_forged_does_not_stop_down(tpuctl):
     assert tpuctl.ok("logs").out == steps(1, 3)
 
 
-@pytest.mark.slow
 def test_a_sweep_is_still_ranked(tpuctl):
     tpuctl.ok(UP_SMALL)
     tpuctl.ok("sweep --grid loss=0.5,0.25 --minimize loss -- train loss={loss}")
@@ -217,7 +214,6 @@ def test_a_sweep_is_still_ranked(tpuctl):
     assert tpuctl.ok("sweeps 1 --json").json == before
 
 
-@pytest.mark.slow
 def test_gc_keeps_the_history_of_a_cluster_that_deleted_itself(tpuctl):
     tpuctl.ok(f"{LAUNCH} -d -- train output=0")
     tpuctl.until(lambda: not tpuctl.hardware)
@@ -240,7 +236,6 @@ def test_a_cluster_in_the_users_own_bucket_has_a_history_too(tpuctl):
     assert tpuctl.ok("cost --json").json["total"] == pytest.approx(total, abs=0.001)
 
 
-@pytest.mark.slow
 def test_objects_from_before_down_answer_from_the_history(tpuctl):
     run_with_metrics(tpuctl)
     cluster = tpuctl.client().cluster()
@@ -311,7 +306,6 @@ def test_runs_says_that_the_cluster_is_gone(tpuctl):
     assert "Cluster bert has been deleted" in tpuctl.ok("runs").err
 
 
-@pytest.mark.slow
 def test_runs_of_two_deleted_clusters_are_compared_without_their_steps(tpuctl):
     for loss in (b"0.5", b"0.25"):
         (tpuctl.folder / "job.yaml").write_text(f"run: train # {loss}\n")

@@ -30,7 +30,9 @@ def assert_true_to_its_word(tpuctl, up):
     invariants.assert_no_duplicates(tpuctl)
 
 
-@pytest.mark.parametrize("begun", [False, True], ids=["live", "being taken down"])
+@pytest.mark.parametrize(
+    "begun", [False, pytest.param(True, marks=pytest.mark.long)], ids=["live", "being taken down"]
+)
 def test_a_down_that_finishes_before_any_request_of_up(tmp_path, begun):
     codes = set()
     for nth in itertools.count():

@@ -19,9 +19,7 @@ RATE = 10_000_000
 
 
 @pytest.fixture
-def tpuctl(tmp_path, monkeypatch):
-    # Inline hosts do not boot from the zipapp, and parsing it in every reply is slow.
-    monkeypatch.setattr("tpuctl.resources.bootstrap.agent_zipapp", bytes)
+def tpuctl(tmp_path):
     with Stage(tmp_path, pace=2) as stage:
         yield stage
 
@@ -120,7 +118,7 @@ def test_a_soft_limit_waits_while_bytes_move(tpuctl, roles, limit):
     assert line["seconds"] > 4 * SAVE_GRACE_SECONDS
 
 
-@pytest.mark.parametrize("roles", ["", "--tpu-only"])
+@pytest.mark.parametrize("roles", [pytest.param("", marks=pytest.mark.long), "--tpu-only"])
 def test_unattended_the_wait_ends_after_half_an_hour(tpuctl, roles):
     tpuctl.ok(f"{UP_SMALL} --idle 30s {roles}")
     slow_upload(tpuctl, 10 * MAX_UNATTENDED_SECONDS)
@@ -131,7 +129,9 @@ def test_unattended_the_wait_ends_after_half_an_hour(tpuctl, roles):
     assert waited == pytest.approx(MAX_UNATTENDED_SECONDS, abs=15)
 
 
-@pytest.mark.parametrize("ended", [False, True], ids=["live", "ended by a limit"])
+@pytest.mark.parametrize(
+    "ended", [pytest.param(False, marks=pytest.mark.long), True], ids=["live", "ended by a limit"]
+)
 def test_an_attended_down_waits_longer_and_shows_progress(tpuctl, ended):
     tpuctl.ok(f"{UP_SMALL} --idle {'30s' if ended else 'off'}")
     slow_upload(tpuctl, MAX_UNATTENDED_SECONDS + 200)

@@ -7,6 +7,8 @@ from tpuctl.protocol.bucket import paths
 from tpuctl.protocol.bucket.store import Location
 from tpuctl.protocol.work_summary import PERIOD_SECONDS
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def tpuctl(tmp_path):

@@ -14,6 +14,8 @@ from tpuctl.errors import NotFound
 from tpuctl.protocol.bucket import paths
 from tpuctl.protocol.bucket.store import Location
 
+pytestmark = pytest.mark.slow
+
 LOG = "step,loss,val_loss,lr\n1,4,5,0.1\n2,2,3,0.1\n3,1,2.5,0.1\n"
 
 
@@ -97,7 +99,6 @@ def test_odd_series_are_shown_as_they_are(tpuctl, saved, files, expected):
     assert re.search(expected, tpuctl.ok("metrics").out)
 
 
-@pytest.mark.slow
 def test_names_stay_text_and_odd_values_can_be_saved(tpuctl, saved):
     names = ["$\\frac{$ x^2$", "[red]loss[/red]", "a\x1b[2Jb\nc\ud800", "_損失"]
     values = [(1, 2, 0, 1), (1e308, math.nan, 0, 1e9), (-1e308, math.inf, 0, 1)]
@@ -241,7 +242,6 @@ def test_following_outlasts_snapshots_that_are_pruned_while_read(tpuctl, job_wri
     assert (len(curve(result)), result.json["runs"][0]["problems"]) == (90, [])
 
 
-@pytest.mark.slow
 def test_following_downloads_each_byte_once(tpuctl, job_writes):
     padding = events((0, "x" * 10_000, 0))
     job_writes(lambda run, attempt, step: {"tfevents": padding + events((step, "loss", 1))})
@@ -261,7 +261,6 @@ def test_following_downloads_each_byte_once(tpuctl, job_writes):
     assert 1_000_000 < sum(sizes) < 1_200_000
 
 
-@pytest.mark.slow
 def test_a_log_that_is_rewritten_longer_is_read_again(tpuctl, job_writes):
     job_writes(lambda *_: {})
     tpuctl.ok("run -d -- train steps=90")
@@ -279,7 +278,6 @@ def test_a_log_that_is_rewritten_longer_is_read_again(tpuctl, job_writes):
     assert curve(result) == [(step, 2) for step in range(13_000)]
 
 
-@pytest.mark.slow
 def test_curves_outlive_the_bucket(tpuctl, saved):
     rows = "".join(f"{step},1\n" for step in range(20_000))
     saved({"log.csv": f"step,loss\n{rows}", "tfevents": events((1, "f1", 2), (2, "f1", 3))})

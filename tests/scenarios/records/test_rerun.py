@@ -15,6 +15,8 @@ from tpuctl.protocol.runs.images import ResolvedImage
 from tpuctl.protocol.runs.records import Mount, Packages, Resumption
 from tpuctl.runs.record.stored_code import read_code
 
+pytestmark = pytest.mark.slow
+
 TOKEN = "hf_" + "aB3" * 12
 UP_OTHER = f"{UP_SMALL} --tpu-only".replace("bert", "other")
 JOB = """

@@ -11,6 +11,8 @@ from tpuctl.protocol.bucket import paths
 from tpuctl.protocol.bucket.codec import encode
 from tpuctl.protocol.runs.records import Packages
 
+pytestmark = pytest.mark.slow
+
 TOKEN = "hf_" + "aB3" * 12
 
 

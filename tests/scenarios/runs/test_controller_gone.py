@@ -7,12 +7,13 @@ from support.sweeps import invariants
 from tpuctl.agent.watchdog.controller import RETRY_SECONDS
 from tpuctl.protocol.notify import Notifier
 
+pytestmark = pytest.mark.slow
+
 RUN = "run -d --down -- train steps=400 checkpoint=5"
 
 
 @pytest.fixture
-def tpuctl(tmp_path, monkeypatch):
-    monkeypatch.setattr("tpuctl.resources.bootstrap.agent_zipapp", bytes)
+def tpuctl(tmp_path):
     with Stage(tmp_path, pace=2) as stage:
         stage.ok(UP_SMALL)
         yield stage
@@ -37,7 +38,6 @@ def assert_finishes_and_nothing_bills(tpuctl):
     invariants.assert_no_duplicates(tpuctl)
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("how", ["deleted", "stopped"])
 def test_worker_0_replaces_it_and_the_run_survives_a_later_preemption(tpuctl, how):
     start_run(tpuctl)
@@ -52,7 +52,6 @@ def test_worker_0_replaces_it_and_the_run_survives_a_later_preemption(tpuctl, ho
     assert_finishes_and_nothing_bills(tpuctl)
 
 
-@pytest.mark.slow
 def test_a_preemption_notice_replaces_it_at_once(tpuctl):
     start_run(tpuctl)
     tpuctl.sim.vanish(tpuctl.vm)
@@ -62,7 +61,6 @@ def test_a_preemption_notice_replaces_it_at_once(tpuctl):
     assert_finishes_and_nothing_bills(tpuctl)
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("remedy", ["logs -f", UP_SMALL])
 def test_with_nothing_left_alive_every_view_says_so_and_the_remedy_works(tpuctl, remedy):
     start_run(tpuctl)

@@ -16,6 +16,8 @@ from tpuctl.protocol.bucket.store import Location
 from tpuctl.protocol.runs.store import RunStore
 from tpuctl.runs.staging import files
 
+pytestmark = pytest.mark.slow
+
 UP = f"{UP_SMALL} --tpu-only"
 LAUNCH = UP.replace("up", "launch -d", 1)
 PLAY = "To be, or not to be, that is the question.\n" * 2000

@@ -16,8 +16,7 @@ LONG = pytest.mark.long
 
 
 @pytest.fixture
-def tpuctl(tmp_path, monkeypatch):
-    monkeypatch.setattr("tpuctl.resources.bootstrap.agent_zipapp", bytes)
+def tpuctl(tmp_path):
     with Stage(tmp_path, pace=2) as stage:
         yield stage
 

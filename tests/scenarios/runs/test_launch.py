@@ -5,6 +5,8 @@ import pytest
 import tpuctl as api
 from support.stage import UP, UP_SMALL, steps
 
+pytestmark = pytest.mark.slow
+
 LAUNCH = UP_SMALL.replace("up", "launch", 1)
 JOB = "run: train\nresources: {accelerators: tpu-v2-8, use_spot: true, zone: us-central1-c}\n"
 
@@ -27,7 +29,6 @@ def test_detached_it_goes_down_by_itself(tpuctl, flags):
     assert tpuctl.run().state == "succeeded"
 
 
-@pytest.mark.slow
 def test_a_launch_that_is_killed_before_it_queues_its_run_still_goes_down(tpuctl):
     (tpuctl.folder / "tpuctl.toml").write_text('idle = "off"')
     (tpuctl.folder / "train.py").touch()
@@ -130,7 +131,6 @@ def test_tail_starts_at_the_last_lines_and_can_go_on(tpuctl):
     )
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize(
     ("then", "which"),
     [

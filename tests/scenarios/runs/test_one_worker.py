@@ -4,6 +4,8 @@ import pytest
 
 from support.stage import UP, steps
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(autouse=True)
 def pod(tpuctl):

@@ -7,6 +7,8 @@ import pytest
 from support.stage import UP, UP_SMALL
 from tpuctl.sim.wire import Request
 
+pytestmark = pytest.mark.slow
+
 IMPORT = "import orbax.checkpoint as ocp\n"
 MANAGER = "manager = ocp.CheckpointManager(folder)\n"
 LOCAL = f"{IMPORT}folder = os.path.abspath('ckpt')\n{MANAGER}"

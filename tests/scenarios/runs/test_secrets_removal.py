@@ -8,6 +8,8 @@ from support.sweeps.traps import Pause, is_a
 from tpuctl import errors
 from tpuctl.protocol.bucket.store import Location
 
+pytestmark = pytest.mark.slow
+
 UP = f"{UP_SMALL} --tpu-only"
 
 

@@ -11,6 +11,8 @@ from tpuctl.agent.gcp.upload_meter import Meter
 from tpuctl.protocol.bucket.store import Location
 from tpuctl.protocol.hosts import Uploads, read_hosts
 
+pytestmark = pytest.mark.slow
+
 HOUR = 3600
 HANG = "train steps=1000000 quiet=5"
 
@@ -110,7 +112,6 @@ def test_time_in_which_a_host_cannot_reach_the_bucket_is_no_stall(tpuctl, worker
     assert tpuctl.finish().state == "succeeded"
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize(("cores", "stays"), [(0, False), (1, True)])
 def test_a_hung_job_does_not_bill_for_ever_when_the_bucket_never_returns(tpuctl, cores, stays):
     tpuctl.ok(f"{UP_SMALL} --tpu-only")
@@ -125,7 +126,6 @@ def test_a_hung_job_does_not_bill_for_ever_when_the_bucket_never_returns(tpuctl,
     assert bool(tpuctl.slices) is stays
 
 
-@pytest.mark.slow
 def test_time_in_which_the_agent_restores_files_is_no_stall(tpuctl):
     tpuctl.ok(f"{UP} --tpu-only")
     progress = ScriptedWork.progress
@@ -138,7 +138,6 @@ def test_time_in_which_the_agent_restores_files_is_no_stall(tpuctl):
         assert tpuctl.finish(seconds=2000).state == "succeeded"
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize(("seconds", "state"), [(1000, "succeeded"), (2000, "failed")])
 def test_uploads_put_off_a_stall_but_not_for_ever(tpuctl, seconds, state):
     def uploading(_):

@@ -12,6 +12,8 @@ from tpuctl.protocol.bucket.store import Location, write_record
 from tpuctl.protocol.hosts import read_hosts
 from tpuctl.protocol.utilization import CpuBound, Space, SystemUsage, TpuUsage
 
+pytestmark = pytest.mark.slow
+
 GIB = 2**30
 TRAINING = TpuUsage(95.0, Space(6 * GIB, 8 * GIB))
 CALM = SystemUsage(20.0, Space(40 * GIB, 400 * GIB), Space(20 * GIB, 100 * GIB), 30e6, 1e6)
@@ -301,7 +303,6 @@ def test_with_a_stall_timeout_the_warning_follows_the_jobs_own_output(hasty):
     assert hasty.ok("logs").out.count("The TPU was idle") == 1
 
 
-@pytest.mark.slow
 def test_a_crowded_pool_shows_the_run_with_an_odd_host_first(hasty):
     hasty.sim.set_quota("v4-32", 2048)
     meters = running(hasty, f"{V4} --size v4-32 --slices 9")

@@ -5,6 +5,8 @@ import pytest
 from support.stage import PROVISIONERS, short
 from support.sweeps import invariants
 
+pytestmark = pytest.mark.slow
+
 B, C = "us-central1-b", "us-central1-c"
 QUEUE, GROUP = PROVISIONERS["queued"], PROVISIONERS["group"]
 WAITERS = {
@@ -68,7 +70,6 @@ def test_a_queued_resource_always_has_an_expiry(tpuctl, flags, seconds):
     assert seconds - 5 <= float(expiry.rstrip("s")) <= seconds
 
 
-@pytest.mark.slow
 @waiters
 def test_one_request_keeps_its_place_until_there_is_room(tpuctl, up):
     sold_out(tpuctl)
@@ -81,7 +82,6 @@ def test_one_request_keeps_its_place_until_there_is_room(tpuctl, up):
     assert sum(i["seconds"] for i in result.json["spend"]["items"] if i["part"] == "tpu") < 10
 
 
-@pytest.mark.slow
 @waiters
 @pytest.mark.parametrize("ending", ["expiry", "ctrl-c", "down"])
 def test_a_request_that_is_given_up_is_deleted(tpuctl, up, ending):
@@ -101,7 +101,6 @@ def test_a_request_that_is_given_up_is_deleted(tpuctl, up, ending):
     assert tpuctl.everything == []
 
 
-@pytest.mark.slow
 def test_several_zones_share_the_wait_and_never_queue_at_once(tpuctl):
     sold_out(tpuctl, zone=B)
 
@@ -112,7 +111,6 @@ def test_several_zones_share_the_wait_and_never_queue_at_once(tpuctl):
     invariants.assert_no_duplicates(tpuctl)
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("ending", ["ctrl-c", "down"])
 def test_the_end_of_provisioning_is_waited_for_so_that_the_node_can_be_deleted(tpuctl, ending):
     tpuctl.sim.latencies["nodes.create"] = 40 * 60
@@ -139,7 +137,6 @@ def test_a_waiting_request_is_found_with_no_record_and_no_machine(tpuctl):
     assert tpuctl.everything == []
 
 
-@pytest.mark.slow
 def test_a_replacement_leaves_the_queue_when_its_run_is_cancelled(tpuctl):
     tpuctl.ok(QUEUE)
     tpuctl.ok("run -d -- train steps=500")
@@ -153,7 +150,6 @@ def test_a_replacement_leaves_the_queue_when_its_run_is_cancelled(tpuctl):
     assert tpuctl.until(lambda: not tpuctl.state["queuedResources"], seconds=30)
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("up", [up for name, up in WAITERS.items() if "flex" in name])
 def test_a_run_outlives_the_end_of_a_flex_start_loan(tpuctl, up):
     tpuctl.ok(f"{up} --max-run-duration 10m")
@@ -303,7 +299,6 @@ def test_a_lost_slice_is_asked_for_again_as_it_was_and_never_paid_for_by_surpris
     )
 
 
-@pytest.mark.slow
 def test_a_group_that_is_filled_long_after_its_up_was_killed_deletes_itself(tpuctl):
     sold_out(tpuctl)
     tpuctl.sim.latencies["capacity.retry"] = 3600

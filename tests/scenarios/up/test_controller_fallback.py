@@ -11,8 +11,7 @@ pytestmark = pytest.mark.slow
 
 
 @pytest.fixture
-def tpuctl(tmp_path, monkeypatch):
-    monkeypatch.setattr("tpuctl.resources.bootstrap.agent_zipapp", bytes)
+def tpuctl(tmp_path):
     with Stage(tmp_path, pace=2) as stage:
         yield stage
 

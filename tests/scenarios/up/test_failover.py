@@ -6,6 +6,8 @@ from support.stage import ME, steps
 from support.sweeps import invariants
 from support.sweeps.traps import Kill, is_a
 
+pytestmark = pytest.mark.slow
+
 B, C, F, EUROPE = "us-central1-b", "us-central1-c", "us-central1-f", "europe-west4-a"
 UP = "up -n bert --size v2-8 --spot"
 TWO = f"{UP} --zone {B} --zone {C}"
@@ -51,7 +53,6 @@ def test_a_rate_limit_is_waited_out_in_the_same_zone(tpuctl, words):
     assert tpuctl.clock.time() - began > 15 + 30
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize(("lost", "zone"), [(0, B), (9, C)])
 def test_an_unclear_create_is_settled_before_the_next_zone_is_tried(tpuctl, lost, zone):
     """If it lands while it is still waited for it is kept, and otherwise deleted."""
@@ -144,7 +145,6 @@ def test_a_bucket_of_ones_own_keeps_the_search_in_its_region(tpuctl):
     assert "--allow-egress" in tpuctl(f"{FAR} --bucket mine").err
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("up", [TWO, FAR])
 def test_wait_keeps_trying_and_is_not_idleness(tpuctl, up):
     sold_out(tpuctl, times=6)
@@ -155,7 +155,6 @@ def test_wait_keeps_trying_and_is_not_idleness(tpuctl, up):
     invariants.assert_no_duplicates(tpuctl)
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("up", [TWO, FAR])
 def test_a_wait_that_runs_out_fails_on_time_and_leaves_nothing(tpuctl, up):
     sold_out(tpuctl)
@@ -167,7 +166,6 @@ def test_a_wait_that_runs_out_fails_on_time_and_leaves_nothing(tpuctl, up):
     assert tpuctl.everything == []
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("up", [TWO, FAR, f"{TWO} --queue"])
 def test_detached_the_controller_waits_and_a_queued_run_starts_when_the_slice_comes(tpuctl, up):
     tpuctl.fault("stockout", "*.create", times=None)
@@ -182,7 +180,6 @@ def test_detached_the_controller_waits_and_a_queued_run_starts_when_the_slice_co
     invariants.assert_no_duplicates(tpuctl)
 
 
-@pytest.mark.slow
 def test_a_detached_wait_that_runs_out_ends_the_cluster_and_fails_its_run(tpuctl):
     sold_out(tpuctl)
     tpuctl.ok(f"{TWO} --wait 2m -d")
@@ -195,7 +192,6 @@ def test_a_detached_wait_that_runs_out_ends_the_cluster_and_fails_its_run(tpuctl
     assert tpuctl.run().state == "failed"
 
 
-@pytest.mark.slow
 def test_with_egress_allowed_the_controller_tries_every_region(tpuctl):
     sold_out(tpuctl, zone=B)
     sold_out(tpuctl, zone=EUROPE, times=2)

@@ -14,7 +14,7 @@ from support.sweeps.walk import OneSliceWalk, walk
 KINDS = {"one-slice": OneSliceWalk, "pool": PoolWalk, "adoption": AdoptionWalk}
 
 logging.disable(logging.WARNING)
-gc.set_threshold(100_000)
+gc.set_threshold(50_000)
 kind, total, seed = KINDS[sys.argv[1]], int(sys.argv[2]), int((sys.argv[3:] or [1000])[0])
 done = 0
 while done < total:
