@@ -25,7 +25,7 @@ FRAMEWORKS = {
     "orbax": "jax",
 }
 LIBRARIES = ("transformers", "lightning", "torch", "tensorflow", "keras", "orbax")
-# A save by renaming, one in place and one of many files. `make long` runs the other cases.
+# The cases that are most likely to go wrong. `make long` runs the others.
 ALWAYS = {("orbax", "inside", 0), ("torch", "inside", NOTICE), ("transformers", "inside", 0)}
 CASES = [
     pytest.param(

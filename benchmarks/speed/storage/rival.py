@@ -15,7 +15,7 @@ from tpuctl.sim.wire import Request
 
 MB = 10**6
 _MAX_COMPONENTS = 32
-_PROCESSES_AND_THREADS = ((1, 32), (2, 16), (2, 32), (4, 16))
+_PROCESSES_AND_THREADS = ((1, 32), (2, 16), (4, 16))
 
 
 @dataclass(frozen=True)

@@ -231,9 +231,7 @@ def test_a_cluster_with_no_tpu_is_refused(tpuctl):
     assert result.code and "Cluster bert has no TPU" in result.err
 
 
-@pytest.mark.parametrize(
-    "count", [pytest.param(64, marks=pytest.mark.slow), pytest.param(256, marks=pytest.mark.long)]
-)
+@pytest.mark.parametrize("count", [64, pytest.param(256, marks=pytest.mark.long)])
 def test_many_hosts_fit_a_screen_and_all_lists_them(hasty, count):
     hasty.sim.set_quota("v4-2048", 2048)
     meters = running(hasty, f"{V4} --size v4-{8 * count}")
