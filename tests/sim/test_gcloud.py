@@ -1,6 +1,7 @@
 """The real gcloud is a second opinion on what Google's wire looks like."""
 
 import filecmp
+import gzip
 import random
 
 import pytest
@@ -114,6 +115,17 @@ def test_gcloud_uploads_a_large_file_in_parts_and_gets_it_back(sim, gcloud, tmp_
     assert sim.calls["objects.compose"] == 1
     assert sim.state()["objects"]["shelf"] == ["model.bin"]
     assert filecmp.cmp(tmp_path / "model.bin", tmp_path / "back.bin", shallow=False)
+
+
+def test_gcloud_stores_a_file_gzipped_and_gets_it_back(sim, gcloud, tmp_path):
+    (tmp_path / "a.csv").write_bytes(content := b"a,b\n" * 1000)
+    gcloud("storage", "buckets", "create", "gs://shelf", "--location=us-central1")
+
+    gcloud("storage", "cp", "--gzip-local-all", tmp_path / "a.csv", "gs://shelf/")
+    gcloud("storage", "cp", "gs://shelf/a.csv", tmp_path / "back.csv")
+
+    assert gzip.decompress(sim.read_object("shelf", "a.csv")) == content
+    assert (tmp_path / "back.csv").read_bytes() == content
 
 
 def test_gcloud_creates_lists_and_deletes_a_reserved_request(sim, gcloud):

@@ -1,6 +1,7 @@
 """The agent's own clients for Cloud Storage and the metadata server."""
 
 import errno
+import gzip
 import io
 import json
 import random
@@ -8,6 +9,7 @@ from dataclasses import replace
 
 import pytest
 
+from support.gzipped import store_gzipped
 from tpuctl.agent.gcp.http import Api, Connections, Reply, Span, Unreachable
 from tpuctl.agent.gcp.metadata import Metadata
 from tpuctl.agent.gcp.storage import Bucket
@@ -327,3 +329,22 @@ def test_sending_what_the_bucket_keeps_refusing_is_no_progress(bucket, error, tr
             list(bucket.upload("model", io.BytesIO(BIG), len(BIG), check=fail_at_the_end))
 
     assert bucket.meter.read().sent_bytes == tries_that_count * len(BIG)
+
+
+@pytest.mark.parametrize("content", [b"", b"a,b\n" * 100, BIG], ids=len)
+@pytest.mark.parametrize("knows_size", [False, True])
+def test_an_object_that_is_stored_gzipped_comes_decoded(
+    host, bucket, tmp_path, content, knows_size
+):
+    store_gzipped(host.sim, "shelf", f"{SHELF.prefix}a", stored := gzip.compress(content))
+
+    bucket.download("a", tmp_path / "a", len(stored) if knows_size else None)
+
+    assert (tmp_path / "a").read_bytes() == content
+
+
+def test_an_object_that_only_claims_to_be_gzipped_is_named(host, bucket, tmp_path):
+    store_gzipped(host.sim, "shelf", f"{SHELF.prefix}a", BIG)
+
+    with pytest.raises(OSError, match="my team/a has Content-Encoding: gzip, but is not valid"):
+        bucket.download("a", tmp_path / "a", len(BIG))

@@ -1,6 +1,7 @@
 """Large files, and many files, between this computer and a bucket."""
 
 import errno
+import gzip
 import random
 import signal
 import threading
@@ -8,6 +9,7 @@ import threading
 import pytest
 import requests
 
+from support.gzipped import store_gzipped
 from support.waiting import eventually
 from tpuctl import errors
 from tpuctl.cloud.storage.transfers import _stop
@@ -120,14 +122,12 @@ def test_a_file_that_shrinks_is_not_taken_for_the_network(store, big, before_eac
     assert names(store) == []
 
 
-def test_an_object_that_is_stored_gzipped_comes_decoded(cloud, script, tmp_path):
-    about = {"name": "a", "size": "9999999", "generation": "1", "contentEncoding": "gzip"}
-    script.answer(about, {"decoded": True})
+def test_an_object_that_is_stored_gzipped_comes_decoded(store, sim, tmp_path):
+    store_gzipped(sim, "shelf", "team/a", gzip.compress(DATA))
 
-    cloud.storage.store(Location("shelf")).download("a", tmp_path / "a")
+    store.download("a", tmp_path / "a")
 
-    assert "range" not in script.seen[1].headers
-    assert b"decoded" in (tmp_path / "a").read_bytes()
+    assert (tmp_path / "a").read_bytes() == DATA
 
 
 def test_many_small_files_move_at_once(store, before_each, tmp_path):

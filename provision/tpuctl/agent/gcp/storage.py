@@ -24,7 +24,7 @@ from tpuctl.protocol.bucket.json_api import (
 )
 from tpuctl.protocol.bucket.store import Entry, Location, PreconditionFailed, Stored
 from tpuctl.protocol.transfer.client import Client, TransferFailed
-from tpuctl.protocol.transfer.download import Download, describe
+from tpuctl.protocol.transfer.download import download
 from tpuctl.protocol.transfer.spans import BLOCK_BYTES, Body, Span
 from tpuctl.protocol.transfer.streams import Streams
 from tpuctl.protocol.transfer.upload import Upload
@@ -164,7 +164,7 @@ class Bucket:
                 target.write(reply.body)
                 return
         with self._transferring() as client:
-            Download(client, describe(client, path), target).run()
+            download(client, path, target)
 
     def copy(self, path: str, target: "Bucket", new_path: str) -> None:
         """A server-side copy. A large object takes several calls."""

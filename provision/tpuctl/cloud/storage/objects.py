@@ -145,19 +145,11 @@ class ObjectStore:
             if stored:
                 partial.write_bytes(stored.data)
             else:
-                self._transfers.download(path, partial, lambda: self._gunzip(path, partial))
+                self._transfers.download(path, partial)
             partial.replace(file)
         except BaseException:
             partial.unlink(missing_ok=True)
             raise
-
-    def _gunzip(self, path: str, file: Path) -> None:
-        self._call(
-            f"download {self.location.url(path)}",
-            _retry_corruption(
-                lambda: self._blob(path).download_to_filename(str(file), **CLIENT_OPTIONS)
-            ),
-        )
 
     @cached_property
     def _transfers(self) -> "Transfers":
@@ -181,7 +173,7 @@ class ObjectStore:
 
         return io.BufferedReader(_RangeReader(read_range), _CHUNK_BYTES)
 
-    def _blob(self, path: str, generation: int | None = None) -> Any:
+    def _blob(self, path: str, generation: int) -> Any:
         bucket = self._client().bucket(self.location.bucket)
         return bucket.blob(self.location.prefix + path, generation=generation)
 
@@ -217,18 +209,6 @@ class _RangeReader(io.RawIOBase):
         buffer[: len(content)] = content
         self._position += len(content)
         return len(content)
-
-
-def _retry_corruption(transfer: Callable[[], T]) -> Callable[[], T]:
-    from google.cloud.storage.exceptions import DataCorruption
-
-    def run() -> T:
-        try:
-            return transfer()
-        except DataCorruption as error:
-            raise _corrupted() from error
-
-    return run
 
 
 def _corrupted() -> ApiError:

@@ -21,7 +21,7 @@ from tpuctl.cloud.transport.json_api import JsonApi
 from tpuctl.protocol.bucket.json_api import Reply
 from tpuctl.protocol.bucket.store import Location
 from tpuctl.protocol.transfer.client import Abandoned, Client, TransferFailed
-from tpuctl.protocol.transfer.download import Download, describe
+from tpuctl.protocol.transfer.download import download
 from tpuctl.protocol.transfer.spans import Body, DiskError, Span
 from tpuctl.protocol.transfer.streams import MAX_STREAMS, Streams
 from tpuctl.protocol.transfer.upload import Upload
@@ -96,19 +96,14 @@ class Transfers:
 
         self._repeating(f"upload {file.name} to {self._location.url(path)}", upload)
 
-    def download(self, path: str, file: Path, gzipped: Callable[[], None]) -> None:
-        """`gzipped` is called instead, for an object whose ranges cannot be decoded."""
+    def download(self, path: str, file: Path) -> None:
         check = functools.partial(_check, _stop.get())
 
-        def download(client: Client) -> None:
-            resource = describe(client, path)
-            if resource.get("contentEncoding") == "gzip":
-                gzipped()
-                return
+        def into_file(client: Client) -> None:
             with file.open("w+b") as target:
-                Download(client, resource, target, check).run()
+                download(client, path, target, check)
 
-        self._repeating(f"download {self._location.url(path)}", download)
+        self._repeating(f"download {self._location.url(path)}", into_file)
 
     def _repeating(self, action: str, transfer: Callable[[Client], None]) -> None:
         call = functools.partial(self._call, action, _stop.get())
@@ -160,8 +155,7 @@ class Transfers:
         if not isinstance(body, Span):
             return _reply(request(body, headers=headers))
         if method == "GET":
-            plain = {**headers, "Accept-Encoding": "identity"}
-            with request(headers=plain, stream=True) as response:
+            with request(headers=headers, stream=True) as response:
                 if not body.fill(response.raw.read):
                     raise requests.ConnectionError("the response was truncated")
             return Reply(response.status_code, {}, b"")

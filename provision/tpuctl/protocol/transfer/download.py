@@ -3,8 +3,11 @@
 import base64
 import collections
 import functools
+import gzip
 import hashlib
 import json
+import shutil
+import tempfile
 import threading
 import zlib
 from collections.abc import Callable, Iterator, Mapping
@@ -21,20 +24,33 @@ from tpuctl.protocol.transfer.streams import MAX_STREAMS
 _MIN_RANGE_BYTES = 2 * 1024 * 1024
 
 
-def describe(client: Client, path: str) -> dict[str, Any]:
-    """The object's resource, for `Download`."""
-    return dict(json.loads(client.call("GET", object_url(client.location, path)).body))
+def download(
+    client: Client, path: str, target: BinaryIO, check: Callable[[], None] = lambda: None
+) -> None:
+    """`check` is called for each block, from any thread, and may raise to end the download."""
+    resource = json.loads(client.call("GET", object_url(client.location, path)).body)
+    if resource.get("contentEncoding") != "gzip":
+        _Download(client, resource, target, check).run()
+        return
+    # As `gcloud storage cp -Z` stores a file. Only the stored bytes have ranges and a checksum.
+    with tempfile.TemporaryFile() as stored:
+        _Download(client, resource, stored, check).run()
+        stored.seek(0)
+        try:
+            shutil.copyfileobj(gzip.GzipFile(fileobj=stored, mode="rb"), target)
+        except (gzip.BadGzipFile, EOFError, zlib.error) as error:
+            url = client.location.url(path)
+            raise OSError(f"{url} has Content-Encoding: gzip, but is not valid gzip") from error
 
 
-class Download:
+class _Download:
     def __init__(
         self,
         client: Client,
         resource: Mapping[str, Any],
         target: BinaryIO,
-        check: Callable[[], None] = lambda: None,
+        check: Callable[[], None],
     ) -> None:
-        """`check` is called for each block, from any thread, and may raise to end the download."""
         self._client, self._resource, self._target, self._check = client, resource, target, check
         self._path = resource["name"].removeprefix(client.location.prefix)
         self._size = int(resource["size"])
@@ -97,5 +113,9 @@ class Download:
         version = {"alt": "media", "generation": self._resource["generation"]}
         url = object_url(self._client.location, self._path, "/download", **version)
         sink = Span(self._target, start, size, on_block, self._lock)
-        self._client.call("GET", url, sink, {"Range": f"bytes={start}-{start + size - 1}"})
+        headers = {
+            "Range": f"bytes={start}-{start + size - 1}",
+            "Accept-Encoding": self._resource.get("contentEncoding") or "identity",
+        }
+        self._client.call("GET", url, sink, headers)
         return crc, Span(self._target, start, size, lock=self._lock)

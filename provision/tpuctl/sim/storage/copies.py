@@ -16,6 +16,7 @@ _MIB = 1024 * 1024
 _STEP = 8 * _MIB
 """Google copies for up to 30 seconds a call. This is small, so that tests reach a second call."""
 _IGNORED_PARAMETERS = ("alt", "fields", "prettyPrint", "projection", "rewriteToken")
+_INHERITED = ("contentType", "contentEncoding", *KEPT_AS_SENT)
 
 
 @dataclass(frozen=True)
@@ -145,7 +146,7 @@ class Copies:
         )
         origin = self._store.open(read, "storage.objects.get")
         source = find(read, origin)
-        inherited = {key: source.body.get(key) for key in ("contentType", *KEPT_AS_SENT)}
+        inherited = {key: source.body.get(key) for key in _INHERITED}
         upload = _as_upload(call, call.body or inherited)
         target = self._uploads.validate(upload).body
         place = (target["location"], call.body.get("storageClass") or target["storageClass"])

@@ -1,7 +1,8 @@
 """Reading, listing and deleting objects."""
 
+import gzip
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 
 from tpuctl.sim.core.call import Call, Handler, Json, omit_empty
 from tpuctl.sim.core.cloud import Cloud
@@ -29,7 +30,7 @@ class Objects:
     def _get(self, call: Call) -> Json | Response:
         blob = find(call, self._store.open(call, "storage.objects.get"))
         if call.query.get("alt") == "media":
-            return _download(self._store.cloud, blob, call.request.headers.get("range", ""))
+            return _download(self._store.cloud, blob, call.request.headers)
         return blob.body
 
     def _delete(self, call: Call) -> Response:
@@ -75,7 +76,7 @@ def find(call: Call, bucket: Bucket) -> Blob:
     return blob
 
 
-def _download(cloud: Cloud, blob: Blob, wanted: str) -> Response:
+def _download(cloud: Cloud, blob: Blob, asked: Mapping[str, str]) -> Response:
     body, size = blob.body, blob.content.size
     md5 = f",md5={body['md5Hash']}" if "md5Hash" in body else ""
     headers = {
@@ -86,10 +87,16 @@ def _download(cloud: Cloud, blob: Blob, wanted: str) -> Response:
         "X-Goog-Hash": f"crc32c={body['crc32c']}{md5}",
         "X-Goog-Storage-Class": body["storageClass"],
         "X-Goog-Stored-Content-Length": body["size"],
-        "X-Goog-Stored-Content-Encoding": "identity",
+        "X-Goog-Stored-Content-Encoding": body.get("contentEncoding", "identity"),
     }
+    if "contentEncoding" in body:
+        transcodes = "no-transform" not in body.get("cacheControl", "")
+        if transcodes and "gzip" not in asked.get("accept-encoding", ""):
+            # Google then ignores a range, and says nothing of that.
+            return Response(200, headers, gzip.decompress(blob.content.read(0, size)))
+        headers["Content-Encoding"] = "gzip"
     first, last = 0, size - 1
-    if requested := _RANGE.fullmatch(wanted):
+    if requested := _RANGE.fullmatch(asked.get("range", "")):
         first = max(size - int(requested[3]), 0) if requested[3] else int(requested[1])
         last = min(int(requested[2] or size), last)
         if first > last:

@@ -93,8 +93,8 @@ class Uploads:
         size = sum(len(f"{key}{text or ''}".encode()) for key, text in custom.items())
         if size > _METADATA_BYTES:
             raise ApiError(400, f"Custom metadata is larger than {_METADATA_BYTES} bytes.")
-        if call.body.get("contentEncoding") or call.query.get("contentEncoding"):
-            raise not_simulated("objects with a content encoding")
+        if _encoding(call) not in (None, "gzip"):
+            raise not_simulated("content encodings other than gzip")
         if bucket.uniform and (call.body.get("acl") or "predefinedAcl" in call.query):
             message = "Cannot insert legacy ACL for an object when uniform bucket-level access"
             raise ApiError(400, f"{message} is enabled.")
@@ -134,6 +134,7 @@ class Uploads:
             "etag": etag(generation),
             **dict.fromkeys(("timeCreated", "updated"), timestamp(now)),
             **sums,
+            **omit_empty({"contentEncoding": _encoding(call)}),
             **omit_empty(merged({}, {key: call.body.get(key) for key in KEPT_AS_SENT})),
         }
         if components:
@@ -146,6 +147,10 @@ class Uploads:
 
 def _name(call: Call) -> str:
     return str(call.query.get("name") or call.body.get("name") or "")
+
+
+def _encoding(call: Call) -> str | None:
+    return call.query.get("contentEncoding") or call.body.get("contentEncoding") or None
 
 
 def _place(content_range: str, size: int, received: int) -> tuple[int, int | None]:
