@@ -6,11 +6,21 @@ import zipfile
 
 
 def wheel(
-    folder, name, version="1.0", requires=(), *, python="", tag="py3-none-any", code="", script=""
+    folder,
+    name,
+    version="1.0",
+    requires=(),
+    *,
+    python="",
+    tag="py3-none-any",
+    code="",
+    script="",
+    module="",
 ):
-    """Its one module has its name, and a `VERSION`. `script` is a function of that module."""
-    module = name.replace("-", "_")
-    info, file = f"{module}-{version}.dist-info", folder / f"{module}-{version}-{tag}.whl"
+    """Its one module, by default of its name, has a `VERSION` and the function `script`."""
+    stem = name.replace("-", "_")
+    module = module or stem
+    info, file = f"{stem}-{version}.dist-info", folder / f"{stem}-{version}-{tag}.whl"
     extras = {need.partition("extra == ")[2].strip("'\"") for need in requires} - {""}
     metadata = [
         *("Metadata-Version: 2.1", f"Name: {name}", f"Version: {version}"),
