@@ -1,6 +1,5 @@
 """The commands with no part of their own, and their Python calls, in a small and large project."""
 
-import statistics
 import sys
 import time
 from collections.abc import Iterator, Sequence
@@ -10,7 +9,7 @@ from typing import NamedTuple
 
 from benchmarks.speed.figures import Figures, Growth, Ratio
 from benchmarks.speed.rig import TPU_VM, ZONE, Rig, rig
-from benchmarks.speed.timing import TPUCTL, Timed, in_turn, medians, until
+from benchmarks.speed.timing import TPUCTL, Timed, medians, until
 from tpuctl.agent.run.logs import Log
 from tpuctl.cluster.reconcile.memory_store import MemoryStore
 from tpuctl.protocol.bucket import paths
@@ -43,7 +42,10 @@ _CASES = (
     _Case("ls", "Client().ls()"),
     _Case("gc", "Client().plan_gc()"),
     _Case("cost", "Client().cost()"),
-    _Case(f"up -n new --zone {ZONE} --dry-run", f"Client().plan_up(name='new', zone='{ZONE}')"),
+    _Case(
+        f"up -n new --zone {ZONE} --size v2-8 --dry-run",
+        f"Client().plan_up(name='new', zone='{ZONE}', size='v2-8')",
+    ),
     _Case("down -n pool --dry-run", "Client().plan_down('pool')"),
     _Case("status -n pool", f"{_POOL}.status()"),
     _Case("top -n pool --json", f"{_POOL}.top()"),
@@ -82,6 +84,7 @@ def survey(scratch: Path) -> Figures:
 def _fill(it: Rig, scale: int) -> str:
     """Make a pool that has run a sweep, and other things beside it. Return the pool's bucket."""
     user = it.user
+    it.sim.set_quota("v2-8", 1024)
     it.up("v2-8", "-n", "pool", "--slices", str(_SLICES * scale))
     store = it.store
     until(lambda: len(it.nodes) == _SLICES * scale)
@@ -125,9 +128,9 @@ def _costs(it: Rig, scale: int) -> Iterator[tuple[str, _Cost]]:
         return float(user.run(sys.executable, "-c", _TIMED_CALL, source).output)
 
     for command, source in _CASES:
-        (tries,) = in_turn(3, partial(user.weigh, TPUCTL, *command.split()))
+        tries = [user.weigh(TPUCTL, *command.split()) for _ in range(3)]
         middle = sorted(tries, key=lambda each: each.seconds)[1]
-        seconds = statistics.median(call(source) for _ in range(3)) if source else None
+        seconds = call(source) if source else None
         yield command.replace(" -n pool", "").partition(" -n ")[0], _Cost(middle, seconds)
     # These change things, so each is done once. A run on each slice keeps the points queued.
     for _ in range(_SLICES * scale):

@@ -2,6 +2,7 @@
 
 import contextlib
 import contextvars
+import functools
 import math
 import threading
 from collections.abc import Callable, Hashable, Iterable, Iterator
@@ -58,6 +59,14 @@ def map_in_batches(
             yield from parallel_map(work, batch)
             batch, total = [], 0
     yield from parallel_map(work, batch)
+
+
+class unlocked_cached_property(functools.cached_property[T]):
+    """Before Python 3.12, all instances share one lock, so threads would take turns."""
+
+    def __init__(self, compute: Callable[[Any], T]) -> None:
+        super().__init__(compute)
+        self.lock = contextlib.nullcontext()
 
 
 class Once:

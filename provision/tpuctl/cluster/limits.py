@@ -7,6 +7,7 @@ from tpuctl import errors, units
 from tpuctl.cloud.client import Cloud
 from tpuctl.config.limit_change import LimitChange, powerless
 from tpuctl.events import Event, OnEvent
+from tpuctl.parallel import parallel_map
 from tpuctl.protocol.activity import latest_timestamp, read_heartbeats, with_host_activity
 from tpuctl.protocol.bucket import paths
 from tpuctl.protocol.bucket.store import Store, read_record, update_record
@@ -87,15 +88,19 @@ def await_acknowledgement(
 
 
 def _unacknowledged(session: Session, store: Store, revision: int) -> list[str]:
-    record, pending = read_record(store, ClusterRecord, paths.CLUSTER), []
+    record = read_record(store, ClusterRecord, paths.CLUSTER)
+    if record is None or record.tombstone:
+        return []
     heartbeats = read_heartbeats(store)
-    for resource in record.resources if record and not record.tombstone else ():
+
+    def pending(resource: ResourceRecord) -> str:
         behind = [h.worker for h in heartbeats.get(resource.name, ()) if h.limits_heard < revision]
         # A machine that is gone enforces nothing.
-        seen = record and behind and ResourceClient(session.cloud, record, resource).observe()
-        if record and seen and seen.phase != "lost" and not resource.retired:
-            pending.append(hosts_in_words(record, resource, behind))
-    return pending
+        seen = behind and ResourceClient(session.cloud, record, resource).observe()
+        enforces = seen and seen.phase != "lost" and not resource.retired
+        return hosts_in_words(record, resource, behind) if enforces else ""
+
+    return list(filter(None, parallel_map(pending, record.resources)))
 
 
 class IdleChecker:

@@ -102,13 +102,16 @@ def discover(
     refs = {r.location: ClusterRef(r.name, r.owner, r.location) for r in Cache(session).all()}
     # The records of the clusters that this computer knows are read while the buckets are listed.
     known = {at: ahead(partial(_read, session, at)) for at in refs if name in (None, refs[at].name)}
+    # Each asks every zone, which takes Google a while.
+    listings = (cloud.tpu.list, partial(cloud.compute.list, labels.CLUSTER)) if thorough else ()
+    started = [ahead(listing) for listing in listings]
     for info in lister.buckets(bucket.NAME_PREFIX):
         if labels.CLUSTER in info.labels:
             named, owner = info.labels[labels.CLUSTER], info.labels.get(labels.OWNER, "")
             refs[Location(info.name)] = ClusterRef(named, owner, Location(info.name), bucket=info)
-    nodes = lister.machines("tpu", cloud.tpu.list) if thorough else []
+    nodes = lister.machines("tpu", started[0]) if thorough else []
     if thorough:
-        machines = nodes + lister.machines("vm", lambda: cloud.compute.list(labels.CLUSTER))
+        machines = nodes + lister.machines("vm", started[1])
         if deep and not lister.failed:
             # A group's template is created first and deleted last.
             machines += lister.machines("template", cloud.groups.templates.list)

@@ -76,6 +76,24 @@ def test_exec_knows_its_hosts_after_two_round_trips(used):
     assert (len(trips.missing), trips.unexpected) == (1, [])
 
 
+@pytest.mark.parametrize("command", ["runs", "sweeps sweep-1", "metrics sweep-1"])
+def test_the_metrics_of_several_runs_are_read_at_once(used, command):
+    used.ok("sweep --grid x=1,2 --minimize loss -- train steps=1 loss={x}")
+    trips = used.traps["user"] = RoundTrips((r"000002/.*/metrics.json", r"000003/.*/metrics.json"))
+
+    used.ok(command)
+
+    assert trips.missing == []
+
+
+def test_ls_lists_buckets_tpus_and_vms_at_once(used):
+    trips = used.traps["user"] = RoundTrips((r"/b\?project", "/-/nodes", "aggregated/instances"))
+
+    used.ok("ls")
+
+    assert trips.missing == []
+
+
 def test_a_plan_is_made_from_the_record_as_it_is_and_not_as_it_was_found(used):
     cluster = used.client().cluster("bert")
     used.ok("delete-tpu -n bert --yes")

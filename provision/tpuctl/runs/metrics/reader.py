@@ -4,12 +4,11 @@ import itertools
 import threading
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Mapping
-from functools import cached_property
 from typing import TYPE_CHECKING
 
 from tpuctl import units
 from tpuctl.cloud.storage.objects import ObjectStore
-from tpuctl.parallel import parallel_map
+from tpuctl.parallel import parallel_map, unlocked_cached_property
 from tpuctl.protocol.snapshots.saved_run import SavedRun
 from tpuctl.runs.metrics import files, names, text_logs
 from tpuctl.runs.metrics.files import MAX_FILES, FileKey, Kind, MetricsFile
@@ -63,24 +62,24 @@ class RunMetrics:
             return found
         return {name: samples[-1].value for name, samples in self.series.items()} | found
 
-    @cached_property
+    @unlocked_cached_property
     def results(self) -> dict[str, float]:
         """The numbers in `metrics.json`."""
         return text_logs.values(self._result_rows)
 
-    @cached_property
+    @unlocked_cached_property
     def series(self) -> Series:
         """If formats share a name, TensorBoard's series is used, then the CSV file's."""
         return self.text_series | self._of_kind("events")
 
-    @cached_property
+    @unlocked_cached_property
     def text_series(self) -> Series:
         """Those from CSV and JSON files. Some jobs keep a whole history in `metrics.json`."""
         history = continued([by_name(text_logs.samples(self._result_rows))])
         history = {name: samples for name, samples in history.items() if samples[1:]}
         return history | self._of_kind("json") | self._of_kind("csv")
 
-    @cached_property
+    @unlocked_cached_property
     def _result_rows(self) -> list[text_logs.Row]:
         for file in files.best_first(self.files)[:MAX_FILES]:
             if text_logs.values(rows := list(self._rows(file))):

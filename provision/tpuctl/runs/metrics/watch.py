@@ -42,7 +42,7 @@ class WatchedRun:
 
     def _poll(self, info: RunInfo, now: float) -> None:
         if info.started_at is not None:
-            snapshots = self.store.entries(paths.snapshots(info.number))
+            snapshots = None if info.finished else self.store.entries(paths.snapshots(info.number))
             if info.finished or snapshots != self._snapshots or now >= self._rescan_at:
                 self._read_saved(succeeded=info.state == "succeeded")
                 self._snapshots, self._rescan_at = snapshots, now + _RESCAN_SECONDS

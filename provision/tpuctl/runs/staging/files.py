@@ -4,7 +4,6 @@ import contextlib
 import hashlib
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import cached_property
 from pathlib import Path
 
 from tpuctl import units
@@ -13,6 +12,7 @@ from tpuctl.data import manifest
 from tpuctl.data.inspect.files import FileSet, is_hidden
 from tpuctl.errors import BadInput
 from tpuctl.jobspec.bundle import credentials
+from tpuctl.parallel import unlocked_cached_property
 from tpuctl.protocol.bucket import paths
 from tpuctl.protocol.bucket.store import Entry
 from tpuctl.protocol.secrets.credentials import is_credential_file
@@ -33,7 +33,7 @@ class LocalFile:
     def at(cls, root: Path, name: str) -> "LocalFile":
         return cls(name, root / name, (root / name).stat().st_size)
 
-    @cached_property
+    @unlocked_cached_property
     def checksum(self) -> str:
         return crc32c(self.path)
 
