@@ -17,8 +17,8 @@ _BYTES_LIST = 1
 _INT64_LIST = 3
 
 _CRC = struct.Struct("<I")
-# What is copied several times should fit in the processor's cache.
-_WRITE_BYTES = 1 << 18
+# With more, malloc gives the copies' pages back to the kernel, and faults them in again each time.
+_WRITE_BYTES = 1 << 16
 
 
 def write_at(
