@@ -13,6 +13,8 @@ from tpuctl.agent.run.context import AttemptContext
 from tpuctl.agent.run.packages import install
 from tpuctl.agent.run.runtime.host import HostRuntime
 from tpuctl.agent.run.workspace import Workspace
+from tpuctl.jobspec.bundle.pack import Bundle
+from tpuctl.jobspec.setup_cache_key import may_uninstall
 
 pytestmark = pytest.mark.slow
 
@@ -31,7 +33,8 @@ def set_up_twice(gang, new_host, tmp_path, monkeypatch):
 
     def run(*commands):
         setup = "\n".join(f"{shlex.join(UV)} pip {each}" for each in commands)
-        first = new_host(replace(gang.request, setup=setup, setup_key="before"))
+        uninstalls = may_uninstall(setup, Bundle.of({}))
+        first = new_host(replace(gang.request, setup=setup, setup_uninstalls=uninstalls))
         space = first.space
         space.code.mkdir(parents=True)
         HostRuntime(first).prepare()

@@ -61,9 +61,7 @@ def setup_key(setup: str, bundle: Bundle, variables: Mapping[str, str], run_id: 
     except _MayReadAnything:
         facts, used = [setup, bundle.digest], set(variables)
         # What it puts in a run's own folders is gone by the next run.
-        named = {posixpath.normpath(word) for word in re.findall(r"[\w./-]+", setup)}
-        texts = (setup, *map(inputs.text, named & bundle.members.keys()))
-        facts += [run_id] * any(map(_PER_RUN_VARIABLE.search, texts))
+        facts += [run_id] * any(map(_PER_RUN_VARIABLE.search, _with_named_files(setup, bundle)))
     facts.append(sorted((name, variables.get(name)) for name in used))
     return hashlib.sha256(ascii(facts).encode()).hexdigest()[:24]
 
@@ -78,6 +76,15 @@ def is_plain_setup(setup: str, bundle: Bundle, variables: Mapping[str, str]) -> 
         return False
     # Removing tensorflow takes the files of a tensorflow-cpu that is there, and pip still lists it.
     return not inputs.uninstalls
+
+
+def may_uninstall(setup: str, bundle: Bundle) -> bool:
+    return any("uninstall" in text for text in _with_named_files(setup, bundle))
+
+
+def _with_named_files(setup: str, bundle: Bundle) -> list[str]:
+    named = {posixpath.normpath(word) for word in re.findall(r"[\w./-]+", setup)}
+    return [setup, *(shipped_text(bundle, name) for name in named & bundle.members.keys())]
 
 
 class _MayReadAnything(Exception):

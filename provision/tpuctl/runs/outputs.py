@@ -9,6 +9,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import PurePosixPath
 
+from tpuctl.parallel import parallel_map
 from tpuctl.protocol.bucket import paths
 from tpuctl.protocol.bucket.store import Entry
 from tpuctl.protocol.snapshots import packs
@@ -124,7 +125,8 @@ class _Files:
                 yield from self._stored(item, f"{name}/{inner}".rstrip("/"))
 
     def _items(self, folder: str) -> Iterator[Item]:
-        return (item for each in self._saved.versions(self._snapshot, folder) for item in each)
+        versions = self._saved.versions(self._snapshot, folder, parallel_map)
+        return (item for each in versions for item in each)
 
     def _stored(self, item: Item, name: str) -> Iterator[Stored]:
         if item.kind == FILE:

@@ -6,7 +6,7 @@ from tpuctl.jobspec.bundle.pack import Bundle
 from tpuctl.jobspec.job import bundled_names
 from tpuctl.jobspec.requirements.dependencies import Dependencies
 from tpuctl.jobspec.resolve import resolve
-from tpuctl.jobspec.setup_cache_key import is_plain_setup, setup_key
+from tpuctl.jobspec.setup_cache_key import is_plain_setup, may_uninstall, setup_key
 
 PIP = "pip install -r requirements.txt"
 SYNC = "uv sync --active --inexact"
@@ -169,3 +169,10 @@ def test_only_an_exact_version_from_the_usual_index_is_a_pin(setup, pins, tmp_pa
     job = resolve(".", [], tmp_path)
 
     assert Dependencies.of(job, Bundle.of(job.folders)).pins == pins
+
+
+@pytest.mark.parametrize(("verb", "found"), [("uninstall -y", True), ("install", False)])
+def test_an_uninstall_is_found_in_a_script_that_the_setup_names(tmp_path, verb, found):
+    (tmp_path / "setup.sh").write_text(f"cd src && pip {verb} opencv-python")
+
+    assert may_uninstall("bash ./setup.sh", Bundle.of({"": tmp_path})) == found

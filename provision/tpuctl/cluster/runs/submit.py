@@ -13,7 +13,7 @@ from tpuctl.cluster.runs.queue import Queue
 from tpuctl.cluster.runs.readiness import cancel_if_tpu_left
 from tpuctl.events import Event, OnEvent
 from tpuctl.jobspec.bundle import ignore
-from tpuctl.jobspec.setup_cache_key import is_plain_setup, setup_key
+from tpuctl.jobspec.setup_cache_key import is_plain_setup, may_uninstall, setup_key
 from tpuctl.parallel import ahead
 from tpuctl.protocol.runs.records import Resumption, RunRequest
 from tpuctl.resources import bucket
@@ -117,6 +117,7 @@ def draft_request(session: Session, plan: Plan, uploaded: Uploaded) -> RunReques
         interpreter=packages.interpreter,
         setup_key=setup_key(job.setup, bundle, variables, id_suffix) + job.indirect_inputs(bundle),
         plain_setup=not job.image and is_plain_setup(job.setup, bundle, variables),
+        setup_uninstalls=may_uninstall(job.setup, bundle),
         pins=plan.prepared.deps.pins,
         envs=dict(job.envs),
         keep_checkpoints=job.keep_checkpoints,

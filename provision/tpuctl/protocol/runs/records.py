@@ -128,6 +128,8 @@ class RunRequest(RunSummary):
     """Changes when the setup text does, or a file or variable that it may have read."""
     plain_setup: bool = False
     """The setup has only commands, such as pip and apt, that read nothing but what they name."""
+    setup_uninstalls: bool = False
+    """Repeated, an uninstall may take away the files of the package that replaced it."""
     pins: tuple[str, ...] = ()
     """The packages of which the setup asks for an exact version, as NAME==VERSION."""
     python: str = ""

@@ -1,6 +1,6 @@
 """Reads what a run has stored: its snapshots, and the files in them."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import PurePosixPath
 
 from tpuctl.protocol.bucket import paths
@@ -8,6 +8,8 @@ from tpuctl.protocol.bucket.store import Entry, Store, listed_record
 from tpuctl.protocol.snapshots import format1
 from tpuctl.protocol.snapshots.listings import Item, decode_listing, merge
 from tpuctl.protocol.snapshots.manifests import Listing, Manifest, Snapshot, assemble
+
+Map = Callable[[Callable[[Listing], Iterator[Item]], Iterable[Listing]], Iterable[Iterator[Item]]]
 
 
 class SnapshotPruned(Exception):
@@ -49,5 +51,6 @@ class SavedRun:
             raise SnapshotPruned(f"{url} no longer exists")
         return decode_listing(stored.data, url)
 
-    def versions(self, snapshot: Snapshot, folder: str) -> Iterator[list[Item]]:
-        return merge([self.items(listing) for listing in snapshot.listings(folder)])
+    def versions(self, snapshot: Snapshot, folder: str, at_once: Map = map) -> Iterator[list[Item]]:
+        """Each host has a listing, so `at_once` should be a `map` that uses threads."""
+        return merge(list(at_once(self.items, snapshot.listings(folder))))

@@ -41,8 +41,7 @@ class HostRuntime(Runtime):
         # Already now, for a setup that fails or hangs.
         self._publish_environment("")
         if not space.is_set_up:
-            # Repeated, an uninstall may take away the files of the package that replaced it.
-            if not space.was_set_up or "uninstall" in space.setup:
+            if not space.was_set_up or space.request.setup_uninstalls:
                 self._make_environment()
             with space.setting_up():
                 self._run_setup(

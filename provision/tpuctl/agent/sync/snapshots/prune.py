@@ -3,9 +3,9 @@
 import contextlib
 import itertools
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 
-from tpuctl.agent.gcp.storage import Bucket
+from tpuctl.agent.gcp.storage import STREAMS, Bucket
 from tpuctl.agent.sync.index import open_database
 from tpuctl.protocol.bucket import paths
 from tpuctl.protocol.clock import Clock
@@ -47,8 +47,19 @@ class Pruner:
             self._due = max(self._due, now + self._interval) + 100 * (time.thread_time() - began)
         return self._batches is not None
 
+    def keep_up(self, number: int, stop: Callable[[], bool]) -> None:
+        """Call after each snapshot, since the next may follow with no pause for `step`.
+
+        It finishes a pass that began before that snapshot, or else begins one.
+        """
+        behind = self._batches is not None
+        while not stop() and self.step(number) and behind:
+            pass
+
     def finish(self, number: int) -> None:
         """Prune once more after the final snapshot, for a limited time."""
+        # A pass that is under way does not know of the latest snapshots.
+        self._batches = None
         deadline, self._due, self._pruned_before = self._clock.time() + _LEADER_SECONDS, 0.0, 0
         while self._start.rank == 0 and self._clock.time() < deadline and self.step(number):
             pass
@@ -96,11 +107,13 @@ def _delete_unreferenced(
         last_whole[manifest.rank] = max(last_whole.get(manifest.rank, 0), manifest.whole)
     with contextlib.closing(open_database()) as referenced:
         referenced.execute("CREATE TABLE named (source PRIMARY KEY) WITHOUT ROWID")
-        for listing in {each for manifest in kept for each in manifest.listings.values()}:
-            sources = (item.source for item in saved.items(listing) if item.kind == FILE)
-            rows = ((source,) for source in itertools.chain([listing.source], sources))
-            referenced.executemany("INSERT OR IGNORE INTO named VALUES (?)", rows)
-            yield
+        listings = iter({each for manifest in kept for each in manifest.listings.values()})
+        while batch := list(itertools.islice(listings, STREAMS)):
+            for listing, items in zip(batch, list(bucket.map(saved.items, batch)), strict=True):
+                sources = (item.source for item in items if item.kind == FILE)
+                rows = ((source,) for source in itertools.chain([listing.source], sources))
+                referenced.executemany("INSERT OR IGNORE INTO named VALUES (?)", rows)
+                yield
 
         def is_garbage(path: str) -> bool:
             source = path.removeprefix(saved.prefix)

@@ -61,6 +61,7 @@ class Restore:
     ) -> None:
         """`place` is this host's rank, and the number of hosts."""
         self._bucket, self._saved, self.snapshot = bucket, saved, snapshot
+        self._versions = partial(saved.versions, at_once=bucket.map)
         self._rank, self._hosts = place
         self._roots, self._stopped = roots, stopped
         # Threads that make many short system calls at once spend their time on Python's lock.
@@ -78,7 +79,7 @@ class Restore:
     def prefetch(self, names: Sequence[str], folder: Path) -> None:
         """Download the large files of these folders, for `into` to move from `folder`."""
         if sum(listing.bytes for listing in self.snapshot.listings(*names)) >= prefetch.MIN_BYTES:
-            versions = self._saved.versions
+            versions = self._versions
             mine = (self._choose(n, each) for n in names for each in versions(self.snapshot, n))
             items = (item for item, _ in filter(None, mine) if item.kind == FILE)
             self._prefetched.fetch(self._bucket, items, folder, self._stopped)
@@ -89,7 +90,7 @@ class Restore:
         tree, index = folder.tree if name == NAMED else folder.tree.without_links(), folder.index
         if name == HOME:
             self._undo_later_writes(tree)
-        mine = (self._choose(name, each) for each in self._saved.versions(self.snapshot, name))
+        mine = (self._choose(name, each) for each in self._versions(self.snapshot, name))
         new = (each for each in mine if each and not index.get(each[0].path))
         due = (each for each in new if self._make_room(name, tree, each[0]))
         done = collections.deque[Row]()
@@ -119,8 +120,8 @@ class Restore:
         newest = self._saved.newest
         if newest is None or newest == self.snapshot:
             return
-        known = {hash(item.path) for item, *_ in self._saved.versions(self.snapshot, HOME)}
-        for item, *_ in self._saved.versions(newest, HOME):
+        known = {hash(item.path) for item, *_ in self._versions(self.snapshot, HOME)}
+        for item, *_ in self._versions(newest, HOME):
             # Only inside the job's own folders, since people keep files in that home too.
             inside = hash(item.path.rpartition("/")[0]) in known
             if inside and hash(item.path) not in known and listings.is_safe_path(item.path):
@@ -195,7 +196,7 @@ class Restore:
         upper_bound = sum(listing.bytes for listing in snapshot.listings(*FOLDERS))
         if len(snapshot.manifests) == 1 or upper_bound <= room:
             return True
-        every_path = (each for name in FOLDERS for each in self._saved.versions(snapshot, name))
+        every_path = (each for name in FOLDERS for each in self._versions(snapshot, name))
         return sum(listings.version_for(self._rank, each).size for each in every_path) <= room
 
 

@@ -1,9 +1,10 @@
 """For `run --resume`: copies an earlier run's snapshot into this run, and keeps the original."""
 
 import itertools
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
-from tpuctl.agent.gcp.storage import Bucket
+from tpuctl.agent.gcp.storage import STREAMS, Bucket
 from tpuctl.protocol.bucket import paths
 from tpuctl.protocol.bucket.store import write_record, write_record_once
 from tpuctl.protocol.runs.records import Marker, RunRequest
@@ -29,8 +30,12 @@ def copy_resumed_run(bucket: Bucket, request: RunRequest, *, leads: bool, now: f
     if not (shared or saved.restorable):
         url = earlier.location.url(saved.prefix)
         raise OSError(f"there is nothing to resume: {url} has no complete snapshot")
-    for manifest in saved.restorable.manifests if saved.restorable else ():
-        _copy_manifest(manifest, saved, source, bucket, request.number)
+    # A pool of their own, since each waits for its files' copies in the bucket's pool.
+    with ThreadPoolExecutor(STREAMS) as hosts:
+        replace(bucket, pool=bucket.pool and hosts).each(
+            lambda manifest: _copy_manifest(manifest, saved, source, bucket, request.number),
+            saved.restorable.manifests if saved.restorable else (),
+        )
     write_record_once(bucket, marker, Marker(now))
     return True
 

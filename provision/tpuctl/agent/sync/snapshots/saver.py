@@ -77,6 +77,8 @@ class Saver:
                 self._captured = alive() and not self._halted
             if self._captured:
                 self._store(lambda: self._halted)
+                number = self._writer.manifest.number
+                self._pruner.keep_up(number, lambda: self._halted or self._hurried)
             return POLL_SECONDS / 4
         finally:
             self._report_pending()
