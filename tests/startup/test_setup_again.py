@@ -6,9 +6,8 @@ import sys
 from dataclasses import replace
 
 import pytest
-import uv
 
-from support.wheels import wheel
+from support.wheels import UV, wheel
 from tpuctl.agent.run.context import AttemptContext
 from tpuctl.agent.run.packages import install
 from tpuctl.agent.run.runtime.host import HostRuntime
@@ -17,8 +16,6 @@ from tpuctl.jobspec.bundle.pack import Bundle
 from tpuctl.jobspec.setup_cache_key import may_uninstall
 
 pytestmark = pytest.mark.slow
-
-UV = (uv.find_uv_bin(), "--quiet", "--no-config", "--no-cache", "--offline")
 
 
 @pytest.fixture

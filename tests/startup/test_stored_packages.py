@@ -7,17 +7,15 @@ import threading
 from dataclasses import replace
 
 import pytest
-import uv
 
 from support.process_cluster import ONE_HOST, ClusterUser, until, up
-from support.wheels import wheel
+from support.wheels import UV, wheel
 from tpuctl.agent.run.packages import install, stored
 from tpuctl.protocol.bucket import paths
 
 pytestmark = pytest.mark.slow
 
 RESTORED = "restored the installed packages from the bucket"
-UV = (uv.find_uv_bin(), "--quiet", "--no-config", "--no-cache", "--offline")
 
 
 def call(*words):

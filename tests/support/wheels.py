@@ -1,8 +1,12 @@
-"""Small packages of the tests' own making."""
+"""Small packages of the tests' own making, and the real uv to install them with."""
 
 import base64
 import hashlib
 import zipfile
+
+import uv
+
+UV = (uv.find_uv_bin(), "--quiet", "--no-config", "--no-cache", "--offline")
 
 
 def wheel(
