@@ -1,10 +1,12 @@
 """Logins, commands and forwarded ports, against a real OpenSSH server."""
 
+import asyncio
 import os
 import socket
 import subprocess
 import sys
 
+import asyncssh
 import psutil
 import pytest
 
@@ -12,7 +14,7 @@ from support.sshd import USER, needs_sshd
 from support.waiting import eventually
 from tpuctl import errors
 from tpuctl.ssh import openssh, remote_command
-from tpuctl.ssh.connect import check_login
+from tpuctl.ssh.connect import Connector, check_login
 from tpuctl.ssh.execute import execute
 from tpuctl.ssh.forward import Forwarding, Port, listen
 from tpuctl.ssh.identity import identity
@@ -218,3 +220,21 @@ def test_a_forwarded_port_outlasts_a_cut_and_is_freed_at_the_end(sshd, access):
 
     assert f"Nothing is listening on port {remotes[1]}" in events[-1].message
     assert [sock.fileno() for sock, _ in listeners] == [-1, -1]
+
+
+@pytest.mark.parametrize("turns", range(4))
+def test_a_login_that_is_cancelled_as_it_succeeds_goes_no_further(sshd, access, monkeypatch, turns):
+    """Otherwise a command would start after Ctrl-C, and a copy would wait for it for ever."""
+
+    async def log_in():
+        task, loop = asyncio.current_task(), asyncio.get_running_loop()
+
+        def cancel(left):
+            loop.call_soon(cancel, left - 1) if left else task.cancel()
+
+        monkeypatch.setattr(asyncssh.SSHClient, "auth_completed", lambda _: cancel(turns))
+        async with Connector(access).connect(sshd.target()) as connected:
+            await connected.connection.run("true")
+
+    with pytest.raises(asyncio.CancelledError):
+        asyncio.run(log_in())

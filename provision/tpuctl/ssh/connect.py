@@ -132,7 +132,8 @@ class Connector:
             try:
                 # Outside the slots, or hosts behind a firewall would time out one after another.
                 opened = None if target.through_iap else await stack.enter_async_context(opening)
-                async with slots:
+                # Not asyncssh's own time limit, whose `wait_for` can lose a cancellation.
+                async with slots, asyncio.timeout(_LOGIN_SECONDS):
                     opened = opened or await stack.enter_async_context(opening)
                     connected = await self._handshake(opened, keys, user)
             except (asyncssh.HostKeyNotVerifiable, asyncssh.PermissionDenied):
@@ -173,7 +174,6 @@ class Connector:
             # Several times as fast here as the default, ChaCha20.
             encryption_algs="^aes128-gcm@openssh.com",
             compression_algs=None,
-            connect_timeout=_LOGIN_SECONDS,
             keepalive_interval=10,
             keepalive_count_max=4,
         )

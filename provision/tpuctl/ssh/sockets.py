@@ -78,7 +78,8 @@ async def tunneled(program: SshCommand) -> AsyncIterator[HostSocket]:
         writer.close()
         process.stdin.close()
         with contextlib.suppress(TimeoutError):
-            await asyncio.wait_for(process.communicate(), _EXIT_SECONDS)
+            async with asyncio.timeout(_EXIT_SECONDS):
+                await process.communicate()
 
 
 def explain(target: Target, error: Exception, tunnel_error: str = "") -> TpuctlError:

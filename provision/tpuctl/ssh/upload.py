@@ -111,7 +111,8 @@ async def _send_file(pool: SftpPool, item: _Item, final: bytes) -> int:
         await sftp.posix_rename(temporary, final)
     except BaseException:
         with contextlib.suppress(*CONNECTION_ERRORS):
-            await asyncio.wait_for(sftp.remove(temporary), _CLEANUP_SECONDS)
+            async with asyncio.timeout(_CLEANUP_SECONDS):
+                await sftp.remove(temporary)
         raise
     return size
 

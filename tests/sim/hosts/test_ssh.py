@@ -78,10 +78,11 @@ class Pod:
         options |= {"config": None, "agent_path": None, "gss_host": None}
 
         async def visit():
-            async with asyncssh.connect(self.address, self.port, username=user, **options) as link:
+            login = asyncssh.connect(self.address, self.port, username=user, **options)
+            async with asyncio.timeout(60), login as link:
                 return await action(link)
 
-        return asyncio.run(asyncio.wait_for(visit(), 60))
+        return asyncio.run(visit())
 
     def run(self, command, **options):
         return self.visit(lambda link: link.run(command, **options))
