@@ -56,7 +56,7 @@ def fetch(
         with download, tempfile.TemporaryDirectory() as scratch:
             download.fetch(store, files)
             if not checkpoints:
-                save_logs(store, request.number, Path(scratch))
+                save_logs(store, {request.number: Path(scratch)})
             for log in Path(scratch).iterdir():
                 download.copy(log, PurePosixPath(outputs.LOGS_FOLDER, log.name))
         if not checkpoints and outputs.is_mid_save(saved):

@@ -17,6 +17,8 @@ SAVED_BYTES, SAVED_RUN_BYTES = 100 * 10**6, 10**9
 """The size limits of a local copy, for one worker and for all of them."""
 
 _BATCH_BYTES, _TAIL_BATCH_BYTES = 16 * 2**20, 2**16
+_REQUEST_BYTES = 2**16
+"""What a request counts as, however little it brings."""
 _PAGE = 1000
 _TAIL_BYTES, _MAX_TAIL_BYTES = 4 * 10**6, 100 * 10**6
 
@@ -123,36 +125,48 @@ class SavedLog:
     """How many of the file's bytes are from each attempt, in order."""
 
 
-def save_logs(store: Store, run: int, folder: Path) -> list[SavedLog]:
-    """One file for each worker, with its attempts in order. A huge one loses its middle."""
-    by_worker = _by_worker(_chunks(store, paths.logs(run)))
-    budget = min(SAVED_BYTES, SAVED_RUN_BYTES // max(len(by_worker), 1))
+def save_logs(store: Store, folders: Mapping[int, Path]) -> list[SavedLog]:
+    """In each run's folder, one file for each worker. A huge one loses its middle."""
+    logs = list[tuple[int, list[_Span], int]]()
+    for run in folders:
+        by_worker = _by_worker(_chunks(store, paths.logs(run)))
+        budget = min(SAVED_BYTES, SAVED_RUN_BYTES // max(len(by_worker), 1))
+        logs += ((run, spans, budget) for spans in by_worker.values())
 
-    def save(worker: int) -> SavedLog:
-        spans = by_worker[worker]
-        file, start, end = folder / f"worker-{worker}.log", spans, list[_Span]()
-        if (total := _size(spans)) > budget:
-            start, end = _within(spans, budget // 2), _within(spans[::-1], budget // 2)[::-1]
-        gap = total - _size(start) - _size(end)
-        notice = f"\ntpuctl: {gap:,} bytes are left out of this copy\n".encode() if gap else b""
-        sizes = Counter[int]()
-        for span in (*start, *end):
-            sizes[span.attempt] += span.size
-        sizes[spans[len(start) - 1 if start else 0].attempt] += len(notice)
-        saved = SavedLog(run, worker, file, dict(sorted(sizes.items())))
-        # Also true when a killed `down` has saved it and then deleted some of its chunks.
-        if not gap and file.exists() and file.stat().st_size >= total:
-            return saved
-        folder.mkdir(parents=True, exist_ok=True)
-        draft = file.with_suffix(".partial")
-        with draft.open("wb") as output:
-            output.writelines(data for _, data in _read(store, run, start))
-            output.write(notice)
-            output.writelines(data for _, data in _read(store, run, end))
-        draft.replace(file)
+    def effort(log: tuple[int, list[_Span], int]) -> int:
+        return sum(max(span.size, _REQUEST_BYTES) for span in log[1])
+
+    # A batch shares the threads, so a long log must not be among many short ones.
+    logs.sort(key=effort, reverse=True)
+    saved = map_in_batches(
+        lambda log: _save(store, folders[log[0]], *log), logs, effort, _BATCH_BYTES
+    )
+    return sorted(saved, key=lambda log: (log.run, log.worker))
+
+
+def _save(store: Store, folder: Path, run: int, spans: list[_Span], budget: int) -> SavedLog:
+    worker = spans[0].worker
+    file, start, end = folder / f"worker-{worker}.log", spans, list[_Span]()
+    if (total := _size(spans)) > budget:
+        start, end = _within(spans, budget // 2), _within(spans[::-1], budget // 2)[::-1]
+    gap = total - _size(start) - _size(end)
+    notice = f"\ntpuctl: {gap:,} bytes are left out of this copy\n".encode() if gap else b""
+    sizes = Counter[int]()
+    for span in (*start, *end):
+        sizes[span.attempt] += span.size
+    sizes[spans[len(start) - 1 if start else 0].attempt] += len(notice)
+    saved = SavedLog(run, worker, file, dict(sorted(sizes.items())))
+    # Also true when a killed `down` has saved it and then deleted some of its chunks.
+    if not gap and file.exists() and file.stat().st_size >= total:
         return saved
-
-    return list(map_in_batches(save, by_worker, lambda w: _size(by_worker[w]), _BATCH_BYTES))
+    folder.mkdir(parents=True, exist_ok=True)
+    draft = file.with_suffix(".partial")
+    with draft.open("wb") as output:
+        output.writelines(data for _, data in _read(store, run, start))
+        output.write(notice)
+        output.writelines(data for _, data in _read(store, run, end))
+    draft.replace(file)
+    return saved
 
 
 def _tail_limit(count: int) -> int:

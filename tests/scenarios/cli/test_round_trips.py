@@ -10,6 +10,9 @@ from urllib.parse import unquote
 import pytest
 
 from support.stage import UP, Stage
+from tpuctl.parallel import WIDTH
+from tpuctl.protocol.bucket import paths
+from tpuctl.protocol.bucket.store import Location
 from tpuctl.sim.server import Server
 
 LOOKUP = (r"/b\?project", "cluster.json")
@@ -82,6 +85,19 @@ def test_the_metrics_of_several_runs_are_read_at_once(used, command):
     trips = used.traps["user"] = RoundTrips((r"000002/.*/metrics.json", r"000003/.*/metrics.json"))
 
     used.ok(command)
+
+    assert trips.missing == []
+
+
+def test_down_saves_one_long_log_among_short_ones_at_full_width(used):
+    used.ok("sweep --grid x=1,2,3,4,5 -- train steps=1 loss={x}")
+    store = used.storage().store(Location(used.buckets[0]["name"]))
+    chunks = [paths.log_chunk(3, 1, 9, offset) for offset in range(300)]
+    for chunk in chunks:
+        store.write(chunk, b"x")
+    trips = used.traps["user"] = RoundTrips([f"{chunk}.alt=media" for chunk in chunks[:WIDTH]])
+
+    used.ok("down --purge -y")
 
     assert trips.missing == []
 

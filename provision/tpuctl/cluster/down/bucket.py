@@ -248,11 +248,10 @@ def _save_logs(folder: Path, bucket: Store, contents: Contents) -> list[SavedLog
     runs = RunStore(store)
     listed = runs.listed()
 
-    def save(run: int) -> list[SavedLog]:
+    def folder_of(run: int) -> tuple[int, Path]:
         try:
-            name = runs.summary(listed[run]).id if run in listed else str(run)
+            return run, folder / (runs.summary(listed[run]).id if run in listed else str(run))
         except BadRecord:
-            name = str(run)
-        return save_logs(store, run, folder / name)
+            return run, folder / str(run)
 
-    return [log for logs in parallel_map(save, contents.runs_with_logs) for log in logs]
+    return save_logs(store, dict(parallel_map(folder_of, contents.runs_with_logs)))

@@ -76,7 +76,7 @@ def test_a_long_log_is_a_few_objects_and_reads_whole(job, tmp_path, lines, width
     stored = job.store.entries("")
     assert len(stored) <= objects and max(entry.size for entry in stored) <= 2 * 2**20
     assert new(LogReader(job.store, 1, None)) == job.printed
-    assert save_logs(job.store, 1, tmp_path)[0].file.read_bytes() == job.printed
+    assert save_logs(job.store, {1: tmp_path})[0].file.read_bytes() == job.printed
     assert stored_size(job.store, PLACE) == log_sizes(job.store, 1, 1)[0][0] == len(job.printed)
     tail = b"".join(output.data for output in LogReader(job.store, 1, None).tail(70))
     assert tail == b"".join(job.printed.splitlines(keepends=True)[-70:])
@@ -115,7 +115,7 @@ def test_a_copy_is_whole_when_its_chunks_are_merged_under_it(job, tmp_path):
     job.print(50)
     listed, job.store.after_listing = job.printed, lambda: job.print(100)
 
-    assert save_logs(job.store, 1, tmp_path)[0].file.read_bytes() == listed
+    assert save_logs(job.store, {1: tmp_path})[0].file.read_bytes() == listed
 
 
 @pytest.mark.parametrize("lands", ["at once", "late", "never"])
@@ -155,4 +155,4 @@ def test_chunks_that_are_merged_between_two_pages_of_a_listing_are_not_skipped(j
     job.print(10)
     job.store.next_listing = first_page + job.store.entries("")[1:]
 
-    assert save_logs(job.store, 1, tmp_path)[0].file.read_bytes() == job.printed
+    assert save_logs(job.store, {1: tmp_path})[0].file.read_bytes() == job.printed

@@ -131,7 +131,7 @@ def test_the_tail_is_the_last_lines_however_the_log_was_cut(pieces, count):
 def test_a_local_copy_of_a_huge_log_keeps_both_ends(tmp_path, monkeypatch):
     monkeypatch.setattr(logs, "SAVED_BYTES", 40)
 
-    logs.save_logs(store_of([b"chunk %03d\n" % n for n in range(100)]), 1, tmp_path)
+    logs.save_logs(store_of([b"chunk %03d\n" % n for n in range(100)]), {1: tmp_path})
 
     assert (tmp_path / "worker-0.log").read_text() == (
         "chunk 000\nchunk 001\n\ntpuctl: 960 bytes are left out of this copy\n"
