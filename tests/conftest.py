@@ -4,6 +4,7 @@ import gc
 import os
 import signal
 import sys
+import time
 
 import pytest
 
@@ -14,6 +15,8 @@ sys.addaudithook(loopback.GUARD)
 signal.signal(signal.SIGINT, signal.default_int_handler)
 # With Google's clients loaded, each full collection scans millions of objects.
 gc.set_threshold(50_000)
+# An agent rests many times as long as a scan took, so one collection would upset a virtual clock.
+time.thread_time = lambda: 0.0
 
 # Started last, one of these would keep a worker busy long after the others have run out of work.
 LONGEST_FIRST = ("libraries/", "faults/", "e2e/", "survival/", "jobs/", "cold/", "hosts/")
