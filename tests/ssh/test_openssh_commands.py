@@ -238,3 +238,25 @@ def test_a_login_that_is_cancelled_as_it_succeeds_goes_no_further(sshd, access, 
 
     with pytest.raises(asyncio.CancelledError):
         asyncio.run(log_in())
+
+
+def test_a_cut_that_loses_the_end_of_the_output_is_no_success(sshd, access, monkeypatch):
+    """The exit code overtakes the output that waits for a slow reader."""
+    connections, processes, create = [], [], asyncssh.SSHClientConnection.create_process
+
+    async def noted(connection, *arguments, **options):
+        connections.append(connection)
+        processes.append(await create(connection, *arguments, **options))
+        return processes[0]
+
+    def read_slowly(_):
+        eventually(lambda: processes[0].returncode == 0)
+        sshd.cut()
+        eventually(connections[0].is_closed)
+
+    monkeypatch.setattr(asyncssh.SSHClientConnection, "create_process", noted)
+    script = "head -c 2700000 /dev/zero"
+
+    (host,) = run(access, [sshd.target()], script, on_output=read_slowly).hosts
+
+    assert isinstance(host.error, ConnectionLost) and host.exit_code is None

@@ -222,3 +222,54 @@ def test_a_host_that_allows_one_connection_and_no_command_is_only_slower(
 
     assert cp(":f", ".").error is None
     assert tree(here) == tree(sshd.work)
+
+
+@pytest.mark.parametrize("size", [600_000, copying.LARGE_BYTES + 1])
+def test_a_file_that_grows_between_two_requests_gets_no_hole(sshd, here, cp, monkeypatch, size):
+    sshd.work.mkdir()
+    (sshd.work / "log").write_bytes(b"1" * size)
+    read, in_turn, more = asyncssh.sftp.SFTPClientHandler.read, asyncio.Lock(), [b"2" * 600_000]
+
+    async def append_at_the_end(*arguments):
+        async with in_turn:
+            try:
+                return await read(*arguments)
+            except asyncssh.SFTPEOFError:
+                with (sshd.work / "log").open("ab") as log:
+                    log.write(more.pop() if more else b"")
+                raise
+
+    monkeypatch.setattr(asyncssh.sftp.SFTPClientHandler, "read", append_at_the_end)
+
+    assert cp(":log", ".").error is None
+    copied = (here / "log").read_bytes()
+    assert len(copied) >= size and (sshd.work / "log").read_bytes().startswith(copied)
+
+
+@pytest.mark.parametrize("sizes", [[3 * copying.LARGE_BYTES], [2 * copying.CHUNK_BYTES] * 6])
+@pytest.mark.parametrize(("paths", "call"), [(("d", ":"), "write"), ((":d", "."), "read")])
+def test_the_other_connections_finish_what_a_dropped_spare_began(
+    sshd, here, cp, monkeypatch, paths, call, sizes
+):
+    sshd.work.mkdir()
+    source, sink = (here, sshd.work) if call == "write" else (sshd.work, here)
+    (source / "d").mkdir()
+    for number, size in enumerate(sizes):
+        (source / "d" / str(number)).write_bytes(os.urandom(size))
+    transfer, handlers, dropped = getattr(asyncssh.SFTPClientFile, call), [], asyncio.Event()
+
+    async def drop_a_spare(file, *arguments):
+        handlers.append(file._handler)
+        if file._handler is handlers[0]:
+            await dropped.wait()
+        result = await transfer(file, *arguments)
+        if not dropped.is_set():
+            dropped.set()
+            file._handler._writer.channel.get_connection().abort()
+            return await transfer(file, *arguments)
+        return result
+
+    monkeypatch.setattr(asyncssh.SFTPClientFile, call, drop_a_spare)
+
+    assert cp(*paths).error is None
+    assert dropped.is_set() and tree(sink) == tree(source)

@@ -95,11 +95,10 @@ async def in_parts(
     """
 
     async def copy_part(offset: int) -> None:
-        async with pool.client(CHUNK_BYTES) as sftp:
-            if await copy_chunk(sftp, offset) < CHUNK_BYTES:
-                # The later parts would leave a hole.
-                remedy = "Copy it again when nothing is writing to it."
-                raise CopyFailed("", cause=f"{name} shrank while it was copied.", remedy=remedy)
+        if await pool.run(CHUNK_BYTES, lambda sftp: copy_chunk(sftp, offset)) < CHUNK_BYTES:
+            # The later parts would leave a hole.
+            remedy = "Copy it again when nothing is writing to it."
+            raise CopyFailed("", cause=f"{name} shrank while it was copied.", remedy=remedy)
 
     end = size - size % CHUNK_BYTES
     await for_each(range(0, end, CHUNK_BYTES), copy_part)

@@ -132,13 +132,21 @@ async def _fetch_file(pool: SftpPool, item: _Item) -> int:
 
 
 async def _read(pool: SftpPool, item: _Item, sink: BinaryIO) -> int:
-    async with pool.client(item.size) as sftp:
-        source, size = await sftp.open(item.remote, "rb"), 0
-        # asyncssh sends requests for all that is asked of it, however little of that exists.
-        while data := await source.read(min(copying.CHUNK_BYTES, max(item.size, size, 4096)), size):
-            size += sink.write(cast(bytes, data))
+    async def read(sftp: asyncssh.SFTPClient) -> int:
+        source, size = await sftp.open(item.remote, "rb"), sink.seek(0)
+        while data := await _read_chunk(source, size, item.size):
+            size += sink.write(data)
         await source.close()
-    return size
+        return sink.truncate()
+
+    return await pool.run(item.size, read)
+
+
+async def _read_chunk(source: asyncssh.SFTPClientFile, offset: int, known_size: int) -> bytes:
+    # Past the end, only one request. Of several, asyncssh would put zeros for one that came
+    # just before the file grew.
+    length = min(copying.CHUNK_BYTES, known_size - offset)
+    return cast(bytes, await source.read(length if length > 0 else source.read_len, offset))
 
 
 async def _read_in_parts(pool: SftpPool, item: _Item, sink: BinaryIO) -> int:
@@ -146,16 +154,16 @@ async def _read_in_parts(pool: SftpPool, item: _Item, sink: BinaryIO) -> int:
         if held is None:
             return await _read(pool, item, sink)
         path, size = held
-        source = SharedFile(path, asyncssh.FXF_READ)
+        source = SharedFile(pool, path, asyncssh.FXF_READ)
 
         async def read(client: asyncssh.SFTPClient, offset: int) -> int:
-            data = await (await source.on(client)).read(copying.CHUNK_BYTES, offset)
+            data = await _read_chunk(await source.on(client), offset, size)
             sink.seek(offset)
-            return sink.write(cast(bytes, data))
+            return sink.write(data)
 
-        size = await copying.in_parts(pool, copying.display_path(item.remote), size, read)
+        copied = await copying.in_parts(pool, copying.display_path(item.remote), size, read)
         await source.close()
-        return size
+        return copied
 
 
 @contextlib.asynccontextmanager

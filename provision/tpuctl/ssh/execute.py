@@ -89,7 +89,7 @@ class _Command:
             process: Process = await connection.create_process(line, encoding=None)
             heartbeats = asyncio.create_task(_send_heartbeats(process))
             try:
-                await event_loop.gather(
+                whole = await event_loop.gather(
                     self._relay(target, "stdout", process.stdout, out),
                     self._relay(target, "stderr", process.stderr, err),
                 )
@@ -99,14 +99,15 @@ class _Command:
                 raise
             finally:
                 heartbeats.cancel()
-            code = process.returncode
+            # The exit code can arrive before the end of the output.
+            code = process.returncode if all(whole) else None
         code = 128 - code if code and code < 0 else code
         return HostResult(target.worker, code, bytes(out), bytes(err), slice=target.slice)
 
     async def _relay(
         self, target: Target, stream: Stream, source: event_loop.Reader, kept: bytearray
-    ) -> None:
-        # Not raised, or the end of the other stream would be dropped.
+    ) -> bool:
+        """Return whether it reached the end. Raising would drop the rest of the other stream."""
         with contextlib.suppress(*CONNECTION_ERRORS):
             while data := await source.read(event_loop.CHUNK_BYTES):
                 if self.on_output:
@@ -116,6 +117,8 @@ class _Command:
                     await self.call_in_caller(partial(self.on_output, output))
                 else:
                     kept += data
+            return True
+        return False
 
 
 async def _send_heartbeats(process: Process) -> None:

@@ -2,13 +2,16 @@
 
 import asyncio
 import contextlib
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
+from typing import TypeVar
 
 import asyncssh
 
 from tpuctl.errors import TpuctlError
 from tpuctl.ssh import event_loop
 from tpuctl.ssh.connect import CONNECTION_ERRORS, Connected
+
+T = TypeVar("T")
 
 # Twice SSH's window, so that a connection has data to send while its files open and close.
 _BYTES_IN_FLIGHT = 4 * 1024 * 1024
@@ -31,6 +34,7 @@ class SftpPool:
         self.connection, self.first, self._connect, self._limit = connection, first, connect, limit
         self._loads, self._room = {first: 0}, asyncio.Event()
         self._expected, self._others = 0, list[asyncio.Task[None]]()
+        self._spares: dict[asyncssh.SFTPClient, asyncssh.SSHClientConnection] = {}
 
     def expect(self, size: int) -> None:
         """That many more bytes are to be copied, which may be worth more connections."""
@@ -38,11 +42,33 @@ class SftpPool:
         while len(self._others) < min(self._limit - 1, self._expected // _BYTES_PER_CONNECTION):
             self._others.append(asyncio.create_task(self._join()))
 
+    async def run(self, size: int, work: Callable[[asyncssh.SFTPClient], Awaitable[T]]) -> T:
+        """Copy that many bytes. If a spare connection drops, `work` is repeated on another."""
+        while True:
+            async with self._client(size) as client:
+                with self.unless_dropped(client):
+                    return await work(client)
+
+    @contextlib.contextmanager
+    def unless_dropped(self, client: asyncssh.SFTPClient) -> Iterator[None]:
+        """Suppresses the error of a spare connection that has dropped."""
+        try:
+            yield
+        except CONNECTION_ERRORS:
+            if not self._has_dropped(client):
+                raise
+
+    def _has_dropped(self, client: asyncssh.SFTPClient) -> bool:
+        return client in self._spares and self._spares[client].is_closed()
+
+    def _least_busy(self) -> asyncssh.SFTPClient:
+        return min(self._loads, key=lambda client: (self._has_dropped(client), self._loads[client]))
+
     @contextlib.asynccontextmanager
-    async def client(self, size: int) -> AsyncIterator[asyncssh.SFTPClient]:
+    async def _client(self, size: int) -> AsyncIterator[asyncssh.SFTPClient]:
         """The least busy one, once it has room for that many bytes."""
         loads, size = self._loads, min(size, _BYTES_IN_FLIGHT // 2)
-        while loads[client := min(loads, key=loads.__getitem__)] + size > _BYTES_IN_FLIGHT:
+        while loads[client := self._least_busy()] + size > _BYTES_IN_FLIGHT:
             self._room.clear()
             await self._room.wait()
         loads[client] += size
@@ -61,7 +87,8 @@ class SftpPool:
         # A host that refuses another connection only makes the copy slower.
         with contextlib.suppress(TpuctlError, *CONNECTION_ERRORS):
             async with self._connect() as connected:
-                self._loads[await connected.connection.start_sftp_client()] = 0
+                client = await connected.connection.start_sftp_client()
+                self._loads[client], self._spares[client] = 0, connected.connection
                 self._room.set()
                 await connected.connection.wait_closed()
 
@@ -69,8 +96,8 @@ class SftpPool:
 class SharedFile:
     """A remote file, which each connection opens when it first has a part of it to copy."""
 
-    def __init__(self, path: bytes, flags: int) -> None:
-        self._path, self._flags = path, flags
+    def __init__(self, pool: SftpPool, path: bytes, flags: int) -> None:
+        self._pool, self._path, self._flags = pool, path, flags
         self._handles: dict[asyncssh.SFTPClient, asyncssh.SFTPClientFile] = {}
         self._opening: dict[asyncssh.SFTPClient, asyncio.Lock] = {}
 
@@ -84,4 +111,8 @@ class SharedFile:
         return self._handles[client]
 
     async def close(self) -> None:
-        await event_loop.gather(*(handle.close() for handle in self._handles.values()))
+        async def close_on(client: asyncssh.SFTPClient) -> None:
+            with self._pool.unless_dropped(client):
+                await self._handles[client].close()
+
+        await event_loop.gather(*map(close_on, self._handles))

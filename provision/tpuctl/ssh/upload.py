@@ -32,6 +32,10 @@ class _Item:
     mode: int
     size: int
 
+    @property
+    def large(self) -> bool:
+        return self.size > copying.LARGE_BYTES
+
 
 class Upload:
     def __init__(self, folder: Path, sources: Sequence[str], destination: str) -> None:
@@ -93,32 +97,38 @@ async def _send(pool: SftpPool, root: bytes, counts: CopyCounts, item: _Item) ->
 
 
 async def _send_file(pool: SftpPool, item: _Item, final: bytes) -> int:
-    temporary, size = posixpath.join(posixpath.dirname(final), copying.temporary_name().encode()), 0
-    sftp, mode = pool.first, item.mode & 0o777
-    try:
-        if stat.S_ISLNK(item.mode):
-            await sftp.symlink(os.fsencode(item.path.readlink()), temporary)
-        elif item.size > copying.LARGE_BYTES:
-            with item.path.open("rb") as source:
-                size = await _write_in_parts(pool, source, temporary, mode)
-        else:
-            async with pool.client(item.size) as sftp:
-                with item.path.open("rb") as source:
-                    sink = await sftp.open(temporary, "xb", asyncssh.SFTPAttrs(permissions=mode))
-                    while data := source.read(copying.CHUNK_BYTES):
-                        size += await sink.write(data, size)
-                await sink.close()
-        await sftp.posix_rename(temporary, final)
-    except BaseException:
-        with contextlib.suppress(*CONNECTION_ERRORS):
-            async with asyncio.timeout(_CLEANUP_SECONDS):
-                await sftp.remove(temporary)
-        raise
+    async def send(sftp: asyncssh.SFTPClient) -> int:
+        temporary = posixpath.join(posixpath.dirname(final), copying.temporary_name().encode())
+        try:
+            size = await _write(pool, sftp, item, temporary)
+            await sftp.posix_rename(temporary, final)
+        except BaseException:
+            with contextlib.suppress(*CONNECTION_ERRORS):
+                async with asyncio.timeout(_CLEANUP_SECONDS):
+                    await pool.first.remove(temporary)
+            raise
+        return size
+
+    return await (send(pool.first) if item.large else pool.run(item.size, send))
+
+
+async def _write(pool: SftpPool, sftp: asyncssh.SFTPClient, item: _Item, path: bytes) -> int:
+    mode, size = item.mode & 0o777, 0
+    if stat.S_ISLNK(item.mode):
+        await sftp.symlink(os.fsencode(item.path.readlink()), path)
+        return 0
+    with item.path.open("rb") as source:
+        if item.large:
+            return await _write_in_parts(pool, source, path, mode)
+        sink = await sftp.open(path, "xb", asyncssh.SFTPAttrs(permissions=mode))
+        while data := source.read(copying.CHUNK_BYTES):
+            size += await sink.write(data, size)
+    await sink.close()
     return size
 
 
 async def _write_in_parts(pool: SftpPool, source: BinaryIO, path: bytes, mode: int) -> int:
-    sink, sftp = SharedFile(path, asyncssh.FXF_WRITE), pool.first
+    sink, sftp = SharedFile(pool, path, asyncssh.FXF_WRITE), pool.first
     # The other connections could not open a read-only file.
     attributes = asyncssh.SFTPAttrs(permissions=mode | stat.S_IWUSR)
     sink.add(sftp, await sftp.open(path, "xb", attributes))
