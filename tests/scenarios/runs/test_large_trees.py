@@ -237,6 +237,27 @@ def test_setups_files_return_under_the_code_and_links_are_not_followed(project, 
     assert contents(project.unpack(None).code).keys() == {"part-0", "part-0/built.so", "later.py"}
 
 
+@pytest.mark.parametrize(
+    ("setup", "is_kept"),
+    [
+        ("cat train.py; touch new part-0/new; ln train.py link", True),
+        ("echo patched >train.py", False),
+        ("mv train.py renamed.py", False),
+        ("chmod +x train.py", False),
+        ("rm -r part-0", False),
+    ],
+)
+def test_a_setup_that_changes_the_uploaded_files_is_never_skipped(project, setup, is_kept):
+    put(project.folder, "train.py", "written")
+    space = project.unpack(path := project.upload())
+    with space.setting_up():
+        subprocess.run(setup, shell=True, cwd=space.code, check=True)
+
+    again = project.unpack(path)
+
+    assert (again.is_set_up, again.was_set_up) == (is_kept, True)
+
+
 @pytest.mark.slow
 def test_a_run_of_changes_is_compared_and_repeated_after_its_bucket_has_gone(tpuctl, monkeypatch):
     tpuctl.ok(UP_SMALL)

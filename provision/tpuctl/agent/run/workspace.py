@@ -4,6 +4,7 @@ import contextlib
 import hashlib
 import os
 import shutil
+import stat
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 
@@ -60,11 +61,12 @@ class Workspace:
         """Keeps what setup leaves among the code, such as a clone, for the runs that skip it."""
         self.forget_setup()
         self.venv.mkdir(exist_ok=True)
-        shipped = set(self.code.rglob("*"))
+        shipped = {path: _version(path) for path in self.code.rglob("*")}
         yield
-        if self.machine.mounts_under(self.code):
-            # A mount cannot be kept as a copy, so such a setup runs every time.
-            self._setup_mark.write_text("mounted")
+        changed = (_version(path) != version for path, version in shipped.items())
+        if self.machine.mounts_under(self.code) or any(changed):
+            # A copy cannot stand for a mount, or for a patch to files that the next run replaces.
+            self._setup_mark.write_text("run it every time")
             return
 
         def skip(folder: str, names: list[str]) -> list[str]:
@@ -129,3 +131,13 @@ class Workspace:
             text = file.read_bytes().decode(errors="surrogateescape")
             text = code_tokens.fill_placeholders(text, secrets)
             file.write_bytes(text.encode(errors="surrogateescape"))
+
+
+def _version(path: Path) -> tuple[int, ...]:
+    """Without the ctime, which also changes when a container's user is made the owner."""
+    try:
+        status = path.lstat()
+    except OSError:
+        return ()
+    content = () if stat.S_ISDIR(status.st_mode) else (status.st_size, status.st_mtime_ns)
+    return status.st_mode, *content
