@@ -149,6 +149,25 @@ def test_the_suspicion_lapses(gang, host, names, how):
     assert "step 2" in steps(gang.start())
 
 
+@pytest.mark.slow
+def test_a_suspicion_that_has_lapsed_does_not_wear_out_the_others(gang, host):
+    names = LAYOUTS["numbered folders"]
+    host.write("code/early/model_0.bin", "for good")
+    gang.rest()
+    (host.space.code / "early/model_0.bin").unlink()
+    save(host, names, 1)
+    gang.rest(MID_SAVE_TIMEOUT_SECONDS + 20)
+    for step in (2, 3):
+        save(host, names[:1], step)
+        gang.rest(MID_SAVE_TIMEOUT_SECONDS * 0.6)
+        save(host, names[1:], step)
+        gang.rest(60)
+    save(host, names[:1], 4)
+    gang.rest(60)
+
+    assert max(steps(gang.start())) == "step 3"
+
+
 @pytest.mark.parametrize(("code", "killed"), [(0, False), (143, False), (137, True)])
 def test_it_does_not_lapse_for_a_save_that_sigterm_cut_short(gang, host, code, killed):
     save(host, LAYOUTS["in place"], 1)

@@ -45,7 +45,7 @@ class SaveTracker:
         self._temporary: dict[str, None] = {}
         self._signs: list[Sign] = []
         self._sign_age: dict[tuple[object, ...], float] = {}
-        """How long each sign has been present since the folder last had none. So a sign that is a
+        """How long each sign has been present since the folder last had only expired ones. So a
         job's normal state expires for good, and one that the job only passes through does not."""
         self.shrunk: dict[str, Shrunk] = {}
         self.reviewed_at = self.suspected_at = now
@@ -81,8 +81,9 @@ class SaveTracker:
             self._sign_age[key] = self._sign_age.get(key, 0.0) + at - self.reviewed_at
         if {sign.key for sign in signs} - earlier:
             self.suspected_at = at
-        self._sign_age = self._sign_age if signs else {}
         self._signs, self.reviewed_at, self.saves = signs, at, self._history.saves()
+        if not any(self.signs(at)):
+            self._sign_age = {sign.key: self._sign_age[sign.key] for sign in signs}
         self.shrunk = {
             path: each for path, each in self.shrunk.items() if self._index.scanned(path)
         }
