@@ -192,7 +192,12 @@ def test_a_tunnel_that_fails_is_explained(sshd, access, said, kind, remedy):
 
 
 def test_a_forwarded_port_outlasts_a_cut_and_is_freed_at_the_end(sshd, access):
-    events = []
+    events, is_online = [], iter([True, False, True])
+
+    def find():
+        if not next(is_online):
+            raise errors.Unavailable("Could not read the TPU.", cause="No network.", remedy="")
+        return access, sshd.target()
 
     def exchange(port):
         with socket.create_connection(("127.0.0.1", port)) as near:
@@ -206,7 +211,7 @@ def test_a_forwarded_port_outlasts_a_cut_and_is_freed_at_the_end(sshd, access):
         closed.bind(("127.0.0.1", 0))
         remotes = [each.getsockname()[1] for each in (server, closed)]
         listeners = [(listen(Port(0, port)), port) for port in remotes]
-        forwarding = Forwarding(lambda: (access, sshd.target()), listeners, events.append)
+        forwarding = Forwarding(find, listeners, events.append)
         try:
             served, unserved = (port.local for port in forwarding.ports)
             assert exchange(served) == b"PING"

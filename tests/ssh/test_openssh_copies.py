@@ -2,6 +2,8 @@
 
 import asyncio
 import os
+import sys
+from pathlib import Path
 
 import asyncssh
 import pytest
@@ -184,24 +186,21 @@ def test_a_file_that_is_replaced_during_its_download_is_not_mixed(
 
 
 @pytest.mark.parametrize("paths", [("f", ":"), (":f", ".")])
-def test_a_large_file_that_shrinks_is_refused_and_one_that_grows_is_whole(
-    sshd, here, cp, monkeypatch, paths
-):
+def test_a_large_file_that_shrinks_is_refused(sshd, here, cp, monkeypatch, paths):
     sshd.work.mkdir()
     source, sink = (here, sshd.work) if paths[1] == ":" else (sshd.work, here)
-    (source / "f").write_bytes(os.urandom(copying.LARGE_BYTES + 1))
-    sizes, in_parts = [3 * copying.LARGE_BYTES // 2, 1], copying.in_parts
+    (source / "f").write_bytes(bytes(copying.LARGE_BYTES + 2))
+    (sink / "f").write_text("old")
+    before, in_parts = tree(sink), copying.in_parts
 
-    async def resized(*arguments):
-        os.truncate(source / "f", sizes.pop(0))
+    async def shrunk(*arguments):
+        os.truncate(source / "f", copying.LARGE_BYTES + 1)
         return await in_parts(*arguments)
 
-    monkeypatch.setattr(copying, "in_parts", resized)
+    monkeypatch.setattr(copying, "in_parts", shrunk)
 
-    assert cp(*paths).error is None
-    assert (grown := tree(sink)) == tree(source)
     assert "shrank while it was copied" in cp(*paths).error.cause
-    assert tree(sink) == grown
+    assert tree(sink) == before
 
 
 def test_a_host_that_allows_one_connection_and_no_command_is_only_slower(
@@ -225,25 +224,32 @@ def test_a_host_that_allows_one_connection_and_no_command_is_only_slower(
 
 
 @pytest.mark.parametrize("size", [600_000, copying.LARGE_BYTES + 1])
-def test_a_file_that_grows_between_two_requests_gets_no_hole(sshd, here, cp, monkeypatch, size):
+@pytest.mark.parametrize(("paths", "call"), [(("log", ":"), "write"), ((":log", "."), "read")])
+def test_a_file_that_never_stops_growing_is_copied_as_it_was(
+    sshd, here, cp, monkeypatch, paths, call, size
+):
     sshd.work.mkdir()
-    (sshd.work / "log").write_bytes(b"1" * size)
-    read, in_turn, more = asyncssh.sftp.SFTPClientHandler.read, asyncio.Lock(), [b"2" * 600_000]
+    source, sink = (here, sshd.work) if call == "write" else (sshd.work, here)
+    (source / "log").write_bytes(os.urandom(size))
+    before, request = tree(source), getattr(asyncssh.sftp.SFTPClientHandler, call)
 
-    async def append_at_the_end(*arguments):
-        async with in_turn:
-            try:
-                return await read(*arguments)
-            except asyncssh.SFTPEOFError:
-                with (sshd.work / "log").open("ab") as log:
-                    log.write(more.pop() if more else b"")
-                raise
+    async def grow_first(*arguments):
+        with (source / "log").open("ab") as log:
+            log.write(b"one more line\n")
+        return await request(*arguments)
 
-    monkeypatch.setattr(asyncssh.sftp.SFTPClientHandler, "read", append_at_the_end)
+    monkeypatch.setattr(asyncssh.sftp.SFTPClientHandler, call, grow_first)
 
-    assert cp(":log", ".").error is None
-    copied = (here / "log").read_bytes()
-    assert len(copied) >= size and (sshd.work / "log").read_bytes().startswith(copied)
+    assert cp(*paths).error is None
+    assert tree(sink) == before
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux has /proc")
+@pytest.mark.parametrize("paths", [("/proc/version", ":"), (":/proc/version", ".")])
+def test_a_file_that_gives_no_size_is_read_to_its_end(sshd, here, cp, paths):
+    assert cp(*paths).error is None
+    copy = (sshd.work if paths[1] == ":" else here) / "version"
+    assert copy.read_text() == Path("/proc/version").read_text()
 
 
 @pytest.mark.parametrize("sizes", [[3 * copying.LARGE_BYTES], [2 * copying.CHUNK_BYTES] * 6])
@@ -256,12 +262,14 @@ def test_the_other_connections_finish_what_a_dropped_spare_began(
     (source / "d").mkdir()
     for number, size in enumerate(sizes):
         (source / "d" / str(number)).write_bytes(os.urandom(size))
-    transfer, handlers, dropped = getattr(asyncssh.SFTPClientFile, call), [], asyncio.Event()
+    transfer, dropped = getattr(asyncssh.SFTPClientFile, call), asyncio.Event()
+    pools, expect = [], SftpPool.expect
+    monkeypatch.setattr(SftpPool, "expect", lambda pool, n: pools.append(pool) or expect(pool, n))
 
     async def drop_a_spare(file, *arguments):
-        handlers.append(file._handler)
-        if file._handler is handlers[0]:
-            await dropped.wait()
+        if file._handler is pools[0].first._handler:
+            async with asyncio.timeout(60):
+                await dropped.wait()
         result = await transfer(file, *arguments)
         if not dropped.is_set():
             dropped.set()

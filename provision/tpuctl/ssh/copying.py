@@ -5,6 +5,7 @@ import contextlib
 import os
 import posixpath
 import secrets
+import sys
 from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from dataclasses import dataclass, field
 from functools import partial
@@ -25,6 +26,7 @@ T = TypeVar("T")
 CHUNK_BYTES = 1024 * 1024
 LARGE_BYTES = 4 * CHUNK_BYTES
 """A larger file is copied in parts, over all the connections to its host."""
+_ONE_REQUEST_BYTES = 16 * 1024
 _HOSTS_AT_ONCE = 16
 _CONNECTIONS = 32
 # sshd starts to drop connections when ten are logging in.
@@ -87,24 +89,31 @@ async def in_parts(
     pool: SftpPool,
     name: str,
     size: int,
-    copy_chunk: Callable[[asyncssh.SFTPClient, int], Awaitable[int]],
-) -> int:
-    """Copy a file's first `size` bytes, and what it has gained since. Return how many that was.
-
-    `copy_chunk` takes an offset, and returns how many bytes it found there.
-    """
+    copy_chunk: Callable[[asyncssh.SFTPClient, int, int], Awaitable[int]],
+) -> None:
+    """`copy_chunk` takes an offset and a length, and returns how many bytes it found there."""
 
     async def copy_part(offset: int) -> None:
-        if await pool.run(CHUNK_BYTES, lambda sftp: copy_chunk(sftp, offset)) < CHUNK_BYTES:
+        length = min(CHUNK_BYTES, size - offset)
+        if await pool.run(length, lambda sftp: copy_chunk(sftp, offset, length)) < length:
             # The later parts would leave a hole.
             remedy = "Copy it again when nothing is writing to it."
             raise CopyFailed("", cause=f"{name} shrank while it was copied.", remedy=remedy)
 
-    end = size - size % CHUNK_BYTES
-    await for_each(range(0, end, CHUNK_BYTES), copy_part)
-    while found := await copy_chunk(pool.first, end):
-        end += found
-    return end
+    await for_each(range(0, size, CHUNK_BYTES), copy_part)
+
+
+async def in_order(size: int, copy_chunk: Callable[[int, int], Awaitable[int]]) -> int:
+    """Like `in_parts`, but the file may be shorter. Return how many bytes it had.
+
+    It stops at `size`, since a log may grow for ever, except at 0, which is what /proc gives.
+    """
+    offset, end = 0, size or sys.maxsize
+    # asyncssh splits a longer read, and puts zeros for a part that came before the file grew.
+    step = CHUNK_BYTES if size else _ONE_REQUEST_BYTES
+    while offset < end and (found := await copy_chunk(offset, min(step, end - offset))):
+        offset += found
+    return offset
 
 
 def remote_error(path: bytes, error: asyncssh.SFTPError) -> Exception:

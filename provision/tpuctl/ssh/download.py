@@ -133,20 +133,14 @@ async def _fetch_file(pool: SftpPool, item: _Item) -> int:
 
 async def _read(pool: SftpPool, item: _Item, sink: BinaryIO) -> int:
     async def read(sftp: asyncssh.SFTPClient) -> int:
-        source, size = await sftp.open(item.remote, "rb"), sink.seek(0)
-        while data := await _read_chunk(source, size, item.size):
-            size += sink.write(data)
+        source = await sftp.open(item.remote, "rb")
+        # Not the listed size, since another file may have taken the name.
+        opened = await source.stat()
+        size = await copying.in_order(opened.size or 0, partial(_read_chunk, source, sink))
         await source.close()
-        return sink.truncate()
+        return sink.truncate(size)
 
     return await pool.run(item.size, read)
-
-
-async def _read_chunk(source: asyncssh.SFTPClientFile, offset: int, known_size: int) -> bytes:
-    # Past the end, only one request. Of several, asyncssh would put zeros for one that came
-    # just before the file grew.
-    length = min(copying.CHUNK_BYTES, known_size - offset)
-    return cast(bytes, await source.read(length if length > 0 else source.read_len, offset))
 
 
 async def _read_in_parts(pool: SftpPool, item: _Item, sink: BinaryIO) -> int:
@@ -156,14 +150,20 @@ async def _read_in_parts(pool: SftpPool, item: _Item, sink: BinaryIO) -> int:
         path, size = held
         source = SharedFile(pool, path, asyncssh.FXF_READ)
 
-        async def read(client: asyncssh.SFTPClient, offset: int) -> int:
-            data = await _read_chunk(await source.on(client), offset, size)
-            sink.seek(offset)
-            return sink.write(data)
+        async def read(client: asyncssh.SFTPClient, offset: int, length: int) -> int:
+            return await _read_chunk(await source.on(client), sink, offset, length)
 
-        copied = await copying.in_parts(pool, copying.display_path(item.remote), size, read)
+        await copying.in_parts(pool, copying.display_path(item.remote), size, read)
         await source.close()
-        return copied
+        return size
+
+
+async def _read_chunk(
+    source: asyncssh.SFTPClientFile, sink: BinaryIO, offset: int, length: int
+) -> int:
+    data = await source.read(length, offset)
+    sink.seek(offset)
+    return sink.write(cast(bytes, data))
 
 
 @contextlib.asynccontextmanager

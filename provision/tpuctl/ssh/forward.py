@@ -12,7 +12,7 @@ from functools import partial
 
 import asyncssh
 
-from tpuctl.errors import BadInput
+from tpuctl.errors import BadInput, Unavailable
 from tpuctl.events import Event, OnEvent
 from tpuctl.ssh import event_loop
 from tpuctl.ssh.connect import CONNECTION_ERRORS, Connector
@@ -106,9 +106,9 @@ class Forwarding:
     async def _stay_connected(self) -> None:
         pauses = iter(tuple[float, ...]())
         while True:
-            access, target = await event_loop.blocking(self._find)
-            self.host = target.title
             try:
+                access, target = await event_loop.blocking(self._find)
+                self.host = target.title
                 async with Connector(access).connect(target) as connected:
                     self._connection, pauses = connected.connection, iter(_PAUSES)
                     self._up.set()
@@ -120,7 +120,7 @@ class Forwarding:
                     await connected.connection.wait_closed()
                 self._up.clear()
                 self._on_event(Event("ssh", f"connection lost; reconnecting to {target.title}"))
-            except Unreachable:
+            except (Unreachable, Unavailable):
                 if (pause := next(pauses, None)) is None:
                     raise
                 await asyncio.sleep(pause)

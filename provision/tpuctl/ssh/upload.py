@@ -113,33 +113,41 @@ async def _send_file(pool: SftpPool, item: _Item, final: bytes) -> int:
 
 
 async def _write(pool: SftpPool, sftp: asyncssh.SFTPClient, item: _Item, path: bytes) -> int:
-    mode, size = item.mode & 0o777, 0
+    mode = item.mode & 0o777
     if stat.S_ISLNK(item.mode):
         await sftp.symlink(os.fsencode(item.path.readlink()), path)
         return 0
     with item.path.open("rb") as source:
+        size = os.fstat(source.fileno()).st_size
         if item.large:
-            return await _write_in_parts(pool, source, path, mode)
+            await _write_in_parts(pool, source, size, path, mode)
+            return size
         sink = await sftp.open(path, "xb", asyncssh.SFTPAttrs(permissions=mode))
-        while data := source.read(copying.CHUNK_BYTES):
-            size += await sink.write(data, size)
+        size = await copying.in_order(size, partial(_write_chunk, source, sink))
     await sink.close()
     return size
 
 
-async def _write_in_parts(pool: SftpPool, source: BinaryIO, path: bytes, mode: int) -> int:
+async def _write_chunk(
+    source: BinaryIO, sink: asyncssh.SFTPClientFile, offset: int, length: int
+) -> int:
+    data = os.pread(source.fileno(), length, offset)
+    return await sink.write(data, offset) if data else 0
+
+
+async def _write_in_parts(
+    pool: SftpPool, source: BinaryIO, size: int, path: bytes, mode: int
+) -> None:
     sink, sftp = SharedFile(pool, path, asyncssh.FXF_WRITE), pool.first
     # The other connections could not open a read-only file.
     attributes = asyncssh.SFTPAttrs(permissions=mode | stat.S_IWUSR)
     sink.add(sftp, await sftp.open(path, "xb", attributes))
 
-    async def write(client: asyncssh.SFTPClient, offset: int) -> int:
-        data = os.pread(source.fileno(), copying.CHUNK_BYTES, offset)
-        return await (await sink.on(client)).write(data, offset) if data else 0
+    async def write(client: asyncssh.SFTPClient, offset: int, length: int) -> int:
+        return await _write_chunk(source, await sink.on(client), offset, length)
 
-    size = await copying.in_parts(pool, source.name, os.fstat(source.fileno()).st_size, write)
+    await copying.in_parts(pool, source.name, size, write)
     await sink.close()
     if not mode & stat.S_IWUSR:
         # From what it has, so that the host's umask counts.
         await sftp.chmod(path, ((await sftp.stat(path)).permissions or 0) & mode)
-    return size
