@@ -35,11 +35,11 @@ class NeedsConsent(BadInput):
     """The request would destroy data, a live run or another person's cluster."""
 
 
-def require_consent(reasons: Sequence[str], *, yes: bool) -> None:
+def require_consent(reasons: Sequence[str], *, yes: bool, consequence: str = "") -> None:
     if reasons and not yes:
         raise NeedsConsent(
             " ".join(reasons),
-            cause="The command stopped because it needs your confirmation.",
+            cause=f"The command stopped because it needs your confirmation. {consequence}".strip(),
             remedy="Add -y to go ahead anyway (in Python, yes=True).",
         )
 

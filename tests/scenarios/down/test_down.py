@@ -55,10 +55,12 @@ def test_unfetched_outputs_keep_the_bucket_until_they_are_fetched(tpuctl):
 def test_checkpoints_go_only_with_purge_and_consent(tpuctl):
     tpuctl.ok(UP_SMALL)
     tpuctl.ok("run -- train checkpoint=1")
+    assert "is still billing" in tpuctl("down --purge").err
     assert "checkpoints of run 1" in tpuctl.ok("down").out
 
     with tpuctl.unchanged():
-        assert tpuctl("down --purge").code == 2
+        refused = tpuctl("down --purge")
+    assert refused.code == 2 and "is still billing" not in refused.err
     tpuctl.ok("down --purge -y")
 
     assert tpuctl.everything == []

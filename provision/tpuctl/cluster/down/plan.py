@@ -49,7 +49,9 @@ class DownPlan:
 
         Unless the plan purges, a file that a host cannot save raises NeedsConsent instead.
         """
-        errors.require_consent(self.needs_consent, yes=yes)
+        billing = any(item.kind in ROLES for item in self.deletes)
+        consequence = f"Cluster {self.name} was not deleted, and is still billing." * billing
+        errors.require_consent(self.needs_consent, yes=yes, consequence=consequence)
         return self._remove(yes)
 
     def is_for_another_than(self, cluster_id: str) -> bool:
