@@ -42,6 +42,14 @@ def test_half_a_save_gives_way_to_the_whole_one_before(gang, host, names, attemp
     assert "is incomplete" in after.said[0]
 
 
+def test_an_attempt_says_so_if_the_one_before_stored_nothing(gang, host):
+    save(host, LAYOUTS["in place"], 1)
+
+    after = gang.start()
+
+    assert steps(after) == [] and "no snapshot had been stored yet" in after.said[0]
+
+
 @pytest.mark.slow
 @each_layout
 def test_a_slow_save_counts_once_it_is_complete(gang, host, names):

@@ -96,6 +96,8 @@ class AttemptFiles:
         if saved.newest and saved.newest.mid_save:
             instead = "an earlier one was restored" if snapshot else "the job starts from scratch"
             self._say(f"the latest snapshot is incomplete ({saved.newest.mid_save}), so {instead}")
+        elif not snapshot:
+            self._say("no snapshot had been stored yet, so there are no files to restore")
 
     def prefetch(self) -> None:
         """Between the two restores, download what the second will need."""
