@@ -19,7 +19,7 @@ _LARGE_BYTES = 200 * 10**6
 _FOLDERS, _FILES_IN_EACH, _SMALL_BYTES = 10, 20, 20_000
 
 
-def copies(scratch: Path, rounds: int = 3) -> Figures:
+def copies(scratch: Path, rounds: int = 1) -> Figures:
     with rig(scratch, distant=True) as it:
         both, sources = TwoSlices(it, "v2-32"), _make_sources(it.user.work)
         for hosts, (name, title) in itertools.product((1, 4), sources.items()):
