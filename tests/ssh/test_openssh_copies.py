@@ -281,3 +281,23 @@ def test_the_other_connections_finish_what_a_dropped_spare_began(
 
     assert cp(*paths).error is None
     assert dropped.is_set() and tree(sink) == tree(source)
+
+
+def test_a_long_copy_reports_its_bytes(sshd, access, here, monkeypatch):
+    (here / "large").write_bytes(bytes(6_000_000))
+    events, close = [], SharedFile.close
+    monkeypatch.setattr(copying, "_REPORT_SECONDS", 0.01)
+
+    async def close_once_reported(self):
+        async with asyncio.timeout(60):
+            while not any("6.0 MB of 6.0 MB" in event.message for event in events):
+                await asyncio.sleep(0.01)
+        await close(self)
+
+    monkeypatch.setattr(SharedFile, "close", close_once_reported)
+
+    result = copying.copy(
+        access, [sshd.target()], Upload(here, ["large"], ":"), "to", events.append
+    )
+
+    assert result.hosts[0].error is None and events[-1].level == "over"

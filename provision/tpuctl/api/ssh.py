@@ -129,7 +129,7 @@ class Hosts:
 
         upload = Upload(self._session.settings.folder, _paths(sources), destination)
         with self._select(slices, workers, "all", options) as hosts:
-            return _copy(hosts, upload, "to")
+            return _copy(hosts, upload, "to", self._on_event)
 
     def copy_from(
         self,
@@ -152,7 +152,7 @@ class Hosts:
             by_worker = len(hosts.workers) > 1 or is_all(workers)
             folder, (local,) = self._session.settings.folder, _paths(destination)
             download = Download(folder, _paths(sources), local, by_worker, hosts.by_slice)
-            return _copy(hosts, download, "from")
+            return _copy(hosts, download, "from", self._on_event)
 
     @contextlib.contextmanager
     def forward(
@@ -317,10 +317,10 @@ class Hosts:
             self._on_event(Event("ssh", "", "over"))
 
 
-def _copy(hosts: _Selection, copier: "Copier", direction: str) -> CopyResult:
+def _copy(hosts: _Selection, copier: "Copier", direction: str, on_event: OnEvent) -> CopyResult:
     from tpuctl.ssh.copying import copy
 
-    result = copy(hosts.access, hosts.targets, copier, direction)
+    result = copy(hosts.access, hosts.targets, copier, direction, on_event)
     for host in result.hosts:
         if host.error:
             host.error.result = result

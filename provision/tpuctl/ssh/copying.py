@@ -13,11 +13,13 @@ from typing import Any, TypeVar
 
 import asyncssh
 
+from tpuctl import units
 from tpuctl.errors import TpuctlError
+from tpuctl.events import Event, OnEvent, ignore
 from tpuctl.ssh import event_loop
 from tpuctl.ssh.connect import CONNECTION_ERRORS, Connector
 from tpuctl.ssh.remote_command import WORK
-from tpuctl.ssh.results import CopyResult, HostCopy
+from tpuctl.ssh.results import WHAT_IS_KEPT, CopyResult, HostCopy
 from tpuctl.ssh.sftp_pool import SftpPool
 from tpuctl.ssh.target import HostAccess, Target
 
@@ -32,6 +34,7 @@ _CONNECTIONS = 32
 # sshd starts to drop connections when ten are logging in.
 _CONNECTIONS_PER_HOST = 8
 _ITEMS_AT_ONCE = 64
+_REPORT_SECONDS = 1.0
 
 
 class CopyFailed(TpuctlError):
@@ -126,20 +129,26 @@ def remote_error(path: bytes, error: asyncssh.SFTPError) -> Exception:
 
 
 def copy(
-    access: HostAccess, targets: Sequence[Target], copier: Copier, direction: str
+    access: HostAccess,
+    targets: Sequence[Target],
+    copier: Copier,
+    direction: str,
+    on_event: OnEvent = ignore,
 ) -> CopyResult:
     """`direction` is "to" or "from". A host that fails has an error in its result."""
 
-    async def on_all_hosts(_: event_loop.CallInCaller) -> CopyResult:
+    async def on_all_hosts(call_in_caller: event_loop.CallInCaller) -> CopyResult:
         asyncio.get_running_loop().set_exception_handler(_ignore_abandoned_requests)
         connector, slots = Connector(access), asyncio.Semaphore(_HOSTS_AT_ONCE)
         share = min(_CONNECTIONS_PER_HOST, _CONNECTIONS // min(len(targets), _HOSTS_AT_ONCE))
+        pools = list[SftpPool]()
 
         async def one(target: Target) -> HostCopy:
             counts = CopyCounts()
             error: TpuctlError | None = None
             try:
                 async with slots, _pool(connector, target, share) as pool:
+                    pools.append(pool)
                     await copier(pool, target, counts)
             except CopyFailed as failure:
                 problem = f"Could not copy {direction} {target.title}."
@@ -147,16 +156,33 @@ def copy(
             except TpuctlError as failure:
                 error = failure
             except CONNECTION_ERRORS:
-                error = await connector.connection_lost(
-                    target,
-                    "Files that were copied completely are kept; no partial file replaced another.",
-                )
+                error = await connector.connection_lost(target, WHAT_IS_KEPT)
             skipped = tuple(counts.skipped)
             return HostCopy(target.worker, counts.files, counts.bytes, skipped, error, target.slice)
 
-        return CopyResult(tuple(await event_loop.gather(*map(one, targets))))
+        reports = asyncio.create_task(
+            _report(pools, lambda e: call_in_caller(partial(on_event, e)))
+        )
+        try:
+            return CopyResult(tuple(await event_loop.gather(*map(one, targets))))
+        finally:
+            reports.cancel()
 
-    return event_loop.run(on_all_hosts)
+    try:
+        return event_loop.run(on_all_hosts)
+    finally:
+        on_event(Event("cp", "", "over"))
+
+
+async def _report(pools: Sequence[SftpPool], show: Callable[[Event], Awaitable[None]]) -> None:
+    """At most for every twentieth, since in a pipe each report is a line."""
+    shown = 0
+    while True:
+        await asyncio.sleep(_REPORT_SECONDS)
+        copied, total = sum(p.copied for p in pools), sum(p.expected for p in pools)
+        if copied - shown > total // 20:
+            shown = copied
+            await show(Event("cp", f"copying, {units.size(copied)} of {units.size(total)}"))
 
 
 def _ignore_abandoned_requests(loop: asyncio.AbstractEventLoop, context: dict[str, Any]) -> None:

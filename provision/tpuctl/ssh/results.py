@@ -7,6 +7,8 @@ from tpuctl.errors import TpuctlError
 
 Stream = Literal["stdout", "stderr"]
 
+WHAT_IS_KEPT = "Files that were copied completely are kept; no partial file replaced another."
+
 
 @dataclass(frozen=True)
 class HostOutput:

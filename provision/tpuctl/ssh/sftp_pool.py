@@ -33,13 +33,13 @@ class SftpPool:
     ) -> None:
         self.connection, self.first, self._connect, self._limit = connection, first, connect, limit
         self._loads, self._room = {first: 0}, asyncio.Event()
-        self._expected, self._others = 0, list[asyncio.Task[None]]()
+        self.expected, self.copied, self._others = 0, 0, list[asyncio.Task[None]]()
         self._spares: dict[asyncssh.SFTPClient, asyncssh.SSHClientConnection] = {}
 
     def expect(self, size: int) -> None:
         """That many more bytes are to be copied, which may be worth more connections."""
-        self._expected += size
-        while len(self._others) < min(self._limit - 1, self._expected // _BYTES_PER_CONNECTION):
+        self.expected += size
+        while len(self._others) < min(self._limit - 1, self.expected // _BYTES_PER_CONNECTION):
             self._others.append(asyncio.create_task(self._join()))
 
     async def run(self, size: int, work: Callable[[asyncssh.SFTPClient], Awaitable[T]]) -> T:
@@ -47,7 +47,9 @@ class SftpPool:
         while True:
             async with self._client(size) as client:
                 with self.unless_dropped(client):
-                    return await work(client)
+                    result = await work(client)
+                    self.copied += size
+                    return result
 
     @contextlib.contextmanager
     def unless_dropped(self, client: asyncssh.SFTPClient) -> Iterator[None]:

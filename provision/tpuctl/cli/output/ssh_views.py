@@ -13,7 +13,15 @@ from tpuctl.cli.output.ui import Ui
 from tpuctl.errors import TpuctlError
 from tpuctl.events import Event
 from tpuctl.protocol.formatting import ranges
-from tpuctl.ssh.results import CopyResult, ExecResult, HostCopy, HostOutput, HostResult, Stream
+from tpuctl.ssh.results import (
+    WHAT_IS_KEPT,
+    CopyResult,
+    ExecResult,
+    HostCopy,
+    HostOutput,
+    HostResult,
+    Stream,
+)
 
 _MAX_LINE_BYTES = 1024 * 1024
 _NOT_FOUND = 127
@@ -91,6 +99,9 @@ def copy(ui: Ui, work: Callable[[], CopyResult], upward: bool) -> None:
         if not isinstance(error.result, CopyResult):
             raise
         result, code = error.result, error.exit_code
+    except KeyboardInterrupt:
+        ui.note(f"Stopped. {WHAT_IS_KEPT}")
+        raise
     finally:
         ui.progress.show(Event("cp", "", "over"))
     if done := [host for host in result.hosts if not host.error]:
