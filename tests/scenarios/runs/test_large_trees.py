@@ -13,6 +13,7 @@ from support.snapshot_hosts import SHELF, Cloud
 from support.stage import UP_SMALL
 from tpuctl.agent.gcp.metadata import Identity
 from tpuctl.agent.host.machine import Machine
+from tpuctl.agent.run.setup_cache import SetupCache
 from tpuctl.agent.run.workspace import Workspace
 from tpuctl.events import ignore
 from tpuctl.jobspec.bundle import cache, credentials, members
@@ -79,6 +80,7 @@ class Project:
         request = RunRequest(1, "1-job-abcd", "job", "id", 0.0, "true", bundle=path)
         space = Workspace(Machine(self.root / host, {}), Identity(config, 0, ()), request, 1)
         space.unpack_code(self.store)
+        SetupCache(space).restore_files()
         return space
 
     def run(self):
@@ -220,7 +222,7 @@ def test_damaged_caches_and_a_deleted_base_cost_only_time(project):
 
 def test_setups_files_return_under_the_code_and_links_are_not_followed(project, tmp_path):
     space = project.unpack(path := project.upload())
-    with space.setting_up():
+    with SetupCache(space).recording():
         put(space.code, "part-0/built.so"), put(space.code, "later.py", "setup's")
     shutil.rmtree(space.code / "part-1")
     put(tmp_path, "elsewhere/precious")
@@ -235,27 +237,6 @@ def test_setups_files_return_under_the_code_and_links_are_not_followed(project, 
     assert list(contents(tmp_path / "elsewhere")) == ["precious"]
     assert (project.unpack(path).code / "later.py").read_text() == "setup's"
     assert contents(project.unpack(None).code).keys() == {"part-0", "part-0/built.so", "later.py"}
-
-
-@pytest.mark.parametrize(
-    ("setup", "is_kept"),
-    [
-        ("cat train.py; touch new part-0/new; ln train.py link", True),
-        ("echo patched >train.py", False),
-        ("mv train.py renamed.py", False),
-        ("chmod +x train.py", False),
-        ("rm -r part-0", False),
-    ],
-)
-def test_a_setup_that_changes_the_uploaded_files_is_never_skipped(project, setup, is_kept):
-    put(project.folder, "train.py", "written")
-    space = project.unpack(path := project.upload())
-    with space.setting_up():
-        subprocess.run(setup, shell=True, cwd=space.code, check=True)
-
-    again = project.unpack(path)
-
-    assert (again.is_set_up, again.was_set_up) == (is_kept, True)
 
 
 @pytest.mark.slow

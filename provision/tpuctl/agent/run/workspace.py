@@ -1,11 +1,9 @@
 """The folders of one attempt on one host."""
 
-import contextlib
 import hashlib
 import os
 import shutil
-import stat
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from pathlib import Path
 
 from tpuctl.agent.gcp.metadata import Identity
@@ -40,47 +38,6 @@ class Workspace:
         python = "image" if request.image else request.python
         digest = hashlib.sha256(f"{python}{self.setup}".encode()).hexdigest()
         self.venv = machine.home / f".venv-{digest[:12]}"
-        # A setup may fetch a shard for its rank, which --worker and --slices change.
-        self.setup_key = f"{request.setup_key} {me.worker}/{me.config.hosts}"
-        self._setup_mark = self.venv / "tpuctl-setup-key"
-        self._setup_files = self.venv / "tpuctl-setup-files"
-
-    @property
-    def is_set_up(self) -> bool:
-        return self._setup_mark.exists() and self._setup_mark.read_text() == self.setup_key
-
-    @property
-    def was_set_up(self) -> bool:
-        return self._setup_mark.exists()
-
-    def forget_setup(self) -> None:
-        self._setup_mark.unlink(missing_ok=True)
-
-    @contextlib.contextmanager
-    def setting_up(self) -> Iterator[None]:
-        """Keeps what setup leaves among the code, such as a clone, for the runs that skip it."""
-        self.forget_setup()
-        self.venv.mkdir(exist_ok=True)
-        shipped = {path: _version(path) for path in self.code.rglob("*")}
-        yield
-        changed = (_version(path) != version for path, version in shipped.items())
-        if self.machine.mounts_under(self.code) or any(changed):
-            # A copy cannot stand for a mount, or for a patch to files that the next run replaces.
-            self._setup_mark.write_text("run it every time")
-            return
-
-        def skip(folder: str, names: list[str]) -> list[str]:
-            here = (Path(folder, name) for name in names)
-            return [p.name for p in here if p in shipped and (p.is_symlink() or not p.is_dir())]
-
-        shutil.rmtree(self._setup_files, ignore_errors=True)
-        shutil.copytree(self.code, self._setup_files, symlinks=True, ignore=skip)
-        # Or every run would go through the code's folders again, and bring back deleted ones.
-        for folder, _, _ in os.walk(self._setup_files, topdown=False):
-            if self.code / os.path.relpath(folder, self._setup_files) in shipped:
-                with contextlib.suppress(OSError):
-                    Path(folder).rmdir()
-        self._setup_mark.write_text(self.setup_key)
 
     def path(self, given: str) -> Path:
         """Resolve a job's path: absolute, from its home, or from its working directory."""
@@ -100,7 +57,7 @@ class Workspace:
         # Otherwise the data on a disk or bucket that the last job mounted would be deleted too.
         self.machine.unmount_under(self.folder)
         self.machine.home.mkdir(parents=True, exist_ok=True)
-        owner, state = self._owner(), self._archives
+        owner, state = self.owner(), self._archives
         has_room = not is_short_of_room(self.machine.home)
         reusable = self.request.bundle and state.exists() and has_room
         if reusable and all(code.is_folder_of(owner, each) for each in (self.folder, self.code)):
@@ -114,15 +71,13 @@ class Workspace:
                 code.make_folder(folder, owner)
 
     def unpack_code(self, bucket: Bucket) -> None:
-        """Like `clear`, and then leave only the job's code, and setup's files, in its folder."""
+        """Like `clear`, and then leave only the job's code in its folder."""
         self.clear()
         make_room(self.machine, self.venv)
         if bundle := self.request.bundle:
-            code.unpack(bucket, bundle, self.code, self._archives, self._owner())
-        if self.is_set_up:
-            code.lay_under(self._setup_files, self.code, self._owner())
+            code.unpack(bucket, bundle, self.code, self._archives, self.owner())
 
-    def _owner(self) -> code.Owner:
+    def owner(self) -> code.Owner:
         status = self.machine.home.stat()
         return status.st_uid, status.st_gid
 
@@ -131,13 +86,3 @@ class Workspace:
             text = file.read_bytes().decode(errors="surrogateescape")
             text = code_tokens.fill_placeholders(text, secrets)
             file.write_bytes(text.encode(errors="surrogateescape"))
-
-
-def _version(path: Path) -> tuple[int, ...]:
-    """Without the ctime, which also changes when a container's user is made the owner."""
-    try:
-        status = path.lstat()
-    except OSError:
-        return ()
-    content = () if stat.S_ISDIR(status.st_mode) else (status.st_size, status.st_mtime_ns)
-    return status.st_mode, *content

@@ -9,6 +9,7 @@ from tpuctl.agent.run import mounts, skypilot
 from tpuctl.agent.run.context import AttemptContext
 from tpuctl.agent.run.process.command import Command
 from tpuctl.agent.run.saving.container_files import ContainerFiles
+from tpuctl.agent.run.setup_cache import SetupCache
 
 
 class Runtime(ABC):
@@ -16,6 +17,7 @@ class Runtime(ABC):
 
     def __init__(self, context: AttemptContext) -> None:
         self.context, self.space = context, context.space
+        self.setup_cache = SetupCache(context.space)
         self.files: ContainerFiles | None = None
         """After `prepare`, the files that the job can write and that are not on the host."""
         self._mount_owner: int | None = None

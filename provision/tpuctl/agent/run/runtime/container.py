@@ -81,12 +81,11 @@ class ContainerRuntime(Runtime):
         # These could move the job to the CPU, which only its own `envs` may do.
         for name in ("JAX_PLATFORMS", "PJRT_DEVICE"):
             self._envs.pop(name, None)
-        space.setup_key += about["Id"]
-        self._with_setup = (
-            f"tpuctl/setup:{hashlib.sha256(space.setup_key.encode()).hexdigest()[:24]}"
-        )
+        cache = self.setup_cache
+        cache.key += about["Id"]
+        self._with_setup = f"tpuctl/setup:{hashlib.sha256(cache.key.encode()).hexdigest()[:24]}"
         if space.setup and not self._local.use(self._with_setup):
-            space.forget_setup()
+            cache.forget()
         self._local.prune()
 
     def prepare(self) -> None:
@@ -94,7 +93,7 @@ class ContainerRuntime(Runtime):
         if space.request.mounts:
             self.prepare_mounts()
         self._host_bash = _copy_bash()
-        cached = bool(space.setup) and space.is_set_up
+        cached = bool(space.setup) and self.setup_cache.is_valid
         self._identify(self._with_setup if cached else self._base)
         self._remove_image_volumes()
         self._workdir = self._root.resolve(Path(self._config.get("WorkingDir") or "/"))
@@ -272,11 +271,12 @@ class ContainerRuntime(Runtime):
             context.run_step("the job's setup", words, variables, quiet=0.0)
 
         links = self._link_code(space.setup)
-        with space.setting_up():
+        with self.setup_cache.recording():
             self._run_setup(space.setup, run)
         for link in filter(Path.is_symlink, links):
             link.unlink()
-        images.commit(context, self._layer, self._with_setup)
+        if self.setup_cache.is_valid:
+            images.commit(context, self._layer, self._with_setup)
 
     def _enter(self, mount: str, wrapper: Sequence[str], source: str, *arguments: str) -> list[str]:
         """The command line that runs `mount` on the host, and then `source` in the container."""

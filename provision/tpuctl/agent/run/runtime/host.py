@@ -32,7 +32,8 @@ class HostRuntime(Runtime):
             LocalImages(self.space.machine).prune()
 
     def prefetch(self, threads: Executor) -> None:
-        if self.space.request.plain_setup and self.space.setup and not self.space.was_set_up:
+        space = self.space
+        if space.request.plain_setup and space.setup and not self.setup_cache.has_environment:
             self._download = threads.submit(self._stored.download)
 
     def prepare(self) -> None:
@@ -40,10 +41,12 @@ class HostRuntime(Runtime):
         wrap_docker(space.machine)
         # Already now, for a setup that fails or hangs.
         self._publish_environment("")
-        if not space.is_set_up:
-            if not space.was_set_up or space.request.setup_uninstalls:
+        if not self.setup_cache.is_valid:
+            if not self.setup_cache.has_environment or space.request.setup_uninstalls:
                 self._make_environment()
-            with space.setting_up():
+            else:
+                install.remove_unversioned(context)
+            with self.setup_cache.recording():
                 self._run_setup(
                     space.setup,
                     lambda mount, setup: install.run_as_user(
