@@ -110,11 +110,11 @@ def test_pip_installs_a_rebuilt_wheel_of_the_same_version(host, tmp_path):
 
 def test_uv_builds_a_folder_again_though_its_project_file_is_the_same(host, tmp_path):
     backend = BACKEND.format(built=str(wheel(tmp_path, "vision")))
-    host.code = {"lib/pyproject.toml": PROJECT, "lib/backend.py": backend}
+    host.code = {"lib/pyproject.toml": PROJECT, "lib/backend.py": backend, "needs.txt": "./lib"}
 
     for build in ("first", "second"):
         wheel(tmp_path, "vision", code=f"print({build!r})")
-        host.run(uv_pip("install ./lib"), setup_key=build)
+        host.run(uv_pip("install -r needs.txt"), setup_key=build)
 
     assert host.python("import vision") == "second\n"
 
