@@ -102,10 +102,19 @@ def test_pip_installs_a_rebuilt_wheel_of_the_same_version(host, tmp_path):
     setup = f'{sys.executable} -m pip --python "$VIRTUAL_ENV/bin/python" install --no-index {file}'
 
     for build in ("first", "second"):
-        wheel(tmp_path, "vision", code=f"print({build!r})")
+        wheel(tmp_path, "vision", code=f"print({build!r})", module=build)
         host.run(setup, setup_key=build)
 
-    assert host.python("import vision") == "second\n"
+    assert host.python("import second") == "second\n"
+    assert not list(host.space.venv.glob("lib/*/site-packages/first/*.py"))
+
+
+def test_a_build_that_the_setup_installs_only_once_stays(host, tmp_path):
+    setup = "[ -e ~/done ] || " + uv_pip(f"install {wheel(tmp_path, 'vision')}") + "; touch ~/done"
+
+    assert host.run(setup) and host.run(setup, setup_key="after")
+
+    assert host.python("import vision, importlib.metadata as m; print(m.version('vision'))")
 
 
 def test_uv_builds_a_folder_again_though_its_project_file_is_the_same(host, tmp_path):
@@ -182,3 +191,11 @@ def test_it_is_repeated_for_other_copies_and_those_replace_the_earlier_ones(host
     assert (host.space.code / "clone/a").read_text() == "rewritten"
     expected = {"data/a": "rewritten", "data/own": "of the job", "lib/kept.py": ""}
     assert texts(host.machine.home / "in") == expected
+
+
+def test_a_copied_file_may_become_a_folder_and_a_file_again(host):
+    for name in ("lib/part", "lib/part/inner", "lib/part"):
+        host.code = {name: name}
+        host.run("", copies=(Copy("~/lib", "lib"),))
+
+        assert texts(host.machine.home / "lib") == {name.removeprefix("lib/"): name}

@@ -80,7 +80,7 @@ class Project:
         request = RunRequest(1, "1-job-abcd", "job", "id", 0.0, "true", bundle=path)
         space = Workspace(Machine(self.root / host, {}), Identity(config, 0, ()), request, 1)
         space.unpack_code(self.store)
-        SetupCache(space).restore_files()
+        SetupCache(space).reuse()
         return space
 
     def run(self):

@@ -1,10 +1,11 @@
 """Copies a job's `file_mounts` to the host, from a bucket or from the job's code."""
 
+import contextlib
 import hashlib
 import json
 import os
 import shutil
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from dataclasses import replace
 from pathlib import Path
 
@@ -21,14 +22,13 @@ def place(space: Workspace, bucket: Bucket, stopped: Callable[[], bool]) -> dict
     for copy in space.request.copies:
         target = space.path(copy.path)
         created = first_missing(target)
-        name = hashlib.sha256(os.fsencode(target)).hexdigest()[:24]
-        record = _Record(space.machine.state / "copies" / name)
+        record = _Record(space.machine.state / "copies", target, placed)
         if copy.source.startswith("gs://"):
             origins = _download(bucket, copy.source, target, record, stopped)
         else:
-            origins = dict.fromkeys(_copy(space.code / copy.source, target), copy.source)
+            origins = dict.fromkeys(_copy(space.code / copy.source, target, record), copy.source)
+        record.save(origins)
         placed |= origins
-        record.replace(origins, keep=placed)
         if created.exists():
             space.machine.chown_to_user(created)
     return placed
@@ -37,36 +37,44 @@ def place(space: Workspace, bucket: Bucket, stopped: Callable[[], bool]) -> dict
 class _Record:
     """What the last run on this host put at one target, and has not been changed since."""
 
-    def __init__(self, file: Path) -> None:
-        self._file = file
-        rows = json.loads(file.read_text()) if file.exists() else []
-        self.origins = {Path(name): origin for name, origin, at in rows if at == _mtime(Path(name))}
+    def __init__(self, folder: Path, target: Path, placed: Collection[Path]) -> None:
+        """`placed` is what this run's other copies have put, perhaps in the same folder."""
+        self._target = target
+        self._file = folder / hashlib.sha256(os.fsencode(target)).hexdigest()[:24]
+        rows = json.loads(self._file.read_text()) if self._file.exists() else []
+        files = ((Path(name), origin, at) for name, origin, at in rows)
+        self.origins = {
+            file: origin
+            for file, origin, at in files
+            if file not in placed and os.path.lexists(file) and file.lstat().st_mtime_ns == at
+        }
 
-    def replace(self, origins: dict[Path, str], keep: dict[Path, str]) -> None:
-        # Or the files of another source, and deleted ones, would be mixed in.
-        for path in self.origins.keys() - keep.keys():
-            path.unlink()
-        rows = [(str(path), origin, _mtime(path)) for path, origin in origins.items()]
+    def remove_all_but(self, wanted: Iterable[Path]) -> None:
+        """Or the files of another source, and deleted ones, would be mixed in."""
+        for path in self.origins.keys() - wanted:
+            path.unlink(missing_ok=True)
+            with contextlib.suppress(OSError):
+                while (path := path.parent).is_relative_to(self._target):
+                    path.rmdir()
+
+    def save(self, origins: dict[Path, str]) -> None:
+        rows = [(str(path), origin, path.lstat().st_mtime_ns) for path, origin in origins.items()]
         write_atomically(self._file, json.dumps(rows).encode())
 
 
-def _mtime(path: Path) -> int | None:
-    return path.lstat().st_mtime_ns if os.path.lexists(path) else None
-
-
-def _copy(source: Path, target: Path) -> Iterator[Path]:
-    if source.is_dir() and not source.is_symlink():
-        target.mkdir(parents=True, exist_ok=True)
-        for inner in source.iterdir():
-            yield from _copy(inner, target / inner.name)
-    elif source.exists() or source.is_symlink():
-        target.parent.mkdir(parents=True, exist_ok=True)
-        target.unlink(missing_ok=True)
-        shutil.copy(source, target, follow_symlinks=False)
-        yield target
-    else:
+def _copy(source: Path, target: Path, record: _Record) -> Iterable[Path]:
+    is_folder = source.is_dir() and not source.is_symlink()
+    found = source.rglob("*") if is_folder else filter(os.path.lexists, [source])
+    files = {target / p.relative_to(source): p for p in found if p.is_symlink() or not p.is_dir()}
+    record.remove_all_but(files)
+    if not files:
         # An archive of code has no empty folders.
         target.mkdir(parents=True, exist_ok=True)
+    for file, original in files.items():
+        file.parent.mkdir(parents=True, exist_ok=True)
+        file.unlink(missing_ok=True)
+        shutil.copy(original, file, follow_symlinks=False)
+    return files
 
 
 def _download(
@@ -84,9 +92,11 @@ def _download(
             bucket.download(entry.path, file, entry.size)
         return file, origin
 
-    if not (wanted := list(_objects(bucket, path, target))):
-        if path:
-            raise OSError(f"there is nothing to copy at {url}")
+    wanted = list(_objects(bucket, path, target))
+    if path and not wanted:
+        raise OSError(f"there is nothing to copy at {url}")
+    record.remove_all_but(file for _, file in wanted)
+    if not wanted:
         target.mkdir(parents=True, exist_ok=True)
     return dict(bucket.map(fetch, wanted))
 

@@ -52,7 +52,6 @@ def prepare(
         if any(map(space.overlaps_run_folders, space.placed)):
             wait_for(restore)
         runtime.setup_cache.depend_on(retry(lambda: file_mounts.place(space, bucket, stopped)))
-        runtime.setup_cache.restore_files()
         wheels.result()
         if not request.plain_setup:
             wait_for(restore)

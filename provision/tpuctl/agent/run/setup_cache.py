@@ -49,10 +49,11 @@ class SetupCache:
     def forget(self) -> None:
         self._mark.unlink(missing_ok=True)
 
-    def restore_files(self) -> None:
-        """Put back what a setup that will be skipped left among the code, such as a clone."""
-        if self.is_valid:
+    def reuse(self) -> bool:
+        """If it is valid, put back what the setup left among the code, such as a clone."""
+        if valid := self.is_valid:
             code.lay_under(self._files, self._space.code, self._space.owner())
+        return valid
 
     @contextlib.contextmanager
     def recording(self) -> Iterator[None]:

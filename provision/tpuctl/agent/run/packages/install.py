@@ -1,6 +1,5 @@
 """Creates an attempt's virtual environment, and runs the commands that install into it."""
 
-import shlex
 import shutil
 from dataclasses import replace
 
@@ -39,13 +38,6 @@ def run_as_user(context: AttemptContext, what: str, source: str) -> None:
     login = {k: v for k, v in machine.index_login().items() if k not in space.request.envs}
     variables = {**skypilot.variables(space), **job_environment(space), **login, **context.secrets}
     context.run_step(what, words, for_uv(variables), quiet=0.0)
-
-
-def remove_unversioned(context: AttemptContext) -> None:
-    """pip would not replace a rebuilt wheel, or another commit, that has the same version."""
-    if names := versions.from_files_or_git(context.space.venv):
-        command = shlex.join(["uv", "pip", "uninstall", "--quiet", "--no-config", *names])
-        run_as_user(context, "removing the earlier builds", command)
 
 
 def add_libtpu(context: AttemptContext) -> None:

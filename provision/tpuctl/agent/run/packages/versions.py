@@ -15,7 +15,6 @@ from tpuctl.protocol.packages import normalized
 _SOURCE = re.compile(
     r"""(?<!\S)(?:--no-index|(-[fi]|--find-links|--(?:extra-)?index-url)[ =]+["']?([^\s"';&|]+))"""
 )
-_COPIED, _EDITABLE = re.compile(rb'"file:|"vcs_info"'), re.compile(rb'"editable": *true')
 
 
 def distributions(venv: Path) -> Iterator[tuple[str, str, Path]]:
@@ -34,13 +33,6 @@ def installed(venv: Path) -> dict[str, str]:
         elif url := _commit_url(info / "direct_url.json"):
             found[name] = f"{name} @ {url}"
     return found
-
-
-def from_files_or_git(venv: Path) -> list[str]:
-    """Except editable ones, which follow their code."""
-    origins = ((name, info / "direct_url.json") for name, _, info in distributions(venv))
-    texts = ((name, file.read_bytes()) for name, file in origins if file.exists())
-    return [name for name, text in texts if _COPIED.search(text) and not _EDITABLE.search(text)]
 
 
 def _commit_url(file: Path) -> str:

@@ -24,7 +24,7 @@ class Runtime(ABC):
 
     @abstractmethod
     def fetch(self) -> None:
-        """Get what decides whether an earlier setup still holds. It comes before the code."""
+        """Get what the job runs in. It comes before the code."""
 
     def prefetch(self, threads: Executor) -> None:  # noqa: B027
         """Start to download what `prepare` will need."""

@@ -19,7 +19,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from tpuctl.agent.host.disk import compilation_caches, tpu_logs
+from tpuctl.agent.host.disk import compilation_caches, is_short_of_room, tpu_logs
 from tpuctl.agent.run import skypilot
 from tpuctl.agent.run.context import AttemptContext, PreparationFailed
 from tpuctl.agent.run.debugging import run_environment
@@ -81,19 +81,20 @@ class ContainerRuntime(Runtime):
         # These could move the job to the CPU, which only its own `envs` may do.
         for name in ("JAX_PLATFORMS", "PJRT_DEVICE"):
             self._envs.pop(name, None)
-        cache = self.setup_cache
-        cache.key += about["Id"]
+        self.setup_cache.key += about["Id"]
+        if is_short_of_room(machine.home):
+            self._local.prune()
+
+    def prepare(self) -> None:
+        space, cache = self.space, self.setup_cache
         self._with_setup = f"tpuctl/setup:{hashlib.sha256(cache.key.encode()).hexdigest()[:24]}"
         if space.setup and not self._local.use(self._with_setup):
             cache.forget()
         self._local.prune()
-
-    def prepare(self) -> None:
-        space = self.space
         if space.request.mounts:
             self.prepare_mounts()
         self._host_bash = _copy_bash()
-        cached = bool(space.setup) and self.setup_cache.is_valid
+        cached = bool(space.setup) and cache.reuse()
         self._identify(self._with_setup if cached else self._base)
         self._remove_image_volumes()
         self._workdir = self._root.resolve(Path(self._config.get("WorkingDir") or "/"))

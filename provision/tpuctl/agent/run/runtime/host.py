@@ -10,7 +10,7 @@ from tpuctl.agent.run import skypilot
 from tpuctl.agent.run.context import AttemptContext
 from tpuctl.agent.run.debugging import run_environment
 from tpuctl.agent.run.environment import job_environment
-from tpuctl.agent.run.packages import install
+from tpuctl.agent.run.packages import builds, install
 from tpuctl.agent.run.packages.stored import StoredEnvironment
 from tpuctl.agent.run.process import shell
 from tpuctl.agent.run.process.command import Command
@@ -41,12 +41,10 @@ class HostRuntime(Runtime):
         wrap_docker(space.machine)
         # Already now, for a setup that fails or hangs.
         self._publish_environment("")
-        if not self.setup_cache.is_valid:
+        if not self.setup_cache.reuse():
             if not self.setup_cache.has_environment or space.request.setup_uninstalls:
                 self._make_environment()
-            else:
-                install.remove_unversioned(context)
-            with self.setup_cache.recording():
+            with self.setup_cache.recording(), builds.replaceable(space.venv):
                 self._run_setup(
                     space.setup,
                     lambda mount, setup: install.run_as_user(
