@@ -26,7 +26,9 @@ def train(name, folder, *words, **variables):
 
 
 # The JAX starter does this among the survival tests. For Keras it would take half a minute.
-@pytest.mark.parametrize("name", [TORCH, pytest.param(TENSORFLOW, marks=pytest.mark.long)])
+@pytest.mark.parametrize(
+    "name", [TORCH, pytest.param("tensorflow", marks=[*TENSORFLOW.marks, pytest.mark.long])]
+)
 def test_a_starter_resumes_and_learns(name, tmp_path):
     write_starter(name, tmp_path)
 
