@@ -4,8 +4,10 @@ import functools
 import gc as collector
 import importlib
 import io
+import math
 import signal
 import sys
+import time
 from collections.abc import Callable, Sequence
 from typing import Annotated, Any
 
@@ -38,6 +40,7 @@ def _name(place: str) -> str:
     return place.removesuffix(".app").rpartition(".")[2].strip("_").replace("_", "-")
 
 
+_REPEAT_SECONDS = 1.0
 _PLACES = {
     _name(place): (heading, place) for heading, text in COMMANDS.items() for place in text.split()
 }
@@ -166,11 +169,24 @@ def execute(words: Sequence[str], invocation: Invocation | None = None) -> int:
     return 0
 
 
-def main() -> None:
-    # A closed terminal or a `kill` gets the same clean-up as Ctrl-C.
+def _interrupt_on_termination() -> None:
+    """A closed terminal or a `kill` gets the same clean-up as Ctrl-C."""
+    interrupted_at = -math.inf
+
+    def interrupt(*_: object) -> None:
+        nonlocal interrupted_at
+        # `timeout` and a closing shell signal twice, and the second would end the clean-up.
+        if time.monotonic() > interrupted_at + _REPEAT_SECONDS:
+            interrupted_at = time.monotonic()
+            raise KeyboardInterrupt
+
     for number in (signal.SIGTERM, signal.SIGHUP):
         if signal.getsignal(number) is not signal.SIG_IGN:
-            signal.signal(number, signal.default_int_handler)
+            signal.signal(number, interrupt)
+
+
+def main() -> None:
+    _interrupt_on_termination()
     # File and class names may have characters that the locale cannot print.
     if isinstance(sys.stdout, io.TextIOWrapper) and sys.stdout.encoding != "utf-8":
         sys.stdout.reconfigure(errors="backslashreplace")
