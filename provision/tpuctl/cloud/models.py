@@ -11,6 +11,9 @@ SCOPE = "https://www.googleapis.com/auth/cloud-platform"
 Attributes = Sequence[Mapping[str, str]]
 """The guest attributes of each host of a machine, by key."""
 
+FAILING = "FAILING"
+"""The state of a group whose slice has failed while some of its VMs still run."""
+
 
 @dataclass(frozen=True)
 class HostAddress:

@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping
 from typing import Literal, Protocol
 
 from tpuctl.cloud.client import Cloud
-from tpuctl.cloud.models import CreateRequest, Machine
+from tpuctl.cloud.models import FAILING, CreateRequest, Machine
 from tpuctl.protocol.cluster import ResourceRecord
 from tpuctl.protocol.machine_spec import Provisioner
 
@@ -52,6 +52,7 @@ _PHASES: Mapping[ResourceKind, Mapping[str, Phase]] = {
         "PENDING": "waiting",
         "ACTIVATING": "creating",
         "ACTIVE": "ready",
+        FAILING: "lost",
         "FAILED": "lost",
         "TERMINATED": "lost",
         "DELETING": "deleting",

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 from typing import Literal
 
 from tpuctl.cloud.client import Cloud
-from tpuctl.cloud.models import Machine, Operation
+from tpuctl.cloud.models import FAILING, Machine, Operation
 from tpuctl.errors import TpuctlError
 from tpuctl.parallel import parallel_map
 from tpuctl.protocol.bucket.codec import BadRecord, decode
@@ -37,6 +37,10 @@ class Observed:
     delete_blocked: bool = False
     """Google is known to refuse a delete in this state."""
     error: TpuctlError | None = field(default=None, compare=False)
+
+    @property
+    def stopped_billing(self) -> bool:
+        return self.phase == "lost" and self.state != FAILING
 
 
 @dataclass(frozen=True)

@@ -7,6 +7,7 @@ from support.stage import PROVISIONERS, UP_SMALL, Stage
 from support.sweeps import invariants
 from support.sweeps.pool_stories import assert_ends_by_itself, assert_safe
 from tpuctl.protocol.limits import deadlines
+from tpuctl.sim.compute.groups.group import Group
 
 pytestmark = pytest.mark.slow
 
@@ -154,6 +155,21 @@ def test_a_slice_that_someone_deletes_may_still_bill_so_it_goes_first(tpuctl):
     second_attempt(tpuctl)
 
     assert not is_listed(tpuctl, old)
+    invariants.assert_no_duplicates(tpuctl)
+
+
+@LONG
+def test_a_failed_group_whose_other_vms_still_run_goes_first(tpuctl, monkeypatch):
+    old = train(tpuctl, PROVISIONERS["group"], run="run -d -- train steps=200 checkpoint=2")
+    # Google's docs do not say that the others stop when one VM does.
+    monkeypatch.setattr(Group, "_stop_the_rest", lambda _: None)
+    monkeypatch.setattr(Group, "preempt", lambda group, **how: group._by_rank()[1].preempt(**how))
+
+    tpuctl.sim.preempt(old)
+    new = second_attempt(tpuctl)[0]
+
+    group = "instanceGroupManagers/"
+    assert first(tpuctl, "deleted", group + old) <= first(tpuctl, "created", group + new)
     invariants.assert_no_duplicates(tpuctl)
 
 

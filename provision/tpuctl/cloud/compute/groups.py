@@ -10,7 +10,7 @@ from dataclasses import dataclass, replace
 from tpuctl.cloud.api_error import ApiError
 from tpuctl.cloud.compute.calls import ComputeCalls
 from tpuctl.cloud.create_requests import group_body, policy_body, template_body
-from tpuctl.cloud.models import CreateRequest, Listing, Machine
+from tpuctl.cloud.models import FAILING, CreateRequest, Listing, Machine
 from tpuctl.cloud.transport.json_api import Json, name_in, timestamp
 from tpuctl.errors import NotFound
 from tpuctl.protocol.formatting import region_of
@@ -128,7 +128,8 @@ def _state(group: Json, members: Sequence[Json]) -> str:
     if members and all(member.get("currentAction") == "DELETING" for member in members):
         return "DELETING"
     if topology == "FAILED":
-        return topology
+        # Stopping or deleting one VM fails the slice too, and the others may go on billing.
+        return FAILING if "RUNNING" in states else topology
     if states == {"TERMINATED"} or not (members or group.get("targetSize")):
         return "TERMINATED"
     if states <= {"PENDING"}:

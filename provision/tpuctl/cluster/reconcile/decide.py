@@ -252,7 +252,7 @@ def _with_observation(
     for host in (observation.hosts or ())[:1]:
         if host.may_delete is not None:
             resource = replace(resource, may_delete=host.may_delete)
-    ended = seen.phase == "lost" if seen else now >= resource.doubt_until
+    ended = seen.stopped_billing if seen else now >= resource.doubt_until
     if resource.ready_at and not resource.ended_at and ended:
         heartbeats = [host.at for host in observation.hosts or ()]
         ended_at = stopped_at(heartbeats, now, retired=bool(resource.retired))

@@ -80,7 +80,7 @@ def observe(
         hosts = _with_boot_errors(client, hosts)
     health: State = "ready" if healthy else "degraded" if resource.reported else "starting"
     if gone or resource.retired:
-        stopped = seen is None or seen.phase == "lost" or (gone and resource.ended_at)
+        stopped = seen is None or seen.stopped_billing or (gone and resource.ended_at)
         health = "lost" if stopped else "stopping"
     state = seen.state if seen else "ABSENT"
     return replace(base, state=state, health=health, hosts=hosts, problem=resource.retired or "")
