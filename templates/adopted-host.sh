@@ -85,8 +85,17 @@ install() {
         id -u tpuctl >/dev/null 2>&1 && break
         useradd --create-home --home-dir "$home" --shell /bin/bash tpuctl || sleep 1
     done
+    # Logins get a group that jobs lack, so that the agent can tell who made a file in the home.
+    if grep -qs '^tpuctl:' "$root/etc/group"; then
+        for _ in 1 2 3; do
+            [ "$(id -gn tpuctl)" = tpuctl-login ] && break
+            groupadd --force --system tpuctl-login && usermod --gid tpuctl-login tpuctl && break
+            sleep 1
+        done
+    fi
     mkdir -p "$home/work" "$folder/wrappers" "$state"/{containers,tpu_logs} || exit
-    chmod 1777 "$state/tpu_logs" && chown -h tpuctl: "$home" "$home/work" "$state/containers" || exit
+    chmod 1777 "$state/tpu_logs" || exit
+    chown -h tpuctl:tpuctl "$home" "$home/work" "$state/containers" || exit
     if grep -qs '^docker:' "$root/etc/group"; then usermod --append --groups docker tpuctl; fi
     loginctl enable-linger tpuctl
     # So that a job's `sudo docker` also finds the wrapper of agent/host/adopted.py.
@@ -227,6 +236,11 @@ remove_agent() {
     fi
     find "$home" -xdev -mindepth 1 ! -path "$home/.ssh" ! -path "$home/.ssh/authorized_keys" \
         -delete 2>/dev/null
+    # userdel deletes the user's own group only while that is its primary one.
+    if grep -qs '^tpuctl-login:' "$root/etc/group"; then
+        [ -z "$uid" ] || usermod --gid tpuctl tpuctl
+        groupdel tpuctl-login || fail "cannot delete the group tpuctl-login"
+    fi
     systemctl disable --quiet tpuctl-agent 2>/dev/null
     rm -rf "$units"/tpuctl-{agent,remove}.service "$root/run/tpuctl" "$state" \
         "$root"/etc/{sudoers.d/tpuctl,profile.d/tpuctl.sh} \

@@ -40,6 +40,17 @@ if grep -qs '^docker:' "$root/etc/group"; then
     done
 fi
 
+# Logins get a group that jobs lack, so that the agent can tell who made a file in the home.
+if grep -qs '^tpuctl:' "$root/etc/group"; then
+    for _ in 1 2 3; do
+        [ "$(id -gn tpuctl)" = tpuctl-login ] && break
+        groupadd --force --system tpuctl-login && usermod --gid tpuctl-login tpuctl && break
+        sleep 1
+    done
+    # The agent gives a job's files the owner and group of this folder.
+    chown -h tpuctl:tpuctl "$root/home/tpuctl"
+fi
+
 # A job is not a login session, so after the last logout logind would delete what it keeps in /dev/shm.
 loginctl enable-linger tpuctl
 

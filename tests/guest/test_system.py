@@ -25,6 +25,31 @@ def test_a_logout_leaves_the_jobs_shared_memory_alone(tpuctl):
     assert run.finish().stdout.endswith("batch\n")
 
 
+def test_what_a_login_makes_in_the_home_during_a_setup_is_kept_for_the_next_slice(tpuctl):
+    host = tpuctl.up()
+    (tpuctl.cwd / "notes").write_text("mine\n")
+    setup = """
+        mkdir ~/clone; touch ~/clone/a; sudo touch ~/by-root; sudo chown $USER:$USER ~/clone/a
+        until [ -e /tmp/go ]; do sleep 0.1; done; cp -a ~/notes ~/copy
+    """
+    run = tpuctl.start("run", tpuctl.job("id -Gn", setup=setup))
+    run.until(lambda: host.passes("test -e /home/tpuctl/by-root"))
+
+    tpuctl("cp", "notes", ":~/notes")
+    tpuctl("exec", "--", "sh", "-c", "mkdir ~/mine; echo 1 >~/mine/a; echo 2 >~/clone/patch")
+    host.run("touch /tmp/go")
+
+    assert run.finish().stdout.endswith("tpuctl docker\n")
+    tpuctl("fetch", "--to", "out")
+    assert [path.name for path in (tpuctl.cwd / "out/home").rglob("*")] == ["clone", "patch"]
+    tpuctl("down")
+    tpuctl.up()
+    listing = "cd; cat notes; find * -type f ! -path 'run/*' -printf '%p %g\\n' | sort"
+    assert tpuctl("run", "--", "sh", "-c", listing).stdout == (
+        "mine\nmine/a tpuctl-login\nnotes tpuctl-login\n"
+    )
+
+
 def test_a_job_has_the_images_settings_and_keeps_its_limits_under_sudo(tpuctl):
     tpuctl.hosts.files["etc/environment"] = (
         'PATH="/nowhere:/usr/bin"\nGCS_READ_REQUEST_TIMEOUT_SECS=300\nGCS_WRITE_TIMEOUT=1\n'

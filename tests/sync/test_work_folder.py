@@ -108,6 +108,18 @@ def test_the_rest_of_the_home_is_saved_but_for_settings_and_what_runs_made(gang,
     assert (Home(gang).sync().machine.home / "notes.txt").read_text() == "x"
 
 
+def test_what_a_login_makes_during_a_run_is_saved_unless_it_is_in_the_runs_folder(
+    gang, home, login
+):
+    with home.work_folders.run_times.running():
+        login(home.write("../notes.txt"), home.write("../mine/a"), home.machine.home / "mine")
+        home.write("../mine/by-the-job")
+        login(home.write("../clone/.git/index"), home.machine.home / "clone/.git")
+        home.sync()
+
+    assert home.stored("home/0000/tpuctl/") == {"notes.txt": "x", "mine/a": "x"}
+
+
 def test_the_home_of_a_user_who_has_never_logged_in_is_not_saved(home):
     home.write("../../tpu-runtime/image-file")
 

@@ -10,6 +10,9 @@ from pathlib import Path
 from tpuctl.agent.host.package_index import PackageIndex
 
 USER = "tpuctl"
+OWNER = f"{USER}:{USER}"
+"""Of a job's files. Without the second name, chown would give them the logins' group."""
+_NOGROUP = 65534
 WRAPPERS = "opt/tpuctl/wrappers"
 """First on a job's PATH. Only an adopted host has this folder."""
 # Not all of the file: a TensorFlow image's variables would give the TPU to a TensorFlow beside JAX.
@@ -52,10 +55,10 @@ class Machine:
 
     def as_user(self, command: Sequence[str]) -> list[str]:
         # Unlike su and runuser, setpriv opens no PAM session, which would reset the unit's limits.
-        return ["setpriv", f"--reuid={USER}", f"--regid={USER}", "--init-groups", "--", *command]
+        return ["setpriv", f"--reuid={USER}", f"--regid={USER}", _other_groups(), "--", *command]
 
     def chown_to_user(self, folder: Path) -> None:
-        subprocess.run(["chown", "-R", f"{USER}:", str(folder)], check=True, env=self.environment)
+        subprocess.run(["chown", "-R", OWNER, str(folder)], check=True, env=self.environment)
 
     def mounts_under(self, folder: Path) -> list[Path]:
         """Innermost first."""
@@ -73,6 +76,12 @@ class Machine:
     def unmount_under(self, folder: Path) -> None:
         for point in self.mounts_under(folder):
             subprocess.run(["umount", "--lazy", str(point)], check=True, env=self.environment)
+
+
+def _other_groups() -> str:
+    """Not --init-groups, which adds the logins' group. A job's `cp -a` would keep it on copies."""
+    groups = sorted(set(os.getgrouplist(USER, _NOGROUP)) - {_NOGROUP})
+    return f"--groups={','.join(map(str, groups))}" if groups else "--clear-groups"
 
 
 def _image_settings(root: Path) -> dict[str, str]:

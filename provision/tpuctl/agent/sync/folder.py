@@ -4,6 +4,7 @@ Both a run's snapshots and the mirror of `~/work` are built on this.
 """
 
 import math
+import os
 import stat
 import time
 from collections.abc import Callable, Iterator
@@ -75,16 +76,19 @@ class Folder:
         """Whether the last two polls found the same."""
         self.new_bytes = 0
 
-    def set_baseline(self, *, shipped: bool) -> None:
-        """With `shipped`, files that are here now and were not restored will not be saved."""
-        began = time.thread_time()
-        total = self._scan_into(self.index.record_shipped if shipped else self.index.record_scan)
+    def set_baseline(self) -> None:
+        """Files that are here now and were not restored will be saved."""
+        self._scan_into(self.index.record_scan, self._scan())
         self._captured_at = self._clock.time()
-        if not shipped:
-            # Setup may have changed what was restored.
-            if next(self.index.rows(), None):
-                self.mark_dirty()
-            return
+        # Setup may have changed what was restored.
+        if next(self.index.rows(), None):
+            self.mark_dirty()
+
+    def set_shipped_baseline(self, is_shipped: Callable[[str, os.stat_result], bool]) -> None:
+        """Shipped files that are here now and were not restored are saved only once they change."""
+        began, shipped = time.thread_time(), (each for each in self._scan() if is_shipped(*each))
+        total = self._scan_into(self.index.record_shipped, shipped)
+        self._captured_at = self._clock.time()
         self._captured_sum = self._polled_sum = total
         self._poll_due = self._captured_at + (time.thread_time() - began) / _CPU_SHARE
 
@@ -116,7 +120,7 @@ class Folder:
         self.index.unstage()
         self.pins.clear()
         self.mark_dirty()
-        total = self._scan_into(self.index.record_scan)
+        total = self._scan_into(self.index.record_scan, self._scan())
         self._merge_journals()
         # Read after the scan: a file that was incomplete then, and is closed now, has a new stamp.
         open_now = writers()
@@ -190,12 +194,14 @@ class Folder:
         self.pins.clear()
         self.index.close()
 
-    def _scan_into(self, record: Callable[[Iterator[Scanned]], None]) -> int:
+    def _scan_into(
+        self, record: Callable[[Iterator[Scanned]], None], found: Iterator[PathStat]
+    ) -> int:
         total = 0
 
         def counted() -> Iterator[Scanned]:
             nonlocal total
-            for path, status in self._scan():
+            for path, status in found:
                 total += _entry_hash(path, stamp := stamp_of(status))
                 yield path, status, stamp
 

@@ -52,14 +52,15 @@ class Tree:
         *,
         skip: Callable[[str, bool], bool] | None = None,
         follow: Callable[[str], bool] | None = None,
+        group: int | None = None,
     ) -> None:
-        """New files belong to the owner of `home`.
+        """New files belong to the owner of `home`, and to its group unless `group` is given.
 
         `skip` takes a path and whether it is a folder. `follow` says which symlinks to treat as
         their targets; without it none is followed, not even the root.
         """
         self.root, self._home, self._skip, self._follow = root, home, skip, follow
-        self._nofollow = 0 if follow else os.O_NOFOLLOW
+        self._nofollow, self._group = 0 if follow else os.O_NOFOLLOW, group
         self.unscanned: dict[str, str] = {}
         """The paths that the last scan could not enter, with the error, or "" for a mount."""
 
@@ -169,6 +170,10 @@ class Tree:
         with self._parent(path) as (folder, name):
             os.link(name, to, src_dir_fd=folder, follow_symlinks=not self._nofollow)
 
+    def add_suffix(self, path: str, suffix: str) -> None:
+        with self._parent(path) as (folder, name):
+            os.rename(name, name + suffix, src_dir_fd=folder, dst_dir_fd=folder)
+
     def put_file(
         self,
         path: str,
@@ -261,7 +266,7 @@ class Tree:
     def _owner(self) -> tuple[int, int]:
         # Taken from the home directory, since OS Login users are not in /etc/passwd.
         status = self._home.stat()
-        return status.st_uid, status.st_gid
+        return status.st_uid, status.st_gid if self._group is None else self._group
 
 
 def _mkdir_if_missing(name: str, folder: int) -> bool:

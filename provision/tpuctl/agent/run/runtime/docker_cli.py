@@ -12,7 +12,7 @@ from typing import Any
 
 from tpuctl.agent.host.apt import APT_INSTALL
 from tpuctl.agent.host.disk import tpu_logs, write_atomically
-from tpuctl.agent.host.machine import USER, Machine
+from tpuctl.agent.host.machine import OWNER, Machine
 from tpuctl.agent.run.context import AttemptContext, PreparationFailed
 from tpuctl.protocol.runs.images import DOCKER_HUB, PULL_PERMISSION, is_google, registry_of
 
@@ -104,7 +104,7 @@ def clean_up(machine: Machine) -> None:
         uid = (mark := machine.state / _MARK).read_text()
         # So that logins and later jobs can change what the container's user wrote.
         folders = (machine.home / "run", machine.home / "work", tpu_logs(machine))
-        chown = ("-exec", "chown", "-h", f"{USER}:", "{}", "+")
+        chown = ("-exec", "chown", "-h", OWNER, "{}", "+")
         find = ["find", *map(str, folders), "-xdev", "-uid", uid, "-cnewer", str(mark), *chown]
         subprocess.run(find, env=machine.environment, capture_output=True, timeout=_SECONDS)
         if call(machine, "ps", "--all", "--quiet", f"--filter=name=^{CONTAINER}$"):

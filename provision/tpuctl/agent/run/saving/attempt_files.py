@@ -1,11 +1,16 @@
 """Restores an attempt's folders on one host from the last snapshot, and sets up their saving."""
 
 import contextlib
+import os
 import re
 import shutil
+import time
 from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+from pathlib import PurePath
 
 from tpuctl.agent.gcp.storage import Bucket
+from tpuctl.agent.host import logins
 from tpuctl.agent.host.open_files import Writers
 from tpuctl.agent.run import frameworks
 from tpuctl.agent.run.saving.container_files import ContainerFiles
@@ -65,7 +70,7 @@ class AttemptFiles:
         self._first, self.inotify = 1, Inotify()
         self._restored_names = set[str]()
         self._prefetched = space.pins / "prefetched"
-        self.restore_seconds = 0.0
+        self.restore_seconds, self._began = 0.0, time.time()
 
     @contextlib.contextmanager
     def timed(self) -> Iterator[None]:
@@ -120,7 +125,10 @@ class AttemptFiles:
         shutil.rmtree(self._prefetched, ignore_errors=True)
         self._report_restored()
         for name, folder in self._folders.items():
-            folder.set_baseline(shipped=name in (*_WORKING, HOME))
+            if name in (*_WORKING, HOME):
+                folder.set_shipped_baseline(partial(self._is_shipped, name))
+            else:
+                folder.set_baseline()
         start = Manifest(
             *(space.attempt, self._first, space.me.worker, self._hosts, self._clock.time()),
             listings=self._old_workdirs(clean),
@@ -152,6 +160,13 @@ class AttemptFiles:
             self._saver.close()
         for folder in self._folders.values():
             folder.close()
+
+    def _is_shipped(self, name: str, path: str, status: os.stat_result) -> bool:
+        """False for what a login has added to the run's folders, which nothing else would save."""
+        if name == CONTAINER or not logins.made_by_login(status) or status.st_ctime < self._began:
+            return True
+        above = (self._folders[name].tree.status(str(p)) for p in list(PurePath(path).parents)[:-1])
+        return name == HOME and all(each and logins.made_by_login(each) for each in above)
 
     def _starts_clean(self) -> bool:
         space = self._space
@@ -203,5 +218,7 @@ class AttemptFiles:
                     f"{name_list(restore.overridden)}. To resume from the saved ones, remove "
                     "yours from the job's folder and run again"
                 )
+            if names := restore.renamed:
+                self._say(f"newer files of yours in the home were renamed: {name_list(names)}")
             if restore.own_only:
                 self._say("restored only this host's files: those of all hosts do not fit its disk")

@@ -5,6 +5,7 @@ import fcntl
 import filecmp
 import hashlib
 import os
+import stat
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -12,6 +13,7 @@ from typing import BinaryIO
 
 from tpuctl.agent.gcp.http import Unreachable
 from tpuctl.agent.gcp.storage import Bucket
+from tpuctl.agent.host import logins
 from tpuctl.agent.host.open_files import Writers
 from tpuctl.agent.sync.folder import Folder
 from tpuctl.agent.sync.index import Row
@@ -45,11 +47,11 @@ class Mirror:
         tree: Tree,
         state: Path,
         clock: Clock,
-        saved_by_run: Callable[[os.stat_result], bool] | None = None,
+        changed_in_run: Callable[[os.stat_result], bool] | None = None,
     ) -> None:
-        """`state` is this mirror's own folder. `saved_by_run` picks new files to leave out."""
+        """`state` is this mirror's own folder. `changed_in_run` is for the jobs' home."""
         self._bucket, self._prefix, self._tree, self._state = bucket, prefix, tree, state
-        self._clock, self._saved_by_run = clock, saved_by_run
+        self._clock, self._changed_in_run = clock, changed_in_run
         self._folder: Folder | None = None
         self._identity, self._credentials, self._failed = 0, list[str](), dict[str, str]()
         self.root, self._restored = tree.root, False
@@ -114,10 +116,20 @@ class Mirror:
         return encode(FileMetadata(item.mode, item.mtime_ns, item.kind == LINK, path)).decode()
 
     def _scan(self) -> Iterator[PathStat]:
+        """Leave out the new files of runs, and what a login adds to their folders meanwhile.
+
+        Restoring such a folder before a setup would make its `git clone` or `mkdir` fail.
+        """
+        runs_folders = set[str]()
         for path, status in self._tree.scan():
-            saved_by_run = self._saved_by_run and self._saved_by_run(status)
-            if not saved_by_run or (self._folder and self._folder.index.get(path)):
+            if (
+                not (self._changed_in_run and self._changed_in_run(status))
+                or (logins.made_by_login(status) and path.rpartition("/")[0] not in runs_folders)
+                or (self._folder and self._folder.index.get(path))
+            ):
                 yield path, status
+            elif stat.S_ISDIR(status.st_mode):
+                runs_folders.add(path)
 
     def _restore(self, leaving: Callable[[], bool]) -> Folder:
         if self._folder:

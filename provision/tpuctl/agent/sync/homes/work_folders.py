@@ -15,6 +15,7 @@ from pathlib import Path
 from tpuctl.agent.gcp.http import Unreachable
 from tpuctl.agent.gcp.metadata import Identity
 from tpuctl.agent.gcp.storage import Bucket
+from tpuctl.agent.host import logins
 from tpuctl.agent.host.machine import USER, Machine
 from tpuctl.agent.host.open_files import Writers, being_written
 from tpuctl.agent.sync.homes.mirror import Mirror
@@ -48,7 +49,7 @@ class RunTimes:
             spans = []
         self._spans: list[tuple[float, float]] = spans
 
-    def created_by_run(self, status: os.stat_result) -> bool:
+    def changed_in_run(self, status: os.stat_result) -> bool:
         for began, ended in reversed(self._spans):
             if status.st_ctime >= began:
                 return status.st_ctime <= ended
@@ -165,10 +166,11 @@ class WorkFolders:
             return is_excluded_from_home(path) or (runs_jobs and path == "run")
 
         work = _work_tree(home)
-        rest, bucket, clock = Tree(home, home, skip=outside), self._bucket, self._clock
+        rest = Tree(home, home, skip=outside, group=logins.group_id() if runs_jobs else None)
+        bucket, clock = self._bucket, self._clock
         work_prefix, home_prefix = self.prefix, self._home_prefix
-        by_run = self.run_times.created_by_run if runs_jobs else None
+        in_run = self.run_times.changed_in_run if runs_jobs else None
         return [
             Mirror(bucket, f"{work_prefix}{home.name}/", work, state / "work", clock),
-            Mirror(bucket, f"{home_prefix}{home.name}/", rest, state / "home", clock, by_run),
+            Mirror(bucket, f"{home_prefix}{home.name}/", rest, state / "home", clock, in_run),
         ]

@@ -5,7 +5,9 @@ import contextlib
 import itertools
 import json
 import operator
+import os
 import shutil
+import stat
 import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
@@ -13,6 +15,7 @@ from pathlib import Path
 from typing import BinaryIO
 
 from tpuctl.agent.gcp.storage import Bucket
+from tpuctl.agent.host import logins
 from tpuctl.agent.sync.folder import Folder
 from tpuctl.agent.sync.index import Index, Row, ScanEntry, open_database
 from tpuctl.agent.sync.snapshots import prefetch
@@ -69,6 +72,8 @@ class Restore:
         self._prefetched = prefetch.Prefetched()
         self.overridden: list[str] = []
         """Some of the saved files that a resumed run's own code has replaced."""
+        self.renamed: list[str] = []
+        """Some new names of a person's files in the home, which were newer than the saved ones."""
         self.own_only = not self._union_fits()
         if self.own_only and len(snapshot.manifests) != self._hosts:
             raise OSError(
@@ -154,6 +159,11 @@ class Restore:
             if item.kind == FILE and len(self.overridden) < _MAX_OVERRIDDEN:
                 self.overridden.append(item.path)
             return False
+        if name == HOME and _may_be_edited(item, present):
+            # Not left in place, since a job that rewrites a person's file leaves it their group.
+            tree.add_suffix(item.path, suffix := f".newer-{present.st_mtime_ns // 10**9}")
+            if len(self.renamed) < _MAX_OVERRIDDEN:
+                self.renamed.append(item.path + suffix)
         tree.remove(item.path, recursive=item.kind != DELETED)
         return True
 
@@ -198,6 +208,11 @@ class Restore:
             return True
         every_path = (each for name in FOLDERS for each in self._versions(snapshot, name))
         return sum(listings.version_for(self._rank, each).size for each in every_path) <= room
+
+
+def _may_be_edited(saved: Item, present: os.stat_result) -> bool:
+    newer = stat.S_ISREG(present.st_mode) and present.st_mtime_ns > saved.mtime_ns
+    return newer and logins.made_by_login(present)
 
 
 def _by_object(chosen: Iterable[Chosen]) -> Iterator[list[Chosen]]:

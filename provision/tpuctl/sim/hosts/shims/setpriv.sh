@@ -7,7 +7,7 @@ while [ $# -gt 0 ]; do
     case $1 in
         --reuid=?*) known reuid "${1#*=}" ;;
         --regid=?*) known regid "${1#*=}"; regid=yes ;;
-        --init-groups | --clear-groups | --keep-groups) groups=yes ;;
+        --init-groups | --clear-groups | --keep-groups | --groups=?*) groups=yes ;;
         --) shift; break ;;
         -*) fail "unrecognized option '$1'" ;;
         *) break ;;
