@@ -69,6 +69,7 @@ class Integrity:
         Returns False if only this laptop could store them.
         """
         if stored:
+            self._pending |= labels
             self._known |= labels
         elif not self._has(labels):
             self._pending |= labels

@@ -31,6 +31,16 @@ def test_two_ups_never_make_two_slices(tpuctl, rival, moment):
     assert tpuctl.everything == []
 
 
+def test_a_record_is_trusted_although_a_rival_briefly_had_the_new_bucket(tpuctl):
+    # The rival's limit runs out while it waits for the lease, so it ends its own cluster.
+    rival = partial(tpuctl, f"{UP_SMALL} --ttl 40s", TPUCTL_HOME=str(tpuctl.root / "second"))
+    tpuctl.pause_before("cluster.json", rival)
+    tpuctl.ok(UP_SMALL)
+
+    tpuctl.ok(UP_SMALL)
+    assert len(tpuctl.nodes) == 1
+
+
 @pytest.mark.parametrize("moment", ["cluster.json", "nodes.create", "instances.insert"])
 def test_nothing_comes_back_when_a_paused_up_wakes_after_down(tpuctl, moment):
     tpuctl.pause_before(moment, lambda: tpuctl.ok("down -n bert"))
