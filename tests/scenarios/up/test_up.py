@@ -185,6 +185,19 @@ def test_a_tpu_that_works_is_ready_even_if_its_operation_never_ends(tpuctl):
     assert fault.fired and tpuctl.everything == []
 
 
+@pytest.mark.slow
+def test_a_deleted_tpu_is_given_up_even_if_its_create_operation_never_ends(tpuctl):
+    tpuctl.fault("stuck-operation", "nodes.create")
+    tpuctl.sim.latencies["nodes.create"] = 60
+    sleep = tpuctl.clock.sleep
+    tpuctl.clock.sleep = lambda seconds: sleep(max(seconds, 20))
+    tpuctl.when(lambda: tpuctl.nodes, lambda: tpuctl.sim.vanish(tpuctl.node))
+    tpuctl.after(3600, lambda: pytest.fail("`up` did not end"))
+
+    assert "not ready after 45m" in tpuctl.ok(f"{UP_SMALL} --tpu-only").err
+    assert tpuctl.node.endswith("-tpu-2")
+
+
 def test_up_replaces_a_preempted_slice(tpuctl):
     tpuctl.ok(f"{UP_SMALL} --tpu-only")
     first = tpuctl.node

@@ -352,7 +352,9 @@ def _is_gone(resource: ResourceRecord, observation: Observation, now: float) -> 
     if resource.provisioner == "adopted":
         # It is only let go of.
         return not is_saving(resource, observation, now)
-    return observation.ours is None and resource.operation is None and now >= settled_at(resource)
+    # An operation may never end, even though what it made has been deleted.
+    may_appear = resource.operation is not None and now <= ready_by(resource)
+    return observation.ours is None and not may_appear and now >= settled_at(resource)
 
 
 def _needs_resend(resource: ResourceRecord, observation: Observation | None, now: float) -> bool:
