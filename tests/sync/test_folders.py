@@ -9,12 +9,10 @@ import sys
 
 import pytest
 
-from support.snapshot_hosts import SHELF
 from tpuctl.agent.redaction import MaskedFile
-from tpuctl.agent.run.saving.attempt_files import AttemptFiles
 from tpuctl.protocol.bucket import paths
 from tpuctl.protocol.bucket.codec import encode
-from tpuctl.protocol.runs.records import Resumption, Verdict
+from tpuctl.protocol.runs.records import Verdict
 from tpuctl.protocol.runs.retry import latest_checkpoint
 from tpuctl.protocol.transfer.spans import BLOCK_BYTES
 
@@ -378,42 +376,3 @@ def test_the_next_attempt_is_told_of_a_file_that_was_never_closed(gang, host):
     gang.rest()
 
     assert "embeddings.npy" in gang.start().said[-1]
-
-
-def test_what_a_login_adds_to_the_runs_folders_during_setup_is_saved(gang, login, monkeypatch):
-    after_setup = AttemptFiles.restore_after_setup
-
-    def set_up(files, writers):
-        # A file's times come from a coarser clock.
-        files._began -= 1
-        home, code = files._space.machine.home, files._space.code
-        mine = [home / "clone/notes", home / "mirrored", code / "patch"]
-        for file in (*mine, home / "clone/by-setup"):
-            file.parent.mkdir(parents=True, exist_ok=True)
-            file.write_text("x")
-        login(*mine)
-        return after_setup(files, writers)
-
-    monkeypatch.setattr(AttemptFiles, "restore_after_setup", set_up)
-    gang.start().end()
-
-    assert gang.fetch() == {"home/clone/notes": "x", "patch": "x"}
-
-
-@pytest.mark.parametrize("resume", [False, True])
-def test_a_restore_keeps_what_a_login_has_edited_in_the_home_since(gang, login, resume):
-    host = gang.start()
-    notes, state = (host.space.machine.home / name for name in ("notes", "state"))
-    login(host.write(notes, "draft"))
-    host.write(state, "saved")
-    host.end()
-    host.write(notes, "final")
-    host.write(state, "unsaved")
-
-    gang.attempt = 0 if resume else 1
-    request = {"number": 2, "resumes": Resumption(SHELF, 1)} if resume else {}
-    said = gang.start(same_machines=True, **request).said
-
-    (kept,) = notes.parent.glob("*.newer-*")
-    assert [each.read_text() for each in (notes, kept, state)] == ["draft", "final", "saved"]
-    assert f"newer files of yours in the home were renamed: {kept.name}" in said

@@ -199,6 +199,20 @@ def test_a_half_restored_folder_erases_nothing_even_after_a_restart(gang, heir):
     assert heir.sync().texts() == SAVED and heir.work_folders.restored
 
 
+def test_a_saved_file_with_the_longest_name_is_kept_beside_a_newer_one(gang, home):
+    names = ["é" * 127 + end for end in "ab"]
+    for name in names:
+        home.write(name, f"saved {name[-1]}")
+    home.sync()
+    heir = Home(gang)
+    for name in names:
+        heir.write(name, f"newer {name[-1]}")
+    heir.leave()
+
+    wanted = ["newer a", "newer b", "saved a", "saved b"]
+    assert sorted(heir.stored().values()) == sorted(heir.texts().values()) == wanted
+
+
 def test_a_file_written_before_the_restore_replaces_nothing(heir):
     heir.write("a", "newer")
     heir.write("b", "saved b")

@@ -6,6 +6,7 @@ opened from its parent's descriptor, which also sets no limit on depth.
 
 import contextlib
 import errno
+import hashlib
 import os
 import secrets
 import shutil
@@ -25,6 +26,7 @@ _CACHES = frozenset(
 # People run `python -m venv .` in their project, so only the environment's own parts are left out.
 _VENV = frozenset(("pyvenv.cfg", "bin", "etc", "include", "lib", "lib64", "man", "share"))
 _PARTIAL = ".tpuctl-partial-"
+_MAX_NAME_BYTES = 255
 _NOT_HOME = ("work", "miniconda3", "miniforge3", "anaconda3", "snap")
 
 
@@ -35,6 +37,16 @@ def is_cache(path: str) -> bool:
 def is_excluded_from_home(path: str) -> bool:
     """Dotfiles, caches, environments, and `~/work`, which is saved separately."""
     return path.startswith(".") or path in _NOT_HOME or is_cache(path)
+
+
+def with_suffix(path: str, suffix: str) -> str:
+    """A name that has no room for the suffix is shortened, and stays unique."""
+    folder, slash, name = os.fsencode(path).rpartition(b"/")
+    if len(name) + len(suffix) <= _MAX_NAME_BYTES:
+        return path + suffix
+    suffix = f"-{hashlib.sha256(name).hexdigest()[:8]}{suffix}"
+    start = name[: _MAX_NAME_BYTES - len(suffix)].decode(errors="ignore")
+    return os.fsdecode(folder + slash) + start + suffix
 
 
 def stamp_of(status: os.stat_result) -> int:
@@ -170,9 +182,11 @@ class Tree:
         with self._parent(path) as (folder, name):
             os.link(name, to, src_dir_fd=folder, follow_symlinks=not self._nofollow)
 
-    def add_suffix(self, path: str, suffix: str) -> None:
+    def add_suffix(self, path: str, suffix: str) -> str:
+        """Rename a file, and return its new path."""
         with self._parent(path) as (folder, name):
-            os.rename(name, name + suffix, src_dir_fd=folder, dst_dir_fd=folder)
+            os.rename(name, with_suffix(name, suffix), src_dir_fd=folder, dst_dir_fd=folder)
+        return with_suffix(path, suffix)
 
     def put_file(
         self,

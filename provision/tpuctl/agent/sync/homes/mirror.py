@@ -18,7 +18,7 @@ from tpuctl.agent.host.open_files import Writers
 from tpuctl.agent.sync.folder import Folder
 from tpuctl.agent.sync.index import Row
 from tpuctl.agent.sync.pins import Pins
-from tpuctl.agent.sync.tree import PathStat, Tree
+from tpuctl.agent.sync.tree import PathStat, Tree, with_suffix
 from tpuctl.protocol.bucket import paths
 from tpuctl.protocol.bucket.codec import BadRecord, decode, encode
 from tpuctl.protocol.bucket.store import Entry, read_record
@@ -196,7 +196,7 @@ class Mirror:
 
     def _keep_both(self, item: Item, entry: Entry) -> Row:
         """The user created this path before the restore did, and never saw the saved file."""
-        other = item._replace(path=f"{item.path}.saved-{entry.generation % 10**6:06d}")
+        other = item._replace(path=with_suffix(item.path, f".saved-{entry.generation % 10**6:06d}"))
         with contextlib.suppress(FileExistsError):
             self._put(other, entry)
         both = [self._tree.root / each.path for each in (item, other)]

@@ -161,9 +161,9 @@ class Restore:
             return False
         if name == HOME and _may_be_edited(item, present):
             # Not left in place, since a job that rewrites a person's file leaves it their group.
-            tree.add_suffix(item.path, suffix := f".newer-{present.st_mtime_ns // 10**9}")
+            kept = tree.add_suffix(item.path, f".newer-{present.st_mtime_ns // 10**9}")
             if len(self.renamed) < _MAX_OVERRIDDEN:
-                self.renamed.append(item.path + suffix)
+                self.renamed.append(kept)
         tree.remove(item.path, recursive=item.kind != DELETED)
         return True
 
