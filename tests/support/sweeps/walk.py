@@ -253,7 +253,9 @@ class OneSliceWalk(Walk):
         stage = self.stage
         self.bring_up("up -n bert SIZE")
         if stage.has("queue/*") and stage("logs -n bert").code == 0:
-            assert stage.client().cluster("bert").find_run().wait(timeout=900).finished
+            # As in `logs`, the run may be that of an earlier cluster in another region.
+            run = stage.client().cluster("bert", history=True).find_run()
+            assert run.wait(timeout=900).finished
 
 
 def walk(kind, count, seed):
