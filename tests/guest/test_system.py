@@ -50,6 +50,25 @@ def test_what_a_login_makes_in_the_home_during_a_setup_is_kept_for_the_next_slic
     )
 
 
+def test_a_resumed_run_keeps_what_a_login_has_edited_in_the_home(tpuctl):
+    tpuctl.up()
+    tpuctl("exec", "--", "sh", "-c", "echo draft >~/notes")
+    tpuctl("run", "--", "sh", "-c", "cd; for f in config notes state; do echo job >>$f; done")
+    tpuctl("exec", "--", "sh", "-c", "echo edited | tee ~/config >~/notes")
+
+    listing = "cd; find * -type f ! -path 'run/*' -printf '%p %g ' -exec tail -1 {} ';' | sort"
+    found = tpuctl("run", "--resume", 1, "--", "sh", "-c", f"{listing} | tr -d 0-9").stdout
+
+    assert "were in the way, and are now config.replaced-" in found
+    assert [line for line in found.splitlines() if not line.startswith("tpuctl: ")] == [
+        "config tpuctl job",
+        "config.replaced- tpuctl-login edited",
+        "notes tpuctl-login job",
+        "notes.replaced- tpuctl-login edited",
+        "state tpuctl job",
+    ]
+
+
 def test_a_job_has_the_images_settings_and_keeps_its_limits_under_sudo(tpuctl):
     tpuctl.hosts.files["etc/environment"] = (
         'PATH="/nowhere:/usr/bin"\nGCS_READ_REQUEST_TIMEOUT_SECS=300\nGCS_WRITE_TIMEOUT=1\n'

@@ -137,7 +137,8 @@ class Host(Disk):
         self.space.clear()
         self.said, self.bucket, self.ended = [], gang.cloud.bucket(), False
         copy_resumed_run(self.bucket, gang.request, leads=True, now=gang.cloud.now)
-        self.files = AttemptFiles(self.space, self.bucket, gang.cloud, self.said.append)
+        say, in_run = self.said.append, gang.changed_in_run
+        self.files = AttemptFiles(self.space, self.bucket, gang.cloud, say, in_run)
         with self.files.timed():
             self.files.restore_before_setup(gang.secrets)
         for name, text in gang.code.items():
@@ -156,6 +157,7 @@ class Gang:
         self.root, self.cloud, self.serials = root, Cloud(), itertools.count()
         self.request = RunRequest(1, "1-job-abcd", "job", "id", 0.0, "true")
         self.attempt, self.hosts, self.code, self.secrets = 0, [], {}, ()
+        self.changed_in_run = lambda _: True
 
     def start(self, hosts=None, *, same_machines=False, **request):
         """The next attempt, on new machines. The last one's are gone without a word."""

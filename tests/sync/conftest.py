@@ -1,7 +1,10 @@
+import os
+
 import pytest
 
 from support.snapshot_hosts import gang_in
 from tpuctl.agent.host import logins
+from tpuctl.agent.sync.tree import Tree
 
 
 @pytest.fixture
@@ -18,6 +21,17 @@ def host(gang):
 @pytest.fixture
 def login(monkeypatch):
     """Call it with the files that a login made. Only root could give them a real group."""
-    inodes = set()
-    monkeypatch.setattr(logins, "made_by_login", lambda status: status.st_ino in inodes)
-    return lambda *paths: inodes.update(path.stat().st_ino for path in paths)
+    opened = {}
+
+    def login(*paths):
+        # Held open, so that no later file gets the inode.
+        for path in paths:
+            if path.stat().st_ino not in opened:
+                opened[path.stat().st_ino] = os.open(path, os.O_RDONLY)
+
+    monkeypatch.setattr(logins, "group_id", os.getegid)
+    monkeypatch.setattr(logins, "made_by_login", lambda status: status.st_ino in opened)
+    monkeypatch.setattr(Tree, "set_group", lambda tree, path, _: login(tree.root / path))
+    yield login
+    for descriptor in opened.values():
+        os.close(descriptor)

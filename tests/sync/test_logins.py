@@ -1,10 +1,26 @@
 """What becomes of the files that a person makes in the home that jobs share."""
 
+import os
+import re
+
 import pytest
 
-from support.snapshot_hosts import SHELF
+from support.snapshot_hosts import SHELF, texts
+from tpuctl.agent.host import logins
 from tpuctl.agent.run.saving.attempt_files import AttemptFiles
 from tpuctl.protocol.runs.records import Resumption
+
+
+def start_again(gang, *, resume=False):
+    if not resume:
+        return gang.start(same_machines=True)
+    gang.attempt = 0
+    return gang.start(same_machines=True, number=2, resumes=Resumption(SHELF, 1))
+
+
+def home_texts(host):
+    found = texts(host.space.machine.home).items()
+    return {re.sub(r"-\d{10}\b", "", name): text for name, text in found if name[:4] != "run/"}
 
 
 def test_what_a_login_adds_to_the_runs_folders_during_setup_is_saved(gang, login, monkeypatch):
@@ -37,13 +53,11 @@ def test_a_restore_keeps_what_a_login_has_edited_in_the_home_since(gang, login, 
     host.write(notes, "final")
     host.write(state, "unsaved")
 
-    gang.attempt = 0 if resume else 1
-    request = {"number": 2, "resumes": Resumption(SHELF, 1)} if resume else {}
-    said = gang.start(same_machines=True, **request).said
+    said = start_again(gang, resume=resume).said
 
-    (kept,) = notes.parent.glob("*.newer-*")
+    (kept,) = notes.parent.glob("*.replaced-*")
     assert [each.read_text() for each in (notes, kept, state)] == ["draft", "final", "saved"]
-    assert f"newer files of yours in the home were renamed: {kept.name}" in said
+    assert f"files of yours in the home were in the way, and are now {kept.name}" in said
 
 
 def test_edited_files_with_the_longest_names_are_all_kept(gang, login):
@@ -58,3 +72,64 @@ def test_edited_files_with_the_longest_names_are_all_kept(gang, login):
 
     texts = sorted(file.read_text() for file in host.space.machine.home.glob("é*"))
     assert texts == ["draft a", "draft b", "final a", "final b"]
+
+
+def test_a_restored_file_stays_a_logins_own(gang, login):
+    host = gang.start()
+    notes = host.space.machine.home / "mine/notes"
+    login(host.write(notes, "draft"))
+    gang.rest()
+    host = start_again(gang)
+    assert home_texts(host) == {"mine/notes": "draft"}
+    host.end()
+    host.write(notes, "final")
+
+    host = start_again(gang, resume=True)
+
+    assert home_texts(host) == {"mine/notes": "draft", "mine/notes.replaced": "final"}
+
+
+def test_a_jobs_file_that_was_edited_between_runs_is_kept_as_a_logins(gang, login):
+    host = gang.start()
+    config = host.write(host.space.machine.home / "config", "of the job")
+    host.end()
+    edited = host.write(config, "edited").stat()
+    gang.changed_in_run = lambda status: status.st_mtime_ns != edited.st_mtime_ns
+
+    host = start_again(gang, resume=True)
+
+    assert home_texts(host) == {"config": "of the job", "config.replaced": "edited"}
+    assert logins.made_by_login(next(config.parent.glob("config.*")).stat())
+
+
+@pytest.mark.parametrize("mine", ["results", "results/notes"])
+def test_an_older_file_or_a_folder_of_the_same_name_is_kept(gang, login, mine):
+    host = gang.start()
+    results = host.write(host.space.machine.home / "results", "of the job")
+    host.end()
+    results.unlink()
+    login(file := host.write(results.parent / mine, "mine"))
+    os.utime(file, (1e9, 1e9))
+
+    host = start_again(gang, resume=True)
+
+    kept = mine.replace("results", "results.replaced")
+    assert home_texts(host) == {"results": "of the job", kept: "mine"}
+
+
+def test_undoing_a_partial_save_spares_what_a_login_made_meanwhile(gang, login):
+    host = gang.start()
+    folder = host.space.machine.home / "project"
+    login(host.write(folder / "a", "mine"))
+    for name in "abc":
+        host.write(f"checkpoints/checkpoint-100/{name}", "x" * 100)
+    gang.rest(60)
+    login(host.write(folder / "b", "mine"), host.write(folder / "new/c", "mine"))
+    host.write(folder / "partial/d", "of the job")
+    host.write("checkpoints/checkpoint-200/a", "x" * 100)
+    gang.rest()
+    assert gang.saved.newest.mid_save
+
+    host = start_again(gang)
+
+    assert home_texts(host) == {f"project/{name}": "mine" for name in ("a", "b", "new/c")}

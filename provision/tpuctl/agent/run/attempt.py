@@ -65,7 +65,8 @@ class Job:
         self._space, self._work_folders = space, work_folders
         self._pool = ThreadPoolExecutor(STREAMS)
         self._context = context = AttemptContext(space, replace(bucket, pool=self._pool))
-        self._files = AttemptFiles(space, context.bucket, time, context.say)
+        in_run = work_folders.run_times.changed_in_run
+        self._files = AttemptFiles(space, context.bucket, time, context.say, in_run)
         image = space.request.image
         self._runtime = ContainerRuntime(context, image) if image else HostRuntime(context)
         cache = cache_of(space)

@@ -188,6 +188,11 @@ class Tree:
             os.rename(name, with_suffix(name, suffix), src_dir_fd=folder, dst_dir_fd=folder)
         return with_suffix(path, suffix)
 
+    def set_group(self, path: str, group: int) -> None:
+        """Ignores errors, as for a path that is no longer there."""
+        with contextlib.suppress(OSError), self._parent(path) as (folder, name):
+            os.chown(name, -1, group, dir_fd=folder, follow_symlinks=False)
+
     def put_file(
         self,
         path: str,

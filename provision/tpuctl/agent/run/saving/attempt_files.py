@@ -19,9 +19,11 @@ from tpuctl.agent.run.workspace import Workspace
 from tpuctl.agent.sync.folder import Folder
 from tpuctl.agent.sync.mid_save.job_end import JobEnd
 from tpuctl.agent.sync.mid_save.renames import Inotify
+from tpuctl.agent.sync.snapshots.personal_files import PersonalFiles
 from tpuctl.agent.sync.snapshots.restore import Restore, agree_on_base
 from tpuctl.agent.sync.snapshots.saver import Saver
 from tpuctl.agent.sync.snapshots.writer import SnapshotWriter
+from tpuctl.agent.sync.tree import Tree
 from tpuctl.protocol.bucket import paths
 from tpuctl.protocol.bucket.store import read_record
 from tpuctl.protocol.clock import Clock
@@ -58,13 +60,19 @@ class AttemptFiles:
     """Each method is safe to retry after an error from the bucket."""
 
     def __init__(
-        self, space: Workspace, bucket: Bucket, clock: Clock, say: Callable[[str], None]
+        self,
+        space: Workspace,
+        bucket: Bucket,
+        clock: Clock,
+        say: Callable[[str], None],
+        changed_in_run: Callable[[os.stat_result], bool] = lambda _: True,
     ) -> None:
         self._space, self._bucket, self._clock = space, bucket, clock
         self._say, self._layout = say, RunFolders(space)
         hosts = range(space.me.config.hosts)
         self._hosts = sum(frameworks.runs_on(space.request.framework, each) for each in hosts)
         self._folders: dict[str, Folder] = {}
+        self._personal = PersonalFiles(Tree(space.machine.home, space.machine.home), changed_in_run)
         self._restore: Restore | None = None
         self._saver: Saver | None = None
         self._first, self.inotify = 1, Inotify()
@@ -95,7 +103,7 @@ class AttemptFiles:
         self._first, snapshot = base.first, saved.find(base.attempt, base.number)
         if snapshot:
             place, roots = (space.me.worker, self._hosts), self._layout.roots
-            self._restore = Restore(bucket, saved, snapshot, place, roots, stopped)
+            self._restore = Restore(bucket, saved, snapshot, place, roots, self._personal, stopped)
             for name in _BEFORE_SETUP:
                 self._restore.into(name, self._folders[name])
         if saved.newest and saved.newest.mid_save:
@@ -205,6 +213,8 @@ class AttemptFiles:
             if tops:
                 title = _TITLES.get(name, "home directory or elsewhere")
                 found.append(f"{name_list(list(tops))} in the {title}")
+        if names := self._personal.renamed:
+            self._say(f"files of yours in the home were in the way, and are now {name_list(names)}")
         if (restore := self._restore) and found:
             age = duration(self._clock.time() - restore.snapshot.at)
             self._say(f"restored from the bucket, as of {age} ago: {'; '.join(found)}")
@@ -218,7 +228,5 @@ class AttemptFiles:
                     f"{name_list(restore.overridden)}. To resume from the saved ones, remove "
                     "yours from the job's folder and run again"
                 )
-            if names := restore.renamed:
-                self._say(f"newer files of yours in the home were renamed: {name_list(names)}")
             if restore.own_only:
                 self._say("restored only this host's files: those of all hosts do not fit its disk")

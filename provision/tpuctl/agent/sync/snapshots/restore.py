@@ -5,9 +5,7 @@ import contextlib
 import itertools
 import json
 import operator
-import os
 import shutil
-import stat
 import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
@@ -15,10 +13,10 @@ from pathlib import Path
 from typing import BinaryIO
 
 from tpuctl.agent.gcp.storage import Bucket
-from tpuctl.agent.host import logins
 from tpuctl.agent.sync.folder import Folder
 from tpuctl.agent.sync.index import Index, Row, ScanEntry, open_database
 from tpuctl.agent.sync.snapshots import prefetch
+from tpuctl.agent.sync.snapshots.personal_files import PersonalFiles
 from tpuctl.agent.sync.tree import Tree, stamp_of
 from tpuctl.protocol.bucket import paths
 from tpuctl.protocol.bucket.store import read_record, write_record_once
@@ -60,20 +58,19 @@ class Restore:
         snapshot: Snapshot,
         place: tuple[int, int],
         roots: dict[str, Path],
+        personal: PersonalFiles,
         stopped: Callable[[], bool],
     ) -> None:
         """`place` is this host's rank, and the number of hosts."""
         self._bucket, self._saved, self.snapshot = bucket, saved, snapshot
         self._versions = partial(saved.versions, at_once=bucket.map)
         self._rank, self._hosts = place
-        self._roots, self._stopped = roots, stopped
+        self._roots, self._personal, self._stopped = roots, personal, stopped
         # Threads that make many short system calls at once spend their time on Python's lock.
         self._writing = threading.Lock()
         self._prefetched = prefetch.Prefetched()
         self.overridden: list[str] = []
         """Some of the saved files that a resumed run's own code has replaced."""
-        self.renamed: list[str] = []
-        """Some new names of a person's files in the home, which were newer than the saved ones."""
         self.own_only = not self._union_fits()
         if self.own_only and len(snapshot.manifests) != self._hosts:
             raise OSError(
@@ -119,6 +116,7 @@ class Restore:
             while path and (each := index.get(path)) and each.item.kind == DELETED:
                 tree.remove(path)
                 path = path.rpartition("/")[0]
+        self._personal.restore_groups()
 
     def _undo_later_writes(self, home: Tree) -> None:
         """Remove the partial save that a surviving host still has in its home directory."""
@@ -128,8 +126,8 @@ class Restore:
         known = {hash(item.path) for item, *_ in self._versions(self.snapshot, HOME)}
         for item, *_ in self._versions(newest, HOME):
             # Only inside the job's own folders, since people keep files in that home too.
-            inside = hash(item.path.rpartition("/")[0]) in known
-            if inside and hash(item.path) not in known and listings.is_safe_path(item.path):
+            later = hash(item.path.rpartition("/")[0]) in known and hash(item.path) not in known
+            if later and listings.is_safe_path(item.path) and not self._personal.any_at(item.path):
                 home.remove(item.path, recursive=True)
 
     def _choose(self, name: str, versions: Sequence[Item]) -> Chosen | None:
@@ -149,6 +147,8 @@ class Restore:
     def _make_room(self, name: str, tree: Tree, item: Item) -> bool:
         """Remove what is at the item's path, or return False if that takes precedence."""
         present = tree.status(item.path)
+        if name == HOME and present:
+            self._personal.move_aside(item, present)
         if present is None or item.kind == ScanEntry.of(item.path, present).kind == FOLDER:
             return True
         # A named output may be part of the code.
@@ -159,11 +159,6 @@ class Restore:
             if item.kind == FILE and len(self.overridden) < _MAX_OVERRIDDEN:
                 self.overridden.append(item.path)
             return False
-        if name == HOME and _may_be_edited(item, present):
-            # Not left in place, since a job that rewrites a person's file leaves it their group.
-            kept = tree.add_suffix(item.path, f".newer-{present.st_mtime_ns // 10**9}")
-            if len(self.renamed) < _MAX_OVERRIDDEN:
-                self.renamed.append(kept)
         tree.remove(item.path, recursive=item.kind != DELETED)
         return True
 
@@ -208,11 +203,6 @@ class Restore:
             return True
         every_path = (each for name in FOLDERS for each in self._versions(snapshot, name))
         return sum(listings.version_for(self._rank, each).size for each in every_path) <= room
-
-
-def _may_be_edited(saved: Item, present: os.stat_result) -> bool:
-    newer = stat.S_ISREG(present.st_mode) and present.st_mtime_ns > saved.mtime_ns
-    return newer and logins.made_by_login(present)
 
 
 def _by_object(chosen: Iterable[Chosen]) -> Iterator[list[Chosen]]:
