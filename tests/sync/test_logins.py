@@ -8,6 +8,7 @@ import pytest
 from support.snapshot_hosts import SHELF, texts
 from tpuctl.agent.host import logins
 from tpuctl.agent.run.saving.attempt_files import AttemptFiles
+from tpuctl.agent.sync.snapshots.restore import Restore
 from tpuctl.protocol.runs.records import Resumption
 
 
@@ -124,12 +125,63 @@ def test_undoing_a_partial_save_spares_what_a_login_made_meanwhile(gang, login):
     for name in "abc":
         host.write(f"checkpoints/checkpoint-100/{name}", "x" * 100)
     gang.rest(60)
-    login(host.write(folder / "b", "mine"), host.write(folder / "new/c", "mine"))
+    login(host.write(folder / "b", "mine"), host.write(folder / "new/c", "mine"), folder / "new")
     host.write(folder / "partial/d", "of the job")
+    host.write(folder / "annotated/e", "of the job")
+    login(host.write(folder / "annotated/note", "mine"))
     host.write("checkpoints/checkpoint-200/a", "x" * 100)
     gang.rest()
     assert gang.saved.newest.mid_save
 
     host = start_again(gang)
 
-    assert home_texts(host) == {f"project/{name}": "mine" for name in ("a", "b", "new/c")}
+    mine = ("a", "b", "new/c", "annotated.replaced/note")
+    assert home_texts(host) == {f"project/{name}": "mine" for name in mine} | {
+        "project/annotated.replaced/e": "of the job"
+    }
+
+
+def test_an_edit_is_kept_and_saved_although_the_setup_touches_the_file(gang, monkeypatch):
+    host = gang.start()
+    script = host.write(host.space.machine.home / "project/go.sh", "of the job")
+    host.end()
+    host.write(script, "edited")
+    gang.changed_in_run = lambda status: bool(status.st_mode & 0o100)
+    after_setup = AttemptFiles.restore_after_setup
+
+    def set_up(files, writers):
+        script.chmod(0o755)
+        return after_setup(files, writers)
+
+    monkeypatch.setattr(AttemptFiles, "restore_after_setup", set_up)
+    start_again(gang, resume=True).end()
+
+    assert sorted(gang.fetch().values()) == ["edited", "of the job"]
+
+
+def test_a_restore_that_fails_leaves_a_logins_file_in_place(gang, login, monkeypatch):
+    host = gang.start()
+    login(notes := host.write(host.space.machine.home / "notes", "mine"))
+    gang.rest()
+
+    def fail(*_, **__):
+        raise InterruptedError
+
+    monkeypatch.setattr(Restore, "_put_all", fail)
+    with pytest.raises(InterruptedError):
+        start_again(gang)
+
+    assert notes.read_text() == "mine"
+
+
+def test_versions_with_the_same_time_are_all_kept(gang, login):
+    host = gang.start()
+    file = host.write(host.space.machine.home / "results", "of the job")
+    gang.rest()
+    for text in ("one", "two"):
+        login(host.write(file, text))
+        os.utime(file, (1e9, 1e9))
+        start_again(gang)
+
+    kept = sorted(each.read_text() for each in file.parent.glob("results*"))
+    assert kept == ["of the job", "one", "two"]

@@ -1,8 +1,10 @@
 """`~/work`, and the rest of a home, against their copies in the bucket."""
 
+import contextlib
 import json
 import os
 import shutil
+import time
 
 import pytest
 
@@ -33,6 +35,13 @@ class Home(Disk):
         )
         self.work_folders._writers = self.writers
         self.work_folders.configure(allowed=True, leaving="")
+
+    @contextlib.contextmanager
+    def running(self):
+        with self.work_folders.run_times.running():
+            # A file's times come from a clock that may be a tick behind.
+            time.sleep(0.02)
+            yield
 
     def sync(self):
         self.cloud.sleep(PERIOD_SECONDS)
@@ -98,7 +107,7 @@ def test_a_key_stays_behind_and_is_named(gang, home):
 def test_the_rest_of_the_home_is_saved_but_for_settings_and_what_runs_made(gang, home):
     for name in ("notes.txt", ".bashrc", "run/code/train.py"):
         home.write(f"../{name}")
-    with home.work_folders.run_times.running():
+    with home.running():
         home.write("../made-by-setup/x")
         home.sync()
     home.restart()
@@ -111,13 +120,23 @@ def test_the_rest_of_the_home_is_saved_but_for_settings_and_what_runs_made(gang,
 def test_what_a_login_makes_during_a_run_is_saved_unless_it_is_in_the_runs_folder(
     gang, home, login
 ):
-    with home.work_folders.run_times.running():
+    with home.running():
         login(home.write("../notes.txt"), home.write("../mine/a"), home.machine.home / "mine")
         home.write("../mine/by-the-job")
         login(home.write("../clone/.git/index"), home.machine.home / "clone/.git")
         home.sync()
 
     assert home.stored("home/0000/tpuctl/") == {"notes.txt": "x", "mine/a": "x"}
+
+
+def test_a_file_that_was_being_uploaded_when_the_agent_died_stays_the_runs(home):
+    with home.running():
+        home.machine.pins.mkdir()
+        (home.machine.pins / "1").hardlink_to(file := home.write("../last.pt"))
+        home.restart()
+
+    assert file.stat().st_nlink == 1
+    assert home.work_folders.run_times.changed_in_run(file.stat())
 
 
 def test_the_home_of_a_user_who_has_never_logged_in_is_not_saved(home):

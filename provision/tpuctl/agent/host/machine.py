@@ -34,6 +34,11 @@ class Machine:
         return self.root / "var/lib/tpuctl"
 
     @property
+    def pins(self) -> Path:
+        """Copies of, or hard links to, the run's files that are being uploaded."""
+        return self.state / "pins"
+
+    @property
     def home(self) -> Path:
         return self.root / "home" / USER
 

@@ -20,7 +20,7 @@ class Workspace:
     def __init__(self, machine: Machine, me: Identity, request: RunRequest, attempt: int) -> None:
         self.machine, self.me, self.request, self.attempt = machine, me, request, attempt
         self.spool = machine.state / "logs" / f"{request.id}-{attempt}"
-        self.pins = machine.state / "pins"
+        self.pins = machine.pins
         self._archives = machine.state / "code"
         # The same for every run, so that an editable install made by a cached setup stays valid.
         self.folder = machine.home / "run"

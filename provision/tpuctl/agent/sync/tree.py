@@ -182,11 +182,9 @@ class Tree:
         with self._parent(path) as (folder, name):
             os.link(name, to, src_dir_fd=folder, follow_symlinks=not self._nofollow)
 
-    def add_suffix(self, path: str, suffix: str) -> str:
-        """Rename a file, and return its new path."""
+    def rename(self, path: str, new_name: str) -> None:
         with self._parent(path) as (folder, name):
-            os.rename(name, with_suffix(name, suffix), src_dir_fd=folder, dst_dir_fd=folder)
-        return with_suffix(path, suffix)
+            os.rename(name, new_name, src_dir_fd=folder, dst_dir_fd=folder)
 
     def set_group(self, path: str, group: int) -> None:
         """Ignores errors, as for a path that is no longer there."""

@@ -104,6 +104,7 @@ class AttemptFiles:
         if snapshot:
             place, roots = (space.me.worker, self._hosts), self._layout.roots
             self._restore = Restore(bucket, saved, snapshot, place, roots, self._personal, stopped)
+            self._restore.note_edits_in_home()
             for name in _BEFORE_SETUP:
                 self._restore.into(name, self._folders[name])
         if saved.newest and saved.newest.mid_save:
@@ -171,6 +172,8 @@ class AttemptFiles:
 
     def _is_shipped(self, name: str, path: str, status: os.stat_result) -> bool:
         """False for what a login has added to the run's folders, which nothing else would save."""
+        if name == HOME and self._personal.was_renamed(path):
+            return False
         if name == CONTAINER or not logins.made_by_login(status) or status.st_ctime < self._began:
             return True
         above = (self._folders[name].tree.status(str(p)) for p in list(PurePath(path).parents)[:-1])
@@ -213,7 +216,7 @@ class AttemptFiles:
             if tops:
                 title = _TITLES.get(name, "home directory or elsewhere")
                 found.append(f"{name_list(list(tops))} in the {title}")
-        if names := self._personal.renamed:
+        if names := sorted(self._personal.renamed):
             self._say(f"files of yours in the home were in the way, and are now {name_list(names)}")
         if (restore := self._restore) and found:
             age = duration(self._clock.time() - restore.snapshot.at)

@@ -6,6 +6,7 @@ import logging
 import math
 import os
 import re
+import shutil
 import sqlite3
 import stat
 import time
@@ -79,6 +80,8 @@ class WorkFolders:
         place = (slice_index(me.config.slice_id), me.worker) if on_tpu else (0, None)
         self._adopted = me.config.provisioner == "adopted"
         self.prefix, self._home_prefix = paths.work(*place), paths.home(*place)
+        # Removing a hard link changes its file's ctime, which must fall in the run that made it.
+        shutil.rmtree(machine.pins, ignore_errors=True)
         self.run_times = RunTimes(machine.state / "run-times.json")
         self._mirrors: dict[Path, list[Mirror]] = {}
         self.restored = False

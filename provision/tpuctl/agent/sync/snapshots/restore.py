@@ -78,6 +78,10 @@ class Restore:
                 "each host must restore its own. Use a TPU with the same number of hosts"
             )
 
+    def note_edits_in_home(self) -> None:
+        found = (item.path for item, *_ in self._versions(self.snapshot, HOME))
+        self._personal.note_edits(filter(listings.is_safe_path, found))
+
     def prefetch(self, names: Sequence[str], folder: Path) -> None:
         """Download the large files of these folders, for `into` to move from `folder`."""
         if sum(listing.bytes for listing in self.snapshot.listings(*names)) >= prefetch.MIN_BYTES:
@@ -91,7 +95,7 @@ class Restore:
         # A directory in one host's listing may be a symlink in another's.
         tree, index = folder.tree if name == NAMED else folder.tree.without_links(), folder.index
         if name == HOME:
-            self._undo_later_writes(tree)
+            self._undo_later_writes()
         mine = (self._choose(name, each) for each in self._versions(self.snapshot, name))
         new = (each for each in mine if each and not index.get(each[0].path))
         due = (each for each in new if self._make_room(name, tree, each[0]))
@@ -118,7 +122,7 @@ class Restore:
                 path = path.rpartition("/")[0]
         self._personal.restore_groups()
 
-    def _undo_later_writes(self, home: Tree) -> None:
+    def _undo_later_writes(self) -> None:
         """Remove the partial save that a surviving host still has in its home directory."""
         newest = self._saved.newest
         if newest is None or newest == self.snapshot:
@@ -127,8 +131,8 @@ class Restore:
         for item, *_ in self._versions(newest, HOME):
             # Only inside the job's own folders, since people keep files in that home too.
             later = hash(item.path.rpartition("/")[0]) in known and hash(item.path) not in known
-            if later and listings.is_safe_path(item.path) and not self._personal.any_at(item.path):
-                home.remove(item.path, recursive=True)
+            if later and listings.is_safe_path(item.path):
+                self._personal.remove_if_jobs(item.path)
 
     def _choose(self, name: str, versions: Sequence[Item]) -> Chosen | None:
         item = listings.version_for(self._rank, versions)
@@ -147,8 +151,8 @@ class Restore:
     def _make_room(self, name: str, tree: Tree, item: Item) -> bool:
         """Remove what is at the item's path, or return False if that takes precedence."""
         present = tree.status(item.path)
-        if name == HOME and present:
-            self._personal.move_aside(item, present)
+        if name == HOME and present and self._personal.make_room(item, present):
+            return True
         if present is None or item.kind == ScanEntry.of(item.path, present).kind == FOLDER:
             return True
         # A named output may be part of the code.
