@@ -71,7 +71,9 @@ def use_a_shell(tpuctl):
     words, prompt = ["ssh", "--run", "1"], r"\(1-job-\w+\) code[$#] "
     shell = pexpect.spawn(str(EXECUTABLE), words, env=tpuctl.environment, timeout=60)
     shell.expect(prompt)
-    shell.sendline("python -c 'import time; print(6 * 7, flush=True); time.sleep(600)'")
+    # Short sleeps, since Python notices a signal that comes just before one only when it ends.
+    sleep = "[time.sleep(0.1) for _ in range(6000)]"
+    shell.sendline(f"python -c 'import time; print(6 * 7, flush=True); {sleep}'")
     shell.expect("42")
     shell.sendintr()
     shell.expect(prompt)
