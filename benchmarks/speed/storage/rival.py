@@ -11,6 +11,7 @@ from pathlib import Path
 from urllib.parse import quote
 
 from benchmarks.speed.rig import Rig
+from tpuctl.sim.storage.store import WRITE_INTERVAL
 from tpuctl.sim.wire import Request
 
 MB = 10**6
@@ -43,7 +44,7 @@ class Gcloud:
 
     def __init__(self, it: Rig, files: Files, token: Callable[[], str] | None = None) -> None:
         """With a host's `token`, it pays that host's network costs."""
-        self._user = copy.copy(it.user)
+        self._user = it.user
         part = max(8 * MB, -(-files.size // _MAX_COMPONENTS))
         self._environment = it.user.environment | _properties(
             # Below it gcloud builds a MIME message, which is several times slower.
@@ -66,20 +67,25 @@ class Gcloud:
         """The seconds to copy each folder to its target, all at once. `clear` empties those."""
 
         def timed(way: tuple[str, int, int]) -> float:
+            # The last try wrote the same names, and gcloud fails if one is written again so soon.
+            time.sleep(WRITE_INTERVAL)
             clear()
             verb, processes, threads = way
             workers = _properties(process_count=processes, thread_count=threads)
-            self._user.environment = self._environment | workers
-            self._user.environment["CLOUDSDK_AUTH_ACCESS_TOKEN"] = self._token()
+            token = {"CLOUDSDK_AUTH_ACCESS_TOKEN": self._token()}
 
-            def run(pair: tuple[object, object]) -> None:
+            def run(host: int, pair: tuple[object, object]) -> None:
+                user = copy.copy(self._user)
+                # In a shared folder, one host's rsync would delete the lists that another reads.
+                own = _properties(rsync_files_directory=user.home / "rsync" / str(host))
+                user.environment = self._environment | workers | token | own
                 source = f"{pair[0]}/*" if verb == "cp" else pair[0]
                 quiet = "--no-user-output-enabled"
-                self._user.gcloud("storage", verb, "-r", quiet, source, f"{pair[1]}/")
+                user.gcloud("storage", verb, "-r", quiet, source, f"{pair[1]}/")
 
             began = time.perf_counter()
             with ThreadPoolExecutor(len(folders)) as pool:
-                list(pool.map(run, folders))
+                list(pool.map(run, range(len(folders)), folders))
             return time.perf_counter() - began
 
         if self._best:
